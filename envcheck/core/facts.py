@@ -1,0 +1,232 @@
+"""Everything that the collector learns about a target, and all that rules may use.
+
+Facts are stored in reports, so a field is never renamed or removed, and a new one has a default. Paths are
+the target's own. What could not be looked at is a `Gap`, never an absence.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+SCHEMA = 1
+HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that could not be looked at."""
+
+    topic: str  # libraries, python or distributions
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class System:
+    kind: str = "node"  # image, container, node or folder
+    machine: str = ""
+    os: str = ""
+    user: str = ""
+    workdir: str = "/"
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What the ENTRYPOINT does to the job's environment, where it does anything."""
+
+    command: tuple[str, ...]
+    applied: bool
+    reason: str = ""  # why it was not applied
+    evidence: tuple[str, ...] = ()  # the lines that change the environment
+    python: str | None = None  # the interpreter of the environment that it activates, if that can be told
+    changed: tuple[str, ...] = ()  # the variables that it set
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One file that answers to a library's name, and how the loader gets to it."""
+
+    path: str  # without links
+    # rpath, runpath, ld_library_path, cache, default, preload, path (opened by full path), package (its
+    # Python package loads it first), observed (seen in the process), or elsewhere (on no search path)
+    via: str
+    folder: str = ""  # the element of the search path, as written
+    owner: str = ""  # the file whose RPATH or RUNPATH it is, or the setting that preloads it
+    entry: int = 0  # position in LD_LIBRARY_PATH, from 1
+
+
+@dataclass(frozen=True)
+class Library:
+    """A library in a process."""
+
+    name: str
+    copy: Copy
+    needed_by: str = ""
+    hidden: tuple[Copy, ...] = ()  # other files that the same search would have found later
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a load stops."""
+
+    kind: str  # missing, empty, invalid, unreadable, version, symbol or execstack
+    consumer: str  # the file that needs something
+    name: str  # the library concerned; empty for symbols that cannot be traced to one
+    provider: Copy | None = None  # the copy that the loader takes
+    lacks: tuple[str, ...] = ()  # symbols or symbol versions, the first few
+    lacks_count: int = 0
+    lazy: bool = False  # the load goes through, and the first call fails
+    better: tuple[Copy, ...] = ()  # copies that would do, and lose or are out of reach
+    others: tuple[str, ...] = ()  # files of the same library under another soname
+    searched: tuple[str, ...] = ()
+    # What the search passed over, by path: dangling, denied, foreign (another CPU), stale (a cache entry for
+    # no file) or uncached (in a folder of ld.so.conf, and not in the cache)
+    passed: dict[str, str] = field(default_factory=dict)
+    # invalid and unreadable: the reason. version: the newest that the provider has. symbol: "old-abi" or
+    # "new-abi", if the consumer uses that std::string and its provider the other
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What happened when a module was really imported."""
+
+    result: str  # ok, exception, crash, exit, hang or error (the interpreter could not be started)
+    seconds: float = 0.0
+    error: str = ""  # the exception, signal, exit status or deadline
+    missing_module: str = ""
+    frames: tuple[str, ...] = ()  # "file:line in function", innermost last
+    stderr: str = ""
+    answers: dict[str, str] = field(default_factory=dict)  # to the framework's questions, or "error: ..."
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """An import, extension or command, and what it loads."""
+
+    name: str  # module, command, or path of an extension below its sys.path entry
+    kind: str  # interpreter, import, extension or command
+    origin: str  # core, declared or discovered
+    path: str | None = None  # None if it does not exist
+    package: str = ""  # top-level Python package
+    eager: bool = False  # an extension that importing its package always loads
+    libraries: tuple[Library, ...] = ()  # in load order, without those of the interpreter and framework
+    after: tuple[str, ...] = ()  # the imports that are loaded first
+    host_provided: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    observed: bool = False  # `libraries` was seen in a process, not only predicted
+    probe: Probe | None = None
+    unknown: str = ""  # why it could not be replayed
+    near: tuple[str, ...] = ()  # where something of this name is, out of reach
+    # Of an extension: python (it has a PyInit function), cuda or rocm (device code, or a library of that
+    # stack), nccl, torch, numpy1 (built against NumPy 1), cpu-only (it says that it has no GPU support)
+    traits: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"import {self.name}" if self.kind == "import" else self.name
+
+
+@dataclass(frozen=True)
+class Installation:
+    """One copy of a component, or of one of its parts."""
+
+    path: str
+    version: str | None
+    evidence: tuple[str, ...] = ()
+    soname: str = ""
+    loaded_by: tuple[str, ...] = ()  # labels of entry points
+    default: bool = False  # the default search finds it
+
+
+@dataclass(frozen=True)
+class Component:
+    installations: tuple[Installation, ...] = ()
+    parts: tuple[Installation, ...] = ()  # further libraries that must be of the same release
+    unseen: tuple[str, ...] = ()  # why there may be more installations than these
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str  # normalised
+    version: str
+    location: str  # its metadata
+    installer: str = "pip"  # pip, conda or debian
+    requires: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()  # top-level names
+    editable: bool = False
+    active: bool = True  # False if a copy earlier on sys.path hides it
+
+
+@dataclass(frozen=True)
+class Clobber:
+    """Libraries that two distributions both installed, with different contents."""
+
+    distributions: tuple[str, ...]  # two of "name version"
+    files: tuple[str, ...]
+    winner: str | None = None  # None if the files match neither, or both in turn
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a framework was built for."""
+
+    framework: str
+    accelerator: str | None  # cuda, rocm, xpu or none; None if that cannot be told
+    accelerator_version: str = ""
+    evidence: tuple[str, ...] = ()
+    stamps: dict[str, str] = field(default_factory=dict)  # versions of distributions that it was built with
+
+
+@dataclass(frozen=True)
+class Python:
+    """The interpreter that the job runs."""
+
+    path: str
+    version: str | None
+    chosen_by: str = ""
+    sys_path: tuple[str, ...] = ()
+    distributions: tuple[Distribution, ...] = ()
+    clobbers: tuple[Clobber, ...] = ()
+    builds: tuple[Build, ...] = ()
+
+    def distribution(self, name: str) -> Distribution | None:
+        return next((d for d in self.distributions if d.name == name and d.active), None)
+
+
+@dataclass(frozen=True)
+class SearchPath:
+    """The loader's configuration, and what is amiss in its folders."""
+
+    configured: tuple[str, ...] = ()  # by ld.so.conf
+    default: tuple[str, ...] = ()
+    empty: tuple[str, ...] = ()
+    dangling: dict[str, str] = field(default_factory=dict)  # link: target
+    stale: tuple[str, ...] = ()  # in ld.so.cache, and gone
+    uncached: tuple[str, ...] = ()  # in a configured folder, and not in ld.so.cache
+    cache_error: str = ""
+    ignored_preloads: dict[str, str] = field(default_factory=dict)  # name: the setting that asks for it
+
+
+@dataclass(frozen=True)
+class Facts:
+    schema: int = SCHEMA
+    tier: str = "static"
+    system: System = System()
+    env: dict[str, str] = field(default_factory=dict)  # the allowlist, and what the plan asked for
+    variables: tuple[str, ...] = ()  # what the plan asked for: one that `env` lacks is unset
+    activation: Activation | None = None
+    search_path: SearchPath = SearchPath()
+    python: Python | None = None
+    entry_points: tuple[EntryPoint, ...] = ()
+    components: dict[str, Component] = field(default_factory=dict)
+    gaps: tuple[Gap, ...] = ()
+    tier_limit: str = ""  # why nothing could be run, where that was wanted
+
+    def installation(self, path: str) -> tuple[str, Installation] | None:
+        """The component that a file belongs to, and its record."""
+        for name, component in self.components.items():
+            for installation in component.installations + component.parts:
+                if installation.path == path:
+                    return name, installation
+        return None
