@@ -1,0 +1,106 @@
+"""Finding a matrix by name or path, and following its `extends`."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from envcheck.errors import UsageError
+from envcheck.matrix import document
+from envcheck.matrix.keys import KEYS, extend
+from envcheck.matrix.model import Matrix
+from envcheck.matrix.place import Place, suggest
+
+SCHEMA = 1
+MAX_DEPTH = 32
+_TOP_KEYS = ("schema", "extends", *KEYS)
+
+
+def shipped() -> list[str]:
+    """The names of the matrices that come with envcheck."""
+    return sorted(path.stem for path in _shipped_folder().glob("*.toml"))
+
+
+def load(name_or_path: str, rules: Collection[str] | None = None) -> Matrix:
+    """Read a shipped matrix or a file, or raise `UsageError`. Waivers may name only `rules`, if given."""
+    matrix = Matrix(name=name_or_path)
+    for table, place in _lineage(_locate(name_or_path, Path(), "matrix"), (), set(), rules):
+        matrix = extend(matrix, table, place)
+    return matrix
+
+
+def _shipped_folder() -> Path:
+    package = Path(__file__).resolve().parents[1]
+    # The checkout comes second, and is all that an editable install has beside the code.
+    return package / "matrices" if (package / "matrices").is_dir() else package.parent / "matrices"
+
+
+def _locate(reference: str, folder: Path, asker: str) -> Path:
+    if reference.strip().lower() in shipped():
+        return _shipped_folder() / f"{reference.strip().lower()}.toml"
+    if not reference.strip() or "\0" in reference:
+        raise UsageError(f"{asker}: expected a path, or one of: {', '.join(shipped())}")
+    path = folder / os.path.expanduser(reference)
+    if os.path.isdir(path):
+        inside = sorted(f"{reference.rstrip('/')}/{name}" for name in _toml_files(path))
+        advice = suggest(reference, inside) if inside else "name a TOML file"
+        raise UsageError(f'{asker}: "{reference}" is a folder; {advice}')
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        beside = [os.path.join(os.path.dirname(reference), name) for name in _toml_files(path.parent)]
+        advice = suggest(reference, shipped() + beside)
+        raise UsageError(
+            f'{asker}: "{reference}" is not a shipped matrix, and there is no file {path}; {advice}'
+        ) from None
+    except OSError as error:
+        raise UsageError(f"{asker}: {path} cannot be read: {error.strerror}") from None
+    return path
+
+
+def _toml_files(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.endswith(".toml") and name != "pyproject.toml"]
+    except OSError:
+        return []
+
+
+def _lineage(
+    path: Path, descendants: tuple[Path, ...], done: set[Path], rules: Collection[str] | None
+) -> Iterator[tuple[dict[str, object], Place]]:
+    """The keys of a file and of all that it extends, bases first. A base reached twice counts once."""
+    if path.resolve() in done:
+        return
+    place = Place(str(path), rules=rules, top_keys=_TOP_KEYS)
+    table = _top_level(document.read(path), place)
+    chain = (*descendants, path)
+    for base in _bases(table.pop("extends", []), chain, place.at("extends")):
+        yield from _lineage(base, chain, done, rules)
+    done.add(path.resolve())
+    yield table, place
+
+
+def _top_level(raw: dict[str, object], place: Place) -> dict[str, object]:
+    # A newer schema has keys of its own, so it is named before any of them is refused.
+    schema = next((value for key, value in raw.items() if key.strip().lower() == "schema"), None)
+    if type(schema) is int and schema > SCHEMA:
+        raise place.at("schema").error(f"{schema} is newer than this envcheck reads ({SCHEMA}); upgrade it")
+    table = place.fields(raw, _TOP_KEYS)
+    if schema is None:
+        raise place.at("schema").error(f"missing; start the file with schema = {SCHEMA}")
+    if type(schema) is not int or schema != SCHEMA:
+        raise place.at("schema").error(f"expected a whole number without quotes; write schema = {SCHEMA}")
+    del table["schema"]
+    return table
+
+
+def _bases(value: object, chain: tuple[Path, ...], place: Place) -> Iterator[Path]:
+    """The files that the last one in `chain` extends."""
+    folder = (chain[-1].resolve() if chain[-1].is_symlink() else chain[-1]).parent
+    for item in value if isinstance(value, list) else [value]:
+        base = _locate(place.text(item), folder, f"{place.file}: {place.key}")
+        if base.resolve() in {path.resolve() for path in chain}:
+            loop = " -> ".join(str(path) for path in (*chain, base))
+            raise place.error(f"a loop: {loop}; remove one of these")
+        if len(chain) >= MAX_DEPTH:
+            raise place.error(f"more than {MAX_DEPTH} files deep; merge some of them")
+        yield base

@@ -1,0 +1,98 @@
+"""The keys of a matrix: how each is read, inherited, and added to by a `when`.
+
+A new key is one row in `KEYS` and a field of the same name in `Matrix`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from envcheck.matrix import values
+from envcheck.matrix.model import ANY, Matrix, Versions, When
+from envcheck.matrix.place import Place
+
+Reader = Callable[[object, Place], Any]
+Merge = Callable[[Any, Any], Any]  # the earlier value and the later one
+
+
+class Key(NamedTuple):
+    read: Reader
+    extend: Merge
+    add: Merge | None = None  # None if the key cannot stand under a `when`
+
+
+def _each(read: Reader) -> Reader:
+    return lambda value, place: place.items(value, read)
+
+
+def _later(earlier: object, later: object) -> object:
+    return later
+
+
+def _first(earlier: object, later: object) -> object:
+    return earlier or later
+
+
+def _by_key(earlier: dict[str, object], later: dict[str, object]) -> dict[str, object]:
+    return earlier | later
+
+
+def _append(earlier: tuple[object, ...], later: tuple[object, ...]) -> tuple[object, ...]:
+    # By repr, since rows that hold tables cannot be hashed.
+    return tuple({repr(item): item for item in earlier + later}.values())
+
+
+def _narrow(earlier: Versions, later: Versions) -> Versions:
+    both = {name: a & b for name, a in earlier.items() if a and (b := later.get(name))}
+    return later | earlier | both
+
+
+def _narrow_settings(earlier: dict[str, str | None], later: dict[str, str | None]) -> dict[str, str | None]:
+    return earlier | {name: value for name, value in later.items() if earlier.get(name, ANY) == ANY}
+
+
+def _when(value: object, place: Place) -> When:
+    conditional = [name for name, key in KEYS.items() if key.add]
+    table = place.fields(value, ("if", "reason", *conditional))
+    if "if" not in table:
+        raise place.at("if").error('missing; state the condition, such as if = { cuda = "12" }')
+    condition = values.row(table.pop("if"), place.at("if"))
+    reason = values.sentence(table.pop("reason", ""), place.at("reason"))
+    if not table:
+        raise place.error(
+            f"adds nothing; give it one of {', '.join(conditional)}. Its tables are headed [when.require]"
+        )
+    return When(condition, extend(Matrix(), table, place), reason)
+
+
+KEYS: dict[str, Key] = {
+    "accelerator": Key(values.accelerator, _later),
+    "imports": Key(_each(values.module), _append, _append),
+    "commands": Key(_each(values.command), _append, _append),
+    "require": Key(values.components, _by_key, _narrow),
+    "packages": Key(values.packages, _by_key, _narrow),
+    "env": Key(values.variables, _by_key, _narrow_settings),
+    "allow": Key(_each(values.row), _later, _first),
+    "when": Key(_each(_when), _append),
+    "waive": Key(_each(values.waiver), _append),
+}
+
+
+def extend(base: Matrix, table: dict[str, object], place: Place) -> Matrix:
+    """`base` with the keys of one file read and laid over it."""
+    read = {name: KEYS[name].read(value, place.at(name)) for name, value in table.items()}
+    return replace(base, **{name: KEYS[name].extend(getattr(base, name), new) for name, new in read.items()})
+
+
+def constrain(matrix: Matrix, when: When) -> Matrix:
+    """`matrix` with the constraints of a `when` added.
+
+    One value cannot always stand for two (a range and "absent", two lists of rows), so the fields are a
+    summary, and rules judge `Matrix.layers`.
+    """
+    added = {
+        name: key.add(getattr(matrix, name), getattr(when.then, name))
+        for name, key in KEYS.items()
+        if key.add
+    }
+    return replace(matrix, applied=(*matrix.layers, when), **added)

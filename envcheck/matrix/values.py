@@ -1,0 +1,152 @@
+"""Readers of a matrix's values. Each takes what TOML gave and its `Place`, and returns it checked."""
+
+import re
+from datetime import date, datetime
+
+from packaging.utils import canonicalize_name
+
+from envcheck.core.knowledge.components import COMPONENTS
+from envcheck.core.version import Range, RangeError
+from envcheck.matrix.model import Versions, Waiver
+from envcheck.matrix.place import Place, suggest
+
+ACCELERATORS = ("cuda", "rocm", "none")
+MAX_RANGE = 500  # characters
+_COMPONENTS = {word.lower(): spec.name for spec in COMPONENTS for word in (spec.name, *spec.aliases)}
+_DISTRIBUTION = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")  # PEP 508
+
+
+def accelerator(value: object, place: Place) -> str:
+    word = place.text(value).strip().lower()
+    if word not in ACCELERATORS:
+        raise place.unknown("accelerator", word, ACCELERATORS)
+    return word
+
+
+def module(value: object, place: Place) -> str:
+    name = place.text(value).strip()
+    if _is_module(name):
+        return name
+    likely = name.removeprefix("import ").removesuffix(".py").replace("-", "_").replace("/", ".")
+    advice = f'did you mean "{likely}"?' if _is_module(likely) else 'write what follows "import" in Python'
+    raise place.error(f'"{name}" is not a module name; {advice}')
+
+
+def command(value: object, place: Place) -> str:
+    name = place.text(value).strip()
+    if not name or not name.isprintable():
+        raise place.error("expected the name or path of a program")
+    program, *arguments = name.split()
+    if arguments and ("/" not in program or arguments[0].startswith("-")):
+        raise place.error(f'a command is a program without arguments; did you mean "{program}"?')
+    return name
+
+
+def components(value: object, place: Place) -> Versions:
+    return {name: _range(item, at) for name, item, at in place.entries(value, _component)}
+
+
+def row(value: object, place: Place) -> Versions:
+    """Components that must all be as stated. An empty table would match every target."""
+    versions = components(value, place)
+    if not versions:
+        raise place.error('names no component; add one, such as cuda = "12"')
+    return versions
+
+
+def packages(value: object, place: Place) -> Versions:
+    return {name: _range(item, at) for name, item, at in place.entries(value, _distribution)}
+
+
+def variables(value: object, place: Place) -> dict[str, str | None]:
+    return {name: _setting(item, at) for name, item, at in place.entries(value, _variable)}
+
+
+def sentence(value: object, place: Place) -> str:
+    return " ".join(place.text(value).split())
+
+
+def waiver(value: object, place: Place) -> Waiver:
+    table = place.fields(value, ("rule", "subject", "reason", "until"))
+    rule = sentence(table.get("rule", ""), place.at("rule")).lower().replace("_", "-")
+    if not rule:
+        raise place.at("rule").error("missing; name the rule to waive, as `envcheck explain` lists it")
+    if place.rules is not None and rule not in place.rules:
+        raise place.at("rule").unknown("rule", rule, place.rules)
+    reason = sentence(table.get("reason", ""), place.at("reason"))
+    if not reason:
+        raise place.at("reason").error('missing; say why this is acceptable, with reason = "..."')
+    subject = _subject(table["subject"], place.at("subject"), rule) if "subject" in table else None
+    until = _day(table["until"], place.at("until")) if "until" in table else None
+    return Waiver(rule, reason, subject, until)
+
+
+def _is_module(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
+def _component(key: str, place: Place) -> str:
+    name = _COMPONENTS.get(key.strip().lower())
+    if name is None:
+        advice = suggest(key, _COMPONENTS)
+        raise place.error(f'unknown component "{key}"; {advice} (Python distributions go in [packages])')
+    return name
+
+
+def _distribution(key: str, place: Place) -> str:
+    if not _DISTRIBUTION.fullmatch(key.strip()):
+        raise place.error('not the name of a distribution; write it as pip lists it: torch = ">=2.6"')
+    return canonicalize_name(key.strip())
+
+
+def _variable(key: str, place: Place) -> str:
+    if not re.fullmatch(r"[^\s=$\0]+", key.strip()):
+        raise place.error('not the name of a variable; write it bare: NCCL_DEBUG = "WARN"')
+    return key.strip()
+
+
+def _range(value: object, place: Place) -> Range | None:
+    if value is False:
+        return None
+    if value is True:
+        raise place.error('write "*" for any version, or false for "must be absent"')
+    if isinstance(value, list):
+        raise place.error("expected one range, found a list; for alternatives, give each an [[allow]] row")
+    if isinstance(value, dict):
+        raise place.error('expected a range, found a table; a name with a dot needs quotes: "zope.event"')
+    text = place.text(value)
+    if text.strip().lower() == "false":
+        raise place.error('for "must be absent", write false without quotes')
+    if len(text) > MAX_RANGE:
+        raise place.error(f"a range has at most {MAX_RANGE} characters")
+    try:
+        return Range.parse(text)
+    except RangeError as error:
+        raise place.error(str(error)) from None
+
+
+def _setting(value: object, place: Place) -> str | None:
+    if value is True:
+        raise place.error('write "*" for "set to anything", or "true" for that very value')
+    return None if value is False else place.text(value)
+
+
+def _subject(value: object, place: Place, rule: str) -> str:
+    """A waiver's subject, which may be spelt in any way that the requirement itself may be."""
+    subject = place.text(value).strip()
+    if not subject:
+        raise place.error("empty; leave it out to waive every finding of the rule")
+    if rule == "component-version":
+        return _COMPONENTS.get(subject.lower(), subject)
+    if rule == "package-version" and _DISTRIBUTION.fullmatch(subject):
+        return canonicalize_name(subject)
+    return subject
+
+
+def _day(value: object, place: Place) -> date:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value
+    try:
+        return datetime.strptime(str(value).strip(), "%Y-%m-%d").date()
+    except ValueError:
+        raise place.error(f'"{value}" is not a day; write year-month-day, such as 2027-03-01') from None
