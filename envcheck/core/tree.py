@@ -75,6 +75,11 @@ class Tree(ABC):
         """The path without links, or None if it leads nowhere."""
         return self._follow(path if path.startswith("/") else "/" + path, [MAX_LINKS])
 
+    def loops(self, path: str) -> bool:
+        """Whether the path leads nowhere because its links go round."""
+        links_left = [MAX_LINKS]
+        return self._follow(path, links_left) is None and links_left[0] < 0
+
     def stat(self, path: str) -> Node | None:
         real = self.real(path)
         return None if real is None else self._node(real)

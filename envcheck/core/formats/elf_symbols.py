@@ -1,0 +1,206 @@
+"""Dynamic symbols and their versions.
+
+Definitions are looked up through the file's own GNU hash table, as the loader does, so a library costs four
+bytes of memory for each symbol and no name is read that nothing asks for.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from array import array
+from typing import Iterator, NamedTuple
+
+from envcheck.core.formats.elf import DT_STRSZ, DT_STRTAB, Elf, ElfError, read_sections, string, table, unpack
+from envcheck.core.tree import Blob
+
+DT_PLTRELSZ, DT_HASH, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_JMPREL = 2, 4, 6, 7, 8, 23
+DT_GNU_HASH, DT_VERSYM, DT_RELACOUNT, DT_VERDEF, DT_VERNEED = (
+    0x6FFFFEF5,
+    0x6FFFFFF0,
+    0x6FFFFFF9,
+    0x6FFFFFFC,
+    0x6FFFFFFE,
+)
+STB_LOCAL, STB_GLOBAL = 0, 1
+VER_FLG_BASE, VER_FLG_WEAK, VERSION_HIDDEN = 1, 2, 0x8000
+MAX_VERSIONS = 0x8000
+SYMBOL = "<IBxHQQ"  # name, binding and type, section, value, size
+
+
+class Need(NamedTuple):
+    library: str
+    version: str
+    weak: bool
+
+
+class Reference(NamedTuple):
+    """A strong undefined symbol."""
+
+    name: str
+    version: str  # empty if any will do
+    library: str  # which the version was linked from
+    position: int
+
+
+class Definition(NamedTuple):
+    version: str
+    hidden: bool
+    oldest: bool  # unversioned, or of the first version, which is what an unversioned reference binds to
+    address: int
+    size: int
+
+    def satisfies(self, version: str) -> bool:
+        """As `check_match` in glibc's elf/dl-lookup.c."""
+        if not version:
+            return self.oldest or not self.hidden
+        return self.version == version or not (self.version or self.hidden)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def gnu_hash(name: str) -> int:
+    value = 5381
+    for byte in name.encode("utf-8", "surrogateescape"):
+        value = (value * 33 + byte) & 0xFFFFFFFF
+    return value
+
+
+class Symbols:
+    """The symbol tables of one file. Methods take the file, open again, so that none is held open."""
+
+    def __init__(self, blob: Blob, elf: Elf) -> None:
+        self._elf = elf
+        self._names = self._at(DT_STRTAB)
+        self._table = self._at(DT_SYMTAB)
+        self._versions = self._at(DT_VERSYM)
+        self._first = 0
+        self._buckets, self._chains = array("I"), array("I")
+        self._by_name: dict[str, list[int]] | None = None
+        self.defined_versions = dict(self._read_defined_versions(blob))
+        self.needs = dict(self._read_needs(blob))
+        self._count = self._read_hash_table(blob) if self._table else 0
+
+    def references(self, blob: Blob) -> tuple[Reference, ...]:
+        rows = table(blob, self._table, 24 * self._count)
+        sections = memoryview(rows).cast("H")[3::12].tolist()
+        undefined = [
+            i for i, section in enumerate(sections) if not section and rows[24 * i + 4] >> 4 == STB_GLOBAL
+        ]
+        found = []
+        for position in undefined:
+            need = self.needs.get(self._version_index(blob, position) & ~VERSION_HIDDEN)
+            name = string(blob, self._names + struct.unpack_from("<I", rows, 24 * position)[0])
+            found.append(
+                Reference(name, need.version if need else "", need.library if need else "", position)
+            )
+        return tuple(found)
+
+    def candidates(self, name: str) -> list[int]:
+        """Where a symbol of this name may be. Needs no file, and is nearly always empty or right."""
+        if self._by_name is not None:
+            return self._by_name.get(name, [])
+        if not self._buckets:
+            return []
+        wanted = gnu_hash(name)
+        link = self._buckets[wanted % len(self._buckets)] - self._first
+        found = []
+        while 0 <= link < len(self._chains):
+            if self._chains[link] | 1 == wanted | 1:
+                found.append(link + self._first)
+            if self._chains[link] & 1:
+                break
+            link += 1
+        return found
+
+    def definitions(self, blob: Blob, name: str) -> Iterator[Definition]:
+        for position in self.candidates(name):
+            offset, info, section, address, size = unpack(SYMBOL, blob, self._table + 24 * position)
+            if section and info >> 4 != STB_LOCAL and string(blob, self._names + offset) == name:
+                index = self._version_index(blob, position)
+                number = index & ~VERSION_HIDDEN
+                yield Definition(
+                    self.defined_versions.get(number, ""), index != number, number < 3, address, size
+                )
+
+    def names(self, blob: Blob) -> bytes:
+        """The whole string table, for the rare search by part of a name."""
+        return table(blob, self._names, self._elf.tags.get(DT_STRSZ, 0))
+
+    def relocated(self, blob: Blob) -> tuple[set[int], set[int]]:
+        """The symbols bound at load, and those bound at the first call. No other is ever looked up."""
+        relative = self._elf.tags.get(DT_RELACOUNT, 0)
+        calls = self._relocations(blob, DT_JMPREL, DT_PLTRELSZ, 0)
+        return self._relocations(blob, DT_RELA, DT_RELASZ, relative), calls
+
+    def _relocations(self, blob: Blob, tag: int, size_tag: int, skip: int) -> set[int]:
+        count = self._elf.tags.get(size_tag, 0) // 24 - skip
+        if count <= 0:
+            return set()
+        return set(memoryview(table(blob, self._at(tag) + 24 * skip, 24 * count)).cast("I")[3::6].tolist())
+
+    def _at(self, tag: int) -> int:
+        return self._elf.offset(self._elf.tags[tag]) if tag in self._elf.tags else 0
+
+    def _version_index(self, blob: Blob, position: int) -> int:
+        return int(unpack("<H", blob, self._versions + 2 * position)[0]) if self._versions else 1
+
+    def _read_hash_table(self, blob: Blob) -> int:
+        """Returns the number of symbols, which the dynamic section does not state."""
+        if DT_GNU_HASH not in self._elf.tags:
+            return self._index_by_name(blob)
+        start = self._at(DT_GNU_HASH)
+        buckets, self._first, bloom_words = unpack("<III", blob, start)
+        start += 16 + 8 * bloom_words
+        self._buckets.frombytes(table(blob, start, 4 * buckets))
+        last = max(self._buckets, default=0)
+        if last < max(self._first, 1):  # nothing is exported, and then GNU ld does not count the rest
+            listed = read_sections(blob).get(".dynsym")
+            return listed.size // 24 if listed else int(self._first)
+        start += 4 * buckets
+        while not unpack("<I", blob, start + 4 * (last - self._first))[0] & 1:
+            last += 1
+        self._chains.frombytes(table(blob, start, 4 * (last + 1 - self._first)))
+        return last + 1
+
+    def _index_by_name(self, blob: Blob) -> int:
+        if DT_HASH not in self._elf.tags:
+            raise ElfError("it has no symbol hash table")
+        count = int(unpack("<4xI", blob, self._at(DT_HASH))[0])
+        self._by_name = {}
+        for position, row in enumerate(struct.iter_unpack(SYMBOL, table(blob, self._table, 24 * count))):
+            if row[2]:
+                self._by_name.setdefault(string(blob, self._names + row[0]), []).append(position)
+        return count
+
+    def _read_defined_versions(self, blob: Blob) -> Iterator[tuple[int, str]]:
+        for at, (flags, index, name_at) in _linked(blob, self._at(DT_VERDEF), "<2xHH6xII"):
+            if not flags & VER_FLG_BASE:
+                yield index & ~VERSION_HIDDEN, string(blob, self._names + unpack("<I", blob, at + name_at)[0])
+
+    def _read_needs(self, blob: Blob) -> Iterator[tuple[int, Need]]:
+        total = 0
+        for at, (file, first) in _linked(blob, self._at(DT_VERNEED), "<4xIII"):
+            library = string(blob, self._names + file)
+            for _, (flags, index, name) in _linked(blob, at + first, "<4xHHII"):
+                total += 1
+                if total > MAX_VERSIONS:
+                    raise ElfError("its list of symbol versions has no end")
+                yield (
+                    index & ~VERSION_HIDDEN,
+                    Need(library, string(blob, self._names + name), bool(flags & VER_FLG_WEAK)),
+                )
+
+    @property
+    def has_versions(self) -> bool:
+        """A library without any satisfies every version that is asked of it."""
+        return DT_VERDEF in self._elf.tags
+
+
+def _linked(blob: Blob, at: int, layout: str) -> Iterator[tuple[int, list[int]]]:
+    """Records whose last field is the distance to the next."""
+    for _ in range(MAX_VERSIONS if at else 0):
+        *fields, step = unpack(layout, blob, at)
+        yield at, fields
+        if not step:
+            return
+        at += step

@@ -1,0 +1,38 @@
+"""The libraries that come from the host's driver, and so are rightly absent from an image.
+
+Sources: NVIDIA/libnvidia-container, src/nvc_info.c; apptainer/apptainer, etc/nvliblist.conf.
+Read on 2026-12-25.
+"""
+
+from __future__ import annotations
+
+import re
+
+# The file name up to ".so", and how the symbols of that library start. The first row that matches counts.
+HOST_LIBRARIES = (
+    ("libcuda", r"cu[A-Z]"),
+    ("libnvidia-ml", r"nvml"),
+    ("libnvcuvid", r"cuvid"),
+    ("libnvidia-encode", r"NvEncodeAPI"),
+    ("libnvidia-opticalflow", r"NvOF"),
+    ("libnvoptix", r"optix"),
+    (
+        r"libcudadebugger|libnvidia-(?!container)[\w-]+|lib(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia",
+        r"_*[nN][vV]",
+    ),
+)
+
+
+def is_host_provided(name: str) -> bool:
+    return _symbols_of(name) is not None
+
+
+def is_host_symbol(library: str, symbol: str) -> bool:
+    pattern = _symbols_of(library)
+    return pattern is not None and re.match(pattern, symbol) is not None
+
+
+def _symbols_of(name: str) -> str | None:
+    return next(
+        (symbols for stem, symbols in HOST_LIBRARIES if re.match(rf"(?:{stem})\.so(\.|$)", name)), None
+    )
