@@ -1,0 +1,115 @@
+"""The environment that a job really starts in, once the ENTRYPOINT has had its say.
+
+An ENTRYPOINT that only wraps its arguments is run around a command that prints the environment. One that is
+the application is never run. A change that could not be applied is named, with the lines that make it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from dataclasses import replace
+
+from envcheck.core.collect.activation.entrypoint import Reading, read_command, read_wrapper
+from envcheck.core.collect.activation.process import main_process, parse_environ
+from envcheck.core.collect.activation.secrets import redact, redact_words
+from envcheck.core.facts import Activation
+from envcheck.core.plan import Launch, Plan
+from envcheck.core.probes.child import ANSWER_FD, Ended, run_child
+from envcheck.core.tree import Tree
+
+_BOOKKEEPING = ("_", "SHLVL", "PWD", "OLDPWD", "HOSTNAME", "TERM", ANSWER_FD)
+# On stdout, since `conda run` closes other descriptors. No blanks or wildcards, so a bare $@ keeps it whole.
+_DUMP = (
+    "print('{mark}',open('/proc/self/environ','rb').read().hex(),"
+    "__import__('os').getcwdb().hex(),'{mark}',sep=':')"
+)
+
+
+class _NotApplied(Exception):
+    """Why the job's environment could not be had."""
+
+
+def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation | None]:
+    """The launch with the job's variables and working folder, and what the ENTRYPOINT had to do with them."""
+    launch = replace(launch, env={**launch.env, **plan.env})
+    command = launch.entrypoint + launch.cmd
+    if not command and not launch.own_init:
+        return launch, None
+    whole = read_command(tree, launch, command, plan.variables)
+    if launch.kind == "container":
+        return _of_container(launch, plan, whole)
+    wrapper = read_wrapper(tree, launch, plan.variables)
+    if wrapper.prefix is None:
+        return launch, _named(command, whole, "the ENTRYPOINT is the application itself, so it is never run")
+    try:
+        job = _through(wrapper, launch, plan) if launch.entrypoint else launch
+    except _NotApplied as error:
+        if wrapper.evidence:
+            return launch, _named(launch.entrypoint, wrapper, str(error))
+        job = launch
+    later = replace(whole, evidence=tuple(line for line in whole.evidence if line not in wrapper.evidence))
+    named = _named(command, later, "the change is part of the image's own command, which is never run")
+    return job, named or _applied(launch.entrypoint, wrapper, launch, job)
+
+
+def _of_container(launch: Launch, plan: Plan, reading: Reading) -> tuple[Launch, Activation | None]:
+    command = launch.entrypoint + launch.cmd
+    if not launch.own_init:
+        return launch, _named(command, reading, "the container's main process cannot be seen")
+    try:
+        process = main_process()
+    except OSError as error:
+        return launch, _named(command, reading, f"its main process cannot be read: {error.strerror}")
+    if "PATH" not in process.env:  # as after setproctitle(3)
+        return launch, _named(command, reading, "its main process has overwritten its environment")
+    job = _moved(launch, {**process.env, **plan.env}, process.workdir)
+    applied = _applied(command, reading, launch, job)
+    if applied is None and process.is_shell:
+        return job, _named(command, reading, "its main process is a shell, whose variables cannot be read")
+    return job, applied
+
+
+def _through(wrapper: Reading, launch: Launch, plan: Plan) -> Launch:
+    if not plan.executes:
+        raise _NotApplied("the static tier does not run the ENTRYPOINT")
+    mark = os.urandom(8).hex()
+    argv = wrapper.around([sys.executable, "-I", "-S", "-B", "-c", _DUMP.format(mark=mark)])
+    try:
+        ended = run_child(argv, env=launch.env, cwd=launch.workdir, timeout=plan.timeout)
+    except OSError as error:
+        raise _NotApplied(f"the ENTRYPOINT could not be started: {error.strerror}") from None
+    answer = re.search(f"{mark}:((?:[0-9a-f]{{2}})*):((?:[0-9a-f]{{2}})+):{mark}".encode(), ended.stdout)
+    if answer is None:
+        raise _NotApplied(_failure(ended, launch, plan))
+    environ, workdir = (bytes.fromhex(part.decode()) for part in answer.groups())
+    return _moved(launch, parse_environ(environ), os.fsdecode(workdir))
+
+
+def _failure(ended: Ended, launch: Launch, plan: Plan) -> str:
+    if ended.timed_out:
+        return f"the ENTRYPOINT did not get to its command within {plan.timeout:g} s"
+    lines = (ended.stderr.strip() or ended.stdout.strip()).decode("utf-8", "replace").splitlines()
+    said = [line for line in lines if not line.startswith("+")]  # `set -x` shows every value
+    last = f": {redact(said[-1][:2000], launch.env)[:300]}" if said else ""
+    return f"the ENTRYPOINT ended with status {ended.status} and did not run its command{last}"
+
+
+def _moved(launch: Launch, env: dict[str, str], workdir: str) -> Launch:
+    kept = {name: value for name, value in launch.env.items() if name in _BOOKKEEPING}
+    new = {name: value for name, value in env.items() if name not in _BOOKKEEPING}
+    return replace(launch, env={**kept, **new}, workdir=workdir)
+
+
+def _applied(command: tuple[str, ...], reading: Reading, before: Launch, after: Launch) -> Activation | None:
+    changed = tuple(sorted(n for n in {*before.env, *after.env} if before.env.get(n) != after.env.get(n)))
+    if not changed:
+        return None
+    return Activation(redact_words(command), True, "", reading.evidence, reading.python, changed)
+
+
+def _named(command: tuple[str, ...], reading: Reading, reason: str) -> Activation | None:
+    if not reading.evidence:
+        return None
+    return Activation(redact_words(command), False, reason, reading.evidence, reading.python)
