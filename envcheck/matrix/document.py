@@ -34,11 +34,21 @@ class Written(float):
 def read(path: Path) -> dict[str, object]:
     text = re.sub(r"\r+\n|\r", "\n", _decode(_contents(path), path))
     try:
-        return tomllib.loads(text, parse_float=Written)
+        table = _parse(text)
+        repr(table)  # messages quote values, so one that Python cannot print is refused here
     except ValueError as error:  # TOMLDecodeError, or an integer too long for Python
         raise UsageError(f"{path}: not valid TOML: {error}{_advice(text, str(error))}") from None
     except RecursionError:
         raise UsageError(f"{path}: nested too deeply to be a matrix") from None
+    return table
+
+
+def _parse(text: str) -> dict[str, object]:
+    try:
+        return tomllib.loads(text, parse_float=Written)
+    except tomllib.TOMLDecodeError:
+        # Text pasted from a web page has no-break spaces, which TOML allows only inside strings.
+        return tomllib.loads(text.replace("\xa0", " "), parse_float=Written)
 
 
 def _contents(path: Path) -> bytes:
@@ -84,7 +94,7 @@ def _advice(text: str, error: str) -> str:
 
 
 def _respell(line: str) -> str:
-    plain = re.sub(f"[{_CURLY_QUOTES}]", '"', line).replace("\xa0", " ")
+    plain = re.sub(f"[{_CURLY_QUOTES}]", '"', line)
     if plain != line:
         return plain.strip()
     match = re.fullmatch(r"([\w.+-]+)\s*(==|[<>!~]=?|=|:)\s*(.+?)(?:\s+#.*)?", line)

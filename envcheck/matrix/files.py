@@ -1,6 +1,7 @@
 """Finding a matrix by name or path, and following its `extends`."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -82,13 +83,13 @@ def _lineage(
 def _top_level(raw: dict[str, object], place: Place) -> dict[str, object]:
     # A newer schema has keys of its own, so it is named before any of them is refused.
     schema = next((value for key, value in raw.items() if key.strip().lower() == "schema"), None)
-    if type(schema) is int and schema > SCHEMA:
+    if re.fullmatch(r"[0-9]{1,9}", str(schema)) and int(str(schema)) > SCHEMA:
         raise place.at("schema").error(f"{schema} is newer than this envcheck reads ({SCHEMA}); upgrade it")
     table = place.fields(raw, _TOP_KEYS)
     if schema is None:
         raise place.at("schema").error(f"missing; start the file with schema = {SCHEMA}")
-    if type(schema) is not int or schema != SCHEMA:
-        raise place.at("schema").error(f"expected a whole number without quotes; write schema = {SCHEMA}")
+    if str(schema) != str(SCHEMA):
+        raise place.at("schema").error(f"not a known schema; write schema = {SCHEMA}")
     del table["schema"]
     return table
 

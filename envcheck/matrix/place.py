@@ -28,6 +28,9 @@ class Place:
     def unknown(self, kind: str, word: str, known: Collection[str]) -> UsageError:
         return self.error(f'unknown {kind} "{word}"; {suggest(word, known)}')
 
+    def misplaced(self, key: str) -> UsageError:
+        return self.error(f'"{key}" cannot stand here; move it above the first [table]')
+
     def text(self, value: object) -> str:
         if isinstance(value, str):
             return value
@@ -50,7 +53,7 @@ class Place:
         for key, item in value.items():
             place = self.at(key)
             if self.key and key in self.top_keys and isinstance(item, list):
-                raise place.error(f'"{key}" belongs above the first [table]: move it there')
+                raise place.misplaced(key)
             proper = name(key, place)
             if seen.setdefault(proper, key) != key:
                 raise place.error(f'means the same as "{seen[proper]}"; keep one of them')
@@ -63,7 +66,7 @@ class Place:
             if key.strip().lower() in known:
                 return key.strip().lower()
             if key in self.top_keys:
-                raise place.error(f'"{key}" cannot stand here: move it above the first [table]')
+                raise place.misplaced(key)
             raise place.unknown("key", key, known)
 
         return {key: item for key, item, _ in replace(self, top_keys=()).entries(value, name)}

@@ -87,6 +87,8 @@ def _is_module(name: str) -> bool:
 
 def _component(key: str, place: Place) -> str:
     name = _COMPONENTS.get(key.strip().lower())
+    if name is None and key in place.top_keys:
+        raise place.misplaced(key)
     if name is None:
         advice = suggest(key, _COMPONENTS)
         raise place.error(f'unknown component "{key}"; {advice} (Python distributions go in [packages])')
