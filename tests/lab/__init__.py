@@ -1,0 +1,1 @@
+"""Real images, wheels and tools for the tests."""
