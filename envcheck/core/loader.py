@@ -54,6 +54,7 @@ class Process:
         self.mapped: list[Mapped] = []
         self.global_scope: list[Mapped] = []
         self.by_name: dict[str, Mapped] = {}
+        self._started = False
         # Files seen in the real process, by soname. They overrule the search.
         self.observed: dict[str, str] = {}
         # Asked when the search finds nothing: the file that Python code would have loaded beforehand.
@@ -78,12 +79,13 @@ class Process:
             self._add(itself, Library(loader.elf.soname or loader.name, Copy(loader.path, "path")), load, ())
         preloaded = [self._preload(name, setting, load) for name, setting in self._preloads()]
         self.global_scope = load.scope = self._close_over([main, *filter(None, preloaded)], load)
+        self._started = True
         return load
 
     def dlopen(self, name: str, *, caller: Mapped | None = None, share: bool = False, via: str = "") -> Load:
         """Open a library by name or path. `share` is RTLD_GLOBAL; `via` says why it is opened by path."""
         load = Load()
-        root = self._find(name, caller.requester if caller else self.program, load, inherit=False)
+        root = self._find(name, caller.requester if caller else self.program, load, name, inherit=False)
         if root is None:
             return load
         if via and root in load.mapped:
@@ -98,6 +100,10 @@ class Process:
             self.global_scope = load.scope
         return load
 
+    def needed_name(self, mapped: Mapped, name: str) -> str:
+        """The name that a DT_NEEDED goes by in the process. A preload or a dlopen keeps its tokens."""
+        return self.search.expand(name, mapped.requester.origin) or name
+
     def _preloads(self) -> list[tuple[str, str]]:
         try:
             listed = re.sub("#.*", "", self.search.tree.text(PRELOAD_FILE) or "")
@@ -109,7 +115,7 @@ class Process:
 
     def _preload(self, name: str, setting: str, load: Load) -> Mapped | None:
         attempt = Load()
-        found = self._find(name, self.program, attempt)
+        found = self._find(name, self.program, attempt, name)
         if attempt.problems:  # the loader prints a line and goes on
             load.ignored_preloads[name] = setting
         if found is not None and attempt.mapped:
@@ -123,7 +129,7 @@ class Process:
         for mapped in order:
             if mapped in load.mapped:
                 for name in mapped.binary.elf.needed:
-                    found = self._find(name, mapped.requester, load)
+                    found = self._find(name, mapped.requester, load, self.needed_name(mapped, name))
                     if found is None:
                         mapped.absent.append(name)
                     else:
@@ -132,24 +138,25 @@ class Process:
         return order
 
     def _find(
-        self, name: str, requester: Requester | None, load: Load, inherit: bool = True
+        self, name: str, requester: Requester | None, load: Load, known_as: str, inherit: bool = True
     ) -> Mapped | None:
-        if name in self.by_name:
-            return self.by_name[name]
+        if known_as in self.by_name:
+            return self.by_name[known_as]
         hits = list(self.search.hits(name, requester, self.program))
         taken = self._choose(name, hits)
         consumer = requester.binary.path if requester else ""
+        twin = self._same_file(taken.binary) if taken and taken.binary else None
+        if twin is not None:
+            self.by_name[known_as] = twin
+            return twin
+        if self._started and taken and taken.binary and taken.binary.elf.no_dlopen:
+            taken = taken._replace(state="invalid", detail="it was linked with -z nodlopen", binary=None)
         if taken is None or taken.binary is None:
             self._fail(name, consumer, taken, hits, requester, load)
             return None
-        names = () if "$" in name else (name,)
-        twin = self._same_file(taken.binary)
-        if twin is not None:
-            self.by_name.update(dict.fromkeys(names, twin))
-            return twin
         library = Library(name, taken.copy, consumer, self._other_files(hits, taken))
         found = Requester(taken.binary, posixpath.dirname(taken.opened), requester if inherit else None)
-        return self._add(found, library, load, names)
+        return self._add(found, library, load, (known_as,))
 
     def _choose(self, name: str, hits: list[Hit]) -> Hit | None:
         taken = next((hit for hit in hits if hit.state in TAKEN), None)
@@ -183,7 +190,8 @@ class Process:
 
     def _add(self, requester: Requester, library: Library, load: Load, names: tuple[str, ...]) -> Mapped:
         mapped = Mapped(requester, library)
-        for name in filter(None, (*names, requester.binary.elf.soname)):
+        soname = requester.binary.elf.soname or ""
+        for name in filter(None, (*names, "" if "$" in soname else soname)):  # no DT_NEEDED keeps its tokens
             self.by_name.setdefault(name, mapped)
         self.mapped.append(mapped)
         load.mapped.append(mapped)

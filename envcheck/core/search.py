@@ -17,6 +17,7 @@ from envcheck.core.tree import LINK, Tree, Unreadable, absolute, within
 
 CACHE = "/etc/ld.so.cache"
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
+_ABSOLUTE = re.compile(r"/|\$\{?ORIGIN\b")
 # The loader's built-in folders are one array of strings, each with its final slash.
 _BUILT_IN = rb"(?<![\w./-])(?:(?:/[\w.+-]+)*/lib[\w.+-]*(?:/[\w.+-]+)*/\0)+"
 
@@ -119,8 +120,9 @@ class Search:
         try:
             real, node = self.tree.real(path), self.tree.lstat(path)
             if real is None:
-                is_link = node is not None and node.kind == LINK
-                return hit("loop" if self.tree.loops(path) else "dangling") if is_link else None
+                if self.tree.loops(path):
+                    return hit("loop")
+                return hit("dangling") if node is not None and node.kind == LINK else None
             if not self.tree.is_file(real):
                 return hit("invalid", real, "it is not a file")
             try:
@@ -136,6 +138,8 @@ class Search:
             return hit("foreign", real)
         if binary.elf.is_program:
             return hit("invalid", real, "it is a program, not a library")
+        if not binary.elf.tags:
+            return hit("invalid", real, "it has no dynamic section, like a file of debug information")
         return hit("usable", real, binary=binary)
 
     def _in_cache(self, name: str) -> Hit | None:
@@ -152,7 +156,8 @@ class Search:
             except Unreadable:  # its files may still open
                 self._listings[place.folder] = None
         listing = self._listings[place.folder]
-        if listing is not None and name not in listing:
+        # The loader drops an absolute folder that leads nowhere, but tries a relative one each time.
+        if listing is not None and name not in listing and (listing or _ABSOLUTE.match(place.written)):
             return None
         return self.examine(posixpath.join(place.folder, name), place)
 

@@ -57,7 +57,9 @@ class Blob:
 
 class Tree(ABC):
     def __init__(self) -> None:
-        self._resolved: dict[str, str | None] = {"/": "/"}
+        # Where a name in a real folder leads, and through how many links
+        self._resolved: dict[str, tuple[str | None, int]] = {}
+        self._folders = {"/"}
 
     @abstractmethod
     def _lstat(self, path: str) -> Node:
@@ -73,7 +75,7 @@ class Tree(ABC):
 
     def real(self, path: str) -> str | None:
         """The path without links, or None if it leads nowhere."""
-        return self._follow(path if path.startswith("/") else "/" + path, [MAX_LINKS])
+        return self._follow(path, [MAX_LINKS])
 
     def loops(self, path: str) -> bool:
         """Whether the path leads nowhere because its links go round."""
@@ -85,8 +87,11 @@ class Tree(ABC):
         return None if real is None else self._node(real)
 
     def lstat(self, path: str) -> Node | None:
-        folder = self.real(posixpath.dirname(path))
-        return None if folder is None else self._node(posixpath.join(folder, posixpath.basename(path)))
+        parent, name = posixpath.split(path)
+        if name in ("", ".", ".."):
+            return self.stat(path)
+        folder = self.real(parent)
+        return None if folder is None else self._node(posixpath.join(folder, name))
 
     def is_file(self, path: str) -> bool:
         node = self.stat(path)
@@ -150,11 +155,11 @@ class Tree(ABC):
 
     def _follow(self, path: str, links_left: list[int]) -> str | None:
         if path in self._resolved:
-            return self._resolved[path]
+            return self._step(path, links_left)
         current: str | None = "/"
         for name in path.split("/"):
-            if current is None:
-                break
+            if current is None or current not in self._folders:  # not even `..` or a slash may follow a file
+                return None
             if name == "..":
                 current = posixpath.dirname(current)
             elif name not in ("", "."):
@@ -164,16 +169,19 @@ class Tree(ABC):
     def _step(self, path: str, links_left: list[int]) -> str | None:
         """Resolve the last name of a path whose folder is real."""
         if path in self._resolved:
-            return self._resolved[path]
-        node = self._node(path)
+            real, links = self._resolved[path]
+            links_left[0] -= links
+            return real if links_left[0] >= 0 else None
+        before, node = links_left[0], self._node(path)
         real = None if node is None else path
-        if node is not None and node.kind == LINK:
+        if node is not None and node.kind == FOLDER:
+            self._folders.add(path)
+        elif node is not None and node.kind == LINK:
             links_left[0] -= 1
-            if links_left[0] < 0:
-                return None
-            real = self._follow(posixpath.join(posixpath.dirname(path), node.target), links_left)
+            target = posixpath.join(posixpath.dirname(path), node.target)
+            real = self._follow(target, links_left) if node.target and links_left[0] >= 0 else None
         if links_left[0] >= 0:
-            self._resolved[path] = real
+            self._resolved[path] = real, before - links_left[0]
         return real
 
 
@@ -183,6 +191,24 @@ class FolderTree(Tree):
     def __init__(self, root: str = "/") -> None:
         super().__init__()
         self._root = os.path.realpath(root).rstrip("/")
+
+    def read(self, path: str, limit: int = MAX_TEXT) -> bytes | None:
+        data = super().read(path, limit)
+        return self._read_unsized(path, limit) if data == b"" else data
+
+    def _read_unsized(self, path: str, limit: int) -> bytes:
+        """The files of /proc claim to be empty, and come a page at a time."""
+        data = bytearray()
+        with self.open(path) as blob:
+            blob.size = limit + 1
+            while True:
+                piece = blob.read(len(data), 1 << 16)
+                if not piece:
+                    break
+                data += piece
+        if len(data) > limit:
+            raise Unreadable(path, f"larger than {limit} bytes")
+        return bytes(data)
 
     def _lstat(self, path: str) -> Node:
         info = os.lstat(self._root + path)

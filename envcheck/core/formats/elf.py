@@ -1,7 +1,8 @@
 """ELF headers and the dynamic section, read by offset.
 
-Only 64-bit little-endian files are parsed, as every CPU that hosts a GPU is one. Any other ELF file raises
-`ForeignElf`, and the loader passes over it. Damage raises `ElfError`, never anything else.
+Only 64-bit little-endian files are parsed, as every CPU that hosts a GPU is one. A file that the loader
+passes over, being 32-bit or for an unknown CPU, raises `ForeignElf`. One that it refuses raises `ElfError`,
+and so does any damage.
 """
 
 from __future__ import annotations
@@ -27,8 +28,10 @@ DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_BIND_NOW, DT_RUNPATH, DT
     30,
 )
 DT_FLAGS_1 = 0x6FFFFFFB
-DF_BIND_NOW, DF_1_NOW, DF_1_NODEFLIB, DF_1_PIE = 0x8, 0x1, 0x800, 0x8000000
+DF_BIND_NOW, DF_1_NOW, DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 0x8, 0x1, 0x40, 0x800, 0x8000000
 SHT_NOBITS = 8
+# EI_OSABI and EI_ABIVERSION that glibc takes: System V, or GNU with one of the extensions in its libc-abis
+ABIS = ((0, 0), (3, 0), (3, 1), (3, 2), (3, 3))
 
 
 class ElfError(ValueError):
@@ -65,6 +68,10 @@ class Elf(NamedTuple):
     executable_stack: bool | None  # None without PT_GNU_STACK
     segments: tuple[Segment, ...]
     tags: dict[int, int]
+
+    @property
+    def no_dlopen(self) -> bool:
+        return bool(self.tags.get(DT_FLAGS_1, 0) & DF_1_NOOPEN)
 
     def offset(self, address: int) -> int:
         return _offset(self.segments, address)
@@ -137,12 +144,7 @@ def read_sections(blob: Blob) -> dict[str, Section]:
 
 def _header(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
     head = blob.read(0, 64)
-    if len(head) < 64:
-        raise ElfError("file too short")
-    if head[:4] != MAGIC:
-        raise ElfError("invalid ELF header")
-    if head[4:6] != b"\x02\x01":
-        raise ForeignElf("not 64-bit little-endian")
+    _check_identity(head)
     kind, machine, start, size, count = struct.unpack_from("<HH12xQ14xHH", head, 16)
     if machine not in MACHINES:
         raise ForeignElf(f"built for ELF machine {machine}")
@@ -154,6 +156,22 @@ def _header(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
     if any(s.kind == PT_LOAD and s.size and s.offset + s.size > blob.size for s in segments):
         raise ElfError("the file is cut short")
     return kind, machine, segments
+
+
+def _check_identity(head: bytes) -> None:
+    """In the order of `open_verify` in glibc's elf/dl-load.c, which passes over some and refuses others."""
+    if len(head) < 64:
+        raise ElfError("file too short")
+    if head[:4] != MAGIC:
+        raise ElfError("invalid ELF header")
+    if head[4] != 2:
+        raise ForeignElf("not 64-bit")
+    if head[5] != 1:
+        raise ElfError("not little-endian")
+    if (head[7], head[8]) not in ABIS:
+        raise ElfError("built for another operating system")
+    if head[6] != 1 or any(head[9:16]) or head[20:24] != b"\1\0\0\0":
+        raise ElfError("invalid ELF header")
 
 
 def _dynamic(blob: Blob, segment: Segment) -> list[tuple[int, int]]:

@@ -25,6 +25,10 @@ DT_GNU_HASH, DT_VERSYM, DT_RELACOUNT, DT_VERDEF, DT_VERNEED = (
 STB_LOCAL, STB_GLOBAL = 0, 1
 VER_FLG_BASE, VER_FLG_WEAK, VERSION_HIDDEN = 1, 2, 0x8000
 MAX_VERSIONS = 0x8000
+MAX_CHAIN = 1 << 16
+# Relocation types by ELF machine, as in glibc's elf/elf.h
+R_COPY = {21: 19, 62: 5, 183: 1024, 243: 4}
+R_JUMP_SLOT = {21: 21, 62: 7, 183: 1026, 243: 5}
 SYMBOL = "<IBxHQQ"  # name, binding and type, section, value, size
 
 
@@ -34,13 +38,17 @@ class Need(NamedTuple):
     weak: bool
 
 
+NO_NEED = Need("", "", False)
+
+
 class Reference(NamedTuple):
-    """A strong undefined symbol."""
+    """A strong symbol that another file must define."""
 
     name: str
     version: str  # empty if any will do
     library: str  # which the version was linked from
     position: int
+    copied: bool = False  # data that a program defines too, as room for a copy
 
 
 class Definition(NamedTuple):
@@ -76,6 +84,7 @@ class Symbols:
         self._first = 0
         self._buckets, self._chains = array("I"), array("I")
         self._by_name: dict[str, list[int]] | None = None
+        self.base_version = ""  # the file's own name, which no symbol has but a need may ask for
         self.defined_versions = dict(self._read_defined_versions(blob))
         self.needs = dict(self._read_needs(blob))
         self._count = self._read_hash_table(blob) if self._table else 0
@@ -83,16 +92,14 @@ class Symbols:
     def references(self, blob: Blob) -> tuple[Reference, ...]:
         rows = table(blob, self._table, 24 * self._count)
         sections = memoryview(rows).cast("H")[3::12].tolist()
-        undefined = [
-            i for i, section in enumerate(sections) if not section and rows[24 * i + 4] >> 4 == STB_GLOBAL
-        ]
+        copied = self._copied(blob)
         found = []
-        for position in undefined:
-            need = self.needs.get(self._version_index(blob, position) & ~VERSION_HIDDEN)
-            name = string(blob, self._names + struct.unpack_from("<I", rows, 24 * position)[0])
-            found.append(
-                Reference(name, need.version if need else "", need.library if need else "", position)
-            )
+        for position in [i for i, section in enumerate(sections) if not section or i in copied]:
+            name, info = struct.unpack_from("<IB", rows, 24 * position)
+            if info >> 4 == STB_GLOBAL:
+                need = self.needs.get(self._version_index(blob, position) & ~VERSION_HIDDEN, NO_NEED)
+                text = string(blob, self._names + name)
+                found.append(Reference(text, need.version, need.library, position, position in copied))
         return tuple(found)
 
     def candidates(self, name: str) -> list[int]:
@@ -118,9 +125,9 @@ class Symbols:
             if section and info >> 4 != STB_LOCAL and string(blob, self._names + offset) == name:
                 index = self._version_index(blob, position)
                 number = index & ~VERSION_HIDDEN
-                yield Definition(
-                    self.defined_versions.get(number, ""), index != number, number < 3, address, size
-                )
+                # A program's copy of some data has the version that the program needs.
+                version = self.defined_versions.get(number) or self.needs.get(number, NO_NEED).version
+                yield Definition(version, index != number, number < 3, address, size)
 
     def names(self, blob: Blob) -> bytes:
         """The whole string table, for the rare search by part of a name."""
@@ -128,15 +135,27 @@ class Symbols:
 
     def relocated(self, blob: Blob) -> tuple[set[int], set[int]]:
         """The symbols bound at load, and those bound at the first call. No other is ever looked up."""
-        relative = self._elf.tags.get(DT_RELACOUNT, 0)
-        calls = self._relocations(blob, DT_JMPREL, DT_PLTRELSZ, 0)
-        return self._relocations(blob, DT_RELA, DT_RELASZ, relative), calls
+        at_load = {position for _, position in self._data_relocations(blob)}
+        at_call: set[int] = set()
+        for kind, position in self._relocations(blob, DT_JMPREL, DT_PLTRELSZ, 0):
+            # Descriptors of thread-local data are in this table too, and are bound at load.
+            (at_call if kind == R_JUMP_SLOT[self._elf.machine] else at_load).add(position)
+        return at_load, at_call
 
-    def _relocations(self, blob: Blob, tag: int, size_tag: int, skip: int) -> set[int]:
+    def _copied(self, blob: Blob) -> set[int]:
+        relocations = self._data_relocations(blob) if self._elf.is_program else ()
+        return {position for kind, position in relocations if kind == R_COPY[self._elf.machine]}
+
+    def _data_relocations(self, blob: Blob) -> set[tuple[int, int]]:
+        return self._relocations(blob, DT_RELA, DT_RELASZ, self._elf.tags.get(DT_RELACOUNT, 0))
+
+    def _relocations(self, blob: Blob, tag: int, size_tag: int, skip: int) -> set[tuple[int, int]]:
+        """Their types and symbols."""
         count = self._elf.tags.get(size_tag, 0) // 24 - skip
         if count <= 0:
             return set()
-        return set(memoryview(table(blob, self._at(tag) + 24 * skip, 24 * count)).cast("I")[3::6].tolist())
+        words = memoryview(table(blob, self._at(tag) + 24 * skip, 24 * count)).cast("I")
+        return set(zip(words[2::6].tolist(), words[3::6].tolist()))
 
     def _at(self, tag: int) -> int:
         return self._elf.offset(self._elf.tags[tag]) if tag in self._elf.tags else 0
@@ -155,10 +174,14 @@ class Symbols:
         last = max(self._buckets, default=0)
         if last < max(self._first, 1):  # nothing is exported, and then GNU ld does not count the rest
             listed = read_sections(blob).get(".dynsym")
-            return listed.size // 24 if listed else int(self._first)
+            return listed.size // 24 if listed else 1 + max(set().union([0], *self.relocated(blob)))
         start += 4 * buckets
-        while not unpack("<I", blob, start + 4 * (last - self._first))[0] & 1:
+        for _ in range(MAX_CHAIN):
+            if unpack("<I", blob, start + 4 * (last - self._first))[0] & 1:
+                break
             last += 1
+        else:
+            raise ElfError("its symbol hash table has no end")
         self._chains.frombytes(table(blob, start, 4 * (last + 1 - self._first)))
         return last + 1
 
@@ -174,8 +197,11 @@ class Symbols:
 
     def _read_defined_versions(self, blob: Blob) -> Iterator[tuple[int, str]]:
         for at, (flags, index, name_at) in _linked(blob, self._at(DT_VERDEF), "<2xHH6xII"):
-            if not flags & VER_FLG_BASE:
-                yield index & ~VERSION_HIDDEN, string(blob, self._names + unpack("<I", blob, at + name_at)[0])
+            name = string(blob, self._names + unpack("<I", blob, at + name_at)[0])
+            if flags & VER_FLG_BASE:
+                self.base_version = name
+            else:
+                yield index & ~VERSION_HIDDEN, name
 
     def _read_needs(self, blob: Blob) -> Iterator[tuple[int, Need]]:
         total = 0
@@ -194,6 +220,11 @@ class Symbols:
     def has_versions(self) -> bool:
         """A library without any satisfies every version that is asked of it."""
         return DT_VERDEF in self._elf.tags
+
+    @property
+    def has_version_table(self) -> bool:
+        """A file has one if it defines or needs any version, so nearly all that use the C library do."""
+        return DT_VERSYM in self._elf.tags
 
 
 def _linked(blob: Blob, at: int, layout: str) -> Iterator[tuple[int, list[int]]]:
