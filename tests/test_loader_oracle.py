@@ -7,7 +7,6 @@ C library and ldconfig are then used in place of this machine's.
 from __future__ import annotations
 
 import os
-import platform
 import posixpath
 import shutil
 from collections import Counter
@@ -56,10 +55,6 @@ EXPECTED = {
 
 @pytest.fixture(scope="module")
 def linker(tmp_path_factory: pytest.TempPathFactory) -> Linker:
-    if platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc":
-        pytest.skip("the graphs are built for glibc on x86-64")
-    need_tool("gcc")
-    need_tool("ld", "binutils")
     return Linker(tmp_path_factory.mktemp("linker"))
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.lab.linker import SOURCES, run
+from tests.lab.needs import need
 
 INTERPRETER = "/lib64/ld-linux-x86-64.so.2"
 # The loader's words for each kind of failure. The first row that matches counts.
@@ -71,7 +72,7 @@ class Glibc:
             shutil.copy(
                 _first(source, ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "lib64"), name), folder
             )
-        self._ldconfig = _first(source, ("usr/sbin", "sbin"), "ldconfig.real", "ldconfig")
+        self._ldconfig = find_ldconfig(source)
         said = run(folder / "ld-linux-x86-64.so.2", "--list-diagnostics")
         self.default_folders: list[str] = re.findall(r'system_dirs\[\w+\]="(.*)/"', said)
         self.lib: str = re.findall(r'dl_dst_lib="(.*)"', said)[0]
@@ -111,8 +112,14 @@ class Glibc:
         return Observation(steps, _failure(error), set(re.findall(preload, done.stderr)))
 
 
+def find_ldconfig(root: Path = Path("/")) -> Path:
+    return _first(root, ("usr/sbin", "sbin"), "ldconfig.real", "ldconfig")  # Ubuntu's is a script
+
+
 def _first(root: Path, folders: tuple[str, ...], *names: str) -> Path:
-    return next(path for name in names for folder in folders if (path := root / folder / name).exists())
+    found = [path for name in names for folder in folders if (path := root / folder / name).exists()]
+    need(found, f"needs {names[-1]} under {root}")
+    return found[0]
 
 
 def _words(step: Open) -> list[str]:

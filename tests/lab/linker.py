@@ -7,12 +7,17 @@ definition and use is compiled once, so a further library costs one run of the l
 from __future__ import annotations
 
 import io
+import platform
+import random
 import struct
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 from elftools.elf.elffile import ELFFile
+
+from tests.lab.needs import need_tool
 
 SOURCES = Path(__file__).with_name("oracle")
 DT_RPATH, DT_AUDIT = 15, 0x6FFFFEFC
@@ -43,6 +48,10 @@ def run(*command: str | Path, text: str | None = None) -> str:
 
 class Linker:
     def __init__(self, folder: Path) -> None:
+        if platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc":
+            pytest.skip("these files are built for glibc on x86-64")
+        need_tool("gcc")
+        need_tool("ld", "binutils")
         self._folder = folder
         self._made: dict[object, Path] = {}
         self._libc = run("gcc", "-print-file-name=libc.so.6").strip()
@@ -147,6 +156,19 @@ def _finish(data: bytes, module: Module) -> bytes:
 
 def patched(data: bytes, offset: int, new: bytes) -> bytes:
     return data[:offset] + new + data[offset + len(new) :]
+
+
+def damaged(data: bytes, chance: random.Random, spans: list[range]) -> bytes:
+    """Cut short, or with a few values overwritten in the spans that matter."""
+    if chance.random() < 0.1:
+        return data[: chance.randrange(len(data))]
+    for _ in range(chance.randint(1, 4)):
+        width = chance.choice((1, 2, 4, 8))
+        value = chance.choice(
+            (bytes(width), b"\xff" * width, b"\1".ljust(width, b"\0"), chance.randbytes(width))
+        )
+        data = patched(data, chance.choice(chance.choice(spans)) // width * width, value)
+    return data
 
 
 def without_sections(data: bytes) -> bytes:
