@@ -129,6 +129,22 @@ def test_the_name_of_a_library_counts_as_a_version(linker: Linker, tmp_path: Pat
     assert (len(load.mapped), Binder().unbound(process, load, now=True)) == (2, [])
 
 
+def test_a_program_never_supplies_its_own_copy(linker: Linker, tmp_path: Path) -> None:
+    """It does supply the libraries, and the binder remembers that from one process to the next."""
+    (tmp_path / "libp.so").write_bytes(linker.library(Module(uses=(("d", "address"),))))
+    linked = Module("libp.so", defines=("d",))
+    written(tmp_path, linker.program(Module(uses=(("d", "address"),), needs=(linked,), rpath="/")))
+    libc = Path(run("gcc", "-print-file-name=libc.so.6").strip())
+    for file in (libc, Path("/lib64/ld-linux-x86-64.so.2")):
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    binder, search = Binder(), process_in(tmp_path).search
+    for process in (Process(search), Process(search)):
+        unbound = binder.unbound(process, process.start(search.binaries.load("/user.so")), now=False)
+        assert [(u.consumer.binary.path, r.name) for u in unbound for r in u.references] == [
+            ("/user.so", "d")
+        ]
+
+
 def test_files_for_other_cpus_are_foreign(linker: Linker) -> None:
     for data in (linker.library_32("libx.so"), patched(linker.library(LIBRARY), 18, b"\x2b")):
         with pytest.raises(ForeignElf):

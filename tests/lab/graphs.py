@@ -188,7 +188,9 @@ class _Builder:
         module = self._linked(release, needed, underlinked)
         if self._maybe(0.02):
             module = replace(module, options=(*module.options, "-z", "nodlopen"))
-        module = replace(module, libc=self._maybe(0.7), weak_version=self._maybe(0.1))
+        if self._maybe(0.7):  # which gives it a version table
+            module = replace(module, libc=True, uses=(*module.uses, ("getpid", "call")))
+        module = replace(module, weak_versions=self._maybe(0.25))
         self.modules[self._real(path)] = module
         data = self.linker.library(module)
         self._write(

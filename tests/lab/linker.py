@@ -36,7 +36,7 @@ class Module:
     rpath: str | None = None
     runpath: str | None = None
     libc: bool = False
-    weak_version: bool = False  # of the first version that it needs
+    weak_versions: bool = False  # the loader goes on without the versions that it needs
     options: tuple[str, ...] = ()  # for ld
 
 
@@ -148,9 +148,15 @@ def _finish(data: bytes, module: Module) -> bytes:
     """What ld has no option for."""
     if module.rpath is not None and module.runpath is not None:
         data = data.replace(struct.pack("<Q", DT_AUDIT), struct.pack("<Q", DT_RPATH))
-    needs = ELFFile(io.BytesIO(data)).get_section_by_name(".gnu.version_r") if module.weak_version else None
+    needs = ELFFile(io.BytesIO(data)).get_section_by_name(".gnu.version_r") if module.weak_versions else None
     if needs is not None:
-        data = patched(data, needs["sh_offset"] + 20, struct.pack("<H", VER_FLG_WEAK))
+        at = needs["sh_offset"]
+        for library, _ in needs.iter_versions():
+            for position in range(library["vn_cnt"]):
+                data = patched(
+                    data, at + library["vn_aux"] + 16 * position + 4, struct.pack("<H", VER_FLG_WEAK)
+                )
+            at += library["vn_next"]
     return data
 
 
