@@ -16,7 +16,9 @@ HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
 class Gap:
     """Something that could not be looked at."""
 
-    topic: str  # libraries, python or distributions
+    topic: (
+        str  # libraries, python, distributions or frameworks (installed where the job's Python does not look)
+    )
     subject: str
     reason: str
 
@@ -63,6 +65,7 @@ class Library:
     copy: Copy
     needed_by: str = ""
     hidden: tuple[Copy, ...] = ()  # other files that the same search would have found later
+    late: bool = False  # opened at first use, not by the import
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Problem:
     provider: Copy | None = None  # the copy that the loader takes
     lacks: tuple[str, ...] = ()  # symbols or symbol versions, the first few
     lacks_count: int = 0
-    lazy: bool = False  # the load goes through, and the first call fails
+    lazy: bool = False  # the import or start goes through, and the first use fails
     better: tuple[Copy, ...] = ()  # copies that would do, and lose or are out of reach
     others: tuple[str, ...] = ()  # files of the same library under another soname
     searched: tuple[str, ...] = ()
@@ -91,7 +94,8 @@ class Problem:
 class Probe:
     """What happened when a module was really imported."""
 
-    result: str  # ok, exception, crash, exit, hang or error (the interpreter could not be started)
+    # ok, exception, crash, exit, hang, driver (it stopped for want of a GPU) or error (it could not be started)
+    result: str
     seconds: float = 0.0
     error: str = ""  # the exception, signal, exit status or deadline
     missing_module: str = ""
@@ -106,10 +110,10 @@ class EntryPoint:
 
     name: str  # module, command, or path of an extension below its sys.path entry
     kind: str  # interpreter, import, extension or command
-    origin: str  # core, declared or discovered
+    origin: str  # core, discovered, or declared (looked at only because the plan names it)
     path: str | None = None  # None if it does not exist
     package: str = ""  # top-level Python package
-    eager: bool = False  # an extension that importing its package always loads
+    files: tuple[str, ...] = ()  # the package's own native files that it opens
     libraries: tuple[Library, ...] = ()  # in load order, without those of the interpreter and framework
     after: tuple[str, ...] = ()  # the imports that are loaded first
     host_provided: tuple[str, ...] = ()
@@ -118,9 +122,13 @@ class EntryPoint:
     probe: Probe | None = None
     unknown: str = ""  # why it could not be replayed
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
-    # Of an extension: python (it has a PyInit function), cuda or rocm (device code, or a library of that
-    # stack), nccl, torch, numpy1 (built against NumPy 1), cpu-only (it says that it has no GPU support)
+    variants: tuple[
+        str, ...
+    ] = ()  # builds of this extension for other stacks, of which its package picks one
+    # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that stack),
+    # nccl, and torch
     traits: tuple[str, ...] = ()
+    numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
 
     @property
     def label(self) -> str:
@@ -176,6 +184,7 @@ class Build:
     accelerator_version: str = ""
     evidence: tuple[str, ...] = ()
     stamps: dict[str, str] = field(default_factory=dict)  # versions of distributions that it was built with
+    opens: tuple[str, ...] = ()  # the libraries that it opens once it uses a GPU
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,35 @@
-"""Facts in, findings out."""
+"""Facts in, findings out. A rule opens no file and starts no process; `registry` says how to write one."""
+
+from dataclasses import replace
+
+from envcheck.core.facts import Facts
+from envcheck.core.findings import Finding
+from envcheck.matrix import Matrix
+from envcheck.rules import (  # noqa: F401 (each registers its rules)
+    builds,
+    clobbers,
+    coverage,
+    entry_points,
+    families,
+    libraries,
+    packages,
+    requirements,
+    search_path,
+    symbols,
+    waivers,
+)
+from envcheck.rules.case import Case
+from envcheck.rules.conditions import apply_conditions
+from envcheck.rules.registry import RULES
+
+__all__ = ["RULES", "evaluate"]
+
+
+def evaluate(
+    facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str | None = None
+) -> list[Finding]:
+    """Every verdict on one target, before waivers."""
+    applied, skipped = apply_conditions(facts, matrix)
+    case = Case(facts, applied, asked_tier)
+    findings = [found for rule in RULES.values() for found in rule.findings(case)] + skipped
+    return [replace(found, target=target) for found in findings]

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts import EntryPoint, Facts
+from envcheck.core.knowledge.frameworks import STANDS_FOR
 from envcheck.matrix import Matrix
 
 
@@ -10,3 +11,36 @@ from envcheck.matrix import Matrix
 class Case:
     facts: Facts
     matrix: Matrix  # with every `when` that holds already applied
+    asked_tier: str | None = None  # if the user named one
+
+    @property
+    def declared_imports(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in self.matrix.imports))
+
+    @property
+    def entry_points(self) -> list[EntryPoint]:
+        """Without those that only a `when` that does not hold asked for."""
+        entries = self.facts.entry_points
+        unasked = {e.package for e in entries if e.kind == "import"} - {
+            e.package for e in entries if e.kind == "import" and (e.origin != "declared" or self.declares(e))
+        }
+        return [
+            entry
+            for entry in entries
+            if (entry.origin != "declared" or self.declares(entry)) and entry.package not in unasked
+        ]
+
+    def declares(self, entry: EntryPoint) -> bool:
+        if entry.kind == "interpreter":
+            return self.facts.python is None or self.facts.python.chosen_by == "--python"
+        named = {"import": self.declared_imports, "command": self.matrix.commands}
+        return entry.name in named.get(entry.kind, ())
+
+    def of_kind(self, kind: str) -> list[EntryPoint]:
+        return [entry for entry in self.entry_points if entry.kind == kind]
+
+    def before(self, entry: EntryPoint) -> list[EntryPoint]:
+        """The entry points whose libraries are already in this one's process."""
+        if entry.kind in ("command", "interpreter"):
+            return []
+        return self.of_kind("interpreter") + [e for e in self.of_kind("import") if e.name in entry.after]

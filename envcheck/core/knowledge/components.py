@@ -1,5 +1,8 @@
 """The components that a matrix can name. Adding one is adding a row.
 
+A library's version comes from the first of these that answers: a call in a live process, its own bytes, its
+file name, its header, the package that installed it, its soname. Later ones only add precision.
+
 Sources: the libraries and headers of NVIDIA's wheels for CUDA 11 to 13, Debian 12 and 13, and conda-forge.
 Read on 2026-12-25.
 """
@@ -7,6 +10,30 @@ Read on 2026-12-25.
 from __future__ import annotations
 
 from typing import NamedTuple
+
+
+class Code(NamedTuple):
+    """A version packed into one integer."""
+
+    # Each scheme is the lowest code that uses it, then what each part is multiplied by. The first that fits counts.
+    schemes: tuple[tuple[int, ...], ...]
+
+    def version(self, code: int) -> str | None:
+        for lowest, *weights in self.schemes:
+            if code >= lowest:
+                parts = []
+                for weight in weights:
+                    part, code = divmod(code, weight)
+                    parts.append(str(part))
+                return ".".join(parts)
+        return None
+
+
+class Call(NamedTuple):
+    """A function that tells the version without a GPU."""
+
+    function: str
+    style: str  # returns (the code), fills (an int with the code), property (major, minor, patch) or text
 
 
 class Spec(NamedTuple):
@@ -17,20 +44,152 @@ class Spec(NamedTuple):
     aliases: tuple[str, ...] = ()
     # library: its file name up to ".so". distribution: names, best first. os: the ID in os-release
     names: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # libraries that must be of the same release
+    opens_parts: bool = False  # it opens them itself, at first use
+    call: Call | None = None
+    code: Code | None = None
+    embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
+    constants: tuple[str, ...] = ()  # exported integers with a byte each for major, minor and patch
+    symbol_version: str = ""  # the newest symbol version with this prefix
+    release_in_name: bool = True  # libx.so.1.2.3 is release 1.2.3, and libx.so.1 is of major 1
+    headers: tuple[str, ...] = ()
+    macros: tuple[str, ...] = ()  # one that holds the code, or one for each part
+    packages: str = ""  # a pattern for the pip, conda and Debian packages whose version is its own
+    always_shown: bool = False  # the table of the stack says so even if it is absent
 
+
+def _python_package(name: str, title: str, *distributions: str, aliases: tuple[str, ...] = ()) -> Spec:
+    return Spec(name, title, "distribution", aliases, distributions or (name,))
+
+
+_CUDNN_8 = tuple(f"libcudnn_{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train"))
+_CUDNN_9 = tuple(
+    f"libcudnn_{part}"
+    for part in (
+        *("graph", "ops", "cnn", "adv", "heuristic", "ext"),
+        *("engines_precompiled", "engines_runtime_compiled", "engines_tensor_ir"),
+    )
+)
+# Without one of these, no convolution runs. The others serve some algorithms only.
+ESSENTIAL_PARTS = ("libcudnn_graph", "libcudnn_ops", "libcudnn_cnn", *_CUDNN_8[:4])
 
 COMPONENTS = (
-    Spec("os", "OS", "os"),
+    Spec("os", "OS", "os", always_shown=True),
     Spec("ubuntu", "Ubuntu", "os", names=("ubuntu",)),
     Spec("debian", "Debian", "os", names=("debian",)),
-    Spec("glibc", "glibc", names=("libc",)),
-    Spec("libstdc++", "libstdc++", aliases=("libstdcxx",), names=("libstdc++",)),
-    Spec("python", "Python", "python"),
-    Spec("cuda", "CUDA", aliases=("cudart",), names=("libcudart",)),
-    Spec("cudnn", "cuDNN", names=("libcudnn",)),
-    Spec("nccl", "NCCL", names=("libnccl",)),
-    Spec("cublas", "cuBLAS", names=("libcublas",)),
-    Spec("torch", "PyTorch", "distribution", aliases=("pytorch",), names=("torch",)),
+    Spec("rhel", "RHEL", "os", names=("rhel",)),
+    Spec("rocky", "Rocky Linux", "os", names=("rocky",)),
+    Spec(
+        "glibc",
+        "glibc",
+        names=("libc",),
+        embedded=rb"release version (\d+\.\d+)",
+        symbol_version="GLIBC_",
+        release_in_name=False,
+    ),
+    Spec(
+        "libstdc++",
+        "libstdc++",
+        aliases=("libstdcxx", "glibcxx"),
+        names=("libstdc++",),
+        symbol_version="GLIBCXX_",
+        release_in_name=False,
+    ),
+    Spec("python", "Python", "python", always_shown=True),
+    Spec(
+        "cuda",
+        "CUDA",
+        aliases=("cudart",),
+        names=("libcudart",),
+        call=Call("cudaRuntimeGetVersion", "fills"),
+        code=Code(((1000, 1000, 10),)),
+        headers=("cuda_runtime_api.h",),
+        macros=("CUDART_VERSION",),
+        packages=r"nvidia-cuda-runtime(-cu\d+)?|cuda-cudart(-\d+-\d+|-linux-\w+)?|cudatoolkit|libcudart[\d-]+",
+        always_shown=True,
+    ),
+    Spec(
+        "cudnn",
+        "cuDNN",
+        names=("libcudnn",),
+        parts=_CUDNN_9 + _CUDNN_8,
+        opens_parts=True,
+        call=Call("cudnnGetVersion", "returns"),
+        code=Code(((90000, 10000, 100, 1), (1000, 1000, 100, 1))),
+        constants=("cudnn_graph_version", "cudnn_ops_infer_version", "cudnn_adv_infer_version"),
+        headers=("cudnn_version.h", "cudnn.h"),
+        macros=("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
+        packages=r"nvidia-cudnn-cu\d+|(lib)?cudnn(\d+(-cuda-\d+)?)?",
+        always_shown=True,
+    ),
+    Spec(
+        "nccl",
+        "NCCL",
+        names=("libnccl",),
+        call=Call("ncclGetVersion", "fills"),
+        code=Code(((20900, 10000, 100, 1), (1000, 1000, 100, 1))),
+        embedded=rb"NCCL version (\d+\.\d+\.\d+)",
+        headers=("nccl.h",),
+        macros=("NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"),
+        packages=r"nvidia-nccl-cu\d+|(lib)?nccl2?",
+        always_shown=True,
+    ),
+    Spec(
+        "cublas",
+        "cuBLAS",
+        names=("libcublas",),
+        parts=("libcublasLt",),
+        call=Call("cublasGetProperty", "property"),
+        headers=("cublas_api.h",),
+        macros=("CUBLAS_VER_MAJOR", "CUBLAS_VER_MINOR", "CUBLAS_VER_PATCH"),
+        packages=r"nvidia-cublas(-cu\d+)?|libcublas(lt)?[\d-]*",
+    ),
+    Spec(
+        "nvjitlink",
+        "nvJitLink",
+        names=("libnvJitLink",),
+        embedded=rb"release \d+\.\d+, V(\d+\.\d+\.\d+)",
+        packages=r"nvidia-nvjitlink(-cu\d+)?|libnvjitlink[\d-]*",
+    ),
+    Spec(
+        "ucx",
+        "UCX",
+        names=("libucp",),
+        parts=("libuct", "libucs", "libucm"),
+        call=Call("ucp_get_version_string", "text"),
+        release_in_name=False,
+        headers=("ucp/api/ucp_version.h",),
+        macros=("UCP_API_MAJOR", "UCP_API_MINOR"),
+        packages=r"ucx|libucx\d*(-cu\d+)?",
+    ),
+    _python_package("torch", "PyTorch", aliases=("pytorch",)),
+    _python_package("torchvision", "torchvision"),
+    _python_package("triton", "Triton", "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"),
+    _python_package(
+        "tensorflow",
+        "TensorFlow",
+        "tensorflow",
+        "tensorflow-gpu",
+        "tensorflow-rocm",
+        "tensorflow-cpu",
+        "tf-nightly",
+    ),
+    _python_package("jax", "JAX"),
+    _python_package(
+        "onnxruntime",
+        "ONNX Runtime",
+        "onnxruntime-gpu",
+        "onnxruntime-rocm",
+        "onnxruntime-training",
+        "onnxruntime",
+    ),
+    _python_package("cupy", "CuPy", "cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy"),
+    _python_package("horovod", "Horovod"),
+    _python_package("mpi4py", "mpi4py"),
+    _python_package("numpy", "NumPy"),
 )
 
 BY_NAME = {spec.name: spec for spec in COMPONENTS}
+BY_LIBRARY = {
+    name: spec for spec in COMPONENTS if spec.source == "library" for name in spec.names + spec.parts
+}

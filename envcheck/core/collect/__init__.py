@@ -1,0 +1,77 @@
+"""The collector: a target's files in, facts out. It judges nothing."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Callable
+
+from envcheck.core.collect import python, search_path
+from envcheck.core.collect.activation import activate
+from envcheck.core.collect.commands import replay_commands
+from envcheck.core.collect.components import Components, read_os
+from envcheck.core.collect.environment import kept_variables
+from envcheck.core.collect.inventory import Inventory
+from envcheck.core.collect.packages import Packages
+from envcheck.core.collect.problems import Explainer
+from envcheck.core.collect.survey import Survey
+from envcheck.core.collect.versions import Versions
+from envcheck.core.facts import Facts, System
+from envcheck.core.plan import Launch, Plan
+from envcheck.core.tree import Tree
+
+
+def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
+    launch, activation = activate(tree, launch, plan)
+    survey = Survey(tree, launch, plan, progress)
+    packages = Packages(survey)
+    located = python.locate(survey)
+    configured = search_path.configured_folders(survey)
+    inventory = _take_inventory(survey, located, configured)
+    explainer = Explainer(survey, inventory, configured)
+    if located is None:
+        stack = python.without_python(survey, explainer)
+    else:
+        stack = python.examine(survey, inventory, packages, explainer, located)
+    python.note_frameworks_elsewhere(survey, inventory, stack)
+    entries = [*stack.entries, *replay_commands(survey, explainer)]
+
+    progress("reading versions")
+    search = stack.process.process.search
+    used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
+    amiss = search_path.examine(survey, search, configured, sorted(used), stack.process.ignored_preloads)
+    versions = Versions(survey, packages, stack.claims, stack.answered)
+    components = Components(survey, inventory, versions, stack.process, entries).all(
+        stack.python, stack.evidence
+    )
+    return Facts(
+        tier=plan.tier,
+        system=System(
+            launch.kind,
+            search.machine,
+            read_os(survey)[1].get("PRETTY_NAME", ""),
+            launch.user,
+            launch.workdir,
+        ),
+        env=kept_variables(launch.env, plan.variables),
+        variables=plan.variables,
+        activation=activation,
+        search_path=amiss,
+        python=stack.python,
+        entry_points=tuple(entries),
+        components=components,
+        gaps=tuple(survey.gaps),
+    )
+
+
+def _take_inventory(survey: Survey, located: python.Located | None, configured: tuple[str, ...]) -> Inventory:
+    survey.progress("listing libraries")
+    inventory = Inventory(survey)
+    search = survey.search_for(located.python.binary if located else None)
+    for folder in (*(place.folder for place in search.library_path()), *configured, *search.default):
+        inventory.add(folder, deep=False)
+    if located is not None:
+        inventory.add((located.python.venv or located.python.prefix) + "/lib", deep=False)
+        for folder in located.path.folders:
+            inventory.add(folder)
+    inventory.add_the_rest()
+    return inventory

@@ -1,0 +1,94 @@
+"""Commands as entry points: those that the plan names, launchers, and the image's own if it is of the GPU stack."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Iterator
+
+from envcheck.core.collect.problems import Explainer
+from envcheck.core.collect.replay import Replay
+from envcheck.core.collect.survey import Survey
+from envcheck.core.facts import Copy, EntryPoint, Problem
+from envcheck.core.formats.elf import ElfError, ForeignElf
+from envcheck.core.knowledge.frameworks import CUDA_LIBRARIES, LAUNCHERS, OTHER_LIBRARIES, ROCM_LIBRARIES
+from envcheck.core.tree import Unreadable
+
+MAX_SCRIPTS = 4  # as Linux allows one script's interpreter to be another
+_STACK = re.compile("|".join((CUDA_LIBRARIES, ROCM_LIBRARIES, OTHER_LIBRARIES)))
+_OFF_PATH = (
+    "opt/*/bin",
+    "opt/*/*/bin",
+    "opt/*/envs/*/bin",
+    "usr/local/*/bin",
+    "usr/lib64/*/bin",
+    "usr/*bin",
+    "usr/local/*bin",
+)
+
+
+def replay_commands(survey: Survey, explainer: Explainer) -> Iterator[EntryPoint]:
+    origins = dict.fromkeys(_discover(survey), "discovered")
+    origins.update({name: "declared" for name in survey.plan.commands if name not in origins})
+    for name, origin in origins.items():
+        entry = EntryPoint(name, "command", origin)
+        try:
+            yield _replay(survey, explainer, entry)
+        except (ElfError, Unreadable) as error:
+            yield replace(entry, unknown=str(error))
+
+
+def _discover(survey: Survey) -> list[str]:
+    names: list[str] = []
+    with survey.looking("libraries"):
+        names += filter(survey.which, LAUNCHERS)
+        # mpirun starts its other ranks through ssh, which then meets the job's LD_LIBRARY_PATH.
+        if set(survey.plan.commands) & {"mpirun", "mpiexec", "horovodrun"} and survey.which("ssh"):
+            names.append("ssh")
+        for name in (*survey.launch.entrypoint[:1], *survey.launch.cmd[:1]):
+            binary = survey.binaries.get(survey.which(name) or "/")
+            if binary and (
+                any(map(_STACK.match, binary.elf.needed))
+                or {".nv_fatbin", ".hip_fatbin"} & set(binary.sections)
+            ):
+                names.append(name)
+    return names
+
+
+def _replay(survey: Survey, explainer: Explainer, entry: EntryPoint) -> EntryPoint:
+    path = survey.which(entry.name)
+    if path is None:
+        return replace(entry, near=tuple(_near(survey, entry.name)))
+    entry = replace(entry, path=path)
+    for _ in range(MAX_SCRIPTS):
+        runner = survey.shebang(path)[:1]
+        if not runner:
+            break
+        found = survey.which(runner[0])
+        if found is None:
+            return replace(entry, problems=(Problem("missing", path, runner[0], detail="interpreter"),))
+        path = found
+    try:
+        program = survey.binaries.load(path)
+        if program.machine != survey.search_for(None).machine and survey.search_for(None).loader:
+            raise ForeignElf(f"built for {program.machine}")
+    except ElfError as error:
+        if str(error) == "invalid ELF header" or (isinstance(error, ForeignElf) and "64-bit" in str(error)):
+            return replace(entry, unknown=f"{path} is neither a 64-bit program nor a script with a #! line")
+        return replace(
+            entry, problems=(Problem("invalid", path, entry.name, Copy(path, "path"), detail=str(error)),)
+        )
+    replay = Replay(survey, explainer, program)
+    replay.open_parts()
+    return replay.entry(entry)
+
+
+def _near(survey: Survey, name: str) -> Iterator[str]:
+    for folder in _OFF_PATH if "/" not in name else ():
+        with survey.looking("versions"):
+            yield from (
+                path
+                for place in survey.tree.glob("/", folder)
+                for path in [f"{place}/{name}"]
+                if survey.tree.is_file(path)
+            )

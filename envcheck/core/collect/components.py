@@ -1,0 +1,147 @@
+"""Every installation of each component, and which of them load."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import replace
+from typing import Iterator
+
+from envcheck.core.binaries import Binary
+from envcheck.core.collect.inventory import Inventory
+from envcheck.core.collect.replay import Replay
+from envcheck.core.collect.survey import Survey
+from envcheck.core.collect.versions import Versions
+from envcheck.core.facts import Component, EntryPoint, Installation, Python
+from envcheck.core.formats.metadata import settings
+from envcheck.core.knowledge.components import COMPONENTS, Spec
+from envcheck.core.sonames import library_name, stem
+
+OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
+
+
+def read_os(survey: Survey) -> tuple[str, dict[str, str]]:
+    """The file that names the OS, and its fields."""
+    for path in OS_RELEASE:
+        with survey.looking("os"):
+            text = survey.tree.text(path)
+            if text is not None:
+                return path, settings(text)
+    return "", {}
+
+
+class Components:
+    def __init__(
+        self,
+        survey: Survey,
+        inventory: Inventory,
+        versions: Versions,
+        process: Replay,
+        entries: list[EntryPoint],
+    ) -> None:
+        """`process` is the one whose search is the default: the interpreter's, or the bare system's."""
+        self._survey = survey
+        self._inventory = inventory
+        self._versions = versions
+        self._process = process.process
+        self._entries = entries
+        self._loaded_by: dict[str, list[str]] = {}
+        for entry in entries:
+            for library in entry.libraries:
+                self._loaded_by.setdefault(library.copy.path, []).append(entry.label)
+
+    def all(self, python: Python | None, python_evidence: str) -> dict[str, Component]:
+        found = {}
+        for spec in COMPONENTS:
+            if spec.source == "library":
+                found[spec.name] = Component(
+                    self._libraries(spec, spec.names), self._libraries(spec, spec.parts)
+                )
+            elif spec.source == "os":
+                found[spec.name] = Component(tuple(self._os(spec)))
+            elif python is None:
+                found[spec.name] = Component()
+            elif spec.source == "python":
+                found[spec.name] = Component(
+                    (Installation(python.path, python.version, (python_evidence,), default=True),)
+                )
+            else:
+                found[spec.name] = Component(tuple(self._distributions(spec, python)))
+        topics = {
+            "library": ("libraries",),
+            "os": ("os",),
+            "python": ("python",),
+            "distribution": ("python", "distributions"),
+        }
+        for spec in COMPONENTS:
+            unseen = tuple(
+                f"{gap.subject}: {gap.reason}"
+                for gap in self._survey.gaps
+                if gap.topic in topics[spec.source]
+            )
+            found[spec.name] = replace(found[spec.name], unseen=unseen)
+        return found
+
+    def _libraries(self, spec: Spec, stems: tuple[str, ...]) -> tuple[Installation, ...]:
+        paths = [path for name in stems for path in self._inventory.of_stem(name)]
+        paths += [path for path in self._loaded_by if stem(path) in stems]
+        binaries = [
+            b
+            for b in map(self._survey.binaries.get, paths)
+            if b and b.machine == self._process.search.machine
+        ]
+        # Wheels store links as full copies, so one soname in one folder is one installation.
+        chosen: dict[tuple[str, str | None], Binary] = {}
+        for binary in sorted(
+            dict.fromkeys(binaries), key=lambda b: (b.path not in self._loaded_by, not self._is_default(b))
+        ):
+            if "/stubs/" not in binary.path or binary.path in self._loaded_by:
+                chosen.setdefault((posixpath.dirname(binary.path), binary.elf.soname or binary.name), binary)
+        shared_loads = any(
+            binary.path in self._loaded_by and not _is_private(binary) for binary in chosen.values()
+        )
+        return tuple(
+            Installation(
+                binary.path,
+                *self._versions.read(spec, binary),
+                soname=binary.elf.soname or binary.name,
+                loaded_by=()
+                if shared_loads and _is_private(binary)
+                else tuple(dict.fromkeys(self._loaded_by.get(binary.path, ()))),
+                default=self._is_default(binary),
+            )
+            for binary in chosen.values()
+        )
+
+    def _is_default(self, binary: Binary) -> bool:
+        name, program = binary.elf.soname or binary.name, self._process.program
+        if name in self._process.by_name:
+            return self._process.by_name[name].binary is binary
+        return (
+            next(
+                (hit.binary for hit in self._process.search.hits(name, program, program) if hit.binary), None
+            )
+            is binary
+        )
+
+    def _os(self, spec: Spec) -> Iterator[Installation]:
+        path, fields = read_os(self._survey)
+        if path and (not spec.names or fields.get("ID") in spec.names):
+            yield Installation(path, fields.get("VERSION_ID"), ("os-release",), default=True)
+
+    def _distributions(self, spec: Spec, python: Python) -> Iterator[Installation]:
+        named = [d for name in spec.names for d in python.distributions if d.name == name]
+        winner = next((distribution for distribution in named if distribution.active), None)
+        for distribution in named:
+            users = [
+                e.label for e in self._entries if e.kind == "import" and e.path and e.package == spec.name
+            ]
+            evidence = (f"{distribution.installer} package {distribution.name}",)
+            wins = distribution is winner
+            yield Installation(
+                distribution.location, distribution.version, evidence, "", tuple(users) if wins else (), wins
+            )
+
+
+def _is_private(binary: Binary) -> bool:
+    name = library_name(binary.path)
+    return name is not None and name.private

@@ -1,0 +1,212 @@
+"""The Python entry points: which imports count, and the replay of each and of its late extensions."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import replace
+from typing import Iterator
+
+from envcheck.core.collect.extensions import Extensions, Native
+from envcheck.core.collect.importer import Module
+from envcheck.core.collect.imports import Sighting
+from envcheck.core.collect.late import replay_late
+from envcheck.core.collect.recipes import replay_first_use, replay_import
+from envcheck.core.collect.replay import Replay
+from envcheck.core.collect.site import Site
+from envcheck.core.facts import EntryPoint
+from envcheck.core.formats.elf import ElfError
+from envcheck.core.knowledge.frameworks import BY_MODULE, FRAMEWORKS, STANDS_FOR, Framework
+from envcheck.core.tree import Unreadable, within
+from envcheck.core.version import numbers
+
+# Built into every CPython, without a PyInit function to tell them by
+_BUILT_IN = ("sys", "builtins", "marshal", "__main__")
+
+
+class Imports:
+    def __init__(self, site: Site, interpreter: Replay) -> None:
+        self._site = site
+        self._importer = site.importer
+        self._interpreter = interpreter
+        self._extensions = Extensions(site)
+        self._replays: dict[str, Replay] = {}
+        self._declared = tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in site.survey.plan.imports))
+        for module in filter(None, (self._importer.find(name.partition(".")[0]) for name in self._declared)):
+            for folder in module.folders:
+                self._extensions.add_package(folder)
+        self._core = [framework.module for framework in FRAMEWORKS if self._is_installed(framework)]
+        self._owner = {p: m for m in reversed(self._core) for p in site.siblings(BY_MODULE[m].package)}
+        self._origins = self._choose()
+
+    def to_run(self) -> dict[str, tuple[str, ...]]:
+        """Each module, and those that a job would import before it."""
+        modules = ((name, self._importer.find(name)) for name in self._origins)
+        return {name: self._after(name) if module and module.is_extension else () for name, module in modules}
+
+    def replay(self, sightings: dict[str, Sighting]) -> Iterator[EntryPoint]:
+        self._site.survey.progress("replaying the loader")
+        for name, origin in self._origins.items():
+            sighting = sightings.get(name)
+            entry = EntryPoint(
+                name, "import", origin, package=name.partition(".")[0], probe=sighting.probe if sighting else None
+            )
+            try:
+                yield self._replay_import(entry, sighting)
+            except (ElfError, Unreadable) as error:
+                yield replace(entry, unknown=str(error))
+        declared = {name.partition(".")[0] for name in self._declared} - set(self._owner)
+        for package, natives in self._extensions.by_package.items():
+            with self._site.survey.looking("libraries", package):
+                late = natives if package in declared else self._extensions.of_stack(package)
+                yield from replay_late(
+                    self._site, self._extensions, late, self._host_of, list(self._replays.values())
+                )
+
+    def _choose(self) -> dict[str, str]:
+        origins = {name: "discovered" if BY_MODULE[name].incidental else "core" for name in self._core}
+        for package in self._extensions.by_package:
+            module = self._importer.find(package)
+            is_package = module is not None and module.file is not None and bool(module.folders)
+            if is_package and package not in self._owner and self._extensions.of_stack(package):
+                origins[package] = "discovered"
+        return {**origins, **{name: "declared" for name in self._declared if name not in origins}}
+
+    def _is_installed(self, framework: Framework) -> bool:
+        modules = [self._importer.find(name) for name in (framework.package, *framework.after)]
+        folder = self._folder(framework)
+        if folder is None or not framework.only_with:
+            return folder is not None
+        return all(modules) and bool(self._site.tree.glob(folder, framework.only_with))
+
+    def _folder(self, framework: Framework) -> str | None:
+        """A folder without `__init__.py` is what an uninstall left behind."""
+        module = self._importer.find(framework.package)
+        return module.folders[0] if module and module.file and module.folders else None
+
+    def _after(self, name: str) -> tuple[str, ...]:
+        if name in BY_MODULE:
+            wanted = list(BY_MODULE[name].after)
+        else:
+            eager = self._importer.eager(name)
+            wanted = [self._owner.get(package, "") for package in (name.partition(".")[0], *eager.packages)]
+            wanted += [
+                framework for path in eager.extensions for framework in self._extensions.frameworks_of(path)
+            ]
+        return tuple(module for module in self._core if module in wanted and module != name)
+
+    def _base(self, after: tuple[str, ...]) -> Replay:
+        """A process in which those imports have happened."""
+        done = [self._replays[name] for name in after if name in self._replays]
+        base = (done[-1] if done else self._interpreter).fork()
+        for earlier in done[:-1]:
+            for library in earlier.libraries:
+                base.process.dlopen(library.copy.path)
+        return base
+
+    def _host_of(self, native: Native) -> tuple[Replay, tuple[str, ...]]:
+        package = self._owner.get(native.package, native.package)
+        linked = self._extensions.frameworks_of(native.path)
+        after = tuple(name for name in self._replays if name == package or name in linked)
+        return self._base(after), after
+
+    def _replay_import(self, entry: EntryPoint, sighting: Sighting | None) -> EntryPoint:
+        after = self._after(entry.name)
+        replay = self._base(after)
+        replay.seen = None
+        if sighting is not None and sighting.maps is not None:
+            replay.observe(sighting.maps)
+        framework = BY_MODULE.get(entry.name)
+        folder = self._folder(framework) if framework else None
+        if framework and folder:
+            replay_import(self._site, replay, framework, folder)
+        if not replay.files:
+            self._replay_eager(replay, entry)
+        replay.add_what_was_seen()
+        if sighting is not None and sighting.opened and sighting.probe.result != "driver":
+            self._replay_failure(replay, sighting.opened, entry)
+        if framework and folder:
+            replay_first_use(self._site, replay, framework, folder)
+        replay.open_parts()
+        self._replays[entry.name] = replay
+        entry = replace(
+            entry, after=after, traits=self._extensions.traits(replay.files), numpy1=self._numpy1(replay)
+        )
+        return replay.entry(self._locate(entry, replay))
+
+    def _replay_eager(self, replay: Replay, entry: EntryPoint) -> None:
+        eager = self._importer.eager(entry.name)
+        package = self._importer.find(entry.package)
+        if package is None:
+            return
+        # Python code often opens a library by path just before the extension that needs it.
+        doubt = eager.loads_libraries or (entry.name not in self._declared and not package.is_extension)
+
+        def rescue(name: str) -> str | None:
+            path = self._site.installed_library(name, (*package.folders, package.path)[0])
+            return path if path and (doubt or set(path.split("/")) & set(eager.packages)) else None
+
+        replay.process.rescue = rescue
+        passed = replay.seen if entry.probe and entry.probe.result == "ok" else None
+        for path in eager.extensions:
+            if passed is None or self._site.tree.real(path) in passed:
+                replay.open_own(path)
+        replay.process.rescue = None
+
+    def _replay_failure(self, replay: Replay, opened: str, entry: EntryPoint) -> None:
+        """The load that really failed, without any benefit of the doubt."""
+        real = self._site.tree.real(opened) if "/" in opened else opened
+        if real in replay.files and replay.problems:
+            return
+        attempt = self._base(self._after(entry.name))
+        attempt.observe(tuple(replay.seen or ()))
+        attempt.add_what_was_seen()
+        known = len(attempt.libraries)
+        attempt.open(opened, via="path" if "/" in opened else "", by=entry.package)
+        replay.fail(*attempt.problems)
+        replay.libraries += [
+            library for library in attempt.libraries[known:] if library not in replay.libraries
+        ]
+
+    def _numpy1(self, replay: Replay) -> tuple[str, ...]:
+        numpy = next((d for d in self._site.distributions.found if d.name == "numpy" and d.active), None)
+        if numpy is None or numbers(numpy.version) < (2,):
+            return ()
+        paths = (library.copy.path for library in replay.libraries if not library.late)
+        own = [path for path in paths if any(within(path, folder) for folder in self._site.folders)]
+        return tuple(filter(self._extensions.built_for_numpy1, own))
+
+    def _locate(self, entry: EntryPoint, replay: Replay) -> EntryPoint:
+        """The module's file, or else why there seems to be none."""
+        module = self._importer.find(entry.name)
+        parent = self._importer.find(entry.name.rpartition(".")[0]) if "." in entry.name else None
+        if module is not None and (module.file or entry.name not in BY_MODULE):
+            return replace(entry, path=module.path)
+        if parent is not None and (entry.name in self._core or self._provides(parent, entry.name)):
+            return replace(entry, path=(*replay.files, parent.path)[0])
+        if self._is_built_in(entry.name):
+            return replace(entry, path=self._site.python.path)
+        unseen = [gap.subject for gap in self._site.survey.gaps if gap.topic == "distributions"]
+        hiding = [*unseen, *self._importer.path.opaque]
+        unknown = f"it is in no folder of sys.path, but may come from {hiding[0]}" if hiding else ""
+        return replace(entry, near=tuple(self._near(entry.name)), unknown=unknown)
+
+    def _provides(self, parent: Module, name: str) -> bool:
+        """As `os` makes `os.path`: by code, under a name that its source holds."""
+        source = self._site.tree.text(parent.path) if parent.path.endswith(".py") else ""
+        return (
+            parent.is_extension
+            or re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", source or "") is not None
+        )
+
+    def _is_built_in(self, name: str) -> bool:
+        core = (mapped.binary for mapped in self._interpreter.process.mapped)
+        return name in _BUILT_IN or any(binary.defines(f"PyInit_{name}") for binary in core)
+
+    def _near(self, name: str) -> Iterator[str]:
+        relative = name.replace(".", "/")
+        for folder in dict.fromkeys((*self._site.folders, *self._site.inventory.sites)):
+            with self._site.survey.looking("versions"):
+                for pattern in (f"{relative}/__init__.py", f"{relative}.py", f"{relative}.*so"):
+                    for path in self._site.tree.glob(folder, pattern):
+                        yield posixpath.dirname(path) if path.endswith("/__init__.py") else path

@@ -1,0 +1,138 @@
+"""Real imports, each in a child of its own, and what was seen in them."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from envcheck.core.collect.environment import scrub
+from envcheck.core.collect.survey import Survey
+from envcheck.core.facts import Probe
+from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS
+from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_DEVICES, NO_GPU, NUMPY_ABI, PROBE_ENV
+from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.sonames import stem
+
+MAX_AT_ONCE = 4  # importing a framework takes half a gigabyte
+MAX_TEXT, MAX_FRAMES = 4000, 40
+_CALLS = [(name, *spec.call) for spec in COMPONENTS if spec.call for name in spec.names]
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    probe: Probe
+    maps: tuple[str, ...] | None = None  # the files mapped as code; None if that could not be seen
+    opened: str = ""  # the library whose load failed
+    versions: dict[str, str] = field(default_factory=dict)  # what libraries said of themselves, by path
+    startup: dict[str, Any] = field(default_factory=dict)  # executable, path and version
+
+
+def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, Sighting]:
+    """`wanted` gives, for each module, those to import before it."""
+    with ThreadPoolExecutor(min(MAX_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
+        return dict(
+            zip(wanted, pool.map(lambda name: run_import(survey, python, (*wanted[name], name)), wanted))
+        )
+
+
+def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sighting:
+    """With no modules, it only starts the interpreter."""
+    survey.progress(f"importing {modules[-1]}" if modules else "starting Python")
+    timeout = survey.plan.timeout
+    framework = BY_MODULE.get(modules[-1]) if modules else None
+    request = {
+        "modules": modules,
+        "questions": framework.questions if framework else (),
+        "calls": _CALLS,
+        "seconds": timeout - min(1.0, timeout / 4),
+    }
+    env = {**PROBE_ENV, **survey.env, "PYTHONDONTWRITEBYTECODE": "1"}
+    argv = [python, "-c", script("import_probe"), json.dumps(request)]
+    try:
+        ended = run_child(argv, env=env, cwd=survey.launch.workdir, timeout=timeout)
+    except OSError as error:
+        return Sighting(Probe("error", error=f"{error.filename or python}: {error.strerror}"))
+    return _read(survey, ended)
+
+
+def script(name: str) -> str:
+    """The source of a probe, which on a target is in memory and in no file."""
+    spec: Any = importlib.util.find_spec(f"envcheck.core.probes.{name}")
+    return str(spec.loader.get_source(spec.name))
+
+
+def _read(survey: Survey, ended: Ended) -> Sighting:
+    text = ended.answer.decode("utf-8", "replace")
+    lines: list[dict[str, Any]] = []
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError):
+            lines += [json.loads(line)] if line.startswith("{") else []
+    outcome = next((line for line in lines if "result" in line), None) or _unanswered(survey, ended, text)
+    errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
+    stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
+    result = outcome["result"]
+    if result != "ok" and re.search(NO_GPU, errors if result == "exception" else errors + stderr):
+        result = result if any(map(survey.tree.real, GPU_DEVICES)) else "driver"
+    frames = [
+        frame
+        for frame in outcome.get("frames", ())
+        if not frame.startswith("<") and "/importlib/" not in frame
+    ]
+    probe = Probe(
+        result=result,
+        seconds=round(ended.seconds, 2),
+        error=scrub(errors, survey.env),
+        missing_module=outcome.get("missing_module", ""),
+        frames=tuple(frames[-MAX_FRAMES:]),
+        stderr=scrub(stderr, survey.env),
+        answers={line["question"]: scrub(line["answer"], survey.env) for line in lines if "question" in line},
+    )
+    maps = outcome.get("maps")
+    startup = next((line for line in lines if "executable" in line), {})
+    return Sighting(
+        probe, None if maps is None else tuple(maps), outcome.get("opened", ""), _versions(lines), startup
+    )
+
+
+def _unanswered(survey: Survey, ended: Ended, text: str) -> dict[str, Any]:
+    # faulthandler prints the innermost call first, and the main thread last.
+    frames = [
+        "{}:{} in {}".format(*frame)
+        for frame in _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])
+    ]
+    if ended.timed_out or ended.status is None:
+        result, error = "hang", f"no answer in {survey.plan.timeout:g} s"
+    elif ended.status < 0:
+        known = {member.value: member.name for member in signal.Signals}
+        result, error = "crash", known.get(-ended.status, f"signal {-ended.status}")
+    else:
+        result, error = "exit", f"exit status {ended.status}"
+    return {"result": result, "errors": [error], "frames": frames[::-1]}
+
+
+def _excerpt(stderr: str) -> str:
+    """The end, and before it NumPy's complaint, which comes early and ahead of a long traceback."""
+    complaint = NUMPY_ABI.search(stderr)
+    if complaint is None or len(stderr) <= MAX_TEXT:
+        return stderr[-MAX_TEXT:]
+    start = stderr.rfind("\n", 0, complaint.start()) + 1
+    return stderr[max(start, complaint.start() - 200) :][: MAX_TEXT // 4] + "\n...\n" + stderr[-MAX_TEXT:]
+
+
+def _versions(lines: list[dict[str, Any]]) -> dict[str, str]:
+    versions = {}
+    for line in lines:
+        spec = BY_LIBRARY.get(stem(line.get("library", "")))
+        answer = line.get("version")
+        version = spec.code.version(answer) if spec and spec.code and isinstance(answer, int) else answer
+        if spec and isinstance(version, str):
+            versions[line["library"]] = version
+    return versions

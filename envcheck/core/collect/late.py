@@ -1,0 +1,104 @@
+"""Extensions that a package loads late, or never. Each gets its own copy of the process, and the benefit of the doubt."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import replace
+from typing import Callable, Iterator, Tuple
+
+from envcheck.core.collect.extensions import Extensions, Native
+from envcheck.core.collect.replay import Replay
+from envcheck.core.collect.site import Site
+from envcheck.core.facts import EntryPoint
+from envcheck.core.version import numbers
+
+Host = Callable[[Native], Tuple[Replay, Tuple[str, ...]]]
+
+
+def replay_late(
+    site: Site, extensions: Extensions, natives: list[Native], host: Host, imports: list[Replay]
+) -> Iterator[EntryPoint]:
+    loaded = {library.copy.path for replay in imports for library in replay.libraries}
+    loaded.update(path for replay in imports for path in replay.files)
+    # mpi4py's other extensions are for MPIs that it did not choose.
+    chosen = {path.rpartition("/MPI.")[0] for path in loaded if "/mpi4py/MPI." in path}
+    needed = {name for native in natives for name in _needed(site, native)}
+    groups: dict[str, list[Native]] = {}
+    # What another extension needs is judged in that one's process, where it inherits an RPATH.
+    for native in sorted(natives, key=lambda native: posixpath.basename(native.path) in needed):
+        if native.path.rpartition("/MPI.")[0] not in chosen:
+            groups.setdefault(native.group, []).append(native)
+    for group in groups.values():
+        members = [native for native in group if site.tree.real(native.path) not in loaded]
+        entries = [_replay(site, extensions, native, host) for native in _for_this_stack(site, members)]
+        loaded.update(library.copy.path for entry in entries for library in entry.libraries)
+        yield from _pick(
+            entries, tuple(native.name for native in group), any_loaded=len(members) < len(group)
+        )
+
+
+def _needed(site: Site, native: Native) -> tuple[str, ...]:
+    binary = site.survey.binaries.get(native.path)
+    return binary.elf.needed if binary else ()
+
+
+def _for_this_stack(site: Site, group: list[Native]) -> list[Native]:
+    """Of builds for several CUDA or ROCm releases, those of torch's major, the closest first."""
+    build = site.builds.get("torch")
+    if build is None or build.accelerator not in ("cuda", "rocm") or len(group) < 2:
+        return group
+    release = "".join(map(str, numbers(build.accelerator_version)[:2]))
+    stack = "cuda|cu" if build.accelerator == "cuda" else "rocm|hip"
+    major = rf"(?:{stack})[-_]?{numbers(build.accelerator_version)[:1][0] if release else ''}"
+    fitting = [native for native in group if re.search(major, native.name)]
+    return sorted(fitting, key=lambda native: release not in native.name) or group
+
+
+def _pick(entries: list[EntryPoint], group: tuple[str, ...], any_loaded: bool) -> Iterator[EntryPoint]:
+    """A build whose libraries are absent is excused by one that finds them. If none does, one speaks for all."""
+    lacking = [entry for entry in entries if any(problem.kind == "missing" for problem in entry.problems)]
+    found = [entry for entry in entries if entry not in lacking]
+    if not found and not any_loaded:
+        found = sorted(lacking, key=lambda entry: not any(p.others or p.better for p in entry.problems))[:1]
+    for entry in found:
+        yield replace(entry, variants=tuple(name for name in group if name != entry.name))
+
+
+def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> EntryPoint:
+    folder = native.path[: -len(native.name)] + native.name.partition("/")[0]
+    helpers: list[str] = []
+    while True:
+        replay, after = host(native)
+        replay.process.rescue = lambda name: site.installed_library(name, folder)
+        for helper in helpers:
+            replay.process.dlopen(helper, share=True)
+        replay.open_own(native.path)
+        helper_found = _supplier(site, extensions, native, replay, helpers)
+        if helper_found is None:
+            break
+        helpers.append(helper_found)
+    replay.open_parts()
+    traits = extensions.traits([native.path])
+    return replay.entry(
+        EntryPoint(
+            native.name, "extension", "discovered", native.path, native.package, after=after, traits=traits
+        )
+    )
+
+
+def _supplier(
+    site: Site, extensions: Extensions, native: Native, replay: Replay, tried: list[str]
+) -> str | None:
+    """A plugin takes its symbols from another library of its package, which is loaded globally first."""
+    symbols = [
+        name
+        for problem in replay.problems
+        if problem.kind == "symbol" and not problem.name
+        for name in problem.lacks
+    ]
+    for other in extensions.by_package[native.package] if symbols else ():
+        binary = site.survey.binaries.get(other.path) if other.path not in tried else None
+        if binary is not None and any(map(binary.defines, symbols)):
+            return other.path
+    return None

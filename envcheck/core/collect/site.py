@@ -1,0 +1,69 @@
+"""One interpreter and what is installed for it."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Iterable
+
+from envcheck.core.collect.builds import read_builds
+from envcheck.core.collect.distributions import Distributions
+from envcheck.core.collect.importer import Importer
+from envcheck.core.collect.interpreter import Interpreter
+from envcheck.core.collect.inventory import Inventory
+from envcheck.core.collect.packages import Packages
+from envcheck.core.collect.survey import Survey
+from envcheck.core.collect.sys_path import SysPath
+from envcheck.core.sonames import stem
+from envcheck.core.tree import within
+
+
+class Site:
+    def __init__(
+        self, survey: Survey, inventory: Inventory, packages: Packages, python: Interpreter, path: SysPath
+    ) -> None:
+        self.survey = survey
+        self.tree = survey.tree
+        self.inventory = inventory
+        self.python = python
+        self.folders = path.folders
+        self.importer = Importer(survey, python, path)
+        self.distributions = Distributions(survey)
+        for folder in path.folders:
+            self.distributions.read_folder(folder)
+        self.distributions.add_undescribed(packages, python.prefix, path.folders)
+        self.builds = {build.framework: build for build in read_builds(survey, self.importer)}
+
+    def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
+        """The first file that matches in NVIDIA's wheels."""
+        places = [
+            place
+            for folder in folders
+            for place in (f"nvidia/{folder}/lib", f"{folder}/lib")
+            if place != "*/lib"
+        ]
+        return next(
+            (
+                path
+                for site in self.folders
+                for place in places
+                for path in self.tree.glob(site, f"{place}/{pattern}")
+            ),
+            None,
+        )
+
+    def installed_library(self, name: str, near: str) -> str | None:
+        """A file that Python code could open by path: in the package itself, in NVIDIA's wheels, or in another."""
+        paths = [p for p in self.inventory.named(name) if self.survey.binaries.get(p) and "/stubs/" not in p]
+        own = [path for path in paths if within(path, near) or posixpath.dirname(path) == near + ".libs"]
+        others = [path for path in paths if any(within(path, folder) for folder in self.folders)]
+        return (
+            next(iter(own), None) or self.wheel_library(name) or next(iter(others), None)
+            if stem(name)
+            else None
+        )
+
+    def siblings(self, package: str) -> set[str]:
+        """The top-level packages that come with this one."""
+        return {package} | {
+            name for found in self.distributions.found if package in found.modules for name in found.modules
+        }

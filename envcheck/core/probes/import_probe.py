@@ -1,0 +1,116 @@
+"""Imports one module in the job's own Python, and says what happened.
+
+Run with `-c` and a JSON request as its argument. It answers in lines of JSON, most important first, since any
+later step may crash. faulthandler writes to the same descriptor.
+"""
+
+import sys
+
+# The job's working directory is first on sys.path, and must not supply this script's own imports.
+_JOB_PATH = list(sys.path)
+sys.path[:] = [entry for entry in _JOB_PATH if entry]
+
+import faulthandler  # noqa: E402
+import importlib  # noqa: E402
+import json  # noqa: E402
+import os  # noqa: E402
+
+EXIT_SECONDS = 10
+
+
+def say(descriptor: int, **answer: object) -> None:
+    data = b"\n" + json.dumps(answer).encode() + b"\n"
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def mapped_files() -> "list[str] | None":
+    try:
+        with open("/proc/self/maps", "rb") as maps:
+            fields = [os.fsdecode(line).rstrip("\n").split(None, 5) for line in maps]
+    except OSError:
+        return None
+    return sorted({row[5] for row in fields if len(row) == 6 and "x" in row[1] and row[5].startswith("/")})
+
+
+def describe(error: BaseException) -> "dict[str, object]":
+    """Packages wrap the real error in one of their own, so the whole chain is read."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    frames, opened = [], ""
+    for cause in chain:
+        if isinstance(cause, ImportError) and (cause.path or "").endswith(".so"):
+            opened = opened or str(cause.path)
+        trace = cause.__traceback__
+        while trace is not None:
+            frame = trace.tb_frame
+            if cause is error:
+                frames.append(f"{frame.f_code.co_filename}:{trace.tb_lineno} in {frame.f_code.co_name}")
+            if (
+                trace.tb_next is None
+                and frame.f_globals.get("__name__") == "ctypes"
+                and isinstance(cause, OSError)
+            ):
+                opened = opened or str(frame.f_locals.get("name") or "")
+            trace = trace.tb_next
+    return {
+        "result": "exit" if isinstance(error, SystemExit) else "exception",
+        "errors": [f"{type(cause).__name__}: {cause}" for cause in chain],
+        "missing_module": (error.name or "") if isinstance(error, ModuleNotFoundError) else "",
+        "frames": frames,
+        "opened": opened,
+    }
+
+
+def library_version(path: str, function: str, style: str) -> "int | str | None":
+    import ctypes
+
+    call = getattr(ctypes.CDLL(path, os.RTLD_NOLOAD), function)
+    value = ctypes.c_int(0)
+    if style in ("returns", "text"):
+        call.restype = ctypes.c_size_t if style == "returns" else ctypes.c_char_p
+        answer = call()
+        return answer.decode() if isinstance(answer, bytes) else int(answer)
+    if style == "fills":
+        return None if call(ctypes.byref(value)) else value.value
+    parts = [None if call(index, ctypes.byref(value)) else str(value.value) for index in range(3)]
+    return None if None in parts else ".".join(map(str, parts))
+
+
+def main() -> None:
+    request = json.loads(sys.argv.pop())
+    out = int(os.environ.pop("ENVCHECK_ANSWER_FD"))
+    os.set_inheritable(out, False)
+    faulthandler.enable(out, all_threads=False)
+    faulthandler.dump_traceback_later(request["seconds"], file=out)
+    say(out, executable=sys.executable, path=_JOB_PATH, version=sys.version.split()[0])
+    sys.path[:] = _JOB_PATH
+    module = None
+    try:
+        for name in request["modules"]:
+            module = importlib.import_module(name)
+    except BaseException as error:
+        say(out, maps=mapped_files(), **describe(error))
+        os._exit(1)
+    maps = mapped_files()
+    say(out, result="ok", maps=maps)
+    for name, expression in request["questions"]:
+        try:
+            say(out, question=name, answer=str(eval(expression, {"module": module})))
+        except Exception as error:
+            say(out, question=name, answer=f"error: {type(error).__name__}: {error}")
+    for prefix, function, style in request["calls"]:
+        for path in maps or ():
+            if os.path.basename(path).startswith((prefix + ".", prefix + "-")):
+                try:
+                    say(out, library=path, version=library_version(path, function, style))
+                except (OSError, AttributeError, ImportError, ValueError):
+                    continue
+    faulthandler.dump_traceback_later(EXIT_SECONDS, exit=True, file=out)
+
+
+if __name__ == "__main__":
+    main()

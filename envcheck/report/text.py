@@ -1,0 +1,25 @@
+"""Findings as plain text."""
+
+import re
+
+from envcheck.core.findings import Finding
+from envcheck.rules.wording import line
+
+# Control characters, the marks that reorder text, and what is not Unicode at all or not allowed in XML
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Text from a target, on one line, unable to move a cursor or to forge a line of the report."""
+    return _UNPRINTABLE.sub(lambda found: found.group().encode("unicode_escape").decode(), text)
+
+
+def details(finding: Finding) -> list[str]:
+    """The evidence and the fix, a line each."""
+    return [
+        printable(text) for text in (*finding.evidence, *([line("fix", finding.fix)] if finding.fix else []))
+    ]
+
+
+def as_text(finding: Finding) -> str:
+    return "\n".join([printable(finding.message), *details(finding)])

@@ -1,0 +1,227 @@
+"""Frameworks and extensions that were built for something other than what they meet."""
+
+from collections.abc import Iterator
+
+from envcheck.core.facts import Build, EntryPoint
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_PACKAGES
+from envcheck.core.version import numbers
+from envcheck.rules.case import Case
+from envcheck.rules.faults import Fault, clobber_subject, grouped, report
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.symbols import abi_flag, lack, lack_evidence, string_abi
+from envcheck.rules.wording import base, line
+
+TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
+# Variables that the vendors' base images set
+_IMAGE_HINTS = {
+    "CUDA_VERSION": "cuda",
+    "NVIDIA_REQUIRE_CUDA": "cuda",
+    "ROCM_VERSION": "rocm",
+    "ROCM_PATH": "rocm",
+}
+
+
+def builds(case: Case) -> dict[str, Build]:
+    return {build.framework: build for build in case.facts.python.builds} if case.facts.python else {}
+
+
+def _installed(case: Case, name: str) -> str:
+    component = case.facts.components.get(name)
+    return (
+        next((copy.version or "" for copy in component.installations if copy.default), "")
+        if component
+        else ""
+    )
+
+
+@rule("torch-extension")
+def torch_extension(case: Case) -> Iterator[Finding]:
+    """An extension was built for another torch than the one installed.
+
+    Cause: torch's C++ interface changes with each release, with the C++ string ABI, and between CPU and GPU
+    builds. The extension is resolved against what `import torch` loads, even if its package loads it late.
+
+    Fix: Rebuild or reinstall the extension after torch, with `--no-build-isolation --no-cache-dir`.
+    """
+
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+        problem, package = group[0].problem, group[0].entry.package
+        torch = f"torch {_installed(case, 'torch')}".strip()
+        rebuild = f"Rebuild {package} against {torch} (pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir)"
+        stamp = builds(case)[package].stamps.get("torch") if package in builds(case) else None
+        if problem.kind == "missing":
+            message = f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, which this build of {torch} does not have."
+            return (
+                message,
+                [line("needs it", problem.consumer)],
+                f"Install the torch build that {package} was made for, or a {package} for this one.",
+            )
+        if problem.detail:
+            return (
+                f"{lack(case, group[0])} {string_abi(problem)}",
+                lack_evidence(case, problem),
+                f"{rebuild}, with {abi_flag(problem)}.",
+            )
+        built = f"torch {stamp}" if stamp else "another torch release"
+        message = f"{lack(case, group[0])} It was built for {built}, and {torch} is installed."
+        return (
+            message,
+            lack_evidence(case, problem),
+            f"{rebuild}, or install the torch that it was built for.",
+        )
+
+    yield from report(case, grouped(case, "torch-extension"), wording)
+
+
+@rule("build-stamp")
+def build_stamp(case: Case) -> Iterator[Finding]:
+    """A package records that it was built with another release of its framework.
+
+    Cause: The framework was upgraded after Horovod or pyrannc was compiled. Symbols that resolve do not
+    prove that structures have the same layout, so this warns; a symbol that is missing fails by its own rule.
+
+    Fix: Rebuild the package against the framework that is installed.
+    """
+    failing = {group[0].subject for group in grouped(case, "torch-extension")}
+    for build in builds(case).values():
+        for framework, stamp in build.stamps.items():
+            installed = _installed(case, framework)
+            if (
+                installed
+                and numbers(installed)[:3] != numbers(stamp)[:3]
+                and not (framework == "torch" and build.framework in failing)
+            ):
+                message = (
+                    f"{build.framework} was built with {framework} {stamp}, and {installed} is installed."
+                )
+                fix = f"Rebuild {build.framework} against {framework} {installed}, or install {framework} {stamp}."
+                yield finding(
+                    f"{build.framework} for {framework}",
+                    Outcome.WARN,
+                    message,
+                    [line("stamp", e) for e in build.evidence],
+                    fix,
+                )
+
+
+@rule("gpu-support")
+def gpu_support(case: Case) -> Iterator[Finding]:
+    """A framework or a declared GPU package was built without the accelerator.
+
+    Cause: The solver or index supplied a CPU build, or the build found no GPU or nvcc and quietly left the
+    kernels out. With `accelerator` in the matrix this fails. Without it, a CUDA or ROCm base image makes it a
+    warning. The files decide; `is_available()` is false on any machine without a GPU.
+
+    Fix: Install the GPU build, or rebuild with the toolkit present and FORCE_CUDA=1.
+    """
+    hint = (
+        next((name for name in _IMAGE_HINTS if case.facts.env.get(name)), None)
+        if case.facts.system.kind != "node"
+        else None
+    )
+    wanted = case.matrix.accelerator or (_IMAGE_HINTS[hint] if hint else "none")
+    if wanted == "none":
+        return
+    reason = "the matrix asks for" if case.matrix.accelerator else f"{hint} says that the image is for"
+    outcome = Outcome.FAIL if case.matrix.accelerator else Outcome.WARN
+    imported = {entry.package for entry in case.of_kind("import")}
+    overwritten = (
+        " ".join(clobber_subject(c) for c in case.facts.python.clobbers) if case.facts.python else ""
+    )
+    frameworks = [
+        b
+        for b in builds(case).values()
+        if b.framework in imported and b.framework in BY_MODULE and not b.stamps
+    ]
+    for build in frameworks:
+        if build.accelerator == wanted or f"{build.framework}-" not in overwritten:
+            yield from _framework(case, build, wanted, reason, outcome)
+    if case.matrix.accelerator and all(b.accelerator == wanted for b in frameworks if b.framework == "torch"):
+        for entry in case.of_kind("import"):
+            yield from _package(case, entry, wanted)
+
+
+def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outcome) -> Iterator[Finding]:
+    name, evidence = build.framework, [line("build", text) for text in build.evidence]
+    fix = f"Install the {TITLES[wanted]} build of {name}, and pin it so that a later install does not replace it."
+    if build.accelerator == wanted:
+        yield finding(
+            name,
+            Outcome.PASS,
+            f"{name} is built for {TITLES[wanted]} {build.accelerator_version}".rstrip() + ".",
+            evidence,
+        )
+    elif build.accelerator is not None:
+        # One GPU framework beside a CPU helper is common, and is told apart by declaring the imports.
+        beside = any(other.accelerator == wanted for other in builds(case).values())
+        declared = any(case.declares(entry) for entry in case.of_kind("import") if entry.package == name)
+        helper = beside and case.matrix.imports and not declared
+        message = f"{name} is built for {TITLES.get(build.accelerator, build.accelerator)}, and {reason} {TITLES[wanted]}."
+        yield finding(name, Outcome.WARN if helper else outcome, message, evidence, fix)
+    elif case.matrix.accelerator and name != "cupy":  # which has no CPU build
+        yield finding(
+            name,
+            Outcome.UNKNOWN,
+            f"What {name} was built for cannot be told from its files.",
+            evidence,
+            fix,
+            declared=True,
+        )
+
+
+def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
+    if entry.package == "horovod" and entry.name in BY_MODULE:
+        yield from _horovod(case, entry, wanted)
+        return
+    own = [other for other in case.entry_points if other.package == entry.package]
+    first = next(
+        other for other in own if other.kind == "import" and (case.declares(other) or other is entry)
+    )
+    known = entry.package in GPU_PACKAGES
+    if first is not entry or entry.path is None or not case.declares(entry) or entry.package in builds(case):
+        return
+    related = own + [e for e in case.of_kind("extension") if e.package in _siblings(case, entry.package)]
+    traits = {trait for other in related for trait in other.traits}
+    evidence = [line("file", path) for other in own for path in other.files]
+    fix = f"Rebuild {entry.package} with the {TITLES[wanted]} toolkit present, FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
+    if wanted in traits:
+        yield finding(entry.package, Outcome.PASS, f"{entry.package} has {TITLES[wanted]} code.", evidence)
+    elif known or "torch" in traits:
+        what = "none of its extensions has" if evidence else "it has no extension with"
+        message = (
+            f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
+        )
+        yield finding(entry.package, Outcome.FAIL if known else Outcome.WARN, message, evidence, fix)
+
+
+def _siblings(case: Case, package: str) -> set[str]:
+    distributions = case.facts.python.distributions if case.facts.python else ()
+    return {module for found in distributions if package in found.modules for module in found.modules}
+
+
+def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
+    """Its own answers count if it was imported. GPU tensors may go through MPI, so NCCL is needed only if required."""
+    answers = entry.probe.answers if entry.probe else {}
+
+    def built(what: str) -> bool:
+        answer = answers.get(f"{what}_built", "")
+        return answer != "0" if answer.isdecimal() else what in entry.traits
+
+    if not entry.files:
+        return
+    evidence = [line("file", path) for path in entry.files] + [
+        line("says", f"{k}() = {v}") for k, v in answers.items()
+    ]
+    fix = "Reinstall it with the toolkit present: HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir --force-reinstall --no-deps horovod"
+    needs_nccl = any(case.matrix.require.get(name) for name in ("nccl", "rccl"))
+    if built("nccl") or (built(wanted) and not needs_nccl):
+        yield finding(
+            entry.name,
+            Outcome.PASS,
+            f"{entry.name} is built with {'NCCL' if built('nccl') else TITLES[wanted]}.",
+            evidence,
+        )
+    else:
+        without = "NCCL, which the matrix requires" if built(wanted) else f"NCCL or {TITLES[wanted]}"
+        yield finding(entry.name, Outcome.FAIL, f"{entry.name} was built without {without}.", evidence, fix)

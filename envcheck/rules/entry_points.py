@@ -1,0 +1,321 @@
+"""The verdict on each import, extension and command, where no other rule has named the cause."""
+
+from collections.abc import Iterator
+
+from envcheck.core.facts import EntryPoint, Probe
+from envcheck.core.findings import Finding, Outcome
+from envcheck.rules.case import Case
+from envcheck.rules.faults import Fault, faults, is_absent
+from envcheck.rules.packages import numpy_complaint, unmet_requirements
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import base, count, line, listed
+
+_CRASHES = {
+    "SIGILL": "Install a build for this CPU: this one uses instructions that the CPU, or its emulator, lacks.",
+    "SIGKILL": "Give the container more memory: the kernel ends a process this way when it runs out.",
+    "SIGBUS": "Reinstall the package: this is how a library file that is cut short shows. A full /dev/shm does too.",
+}
+_RUN_IT = "Run with --tier exec, which tries it."
+
+
+@rule("python-import")
+def python_import(case: Case) -> Iterator[Finding]:
+    """A module cannot be imported.
+
+    Cause: It is not installed for the job's Python, or importing it raises an exception, crashes, exits or
+    hangs. Each import runs in a process of its own. One that stops only for want of a GPU driver is judged
+    from its files. A package that was merely discovered, and fails for a reason of its own, is a warning.
+
+    Fix: The finding gives the error and the line that was running. Where the cause is a library or a
+    requirement, that rule reports it instead.
+    """
+    known, unmet = faults(case), unmet_requirements(case)
+    failures: dict[tuple[str, ...], list[EntryPoint]] = {}
+    for entry in case.of_kind("import"):
+        probe = entry.probe
+        related = [
+            f
+            for f in known
+            if f.outcome is not Outcome.SKIP and (f.entry is entry or f.entry in case.before(entry))
+        ]
+        if _is_not_installed(entry):
+            yield _not_installed(case, entry)
+        elif probe is None or probe.result in ("ok", "driver"):
+            if not any(fault.entry is entry for fault in related) and not numpy_complaint(case, entry):
+                yield _works(case, entry)
+        elif not (
+            any(_explains(f, probe) for f in related)
+            or any(u.explains(probe) for u in unmet)
+            or numpy_complaint(case, entry)
+        ):
+            failures.setdefault((probe.result, probe.error, *probe.frames[-1:]), []).append(entry)
+    for group in failures.values():
+        yield _failure(case, group)
+    for name in set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}:
+        yield _not_gathered(name)
+
+
+def _is_not_installed(entry: EntryPoint) -> bool:
+    if entry.probe is not None:
+        return f"{entry.name}.".startswith(f"{entry.probe.missing_module}.")
+    return entry.path is None and not entry.unknown
+
+
+def _not_installed(case: Case, entry: EntryPoint) -> Finding:
+    python, activation = case.facts.python, case.facts.activation
+    evidence = [line("found", path) for path in entry.near]
+    fix = (
+        f"Install it with {python.path} -m pip."
+        if python
+        else "Put the job's Python on PATH, or name it with --python."
+    )
+    if python and entry.near:
+        fix += " Or, if the job runs the Python that has it, put that one first on PATH or name it with --python."
+    where = (
+        f"is not installed for {python.path} (Python {python.version})"
+        if python
+        else "cannot be imported: no Python is on PATH"
+    )
+    evidence += [line("sys.path", listed(python.sys_path, 8))] if python else []
+    if activation and not activation.applied and entry.near:
+        message = f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
+        return finding(entry.name, Outcome.UNKNOWN, message, evidence, fix, declared=True)
+    return finding(
+        entry.name, Outcome.FAIL, f"{entry.name} {where}.{case.matrix.note(entry.name)}", evidence, fix
+    )
+
+
+def _works(case: Case, entry: EntryPoint) -> Finding:
+    probe = entry.probe
+    if probe is not None and probe.result == "ok":
+        return finding(entry.name, Outcome.PASS, f"{entry.label} works.")
+    if entry.unknown:
+        message = f"{entry.label} could not be judged from its files: {entry.unknown}."
+        return finding(
+            entry.name,
+            Outcome.UNKNOWN,
+            message,
+            (),
+            _RUN_IT if probe is None else "Run envcheck on a node with a GPU.",
+            declared=case.declares(entry),
+        )
+    resolved = (
+        f"its {count(len(entry.libraries), 'library resolves', 'libraries resolve')}"
+        if entry.libraries
+        else "it is installed"
+    )
+    if probe is None:
+        return finding(entry.name, Outcome.PASS, f"{entry.name} was not imported; {resolved}.")
+    message = f"{entry.label} stops for want of a GPU driver, so it was judged from its files: {resolved}."
+    return finding(
+        entry.name, Outcome.SKIP, message, [line("error", probe.error)], "To run it, use a node with a GPU."
+    )
+
+
+def _explains(fault: Fault, probe: Probe) -> bool:
+    problem = fault.problem
+    names = filter(
+        None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer))
+    )
+    said = probe.error + (probe.stderr if probe.result != "exception" else "")
+    # A package may hide the loader's message, but then it is that package which raises.
+    own = (
+        not problem.lazy
+        and probe.result == "exception"
+        and f"/{fault.entry.package}/" in "".join(probe.frames[-1:])
+    )
+    return any(name in said for name in names) or (own and not probe.missing_module)
+
+
+def _failure(case: Case, group: list[EntryPoint]) -> Finding:
+    entry = next((e for e in group if e.origin != "discovered" or case.declares(e)), group[0])
+    probe = entry.probe
+    assert probe is not None
+    what, fix = _describe(case, entry, probe)
+    evidence = [line("at", frame) for frame in probe.frames[-4:]]
+    evidence += [line("error", text) for text in probe.error.splitlines()[1:8] if text.strip()]
+    evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
+    evidence += (
+        [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
+    )
+    outcome = Outcome.FAIL if entry.origin != "discovered" or case.declares(entry) else Outcome.WARN
+    return finding(entry.name, outcome, f"{entry.label} {what}{case.matrix.note(entry.name)}", evidence, fix)
+
+
+def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
+    error = probe.error.partition("\n")[0].removesuffix(".")
+    python = case.facts.python.path if case.facts.python else "python"
+    where = f" in {probe.frames[-1].rpartition(' in ')[0]}" if probe.frames else ""
+    again = (
+        f"{python} -X faulthandler -c 'import {entry.name}'"
+        if entry.kind == "import"
+        else f"{python} -v -c pass"
+    )
+    if probe.result == "crash":
+        return f"crashes with {error}{where}.", _CRASHES.get(
+            error, f"Reinstall the native code that this line loads. To debug it: gdb --args {again}"
+        )
+    if probe.result == "hang":
+        return (
+            f"hangs{where}: {error}.",
+            "Keep the import from waiting on the network, a lock or a device. If it is only slow, raise --timeout.",
+        )
+    if probe.result == "exit":
+        return (
+            f"ends the process ({error}){where}.",
+            f"Mend what its last output names. To see all of it: {again}",
+        )
+    if probe.result == "error":
+        return (
+            f"cannot be started: {error}.",
+            "Check the interpreter's path and permissions, and that WORKDIR exists.",
+        )
+    if probe.missing_module:
+        return f"raises {error}{where}.", f"Install the package that provides {probe.missing_module}."
+    return (
+        f"raises {error}{where}.",
+        f"Mend what the error names, or reinstall {entry.package}. For the whole traceback: {again}",
+    )
+
+
+def _not_gathered(name: str) -> Finding:
+    message = f"{name} is declared, and these facts were gathered without it."
+    return finding(
+        name, Outcome.UNKNOWN, message, (), "Gather the facts again with this matrix.", declared=True
+    )
+
+
+@rule("python-interpreter")
+def python_interpreter(case: Case) -> Iterator[Finding]:
+    """The job's Python is missing or does not start.
+
+    Cause: `--python` names nothing, PYTHONHOME is wrong, or a start-up hook fails. The job's Python is the
+    one that `--python` names, else the one that ENTRYPOINT or CMD runs, else the first on PATH.
+
+    Fix: Correct the path or the variable that the finding names.
+    """
+    for entry in case.of_kind("interpreter"):
+        probe, declared = entry.probe, case.declares(entry)
+        home = case.facts.env.get("PYTHONHOME")
+        unset = f"Unset PYTHONHOME, which is {home}, or point it at this Python's prefix." if home else ""
+        if any(not problem.lazy for problem in entry.problems):
+            continue
+        if probe is not None and probe.result != "ok":
+            what, fix = _describe(case, entry, probe)
+            evidence = [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:]]
+            yield finding(
+                "python", Outcome.FAIL, f"{entry.path} does not start: it {what}", evidence, unset or fix
+            )
+        elif entry.unknown and probe is None:
+            message = f"{entry.path or entry.name} could not be judged from its files: {entry.unknown}."
+            yield finding(
+                "python",
+                Outcome.UNKNOWN,
+                message,
+                (),
+                unset or "Name the real interpreter with --python, or run with --tier exec.",
+                declared=declared,
+            )
+        elif entry.path is None:
+            yield finding(
+                "python", Outcome.FAIL, f"There is no Python at {entry.name}.", (), "Correct --python."
+            )
+        elif case.facts.python:
+            python = case.facts.python
+            yield finding(
+                "python",
+                Outcome.PASS,
+                f"The job's Python is {python.path}, {python.version}, by {python.chosen_by}.",
+            )
+
+
+@rule("python-extension")
+def python_extension(case: Case) -> Iterator[Finding]:
+    """Native extensions that a package loads late resolve, or are for a feature that is not installed.
+
+    Cause: A passing import says nothing of the extensions that load at first use. Each one that links the
+    GPU or MPI stack, and each one of a declared package, is resolved after its framework. One whose library
+    is installed in no version is skipped; any other fault is reported by the rule for its cause.
+
+    Fix: If the job needs a skipped extension, install its library, and add its module to `imports`.
+    """
+    known = faults(case)
+    packages: dict[str, list[EntryPoint]] = {}
+    for entry in case.of_kind("extension"):
+        packages.setdefault(entry.package, []).append(entry)
+    for package, entries in packages.items():
+        skipped = [
+            f for f in known if f.entry in entries and f.outcome is Outcome.SKIP and is_absent(f.problem)
+        ]
+        unknown = next((entry.unknown for entry in entries if entry.unknown), "")
+        sound = [entry for entry in entries if not entry.problems]
+        if unknown:
+            yield finding(
+                package,
+                Outcome.UNKNOWN,
+                f"The extensions of {package} could not be judged: {unknown}.",
+                (),
+                "Add their modules to `imports`, and run with --tier exec.",
+            )
+        elif skipped:
+            names = list(dict.fromkeys(fault.problem.name for fault in skipped))
+            number = count(len({fault.entry.name for fault in skipped}), "optional extension")
+            message = f"{number} of {package} cannot load without {listed(names)}, which no package here provides."
+            evidence = [line("needs", f"{fault.problem.name} for {fault.entry.name}") for fault in skipped]
+            yield finding(
+                package, Outcome.SKIP, message, evidence, "If the job uses that feature, install the library."
+            )
+        elif len(sound) == len(entries):
+            yield finding(
+                package, Outcome.PASS, f"{count(len(sound), 'late extension')} of {package} can load."
+            )
+
+
+@rule("command")
+def command(case: Case) -> Iterator[Finding]:
+    """A command is not on PATH.
+
+    Cause: It is not installed, or its folder is not on the job's PATH. A command that is found has its
+    libraries resolved, and is not run.
+
+    Fix: Install it, or add its folder to PATH.
+    """
+    for entry in case.of_kind("command"):
+        if entry.unknown:
+            message = f"{entry.name} could not be judged from its files: {entry.unknown}."
+            yield finding(
+                entry.name,
+                Outcome.UNKNOWN,
+                message,
+                (),
+                "Test it with the envcheck_run fixture, and waive this.",
+                declared=case.declares(entry),
+            )
+        elif entry.path is None:
+            evidence = [
+                line("PATH", case.facts.env.get("PATH", "")),
+                *(line("found", path) for path in entry.near),
+            ]
+            fix = (
+                f"Add {entry.near[0].rpartition('/')[0]} to PATH."
+                if entry.near
+                else "Install it, and make it executable."
+            )
+            activation = case.facts.activation
+            outcome = (
+                Outcome.UNKNOWN if entry.near and activation and not activation.applied else Outcome.FAIL
+            )
+            yield finding(
+                entry.name,
+                outcome,
+                f"{entry.name} is not on PATH.{case.matrix.note(entry.name)}",
+                evidence,
+                fix,
+                declared=True,
+            )
+        elif not entry.problems:
+            yield finding(
+                entry.name, Outcome.PASS, f"{entry.name} is {entry.path}, and its libraries resolve."
+            )
+    for name in set(case.matrix.commands) - {entry.name for entry in case.of_kind("command")}:
+        yield _not_gathered(name)

@@ -1,0 +1,190 @@
+"""Gives each problem of a load exactly one rule and one outcome, so that one cause gives one finding."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
+from envcheck.core.mangling import is_torch_symbol
+from envcheck.core.sonames import stem
+from envcheck.rules.case import Case
+from envcheck.rules.registry import finding
+from envcheck.rules.wording import base, line, listed
+
+_WORST_FIRST = list(Outcome)
+_TOOLKIT = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names} | {"libcublasLt", "libcurand"}
+_RULES = {
+    "empty": "library-damaged",
+    "invalid": "library-damaged",
+    "unreadable": "not-inspected",
+    "execstack": "executable-stack",
+    "version": "symbol-version",
+    "symbol": "symbol-missing",
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    rule: str
+    subject: str
+    outcome: Outcome
+    entry: EntryPoint
+    problem: Problem
+
+    @property
+    def effect(self) -> str:
+        """What the user would see, as the start of a sentence."""
+        entry = self.entry
+        if entry.kind == "extension":
+            return f"{entry.name} cannot load"
+        if entry.kind != "import":
+            return f"{entry.name} will fail {'at the first call' if self.problem.lazy else 'to start'}"
+        if self.problem.lazy:
+            return f"{entry.name} will fail once it uses the GPU"
+        if entry.probe is None or entry.probe.result == "driver":
+            return f"{entry.label} will fail"
+        return f"{entry.label} {'passes without its native code' if entry.probe.result == 'ok' else 'fails'}"
+
+
+Wording = Callable[[Case, list[Fault]], tuple[str, list[str], str]]  # message, evidence and fix
+
+
+def faults(case: Case) -> list[Fault]:
+    found = []
+    for entry in case.entry_points:
+        for problem in entry.problems:
+            rule, subject = _cause(case.facts, entry, problem)
+            found.append(Fault(rule, subject, _outcome(case, entry, problem), entry, problem))
+    return sorted(found, key=lambda fault: (_WORST_FIRST.index(fault.outcome), fault.problem.lazy))
+
+
+def grouped(case: Case, rule: str) -> list[list[Fault]]:
+    """The faults of a rule by subject, the worst of each first. What is skipped is listed with its extension."""
+    groups: dict[str, list[Fault]] = {}
+    for fault in faults(case):
+        if fault.rule == rule and not (fault.outcome is Outcome.SKIP and fault.entry.kind == "extension"):
+            groups.setdefault(fault.subject, []).append(fault)
+    return list(groups.values())
+
+
+def report(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[Finding]:
+    for group in groups:
+        first = group[0]
+        message, evidence, fix = wording(case, group)
+        others = list(dict.fromkeys(fault.entry.label for fault in group if fault.entry is not first.entry))
+        evidence += [line("also", listed(others, 5))] if others else []
+        if first.outcome is Outcome.UNKNOWN and first.problem.kind == "missing":
+            message += " The ENTRYPOINT, which was not applied, may put it on the search path."
+        subject = ", ".join(sorted({fault.subject for fault in group}))
+        declared = any(case.declares(fault.entry) for fault in group)
+        yield finding(
+            subject,
+            first.outcome,
+            message + case.matrix.note(first.entry.name),
+            evidence,
+            fix,
+            declared=declared,
+        )
+
+
+def clobber_of(facts: Facts, problem: Problem) -> Clobber | None:
+    """The overwritten install that a problem's provider, or else its consumer, comes from."""
+    paths = [problem.provider.path] if problem.provider else [problem.consumer]
+    clobbers = facts.python.clobbers if facts.python else ()
+    return next((clobber for clobber in clobbers if set(paths) & set(clobber.files)), None)
+
+
+def clobber_subject(clobber: Clobber) -> str:
+    return " and ".join(sorted(label.partition(" ")[0] for label in clobber.distributions))
+
+
+def is_absent(problem: Problem) -> bool:
+    """Whether a needed library exists in no version at all."""
+    broken = any(state != "foreign" for state in problem.passed.values())
+    return problem.kind == "missing" and not (problem.others or problem.better or broken)
+
+
+def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]:
+    name = base(problem.name) or base(problem.consumer)
+    clobber = clobber_of(facts, problem) if problem.kind in ("symbol", "version") or problem.others else None
+    if clobber:
+        return "package-clobbered", clobber_subject(clobber)
+    if problem.provider and problem.provider.via == "ld_library_path" and not problem.provider.folder:
+        return "empty-path-element", "LD_LIBRARY_PATH"
+    if _needs_other_torch(facts, entry, problem):
+        return "torch-extension", entry.package
+    if problem.kind == "missing":
+        states = set(problem.passed.values())
+        if "uncached" in states or ("stale" in states and problem.better):
+            return "ld-cache-stale", name
+        return "link-dangling" if "dangling" in states else "library-missing", name
+    if problem.kind in ("symbol", "version") and any(
+        copy.via != "elsewhere" or facts.installation(copy.path) for copy in problem.better
+    ):
+        return "library-shadowed", name
+    return _RULES.get(problem.kind, "not-inspected"), name
+
+
+def _needs_other_torch(facts: Facts, entry: EntryPoint, problem: Problem) -> bool:
+    if "torch" not in entry.after:
+        return False
+    if problem.kind == "missing":
+        return is_absent(problem) and re.match(r"lib(torch|c10)", problem.name) is not None
+    reachable = any(copy.via != "elsewhere" for copy in problem.better)
+    return problem.kind == "symbol" and not reachable and any(map(is_torch_symbol, problem.lacks))
+
+
+def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
+    activation = case.facts.activation
+    if problem.kind == "unreadable" or (
+        problem.better and problem.kind == "missing" and activation and not activation.applied
+    ):
+        return Outcome.UNKNOWN
+    if entry.kind == "extension":
+        return _of_extension(case, entry, problem)
+    if not problem.lazy:
+        return Outcome.FAIL
+    if entry.kind != "import":
+        return Outcome.FAIL if entry.kind == "command" and case.declares(entry) else Outcome.WARN
+    if case.matrix.accelerator == "none":
+        return Outcome.SKIP
+    if entry.name in GPU_OPTIONAL and case.matrix.accelerator is None and problem.kind == "missing":
+        return _of_optional_gpu(case, entry)
+    return Outcome.FAIL
+
+
+def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
+    """With most of its CUDA there, it was meant for a GPU. With none, it may well be meant for the CPU."""
+    builds = case.facts.python.builds if case.facts.python else ()
+    opens = next((build.opens for build in builds if build.framework == entry.package), ())
+    missing = [problem for problem in entry.problems if problem.name in opens]
+    if 2 * len(missing) < len(opens):
+        return Outcome.FAIL
+    return (
+        Outcome.SKIP
+        if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env
+        else Outcome.WARN
+    )
+
+
+def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
+    """An extension for a feature that is not installed is no fault, whatever else it would need."""
+    absent = [other for other in entry.problems if is_absent(other)]
+    if is_absent(problem) or any(stem(other.name) not in _TOOLKIT for other in absent):
+        return _of_absent_feature(case, entry, absent)
+    guessed = problem.kind == "symbol" and not problem.name and not any(map(is_torch_symbol, problem.lacks))
+    return Outcome.WARN if guessed and "python" not in entry.traits else Outcome.FAIL
+
+
+def _of_absent_feature(case: Case, entry: EntryPoint, absent: list[Problem]) -> Outcome:
+    declared = {name.partition(".")[0] for name in case.declared_imports if name not in BY_MODULE}
+    if entry.package not in declared or entry.package in {f.package for f in BY_MODULE.values()}:
+        return Outcome.SKIP
+    # A package that the user relies on: unless some of its native code works, none of it does.
+    siblings = [other for other in case.entry_points if other.package == entry.package]
+    works = any(other.files and not other.problems for other in siblings)
+    return (
+        Outcome.WARN if works and not any(stem(other.name) in _TOOLKIT for other in absent) else Outcome.FAIL
+    )

@@ -1,0 +1,192 @@
+"""Libraries that the loader does not find, or refuses."""
+
+import posixpath
+from collections.abc import Iterator
+
+from envcheck.core.facts import Problem
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.rules.case import Case
+from envcheck.rules.faults import Fault, grouped, report
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import base, copies, line, listed, titled
+
+_PASSED = {
+    "denied": "may not be read by the job's user",
+    "foreign": "is built for another CPU",
+    "stale": "is in ld.so.cache, and gone",
+    "dangling": "is a link that leads nowhere",
+    "uncached": "is not in ld.so.cache",
+}
+
+
+@rule("library-missing")
+def library_missing(case: Case) -> Iterator[Finding]:
+    """An import or a command needs a library that the loader does not find.
+
+    Cause: The library is not installed, only another major version is, or its folder is on no search path.
+    The driver's libraries come from the host and are never missing. Libraries that one entry point lacks
+    for one reason share a finding, whose subject lists them all.
+
+    Fix: Install the version that is needed, or put its folder on LD_LIBRARY_PATH or in /etc/ld.so.conf.d.
+    """
+    merged: dict[tuple[object, ...], list[Fault]] = {}
+    for group in grouped(case, "library-missing"):
+        first = group[0]
+        folder = first.problem.better[0].folder if first.problem.better else ""
+        reason = (folder, bool(first.problem.others), first.problem.detail, *first.problem.passed.values())
+        merged.setdefault((first.entry.label, first.outcome, *reason), []).extend(group)
+    yield from report(case, list(merged.values()), _missing)
+
+
+def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    first, problem = group[0], group[0].problem
+    problems = list({fault.problem.name: fault.problem for fault in reversed(group)}.values())[::-1]
+    names = listed([base(each.name) for each in problems])
+    needs = f"{first.effect}: {base(problem.consumer)} needs {names}"
+    verb = "is" if len(problems) == 1 else "are"
+    evidence = [text for each in problems for text in search_evidence(case, each, searched=each is problem)]
+    if first.outcome is Outcome.SKIP:
+        fix = 'To require it, set accelerator = "cuda" in a matrix.'
+        return f"{first.entry.name} was not checked for the GPU: {names} {verb} not installed.", [], fix
+    if problem.detail == "interpreter":
+        message = f"{first.effect}: its first line names {problem.name}, which does not exist."
+        return (
+            message,
+            [line("script", problem.consumer)],
+            "Install that interpreter, or reinstall the script for the one that is there.",
+        )
+    if problem.detail in ("installed", "unbuilt"):
+        why = "was installed, and is gone" if problem.detail == "installed" else "was never built"
+        return (
+            f"{first.effect}: {problem.name} {why}.",
+            [],
+            f"Reinstall {first.entry.package}, with all that it is built against already in place.",
+        )
+    denied = [path for path, state in problem.passed.items() if state == "denied"]
+    if denied:
+        user = case.facts.system.user or "the job's user"
+        return (
+            f"{needs}, and {user} may not read {denied[0]}.",
+            evidence,
+            f"Make it and its folders readable: chmod -R a+rX {posixpath.dirname(denied[0])}",
+        )
+    if problem.better:
+        folder = problem.better[0].folder
+        return (
+            f"{needs}, which {verb} on no search path.",
+            evidence,
+            f"Add {folder} to LD_LIBRARY_PATH, or to /etc/ld.so.conf.d and run ldconfig.",
+        )
+    if problem.others:
+        there = listed([titled(case.facts, each.others[0]) for each in problems])
+        fix = f"Install a build of {first.entry.package or first.entry.name} for what is there, or install {names}."
+        return f"{needs}, but what is installed is {there}.", evidence, fix
+    return f"{needs}, which {verb} not installed.", evidence, f"Install the package that provides {names}."
+
+
+def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list[str]:
+    evidence = [line("needed", f"{problem.name} by {problem.consumer}")]
+    evidence += [
+        line("passed", f"{path} {_PASSED.get(state, state)}") for path, state in problem.passed.items()
+    ]
+    evidence += copies(
+        case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed)
+    )
+    evidence += [line("other", path) for path in problem.others]
+    return evidence + (
+        [line("searched", listed(problem.searched, 12))] if searched and problem.searched else []
+    )
+
+
+@rule("library-damaged")
+def library_damaged(case: Case) -> Iterator[Finding]:
+    """A library file is empty, cut short or no library at all.
+
+    Cause: The loader stops at the first file of the right name, even an empty one. Empty files are left by
+    `docker commit` of a container into which the driver was mounted, and by interrupted copies. One that no
+    entry point loads is only a warning.
+
+    Fix: Delete the file, so that the search goes on, or reinstall its package.
+    """
+    groups = grouped(case, "library-damaged")
+    yield from report(case, groups, _damaged)
+    loaded = {fault.problem.provider.path for group in groups for fault in group if fault.problem.provider}
+    orphans = [path for path in case.facts.search_path.empty if path not in loaded]
+    if orphans:
+        message = f"Empty on the library search path, though no entry point loads them: {listed([base(p) for p in orphans])}."
+        yield finding(
+            "empty files", Outcome.WARN, message, [line("empty", path) for path in orphans], "Delete them."
+        )
+
+
+def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    problem = group[0].problem
+    path = problem.provider.path if problem.provider else problem.name
+    state = "is empty" if problem.kind == "empty" else f"cannot be loaded ({problem.detail})"
+    rows = [
+        *(("loads", copy) for copy in filter(None, [problem.provider])),
+        *(("sound", copy) for copy in problem.better),
+    ]
+    reachable = any(copy.via != "elsewhere" for copy in problem.better)
+    fix = (
+        f"Delete {path}; the loader then finds the sound copy."
+        if reachable
+        else f"Reinstall the package of {path}, or delete the file if the host provides it."
+    )
+    return f"{group[0].effect}: {path} {state}.", copies(case.facts, rows), fix
+
+
+@rule("executable-stack")
+def executable_stack(case: Case) -> Iterator[Finding]:
+    """A library asks for an executable stack, which glibc 2.41 and later refuse to dlopen.
+
+    Cause: It was linked with an assembly file that lacks a `.note.GNU-stack` section. Older glibc made the
+    stack executable for it.
+
+    Fix: Upgrade the package, or clear the flag with `patchelf --clear-execstack`.
+    """
+
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+        problem = group[0].problem
+        path = problem.provider.path if problem.provider else problem.name
+        mark = (
+            "is executable" if problem.detail == "marked" else "is absent, which on x86-64 means executable"
+        )
+        message = f"{group[0].effect}: {base(path)} asks for an executable stack, which glibc 2.41 and later refuse."
+        return (
+            message,
+            [line("file", f"{path}: PT_GNU_STACK {mark}")],
+            f"Upgrade its package, or run: patchelf --clear-execstack {path}",
+        )
+
+    yield from report(case, grouped(case, "executable-stack"), wording)
+
+
+@rule("library-preload")
+def library_preload(case: Case) -> Iterator[Finding]:
+    """Libraries load only if the job opens them first, or a preload is ignored.
+
+    Cause: ONNX Runtime does not look in NVIDIA's wheels, and falls back to the CPU without an error. The
+    loader passes over an LD_PRELOAD entry that it cannot open.
+
+    Fix: Call `onnxruntime.preload_dlls()` before making a session, or put the wheels' folders on
+    LD_LIBRARY_PATH. Remove or correct the LD_PRELOAD entry.
+    """
+    for entry in case.of_kind("import"):
+        call = BY_MODULE[entry.name].preload_call if entry.name in BY_MODULE else ""
+        rescued = [library for library in entry.libraries if library.copy.via == "package"]
+        if call and rescued and case.matrix.accelerator != "none":
+            folders = ":".join(dict.fromkeys(posixpath.dirname(library.copy.path) for library in rescued))
+            message = f"{entry.name} finds {listed([each.name for each in rescued])} only after {call}, and otherwise falls back to the CPU."
+            evidence = [line("found", library.copy.path) for library in rescued]
+            yield finding(
+                entry.name,
+                Outcome.WARN,
+                message,
+                evidence,
+                f"Call {call} first, or add {folders} to LD_LIBRARY_PATH.",
+            )
+    for name, setting in case.facts.search_path.ignored_preloads.items():
+        message = f"{setting} names {name}, which cannot be loaded. Every program prints an error and runs without it."
+        yield finding(name, Outcome.WARN, message, (), f"Install it, or remove it from {setting}.")

@@ -1,0 +1,179 @@
+"""A report as a pytest session: one item for each finding. pytest presents; it does not decide."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any
+
+import pytest
+
+from envcheck.core.facts import Facts
+from envcheck.core.findings import Finding, Outcome
+from envcheck.errors import EnvcheckError
+from envcheck.matrix.place import Place
+from envcheck.matrix.values import components
+from envcheck.plugin import NAME
+from envcheck.report import terminal
+from envcheck.report.model import Report
+from envcheck.report.text import as_text, printable
+from envcheck.rules.requirements import satisfied, state
+from envcheck.run import Options, parse_env, validate
+from envcheck.targets.base import silent
+
+
+class FindingItem(pytest.Item):
+    def __init__(self, *, finding: Finding, strict: bool, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.finding = finding
+        self._blocks = finding.blocks(strict)
+        self.add_marker("envcheck")
+        self.extra_keyword_matches.add(finding.outcome.value)
+        self.user_properties.append(("outcome", finding.outcome.value))
+
+    def runtest(self) -> None:
+        text = as_text(self.finding)
+        if self._blocks:
+            pytest.fail(text, pytrace=False)
+        if self.finding.outcome in (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED):
+            pytest.skip(text)
+        self.add_report_section("call", "stdout", f"{self.finding.outcome.value.upper()} {text}\n")
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+class Findings(pytest.Collector):
+    """Those of one target. JUnit readers show its name as the class."""
+
+    def __init__(self, *, findings: list[Finding], strict: bool, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._findings = findings
+        self._strict = strict
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for found in self._findings:
+            name = f"{found.rule}[{printable(' on '.join(filter(None, (found.subject, found.host))))}]"
+            yield FindingItem.from_parent(self, name=name, finding=found, strict=self._strict)
+
+
+class Checks:
+    """The plugin that is registered once there is a target."""
+
+    def __init__(self, report: Report, options: Options, only_findings: bool = False) -> None:
+        self.__name__ = NAME
+        self.report = report
+        self._options = options
+        self.only_findings = only_findings
+
+    @classmethod
+    def configured(cls, config: pytest.Config) -> Checks:
+        """Facts are gathered once, on the controller, and reach xdist's workers from there."""
+        sent = getattr(config, "workerinput", {}).get(NAME)
+        if sent:
+            report, options, only_findings = json.loads(sent)
+            return cls(Report.from_json(report), Options(**options), only_findings)
+        try:
+            named = {
+                name: config.getoption(f"envcheck_{name}")
+                for name in ("matrix", "tier", "python", "engine", "strict")
+            }
+            options = Options(env=parse_env(config.getoption("envcheck_env")), **named)
+            with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
+                report = validate(config.getoption("envcheck"), options, options.load_matrix(), progress)
+        except EnvcheckError as error:
+            raise pytest.UsageError(f"envcheck: {error}") from None
+        return cls(report, options)
+
+    def facts(self, name: str) -> Facts:
+        facts = next(target.facts for target in self.report.targets if target.name == name)
+        if facts is None:
+            pytest.fail(f"{name} could not be inspected", pytrace=False)
+        return facts
+
+    def runner(self, name: str) -> Callable[..., CompletedProcess[str]]:
+        """In the very image that was judged, even if its tag has moved since."""
+        judged = next(target for target in self.report.targets if target.name == name)
+        is_image = self.facts(name).system.kind == "image" and judged.id
+        target = self._options.open(f"docker://{judged.id}" if is_image else name, silent)
+
+        def run(argv: list[str], *, env: dict[str, str] | None = None, **rest: Any) -> CompletedProcess[str]:
+            return target.run(argv, env={**self._options.env, **(env or {})}, **rest)
+
+        return run
+
+    def skip_unless_satisfied(self, item: pytest.Item) -> None:
+        callspec = getattr(item, "callspec", None)
+        facts = self.facts(
+            (callspec and callspec.params.get("envcheck_target")) or self.report.targets[0].name
+        )
+        for marker in item.iter_markers("envcheck_requires"):
+            try:
+                ranges = components(
+                    {**dict.fromkeys(marker.args, "*"), **marker.kwargs}, Place(item.nodeid, marker.name)
+                )
+            except EnvcheckError as error:
+                pytest.fail(str(error), pytrace=False)
+            for name, wanted in ranges.items():
+                if not satisfied(facts, name, wanted):
+                    pytest.skip(
+                        f"needs {name} {wanted.text if wanted else 'absent'}, and {printable(state(facts, name))}"
+                    )
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[NAME] = json.dumps(
+            [self.report.to_json(), asdict(self._options), self.only_findings]
+        )
+
+    def pytest_ignore_collect(self) -> bool | None:
+        return True if self.only_findings else None
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if len(self.report.targets) > 1:
+            if (
+                metafunc.definition.get_closest_marker("envcheck_requires")
+                and "envcheck_target" not in metafunc.fixturenames
+            ):
+                metafunc.fixturenames.append("envcheck_target")
+            if "envcheck_target" in metafunc.fixturenames:
+                metafunc.parametrize(
+                    "envcheck_target", [t.name for t in self.report.targets], indirect=True, scope="session"
+                )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        collected = yield
+        if isinstance(collector, pytest.Session):
+            collected.result[:0] = self._collectors(collector)
+        return collected
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        mild = [
+            f
+            for f in self.report.ordered()
+            if f.outcome in (Outcome.WARN, Outcome.UNKNOWN) and not f.blocks(self.report.strict)
+        ]
+        if mild:
+            terminalreporter.section("envcheck warnings", yellow=True)
+        for found in mild:
+            terminalreporter.line(
+                f"{found.outcome.value.upper()} {found.rule}  {printable(found.subject)}\n{as_text(found)}"
+            )
+
+    def _collectors(self, session: pytest.Session) -> Iterator[Findings]:
+        ordered = self.report.ordered()
+        for target in dict.fromkeys(found.target for found in ordered):
+            # JUnit readers split a class name at its dots, and pytest a node id at "::", "/" and "[".
+            name = re.sub(r"[^\w:@+-]|::", "_", target, flags=re.ASCII) or "matrix"
+            own = [found for found in ordered if found.target == target]
+            yield Findings.from_parent(
+                session, name=name, nodeid=f"envcheck::{name}", findings=own, strict=self.report.strict
+            )
