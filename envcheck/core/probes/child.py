@@ -50,12 +50,18 @@ _groups = _Groups()
 
 
 def run_child(
-    argv: Sequence[str], *, env: Mapping[str, str], cwd: str, timeout: float, stdin: bytes = b""
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    timeout: float,
+    stdin: bytes = b"",
+    keep: int = MAX_OUTPUT,
 ) -> Ended:
-    """Run a command, keeping the tail of its output. Raises OSError if it cannot be started."""
+    """Run a command, keeping the last `keep` bytes of each output. Raises OSError if it cannot start."""
     started = time.monotonic()
     process, answer = _start(argv, env, cwd)
-    with contextlib.closing(_Pipes(process, answer, stdin)) as pipes:
+    with contextlib.closing(_Pipes(process, answer, stdin, keep)) as pipes:
         try:
             finished = pipes.pump(lambda: _has_exited(process.pid), timeout)
             seconds = time.monotonic() - started
@@ -131,10 +137,10 @@ def _signal(leader: int, number: int) -> None:
 class _Pipes:
     """Feeds a child's input and reads its outputs, and blocks on neither."""
 
-    def __init__(self, process: subprocess.Popen[bytes], answer: IO[bytes], stdin: bytes) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], answer: IO[bytes], stdin: bytes, keep: int) -> None:
         self._stdin, stdout, stderr = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
         self._unsent = memoryview(stdin)
-        self._limits = {answer: MAX_ANSWER, stdout: MAX_OUTPUT, stderr: MAX_OUTPUT}
+        self._limits = {answer: MAX_ANSWER, stdout: keep, stderr: keep}
         self._kept = {pipe: bytearray() for pipe in self._limits}
         self._selector = selectors.PollSelector()
         os.set_blocking(self._stdin.fileno(), False)

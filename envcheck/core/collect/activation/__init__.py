@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from dataclasses import replace
+from typing import Sequence
 
 from envcheck.core.collect.activation.entrypoint import Reading, read_command, read_wrapper
 from envcheck.core.collect.activation.process import main_process, parse_environ
@@ -52,6 +53,12 @@ def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation
     later = replace(whole, evidence=tuple(line for line in whole.evidence if line not in wrapper.evidence))
     named = _named(command, later, "the change is part of the image's own command, which is never run")
     return job, named or _applied(launch.entrypoint, wrapper, launch, job)
+
+
+def as_job(tree: Tree, launch: Launch, plan: Plan, argv: Sequence[str]) -> tuple[list[str], Launch]:
+    """A command line, and the launch to start it with, that put `argv` in the job's place. Runs nothing."""
+    launch, _ = activate(tree, launch, replace(plan, tier="static"))
+    return list(argv) if launch.kind == "container" else read_wrapper(tree, launch).around(argv), launch
 
 
 def _of_container(launch: Launch, plan: Plan, reading: Reading) -> tuple[Launch, Activation | None]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Mapping, Sequence
+from typing import Sequence
 
+from envcheck.core.collect.environment import scrub
 from envcheck.core.facts import HIDDEN
 
 # The variables that decide which interpreter, modules and libraries a job gets.
@@ -14,15 +15,11 @@ _VALUE = r"""(?:"[^"]*"|'[^']*'|\\.|[^\s;])+"""
 _SETTING = re.compile(rf"(?<![\w-])([\w-]+)={_VALUE}")
 _OPTION = re.compile(rf"-[\w-]*{_SECRET}[\w-]*")
 _OPTION_AND_VALUE = re.compile(rf"(?<!\S)({_OPTION.pattern}\s+){_VALUE}")
-_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 
 
-def redact(text: str, env: Mapping[str, str] | None = None) -> str:
-    for name, value in (env or {}).items():
-        if len(value) > 3 and re.search(_SECRET, name):
-            text = text.replace(value, HIDDEN)
+def redact(text: str, env: dict[str, str] | None = None) -> str:
     text = _SETTING.sub(lambda m: m.group() if m.group(1) in DECISIVE else f"{m.group(1)}={HIDDEN}", text)
-    return _LOGIN.sub(HIDDEN + "@", _OPTION_AND_VALUE.sub(r"\1" + HIDDEN, text))
+    return scrub(_OPTION_AND_VALUE.sub(r"\1" + HIDDEN, text), env or {})
 
 
 def redact_words(words: Sequence[str]) -> tuple[str, ...]:

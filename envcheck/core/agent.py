@@ -1,0 +1,118 @@
+"""The far end of the transport: serves one request inside the target, then exits.
+
+Each message is a line that starts with the request's mark and holds one JSON pair: `ready`, any number of
+`progress`, then `answer` or `error`. The host keeps stdin open; once it closes, nobody is listening.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import threading
+import traceback
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from envcheck.core.collect import collect
+from envcheck.core.collect.activation import as_job
+from envcheck.core.plan import Launch, Plan
+from envcheck.core.probes.child import end_all, run_child
+from envcheck.core.records import decode, encode
+from envcheck.core.tree import FolderTree
+
+MAX_OUTPUT = 64 << 20
+_SET_BY_ENGINE = ("HOME", "HOSTNAME")
+
+
+@dataclass(frozen=True)
+class Request:
+    launch: Launch
+    plan: Plan
+    argv: tuple[str, ...] = ()  # a command to run as the job, in place of collecting
+    input: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    status: int | None  # None if it ran out of time
+    stdout: str
+    stderr: str
+
+
+class _Channel:
+    """The real stdout. Whatever else prints there from now on goes to stderr."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._file = os.fdopen(os.dup(1), "wb")
+        self._lock = threading.Lock()
+        os.dup2(2, 1)
+
+    def send(self, kind: str, value: Any) -> None:
+        line = f"\n{self._mark}{json.dumps([kind, value])}\n".encode()
+        with self._lock, contextlib.suppress(BrokenPipeError):
+            self._file.write(line)
+            self._file.flush()
+
+
+def serve(mark: str, data: Any) -> NoReturn:
+    channel = _Channel(mark)
+    # Process 1 of a container gets no signal that it has no handler for.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda caught, _: threading.Thread(target=_stop, args=(128 + caught,)).start())
+    channel.send("ready", None)
+    try:
+        threading.Thread(target=_stop_with_host, daemon=True).start()
+        answer = encode(_answer(decode(Request, data), channel))
+        if not _stopping.is_set():  # facts from probes that were cut short would be false
+            channel.send("answer", answer)
+    except BaseException as error:
+        channel.send("error", describe(error))
+    _stop(0)
+
+
+def describe(error: BaseException) -> str:
+    """An unexpected exception, and where it came from, in one line."""
+    where = [f" ({frame.filename}:{frame.lineno})" for frame in traceback.extract_tb(error.__traceback__)]
+    return f"{type(error).__name__}: {error}{''.join(where[-1:])}"
+
+
+def _answer(request: Request, channel: _Channel) -> object:
+    given = {name: os.environ[name] for name in _SET_BY_ENGINE if name in os.environ}
+    launch = replace(request.launch, env={**given, **request.launch.env})
+    if request.argv:
+        return _run(request, launch)
+    return collect(FolderTree("/"), launch, request.plan, lambda line: channel.send("progress", line))
+
+
+def _run(request: Request, launch: Launch) -> Output:
+    argv, launch = as_job(FolderTree("/"), launch, request.plan, request.argv)
+    stdin, timeout = request.input.encode("utf-8", "surrogateescape"), request.plan.timeout
+    try:
+        ended = run_child(
+            argv, env=launch.env, cwd=launch.workdir, timeout=timeout, stdin=stdin, keep=MAX_OUTPUT
+        )
+    except OSError as error:  # the statuses are a shell's
+        return Output(127 if isinstance(error, FileNotFoundError) else 126, "", f"{error}\n")
+    stdout, stderr = (data.decode("utf-8", "replace") for data in (ended.stdout, ended.stderr))
+    return Output(None if ended.timed_out else ended.status, stdout, stderr)
+
+
+_stopping = threading.Event()
+_exit_lock = threading.Lock()
+
+
+def _stop_with_host() -> None:
+    with contextlib.suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    _stop(1)
+
+
+def _stop(status: int) -> NoReturn:
+    with _exit_lock:
+        _stopping.set()
+        end_all()
+        os._exit(status)

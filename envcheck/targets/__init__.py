@@ -1,0 +1,64 @@
+"""Turns what a user names into something that facts can be gathered from.
+
+A scheme is tried first, then the word `node`, then a path, then an image.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets.base import Target, silent
+from envcheck.targets.containers import Container, Image, architecture_of
+from envcheck.targets.engine import Engine
+from envcheck.targets.folder import Folder
+from envcheck.targets.node import Node
+from envcheck.targets.transport import Progress
+
+__all__ = ["Progress", "Target", "open_target"]
+
+_KINDS = "A target is an image, docker://IMAGE, container://NAME, a root folder, or node."
+_FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".sif", ".json")
+
+
+def open_target(
+    text: str | None, *, engine: str | None = None, platform: str | None = None, progress: Progress = silent
+) -> Target:
+    """Find a target, and pull it if it is an image that is absent. Raises TargetError or UsageError."""
+    if platform is not None:
+        architecture_of(platform)
+    if text is None or text == "node":
+        return Node()
+    if match := re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", text, re.DOTALL):
+        scheme, name = match.groups()
+    elif os.path.lexists(text) or _looks_like_a_path(text):
+        return _open_path(text)
+    else:
+        scheme, name = "docker", text
+    if scheme in ("ssh", "slurm"):
+        raise TargetError(f"{text}: {scheme}:// targets are not supported. Run envcheck on the node itself.")
+    if scheme not in ("docker", "container"):
+        raise UsageError(f"{text}: there is no scheme {scheme}://. {_KINDS}")
+    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", name, re.ASCII):
+        raise UsageError(f"{name!r} is not the name of an image or container. {_KINDS}")
+    if scheme == "container":
+        return Container(text, name, Engine(engine))
+    return Image(text, name, Engine(engine), platform, progress)
+
+
+def _looks_like_a_path(text: str) -> bool:
+    return text.startswith(("/", ".", "~")) or (text.endswith(_FILE_ENDINGS) and ":" not in text)
+
+
+def _open_path(text: str) -> Target:
+    try:
+        os.stat(text)
+    except OSError as error:
+        raise TargetError(f"{text}: {error.strerror}. {_KINDS}") from None
+    if not os.path.isdir(text) or os.path.exists(os.path.join(text, "oci-layout")):
+        raise TargetError(
+            f"{text}: archives, OCI layouts, SIF files and saved facts are not supported as targets. "
+            "Load the image into Docker or Podman, or unpack it and name its root folder."
+        )
+    return Folder(text)

@@ -1,0 +1,65 @@
+"""What every target offers."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+from envcheck.core.agent import describe
+from envcheck.core.facts import Facts
+from envcheck.core.plan import Plan
+from envcheck.errors import EnvcheckError, TargetError, UsageError
+from envcheck.targets.transport import Progress
+
+
+def silent(line: str) -> None:
+    """Shows no progress."""
+
+
+class Target(ABC):
+    name: str
+    id: str | None = None  # of the image or container
+    default_tier: str = "exec"
+
+    def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
+        """All the facts, or a TargetError."""
+        with self._failures():
+            return self._gather(plan, progress)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 60,
+        input: str | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a command as the job would: with the target's ENV and USER, inside a wrapping ENTRYPOINT.
+
+        `env` is set over the target's variables. A command that is not there has status 127. One that runs
+        out of time is ended, and raises `subprocess.TimeoutExpired`.
+        """
+        if isinstance(argv, str) or not argv:
+            raise UsageError(f'a command is a list of words, such as ["python3", "-V"], not {argv!r}')
+        with self._failures():
+            plan = Plan(tier="exec", env=dict(env or {}), timeout=timeout)
+            return self._run([str(word) for word in argv], plan, input or "")
+
+    @abstractmethod
+    def _gather(self, plan: Plan, progress: Progress) -> Facts: ...
+
+    @abstractmethod
+    def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]: ...
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except TargetError as error:
+            raise TargetError(f"{self.name}: {error}") from None
+        except (EnvcheckError, subprocess.TimeoutExpired):
+            raise
+        except Exception as error:
+            raise TargetError(f"{self.name}: the collector failed: {describe(error)}") from error

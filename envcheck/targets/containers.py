@@ -1,0 +1,175 @@
+"""Images and running containers of an engine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from envcheck.core.plan import DOCKER_PATH, Launch
+from envcheck.core.tree import Tree
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets.accounts import find_account
+from envcheck.targets.engine import LABEL, Engine
+from envcheck.targets.prefix import CannotRun, PrefixTarget
+from envcheck.targets.tar import TarTree, index_tar
+from envcheck.targets.transport import Command, NotStarted, Progress, last_line
+
+_ENGINE_SPEAKS = re.compile(r"Error response from daemon|OCI runtime|^Error: ", re.MULTILINE)
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+class _EngineTarget(PrefixTarget):
+    id: str
+
+    def __init__(self, name: str, engine: Engine, record: Mapping[str, Any], launch: Launch) -> None:
+        super().__init__(name, launch)
+        self.id = record["Id"] if launch.kind == "container" else "sha256:" + record["Id"].split(":")[-1]
+        self._engine = engine
+
+    def _check_start(self, program: str, failure: NotStarted) -> None:
+        if re.search("unable to find (user|group)", failure.output):
+            raise TargetError(
+                f"its USER {self._launch.user} does not exist ({failure}). Add it, or use a number."
+            )
+        if re.search(
+            "no space left|cannot connect|error during connect|is not running", failure.output, re.I
+        ):
+            raise TargetError(f"{self._engine.name} failed: {failure}")
+        if _ENGINE_SPEAKS.search(failure.output) and not re.search(
+            f'["`]{re.escape(program)}["`]', failure.output
+        ):
+            raise CannotRun(f"{self._engine.name} cannot start a process there ({failure})")
+
+    @contextlib.contextmanager
+    def _exported(self, container: str, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+        progress(f"exporting the files of {self.name}")
+        with tempfile.TemporaryFile() as file:  # it has no name, so it goes with the process
+            self._engine.finish(Command([self._engine.name, "export", container]), file)
+            index = index_tar(file)
+            account = find_account(TarTree(file, index), self._launch.user)
+            env = {"HOME": account.home, **self._launch.env}
+            yield TarTree(file, index, account), replace(self._launch, env=env, own_init=False)
+
+
+class Image(_EngineTarget):
+    def __init__(
+        self, name: str, reference: str, engine: Engine, platform: str | None, progress: Progress
+    ) -> None:
+        record = _local_or_pulled(engine, reference, platform, progress)
+        if record.get("Os", "linux") != "linux":
+            raise TargetError(f"{reference} is an image for {record['Os']}, and envcheck checks Linux.")
+        super().__init__(name, engine, record, _launch("image", record.get("Config") or {}))
+        self._architecture = record.get("Architecture") or engine.architecture
+        self._options = [
+            "--network=none",
+            "--no-healthcheck",
+            "--pull=never",
+            f"--label={LABEL}={os.getpid()}",
+        ]
+        self._options += [f"--platform={platform}"] if platform else []
+
+    @contextlib.contextmanager
+    def _command(
+        self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> Iterator[Command]:
+        if self._architecture != self._engine.architecture:
+            raise CannotRun(
+                f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}"
+            )
+        with self._engine.new_container() as (name, held):
+            head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}", *self._options]
+            tail = [f"--entrypoint={argv[0]}", self.id, *argv[1:]]
+            with self._engine.client(head, tail, blank, env or {}, held) as command:
+                yield command
+
+    @contextlib.contextmanager
+    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+        with self._engine.new_container() as (name, held):
+            create = ["create", f"--name={name}", *self._options, "--entrypoint=/never-started", self.id]
+            self._engine.finish(Command([self._engine.name, *create], descriptors=(held,)))
+            with self._exported(name, progress) as files:
+                yield files
+
+
+class Container(_EngineTarget):
+    def __init__(self, name: str, reference: str, engine: Engine) -> None:
+        record = engine.inspect("container", reference)
+        if record is None:
+            raise TargetError(f"{engine.name} has no container {reference}. `{engine.name} ps` lists them.")
+        status = record["State"]["Status"]
+        if status != "running":
+            verb = "unpause" if status == "paused" else "start"
+            raise TargetError(
+                f"the container {reference} is not running ({status}). "
+                f"Run `{engine.name} {verb} {reference}`, or name its image."
+            )
+        # Podman 4 joins a container's Entrypoint into one string; Path and Args keep the words apart.
+        words = [record["Path"], *(record.get("Args") or ())]
+        entrypoint = words[: len(words) - len(record["Config"].get("Cmd") or ())]
+        launch = _launch("container", {**record["Config"], "Entrypoint": entrypoint})
+        own_init = record["HostConfig"].get("PidMode") in (None, "", "private")
+        super().__init__(name, engine, record, replace(launch, own_init=own_init))
+
+    def _command(
+        self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> contextlib.AbstractContextManager[Command]:
+        return self._engine.client(["exec", "--interactive"], [self.id, *argv], blank, env or {})
+
+    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
+        return self._exported(self.id, progress)
+
+
+def _launch(kind: str, config: Mapping[str, Any]) -> Launch:
+    variables = dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
+    return Launch(
+        kind,
+        {"PATH": DOCKER_PATH, **variables},
+        config.get("WorkingDir") or "/",
+        tuple(word for index, word in enumerate(config.get("Entrypoint") or ()) if word or index),
+        tuple(config.get("Cmd") or ()),
+        config.get("User") or "",
+    )
+
+
+def _local_or_pulled(
+    engine: Engine, reference: str, platform: str | None, progress: Progress
+) -> dict[str, Any]:
+    record = _local(engine, reference, platform)
+    if record is not None:
+        return record
+    progress(f"pulling {reference}")
+    done = engine.call(
+        "pull", "--quiet", *([f"--platform={platform}"] if platform else []), "--", reference, timeout=None
+    )
+    record = None if done.returncode else _local(engine, reference, platform)
+    if record is None:
+        wanted = f"{reference} for {platform}" if platform else reference
+        raise TargetError(
+            f"{engine.name} has no image {wanted}, and could not pull it: "
+            f"{last_line(done.stderr) or 'the registry has none'}\n"
+            f"Check the name and tag, build the image, or run `{engine.name} login`."
+        )
+    return record
+
+
+def _local(engine: Engine, reference: str, platform: str | None) -> dict[str, Any] | None:
+    record = engine.inspect("image", reference)
+    if record is None or platform is None or record.get("Architecture") == architecture_of(platform):
+        return record
+    # Docker's containerd store keeps several platforms under one name; other engines refuse the option.
+    with contextlib.suppress(TargetError):
+        other = engine.inspect("image", reference, f"--platform={platform}")
+        return other and {**other, "Id": record["Id"]}
+    return None
+
+
+def architecture_of(platform: str) -> str:
+    match = re.fullmatch(r"(?:linux/)?(\w+)(?:/v\w+)?", platform)
+    if match is None:
+        raise UsageError(f"a platform is written as linux/amd64 or linux/arm64, not {platform!r}")
+    return _ARCHITECTURES.get(match[1], match[1])

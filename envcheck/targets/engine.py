@@ -1,0 +1,153 @@
+"""Docker and Podman, through their command-line clients."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets.transport import Command, last_line, running
+
+ENGINES = ("docker", "podman")
+LABEL = "envcheck.pid"  # on every container that envcheck makes
+PATIENCE = 120.0  # seconds for a call that moves no image
+_NOT_FOUND = re.compile(r"no such (image|container|object)|not known|failed to find image", re.IGNORECASE)
+
+
+class Engine:
+    def __init__(self, name: str | None = None) -> None:
+        self.name = _choose(name)
+        done = self.call("version", "--format", "{{json .}}")
+        if done.returncode:
+            raise TargetError(self._unreachable(last_line(done.stderr)))
+        version = self._json(done.stdout)
+        side = version.get("Server") or version["Client"]  # a local Podman has no server
+        self.architecture: str = side.get("Arch") or side["OsArch"].partition("/")[2]
+
+    def call(self, *words: str, timeout: float | None = PATIENCE) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                [self.name, *words],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise TargetError(f"`{self.name} {words[0]}` did not answer within {timeout:g} s") from None
+        except OSError as error:
+            raise TargetError(f"{self.name} could not be started: {error.strerror}") from None
+
+    def inspect(self, kind: str, name: str, *options: str) -> dict[str, Any] | None:
+        """The engine's record of an image or container; None if it has none."""
+        done = self.call(kind, "inspect", *options, "--", name)
+        if done.returncode == 0:
+            return dict(self._json(done.stdout)[0])
+        if _NOT_FOUND.search(done.stderr):
+            return None
+        raise TargetError(f"{self.name} cannot inspect {name}: {last_line(done.stderr)}")
+
+    def finish(self, command: Command, stdout: int | IO[bytes] = subprocess.DEVNULL) -> None:
+        """Run a client to its end, however long the image takes to copy."""
+        with running(command, stdout) as process:
+            try:
+                said = process.communicate()[1].decode("utf-8", "replace")
+            finally:
+                process.kill()
+        if process.returncode:
+            cause = last_line(said) or f"status {process.returncode}"
+            fix = " Free some space, or set TMPDIR to a larger disk." * ("no space left" in said.lower())
+            raise TargetError(f"`{self.name} {command.argv[1]}` failed: {cause}.{fix}")
+
+    @contextlib.contextmanager
+    def new_container(self) -> Iterator[tuple[str, int]]:
+        """A name whose container is removed afterwards, and a descriptor that its maker must inherit.
+
+        A process of its own does the removing, so that it also happens when this one is killed.
+        """
+        name = f"envcheck-{uuid.uuid4().hex[:12]}"
+        watched, held = os.pipe()
+        script = str(Path(__file__).with_name("sweeper.py"))
+        argv = [
+            sys.executable,
+            "-I",
+            "-S",
+            script,
+            str(watched),
+            self.name,
+            "rm",
+            "--force",
+            "--volumes",
+            name,
+        ]
+        sweeper = Command(argv, descriptors=(watched,)).start(subprocess.DEVNULL)
+        os.close(watched)
+        try:
+            yield name, held
+        finally:
+            os.close(held)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                sweeper.communicate(timeout=PATIENCE)
+
+    @contextlib.contextmanager
+    def client(
+        self,
+        head: Sequence[str],
+        tail: Sequence[str],
+        blank: Sequence[str],
+        env: Mapping[str, str],
+        *held: int,
+    ) -> Iterator[Command]:
+        """A `run` or `exec` with variables set. Values stay off the command line, which anyone can read."""
+        options = [f"--env={name}=" for name in blank]
+        multiline = {name: value for name, value in env.items() if "\n" in value or "\r" in value}
+        options += [f"--env={name}" for name in multiline]  # an env file cannot hold these
+        with contextlib.ExitStack() as stack:
+            if env:
+                file = stack.enter_context(tempfile.TemporaryFile())
+                file.write(os.fsencode("".join(f"{k}={v}\n" for k, v in env.items() if k not in multiline)))
+                file.seek(0)
+                options.append(f"--env-file=/dev/fd/{file.fileno()}")
+                held = (*held, file.fileno())
+            yield Command([self.name, *head, *options, *tail], {**os.environ, **multiline}, held)
+
+    def _json(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise TargetError(
+                f"{self.name} answered with something other than JSON: {text[:200]!r}"
+            ) from None
+
+    def _unreachable(self, cause: str) -> str:
+        if "permission denied" in cause.lower():
+            fix = "Run as a user who may use it (for Docker, a member of the group docker), or go rootless."
+        elif self.name == "docker":
+            fix = "Start it (systemctl start docker), check DOCKER_HOST, or use --engine podman."
+        else:
+            fix = "`podman info` shows more; --engine docker uses Docker instead."
+        return f"the {self.name} engine cannot be reached: {cause}\n{fix}"
+
+
+def _choose(name: str | None) -> str:
+    if name is not None and name not in ENGINES:
+        raise UsageError(f"the engine is {' or '.join(ENGINES)}, not {name!r}")
+    wanted = [name] if name else ENGINES
+    for candidate in wanted:
+        if shutil.which(candidate):
+            return candidate
+    raise TargetError(
+        f"images and containers need an engine, and there is no {' or '.join(wanted)} on PATH. "
+        "Install one, or unpack the image and name its root folder."
+    )

@@ -1,0 +1,78 @@
+"""A root folder. It is read in this process; to run anything in it takes bubblewrap."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from envcheck.core.facts import Facts
+from envcheck.core.plan import DOCKER_PATH, Launch, Plan
+from envcheck.core.tree import FolderTree, Tree, Unreadable
+from envcheck.errors import TargetError
+from envcheck.targets.prefix import PrefixTarget
+from envcheck.targets.transport import Command, NotStarted, Progress
+
+_SIGNS_OF_A_ROOT = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local", "/etc/os-release", "/bin/sh")
+_FRESH = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs"}
+
+
+class Folder(PrefixTarget):
+    default_tier = "static"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, Launch("folder", {"PATH": DOCKER_PATH}, as_job_user=False))
+        self._root = Path(name).resolve()
+        try:
+            is_root = any(FolderTree(name).stat(path) for path in _SIGNS_OF_A_ROOT)
+        except Unreadable as error:
+            raise TargetError(f"{name} cannot be read: {error}") from None
+        if not is_root:
+            raise TargetError(
+                f"{name} is a folder, but no root file system: it has none of {', '.join(_SIGNS_OF_A_ROOT)}. "
+                "For an image of this name, write docker://NAME."
+            )
+
+    def _gather(self, plan: Plan, progress: Progress) -> Facts:
+        return super()._gather(plan, progress) if plan.executes else self._read(plan, progress)
+
+    @contextlib.contextmanager
+    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+        yield FolderTree(str(self._root)), self._launch
+
+    @contextlib.contextmanager
+    def _command(
+        self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> Iterator[Command]:
+        bwrap = shutil.which("bwrap")
+        if bwrap is None:
+            raise TargetError(
+                "running anything in a root folder takes bubblewrap, and bwrap is not on PATH. "
+                "Install bubblewrap, or use --tier static."
+            )
+        isolation = (
+            "--unshare-net",
+            "--unshare-pid",
+            "--unshare-ipc",
+            "--die-with-parent",
+            "--cap-drop",
+            "ALL",
+        )
+        command = [bwrap, *isolation, *self._mounts(), "--remount-ro", "/", "--chdir", "/", "--", *argv]
+        yield Command(command, {**self._launch.env, **(env or {})})
+
+    def _mounts(self) -> list[str]:
+        """Entry by entry, since a read-only root may have no /proc or /dev to mount on."""
+        options = [word for name, option in _FRESH.items() for word in (option, f"/{name}")]
+        for path in sorted(self._root.iterdir()):
+            if path.name in _FRESH and not (path.name == "tmp" and any(path.glob("*"))):
+                continue
+            source = ("--symlink", os.readlink(path)) if path.is_symlink() else ("--ro-bind", str(path))
+            options += [*source, f"/{path.name}"]
+        return options
+
+    def _check_start(self, program: str, failure: NotStarted) -> None:
+        if str(failure).startswith("bwrap: ") and "execvp" not in str(failure):
+            raise TargetError(f"bubblewrap cannot start a sandbox here ({failure}). Use --tier static.")

@@ -1,0 +1,37 @@
+"""This machine, or the container that envcheck runs in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+from envcheck.core.plan import Launch, Plan
+from envcheck.core.tree import FolderTree, Tree
+from envcheck.errors import TargetError
+from envcheck.targets.prefix import PrefixTarget
+from envcheck.targets.transport import Command, NotStarted, Progress
+
+
+class Node(PrefixTarget):
+    def __init__(self) -> None:
+        if not sys.platform.startswith("linux"):
+            raise TargetError(f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image.")
+        super().__init__("node", Launch("node", dict(os.environ), os.getcwd()))
+
+    def _interpreters(self, plan: Plan) -> Iterator[str]:
+        yield sys.executable
+
+    @contextlib.contextmanager
+    def _command(
+        self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> Iterator[Command]:
+        yield Command(argv, {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})})
+
+    @contextlib.contextmanager
+    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+        yield FolderTree("/"), self._launch
+
+    def _check_start(self, program: str, failure: NotStarted) -> None:
+        """There is no prefix to fail."""
