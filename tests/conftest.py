@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
 from tests.lab.images import Images
+from tests.lab.roots import Root
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +17,15 @@ def images() -> Iterator[Images]:
     made = Images()
     yield made
     made.close()
+
+
+@pytest.fixture
+def root(tmp_path: Path) -> Root:
+    """Debian 12 with Python 3.11, as a root folder."""
+    return Root(tmp_path)
+
+
+@pytest.fixture(params=["static", "exec"])
+def tier(request: pytest.FixtureRequest) -> str:
+    """The prediction, then the real import."""
+    return request.param

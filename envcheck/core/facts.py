@@ -194,6 +194,7 @@ class Python:
     path: str
     version: str | None
     chosen_by: str = ""
+    stdlib: str | None = None
     sys_path: tuple[str, ...] = ()
     distributions: tuple[Distribution, ...] = ()
     clobbers: tuple[Clobber, ...] = ()

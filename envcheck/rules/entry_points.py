@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, faults, is_absent
 from envcheck.rules.packages import numpy_complaint, unmet_requirements
@@ -118,13 +119,10 @@ def _explains(fault: Fault, probe: Probe) -> bool:
         None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer))
     )
     said = probe.error + (probe.stderr if probe.result != "exception" else "")
-    # A package may hide the loader's message, but then it is that package which raises.
-    own = (
-        not problem.lazy
-        and probe.result == "exception"
-        and f"/{fault.entry.package}/" in "".join(probe.frames[-1:])
-    )
-    return any(name in said for name in names) or (own and not probe.missing_module)
+    # Frameworks swallow the loader's message, and fail further on for want of what was not loaded.
+    raises_itself = f"/{fault.entry.package}/" in "".join(probe.frames) and not probe.missing_module
+    swallowed = fault.entry.name in BY_MODULE and not problem.lazy and raises_itself
+    return swallowed or any(name in said for name in names)
 
 
 def _failure(case: Case, group: list[EntryPoint]) -> Finding:
@@ -206,6 +204,9 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
             yield finding(
                 "python", Outcome.FAIL, f"{entry.path} does not start: it {what}", evidence, unset or fix
             )
+        elif home and probe is None and case.facts.python and case.facts.python.stdlib is None:
+            message = f"{entry.path} will not start: PYTHONHOME holds no standard library for it."
+            yield finding("python", Outcome.FAIL, message, (), unset)
         elif entry.unknown and probe is None:
             message = f"{entry.path or entry.name} could not be judged from its files: {entry.unknown}."
             yield finding(
@@ -213,7 +214,7 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
                 Outcome.UNKNOWN,
                 message,
                 (),
-                unset or "Name the real interpreter with --python, or run with --tier exec.",
+                "Name the real interpreter with --python, or run with --tier exec.",
                 declared=declared,
             )
         elif entry.path is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.collect.packages import Package, Packages
@@ -11,6 +12,7 @@ from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Distribution
 from envcheck.core.formats import metadata
 from envcheck.core.formats.metadata import Recorded, normalise
+from envcheck.core.tree import within
 
 DEBIAN_SITE = "/usr/lib/python3/dist-packages"
 CONDA_NAMES = {"pytorch": "torch"}
@@ -43,11 +45,19 @@ class Distributions:
         """Packages of conda and Debian that bring modules and no metadata for them."""
         with self._survey.looking("distributions"):
             for package in packages.conda(prefix):
+                self._credit(package, prefix)
                 if "py" in package.build:
                     self._add_package(package, CONDA_NAMES.get(package.name, package.name), "site-packages/")
             for package in packages.debian() if DEBIAN_SITE in folders else ():
                 if package.name.startswith("python3-"):
                     self._add_package(package, package.name[len("python3-") :], DEBIAN_SITE + "/")
+
+    def _credit(self, package: Package, prefix: str) -> None:
+        """Many of conda's packages were built with pip, and their metadata still says so."""
+        release = (normalise(CONDA_NAMES.get(package.name, package.name)), package.version)
+        for index, found in enumerate(self.found):
+            if (found.name, found.version) == release and within(found.location, prefix):
+                self.found[index] = replace(found, installer="conda")
 
     def _add_package(self, package: Package, name: str, site: str) -> None:
         name = normalise(name)

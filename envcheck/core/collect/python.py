@@ -95,6 +95,7 @@ def examine(
         path=python.path,
         version=version,
         chosen_by=python.chosen_by,
+        stdlib=python.stdlib,
         sys_path=site.folders,
         distributions=tuple(site.distributions.found),
         clobbers=find_clobbers(survey, site.distributions.claims),

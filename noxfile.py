@@ -1,0 +1,64 @@
+"""`nox -s validate -- image:tag`, and the sessions for working on envcheck."""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+nox.options.sessions = ["lint", "tests"]
+
+
+def install(session: nox.Session, extra: str = "") -> None:
+    """A reused environment is brought up to date only when the dependencies have changed."""
+    stamp = Path(session.virtualenv.location, "installed")
+    wanted = hashlib.sha256(f"{ROOT}{extra}".encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        session.install("--editable", f".{extra}")
+        stamp.write_text(wanted)
+
+
+@nox.session(reuse_venv=True)
+def validate(session: nox.Session) -> None:
+    """Judge an image, a container or a root folder; with no target, this machine."""
+    install(session)
+    # Not session.run, which would put this session's Python first on the PATH that is being judged, and turn
+    # every exit status into 1. Relative paths are the caller's.
+    command = [os.path.join(session.bin, "envcheck"), "validate", "--report-dir", str(ROOT / "reports")]
+    status = subprocess.run([*command, *session.posargs], cwd=session.invoked_from, check=False).returncode
+    if status == 1:
+        session.error("the target failed; the reports are in reports/")
+    if status:
+        raise SystemExit(status if status > 0 else 128 - status)
+
+
+@nox.session(reuse_venv=True)
+def demo(session: nox.Session) -> None:
+    """Build a small broken image and its repair, and show both verdicts. Needs Docker and gcc."""
+    install(session)
+    session.run("python", "-m", "tests.lab.demo")
+
+
+@nox.session(reuse_venv=True)
+def tests(session: nox.Session) -> None:
+    """The test suite."""
+    install(session, "[test]")
+    session.run("pytest", "-n", "auto", "-rs", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def integration(session: nox.Session) -> None:
+    """The tests that download gigabytes of real frameworks."""
+    install(session, "[test]")
+    session.run("pytest", "-m", "integration", "-rs", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """ruff on everything, and strict mypy on the source."""
+    install(session, "[lint]")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")

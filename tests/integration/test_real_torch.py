@@ -1,0 +1,47 @@
+"""PyPI's CUDA build of torch and torchvision, in a real image."""
+
+import json
+import sys
+
+import pytest
+
+from envcheck.core.version import numbers
+from tests.lab.images import cached, run
+from tests.lab.roots import SITES
+from tests.test_main_job import envcheck
+
+pytestmark = pytest.mark.integration
+ASK_TORCH = (
+    "import json, torch; print(json.dumps("
+    "[torch.version.cuda, torch.backends.cudnn.version(), torch.cuda.nccl.version()]))"
+)
+
+
+def installed(*requirements):
+    """A folder of packages for Debian 12's Python."""
+    pip = (sys.executable, "-m", "pip", "install", "--python-version=3.11", "--only-binary=:all:", "--no-compile")
+    return cached("site-" + "-".join(requirements), lambda folder: run(*pip, "--target", folder, *requirements))
+
+
+@pytest.fixture(scope="module")
+def image(images):
+    return images.derive("bookworm", {SITES["bookworm"]: installed("torch", "torchvision")})
+
+
+@pytest.mark.parametrize("tier", ["exec", "static"])
+def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier):
+    done = envcheck("validate", image, "--strict", "--tier", tier, "--json", tmp_path / "report.json")
+    assert done.returncode == 0, done.stdout
+    report = json.loads((tmp_path / "report.json").read_text())
+    passed = {found["subject"] for found in report["findings"] if (found["rule"], found["outcome"]) == ("python-import", "pass")}
+    assert {"torch", "torchvision"} <= passed
+    components = report["targets"][0]["facts"]["components"]
+
+    def loaded(name):
+        (version,) = [copy["version"] for copy in components[name]["installations"] if copy["loaded_by"]]
+        return numbers(version)
+
+    cuda, cudnn, nccl = json.loads(run("docker", "run", "--rm", "--network=none", image, "python3", "-c", ASK_TORCH))
+    assert loaded("cuda")[:2] == numbers(cuda)
+    assert loaded("cudnn") == (cudnn // 10000, cudnn // 100 % 100, cudnn % 100)
+    assert loaded("nccl") == tuple(nccl[:3])

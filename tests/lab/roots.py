@@ -1,0 +1,86 @@
+"""A real Debian root to plant faults in, and what envcheck makes of it."""
+
+import shutil
+import subprocess
+
+from envcheck.core.findings import Outcome
+from envcheck.report.text import as_text
+from envcheck.run import Options, validate
+from tests.lab.files import Files
+from tests.lab.images import base_tar, cached, run
+from tests.lab.needs import need, need_tool, works
+
+SITES = {
+    "bookworm": "/usr/local/lib/python3.11/dist-packages",
+    "trixie": "/usr/local/lib/python3.13/dist-packages",
+    "py37": "/opt/conda/lib/python3.7/site-packages",
+    "nopython": "/opt",
+}
+QUIET = (Outcome.PASS, Outcome.SKIP)
+
+
+class Root(Files):
+    def __init__(self, folder, base="bookworm"):
+        super().__init__(folder / "root", SITES[base])
+        self.env = {}
+        tar = base_tar(base)
+        unpacked = cached(f"{tar.stem}-root", lambda path: _unpack(tar, path))
+        if subprocess.run(["cp", "-al", unpacked, self.folder], capture_output=True).returncode:
+            shutil.rmtree(self.folder, ignore_errors=True)  # on another file system
+            run("cp", "-a", unpacked, self.folder)
+
+    def ldconfig(self):
+        need_sandbox()
+        self.at("/var/cache/ldconfig/aux-cache").unlink(missing_ok=True)
+        run("bwrap", "--bind", self.folder, "/", "/sbin/ldconfig")
+
+    def judge(self, matrix="", tier="static", **options):
+        """`matrix` is TOML, without its first line."""
+        if tier != "static":
+            need_sandbox()
+        path = self.folder.with_name("matrix.toml")
+        path.write_text(f"schema = 1\n{matrix}")
+        options = Options(matrix=str(path), tier=tier, env=self.env, **options)
+        return Verdict(validate([str(self.folder)], options, options.load_matrix(), lambda step: None))
+
+
+class Verdict:
+    def __init__(self, report):
+        self.report = report
+        self.facts = report.targets[0].facts
+        self.complaints = [found for found in report.findings if found.outcome not in QUIET]
+        names = [(found.rule, found.subject, found.host) for found in report.findings]
+        assert len(set(names)) == len(names), "JUnit readers drop cases that share a name"
+        assert all(found.fix for found in self.complaints)
+
+    def __repr__(self):
+        return "\n".join(f"{f.outcome.value} {f.rule} {f.subject}: {as_text(f)}" for f in self.report.ordered())
+
+    def is_clean(self):
+        assert not self.complaints, self
+        assert self.report.exit_status == 0
+
+    def only(self, outcome, rule, subject, *words):
+        """One cause gives one finding, which names all of these."""
+        assert [(f.outcome.value, f.rule, f.subject) for f in self.complaints] == [(outcome, rule, subject)], self
+        assert self.report.exit_status == int(self.complaints[0].blocks())
+        return self.has(outcome, rule, subject, *words)
+
+    def has(self, outcome, rule, subject, *words):
+        found = [f for f in self.report.findings if (f.outcome.value, f.rule, f.subject) == (outcome, rule, subject)]
+        assert found, self
+        assert [word for word in words if word not in as_text(found[0])] == [], self
+        return found[0]
+
+    def entry(self, name):
+        return next(entry for entry in self.facts.entry_points if entry.name == name)
+
+
+def need_sandbox():
+    need_tool("bwrap", "bubblewrap")
+    need(works("bwrap", "--ro-bind", "/", "/", "--unshare-all", "true"), "needs a bubblewrap that may make namespaces")
+
+
+def _unpack(tar, path):
+    path.mkdir()
+    run("tar", "--extract", "--file", tar, "--directory", path, "--exclude=./dev/*", "--exclude=./usr/share/[dlmz]*")

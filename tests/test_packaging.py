@@ -1,0 +1,64 @@
+"""The package as users get it, and the limits that `envcheck.core` lives under."""
+
+import ast
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from envcheck.matrix import shipped
+from tests.lab import stacks
+from tests.lab.images import run
+from tests.lab.needs import need_tool
+from tests.lab.roots import Root
+
+PROJECT = Path(__file__).parent.parent
+CORE = sorted((PROJECT / "envcheck" / "core").rglob("*.py"))
+
+
+def built_wheel(source):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.with_name("dist"), source)
+    return next(source.with_name("dist").glob("*.whl"))
+
+
+def git_url(source):
+    git = (need_tool("git"), "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for step in (["init"], ["add", "."], ["commit", "-m", "all"]):
+        run(*git, *step)
+    return f"git+file://{source}"
+
+
+@pytest.mark.parametrize("package", [built_wheel, git_url])
+def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
+    source = tmp_path / "source"
+    shutil.copytree(PROJECT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "reports", "dist"))
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    run(sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install", "--no-compile", package(source))
+    shutil.rmtree(source)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    stacks.torch(root)
+    envcheck = tmp_path / "venv/bin/envcheck"
+    run(envcheck, "validate", root.folder, "--matrix", "cuda-12", "--report-dir", "out")
+    findings = json.loads(Path("out/report.json").read_text())["findings"]
+    assert ("component-version", "cuda", "pass") in [(f["rule"], f["subject"], f["outcome"]) for f in findings]
+    listed = run(tmp_path / "venv/bin/python", "-c", "from envcheck.matrix import shipped; print(*shipped())")
+    assert listed.split() == shipped()
+    assert "Python" in run(envcheck, "inspect", "node")
+
+
+def test_the_core_imports_only_the_standard_library_and_itself():
+    nodes = [node for path in CORE for node in ast.walk(ast.parse(path.read_text()))]
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    outside = {name for name in names if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert [name for name in outside if not name.startswith("envcheck.core")] == []
+
+
+def test_the_core_runs_on_python_3_7(tmp_path):
+    python = Root(tmp_path, "py37").at("/opt/conda/bin/python3.7")
+    modules = [".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__") for path in CORE]
+    code = f"import sys; sys.path.insert(0, {str(PROJECT)!r}); import {', '.join(modules)}; print(sys.version_info[:2])"
+    assert run(python, "-I", "-S", "-B", "-c", code) == "(3, 7)"
