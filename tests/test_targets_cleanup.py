@@ -1,0 +1,142 @@
+"""No container, volume or process outlives envcheck, however it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from envcheck.core.plan import Plan
+from envcheck.targets import open_target
+from envcheck.targets.engine import LABEL
+from tests.lab.images import run
+
+VOLUME = {"Volumes": {"/data": {}}}
+START = """
+import signal, sys, time
+from envcheck.core.plan import Plan
+from envcheck.targets import open_target
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+target = open_target(sys.argv[1])
+"""
+WORK = {
+    "import": "target.gather(Plan('exec', imports=('stuck',), timeout=1000))",
+    "export": "target.gather(Plan(), lambda line: time.sleep(1000))",
+    "command": "target.run(['sleep', '1000'], timeout=1000)",
+}
+
+
+def eventually(look):
+    for _ in range(600):
+        if found := look():
+            return found
+        time.sleep(0.1)
+    pytest.fail("it never happened")
+
+
+def containers(pid):
+    return run("docker", "ps", "--all", "--quiet", "--filter", f"label={LABEL}={pid}").split()
+
+
+def ask(*words):
+    return subprocess.run(["docker", *words], capture_output=True, text=True).stdout
+
+
+def busy_container(pid, work):
+    """The container of `pid` that has got as far as its work."""
+    for container in containers(pid):
+        if work == "export":
+            busy = "/never-started" in ask("inspect", "--format={{.Path}}", container)
+        else:
+            busy = {"import": "sleep 999", "command": "sleep 1000"}[work] in ask("top", container)
+        if busy:
+            return container
+    return None
+
+
+@pytest.fixture(scope="module")
+def image_for(images):
+    stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
+    return {
+        "import": images.derive("bookworm", stuck, env={"PYTHONPATH": "/app"}, config=VOLUME),
+        "export": images.derive("busybox", architecture="s390x", config=VOLUME),
+        "command": images.derive("busybox", config=VOLUME),
+    }
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(name, work):
+        argv = [sys.executable, "-c", START + WORK[work], name]
+        started.append(subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.parametrize(
+    ("work", "number"),
+    [
+        *(("import", number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)),
+        ("export", signal.SIGINT),
+        ("export", signal.SIGKILL),
+        ("command", signal.SIGKILL),
+    ],
+)
+def test_a_signal_leaves_no_container_or_volume(image_for, start, work, number):
+    process = start(image_for[work], work)
+    container = eventually(lambda: busy_container(process.pid, work))
+    volume = run("docker", "inspect", "--format={{(index .Mounts 0).Name}}", container)
+    helpers = psutil.Process(process.pid).children()
+    os.killpg(process.pid, number)
+    assert process.wait(60) == -number
+    eventually(lambda: not containers(process.pid) and volume not in run("docker", "volume", "ls"))
+    eventually(lambda: not any(is_alive(helper) for helper in helpers))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_kill_while_the_container_is_being_made(image_for, start):
+    process = start(image_for["import"], "import")
+    while len(helpers := psutil.Process(process.pid).children()) < 2:  # the sweeper and a client
+        assert process.poll() is None
+    process.kill()
+    eventually(lambda: not any(is_alive(helper) for helper in helpers))
+    assert containers(process.pid) == []
+
+
+def test_a_killed_envcheck_leaves_no_process_in_a_running_container(images, image_for, start):
+    name = images.start(image_for["import"], "sleep", "2000")
+    process = start(f"container://{name}", "import")
+    eventually(lambda: "sleep 999" in ask("top", name))
+    process.kill()
+    eventually(lambda: len(ask("top", name).splitlines()) == 2)
+    assert "sleep 2000" in ask("top", name)
+
+
+def test_a_killed_container_is_an_error(image_for, start):
+    process = start(image_for["import"], "import")
+    run("docker", "kill", eventually(lambda: busy_container(process.pid, "import")))
+    assert "the collector was killed" in process.stderr.read()
+    assert containers(process.pid) == []
+
+
+@pytest.mark.parametrize("work", ["import", "export"])
+def test_success_leaves_no_container(image_for, work):
+    during = []
+    open_target(image_for[work]).gather(Plan(), lambda _: during or during.extend(containers(os.getpid())))
+    assert (len(during), containers(os.getpid())) == (1, [])
