@@ -68,9 +68,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     _add_target_options(validate, "also list what passed")
     validate.add_argument("--strict", action="store_true", help="fail on warnings too")
     validate.add_argument("--junit", type=Path, metavar="FILE", help="write JUnit XML")
-    validate.add_argument(
-        "--report-dir", type=Path, metavar="DIR", help="write junit.xml and report.json there"
-    )
+    validate.add_argument("--report-dir", type=Path, metavar="DIR", help="write junit.xml and report.json there")
     validate.set_defaults(command=_validate)
     inspect = commands.add_parser("inspect", help="show what is there, which copy loads, and why")
     inspect.add_argument("target", nargs="?", default="node", metavar="TARGET", help=_TARGET)

@@ -23,14 +23,10 @@ _NO_TARGET = "needs a target: run pytest with --envcheck TARGET"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("envcheck", "validating GPU images and nodes")
-    group.addoption(
-        "--envcheck", metavar="TARGET", action="append", help="an image, container, root folder or `node`"
-    )
+    group.addoption("--envcheck", metavar="TARGET", action="append", help="an image, container, root folder or `node`")
     group.addoption("--envcheck-matrix", metavar="NAME|FILE", help="the matrix to hold it to")
     group.addoption("--envcheck-tier", choices=TIERS, help="how deep to look")
-    group.addoption(
-        "--envcheck-env", metavar="KEY=VALUE", action="append", default=[], help="a variable of the job"
-    )
+    group.addoption("--envcheck-env", metavar="KEY=VALUE", action="append", default=[], help="a variable of the job")
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")
     group.addoption("--envcheck-engine", choices=("docker", "podman"), help="the container engine")
     group.addoption("--envcheck-strict", action="store_true", help="fail on warnings too")
@@ -67,9 +63,7 @@ def facts(request: pytest.FixtureRequest, envcheck_target: str) -> Facts:
 
 
 @pytest.fixture(scope="session")
-def envcheck_run(
-    request: pytest.FixtureRequest, envcheck_target: str
-) -> Callable[..., CompletedProcess[str]]:
+def envcheck_run(request: pytest.FixtureRequest, envcheck_target: str) -> Callable[..., CompletedProcess[str]]:
     """Runs a command in the target: `envcheck_run(argv, env=None, timeout=60, input=None)`."""
     return _checks(request.config).runner(envcheck_target)
 

@@ -39,9 +39,7 @@ class Options:
     strict: bool = False
 
     def load_matrix(self) -> Matrix:
-        return (
-            Matrix() if self.matrix is None else matrices.load(self.matrix, rules=set(RULES) - {TARGET_ERROR})
-        )
+        return Matrix() if self.matrix is None else matrices.load(self.matrix, rules=set(RULES) - {TARGET_ERROR})
 
     def open(self, name: str, progress: Progress) -> Target:
         return open_target(name, engine=self.engine, platform=self.platform, progress=progress)

@@ -80,8 +80,7 @@ class Checks:
             return cls(Report.from_json(report), Options(**options), only_findings)
         try:
             named = {
-                name: config.getoption(f"envcheck_{name}")
-                for name in ("matrix", "tier", "python", "engine", "strict")
+                name: config.getoption(f"envcheck_{name}") for name in ("matrix", "tier", "python", "engine", "strict")
             }
             options = Options(env=parse_env(config.getoption("envcheck_env")), **named)
             with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
@@ -109,9 +108,7 @@ class Checks:
 
     def skip_unless_satisfied(self, item: pytest.Item) -> None:
         callspec = getattr(item, "callspec", None)
-        facts = self.facts(
-            (callspec and callspec.params.get("envcheck_target")) or self.report.targets[0].name
-        )
+        facts = self.facts((callspec and callspec.params.get("envcheck_target")) or self.report.targets[0].name)
         for marker in item.iter_markers("envcheck_requires"):
             try:
                 ranges = components(
@@ -127,9 +124,7 @@ class Checks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[NAME] = json.dumps(
-            [self.report.to_json(), asdict(self._options), self.only_findings]
-        )
+        node.workerinput[NAME] = json.dumps([self.report.to_json(), asdict(self._options), self.only_findings])
 
     def pytest_ignore_collect(self) -> bool | None:
         return True if self.only_findings else None

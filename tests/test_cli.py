@@ -25,7 +25,9 @@ def target(root):
 def test_failures_come_first_then_the_stack_then_what_was_not_checked(target, capsys):
     assert main(["validate", target, *SHADOW]) == 1
     shown = capsys.readouterr().out
-    places = [shown.index(text) for text in ("FAIL library-shadowed  libnccl.so.2", "Stack", "Not checked", "FAIL  1 fail")]
+    places = [
+        shown.index(text) for text in ("FAIL library-shadowed  libnccl.so.2", "Stack", "Not checked", "FAIL  1 fail")
+    ]
     assert places == sorted(places)
     assert "\x1b" not in shown
 
@@ -104,7 +106,15 @@ def test_a_bad_matrix_exits_2_and_leaves_no_earlier_verdict(tmp_path, capsys, ma
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], ["validate", "--env", "X"], ["validate", "--timeout", "nan"], ["validate", "--json", "/proc/r.json"], ["validate", "--jsno"], ["inspect", "a", "b"], ["validate", "ftp://x"]],
+    [
+        [],
+        ["validate", "--env", "X"],
+        ["validate", "--timeout", "nan"],
+        ["validate", "--json", "/proc/r.json"],
+        ["validate", "--jsno"],
+        ["inspect", "a", "b"],
+        ["validate", "ftp://x"],
+    ],
 )
 def test_bad_usage_exits_2(arguments):
     done = envcheck(*arguments)
@@ -132,7 +142,10 @@ def test_inspect_says_which_copy_loads_and_why(target, tmp_path, capsys):
     assert "loaded by import torch: LD_LIBRARY_PATH, entry 1" in shown
     assert "hidden by /opt/conda/lib/libnccl.so.2" in shown
     assert "version from: embedded string" in shown
-    assert len(json.loads((tmp_path / "f.json").read_text())["targets"][0]["facts"]["components"]["nccl"]["installations"]) == 2
+    assert (
+        len(json.loads((tmp_path / "f.json").read_text())["targets"][0]["facts"]["components"]["nccl"]["installations"])
+        == 2
+    )
     assert main(["inspect", "/no/such/root"]) == 3
 
 

@@ -20,7 +20,9 @@ def only(verdict, name):
     return copy
 
 
-@pytest.mark.parametrize(("base", "os", "glibc", "python"), [("bookworm", "12", "2.36", "3.11."), ("trixie", "13", "2.41", "3.13.")])
+@pytest.mark.parametrize(
+    ("base", "os", "glibc", "python"), [("bookworm", "12", "2.36", "3.11."), ("trixie", "13", "2.41", "3.13.")]
+)
 def test_the_system(tmp_path, base, os, glibc, python):
     root = Root(tmp_path, base)
     static, real = root.judge(), root.judge(tier="exec")
@@ -41,7 +43,9 @@ def test_every_installation_and_the_one_that_loads(root):
     root.library("/usr/local/cuda/lib64/stubs/libnccl.so")
     root.library("/opt/conda/pkgs/nccl/lib/libnccl.so.2")
     root.write("/opt/conda/conda-meta/history")
-    found = {path: (c.version, c.evidence[0], c.loaded_by, c.default) for path, c in copies(root.judge(), "nccl").items()}
+    found = {
+        path: (c.version, c.evidence[0], c.loaded_by, c.default) for path, c in copies(root.judge(), "nccl").items()
+    }
     assert found == {
         root.inside(stacks.NCCL_WHEEL): ("2.21.5", "embedded string", ("import torch",), False),
         "/usr/lib/libnccl.so.2.18.1": ("2.18.1", "file name", (), True),
@@ -58,7 +62,9 @@ def test_versions_from_headers_and_package_databases(root):
     root.write("/opt/b/conda-meta/cuda-cudart-12.6.77-h0.json", json.dumps({"files": ["lib/libcudart.so.12"]}))
     root.library("/usr/lib/libcudart.so.13")
     status = root.at("/var/lib/dpkg/status").read_text()
-    root.write("/var/lib/dpkg/status", status + "Package: cuda-cudart-13-0\nStatus: install ok installed\nVersion: 13.0.48-1\n")
+    root.write(
+        "/var/lib/dpkg/status", status + "Package: cuda-cudart-13-0\nStatus: install ok installed\nVersion: 13.0.48-1\n"
+    )
     root.write("/var/lib/dpkg/info/cuda-cudart-13-0.list", "/usr/lib/libcudart.so.13\n")
     assert {(c.version, c.evidence[0]) for c in copies(root.judge(), "cuda").values()} == {
         ("11.8", "header cuda_runtime_api.h"),
@@ -149,7 +155,13 @@ def test_a_pyenv_shim_is_followed(root):
 
 @pytest.mark.parametrize(
     ("name", "code", "version"),
-    [("nccl", 2803, "2.8.3"), ("nccl", 23207, "2.32.7"), ("cudnn", 8906, "8.9.6"), ("cudnn", 92801, "9.28.1"), ("cuda", 13050, "13.5")],
+    [
+        ("nccl", 2803, "2.8.3"),
+        ("nccl", 23207, "2.32.7"),
+        ("cudnn", 8906, "8.9.6"),
+        ("cudnn", 92801, "9.28.1"),
+        ("cuda", 13050, "13.5"),
+    ],
 )
 def test_version_codes(name, code, version):
     assert BY_NAME[name].code.version(code) == version

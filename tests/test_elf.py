@@ -79,9 +79,7 @@ def test_files_of_this_machine_read_as_in_pyelftools(name: str) -> None:
 @pytest.mark.parametrize("name", COMPILED)
 def test_compiled_libraries_read_as_in_pyelftools(linker: Linker, name: str, sections: str) -> None:
     data = linker.library(COMPILED[name])
-    assert_reads_as(
-        without_sections(data) if sections == "without sections" else data, ELFFile(io.BytesIO(data))
-    )
+    assert_reads_as(without_sections(data) if sections == "without sections" else data, ELFFile(io.BytesIO(data)))
 
 
 @pytest.mark.parametrize("pie", [True, False])
@@ -105,9 +103,7 @@ def test_flags(linker: Linker) -> None:
 def test_only_calls_wait(linker: Linker) -> None:
     blob = Memory(linker.library(LIBRARY))
     symbols = Symbols(blob, read_elf(blob))
-    names = [
-        {r.name for r in symbols.references(blob) if r.position in each} for each in symbols.relocated(blob)
-    ]
+    names = [{r.name for r in symbols.references(blob) if r.position in each} for each in symbols.relocated(blob)]
     assert names == [{"g", "t"}, {"f", "loose"}]
 
 
@@ -140,9 +136,7 @@ def test_a_program_never_supplies_its_own_copy(linker: Linker, tmp_path: Path) -
     binder, search = Binder(), process_in(tmp_path).search
     for process in (Process(search), Process(search)):
         unbound = binder.unbound(process, process.start(search.binaries.load("/user.so")), now=False)
-        assert [(u.consumer.binary.path, r.name) for u in unbound for r in u.references] == [
-            ("/user.so", "d")
-        ]
+        assert [(u.consumer.binary.path, r.name) for u in unbound for r in u.references] == [("/user.so", "d")]
 
 
 def test_files_for_other_cpus_are_foreign(linker: Linker) -> None:
@@ -151,9 +145,7 @@ def test_files_for_other_cpus_are_foreign(linker: Linker) -> None:
             read_elf(Memory(data))
 
 
-@pytest.mark.parametrize(
-    ("keep", "reason"), [(0, "too short"), (63, "too short"), (100, "cut"), (5000, "cut")]
-)
+@pytest.mark.parametrize(("keep", "reason"), [(0, "too short"), (63, "too short"), (100, "cut"), (5000, "cut")])
 def test_a_file_that_is_cut_short_says_so(linker: Linker, keep: int, reason: str) -> None:
     with pytest.raises(ElfError, match=reason):
         read_elf(Memory(linker.library(LIBRARY)[:keep]))
@@ -254,16 +246,12 @@ def assert_same_symbols(blob: Blob, symbols: Symbols, oracle: Any) -> None:
         if symbol["st_shndx"] == "SHN_UNDEF":
             undefined += [(symbol.name, version, library, position)] if binding == "STB_GLOBAL" else []
         elif binding != "STB_LOCAL":
-            defined.setdefault(symbol.name, set()).add(
-                (version, index > 0x7FFF, symbol["st_value"], symbol["st_size"])
-            )
+            defined.setdefault(symbol.name, set()).add((version, index > 0x7FFF, symbol["st_value"], symbol["st_size"]))
     assert [reference[:4] for reference in symbols.references(blob) if not reference.copied] == undefined
     for name in (*defined, *(row[0] for row in undefined), "absent"):
         found = {(d.version, d.hidden, d.address, d.size) for d in symbols.definitions(blob, name)}
         assert found == defined.get(name, set()), name
-    assert symbols.defined_versions == {
-        index: name for index, (name, library) in versions.items() if not library
-    }
+    assert symbols.defined_versions == {index: name for index, (name, library) in versions.items() if not library}
 
 
 def versions_of(oracle: Any) -> dict[int, tuple[str, str]]:

@@ -24,7 +24,9 @@ def test_an_extension_for_another_torch_release(root, tier):
     root.judge(tier=tier).only("fail", "torch-extension", "fused_layer_norm_cuda", *words)
 
 
-@pytest.mark.parametrize(("has", "wants", "flag"), [(stacks.CHECK_NEW, stacks.CHECK_OLD, "=1"), (stacks.CHECK_OLD, stacks.CHECK_NEW, "=0")])
+@pytest.mark.parametrize(
+    ("has", "wants", "flag"), [(stacks.CHECK_NEW, stacks.CHECK_OLD, "=1"), (stacks.CHECK_OLD, stacks.CHECK_NEW, "=0")]
+)
 def test_an_extension_for_the_other_string_abi(root, has, wants, flag):
     stacks.torch(root, exports=[has])
     late(root, "flash_attn_2_cuda.abi3.so", [wants])
@@ -75,7 +77,11 @@ def test_horovod_was_built_without_the_declared_framework(root, tier):
 
 def test_one_build_for_each_stack_is_one_group(root):
     stacks.torch(root)
-    for name, needs in (("cuda118", "libcudart.so.11.0"), ("cuda124", "libcudart.so.12"), ("rocm64", "libamdhip64.so.6")):
+    for name, needs in (
+        ("cuda118", "libcudart.so.11.0"),
+        ("cuda124", "libcudart.so.12"),
+        ("rocm64", "libamdhip64.so.6"),
+    ):
         root.library(f"bitsandbytes/libbitsandbytes_{name}.so", needs={needs: []})
     root.package("bitsandbytes", source="import torch")
     root.judge().is_clean()
@@ -162,7 +168,14 @@ def toolkit(root, *names):
         root.library(f"nvidia/cu12/lib/{name}")
 
 
-CUDA_12 = ("libcudart.so.12", "libcublas.so.12", "libcufft.so.11", "libcusolver.so.11", "libcusparse.so.12", "libcudnn.so.9")
+CUDA_12 = (
+    "libcudart.so.12",
+    "libcublas.so.12",
+    "libcufft.so.11",
+    "libcusolver.so.11",
+    "libcusparse.so.12",
+    "libcudnn.so.9",
+)
 
 
 def test_jax_links_none_of_the_libraries_that_it_needs(root, tier):

@@ -27,13 +27,15 @@ def test_failures_are_told_apart(root, source, words):
 
 def test_a_hang_is_traced_and_leaves_no_process(root):
     root.package("trainer", source="import subprocess, time\nsubprocess.Popen(['sleep', '86399'])\ntime.sleep(600)")
-    root.judge(DECLARED, "exec", timeout=4).only("fail", "python-import", "trainer", "hangs", "trainer/__init__.py:3", "--timeout")
+    root.judge(DECLARED, "exec", timeout=4).only(
+        "fail", "python-import", "trainer", "hangs", "trainer/__init__.py:3", "--timeout"
+    )
     assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "86399"]]
 
 
 def test_noise_and_the_working_directory_do_not_disturb_a_probe(root):
     root.write("/json.py", "raise SystemExit")
-    root.package("trainer", source="import os\nos.write(1, b'{\"result\": \"exception\"}\\n\\xff' * 9999)")
+    root.package("trainer", source='import os\nos.write(1, b\'{"result": "exception"}\\n\\xff\' * 9999)')
     verdict = root.judge(DECLARED, "exec")
     verdict.is_clean()
     verdict.has("pass", "python-import", "trainer")
@@ -72,7 +74,9 @@ def test_an_import_that_wants_the_driver_is_judged_from_its_files(root):
 
 def test_a_failure_inside_a_dependency_is_traced_to_its_library(root):
     stacks.needing(root, {"libGL.so.1": []}, "cv2")
-    root.package("trainer", source="try:\n    import cv2\nexcept ImportError as e:\n    raise RuntimeError('no') from e")
+    root.package(
+        "trainer", source="try:\n    import cv2\nexcept ImportError as e:\n    raise RuntimeError('no') from e"
+    )
     root.judge(DECLARED, "exec").only("fail", "library-missing", "libGL.so.1", "import trainer fails")
 
 
@@ -150,7 +154,13 @@ def test_a_required_package_is_gone(root):
 
 def test_markers_extras_and_vendor_versions(root):
     root.package("torch", "2.8.0a0+git7d205b2", requires=['gone; extra == "fast"'])
-    requires = ["torch>=2.8", 'old; python_version < "3.9"', 'win; sys_platform == "win32"', 'dev; extra == "dev"', "not valid!"]
+    requires = [
+        "torch>=2.8",
+        'old; python_version < "3.9"',
+        'win; sys_platform == "win32"',
+        'dev; extra == "dev"',
+        "not valid!",
+    ]
     root.package("trainer", requires=requires)
     root.judge(DECLARED).is_clean()
     root.package("trainer", requires=["torch[fast]"])
@@ -171,7 +181,9 @@ def test_torch_is_asked_for_an_array(root):
     root.judge(tier="exec").only("fail", "numpy-abi", "numpy", "Numpy is not available")
 
 
-@pytest.mark.parametrize(("numpy", "built", "fails"), [("2.0.0", "core", True), ("2.0.0", "_core", False), ("1.26.4", "core", False)])
+@pytest.mark.parametrize(
+    ("numpy", "built", "fails"), [("2.0.0", "core", True), ("2.0.0", "_core", False), ("1.26.4", "core", False)]
+)
 def test_the_numpy_that_an_extension_was_compiled_against(root, numpy, built, fails):
     root.package("numpy", numpy)
     text = f"numpy.{built}._multiarray_umath module compiled against ABI version"
@@ -190,7 +202,11 @@ BOTH = "nvidia-nccl-cu11 and nvidia-nccl-cu12"
 def test_the_wheel_that_won_lacks_a_symbol(root, tier):
     stacks.torch(root)
     overwrite_nccl(root, "2.14.3")
-    words = ("ncclCommRegister", "nvidia-nccl-cu11 2.14.3 overwrote nvidia-nccl-cu12 2.21.5", "nvidia-nccl-cu12==2.21.5")
+    words = (
+        "ncclCommRegister",
+        "nvidia-nccl-cu11 2.14.3 overwrote nvidia-nccl-cu12 2.21.5",
+        "nvidia-nccl-cu12==2.21.5",
+    )
     root.judge(tier=tier).only("fail", "package-clobbered", BOTH, *words)
 
 

@@ -52,9 +52,7 @@ def search_in(root: Path) -> Search:
 
 def assert_reads_as_ldconfig(cache: Path) -> None:
     printed = re.findall(r"\t(\S+) \((.*)\) => (.*)", run(find_ldconfig(), "-p", "-C", cache))
-    expected = [
-        (name, path, kind.startswith("libc6,x86-64"), "hwcap" in kind) for name, kind, path in printed
-    ]
+    expected = [(name, path, kind.startswith("libc6,x86-64"), "hwcap" in kind) for name, kind, path in printed]
     entries = read_cache(cache.read_bytes())
     assert [(e.name, e.path, e.flags == FLAGS["x86_64"], bool(e.hwcap)) for e in entries] == expected != []
 

@@ -17,7 +17,9 @@ def test_a_bare_root_is_clean_and_says_that_little_was_checked(root, tier):
 
 def test_a_library_is_not_installed_then_off_the_path_then_found(root, tier):
     matrix = stacks.needing(root, NEEDS)
-    root.judge(matrix, tier).only("fail", "library-missing", "libfast.so.1", "not installed", "/usr/lib/x86_64-linux-gnu")
+    root.judge(matrix, tier).only(
+        "fail", "library-missing", "libfast.so.1", "not installed", "/usr/lib/x86_64-linux-gnu"
+    )
     root.library("/opt/fast/lib/libfast.so.1", ["fast"])
     root.judge(matrix, tier).only("fail", "library-missing", "libfast.so.1", "Add /opt/fast/lib to LD_LIBRARY_PATH")
     root.env["LD_LIBRARY_PATH"] = "/opt/fast/lib"
@@ -69,7 +71,9 @@ def test_a_needed_link_dangles(root, tier):
     matrix = stacks.needing(root, NEEDS)
     root.library("/usr/lib/libfast.so.1.3", ["fast"])
     root.link("/usr/lib/libfast.so.1", "libfast.so.1.2")
-    root.judge(matrix, tier).only("fail", "link-dangling", "libfast.so.1", "libfast.so.1.2", "ln -sf /usr/lib/libfast.so.1.3")
+    root.judge(matrix, tier).only(
+        "fail", "link-dangling", "libfast.so.1", "libfast.so.1.2", "ln -sf /usr/lib/libfast.so.1.3"
+    )
     root.link("/usr/lib/libfast.so.1", "libfast.so.1.3")
     root.judge(matrix, tier).is_clean()
 
@@ -129,7 +133,8 @@ def test_a_preload_that_cannot_be_opened_warns(root):
 
 
 @pytest.mark.parametrize(
-    ("base", "stack", "fails"), [("trixie", "execstack", True), ("trixie", "noexecstack", False), ("bookworm", "execstack", False)]
+    ("base", "stack", "fails"),
+    [("trixie", "execstack", True), ("trixie", "noexecstack", False), ("bookworm", "execstack", False)],
 )
 def test_an_executable_stack(tmp_path, tier, base, stack, fails):
     root = Root(tmp_path, base)

@@ -120,15 +120,9 @@ class Replay:
         for request in job.opens:
             if self.attempts[-1].outcome != "ok":
                 break
-            callers = [
-                m for m in self.process.mapped if not m.binary.name.startswith(("ld-linux", "libc.so"))
-            ]
+            callers = [m for m in self.process.mapped if not m.binary.name.startswith(("ld-linux", "libc.so"))]
             caller = callers[request.caller % len(callers)]
-            self._bind(
-                Attempt(
-                    request, caller, self.process.dlopen(request.name, caller=caller, share=request.share)
-                )
-            )
+            self._bind(Attempt(request, caller, self.process.dlopen(request.name, caller=caller, share=request.share)))
 
     def real(self, path: str) -> str | None:
         return self.tree.real(absolute(path, self.job.workdir))
@@ -154,9 +148,7 @@ def assert_agree(replay: Replay, real: Observation) -> None:
 def is_same_problem(replay: Replay, problem: Problem, failure: tuple[str, ...]) -> bool:
     kind, named = failure[:2]
     # The loader gives a DT_NEEDED with its tokens expanded.
-    is_named = named == problem.name or (
-        named.endswith(problem.name.removeprefix("$ORIGIN")) and "$" in problem.name
-    )
+    is_named = named == problem.name or (named.endswith(problem.name.removeprefix("$ORIGIN")) and "$" in problem.name)
     if problem.provider is None:
         return (kind, problem.kind) == ("missing", "missing") and is_named
     is_empty = (replay.root / problem.provider.path[1:]).stat().st_size == 0
@@ -201,14 +193,8 @@ def features(graph: Graph, replay: Replay) -> Iterator[str]:
 
 def failure_features(graph: Graph, replay: Replay, attempt: Attempt) -> Iterator[str]:
     for problem in attempt.load.problems[:1]:
-        in_default = any(
-            replay.tree.is_file(f"{folder}/{problem.name}") for folder in replay.process.search.default
-        )
-        if (
-            problem.kind == "missing"
-            and in_default
-            and "nodefaultlib" in graph.modules[problem.consumer].options
-        ):
+        in_default = any(replay.tree.is_file(f"{folder}/{problem.name}") for folder in replay.process.search.default)
+        if problem.kind == "missing" and in_default and "nodefaultlib" in graph.modules[problem.consumer].options:
             yield "nodefaultlib"
     for found in attempt.unbound:
         initials = {reference.name[0] for reference in found.references if not found.aborts}

@@ -33,7 +33,10 @@ def envcheck(*arguments):
 def test_a_real_nccl_wheel_hidden_by_an_older_real_nccl(images, tmp_path, base):
     files = Files(tmp_path / "files", SITES[base])
     stacks.needing(files, {"libnccl.so.2": ["ncclCommRegister"]}, runpath="$ORIGIN/../nvidia/nccl/lib")
-    layer = {files.inside("trainer"): files.at("trainer"), OLD: unpacked("nvidia-nccl-cu11==2.14.3") / stacks.NCCL_WHEEL}
+    layer = {
+        files.inside("trainer"): files.at("trainer"),
+        OLD: unpacked("nvidia-nccl-cu11==2.14.3") / stacks.NCCL_WHEEL,
+    }
     layer |= {files.inside(part.name): part for part in unpacked("nvidia-nccl-cu12==2.21.5").iterdir()}
     repaired = images.derive(base, layer)
     broken = images.derive(repaired, env={"LD_LIBRARY_PATH": "/opt/legacy/lib"})

@@ -42,9 +42,7 @@ def test_the_documented_example(write):
     assert matrix.packages == {"torch": Range.parse(">=2.6"), "tensorflow": None}
     assert [row["cuda"].text for row in matrix.allow] == ["12.4", "12.8"]
     assert matrix.when[0].then == Matrix(require={"nccl": Range.parse(">=2.25")})
-    assert matrix.waive == (
-        Waiver("package-version", "the base image brings it", "tensorflow", date(2027, 3, 1)),
-    )
+    assert matrix.waive == (Waiver("package-version", "the base image brings it", "tensorflow", date(2027, 3, 1)),)
 
 
 @pytest.mark.parametrize("name", ["cuda-12", "cuda-13", "pytorch-cuda"])
@@ -83,9 +81,7 @@ def test_spellings(write, typed, clean):
 
 
 def test_extends_merges_tables_appends_lists_and_replaces_allow(write):
-    write(
-        'imports = ["a"]\nrequire = {cuda = "12", nccl = "2"}\nallow = [{cuda = "12.4"}]', "bäse dir/b.toml"
-    )
+    write('imports = ["a"]\nrequire = {cuda = "12", nccl = "2"}\nallow = [{cuda = "12.4"}]', "bäse dir/b.toml")
     own = 'imports = ["b", "a"]\nrequire = {cuda = "13"}\nallow = [{cuda = "13.0"}]'
     matrix = load(write(f'extends = "../bäse dir/b.toml"\n{own}', "équipe/my gpu.toml"))
     assert matrix.imports == ("a", "b")

@@ -35,7 +35,9 @@ def target(root):
 
 
 def test_it_is_inert_without_a_target(pytester):
-    pytester.makepyfile(OWN_TESTS + "\ndef test_plain():\n    import sys\n    assert 'envcheck.rules' not in sys.modules")
+    pytester.makepyfile(
+        OWN_TESTS + "\ndef test_plain():\n    import sys\n    assert 'envcheck.rules' not in sys.modules"
+    )
     pytester.runpytest_subprocess().assert_outcomes(passed=1, skipped=4)
 
 

@@ -203,9 +203,7 @@ def test_version_matrix(check, cuda, cudnn, outcome, words):
 WHEN = '\n[[when]]\nif = {cuda = ">=12.8"}\nreason = "new nodes need it"\n'
 
 
-@pytest.mark.parametrize(
-    ("cuda", "outcomes"), [("12.8", ["fail"]), ("12.4", []), (None, []), ("12", ["skip"])]
-)
+@pytest.mark.parametrize(("cuda", "outcomes"), [("12.8", ["fail"]), ("12.4", []), (None, []), ("12", ["skip"])])
 def test_a_when_applies_only_if_its_condition_holds(check, cuda, outcomes):
     findings = check(stack(cuda=cuda, nccl="2.21.5"), WHEN + 'require.nccl = ">=2.25"')
     assert [found.outcome for found in findings] == outcomes
@@ -213,9 +211,7 @@ def test_a_when_applies_only_if_its_condition_holds(check, cuda, outcomes):
 
 
 def test_one_false_part_settles_a_condition(check):
-    assert (
-        check(stack(cuda="12", nccl=None), 'when = [{if = {cuda = "12.8", nccl = "*"}, env.X = "1"}]') == []
-    )
+    assert check(stack(cuda="12", nccl=None), 'when = [{if = {cuda = "12.8", nccl = "*"}, env.X = "1"}]') == []
 
 
 @pytest.mark.parametrize(

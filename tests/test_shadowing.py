@@ -166,7 +166,9 @@ def test_an_old_libstdcxx_is_harmless_until_something_needs_more(root, tier):
     root.env["LD_LIBRARY_PATH"] = "/opt/conda/lib"
     root.judge(stacks.needing(root, {"libstdc++.so.6": ["_ZSt9terminatev@GLIBCXX_3.4.9"]}), tier).is_clean()
     matrix = stacks.needing(root, {"libstdc++.so.6": ["_ZSt21__glibcxx_assert_failPKciS0_S0_@GLIBCXX_3.4.30"]})
-    root.judge(matrix, tier).only("fail", "library-shadowed", "libstdc++.so.6", "GLIBCXX_3.4.30", "3.4.9", "ld.so.cache")
+    root.judge(matrix, tier).only(
+        "fail", "library-shadowed", "libstdc++.so.6", "GLIBCXX_3.4.30", "3.4.9", "ld.so.cache"
+    )
 
 
 def test_condas_python_takes_its_own_libstdcxx(tmp_path, tier):

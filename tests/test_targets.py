@@ -75,9 +75,7 @@ def test_a_socket_that_is_not_for_this_user(tmp_path, monkeypatch):
         closed.bind("own.sock")
         os.chmod("own.sock", 0)
         monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/own.sock")
-        done = subprocess.run(
-            [*without_privilege, sys.executable, "-c", code], capture_output=True, text=True
-        )
+        done = subprocess.run([*without_privilege, sys.executable, "-c", code], capture_output=True, text=True)
     assert "permission denied" in done.stderr
     assert "group docker" in done.stderr
 

@@ -75,9 +75,7 @@ def test_no_python_gives_the_static_tier_as_the_images_user(images, tmp_path):
 
 def test_a_command_runs_without_python_inside_the_entrypoint(images):
     target = open_target(images.derive("busybox", entrypoint=["env", "A=wrapped"], user="7"))
-    done = target.run(
-        ["sh", "-c", 'echo $A $(id -u) "$B" "$C"; cat'], env={"B": "b", "C": "c\nd"}, input="in"
-    )
+    done = target.run(["sh", "-c", 'echo $A $(id -u) "$B" "$C"; cat'], env={"B": "b", "C": "c\nd"}, input="in")
     assert (done.returncode, done.stdout) == (0, "wrapped 7 b c\nd\nin")
 
 
@@ -148,9 +146,7 @@ def test_a_venv_is_activated_or_named(venv):
 
 
 def test_micromamba_activates_a_python_that_is_not_on_path(images):
-    script = (
-        '#!/bin/bash\neval "$(micromamba shell hook -s bash)"\nmicromamba activate /opt/conda\nexec "$@"\n'
-    )
+    script = '#!/bin/bash\neval "$(micromamba shell hook -s bash)"\nmicromamba activate /opt/conda\nexec "$@"\n'
     files = {"/entry.sh": script, "/usr/local/bin/micromamba": Path(need_tool("micromamba")).resolve()}
     facts = gather(images.derive("py37", files, env={"PATH": DOCKER_PATH}, entrypoint=["/entry.sh"]))
     assert (facts.activation.applied, facts.env["CONDA_PREFIX"]) == (True, "/opt/conda")
@@ -162,9 +158,7 @@ def test_an_application_entrypoint_is_not_run(images):
         "/app/train.py": "open('/app/ran', 'w')",
         "/app/check.py": "assert not __import__('glob').glob('/app/ran')",
     }
-    image = images.derive(
-        "bookworm", files, env={"PYTHONPATH": "/app"}, entrypoint=["python3", "/app/train.py"]
-    )
+    image = images.derive("bookworm", files, env={"PYTHONPATH": "/app"}, entrypoint=["python3", "/app/train.py"])
     target = open_target(image)
     facts = target.gather(Plan("exec", imports=("check",)))
     assert (facts.activation, probe(facts, "check").result) == (None, "ok")

@@ -218,9 +218,7 @@ def test_bytes_that_are_not_utf_8_survive(tmp_path: Path) -> None:
 
 
 def test_glob_takes_its_folder_literally_and_drops_dead_links(tmp_path: Path) -> None:
-    tree = make(
-        tmp_path, {"[x]/b/1.so": "", "[x]/a/2.so": "", "[x]/a/3.so": "->gone", "[x]/c": "->b", "x/a/4.so": ""}
-    )
+    tree = make(tmp_path, {"[x]/b/1.so": "", "[x]/a/2.so": "", "[x]/a/3.so": "->gone", "[x]/c": "->b", "x/a/4.so": ""})
     assert tree.glob("/[x]", "*/*.so") == ["/[x]/a/2.so", "/[x]/b/1.so", "/[x]/c/1.so"]
     assert tree.glob("/[x]", "?/2.so") == ["/[x]/a/2.so"]
 

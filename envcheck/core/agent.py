@@ -91,9 +91,7 @@ def _run(request: Request, launch: Launch) -> Output:
     argv, launch = as_job(FolderTree("/"), launch, request.plan, request.argv)
     stdin, timeout = request.input.encode("utf-8", "surrogateescape"), request.plan.timeout
     try:
-        ended = run_child(
-            argv, env=launch.env, cwd=launch.workdir, timeout=timeout, stdin=stdin, keep=MAX_OUTPUT
-        )
+        ended = run_child(argv, env=launch.env, cwd=launch.workdir, timeout=timeout, stdin=stdin, keep=MAX_OUTPUT)
     except OSError as error:  # the statuses are a shell's
         return Output(127 if isinstance(error, FileNotFoundError) else 126, "", f"{error}\n")
     stdout, stderr = (data.decode("utf-8", "replace") for data in (ended.stdout, ended.stderr))

@@ -64,9 +64,7 @@ class Binary:
         if not likely:
             return []
         with self._tree.open(self.path) as blob:
-            return [
-                r for r in likely if any(d.satisfies(r.version) for d in symbols.definitions(blob, r.name))
-            ]
+            return [r for r in likely if any(d.satisfies(r.version) for d in symbols.definitions(blob, r.name))]
 
     def defines(self, name: str) -> bool:
         return bool(self.supplies([Reference(name, "", "", 0)]))

@@ -65,9 +65,7 @@ class Binder:
 
     def _missing_symbols(self, mapped: Mapped, load: Load, absent: list[str]) -> Iterator[Unbound]:
         in_scope = {other.binary for other in load.scope}
-        wanted = {
-            r for r in mapped.binary.references if r.copied or self._supplier.get(r[:2]) not in in_scope
-        }
+        wanted = {r for r in mapped.binary.references if r.copied or self._supplier.get(r[:2]) not in in_scope}
         # Whether any file supplies a symbol does not depend on the order, so try the likely ones first.
         for other in mapped.needs + load.scope:
             if not wanted:

@@ -16,9 +16,7 @@ HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
 class Gap:
     """Something that could not be looked at."""
 
-    topic: (
-        str  # libraries, python, distributions or frameworks (installed where the job's Python does not look)
-    )
+    topic: str  # libraries, python, distributions or frameworks (installed where the job's Python does not look)
     subject: str
     reason: str
 
@@ -122,9 +120,7 @@ class EntryPoint:
     probe: Probe | None = None
     unknown: str = ""  # why it could not be replayed
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
-    variants: tuple[
-        str, ...
-    ] = ()  # builds of this extension for other stacks, of which its package picks one
+    variants: tuple[str, ...] = ()  # builds of this extension for other stacks, of which its package picks one
     # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that stack),
     # nccl, and torch
     traits: tuple[str, ...] = ()

@@ -177,9 +177,7 @@ class Process:
     ) -> None:
         if taken is not None and taken.state in TAKEN:
             better = self._other_files(hits, taken)
-            load.problems.append(
-                Problem(taken.state, consumer, name, taken.copy, better=better, detail=taken.detail)
-            )
+            load.problems.append(Problem(taken.state, consumer, name, taken.copy, better=better, detail=taken.detail))
         elif is_host_provided(name):
             load.host_provided.append(name)
         else:

@@ -28,10 +28,7 @@ def other_string_abi(symbols: list[str], tables: Iterable[bytes]) -> str:
     wanted = [(start, abi) for start, abi in wanted if abi]
     for table in tables if wanted else ():
         for start, abi in wanted:
-            found = [
-                name.decode("latin-1")
-                for name in re.findall(re.escape(start.encode()) + rb"(?!\d)[^\0]*", table)
-            ]
+            found = [name.decode("latin-1") for name in re.findall(re.escape(start.encode()) + rb"(?!\d)[^\0]*", table)]
             spellings = {_abi(name) or "old-abi" for name in found if name not in symbols}
             if spellings and abi not in spellings and (abi == "old-abi" or not _lacks_string(found, symbols)):
                 return abi

@@ -83,9 +83,7 @@ class Search:
                     if hit.state == "loop":  # ELOOP ends this list of folders, but not the search
                         break
 
-    def stages(
-        self, name: str, requester: Requester | None, program: Requester | None
-    ) -> Iterator[list[Place]]:
+    def stages(self, name: str, requester: Requester | None, program: Requester | None) -> Iterator[list[Place]]:
         elf = requester.binary.elf if requester else None
         if elf is None or elf.runpath is None:
             for owner in _inherited(requester, program):
@@ -113,9 +111,7 @@ class Search:
         """What the loader makes of one path; None if nothing is there."""
 
         def hit(state: str, real: str = path, detail: str = "", binary: Binary | None = None) -> Hit:
-            return Hit(
-                path, Copy(real, place.via, place.written, place.owner, place.entry), state, detail, binary
-            )
+            return Hit(path, Copy(real, place.via, place.written, place.owner, place.entry), state, detail, binary)
 
         try:
             real, node = self.tree.real(path), self.tree.lstat(path)
@@ -171,9 +167,7 @@ class Search:
             for entry, written in enumerate(re.split("[:;]" if from_env else ":", value), 1):
                 folder = self.expand(written, key[2])
                 if folder is not None:
-                    place = Place(
-                        absolute(folder, self.workdir), via, written, key[3], entry if from_env else 0
-                    )
+                    place = Place(absolute(folder, self.workdir), via, written, key[3], entry if from_env else 0)
                     self._places[key].append(place)
         return self._places[key]
 

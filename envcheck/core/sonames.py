@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 # auditwheel and PyTorch's builds put eight hex digits into the name of a copy that they bundle.
-_NAME = re.compile(r"(.+?)([.-][0-9a-f]{8})*\.so(?:\.(\d[\w.+-]*))?")
+_NAME = re.compile(r"(.+?)([.-][0-9a-f]{8})*\.so(?:\.(\d[\w.+-]*))?", re.DOTALL)
 
 
 class LibraryName(NamedTuple):

@@ -90,9 +90,5 @@ def constrain(matrix: Matrix, when: When) -> Matrix:
     One value cannot always stand for two (a range and "absent", two lists of rows), so the fields are a
     summary, and rules judge `Matrix.layers`.
     """
-    added = {
-        name: key.add(getattr(matrix, name), getattr(when.then, name))
-        for name, key in KEYS.items()
-        if key.add
-    }
+    added = {name: key.add(getattr(matrix, name), getattr(when.then, name)) for name, key in KEYS.items() if key.add}
     return replace(matrix, applied=(*matrix.layers, when), **added)

@@ -43,9 +43,7 @@ class Place:
             raise self.error(f"expected a list, found {_kind(value)}{self._as_list(value)}")
         return tuple(read(item, replace(self, key=f"{self.key}[{n}]")) for n, item in enumerate(value, 1))
 
-    def entries(
-        self, value: object, name: Callable[[str, Place], str]
-    ) -> Iterator[tuple[str, object, Place]]:
+    def entries(self, value: object, name: Callable[[str, Place], str]) -> Iterator[tuple[str, object, Place]]:
         """The entries of a table, each under the spelling that `name` gives its key."""
         if not isinstance(value, dict):
             raise self.error(f"expected a table, found {_kind(value)}")

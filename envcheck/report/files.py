@@ -44,6 +44,4 @@ def _is_stream(path: Path) -> bool:
 
 
 def _refusal(path: Path, error: OSError) -> UsageError:
-    return UsageError(
-        f"The report {path} cannot be written: {error.strerror}. Name a file in a writable folder."
-    )
+    return UsageError(f"The report {path} cannot be written: {error.strerror}. Name a file in a writable folder.")

@@ -26,9 +26,7 @@ def show_facts(out: Console, target: Inspected, facts: Facts, verbose: bool) -> 
     shown = [entry for entry in facts.entry_points if verbose or entry.kind != "extension" or entry.problems]
     show_table(out, "Entry points", [(entry.label, entry.origin, _state(entry)) for entry in shown])
     for entry in shown if verbose else ():
-        show_table(
-            out, entry.label, [(each.name, each.copy.path, route(each.copy)) for each in entry.libraries]
-        )
+        show_table(out, entry.label, [(each.name, each.copy.path, route(each.copy)) for each in entry.libraries])
     distributions = sorted(facts.python.distributions if facts.python else (), key=lambda found: found.name)
     rows = [
         (d.name, d.version, d.installer + " (editable)" * d.editable + " (hidden)" * (not d.active))
@@ -55,9 +53,7 @@ def _installation(facts: Facts, copy: Installation) -> Iterator[tuple[str, ...]]
     yield copy.version or "unknown", copy.path
     libraries = [(entry, library) for entry in facts.entry_points for library in entry.libraries]
     how = next((route(library.copy) for _, library in libraries if library.copy.path == copy.path), "")
-    hider = next(
-        (library for _, library in libraries if any(h.path == copy.path for h in library.hidden)), None
-    )
+    hider = next((library for _, library in libraries if any(h.path == copy.path for h in library.hidden)), None)
     if copy.loaded_by:
         yield "", f"loaded by {listed(copy.loaded_by)}: {how}"
     elif hider:
@@ -73,9 +69,7 @@ def _installation(facts: Facts, copy: Installation) -> Iterator[tuple[str, ...]]
 def _state(entry: EntryPoint) -> str:
     if entry.path is None and not (entry.probe and entry.probe.result == "ok"):
         return entry.unknown or "not found"
-    notes = [
-        f"{count(len(entry.libraries), 'library', 'libraries')}, {'observed' if entry.observed else 'predicted'}"
-    ]
+    notes = [f"{count(len(entry.libraries), 'library', 'libraries')}, {'observed' if entry.observed else 'predicted'}"]
     notes += [f"ran: {entry.probe.result} in {entry.probe.seconds:g} s"] if entry.probe else []
     notes += [f"from the host: {listed(entry.host_provided)}"] if entry.host_provided else []
     notes += [f"{problem.kind}: {problem.name or listed(problem.lacks)}" for problem in entry.problems[:3]]

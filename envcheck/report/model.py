@@ -45,9 +45,7 @@ class Report:
 
     def ordered(self) -> list[Finding]:
         """What fails the run first, then by outcome."""
-        return sorted(
-            self.findings, key=lambda found: (not found.blocks(), list(Outcome).index(found.outcome))
-        )
+        return sorted(self.findings, key=lambda found: (not found.blocks(), list(Outcome).index(found.outcome)))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -60,9 +58,5 @@ class Report:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
-        targets = (
-            Inspected(t["name"], t["id"], t["facts"] and decode(Facts, t["facts"])) for t in data["targets"]
-        )
-        return cls(
-            tuple(targets), tuple(decode(Finding, found) for found in data["findings"]), data["strict"]
-        )
+        targets = (Inspected(t["name"], t["id"], t["facts"] and decode(Facts, t["facts"])) for t in data["targets"])
+        return cls(tuple(targets), tuple(decode(Finding, found) for found in data["findings"]), data["strict"])

@@ -63,11 +63,7 @@ def show_report(out: Console, report: Report, verbose: bool = False) -> None:
     _show_findings(out, [found for found in findings if not found.target])
     tally = Counter(found.outcome for found in findings)
     counts = ", ".join(f"{tally[outcome]} {outcome.value}" for outcome in Outcome if tally[outcome])
-    strict = (
-        " (--strict: warnings fail)"
-        if report.verdict == "fail" and not any(f.blocks() for f in findings)
-        else ""
-    )
+    strict = " (--strict: warnings fail)" if report.verdict == "fail" and not any(f.blocks() for f in findings) else ""
     out.print(Text.assemble((report.verdict.upper(), _STYLES[report.verdict]), f"  {counts}{strict}"))
 
 
@@ -76,9 +72,7 @@ def show_heading(out: Console, target: Inspected) -> None:
         (target.id or "").removeprefix("sha256:")[:12],
         f"tier {target.facts.tier}" if target.facts else "",
     ]
-    out.print(
-        Text.assemble((printable(target.name), "bold"), ("  " + ", ".join(filter(None, about)), "dim"), "\n")
-    )
+    out.print(Text.assemble((printable(target.name), "bold"), ("  " + ", ".join(filter(None, about)), "dim"), "\n"))
 
 
 def show_table(out: Console, title: str, rows: list[tuple[str, ...]]) -> None:
@@ -144,6 +138,4 @@ def _why(facts: Facts, spec: Spec, copy: Installation, basis: str) -> str:
 
 def _short(facts: Facts, path: str) -> str:
     sites = (site for site in (facts.python.sys_path if facts.python else ()) if site.endswith("-packages"))
-    return next(
-        (f".../{posixpath.relpath(path, site)}" for site in sites if path.startswith(site + "/")), path
-    )
+    return next((f".../{posixpath.relpath(path, site)}" for site in sites if path.startswith(site + "/")), path)

@@ -16,9 +16,7 @@ def printable(text: str) -> str:
 
 def details(finding: Finding) -> list[str]:
     """The evidence and the fix, a line each."""
-    return [
-        printable(text) for text in (*finding.evidence, *([line("fix", finding.fix)] if finding.fix else []))
-    ]
+    return [printable(text) for text in (*finding.evidence, *([line("fix", finding.fix)] if finding.fix else []))]
 
 
 def as_text(finding: Finding) -> str:

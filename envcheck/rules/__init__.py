@@ -25,9 +25,7 @@ from envcheck.rules.registry import RULES
 __all__ = ["RULES", "evaluate"]
 
 
-def evaluate(
-    facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str | None = None
-) -> list[Finding]:
+def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str | None = None) -> list[Finding]:
     """Every verdict on one target, before waivers."""
     applied, skipped = apply_conditions(facts, matrix)
     case = Case(facts, applied, asked_tier)

@@ -28,11 +28,7 @@ def builds(case: Case) -> dict[str, Build]:
 
 def _installed(case: Case, name: str) -> str:
     component = case.facts.components.get(name)
-    return (
-        next((copy.version or "" for copy in component.installations if copy.default), "")
-        if component
-        else ""
-    )
+    return next((copy.version or "" for copy in component.installations if copy.default), "") if component else ""
 
 
 @rule("torch-extension")
@@ -48,10 +44,16 @@ def torch_extension(case: Case) -> Iterator[Finding]:
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         problem, package = group[0].problem, group[0].entry.package
         torch = f"torch {_installed(case, 'torch')}".strip()
-        rebuild = f"Rebuild {package} against {torch} (pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir)"
+        rebuild = (
+            f"Rebuild {package} against {torch} (pip install --force-reinstall --no-deps --no-build-isolation "
+            "--no-cache-dir)"
+        )
         stamp = builds(case)[package].stamps.get("torch") if package in builds(case) else None
         if problem.kind == "missing":
-            message = f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, which this build of {torch} does not have."
+            message = (
+                f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, "
+                f"which this build of {torch} does not have."
+            )
             return (
                 message,
                 [line("needs it", problem.consumer)],
@@ -92,9 +94,7 @@ def build_stamp(case: Case) -> Iterator[Finding]:
                 and numbers(installed)[:3] != numbers(stamp)[:3]
                 and not (framework == "torch" and build.framework in failing)
             ):
-                message = (
-                    f"{build.framework} was built with {framework} {stamp}, and {installed} is installed."
-                )
+                message = f"{build.framework} was built with {framework} {stamp}, and {installed} is installed."
                 fix = f"Rebuild {build.framework} against {framework} {installed}, or install {framework} {stamp}."
                 yield finding(
                     f"{build.framework} for {framework}",
@@ -126,13 +126,9 @@ def gpu_support(case: Case) -> Iterator[Finding]:
     reason = "the matrix asks for" if case.matrix.accelerator else f"{hint} says that the image is for"
     outcome = Outcome.FAIL if case.matrix.accelerator else Outcome.WARN
     imported = {entry.package for entry in case.of_kind("import")}
-    overwritten = (
-        " ".join(clobber_subject(c) for c in case.facts.python.clobbers) if case.facts.python else ""
-    )
+    overwritten = " ".join(clobber_subject(c) for c in case.facts.python.clobbers) if case.facts.python else ""
     frameworks = [
-        b
-        for b in builds(case).values()
-        if b.framework in imported and b.framework in BY_MODULE and not b.stamps
+        b for b in builds(case).values() if b.framework in imported and b.framework in BY_MODULE and not b.stamps
     ]
     for build in frameworks:
         if build.accelerator == wanted or f"{build.framework}-" not in overwritten:
@@ -157,7 +153,9 @@ def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outc
         beside = any(other.accelerator == wanted for other in builds(case).values())
         declared = any(case.declares(entry) for entry in case.of_kind("import") if entry.package == name)
         helper = beside and case.matrix.imports and not declared
-        message = f"{name} is built for {TITLES.get(build.accelerator, build.accelerator)}, and {reason} {TITLES[wanted]}."
+        message = (
+            f"{name} is built for {TITLES.get(build.accelerator, build.accelerator)}, and {reason} {TITLES[wanted]}."
+        )
         yield finding(name, Outcome.WARN if helper else outcome, message, evidence, fix)
     elif case.matrix.accelerator and name != "cupy":  # which has no CPU build
         yield finding(
@@ -175,23 +173,22 @@ def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
         yield from _horovod(case, entry, wanted)
         return
     own = [other for other in case.entry_points if other.package == entry.package]
-    first = next(
-        other for other in own if other.kind == "import" and (case.declares(other) or other is entry)
-    )
+    first = next(other for other in own if other.kind == "import" and (case.declares(other) or other is entry))
     known = entry.package in GPU_PACKAGES
     if first is not entry or entry.path is None or not case.declares(entry) or entry.package in builds(case):
         return
     related = own + [e for e in case.of_kind("extension") if e.package in _siblings(case, entry.package)]
     traits = {trait for other in related for trait in other.traits}
     evidence = [line("file", path) for other in own for path in other.files]
-    fix = f"Rebuild {entry.package} with the {TITLES[wanted]} toolkit present, FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
+    fix = (
+        f"Rebuild {entry.package} with the {TITLES[wanted]} toolkit present, "
+        "FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
+    )
     if wanted in traits:
         yield finding(entry.package, Outcome.PASS, f"{entry.package} has {TITLES[wanted]} code.", evidence)
     elif known or "torch" in traits:
         what = "none of its extensions has" if evidence else "it has no extension with"
-        message = (
-            f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
-        )
+        message = f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
         yield finding(entry.package, Outcome.FAIL if known else Outcome.WARN, message, evidence, fix)
 
 
@@ -210,10 +207,11 @@ def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
 
     if not entry.files:
         return
-    evidence = [line("file", path) for path in entry.files] + [
-        line("says", f"{k}() = {v}") for k, v in answers.items()
-    ]
-    fix = "Reinstall it with the toolkit present: HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir --force-reinstall --no-deps horovod"
+    evidence = [line("file", path) for path in entry.files] + [line("says", f"{k}() = {v}") for k, v in answers.items()]
+    fix = (
+        "Reinstall it with the toolkit present: HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir "
+        "--force-reinstall --no-deps horovod"
+    )
     needs_nccl = any(case.matrix.require.get(name) for name in ("nccl", "rccl"))
     if built("nccl") or (built(wanted) and not needs_nccl):
         yield finding(

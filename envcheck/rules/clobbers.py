@@ -24,21 +24,15 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
     clobbers = {clobber_subject(c): c for c in (case.facts.python.clobbers if case.facts.python else ())}
     groups = {group[0].subject: group for group in grouped(case, "package-clobbered")}
     for subject, clobber in clobbers.items():
-        loser = next(
-            (label for label in clobber.distributions if clobber.winner and label != clobber.winner), None
-        )
+        loser = next((label for label in clobber.distributions if clobber.winner and label != clobber.winner), None)
         state = (
-            f"{clobber.winner} overwrote {loser}"
-            if loser
-            else f"{listed(clobber.distributions)} overwrote each other"
+            f"{clobber.winner} overwrote {loser}" if loser else f"{listed(clobber.distributions)} overwrote each other"
         )
         evidence = [line("shared", path) for path in clobber.files[:6]]
         evidence += [line("and", f"{len(clobber.files) - 6} more")] if len(clobber.files) > 6 else []
         names = " ".join(label.partition(" ")[0] for label in clobber.distributions)
         victim = _needs_loser(case, clobber, loser) if loser else ""
-        keep = (
-            loser.replace(" ", "==") if loser and (victim or subject in groups) else "the one that is needed"
-        )
+        keep = loser.replace(" ", "==") if loser and (victim or subject in groups) else "the one that is needed"
         fix = f"Run pip uninstall {names}, then install {keep} alone."
         if subject in groups:
             first = groups[subject][0]

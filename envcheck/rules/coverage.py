@@ -24,9 +24,7 @@ def tier(case: Case) -> Iterator[Finding]:
             f": {facts.tier_limit.removesuffix('.')}." if facts.tier_limit else " at tier static."
         )
         if case.asked_tier in (None, "static"):
-            yield finding(
-                "exec", Outcome.SKIP, message, (), "" if facts.tier_limit else "Run with --tier exec."
-            )
+            yield finding("exec", Outcome.SKIP, message, (), "" if facts.tier_limit else "Run with --tier exec.")
         else:
             yield finding(
                 "exec",
@@ -73,14 +71,12 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
         return
     message = f"The environment that the ENTRYPOINT activates was not applied: {activation.reason.removesuffix('.')}."
     named = python is not None and python.chosen_by == "--python"
-    other = (
-        not named and activation.python is not None and (python is None or activation.python != python.path)
-    )
+    other = not named and activation.python is not None and (python is None or activation.python != python.path)
     if other:
-        message += (
-            f" The job runs {activation.python}, and {python.path if python else 'no Python'} was checked."
-        )
-    fix = f"Pass --python {activation.python or 'PATH'}, and --env for its variables, or set them with ENV in the image."
+        message += f" The job runs {activation.python}, and {python.path if python else 'no Python'} was checked."
+    fix = (
+        f"Pass --python {activation.python or 'PATH'}, and --env for its variables, or set them with ENV in the image."
+    )
     left_out = named or (case.facts.tier == "static" and not other)
     yield finding("ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix)
 
@@ -117,7 +113,10 @@ def not_inspected(case: Case) -> Iterator[Finding]:
     elsewhere = [line("found", f"{gap.reason} in {gap.subject}") for gap in gaps if gap.topic == "frameworks"]
     if elsewhere:
         python = case.facts.python
-        message = f"The job's Python ({python.path if python else 'none on PATH'}) has no framework, and another one does. It was not checked."
+        message = (
+            f"The job's Python ({python.path if python else 'none on PATH'}) has no framework, and another one does. "
+            "It was not checked."
+        )
         yield finding(
             "frameworks",
             Outcome.UNKNOWN,
@@ -127,6 +126,4 @@ def not_inspected(case: Case) -> Iterator[Finding]:
         )
     elif all(entry.kind == "interpreter" for entry in case.entry_points):
         fix = "Name what the job runs with `imports` and `commands` in a matrix."
-        yield finding(
-            "frameworks", Outcome.SKIP, "No framework, GPU extension or launcher was found.", (), fix
-        )
+        yield finding("frameworks", Outcome.SKIP, "No framework, GPU extension or launcher was found.", (), fix)

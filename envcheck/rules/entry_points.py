@@ -35,9 +35,7 @@ def python_import(case: Case) -> Iterator[Finding]:
     for entry in case.of_kind("import"):
         probe = entry.probe
         related = [
-            f
-            for f in known
-            if f.outcome is not Outcome.SKIP and (f.entry is entry or f.entry in case.before(entry))
+            f for f in known if f.outcome is not Outcome.SKIP and (f.entry is entry or f.entry in case.before(entry))
         ]
         if _is_not_installed(entry):
             yield _not_installed(case, entry)
@@ -79,11 +77,11 @@ def _not_installed(case: Case, entry: EntryPoint) -> Finding:
     )
     evidence += [line("sys.path", listed(python.sys_path, 8))] if python else []
     if activation and not activation.applied and entry.near:
-        message = f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
+        message = (
+            f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
+        )
         return finding(entry.name, Outcome.UNKNOWN, message, evidence, fix, declared=True)
-    return finding(
-        entry.name, Outcome.FAIL, f"{entry.name} {where}.{case.matrix.note(entry.name)}", evidence, fix
-    )
+    return finding(entry.name, Outcome.FAIL, f"{entry.name} {where}.{case.matrix.note(entry.name)}", evidence, fix)
 
 
 def _works(case: Case, entry: EntryPoint) -> Finding:
@@ -108,16 +106,12 @@ def _works(case: Case, entry: EntryPoint) -> Finding:
     if probe is None:
         return finding(entry.name, Outcome.PASS, f"{entry.name} was not imported; {resolved}.")
     message = f"{entry.label} stops for want of a GPU driver, so it was judged from its files: {resolved}."
-    return finding(
-        entry.name, Outcome.SKIP, message, [line("error", probe.error)], "To run it, use a node with a GPU."
-    )
+    return finding(entry.name, Outcome.SKIP, message, [line("error", probe.error)], "To run it, use a node with a GPU.")
 
 
 def _explains(fault: Fault, probe: Probe) -> bool:
     problem = fault.problem
-    names = filter(
-        None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer))
-    )
+    names = filter(None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer)))
     said = probe.error + (probe.stderr if probe.result != "exception" else "")
     # Frameworks swallow the loader's message, and fail further on for want of what was not loaded.
     raises_itself = f"/{fault.entry.package}/" in "".join(probe.frames) and not probe.missing_module
@@ -133,9 +127,7 @@ def _failure(case: Case, group: list[EntryPoint]) -> Finding:
     evidence = [line("at", frame) for frame in probe.frames[-4:]]
     evidence += [line("error", text) for text in probe.error.splitlines()[1:8] if text.strip()]
     evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
-    evidence += (
-        [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
-    )
+    evidence += [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
     outcome = Outcome.FAIL if entry.origin != "discovered" or case.declares(entry) else Outcome.WARN
     return finding(entry.name, outcome, f"{entry.label} {what}{case.matrix.note(entry.name)}", evidence, fix)
 
@@ -144,11 +136,7 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
     error = probe.error.partition("\n")[0].removesuffix(".")
     python = case.facts.python.path if case.facts.python else "python"
     where = f" in {probe.frames[-1].rpartition(' in ')[0]}" if probe.frames else ""
-    again = (
-        f"{python} -X faulthandler -c 'import {entry.name}'"
-        if entry.kind == "import"
-        else f"{python} -v -c pass"
-    )
+    again = f"{python} -X faulthandler -c 'import {entry.name}'" if entry.kind == "import" else f"{python} -v -c pass"
     if probe.result == "crash":
         return f"crashes with {error}{where}.", _CRASHES.get(
             error, f"Reinstall the native code that this line loads. To debug it: gdb --args {again}"
@@ -178,9 +166,7 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
 
 def _not_gathered(name: str) -> Finding:
     message = f"{name} is declared, and these facts were gathered without it."
-    return finding(
-        name, Outcome.UNKNOWN, message, (), "Gather the facts again with this matrix.", declared=True
-    )
+    return finding(name, Outcome.UNKNOWN, message, (), "Gather the facts again with this matrix.", declared=True)
 
 
 @rule("python-interpreter")
@@ -201,9 +187,7 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
         if probe is not None and probe.result != "ok":
             what, fix = _describe(case, entry, probe)
             evidence = [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:]]
-            yield finding(
-                "python", Outcome.FAIL, f"{entry.path} does not start: it {what}", evidence, unset or fix
-            )
+            yield finding("python", Outcome.FAIL, f"{entry.path} does not start: it {what}", evidence, unset or fix)
         elif home and probe is None and case.facts.python and case.facts.python.stdlib is None:
             message = f"{entry.path} will not start: PYTHONHOME holds no standard library for it."
             yield finding("python", Outcome.FAIL, message, (), unset)
@@ -218,9 +202,7 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
                 declared=declared,
             )
         elif entry.path is None:
-            yield finding(
-                "python", Outcome.FAIL, f"There is no Python at {entry.name}.", (), "Correct --python."
-            )
+            yield finding("python", Outcome.FAIL, f"There is no Python at {entry.name}.", (), "Correct --python.")
         elif case.facts.python:
             python = case.facts.python
             yield finding(
@@ -245,9 +227,7 @@ def python_extension(case: Case) -> Iterator[Finding]:
     for entry in case.of_kind("extension"):
         packages.setdefault(entry.package, []).append(entry)
     for package, entries in packages.items():
-        skipped = [
-            f for f in known if f.entry in entries and f.outcome is Outcome.SKIP and is_absent(f.problem)
-        ]
+        skipped = [f for f in known if f.entry in entries and f.outcome is Outcome.SKIP and is_absent(f.problem)]
         unknown = next((entry.unknown for entry in entries if entry.unknown), "")
         sound = [entry for entry in entries if not entry.problems]
         if unknown:
@@ -267,9 +247,7 @@ def python_extension(case: Case) -> Iterator[Finding]:
                 package, Outcome.SKIP, message, evidence, "If the job uses that feature, install the library."
             )
         elif len(sound) == len(entries):
-            yield finding(
-                package, Outcome.PASS, f"{count(len(sound), 'late extension')} of {package} can load."
-            )
+            yield finding(package, Outcome.PASS, f"{count(len(sound), 'late extension')} of {package} can load.")
 
 
 @rule("command")
@@ -303,9 +281,7 @@ def command(case: Case) -> Iterator[Finding]:
                 else "Install it, and make it executable."
             )
             activation = case.facts.activation
-            outcome = (
-                Outcome.UNKNOWN if entry.near and activation and not activation.applied else Outcome.FAIL
-            )
+            outcome = Outcome.UNKNOWN if entry.near and activation and not activation.applied else Outcome.FAIL
             yield finding(
                 entry.name,
                 outcome,
@@ -315,8 +291,6 @@ def command(case: Case) -> Iterator[Finding]:
                 declared=True,
             )
         elif not entry.problems:
-            yield finding(
-                entry.name, Outcome.PASS, f"{entry.name} is {entry.path}, and its libraries resolve."
-            )
+            yield finding(entry.name, Outcome.PASS, f"{entry.name} is {entry.path}, and its libraries resolve.")
     for name in set(case.matrix.commands) - {entry.name for entry in case.of_kind("command")}:
         yield _not_gathered(name)

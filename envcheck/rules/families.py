@@ -30,18 +30,9 @@ def library_family(case: Case) -> Iterator[Finding]:
             said.add(name)
             yield _split(case, name, entry, members)
     for entry in case.entry_points:
-        loaded = {
-            known[0]: copy
-            for copy in _in_process(case, entry)
-            if (known := case.facts.installation(copy.path))
-        }
+        loaded = {known[0]: copy for copy in _in_process(case, entry) if (known := case.facts.installation(copy.path))}
         linker, runtime = loaded.get("nvjitlink"), loaded.get("cuda")
-        if (
-            linker
-            and runtime
-            and not entry.problems
-            and _is_older_minor(case.facts, linker.path, runtime.path)
-        ):
+        if linker and runtime and not entry.problems and _is_older_minor(case.facts, linker.path, runtime.path):
             older, newer = titled(case.facts, linker.path), titled(case.facts, runtime.path)
             message = f"{entry.label} loads {older} beside {newer}. It cannot link code from a newer toolkit."
             evidence = copies(case.facts, [("loads", linker), ("loads", runtime)])
@@ -95,16 +86,10 @@ def _split(case: Case, name: str, entry: EntryPoint, members: dict[str, Copy]) -
     fix = f"{undo(stray) if stray else 'Reinstall ' + title}, so that all of {title} comes from one installation."
     evidence = copies(facts, (("loads", copy) for copy in members.values()))
     if not _differ(facts, members):
-        message = (
-            f"{entry.label} loads parts of {title} from different folders, and their releases cannot be told."
-        )
+        message = f"{entry.label} loads parts of {title} from different folders, and their releases cannot be told."
         return finding(name, Outcome.UNKNOWN, message, evidence, fix, declared=case.declares(entry))
-    releases = listed(
-        sorted({release for path in members if "." in (release := _release(facts, path))}, key=numbers)
-    )
-    return finding(
-        name, Outcome.FAIL, f"{entry.label} loads parts of {title} {releases} together.", evidence, fix
-    )
+    releases = listed(sorted({release for path in members if "." in (release := _release(facts, path))}, key=numbers))
+    return finding(name, Outcome.FAIL, f"{entry.label} loads parts of {title} {releases} together.", evidence, fix)
 
 
 def compare(facts: Facts, one: str, other: str, parts: int = 3) -> int:

@@ -162,11 +162,7 @@ def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
     missing = [problem for problem in entry.problems if problem.name in opens]
     if 2 * len(missing) < len(opens):
         return Outcome.FAIL
-    return (
-        Outcome.SKIP
-        if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env
-        else Outcome.WARN
-    )
+    return Outcome.SKIP if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env else Outcome.WARN
 
 
 def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
@@ -185,6 +181,4 @@ def _of_absent_feature(case: Case, entry: EntryPoint, absent: list[Problem]) -> 
     # A package that the user relies on: unless some of its native code works, none of it does.
     siblings = [other for other in case.entry_points if other.package == entry.package]
     works = any(other.files and not other.problems for other in siblings)
-    return (
-        Outcome.WARN if works and not any(stem(other.name) in _TOOLKIT for other in absent) else Outcome.FAIL
-    )
+    return Outcome.WARN if works and not any(stem(other.name) in _TOOLKIT for other in absent) else Outcome.FAIL

@@ -87,16 +87,10 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
 
 def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list[str]:
     evidence = [line("needed", f"{problem.name} by {problem.consumer}")]
-    evidence += [
-        line("passed", f"{path} {_PASSED.get(state, state)}") for path, state in problem.passed.items()
-    ]
-    evidence += copies(
-        case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed)
-    )
+    evidence += [line("passed", f"{path} {_PASSED.get(state, state)}") for path, state in problem.passed.items()]
+    evidence += copies(case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed))
     evidence += [line("other", path) for path in problem.others]
-    return evidence + (
-        [line("searched", listed(problem.searched, 12))] if searched and problem.searched else []
-    )
+    return evidence + ([line("searched", listed(problem.searched, 12))] if searched and problem.searched else [])
 
 
 @rule("library-damaged")
@@ -114,10 +108,10 @@ def library_damaged(case: Case) -> Iterator[Finding]:
     loaded = {fault.problem.provider.path for group in groups for fault in group if fault.problem.provider}
     orphans = [path for path in case.facts.search_path.empty if path not in loaded]
     if orphans:
-        message = f"Empty on the library search path, though no entry point loads them: {listed([base(p) for p in orphans])}."
-        yield finding(
-            "empty files", Outcome.WARN, message, [line("empty", path) for path in orphans], "Delete them."
+        message = (
+            f"Empty on the library search path, though no entry point loads them: {listed([base(p) for p in orphans])}."
         )
+        yield finding("empty files", Outcome.WARN, message, [line("empty", path) for path in orphans], "Delete them.")
 
 
 def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
@@ -150,9 +144,7 @@ def executable_stack(case: Case) -> Iterator[Finding]:
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         problem = group[0].problem
         path = problem.provider.path if problem.provider else problem.name
-        mark = (
-            "is executable" if problem.detail == "marked" else "is absent, which on x86-64 means executable"
-        )
+        mark = "is executable" if problem.detail == "marked" else "is absent, which on x86-64 means executable"
         message = f"{group[0].effect}: {base(path)} asks for an executable stack, which glibc 2.41 and later refuse."
         return (
             message,
@@ -178,7 +170,10 @@ def library_preload(case: Case) -> Iterator[Finding]:
         rescued = [library for library in entry.libraries if library.copy.via == "package"]
         if call and rescued and case.matrix.accelerator != "none":
             folders = ":".join(dict.fromkeys(posixpath.dirname(library.copy.path) for library in rescued))
-            message = f"{entry.name} finds {listed([each.name for each in rescued])} only after {call}, and otherwise falls back to the CPU."
+            message = (
+                f"{entry.name} finds {listed([each.name for each in rescued])} only after {call}, "
+                "and otherwise falls back to the CPU."
+            )
             evidence = [line("found", library.copy.path) for library in rescued]
             yield finding(
                 entry.name,

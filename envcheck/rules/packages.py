@@ -35,8 +35,7 @@ class Unmet:
         if self.installed is None:
             name = normalise(probe.missing_module.partition(".")[0])
             return bool(name) and (
-                name == normalise(self.requirement.name)
-                or (in_owner and name in normalise(self.requirement.name))
+                name == normalise(self.requirement.name) or (in_owner and name in normalise(self.requirement.name))
             )
         named = any(re.search(rf"\b{re.escape(module)}\b", probe.error) for module in self.installed.modules)
         return _passes_through(probe.frames, self.owner) and (
@@ -46,9 +45,7 @@ class Unmet:
 
 def _passes_through(frames: tuple[str, ...], distribution: Distribution) -> bool:
     return any(
-        f"/{module}/" in frame or f"/{module}.py:" in frame
-        for frame in frames
-        for module in distribution.modules
+        f"/{module}/" in frame or f"/{module}.py:" in frame for frame in frames for module in distribution.modules
     )
 
 
@@ -63,11 +60,7 @@ def unmet_requirements(case: Case) -> list[Unmet]:
         (found, "")
         for found in python.distributions
         if found.active
-        and (
-            packages & set(found.modules)
-            or case.matrix.packages.get(found.name)
-            or _passes_through(frames, found)
-        )
+        and (packages & set(found.modules) or case.matrix.packages.get(found.name) or _passes_through(frames, found))
     ]
     markers = _markers(python, case.facts.system.machine)
     unmet: dict[tuple[str, str], Unmet] = {}
@@ -116,9 +109,7 @@ def _is_met(owner: Distribution, requirement: Requirement, installed: Distributi
     except InvalidVersion:
         return True
     # Vendors build from a release's branch: 2.8.0a0+git7d205b2 stands for 2.8.0.
-    return any(
-        requirement.specifier.contains(each, prereleases=True) for each in (version, version.base_version)
-    )
+    return any(requirement.specifier.contains(each, prereleases=True) for each in (version, version.base_version))
 
 
 @rule("python-requirement")
@@ -140,8 +131,7 @@ def python_requirement(case: Case) -> Iterator[Finding]:
         there = f"{first.installed.version} is installed" if first.installed else "it is not installed"
         message = f"{name} {first.owner.version} requires {first.wanted}, but {there}."
         evidence = [
-            line("requires", f"{u.wanted}, has {u.installed.version if u.installed else 'none'}")
-            for u in group
+            line("requires", f"{u.wanted}, has {u.installed.version if u.installed else 'none'}") for u in group
         ]
         evidence += [line("error", entry.probe.error) for _, entry in broken[:1] if entry.probe]
         wanted = " ".join(f"'{unmet.wanted}'" for unmet in group)
@@ -173,14 +163,10 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
 
     Fix: Install `numpy<2`, or upgrade the module.
     """
-    affected = {
-        entry.label: said for entry in case.of_kind("import") if (said := numpy_complaint(case, entry))
-    }
+    affected = {entry.label: said for entry in case.of_kind("import") if (said := numpy_complaint(case, entry))}
     numpy = case.facts.python.distribution("numpy") if case.facts.python else None
     if affected and numpy:
-        message = (
-            f"{listed(list(affected))} loads code that was compiled for another NumPy than {numpy.version}."
-        )
+        message = f"{listed(list(affected))} loads code that was compiled for another NumPy than {numpy.version}."
         other = "a newer numpy" if numpy.version.startswith("1.") else "'numpy<2'"
         fix = f"Install {other}, or a build of the module for NumPy {numpy.version}."
         yield finding(

@@ -304,9 +304,7 @@ def _rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
     if holds is None:
         message = f"Whether the target matches [[allow]] {label} cannot be told: {found}."
         return Answer(None, message, evidence, _doubt_fix(facts, off[0]))
-    fix = (
-        f"Change the target to have {spell({name: row[name] for name in off})}, or add a row that it matches."
-    )
+    fix = f"Change the target to have {spell({name: row[name] for name in off})}, or add a row that it matches."
     return Answer(False, f"No [[allow]] row matches. The nearest is {label}, but {found}.", evidence, fix)
 
 

@@ -29,7 +29,10 @@ def link_dangling(case: Case) -> Iterator[Finding]:
         problem = group[0].problem
         link = next(path for path, state in problem.passed.items() if state == "dangling")
         target = next((target for path, target in dangling.items() if base(path) == base(link)), "nothing")
-        message = f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, and {link} leads to {target}, which does not exist."
+        message = (
+            f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, and {link} leads to {target}, "
+            "which does not exist."
+        )
         fix = (
             f"Run: ln -sf {problem.better[0].path} {link}"
             if problem.better
@@ -42,13 +45,11 @@ def link_dangling(case: Case) -> Iterator[Finding]:
     needed = {group[0].subject for group in groups}
     harmless = {path: target for path, target in dangling.items() if base(path) not in needed}
     for name in dict.fromkeys(map(base, harmless)):
-        links = [
-            line("link", f"{path} -> {target}") for path, target in harmless.items() if base(path) == name
-        ]
-        message = f"{name} is a link that leads nowhere. No entry point needs it, but linking or dlopen by that name would."
-        yield finding(
-            name, Outcome.WARN, message, links, "Point it at the file that is there now, or delete it."
+        links = [line("link", f"{path} -> {target}") for path, target in harmless.items() if base(path) == name]
+        message = (
+            f"{name} is a link that leads nowhere. No entry point needs it, but linking or dlopen by that name would."
         )
+        yield finding(name, Outcome.WARN, message, links, "Point it at the file that is there now, or delete it.")
 
 
 @rule("ld-cache-stale")
@@ -76,9 +77,7 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
     groups = grouped(case, "ld-cache-stale")
     yield from report(case, groups, wording)
     amiss = case.facts.search_path
-    named = {
-        base(path) for entry in case.entry_points for problem in entry.problems for path in problem.passed
-    }
+    named = {base(path) for entry in case.entry_points for problem in entry.problems for path in problem.passed}
     evidence = [line("gone", path) for path in amiss.stale if base(path) not in named]
     evidence += [line("uncached", path) for path in amiss.uncached]
     if amiss.cache_error:
@@ -111,14 +110,9 @@ def empty_path_element(case: Case) -> Iterator[Finding]:
     fix = f"Set LD_LIBRARY_PATH={cleaned}" if cleaned else "Unset LD_LIBRARY_PATH."
     found = [(entry, library.copy) for entry in case.entry_points for library in entry.libraries]
     found += [
-        (entry, problem.provider)
-        for entry in case.entry_points
-        for problem in entry.problems
-        if problem.provider
+        (entry, problem.provider) for entry in case.entry_points for problem in entry.problems if problem.provider
     ]
-    taken = {
-        copy: entry for entry, copy in reversed(found) if copy.via == "ld_library_path" and not copy.folder
-    }
+    taken = {copy: entry for entry, copy in reversed(found) if copy.via == "ld_library_path" and not copy.folder}
     evidence = [line("value", value), *copies(case.facts, (("loads", copy) for copy in taken))]
     message = "LD_LIBRARY_PATH has an empty element, so the loader searches the working directory"
     if taken:

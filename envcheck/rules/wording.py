@@ -97,6 +97,4 @@ def prefer(winner: Copy, better: Copy) -> str:
         return f"Put {folder} first on LD_LIBRARY_PATH, or upgrade {winner.path}."
     if winner.via == "preload":
         return f"{undo(winner)}."
-    return (
-        f"{undo(winner)}, or set LD_PRELOAD={better.path}. LD_LIBRARY_PATH cannot override how it is found."
-    )
+    return f"{undo(winner)}, or set LD_PRELOAD={better.path}. LD_LIBRARY_PATH cannot override how it is found."

@@ -33,16 +33,10 @@ class _EngineTarget(PrefixTarget):
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
         if re.search("unable to find (user|group)", failure.output):
-            raise TargetError(
-                f"its USER {self._launch.user} does not exist ({failure}). Add it, or use a number."
-            )
-        if re.search(
-            "no space left|cannot connect|error during connect|is not running", failure.output, re.I
-        ):
+            raise TargetError(f"its USER {self._launch.user} does not exist ({failure}). Add it, or use a number.")
+        if re.search("no space left|cannot connect|error during connect|is not running", failure.output, re.I):
             raise TargetError(f"{self._engine.name} failed: {failure}")
-        if _ENGINE_SPEAKS.search(failure.output) and not re.search(
-            f'["`]{re.escape(program)}["`]', failure.output
-        ):
+        if _ENGINE_SPEAKS.search(failure.output) and not re.search(f'["`]{re.escape(program)}["`]', failure.output):
             raise CannotRun(f"{self._engine.name} cannot start a process there ({failure})")
 
     @contextlib.contextmanager
@@ -57,9 +51,7 @@ class _EngineTarget(PrefixTarget):
 
 
 class Image(_EngineTarget):
-    def __init__(
-        self, name: str, reference: str, engine: Engine, platform: str | None, progress: Progress
-    ) -> None:
+    def __init__(self, name: str, reference: str, engine: Engine, platform: str | None, progress: Progress) -> None:
         record = _local_or_pulled(engine, reference, platform, progress)
         if record.get("Os", "linux") != "linux":
             raise TargetError(f"{reference} is an image for {record['Os']}, and envcheck checks Linux.")
@@ -78,9 +70,7 @@ class Image(_EngineTarget):
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
         if self._architecture != self._engine.architecture:
-            raise CannotRun(
-                f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}"
-            )
+            raise CannotRun(f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}")
         with self._engine.new_container() as (name, held):
             head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}", *self._options]
             tail = [f"--entrypoint={argv[0]}", self.id, *argv[1:]]
@@ -136,9 +126,7 @@ def _launch(kind: str, config: Mapping[str, Any]) -> Launch:
     )
 
 
-def _local_or_pulled(
-    engine: Engine, reference: str, platform: str | None, progress: Progress
-) -> dict[str, Any]:
+def _local_or_pulled(engine: Engine, reference: str, platform: str | None, progress: Progress) -> dict[str, Any]:
     record = _local(engine, reference, platform)
     if record is not None:
         return record

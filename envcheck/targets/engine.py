@@ -126,9 +126,7 @@ class Engine:
         try:
             return json.loads(text)
         except ValueError:
-            raise TargetError(
-                f"{self.name} answered with something other than JSON: {text[:200]!r}"
-            ) from None
+            raise TargetError(f"{self.name} answered with something other than JSON: {text[:200]!r}") from None
 
     def _unreachable(self, cause: str) -> str:
         if "permission denied" in cause.lower():

@@ -33,7 +33,11 @@ def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier
     done = envcheck("validate", image, "--strict", "--tier", tier, "--json", tmp_path / "report.json")
     assert done.returncode == 0, done.stdout
     report = json.loads((tmp_path / "report.json").read_text())
-    passed = {found["subject"] for found in report["findings"] if (found["rule"], found["outcome"]) == ("python-import", "pass")}
+    passed = {
+        found["subject"]
+        for found in report["findings"]
+        if (found["rule"], found["outcome"]) == ("python-import", "pass")
+    }
     assert {"torch", "torchvision"} <= passed
     components = report["targets"][0]["facts"]["components"]
 

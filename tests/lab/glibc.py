@@ -69,9 +69,7 @@ class Glibc:
     def __init__(self, folder: Path, source: Path = Path("/")) -> None:
         self._folder = folder
         for name in ("ld-linux-x86-64.so.2", "libc.so.6"):
-            shutil.copy(
-                _first(source, ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "lib64"), name), folder
-            )
+            shutil.copy(_first(source, ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "lib64"), name), folder)
         self._ldconfig = find_ldconfig(source)
         said = run(folder / "ld-linux-x86-64.so.2", "--list-diagnostics")
         self.default_folders: list[str] = re.findall(r'system_dirs\[\w+\]="(.*)/"', said)

@@ -139,9 +139,7 @@ class _Builder:
         elif kind == "symlink":
             stored = f"/store/{len(self.modules)}.so"
             self._library(library, stored)
-            file.symlink_to(
-                self.chance.choice((stored, home, posixpath.relpath(stored, posixpath.dirname(path))))
-            )
+            file.symlink_to(self.chance.choice((stored, home, posixpath.relpath(stored, posixpath.dirname(path)))))
         elif kind == "hard link":
             os.link(self.root / home[1:], file)
             self.modules[path] = self.modules[self._real(home)]
@@ -181,9 +179,7 @@ class _Builder:
         needed = self.chance.sample(later, min(len(later), self.chance.choice((0, 1, 1, 2))))
         strangers = [other for other in LIBRARIES if other != library and other not in needed]
         underlinked = [self.chance.choice(strangers)] if self._maybe(0.15) else []
-        soname = self._weighted(
-            {_file_name(library): 16, None: 3, "libother.so": 1, _file_name(strangers[0]): 1}
-        )
+        soname = self._weighted({_file_name(library): 16, None: 3, "libother.so": 1, _file_name(strangers[0]): 1})
         release = _release(library, soname, *self._weighted(RELEASES))
         module = self._linked(release, needed, underlinked)
         if self._maybe(0.02):
@@ -193,9 +189,7 @@ class _Builder:
         module = replace(module, weak_versions=self._maybe(0.25))
         self.modules[self._real(path)] = module
         data = self.linker.library(module)
-        self._write(
-            path, without_sections(data) if path != self.paths[library][0] and self._maybe(0.3) else data
-        )
+        self._write(path, without_sections(data) if path != self.paths[library][0] and self._maybe(0.3) else data)
 
     def _program(self) -> bytes:
         needed = self.chance.sample(LIBRARIES, self.chance.choice((0, 0, 1, 1, 2)))
@@ -222,9 +216,7 @@ class _Builder:
         for keyword, odds in (("now", 0.15), ("nodefaultlib", 0.04)):
             options += ["-z", keyword] if self._maybe(odds) else []
         tags = self._weighted({(): 2, ("rpath",): 5, ("runpath",): 3, ("rpath", "runpath"): 1})
-        rpath, runpath = (
-            self._search_path(":") or "." if tag in tags else None for tag in ("rpath", "runpath")
-        )
+        rpath, runpath = (self._search_path(":") or "." if tag in tags else None for tag in ("rpath", "runpath"))
         return replace(
             module, needs=tuple(needs), uses=tuple(uses), rpath=rpath, runpath=runpath, options=tuple(options)
         )
@@ -276,8 +268,6 @@ def _alias(library: int) -> str:
     return f"lib{library}.so"
 
 
-def _release(
-    library: int, soname: str | None, versions: tuple[str, ...], marks: tuple[str | None, ...]
-) -> Module:
+def _release(library: int, soname: str | None, versions: tuple[str, ...], marks: tuple[str | None, ...]) -> Module:
     defines = (name + mark for name, mark in zip(SYMBOLS[library], marks, strict=True) if mark is not None)
     return Module(soname, versions, tuple(defines))

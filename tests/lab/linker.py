@@ -153,9 +153,7 @@ def _finish(data: bytes, module: Module) -> bytes:
         at = needs["sh_offset"]
         for library, _ in needs.iter_versions():
             for position in range(library["vn_cnt"]):
-                data = patched(
-                    data, at + library["vn_aux"] + 16 * position + 4, struct.pack("<H", VER_FLG_WEAK)
-                )
+                data = patched(data, at + library["vn_aux"] + 16 * position + 4, struct.pack("<H", VER_FLG_WEAK))
             at += library["vn_next"]
     return data
 
@@ -170,9 +168,7 @@ def damaged(data: bytes, chance: random.Random, spans: list[range]) -> bytes:
         return data[: chance.randrange(len(data))]
     for _ in range(chance.randint(1, 4)):
         width = chance.choice((1, 2, 4, 8))
-        value = chance.choice(
-            (bytes(width), b"\xff" * width, b"\1".ljust(width, b"\0"), chance.randbytes(width))
-        )
+        value = chance.choice((bytes(width), b"\xff" * width, b"\1".ljust(width, b"\0"), chance.randbytes(width)))
         data = patched(data, chance.choice(chance.choice(spans)) // width * width, value)
     return data
 

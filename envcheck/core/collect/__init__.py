@@ -40,9 +40,7 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
     used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
     amiss = search_path.examine(survey, search, configured, sorted(used), stack.process.ignored_preloads)
     versions = Versions(survey, packages, stack.claims, stack.answered)
-    components = Components(survey, inventory, versions, stack.process, entries).all(
-        stack.python, stack.evidence
-    )
+    components = Components(survey, inventory, versions, stack.process, entries).all(stack.python, stack.evidence)
     return Facts(
         tier=plan.tier,
         system=System(

@@ -43,9 +43,7 @@ def _torch(tree: Tree, folder: str) -> Build:
 
 def _tensorflow(tree: Tree, folder: str) -> Build:
     path = folder + "/python/platform/build_info.py"
-    info = dict(
-        re.findall(r"""['"]?(\w+)['"]?\s*[,:=]\s*['"]?(True|False|\d[\d.]*)""", tree.text(path) or "")
-    )
+    info = dict(re.findall(r"""['"]?(\w+)['"]?\s*[,:=]\s*['"]?(True|False|\d[\d.]*)""", tree.text(path) or ""))
     if "is_cuda_build" not in info:
         return Build("tensorflow", None)
     if info["is_cuda_build"] != "True":
@@ -56,9 +54,7 @@ def _tensorflow(tree: Tree, folder: str) -> Build:
     version = config.get("TF_CUDA_VERSION") or info.get("cuda_version", "")
     stated = {name: config.get(f"TF_{name.upper()}_VERSION", "") for name in OPENS["tensorflow"]}
     stated["cudnn"] = stated["cudnn"] or info.get("cudnn_version", "")
-    return Build(
-        "tensorflow", "cuda", version, (*headers[:1], path), opens=_opens("tensorflow", version, stated)
-    )
+    return Build("tensorflow", "cuda", version, (*headers[:1], path), opens=_opens("tensorflow", version, stated))
 
 
 def _jax(tree: Tree, folder: str) -> Build:

@@ -48,8 +48,7 @@ def _discover(survey: Survey) -> list[str]:
         for name in (*survey.launch.entrypoint[:1], *survey.launch.cmd[:1]):
             binary = survey.binaries.get(survey.which(name) or "/")
             if binary and (
-                any(map(_STACK.match, binary.elf.needed))
-                or {".nv_fatbin", ".hip_fatbin"} & set(binary.sections)
+                any(map(_STACK.match, binary.elf.needed)) or {".nv_fatbin", ".hip_fatbin"} & set(binary.sections)
             ):
                 names.append(name)
     return names
@@ -75,9 +74,7 @@ def _replay(survey: Survey, explainer: Explainer, entry: EntryPoint) -> EntryPoi
     except ElfError as error:
         if str(error) == "invalid ELF header" or (isinstance(error, ForeignElf) and "64-bit" in str(error)):
             return replace(entry, unknown=f"{path} is neither a 64-bit program nor a script with a #! line")
-        return replace(
-            entry, problems=(Problem("invalid", path, entry.name, Copy(path, "path"), detail=str(error)),)
-        )
+        return replace(entry, problems=(Problem("invalid", path, entry.name, Copy(path, "path"), detail=str(error)),))
     replay = Replay(survey, explainer, program)
     replay.open_parts()
     return replay.entry(entry)

@@ -53,9 +53,7 @@ class Components:
         found = {}
         for spec in COMPONENTS:
             if spec.source == "library":
-                found[spec.name] = Component(
-                    self._libraries(spec, spec.names), self._libraries(spec, spec.parts)
-                )
+                found[spec.name] = Component(self._libraries(spec, spec.names), self._libraries(spec, spec.parts))
             elif spec.source == "os":
                 found[spec.name] = Component(tuple(self._os(spec)))
             elif python is None:
@@ -74,9 +72,7 @@ class Components:
         }
         for spec in COMPONENTS:
             unseen = tuple(
-                f"{gap.subject}: {gap.reason}"
-                for gap in self._survey.gaps
-                if gap.topic in topics[spec.source]
+                f"{gap.subject}: {gap.reason}" for gap in self._survey.gaps if gap.topic in topics[spec.source]
             )
             found[spec.name] = replace(found[spec.name], unseen=unseen)
         return found
@@ -84,11 +80,7 @@ class Components:
     def _libraries(self, spec: Spec, stems: tuple[str, ...]) -> tuple[Installation, ...]:
         paths = [path for name in stems for path in self._inventory.of_stem(name)]
         paths += [path for path in self._loaded_by if stem(path) in stems]
-        binaries = [
-            b
-            for b in map(self._survey.binaries.get, paths)
-            if b and b.machine == self._process.search.machine
-        ]
+        binaries = [b for b in map(self._survey.binaries.get, paths) if b and b.machine == self._process.search.machine]
         # Wheels store links as full copies, so one soname in one folder is one installation.
         chosen: dict[tuple[str, str | None], Binary] = {}
         for binary in sorted(
@@ -96,9 +88,7 @@ class Components:
         ):
             if "/stubs/" not in binary.path or binary.path in self._loaded_by:
                 chosen.setdefault((posixpath.dirname(binary.path), binary.elf.soname or binary.name), binary)
-        shared_loads = any(
-            binary.path in self._loaded_by and not _is_private(binary) for binary in chosen.values()
-        )
+        shared_loads = any(binary.path in self._loaded_by and not _is_private(binary) for binary in chosen.values())
         return tuple(
             Installation(
                 binary.path,
@@ -117,9 +107,7 @@ class Components:
         if name in self._process.by_name:
             return self._process.by_name[name].binary is binary
         return (
-            next(
-                (hit.binary for hit in self._process.search.hits(name, program, program) if hit.binary), None
-            )
+            next((hit.binary for hit in self._process.search.hits(name, program, program) if hit.binary), None)
             is binary
         )
 
@@ -132,9 +120,7 @@ class Components:
         named = [d for name in spec.names for d in python.distributions if d.name == name]
         winner = next((distribution for distribution in named if distribution.active), None)
         for distribution in named:
-            users = [
-                e.label for e in self._entries if e.kind == "import" and e.path and e.package == spec.name
-            ]
+            users = [e.label for e in self._entries if e.kind == "import" and e.path and e.package == spec.name]
             evidence = (f"{distribution.installer} package {distribution.name}",)
             wins = distribution is winner
             yield Installation(

@@ -32,9 +32,7 @@ class Distributions:
         names: list[str] = []
         with self._survey.looking("distributions"):
             names = [
-                name
-                for name in self._tree.entries(folder)
-                if name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
+                name for name in self._tree.entries(folder) if name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
             ]
         # pip leaves "~orch-2.1.dist-info" behind when it is interrupted.
         for name in (name for name in names if not name.startswith("~")):
@@ -62,14 +60,8 @@ class Distributions:
     def _add_package(self, package: Package, name: str, site: str) -> None:
         name = normalise(name)
         listing = "" if name in self._active_in else self._tree.text(package.listing) or ""
-        modules = tuple(
-            sorted(set(re.findall(re.escape(site) + r"([A-Za-z]\w*)(?:/|\.py|\.[\w.-]*so)", listing)))
-        )
-        if (
-            (modules or name in CONDA_NAMES.values())
-            and listing
-            and not re.search(r"\.(dist|egg)-info", listing)
-        ):
+        modules = tuple(sorted(set(re.findall(re.escape(site) + r"([A-Za-z]\w*)(?:/|\.py|\.[\w.-]*so)", listing))))
+        if (modules or name in CONDA_NAMES.values()) and listing and not re.search(r"\.(dist|egg)-info", listing):
             self._active_in[name] = package.listing
             self.found.append(
                 Distribution(name, package.version, package.listing, package.manager.lower(), (), modules)
@@ -90,14 +82,8 @@ class Distributions:
             name=name,
             version=version,
             location=location,
-            installer="debian"
-            if folder == DEBIAN_SITE
-            else "conda"
-            if text("INSTALLER").strip() == "conda"
-            else "pip",
-            requires=tuple(
-                _needed(fields.get("requires-dist") or metadata.egg_requirements(text("requires.txt")))
-            ),
+            installer="debian" if folder == DEBIAN_SITE else "conda" if text("INSTALLER").strip() == "conda" else "pip",
+            requires=tuple(_needed(fields.get("requires-dist") or metadata.egg_requirements(text("requires.txt")))),
             modules=tuple(sorted({*metadata.recorded_modules(record), *text("top_level.txt").split()})),
             editable=bool(re.search(r'"editable"\s*:\s*true', text("direct_url.json"))),
             active=self._active_in.setdefault(name, location) == location,

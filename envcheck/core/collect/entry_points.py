@@ -59,9 +59,7 @@ class Imports:
         for package, natives in self._extensions.by_package.items():
             with self._site.survey.looking("libraries", package):
                 late = natives if package in declared else self._extensions.of_stack(package)
-                yield from replay_late(
-                    self._site, self._extensions, late, self._host_of, list(self._replays.values())
-                )
+                yield from replay_late(self._site, self._extensions, late, self._host_of, list(self._replays.values()))
 
     def _choose(self) -> dict[str, str]:
         origins = {name: "discovered" if BY_MODULE[name].incidental else "core" for name in self._core}
@@ -90,9 +88,7 @@ class Imports:
         else:
             eager = self._importer.eager(name)
             wanted = [self._owner.get(package, "") for package in (name.partition(".")[0], *eager.packages)]
-            wanted += [
-                framework for path in eager.extensions for framework in self._extensions.frameworks_of(path)
-            ]
+            wanted += [framework for path in eager.extensions for framework in self._extensions.frameworks_of(path)]
         return tuple(module for module in self._core if module in wanted and module != name)
 
     def _base(self, after: tuple[str, ...]) -> Replay:
@@ -129,9 +125,7 @@ class Imports:
             replay_first_use(self._site, replay, framework, folder)
         replay.open_parts()
         self._replays[entry.name] = replay
-        entry = replace(
-            entry, after=after, traits=self._extensions.traits(replay.files), numpy1=self._numpy1(replay)
-        )
+        entry = replace(entry, after=after, traits=self._extensions.traits(replay.files), numpy1=self._numpy1(replay))
         return replay.entry(self._locate(entry, replay))
 
     def _replay_eager(self, replay: Replay, entry: EntryPoint) -> None:
@@ -164,9 +158,7 @@ class Imports:
         known = len(attempt.libraries)
         attempt.open(opened, via="path" if "/" in opened else "", by=entry.package)
         replay.fail(*attempt.problems)
-        replay.libraries += [
-            library for library in attempt.libraries[known:] if library not in replay.libraries
-        ]
+        replay.libraries += [library for library in attempt.libraries[known:] if library not in replay.libraries]
 
     def _numpy1(self, replay: Replay) -> tuple[str, ...]:
         numpy = next((d for d in self._site.distributions.found if d.name == "numpy" and d.active), None)
@@ -194,10 +186,7 @@ class Imports:
     def _provides(self, parent: Module, name: str) -> bool:
         """As `os` makes `os.path`: by code, under a name that its source holds."""
         source = self._site.tree.text(parent.path) if parent.path.endswith(".py") else ""
-        return (
-            parent.is_extension
-            or re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", source or "") is not None
-        )
+        return parent.is_extension or re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", source or "") is not None
 
     def _is_built_in(self, name: str) -> bool:
         core = (mapped.binary for mapped in self._interpreter.process.mapped)

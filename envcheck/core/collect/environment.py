@@ -14,9 +14,7 @@ _KEPT = re.compile(
     r"PATH|LIBRARY_PATH|GLIBC_TUNABLES|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)|PYTHON(PATH|HOME|NOUSERSITE|USERBASE)"
     r"|(LD|CUDA|CUDNN|NVIDIA|NCCL|RCCL|ROCM|ROCR|ROCBLAS|HIP|HSA|OMPI|OPAL|MPI|MPI4PY|MPICH|MPIR|I_MPI|UCX|FI)_\w+"
 )
-_SECRET = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(API_?KEY|KEY|AUTH|PASS|PAT|COOKIE)(_|$)", re.I
-)
+_SECRET = re.compile(r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(API_?KEY|KEY|AUTH|PASS|PAT|COOKIE)(_|$)", re.I)
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 _SHORTEST_SECRET = 6  # masking "1" or "true" wherever it stands would garble the text
 
@@ -28,9 +26,7 @@ def kept_variables(env: dict[str, str], asked: Iterable[str]) -> dict[str, str]:
 
 def scrub(text: str, env: dict[str, str]) -> str:
     """Text without logins in URLs, and without the value of any variable that looks secret."""
-    secrets = [
-        value for name, value in env.items() if _SECRET.search(name) and len(value) >= _SHORTEST_SECRET
-    ]
+    secrets = [value for name, value in env.items() if _SECRET.search(name) and len(value) >= _SHORTEST_SECRET]
     for value in sorted(secrets, key=len, reverse=True):
         text = text.replace(value, HIDDEN)
     return _URL_LOGIN.sub(HIDDEN + "@", text)

@@ -73,9 +73,7 @@ class Extensions:
         """Those that must be imported before an extension, which has no path of its own to their libraries."""
         binary = self._binaries.get(path)
         needed = binary.elf.needed if binary else ()
-        return tuple(
-            f.module for f in FRAMEWORKS if f.links and any(re.match(f.links, name) for name in needed)
-        )
+        return tuple(f.module for f in FRAMEWORKS if f.links and any(re.match(f.links, name) for name in needed))
 
     def traits(self, paths: list[str]) -> tuple[str, ...]:
         found: set[str] = set()
@@ -109,9 +107,7 @@ class Extensions:
                 map(re.compile(symbols).match, names)
             ):
                 yield trait
-        if "horovod" in binary.path and binary.search(
-            rb"NCCL version|ncclCommInitRank"
-        ):  # it may link NCCL statically
+        if "horovod" in binary.path and binary.search(rb"NCCL version|ncclCommInitRank"):  # it may link NCCL statically
             yield "nccl"
 
     def _add(self, site: str, folder: str) -> None:
@@ -122,29 +118,19 @@ class Extensions:
             package = folders[0] if folders else file.partition(".")[0]
             if not (file.endswith(".so") and package.isidentifier() and self._site.importer.fits(path)):
                 continue
-            vendors = (
-                (package == "nvidia"
-                and folders[2:3] == ["lib"])
-                or (_VENDORS.match(file) and package != "torch")
-            )
+            vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (_VENDORS.match(file) and package != "torch")
             if vendors or set(folders) & set(NOT_EXTENSIONS) or any(within(path, other) for other in inner):
                 continue
             module = self._site.importer.find(package)
             if module and (path == module.path or any(within(path, place) for place in module.folders)):
                 natives = self.by_package.setdefault(package, [])
-                natives += (
-                    [] if any(native.path == path for native in natives) else [Native(path, name, package)]
-                )
+                natives += [] if any(native.path == path for native in natives) else [Native(path, name, package)]
 
     def _beside(self, name: str) -> list[str]:
         """Where a package keeps its own libraries: in site-packages, or in its conda prefix."""
         prefix = self._site.python.prefix + "/lib"
         paths = self._site.inventory.named(name)
-        return [
-            p
-            for p in paths
-            if posixpath.dirname(p) == prefix or any(within(p, f) for f in self._site.folders)
-        ][:1]
+        return [p for p in paths if posixpath.dirname(p) == prefix or any(within(p, f) for f in self._site.folders)][:1]
 
 
 def _device_code(binary: Binary) -> list[str]:

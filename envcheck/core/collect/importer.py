@@ -14,9 +14,7 @@ from envcheck.core.tree import FOLDER, Unreadable
 MAX_SOURCES = 300
 _STRINGS = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
 # An import in the first column is under no `if`, `try` or `def`. Patterns read any version's syntax.
-_IMPORT = re.compile(
-    r"^(?:import[ \t]+([^\n;]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|[^\n;]+))", re.M
-)
+_IMPORT = re.compile(r"^(?:import[ \t]+([^\n;]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|[^\n;]+))", re.M)
 _LOADS_LIBRARIES = re.compile(r"CDLL|LoadLibrary|dlopen|load_\w*lib|preload", re.I)
 
 
@@ -93,9 +91,7 @@ class Importer:
         return Module(name, None, tuple(portions)) if portions else None
 
     def _file(self, folder: str, child: str) -> str | None:
-        names = [
-            n for n, kind in self._listing(folder).items() if n.startswith(child + ".") and kind != FOLDER
-        ]
+        names = [n for n, kind in self._listing(folder).items() if n.startswith(child + ".") and kind != FOLDER]
         for suffix in (r"\.cpython-[\w-]+\.so", r"\.abi3t?\.so", r"\.so", r"\.py", r"\.pyc"):
             for name in names:
                 if re.fullmatch(suffix, name[len(child) :]) and self.fits(name):
@@ -128,9 +124,7 @@ class Importer:
             else:
                 source = self._source(module)
                 loads = loads or bool(_LOADS_LIBRARIES.search(source))
-                waiting += [
-                    step for imported in _imports(module, source) for step in _with_parents(imported)
-                ][::-1]
+                waiting += [step for imported in _imports(module, source) for step in _with_parents(imported)][::-1]
         return Eager(tuple(extensions), tuple(packages), loads)
 
     def _source(self, module: Module) -> str:

@@ -38,9 +38,7 @@ class Sighting:
 def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, Sighting]:
     """`wanted` gives, for each module, those to import before it."""
     with ThreadPoolExecutor(min(MAX_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
-        return dict(
-            zip(wanted, pool.map(lambda name: run_import(survey, python, (*wanted[name], name)), wanted))
-        )
+        return dict(zip(wanted, pool.map(lambda name: run_import(survey, python, (*wanted[name], name)), wanted)))
 
 
 def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sighting:
@@ -81,11 +79,7 @@ def _read(survey: Survey, ended: Ended) -> Sighting:
     result = outcome["result"]
     if result != "ok" and re.search(NO_GPU, errors if result == "exception" else errors + stderr):
         result = result if any(map(survey.tree.real, GPU_DEVICES)) else "driver"
-    frames = [
-        frame
-        for frame in outcome.get("frames", ())
-        if not frame.startswith("<") and "/importlib/" not in frame
-    ]
+    frames = [frame for frame in outcome.get("frames", ()) if not frame.startswith("<") and "/importlib/" not in frame]
     probe = Probe(
         result=result,
         seconds=round(ended.seconds, 2),
@@ -97,17 +91,12 @@ def _read(survey: Survey, ended: Ended) -> Sighting:
     )
     maps = outcome.get("maps")
     startup = next((line for line in lines if "executable" in line), {})
-    return Sighting(
-        probe, None if maps is None else tuple(maps), outcome.get("opened", ""), _versions(lines), startup
-    )
+    return Sighting(probe, None if maps is None else tuple(maps), outcome.get("opened", ""), _versions(lines), startup)
 
 
 def _unanswered(survey: Survey, ended: Ended, text: str) -> dict[str, Any]:
     # faulthandler prints the innermost call first, and the main thread last.
-    frames = [
-        "{}:{} in {}".format(*frame)
-        for frame in _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])
-    ]
+    frames = ["{}:{} in {}".format(*frame) for frame in _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])]
     if ended.timed_out or ended.status is None:
         result, error = "hang", f"no answer in {survey.plan.timeout:g} s"
     elif ended.status < 0:

@@ -41,9 +41,7 @@ def choose(survey: Survey) -> tuple[str, str] | None:
             path = survey.which(name) if _PYTHON.fullmatch(posixpath.basename(name)) else None
             if path is not None:
                 return _unshim(survey, path), "ENTRYPOINT" if launch.entrypoint else "CMD"
-    found = [
-        survey.which(name, [folder]) for folder in survey.path_folders() for name in ("python3", "python")
-    ]
+    found = [survey.which(name, [folder]) for folder in survey.path_folders() for name in ("python3", "python")]
     paths = [_unshim(survey, path) for path in found if path]
     paths.sort(key=lambda path: "python2" in posixpath.basename(survey.tree.real(path) or ""))
     return (paths[0], "PATH") if paths else None

@@ -14,9 +14,7 @@ SOFTWARE = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local", "/opt")
 _SKIPPED_NAMES = frozenset(
     ("__pycache__", ".cache", ".git", ".conda-pkgs", "conda-meta", "include", "node_modules", "sysroot")
 )
-_SKIPPED_PATHS = frozenset(
-    ("/proc", "/sys", "/dev", "/run", "/var/cache", "/var/lib", "/usr/share", "/usr/src")
-)
+_SKIPPED_PATHS = frozenset(("/proc", "/sys", "/dev", "/run", "/var/cache", "/var/lib", "/usr/share", "/usr/src"))
 LIVE_SECONDS = 30.0  # a node's /opt may be a whole site's software, on a network file system
 
 

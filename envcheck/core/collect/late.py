@@ -1,4 +1,4 @@
-"""Extensions that a package loads late, or never. Each gets its own copy of the process, and the benefit of the doubt."""
+"""Extensions that a package loads late, each in its own copy of the process and with the benefit of the doubt."""
 
 from __future__ import annotations
 
@@ -33,9 +33,7 @@ def replay_late(
         members = [native for native in group if site.tree.real(native.path) not in loaded]
         entries = [_replay(site, extensions, native, host) for native in _for_this_stack(site, members)]
         loaded.update(library.copy.path for entry in entries for library in entry.libraries)
-        yield from _pick(
-            entries, tuple(native.name for native in group), any_loaded=len(members) < len(group)
-        )
+        yield from _pick(entries, tuple(native.name for native in group), any_loaded=len(members) < len(group))
 
 
 def _needed(site: Site, native: Native) -> tuple[str, ...]:
@@ -81,21 +79,14 @@ def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> E
     replay.open_parts()
     traits = extensions.traits([native.path])
     return replay.entry(
-        EntryPoint(
-            native.name, "extension", "discovered", native.path, native.package, after=after, traits=traits
-        )
+        EntryPoint(native.name, "extension", "discovered", native.path, native.package, after=after, traits=traits)
     )
 
 
-def _supplier(
-    site: Site, extensions: Extensions, native: Native, replay: Replay, tried: list[str]
-) -> str | None:
+def _supplier(site: Site, extensions: Extensions, native: Native, replay: Replay, tried: list[str]) -> str | None:
     """A plugin takes its symbols from another library of its package, which is loaded globally first."""
     symbols = [
-        name
-        for problem in replay.problems
-        if problem.kind == "symbol" and not problem.name
-        for name in problem.lacks
+        name for problem in replay.problems if problem.kind == "symbol" and not problem.name for name in problem.lacks
     ]
     for other in extensions.by_package[native.package] if symbols else ():
         binary = site.survey.binaries.get(other.path) if other.path not in tried else None

@@ -43,15 +43,11 @@ class Explainer:
         if denied and not self._survey.launch.as_job_user:
             return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
         passed = dict(problem.passed)
-        cached = (
-            [self._real(folder) for folder in self._configured] if name not in process.search.cache else []
-        )
+        cached = [self._real(folder) for folder in self._configured] if name not in process.search.cache else []
         passed.update({c.path: "uncached" for c in elsewhere if c.folder in cached})
         others = [path for path in self._inventory.of_stem(stem(name)) if self._usable(process, path)]
         sonames = {self._soname(path): self._real(path) for path in others}
-        return replace(
-            problem, passed=passed, others=tuple(path for so, path in sonames.items() if so != name)
-        )
+        return replace(problem, passed=passed, others=tuple(path for so, path in sonames.items() if so != name))
 
     def of_symbols(self, process: Process, unbound: Unbound, scope: list[Mapped]) -> Iterator[Problem]:
         consumer = unbound.consumer
@@ -80,9 +76,7 @@ class Explainer:
         references: list[Reference],
         scope: list[Mapped],
     ) -> Problem:
-        names = sorted(
-            (reference.name for reference in references), key=lambda name: not is_torch_symbol(name)
-        )
+        names = sorted((reference.name for reference in references), key=lambda name: not is_torch_symbol(name))
         problem = Problem(
             "symbol",
             unbound.consumer.binary.path,
@@ -93,23 +87,15 @@ class Explainer:
             unbound.lazy,
         )
         # The C++ library itself has both spellings of every function.
-        libraries = [
-            m.binary for m in scope if m is not unbound.consumer and stem(m.binary.path) != "libstdc++"
-        ]
-        problem = replace(
-            problem, detail=other_string_abi(names[:MAX_NAMED], (b.symbol_names() for b in libraries))
-        )
+        libraries = [m.binary for m in scope if m is not unbound.consumer and stem(m.binary.path) != "libstdc++"]
+        problem = replace(problem, detail=other_string_abi(names[:MAX_NAMED], (b.symbol_names() for b in libraries)))
         if provider is None:
             return problem
-        better = self._better(
-            process, unbound, provider, lambda b: len(b.supplies(references)) == len(references)
-        )
+        better = self._better(process, unbound, provider, lambda b: len(b.supplies(references)) == len(references))
         return replace(problem, name=provider.library.name, provider=provider.library.copy, better=better)
 
     def _of_versions(self, process: Process, unbound: Unbound, provider: Mapped) -> Problem:
-        versions = unbound.versions or tuple(
-            dict.fromkeys(reference.version for reference in unbound.references)
-        )
+        versions = unbound.versions or tuple(dict.fromkeys(reference.version for reference in unbound.references))
         consumer, library = unbound.consumer.binary.path, provider.library
         if unbound.aborts == "token":
             return Problem(
@@ -205,7 +191,5 @@ def _belongs(reference: Reference, provider: Mapped, direct: bool) -> bool:
         return reference.library in (provider.library.name, provider.binary.elf.soname)
     own = re.sub("^lib", "", stem(provider.library.name)).lower().replace("cudart", "cuda")
     return (
-        direct
-        and len(own) > 2
-        and re.match(rf"_*(?i:{re.escape(own)})[A-Z_](?<!cublasL)", reference.name) is not None
+        direct and len(own) > 2 and re.match(rf"_*(?i:{re.escape(own)})[A-Z_](?<!cublasL)", reference.name) is not None
     )

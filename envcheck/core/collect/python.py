@@ -57,8 +57,7 @@ def locate(survey: Survey) -> Located | None:
 def without_python(survey: Survey, explainer: Explainer) -> PythonStack:
     unknown = next((f"{gap.subject}: {gap.reason}" for gap in survey.gaps if gap.topic == "python"), "")
     entries = [
-        EntryPoint(STANDS_FOR.get(name, name), "import", "declared", unknown=unknown)
-        for name in survey.plan.imports
+        EntryPoint(STANDS_FOR.get(name, name), "import", "declared", unknown=unknown) for name in survey.plan.imports
     ]
     if survey.plan.python:
         entries.insert(0, EntryPoint(survey.plan.python, "interpreter", "core", unknown=unknown))

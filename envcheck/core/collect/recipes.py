@@ -32,9 +32,7 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
     """What it opens once it turns to the GPU, which no import on a machine without one shows."""
     if framework.prefers_wheels or framework.preload_call:
         replay.process.rescue = lambda name: site.wheel_library(name) or _in_toolkit(site, name, framework)
-    needed = [
-        path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)
-    ]
+    needed = [path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)]
     for pattern in framework.shares if needed else ():
         for path in site.tree.glob(folder, pattern):
             replay.open_own(path, share=True, late=True)
@@ -43,11 +41,7 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
     build = site.builds.get(framework.package)
     opener = _opener(site, replay, framework, folder) if build and build.opens else None
     for name in build.opens if build else ():
-        wheel = (
-            site.wheel_library(name)
-            if framework.prefers_wheels and name not in replay.process.by_name
-            else None
-        )
+        wheel = site.wheel_library(name) if framework.prefers_wheels and name not in replay.process.by_name else None
         replay.open(wheel or name, caller=opener, via="package" if wheel else "", late=True, by=folder)
     replay.process.rescue = None
 
@@ -60,18 +54,14 @@ def _own_files(
     recorded = [path for path in site.distributions.claims if fnmatchcase(path, f"{folder}/{pattern}")]
     if not paths and (recorded or required):
         detail = "installed" if recorded else "unbuilt"
-        replay.fail(
-            Problem("missing", folder, (*recorded, f"{folder}/{pattern}")[0], lazy=late, detail=detail)
-        )
+        replay.fail(Problem("missing", folder, (*recorded, f"{folder}/{pattern}")[0], lazy=late, detail=detail))
     return paths
 
 
 def _opener(site: Site, replay: Replay, framework: Framework, folder: str) -> Mapped | None:
     for path in site.tree.glob(folder, framework.opener)[-1:] if framework.opener else ():
         replay.open_own(posixpath.normpath(path), late=True)
-        return next(
-            (mapped for mapped in replay.process.mapped if mapped.binary.path == replay.files[-1]), None
-        )
+        return next((mapped for mapped in replay.process.mapped if mapped.binary.path == replay.files[-1]), None)
     return None
 
 
@@ -104,18 +94,14 @@ def _preload(site: Site, replay: Replay, wheels: list[tuple[str, str]]) -> None:
     major = numbers(build.accelerator_version)[:1] if build else ()
     for folder, pattern in wheels:
         path = site.wheel_library(pattern, (folder, *(f"cu{number}" for number in major)))
-        if path and (
-            site.tree.real(path) in replay.seen if replay.seen is not None else replay.would_load(path)
-        ):
+        if path and (site.tree.real(path) in replay.seen if replay.seen is not None else replay.would_load(path)):
             replay.open(path, via="package")
 
 
 def _mpi4py(site: Site, replay: Replay, folder: str) -> None:
     """`_mpiabi.py`. A wheel holds one extension for each kind of MPI, and opens libmpi to learn which."""
     plain = site.importer.find("mpi4py.MPI")
-    variants = {
-        path.rpartition("/MPI.")[2].partition(".")[0]: path for path in site.tree.glob(folder, "MPI.*.*.so")
-    }
+    variants = {path.rpartition("/MPI.")[2].partition(".")[0]: path for path in site.tree.glob(folder, "MPI.*.*.so")}
     if plain is not None or not variants:
         for path in [plain.path] if plain and plain.is_extension else []:
             replay.open_own(path)
@@ -132,16 +118,12 @@ def _mpi_family(site: Site, replay: Replay, folder: str) -> str:
     names = ("libmpi.so", "libmpi.so.12", "libmpi.so.40")
     prefixes = filter(None, (site.python.venv, site.python.prefix))
     asked = site.survey.env.get("MPI4PY_LIBMPI")
-    places = (
-        asked.split(":") if asked else [*(f"{prefix}/lib" for prefix in prefixes if prefix != "/usr"), ""]
-    )
+    places = asked.split(":") if asked else [*(f"{prefix}/lib" for prefix in prefixes if prefix != "/usr"), ""]
     candidates = [
         path
         for place in places
         for path in (
-            [posixpath.join(place, name) for name in names]
-            if not place or site.tree.is_folder(place)
-            else [place]
+            [posixpath.join(place, name) for name in names] if not place or site.tree.is_folder(place) else [place]
         )
     ]
     loaded = [mapped for mapped in replay.process.global_scope if mapped.binary.defines("MPI_Get_version")]
@@ -151,9 +133,7 @@ def _mpi_family(site: Site, replay: Replay, folder: str) -> str:
         path = next(filter(replay.would_load, candidates), None) or next(present, asked or "libmpi.so")
         replay.open(path, via="package" if "/" in path else "", by=folder)
         loaded = [replay.process.by_name[path]] if path in replay.process.by_name else []
-    return next(
-        ("openmpi" if mapped.binary.defines("ompi_mpi_comm_self") else "mpich" for mapped in loaded), ""
-    )
+    return next(("openmpi" if mapped.binary.defines("ompi_mpi_comm_self") else "mpich" for mapped in loaded), "")
 
 
 _PREPARE: dict[str, Callable[[Site, Replay, str], None]] = {"torch": _torch, "mpi4py.MPI": _mpi4py}

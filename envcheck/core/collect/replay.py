@@ -117,9 +117,7 @@ class Replay:
             for part in spec.parts:
                 names = [f"{part}.so.{suffix}" for suffix in (name.suffix, name.suffix.partition(".")[0])]
                 found = next((n for n in names if self.finds(n, main)), None)
-                if found or (
-                    part in ESSENTIAL_PARTS and main.binary.search(re.escape(part).encode() + rb"\.so")
-                ):
+                if found or (part in ESSENTIAL_PARTS and main.binary.search(re.escape(part).encode() + rb"\.so")):
                     before = len(self.problems)
                     self.open(found or names[1], caller=main, late=True)
                     if part not in ESSENTIAL_PARTS:
@@ -161,9 +159,7 @@ class Replay:
                 problems += self._explainer.of_symbols(self.process, unbound, load.scope)
         except Damaged as error:
             library = error.mapped.library
-            problems.append(
-                Problem("unreadable", library.needed_by, library.name, library.copy, detail=str(error))
-            )
+            problems.append(Problem("unreadable", library.needed_by, library.name, library.copy, detail=str(error)))
         except (ElfError, Unreadable) as error:
             problems.append(Problem("unreadable", "", load.mapped[0].library.name, detail=str(error)))
         return problems
@@ -171,16 +167,10 @@ class Replay:
     def _stack_is_fixed(self, start: Load) -> bool:
         libc = self.process.by_name.get("libc.so.6")
         release = (
-            next((numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary)), ())
-            if libc
-            else ()
+            next((numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary)), ()) if libc else ()
         )
         forced = re.search(r"(^|:)glibc\.rtld\.execstack=2(:|$)", self._survey.env.get("GLIBC_TUNABLES", ""))
-        return (
-            release >= REFUSES_EXECSTACK
-            and not forced
-            and not any(_wants_execstack(m.binary) for m in start.mapped)
-        )
+        return release >= REFUSES_EXECSTACK and not forced and not any(_wants_execstack(m.binary) for m in start.mapped)
 
     def _executable_stacks(self, load: Load) -> Iterator[Problem]:
         for mapped in load.mapped if self._refuses_execstack else ():

@@ -36,18 +36,10 @@ class Site:
     def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
         """The first file that matches in NVIDIA's wheels."""
         places = [
-            place
-            for folder in folders
-            for place in (f"nvidia/{folder}/lib", f"{folder}/lib")
-            if place != "*/lib"
+            place for folder in folders for place in (f"nvidia/{folder}/lib", f"{folder}/lib") if place != "*/lib"
         ]
         return next(
-            (
-                path
-                for site in self.folders
-                for place in places
-                for path in self.tree.glob(site, f"{place}/{pattern}")
-            ),
+            (path for site in self.folders for place in places for path in self.tree.glob(site, f"{place}/{pattern}")),
             None,
         )
 
@@ -56,11 +48,7 @@ class Site:
         paths = [p for p in self.inventory.named(name) if self.survey.binaries.get(p) and "/stubs/" not in p]
         own = [path for path in paths if within(path, near) or posixpath.dirname(path) == near + ".libs"]
         others = [path for path in paths if any(within(path, folder) for folder in self.folders)]
-        return (
-            next(iter(own), None) or self.wheel_library(name) or next(iter(others), None)
-            if stem(name)
-            else None
-        )
+        return next(iter(own), None) or self.wheel_library(name) or next(iter(others), None) if stem(name) else None
 
     def siblings(self, package: str) -> set[str]:
         """The top-level packages that come with this one."""

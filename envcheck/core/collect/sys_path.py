@@ -46,9 +46,7 @@ def with_entries(survey: Survey, path: SysPath, entries: list[str]) -> SysPath:
                 folders.append(survey.tree.real(entry) or entry)
             elif survey.tree.is_file(entry):
                 archives.append(entry)
-    return SysPath(
-        tuple(dict.fromkeys(folders)), path.mapped, tuple(dict.fromkeys((*path.opaque, *archives)))
-    )
+    return SysPath(tuple(dict.fromkeys(folders)), path.mapped, tuple(dict.fromkeys((*path.opaque, *archives))))
 
 
 def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
@@ -64,9 +62,7 @@ def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
     prefix = python.prefix.rstrip("/")
     site = survey.tree.text(f"{python.stdlib}/site.py") if python.stdlib else None
     if site is None or "dist-packages" in site:  # Debian's
-        yield from (
-            f"{prefix}/{place}/dist-packages" for place in (f"local/lib/{name}", "lib/python3", f"lib/{name}")
-        )
+        yield from (f"{prefix}/{place}/dist-packages" for place in (f"local/lib/{name}", "lib/python3", f"lib/{name}"))
     if site is None or "dist-packages" not in site:
         for root in ("/usr/local", prefix) if "RPM_BUILD_ROOT" in (site or "") else (prefix,):  # Red Hat's
             yield from (f"{root}/{lib}/{name}/site-packages" for lib in ("lib64", "lib"))

@@ -78,9 +78,7 @@ class Versions:
             defined = macros(self._tree.text(f"{posixpath.dirname(folder)}/include/{header}") or "")
             values = [defined.get(name, "") for name in spec.macros]
             if all(value.isdecimal() for value in values):
-                version = (
-                    spec.code.version(int(values[0])) if spec.code and len(values) == 1 else ".".join(values)
-                )
+                version = spec.code.version(int(values[0])) if spec.code and len(values) == 1 else ".".join(values)
                 yield from [(version, f"header {header}")] if version else []
                 return
 
@@ -101,9 +99,7 @@ def from_bytes(spec: Spec, binary: Binary) -> Iterator[Clue]:
 def newest_version(binary: Binary, prefix: str) -> str | None:
     """By number, not by spelling: 3.4.30 is newer than 3.4.9."""
     defined = [
-        name
-        for name in binary.symbols.defined_versions.values()
-        if re.fullmatch(re.escape(prefix) + r"[\d.]+", name)
+        name for name in binary.symbols.defined_versions.values() if re.fullmatch(re.escape(prefix) + r"[\d.]+", name)
     ]
     return max(defined, key=lambda name: numbers(name[len(prefix) :]), default=None)
 

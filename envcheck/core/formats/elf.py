@@ -135,9 +135,7 @@ def read_sections(blob: Blob) -> dict[str, Section]:
     rows = list(struct.iter_unpack("<II16xQQ24x", table(blob, start, 64 * count)))
     names = table(blob, *rows[names_index][2:])
     return {
-        names[name : names.find(b"\0", name)].decode("latin-1"): Section(
-            offset, 0 if kind == SHT_NOBITS else length
-        )
+        names[name : names.find(b"\0", name)].decode("latin-1"): Section(offset, 0 if kind == SHT_NOBITS else length)
         for name, kind, offset, length in rows
     }
 
@@ -150,9 +148,7 @@ def _header(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
         raise ForeignElf(f"built for ELF machine {machine}")
     if kind not in (ET_EXEC, ET_DYN) or size != 56:
         raise ElfError("neither a program nor a shared library")
-    segments = tuple(
-        Segment(*row) for row in struct.iter_unpack("<IIQQ8xQ16x", table(blob, start, 56 * count))
-    )
+    segments = tuple(Segment(*row) for row in struct.iter_unpack("<IIQQ8xQ16x", table(blob, start, 56 * count)))
     if any(s.kind == PT_LOAD and s.size and s.offset + s.size > blob.size for s in segments):
         raise ElfError("the file is cut short")
     return kind, machine, segments
@@ -176,9 +172,7 @@ def _check_identity(head: bytes) -> None:
 
 def _dynamic(blob: Blob, segment: Segment) -> list[tuple[int, int]]:
     entries = []
-    for tag, value in struct.iter_unpack(
-        "<QQ", table(blob, segment.offset, min(segment.size, 1 << 20) // 16 * 16)
-    ):
+    for tag, value in struct.iter_unpack("<QQ", table(blob, segment.offset, min(segment.size, 1 << 20) // 16 * 16)):
         if not tag:
             break
         entries.append((tag, value))

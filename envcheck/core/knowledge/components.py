@@ -190,6 +190,4 @@ COMPONENTS = (
 )
 
 BY_NAME = {spec.name: spec for spec in COMPONENTS}
-BY_LIBRARY = {
-    name: spec for spec in COMPONENTS if spec.source == "library" for name in spec.names + spec.parts
-}
+BY_LIBRARY = {name: spec for spec in COMPONENTS if spec.source == "library" for name in spec.names + spec.parts}

@@ -33,6 +33,4 @@ def is_host_symbol(library: str, symbol: str) -> bool:
 
 
 def _symbols_of(name: str) -> str | None:
-    return next(
-        (symbols for stem, symbols in HOST_LIBRARIES if re.match(rf"(?:{stem})\.so(\.|$)", name)), None
-    )
+    return next((symbols for stem, symbols in HOST_LIBRARIES if re.match(rf"(?:{stem})\.so(\.|$)", name)), None)

@@ -33,12 +33,8 @@ class Framework(NamedTuple):
 
 def _horovod(framework: str) -> Framework:
     extension = f"{framework}/mpi_lib*.so"
-    questions = tuple(
-        (f"{what}_built", f"int(module.{what}_built())") for what in ("nccl", "cuda", "rocm", "mpi")
-    )
-    return Framework(
-        f"horovod.{framework}", (framework,), (extension,), only_with=extension, questions=questions
-    )
+    questions = tuple((f"{what}_built", f"int(module.{what}_built())") for what in ("nccl", "cuda", "rocm", "mpi"))
+    return Framework(f"horovod.{framework}", (framework,), (extension,), only_with=extension, questions=questions)
 
 
 # A framework comes after those that it imports.

@@ -80,9 +80,7 @@ def end_all() -> None:
             _groups.changed.wait_for(lambda: not _groups.leaders, GRACE)
 
 
-def _start(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str
-) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+def _start(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
     # Children inherit the limit. Setting it between fork and exec is not safe beside other threads.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     with _groups.changed:

@@ -49,11 +49,7 @@ def describe(error: BaseException) -> "dict[str, object]":
             frame = trace.tb_frame
             if cause is error:
                 frames.append(f"{frame.f_code.co_filename}:{trace.tb_lineno} in {frame.f_code.co_name}")
-            if (
-                trace.tb_next is None
-                and frame.f_globals.get("__name__") == "ctypes"
-                and isinstance(cause, OSError)
-            ):
+            if trace.tb_next is None and frame.f_globals.get("__name__") == "ctypes" and isinstance(cause, OSError):
                 opened = opened or str(frame.f_locals.get("name") or "")
             trace = trace.tb_next
     return {

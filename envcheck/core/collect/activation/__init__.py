@@ -22,10 +22,7 @@ from envcheck.core.tree import Tree
 
 _BOOKKEEPING = ("_", "SHLVL", "PWD", "OLDPWD", "HOSTNAME", "TERM", ANSWER_FD)
 # On stdout, since `conda run` closes other descriptors. No blanks or wildcards, so a bare $@ keeps it whole.
-_DUMP = (
-    "print('{mark}',open('/proc/self/environ','rb').read().hex(),"
-    "__import__('os').getcwdb().hex(),'{mark}',sep=':')"
-)
+_DUMP = "print('{mark}',open('/proc/self/environ','rb').read().hex(),__import__('os').getcwdb().hex(),'{mark}',sep=':')"
 
 
 class _NotApplied(Exception):

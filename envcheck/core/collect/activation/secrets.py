@@ -24,8 +24,7 @@ def redact(text: str, env: dict[str, str] | None = None) -> str:
 
 def redact_words(words: Sequence[str]) -> tuple[str, ...]:
     return tuple(
-        HIDDEN if _OPTION.fullmatch(before) else _redact_word(word)
-        for before, word in zip(["", *words], words)
+        HIDDEN if _OPTION.fullmatch(before) else _redact_word(word) for before, word in zip(["", *words], words)
     )
 
 
