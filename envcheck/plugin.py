@@ -1,6 +1,7 @@
 """The pytest plugin: options, fixtures and the marker. It does nothing without `--envcheck TARGET`.
 
 pytest loads this module in every project that has envcheck installed, so the rest is imported only when asked.
+The command imports it before pytest does, hence PYTEST_DONT_REWRITE.
 """
 
 from __future__ import annotations
