@@ -66,6 +66,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
     )
     validate.add_argument("targets", nargs="*", metavar="TARGET", help=_TARGET)
     _add_target_options(validate, "also list what passed")
+    validate.add_argument(
+        "--host",
+        action="append",
+        default=[],
+        dest="hosts",
+        metavar="SPEC",
+        help="a machine that it must work on, such as gpu=A100,driver=535.104.05,runtime=docker",
+    )
     validate.add_argument("--strict", action="store_true", help="fail on warnings too")
     validate.add_argument("--junit", type=Path, metavar="FILE", help="write JUnit XML")
     validate.add_argument("--report-dir", type=Path, metavar="DIR", help="write junit.xml and report.json there")
@@ -73,7 +81,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     inspect = commands.add_parser("inspect", help="show what is there, which copy loads, and why")
     inspect.add_argument("target", nargs="?", default="node", metavar="TARGET", help=_TARGET)
     _add_target_options(inspect, "also list every library of every entry point")
-    inspect.set_defaults(command=_inspect, strict=False)
+    inspect.set_defaults(command=_inspect, strict=False, hosts=())
     explain = commands.add_parser("explain", help="describe a rule, or list them all")
     explain.add_argument("rule", nargs="?", metavar="RULE")
     explain.set_defaults(command=_explain)
@@ -117,7 +125,7 @@ def _seconds(text: str) -> float:
 
 
 def _options(arguments: argparse.Namespace) -> run.Options:
-    names = ("matrix", "tier", "python", "engine", "platform", "timeout", "strict")
+    names = ("matrix", "hosts", "tier", "python", "engine", "platform", "timeout", "strict")
     return run.Options(env=run.parse_env(arguments.env), **{name: getattr(arguments, name) for name in names})
 
 

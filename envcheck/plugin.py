@@ -26,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("envcheck", "validating GPU images and nodes")
     group.addoption("--envcheck", metavar="TARGET", action="append", help="an image, container, root folder or `node`")
     group.addoption("--envcheck-matrix", metavar="NAME|FILE", help="the matrix to hold it to")
+    group.addoption("--envcheck-host", metavar="SPEC", action="append", default=[], help="a machine it must work on")
     group.addoption("--envcheck-tier", choices=TIERS, help="how deep to look")
     group.addoption("--envcheck-env", metavar="KEY=VALUE", action="append", default=[], help="a variable of the job")
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")

@@ -9,6 +9,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
+from envcheck.matrix.hosts import with_hosts
 from envcheck.report.model import Inspected, Report
 from envcheck.rules import RULES, evaluate
 from envcheck.rules.registry import describe
@@ -30,6 +31,7 @@ TARGET_ERROR = describe(
 @dataclass(frozen=True)
 class Options:
     matrix: str | None = None
+    hosts: Sequence[str] = ()
     tier: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
@@ -39,7 +41,8 @@ class Options:
     strict: bool = False
 
     def load_matrix(self) -> Matrix:
-        return Matrix() if self.matrix is None else matrices.load(self.matrix, rules=set(RULES) - {TARGET_ERROR})
+        matrix = Matrix() if self.matrix is None else matrices.load(self.matrix, rules=set(RULES) - {TARGET_ERROR})
+        return with_hosts(matrix, self.hosts)
 
     def open(self, name: str, progress: Progress) -> Target:
         return open_target(name, engine=self.engine, platform=self.platform, progress=progress)

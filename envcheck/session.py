@@ -82,7 +82,9 @@ class Checks:
             named = {
                 name: config.getoption(f"envcheck_{name}") for name in ("matrix", "tier", "python", "engine", "strict")
             }
-            options = Options(env=parse_env(config.getoption("envcheck_env")), **named)
+            options = Options(
+                env=parse_env(config.getoption("envcheck_env")), hosts=config.getoption("envcheck_host"), **named
+            )
             with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
                 report = validate(config.getoption("envcheck"), options, options.load_matrix(), progress)
         except EnvcheckError as error:

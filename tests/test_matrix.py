@@ -106,7 +106,7 @@ def test_the_plan_includes_what_conditions_may_need(write):
     [
         ("[requires]", "requires", 'did you mean "require"'),
         ('[require]\nncll = "2"', "require.ncll", 'did you mean "nccl"'),
-        ('[require]\nnumpy = "2"', "require.numpy", "[packages]"),
+        ('[require]\nscipy = "2"', "require.scipy", "[packages]"),
         ("[require]\npython = 3.10", "require.python", '"3.10"'),
         ("[require]\ncuda = 12", "require.cuda", '"12"'),
         ("[require]\ncuda = 12.4.1", "line 3", 'cuda = "12.4.1"'),

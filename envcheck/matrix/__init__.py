@@ -2,10 +2,11 @@
 
 from envcheck.matrix.files import load, shipped
 from envcheck.matrix.keys import constrain
-from envcheck.matrix.model import ANY, Matrix, PlanNames, Versions, Waiver, When, spell
+from envcheck.matrix.model import ANY, Host, Matrix, PlanNames, Versions, Waiver, When, spell
 
 __all__ = [
     "ANY",
+    "Host",
     "Matrix",
     "PlanNames",
     "Versions",

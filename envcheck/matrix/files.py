@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envcheck.errors import UsageError
 from envcheck.matrix import document
+from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import KEYS, extend
 from envcheck.matrix.model import Matrix
 from envcheck.matrix.place import Place, suggest
@@ -26,7 +27,7 @@ def load(name_or_path: str, rules: Collection[str] | None = None) -> Matrix:
     matrix = Matrix(name=name_or_path)
     for table, place in _lineage(_locate(name_or_path, Path(), "matrix"), (), set(), rules):
         matrix = extend(matrix, table, place)
-    return matrix
+    return with_hosts(matrix)
 
 
 def _shipped_folder() -> Path:

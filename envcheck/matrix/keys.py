@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from envcheck.matrix import values
-from envcheck.matrix.model import ANY, Matrix, Versions, When
+from envcheck.matrix import hosts, values
+from envcheck.matrix.model import ANY, Matrix, Vendor, Versions, When
 from envcheck.matrix.place import Place
 
 Reader = Callable[[object, Place], Any]
@@ -65,8 +65,23 @@ def _when(value: object, place: Place) -> When:
     return When(condition, extend(Matrix(), table, place), reason)
 
 
+def _vendor(value: object, place: Place) -> Vendor:
+    table = place.fields(value, ("gpus", "cuda"))
+    gpus = hosts.read_gpus(table.get("gpus", {}), place.at("gpus"))
+    return Vendor(gpus, hosts.read_toolkits(table.get("cuda", {}), place.at("cuda")))
+
+
 KEYS: dict[str, Key] = {
     "accelerator": Key(values.accelerator, _later),
+    "fabric": Key(values.fabric, _later),
+    "providers": Key(_each(values.word), _later),
+    "mpi": Key(values.mpi, _by_key),
+    "modules": Key(_each(values.word), _append, _append),
+    "available_modules": Key(_each(values.word), _append, _append),
+    "forbid_modules": Key(_each(values.word), _append, _append),
+    "agree": Key(_each(values.component), _append),
+    "hosts": Key(hosts.read_hosts, _by_key),
+    "vendor": Key(_vendor, lambda earlier, later: Vendor(later.gpus + earlier.gpus, later.cuda + earlier.cuda)),
     "imports": Key(_each(values.module), _append, _append),
     "commands": Key(_each(values.command), _append, _append),
     "require": Key(values.components, _by_key, _narrow),

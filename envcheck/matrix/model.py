@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
-from envcheck.core.version import Range
+from envcheck.core.knowledge.cuda import TOOLKITS, Toolkit
+from envcheck.core.knowledge.gpus import GPUS, Gpu
+from envcheck.core.version import Range, numbers
 
 ANY = "*"  # in `env`: set, to any value
 
@@ -25,6 +27,43 @@ class Waiver:
     reason: str
     subject: str | None = None  # exact or a glob; None is every subject
     until: date | None = None  # the last day on which it holds
+
+
+@dataclass(frozen=True)
+class Host:
+    """A machine that the target must work on. What is None was not stated, and is not judged."""
+
+    name: str
+    model: str | None = None  # as written
+    gpu: Gpu | None = None
+    driver: str | None = None
+    runtime: str = "docker"  # or cdi, gke, apptainer; "none" where the target is the machine itself
+    source: str = ""  # where it was declared
+
+    @property
+    def stack(self) -> str | None:
+        """cuda or rocm. NVIDIA numbers its drivers in hundreds, and AMD in units and tens."""
+        if self.gpu is not None:
+            return self.gpu.stack
+        return None if self.driver is None else "cuda" if numbers(self.driver)[0] >= 100 else "rocm"
+
+
+@dataclass(frozen=True)
+class Vendor:
+    """A site's own rows, which come before the shipped ones."""
+
+    gpus: tuple[Gpu, ...] = ()
+    cuda: tuple[Toolkit, ...] = ()
+
+    @property
+    def all_gpus(self) -> tuple[Gpu, ...]:
+        return self.gpus + GPUS
+
+    @property
+    def toolkits(self) -> list[Toolkit]:
+        """Oldest first."""
+        rows = {toolkit.release: toolkit for toolkit in reversed(self.cuda + TOOLKITS)}
+        return sorted(rows.values(), key=lambda toolkit: numbers(toolkit.release))
 
 
 @dataclass(frozen=True)
@@ -52,6 +91,15 @@ class When:
 class Matrix:
     name: str = ""
     accelerator: str | None = None
+    fabric: str | None = None  # infiniband, roce, efa or slingshot
+    providers: tuple[str, ...] = ()  # of verbs, where they are not the fabric's usual one
+    mpi: dict[str, bool] = field(default_factory=dict)  # gpu_aware and gpu_topology
+    modules: tuple[str, ...] = ()  # must be loaded
+    available_modules: tuple[str, ...] = ()
+    forbid_modules: tuple[str, ...] = ()
+    agree: tuple[str, ...] = ()  # components whose installations must all be of one version
+    hosts: dict[str, Host] = field(default_factory=dict)
+    vendor: Vendor = Vendor()
     imports: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
     require: Versions = field(default_factory=dict)

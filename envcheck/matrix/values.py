@@ -10,6 +10,7 @@ from envcheck.core.version import Range, RangeError
 from envcheck.matrix.model import Versions, Waiver
 from envcheck.matrix.place import Place, suggest
 
+FABRICS = ("infiniband", "roce", "efa", "slingshot")
 ACCELERATORS = ("cuda", "rocm", "none")
 MAX_RANGE = 500  # characters
 _COMPONENTS = {word.lower(): spec.name for spec in COMPONENTS for word in (spec.name, *spec.aliases)}
@@ -21,6 +22,32 @@ def accelerator(value: object, place: Place) -> str:
     if word not in ACCELERATORS:
         raise place.unknown("accelerator", word, ACCELERATORS)
     return word
+
+
+def fabric(value: object, place: Place) -> str:
+    name = place.text(value).strip().lower()
+    if name not in FABRICS:
+        raise place.unknown("fabric", name, FABRICS)
+    return name
+
+
+def mpi(value: object, place: Place) -> dict[str, bool]:
+    table = place.fields(value, ("gpu_aware", "gpu_topology"))
+    for key, item in table.items():
+        if not isinstance(item, bool):
+            raise place.at(key).error("expected true or false, without quotes")
+    return {key: bool(item) for key, item in table.items()}
+
+
+def word(value: object, place: Place) -> str:
+    text = place.text(value).strip()
+    if len(text.split()) != 1 or not text.isprintable():
+        raise place.error("expected one name, without spaces")
+    return text
+
+
+def component(value: object, place: Place) -> str:
+    return _component(place.text(value), place)
 
 
 def module(value: object, place: Place) -> str:

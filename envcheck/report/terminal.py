@@ -12,7 +12,8 @@ from rich.text import Text
 
 from envcheck.core.facts import Facts, Installation
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.knowledge.components import COMPONENTS, Spec
+from envcheck.core.knowledge.components import COMPONENTS
+from envcheck.core.knowledge.spec import Spec
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import details, printable
 from envcheck.rules.requirements import judged

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from envcheck.core.facts import EntryPoint, Facts
 from envcheck.core.knowledge.frameworks import STANDS_FOR
-from envcheck.matrix import Matrix
+from envcheck.matrix import Host, Matrix
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Case:
             for entry in entries
             if (entry.origin != "declared" or self.declares(entry)) and entry.package not in unasked
         ]
+
+    def hosts(self, stack: str) -> list[Host]:
+        """The machines with NVIDIA (cuda) or AMD (rocm) GPUs that the target must work on."""
+        return [host for host in self.matrix.hosts.values() if host.stack == stack]
 
     def declares(self, entry: EntryPoint) -> bool:
         if entry.kind == "interpreter":

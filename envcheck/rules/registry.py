@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from envcheck.core.findings import Finding, Outcome
+from envcheck.matrix import Host
 from envcheck.rules.case import Case
 
 Check = Callable[[Case], Iterator[Finding]]
@@ -56,6 +57,8 @@ def finding(
     fix: str = "",
     *,
     declared: bool = False,
+    host: Host | None = None,
 ) -> Finding:
-    """A finding of the rule that yields it."""
-    return Finding("", subject, outcome, message, tuple(evidence), fix, declared)
+    """A finding of the rule that yields it. One about a declared host is itself declared."""
+    declared = declared or (host is not None and bool(host.source))
+    return Finding("", subject, outcome, message, tuple(evidence), fix, declared, host=host.name if host else None)

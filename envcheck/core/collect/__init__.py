@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Callable
+from typing import Any, Callable
 
 from envcheck.core.collect import python, search_path
 from envcheck.core.collect.activation import activate
 from envcheck.core.collect.commands import replay_commands
 from envcheck.core.collect.components import Components, read_os
+from envcheck.core.collect.device import collect_device
 from envcheck.core.collect.environment import kept_variables
 from envcheck.core.collect.inventory import Inventory
+from envcheck.core.collect.modules import collect_modules
+from envcheck.core.collect.mpi import collect_mpi
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
+from envcheck.core.collect.rdma import collect_rdma
+from envcheck.core.collect.rocm import collect_rocm
+from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import Versions
 from envcheck.core.facts import Facts, System
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import Tree
+
+# By their field in Facts. Each may add entry points, so device code is read last.
+_SUBJECTS: dict[str, Callable[[Scene], object]] = {
+    "modules": collect_modules,
+    "mpi": collect_mpi,
+    "rdma": collect_rdma,
+    "rocm": collect_rocm,
+    "device": collect_device,
+}
 
 
 def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
@@ -33,14 +48,19 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
     else:
         stack = python.examine(survey, inventory, packages, explainer, located)
     python.note_frameworks_elsewhere(survey, inventory, stack)
-    entries = [*stack.entries, *replay_commands(survey, explainer)]
+    entries = [*stack.entries, *replay_commands(survey, stack.process)]
+    versions = Versions(survey, packages, stack.claims, stack.answered)
+    scene = Scene(survey, inventory, packages, explainer, versions, stack.process, stack.site, entries)
+    subjects: dict[str, Any] = {}
+    for name, collect_subject in _SUBJECTS.items():
+        with survey.looking(name, name):
+            subjects[name] = collect_subject(scene)
 
     progress("reading versions")
     search = stack.process.process.search
     used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
     amiss = search_path.examine(survey, search, configured, sorted(used), stack.process.ignored_preloads)
-    versions = Versions(survey, packages, stack.claims, stack.answered)
-    components = Components(survey, inventory, versions, stack.process, entries).all(stack.python, stack.evidence)
+    components = Components(scene).all(stack.python, stack.evidence)
     return Facts(
         tier=plan.tier,
         system=System(
@@ -58,6 +78,7 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         entry_points=tuple(entries),
         components=components,
         gaps=tuple(survey.gaps),
+        **subjects,
     )
 
 

@@ -6,7 +6,6 @@ import re
 from dataclasses import replace
 from typing import Iterator
 
-from envcheck.core.collect.problems import Explainer
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Copy, EntryPoint, Problem
@@ -27,13 +26,13 @@ _OFF_PATH = (
 )
 
 
-def replay_commands(survey: Survey, explainer: Explainer) -> Iterator[EntryPoint]:
+def replay_commands(survey: Survey, default: Replay) -> Iterator[EntryPoint]:
     origins = dict.fromkeys(_discover(survey), "discovered")
     origins.update({name: "declared" for name in survey.plan.commands if name not in origins})
     for name, origin in origins.items():
         entry = EntryPoint(name, "command", origin)
         try:
-            yield _replay(survey, explainer, entry)
+            yield _replay(survey, default, entry)
         except (ElfError, Unreadable) as error:
             yield replace(entry, unknown=str(error))
 
@@ -54,7 +53,7 @@ def _discover(survey: Survey) -> list[str]:
     return names
 
 
-def _replay(survey: Survey, explainer: Explainer, entry: EntryPoint) -> EntryPoint:
+def _replay(survey: Survey, default: Replay, entry: EntryPoint) -> EntryPoint:
     path = survey.which(entry.name)
     if path is None:
         return replace(entry, near=tuple(_near(survey, entry.name)))
@@ -75,7 +74,7 @@ def _replay(survey: Survey, explainer: Explainer, entry: EntryPoint) -> EntryPoi
         if str(error) == "invalid ELF header" or (isinstance(error, ForeignElf) and "64-bit" in str(error)):
             return replace(entry, unknown=f"{path} is neither a 64-bit program nor a script with a #! line")
         return replace(entry, problems=(Problem("invalid", path, entry.name, Copy(path, "path"), detail=str(error)),))
-    replay = Replay(survey, explainer, program)
+    replay = default.another(program)
     replay.open_parts()
     return replay.entry(entry)
 

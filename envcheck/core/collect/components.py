@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.binaries import Binary
-from envcheck.core.collect.inventory import Inventory
-from envcheck.core.collect.replay import Replay
+from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
-from envcheck.core.collect.versions import Versions
-from envcheck.core.facts import Component, EntryPoint, Installation, Python
+from envcheck.core.facts import Component, Installation, Python
 from envcheck.core.formats.metadata import settings
-from envcheck.core.knowledge.components import COMPONENTS, Spec
+from envcheck.core.knowledge.components import COMPONENTS
+from envcheck.core.knowledge.spec import Spec
 from envcheck.core.sonames import library_name, stem
 
 OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
@@ -30,22 +29,15 @@ def read_os(survey: Survey) -> tuple[str, dict[str, str]]:
 
 
 class Components:
-    def __init__(
-        self,
-        survey: Survey,
-        inventory: Inventory,
-        versions: Versions,
-        process: Replay,
-        entries: list[EntryPoint],
-    ) -> None:
-        """`process` is the one whose search is the default: the interpreter's, or the bare system's."""
-        self._survey = survey
-        self._inventory = inventory
-        self._versions = versions
-        self._process = process.process
-        self._entries = entries
+    def __init__(self, scene: Scene) -> None:
+        self._survey = scene.survey
+        self._inventory = scene.inventory
+        self._versions = scene.versions
+        self._process = scene.default.process
+        self._entries = scene.entries
+        self._of_subjects = scene.installations
         self._loaded_by: dict[str, list[str]] = {}
-        for entry in entries:
+        for entry in scene.entries:
             for library in entry.libraries:
                 self._loaded_by.setdefault(library.copy.path, []).append(entry.label)
 
@@ -56,6 +48,8 @@ class Components:
                 found[spec.name] = Component(self._libraries(spec, spec.names), self._libraries(spec, spec.parts))
             elif spec.source == "os":
                 found[spec.name] = Component(tuple(self._os(spec)))
+            elif spec.source == "subject":
+                found[spec.name] = Component(tuple(self._of_subjects.get(spec.name, ())))
             elif python is None:
                 found[spec.name] = Component()
             elif spec.source == "python":
@@ -72,7 +66,9 @@ class Components:
         }
         for spec in COMPONENTS:
             unseen = tuple(
-                f"{gap.subject}: {gap.reason}" for gap in self._survey.gaps if gap.topic in topics[spec.source]
+                f"{gap.subject}: {gap.reason}"
+                for gap in self._survey.gaps
+                if gap.topic in topics.get(spec.source, spec.names)
             )
             found[spec.name] = replace(found[spec.name], unseen=unseen)
         return found

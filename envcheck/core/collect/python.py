@@ -36,6 +36,7 @@ class PythonStack:
     evidence: str = ""  # of its version
     claims: Claims = field(default_factory=dict)
     answered: dict[str, str] = field(default_factory=dict)  # versions that loaded libraries told
+    site: Site | None = None
 
 
 def locate(survey: Survey) -> Located | None:
@@ -101,7 +102,7 @@ def examine(
         builds=tuple(site.builds.values()),
     )
     answered = {path: told for sighting in sightings.values() for path, told in sighting.versions.items()}
-    return PythonStack(process, entries, facts, evidence, site.distributions.claims, answered)
+    return PythonStack(process, entries, facts, evidence, site.distributions.claims, answered, site)
 
 
 def note_frameworks_elsewhere(survey: Survey, inventory: Inventory, stack: PythonStack) -> None:

@@ -6,7 +6,7 @@ import copy
 import posixpath
 import re
 from dataclasses import replace
-from typing import Iterator
+from typing import Dict, Iterator, Tuple
 
 from envcheck.core.binaries import Binary
 from envcheck.core.binding import Binder, Damaged
@@ -23,13 +23,19 @@ from envcheck.core.version import numbers
 
 REFUSES_EXECSTACK = (2, 41)  # from this glibc on, dlopen no longer makes the stack executable
 
+Finished = Dict[Tuple[str, str], "Replay"]
+
 
 class Replay:
-    def __init__(self, survey: Survey, explainer: Explainer, program: Binary | None) -> None:
+    def __init__(
+        self, survey: Survey, explainer: Explainer, program: Binary | None, finished: Finished | None = None
+    ) -> None:
         """`program` is None if it is not known, and then nothing is loaded to begin with."""
         self._survey = survey
         self._explainer = explainer
         self._binder = Binder()
+        # The process of each entry point, by its kind and name. All of a target's replays share it.
+        self.finished = {} if finished is None else finished
         self.process = Process(survey.search_for(program))
         self.libraries: list[Library] = []
         self.problems: list[Problem] = []
@@ -49,6 +55,10 @@ class Replay:
         twin.process.rescue = None
         twin.libraries, twin.problems, twin.host_provided, twin.files = [], [], [], []
         return twin
+
+    def another(self, program: Binary) -> Replay:
+        """A new process on the same target."""
+        return Replay(self._survey, self._explainer, program, self.finished)
 
     def observe(self, maps: tuple[str, ...]) -> None:
         """From here on, what was seen in the real process overrules the search."""
@@ -124,6 +134,7 @@ class Replay:
                         self.problems[before:] = [p for p in self.problems[before:] if p.kind != "missing"]
 
     def entry(self, entry: EntryPoint) -> EntryPoint:
+        self.finished[entry.kind, entry.name] = self
         return replace(
             entry,
             files=tuple(dict.fromkeys(self.files)),

@@ -11,7 +11,7 @@ from envcheck.core.collect.clobbers import Claims, matches
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.survey import Survey
 from envcheck.core.formats.metadata import macros
-from envcheck.core.knowledge.components import Spec
+from envcheck.core.knowledge.spec import Spec
 from envcheck.core.sonames import library_name
 from envcheck.core.version import numbers
 

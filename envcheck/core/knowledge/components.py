@@ -1,61 +1,13 @@
 """The components that a matrix can name. Adding one is adding a row.
 
-A library's version comes from the first of these that answers: a call in a live process, its own bytes, its
-file name, its header, the package that installed it, its soname. Later ones only add precision.
-
 Sources: the libraries and headers of NVIDIA's wheels for CUDA 11 to 13, Debian 12 and 13, and conda-forge.
 Read on 2026-12-25.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-
-class Code(NamedTuple):
-    """A version packed into one integer."""
-
-    # Each scheme is the lowest code that uses it, then what each part is multiplied by. The first that fits counts.
-    schemes: tuple[tuple[int, ...], ...]
-
-    def version(self, code: int) -> str | None:
-        for lowest, *weights in self.schemes:
-            if code >= lowest:
-                parts = []
-                for weight in weights:
-                    part, code = divmod(code, weight)
-                    parts.append(str(part))
-                return ".".join(parts)
-        return None
-
-
-class Call(NamedTuple):
-    """A function that tells the version without a GPU."""
-
-    function: str
-    style: str  # returns (the code), fills (an int with the code), property (major, minor, patch) or text
-
-
-class Spec(NamedTuple):
-    name: str
-    title: str
-    # Where it is found: library, distribution (a Python one), os or python
-    source: str = "library"
-    aliases: tuple[str, ...] = ()
-    # library: its file name up to ".so". distribution: names, best first. os: the ID in os-release
-    names: tuple[str, ...] = ()
-    parts: tuple[str, ...] = ()  # libraries that must be of the same release
-    opens_parts: bool = False  # it opens them itself, at first use
-    call: Call | None = None
-    code: Code | None = None
-    embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
-    constants: tuple[str, ...] = ()  # exported integers with a byte each for major, minor and patch
-    symbol_version: str = ""  # the newest symbol version with this prefix
-    release_in_name: bool = True  # libx.so.1.2.3 is release 1.2.3, and libx.so.1 is of major 1
-    headers: tuple[str, ...] = ()
-    macros: tuple[str, ...] = ()  # one that holds the code, or one for each part
-    packages: str = ""  # a pattern for the pip, conda and Debian packages whose version is its own
-    always_shown: bool = False  # the table of the stack says so even if it is absent
+from envcheck.core.knowledge import modules, mpi, rdma, rocm
+from envcheck.core.knowledge.spec import Call, Code, Spec
 
 
 def _python_package(name: str, title: str, *distributions: str, aliases: tuple[str, ...] = ()) -> Spec:
@@ -151,17 +103,10 @@ COMPONENTS = (
         embedded=rb"release \d+\.\d+, V(\d+\.\d+\.\d+)",
         packages=r"nvidia-nvjitlink(-cu\d+)?|libnvjitlink[\d-]*",
     ),
-    Spec(
-        "ucx",
-        "UCX",
-        names=("libucp",),
-        parts=("libuct", "libucs", "libucm"),
-        call=Call("ucp_get_version_string", "text"),
-        release_in_name=False,
-        headers=("ucp/api/ucp_version.h",),
-        macros=("UCP_API_MAJOR", "UCP_API_MINOR"),
-        packages=r"ucx|libucx\d*(-cu\d+)?",
-    ),
+    *rocm.COMPONENTS,
+    *mpi.COMPONENTS,
+    *rdma.COMPONENTS,
+    *modules.COMPONENTS,
     _python_package("torch", "PyTorch", aliases=("pytorch",)),
     _python_package("torchvision", "torchvision"),
     _python_package("triton", "Triton", "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"),

@@ -1,45 +1,8 @@
-"""Everything that the collector learns about a target, and all that rules may use.
-
-Facts are stored in reports, so a field is never renamed or removed, and a new one has a default. Paths are
-the target's own. What could not be looked at is a `Gap`, never an absence.
-"""
+"""Entry points, and what they load."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-
-SCHEMA = 1
-HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Something that could not be looked at."""
-
-    topic: str  # libraries, python, distributions or frameworks (installed where the job's Python does not look)
-    subject: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class System:
-    kind: str = "node"  # image, container, node or folder
-    machine: str = ""
-    os: str = ""
-    user: str = ""
-    workdir: str = "/"
-
-
-@dataclass(frozen=True)
-class Activation:
-    """What the ENTRYPOINT does to the job's environment, where it does anything."""
-
-    command: tuple[str, ...]
-    applied: bool
-    reason: str = ""  # why it was not applied
-    evidence: tuple[str, ...] = ()  # the lines that change the environment
-    python: str | None = None  # the interpreter of the environment that it activates, if that can be told
-    changed: tuple[str, ...] = ()  # the variables that it set
 
 
 @dataclass(frozen=True)
@@ -132,75 +95,6 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
-class Installation:
-    """One copy of a component, or of one of its parts."""
-
-    path: str
-    version: str | None
-    evidence: tuple[str, ...] = ()
-    soname: str = ""
-    loaded_by: tuple[str, ...] = ()  # labels of entry points
-    default: bool = False  # the default search finds it
-
-
-@dataclass(frozen=True)
-class Component:
-    installations: tuple[Installation, ...] = ()
-    parts: tuple[Installation, ...] = ()  # further libraries that must be of the same release
-    unseen: tuple[str, ...] = ()  # why there may be more installations than these
-
-
-@dataclass(frozen=True)
-class Distribution:
-    name: str  # normalised
-    version: str
-    location: str  # its metadata
-    installer: str = "pip"  # pip, conda or debian
-    requires: tuple[str, ...] = ()
-    modules: tuple[str, ...] = ()  # top-level names
-    editable: bool = False
-    active: bool = True  # False if a copy earlier on sys.path hides it
-
-
-@dataclass(frozen=True)
-class Clobber:
-    """Libraries that two distributions both installed, with different contents."""
-
-    distributions: tuple[str, ...]  # two of "name version"
-    files: tuple[str, ...]
-    winner: str | None = None  # None if the files match neither, or both in turn
-
-
-@dataclass(frozen=True)
-class Build:
-    """What a framework was built for."""
-
-    framework: str
-    accelerator: str | None  # cuda, rocm, xpu or none; None if that cannot be told
-    accelerator_version: str = ""
-    evidence: tuple[str, ...] = ()
-    stamps: dict[str, str] = field(default_factory=dict)  # versions of distributions that it was built with
-    opens: tuple[str, ...] = ()  # the libraries that it opens once it uses a GPU
-
-
-@dataclass(frozen=True)
-class Python:
-    """The interpreter that the job runs."""
-
-    path: str
-    version: str | None
-    chosen_by: str = ""
-    stdlib: str | None = None
-    sys_path: tuple[str, ...] = ()
-    distributions: tuple[Distribution, ...] = ()
-    clobbers: tuple[Clobber, ...] = ()
-    builds: tuple[Build, ...] = ()
-
-    def distribution(self, name: str) -> Distribution | None:
-        return next((d for d in self.distributions if d.name == name and d.active), None)
-
-
-@dataclass(frozen=True)
 class SearchPath:
     """The loader's configuration, and what is amiss in its folders."""
 
@@ -212,27 +106,3 @@ class SearchPath:
     uncached: tuple[str, ...] = ()  # in a configured folder, and not in ld.so.cache
     cache_error: str = ""
     ignored_preloads: dict[str, str] = field(default_factory=dict)  # name: the setting that asks for it
-
-
-@dataclass(frozen=True)
-class Facts:
-    schema: int = SCHEMA
-    tier: str = "static"
-    system: System = System()
-    env: dict[str, str] = field(default_factory=dict)  # the allowlist, and what the plan asked for
-    variables: tuple[str, ...] = ()  # what the plan asked for: one that `env` lacks is unset
-    activation: Activation | None = None
-    search_path: SearchPath = SearchPath()
-    python: Python | None = None
-    entry_points: tuple[EntryPoint, ...] = ()
-    components: dict[str, Component] = field(default_factory=dict)
-    gaps: tuple[Gap, ...] = ()
-    tier_limit: str = ""  # why nothing could be run, where that was wanted
-
-    def installation(self, path: str) -> tuple[str, Installation] | None:
-        """The component that a file belongs to, and its record."""
-        for name, component in self.components.items():
-            for installation in component.installations + component.parts:
-                if installation.path == path:
-                    return name, installation
-        return None

@@ -1,0 +1,106 @@
+"""Everything that the collector learns about a target, and all that rules may use.
+
+Facts are stored in reports, so a field is never renamed or removed, and a new one has a default. Paths are
+the target's own. What could not be looked at is a `Gap`, never an absence.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from envcheck.core.facts.components import Component, Installation
+from envcheck.core.facts.device import Device
+from envcheck.core.facts.loading import Copy, EntryPoint, Library, Probe, Problem, SearchPath
+from envcheck.core.facts.modules import Modules
+from envcheck.core.facts.mpi import Mpi
+from envcheck.core.facts.nvidia import Nvidia
+from envcheck.core.facts.python import Build, Clobber, Distribution, Python
+from envcheck.core.facts.rdma import Rdma
+from envcheck.core.facts.rocm import Rocm
+from envcheck.core.facts.tools import Tools
+
+__all__ = [
+    "HIDDEN",
+    "SCHEMA",
+    "Activation",
+    "Build",
+    "Clobber",
+    "Component",
+    "Copy",
+    "Distribution",
+    "EntryPoint",
+    "Facts",
+    "Gap",
+    "Installation",
+    "Library",
+    "Probe",
+    "Problem",
+    "Python",
+    "SearchPath",
+    "System",
+]
+
+SCHEMA = 1
+HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that could not be looked at."""
+
+    topic: str  # libraries, python, distributions or frameworks (installed where the job's Python does not look)
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class System:
+    kind: str = "node"  # image, container, node or folder
+    machine: str = ""
+    os: str = ""
+    user: str = ""
+    workdir: str = "/"
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What the ENTRYPOINT does to the job's environment, where it does anything."""
+
+    command: tuple[str, ...]
+    applied: bool
+    reason: str = ""  # why it was not applied
+    evidence: tuple[str, ...] = ()  # the lines that change the environment
+    python: str | None = None  # the interpreter of the environment that it activates, if that can be told
+    changed: tuple[str, ...] = ()  # the variables that it set
+
+
+@dataclass(frozen=True)
+class Facts:
+    schema: int = SCHEMA
+    tier: str = "static"
+    system: System = System()
+    env: dict[str, str] = field(default_factory=dict)  # the allowlist, and what the plan asked for
+    variables: tuple[str, ...] = ()  # what the plan asked for: one that `env` lacks is unset
+    activation: Activation | None = None
+    search_path: SearchPath = field(default_factory=SearchPath)
+    python: Python | None = None
+    entry_points: tuple[EntryPoint, ...] = ()
+    components: dict[str, Component] = field(default_factory=dict)
+    gaps: tuple[Gap, ...] = ()
+    tier_limit: str = ""  # why nothing could be run, where that was wanted
+    # Each of these is None if it was not looked at.
+    device: Device | None = None
+    nvidia: Nvidia | None = None
+    rocm: Rocm | None = None
+    mpi: Mpi | None = None
+    rdma: Rdma | None = None
+    modules: Modules | None = None
+    tools: Tools | None = None
+
+    def installation(self, path: str) -> tuple[str, Installation] | None:
+        """The component that a file belongs to, and its record."""
+        for name, component in self.components.items():
+            for installation in component.installations + component.parts:
+                if installation.path == path:
+                    return name, installation
+        return None

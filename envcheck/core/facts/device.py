@@ -1,0 +1,29 @@
+"""GPU code inside libraries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Code:
+    """One kind of code in a library."""
+
+    kind: str  # cubin, ptx or gfx
+    target: str  # sm_80, sm_90a or sm_100f (PTX too); gfx90a:xnack+ or gfx11-generic
+    ptx_version: str = ""  # the oldest PTX ISA in which the library has this target
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """The union over all of a library's containers, most of which lack any given target."""
+
+    path: str
+    stack: str  # cuda or rocm
+    code: tuple[Code, ...] = ()
+    unknown: str = ""  # why there may be more than this
+
+
+@dataclass(frozen=True)
+class Device:
+    libraries: tuple[DeviceCode, ...] = ()  # those that an entry point loads, and that have any

@@ -1,0 +1,55 @@
+"""The job's Python, and what is installed for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str  # normalised
+    version: str
+    location: str  # its metadata
+    installer: str = "pip"  # pip, conda or debian
+    requires: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()  # top-level names
+    editable: bool = False
+    active: bool = True  # False if a copy earlier on sys.path hides it
+
+
+@dataclass(frozen=True)
+class Clobber:
+    """Libraries that two distributions both installed, with different contents."""
+
+    distributions: tuple[str, ...]  # two of "name version"
+    files: tuple[str, ...]
+    winner: str | None = None  # None if the files match neither, or both in turn
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a framework was built for."""
+
+    framework: str
+    accelerator: str | None  # cuda, rocm, xpu or none; None if that cannot be told
+    accelerator_version: str = ""
+    evidence: tuple[str, ...] = ()
+    stamps: dict[str, str] = field(default_factory=dict)  # versions of distributions that it was built with
+    opens: tuple[str, ...] = ()  # the libraries that it opens once it uses a GPU
+
+
+@dataclass(frozen=True)
+class Python:
+    """The interpreter that the job runs."""
+
+    path: str
+    version: str | None
+    chosen_by: str = ""
+    stdlib: str | None = None
+    sys_path: tuple[str, ...] = ()
+    distributions: tuple[Distribution, ...] = ()
+    clobbers: tuple[Clobber, ...] = ()
+    builds: tuple[Build, ...] = ()
+
+    def distribution(self, name: str) -> Distribution | None:
+        return next((d for d in self.distributions if d.name == name and d.active), None)

@@ -1,0 +1,10 @@
+"""ROCm."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rocm:
+    """ROCm."""

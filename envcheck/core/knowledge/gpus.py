@@ -1,0 +1,81 @@
+"""GPU models. A site adds its own under `[vendor.gpus]` in a matrix.
+
+Sources: developer.nvidia.com/cuda-gpus and /cuda-legacy-gpus; NVIDIA/open-gpu-kernel-modules, README.md;
+ROCm/ROCm, docs/reference/gpu-arch-specs.rst. Read on 2026-12-25.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# What `brand=` in NVIDIA_REQUIRE_* matches. NVML calls newer data-centre models "nvidia" and older ones "tesla".
+BRANDS = {
+    "data-center": ("tesla", "nvidia"),
+    "workstation": ("quadro", "quadrortx", "nvidiartx"),
+    "geforce": ("geforce", "geforcertx"),
+    "titan": ("titan", "titanrtx"),
+    "jetson": (),
+}
+
+
+class Gpu(NamedTuple):
+    model: str
+    arch: str  # sm_80, or gfx90a with any of :xnack+ and :sramecc+
+    line: str = ""  # a key of BRANDS; empty if it is not known, as for a bare sm_80
+
+    @property
+    def stack(self) -> str:
+        return "rocm" if self.arch.startswith("gfx") else "cuda"
+
+
+_MODELS = (
+    ("sm_30", "data-center", "K10"),
+    ("sm_35", "data-center", "K20, K40"),
+    ("sm_37", "data-center", "K80"),
+    ("sm_50", "geforce", "GTX 750"),
+    ("sm_52", "data-center", "M40, M60"),
+    ("sm_52", "geforce", "GTX 950, GTX 960, GTX 970, GTX 980"),
+    ("sm_53", "jetson", "Jetson Nano"),
+    ("sm_60", "data-center", "P100"),
+    ("sm_61", "data-center", "P4, P40"),
+    ("sm_61", "geforce", "GTX 1050, GTX 1060, GTX 1070, GTX 1080"),
+    ("sm_62", "jetson", "Jetson TX2"),
+    ("sm_70", "data-center", "V100, V100S"),
+    ("sm_70", "titan", "Titan V"),
+    ("sm_72", "jetson", "Jetson Xavier"),
+    ("sm_75", "data-center", "T4"),
+    ("sm_75", "geforce", "GTX 1650, GTX 1660, RTX 2060, RTX 2070, RTX 2080"),
+    ("sm_75", "titan", "Titan RTX"),
+    ("sm_75", "workstation", "Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000"),
+    ("sm_80", "data-center", "A100, A30, A800"),
+    ("sm_86", "data-center", "A2, A10, A10G, A16, A40"),
+    ("sm_86", "geforce", "RTX 3050, RTX 3060, RTX 3070, RTX 3080, RTX 3090"),
+    ("sm_86", "workstation", "RTX A2000, RTX A4000, RTX A4500, RTX A5000, RTX A6000"),
+    ("sm_87", "jetson", "Jetson Orin"),
+    ("sm_89", "data-center", "L4, L40, L40S"),
+    ("sm_89", "geforce", "RTX 4060, RTX 4070, RTX 4080, RTX 4090"),
+    ("sm_89", "workstation", "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada"),
+    ("sm_90", "data-center", "H100, H200, GH200, H20, H800"),
+    ("sm_100", "data-center", "B200, GB200"),
+    ("sm_103", "data-center", "B300, GB300"),
+    ("sm_110", "jetson", "Jetson T4000, Jetson T5000"),
+    ("sm_120", "geforce", "RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX 5090"),
+    ("sm_120", "workstation", "RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000"),
+    ("sm_121", "", "GB10"),
+    ("gfx900", "data-center", "MI25"),
+    ("gfx906", "data-center", "MI50, MI60"),
+    ("gfx906", "", "Radeon VII"),
+    ("gfx908", "data-center", "MI100"),
+    ("gfx90a", "data-center", "MI210, MI250, MI250X"),
+    ("gfx942", "data-center", "MI300A, MI300X, MI325X"),
+    ("gfx950", "data-center", "MI350X, MI355X"),
+    ("gfx1030", "", "W6800, V620, RX 6800, RX 6900, RX 6950"),
+    ("gfx1031", "", "RX 6700, RX 6750"),
+    ("gfx1032", "", "RX 6600, RX 6650, W6600"),
+    ("gfx1100", "", "RX 7900, W7800, W7900"),
+    ("gfx1101", "", "RX 7700, RX 7800, W7700, V710"),
+    ("gfx1102", "", "RX 7600"),
+    ("gfx1200", "", "RX 9060"),
+    ("gfx1201", "", "RX 9070"),
+)
+GPUS = tuple(Gpu(model, arch, line) for arch, line, models in _MODELS for model in models.split(", "))

@@ -1,0 +1,7 @@
+"""Verbs and network plugins."""
+
+from __future__ import annotations
+
+from envcheck.core.knowledge.spec import Spec
+
+COMPONENTS: tuple[Spec, ...] = ()

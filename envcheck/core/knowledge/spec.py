@@ -1,0 +1,58 @@
+"""The form of a row in the table of components.
+
+A library's version comes from the first of these that answers: a call in a live process, its own bytes, its
+file name, its header, the package that installed it, its soname. Later ones only add precision.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Code(NamedTuple):
+    """A version packed into one integer."""
+
+    # Each scheme is the lowest code that uses it, then what each part is multiplied by. The first that fits counts.
+    schemes: tuple[tuple[int, ...], ...]
+
+    def version(self, code: int) -> str | None:
+        for lowest, *weights in self.schemes:
+            if code >= lowest:
+                parts = []
+                for weight in weights:
+                    part, code = divmod(code, weight)
+                    parts.append(str(part))
+                return ".".join(parts)
+        return None
+
+
+class Call(NamedTuple):
+    """A function that tells the version without a GPU."""
+
+    function: str
+    style: str  # returns (the code), fills (an int with the code), property (major, minor, patch) or text
+
+
+class Spec(NamedTuple):
+    name: str
+    title: str
+    # Where it is found: library, distribution (a Python one), os, python, or subject (its collector says so, in
+    # `Scene.installations`)
+    source: str = "library"
+    aliases: tuple[str, ...] = ()
+    # library: its file name up to ".so". distribution: names, best first. os: the ID in os-release.
+    # subject: the topics of the gaps that could hide it
+    names: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # libraries that must be of the same release
+    opens_parts: bool = False  # it opens them itself, at first use
+    call: Call | None = None
+    code: Code | None = None
+    embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
+    constants: tuple[str, ...] = ()  # exported integers with a byte each for major, minor and patch
+    symbol_version: str = ""  # the newest symbol version with this prefix
+    release_in_name: bool = True  # libx.so.1.2.3 is release 1.2.3, and libx.so.1 is of major 1
+    headers: tuple[str, ...] = ()
+    macros: tuple[str, ...] = ()  # one that holds the code, or one for each part
+    packages: str = ""  # a pattern for the pip, conda and Debian packages whose version is its own
+    always_shown: bool = False  # the table of the stack says so even if it is absent
+    named: bool = False  # it has a name, such as "gnu", where others have a version
