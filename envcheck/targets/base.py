@@ -11,6 +11,7 @@ from envcheck.core.agent import describe
 from envcheck.core.facts import Facts
 from envcheck.core.plan import Plan
 from envcheck.errors import EnvcheckError, TargetError, UsageError
+from envcheck.targets.bundles import unpack_bundles
 from envcheck.targets.transport import Progress
 
 
@@ -26,7 +27,7 @@ class Target(ABC):
     def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
         """All the facts, or a TargetError."""
         with self._failures():
-            return self._gather(plan, progress)
+            return unpack_bundles(self._gather(plan, progress))
 
     def run(
         self,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 class Code:
     """One kind of code in a library."""
 
-    kind: str  # cubin, ptx or gfx
+    kind: str  # cubin, ptx, gfx, or lto (which the driver does not run)
     target: str  # sm_80, sm_90a or sm_100f (PTX too); gfx90a:xnack+ or gfx11-generic
     ptx_version: str = ""  # the oldest PTX ISA in which the library has this target
 
@@ -22,6 +22,8 @@ class DeviceCode:
     stack: str  # cuda or rocm
     code: tuple[Code, ...] = ()
     unknown: str = ""  # why there may be more than this
+    # The starts of zstd frames, in base64, on their way to the host. Empty in the facts that rules see.
+    packed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
