@@ -11,7 +11,7 @@ import zstandard
 PTX, CUBIN = 1, 2
 SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
-HOST_ID = "host-x86_64-unknown-linux-gnu-"
+HOST_ID = b"host-x86_64-unknown-linux-gnu-"
 
 
 def fatbin(*targets):
@@ -46,12 +46,12 @@ def entry(target, kind=None, payload=bytes(8)):
     return struct.pack("<HHIQ8xHHI8xQ16x", *fields) + payload
 
 
-def plain_bundle(*targets, payload=bytes(8)):
-    codes = {HOST_ID: b"", **{f"hipv4-amdgcn-amd-amdhsa--{target}": payload for target in targets}}
+def plain_bundle(*targets, payload=bytes(8), prefix="hipv4-amdgcn-amd-amdhsa--"):
+    codes = {HOST_ID: b"", **{(prefix + target).encode(): payload for target in targets}}
     table = BUNDLE_MAGIC + struct.pack("<Q", len(codes))
     offset = len(table) + sum(24 + len(name) for name in codes)
     for name, code in codes.items():
-        table += struct.pack("<QQQ", offset, len(code), len(name)) + name.encode()
+        table += struct.pack("<QQQ", offset, len(code), len(name)) + name
         offset += len(code)
     return table + b"".join(codes.values())
 
@@ -64,3 +64,15 @@ def compress(plain, version=2, method="zstd"):
         3: struct.pack("<QQ", 32 + len(packed), len(plain)),
     }
     return b"CCOB" + struct.pack("<HH", version, method == "zstd") + sizes[version] + bytes(8) + packed
+
+
+def kpack_reference(*paths):
+    """A MessagePack map, as in `.rocm_kpack_ref`."""
+
+    def text(value):
+        size = len(value)
+        head = bytes([0xA0 + size] if size < 32 else [0xD9, size] if size < 256 else [0xDA, size >> 8, size & 255])
+        return head + value.encode()
+
+    searched = text("kpack_search_paths") + bytes([0x90 + len(paths)]) + b"".join(map(text, paths))
+    return b"\x82" + searched + text("kernel_name") + text("lib/libkernels.so")
