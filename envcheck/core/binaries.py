@@ -80,6 +80,12 @@ class Binary:
                     return int.from_bytes(blob.read(self.elf.offset(found.address), found.size), "little")
         return None
 
+    def code(self, name: str, size: int) -> bytes:
+        """The first bytes of an exported function."""
+        with self._tree.open(self.path) as blob:
+            found = next(self.symbols.definitions(blob, name), None)
+            return blob.read(self.elf.offset(found.address), size) if found else b""
+
     def relocated(self) -> tuple[set[int], set[int]]:
         with self._tree.open(self.path) as blob:
             return self.symbols.relocated(blob)

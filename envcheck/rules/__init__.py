@@ -11,14 +11,19 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
     coverage,
     entry_points,
     families,
+    frameworks,
     libraries,
     modules,
     mpi,
+    needs,
+    nvidia,
     packages,
     rdma,
     requirements,
     rocm,
     search_path,
+    settings,
+    stacks,
     symbols,
     waivers,
 )
@@ -32,6 +37,6 @@ __all__ = ["RULES", "evaluate"]
 def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str | None = None) -> list[Finding]:
     """Every verdict on one target, before waivers."""
     applied, skipped = apply_conditions(facts, matrix)
-    case = Case(facts, applied, asked_tier)
+    case = Case(facts, needs.with_own_host(facts, applied), asked_tier)
     findings = [found for rule in RULES.values() for found in rule.findings(case)] + skipped
     return [replace(found, target=target) for found in findings]

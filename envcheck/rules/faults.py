@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.drivers import DRIVER_NAMES
 from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
 from envcheck.core.mangling import is_torch_symbol
 from envcheck.core.sonames import stem
@@ -108,6 +109,12 @@ def is_absent(problem: Problem) -> bool:
 
 def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]:
     name = base(problem.name) or base(problem.consumer)
+    if (
+        problem.provider
+        and problem.kind != "unreadable"
+        and (name in DRIVER_NAMES[:2] or "/stubs/" in problem.provider.path)
+    ):
+        return "driver-files", name  # judged with the host's driver in place, by the rules of `nvidia`
     clobber = clobber_of(facts, problem) if problem.kind in ("symbol", "version") or problem.others else None
     if clobber:
         return "package-clobbered", clobber_subject(clobber)
@@ -150,7 +157,12 @@ def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
         return Outcome.FAIL if entry.kind == "command" and case.declares(entry) else Outcome.WARN
     if case.matrix.accelerator == "none":
         return Outcome.SKIP
-    if entry.name in GPU_OPTIONAL and case.matrix.accelerator is None and problem.kind == "missing":
+    if (
+        entry.name in GPU_OPTIONAL
+        and case.matrix.accelerator is None
+        and not case.hosts("cuda")
+        and problem.kind == "missing"
+    ):
         return _of_optional_gpu(case, entry)
     return Outcome.FAIL
 

@@ -8,6 +8,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, grouped, report
+from envcheck.rules.nvidia.driver_files import baked_files
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copies, line, listed, titled
 
@@ -106,6 +107,7 @@ def library_damaged(case: Case) -> Iterator[Finding]:
     groups = grouped(case, "library-damaged")
     yield from report(case, groups, _damaged)
     loaded = {fault.problem.provider.path for group in groups for fault in group if fault.problem.provider}
+    loaded |= set(baked_files(case))
     orphans = [path for path in case.facts.search_path.empty if path not in loaded]
     if orphans:
         message = (

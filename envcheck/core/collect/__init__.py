@@ -14,12 +14,15 @@ from envcheck.core.collect.environment import kept_variables
 from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.modules import collect_modules
 from envcheck.core.collect.mpi import collect_mpi
+from envcheck.core.collect.nvidia import collect_nvidia
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
 from envcheck.core.collect.rdma import collect_rdma
 from envcheck.core.collect.rocm import collect_rocm
 from envcheck.core.collect.scene import Scene
+from envcheck.core.collect.settings import collect_settings
 from envcheck.core.collect.survey import Survey
+from envcheck.core.collect.tools import collect_tools
 from envcheck.core.collect.versions import Versions
 from envcheck.core.facts import Facts, System
 from envcheck.core.plan import Launch, Plan
@@ -27,6 +30,9 @@ from envcheck.core.tree import Tree
 
 # By their field in Facts. Each may add entry points, so device code is read last.
 _SUBJECTS: dict[str, Callable[[Scene], object]] = {
+    "settings": collect_settings,
+    "tools": collect_tools,
+    "nvidia": collect_nvidia,
     "modules": collect_modules,
     "mpi": collect_mpi,
     "rdma": collect_rdma,

@@ -35,7 +35,10 @@ def _torch(tree: Tree, folder: str) -> Build:
     for key, accelerator in (("cuda", "cuda"), ("hip", "rocm"), ("xpu", "xpu")):
         if stated.get(key):
             if tree.glob(folder, f"lib/libtorch_{key}*.so") or tree.glob(prefix, f"lib/libtorch_{key}*.so"):
-                return Build("torch", accelerator, str(stated[key]), evidence)
+                options = tree.text(folder + "/include/caffe2/core/macros.h") or ""
+                cudnn = dict(re.findall(r'"(CUDNN)_VERSION", "(\d[\d.]+)"', options))
+                libraries = {name.lower(): version for name, version in cudnn.items()}
+                return Build("torch", accelerator, str(stated[key]), evidence, libraries=libraries)
             return Build("torch", "none", "", (*evidence, f"{folder}/lib/libtorch_{key}.so is missing"))
     cpu = "cuda" in stated or any("cpu" in posixpath.basename(path) for path in conda)
     return Build("torch", "none" if cpu else None, "", evidence)
@@ -54,7 +57,10 @@ def _tensorflow(tree: Tree, folder: str) -> Build:
     version = config.get("TF_CUDA_VERSION") or info.get("cuda_version", "")
     stated = {name: config.get(f"TF_{name.upper()}_VERSION", "") for name in OPENS["tensorflow"]}
     stated["cudnn"] = stated["cudnn"] or info.get("cudnn_version", "")
-    return Build("tensorflow", "cuda", version, (*headers[:1], path), opens=_opens("tensorflow", version, stated))
+    opens = _opens("tensorflow", version, stated)
+    return Build(
+        "tensorflow", "cuda", version, (*headers[:1], path), {}, _cudnn_floor(tree, folder, "tensorflow"), opens
+    )
 
 
 def _jax(tree: Tree, folder: str) -> Build:
@@ -71,7 +77,8 @@ def _jax(tree: Tree, folder: str) -> Build:
                 29,
             )  # which moved to cuDNN 9
             opens = _opens("jax", named.group(2), {"cudnn": "8" if older else "9"})
-            return Build("jax", "cuda", named.group(2), (plugin,), opens=opens)
+            floor = _cudnn_floor(tree, folder, f"jax_cuda{named.group(2)}_plugin")
+            return Build("jax", "cuda", named.group(2), (plugin,), {}, floor, opens)
     for accelerator in ("cuda", "rocm"):  # before there were plugins
         for built_in in tree.glob(site, f"jaxlib/{accelerator}/*.so"):
             return Build("jax", accelerator, "", (built_in,))
@@ -114,6 +121,14 @@ def _pyrannc(tree: Tree, folder: str) -> Build:
     path = folder + "/torch_version.py"
     version = literals(tree.text(path) or "").get("BUILD_TORCH_VER")
     return Build("pyrannc", None, "", (path,), {"torch": str(version)} if version else {})
+
+
+def _cudnn_floor(tree: Tree, folder: str, distribution: str) -> dict[str, str]:
+    """The oldest cuDNN that the wheel's own CUDA extra would install."""
+    paths = tree.glob(posixpath.dirname(folder), f"{distribution}-*.dist-info/METADATA")
+    text = tree.text(paths[0]) if paths else None
+    floor = re.search(r"(?m)^Requires-Dist: nvidia-cudnn-cu\d+[^;\n]*?[>=]=(\d+\.\d+)", text or "")
+    return {"cudnn": floor.group(1)} if floor else {}
 
 
 def _opens(framework: str, cuda: str, stated: dict[str, str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.binaries import Binary
+from envcheck.core.collect.programs import find_program
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Component, Installation, Python
@@ -30,6 +31,7 @@ def read_os(survey: Survey) -> tuple[str, dict[str, str]]:
 
 class Components:
     def __init__(self, scene: Scene) -> None:
+        self._scene = scene
         self._survey = scene.survey
         self._inventory = scene.inventory
         self._versions = scene.versions
@@ -48,6 +50,10 @@ class Components:
                 found[spec.name] = Component(self._libraries(spec, spec.names), self._libraries(spec, spec.parts))
             elif spec.source == "os":
                 found[spec.name] = Component(tuple(self._os(spec)))
+            elif spec.source == "program":
+                found[spec.name] = Component()
+                with self._survey.looking("programs", spec.name):
+                    found[spec.name] = Component(tuple(find_program(self._scene, spec)))
             elif spec.source == "subject":
                 found[spec.name] = Component(tuple(self._of_subjects.get(spec.name, ())))
             elif python is None:
@@ -61,6 +67,7 @@ class Components:
         topics = {
             "library": ("libraries",),
             "os": ("os",),
+            "program": ("programs",),
             "python": ("python",),
             "distribution": ("python", "distributions"),
         }
@@ -94,6 +101,7 @@ class Components:
                 if shared_loads and _is_private(binary)
                 else tuple(dict.fromkeys(self._loaded_by.get(binary.path, ()))),
                 default=self._is_default(binary),
+                built_for=self._versions.cuda_major(spec, binary.path),
             )
             for binary in chosen.values()
         )

@@ -40,6 +40,13 @@ class Versions:
                     version = _release(found)
         return version, tuple(evidence)
 
+    def cuda_major(self, spec: Spec, path: str) -> str:
+        """File names do not show which CUDA a cuDNN is for. The names of its packages do."""
+        names = []
+        with self._survey.looking("versions", path):
+            names = [source for _, source in self._beside(spec, path)] if spec.opens_parts else []
+        return next((major for name in names for major in re.findall(r"-cu(?:da-)?(\d\d)$", name)), "")
+
     def _clues(self, spec: Spec, binary: Binary) -> Iterator[Clue]:
         if binary.path in self._answered and spec.call:
             yield self._answered[binary.path], f"API call {spec.call.function}"

@@ -37,6 +37,7 @@ __all__ = [
     "Problem",
     "Python",
     "SearchPath",
+    "Settings",
     "System",
 ]
 
@@ -75,6 +76,13 @@ class Activation:
 
 
 @dataclass(frozen=True)
+class Settings:
+    absent_roots: dict[str, str] = field(default_factory=dict)  # variables like CUDA_HOME that name no folder
+    misspelt: dict[str, str] = field(default_factory=dict)  # an absent lib on LD_LIBRARY_PATH, and its lib64
+    login: dict[str, str] = field(default_factory=dict)  # the search paths that /etc/environment repeats
+
+
+@dataclass(frozen=True)
 class Facts:
     schema: int = SCHEMA
     tier: str = "static"
@@ -88,6 +96,7 @@ class Facts:
     components: dict[str, Component] = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()
     tier_limit: str = ""  # why nothing could be run, where that was wanted
+    settings: Settings = field(default_factory=Settings)
     # Each of these is None if it was not looked at.
     device: Device | None = None
     nvidia: Nvidia | None = None

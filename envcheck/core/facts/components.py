@@ -15,6 +15,7 @@ class Installation:
     soname: str = ""
     loaded_by: tuple[str, ...] = ()  # labels of entry points
     default: bool = False  # the default search finds it
+    built_for: str = ""  # the CUDA major, where its package says
 
 
 @dataclass(frozen=True)

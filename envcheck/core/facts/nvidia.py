@@ -1,10 +1,39 @@
-"""NVIDIA's driver files, and the driver of a live node."""
+"""NVIDIA's driver files in the target, and the driver of a live node."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from envcheck.core.facts.loading import Copy
+
+
+@dataclass(frozen=True)
+class DriverFile:
+    """A file under one of the driver's names."""
+
+    copy: Copy  # `via` is "cache" for a folder of ld.so.conf, since container runtimes rebuild the cache
+    kind: str  # driver, compat (forward compatibility), stub or empty
+    version: str = ""
+    branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
+    ahead: bool = False  # its folder comes before the system's in ld.so.conf
+    cached: bool = False  # the target's own ld.so.cache names it
+
+
+@dataclass(frozen=True)
+class DriverSearch:
+    """What the search for one of the driver's libraries meets before any is injected."""
+
+    name: str  # libcuda.so.1, libnvidia-ml.so.1 or libcuda.so
+    by: str  # the label of an entry point that searches this way; empty for the default search
+    files: tuple[DriverFile, ...] = ()
+    gke_entry: int = 0  # the position of GKE's folder in LD_LIBRARY_PATH; 0 if it is not there
+    gke_rpath: bool = False  # an RPATH or RUNPATH names it
+
 
 @dataclass(frozen=True)
 class Nvidia:
-    """NVIDIA's driver files, and the driver of a live node."""
+    searches: tuple[DriverSearch, ...] = ()
+    hook_compat: DriverFile | None = None  # the one that the NVIDIA Container Toolkit considers
+    # Of a live node whose GPUs can be reached
+    kernel_driver: str = ""
+    models: tuple[str, ...] = ()

@@ -6,5 +6,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Tool:
+    user: str  # triton, jax or tensorflow
+    name: str  # compiler, Python.h, ptxas or libdevice
+    path: str | None
+    searched: tuple[str, ...] = ()
+    error: str = ""  # why it did not work when it was really tried
+
+
+@dataclass(frozen=True)
 class Tools:
-    """Compilers and headers that frameworks use at run time."""
+    found: tuple[Tool, ...] = ()
+    compiler_libstdcxx: str = ""  # the newest GLIBCXX that the C++ compiler links against
+    triton_links_libcuda: bool = False  # by -lcuda, which needs the unversioned libcuda.so

@@ -107,6 +107,8 @@ COMPONENTS = (
     *mpi.COMPONENTS,
     *rdma.COMPONENTS,
     *modules.COMPONENTS,
+    Spec("cmake", "CMake", "program", names=("cmake",), packages="cmake"),
+    Spec("docker", "Docker client", "program", names=("docker",), packages=r"docker(-io|-ce-cli|-cli)"),
     _python_package("torch", "PyTorch", aliases=("pytorch",)),
     _python_package("torchvision", "torchvision"),
     _python_package("triton", "Triton", "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"),

@@ -52,9 +52,9 @@ FIRST_RELEASE = {
     110: "13.0",
     107: "13.4",
 }
-# The last driver branch for GPUs up to each compute capability
-LAST_BRANCH = ((37, 470), (72, 580))
 # From this cuDNN on, the lowest compute capability
 CUDNN_LOWEST_SM = (((9, 11), 75), ((9, 0), 50), ((8, 0), 35))
 # Where a forward-compatibility library does not list them itself: the last CUDA that each branch accepts one for
 LAST_COMPAT = {418: "11.6", 440: "11.4", 450: "12.2", 460: "11.6", 470: "12.6", 510: "12.1", 515: "12.1", 525: "12.3"}
+# Branches that the 12.9 library still lists, and so that every older one accepts
+LONG_LIVED = (535, 550, 560, 565, 570)

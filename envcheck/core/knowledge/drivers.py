@@ -21,6 +21,11 @@ HOST_LIBRARIES = (
         r"_*[nN][vV]",
     ),
 )
+DRIVER_NAMES = ("libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so")
+VIDEO_LIBRARIES = ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow.")
+CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "compat32")
+COMPAT_FOLDER = "/usr/local/cuda/compat"
+GKE_FOLDER = "/usr/local/nvidia/lib64"
 
 
 def is_host_provided(name: str) -> bool:

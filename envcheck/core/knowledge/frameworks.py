@@ -21,6 +21,7 @@ class Framework(NamedTuple):
     opener: str = ""  # the file from which it opens CUDA's libraries by name
     prefers_wheels: bool = False  # it opens NVIDIA's wheels by path, and searches only for the rest
     preload_call: str = ""  # it finds NVIDIA's wheels only if the job calls this
+    main: str = ""  # a pattern for the files that must have code for a GPU; by default, those that it opens
     incidental: bool = False  # it comes with another framework, and many jobs never import it
     only_with: str = ""  # it is there only if this is
     links: str = ""  # an extension that needs a library like this is loaded after the framework
@@ -43,6 +44,7 @@ FRAMEWORKS = (
         "torch",
         loads=("_C.*so",),
         needs=("lib/libtorch_cuda.so", "lib/libtorch_hip.so", "lib/libtorch_cuda_linalg.so"),
+        main=r"libtorch_(cuda|hip)(_cu|_cpp)?\.so",
         links=r"lib(torch|c10)",
         questions=(("numpy", "module.zeros(1).numpy().size"),),
     ),
@@ -53,6 +55,7 @@ FRAMEWORKS = (
         "tensorflow",
         loads=("python/_pywrap_tensorflow_internal.so",),
         opener="libtensorflow_framework.so.[12]",
+        main=r"libtensorflow_|_pywrap_tensorflow_internal",
         links=r"libtensorflow",
     ),
     Framework("jax", opener="../jax_plugins/xla_cuda*/xla_cuda_plugin.so", prefers_wheels=True),
@@ -113,6 +116,8 @@ OPENS = {
     "jax": ("cudart", "cublas", "cupti", "cusparse", "cusolver", "cufft", "cudnn"),
     "cupy": ("nvrtc",),
 }
+# What to declare, for the compilers of each to be checked
+COMPILES = {"triton": "triton", "torch._inductor": "triton", "jax": "jax", "tensorflow.compiler": "tensorflow"}
 
 LAUNCHERS = ("mpirun", "mpiexec", "horovodrun", "torchrun")
 # What makes an extension or a program one of the GPU or MPI stack, by the start of a DT_NEEDED name.

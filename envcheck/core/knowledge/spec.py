@@ -36,8 +36,8 @@ class Call(NamedTuple):
 class Spec(NamedTuple):
     name: str
     title: str
-    # Where it is found: library, distribution (a Python one), os, python, or subject (its collector says so, in
-    # `Scene.installations`)
+    # Where it is found: library, distribution (a Python one), program, os, python, or subject (its collector says
+    # so, in `Scene.installations`)
     source: str = "library"
     aliases: tuple[str, ...] = ()
     # library: its file name up to ".so". distribution: names, best first. os: the ID in os-release.

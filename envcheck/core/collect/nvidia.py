@@ -1,0 +1,135 @@
+"""What stands where the host's NVIDIA driver will go: stubs, forward-compatibility libraries and leftovers."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import posixpath
+import re
+from typing import Iterator
+
+from envcheck.core.binaries import Binary
+from envcheck.core.collect.scene import Scene
+from envcheck.core.collect.search_path import configured_folders
+from envcheck.core.facts import Copy
+from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
+from envcheck.core.knowledge.drivers import COMPAT_FOLDER, DRIVER_NAMES, GKE_FOLDER
+from envcheck.core.loader import Process
+from envcheck.core.search import Requester
+from envcheck.core.sonames import library_name, stem
+
+_NOTE = ".note.cuda.fwd_compatibility"
+_PROC = "/proc/driver/nvidia"
+
+
+def collect_nvidia(scene: Scene) -> Nvidia:
+    reader = _Reader(scene)
+    searches: dict[tuple[object, ...], DriverSearch] = {}
+    for name in DRIVER_NAMES:
+        for label, process, requester in _searchers(scene, name):
+            search = reader.search(name, label, process, requester)
+            searches.setdefault((name, search.files, search.gke_rpath), search)
+    candidates = scene.survey.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
+    hook = reader.file(Copy(candidates[0], "cache", COMPAT_FOLDER)) if len(candidates) == 1 else None
+    return Nvidia(tuple(searches.values()), hook, *_live_driver(scene))
+
+
+def _searchers(scene: Scene, name: str) -> Iterator[tuple[str, Process, Requester | None]]:
+    """The first file in each process that links the driver, or else its CUDA runtime, which opens it by name."""
+    for entry in scene.entries:
+        replay = scene.replay(entry)
+        own = {library.copy.path for library in entry.libraries}
+        mapped = [each for each in replay.process.mapped if each.binary.path in own] if replay else []
+        asking = [each for each in mapped if name in each.binary.elf.needed]
+        asking += [each for each in mapped if stem(each.binary.path) == "libcudart" and name == "libcuda.so.1"]
+        if replay and asking:
+            yield entry.label, replay.process, asking[0].requester
+    yield "", scene.default.process, scene.default.process.program
+
+
+class _Reader:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._tree = scene.survey.tree
+        self._configured = configured_folders(scene.survey)
+
+    def search(self, name: str, label: str, process: Process, requester: Requester | None) -> DriverSearch:
+        search = process.search
+        hits = [hit for hit in search.hits(name, requester, process.program) if hit.state in ("usable", "empty")]
+        preloaded = process.by_name.get(name)
+        copies = [preloaded.library.copy] if preloaded and preloaded.library.copy.via == "preload" else []
+        copies += [hit.copy for hit in hits if hit.copy.via not in ("cache", "default")]
+        cached = self._tree.real(search.cache[name]) if name in search.cache else None
+        files = [self.file(copy) for copy in copies]
+        files += [
+            self.file(copy, ahead, copy.path == cached) for copy, ahead in self._rebuilt_cache(name, search.default)
+        ]
+        files += [self.file(hit.copy, False, True) for hit in hits if hit.copy.via in ("cache", "default")]
+        places = [place for stage in search.stages(name, requester, process.program) for place in stage]
+        gke = [place for place in places if posixpath.normpath(place.folder) == GKE_FOLDER]
+        return DriverSearch(
+            name,
+            label,
+            _first_of_each(files),
+            gke_entry=next((place.entry for place in gke if place.entry), 0),
+            gke_rpath=any(place.via in ("rpath", "runpath") for place in gke),
+        )
+
+    def file(self, copy: Copy, ahead: bool = False, cached: bool = False) -> DriverFile:
+        binary = self._scene.survey.binaries.get(copy.path)
+        named = library_name(copy.path)
+        version = named.suffix if named and re.fullmatch(r"\d{3,}(\.\d+)+", named.suffix) else ""
+        if binary is None:
+            return DriverFile(copy, "empty", version, (), ahead, cached)
+        branches = self._branches(binary)
+        folders = [*copy.path.split("/")[:-1], *copy.folder.split("/")]
+        kind = "stub" if "stubs" in folders or self._is_stub(binary) else "driver"
+        if kind == "driver" and any(re.fullmatch(r"(cuda-)?compat(-[\d.-]+)?", folder) for folder in folders):
+            kind = "compat"
+        told = None if version or kind == "stub" else binary.search(rb"Version (\d{3,}(?:\.\d+)+)\. Copyright")
+        return DriverFile(copy, kind, told.group(1).decode() if told else version, branches, ahead, cached)
+
+    def _rebuilt_cache(self, name: str, default: tuple[str, ...]) -> Iterator[tuple[Copy, bool]]:
+        """What `ldconfig` would find. It goes by soname, and so makes the link that a folder of stubs lacks."""
+        ahead, system = True, self._tree.real(default[0])
+        for folder in self._configured:
+            ahead = ahead and self._tree.real(folder) != system
+            for path in self._tree.glob(folder, stem(name) + ".so*")[::-1]:
+                binary = self._scene.survey.binaries.get(path)
+                if binary and name in (binary.elf.soname, posixpath.basename(path)):
+                    yield Copy(binary.path, "cache", folder), ahead
+                    break
+
+    def _is_stub(self, binary: Binary) -> bool:
+        """NVML's stub says so. In libcuda's, cuInit does nothing but return error 34 (on x86-64)."""
+        if stem(binary.elf.soname or "") == "libnvidia-ml":
+            return binary.search(rb"is a stub library") is not None
+        return re.match(rb"(\xf3\x0f\x1e\xfa)?\xb8\x22\0\0\0\xc3", binary.code("cuInit", 10)) is not None
+
+    def _branches(self, binary: Binary) -> tuple[int, ...]:
+        if _NOTE not in binary.sections:
+            return ()
+        with self._tree.open(binary.path) as blob:
+            note = re.search(rb"\{[^\0]*\}", blob.read(binary.sections[_NOTE].offset, 4096))
+        with contextlib.suppress(ValueError, TypeError):
+            stated = {key.lower(): value for key, value in json.loads(note.group() if note else "").items()}
+            return tuple(int(branch) for branch in stated.get("driver", ()))
+        return ()
+
+
+def _first_of_each(files: list[DriverFile]) -> tuple[DriverFile, ...]:
+    first: dict[str, DriverFile] = {}
+    for file in files:
+        first.setdefault(file.copy.path, file)
+    return tuple(first.values())
+
+
+def _live_driver(scene: Scene) -> tuple[str, tuple[str, ...]]:
+    """Every container on a GPU machine sees /proc/driver, so the device says whether the GPUs are for this one."""
+    tree = scene.survey.tree
+    if scene.survey.launch.at_rest or tree.real("/dev/nvidiactl") is None:
+        return "", ()
+    version = re.search(r"NVRM version:.*?\s(\d{3,}(?:\.\d+)+)\s", tree.text(_PROC + "/version") or "")
+    texts = (tree.text(path) or "" for path in tree.glob(_PROC, "gpus/*/information"))
+    models = [model.strip() for text in texts for model in re.findall(r"(?m)^Model:(.*)$", text)]
+    return version.group(1) if version else "", tuple(dict.fromkeys(models))

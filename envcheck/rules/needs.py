@@ -1,0 +1,100 @@
+"""What the target needs of a host, for when none is declared, and the node as its own host."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from envcheck.core.facts import Facts
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.version import numbers
+from envcheck.matrix import Host, Matrix
+from envcheck.matrix.hosts import find_gpu
+from envcheck.rules import rocm
+from envcheck.rules.case import Case
+from envcheck.rules.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
+from envcheck.rules.nvidia.toolkits import toolkit_of, uses
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.stacks import device_code, stacks_used
+from envcheck.rules.wording import line, listed
+
+NEEDS = "host-needs"
+
+
+def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
+    """A node with GPUs is its own host, one for each model, unless others are declared."""
+    hosts = []
+    if facts.nvidia and facts.nvidia.kernel_driver:
+        for model in facts.nvidia.models or (None,):
+            gpu = find_gpu(model, matrix.vendor.all_gpus) if model else None
+            hosts.append(Host(model or "NVIDIA GPU", model, gpu, facts.nvidia.kernel_driver, "none"))
+    for target in dict.fromkeys(getattr(facts.rocm, "node_targets", ())):
+        hosts.append(Host(target, target, Gpu(target, target), None, "none"))
+    return replace(matrix, hosts=matrix.hosts or {host.name: host for host in hosts})
+
+
+@rule(NEEDS)
+def host_needs(case: Case) -> Iterator[Finding]:
+    """What the target needs of a host: its lowest driver, and the GPUs that it has code for.
+
+    Cause: No host is declared, so none was judged. The GPUs are those on which every framework's main
+    library, and everything declared, has code.
+
+    Fix: Declare your machines with `--host` or `[hosts.*]`, for a verdict on each.
+    """
+    if case.matrix.hosts:
+        return
+    fix = "For a verdict, declare your machines: --host gpu=H100,driver=580.65.06"
+    if "cuda" in stacks_used(case):
+        yield finding("cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix)
+    gfx = rocm.needs(case) if hasattr(rocm, "needs") else None
+    if gfx is not None:
+        evidence = [line("GPUs", ", ".join(gfx) or "none has code in every library")]
+        yield finding(
+            "rocm",
+            Outcome.SKIP,
+            "No AMD host is declared.",
+            evidence,
+            "For a verdict, declare your machines: --host gpu=MI300X",
+        )
+
+
+def _driver(case: Case) -> Iterator[str]:
+    for use in uses(case)[:1]:
+        toolkit = toolkit_of(case, use.version)
+        yield line(
+            "driver",
+            f"{toolkit.floor} or later: {use.clause}"
+            if toolkit
+            else f"not known: {use.clause}, which is not in the table",
+        )
+
+
+def _gpus(case: Case) -> Iterator[str]:
+    owned = device_code(case, "cuda")
+    libraries = [each.code for each in owned if each.vital] or [each.code for each in owned]
+    libraries = [library for library in libraries if not is_specialised(library)] or libraries
+    lowest = vendor_floor(case)[0]
+    if not libraries:
+        yield from [line("GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found")] * bool(
+            lowest
+        )
+        return
+    models: dict[str, Gpu] = {}
+    for gpu in case.matrix.vendor.all_gpus:
+        if gpu.stack == "cuda" and gpu.line not in ("jetson", "") and int(gpu.arch[3:]) >= lowest:
+            models.setdefault(gpu.arch, gpu)
+    groups: dict[str, list[str]] = {}
+    for arch, gpu in sorted(models.items(), key=lambda item: int(item[0][3:])):
+        label = _label([fit(case, library, gpu, None) for library in libraries])
+        groups.setdefault(label, []).append(f"{arch} ({gpu.model})")
+    yield line("GPUs", ", ".join(groups.pop("", ["none natively"])))
+    for label, names in groups.items():
+        yield from [line("", f"{label}: {listed(names, 20)}")] * (label != "no code")
+
+
+def _label(fits: list[Fit]) -> str:
+    states = {each.state for each in fits}
+    if states & {"none", "unknown"}:
+        return "no code" if "none" in states else "cannot be told"
+    driver = max((each.driver or "" for each in fits), key=numbers)
+    return f"through PTX, with driver {driver} or later" if driver else ""

@@ -1,0 +1,221 @@
+"""Whether the target has code for each host's GPU."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from envcheck.core.facts.device import Code, DeviceCode
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.cuda import CUDNN_LOWEST_SM, FIRST_RELEASE
+from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.version import numbers
+from envcheck.matrix import Host
+from envcheck.rules.case import Case
+from envcheck.rules.nvidia.driver_version import too_old
+from envcheck.rules.nvidia.overlay import effective_driver
+from envcheck.rules.nvidia.toolkits import ADD_ROW, at_least, driver_for_ptx, toolkit_of, uses
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.requirements import judged
+from envcheck.rules.stacks import Owned, device_code
+from envcheck.rules.wording import base, line, listed
+
+_WORST_FIRST = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
+
+
+class Fit(NamedTuple):
+    state: str  # one of _WORST_FIRST
+    why: str = ""
+    driver: str | None = None  # that its PTX needs
+
+
+def runs_on(code: Code, sm: int) -> bool:
+    found = re.fullmatch(r"sm_(\d+)([af]?)", code.target)
+    if found is None:
+        return False
+    built = int(found.group(1))
+    if found.group(2) == "a":
+        return built == sm
+    return built <= sm and (built // 10 == sm // 10 or (code.kind == "ptx" and not found.group(2)))
+
+
+def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
+    usable = [code for code in library.code if runs_on(code, int(gpu.arch[3:]))]
+    cubins = [code for code in usable if code.kind == "cubin"]
+    if cubins and (gpu.line != "jetson" or any(code.target.rstrip("af") == gpu.arch for code in cubins)):
+        return Fit("cubin")
+    ptx = min((code.ptx_version for code in usable if code.kind == "ptx"), key=numbers, default=None)
+    needed = None if ptx is None else driver_for_ptx(case, ptx)
+    if needed and (driver is None or at_least(driver, needed)):
+        return Fit("ptx", driver=needed)
+    if library.unknown or cubins:
+        return Fit("unknown", library.unknown or "whether a Jetson runs another chip's cubin is not known")
+    if ptx is None:
+        return Fit("none")
+    return (
+        Fit("ptx-too-new", ptx, needed) if needed else Fit("unknown", f"its PTX {ptx} is newer than envcheck's table")
+    )
+
+
+def vendor_floor(case: Case) -> tuple[int, str, str]:
+    """The lowest compute capability that NVIDIA's own libraries serve, with the component and the reason.
+
+    Their fatbins say little: cuFFT holds one token cubin, and makes its kernels at run time.
+    """
+    floors = [(0, "", "")]
+    for use in (use for use in uses(case) if use.relied_on):
+        toolkit = toolkit_of(case, use.version)
+        floors += [(toolkit.lowest_sm, "cuda", use.clause)] if toolkit else []
+    copies, basis = judged(case.facts, "cudnn")
+    for copy in copies if basis == "loaded" else ():
+        lowest = next((sm for since, sm in CUDNN_LOWEST_SM if numbers(copy.version or "") >= since), 0)
+        floors.append((lowest, "cudnn", f"{copy.loaded_by[0]} loads cuDNN {copy.version}"))
+    return max(floors, key=lambda floor: floor[0])
+
+
+@rule("gpu-arch")
+def gpu_arch(case: Case) -> Iterator[Finding]:
+    """A library has no code that a host's NVIDIA GPU can run.
+
+    Cause: A cubin runs on its own major, from its minor up; an `a` target on exactly its own GPU; PTX on any
+    later GPU, if the driver knows its version. Otherwise the first kernel fails with error 209 or 222. This
+    fails for a framework's main library and for what is declared, and warns for the rest. NVIDIA's own
+    libraries are judged by the vendor's table.
+
+    Fix: Install a build for that GPU, or rebuild with its architecture in TORCH_CUDA_ARCH_LIST or -gencode.
+    """
+    for host in case.hosts("cuda"):
+        if host.gpu is None:
+            continue
+        verdicts = list(_packages(case, host, host.gpu))
+        failed = [found for found in verdicts if found.outcome is Outcome.FAIL]
+        lowest, component, clause = vendor_floor(case)
+        if int(host.gpu.arch[3:]) < lowest:
+            yield _unsupported(host, host.gpu, lowest, component, clause, failed)
+        else:
+            yield from verdicts
+            yield from _newer_than_the_toolkit(case, host, host.gpu) if not failed else ()
+
+
+def _unsupported(host: Host, gpu: Gpu, lowest: int, component: str, clause: str, failed: list[Finding]) -> Finding:
+    message = f"{clause}, which has no code for {_named(gpu)}: it serves sm_{lowest} and later."
+    older = {75: "12", 50: "11"}.get(lowest, "10")
+    fix = (
+        f"Install builds for CUDA {older} that include {gpu.arch}."
+        if component == "cuda"
+        else f"Install a cuDNN that serves {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
+    )
+    return finding(
+        component, Outcome.FAIL, message, [text for found in failed for text in found.evidence], fix, host=host
+    )
+
+
+def _newer_than_the_toolkit(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
+    first = FIRST_RELEASE.get(int(gpu.arch[3:]) // 10 * 10)
+    for use in [use for use in uses(case) if use.relied_on][:1]:
+        if toolkit_of(case, use.version) is None:
+            message = (
+                f"Whether NVIDIA's libraries serve {_named(gpu)} is not known: {use.clause}, "
+                "which is not in envcheck's table."
+            )
+            yield from [finding("cuda", Outcome.UNKNOWN, message, (), ADD_ROW, host=host)] * (host.driver is None)
+        elif first and not at_least(use.version, first):
+            message = (
+                f"{use.clause}, which is older than {_named(gpu)}. "
+                "NVIDIA's libraries run there only as far as they carry PTX."
+            )
+            yield finding(
+                "cuda",
+                Outcome.WARN,
+                message,
+                [line("from", use.evidence)],
+                f"Install builds for CUDA {first} or later.",
+                host=host,
+            )
+
+
+def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
+    if case.facts.device is None:
+        yield finding(
+            "device code",
+            Outcome.UNKNOWN,
+            "Device code could not be read.",
+            (),
+            "Make the libraries readable.",
+            host=host,
+        )
+    # With a driver that is too old for the runtime, that its PTX is too new is no second cause.
+    driver = None if too_old(case, host) else effective_driver(case, host)
+    by_owner: dict[str, list[tuple[Owned, Fit]]] = {}
+    for owned in device_code(case, "cuda"):
+        by_owner.setdefault(owned.owner, []).append((owned, fit(case, owned.code, gpu, driver)))
+    failed: set[str] = set()
+    for owner, rows in by_owner.items():
+        runs = any(state.state in ("cubin", "ptx") for _, state in rows)
+        rows = [
+            (owned, state)
+            for owned, state in rows
+            if not (runs and state.state == "none" and is_specialised(owned.code))
+        ]
+        verdict = _verdict(host, gpu, driver, owner, rows)
+        # What is built on a framework that has no code for the GPU was built for the same GPUs.
+        if verdict.outcome is Outcome.PASS or not any(failed & set(owned.entry.after) for owned, _ in rows):
+            yield verdict
+        failed |= {owner} if verdict.outcome is Outcome.FAIL else set()
+
+
+def is_specialised(library: DeviceCode) -> bool:
+    """For one generation by design, as FlashAttention 3 is. Its package takes another library elsewhere."""
+    return len({code.target.rstrip("af")[:-1] for code in library.code}) == 1 and any(
+        code.target[-1] in "af" for code in library.code
+    )
+
+
+def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tuple[Owned, Fit]]) -> Finding:
+    bad = [(owned, state) for owned, state in rows if state.state not in ("cubin", "ptx")]
+    bad = [row for row in bad if row[0].vital] or bad
+    if not bad:
+        needs = max((state.driver or "" for _, state in rows), key=numbers, default="")
+        jit = f", through PTX, which driver {needs} or later compiles at first use" if needs else ""
+        return finding(owner, Outcome.PASS, f"{owner} has code for {_named(gpu)}{jit}.", host=host)
+    bad.sort(key=lambda row: _WORST_FIRST.index(row[1].state))
+    owned, state = bad[0]
+    evidence = [line("has", f"{each.code.path}: {targets(each.code)}") for each, _ in bad[:8]]
+    names = listed([base(each.code.path) for each, other in bad if other.state == state.state])
+    outcome = Outcome.FAIL if owned.vital else Outcome.WARN
+    rebuild = (
+        f"Install a build of {owner} for {gpu.arch}, or rebuild it with {gpu.arch[3:-1]}.{gpu.arch[-1]} among its "
+        "architectures"
+    )
+    if state.state == "unknown":
+        message = f"Whether {names} runs on {_named(gpu)} cannot be told: {state.why}."
+        unknown = finding(
+            owner, Outcome.UNKNOWN, message, evidence, "Run it on that GPU, and waive this finding.", host=host
+        )
+        return unknown if owned.vital else replace(unknown, declared=False)
+    if state.state == "none":
+        return finding(
+            owner,
+            outcome,
+            f"{owner} has no code for {_named(gpu)} in {names}. Its kernels fail with error 209.",
+            evidence,
+            f"{rebuild}.",
+            host=host,
+        )
+    message = (
+        f"{owner} has only PTX {state.why} for {_named(gpu)} in {names}, "
+        f"which driver {driver} cannot compile (error 222)."
+    )
+    return finding(owner, outcome, message, evidence, f"{rebuild}, or upgrade the driver to {state.driver}.", host=host)
+
+
+def targets(library: DeviceCode) -> str:
+    ordered = sorted(library.code, key=lambda code: (code.kind, numbers(code.target[3:]), code.target))
+    return (
+        ", ".join(c.target if c.kind == "cubin" else f"PTX {c.ptx_version} for {c.target}" for c in ordered)
+        or "nothing readable"
+    )
+
+
+def _named(gpu: Gpu) -> str:
+    return gpu.arch if gpu.model == gpu.arch else f"the {gpu.model} ({gpu.arch})"

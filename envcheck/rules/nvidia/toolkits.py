@@ -1,0 +1,74 @@
+"""Which CUDA the target uses, and what the vendor's table says of it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from envcheck.core.facts import EntryPoint
+from envcheck.core.knowledge.cuda import Toolkit
+from envcheck.core.version import numbers
+from envcheck.rules.builds import builds
+from envcheck.rules.case import Case
+from envcheck.rules.requirements import judged
+
+ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
+
+
+class Use(NamedTuple):
+    """A CUDA release that something needs."""
+
+    version: str
+    clause: str  # "import torch loads CUDA 12.4.127"
+    evidence: str
+    relied_on: bool  # by a framework, or by something declared
+
+
+def uses(case: Case) -> list[Use]:
+    """What entry points load or were built for; with none, the runtime that the default search finds."""
+    found = [use for entry in case.entry_points for use in _of_entry(case, entry)]
+    copies, basis = judged(case.facts, "cuda")
+    if not found and basis == "default":
+        oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
+        found = [Use(oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True)]
+    return sorted(found, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
+
+
+def _of_entry(case: Case, entry: EntryPoint) -> Iterator[Use]:
+    relied_on = entry.origin != "discovered" or case.declares(entry)
+    component = case.facts.components.get("cuda")
+    runtimes = [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
+    for copy in runtimes:
+        yield Use(copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on)
+    build = builds(case).get(entry.package) if entry.kind == "import" and not runtimes else None
+    on_cpu = build and build.opens and all(any(p.name == name for p in entry.problems) for name in build.opens)
+    if build and build.accelerator == "cuda" and build.accelerator_version and not on_cpu:
+        version = build.accelerator_version
+        yield Use(version, f"{build.framework} is built for CUDA {version}", "".join(build.evidence[:1]), relied_on)
+
+
+def toolkit_of(case: Case, version: str) -> Toolkit | None:
+    """None for a release that the table lacks. A bare major stands for its most demanding release."""
+    wanted = numbers(version)[:2]
+    rows = [row for row in case.matrix.vendor.toolkits if wanted and numbers(row.release)[: len(wanted)] == wanted]
+    return max(rows, key=lambda row: numbers(row.floor), default=None)
+
+
+def toolkit_of_driver(case: Case, driver: str) -> Toolkit | None:
+    """The newest release that came with this branch or an earlier one."""
+    rows = [row for row in case.matrix.vendor.toolkits if numbers(row.driver)[0] <= numbers(driver)[0]]
+    return rows[-1] if rows else None
+
+
+def is_past_the_table(case: Case, driver: str) -> bool:
+    return numbers(driver)[0] > numbers(case.matrix.vendor.toolkits[-1].driver)[0]
+
+
+def driver_for_ptx(case: Case, ptx: str) -> str | None:
+    """The first branch that compiles this PTX."""
+    rows = (row for row in case.matrix.vendor.toolkits if numbers(row.ptx) >= numbers(ptx))
+    return next((str(numbers(row.driver)[0]) for row in rows), None)
+
+
+def at_least(version: str, floor: str) -> bool:
+    """To the precision that both have, so that a bare branch stands for its releases."""
+    width = min(len(numbers(version)), len(numbers(floor)))
+    return numbers(version)[:width] >= numbers(floor)[:width]

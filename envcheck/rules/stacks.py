@@ -1,0 +1,96 @@
+"""Which GPU stacks the target uses, and whose device code each library is."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.device import DeviceCode
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.rules.builds import TITLES, builds
+from envcheck.rules.case import Case
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.requirements import judged
+from envcheck.rules.wording import base, line, listed
+
+
+class Owned(NamedTuple):
+    code: DeviceCode
+    entry: EntryPoint  # the first that loads it
+    vital: bool  # a framework's main library, or part of something declared
+
+    @property
+    def owner(self) -> str:
+        return self.entry.package or self.entry.name
+
+
+def device_code(case: Case, stack: str) -> list[Owned]:
+    by_path = {
+        code.path: code for code in (case.facts.device.libraries if case.facts.device else ()) if code.stack == stack
+    }
+    owned: dict[str, Owned] = {}
+    for entry in case.entry_points:
+        for path in (*entry.files, *(library.copy.path for library in entry.libraries)):
+            if path in by_path and (path not in owned or (not owned[path].vital and _is_vital(case, entry, path))):
+                owned[path] = Owned(by_path[path], entry, _is_vital(case, entry, path))
+    return list(owned.values())
+
+
+def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
+    framework = BY_MODULE.get(entry.name) if entry.kind == "import" else None
+    if framework is not None:
+        is_main = re.match(framework.main, base(path)) is not None if framework.main else path in entry.files
+        return is_main and (entry.origin == "core" or case.declares(entry))
+    declared = {name.partition(".")[0] for name in case.declared_imports if name.partition(".")[0] not in _PACKAGES}
+    return case.declares(entry) or entry.package in declared or entry.kind == "command"
+
+
+_PACKAGES = {framework.package for framework in BY_MODULE.values()}
+
+
+def stacks_used(case: Case) -> set[str]:
+    """cuda and rocm. The frameworks decide; without any, the extensions do, and then the installed runtimes."""
+    imported = {entry.package for entry in case.of_kind("import")}
+    built = {build.accelerator for build in builds(case).values() if build.framework in imported and build.accelerator}
+    sound = [entry for entry in case.entry_points if entry.kind != "extension" or not entry.problems]
+    declared = {trait for entry in sound if case.declares(entry) for trait in entry.traits}
+    if built:
+        return {stack for stack in ("cuda", "rocm") if stack in built | declared}
+    traits = {trait for entry in sound for trait in entry.traits}
+    linked = {stack for stack in ("cuda", "rocm") if stack in traits or device_code(case, stack)}
+    return linked or {stack for stack, name in (("cuda", "cuda"), ("rocm", "hip")) if judged(case.facts, name)[0]}
+
+
+@rule("host-accelerator")
+def host_accelerator(case: Case) -> Iterator[Finding]:
+    """The target is not built for a host's kind of GPU.
+
+    Cause: Its frameworks are built for the other vendor or for the CPU alone, or nothing in it uses a GPU.
+
+    Fix: Install the build for that vendor, or take the host out of this image's matrix.
+    """
+    used = stacks_used(case)
+    evidence = [
+        line("build", text) for build in builds(case).values() for text in build.evidence[:1] if build.accelerator
+    ]
+    for host in case.matrix.hosts.values():
+        if host.model and host.gpu is None:
+            message = f"envcheck does not know the {host.model}, so device code was not judged."
+            yield finding("gpu", Outcome.UNKNOWN, message, (), "Add it under [vendor.gpus] in a matrix.", host=host)
+        if host.stack is None or host.stack in used or (evidence and host.stack == case.matrix.accelerator):
+            continue
+        title = TITLES[host.stack]
+        if used or evidence:
+            message = (
+                f"{host.name} needs {title}, and the target is built for "
+                f"{listed([TITLES[s] for s in sorted(used)]) or TITLES['none']}."
+            )
+            outcome = Outcome.FAIL if host.source else Outcome.WARN
+            yield finding(
+                host.stack, outcome, message, evidence, f"Install the {title} builds of the frameworks.", host=host
+            )
+        else:
+            message = f"Nothing that uses {title} was found, so {host.name} was not judged."
+            fix = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
+            yield finding(host.stack, Outcome.UNKNOWN if host.source else Outcome.SKIP, message, (), fix, host=host)
