@@ -2,9 +2,107 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from envcheck.core.facts.loading import Copy, Problem
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One dlopen."""
+
+    name: str = ""
+    copy: Copy | None = None  # the file that answers to the name
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def loads(self) -> bool:
+        return self.copy is not None and not self.problems
+
+
+@dataclass(frozen=True)
+class Provider:
+    """The driver of one family of adapters, as one libibverbs meets it."""
+
+    name: str = ""
+    listed_by: str = ""  # the configuration file or variable that makes libibverbs open it
+    present: str = ""  # the file that holds it and is in the process anyway
+    attempts: tuple[Attempt, ...] = ()  # made whether or not it is listed
+    registers_with: str = ""  # another libibverbs, which it binds to instead
+    files: tuple[str, ...] = ()  # every libNAME-rdmavNN.so on the target
+
+    @property
+    def loads(self) -> bool:
+        return any(attempt.loads for attempt in self.attempts) and not self.registers_with
+
+    @property
+    def works(self) -> bool:
+        return bool(self.present) or (bool(self.listed_by) and self.loads)
+
+
+@dataclass(frozen=True)
+class Verbs:
+    """A libibverbs in a process."""
+
+    name: str = ""  # what it was opened as
+    copy: Copy | None = None
+    genuine: bool = True  # False for another library under this name
+    abi: str = ""  # the NN of -rdmavNN.so, if it can be told
+    config: str = ""  # the folder of its .driver files
+    providers: dict[str, Provider] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Libfabric:
+    path: str = ""
+    providers: tuple[str, ...] | None = None  # of efa and cxi; None if that cannot be told
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """One entry of NCCL_NET_PLUGIN, or the default."""
+
+    attempts: tuple[Attempt, ...] = ()
+    offers: tuple[int, ...] = ()  # each N of ncclNetPlugin_vN
+    links_verbs: bool = False  # itself, and not through libfabric
+    verbs: Verbs | None = None
+    libfabric: Libfabric | None = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: str = ""
+    file: str = ""  # empty for the environment
+
+
+@dataclass(frozen=True)
+class Network:
+    """What one NCCL or RCCL finds in its process when it looks for a network."""
+
+    title: str = "NCCL"
+    library: str = ""  # empty if there is none, and the default search stands in
+    version: str = ""
+    entry: str = ""  # the label of the entry point that loads it
+    settings: dict[str, Setting] = field(default_factory=dict)  # those that this release reads
+    attempts: tuple[Attempt, ...] = ()  # at libibverbs
+    verbs: Verbs | None = None
+    hidden: tuple[Verbs, ...] = ()  # further copies, which come later in the search
+    plugins: tuple[Plugin, ...] = ()
+    accepts: tuple[int, ...] = ()  # each N of ncclNetPlugin_vN, if that can be told
+    unknown: str = ""  # why it could not be replayed
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """A library that no entry point loads, and that needs a symbol version which its verbs library lacks."""
+
+    path: str = ""
+    problems: tuple[Problem, ...] = ()
+    transport: bool = False  # an RDMA module of MPI, UCX or libfabric, which the job uses, on its search path
 
 
 @dataclass(frozen=True)
 class Rdma:
-    """Verbs and network plugins."""
+    networks: tuple[Network, ...] = ()
+    consumers: tuple[Consumer, ...] = ()
+    plugin_files: tuple[str, ...] = ()  # every network plugin on the target

@@ -1,1 +1,0 @@
-"""Verbs and network plugins."""
