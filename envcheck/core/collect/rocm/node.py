@@ -1,0 +1,51 @@
+"""The AMD GPUs of a machine, from the topology that the kernel's KFD driver publishes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+
+from envcheck.core.collect.survey import Survey
+from envcheck.core.knowledge.rocm import WITH_SRAMECC, processor
+from envcheck.core.tree import Unreadable
+
+NODES = "/sys/devices/virtual/kfd/kfd/topology/nodes"
+CLASS_NODES = "/sys/class/kfd/kfd/topology/nodes"
+SRAMECC = 1 << 26  # in `capability`
+
+
+def read_nodes(survey: Survey) -> dict[str, str]:
+    """The target of each GPU that the job may use, by node number."""
+    nodes = []
+    with survey.looking("kfd"):
+        folder = NODES if survey.tree.is_folder(NODES) else CLASS_NODES
+        for number in sorted(filter(str.isdecimal, survey.tree.entries(folder)), key=int):
+            target = node_target(_properties(survey, f"{folder}/{number}/properties"))
+            nodes += [(number, target)] if target else []
+    env = survey.env
+    for chosen in (env.get("ROCR_VISIBLE_DEVICES"), env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES"))):
+        if chosen and re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", chosen):
+            nodes = [nodes[index] for index in map(int, chosen.split(",")) if index < len(nodes)]
+    return dict(nodes)
+
+
+def node_target(properties: str) -> str | None:
+    """None for a CPU, whose version is 0. xnack is a mode of the process, and is not there to read."""
+    stated = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) ([0-9]{1,20})\s*$", properties)}
+    version = stated.get("gfx_target_version")
+    if not version:
+        return None
+    name = processor(version // 10000, version // 100 % 100, version % 100)
+    if name in WITH_SRAMECC and "capability" in stated:
+        return f"{name}:sramecc{'+' if stated['capability'] & SRAMECC else '-'}"
+    return name
+
+
+def _properties(survey: Survey, path: str) -> str:
+    try:
+        return survey.tree.text(path) or ""
+    except Unreadable as error:
+        if error.reason != os.strerror(errno.EPERM):  # which is KFD's answer for a GPU that a container was not given
+            survey.miss("kfd", path, error.reason)
+        return ""

@@ -1,0 +1,104 @@
+"""The SuperBench matrix: a root that passes it, a twin for each defect, and the look-alike."""
+
+import shutil
+
+import pytest
+
+from tests.lab import mpi, rdma, rocm
+from tests.lab.rocm import HOME, TARGETS
+from tests.lab.roots import Root
+
+SUPERBENCH = 'extends = "superbench-rocm"\n'
+UBUNTU_MPI = "/usr/lib/x86_64-linux-gnu"
+
+
+def ubuntu(root):
+    """Its Python is a stand-in, so nothing in it can be imported."""
+    root.site = "/usr/local/lib/python3.10/dist-packages"
+    root.program("/usr/bin/python3.10")
+    root.link("/usr/bin/python3", "python3.10")
+    root.write("/usr/lib/python3.10/os.py")
+    root.write("/usr/lib/python3.10/site.py", "# dist-packages\n")
+
+
+def botocore(root, urllib3):
+    """Real wheels, with what this release of botocore requires beside urllib3."""
+    shutil.rmtree(root.at("urllib3"), ignore_errors=True)
+    for info in root.at("").glob("urllib3-*"):
+        shutil.rmtree(info)
+    for name in ("botocore==1.22.12", "jmespath==0.10.0", "python-dateutil==2.9.0.post0", "six==1.17.0", urllib3):
+        rocm.real_wheel(root, name)
+
+
+def superbench(root):
+    root.write("/usr/lib/os-release", 'ID=ubuntu\nVERSION_ID="22.04"\nPRETTY_NAME="Ubuntu 22.04.5 LTS"\n')
+    rocm.runtime(root)
+    rocm.rocblas(root, "gfx908:xnack-", "gfx90a:xnack+", "gfx90a:xnack-", "gfx942")
+    rocm.rccl(root, *TARGETS)
+    rocm.hipblaslt(root, "gfx90a", "gfx942")
+    rocm.amd_smi(root)
+    root.write(f"{HOME}/share/rocm/cmake/ROCMConfigVersion.cmake", 'set(PACKAGE_VERSION "0.14.0")\n')
+    rocm.torch(root, needs=["librocblas.so.4", "librccl.so.1", "libhipblaslt.so.0"])
+    rocm.extension(root, "transformer_engine", *TARGETS, version="1.14.0+2f85f5f2")
+    rocm.extension(root, "flash_attn", *TARGETS, version="3.0.0.post1")
+    root.write("botocore/httpsession.py")
+    root.write("botocore/__init__.py")
+    mpi.openmpi(root, "/opt/ompi", "4.0.7rc2")
+    mpi.versioned(root, UBUNTU_MPI, "libmpi", "40.30.2", [*mpi.CALLS, "ompi_mpi_comm_self", "MPI_Added_In_4_1"])
+    mpi.mpi4py(root)
+    rdma.ofed(root)
+    rdma.rdma_core(root)
+    for program in ("/usr/local/bin/cmake", "/usr/local/bin/mlc", "/usr/bin/docker"):
+        root.program(program)
+    root.write("/usr/local/share/cmake-3.18/Modules/CMake.cmake")
+    rdma.debian_package(root, "docker-ce-cli", "5:27.5.1-1~ubuntu.22.04~jammy", ["/usr/bin/docker"])
+    paths = {"PATH": "/opt/ompi/bin:/opt/rocm/bin:/usr/local/bin:/usr/bin:/bin"}
+    paths["LD_LIBRARY_PATH"] = "/opt/ompi/lib:/opt/rocm/lib"
+    root.write("/etc/environment", "".join(f"{name}={value}\n" for name, value in paths.items()))
+    root.env.update(paths, ROCM_PATH="/opt/rocm", MPI_HOME="/opt/ompi")
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = Root(tmp_path)
+    ubuntu(root)
+    superbench(root)
+    return root
+
+
+def test_the_image_passes_with_ubuntus_mpi4py_on_the_open_mpi_in_opt(root):
+    verdict = root.judge(SUPERBENCH)
+    verdict.is_clean()
+    assert {f.host for f in verdict.report.findings if f.rule == "gfx-target"} == set(TARGETS)
+    assert "/opt/ompi/lib/libmpi.so.40.20.5" in [each.copy.path for each in verdict.entry("mpi4py.MPI").libraries]
+
+
+def test_mpi4py_is_a_fault_if_a_symbol_is_missing(root):
+    mpi.mpi4py(root, calls=["MPI_Added_In_4_1"])
+    root.judge(SUPERBENCH).only("fail", "library-shadowed", "libmpi.so.40", "MPI_Added_In_4_1")
+
+
+def test_botocore_beside_a_newer_urllib3(tmp_path):
+    """This needs a real import, and so Debian's own Python."""
+    root, matrix = Root(tmp_path), SUPERBENCH + 'require = { python = "3.11" }'
+    superbench(root)
+    botocore(root, "urllib3==1.26.20")
+    root.judge(matrix, "exec").is_clean()
+    botocore(root, "urllib3==2.6.3")
+    root.judge(matrix).only("warn", "python-requirement", "botocore", "2.6.3")
+    root.judge(matrix, "exec").only("fail", "python-requirement", "botocore", "2.6.3", "DEFAULT_CIPHERS")
+
+
+def test_an_older_ofed_was_kept(root):
+    rdma.ofed(root, "5.9-0.5.6.0")
+    root.judge(SUPERBENCH).only("fail", "component-version", "ofed", "24.10", "5.9")
+
+
+def test_etc_environment_has_drifted(root):
+    root.write("/etc/environment", f"PATH={root.env['PATH']}\nLD_LIBRARY_PATH=/opt/rocm/lib\n")
+    root.judge(SUPERBENCH).only("warn", "login-environment", "LD_LIBRARY_PATH", "/opt/ompi/lib")
+
+
+def test_a_library_lacks_one_of_the_three_targets(root):
+    rocm.rccl(root, "gfx908", "gfx90a")
+    assert root.judge(SUPERBENCH).only("fail", "gfx-target", "torch", rocm.RCCL).host == "gfx942"
