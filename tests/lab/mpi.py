@@ -1,5 +1,9 @@
 """Stand-ins for MPI, UCX and hwloc, with the names, symbols and layout of real installations."""
 
+import zipfile
+
+from tests.lab.images import wheel
+
 CALLS = ("MPI_Init", "MPI_Get_version", "MPI_Allreduce")
 OPEN_MPI_FILES = {"4.0": ("40.20.5", "40.20.5"), "4.1": ("40.30.4", "40.30.2"), "5.0": ("40.40.7", "80.0.5")}
 MPICH_FILES = {"3": "12.1.12", "4": "12.4.3", "5": "12.6.0"}
@@ -99,3 +103,18 @@ def mpi4py(root, soname="libmpi.so.40", version="3.1.4", calls=("MPI_Init",), **
     """A build from source: one extension, linked against one MPI."""
     root.extension("mpi4py/MPI.abi3.so", needs={soname: list(calls)}, **how)
     root.package("mpi4py", version)
+
+
+def wheels(root, prefix, *requirements):
+    """A virtual environment with real wheels. Those of MPI put their files in bin, lib and etc."""
+    site = f"{prefix}/lib/python3.11/site-packages"
+    root.write(f"{prefix}/pyvenv.cfg", "home = /usr/bin\nversion = 3.11.2\n")
+    root.link(f"{prefix}/bin/python3", "/usr/bin/python3")
+    for requirement in requirements:
+        with zipfile.ZipFile(wheel(requirement, "--python-version=3.11")) as archive:
+            for name in archive.namelist():
+                _, is_data, below = name.partition(".data/data/")
+                path = f"{prefix}/{below}" if is_data else f"{site}/{name}"
+                if not name.endswith("/"):
+                    root.write(path, archive.read(name))
+                    root.at(path).chmod(0o755)

@@ -1,10 +1,93 @@
-"""MPI and UCX."""
+"""MPI libraries and launchers, and the UCX and hwloc beneath them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from envcheck.core.facts.loading import Problem
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The value of a parameter that wins."""
+
+    name: str = ""  # as written: a variable, or a key of the file
+    value: str = ""
+    file: str = ""  # empty for a variable
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A part that is opened at run time, or else built into its library."""
+
+    path: str = ""
+    problems: tuple[Problem, ...] = ()  # why it would not load, with the host's driver in place
+    excluded: Setting | None = None  # what keeps it from being used
+
+
+@dataclass(frozen=True)
+class GpuSupport:
+    """Whether an MPI takes buffers in the memory of one kind of GPU. None is "not observed"."""
+
+    built: bool | None = None
+    enabled: bool | None = None  # may be true of a build without it, if a setting asks
+    seen: bool | None = None  # a transfer between device buffers worked
+    evidence: str = ""  # for `built`
+    setting: Setting | None = None  # for `enabled`; None if the default holds
+    switch: str = ""  # the assignment that enables it
+    refused: bool = False  # the setting has a value that the library does not accept
+    plugin: Plugin | None = None  # Open MPI's accelerator component; without a path if it is missing
+
+
+@dataclass(frozen=True)
+class MpiLibrary:
+    path: str = ""
+    implementation: str = ""  # the name of its component; empty if that cannot be told
+    family: str = ""  # openmpi or mpich: whose launcher can start it
+    version: str | None = None
+    evidence: tuple[str, ...] = ()
+    prefix: str = ""
+    default: bool = False  # the default search finds it
+    launcher: str = ""  # the one that was installed with it
+    # These two are looked at only in the libraries that a job may use.
+    gpu: dict[str, GpuSupport] = field(default_factory=dict)  # cuda and rocm
+    ucx: str = ""  # the `Ucx.path` that it sends through
+
+
+@dataclass(frozen=True)
+class Launcher:
+    name: str = ""  # as a job would call it
+    path: str = ""
+    steps: tuple[str, ...] = ()  # the links and wrapper scripts from there; the last is the program
+    implementation: str = ""
+    family: str = ""  # openmpi, mpich, or scheduler (it hands over to Slurm or PALS)
+    version: str | None = None
+    prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Ucx:
+    path: str = ""  # of libucs, which opens the modules
+    version: str | None = None
+    folders: tuple[str, ...] = ()  # where it looks for them
+    modules: dict[str, Plugin] = field(default_factory=dict)  # those that are there, of cuda, rocm and ib
+    transports: Setting | None = None  # UCX_TLS
+
+
+@dataclass(frozen=True)
+class Hwloc:
+    path: str = ""
+    folders: tuple[str, ...] = ()  # of its plugins
+    backends: dict[str, Plugin] = field(default_factory=dict)  # those that are there, of cuda, nvml and rsmi
 
 
 @dataclass(frozen=True)
 class Mpi:
-    """MPI and UCX."""
+    libraries: tuple[MpiLibrary, ...] = ()
+    launchers: tuple[Launcher, ...] = ()
+    ucx: tuple[Ucx, ...] = ()  # those that an MPI or an entry point loads, or else the default search finds
+    hwloc: tuple[Hwloc, ...] = ()
+    in_slurm_step: bool = False  # srun started the job
+
+    def library(self, path: str) -> MpiLibrary | None:
+        return next((library for library in self.libraries if library.path == path), None)

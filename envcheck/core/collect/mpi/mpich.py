@@ -1,0 +1,36 @@
+"""The GPU support of MPICH and its derivatives. All of them export MPIX_Query_cuda_support, so that proves nothing."""
+
+from __future__ import annotations
+
+from envcheck.core.binaries import Binary
+from envcheck.core.collect.mpi.looking import Loaded, links, variable
+from envcheck.core.collect.mpi.ucx import Ucxs
+from envcheck.core.collect.scene import Scene
+from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Ucx
+from envcheck.core.formats.mpi_settings import is_nonzero
+from envcheck.core.knowledge.mpi import MVAPICH2_SWITCHES, RUNTIME_CALLS, RUNTIMES, STACKS, SWITCHES
+from envcheck.core.version import numbers
+
+
+def examine(scene: Scene, library: MpiLibrary, loaded: Loaded, ucxs: Ucxs) -> tuple[dict[str, GpuSupport], Ucx | None]:
+    return {stack: _support(scene, library, loaded.binary, stack) for stack in STACKS}, ucxs.under(loaded)
+
+
+def _support(scene: Scene, library: MpiLibrary, binary: Binary, stack: str) -> GpuSupport:
+    is_mvapich2 = library.implementation == "mvapich" and numbers(library.version or "")[:1] == (2,)
+    switch = MVAPICH2_SWITCHES[stack] if is_mvapich2 else SWITCHES[library.implementation or "mpich"]
+    built, evidence = _built(library, binary, stack)
+    setting = variable(scene.survey, *switch.names)
+    enabled = is_nonzero(setting.value) if setting else built and switch.default
+    return GpuSupport(built, enabled, None, evidence, setting, f"{switch.names[0]}=1")
+
+
+def _built(library: MpiLibrary, binary: Binary, stack: str) -> tuple[bool, str]:
+    if library.implementation == "cray-mpich":
+        return True, "Cray MPICH leaves GPUs to its GTL library, which each program links"
+    runtime = links(binary, RUNTIMES[stack])
+    if runtime:
+        return True, f"it links {runtime}"
+    if binary.search(RUNTIME_CALLS[stack]):
+        return True, f"it calls {STACKS[stack]}, which it opens itself or holds"
+    return False, f"it neither links nor calls {STACKS[stack]}"

@@ -1,0 +1,191 @@
+"""The launcher, the library and what was built on it must be of one MPI."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from envcheck.core.facts import Copy, EntryPoint
+from envcheck.core.facts.mpi import Launcher, MpiLibrary
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.version import numbers
+from envcheck.rules.case import Case
+from envcheck.rules.mpi.usage import declared_launchers, launchers, title, worst
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import base, columns, line, listed, route
+
+
+class Use(NamedTuple):
+    entry: EntryPoint
+    library: MpiLibrary
+    copy: Copy
+    needed_by: str
+
+
+@rule("mpi-mixed")
+def mpi_mixed(case: Case) -> Iterator[Finding]:
+    """One process loads two MPI libraries.
+
+    Cause: Its parts were built against different MPIs. Both define the same functions, and Open MPI's handles
+    are pointers where MPICH's are integers, so a call that reaches the other library crashes. Two copies of one
+    family only warn, as do two imports that use different families and may never meet.
+
+    Fix: Rebuild one part against the other's MPI, such as `MPICC=PREFIX/bin/mpicc pip install --no-binary mpi4py
+    mpi4py`.
+    """
+    mixed = _mixed(case)
+    said = set()
+    for entry, uses in mixed.items():
+        paths = frozenset(use.library.path for use in uses)
+        if paths not in said:
+            said.add(paths)
+            message = f"{entry} loads {listed([title(use.library) for use in uses])} into one process."
+            yield finding(
+                entry, Outcome.FAIL if len(_families(uses)) > 1 else Outcome.WARN, message, _loads(uses), _rebuild(uses)
+            )
+    uses = _consumers(case)
+    imports = [use for use in uses if use.entry.kind == "import"]
+    if len(_families(imports)) > 1 and not any(each.family in _families(imports) for each in _starters(case)):
+        users = listed([f"{use.entry.label} loads {title(use.library)}" for use in imports])
+        message = f"{users}. A job that imports more than one of them will crash."
+        yield finding("imports", Outcome.WARN, message, _loads(imports), _rebuild(imports))
+    elif uses and not mixed:
+        yield finding("imports", Outcome.PASS, "No entry point loads more than one MPI.", _loads(uses))
+
+
+@rule("mpi-launcher")
+def mpi_launcher(case: Case) -> Iterator[Finding]:
+    """The launcher belongs to another MPI than the library that the job loads.
+
+    Cause: PATH or Debian's alternatives pick the launcher, and the loader picks the library. Across Open MPI
+    and MPICH's family, each process becomes rank 0 of its own world and the job exits 0, or it aborts. Two
+    installations of Open MPI may or may not work together, and warn. MPICH's derivatives are made to be swapped.
+
+    Fix: Put the library's own launcher first on PATH. If jobs start with another, name it in `commands`.
+    """
+    uses = _consumers(case)
+    if not uses:
+        return
+    starters = _starters(case)
+    distinct = {(each.family, each.prefix): each for each in reversed(starters)}
+    for launcher in launchers(case):
+        if not starters:
+            message = f"{launcher.path} is not compared with the MPI library: the scheduler starts the ranks."
+            yield finding(launcher.name, Outcome.SKIP, message)
+            return
+        if launcher in distinct.values():
+            yield _judge(case, launcher, uses)
+
+
+def _own(case: Case, entry: EntryPoint) -> list[Use]:
+    mpi = case.facts.mpi
+    found = ((mpi.library(each.copy.path) if mpi else None, each) for each in entry.libraries)
+    return [Use(entry, library, each.copy, each.needed_by) for library, each in found if library]
+
+
+def _mixed(case: Case) -> dict[str, list[Use]]:
+    """By the entry point that brings a second MPI into its process."""
+    found = {}
+    for entry in case.entry_points:
+        own = _own(case, entry)
+        earlier = [use for other in case.before(entry) for use in _own(case, other)] if own else []
+        uses = list({use.library.path: use for use in earlier + own}.values())
+        if len(uses) > 1:
+            found[entry.label] = uses
+    return found
+
+
+def _consumers(case: Case) -> list[Use]:
+    mixed = {label for label, uses in _mixed(case).items() if len(_families(uses)) > 1}
+    return [use for entry in case.entry_points if entry.label not in mixed for use in _own(case, entry)]
+
+
+def _families(uses: list[Use]) -> set[str]:
+    return {use.library.family for use in uses} - {""}
+
+
+def _starters(case: Case) -> list[Launcher]:
+    """Without those that a scheduler stands in for. Cray MPICH has no launcher of its own."""
+    by_scheduler = (
+        "srun" in map(base, case.matrix.commands)
+        or (case.facts.mpi is not None and case.facts.mpi.in_slurm_step)
+        or {use.library.implementation for use in _consumers(case)} == {"cray-mpich"}
+    )
+    if by_scheduler and not declared_launchers(case):
+        return []
+    return [launcher for launcher in launchers(case) if launcher.family != "scheduler"]
+
+
+def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
+    evidence = [line("runs", " -> ".join((launcher.path, *launcher.steps))), *_loads(uses)]
+    declared = bool(declared_launchers(case))
+    verdicts = (_compare(case, launcher, use) for use in uses)
+    found = worst(
+        finding(launcher.name, outcome, message, evidence, fix, declared=declared) for outcome, message, fix in verdicts
+    )
+    activation = case.facts.activation
+    if found.outcome is Outcome.FAIL and activation and not activation.applied:
+        message = f"{found.message} The ENTRYPOINT, which was not applied, may put another first on PATH."
+        return replace(found, outcome=Outcome.UNKNOWN, message=message)
+    return found
+
+
+def _compare(case: Case, launcher: Launcher, use: Use) -> tuple[Outcome, str, str]:
+    library = use.library
+    both = f"{launcher.name} is that of {title(launcher)}, and {use.entry.label} loads {title(library)}"
+    if not (launcher.family and library.family):
+        fix = "Run with --tier exec, which asks them, or waive this finding."
+        return Outcome.UNKNOWN, f"{both}. Whether they belong together cannot be told.", fix
+    if launcher.family != library.family:
+        effect = "Each process will be rank 0 of its own world, or abort"
+        outcome = Outcome.FAIL if _is_launched(case, launcher, use) else Outcome.WARN
+        return outcome, f"{both}. {effect}, under this launcher.", _switch(launcher, library)
+    majors = {numbers(version)[:1] for version in (launcher.version, library.version) if version}
+    if library.family == "openmpi" and (launcher.prefix != library.prefix or len(majors) > 1):
+        message = (
+            f"{launcher.name} is that of {title(launcher)} in {launcher.prefix}, and {use.entry.label} loads "
+            f"{title(library)} from {library.prefix}. Where two installations disagree, each process sees one rank."
+        )
+        return Outcome.WARN, message, _switch(launcher, library, use.copy)
+    return Outcome.PASS, f"{both}.", ""
+
+
+def _is_launched(case: Case, launcher: Launcher, use: Use) -> bool:
+    """Whether this launcher will start this code. PyTorch links MPI whether or not a job uses it."""
+    if declared_launchers(case):
+        return True
+    other_fits = launcher.name != "mpirun" and any(each.family == use.library.family for each in launchers(case))
+    return not other_fits and use.entry.kind != "extension" and use.entry.package != "torch"
+
+
+def _switch(launcher: Launcher, library: MpiLibrary, copy: Copy | None = None) -> str:
+    if not library.launcher:
+        fix = f"Install the launcher of {title(library)}, and put it first on PATH"
+    elif library.prefix == "/usr" and any(step.startswith("/etc/alternatives/") for step in launcher.steps):
+        fix = f"Run `update-alternatives --set mpirun {library.launcher}`"
+    elif library.prefix == launcher.prefix:
+        fix = f"Start the job with {library.launcher}"
+    else:
+        fix = f"Put {posixpath.dirname(library.launcher)} first on PATH"
+    if copy is not None and copy.via in ("ld_library_path", "runpath", "cache", "default"):
+        return f"{fix}, or put the libraries of {launcher.prefix} first on LD_LIBRARY_PATH."
+    return f"{fix}, or rebuild against {title(launcher)} in {launcher.prefix}."
+
+
+def _loads(uses: list[Use]) -> list[str]:
+    rows = [("loads", use.library.path, title(use.library), route(use.copy), f"for {_user(use)}") for use in uses]
+    return columns(list(dict.fromkeys(rows)))
+
+
+def _user(use: Use) -> str:
+    is_own = use.entry.kind == "command" or use.needed_by in use.entry.files or ".so" not in use.needed_by
+    return use.entry.label if is_own else base(use.needed_by)
+
+
+def _rebuild(uses: list[Use]) -> str:
+    first = uses[0]
+    other = next((use for use in uses if use.library.family != first.library.family), uses[-1])
+    if other.copy.via == "preload" or first.copy.via == "preload":
+        preloaded = other if other.copy.via == "preload" else first
+        return f"Remove {preloaded.library.path} from {preloaded.copy.owner}."
+    return f"Rebuild {other.needed_by or other.entry.name} against {title(first.library)} in {first.library.prefix}."

@@ -1,0 +1,167 @@
+"""Whether MPI takes buffers in GPU memory: built, enabled and seen to work are three facts."""
+
+from collections.abc import Iterator
+
+from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
+from envcheck.rules.case import Case
+from envcheck.rules.mpi import usage
+from envcheck.rules.mpi.usage import removal, spelled, title
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import line
+
+Verdict = tuple[Outcome, str, str]  # with a clause and a fix
+_OPTIONS = {
+    ("openmpi", "cuda"): "configure it --with-cuda",
+    ("openmpi", "rocm"): "configure UCX, and Open MPI from release 5, --with-rocm",
+    ("mpich", "cuda"): "configure it --with-cuda",
+    ("mpich", "rocm"): "configure it --with-hip",
+}
+
+
+@rule("mpi-cuda-setting")
+def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
+    """Open MPI is asked for CUDA support that it was built without.
+
+    Cause: `opal_cuda_support` is true, in a variable or a parameter file, and the Open MPI that loads has no CUDA
+    support. MPI_Init then aborts or crashes, and so does ompi_info. A value that is no boolean stops it too.
+
+    Fix: Install an Open MPI that was configured --with-cuda, or remove the setting.
+    """
+    found = [_setting(library, library.gpu["cuda"]) for library in usage.in_use(case, idle=False) if _is_asked(library)]
+    if found:
+        yield usage.worst(found)
+
+
+@rule("mpi-gpu-aware")
+def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
+    """MPI is GPU-aware, or is not, as `gpu_aware` under [mpi] asks.
+
+    Cause: The library was built without support for the accelerator, or has it switched off. conda-forge's Open
+    MPI ships switched off. Such an MPI reads a device pointer as host memory, and crashes.
+
+    Fix: Set the variable that the finding names, or install a build with GPU support.
+    """
+    wanted = case.matrix.mpi.get("gpu_aware")
+    if wanted is None:
+        return
+    libraries = usage.in_use(case)
+    if not libraries:
+        yield from _without_mpi(case, wanted)
+        return
+    if wanted and any(map(_stops, usage.in_use(case, idle=False))):
+        return  # mpi-cuda-setting has the cause
+    stacks = usage.stacks(case)
+    pick = usage.worst if usage.in_use(case, idle=False) or not wanted else usage.best
+    found = [pick(_judge(library, stack, wanted) for library in libraries) for stack in stacks or STACKS]
+    if not stacks:  # either will do, and the one that was built is the one meant
+        built = [each for each in found if any(_support(library, each.subject).built for library in libraries)]
+        found = [usage.best(built or found) if wanted else usage.worst(found)]
+    for each in found:
+        yield each
+        if wanted and each.outcome is Outcome.PASS:
+            message = f"Whether it works was not observed: no {STACKS[each.subject]} buffer was sent."
+            yield finding(f"{each.subject} transfer", Outcome.SKIP, message)
+
+
+def _support(library: MpiLibrary, stack: str) -> GpuSupport:
+    return library.gpu.get(stack, GpuSupport(evidence="it was not examined"))
+
+
+def _is_asked(library: MpiLibrary) -> bool:
+    cuda = _support(library, "cuda")
+    return library.family == "openmpi" and cuda.setting is not None and bool(cuda.enabled or cuda.refused)
+
+
+def _stops(library: MpiLibrary) -> bool:
+    return _is_asked(library) and (library.gpu["cuda"].refused or library.gpu["cuda"].built is False)
+
+
+def _setting(library: MpiLibrary, cuda: GpuSupport) -> Finding:
+    assert cuda.setting is not None
+    asks, name = spelled(cuda.setting), f"{title(library)} in {library.prefix}"
+    if cuda.refused:
+        outcome, message = Outcome.FAIL, f"MPI_Init will fail: {name} does not take {asks} for a boolean."
+        fix = f"Set {cuda.setting.name} to true or false, in lower case."
+    elif cuda.built:
+        outcome, message, fix = Outcome.PASS, f"{asks} asks for CUDA, and {name} was built with it.", ""
+    elif cuda.built is None:
+        outcome, message = Outcome.UNKNOWN, f"{asks} asks for CUDA. Whether {name} was built with it cannot be told."
+        fix = "Run with --tier exec, which asks ompi_info."
+    else:
+        outcome = Outcome.FAIL
+        message = f"MPI_Init will crash: {asks} asks for CUDA, and {name} was built without it."
+        fix = f"{removal(cuda.setting)}, or install an Open MPI that was configured --with-cuda."
+    return finding("opal_cuda_support", outcome, message, _evidence(library, cuda), fix)
+
+
+def _without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
+    unseen = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not looked at",)
+    if unseen:
+        message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(unseen)})."
+        yield finding("mpi", Outcome.UNKNOWN, message, (), usage.LOOK_AGAIN, declared=True)
+    elif not wanted:
+        yield finding("mpi", Outcome.PASS, "The matrix forbids a GPU-aware MPI, and no MPI is installed.")
+    elif not usage.is_required(case, "mpi", *BY_IMPLEMENTATION):
+        message = "The matrix requires a GPU-aware MPI, and no MPI is installed."
+        yield finding("mpi", Outcome.FAIL, message, (), "Install an MPI that was built with GPU support.")
+
+
+def _judge(library: MpiLibrary, stack: str, wanted: bool) -> Finding:
+    support = _support(library, stack)
+    outcome, clause, fix = (_must_be if wanted else _must_not_be)(library, stack, support)
+    asks = f"The matrix {'requires' if wanted else 'forbids'} a {STACKS[stack]}-aware MPI"
+    message = f"{asks}, and {title(library)} in {library.prefix} {clause}."
+    return finding(stack, outcome, message, _evidence(library, support), fix, declared=True)
+
+
+def _must_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
+    name, plugin = STACKS[stack], support.plugin
+    if support.built is None:
+        return Outcome.UNKNOWN, f"may or may not be built with {name}", "Run with --tier exec, which asks it."
+    if not support.built:
+        fix = f"Install a build with {name} support, or {_OPTIONS[library.family, stack]}."
+        return Outcome.FAIL, f"was built without {name}", fix
+    if support.enabled is None:
+        return Outcome.UNKNOWN, f"is built with {name}, and may or may not have it on", f"Set {support.switch}."
+    if not support.enabled:
+        reason = f"{spelled(support.setting)} switches it off" if support.setting else "it is off by default"
+        return Outcome.FAIL, f"is built with {name}, but not enabled: {reason}", _switch_on(support)
+    if plugin is not None and not plugin.path:
+        fix = f"Install mca_accelerator_{stack}.so, from the same build."
+        return Outcome.FAIL, f"is built with {name}, but its component accelerator_{stack} is not installed", fix
+    if plugin is not None and plugin.problems:
+        clause, fix = usage.why_not_loaded(plugin)
+        return Outcome.FAIL, f"is built with {name}, but {clause}", fix
+    return Outcome.PASS, f"has {name} built and enabled", ""
+
+
+def _must_not_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
+    if support.built is False or support.enabled is False:
+        return Outcome.PASS, f"has {STACKS[stack]} {usage.states(support)}", ""
+    variable, _, value = support.switch.partition("=")
+    off = f"{variable}={'0' if value in ('1', 'true') else '^' + value}" if value else f"OMPI_MCA_accelerator=^{stack}"
+    if support.built and support.enabled:
+        return Outcome.FAIL, f"has {STACKS[stack]} built and enabled", f"Set {off}, or install a build without it."
+    return Outcome.UNKNOWN, f"may or may not have {STACKS[stack]} on", f"Set {off}." if value else usage.LOOK_AGAIN
+
+
+def _switch_on(support: GpuSupport) -> str:
+    """Setting the usual variable beats neither the override file nor another name for the same thing."""
+    setting = support.setting
+    is_usual = setting is not None and support.switch.startswith((f"{setting.name}=", f"OMPI_MCA_{setting.name}="))
+    if setting is None or (is_usual and not setting.file.endswith("-override.conf")):
+        return f"Set {support.switch}."
+    return f"{removal(setting)}, and set {support.switch}."
+
+
+def _evidence(library: MpiLibrary, support: GpuSupport) -> list[str]:
+    words = {True: "yes", False: "no", None: "not observed"}
+    source = spelled(support.setting) if support.setting else "the default"
+    return [
+        line("library", library.path),
+        line("built", f"{words[support.built]}: {support.evidence}"),
+        line("enabled", f"{words[support.enabled]}: {source}"),
+        line("works", words[support.seen]),
+    ]
