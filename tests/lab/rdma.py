@@ -1,5 +1,14 @@
-"""Stand-ins for OFED, rdma-core and NCCL's network plugins, with the names, strings and layout of the real ones."""
+"""OFED, rdma-core and NCCL's plugins: stand-ins with the real names, strings and layout, and real packages."""
 
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+from tests.lab.images import cached, run, wheel
+from tests.lab.needs import need_tool
+
+CONDA = "/opt/conda"
 LIB = "/usr/lib/x86_64-linux-gnu"
 CONFIG = "/etc/libibverbs.d"
 # The public and the private ABI of some releases
@@ -63,3 +72,54 @@ def provider(root, name="mlx5", release="54.0", lib=LIB, needs=None):
     root.library(f"{lib}/{file}", [f"{name}dv_query_device"], version=f"{name.upper()}_1.0", needs=needs)
     root.link(f"{lib}/lib{name}.so.1", file)
     root.link(f"{lib}/libibverbs/lib{name}-rdmav{private}.so", f"../{file}")
+
+
+def plugin(root, path, version=8, needs=None, **how):
+    root.library(path, needs=needs, source=f"char ncclNetPlugin_v{version}[8];", **how)
+
+
+def libfabric(root, lib=LIB, provider="efa"):
+    """With the EFA provider, it links libefa and libibverbs; with Slingshot's, libcxi."""
+    needs = {"efa": {"libefa.so.1": [], "libibverbs.so.1": []}, "cxi": {"libcxi.so.1": []}}.get(provider)
+    root.library(f"{lib}/libfabric.so.1", ["fi_getinfo"], version="FABRIC_1.0", needs=needs, text="provider_path")
+
+
+def install_debian(root, *packages):
+    """The files of real Debian packages, without their dependencies."""
+
+    def unpack(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "partial").mkdir()
+            apt = (need_tool("apt-get"), "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}")
+            run(*apt, "update")
+            subprocess.run([*apt, "download", *packages], cwd=scratch, check=True, capture_output=True)
+            for deb in Path(scratch).glob("*.deb"):
+                run("dpkg-deb", "--extract", deb, folder)
+
+    overlay(cached("-".join(["unpacked-debs", *packages]), unpack), root)
+
+
+def install_conda(root, *packages):
+    """Real conda-forge packages, at /opt/conda."""
+    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge")
+    name = "-".join(["conda", *packages])
+    overlay(cached(name, lambda at: run(*create, "-p", at, f"--relocate-prefix={CONDA}", *packages)), root, CONDA)
+
+
+def install_nccl(root, requirement):
+    def unpack(folder):
+        with zipfile.ZipFile(wheel(requirement)) as archive:
+            archive.extractall(folder)
+
+    overlay(cached(f"unpacked-{requirement}", unpack), root, root.site)
+
+
+def overlay(folder, root, top="/"):
+    """Folder by folder, since /lib is a link in the root and a folder in some packages."""
+    for source in folder.iterdir():
+        if source.is_dir() and not source.is_symlink():
+            target = root.at(f"{top}/{source.name}")
+            target.mkdir(parents=True, exist_ok=True)
+            copy = ("cp", "-a", "--remove-destination", f"{source}/.", f"{target}/")
+            if subprocess.run([*copy, "--link"], capture_output=True).returncode:  # on another file system
+                run(*copy)

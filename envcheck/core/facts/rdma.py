@@ -86,7 +86,8 @@ class Network:
     settings: dict[str, Setting] = field(default_factory=dict)  # those that this release reads
     attempts: tuple[Attempt, ...] = ()  # at libibverbs
     verbs: Verbs | None = None
-    hidden: tuple[Verbs, ...] = ()  # further copies, which come later in the search
+    # Other copies in the search. One that NCCL's next name leads to has that name, and the rest their paths.
+    hidden: tuple[Verbs, ...] = ()
     plugins: tuple[Plugin, ...] = ()
     accepts: tuple[int, ...] = ()  # each N of ncclNetPlugin_vN, if that can be told
     unknown: str = ""  # why it could not be replayed

@@ -24,7 +24,7 @@ def judge_plugins(route: Route) -> Iterator[Finding]:
     elif cause and route.needs_plugin:
         yield route.fails(SUBJECT, cause)
     elif cause and _is_selected(route):
-        effect = f"{route.nccl} would pass over its network plugin, and silently fall back to its own verbs or to TCP"
+        effect = f"{route.nccl} would pass over its network plugin, and use its own verbs or silently fall back to TCP"
         yield route.warns(SUBJECT, effect, cause)
 
 

@@ -141,12 +141,13 @@ def _with_way_out(route: Route, verbs: Verbs, names: Sequence[str], cause: Cause
     """If a later libibverbs has the providers, the fix is to let that one load."""
     evidence = [*_evidence(route, verbs), *(text for text in cause.evidence if not text.startswith("loads"))]
     hidden = route.network.hidden if verbs is route.network.verbs else ()
-    better = next((each.copy for each in hidden if _serves(each, names)), None)
-    if better is None or verbs.copy is None:
+    other = next((each for each in hidden if _serves(each, names)), None)
+    if other is None or other.copy is None or verbs.copy is None:
         return cause._replace(evidence=evidence)
+    better = other.copy
     if _by_variable(route, verbs):
         fix = f"Unset NCCL_IBVERBS_LIB, so that {better.path} loads."
-    elif verbs.name == "libibverbs.so" and all(each.copy != verbs.copy for each in hidden):
+    elif (verbs.name, other.name) == ("libibverbs.so", "libibverbs.so.1"):
         link = posixpath.join(verbs.copy.folder or posixpath.dirname(verbs.copy.path), verbs.name)
         fix = f"{route.network.title} tries libibverbs.so first: point {link} at {better.path}, or delete it."
     else:

@@ -18,6 +18,8 @@ from envcheck.core.knowledge.rdma import LIBFABRIC_MARKS
 from envcheck.core.loader import Mapped
 from envcheck.core.tree import Unreadable
 
+SONAME = "libibverbs.so.1"
+
 
 def find_networks(scene: Scene) -> tuple[Network, ...]:
     uses = [use for use in scene.uses("libnccl", "librccl") if use.entry.kind != "extension" or not use.entry.problems]
@@ -62,13 +64,12 @@ def _hidden(scene: Scene, nccl: Nccl, replay: Replay, opened: Opened) -> Iterato
     if opened.library is None:
         return
     process, seen = replay.process, {opened.library.binary.identity}
-    for hit in process.search.hits(
-        "libibverbs.so.1", nccl.library.requester if nccl.library else process.program, process.program
-    ):
+    caller = nccl.library.requester if nccl.library else process.program
+    for index, hit in enumerate(each for each in process.search.hits(SONAME, caller, process.program) if each.binary):
         if hit.binary and hit.binary.identity not in seen:
             seen.add(hit.binary.identity)
             verbs = _verbs(scene, nccl, open_first(replay, [hit.opened], nccl.library))
-            yield from [replace(verbs, copy=hit.copy)] if verbs else []
+            yield from [replace(verbs, name=hit.opened if index else SONAME, copy=hit.copy)] if verbs else []
 
 
 def _plugin(scene: Scene, replay: Replay, nccl: Mapped | None, names: list[str]) -> Plugin:

@@ -11,7 +11,9 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import Clue
 from envcheck.core.facts import Installation
+from envcheck.core.formats.metadata import dpkg_versions
 from envcheck.core.probes.child import run_child
+from envcheck.core.sonames import library_name
 from envcheck.core.version import numbers
 
 MAX_SCRIPT = 4 << 20
@@ -58,7 +60,10 @@ def _from_script(survey: Survey, script: str) -> Iterator[Clue]:
 
 
 def _from_packages(scene: Scene) -> Iterator[Clue]:
-    versions = {package.name: package.version for package in scene.packages.debian()}
+    if not any(package.name in _OFED_PACKAGES for package in scene.packages.debian()):
+        return
+    # Whole versions, since older packages have the build where Debian has its revision
+    versions = dpkg_versions(scene.survey.tree.text(f"{DPKG}/status") or "")
     for name in filter(versions.__contains__, _OFED_PACKAGES):
         # 24.10.OFED.24.10.1.1.4, 5.9-OFED.5.9.0.5.6, or the release alone
         version = versions[name]
@@ -71,6 +76,7 @@ def find_rdma_core(scene: Scene) -> list[Installation]:
     loaded_by: dict[str, list[str]] = {}
     for use in scene.uses("libibverbs"):
         loaded_by.setdefault(use.library.binary.path, []).append(use.entry.label)
+    shared = {path: labels for path, labels in loaded_by.items() if not _is_private(path)}
     process = scene.default.process.fork()
     process.dlopen("libibverbs.so.1")
     default = process.by_name.get("libibverbs.so.1")
@@ -78,9 +84,9 @@ def find_rdma_core(scene: Scene) -> list[Installation]:
     return [
         Installation(
             binary.path,
-            *rdma_core_release(scene, binary),
+            *_rdma_core_release(scene, binary),
             soname=binary.elf.soname or binary.name,
-            loaded_by=tuple(dict.fromkeys(loaded_by.get(binary.path, ()))),
+            loaded_by=tuple(dict.fromkeys((shared or loaded_by).get(binary.path, ()))),
             default=default is not None and default.binary is binary,
         )
         for binary in binaries
@@ -88,7 +94,12 @@ def find_rdma_core(scene: Scene) -> list[Installation]:
     ]
 
 
-def rdma_core_release(scene: Scene, binary: Binary) -> tuple[str | None, tuple[str, ...]]:
+def _is_private(path: str) -> bool:
+    name = library_name(path)
+    return name is not None and name.private
+
+
+def _rdma_core_release(scene: Scene, binary: Binary) -> tuple[str | None, tuple[str, ...]]:
     clues: list[Clue] = []
     # libibverbs.so.1.A.R.P is release R.P. The libibverbs from before rdma-core is libibverbs.so.1.0.0.
     named = re.search(r"\.so\.1\.\d+\.(\d\d+(?:\.\d+)?)$", binary.name)
