@@ -12,6 +12,7 @@ from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.report.model import Inspected, Report
 from envcheck.rules import RULES, evaluate
+from envcheck.rules.needs import with_own_host
 from envcheck.rules.registry import describe
 from envcheck.rules.waivers import apply_waivers
 from envcheck.targets import Progress, Target, open_target
@@ -69,7 +70,8 @@ def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> 
         variables=wanted.variables,
         timeout=options.timeout,
     )
-    return Inspected(name, target.id, target.gather(plan, progress))
+    facts = target.gather(plan, progress)
+    return Inspected(name, target.id, facts, tuple(with_own_host(facts, matrix).hosts))
 
 
 def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:

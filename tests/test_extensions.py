@@ -134,6 +134,7 @@ def test_plugin_folders_and_other_pythons_extensions_are_no_entry_points(root):
     stacks.cudart(root)
     root.library("libucx/lib/ucx/libuct_cuda.so", needs={"libcudart.so.13": []})
     root.extension("libucx/old.cpython-38-x86_64-linux-gnu.so", needs={"libcudart.so.11.0": []})
+    root.extension("libucx/old.cpython-311-x86_64-linux-gnu.so", needs={"libcudart.so.12": []})
     root.package("libucx")
     root.judge().is_clean()
 
@@ -246,7 +247,9 @@ def test_a_gpu_package_without_device_code(root, gpu):
     late(root, "pytorch3d/_C.abi3.so", [stacks.GET_TYPE])
     root.package("pytorch3d")
     matrix = CUDA + 'imports = ["pytorch3d"]'
-    root.judge(CUDA).is_clean()
+    root.judge().is_clean()
+    root.judge(CUDA).only("warn", "gpu-support", "pytorch3d")
+    root.judge(CUDA + '[packages]\npytorch3d = "*"').only("fail", "gpu-support", "pytorch3d")
     root.judge(matrix).only("fail", "gpu-support", "pytorch3d", "FORCE_CUDA=1")
     late(root, "pytorch3d/_C.abi3.so", [stacks.GET_TYPE], **gpu)
     root.judge(matrix).is_clean()
@@ -268,3 +271,67 @@ def test_horovods_own_answer_counts(root):
     horovod(root, "2.6.0", text="NCCL version 2.21.5")
     root.write("horovod/torch/__init__.py", "nccl_built = cuda_built = lambda: 0\n")
     root.judge(CUDA, "exec").only("fail", "gpu-support", "horovod.torch", "nccl_built() = 0")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "library", "outcome"),
+    [("12.4", "libtorch_cuda_cu.so", "fail"), (None, "libc10_cuda.so", "warn"), ("12.4", "libc10_xpu.so", None)],
+)
+def test_an_extension_for_another_build_of_torch(root, cuda, library, outcome):
+    stacks.torch(root, cuda)
+    late(root, "ops/_C.abi3.so", [stacks.GET_TYPE], needs={library: []})
+    root.package("ops")
+    assert [(f.outcome.value, f.rule) for f in root.judge().complaints] == [(outcome, "torch-extension")] * bool(
+        outcome
+    )
+
+
+def test_an_absent_library_does_not_hide_another_torch_release(root):
+    stacks.torch(root)
+    late(root, "ops/_C.abi3.so", ["_ZN2at4goneEv"], needs={"libcusparse.so.11": []})
+    root.package("ops")
+    root.judge().only("fail", "torch-extension", "ops", "at::gone")
+
+
+def test_horovod_for_another_tensorflow(root):
+    root.library("tensorflow/libtensorflow_framework.so.2")
+    root.package("tensorflow", "2.4.1")
+    needs = {"libtensorflow_framework.so.2": ["_ZN10tensorflow8OpKernel11TraceStringEv"]}
+    root.extension("horovod/tensorflow/mpi_lib.abi3.so", needs=needs)
+    root.write("horovod/tensorflow/__init__.py")
+    root.write("horovod/metadata.json", '{"tensorflow": "2.3.0"}')
+    root.package("horovod")
+    root.judge().only("fail", "torch-extension", "horovod", "tensorflow 2.3.0", "tensorflow 2.4.1")
+
+
+def test_a_frameworks_libraries_are_there_however_it_loads_them(root):
+    root.library("torch/lib/libc10.so", [stacks.GET_TYPE])
+    root.package("torch")
+    late(root, "amp_C.abi3.so", [stacks.GET_TYPE])
+    root.judge('imports = ["amp_C"]').is_clean()
+
+
+@pytest.mark.parametrize("size", [0, 3000])
+def test_a_damaged_extension(root, size):
+    root.extension("ops/_C.abi3.so", FATBIN)
+    root.package("ops")
+    root.write("ops/_C.abi3.so", root.at("ops/_C.abi3.so").read_bytes()[:size])
+    root.judge().only("fail", "library-damaged", "_C.abi3.so")
+
+
+def test_an_extension_for_another_python(root, tier):
+    name = "flash_attn_2_cuda.cpython-310-x86_64-linux-gnu.so"
+    root.extension(name, FATBIN)
+    root.judge(tier=tier).only("warn", "library-damaged", name, "built for Python 3.10")
+    root.package("flash_attn", source="import flash_attn_2_cuda")
+    root.judge('imports = ["flash_attn"]', tier).only("fail", "library-damaged", name, "the job's is 3.11")
+
+
+def test_torchs_own_files_are_gone_or_for_another_python(root):
+    stacks.torch(root)
+    root.at("torch/lib/libtorch_cuda.so").unlink()
+    root.judge(CUDA).only("fail", "library-missing", "libtorch_cuda.so")
+    stacks.torch(root)
+    name = "_C.cpython-310-x86_64-linux-gnu.so"
+    root.at("torch/_C.abi3.so").rename(root.at(f"torch/{name}"))
+    root.judge().only("fail", "library-damaged", name, "Python 3.10")

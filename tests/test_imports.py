@@ -1,5 +1,7 @@
 """Real imports, and Python packages that do not fit together."""
 
+import shutil
+
 import psutil
 import pytest
 
@@ -114,11 +116,13 @@ def test_an_import_under_a_condition_that_does_not_hold(root):
 
 def test_secrets_stay_out_of_the_report(root):
     root.env.update(HF_TOKEN="hf_abcdef123456", NVIDIA_API_KEY="nvapi-998877", PRIVATE="plain-value", NCCL_DEBUG="INFO")
-    root.package("trainer", source="import os\nraise ValueError(os.environ['HF_TOKEN'] + ' https://me:pw@host/x')")
+    root.env.update(NVIDIA_LICENSEKEY="nvapi-111222", DB_PWD="hf_abcdef-too", NCCL_IB_PKEY="0x8001")
+    said = "os.environ['HF_TOKEN'] + os.environ['DB_PWD'] + ' https://me:pw@host/x'"
+    root.package("trainer", source=f"import os\nraise ValueError({said})")
     verdict = root.judge(DECLARED, "exec")
     text = str(verdict.report.to_json())
     assert [word for word in ("hf_abcdef", "nvapi-", "plain-value", "me:pw") if word in text] == []
-    assert verdict.facts.env["NCCL_DEBUG"] == "INFO"
+    assert (verdict.facts.env["NCCL_DEBUG"], verdict.facts.env["NCCL_IB_PKEY"]) == ("INFO", "0x8001")
 
 
 def test_a_broken_pythonhome(root, tier):
@@ -244,3 +248,44 @@ def test_the_cpu_build_overwrote_the_gpu_build(root):
         root.extension(module, text=name)
         root.distribution(name, "1.20.0", [module])
     root.judge().only("fail", "package-clobbered", "onnxruntime and onnxruntime-gpu", "without GPU support")
+
+
+@pytest.mark.parametrize("then", ["os.abort()", "import gone", "os.write(2, b'bad config'); os._exit(3)"])
+def test_mentioning_the_driver_excuses_no_other_failure(root, then):
+    said = "libcuda.so.1: cannot open shared object file"
+    source = (
+        f"import os\ntry:\n    raise OSError({said!r})\nexcept OSError as e:\n    os.write(2, b'{said}\\n')\n    {then}"
+    )
+    root.package("trainer", source=source)
+    root.judge(DECLARED, "exec").only("fail", "python-import", "trainer")
+
+
+def test_a_folder_that_an_uninstall_left_is_no_module(root, tier):
+    root.write("torch/__pycache__/version.pyc")
+    root.judge(tier=tier).is_clean()
+    root.judge('imports = ["torch"]', tier).only("fail", "python-import", "torch", "not installed")
+    root.distribution("torch", "2.6.0")
+    root.judge(tier=tier).only("fail", "python-import", "torch", "not installed")
+
+
+def test_what_a_wrapper_of_python_sets_counts(root):
+    stacks.torch(root)
+    stacks.nccl(root, "/opt/old/libnccl.so.2", "2.14.3")
+    root.write("/usr/local/bin/python3", '#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/old\nexec /usr/bin/python3.11 "$@"\n')
+    root.judge().has("unknown", "python-interpreter", "python", "wrapper")
+    root.judge(tier="exec").only("fail", "library-shadowed", "libnccl.so.2")
+
+
+def test_a_package_whose_extension_is_at_the_top_level_is_imported(root):
+    root.extension("flash_attn_2_cuda.abi3.so", FATBIN)
+    root.write("flash_attn/__init__.py", "import einops")
+    root.distribution("flash-attn", "2.7", ["flash_attn/__init__.py", "flash_attn_2_cuda.abi3.so"])
+    root.judge(tier="exec").only("warn", "python-import", "flash_attn", "einops")
+
+
+def test_the_requirement_behind_a_failed_load_is_its_fix(root, tier):
+    stacks.torch(root, requires=["nvidia-nccl-cu12==2.21.5"])
+    shutil.rmtree(root.at("nvidia_nccl_cu12-2.21.5.dist-info"))
+    stacks.nccl(root, stacks.NCCL_WHEEL, "2.14.3")
+    root.distribution("nvidia-nccl-cu12", "2.14.3", [stacks.NCCL_WHEEL])
+    root.judge(tier=tier).only("fail", "symbol-missing", "libnccl.so.2", "pip install 'nvidia-nccl-cu12==2.21.5'")

@@ -70,7 +70,8 @@ def test_a_library_that_the_images_user_may_not_read(images, tmp_path):
     assert envcheck("validate", as_root).returncode == 0
     done = envcheck("validate", images.derive(as_root, user="nobody"))
     assert done.returncode == 1
-    assert "nobody may not read /opt/nccl/libnccl.so.2" in done.stdout
+    assert "chmod -R a+rX /opt/nccl\n" in done.stdout
+    assert "not-inspected" not in done.stdout
 
 
 def test_the_demo_shows_a_failure_and_then_a_pass(capfd):
@@ -78,3 +79,24 @@ def test_the_demo_shows_a_failure_and_then_a_pass(capfd):
     assert not demo.main()
     shown = capfd.readouterr().out
     assert shown.index("FAIL library-shadowed") < shown.index("PASS  ")
+
+
+def test_a_framework_that_the_images_user_may_not_read(images, tmp_path):
+    files = Files(tmp_path / "files", SITES["bookworm"])
+    stacks.torch(files)
+    files.at("torch").chmod(0o700)
+    done = envcheck("validate", images.derive("bookworm", files.folder, user="1234"))
+    assert done.returncode == 1
+    assert "PermissionError" in done.stdout
+
+
+def test_the_working_directory_and_the_entrypoint_say_what_the_job_is(images, tmp_path):
+    files = Files(tmp_path / "files", "/app")
+    stacks.needing(files, {"libcudart.so.12": []})
+    assert envcheck("validate", images.derive("bookworm", files.folder)).returncode == 0
+    assert (
+        "import trainer fails" in envcheck("validate", images.derive("bookworm", files.folder, workdir="/app")).stdout
+    )
+    done = envcheck("validate", images.derive("bookworm", entrypoint=["/opt/venv/bin/python", "train.py"]))
+    assert done.returncode == 1
+    assert "no Python at /opt/venv/bin/python" in done.stdout

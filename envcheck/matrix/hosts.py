@@ -96,7 +96,8 @@ def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
     place = Place(*host.source.split(": ", 1))
     if gpu is None:
         models = {" ".join(_words(each.model)): each.model for each in known}
-        near = difflib.get_close_matches(" ".join(_words(host.model)), models, n=4, cutoff=0.3)
+        near = [name for name in models if {*_words(host.model)} <= {*name.split()}][:6]
+        near = near or difflib.get_close_matches(" ".join(_words(host.model)), models, n=4, cutoff=0.3)
         nearest = f"the nearest are {', '.join(models[name] for name in near)}. " if near else ""
         raise place.error(
             f'unknown GPU "{host.model}"; {nearest}Any GPU can be given as sm_NN (sm_90) or gfxNNN (gfx942), '

@@ -16,7 +16,7 @@ def show_facts(out: Console, target: Inspected, facts: Facts, verbose: bool) -> 
     show_table(out, "System", list(_system(facts)))
     for spec in COMPONENTS:
         component = facts.components.get(spec.name)
-        if component and spec.source == "library":
+        if component and spec.source in ("library", "subject", "program"):
             rows = [row for copy in component.installations for row in _installation(facts, copy)]
             show_table(
                 out,
@@ -61,7 +61,7 @@ def _installation(facts: Facts, copy: Installation) -> Iterator[tuple[str, ...]]
     elif how:
         yield "", "a private copy of the package that bundles it"
     else:
-        yield "", "the default search finds it; no entry point loads it" if copy.default else "not loaded"
+        yield "", "the default; no entry point loads it" if copy.default else "not loaded"
     if copy.evidence:
         yield "", f"version from: {', '.join(copy.evidence)}"
 

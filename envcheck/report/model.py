@@ -17,6 +17,7 @@ class Inspected:
     name: str
     id: str | None
     facts: Facts | None  # None if it could not be inspected
+    hosts: tuple[str, ...] = ()  # on which it was judged
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -43,6 +44,15 @@ class Report:
     def exit_status(self) -> int:
         return _EXIT_STATUS[self.verdict]
 
+    def on_host(self, target: Inspected, host: str) -> tuple[str, list[Finding]]:
+        """A host's verdict, and what is not well on it. What fails on every host fails on this one."""
+        own = [found for found in self.ordered() if found.target == target.name and found.host in (host, None)]
+        blocking = [found for found in own if found.blocks(self.strict)]
+        doubts = [found for found in own if found.host and found.outcome in (Outcome.WARN, Outcome.UNKNOWN)]
+        if not blocking:
+            return "pass", doubts
+        return "unknown" if all(found.outcome is Outcome.UNKNOWN for found in blocking) else "fail", blocking
+
     def ordered(self) -> list[Finding]:
         """What fails the run first, then by outcome."""
         return sorted(self.findings, key=lambda found: (not found.blocks(), list(Outcome).index(found.outcome)))
@@ -53,10 +63,16 @@ class Report:
             "verdict": self.verdict,
             "strict": self.strict,
             "findings": encode(self.ordered()),
-            "targets": [target.to_json() for target in self.targets],
+            "targets": [{**target.to_json(), "hosts": self._verdicts(target)} for target in self.targets],
         }
+
+    def _verdicts(self, target: Inspected) -> dict[str, str]:
+        return {host: self.on_host(target, host)[0] for host in target.hosts}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
-        targets = (Inspected(t["name"], t["id"], t["facts"] and decode(Facts, t["facts"])) for t in data["targets"])
+        targets = (
+            Inspected(each["name"], each["id"], each["facts"] and decode(Facts, each["facts"]), tuple(each["hosts"]))
+            for each in data["targets"]
+        )
         return cls(tuple(targets), tuple(decode(Finding, found) for found in data["findings"]), data["strict"])

@@ -16,8 +16,10 @@ from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.knowledge.spec import Spec
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import details, printable
+from envcheck.rules import mpi
+from envcheck.rules.needs import NEEDS
 from envcheck.rules.requirements import judged
-from envcheck.rules.wording import count, route
+from envcheck.rules.wording import count, listed, route
 from envcheck.targets import Progress
 
 QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long
@@ -59,6 +61,9 @@ def show_report(out: Console, report: Report, verbose: bool = False) -> None:
         _show_findings(out, own)
         if target.facts is not None:
             show_table(out, "Stack", list(_stack(target.facts)))
+        show_table(out, "Hosts", list(_hosts(report, target)))
+        needs = [found for found in own if found.rule == NEEDS]
+        show_table(out, "Needs of a host", [(text,) for found in needs for text in found.evidence])
         _show_brief(out, "Passed", own, Outcome.PASS if verbose else None)
         _show_brief(out, "Not checked", own, Outcome.SKIP)
     _show_findings(out, [found for found in findings if not found.target])
@@ -97,6 +102,7 @@ def _show_findings(out: Console, findings: list[Finding]) -> None:
                 (outcome.upper(), _STYLES.get(outcome, "bold")),
                 f" {found.rule}  ",
                 (printable(found.subject), "bold"),
+                printable(f"  on {found.host}") if found.host else "",
             )
         )
         out.print(f"  {printable(found.message)}")
@@ -106,11 +112,29 @@ def _show_findings(out: Console, findings: list[Finding]) -> None:
 
 
 def _show_brief(out: Console, title: str, findings: list[Finding], outcome: Outcome | None) -> None:
-    show_table(out, title, [(found.message,) for found in findings if found.outcome is outcome])
+    rows = (
+        (found.message + (f" {found.fix}" if found.rule == NEEDS else ""),)
+        for found in findings
+        if found.outcome is outcome
+    )
+    show_table(out, title, list(dict.fromkeys(rows)))
+
+
+def _hosts(report: Report, target: Inspected) -> Iterator[tuple[str, ...]]:
+    for host in target.hosts:
+        verdict, causes = report.on_host(target, host)
+        names = dict.fromkeys(
+            f"{found.rule} {found.subject}" for found in sorted(causes, key=lambda found: not found.host)
+        )
+        yield host, verdict.upper(), ("warned: " if verdict == "pass" and names else "") + listed(list(names))
 
 
 def _stack(facts: Facts) -> Iterator[tuple[str, ...]]:
+    gpu_support = {title: note for title, _, note in mpi.summary(facts)}
     for spec in COMPONENTS:
+        # `inspect` lists build tools, and "MPI" stands for an implementation that has a row of its own.
+        if spec.source == "program" or (spec.name == "mpi" and spec.title not in gpu_support):
+            continue
         if spec.source == "os":
             yield from [("OS", facts.system.os or "not known", "")] if spec.always_shown else []
             continue
@@ -122,6 +146,7 @@ def _stack(facts: Facts) -> Iterator[tuple[str, ...]]:
         for copy in copies:
             notes = [
                 _why(facts, spec, copy, basis),
+                gpu_support.get(spec.title, ""),
                 count(others, "other copy", "other copies") if others else "",
             ]
             note = "; ".join(filter(None, notes))

@@ -7,7 +7,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_PACKAGES
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
-from envcheck.rules.faults import Fault, clobber_subject, grouped, report
+from envcheck.rules.faults import Fault, built_for_other, clobber_subject, faults, grouped, report
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.symbols import abi_flag, lack, lack_evidence, string_abi
 from envcheck.rules.wording import base, line
@@ -22,10 +22,6 @@ _IMAGE_HINTS = {
 }
 
 
-def builds(case: Case) -> dict[str, Build]:
-    return {build.framework: build for build in case.facts.python.builds} if case.facts.python else {}
-
-
 def _installed(case: Case, name: str) -> str:
     component = case.facts.components.get(name)
     return next((copy.version or "" for copy in component.installations if copy.default), "") if component else ""
@@ -33,7 +29,7 @@ def _installed(case: Case, name: str) -> str:
 
 @rule("torch-extension")
 def torch_extension(case: Case) -> Iterator[Finding]:
-    """An extension was built for another torch than the one installed.
+    """An extension was built for another torch, or TensorFlow, than the one installed.
 
     Cause: torch's C++ interface changes with each release, with the C++ string ABI, and between CPU and GPU
     builds. The extension is resolved against what `import torch` loads, even if its package loads it late.
@@ -43,16 +39,15 @@ def torch_extension(case: Case) -> Iterator[Finding]:
 
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         problem, package = group[0].problem, group[0].entry.package
-        torch = f"torch {_installed(case, 'torch')}".strip()
-        rebuild = (
-            f"Rebuild {package} against {torch} (pip install --force-reinstall --no-deps --no-build-isolation "
-            "--no-cache-dir)"
-        )
-        stamp = builds(case)[package].stamps.get("torch") if package in builds(case) else None
+        framework = built_for_other(group[0].entry, problem)
+        installed = f"{framework} {_installed(case, framework)}".strip()
+        flags = "--force-reinstall --no-deps --no-build-isolation --no-cache-dir"
+        rebuild = f"Rebuild {package} against {installed} (pip install {flags})"
+        stamp = case.builds[package].stamps.get(framework) if package in case.builds else None
         if problem.kind == "missing":
             message = (
                 f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, "
-                f"which this build of {torch} does not have."
+                f"which this build of {installed} does not have."
             )
             return (
                 message,
@@ -65,12 +60,12 @@ def torch_extension(case: Case) -> Iterator[Finding]:
                 lack_evidence(case, problem),
                 f"{rebuild}, with {abi_flag(problem)}.",
             )
-        built = f"torch {stamp}" if stamp else "another torch release"
-        message = f"{lack(case, group[0])} It was built for {built}, and {torch} is installed."
+        built = f"{framework} {stamp}" if stamp else f"another {framework} release"
+        message = f"{lack(case, group[0])} It was built for {built}, and {installed} is installed."
         return (
             message,
             lack_evidence(case, problem),
-            f"{rebuild}, or install the torch that it was built for.",
+            f"{rebuild}, or install the {framework} that it was built for.",
         )
 
     yield from report(case, grouped(case, "torch-extension"), wording)
@@ -85,14 +80,14 @@ def build_stamp(case: Case) -> Iterator[Finding]:
 
     Fix: Rebuild the package against the framework that is installed.
     """
-    failing = {group[0].subject for group in grouped(case, "torch-extension")}
-    for build in builds(case).values():
+    failing = {(f.subject, built_for_other(f.entry, f.problem)) for f in faults(case) if f.outcome is Outcome.FAIL}
+    for build in case.builds.values():
         for framework, stamp in build.stamps.items():
             installed = _installed(case, framework)
             if (
                 installed
                 and numbers(installed)[:3] != numbers(stamp)[:3]
-                and not (framework == "torch" and build.framework in failing)
+                and (build.framework, framework) not in failing
             ):
                 message = f"{build.framework} was built with {framework} {stamp}, and {installed} is installed."
                 fix = f"Rebuild {build.framework} against {framework} {installed}, or install {framework} {stamp}."
@@ -128,10 +123,12 @@ def gpu_support(case: Case) -> Iterator[Finding]:
     imported = {entry.package for entry in case.of_kind("import")}
     overwritten = " ".join(clobber_subject(c) for c in case.facts.python.clobbers) if case.facts.python else ""
     frameworks = [
-        b for b in builds(case).values() if b.framework in imported and b.framework in BY_MODULE and not b.stamps
+        b for b in case.builds.values() if b.framework in imported and b.framework in BY_MODULE and not b.stamps
     ]
+    gutted = any(fault.subject.startswith("libtorch_") for fault in faults(case) if fault.entry.name == "torch")
     for build in frameworks:
-        if build.accelerator == wanted or f"{build.framework}-" not in overwritten:
+        explained = f"{build.framework}-" in overwritten or (gutted and build.framework == "torch")
+        if build.accelerator == wanted or not explained:
             yield from _framework(case, build, wanted, reason, outcome)
     if case.matrix.accelerator and all(b.accelerator == wanted for b in frameworks if b.framework == "torch"):
         for entry in case.of_kind("import"):
@@ -150,7 +147,7 @@ def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outc
         )
     elif build.accelerator is not None:
         # One GPU framework beside a CPU helper is common, and is told apart by declaring the imports.
-        beside = any(other.accelerator == wanted for other in builds(case).values())
+        beside = any(other.accelerator == wanted for other in case.builds.values())
         declared = any(case.declares(entry) for entry in case.of_kind("import") if entry.package == name)
         helper = beside and case.matrix.imports and not declared
         message = (
@@ -173,9 +170,11 @@ def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
         yield from _horovod(case, entry, wanted)
         return
     own = [other for other in case.entry_points if other.package == entry.package]
-    first = next(other for other in own if other.kind == "import" and (case.declares(other) or other is entry))
+    first = next(other for other in own if other.kind == "import")
     known = entry.package in GPU_PACKAGES
-    if first is not entry or entry.path is None or not case.declares(entry) or entry.package in builds(case):
+    named = {*case.matrix.require, *(name.replace("-", "_") for name in case.matrix.packages)}
+    declared = any(map(case.declares, own)) or entry.package in named
+    if first is not entry or entry.path is None or not (declared or known) or entry.package in case.builds:
         return
     related = own + [e for e in case.of_kind("extension") if e.package in _siblings(case, entry.package)]
     traits = {trait for other in related for trait in other.traits}
@@ -186,10 +185,10 @@ def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
     )
     if wanted in traits:
         yield finding(entry.package, Outcome.PASS, f"{entry.package} has {TITLES[wanted]} code.", evidence)
-    elif known or "torch" in traits:
+    elif (known or "torch" in traits) and not any(other.problems for other in related):
         what = "none of its extensions has" if evidence else "it has no extension with"
         message = f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
-        yield finding(entry.package, Outcome.FAIL if known else Outcome.WARN, message, evidence, fix)
+        yield finding(entry.package, Outcome.FAIL if known and declared else Outcome.WARN, message, evidence, fix)
 
 
 def _siblings(case: Case, package: str) -> set[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from envcheck.core.facts import EntryPoint, Facts
+from envcheck.core.facts import Build, EntryPoint, Facts
 from envcheck.core.knowledge.frameworks import STANDS_FOR
 from envcheck.matrix import Host, Matrix
 
@@ -29,6 +29,10 @@ class Case:
             for entry in entries
             if (entry.origin != "declared" or self.declares(entry)) and entry.package not in unasked
         ]
+
+    @property
+    def builds(self) -> dict[str, Build]:
+        return {build.framework: build for build in self.facts.python.builds} if self.facts.python else {}
 
     def hosts(self, stack: str) -> list[Host]:
         """The machines with NVIDIA (cuda) or AMD (rocm) GPUs that the target must work on."""

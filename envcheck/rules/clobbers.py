@@ -50,7 +50,7 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
 def _needs_loser(case: Case, clobber: Clobber, loser: str) -> str:
     """Symbols resolve across CUDA majors, and a CPU build loads well, so the names must tell."""
     lost, won = loser.partition(" ")[0], (clobber.winner or "").partition(" ")[0]
-    builds = {build.framework: build for build in case.facts.python.builds} if case.facts.python else {}
+    builds = case.builds
     for entry in case.of_kind("import"):
         if not {library.copy.path for library in entry.libraries} & set(clobber.files):
             continue

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.tree import within
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.registry import finding, rule
@@ -99,7 +100,9 @@ def not_inspected(case: Case) -> Iterator[Finding]:
 
     yield from report(case, grouped(case, "not-inspected"), wording)
     gaps = case.facts.gaps
-    unread = {gap.subject: gap.reason for gap in gaps if gap.topic != "frameworks"}
+    denied = [p.detail for entry in case.entry_points for p in entry.problems if "denied" in p.passed.values()]
+    new = [gap for gap in gaps if not any(within(gap.subject, path) for path in denied if path)]
+    unread = {gap.subject: gap.reason for gap in new if gap.topic != "frameworks"}
     if unread:
         evidence = [line("unread", f"{subject}: {reason}") for subject, reason in unread.items()]
         message = f"What {listed(list(unread))} holds is not known."

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.rules import rocm
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, faults, is_absent
-from envcheck.rules.packages import numpy_complaint, unmet_requirements
+from envcheck.rules.packages import numpy_complaint
 from envcheck.rules.registry import finding, rule
+from envcheck.rules.unmet import unmet_requirements
 from envcheck.rules.wording import base, count, line, listed
 
 _CRASHES = {
@@ -46,6 +48,7 @@ def python_import(case: Case) -> Iterator[Finding]:
             any(_explains(f, probe) for f in related)
             or any(u.explains(probe) for u in unmet)
             or numpy_complaint(case, entry)
+            or rocm.explains(case, probe)
         ):
             failures.setdefault((probe.result, probe.error, *probe.frames[-1:]), []).append(entry)
     for group in failures.values():
@@ -55,7 +58,7 @@ def python_import(case: Case) -> Iterator[Finding]:
 
 
 def _is_not_installed(entry: EntryPoint) -> bool:
-    if entry.probe is not None:
+    if entry.probe is not None and not (entry.probe.result == "ok" and entry.name in BY_MODULE):
         return f"{entry.name}.".startswith(f"{entry.probe.missing_module}.")
     return entry.path is None and not entry.unknown
 
@@ -112,6 +115,8 @@ def _works(case: Case, entry: EntryPoint) -> Finding:
 def _explains(fault: Fault, probe: Probe) -> bool:
     problem = fault.problem
     names = filter(None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer)))
+    if problem.kind == "invalid" and f"'{base(problem.name).partition('.')[0]}'" in probe.error.replace(".", "'"):
+        return True  # to Python, an extension for another Python is a module that is not there
     said = probe.error + (probe.stderr if probe.result != "exception" else "")
     # Frameworks swallow the loader's message, and fail further on for want of what was not loaded.
     raises_itself = f"/{fault.entry.package}/" in "".join(probe.frames) and not probe.missing_module
@@ -156,6 +161,8 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
             f"cannot be started: {error}.",
             "Check the interpreter's path and permissions, and that WORKDIR exists.",
         )
+    if error.startswith("PermissionError"):
+        return f"raises {error}{where}.", "Make that path readable by the job's user: chmod -R a+rX"
     if probe.missing_module:
         return f"raises {error}{where}.", f"Install the package that provides {probe.missing_module}."
     return (
@@ -202,7 +209,13 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
                 declared=declared,
             )
         elif entry.path is None:
-            yield finding("python", Outcome.FAIL, f"There is no Python at {entry.name}.", (), "Correct --python.")
+            yield finding(
+                "python",
+                Outcome.FAIL,
+                f"There is no Python at {entry.name}.",
+                (),
+                "Install it there, or correct the ENTRYPOINT or --python that names it.",
+            )
         elif case.facts.python:
             python = case.facts.python
             yield finding(

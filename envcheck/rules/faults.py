@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
+from envcheck.core.facts.loading import MISFIT
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.drivers import DRIVER_NAMES
 from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
-from envcheck.core.mangling import is_torch_symbol
+from envcheck.core.mangling import framework_of
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding
+from envcheck.rules.unmet import unmet_requirements
 from envcheck.rules.wording import base, line, listed
 
 _WORST_FIRST = list(Outcome)
@@ -71,9 +73,16 @@ def grouped(case: Case, rule: str) -> list[list[Fault]]:
 
 
 def report(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[Finding]:
+    unmet = unmet_requirements(case) if groups else []
     for group in groups:
         first = group[0]
         message, evidence, fix = wording(case, group)
+        behind = [each for each in unmet if any(each.is_behind(fault.entry, fault.problem) for fault in group)]
+        if behind and first.outcome is Outcome.FAIL:
+            evidence += [
+                line("requires", f"{each.owner.name} requires {each.wanted}, and has {each.has}") for each in behind
+            ]
+            fix = f"Run pip install {' '.join(repr(each.wanted) for each in behind)}. Or: {fix}"
         others = list(dict.fromkeys(fault.entry.label for fault in group if fault.entry is not first.entry))
         evidence += [line("also", listed(others, 5))] if others else []
         if first.outcome is Outcome.UNKNOWN and first.problem.kind == "missing":
@@ -120,7 +129,7 @@ def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]
         return "package-clobbered", clobber_subject(clobber)
     if problem.provider and problem.provider.via == "ld_library_path" and not problem.provider.folder:
         return "empty-path-element", "LD_LIBRARY_PATH"
-    if _needs_other_torch(facts, entry, problem):
+    if built_for_other(entry, problem):
         return "torch-extension", entry.package
     if problem.kind == "missing":
         states = set(problem.passed.values())
@@ -134,13 +143,14 @@ def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]
     return _RULES.get(problem.kind, "not-inspected"), name
 
 
-def _needs_other_torch(facts: Facts, entry: EntryPoint, problem: Problem) -> bool:
-    if "torch" not in entry.after:
-        return False
+def built_for_other(entry: EntryPoint, problem: Problem) -> str:
+    """The framework of which an extension needs another build or release; otherwise empty."""
     if problem.kind == "missing":
-        return is_absent(problem) and re.match(r"lib(torch|c10)", problem.name) is not None
+        is_torchs = is_absent(problem) and re.match(r"lib(torch|c10)", problem.name)
+        return "torch" if is_torchs and "torch" in entry.after else ""
     reachable = any(copy.via != "elsewhere" for copy in problem.better)
-    return problem.kind == "symbol" and not reachable and any(map(is_torch_symbol, problem.lacks))
+    frameworks = (framework_of(name) for name in problem.lacks if problem.kind == "symbol" and not reachable)
+    return next((name for name in frameworks if name in entry.after), "")
 
 
 def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
@@ -169,8 +179,7 @@ def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
 
 def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
     """With most of its CUDA there, it was meant for a GPU. With none, it may well be meant for the CPU."""
-    builds = case.facts.python.builds if case.facts.python else ()
-    opens = next((build.opens for build in builds if build.framework == entry.package), ())
+    opens = case.builds[entry.package].opens if entry.package in case.builds else ()
     missing = [problem for problem in entry.problems if problem.name in opens]
     if 2 * len(missing) < len(opens):
         return Outcome.FAIL
@@ -180,10 +189,25 @@ def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
 def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     """An extension for a feature that is not installed is no fault, whatever else it would need."""
     absent = [other for other in entry.problems if is_absent(other)]
+    if problem.kind == "missing" and built_for_other(entry, problem):
+        return _of_other_backend(case, problem)
+    if problem.kind == "invalid" and problem.detail.startswith(MISFIT):
+        return Outcome.WARN  # perhaps left over from an earlier build
     if is_absent(problem) or any(stem(other.name) not in _TOOLKIT for other in absent):
         return _of_absent_feature(case, entry, absent)
-    guessed = problem.kind == "symbol" and not problem.name and not any(map(is_torch_symbol, problem.lacks))
+    guessed = problem.kind == "symbol" and not problem.name and not any(map(framework_of, problem.lacks))
     return Outcome.WARN if guessed and "python" not in entry.traits else Outcome.FAIL
+
+
+def _of_other_backend(case: Case, problem: Problem) -> Outcome:
+    """A package may ship an extension for each of torch's back ends. Only the one for this torch's must load."""
+    backend = re.search("cuda|hip|xpu|mps|npu", problem.name)
+    built = case.builds["torch"].accelerator if "torch" in case.builds else None
+    if backend is None or backend.group().replace("hip", "rocm") == built:
+        return Outcome.FAIL
+    # With a CPU torch that nothing asked for, gpu-support names the cause.
+    is_meant = case.matrix.accelerator is not None or "CUDA_VERSION" in case.facts.env
+    return Outcome.WARN if built == "none" and backend.group() == "cuda" and not is_meant else Outcome.SKIP
 
 
 def _of_absent_feature(case: Case, entry: EntryPoint, absent: list[Problem]) -> Outcome:

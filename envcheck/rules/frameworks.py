@@ -8,7 +8,6 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.frameworks import COMPILES
 from envcheck.core.version import numbers
-from envcheck.rules.builds import builds
 from envcheck.rules.case import Case
 from envcheck.rules.faults import faults
 from envcheck.rules.registry import finding, rule
@@ -34,7 +33,7 @@ def built_against(case: Case) -> Iterator[Finding]:
     Fix: Install the release that the framework's wheel requires, and keep older copies off the search path.
     """
     for build, entry, name, copy in older_than_built(case):
-        title, wanted = BY_NAME[name].title, builds(case)[build].libraries[name]
+        title, wanted = BY_NAME[name].title, case.builds[build].libraries[name]
         message = (
             f"{build} was built against {title} {wanted} and loads {copy.version}, "
             f"so it stops at its first use of {title}."
@@ -47,7 +46,7 @@ def built_against(case: Case) -> Iterator[Finding]:
         path for clobber in (case.facts.python.clobbers if case.facts.python else ()) for path in clobber.files
     }
     for entry in case.of_kind("import"):
-        build_of = builds(case).get(entry.package)
+        build_of = case.builds.get(entry.package)
         major = build_of.accelerator_version.partition(".")[0] if build_of and build_of.accelerator == "cuda" else ""
         for copy in _loaded(case, entry, "cudnn") if major else ():
             if copy.built_for and copy.built_for != major and copy.path not in overwritten:
@@ -66,7 +65,7 @@ def older_than_built(case: Case) -> Iterator[tuple[str, EntryPoint, str, Install
         return
     blamed = {fault.problem.provider.path for fault in faults(case) if fault.problem.provider}
     for entry in case.of_kind("import"):
-        build = builds(case).get(entry.name)
+        build = case.builds.get(entry.name)
         for name, wanted in build.libraries.items() if build else ():
             for copy in _loaded(case, entry, name):
                 loaded = numbers(copy.version or "")[:2]

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from envcheck.core.facts import Problem
+from envcheck.core.facts.loading import MISFIT
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules.case import Case
@@ -42,7 +43,7 @@ def library_missing(case: Case) -> Iterator[Finding]:
 
 def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
     first, problem = group[0], group[0].problem
-    problems = list({fault.problem.name: fault.problem for fault in reversed(group)}.values())[::-1]
+    problems = list({fault.subject: fault.problem for fault in reversed(group)}.values())[::-1]
     names = listed([base(each.name) for each in problems])
     needs = f"{first.effect}: {base(problem.consumer)} needs {names}"
     verb = "is" if len(problems) == 1 else "are"
@@ -64,14 +65,9 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
             [],
             f"Reinstall {first.entry.package}, with all that it is built against already in place.",
         )
-    denied = [path for path, state in problem.passed.items() if state == "denied"]
-    if denied:
+    if "denied" in problem.passed.values():
         user = case.facts.system.user or "the job's user"
-        return (
-            f"{needs}, and {user} may not read {denied[0]}.",
-            evidence,
-            f"Make it and its folders readable: chmod -R a+rX {posixpath.dirname(denied[0])}",
-        )
+        return f"{needs}, and {user} may not read {problem.detail}.", evidence, f"Run: chmod -R a+rX {problem.detail}"
     if problem.better:
         folder = problem.better[0].folder
         return (
@@ -96,7 +92,7 @@ def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list
 
 @rule("library-damaged")
 def library_damaged(case: Case) -> Iterator[Finding]:
-    """A library file is empty, cut short or no library at all.
+    """A library file is empty, cut short, built for another Python or no library at all.
 
     Cause: The loader stops at the first file of the right name, even an empty one. Empty files are left by
     `docker commit` of a container into which the driver was mounted, and by interrupted copies. One that no
@@ -119,6 +115,9 @@ def library_damaged(case: Case) -> Iterator[Finding]:
 def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
     problem = group[0].problem
     path = problem.provider.path if problem.provider else problem.name
+    if problem.detail.startswith(MISFIT):
+        fix = f"Reinstall {group[0].entry.package} with the job's Python."
+        return f"{group[0].effect}: {base(path)} is of no use, as {problem.detail}.", [line("file", path)], fix
     state = "is empty" if problem.kind == "empty" else f"cannot be loaded ({problem.detail})"
     rows = [
         *(("loads", copy) for copy in filter(None, [problem.provider])),

@@ -27,7 +27,7 @@ def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
         for model in facts.nvidia.models or (None,):
             gpu = find_gpu(model, matrix.vendor.all_gpus) if model else None
             hosts.append(Host(model or "NVIDIA GPU", model, gpu, facts.nvidia.kernel_driver, "none"))
-    for target in dict.fromkeys(getattr(facts.rocm, "node_targets", ())):
+    for target in dict.fromkeys(facts.rocm.node_targets if facts.rocm else ()):
         hosts.append(Host(target, target, Gpu(target, target), None, "none"))
     return replace(matrix, hosts=matrix.hosts or {host.name: host for host in hosts})
 
@@ -46,7 +46,7 @@ def host_needs(case: Case) -> Iterator[Finding]:
     fix = "For a verdict, declare your machines: --host gpu=H100,driver=580.65.06"
     if "cuda" in stacks_used(case):
         yield finding("cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix)
-    gfx = rocm.needs(case) if hasattr(rocm, "needs") else None
+    gfx = rocm.needs(case)
     if gfx is not None:
         evidence = [line("GPUs", ", ".join(gfx) or "none has code in every library")]
         yield finding(

@@ -8,7 +8,7 @@ from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.device import DeviceCode
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
-from envcheck.rules.builds import TITLES, builds
+from envcheck.rules.builds import TITLES
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
@@ -52,7 +52,7 @@ _PACKAGES = {framework.package for framework in BY_MODULE.values()}
 def stacks_used(case: Case) -> set[str]:
     """cuda and rocm. The frameworks decide; without any, the extensions do, and then the installed runtimes."""
     imported = {entry.package for entry in case.of_kind("import")}
-    built = {build.accelerator for build in builds(case).values() if build.framework in imported and build.accelerator}
+    built = {build.accelerator for build in case.builds.values() if build.framework in imported and build.accelerator}
     sound = [entry for entry in case.entry_points if entry.kind != "extension" or not entry.problems]
     declared = {trait for entry in sound if case.declares(entry) for trait in entry.traits}
     if built:
@@ -72,7 +72,7 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
     """
     used = stacks_used(case)
     evidence = [
-        line("build", text) for build in builds(case).values() for text in build.evidence[:1] if build.accelerator
+        line("build", text) for build in case.builds.values() for text in build.evidence[:1] if build.accelerator
     ]
     for host in case.matrix.hosts.values():
         if host.model and host.gpu is None:

@@ -10,6 +10,7 @@ from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.families import compare, split_families
 from envcheck.rules.faults import Fault, faults, grouped, report
+from envcheck.rules.frameworks import older_than_built
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copies, line, listed, prefer, titled, version_of
 
@@ -48,6 +49,7 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
     yield from report(case, grouped(case, "library-shadowed"), wording)
     said = {fault.subject for fault in faults(case)}
     split = {path for _, _, members in split_families(case) for path in members}
+    split |= {copy.path for *_, copy in older_than_built(case)}
     for entry in case.entry_points:
         for library in entry.libraries:
             meant = _newer_and_meant(case.facts, library)

@@ -49,3 +49,17 @@ def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier
     assert loaded("cuda")[:2] == numbers(cuda)
     assert loaded("cudnn") == (cudnn // 10000, cudnn // 100 % 100, cudnn % 100)
     assert loaded("nccl") == tuple(nccl[:3])
+
+
+def test_each_host_has_its_own_verdict(image, tmp_path):
+    hosts = ("gpu=V100", "driver=535.104.05", "gpu=H100,driver=580")
+    done = envcheck(
+        "validate", image, "--tier=static", *(f"--host={host}" for host in hosts), "--json", tmp_path / "r.json"
+    )
+    assert done.returncode == 1
+    report = json.loads((tmp_path / "r.json").read_text())
+    complaints = {
+        (f["host"], f["rule"], f["outcome"]) for f in report["findings"] if f["outcome"] not in ("pass", "skip")
+    }
+    assert complaints == {(hosts[0], "gpu-arch", "fail"), (hosts[1], "driver-version", "fail")}
+    assert report["targets"][0]["hosts"] == dict(zip(hosts, ("fail", "fail", "pass"), strict=True))

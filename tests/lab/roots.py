@@ -72,6 +72,13 @@ class Verdict:
         assert [word for word in words if word not in as_text(found[0])] == [], self
         return found[0]
 
+    def hosts(self):
+        """What is not well on each host, as outcome and rule."""
+        (target,) = self.report.targets
+        return {
+            host: [f"{f.outcome.value} {f.rule}" for f in self.complaints if f.host == host] for host in target.hosts
+        }
+
     def entry(self, name):
         return next(entry for entry in self.facts.entry_points if entry.name == name)
 

@@ -1,6 +1,6 @@
 """Stand-ins for frameworks and NVIDIA's wheels, small enough to build for each test."""
 
-from tests.lab.files import FATBIN
+from tests.lab.device import fatbin
 
 NCCL_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 GET_TYPE = "_ZN2at7getTypeERKNS_6TensorE"
@@ -25,7 +25,7 @@ def cudart(root, version="12.4.127"):
     wheel(root, f"nvidia-cuda-runtime-cu{major}", version, path, defines=["cudaMalloc"])
 
 
-def torch(root, cuda="12.4", *, exports=(GET_TYPE, CHECK_NEW), needs=None, source="", requires=(), device=FATBIN):
+def torch(root, cuda="12.4", *, exports=(GET_TYPE, CHECK_NEW), needs=None, source="", requires=(), device=None):
     """Its libraries find NVIDIA's wheels through RUNPATH, which LD_LIBRARY_PATH beats."""
     wheels = ":".join(f"$ORIGIN/../../nvidia/{name}/lib" for name in ("nccl", "cuda_runtime", "cublas", "cudnn"))
     root.library("torch/lib/libc10.so", exports)
@@ -35,7 +35,12 @@ def torch(root, cuda="12.4", *, exports=(GET_TYPE, CHECK_NEW), needs=None, sourc
         nccl(root, NCCL_WHEEL, "2.21.5")
         root.distribution("nvidia-nccl-cu12", "2.21.5", [NCCL_WHEEL])
         stack = {"libnccl.so.2": ["ncclCommRegister"], f"libcudart.so.{cuda[:2]}": ["cudaMalloc"], **(needs or {})}
-        root.library("torch/lib/libtorch_cuda.so", needs=stack, runpath=wheels, source=device)
+        root.library(
+            "torch/lib/libtorch_cuda.so",
+            needs=stack,
+            runpath=wheels,
+            source=device or fatbin("sm_70", "sm_80", "sm_90"),
+        )
         linked["libtorch_cuda.so"] = []
     root.extension("torch/_C.abi3.so", needs=linked, runpath="$ORIGIN/lib")
     root.write("torch/version.py", f"__version__ = '2.6.0'\ncuda: 'str | None' = {cuda!r}\nhip = None\n")

@@ -22,6 +22,8 @@ from envcheck.core.version import numbers
 
 # Built into every CPython, without a PyInit function to tell them by
 _BUILT_IN = ("sys", "builtins", "marshal", "__main__")
+# Packages that careless distributions install beside their own
+_NOT_IMPORTED = ("benchmarks", "docs", "examples", "scripts", "test", "tests", "tools")
 
 
 class Imports:
@@ -59,23 +61,29 @@ class Imports:
         for package, natives in self._extensions.by_package.items():
             with self._site.survey.looking("libraries", package):
                 late = natives if package in declared else self._extensions.of_stack(package)
+                if package in declared and self._importer.find(package) is None:
+                    continue  # its import says that it is only there for another Python
                 yield from replay_late(self._site, self._extensions, late, self._host_of, list(self._replays.values()))
 
     def _choose(self) -> dict[str, str]:
         origins = {name: "discovered" if BY_MODULE[name].incidental else "core" for name in self._core}
-        for package in self._extensions.by_package:
-            module = self._importer.find(package)
-            is_package = module is not None and module.file is not None and bool(module.folders)
-            if is_package and package not in self._owner and self._extensions.of_stack(package):
-                origins[package] = "discovered"
+        for name in filter(self._extensions.of_stack, self._extensions.by_package):
+            own = self._importer.find(name)
+            # An extension at the top level is reached through a package of its distribution, as flash_attn's is.
+            for package in [name] if own and own.folders else sorted(self._site.siblings(name)):
+                module = self._importer.find(package)
+                is_package = module is not None and module.file is not None and bool(module.folders)
+                if is_package and package not in self._owner and package not in _NOT_IMPORTED:
+                    origins[package] = "discovered"
         return {**origins, **{name: "declared" for name in self._declared if name not in origins}}
 
     def _is_installed(self, framework: Framework) -> bool:
         modules = [self._importer.find(name) for name in (framework.package, *framework.after)]
         folder = self._folder(framework)
-        if folder is None or not framework.only_with:
-            return folder is not None
-        return all(modules) and bool(self._site.tree.glob(folder, framework.only_with))
+        if not framework.only_with:
+            recorded = (found for found in self._site.distributions.found if found.active and not found.editable)
+            return folder is not None or any(found.name == framework.package for found in recorded)
+        return folder is not None and all(modules) and bool(self._site.tree.glob(folder, framework.only_with))
 
     def _folder(self, framework: Framework) -> str | None:
         """A folder without `__init__.py` is what an uninstall left behind."""
@@ -114,10 +122,12 @@ class Imports:
             replay.observe(sighting.maps)
         framework = BY_MODULE.get(entry.name)
         folder = self._folder(framework) if framework else None
+        replay.process.rescue = lambda name: self._of_frameworks(name, after)
         if framework and folder:
             replay_import(self._site, replay, framework, folder)
-        if not replay.files:
+        if not (replay.files or replay.problems):
             self._replay_eager(replay, entry)
+        replay.process.rescue = None
         replay.add_what_was_seen()
         if sighting is not None and sighting.opened and sighting.probe.result != "driver":
             self._replay_failure(replay, sighting.opened, entry)
@@ -127,6 +137,11 @@ class Imports:
         self._replays[entry.name] = replay
         entry = replace(entry, after=after, traits=self._extensions.traits(replay.files), numpy1=self._numpy1(replay))
         return replay.entry(self._locate(entry, replay))
+
+    def _of_frameworks(self, name: str, after: tuple[str, ...]) -> str | None:
+        """A framework's own library, which its import has loaded even where the replay could not follow how."""
+        folders = [folder for folder in (self._folder(BY_MODULE[module]) for module in after) if folder]
+        return next((path for path in self._site.inventory.named(name) if any(within(path, f) for f in folders)), None)
 
     def _replay_eager(self, replay: Replay, entry: EntryPoint) -> None:
         eager = self._importer.eager(entry.name)
@@ -138,14 +153,17 @@ class Imports:
 
         def rescue(name: str) -> str | None:
             path = self._site.installed_library(name, (*package.folders, package.path)[0])
-            return path if path and (doubt or set(path.split("/")) & set(eager.packages)) else None
+            return (
+                path
+                if path and (doubt or set(path.split("/")) & set(eager.packages))
+                else self._of_frameworks(name, self._after(entry.name))
+            )
 
         replay.process.rescue = rescue
         passed = replay.seen if entry.probe and entry.probe.result == "ok" else None
         for path in eager.extensions:
             if passed is None or self._site.tree.real(path) in passed:
-                replay.open_own(path)
-        replay.process.rescue = None
+                self._site.open_own(replay, path)
 
     def _replay_failure(self, replay: Replay, opened: str, entry: EntryPoint) -> None:
         """The load that really failed, without any benefit of the doubt."""

@@ -46,6 +46,14 @@ class Extensions:
                 self._add(folder, folder)
         for place in site.importer.path.mapped.values():
             self.add_package(place)
+        launch = site.survey.launch
+        with site.survey.looking("libraries"):
+            for marker in (
+                site.tree.glob(launch.workdir, "*/__init__.py")
+                if launch.kind != "node" and launch.workdir != "/"
+                else ()
+            ):
+                self.add_package(posixpath.dirname(marker))
 
     def add_package(self, folder: str) -> None:
         """One that is outside the folders of sys.path: editable, or in the working directory."""
@@ -62,10 +70,14 @@ class Extensions:
         if path not in self._in_stack:
             self._in_stack[path] = False  # libraries may need each other
             binary = self._binaries.get(path)
-            self._in_stack[path] = binary is not None and (
-                any(map(_STACK.match, binary.elf.needed))
-                or bool(_device_code(binary))
-                or any(self.in_stack(inner) for name in binary.elf.needed for inner in self._beside(name))
+            self._in_stack[path] = (
+                self._is_damaged(path)
+                if binary is None
+                else (
+                    any(map(_STACK.match, binary.elf.needed))
+                    or bool(_device_code(binary))
+                    or any(self.in_stack(inner) for name in binary.elf.needed for inner in self._beside(name))
+                )
             )
         return self._in_stack[path]
 
@@ -116,15 +128,33 @@ class Extensions:
             name = path[len(site.rstrip("/")) + 1 :]
             *folders, file = name.split("/")
             package = folders[0] if folders else file.partition(".")[0]
-            if not (file.endswith(".so") and package.isidentifier() and self._site.importer.fits(path)):
+            if not (file.endswith(".so") and package.isidentifier()) or self._has_twin(path):
                 continue
             vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (_VENDORS.match(file) and package != "torch")
             if vendors or set(folders) & set(NOT_EXTENSIONS) or any(within(path, other) for other in inner):
                 continue
             module = self._site.importer.find(package)
-            if module and (path == module.path or any(within(path, place) for place in module.folders)):
+            if module is None or path == module.path or any(within(path, place) for place in module.folders):
                 natives = self.by_package.setdefault(package, [])
                 natives += [] if any(native.path == path for native in natives) else [Native(path, name, package)]
+
+    def _has_twin(self, path: str) -> bool:
+        """Whether it is for another Python, and lies beside a build for this one."""
+        misfit = self._site.importer.misfit
+        pattern = posixpath.basename(path).partition(".cpython-")[0] + ".*so"
+        return bool(misfit(path)) and not all(map(misfit, self._site.tree.glob(posixpath.dirname(path), pattern)))
+
+    def _is_damaged(self, path: str) -> bool:
+        """What it linked is lost with it, so it counts. A linker script or a placeholder is no damage."""
+        node = self._site.tree.stat(path)
+        sizes = [line.size for _, line in self._site.distributions.claims.get(path, [])]
+        if node is None or node.size in sizes:
+            return False
+        try:
+            self._binaries.load(path)
+        except ElfError as error:
+            return "cut short" in str(error) or not node.size
+        return False
 
     def _beside(self, name: str) -> list[str]:
         """Where a package keeps its own libraries: in site-packages, or in its conda prefix."""

@@ -9,6 +9,7 @@ from typing import Iterator, NamedTuple
 from envcheck.core.collect.interpreter import Interpreter
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
+from envcheck.core.facts.loading import MISFIT
 from envcheck.core.tree import FOLDER, Unreadable
 
 MAX_SOURCES = 300
@@ -65,10 +66,13 @@ class Importer:
             self._found[name] = found
         return self._found[name]
 
-    def fits(self, path: str) -> bool:
-        """Whether a library's name allows this interpreter to load it."""
-        tag = re.search(r"\.((?:cpython-\d+t?)|pypy)", posixpath.basename(path))
-        return not tag or not self._python.release or tag.group(1) == self._python.tag
+    def misfit(self, path: str) -> str:
+        """Why an extension's name keeps this interpreter from loading it; empty if it does not."""
+        tag = re.search(r"\.cpython-(\d)(\d+t?)", posixpath.basename(path))
+        built = ".".join(tag.groups()) if tag else self._python.release
+        if not self._python.release or built == self._python.release:
+            return ""
+        return f"{MISFIT} {built}, and the job's is {self._python.release}"
 
     def eager(self, name: str) -> Eager:
         if name not in self._eager:
@@ -79,7 +83,7 @@ class Importer:
         portions = []
         for folder in folders:
             inner = posixpath.join(folder, child)
-            if child in self._listing(folder) and self._listing(inner):
+            if child in self._listing(folder) and set(self._listing(inner)) - {"__pycache__"}:
                 inner = self._tree.real(inner) or inner
                 file = self._file(inner, "__init__")
                 if file:
@@ -94,9 +98,17 @@ class Importer:
         names = [n for n, kind in self._listing(folder).items() if n.startswith(child + ".") and kind != FOLDER]
         for suffix in (r"\.cpython-[\w-]+\.so", r"\.abi3t?\.so", r"\.so", r"\.py", r"\.pyc"):
             for name in names:
-                if re.fullmatch(suffix, name[len(child) :]) and self.fits(name):
+                if re.fullmatch(suffix, name[len(child) :]) and not self.misfit(name):
                     return posixpath.join(folder, name)
         return None
+
+    def _for_another_python(self, name: str) -> list[str]:
+        """The file of a module that is there only as an extension for another Python."""
+        parent, _, child = name.rpartition(".")
+        package = self.find(parent) if parent else None
+        folders = package.folders if package else () if parent else self.path.folders
+        files = (posixpath.join(folder, file) for folder in folders for file in self._listing(folder))
+        return [path for path in files if posixpath.basename(path).startswith(child + ".cpython-")][:1]
 
     def _listing(self, folder: str) -> dict[str, str]:
         if folder not in self._listings:
@@ -113,8 +125,11 @@ class Importer:
         while waiting and len(seen) < MAX_SOURCES:
             current = waiting.pop()
             top = current.partition(".")[0]
-            module = self.find(current) if current not in seen and top in (own, current) else None
+            if current in seen or top not in (own, current):
+                continue
+            module = self.find(current)
             if module is None:
+                extensions += self._for_another_python(current) if current != name else []
                 continue
             seen.add(current)
             if module.is_extension:

@@ -32,7 +32,7 @@ class Sighting:
     maps: tuple[str, ...] | None = None  # the files mapped as code; None if that could not be seen
     opened: str = ""  # the library whose load failed
     versions: dict[str, str] = field(default_factory=dict)  # what libraries said of themselves, by path
-    startup: dict[str, Any] = field(default_factory=dict)  # executable, path and version
+    startup: dict[str, Any] = field(default_factory=dict)  # executable, path, version and env
 
 
 def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, Sighting]:
@@ -77,8 +77,8 @@ def _read(survey: Survey, ended: Ended) -> Sighting:
     errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
     stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
     result = outcome["result"]
-    if result != "ok" and re.search(NO_GPU, errors if result == "exception" else errors + stderr):
-        result = result if any(map(survey.tree.real, GPU_DEVICES)) else "driver"
+    if re.search(NO_GPU, _last_words(outcome, stderr)) and not any(map(survey.tree.real, GPU_DEVICES)):
+        result = "driver"
     frames = [frame for frame in outcome.get("frames", ()) if not frame.startswith("<") and "/importlib/" not in frame]
     probe = Probe(
         result=result,
@@ -92,6 +92,16 @@ def _read(survey: Survey, ended: Ended) -> Sighting:
     maps = outcome.get("maps")
     startup = next((line for line in lines if "executable" in line), {})
     return Sighting(probe, None if maps is None else tuple(maps), outcome.get("opened", ""), _versions(lines), startup)
+
+
+def _last_words(outcome: dict[str, Any], stderr: str) -> str:
+    """What an import stopped with. Frameworks mention the driver in passing, long before they fail otherwise."""
+    last = stderr.strip().rpartition("\n")[2]
+    if outcome["result"] == "exception":
+        return "" if outcome["missing_module"] else "\n".join(outcome["errors"])
+    if outcome["result"] == "exit":
+        return f"{outcome['errors'][0]}\n{last}"
+    return last if outcome.get("errors") == ["SIGABRT"] and "what():" in last else ""  # an uncaught C++ exception
 
 
 def _unanswered(survey: Survey, ended: Ended, text: str) -> dict[str, Any]:

@@ -23,11 +23,6 @@ class Interpreter(NamedTuple):
     stdlib: str | None
     release: str  # 3.11, or 3.13t; empty if it cannot be told
 
-    @property
-    def tag(self) -> str:
-        """As it stands in the names of extension modules."""
-        return "cpython-" + self.release.replace(".", "")
-
 
 def choose(survey: Survey) -> tuple[str, str] | None:
     """The path of the job's Python, and what decided it."""
@@ -36,6 +31,8 @@ def choose(survey: Survey) -> tuple[str, str] | None:
         return survey.which(survey.plan.python) or survey.plan.python, "--python"
     command = launch.entrypoint or launch.cmd
     program = survey.which(command[0]) if command else None
+    if program is None and launch.entrypoint and _PYTHON.fullmatch(posixpath.basename(command[0])):
+        return command[0], "ENTRYPOINT"
     if program is not None:
         for name in (program, *survey.shebang(program)[:1]):
             path = survey.which(name) if _PYTHON.fullmatch(posixpath.basename(name)) else None

@@ -71,7 +71,7 @@ def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> E
         replay.process.rescue = lambda name: site.installed_library(name, folder)
         for helper in helpers:
             replay.process.dlopen(helper, share=True)
-        replay.open_own(native.path)
+        site.open_own(replay, native.path)
         helper_found = _supplier(site, extensions, native, replay, helpers)
         if helper_found is None:
             break

@@ -15,8 +15,9 @@ from envcheck.core.collect.versions import newest_version
 from envcheck.core.facts import Copy, Problem
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
-from envcheck.core.loader import Mapped, Process
-from envcheck.core.mangling import is_torch_symbol, other_string_abi
+from envcheck.core.knowledge.drivers import is_host_symbol
+from envcheck.core.loader import Load, Mapped, Process
+from envcheck.core.mangling import framework_of, other_string_abi
 from envcheck.core.sonames import library_name, stem
 from envcheck.core.tree import Unreadable, within
 
@@ -42,6 +43,7 @@ class Explainer:
         denied = [path for path, state in problem.passed.items() if state == "denied"]
         if denied and not self._survey.launch.as_job_user:
             return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
+        problem = replace(problem, detail=self._barrier(denied[0])) if denied else problem
         passed = dict(problem.passed)
         cached = [self._real(folder) for folder in self._configured] if name not in process.search.cache else []
         passed.update({c.path: "uncached" for c in elsewhere if c.folder in cached})
@@ -68,6 +70,15 @@ class Explainer:
             if references:
                 yield self._of_references(process, unbound, culprit, references, scope)
 
+    def of_framework(self, process: Process, load: Load) -> Iterator[Problem]:
+        """With a library missing the loader never gets to symbols, but no other could have had a framework's."""
+        for mapped in load.mapped[:1]:
+            if not any(re.match(r"lib(torch|c10|tensorflow)", name) for each in load.scope for name in each.absent):
+                missing = {r for r in mapped.binary.references if r.name[0] == "_" and framework_of(r.name)}
+                for other in load.scope:
+                    missing -= set(other.binary.supplies(missing))
+                yield from self.of_symbols(process, Unbound(mapped, references=tuple(sorted(missing))), load.scope)
+
     def _of_references(
         self,
         process: Process,
@@ -76,7 +87,7 @@ class Explainer:
         references: list[Reference],
         scope: list[Mapped],
     ) -> Problem:
-        names = sorted((reference.name for reference in references), key=lambda name: not is_torch_symbol(name))
+        names = sorted((reference.name for reference in references), key=lambda name: not framework_of(name))
         problem = Problem(
             "symbol",
             unbound.consumer.binary.path,
@@ -175,6 +186,13 @@ class Explainer:
         binary = self._survey.binaries.get(path)
         return binary is not None and binary.machine == process.search.machine
 
+    def _barrier(self, path: str) -> str:
+        """The folder that may not be entered on the way to a file, or else the file."""
+        try:
+            return self._survey.tree.real(path) or path
+        except Unreadable as error:
+            return posixpath.dirname(error.path)
+
     def _soname(self, path: str) -> str:
         return self._survey.binaries.load(path).elf.soname or posixpath.basename(path)
 
@@ -189,6 +207,8 @@ def _belongs(reference: Reference, provider: Mapped, direct: bool) -> bool:
     """A versioned symbol names its library, and C libraries put their own name first: nccl, cudnn, MPI_."""
     if reference.library:
         return reference.library in (provider.library.name, provider.binary.elf.soname)
+    if is_host_symbol(provider.library.name, reference.name):
+        return True
     own = re.sub("^lib", "", stem(provider.library.name)).lower().replace("cudart", "cuda")
     return (
         direct and len(own) > 2 and re.match(rf"_*(?i:{re.escape(own)})[A-Z_](?<!cublasL)", reference.name) is not None

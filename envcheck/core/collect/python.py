@@ -17,7 +17,7 @@ from envcheck.core.collect.site import Site
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
 from envcheck.core.facts import EntryPoint, Python
-from envcheck.core.knowledge.frameworks import FRAMEWORKS, STANDS_FOR
+from envcheck.core.knowledge.frameworks import FRAMEWORKS, PROBE_ENV, STANDS_FOR
 from envcheck.core.sonames import stem
 
 
@@ -47,6 +47,8 @@ def locate(survey: Survey) -> Located | None:
         startup = run_import(survey, chosen[0], ()) if survey.plan.executes else None
         told = startup.startup if startup else {}
         wrapped = told.get("executable") and survey.binaries.get(chosen[0]) is None
+        if wrapped:  # the job has what the wrapper sets
+            survey.env.update({name: value for name, value in told["env"].items() if name not in PROBE_ENV})
         python = interpreter.describe(survey, told["executable"] if wrapped else chosen[0], chosen[1])
         path = sys_path.predict(survey, python)
         if told:
@@ -60,8 +62,9 @@ def without_python(survey: Survey, explainer: Explainer) -> PythonStack:
     entries = [
         EntryPoint(STANDS_FOR.get(name, name), "import", "declared", unknown=unknown) for name in survey.plan.imports
     ]
-    if survey.plan.python:
-        entries.insert(0, EntryPoint(survey.plan.python, "interpreter", "core", unknown=unknown))
+    named = survey.plan.python or (not unknown and (interpreter.choose(survey) or ("",))[0])
+    if named:
+        entries.insert(0, EntryPoint(named, "interpreter", "core", unknown=unknown))
     return PythonStack(Replay(survey, explainer, None), entries)
 
 

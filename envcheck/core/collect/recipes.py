@@ -25,7 +25,7 @@ def replay_import(site: Site, replay: Replay, framework: Framework, folder: str)
         prepare(site, replay, folder)
     for pattern in framework.loads:
         for path in _own_files(site, replay, folder, pattern, required=pattern == framework.only_with):
-            replay.open_own(path)
+            site.open_own(replay, path)
 
 
 def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
@@ -50,7 +50,8 @@ def _own_files(
     site: Site, replay: Replay, folder: str, pattern: str, required: bool = False, late: bool = False
 ) -> list[str]:
     """Builds differ in which files they have, so one is missing only if it was installed, or is the point."""
-    paths = [path for path in site.tree.glob(folder, pattern) if site.importer.fits(path)]
+    paths = site.tree.glob(folder, pattern)
+    paths = [path for path in paths if not site.importer.misfit(path)] or paths[:1]
     recorded = [path for path in site.distributions.claims if fnmatchcase(path, f"{folder}/{pattern}")]
     if not paths and (recorded or required):
         detail = "installed" if recorded else "unbuilt"

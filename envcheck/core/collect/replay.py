@@ -168,6 +168,8 @@ class Replay:
         try:
             for unbound in self._binder.unbound(self.process, load, now):
                 problems += self._explainer.of_symbols(self.process, unbound, load.scope)
+            if problems and all(problem.kind == "missing" and not problem.others for problem in problems):
+                problems += self._explainer.of_framework(self.process, load)
         except Damaged as error:
             library = error.mapped.library
             problems.append(Problem("unreadable", library.needed_by, library.name, library.copy, detail=str(error)))

@@ -11,8 +11,10 @@ from envcheck.core.collect.importer import Importer
 from envcheck.core.collect.interpreter import Interpreter
 from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.packages import Packages
+from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
+from envcheck.core.facts import Copy, Problem
 from envcheck.core.sonames import stem
 from envcheck.core.tree import within
 
@@ -32,6 +34,14 @@ class Site:
             self.distributions.read_folder(folder)
         self.distributions.add_undescribed(packages, python.prefix, path.folders)
         self.builds = {build.framework: build for build in read_builds(survey, self.importer)}
+
+    def open_own(self, replay: Replay, path: str, *, share: bool = False, late: bool = False) -> None:
+        """Load a native file of a package, if its name lets this Python."""
+        misfit = self.importer.misfit(path)
+        if misfit:
+            replay.fail(Problem("invalid", path, path, Copy(path, "path"), lazy=late, detail=misfit))
+        else:
+            replay.open_own(path, share=share, late=late)
 
     def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
         """The first file that matches in NVIDIA's wheels."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+MISFIT = "it is built for Python"  # how the detail starts, of an extension that is invalid for that reason
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -46,6 +48,7 @@ class Problem:
     # What the search passed over, by path: dangling, denied, foreign (another CPU), stale (a cache entry for
     # no file) or uncached (in a folder of ld.so.conf, and not in the cache)
     passed: dict[str, str] = field(default_factory=dict)
+    # missing: installed, unbuilt, interpreter (of a script), or the path that is denied.
     # invalid and unreadable: the reason. version: the newest that the provider has. symbol: "old-abi" or
     # "new-abi", if the consumer uses that std::string and its provider the other
     detail: str = ""

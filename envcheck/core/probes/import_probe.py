@@ -61,6 +61,14 @@ def describe(error: BaseException) -> "dict[str, object]":
     }
 
 
+def check_contents(module: object) -> None:
+    """Any folder imports, as a namespace package: one that may not be read too, or that an uninstall left."""
+    folders = () if getattr(module, "__file__", None) else getattr(module, "__path__", ())
+    if folders and not any(name != "__pycache__" for folder in folders for name in os.listdir(folder)):
+        name = getattr(module, "__name__", "")
+        raise ModuleNotFoundError(f"{name} is only an empty folder", name=name)
+
+
 def library_version(path: str, function: str, style: str) -> "int | str | None":
     import ctypes
 
@@ -82,12 +90,13 @@ def main() -> None:
     os.set_inheritable(out, False)
     faulthandler.enable(out, all_threads=False)
     faulthandler.dump_traceback_later(request["seconds"], file=out)
-    say(out, executable=sys.executable, path=_JOB_PATH, version=sys.version.split()[0])
+    say(out, executable=sys.executable, path=_JOB_PATH, version=sys.version.split()[0], env=dict(os.environ))
     sys.path[:] = _JOB_PATH
     module = None
     try:
         for name in request["modules"]:
             module = importlib.import_module(name)
+            check_contents(module)
     except BaseException as error:
         say(out, maps=mapped_files(), **describe(error))
         os._exit(1)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from envcheck.core.facts import EntryPoint
 from envcheck.core.knowledge.cuda import Toolkit
 from envcheck.core.version import numbers
-from envcheck.rules.builds import builds
 from envcheck.rules.case import Case
 from envcheck.rules.requirements import judged
 
@@ -38,7 +37,7 @@ def _of_entry(case: Case, entry: EntryPoint) -> Iterator[Use]:
     runtimes = [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
     for copy in runtimes:
         yield Use(copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on)
-    build = builds(case).get(entry.package) if entry.kind == "import" and not runtimes else None
+    build = case.builds.get(entry.package) if entry.kind == "import" and not runtimes else None
     on_cpu = build and build.opens and all(any(p.name == name for p in entry.problems) for name in build.opens)
     if build and build.accelerator == "cuda" and build.accelerator_version and not on_cpu:
         version = build.accelerator_version
