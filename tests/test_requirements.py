@@ -168,6 +168,29 @@ def test_environment_variable(check, value, wanted, outcome):
     assert (found.rule, found.subject, found.outcome) == ("environment-variable", "X", outcome)
 
 
+@pytest.mark.parametrize(
+    ("env", "wanted", "outcome"),
+    [
+        ({"X": "/a", "Y": "/a"}, '"$Y"', "pass"),
+        ({"X": "/a/lib", "Y": "/a"}, '"${Y}/lib"', "pass"),
+        ({"X": "$Y", "Y": "/a"}, '"$Y"', "fail"),
+        ({"X": "$Y"}, '"$$Y"', "pass"),
+        ({"X": ""}, '"$Y"', "fail"),
+        ({}, '"$Y"', "fail"),
+        ({"X": "/a", "Y": HIDDEN}, '"$Y"', "unknown"),
+        ({"X": "/a"}, '"$NOT_RECORDED"', "unknown"),
+        ({"X": "/b:/a/lib/", "Y": "/a"}, '{contains = ["$Y/lib", "/b"]}', "pass"),
+        ({"X": "/b:/a/2/lib"}, '{contains = "/a/*/lib"}', "pass"),
+        ({"X": "/a/lib64"}, '{contains = "/a/lib"}', "fail"),
+        ({}, '{contains = "/a"}', "fail"),
+        ({"X": HIDDEN}, '{contains = "/a"}', "unknown"),
+    ],
+)
+def test_references_and_elements(check, env, wanted, outcome):
+    (found,) = check(Facts(env=env, variables=("X", "Y")), f"env.X = {wanted}")
+    assert found.outcome == outcome
+
+
 def test_a_variable_that_was_not_recorded_is_not_unset(check):
     assert check(Facts(), "env.X = false")[0].outcome == "unknown"
 

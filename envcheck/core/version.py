@@ -19,6 +19,7 @@ _CLAUSE = re.compile(rf"(==|!=|~=|<=|>=|<|>|=)?v?({_DOTTED})((?:\.[x*])*)", re.I
 _SIGNS = str.maketrans({"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u2013": "-", "\u2014": "-"})
 _MISSPELT = {"=>": ">=", "=<": "<=", "<>": "!=", "=!": "!=", "=~": "~=", ">>": ">", "<<": "<"}
 _EXAMPLES = 'write a range such as "12.4", ">=12.4,<13" or "*"'
+_NAME_EXAMPLES = 'write one such as "gnu", "!=gnu" for any other, or "*"'
 
 
 class RangeError(ValueError):
@@ -48,6 +49,7 @@ class Range:
     text: str  # in its plain spelling: ">= v2.21" becomes ">=2.21"
     spans: tuple[_Span, ...] = (_ALL,)
     exact: str | None = None
+    refused: tuple[str, ...] = ()  # names
 
     @classmethod
     def parse(cls, text: str) -> Range:
@@ -64,20 +66,38 @@ class Range:
             raise RangeError(f'no version can satisfy "{cleaned}"; {_contradiction(cleaned, words)}')
         return result
 
+    @classmethod
+    def of_names(cls, text: str) -> Range:
+        """For what has a name in place of a version: "gnu", "!=gnu,!=pgi" or "*". Case does not count."""
+        cleaned = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip().lower()
+        result = cls("*")
+        for word in cleaned.split(","):
+            match = re.fullmatch(r"\s*(?:\*|(!=|={0,3})\s*([a-z][\w-]*))\s*", word)
+            if not match:
+                raise RangeError(f'"{text}" is not a name; {_NAME_EXAMPLES}')
+            operator, name = match.groups()
+            if name:
+                result &= cls(f"!={name}", refused=(name,)) if operator == "!=" else cls(name, exact=name)
+        if not result.spans or result.exact in result.refused:
+            raise RangeError(f'no name can satisfy "{cleaned}"; for alternatives, give each an [[allow]] row')
+        return result
+
     def __and__(self, other: Range) -> Range:
         clauses = dict.fromkeys(c for c in f"{self.text},{other.text}".split(",") if c != "*")
         exacts = {self.exact, other.exact} - {None}
         overlaps = (_Span(max(a.start, b.start), min(a.end, b.end)) for a in self.spans for b in other.spans)
         spans = tuple(span for span in overlaps if span.start < span.end) if len(exacts) < 2 else ()
-        return Range(",".join(clauses) or "*", spans, self.exact or other.exact)
+        return Range(",".join(clauses) or "*", spans, self.exact or other.exact, self.refused + other.refused)
 
     def accepts(self, version: str | None, *, complete: bool = False) -> bool | None:
         """Whether the version is in the range; None if too little of it is known to tell.
 
         A `complete` version, such as a Python distribution's, has no further digits: 2.6 is 2.6.0.
         """
-        if not self.spans:
+        if not self.spans or version in self.refused:
             return False
+        if self.refused and not version:
+            return None
         if self.exact is not None and version != self.exact:
             partial = not version or (not complete and self.exact.startswith(version + "."))
             return None if partial else False

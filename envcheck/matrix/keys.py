@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from envcheck.matrix import hosts, values
-from envcheck.matrix.model import ANY, Matrix, Vendor, Versions, When
+from envcheck.matrix.model import ANY, Matrix, Setting, Vendor, Versions, When
 from envcheck.matrix.place import Place
 
 Reader = Callable[[object, Place], Any]
@@ -47,7 +47,7 @@ def _narrow(earlier: Versions, later: Versions) -> Versions:
     return later | earlier | both
 
 
-def _narrow_settings(earlier: dict[str, str | None], later: dict[str, str | None]) -> dict[str, str | None]:
+def _narrow_settings(earlier: dict[str, Setting], later: dict[str, Setting]) -> dict[str, Setting]:
     return earlier | {name: value for name, value in later.items() if earlier.get(name, ANY) == ANY}
 
 
@@ -76,9 +76,10 @@ KEYS: dict[str, Key] = {
     "fabric": Key(values.fabric, _later),
     "providers": Key(_each(values.word), _later),
     "mpi": Key(values.mpi, _by_key),
-    "modules": Key(_each(values.word), _append, _append),
-    "available_modules": Key(_each(values.word), _append, _append),
-    "forbid_modules": Key(_each(values.word), _append, _append),
+    "modules": Key(_each(values.environment_module), _append, _append),
+    "available_modules": Key(_each(values.environment_module), _append, _append),
+    "forbid_modules": Key(_each(values.environment_module), _append, _append),
+    "avoid_modules": Key(_each(values.environment_module), _append, _append),
     "agree": Key(_each(values.component), _append),
     "hosts": Key(hosts.read_hosts, _by_key),
     "vendor": Key(_vendor, lambda earlier, later: Vendor(later.gpus + earlier.gpus, later.cuda + earlier.cuda)),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
@@ -12,7 +14,21 @@ from envcheck.core.version import Range, numbers
 
 ANY = "*"  # in `env`: set, to any value
 
+MODULE = "module."  # before the name of an environment module, where it stands among components
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")  # in the name of a module: a component's version
+_REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+
 Versions = dict[str, Range | None]
+
+
+@dataclass(frozen=True)
+class Contains:
+    """In `env`: a list with colons that has each of these elements, which may be globs."""
+
+    elements: tuple[str, ...]
+
+
+Setting = str | Contains | None
 
 
 class PlanNames(NamedTuple):
@@ -97,6 +113,7 @@ class Matrix:
     modules: tuple[str, ...] = ()  # must be loaded
     available_modules: tuple[str, ...] = ()
     forbid_modules: tuple[str, ...] = ()
+    avoid_modules: tuple[str, ...] = ()  # like forbid_modules, and only a warning
     agree: tuple[str, ...] = ()  # components whose installations must all be of one version
     hosts: dict[str, Host] = field(default_factory=dict)
     vendor: Vendor = Vendor()
@@ -104,7 +121,7 @@ class Matrix:
     commands: tuple[str, ...] = ()
     require: Versions = field(default_factory=dict)
     packages: Versions = field(default_factory=dict)  # by normalised distribution name
-    env: dict[str, str | None] = field(default_factory=dict)
+    env: dict[str, Setting] = field(default_factory=dict)
     allow: tuple[Versions, ...] = ()
     when: tuple[When, ...] = ()
     waive: tuple[Waiver, ...] = ()
@@ -124,11 +141,23 @@ class Matrix:
     def plan_names(self) -> PlanNames:
         """What the collector must look at, before anything tells which conditions hold."""
         parts = (self, *(when.then for when in self.when))
+        variables = (each for part in parts for name, value in part.env.items() for each in (name, *references(value)))
         return PlanNames(
             tuple(dict.fromkeys(name for part in parts for name in part.imports)),
             tuple(dict.fromkeys(name for part in parts for name in part.commands)),
-            tuple(dict.fromkeys(name for part in parts for name in part.env)),
+            tuple(dict.fromkeys(variables)),
         )
+
+
+def references(setting: Setting) -> list[str]:
+    """The variables that a value in `env` refers to, as $NAME or ${NAME}."""
+    texts = setting.elements if isinstance(setting, Contains) else (setting or "",)
+    return [bare or braced for text in texts for bare, braced in _REFERENCE.findall(text) if bare or braced]
+
+
+def expand(text: str, env: Mapping[str, str]) -> str:
+    """With each reference replaced. `$$` is a dollar sign."""
+    return _REFERENCE.sub(lambda found: "$" if found[0] == "$$" else env[found[1] or found[2]], text)
 
 
 def spell(versions: Versions) -> str:

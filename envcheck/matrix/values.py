@@ -1,13 +1,15 @@
 """Readers of a matrix's values. Each takes what TOML gave and its `Place`, and returns it checked."""
 
+import difflib
 import re
 from datetime import date, datetime
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.knowledge.components import COMPONENTS
+from envcheck.core.knowledge.components import BY_NAME, COMPONENTS
+from envcheck.core.knowledge.modules import PRGENVS
 from envcheck.core.version import Range, RangeError
-from envcheck.matrix.model import Versions, Waiver
+from envcheck.matrix.model import MODULE, PLACEHOLDER, Contains, Setting, Versions, Waiver
 from envcheck.matrix.place import Place, suggest
 
 FABRICS = ("infiniband", "roce", "efa", "slingshot")
@@ -59,6 +61,14 @@ def module(value: object, place: Place) -> str:
     raise place.error(f'"{name}" is not a module name; {advice}')
 
 
+def environment_module(value: object, place: Place) -> str:
+    """A name or glob, in which `{component}` stands for that component's version."""
+    name = word(value, place).rstrip("/")
+    if not name or re.search("[{}:]", PLACEHOLDER.sub("", name)):
+        raise place.error('not the name of a module; write one such as "gcc", "gcc/9.*" or "app/1.0-{cray-cdt}"')
+    return PLACEHOLDER.sub(lambda found: f"{{{_component(found[1], place)}}}", name)
+
+
 def command(value: object, place: Place) -> str:
     name = place.text(value).strip()
     if not name or not name.isprintable():
@@ -70,7 +80,13 @@ def command(value: object, place: Place) -> str:
 
 
 def components(value: object, place: Place) -> Versions:
-    return {name: _range(item, at) for name, item, at in place.entries(value, _component)}
+    versions: Versions = {}
+    for name, item, at in place.entries(value, _component_or_module):
+        if name == MODULE:
+            versions |= _modules(item, at)
+        else:
+            versions[name] = _name(item, at) if name in BY_NAME and BY_NAME[name].named else _range(item, at)
+    return versions
 
 
 def row(value: object, place: Place) -> Versions:
@@ -85,7 +101,7 @@ def packages(value: object, place: Place) -> Versions:
     return {name: _range(item, at) for name, item, at in place.entries(value, _distribution)}
 
 
-def variables(value: object, place: Place) -> dict[str, str | None]:
+def variables(value: object, place: Place) -> dict[str, Setting]:
     return {name: _setting(item, at) for name, item, at in place.entries(value, _variable)}
 
 
@@ -122,6 +138,45 @@ def _component(key: str, place: Place) -> str:
     return name
 
 
+def _component_or_module(key: str, place: Place) -> str:
+    if key.strip().lower() in ("module", "modules"):
+        return MODULE
+    return _module(key.removeprefix(MODULE), place) if key.startswith(MODULE) else _component(key, place)
+
+
+def _modules(value: object, place: Place) -> Versions:
+    """What TOML makes of `module.gcc = ">=9"`."""
+    if not isinstance(value, dict) or not value:
+        raise place.error('name a loaded module and its range: module.gcc = ">=9"')
+    return {name: _range(item, at) for name, item, at in place.entries(value, _module)}
+
+
+def _module(key: str, place: Place) -> str:
+    if not re.fullmatch(r"[^\s:*?\[{}]+", key) or re.search(r"/([0-9]|$)", key) or not key.isprintable():
+        raise place.error('write the name of the module without a version or glob: module.gcc = ">=9"')
+    return MODULE + key
+
+
+def _name(value: object, place: Place) -> Range | None:
+    """Sites add suites of their own, so only a near miss of a known name is refused."""
+    if value is False:
+        return None
+    if value is True:
+        raise place.error('write "*" for any, or false for "must be absent"')
+    text = place.text(value)
+    if text.strip().lower() == "false":
+        raise place.error('for "must be absent", write false without quotes')
+    try:
+        wanted = Range.of_names(re.sub("(?i)prgenv-", "", text))
+    except RangeError as error:
+        raise place.error(str(error)) from None
+    for name in filter(None, (wanted.exact, *wanted.refused)):
+        close = difflib.get_close_matches(name, PRGENVS, n=1, cutoff=0.8)
+        if close and name not in PRGENVS and "===" not in text:
+            raise place.error(f'did you mean "{close[0]}"? If not, write "==={name}"')
+    return wanted
+
+
 def _distribution(key: str, place: Place) -> str:
     if not _DISTRIBUTION.fullmatch(key.strip()):
         raise place.error('not the name of a distribution; write it as pip lists it: torch = ">=2.6"')
@@ -154,10 +209,19 @@ def _range(value: object, place: Place) -> Range | None:
         raise place.error(str(error)) from None
 
 
-def _setting(value: object, place: Place) -> str | None:
+def _setting(value: object, place: Place) -> Setting:
+    if isinstance(value, dict):
+        return _contains(place.fields(value, ("contains",)).get("contains", []), place.at("contains"))
     if value is True:
         raise place.error('write "*" for "set to anything", or "true" for that very value')
     return None if value is False else place.text(value)
+
+
+def _contains(value: object, place: Place) -> Contains:
+    texts = place.items(value, lambda item, at: at.text(item)) if isinstance(value, list) else (place.text(value),)
+    if not texts or not all(text and ":" not in text for text in texts):
+        raise place.error('expected one element of the path, or a list of them: { contains = "/opt/lib" }')
+    return Contains(texts)
 
 
 def _subject(value: object, place: Place, rule: str) -> str:

@@ -1,1 +1,0 @@
-"""Environment modules and the Cray PE."""

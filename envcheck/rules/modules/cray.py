@@ -1,0 +1,126 @@
+"""How programs link against the Cray PE."""
+
+from collections.abc import Iterator
+
+from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.modules import Cray, MpiUser, Substitute
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import LAUNCHERS
+from envcheck.rules.case import Case
+from envcheck.rules.faults import Fault, faults
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import base, columns, line, listed, route
+
+SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
+_ON = ("1", "yes", "true", "on")
+_PREPEND = "export LD_LIBRARY_PATH=$CRAY_LD_LIBRARY_PATH:$LD_LIBRARY_PATH"
+
+
+@rule("cray-gtl")
+def cray_gtl(case: Case) -> Iterator[Finding]:
+    """A program on Cray MPICH has the GPU transport library that MPICH_GPU_SUPPORT_ENABLED=1 needs.
+
+    Cause: It was linked without a craype-accel module, so neither libmpi_gtl_cuda nor libmpi_gtl_hsa is in
+    its process, and MPI_Init aborts with "GTL library is not linked". Declared entry points and mpi4py fail.
+    Other frameworks and the image's own command, which may never start MPI, are warnings.
+
+    Fix: Link it again with the craype-accel module of the GPU loaded, or preload the library. For a job
+    without GPUs, unset the variable.
+    """
+    value = case.facts.env.get(SWITCH, "")
+    if case.facts.modules is None or value.strip().lower() not in _ON:
+        return
+    cray, entries = case.facts.modules.cray, {entry.label: entry for entry in case.entry_points}
+    for user in cray.mpi_users:
+        entry = entries.get(user.entry)
+        if entry is None or not _may_start_mpi(case, entry):
+            continue
+        if user.gtl:
+            message = f"{entry.label} has {base(user.gtl.path)}, which {SWITCH}={value} needs."
+            yield finding(entry.name, Outcome.PASS, message, [line("loads", f"{user.gtl.path}  {route(user.gtl)}")])
+        elif not user.links_gtl:  # otherwise it is a library that is missing
+            yield _unlinked(case, cray, entry, user, value)
+
+
+def _may_start_mpi(case: Case, entry: EntryPoint) -> bool:
+    if entry.kind == "command" and base(entry.name) in LAUNCHERS:
+        return False
+    return case.declares(entry) or entry.origin == "core" or entry.kind == "command"
+
+
+def _unlinked(case: Case, cray: Cray, entry: EntryPoint, user: MpiUser, value: str) -> Finding:
+    certain = case.declares(entry) or entry.name == "mpi4py.MPI"
+    message = (
+        f'{entry.label} will abort in MPI_Init with "GTL library is not linked": {SWITCH}={value}, and '
+        f"neither libmpi_gtl_cuda nor libmpi_gtl_hsa is linked or preloaded.{case.matrix.note(entry.name)}"
+    )
+    kind = {"cuda": "_cuda.", "rocm": "_hsa."}.get(case.matrix.accelerator or "", "")
+    files = " or ".join(path for path in cray.gtl_files if kind in base(path))
+    fix = (
+        f"Link {entry.package or entry.name} again with the craype-accel module of the GPU loaded, or set "
+        f"LD_PRELOAD to {files or 'that library'}. For a job without GPUs, unset {SWITCH}."
+    )
+    outcome = Outcome.FAIL if certain else Outcome.WARN
+    return finding(entry.name, outcome, message, [line("loads", user.mpi)], fix, declared=case.declares(entry))
+
+
+@rule("cray-default-library")
+def cray_default_library(case: Case) -> Iterator[Finding]:
+    """A library comes from the Cray PE's default release, and not from the loaded module.
+
+    Cause: Modules put their folders on CRAY_LD_LIBRARY_PATH, which the loader ignores. It takes the links in
+    /opt/cray/pe/lib64, and those change when the site moves to another default. This is a warning, and a
+    failure where the default copy cannot load and the module's would.
+
+    Fix: After loading modules, put $CRAY_LD_LIBRARY_PATH first on LD_LIBRARY_PATH.
+    """
+    cray = case.facts.modules.cray if case.facts.modules else Cray()
+    labels = {entry.label for entry in case.entry_points}
+    taken = [each for each in cray.substitutes if each.entry in labels]
+    if not taken:
+        if cray.compared:
+            yield finding("CRAY_LD_LIBRARY_PATH", Outcome.PASS, "No default library takes a loaded module's place.")
+        return
+    broken = [(f, each) for f in faults(case) for each in taken if f.problem in each.breaks]
+    names = sorted({each.name for each in taken})
+    if broken:
+        fault, culprit = broken[0]
+        outcome, message = Outcome.WARN if fault.outcome is Outcome.SKIP else fault.outcome, _breaks(fault, culprit)
+    else:
+        users = list(dict.fromkeys(each.entry for each in taken))
+        outcome = Outcome.WARN
+        message = f"{listed(users)} will take {listed(names)} from the system's default release."
+    message += " The loaded module's copy is only on CRAY_LD_LIBRARY_PATH, which the loader ignores."
+    declared = any(case.declares(fault.entry) for fault, _ in broken)
+    yield finding(", ".join(names), outcome, message, _evidence(taken), _fix(taken), declared=declared)
+
+
+def _breaks(fault: Fault, culprit: Substitute) -> str:
+    problem = fault.problem
+    why = f"needs {problem.name}, which is not found" if problem.kind == "missing" else "cannot be loaded"
+    if problem.lacks:
+        lacks_itself = problem.provider is not None and problem.provider == culprit.loads
+        why = f"{'lacks' if lacks_itself else 'needs'} {listed(problem.lacks, total=problem.lacks_count)}"
+    return f"{fault.effect}: {culprit.name} comes from the system's default release, and that copy {why}."
+
+
+def _evidence(taken: list[Substitute]) -> list[str]:
+    rows = []
+    for each in taken:
+        if each.loads:
+            folder = "" if each.loads.via in ("observed", "preload") else f"{each.loads.folder}, by "
+            rows += [
+                ("loads", each.loads.path, folder + route(each.loads)),
+                ("module", each.wanted, "CRAY_LD_LIBRARY_PATH"),
+            ]
+    return columns(list(dict.fromkeys(rows)))
+
+
+def _fix(taken: list[Substitute]) -> str:
+    """LD_LIBRARY_PATH comes too late to beat an RPATH, or a preload by path."""
+    for each in taken:
+        if each.loads and each.loads.via == "rpath":
+            return f"Link {each.loads.owner} again with CRAY_ADD_RPATH=yes, or set LD_PRELOAD={each.wanted}."
+        if each.loads and each.loads.via == "preload" and "/" in each.loads.folder:
+            return f"In {each.loads.owner}, replace {each.loads.folder} with {each.wanted}."
+    return f"After loading modules, run: {_PREPEND}"

@@ -1,0 +1,63 @@
+"""Answers with three values: True, False, and None for "cannot be told"."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.version import Range
+from envcheck.matrix import Matrix, When
+from envcheck.rules.registry import finding
+
+T = TypeVar("T")
+LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
+PRESENT = Range.parse("*")
+_OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.UNKNOWN}
+
+
+class Answer(NamedTuple):
+    holds: bool | None
+    message: str
+    evidence: tuple[str, ...] = ()
+    fix: str = ""
+
+
+def every(answers: Iterable[bool | None]) -> bool | None:
+    given = set(answers)
+    return False if False in given else None if None in given else True
+
+
+def some(answers: Iterable[bool | None]) -> bool | None:
+    given = set(answers)
+    return True if True in given else None if None in given else False
+
+
+def numbered(subjects: Iterable[str]) -> Iterator[str]:
+    """The subjects, with a number after each repeat, since no two findings may have the same name."""
+    seen: Counter[str] = Counter()
+    for subject in subjects:
+        seen[subject] += 1
+        yield subject if seen[subject] == 1 else f"{subject} ({seen[subject]})"
+
+
+def per_name(
+    matrix: Matrix, table: Callable[[Matrix], dict[str, T]], judge: Callable[[str, T], Answer]
+) -> Iterator[Finding]:
+    """One finding for each name, however many layers ask for it: the worst, and of equals the last."""
+    for name in table(matrix):
+        asking = [layer for layer in reversed(matrix.layers) if name in table(layer.then)]
+        found = [answered(name, judge(name, table(layer.then)[name]), layer) for layer in asking]
+        yield min(found, key=lambda each: list(Outcome).index(each.outcome))
+
+
+def answered(subject: str, answer: Answer, layer: When) -> Finding:
+    message, fix = answer.message + layer.note, "" if answer.holds else answer.fix
+    return finding(subject, _OUTCOMES[answer.holds], message, answer.evidence, fix, declared=True)
+
+
+def demand(title: str, wanted: Range | None) -> str:
+    return f"The matrix forbids {title}" if wanted is None else f"The matrix requires {titled_range(title, wanted)}"
+
+
+def titled_range(title: str, wanted: Range) -> str:
+    return title if wanted == PRESENT else f"{title} {wanted.text}"

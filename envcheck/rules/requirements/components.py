@@ -1,0 +1,103 @@
+"""`[require]`: the versions of components."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from envcheck.core.facts import Facts, Installation
+from envcheck.core.findings import Finding
+from envcheck.core.version import Range
+from envcheck.rules.case import Case
+from envcheck.rules.registry import rule
+from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
+from envcheck.rules.requirements.copies import (
+    accepts,
+    component_of,
+    is_module,
+    judged,
+    loaders,
+    satisfied,
+    spec_of,
+    state,
+    unapplied_loads,
+    unseen_reasons,
+    version_text,
+)
+from envcheck.rules.wording import route
+
+
+@rule("component-version")
+def component_version(case: Case) -> Iterator[Finding]:
+    """A component under [require] has the version that the matrix asks for.
+
+    Cause: The copy that counts is outside the range, missing, or there although it must be absent. The copies
+    that entry points load count; if there are none, those that the default search finds; then all the rest.
+
+    Fix: Install a version in the range. If one is installed and loses, change the setting that the finding
+    names.
+    """
+    return per_name(case.matrix, lambda part: part.require, partial(_component, case.facts))
+
+
+def _component(facts: Facts, name: str, wanted: Range | None) -> Answer:
+    holds = satisfied(facts, name, wanted)
+    copies = component_of(facts, name).installations
+    evidence = [_listing(facts, name, copy) for copy in copies]
+    evidence += [f"unseen   {reason}" for reason in unseen_reasons(facts, name)]
+    message = f"{demand(spec_of(name).title, wanted)}; {state(facts, name)}."
+    fix = doubt_fix(facts, name) if holds is None else "" if holds else _component_fix(facts, name, wanted)
+    return Answer(holds, message, tuple(evidence), fix)
+
+
+def _route(facts: Facts, copy: Installation) -> str:
+    """The setting that makes entry points take this copy, if it is known."""
+    entries = sorted(facts.entry_points, key=lambda entry: entry.origin == "discovered")
+    taken = (library.copy for entry in entries for library in entry.libraries)
+    return next((route(each) for each in taken if each.path == copy.path), "")
+
+
+def _listing(facts: Facts, name: str, copy: Installation) -> str:
+    if copy.loaded_by:
+        status, how = "loads", [f"{loaders(facts, copy)} it", _route(facts, copy)]
+    elif spec_of(name).source != "library":
+        status, how = "found", []
+    else:
+        status, how = ("default", ["no entry point loads it"]) if copy.default else ("unused", [])
+    return f"{status:8} {copy.path}  {version_text(copy)}  {'; '.join(filter(None, how))}".rstrip()
+
+
+def doubt_fix(facts: Facts, name: str) -> str:
+    if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
+        return "Load the cdt or cpe module of the release, or pass --env MODULERCFILE=PATH with its modulerc file."
+    if is_module(name) and unapplied_loads(facts):
+        return "Pass the job's modules with --env LOADEDMODULES=NAME:NAME."
+    if name not in facts.components and not (is_module(name) and facts.modules):
+        return "Validate the target itself, or save its facts again with this version of envcheck."
+    if unseen_reasons(facts, name) and judged(facts, name)[1] != "loaded":
+        return LOOK_AGAIN
+    title = spec_of(name).title
+    return f'Ask for no more digits than are known (or "*"), or install a {title} that states its version.'
+
+
+def _component_fix(facts: Facts, name: str, wanted: Range | None) -> str:
+    title, copies = spec_of(name).title, component_of(facts, name).installations
+    if is_module(name):
+        return (
+            f"Unload {title}."
+            if wanted is None
+            else f"{'Switch to' if copies else 'Load'} {titled_range(title, wanted)}."
+        )
+    if name == "cray-cdt" and wanted is not None:
+        return f"Load the cdt or cpe module of a release {wanted.text}, or change the matrix."
+    if wanted is None:
+        return f"Uninstall {title}: {', '.join(copy.path for copy in copies)}."
+    counted, _ = judged(facts, name)
+    wrong = next((copy for copy in counted if accepts(name, wanted, copy) is False), None)
+    right = next((copy for copy in copies if accepts(name, wanted, copy)), None)
+    if wrong is None:
+        return f"Install {titled_range(title, wanted)}."
+    if right and right.soname == wrong.soname:
+        setting = _route(facts, wrong) or "the default search"
+        return f"Remove {wrong.path}, or put {right.path} ahead of it (it is found by {setting})."
+    if right and wrong.loaded_by:
+        return f"Install a build of what needs {wrong.soname} that is made for {titled_range(title, wanted)}."
+    return f"Install {titled_range(title, wanted)} in place of {wrong.path}, or change the matrix."

@@ -1,0 +1,46 @@
+"""`[packages]`: the versions of Python distributions."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from envcheck.core.facts import Facts
+from envcheck.core.findings import Finding
+from envcheck.core.version import Range
+from envcheck.rules.case import Case
+from envcheck.rules.registry import rule
+from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
+
+
+@rule("package-version")
+def package_version(case: Case) -> Iterator[Finding]:
+    """A Python distribution under [packages] has the version that the matrix asks for.
+
+    Cause: The copy that comes first on the job's sys.path is outside the range, missing, or there although it
+    must be absent.
+
+    Fix: Install a version in the range with the job's interpreter, or name the right one with --python.
+    """
+    return per_name(case.matrix, lambda part: part.packages, partial(_package, case.facts))
+
+
+def _package(facts: Facts, name: str, wanted: Range | None) -> Answer:
+    asks, python = demand(name, wanted), facts.python
+    found = python.distribution(name) if python else None
+    gaps = [f"{gap.subject}: {gap.reason}" for gap in facts.gaps if gap.topic in ("python", "distributions")]
+    if gaps and not found:
+        return Answer(None, f"{asks}; it could not be looked for ({gaps[0]}).", tuple(gaps), LOOK_AGAIN)
+    if python is None:
+        fix = f"Install Python and {name}, or name the job's interpreter with --python."
+        return Answer(wanted is None, f"{asks}; the target has no Python.", (), fix)
+    copies = [each for each in python.distributions if each.name == name]
+    evidence = tuple(f"{'found' if c.active else 'hidden':8} {c.location}  {c.version}" for c in copies)
+    if wanted is None:
+        holds: bool | None = found is None
+        fix = f"Uninstall {name} from {python.path}."
+    else:
+        holds = wanted.accepts(found.version, complete=True) if found else False
+        fix = f"Install {titled_range(name, wanted)} for {python.path}, or name another interpreter with --python."
+        if found and any(wanted.accepts(each.version, complete=True) for each in copies):
+            fix = f"Uninstall {found.location}, which hides a version that would do."
+    has = f"has {name} {found.version or '(version unknown)'}" if found else "does not have it"
+    return Answer(holds, f"{asks}; {python.path} {has}.", evidence, fix)
