@@ -56,7 +56,7 @@ LIBRARIES = (
         r"(lib)?rocblas",
         "rocblas/internal/rocblas-version.h",
         (_parts("ROCBLAS_VERSION_"),),
-        embedded=rb"\0(\d\.\d+\.\d+)\.(?:[0-9a-f]{7,}[\w-]*)?\0",
+        embedded=rb"/rocblas/(\d+\.\d+\.\d+)/library",  # in Debian's builds, whose file name says nothing
         named_from=(3,),
     ),
     RocmLibrary(
