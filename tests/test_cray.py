@@ -94,7 +94,7 @@ def test_site_maintenance_moves_the_default_to_another_cuda(node, make):
     node.write("/etc/ld.so.conf.d/cray-pe.conf", f"{PE}/lib64\n")
     node.ldconfig()
     words = ("libcudart.so.13", f"9.0.1/gtl/lib/{GTL}", f"8.1.25/gtl/lib/{GTL}", "=$CRAY_LD_LIBRARY_PATH:")
-    node.judge(matrix).has("fail", "cray-default-library", f"{MPI}, {GTL}", *words)
+    node.judge(matrix).only("fail", "cray-default-library", f"{MPI}, {GTL}", *words)
     node.env["LD_LIBRARY_PATH"] = node.env["CRAY_LD_LIBRARY_PATH"]
     node.judge(matrix).is_clean()
 

@@ -46,7 +46,7 @@ def test_findings_and_the_users_tests_run_together(pytester, target, workers):
     need_sandbox()
     pytester.makepyfile(OWN_TESTS)
     result = pytester.runpytest_subprocess(target, "--envcheck-env=JOB=a", "-n", workers, "--junitxml=j.xml", "-rs")
-    result.assert_outcomes(passed=2 + 3, skipped=2 + 1)
+    result.assert_outcomes(passed=2 + 3, skipped=3 + 1)
     result.stdout.fnmatch_lines(["*needs nccl >=2.27*NCCL 2.21.5*"])
     names = {case.get("name") for case in ElementTree.parse(pytester.path / "j.xml").iter("testcase")}
     assert {"python-import[torch]", "test_facts"} <= names
@@ -62,7 +62,7 @@ def test_facts_are_gathered_once_for_all_workers(pytester, tmp_path):
 
 def test_a_failure_is_selected_by_its_rule(pytester, target):
     result = pytester.runpytest_subprocess(target, "--envcheck-env=LD_LIBRARY_PATH=/opt/conda/lib", "-k", "shadowed")
-    result.assert_outcomes(failed=1, deselected=3)
+    result.assert_outcomes(failed=1, deselected=4)
     result.stdout.fnmatch_lines(["*NCCL 2.14.3 lacks*", "fix*Remove /opt/conda/lib*"])
 
 

@@ -74,7 +74,6 @@ def test_built_without_cuda(root, install):
     judge().only("fail", "gpu-support", "horovod.torch", "CUDA")
 
 
-@pytest.mark.xfail(reason="no rule asks whether Horovod was built with the MPI that the matrix requires")
 def test_built_without_mpi(root, install):
     judge = install("cpu")
     horovod(root, {})

@@ -95,7 +95,9 @@ def test_pyrannc_has_the_other_string_abi(root, tier):
 
 def test_boost_has_the_other_string_abi(root):
     boost(root, PATH_NEW)
-    root.judge(RANNC).only("fail", "symbol-missing", "_pyrannc.abi3.so", "boost::filesystem", "old std::string ABI")
+    root.judge(RANNC).only(
+        "fail", "symbol-missing", "libboost_filesystem.so.1.74.0", "boost::filesystem", "old std::string ABI"
+    )
 
 
 @pytest.mark.parametrize("name", [BOOST, "libmpi.so.40", "libnccl.so.2"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable
+from typing import Sequence
 
 _NESTED = re.compile(r"_Z(?:T[VIS])?N?K?(?=\d)")
 _TORCH = re.compile(r"_Z(T[VIS])?N?K?(2at|3c10|5torch|6caffe2)\d|(aoti_)?torch_")
@@ -21,23 +21,25 @@ def readable(symbol: str) -> str:
     return "::".join(_qualified(symbol)[0]) or symbol
 
 
-def other_string_abi(symbols: list[str], tables: Iterable[bytes]) -> str:
+def takes_string(symbol: str) -> bool:
+    return bool(_qualified(symbol)[0] and _abi(symbol))
+
+
+def other_string_abi(symbols: Sequence[str], table: bytes) -> str:
     """Says "old-abi" or "new-abi" if a symbol uses that std::string, and a string table has it with the other.
 
     The two spellings number their back-references differently, so functions are matched by qualified name.
     """
-    wanted = [(symbol[: _qualified(symbol)[1]], _abi(symbol)) for symbol in symbols if _qualified(symbol)[0]]
-    wanted = [(start, abi) for start, abi in wanted if abi]
-    for table in tables if wanted else ():
-        for start, abi in wanted:
-            found = [name.decode("latin-1") for name in re.findall(re.escape(start.encode()) + rb"(?!\d)[^\0]*", table)]
-            spellings = {_abi(name) or "old-abi" for name in found if name not in symbols}
-            if spellings and abi not in spellings and (abi == "old-abi" or not _lacks_string(found, symbols)):
-                return abi
+    for symbol in filter(takes_string, symbols):
+        start, abi = symbol[: _qualified(symbol)[1]].encode("utf-8", "surrogateescape"), _abi(symbol)
+        found = [name.decode("latin-1") for name in re.findall(re.escape(start) + rb"(?!\d)[^\0]*", table)]
+        spellings = {_abi(name) or "old-abi" for name in found if name not in symbols}
+        if spellings and abi not in spellings and (abi == "old-abi" or not _lacks_string(found, symbols)):
+            return abi
     return ""
 
 
-def _lacks_string(found: list[str], symbols: list[str]) -> bool:
+def _lacks_string(found: list[str], symbols: Sequence[str]) -> bool:
     """Whether the namesakes take no std::string, and so are other functions. A returned one shows only as a tag."""
     untagged = {symbol.replace("B5cxx11", "") for symbol in symbols}
     return not any(_abi(name) or name in untagged for name in found)

@@ -24,6 +24,7 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
     search_path,
     settings,
     stacks,
+    support,
     symbols,
     waivers,
 )

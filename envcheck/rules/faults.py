@@ -124,6 +124,8 @@ def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]
         and (name in DRIVER_NAMES[:2] or "/stubs/" in problem.provider.path)
     ):
         return "driver-files", name  # judged with the host's driver in place, by the rules of `nvidia`
+    if facts.modules and facts.modules.cray.explains(problem):
+        return "cray-default-library", name
     clobber = clobber_of(facts, problem) if problem.kind in ("symbol", "version") or problem.others else None
     if clobber:
         return "package-clobbered", clobber_subject(clobber)

@@ -48,7 +48,7 @@ def host_needs(case: Case) -> Iterator[Finding]:
         yield finding("cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix)
     gfx = rocm.needs(case)
     if gfx is not None:
-        evidence = [line("GPUs", ", ".join(gfx) or "none has code in every library")]
+        evidence = [line("GPUs", ", ".join(gfx) or "none is known to have code in every library")]
         yield finding(
             "rocm",
             Outcome.SKIP,

@@ -8,10 +8,10 @@ from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.device import DeviceCode
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
-from envcheck.rules.builds import TITLES
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
+from envcheck.rules.support import TITLES
 from envcheck.rules.wording import base, line, listed
 
 
@@ -31,7 +31,7 @@ def device_code(case: Case, stack: str) -> list[Owned]:
     }
     owned: dict[str, Owned] = {}
     for entry in case.entry_points:
-        for path in (*entry.files, *(library.copy.path for library in entry.libraries)):
+        for path in (*filter(None, [entry.path]), *entry.files, *(library.copy.path for library in entry.libraries)):
             if path in by_path and (path not in owned or (not owned[path].vital and _is_vital(case, entry, path))):
                 owned[path] = Owned(by_path[path], entry, _is_vital(case, entry, path))
     return list(owned.values())

@@ -113,6 +113,7 @@ class Extensions:
             ("cuda", CUDA_LIBRARIES, r"_*cuda[A-Z]"),
             ("rocm", ROCM_LIBRARIES, r"_*hip[A-Z]"),
             ("nccl", r"lib[nr]ccl\.", r"nccl[A-Z]"),
+            ("mpi", r"libmpi", r"MPI_[A-Z]"),
             ("torch", r"lib(torch|c10)", r"_ZN?K?(2at|3c10|5torch)\d"),
         ):
             if any(re.match(libraries, name) for name in binary.elf.needed) or any(

@@ -17,7 +17,7 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
 from envcheck.core.knowledge.drivers import is_host_symbol
 from envcheck.core.loader import Load, Mapped, Process
-from envcheck.core.mangling import framework_of, other_string_abi
+from envcheck.core.mangling import framework_of, other_string_abi, takes_string
 from envcheck.core.sonames import library_name, stem
 from envcheck.core.tree import Unreadable, within
 
@@ -98,8 +98,12 @@ class Explainer:
             unbound.lazy,
         )
         # The C++ library itself has both spellings of every function.
-        libraries = [m.binary for m in scope if m is not unbound.consumer and stem(m.binary.path) != "libstdc++"]
-        problem = replace(problem, detail=other_string_abi(names[:MAX_NAMED], (b.symbol_names() for b in libraries)))
+        for other in scope if any(map(takes_string, problem.lacks)) else ():
+            if other is not unbound.consumer and stem(other.binary.path) != "libstdc++":
+                abi = other_string_abi(problem.lacks, other.binary.symbol_names())
+                if abi:
+                    problem, provider = replace(problem, detail=abi), provider or other
+                    break
         if provider is None:
             return problem
         better = self._better(process, unbound, provider, lambda b: len(b.supplies(references)) == len(references))

@@ -88,7 +88,7 @@ class EntryPoint:
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
     variants: tuple[str, ...] = ()  # builds of this extension for other stacks, of which its package picks one
     # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that stack),
-    # nccl, and torch
+    # nccl, mpi and torch
     traits: tuple[str, ...] = ()
     numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
 

@@ -1,0 +1,166 @@
+"""Builds that left out the GPU, or MPI."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from envcheck.core.facts import Build, EntryPoint
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_PACKAGES
+from envcheck.rules.case import Case
+from envcheck.rules.faults import clobber_subject, faults
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import line
+
+TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
+# Variables that the vendors' base images set
+_IMAGE_HINTS = {
+    "CUDA_VERSION": "cuda",
+    "NVIDIA_REQUIRE_CUDA": "cuda",
+    "ROCM_VERSION": "rocm",
+    "ROCM_PATH": "rocm",
+}
+_REINSTALL_HOROVOD = "pip install --no-cache-dir --force-reinstall --no-deps horovod"
+
+
+@rule("gpu-support")
+def gpu_support(case: Case) -> Iterator[Finding]:
+    """A framework or a declared GPU package was built without the accelerator.
+
+    Cause: The solver or index supplied a CPU build, or the build found no GPU or nvcc and quietly left the
+    kernels out. With `accelerator` in the matrix this fails. Without it, a CUDA or ROCm base image makes it a
+    warning. The files decide; `is_available()` is false on any machine without a GPU.
+
+    Fix: Install the GPU build, or rebuild with the toolkit present and FORCE_CUDA=1.
+    """
+    hint = (
+        next((name for name in _IMAGE_HINTS if case.facts.env.get(name)), None)
+        if case.facts.system.kind != "node"
+        else None
+    )
+    wanted = case.matrix.accelerator or (_IMAGE_HINTS[hint] if hint else "none")
+    if wanted == "none":
+        return
+    reason = "the matrix asks for" if case.matrix.accelerator else f"{hint} says that the image is for"
+    outcome = Outcome.FAIL if case.matrix.accelerator else Outcome.WARN
+    imported = {entry.package for entry in case.of_kind("import")}
+    overwritten = " ".join(clobber_subject(c) for c in case.facts.python.clobbers) if case.facts.python else ""
+    frameworks = [
+        b for b in case.builds.values() if b.framework in imported and b.framework in BY_MODULE and not b.stamps
+    ]
+    gutted = any(fault.subject.startswith("libtorch_") for fault in faults(case) if fault.entry.name == "torch")
+    for build in frameworks:
+        explained = f"{build.framework}-" in overwritten or (gutted and build.framework == "torch")
+        if build.accelerator == wanted or not explained:
+            yield from _framework(case, build, wanted, reason, outcome)
+    if case.matrix.accelerator and all(b.accelerator == wanted for b in frameworks if b.framework == "torch"):
+        for entry in case.of_kind("import"):
+            yield from _package(case, entry, wanted)
+
+
+def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outcome) -> Iterator[Finding]:
+    name, evidence = build.framework, [line("build", text) for text in build.evidence]
+    fix = f"Install the {TITLES[wanted]} build of {name}, and pin it so that a later install does not replace it."
+    if build.accelerator == wanted:
+        yield finding(
+            name,
+            Outcome.PASS,
+            f"{name} is built for {TITLES[wanted]} {build.accelerator_version}".rstrip() + ".",
+            evidence,
+        )
+    elif build.accelerator is not None:
+        # One GPU framework beside a CPU helper is common, and is told apart by declaring the imports.
+        beside = any(other.accelerator == wanted for other in case.builds.values())
+        declared = any(case.declares(entry) for entry in case.of_kind("import") if entry.package == name)
+        helper = beside and case.matrix.imports and not declared
+        message = (
+            f"{name} is built for {TITLES.get(build.accelerator, build.accelerator)}, and {reason} {TITLES[wanted]}."
+        )
+        yield finding(name, Outcome.WARN if helper else outcome, message, evidence, fix)
+    elif case.matrix.accelerator and name != "cupy":  # which has no CPU build
+        yield finding(
+            name,
+            Outcome.UNKNOWN,
+            f"What {name} was built for cannot be told from its files.",
+            evidence,
+            fix,
+            declared=True,
+        )
+
+
+def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
+    if entry.package == "horovod" and entry.name in BY_MODULE:
+        yield from _horovod(case, entry, wanted)
+        return
+    own = [other for other in case.entry_points if other.package == entry.package]
+    first = next(other for other in own if other.kind == "import")
+    known = entry.package in GPU_PACKAGES
+    named = {*case.matrix.require, *(name.replace("-", "_") for name in case.matrix.packages)}
+    declared = any(map(case.declares, own)) or entry.package in named
+    if first is not entry or entry.path is None or not (declared or known) or entry.package in case.builds:
+        return
+    related = own + [e for e in case.entry_points if e.package in _siblings(case, entry.package)]
+    traits = {trait for other in related for trait in other.traits}
+    evidence = [line("file", path) for other in own for path in other.files]
+    fix = (
+        f"Rebuild {entry.package} with the {TITLES[wanted]} toolkit present, "
+        "FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
+    )
+    if wanted in traits:
+        yield finding(entry.package, Outcome.PASS, f"{entry.package} has {TITLES[wanted]} code.", evidence)
+    elif (known or "torch" in traits) and not any(other.problems for other in related):
+        what = "none of its extensions has" if evidence else "it has no extension with"
+        message = f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
+        yield finding(entry.package, Outcome.FAIL if known and declared else Outcome.WARN, message, evidence, fix)
+
+
+def _siblings(case: Case, package: str) -> set[str]:
+    distributions = case.facts.python.distributions if case.facts.python else ()
+    return {module for found in distributions if package in found.modules for module in found.modules}
+
+
+def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
+    """GPU tensors may go through MPI, so NCCL is needed only if required."""
+    answers = entry.probe.answers if entry.probe else {}
+    built = partial(_is_built_with, entry)
+    if not entry.files:
+        return
+    evidence = [line("file", path) for path in entry.files] + [line("says", f"{k}() = {v}") for k, v in answers.items()]
+    needs_nccl = any(case.matrix.require.get(name) for name in ("nccl", "rccl"))
+    through = "MPI" if case.matrix.mpi.get("gpu_aware") and not needs_nccl else "NCCL"
+    fix = f"Reinstall it with the toolkit present: HOROVOD_GPU_OPERATIONS={through} {_REINSTALL_HOROVOD}"
+    if built("nccl") or (built(wanted) and not needs_nccl):
+        yield finding(
+            entry.name,
+            Outcome.PASS,
+            f"{entry.name} is built with {'NCCL' if built('nccl') else TITLES[wanted]}.",
+            evidence,
+        )
+    else:
+        without = "NCCL, which the matrix requires" if built(wanted) else f"NCCL or {TITLES[wanted]}"
+        yield finding(entry.name, Outcome.FAIL, f"{entry.name} was built without {without}.", evidence, fix)
+
+
+def _is_built_with(entry: EntryPoint, what: str) -> bool:
+    """Horovod's own answer counts, if it was imported."""
+    answer = entry.probe.answers.get(f"{what}_built", "") if entry.probe else ""
+    return answer != "0" if answer.isdecimal() else what in entry.traits
+
+
+@rule("mpi-support")
+def mpi_support(case: Case) -> Iterator[Finding]:
+    """Horovod was built without MPI, and the matrix asks for MPI.
+
+    Cause: Its build found no MPI, and quietly left it out. Under `mpirun`, each process is then a job of its own.
+
+    Fix: Reinstall Horovod with MPI's headers present and HOROVOD_WITH_MPI=1.
+    """
+    if not (case.matrix.require.get("mpi") or case.matrix.mpi.get("gpu_aware") or "mpirun" in case.matrix.commands):
+        return
+    for entry in case.of_kind("import"):
+        if entry.package == "horovod" and entry.name in BY_MODULE and entry.files and not entry.problems:
+            evidence = [line("file", path) for path in entry.files]
+            if _is_built_with(entry, "mpi"):
+                yield finding(entry.name, Outcome.PASS, f"{entry.name} is built with MPI.", evidence)
+            else:
+                fix = f"Reinstall it with MPI's headers present: HOROVOD_WITH_MPI=1 {_REINSTALL_HOROVOD}"
+                yield finding(entry.name, Outcome.FAIL, f"{entry.name} was built without MPI.", evidence, fix)
