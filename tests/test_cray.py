@@ -40,6 +40,12 @@ def test_a_program_without_gtl_and_each_way_out(node):
     node.judge(APP).is_clean()
 
 
+def test_the_gtl_of_the_other_vendor(node):
+    app(node, MPI, GTL)
+    node.judge(APP + 'accelerator = "cuda"').is_clean()
+    node.judge(APP + 'accelerator = "rocm"').only("fail", "cray-gtl", "app", "other vendor")
+
+
 def test_gtl_may_come_through_libmpi(node):
     node.library(f"{PE}/mpich/8.1.25/ofi/gnu/9.1/lib/{MPI}", needs={"libmpi_gtl_hsa.so.0": []})
     app(node, MPI)

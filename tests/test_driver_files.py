@@ -148,3 +148,11 @@ def test_a_committed_gpu_container(root, tier):
     root.judge(matrix, tier).only("warn", "library-damaged", "empty files")
     root.link("/usr/lib/libcuda.so.1", "libcuda.so.470.57.02")
     root.judge(matrix, tier).only("fail", "driver-baked", "driver", "empty files")
+
+
+def test_the_images_own_requirement_lists_the_branches_that_its_compat_accepts(root):
+    root.library(f"{COMPAT}/libcuda.so.550.54.15", soname="libcuda.so.1")
+    host = ["gpu=A100,driver=525.105.17"]
+    root.judge(hosts=host).only("unknown", "forward-compatibility", "libcuda.so.1")
+    root.env["NVIDIA_REQUIRE_CUDA"] = "cuda>=12.4 brand=tesla,driver>=525,driver<526"
+    root.judge(hosts=host).is_clean()

@@ -83,6 +83,7 @@ def test_a_library_for_one_generation_by_design(root):
     root.package("attn")
     on(root, "gpu=A100", 'imports = ["attn"]').is_clean()
     on(root, "gpu=B200", 'imports = ["attn"]').only("fail", "gpu-arch", "attn")
+    on(root, "gpu=A100", 'imports = ["attn._fa3_C"]').only("fail", "gpu-arch", "attn", "_fa3_C")
 
 
 def test_nvidias_own_libraries_are_judged_by_the_table(root):
@@ -144,7 +145,9 @@ def test_each_host_has_its_verdict_in_one_table(root, tmp_path, capsys):
 
 
 def test_a_gpu_host_is_no_place_for_a_cpu_build(root):
-    assert on(root, "gpu=H100").only("unknown", "host-accelerator", "cuda").blocks()
+    on(root, "gpu=H100").only("warn", "host-accelerator", "cuda")
+    root.write("/opt/job/lib/python3.9/site-packages/torch/__init__.py")
+    assert on(root, "gpu=H100").has("unknown", "host-accelerator", "cuda").blocks()
     stacks.torch(root, cuda=None)
     on(root, "gpu=H100").only("fail", "host-accelerator", "cuda", "CPU only")
 
@@ -264,7 +267,7 @@ def test_a_declared_decoder_needs_the_video_capability(root):
 def test_gke_needs_its_folder_on_the_path(root):
     stacks.torch(root)
     assert root.judge(hosts=[f"gpu=A100,runtime={name}" for name in ("docker", "cdi", "apptainer")]).complaints == []
-    on(root, "gpu=A100,runtime=gke").only("fail", "driver-path", "libcuda.so.1", "/usr/local/nvidia/lib64")
+    on(root, "runtime=gke").only("fail", "driver-path", "libcuda.so.1", "/usr/local/nvidia/lib64")
     root.env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
     on(root, "gpu=A100,runtime=gke").is_clean()
 
@@ -285,3 +288,41 @@ def test_a_node_with_a_gpu_is_its_own_host(root):
     assert ("fail", "driver-path", "NVIDIA B200") in as_node(root)
     root.library("/usr/lib/libcuda.so.1")
     assert sorted(as_node(root)) == [("fail", "gpu-arch", "NVIDIA B200"), ("pass", "driver-version", "NVIDIA B200")]
+
+
+def test_a_base_image_is_judged_by_the_runtime_that_is_installed(root):
+    root.library("/usr/local/cuda/lib64/libcudart.so.13.0.48")
+    on(root, "gpu=H100,driver=580").is_clean()
+    host = "gpu=V100,driver=470.82.01"
+    assert on(root, host).hosts() == {host: ["fail driver-version", "fail gpu-arch"]}
+
+
+def test_a_static_runtime_shows_in_the_ptx_version(root):
+    matrix = 'commands = ["train"]'
+    root.program("/usr/bin/train", fatbin("sm_80", "compute_80:9.0") + "int main(void) { return 0; }")
+    on(root, "gpu=A100,driver=580", matrix).is_clean()
+    on(root, "gpu=A100,driver=535", matrix).only("fail", "driver-version", "cuda", "compiled by CUDA 13.0")
+    root.program("/usr/bin/train", fatbin("sm_80") + "int main(void) { return 0; }")
+    on(root, "gpu=A100,driver=535", matrix).only("unknown", "driver-version", "cuda")
+
+
+@pytest.mark.parametrize(("host", "words"), [("gpu=H100,driver=470", "from 520"), ("gpu=V100,driver=590", "up to 580")])
+def test_a_driver_that_cannot_run_the_gpu(root, host, words):
+    root.library("/usr/lib/libcudart.so.11.8.89", soname="libcudart.so.11.0")
+    on(root, host).only("warn", "driver-version", "gpu", words)
+
+
+def test_an_image_that_only_says_it_is_for_cuda(root):
+    root.env["NVIDIA_REQUIRE_CUDA"] = "cuda>=9.2"
+    on(root, "driver=535").is_clean()
+    on(root, "driver=390.48").only("fail", "container-requirement", "NVIDIA_REQUIRE_CUDA", "cuda>=9.2")
+    root.judge().has("skip", "host-needs", "cuda", "cuda>=9.2")
+    root.env["NVIDIA_DRIVER_CAPABILITIES"] = "utility"
+    on(root, "runtime=docker").only("fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES")
+
+
+def test_code_that_cannot_load_is_not_judged_again(root):
+    stacks.torch(root)
+    root.extension("ops/_C.abi3.so", fatbin("sm_90"), needs={"libcudart.so.13": []})
+    root.package("ops", source="from . import _C")
+    on(root, "gpu=V100", 'imports = ["ops"]').only("fail", "library-missing", "libcudart.so.13")

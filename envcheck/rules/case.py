@@ -35,8 +35,11 @@ class Case:
         return {build.framework: build for build in self.facts.python.builds} if self.facts.python else {}
 
     def hosts(self, stack: str) -> list[Host]:
-        """The machines with NVIDIA (cuda) or AMD (rocm) GPUs that the target must work on."""
-        return [host for host in self.matrix.hosts.values() if host.stack == stack]
+        """The machines with NVIDIA (cuda) or AMD (rocm) GPUs that the target must work on.
+
+        One that states only its runtime counts as NVIDIA's, since the runtimes differ only for that driver.
+        """
+        return [host for host in self.matrix.hosts.values() if (host.stack or "cuda") == stack]
 
     def declares(self, entry: EntryPoint) -> bool:
         if entry.kind == "interpreter":

@@ -12,6 +12,7 @@ from envcheck.matrix.hosts import find_gpu
 from envcheck.rules import rocm
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
+from envcheck.rules.nvidia.container import requirements
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import device_code, stacks_used
@@ -67,12 +68,18 @@ def _driver(case: Case) -> Iterator[str]:
             if toolkit
             else f"not known: {use.clause}, which is not in the table",
         )
+    for name, expression in requirements(case.facts.env).items():
+        yield line(
+            "runtime",
+            "Docker's legacy hook also asks for "
+            f"{expression.split()[0]}{' or a listed alternative' * (len(expression.split()) > 1)} ({name})",
+        )
 
 
 def _gpus(case: Case) -> Iterator[str]:
     owned = device_code(case, "cuda")
-    libraries = [each.code for each in owned if each.vital] or [each.code for each in owned]
-    libraries = [library for library in libraries if not is_specialised(library)] or libraries
+    owned = [each for each in owned if each.vital] or owned
+    libraries = [each.code for each in owned if not is_specialised(case, each)] or [each.code for each in owned]
     lowest = vendor_floor(case)[0]
     if not libraries:
         yield from [line("GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found")] * bool(

@@ -43,6 +43,8 @@ def link_dangling(case: Case) -> Iterator[Finding]:
     groups = grouped(case, "link-dangling")
     yield from report(case, groups, wording)
     needed = {group[0].subject for group in groups}
+    if case.matrix.fabric and "libibverbs.so.1" in map(base, dangling):  # which verbs-library reports
+        needed |= {"libibverbs.so", "libibverbs.so.1"}
     harmless = {path: target for path, target in dangling.items() if base(path) not in needed}
     for name in dict.fromkeys(map(base, harmless)):
         links = [line("link", f"{path} -> {target}") for path, target in harmless.items() if base(path) == name]

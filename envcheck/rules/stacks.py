@@ -26,11 +26,15 @@ class Owned(NamedTuple):
 
 
 def device_code(case: Case, stack: str) -> list[Owned]:
+    """Without that of entry points that cannot load, whose missing library is the cause to name."""
     by_path = {
         code.path: code for code in (case.facts.device.libraries if case.facts.device else ()) if code.stack == stack
     }
     owned: dict[str, Owned] = {}
-    for entry in case.entry_points:
+    loads = (
+        entry for entry in case.entry_points if not any(p.kind == "missing" and not p.lazy for p in entry.problems)
+    )
+    for entry in loads:
         for path in (*filter(None, [entry.path]), *entry.files, *(library.copy.path for library in entry.libraries)):
             if path in by_path and (path not in owned or (not owned[path].vital and _is_vital(case, entry, path))):
                 owned[path] = Owned(by_path[path], entry, _is_vital(case, entry, path))
@@ -50,7 +54,7 @@ _PACKAGES = {framework.package for framework in BY_MODULE.values()}
 
 
 def stacks_used(case: Case) -> set[str]:
-    """cuda and rocm. The frameworks decide; without any, the extensions do, and then the installed runtimes."""
+    """cuda and rocm. The frameworks decide; without any, the extensions do, and then what is installed."""
     imported = {entry.package for entry in case.of_kind("import")}
     built = {build.accelerator for build in case.builds.values() if build.framework in imported and build.accelerator}
     sound = [entry for entry in case.entry_points if entry.kind != "extension" or not entry.problems]
@@ -59,7 +63,10 @@ def stacks_used(case: Case) -> set[str]:
         return {stack for stack in ("cuda", "rocm") if stack in built | declared}
     traits = {trait for entry in sound for trait in entry.traits}
     linked = {stack for stack in ("cuda", "rocm") if stack in traits or device_code(case, stack)}
-    return linked or {stack for stack, name in (("cuda", "cuda"), ("rocm", "hip")) if judged(case.facts, name)[0]}
+    installed = {stack for stack, name in (("cuda", "cuda"), ("rocm", "hip")) if judged(case.facts, name)[0]}
+    compat = case.facts.nvidia is not None and case.facts.nvidia.hook_compat is not None
+    meant = compat or any(case.facts.env.get(name) for name in ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA"))
+    return linked or installed or ({"cuda"} if meant else set())
 
 
 @rule("host-accelerator")
@@ -91,6 +98,11 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
                 host.stack, outcome, message, evidence, f"Install the {title} builds of the frameworks.", host=host
             )
         else:
-            message = f"Nothing that uses {title} was found, so {host.name} was not judged."
+            message = f"Nothing that uses {title} was found, so there is little to hold to {host.name}."
             fix = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
-            yield finding(host.stack, Outcome.UNKNOWN if host.source else Outcome.SKIP, message, (), fix, host=host)
+            unseen = (
+                Outcome.UNKNOWN
+                if case.facts.gaps or (case.facts.activation and not case.facts.activation.applied)
+                else Outcome.WARN
+            )
+            yield finding(host.stack, unseen if host.source else Outcome.SKIP, message, (), fix, host=host)

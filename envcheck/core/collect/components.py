@@ -40,7 +40,7 @@ class Components:
         self._of_subjects = scene.installations
         self._loaded_by: dict[str, list[str]] = {}
         for entry in scene.entries:
-            for library in entry.libraries:
+            for library in entry.libraries if entry.kind != "installed" else ():
                 self._loaded_by.setdefault(library.copy.path, []).append(entry.label)
 
     def all(self, python: Python | None, python_evidence: str) -> dict[str, Component]:

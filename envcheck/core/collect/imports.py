@@ -16,7 +16,8 @@ from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Probe
 from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS
-from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_DEVICES, NO_GPU, NUMPY_ABI, PROBE_ENV
+from envcheck.core.knowledge.drivers import GPU_MARKS
+from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PROBE_ENV
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.sonames import stem
 
@@ -77,7 +78,9 @@ def _read(survey: Survey, ended: Ended) -> Sighting:
     errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
     stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
     result = outcome["result"]
-    if re.search(NO_GPU, _last_words(outcome, stderr)) and not any(map(survey.tree.real, GPU_DEVICES)):
+    if re.search(NO_GPU, _last_words(outcome, stderr)) and not any(
+        all(map(survey.tree.real, row)) for row in GPU_MARKS
+    ):
         result = "driver"
     frames = [frame for frame in outcome.get("frames", ()) if not frame.startswith("<") and "/importlib/" not in frame]
     probe = Probe(

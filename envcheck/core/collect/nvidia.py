@@ -59,10 +59,10 @@ class _Reader:
         preloaded = process.by_name.get(name)
         copies = [preloaded.library.copy] if preloaded and preloaded.library.copy.via == "preload" else []
         copies += [hit.copy for hit in hits if hit.copy.via not in ("cache", "default")]
-        cached = self._tree.real(search.cache[name]) if name in search.cache else None
+        reached = {hit.copy.path for hit in hits if hit.copy.via in ("cache", "default")}
         files = [self.file(copy) for copy in copies]
         files += [
-            self.file(copy, ahead, copy.path == cached) for copy, ahead in self._rebuilt_cache(name, search.default)
+            self.file(copy, ahead, copy.path in reached) for copy, ahead in self._rebuilt_cache(name, search.default)
         ]
         files += [self.file(hit.copy, False, True) for hit in hits if hit.copy.via in ("cache", "default")]
         places = [place for stage in search.stages(name, requester, process.program) for place in stage]

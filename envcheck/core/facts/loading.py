@@ -73,7 +73,7 @@ class EntryPoint:
     """An import, extension or command, and what it loads."""
 
     name: str  # module, command, or path of an extension below its sys.path entry
-    kind: str  # interpreter, import, extension or command
+    kind: str  # interpreter, import, extension, command, or installed (libraries that nothing loads yet)
     origin: str  # core, discovered, or declared (looked at only because the plan names it)
     path: str | None = None  # None if it does not exist
     package: str = ""  # top-level Python package

@@ -16,7 +16,7 @@ class DriverFile:
     version: str = ""
     branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
     ahead: bool = False  # its folder comes before the system's in ld.so.conf
-    cached: bool = False  # the target's own ld.so.cache names it
+    cached: bool = False  # the target's own ld.so.cache, or a default folder, leads to it
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ FIRST_RELEASE = {
     110: "13.0",
     107: "13.4",
 }
+# The last driver branch for GPUs up to each compute capability
+LAST_BRANCH = ((37, 470), (72, 580))
 # From this cuDNN on, the lowest compute capability
 CUDNN_LOWEST_SM = (((9, 11), 75), ((9, 0), 50), ((8, 0), 35))
 # Where a forward-compatibility library does not list them itself: the last CUDA that each branch accepts one for

@@ -26,6 +26,10 @@ VIDEO_LIBRARIES = ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow.")
 CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "compat32")
 COMPAT_FOLDER = "/usr/local/cuda/compat"
 GKE_FOLDER = "/usr/local/nvidia/lib64"
+# A GPU is within reach if all of one row exist. Run as root, libcuda makes /dev/nvidiactl even with no driver, and
+# every container on a GPU machine sees /proc/driver. /dev/dxg is WSL's.
+NVIDIA_MARKS = (("/dev/nvidiactl", "/proc/driver/nvidia/version"), ("/dev/dxg",))
+GPU_MARKS = (*NVIDIA_MARKS, ("/dev/kfd",))
 
 
 def is_host_provided(name: str) -> bool:

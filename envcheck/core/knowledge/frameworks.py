@@ -140,7 +140,6 @@ NO_GPU = (
     r"|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE|hipErrorNoDevice|no CUDA-capable device"
     r"|driver version is insufficient|0 active drivers|NVML Shared Library Not Found|Driver Not Loaded"
 )
-GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 # How NumPy and the modules built against it complain of each other
 NUMPY_ABI = re.compile(
     r"compiled using NumPy 1\.x cannot be run in|numpy\.dtype size changed|_ARRAY_API not found"

@@ -14,6 +14,7 @@ from envcheck.rules.wording import base, columns, line, listed, route
 SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
 _ON = ("1", "yes", "true", "on")
 _PREPEND = "export LD_LIBRARY_PATH=$CRAY_LD_LIBRARY_PATH:$LD_LIBRARY_PATH"
+_GTL_KINDS = {"cuda": "_cuda.", "rocm": "_hsa."}
 
 
 @rule("cray-gtl")
@@ -35,7 +36,12 @@ def cray_gtl(case: Case) -> Iterator[Finding]:
         entry = entries.get(user.entry)
         if entry is None or not _may_start_mpi(case, entry):
             continue
-        if user.gtl:
+        kind = _GTL_KINDS.get(case.matrix.accelerator or "", "")
+        if user.gtl and kind not in base(user.gtl.path):
+            message = f"{entry.label} has {base(user.gtl.path)}, which is for the other vendor's GPUs."
+            fix = "Link it again with the craype-accel module of this GPU loaded."
+            yield finding(entry.name, Outcome.FAIL, message, [line("loads", user.gtl.path)], fix)
+        elif user.gtl:
             message = f"{entry.label} has {base(user.gtl.path)}, which {SWITCH}={value} needs."
             yield finding(entry.name, Outcome.PASS, message, [line("loads", f"{user.gtl.path}  {route(user.gtl)}")])
         elif not user.links_gtl:  # otherwise it is a library that is missing
@@ -54,7 +60,7 @@ def _unlinked(case: Case, cray: Cray, entry: EntryPoint, user: MpiUser, value: s
         f'{entry.label} will abort in MPI_Init with "GTL library is not linked": {SWITCH}={value}, and '
         f"neither libmpi_gtl_cuda nor libmpi_gtl_hsa is linked or preloaded.{case.matrix.note(entry.name)}"
     )
-    kind = {"cuda": "_cuda.", "rocm": "_hsa."}.get(case.matrix.accelerator or "", "")
+    kind = _GTL_KINDS.get(case.matrix.accelerator or "", "")
     files = " or ".join(path for path in cray.gtl_files if kind in base(path))
     fix = (
         f"Link {entry.package or entry.name} again with the craype-accel module of the GPU loaded, or set "

@@ -65,6 +65,7 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
     """
     uses = _consumers(case)
     if not uses:
+        yield from _without_consumers(case)
         return
     starters = _starters(case)
     distinct = {(each.family, each.prefix): each for each in reversed(starters)}
@@ -75,6 +76,25 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
             return
         if launcher in distinct.values():
             yield _judge(case, launcher, uses)
+
+
+def _without_consumers(case: Case) -> Iterator[Finding]:
+    """With no MPI program to go by, the library that LD_LIBRARY_PATH offers is the one that a job would get."""
+    folders = [folder.rstrip("/") for folder in case.facts.env.get("LD_LIBRARY_PATH", "").split(":")]
+    found = [each for each in (case.facts.mpi.libraries if case.facts.mpi else ()) if each.default and each.family]
+    offered = [each for each in found if posixpath.dirname(each.path) in folders]
+    for launcher in [each for each in _starters(case) if each.family][:1] if offered and not _mixed(case) else ():
+        same = [each for each in found if each.family == launcher.family]
+        if not any(each.prefix == launcher.prefix or each.family != "openmpi" for each in same):
+            library = (same or offered)[0]
+            message = (
+                f"{launcher.name} is that of {title(launcher)} in {launcher.prefix}, and programs would load "
+                f"{title(library)} from {library.prefix}. Each process may then see one rank."
+            )
+            evidence = [line("runs", launcher.path), line("offered", library.path)]
+            fix = f"{_switch(launcher, library)[:-1]}, or correct LD_LIBRARY_PATH."
+            outcome = Outcome.FAIL if declared_launchers(case) and not same else Outcome.WARN
+            yield finding(launcher.name, outcome, message, evidence, fix)
 
 
 def _own(case: Case, entry: EntryPoint) -> list[Use]:

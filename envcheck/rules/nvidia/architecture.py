@@ -8,13 +8,14 @@ from typing import NamedTuple
 from envcheck.core.facts.device import Code, DeviceCode
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.cuda import CUDNN_LOWEST_SM, FIRST_RELEASE
+from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.driver_version import too_old
 from envcheck.rules.nvidia.overlay import effective_driver
-from envcheck.rules.nvidia.toolkits import ADD_ROW, at_least, driver_for_ptx, toolkit_of, uses
+from envcheck.rules.nvidia.toolkits import ADD_ROW, at_least, driver_for_ptx, first_driver, toolkit_of, uses
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.stacks import Owned, device_code
@@ -47,13 +48,15 @@ def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
     ptx = min((code.ptx_version for code in usable if code.kind == "ptx"), key=numbers, default=None)
     needed = None if ptx is None else driver_for_ptx(case, ptx)
     if needed and (driver is None or at_least(driver, needed)):
-        return Fit("ptx", driver=needed)
+        return Fit("ptx", driver=max(needed, first_driver(case, gpu), key=numbers))
     if library.unknown or cubins:
         return Fit("unknown", library.unknown or "whether a Jetson runs another chip's cubin is not known")
     if ptx is None:
         return Fit("none")
     return (
-        Fit("ptx-too-new", ptx, needed) if needed else Fit("unknown", f"its PTX {ptx} is newer than envcheck's table")
+        Fit("ptx-too-new", ptx, max(needed, first_driver(case, gpu), key=numbers))
+        if needed
+        else Fit("unknown", f"its PTX {ptx} is newer than envcheck's table")
     )
 
 
@@ -155,7 +158,7 @@ def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         rows = [
             (owned, state)
             for owned, state in rows
-            if not (runs and state.state == "none" and is_specialised(owned.code))
+            if not (runs and state.state == "none" and is_specialised(case, owned))
         ]
         verdict = _verdict(host, gpu, driver, owner, rows)
         # What is built on a framework that has no code for the GPU was built for the same GPUs.
@@ -164,11 +167,14 @@ def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         failed |= {owner} if verdict.outcome is Outcome.FAIL else set()
 
 
-def is_specialised(library: DeviceCode) -> bool:
-    """For one generation by design, as FlashAttention 3 is. Its package takes another library elsewhere."""
-    return len({code.target.rstrip("af")[:-1] for code in library.code}) == 1 and any(
-        code.target[-1] in "af" for code in library.code
-    )
+def is_specialised(case: Case, owned: Owned) -> bool:
+    """For one generation by design, as FlashAttention 3 is, in a package that has another library for the rest."""
+    targets = {code.target for code in owned.code.code}
+    is_the_point = owned.code.path == owned.entry.path or (owned.vital and owned.entry.name in BY_MODULE)
+    if (is_the_point and owned.entry.kind != "extension") or len({each.rstrip("af")[:-1] for each in targets}) != 1:
+        return False
+    others = (each for each in device_code(case, "cuda") if each.owner == owned.owner and each.code != owned.code)
+    return any(each[-1] in "af" for each in targets) and any(others)
 
 
 def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tuple[Owned, Fit]]) -> Finding:

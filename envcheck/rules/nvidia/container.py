@@ -117,7 +117,7 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
     value = case.facts.env.get(_CAPABILITIES, "")
     legacy = _CAPABILITIES not in case.facts.env and "CUDA_VERSION" in requirements(case.facts.env)
     given = {word.strip() for word in (value or ("all" if legacy else "utility,compute")).split(",")} - {""}
-    needed = {"compute": "CUDA"} if "cuda" in stacks_used(case) else {}
+    needed = {"compute": "CUDA"} if "cuda" in (*stacks_used(case), case.matrix.accelerator) else {}
     for entry in filter(case.declares, case.entry_points):
         if any(name.startswith(VIDEO_LIBRARIES) for name in entry.host_provided):
             needed["video"] = entry.label

@@ -106,7 +106,7 @@ def driver_path(case: Case) -> Iterator[Finding]:
 
     Fix: Add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH. If the pod sets that, pass it with `--env`.
     """
-    for host in case.hosts("cuda") if "cuda" in stacks_used(case) else ():
+    for host in case.hosts("cuda") if "cuda" in (*stacks_used(case), case.matrix.accelerator) else ():
         evidence = [line("value", f"LD_LIBRARY_PATH={case.facts.env.get('LD_LIBRARY_PATH', '')}")]
         if case.facts.nvidia is None:
             message = "Which libcuda.so.1 the job gets could not be looked at."

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from envcheck.core.facts.nvidia import DriverFile
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.cuda import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.overlay import Winner, compat_accepts, effective_driver, searches, winners
-from envcheck.rules.nvidia.toolkits import ADD_ROW, Use, at_least, toolkit_of, toolkit_of_driver, uses
+from envcheck.rules.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
 from envcheck.rules.registry import finding, rule
+from envcheck.rules.stacks import device_code
 from envcheck.rules.wording import line, listed, route, undo
 
 
@@ -25,6 +27,12 @@ def driver_version(case: Case) -> Iterator[Finding]:
     Fix: Upgrade the driver, install builds for an older CUDA major, or on data-centre GPUs add cuda-compat.
     """
     needs = uses(case)
+    yield from _impossible_hosts(case)
+    is_built = device_code(case, "cuda") or any(build.accelerator == "cuda" for build in case.builds.values())
+    for host in (host for host in case.hosts("cuda") if host.driver and is_built and not needs):
+        message = f"Whether driver {host.driver} is new enough cannot be told: nothing says which CUDA the code is for."
+        fix = "Check that it was compiled by a CUDA major that this driver runs."
+        yield replace(finding("cuda", Outcome.UNKNOWN, message, (), fix, host=host), declared=False)
     for host in case.hosts("cuda") if needs else ():
         driver = effective_driver(case, host)
         if driver is None:
@@ -34,6 +42,17 @@ def driver_version(case: Case) -> Iterator[Finding]:
         else:
             verdicts = [_judge(case, host, driver, use) for use in needs]
             yield min(verdicts, key=lambda found: list(Outcome).index(found.outcome))
+
+
+def _impossible_hosts(case: Case) -> Iterator[Finding]:
+    for host in case.hosts("cuda"):
+        if host.gpu and host.driver and host.source:
+            first = first_driver(case, host.gpu)
+            last = next((branch for sm, branch in LAST_BRANCH if int(host.gpu.arch[3:]) <= sm), None)
+            if not at_least(host.driver, first) or (last and numbers(host.driver)[0] > last):
+                span = f"up to {last}" if at_least(host.driver, first) else f"from {first}"
+                message = f"Driver {host.driver} does not run the {host.gpu.model}, whose drivers are those {span}."
+                yield finding("gpu", Outcome.WARN, message, (), "Correct the host's declaration.", host=host)
 
 
 def too_old(case: Case, host: Host) -> bool:

@@ -6,6 +6,7 @@ gke        /usr/local/nvidia/lib64 is mounted, and ldconfig is not run.
 apptainer  /.singularity.d/libs is appended to LD_LIBRARY_PATH.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -62,7 +63,14 @@ def compat_accepts(case: Case, compat: DriverFile, driver: str) -> bool | None:
     if compat.branches or branch == numbers(compat.version)[0]:
         return branch in (*compat.branches, numbers(compat.version)[0])
     toolkit = toolkit_of_driver(case, compat.version)
-    if branch in LONG_LIVED or (toolkit and numbers(toolkit.release) <= numbers(LAST_COMPAT.get(branch, "0"))):
+    listed = re.search(
+        rf"driver>={branch}\b", case.facts.env.get("NVIDIA_REQUIRE_CUDA", "")
+    )  # by NVIDIA, for this image
+    if (
+        listed
+        or branch in LONG_LIVED
+        or (toolkit and numbers(toolkit.release) <= numbers(LAST_COMPAT.get(branch, "0")))
+    ):
         return True
     return None
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts import EntryPoint
-from envcheck.core.knowledge.cuda import Toolkit
+from envcheck.core.knowledge.cuda import FIRST_RELEASE, Toolkit
+from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.requirements import judged
+from envcheck.rules.stacks import device_code
 
 ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
 
@@ -22,10 +24,11 @@ class Use(NamedTuple):
 
 
 def uses(case: Case) -> list[Use]:
-    """What entry points load or were built for; with none, the runtime that the default search finds."""
+    """What entry points load or were built for; with none, the runtime that is installed."""
     found = [use for entry in case.entry_points for use in _of_entry(case, entry)]
     copies, basis = judged(case.facts, "cuda")
-    if not found and basis == "default":
+    found = found or list(_of_ptx(case))
+    if not found and basis in ("default", "installed"):
         oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
         found = [Use(oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True)]
     return sorted(found, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
@@ -42,6 +45,25 @@ def _of_entry(case: Case, entry: EntryPoint) -> Iterator[Use]:
     if build and build.accelerator == "cuda" and build.accelerator_version and not on_cpu:
         version = build.accelerator_version
         yield Use(version, f"{build.framework} is built for CUDA {version}", "".join(build.evidence[:1]), relied_on)
+
+
+def _of_ptx(case: Case) -> Iterator[Use]:
+    """nvcc links the runtime statically unless told otherwise. The PTX version then shows which nvcc it was."""
+    for owned in device_code(case, "cuda"):
+        ptx = max((numbers(code.ptx_version) for code in owned.code.code), default=())
+        for toolkit in [row for row in case.matrix.vendor.toolkits if numbers(row.ptx) == ptx][:1]:
+            yield Use(
+                toolkit.release,
+                f"{owned.entry.label} was compiled by CUDA {toolkit.release}",
+                owned.code.path,
+                owned.vital,
+            )
+
+
+def first_driver(case: Case, gpu: Gpu) -> str:
+    """The first branch that runs a GPU, which came with the first CUDA that knows it; "0" if that is not known."""
+    toolkit = toolkit_of(case, FIRST_RELEASE.get(int(gpu.arch[3:]), ""))
+    return str(numbers(toolkit.driver)[0]) if toolkit and gpu.line != "jetson" else "0"
 
 
 def toolkit_of(case: Case, version: str) -> Toolkit | None:

@@ -92,7 +92,7 @@ def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set
         own = framework and path in entry.files and not library.late
         vendors = bool(re.fullmatch(MATH_LIBRARIES, name)) or name in SELECTIVE_LIBRARIES
         main = bool(re.fullmatch(MAIN_LIBRARIES, name))
-        essential = declared or own or main or (vendors and (framework or has_main))
+        essential = declared or own or main or (vendors and (framework or has_main or entry.kind == "installed"))
         yield Kernels(path, (), "", entry, essential, _only_on(library, declared))
 
 

@@ -105,7 +105,8 @@ class _Build:
     def _settings_folder(self) -> str:
         env = self._survey.env
         fixed = embedded(self._opal, r"\0(/etc/openmpi[\w-]*)\0")
-        return env.get("OPAL_SYSCONFDIR") or fixed or f"{env.get('OPAL_PREFIX') or self._library.prefix}/etc"
+        prefix = env.get("OPAL_PREFIX") or self._library.prefix
+        return env.get("OPAL_SYSCONFDIR") or fixed or ("/etc/openmpi" if prefix == "/usr" else f"{prefix}/etc")
 
     def _component(self, name: str) -> str | None:
         """The file that holds it, which may be one of the two main libraries."""

@@ -2,16 +2,38 @@
 
 from __future__ import annotations
 
+import re
+
 from envcheck.core.collect.rocm.amdsmi import read_binding
 from envcheck.core.collect.rocm.installations import find_installations
 from envcheck.core.collect.rocm.node import read_nodes
 from envcheck.core.collect.rocm.tensile import read_tensile
 from envcheck.core.collect.scene import Scene
+from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.rocm import Rocm
+from envcheck.core.knowledge.rocm import MATH_LIBRARIES, TENSILE
+from envcheck.core.sonames import stem
 
 
 def collect_rocm(scene: Scene) -> Rocm:
     binding = read_binding(scene)
     scene.installations.update(find_installations(scene, binding))
     nodes = {} if scene.survey.launch.at_rest else read_nodes(scene.survey)
+    _add_idle_libraries(scene)
     return Rocm(read_tensile(scene), binding, tuple(dict.fromkeys(nodes.values())), nodes)
+
+
+def _add_idle_libraries(scene: Scene) -> None:
+    """In a base image nothing loads ROCm yet, and its math libraries decide which GPUs a job could use."""
+    has_framework = scene.site is not None and any(build.accelerator for build in scene.site.builds.values())
+    if has_framework or next(scene.uses("libamdhip64", *TENSILE), None):
+        return
+    replay = scene.default.fork()
+    paths = [path for path in scene.inventory.paths if re.fullmatch(MATH_LIBRARIES, stem(path))]
+    for binary in filter(None, map(scene.survey.binaries.get, paths)):
+        name = binary.elf.soname or binary.name
+        if name not in replay.process.by_name:
+            replay.open(name if replay.finds(name) else binary.path)
+    replay.problems.clear()  # no job is known to meet them
+    if replay.libraries:
+        scene.entries.append(replay.entry(EntryPoint("ROCm", "installed", "discovered")))
