@@ -56,6 +56,13 @@ def integration(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def gpu(session: nox.Session) -> None:
+    """The tests that need a real GPU. Without one they fail."""
+    install(session, "[test]")
+    session.run("pytest", "-m", "gpu", "-rs", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """ruff on everything, and strict mypy on the source."""
     install(session, "[lint]")

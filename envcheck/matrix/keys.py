@@ -80,6 +80,7 @@ KEYS: dict[str, Key] = {
     "available_modules": Key(_each(values.environment_module), _append, _append),
     "forbid_modules": Key(_each(values.environment_module), _append, _append),
     "avoid_modules": Key(_each(values.environment_module), _append, _append),
+    "gpus": Key(values.count, _later),
     "agree": Key(_each(values.component), _append),
     "hosts": Key(hosts.read_hosts, _by_key),
     "vendor": Key(_vendor, lambda earlier, later: Vendor(later.gpus + earlier.gpus, later.cuda + earlier.cuda)),

@@ -114,6 +114,7 @@ class Matrix:
     available_modules: tuple[str, ...] = ()
     forbid_modules: tuple[str, ...] = ()
     avoid_modules: tuple[str, ...] = ()  # like forbid_modules, and only a warning
+    gpus: int | None = None  # how many the job must see
     agree: tuple[str, ...] = ()  # components whose installations must all be of one version
     hosts: dict[str, Host] = field(default_factory=dict)
     vendor: Vendor = Vendor()

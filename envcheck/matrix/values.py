@@ -41,6 +41,12 @@ def mpi(value: object, place: Place) -> dict[str, bool]:
     return {key: bool(item) for key, item in table.items()}
 
 
+def count(value: object, place: Place) -> int:
+    if isinstance(value, bool) or not re.fullmatch(r"[1-9][0-9]{0,3}", str(value).strip()):
+        raise place.error("expected a whole number from 1, such as 8")
+    return int(str(value))
+
+
 def word(value: object, place: Place) -> str:
     text = place.text(value).strip()
     if len(text.split()) != 1 or not text.isprintable():

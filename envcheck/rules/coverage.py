@@ -35,18 +35,9 @@ def tier(case: Case) -> Iterator[Finding]:
                 "Remove that cause, or run with --tier static.",
                 declared=True,
             )
-    message = "No device was opened, and no kernel or collective was run."
-    if case.asked_tier == "gpu":
-        yield finding(
-            "gpu",
-            Outcome.UNKNOWN,
-            f"{message} This release has no such checks.",
-            (),
-            "Run with --tier exec.",
-            declared=True,
-        )
-    else:
-        yield finding("gpu", Outcome.SKIP, message)
+    if facts.tier != "gpu":
+        message = "No GPU was opened, so no kernel or GPU collective was run."
+        yield finding("gpu", Outcome.SKIP, message, (), "Run with --tier gpu on a machine that has one.")
 
 
 @rule("entrypoint-environment")

@@ -7,13 +7,16 @@ from typing import Any, Callable
 
 from envcheck.core.collect import python, search_path
 from envcheck.core.collect.activation import activate
+from envcheck.core.collect.collectives import collect_collectives
 from envcheck.core.collect.commands import replay_commands
 from envcheck.core.collect.components import Components, read_os
 from envcheck.core.collect.device import collect_device
 from envcheck.core.collect.environment import kept_variables
 from envcheck.core.collect.inventory import Inventory
+from envcheck.core.collect.kernels import collect_kernels
 from envcheck.core.collect.modules import collect_modules
 from envcheck.core.collect.mpi import collect_mpi
+from envcheck.core.collect.node import collect_node
 from envcheck.core.collect.nvidia import collect_nvidia
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
@@ -28,7 +31,7 @@ from envcheck.core.facts import Facts, System
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import Tree
 
-# By their field in Facts. Each may add entry points, so device code is read last.
+# By their field in Facts. Each may add entry points, so device code is read after those that do.
 _SUBJECTS: dict[str, Callable[[Scene], object]] = {
     "settings": collect_settings,
     "tools": collect_tools,
@@ -38,6 +41,9 @@ _SUBJECTS: dict[str, Callable[[Scene], object]] = {
     "rdma": collect_rdma,
     "rocm": collect_rocm,
     "device": collect_device,
+    "node": collect_node,
+    "kernels": collect_kernels,
+    "collectives": collect_collectives,
 }
 
 
@@ -57,10 +63,9 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
     entries = [*stack.entries, *replay_commands(survey, stack.process)]
     versions = Versions(survey, packages, stack.claims, stack.answered)
     scene = Scene(survey, inventory, packages, explainer, versions, stack.process, stack.site, entries)
-    subjects: dict[str, Any] = {}
     for name, collect_subject in _SUBJECTS.items():
         with survey.looking(name, name):
-            subjects[name] = collect_subject(scene)
+            scene.records[name] = collect_subject(scene)
 
     progress("reading versions")
     search = stack.process.process.search
@@ -84,7 +89,8 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         entry_points=tuple(entries),
         components=components,
         gaps=tuple(survey.gaps),
-        **subjects,
+        figures=tuple(scene.figures),
+        **scene.records,
     )
 
 

@@ -8,7 +8,7 @@ None and a gap says why.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.packages import Packages
@@ -17,7 +17,7 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import Versions
-from envcheck.core.facts import EntryPoint, Installation
+from envcheck.core.facts import EntryPoint, Figure, Installation
 from envcheck.core.loader import Mapped
 from envcheck.core.sonames import stem
 
@@ -42,6 +42,8 @@ class Scene:
     entries: list[EntryPoint]
     # Of components whose source is "subject", by name. Collectors fill it.
     installations: dict[str, list[Installation]] = field(default_factory=dict)
+    records: dict[str, Any] = field(default_factory=dict)  # of the subjects so far, by their field in Facts
+    figures: list[Figure] = field(default_factory=list)
 
     def replay(self, entry: EntryPoint) -> Replay | None:
         """The process of an entry point, with all that was loaded before it; None if it has none."""

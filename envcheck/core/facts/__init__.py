@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.facts.collectives import Collectives
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.device import Device
+from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.loading import Copy, EntryPoint, Library, Probe, Problem, SearchPath
 from envcheck.core.facts.modules import Modules
 from envcheck.core.facts.mpi import Mpi
+from envcheck.core.facts.node import Node
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.python import Build, Clobber, Distribution, Python
 from envcheck.core.facts.rdma import Rdma
@@ -30,6 +33,7 @@ __all__ = [
     "Distribution",
     "EntryPoint",
     "Facts",
+    "Figure",
     "Gap",
     "Installation",
     "Library",
@@ -83,6 +87,16 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Figure:
+    """Something measured, which a matrix can hold to a reference."""
+
+    name: str  # such as copy-to-device or nccl-bus-bandwidth
+    value: float
+    unit: str = ""
+    of: str = ""  # which GPU, where there is one for each
+
+
+@dataclass(frozen=True)
 class Facts:
     schema: int = SCHEMA
     tier: str = "static"
@@ -105,6 +119,10 @@ class Facts:
     rdma: Rdma | None = None
     modules: Modules | None = None
     tools: Tools | None = None
+    node: Node | None = None
+    kernels: Kernels | None = None
+    collectives: Collectives | None = None
+    figures: tuple[Figure, ...] = ()
 
     def installation(self, path: str) -> tuple[str, Installation] | None:
         """The component that a file belongs to, and its record."""

@@ -1,0 +1,1 @@
+"""All-reduces that were really run."""

@@ -1,0 +1,1 @@
+"""Kernels that were really run."""
