@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Any, Callable
+from typing import Callable
 
 from envcheck.core.collect import python, search_path
 from envcheck.core.collect.activation import activate
