@@ -6,5 +6,63 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Ending:
+    """How the work of one child ended."""
+
+    # ok, error (a call returned one, or raised), wrong (values), cpu (a framework did not use the GPU), crash,
+    # hang, exit, absent (the library does not load), or unable (the probe itself lacks something)
+    result: str = "ok"
+    step: str = ""  # the call or operation that it had reached
+    code: int | None = None  # the vendor's
+    detail: str = ""
+    stderr: str = ""
+
+
+@dataclass(frozen=True)
+class GpuRun:
+    """The kernel and the copies on one GPU."""
+
+    index: int = 0  # among those that the job sees
+    model: str = ""
+    arch: str = ""
+    bus: str = ""
+    ending: Ending = Ending()
+
+
+@dataclass(frozen=True)
+class Driver:
+    """The CUDA driver API or HIP, as the job gets it."""
+
+    stack: str = "cuda"  # or rocm
+    library: str = ""  # a bare name if the search finds none
+    start: Ending = Ending()
+    gpus: tuple[GpuRun, ...] = ()
+
+    @property
+    def sound(self) -> tuple[GpuRun, ...]:
+        """The GPUs on which nothing went wrong."""
+        return tuple(gpu for gpu in self.gpus if gpu.ending.result in ("ok", "unable"))
+
+    def name(self, gpu: GpuRun) -> str:
+        return f"{self.stack}:{gpu.index}"
+
+
+@dataclass(frozen=True)
+class FrameworkRun:
+    framework: str = ""
+    stack: str = "cuda"
+    gpu: str = ""  # such as cuda:0
+    checked: tuple[str, ...] = ()  # the operations whose values were right
+    ending: Ending = Ending()
+    platforms: str = ""  # the variable by which the job restricts JAX, as NAME=value
+
+
+@dataclass(frozen=True)
 class Kernels:
-    """Kernels that were really run."""
+    """Empty below tier gpu."""
+
+    drivers: tuple[Driver, ...] = ()
+    frameworks: tuple[FrameworkRun, ...] = ()
+
+    def driver(self, stack: str) -> Driver | None:
+        return next((driver for driver in self.drivers if driver.stack == stack), None)
