@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from envcheck import __version__, run
+from envcheck import __version__, bundle, run
 from envcheck.core.plan import TIERS, Plan
 from envcheck.errors import EnvcheckError, UsageError
 from envcheck.report import files, terminal
@@ -31,6 +31,8 @@ exit status: 0 passed, 1 failed, 2 bad usage or matrix, 3 the target could not b
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["health"]:  # which has exit statuses of its own, for bad usage too
+        return bundle.health(words[1:])
     split = words.index("--") if "--" in words else len(words)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -85,6 +87,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
     explain = commands.add_parser("explain", help="describe a rule, or list them all")
     explain.add_argument("rule", nargs="?", metavar="RULE")
     explain.set_defaults(command=_explain)
+    packing = commands.add_parser("bundle", help="write the health check and a matrix as one file, for Python 3.7+")
+    packing.add_argument("--matrix", metavar="NAME|FILE", help="a shipped matrix, or a TOML file")
+    packing.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="such as envcheck.pyz")
+    packing.set_defaults(command=_bundle)
+    commands.add_parser("health", help="check the driver, the GPUs and the fabric here; exits 0 or 1")
     # argparse takes no positional argument once an option has come between two of them.
     arguments, rest = parser.parse_known_args(words)
     if rest and (arguments.command is not _validate or any(word.startswith("-") for word in rest)):
@@ -97,12 +104,21 @@ def _parse(words: list[str]) -> argparse.Namespace:
 def _add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
     parser.allow_abbrev = False
     parser.add_argument("--matrix", metavar="NAME|FILE", help="a shipped matrix, or a TOML file")
-    parser.add_argument("--tier", choices=TIERS, help="default: exec, or static for a root folder")
+    parser.add_argument("--tier", choices=TIERS, help="default: the deepest that the target allows")
     parser.add_argument(
         "--env", action="append", default=[], metavar="KEY=VALUE", help="a variable as the job would have it"
     )
     parser.add_argument("--python", metavar="PATH", help="the job's Python, in the target")
     parser.add_argument("--engine", choices=("docker", "podman"), help="default: the one that is installed")
+    parser.add_argument(
+        "--engine-option",
+        action="append",
+        default=[],
+        dest="engine_options",
+        type=_engine_option,
+        metavar="OPTION",
+        help="for an image's container, such as --engine-option=--gpus=device=0",
+    )
     parser.add_argument("--platform", help="of a multi-platform image, such as linux/arm64")
     parser.add_argument(
         "--timeout",
@@ -115,6 +131,13 @@ def _add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help=verbose)
 
 
+def _engine_option(text: str) -> str:
+    """A bare word would be taken for the image."""
+    if not text.startswith("-") or text in ("-", "--") or " " in text.partition("=")[0]:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one option; write it as --engine-option=--name=value")
+    return text
+
+
 def _seconds(text: str) -> float:
     try:
         if math.isfinite(float(text)) and 0 < float(text) <= 86400:
@@ -125,7 +148,7 @@ def _seconds(text: str) -> float:
 
 
 def _options(arguments: argparse.Namespace) -> run.Options:
-    names = ("matrix", "hosts", "tier", "python", "engine", "platform", "timeout", "strict")
+    names = ("matrix", "hosts", "tier", "python", "engine", "engine_options", "platform", "timeout", "strict")
     return run.Options(env=run.parse_env(arguments.env), **{name: getattr(arguments, name) for name in names})
 
 
@@ -163,6 +186,11 @@ def _inspect(arguments: argparse.Namespace) -> int:
         files.write_json(arguments.json, {"schema": SCHEMA, "targets": [target.to_json()]})
     if target.facts is not None:
         show_facts(terminal.console(sys.stdout), target, target.facts, arguments.verbose)
+    return 0
+
+
+def _bundle(arguments: argparse.Namespace) -> int:
+    bundle.write(arguments.output, run.Options(matrix=arguments.matrix).load_matrix())
     return 0
 
 

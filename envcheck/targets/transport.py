@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from envcheck.core.agent import Request
+from envcheck.core.health.drivers import source
 from envcheck.core.records import encode
 from envcheck.errors import TargetError
 
@@ -74,10 +75,11 @@ def python_arguments() -> list[str]:
 def ask(command: Command, request: Request, progress: Progress) -> Any:
     """The agent's answer, as JSON values. Raises NotStarted or TargetError."""
     mark = uuid.uuid4().hex
-    message = json.dumps({"mark": mark, "files": _sources(), "request": encode(request)})
+    files = sources(nvml=request.plan.tier == "gpu")
+    message = json.dumps({"mark": mark, "files": files, "request": encode(request)})
     ready = False
     with running(command) as process:
-        exchange = _Exchange(process, mark.encode(), SILENCE + 2 * request.plan.timeout)
+        exchange = _Exchange(process, mark.encode(), SILENCE + 2 * request.plan.longest_child)
         for kind, value in exchange.messages(_boot() + message.encode() + b"\n"):
             if kind == "answer":
                 return value
@@ -184,6 +186,15 @@ def _parse(line: bytearray) -> Any:
 @functools.cache
 def _boot() -> bytes:
     return Path(__file__).with_name("boot.py").read_bytes()
+
+
+def sources(*, nvml: bool) -> dict[str, str]:
+    """What travels, by file name. pynvml is large, and below tier gpu nothing has a use for it."""
+    files = dict(_sources())
+    if nvml:
+        with contextlib.suppress(ImportError):  # which the node's facts then tell of
+            files["pynvml.py"] = source("pynvml")
+    return files
 
 
 @functools.cache

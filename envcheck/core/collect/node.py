@@ -2,9 +2,64 @@
 
 from __future__ import annotations
 
+import posixpath
+from dataclasses import replace
+from typing import Iterator
+
+from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts.node import Node
+from envcheck.core.facts import Figure
+from envcheck.core.facts.node import Driver, Node
+from envcheck.core.health import drivers, machine
+from envcheck.core.tree import FolderTree, Tree
 
 
-def collect_node(scene: Scene) -> Node:
-    return Node()
+def collect_node(scene: Scene) -> Node | None:
+    """None where the files are read from outside, so that the kernel and the limits here are not the job's."""
+    survey = scene.survey
+    on_gpu = survey.plan.tier == "gpu"
+    if survey.launch.at_rest and not on_gpu:
+        return Node()
+    if not _is_own_root(survey.tree):
+        return None
+    node = Node(module=machine.module_version()) if survey.launch.at_rest else machine.read_machine(opens=on_gpu)
+    if "/dev/nvidiactl" in node.devices:
+        node = replace(node, libraries=dict(_driver_libraries(scene)))
+    if on_gpu:
+        node = replace(node, drivers=tuple(_ask_drivers(scene)))
+    scene.figures += _figures(node)
+    return node
+
+
+def _is_own_root(tree: Tree) -> bool:
+    return isinstance(tree, FolderTree) and tree.stat("/") == FolderTree("/").stat("/")
+
+
+def _driver_libraries(scene: Scene) -> Iterator[tuple[str, str]]:
+    """Those that load. A forward-compatibility libcuda differs from the kernel module by design."""
+    nvidia = scene.records.get("nvidia")
+    for search in nvidia.searches if nvidia else ():
+        found = [file for file in search.files if file.cached or file.copy.via not in ("cache", "default")]
+        if search.name.endswith(".1") and found and found[0].kind == "driver" and found[0].version:
+            yield found[0].copy.path, found[0].version
+
+
+def _ask_drivers(scene: Scene) -> Iterator[Driver]:
+    survey = scene.survey
+    survey.progress("asking the GPU driver")
+    how = survey.env, survey.launch.workdir, survey.plan.timeout
+    binding = getattr(scene.records.get("rocm"), "binding", None)
+    sites = [posixpath.dirname(posixpath.dirname(binding.wrapper))] if binding else []
+    for driver in (drivers.ask_nvidia(*how), drivers.ask_amd(*how, sites)):
+        yield replace(driver, detail=scrub(driver.detail, survey.env))
+
+
+def _figures(node: Node) -> Iterator[Figure]:
+    for gpu in next((driver.gpus for driver in node.drivers if driver.gpus), ()):
+        if gpu.seen and gpu.memory:
+            yield Figure("gpu-memory", round(gpu.memory / (1 << 30), 1), "GiB", f"GPU {gpu.index}")
+        if gpu.seen and gpu.links is not None:
+            yield Figure("nvlinks", gpu.links, "", f"GPU {gpu.index}")
+    for port in node.ports:
+        if port.state == "ACTIVE" and port.rate:
+            yield Figure("port-rate", port.rate, "Gb/s", f"{port.device}:{port.number}")

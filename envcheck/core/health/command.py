@@ -1,0 +1,188 @@
+"""`health`: one line, and the status 0 or 1, within a deadline, whatever happens."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import replace
+from typing import Callable, NamedTuple, Sequence
+
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.health import devices, drivers, fit, gpus, machine
+from envcheck.core.health.records import VENDORS, Driver, Expected, Node
+from envcheck.core.probes.child import end_all
+
+TIMEOUT = 10.0
+MAX_LINE = 1000  # Docker keeps 4096 bytes
+USAGE = "health [--matrix NAME|FILE] [--timeout SECONDS] [--kernel]"
+HELP = f"""usage: {USAGE}
+
+Tells whether the GPU driver answers and fits this image, and the expected GPUs and fabric ports are sound.
+Prints one line, and exits 0 (healthy) or 1 (anything else).
+
+  --matrix NAME|FILE  what to expect; a bundle has its own inside
+  --timeout SECONDS   for the whole check (default: {TIMEOUT:g})
+  --kernel            also run a kernel on each GPU, which opens a context there"""
+
+Load = Callable[["str | None"], Expected]
+
+
+class Refused(Exception):
+    """The command line or the matrix is wrong."""
+
+
+class Options(NamedTuple):
+    matrix: str | None = None
+    timeout: float = TIMEOUT
+    kernel: bool = False
+
+
+def main(words: Sequence[str], load: Load) -> int:
+    """`load` reads the matrix that --matrix names, or gives the default one. It may raise Refused."""
+    if "--help" in words or "-h" in words:
+        print(HELP)
+        return 0
+    try:
+        options = _parse(list(words))
+    except Refused as error:
+        return say(False, f"{error} Usage: {USAGE}")
+    verdicts: list[tuple[bool, str]] = []
+    # The kernel can block a read of sysfs too, so the main thread does nothing but keep the time.
+    worker = threading.Thread(target=lambda: verdicts.append(_guarded(options, load)), daemon=True)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    reason = f"The check did not end in {options.timeout:g} s; the driver or a file system hangs."
+    try:
+        worker.start()
+        worker.join(options.timeout)
+    except KeyboardInterrupt:
+        reason = "The check was interrupted."
+    if verdicts:
+        return say(*verdicts[0])
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    say(False, reason)
+    end_all()
+    os._exit(1)
+
+
+def say(healthy: bool, text: str) -> int:
+    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    line = line if len(line) <= MAX_LINE else line[:MAX_LINE] + "..."
+    with contextlib.suppress(OSError):  # past Python's buffer, whose failure at exit would change the status
+        os.write(1, f"{'healthy' if healthy else 'unhealthy'}: {line}\n".encode())
+    return int(not healthy)
+
+
+def _parse(words: list[str]) -> Options:
+    """By hand: importing argparse takes as long as judging the node."""
+    options = Options()
+    while words:
+        name, equals, value = words.pop(0).partition("=")
+        if name == "--kernel" and not equals:
+            options = options._replace(kernel=True)
+            continue
+        if name not in ("--matrix", "--timeout"):
+            raise Refused(f"There is no option {name + equals + value!r}.")
+        value = value if equals or not words else words.pop(0)
+        if not value:
+            raise Refused(f"{name} needs a value.")
+        options = options._replace(matrix=value) if name == "--matrix" else options._replace(timeout=_seconds(value))
+    return options
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 86400:
+            return float(text)
+    raise Refused(f"--timeout takes a number of seconds between 0 and 86400, not {text!r}.")
+
+
+def _guarded(options: Options, load: Load) -> tuple[bool, str]:
+    # Probes get a little less than all, so that a hang is reported with the call in which it happened.
+    deadline = time.monotonic() + options.timeout - min(0.5, options.timeout / 4)
+    try:
+        return _check(load(options.matrix), options.kernel, lambda: max(0.0, deadline - time.monotonic()))
+    except Refused as error:
+        return False, str(error)
+    except BaseException as error:
+        return False, f"envcheck itself failed: {type(error).__name__}: {error}"
+
+
+def _check(expected: Expected, kernel: bool, left: Callable[[], float]) -> tuple[bool, str]:
+    node = replace(machine.read_machine(), drivers=_ask_drivers(expected, left))
+    driver = next((each for each in gpus.relevant(node, expected) if each.gpus), None)
+    if driver:
+        expected = expected._replace(accelerator=driver.stack)
+    rules = (gpus.driver_matches, gpus.driver_answers, gpus.gpu_state, gpus.gpu_count, gpus.nvlink)
+    findings = [found for rule in rules for found in rule(node, expected)]
+    access = devices.device_access(node, expected)
+    findings += [found for found in access if expected.fabric or found.subject in VENDORS]
+    if not any(found.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for found in findings):
+        findings += _missing(node, expected)
+    if driver and driver.stack == "cuda":
+        findings += fit.driver_fits(driver, *fit.cuda_used(expected.cuda, os.environ, sys.path))
+    findings += devices.fabric_ports(node, expected, os.environ.get("NCCL_IB_HCA", ""))
+    if kernel and driver and not any(_blocks(_waived(found, expected)) for found in findings):
+        from envcheck.core.health.kernel import run_kernel  # it brings in much that is otherwise not needed
+
+        findings += run_kernel(driver, left())
+    return _verdict([_waived(found, expected) for found in findings], node, expected)
+
+
+def _ask_drivers(expected: Expected, left: Callable[[], float]) -> tuple[Driver, ...]:
+    asked = [drivers.ask_nvidia(os.environ, "/", left())] if expected.accelerator in (None, "cuda") else []
+    no_nvidia = all(each.state in ("absent", "answered") and not each.gpus for each in asked)
+    if expected.accelerator in (None, "rocm") and no_nvidia:
+        asked.append(drivers.ask_amd(os.environ, "/", left(), filter(None, sys.path)))
+    return tuple(asked)
+
+
+def _missing(node: Node, expected: Expected) -> list[Finding]:
+    if expected.accelerator == "none" or gpus.used(node, expected):
+        return []
+    asked = gpus.relevant(node, expected)
+    reasons = [reason for each in asked for reason in (gpus.hidden(each) or [each.detail]) if reason]
+    reasons = reasons or ["the driver lists none" if asked[0].state == "answered" else "/dev/kfd gives none"]
+    fix = 'Give the container its GPUs, or if it needs none, set accelerator = "none" in the matrix.'
+    message = f"There is no GPU: {'; '.join(reasons)}."
+    return [Finding("gpu-missing", expected.accelerator or "gpu", Outcome.FAIL, message, (), fix)]
+
+
+def _waived(found: Finding, expected: Expected) -> Finding:
+    """Expiry is ignored: a date must not restart every container of a fleet."""
+    subjects = [subject for rule, subject in expected.waive if rule == found.rule]
+    if subjects and found.outcome in (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN):
+        from fnmatch import fnmatchcase
+
+        if any(each in (None, found.subject) or fnmatchcase(found.subject, each or "") for each in subjects):
+            return replace(found, outcome=Outcome.WAIVED)
+    return found
+
+
+def _blocks(found: Finding) -> bool:
+    """A driver that could not be asked is no healthy one, whatever the matrix says."""
+    return found.blocks() or (found.rule == "gpu-driver" and found.outcome is Outcome.UNKNOWN)
+
+
+def _verdict(findings: list[Finding], node: Node, expected: Expected) -> tuple[bool, str]:
+    faults = [found for found in findings if _blocks(found)]
+    if faults:
+        others = "".join(f" Also {found.rule}: {found.message}" for found in faults[1:])
+        return False, f"{faults[0].rule}: {faults[0].message} {faults[0].fix}{others}"
+    parts = [gpus.describe(gpus.used(node, expected)) or "no GPU" + " expected" * (expected.accelerator == "none")]
+    for driver in gpus.relevant(node, expected):
+        parts += [f"driver {driver.version}"] * bool(driver.version)
+        parts += [f"CUDA {driver.cuda}"] * driver.cuda[:1].isdecimal()
+    notes = {Outcome.WARN: "warning", Outcome.UNKNOWN: "unknown", Outcome.WAIVED: "waived"}
+    told = [
+        found.message
+        for found in findings
+        if found.rule in ("fabric-ports", "gpu-kernel") and found.outcome not in notes
+    ]
+    told += [f"({notes[found.outcome]}) {found.rule}: {found.message}" for found in findings if found.outcome in notes]
+    return True, " ".join([", ".join(parts) + ".", *told])

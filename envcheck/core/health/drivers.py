@@ -1,0 +1,121 @@
+"""Puts questions to the GPU drivers, each in a child with a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import signal
+import sys
+from dataclasses import replace
+from typing import Any, Iterable, Mapping, Sequence
+
+from envcheck.core.health import machine
+from envcheck.core.health.records import Driver, Gpu
+from envcheck.core.probes.child import Ended, run_child
+
+_AFTER_PARENT = 3  # seconds past its deadline at which a probe ends itself
+_SELECTORS = {
+    "cuda": (("CUDA_VISIBLE_DEVICES",),),
+    # The runtime below HIP chooses first, and HIP then chooses among what is left.
+    "rocm": (("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
+}
+
+
+def source(module: str) -> str:
+    """The text of a module, whether it is in a file, a bundle or memory. Raises ImportError."""
+    spec: Any = importlib.util.find_spec(module)
+    if spec is None:
+        raise ImportError(f"{module} is not installed")
+    return str(spec.loader.get_source(module))
+
+
+def ask_nvidia(env: Mapping[str, str], cwd: str, timeout: float) -> Driver:
+    blank = Driver("cuda", "NVML")
+    try:
+        binding = source("pynvml")
+    except ImportError:
+        return replace(blank, state="unknown", detail="nvidia-ml-py is not installed with envcheck")
+    return select(_ask(blank, "nvml_probe", (), binding, env, cwd, timeout), env)
+
+
+def ask_amd(env: Mapping[str, str], cwd: str, timeout: float, sites: Iterable[str], root: str = "") -> Driver:
+    """`sites` are the folders in which the job's Python looks for packages."""
+    homes = [home for home in (env.get("ROCM_PATH"), env.get("ROCM_HOME"), "/opt/rocm") if home]
+    folders = dict.fromkeys([*(f"{home}/share/amd_smi" for home in homes), *sites])
+    bindings = [folder for folder in folders if os.path.isfile(f"{folder}/amdsmi/__init__.py")]
+    paths = [f"{folder}/amd-smi" for folder in (*env.get("PATH", "").split(":"), *(f"{home}/bin" for home in homes))]
+    command = next((path for path in paths if os.access(path, os.X_OK)), "")
+    driver = Driver("rocm", "amdsmi")
+    if bindings or command:
+        driver = _ask(driver, "amdsmi_probe", (command, *bindings), "", env, cwd, timeout)
+    if driver.state in ("absent", "unknown") or (driver.state == "answered" and not driver.gpus):
+        gpus = machine.read_kfd(root)
+        version = machine.text(root + "/sys/module/amdgpu/version")
+        driver = Driver("rocm", "KFD", "answered", detail=driver.detail, version=version, gpus=gpus) if gpus else driver
+    return select(driver, env)
+
+
+def select(driver: Driver, env: Mapping[str, str]) -> Driver:
+    """With the GPUs counted as the job sees them. Management libraries ignore the variables that choose."""
+    if driver.source == "libcuda":
+        return driver
+    devices = [(gpu, uuid) for gpu in driver.gpus for uuid in (gpu.instances if gpu.mig else (gpu.uuid,))]
+    settings = []
+    for names in _SELECTORS[driver.stack]:
+        name = next((name for name in names if name in env), None)
+        if name is not None and (env[name] or driver.stack == "cuda" or name == names[0]):
+            settings.append(f"{name}={env[name]}")
+            devices = _chosen(devices, env[name])
+    gpus = tuple(replace(gpu, seen=sum(each is gpu for each, _ in devices)) for gpu in driver.gpus)
+    return replace(driver, gpus=gpus, selection=" ".join(settings))
+
+
+def _chosen(devices: list[tuple[Gpu, str]], value: str) -> list[tuple[Gpu, str]]:
+    """As CUDA reads the list: positions or the starts of UUIDs, up to the first that names nothing."""
+    chosen: list[int] = []
+    for word in map(str.strip, value.split(",")):
+        free = [at for at in range(len(devices)) if at not in chosen]
+        found = [at for at in free if word == str(at)]
+        if word.startswith(("GPU-", "MIG-")):
+            parent = word[len("MIG-") :].partition("/")[0] if word.startswith("MIG-GPU-") else word
+            found = [at for at in free if devices[at][1].startswith(word) or devices[at][0].uuid.startswith(parent)]
+            found = found or [at for at in free if not devices[at][1]]  # a GPU that gave no UUID may be the one
+        if not found:
+            break
+        chosen.append(found[0])
+    return [devices[at] for at in chosen]
+
+
+def _ask(
+    blank: Driver, probe: str, arguments: Sequence[str], stdin: str, env: Mapping[str, str], cwd: str, timeout: float
+) -> Driver:
+    script = source(f"envcheck.core.probes.{probe}")
+    argv = [sys.executable, "-I", "-S", "-B", "-c", script, str(int(timeout) + _AFTER_PARENT), *arguments]
+    try:
+        ended = run_child(argv, env=env, cwd=cwd, timeout=timeout, stdin=stdin.encode(), keep=4096)
+    except OSError as error:
+        return replace(blank, state="unknown", detail=f"{error.filename or sys.executable}: {error.strerror}")
+    step, fields, gpus = "", {}, []
+    for line in ended.answer.splitlines():
+        with contextlib.suppress(ValueError):
+            said = json.loads(line)
+            step = said.get("step", step)
+            fields.update(said.get("driver", {}))
+            if "gpu" in said:
+                gpus.append(Gpu(**{k: tuple(v) if isinstance(v, list) else v for k, v in said["gpu"].items()}))
+    if "state" not in fields:
+        fields["state"], fields["detail"] = _unanswered(ended, step)
+    return replace(blank, gpus=tuple(gpus), **fields)
+
+
+def _unanswered(ended: Ended, step: str) -> tuple[str, str]:
+    if ended.timed_out or ended.status is None:
+        waited = f"no answer in {ended.seconds:.1f} s"
+        return ("hang", f"{step} hangs: {waited}") if step else ("unknown", f"the probe did not start: {waited}")
+    if ended.status < 0:
+        name = {each.value: each.name for each in signal.Signals}.get(-ended.status, f"signal {-ended.status}")
+        return ("crash", f"{step} crashes with {name}") if step else ("unknown", f"the probe was ended by {name}")
+    last = ended.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2][:300]
+    return "unknown", f"the probe ended with status {ended.status}" + (f": {last}" if last else "")

@@ -1,0 +1,87 @@
+"""What is known of a live machine, and what is expected of it. `core.facts.node` publishes the former."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+UNLIMITED = -1
+VENDORS = {"cuda": "NVIDIA", "rocm": "AMD"}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What is None or empty was not reported."""
+
+    index: int = 0  # as the management library numbers it
+    model: str = ""
+    uuid: str = ""
+    bus: str = ""
+    memory: int | None = None  # bytes
+    ecc: int | None = None  # uncorrected errors since the driver was loaded
+    remapping: str = ""  # of memory rows: pending or failed
+    mig: bool = False
+    instances: tuple[str, ...] = ()  # the UUIDs of its MIG instances
+    links: int | None = None  # active NVLinks
+    fabric: str = ""  # its registration with NVSwitches: not started, in progress, failed or completed
+    error: str = ""  # why it cannot be used
+    doubts: tuple[str, ...] = ()  # questions that it should have answered
+    seen: int = 1  # how many of the job's devices it gives
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What one vendor's driver said."""
+
+    stack: str = "cuda"  # or rocm
+    source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD
+    state: str = "absent"  # answered, error, crash or hang; unknown if the question could not be put
+    code: int | None = None  # the source's own
+    detail: str = ""
+    library: str = ""
+    version: str = ""
+    cuda: str = ""  # the newest CUDA that it runs; "none" if there is no libcuda
+    gpus: tuple[Gpu, ...] = ()
+    selection: str = ""  # the variables that choose among the GPUs, as NAME=value
+
+
+@dataclass(frozen=True)
+class Port:
+    device: str = ""
+    number: int = 1
+    fabric: str = ""  # infiniband, roce, efa or slingshot
+    state: str = ""  # ACTIVE, INIT, ARMED or DOWN; empty if it cannot be read
+    physical: str = ""  # such as LinkUp, Polling or Disabled
+    rate: float = 0  # Gb/s
+
+
+@dataclass(frozen=True)
+class Limits:
+    shm: int | None = None  # the size of /dev/shm: 0 if there is none, None if it cannot be told
+    memlock: int = UNLIMITED  # the soft limit, in bytes
+    ipc_lock: bool = False
+    open_files: int = UNLIMITED  # the hard limit
+
+
+@dataclass(frozen=True)
+class Node:
+    """The devices and launch settings of the machine on which the job runs."""
+
+    drivers: tuple[Driver, ...] = ()  # empty below tier gpu
+    module: str = ""  # the version of NVIDIA's kernel module
+    libraries: dict[str, str] = field(default_factory=dict)  # the versions of those that must equal it, by path
+    # The rest is looked at only on a node or in a running container.
+    live: bool = False
+    devices: dict[str, str] = field(default_factory=dict)  # why each cannot be opened; empty if it can
+    ports: tuple[Port, ...] = ()
+    unread: str = ""  # why the ports could not be listed
+    gpudirect: str = ""  # nvidia_peermem, nv_peer_mem or DMA-BUF
+    limits: Limits | None = None
+
+
+class Expected(NamedTuple):
+    accelerator: str | None = None
+    gpus: int | None = None
+    fabric: str | None = None
+    cuda: tuple[int, ...] = ()  # the majors that the matrix accepts; empty if it names none
+    waive: tuple[tuple[str, str | None], ...] = ()  # rule and subject

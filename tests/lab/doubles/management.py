@@ -1,0 +1,39 @@
+"""Doubles of NVML and AMD SMI.
+
+They read these from the file that DOUBLE_FILE names (as NAME=value), or else from the environment. A list has a
+value for each GPU, and its last stands for the rest.
+
+    DOUBLE_GPUS                 how many GPUs there are; 1 by default
+    DOUBLE_NVML_FAULT           CALL:WHAT or CALL:WHAT@GPU, where WHAT is an error code, `crash` or `hang`
+    DOUBLE_NVML_DRIVER, _CUDA   550.54.15 and 12040 by default
+    DOUBLE_NVML_ECC             a list: uncorrected errors
+    DOUBLE_NVML_REMAP           a list: 1 for a pending remapping, 2 for a failed one
+    DOUBLE_NVML_MIG             a list: instances, or -1 where MIG is off
+    DOUBLE_NVML_LINKS           a list: active NVLinks, or -1 where there are none
+    DOUBLE_NVML_FABRIC, _FABRIC_STATUS   lists: nvmlGpuFabricState_t and nvmlReturn_t
+    DOUBLE_AMDSMI_FAULT, _ECC   as for NVML
+"""
+
+import re
+import zipfile
+from pathlib import Path
+
+from tests.lab.doubles import HERE, build, headers
+from tests.lab.images import wheel
+
+NVML_HEADER = "nvidia-nvml-dev-cu12==12.9.79"
+
+
+def nvml(folder):
+    return build(folder, "libnvidia-ml.so.1", "nvml.c", "-isystem", headers(NVML_HEADER))
+
+
+def amd_smi(home):
+    """A ROCm folder with PyPI's real binding where ROCm puts its own, over the double."""
+    share = Path(home, "share/amd_smi")
+    with zipfile.ZipFile(wheel("amdsmi==7.0.2")) as archive:
+        archive.extractall(share)
+    bound = set(re.findall(r"\.so'\]\.(\w+)", (share / "amdsmi/amdsmi_wrapper.py").read_text()))
+    rest = sorted(bound - set(re.findall(r"\w+", (HERE / "amd_smi.c").read_text())))
+    aliases = [f"-Wl,--defsym={name}=not_supported" for name in rest]
+    return build(Path(home, "lib"), "libamd_smi.so", "amd_smi.c", *aliases)
