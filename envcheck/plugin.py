@@ -31,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--envcheck-env", metavar="KEY=VALUE", action="append", default=[], help="a variable of the job")
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")
     group.addoption("--envcheck-engine", choices=("docker", "podman"), help="the container engine")
+    group.addoption("--envcheck-engine-option", metavar="OPTION", action="append", default=[], help="for the engine")
     group.addoption("--envcheck-strict", action="store_true", help="fail on warnings too")
 
 

@@ -37,6 +37,7 @@ class Options:
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     engine: str | None = None
+    engine_options: Sequence[str] = ()
     platform: str | None = None
     timeout: float = Plan.timeout
     strict: bool = False
@@ -46,7 +47,9 @@ class Options:
         return with_hosts(matrix, self.hosts)
 
     def open(self, name: str, progress: Progress) -> Target:
-        return open_target(name, engine=self.engine, platform=self.platform, progress=progress)
+        return open_target(
+            name, engine=self.engine, platform=self.platform, progress=progress, engine_options=self.engine_options
+        )
 
 
 def parse_env(settings: Sequence[str]) -> dict[str, str]:
@@ -69,6 +72,7 @@ def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> 
         commands=wanted.commands,
         variables=wanted.variables,
         timeout=options.timeout,
+        checks=matrix.check,
     )
     facts = target.gather(plan, progress)
     return Inspected(name, target.id, facts, tuple(with_own_host(facts, matrix).hosts))

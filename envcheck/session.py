@@ -82,6 +82,7 @@ class Checks:
             named = {
                 name: config.getoption(f"envcheck_{name}") for name in ("matrix", "tier", "python", "engine", "strict")
             }
+            named["engine_options"] = config.getoption("envcheck_engine_option")
             options = Options(
                 env=parse_env(config.getoption("envcheck_env")), hosts=config.getoption("envcheck_host"), **named
             )

@@ -22,11 +22,32 @@ class Launch:
     as_job_user: bool = True
     # Whether process 1 is the container's own, so that its environment is the job's.
     own_init: bool = False
+    with_gpus: bool = False  # of an image: its container was given the machine's GPUs, and so its driver
+    hostname: str = ""  # of the machine, where the container has one of its own
 
     @property
     def at_rest(self) -> bool:
-        """Whether the files are an image's own, with nothing mounted or injected by a host."""
+        """Whether the files are an image's own, with no data or software of a host mounted."""
         return self.kind in ("image", "folder")
+
+    @property
+    def on_hardware(self) -> bool:
+        """Whether the devices that the collector sees are those that a job would get."""
+        return self.with_gpus or not self.at_rest
+
+
+@dataclass(frozen=True)
+class Check:
+    """A command of the user's own, with patterns for its output."""
+
+    name: str
+    argv: tuple[str, ...]
+    tier: str = "exec"
+    timeout: float | None = None
+    find: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    distinct: str | None = None  # its matches must be two or more, and all differ
+    figures: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,11 @@ class Plan:
     commands: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()  # kept in the facts, beside the allowlist
     timeout: float = 120.0  # seconds for each child
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def longest_child(self) -> float:
+        return max([self.timeout, *(check.timeout or 0 for check in self.checks)])
 
     @property
     def executes(self) -> bool:

@@ -9,6 +9,7 @@ from envcheck.errors import UsageError
 from envcheck.matrix import document
 from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import KEYS, extend
+from envcheck.matrix.measurements import check_names
 from envcheck.matrix.model import Matrix
 from envcheck.matrix.place import Place, suggest
 
@@ -27,6 +28,7 @@ def load(name_or_path: str, rules: Collection[str] | None = None) -> Matrix:
     matrix = Matrix(name=name_or_path)
     for table, place in _lineage(_locate(name_or_path, Path(), "matrix"), (), set(), rules):
         matrix = extend(matrix, table, place)
+    check_names(matrix)
     return with_hosts(matrix)
 
 

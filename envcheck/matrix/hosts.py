@@ -69,13 +69,14 @@ def find_gpu(name: str, known: Sequence[Gpu]) -> Gpu | None:
 
 
 def _host(name: str, value: object, place: Place) -> Host:
-    table = place.fields(value, ("gpu", "driver", "runtime"))
+    table = place.fields(value, ("gpu", "driver", "runtime", "nodes"))
     runtime = place.at("runtime").text(table.get("runtime", "docker")).strip().lower()
     if runtime not in RUNTIMES:
         raise place.at("runtime").unknown("runtime", runtime, RUNTIMES)
     driver = _version(table["driver"], place.at("driver")) if "driver" in table else None
     model = place.at("gpu").text(table["gpu"]).strip() if "gpu" in table else None
-    return Host(name, model, None, driver, runtime, f"{place.file}: {place.key}")
+    nodes = place.at("nodes").text(table["nodes"]).strip() if "nodes" in table else None
+    return Host(name, model, None, driver, runtime, f"{place.file}: {place.key}", nodes)
 
 
 def _from_spec(spec: str) -> Host:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from envcheck.matrix import hosts, values
+from envcheck.matrix import hosts, measurements, values
 from envcheck.matrix.model import ANY, Matrix, Setting, Vendor, Versions, When
 from envcheck.matrix.place import Place
 
@@ -40,6 +40,11 @@ def _by_key(earlier: dict[str, object], later: dict[str, object]) -> dict[str, o
 def _append(earlier: tuple[object, ...], later: tuple[object, ...]) -> tuple[object, ...]:
     # By repr, since rows that hold tables cannot be hashed.
     return tuple({repr(item): item for item in earlier + later}.values())
+
+
+def _replacing(key: Callable[[Any], object]) -> Merge:
+    """Appends rows, and a later one takes the place of an earlier with the same key."""
+    return lambda earlier, later: tuple({key(row): row for row in earlier + later}.values())
 
 
 def _narrow(earlier: Versions, later: Versions) -> Versions:
@@ -81,6 +86,8 @@ KEYS: dict[str, Key] = {
     "forbid_modules": Key(_each(values.environment_module), _append, _append),
     "avoid_modules": Key(_each(values.environment_module), _append, _append),
     "gpus": Key(values.count, _later),
+    "check": Key(_each(measurements.read_check), _replacing(lambda check: check.name)),
+    "reference": Key(_each(measurements.read_reference), _replacing(lambda row: (row.figure, row.host))),
     "agree": Key(_each(values.component), _append),
     "hosts": Key(hosts.read_hosts, _by_key),
     "vendor": Key(_vendor, lambda earlier, later: Vendor(later.gpus + earlier.gpus, later.cuda + earlier.cuda)),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from envcheck.core.knowledge.cuda import TOOLKITS, Toolkit
 from envcheck.core.knowledge.gpus import GPUS, Gpu
+from envcheck.core.plan import Check
 from envcheck.core.version import Range, numbers
 
 ANY = "*"  # in `env`: set, to any value
@@ -55,6 +56,7 @@ class Host:
     driver: str | None = None
     runtime: str = "docker"  # or cdi, gke, apptainer; "none" where the target is the machine itself
     source: str = ""  # where it was declared
+    nodes: str | None = None  # a glob for the names of its machines
 
     @property
     def stack(self) -> str | None:
@@ -62,6 +64,16 @@ class Host:
         if self.gpu is not None:
             return self.gpu.stack
         return None if self.driver is None else "cuda" if numbers(self.driver)[0] >= 100 else "rocm"
+
+
+@dataclass(frozen=True)
+class Reference:
+    figure: str
+    value: float
+    lowest: float | None
+    highest: float | None
+    host: str | None = None  # None is every machine that has no reference of its own
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -115,6 +127,8 @@ class Matrix:
     forbid_modules: tuple[str, ...] = ()
     avoid_modules: tuple[str, ...] = ()  # like forbid_modules, and only a warning
     gpus: int | None = None  # how many the job must see
+    check: tuple[Check, ...] = ()
+    reference: tuple[Reference, ...] = ()
     agree: tuple[str, ...] = ()  # components whose installations must all be of one version
     hosts: dict[str, Host] = field(default_factory=dict)
     vendor: Vendor = Vendor()

@@ -14,10 +14,11 @@ from envcheck.rules.wording import line, listed
 def tier(case: Case) -> Iterator[Finding]:
     """What the tier of this run leaves out.
 
-    Cause: Tier `static` reads files and runs nothing; `exec` also runs the imports. A target that cannot run
-    the collector gets `static`. If a deeper tier was asked for by name, the run does not pass.
+    Cause: Tier `static` reads files and runs nothing; `exec` also runs imports, and `gpu` kernels. A target that
+    cannot run the collector gets `static`. If a deeper tier was asked for by name, the run does not pass.
 
-    Fix: Use `--tier exec` on an image with Python 3.7 or later, for the CPU of this machine.
+    Fix: Use `--tier exec` on an image with Python 3.7 or later, for the CPU of this machine. For
+    `gpu`, the engine needs the NVIDIA Container Toolkit or a CDI specification.
     """
     facts = case.facts
     if facts.tier == "static":
@@ -35,7 +36,16 @@ def tier(case: Case) -> Iterator[Finding]:
                 "Remove that cause, or run with --tier static.",
                 declared=True,
             )
-    if facts.tier != "gpu":
+    if facts.gpu_limit:
+        # The runtime also refuses an image whose NVIDIA_REQUIRE_* this machine does not meet.
+        fails = case.asked_tier == "gpu" or "unsatisfied condition" in facts.gpu_limit
+        fix = (
+            "Install and configure the NVIDIA Container Toolkit, or mend what the engine names. "
+            "--tier exec leaves the GPUs out."
+        )
+        message = f"No GPU reached the container: {facts.gpu_limit.removesuffix('.')}."
+        yield finding("gpu", Outcome.FAIL if fails else Outcome.WARN, message, (), fix)
+    elif facts.tier != "gpu":
         message = "No GPU was opened, so no kernel or GPU collective was run."
         yield finding("gpu", Outcome.SKIP, message, (), "Run with --tier gpu on a machine that has one.")
 

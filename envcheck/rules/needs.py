@@ -21,7 +21,12 @@ NEEDS = "host-needs"
 
 
 def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
-    """A node with GPUs is its own host, one for each model, unless others are declared."""
+    """A node with GPUs is its own host, unless others are declared."""
+    return replace(matrix, hosts=matrix.hosts or {host.name: host for host in own_hosts(facts, matrix)})
+
+
+def own_hosts(facts: Facts, matrix: Matrix) -> list[Host]:
+    """The machine on which the facts were gathered, once for each model of GPU."""
     hosts = []
     if facts.nvidia and facts.nvidia.kernel_driver:
         for model in facts.nvidia.models or (None,):
@@ -29,7 +34,7 @@ def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
             hosts.append(Host(model or "NVIDIA GPU", model, gpu, facts.nvidia.kernel_driver, "none"))
     for target in dict.fromkeys(facts.rocm.node_targets if facts.rocm else ()):
         hosts.append(Host(target, target, Gpu(target, target), None, "none"))
-    return replace(matrix, hosts=matrix.hosts or {host.name: host for host in hosts})
+    return hosts
 
 
 @rule(NEEDS)

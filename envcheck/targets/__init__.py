@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.base import Target, silent
@@ -23,7 +24,12 @@ _FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".sif", ".json")
 
 
 def open_target(
-    text: str | None, *, engine: str | None = None, platform: str | None = None, progress: Progress = silent
+    text: str | None,
+    *,
+    engine: str | None = None,
+    platform: str | None = None,
+    progress: Progress = silent,
+    engine_options: Sequence[str] = (),
 ) -> Target:
     """Find a target, and pull it if it is an image that is absent. Raises TargetError or UsageError."""
     if platform is not None:
@@ -44,7 +50,7 @@ def open_target(
         raise UsageError(f"{name!r} is not the name of an image or container. {_KINDS}")
     if scheme == "container":
         return Container(text, name, Engine(engine))
-    return Image(text, name, Engine(engine), platform, progress)
+    return Image(text, name, Engine(engine), platform, progress, engine_options)
 
 
 def _looks_like_a_path(text: str) -> bool:

@@ -10,9 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from envcheck.core.plan import DOCKER_PATH, Launch
+from envcheck.core.facts import Facts
+from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError, UsageError
+from envcheck.targets import gpus
 from envcheck.targets.accounts import find_account
 from envcheck.targets.engine import LABEL, Engine
 from envcheck.targets.prefix import CannotRun, PrefixTarget
@@ -20,7 +22,13 @@ from envcheck.targets.tar import TarTree, index_tar
 from envcheck.targets.transport import Command, NotStarted, Progress, last_line
 
 _ENGINE_SPEAKS = re.compile(r"Error response from daemon|OCI runtime|^Error: ", re.MULTILINE)
+_GPUS_REFUSED = re.compile(r"device driver|nvidia-container|CDI|GPU vendor|device information", re.IGNORECASE)
+_OPTION_REFUSED = re.compile(r"unknown (shorthand )?flag|invalid argument|flag needs an argument|conflicting options")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+class _GpusRefused(Exception):
+    """The engine would not start the container with GPUs."""
 
 
 class _EngineTarget(PrefixTarget):
@@ -51,19 +59,52 @@ class _EngineTarget(PrefixTarget):
 
 
 class Image(_EngineTarget):
-    def __init__(self, name: str, reference: str, engine: Engine, platform: str | None, progress: Progress) -> None:
+    def __init__(
+        self,
+        name: str,
+        reference: str,
+        engine: Engine,
+        platform: str | None,
+        progress: Progress,
+        options: Sequence[str] = (),
+    ) -> None:
         record = _local_or_pulled(engine, reference, platform, progress)
         if record.get("Os", "linux") != "linux":
             raise TargetError(f"{reference} is an image for {record['Os']}, and envcheck checks Linux.")
         super().__init__(name, engine, record, _launch("image", record.get("Config") or {}))
         self._architecture = record.get("Architecture") or engine.architecture
-        self._options = [
-            "--network=none",
-            "--no-healthcheck",
-            "--pull=never",
-            f"--label={LABEL}={os.getpid()}",
-        ]
+        self._launch = replace(self._launch, hostname=os.uname().nodename)
+        self._options = ["--no-healthcheck", "--pull=never", f"--label={LABEL}={os.getpid()}"]
         self._options += [f"--platform={platform}"] if platform else []
+        self._options += [] if any(option.startswith("--net") for option in options) else ["--network=none"]
+        self._users_options = tuple(options)
+        self._chooses_gpus = gpus.chooses_gpus(options)
+        self._access = gpus.Access() if self._chooses_gpus else gpus.access(engine.name)
+        self._gpu_options = self._access.options
+        self.default_tier = "gpu" if self._chooses_gpus or any(self._access) else "exec"
+
+    def _gather(self, plan: Plan, progress: Progress) -> Facts:
+        """If the GPUs cannot be handed over, everything else is still checked."""
+        limit = self._access.lacking if plan.tier == "gpu" else ""
+        if plan.tier == "gpu" and not limit:
+            self._launch = replace(self._launch, with_gpus=self._chooses_gpus or bool(self._gpu_options))
+            try:
+                return super()._gather(plan, progress)
+            except _GpusRefused as refusal:
+                if self._chooses_gpus:
+                    raise TargetError(f"{refusal}. Check --engine-option, and the NVIDIA Container Toolkit.") from None
+                limit = str(refusal)
+        self._gpu_options, self._launch = (), replace(self._launch, with_gpus=self._chooses_gpus)
+        return replace(super()._gather(replace(plan, tier="exec") if limit else plan, progress), gpu_limit=limit)
+
+    def _check_start(self, program: str, failure: NotStarted) -> None:
+        if (self._gpu_options or self._chooses_gpus) and _GPUS_REFUSED.search(failure.output):
+            raise _GpusRefused(f"{self._engine.name} refused to pass the GPUs on ({failure})")
+        if self._users_options and _OPTION_REFUSED.search(failure.output):
+            raise UsageError(
+                f"{self._engine.name} refused an --engine-option: {failure.output.strip().splitlines()[0]}"
+            )
+        super()._check_start(program, failure)
 
     @contextlib.contextmanager
     def _command(
@@ -73,6 +114,7 @@ class Image(_EngineTarget):
             raise CannotRun(f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}")
         with self._engine.new_container() as (name, held):
             head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}", *self._options]
+            head += [*self._gpu_options, *self._users_options]
             tail = [f"--entrypoint={argv[0]}", self.id, *argv[1:]]
             with self._engine.client(head, tail, blank, env or {}, held) as command:
                 yield command
@@ -103,7 +145,8 @@ class Container(_EngineTarget):
         entrypoint = words[: len(words) - len(record["Config"].get("Cmd") or ())]
         launch = _launch("container", {**record["Config"], "Entrypoint": entrypoint})
         own_init = record["HostConfig"].get("PidMode") in (None, "", "private")
-        super().__init__(name, engine, record, replace(launch, own_init=own_init))
+        super().__init__(name, engine, record, replace(launch, own_init=own_init, hostname=os.uname().nodename))
+        self.default_tier = "gpu" if gpus.container_has_gpu(record) else "exec"
 
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import FolderTree, Tree
 from envcheck.errors import TargetError
+from envcheck.targets.gpus import has_gpu
 from envcheck.targets.prefix import PrefixTarget
 from envcheck.targets.transport import Command, NotStarted, Progress
 
@@ -19,6 +20,7 @@ class Node(PrefixTarget):
         if not sys.platform.startswith("linux"):
             raise TargetError(f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image.")
         super().__init__("node", Launch("node", dict(os.environ), os.getcwd()))
+        self.default_tier = "gpu" if has_gpu() else "exec"
 
     def _interpreters(self, plan: Plan) -> Iterator[str]:
         yield sys.executable

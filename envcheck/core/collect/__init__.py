@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from typing import Callable
 
 from envcheck.core.collect import python, search_path
 from envcheck.core.collect.activation import activate
+from envcheck.core.collect.checks import collect_checks
 from envcheck.core.collect.collectives import collect_collectives
 from envcheck.core.collect.commands import replay_commands
 from envcheck.core.collect.components import Components, read_os
@@ -44,6 +46,7 @@ _SUBJECTS: dict[str, Callable[[Scene], object]] = {
     "node": collect_node,
     "kernels": collect_kernels,
     "collectives": collect_collectives,
+    "checks": collect_checks,
 }
 
 
@@ -80,6 +83,7 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
             read_os(survey)[1].get("PRETTY_NAME", ""),
             launch.user,
             launch.workdir,
+            launch.hostname or os.uname().nodename,
         ),
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,

@@ -52,6 +52,9 @@ class _Reader:
         self._scene = scene
         self._tree = scene.survey.tree
         self._configured = configured_folders(scene.survey)
+        # Container runtimes mount each file of the driver by itself.
+        mounts = self._tree.text("/proc/self/mountinfo") if scene.survey.launch.with_gpus else ""
+        self._mounted = {word for line in (mounts or "").splitlines() for word in line.split()[4:5]}
 
     def search(self, name: str, label: str, process: Process, requester: Requester | None) -> DriverSearch:
         search = process.search
@@ -86,6 +89,8 @@ class _Reader:
         kind = "stub" if "stubs" in folders or self._is_stub(binary) else "driver"
         if kind == "driver" and any(re.fullmatch(r"(cuda-)?compat(-[\d.-]+)?", folder) for folder in folders):
             kind = "compat"
+        if kind == "driver" and binary.path in self._mounted:
+            kind = "injected"
         told = None if version or kind == "stub" else binary.search(rb"Version (\d{3,}(?:\.\d+)+)\. Copyright")
         return DriverFile(copy, kind, told.group(1).decode() if told else version, branches, ahead, cached)
 
@@ -127,7 +132,7 @@ def _first_of_each(files: list[DriverFile]) -> tuple[DriverFile, ...]:
 def _live_driver(scene: Scene) -> tuple[str, tuple[str, ...]]:
     """Every container on a GPU machine sees /proc/driver, so the device says whether the GPUs are for this one."""
     tree = scene.survey.tree
-    if scene.survey.launch.at_rest or tree.real("/dev/nvidiactl") is None:
+    if not scene.survey.launch.on_hardware or tree.real("/dev/nvidiactl") is None:
         return "", ()
     version = re.search(r"NVRM version:.*?\s(\d{3,}(?:\.\d+)+)\s", tree.text(_PROC + "/version") or "")
     texts = (tree.text(path) or "" for path in tree.glob(_PROC, "gpus/*/information"))

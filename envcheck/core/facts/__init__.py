@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.facts.checks import Checked
 from envcheck.core.facts.collectives import Collectives
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.device import Device
@@ -65,6 +66,7 @@ class System:
     os: str = ""
     user: str = ""
     workdir: str = "/"
+    hostname: str = ""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Facts:
     components: dict[str, Component] = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()
     tier_limit: str = ""  # why nothing could be run, where that was wanted
+    gpu_limit: str = ""  # why the machine's GPUs could not be handed to the container
     settings: Settings = field(default_factory=Settings)
     # Each of these is None if it was not looked at.
     device: Device | None = None
@@ -122,6 +125,7 @@ class Facts:
     node: Node | None = None
     kernels: Kernels | None = None
     collectives: Collectives | None = None
+    checks: tuple[Checked, ...] = ()
     figures: tuple[Figure, ...] = ()
 
     def installation(self, path: str) -> tuple[str, Installation] | None:

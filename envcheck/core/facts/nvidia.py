@@ -12,7 +12,7 @@ class DriverFile:
     """A file under one of the driver's names."""
 
     copy: Copy  # `via` is "cache" for a folder of ld.so.conf, since container runtimes rebuild the cache
-    kind: str  # driver, compat (forward compatibility), stub or empty
+    kind: str  # driver, injected (into an image's container), compat (forward compatibility), stub or empty
     version: str = ""
     branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
     ahead: bool = False  # its folder comes before the system's in ld.so.conf

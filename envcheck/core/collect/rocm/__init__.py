@@ -13,5 +13,5 @@ from envcheck.core.facts.rocm import Rocm
 def collect_rocm(scene: Scene) -> Rocm:
     binding = read_binding(scene)
     scene.installations.update(find_installations(scene, binding))
-    nodes = {} if scene.survey.launch.at_rest else read_nodes(scene.survey)
+    nodes = read_nodes(scene.survey) if scene.survey.launch.on_hardware else {}
     return Rocm(read_tensile(scene), binding, tuple(dict.fromkeys(nodes.values())), nodes)

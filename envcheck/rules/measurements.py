@@ -1,0 +1,134 @@
+"""The matrix's own commands, and measured figures against their references."""
+
+import math
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from envcheck.core.facts.checks import Checked
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.figures import FIGURES
+from envcheck.core.plan import TIERS, Check
+from envcheck.matrix import Host
+from envcheck.matrix.model import Reference
+from envcheck.rules.case import Case
+from envcheck.rules.needs import own_hosts
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import line, listed
+
+
+@rule("check")
+def check(case: Case) -> Iterator[Finding]:
+    """A command from the matrix's [[check]] fails, or its output is not as stated.
+
+    Cause: It does not start, does not exit 0 in time, lacks a pattern of `find` or `figures`, prints one of
+    `forbid`, or repeats a value of `distinct`.
+
+    Fix: The finding has the end of its output. Mend the target, or the pattern.
+    """
+    ran = {each.name: each for each in case.facts.checks}
+    for wanted in case.matrix.check:
+        if wanted.name in ran:
+            yield _checked(wanted, ran[wanted.name])
+        elif _leaves_out(case, wanted.tier):
+            message = f"The check {wanted.name} was not run: it needs tier {wanted.tier}."
+            yield finding(wanted.name, Outcome.SKIP, message, (), f"Run with --tier {wanted.tier}.")
+        else:
+            message = f"The check {wanted.name} is declared, and these facts were gathered without it."
+            yield finding(
+                wanted.name, Outcome.UNKNOWN, message, (), "Gather them again with this matrix.", declared=True
+            )
+
+
+def _checked(wanted: Check, ran: Checked) -> Finding:
+    faults = [f"printed {text!r}" for text in ran.forbidden]
+    faults += [f"printed no {'number for ' * (pattern not in wanted.find)}/{pattern}/" for pattern in ran.missing]
+    if wanted.distinct and (len(ran.values) < 2 or len(set(ran.values)) < len(ran.values)):
+        faults.append(
+            f"gave {listed(ran.values, 6) or 'nothing'} for /{wanted.distinct}/, "
+            "and not two or more values that all differ"
+        )
+    if not (ran.error or faults):
+        return finding(wanted.name, Outcome.PASS, f"The check {wanted.name} passed in {ran.seconds:g} s.")
+    fix = (
+        "Raise its timeout, or find what it waits for."
+        if "within" in ran.error
+        else "Mend what its output shows, or the check."
+    )
+    message = f"The check {wanted.name} ({wanted.argv[0]}) {ran.error or listed(faults)}."
+    return finding(wanted.name, Outcome.FAIL, message, [line("output", text) for text in ran.output], fix)
+
+
+@rule("reference")
+def reference(case: Case) -> Iterator[Finding]:
+    """A measured figure is outside the tolerance of its [[reference]].
+
+    Cause: The node or the image has become slower or faster, or the reference is for another machine. One that
+    names a host applies only on a machine with that host's GPU and node name.
+
+    Fix: Look for what changed: the transport, a PCIe or NVLink link, a library. If the new figure is right, update it.
+    """
+    for row in case.matrix.reference:
+        host = case.matrix.hosts[row.host] if row.host else None
+        checks = [each for each in case.matrix.check if row.figure in each.figures]
+        tier = checks[0].tier if checks else FIGURES[row.figure]
+        if _leaves_out(case, tier):
+            message = f"{row.figure} was not measured: it needs tier {tier}."
+            yield finding(row.figure, Outcome.SKIP, message, (), f"Run with --tier {tier}.", host=host)
+        elif host and not _is_this_machine(case, host):
+            message = f"{row.figure} was not held to the reference of {host.name}, since this machine is not one."
+            yield finding(row.figure, Outcome.SKIP, message, host=host)
+        elif host or not _has_own(case, row):
+            yield from _compare(case, row, host, checks)
+
+
+def _compare(case: Case, row: Reference, host: Host | None, checks: list[Check]) -> Iterator[Finding]:
+    figures = [figure for figure in case.facts.figures if figure.name == row.figure]
+    if not figures:
+        if not any(ran.name == each.name for each in checks for ran in case.facts.checks):  # which then failed
+            message = f"{row.figure} has a reference, and was not measured."
+            fix = "Mend what kept it from being measured, or give the reference a host on which it can be."
+            yield finding(row.figure, Outcome.UNKNOWN, message, (), fix, declared=True, host=host)
+        return
+    off = [figure for figure in figures if not _within(row, figure.value)]
+    bounds = [
+        f"{word} {bound:g}" for word, bound in (("at least", row.lowest), ("at most", row.highest)) if bound is not None
+    ]
+    shown = (off or figures)[0]
+    where = f" on {listed([figure.of for figure in off or figures])}" if shown.of else ""
+    message = (
+        f"{row.figure} is {f'{shown.value:g} {shown.unit}'.strip()}{where}; the reference is {row.value:g}, "
+        f"so {listed(bounds)}."
+    )
+    evidence = [line("measured", f"{figure.value:g} {figure.unit} {figure.of}".strip()) for figure in figures]
+    fix = "Find what changed on this node or in this image, or update the reference." if off else ""
+    yield finding(row.figure, Outcome.FAIL if off else Outcome.PASS, message, evidence, fix, host=host)
+
+
+def _within(row: Reference, value: float) -> bool:
+    """The bounds count, though 10% below 201 is not exactly 180.9 in binary."""
+    low, high = (value if bound is None else bound for bound in (row.lowest, row.highest))
+    return low <= value <= high or math.isclose(value, low if value < low else high)
+
+
+def _has_own(case: Case, row: Reference) -> bool:
+    """Whether this machine's host has a reference that replaces the general one."""
+    others = (other for other in case.matrix.reference if other.figure == row.figure and other.host)
+    return any(_is_this_machine(case, case.matrix.hosts[other.host or ""]) for other in others)
+
+
+def _is_this_machine(case: Case, host: Host) -> bool:
+    if host.nodes is not None and not fnmatchcase(case.facts.system.hostname, host.nodes):
+        return False
+    gpus = [own.gpu for own in own_hosts(case.facts, case.matrix) if own.gpu]
+    if host.gpu is None:
+        return True
+    # AMD's topology gives only the target, and a host may be declared by its architecture alone.
+    by_arch = host.gpu.model == host.gpu.arch or host.gpu.stack == "rocm"
+    return any(
+        gpu.arch.partition(":")[0] == host.gpu.arch.partition(":")[0] if by_arch else gpu.model == host.gpu.model
+        for gpu in gpus
+    )
+
+
+def _leaves_out(case: Case, tier: str) -> bool:
+    return TIERS.index(case.facts.tier) < TIERS.index(tier)

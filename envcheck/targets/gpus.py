@@ -1,0 +1,73 @@
+"""This machine's GPUs, and the options that hand them to a container."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path("/")
+_NVIDIA = ("dev/nvidiactl", "dev/dxg")  # the second is WSL's
+_CDI_FOLDERS = ("etc/cdi", "var/run/cdi")
+_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")  # Docker serves --gpus through either
+_CHOOSES_GPUS = re.compile(r"--gpus|nvidia|/dev/kfd")
+
+
+class Access(NamedTuple):
+    options: tuple[str, ...] = ()
+    lacking: str = ""  # why GPUs that are there cannot be handed over
+
+
+def has_gpu() -> bool:
+    return any((ROOT / device).exists() for device in (*_NVIDIA, "dev/kfd"))
+
+
+def chooses_gpus(options: Sequence[str]) -> bool:
+    """Whether the user's own engine options say which GPUs the container gets."""
+    return any(_CHOOSES_GPUS.search(option) for option in options if not option.startswith(("-v", "--volume")))
+
+
+def access(engine: str) -> Access:
+    """Empty where there is no GPU, or where the engine runs on another machine."""
+    remote = os.environ.get("DOCKER_HOST" if engine == "docker" else "CONTAINER_HOST", "unix://")
+    if not (has_gpu() and remote.startswith("unix://")):
+        return Access()
+    options = _devices("dev/kfd", "dev/dri") if (ROOT / "dev/kfd").exists() else []
+    if any((ROOT / device).exists() for device in _NVIDIA):
+        if engine == "docker" and any(map(shutil.which, _HOOKS)):
+            options.append("--gpus=all")
+        elif _has_cdi():
+            options.append("--device=nvidia.com/gpu=all")
+        elif not options:
+            means = "the NVIDIA Container Toolkit" if engine == "docker" else "a CDI specification"
+            return Access(
+                lacking=f"this machine has an NVIDIA GPU, and lacks {means} through which {engine} passes it on"
+            )
+    if (ROOT / "dev/infiniband").exists():
+        options += [*_devices("dev/infiniband"), "--cap-add=IPC_LOCK"]
+    return Access((*dict.fromkeys(options), "--shm-size=1g"))  # NCCL does not fit in the default 64 MiB
+
+
+def container_has_gpu(record: Mapping[str, Any]) -> bool:
+    config = record["HostConfig"]
+    devices = " ".join(str(device.get("PathOnHost")) for device in config.get("Devices") or ())
+    asked = config.get("DeviceRequests") or re.search("/dev/(kfd|nvidia)", devices)
+    return bool(asked or (has_gpu() and (config.get("Runtime") == "nvidia" or config.get("Privileged"))))
+
+
+def _devices(*paths: str) -> list[str]:
+    """With the groups that own them, so that an image's own USER may open them."""
+    present = [path for path in paths if (ROOT / path).exists()]
+    nodes = [
+        node
+        for path in present
+        for node in (sorted((ROOT / path).iterdir()) if (ROOT / path).is_dir() else [ROOT / path])
+    ]
+    groups = sorted({node.stat().st_gid for node in nodes} - {0})
+    return [*(f"--device=/{path}" for path in present), *(f"--group-add={group}" for group in groups)]
+
+
+def _has_cdi() -> bool:
+    files = (file for folder in _CDI_FOLDERS for file in (ROOT / folder).glob("*") if os.access(file, os.R_OK))
+    return any(b"nvidia.com/gpu" in file.read_bytes() for file in files if file.is_file())

@@ -1,0 +1,132 @@
+"""A user's own commands, and figures held to references."""
+
+import os
+
+import pytest
+
+from envcheck.core.facts import Facts, Figure
+from envcheck.core.facts.nvidia import Nvidia
+from envcheck.errors import UsageError
+from envcheck.matrix import load
+from envcheck.rules import evaluate
+
+CHECK = r"""
+[[check]]
+name = "resnet"
+run = ["sh", "/bench"]
+timeout = 3
+find = ['^Total done$']
+forbid = ['NaN']
+distinct = 'rank \d on (\S+)'
+figures = { images-per-second = 'per GPU: (\S+)', slope = 'slope (\S+)' }
+
+[[reference]]
+figure = "images-per-second"
+value = 201
+below = "10%"
+
+[[reference]]
+figure = "slope"
+value = 2.0
+tolerance = "10%"
+"""
+GOOD = "rank 0 on n1\nrank 1 on n2\nper GPU: 3 (warm-up)\nper GPU: 180.9 \nslope 2.2\nTotal done\n"
+
+
+def bench(root, output=GOOD, then=""):
+    root.write("/bench", f"cat <<END\n{output}END\n{then}")
+    return root.judge(CHECK, "exec")
+
+
+def test_figures_on_their_bounds_pass(root):
+    verdict = bench(root)
+    verdict.is_clean()
+    verdict.has("pass", "reference", "images-per-second", "180.9", "at least 180.9")
+    bench(root, GOOD.replace("180.9", "900")).is_clean()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule", "subject", "words"),
+    [
+        ("180.9", "180.8", "reference", "images-per-second", "180.8; the reference is 201"),
+        ("2.2", "2.21", "reference", "slope", "at least 1.8 and at most 2.2"),
+        ("n2", "n1", "check", "resnet", "n1 and n1"),
+        ("rank 1 on n2", "", "check", "resnet", "two or more"),
+        ("Total done", "Total failed", "check", "resnet", "printed no /^Total done$/"),
+        ("slope 2.2", "slope nan", "check", "resnet", "no number for"),
+        ("warm-up", "loss NaN", "check", "resnet", "printed 'NaN'"),
+    ],
+)
+def test_one_thing_is_wrong_in_the_output(root, old, new, rule, subject, words):
+    bench(root, GOOD.replace(old, new)).only("fail", rule, subject, words)
+
+
+@pytest.mark.parametrize(
+    ("then", "words"), [("exit 3", "status 3"), ("sleep 600", "within 3 s"), ("kill -9 $$", "signal 9")]
+)
+def test_a_command_that_does_not_end_well(root, then, words):
+    bench(root, then=then).only("fail", "check", "resnet", words, "Total done")
+
+
+def test_a_command_that_is_not_there_and_one_that_the_tier_leaves_out(root):
+    root.judge(CHECK.replace('"sh"', '"gone"'), "exec").only("fail", "check", "resnet", "cannot be started")
+    verdict = root.judge(CHECK)
+    verdict.is_clean()
+    verdict.has("skip", "check", "resnet", "tier exec")
+    verdict.has("skip", "reference", "slope", "tier exec")
+
+
+def test_a_reference_for_the_machines_of_one_name(root):
+    bench(root)
+    own = '[hosts.daint]\nnodes = "%s"\n[[reference]]\nfigure = "slope"\nhost = "daint"\nvalue = 1\ntolerance = "5%%"\n'
+    root.judge(CHECK + own % "no-such-node-*", "exec").is_clean()
+    assert root.judge(CHECK + own % os.uname().nodename, "exec").only("fail", "reference", "slope").host == "daint"
+
+
+def matrix(tmp_path, text):
+    (tmp_path / "m.toml").write_text("schema = 1\n" + text)
+    return load(str(tmp_path / "m.toml"))
+
+
+@pytest.mark.parametrize(
+    ("model", "values", "outcomes"),
+    [
+        ("NVIDIA H100 80GB HBM3", (50, 46), {("h100", "pass")}),
+        ("NVIDIA H100 80GB HBM3", (50, 22), {("h100", "fail")}),
+        ("NVIDIA H100 80GB HBM3", (), {("h100", "unknown")}),
+        ("NVIDIA H200", (22,), {("h100", "skip"), (None, "pass")}),
+    ],
+)
+def test_a_hosts_reference_replaces_the_general_one(tmp_path, model, values, outcomes):
+    row = '[[reference]]\nfigure = "copy-to-device"\nbelow = "10%"\n'
+    held = matrix(tmp_path, f'[hosts.h100]\ngpu = "H100"\n{row}value = 20\n{row}value = 50\nhost = "h100"')
+    figures = tuple(Figure("copy-to-device", value, "GB/s", f"GPU {n}") for n, value in enumerate(values))
+    facts = Facts(tier="gpu", nvidia=Nvidia(kernel_driver="580.65.06", models=(model,)), figures=figures)
+    assert {(f.host, f.outcome.value) for f in evaluate(facts, held) if f.rule == "reference"} == outcomes
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CHECK.replace('figure = "slope"', 'figure = "slop"'), ("reference[2].figure", '"slope"')),
+        (CHECK.replace('below = "10%"', "below = 0.1"), ("reference[1].below", '"10%"')),
+        (CHECK.replace('below = "10%"', ""), ("no tolerance",)),
+        (CHECK.replace("value = 201", "value = nan"), ("a number",)),
+        (CHECK + 'host = "h100"', ("[hosts.h100]",)),
+        (CHECK.replace("'NaN'", "'('"), ("check[1].forbid[1]", "regular expression")),
+        (CHECK.replace(r"slope (\S+)", "slope"), ("one group",)),
+        (CHECK.replace("slope =", "copy-to-host ="), ("two figures",)),
+        (CHECK.replace('["sh", "/bench"]', '"bench | tee log"'), ('"sh", "-c"',)),
+        (CHECK.replace("timeout = 3", "timeout = 0"), ("seconds",)),
+        ("gpus = 0", ("whole number",)),
+    ],
+)
+def test_bad_input(tmp_path, text, words):
+    with pytest.raises(UsageError) as refusal:
+        matrix(tmp_path, text)
+    assert [word for word in ("m.toml", *words) if word not in str(refusal.value)] == []
+
+
+def test_a_command_as_one_string(tmp_path):
+    (check,) = matrix(tmp_path, """[[check]]\nname = "a"\nrun = "python3 -c 'print(1); print(2)'" """).check
+    assert check.argv == ("python3", "-c", "print(1); print(2)")
