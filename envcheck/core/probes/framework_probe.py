@@ -1,0 +1,195 @@
+"""Makes one framework compute on its first GPU, in the job's own Python, and checks the values.
+
+Run with `-c` and a JSON request as its argument: framework, and device (gpu, or cpu to test this script). It
+answers in lines of JSON, and names each operation before it starts.
+"""
+
+from __future__ import annotations
+
+import sys
+
+# The job's working directory is first on sys.path, and must not supply this script's own imports.
+_JOB_PATH = list(sys.path)
+sys.path[:] = [entry for entry in _JOB_PATH if entry]
+
+import importlib  # noqa: E402
+import itertools  # noqa: E402
+import json  # noqa: E402
+import os  # noqa: E402
+from typing import Any  # noqa: E402
+
+# The inputs are small whole numbers, which TF32 and bfloat16 hold exactly. Only cuDNN's FFT and Winograd
+# algorithms round, and by far less than this.
+TOLERANCE = 0.25
+CHANNELS, SIDE, WINDOW = 8, 8, 3
+
+
+class OnCpu(Exception):
+    pass
+
+
+def say(**answer: object) -> None:
+    data = b"\n" + json.dumps(answer).encode() + b"\n"
+    while data:
+        data = data[os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), data) :]
+
+
+class Torch:
+    """Images are NCHW and filters OIHW, for every framework."""
+
+    def __init__(self, module: Any, gpu: bool) -> None:
+        self.module, self.device = module, "cuda" if gpu else "cpu"
+        if gpu:
+            module.cuda.init()
+
+    def put(self, values: Any) -> Any:
+        return self.module.tensor(values, dtype=self.module.float32, device=self.device)
+
+    def convolve(self, image: Any, filters: Any) -> Any:
+        return self.module.nn.functional.conv2d(image, filters)
+
+    def on_gpu(self, result: Any) -> bool:
+        return bool(result.is_cuda)
+
+    def get(self, result: Any) -> Any:
+        return result.tolist()
+
+
+class TensorFlow:
+    def __init__(self, module: Any, gpu: bool) -> None:
+        self.module = module
+        if gpu and not module.config.list_physical_devices("GPU"):
+            raise OnCpu("it lists no GPU")
+        module.config.set_soft_device_placement(False)
+        self.scope = module.device("/GPU:0" if gpu else "/CPU:0")
+        self.scope.__enter__()
+
+    def put(self, values: Any) -> Any:
+        return self.module.constant(values, dtype=self.module.float32)
+
+    def convolve(self, image: Any, filters: Any) -> Any:
+        turn = self.module.transpose
+        result = self.module.nn.conv2d(turn(image, [0, 2, 3, 1]), turn(filters, [2, 3, 1, 0]), 1, "VALID")
+        return turn(result, [0, 3, 1, 2])
+
+    def on_gpu(self, result: Any) -> bool:
+        return "GPU:" in result.device
+
+    def get(self, result: Any) -> Any:
+        return result.numpy().tolist()
+
+
+class Jax:
+    """It is left to choose its device, as it does for the job."""
+
+    def __init__(self, module: Any, gpu: bool) -> None:
+        self.module = module
+        if gpu and module.default_backend() == "cpu":
+            raise OnCpu("its default backend is cpu")
+        if not gpu:
+            module.config.update("jax_default_device", module.devices("cpu")[0])
+
+    def put(self, values: Any) -> Any:
+        return self.module.numpy.array(values, dtype="float32")
+
+    def convolve(self, image: Any, filters: Any) -> Any:
+        return self.module.lax.conv(image, filters, (1, 1), "VALID")
+
+    def on_gpu(self, result: Any) -> bool:
+        devices = result.devices() if hasattr(result, "devices") else [result.device()]
+        return all(device.platform != "cpu" for device in devices)
+
+    def get(self, result: Any) -> Any:
+        return result.tolist()
+
+
+class CuPy:
+    """It has no CPU device, and NumPy, whose interface it copies, stands in. It has no cuDNN convolution."""
+
+    convolve = None
+
+    def __init__(self, module: Any, gpu: bool) -> None:
+        self.module = module if gpu else importlib.import_module("numpy")
+
+    def put(self, values: Any) -> Any:
+        return self.module.array(values, dtype="float32")
+
+    def on_gpu(self, result: Any) -> bool:
+        return hasattr(result, "get")
+
+    def get(self, result: Any) -> Any:
+        return result.tolist()
+
+
+FRAMEWORKS = {"torch": Torch, "tensorflow": TensorFlow, "jax": Jax, "cupy": CuPy}
+
+
+def filled(seed: int, *shape: int) -> Any:
+    """Nested lists of whole numbers from -3 to 3, without a symmetry that would hide a transposition."""
+    if not shape:
+        return float(pow(seed, 3, 1009) % 7 - 3)
+    return [filled(seed * shape[0] + index, *shape[1:]) for index in range(shape[0])]
+
+
+def flat(values: Any) -> list[float]:
+    return [value for part in values for value in flat(part)] if isinstance(values, list) else [values]
+
+
+def operations(framework: Any) -> Any:
+    """The name, function, inputs and expected values of each: the framework's own kernels, BLAS, then cuDNN."""
+    left, right = filled(1, 16, 32), filled(2, 32, 24)
+    yield "elementwise kernel", lambda x: x * x + x, [left], [x * x + x for x in flat(left)]
+    product = [sum(row[k] * right[k][j] for k in range(32)) for row in left for j in range(24)]
+    yield "matrix product", lambda a, b: a @ b, [left, right], product
+    if framework.convolve:
+        image, filters = filled(3, CHANNELS, SIDE, SIDE), filled(4, CHANNELS, CHANNELS, WINDOW, WINDOW)
+        taps = list(itertools.product(range(CHANNELS), range(WINDOW), range(WINDOW)))
+        places = itertools.product(filters, range(SIDE - WINDOW + 1), range(SIDE - WINDOW + 1))
+        convolved = [sum(image[c][y + i][x + j] * each[c][i][j] for c, i, j in taps) for each, y, x in places]
+        yield "convolution", framework.convolve, [[image], filters], convolved
+
+
+def difference(found: list[float], expected: list[float]) -> str:
+    if len(found) != len(expected):
+        return f"it has {len(found)} values, not {len(expected)}"
+    wrong = [index for index, value in enumerate(found) if not abs(value - expected[index]) <= TOLERANCE]
+    if not wrong:
+        return ""
+    return f"value {wrong[0]} is {found[wrong[0]]:g}, not {expected[wrong[0]]:g} ({len(wrong)} of {len(found)} differ)"
+
+
+def run(name: str, gpu: bool) -> None:
+    say(step="the import")
+    module = importlib.import_module(name)
+    say(step="the start")
+    framework: Any = FRAMEWORKS[name](module, gpu)
+    checked = []
+    for operation, function, inputs, expected in operations(framework):
+        say(step=f"the {operation}")
+        result = function(*map(framework.put, inputs))
+        if gpu and not framework.on_gpu(result):
+            raise OnCpu(f"the {operation} ran there")
+        wrong = difference(flat(framework.get(result)), expected)
+        if wrong:
+            say(result="wrong", detail=wrong)
+            return
+        checked.append(operation)
+        say(checked=checked)
+    say(result="ok")
+
+
+def main() -> None:
+    request = json.loads(sys.argv.pop())
+    sys.path[:] = _JOB_PATH
+    try:
+        run(request["framework"], request["device"] == "gpu")
+    except OnCpu as error:
+        say(result="cpu", detail=str(error))
+    except Exception as error:
+        say(result="error", detail=f"{type(error).__name__}: {error}")
+    sys.stderr.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

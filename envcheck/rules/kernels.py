@@ -1,1 +1,0 @@
-"""Kernels that were really run."""

@@ -1,0 +1,63 @@
+"""How the ending of a probe is worded, and whether a rule on the files has already named its cause."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from envcheck.core.facts.kernels import Ending
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.gpu_errors import by_code
+from envcheck.rules.case import Case
+from envcheck.rules.registry import RULES, finding
+from envcheck.rules.wording import line
+
+APIS = {"cuda": "CUDA", "rocm": "HIP"}
+_LOGS = {"cuda": "Xid errors", "rocm": "amdgpu errors"}
+_ALARMING = re.compile(r"error|fail|fault|unable|cannot|could not|^[EF]\d{4} ", re.I)
+
+
+def explained(stack: str, ending: Ending) -> tuple[str, str]:
+    """What went wrong in a call of the driver, as sentences, and the fix."""
+    step, log = ending.step, f"Look for {_LOGS[stack]} in the kernel log"
+    known = by_code(stack, ending.code)
+    if known:
+        return f"{step} returned {known.label}. {known.cause}", known.fix
+    if ending.result == "error" and ending.code is None:
+        return f"{step} could not be called: {ending.detail}.", "Put the vendor's own library in this file's place."
+    if ending.result == "error":
+        header = "cuda.h" if stack == "cuda" else "hip_runtime_api.h"
+        return f"{step} returned error {ending.code}.", f"{header} describes this code. {log}."
+    if ending.result == "wrong":
+        fix = f"Take this GPU out of service and run the vendor's diagnostics. {log}."
+        return f"wrong values from {step}: {ending.detail}.", fix
+    if step.startswith("hiprtc"):
+        return stopped(ending), "Use a ROCm that supports this GPU: hiprtc crashes on a target that it does not know."
+    slow = " If the machine is only slow, raise --timeout." * (ending.result == "hang")
+    return stopped(ending), f"{log}, and check that the library is of the kernel driver's release.{slow}"
+
+
+def stopped(ending: Ending) -> str:
+    verb = {"crash": "crashed", "hang": "hung", "exit": "ended the process"}.get(ending.result, "failed")
+    return f"{ending.step} {verb}: {first_line(ending.detail).removesuffix('.')}."
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:400]
+
+
+def printed(ending: Ending) -> list[str]:
+    """The last lines of stderr that tell of trouble, or else its very last."""
+    lines = [text.strip() for text in ending.stderr.splitlines() if text.strip()]
+    alarming = [text for text in lines if _ALARMING.search(text)]
+    return [line("stderr", text[:400]) for text in alarming[-3:] or lines[-1:]]
+
+
+def named(case: Case, rules: Iterable[str], about: Callable[[str], bool] = bool) -> Finding | None:
+    """A failure of one of these rules on this very machine. One that may be waived must not hide a real run's."""
+    own = {None, *(host.name for host in case.matrix.hosts.values() if not host.source)}
+    waived = {waiver.rule for waiver in case.matrix.waive}
+    found = (each for name in rules if name in RULES and name not in waived for each in RULES[name].findings(case))
+    return next((f for f in found if f.outcome is Outcome.FAIL and f.host in own and about(f.subject)), None)
+
+
+def deferred(subject: str, message: str, cause: Finding) -> Finding:
+    return finding(subject, Outcome.SKIP, f"{message} See {cause.rule} {cause.subject}.")

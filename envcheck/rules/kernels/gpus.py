@@ -1,0 +1,179 @@
+"""Whether there is a GPU, whether its driver starts, and whether it computes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from envcheck.core.facts.kernels import Driver, Ending, GpuRun
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
+from envcheck.core.sonames import stem
+from envcheck.rules.case import Case
+from envcheck.rules.kernels.endings import APIS, deferred, explained, first_line, named, printed
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.stacks import stacks_used
+from envcheck.rules.wording import count, line, listed
+
+_MISMATCH = ("forward-compatibility", "driver-baked")
+# The rules that can name, from the files, why CUDA does not start: by error code, and for no library at all.
+_CAUSES = {34: ("driver-stub",), 803: _MISMATCH, 804: _MISMATCH}
+_CAUSES_OF_ABSENCE = ("driver-path", "driver-baked")
+_CAUSES_OF_NO_LOAD = ("library-missing", "library-shadowed", "library-damaged", "symbol-missing", "symbol-version")
+
+
+@rule("gpu-missing")
+def gpu_missing(case: Case) -> Iterator[Finding]:
+    """Tier `gpu` finds no driver, or no GPU.
+
+    Cause: The machine has none, the container was given none, or a variable such as CUDA_VISIBLE_DEVICES hides
+    them all. This fails if the tier was asked for by name or the matrix states `gpus`. Otherwise it warns, if
+    the target uses a GPU at all.
+
+    Fix: Run on a machine with a GPU that the job may use, or with `--tier exec`.
+    """
+    if case.facts.tier != "gpu" and (case.asked_tier != "gpu" or case.facts.tier == "static"):
+        return
+    if case.facts.kernels is None or not case.facts.kernels.drivers:
+        message = "Whether there is a GPU is not known: these facts do not cover it."
+        yield finding("gpu", Outcome.UNKNOWN, message, (), "Validate the target itself again.", declared=is_asked(case))
+        return
+    drivers = _relevant(case)
+    working = [f"{APIS[driver.stack]} sees {count(len(driver.gpus), 'GPU')}" for driver in drivers if driver.gpus]
+    if working:
+        yield finding("gpu", Outcome.PASS, f"{listed(working)}.")
+    elif all(map(_finds_none, drivers)):
+        yield _missing(case, min(drivers, key=lambda driver: ("/" not in driver.library, driver.stack)))
+
+
+def is_asked(case: Case) -> bool:
+    return case.asked_tier == "gpu" or bool(case.matrix.gpus)
+
+
+def _wanted(case: Case) -> set[str]:
+    return {case.matrix.accelerator} if case.matrix.accelerator in APIS else stacks_used(case)
+
+
+def _relevant(case: Case) -> list[Driver]:
+    """Those of the stacks that the target uses. One that uses neither may have either."""
+    tried = {driver.stack: driver for driver in (case.facts.kernels.drivers if case.facts.kernels else ())}
+    no_hip = Driver("rocm", "libamdhip64.so", Ending("absent"))
+    return [tried.get(stack, no_hip) for stack in sorted(_wanted(case) or tried)] if tried else []
+
+
+def _finds_none(driver: Driver) -> bool:
+    start = driver.start
+    return not driver.gpus and (start.result in ("ok", "absent") or start.code in NO_DEVICE[driver.stack])
+
+
+def _missing(case: Case, driver: Driver) -> Finding:
+    why, fix = _why_absent(case, driver) if driver.start.result == "absent" else _why_no_device(case, driver)
+    message = f"No GPU can be used: {why}"
+    cause = _cause_of_absence(case, driver) if driver.start.result == "absent" else None
+    if cause:
+        return deferred("gpu", message, cause)
+    outcome = Outcome.FAIL if is_asked(case) else Outcome.WARN if _wanted(case) else Outcome.SKIP
+    return finding("gpu", outcome, message, _evidence(driver), f"{fix} Or run with --tier exec.")
+
+
+def _cause_of_absence(case: Case, driver: Driver) -> Finding | None:
+    if driver.stack == "cuda":
+        return named(case, _CAUSES_OF_ABSENCE)
+    problems = [problem for entry in case.entry_points for problem in entry.problems]
+    names = {problem.name for problem in problems if "libamdhip64" in (stem(problem.name), stem(problem.consumer))}
+    return named(case, _CAUSES_OF_NO_LOAD, lambda subject: any(name in subject for name in names))
+
+
+def _why_absent(case: Case, driver: Driver) -> tuple[str, str]:
+    detail = driver.start.detail
+    if detail and not detail.startswith(f"{driver.library}: cannot open shared object file: No such file"):
+        return f"{driver.library} does not load: {first_line(detail)}.", "Reinstall it, with the libraries it needs."
+    if driver.stack == "rocm":
+        return "there is no libamdhip64.so.", "Install the HIP runtime."
+    either = "" if _wanted(case) else " There is no libamdhip64.so either."
+    fix = (
+        "Run on a machine with an NVIDIA GPU and its driver. A container needs --gpus or a CDI device, "
+        "and `compute` in NVIDIA_DRIVER_CAPABILITIES if that is set."
+    )
+    return f"the driver's libcuda.so.1 is on no search path.{either}", fix
+
+
+def _why_no_device(case: Case, driver: Driver) -> tuple[str, str]:
+    start, env = driver.start, case.facts.env
+    known = by_code(driver.stack, start.code or NO_DEVICE[driver.stack][0])
+    assert known is not None
+    said = f"{start.step} returned {known.label}." if start.code else f"{APIS[driver.stack]} counts 0 GPUs."
+    names = ("ROCR_VISIBLE_DEVICES",) * (driver.stack == "rocm") + CHOOSERS[driver.stack]
+    chosen = {name: f"{name}={env[name]!r}" for name in names if name in env}
+    hiding = [name for name in chosen if not env[name].strip().startswith((*"0123456789", "GPU-", "MIG-"))]
+    if hiding:
+        return f"{said} {chosen[hiding[0]]} hides them all.", f"Unset {hiding[0]}, or list the job's GPUs in it."
+    also = f" Check that {listed(list(chosen.values()))} names a GPU that is there." * bool(chosen)
+    return f"{said} {known.cause}", known.fix + also
+
+
+@rule("gpu-start")
+def gpu_start(case: Case) -> Iterator[Finding]:
+    """The CUDA driver or HIP loads, and does not start.
+
+    Cause: cuInit or hipInit returns an error other than "no device", crashes or hangs. The usual ones are 34 (a
+    stub), 802 (Fabric Manager is down), and 803 and 804 (the library does not fit the kernel module).
+
+    Fix: The finding gives the fix for the error.
+    """
+    drivers = _relevant(case)
+    spare = not _wanted(case) and any(driver.gpus for driver in drivers)
+    for driver in drivers:
+        start, api = driver.start, APIS[driver.stack]
+        if driver.gpus or _finds_none(driver) or spare:
+            continue
+        if start.result == "unable":
+            if driver is next(each for each in drivers if each.start.result == "unable"):
+                fix = "Give the Python that runs the collector its ctypes module, and libraries that it can start with."
+                message = f"Whether {api} starts is not known: {first_line(start.detail)}"
+                yield finding(driver.stack, Outcome.UNKNOWN, message, (), fix, declared=is_asked(case))
+            continue
+        why, fix = explained(driver.stack, start)
+        message = f"{api} does not start: {why}"
+        cause = named(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
+        yield (
+            deferred(driver.stack, message, cause)
+            if cause
+            else finding(driver.stack, Outcome.FAIL, message, _evidence(driver), fix)
+        )
+
+
+def _evidence(driver: Driver) -> list[str]:
+    return [line("library", driver.library)] * ("/" in driver.library) + printed(driver.start)
+
+
+@rule("gpu-kernel")
+def gpu_kernel(case: Case) -> Iterator[Finding]:
+    """A GPU does not copy memory or run a small kernel correctly.
+
+    Cause: Each visible GPU gets a process of its own, which copies 32 MiB each way and runs one kernel, and
+    checks every value. An error, a wrong value, a crash or a hang is traced to its call. It only warns
+    on a GPU of the vendor that the target is not built for.
+
+    Fix: The finding gives the fix for the error. A GPU that gives wrong values must be taken out of service.
+    """
+    for driver in case.facts.kernels.drivers if case.facts.kernels else ():
+        for gpu in driver.gpus:
+            found = _on_gpu(case, driver, gpu)
+            harmless = found.outcome is not Outcome.PASS and driver.stack not in (_wanted(case) or APIS)
+            yield replace(found, outcome=Outcome.WARN) if harmless else found
+
+
+def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
+    name, ending = driver.name(gpu), gpu.ending
+    about = ", ".join(filter(None, (gpu.model, gpu.arch, gpu.bus)))
+    title = f"GPU {gpu.index}" + f" ({about})" * bool(about)
+    figures = [each for each in case.facts.figures if each.of == name and each.name.startswith("copy-")]
+    evidence = [line("library", driver.library), *(line("measured", f"{f.name} {f.value:g} {f.unit}") for f in figures)]
+    if ending.result == "ok":
+        return finding(name, Outcome.PASS, f"{title} ran a kernel, and its values are right.", evidence)
+    if ending.result == "unable":
+        message = f"No kernel could be made for {title}: {first_line(ending.detail)}"
+        fix = "Install hiprtc and comgr of a ROCm that supports this GPU, and make TMPDIR writable."
+        fix = fix if driver.stack == "rocm" else "Free some memory on the machine, and run it again."
+        return finding(name, Outcome.UNKNOWN, message, evidence + printed(ending), fix, declared=is_asked(case))
+    why, fix = explained(driver.stack, ending)
+    return finding(name, Outcome.FAIL, f"On {title}, {why}", evidence + printed(ending), fix)
