@@ -1,1 +1,154 @@
-"""All-reduces that were really run."""
+"""All-reduces that were really run with NCCL, RCCL, torch.distributed and Horovod. MPI's is in `rules.mpi`."""
+
+from collections.abc import Iterator
+
+from envcheck.core.facts.collectives import Run
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.rdma import FABRICS
+from envcheck.rules import ranks
+from envcheck.rules.case import Case
+from envcheck.rules.mpi.usage import worst
+from envcheck.rules.registry import finding, rule
+from envcheck.rules.wording import base, line, listed, titled
+
+_GPU_CAUSES = ("driver-version", "driver-stub", "gpu-arch", "gfx-target", "amdgpu-driver")
+_NETWORK_CAUSES = ("verbs-library", "verbs-provider", "verbs-abi", "network-plugin", "network-setting")
+_HOROVOD_CAUSES = ("mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension")
+# By what the error or the log says, the most telling first
+_FIXES = (
+    (("/dev/shm", "shared memory"), "Give the container more shared memory: --shm-size=1g, or --ipc=host."),
+    (("ibv_reg_mr", "ibv_create_"), "Raise the limit on locked memory: --ulimit memlock=-1."),
+    (("Duplicate GPU",), "List each GPU only once in CUDA_VISIBLE_DEVICES."),
+    (("driver version is insufficient",), "Upgrade the driver, or install a build for an older CUDA."),
+    (("no kernel image", "invalid device function"), "Install a build that has code for this GPU."),
+    (("out of memory",), "Free the GPUs' memory, and run again."),
+)
+_PEER_TO_PEER = "If it passes with --env NCCL_P2P_DISABLE=1, switch off PCIe ACS or the IOMMU on this host."
+
+
+@rule("nccl-allreduce")
+def nccl_allreduce(case: Case) -> Iterator[Finding]:
+    """NCCL or RCCL does not complete an all-reduce over this machine's GPUs with the right sum.
+
+    Cause: The library does not fit the driver or the GPUs, /dev/shm or locked memory is too small, or transfers
+    between GPUs are lost or corrupted, as PCIe ACS and an IOMMU can cause.
+
+    Fix: Follow NCCL's warning in the finding. For a hang or a wrong sum, try NCCL_P2P_DISABLE=1 to tell the
+    hardware's path from the library.
+    """
+    for kind in ("nccl", "rccl"):
+        runs = [run for run in ranks.runs(case, kind) if not (run.failed and _is_explained(case, run))]
+        if runs:
+            yield worst(_judge_nccl(case, run) for run in runs)
+
+
+@rule("nccl-transport")
+def nccl_transport(case: Case) -> Iterator[Finding]:
+    """NCCL or RCCL chose TCP sockets, and the matrix declares a `fabric`.
+
+    Cause: It picks its network when it starts, even within one node, and silently takes sockets if it finds no
+    adapter with an active port, or no plugin. A job on several nodes then runs many times slower.
+
+    Fix: Give the job the adapters (`--device /dev/infiniband`), and check that a port is active.
+    """
+    for kind in ("nccl", "rccl") if case.matrix.fabric else ():
+        runs = [run for run in ranks.runs(case, kind) if run.worked]
+        found = worst(_judge_network(case, run) for run in runs) if runs else None
+        if found and not (found.outcome is Outcome.FAIL and ranks.has_failed(case, _NETWORK_CAUSES)):
+            yield found
+
+
+@rule("torch-distributed")
+def torch_distributed(case: Case) -> Iterator[Finding]:
+    """torch.distributed does not complete an all-reduce with the right sum.
+
+    Cause: The backend (gloo on the CPU, nccl on GPUs) cannot form a process group on this machine, or torch
+    loads a copy of it that it was not built for.
+
+    Fix: Read the error in the finding. Reinstall torch with the dependencies that it pins.
+    """
+    nccl_failed = any(run.failed for run in ranks.runs(case, "nccl", "rccl"))
+    for run in {run.variant: run for run in ranks.runs(case, "torch")}.values():
+        if run.failed and run.variant == "nccl" and (nccl_failed or _is_explained(case, run) or _torch_failed(case)):
+            continue
+        fix = _known_fix(run) or "Mend what the error names, or reinstall torch with the dependencies that it pins."
+        yield _judge(run, run.variant, f"torch.distributed and {run.variant}", [], fix)
+
+
+@rule("horovod-allreduce")
+def horovod_allreduce(case: Case) -> Iterator[Finding]:
+    """`horovodrun -np 2` does not complete an all-reduce with the right sum.
+
+    Cause: horovodrun does not recognise the mpirun on PATH or lacks a Python package, or Horovod was built for
+    another MPI or framework. If it starts no rank, this only warns unless `commands` names horovodrun.
+
+    Fix: Rebuild Horovod against the installed framework and MPI, with `pip install --no-cache-dir horovod`.
+    """
+    declared = "horovodrun" in map(base, case.matrix.commands)
+    for run in ranks.runs(case, "horovod"):
+        if run.failed and ranks.has_failed(case, _HOROVOD_CAUSES):
+            continue
+        fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
+        outcome = Outcome.UNKNOWN if ranks.is_silent(run) else Outcome.FAIL if run.ranks or declared else Outcome.WARN
+        yield _judge(run, run.variant, f"{run.variant} under horovodrun", [], fix, outcome, declared)
+
+
+def _judge(
+    run: Run, subject: str, name: str, first: list[str], fix: str, bad: Outcome = Outcome.FAIL, declared: bool = False
+) -> Finding:
+    if run.ended == "skipped":
+        return finding(subject, Outcome.SKIP, f"No all-reduce was run with {name}: {run.detail}.")
+    evidence = [*first, *ranks.evidence(run)]
+    if not run.worked:
+        message = f"An all-reduce with {name} failed: {ranks.what_happened(run)}."
+        return finding(subject, bad, message, evidence, fix, declared=declared)
+    if run.expected == 1:
+        message = f"An all-reduce with {name} worked on one GPU. Nothing was sent between GPUs."
+        return finding(subject, Outcome.PASS, message, evidence)
+    over = f" over {listed(run.transports)}" if run.transports else ""
+    speed = f", at a bus bandwidth of {run.bandwidth:g} GB/s" if run.bandwidth is not None else ""
+    message = f"An all-reduce with {name} worked: {ranks.what_happened(run)}{over}{speed}."
+    return finding(subject, Outcome.PASS, message, evidence)
+
+
+def _judge_nccl(case: Case, run: Run) -> Finding:
+    evidence = [line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
+    evidence += [line("network", run.network)] if run.network else []
+    has_sent = run.expected > 1 and any(each.step in ("ncclAllReduce", "done") for each in run.ranks)
+    fix = "Run the job with NCCL_DEBUG=INFO for the whole log, and install a build that fits this driver and GPU."
+    fix = _known_fix(run) or (_PEER_TO_PEER if has_sent and run.ended != "crash" else fix)
+    return _judge(run, run.kind, titled(case.facts, run.library), evidence, fix)
+
+
+def _judge_network(case: Case, run: Run) -> Finding:
+    name, fabric = titled(case.facts, run.library), FABRICS[case.matrix.fabric or ""].title
+    evidence = [line("library", run.library)]
+    if not run.network:
+        message = f"Whether {name} would use {fabric} cannot be told: its log names no network."
+        fix = "Read the job's own log with NCCL_DEBUG=INFO, and waive this finding."
+        return finding(run.kind, Outcome.UNKNOWN, message, evidence, fix, declared=True)
+    if run.network.lower() != "socket":
+        return finding(run.kind, Outcome.PASS, f"{name} chose the network {run.network}, and not sockets.", evidence)
+    adapters = case.facts.collectives is not None and case.facts.collectives.adapters
+    fix = "Give the job the adapters: --device /dev/infiniband, or /dev/cxi0 on Slingshot."
+    if not adapters and case.facts.system.kind == "image" and case.asked_tier != "gpu":
+        message = f"Whether {name} would use {fabric} was not observed: the container was given no adapter."
+        return finding(run.kind, Outcome.SKIP, message, evidence, fix)
+    if adapters:
+        fix = "Check that a port is active, that this user may open the adapters, and that NCCL_IB_HCA names them."
+    message = f"The matrix declares {fabric}, and {name} chose the network Socket: TCP between nodes."
+    return finding(run.kind, Outcome.FAIL, message, evidence, fix)
+
+
+def _is_explained(case: Case, run: Run) -> bool:
+    return not any(each.step == "done" for each in run.ranks) and ranks.has_failed(case, _GPU_CAUSES)
+
+
+def _torch_failed(case: Case) -> bool:
+    frameworks = case.facts.kernels.frameworks if case.facts.kernels else ()
+    return any(each.framework == "torch" and each.ending.result not in ("ok", "unable") for each in frameworks)
+
+
+def _known_fix(run: Run) -> str:
+    text = "\n".join((run.output, *(each.error for each in run.ranks)))
+    return next((fix for signs, fix in _FIXES if any(sign in text for sign in signs)), "")

@@ -1,4 +1,4 @@
-"""All-reduces that were really run."""
+"""All-reduces that were really run. Rank r gives r + 1, so n ranks must each get n (n + 1) / 2."""
 
 from __future__ import annotations
 
@@ -6,5 +6,58 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Rank:
+    """What one process, or one GPU, last said."""
+
+    step: str = ""  # the call that it had come to
+    rank: int | None = None
+    size: int | None = None  # of the world that it saw
+    sum: float | None = None  # the first element of its result
+    uniform: bool = True  # the other elements agree with the first
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    kind: str = ""  # mpi, nccl, rccl, torch or horovod
+    variant: str = ""  # mpi: host, cuda or rocm. torch: the backend. horovod: the module
+    entries: tuple[str, ...] = ()  # labels of the entry points that it stands for
+    library: str = ""
+    launcher: str = ""  # as a job would call it
+    expected: int = 2  # ranks
+    ranks: tuple[Rank, ...] = ()
+    # exit, crash, hang, skipped (it could not be run here) or no-gpu (the driver shows none)
+    ended: str = "skipped"
+    detail: str = ""  # the exit status, signal, deadline or reason
+    output: str = ""  # kept only if it did not work
+    seconds: float = 0.0
+    network: str = ""  # that NCCL chose for traffic between nodes, such as IB or Socket
+    transports: tuple[str, ...] = ()  # that NCCL connected these GPUs with, such as P2P or SHM
+    bandwidth: float | None = None  # of the bus, in GB/s
+
+    @property
+    def total(self) -> int:
+        return self.expected * (self.expected + 1) // 2
+
+    @property
+    def one_world(self) -> bool:
+        seen = [(each.rank, each.size) for each in self.ranks]
+        return len(seen) == self.expected and set(seen) == {(rank, self.expected) for rank in range(self.expected)}
+
+    @property
+    def worked(self) -> bool:
+        right = all(each.step == "done" and each.sum == self.total and each.uniform for each in self.ranks)
+        return self.one_world and right and bool(self.ranks)
+
+    @property
+    def failed(self) -> bool:
+        return self.ended not in ("skipped", "no-gpu") and not self.worked
+
+
+@dataclass(frozen=True)
 class Collectives:
-    """All-reduces that were really run."""
+    runs: tuple[Run, ...] = ()
+    adapters: bool = False  # the device files of a fabric's adapters are there
+
+    def of_kind(self, *kinds: str) -> list[Run]:
+        return [run for run in self.runs if run.kind in kinds]

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envcheck.core.facts import Copy, EntryPoint
+from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, MpiLibrary
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.version import numbers
+from envcheck.rules import ranks
 from envcheck.rules.case import Case
 from envcheck.rules.mpi.usage import declared_launchers, launchers, title, worst
 from envcheck.rules.registry import finding, rule
@@ -60,6 +62,7 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
     Cause: PATH or Debian's alternatives pick the launcher, and the loader picks the library. Across Open MPI
     and MPICH's family, each process becomes rank 0 of its own world and the job exits 0, or it aborts. Two
     installations of Open MPI may or may not work together, and warn. MPICH's derivatives are made to be swapped.
+    From tier exec, two ranks that are really started settle it.
 
     Fix: Put the library's own launcher first on PATH. If jobs start with another, name it in `commands`.
     """
@@ -75,6 +78,13 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
             return
         if launcher in distinct.values():
             yield _judge(case, launcher, uses)
+
+
+def doubts(case: Case, run: Run) -> bool:
+    """Whether the files already speak against this pair, so that mpi-launcher reports the run."""
+    starters = [each for each in _starters(case) if each.name == run.launcher]
+    uses = [use for use in _consumers(case) if use.library.path == run.library]
+    return any(_compare(case, launcher, use)[0] is not Outcome.PASS for launcher in starters for use in uses)
 
 
 def _own(case: Case, entry: EntryPoint) -> list[Use]:
@@ -119,10 +129,12 @@ def _starters(case: Case) -> list[Launcher]:
 def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
     evidence = [line("runs", " -> ".join((launcher.path, *launcher.steps))), *_loads(uses)]
     declared = bool(declared_launchers(case))
-    verdicts = (_compare(case, launcher, use) for use in uses)
-    found = worst(
-        finding(launcher.name, outcome, message, evidence, fix, declared=declared) for outcome, message, fix in verdicts
-    )
+    verdicts = []
+    for use in uses:
+        outcome, message, fix = _compare(case, launcher, use)
+        predicted = finding(launcher.name, outcome, message, evidence, fix, declared=declared)
+        verdicts.append(predicted if outcome is Outcome.PASS else _as_observed(case, launcher, use, predicted))
+    found = worst(verdicts)
     activation = case.facts.activation
     if found.outcome is Outcome.FAIL and activation and not activation.applied:
         message = f"{found.message} The ENTRYPOINT, which was not applied, may put another first on PATH."
@@ -130,9 +142,30 @@ def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
     return found
 
 
+def _as_observed(case: Case, launcher: Launcher, use: Use, predicted: Finding) -> Finding:
+    pair = ("host", launcher.name, use.library.path)
+    run = next((run for run in ranks.runs(case, "mpi") if (run.variant, run.launcher, run.library) == pair), None)
+    if run is None or run.ended == "skipped" or ranks.is_silent(run):
+        return predicted
+    evidence = (*predicted.evidence, *ranks.evidence(run))
+    if run.worked:
+        message = f"{_both(launcher, use)}. They work together: {ranks.what_happened(run)}."
+        return replace(predicted, outcome=Outcome.PASS, message=message, evidence=evidence, fix="")
+    outcome = Outcome.FAIL if _is_launched(case, launcher, use) else Outcome.WARN
+    message = f"{predicted.message} Two ranks were tried: {ranks.what_happened(run)}."
+    if predicted.outcome is Outcome.UNKNOWN:
+        message = f"{_both(launcher, use)}. Two ranks were tried: {ranks.what_happened(run)}."
+        predicted = replace(predicted, fix=_switch(launcher, use.library))
+    return replace(predicted, outcome=outcome, message=message, evidence=evidence)
+
+
+def _both(launcher: Launcher, use: Use) -> str:
+    return f"{launcher.name} is that of {title(launcher)}, and {use.entry.label} loads {title(use.library)}"
+
+
 def _compare(case: Case, launcher: Launcher, use: Use) -> tuple[Outcome, str, str]:
     library = use.library
-    both = f"{launcher.name} is that of {title(launcher)}, and {use.entry.label} loads {title(library)}"
+    both = _both(launcher, use)
     if not (launcher.family and library.family):
         fix = "Run with --tier exec, which asks them, or waive this finding."
         return Outcome.UNKNOWN, f"{both}. Whether they belong together cannot be told.", fix

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
+from envcheck.rules import ranks
 from envcheck.rules.case import Case
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled, title
@@ -39,7 +41,8 @@ def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
     """MPI is GPU-aware, or is not, as `gpu_aware` under [mpi] asks.
 
     Cause: The library was built without support for the accelerator, or has it switched off. conda-forge's Open
-    MPI ships switched off. Such an MPI reads a device pointer as host memory, and crashes.
+    MPI ships switched off. Such an MPI reads a device pointer as host memory, and crashes. At tier gpu, two ranks
+    also reduce buffers in GPU memory.
 
     Fix: Set the variable that the finding names, or install a build with GPU support.
     """
@@ -62,7 +65,39 @@ def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
         yield each
         if wanted and each.outcome is Outcome.PASS:
             message = f"Whether it works was not observed: no {STACKS[each.subject]} buffer was sent."
-            yield finding(f"{each.subject} transfer", Outcome.SKIP, message)
+            unseen = finding(f"{each.subject} transfer", Outcome.SKIP, message)
+            yield transfer(case, libraries, each.subject, required=True) or unseen
+
+
+def transfer(case: Case, libraries: list[MpiLibrary], stack: str, required: bool) -> Finding | None:
+    """The verdict on the all-reduces of GPU buffers, if one was tried and no other rule has its cause."""
+    found = []
+    for library in libraries:
+        for run in ranks.runs(case, "mpi"):
+            if (run.variant, run.library) == (stack, library.path):
+                found.append(_sent(library, run, required))
+    failed = any(each.outcome is Outcome.FAIL for each in found)
+    return usage.worst(found) if found and not (failed and ranks.has_failed(case, ["ucx-transport"])) else None
+
+
+def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
+    subject, support = f"{run.variant} transfer", _support(library, run.variant)
+    what = f"An all-reduce of {STACKS[run.variant]} buffers with {title(library)}"
+    evidence = [*_evidence(library, support), *ranks.evidence(run)]
+    if run.worked:
+        return finding(subject, Outcome.PASS, f"{what} worked: {ranks.what_happened(run)}.", evidence)
+    if run.ended == "skipped":
+        return finding(subject, Outcome.SKIP, f"{what} was not run: {run.detail}.")
+    if support.seen is None:
+        message = (
+            f"{what} was not reached. With the job's own transports and only loopback, {ranks.what_happened(run)}."
+        )
+        fix = "Run it where the job's adapters are, or choose transports within one node with --env."
+        outcome = Outcome.UNKNOWN if required else Outcome.SKIP
+        return finding(subject, outcome, message, evidence, fix, declared=required)
+    fix = "Make every layer GPU-aware: the transport that MPI selects (UCX or libfabric), and its collectives."
+    message = f"{what} failed, though host buffers work: {ranks.what_happened(run)}."
+    return finding(subject, Outcome.FAIL if required else Outcome.WARN, message, evidence, fix)
 
 
 def _support(library: MpiLibrary, stack: str) -> GpuSupport:
@@ -118,6 +153,8 @@ def _judge(library: MpiLibrary, stack: str, wanted: bool) -> Finding:
 
 def _must_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
     name, plugin = STACKS[stack], support.plugin
+    if support.seen:
+        return Outcome.PASS, f"has {name} built and enabled", ""
     if support.built is None:
         return Outcome.UNKNOWN, f"may or may not be built with {name}", "Run with --tier exec, which asks it."
     if not support.built:

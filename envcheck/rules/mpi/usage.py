@@ -99,10 +99,12 @@ def why_not_loaded(plugin: Plugin) -> tuple[str, str]:
 
 
 def states(support: GpuSupport) -> str:
+    if support.seen:
+        return "built, enabled, seen to work"
     if not support.built:
         return "not built" if support.built is False else "not known"
     if support.enabled:
-        return f"built, enabled, {'seen to work' if support.seen else 'not observed'}"
+        return f"built, enabled, {'not observed' if support.seen is None else 'seen to fail'}"
     return f"built, {'not enabled' if support.enabled is False else 'not known to be enabled'}"
 
 

@@ -1,0 +1,109 @@
+"""Which launcher starts which MPI library, and on which buffers."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import sys
+from dataclasses import replace
+from typing import Iterator
+
+from envcheck.core.collect.collectives.nccl import runtime
+from envcheck.core.collect.collectives.running import Job, loads, opening, skipped
+from envcheck.core.collect.mpi.looking import Loaded, links
+from envcheck.core.collect.scene import Scene
+from envcheck.core.facts.collectives import Run
+from envcheck.core.facts.mpi import Launcher, Mpi, MpiLibrary
+from envcheck.core.knowledge.collectives import MPI_CALLS
+from envcheck.core.knowledge.mpi import LAUNCHER
+from envcheck.core.sonames import stem
+
+
+def on_host(scene: Scene) -> Iterator[Job]:
+    mpi: Mpi = scene.records.get("mpi") or Mpi()
+    users = {each.path: _users(scene, each.path) for each in mpi.libraries}
+    launchers = _launchers(scene, mpi)
+    for library in mpi.libraries:
+        if users[library.path]:
+            for launcher in launchers or [Launcher()]:
+                yield from _job(scene, launcher, library, users[library.path])
+    if not any(mpi.library(each.copy.path) for entry in scene.entries for each in entry.libraries):
+        for launcher in launchers:  # with nothing built on it, a launcher stands for its own library
+            own = [each for each in mpi.libraries if (each.prefix, each.family) == (launcher.prefix, launcher.family)]
+            for library in sorted(own, key=lambda each: not each.default)[:1]:
+                yield from _job(scene, launcher, library, ())
+
+
+def on_gpus(scene: Scene, stack: str, runs: list[Run]) -> Iterator[Job]:
+    """Once for each library that works on the host and may be GPU-aware. Any other would crash, as it should."""
+    mpi: Mpi = scene.records.get("mpi") or Mpi()
+    for library in mpi.libraries:
+        support = library.gpu.get(stack)
+        run = next((run for run in runs if (run.kind, run.library) == ("mpi", library.path) and run.worked), None)
+        if run and support and False not in (support.built, support.enabled):
+            launcher = next(each for each in mpi.launchers if each.name == run.launcher)
+            for job in _job(scene, launcher, library, run.entries):
+                task = job.task and {**job.task, "stack": stack, "runtime": runtime(scene, stack)}
+                yield Job(replace(job.run, variant=stack), task, job.argv, on_gpu=True)
+
+
+def note_what_was_seen(scene: Scene, runs: list[Run]) -> None:
+    for run in runs:
+        tried = run.failed and any(each.step.endswith("GPU buffers") or each.step == "done" for each in run.ranks)
+        if run.kind == "mpi" and run.variant != "host" and (run.worked or tried):
+            mpi = scene.records["mpi"]
+            old = mpi.library(run.library)
+            new = replace(old, gpu={**old.gpu, run.variant: replace(old.gpu[run.variant], seen=run.worked)})
+            scene.records["mpi"] = replace(mpi, libraries=tuple(new if each is old else each for each in mpi.libraries))
+
+
+def obstacle(scene: Scene, launcher: Launcher, library: MpiLibrary) -> str:
+    """Why ranks of this library cannot be started here, though nothing need be wrong."""
+    binary = scene.survey.binaries.load(library.path)
+    lacks = [name for name in MPI_CALLS if not binary.defines(name)]
+    if lacks:
+        return f"{library.path} has no {lacks[0]}"
+    if not library.family:
+        return f"the ABI of {library.path} is not known"
+    in_step = scene.records["mpi"].in_slurm_step or "srun" in map(posixpath.basename, scene.survey.plan.commands)
+    is_own = (launcher.prefix, launcher.family) == (library.prefix, library.family)
+    if (
+        launcher.family == "scheduler"
+        or library.implementation == "cray-mpich"
+        or (library.family == "mpich" and links(binary, ["libpmi2", "libslurm"]))
+        or (in_step and not is_own and not _declared(scene))
+    ):
+        return "only the scheduler starts its ranks"
+    return "" if launcher.path else "there is no mpirun or mpiexec on PATH"
+
+
+def _users(scene: Scene, path: str) -> tuple[str, ...]:
+    return tuple(e.label for e in scene.entries if loads(e) and any(each.copy.path == path for each in e.libraries))
+
+
+def _declared(scene: Scene) -> list[str]:
+    names = ("mpirun" if name == "horovodrun" else name for name in scene.survey.plan.commands)
+    return [name for name in names if re.fullmatch(LAUNCHER, posixpath.basename(name))]
+
+
+def _launchers(scene: Scene, mpi: Mpi) -> list[Launcher]:
+    """One of each installation that the plan names, or else the first on PATH."""
+    declared = _declared(scene)
+    found = [each for each in mpi.launchers if each.name in declared] if declared else mpi.launchers[:1]
+    return list({(each.family, each.prefix): each for each in reversed(found)}.values())
+
+
+def _job(scene: Scene, launcher: Launcher, library: MpiLibrary, entries: tuple[str, ...]) -> Iterator[Job]:
+    if not all(loads(entry) for entry in scene.entries if (entry.kind, entry.name) == ("command", launcher.name)):
+        return
+    run = Run("mpi", "host", entries, library.path, launcher.name)
+    reason = obstacle(scene, launcher, library)
+    mapped = None if reason else Loaded(scene, scene.survey.binaries.load(library.path)).mapped
+    if mapped is None:
+        yield skipped(run, reason or f"how {library.path} loads is not known")
+        return
+    abi = "standard" if stem(library.path) == "libmpi_abi" else library.family
+    # Before release 4 no variable allows root.
+    options = ("--allow-run-as-root",) if launcher.family == "openmpi" else ()
+    argv = (launcher.path, *options, "-n", "2", sys.executable, "-I", "-S")
+    yield Job(run, {"kind": "mpi", "abi": abi, **opening(mapped)}, argv)

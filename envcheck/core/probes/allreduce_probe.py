@@ -1,0 +1,295 @@
+"""One rank of an all-reduce, or for NCCL all of them. It runs in the job's Python too, which may be 3.6.
+
+Its argument is a JSON request, or a file that holds one. It names each step before it takes it, in lines of JSON.
+Launchers close descriptors and cut their ranks' output in mid-line, so a rank appends to the file that the
+request names, one write for each line.
+"""
+
+import array
+import importlib
+import json
+import math
+import os
+import sys
+import time
+from typing import Any
+
+PERIOD = 256  # element i of rank r is (r + 1) * (i % PERIOD + 1), and every sum is exact in float32
+NCCL_BYTES, NCCL_ROUNDS = 64 << 20, 5
+NCCL_FLOAT32, NCCL_SUM = 7, 0
+# MPI_COMM_WORLD, MPI_FLOAT and MPI_SUM
+MPICH_HANDLES = (0x44000000, 0x4C00040A, 0x58000003)
+STANDARD_HANDLES = (0x101, 0x210, 0x21)
+OPEN_MPI_HANDLES = ("ompi_mpi_comm_world", "ompi_mpi_float", "ompi_mpi_op_sum")
+
+ctypes: Any = None  # imported only where it is needed: a Python can be built without it
+
+
+class Unable(Exception):
+    """The test cannot be made, which says nothing of the library."""
+
+
+class NoGpu(Exception):
+    pass
+
+
+class Refused(Exception):
+    """A call returned an error."""
+
+
+class Report:
+    def __init__(self, path: str) -> None:
+        self.out = os.open(path, os.O_WRONLY | os.O_APPEND) if path else int(os.environ.pop("ENVCHECK_ANSWER_FD"))
+        self.name = os.urandom(8).hex()
+
+    def say(self, **fields: object) -> None:
+        os.write(self.out, json.dumps({"id": self.name, **fields}).encode() + b"\n")
+
+
+def pattern(factor: float, size: int = 4 * PERIOD) -> bytes:
+    return array.array("f", [factor * (index + 1) for index in range(PERIOD)]).tobytes() * (size // (4 * PERIOD))
+
+
+def outcome(data: bytes) -> "dict[str, Any]":
+    first = array.array("f", data[:4])[0]
+    if not math.isfinite(first):
+        return {"sum": 0.0, "uniform": False}
+    return {"sum": first, "uniform": data == pattern(first, len(data))}
+
+
+def load(request: "dict[str, Any]", report: Report) -> Any:
+    """What it needs comes first and by path, since the job may find that through the RPATH of another file."""
+    global ctypes
+    try:
+        ctypes = importlib.import_module("ctypes")
+    except ImportError:
+        raise Unable(f"{sys.executable} has no ctypes") from None
+    report.say(step="dlopen")
+    for name, path in request["needs"]:
+        for attempt, mode in ((name, os.RTLD_NOLOAD), (path, os.RTLD_GLOBAL)):
+            try:
+                ctypes.CDLL(attempt, mode)
+                break
+            except OSError:
+                continue
+    return ctypes.CDLL(request["library"], os.RTLD_GLOBAL)
+
+
+class Gpus:
+    """Device memory, through CUDA's driver or HIP's runtime."""
+
+    def __init__(self, stack: str, runtime: str) -> None:
+        self.cuda = stack == "cuda"
+        self.contexts: dict[int, Any] = {}
+        count = ctypes.c_int()
+        try:
+            self.library = ctypes.CDLL(runtime)
+            self.call("cuInit", "hipInit", 0)
+            self.call("cuDeviceGetCount", "hipGetDeviceCount", ctypes.byref(count))
+        except (OSError, Unable) as error:
+            raise NoGpu(str(error)) from None
+        self.count = count.value
+        if self.count < 1:
+            raise NoGpu("the driver shows no GPU")
+
+    def call(self, cuda: str, hip: str, *arguments: object, error: type = Unable) -> None:
+        name = cuda if self.cuda else hip
+        if not hasattr(self.library, name):
+            raise Unable(f"the GPU's runtime has no {name}")
+        code = getattr(self.library, name)(*arguments)
+        if code:
+            raise error(f"{name} returned {code}")
+
+    def use(self, index: int) -> None:
+        if self.cuda and index not in self.contexts:
+            device, self.contexts[index] = ctypes.c_int(), ctypes.c_void_p()
+            self.call("cuDeviceGet", "", ctypes.byref(device), index)
+            self.call("cuDevicePrimaryCtxRetain", "", ctypes.byref(self.contexts[index]), device)
+        self.call("cuCtxSetCurrent", "hipSetDevice", self.contexts.get(index, index))
+
+    def put(self, data: bytes) -> Any:
+        pointer, size = ctypes.c_void_p(), ctypes.c_size_t(len(data))
+        self.call("cuMemAlloc_v2", "hipMalloc", ctypes.byref(pointer), size)
+        self.call("cuMemcpyHtoD_v2", "hipMemcpyHtoD", pointer, data, size)
+        self.wait(Unable)
+        return pointer
+
+    def get(self, pointer: Any, size: int) -> bytes:
+        data = ctypes.create_string_buffer(size)
+        self.call("cuMemcpyDtoH_v2", "hipMemcpyDtoH", data, pointer, ctypes.c_size_t(size), error=Refused)
+        return bytes(data.raw)
+
+    def wait(self, error: type = Refused) -> None:
+        self.call("cuCtxSynchronize", "hipDeviceSynchronize", error=error)
+
+
+def mpi_handles(library: Any, abi: str) -> "list[Any]":
+    if abi == "openmpi":
+        return [ctypes.byref(ctypes.c_char.in_dll(library, name)) for name in OPEN_MPI_HANDLES]
+    if abi == "standard":
+        return [ctypes.c_void_p(value) for value in STANDARD_HANDLES]
+    return [ctypes.c_int(value) for value in MPICH_HANDLES]
+
+
+def mpi(request: "dict[str, Any]", report: Report) -> None:
+    library = load(request, report)
+    world, datatype, operation = mpi_handles(library, request["abi"])
+
+    def call(name: str, *arguments: object, step: str = "") -> None:
+        report.say(step=step or name)
+        code = getattr(library, name)(*arguments)
+        if code:
+            raise Refused(f"{name} returned {code}")
+
+    # Some MPIs bind to the GPU that is current in MPI_Init, before the rank is known.
+    gpus = Gpus(request["stack"], request["runtime"]) if request.get("stack") else None
+    if gpus:
+        local = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("MPI_LOCALRANKID") or "0"
+        gpus.use(int(local) % gpus.count)
+    rank, size, received = ctypes.c_int(-1), ctypes.c_int(-1), ctypes.create_string_buffer(4 * PERIOD)
+    call("MPI_Init", None, None)
+    call("MPI_Comm_rank", world, ctypes.byref(rank))
+    call("MPI_Comm_size", world, ctypes.byref(size))
+    report.say(rank=rank.value, size=size.value)
+    sent = pattern(rank.value + 1)
+    call("MPI_Allreduce", sent, received, PERIOD, datatype, operation, world)
+    data = received.raw
+    if gpus:
+        buffers = gpus.put(sent), gpus.put(bytes(len(sent)))
+        call("MPI_Allreduce", *buffers, PERIOD, datatype, operation, world, step="MPI_Allreduce on GPU buffers")
+        gpus.wait()
+        data = gpus.get(buffers[1], len(sent))
+    report.say(step="done", **outcome(data))
+    library.MPI_Finalize()
+
+
+class Nccl:
+    """One rank for each GPU."""
+
+    def __init__(self, library: Any, gpus: Gpus, report: Report) -> None:
+        self.library, self.gpus, self.report = library, gpus, report
+        self.buffers = []
+        for index in range(gpus.count):
+            gpus.use(index)
+            self.buffers.append((gpus.put(pattern(index + 1, NCCL_BYTES)), gpus.put(bytes(NCCL_BYTES))))
+        handles = (ctypes.c_void_p * gpus.count)()
+        report.say(step="ncclCommInitAll")
+        self.call("ncclCommInitAll", handles, gpus.count, (ctypes.c_int * gpus.count)(*range(gpus.count)))
+        self.comms = [ctypes.c_void_p(handle) for handle in handles]
+
+    def call(self, name: str, *arguments: object) -> None:
+        code = getattr(self.library, name)(*arguments)
+        if code:
+            describe = getattr(self.library, "ncclGetErrorString", None)
+            if describe is not None:
+                describe.restype = ctypes.c_char_p
+            text = describe(code) if describe is not None else None
+            raise Refused(f"{name} returned {code}" + (f": {text.decode('utf-8', 'replace')}" if text else ""))
+
+    def reduce(self, rounds: int) -> float:
+        """Seconds for each round."""
+        started, count = time.perf_counter(), ctypes.c_size_t(NCCL_BYTES // 4)
+        for _ in range(rounds):
+            self.call("ncclGroupStart")
+            for index, comm in enumerate(self.comms):
+                self.gpus.use(index)
+                self.call("ncclAllReduce", *self.buffers[index], count, NCCL_FLOAT32, NCCL_SUM, comm, None)
+            self.call("ncclGroupEnd")
+        for index in range(len(self.comms)):
+            self.gpus.use(index)
+            self.gpus.wait()
+        return (time.perf_counter() - started) / rounds
+
+    def result(self, index: int) -> "dict[str, Any]":
+        rank, size = ctypes.c_int(-1), ctypes.c_int(-1)
+        self.call("ncclCommUserRank", self.comms[index], ctypes.byref(rank))
+        self.call("ncclCommCount", self.comms[index], ctypes.byref(size))
+        self.gpus.use(index)
+        return {"rank": rank.value, "size": size.value, **outcome(self.gpus.get(self.buffers[index][1], NCCL_BYTES))}
+
+
+def nccl(request: "dict[str, Any]", report: Report) -> None:
+    library = load(request, report)
+    gpus = Gpus(request["stack"], request["runtime"])
+    report.say(step="the allocation of buffers", gpus=gpus.count)
+    ranks = Nccl(library, gpus, report)
+    report.say(step="ncclAllReduce")
+    ranks.reduce(1)  # it connects at first use
+    if gpus.count > 1:
+        report.say(bandwidth=NCCL_BYTES / ranks.reduce(NCCL_ROUNDS) / 1e9 * 2 * (gpus.count - 1) / gpus.count)
+    for index, result in enumerate([ranks.result(index) for index in range(gpus.count)]):
+        report.say(id=f"gpu{index}" if index else report.name, step="done", **result)
+    ctypes.CDLL(None).fflush(None)  # its log
+    os._exit(0)
+
+
+def of_list(values: "list[float]") -> "dict[str, Any]":
+    return outcome(array.array("f", values).tobytes())
+
+
+def torch(request: "dict[str, Any]", report: Report) -> None:
+    report.say(step="import torch.distributed")
+    framework, distributed = map(importlib.import_module, ("torch", "torch.distributed"))
+    backend, rank, device = request["backend"], int(os.environ["RANK"]), "cpu"
+    if not (distributed.is_available() and getattr(distributed, f"is_{backend}_available", lambda: False)()):
+        raise Unable(f"this torch was built without {backend}")
+    if backend == "nccl":
+        report.say(step="torch.cuda.set_device")
+        if not framework.cuda.is_available():
+            raise NoGpu("torch sees no GPU")
+        framework.cuda.set_device(rank)
+        device = f"cuda:{rank}"
+    report.say(step="init_process_group")
+    # torch's TCP store listens on every interface.
+    store = f"file://{request['report']}.store"
+    distributed.init_process_group(backend, init_method=store, rank=rank, world_size=request["ranks"])
+    rank = distributed.get_rank()
+    report.say(step="all_reduce", rank=rank, size=distributed.get_world_size())
+    tensor = framework.tensor(array.array("f", pattern(rank + 1)).tolist(), device=device)
+    distributed.all_reduce(tensor)
+    report.say(step="done", **of_list(tensor.tolist()))
+    time.sleep(3600)  # until every rank is done: leaving would close connections that another still reads
+
+
+def horovod(request: "dict[str, Any]", report: Report) -> None:
+    name = request["module"]
+    report.say(step=f"import {name}")
+    framework, hvd = map(importlib.import_module, (name.partition(".")[2], name))
+    report.say(step="hvd.init")
+    hvd.init()
+    report.say(step="hvd.allreduce", rank=hvd.rank(), size=hvd.size())
+    values = array.array("f", pattern(hvd.rank() + 1)).tolist()
+    how = {"op": hvd.Sum} if hasattr(hvd, "Sum") else {"average": False}
+    if name == "horovod.torch":
+        result = hvd.allreduce(framework.tensor(values), **how)
+    else:
+        result = hvd.allreduce(framework.constant(values), **how)
+        result = result.numpy() if hasattr(result, "numpy") else framework.compat.v1.Session().run(result)
+    report.say(step="done", **of_list(result.tolist()))
+    hvd.shutdown()
+
+
+def main() -> None:
+    text = sys.argv.pop()
+    if not text.startswith("{"):
+        with open(text) as file:
+            text = file.read()
+    request = json.loads(text)
+    report = Report(request.get("report", ""))
+    if not sys.flags.isolated:
+        sys.path[0] = ""  # as for the job's own imports
+    try:
+        {"mpi": mpi, "nccl": nccl, "torch": torch, "horovod": horovod}[request["kind"]](request, report)
+    except Unable as error:
+        report.say(ended="skipped", detail=str(error))
+    except NoGpu as error:
+        report.say(ended="no-gpu", detail=str(error))
+    except Exception as error:
+        report.say(error=(str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}")[:1000])
+    else:
+        os._exit(0)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

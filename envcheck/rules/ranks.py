@@ -1,0 +1,77 @@
+"""How findings speak of an all-reduce that was run, and which earlier rule already explains its failure."""
+
+from collections.abc import Iterable
+
+from envcheck.core.facts.collectives import Rank, Run
+from envcheck.core.findings import Outcome
+from envcheck.rules.case import Case
+from envcheck.rules.registry import RULES
+from envcheck.rules.wording import count, line, listed
+
+MAX_RANKS, MAX_LINES = 8, 8
+
+
+def runs(case: Case, *kinds: str) -> list[Run]:
+    """Without those that only a `when` that does not hold asked for, and those that found no GPU."""
+    labels = {entry.label for entry in case.entry_points}
+    found = case.facts.collectives.of_kind(*kinds) if case.facts.collectives else []
+    return [run for run in found if run.ended != "no-gpu" and (not run.entries or labels.intersection(run.entries))]
+
+
+def is_declared(case: Case, run: Run) -> bool:
+    names = (*run.entries, run.launcher)
+    return any(case.declares(entry) for entry in case.entry_points if entry.label in names)
+
+
+def has_failed(case: Case, rules: Iterable[str]) -> bool:
+    """Whether one of these rules fails this machine. One that is waived explains nothing: the run has the say."""
+    waived = {waiver.rule for waiver in case.matrix.waive}
+    elsewhere = {host.name for host in case.matrix.hosts.values() if host.source}
+    findings = (found for name in rules if name not in waived for found in RULES[name].findings(case))
+    return any(found.outcome is Outcome.FAIL and found.host not in elsewhere for found in findings)
+
+
+def is_split(run: Run) -> bool:
+    """Whether the processes came up, and not as the one world that was asked for."""
+    return any(each.size not in (None, run.expected) for each in run.ranks) or (
+        bool(run.ranks) and all(each.step == "done" for each in run.ranks) and not run.one_world
+    )
+
+
+def is_silent(run: Run) -> bool:
+    """Whether the launcher reported success and started nothing, which proves nothing either way."""
+    return bool(run.launcher) and not run.ranks and run.detail == "exit status 0"
+
+
+def what_happened(run: Run) -> str:
+    """A clause."""
+    if run.worked:
+        return f"{count(run.expected, 'rank')} got the right sum"
+    if not run.ranks:
+        return f"no rank started ({run.detail})"
+    if is_split(run):
+        seen = [f"rank {each.rank} of {each.size}" for each in run.ranks if each.size is not None]
+        if len(run.ranks) > 1 and set(seen) == {"rank 0 of 1"}:
+            return "each process was rank 0 of its own world, so nothing was exchanged"
+        return f"{count(run.expected, 'rank')} were asked for, and there came {listed(seen)}"
+    for each in run.ranks:
+        if each.error:
+            error = each.error.splitlines()[0].removesuffix(".")
+            return error if error.startswith(each.step) else f"{each.step} failed: {error}"
+    unfinished = [each for each in run.ranks if each.step != "done"]
+    if unfinished:
+        verb = {"hang": "hung", "crash": "crashed"}.get(run.ended, "stopped")
+        return f"it {verb} in {unfinished[0].step} ({run.detail})"
+    wrong = next(each for each in run.ranks if each.sum != run.total or not each.uniform)
+    if wrong.uniform:
+        return f"rank {wrong.rank} got the sum {wrong.sum:g}, and not {run.total}"
+    return f"rank {wrong.rank} got a wrong sum in part of its buffer"
+
+
+def evidence(run: Run) -> list[str]:
+    lines = [line("process", _state(each)) for each in run.ranks[:MAX_RANKS] if each.size is not None]
+    return lines + [line("output", text) for text in run.output.splitlines()[:MAX_LINES]]
+
+
+def _state(rank: Rank) -> str:
+    return f"rank {rank.rank} of {rank.size}, " + (f"in {rank.step}" if rank.sum is None else f"sum {rank.sum:g}")
