@@ -122,8 +122,8 @@ def test_bad_usage_exits_2(arguments):
     assert "Traceback" not in done.stderr
 
 
-def test_a_tier_that_was_asked_for_and_not_run_is_no_pass(root):
-    assert root.judge(tier="gpu").report.exit_status == 1
+def test_tier_gpu_without_a_gpu_fails_and_says_why(root):
+    root.judge(tier="gpu").only("fail", "gpu-missing", "gpu", "libcuda.so.1 is on no search path", "--gpus")
 
 
 def test_text_from_the_target_stays_text(root, tmp_path):

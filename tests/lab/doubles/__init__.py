@@ -13,8 +13,10 @@ import shutil
 import zipfile
 from pathlib import Path
 
+from envcheck.core.probes.kernel_probe import HIP_SOURCE
 from tests.lab.images import cached, run, wheel
 from tests.lab.needs import need_tool
+from tests.lab.rocm import debs
 
 HERE = Path(__file__).parent
 CUDA_RUNTIME = "nvidia-cuda-runtime-cu12==12.4.127"
@@ -50,3 +52,11 @@ def build(folder, soname, source, *flags):
 def libcuda(folder):
     """libcuda.so.1 of CUDA 12.4, which interprets the PTX that it is given."""
     return build(folder, "libcuda.so.1", "libcuda.c", "-isystem", headers(CUDA_RUNTIME))
+
+
+def libamdhip(folder):
+    """libamdhip64.so.6 with hiprtc inside. Its kernel is the probe's own source, compiled for the CPU."""
+    kernel = " ".join(HIP_SOURCE.replace('extern "C" __global__', "static").split())
+    include = debs("trixie", "libamdhip64-dev") / "usr/include"
+    flags = ("-D__HIP_PLATFORM_AMD__", f"-DKERNEL={kernel}", "-isystem", include)
+    return build(folder, "libamdhip64.so.6", "libamdhip.c", *flags)

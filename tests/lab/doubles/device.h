@@ -7,13 +7,19 @@
 
 enum { WRONG = -1, IDLE = -2, MAX_BLOCKS = 256 };
 
+/* With or without `_v2`, which cuda.h appends to some names. */
+static int same_call(const char *one, const char *other) {
+    size_t length = strcspn(one, "_");
+    return length == strcspn(other, "_") && !strncmp(one, other, length);
+}
+
 /* The error that DOUBLE_FAULT gives this call on this GPU, WRONG, IDLE, or 0. */
 static int fault(const char *call, int gpu) {
     char *list = strdup(getenv("DOUBLE_FAULT") ?: ""), *rest = list, name[64], what[16];
     int result = 0, only;
     for (char *item; !result && (item = strsep(&rest, ","));) {
         int fields = sscanf(item, "%63[^:]:%15[^@]@%d", name, what, &only);
-        if (fields < 2 || strcmp(name, call) || (fields == 3 && only != gpu)) continue;
+        if (fields < 2 || !same_call(name, call) || (fields == 3 && only != gpu)) continue;
         if (!strcmp(what, "crash")) raise(SIGSEGV);
         if (!strcmp(what, "exit")) _exit(0);
         if (!strcmp(what, "hang")) for (signal(SIGTERM, SIG_IGN);;) pause();

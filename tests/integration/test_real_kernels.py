@@ -1,0 +1,83 @@
+"""The probes on real hiprtc, HIP and frameworks, as far as they go without a GPU."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from envcheck.core.collect.imports import script
+from envcheck.core.knowledge.gpu_errors import in_message
+from envcheck.core.probes.child import run_child
+from envcheck.core.probes.kernel_probe import ENTRY
+from envcheck.run import Options, validate
+from tests.integration.test_real_torch import installed
+from tests.lab import doubles
+from tests.lab.images import cached, run
+from tests.lab.needs import need_tool
+from tests.lab.roots import Verdict
+
+pytestmark = pytest.mark.integration
+COMPILE = (
+    "import os, sys; from envcheck.core.probes.kernel_probe import Hip;"
+    "os.write(1, Hip(sys.argv[1]).code(sys.argv[2], ['libabsent.so', sys.argv[1]]))"
+)
+
+
+@pytest.fixture(scope="module")
+def hip():
+    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge", "--prefix")
+    return cached("conda-hip-with-comgr-6.3.3", lambda prefix: run(*create, prefix, "hip-runtime-amd=6.3.3")) / "lib"
+
+
+def on_this_node(python=None, **env):
+    options = Options(tier="gpu", env={name: str(value) for name, value in env.items()}, python=python)
+    return Verdict(validate(["node"], options, options.load_matrix(), lambda step: None))
+
+
+@pytest.mark.parametrize("library", ["libhiprtc.so.6", "libamdhip64.so.6"])
+@pytest.mark.parametrize("target", ["gfx908", "gfx90a:sramecc+:xnack-", "gfx942"])
+def test_hiprtc_compiles_the_kernel(hip, library, target):
+    ended = run_child([sys.executable, "-c", COMPILE, str(hip / library), target], env=os.environ, cwd=".", timeout=120)
+    assert ended.stdout.startswith(b"\x7fELF"), ended.stderr
+    assert f"amdhsa--{target}".encode() in ended.stdout
+    assert f"{ENTRY}.kd".encode() in ended.stdout
+
+
+def test_hip_finds_no_gpu(hip):
+    verdict = on_this_node(LD_LIBRARY_PATH=hip, ROCR_VISIBLE_DEVICES="-1")
+    verdict.has("fail", "gpu-missing", "gpu", "hipInit returned error 100", "ROCR_VISIBLE_DEVICES='-1' hides")
+
+
+def probe(site, framework, device):
+    need_tool("python3.11")
+    argv = ["python3.11", "-B", "-c", script("framework_probe"), json.dumps({"framework": framework, "device": device})]
+    env = {**os.environ, "PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
+    ended = run_child(argv, env=env, cwd="/", timeout=300)
+    return {key: value for line in ended.answer.splitlines() if line for key, value in json.loads(line).items()}
+
+
+@pytest.mark.parametrize(
+    ("framework", "requirements", "without_gpu"),
+    [
+        ("torch", ("torch", "torchvision"), "error"),
+        ("tensorflow", ("tensorflow-cpu",), "cpu"),
+        ("jax", ("jax",), "cpu"),
+        ("cupy", ("cupy-cuda13x",), "error"),
+    ],
+)
+def test_the_arithmetic_is_right_and_the_cpu_is_never_taken_for_a_gpu(framework, requirements, without_gpu):
+    site = installed(*requirements)
+    said = probe(site, framework, "cpu")
+    assert (said["result"], len(said["checked"])) == ("ok", 2 if framework == "cupy" else 3), said
+    said = probe(site, framework, "gpu")
+    assert said["result"] == without_gpu, said
+    assert without_gpu == "cpu" or in_message("cuda", said["detail"]).code in (35, 100), said
+
+
+def test_real_torch_over_a_driver_that_it_cannot_use(tmp_path):
+    doubles.libcuda(tmp_path)
+    site = installed("torch", "torchvision")
+    verdict = on_this_node(need_tool("python3.11"), PYTHONPATH=site, LD_LIBRARY_PATH=tmp_path)
+    verdict.has("pass", "gpu-kernel", "cuda:0")
+    verdict.has("fail", "framework-kernel", "torch", "the start failed")
