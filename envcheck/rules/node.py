@@ -4,8 +4,9 @@ What can change under a running container is judged in `core.health`, and only d
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from envcheck.core.facts.node import Limits, Node
+from envcheck.core.facts.node import Driver, Gpu, Limits, Node
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
 from envcheck.core.health.records import UNLIMITED, Expected
@@ -27,7 +28,11 @@ def gpu_driver(case: Case) -> Iterator[Finding]:
 
     Fix: Restart the container. If the host's own tools fail too, read its kernel log, then reset or reboot.
     """
-    yield from _judged(case, gpus.driver_answers)
+    for found in _judged(case, gpus.driver_answers):
+        # A driver that does not even start is `gpu-start` or `gpu-missing`.
+        tried = case.facts.kernels.driver(found.subject) if case.facts.kernels else None
+        named = found.outcome is not Outcome.PASS and tried and tried.start.result not in ("ok", "absent")
+        yield replace(found, outcome=Outcome.SKIP) if named else found
 
 
 @rule("driver-mismatch")
@@ -53,7 +58,7 @@ def gpu_count(case: Case) -> Iterator[Finding]:
     """
     if case.matrix.gpus is None:
         return
-    node, expected = case.facts.node, _expected(case)
+    node, expected = _node(case), _expected(case)
     if case.facts.tier != "gpu":
         message = f"Whether the job sees {case.matrix.gpus} GPUs is told only at tier gpu."
         yield finding("gpus", Outcome.SKIP, message, (), "Run with --tier gpu where the job runs.")
@@ -96,7 +101,7 @@ def fabric_ports(case: Case) -> Iterator[Finding]:
 
     Fix: Bring the port up, or correct `fabric` or NCCL_IB_HCA.
     """
-    node = case.facts.node
+    node = _node(case)
     if node and node.live and (_runs_jobs(case, node) or case.facts.tier == "gpu"):
         yield from devices.fabric_ports(node, _expected(case), case.facts.env.get("NCCL_IB_HCA", ""))
     elif case.matrix.fabric:
@@ -113,7 +118,7 @@ def gpudirect(case: Case) -> Iterator[Finding]:
 
     Fix: Run `modprobe nvidia-peermem` on the host, or install the open kernel module.
     """
-    node = case.facts.node
+    node = _node(case)
     if node is None or case.matrix.fabric not in ("infiniband", "roce") or not node.module:
         return
     if _gpus(case, node) and any(port.state == "ACTIVE" for port in node.ports):
@@ -134,7 +139,7 @@ def device_access(case: Case) -> Iterator[Finding]:
 
     Fix: Pass the devices with --device, and add the owning group by its number with --group-add.
     """
-    node = case.facts.node
+    node = _node(case)
     if node and _runs_jobs(case, node):
         yield from devices.device_access(node, _expected(case))
 
@@ -211,17 +216,34 @@ def open_files(case: Case) -> Iterator[Finding]:
                 yield finding("nofile", Outcome.PASS, message)
 
 
+def _node(case: Case) -> Node | None:
+    """Where there is no management library, the GPUs are those on which a kernel was tried."""
+    node, kernels = case.facts.node, case.facts.kernels
+    if node is None or kernels is None:
+        return node
+
+    def completed(driver: Driver) -> Driver:
+        tried = kernels.driver(driver.stack)
+        if driver.state != "absent" or tried is None or not tried.gpus:
+            return driver
+        seen = tuple(Gpu(gpu.index, gpu.model, bus=gpu.bus) for gpu in tried.gpus)
+        return Driver(driver.stack, "CUDA" if driver.stack == "cuda" else "HIP", "answered", gpus=seen)
+
+    return replace(node, drivers=tuple(map(completed, node.drivers)))
+
+
 def _expected(case: Case) -> Expected:
     """Where the matrix names no accelerator, a target that is built for one expects that one."""
-    node = case.facts.node
+    node = _node(case)
     used = stacks_used(case) if node and (node.devices or node.drivers) else set()
     accelerator = case.matrix.accelerator or (min(used) if len(used) == 1 else None)
     return Expected(accelerator, case.matrix.gpus, case.matrix.fabric)
 
 
 def _judged(case: Case, judge: Callable[[Node, Expected], Iterator[Finding]]) -> Iterator[Finding]:
-    if case.facts.node:
-        yield from judge(case.facts.node, _expected(case))
+    node = _node(case)
+    if node:
+        yield from judge(node, _expected(case))
 
 
 def _gpus(case: Case, node: Node) -> int:
@@ -243,7 +265,7 @@ def _runs_jobs(case: Case, node: Node) -> bool:
 
 
 def _launches(case: Case) -> Iterator[tuple[Node, Limits]]:
-    node = case.facts.node
+    node = _node(case)
     if node and node.limits and _runs_jobs(case, node):
         yield node, node.limits
 

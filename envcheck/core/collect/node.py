@@ -23,7 +23,7 @@ def collect_node(scene: Scene) -> Node | None:
     if not _is_own_root(survey.tree):
         return None
     node = Node(module=machine.module_version()) if survey.launch.at_rest else machine.read_machine(opens=on_gpu)
-    if "/dev/nvidiactl" in node.devices:
+    if survey.launch.on_hardware and survey.tree.real("/dev/nvidiactl"):
         node = replace(node, libraries=dict(_driver_libraries(scene)))
     if on_gpu:
         node = replace(node, drivers=tuple(_ask_drivers(scene)))
@@ -40,7 +40,7 @@ def _driver_libraries(scene: Scene) -> Iterator[tuple[str, str]]:
     nvidia = scene.records.get("nvidia")
     for search in nvidia.searches if nvidia else ():
         found = [file for file in search.files if file.cached or file.copy.via not in ("cache", "default")]
-        if search.name.endswith(".1") and found and found[0].kind == "driver" and found[0].version:
+        if search.name.endswith(".1") and found and found[0].kind in ("driver", "injected") and found[0].version:
             yield found[0].copy.path, found[0].version
 
 

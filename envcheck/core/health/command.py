@@ -55,7 +55,7 @@ def main(words: Sequence[str], load: Load) -> int:
     worker = threading.Thread(target=lambda: verdicts.append(_guarded(options, load)), daemon=True)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    reason = f"The check did not end in {options.timeout:g} s; the driver or a file system hangs."
+    reason = f"The check did not end in {options.timeout:g} s; the GPU driver or a file system hangs."
     try:
         worker.start()
         worker.join(options.timeout)
@@ -130,16 +130,24 @@ def _check(expected: Expected, kernel: bool, left: Callable[[], float]) -> tuple
     if kernel and driver and not any(_blocks(_waived(found, expected)) for found in findings):
         from envcheck.core.health.kernel import run_kernel  # it brings in much that is otherwise not needed
 
-        findings += run_kernel(driver, left())
+        findings += run_kernel(driver.stack, _cwd(), left())
     return _verdict([_waived(found, expected) for found in findings], node, expected)
 
 
 def _ask_drivers(expected: Expected, left: Callable[[], float]) -> tuple[Driver, ...]:
-    asked = [drivers.ask_nvidia(os.environ, "/", left())] if expected.accelerator in (None, "cuda") else []
+    asked = (
+        [drivers.ask_nvidia(os.environ, _cwd(), left(), or_libcuda=True)]
+        if expected.accelerator in (None, "cuda")
+        else []
+    )
     no_nvidia = all(each.state in ("absent", "answered") and not each.gpus for each in asked)
     if expected.accelerator in (None, "rocm") and no_nvidia:
-        asked.append(drivers.ask_amd(os.environ, "/", left(), filter(None, sys.path)))
+        asked.append(drivers.ask_amd(os.environ, _cwd(), left(), filter(None, sys.path)))
     return tuple(asked)
+
+
+def _cwd() -> str:
+    return "." if os.access(".", os.X_OK) else "/"
 
 
 def _missing(node: Node, expected: Expected) -> list[Finding]:

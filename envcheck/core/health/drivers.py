@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import sys
+import time
 from dataclasses import replace
 from typing import Any, Iterable, Mapping, Sequence
 
@@ -15,7 +16,6 @@ from envcheck.core.health import machine
 from envcheck.core.health.records import Driver, Gpu
 from envcheck.core.probes.child import Ended, run_child
 
-_AFTER_PARENT = 3  # seconds past its deadline at which a probe ends itself
 _SELECTORS = {
     "cuda": (("CUDA_VISIBLE_DEVICES",),),
     # The runtime below HIP chooses first, and HIP then chooses among what is left.
@@ -31,13 +31,14 @@ def source(module: str) -> str:
     return str(spec.loader.get_source(module))
 
 
-def ask_nvidia(env: Mapping[str, str], cwd: str, timeout: float) -> Driver:
+def ask_nvidia(env: Mapping[str, str], cwd: str, timeout: float, *, or_libcuda: bool = False) -> Driver:
+    """With `or_libcuda`, CUDA itself counts the GPUs where there is no NVML."""
     blank = Driver("cuda", "NVML")
     try:
         binding = source("pynvml")
     except ImportError:
         return replace(blank, state="unknown", detail="nvidia-ml-py is not installed with envcheck")
-    return select(_ask(blank, "nvml_probe", (), binding, env, cwd, timeout), env)
+    return select(_ask(blank, "nvml_probe", ["libcuda"] * or_libcuda, binding, env, cwd, timeout), env)
 
 
 def ask_amd(env: Mapping[str, str], cwd: str, timeout: float, sites: Iterable[str], root: str = "") -> Driver:
@@ -92,7 +93,8 @@ def _ask(
     blank: Driver, probe: str, arguments: Sequence[str], stdin: str, env: Mapping[str, str], cwd: str, timeout: float
 ) -> Driver:
     script = source(f"envcheck.core.probes.{probe}")
-    argv = [sys.executable, "-I", "-S", "-B", "-c", script, str(int(timeout) + _AFTER_PARENT), *arguments]
+    # A probe also ends itself at the deadline: at once even if it ignores SIGTERM, and even if this process is killed.
+    argv = [sys.executable, "-I", "-S", "-B", "-c", script, str(time.monotonic() + timeout), *arguments]
     try:
         ended = run_child(argv, env=env, cwd=cwd, timeout=timeout, stdin=stdin.encode(), keep=4096)
     except OSError as error:
@@ -106,15 +108,16 @@ def _ask(
             if "gpu" in said:
                 gpus.append(Gpu(**{k: tuple(v) if isinstance(v, list) else v for k, v in said["gpu"].items()}))
     if "state" not in fields:
-        fields["state"], fields["detail"] = _unanswered(ended, step)
+        fields["state"], fields["detail"] = unanswered(ended, step)
     return replace(blank, gpus=tuple(gpus), **fields)
 
 
-def _unanswered(ended: Ended, step: str) -> tuple[str, str]:
-    if ended.timed_out or ended.status is None:
+def unanswered(ended: Ended, step: str) -> tuple[str, str]:
+    """The state and the detail of a probe that ended early, in this step."""
+    if ended.timed_out or ended.status in (None, -signal.SIGALRM):
         waited = f"no answer in {ended.seconds:.1f} s"
         return ("hang", f"{step} hangs: {waited}") if step else ("unknown", f"the probe did not start: {waited}")
-    if ended.status < 0:
+    if ended.status and ended.status < 0:
         name = {each.value: each.name for each in signal.Signals}.get(-ended.status, f"signal {-ended.status}")
         return ("crash", f"{step} crashes with {name}") if step else ("unknown", f"the probe was ended by {name}")
     last = ended.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2][:300]

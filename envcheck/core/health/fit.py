@@ -37,7 +37,8 @@ def driver_fits(driver: Driver, needed: tuple[int, ...], basis: str) -> Iterator
         from envcheck.core.knowledge.cuda import TOOLKITS  # a healthy run need not compile the table
 
         floors = [row.floor for row in TOOLKITS if _numbers(row.release)[: len(needed)] == needed]
-        message = f"{uses}, and driver {driver.version or driver.library} runs only CUDA {driver.cuda}."
+        has = f"driver {driver.version}" if driver.version else driver.library
+        message = f"{uses}, and {has} runs only CUDA {driver.cuda}."
         fix = f"Upgrade the driver{f' to {floors[-1]} or later' if floors else ''}, or add cuda-compat to the image."
         yield Finding("driver-version", "cuda", Outcome.FAIL, message, (), fix)
 

@@ -111,9 +111,8 @@ def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
 def gpu_state(node: Node, expected: Expected) -> Iterator[Finding]:
     for gpu in used(node, expected):
         outcome, text = _state(gpu)
-        if text:
-            fix = "" if outcome is Outcome.PASS else _RESET
-            yield Finding("gpu-state", f"GPU {gpu.index}", outcome, f"GPU {gpu.index} {text}.", (_row(gpu),), fix)
+        fix = "" if outcome in (Outcome.PASS, Outcome.SKIP) else _RESET
+        yield Finding("gpu-state", f"GPU {gpu.index}", outcome, f"GPU {gpu.index} {text}.", (_row(gpu),), fix)
 
 
 def nvlink(node: Node, expected: Expected) -> Iterator[Finding]:
@@ -154,7 +153,7 @@ def _state(gpu: Gpu) -> tuple[Outcome, str]:
     if gpu.doubts:
         return Outcome.UNKNOWN, f"may not be sound: {'; '.join(gpu.doubts)}"
     if gpu.ecc is None:
-        return Outcome.PASS, "answers, and has no ECC counter to read" if gpu.model else ""
+        return Outcome.SKIP, "answers, and no ECC counter of it can be read"
     return Outcome.PASS, "answers, and has had no uncorrected ECC error"
 
 

@@ -34,7 +34,7 @@ class Driver:
     """What one vendor's driver said."""
 
     stack: str = "cuda"  # or rocm
-    source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD
+    source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD; in rules also CUDA or HIP
     state: str = "absent"  # answered, error, crash or hang; unknown if the question could not be put
     code: int | None = None  # the source's own
     detail: str = ""

@@ -1,6 +1,6 @@
 """Asks AMD SMI about the GPUs: its Python binding, or else the `amd-smi` command. Runs as `python -c`.
 
-It answers as `nvml_probe` does. The arguments are the seconds after which it ends itself, the path of `amd-smi`
+It answers as `nvml_probe` does. The arguments are the time at which it ends itself, the path of `amd-smi`
 or nothing, and the folders that hold an `amdsmi` package, best first.
 """
 
@@ -12,6 +12,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from typing import Any
 
 
@@ -114,8 +115,8 @@ def report_command(command: str) -> bool:
     return True
 
 
-def main(seconds: str, command: str, *folders: str) -> None:
-    signal.alarm(int(seconds))
+def main(deadline: str, command: str, *folders: str) -> None:
+    signal.setitimer(signal.ITIMER_REAL, max(0.001, float(deadline) - time.monotonic()))
     smi = next(filter(None, map(load, folders)), None)
     if not (smi and report_binding(smi)) and not (command and report_command(command)):
         say(driver={"state": "absent"})

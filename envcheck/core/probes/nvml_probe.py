@@ -1,7 +1,8 @@
 """Asks NVIDIA's driver about its GPUs, and opens no context. Runs as `python -c`, with pynvml's source on stdin.
 
 Each line of the answer is a JSON object: `step` before a call, `driver` and `gpu` with fields of those records.
-The argument is the number of seconds after which the process ends itself, in case its parent was killed.
+The argument is the time, on the monotonic clock, at which the process ends itself.
+A second one, `libcuda`, lets it ask that library where there is no NVML.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import os
 import re
 import signal
 import sys
+import time
 from types import ModuleType
 
 TYPE_CHECKING = False  # importing typing would take a tenth of this probe's time
@@ -119,7 +121,7 @@ class Nvml:
         except self.binding.NVMLError as error:
             state, detail = "absent" if error.value in ABSENT else "error", self.explain(error)
             if error.value == NO_LIBRARY:
-                if report_libcuda():
+                if "libcuda" in sys.argv[2:] and report_libcuda():
                     return
                 detail = why_not_loaded("libnvidia-ml.so.1")
             say(driver={"state": state, "code": error.value, "detail": detail, "library": mapped("libnvidia-ml")})
@@ -213,6 +215,6 @@ def report_libcuda() -> bool:
 
 
 if __name__ == "__main__":
-    signal.alarm(int(sys.argv[1]))
+    signal.setitimer(signal.ITIMER_REAL, max(0.001, float(sys.argv[1]) - time.monotonic()))
     Nvml(load(sys.stdin.buffer.read().decode())).report()
     os._exit(0)  # the driver's handlers at exit can only add a hang

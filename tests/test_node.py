@@ -1,0 +1,243 @@
+"""The node's rules under `validate`: in real containers, and on stand-ins for /dev, /sys and /proc."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from envcheck.core.facts import Facts, System
+from envcheck.core.facts.node import Driver, Gpu, Limits, Node
+from envcheck.core.health import drivers, machine
+from envcheck.core.records import decode, encode
+from envcheck.matrix import Matrix
+from envcheck.rules import RULES
+from envcheck.rules import node as node_rules
+from envcheck.rules.case import Case
+from envcheck.run import Options, validate
+from tests.lab import doubles
+from tests.lab.doubles import management
+from tests.lab.files import Files
+from tests.lab.roots import Verdict
+
+MIB = 1 << 20
+OWN = [name for name, rule in RULES.items() if rule.check and rule.check.__module__ == node_rules.__name__]
+ROOMY = Limits(shm=8192 * MIB)
+KFD = "/sys/class/kfd/kfd/topology/nodes"
+NVRM = "NVRM version: NVIDIA UNIX {}x86_64 Kernel Module  570.124.06  Wed Feb 26 02:12:04 UTC 2025\nGCC version: 12\n"
+
+
+class Machine(Files):
+    def port(self, device, state="4: ACTIVE", physical="5: LinkUp", layer="InfiniBand"):
+        values = {"state": state, "phys_state": physical, "link_layer": layer, "rate": "400 Gb/sec (4X NDR)"}
+        for name, value in values.items():
+            self.write(f"/sys/class/infiniband/{device}/ports/1/{name}", value + "\n")
+        self.write("/dev/infiniband/uverbs0")
+
+    def gpus(self, count):
+        for name in ("ctl", "-uvm", *range(count)):
+            self.write(f"/dev/nvidia{name}")
+
+    def read(self, **changes):
+        return replace(machine.read_machine(str(self.folder), opens=True), **{"limits": ROOMY, **changes})
+
+
+@pytest.fixture
+def host(tmp_path):
+    made = Machine(tmp_path / "host", "/")
+    made.write("/sys/class/net/lo/operstate", "unknown")
+    return made
+
+
+def judge(node, env=(), **matrix):
+    """What the node's rules say, by rule."""
+    facts = Facts(tier="gpu" if node.drivers else "exec", system=System("container"), env=dict(env), node=node)
+    case = Case(decode(Facts, encode(facts)), Matrix(**matrix))
+    return {found.rule: found for name in OWN for found in RULES[name].findings(case)}
+
+
+def complaints(*arguments, **matrix):
+    found = [each for each in judge(*arguments, **matrix).values() if each.outcome.value not in ("pass", "skip")]
+    assert all(each.fix for each in found)
+    return [f"{each.outcome.value} {each.rule}" for each in found]
+
+
+def test_a_ci_runner_is_not_judged(host):
+    host.port("mlx5_0", "1: DOWN")
+    host.at("/dev/infiniband/uverbs0").unlink()
+    said = judge(host.read(limits=Limits(64 * MIB, 65536, False, 1024)), fabric="infiniband", gpus=8)
+    assert {rule: found.outcome.value for rule, found in said.items()} == {"fabric-ports": "skip", "gpu-count": "skip"}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "limits", "env", "expected"),
+    [
+        (4, {}, {}, []),
+        (4, {"shm": 64 * MIB}, {}, ["fail shared-memory"]),
+        (4, {"shm": 0}, {}, ["fail shared-memory"]),
+        (4, {"shm": 512 * MIB}, {}, ["warn shared-memory"]),
+        (4, {"shm": 64 * MIB}, {"NCCL_SHM_DISABLE": "1"}, []),
+        (4, {"shm": 64 * MIB}, {"CUDA_VISIBLE_DEVICES": "2"}, []),
+        (1, {"shm": 64 * MIB, "open_files": 1024}, {}, []),
+        (4, {"open_files": 1024}, {}, ["warn open-files"]),
+        (4, {"memlock": 65536}, {}, []),
+    ],
+)
+def test_launch_settings(host, gpus, limits, env, expected):
+    host.gpus(gpus)
+    assert complaints(host.read(limits=replace(ROOMY, **limits)), env) == expected
+
+
+def test_memlock_matters_only_to_rdma(host):
+    host.port("mlx5_0")
+    low = replace(ROOMY, memlock=8 * MIB)
+    assert complaints(host.read(limits=low)) == ["fail locked-memory"]
+    assert complaints(host.read(limits=replace(low, memlock=4096 * MIB))) == ["warn locked-memory"]
+    assert complaints(host.read(limits=replace(low, ipc_lock=True))) == complaints(host.read()) == []
+    assert complaints(host.read(limits=low), {"NCCL_IB_DISABLE": "1"}) == []
+    host.port("mlx5_0", "1: DOWN", "2: Polling")
+    assert complaints(host.read(limits=low)) == []
+
+
+def test_a_capability_of_a_user_namespace_lifts_no_limit(host):
+    host.write("/proc/self/status", "CapPrm:\t0\nCapEff:\t0000000000004000\n")
+    for mapping, lifts in (("  0  0 4294967295\n", True), ("0 1000 1\n", False)):
+        host.write("/proc/self/uid_map", mapping)
+        assert machine.read_machine(str(host.folder)).limits.ipc_lock is lifts
+
+
+@pytest.mark.parametrize(
+    ("fabric", "hca", "outcome", "words"),
+    [
+        ("infiniband", "", "pass", "2 of 3 InfiniBand"),
+        ("infiniband", "mlx5_1", "fail", "not active: mlx5_1:1 DOWN (Polling)"),
+        ("infiniband", "=mlx5_0:1,mlx5_1:1", "fail", "not active: mlx5_1:1"),
+        ("infiniband", "mlx5", "pass", "2 of 3"),
+        ("infiniband", "^=mlx5_1", "pass", "2 of 2"),
+        ("infiniband", "mlx4", "fail", "selects none"),
+        ("roce", "", "fail", "No RoCE port is active"),
+        ("efa", "", "fail", "no EFA port, only InfiniBand and RoCE"),
+    ],
+)
+def test_ports(host, fabric, hca, outcome, words):
+    host.port("mlx5_0")
+    host.port("mlx5_10")
+    host.port("mlx5_1", "1: DOWN", "2: Polling")
+    host.port("mlx5_2", "1: DOWN", "3: Disabled", "Ethernet")
+    found = judge(host.read(), {"NCCL_IB_HCA": hca}, fabric=fabric)["fabric-ports"]
+    assert (found.outcome.value, words in found.message) == (outcome, True), found
+    assert complaints(host.read()) == []
+
+
+def test_other_fabrics_and_states(host):
+    host.port("rdmap16s27", layer="Unspecified")
+    host.write("/dev/cxi0")
+    host.write("/sys/class/cxi/cxi0/device/net/hsn0/operstate", "up\n")
+    assert complaints(host.read(), fabric="efa") == complaints(host.read(), fabric="slingshot") == []
+    host.write("/sys/class/cxi/cxi0/device/net/hsn0/operstate", "down\n")
+    assert complaints(host.read(), fabric="slingshot") == ["fail fabric-ports"]
+    assert complaints(host.read(ports=(), unread="/sys is not mounted"), fabric="roce") == ["unknown fabric-ports"]
+    host.port("mlx5_0")
+    host.port("mlx5_1", "2: INIT")
+    assert complaints(host.read(), fabric="infiniband") == ["warn fabric-ports"]
+
+
+def test_gpudirect_and_verbs_devices(host):
+    host.gpus(1)
+    host.port("mlx5_0")
+    host.write("/proc/sys/kernel/osrelease", "5.15.0-91-generic\n")
+    host.write("/proc/driver/nvidia/version", NVRM.format(""))
+    assert (complaints(host.read(), fabric="infiniband"), complaints(host.read())) == (["warn gpudirect"], [])
+    host.write("/proc/driver/nvidia/version", NVRM.format("Open Kernel Module for "))
+    assert "DMA-BUF" in judge(host.read(), fabric="infiniband")["gpudirect"].message
+    host.write("/sys/module/nvidia_peermem/version")
+    assert "nvidia_peermem" in judge(host.read(), fabric="infiniband")["gpudirect"].message
+    host.at("/dev/infiniband/uverbs0").unlink()
+    assert (complaints(host.read(), fabric="infiniband"), complaints(host.read())) == (["fail device-access"], [])
+
+
+def test_every_digit_of_the_module_counts(host):
+    host.write("/proc/driver/nvidia/version", NVRM.format(""))
+    assert complaints(host.read(libraries={"/l/libcuda.so": "570.124.06"})) == []
+    node = host.read(libraries={"/l/libnvidia-ml.so": "570.124.04"})
+    assert "module is 570.124.06, and /l/libnvidia-ml.so is 570.124.04" in judge(node)["driver-mismatch"].message
+    assert complaints(replace(node, drivers=(Driver("cuda", "NVML", "error", 18),))) == ["fail driver-mismatch"]
+    assert complaints(replace(node, module="")) == []  # as under WSL
+
+
+def test_kfd_answers_where_there_is_no_amd_smi(host):
+    host.write(f"{KFD}/0/properties", "gfx_target_version 0\n")
+    host.write(f"{KFD}/1/properties", "gfx_target_version 90010\ndrm_render_minor 128\nunique_id 255\n")
+    host.write(f"{KFD}/1/mem_banks/0/properties", f"heap_type 1\nsize_in_bytes {64 << 30}\n")
+    host.write("/sys/class/drm/renderD128/device/ras/umc_err_count", "ue: 2\nce: 9\n")
+    assert drivers.ask_amd({}, "/", 10, (), str(host.folder)).state == "absent"
+    host.write("/dev/kfd")
+    driver = drivers.ask_amd({}, "/", 10, (), str(host.folder))
+    assert driver.gpus == (Gpu(0, "gfx90a", "GPU-00000000000000ff", memory=64 << 30, ecc=2),)
+    assert complaints(Node((driver,)), gpus=1) == ["fail gpu-state"]
+
+
+def test_damaged_kernel_files_raise_nothing(host):
+    host.port("mlx5_0")
+    host.write("/dev/kfd")
+    paths = [path for path in host.folder.rglob("*") if path.is_file()]
+    paths += map(host.fresh, (f"{KFD}/1/properties", "/proc/self/status", "/proc/sys/kernel/osrelease"))
+    pieces = [b"gfx_target_version ", b"CapEff:", b"9" * 25, b"4", b": ", b".", b"\n", b"\xff", b"\0", b"-"]
+    chance = random.Random(1)
+    for _ in range(100):
+        for path in paths:
+            path.write_bytes(b"".join(chance.choices(pieces, k=chance.randrange(6))))
+        gpus = machine.read_kfd(str(host.folder))
+        assert "fabric-ports" in judge(host.read(drivers=(Driver("rocm", gpus=gpus),)), fabric="infiniband")
+
+
+def run_validate(tmp_path, target, matrix, tier, env):
+    (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
+    options = Options(matrix=str(tmp_path / "m.toml"), tier=tier, env=env)
+    return Verdict(validate([target], options, options.load_matrix(), lambda step: None))
+
+
+def test_a_real_container_with_poor_settings(images, host, tmp_path):
+    """Python 3.7 gets pynvml through the transport. The device files are plain ones, which only root may open."""
+    management.nvml(host.at("/driver"))
+    doubles.libcuda(host.at("/driver"))
+    host.port("mlx5_0")
+    host.at("/dev/infiniband/uverbs0").chmod(0o666)
+    mounts = [f"--volume={host.at(path)}:{path}" for path in ("/driver", "/sys/class", "/dev/infiniband")]
+    env = {"LD_LIBRARY_PATH": "/driver", "DOUBLE_GPUS": "2"}
+
+    def start(*options):
+        return "container://" + images.start("py37", "sleep", "300", options=[*mounts, "--user=12345", *options])
+
+    poor = run_validate(tmp_path, start("--ulimit=memlock=65536", "--ulimit=nofile=1024"), "gpus = 3", "gpu", env)
+    poor.has("fail", "shared-memory", "/dev/shm", "64 MiB", "2 GPUs")
+    poor.has("fail", "locked-memory", "memlock", "64 KiB")
+    poor.has("warn", "open-files", "nofile")
+    poor.has("fail", "gpu-count", "gpus", "2 x NVIDIA H100")
+    poor.has("pass", "gpu-driver", "cuda", "550.54.15", "80 GiB", "00000000:02:00.0")
+    assert {("port-rate", 400), ("gpu-memory", 80)} <= {(each.name, each.value) for each in poor.facts.figures}
+
+    host.at("/dev/infiniband/uverbs0").chmod(0o600)
+    crashing = {**env, "DOUBLE_NVML_FAULT": "nvmlInit:crash"}
+    closed = run_validate(tmp_path, start(), 'gpus = 2\nfabric = "infiniband"', "static", crashing)
+    closed.has("fail", "device-access", "verbs", "/dev/infiniband/uverbs*: Permission denied")
+    closed.has("pass", "fabric-ports", "infiniband", "400 Gb/s")
+    closed.has("skip", "gpu-count", "gpus")
+    assert closed.facts.node.drivers == ()
+
+
+def test_amd_devices_are_tested_and_not_their_groups():
+    node = Node(live=True, devices={"/dev/kfd": "Permission denied", "/dev/dri/renderD128": ""}, limits=ROOMY)
+    assert complaints(node, accelerator="rocm") == ["fail device-access"]
+    assert (complaints(node), complaints(node, accelerator="cuda")) == (["warn device-access"], [])
+    given = {"/dev/kfd": "", "/dev/dri/renderD128": "Operation not permitted", "/dev/dri/renderD129": ""}
+    assert complaints(replace(node, devices=given), accelerator="rocm") == []
+    assert complaints(replace(node, devices={"/dev/kfd": ""}), accelerator="rocm") == ["fail device-access"]
+
+
+def test_an_image_gets_no_launch_verdict_and_libcuda_counts_without_nvml(root):
+    doubles.libcuda(root.at("/driver"))
+    root.env = {"LD_LIBRARY_PATH": "/driver", "DOUBLE_GPUS": "2"}
+    waiver = '[[waive]]\nrule = "driver-baked"\nreason = "a double"'
+    verdict = root.judge(f"gpus = 2\n{waiver}", tier="gpu")
+    verdict.has("pass", "gpu-count", "gpus")
+    assert (verdict.facts.node.limits, verdict.report.exit_status) == (None, 0)
