@@ -11,8 +11,24 @@ from envcheck.rules.mpi.usage import worst
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, line, listed, titled
 
-_GPU_CAUSES = ("driver-version", "driver-stub", "gpu-arch", "gfx-target", "amdgpu-driver")
-_NETWORK_CAUSES = ("verbs-library", "verbs-provider", "verbs-abi", "network-plugin", "network-setting")
+_GPU_CAUSES = (
+    "driver-version",
+    "driver-stub",
+    "gpu-arch",
+    "gfx-target",
+    "amdgpu-driver",
+    "shared-memory",
+    "locked-memory",
+)
+_NETWORK_CAUSES = (
+    "verbs-library",
+    "verbs-provider",
+    "verbs-abi",
+    "network-plugin",
+    "network-setting",
+    "fabric-ports",
+    "device-access",
+)
 _HOROVOD_CAUSES = ("mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension")
 # By what the error or the log says, the most telling first
 _FIXES = (
