@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts import Facts, node
 from envcheck.core.facts.kernels import Driver, Ending, Kernels
 from envcheck.core.knowledge.gpu_errors import ERRORS, by_code, in_message
 from envcheck.core.probes import kernel_probe
@@ -164,6 +164,13 @@ def test_an_error_at_the_start_has_its_cause_and_fix(code):
     (found,) = judged(Ending("error", "cuInit", code))
     assert (found.rule, found.blocks(), found.fix) == ("gpu-start", True, by_code("cuda", code).fix)
     assert by_code("cuda", code).cause in found.message
+
+
+def test_a_fabric_that_is_not_ready_is_reported_once():
+    late = node.Driver("cuda", state="answered", gpus=(node.Gpu(0, seen=1, fabric="not started"),))
+    kernels = Kernels((Driver("cuda", "/lib/libcuda.so.1", Ending("error", "cuInit", 802)),))
+    findings = evaluate(Facts(tier="gpu", kernels=kernels, node=node.Node(drivers=(late,))), Matrix())
+    assert [found.rule for found in findings if found.blocks()] == ["nvlink"]
 
 
 def test_a_missing_gpu_fails_only_where_one_was_asked_for():

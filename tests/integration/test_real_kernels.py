@@ -3,10 +3,11 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
-from envcheck.core.collect.imports import script
+from envcheck.core import probes
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.probes.child import run_child
 from envcheck.core.probes.kernel_probe import ENTRY
@@ -50,8 +51,8 @@ def test_hip_finds_no_gpu(hip):
 
 
 def probe(site, framework, device):
-    need_tool("python3.11")
-    argv = ["python3.11", "-B", "-c", script("framework_probe"), json.dumps({"framework": framework, "device": device})]
+    script = Path(probes.__file__).with_name("framework_probe.py").read_text()
+    argv = [need_tool("python3.11"), "-B", "-c", script, json.dumps({"framework": framework, "device": device})]
     env = {**os.environ, "PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
     ended = run_child(argv, env=env, cwd="/", timeout=300)
     return {key: value for line in ended.answer.splitlines() if line for key, value in json.loads(line).items()}

@@ -1,4 +1,4 @@
-"""How the ending of a probe is worded, and whether a rule on the files has already named its cause."""
+"""How the ending of a probe is worded, and whether another rule has already named its cause."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from envcheck.rules.wording import line
 
 APIS = {"cuda": "CUDA", "rocm": "HIP"}
 _LOGS = {"cuda": "Xid errors", "rocm": "amdgpu errors"}
-_ALARMING = re.compile(r"error|fail|fault|unable|cannot|could not|^[EF]\d{4} ", re.I)
+_ALARMING = re.compile(r"error|fail|fault|unable|cannot|could not|^[EFW]\d{4} ", re.I)
 
 
 def explained(stack: str, ending: Ending) -> tuple[str, str]:

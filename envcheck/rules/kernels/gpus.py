@@ -13,9 +13,9 @@ from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import count, line, listed
 
-_MISMATCH = ("forward-compatibility", "driver-baked")
-# The rules that can name, from the files, why CUDA does not start: by error code, and for no library at all.
-_CAUSES = {34: ("driver-stub",), 803: _MISMATCH, 804: _MISMATCH}
+_MISMATCH = ("forward-compatibility", "driver-baked", "driver-mismatch")
+# The rules that can name why CUDA does not start: by error code, and for no library at all.
+_CAUSES = {34: ("driver-stub",), 802: ("nvlink",), 803: _MISMATCH, 804: _MISMATCH}
 _CAUSES_OF_ABSENCE = ("driver-path", "driver-baked")
 _CAUSES_OF_NO_LOAD = ("library-missing", "library-shadowed", "library-damaged", "symbol-missing", "symbol-version")
 

@@ -6,7 +6,9 @@ from typing import Iterator
 
 from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.scene import Scene
+from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.kernels import Driver, FrameworkRun
+from envcheck.core.knowledge.drivers import is_host_provided
 from envcheck.core.knowledge.gpu_errors import CHOOSERS
 
 FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy")
@@ -24,13 +26,18 @@ def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[Framew
         return
     built = {build.framework: build.accelerator for build in scene.site.builds.values()}
     for entry in scene.entries:
-        imports = entry.probe is not None and entry.probe.result in ("ok", "driver") and not entry.problems
-        if entry.kind != "import" or entry.name not in FRAMEWORKS or not imports:
+        if entry.kind != "import" or entry.name not in FRAMEWORKS or not _loads(entry):
             continue
         # CuPy is always for a GPU, and outside its wheels does not say for which.
         stacks = [built.get(entry.name)] if built.get(entry.name) or entry.name != "cupy" else ["cuda", "rocm"]
         for driver in [driver for driver in drivers if driver.stack in stacks and driver.sound][:1]:
             yield _try(scene, scene.site.python.path, entry.name, driver)
+
+
+def _loads(entry: EntryPoint) -> bool:
+    """A library that it opens late may want more of the driver than this one has. Only a run shows if that matters."""
+    imports = entry.probe is not None and entry.probe.result in ("ok", "driver")
+    return imports and all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
 
 
 def _try(scene: Scene, python: str, framework: str, driver: Driver) -> FrameworkRun:
