@@ -84,7 +84,7 @@ def test_nothing_is_run_or_said_without_a_user(root):
     assert verdict.facts.collectives.runs == ()
     root.env["PATH"] = "/opt/mpi/bin:/usr/bin"
     assert root.judge().facts.collectives.runs == ()
-    root.env["DOUBLE_FAULT"] = "MPI_Init:16"
+    root.env["DOUBLE_FAULT"] = "Init:16"
     root.judge(tier="exec").only("warn", "mpi-allreduce", "mpirun", "MPI_Init returned 16")
     root.judge('commands = ["mpirun"]', "exec").only("fail", "mpi-allreduce", "mpirun")
 
@@ -92,9 +92,9 @@ def test_nothing_is_run_or_said_without_a_user(root):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("MPI_Allreduce:wrong@1", "rank 1 got the sum 4, and not 3"),
-        ("MPI_Allreduce:crash@0", "stopped in MPI_Allreduce (exit status 139)"),
-        ("MPI_Init:exit", "stopped in MPI_Init (exit status 0)"),
+        ("Allreduce:wrong@1", "rank 1 got the sum 4, and not 3"),
+        ("Allreduce:crash@0", "stopped in MPI_Allreduce (exit status 139)"),
+        ("Init:exit", "stopped in MPI_Init (exit status 0)"),
     ],
 )
 def test_a_fault_of_the_library(double, fault, words):
@@ -160,7 +160,7 @@ def on_this_machine(tmp_path, launcher, **env):
 def test_a_hang_leaves_no_process_and_no_file_and_the_ranks_have_only_loopback(tmp_path):
     notes = "echo $TMPDIR > $MARK/scratch; cat /proc/net/dev > $MARK/net; (setsid sleep 600 &)\nshift 2"
     launcher = collectives.LAUNCHER.replace("shift 2", notes)
-    verdict = on_this_machine(tmp_path, launcher, DOUBLE_FAULT="MPI_Allreduce:hang")
+    verdict = on_this_machine(tmp_path, launcher, DOUBLE_FAULT="Allreduce:hang")
     verdict.has("warn", "mpi-allreduce", "mpirun", "hung in MPI_Allreduce (no answer in 4 s)")
     left = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("MARK") == str(tmp_path)]
     assert left == []

@@ -132,7 +132,7 @@ def test_gpu_buffers_in_mpi_are_seen_to_work_or_to_fail(node):
     assert verdict.named == [], verdict
     verdict.has("pass", "mpi-gpu-aware", "cuda transfer", "works    yes")
     assert "CUDA: built, enabled, seen to work" in summary(verdict.facts)[0][2]
-    node.env["DOUBLE_FAULT"] = "MPI_Allreduce_gpu:crash"
+    node.env["DOUBLE_FAULT"] = "GpuAllreduce:crash"
     verdict = judge(node, AWARE)
     assert verdict.named == [("fail", "mpi-gpu-aware")], verdict
     verdict.has("fail", "mpi-gpu-aware", "cuda transfer", "on GPU buffers", "works    no")

@@ -105,5 +105,6 @@ def _job(scene: Scene, launcher: Launcher, library: MpiLibrary, entries: tuple[s
     abi = "standard" if stem(library.path) == "libmpi_abi" else library.family
     # Before release 4 no variable allows root.
     options = ("--allow-run-as-root",) if launcher.family == "openmpi" else ()
-    argv = (launcher.path, *options, "-n", "2", sys.executable, "-I", "-S")
+    # By the job's name for it: Open MPI takes a full path as --prefix, and changes the ranks' search paths.
+    argv = (launcher.name, *options, "-n", "2", sys.executable, "-I", "-S")
     yield Job(run, {"kind": "mpi", "abi": abi, **opening(mapped)}, argv)
