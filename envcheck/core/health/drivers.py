@@ -106,7 +106,8 @@ def _ask(
             step = said.get("step", step)
             fields.update(said.get("driver", {}))
             if "gpu" in said:
-                gpus.append(Gpu(**{k: tuple(v) if isinstance(v, list) else v for k, v in said["gpu"].items()}))
+                told: Any = {key: tuple(each) if isinstance(each, list) else each for key, each in said["gpu"].items()}
+                gpus.append(Gpu(**told))
     if "state" not in fields:
         fields["state"], fields["detail"] = unanswered(ended, step)
     return replace(blank, gpus=tuple(gpus), **fields)
