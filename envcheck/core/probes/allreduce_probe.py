@@ -65,6 +65,13 @@ def load(request: "dict[str, Any]", report: Report) -> Any:
     except ImportError:
         raise Unable(f"{sys.executable} has no ctypes") from None
     report.say(step="dlopen")
+    # A launcher may put its own libraries first on its ranks' search path, and then the job loads those.
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if "soname" in request else ():
+        path = os.path.join(folder, request["soname"])
+        if folder and os.path.exists(path):
+            if folder in request["searched"]:
+                break
+            return ctypes.CDLL(path, os.RTLD_GLOBAL)
     for name, path in request["needs"]:
         for attempt, mode in ((name, os.RTLD_NOLOAD), (path, os.RTLD_GLOBAL)):
             try:

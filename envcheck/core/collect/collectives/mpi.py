@@ -105,6 +105,9 @@ def _job(scene: Scene, launcher: Launcher, library: MpiLibrary, entries: tuple[s
     abi = "standard" if stem(library.path) == "libmpi_abi" else library.family
     # Before release 4 no variable allows root.
     options = ("--allow-run-as-root",) if launcher.family == "openmpi" else ()
-    # By the job's name for it: Open MPI takes a full path as --prefix, and changes the ranks' search paths.
+    # By the job's name for it, since Open MPI takes a full path as --prefix.
     argv = (launcher.name, *options, "-n", "2", sys.executable, "-I", "-S")
-    yield Job(run, {"kind": "mpi", "abi": abi, **opening(mapped)}, argv)
+    task = {"kind": "mpi", "abi": abi, **opening(mapped)}
+    if mapped.library.copy.via in ("ld_library_path", "runpath", "cache", "default"):
+        task.update(soname=mapped.library.name, searched=scene.survey.env.get("LD_LIBRARY_PATH", "").split(":"))
+    yield Job(run, task, argv)
