@@ -18,7 +18,7 @@ from envcheck.core.sonames import stem
 def collect_rocm(scene: Scene) -> Rocm:
     binding = read_binding(scene)
     scene.installations.update(find_installations(scene, binding))
-    nodes = {} if scene.survey.launch.at_rest else read_nodes(scene.survey)
+    nodes = read_nodes(scene.survey) if scene.survey.launch.on_hardware else {}
     _add_idle_libraries(scene)
     return Rocm(read_tensile(scene), binding, tuple(dict.fromkeys(nodes.values())), nodes)
 
