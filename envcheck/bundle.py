@@ -5,40 +5,15 @@ import json
 import os
 import tempfile
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from envcheck import __version__
-from envcheck.core.health import command
-from envcheck.core.health.records import Expected
-from envcheck.errors import EnvcheckError, UsageError
+from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
-from envcheck.run import Options
+from envcheck.matrix.health import expected_of
 from envcheck.targets.transport import sources
 
 _PACKAGE = Path(__file__).parent
-_MAJORS = range(9, 100)
-
-
-def expected_of(matrix: Matrix) -> Expected:
-    """The part of a matrix that health judges."""
-    wanted = matrix.require.get("cuda")
-    majors = tuple(major for major in _MAJORS if wanted and wanted.accepts(str(major)) is not False)
-    waivers = tuple((waiver.rule, waiver.subject) for waiver in matrix.waive)
-    # A range without a lower bound says nothing of the driver that is needed.
-    return Expected(matrix.accelerator, matrix.gpus, matrix.fabric, () if _MAJORS[0] in majors else majors, waivers)
-
-
-def health(words: Sequence[str]) -> int:
-    """`envcheck health`, from the installed package."""
-
-    def load(name: str | None) -> Expected:
-        try:
-            return expected_of(Options(matrix=name).load_matrix())
-        except EnvcheckError as error:
-            raise command.Refused(str(error)) from None
-
-    return command.main(words, load)
 
 
 def build(matrix: Matrix) -> bytes:

@@ -44,15 +44,7 @@ def run_pytest(report: Report, options: Options, junit: Path | None, arguments: 
             "-p",
             "xdist.plugin",
         ]
-        own += [
-            "-o",
-            "junit_suite_name=envcheck",
-            "-o",
-            "junit_logging=system-out",
-            "-o",
-            "junit_family=xunit1",
-            "-q",
-        ]
+        own += ["-o", "junit_suite_name=envcheck", "-o", "junit_logging=system-out", "-o", "junit_family=xunit1", "-q"]
         own += [] if any(Path(word.partition("::")[0]).exists() for word in arguments) else ["--noconftest"]
         draft = Path(scratch, "junit.xml")
         own += [f"--junitxml={draft}"] if junit else []

@@ -131,15 +131,7 @@ def test_command_lines_that_wrap(lab, entrypoint):
 
 @pytest.mark.parametrize(
     "entrypoint",
-    [
-        [],
-        ["env"],
-        ["@/entry.sh"],
-        ["@/train.py"],
-        ["@/venv/bin/python", "@/train.py"],
-        ["bash"],
-        ["/no/such"],
-    ],
+    [[], ["env"], ["@/entry.sh"], ["@/train.py"], ["@/venv/bin/python", "@/train.py"], ["bash"], ["/no/such"]],
     ids=" ".join,
 )
 @pytest.mark.parametrize("tier", ["static", "exec"])
@@ -187,8 +179,7 @@ def test_the_plan_goes_in_first_and_the_entrypoint_has_the_last_word(lab):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "reason"),
-    [("sleep 1000", "within 1 s"), ("echo no licence >&2; false || exit 4", "no licence")],
+    ("trouble", "reason"), [("sleep 1000", "within 1 s"), ("echo no licence >&2; false || exit 4", "no licence")]
 )
 def test_a_wrapper_that_hangs_or_fails_is_named(lab, trouble, reason):
     launch, activation = lab.activate(lab.script(f'{ACTIVATE}{trouble}\nexec "$@"'), timeout=1)

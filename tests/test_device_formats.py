@@ -112,8 +112,7 @@ def test_other_spellings_of_an_id(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"),
-    [("hip-spirv64-amd-amdhsa--amdgcnspirv", "SPIR-V"), ("sycl-other-\N{SNOWMAN}", "sycl-other")],
+    ("name", "reason"), [("hip-spirv64-amd-amdhsa--amdgcnspirv", "SPIR-V"), ("sycl-other-\N{SNOWMAN}", "sycl-other")]
 )
 def test_code_for_no_gfx_target_is_unknown(name, reason):
     code, unknown = bundles(plain_bundle(name, "hipv4-amdgcn-amd-amdhsa--gfx942", prefix=""))

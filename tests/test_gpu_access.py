@@ -35,7 +35,9 @@ def test_the_options_follow_what_the_machine_has(machine, monkeypatch):
     install_toolkit(machine)
     assert gpus.access("docker") == gpus.Access()
     assert open_target("node").default_tier == "exec"
-    machine.write("/dev/nvidiactl")
+    machine.write("/dev/nvidiactl")  # libcuda makes this one, when root runs it with no driver
+    assert open_target("node").default_tier == "exec"
+    machine.write("/proc/driver/nvidia/version")
     assert open_target("node").default_tier == "gpu"
     assert gpus.access("docker").options == ("--gpus=all", "--shm-size=1g")
     assert "CDI" in gpus.access("podman").lacking
@@ -82,9 +84,10 @@ def judged(tmp_path, *arguments):
 
 @pytest.mark.parametrize("configured", [False, True])
 def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configured):
-    if os.path.exists("/dev/nvidiactl"):
+    if os.path.exists("/proc/driver/nvidia/version"):
         pytest.skip("this engine may really have GPUs to pass on")
     machine.write("/dev/nvidiactl")
+    machine.write("/proc/driver/nvidia/version")
     if configured:
         install_toolkit(machine)
     *verdict, message = judged(tmp_path)

@@ -80,12 +80,7 @@ def test_the_search_takes_the_first_entry_that_every_cpu_can_use(root: Path, lay
 
 @pytest.mark.parametrize(
     ("data", "reason"),
-    [
-        (b"", "not a cache"),
-        (b"/usr/lib\n", "not a cache"),
-        (b"ld.so-1.7.0", "cut"),
-        (b"glibc-ld.so.cache1.1", "cut"),
-    ],
+    [(b"", "not a cache"), (b"/usr/lib\n", "not a cache"), (b"ld.so-1.7.0", "cut"), (b"glibc-ld.so.cache1.1", "cut")],
 )
 def test_the_search_says_why_it_has_no_cache(tmp_path: Path, data: bytes, reason: str) -> None:
     (tmp_path / "etc").mkdir()

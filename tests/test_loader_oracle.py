@@ -40,13 +40,7 @@ EXPECTED = {
     *(f"ignored in {setting}" for setting in ("LD_PRELOAD", "/etc/ld.so.preload")),
     *(f"dlopen {scope} by {way}" for scope in ("global", "local") for way in ("name", "path")),
     *("inherited rpath", "rpath of the program", "rpath beside runpath", "dlopen from a library"),
-    *(
-        "origin in a linked folder",
-        "origin of a linked file",
-        "empty element",
-        "relative element",
-        "semicolon",
-    ),
+    *("origin in a linked folder", "origin of a linked file", "empty element", "relative element", "semicolon"),
     *("symlink", "hard link", "other soname", "needed by path", "cycle", "hidden copy", "nodefaultlib"),
     *("lazy failure", "unbound weak symbol", "versioned symbol", "symbol of the global scope"),
     *("gnu hash", "sysv hash", "missing copied data", "missing thread-local", "token in a version need"),
@@ -225,10 +219,7 @@ def search_features(graph: Graph, replay: Replay, attempt: Attempt, mapped: Mapp
     owner = next((m for m in process.mapped if m.binary.path == copy.owner and "ORIGIN" in copy.folder), None)
     origin = owner and replay.real(owner.requester.origin)
     consumer = graph.modules[library.needed_by]
-    from_env, inherited = (
-        copy.via == "ld_library_path",
-        copy.via == "rpath" and copy.owner != library.needed_by,
-    )
+    from_env, inherited = (copy.via == "ld_library_path", copy.via == "rpath" and copy.owner != library.needed_by)
     yield from chosen(
         {
             f"preloaded by {copy.owner}": copy.via == "preload",

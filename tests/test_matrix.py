@@ -34,11 +34,7 @@ def refusal(reference):
 def test_the_documented_example(write):
     matrix = load(write(EXAMPLE.encode()))
     assert matrix.accelerator == "cuda"
-    assert {name: r.text for name, r in matrix.require.items()} == {
-        "cuda": "12",
-        "python": "3.10",
-        "nccl": ">=2.21",
-    }
+    assert {name: r.text for name, r in matrix.require.items()} == {"cuda": "12", "python": "3.10", "nccl": ">=2.21"}
     assert matrix.packages == {"torch": Range.parse(">=2.6"), "tensorflow": None}
     assert [row["cuda"].text for row in matrix.allow] == ["12.4", "12.8"]
     assert matrix.when[0].then == Matrix(require={"nccl": Range.parse(">=2.25")})

@@ -267,8 +267,5 @@ def test_the_applied_matrix_holds_only_what_is_in_force(matrix):
     text = f'imports = ["a"]\nrequire.nccl = "<3"{WHEN}imports = ["a", "b"]\nrequire.nccl = ">=2"'
     applied, _ = apply_conditions(stack(cuda="12.8"), matrix(text))
     assert (applied.imports, applied.require["nccl"].text, applied.when) == (("a", "b"), "<3,>=2", ())
-    assert (applied.note("a"), applied.note("b")) == (
-        "",
-        " This applies with cuda >=12.8: new nodes need it.",
-    )
+    assert (applied.note("a"), applied.note("b")) == ("", " This applies with cuda >=12.8: new nodes need it.")
     assert apply_conditions(stack(cuda="12.4"), matrix(text))[0].imports == ("a",)

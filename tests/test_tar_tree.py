@@ -59,8 +59,7 @@ def test_it_agrees_with_the_folder(root, file):
 
 
 @pytest.mark.parametrize(
-    ("user", "readable"),
-    [("", "abc"), ("app", "bc"), ("1000", "bc"), ("app:users", "c"), ("7:video", "b"), ("7", "")],
+    ("user", "readable"), [("", "abc"), ("app", "bc"), ("1000", "bc"), ("app:users", "c"), ("7:video", "b"), ("7", "")]
 )
 def test_a_user_reads_what_the_modes_allow(file, user, readable):
     index = index_tar(file)

@@ -15,18 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.tree import (
-    FILE,
-    FOLDER,
-    LINK,
-    MAX_LINKS,
-    OTHER,
-    Blob,
-    FolderTree,
-    Unreadable,
-    absolute,
-    within,
-)
+from envcheck.core.tree import FILE, FOLDER, LINK, MAX_LINKS, OTHER, Blob, FolderTree, Unreadable, absolute, within
 from tests.lab.needs import need
 
 # Permissions do not bind root, so the child gives it up, once it has imported what it needs.
@@ -162,10 +151,7 @@ def guarded() -> Iterator[Path]:
     """Outside pytest's own folder, which only its owner may enter."""
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        make(
-            root,
-            {"secret": "x", "link": "->shut/file", **{f"{f}/file": "x" for f in ("shut", "blind", "ajar")}},
-        )
+        make(root, {"secret": "x", "link": "->shut/file", **{f"{f}/file": "x" for f in ("shut", "blind", "ajar")}})
         modes = {".": 0o755, "secret": 0, "blind/file": 0o644, "shut": 0, "blind": 0o111, "ajar": 0o444}
         for path, mode in modes.items():
             (root / path).chmod(mode)

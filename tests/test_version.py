@@ -8,14 +8,7 @@ from hypothesis import strategies as st
 from envcheck.core.version import Range, RangeError, numbers
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
-COMPARE = {
-    "": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+COMPARE = {"": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 prefixes = st.lists(st.integers(0, 3), min_size=1, max_size=3).map(tuple)
 clauses = st.lists(st.tuples(st.sampled_from(sorted(COMPARE)), prefixes), min_size=1, max_size=3)
 # Every release that a range of `clauses` can tell from its neighbours.

@@ -56,10 +56,7 @@ class Binder:
         now = now or bool(process.search.env.get("LD_BIND_NOW"))
         found: list[Unbound] = []
         for mapped in load.mapped:
-            for unbound in [
-                *_unversioned(process, mapped, load),
-                *self._missing_symbols(mapped, load, absent),
-            ]:
+            for unbound in [*_unversioned(process, mapped, load), *self._missing_symbols(mapped, load, absent)]:
                 found.extend(_by_time(unbound, now))
         return found
 

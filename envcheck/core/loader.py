@@ -62,11 +62,7 @@ class Process:
 
     def fork(self) -> Process:
         twin = copy.copy(self)
-        twin.mapped, twin.global_scope, twin.by_name = (
-            list(self.mapped),
-            list(self.global_scope),
-            dict(self.by_name),
-        )
+        twin.mapped, twin.global_scope, twin.by_name = (list(self.mapped), list(self.global_scope), dict(self.by_name))
         return twin
 
     def start(self, program: Binary) -> Load:
@@ -90,9 +86,7 @@ class Process:
             return load
         if via and root in load.mapped:
             root.library = replace(
-                root.library,
-                name=root.binary.elf.soname or root.binary.name,
-                copy=Copy(root.binary.path, via),
+                root.library, name=root.binary.elf.soname or root.binary.name, copy=Copy(root.binary.path, via)
             )
         closure = self._close_over([root], load)
         load.scope = self.global_scope + [mapped for mapped in closure if mapped not in self.global_scope]
@@ -167,13 +161,7 @@ class Process:
         return taken if rescued is None else self.search.examine(rescued, Place("", "package"))
 
     def _fail(
-        self,
-        name: str,
-        consumer: str,
-        taken: Hit | None,
-        hits: list[Hit],
-        requester: Requester | None,
-        load: Load,
+        self, name: str, consumer: str, taken: Hit | None, hits: list[Hit], requester: Requester | None, load: Load
     ) -> None:
         if taken is not None and taken.state in TAKEN:
             better = self._other_files(hits, taken)

@@ -19,9 +19,7 @@ def show_facts(out: Console, target: Inspected, facts: Facts, verbose: bool) -> 
         if component and spec.source in ("library", "subject", "program"):
             rows = [row for copy in component.installations for row in _installation(facts, copy)]
             show_table(
-                out,
-                spec.title,
-                rows or [("not seen" if component.unseen else "not installed",)] * spec.always_shown,
+                out, spec.title, rows or [("not seen" if component.unseen else "not installed",)] * spec.always_shown
             )
     shown = [entry for entry in facts.entry_points if verbose or entry.kind != "extension" or entry.problems]
     show_table(out, "Entry points", [(entry.label, entry.origin, _state(entry)) for entry in shown])

@@ -20,12 +20,7 @@ class Inspected:
     hosts: tuple[str, ...] = ()  # on which it was judged
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "id": self.id,
-            "tier": self.facts and self.facts.tier,
-            "facts": encode(self.facts),
-        }
+        return {"name": self.name, "id": self.id, "tier": self.facts and self.facts.tier, "facts": encode(self.facts)}
 
 
 @dataclass(frozen=True)

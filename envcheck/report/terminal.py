@@ -74,10 +74,7 @@ def show_report(out: Console, report: Report, verbose: bool = False) -> None:
 
 
 def show_heading(out: Console, target: Inspected) -> None:
-    about = [
-        (target.id or "").removeprefix("sha256:")[:12],
-        f"tier {target.facts.tier}" if target.facts else "",
-    ]
+    about = [(target.id or "").removeprefix("sha256:")[:12], f"tier {target.facts.tier}" if target.facts else ""]
     out.print(Text.assemble((printable(target.name), "bold"), ("  " + ", ".join(filter(None, about)), "dim"), "\n"))
 
 

@@ -51,11 +51,7 @@ def torch_extension(case: Case) -> Iterator[Finding]:
             )
         built = f"{framework} {stamp}" if stamp else f"another {framework} release"
         message = f"{lack(case, group[0])} It was built for {built}, and {installed} is installed."
-        return (
-            message,
-            lack_evidence(case, problem),
-            f"{rebuild}, or install the {framework} that it was built for.",
-        )
+        return (message, lack_evidence(case, problem), f"{rebuild}, or install the {framework} that it was built for.")
 
     yield from report(case, grouped(case, "torch-extension"), wording)
 

@@ -29,12 +29,7 @@ def tier(case: Case) -> Iterator[Finding]:
             yield finding("exec", Outcome.SKIP, message, (), "" if facts.tier_limit else "Run with --tier exec.")
         else:
             yield finding(
-                "exec",
-                Outcome.UNKNOWN,
-                message,
-                (),
-                "Remove that cause, or run with --tier static.",
-                declared=True,
+                "exec", Outcome.UNKNOWN, message, (), "Remove that cause, or run with --tier static.", declared=True
             )
     if facts.gpu_limit:
         # The runtime also refuses an image whose NVIDIA_REQUIRE_* this machine does not meet.

@@ -152,10 +152,7 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
             "Keep the import from waiting on the network, a lock or a device. If it is only slow, raise --timeout.",
         )
     if probe.result == "exit":
-        return (
-            f"ends the process ({error}){where}.",
-            f"Mend what its last output names. To see all of it: {again}",
-        )
+        return (f"ends the process ({error}){where}.", f"Mend what its last output names. To see all of it: {again}")
     if probe.result == "error":
         return (
             f"cannot be started: {error}.",
@@ -219,9 +216,7 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
         elif case.facts.python:
             python = case.facts.python
             yield finding(
-                "python",
-                Outcome.PASS,
-                f"The job's Python is {python.path}, {python.version}, by {python.chosen_by}.",
+                "python", Outcome.PASS, f"The job's Python is {python.path}, {python.version}, by {python.chosen_by}."
             )
 
 
@@ -284,10 +279,7 @@ def command(case: Case) -> Iterator[Finding]:
                 declared=case.declares(entry),
             )
         elif entry.path is None:
-            evidence = [
-                line("PATH", case.facts.env.get("PATH", "")),
-                *(line("found", path) for path in entry.near),
-            ]
+            evidence = [line("PATH", case.facts.env.get("PATH", "")), *(line("found", path) for path in entry.near)]
             fix = (
                 f"Add {entry.near[0].rpartition('/')[0]} to PATH."
                 if entry.near

@@ -37,11 +37,7 @@ def library_family(case: Case) -> Iterator[Finding]:
             message = f"{entry.label} loads {older} beside {newer}. It cannot link code from a newer toolkit."
             evidence = copies(case.facts, [("loads", linker), ("loads", runtime)])
             yield finding(
-                "nvjitlink",
-                Outcome.WARN,
-                message,
-                evidence,
-                f"{undo(linker)}, so that nvJitLink is at least as new.",
+                "nvjitlink", Outcome.WARN, message, evidence, f"{undo(linker)}, so that nvJitLink is at least as new."
             )
             return
 

@@ -90,12 +90,7 @@ def report(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[
         subject = ", ".join(sorted({fault.subject for fault in group}))
         declared = any(case.declares(fault.entry) for fault in group)
         yield finding(
-            subject,
-            first.outcome,
-            message + case.matrix.note(first.entry.name),
-            evidence,
-            fix,
-            declared=declared,
+            subject, first.outcome, message + case.matrix.note(first.entry.name), evidence, fix, declared=declared
         )
 
 

@@ -177,11 +177,7 @@ def library_preload(case: Case) -> Iterator[Finding]:
             )
             evidence = [line("found", library.copy.path) for library in rescued]
             yield finding(
-                entry.name,
-                Outcome.WARN,
-                message,
-                evidence,
-                f"Call {call} first, or add {folders} to LD_LIBRARY_PATH.",
+                entry.name, Outcome.WARN, message, evidence, f"Call {call} first, or add {folders} to LD_LIBRARY_PATH."
             )
     for name, setting in case.facts.search_path.ignored_preloads.items():
         message = f"{setting} names {name}, which cannot be loaded. Every program prints an error and runs without it."

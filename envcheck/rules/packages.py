@@ -71,9 +71,5 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
         other = "a newer numpy" if numpy.version.startswith("1.") else "'numpy<2'"
         fix = f"Install {other}, or a build of the module for NumPy {numpy.version}."
         yield finding(
-            "numpy",
-            Outcome.FAIL,
-            message,
-            [line("cause", said) for said in dict.fromkeys(affected.values())],
-            fix,
+            "numpy", Outcome.FAIL, message, [line("cause", said) for said in dict.fromkeys(affected.values())], fix
         )

@@ -68,11 +68,7 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
         problem = group[0].problem
         needs = f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}"
         if "uncached" in problem.passed.values():
-            return (
-                f"{needs}, which was installed after the last ldconfig.",
-                search_evidence(case, problem),
-                _LDCONFIG,
-            )
+            return (f"{needs}, which was installed after the last ldconfig.", search_evidence(case, problem), _LDCONFIG)
         fix = f"Add {problem.better[0].folder} to /etc/ld.so.conf.d and run ldconfig."
         return f"{needs}, which has moved since the last ldconfig.", search_evidence(case, problem), fix
 
@@ -84,11 +80,7 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
     evidence += [line("uncached", path) for path in amiss.uncached]
     if amiss.cache_error:
         yield finding(
-            "/etc/ld.so.cache",
-            Outcome.WARN,
-            f"The loader ignores the cache: {amiss.cache_error}.",
-            (),
-            _LDCONFIG,
+            "/etc/ld.so.cache", Outcome.WARN, f"The loader ignores the cache: {amiss.cache_error}.", (), _LDCONFIG
         )
     elif evidence and not groups:
         message = "The cache is out of date, though no entry point depends on that."

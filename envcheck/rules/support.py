@@ -13,12 +13,7 @@ from envcheck.rules.wording import line
 
 TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
 # Variables that the vendors' base images set
-_IMAGE_HINTS = {
-    "CUDA_VERSION": "cuda",
-    "NVIDIA_REQUIRE_CUDA": "cuda",
-    "ROCM_VERSION": "rocm",
-    "ROCM_PATH": "rocm",
-}
+_IMAGE_HINTS = {"CUDA_VERSION": "cuda", "NVIDIA_REQUIRE_CUDA": "cuda", "ROCM_VERSION": "rocm", "ROCM_PATH": "rocm"}
 _REINSTALL_HOROVOD = "pip install --no-cache-dir --force-reinstall --no-deps horovod"
 
 

@@ -89,11 +89,7 @@ def symbol_version(case: Case) -> Iterator[Finding]:
             if newest.startswith("GLIBC_")
             else f"Install a {problem.name} that has {newest}"
         )
-        return (
-            lack(case, group[0]),
-            evidence,
-            f"{upgrade}, or rebuild {base(problem.consumer)} on this image.",
-        )
+        return (lack(case, group[0]), evidence, f"{upgrade}, or rebuild {base(problem.consumer)} on this image.")
 
     yield from report(case, grouped(case, "symbol-version"), wording)
 

@@ -53,10 +53,7 @@ def copies(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[str]:
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        line(
-            row[0],
-            "  ".join(cell.ljust(width) for cell, width in zip(row[1:], widths[1:], strict=True) if width),
-        )
+        line(row[0], "  ".join(cell.ljust(width) for cell, width in zip(row[1:], widths[1:], strict=True) if width))
         for row in rows
     ]
 

@@ -24,6 +24,14 @@ class Target(ABC):
     id: str | None = None  # of the image or container
     default_tier: str = "exec"
 
+    @contextlib.contextmanager
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:
+        """What to gather facts from: the target itself, or a cluster's nodes, which can be reached until the exit.
+
+        Each member has a name of its own, and they may be gathered from several threads. Raises TargetError.
+        """
+        yield (self,)
+
     def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
         """All the facts, or a TargetError."""
         with self._failures():

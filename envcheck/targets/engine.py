@@ -79,18 +79,7 @@ class Engine:
         name = f"envcheck-{uuid.uuid4().hex[:12]}"
         watched, held = os.pipe()
         script = str(Path(__file__).with_name("sweeper.py"))
-        argv = [
-            sys.executable,
-            "-I",
-            "-S",
-            script,
-            str(watched),
-            self.name,
-            "rm",
-            "--force",
-            "--volumes",
-            name,
-        ]
+        argv = [sys.executable, "-I", "-S", script, str(watched), self.name, "rm", "--force", "--volumes", name]
         sweeper = Command(argv, descriptors=(watched,)).start(subprocess.DEVNULL)
         os.close(watched)
         try:
@@ -102,12 +91,7 @@ class Engine:
 
     @contextlib.contextmanager
     def client(
-        self,
-        head: Sequence[str],
-        tail: Sequence[str],
-        blank: Sequence[str],
-        env: Mapping[str, str],
-        *held: int,
+        self, head: Sequence[str], tail: Sequence[str], blank: Sequence[str], env: Mapping[str, str], *held: int
     ) -> Iterator[Command]:
         """A `run` or `exec` with variables set. Values stay off the command line, which anyone can read."""
         options = [f"--env={name}=" for name in blank]

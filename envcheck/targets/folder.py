@@ -52,14 +52,7 @@ class Folder(PrefixTarget):
                 "running anything in a root folder takes bubblewrap, and bwrap is not on PATH. "
                 "Install bubblewrap, or use --tier static."
             )
-        isolation = (
-            "--unshare-net",
-            "--unshare-pid",
-            "--unshare-ipc",
-            "--die-with-parent",
-            "--cap-drop",
-            "ALL",
-        )
+        isolation = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
         command = [bwrap, *isolation, *self._mounts(), "--remount-ro", "/", "--chdir", "/", "--", *argv]
         yield Command(command, {**self._launch.env, **(env or {})})
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envcheck.core.knowledge.drivers import GPU_MARKS, NVIDIA_MARKS
+
 ROOT = Path("/")
-_NVIDIA = ("dev/nvidiactl", "dev/dxg")  # the second is WSL's
 _CDI_FOLDERS = ("etc/cdi", "var/run/cdi")
 _HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")  # Docker serves --gpus through either
 _CHOOSES_GPUS = re.compile(r"--gpus|nvidia|/dev/kfd")
@@ -20,7 +21,11 @@ class Access(NamedTuple):
 
 
 def has_gpu() -> bool:
-    return any((ROOT / device).exists() for device in (*_NVIDIA, "dev/kfd"))
+    return _marked(GPU_MARKS)
+
+
+def _marked(rows: Sequence[Sequence[str]]) -> bool:
+    return any(all((ROOT / path.lstrip("/")).exists() for path in row) for row in rows)
 
 
 def chooses_gpus(options: Sequence[str]) -> bool:
@@ -34,7 +39,7 @@ def access(engine: str) -> Access:
     if not (has_gpu() and remote.startswith("unix://")):
         return Access()
     options = _devices("dev/kfd", "dev/dri") if (ROOT / "dev/kfd").exists() else []
-    if any((ROOT / device).exists() for device in _NVIDIA):
+    if _marked(NVIDIA_MARKS):
         if engine == "docker" and any(map(shutil.which, _HOOKS)):
             options.append("--gpus=all")
         elif _has_cdi():

@@ -26,8 +26,7 @@ GENCODE = [
 
 
 @pytest.mark.parametrize(
-    "options",
-    ["--no-compress", "--compress-mode=size", "--concat", "--concat -G", "-rdc=true", "-rdc=true --concat"],
+    "options", ["--no-compress", "--compress-mode=size", "--concat", "--concat -G", "-rdc=true", "-rdc=true --concat"]
 )
 def test_what_nvcc_makes(root, tmp_path, options):
     sources = [tmp_path / f"{name}.cu" for name in ("first", "second")]

@@ -19,14 +19,8 @@ _FAILURES = (
     ("version", r"(\S+): version `(\S+)' not found \(required by (\S+)\)"),
     ("symbol", r"(\S+): undefined symbol: (\w+)"),
     ("assertion", r"Inconsistency detected by ld\.so: (dl-lookup|dl-version)\.c"),
-    (
-        "refused",
-        r"(\S+): (?:file too short|invalid ELF header|cannot read file data|cannot dynamically load)",
-    ),
-    (
-        "refused",
-        r"(\S+): (?:ELF file|nonzero padding|only ET_DYN|object file has no|shared object cannot be dlopen)",
-    ),
+    ("refused", r"(\S+): (?:file too short|invalid ELF header|cannot read file data|cannot dynamically load)"),
+    ("refused", r"(\S+): (?:ELF file|nonzero padding|only ET_DYN|object file has no|shared object cannot be dlopen)"),
 )
 
 

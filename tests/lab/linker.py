@@ -84,11 +84,7 @@ class Linker:
         return output.read_bytes()
 
     def _inputs(self, module: Module, model: str) -> list[Path]:
-        sources = [
-            '#include "hooks.c"',
-            *map(_definition, module.defines),
-            *(_use(*use) for use in module.uses),
-        ]
+        sources = ['#include "hooks.c"', *map(_definition, module.defines), *(_use(*use) for use in module.uses)]
         return [*(self._compile(source, model) for source in sources), *map(self._stub, module.needs)]
 
     def _options(self, module: Module) -> list[str]:

@@ -71,11 +71,7 @@ def _jax(tree: Tree, folder: str) -> Build:
             return Build("jax", "rocm", named.group(2)[:1], (plugin,))
         if named:
             release = tree.glob(site, "jaxlib-*.dist-info")
-            older = release and numbers(release[0].rpartition("jaxlib-")[2]) < (
-                0,
-                4,
-                29,
-            )  # which moved to cuDNN 9
+            older = release and numbers(release[0].rpartition("jaxlib-")[2]) < (0, 4, 29)  # which moved to cuDNN 9
             opens = _opens("jax", named.group(2), {"cudnn": "8" if older else "9"})
             floor = _cudnn_floor(tree, folder, f"jax_cuda{named.group(2)}_plugin")
             return Build("jax", "cuda", named.group(2), (plugin,), {}, floor, opens)

@@ -89,13 +89,7 @@ class Explainer:
     ) -> Problem:
         names = sorted((reference.name for reference in references), key=lambda name: not framework_of(name))
         problem = Problem(
-            "symbol",
-            unbound.consumer.binary.path,
-            "",
-            None,
-            tuple(names[:MAX_NAMED]),
-            len(names),
-            unbound.lazy,
+            "symbol", unbound.consumer.binary.path, "", None, tuple(names[:MAX_NAMED]), len(names), unbound.lazy
         )
         # The C++ library itself has both spellings of every function.
         for other in scope if any(map(takes_string, problem.lacks)) else ():
@@ -121,10 +115,7 @@ class Explainer:
                 detail="ld.so cannot take versions from a name with $ORIGIN",
             )
         better = self._better(
-            process,
-            unbound,
-            provider,
-            lambda b: b.symbols.has_versions and not any(map(b.lacks_version, versions)),
+            process, unbound, provider, lambda b: b.symbols.has_versions and not any(map(b.lacks_version, versions))
         )
         newest = newest_version(provider.binary, versions[0].rstrip("0123456789.")) if versions else None
         return Problem(
@@ -153,11 +144,7 @@ class Explainer:
         name = posixpath.basename(provider.library.name)
         hits = process.search.hits(name, consumer.requester, process.program)
         copies: dict[str, Copy] = {}
-        for copy in (
-            *(h.copy for h in hits if h.binary),
-            *provider.library.hidden,
-            *self._elsewhere(process, name),
-        ):
+        for copy in (*(h.copy for h in hits if h.binary), *provider.library.hidden, *self._elsewhere(process, name)):
             copies.setdefault(copy.path, copy)
         copies.pop(provider.binary.path, None)
         return list(copies.values())

@@ -24,11 +24,7 @@ def configured_folders(survey: Survey) -> tuple[str, ...]:
 
 
 def examine(
-    survey: Survey,
-    search: Search,
-    configured: tuple[str, ...],
-    used: Iterable[str],
-    ignored_preloads: dict[str, str],
+    survey: Survey, search: Search, configured: tuple[str, ...], used: Iterable[str], ignored_preloads: dict[str, str]
 ) -> SearchPath:
     """`used` are further folders that libraries were loaded from."""
     tree = survey.tree

@@ -113,22 +113,11 @@ COMPONENTS = (
     _python_package("torchvision", "torchvision"),
     _python_package("triton", "Triton", "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"),
     _python_package(
-        "tensorflow",
-        "TensorFlow",
-        "tensorflow",
-        "tensorflow-gpu",
-        "tensorflow-rocm",
-        "tensorflow-cpu",
-        "tf-nightly",
+        "tensorflow", "TensorFlow", "tensorflow", "tensorflow-gpu", "tensorflow-rocm", "tensorflow-cpu", "tf-nightly"
     ),
     _python_package("jax", "JAX"),
     _python_package(
-        "onnxruntime",
-        "ONNX Runtime",
-        "onnxruntime-gpu",
-        "onnxruntime-rocm",
-        "onnxruntime-training",
-        "onnxruntime",
+        "onnxruntime", "ONNX Runtime", "onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-training", "onnxruntime"
     ),
     _python_package("cupy", "CuPy", "cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy"),
     _python_package("horovod", "Horovod"),

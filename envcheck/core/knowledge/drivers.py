@@ -16,10 +16,7 @@ HOST_LIBRARIES = (
     ("libnvidia-encode", r"NvEncodeAPI"),
     ("libnvidia-opticalflow", r"NvOF"),
     ("libnvoptix", r"optix"),
-    (
-        r"libcudadebugger|libnvidia-(?!container)[\w-]+|lib(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia",
-        r"_*[nN][vV]",
-    ),
+    (r"libcudadebugger|libnvidia-(?!container)[\w-]+|lib(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia", r"_*[nN][vV]"),
 )
 DRIVER_NAMES = ("libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so")
 VIDEO_LIBRARIES = ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow.")

@@ -4,4 +4,8 @@ FIGURES = {
     "copy-to-device": "gpu",
     "copy-to-host": "gpu",
     "nccl-bus-bandwidth": "gpu",
+    "rccl-bus-bandwidth": "gpu",
+    "gpu-memory": "gpu",
+    "nvlinks": "gpu",
+    "port-rate": "static",
 }

@@ -83,14 +83,7 @@ GPU_OPTIONAL = ("tensorflow",)
 
 # The soname numbers of each CUDA major. 11.0's cuSOLVER is 10, and no supported framework is built for it.
 CUDA_SONAMES = {
-    11: {
-        "cudart": "11.0",
-        "cublas": "11",
-        "cufft": "10",
-        "cusolver": "11",
-        "cusparse": "11",
-        "nvrtc": "11.2",
-    },
+    11: {"cudart": "11.0", "cublas": "11", "cufft": "10", "cusolver": "11", "cusparse": "11", "nvrtc": "11.2"},
     12: {
         "cudart": "12",
         "cublas": "12",

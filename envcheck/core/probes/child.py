@@ -50,13 +50,7 @@ _groups = _Groups()
 
 
 def run_child(
-    argv: Sequence[str],
-    *,
-    env: Mapping[str, str],
-    cwd: str,
-    timeout: float,
-    stdin: bytes = b"",
-    keep: int = MAX_OUTPUT,
+    argv: Sequence[str], *, env: Mapping[str, str], cwd: str, timeout: float, stdin: bytes = b"", keep: int = MAX_OUTPUT
 ) -> Ended:
     """Run a command, keeping the last `keep` bytes of each output. Raises OSError if it cannot start."""
     started = time.monotonic()

@@ -10,11 +10,7 @@ from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import Range
 from envcheck.matrix.model import MODULE
-from envcheck.rules.requirements.answers import (
-    PRESENT,
-    every,
-    some,
-)
+from envcheck.rules.requirements.answers import PRESENT, every, some
 
 _LOADS = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
 

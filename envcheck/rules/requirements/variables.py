@@ -12,10 +12,7 @@ from envcheck.matrix import ANY
 from envcheck.matrix.model import Contains, Setting, expand, references
 from envcheck.rules.case import Case
 from envcheck.rules.registry import rule
-from envcheck.rules.requirements.answers import (
-    Answer,
-    per_name,
-)
+from envcheck.rules.requirements.answers import Answer, per_name
 from envcheck.rules.wording import listed
 
 

@@ -1,0 +1,24 @@
+"""`envcheck health`, from the installed package. It reads its own arguments, as it does in a bundle."""
+
+from collections.abc import Sequence
+
+from envcheck.core.health import command
+from envcheck.core.health.records import Expected
+from envcheck.errors import EnvcheckError
+
+
+def main(words: Sequence[str]) -> int:
+    return command.main(words, _load)
+
+
+def _load(name: str | None) -> Expected:
+    if name is None:
+        return Expected()
+    # The rules take longer to import than the check takes, so a waiver's rule is not looked up.
+    from envcheck.matrix import load
+    from envcheck.matrix.health import expected_of
+
+    try:
+        return expected_of(load(name))
+    except EnvcheckError as error:
+        raise command.Refused(str(error)) from None
