@@ -8,7 +8,10 @@ from pathlib import Path
 from envcheck import run
 from envcheck.core.plan import TIERS, Plan
 
-TARGET = "an image, container://NAME, a root folder, or node (the default)"
+TARGET = (
+    "an image, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, saved facts, "
+    "ssh://HOST, slurm://PARTITION, or node (the default)"
+)
 
 
 def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
@@ -37,7 +40,9 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
         help="for each import (default: %(default)g)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write JSON")
-    parser.add_argument("-v", "--verbose", action="store_true", help=verbose)
+    loudness = parser.add_mutually_exclusive_group()
+    loudness.add_argument("-v", "--verbose", action="store_true", help=verbose)
+    loudness.add_argument("-q", "--quiet", action="store_true", help="show no progress, and only what fails")
 
 
 def add_verdict_options(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """The result of a run, and its JSON form."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from envcheck.core.facts import Facts
@@ -9,27 +10,49 @@ from envcheck.core.records import decode, encode
 from envcheck.errors import TargetError
 
 SCHEMA = 1
+NODES = "nodes"  # the target of a finding about the nodes that belong to no group
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": TargetError.exit_status}
+_RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
+_LABELS = ("group", "digest", "origin", "error")
 
 
 @dataclass(frozen=True)
 class Inspected:
-    name: str
+    name: str  # no other target of the run has it
     id: str | None
     facts: Facts | None  # None if it could not be inspected
     hosts: tuple[str, ...] = ()  # on which it was judged
+    group: str | None = None  # the name of the cluster whose node it is
+    digest: str | None = None  # of the manifest, as a registry knows it
+    origin: str | None = None  # of saved facts: the name of the target that they were gathered from
+    error: str | None = None  # why there are no facts
+
+    @property
+    def fleet(self) -> str | None:
+        """The name of the nodes that it is compared and folded with; None if it is no node."""
+        is_node = self.facts.system.kind == "node" if self.facts else self.name.startswith(("ssh://", "slurm://"))
+        return self.group or (NODES if is_node else None)
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "id": self.id, "tier": self.facts and self.facts.tier, "facts": encode(self.facts)}
+        labels = {label: getattr(self, label) for label in _LABELS}
+        tier = self.facts and self.facts.tier
+        return {"name": self.name, "id": self.id, "tier": tier, **labels, "facts": encode(self.facts)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Inspected":
+        facts = data["facts"] and decode(Facts, data["facts"])
+        return cls(data["name"], data["id"], facts, tuple(data.get("hosts", ())), *map(data.get, _LABELS))
 
 
 @dataclass(frozen=True)
 class Report:
+    """A finding's target is the name of one of `targets`, or of a set of them, or "" for the matrix itself."""
+
     targets: tuple[Inspected, ...]
     findings: tuple[Finding, ...]
     strict: bool = False
 
-    @property
+    @cached_property
     def verdict(self) -> str:
         if any(target.facts is None for target in self.targets):
             return "error"
@@ -39,18 +62,34 @@ class Report:
     def exit_status(self) -> int:
         return _EXIT_STATUS[self.verdict]
 
+    def ordered(self) -> list[Finding]:
+        """What fails the run first, then by outcome."""
+        return sorted(self.findings, key=urgency)
+
+    @cached_property
+    def by_target(self) -> dict[str, list[Finding]]:
+        """The findings under the name of their target, each list in order."""
+        index: dict[str, list[Finding]] = {}
+        for found in self.ordered():
+            index.setdefault(found.target, []).append(found)
+        return index
+
+    def about(self, name: str) -> list[Finding]:
+        return self.by_target.get(name, [])
+
+    def verdict_of(self, target: Inspected) -> str:
+        if target.facts is None:
+            return "error"
+        return "fail" if any(found.blocks(self.strict) for found in self.about(target.name)) else "pass"
+
     def on_host(self, target: Inspected, host: str) -> tuple[str, list[Finding]]:
         """A host's verdict, and what is not well on it. What fails on every host fails on this one."""
-        own = [found for found in self.ordered() if found.target == target.name and found.host in (host, None)]
+        own = [found for found in self.about(target.name) if found.host in (host, None)]
         blocking = [found for found in own if found.blocks(self.strict)]
         doubts = [found for found in own if found.host and found.outcome in (Outcome.WARN, Outcome.UNKNOWN)]
         if not blocking:
             return "pass", doubts
         return "unknown" if all(found.outcome is Outcome.UNKNOWN for found in blocking) else "fail", blocking
-
-    def ordered(self) -> list[Finding]:
-        """What fails the run first, then by outcome."""
-        return sorted(self.findings, key=lambda found: (not found.blocks(), list(Outcome).index(found.outcome)))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -66,8 +105,10 @@ class Report:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
-        targets = (
-            Inspected(each["name"], each["id"], each["facts"] and decode(Facts, each["facts"]), tuple(each["hosts"]))
-            for each in data["targets"]
-        )
-        return cls(tuple(targets), tuple(decode(Finding, found) for found in data["findings"]), data["strict"])
+        targets = tuple(map(Inspected.from_json, data["targets"]))
+        return cls(targets, tuple(decode(Finding, found) for found in data["findings"]), data["strict"])
+
+
+def urgency(found: Finding) -> tuple[bool, int]:
+    """The key by which findings are put in order."""
+    return not found.blocks(), _RANK[found.outcome]

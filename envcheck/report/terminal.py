@@ -38,7 +38,10 @@ def console(stream: TextIO) -> Console:
 
 
 @contextlib.contextmanager
-def showing_progress(out: Console) -> Iterator[Progress]:
+def showing_progress(out: Console, quiet: bool = False) -> Iterator[Progress]:
+    if quiet:
+        yield lambda step: None
+        return
     if out.is_terminal:
         with out.status(Text("starting")) as status:
             yield lambda step: status.update(Text(printable(step)))
@@ -53,7 +56,7 @@ def showing_progress(out: Console) -> Iterator[Progress]:
     yield log
 
 
-def show_report(out: Console, report: Report, verbose: bool = False) -> None:
+def show_report(out: Console, report: Report, verbose: bool = False, quiet: bool = False) -> None:
     findings = report.ordered()
     for target in report.targets:
         show_heading(out, target)

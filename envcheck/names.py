@@ -1,0 +1,73 @@
+"""The names of targets: many of them in few words, and none with a login in it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from envcheck.core.facts import HIDDEN
+
+_NUMBER = re.compile(r"([0-9]{1,18})")
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
+_BEFORE_A_HOST = re.compile(r"(.+)@(?![a-z0-9]+:[0-9a-fA-F]{32})", re.DOTALL)  # and not before a digest
+
+
+def ranges(names: Iterable[str], most: int | None = None) -> str:
+    """Such as "n[1-16,18-128], login". After `most` ranges, the rest are only counted."""
+    families: dict[tuple[str, str], list[tuple[str, int]]] = {}
+    spans = [(family, *span) for family, numbers in _families(names).items() for span in _spans(numbers)]
+    for family, text, size in spans[:most]:
+        families.setdefault(family, []).append((text, size))
+    words = []
+    for (before, after), own in families.items():
+        inside = ",".join(text for text, _ in own)
+        words.append(f"{before}{inside}{after}" if sum(size for _, size in own) == 1 else f"{before}[{inside}]{after}")
+    more = sum(size for _, _, size in spans[most:]) if most is not None else 0
+    return ", ".join(words) + (f" and {more} more" if more else "")
+
+
+def _families(names: Iterable[str]) -> dict[tuple[str, str], list[str]]:
+    """Numbers, by the text before and after them. Of several numbers in a name, the one that varies most counts."""
+    shapes: dict[tuple[str, ...], list[list[str]]] = {}
+    for name in dict.fromkeys(names):
+        parts = _NUMBER.split(name)
+        shapes.setdefault(tuple(parts[::2]), []).append(parts)
+    families: dict[tuple[str, str], list[str]] = {}
+    for alike in shapes.values():
+        variety = {place: len({parts[place] for parts in alike}) for place in range(1, len(alike[0]), 2)}
+        place = max(reversed(variety), key=variety.__getitem__, default=1)
+        for parts in alike:
+            family = "".join(parts[:place]), "".join(parts[place + 1 :])
+            families.setdefault(family, []).append("".join(parts[place : place + 1]))
+    return families
+
+
+def _spans(numbers: list[str]) -> Iterator[tuple[str, int]]:
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda number: (len(number), number)):
+        if runs and runs[-1][-1] and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    for run in runs:
+        yield run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}", len(run)
+
+
+def short(names: Sequence[str]) -> dict[str, str]:
+    """Each node's name without its scheme, or its file's without the folder and `.json`, if they stay distinct."""
+    folder = os.path.commonprefix(list(names)).rpartition("/")[0]
+    bare = {name: name.removeprefix(f"{folder}/").removesuffix(".json") for name in names}
+    return bare if all(bare.values()) and len(set(bare.values())) == len(bare) else {name: name for name in names}
+
+
+def without_login(text: str, name: str) -> str:
+    """`text`, with the login masked that the target `name` holds. An ssh user alone is no secret."""
+    scheme = _SCHEME.match(name)
+    found = _BEFORE_A_HOST.match(name, scheme.end() if scheme else 0)
+    if found is None or (not scheme and (name.startswith(("/", ".", "~")) or os.path.lexists(name))):
+        return text
+    user, _, password = found[1].partition(":")
+    if not password and (not scheme or scheme[0] in ("ssh://", "slurm://") or "/" in user):
+        return text
+    text = text.replace(f"{found[1]}@", f"{HIDDEN}@")
+    # An engine's complaint may quote the password by itself.
+    return text.replace(password, HIDDEN) if len(password) >= 6 else text
