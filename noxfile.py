@@ -63,6 +63,13 @@ def gpu(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def generate(session: nox.Session) -> None:
+    """Write docs/rules.md and schemas/ from the code."""
+    install(session)
+    session.run("python", "-m", "tests.lab.generate")
+
+
+@nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """ruff on everything, and strict mypy on the source."""
     install(session, "[lint]")

@@ -1,7 +1,21 @@
 """Tells whether a GPU image or node will run your job.
 
-The public interface is the `envcheck` command, the pytest plugin, and the formats of matrices, facts and
-reports. Every module of this package is private.
+The public interface is the `envcheck` command, the pytest plugin, the formats of matrices, facts and reports,
+and the names in `__all__`, with which other packages add rules and components. Every module is private.
 """
 
 __version__ = "0.1.0"
+__all__ = ["Case", "Facts", "Finding", "Outcome", "component", "copies", "finding", "rule"]
+
+# `envcheck health` starts here every few seconds, so nothing is imported until it is used, not even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from envcheck.addons.api import Case, Facts, Finding, Outcome, component, copies, finding, rule
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'envcheck' has no attribute {name!r}")
+        from envcheck.addons import api
+
+        return getattr(api, name)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 COMMANDS = {
     "validate": "judge targets",
     "inspect": "show what is there, which copy loads, and why",
+    "matrix": "print a matrix with `extends` resolved, or list the shipped ones",
+    "schema": "print the JSON Schema of matrices or of reports",
     "explain": "describe a rule, or list them all",
     "bundle": "write the health check and a matrix as one file, for Python 3.7+",
     "health": "check the driver, the GPUs and the fabric here; exits 0 or 1",

@@ -4,8 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.knowledge.added import AddedComponent
+
 TIERS = ("static", "exec", "gpu")
 DOCKER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class EnvScripts:
+    """What a SIF file or sandbox has in /.singularity.d/env."""
+
+    texts: dict[str, str]  # by name
+    applied: bool = False  # Apptainer ran them, and the launch has the variables that came of it
+    failure: str = ""  # why no command starts once they have run
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,8 @@ class Launch:
     own_init: bool = False
     with_gpus: bool = False  # of an image: its container was given the machine's GPUs, and so its driver
     hostname: str = ""  # of the machine, where the container has one of its own
+    apptainer: EnvScripts | None = None  # of a SIF file or sandbox
+    image_env: dict[str, str] | None = None  # `env` before the ENTRYPOINT, once that has been applied
 
     @property
     def at_rest(self) -> bool:
@@ -62,6 +75,7 @@ class Plan:
     variables: tuple[str, ...] = ()  # kept in the facts, beside the allowlist
     timeout: float = 120.0  # seconds for each child
     checks: tuple[Check, ...] = ()
+    components: tuple[AddedComponent, ...] = ()  # those of plugins
 
     @property
     def longest_child(self) -> float:

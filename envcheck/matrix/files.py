@@ -26,10 +26,21 @@ def shipped() -> list[str]:
 def load(name_or_path: str, rules: Collection[str] | None = None) -> Matrix:
     """Read a shipped matrix or a file, or raise `UsageError`. Waivers may name only `rules`, if given."""
     matrix = Matrix(name=name_or_path)
-    for table, place in _lineage(_locate(name_or_path, Path(), "matrix"), (), set(), rules):
+    for table, place in layers(name_or_path, rules):
         matrix = extend(matrix, table, place)
     check_names(matrix)
     return with_hosts(matrix)
+
+
+def layers(name_or_path: str, rules: Collection[str] | None = None) -> list[tuple[dict[str, object], Place]]:
+    """The keys of each file of a matrix as they are written, bases first."""
+    return list(_lineage(_locate(name_or_path, Path(), "matrix"), (), set(), rules))
+
+
+def summary(name: str) -> str:
+    """The first sentence of the comment that a shipped matrix starts with."""
+    comment = (_shipped_folder() / f"{name}.toml").read_text("utf-8").partition("\nschema")[0]
+    return re.split(r"(?<=\.) ", " ".join(comment.replace("#", "").split()))[0]
 
 
 def _shipped_folder() -> Path:

@@ -1,6 +1,6 @@
 """The keys of a matrix: how each is read, inherited, and added to by a `when`.
 
-A new key is one row in `KEYS` and a field of the same name in `Matrix`.
+A new key is one row in `KEYS`, a field of the same name in `Matrix`, and its description in `schema.py`.
 """
 
 from collections.abc import Callable
@@ -76,6 +76,12 @@ def _vendor(value: object, place: Place) -> Vendor:
     return Vendor(gpus, hosts.read_toolkits(table.get("cuda", {}), place.at("cuda")))
 
 
+def _later_rows_first(earlier: Vendor, later: Vendor) -> Vendor:
+    gpus = (gpu for gpu in earlier.gpus if all(gpu.model != other.model for other in later.gpus))
+    cuda = (row for row in earlier.cuda if all(row.release != other.release for other in later.cuda))
+    return Vendor((*later.gpus, *gpus), (*later.cuda, *cuda))
+
+
 KEYS: dict[str, Key] = {
     "accelerator": Key(values.accelerator, _later),
     "fabric": Key(values.fabric, _later),
@@ -90,7 +96,7 @@ KEYS: dict[str, Key] = {
     "reference": Key(_each(measurements.read_reference), _replacing(lambda row: (row.figure, row.host))),
     "agree": Key(_each(values.component), _append),
     "hosts": Key(hosts.read_hosts, _by_key),
-    "vendor": Key(_vendor, lambda earlier, later: Vendor(later.gpus + earlier.gpus, later.cuda + earlier.cuda)),
+    "vendor": Key(_vendor, _later_rows_first),
     "imports": Key(_each(values.module), _append, _append),
     "commands": Key(_each(values.command), _append, _append),
     "require": Key(values.components, _by_key, _narrow),

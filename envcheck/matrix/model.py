@@ -55,7 +55,7 @@ class Host:
     gpu: Gpu | None = None
     driver: str | None = None
     runtime: str = "docker"  # or cdi, gke, apptainer; "none" where the target is the machine itself
-    source: str = ""  # where it was declared
+    source: str = field(default="", compare=False)  # where it was declared
     nodes: str | None = None  # a glob for the names of its machines
 
     @property
@@ -73,7 +73,7 @@ class Reference:
     lowest: float | None
     highest: float | None
     host: str | None = None  # None is every machine that has no reference of its own
-    source: str = ""
+    source: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class When:
 
 @dataclass(frozen=True)
 class Matrix:
-    name: str = ""
+    name: str = field(default="", compare=False)
     accelerator: str | None = None
     fabric: str | None = None  # infiniband, roce, efa or slingshot
     providers: tuple[str, ...] = ()  # of verbs, where they are not the fabric's usual one

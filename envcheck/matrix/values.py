@@ -6,7 +6,8 @@ from datetime import date, datetime
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.knowledge.components import BY_NAME, COMPONENTS
+from envcheck import addons
+from envcheck.core.knowledge.components import BY_NAME, BY_WORD
 from envcheck.core.knowledge.modules import PRGENVS
 from envcheck.core.version import Range, RangeError
 from envcheck.matrix.model import MODULE, PLACEHOLDER, Contains, Setting, Versions, Waiver
@@ -15,7 +16,6 @@ from envcheck.matrix.place import Place, suggest
 FABRICS = ("infiniband", "roce", "efa", "slingshot")
 ACCELERATORS = ("cuda", "rocm", "none")
 MAX_RANGE = 500  # characters
-_COMPONENTS = {word.lower(): spec.name for spec in COMPONENTS for word in (spec.name, *spec.aliases)}
 _DISTRIBUTION = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")  # PEP 508
 
 
@@ -135,13 +135,15 @@ def _is_module(name: str) -> bool:
 
 
 def _component(key: str, place: Place) -> str:
-    name = _COMPONENTS.get(key.strip().lower())
-    if name is None and key in place.top_keys:
+    spelt = key.strip().lower()
+    if spelt not in BY_WORD:
+        addons.load()  # `health` and pytest's workers have had no other reason to
+    if spelt not in BY_WORD and key in place.top_keys:
         raise place.misplaced(key)
-    if name is None:
-        advice = suggest(key, _COMPONENTS)
+    if spelt not in BY_WORD:
+        advice = suggest(key, BY_WORD)
         raise place.error(f'unknown component "{key}"; {advice} (Python distributions go in [packages])')
-    return name
+    return BY_WORD[spelt].name
 
 
 def _component_or_module(key: str, place: Place) -> str:
@@ -235,8 +237,8 @@ def _subject(value: object, place: Place, rule: str) -> str:
     subject = place.text(value).strip()
     if not subject:
         raise place.error("empty; leave it out to waive every finding of the rule")
-    if rule == "component-version":
-        return _COMPONENTS.get(subject.lower(), subject)
+    if rule == "component-version" and subject.lower() in BY_WORD:
+        return BY_WORD[subject.lower()].name
     if rule == "package-version" and _DISTRIBUTION.fullmatch(subject):
         return canonicalize_name(subject)
     return subject

@@ -45,7 +45,9 @@ class Components:
 
     def all(self, python: Python | None, python_evidence: str) -> dict[str, Component]:
         found = {}
-        for spec in COMPONENTS:
+        added = (component.spec() for component in self._survey.plan.components)
+        specs = {spec.name: spec for spec in (*COMPONENTS, *added)}.values()
+        for spec in specs:
             if spec.source == "library":
                 found[spec.name] = Component(self._libraries(spec, spec.names), self._libraries(spec, spec.parts))
             elif spec.source == "os":
@@ -71,7 +73,7 @@ class Components:
             "python": ("python",),
             "distribution": ("python", "distributions"),
         }
-        for spec in COMPONENTS:
+        for spec in specs:
             unseen = tuple(
                 f"{gap.subject}: {gap.reason}"
                 for gap in self._survey.gaps

@@ -92,8 +92,8 @@ class Versions:
 
 def from_bytes(spec: Spec, binary: Binary) -> Iterator[Clue]:
     found = binary.search(spec.embedded) if spec.embedded else None
-    if found:
-        yield found.group(1).decode(), "embedded string"
+    if found and found.group(1):
+        yield found.group(1).decode("utf-8", "replace"), "embedded string"
     for name in spec.constants:
         code = binary.constant(name)
         if code is not None and code >> 16:

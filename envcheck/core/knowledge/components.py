@@ -6,6 +6,8 @@ Read on 2026-12-25.
 
 from __future__ import annotations
 
+from typing import Dict
+
 from envcheck.core.knowledge import modules, mpi, rdma, rocm
 from envcheck.core.knowledge.spec import Call, Code, Spec
 
@@ -25,7 +27,7 @@ _CUDNN_9 = tuple(
 # Without one of these, no convolution runs. The others serve some algorithms only.
 ESSENTIAL_PARTS = ("libcudnn_graph", "libcudnn_ops", "libcudnn_cnn", *_CUDNN_8[:4])
 
-COMPONENTS = (
+_SHIPPED = (
     Spec("os", "OS", "os", always_shown=True),
     Spec("ubuntu", "Ubuntu", "os", names=("ubuntu",)),
     Spec("debian", "Debian", "os", names=("debian",)),
@@ -125,5 +127,26 @@ COMPONENTS = (
     _python_package("numpy", "NumPy"),
 )
 
-BY_NAME = {spec.name: spec for spec in COMPONENTS}
-BY_LIBRARY = {name: spec for spec in COMPONENTS if spec.source == "library" for name in spec.names + spec.parts}
+
+class _ByName(Dict[str, Spec]):
+    def __missing__(self, name: str) -> Spec:
+        """Saved facts may hold a component of a plugin that is not installed here."""
+        return Spec(name, name, release_in_name=False)
+
+
+COMPONENTS: list[Spec] = []
+BY_NAME = _ByName()
+BY_WORD: dict[str, Spec] = {}  # by name and by alias
+BY_LIBRARY: dict[str, Spec] = {}
+
+
+def add(*specs: Spec) -> None:
+    """The tables grow in place, so that a plugin's components reach whatever has imported them."""
+    for spec in specs:
+        COMPONENTS.append(spec)
+        BY_NAME[spec.name] = spec
+        BY_WORD.update({word.lower(): spec for word in (spec.name, *spec.aliases)})
+        BY_LIBRARY.update(dict.fromkeys(spec.names + spec.parts if spec.source == "library" else (), spec))
+
+
+add(*_SHIPPED)

@@ -1,0 +1,24 @@
+"""`envcheck matrix`."""
+
+import argparse
+import sys
+
+from envcheck import run
+from envcheck.matrix import files, flat
+from envcheck.report import terminal
+
+EXAMPLES = ("envcheck matrix", "envcheck matrix horovod-cuda-nccl", "envcheck matrix envcheck.toml > resolved.toml")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("matrix", nargs="?", metavar="NAME|FILE", help="a shipped matrix, or a TOML file")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.matrix is None:
+        rows: list[tuple[str, ...]] = [(name, files.summary(name)) for name in files.shipped()]
+        terminal.show_table(terminal.console(sys.stdout), "Shipped matrices", rows)
+        return 0
+    run.Options(matrix=arguments.matrix).load_matrix()  # refuses whatever `validate` would
+    sys.stdout.buffer.write(flat.resolved(arguments.matrix).encode())  # TOML is UTF-8 in any locale
+    return 0

@@ -1,0 +1,26 @@
+"""`envcheck schema`."""
+
+import argparse
+import json
+
+from envcheck import addons, run
+from envcheck.matrix.schema import matrix_schema
+from envcheck.report.schema import report_schema
+from envcheck.rules import RULES
+
+EXAMPLES = ("envcheck schema matrix > envcheck.schema.json", "envcheck schema report")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("format", choices=("matrix", "report"))
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    addons.load()
+    print(as_json(arguments.format), end="")
+    return 0
+
+
+def as_json(name: str) -> str:
+    schema = matrix_schema(set(RULES) - {run.TARGET_ERROR}) if name == "matrix" else report_schema()
+    return json.dumps(schema, indent=1) + "\n"
