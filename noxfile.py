@@ -45,7 +45,8 @@ def demo(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite."""
     install(session, "[test]")
-    session.run("pytest", "-n", "auto", "-rs", *session.posargs)
+    # Hundreds of tests start the command, and without bytecode each would compile it again.
+    session.run("pytest", "-n", "auto", "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session(reuse_venv=True)

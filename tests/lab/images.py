@@ -26,6 +26,8 @@ from envcheck.core.plan import DOCKER_PATH
 from tests.lab.needs import need, need_docker, need_tool, works
 
 LABEL = "envcheck.test"
+# Found once, since pytester moves HOME.
+_CACHE = Path(os.environ.get("ENVCHECK_TEST_CACHE") or Path.home() / ".cache" / "envcheck-tests")
 # A folder to copy over the root, or contents by absolute path. Text that starts with #! is executable, and a
 # Path is a file or folder of this machine.
 Files = Path | Mapping[str, str | bytes | Path]
@@ -152,9 +154,8 @@ def _image(name: str) -> str:
 
 
 def _cache() -> Path:
-    folder = Path(os.environ.get("ENVCHECK_TEST_CACHE") or Path.home() / ".cache" / "envcheck-tests")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    return _CACHE
 
 
 @contextlib.contextmanager
