@@ -22,6 +22,7 @@ def silent(line: str) -> None:
 class Target(ABC):
     name: str
     id: str | None = None  # of the image or container
+    digest: str | None = None  # of the image's manifest or index, as a registry names it; known after `gather`
     default_tier: str = "exec"
 
     @contextlib.contextmanager
