@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 COMMANDS = {
     "validate": "judge targets",
     "inspect": "show what is there, which copy loads, and why",
+    "init": "print a matrix that this working target passes",
+    "diff": "show what changed between two targets",
     "matrix": "print a matrix with `extends` resolved, or list the shipped ones",
     "schema": "print the JSON Schema of matrices or of reports",
     "explain": "describe a rule, or list them all",

@@ -1,0 +1,63 @@
+"""`envcheck diff`."""
+
+import argparse
+import sys
+from dataclasses import replace
+
+from envcheck import diff, run
+from envcheck.commands.options import add_target_options, add_verdict_options, options_of
+from envcheck.core.collect.environment import is_distinctive, mask, rewritten
+from envcheck.core.plan import TIERS
+from envcheck.diff.terminal import show_difference
+from envcheck.matrix import Matrix
+from envcheck.report import files, terminal
+from envcheck.report.model import Inspected
+from envcheck.report.secrets import given_secrets
+from envcheck.targets import Progress
+
+EXAMPLES = (
+    "envcheck diff train:1.4 train:1.5",
+    "envcheck diff good.json train:1.5 --matrix envcheck.toml    # good.json: from inspect or validate --json",
+    "envcheck diff ssh://gpu01 ssh://gpu02 -v",
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Show what changed from A to B, the likeliest cause first. "
+        "Exits 1 if B fails in a way that A is not known to, and 0 otherwise, whatever changed."
+    )
+    parser.add_argument("before", metavar="A", help="the target that works, or its saved facts")
+    parser.add_argument("after", metavar="B", help="the one to compare with it")
+    add_target_options(parser, "cut no list, and show each finding's evidence")
+    add_verdict_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    names, options = [arguments.before, arguments.after], options_of(arguments)
+    matrix = options.load_matrix()
+    if arguments.json:
+        files.claim(arguments.json, names)
+    with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
+        before, after = _inspect_alike(names, options, matrix, progress)
+    secrets = list(filter(is_distinctive, given_secrets(options.env, matrix)))
+    difference = diff.compare(before, after, matrix, options.tier, options.strict)
+    difference = rewritten(difference, lambda text: mask(text, secrets))
+    if arguments.json:
+        files.write_json(arguments.json, difference.to_json())
+    show_difference(terminal.console(sys.stdout), difference, arguments.verbose, arguments.quiet)
+    return difference.exit_status
+
+
+def _inspect_alike(names: list[str], options: run.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
+    """At the deepest tier that both allow. Saved facts keep the tier that they have."""
+    targets = [run.inspect(name, options, matrix, progress) for name in names]
+    shallow = replace(options, tier=min(map(_tier, targets), key=TIERS.index))
+    return [
+        target if _tier(target) == shallow.tier or target.origin else run.inspect(name, shallow, matrix, progress)
+        for name, target in zip(names, targets, strict=True)
+    ]
+
+
+def _tier(target: Inspected) -> str:
+    return target.facts.tier if target.facts else TIERS[0]

@@ -1,0 +1,61 @@
+"""`envcheck init`."""
+
+import argparse
+import contextlib
+import sys
+
+from envcheck import run, starter
+from envcheck.commands.options import TARGET, add_target_options, add_verdict_options, options_of
+from envcheck.errors import TargetError
+from envcheck.report import files, terminal
+from envcheck.report.model import Report
+from envcheck.report.text import printable
+from envcheck.rules.wording import count
+from envcheck.starter.text import as_toml
+
+EXAMPLES = (
+    "envcheck init train:1.4 > envcheck.toml",
+    "envcheck init train:1.4 --host gpu=H100,driver=550.54.15 > envcheck.toml",
+    "envcheck init train:1.4 --matrix pytorch-infiniband > envcheck.toml    # which it then extends",
+    "envcheck init train:1.4 --json good.json > envcheck.toml               # and keep the facts, for diff",
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", nargs="?", default="node", metavar="TARGET", help=TARGET)
+    add_target_options(parser, "ask for every component, the minor ones too")
+    add_verdict_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    options = options_of(arguments)
+    options.load_matrix()
+    if arguments.json:
+        files.claim(arguments.json, [arguments.target])
+    # A plugin's print must not end up in the matrix.
+    with (
+        terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        draft = starter.draft(arguments.target, options, progress, arguments.verbose)
+    report = draft.report
+    for found in report.findings:
+        if found.rule == run.TARGET_ERROR:
+            raise TargetError(found.message)
+    if arguments.json:
+        files.write_json(arguments.json, report.to_json())
+    sys.stdout.buffer.write(as_toml(draft, arguments.target, options).encode())  # TOML is UTF-8 in any locale
+    sys.stdout.flush()
+    _tell(report, printable(arguments.target), arguments.quiet)
+    return report.exit_status
+
+
+def _tell(report: Report, name: str, quiet: bool) -> None:
+    doubts = sum(found.blocks(strict=True) for found in report.findings)
+    if report.exit_status:
+        terminal.show_report(terminal.console(sys.stderr), report, quiet=True)
+        message = "itself fails, as shown above, so it fails this matrix too. Mend it, and run `envcheck init` again."
+        print(f"envcheck: {name} {message}", file=sys.stderr)
+    elif not quiet:
+        warned = f", with {count(doubts, 'warning')} that `envcheck validate` shows" if doubts else ""
+        print(f"envcheck: {name} passes this matrix{warned}.", file=sys.stderr)

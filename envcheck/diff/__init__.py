@@ -1,0 +1,73 @@
+"""`envcheck diff`: two sets of facts in, what changed out. Nothing here opens a file or starts a process.
+
+A comparison is a generator over a `Pair`. It yields a `Change` only where both sides could be seen, and an
+`Unseen` where one could not. List it in `_COMPARISONS`.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from envcheck.core.findings import Finding
+from envcheck.diff import hardware, settings, software
+from envcheck.diff.model import TOPICS, Change, Difference, Unseen
+from envcheck.diff.sides import Pair, Side
+from envcheck.diff.verdicts import is_of_the_matrix, verdicts
+from envcheck.matrix import Matrix
+from envcheck.report.model import Inspected
+
+_COMPARISONS = (
+    Pair.caveats,
+    software.components,
+    software.builds,
+    software.libraries,
+    software.entry_points,
+    software.packages,
+    hardware.driver,
+    hardware.machine,
+    hardware.coverage,
+    settings.variables,
+    settings.system,
+    settings.modules,
+)
+
+
+def compare(
+    before: Inspected, after: Inspected, matrix: Matrix, asked_tier: str | None = None, strict: bool = False
+) -> Difference:
+    assert before.facts is not None and after.facts is not None
+    pair = Pair(Side(before.name, before.facts, matrix), Side(after.name, after.facts, matrix))
+    results = [result for comparison in _COMPARISONS for result in comparison(pair)]
+    found = verdicts(pair, asked_tier)
+    changes = _ranked([each for each in results if isinstance(each, Change)], found.new)
+    unseen = [each for each in results if isinstance(each, Unseen)]
+    unseen += [Unseen(gap.subject, f"in {side.name}, {gap.reason}") for side in pair for gap in side.facts.gaps]
+    return Difference(before, after, changes, *found, tuple(dict.fromkeys(unseen)), strict)
+
+
+def _ranked(changes: Sequence[Change], new: Sequence[Finding]) -> tuple[Change, ...]:
+    """First what a new failure names, then what a new warning names, and last what is routine."""
+    texts = [(found, "\n".join((found.subject, found.message, *found.evidence))) for found in new]
+    rows = []
+    for change in changes:
+        words = "|".join(re.escape(word) for word in (change.subject, *change.clues) if word)
+        pattern = re.compile(rf"(?<![\w/.-])({words})(?![\w/-])")
+        naming = [found for found, text in texts if _names(change, found, pattern.search(text) is not None)]
+        weight = min(((not f.blocks(), is_of_the_matrix(f)) for f in naming), default=(2, False))
+        labels = tuple(dict.fromkeys(f"{found.rule} {found.subject}" for found in naming))
+        rank = (weight, change.routine, list(TOPICS).index(change.topic), not _is_a_loss(change))
+        rows.append((rank, replace(change, findings=labels)))
+    return tuple(change for _, change in sorted(rows, key=lambda row: row[0]))
+
+
+def _names(change: Change, found: Finding, mentions: bool) -> bool:
+    """Most findings mention the import that fails, and a package may be called `will` or `path`."""
+    is_python = change.topic == "package" or f"import {change.subject}" in found.message
+    if is_python and change.topic != "gpu":
+        return change.subject == found.subject or bool(change.after and mentions and change.after in found.message)
+    return mentions
+
+
+def _is_a_loss(change: Change) -> bool:
+    """A removal, a downgrade, or another copy in the place of the one that loaded."""
+    return change.after is None or bool(change.details) or software.is_downgrade(change.before, change.after)
