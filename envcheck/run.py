@@ -1,28 +1,35 @@
 """One run: from the user's choices to a report. The command and the pytest plugin both go through here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
+from envcheck import across
 from envcheck import matrix as matrices
+from envcheck.core.agent import describe as what_failed
+from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.plan import Plan
-from envcheck.errors import TargetError, UsageError
+from envcheck.core.plan import TIERS, Plan
+from envcheck.errors import EnvcheckError, TargetError, UsageError
+from envcheck.gathering import Member, gather, members_of
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
+from envcheck.names import ranges, without_login
 from envcheck.report.model import Inspected, Report
 from envcheck.rules import RULES, evaluate
+from envcheck.rules.fleet import DIFFERS, compare
 from envcheck.rules.needs import with_own_host
 from envcheck.rules.registry import describe
 from envcheck.rules.waivers import apply_waivers
 from envcheck.targets import Progress, Target, open_target
+from envcheck.targets.saved import Saved, SavedRun
 
 TARGET_ERROR = describe(
     "target-error",
     """The target could not be inspected, so nothing is known about it.
 
-    Cause: The image or container does not exist, the engine is not running, or the collector was ended.
-    The exit status is 3, and no waiver applies.
+    Cause: The image or container does not exist, the engine is not running, a node is down, saved facts are
+    damaged, or the collector was ended. The exit status is 3, and no waiver applies.
 
     Fix: The message gives the engine's own words and what to change.
     """,
@@ -61,11 +68,50 @@ def parse_env(settings: Sequence[str]) -> dict[str, str]:
 
 
 def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> Inspected:
-    """Raises TargetError."""
-    target = options.open(name, progress)
+    """One target, or a cluster of one node. Raises TargetError, and UsageError if the name stands for several."""
+    with members_of([name], options.open, progress) as members:
+        if len(members) > 1:
+            names = [member.seen.name for member in members]
+            example = f"{name}#{names[0]}" if isinstance(members[0].parent, SavedRun) else names[0]
+            message = f"{name} stands for {len(names)} targets ({ranges(names, 4)}). Name one, such as {example}"
+            raise UsageError(without_login(message, name))
+        (member,) = _gather(members, options, matrix, progress)
+    seen = _with_hosts(member.seen, matrix)
+    if seen.error is not None:
+        raise TargetError(seen.error)
+    return seen
+
+
+def inspect_all(name: str, options: Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
+    """Everything that a name stands for. One that could not be inspected has an `error`."""
+    with members_of([name], options.open, progress) as members:
+        return [_with_hosts(member.seen, matrix) for member in _gather(members, options, matrix, progress)]
+
+
+def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:
+    """A target that cannot be inspected is a finding, and the others are still judged."""
+    with members_of(names, options.open, progress) as members:
+        members = _gather(members, options, matrix, progress)
+        together = _across(members, options, matrix, progress)
+    judged = [_judge(member, options, matrix) for member in members]
+    targets = tuple(target for target, _ in judged)
+    findings = [found for _, own in judged for found in own] + together + _carried(members) + _compared(targets)
+    fix = "Remove that cause and run again."
+    errors = [
+        Finding(TARGET_ERROR, target.name, Outcome.UNKNOWN, target.error, (), fix, True, target.name)
+        for target in targets
+        if target.error is not None
+    ]
+    waived = apply_waivers(findings, matrix.waive, date.today())
+    # Whether a waiver is needed cannot be told while a target is unseen.
+    kept = [found for found in waived if not (errors and found.rule == "waiver-unused")]
+    return Report(targets, tuple(errors + kept), options.strict)
+
+
+def _plan(options: Options, matrix: Matrix) -> Plan:
+    """Each member gets its own tier, unless one is named."""
     wanted = matrix.plan_names()
-    plan = Plan(
-        tier=options.tier or target.default_tier,
+    return Plan(
         python=options.python,
         env=options.env,
         imports=wanted.imports,
@@ -74,24 +120,67 @@ def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> 
         timeout=options.timeout,
         checks=matrix.check,
     )
-    facts = target.gather(plan, progress)
-    return Inspected(name, target.id, facts, tuple(with_own_host(facts, matrix).hosts))
 
 
-def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:
-    """A target that cannot be inspected is a finding, and the others are still judged."""
-    targets, findings, errors = [], [], []
-    for name in dict.fromkeys(names):
-        try:
-            target = inspect(name, options, matrix, progress)
-        except TargetError as error:
-            target = Inspected(name, None, None)
-            fix = "Remove that cause and run again."
-            errors.append(Finding(TARGET_ERROR, name, Outcome.UNKNOWN, str(error), (), fix, True, name))
-        targets.append(target)
-        if target.facts is not None:
-            findings += evaluate(target.facts, matrix, target=name, asked_tier=options.tier)
-    waived = apply_waivers(findings, matrix.waive, date.today())
-    # Whether a waiver is needed cannot be told while a target is unseen.
-    kept = [found for found in waived if not (errors and found.rule == "waiver-unused")]
-    return Report(tuple(targets), tuple(errors + kept), options.strict)
+def _gather(members: list[Member], options: Options, matrix: Matrix, progress: Progress) -> list[Member]:
+    return gather(members, _plan(options, matrix), options.tier, bool(matrix.reference), progress)
+
+
+def _across(members: list[Member], options: Options, matrix: Matrix, progress: Progress) -> list[Finding]:
+    """Saved facts take no part: nothing can be run there."""
+    gathered = [
+        across.Gathered(member.seen.group or member.seen.name, member.target, member.seen.facts)
+        for member in members
+        if member.target and member.seen.facts and not member.seen.origin
+    ]
+    tier = options.tier or max((each.facts.tier for each in gathered), key=TIERS.index, default="static")
+    return across.judge(gathered, replace(_plan(options, matrix), tier=tier), matrix, progress)
+
+
+def _with_hosts(target: Inspected, matrix: Matrix) -> Inspected:
+    return replace(target, hosts=tuple(with_own_host(target.facts, matrix).hosts)) if target.facts else target
+
+
+def _judge(member: Member, options: Options, matrix: Matrix) -> tuple[Inspected, list[Finding]]:
+    target, facts = member.seen, member.seen.facts
+    if facts is None:
+        return target, []
+    tier = options.tier or (facts.asked.tier if facts.asked else None)
+    try:
+        return _with_hosts(target, matrix), evaluate(facts, matrix, target=target.name, asked_tier=tier)
+    except Exception as error:
+        if not target.origin or isinstance(error, EnvcheckError):
+            raise
+        # A file may have the right shape and values that no collector writes.
+        cause = f"{target.name}: these facts cannot be judged, and may have been edited ({what_failed(error)})."
+        return member.failed(cause).seen, []
+
+
+def _compared(targets: Sequence[Inspected]) -> list[Finding]:
+    fleets: dict[str, dict[str, Facts]] = {}
+    for target in targets:
+        if target.fleet and target.facts:
+            fleets.setdefault(target.fleet, {})[target.name] = target.facts
+    return [found for name, nodes in fleets.items() for found in compare(nodes, name)]
+
+
+def _carried(members: list[Member]) -> list[Finding]:
+    """What a saved run found across its nodes, which their facts do not tell."""
+    renamed = {
+        (member.typed, member.target.group): member.seen.group for member in members if isinstance(member.target, Saved)
+    }
+    runs = {member.typed: member.parent for member in members if isinstance(member.parent, SavedRun)}
+    return [
+        replace(_unwaived(found), target=renamed.get((typed, found.target)) or found.target)
+        for typed, saved in runs.items()
+        for found in saved.findings
+        if found.rule != DIFFERS
+    ]
+
+
+def _unwaived(found: Finding) -> Finding:
+    """The waivers that count are this matrix's, and how bad it was is no longer known."""
+    if found.outcome is not Outcome.WAIVED:
+        return found
+    message = found.message.rpartition(" Waived")[0] or found.message
+    return replace(found, outcome=Outcome.UNKNOWN, message=message, declared=True)

@@ -5,11 +5,18 @@ import sys
 
 from envcheck import run
 from envcheck.commands.options import TARGET, add_target_options, options_of
-from envcheck.report import files, terminal
-from envcheck.report.inspection import show_facts
-from envcheck.report.model import SCHEMA
+from envcheck.errors import TargetError
+from envcheck.names import ranges
+from envcheck.report import files, secrets, terminal
+from envcheck.report.inspection import show_inspection
+from envcheck.report.model import SCHEMA, Report
 
-EXAMPLES = ("envcheck inspect train:1.4", "envcheck inspect container://trainer --json facts.json")
+EXAMPLES = (
+    "envcheck inspect train:1.4",
+    "envcheck inspect container://trainer --json facts.json",
+    "envcheck inspect slurm://gpu --quiet --json nodes.json",
+    "envcheck inspect nodes.json#n17",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +29,15 @@ def execute(arguments: argparse.Namespace) -> int:
         files.claim(arguments.json)
     options = options_of(arguments)
     matrix = options.load_matrix()
-    with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
-        target = run.inspect(arguments.target, options, matrix, progress)
-    if arguments.json:
-        files.write_json(arguments.json, {"schema": SCHEMA, "targets": [target.to_json()]})
-    if target.facts is not None:
-        show_facts(terminal.console(sys.stdout), target, target.facts, arguments.verbose)
+    with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
+        targets = run.inspect_all(arguments.target, options, matrix, progress)
+    report = secrets.without(Report(tuple(targets), ()), secrets.given_secrets(options.env, matrix))
+    errors = [target.error for target in report.targets if target.error is not None]
+    if arguments.json and len(errors) < len(targets):
+        files.write_json(arguments.json, {"schema": SCHEMA, "targets": [each.to_json() for each in report.targets]})
+    if not arguments.quiet:
+        show_inspection(terminal.console(sys.stdout), report, arguments.verbose)
+    if errors:
+        unseen = ranges((target.name for target in report.targets if target.facts is None), terminal.MOST_RANGES)
+        raise TargetError(errors[0] if len(errors) == 1 else f"{unseen} could not be inspected. {errors[0]}")
     return 0

@@ -11,65 +11,101 @@ from __future__ import annotations
 import dataclasses
 import sys
 from enum import Enum
-from typing import Any, TypeVar, cast
+from functools import lru_cache
+from typing import Any, Callable, TypeVar, cast
 
 T = TypeVar("T")
+_Reader = Callable[[Any], Any]
 _SCALARS: dict[str, tuple[type, ...]] = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
+_PLAIN = frozenset((str, int, float, bool, type(None)))
 
 
 class RecordError(ValueError):
     """A JSON value does not have the shape of its record."""
 
 
+class _Misfit(Exception):
+    """Its text is what is wrong. Each record around it puts its field in front, so a sound value pays nothing."""
+
+
 def encode(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    kind: Any = type(value)
+    if kind in _PLAIN:
+        return value
     if isinstance(value, (tuple, list)):
         return [encode(item) for item in value]
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        return {name: encode(getattr(value, name)) for name in _names(kind)}
     return value.value if isinstance(value, Enum) else value
 
 
 def decode(record: type[T], data: Any) -> T:
-    return cast(T, _record(record, data, record.__name__))
+    try:
+        return cast(T, _record(record, data))
+    except _Misfit as misfit:
+        raise RecordError(f"{record.__name__}{misfit}") from None
 
 
-def _record(record: Any, data: Any, where: str) -> Any:
-    _expect(data, (dict,), where)
+@lru_cache(maxsize=None)
+def _names(record: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(record))
+
+
+@lru_cache(maxsize=None)
+def _readers(record: Any) -> dict[str, _Reader]:
     names = vars(sys.modules[record.__module__])
-    values = {
-        field.name: _value(str(field.type), data[field.name], names, f"{where}.{field.name}")
-        for field in dataclasses.fields(record)
-        if field.name in data
-    }
+    return {field.name: _reader(str(field.type), names) for field in dataclasses.fields(record)}
+
+
+def _record(record: Any, data: Any) -> Any:
+    _expect(data, (dict,))
+    values = {}
+    for name, read in _readers(record).items():
+        if name in data:
+            try:
+                values[name] = read(data[name])
+            except _Misfit as misfit:
+                raise _Misfit(f".{name}{misfit}") from None
     try:
         return record(**values)
     except TypeError as error:
-        raise RecordError(f"{where} is incomplete: {error}") from None
+        raise _Misfit(f" is incomplete: {error}") from None
 
 
-def _value(annotation: str, data: Any, names: dict[str, Any], where: str) -> Any:
+def _reader(annotation: str, names: dict[str, Any]) -> _Reader:
     if annotation.endswith(" | None"):
-        return None if data is None else _value(annotation[: -len(" | None")], data, names, where)
+        present = _reader(annotation[: -len(" | None")], names)
+        return lambda data: None if data is None else present(data)
+    if annotation == "str":
+        return _text
     if annotation in _SCALARS:
-        return _expect(data, _SCALARS[annotation], where)
+        return lambda data: _expect(data, _SCALARS[annotation])
     if annotation.startswith("tuple["):
-        inner = annotation[len("tuple[") : -len(", ...]")]
-        return tuple(_value(inner, item, names, where) for item in _expect(data, (list,), where))
+        item = _reader(annotation[len("tuple[") : -len(", ...]")], names)
+        return lambda data: tuple(map(item, _expect(data, (list,))))
     if annotation.startswith("dict["):
-        inner = annotation[len("dict[str, ") : -1]
-        return {key: _value(inner, item, names, where) for key, item in _expect(data, (dict,), where).items()}
+        entry = _reader(annotation[len("dict[str, ") : -1], names)
+        return lambda data: {key: entry(value) for key, value in _expect(data, (dict,)).items()}
     kind = names[annotation]
-    if not issubclass(kind, Enum):
-        return _record(kind, data, where)
+    read = _member if issubclass(kind, Enum) else _record
+    return lambda data: read(kind, data)
+
+
+def _text(data: Any) -> Any:
+    """A thousand nodes have the same paths, and keep one copy of each."""
+    return sys.intern(data) if type(data) is str else _expect(data, (str,))
+
+
+def _member(kind: Any, data: Any) -> Any:
     try:
         return kind(data)
     except ValueError as error:
-        raise RecordError(f"{where}: {error}") from None
+        raise _Misfit(f": {error}") from None
 
 
-def _expect(data: Any, kinds: tuple[type, ...], where: str) -> Any:
+def _expect(data: Any, kinds: tuple[type, ...]) -> Any:
     if not isinstance(data, kinds):
-        raise RecordError(f"{where} should be {kinds[-1].__name__}, not {type(data).__name__}")
+        raise _Misfit(f" should be {kinds[-1].__name__}, not {type(data).__name__}")
     return data

@@ -15,6 +15,7 @@ Findings are the same if they differ only in a host name, a time, a measured fig
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from envcheck.core.facts import Facts
@@ -61,7 +62,7 @@ class Section:
     findings: tuple[Finding, ...]
     shared: tuple[Shared, ...]  # in order
 
-    @property
+    @cached_property
     def targets(self) -> list[Inspected]:
         return [target for fold in self.folds for target in fold.targets]
 

@@ -6,9 +6,20 @@ from rich.console import Console
 
 from envcheck.core.facts import EntryPoint, Facts, Installation
 from envcheck.core.knowledge.components import COMPONENTS
-from envcheck.report.model import Inspected
-from envcheck.report.terminal import show_heading, show_table
+from envcheck.names import ranges
+from envcheck.report.folding import sections
+from envcheck.report.model import Inspected, Report
+from envcheck.report.terminal import MOST_RANGES, show_heading, show_table
 from envcheck.rules.wording import count, listed, route
+
+
+def show_inspection(out: Console, report: Report, verbose: bool) -> None:
+    """Of nodes with the same stack, the first is shown."""
+    for fold in (fold for section in sections(report) for fold in section.folds):
+        if fold.first.facts is not None:
+            others = ranges((target.name for target in fold.targets[1:]), None if verbose else MOST_RANGES)
+            show_facts(out, fold.first, fold.first.facts, verbose)
+            show_table(out, "With the same OS and components", [(others,)] * bool(others))
 
 
 def show_facts(out: Console, target: Inspected, facts: Facts, verbose: bool) -> None:

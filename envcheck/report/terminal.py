@@ -1,19 +1,24 @@
 """The report on a terminal: failures first, then the stack, what was not checked, and the verdict."""
 
 import contextlib
+import os
 import posixpath
+import re
+import textwrap
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import TextIO
+from collections.abc import Iterator, Sequence
+from typing import Literal, TextIO
 
 from rich.console import Console
 from rich.text import Text
 
 from envcheck.core.facts import Facts, Installation
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Outcome
 from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.knowledge.spec import Spec
+from envcheck.names import ranges
+from envcheck.report.folding import Section, Shared, sections
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import details, printable
 from envcheck.rules import mpi
@@ -23,6 +28,9 @@ from envcheck.rules.wording import count, listed, route
 from envcheck.targets import Progress
 
 QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long
+MOST_RANGES = 8  # in one list of names, unless --verbose
+_SLOW = re.compile(r"(^|: )(pulling|exporting) |^importing ")
+_WELL = (Outcome.PASS, Outcome.SKIP)
 _STYLES = {
     "fail": "bold red",
     "error": "bold red",
@@ -34,90 +42,164 @@ _STYLES = {
 
 def console(stream: TextIO) -> Console:
     """Long lines are left to the terminal, so that a path can be copied whole."""
-    return Console(file=stream, soft_wrap=True, markup=False, emoji=False, highlight=False)
+    # Under NO_COLOR, rich by itself would still embolden and dim.
+    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(file=stream, color_system=colours, soft_wrap=True, markup=False, emoji=False, highlight=False)
 
 
 @contextlib.contextmanager
 def showing_progress(out: Console, quiet: bool = False) -> Iterator[Progress]:
-    if quiet:
-        yield lambda step: None
-        return
-    if out.is_terminal:
-        with out.status(Text("starting")) as status:
-            yield lambda step: status.update(Text(printable(step)))
-        return
+    """One line that is erased afterwards or, in a log, a line for each step of slow work."""
     started = time.monotonic()
 
     def log(step: str) -> None:
         elapsed = time.monotonic() - started
-        if elapsed >= QUIET_SECONDS or step.startswith(("pulling", "exporting", "importing")):
+        if not quiet and (elapsed >= QUIET_SECONDS or _SLOW.search(step)):
             out.print(f"[{elapsed:3.0f} s] {printable(step)}")
 
-    yield log
+    # FORCE_COLOR makes a terminal of a CI log, which has no cursor to move.
+    if quiet or not out.file.isatty() or out.color_system is None:
+        yield log
+        return
+    with out.status(Text("starting")) as status:
+        yield lambda step: status.update(Text(printable(step), no_wrap=True, overflow="ellipsis"))
 
 
 def show_report(out: Console, report: Report, verbose: bool = False, quiet: bool = False) -> None:
-    findings = report.ordered()
-    for target in report.targets:
-        show_heading(out, target)
-        own = [found for found in findings if found.target == target.name]
-        _show_findings(out, own)
-        if target.facts is not None:
-            show_table(out, "Stack", list(_stack(target.facts)))
-        show_table(out, "Hosts", list(_hosts(report, target)))
-        needs = [found for found in own if found.rule == NEEDS]
-        show_table(out, "Needs of a host", [(text,) for found in needs for text in found.evidence])
-        _show_brief(out, "Passed", own, Outcome.PASS if verbose else None)
-        _show_brief(out, "Not checked", own, Outcome.SKIP)
-    _show_findings(out, [found for found in findings if not found.target])
+    """`quiet` leaves what fails the run, and the verdict."""
+    for section in sections(report):
+        if not quiet:
+            _show_section(out, report, section, verbose)
+        elif failing := [each for each in section.shared if each.finding.blocks(report.strict)]:
+            _show_title(out, section)
+            _show_findings(out, section, failing, verbose)
+    findings = report.findings
     tally = Counter(found.outcome for found in findings)
     counts = ", ".join(f"{tally[outcome]} {outcome.value}" for outcome in Outcome if tally[outcome])
     strict = " (--strict: warnings fail)" if report.verdict == "fail" and not any(f.blocks() for f in findings) else ""
     out.print(Text.assemble((report.verdict.upper(), _STYLES[report.verdict]), f"  {counts}{strict}"))
 
 
-def show_heading(out: Console, target: Inspected) -> None:
-    about = [(target.id or "").removeprefix("sha256:")[:12], f"tier {target.facts.tier}" if target.facts else ""]
-    out.print(Text.assemble((printable(target.name), "bold"), ("  " + ", ".join(filter(None, about)), "dim"), "\n"))
+def show_heading(out: Console, target: Inspected, name: str | None = None) -> None:
+    about = [
+        (target.id or "").removeprefix("sha256:")[:12],
+        f"tier {target.facts.tier}" if target.facts else "",
+        f"saved facts of {target.origin}" if target.origin not in (None, target.name) and name is None else "",
+    ]
+    _show_line(out, name or target.name, about)
 
 
 def show_table(out: Console, title: str, rows: list[tuple[str, ...]]) -> None:
+    """In a window that is too narrow for the columns, a row goes on in further lines."""
     if not rows:
         return
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    has_room = not out.file.isatty() or 2 + sum(width + 2 for width in widths[:-1]) <= out.width // 2
     out.print(printable(title), style="bold")
     for row in cells:
-        out.print(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
+        text = "  ".join(map(str.ljust, row, widths) if has_room else row).rstrip()
+        out.print(
+            _wrapped(out, text, 2, 4 if len(row) == 1 or not has_room else 2 + sum(widths[:-1]) + 2 * len(row[1:]))
+        )
     out.print()
 
 
-def _show_findings(out: Console, findings: list[Finding]) -> None:
-    for found in findings:
-        if found.outcome in (Outcome.PASS, Outcome.SKIP):
-            continue
+def _wrapped(out: Console, text: str, first: int, rest: int) -> str:
+    """Broken between words, for a window. A word is never broken, so a path stays one line to copy."""
+    if not out.file.isatty() or first + len(text) <= out.width:
+        return " " * first + text
+    wrapper = textwrap.TextWrapper(out.width, " " * first, " " * rest, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(text)
+
+
+def _show_line(out: Console, name: str, about: list[str]) -> None:
+    notes = printable(", ".join(filter(None, about)))
+    out.print(Text.assemble((printable(name), "bold"), (f"  {notes}" * bool(notes), "dim"), "\n"))
+
+
+def _show_title(out: Console, section: Section) -> None:
+    targets = section.targets
+    if len(targets) == 1 and targets[0].name == section.name:
+        show_heading(out, targets[0])
+    elif targets and not targets[0].fleet:
+        show_heading(out, targets[0], f"{ranges((each.name for each in targets), MOST_RANGES)}  {len(targets)} alike")
+    elif section.name:
+        tiers = dict.fromkeys(f"tier {target.facts.tier}" for target in targets if target.facts)
+        _show_line(out, section.name, [count(len(targets), "node") if targets else "", *tiers])
+
+
+def _show_section(out: Console, report: Report, section: Section, verbose: bool) -> None:
+    _show_title(out, section)
+    _show_findings(out, section, [each for each in section.shared if each.finding.outcome not in _WELL], verbose)
+    is_fleet = bool(section.folds) and section.name == section.folds[0].first.fleet
+    if is_fleet:
+        show_table(out, "Nodes", list(_nodes(section, verbose)))
+    across = [found for found in section.findings if found.outcome is Outcome.PASS]
+    show_table(
+        out, "Across nodes", [(text,) for found in across for text in (found.message, *found.evidence * verbose)]
+    )
+    seen = [fold for fold in section.folds if fold.first.facts]
+    for fold in seen if verbose else seen[:1]:
+        of = f" of {_names(fold.targets, verbose)}" if len(section.folds) > 1 else ""
+        show_table(out, f"Stack{of}", list(_stack(fold.first.facts)) if fold.first.facts else [])
+        show_table(out, f"Hosts{of}", list(_hosts(report, fold.first)))
+        needs = [(text,) for found in fold.findings if found.rule == NEEDS for text in found.evidence]
+        show_table(out, "Needs of a host", needs)
+    passed = [each for each in section.shared if each.finding.outcome is Outcome.PASS and each.names and verbose]
+    _show_brief(out, "Passed", section, passed)
+    _show_brief(out, "Not checked", section, [each for each in section.shared if each.finding.outcome is Outcome.SKIP])
+
+
+def _show_findings(out: Console, section: Section, findings: list[Shared], verbose: bool) -> None:
+    for found, names in findings:
         outcome = found.outcome.value
+        is_one_node = found.subject == found.target and len(section.targets) > 1
         out.print(
             Text.assemble(
                 (outcome.upper(), _STYLES.get(outcome, "bold")),
-                f" {found.rule}  ",
-                (printable(found.subject), "bold"),
+                f" {found.rule}",
+                ("" if is_one_node else f"  {printable(found.subject)}", "bold"),
                 printable(f"  on {found.host}") if found.host else "",
+                printable(f"  ({_where(section, names, verbose)})") if names and len(section.targets) > 1 else "",
             )
         )
-        out.print(f"  {printable(found.message)}")
+        out.print(_wrapped(out, printable(found.message), 2, 2))
+        # Evidence and fixes hold commands, which a line break would spoil.
         for text in details(found) if found.outcome is not Outcome.WAIVED else ():
             out.print(f"  {text}")
         out.print()
 
 
-def _show_brief(out: Console, title: str, findings: list[Finding], outcome: Outcome | None) -> None:
+def _show_brief(out: Console, title: str, section: Section, findings: list[Shared]) -> None:
+    everywhere = (0, len(section.targets))
     rows = (
-        (found.message + (f" {found.fix}" if found.rule == NEEDS else ""),)
-        for found in findings
-        if found.outcome is outcome
+        found.message
+        + (f" {found.fix}" if found.rule == NEEDS else "")
+        + ("" if len(names) in everywhere else f" ({_where(section, names, False)})")
+        for found, names in findings
     )
-    show_table(out, title, list(dict.fromkeys(rows)))
+    show_table(out, title, [(row,) for row in dict.fromkeys(rows)])
+
+
+def _where(section: Section, names: tuple[str, ...], verbose: bool) -> str:
+    if len(names) == len(section.targets):
+        return f"all {len(names)}"
+    return ranges(names, None if verbose else MOST_RANGES)
+
+
+def _names(targets: Sequence[Inspected], verbose: bool) -> str:
+    return ranges((target.name for target in targets), None if verbose else MOST_RANGES)
+
+
+def _nodes(section: Section, verbose: bool) -> Iterator[tuple[str, ...]]:
+    """A row for each verdict and its causes, which may stand for several folds."""
+    rows: dict[tuple[str, str], list[Inspected]] = {}
+    for fold in section.folds:
+        causes = dict.fromkeys(found.rule for found in fold.findings if found.outcome not in _WELL)
+        rows.setdefault((fold.verdict.upper(), listed(list(causes))), []).extend(fold.targets)
+    for (verdict, rules), targets in rows.items():
+        yield verdict, str(len(targets)), _names(targets, verbose) + f"  ({rules})" * bool(rules)
 
 
 def _hosts(report: Report, target: Inspected) -> Iterator[tuple[str, ...]]:

@@ -12,6 +12,7 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
     coverage,
     entry_points,
     families,
+    fleet,
     frameworks,
     kernels,
     libraries,
@@ -34,6 +35,7 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
 )
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
+from envcheck.rules.origins import with_origins
 from envcheck.rules.registry import RULES
 
 __all__ = ["RULES", "evaluate"]
@@ -44,4 +46,4 @@ def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str 
     applied, skipped = apply_conditions(facts, matrix)
     case = Case(facts, needs.with_own_host(facts, applied), asked_tier)
     findings = [found for rule in RULES.values() for found in rule.findings(case)] + skipped
-    return [replace(found, target=target) for found in findings]
+    return [replace(found, target=target) for found in with_origins(findings, facts)]

@@ -15,6 +15,7 @@ from envcheck.targets.containers import Container, Image, architecture_of
 from envcheck.targets.engine import Engine
 from envcheck.targets.folder import Folder
 from envcheck.targets.node import Node
+from envcheck.targets.saved import is_saved, open_saved
 from envcheck.targets.transport import Progress
 
 __all__ = ["Progress", "Target", "open_target"]
@@ -38,6 +39,8 @@ def open_target(
         return Node()
     if match := re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", text, re.DOTALL):
         scheme, name = match.groups()
+    elif is_saved(text):
+        return open_saved(text)
     elif os.path.lexists(text) or _looks_like_a_path(text):
         return _open_path(text)
     else:

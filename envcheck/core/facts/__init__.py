@@ -8,10 +8,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.facts.apptainer import Apptainer
+from envcheck.core.facts.asked import Asked
 from envcheck.core.facts.checks import Checked
 from envcheck.core.facts.collectives import Collectives
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.device import Device
+from envcheck.core.facts.history import History
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.loading import Copy, EntryPoint, Library, Probe, Problem, SearchPath
 from envcheck.core.facts.modules import Modules
@@ -125,8 +128,11 @@ class Facts:
     node: Node | None = None
     kernels: Kernels | None = None
     collectives: Collectives | None = None
+    apptainer: Apptainer | None = None
     checks: tuple[Checked, ...] = ()
     figures: tuple[Figure, ...] = ()
+    history: History | None = None  # of an image, added on the host
+    asked: Asked | None = None  # added on the host
 
     def installation(self, path: str) -> tuple[str, Installation] | None:
         """The component that a file belongs to, and its record."""

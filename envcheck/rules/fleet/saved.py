@@ -1,0 +1,29 @@
+"""What a matrix asks of facts that were gathered for another. Most rules notice that themselves."""
+
+from collections.abc import Iterator
+
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.frameworks import STANDS_FOR
+from envcheck.rules.case import Case
+from envcheck.rules.registry import finding, rule
+
+
+@rule("saved-facts")
+def saved_facts(case: Case) -> Iterator[Finding]:
+    """The matrix declares an import or a command that saved facts hold only in part.
+
+    Cause: When they were gathered it was merely discovered. More is looked at once it is declared: every
+    extension of a package, and what a launcher starts.
+
+    Fix: Save the facts again with this matrix.
+    """
+    asked = case.facts.asked
+    if asked is None:
+        return
+    known = {"import": [STANDS_FOR.get(name, name) for name in asked.imports], "command": list(asked.commands)}
+    for entry in case.entry_points:
+        if entry.origin == "discovered" and case.declares(entry) and entry.name not in known.get(entry.kind, ()):
+            message = f"{entry.name} is declared, and was looked at only in part when these facts were gathered."
+            yield finding(
+                entry.label, Outcome.UNKNOWN, message, (), "Gather them again with this matrix.", declared=True
+            )
