@@ -35,6 +35,7 @@ class Launch:
     own_init: bool = False
     with_gpus: bool = False  # of an image: its container was given the machine's GPUs, and so its driver
     hostname: str = ""  # of the machine, where the container has one of its own
+    remote: bool = False  # the job gets the variables and the folder that the collector was started with
     apptainer: EnvScripts | None = None  # of a SIF file or sandbox
     image_env: dict[str, str] | None = None  # `env` before the ENTRYPOINT, once that has been applied
 

@@ -37,6 +37,7 @@ class Node(NamedTuple):
     target: str = ""  # of a link
     executable: bool = False
     identity: Any = None  # the same for hard links to one file
+    mode: int | None = None  # the permission bits; None if they are not known
 
 
 class Blob:
@@ -215,7 +216,8 @@ class FolderTree(Tree):
         if stat.S_ISLNK(info.st_mode):
             return Node(LINK, target=os.readlink(self._root + path))
         kind = FILE if stat.S_ISREG(info.st_mode) else FOLDER if stat.S_ISDIR(info.st_mode) else OTHER
-        return Node(kind, info.st_size, "", bool(info.st_mode & 0o111), (info.st_dev, info.st_ino))
+        mode = stat.S_IMODE(info.st_mode)
+        return Node(kind, info.st_size, "", bool(mode & 0o111), (info.st_dev, info.st_ino), mode)
 
     def _list(self, folder: str) -> dict[str, str]:
         with os.scandir(self._root + folder) as found:

@@ -6,6 +6,7 @@ from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix
 from envcheck.rules import (  # noqa: F401 (each registers its rules)
+    apptainer,
     builds,
     clobbers,
     collectives,

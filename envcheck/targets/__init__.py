@@ -10,8 +10,11 @@ import re
 from collections.abc import Sequence
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.targets.archives import Archive, is_layout
+from envcheck.targets.archives.registry import open_image
+from envcheck.targets.apptainer import open_apptainer
 from envcheck.targets.base import Target, silent
-from envcheck.targets.containers import Container, Image, architecture_of
+from envcheck.targets.containers import Container, architecture_of
 from envcheck.targets.engine import Engine
 from envcheck.targets.folder import Folder
 from envcheck.targets.node import Node
@@ -21,7 +24,7 @@ from envcheck.targets.transport import Progress
 __all__ = ["Progress", "Target", "open_target"]
 
 _KINDS = "A target is an image, docker://IMAGE, container://NAME, a root folder, or node."
-_FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".sif", ".json")
+_FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".sif", ".json")
 
 
 def open_target(
@@ -41,8 +44,10 @@ def open_target(
         scheme, name = match.groups()
     elif is_saved(text):
         return open_saved(text)
+    elif within := _image_in_archive(text):
+        return Archive(text, *within, platform)
     elif os.path.lexists(text) or _looks_like_a_path(text):
-        return _open_path(text)
+        return open_apptainer(text, engine_options) or _open_path(text, platform)
     else:
         scheme, name = "docker", text
     if scheme in ("ssh", "slurm"):
@@ -53,21 +58,27 @@ def open_target(
         raise UsageError(f"{name!r} is not the name of an image or container. {_KINDS}")
     if scheme == "container":
         return Container(text, name, Engine(engine))
-    return Image(text, name, Engine(engine), platform, progress, engine_options)
+    return open_image(text, name, engine, platform, progress, engine_options)
 
 
 def _looks_like_a_path(text: str) -> bool:
     return text.startswith(("/", ".", "~")) or (text.endswith(_FILE_ENDINGS) and ":" not in text)
 
 
-def _open_path(text: str) -> Target:
+def _image_in_archive(text: str) -> tuple[str, str] | None:
+    """PATH:NAME. The path must look like one, or a file named `train` would hide the image train:1.4."""
+    splits = ((text[: colon.start()], text[colon.end() :]) for colon in re.finditer(":(?=.)", text))
+    for path, name in () if os.path.lexists(text) else splits:
+        if _looks_like_a_path(path) and (os.path.isfile(path) or is_layout(path)):
+            return path, name
+    return None
+
+
+def _open_path(text: str, platform: str | None) -> Target:
     try:
         os.stat(text)
     except OSError as error:
         raise TargetError(f"{text}: {error.strerror}. {_KINDS}") from None
-    if not os.path.isdir(text) or os.path.exists(os.path.join(text, "oci-layout")):
-        raise TargetError(
-            f"{text}: archives, OCI layouts, SIF files and saved facts are not supported as targets. "
-            "Load the image into Docker or Podman, or unpack it and name its root folder."
-        )
+    if not os.path.isdir(text) or is_layout(text):
+        return Archive(text, text, None, platform)
     return Folder(text)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envcheck.core.facts import Facts
@@ -22,8 +23,8 @@ _FRESH = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs"}
 class Folder(PrefixTarget):
     default_tier = "static"
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name, Launch("folder", {"PATH": DOCKER_PATH}, as_job_user=False))
+    def __init__(self, name: str, launch: Launch | None = None) -> None:
+        super().__init__(name, replace(launch or Launch("folder", {"PATH": DOCKER_PATH}), as_job_user=False))
         self._root = Path(name).resolve()
         try:
             is_root = any(FolderTree(name).stat(path) for path in _SIGNS_OF_A_ROOT)

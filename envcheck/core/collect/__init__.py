@@ -8,6 +8,7 @@ from typing import Callable
 
 from envcheck.core.collect import python, search_path
 from envcheck.core.collect.activation import activate
+from envcheck.core.collect.apptainer import collect_apptainer
 from envcheck.core.collect.checks import collect_checks
 from envcheck.core.collect.collectives import collect_collectives
 from envcheck.core.collect.commands import replay_commands
@@ -46,6 +47,7 @@ _SUBJECTS: dict[str, Callable[[Scene], object]] = {
     "node": collect_node,
     "kernels": collect_kernels,
     "collectives": collect_collectives,
+    "apptainer": collect_apptainer,
     "checks": collect_checks,
 }
 

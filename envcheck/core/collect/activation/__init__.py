@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Sequence
 
 from envcheck.core.collect.activation.entrypoint import Reading, read_command, read_wrapper
+from envcheck.core.collect.activation.exports import read_exports, with_host_libraries
 from envcheck.core.collect.activation.process import main_process, parse_environ
 from envcheck.core.collect.activation.secrets import redact, redact_words
 from envcheck.core.facts import Activation
@@ -31,7 +32,7 @@ class _NotApplied(Exception):
 
 def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation | None]:
     """The launch with the job's variables and working folder, and what the ENTRYPOINT had to do with them."""
-    launch = replace(launch, env={**launch.env, **plan.env})
+    launch = _with_scripts(tree, launch, plan) if launch.apptainer else replace(launch, env={**launch.env, **plan.env})
     command = launch.entrypoint + launch.cmd
     if not command and not launch.own_init:
         return launch, None
@@ -56,6 +57,15 @@ def as_job(tree: Tree, launch: Launch, plan: Plan, argv: Sequence[str]) -> tuple
     """A command line, and the launch to start it with, that put `argv` in the job's place. Runs nothing."""
     launch, _ = activate(tree, launch, replace(plan, tier="static"))
     return list(argv) if launch.kind == "container" else read_wrapper(tree, launch).around(argv), launch
+
+
+def _with_scripts(tree: Tree, launch: Launch, plan: Plan) -> Launch:
+    """As `apptainer exec --env`, which keeps the folder of the host's libraries on LD_LIBRARY_PATH."""
+    scripts = launch.apptainer
+    env = {**(read_exports(scripts.texts, tree).env if scripts and not scripts.applied else launch.env), **plan.env}
+    if plan.env.get("LD_LIBRARY_PATH"):
+        env["LD_LIBRARY_PATH"] = with_host_libraries(plan.env["LD_LIBRARY_PATH"])
+    return replace(launch, env=env)
 
 
 def _of_container(launch: Launch, plan: Plan, reading: Reading) -> tuple[Launch, Activation | None]:
@@ -103,7 +113,7 @@ def _failure(ended: Ended, launch: Launch, plan: Plan) -> str:
 def _moved(launch: Launch, env: dict[str, str], workdir: str) -> Launch:
     kept = {name: value for name, value in launch.env.items() if name in _BOOKKEEPING}
     new = {name: value for name, value in env.items() if name not in _BOOKKEEPING}
-    return replace(launch, env={**kept, **new}, workdir=workdir)
+    return replace(launch, env={**kept, **new}, workdir=workdir, image_env=launch.env)
 
 
 def _applied(command: tuple[str, ...], reading: Reading, before: Launch, after: Launch) -> Activation | None:

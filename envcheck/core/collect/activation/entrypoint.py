@@ -6,6 +6,7 @@ a command is an application: that costs a note in the report, and the other mist
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 import shlex
@@ -65,6 +66,15 @@ def read_command(tree: Tree, launch: Launch, argv: Sequence[str], watched: Seque
         reader.application = True
     prefix = (*argv[:-1], *reader.padding) if reader.hands_over and not reader.application else None
     return Reading(prefix, reader.joined, tuple(reader.changes.evidence), reader.changes.python)
+
+
+def read_statement(tree: Tree, launch: Launch, statement: Statement) -> tuple[dict[str, str], str | None]:
+    """The variables after one line of a script, and the interpreter that it selects."""
+    scope = Scope(tree, launch)
+    reader = _Reader(scope, ())
+    with contextlib.suppress(RecursionError):
+        reader.command(scope.expand(statement.words, "", []), _Frame(final=False))
+    return scope.variables, reader.changes.python
 
 
 class _Reader:

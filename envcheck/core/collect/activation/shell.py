@@ -92,7 +92,7 @@ class Script:
         if first in ("[", "test"):
             return _test(words[1:-1] if first == "[" else words[1:])
         self.statements.append(Statement(words, min(reach, MAYBE) if self._next_is("&", "|") else reach))
-        return MAYBE
+        return ALWAYS if first == "export" else MAYBE
 
     def _if(self, reach: float) -> None:
         keyword = "if"

@@ -58,7 +58,7 @@ def _word(text: str, at: int) -> tuple[str, int]:
             end = _after(text, "'", at + 1)
             word, at = word + text[at + 1 : end - 1].replace("$", LITERAL_DOLLAR), end
         elif opening and (char in "$`" or not quoted):
-            end = _after_group(text, opening.end())
+            end = after_group(text, opening.end())
             word, at = word + text[at:end], end
         elif quoted or char not in " \t\r\n;&|()<>":
             word, at = word + char, at + 1
@@ -71,7 +71,7 @@ def _after(text: str, char: str, at: int) -> int:
     return text.find(char, at) + 1 or len(text)
 
 
-def _after_group(text: str, at: int) -> int:
+def after_group(text: str, at: int) -> int:
     """The end of the group whose opening bracket is just before `at`."""
     opening = text[at - 1]
     depth, quoted = 1, False

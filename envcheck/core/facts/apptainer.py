@@ -1,0 +1,56 @@
+"""What is different when the job starts with `apptainer exec`. It is gathered for every image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The scripts of /.singularity.d/env, in a SIF file or sandbox."""
+
+    applied: bool = False  # Apptainer ran them; otherwise they were read
+    code: tuple[str, ...] = ()  # their lines that are more than plain exports
+    failure: str = ""  # why no command starts once they have run
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A script that selects another Python, and that `apptainer exec` does not run."""
+
+    source: str  # ENTRYPOINT, runscript, or the path of a shell's start-up file
+    lines: tuple[str, ...]
+    python: str
+    packages: tuple[str, ...] = ()  # frameworks and declared imports that only this Python has
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """A file or folder that stands between another user and a file that the job needs."""
+
+    path: str
+    kind: str  # closed (by its mode), covered (by the host's folder), or home (the image's own ~/.local)
+    file: str  # the first that it keeps from the job
+    by: tuple[str, ...] = ()  # the labels of the entry points that need such a file
+    mode: int = 0
+
+
+@dataclass(frozen=True)
+class Lost:
+    """A file that is found only through a folder which the ENTRYPOINT adds to a variable."""
+
+    variable: str
+    folder: str
+    file: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Apptainer:
+    environment: Environment | None = None  # None unless the target is a SIF file or sandbox
+    python: str | None = None  # the first on PATH, with no ENTRYPOINT
+    skipped: tuple[Skipped, ...] = ()
+    lost: tuple[Lost, ...] = ()
+    barriers: tuple[Barrier, ...] = ()
+    unseen: dict[str, str] = field(default_factory=dict)  # paths whose mode is not known, and why
+    user_site: bool = False  # the job's Python would import from the caller's ~/.local

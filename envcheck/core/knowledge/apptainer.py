@@ -1,0 +1,24 @@
+"""What Apptainer and Singularity put into a container.
+
+Sources: apptainer/apptainer, etc/nvliblist.conf, internal/pkg/util/fs/files/action_script.sh,
+internal/pkg/build/sources/99-base.sh, CHANGELOG.md (1.5.0) and issue 945. Read on 2026-12-25.
+"""
+
+from __future__ import annotations
+
+ENV_FOLDER = "/.singularity.d/env"
+LIBS_FOLDER = "/.singularity.d/libs"  # where --nv and --rocm put the host's libraries
+RUNSCRIPT = "/.singularity.d/runscript"
+HOST_FOLDERS = ("/tmp", "/var/tmp")  # by default the host's are mounted over the image's
+# What --nv takes from the host's distribution, and so is built for the host's glibc. NVIDIA's own need an old one.
+DISTRIBUTION_LIBRARIES = (
+    "libEGL",
+    "libGL",
+    "libGLESv1_CM",
+    "libGLESv2",
+    "libGLX",
+    "libGLdispatch",
+    "libOpenCL",
+    "libOpenGL",
+)
+HOST_GLIBC = "2.34"  # what those need on Ubuntu 22.04

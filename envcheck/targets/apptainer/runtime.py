@@ -1,0 +1,128 @@
+"""The `apptainer` or `singularity` command, and the container that envcheck asks of it.
+
+`exec` runs the image's environment scripts before any command. So that they run only when asked, and never at
+tier static, a folder of ours is mounted over theirs. It holds one script, which exports the variables wanted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from envcheck.core.collect.activation.exports import HOME
+from envcheck.core.knowledge.apptainer import ENV_FOLDER
+from envcheck.core.knowledge.drivers import NVIDIA_MARKS
+from envcheck.errors import TargetError
+from envcheck.targets import gpus, sweeper
+from envcheck.targets.prefix import STARTUP
+from envcheck.targets.transport import Command
+
+# Of the caller's variables, what the command itself needs. APPTAINERENV_* and APPTAINER_BIND would reach the job.
+_PASSED = re.compile(r"PATH|HOME|USER|LD_LIBRARY_PATH|XDG_RUNTIME_DIR|(APPTAINER|SINGULARITY)_(CACHE|CONFIG)DIR")
+_ISOLATED = ("--cleanenv", "--no-privs", "--pid", "--ipc", "--no-mount=home,cwd,tmp,hostfs,bind-paths", "--pwd=/")
+_CHOOSES_GPUS = re.compile(r"--(nv|nvccli|rocm|device)(=.*)?")
+
+
+def find_runtime() -> Runtime | None:
+    program = shutil.which("apptainer") or shutil.which("singularity")
+    return None if program is None else Runtime(os.path.abspath(program))
+
+
+def gpu_options() -> tuple[str, ...]:
+    """What hands this machine's GPUs to a container."""
+    marks = {"--nv": NVIDIA_MARKS, "--rocm": (("/dev/kfd",),)}
+    return tuple(
+        option
+        for option, rows in marks.items()
+        if any(all((gpus.ROOT / path.lstrip("/")).exists() for path in row) for row in rows)
+    )
+
+
+def chooses_gpus(options: Sequence[str]) -> bool:
+    return any(map(_CHOOSES_GPUS.fullmatch, options))
+
+
+class Runtime:
+    def __init__(self, program: str) -> None:
+        self.name = os.path.basename(program)
+        self._program = program
+        self._env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
+
+    @functools.cached_property
+    def _build(self) -> dict[str, str]:
+        try:
+            done = subprocess.run([self._program, "buildcfg"], capture_output=True, env=self._env, timeout=STARTUP)
+        except (OSError, subprocess.TimeoutExpired):
+            return {}
+        return dict(line.split("=", 1) for line in os.fsdecode(done.stdout).splitlines() if "=" in line)
+
+    @property
+    def own_tools(self) -> str:
+        """The folder of the unsquashfs that comes with Apptainer's packages."""
+        return os.path.join(self._build.get("LIBEXECDIR", "/usr/libexec"), "apptainer/bin")
+
+    @property
+    def allows_binds(self) -> bool:
+        """Where the site forbids them, it goes on without ours."""
+        path = self._build.get("APPTAINER_CONF_FILE") or self._build.get("SINGULARITY_CONF_FILE")
+        with contextlib.suppress(OSError):
+            return not (path and re.search(rb"(?m)^\s*user bind control\s*=\s*no", Path(path).read_bytes()))
+        return True
+
+    def command(
+        self, scratch: Path, image: str, options: Sequence[str], argv: Sequence[str], env: Mapping[str, str] | None
+    ) -> Command:
+        """`argv` with the variables `env`; with None, with those that the image's own scripts give."""
+        own = [*_ISOLATED, f"--home={scratch}{HOME}:{HOME}", f"--bind={scratch}/hosts:/etc/hosts:ro"]
+        own += [] if any(option.startswith("--net") for option in options) else ["--net", "--network=none"]
+        own += [] if env is None else [f"--bind={_exporting(scratch, env)}:{ENV_FOLDER}:ro"]
+        places = {f"{prefix}_TMPDIR": str(scratch) for prefix in ("APPTAINER", "SINGULARITY")}
+        return Command([self._program, "--quiet", "exec", *own, *options, image, *argv], {**self._env, **places})
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """With the container's /tmp and /etc/hosts. A process of its own removes it, even if this one is killed."""
+    parent = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR") or tempfile.gettempdir()
+    parent = "/tmp" if re.search('[:,"]', parent) else os.path.abspath(parent)  # those would split a --bind
+    folder = Path(parent, f"envcheck-{os.urandom(6).hex()}")
+    remove = ["/bin/sh", "-c", 'command -p chmod -R u+rwX -- "$0"; command -p rm -rf -- "$0"', str(folder)]
+    watched, held = os.pipe()
+    remover = Command([sys.executable, "-I", "-S", sweeper.__file__, str(watched), *remove], descriptors=(watched,))
+    process = remover.start(subprocess.DEVNULL)
+    os.close(watched)
+    os.close(held)
+    try:
+        _furnish(folder)
+        yield folder
+    finally:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=sweeper.PATIENCE)
+
+
+def _furnish(folder: Path) -> None:
+    try:
+        folder.mkdir(0o700)
+        (folder / HOME.lstrip("/")).mkdir(parents=True)
+        (folder / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n")
+    except OSError as error:
+        raise TargetError(f"{folder.parent} takes no temporary folder: {error.strerror}. Set TMPDIR.") from None
+
+
+def _exporting(scratch: Path, env: Mapping[str, str]) -> str:
+    """Values stay off the command line, which anyone can read. The shell refuses to set Apptainer's own names."""
+    folder = tempfile.mkdtemp(dir=scratch)
+    names = [n for n in env if re.fullmatch(r"(?!APPTAINER_|SINGULARITY_|[EG]?U?ID$)[A-Za-z_]\w*", n, re.ASCII)]
+    Path(folder, "00-envcheck.sh").write_bytes(
+        os.fsencode("".join(f"export {n}={shlex.quote(env[n])}\n" for n in names))
+    )
+    return folder
