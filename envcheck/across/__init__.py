@@ -1,23 +1,51 @@
-"""What can be seen only across nodes or containers: whether they can run one job together."""
+"""What can be seen only across nodes or containers: whether they can run one job together.
+
+This package chooses and runs. `envcheck.rules.job` judges what it records.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from envcheck.core.facts import Facts
+from envcheck.across import trials
+from envcheck.across.jobs import Gathered, Job, apart, choose, find_jobs
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
 from envcheck.matrix import Matrix
-from envcheck.targets import Progress, Target
+from envcheck.rules.job import allreduce, builds, logins
+from envcheck.rules.wording import count, listed
+from envcheck.targets import Progress
 
-
-class Gathered(NamedTuple):
-    group: str  # the name that the user typed
-    target: Target
-    facts: Facts
+__all__ = ["Gathered", "judge"]
 
 
 def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Progress) -> list[Finding]:
     """Called once in a run, while the members are open. A finding's target is the name of its group or set."""
-    return []
+    findings = []
+    for job in find_jobs(gathered, matrix):
+        findings += [replace(found, target=job.name) for found in _judge(job, plan, matrix, progress)]
+    if len(singles := [each.group for each in apart(gathered)]) > 1:
+        findings += [replace(found, target=listed(singles)) for found in allreduce.not_asked_for(matrix)]
+    return findings
+
+
+def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
+    facts = {node.label: node.facts for node in job.nodes}
+    if len(facts) < 2:
+        yield from allreduce.alone(job.declared)
+        return
+    differences = list(builds.judge(facts)) if job.declared else []
+    yield from differences
+    if builds.explain_a_failure(differences, matrix):
+        return
+    choices = choose(job, matrix)
+    if not choices:
+        yield allreduce.nothing_to_run(facts)
+    for choice in choices:
+        progress(f"running an all-reduce across {count(len(choice.nodes), 'node')} of {job.name}")
+        trial = trials.perform(choice, plan, matrix)
+        yield from logins.judge(trial)
+        yield from allreduce.judge(trial, facts, matrix, job.declared)
+        if trial.lost or (trial.logins and "" in trial.logins.refused.values()):
+            return

@@ -1,7 +1,7 @@
 """The far end of the transport: serves one request inside the target, then exits.
 
 Each message is a line that starts with the request's mark and holds one JSON pair: `ready`, any number of
-`progress`, then `answer` or `error`. The host keeps stdin open; once it closes, nobody is listening.
+`progress` or `alive`, then `answer` or `error`. The host keeps stdin open; once it closes, nobody is listening.
 """
 
 from __future__ import annotations
@@ -11,12 +11,14 @@ import json
 import os
 import signal
 import threading
+import time
 import traceback
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from envcheck.core.collect import collect
 from envcheck.core.collect.activation import as_job
+from envcheck.core.collect.activation.process import parse_environ
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes.child import end_all, run_child
 from envcheck.core.records import decode, encode
@@ -24,6 +26,10 @@ from envcheck.core.tree import FolderTree
 
 MAX_OUTPUT = 64 << 20
 _SET_BY_ENGINE = ("HOME", "HOSTNAME")
+# On a remote node, a shell hands these over under other names, and starts the collector without the loader's.
+KEPT, KEPT_PREFIX = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"), "ENVCHECK_KEPT_"
+PULSE = 2.0  # seconds
+_LEAST_WORK = 1e-4  # seconds of CPU time
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,30 @@ def describe(error: BaseException) -> str:
 def _answer(request: Request, channel: _Channel) -> object:
     given = {name: os.environ[name] for name in _SET_BY_ENGINE if name in os.environ}
     launch = replace(request.launch, env={**given, **request.launch.env})
+    if launch.remote:
+        launch = replace(request.launch, env=_inherited(), workdir=os.getcwd())
+        threading.Thread(target=_pulse, args=(channel,), daemon=True).start()
     if request.argv:
         return _run(request, launch)
     return collect(FolderTree("/"), launch, request.plan, lambda line: channel.send("progress", line))
+
+
+def _inherited() -> dict[str, str]:
+    with open("/proc/self/environ", "rb") as file:  # Python adds LC_CTYPE to os.environ
+        env = parse_environ(file.read())
+    kept = {name: env.pop(KEPT_PREFIX + name) for name in KEPT if KEPT_PREFIX + name in env}
+    return {**env, **kept}
+
+
+def _pulse(channel: _Channel) -> None:
+    """Tells the host while the other threads run. One that waits for a child does; one on a dead mount does not."""
+    before = 0.0
+    while True:
+        time.sleep(PULSE)
+        used = time.process_time() - time.thread_time()
+        if used - before > _LEAST_WORK:
+            channel.send("alive", None)
+        before = used
 
 
 def _run(request: Request, launch: Launch) -> Output:

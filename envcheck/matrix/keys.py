@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from envcheck.matrix import hosts, measurements, values
+from envcheck.matrix import hosts, job, measurements, values
 from envcheck.matrix.model import ANY, Matrix, Setting, Vendor, Versions, When
 from envcheck.matrix.place import Place
 
@@ -94,6 +94,7 @@ KEYS: dict[str, Key] = {
     "gpus": Key(values.count, _later),
     "check": Key(_each(measurements.read_check), _replacing(lambda check: check.name)),
     "reference": Key(_each(measurements.read_reference), _replacing(lambda row: (row.figure, row.host))),
+    "job": Key(job.read_job, _by_key),
     "agree": Key(_each(values.component), _append),
     "hosts": Key(hosts.read_hosts, _by_key),
     "vendor": Key(_vendor, _later_rows_first),

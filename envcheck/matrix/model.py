@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from envcheck.core.knowledge.cuda import TOOLKITS, Toolkit
 from envcheck.core.knowledge.gpus import GPUS, Gpu
@@ -129,6 +129,7 @@ class Matrix:
     gpus: int | None = None  # how many the job must see
     check: tuple[Check, ...] = ()
     reference: tuple[Reference, ...] = ()
+    job: dict[str, Any] = field(default_factory=dict)  # together, ssh_port and addresses
     agree: tuple[str, ...] = ()  # components whose installations must all be of one version
     hosts: dict[str, Host] = field(default_factory=dict)
     vendor: Vendor = Vendor()

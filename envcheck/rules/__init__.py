@@ -15,6 +15,7 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
     families,
     fleet,
     frameworks,
+    job,
     kernels,
     libraries,
     measurements,

@@ -74,4 +74,7 @@ def evidence(run: Run) -> list[str]:
 
 
 def _state(rank: Rank) -> str:
-    return f"rank {rank.rank} of {rank.size}, " + (f"in {rank.step}" if rank.sum is None else f"sum {rank.sum:g}")
+    where = f" on {rank.node}" if rank.node else ""
+    return f"rank {rank.rank} of {rank.size}{where}, " + (
+        f"in {rank.step}" if rank.sum is None else f"sum {rank.sum:g}"
+    )

@@ -19,6 +19,8 @@ from envcheck.targets.engine import Engine
 from envcheck.targets.folder import Folder
 from envcheck.targets.node import Node
 from envcheck.targets.saved import is_saved, open_saved
+from envcheck.targets.slurm import Slurm
+from envcheck.targets.ssh import open_ssh
 from envcheck.targets.transport import Progress
 
 __all__ = ["Progress", "Target", "open_target"]
@@ -50,8 +52,10 @@ def open_target(
         return open_apptainer(text, engine_options) or _open_path(text, platform)
     else:
         scheme, name = "docker", text
-    if scheme in ("ssh", "slurm"):
-        raise TargetError(f"{text}: {scheme}:// targets are not supported. Run envcheck on the node itself.")
+    if scheme == "ssh":
+        return open_ssh(text, name, engine_options)
+    if scheme == "slurm":
+        return Slurm(text, name, engine_options)
     if scheme not in ("docker", "container"):
         raise UsageError(f"{text}: there is no scheme {scheme}://. {_KINDS}")
     if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", name, re.ASCII):

@@ -101,7 +101,7 @@ class PrefixTarget(Target):
             with self._files(silent) as (tree, launch):
                 argv, _ = as_job(tree, launch, plan, argv)
         with self._command(argv, env=plan.env) as command:
-            return _output(command, input, plan.timeout)
+            return output_of(command, input, plan.timeout)
 
     def _ask(self, request: Request, progress: Progress) -> Any:
         failures: dict[str, str] = {}
@@ -133,7 +133,7 @@ class PrefixTarget(Target):
         first = [*filter(None, [plan.python]), "python3"]
         yield from first
         with self._command(["/bin/sh", "-c", _LIST_PYTHONS], self._loader_variables()) as command:
-            lines = _output(command, "", STARTUP).stdout.splitlines()
+            lines = output_of(command, "", STARTUP).stdout.splitlines()
         listed = [line.removeprefix("python=") for line in lines if line.startswith("python=")]
         others = listed if "listed" in lines else _WITHOUT_A_SHELL
         yield from [python for python in others if python not in first][:MAX_INTERPRETERS]
@@ -142,7 +142,8 @@ class PrefixTarget(Target):
         return [name for name, value in self._launch.env.items() if name.startswith("LD_") and value]
 
 
-def _output(command: Command, input: str, timeout: float) -> Output:
+def output_of(command: Command, input: str, timeout: float) -> Output:
+    """Run a command to its end or its deadline."""
     with running(command) as process:
         try:
             streams = process.communicate(input.encode("utf-8", "surrogateescape"), timeout)

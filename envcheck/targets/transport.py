@@ -25,6 +25,7 @@ from envcheck.errors import TargetError
 
 Progress = Callable[[str], None]
 SILENCE = 600.0  # seconds without a word from the collector, beyond the deadlines of its children
+LEAST_STILLNESS = 20.0  # seconds without a pulse from a remote node, if half of a child's deadline is less
 GRACE = 3.0
 _PACKAGE = Path(__file__).parent.parent
 _TAIL = 8192
@@ -79,7 +80,7 @@ def ask(command: Command, request: Request, progress: Progress) -> Any:
     message = json.dumps({"mark": mark, "files": files, "request": encode(request)})
     ready = False
     with running(command) as process:
-        exchange = _Exchange(process, mark.encode(), SILENCE + 2 * request.plan.longest_child)
+        exchange = _Exchange(process, mark.encode(), *_patience(request))
         for kind, value in exchange.messages(_boot() + message.encode() + b"\n"):
             if kind == "answer":
                 return value
@@ -95,6 +96,16 @@ def ask(command: Command, request: Request, progress: Progress) -> Any:
         raise NotStarted(process.returncode, output)
     said = f": {last_line(output)}" if output.strip() else ""
     raise TargetError(f"the collector ended with status {process.returncode} before it had an answer{said}")
+
+
+def _patience(request: Request) -> tuple[float, str]:
+    """How long the collector may be silent, and what to say after that."""
+    if not request.launch.remote:
+        seconds = SILENCE + 2 * request.plan.longest_child
+        return seconds, f"the collector has been silent for {seconds:g} s"
+    seconds = max(LEAST_STILLNESS, request.plan.timeout / 2)
+    fix = "Look for a stuck file system there. If the node is only slow, raise --timeout."
+    return seconds, f"it hangs: the collector has not moved for {seconds:g} s. {fix}"
 
 
 @contextlib.contextmanager
@@ -122,12 +133,12 @@ def last_line(output: str) -> str:
 
 
 class _Exchange:
-    def __init__(self, process: subprocess.Popen[bytes], mark: bytes, patience: float) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], mark: bytes, patience: float, silence: str) -> None:
         self.noise = b""  # the tail of all that is no message
         pipes = cast(list[IO[bytes]], [process.stdin, process.stdout, process.stderr])
         self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in pipes)
         self._mark = mark
-        self._patience = patience
+        self._patience, self._silence = patience, silence
 
     def messages(self, payload: bytes) -> Iterator[Any]:
         pending = bytearray()
@@ -151,7 +162,7 @@ class _Exchange:
             while {self._stdout, self._stderr} & set(selector.get_map()):
                 events = selector.select(self._patience)
                 if not events:
-                    raise TargetError(f"the collector has been silent for {self._patience:g} s")
+                    raise TargetError(self._silence)
                 for key, _ in events:
                     if key.fd == self._stdin:
                         unsent = self._write(unsent)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 
@@ -15,6 +16,7 @@ class Rank:
     sum: float | None = None  # the first element of its result
     uniform: bool = True  # the other elements agree with the first
     error: str = ""
+    node: str = ""  # where it ran, in an all-reduce across nodes
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,31 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Way:
+    """How this machine would take part in an all-reduce with others. The first five fields are as in a `Run`."""
+
+    kind: str = ""
+    variant: str = ""
+    entries: tuple[str, ...] = ()
+    library: str = ""
+    launcher: str = ""
+    python: str = ""  # that runs the probe
+    task: str = "{}"  # the probe's request
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.kind in ("nccl", "rccl") or self.variant == "nccl"
+
+    @property
+    def is_open_mpi(self) -> bool:
+        return bool(json.loads(self.task).get("abi") == "openmpi")
+
+
+@dataclass(frozen=True)
 class Collectives:
     runs: tuple[Run, ...] = ()
     adapters: bool = False  # the device files of a fabric's adapters are there
+    ways: tuple[Way, ...] = ()
 
     def of_kind(self, *kinds: str) -> list[Run]:
         return [run for run in self.runs if run.kind in kinds]

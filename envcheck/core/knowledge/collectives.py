@@ -70,10 +70,10 @@ ON_THE_CPU = {
     "MV2_USE_ROCM": "0",
     "MVP_ENABLE_GPU": "0",
 }
+ACROSS_NODES = {"PYTHONDONTWRITEBYTECODE": "1", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": "/dev/stderr"}
 FOR_NCCL = {
-    "NCCL_DEBUG": "INFO",
-    "NCCL_DEBUG_SUBSYS": "INIT,NET",
-    "NCCL_DEBUG_FILE": "/dev/stderr",
+    **NCCL_LOG,
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_FAMILY": "AF_INET",
     "NCCL_RAS_ENABLE": "0",  # it listens on a fixed port

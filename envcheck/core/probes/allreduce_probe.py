@@ -2,7 +2,8 @@
 
 Its argument is a JSON request, or a file that holds one. It names each step before it takes it, in lines of JSON.
 Launchers close descriptors and cut their ranks' output in mid-line, so a rank appends to the file that the
-request names, one write for each line.
+request names, one write for each line. Across nodes there is no such file: a line then goes to stdout, after the
+request's mark, and names the node.
 """
 
 import array
@@ -10,13 +11,16 @@ import importlib
 import json
 import math
 import os
+import signal
+import socket
 import sys
 import time
 from typing import Any
 
 PERIOD = 256  # element i of rank r is (r + 1) * (i % PERIOD + 1), and every sum is exact in float32
 NCCL_BYTES, NCCL_ROUNDS = 64 << 20, 5
-NCCL_FLOAT32, NCCL_SUM = 7, 0
+NCCL_FLOAT32, NCCL_SUM, NCCL_ID_BYTES = 7, 0, 128
+LINGER = 10  # seconds that a rank across nodes may take to leave, once it is done
 # MPI_COMM_WORLD, MPI_FLOAT and MPI_SUM
 MPICH_HANDLES = (0x44000000, 0x4C00040A, 0x58000003)
 STANDARD_HANDLES = (0x101, 0x210, 0x21)
@@ -38,12 +42,25 @@ class Refused(Exception):
 
 
 class Report:
-    def __init__(self, path: str) -> None:
-        self.out = os.open(path, os.O_WRONLY | os.O_APPEND) if path else int(os.environ.pop("ENVCHECK_ANSWER_FD"))
-        self.name = os.urandom(8).hex()
+    def __init__(self, path: str, mark: str) -> None:
+        if mark:
+            self.out = os.dup(1)
+        else:
+            self.out = os.open(path, os.O_WRONLY | os.O_APPEND) if path else int(os.environ.pop("ENVCHECK_ANSWER_FD"))
+        self.name, self.mark = os.urandom(8).hex(), mark
+        self.node = (os.environ.get("SLURMD_NODENAME") or socket.gethostname()) if mark else ""
 
     def say(self, **fields: object) -> None:
-        os.write(self.out, json.dumps({"id": self.name, **fields}).encode() + b"\n")
+        os.write(self.out, (self.mark + json.dumps({"id": self.name, "node": self.node, **fields}) + "\n").encode())
+        if self.mark and fields.get("step") == "done":
+            signal.alarm(LINGER)
+
+
+def own_rank(request: "dict[str, Any]", report: Report) -> int:
+    """Where no launcher gives one."""
+    if "order" in request:
+        return int(request["order"].index(report.node))
+    return int(request["rank"] if "rank" in request else os.environ["RANK"])
 
 
 def pattern(factor: float, size: int = 4 * PERIOD) -> bytes:
@@ -170,6 +187,16 @@ def mpi(request: "dict[str, Any]", report: Report) -> None:
     library.MPI_Finalize()
 
 
+def call_nccl(library: Any, name: str, *arguments: object) -> None:
+    code = getattr(library, name)(*arguments)
+    if code:
+        describe = getattr(library, "ncclGetErrorString", None)
+        if describe is not None:
+            describe.restype = ctypes.c_char_p
+        text = describe(code) if describe is not None else None
+        raise Refused(f"{name} returned {code}" + (f": {text.decode('utf-8', 'replace')}" if text else ""))
+
+
 class Nccl:
     """One rank for each GPU."""
 
@@ -185,13 +212,7 @@ class Nccl:
         self.comms = [ctypes.c_void_p(handle) for handle in handles]
 
     def call(self, name: str, *arguments: object) -> None:
-        code = getattr(self.library, name)(*arguments)
-        if code:
-            describe = getattr(self.library, "ncclGetErrorString", None)
-            if describe is not None:
-                describe.restype = ctypes.c_char_p
-            text = describe(code) if describe is not None else None
-            raise Refused(f"{name} returned {code}" + (f": {text.decode('utf-8', 'replace')}" if text else ""))
+        call_nccl(self.library, name, *arguments)
 
     def reduce(self, rounds: int) -> float:
         """Seconds for each round."""
@@ -218,6 +239,8 @@ class Nccl:
 def nccl(request: "dict[str, Any]", report: Report) -> None:
     library = load(request, report)
     gpus = Gpus(request["stack"], request["runtime"])
+    if "master" in request:
+        return nccl_across(request, report, library, gpus)
     report.say(step="the allocation of buffers", gpus=gpus.count)
     ranks = Nccl(library, gpus, report)
     report.say(step="ncclAllReduce")
@@ -230,6 +253,49 @@ def nccl(request: "dict[str, Any]", report: Report) -> None:
     os._exit(0)
 
 
+def hand_round(request: "dict[str, Any]", data: bytes) -> bytes:
+    """Rank 0 has the data, and serves it to each other rank."""
+    place = request["master"], request["port"]
+    if data:
+        with socket.socket(socket.getaddrinfo(*place)[0][0]) as server:
+            server.bind(("", place[1]))
+            server.listen(request["ranks"])
+            for _ in range(request["ranks"] - 1):
+                with server.accept()[0] as peer:
+                    peer.sendall(data)
+    while not data:
+        try:
+            with socket.create_connection(place) as peer:
+                data = peer.recv(NCCL_ID_BYTES, socket.MSG_WAITALL)
+        except ConnectionRefusedError:  # rank 0 is not there yet
+            time.sleep(0.2)
+    return data
+
+
+def nccl_across(request: "dict[str, Any]", report: Report, library: Any, gpus: Gpus) -> None:
+    """One rank for each node, on its first GPU."""
+    identity = type("Id", (ctypes.Structure,), {"_fields_": [("internal", ctypes.c_ubyte * NCCL_ID_BYTES)]})()
+    own, comm, rank, size = own_rank(request, report), ctypes.c_void_p(), ctypes.c_int(-1), ctypes.c_int(-1)
+    gpus.use(0)
+    buffers = gpus.put(pattern(own + 1, NCCL_BYTES)), gpus.put(bytes(NCCL_BYTES))
+    report.say(step=f"the meeting at {request['master']}, port {request['port']}")
+    if own == 0:
+        call_nccl(library, "ncclGetUniqueId", ctypes.byref(identity))
+    identity = type(identity).from_buffer_copy(hand_round(request, bytes(identity) if own == 0 else b""))
+    report.say(step="ncclCommInitRank")
+    call_nccl(library, "ncclCommInitRank", ctypes.byref(comm), request["ranks"], identity, own)
+    call_nccl(library, "ncclCommUserRank", comm, ctypes.byref(rank))
+    call_nccl(library, "ncclCommCount", comm, ctypes.byref(size))
+    report.say(step="ncclAllReduce", rank=rank.value, size=size.value)
+    for is_last in (False, True):  # the second keeps each rank there until all have the first's result
+        count = ctypes.c_size_t(1 if is_last else NCCL_BYTES // 4)
+        call_nccl(library, "ncclAllReduce", *buffers, count, NCCL_FLOAT32, NCCL_SUM, comm, None)
+        gpus.wait()
+        if not is_last:
+            ctypes.CDLL(None).fflush(None)  # its log
+            report.say(step="done", **outcome(gpus.get(buffers[1], NCCL_BYTES)))
+
+
 def of_list(values: "list[float]") -> "dict[str, Any]":
     return outcome(array.array("f", values).tobytes())
 
@@ -237,25 +303,31 @@ def of_list(values: "list[float]") -> "dict[str, Any]":
 def torch(request: "dict[str, Any]", report: Report) -> None:
     report.say(step="import torch.distributed")
     framework, distributed = map(importlib.import_module, ("torch", "torch.distributed"))
-    backend, rank, device = request["backend"], int(os.environ["RANK"]), "cpu"
+    backend, rank, device = request["backend"], own_rank(request, report), "cpu"
+    is_across = "master" in request
     if not (distributed.is_available() and getattr(distributed, f"is_{backend}_available", lambda: False)()):
         raise Unable(f"this torch was built without {backend}")
     if backend == "nccl":
         report.say(step="torch.cuda.set_device")
         if not framework.cuda.is_available():
             raise NoGpu("torch sees no GPU")
-        framework.cuda.set_device(rank)
-        device = f"cuda:{rank}"
+        index = 0 if is_across else rank
+        framework.cuda.set_device(index)
+        device = f"cuda:{index}"
     report.say(step="init_process_group")
-    # torch's TCP store listens on every interface.
-    store = f"file://{request['report']}.store"
+    if is_across:
+        host = f"[{request['master']}]" if ":" in request["master"] else request["master"]
+        store = f"tcp://{host}:{request['port']}"
+    else:  # torch's TCP store listens on every interface
+        store = f"file://{request['report']}.store"
     distributed.init_process_group(backend, init_method=store, rank=rank, world_size=request["ranks"])
     rank = distributed.get_rank()
     report.say(step="all_reduce", rank=rank, size=distributed.get_world_size())
     tensor = framework.tensor(array.array("f", pattern(rank + 1)).tolist(), device=device)
     distributed.all_reduce(tensor)
     report.say(step="done", **of_list(tensor.tolist()))
-    time.sleep(3600)  # until every rank is done: leaving would close connections that another still reads
+    # Until every rank is done: leaving would close connections that another still reads.
+    distributed.barrier() if is_across else time.sleep(3600)
 
 
 def horovod(request: "dict[str, Any]", report: Report) -> None:
@@ -276,17 +348,24 @@ def horovod(request: "dict[str, Any]", report: Report) -> None:
     hvd.shutdown()
 
 
+def hello(request: "dict[str, Any]", report: Report) -> None:
+    """Shows only that the launcher gets here."""
+    report.say(step="started")
+    time.sleep(1)  # Hydra dies if it passes on an end of input to ranks that have left
+
+
 def main() -> None:
     text = sys.argv.pop()
     if not text.startswith("{"):
         with open(text) as file:
             text = file.read()
     request = json.loads(text)
-    report = Report(request.get("report", ""))
+    report = Report(request.get("report", ""), request.get("mark", ""))
+    signal.alarm(request.get("seconds", 0))  # on another node, nothing else may be left to end it
     if not sys.flags.isolated:
         sys.path[0] = ""  # as for the job's own imports
     try:
-        {"mpi": mpi, "nccl": nccl, "torch": torch, "horovod": horovod}[request["kind"]](request, report)
+        {each.__name__: each for each in (mpi, nccl, torch, horovod, hello)}[request["kind"]](request, report)
     except Unable as error:
         report.say(ended="skipped", detail=str(error))
     except NoGpu as error:

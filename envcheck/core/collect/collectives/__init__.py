@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 
-from envcheck.core.collect.collectives import frameworks, mpi, nccl
+from envcheck.core.collect.collectives import frameworks, mpi, nccl, ways
 from envcheck.core.collect.collectives.running import Job, perform
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
@@ -22,14 +22,15 @@ def collect_collectives(scene: Scene) -> Collectives:
     with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
         runs = list(pool.map(lambda job: perform(survey, job), jobs))
     if survey.plan.tier != "gpu":
-        return Collectives(tuple(runs))
-    runs += [perform(survey, job) for job in _on_gpus(scene, runs)]
+        return Collectives(tuple(runs), ways=ways.find(scene, jobs, runs))
+    jobs += _on_gpus(scene, runs)
+    runs += [perform(survey, job) for job in jobs[len(runs) :]]
     mpi.note_what_was_seen(scene, runs)
     measured = [run for run in runs if run.worked and run.bandwidth is not None]
     for run in measured:
         of = run.library if len(measured) > 1 else ""
         scene.figures.append(Figure(f"{run.kind}-bus-bandwidth", run.bandwidth or 0.0, "GB/s", of))
-    return Collectives(tuple(runs), any(map(survey.tree.real, FABRIC_DEVICES)))
+    return Collectives(tuple(runs), any(map(survey.tree.real, FABRIC_DEVICES)), ways.find(scene, jobs, runs))
 
 
 def _on_gpus(scene: Scene, on_host: list[Run]) -> list[Job]:

@@ -7,6 +7,7 @@ from typing import Iterator
 
 from envcheck.core.collect.collectives.mpi import obstacle
 from envcheck.core.collect.collectives.running import Job, loads, skipped
+from envcheck.core.collect.kernels.frameworks import may_run
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Run
@@ -21,7 +22,7 @@ def torch(scene: Scene, backend: str, ranks: int, stack: str = "") -> Iterator[J
     if entry is None or scene.site is None:
         return
     stems = [stem(each.copy.path) for each in entry.libraries]
-    if stack and (entry.problems or not any(name.startswith(_TORCH_LIBRARIES[stack]) for name in stems)):
+    if stack and (not may_run(entry) or not any(name.startswith(_TORCH_LIBRARIES[stack]) for name in stems)):
         return
     run = Run("torch", backend, (entry.label,), expected=ranks)
     if scene.site.importer.find("torch.distributed") is None:

@@ -43,8 +43,8 @@ def on_gpus(scene: Scene, stack: str, runs: list[Run]) -> Iterator[Job]:
         if run and support and False not in (support.built, support.enabled):
             launcher = next(each for each in mpi.launchers if each.name == run.launcher)
             for job in _job(scene, launcher, library, run.entries):
-                task = job.task and {**job.task, "stack": stack, "runtime": runtime(scene, stack)}
-                yield Job(replace(job.run, variant=stack), task, job.argv, on_gpu=True)
+                request = job.task and {**job.task, "stack": stack, "runtime": runtime(scene, stack)}
+                yield Job(replace(job.run, variant=stack), request, job.argv, on_gpu=True)
 
 
 def note_what_was_seen(scene: Scene, runs: list[Run]) -> None:
@@ -98,16 +98,25 @@ def _job(scene: Scene, launcher: Launcher, library: MpiLibrary, entries: tuple[s
         return
     run = Run("mpi", "host", entries, library.path, launcher.name)
     reason = obstacle(scene, launcher, library)
-    mapped = None if reason else Loaded(scene, scene.survey.binaries.load(library.path)).mapped
-    if mapped is None:
+    request = None if reason else task(scene, library)
+    if request is None:
         yield skipped(run, reason or f"how {library.path} loads is not known")
         return
-    abi = "standard" if stem(library.path) == "libmpi_abi" else library.family
     # Before release 4 no variable allows root.
     options = ("--allow-run-as-root",) if launcher.family == "openmpi" else ()
     # By the job's name for it, since Open MPI takes a full path as --prefix.
     argv = (launcher.name, *options, "-n", "2", sys.executable, "-I", "-S")
-    task = {"kind": "mpi", "abi": abi, **opening(mapped)}
+    yield Job(run, request, argv)
+
+
+def task(scene: Scene, library: MpiLibrary) -> dict[str, object] | None:
+    """The request of a rank, or None if the probe could not call this library."""
+    binary = scene.survey.binaries.load(library.path)
+    mapped = Loaded(scene, binary).mapped if library.family and all(map(binary.defines, MPI_CALLS)) else None
+    if mapped is None:
+        return None
+    abi = "standard" if stem(library.path) == "libmpi_abi" else library.family
+    request = {"kind": "mpi", "abi": abi, **opening(mapped)}
     if mapped.library.copy.via in ("ld_library_path", "runpath", "cache", "default"):
-        task.update(soname=mapped.library.name, searched=scene.survey.env.get("LD_LIBRARY_PATH", "").split(":"))
-    yield Job(run, task, argv)
+        request.update(soname=mapped.library.name, searched=scene.survey.env.get("LD_LIBRARY_PATH", "").split(":"))
+    return request

@@ -66,12 +66,13 @@ def perform(survey: Survey, job: Job) -> Run:
     except OSError as error:
         return replace(job.run, ended="skipped", detail=f"{error.filename or sys.executable}: {error.strerror}")
     output = (ended.stdout + b"\n" + ended.stderr).decode("utf-8", "replace")
-    run = _read(survey, job.run, ended)
+    answer, status = ended.answer.decode("utf-8", "replace"), None if ended.timed_out else ended.status
+    run = replace(read_run(job.run, answer, status, survey.plan.timeout, survey.env), seconds=round(ended.seconds, 2))
     if job.on_gpu:
         run = replace(run, network=scrub(network(output), survey.env), transports=transports(output))
     if not run.failed:
         return run
-    run = replace(run, output=_excerpt(scrub(output, survey.env)))
+    run = replace(run, output=excerpt(scrub(output, survey.env)))
     reason = _excuse(run) if not job.on_gpu else ""
     return replace(run, ended="skipped", detail=reason) if reason else run
 
@@ -125,31 +126,32 @@ def _launch(survey: Survey, job: Job, task: dict[str, Any]) -> Ended:
     )
 
 
-def _read(survey: Survey, run: Run, ended: Ended) -> Run:
-    said: dict[str, Any] = {"status": None if ended.timed_out else ended.status}
+def read_run(run: Run, answer: str, status: int | None, timeout: float, env: dict[str, str]) -> Run:
+    """`run` with what its ranks said. The status is None if it ran out of time."""
+    said: dict[str, Any] = {"status": status}
     by_process: dict[str, dict[str, Any]] = {}
-    for text in ended.answer.decode("utf-8", "replace").splitlines():
+    for text in answer.splitlines():
         with contextlib.suppress(ValueError):
             line = json.loads(text) if text.startswith("{") else {}
             said.update(line)
             if "id" in line:
                 by_process.setdefault(line["id"], {}).update(line)
-    ranks = sorted((_rank(survey, fields) for fields in by_process.values()), key=lambda each: each.rank or 0)
-    how, detail = _ending(said["status"], survey.plan.timeout)
+    ranks = sorted((_rank(env, fields) for fields in by_process.values()), key=lambda each: each.rank or 0)
+    how, detail = _ending(said["status"], timeout)
     return replace(
         run,
         expected=said.get("gpus", run.expected),
         ranks=tuple(ranks),
         ended=said.get("ended", how),
-        detail=scrub(said.get("detail", detail), survey.env),
-        seconds=round(ended.seconds, 2),
+        detail=scrub(said.get("detail", detail), env),
         bandwidth=round(said["bandwidth"], 2) if "bandwidth" in said else None,
     )
 
 
-def _rank(survey: Survey, fields: dict[str, Any]) -> Rank:
-    rank = Rank(**{name: fields[name] for name in ("step", "rank", "size", "sum", "uniform") if name in fields})
-    return replace(rank, error=scrub(fields.get("error", ""), survey.env))
+def _rank(env: dict[str, str], fields: dict[str, Any]) -> Rank:
+    names = ("step", "rank", "size", "sum", "uniform", "node")
+    rank = Rank(**{name: fields[name] for name in names if name in fields})
+    return replace(rank, error=scrub(fields.get("error", ""), env))
 
 
 def _ending(status: int | None, seconds: float) -> tuple[str, str]:
@@ -160,7 +162,7 @@ def _ending(status: int | None, seconds: float) -> tuple[str, str]:
     return "exit", f"exit status {status}"
 
 
-def _excerpt(output: str) -> str:
+def excerpt(output: str) -> str:
     """The start, since what launchers print last is only that a rank has gone."""
     lines = known.NCCL_WARNING.findall(output) or output.splitlines()
     kept = (line.strip() for line in lines if re.search(r"\w", line) and "NCCL INFO" not in line)

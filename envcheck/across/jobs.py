@@ -1,0 +1,96 @@
+"""Which targets are one job, and what that job would communicate with. Nothing is run here."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from envcheck.core.facts import Facts
+from envcheck.core.facts.collectives import Way
+from envcheck.matrix import Matrix
+from envcheck.rules.case import Case
+from envcheck.rules.conditions import apply_conditions
+from envcheck.rules.mpi.usage import declared_launchers
+from envcheck.rules.wording import base, listed
+from envcheck.targets import Target
+from envcheck.targets.containers import Container
+from envcheck.targets.slurm import SlurmNode
+from envcheck.targets.ssh import Host
+
+
+class Gathered(NamedTuple):
+    group: str  # the name that the user typed
+    target: Target
+    facts: Facts
+
+    @property
+    def label(self) -> str:
+        return self.target.name.partition("://")[2]
+
+
+class Job(NamedTuple):
+    name: str
+    nodes: list[Gathered]
+    declared: bool  # the matrix says that they are one job
+
+
+class Choice(NamedTuple):
+    """One all-reduce to run."""
+
+    way: Way  # as the first node has it
+    nodes: list[Gathered]
+    used: bool  # something shows that the job communicates this way
+
+
+def apart(gathered: Sequence[Gathered]) -> list[Gathered]:
+    """Containers and hosts that were named one by one."""
+    return [each for each in gathered if isinstance(each.target, Container | Host) and each.group == each.target.name]
+
+
+def find_jobs(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Job]:
+    """The nodes of one allocation or one hostfile are a job unless the matrix denies it. Others, if it says so."""
+    together = matrix.job.get("together")
+    sets: dict[Hashable, list[Gathered]] = {}
+    for each in gathered if together is not False else ():
+        if isinstance(each.target, SlurmNode):
+            sets.setdefault(each.target.allocation, []).append(each)
+        elif isinstance(each.target, Container | Host) and (together or each.group != each.target.name):
+            sets.setdefault(None if each.group == each.target.name else each.group, []).append(each)
+    names: list[str] = []
+    for nodes in sets.values():
+        name = listed(list(dict.fromkeys(each.group for each in nodes)))
+        if name in names and isinstance(nodes[0].target, SlurmNode):  # a list of nodes from several partitions
+            name += f" in {nodes[0].target.state.partition}"
+        names.append(name)
+        yield Job(name, nodes, bool(together))
+
+
+def choose(job: Job, matrix: Matrix) -> list[Choice]:
+    """One on the CPU and one on the GPUs: what the job uses, on the most nodes that have it at the same paths."""
+    offers: dict[Hashable, Choice] = {}
+    for node in job.nodes:
+        for way in node.facts.collectives.ways if node.facts.collectives else ():
+            key = way.kind, way.variant, way.library, way.python
+            if key not in offers:
+                offers[key] = Choice(way, [], _is_used(way, node.facts, matrix))
+            offers[key].nodes.append(node)
+    by_slurm = isinstance(job.nodes[0].target, SlurmNode)  # there Horovod's ranks are MPI's, started by srun
+    able = [each for each in offers.values() if len(each.nodes) > 1 and not (by_slurm and each.way.kind == "horovod")]
+    able.sort(key=lambda each: (not each.used, _ORDER.index(each.way.kind), -len(each.nodes)))
+    on_cpu = [each for each in able if not each.way.on_gpu]
+    return on_cpu[:1] + [each for each in able if each.way.on_gpu][:1]
+
+
+_ORDER = ("horovod", "mpi", "torch", "nccl", "rccl")
+
+
+def _is_used(way: Way, facts: Facts, matrix: Matrix) -> bool:
+    """PyTorch links MPI, and distributions install one, whether or not a job uses it."""
+    case = Case(facts, apply_conditions(facts, matrix)[0])
+    users = [entry for entry in case.entry_points if entry.label in way.entries]
+    if way.kind == "horovod":
+        return bool(users) and (not declared_launchers(case) or "horovodrun" in map(base, case.matrix.commands))
+    if way.kind != "mpi":
+        return bool(users) or way.on_gpu
+    is_asked = declared_launchers(case) or matrix.mpi.get("gpu_aware") or matrix.require.get("mpi")
+    return bool(is_asked) or any(entry.kind != "extension" and entry.package != "torch" for entry in users)

@@ -1,0 +1,31 @@
+"""The table `[job]`: whether the targets of a run are one job, and how its launcher reaches them."""
+
+import re
+from typing import Any
+
+from envcheck.matrix.place import Place
+
+
+def read_job(value: object, place: Place) -> dict[str, Any]:
+    readers = {"together": _flag, "ssh_port": _port, "addresses": _addresses}
+    return {key: readers[key](item, place.at(key)) for key, item in place.fields(value, readers).items()}
+
+
+def _flag(value: object, place: Place) -> bool:
+    if not isinstance(value, bool):
+        raise place.error("expected true or false, without quotes")
+    return value
+
+
+def _port(value: object, place: Place) -> int:
+    if not (re.fullmatch(r"[0-9]{1,5}", str(value)) and 0 < int(str(value)) < 65536):
+        raise place.error("expected a port from 1 to 65535, such as 12345")
+    return int(str(value))
+
+
+def _addresses(value: object, place: Place) -> dict[str, str]:
+    table = {name: (at.text(item), at) for name, item, at in place.entries(value, lambda key, _: key)}
+    for address, at in table.values():
+        if not re.fullmatch(r"\w[\w.-]*", address, re.ASCII):
+            raise at.error("expected a host name or an IPv4 address")
+    return {name: address for name, (address, _) in table.items()}

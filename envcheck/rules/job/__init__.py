@@ -1,0 +1,3 @@
+"""Rules on several nodes or containers as one job. `envcheck.across` runs what they judge, and calls them."""
+
+from envcheck.rules.job import allreduce, builds, logins  # noqa: F401 (each registers its rules)

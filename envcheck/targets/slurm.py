@@ -1,0 +1,138 @@
+"""The nodes of a Slurm partition, of a node list, or of the current allocation."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets import slurm_job, slurm_tools
+from envcheck.targets.base import Target, silent
+from envcheck.targets.remote import GREETING, HANGS, Absent, Cluster, Remote
+from envcheck.targets.slurm_job import Allocation
+from envcheck.targets.slurm_tools import NodeState
+from envcheck.targets.transport import Command, NotStarted, Progress
+
+_FORMS = "Write slurm://PARTITION, slurm://n[1-3], or slurm:// inside an allocation."
+_TASK_ENDED = re.compile(r"(?m)^srun: (error: \S+ task \d+: Exited with exit code|(launch/\S+ \S+ )?Terminating).*$")
+_SHARE = "Run again later, or share it: --engine-option=--gpus-per-node=1."
+
+
+class SlurmNode(Remote):
+    def __init__(self, state: NodeState, allocation: Allocation) -> None:
+        super().__init__(f"slurm://{state.name}", state.name, hostname=state.name)
+        self.allocation = allocation
+        self.state = state
+
+    def _may_use_gpus(self, present: bool) -> bool:
+        """Where Slurm hands GPUs out, only those of the job count."""
+        return bool(self.allocation.gpus[self.host]) or (present and not self.state.gpus)
+
+    def _shell(self, script: str) -> Command:
+        return self.allocation.step([self.host], ["/bin/sh", "-c", script])
+
+    def _unreached(self, status: int | None, said: str) -> str:
+        slurm_job.check_options("srun", said)
+        now = self.state
+        with contextlib.suppress(TargetError):
+            now = next(iter(slurm_tools.nodes(f"--nodes={self.host}")), now)
+        known = "" if now.may_run else f" Slurm now lists it as {now}."
+        if status is None:
+            return f"it hangs: srun ran no command there within {GREETING:g} s.{known} {HANGS}"
+        return f"srun ran no command there: {slurm_tools.complaint(said)}.{known} Check slurmd and its log on the node."
+
+    def _check_start(self, program: str, failure: NotStarted) -> None:
+        if "srun: error:" in _TASK_ENDED.sub("", failure.output):
+            raise TargetError(self._unreached(failure.status, failure.output))
+
+
+class Slurm(Cluster):
+    def __init__(self, name: str, wanted: str, options: Sequence[str]) -> None:
+        if not re.fullmatch(r"([\w\[][\w.,\[\]+-]*)?", wanted, re.ASCII):
+            raise UsageError(f"{wanted!r} is not a partition or a list of nodes. {_FORMS}")
+        self._job = os.environ.get("SLURM_JOB_ID", "")
+        if not (wanted or self._job.isdigit()):
+            raise UsageError(f"slurm:// is the current allocation, and there is none. {_FORMS}")
+        self.name, self._wanted, self._options = name, wanted, options
+        with self._failures():
+            slurm_tools.require("sinfo", "scontrol", "salloc", "srun", "scancel")
+
+    @contextlib.contextmanager
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:
+        with contextlib.ExitStack() as jobs:
+            with self._failures():
+                members = self._open(jobs, progress)
+            yield members
+
+    def _open(self, jobs: contextlib.ExitStack, progress: Progress) -> list[Target]:
+        known, own = slurm_tools.nodes(), self._own_allocation()
+        chosen = self._choose(known, own)
+        found: dict[str, Target] = {}
+        queues: dict[str, list[NodeState]] = {}
+        for node in chosen:
+            if own and node.name in own.gpus and node.word != "down":  # a draining node still runs its jobs
+                found[node.name] = SlurmNode(node, own)
+            elif node.may_run and node.is_open:
+                queues.setdefault(node.partition, []).append(node)
+            else:
+                found[node.name] = _absent(node)
+        for partition, nodes in queues.items():
+            progress(f"waiting for nodes of {partition}")
+            names = {node.name for node in nodes}
+            others = [node.name for node in known if node.partition == partition and node.name not in names]
+            try:
+                job, refusal = jobs.enter_context(slurm_job.allocated(nodes, others, self._options)), ""
+            except TargetError as error:
+                job, refusal = Allocation("", {}), str(error)
+            found |= {n.name: SlurmNode(n, job) if n.name in job.gpus else _absent(n, refusal) for n in nodes}
+        return [found[node.name] for node in chosen]
+
+    def _own_allocation(self) -> Allocation | None:
+        """Its nodes would be busy to a new job. A variable that has outlived its job counts only for slurm://."""
+        try:
+            if self._job.isdigit():
+                options = slurm_job.for_steps(self._options) if self._wanted else self._options
+                return Allocation(self._job, slurm_tools.shares(self._job), tuple(options))
+        except TargetError:
+            if not self._wanted:
+                raise
+        return None
+
+    def _choose(self, known: list[NodeState], own: Allocation | None) -> list[NodeState]:
+        if partition := [node for node in known if node.partition == self._wanted]:
+            return partition
+        names = slurm_tools.expand(self._wanted) if self._wanted else list(own.gpus if own else ())
+        best = _in_fewest_partitions(known, set(names))
+        unknown = [name for name in names if name not in best]
+        if unknown or not names:
+            partitions = ", ".join(sorted({node.partition for node in known})[:20])
+            lacks = unknown[0] if unknown else self._wanted
+            raise TargetError(f"Slurm has no partition or node {lacks}. Its partitions are {partitions}.")
+        return [best[name] for name in names]
+
+
+def _in_fewest_partitions(known: list[NodeState], names: set[str]) -> dict[str, NodeState]:
+    """Each node in the open partition that has most of them; among equals, the default."""
+    rows = [node for node in known if node.name in names]
+    sizes = Counter(node.partition for node in rows)
+    rows.sort(key=lambda node: (node.is_open, sizes[node.partition], node.is_default, node.partition))
+    return {node.name: node for node in rows}
+
+
+def _absent(node: NodeState, refusal: str = "") -> Absent:
+    if not node.may_run:
+        fix = f"Mend that, then run `scontrol update NodeName={node.name} State=RESUME`, or leave the node out."
+        fix = fix if node.reason else "Run again once it is in service, or leave it out."
+        reason = f"Slurm lists it as {node}. {fix}"
+    elif not node.is_open:
+        reason = f"its partition {node.partition} is not up. Name another, or wait until it is."
+    elif node.is_busy and (not refusal or "busy" in refusal or "Unable to allocate resources" in refusal):
+        reason = f"it is busy with other jobs, and was not checked. {_SHARE}"
+    else:
+        cause = f": {refusal}" if refusal else f" (it is {node})"
+        fix = "Pass what your jobs need, such as --engine-option=--account=NAME, or wait longer with --immediate."
+        reason = f"Slurm did not grant it{cause}. {fix}"
+    return Absent(f"slurm://{node.name}", reason)

@@ -1,0 +1,117 @@
+"""The allocation in which nodes are checked, and the steps that run in it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets import slurm_tools as slurm
+from envcheck.targets.slurm_tools import NodeState
+from envcheck.targets.transport import Command, running
+
+WAIT = 60  # seconds in the queue
+MINUTES, FEWEST_MINUTES = 60, 10  # the job's own limit, and how far backfill may lower it
+_FOR_STEPS = re.compile(r"--(mpi|export|chdir|cpu-bind|propagate|task-(pro|epi)log|(no-)?container|environment|uenv)")
+_NAMES_A_SHARE = re.compile(r"--(gres=|gpus|cpus-per|oversubscribe|exclusive|tres-per)|-[Gcs]")
+_BAD_OPTION = re.compile(r".*(unrecognized option|invalid option|requires an argument|is ambiguous).*")
+# salloc gives the job back when this ends, and this ends when envcheck's end of the pipe closes.
+_HOLD = ("/bin/sh", "-c", 'echo "envcheck-job=$SLURM_JOB_ID."; read -r nothing')
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    job: str
+    gpus: dict[str, int]  # by node
+    options: tuple[str, ...] = ()  # the user's, for each step
+
+    def step(self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none") -> Command:
+        """One task on each node. With `mpi` None, the user's or the site's choice holds."""
+        gpus = min(self.gpus[node] for node in nodes)
+        hostlist = nodes[0] if len(nodes) == 1 else slurm.fold(nodes)
+        words = ["srun", "--quiet", "--job-name=envcheck", "--cpu-bind=none", *self.options]
+        if gpus and not any(option.startswith(("--gres=", "--gpus", "-G")) for option in self.options):
+            words.append(f"--gres=gpu:{gpus}")
+        words += [f"--jobid={self.job}", "--overlap", f"--nodelist={hostlist}", f"--nodes={len(nodes)}"]
+        words += [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--kill-on-bad-exit=1"]
+        return Command([*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment())
+
+
+def check_options(program: str, said: str) -> None:
+    if refused := _BAD_OPTION.search(said):
+        raise UsageError(f"{program} refused an --engine-option: {refused[0]}")
+
+
+def for_steps(options: Sequence[str]) -> tuple[str, ...]:
+    """Those of the user's options that srun takes. The rest are salloc's."""
+    return tuple(filter(_FOR_STEPS.match, options))
+
+
+@contextlib.contextmanager
+def allocated(wanted: Sequence[NodeState], others: Sequence[str], options: Sequence[str]) -> Iterator[Allocation]:
+    """One job on as many of these nodes of one partition as are free. `others` are the rest of the partition."""
+    own = [option for option in options if not _FOR_STEPS.match(option)]
+    others = [*others, *(option.partition("=")[2] for option in own if option.startswith("--exclude="))]
+    with _swept() as (name, held):
+        argv = ["salloc", *_request(wanted, own), *own, f"--job-name={name}", f"--partition={wanted[0].partition}"]
+        argv += [f"--exclude={slurm.fold(others)}"] if others else []
+        with running(Command([*argv, *_HOLD], slurm.environment(), (held,))) as process:
+            job = _granted(process, _seconds_in_queue(argv) + slurm.PATIENCE)
+            yield Allocation(job, slurm.shares(job), for_steps(options))
+
+
+def _request(wanted: Sequence[NodeState], own: Sequence[str]) -> list[str]:
+    """Whole nodes, so that every GPU is seen and nobody's job is disturbed, unless the user names a share."""
+    limit = min(MINUTES, wanted[0].minutes or MINUTES)
+    words = [f"--nodes=1-{len(wanted)}", f"--immediate={WAIT}", "--no-kill", "--no-bell"]
+    if not any(option.startswith(("--time", "-t")) for option in own):
+        words += [f"--time={limit}", f"--time-min={min(FEWEST_MINUTES, limit)}"]
+    if not any(map(_NAMES_A_SHARE.match, own)):
+        gpus = min(node.gpus for node in wanted)
+        words += ["--exclusive", *([f"--gres=gpu:{gpus}"] if gpus else [])]
+    return words
+
+
+def _seconds_in_queue(argv: Sequence[str]) -> int:
+    return max(int(found[1]) for word in argv if (found := re.fullmatch(r"(?:--immediate=|-I)(\d+)", word)))
+
+
+def _granted(process: subprocess.Popen[bytes], seconds: float) -> str:
+    pipes = [cast(IO[bytes], pipe).fileno() for pipe in (process.stdout, process.stderr)]
+    said, deadline = "", time.monotonic() + seconds
+    while pipes and (ready := select.select(pipes, [], [], max(0, deadline - time.monotonic()))[0]):
+        data = os.read(ready[0], 1 << 16)
+        said += data.decode("utf-8", "replace")
+        if found := re.search(r"envcheck-job=(\d+)\.", said):
+            return found[1]
+        if not data:
+            pipes.remove(ready[0])
+    check_options("salloc", said)
+    raise TargetError(f"salloc has not answered in {seconds:g} s" if pipes else slurm.complaint(said))
+
+
+@contextlib.contextmanager
+def _swept() -> Iterator[tuple[str, int]]:
+    """A name whose job is cancelled afterwards, even if this process is killed while the job is in the queue."""
+    name = f"envcheck-{uuid.uuid4().hex[:12]}"
+    watched, held = os.pipe()
+    cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
+    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sweeper.py")), str(watched), *cancel]
+    sweeper = Command(argv, slurm.environment(), (watched,)).start(subprocess.DEVNULL)
+    os.close(watched)
+    try:
+        yield name, held
+    finally:
+        os.close(held)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            sweeper.communicate(timeout=slurm.PATIENCE)
