@@ -23,10 +23,20 @@ def install(session: nox.Session, extra: str = "") -> None:
 @nox.session(reuse_venv=True)
 def validate(session: nox.Session) -> None:
     """Judge an image, a container or a root folder; with no target, this machine."""
+    judge(session, "validate")
+
+
+@nox.session(reuse_venv=True)
+def push(session: nox.Session) -> None:
+    """Judge an image, and push it only if it passes."""
+    judge(session, "push")
+
+
+def judge(session: nox.Session, verb: str) -> None:
     install(session)
     # Not session.run, which would put this session's Python first on the PATH that is being judged, and turn
     # every exit status into 1. Relative paths are the caller's.
-    command = [os.path.join(session.bin, "envcheck"), "validate", "--report-dir", str(ROOT / "reports")]
+    command = [os.path.join(session.bin, "envcheck"), verb, "--report-dir", str(ROOT / "reports")]
     status = subprocess.run([*command, *session.posargs], cwd=session.invoked_from, check=False).returncode
     if status == 1:
         session.error("the target failed; the reports are in reports/")
@@ -52,7 +62,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def integration(session: nox.Session) -> None:
     """The tests that download gigabytes of real frameworks."""
-    install(session, "[test]")
+    install(session, "[test,browser]")
     session.run("pytest", "-m", "integration", "-rs", *session.posargs)
 
 

@@ -1,7 +1,6 @@
-"""Runs pytest for the command: for JUnit, and for what follows `--`."""
+"""Runs pytest for the command, with what follows `--`."""
 
 import contextlib
-import io
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from envcheck.errors import UsageError
-from envcheck.report import files
 from envcheck.report.model import Report
 from envcheck.run import Options
 from envcheck.session import Checks
@@ -28,10 +26,10 @@ class _NoTestsUnlessNamed:
         self._checks.only_findings = config.args_source != pytest.Config.ArgsSource.ARGS
 
 
-def run_pytest(report: Report, options: Options, junit: Path | None, arguments: Sequence[str]) -> bool:
-    """Whether the user's own tests, if any, passed. The user's pytest configuration is ignored."""
+def run_pytest(report: Report, options: Options, arguments: Sequence[str], with_junit: bool) -> tuple[bool, str | None]:
+    """Whether the user's own tests, if any, passed, and pytest's JUnit. The user's configuration is ignored."""
     checks = Checks(report, options)
-    with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch, _isolated(quiet=not arguments):
+    with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch, _isolated():
         own = [
             "-c",
             os.devnull,
@@ -47,22 +45,20 @@ def run_pytest(report: Report, options: Options, junit: Path | None, arguments: 
         own += ["-o", "junit_suite_name=envcheck", "-o", "junit_logging=system-out", "-o", "junit_family=xunit1", "-q"]
         own += [] if any(Path(word.partition("::")[0]).exists() for word in arguments) else ["--noconftest"]
         draft = Path(scratch, "junit.xml")
-        own += [f"--junitxml={draft}"] if junit else []
+        own += [f"--junitxml={draft}"] if with_junit else []
         status = pytest.main([*own, *arguments], plugins=[checks, _NoTestsUnlessNamed(checks)])
-        if junit and draft.exists():
-            files.write(junit, draft.read_text(encoding="utf-8"))
+        junit = draft.read_text(encoding="utf-8") if draft.exists() else None
     if status == pytest.ExitCode.USAGE_ERROR:
         raise UsageError("pytest refused the arguments after --; its message is above.")
-    return status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+    return status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED), junit
 
 
 @contextlib.contextmanager
-def _isolated(quiet: bool) -> Iterator[None]:
+def _isolated() -> Iterator[None]:
     saved = {name: os.environ.pop(name) for name in _USERS_SETTINGS if name in os.environ}
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     try:
-        with contextlib.redirect_stdout(io.StringIO()) if quiet else contextlib.nullcontext():
-            yield
+        yield
     finally:
         del os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
         os.environ.update(saved)

@@ -14,7 +14,7 @@ from envcheck.core.collect.collectives import collect_collectives
 from envcheck.core.collect.commands import replay_commands
 from envcheck.core.collect.components import Components, read_os
 from envcheck.core.collect.device import collect_device
-from envcheck.core.collect.environment import kept_variables
+from envcheck.core.collect.environment import kept_variables, without_secrets
 from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.kernels import collect_kernels
 from envcheck.core.collect.modules import collect_modules
@@ -77,7 +77,7 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
     used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
     amiss = search_path.examine(survey, search, configured, sorted(used), stack.process.ignored_preloads)
     components = Components(scene).all(stack.python, stack.evidence)
-    return Facts(
+    facts = Facts(
         tier=plan.tier,
         system=System(
             launch.kind,
@@ -98,6 +98,7 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         figures=tuple(scene.figures),
         **scene.records,
     )
+    return without_secrets(facts, launch.env)
 
 
 def _take_inventory(survey: Survey, located: python.Located | None, configured: tuple[str, ...]) -> Inventory:

@@ -1,0 +1,59 @@
+"""`envcheck push`: the gate."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from envcheck.commands import validate
+from envcheck.errors import EnvcheckError
+from envcheck.pushing import find_image, push
+from envcheck.report import files
+from envcheck.report.model import Report
+from envcheck.targets.engine import Engine
+
+EXAMPLES = (
+    "envcheck push $REGISTRY/train:1.4 --matrix envcheck.toml",
+    "envcheck push train:ci --to $REGISTRY/train:1.4 --digest-file digest.txt",
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s IMAGE [options] [-- PYTEST ARGS]"
+    parser.add_argument("image", metavar="IMAGE", help="an image that the engine has; it is never pulled")
+    parser.add_argument("--to", metavar="NAME:TAG", help="push it under this name instead of its own")
+    parser.add_argument("--digest-file", type=Path, metavar="FILE", help="write NAME@DIGEST there once it is pushed")
+    validate.add_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    digest_file = arguments.digest_file
+    paths = validate.claim_reports(arguments, [], {"--digest-file": digest_file} if digest_file else {})
+    engine = Engine(arguments.engine)
+    image = find_image(engine, arguments.image, arguments.to)
+    pinned = f"docker://{image.id}"
+    try:
+        status = validate.judge(arguments, [pinned], paths, lambda report: _renamed(report, pinned, arguments.image))
+    except EnvcheckError as error:
+        raise type(error)(f"{error}\nNothing was pushed.") from None
+    if status:
+        print(f"NOT PUSHED  {image.destination}")
+        return status
+    print(f"pushing {image.id} as {image.destination}", flush=True)
+    pushed = push(engine, image)
+    print(f"PUSHED  {pushed}", flush=True)
+    if digest_file:
+        files.write(digest_file, pushed + "\n")
+    return 0
+
+
+def _renamed(report: Report, pinned: str, name: str) -> Report:
+    """Under the user's name for it, so that its cases are those of `validate`."""
+    findings = (
+        replace(
+            found,
+            target=name if found.target == pinned else found.target,
+            subject=name if found.subject == pinned else found.subject,
+        )
+        for found in report.findings
+    )
+    return replace(report, targets=tuple(replace(each, name=name) for each in report.targets), findings=tuple(findings))
