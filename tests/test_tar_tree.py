@@ -5,10 +5,11 @@ import tarfile
 
 import pytest
 
+from envcheck.core.plan import Launch
 from envcheck.core.tree import FolderTree, Unreadable
 from envcheck.errors import TargetError
-from envcheck.targets.accounts import Account, find_account
-from envcheck.targets.tar import TarTree, index_tar
+from envcheck.targets.accounts import find_account
+from envcheck.targets.tar import open_tar
 
 LONG = "/usr/lib/" + "n" * 200
 FILES = {
@@ -50,8 +51,12 @@ def file(root, tmp_path):
         yield file
 
 
+def as_user(file, user):
+    return open_tar(file).for_job(Launch("image", {}, user=user))[0]
+
+
 def test_it_agrees_with_the_folder(root, file):
-    tar, folder = TarTree(file, index_tar(file)), FolderTree(str(root))
+    tar, folder = open_tar(file), FolderTree(str(root))
     for path in [*FILES, *LINKS, "/", "/hard", "/up/group", "/lib/../lib", "/own/below", "/none/x"]:
         for question in ("real", "entries", "read", "is_folder"):
             assert getattr(tar, question)(path) == getattr(folder, question)(path), (question, path)
@@ -62,8 +67,7 @@ def test_it_agrees_with_the_folder(root, file):
     ("user", "readable"), [("", "abc"), ("app", "bc"), ("1000", "bc"), ("app:users", "c"), ("7:video", "b"), ("7", "")]
 )
 def test_a_user_reads_what_the_modes_allow(file, user, readable):
-    index = index_tar(file)
-    tree = TarTree(file, index, find_account(TarTree(file, index), user))
+    tree = as_user(file, user)
     for path in ("/private/inside", "/video", "/own"):
         if FILES[path] in readable:
             assert tree.text(path) == FILES[path]
@@ -74,17 +78,17 @@ def test_a_user_reads_what_the_modes_allow(file, user, readable):
 
 def test_a_closed_folder_is_not_an_empty_one(file):
     with pytest.raises(Unreadable):
-        TarTree(file, index_tar(file), Account(7)).entries("/private")
+        as_user(file, "7").entries("/private")
 
 
 @pytest.mark.parametrize("user", ["ghost", "app:ghost"])
 def test_an_unknown_name_is_an_error(file, user):
     with pytest.raises(TargetError, match="has no ghost"):
-        find_account(TarTree(file, index_tar(file)), user)
+        find_account(open_tar(file), user)
 
 
 @pytest.mark.parametrize("size", [0, 700, 4096, 5000])
 def test_an_archive_that_is_cut_off_is_an_error(file, size):
     file.truncate(size)
     with pytest.raises(TargetError, match="damaged"):
-        index_tar(file)
+        open_tar(file)

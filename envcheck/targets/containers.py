@@ -15,10 +15,10 @@ from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import gpus
-from envcheck.targets.accounts import find_account
 from envcheck.targets.engine import LABEL, Engine
+from envcheck.targets.history import Recipe, trace
 from envcheck.targets.prefix import CannotRun, PrefixTarget
-from envcheck.targets.tar import TarTree, index_tar
+from envcheck.targets.tar import open_tar
 from envcheck.targets.transport import Command, NotStarted, Progress, last_line
 
 _ENGINE_SPEAKS = re.compile(r"Error response from daemon|OCI runtime|^Error: ", re.MULTILINE)
@@ -52,10 +52,11 @@ class _EngineTarget(PrefixTarget):
         progress(f"exporting the files of {self.name}")
         with tempfile.TemporaryFile() as file:  # it has no name, so it goes with the process
             self._engine.finish(Command([self._engine.name, "export", container]), file)
-            index = index_tar(file)
-            account = find_account(TarTree(file, index), self._launch.user)
-            env = {"HOME": account.home, **self._launch.env}
-            yield TarTree(file, index, account), replace(self._launch, env=env, own_init=False)
+            try:
+                files = open_tar(file)
+            except TargetError as error:
+                raise TargetError(f"the export of its files cannot be read: {error}") from None
+            yield files.for_job(self._launch)
 
 
 class Image(_EngineTarget):
@@ -71,7 +72,8 @@ class Image(_EngineTarget):
         record = _local_or_pulled(engine, reference, platform, progress)
         if record.get("Os", "linux") != "linux":
             raise TargetError(f"{reference} is an image for {record['Os']}, and envcheck checks Linux.")
-        super().__init__(name, engine, record, _launch("image", record.get("Config") or {}))
+        super().__init__(name, engine, record, launch_of("image", record.get("Config") or {}))
+        self.digest = _repo_digest(reference, record.get("RepoDigests") or ())
         self._architecture = record.get("Architecture") or engine.architecture
         self._launch = replace(self._launch, hostname=os.uname().nodename)
         self._options = ["--no-healthcheck", "--pull=never", f"--label={LABEL}={os.getpid()}"]
@@ -84,6 +86,10 @@ class Image(_EngineTarget):
         self.default_tier = "gpu" if self._chooses_gpus or any(self._access) else "exec"
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
+        facts = self._with_or_without_gpus(plan, progress)
+        return replace(facts, history=trace(facts, plan, Recipe(self._engine.history(self.id), self._launch.env)))
+
+    def _with_or_without_gpus(self, plan: Plan, progress: Progress) -> Facts:
         """If the GPUs cannot be handed over, everything else is still checked."""
         limit = self._access.lacking if plan.tier == "gpu" else ""
         if plan.tier == "gpu" and not limit:
@@ -143,7 +149,7 @@ class Container(_EngineTarget):
         # Podman 4 joins a container's Entrypoint into one string; Path and Args keep the words apart.
         words = [record["Path"], *(record.get("Args") or ())]
         entrypoint = words[: len(words) - len(record["Config"].get("Cmd") or ())]
-        launch = _launch("container", {**record["Config"], "Entrypoint": entrypoint})
+        launch = launch_of("container", {**record["Config"], "Entrypoint": entrypoint})
         own_init = record["HostConfig"].get("PidMode") in (None, "", "private")
         super().__init__(name, engine, record, replace(launch, own_init=own_init, hostname=os.uname().nodename))
         self.default_tier = "gpu" if gpus.container_has_gpu(record) else "exec"
@@ -157,7 +163,7 @@ class Container(_EngineTarget):
         return self._exported(self.id, progress)
 
 
-def _launch(kind: str, config: Mapping[str, Any]) -> Launch:
+def launch_of(kind: str, config: Mapping[str, Any]) -> Launch:
     variables = dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
     return Launch(
         kind,
@@ -197,6 +203,21 @@ def _local(engine: Engine, reference: str, platform: str | None) -> dict[str, An
         other = engine.inspect("image", reference, f"--platform={platform}")
         return other and {**other, "Id": record["Id"]}
     return None
+
+
+def _repo_digest(reference: str, known: Sequence[str]) -> str | None:
+    """An image that was built here and never pushed has none."""
+    own = [each for each in known if familiar(repository(each)) == familiar(repository(reference))]
+    return next((each.partition("@")[2] for each in (reference, *own, *known) if "@" in each), None)
+
+
+def repository(reference: str) -> str:
+    return re.sub(r":[\w.-]*$", "", reference.partition("@")[0])
+
+
+def familiar(reference: str) -> str:
+    """Without the registry and namespace that a short name implies."""
+    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", reference)
 
 
 def architecture_of(platform: str) -> str:

@@ -24,12 +24,20 @@ PATIENCE = 120.0  # seconds for a call that moves no image
 _NOT_FOUND = re.compile(r"no such (image|container|object)|not known|failed to find image", re.IGNORECASE)
 
 
+class NoEngine(TargetError):
+    """There is none, or the one that is `installed` does not answer."""
+
+    def __init__(self, message: str, installed: bool = False) -> None:
+        super().__init__(message)
+        self.installed = installed
+
+
 class Engine:
     def __init__(self, name: str | None = None) -> None:
         self.name = _choose(name)
         done = self.call("version", "--format", "{{json .}}")
         if done.returncode:
-            raise TargetError(self._unreachable(last_line(done.stderr)))
+            raise NoEngine(self._unreachable(last_line(done.stderr)), installed=True)
         version = self._json(done.stdout)
         side = version.get("Server") or version["Client"]  # a local Podman has no server
         self.architecture: str = side.get("Arch") or side["OsArch"].partition("/")[2]
@@ -58,6 +66,14 @@ class Engine:
             return None
         raise TargetError(f"{self.name} cannot inspect {name}: {last_line(done.stderr)}")
 
+    def history(self, image: str) -> list[str]:
+        """The instructions that built an image, oldest first. It only adds to the evidence, so it may be empty."""
+        with contextlib.suppress(TargetError, ValueError):
+            done = self.call("history", "--no-trunc", "--format={{json .CreatedBy}}", "--", image)
+            lines = filter(None, done.stdout.split("\n") if done.returncode == 0 else ())
+            return [str(json.loads(line)) for line in lines][::-1]
+        return []
+
     def finish(self, command: Command, stdout: int | IO[bytes] = subprocess.DEVNULL) -> None:
         """Run a client to its end, however long the image takes to copy."""
         with running(command, stdout) as process:
@@ -72,22 +88,10 @@ class Engine:
 
     @contextlib.contextmanager
     def new_container(self) -> Iterator[tuple[str, int]]:
-        """A name whose container is removed afterwards, and a descriptor that its maker must inherit.
-
-        A process of its own does the removing, so that it also happens when this one is killed.
-        """
+        """A name whose container is removed afterwards, and a descriptor that its maker must inherit."""
         name = f"envcheck-{uuid.uuid4().hex[:12]}"
-        watched, held = os.pipe()
-        script = str(Path(__file__).with_name("sweeper.py"))
-        argv = [sys.executable, "-I", "-S", script, str(watched), self.name, "rm", "--force", "--volumes", name]
-        sweeper = Command(argv, descriptors=(watched,)).start(subprocess.DEVNULL)
-        os.close(watched)
-        try:
+        with swept([self.name, "rm", "--force", "--volumes", name]) as held:
             yield name, held
-        finally:
-            os.close(held)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                sweeper.communicate(timeout=PATIENCE)
 
     @contextlib.contextmanager
     def client(
@@ -122,6 +126,24 @@ class Engine:
         return f"the {self.name} engine cannot be reached: {cause}\n{fix}"
 
 
+@contextlib.contextmanager
+def swept(remove: Sequence[str]) -> Iterator[int]:
+    """Runs `remove` afterwards. Whatever makes the thing to be removed must inherit the descriptor.
+
+    A process of its own does the removing, so that it also happens when this one is killed.
+    """
+    watched, held = os.pipe()
+    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sweeper.py")), str(watched), *remove]
+    sweeper = Command(argv, descriptors=(watched,)).start(subprocess.DEVNULL)
+    os.close(watched)
+    try:
+        yield held
+    finally:
+        os.close(held)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            sweeper.communicate(timeout=PATIENCE)
+
+
 def _choose(name: str | None) -> str:
     if name is not None and name not in ENGINES:
         raise UsageError(f"the engine is {' or '.join(ENGINES)}, not {name!r}")
@@ -129,7 +151,7 @@ def _choose(name: str | None) -> str:
     for candidate in wanted:
         if shutil.which(candidate):
             return candidate
-    raise TargetError(
+    raise NoEngine(
         f"images and containers need an engine, and there is no {' or '.join(wanted)} on PATH. "
-        "Install one, or unpack the image and name its root folder."
+        "Install one, or skopeo for an image in a registry, or name an archive of the image."
     )

@@ -1,4 +1,4 @@
-"""The files of an uncompressed tar of a root, indexed once and read by offset."""
+"""The files of a tar, or of a stack of them, indexed once and read by offset."""
 
 from __future__ import annotations
 
@@ -7,63 +7,111 @@ import errno
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import IO, Protocol, cast
 
+from envcheck.core.plan import Launch
 from envcheck.core.tree import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
 from envcheck.errors import TargetError
-from envcheck.targets.accounts import Account
+from envcheck.targets.accounts import Account, find_account
+from envcheck.targets.tar_index import HARD_LINK, Entry, Index
 
+MAX_HEADERS = 1 << 20  # bytes for one entry: tarfile reads whatever length a long name or a pax header claims
+MAX_PATH = 4096  # Linux's PATH_MAX
+_MAX_GLOBAL_KEYS = 64
 _READ, _SEARCH = 4, 1
 
-
-class Entry(NamedTuple):
-    kind: str
-    mode: int = 0o755
-    uid: int = 0
-    gid: int = 0
-    size: int = 0
-    offset: int = 0  # of the contents
-    target: str = ""
-    sparse: bool = False
+Contents = Callable[[Entry], Blob]  # of one tar's files. Raises OSError
 
 
-Index = dict[str, dict[str, Entry]]  # by folder, then by name; the root is the name "" in "/"
+class Reader(Protocol):
+    """Bytes that are asked for in rising order."""
+
+    def read(self, offset: int, length: int) -> bytes: ...
 
 
-def index_tar(file: IO[bytes]) -> Index:
-    index: Index = {"/": {"": Entry(FOLDER)}}
-    file.seek(0)
+class Part(Blob):
+    """A stretch of another blob."""
+
+    def __init__(self, whole: Blob, start: int, size: int) -> None:
+        self._whole, self._start, self.size = whole, start, size
+
+    def read(self, offset: int, length: int) -> bytes:
+        length = min(length, self.size - offset)
+        return self._whole.read(self._start + offset, length) if offset >= 0 and length > 0 else b""
+
+
+class _Headers:
+    """What tarfile takes for a file."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._position = 0
+        self.allowance = MAX_HEADERS
+        self.last = b""
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def read(self, length: int) -> bytes:
+        self.allowance -= length
+        if length < 0 or self.allowance < 0:
+            raise tarfile.TarError(f"the headers of an entry take more than {MAX_HEADERS} bytes")
+        self.last = self._reader.read(self._position, length)
+        self._position += len(self.last)
+        return self.last
+
+
+def read_entries(reader: Reader, *, end_mark: bool = True) -> Iterator[tuple[str, Entry]]:
+    """Raises TargetError. Engines take a layer with no end mark, since its digest shows that it is whole."""
+    headers, place = _Headers(reader), "at its start"
+    if not end_mark and not reader.read(0, 1):
+        return
     try:
-        with tarfile.open(fileobj=file, mode="r:") as archive:
+        with tarfile.open(fileobj=cast(IO[bytes], headers), mode="r:", encoding="utf-8") as archive:
             while member := archive.next():
-                _put(index, _path(member.name), _entry(index, member))
                 archive.members.clear()  # type: ignore[attr-defined]  # or tarfile keeps every header
-            file.seek(archive.offset)
-    except tarfile.TarError as error:
-        raise TargetError(f"the archive of its files is damaged: {error}") from None
+                _check(member, archive)
+                place, headers.allowance = f"in or after {member.name}", MAX_HEADERS
+                yield member.name, _entry(member)
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        raise TargetError(f"it is cut off or damaged {place}: {error}") from None
     # tarfile takes a missing or broken header for the end of the archive.
-    if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise TargetError("the archive of its files is damaged: it has no end mark")
-    return index
+    if any(headers.last) or (end_mark and len(headers.last) < tarfile.BLOCKSIZE):
+        raise TargetError(f"it is cut off or damaged {place}: neither a header nor the end mark follows")
+
+
+def in_place(tar: Blob) -> Contents:
+    return lambda entry: Part(tar, entry.offset, entry.size)
 
 
 class TarTree(Tree):
     """What `account` would see of the files, by their owners and modes; root sees all."""
 
-    def __init__(self, file: IO[bytes], index: Index, account: Account | None = None) -> None:
+    def __init__(self, index: Index, layers: Sequence[Contents], account: Account | None = None) -> None:
         super().__init__()
-        self._file = file
-        self._index = index
+        self.index = index
+        self._layers = layers
         self._account = account or Account()
+
+    def for_job(self, launch: Launch) -> tuple[TarTree, Launch]:
+        """The files and the HOME that the launch's user gets."""
+        account = find_account(self, launch.user)
+        env = {"HOME": account.home, **launch.env}
+        return TarTree(self.index, self._layers, account), replace(launch, env=env, own_init=False)
 
     def _lstat(self, path: str) -> Node:
         entry = self._find(path)
-        return Node(entry.kind, entry.size, entry.target, bool(entry.mode & 0o111), entry.offset or path)
+        identity = (entry.source, entry.offset) if entry.kind == FILE else path
+        return Node(entry.kind, entry.size, entry.target, bool(entry.mode & 0o111), identity, entry.mode & 0o7777)
 
     def _list(self, folder: str) -> dict[str, str]:
         self._enter(folder, _READ)
-        return {name: entry.kind for name, entry in self._index.get(folder, {}).items() if name}
+        return self.index.kinds(folder)
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[Blob]:
@@ -71,18 +119,18 @@ class TarTree(Tree):
         self._check(entry, _READ)
         if entry.sparse:
             raise OSError(errno.ENOTSUP, "stored as a sparse file")
-        yield Blob(self._file.fileno(), entry.size, entry.offset)
+        yield self._layers[entry.source](entry)
 
     def _find(self, path: str) -> Entry:
         if path != "/":
             self._enter(posixpath.dirname(path), _SEARCH)
-        entry = _get(self._index, path)
+        entry = self.index.get(path)
         if entry is None:
             raise _error(errno.ENOENT)
         return entry
 
     def _enter(self, folder: str, right: int) -> None:
-        entry = _get(self._index, folder)
+        entry = self.index.get(folder)
         if entry is None or entry.kind != FOLDER:
             raise _error(errno.ENOTDIR)
         self._check(entry, right)
@@ -93,32 +141,27 @@ class TarTree(Tree):
             raise _error(errno.EACCES)
 
 
-def _entry(index: Index, member: tarfile.TarInfo) -> Entry:
-    if member.islnk():
-        original = _get(index, _path(member.linkname))
-        if original is None:
-            raise tarfile.TarError(f"{member.name} is a hard link to {member.linkname}, which is not in it")
-        return original
-    kind = FILE if member.isreg() else FOLDER if member.isdir() else LINK if member.issym() else OTHER
+def open_tar(file: IO[bytes]) -> TarTree:
+    """An uncompressed tar, which must stay open. Raises TargetError."""
+    tar, index = Blob(file.fileno(), os.fstat(file.fileno()).st_size), Index()
+    index.add_layer(read_entries(tar))
+    return TarTree(index, [in_place(tar)])
+
+
+def _check(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+    if member.size < 0 or not member.offset_data <= archive.offset < 1 << 62:
+        raise tarfile.TarError("an entry has an impossible size")
+    if max(len(member.name), len(member.linkname)) > MAX_PATH:
+        raise tarfile.TarError(f"a path is longer than {MAX_PATH} characters")
+    if len(archive.pax_headers or ()) > _MAX_GLOBAL_KEYS:  # tarfile copies them into every entry
+        raise tarfile.TarError("its global headers do not end")
+
+
+def _entry(member: tarfile.TarInfo) -> Entry:
+    others = {tarfile.DIRTYPE: FOLDER, tarfile.SYMTYPE: LINK, tarfile.LNKTYPE: HARD_LINK}
+    kind = FILE if member.isreg() else others.get(member.type, OTHER)
     place = member.size, member.offset_data
     return Entry(kind, member.mode, member.uid, member.gid, *place, member.linkname, member.issparse())
-
-
-def _put(index: Index, path: str, entry: Entry) -> None:
-    folder, name = posixpath.split(path)
-    index.setdefault(folder, {})[name] = entry
-    while _get(index, folder) is None:  # an archive need not list its folders
-        folder, name = posixpath.split(folder)
-        index.setdefault(folder, {})[name] = Entry(FOLDER)
-
-
-def _get(index: Index, path: str) -> Entry | None:
-    folder, name = posixpath.split(path)
-    return index.get(folder, {}).get(name)
-
-
-def _path(name: str) -> str:
-    return posixpath.normpath("/" + name.lstrip("/"))
 
 
 def _error(number: int) -> OSError:

@@ -1,0 +1,98 @@
+"""One layer: its entries, its files' contents and its digests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from envcheck.core.tree import Blob
+from envcheck.errors import TargetError
+from envcheck.targets.archives.limits import Limits
+from envcheck.targets.archives.spool import Spool
+from envcheck.targets.archives.streams import Digests, Stream, chunks, decompressed, naming
+from envcheck.targets.tar import Part, read_entries
+from envcheck.targets.tar_index import MAX_ENTRIES, Entry, TooLarge
+
+_HASHED_AT_ONCE = 4 << 20  # each chunk costs two waits for the interpreter's lock
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A layer, as the image describes it."""
+
+    path: str
+    diff_id: str  # the digest of its tar
+    digest: str | None = None  # of the file as it is stored
+    size: int | None = None
+
+    @property
+    def algorithms(self) -> list[str]:
+        return [digest.partition(":")[0] for digest in (self.diff_id, self.digest) if digest]
+
+
+class Layer(Protocol):
+    def entries(self) -> Iterator[tuple[str, Entry]]: ...
+
+    def contents(self, entry: Entry) -> Blob: ...
+
+    def check(self, wanted: Wanted) -> None:
+        """Raises TargetError if a digest is wrong. This may take long, and runs beside the collector."""
+
+
+class PlainLayer:
+    """Read where it lies."""
+
+    def __init__(self, tar: Blob, limits: Limits) -> None:
+        self._tar = tar
+        self._limits = limits
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        return read_entries(self._tar, end_mark=False)
+
+    def contents(self, entry: Entry) -> Blob:
+        return Part(self._tar, entry.offset, entry.size)
+
+    def check(self, wanted: Wanted) -> None:
+        digests = Digests(wanted.algorithms)
+        for _ in digests.passing(chunks(self._tar, 0, self._tar.size, _HASHED_AT_ONCE)):
+            self._limits.go_on()
+        for expected in filter(None, (wanted.digest, wanted.diff_id)):
+            digests.check(expected)
+
+
+class SpooledLayer:
+    """Read once, from start to end. `method` is its compression, if it has any."""
+
+    def __init__(
+        self, stored: Iterable[bytes], method: str | None, algorithms: Sequence[str], spool: Spool, limits: Limits
+    ) -> None:
+        self._stored = self._tar = Digests(algorithms)
+        source = self._stored.passing(stored)
+        if method:
+            self._tar = Digests(algorithms)
+            source = self._tar.passing(decompressed(source, method, limits))
+        stream = Stream(source)
+        for path, entry in counted(read_entries(stream, end_mark=False)):
+            with naming(path):
+                spool.add(path, entry, stream)
+        stream.finish()
+        self.entries, self.contents = spool.entries, spool.contents
+
+    def check(self, wanted: Wanted) -> None:
+        if wanted.digest:
+            self._stored.check(wanted.digest)
+        self._tar.check(wanted.diff_id, "its" if self._tar is self._stored else "decompressed, its")
+
+
+def counted(entries: Iterable[tuple[str, Entry]]) -> Iterator[tuple[str, Entry]]:
+    for number, each in enumerate(entries):
+        if number == MAX_ENTRIES:
+            raise TooLarge(f"it has more than the limit of {MAX_ENTRIES:,} entries")
+        yield each
+
+
+def check_size(found: int, expected: int | None) -> None:
+    if expected is not None and found != expected:
+        state = "is cut off" if found < expected else "is damaged"
+        raise TargetError(f"it {state}: it has {found:,} bytes, and should have {expected:,}")

@@ -1,0 +1,190 @@
+"""Finds the images in an archive, and chooses one."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from envcheck.errors import TargetError
+from envcheck.rules.wording import listed
+from envcheck.targets.archives.documents import (
+    Config,
+    Descriptor,
+    Manifest,
+    SavedImages,
+    checked,
+    digest_in_name,
+    parse,
+    read_bytes,
+)
+from envcheck.targets.archives.layers import Wanted
+from envcheck.targets.archives.store import MAX_LAYERS, Store
+from envcheck.targets.archives.streams import naming
+from envcheck.targets.containers import architecture_of, familiar
+
+INDEX, SAVED = "index.json", "manifest.json"
+MAX_MANIFESTS, MAX_DEPTH = 1000, 8
+_NAMES = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
+_CONFIGS = ("", "application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
+
+_Stored = tuple[str, str | None, int | None]  # a layer's path, digest and size
+
+
+@dataclass(frozen=True)
+class Found:
+    """An image for one platform."""
+
+    id: str  # the digest of its configuration
+    config_path: str
+    platform: str
+    stored: tuple[_Stored, ...]
+    diff_ids: int  # how many layers its configuration has
+    names: tuple[str, ...] = ()
+    digest: str | None = None  # of the index or manifest that its name stands for
+
+    @property
+    def label(self) -> str:
+        return self.names[0] if self.names else self.id[:19]
+
+
+def find_image(store: Store, name: str | None, platform: str | None) -> tuple[Found, Config, list[Wanted]]:
+    walk = _Walk(store)
+    images = list(walk.indexed()) if store.tree.is_file(INDEX) else []
+    # Docker 25.0.0 wrote OCI manifests with no layers, beside a sound manifest.json.
+    if store.tree.is_file(SAVED) and (not images or any(len(each.stored) != each.diff_ids for each in images)):
+        images = list(walk.saved())
+    if not images and walk.absent:
+        raise TargetError(f"{walk.absent[0].path}: this manifest is missing from the archive")
+    if not images:
+        raise TargetError("it holds no image, only an empty index or other artefacts")
+    image = _choose(_named(images, name), platform, walk.absent)
+    config = parse(Config, image.config_path, read_bytes(store, image.config_path, image.id))
+    with naming(image.config_path):
+        return image, config, _layers(image, config)
+
+
+class _Walk:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._count = 0
+        self.absent: list[Descriptor] = []  # `docker save` lists every platform, and holds those that were pulled
+
+    def indexed(self) -> Iterator[Found]:
+        for top in parse(Manifest, INDEX, read_bytes(self._store, INDEX)).manifests or ():
+            names = tuple(filter(None, map((top.annotations or {}).get, _NAMES)))
+            yield from (replace(image, names=names, digest=top.digest) for image in self._below(top, 1))
+
+    def saved(self) -> Iterator[Found]:
+        for item in parse(SavedImages, SAVED, read_bytes(self._store, SAVED)).items:
+            self._counted(0)
+            stored = tuple((path, digest_in_name(path), None) for path in item.Layers or ())
+            image = self._image(item.Config, digest_in_name(item.Config), None, stored)
+            yield replace(image, names=item.RepoTags or ())
+
+    def _below(self, descriptor: Descriptor, depth: int) -> Iterator[Found]:
+        self._counted(depth)
+        attests = (descriptor.annotations or {}).get("vnd.docker.reference.type") == "attestation-manifest"
+        if attests or (descriptor.platform and descriptor.platform.os == "unknown"):
+            return
+        if not self._store.tree.is_file(descriptor.path):
+            self.absent.append(descriptor)
+            return
+        data = read_bytes(self._store, descriptor.path, descriptor.digest, descriptor.size)
+        manifest = parse(Manifest, descriptor.path, data)
+        for each in manifest.manifests or ():
+            yield from self._below(each, depth + 1)
+        config, layers = manifest.config, manifest.layers or ()
+        if any(layer.mediaType.endswith("+encrypted") for layer in layers):
+            raise TargetError(f"{descriptor.path}: its layers are encrypted. Decrypt them with `skopeo copy`.")
+        if config and config.mediaType in _CONFIGS and all(".tar" in (each.mediaType or ".tar") for each in layers):
+            stored = tuple((layer.path, layer.digest, layer.size) for layer in layers[: MAX_LAYERS + 1])
+            image = self._image(config.path, config.digest, config.size, stored)
+            yield replace(image, platform=str(descriptor.platform)) if descriptor.platform else image
+
+    def _image(self, path: str, digest: str | None, size: int | None, stored: tuple[_Stored, ...]) -> Found:
+        data = read_bytes(self._store, path, digest, size)
+        config = parse(Config, path, data)
+        identity = f"sha256:{hashlib.sha256(data).hexdigest()}"
+        return Found(identity, path, str(config), stored, len(config.rootfs.diff_ids or ()))
+
+    def _counted(self, depth: int) -> None:
+        self._count += 1
+        if self._count > MAX_MANIFESTS or depth > MAX_DEPTH:
+            raise TargetError(f"it goes past the limit of {MAX_MANIFESTS} manifests, nested {MAX_DEPTH} deep")
+
+
+def _named(images: list[Found], name: str | None) -> list[Found]:
+    if name is None:
+        return images
+    chosen = [image for image in images if _answers_to(image, name)]
+    if not chosen:
+        raise TargetError(f"it holds no image named {name}, only {_labels(images)}")
+    return chosen
+
+
+def _answers_to(image: Found, name: str) -> bool:
+    spellings = {familiar(name), familiar(name) + ":latest"}
+    if any(spellings & {familiar(own), own.removeprefix("localhost/")} for own in image.names):
+        return True
+    start = name.removeprefix("sha256:")
+    digests = (digest.removeprefix("sha256:") for digest in (image.id, image.digest) if digest)
+    return len(start) >= 12 and any(digest.startswith(start) for digest in digests)
+
+
+def _choose(images: list[Found], platform: str | None, absent: list[Descriptor]) -> Found:
+    """Without --platform: the only one, or else this machine's, as an engine would choose."""
+    platforms = list(dict.fromkeys(image.platform for image in images))
+    if platform is None and len({frozenset(i.id for i in images if i.names == each.names) for each in images}) > 1:
+        raise _several(images)
+    wanted = platform or (os.uname().machine if len(platforms) > 1 else None)
+    fitting = [image for image in images if wanted is None or _fits(image.platform, wanted)]
+    if not fitting:
+        lost = next((each for each in absent if each.platform and _fits(str(each.platform), wanted or "")), None)
+        why = f" (its manifest {lost.path} is missing)" if lost else ""
+        raise TargetError(
+            f"it holds no image for {wanted}{why}, only for {listed(platforms, 10)}. Choose one with --platform."
+        )
+    best = min(fitting, key=lambda image: _distance(image.platform, wanted or ""))
+    rivals = [image for image in fitting if image.platform == best.platform and image.id != best.id]
+    if any(image.digest is None or image.digest != best.digest for image in rivals):  # in one index, the first wins
+        raise _several([best, *rivals])
+    return best
+
+
+def _fits(platform: str, wanted: str) -> bool:
+    system, architecture, variant = (platform + "//").split("/")[:3]
+    same_variant = not variant or _variant(wanted) in ("", variant)
+    return system == "linux" and architecture == architecture_of(wanted) and same_variant
+
+
+def _distance(platform: str, wanted: str) -> tuple[bool, str]:
+    """The variant that was asked for, or else the one that runs on most CPUs."""
+    return _variant(platform) != _variant(wanted), _variant(platform)
+
+
+def _variant(platform: str) -> str:
+    last = platform.rpartition("/")[2]
+    return last if last.startswith("v") else ""
+
+
+def _several(images: list[Found]) -> TargetError:
+    return TargetError(f"it holds several images: {_labels(images)}. Name one as PATH:{images[0].label}.")
+
+
+def _labels(images: list[Found]) -> str:
+    shared = len({image.label for image in images}) == 1 and len({image.id for image in images}) > 1
+    return listed(list(dict.fromkeys(f"{i.label} ({i.id[:19]})" if shared else i.label for i in images)), 10)
+
+
+def _layers(image: Found, config: Config) -> list[Wanted]:
+    diff_ids = config.rootfs.diff_ids or ()
+    if config.os not in ("linux", ""):
+        raise TargetError(f"it is an image for {config.os}, and envcheck checks Linux.")
+    if len(image.stored) > MAX_LAYERS:
+        raise TargetError(f"the image has more than the limit of {MAX_LAYERS} layers")
+    if len(diff_ids) != len(image.stored):
+        raise TargetError(f"it is damaged: it lists {len(diff_ids)} layers, and its manifest {len(image.stored)}")
+    pairs = zip(image.stored, diff_ids, strict=True)
+    return [Wanted(path, checked(diff_id), digest, size) for (path, digest, size), diff_id in pairs]
