@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # Each is a module of `envcheck.commands`.
 COMMANDS = {
     "validate": "judge targets",
+    "push": "judge an image, and push it only if it passes",
     "inspect": "show what is there, which copy loads, and why",
     "init": "print a matrix that this working target passes",
     "diff": "show what changed between two targets",
@@ -34,10 +35,15 @@ COMMANDS = {
 _EPILOG = """examples:
   envcheck validate train:1.4
   envcheck validate train:1.4 --matrix envcheck.toml --junit report.xml
+  envcheck validate slurm://gpu --json nodes.json
   envcheck inspect container://trainer
   envcheck explain library-shadowed
 
-exit status: 0 passed, 1 failed, 2 bad usage or matrix, 3 the target could not be inspected"""
+exit status:
+  0  passed
+  1  failed
+  2  bad usage or matrix
+  3  a target could not be inspected"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,6 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[split + 1 :] and "pytest" not in arguments:
             raise UsageError(f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest.")
         arguments.pytest = words[split + 1 :]
+        if "json" in arguments:
+            from envcheck.commands.options import protect_targets
+
+            protect_targets(arguments)
         return int(arguments.execute(arguments))
     except EnvcheckError as error:
         from envcheck.report.text import printable
@@ -88,7 +98,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
     # argparse takes no positional argument once an option has come between two of them.
     arguments, rest = parser.parse_known_args(words)
     if rest and ("targets" not in arguments or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        from envcheck.names import without_login
+
+        command = commands.choices.get(words[0], parser)
+        command.error(f"unrecognized arguments: {' '.join(without_login(word, word) for word in rest)}")
     if rest:
         arguments.targets += rest
     return arguments

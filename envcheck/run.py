@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from envcheck import across
+from envcheck import across, addons
 from envcheck import matrix as matrices
 from envcheck.core.agent import describe as what_failed
 from envcheck.core.facts import Facts
@@ -50,6 +50,7 @@ class Options:
     strict: bool = False
 
     def load_matrix(self) -> Matrix:
+        addons.load()
         matrix = Matrix() if self.matrix is None else matrices.load(self.matrix, rules=set(RULES) - {TARGET_ERROR})
         return with_hosts(matrix, self.hosts)
 
@@ -119,6 +120,7 @@ def _plan(options: Options, matrix: Matrix) -> Plan:
         variables=wanted.variables,
         timeout=options.timeout,
         checks=matrix.check,
+        components=addons.load(),
     )
 
 

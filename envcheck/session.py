@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -19,12 +22,13 @@ from envcheck.errors import EnvcheckError
 from envcheck.matrix.place import Place
 from envcheck.matrix.values import components
 from envcheck.plugin import NAME
-from envcheck.report import terminal
+from envcheck.report import junit, secrets, terminal
+from envcheck.report.folding import ranges, sections
 from envcheck.report.model import Report
 from envcheck.report.text import as_text, printable
 from envcheck.rules.requirements import satisfied, state
 from envcheck.run import Options, parse_env, validate
-from envcheck.targets.base import silent
+from envcheck.targets.base import Target, silent
 
 
 class FindingItem(pytest.Item):
@@ -70,6 +74,9 @@ class Checks:
         self.report = report
         self._options = options
         self.only_findings = only_findings
+        self._targets = {target.name: target for target in report.targets}
+        self._clusters: dict[str, dict[str, Target]] = {}
+        self._open = contextlib.ExitStack()
 
     @classmethod
     def configured(cls, config: pytest.Config) -> Checks:
@@ -86,40 +93,59 @@ class Checks:
             options = Options(
                 env=parse_env(config.getoption("envcheck_env")), hosts=config.getoption("envcheck_host"), **named
             )
+            matrix = options.load_matrix()
             with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
-                report = validate(config.getoption("envcheck"), options, options.load_matrix(), progress)
+                report = validate(config.getoption("envcheck"), options, matrix, progress)
         except EnvcheckError as error:
             raise pytest.UsageError(f"envcheck: {error}") from None
+        report = secrets.without(report, secrets.given_secrets(options.env, matrix))
+        config.pluginmanager.register(junit.Properties(report))
         return cls(report, options)
 
     def facts(self, name: str) -> Facts:
-        facts = next(target.facts for target in self.report.targets if target.name == name)
+        facts = self._targets[name].facts
         if facts is None:
             pytest.fail(f"{name} could not be inspected", pytrace=False)
         return facts
 
     def runner(self, name: str) -> Callable[..., CompletedProcess[str]]:
         """In the very image that was judged, even if its tag has moved since."""
-        judged = next(target for target in self.report.targets if target.name == name)
-        is_image = self.facts(name).system.kind == "image" and judged.id
-        target = self._options.open(f"docker://{judged.id}" if is_image else name, silent)
+        judged, kind = self._targets[name], self.facts(name).system.kind
+        if judged.origin:
+            pytest.skip(f"nothing can be run in {printable(name)}: these are saved facts")
+        if judged.group:
+            target = self._members(judged.group).get(name) or pytest.fail(f"{name} is no longer there", pytrace=False)
+        else:
+            in_an_engine = kind == "image" and judged.id and not os.path.lexists(name)
+            target = self._options.open(f"docker://{judged.id}" if in_an_engine else name, silent)
+            (target,) = self._open.enter_context(target.members())
 
         def run(argv: list[str], *, env: dict[str, str] | None = None, **rest: Any) -> CompletedProcess[str]:
             return target.run(argv, env={**self._options.env, **(env or {})}, **rest)
 
         return run
 
+    def _members(self, group: str) -> dict[str, Target]:
+        """A cluster is opened again by the first test that runs a command there, and stays open for the rest."""
+        if group not in self._clusters:
+            members = self._open.enter_context(self._options.open(group, silent).members())
+            self._clusters[group] = {member.name: member for member in members}
+        return self._clusters[group]
+
+    def pytest_unconfigure(self) -> None:
+        self._open.close()
+
     def skip_unless_satisfied(self, item: pytest.Item) -> None:
         callspec = getattr(item, "callspec", None)
         facts = self.facts((callspec and callspec.params.get("envcheck_target")) or self.report.targets[0].name)
         for marker in item.iter_markers("envcheck_requires"):
             try:
-                ranges = components(
+                asked = components(
                     {**dict.fromkeys(marker.args, "*"), **marker.kwargs}, Place(item.nodeid, marker.name)
                 )
             except EnvcheckError as error:
                 pytest.fail(str(error), pytrace=False)
-            for name, wanted in ranges.items():
+            for name, wanted in asked.items():
                 if not satisfied(facts, name, wanted):
                     pytest.skip(
                         f"needs {name} {wanted.text if wanted else 'absent'}, and {printable(state(facts, name))}"
@@ -155,23 +181,25 @@ class Checks:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         mild = [
-            f
-            for f in self.report.ordered()
-            if f.outcome in (Outcome.WARN, Outcome.UNKNOWN) and not f.blocks(self.report.strict)
+            (section, found, names)
+            for section in sections(self.report)
+            for found, names in section.shared
+            if found.outcome in (Outcome.WARN, Outcome.UNKNOWN) and not found.blocks(self.report.strict)
         ]
         if mild:
             terminalreporter.section("envcheck warnings", yellow=True)
-        for found in mild:
-            terminalreporter.line(
-                f"{found.outcome.value.upper()} {found.rule}  {printable(found.subject)}\n{as_text(found)}"
-            )
+        for section, found, names in mild:
+            where = ranges(names, terminal.MOST_RANGES) or section.name if len(self.report.targets) > 1 else ""
+            heading = f"{found.outcome.value.upper()} {found.rule}  {found.subject}" + f"  ({where})" * bool(where)
+            terminalreporter.line(f"{printable(heading)}\n{as_text(found)}")
 
     def _collectors(self, session: pytest.Session) -> Iterator[Findings]:
-        ordered = self.report.ordered()
-        for target in dict.fromkeys(found.target for found in ordered):
+        taken: Counter[str] = Counter()
+        for target, own in self.report.by_target.items():
             # JUnit readers split a class name at its dots, and pytest a node id at "::", "/" and "[".
             name = re.sub(r"[^\w:@+-]|::", "_", target, flags=re.ASCII) or "matrix"
-            own = [found for found in ordered if found.target == target]
+            taken[name] += 1
+            name += f"~{taken[name]}" * (taken[name] > 1)
             yield Findings.from_parent(
                 session, name=name, nodeid=f"envcheck::{name}", findings=own, strict=self.report.strict
             )

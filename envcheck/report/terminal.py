@@ -8,6 +8,7 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, TextIO
 
 from rich.console import Console
@@ -22,9 +23,10 @@ from envcheck.report.folding import Section, Shared, sections
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import details, printable
 from envcheck.rules import mpi
+from envcheck.rules.fleet import DIFFERS, EVERYTHING
 from envcheck.rules.needs import NEEDS
 from envcheck.rules.requirements import judged
-from envcheck.rules.wording import count, listed, route
+from envcheck.rules.wording import count, line, listed, route
 from envcheck.targets import Progress
 
 QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long
@@ -71,8 +73,8 @@ def show_report(out: Console, report: Report, verbose: bool = False, quiet: bool
         if not quiet:
             _show_section(out, report, section, verbose)
         elif failing := [each for each in section.shared if each.finding.blocks(report.strict)]:
-            _show_title(out, section)
-            _show_findings(out, section, failing, verbose)
+            _show_title(out, section, verbose)
+            _show_findings(out, report, section, failing, verbose)
     findings = report.findings
     tally = Counter(found.outcome for found in findings)
     counts = ", ".join(f"{tally[outcome]} {outcome.value}" for outcome in Outcome if tally[outcome])
@@ -80,16 +82,18 @@ def show_report(out: Console, report: Report, verbose: bool = False, quiet: bool
     out.print(Text.assemble((report.verdict.upper(), _STYLES[report.verdict]), f"  {counts}{strict}"))
 
 
-def show_heading(out: Console, target: Inspected, name: str | None = None) -> None:
+def show_heading(out: Console, target: Inspected) -> None:
     about = [
         (target.id or "").removeprefix("sha256:")[:12],
         f"tier {target.facts.tier}" if target.facts else "",
-        f"saved facts of {target.origin}" if target.origin not in (None, target.name) and name is None else "",
+        f"saved facts of {target.origin}"
+        if target.origin not in (None, target.name)
+        else "saved" * bool(target.origin),
     ]
-    _show_line(out, name or target.name, about)
+    _show_line(out, target.name, about)
 
 
-def show_table(out: Console, title: str, rows: list[tuple[str, ...]]) -> None:
+def show_table(out: Console, title: str, rows: Sequence[tuple[str, ...]]) -> None:
     """In a window that is too narrow for the columns, a row goes on in further lines."""
     if not rows:
         return
@@ -105,6 +109,12 @@ def show_table(out: Console, title: str, rows: list[tuple[str, ...]]) -> None:
     out.print()
 
 
+def show_prose(out: Console, text: str) -> None:
+    """Paragraphs of our own, filled anew for a window."""
+    paragraphs = (_wrapped(out, " ".join(paragraph.split()), 0, 0) for paragraph in text.split("\n\n"))
+    out.print("\n\n".join(paragraphs) if out.file.isatty() else text)
+
+
 def _wrapped(out: Console, text: str, first: int, rest: int) -> str:
     """Broken between words, for a window. A word is never broken, so a path stays one line to copy."""
     if not out.file.isatty() or first + len(text) <= out.width:
@@ -118,27 +128,34 @@ def _show_line(out: Console, name: str, about: list[str]) -> None:
     out.print(Text.assemble((printable(name), "bold"), (f"  {notes}" * bool(notes), "dim"), "\n"))
 
 
-def _show_title(out: Console, section: Section) -> None:
+def _show_title(out: Console, section: Section, verbose: bool) -> None:
     targets = section.targets
     if len(targets) == 1 and targets[0].name == section.name:
         show_heading(out, targets[0])
-    elif targets and not targets[0].fleet:
-        show_heading(out, targets[0], f"{ranges((each.name for each in targets), MOST_RANGES)}  {len(targets)} alike")
-    elif section.name:
+    elif targets:
+        names, is_group = _names(targets, verbose), bool(targets[0].group)
+        size = count(len(targets), "node" if targets[0].fleet else "target")
+        size += " that agree" * _agree(section) + f" ({names})" * (is_group and len(section.folds) == 1)
         tiers = dict.fromkeys(f"tier {target.facts.tier}" for target in targets if target.facts)
-        _show_line(out, section.name, [count(len(targets), "node") if targets else "", *tiers])
+        _show_line(out, section.name if is_group else names, [size, *tiers])
+    elif section.name:
+        _show_line(out, section.name, [])
+
+
+def _agree(section: Section) -> bool:
+    is_one_fold = len(section.folds) == 1 and len(section.targets) > 1 and section.folds[0].verdict != "error"
+    return is_one_fold and all(found.subject == EVERYTHING for found in section.findings if found.rule == DIFFERS)
 
 
 def _show_section(out: Console, report: Report, section: Section, verbose: bool) -> None:
-    _show_title(out, section)
-    _show_findings(out, section, [each for each in section.shared if each.finding.outcome not in _WELL], verbose)
-    is_fleet = bool(section.folds) and section.name == section.folds[0].first.fleet
-    if is_fleet:
+    _show_title(out, section, verbose)
+    unwell = [each for each in section.shared if each.finding.outcome not in _WELL]
+    _show_findings(out, report, section, unwell, verbose)
+    if len(section.folds) > 1:
         show_table(out, "Nodes", list(_nodes(section, verbose)))
     across = [found for found in section.findings if found.outcome is Outcome.PASS]
-    show_table(
-        out, "Across nodes", [(text,) for found in across for text in (found.message, *found.evidence * verbose)]
-    )
+    across = [found for found in across if verbose or (found.rule, found.subject) != (DIFFERS, EVERYTHING)]
+    show_table(out, "Together", [(text,) for found in across for text in (found.message, *found.evidence * verbose)])
     seen = [fold for fold in section.folds if fold.first.facts]
     for fold in seen if verbose else seen[:1]:
         of = f" of {_names(fold.targets, verbose)}" if len(section.folds) > 1 else ""
@@ -151,7 +168,7 @@ def _show_section(out: Console, report: Report, section: Section, verbose: bool)
     _show_brief(out, "Not checked", section, [each for each in section.shared if each.finding.outcome is Outcome.SKIP])
 
 
-def _show_findings(out: Console, section: Section, findings: list[Shared], verbose: bool) -> None:
+def _show_findings(out: Console, report: Report, section: Section, findings: list[Shared], verbose: bool) -> None:
     for found, names in findings:
         outcome = found.outcome.value
         is_one_node = found.subject == found.target and len(section.targets) > 1
@@ -168,6 +185,8 @@ def _show_findings(out: Console, section: Section, findings: list[Shared], verbo
         # Evidence and fixes hold commands, which a line break would spoil.
         for text in details(found) if found.outcome is not Outcome.WAIVED else ():
             out.print(f"  {text}")
+        if len(names) > 1 and not all(replace(found, target=name) in report.about(name) for name in names):
+            out.print(f"  {line('as on', printable(found.target))}; --json has each node's own", style="dim")
         out.print()
 
 

@@ -22,6 +22,7 @@ DIFFERS = describe(
     Fix: Bring the odd nodes in line or drain them. If the difference is meant, waive its subject.
     """,
 )
+EVERYTHING = "all"  # the subject where nothing differs
 MOST_VALUES, MOST_RANGES, MOST_LINES = 3, 6, 8
 _ALIGN = "Bring the odd nodes in line with the others, or waive this if the difference is meant."
 _LOST = "Drain those nodes, and look in their kernel log for {}. Waive this if they are built so."
@@ -41,7 +42,7 @@ def compare(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
     names = short(list(nodes))
     found = list(_Fleet({names[name]: facts for name, facts in nodes.items()}, target).differences())
     message = f"The {len(nodes)} nodes agree in all that was seen of their hardware and software."
-    return found or [Finding(DIFFERS, "all", Outcome.PASS, message, target=target)]
+    return found or [Finding(DIFFERS, EVERYTHING, Outcome.PASS, message, target=target)]
 
 
 class _Fleet:
@@ -49,6 +50,7 @@ class _Fleet:
         self._nodes, self._target = nodes, target
         self._hardware = {name: traits.hardware(facts) for name, facts in nodes.items()}
         self._kinds = _grouped((name, (each.machine, each.model)) for name, each in self._hardware.items())
+        self._alike = " of that kind" * (len(self._kinds) > 1)
 
     def differences(self) -> Iterator[Finding]:
         machines = {name: each.machine or None for name, each in self._hardware.items()}
@@ -72,12 +74,12 @@ class _Fleet:
         yield from self._finding("gpu-model", differences, _LOST.format("why the driver did not load"))
         differences = []
         for kind in self._kinds:
-            counts = {name: number for name in kind if (number := self._hardware[name].count)}
+            counts = {name: number for name in kind if (number := self._hardware[name].gpus)}
             words = {name: count(number, "GPU") for name, number in counts.items()}
             fewer = [number for number in counts.values() if number < max(counts.values())] if _differ(words) else []
             # Nobody builds a node with seven GPUs.
             is_odd = any(number % 2 and number > 3 for number in fewer) or _lag(counts)
-            differences.append(_Difference(_sentence("", words), is_odd))
+            differences.append(_Difference(_sentence("", words, self._alike), is_odd))
         yield from self._finding("gpu-count", differences, _LOST.format("a GPU that fell off the bus"))
 
     def _ports(self) -> Iterator[Finding]:
@@ -85,7 +87,7 @@ class _Fleet:
         builds: list[tuple[str, Hardware]] = [(name, self._hardware[name]) for name in seen]
         differences = [
             _Difference(
-                _sentence("active ports", {name: seen[name][1] for name in alike}),
+                _sentence("active ports", {name: seen[name][1] for name in alike}, self._alike),
                 _lag({name: seen[name][0] for name in alike}),
             )
             for alike in _grouped(builds)
@@ -95,7 +97,7 @@ class _Fleet:
     def _within_kinds(self, title: str, values: Values) -> list[_Difference]:
         if not _differ(values):
             return []
-        sentences = (_sentence(title, {name: values.get(name) for name in kind}) for kind in self._kinds)
+        sentences = (_sentence(title, {name: values.get(name) for name in kind}, self._alike) for kind in self._kinds)
         odd = [_Difference(sentence, True) for sentence in sentences if sentence]
         return odd or [_Difference(_sentence(title, values), False)]
 
@@ -121,7 +123,7 @@ class _Fleet:
         )
 
 
-def _sentence(title: str, values: Values) -> str:
+def _sentence(title: str, values: Values, others: str = "") -> str:
     """Such as "n17 has driver 535.54, the other 127 have 550.54". Empty if they agree."""
     groups = sorted(_grouped(pair for pair in values.items() if pair[1] is not None), key=len, reverse=True)
     if len(groups) < 2:
@@ -134,7 +136,7 @@ def _sentence(title: str, values: Values) -> str:
         is_the_rest = group is usual and len(usual) > len(odd[0])
         if group is usual and len(odd) > MOST_VALUES:
             clauses.append(f"{sum(map(len, odd[MOST_VALUES:]))} more differ too")
-        who = f"the other {len(group)}" if is_the_rest else ranges(group, MOST_RANGES)
+        who = f"the other {len(group)}{others}" if is_the_rest else ranges(group, MOST_RANGES)
         what = f"no {title}" if value == NONE else value if is_titled else f"{title} {value}".lstrip()
         is_titled = True
         clauses.append(f"{who} {'has' if len(group) == 1 else 'have'} {what}")

@@ -25,7 +25,7 @@ class Trait(NamedTuple):
 class Hardware(NamedTuple):
     machine: str
     model: str | None  # NONE on a node without GPUs
-    count: int | None
+    gpus: int | None
 
 
 def hardware(facts: Facts) -> Hardware:

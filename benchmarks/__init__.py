@@ -1,0 +1,1 @@
+"""Measurements of speed and memory. Each module is run with `python -m`."""

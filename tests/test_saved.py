@@ -1,0 +1,236 @@
+"""Saved facts as a target."""
+
+import codecs
+import json
+import os
+import random
+import threading
+from dataclasses import replace
+
+import pytest
+
+from envcheck import run
+from envcheck.cli import main
+from envcheck.core.findings import Finding, Outcome
+from envcheck.errors import TargetError, UsageError
+from envcheck.matrix import Matrix
+from envcheck.targets.base import silent
+from tests.lab import fleet, stacks
+from tests.lab.roots import Verdict
+from tests.test_records import places
+
+MATRIX = fleet.STORED.with_suffix(".toml")
+
+
+@pytest.fixture
+def stored():
+    return json.loads(fleet.STORED.read_text())
+
+
+@pytest.fixture
+def judge(tmp_path):
+    """`saved` is a JSON value, or a file's bytes."""
+
+    def judge(saved, matrix="", **options):
+        (tmp_path / "saved.json").write_bytes(saved if isinstance(saved, bytes) else json.dumps(saved).encode())
+        (tmp_path / "m.toml").write_text(matrix if matrix.startswith("schema") else f"schema = 1\n{matrix}")
+        options = run.Options(matrix=str(tmp_path / "m.toml"), **options)
+        return Verdict(run.validate([str(tmp_path / "saved.json")], options, options.load_matrix(), silent))
+
+    return judge
+
+
+def nameless(report):
+    return [replace(found, target="") for found in report.findings]
+
+
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    return len(old) == len(new) and all(map(is_within, old, new)) if isinstance(old, list) else old == new
+
+
+def test_a_report_of_the_first_format_opens_whole(stored, judge):
+    """The stored file is never written again. If this fails, the format has been broken."""
+    now = judge(stored, MATRIX.read_text()).report.to_json()
+    assert is_within(stored["targets"][0]["facts"], now["targets"][0]["facts"])
+    then, again = ({(f["rule"], f["subject"], f["outcome"]) for f in each["findings"]} for each in (stored, now))
+    assert then <= again
+    assert (now["verdict"], now["targets"][0]["origin"]) == ("fail", "root")
+
+
+def test_the_findings_are_those_of_the_time_in_every_form(root, judge, tier):
+    stacks.torch(root)
+    stacks.nccl(root, "/opt/conda/lib/libnccl.so.2", "2.14.3")
+    root.env = {"LD_LIBRARY_PATH": "/opt/conda/lib"}
+    then = root.judge(MATRIX.read_text().partition("\n")[2], tier).report
+    assert any(found.rule == "library-shadowed" and found.blocks() for found in then.findings)
+    data = then.to_json()
+    text = json.dumps(data, indent=1).replace("\n", "\r\n")
+    inspected = {"schema": 1, "targets": [then.targets[0].to_json()]}
+    encoded = [text.encode("utf-8-sig"), text.encode("utf-16"), codecs.BOM_UTF16_BE + text.encode("utf-16-be")]
+    for saved in (data, inspected, data["targets"][0]["facts"], *encoded):
+        assert nameless(judge(saved, MATRIX.read_text()).report) == nameless(then)
+
+
+def test_a_tier_that_was_named_then_still_counts(root, judge):
+    saved = root.judge(tier="gpu").report.to_json()
+    judge(saved).only("fail", "gpu-missing", "gpu")
+    judge(saved, tier="static").is_clean()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "rule", "subject"),
+    [
+        ('imports = ["json"]', "python-import", "json"),
+        ('commands = ["ls"]', "command", "ls"),
+        ("[env]\nUNASKED = false", "environment-variable", "UNASKED"),
+        ('[[check]]\nname = "new"\nrun = ["true"]', "check", "new"),
+        ('[[check]]\nname = "speed"\nrun = ["echo", "speed 42"]\nforbid = ["42"]', "check", "speed"),
+    ],
+)
+def test_what_was_not_gathered_is_unknown_and_fails(stored, judge, matrix, rule, subject):
+    assert judge(stored, matrix).only("unknown", rule, subject).blocks()
+
+
+def test_the_figure_of_a_changed_check_is_not_used(stored, judge):
+    matrix = MATRIX.read_text().replace("value = 50", "value = 42")
+    judge(stored, matrix).is_clean()
+    verdict = judge(stored, matrix.replace("speed 42", "speed 1"))
+    assert {(f.rule, f.outcome.value) for f in verdict.complaints} == {("check", "unknown"), ("reference", "unknown")}
+
+
+def test_a_package_that_was_only_discovered_is_not_passed_as_declared(root, judge):
+    stacks.nccl(root, "/usr/lib/libnccl.so.2", "2.21.5")
+    declared = stacks.needing(root, {"libnccl.so.2": []})
+    root.extension("trainer/_late.abi3.so", needs={"libgone.so.1": []})
+    assert judge(root.judge().report.to_json(), declared).only("unknown", "saved-facts", "import trainer").blocks()
+    then = root.judge(declared).report
+    assert nameless(judge(then.to_json(), declared).report) == nameless(then)
+
+
+def test_a_deeper_tier_is_unknown_and_a_shallower_one_hides_nothing(root, stored, judge):
+    judge(root.judge().report.to_json(), tier="exec").only("unknown", "tier", "exec", "saved at tier static")
+    assert judge(stored, tier="gpu").only("unknown", "gpu-missing", "gpu").blocks()
+    judge(stored, MATRIX.read_text(), tier="static").only("fail", "reference", "speed")
+
+
+@pytest.mark.parametrize("option", ["--env=A=b", "--python=/usr/bin/python3"])
+def test_options_that_cannot_apply_are_refused(option, capsys):
+    assert main(["validate", str(fleet.STORED), "/no/such/root", option]) == 2
+    assert f"{option.partition('=')[0]} cannot change saved facts" in capsys.readouterr().err
+
+
+def changed(path, value):
+    data = place = json.loads(fleet.STORED.read_text())
+    for key in path[:-1]:
+        place = place[key]
+    place[path[-1]] = value
+    return data
+
+
+FACTS = ("targets", 0, "facts")
+
+
+@pytest.mark.parametrize(
+    ("saved", "words"),
+    [
+        (b"", "cut off at line 1, column 1"),
+        (fleet.STORED.read_bytes()[:5000], "cut off at line 1, column"),
+        (b'{"a": "\xff"}', "damaged"),
+        (b"[" * 100_000, "damaged"),
+        ([], "neither a report"),
+        ({"schema": 1}, "neither a report"),
+        ({"schema": 1, "tier": "exec"}, "lacks system, env"),
+        (changed(["schema"], 2), "the report has schema 2"),
+        (changed(["schema"], True), "no valid `schema`"),
+        (changed(["targets"], []), "`targets` should be a list of one"),
+        (changed(["targets", 0, "name"], 1), "targets[0].name should be str"),
+        (changed(["findings", 1, "outcome"], "fine"), "findings[1].outcome"),
+        (changed(FACTS, {}), "targets[0].facts has no valid `schema`"),
+        (changed(FACTS, None), "could not be inspected when the facts were saved"),
+        (changed([*FACTS, "schema"], 2), "targets[0].facts has schema 2"),
+        (changed([*FACTS, "tier"], "deep"), "targets[0].facts.tier is 'deep'"),
+        (changed([*FACTS, "system", "os"], 12), "targets[0].facts.system.os should be str"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_exits_3_and_names_the_part(judge, saved, words):
+    report = judge(saved).report
+    assert report.exit_status == 3
+    assert [words in found.message and "saved.json" in found.message for found in report.findings] == [True]
+
+
+def test_edited_facts_never_give_a_traceback(tmp_path, capsys):
+    text, statuses = fleet.STORED.read_text(), set()
+    for seed in range(60):
+        chance, data = random.Random(seed), json.loads(text)
+        for container, key in chance.sample(list(places(data["targets"][0]["facts"])), 25):
+            container[key] = {str: chance.choice(["", "x"]), int: -1}.get(type(container[key]), container[key])
+        (tmp_path / "f.json").write_text(json.dumps(data))
+        statuses.add(main(["validate", str(tmp_path / "f.json"), "-v", "--matrix", str(MATRIX)]))
+        statuses.add(main(["inspect", str(tmp_path / "f.json"), "-v"]))
+    assert statuses == {0, 1, 3}
+
+
+def test_a_later_release_may_add_fields_and_components(stored, judge):
+    facts = stored["targets"][0]["facts"]
+    facts["later"], facts["components"]["later"] = 1, facts["components"]["nccl"]
+    judge(stored).is_clean()
+
+
+def test_one_damaged_node_does_not_hide_the_others(tmp_path):
+    data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
+    data["targets"][0]["facts"]["gaps"] = 1
+    (tmp_path / "c").write_text(json.dumps(data))
+    report = run.validate([str(tmp_path / "c")], run.Options(), Matrix(), silent)
+    assert [(t.name, report.verdict_of(t)) for t in report.targets] == [("slurm://n1", "error"), ("slurm://n2", "pass")]
+
+
+def test_a_pipe_is_read_once(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[fleet.STORED.read_bytes()], daemon=True).start()
+    assert main(["validate", str(tmp_path / "pipe"), "-q"]) == 0
+
+
+def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path, judge):
+    data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
+    failure = Finding("nccl-allreduce", "nodes", Outcome.FAIL, "It hung.", (), "Mend it.", target="slurm://gpu")
+    data["findings"] = [{**vars(failure), "evidence": []}]
+
+    def outcomes(saved, matrix):
+        (tmp_path / "c").write_text(json.dumps(saved))
+        (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
+        options = run.Options(matrix=str(tmp_path / "m.toml"))
+        report = run.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
+        return report, [f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule]
+
+    waiver = '[[waive]]\nrule = "nccl-allreduce"\nreason = "known"'
+    assert outcomes(data, "")[1] == ["fail"]
+    waived, said = outcomes(data, waiver)
+    assert (said, outcomes(waived.to_json(), waiver)[0].findings) == (["waived"], waived.findings)
+    assert outcomes(waived.to_json(), "")[0].exit_status == 1
+
+
+def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
+    path = fleet.as_one_file(tmp_path / "c.json", {1: fleet.node(1), 2: fleet.node(2), 3: None})
+
+    def inspect(name):
+        return run.inspect(name, run.Options(), Matrix(), silent)
+
+    assert inspect(f"{path}#n2").facts.system.hostname == "n2.cluster.example"
+    with pytest.raises(UsageError, match=r"3 targets \(slurm://n\[1-3\]\). Name one, such as .*c.json#slurm://n1"):
+        inspect(path)
+    with pytest.raises(TargetError, match=r"no targets called 'n4'. It holds slurm://n\[1-3\]"):
+        inspect(f"{path}#n4")
+    with pytest.raises(TargetError, match="n3 is down"):
+        inspect(f"{path}#n3")
+
+
+@pytest.mark.parametrize("option", [["--json", "report.json"], ["--report-dir", "."], ["--junit", "./report.json"]])
+def test_a_report_does_not_replace_the_facts_that_it_is_about(tmp_path, monkeypatch, capsys, option):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "report.json").write_bytes(fleet.STORED.read_bytes())
+    assert main(["validate", "report.json", *option]) == 2
+    assert "another file" in capsys.readouterr().err
+    assert (tmp_path / "report.json").read_bytes() == fleet.STORED.read_bytes()

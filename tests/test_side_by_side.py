@@ -1,0 +1,215 @@
+"""Several targets in one run."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from envcheck import across, pool, run
+from envcheck.cli import main
+from envcheck.core.findings import Finding, Outcome
+from envcheck.errors import TargetError, UsageError
+from envcheck.matrix import Matrix, Waiver
+from envcheck.targets.base import Target, silent
+from tests.lab import fleet
+from tests.test_targets_cleanup import ask, containers, eventually, is_alive
+
+
+class Remote(Target):
+    """Stands for a machine with GPUs."""
+
+    weight = 0.03
+
+    def __init__(self, number, meet=lambda: None):
+        self.name, self._number, self._meet = f"slurm://n{number}", number, meet
+
+    @property
+    def default_tier(self):
+        if self._number == 2:
+            raise TargetError("n2 is drained")
+        return "gpu"
+
+    def _gather(self, plan, progress):
+        self._meet()
+        self.digest = f"sha256:{self._number}"
+        return fleet.node(self._number)
+
+    def _run(self, argv, plan, input):
+        return subprocess.CompletedProcess(argv, 0, self.name, "")
+
+
+class Cluster(Remote):
+    is_open = False
+
+    def __init__(self, nodes):
+        self.name, self._nodes = "slurm://gpu", nodes
+
+    @contextlib.contextmanager
+    def members(self, progress=silent):
+        self.is_open = True
+        yield self._nodes
+        self.is_open = False
+
+
+@pytest.fixture
+def opening(monkeypatch):
+    def opening(**targets):
+        monkeypatch.setattr(run.Options, "open", lambda self, name, progress: targets[name])
+
+    return opening
+
+
+def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_open(opening, monkeypatch):
+    everyone = threading.Barrier(19, timeout=60)
+    cluster = Cluster([Remote(number, everyone.wait) for number in range(1, 21)])
+    opening(gpu=cluster, again=Cluster([Remote(1)]))
+    calls = []
+
+    def judge(gathered, plan, matrix, progress):
+        calls.append((cluster.is_open, plan.tier, {each.group for each in gathered}, len(gathered)))
+        return [Finding("nccl-allreduce", "all", Outcome.FAIL, "It hung.", target="gpu")]
+
+    monkeypatch.setattr(across, "judge", judge)
+    report = run.validate(["gpu", "again"], run.Options(), Matrix(waive=(Waiver("nccl-allreduce", "known"),)), silent)
+    assert (calls, cluster.is_open) == ([(True, "gpu", {"gpu"}, 19)], False)
+    assert [(each["name"], each["group"], each["digest"]) for each in report.to_json()["targets"]] == [
+        (f"slurm://n{number}", "gpu", None if number == 2 else f"sha256:{number}") for number in range(1, 21)
+    ]
+    assert [(found.target, found.message) for found in report.findings if found.blocks()] == [
+        ("slurm://n2", "n2 is drained")
+    ]
+    assert report.about("gpu")[0].outcome is Outcome.WAIVED
+
+
+def test_a_cluster_without_nodes_is_no_pass(opening):
+    opening(gpu=Cluster([]))
+    assert run.validate(["gpu"], run.Options(), Matrix(), silent).exit_status == 3
+
+
+def overlap(weights):
+    """The most that ran at once. Each job waits a moment for company."""
+    running, most, changed = set(), [], threading.Condition()
+
+    def work(index, progress):
+        with changed:
+            running.add(index)
+            most.append(len(running))
+            changed.notify_all()
+            changed.wait_for(lambda: len(most) == len(weights), 0.1)
+            running.remove(index)
+        return index
+
+    jobs = [pool.Job(str(index), weight) for index, weight in enumerate(weights)]
+    assert pool.side_by_side(jobs, work, silent) == list(range(len(weights)))
+    return max(most)
+
+
+def test_no_more_runs_than_there_is_room_for(monkeypatch):
+    monkeypatch.setattr(pool, "capacity", lambda: 2.0)
+    assert overlap([1.0] * 5) <= 2
+    assert overlap([0.5] * 9) <= 4
+    assert overlap([5.0, 5.0]) == 1
+
+
+def test_local_targets_do_not_share_the_gpus(opening):
+    inside, met = threading.Lock(), []
+
+    def meet():
+        met.append(inside.locked())
+        with inside:
+            threading.Event().wait(0.1)
+
+    local = {name: Remote(number, meet) for name, number in (("a", 1), ("b", 3))}
+    for target in local.values():
+        target.weight = 1.0
+    opening(**local)
+    run.validate(["a", "b"], run.Options(), Matrix(), silent)
+    assert met == [False, False]
+
+
+def test_an_error_in_one_job_ends_the_processes_of_the_others():
+    started = threading.Event()
+    statuses = []
+
+    def work(index, progress):
+        if index:
+            started.wait(60)
+            raise UsageError("bad")
+        with subprocess.Popen(["sleep", "600"]) as process:
+            started.set()
+        statuses.append(process.returncode)
+
+    with pytest.raises(UsageError):
+        pool.side_by_side([pool.Job("a", 1), pool.Job("b", 1)], work, silent)
+    assert statuses == [-signal.SIGTERM]
+
+
+def test_progress_counts_and_names_the_slowest(monkeypatch):
+    monkeypatch.setattr(pool, "TICK", 0.01)
+    wanted, seen = "1 of 2 done; slow: importing torch", threading.Event()
+
+    def work(index, progress):
+        progress("importing torch")
+        return index or seen.wait(60)
+
+    jobs = [pool.Job("slow", 1), pool.Job("fast", 1)]
+    assert pool.side_by_side(jobs, work, lambda line: line == wanted and seen.set()) == [True, 1]
+
+
+def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
+    stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
+    names = [images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)]
+    (tmp_path / "m.toml").write_text('schema = 1\nimports = ["stuck"]')
+    start = (
+        "import signal, sys, envcheck.cli; signal.signal(2, signal.default_int_handler); sys.exit(envcheck.cli.main())"
+    )
+    argv = [sys.executable, "-c", start, "validate", *names, "--matrix", tmp_path / "m.toml", "--timeout=1000"]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            eventually(lambda: ["sleep 999" in ask("top", each) for each in containers(process.pid)] == [True, True])
+            helpers = psutil.Process(process.pid).children()
+            os.killpg(process.pid, signal.SIGINT)
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, "Traceback" in said, "interrupted" in said) == (130, False, True)
+    eventually(lambda: not containers(process.pid) and not any(map(is_alive, helpers)))
+
+
+@pytest.mark.parametrize("scheme", ["ftp://", "container://", "docker://!"])
+def test_a_login_in_a_targets_name_is_in_no_message(scheme, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")  # so that no engine is asked
+    assert main(["validate", f"{scheme}me:hunter22@localhost/a", "--report-dir", str(tmp_path)]) in (2, 3)
+    said = "".join([*capsys.readouterr(), *(path.read_text() for path in tmp_path.iterdir())])
+    assert "<hidden>@localhost/a" in said
+    assert "hunter22" not in said
+
+
+OWN_TESTS = """
+def test_facts(facts, envcheck_target):
+    assert facts.system.hostname.startswith(envcheck_target.removeprefix("slurm://"))
+
+def test_command(envcheck_run, envcheck_target):
+    assert envcheck_run(["hostname"]).stdout == envcheck_target
+"""
+
+
+def test_the_users_tests_run_on_each_node(pytester, opening):
+    cluster = Cluster([Remote(1), Remote(3)])
+    opening(gpu=cluster)
+    pytester.makepyfile(OWN_TESTS)
+    pytester.runpytest_inprocess("--envcheck=gpu", "-m", "not envcheck").assert_outcomes(passed=4)
+    assert not cluster.is_open
+
+
+def test_saved_facts_reach_the_workers_and_commands_are_skipped(pytester):
+    path = fleet.as_one_file(pytester.path / "c.json", {1: fleet.node(1), 2: fleet.node(2, driver="550.90")})
+    pytester.makepyfile(OWN_TESTS)
+    result = pytester.runpytest_subprocess(f"--envcheck={path}", "-n1", "-k", "test_facts or test_command or differs")
+    result.assert_outcomes(passed=2 + 1, skipped=2)
+    result.stdout.fnmatch_lines(["WARN node-differs  driver  (slurm://gpu)", "n2 has driver 550.90*"])
