@@ -29,7 +29,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
-    options.load_matrix()
     if arguments.json:
         files.claim(arguments.json, [arguments.target])
     # A plugin's print must not end up in the matrix.

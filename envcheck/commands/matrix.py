@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from envcheck import run
+from envcheck.commands.schema import waivable
 from envcheck.matrix import files, flat
 from envcheck.report import terminal
 
@@ -19,6 +19,5 @@ def execute(arguments: argparse.Namespace) -> int:
         rows: list[tuple[str, ...]] = [(name, files.summary(name)) for name in files.shipped()]
         terminal.show_table(terminal.console(sys.stdout), "Shipped matrices", rows)
         return 0
-    run.Options(matrix=arguments.matrix).load_matrix()  # refuses whatever `validate` would
-    sys.stdout.buffer.write(flat.resolved(arguments.matrix).encode())  # TOML is UTF-8 in any locale
+    sys.stdout.buffer.write(flat.resolved(arguments.matrix, waivable()).encode())  # TOML is UTF-8 in any locale
     return 0

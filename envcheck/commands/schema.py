@@ -16,11 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    addons.load()
     print(as_json(arguments.format), end="")
     return 0
 
 
+def waivable() -> set[str]:
+    addons.load()
+    return set(RULES) - {run.TARGET_ERROR}
+
+
 def as_json(name: str) -> str:
-    schema = matrix_schema(set(RULES) - {run.TARGET_ERROR}) if name == "matrix" else report_schema()
+    schema = matrix_schema(waivable()) if name == "matrix" else report_schema()
     return json.dumps(schema, indent=1) + "\n"

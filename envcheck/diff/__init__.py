@@ -35,7 +35,8 @@ _COMPARISONS = (
 def compare(
     before: Inspected, after: Inspected, matrix: Matrix, asked_tier: str | None = None, strict: bool = False
 ) -> Difference:
-    assert before.facts is not None and after.facts is not None
+    assert before.facts is not None
+    assert after.facts is not None
     pair = Pair(Side(before.name, before.facts, matrix), Side(after.name, after.facts, matrix))
     results = [result for comparison in _COMPARISONS for result in comparison(pair)]
     found = verdicts(pair, asked_tier)

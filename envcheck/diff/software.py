@@ -48,7 +48,7 @@ def _component(pair: Pair, spec: Spec) -> Compared:
     if before != after and not moved and _may_be_equal(old, new, spec):
         yield Unseen(spec.title, f"its version is known as {before} and as {after}")
     elif before != after or moved:
-        details = (*_where("was", pair.before, old), *_where("now", pair.after, new)) if moved else ()
+        details = (*_where("was", pair.before, old), *_where("now", pair.after, new)) if moved and old else ()
         paths = (copy.path for copy in (*old, *new) if copy.soname)
         clues = (*paths, *spec.names * (spec.source == "distribution"), *(f"{spec.title} {c.version}" for c in new))
         routine = spec.name in _BASE or (is_routine(before, after) and not (moved and old))
@@ -152,7 +152,7 @@ def libraries(pair: Pair) -> Compared:
 
 
 def entry_points(pair: Pair) -> Compared:
-    """A framework that comes or goes is a component's change, and an extension a package's."""
+    """An import that comes or goes with its distribution is that one's change."""
     if pair.other_jobs:
         return
     old, new = (
@@ -161,14 +161,18 @@ def entry_points(pair: Pair) -> Compared:
     )
     for label, entry in (old | new).items():
         was, now = (side.get(label) for side in (old, new))
-        before, after = was and was.path, now and now.path
+        before, after = (each.path if each else None for each in (was, now))
         blind = any(each.unknown for each in (was, now) if each) or any(s.gap("python", "programs") for s in pair)
         # Saved facts hold a declared entry point only if their own matrix named it.
         unasked = None in (was, now) and entry.origin == "declared"
-        came_with = len({bool(component_of(side.facts, entry.package).installations) for side in pair}) > 1
+        came_with = entry.kind == "import" and len({_has_package(side, entry.package) for side in pair}) > 1
         if bool(before) != bool(after) and not (blind or unasked or came_with):
             shown = before and _short(pair.before, before), after and _short(pair.after, after)
             yield Change("entry-point", label, *shown, clues=(entry.name,), routine=not before)
+
+
+def _has_package(side: Side, module: str) -> bool:
+    return any(module in each.modules for each in (side.facts.python.distributions if side.facts.python else ()))
 
 
 def packages(pair: Pair) -> Compared:

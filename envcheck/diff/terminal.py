@@ -11,8 +11,8 @@ from envcheck.report.model import Inspected
 from envcheck.report.text import details, printable
 from envcheck.rules.wording import count, line
 
-ROWS = 5  # of a list, unless all are asked for
-FINDINGS = 3
+FIRST_ROWS = 6  # of the list that holds the likeliest cause
+ROWS = 3  # of any other
 _VALUE = 60  # characters
 _WIDEST_SUBJECT = 32
 Block = list[str]  # a row, and the lines below it
@@ -45,16 +45,18 @@ def _sections(difference: Difference, verbose: bool, quiet: bool) -> Iterator[tu
         shown = (found for found in findings if not quiet or found.blocks(difference.strict))
         return [_finding(found, verbose) if full or verbose else _finding(found, False)[:1] for found in shown]
 
-    for topic in () if quiet else dict.fromkeys(change.topic for change in difference.changes):
+    topics = [] if quiet else list(dict.fromkeys(change.topic for change in difference.changes))
+    for topic in topics:
+        most = FIRST_ROWS if topic == topics[0] else ROWS
         changes = [change for change in difference.changes if change.topic == topic]
-        width = min(max(len(change.subject) for change in changes[: None if verbose else ROWS + 1]), _WIDEST_SUBJECT)
-        yield TOPICS[topic], [_change(change, width, verbose) for change in changes], ROWS
-    yield "New findings", listing(difference.new), FINDINGS
-    yield "Findings that cannot be compared", listing(difference.unmatched), FINDINGS
+        width = min(max(len(change.subject) for change in changes[: None if verbose else most + 1]), _WIDEST_SUBJECT)
+        yield TOPICS[topic], [_change(change, width, verbose) for change in changes], most
+    yield "New findings", listing(difference.new), ROWS
+    yield "Findings that cannot be compared", listing(difference.unmatched), ROWS
     if not quiet:
-        yield "Findings that are gone", listing(difference.gone, full=False), FINDINGS
-        yield "Findings of both", listing(difference.standing, full=False), FINDINGS
-        yield "Not compared", [[f"{each.subject}: {each.reason}"] for each in difference.unseen], FINDINGS
+        yield "Findings that are gone", listing(difference.gone, full=False), ROWS
+        yield "Findings of both", listing(difference.standing, full=False), ROWS
+        yield "Not compared", [[f"{each.subject}: {each.reason}"] for each in difference.unseen], ROWS
 
 
 def _change(change: Change, width: int, verbose: bool) -> Block:

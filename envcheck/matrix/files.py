@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from envcheck.errors import UsageError
@@ -25,8 +25,12 @@ def shipped() -> list[str]:
 
 def load(name_or_path: str, rules: Collection[str] | None = None) -> Matrix:
     """Read a shipped matrix or a file, or raise `UsageError`. Waivers may name only `rules`, if given."""
-    matrix = Matrix(name=name_or_path)
-    for table, place in layers(name_or_path, rules):
+    return merged(name_or_path, layers(name_or_path, rules))
+
+
+def merged(name: str, tables: Iterable[tuple[dict[str, object], Place]]) -> Matrix:
+    matrix = Matrix(name=name)
+    for table, place in tables:
         matrix = extend(matrix, table, place)
     check_names(matrix)
     return with_hosts(matrix)

@@ -4,30 +4,30 @@ The entries are those that the files wrote, and the loaded `Matrix` says which o
 knows how a key is read or inherited, and a new key is printed with no further work.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import tomli_w
 
 from envcheck.errors import UsageError
 from envcheck.matrix import files
-from envcheck.matrix.hosts import with_hosts
-from envcheck.matrix.keys import KEYS, extend
-from envcheck.matrix.model import MODULE, Matrix, Vendor
+from envcheck.matrix.keys import KEYS
+from envcheck.matrix.model import MODULE, Vendor
 from envcheck.matrix.place import Place
 
 Written = list[tuple[Any, Place]]  # the values that one key has in each file, bases first
 
 
-def resolved(name_or_path: str) -> str:
+def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
     """TOML that loads to an equal matrix. Raises UsageError."""
-    matrix, layers = files.load(name_or_path), files.layers(name_or_path)
+    layers = files.layers(name_or_path, rules)
+    matrix = files.merged(name_or_path, layers)
     table = {}
     for name in KEYS:
         written = [(layer[name], place.at(name)) for layer, place in layers if name in layer]
         if written:
             table[name] = _surviving(name, getattr(matrix, name), written)
-    if with_hosts(extend(Matrix(), table, Place(name_or_path))) != matrix:
+    if files.merged(name_or_path, [(table, Place(name_or_path))]) != matrix:
         raise UsageError(f"{name_or_path}: its files cannot be merged into one. Please report this, with the files.")
     return tomli_w.dumps({"schema": files.SCHEMA, **table})
 

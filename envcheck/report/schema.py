@@ -49,6 +49,10 @@ def _target(records: Schema) -> Schema:
         "name": {"type": "string", "description": "As it was given, and as its findings name it."},
         "id": {"type": ["string", "null"], "description": "Of the image or container."},
         "tier": {"enum": [*TIERS, None], "description": "How deep it was looked at."},
+        "group": {"type": ["string", "null"], "description": "The cluster whose node it is."},
+        "digest": {"type": ["string", "null"], "description": "Of the manifest, as a registry knows it."},
+        "origin": {"type": ["string", "null"], "description": "Of saved facts: the target that they came from."},
+        "error": {"type": ["string", "null"], "description": "Why there are no facts."},
         "hosts": {**verdicts, "description": "The verdict on each host."},
         "facts": {**_of(Facts | None, records), "description": "null if it could not be inspected."},
     }

@@ -2,7 +2,8 @@
 
 A rule is a generator of findings under `@rule("its-name")`. Its docstring is what `envcheck explain` prints:
 a one-line summary, then a paragraph that starts with "Cause:" and one that starts with "Fix:". It reads its
-`Case`, opens no file and starts no process. List its module in `envcheck/rules/__init__.py`.
+`Case`, opens no file and starts no process. List its module in `envcheck/rules/__init__.py`, and run
+`nox -s generate`, which puts it in docs/rules.md.
 """
 
 import inspect
@@ -61,4 +62,5 @@ def finding(
 ) -> Finding:
     """A finding of the rule that yields it. One about a declared host is itself declared."""
     declared = declared or (host is not None and bool(host.source))
-    return Finding("", subject, outcome, message, tuple(evidence), fix, declared, host=host.name if host else None)
+    lines = (evidence,) if isinstance(evidence, str) else tuple(evidence)
+    return Finding("", subject, outcome, message, lines, fix, declared, host=host.name if host else None)

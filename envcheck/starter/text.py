@@ -33,7 +33,7 @@ def as_toml(draft: Draft, name: str, options: Options) -> str:
         pairs = [_pair(line.key, line.value) for line in lines]
         width = max((len(pair) for pair in pairs if len(pair) <= 32), default=0)
         for line, pair in zip(lines, pairs, strict=True):
-            text = f"{pair:{width}}  {comment(line.comment)}" if line.comment else pair
+            text = f"{pair:{width}}  {comment(line.comment)}" if line.comment not in ("", line.value) else pair
             yield text if line.active else f"# {text}"
 
     own = [Line("", "schema", SCHEMA), *([Line("", "extends", options.matrix)] if options.matrix else [])]

@@ -1,11 +1,19 @@
 """A real Debian root to plant faults in, and what envcheck makes of it."""
 
+import os
 import shutil
 import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
+from envcheck import starter
 from envcheck.core.findings import Outcome
+from envcheck.matrix import Matrix, load
 from envcheck.report.text import as_text
+from envcheck.rules import evaluate
 from envcheck.run import Options, validate
+from envcheck.starter.text import as_toml
 from tests.lab.files import Files
 from tests.lab.images import base_tar, cached, run
 from tests.lab.needs import need, need_tool, works
@@ -41,12 +49,13 @@ class Root(Files):
         path = self.folder.with_name("matrix.toml")
         path.write_text(f"schema = 1\n{matrix}")
         options = Options(matrix=str(path), tier=tier, env=self.env, **options)
-        return Verdict(validate([str(self.folder)], options, options.load_matrix(), lambda step: None))
+        return Verdict(validate([str(self.folder)], options, options.load_matrix(), lambda step: None), options)
 
 
 class Verdict:
-    def __init__(self, report):
+    def __init__(self, report, options=None):
         self.report = report
+        self.options = options
         self.facts = report.targets[0].facts
         self.complaints = [found for found in report.findings if found.outcome not in QUIET]
         names = [(found.rule, found.subject, found.host) for found in report.findings]
@@ -59,6 +68,26 @@ class Verdict:
     def is_clean(self):
         assert not self.complaints, self
         assert self.report.exit_status == 0
+        self.passes_its_own_init()
+
+    def passes_its_own_init(self):
+        """`init`, then `validate`, on the facts at hand. With ENVCHECK_TEST_INIT=full, each looks at the root anew.
+
+        A test's own matrix may be what makes its root clean, so the measure is the verdict with no matrix.
+        """
+        name, facts, options = self.report.targets[0].name, self.facts, Options()
+        if self.options and os.environ.get("ENVCHECK_TEST_INIT") == "full":
+            options = replace(self.options, matrix=None, hosts=())
+            draft = starter.draft(name, options, lambda step: None)
+            matrix = reloaded(as_toml(draft, name, options))
+            facts, findings = draft.facts, validate([name], options, matrix, lambda step: None).findings
+        else:
+            lines = starter.tried(facts, Matrix(), starter.propose(facts, Matrix()))
+            draft = starter.Draft(tuple(lines), facts, self.report)
+            findings = evaluate(replace(facts, asked=None), reloaded(as_toml(draft, name, options)))
+        text = as_toml(draft, name, options)
+        assert failures(findings) == failures(evaluate(facts, Matrix(), asked_tier=options.tier)), text
+        assert all(line.active for line in draft.lines if line.table == "require"), text
 
     def only(self, outcome, rule, subject, *words):
         """One cause gives one finding, which names all of these."""
@@ -81,6 +110,16 @@ class Verdict:
 
     def entry(self, name):
         return next(entry for entry in self.facts.entry_points if entry.name == name)
+
+
+def reloaded(text):
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "init.toml").write_text(text, encoding="utf-8")
+        return load(f"{scratch}/init.toml")
+
+
+def failures(findings):
+    return {(found.rule, found.subject) for found in findings if found.blocks()}
 
 
 def need_sandbox():

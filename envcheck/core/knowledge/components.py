@@ -6,8 +6,6 @@ Read on 2026-12-25.
 
 from __future__ import annotations
 
-from typing import Dict
-
 from envcheck.core.knowledge import modules, mpi, rdma, rocm
 from envcheck.core.knowledge.spec import Call, Code, Spec
 
@@ -127,15 +125,8 @@ _SHIPPED = (
     _python_package("numpy", "NumPy"),
 )
 
-
-class _ByName(Dict[str, Spec]):
-    def __missing__(self, name: str) -> Spec:
-        """Saved facts may hold a component of a plugin that is not installed here."""
-        return Spec(name, name, release_in_name=False)
-
-
 COMPONENTS: list[Spec] = []
-BY_NAME = _ByName()
+BY_NAME: dict[str, Spec] = {}
 BY_WORD: dict[str, Spec] = {}  # by name and by alias
 BY_LIBRARY: dict[str, Spec] = {}
 

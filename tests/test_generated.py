@@ -1,0 +1,203 @@
+"""The schemas, the rules page and `envcheck matrix`, each held to the code."""
+
+import json
+import re
+
+import pytest
+from jsonschema import Draft7Validator
+
+from envcheck.cli import main
+from envcheck.core.knowledge.components import BY_WORD
+from envcheck.errors import UsageError
+from envcheck.matrix import document, load, shipped
+from envcheck.matrix.keys import KEYS
+from envcheck.matrix.place import Place
+from envcheck.rules import RULES
+from tests.lab import mpi, stacks
+from tests.lab.generate import PROJECT, generated, markdown
+
+GENERATED = generated()
+MATRIX, REPORT = (json.loads(GENERATED[f"schemas/{name}.schema.json"]) for name in ("matrix", "report"))
+EVERY_KEY = r"""
+schema = 1
+extends = ["cuda-12"]
+accelerator = "cuda"
+fabric = "roce"
+providers = ["bnxt_re"]
+gpus = 8
+agree = ["nccl"]
+imports = ["torch"]
+commands = ["mpirun"]
+modules = ["gcc"]
+available_modules = ["app/1-{cray-cdt}"]
+forbid_modules = ["a"]
+avoid_modules = ["b"]
+mpi = { gpu_aware = true, gpu_topology = false }
+require = { pytorch = ">=2.6, <3", prgenv = "!=gnu", mpich = false, module.gcc = "9", module.pgi = "20" }
+packages = { Flash_Attn = "===2.6+cu12", "zope.event" = "*" }
+env = { A = "1\u001b\"é", B = false, PATH = { contains = ["/a", "/b"] } }
+allow = [{ cuda = "12.4" }, { cuda = "12.8", cudnn = "9.x" }]
+when = [{ if = { cuda = "12" }, reason = "so", require = { nccl = "*" } }]
+hosts.h = { gpu = "X1", driver = "550.54.15", runtime = "cdi", nodes = "n*" }
+vendor.gpus.X1 = { arch = "sm_90", line = "data-center" }
+vendor.cuda."19.0" = { driver = "900", ptx = "15.0", floor = "900", lowest_gpu = "sm_90" }
+reference = [{ figure = "f", value = 1.10, tolerance = "5%", below = "1%", above = "2%", host = "h" }]
+waive = [{ rule = "tier", subject = "gpu", reason = "none here", until = 2999-01-01 }]
+[[check]]
+name = "c"
+run = "true"
+tier = "gpu"
+timeout = 2.5
+find = "a"
+forbid = ["b"]
+distinct = "(c)"
+figures = { f = '(\d+)' }
+"""
+OVER_IT = """
+SCHEMA = 1
+extends = "base.toml"
+accelerator = "ROCm"
+imports = ["jax", "torch"]
+allow = []
+Require = { torch = "2.8", module.gcc = false }
+packages = { flash-attn = "3" }
+hosts.h = { gpu = "X1" }
+vendor.GPUS = { X1 = { arch = "sm_100" }, X2 = { arch = "gfx942" } }
+check = [{ name = "d", run = ["d"] }, { name = "c", run = "false", figures = { f = "(x)" } }]
+reference = [{ figure = "f", value = 2, below = "1%", host = "h" }]
+"""
+BAD = [
+    'acelerator = "cuda"',
+    'accelerator = "tpu"',
+    'imports = "torch"',
+    "gpus = 0",
+    "require = { python = 3.10 }",
+    'require = { ncl = "2" }',
+    'require = { nccl = "12-13" }',
+    "require = { nccl = true }",
+    'packages = { torch = "2.6.0+cu124" }',
+    "env = { A = 1 }",
+    "env = { A = { contains = 'a:b' } }",
+    "allow = [{}]",
+    'when = [{ if = { cuda = "12" } }]',
+    'when = [{ if = { cuda = "12" }, imports = ["a"], fabric = "efa" }]',
+    'hosts.h = { runtime = "lxc" }',
+    'hosts.h = { driver = ">=550" }',
+    'vendor.cuda."19.0" = { driver = "900" }',
+    'check = [{ name = "c" }]',
+    'reference = [{ figure = "copy-to-device", value = 1 }]',
+    'waive = [{ rule = "tier" }]',
+    'waive = [{ rule = "no-such", reason = "so" }]',
+]
+
+
+def errors(schema, data):
+    """Editors hand a TOML date to the validator as a string."""
+    return [error.message for error in Draft7Validator(schema).iter_errors(json.loads(json.dumps(data, default=str)))]
+
+
+def tables(schema):
+    """Each object of a schema that has named properties."""
+    if isinstance(schema, dict) and schema.get("type") == "object" and "properties" in schema:
+        yield schema
+    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from tables(inner)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(text, name="matrix.toml"):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return tmp_path / name
+
+    return saved
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_the_files_are_what_the_code_gives(name):
+    assert (PROJECT / name).read_text("utf-8") == GENERATED[name], "run `nox -s generate`"
+
+
+@pytest.mark.parametrize(("name", "schema"), [("matrix", MATRIX), ("report", REPORT)])
+def test_the_command_prints_a_valid_schema(name, schema, capsys):
+    assert main(["schema", name]) == 0
+    assert json.loads(capsys.readouterr().out) == schema
+    Draft7Validator.check_schema(schema)
+
+
+def test_the_schema_has_the_keys_of_every_table_that_the_loader_reads(saved, monkeypatch):
+    read, fields = set(), Place.fields
+    monkeypatch.setattr(Place, "fields", lambda *given: read.add(frozenset(given[2])) or fields(*given))
+    table = document.read(saved(EVERY_KEY))
+    load(str(saved(EVERY_KEY)))
+    assert set(KEYS) <= set(table), "give the new key a value in EVERY_KEY"
+    assert errors(MATRIX, table) == []
+    components = frozenset([*BY_WORD, "module", "modules"])
+    assert {frozenset(each["properties"]) for each in tables(MATRIX)} == read | {components}
+    assert [
+        key for each in tables(MATRIX) for key, value in each["properties"].items() if "description" not in value
+    ] == []
+
+
+def test_shipped_matrices_and_those_of_the_docs_fit_the_schema(saved):
+    files = {path.name: document.read(path) for path in (PROJECT / "matrices").glob("*.toml")}
+    for page in [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]:
+        for index, text in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)):
+            if page.name != "extending.md":  # whose examples need the plugin
+                files[f"{page.name} {index}"] = {"schema": 1, **document.read(saved(text))}
+    assert len(files) > len(shipped())
+    assert {name: found for name, table in files.items() if (found := errors(MATRIX, table))} == {}
+
+
+@pytest.mark.parametrize("text", [*(f"schema = 1\n{line}" for line in BAD), "schema = 2", 'imports = ["a"]'])
+def test_the_schema_and_the_loader_both_refuse(text, saved):
+    assert errors(MATRIX, document.read(saved(text)))
+    with pytest.raises(UsageError):
+        load(str(saved(text)), RULES)
+
+
+def test_real_reports_fit_the_schema_and_have_no_field_that_it_lacks(root, tmp_path):
+    stacks.torch(root)
+    mpi.openmpi(root, "/usr/local", "4.1.4", cuda=True)
+    closed = json.loads(json.dumps(REPORT))
+    for table in list(tables(closed)):
+        table["additionalProperties"] = False
+    path = tmp_path / "report.json"
+    for command in (["inspect"], ["validate", "--host=gpu=B200,driver=470", str(tmp_path / "absent")]):
+        main([*command, str(root.folder), "--json", str(path)])
+        report = json.loads(path.read_text())
+        assert errors(closed, report) == []
+    assert set(report) == set(REPORT["properties"])
+    assert set(report["targets"][1]) == set(REPORT["properties"]["targets"]["items"]["properties"])
+    finding, target = report["findings"][0], {**report["targets"][1], "facts": None}
+    for wrong in (
+        {"verdict": "fine"},
+        {"findings": [{**finding, "outcome": "bad"}]},
+        {"findings": [{key: value for key, value in finding.items() if key != "fix"}]},
+        {"targets": [{**target, "facts": {"entry_points": [{"name": 3}]}}]},
+    ):
+        assert errors(REPORT, {**report, "targets": [target], **wrong})
+
+
+@pytest.mark.parametrize("name", [*shipped(), "base.toml", "over.toml"])
+def test_a_printed_matrix_loads_to_an_equal_one(name, saved, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(EVERY_KEY, "base.toml")
+    saved(OVER_IT, "over.toml")
+    assert main(["matrix", name]) == 0
+    printed = saved(capsys.readouterr().out)
+    assert "extends" not in document.read(printed)
+    assert load(str(printed)) == load(name)
+
+
+def test_the_list_of_matrices_and_a_bad_one(saved, capsys):
+    assert main(["matrix"]) == 0
+    listed = dict(re.findall(r"^  (\S+) +(\S.*)", capsys.readouterr().out, re.MULTILINE))
+    assert list(listed) == shipped()
+    assert listed["cuda-12"] == "A target built for NVIDIA GPUs, with a CUDA 12 runtime."
+    assert (main(["matrix", "cuda12"]), main(["matrix", str(saved(f"schema = 1\n{BAD[-1]}"))])) == (2, 2)
+    assert capsys.readouterr().out == ""
+
+
+def test_the_rules_page_keeps_text_as_text():
+    assert markdown("Fix: `a|<b>` [c] d_e *f* <g>") == r"**Fix:** `a|<b>` \[c] d_e \*f\* \<g>"
