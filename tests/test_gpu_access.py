@@ -50,6 +50,19 @@ def test_the_options_follow_what_the_machine_has(machine, monkeypatch):
     assert gpus.access("docker") == gpus.Access()
 
 
+def test_gvisor_has_gpus_and_no_version_of_the_driver(machine):
+    machine.write("/proc/driver/nvidia/params")
+    assert not gpus.has_gpu()
+    machine.write("/dev/nvidiactl")
+    assert gpus.has_gpu()
+
+
+def test_only_an_option_for_gpus_takes_their_choice_over():
+    choosing = ("--gpus=device=0", "--runtime=nvidia", "--device=nvidia.com/gpu=0", "--device=amd.com/gpu=all")
+    others = ("--mount=type=bind,src=/opt/nvidia,dst=/n", "--env=PATH=/usr/local/nvidia/bin", "-v/nvidia:/n")
+    assert [option for option in (*choosing, *others) if gpus.chooses_gpus([option])] == list(choosing)
+
+
 def test_amds_devices_come_with_their_groups(machine):
     need_root()
     for path, group in (("/dev/kfd", 109), ("/dev/dri/renderD128", 109), ("/dev/dri/card0", 44)):
@@ -78,6 +91,7 @@ def test_a_running_container_with_gpus(machine, config, has):
 def judged(tmp_path, *arguments):
     status = main(["validate", base_image("bookworm"), "--json", str(tmp_path / "r.json"), *arguments])
     report = json.loads((tmp_path / "r.json").read_text())
+    assert "gpu-missing" not in [found["rule"] for found in report["findings"]]
     (gpu,) = [found for found in report["findings"] if (found["rule"], found["subject"]) == ("tier", "gpu")]
     return status, report["targets"][0]["tier"], gpu["outcome"], gpu["message"]
 

@@ -1,5 +1,6 @@
 """`health` and `bundle`, over doubles of the drivers."""
 
+import contextlib
 import json
 import os
 import signal
@@ -12,7 +13,8 @@ import psutil
 import pytest
 
 from envcheck.cli import main
-from envcheck.core.health import drivers, fit
+from envcheck.core.health import command, drivers, fit, machine
+from envcheck.core.health.records import Expected, Node, Port
 from envcheck.core.probes import nvml_probe
 from tests.lab import doubles
 from tests.lab.doubles import management
@@ -131,6 +133,62 @@ def test_a_check_that_is_terminated_is_unhealthy_and_leaves_nothing(tmp_path):
     assert probes(folder) == []
 
 
+@pytest.mark.parametrize("hangs", ["kernel", "amd-smi"])
+def test_the_children_of_a_check_that_is_killed_end_at_its_deadline(tmp_path, hangs):
+    folder = tmp_path / "lib"
+    env = {"LD_LIBRARY_PATH": str(folder), "DOUBLE_FAULT": "cuInit:hang", "PATH": f"{tmp_path}:/usr/bin:/bin"}
+    if hangs == "kernel":
+        management.nvml(folder)
+        doubles.libcuda(folder)
+    else:
+        (tmp_path / "amd-smi").write_text("#!/bin/sh\nexec sleep 100\n")
+        (tmp_path / "amd-smi").chmod(0o755)
+
+    def stuck():
+        for each in probes(folder):
+            with contextlib.suppress(psutil.Error):
+                if each.name() == "sleep" or any("libcuda" in mapped.path for mapped in each.memory_maps()):
+                    yield each
+
+    argv = [sys.executable, bundle(tmp_path), "health", "--kernel", "--timeout=5"]
+    with subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not any(stuck()):
+            time.sleep(0.1)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    patience = time.monotonic() + 20
+    while probes(folder) and time.monotonic() < patience:
+        time.sleep(0.5)
+    left = probes(folder)
+    for each in left:
+        each.kill()
+    assert left == []
+
+
+def on_a_node(monkeypatch, tmp_path, node, expected, fault):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(management.nvml(tmp_path).parent))
+    monkeypatch.setenv("DOUBLE_NVML_FAULT", fault)
+    monkeypatch.setattr(machine, "read_machine", lambda: node)
+    return command._check(expected, False, lambda: 60)
+
+
+def test_a_closed_device_is_one_reason(monkeypatch, tmp_path):
+    node = Node(live=True, devices=dict.fromkeys(("/dev/nvidiactl", "/dev/nvidia0"), "Permission denied"))
+    healthy, line = on_a_node(monkeypatch, tmp_path, node, Expected(), "nvmlInit:999")
+    assert (healthy, line.partition(":")[0], "restart it" in line, "Also" in line) == (0, "device-access", 1, 0)
+
+
+def test_a_waiver_for_the_fabric_hides_no_missing_gpu(monkeypatch, tmp_path):
+    node = Node(live=True, ports=(Port("mlx5_0", 1, "infiniband", "ACTIVE"),))
+    expected = Expected("cuda", fabric="infiniband", waive=(("device-access", "verbs"),))
+    healthy, line = on_a_node(monkeypatch, tmp_path, node, expected, "nvmlInit:9")
+    assert (healthy, line.partition(":")[0]) == (False, "gpu-missing")
+
+
+def test_a_kernel_gets_more_time_unless_the_time_is_stated():
+    assert [command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])] == [10, 25, 3]
+
+
 def test_the_deadline_covers_files_too(health, tmp_path):
     (tmp_path / "torch").mkdir()
     os.mkfifo(tmp_path / "torch/version.py")
@@ -175,7 +233,8 @@ def test_without_nvml_libcuda_counts(health, tmp_path):
 def test_the_real_amdsmi_binding(health, tmp_path):
     management.amd_smi(tmp_path / "rocm")
     amd = {"LD_LIBRARY_PATH": "", "ROCM_PATH": tmp_path / "rocm", "GPUS": 4}
-    assert health("gpus = 4", **amd) == "healthy: 4 x AMD Instinct MI300X, driver 6.10.5.\n"
+    line = health("gpus = 4", AMDSMI_LOCK=tmp_path / "lock", **amd)
+    assert (line, (tmp_path / "lock").exists()) == ("healthy: 4 x AMD Instinct MI300X, driver 6.10.5.\n", False)
     assert "leaves 1 of 4" in health("gpus = 4", ROCR_VISIBLE_DEVICES="2,3", HIP_VISIBLE_DEVICES="1,2", **amd)
     assert "gpu-state: GPU 3 has had 1 uncorrected" in health(AMDSMI_ECC="0,0,0,1", **amd)
     assert "amdsmi_init crashes" in health(AMDSMI_FAULT="amdsmi_init:crash", **amd)

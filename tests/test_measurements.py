@@ -1,11 +1,15 @@
 """A user's own commands, and figures held to references."""
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
 from envcheck.core.facts import Facts, Figure
+from envcheck.core.facts.node import Driver, Gpu, Node
 from envcheck.core.facts.nvidia import Nvidia
+from envcheck.core.knowledge.figures import FIGURES
 from envcheck.errors import UsageError
 from envcheck.matrix import load
 from envcheck.rules import evaluate
@@ -103,6 +107,22 @@ def test_a_hosts_reference_replaces_the_general_one(tmp_path, model, values, out
     figures = tuple(Figure("copy-to-device", value, "GB/s", f"GPU {n}") for n, value in enumerate(values))
     facts = Facts(tier="gpu", nvidia=Nvidia(kernel_driver="580.65.06", models=(model,)), figures=figures)
     assert {(f.host, f.outcome.value) for f in evaluate(facts, held) if f.rule == "reference"} == outcomes
+
+
+@pytest.mark.parametrize(("gpu", "outcome"), [("H100", "fail"), ("sm_90", "fail"), ("T4", "skip")])
+@pytest.mark.parametrize("in_proc", [(), ("NVIDIA H100 PCIe", "Tesla T4")])
+def test_a_host_is_told_by_the_gpus_that_the_job_has(tmp_path, gpu, outcome, in_proc):
+    row = '[[reference]]\nfigure = "gpu-memory"\nbelow = "1%"\nvalue = 80\nhost = "own"'
+    node = Node((Driver(state="answered", gpus=(Gpu(0, "NVIDIA H100 PCIe"), Gpu(1, "Tesla T4", seen=0))),))
+    nvidia = Nvidia(kernel_driver="580.65.06", models=in_proc) if in_proc else None
+    facts = Facts(tier="gpu", nvidia=nvidia, node=node, figures=(Figure("gpu-memory", 40),))
+    findings = evaluate(facts, matrix(tmp_path, f'[hosts.own]\ngpu = "{gpu}"\n{row}'))
+    assert [found.outcome.value for found in findings if found.rule == "reference"] == [outcome]
+
+
+def test_the_docs_list_every_figure():
+    page = (Path(__file__).parents[1] / "docs/measurements.md").read_text()
+    assert [name for name, tier in FIGURES.items() if not re.search(rf"`{name}`.*\| `{tier}` \|", page)] == []
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,29 @@ def test_a_ci_runner_is_not_judged(host):
     assert {rule: found.outcome.value for rule, found in said.items()} == {"fabric-ports": "skip", "gpu-count": "skip"}
 
 
+POOR = Limits(64 * MIB, 65536, False, 1024)
+
+
+def test_nor_is_one_on_which_libcuda_has_made_its_control_device(host):
+    host.write("/dev/nvidiactl")
+    assert set(judge(host.read(limits=POOR), fabric="infiniband")) == {"fabric-ports"}
+    assert complaints(host.read(devices={"/dev/nvidiactl": "Permission denied"}), fabric="infiniband") == []
+    host.write("/proc/driver/nvidia/version", NVRM.format(""))
+    assert complaints(host.read(), fabric="infiniband") == ["fail fabric-ports"]
+
+
+def test_nor_is_one_whose_ethernet_adapter_has_a_verbs_device(host):
+    host.port("mana_0", layer="Ethernet")
+    assert complaints(host.read(limits=POOR)) == complaints(host.read(limits=POOR), fabric="infiniband") == []
+    assert complaints(host.read(limits=POOR), fabric="roce") == ["fail locked-memory", "warn open-files"]
+
+
+def test_the_mig_instances_of_one_gpu_need_no_shared_memory():
+    parted = Gpu(0, mig=True, instances=("MIG-a", "MIG-b"), seen=2)
+    node = Node((Driver("cuda", "NVML", "answered", gpus=(parted,)),), live=True, limits=POOR)
+    assert complaints(node, gpus=2) == []
+
+
 @pytest.mark.parametrize(
     ("gpus", "limits", "env", "expected"),
     [
@@ -171,9 +194,34 @@ def test_kfd_answers_where_there_is_no_amd_smi(host):
     host.write("/sys/class/drm/renderD128/device/ras/umc_err_count", "ue: 2\nce: 9\n")
     assert drivers.ask_amd({}, "/", 10, (), str(host.folder)).state == "absent"
     host.write("/dev/kfd")
+    host.write("/dev/dri/renderD128")
     driver = drivers.ask_amd({}, "/", 10, (), str(host.folder))
     assert driver.gpus == (Gpu(0, "gfx90a", "GPU-00000000000000ff", memory=64 << 30, ecc=2),)
     assert complaints(Node((driver,)), gpus=1) == ["fail gpu-state"]
+
+
+def test_amd_smi_lists_the_hosts_gpus_and_kfd_says_which_are_the_jobs(host, tmp_path):
+    management.amd_smi(tmp_path / "rocm")
+    env = {"ROCM_PATH": str(tmp_path / "rocm"), "DOUBLE_GPUS": "3", "DOUBLE_AMDSMI_ECC": "0,0,5"}
+
+    def node(number, bus, function=0):
+        stated = f"drm_render_minor {127 + number}\nlocation_id {bus << 8 | function}\nunique_id {number}\n"
+        host.write(f"{KFD}/{number}/properties", f"gfx_target_version 90402\n{stated}")
+
+    def ask(**chosen):
+        driver = drivers.ask_amd({**env, **chosen}, "/", 60, (), str(host.folder))
+        return driver, [(gpu.index, gpu.ecc) for gpu in driver.gpus if gpu.seen]
+
+    for number, bus in ((1, 3), (2, 1), (3, 2)):
+        node(number, bus)
+    driver, seen = ask()
+    assert (driver.state, seen, "lacks /dev/kfd" in driver.detail) == ("absent", [], True)
+    for path in ("/dev/kfd", "/dev/dri/renderD128", "/dev/dri/renderD129"):
+        host.write(path)
+    assert ask()[1] == [(2, 5), (0, 0)]
+    assert ask(ROCR_VISIBLE_DEVICES="1")[1] == ask(ROCR_VISIBLE_DEVICES="GPU-0000000000000002")[1] == [(0, 0)]
+    node(2, 3, 1)  # a second partition of the first
+    assert [(gpu.model, gpu.bus) for gpu in ask()[0].gpus] == [("gfx942", "0000:03:00.0"), ("gfx942", "0000:03:00.1")]
 
 
 def test_damaged_kernel_files_raise_nothing(host):

@@ -1,9 +1,11 @@
 """All-reduces that were really run with NCCL, RCCL, torch.distributed and Horovod. MPI's is in `rules.mpi`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envcheck.core.facts.collectives import Run
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
@@ -30,14 +32,13 @@ _NETWORK_CAUSES = (
     "device-access",
 )
 _HOROVOD_CAUSES = ("mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension")
+_SAME_GPU = ("Duplicate GPU", "using the same GPU")
 # By what the error or the log says, the most telling first
 _FIXES = (
     (("/dev/shm", "shared memory"), "Give the container more shared memory: --shm-size=1g, or --ipc=host."),
     (("ibv_reg_mr", "ibv_create_"), "Raise the limit on locked memory: --ulimit memlock=-1."),
-    (("Duplicate GPU",), "List each GPU only once in CUDA_VISIBLE_DEVICES."),
-    (("driver version is insufficient",), "Upgrade the driver, or install a build for an older CUDA."),
-    (("no kernel image", "invalid device function"), "Install a build that has code for this GPU."),
-    (("out of memory",), "Free the GPUs' memory, and run again."),
+    (_SAME_GPU, "List each GPU only once in CUDA_VISIBLE_DEVICES."),
+    (("invalid device function",), "Install a build that has code for this GPU."),
 )
 _PEER_TO_PEER = "If it passes with --env NCCL_P2P_DISABLE=1, switch off PCIe ACS or the IOMMU on this host."
 
@@ -53,7 +54,7 @@ def nccl_allreduce(case: Case) -> Iterator[Finding]:
     hardware's path from the library.
     """
     for kind in ("nccl", "rccl"):
-        runs = [run for run in ranks.runs(case, kind) if not (run.failed and _is_explained(case, run))]
+        runs = [run for run in _runs(case, kind) if not (run.failed and _is_explained(case, run))]
         if runs:
             yield worst(_judge_nccl(case, run) for run in runs)
 
@@ -83,11 +84,13 @@ def torch_distributed(case: Case) -> Iterator[Finding]:
 
     Fix: Read the error in the finding. Reinstall torch with the dependencies that it pins.
     """
-    nccl_failed = any(run.failed for run in ranks.runs(case, "nccl", "rccl"))
-    for run in {run.variant: run for run in ranks.runs(case, "torch")}.values():
+    nccl_failed = any(run.failed for run in _runs(case, "nccl", "rccl"))
+    for run in {run.variant: run for run in _runs(case, "torch")}.values():
         if run.failed and run.variant == "nccl" and (nccl_failed or _is_explained(case, run) or _torch_failed(case)):
             continue
-        fix = _known_fix(run) or "Mend what the error names, or reinstall torch with the dependencies that it pins."
+        build = case.builds.get("torch")
+        fix = _known_fix(run, build.accelerator if build and run.variant == "nccl" else None)
+        fix = fix or "Mend what the error names, or reinstall torch with the dependencies that it pins."
         yield _judge(run, run.variant, f"torch.distributed and {run.variant}", [], fix)
 
 
@@ -132,7 +135,8 @@ def _judge_nccl(case: Case, run: Run) -> Finding:
     evidence += [line("network", run.network)] if run.network else []
     has_sent = run.expected > 1 and any(each.step in ("ncclAllReduce", "done") for each in run.ranks)
     fix = "Run the job with NCCL_DEBUG=INFO for the whole log, and install a build that fits this driver and GPU."
-    fix = _known_fix(run) or (_PEER_TO_PEER if has_sent and run.ended != "crash" else fix)
+    known = _known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
+    fix = known or (_PEER_TO_PEER if has_sent and run.ended != "crash" else fix)
     return _judge(run, run.kind, titled(case.facts, run.library), evidence, fix)
 
 
@@ -165,6 +169,23 @@ def _torch_failed(case: Case) -> bool:
     return any(each.framework == "torch" and each.ending.result not in ("ok", "unable") for each in frameworks)
 
 
-def _known_fix(run: Run) -> str:
-    text = "\n".join((run.output, *(each.error for each in run.ranks)))
-    return next((fix for signs, fix in _FIXES if any(sign in text for sign in signs)), "")
+def _runs(case: Case, *kinds: str) -> list[Run]:
+    """NCCL takes two MIG instances of one GPU for the same GPU, and refuses. The node is none the worse for it."""
+    parted = any(gpu.seen > 1 for driver in (case.facts.node.drivers if case.facts.node else ()) for gpu in driver.gpus)
+    return [
+        replace(run, ended="skipped", detail="it does not join MIG instances of one GPU")
+        if parted and run.failed and any(sign in _said(run) for sign in _SAME_GPU)
+        else run
+        for run in ranks.runs(case, *kinds)
+    ]
+
+
+def _said(run: Run) -> str:
+    return "\n".join((run.output, *(each.error for each in run.ranks)))
+
+
+def _known_fix(run: Run, stack: str | None) -> str:
+    text = _said(run)
+    known = in_message(stack, text) if stack else None
+    vendors = f"{known.cause} {known.fix}" if known else ""
+    return next((fix for signs, fix in _FIXES if any(sign in text for sign in signs)), vendors)

@@ -7,8 +7,10 @@ from fnmatch import fnmatchcase
 from envcheck.core.facts.checks import Checked
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.figures import FIGURES
+from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.plan import TIERS, Check
 from envcheck.matrix import Host
+from envcheck.matrix.hosts import find_gpu
 from envcheck.matrix.model import Reference
 from envcheck.rules.case import Case
 from envcheck.rules.needs import own_hosts
@@ -119,15 +121,24 @@ def _has_own(case: Case, row: Reference) -> bool:
 def _is_this_machine(case: Case, host: Host) -> bool:
     if host.nodes is not None and not fnmatchcase(case.facts.system.hostname, host.nodes):
         return False
-    gpus = [own.gpu for own in own_hosts(case.facts, case.matrix) if own.gpu]
     if host.gpu is None:
         return True
     # AMD's topology gives only the target, and a host may be declared by its architecture alone.
     by_arch = host.gpu.model == host.gpu.arch or host.gpu.stack == "rocm"
     return any(
         gpu.arch.partition(":")[0] == host.gpu.arch.partition(":")[0] if by_arch else gpu.model == host.gpu.model
-        for gpu in gpus
+        for gpu in _own_gpus(case)
     )
+
+
+def _own_gpus(case: Case) -> list[Gpu]:
+    """The job's own, where they were asked. /proc/driver has all of the host's, and under WSL or gVisor none."""
+    node, kernels = case.facts.node, case.facts.kernels
+    names = [gpu.model for driver in (node.drivers if node else ()) for gpu in driver.gpus if gpu.seen]
+    tried = [gpu for driver in (kernels.drivers if kernels else ()) for gpu in driver.gpus]
+    names += [name for gpu in tried for name in (gpu.model, gpu.arch)]
+    found = [gpu for name in filter(None, names) if (gpu := find_gpu(name, case.matrix.vendor.all_gpus))]
+    return found or [own.gpu for own in own_hosts(case.facts, case.matrix) if own.gpu]
 
 
 def _leaves_out(case: Case, tier: str) -> bool:

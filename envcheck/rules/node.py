@@ -11,6 +11,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
 from envcheck.core.health.records import UNLIMITED, Expected
 from envcheck.rules.case import Case
+from envcheck.rules.kernels.endings import APIS, finds_none, named
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 
@@ -29,10 +30,14 @@ def gpu_driver(case: Case) -> Iterator[Finding]:
     Fix: Restart the container. If the host's own tools fail too, read its kernel log, then reset or reboot.
     """
     for found in _judged(case, gpus.driver_answers):
-        # A driver that does not even start is `gpu-start` or `gpu-missing`.
+        if found.outcome is Outcome.PASS:
+            yield found
+            continue
+        # A driver that does not even start is `gpu-start`.
         tried = case.facts.kernels.driver(found.subject) if case.facts.kernels else None
-        named = found.outcome is not Outcome.PASS and tried and tried.start.result not in ("ok", "absent")
-        yield replace(found, outcome=Outcome.SKIP) if named else found
+        unstarted = tried is not None and not tried.gpus and not finds_none(tried)
+        closed = named(case, ["device-access"], found.subject.__eq__)
+        yield replace(found, outcome=Outcome.SKIP) if unstarted or closed else found
 
 
 @rule("driver-mismatch")
@@ -65,7 +70,23 @@ def gpu_count(case: Case) -> Iterator[Finding]:
     elif node is None:
         yield finding("gpus", Outcome.UNKNOWN, "The GPUs were not looked at.", (), "Validate again.", declared=True)
     else:
-        yield from gpus.gpu_count(node, expected)
+        yield from (_as_started(case, node, found) for found in gpus.gpu_count(node, expected))
+
+
+def _as_started(case: Case, node: Node, found: Finding) -> Finding:
+    """A GPU that is listed may still be one that CUDA or HIP leaves out. One process gets few MIG instances, though."""
+    expected = _expected(case)
+    driver = next(each for each in gpus.relevant(node, expected) if each.gpus)
+    tried = case.facts.kernels.driver(driver.stack) if case.facts.kernels else None
+    explained = found.outcome is Outcome.FAIL or any(gpu.mig or gpu.error for gpu in driver.gpus)
+    if explained or tried is None or not 0 < len(tried.gpus) < (expected.gpus or 0):
+        return found
+    message = (
+        f"{APIS[driver.stack]} counts {len(tried.gpus)} of the {_gpus(case, node)} GPUs that {driver.source} lists, "
+        f"and the matrix expects {expected.gpus}."
+    )
+    fix = "Let the job open the device file of each GPU, and look in the kernel log for one that did not start."
+    return finding("gpus", Outcome.FAIL, message, (), fix, declared=True)
 
 
 @rule("gpu-state")
@@ -247,10 +268,10 @@ def _judged(case: Case, judge: Callable[[Node, Expected], Iterator[Finding]]) ->
 
 
 def _gpus(case: Case, node: Node) -> int:
-    """How many the job has. Below tier gpu, that is told from the device files and the variables."""
+    """How many whole or parted GPUs the job has. Below tier gpu, the device files and the variables tell."""
     expected = _expected(case)
     if node.drivers:
-        return sum(gpu.seen for gpu in gpus.used(node, expected))
+        return len(gpus.used(node, expected))  # NCCL does not join the MIG instances of one
     nvidia = sum(not refusal for refusal in devices.matching(node, devices.GROUPS["cuda"][1]).values())
     chosen = case.facts.env.get("CUDA_VISIBLE_DEVICES")
     if chosen is not None:
@@ -261,7 +282,11 @@ def _gpus(case: Case, node: Node) -> int:
 
 def _runs_jobs(case: Case, node: Node) -> bool:
     """Whether this is where the job runs, and not a CI runner. Every container sees the host's ports in sysfs."""
-    return node.live and bool(node.devices or _gpus(case, node))
+    # The Ethernet adapters of Azure's machines, GitHub's runners among them, have verbs devices too.
+    ethernet = {port.fabric for port in node.ports} == {"roce"} and case.matrix.fabric != "roce"
+    adapters = devices.matching(node, devices.GROUPS["verbs"][0]) and not ethernet
+    others = "/dev/kfd" in node.devices or devices.matching(node, devices.GROUPS["slingshot"][0])
+    return node.live and bool(devices.has_nvidia(node) or adapters or others or _gpus(case, node))
 
 
 def _launches(case: Case) -> Iterator[tuple[Node, Limits]]:

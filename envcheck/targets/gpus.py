@@ -12,7 +12,8 @@ from envcheck.core.knowledge.drivers import GPU_MARKS, NVIDIA_MARKS
 ROOT = Path("/")
 _CDI_FOLDERS = ("etc/cdi", "var/run/cdi")
 _HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")  # Docker serves --gpus through either
-_CHOOSES_GPUS = re.compile(r"--gpus|nvidia|/dev/kfd")
+_CHOOSES_GPUS = re.compile(r"--gpus\b|--runtime=.*nvidia|--device=.*(nvidia|/dev/kfd|amd\.com/gpu)")
+_GVISOR = ("/dev/nvidiactl", "/proc/driver/nvidia/params")  # its nvproxy gives no `version`
 
 
 class Access(NamedTuple):
@@ -21,7 +22,7 @@ class Access(NamedTuple):
 
 
 def has_gpu() -> bool:
-    return _marked(GPU_MARKS)
+    return _marked((*GPU_MARKS, _GVISOR))
 
 
 def _marked(rows: Sequence[Sequence[str]]) -> bool:
@@ -30,7 +31,7 @@ def _marked(rows: Sequence[Sequence[str]]) -> bool:
 
 def chooses_gpus(options: Sequence[str]) -> bool:
     """Whether the user's own engine options say which GPUs the container gets."""
-    return any(_CHOOSES_GPUS.search(option) for option in options if not option.startswith(("-v", "--volume")))
+    return any(map(_CHOOSES_GPUS.match, options))
 
 
 def access(engine: str) -> Access:
@@ -39,7 +40,7 @@ def access(engine: str) -> Access:
     if not (has_gpu() and remote.startswith("unix://")):
         return Access()
     options = _devices("dev/kfd", "dev/dri") if (ROOT / "dev/kfd").exists() else []
-    if _marked(NVIDIA_MARKS):
+    if _marked((*NVIDIA_MARKS, _GVISOR)):
         if engine == "docker" and any(map(shutil.which, _HOOKS)):
             options.append("--gpus=all")
         elif _has_cdi():

@@ -23,7 +23,7 @@ def collect_node(scene: Scene) -> Node | None:
     if not _is_own_root(survey.tree):
         return None
     node = Node(module=machine.module_version()) if survey.launch.at_rest else machine.read_machine(opens=on_gpu)
-    if survey.launch.on_hardware and survey.tree.real("/dev/nvidiactl"):
+    if survey.launch.on_hardware and node.module and survey.tree.real("/dev/nvidiactl"):
         node = replace(node, libraries=dict(_driver_libraries(scene)))
     if on_gpu:
         node = replace(node, drivers=tuple(_ask_drivers(scene)))

@@ -17,6 +17,7 @@ from envcheck.core.health.records import VENDORS, Driver, Expected, Node
 from envcheck.core.probes.child import end_all
 
 TIMEOUT = 10.0
+KERNEL_TIMEOUT = 25.0  # CUDA starts twice, and takes seconds on a node with many GPUs. Docker waits 30 s.
 MAX_LINE = 1000  # Docker keeps 4096 bytes
 USAGE = "health [--matrix NAME|FILE] [--timeout SECONDS] [--kernel]"
 HELP = f"""usage: {USAGE}
@@ -25,7 +26,7 @@ Tells whether the GPU driver answers and fits this image, and the expected GPUs 
 Prints one line, and exits 0 (healthy) or 1 (anything else).
 
   --matrix NAME|FILE  what to expect; a bundle has its own inside
-  --timeout SECONDS   for the whole check (default: {TIMEOUT:g})
+  --timeout SECONDS   for the whole check (default: {TIMEOUT:g}, or {KERNEL_TIMEOUT:g} with --kernel)
   --kernel            also run a kernel on each GPU, which opens a context there"""
 
 Load = Callable[["str | None"], Expected]
@@ -37,7 +38,7 @@ class Refused(Exception):
 
 class Options(NamedTuple):
     matrix: str | None = None
-    timeout: float = TIMEOUT
+    timeout: float = 0
     kernel: bool = False
 
 
@@ -92,7 +93,7 @@ def _parse(words: list[str]) -> Options:
         if not value:
             raise Refused(f"{name} needs a value.")
         options = options._replace(matrix=value) if name == "--matrix" else options._replace(timeout=_seconds(value))
-    return options
+    return options._replace(timeout=options.timeout or (KERNEL_TIMEOUT if options.kernel else TIMEOUT))
 
 
 def _seconds(text: str) -> float:
@@ -120,10 +121,13 @@ def _check(expected: Expected, kernel: bool, left: Callable[[], float]) -> tuple
         expected = expected._replace(accelerator=driver.stack)
     rules = (gpus.driver_matches, gpus.driver_answers, gpus.gpu_state, gpus.gpu_count, gpus.nvlink)
     findings = [found for rule in rules for found in rule(node, expected)]
-    access = devices.device_access(node, expected)
-    findings += [found for found in access if expected.fabric or found.subject in VENDORS]
-    if not any(found.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for found in findings):
+    access = list(devices.device_access(node, expected))
+    closed = [found for found in access if found.subject in VENDORS and _blocks(_waived(found, expected))]
+    if closed:  # which is why the driver refuses, or shows too few
+        findings = [*closed, *(found for found in findings if found.rule not in ("gpu-driver", "gpu-count"))]
+    elif not any(found.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for found in findings):
         findings += _missing(node, expected)
+    findings += [found for found in access if found not in closed and (expected.fabric or found.subject in VENDORS)]
     if driver and driver.stack == "cuda":
         findings += fit.driver_fits(driver, *fit.cuda_used(expected.cuda, os.environ, sys.path))
     findings += devices.fabric_ports(node, expected, os.environ.get("NCCL_IB_HCA", ""))

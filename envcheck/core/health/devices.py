@@ -23,6 +23,11 @@ def matching(node: Node, pattern: str) -> dict[str, str]:
     return {path: refusal for path, refusal in node.devices.items() if re.fullmatch(pattern, path)}
 
 
+def has_nvidia(node: Node) -> bool:
+    """/dev/nvidiactl alone proves nothing: run as root, libcuda makes it even where there is no driver."""
+    return "/dev/nvidiactl" in node.devices and bool(node.module or matching(node, GROUPS["cuda"][1]))
+
+
 def fabric_ports(node: Node, expected: Expected, hca: str = "") -> Iterator[Finding]:
     """`hca` is NCCL_IB_HCA."""
     if expected.fabric:
@@ -76,10 +81,10 @@ def _spell(port: Port) -> str:
 
 def device_access(node: Node, expected: Expected) -> Iterator[Finding]:
     """A GPU or an adapter that nothing says the job uses only warns."""
-    for stack in ("cuda", "rocm"):
-        other = expected.accelerator is None and stack == "rocm" and "/dev/nvidiactl" in node.devices
-        if GROUPS[stack][0] in node.devices and expected.accelerator in (None, stack) and not other:
-            yield _access(node, stack, stack == "cuda" or expected.accelerator == stack)
+    if has_nvidia(node) and expected.accelerator in (None, "cuda"):
+        yield _access(node, "cuda", True)
+    elif "/dev/kfd" in node.devices and expected.accelerator in (None, "rocm"):
+        yield _access(node, "rocm", expected.accelerator == "rocm")
     if expected.fabric:
         kind = "slingshot" if expected.fabric == "slingshot" else "verbs"
         if any(port.fabric == expected.fabric for port in node.ports):
@@ -101,5 +106,7 @@ def _access(node: Node, kind: str, needed: bool) -> Finding:
         "Pass the device to the container (--device), and put the job's user in the group that owns it, "
         "by number (--group-add, or supplementalGroups in a pod)."
     )
+    if kind == "cuda":
+        fix += " A container that could open it before has lost its devices, as when systemd reloads: restart it."
     message = f"The job cannot open {'; '.join(reasons)}. So it {effect}."
     return Finding("device-access", kind, Outcome.FAIL if needed else Outcome.WARN, message, (), fix)

@@ -28,6 +28,8 @@ def source(module: str) -> str:
     spec: Any = importlib.util.find_spec(module)
     if spec is None:
         raise ImportError(f"{module} is not installed")
+    if not hasattr(spec.loader, "get_source"):  # pytest's, which takes over the modules of its plugins
+        return str(spec.loader.get_data(spec.origin).decode())
     return str(spec.loader.get_source(module))
 
 
@@ -51,11 +53,23 @@ def ask_amd(env: Mapping[str, str], cwd: str, timeout: float, sites: Iterable[st
     driver = Driver("rocm", "amdsmi")
     if bindings or command:
         driver = _ask(driver, "amdsmi_probe", (command, *bindings), "", env, cwd, timeout)
-    if driver.state in ("absent", "unknown") or (driver.state == "answered" and not driver.gpus):
-        gpus = machine.read_kfd(root)
-        version = machine.text(root + "/sys/module/amdgpu/version")
-        driver = Driver("rocm", "KFD", "answered", detail=driver.detail, version=version, gpus=gpus) if gpus else driver
+    if driver.state in ("absent", "unknown", "answered") and machine.has_kfd(root):
+        driver = _given(driver, root)
     return select(driver, env)
+
+
+def _given(driver: Driver, root: str) -> Driver:
+    """AMD SMI goes by /sys/class/drm, which shows every container all of the host's GPUs, and in another order."""
+    given, told = machine.read_kfd(root), {gpu.bus.lower(): gpu for gpu in driver.gpus}
+    if not given:
+        detail = f"the machine has {len(driver.gpus)}, and the job lacks /dev/kfd or their render nodes in /dev/dri"
+        return Driver("rocm", "KFD", detail=detail) if driver.gpus else driver
+    if len(told.keys() & {gpu.bus for gpu in given}) < len(given):  # as with the partitions of an MI300
+        version = driver.version or machine.text(root + "/sys/module/amdgpu/version")
+        return Driver("rocm", "KFD", "answered", detail=driver.detail, version=version, gpus=given)
+    pairs = ((told[gpu.bus], gpu) for gpu in given)
+    gpus = (replace(smi, uuid=kfd.uuid, ecc=kfd.ecc if smi.ecc is None else smi.ecc) for smi, kfd in pairs)
+    return replace(driver, gpus=tuple(gpus))
 
 
 def select(driver: Driver, env: Mapping[str, str]) -> Driver:

@@ -124,7 +124,7 @@ def nvlink(node: Node, expected: Expected) -> Iterator[Finding]:
     short = [f"GPU {gpu.index} has {gpu.links} of {most[gpu.model]}" for gpu in linked if gpu.links != most[gpu.model]]
     if late:
         states = ", ".join(f"GPU {gpu.index}: {gpu.fabric}" for gpu in late)
-        message = f"The NVSwitch fabric is not ready ({states}), so CUDA fails with error 802."
+        message = f"The NVSwitch fabric is not ready ({states}), so CUDA fails with error 802 or has no NVLink."
         version = relevant(node, expected)[0].version
         fix = f"On the host, start nvidia-fabricmanager of the driver's very version, {version}, and read its log."
         yield Finding("nvlink", "fabric", Outcome.FAIL, message, (), fix)

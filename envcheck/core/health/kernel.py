@@ -19,6 +19,7 @@ from envcheck.core.probes.child import run_child
 
 _BUSY = (2, 46)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
 _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
+_LACKS = "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
 
 
 def run_kernel(stack: str, cwd: str, seconds: float) -> list[Finding]:
@@ -27,7 +28,7 @@ def run_kernel(stack: str, cwd: str, seconds: float) -> list[Finding]:
     request = {"stack": stack, "library": library, "compilers": [_in_rocm("libhiprtc"), library]}
 
     def ask(gpu: int | None) -> dict[str, Any]:
-        return _ask({**request, "gpu": gpu}, cwd, deadline - time.monotonic())
+        return _ask({**request, "gpu": gpu, "deadline": deadline}, cwd, deadline - time.monotonic())
 
     start = ask(None)
     if start["result"] != "ok":
@@ -71,4 +72,5 @@ def _trouble(rule: str, subject: str, said: dict[str, Any], stack: str) -> Findi
     else:
         text = f"{detail}."
     outcome = Outcome.WARN if code in _BUSY else Outcome.FAIL
-    return Finding(rule, subject, outcome, f"On {subject}, {text}", (), known.fix if known else _FIX)
+    fix = known.fix if known else _LACKS if said["result"] in ("unable", "absent", "unknown") else _FIX
+    return Finding(rule, subject, outcome, f"On {subject}, {text}", (), fix)

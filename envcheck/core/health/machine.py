@@ -66,26 +66,35 @@ def module_version(root: str = "") -> str:
     return found.group(1) if found else ""
 
 
+def has_kfd(root: str = "") -> bool:
+    return bool(names(root + _KFD_NODES))
+
+
 def read_kfd(root: str = "") -> tuple[Gpu, ...]:
-    """AMD's GPUs. Every container sees the topology, but only the GPUs that it was given can be read there."""
+    """AMD's GPUs as ROCm's runtime numbers them: those of the topology whose render node the job was given."""
     gpus: list[Gpu] = []
     for number in names(root + _KFD_NODES) if os.path.exists(root + "/dev/kfd") else ():
         folder = f"{root}{_KFD_NODES}/{number}"
         stated = _properties(folder)
-        version = stated.get("gfx_target_version")
-        if version:
-            device = f"{root}/sys/class/drm/renderD{stated.get('drm_render_minor')}/device"
+        version, render = stated.get("gfx_target_version"), f"renderD{stated.get('drm_render_minor')}"
+        if version and os.path.exists(f"{root}/dev/dri/{render}"):
+            device = f"{root}/sys/class/drm/{render}/device"
             counters = [text(f"{device}/ras/{name}") for name in names(device + "/ras") if name.endswith("_err_count")]
             errors = re.findall(r"(?m)^ue: *([0-9]{1,20})$", "\n".join(counters))
             gpu = Gpu(
                 len(gpus),
                 text(device + "/product_name") or f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}",
                 f"GPU-{stated['unique_id']:016x}" if stated.get("unique_id") else "",
+                _bus(stated.get("domain", 0), stated["location_id"]) if "location_id" in stated else "",
                 memory=_properties(folder + "/mem_banks/0").get("size_in_bytes"),
                 ecc=sum(map(int, errors)) if errors else None,
             )
             gpus.append(gpu)
     return tuple(gpus)
+
+
+def _bus(domain: int, location: int) -> str:
+    return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.{location & 7}"
 
 
 def _properties(folder: str) -> dict[str, int]:

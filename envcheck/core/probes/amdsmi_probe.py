@@ -34,6 +34,11 @@ def number(value: object) -> int | None:
     return value if isinstance(value, int) else None
 
 
+def end_at_deadline() -> None:
+    """A timer outlives exec, but not fork."""
+    signal.setitimer(signal.ITIMER_REAL, max(0.001, float(sys.argv[1]) - time.monotonic()))
+
+
 def load(folder: str) -> Any:
     """None if the binding does not import. Without its library it raises KeyError, and with another's, anything."""
     say(step="import amdsmi")
@@ -85,7 +90,8 @@ def rows(command: str, *arguments: str) -> list[Any] | None:
     """One for each GPU. Releases print either a list or an object that holds it under `gpu_data`."""
     say(step=f"amd-smi {arguments[0]}")
     try:
-        data = json.loads(subprocess.run([command, *arguments, "--json"], capture_output=True, check=True).stdout)
+        argv = [command, *arguments, "--json"]
+        data = json.loads(subprocess.run(argv, capture_output=True, check=True, preexec_fn=end_at_deadline).stdout)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         say(driver={"detail": f"amd-smi {arguments[0]} gives no answer ({error})"})
         return None
@@ -115,13 +121,15 @@ def report_command(command: str) -> bool:
     return True
 
 
-def main(deadline: str, command: str, *folders: str) -> None:
-    signal.setitimer(signal.ITIMER_REAL, max(0.001, float(deadline) - time.monotonic()))
+def main(command: str, *folders: str) -> None:
+    end_at_deadline()
+    # Otherwise the library leaves a lock for each GPU in /dev/shm, and waits seconds for one that is held.
+    os.environ["RSMI_MUTEX_THREAD_ONLY"] = "1"
     smi = next(filter(None, map(load, folders)), None)
     if not (smi and report_binding(smi)) and not (command and report_command(command)):
         say(driver={"state": "absent"})
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[2:])
     os._exit(0)

@@ -18,9 +18,9 @@ import json  # noqa: E402
 import os  # noqa: E402
 from typing import Any  # noqa: E402
 
-# The inputs are small whole numbers, which TF32 and bfloat16 hold exactly. Only cuDNN's FFT and Winograd
-# algorithms round, and by far less than this.
-TOLERANCE = 0.25
+# The inputs are small whole numbers, which TF32 and bfloat16 hold exactly. Only FFT and Winograd convolutions
+# round. Winograd's 4x4 tiles in TF32 are off by up to 0.6 here, where the values reach 121.
+TOLERANCE, CONVOLUTION_TOLERANCE = 0.25, 2.5
 CHANNELS, SIDE, WINDOW = 8, 8, 3
 
 
@@ -149,10 +149,11 @@ def operations(framework: Any) -> Any:
         yield "convolution", framework.convolve, [[image], filters], convolved
 
 
-def difference(found: list[float], expected: list[float]) -> str:
+def difference(operation: str, found: list[float], expected: list[float]) -> str:
     if len(found) != len(expected):
         return f"it has {len(found)} values, not {len(expected)}"
-    wrong = [index for index, value in enumerate(found) if not abs(value - expected[index]) <= TOLERANCE]
+    tolerance = CONVOLUTION_TOLERANCE if operation == "convolution" else TOLERANCE
+    wrong = [index for index, value in enumerate(found) if not abs(value - expected[index]) <= tolerance]
     if not wrong:
         return ""
     return f"value {wrong[0]} is {found[wrong[0]]:g}, not {expected[wrong[0]]:g} ({len(wrong)} of {len(found)} differ)"
@@ -169,7 +170,7 @@ def run(name: str, gpu: bool) -> None:
         result = function(*map(framework.put, inputs))
         if gpu and not framework.on_gpu(result):
             raise OnCpu(f"the {operation} ran there")
-        wrong = difference(flat(framework.get(result)), expected)
+        wrong = difference(operation, flat(framework.get(result)), expected)
         if wrong:
             say(result="wrong", detail=wrong)
             return

@@ -1,7 +1,8 @@
 """Counts the GPUs, or runs copies and a kernel on one, through the CUDA driver API or HIP.
 
-Run with `-c` and a JSON request as its argument: stack, library, compilers (where hiprtc may be) and gpu (null to
-count). It answers in lines of JSON, and names each call before making it, since any may be its last.
+Run with `-c` and a JSON request as its argument: stack, library, compilers (where hiprtc may be), gpu (null to
+count) and perhaps deadline (when it ends itself, on the monotonic clock). It answers in lines of JSON, and names
+each call before making it, since any may be its last.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import sys
 import time
 from array import array
@@ -236,6 +238,8 @@ def check_kernel(api: Cuda | Hip, code: bytes) -> None:
 
 
 def run(request: dict[str, Any]) -> None:
+    if "deadline" in request:
+        signal.setitimer(signal.ITIMER_REAL, max(0.001, request["deadline"] - time.monotonic()))
     api = Cuda(request["library"]) if request["stack"] == "cuda" else Hip(request["library"])
     api.call(api.prefix + "Init", 0)
     if request["gpu"] is None:

@@ -176,7 +176,7 @@ class Nvml:
             structure = getattr(self.binding, f"c_nvml{name}_t", None)
             info = structure() if structure else None
             if info is not None and self.ask("nvmlDeviceGet" + name, handle, ctypes.byref(info)) is not None:
-                state = FABRIC_STATES.get(info.state, "")
+                state = FABRIC_STATES.get(info.state & 0xFF, "")  # one byte in nvml.h; pynvml reads the padding too
                 if state == "completed" and info.status:
                     return "" if info.status == NOT_SUPPORTED else "failed"
                 return state

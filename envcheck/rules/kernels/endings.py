@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable
 
-from envcheck.core.facts.kernels import Ending
+from envcheck.core.facts.kernels import Driver, Ending
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.knowledge.gpu_errors import by_code
+from envcheck.core.knowledge.gpu_errors import NO_DEVICE, by_code
 from envcheck.rules.case import Case
 from envcheck.rules.registry import RULES, finding
 from envcheck.rules.wording import line
@@ -13,6 +13,12 @@ from envcheck.rules.wording import line
 APIS = {"cuda": "CUDA", "rocm": "HIP"}
 _LOGS = {"cuda": "Xid errors", "rocm": "amdgpu errors"}
 _ALARMING = re.compile(r"error|fail|fault|unable|cannot|could not|^[EFW]\d{4} ", re.I)
+
+
+def finds_none(driver: Driver) -> bool:
+    """Whether it has no GPU for want of a library or a device, and not because it broke."""
+    start = driver.start
+    return not driver.gpus and (start.result in ("ok", "absent") or start.code in NO_DEVICE[driver.stack])
 
 
 def explained(stack: str, ending: Ending) -> tuple[str, str]:
@@ -55,7 +61,7 @@ def named(case: Case, rules: Iterable[str], about: Callable[[str], bool] = bool)
     """A failure of one of these rules on this very machine. One that may be waived must not hide a real run's."""
     own = {None, *(host.name for host in case.matrix.hosts.values() if not host.source)}
     waived = {waiver.rule for waiver in case.matrix.waive}
-    found = (each for name in rules if name in RULES and name not in waived for each in RULES[name].findings(case))
+    found = (each for name in rules if name not in waived for each in RULES[name].findings(case))
     return next((f for f in found if f.outcome is Outcome.FAIL and f.host in own and about(f.subject)), None)
 
 

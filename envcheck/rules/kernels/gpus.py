@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.health.gpus import hidden
 from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
-from envcheck.rules.kernels.endings import APIS, deferred, explained, first_line, named, printed
+from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, named, printed
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import count, line, listed
@@ -17,6 +19,8 @@ _MISMATCH = ("forward-compatibility", "driver-baked", "driver-mismatch")
 # The rules that can name why CUDA does not start: by error code, and for no library at all.
 _CAUSES = {34: ("driver-stub",), 802: ("nvlink",), 803: _MISMATCH, 804: _MISMATCH}
 _CAUSES_OF_ABSENCE = ("driver-path", "driver-baked")
+_CAUSES_OF_NO_DEVICE = ("device-access", "gpu-driver")
+_UNCORRECTABLE = 214  # in both CUDA and HIP
 _CAUSES_OF_NO_LOAD = ("library-missing", "library-shadowed", "library-damaged", "symbol-missing", "symbol-version")
 
 
@@ -32,6 +36,8 @@ def gpu_missing(case: Case) -> Iterator[Finding]:
     """
     if case.facts.tier != "gpu" and (case.asked_tier != "gpu" or case.facts.tier == "static"):
         return
+    if case.facts.gpu_limit:  # which `tier` reports
+        return
     if case.facts.kernels is None or not case.facts.kernels.drivers:
         message = "Whether there is a GPU is not known: these facts do not cover it."
         yield finding("gpu", Outcome.UNKNOWN, message, (), "Validate the target itself again.", declared=is_asked(case))
@@ -40,7 +46,7 @@ def gpu_missing(case: Case) -> Iterator[Finding]:
     working = [f"{APIS[driver.stack]} sees {count(len(driver.gpus), 'GPU')}" for driver in drivers if driver.gpus]
     if working:
         yield finding("gpu", Outcome.PASS, f"{listed(working)}.")
-    elif all(map(_finds_none, drivers)):
+    elif all(map(finds_none, drivers)):
         yield _missing(case, min(drivers, key=lambda driver: ("/" not in driver.library, driver.stack)))
 
 
@@ -59,19 +65,25 @@ def _relevant(case: Case) -> list[Driver]:
     return [tried.get(stack, no_hip) for stack in sorted(_wanted(case) or tried)] if tried else []
 
 
-def _finds_none(driver: Driver) -> bool:
-    start = driver.start
-    return not driver.gpus and (start.result in ("ok", "absent") or start.code in NO_DEVICE[driver.stack])
-
-
 def _missing(case: Case, driver: Driver) -> Finding:
     why, fix = _why_absent(case, driver) if driver.start.result == "absent" else _why_no_device(case, driver)
     message = f"No GPU can be used: {why}"
-    cause = _cause_of_absence(case, driver) if driver.start.result == "absent" else None
+    cause = _cause_of_absence(case, driver) if driver.start.result == "absent" else _cause_on_the_node(case, driver)
     if cause:
         return deferred("gpu", message, cause)
     outcome = Outcome.FAIL if is_asked(case) else Outcome.WARN if _wanted(case) else Outcome.SKIP
     return finding("gpu", outcome, message, _evidence(driver), f"{fix} Or run with --tier exec.")
+
+
+def _listed(case: Case, stack: str) -> node.Driver:
+    """What the management library said."""
+    drivers = case.facts.node.drivers if case.facts.node else ()
+    return next((driver for driver in drivers if driver.stack == stack), node.Driver())
+
+
+def _cause_on_the_node(case: Case, driver: Driver) -> Finding | None:
+    lost = {f"GPU {gpu.index}" for gpu in _listed(case, driver.stack).gpus if gpu.error}
+    return named(case, _CAUSES_OF_NO_DEVICE, driver.stack.__eq__) or named(case, ["gpu-state"], lost.__contains__)
 
 
 def _cause_of_absence(case: Case, driver: Driver) -> Finding | None:
@@ -106,6 +118,10 @@ def _why_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     hiding = [name for name in chosen if not env[name].strip().startswith((*"0123456789", "GPU-", "MIG-"))]
     if hiding:
         return f"{said} {chosen[hiding[0]]} hides them all.", f"Unset {hiding[0]}, or list the job's GPUs in it."
+    managed = _listed(case, driver.stack)
+    if any(gpu.mig and not gpu.instances for gpu in managed.gpus):
+        fix = "Create instances with `nvidia-smi mig -cgi PROFILE -C` and give the job one, or switch MIG off."
+        return f"{said} {listed(hidden(managed))}.", fix
     also = f" Check that {listed(list(chosen.values()))} names a GPU that is there." * bool(chosen)
     return f"{said} {known.cause}", known.fix + also
 
@@ -123,7 +139,7 @@ def gpu_start(case: Case) -> Iterator[Finding]:
     spare = not _wanted(case) and any(driver.gpus for driver in drivers)
     for driver in drivers:
         start, api = driver.start, APIS[driver.stack]
-        if driver.gpus or _finds_none(driver) or spare:
+        if driver.gpus or finds_none(driver) or spare:
             continue
         if start.result == "unable":
             if driver is next(each for each in drivers if each.start.result == "unable"):
@@ -134,6 +150,7 @@ def gpu_start(case: Case) -> Iterator[Finding]:
         why, fix = explained(driver.stack, start)
         message = f"{api} does not start: {why}"
         cause = named(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
+        cause = cause or _cause_on_the_node(case, driver)
         yield (
             deferred(driver.stack, message, cause)
             if cause
@@ -176,4 +193,15 @@ def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
         fix = fix if driver.stack == "rocm" else "Free some memory on the machine, and run it again."
         return finding(name, Outcome.UNKNOWN, message, evidence + printed(ending), fix, declared=is_asked(case))
     why, fix = explained(driver.stack, ending)
+    cause = named(case, ["gpu-state"], _same_card(case, driver, gpu).__contains__)
+    if cause:
+        return deferred(name, f"On {title}, {why}", cause)
     return finding(name, Outcome.FAIL, f"On {title}, {why}", evidence + printed(ending), fix)
+
+
+def _same_card(case: Case, driver: Driver, gpu: GpuRun) -> set[str]:
+    """Its subject under `gpu-state`. NVML pads the PCI domain to eight digits. Without a match, only ECC tells."""
+    cards = _listed(case, driver.stack).gpus
+    same = [card for card in cards if gpu.bus and card.bus.lower().endswith(gpu.bus.lower())]
+    alike = [card for card in cards if card.ecc and gpu.ending.code == _UNCORRECTABLE]
+    return {f"GPU {card.index}" for card in same or alike}

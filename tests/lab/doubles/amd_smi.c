@@ -7,7 +7,11 @@ static int handles[16];
 #define GPU(handle) ((int)((int *)(handle) - handles))
 #define ENTER(gpu) do { int code = fault(__func__, gpu); if (code) return code; } while (0)
 
-int amdsmi_init(uint64_t flags) { return fault(__func__, -1); }
+/* The real one makes its locks in /dev/shm, and this one the file that DOUBLE_AMDSMI_LOCK names. */
+int amdsmi_init(uint64_t flags) {
+    if (setting("LOCK", NULL) && !getenv("RSMI_MUTEX_THREAD_ONLY")) fclose(fopen(setting("LOCK", NULL), "w"));
+    return fault(__func__, -1);
+}
 
 int amdsmi_get_socket_handles(uint32_t *count, void **sockets) {
     ENTER(-1);

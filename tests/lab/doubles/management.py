@@ -12,6 +12,7 @@ value for each GPU, and its last stands for the rest.
     DOUBLE_NVML_LINKS           a list: active NVLinks, or -1 where there are none
     DOUBLE_NVML_FABRIC, _FABRIC_STATUS   lists: nvmlGpuFabricState_t and nvmlReturn_t
     DOUBLE_AMDSMI_FAULT, _ECC   as for NVML
+    DOUBLE_AMDSMI_LOCK          a file that stands for its locks in /dev/shm
 """
 
 import re

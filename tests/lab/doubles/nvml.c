@@ -103,6 +103,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
     ENTER(device->gpu);
     *info = (nvmlGpuFabricInfo_t){.state = number_of("FABRIC", device->gpu, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED),
                                   .status = number_of("FABRIC_STATUS", device->gpu, NVML_SUCCESS), .cliqueId = 9};
+    memset(&info->state + 1, 0xAA, (char *)(info + 1) - (char *)(&info->state + 1)); /* padding may hold anything */
     return NVML_SUCCESS;
 }
 /* Later versions of the structure only add fields at its end. */

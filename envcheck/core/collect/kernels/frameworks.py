@@ -26,7 +26,7 @@ def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[Framew
         return
     built = {build.framework: build.accelerator for build in scene.site.builds.values()}
     for entry in scene.entries:
-        if entry.kind != "import" or entry.name not in FRAMEWORKS or not _loads(entry):
+        if entry.kind != "import" or entry.name not in FRAMEWORKS or not may_run(entry):
             continue
         # CuPy is always for a GPU, and outside its wheels does not say for which.
         stacks = [built.get(entry.name)] if built.get(entry.name) or entry.name != "cupy" else ["cuda", "rocm"]
@@ -34,7 +34,7 @@ def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[Framew
             yield _try(scene, scene.site.python.path, entry.name, driver)
 
 
-def _loads(entry: EntryPoint) -> bool:
+def may_run(entry: EntryPoint) -> bool:
     """A library that it opens late may want more of the driver than this one has. Only a run shows if that matters."""
     imports = entry.probe is not None and entry.probe.result in ("ok", "driver")
     return imports and all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
