@@ -1,4 +1,4 @@
-"""Rules and components of other packages. A process loads its plugins once, so each run here is a new one."""
+"""Rules and components of other packages. A process loads its plugins once, so most runs here are new ones."""
 
 import json
 import os
@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import envcheck
-from envcheck import Facts, Outcome, finding
+from envcheck import Facts, Outcome, addons, finding
+from envcheck.cli import main
 from envcheck.errors import UsageError
 from tests.lab.images import run
 from tests.lab.roots import need_sandbox
@@ -71,7 +72,20 @@ def test_a_component_reaches_the_workers_of_xdist(example, root, tmp_path):
     checkpoint(root, "/opt/site/lib", "3.2.1")
     marked = '@pytest.mark.envcheck_requires(checkpoint="{0}")\ndef test_{0}(): pass\n'
     (tmp_path / "test_own.py").write_text("import pytest\n" + marked.format(3) + marked.format(4))
-    own = ("-c", os.devnull, "-p", "no:cacheprovider", "-n1", "-k", "test_own", tmp_path / "test_own.py")
+    own = (
+        "-c",
+        os.devnull,
+        "--rootdir",
+        tmp_path,
+        "--confcutdir",
+        tmp_path,
+        "-p",
+        "no:cacheprovider",
+        "-n1",
+        "-k",
+        "test_own",
+        tmp_path / "test_own.py",
+    )
     assert "1 passed, 1 skipped" in command(example, *own, "--envcheck", root.folder, module="pytest").stdout
 
 
@@ -104,11 +118,15 @@ def plugin(folder, source, entry="site_plugin"):
         ),
     ],
 )
-def test_a_plugin_that_cannot_be_added_stops_the_run(source, entry, cause, tmp_path):
-    done = command(plugin(tmp_path, source, entry), "validate", "/")
-    assert (done.returncode, done.stdout) == (2, "")
-    assert cause in done.stderr
-    assert "uninstall site-plugin" in done.stderr
+def test_a_plugin_that_cannot_be_added_stops_the_run(source, entry, cause, tmp_path, monkeypatch, capsys):
+    """None of these changes a table, so they can run in this process."""
+    monkeypatch.syspath_prepend(plugin(tmp_path, source, entry))
+    monkeypatch.setattr(addons, "_add_all", addons._add_all.__wrapped__)
+    status, (out, err) = main(["validate", str(tmp_path)]), capsys.readouterr()
+    sys.modules.pop("site_plugin", None)
+    assert (status, out) == (2, "")
+    assert cause in " ".join(err.split())
+    assert "uninstall site-plugin" in " ".join(err.split())
 
 
 def test_programs_and_distributions_are_found_and_a_rule_that_raises_fails_the_run(root, tmp_path):

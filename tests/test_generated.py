@@ -25,6 +25,7 @@ accelerator = "cuda"
 fabric = "roce"
 providers = ["bnxt_re"]
 gpus = 8
+job = { together = true, ssh_port = 12345, addresses = { "container://a" = "10.0.0.2" } }
 agree = ["nccl"]
 imports = ["torch"]
 commands = ["mpirun"]

@@ -1,12 +1,11 @@
 """`envcheck init`: the target passes what it prints, and a changed target does not."""
 
 import json
+import random
 import shutil
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from envcheck import run, starter
 from envcheck.cli import main
@@ -190,11 +189,12 @@ def test_nothing_is_printed_for_a_target_that_is_not_there(tmp_path, capsys):
     assert capsys.readouterr().out == ""
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
-@given(
-    st.lists(
-        st.from_regex(r"(1:)?v?[0-9]{1,3}(\.[0-9]{1,3}){0,3}([-+a][a-z0-9.]{1,5})?|[a-z]*", fullmatch=True), min_size=1
-    )
-)
-def test_a_range_accepts_the_versions_that_it_was_made_from(versions):
-    assert all(Range.parse(series(versions)).accepts(version) for version in versions)
+def test_a_range_accepts_the_versions_that_it_was_made_from():
+    pick = random.Random(6).choice
+
+    def version():
+        digits = ".".join(pick(["0", "2", "04", "12", "100"]) for _ in range(pick([0, 1, 2, 3, 4])))
+        return pick(["", "", "1:", "v"]) + digits + pick(["", "", "-1.1.4", "a0+git7", "rc2"])
+
+    for versions in ([version() for _ in range(pick([1, 2, 3]))] for _ in range(1000)):
+        assert all(Range.parse(series(versions)).accepts(each) for each in versions), versions

@@ -7,7 +7,6 @@ from dataclasses import replace
 from envcheck import diff, run
 from envcheck.commands.options import add_target_options, add_verdict_options, options_of
 from envcheck.core.collect.environment import is_distinctive, mask, rewritten
-from envcheck.core.plan import TIERS
 from envcheck.diff.terminal import show_difference
 from envcheck.matrix import Matrix
 from envcheck.report import files, terminal
@@ -37,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> int:
     names, options = [arguments.before, arguments.after], options_of(arguments)
     matrix = options.load_matrix()
     if arguments.json:
-        files.claim(arguments.json, names)
+        files.claim(arguments.json, [*names, *(name.partition("#")[0] for name in names)])
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         before, after = _inspect_alike(names, options, matrix, progress)
     secrets = list(filter(is_distinctive, given_secrets(options.env, matrix)))
@@ -50,14 +49,17 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _inspect_alike(names: list[str], options: run.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
-    """At the deepest tier that both allow. Saved facts keep the tier that they have."""
+    """Beside a side at tier static, whose ENTRYPOINT was not run, the other is read without its own as well."""
     targets = [run.inspect(name, options, matrix, progress) for name in names]
-    shallow = replace(options, tier=min(map(_tier, targets), key=TIERS.index))
+    if options.tier or not any(target.facts and target.facts.tier == "static" for target in targets):
+        return targets
+    static = replace(options, tier="static")
     return [
-        target if _tier(target) == shallow.tier or target.origin else run.inspect(name, shallow, matrix, progress)
+        run.inspect(name, static, matrix, progress) if _was_activated(target) else target
         for name, target in zip(names, targets, strict=True)
     ]
 
 
-def _tier(target: Inspected) -> str:
-    return target.facts.tier if target.facts else TIERS[0]
+def _was_activated(target: Inspected) -> bool:
+    facts = None if target.origin else target.facts
+    return bool(facts and facts.tier != "static" and facts.activation and facts.activation.applied)

@@ -7,7 +7,7 @@ import sys
 from envcheck import run, starter
 from envcheck.commands.options import TARGET, add_target_options, add_verdict_options, options_of
 from envcheck.errors import TargetError
-from envcheck.report import files, terminal
+from envcheck.report import files, secrets, terminal
 from envcheck.report.model import Report
 from envcheck.report.text import printable
 from envcheck.rules.wording import count
@@ -30,22 +30,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
     if arguments.json:
-        files.claim(arguments.json, [arguments.target])
+        files.claim(arguments.json, [arguments.target, arguments.target.partition("#")[0]])
     # A plugin's print must not end up in the matrix.
     with (
         terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress,
         contextlib.redirect_stdout(sys.stderr),
     ):
         draft = starter.draft(arguments.target, options, progress, arguments.verbose)
-    report = draft.report
+    report = secrets.without(draft.report, secrets.given_secrets(options.env, draft.matrix))
     for found in report.findings:
         if found.rule == run.TARGET_ERROR:
             raise TargetError(found.message)
     if arguments.json:
         files.write_json(arguments.json, report.to_json())
-    sys.stdout.buffer.write(as_toml(draft, arguments.target, options).encode())  # TOML is UTF-8 in any locale
+    sys.stdout.buffer.write(as_toml(draft, report.targets[0].name, options).encode())  # TOML is UTF-8 in any locale
     sys.stdout.flush()
-    _tell(report, printable(arguments.target), arguments.quiet)
+    _tell(report, printable(report.targets[0].name), arguments.quiet)
     return report.exit_status
 
 

@@ -96,7 +96,14 @@ def _machines() -> Schema:
         "gpus": _entries("GPUs, by model.", _table("A GPU.", gpu, ["arch"])),
         "cuda": _entries('CUDA releases, such as "13.6".', _table("A release.", release, release)),
     }
+    address = _text("A host name or an IPv4 address.", pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
+    job = {
+        "together": _flag("Whether the targets of a run are the members of one job."),
+        "ssh_port": {"type": "integer", "minimum": 1, "maximum": 65535, "description": "Of the members' sshd."},
+        "addresses": _entries("Where the launcher reaches each member, by its name.", address),
+    }
     return {
+        "job": _table("A job across several targets.", job),
         "gpus": {"type": "integer", "minimum": 1, "maximum": 9999, "description": "How many GPUs the job must see."},
         "hosts": _entries("Machines that the target must work on, by name.", _table("A kind of machine.", host)),
         "vendor": _table("A site's own rows for the vendor tables.", vendor),

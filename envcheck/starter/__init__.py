@@ -26,6 +26,7 @@ _ENTRY_POINTS = (("", "imports"), ("", "commands"))
 @dataclass(frozen=True)
 class Draft:
     lines: tuple[Line, ...]
+    matrix: Matrix  # that they load to
     facts: Facts
     report: Report  # of validating the target against it
 
@@ -55,7 +56,7 @@ def draft(name: str, options: run.Options, progress: Progress, everything: bool 
         fewer = [line.left_out(new[0]) if line[:2] in _ENTRY_POINTS else line for line in lines]
         if len(_blocking(second := validate(fewer))) < len(_blocking(report)):
             lines, report = fewer, second
-    return Draft((*lines, *hosts), facts, report)
+    return Draft((*lines, *hosts), applied(base, lines), facts, report)
 
 
 def _blocking(report: Report) -> list[Finding]:

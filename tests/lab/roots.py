@@ -83,7 +83,7 @@ class Verdict:
             facts, findings = draft.facts, validate([name], options, matrix, lambda step: None).findings
         else:
             lines = starter.tried(facts, Matrix(), starter.propose(facts, Matrix()))
-            draft = starter.Draft(tuple(lines), facts, self.report)
+            draft = starter.Draft(tuple(lines), starter.applied(Matrix(), lines), facts, self.report)
             findings = evaluate(replace(facts, asked=None), reloaded(as_toml(draft, name, options)))
         text = as_toml(draft, name, options)
         assert failures(findings) == failures(evaluate(facts, Matrix(), asked_tier=options.tier)), text
