@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envcheck.commands import validate
-from envcheck.errors import EnvcheckError
+from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.pushing import find_image, push
 from envcheck.report import files
 from envcheck.report.model import Report
@@ -41,8 +41,11 @@ def execute(arguments: argparse.Namespace) -> int:
     print(f"pushing {image.id} as {image.destination}", flush=True)
     pushed = push(engine, image)
     print(f"PUSHED  {pushed}", flush=True)
-    if digest_file:
-        files.write(digest_file, pushed + "\n")
+    try:
+        if digest_file:
+            files.write(digest_file, pushed + "\n")
+    except UsageError as error:  # whose exit status would say that nothing was pushed
+        raise TargetError(f"{pushed} was pushed. {error}") from None
     return 0
 
 

@@ -1,6 +1,7 @@
 """Report files, which are written whole or not at all."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -40,12 +41,14 @@ def claim(path: Path, inputs: Iterable[str] = ()) -> None:
             os.write(number, b"")
         elif not _is_special(path):
             place = _real(path)
+            if place.is_symlink():
+                raise OSError(errno.ELOOP, "it is a loop of links")
             place.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=place.parent, buffering=0) as probe:
                 place.unlink(missing_ok=True)
                 probe.write(b"\n")  # a full disk still takes an empty file
         elif path.is_socket() or not os.access(path, os.W_OK):
-            raise PermissionError(0, "it may not be opened")
+            raise OSError(errno.EACCES, "it may not be opened")
 
 
 def write(path: Path, text: str) -> None:

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts import Facts
+from envcheck.core.knowledge.cuda import FIRST_RELEASE
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.needs import with_own_host
 from envcheck.rules.nvidia.architecture import Fit, fit, targets, vendor_floor
+from envcheck.rules.nvidia.toolkits import at_least, uses
 from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
 from envcheck.rules.rocm.targets import Target, in_order, runs
 from envcheck.rules.stacks import device_code
@@ -67,8 +69,18 @@ def _nvidia(case: Case, gpus: list[Gpu]) -> Iterator[Row]:
         yield Row(base(owned.code.path), owned.owner, f"{owned.code.path}: {targets(owned.code)}", cells)
     lowest, _, clause = vendor_floor(case)
     if lowest:
-        cells = [Cell("supported" if int(gpu.arch[3:]) >= lowest else "none") for gpu in gpus]
+        cells = [_of_vendor(case, gpu, lowest) for gpu in gpus]
         yield Row("NVIDIA's libraries", "by the vendor's table", f"{clause}: sm_{lowest} and later", cells)
+
+
+def _of_vendor(case: Case, gpu: Gpu, lowest: int) -> Cell:
+    if int(gpu.arch[3:]) < lowest:
+        return Cell("none")
+    first = FIRST_RELEASE.get(int(gpu.arch[3:]) // 10 * 10)
+    for use in [use for use in uses(case) if use.relied_on][:1]:
+        if first and not at_least(use.version, first):
+            return Cell("unknown", f"(CUDA {use.version} is older than this GPU, and runs only as far as it has PTX)")
+    return Cell("supported")
 
 
 def _of_fit(found: Fit) -> Cell:

@@ -114,9 +114,9 @@ class Overview:
         on_hosts = {}
         for host in fold.first.hosts:
             verdict, findings = self.report.on_host(fold.first, host)
-            named = {(found.rule, found.host) for found in findings}
-            own = [item for item in causes if (item.finding.rule, item.finding.host) in named]
-            own.sort(key=lambda item: (not item.blocks, not item.finding.host))
+            named = {(found.rule, found.outcome, found.host) for found in findings}
+            own = [item for item in causes if (item.finding.rule, item.finding.outcome, item.finding.host) in named]
+            own.sort(key=lambda item: not item.finding.host)
             on_hosts[host] = Cell("warn" if verdict == "pass" and findings else verdict, own)
         overall = Cell("error", causes) if fold.verdict == "error" else _cell(causes)
         return Line(number, fold.name, section, fold, overall, on_hosts)
@@ -128,4 +128,7 @@ _WORST_FIRST = ("fail", "error", "warn", "pass")
 
 def _cell(causes: list[Item]) -> Cell:
     blocking = [item for item in causes if item.blocks]
-    return Cell("fail" if blocking else "warn" if causes else "pass", blocking or causes)
+    once: dict[tuple[str, str], Item] = {}
+    for item in blocking or causes:
+        once.setdefault((item.finding.rule, item.finding.subject), item)
+    return Cell("fail" if blocking else "warn" if causes else "pass", list(once.values()))

@@ -105,8 +105,9 @@ def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
     elif isinstance(value, dict):
         new = {change(key): _rewritten(item, change) for key, item in value.items()}
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {name: _rewritten(item, change) for name, item in vars(value).items()}
-        return value if fields == vars(value) else dataclasses.replace(value, **fields)
+        old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {name: _rewritten(item, change) for name, item in old.items()}
+        return value if fields == old else dataclasses.replace(value, **fields)
     return value if new == value else new
 
 

@@ -1,0 +1,121 @@
+"""Each way into the gate, against a real registry: nox, Podman, the GitHub Action and the GitLab job."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.lab import actions
+from tests.lab.actions import PROJECT
+from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
+from tests.lab.images import cached, run
+from tests.lab.needs import need_tool
+from tests.lab.registry import PASSWORD, USER, registry
+
+pytestmark = pytest.mark.integration
+
+
+def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(lab, monkeypatch, capsys):
+    run("docker", "tag", lab.good, lab.name)
+    moving_the_tag(lab, monkeypatch, before="push")
+    assert lab.push() == 3
+    assert "went out unchecked" in capsys.readouterr().err
+    assert lab.arrived()[0] == id_of(lab.good)
+
+
+def test_a_registry_that_wants_a_login(lab, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "no-login"))
+    with registry(tmp_path / "locked", login=True) as address:
+        lab.name = f"{address}/train:1.4"
+        assert lab.push(lab.good, "--to", lab.name) == 3
+    assert "docker login" in capsys.readouterr().err
+
+
+def test_the_action_pushes_only_what_passes(lab):
+    inputs = {"matrix": "m.toml", "push": "true", "args": f" --to={lab.name}\n\n--tier=static\r\n"}
+    failed = actions.check_step(target=lab.bad, **inputs)
+    assert (failed.status, failed.outputs, lab.arrived()) == (1, {"verdict": "fail", "digest": ""}, None)
+    assert "envcheck: FAIL" in failed.summary
+    passed = actions.check_step(target=lab.good, **inputs)
+    assert (passed.status, passed.outputs["verdict"]) == (0, "pass")
+    assert passed.outputs["digest"].endswith(f"@{lab.arrived()[1]}")
+    assert passed.outputs["digest"] in passed.summary
+
+
+def test_podman_pushes_the_id(lab, monkeypatch):
+    need_tool("podman")
+    Path("registries.conf").write_text(f'[[registry]]\nlocation = "{lab.address}"\ninsecure = true\n')
+    monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", os.path.abspath("registries.conf"))
+    run("docker", "save", "--output=images.tar", lab.good, lab.bad)
+    run("podman", "load", "--input=images.tar")
+    try:
+        assert (lab.push(lab.bad, "--to", lab.name, "--engine=podman"), lab.arrived()) == (1, None)
+        assert lab.push(lab.good, "--to", lab.name, "--engine=podman", "--digest-file=digest") == 0
+    finally:
+        run("podman", "rmi", lab.good, lab.bad)
+    assert lab.arrived() == (id_of(lab.good), Path("digest").read_text().strip().partition("@")[2])
+
+
+def test_nox(lab):
+    nox = [sys.executable, "-m", "nox", "-f", PROJECT / "noxfile.py", "--envdir", Path.cwd() / "nox", "-s", "push"]
+    options = ["--", lab.name, "--matrix=m.toml", "--tier=static", "--report-dir=out"]
+    for image, status in ((lab.bad, 1), (lab.good, 0)):
+        assert lab.arrived() is None
+        run("docker", "tag", image, lab.name)
+        assert subprocess.run([*nox, *options]).returncode == status
+    assert lab.arrived()[0] == id_of(lab.good)
+
+
+def test_the_action_installs_envcheck_with_its_templates(lab):
+    installed = actions.run_step("install", {"python": sys.executable})
+    assert installed.status == 0, installed.log
+    done = actions.check_step(installed.outputs["command"], target=lab.good, args="--tier=static")
+    assert (done.status, done.outputs) == (0, {"verdict": "pass", "digest": ""})
+    assert "Content-Security-Policy" in Path("envcheck-reports/report.html").read_text()
+
+
+def test_the_gitlab_job(lab, tmp_path):
+    (job,) = yaml.safe_load((PROJECT / "examples/gitlab-ci.yml").read_text()).values()
+    Path("context").mkdir()
+    Path("context/Dockerfile").write_text(f"FROM {lab.good}\n")
+    with registry(tmp_path / "locked", login=True) as address:
+        lab.name = f"{address}/train:abc"
+        env = {"CI_REGISTRY": address, "CI_REGISTRY_USER": USER, "CI_REGISTRY_PASSWORD": PASSWORD, "IMAGE": lab.name}
+        env |= {"ENVCHECK_SOURCE": PROJECT, "DOCKER_CONFIG": tmp_path / "login", "TMPDIR": tmp_path}
+        script = ["bash", "-eo", "pipefail", "-c", "\n".join(job["before_script"] + job["script"])]
+        done = subprocess.run(script, env={**os.environ, **env}, cwd="context", capture_output=True, text=True)
+    assert (done.returncode, f"PUSHED  {address}/train@sha256:" in done.stdout) == (0, True), done
+    artifacts = [*job["artifacts"]["paths"], job["artifacts"]["reports"]["junit"]]
+    assert all(Path("context", path).is_file() for path in artifacts)
+
+
+def test_actionlint_and_shellcheck(tmp_path):
+    create = (
+        need_tool("micromamba"),
+        "create",
+        "--yes",
+        "--quiet",
+        "--channel=conda-forge",
+        "actionlint",
+        "shellcheck",
+    )
+    tools = cached("actionlint", lambda path: run(*create, "--prefix", path)) / "bin"
+    for folder in (".git", ".github/workflows", "action"):
+        (tmp_path / folder).mkdir(parents=True)
+    shutil.copy(PROJECT / "action.yml", tmp_path / "action")
+    example = (PROJECT / "examples/github-workflow.yml").read_text().replace("OWNER/envcheck@REF", "./action")
+
+    def complaints(workflow):
+        (tmp_path / ".github/workflows/image.yml").write_text(workflow)
+        command = [tools / "actionlint", f"-shellcheck={tools}/shellcheck"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    assert complaints(example) == ""
+    assert 'input "host" is not defined' in complaints(example.replace("hosts:", "host:"))
+    for step in actions.ACTION["runs"]["steps"]:  # which actionlint does not look into
+        subprocess.run([tools / "shellcheck", "--shell=bash", "-"], input=step["run"], text=True, check=True)

@@ -1,0 +1,103 @@
+"""No report holds a secret, and hiding one changes no verdict."""
+
+from pathlib import Path
+
+import pytest
+
+from envcheck.cli import main
+from envcheck.core.collect.environment import is_secret, mask, scrub
+from tests.lab import stacks
+from tests.lab.files import Files
+from tests.lab.roots import SITES
+
+SECRETS = {
+    "image": "hf_Im4geSecretValue",
+    "url": "Ur1Passw0rd",
+    "given": "G1venOnTheLine",
+    "word": "swordfish",
+    "key": "MIIEvQIBADANBgkqhkiG9w0B",
+    "asserted": "Asserted-1n-matrix",
+    "matrix url": "MatrixUr1Pass",
+    "query": "Sign3dQuery",
+}
+LEAKY = """
+import os, sys
+print(os.environ, file=sys.stderr)
+raise RuntimeError(" ".join(os.environ[name] for name in ("HF_TOKEN", "DB_PASSWORD", "PIP_INDEX_URL", "SSH_KEY")))
+"""
+MATRIX = f"""schema = 1
+imports = ["leaky", "trainer"]
+[env]
+HF_TOKEN = "*"
+DB_PASSWORD = "{SECRETS["word"]}"
+OTHER_SECRET = {{ contains = "{SECRETS["asserted"]}" }}
+PIP_INDEX_URL = "https://me:{SECRETS["matrix url"]}@mirror.invalid/simple"
+NCCL_TOPO_FILE = "/etc/topo.xml"
+"""
+
+
+def test_a_hostile_image_gets_no_secret_into_any_format(images, tmp_path, capfd, tier):
+    files = Files(tmp_path / "files", SITES["bookworm"])
+    files.package("leaky", source=LEAKY)
+    stacks.needing(files, {"libnccl.so.2": ["ncclCommRegister"]})
+    stacks.nccl(files, f"/opt/{SECRETS['image']}/{SECRETS['given']}/libnccl.so.2", "2.14.3")
+    index = f"https://me:{SECRETS['url']}@mirror.invalid/simple"
+    env = {
+        "HF_TOKEN": SECRETS["image"],
+        "PIP_INDEX_URL": index,
+        "LD_LIBRARY_PATH": f"/opt/{SECRETS['image']}/{SECRETS['given']}:{index}",
+        "NCCL_TOPO_FILE": f"https://store.invalid/t.xml?X-Amz-Signature={SECRETS['query']}",
+        "SSH_KEY": f"-----BEGIN KEY-----\n{SECRETS['key']}\n-----END KEY-----",
+    }
+    (tmp_path / "m.toml").write_text(MATRIX)
+    options = ["--matrix", str(tmp_path / "m.toml"), "--tier", tier, "--verbose"]
+    options += [f"--env=WANDB_API_KEY={SECRETS['given']}", f"--env=DB_PASSWORD={SECRETS['word']}"]
+    image = images.derive("bookworm", files.folder, env=env)
+    assert main(["validate", image, *options, "--report-dir", str(tmp_path / "out")]) == 1
+    outputs = {path.name: path.read_text() for path in Path(tmp_path, "out").iterdir()}
+    outputs["terminal"] = "".join(capfd.readouterr())
+    assert len(outputs) == 5
+    assert [(name, kind) for name, text in outputs.items() for kind in SECRETS if SECRETS[kind] in text] == []
+    for text in outputs.values():
+        assert "mirror.invalid" in text
+        assert "ncclCommRegister" in text
+        assert ("RuntimeError" in text) == (tier == "exec")
+
+
+def test_a_password_that_is_a_common_word_changes_no_verdict(root):
+    stacks.torch(root)
+    root.env.update(VNC_PASSWORD="nvidia", TLS_KEY="/usr/local/lib/python3.11", ROOT_PASSWORD="import")
+    verdict = root.judge('[require]\nnccl = "2.21"\n[packages]\nnvidia-nccl-cu12 = "2.21.5"')
+    verdict.is_clean()
+    assert verdict.facts.components["nccl"].installations[0].path == root.inside(stacks.NCCL_WHEEL)
+
+
+@pytest.mark.parametrize(
+    ("url", "masked"),
+    [
+        ("https://me:pw@host/a", "https://<hidden>@host/a"),
+        ("git+https://ghp_token@host/a.git@v1", "git+https://<hidden>@host/a.git@v1"),
+        ("https://me:p@ss@host/a", "https://<hidden>@host/a"),
+        ("https://me:p/ss@host/a", "https://<hidden>@host/a"),
+        ("ssh://me:pw@host", "ssh://<hidden>@host"),
+        ("docker://me:pw@host/train@sha256:ab", "docker://<hidden>@host/train@sha256:ab"),
+        ("https://host/a?x=1&access_token=abc&y=2", "https://host/a?x=1&access_token=<hidden>&y=2"),
+        ("ssh://me@host", None),
+        ("docker://train:1.4@sha256:ab", None),
+        ("https://host:8080/a.git@v1", None),
+    ],
+)
+def test_credentials_in_urls(url, masked):
+    assert mask(url) == mask(mask(url)) == (masked or url)
+
+
+def test_which_names_look_secret():
+    assert all(map(is_secret, ["HF_TOKEN", "MYSQL_PWD", "AWS_SECRET_ACCESS_KEY", "CI_JOB_JWT", "npm_config__auth"]))
+    assert not any(map(is_secret, ["PWD", "OLDPWD", "TOKENIZER_NAME", "TIKTOKEN_CACHE_DIR", "NCCL_IB_PKEY", "PATH"]))
+
+
+def test_a_secret_that_is_quoted_or_cut_short():
+    token, odd = "hf_0123456789abcdefghijklmn", 'pa"ss\\wo rd'
+    env = {"HF_TOKEN": token, "PASSWORD": odd}
+    assert scrub(f"{token[9:]} ... {token[:20]}", env) == "<hidden> ... <hidden>"
+    assert scrub(f"{odd!r} pa%22ss%5Cwo%20rd", env) == "'<hidden>' <hidden>"
