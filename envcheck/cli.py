@@ -61,10 +61,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[split + 1 :] and "pytest" not in arguments:
             raise UsageError(f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest.")
         arguments.pytest = words[split + 1 :]
-        if "json" in arguments:
-            from envcheck.commands.options import protect_targets
-
-            protect_targets(arguments)
         return int(arguments.execute(arguments))
     except EnvcheckError as error:
         from envcheck.report.text import printable

@@ -6,6 +6,7 @@ from datetime import date
 
 from envcheck import across, addons
 from envcheck import matrix as matrices
+from envcheck.carried import carried
 from envcheck.core.agent import describe as what_failed
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
@@ -17,12 +18,12 @@ from envcheck.matrix.hosts import with_hosts
 from envcheck.names import ranges, without_login
 from envcheck.report.model import Inspected, Report
 from envcheck.rules import RULES, evaluate
-from envcheck.rules.fleet import DIFFERS, compare
+from envcheck.rules.fleet import compare
 from envcheck.rules.needs import with_own_host
 from envcheck.rules.registry import describe
 from envcheck.rules.waivers import apply_waivers
 from envcheck.targets import Progress, Target, open_target
-from envcheck.targets.saved import Saved, SavedRun
+from envcheck.targets.saved import SavedRun
 
 TARGET_ERROR = describe(
     "target-error",
@@ -96,7 +97,7 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
         together = _across(members, options, matrix, progress)
     judged = [_judge(member, options, matrix) for member in members]
     targets = tuple(target for target, _ in judged)
-    findings = [found for _, own in judged for found in own] + together + _carried(members) + _compared(targets)
+    findings = [found for _, own in judged for found in own] + together + carried(members, matrix) + _compared(targets)
     fix = "Remove that cause and run again."
     errors = [
         Finding(TARGET_ERROR, target.name, Outcome.UNKNOWN, target.error, (), fix, True, target.name)
@@ -164,25 +165,3 @@ def _compared(targets: Sequence[Inspected]) -> list[Finding]:
         if target.fleet and target.facts:
             fleets.setdefault(target.fleet, {})[target.name] = target.facts
     return [found for name, nodes in fleets.items() for found in compare(nodes, name)]
-
-
-def _carried(members: list[Member]) -> list[Finding]:
-    """What a saved run found across its nodes, which their facts do not tell."""
-    renamed = {
-        (member.typed, member.target.group): member.seen.group for member in members if isinstance(member.target, Saved)
-    }
-    runs = {member.typed: member.parent for member in members if isinstance(member.parent, SavedRun)}
-    return [
-        replace(_unwaived(found), target=renamed.get((typed, found.target)) or found.target)
-        for typed, saved in runs.items()
-        for found in saved.findings
-        if found.rule != DIFFERS
-    ]
-
-
-def _unwaived(found: Finding) -> Finding:
-    """The waivers that count are this matrix's, and how bad it was is no longer known."""
-    if found.outcome is not Outcome.WAIVED:
-        return found
-    message = found.message.rpartition(" Waived")[0] or found.message
-    return replace(found, outcome=Outcome.UNKNOWN, message=message, declared=True)

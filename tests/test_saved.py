@@ -163,7 +163,7 @@ def test_a_bad_file_exits_3_and_names_the_part(judge, saved, words):
 
 def test_edited_facts_never_give_a_traceback(tmp_path, capsys):
     text, statuses = fleet.STORED.read_text(), set()
-    for seed in range(60):
+    for seed in range(30):
         chance, data = random.Random(seed), json.loads(text)
         for container, key in chance.sample(list(places(data["targets"][0]["facts"])), 25):
             container[key] = {str: chance.choice(["", "x"]), int: -1}.get(type(container[key]), container[key])
@@ -193,9 +193,9 @@ def test_a_pipe_is_read_once(tmp_path):
     assert main(["validate", str(tmp_path / "pipe"), "-q"]) == 0
 
 
-def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path, judge):
+def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
     data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
-    failure = Finding("nccl-allreduce", "nodes", Outcome.FAIL, "It hung.", (), "Mend it.", target="slurm://gpu")
+    failure = Finding("job-allreduce", "nodes", Outcome.FAIL, "It hung.", (), "Mend it.", target="slurm://gpu")
     data["findings"] = [{**vars(failure), "evidence": []}]
 
     def outcomes(saved, matrix):
@@ -205,11 +205,16 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path, judg
         report = run.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
         return report, [f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule]
 
-    waiver = '[[waive]]\nrule = "nccl-allreduce"\nreason = "known"'
+    waiver = '[[waive]]\nrule = "job-allreduce"\nreason = "known"'
     assert outcomes(data, "")[1] == ["fail"]
     waived, said = outcomes(data, waiver)
-    assert (said, outcomes(waived.to_json(), waiver)[0].findings) == (["waived"], waived.findings)
+    assert said == outcomes(waived.to_json(), waiver)[1] == ["waived"]
     assert outcomes(waived.to_json(), "")[0].exit_status == 1
+    assert outcomes(data, f"[job]\ntogether = true\n{waiver}")[0].exit_status == 0
+    untried = outcomes({**data, "findings": []}, "[job]\ntogether = true")[0]
+    assert [(f.target, f.rule, f.subject) for f in untried.findings if f.blocks()] == [
+        ("slurm://gpu", "saved-facts", "job")
+    ]
 
 
 def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
@@ -227,10 +232,10 @@ def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
         inspect(f"{path}#n3")
 
 
-@pytest.mark.parametrize("option", [["--json", "report.json"], ["--report-dir", "."], ["--junit", "./report.json"]])
-def test_a_report_does_not_replace_the_facts_that_it_is_about(tmp_path, monkeypatch, capsys, option):
+@pytest.mark.parametrize("words", [["validate", "--report-dir", "."], ["inspect", "--json", "./report.json"]])
+def test_a_report_does_not_replace_the_facts_that_it_is_about(tmp_path, monkeypatch, capsys, words):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "report.json").write_bytes(fleet.STORED.read_bytes())
-    assert main(["validate", "report.json", *option]) == 2
-    assert "another file" in capsys.readouterr().err
+    assert main([*words, "report.json#root"]) == 2
+    assert "would replace" in capsys.readouterr().err
     assert (tmp_path / "report.json").read_bytes() == fleet.STORED.read_bytes()

@@ -2,20 +2,16 @@
 
 import argparse
 import math
-import os
 from dataclasses import fields
 from pathlib import Path
 
 from envcheck import run
 from envcheck.core.plan import TIERS, Plan
-from envcheck.errors import UsageError
-from envcheck.targets.saved import file_of
 
 TARGET = (
     "an image, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, saved facts, "
     "ssh://HOST, slurm://PARTITION, or node (the default)"
 )
-_REPORTS = ("json", "junit", "html", "markdown")
 
 
 def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
@@ -65,20 +61,6 @@ def options_of(arguments: argparse.Namespace) -> run.Options:
     """An argument sets the field of its own name."""
     given = {field.name: getattr(arguments, field.name) for field in fields(run.Options) if field.name in arguments}
     return run.Options(**{**given, "env": run.parse_env(arguments.env)})
-
-
-def protect_targets(arguments: argparse.Namespace) -> None:
-    """An earlier report is removed before the work starts, and it must not be the very facts to be judged."""
-    given = vars(arguments)
-    reports = [given[name] for name in _REPORTS if given.get(name)]
-    reports += [given["report_dir"] / "report.json"] if given.get("report_dir") else []
-    words = [word for value in given.values() for word in (value if isinstance(value, list) else [value])]
-    for report in filter(os.path.isfile, reports):
-        for path in (file_of(word) for word in words if isinstance(word, str)):
-            if os.path.isfile(path) and os.path.samefile(path, report):
-                raise UsageError(
-                    f"{path} is read by this run, and the report would replace it. Write that to another file."
-                )
 
 
 def _engine_option(text: str) -> str:

@@ -50,9 +50,9 @@ class _Label:
 class Saved(Target):
     """The facts of one target, or why it had none."""
 
-    def __init__(self, name: str, label: _Label, facts: Facts | str) -> None:
+    def __init__(self, name: str, label: _Label, facts: Facts | str, findings: Sequence[Finding] = ()) -> None:
         self.name, self.id, self.group, self.digest = name, label.id, label.group, label.digest
-        self.origin = label.origin or label.name
+        self.stored_name, self.origin, self.findings = label.name, label.origin or label.name, tuple(findings)
         self.default_tier = facts.tier if isinstance(facts, Facts) else "static"
         self._facts = facts
 
@@ -80,7 +80,7 @@ class Saved(Target):
 
 
 class SavedRun(Target):
-    """Several targets, and what was found about them as a set."""
+    """Several targets, and the findings of the time."""
 
     def __init__(self, name: str, members: Sequence[Saved], findings: Sequence[Finding]) -> None:
         self.name, self.findings = name, tuple(findings)
@@ -104,14 +104,14 @@ def fingerprint(check: Check) -> str:
     return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_of(text: str) -> str:
+def _file_of(text: str) -> str:
     """The path in `FILE#NAME`."""
     return text if os.path.lexists(text) else text.partition("#")[0]
 
 
 def is_saved(text: str) -> bool:
     """Whether it names a file that starts as JSON does, or that is meant to."""
-    path = file_of(text)
+    path = _file_of(text)
     try:
         mode = os.stat(path).st_mode
         if not stat.S_ISREG(mode):
@@ -126,7 +126,7 @@ def is_saved(text: str) -> bool:
 
 def open_saved(text: str) -> Target:
     """Raises TargetError. In a file with several targets, a damaged one fails only when it is gathered."""
-    path = file_of(text)
+    path = _file_of(text)
     try:
         data = _load(path)
         if "targets" not in data:
@@ -142,10 +142,8 @@ def open_saved(text: str) -> Target:
             raise TargetError(f"{path} has {len(chosen) or 'no'} targets called {wanted!r}. It holds {held}.")
         return Saved(text, *chosen[0])
     if len(entries) == 1 and not entries[0][0].group:
-        return Saved(text, *entries[0])
-    names = {label.name for label, _ in entries}
-    members = [Saved(label.name, label, facts) for label, facts in entries]
-    return SavedRun(text, members, [found for found in findings if found.target and found.target not in names])
+        return Saved(text, *entries[0], findings)
+    return SavedRun(text, [Saved(label.name, label, facts) for label, facts in entries], findings)
 
 
 def _load(path: str) -> dict[str, Any]:

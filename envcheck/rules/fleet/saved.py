@@ -7,13 +7,15 @@ from envcheck.core.knowledge.frameworks import STANDS_FOR
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 
+SAVED_FACTS = "saved-facts"
 
-@rule("saved-facts")
+
+@rule(SAVED_FACTS)
 def saved_facts(case: Case) -> Iterator[Finding]:
-    """The matrix declares an import or a command that saved facts hold only in part.
+    """The matrix declares an import, a command or a job that saved facts hold only in part.
 
     Cause: When they were gathered it was merely discovered. More is looked at once it is declared: every
-    extension of a package, and what a launcher starts.
+    extension of a package, and what a launcher starts. Nodes are tried as one job only by `validate`.
 
     Fix: Save the facts again with this matrix.
     """

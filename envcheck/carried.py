@@ -1,0 +1,58 @@
+"""What a saved run found across its nodes, such as an all-reduce. Their facts do not tell it, so it is kept."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from envcheck.core.findings import Finding, Outcome
+from envcheck.gathering import Member
+from envcheck.matrix import Matrix
+from envcheck.report.model import NODES
+from envcheck.rules.fleet.saved import SAVED_FACTS
+from envcheck.rules.job import allreduce, builds, gpus, logins
+from envcheck.targets.saved import Saved, SavedRun
+
+_OF_JOBS = {allreduce.JOB_ALLREDUCE, allreduce.JOB_PLACEMENT, builds.JOB_BUILDS, gpus.SLURM_GPUS, logins.JOB_SSH}
+
+
+def carried(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
+    """Under the names that their targets have in this run."""
+    files: dict[str, list[Member]] = {}
+    for member in members:
+        files.setdefault(member.typed, []).append(member)
+    findings: dict[tuple[str, str, str], Finding] = {}
+    for own in files.values():
+        kept = list(_kept(own))
+        if matrix.job.get("together") and not any(found.rule == allreduce.JOB_ALLREDUCE for found in kept):
+            kept += _never_together(own)
+        for found in kept:
+            name = found.target, found.rule, found.subject
+            if name not in findings or (found.blocks() and not findings[name].blocks()):
+                findings[name] = found
+    return list(findings.values())
+
+
+def _kept(members: list[Member]) -> Iterator[Finding]:
+    parent = members[0].parent
+    saved = [(member.target, member.seen) for member in members if isinstance(member.target, Saved)]
+    renamed = {target.group: seen.group for target, seen in saved} | {
+        target.stored_name: seen.name for target, seen in saved
+    }
+    for found in parent.findings if isinstance(parent, Saved | SavedRun) else ():
+        if found.rule in _OF_JOBS:
+            yield replace(_unwaived(found), target=renamed.get(found.target) or found.target)
+
+
+def _unwaived(found: Finding) -> Finding:
+    """The waivers that count are this matrix's, and how bad it was is no longer known."""
+    if found.outcome is not Outcome.WAIVED:
+        return found
+    message = found.message.rpartition(" Waived")[0] or found.message
+    return replace(found, outcome=Outcome.UNKNOWN, message=message, declared=True)
+
+
+def _never_together(members: list[Member]) -> Iterator[Finding]:
+    message = "The matrix says that the nodes are one job, and these facts were saved without a run across them."
+    fix = "Save them with `envcheck validate --json` and this matrix, all in one run."
+    for seen in (member.seen for member in members):
+        if seen.origin and seen.facts and seen.facts.system.kind in ("node", "container"):
+            yield Finding(SAVED_FACTS, "job", Outcome.UNKNOWN, message, (), fix, True, seen.group or NODES)
