@@ -54,12 +54,17 @@ def test_rccl(root):
     assert [each.name for each in bandwidths(verdict)] == ["rccl-bus-bandwidth"]
 
 
-def test_torch_distributed_with_nccl(node):
+@pytest.mark.parametrize("late", [False, True])
+def test_torch_distributed_with_nccl(node, late):
     cuda = "class cuda:\n    is_available, set_device = lambda: True, lambda index: None\n"
     source = DISTRIBUTED.format(available=True, start="", total=3).replace('backend == "gloo" and ', "")
     node.write("torch/distributed/__init__.py", source + "is_nccl_available = is_available\n")
     stacks.torch(node, source=TENSOR + cuda)
-    judge(node).has("pass", "torch-distributed", "nccl", "2 ranks")
+    if late:
+        node.library("torch/lib/libtorch_cuda_linalg.so", needs={"libcuda.so.1": ["cuOfANewerDriver"]})
+    verdict = judge(node)
+    assert [problem.lazy for problem in verdict.entry("torch").problems] == [True] * late
+    verdict.has("pass", "torch-distributed", "nccl", "2 ranks")
 
 
 def test_one_gpu_is_reported_as_one_gpu(nccl):
