@@ -66,6 +66,7 @@ def test_plain_exports(script, value):
         "export X=${PATH%%:*}",
         ". /opt/env.sh",
         "X=1 program",
+        'export X="open\nexport Y=1',
         "export X=aa\n" + "X=$X$X\n" * 40,
         "(" * 5000,
     ],

@@ -143,9 +143,10 @@ def test_any_damage_to_the_tables_is_an_error_of_ours(tiny, tmp_path):
     assert errors > 30
 
 
-def test_one_that_expands_too_far(tiny, tmp_path, refused, monkeypatch):
-    monkeypatch.setattr(squashfs, "MAX_BYTES", 100_000)
-    refused(sif(tiny.folder, tmp_path / "a.sif"), "unpacks to", "the limit is")
+@pytest.mark.parametrize("limit", ["ENVCHECK_DISK_LIMIT", "ENVCHECK_EXPANSION_LIMIT"])
+def test_one_that_expands_too_far(tiny, tmp_path, refused, monkeypatch, limit):
+    monkeypatch.setenv(limit, "0.0001")
+    refused(sif(tiny.folder, tmp_path / "a.sif"), "more than the limit", limit)
 
 
 def test_without_unsquashfs(tiny, tmp_path, refused, monkeypatch):

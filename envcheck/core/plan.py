@@ -16,7 +16,7 @@ class EnvScripts:
 
     texts: dict[str, str]  # by name
     applied: bool = False  # Apptainer ran them, and the launch has the variables that came of it
-    failure: str = ""  # why no command starts once they have run
+    failure: str = ""  # why one of them does not parse, or why no command starts after them
 
 
 @dataclass(frozen=True)

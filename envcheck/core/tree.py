@@ -61,6 +61,7 @@ class Tree(ABC):
         # Where a name in a real folder leads, and through how many links
         self._resolved: dict[str, tuple[str | None, int]] = {}
         self._folders = {"/"}
+        self.damaged: list[str] = []  # paths at which the medium failed, which is no matter of rights
 
     @abstractmethod
     def _lstat(self, path: str) -> Node:
@@ -108,7 +109,7 @@ class Tree(ABC):
         try:
             return {} if real is None else dict(sorted(self._list(real).items()))
         except OSError as error:
-            _raise_unless_absent(folder, error)
+            self._raise_unless_absent(folder, error)
             return {}
 
     def glob(self, folder: str, pattern: str) -> list[str]:
@@ -130,7 +131,7 @@ class Tree(ABC):
             with self._open(real) as blob:
                 yield blob
         except OSError as error:
-            raise Unreadable(path, error.strerror or str(error)) from None
+            raise self._unreadable(path, error) from None
 
     def read(self, path: str, limit: int = MAX_TEXT) -> bytes | None:
         """A whole file, or None if there is none."""
@@ -149,10 +150,19 @@ class Tree(ABC):
         try:
             return self._lstat(path)
         except OSError as error:
-            _raise_unless_absent(path, error)
+            self._raise_unless_absent(path, error)
         except ValueError:  # a NUL byte, which no name holds
             pass
         return None
+
+    def _raise_unless_absent(self, path: str, error: OSError) -> None:
+        if error.errno not in _ABSENT:
+            raise self._unreadable(path, error) from None
+
+    def _unreadable(self, path: str, error: OSError) -> Unreadable:
+        if error.errno == errno.EIO and path not in self.damaged:
+            self.damaged.append(path)
+        return Unreadable(path, error.strerror or str(error))
 
     def _follow(self, path: str, links_left: list[int]) -> str | None:
         if path in self._resolved:
@@ -245,8 +255,3 @@ def _kind(entry: os.DirEntry[str]) -> str:
     if entry.is_symlink():
         return LINK
     return FILE if entry.is_file() else FOLDER if entry.is_dir() else OTHER
-
-
-def _raise_unless_absent(path: str, error: OSError) -> None:
-    if error.errno not in _ABSENT:
-        raise Unreadable(path, error.strerror or str(error)) from None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from envcheck.core.facts import EntryPoint, Library
 from envcheck.core.facts.apptainer import Apptainer, Barrier, Skipped
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.knowledge.apptainer import DISTRIBUTION_LIBRARIES, HOST_GLIBC, LIBS_FOLDER
+from envcheck.core.knowledge.apptainer import DISTRIBUTION_LIBRARIES, ENV_FOLDER, HOST_GLIBC, LIBS_FOLDER
 from envcheck.core.sonames import stem
 from envcheck.core.tree import within
 from envcheck.core.version import numbers
@@ -34,7 +34,7 @@ def _judged(case: Case) -> list[tuple[Apptainer, Host | None]]:
 
 @rule("apptainer-environment")
 def apptainer_environment(case: Case) -> Iterator[Finding]:
-    """The scripts in /.singularity.d/env could not be applied, or stop every command.
+    """The scripts in /.singularity.d/env were not run, do not parse, or stop every command.
 
     Cause: `%environment` is shell code. Tier `static` works out plain exports and runs nothing, so what any
     other line does is not known. From tier `exec` on, Apptainer itself runs the scripts.
@@ -46,8 +46,10 @@ def apptainer_environment(case: Case) -> Iterator[Finding]:
         return
     evidence = [line("line", text) for text in scripts.code]
     if scripts.failure:
-        message = f"No command starts under `apptainer exec`, because of its environment scripts: {scripts.failure}"
-        yield finding("%environment", Outcome.FAIL, message, evidence, "Mend that line of %environment, and rebuild.")
+        effect = "skips a whole script, with all its variables" if scripts.applied else "starts no command"
+        message = f"`apptainer exec` {effect}, because of a fault in {ENV_FOLDER}: {scripts.failure}"
+        fix = "Mend that line of %environment, or the ENV that it comes from, and rebuild."
+        yield finding("%environment", Outcome.FAIL, message, evidence, fix)
     elif scripts.code and not scripts.applied:
         message = "The environment scripts hold more than plain exports, and were not run. Their variables are a guess."
         fix = "Run with --tier exec on a machine with Apptainer, or write the variables out as plain exports."

@@ -11,7 +11,7 @@ class Environment:
 
     applied: bool = False  # Apptainer ran them; otherwise they were read
     code: tuple[str, ...] = ()  # their lines that are more than plain exports
-    failure: str = ""  # why no command starts once they have run
+    failure: str = ""  # why one of them does not parse (if applied), or why no command starts after them
 
 
 @dataclass(frozen=True)
@@ -53,4 +53,5 @@ class Apptainer:
     lost: tuple[Lost, ...] = ()
     barriers: tuple[Barrier, ...] = ()
     unseen: dict[str, str] = field(default_factory=dict)  # paths whose mode is not known, and why
+    damaged: tuple[str, ...] = ()  # the first files that could not be read for an I/O error
     user_site: bool = False  # the job's Python would import from the caller's ~/.local

@@ -21,7 +21,7 @@ from pathlib import Path
 from envcheck.core.collect.activation.exports import HOME
 from envcheck.core.knowledge.apptainer import ENV_FOLDER
 from envcheck.core.knowledge.drivers import NVIDIA_MARKS
-from envcheck.errors import TargetError
+from envcheck.errors import TargetError, UsageError
 from envcheck.targets import gpus, sweeper
 from envcheck.targets.prefix import STARTUP
 from envcheck.targets.transport import Command
@@ -57,13 +57,21 @@ class Runtime:
         self._program = program
         self._env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
 
+    def _call(self, *words: str) -> tuple[str, str]:
+        """Its stdout and stderr; empty if it does not run, which the first container then tells of."""
+        try:
+            done = subprocess.run([self._program, *words], capture_output=True, env=self._env, timeout=STARTUP)
+        except (OSError, subprocess.TimeoutExpired):
+            return "", ""
+        return os.fsdecode(done.stdout), os.fsdecode(done.stderr)
+
     @functools.cached_property
     def _build(self) -> dict[str, str]:
-        try:
-            done = subprocess.run([self._program, "buildcfg"], capture_output=True, env=self._env, timeout=STARTUP)
-        except (OSError, subprocess.TimeoutExpired):
-            return {}
-        return dict(line.split("=", 1) for line in os.fsdecode(done.stdout).splitlines() if "=" in line)
+        return dict(line.split("=", 1) for line in self._call("buildcfg")[0].splitlines() if "=" in line)
+
+    def check_options(self, options: Sequence[str]) -> None:
+        if refused := re.search(r'Error for command "exec": (.*)', "".join(self._call("exec", *options, "--help"))):
+            raise UsageError(f"{self.name} refused an --engine-option: {refused[1]}")
 
     @property
     def own_tools(self) -> str:

@@ -19,12 +19,13 @@ from typing import IO, cast
 
 from envcheck.core.tree import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
 from envcheck.errors import TargetError
+from envcheck.targets.archives.limits import Limits
 from envcheck.targets.transport import last_line
 
-MAX_BYTES = 256 << 30
 MAX_NAMES = 4_000_000
 _START_OF_DATA = b"# START OF DATA - DO NOT MODIFY\n"
 _LINE = re.compile(rb"((?:\\.|[^\\ ])+) (?:L (.+)|([DRSBCI]) -?\d+ ([0-7]+) -?\d+ -?\d+ ?(.*))\n", re.DOTALL)
+_ONLY_A_NAME = re.compile(rb"(?:\\.|[^\\ ])+", re.DOTALL)
 _KINDS = {b"D": FOLDER, b"R": FILE, b"S": LINK}
 
 
@@ -72,9 +73,8 @@ def unpacked(program: str, path: str, offset: int, *only: str) -> Iterator[Tree]
         tree = Unpacked(file)
         with subprocess.Popen([*argv, *only], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as run:
             try:
-                whole = _read_names(cast(IO[bytes], run.stdout), tree) and _copy(
-                    cast(IO[bytes], run.stdout), file, tree
-                )
+                stream = cast(IO[bytes], run.stdout)
+                whole = _read_names(stream, tree) and _copy(stream, file, tree, Limits(os.path.getsize(path)))
                 run.wait()
             finally:
                 run.kill()
@@ -90,16 +90,16 @@ def _read_names(stream: IO[bytes], tree: Unpacked) -> bool:
         line = stream.readline()
         if line in (b"", _START_OF_DATA):
             return stream.readline() == b"#\n"
-        while re.fullmatch(rb"(?s)(?:\\.|[^\\ ])*\\\n", line) and (more := stream.readline()):  # a break in a name
+        while line != b"#\n" and _ONLY_A_NAME.fullmatch(line) and (more := stream.readline()):  # with a line break
             line += more
         tree.add(line)
     raise TargetError(f"its root file system has more than {MAX_NAMES:,} files, which is the limit for unpacking.")
 
 
-def _copy(stream: IO[bytes], file: IO[bytes], tree: Unpacked) -> bool:
+def _copy(stream: IO[bytes], file: IO[bytes], tree: Unpacked, limits: Limits) -> bool:
     folder, needs = tempfile.gettempdir(), f"its root file system unpacks to {tree.size / 2**30:,.1f} GiB"
-    if tree.size > MAX_BYTES:
-        raise TargetError(f"{needs}, and the limit is {MAX_BYTES >> 30} GiB. Apptainer reads it in place.")
+    limits.expansion.expect(tree.size)
+    limits.disk.expect(tree.size)
     if tree.size > shutil.disk_usage(folder).free:
         raise TargetError(f"{needs}, which {folder} has no room for. Set TMPDIR to a larger disk.")
     try:

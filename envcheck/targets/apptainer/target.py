@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -16,9 +17,9 @@ from envcheck.core.collect.activation.exports import read_exports, read_scripts
 from envcheck.core.collect.activation.process import parse_environ
 from envcheck.core.facts import Facts
 from envcheck.core.knowledge.apptainer import ENV_FOLDER
-from envcheck.core.plan import EnvScripts, Launch, Plan
+from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.tree import FolderTree, Tree, Unreadable
-from envcheck.errors import TargetError, UsageError
+from envcheck.errors import TargetError
 from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
@@ -30,8 +31,7 @@ _DUMP = ("cat", "/proc/self/cmdline", "/proc/self/environ")
 _DUMP_MARK = "\0".join(_DUMP[1:]) + "\0"
 _BOOKKEEPING = ("_", "PWD", "PS1", "PROMPT_COMMAND", "APPTAINER_BIND", "SINGULARITY_BIND")
 _RUNTIME_SPEAKS = re.compile(r"^(?:\x1b\[\d+m)?(?:FATAL|ERROR) *:", re.MULTILINE)
-_OPTION_REFUSED = re.compile(r".*(unknown (shorthand )?flag|invalid argument .* flag|flag needs an argument).*")
-_DAMAGE = "Input/output error"
+_UNPARSED = re.compile(r"^source: /.*", re.MULTILINE)  # Apptainer goes on without that whole script
 
 
 def launch_of(kind: str, tree: Tree) -> Launch:
@@ -45,6 +45,8 @@ def launch_of(kind: str, tree: Tree) -> Launch:
 class _ApptainerTarget(PrefixTarget):
     def __init__(self, name: str, launch: Launch, runtime: Runtime | None, options: Sequence[str]) -> None:
         super().__init__(name, launch)
+        if runtime and options:
+            runtime.check_options(options)
         self._path = os.path.abspath(name)  # or it could pass for an option, or for docker://
         self._as_read = launch
         self._runtime = runtime
@@ -84,12 +86,13 @@ class _ApptainerTarget(PrefixTarget):
         ended = output_of(self._start(_DUMP, None), "", max(timeout, STARTUP))
         _, mark, environ = ended.stdout.rpartition(_DUMP_MARK)
         if mark and ended.status == 0:
+            unparsed = "; ".join(_UNPARSED.findall(ended.stderr))[:1000]
             env = {name: value for name, value in parse_environ(environ.encode()).items() if name not in _BOOKKEEPING}
-            return replace(launch, env=env, apptainer=replace(scripts, applied=True))
-        if '"cat"' in ended.stderr:
-            return launch
-        if not read_exports(scripts.texts).code and not re.search("while (parsing|sourcing)|source: ", ended.stderr):
+            return replace(launch, env=env, apptainer=replace(scripts, applied=True, failure=unparsed))
+        if '"cat"' in ended.stderr or not read_exports(scripts.texts).code:
             return launch  # what plain exports break, the loader's rules name
+        if output_of(self._start(_DUMP, {"PATH": DOCKER_PATH}), "", STARTUP).status != 0:
+            return launch  # it is no fault of the scripts
         said = last_line(ended.stderr) or f"status {ended.status}"
         return replace(launch, apptainer=replace(scripts, failure="they hang" if ended.status is None else said))
 
@@ -108,8 +111,6 @@ class _ApptainerTarget(PrefixTarget):
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
         name = self._runtime.name if self._runtime else "apptainer"
-        if self._users_options and (refused := _OPTION_REFUSED.search(failure.output)):
-            raise UsageError(f"{name} refused an --engine-option: {refused.group().strip()}")
         said = [line for line in failure.output.splitlines() if _RUNTIME_SPEAKS.match(line)]
         if said and not re.search(rf'["\s]{re.escape(program)}\b', said[-1]):
             raise CannotRun(f"{name} cannot start a container here ({' '.join(said[-1].split())[:500]})")
@@ -141,11 +142,10 @@ class SifFile(_ApptainerTarget):
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         facts = super()._gather(plan, progress)
-        problems = (problem.detail for entry in facts.entry_points for problem in entry.problems)
-        reasons = [*problems, *(f"{gap.subject}: {gap.reason}" for gap in facts.gaps)]
-        reasons += [entry.unknown for entry in facts.entry_points]
-        for reason in (reason for reason in reasons if _DAMAGE in reason):
-            raise TargetError(f"the SIF file's root file system is damaged ({reason}). Copy or build it again.")
+        damaged = [*(facts.apptainer.damaged if facts.apptainer else ())]
+        damaged += [gap.subject for gap in facts.gaps if gap.reason == os.strerror(errno.EIO)]
+        if damaged:
+            raise TargetError(f"the SIF file's root file system is damaged at {damaged[0]}. Copy or build it again.")
         return facts
 
     def _start(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
@@ -167,6 +167,6 @@ def _find_unsquashfs(runtime: Runtime | None) -> str:
     program = (runtime and shutil.which("unsquashfs", path=runtime.own_tools)) or shutil.which("unsquashfs")
     if not program:
         raise TargetError(
-            "reading a SIF file takes unsquashfs, and it is not on PATH. Install Apptainer, or squashfs-tools 4.5 or later."
+            "reading a SIF file takes unsquashfs, which is missing. Install Apptainer, or squashfs-tools 4.5 or later."
         )
     return program

@@ -12,7 +12,7 @@ from typing import Mapping, NamedTuple
 
 from envcheck.core.collect.activation.entrypoint import read_statement
 from envcheck.core.collect.activation.secrets import redact, redact_words
-from envcheck.core.collect.activation.shell import ALWAYS, Script, Statement
+from envcheck.core.collect.activation.shell import ALWAYS, MAYBE, Script, Statement
 from envcheck.core.collect.activation.tokens import LITERAL_DOLLAR, after_group
 from envcheck.core.knowledge.apptainer import ENV_FOLDER, LIBS_FOLDER
 from envcheck.core.plan import DOCKER_PATH, Launch
@@ -76,11 +76,7 @@ class _Shell:
         self.exported.add(name)
 
     def read(self, path: str, text: str) -> None:
-        try:
-            statements = Script(text).statements
-        except RecursionError:
-            statements = [Statement(["(nested too deeply to read)"], ALWAYS)]
-        for statement in statements:
+        for statement in _statements(text):
             try:
                 self._plain(statement)
             except (_NotPlain, RecursionError):
@@ -125,7 +121,7 @@ class _Shell:
 
     def _braces(self, text: str) -> str:
         match = _BRACES.fullmatch(text)
-        if match is None:
+        if match is None or "\\\\" in text:  # Apptainer 1.4 takes a second round of backslashes off
             raise _NotPlain
         name, colon, sign, other = match.groups()
         is_set = bool(self.variables.get(name)) if colon else name in self.variables
@@ -144,6 +140,17 @@ class _Shell:
         folder, path = posixpath.dirname(python or ""), self.variables.get("PATH", DOCKER_PATH)
         if folder and path.split(":")[0] != folder:
             self.export("PATH", f"{folder}:{path}")
+
+
+def _statements(text: str) -> list[Statement]:
+    """An open quote or bracket swallows the line that is added here."""
+    try:
+        statements = Script(text + "\n\nexport").statements
+    except RecursionError:
+        statements = []
+    if statements[-1:] == [Statement(["export"], ALWAYS)]:
+        return statements[:-1]
+    return [Statement(["(a quote, bracket or block is never closed)"], MAYBE)]
 
 
 def _bounded(value: str) -> str:

@@ -28,6 +28,7 @@ def collect_apptainer(scene: Scene) -> Apptainer | None:
         lost=tuple(lost_files(scene, env)),
         barriers=access.barriers(),
         unseen=access.unseen,
+        damaged=tuple(scene.survey.tree.damaged[:5]),
         user_site=_has_user_site(scene, env),
     )
 

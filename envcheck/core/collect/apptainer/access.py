@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import stat
 from dataclasses import replace
@@ -43,8 +44,7 @@ class Access:
         if entry.kind in ("interpreter", "command"):
             yield entry.path, ENTER
         else:
-            yield entry.path, READ
-            yield posixpath.join(entry.path, "__init__.py"), READ
+            yield from ((path, READ) for path in self._modules(entry.path))
         yield from ((path, READ) for path in entry.files)
         for library in entry.libraries:
             if library.copy.folder.startswith("/") and "$" not in library.copy.folder and "/" not in library.name:
@@ -56,6 +56,14 @@ class Access:
             yield site.python.stdlib + "/os.py", READ
         elif site and entry.kind == "import":
             yield from ((folder, READ) for folder in site.folders if within(entry.path, folder))
+
+    def _modules(self, path: str) -> list[str]:
+        """Python lists a folder to import from it. Of a package's modules, those beside its __init__ count."""
+        folder, name = posixpath.split(path)
+        with contextlib.suppress(Unreadable):  # which the walk to the folder meets again
+            if name == "__init__.py":
+                return [path, folder, *self._tree.glob(folder, "*.py")]
+        return [path, folder]
 
     def _barrier(self, path: str, rights: int) -> Barrier | None:
         if (path, rights) not in self._known:
