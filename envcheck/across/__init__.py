@@ -13,9 +13,10 @@ from envcheck.across.jobs import Gathered, Job, apart, choose, find_jobs
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
 from envcheck.matrix import Matrix
-from envcheck.rules.job import allreduce, builds, logins
+from envcheck.rules.job import allreduce, builds, gpus, logins
 from envcheck.rules.wording import count, listed
 from envcheck.targets import Progress
+from envcheck.targets.slurm import SlurmNode
 
 __all__ = ["Gathered", "judge"]
 
@@ -32,8 +33,11 @@ def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Pr
 
 def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
     facts = {node.label: node.facts for node in job.nodes}
+    first = job.nodes[0]
+    if isinstance(first.target, SlurmNode) and first.target.allocation.gpus_each:
+        yield from gpus.judge(facts, first.target.allocation.gpus_each, matrix)
     if len(facts) < 2:
-        yield from allreduce.alone(job.declared)
+        yield from [allreduce.alone(first.label)] if job.declared or first.group != first.target.name else ()
         return
     differences = list(builds.judge(facts)) if job.declared else []
     yield from differences

@@ -11,7 +11,7 @@ from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.mpi.usage import declared_launchers
-from envcheck.rules.wording import base, listed
+from envcheck.rules.wording import base, count, listed
 from envcheck.targets import Target
 from envcheck.targets.containers import Container
 from envcheck.targets.slurm import SlurmNode
@@ -59,8 +59,8 @@ def find_jobs(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Job]:
     names: list[str] = []
     for nodes in sets.values():
         name = listed(list(dict.fromkeys(each.group for each in nodes)))
-        if name in names and isinstance(nodes[0].target, SlurmNode):  # a list of nodes from several partitions
-            name += f" in {nodes[0].target.state.partition}"
+        if name in names and isinstance(nodes[0].target, SlurmNode):  # nodes of several kinds
+            name += f" ({nodes[0].target.state.partition}, {count(nodes[0].target.state.gpus, 'GPU')} each)"
         names.append(name)
         yield Job(name, nodes, bool(together))
 

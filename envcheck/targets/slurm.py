@@ -29,7 +29,7 @@ class SlurmNode(Remote):
 
     def _may_use_gpus(self, present: bool) -> bool:
         """Where Slurm hands GPUs out, only those of the job count."""
-        return bool(self.allocation.gpus[self.host]) or (present and not self.state.gpus)
+        return bool(self.allocation.gpus_each) or (present and not self.state.gpus)
 
     def _shell(self, script: str) -> Command:
         return self.allocation.step([self.host], ["/bin/sh", "-c", script])
@@ -71,15 +71,15 @@ class Slurm(Cluster):
         known, own = slurm_tools.nodes(), self._own_allocation()
         chosen = self._choose(known, own)
         found: dict[str, Target] = {}
-        queues: dict[str, list[NodeState]] = {}
+        queues: dict[tuple[str, int], list[NodeState]] = {}  # a job asks the same of each of its nodes
         for node in chosen:
             if own and node.name in own.gpus and node.word != "down":  # a draining node still runs its jobs
                 found[node.name] = SlurmNode(node, own)
             elif node.may_run and node.is_open:
-                queues.setdefault(node.partition, []).append(node)
+                queues.setdefault((node.partition, node.gpus), []).append(node)
             else:
                 found[node.name] = _absent(node)
-        for partition, nodes in queues.items():
+        for (partition, _), nodes in queues.items():
             progress(f"waiting for nodes of {partition}")
             names = {node.name for node in nodes}
             others = [node.name for node in known if node.partition == partition and node.name not in names]

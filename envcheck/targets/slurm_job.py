@@ -35,13 +35,19 @@ class Allocation:
     gpus: dict[str, int]  # by node
     options: tuple[str, ...] = ()  # the user's, for each step
 
+    @property
+    def gpus_each(self) -> int:
+        """Slurm 22.05 refuses a step more GPUs than the job has on its poorest node, wherever the step runs."""
+        return min(self.gpus.values())
+
     def step(self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none") -> Command:
         """One task on each node. With `mpi` None, the user's or the site's choice holds."""
-        gpus = min(self.gpus[node] for node in nodes)
         hostlist = nodes[0] if len(nodes) == 1 else slurm.fold(nodes)
-        words = ["srun", "--quiet", "--job-name=envcheck", "--cpu-bind=none", *self.options]
-        if gpus and not any(option.startswith(("--gres=", "--gpus", "-G")) for option in self.options):
-            words.append(f"--gres=gpu:{gpus}")
+        words = ["srun", "--quiet", "--job-name=envcheck", *self.options]
+        if any(self.gpus.values()) and not any(
+            option.startswith(("--gres=", "--gpus", "-G")) for option in self.options
+        ):
+            words.append(f"--gres=gpu:{self.gpus_each}" if self.gpus_each else "--gres=none")
         words += [f"--jobid={self.job}", "--overlap", f"--nodelist={hostlist}", f"--nodes={len(nodes)}"]
         words += [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--kill-on-bad-exit=1"]
         return Command([*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment())
@@ -59,7 +65,7 @@ def for_steps(options: Sequence[str]) -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def allocated(wanted: Sequence[NodeState], others: Sequence[str], options: Sequence[str]) -> Iterator[Allocation]:
-    """One job on as many of these nodes of one partition as are free. `others` are the rest of the partition."""
+    """One job on as many of these nodes as are free. They are alike, and `others` are the rest of their partition."""
     own = [option for option in options if not _FOR_STEPS.match(option)]
     others = [*others, *(option.partition("=")[2] for option in own if option.startswith("--exclude="))]
     with _swept() as (name, held):
@@ -77,8 +83,7 @@ def _request(wanted: Sequence[NodeState], own: Sequence[str]) -> list[str]:
     if not any(option.startswith(("--time", "-t")) for option in own):
         words += [f"--time={limit}", f"--time-min={min(FEWEST_MINUTES, limit)}"]
     if not any(map(_NAMES_A_SHARE.match, own)):
-        gpus = min(node.gpus for node in wanted)
-        words += ["--exclusive", *([f"--gres=gpu:{gpus}"] if gpus else [])]
+        words += ["--exclusive", *([f"--gres=gpu:{wanted[0].gpus}"] if wanted[0].gpus else [])]
     return words
 
 

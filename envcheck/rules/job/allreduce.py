@@ -52,10 +52,9 @@ def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
         yield Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, message, (), "If they are, set together = true under [job].")
 
 
-def alone(declared: bool) -> Iterator[Finding]:
-    if declared:
-        message = "No all-reduce was run across nodes: only one node of the job was reached."
-        yield Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, message, (), "Name all of the job's nodes in one run.")
+def alone(node: str) -> Finding:
+    message = f"No all-reduce was run across nodes: {node} is the only one of its job or allocation."
+    return Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, message)
 
 
 def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
@@ -106,7 +105,7 @@ def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
             JOB_ALLREDUCE, "", Outcome.SKIP, f"No all-reduce was run across nodes with {name}: {run.detail}."
         )
     how = f"across {count(len(round.nodes), 'node')} with {name}" + (f" under {run.launcher}" if run.launcher else "")
-    tried = [line("tried", f"{each.launcher}: {ranks.what_happened(each)}") for each in round.runs if each is not run]
+    tried = [_attempt(each) for each in round.runs if each is not run]
     evidence = (*tried, *([line("network", run.network)] if run.network else []), *ranks.evidence(run))
     if not run.worked:
         message = f"An all-reduce {how} failed: {ranks.what_happened(run)}.{_stragglers(round)}"
@@ -120,6 +119,11 @@ def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
         return Finding(JOB_ALLREDUCE, "", Outcome.PASS, message, evidence)
     fix = f"Start jobs with `{run.launcher}` and pass that as an --engine-option, or set MpiDefault in slurm.conf."
     return Finding(JOB_ALLREDUCE, "", Outcome.WARN, message, evidence, fix)
+
+
+def _attempt(run: Run) -> str:
+    said = f": {run.output.splitlines()[0]}" if run.output and not run.ranks else ""
+    return line("tried", f"{run.launcher}: {ranks.what_happened(run)}{said}")
 
 
 def _with_coverage(found: Finding, trial: Trial, absent: list[str], declared: bool) -> Finding:

@@ -1,0 +1,123 @@
+"""One job on several hosts or containers, with real launchers over a real sshd. All share one loopback interface."""
+
+import pytest
+
+from tests.lab import images as lab_images
+from tests.lab.cluster import SYSTEM_PATH, Lab, Ssh, conda, environment, until
+from tests.lab.images import cached, run
+from tests.lab.needs import need_tool
+
+pytestmark = pytest.mark.integration
+JOB = "[job]\ntogether = true\nssh_port = 12345\n"
+HOROVOD = f'extends = "horovod-cpu"\ncommands = ["ssh", "sshd"]\n{JOB}'
+ON_LOOPBACK = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "HYDRA_IFACE": "lo",
+}
+WORKERS = {"w1": "127.0.0.1", "w2": "127.0.0.3"}
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return {
+        "mpich": environment(tmp_path_factory.mktemp("mpich"), "mpich==5.0.2", "mpi4py==4.1.2"),
+        "openmpi": f"{conda('cluster-openmpi-4.1', 'openmpi=4.1')}/bin:{SYSTEM_PATH}",
+        "torch": f"{conda('cluster-torch', 'pytorch=2.1=cpu*', 'numpy<2')}/bin:{SYSTEM_PATH}",
+    }
+
+
+@pytest.fixture
+def ssh(tmp_path):
+    with Ssh(tmp_path, private=True) as made:
+        (tmp_path / "hostfile").write_text("127.0.0.1 slots=8\n127.0.0.3:8\n")
+        yield made
+
+
+def two_hosts(ssh, path, names=tuple(WORKERS), **env):
+    for (name, address), hostname in zip(WORKERS.items(), names, strict=True):
+        ssh.host(name, address, 22, hostname=hostname, PATH=path, **ON_LOOPBACK, **env)
+
+
+@pytest.mark.parametrize("stack", ["mpich", "openmpi", "torch"])
+def test_the_hosts_of_a_hostfile(ssh, paths, stack):
+    two_hosts(ssh, paths[stack], GLOO_SOCKET_IFNAME="lo")
+    result = ssh.validate("ssh://./hostfile", ssh.option, "--timeout=60")
+    result.has("pass", "job-allreduce", "rank 0 of 2 on w1, sum 3", "rank 1 of 2 on w2, sum 3")
+    assert result.status == 0, result.text
+
+
+def test_two_hosts_of_one_name(ssh, paths):
+    two_hosts(ssh, paths["mpich"], ("same", "same"))
+    ssh.validate("ssh://./hostfile", ssh.option).has("fail", "job-placement", "2 of them are on same")
+
+
+@pytest.mark.parametrize("stack", ["mpich", "openmpi"])
+def test_the_launcher_s_port(ssh, paths, stack):
+    two_hosts(ssh, paths[stack])
+    words, matrix = ("ssh://w1", "ssh://w2", ssh.option), f'commands = ["mpirun"]\n{JOB}'
+    result = ssh.validate(*words, matrix=matrix)
+    result.has("fail", "job-ssh", "w1 cannot log in to w2", "Connection refused", "port 12345")
+    assert not result.of("job-allreduce")
+    ssh.host("for-the-job", WORKERS["w2"], 12345, hostname="other", PATH=paths[stack], **ON_LOOPBACK)
+    ssh.validate(*words, matrix=matrix).has("pass", "job-allreduce", "rank 1 of 2 on other")
+
+
+@pytest.fixture(scope="module")
+def image(images, tmp_path_factory):
+    """The base of the horovod stack: sshd, and one key that every container accepts."""
+    make, suite, packages = lab_images.BASES["bookworm"]
+    lab_images.BASES["sshd"] = (make, suite, f"{packages},openssh-server")
+    key = tmp_path_factory.mktemp("key") / "id_ed25519"
+    run(need_tool("ssh-keygen", "openssh-client"), "-q", "-t", "ed25519", "-N", "", "-f", key)
+    files = {"/root/.ssh/id_ed25519": key, "/root/.ssh/authorized_keys": key.with_suffix(".pub")}
+    files["/etc/ssh/ssh_config.d/job.conf"] = "StrictHostKeyChecking no\n"
+    return images.derive("sshd", files, env={"PATH": f"/opt/conda/bin:{SYSTEM_PATH}:/usr/sbin"})
+
+
+@pytest.fixture
+def start(images, image):
+    """Starts a worker in the network of a container that has only loopback, where each has an address of its own."""
+    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge")
+    options = ("--relocate-prefix=/opt/conda", "horovod=0.28.1=cpu*", "pytorch=2.1=cpu*", "numpy<2")
+    prefix = cached("conda-horovod", lambda path: run(*create, "--prefix", path, *options))
+    names = [f"--add-host={name}:{address}" for name, address in WORKERS.items()]
+    started = [images.start(image, "sleep", "1h", options=names)]
+
+    def worker(name, *more, sshd=True):
+        serve = f"mkdir -p /run/sshd; /usr/sbin/sshd -oListenAddress={WORKERS[name]}:12345;" * sshd
+        how = (f"--network=container:{started[0]}", "--cap-add=SYS_ADMIN", f"--volume={prefix}:/opt/conda:ro", *more)
+        script = f"hostname {name}; {serve} touch /up; exec sleep 1h"
+        started.append(run("docker", "run", "--detach", "--init", *how, image, "sh", "-c", script)[:12])
+        until(lambda: "up" in run("docker", "exec", started[-1], "ls", "/").split())
+        return f"container://{started[-1]}"
+
+    yield worker
+    run("docker", "rm", "--force", *started)
+
+
+def test_horovod_across_containers(start, tmp_path):
+    result = Lab(tmp_path).validate(start("w1"), start("w2"), matrix=HOROVOD)
+    result.has("pass", "job-allreduce", "horovod.torch under horovodrun", "on w1, sum 3", "on w2, sum 3")
+    result.has("pass", "job-builds", "Horovod 0.28.1")
+    result.has("pass", "job-ssh")
+    assert result.status == 0, result.text
+
+
+def test_ssh_between_the_containers_does_not_work(start, tmp_path):
+    result = Lab(tmp_path).validate(start("w1"), start("w2", sshd=False), matrix=HOROVOD)
+    result.has("fail", "job-ssh", "horovodrun cannot start its ranks", "Start sshd", "12345")
+    assert result.status == 1
+    assert not result.of("job-allreduce")
+
+
+def test_the_containers_hold_different_builds(start, tmp_path):
+    (tmp_path / "horovod-0.27.0.dist-info").mkdir()
+    (tmp_path / "horovod-0.27.0.dist-info/METADATA").write_text("Name: horovod\nVersion: 0.27.0\n")
+    workers = start("w1"), start("w2", f"--volume={tmp_path}:/older:ro", "--env=PYTHONPATH=/older")
+    result = Lab(tmp_path).validate(*workers, "--tier=static", matrix=HOROVOD)
+    result.has("fail", "job-builds", "0.27.0", "0.28.1")
+    apart = Lab(tmp_path).validate(*workers, "--tier=static", "--matrix=horovod-cpu")
+    assert apart.status == 0 and not apart.of("job-builds"), apart.text

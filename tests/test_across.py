@@ -1,0 +1,140 @@
+"""Which targets are one job, what is run across them, and the verdicts. tests/integration runs the real launchers."""
+
+from dataclasses import replace
+
+import pytest
+
+from envcheck import matrix as matrices
+from envcheck.across import Gathered, judge
+from envcheck.across.jobs import choose, find_jobs
+from envcheck.across.trials import MAX_RANKS, in_rounds
+from envcheck.core.facts import Component, EntryPoint, Facts, Installation
+from envcheck.core.facts.collectives import Collectives, Rank, Run, Way
+from envcheck.core.facts.kernels import Driver, GpuRun, Kernels
+from envcheck.core.plan import Plan
+from envcheck.core.probes.allreduce_probe import PERIOD
+from envcheck.errors import UsageError
+from envcheck.matrix import Matrix
+from envcheck.rules.job import allreduce, gpus, logins
+from envcheck.rules.job.trial import Logins, Round, Trial
+from envcheck.targets import open_target, slurm_tools
+from envcheck.targets.base import silent
+from envcheck.targets.ssh import Host
+from envcheck.targets.ssh_names import Login
+
+TOGETHER = Matrix(job={"together": True})
+MPI = Way("mpi", "host", library="/opt/libmpi.so.12", launcher="mpirun")
+GLOO = Way("torch", "gloo", ("import torch",))
+TORCH = EntryPoint("torch", "import", "core", package="torch")
+
+
+def node(name, facts=None, group=None):
+    return Gathered(group or f"ssh://{name}", Host(f"ssh://{name}", Login(name), ()), facts or Facts(tier="exec"))
+
+
+def horovod(version, *traits):
+    entry = EntryPoint("horovod.torch", "import", "core", package="horovod", traits=traits)
+    return Facts(entry_points=(entry,), components={"horovod": Component((Installation("/horovod", version),))})
+
+
+def verdicts(findings):
+    return [(found.rule, found.outcome.value) for found in findings]
+
+
+def test_hosts_named_one_by_one_are_a_job_only_if_the_matrix_says_so():
+    nodes = [node("a", horovod("0.28.1")), node("b", horovod("0.27.0"))]
+    assert judge(nodes, Plan(), Matrix(), silent) == []
+    (hint,) = judge(nodes, Plan(), Matrix(commands=("horovodrun",)), silent)
+    assert hint.outcome.value == "skip"
+    assert "together = true" in hint.fix
+    (found,) = judge(nodes, Plan(), TOGETHER, silent)
+    assert (found.rule, found.outcome.value, found.target) == ("job-builds", "fail", "ssh://a and ssh://b")
+    assert "0.27.0 on b, and 0.28.1 on a" in found.message
+
+
+def test_a_hostfile_is_a_job_unless_the_matrix_denies_it():
+    nodes = [node(name, group="ssh://./hosts") for name in "ab"]
+    assert verdicts(judge(nodes, Plan(), Matrix(), silent)) == [("job-allreduce", "skip")]
+    assert judge(nodes, Plan(), Matrix(job={"together": False}), silent) == []
+
+
+@pytest.mark.parametrize(("traits", "outcome"), [(("mpi", "nccl"), "pass"), (("mpi",), "fail")])
+def test_one_version_of_horovod_can_be_two_builds(traits, outcome):
+    nodes = [node("a", horovod("0.28.1", "mpi", "nccl")), node("b", horovod("0.28.1", *traits))]
+    assert verdicts(judge(nodes, Plan(), TOGETHER, silent))[0] == ("job-builds", outcome)
+
+
+@pytest.mark.parametrize(("commands", "kind"), [((), "torch"), (("mpirun",), "mpi")])
+def test_an_idle_mpi_gives_way_to_what_the_job_uses(commands, kind):
+    facts = Facts(entry_points=(TORCH,), collectives=Collectives(ways=(MPI, GLOO)))
+    matrix = replace(TOGETHER, commands=commands)
+    (job,) = find_jobs([node("odd"), node("a", facts), node("b", facts)], matrix)
+    (choice,) = choose(job, matrix)
+    assert (choice.way.kind, choice.used, [each.label for each in choice.nodes]) == (kind, True, ["a", "b"])
+
+
+@pytest.mark.parametrize("count", [2, MAX_RANKS, MAX_RANKS + 1, 1000])
+def test_rounds_cover_every_node_and_keep_the_sums_exact(count):
+    rounds = in_rounds(range(count))
+    assert [each for some in rounds for each in some[1:]] == list(range(1, count))
+    assert all(some[0] == 0 and len(some) > 1 and sum(range(len(some) + 1)) * PERIOD < 2**24 for some in rounds)
+
+
+def ran(*ranks, ended="exit", used=True, nodes="ab"):
+    run = Run("mpi", "host", launcher="mpirun", ranks=ranks, ended=ended, detail="exit status 0")
+    trial = Trial(MPI, used, ("a", "b"), rounds=(Round(("a", "b"), (run,)),))
+    return list(allreduce.judge(trial, dict.fromkeys(nodes, Facts()), TOGETHER, True))
+
+
+def done(rank, on, size=2, total=3):
+    return Rank("done", rank, size, total, node=on)
+
+
+def test_the_world_the_sum_and_the_nodes_must_all_be_right():
+    assert verdicts(ran(done(0, "a"), done(1, "b"))) == [("job-placement", "pass"), ("job-allreduce", "pass")]
+    assert verdicts(ran(done(0, "a"), done(1, "a"))) == [("job-placement", "fail")]
+    assert verdicts(ran(done(0, "a"), done(1, "b", total=2))) == [("job-allreduce", "fail")]
+    assert verdicts(ran(done(0, "a", 1, 1), done(0, "b", 1, 1))) == [("job-allreduce", "fail")]
+    assert verdicts(ran()) == [("job-allreduce", "fail")]
+    assert verdicts(ran(used=False)) == [("job-allreduce", "warn")]
+
+
+def test_a_node_without_a_rank_is_named():
+    assert "No rank started on b" in ran(Rank("MPI_Init", node="a"), ended="hang")[0].message
+    partly = ran(done(0, "a"), done(1, "b"), nodes="abc")[-1]
+    assert partly.blocks()
+    assert "c took no part" in partly.message
+
+
+def test_a_login_that_fails_names_its_fix():
+    trial = Trial(MPI, True, ("a", "b"), Logins("a", 12345, {}))
+    assert verdicts(logins.judge(trial)) == [("job-ssh", "pass")]
+    (found,) = logins.judge(replace(trial, logins=Logins("a", 12345, {"b": "Connection refused"})))
+    assert found.blocks()
+    assert "Start sshd on b at port 12345" in found.fix
+
+
+@pytest.mark.parametrize(("seen", "outcome"), [(2, "pass"), (1, "warn"), (0, "fail")])
+def test_the_gpus_that_slurm_gave(seen, outcome):
+    facts = Facts(tier="gpu", kernels=Kernels((Driver(gpus=(GpuRun(),) * seen),)))
+    assert verdicts(gpus.judge({"g1": facts}, 2, Matrix())) == [("slurm-gpus", outcome)]
+
+
+@pytest.mark.parametrize("text", ['together = "yes"', "ssh_port = 0", "ssh_port = true", 'addresses = { a = "-x" }'])
+def test_a_bad_job_table(tmp_path, text):
+    (tmp_path / "m.toml").write_text(f"schema = 1\n[job]\n{text}")
+    with pytest.raises(UsageError, match=r"job\.\w+"):
+        matrices.load(str(tmp_path / "m.toml"))
+
+
+@pytest.mark.parametrize("name", ["", "-w", "a b", "n1;id", "/etc/hosts"])
+def test_what_is_no_partition(monkeypatch, name):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    with pytest.raises(UsageError, match="slurm://PARTITION"):
+        open_target(f"slurm://{name}")
+
+
+def test_slurm_s_spellings():
+    kinds = ("(null)", "gpu:8", "gpu:a100:4(S:0,1),gpu:1g.5gb:7,shard:64", "gres/gpu:2080:2(IDX:0-1)", "gpumem:40")
+    assert list(map(slurm_tools.gpus, kinds)) == [0, 8, 11, 2, 0]
+    assert list(map(slurm_tools.minutes, ("infinite", "5:00", "2:00:00", "1-00:30:00"))) == [None, 5, 120, 1470]

@@ -1,0 +1,171 @@
+"""ssh:// against a real sshd on loopback, and the names and hostfiles that it takes."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from envcheck.core.plan import Plan
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets import open_target, remote, transport
+from envcheck.targets.remote import in_sh
+from envcheck.targets.ssh import for_any_shell
+from envcheck.targets.ssh_names import read_hostfile, read_login
+from tests.lab.cluster import Ssh, free_port, until
+from tests.lab.needs import need_tool
+
+AWKWARD = ["", "a b", "it's", '"$HOME"', "`id`", "!!", "a\\", "\\n\\0101\\c", "x\ny\n", "%s", "*", "-n", "é", "{a,b}"]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with Ssh(tmp_path_factory.mktemp("ssh")) as made:
+        made.port = made.host("good", LD_LIBRARY_PATH="/opt/of the node", NCCL_DEBUG="WARN")
+        made.alias("down", "127.0.0.1", free_port())
+        yield made
+
+
+def opened(lab, name, *options):
+    return open_target(name, engine_options=[*options, f"-F{lab.config}"])
+
+
+def stand_in(lab, name, script):
+    """A host whose python3 is this script."""
+    folder = lab.folder / f"{name}-bin"
+    folder.mkdir()
+    (folder / "python3").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "python3").chmod(0o755)
+    lab.host(name, PATH=f"{folder}:/usr/bin:/bin")
+    return opened(lab, f"ssh://{name}")
+
+
+def test_a_hostfile_s_nodes_are_judged_in_their_own_environment_and_one_is_down(lab):
+    (lab.folder / "hostfile").write_text("good slots=8\ndown slots=8\n")
+    result = lab.validate("ssh://./hostfile", lab.option, "--env=NCCL_ALGO=Ring", NCCL_PROTO="of the login node")
+    assert result.status == 3, result.text
+    result.has("unknown", "target-error", "ssh://down", "Connection refused")
+    facts = next(each["facts"] for each in result.report["targets"] if each["name"] == "ssh://good")
+    own = {name: value for name, value in facts["env"].items() if name != "PATH"}
+    assert own == {"LD_LIBRARY_PATH": "/opt/of the node", "NCCL_DEBUG": "WARN", "NCCL_ALGO": "Ring"}
+    assert facts["system"]["kind"] == "node"
+    assert facts["tier"] != "static"
+
+
+def test_a_command_gets_its_words_and_the_path_from_before_the_interpreter_s_shim(lab):
+    target = stand_in(lab, "shim", 'PATH=/of/the/shim:$PATH exec /usr/bin/python3 "$@"')
+    done = target.run(["sh", "-c", 'printf "%s\\0" "$PATH" "$@"', "sh", *AWKWARD])
+    path, *words = done.stdout.split("\0")[:-1]
+    assert words == AWKWARD
+    assert "/of/the/shim" not in path
+    assert "shim-bin" in path
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash", "tcsh", pytest.param("fish", marks=pytest.mark.integration)])
+def test_any_login_shell_hands_every_word_on(shell, tmp_path):
+    choose = random.Random(5)
+    words = AWKWARD + ["".join(choose.choices("'\"\\!$` \n\t%;&|(){}*?~#^ab0", k=8)) for _ in range(100)]
+    command = for_any_shell(in_sh(["printf", "%s\\0", *words], {}))
+    env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "LANG": "C.UTF-8"}
+    done = subprocess.run([need_tool(shell), "-c", command], capture_output=True, env=env, cwd=tmp_path, check=True)
+    assert done.stdout.decode().split("\0")[:-1] == words
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [("-oUserKnownHostsFile=/dev/null", "accept-new"), ("-oPubkeyAuthentication=no", "never prompts")],
+)
+def test_it_never_prompts(lab, monkeypatch, option, words):
+    asker = lab.folder / "askpass"
+    asker.write_text(f"#!/bin/sh\ntouch {lab.folder}/asked\necho yes\n")
+    asker.chmod(0o755)
+    monkeypatch.setenv("SSH_ASKPASS", str(asker))
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
+    with pytest.raises(TargetError, match=words):
+        opened(lab, f"ssh://127.0.0.1:{lab.port}", option, "-oBatchMode=no").gather(Plan())
+    assert not (lab.folder / "asked").exists()
+
+
+def test_an_option_that_ssh_refuses_is_bad_usage(lab):
+    with pytest.raises(UsageError, match="nosuchoption"):
+        opened(lab, "ssh://good", "-oNoSuchOption=1").gather(Plan())
+
+
+def test_a_login_that_hangs_is_waited_for_once(lab, monkeypatch):
+    logins = lab.folder / "logins"
+    lab.host("stuck", settings=f"ForceCommand echo >> {logins}; while echo; do sleep 1; done")
+    monkeypatch.setattr(remote, "GREETING", 3)
+    target = opened(lab, "ssh://stuck")
+    assert target.default_tier == "exec"
+    with pytest.raises(TargetError, match="ssh://stuck: it hangs"):
+        target.gather(Plan())
+    assert logins.read_text() == "\n"
+
+
+def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is_not(lab, monkeypatch):
+    monkeypatch.setattr(transport, "LEAST_STILLNESS", 5)
+    # As on a dead mount: its main thread sleeps in the kernel, and its other threads go on.
+    stuck = "import os,sys,time;os.scandir=os.listdir=lambda *a:time.sleep(99);exec(sys.argv[-1])"
+    target = stand_in(lab, "dead", f'exec /usr/bin/python3 -I -S -c "{stuck}" "$5"')
+    with pytest.raises(TargetError, match="it hangs: the collector has not moved"):
+        target.gather(Plan(timeout=10))
+    assert opened(lab, "ssh://good").run(["sleep", "7"], timeout=10).returncode == 0
+
+
+def test_a_node_with_no_python_says_so(lab, monkeypatch):
+    target = stand_in(lab, "old", "echo Python 3.6 is too old >&2; exit 1")
+    assert target.run(["echo", "the next one serves"]).stdout == "the next one serves\n"
+    monkeypatch.setattr("envcheck.targets.prefix.MAX_INTERPRETERS", 0)
+    with pytest.raises(TargetError, match=r"no Python 3\.7 or later .* --python"):
+        opened(lab, "ssh://old").gather(Plan())
+
+
+def test_nothing_stays_on_the_node_when_envcheck_is_killed(lab):
+    note = lab.folder / "sleeper"
+    code = (
+        "from envcheck.targets import open_target\n"
+        f"open_target('ssh://good', engine_options=['-F{lab.config}']).run(['sh', '-c', 'echo $$ >{note}; sleep 99'])"
+    )
+    with subprocess.Popen([sys.executable, "-c", code]) as caller:
+        sleeper = int(until(lambda: note.exists() and note.read_text()))
+        os.kill(caller.pid, signal.SIGKILL)
+    until(lambda: not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie", 20)
+
+
+@pytest.mark.parametrize("text", ["n1", "me@n1.example:2222", "me@corp@n1", "[::1]:22", "10.0.0.1"])
+def test_a_login_keeps_its_spelling(text):
+    assert str(read_login(text)) == text
+
+
+@pytest.mark.parametrize("text", ["", "-oProxyCommand=x", "-l@n1", "a b", "n1;id", "$(id)", "n1:0", "n1:99999", "n1\n"])
+def test_what_is_no_host(text):
+    with pytest.raises(UsageError, match="not the name of a host"):
+        open_target(f"ssh://{text}")
+
+
+def test_the_forms_of_a_hostfile(tmp_path):
+    lines = ["# all", "a slots=4 max_slots = 8 # first", "", "b:4", "b:4", "c:2 user=me binding=rr", "you@d port=2222"]
+    (tmp_path / "hosts").write_text("\r\n".join([*lines, "e", "^e", "fd00::1 slots=2"]))
+    assert list(map(str, read_hostfile(f"{tmp_path}/hosts"))) == ["a", "b", "me@c", "you@d:2222", "[fd00::1]"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (None, "cannot be read"),
+        ("# none", "names no host"),
+        ("a\n-oProxyCommand=x", "line 2"),
+        ("a user=-x", "line 1"),
+        ("a port=ssh", "line 1"),
+        ("a b", "line 1"),
+        ("\x7fELF\0", "line 1"),
+    ],
+)
+def test_what_is_no_hostfile(tmp_path, text, words):
+    if text is not None:
+        (tmp_path / "hosts").write_text(text)
+    with pytest.raises(TargetError, match=words):
+        open_target(f"ssh://{tmp_path}/hosts")
