@@ -68,7 +68,7 @@ def _layer_of(tree: TarTree, path: str) -> int | None:
 def _settings(name: str, kept: str, value: str, assigned: list[dict[str, str]]) -> Iterator[Setting]:
     """The last ENV of a variable, after those that brought each folder of a search path."""
     written = [(number + 1, each[name]) for number, each in enumerate(assigned) if name in each]
-    if not written or not (value.startswith(written[-1][1]) or "$" in written[-1][1]):
+    if not written or not (f"{value} ".startswith(written[-1][1] + " ") or "$" in written[-1][1]):
         return  # it was set in a way that leaves no history
     brought: dict[int, list[str]] = {}
     for folder in filter(None, kept.split(":")) if ":" in kept and HIDDEN not in kept else ():

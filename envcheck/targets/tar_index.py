@@ -17,7 +17,8 @@ HARD_LINK = "hard link"
 MAX_MEMORY = 300 << 20
 MAX_ENTRIES = 4_000_000  # with those that later layers replace
 _FILE_COST, _FOLDER_COST = 140, 360  # bytes that CPython takes for one, beside its name and record
-_WHITEOUT, _OPAQUE, _AUFS = ".wh.", ".wh..wh..opq", ".wh..wh."
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_AUFS_LINKS = ".wh..wh.plnk"  # where AUFS keeps the files that hard links lead to
 
 
 class TooLarge(TargetError):
@@ -67,10 +68,8 @@ class Index:
             else:
                 self._put(folder, name, self._stamped(path, entry))
         for folder, name in hidden:
-            if name.startswith(_AUFS) and name != _OPAQUE:  # its bookkeeping, which hard links may lead into
-                folder.names.pop(name, None)
-            else:
-                self._hide(folder, list(folder.names) if name == _OPAQUE else [name.removeprefix(_WHITEOUT)])
+            self._hide(folder, list(folder.names) if name == _OPAQUE else [name.removeprefix(_WHITEOUT)])
+        self._root.names.pop(_AUFS_LINKS, None)
 
     def get(self, path: str) -> Entry | None:
         """By a path that is free of links."""

@@ -19,6 +19,7 @@ from envcheck.core.tree import MAX_TEXT, Blob
 HEAD = 512  # of every file: its magic number, or its first line
 SMALL = 4 << 10
 LARGE_LIBRARY = 16 << 20
+LOOKAHEAD = 1 << 20  # how far past the start of a name the ELF reader looks for its end
 _DATA = (".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".html", ".js", ".map", ".svg", ".xml", ".ipynb", ".sql")
 _MAYBE_DATA, _MAX_MAYBE_DATA = (".txt", ".json"), 4 << 20
 _CACHE_MAGIC = (b"ld.so-1.7.0", b"glibc-ld.so.cache")
@@ -90,6 +91,7 @@ def _walk(name: str, section: Span) -> None:
 
 def _without(sections: list[Section], size: int) -> list[Range]:
     holes = _joined([(min(start, size), min(start + length, size)) for start, length in sections], gap=0)
+    holes = [(start + LOOKAHEAD, end) for start, end in holes if start + LOOKAHEAD < end]
     return list(zip([0, *(end for _, end in holes)], [*(start for start, _ in holes), size], strict=True))
 
 

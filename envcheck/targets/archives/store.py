@@ -113,7 +113,7 @@ class Store:
 def check_start(path: str) -> None:
     """Refuses a file that is plainly no archive. Raises TargetError or OSError."""
     if not os.path.isfile(path):
-        raise TargetError("it is a pipe or a device, and an archive is read by offset. Save it to a file.")
+        raise TargetError("it is no regular file, and an archive is read by offset. Save it to a file.")
     with open(path, "rb") as file:
         head = file.read(HEAD)
     if not compression(head):

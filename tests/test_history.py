@@ -1,0 +1,109 @@
+"""An image's history: the spellings of each builder, secrets, and which step gets the blame."""
+
+from dataclasses import replace
+
+import pytest
+
+from envcheck.core.facts import Distribution, Facts, Python
+from envcheck.core.facts.history import History, Layer
+from envcheck.core.findings import Finding, Outcome
+from envcheck.core.plan import Plan
+from envcheck.rules.origins import with_origins
+from envcheck.targets.history import Recipe, trace
+from envcheck.targets.instructions import normalised, shown
+
+SECRET = "hunter2222"
+
+
+@pytest.mark.parametrize(
+    ("recorded", "expected"),
+    [
+        ("/bin/sh -c #(nop) COPY file:ab12 in /app ", "COPY file:ab12 in /app"),
+        (
+            "/bin/sh -c apt-get install -y libnccl2=2.14.3-1+cuda11.7",
+            "RUN apt-get install -y libnccl2=2.14.3-1+cuda11.7",
+        ),
+        ("|2 A=x y B=z /bin/sh -c mkdir -p /opt", "RUN mkdir -p /opt"),
+        ("RUN /bin/bash -o pipefail -c pip install \\\n  'a[b]==2.6.*' # buildkit", "RUN pip install \\ 'a[b]==2.6.*'"),
+        ("RUN |1 A=x python setup.py install # buildkit", "RUN python setup.py install"),
+        ("COPY /out /opt # buildkit", "COPY /out /opt"),
+        ("RUN " + "x " * 9000, "RUN " + "x " * 96 + "x..."),
+    ],
+    ids=range(7),
+)
+def test_spellings(recorded, expected):
+    assert shown(normalised(recorded)) == expected
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        "|2 WHO=a {} B=b /bin/sh -c make",
+        "RUN |1 WHO={} conda run make # buildkit",
+        "RUN pip install --index-url https://me:{}@example.com/simple a",
+        "RUN git clone https://{}@example.com/a.git",
+        "RUN wget https://example.com/a?sig={}",
+        "RUN HF={} python fetch.py",
+        "RUN export API_KEY=1.2{}",
+        "RUN hf auth login --token {}",
+        "RUN curl -fsS -u me:{} https://example.com",
+        "RUN curl -H 'Authorization: Bearer {}' https://example.com",
+        'RUN curl -H "PRIVATE-TOKEN: {}" https://example.com',
+        "RUN docker login -u me -p {} example.com",
+        "RUN echo root:{} | chpasswd",
+        "RUN echo {} > /root/.token",
+        "RUN npm config set //example.com/:_authToken {}",
+        "RUN python fetch.py hf_{}abcdefghij",
+    ],
+)
+def test_secrets_are_masked(recorded):
+    assert SECRET not in shown(normalised(recorded.format(SECRET)))
+
+
+def blamed(steps, value, message):
+    facts = Facts(env={"LD_LIBRARY_PATH": value})
+    facts = replace(facts, history=trace(facts, Plan(), Recipe(steps, facts.env)))
+    return with_origins([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, message)], facts)[0].evidence
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["/a", "/b:/a"], "step 1: ENV LD_LIBRARY_PATH=/a"),
+        (["/a", "/b:${LD_LIBRARY_PATH}"], "step 1: ENV LD_LIBRARY_PATH=/a"),
+        (["/a", "/b", "/b:/a"], "step 3: ENV LD_LIBRARY_PATH=/b:/a"),
+        (["/b:/a", "/other"], None),
+        (["/b"], None),
+    ],
+)
+@pytest.mark.parametrize("spelling", ["ENV X=a b LD_LIBRARY_PATH={} Y=1", "/bin/sh -c #(nop)  ENV LD_LIBRARY_PATH {}"])
+def test_the_step_that_brought_a_folder_is_named(values, expected, spelling):
+    evidence = blamed([spelling.format(value) for value in values], "/b:/a", "It names /a.")
+    assert evidence == ((f"set by   {expected}",) if expected else ())
+
+
+def test_the_value_of_a_secret_variable_is_not_kept():
+    steps, env = [f"ENV NCCL_TOKEN={SECRET}", f"RUN fetch {SECRET}"], {"NCCL_TOKEN": SECRET}
+    history = trace(Facts(env={"NCCL_TOKEN": "<hidden>"}), Plan(), Recipe(steps, env, ["sha256:0"], [1]))
+    assert history.layers[0].instruction == "RUN fetch <hidden>"
+    assert SECRET not in repr(history)
+
+
+def test_a_history_that_does_not_add_up_names_no_instruction():
+    assert trace(Facts(), Plan(), Recipe(["RUN a", "RUN b"], {}, ["sha256:0"], [0, 1])).layers == (Layer("sha256:0"),)
+
+
+@pytest.mark.parametrize(
+    ("subject", "outcome", "expected"),
+    [
+        ("liba.so.1", Outcome.WARN, ("layer    1 of 2 (sha256:1) brought /lib/liba.so.1: RUN a",)),
+        ("Flash_Attn", Outcome.FAIL, ("layer    2 of 2 (sha256:2) brought /site/f.dist-info",)),
+        ("libb.so", Outcome.FAIL, ()),
+        ("liba.so.1", Outcome.PASS, ()),
+    ],
+)
+def test_a_finding_without_a_path_is_traced_by_name(subject, outcome, expected):
+    files = {"/lib/liba.so.1": 1, "/site/f.dist-info": 2, "/x/libb.so": 1, "/y/libb.so": 2}
+    python = Python("/python", "3.11", distributions=(Distribution("flash-attn", "2", "/site/f.dist-info"),))
+    facts = Facts(python=python, history=History((Layer("sha256:1", "RUN a"), Layer("sha256:2")), files))
+    assert with_origins([Finding("rule", subject, outcome, "It is wrong.")], facts)[0].evidence == expected
