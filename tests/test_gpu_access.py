@@ -63,6 +63,11 @@ def test_only_an_option_for_gpus_takes_their_choice_over():
     assert [option for option in (*choosing, *others) if gpus.chooses_gpus([option])] == list(choosing)
 
 
+def test_a_users_choice_of_gpus_keeps_the_shared_memory(machine):
+    assert gpus.access("docker", ["--gpus=device=0,1"]).options == ("--shm-size=1g",)
+    assert gpus.access("docker", ["--gpus=device=0,1", "--ipc=host"]).options == ()
+
+
 def test_amds_devices_come_with_their_groups(machine):
     need_root()
     for path, group in (("/dev/kfd", 109), ("/dev/dri/renderD128", 109), ("/dev/dri/card0", 44)):

@@ -81,7 +81,7 @@ class Image(_EngineTarget):
         self._options += [] if any(option.startswith("--net") for option in options) else ["--network=none"]
         self._users_options = tuple(options)
         self._chooses_gpus = gpus.chooses_gpus(options)
-        self._access = gpus.Access() if self._chooses_gpus else gpus.access(engine.name)
+        self._access = gpus.access(engine.name, options)
         self._gpu_options = self._access.options
         self.default_tier = "gpu" if self._chooses_gpus or any(self._access) else "exec"
 

@@ -13,7 +13,7 @@ ROOT = Path("/")
 _CDI_FOLDERS = ("etc/cdi", "var/run/cdi")
 _HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")  # Docker serves --gpus through either
 _CHOOSES_GPUS = re.compile(r"--gpus\b|--runtime=.*nvidia|--device=.*(nvidia|/dev/kfd|amd\.com/gpu)")
-_GVISOR = ("/dev/nvidiactl", "/proc/driver/nvidia/params")  # its nvproxy gives no `version`
+_SHARED_MEMORY = "--shm-size=1g"  # NCCL does not fit in the default 64 MiB
 
 
 class Access(NamedTuple):
@@ -22,7 +22,7 @@ class Access(NamedTuple):
 
 
 def has_gpu() -> bool:
-    return _marked((*GPU_MARKS, _GVISOR))
+    return _marked(GPU_MARKS)
 
 
 def _marked(rows: Sequence[Sequence[str]]) -> bool:
@@ -34,13 +34,16 @@ def chooses_gpus(options: Sequence[str]) -> bool:
     return any(map(_CHOOSES_GPUS.match, options))
 
 
-def access(engine: str) -> Access:
-    """Empty where there is no GPU, or where the engine runs on another machine."""
+def access(engine: str, given: Sequence[str] = ()) -> Access:
+    """What to put before the user's own options. Empty with no GPU, or an engine on another machine."""
+    shared = () if any(option.startswith(("--shm-size", "--ipc")) for option in given) else (_SHARED_MEMORY,)
+    if chooses_gpus(given):
+        return Access(shared)
     remote = os.environ.get("DOCKER_HOST" if engine == "docker" else "CONTAINER_HOST", "unix://")
     if not (has_gpu() and remote.startswith("unix://")):
         return Access()
     options = _devices("dev/kfd", "dev/dri") if (ROOT / "dev/kfd").exists() else []
-    if _marked((*NVIDIA_MARKS, _GVISOR)):
+    if _marked(NVIDIA_MARKS):
         if engine == "docker" and any(map(shutil.which, _HOOKS)):
             options.append("--gpus=all")
         elif _has_cdi():
@@ -52,7 +55,7 @@ def access(engine: str) -> Access:
             )
     if (ROOT / "dev/infiniband").exists():
         options += [*_devices("dev/infiniband"), "--cap-add=IPC_LOCK"]
-    return Access((*dict.fromkeys(options), "--shm-size=1g"))  # NCCL does not fit in the default 64 MiB
+    return Access((*dict.fromkeys(options), *shared))
 
 
 def container_has_gpu(record: Mapping[str, Any]) -> bool:

@@ -24,8 +24,8 @@ CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "co
 COMPAT_FOLDER = "/usr/local/cuda/compat"
 GKE_FOLDER = "/usr/local/nvidia/lib64"
 # A GPU is within reach if all of one row exist. Run as root, libcuda makes /dev/nvidiactl even with no driver, and
-# every container on a GPU machine sees /proc/driver. /dev/dxg is WSL's.
-NVIDIA_MARKS = (("/dev/nvidiactl", "/proc/driver/nvidia/version"), ("/dev/dxg",))
+# every container on a GPU machine sees /proc/driver. gVisor gives only `params` there. /dev/dxg is WSL's.
+NVIDIA_MARKS = (*(("/dev/nvidiactl", f"/proc/driver/nvidia/{name}") for name in ("version", "params")), ("/dev/dxg",))
 GPU_MARKS = (*NVIDIA_MARKS, ("/dev/kfd",))
 
 

@@ -6,6 +6,7 @@ from typing import Iterator
 
 from envcheck.core.collect.collectives.running import Job, loads, opening, skipped
 from envcheck.core.collect.rdma.opening import closure, named, open_first
+from envcheck.core.collect.kernels.frameworks import lacks_only_the_driver
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.kernels import Kernels
@@ -32,7 +33,7 @@ def runtime(scene: Scene, stack: str, user: Mapped | None = None) -> str:
 def jobs(scene: Scene, stack: str) -> Iterator[Job]:
     kind, soname = _LIBRARIES[stack]
     uses = list(scene.uses(f"lib{kind}"))
-    working = [use for use in uses if loads(use.entry) and not use.entry.problems]
+    working = [use for use in uses if loads(use.entry) and lacks_only_the_driver(use.entry)]
     libraries = {use.library.binary.path: use.library for use in working}
     if not uses:
         spare = _opened_by_name(scene, soname)

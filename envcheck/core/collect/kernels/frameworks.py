@@ -35,9 +35,12 @@ def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[Framew
 
 
 def may_run(entry: EntryPoint) -> bool:
+    return entry.probe is not None and entry.probe.result in ("ok", "driver") and lacks_only_the_driver(entry)
+
+
+def lacks_only_the_driver(entry: EntryPoint) -> bool:
     """A library that it opens late may want more of the driver than this one has. Only a run shows if that matters."""
-    imports = entry.probe is not None and entry.probe.result in ("ok", "driver")
-    return imports and all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
+    return all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
 
 
 def _try(scene: Scene, python: str, framework: str, driver: Driver) -> FrameworkRun:
