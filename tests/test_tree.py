@@ -127,7 +127,7 @@ def test_a_loop_is_told_from_a_dangling_link(tmp_path: Path) -> None:
     tree = make(tmp_path, {"a": "->b", "b": "->/a", "twice": "->twice/twice", "dangling": "->gone"})
     for path in ("/a", "/b/below", "/twice", "/dangling"):
         assert (tree.real(path), tree.entries(path), tree.loops(path)) == (None, {}, path != "/dangling")
-    assert tree.lstat("/a") == (LINK, 0, "b", False, None)
+    assert tree.lstat("/a") == (LINK, 0, "b", False, None, None)
 
 
 @pytest.mark.parametrize("path", ["/gone", "/file/below", "/file/", "/file/..", "/a\0b", "/" + "n" * 300])
