@@ -43,6 +43,7 @@ def test_a_compat_folder_alone_is_normal(compat):
 
 
 def test_the_toolkit_enables_it_without_looking_at_the_gpu(compat):
+    compat.env["PYTHONNOUSERSITE"] = "1"
     verdict = compat.judge(hosts=["gpu=RTX 4090,driver=550.54.15", "gpu=RTX 4090,driver=550.54.15,runtime=apptainer"])
     verdict.only("fail", "forward-compatibility", "libcuda.so.1", "error 804", "NVIDIA Container Toolkit")
 
@@ -63,6 +64,7 @@ def test_on_the_path_it_loads_whatever_the_host_is(compat):
 
 
 def test_in_ld_so_conf_it_depends_on_the_runtime(compat):
+    compat.env["PYTHONNOUSERSITE"] = "1"
     compat.write("/etc/ld.so.conf.d/00-cuda-compat.conf", COMPAT)
     hosts = [f"gpu=H100,driver=580.65.06,runtime={name}" for name in ("docker", "cdi", "apptainer")]
     expected = [["warn forward-compatibility"], ["fail forward-compatibility"], []]

@@ -228,6 +228,7 @@ def test_nvidia_require_cuda(root, host, outcome):
     ],
 )
 def test_who_enforces_what(root, env, runtime, subject):
+    root.env["PYTHONNOUSERSITE"] = "1"
     stacks.torch(root)
     root.env.update(env)
     verdict = on(root, f"gpu=A100,driver=535.104.05,runtime={runtime}")
@@ -265,6 +266,7 @@ def test_a_declared_decoder_needs_the_video_capability(root):
 
 
 def test_gke_needs_its_folder_on_the_path(root):
+    root.env["PYTHONNOUSERSITE"] = "1"
     stacks.torch(root)
     assert root.judge(hosts=[f"gpu=A100,runtime={name}" for name in ("docker", "cdi", "apptainer")]).complaints == []
     on(root, "runtime=gke").only("fail", "driver-path", "libcuda.so.1", "/usr/local/nvidia/lib64")

@@ -72,6 +72,7 @@ def root(tmp_path, built):
 
 
 def test_it_passes(root, tier):
+    root.env["PYTHONNOUSERSITE"] = "1"
     verdict = root.judge(RANNC, tier, hosts=["gpu=V100,driver=450.80.02,runtime=apptainer"])
     verdict.is_clean()
     verdict.has("pass", "python-import", "pyrannc")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from envcheck.core.collect.collectives.running import Job, loads, opening, skipped
-from envcheck.core.collect.rdma.opening import closure, named, open_first
 from envcheck.core.collect.kernels.frameworks import lacks_only_the_driver
+from envcheck.core.collect.rdma.opening import closure, named, open_first
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.kernels import Kernels
