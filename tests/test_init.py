@@ -13,6 +13,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.version import Range
 from envcheck.matrix import load
 from envcheck.starter.choices import series
+from tests import test_stack_horovod as horovod
 from tests import test_stack_superbench as superbench
 from tests.lab import modules, mpi, stacks
 from tests.lab.roots import Root, need_sandbox
@@ -101,6 +102,15 @@ def test_rocm(root, init):
     some = {"ubuntu": "22.04", "rocm": "6.3", "rccl": "2.21", "openmpi": "4.0", "ofed": "24.10", "flash-attn": "3.0"}
     assert (matrix.accelerator, some.items() <= asks(matrix).items()) == ("rocm", True)
     assert "rocblas" in asks(init(root, "-v")[0]).keys() - asks(matrix).keys()
+
+
+def test_nccl_is_held_beside_a_horovod_that_does_without_it(root, init):
+    stacks.torch(root)
+    mpi.openmpi(root, "/opt/openmpi", "4.1.4", cuda=True)
+    horovod.horovod(root, horovod.LINKED["cuda-mpi"])
+    init(root)
+    stacks.nccl(root, stacks.NCCL_WHEEL, "2.27.3")
+    assert [found.rule for found in root.judge('extends = "init.toml"').complaints] == ["version-matrix"]
 
 
 def test_cray(root, init):

@@ -72,7 +72,13 @@ def tried(facts: Facts, base: Matrix, proposed: Sequence[Line], saved: bool = Fa
     lines: list[Line] = []
     for line in proposed:
         new = _new(evaluate(facts, applied(base, [*lines, line])), before)
-        lines.append(line.left_out(new[0]) if new else line)
+        # To require NCCL also asks that Horovod be built with it. A row of [[allow]] holds the version alone.
+        row = line._replace(table="allow")
+        movable = new and line.table == "require" and not base.allow
+        if movable and not _new(evaluate(facts, applied(base, [*lines, row])), before):
+            lines.append(row)
+        else:
+            lines.append(line.left_out(new[0]) if new else line)
     return lines
 
 

@@ -28,4 +28,6 @@ def applied(base: Matrix, lines: Iterable[Line]) -> Matrix:
     for line in lines:
         if line.active:
             (top.setdefault(line.table, {}) if line.table else top)[line.key] = line.value
+    if "allow" in top:
+        top["allow"] = [top["allow"]]
     return with_hosts(extend(base, top, Place("the new matrix")))

@@ -15,6 +15,7 @@ from envcheck.starter.lines import Line
 _LONGEST_COMMENT = 300
 _HEADINGS = {
     "require": 'the copy that loads counts; "2.21" takes any 2.21.x, and ">=2.21,<3" later ones too',
+    "allow": "versions alone: under [require], these would ask for more than the target has",
     "packages": "those with GPU extensions",
     "mpi": "",
     "hosts": "the machines that it must work on",
@@ -40,7 +41,8 @@ def as_toml(draft: Draft, name: str, options: Options) -> str:
     rows = [*map(comment, _header(draft, name, options)), *block([*own, *(e for e in draft.lines if not e.table)])]
     for table, about in _HEADINGS.items():
         if lines := [line for line in draft.lines if line.table == table]:
-            rows += ["", f"[{table}]" + (f"  {comment(about)}" if about else ""), *block(lines)]
+            heading = "[[allow]]" if table == "allow" else f"[{table}]"
+            rows += ["", heading + (f"  {comment(about)}" if about else ""), *block(lines)]
     if advice := list(_about_hosts(draft)):
         rows += ["", *map(comment, advice)]
     return "\n".join(rows) + "\n"
