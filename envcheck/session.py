@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
@@ -62,7 +61,7 @@ class Findings(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         for found in self._findings:
-            name = f"{found.rule}[{printable(' on '.join(filter(None, (found.subject, found.host))))}]"
+            name = junit.case_name(found)
             yield FindingItem.from_parent(self, name=name, finding=found, strict=self._strict)
 
 
@@ -196,8 +195,7 @@ class Checks:
     def _collectors(self, session: pytest.Session) -> Iterator[Findings]:
         taken: Counter[str] = Counter()
         for target, own in self.report.by_target.items():
-            # JUnit readers split a class name at its dots, and pytest a node id at "::", "/" and "[".
-            name = re.sub(r"[^\w:@+-]|::", "_", target, flags=re.ASCII) or "matrix"
+            name = junit.class_name(target)
             taken[name] += 1
             name += f"~{taken[name]}" * (taken[name] > 1)
             yield Findings.from_parent(

@@ -161,6 +161,8 @@ def test_package_version(check, facts, wanted, outcome):
         (HIDDEN, '"*"', "pass"),
         (HIDDEN, "false", "fail"),
         (HIDDEN, '"0"', "unknown"),
+        (f"https://{HIDDEN}@mirror.example", '"https://me:pw@mirror.example"', "unknown"),
+        (f"/a:/{HIDDEN}", '{contains = "/a"}', "pass"),
     ],
 )
 def test_environment_variable(check, value, wanted, outcome):

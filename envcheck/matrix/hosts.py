@@ -1,6 +1,7 @@
 """The machines that an image must work on: `--host`, `[hosts.*]`, and a site's own vendor rows."""
 
 import difflib
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -122,12 +123,13 @@ def _arch(name: str) -> str | None:
     return arch if _ARCH.fullmatch(arch) else None
 
 
-def _words(name: str) -> list[str]:
+@functools.cache
+def _words(name: str) -> tuple[str, ...]:
     spaced = re.sub(r"\b(rtx|gtx|rx)(?=\d|a\d)", r"\1 ", name.lower())
-    return [word for word in re.findall("[a-z0-9]+", spaced) if not _FILLER.fullmatch(word)]
+    return tuple(word for word in re.findall("[a-z0-9]+", spaced) if not _FILLER.fullmatch(word))
 
 
-def _holds(words: list[str], model: list[str]) -> bool:
+def _holds(words: Sequence[str], model: Sequence[str]) -> bool:
     """ "A6000" and "4090" stand for their RTX, but "RTX 6000" alone is two different GPUs."""
     short = model[1:] if model[0] in ("rtx", "gtx", "rx") and len(model) == 2 else model
     return any(words[at : at + len(short)] == short for at in range(len(words)))

@@ -15,7 +15,7 @@ from envcheck import __version__
 from envcheck.report import gpu_coverage, routes
 from envcheck.report.model import Inspected
 from envcheck.report.overview import Line, Overview
-from envcheck.report.terminal import _stack as stack_rows
+from envcheck.report.terminal import stack_rows
 from envcheck.report.text import printable
 from envcheck.rules import RULES
 from envcheck.rules.wording import count

@@ -11,7 +11,7 @@ from envcheck import __version__
 from envcheck.core.findings import Outcome
 from envcheck.report.folding import ranges
 from envcheck.report.overview import Cell, Item, Overview
-from envcheck.report.terminal import _stack as stack_rows
+from envcheck.report.terminal import stack_rows
 from envcheck.report.text import printable
 from envcheck.rules.wording import count
 

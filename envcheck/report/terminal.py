@@ -159,7 +159,7 @@ def _show_section(out: Console, report: Report, section: Section, verbose: bool)
     seen = [fold for fold in section.folds if fold.first.facts]
     for fold in seen if verbose else seen[:1]:
         of = f" of {_names(fold.targets, verbose)}" if len(section.folds) > 1 else ""
-        show_table(out, f"Stack{of}", list(_stack(fold.first.facts)) if fold.first.facts else [])
+        show_table(out, f"Stack{of}", list(stack_rows(fold.first.facts)) if fold.first.facts else [])
         show_table(out, f"Hosts{of}", list(_hosts(report, fold.first)))
         needs = [(text,) for found in fold.findings if found.rule == NEEDS for text in found.evidence]
         show_table(out, "Needs of a host", needs)
@@ -230,7 +230,7 @@ def _hosts(report: Report, target: Inspected) -> Iterator[tuple[str, ...]]:
         yield host, verdict.upper(), ("warned: " if verdict == "pass" and names else "") + listed(list(names))
 
 
-def _stack(facts: Facts) -> Iterator[tuple[str, ...]]:
+def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
     gpu_support = {title: note for title, _, note in mpi.summary(facts)}
     for spec in COMPONENTS:
         # `inspect` lists build tools, and "MPI" stands for an implementation that has a row of its own.

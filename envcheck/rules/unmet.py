@@ -1,7 +1,8 @@
 """Requirements of Python distributions that the target does not meet."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -75,7 +76,7 @@ def unmet_requirements(case: Case) -> list[Unmet]:
     markers = _markers(python, case.facts.system.machine)
     unmet: dict[tuple[str, str], Unmet] = {}
     for owner, extra in waiting:
-        for requirement in _requirements(owner, {**markers, "extra": extra}):
+        for requirement in _requirements(owner.requires, (*markers.items(), ("extra", extra))):
             installed = python.distribution(normalise(requirement.name))
             if not _is_met(owner, requirement, installed):
                 unmet.setdefault((owner.name, str(requirement)), Unmet(owner, requirement, installed))
@@ -101,14 +102,16 @@ def _markers(python: Python, machine: str) -> dict[str, str]:
     }
 
 
-def _requirements(owner: Distribution, markers: dict[str, str]) -> Iterator[Requirement]:
-    for text in owner.requires:
-        try:
+@functools.lru_cache(maxsize=4096)  # several rules ask, and a cluster's nodes have the same packages
+def _requirements(texts: tuple[str, ...], markers: tuple[tuple[str, str], ...]) -> tuple[Requirement, ...]:
+    applying = []
+    for text in texts:
+        # pip refuses to install such metadata, and nothing reads it at run time.
+        with contextlib.suppress(InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName):
             requirement = Requirement(text)
-            if requirement.marker is None or requirement.marker.evaluate(markers):
-                yield requirement
-        except (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName):
-            continue  # pip refuses to install such metadata, and nothing reads it at run time
+            if requirement.marker is None or requirement.marker.evaluate(dict(markers)):
+                applying.append(requirement)
+    return tuple(applying)
 
 
 def _is_met(owner: Distribution, requirement: Requirement, installed: Distribution | None) -> bool:

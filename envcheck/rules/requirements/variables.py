@@ -30,6 +30,14 @@ def environment_variable(case: Case) -> Iterator[Finding]:
 
 
 def _variable(facts: Facts, name: str, wanted: Setting) -> Answer:
+    answer = _compare(facts, name, wanted)
+    if answer.holds is False and wanted is not None and HIDDEN in facts.env.get(name, ""):
+        message = f"Part of {name} looks secret and was not collected, so it cannot be held to the matrix."
+        return Answer(None, message, (), f'Ask only that it is set, with {name} = "*".')
+    return answer
+
+
+def _compare(facts: Facts, name: str, wanted: Setting) -> Answer:
     value = facts.env.get(name)
     asks = f"The matrix requires {name} {_expected(value, wanted)}"
     doubt = _doubt(facts, name, "it", compared=wanted not in (None, ANY))
