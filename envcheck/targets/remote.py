@@ -52,6 +52,9 @@ class Remote(PrefixTarget):
     def default_tier(self) -> str:  # type: ignore[override]
         return "gpu" if self._may_use_gpus(self._greeting[0]) else "exec"
 
+    def is_reached(self) -> bool:
+        return not self._greeting[1]
+
     def _may_use_gpus(self, present: bool) -> bool:
         return present
 
@@ -69,7 +72,7 @@ class Remote(PrefixTarget):
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
-        if self._greeting[1]:
+        if not self.is_reached():
             raise TargetError(self._greeting[1])
         unset = f"unset {' '.join(blank)}; " if blank else ""
         yield self._shell(_KEEP + unset + in_sh(argv, env or {}))

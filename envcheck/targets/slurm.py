@@ -6,7 +6,8 @@ import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import slurm_job, slurm_tools
@@ -16,6 +17,7 @@ from envcheck.targets.slurm_job import Allocation
 from envcheck.targets.slurm_tools import NodeState
 from envcheck.targets.transport import Command, NotStarted, Progress
 
+AT_ONCE = 64
 _FORMS = "Write slurm://PARTITION, slurm://n[1-3], or slurm:// inside an allocation."
 _TASK_ENDED = re.compile(r"(?m)^srun: (error: \S+ task \d+: Exited with exit code|(launch/\S+ \S+ )?Terminating).*$")
 _SHARE = "Run again later, or share it: --engine-option=--gpus-per-node=1."
@@ -81,14 +83,28 @@ class Slurm(Cluster):
                 found[node.name] = _absent(node)
         for (partition, _), nodes in queues.items():
             progress(f"waiting for nodes of {partition}")
-            names = {node.name for node in nodes}
-            others = [node.name for node in known if node.partition == partition and node.name not in names]
-            try:
-                job, refusal = jobs.enter_context(slurm_job.allocated(nodes, others, self._options)), ""
-            except TargetError as error:
-                job, refusal = Allocation("", {}), str(error)
-            found |= {n.name: SlurmNode(n, job) if n.name in job.gpus else _absent(n, refusal) for n in nodes}
+            found |= self._take(nodes, [node.name for node in known if node.partition == partition], jobs)
         return [found[node.name] for node in chosen]
+
+    def _take(self, nodes: list[NodeState], partition: list[str], jobs: contextlib.ExitStack) -> dict[str, Target]:
+        """One node whose prolog fails or hangs ends the whole job. The others are then asked for again."""
+        names = {node.name for node in nodes}
+        others = [name for name in partition if name not in names]
+        try:
+            with contextlib.ExitStack() as attempt:
+                job = attempt.enter_context(slurm_job.allocated(nodes, others, self._options))
+                members = {n.name: SlurmNode(n, job) if n.name in job.gpus else _absent(n) for n in nodes}
+                _start_prologs(members.values(), job)
+                jobs.push(attempt.pop_all())
+                return members
+        except TargetError as error:
+            refusal = str(error)
+        now = {node.name: node for node in slurm_tools.nodes()}
+        lost = {name: _absent(now[name]) for name in names if name in now and not now[name].may_run}
+        rest = [node for node in nodes if node.name not in lost]
+        if lost and rest:
+            return lost | self._take(rest, partition, jobs)
+        return lost | {node.name: _absent(node, refusal) for node in rest}
 
     def _own_allocation(self) -> Allocation | None:
         """Its nodes would be busy to a new job. A variable that has outlived its job counts only for slurm://."""
@@ -112,6 +128,18 @@ class Slurm(Cluster):
             lacks = unknown[0] if unknown else self._wanted
             raise TargetError(f"Slurm has no partition or node {lacks}. Its partitions are {partitions}.")
         return [best[name] for name in names]
+
+
+def _start_prologs(members: Iterable[Target], job: Allocation) -> None:
+    """A node runs its prolog before its first step. Raises TargetError if the job has not survived them."""
+    nodes = [member for member in members if isinstance(member, SlurmNode)]
+    pool = ThreadPoolExecutor(AT_ONCE)
+    try:
+        reached = list(pool.map(SlurmNode.is_reached, nodes))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, the end of the job ends those under way
+    if not all(reached):
+        slurm_tools.shares(job.job)
 
 
 def _in_fewest_partitions(known: list[NodeState], names: set[str]) -> dict[str, NodeState]:

@@ -99,10 +99,12 @@ def _granted(process: subprocess.Popen[bytes], seconds: float) -> str:
         said += data.decode("utf-8", "replace")
         if found := re.search(r"envcheck-job=(\d+)\.", said):
             return found[1]
+        if "Granted job allocation" in said:  # and now it waits for the nodes' prologs
+            deadline = min(deadline, time.monotonic() + slurm.PATIENCE)
         if not data:
             pipes.remove(ready[0])
     check_options("salloc", said)
-    raise TargetError(f"salloc has not answered in {seconds:g} s" if pipes else slurm.complaint(said))
+    raise TargetError("the job's nodes did not become ready in time" if pipes else slurm.complaint(said))
 
 
 @contextlib.contextmanager

@@ -117,7 +117,7 @@ def shares(job: str) -> dict[str, int]:
     record = next((each for each in re.split(r"(?m)^(?=JobId=)", record) if each.startswith(f"JobId={job} ")), record)
     state = re.search(r"\bJobState=(\w+)", record)
     if not state or state[1] not in ("RUNNING", "CONFIGURING"):
-        raise TargetError(f"job {job} is not running{f' ({state[1].lower()})' if state else ''}. Name a partition.")
+        raise TargetError(f"job {job} is {state[1].lower() if state else 'gone'}, and not running")
     rows = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=.*?(?:GRES=(\S*))?$", record)
     by_count: dict[int, list[str]] = {}
     for hostlist, gres in rows:

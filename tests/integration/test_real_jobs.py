@@ -3,30 +3,14 @@
 import pytest
 
 from tests.lab import images as lab_images
-from tests.lab.cluster import SYSTEM_PATH, Lab, Ssh, conda, environment, until
+from tests.lab.cluster import SYSTEM_PATH, Lab, Ssh, stack, until
 from tests.lab.images import cached, run
 from tests.lab.needs import need_tool
 
 pytestmark = pytest.mark.integration
 JOB = "[job]\ntogether = true\nssh_port = 12345\n"
 HOROVOD = f'extends = "horovod-cpu"\ncommands = ["ssh", "sshd"]\n{JOB}'
-ON_LOOPBACK = {
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,tcp",
-    "OMPI_MCA_btl_tcp_if_include": "lo",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "HYDRA_IFACE": "lo",
-}
 WORKERS = {"w1": "127.0.0.1", "w2": "127.0.0.3"}
-
-
-@pytest.fixture(scope="module")
-def paths(tmp_path_factory):
-    return {
-        "mpich": environment(tmp_path_factory.mktemp("mpich"), "mpich==5.0.2", "mpi4py==4.1.2"),
-        "openmpi": f"{conda('cluster-openmpi-4.1', 'openmpi=4.1')}/bin:{SYSTEM_PATH}",
-        "torch": f"{conda('cluster-torch', 'pytorch=2.1=cpu*', 'numpy<2')}/bin:{SYSTEM_PATH}",
-    }
 
 
 @pytest.fixture
@@ -36,32 +20,34 @@ def ssh(tmp_path):
         yield made
 
 
-def two_hosts(ssh, path, names=tuple(WORKERS), **env):
+def two_hosts(ssh, kind, names=tuple(WORKERS)):
+    env = stack(kind, ssh.folder)
     for (name, address), hostname in zip(WORKERS.items(), names, strict=True):
-        ssh.host(name, address, 22, hostname=hostname, PATH=path, **ON_LOOPBACK, **env)
+        ssh.host(name, address, 22, hostname=hostname, **env)
+    return env
 
 
-@pytest.mark.parametrize("stack", ["mpich", "openmpi", "torch"])
-def test_the_hosts_of_a_hostfile(ssh, paths, stack):
-    two_hosts(ssh, paths[stack], GLOO_SOCKET_IFNAME="lo")
+@pytest.mark.parametrize("kind", ["mpich", "openmpi", "torch"])
+def test_the_hosts_of_a_hostfile(ssh, kind):
+    two_hosts(ssh, kind)
     result = ssh.validate("ssh://./hostfile", ssh.option, "--timeout=60")
     result.has("pass", "job-allreduce", "rank 0 of 2 on w1, sum 3", "rank 1 of 2 on w2, sum 3")
     assert result.status == 0, result.text
 
 
-def test_two_hosts_of_one_name(ssh, paths):
-    two_hosts(ssh, paths["mpich"], ("same", "same"))
+def test_two_hosts_of_one_name(ssh):
+    two_hosts(ssh, "mpich", ("same", "same"))
     ssh.validate("ssh://./hostfile", ssh.option).has("fail", "job-placement", "2 of them are on same")
 
 
-@pytest.mark.parametrize("stack", ["mpich", "openmpi"])
-def test_the_launcher_s_port(ssh, paths, stack):
-    two_hosts(ssh, paths[stack])
+@pytest.mark.parametrize("kind", ["mpich", "openmpi"])
+def test_the_launcher_s_port(ssh, kind):
+    env = two_hosts(ssh, kind)
     words, matrix = ("ssh://w1", "ssh://w2", ssh.option), f'commands = ["mpirun"]\n{JOB}'
     result = ssh.validate(*words, matrix=matrix)
     result.has("fail", "job-ssh", "w1 cannot log in to w2", "Connection refused", "port 12345")
     assert not result.of("job-allreduce")
-    ssh.host("for-the-job", WORKERS["w2"], 12345, hostname="other", PATH=paths[stack], **ON_LOOPBACK)
+    ssh.host("for-the-job", WORKERS["w2"], 12345, hostname="other", **env)
     ssh.validate(*words, matrix=matrix).has("pass", "job-allreduce", "rank 1 of 2 on other")
 
 
@@ -120,4 +106,4 @@ def test_the_containers_hold_different_builds(start, tmp_path):
     result = Lab(tmp_path).validate(*workers, "--tier=static", matrix=HOROVOD)
     result.has("fail", "job-builds", "0.27.0", "0.28.1")
     apart = Lab(tmp_path).validate(*workers, "--tier=static", "--matrix=horovod-cpu")
-    assert apart.status == 0 and not apart.of("job-builds"), apart.text
+    assert (apart.status, apart.of("job-builds")) == (0, []), apart.text

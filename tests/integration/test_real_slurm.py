@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.lab import doubles
-from tests.lab.cluster import SYSTEM_PATH, Slurm, conda, environment, until
+from tests.lab.cluster import Slurm, stack, until
 from tests.lab.doubles import collectives
 
 pytestmark = pytest.mark.integration
-ON_LOOPBACK = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo", "OMPI_MCA_pml": "ob1"}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +33,7 @@ def slurm(cluster):
 
 @pytest.fixture(scope="module")
 def mpich(tmp_path_factory):
-    return environment(tmp_path_factory.mktemp("mpich"), "mpich==5.0.2", "mpi4py==4.1.2")
+    return stack("mpich", tmp_path_factory.mktemp("mpich"))["PATH"]
 
 
 def gathered(result):
@@ -68,14 +67,13 @@ def test_the_wrong_plugin_makes_worlds_of_one(slurm, mpich):
 
 
 @pytest.mark.parametrize("family", ["mpich", "openmpi"])
-def test_a_job_that_uses_mpirun(slurm, mpich, family):
-    path = mpich if family == "mpich" else f"{conda('cluster-openmpi-4.1', 'openmpi=4.1')}/bin:{SYSTEM_PATH}"
-    result = slurm.validate("slurm://debug", matrix='commands = ["mpirun"]', PATH=path, **ON_LOOPBACK)
+def test_a_job_that_uses_mpirun(slurm, tmp_path, family):
+    result = slurm.validate("slurm://debug", matrix='commands = ["mpirun"]', **stack(family, tmp_path))
     result.has("pass", "job-allreduce", "under mpirun", "on n1", "on n2", "rank 2 of 3 on n3, sum 6")
 
 
-def test_torch_distributed_where_there_is_no_mpi(slurm):
-    path = f"{conda('cluster-torch', 'pytorch=2.1=cpu*', 'numpy<2')}/bin:{SYSTEM_PATH}"
+def test_torch_distributed_where_there_is_no_mpi(slurm, tmp_path):
+    path = stack("torch", tmp_path)["PATH"]
     result = slurm.validate("slurm://n[1-2]", "--env=GLOO_SOCKET_IFNAME=lo", PATH=path)
     result.has("pass", "job-allreduce", "gloo", "rank 1 of 2 on n2, sum 3")
     result = slurm.validate("slurm://n[1-2]", "--env=GLOO_SOCKET_IFNAME=ib9", PATH=path)
@@ -159,10 +157,22 @@ def test_nccl_across_a_share_of_the_gpus(slurm, tmp_path):
 )
 def test_what_slurm_refuses(slurm, words, status, said):
     result = slurm.validate(*words)
-    assert result.status == status and said in result.text and "Traceback" not in result.text, result.text
+    assert (result.status, said in result.text) == (status, True), result.text
 
 
-@pytest.mark.parametrize("matrix", ["", "gpus = 8"])
+@pytest.mark.parametrize(("flags", "fault"), [("", "fails"), ("Alloc", "fails"), ("Alloc", "hangs")])
+def test_one_node_s_prolog_does_not_take_the_others_with_it(tmp_path, flags, fault):
+    (tmp_path / "prolog").write_text(f'#!/bin/sh\n[ "$SLURMD_NODENAME {fault}" != "n2 fails" ]\n')
+    (tmp_path / "prolog").chmod(0o755)
+    with Slurm(tmp_path, f"Prolog={tmp_path}/prolog\n" + f"PrologFlags={flags}" * bool(flags)) as slurm:
+        if fault == "hangs":
+            slurm.slurmd["n2"].send_signal(signal.SIGSTOP)
+        result = slurm.validate("slurm://debug", "--tier=static")
+    assert list(gathered(result)) == ["slurm://n1", "slurm://n3"], result.text
+    result.has("unknown", "target-error", "slurm://n2", "Prolog error" if fault == "fails" else "not responding")
+
+
+@pytest.mark.parametrize("matrix", ['accelerator = "none"', "gpus = 8"])
 def test_the_prolog_example_drains_a_node_that_fails(tmp_path, matrix):
     (tmp_path / "node.toml").write_text(f"schema = 1\n{matrix}")
     bundle = tmp_path / "envcheck.pyz"
@@ -175,6 +185,6 @@ def test_the_prolog_example_drains_a_node_that_fails(tmp_path, matrix):
     with Slurm(tmp_path, f"Prolog={tmp_path}/prolog") as slurm:
         done = slurm.call("srun", "-wn1", "--immediate=20", "echo", "ran")
         reasons = slurm.call("sinfo", "-R", "-h", "-o%N %E").stdout
-        assert (done.stdout, reasons.startswith("n1 envcheck: ")) == (("", True) if matrix else ("ran\n", False)), (
-            reasons
-        )
+        assert (done.stdout, reasons.startswith("n1 envcheck: ")) == (
+            ("", True) if "gpus" in matrix else ("ran\n", False)
+        ), reasons

@@ -48,6 +48,19 @@ def conda(name, *packages):
     return cached(name, lambda p: run(*create, "--prefix", p, f"--relocate-prefix={p.parent.parent / name}", *packages))
 
 
+def stack(name, folder):
+    """The variables under which a job uses a real MPI, or PyTorch with none."""
+    if name == "mpich":
+        return {"PATH": environment(folder / "mpich", "mpich==5.0.2", "mpi4py==4.1.2"), "HYDRA_IFACE": "lo"}
+    if name == "torch":
+        prefix = conda("cluster-torch-py39", "python=3.9", "pytorch=2.1=cpu*", "numpy<2")
+        return {"PATH": f"{prefix}/bin:{SYSTEM_PATH}", "GLOO_SOCKET_IFNAME": "lo"}
+    prefix = conda("cluster-openmpi-4.1", "openmpi=4.1")
+    settings = {"pml": "ob1", "btl": "self,tcp", "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+    settings = {f"OMPI_MCA_{key}": value for key, value in settings.items()}
+    return {"PATH": f"{prefix}/bin:{SYSTEM_PATH}", "LD_LIBRARY_PATH": f"{prefix}/lib", **settings}
+
+
 class Result:
     """Of `envcheck validate`."""
 
