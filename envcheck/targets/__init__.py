@@ -25,7 +25,7 @@ from envcheck.targets.transport import Progress
 
 __all__ = ["Progress", "Target", "open_target"]
 
-_KINDS = "A target is an image, docker://IMAGE, container://NAME, a root folder, or node."
+_KINDS = "A target is an image, docker://IMAGE, container://NAME, an archive, a root folder, or node."
 _FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".sif", ".json")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.lab.needs import need_tool
 
 USER, PASSWORD = "tester", "open-sesame"
-_BCRYPT = "$2b$04$envchecktestsaltsaltseSq.UCrXHPtmKs0O6QwAPBhZsbyuC.26"  # of PASSWORD; the registry takes no other kind
+_BCRYPT = "$2b$04$envchecktestsaltsaltseSq.UCrXHPtmKs0O6QwAPBhZsbyuC.26"  # of PASSWORD
 
 
 @contextlib.contextmanager
