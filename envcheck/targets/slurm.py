@@ -93,7 +93,9 @@ class Slurm(Cluster):
         try:
             with contextlib.ExitStack() as attempt:
                 job = attempt.enter_context(slurm_job.allocated(nodes, others, self._options))
-                members = {n.name: SlurmNode(n, job) if n.name in job.gpus else _absent(n) for n in nodes}
+                members: dict[str, Target] = {
+                    node.name: SlurmNode(node, job) if node.name in job.gpus else _absent(node) for node in nodes
+                }
                 _start_prologs(members.values(), job)
                 jobs.push(attempt.pop_all())
                 return members

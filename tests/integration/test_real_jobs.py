@@ -9,7 +9,7 @@ from tests.lab.needs import need_tool
 
 pytestmark = pytest.mark.integration
 JOB = "[job]\ntogether = true\nssh_port = 12345\n"
-HOROVOD = f'extends = "horovod-cpu"\ncommands = ["ssh", "sshd"]\n{JOB}'
+HOROVOD = 'extends = "horovod-cpu"\ncommands = ["ssh", "sshd"]\njob.together = true'
 WORKERS = {"w1": "127.0.0.1", "w2": "127.0.0.3"}
 
 
@@ -59,8 +59,9 @@ def image(images, tmp_path_factory):
     key = tmp_path_factory.mktemp("key") / "id_ed25519"
     run(need_tool("ssh-keygen", "openssh-client"), "-q", "-t", "ed25519", "-N", "", "-f", key)
     files = {"/root/.ssh/id_ed25519": key, "/root/.ssh/authorized_keys": key.with_suffix(".pub")}
-    files["/etc/ssh/ssh_config.d/job.conf"] = "StrictHostKeyChecking no\n"
-    return images.derive("sshd", files, env={"PATH": f"/opt/conda/bin:{SYSTEM_PATH}:/usr/sbin"})
+    files["/etc/ssh/ssh_config.d/job.conf"] = "StrictHostKeyChecking no\nPort 12345\n"  # MPICH refuses horovodrun's -p
+    env = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}  # UCX takes loopback for one machine's own
+    return images.derive("sshd", files, env={"PATH": f"/opt/conda/bin:{SYSTEM_PATH}:/usr/sbin", **env})
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def start(images, image):
 
 
 def test_horovod_across_containers(start, tmp_path):
-    result = Lab(tmp_path).validate(start("w1"), start("w2"), matrix=HOROVOD)
+    result = Lab(tmp_path).validate(start("w1"), start("w2"), "--timeout=300", matrix=HOROVOD)
     result.has("pass", "job-allreduce", "horovod.torch under horovodrun", "on w1, sum 3", "on w2, sum 3")
     result.has("pass", "job-builds", "Horovod 0.28.1")
     result.has("pass", "job-ssh")
@@ -94,7 +95,7 @@ def test_horovod_across_containers(start, tmp_path):
 
 def test_ssh_between_the_containers_does_not_work(start, tmp_path):
     result = Lab(tmp_path).validate(start("w1"), start("w2", sshd=False), matrix=HOROVOD)
-    result.has("fail", "job-ssh", "horovodrun cannot start its ranks", "Start sshd", "12345")
+    result.has("fail", "job-ssh", "horovodrun cannot start its ranks", "Start sshd", "port 12345")
     assert result.status == 1
     assert not result.of("job-allreduce")
 

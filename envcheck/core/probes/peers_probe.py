@@ -1,9 +1,8 @@
 """What a launcher on this machine needs of the network: its own addresses, and logins on its peers.
 
-The request is JSON on stdin, and the answer JSON on stdout after the request's mark.
+The request is JSON on stdin, and the answer JSON on stdout after the request's mark. It runs in the job's Python too,
+which may be 3.6.
 """
-
-from __future__ import annotations
 
 import json
 import socket
@@ -15,7 +14,7 @@ from typing import Any
 AT_ONCE = 32
 
 
-def addresses() -> list[str]:
+def addresses() -> "list[str]":
     try:
         return socket.gethostbyname_ex(socket.gethostname())[2]
     except OSError:
@@ -28,10 +27,11 @@ def free_port() -> int:
         return int(handle.getsockname()[1])
 
 
-def log_in(argv: list[str], seconds: float) -> str:
+def log_in(argv: "list[str]", seconds: float) -> str:
     """Why that failed, or nothing."""
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+        nothing = subprocess.DEVNULL
+        done = subprocess.run(argv, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE, timeout=seconds)
     except OSError as error:
         return f"ssh cannot be started: {error.strerror}"
     except subprocess.TimeoutExpired:
@@ -40,7 +40,7 @@ def log_in(argv: list[str], seconds: float) -> str:
     return lines[-1][:300] if done.returncode else ""
 
 
-def answer(request: dict[str, Any]) -> dict[str, Any]:
+def answer(request: "dict[str, Any]") -> "dict[str, Any]":
     with ThreadPoolExecutor(AT_ONCE) as pool:
         refusals = list(pool.map(lambda argv: log_in(argv, request["seconds"]), request["logins"]))
     return {"addresses": addresses(), "port": free_port(), "refusals": refusals}

@@ -148,6 +148,8 @@ def _fix(way: Way, run: Run, name: str) -> str:
         plugin = " `srun --mpi=list` shows Slurm's, and --engine-option=--mpi=NAME picks one."
         fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."
         return fix + plugin * run.launcher.startswith("srun")
+    if "unrecognized argument bootstrap-exec-args" in run.output:
+        return "MPICH refuses horovodrun's -p. Set Port in the nodes' ssh_config, and remove `ssh_port` from [job]."
     if len(run.ranks) < run.expected:
         return "Mend what the output names. Every node needs the launcher and Python at the same paths."
     family = "openmpi" if way.is_open_mpi else "mpich"
