@@ -7,7 +7,7 @@ from dataclasses import replace
 from envcheck.core.collect.mpi import mpich, openmpi
 from envcheck.core.collect.mpi.hwloc import find_hwloc
 from envcheck.core.collect.mpi.identity import find_libraries, identify
-from envcheck.core.collect.mpi.launchers import find_launchers
+from envcheck.core.collect.mpi.launchers import add_launchers_folders, find_launchers
 from envcheck.core.collect.mpi.looking import Loaded, loaded_by
 from envcheck.core.collect.mpi.ucx import Ucxs
 from envcheck.core.collect.scene import Scene
@@ -18,6 +18,7 @@ MAX_IDLE = 4  # a node may hold dozens of MPIs that nothing points to
 
 
 def collect_mpi(scene: Scene) -> Mpi:
+    add_launchers_folders(scene)
     libraries = []
     for binary in find_libraries(scene):
         with scene.survey.looking("mpi", binary.path):

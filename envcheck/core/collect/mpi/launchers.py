@@ -23,13 +23,28 @@ _MPICH_NAMES = re.compile(r"\w+\.(hydra|mpich|gforker)|mpirun_rsh")
 
 def find_launchers(scene: Scene, libraries: list[MpiLibrary]) -> tuple[Launcher, ...]:
     survey = scene.survey
-    declared = [name for name in survey.plan.commands if re.fullmatch(LAUNCHER, posixpath.basename(name))]
     found = []
-    for name in dict.fromkeys(("mpirun", "mpiexec", *declared)):
+    for name in _names(survey):
         with survey.looking("mpi", name):
             path = survey.which(name)
             found += [_identify(survey, name, path, libraries)] if path else []
     return tuple(found)
+
+
+def add_launchers_folders(scene: Scene) -> None:
+    """A node is not searched whole, and its MPI may be anywhere, with only the launcher on a search path."""
+    survey = scene.survey
+    for name in () if survey.launch.at_rest else _names(survey):
+        with survey.looking("mpi", name):
+            path = survey.which(name)
+            program = path and survey.tree.real(_follow(survey, path)[-1])
+            for folder in ("lib", "lib64") if program else ():
+                scene.inventory.add(posixpath.join(prefix_of(str(program)), folder), deep=False)
+
+
+def _names(survey: Survey) -> list[str]:
+    declared = [name for name in survey.plan.commands if re.fullmatch(LAUNCHER, posixpath.basename(name))]
+    return list(dict.fromkeys(("mpirun", "mpiexec", *declared)))
 
 
 def _identify(survey: Survey, name: str, path: str, libraries: list[MpiLibrary]) -> Launcher:
