@@ -110,6 +110,14 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
     return Report(targets, tuple(errors + kept), options.strict)
 
 
+def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
+    """The report on facts that `inspect` gathered, which may have been for another matrix."""
+    target, findings = _judge(Member(target.name, None, None, target), options, matrix)
+    if target.error is not None:
+        raise TargetError(target.error)
+    return Report((target,), tuple(apply_waivers(findings, matrix.waive, date.today())), options.strict)
+
+
 def _plan(options: Options, matrix: Matrix) -> Plan:
     """Each member gets its own tier, unless one is named."""
     wanted = matrix.plan_names()

@@ -9,10 +9,11 @@ import pytest
 
 from envcheck import run, starter
 from envcheck.cli import main
-from envcheck.core.findings import Finding, Outcome
 from envcheck.core.version import Range
-from envcheck.matrix import load
+from envcheck.matrix import Matrix, load
+from envcheck.rules import evaluate
 from envcheck.starter.choices import series
+from envcheck.targets.folder import Folder
 from tests import test_stack_horovod as horovod
 from tests import test_stack_superbench as superbench
 from tests.lab import modules, mpi, stacks
@@ -157,19 +158,41 @@ def test_a_line_that_the_target_would_fail_is_left_as_a_comment(root, init):
     assert "gpu-support onnxruntime" in text
 
 
-def test_an_entry_point_that_fails_only_once_declared_is_left_as_a_comment(root, monkeypatch):
-    stacks.torch(root)
-    real = run.validate
+def test_a_target_is_looked_at_once(root, monkeypatch):
+    training(root)
+    looks, gather = [], Folder.gather
+    monkeypatch.setattr(Folder, "gather", lambda *given: looks.append(given) or gather(*given))
+    draft = starter.draft(str(root.folder), run.Options(env=root.env), lambda step: None)
+    assert (len(looks), draft.matrix.commands, draft.report.verdict) == (1, ("mpirun",), "pass")
 
-    def stricter(names, options, matrix, progress):
-        report = real(names, options, matrix, progress)
-        more = [Finding("python-import", name, Outcome.FAIL, "") for name in matrix.imports]
-        return replace(report, findings=(*report.findings, *more))
 
-    monkeypatch.setattr(run, "validate", stricter)
-    draft = starter.draft(str(root.folder), run.Options(), lambda step: None)
-    assert [line.key for line in draft.lines if not line.active] == ["imports"]
-    assert draft.report.verdict == "pass"
+def test_the_facts_of_a_plain_inspect_answer_for_a_launcher_and_its_ssh(root, tmp_path, capsys):
+    training(root)
+    saved, matrix = str(tmp_path / "facts.json"), tmp_path / "m.toml"
+
+    def validated(*more):
+        assert main(["inspect", str(root.folder), f"--env=PATH={root.env['PATH']}", "-q", "--json", saved]) == 0
+        return main(["validate", saved, "--strict", *more])
+
+    root.program("/usr/bin/ssh")
+    assert validated() == 0
+    capsys.readouterr()
+    assert main(["init", saved]) == 0
+    matrix.write_text(capsys.readouterr().out)
+    assert (load(str(matrix)).commands, validated(f"--matrix={matrix}")) == (("mpirun",), 0)
+    root.program("/usr/bin/ssh", needs={"libgone.so.1": []})
+    assert (validated(), validated(f"--matrix={matrix}")) == (0, 1)
+    assert "libgone.so.1" in capsys.readouterr().out
+
+
+def test_saved_facts_do_not_answer_for_a_launcher_that_was_never_run(root):
+    training(root)
+    mpi.openmpi(root, "/opt/other", "4.1.4")
+    root.at("/opt/ompi/bin/mpiexec").unlink(missing_ok=True)
+    root.link("/opt/ompi/bin/mpiexec", "/opt/other/bin/mpirun")
+    facts = replace(root.judge().facts, tier="exec")
+    findings = evaluate(facts, Matrix(commands=("mpirun", "mpiexec")))
+    assert [found.subject for found in findings if found.rule == "saved-facts"] == ["mpiexec"]
 
 
 def test_text_of_the_target_stays_text_and_secrets_stay_out(tmp_path, init):

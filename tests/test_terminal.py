@@ -88,6 +88,6 @@ def test_the_version(piped):
     assert piped("--version") == f"envcheck {__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["", *(name for name in COMMANDS if name != "health")])
+@pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_has_examples(piped, command):
     assert re.search(rf"examples:\n  .*\b{command or 'validate'}\b", piped(*command.split(), "--help"))

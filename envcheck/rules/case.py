@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from envcheck.core.facts import Build, EntryPoint, Facts
-from envcheck.core.knowledge.frameworks import STANDS_FOR
+from envcheck.core.knowledge.frameworks import STANDS_FOR, THROUGH_SSH
 from envcheck.matrix import Host, Matrix
 
 
@@ -19,8 +19,9 @@ class Case:
 
     @property
     def entry_points(self) -> list[EntryPoint]:
-        """Without those that only a `when` that does not hold asked for."""
-        entries = self.facts.entry_points
+        """Without those that only a `when` that does not hold asked for, and ssh unless a declared launcher needs it."""
+        needs_ssh = any(name in self.matrix.commands for name in ("ssh", *THROUGH_SSH))
+        entries = [e for e in self.facts.entry_points if needs_ssh or e.name != "ssh" or e.kind != "command"]
         unasked = {e.package for e in entries if e.kind == "import"} - {
             e.package for e in entries if e.kind == "import" and (e.origin != "declared" or self.declares(e))
         }

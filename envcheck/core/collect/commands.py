@@ -10,7 +10,7 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Copy, EntryPoint, Problem
 from envcheck.core.formats.elf import ElfError, ForeignElf
-from envcheck.core.knowledge.frameworks import CUDA_LIBRARIES, LAUNCHERS, OTHER_LIBRARIES, ROCM_LIBRARIES
+from envcheck.core.knowledge.frameworks import CUDA_LIBRARIES, LAUNCHERS, OTHER_LIBRARIES, ROCM_LIBRARIES, THROUGH_SSH
 from envcheck.core.tree import Unreadable
 
 MAX_SCRIPTS = 4  # as Linux allows one script's interpreter to be another
@@ -41,8 +41,8 @@ def _discover(survey: Survey) -> list[str]:
     names: list[str] = []
     with survey.looking("libraries"):
         names += filter(survey.which, LAUNCHERS)
-        # mpirun starts its other ranks through ssh, which then meets the job's LD_LIBRARY_PATH.
-        if set(survey.plan.commands) & {"mpirun", "mpiexec", "horovodrun"} and survey.which("ssh"):
+        # Even if no launcher is declared, so that saved facts serve a matrix that declares one.
+        if set(names) & set(THROUGH_SSH) and survey.which("ssh"):
             names.append("ssh")
         for name in (*survey.launch.entrypoint[:1], *survey.launch.cmd[:1]):
             binary = survey.binaries.get(survey.which(name) or "/")

@@ -27,7 +27,11 @@ Prints one line, and exits 0 (healthy) or 1 (anything else).
 
   --matrix NAME|FILE  what to expect; a bundle has its own inside
   --timeout SECONDS   for the whole check (default: {TIMEOUT:g}, or {KERNEL_TIMEOUT:g} with --kernel)
-  --kernel            also run a kernel on each GPU, which opens a context there"""
+  --kernel            also run a kernel on each GPU, which opens a context there
+
+examples:
+  envcheck health --matrix envcheck.toml
+  python3 envcheck.pyz health --timeout 20"""
 
 Load = Callable[["str | None"], Expected]
 

@@ -113,6 +113,8 @@ OPENS = {
 COMPILES = {"triton": "triton", "torch._inductor": "triton", "jax": "jax", "tensorflow.compiler": "tensorflow"}
 
 LAUNCHERS = ("mpirun", "mpiexec", "horovodrun", "torchrun")
+# These start their other ranks through ssh, which then meets the job's LD_LIBRARY_PATH.
+THROUGH_SSH = ("mpirun", "mpiexec", "horovodrun")
 # What makes an extension or a program one of the GPU or MPI stack, by the start of a DT_NEEDED name.
 CUDA_LIBRARIES = (
     r"lib(cuda|cudart|cublas|cublasLt|cudnn\w*|cufft\w*|cufile|cupti|curand|cusolver\w*|cusparse\w*|cutensor\w*|nccl"
