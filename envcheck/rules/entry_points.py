@@ -28,6 +28,7 @@ def python_import(case: Case) -> Iterator[Finding]:
     Cause: It is not installed for the job's Python, or importing it raises an exception, crashes, exits or
     hangs. Each import runs in a process of its own. One that stops only for want of a GPU driver is judged
     from its files. A package that was merely discovered, and fails for a reason of its own, is a warning.
+    One that is still loading at `--timeout`, or waiting for a CPU, is `unknown`, and stops the run where a hang would.
 
     Fix: The finding gives the error and the line that was running. Where the cause is a library or a
     requirement, that rule reports it instead.
@@ -41,6 +42,8 @@ def python_import(case: Case) -> Iterator[Finding]:
         ]
         if _is_not_installed(entry):
             yield _not_installed(case, entry)
+        elif probe is not None and probe.result == "slow":
+            yield _slow(entry.name, entry.label, probe, _must_work(case, entry))
         elif probe is None or probe.result in ("ok", "driver"):
             if not any(fault.entry is entry for fault in related) and not numpy_complaint(case, entry):
                 yield _works(case, entry)
@@ -124,8 +127,19 @@ def _explains(fault: Fault, probe: Probe) -> bool:
     return swallowed or any(name in said for name in names)
 
 
+def _must_work(case: Case, entry: EntryPoint) -> bool:
+    return entry.origin != "discovered" or case.declares(entry)
+
+
+def _slow(subject: str, label: str, probe: Probe, blocks: bool) -> Finding:
+    message = f"{label} is slow, so whether it works is not known: {probe.error}."
+    evidence = [line("at", frame) for frame in probe.frames[-4:]]
+    fix = "Raise --timeout, or run envcheck on a machine that is less busy."
+    return finding(subject, Outcome.UNKNOWN, message, evidence, fix, declared=blocks)
+
+
 def _failure(case: Case, group: list[EntryPoint]) -> Finding:
-    entry = next((e for e in group if e.origin != "discovered" or case.declares(e)), group[0])
+    entry = next((e for e in group if _must_work(case, e)), group[0])
     probe = entry.probe
     assert probe is not None
     what, fix = _describe(case, entry, probe)
@@ -133,7 +147,7 @@ def _failure(case: Case, group: list[EntryPoint]) -> Finding:
     evidence += [line("error", text) for text in probe.error.splitlines()[1:8] if text.strip()]
     evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
     evidence += [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
-    outcome = Outcome.FAIL if entry.origin != "discovered" or case.declares(entry) else Outcome.WARN
+    outcome = Outcome.FAIL if _must_work(case, entry) else Outcome.WARN
     return finding(entry.name, outcome, f"{entry.label} {what}{case.matrix.note(entry.name)}", evidence, fix)
 
 
@@ -188,7 +202,9 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
         unset = f"Unset PYTHONHOME, which is {home}, or point it at this Python's prefix." if home else ""
         if any(not problem.lazy for problem in entry.problems):
             continue
-        if probe is not None and probe.result != "ok":
+        if probe is not None and probe.result == "slow":
+            yield _slow("python", f"The start of {entry.path}", probe, blocks=True)
+        elif probe is not None and probe.result != "ok":
             what, fix = _describe(case, entry, probe)
             evidence = [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:]]
             yield finding("python", Outcome.FAIL, f"{entry.path} does not start: it {what}", evidence, unset or fix)

@@ -46,7 +46,7 @@ class Fault:
             return f"{entry.name} will fail {'at the first call' if self.problem.lazy else 'to start'}"
         if self.problem.lazy:
             return f"{entry.name} will fail once it uses the GPU"
-        if entry.probe is None or entry.probe.result == "driver":
+        if entry.probe is None or entry.probe.result in ("driver", "slow"):
             return f"{entry.label} will fail"
         return f"{entry.label} {'passes without its native code' if entry.probe.result == 'ok' else 'fails'}"
 

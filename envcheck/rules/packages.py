@@ -48,7 +48,7 @@ def numpy_complaint(case: Case, entry: EntryPoint) -> str:
     probe, python = entry.probe, case.facts.python
     if python is None or python.distribution("numpy") is None:
         return ""
-    if probe is None or probe.result == "driver":
+    if probe is None or probe.result in ("driver", "slow"):
         return next((f"{path} was compiled against NumPy 1" for path in entry.numpy1), "")
     said = (text.strip() for text in f"{probe.error}\n{probe.stderr}".splitlines() if NUMPY_ABI.search(text))
     answer = probe.answers.get("numpy", "")

@@ -40,7 +40,7 @@ class Unmet:
 
     def explains(self, probe: Probe) -> bool:
         """Whether an import stopped in, or for want of, what the requirement is about."""
-        if probe.result in ("ok", "driver"):
+        if probe.result in ("ok", "driver", "slow"):
             return False
         in_owner = _passes_through(probe.frames[-1:], self.owner)
         if self.installed is None:

@@ -19,6 +19,7 @@ from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS
 from envcheck.core.knowledge.drivers import GPU_MARKS
 from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PROBE_ENV
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.probes.pace import BEAT, Pace
 from envcheck.core.sonames import stem
 
 MAX_AT_ONCE = 4  # importing a framework takes half a gigabyte
@@ -55,11 +56,12 @@ def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sightin
     }
     env = {**PROBE_ENV, **survey.env, "PYTHONDONTWRITEBYTECODE": "1"}
     argv = [python, "-c", script("import_probe"), json.dumps(request)]
+    pace = Pace(timeout)
     try:
-        ended = run_child(argv, env=env, cwd=survey.launch.workdir, timeout=timeout)
+        ended = run_child(argv, env=env, cwd=survey.launch.workdir, timeout=timeout, watch=pace.watch)
     except OSError as error:
         return Sighting(Probe("error", error=f"{error.filename or python}: {error.strerror}"))
-    return _read(survey, ended)
+    return _read(survey, ended, pace)
 
 
 def script(name: str) -> str:
@@ -68,13 +70,13 @@ def script(name: str) -> str:
     return str(spec.loader.get_source(spec.name))
 
 
-def _read(survey: Survey, ended: Ended) -> Sighting:
-    text = ended.answer.decode("utf-8", "replace")
+def _read(survey: Survey, ended: Ended, pace: Pace) -> Sighting:
+    text = ended.answer.replace(BEAT, b"").decode("utf-8", "replace")
     lines: list[dict[str, Any]] = []
     for line in text.splitlines():
         with contextlib.suppress(ValueError):
             lines += [json.loads(line)] if line.startswith("{") else []
-    outcome = next((line for line in lines if "result" in line), None) or _unanswered(survey, ended, text)
+    outcome = next((line for line in lines if "result" in line), None) or _unanswered(survey, ended, text, pace)
     errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
     stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
     result = outcome["result"]
@@ -107,10 +109,12 @@ def _last_words(outcome: dict[str, Any], stderr: str) -> str:
     return last if outcome.get("errors") == ["SIGABRT"] and "what():" in last else ""  # an uncaught C++ exception
 
 
-def _unanswered(survey: Survey, ended: Ended, text: str) -> dict[str, Any]:
+def _unanswered(survey: Survey, ended: Ended, text: str, pace: Pace) -> dict[str, Any]:
     # faulthandler prints the innermost call first, and the main thread last.
     frames = ["{}:{} in {}".format(*frame) for frame in _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])]
-    if ended.timed_out or ended.status is None:
+    if ended.timed_out and ended.status is not None and pace.excuse():
+        result, error = "slow", f"{pace.excuse()} after {survey.plan.timeout:g} s"
+    elif ended.timed_out or ended.status is None:
         result, error = "hang", f"no answer in {survey.plan.timeout:g} s"
     elif ended.status < 0:
         known = {member.value: member.name for member in signal.Signals}

@@ -58,7 +58,8 @@ class Problem:
 class Probe:
     """What happened when a module was really imported."""
 
-    # ok, exception, crash, exit, hang, driver (it stopped for want of a GPU) or error (it could not be started)
+    # ok, exception, crash, exit, hang, slow (it ran out of time, and had not stalled), driver (it stopped for want
+    # of a GPU) or error (it could not be started)
     result: str
     seconds: float = 0.0
     error: str = ""  # the exception, signal, exit status or deadline

@@ -50,14 +50,29 @@ _groups = _Groups()
 
 
 def run_child(
-    argv: Sequence[str], *, env: Mapping[str, str], cwd: str, timeout: float, stdin: bytes = b"", keep: int = MAX_OUTPUT
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    timeout: float,
+    stdin: bytes = b"",
+    keep: int = MAX_OUTPUT,
+    watch: Callable[[int, bytearray], None] = lambda pid, answer: None,
 ) -> Ended:
-    """Run a command, keeping the last `keep` bytes of each output. Raises OSError if it cannot start."""
+    """Run a command, keeping the last `keep` bytes of each output. Raises OSError if it cannot start.
+
+    `watch` is called often while it runs, with its process id and its answer so far.
+    """
     started = time.monotonic()
     process, answer = _start(argv, env, cwd)
     with contextlib.closing(_Pipes(process, answer, stdin, keep)) as pipes:
+
+        def done() -> bool:
+            watch(process.pid, pipes.answer)
+            return _has_exited(process.pid)
+
         try:
-            finished = pipes.pump(lambda: _has_exited(process.pid), timeout)
+            finished = pipes.pump(done, timeout)
             seconds = time.monotonic() - started
         finally:
             status = _end(process, pipes)
@@ -134,6 +149,7 @@ class _Pipes:
         self._unsent = memoryview(stdin)
         self._limits = {answer: MAX_ANSWER, stdout: keep, stderr: keep}
         self._kept = {pipe: bytearray() for pipe in self._limits}
+        self.answer = self._kept[answer]
         self._selector = selectors.PollSelector()
         os.set_blocking(self._stdin.fileno(), False)
         self._selector.register(self._stdin, selectors.EVENT_WRITE, self._write)

@@ -1,7 +1,7 @@
 """Imports one module in the job's own Python, and says what happened.
 
 Run with `-c` and a JSON request as its argument. It answers in lines of JSON, most important first, since any
-later step may crash. faulthandler writes to the same descriptor.
+later step may crash. faulthandler writes to the same descriptor, and so does `Beats`.
 """
 
 import sys
@@ -14,8 +14,26 @@ import faulthandler  # noqa: E402
 import importlib  # noqa: E402
 import json  # noqa: E402
 import os  # noqa: E402
+from time import monotonic  # noqa: E402
 
 EXIT_SECONDS = 10
+BEAT_SECONDS = 0.05
+
+
+class Beats:
+    """A finder that finds nothing, and sends a NUL while the number of modules grows. See pace.py."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._loaded, self._due = 0, 0.0
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if len(sys.modules) > self._loaded and monotonic() >= self._due:
+            self._loaded, self._due = len(sys.modules), monotonic() + BEAT_SECONDS
+            try:
+                os.write(self._descriptor, b"\0")
+            except OSError:  # the package has closed it, which must not become the error of its import
+                return
 
 
 def say(descriptor: int, **answer: object) -> None:
@@ -92,6 +110,7 @@ def main() -> None:
     faulthandler.dump_traceback_later(request["seconds"], file=out)
     say(out, executable=sys.executable, path=_JOB_PATH, version=sys.version.split()[0], env=dict(os.environ))
     sys.path[:] = _JOB_PATH
+    sys.meta_path.insert(0, Beats(out))
     module = None
     try:
         for name in request["modules"]:

@@ -1,0 +1,59 @@
+"""An import that runs out of time is slow or it hangs, and is never a pass."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from envcheck.core.probes.child import run_child
+from envcheck.core.probes.pace import Pace, Sample
+
+DECLARED = 'imports = ["trainer"]'
+SLOW = "import importlib, time\nfor n in range(200):\n    importlib.import_module(f'trainer.m{n}')\n    time.sleep(0.1)"
+RETRYING = "import time\nwhile True:\n    try:\n        import absent\n    except ImportError:\n        time.sleep(0.1)"
+
+
+def test_one_that_is_still_loading_is_unknown_and_stops_the_run(root):
+    for number in range(200):
+        root.write(f"trainer/m{number}.py")
+    root.package("trainer", source=SLOW)
+    found = root.judge(DECLARED, "exec", timeout=3).only("unknown", "python-import", "trainer", "is slow", "--timeout")
+    assert found.blocks()
+
+
+def test_trying_one_module_over_and_over_is_a_hang(root):
+    root.package("trainer", source=RETRYING)
+    root.judge(DECLARED, "exec", timeout=4).only("fail", "python-import", "trainer", "hangs")
+
+
+@pytest.mark.parametrize(
+    ("beats", "pages", "queued", "excuse"),
+    [
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.0, "", id="sleeps or spins"),
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.8, "", id="spins on a busy machine"),
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.98, "it was waiting for a CPU", id="starved"),
+        pytest.param(lambda t: t // 40, lambda t: 0, 0.0, "it was still loading", id="a module now and then"),
+        pytest.param(lambda t: 1, lambda t: t, 0.0, "it was still loading", id="one library from a slow disk"),
+    ],
+)
+def test_what_counts_as_a_hang(beats, pages, queued, excuse, monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
+    pace = Pace(120)
+    for second in range(120):
+        pace.add(Sample(second, beats(second), pages(second), queued * second))
+    assert pace.excuse() == excuse
+
+
+def test_the_kernel_tells_that_a_child_waits_for_a_cpu():
+    """Two processes spin on one CPU, so each is in the queue for at least half of the time."""
+    cpu, samples = min(os.sched_getaffinity(0)), []
+    spin = [sys.executable, "-Sc", f"import os\nos.sched_setaffinity(0, [{cpu}])\nwhile True: pass"]
+    pace = Pace(0.6)
+    pace.add = samples.append
+    with subprocess.Popen(spin) as rival:
+        try:
+            run_child(spin, env=os.environ, cwd="/", timeout=0.6, watch=pace.watch)
+        finally:
+            rival.kill()
+    assert samples[-1].queued > 0
