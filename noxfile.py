@@ -74,6 +74,13 @@ def gpu(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def bench(session: nox.Session) -> None:
+    """Speed and memory on a real torch root, beside other tools. `-- --help` lists the rows."""
+    install(session, "[test]")
+    session.run("python", "-m", "benchmarks.speed", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def generate(session: nox.Session) -> None:
     """Write docs/rules.md and schemas/ from the code."""
     install(session)

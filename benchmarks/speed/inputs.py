@@ -1,0 +1,129 @@
+"""The large inputs, made once and kept in the tests' cache: the torch root, its image and its archive."""
+
+import hashlib
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+from envcheck.core.plan import DOCKER_PATH
+from tests.integration.test_real_torch import installed
+from tests.lab.archives import config
+from tests.lab.files import Files
+from tests.lab.images import cached, run
+from tests.lab.needs import need_docker, need_tool, works
+from tests.lab.roots import SITES, Root, need_sandbox
+
+SITE = SITES["bookworm"]
+IMAGE = "envcheck-bench:torch"
+SYFT = "syft=1.44"
+
+
+def kept(name: str, make: Callable[[Path], object]) -> Path:
+    def announced(path: Path) -> None:
+        print(f"making {name}", file=sys.stderr)
+        make(path)
+
+    return cached(f"bench-{name}", announced)
+
+
+def remove() -> None:
+    """The downloads that the tests share stay."""
+    for path in kept("mark", Path.touch).parent.glob("bench-*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if _has_image():
+        run("docker", "rmi", IMAGE)
+
+
+def root() -> Path:
+    """Debian 12 with torch and torchvision, and with their bytecode, as pip leaves them."""
+
+    def make(folder: Path) -> None:
+        need_sandbox()
+        folder.mkdir()
+        made = Root(folder)
+        made.at("").mkdir(parents=True, exist_ok=True)
+        run("cp", "-al", f"{installed('torch', 'torchvision')}/.", made.at(""))
+        # A few of torch's files are for a later Python, and pip passes over them too.
+        script = f"import compileall; compileall.compile_dir({SITE!r}, quiet=2)"
+        run("bwrap", "--unshare-all", "--bind", made.folder, "/", "--dev", "/dev", "/usr/bin/python3", "-Ic", script)
+
+    return kept("torch", make) / "root"
+
+
+def copy_of_root(folder: Path) -> Files:
+    """Its files are hard links, so they may be replaced and never written to."""
+    run("cp", "-al", root(), folder)
+    return Files(folder, SITE)
+
+
+def image() -> str:
+    need_docker()
+    if not _has_image():
+        print(f"making {IMAGE}", file=sys.stderr)
+        with _packing() as tar:
+            command = ["docker", "import", "--change", f"ENV PATH={DOCKER_PATH}", "-", IMAGE]
+            subprocess.run(command, stdin=tar.stdout, stdout=subprocess.DEVNULL, check=True)
+    return IMAGE
+
+
+def archive() -> Path:
+    """As `docker save` would write the image, which takes the engine minutes and another copy on disk."""
+
+    def make(path: Path) -> None:
+        layer, digest = tarfile.TarInfo("layer/layer.tar"), hashlib.sha256()
+        with path.open("wb") as file, _packing() as tar:
+            file.seek(tarfile.BLOCKSIZE)
+            while chunk := tar.stdout.read(1 << 20):
+                digest.update(chunk)
+                layer.size += file.write(chunk)
+            described = config([], Env=[f"PATH={DOCKER_PATH}"])
+            described["rootfs"]["diff_ids"] = [f"sha256:{digest.hexdigest()}"]
+            manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": [layer.name]}]
+            _append(file, {"config.json": described, "manifest.json": manifest})
+            file.seek(0)
+            file.write(layer.tobuf(tarfile.GNU_FORMAT))
+        if tar.returncode:
+            sys.exit("tar could not pack the root")
+
+    return kept("torch.tar", make)
+
+
+def syft(*arguments: str) -> list[str | Path]:
+    """With no network. It copies each layer to TMPDIR, which here is memory."""
+    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge", SYFT)
+    program = kept(SYFT, lambda folder: run(*create, "--prefix", folder)) / "bin/syft"
+    isolated = [
+        "bwrap",
+        "--unshare-all",
+        "--die-with-parent",
+        "--ro-bind",
+        "/",
+        "/",
+        "--dev",
+        "/dev",
+        "--proc",
+        "/proc",
+    ]
+    scratch = ["--tmpfs", "/dev/shm", "--setenv", "TMPDIR", "/dev/shm", "--setenv", "HOME", "/dev/shm"]
+    return [*isolated, *scratch, "--setenv", "SYFT_CHECK_FOR_APP_UPDATE", "false", program, "--quiet", *arguments]
+
+
+def _has_image() -> bool:
+    return bool(shutil.which("docker") and works("docker", "version") and run("docker", "images", "--quiet", IMAGE))
+
+
+def _packing() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(["tar", "--create", "--directory", root(), "."], stdout=subprocess.PIPE)
+
+
+def _append(file: io.BufferedWriter, documents: dict[str, object]) -> None:
+    with tarfile.open(fileobj=file, mode="w") as rest:
+        for name, document in documents.items():
+            member, data = tarfile.TarInfo(name), json.dumps(document).encode()
+            member.size = len(data)
+            rest.addfile(member, io.BytesIO(data))
