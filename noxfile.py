@@ -81,6 +81,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def fuzz(session: nox.Session) -> None:
+    """Fuzz each of our parsers with atheris: `-- [SECONDS] [HARNESS...]`."""
+    install(session, "[test,fuzz]")
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def generate(session: nox.Session) -> None:
     """Write docs/rules.md and schemas/ from the code."""
     install(session)
