@@ -193,6 +193,14 @@ def test_torch_distributed(root, how, outcome, words):
     assert len(verdict.complaints) == (outcome == "fail"), verdict
 
 
+def test_torchs_ranks_run_once_and_do_not_wait_for_other_imports(root):
+    torch(root, start="open(f'/tmp/rank{rank}', 'x')")
+    root.package("slow", source="import os, time\nwhile not os.path.exists('/tmp/rank1'): time.sleep(0.05)")
+    verdict = root.judge('imports = ["slow"]', tier="exec", timeout=30)
+    verdict.has("pass", "torch-distributed", "gloo")
+    assert not verdict.complaints, verdict
+
+
 def test_horovod_and_one_finding_where_its_mpi_is_the_cause(double):
     stacks.torch(double, None, source=TENSOR)
     double.extension("horovod/torch/mpi_lib_v2.abi3.so", needs={"libmpi.so.12": []}, runpath="/opt/mpi/lib")

@@ -10,7 +10,7 @@ import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
@@ -37,10 +37,19 @@ class Sighting:
     startup: dict[str, Any] = field(default_factory=dict)  # executable, path, version and env
 
 
-def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, Sighting]:
-    """`wanted` gives, for each module, those to import before it."""
+def run_imports(
+    survey: Survey, python: str, wanted: dict[str, tuple[str, ...]], then: dict[str, Callable[[], None]]
+) -> dict[str, Sighting]:
+    """`wanted` gives, for each module, those to import before it. `then` follows an import that works."""
+
+    def run(name: str) -> Sighting:
+        sighting = run_import(survey, python, (*wanted[name], name))
+        if name in then and sighting.probe.result == "ok":
+            then[name]()
+        return sighting
+
     with ThreadPoolExecutor(min(MAX_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
-        return dict(zip(wanted, pool.map(lambda name: run_import(survey, python, (*wanted[name], name)), wanted)))
+        return dict(zip(wanted, pool.map(run, wanted)))
 
 
 def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sighting:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from envcheck.core.collect import interpreter, sys_path
 from envcheck.core.collect.clobbers import Claims, find_clobbers
+from envcheck.core.collect.collectives.frameworks import head_start
 from envcheck.core.collect.entry_points import Imports
 from envcheck.core.collect.imports import Sighting, run_import, run_imports
 from envcheck.core.collect.interpreter import Interpreter
@@ -83,7 +84,7 @@ def examine(
     if python.binary is None:
         own = replace(own, unknown=f"{python.path} is a wrapper, not a 64-bit program")
     imports = Imports(site, process)
-    sightings = run_imports(survey, python.path, imports.to_run()) if started else {}
+    sightings = run_imports(survey, python.path, imports.to_run(), {"torch": head_start(site)}) if started else {}
     entries = [process.entry(own), *imports.replay(sightings)]
     if python.stdlib is None and not started and python.binary is not None:
         entries[0] = replace(entries[0], unknown=f"no standard library was found under {python.prefix}")

@@ -8,6 +8,7 @@ from typing import Callable, Iterator
 
 from envcheck.core.binaries import Binaries, Binary
 from envcheck.core.facts import Gap
+from envcheck.core.facts.collectives import Run
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.search import Search
@@ -26,6 +27,7 @@ class Survey:
         self.progress = progress
         self.binaries = Binaries(tree)
         self.gaps: list[Gap] = []
+        self.ran_ahead: dict[Run, Run] = {}  # all-reduces that are already over, by how they stood before the start
         self._searches: dict[tuple[Binary | None, str], Search] = {}
 
     def miss(self, topic: str, subject: str, reason: str) -> None:

@@ -18,7 +18,7 @@ def collect_collectives(scene: Scene) -> Collectives:
     survey = scene.survey
     if not survey.plan.executes:
         return Collectives()
-    jobs = [*frameworks.horovod(scene), *frameworks.torch(scene, "gloo", 2), *mpi.on_host(scene)]
+    jobs = [*frameworks.horovod(scene), *frameworks.torch(scene, *frameworks.ON_THE_CPU), *mpi.on_host(scene)]
     with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
         runs = list(pool.map(lambda job: perform(survey, job), jobs))
     if survey.plan.tier != "gpu":

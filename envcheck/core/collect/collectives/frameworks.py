@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Iterator
+from typing import Callable, Iterator
 
 from envcheck.core.collect.collectives.mpi import obstacle
-from envcheck.core.collect.collectives.running import Job, loads, skipped
+from envcheck.core.collect.collectives.running import Job, loads, perform, skipped
 from envcheck.core.collect.kernels.frameworks import may_run
 from envcheck.core.collect.scene import Scene
+from envcheck.core.collect.site import Site
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi
 from envcheck.core.sonames import stem
 
+ON_THE_CPU = ("gloo", 2)  # the backend and the ranks
 _TORCH_LIBRARIES = {"cuda": "libtorch_cuda", "rocm": "libtorch_hip"}
 
 
@@ -24,11 +26,20 @@ def torch(scene: Scene, backend: str, ranks: int, stack: str = "") -> Iterator[J
     stems = [stem(each.copy.path) for each in entry.libraries]
     if stack and (not may_run(entry) or not any(name.startswith(_TORCH_LIBRARIES[stack]) for name in stems)):
         return
-    run = Run("torch", backend, (entry.label,), expected=ranks)
-    if scene.site.importer.find("torch.distributed") is None:
-        yield skipped(run, "this torch has no torch.distributed")
-    else:
-        yield Job(run, {"kind": "torch", "backend": backend}, (scene.site.python.path,), on_gpu=bool(stack))
+    yield _torch_job(scene.site, backend, ranks, on_gpu=bool(stack))
+
+
+def head_start(site: Site) -> Callable[[], None]:
+    """What to call once torch has imported. Its ranks import it again, and need not wait for other packages."""
+    job = _torch_job(site, *ON_THE_CPU)
+    return lambda: site.survey.ran_ahead.update({job.run: perform(site.survey, job)})
+
+
+def _torch_job(site: Site, backend: str, ranks: int, on_gpu: bool = False) -> Job:
+    run = Run("torch", backend, (EntryPoint("torch", "import", "core").label,), expected=ranks)
+    if site.importer.find("torch.distributed") is None:
+        return skipped(run, "this torch has no torch.distributed")
+    return Job(run, {"kind": "torch", "backend": backend}, (site.python.path,), on_gpu)
 
 
 def horovod(scene: Scene) -> Iterator[Job]:

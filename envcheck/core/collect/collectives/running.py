@@ -60,6 +60,8 @@ def opening(library: Mapped) -> dict[str, Any]:
 def perform(survey: Survey, job: Job) -> Run:
     if job.task is None:
         return job.run
+    if job.run in survey.ran_ahead:
+        return survey.ran_ahead[job.run]
     survey.progress(f"running an all-reduce: {job.run.kind} {job.run.variant}".rstrip())
     try:
         ended = _launch(survey, job, job.task) if job.argv else _in_one_process(survey, job)
