@@ -22,8 +22,8 @@ def carried(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
     findings: dict[tuple[str, str, str], Finding] = {}
     for own in files.values():
         kept = list(_kept(own))
-        if matrix.job.get("together") and not any(found.rule == allreduce.JOB_ALLREDUCE for found in kept):
-            kept += _never_together(own)
+        if matrix.job.get("together"):
+            kept = list(_as_one_job(kept, own))
         for found in kept:
             name = found.target, found.rule, found.subject
             if name not in findings or (found.blocks() and not findings[name].blocks()):
@@ -48,6 +48,14 @@ def _unwaived(found: Finding) -> Finding:
         return found
     message = found.message.rpartition(" Waived")[0] or found.message
     return replace(found, outcome=Outcome.UNKNOWN, message=message, declared=True)
+
+
+def _as_one_job(kept: list[Finding], members: list[Member]) -> Iterator[Finding]:
+    """A run that took them for separate machines has tried nothing."""
+    tried = [found for found in kept if not allreduce.was_not_asked_for(found)]
+    yield from tried
+    if not any(found.rule == allreduce.JOB_ALLREDUCE for found in tried):
+        yield from _never_together(members)
 
 
 def _never_together(members: list[Member]) -> Iterator[Finding]:

@@ -99,6 +99,55 @@ def test_shell_code_is_unknown_and_followed_as_far_as_it_can_be(root):
     assert "hf_abcdefgh" not in json.dumps(encode(verdict.facts))
 
 
+@pytest.mark.parametrize(
+    ("script", "known"),
+    [
+        ("export X=$(cat /x)", "YZ"),
+        ("X=`id`; export Y=$X/lib", "Z"),
+        ("X=`id`; X=1; Y=$X", "XYZ"),
+        ("[ -d /x ] && unset X", "YZ"),
+        ("echo hello; mkdir -p /tmp/a; /opt/bin/start; X=1 true", "XYZ"),
+        ("X=1; . /opt/env.sh; Y=1; Z=$Z:$Y", "Y"),
+        ("export $(cat /x)", ""),
+        ("X=1; [ -d /x ] || return; Y=1", "XZ"),
+    ],
+)
+def test_which_variables_shell_code_leaves_known(script, known):
+    assert "".join(filter(read_exports({"90-environment.sh": script}).is_known, "XYZ")) == known
+
+
+def test_a_failure_that_rests_on_a_guess_is_unknown(root):
+    stacks.torch(root, needs={"libown.so.1": ["own"]})
+    root.library("/opt/lib/libown.so.1", ["own"])
+    verdict = sandbox(root, ALONE + "export LD_LIBRARY_PATH=$(cat /etc/libs)").judge()
+    verdict.has("unknown", "library-missing", "libown.so.1", "may change LD_LIBRARY_PATH", "--tier exec")
+    assert verdict.report.exit_status == 0
+    assert root.judge('imports = ["torch"]').report.exit_status == 1
+    root.env["LD_LIBRARY_PATH"] = "/opt/other"
+    root.judge().has("fail", "library-missing", "libown.so.1")
+    root.env.clear()
+    sandbox(root, ALONE + "export NCCL_ALGO=$(cat /etc/algo)").judge().has("fail", "library-missing", "libown.so.1")
+
+
+def test_what_no_variable_can_mend_still_fails(root):
+    stacks.torch(root, needs={"libown.so.1": ["own"]})
+    verdict = sandbox(root, "module load own\n" + ALONE).judge('[require]\nnccl = ">=2.22"')
+    verdict.has("fail", "library-missing", "libown.so.1")
+    verdict.has("fail", "component-version", "nccl")
+    root.write("/opt/other/lib/python3.11/site-packages/torch/__init__.py")
+    root.judge().has("unknown", "library-missing", "libown.so.1", "may change PATH")
+    root.judge(python="/usr/bin/python3").has("fail", "library-missing", "libown.so.1")
+
+
+def test_a_guessed_variable_neither_meets_nor_fails_the_matrix(root):
+    sandbox(root, ALONE + "[ -d /x ] && export NCCL_ALGO=Ring NCCL_PROTO=LL\nexport NCCL_DEBUG=INFO")
+    verdict = root.judge('[env]\nNCCL_ALGO = "Ring"\nNCCL_PROTO = false\nNCCL_DEBUG = "WARN"')
+    assert verdict.has("unknown", "environment-variable", "NCCL_ALGO").blocks()
+    assert verdict.has("unknown", "environment-variable", "NCCL_PROTO").blocks()
+    verdict.has("fail", "environment-variable", "NCCL_DEBUG")
+    assert sandbox(root, ". /opt/env.sh").judge(TRAINER).has("unknown", "python-import", "trainer").blocks()
+
+
 def test_an_environment_in_roots_home(root):
     venv(root, "/root/venv")
     root.at("/root").chmod(0o700)

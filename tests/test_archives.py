@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -173,6 +174,51 @@ def test_what_was_not_kept_is_unreadable_and_the_rest_is_true(image, tmp_path, t
             except Unreadable:
                 holes += 500
         assert 35_000 < holes < 45_000  # the two kernels
+
+
+@pytest.mark.parametrize("pack", ["plain", "gzip"])
+def test_a_clobbered_library_that_was_not_kept_whole_is_unknown(image, tmp_path, trimming, pack):
+    files = Files(tmp_path / "layer", SITES["bookworm"])
+    for name in ("own-gpu", "own-cpu"):
+        kernel = device.container(device.entry("sm_80", payload=name.encode() * 3000))
+        stacks.wheel(files, name, "1.0", "own/libown.so", source=device.section(".nv_fatbin", kernel))
+    layout = Layout()
+    layers = [tar({".": image.root}), tar({".": files.folder})]
+    verdict = judge(write(tmp_path / "a", layout.holding(layout.image(layers, pack))))
+    if pack == "plain":
+        verdict.only("warn", "package-clobbered", "own-cpu and own-gpu", "own-cpu 1.0 overwrote own-gpu 1.0")
+    else:
+        verdict.has("warn", "package-clobbered", "own-cpu and own-gpu", "overwrote each other")
+        verdict.has("unknown", "not-inspected", "files", "libown.so", "not kept")
+
+
+def piped(path, data):
+    os.mkfifo(path)
+    threading.Thread(target=path.write_bytes, args=[data], daemon=True).start()
+    return path
+
+
+@pytest.mark.parametrize("form", ["docker", "docker-then-gzip"])
+def test_an_archive_may_come_through_a_pipe_and_be_opened_again(image, tmp_path, form):
+    pipe = piped(tmp_path / "pipe", image.forms[form].read_bytes())
+    for _ in range(2):
+        assert plain_findings(judge(pipe, hosts=HOSTS)) == plain_findings(image.verdict)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "nothing came"),
+        (b"text", "no image"),
+        (b"#!/usr/bin/env run-singularity\n", "SIF"),
+        (bytes(2000), "limit"),
+    ],
+    ids=["empty", "text", "sif", "large"],
+)
+def test_what_a_pipe_may_not_hold(tmp_path, monkeypatch, data, words):
+    monkeypatch.setenv("ENVCHECK_DISK_LIMIT", "0.000001")
+    with pytest.raises(TargetError, match=f"pipe: .*{words}"):
+        open_target(str(piped(tmp_path / "pipe", data)))
 
 
 @pytest.fixture(scope="module")

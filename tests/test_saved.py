@@ -14,6 +14,7 @@ from envcheck.cli import main
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
+from envcheck.rules.job import allreduce
 from envcheck.targets.base import silent
 from tests.lab import fleet, stacks
 from tests.lab.roots import Verdict
@@ -215,6 +216,14 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
     assert [(f.target, f.rule, f.subject) for f in untried.findings if f.blocks()] == [
         ("slurm://gpu", "saved-facts", "job")
     ]
+
+
+def test_hosts_that_were_saved_apart_do_not_pass_as_one_job(tmp_path):
+    data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
+    (apart,) = allreduce.not_asked_for(Matrix(commands=("mpirun",)))
+    (tmp_path / "c").write_text(json.dumps({**data, "findings": [{**vars(apart), "target": "n1 and n2"}]}))
+    report = run.validate([str(tmp_path / "c")], run.Options(), Matrix(job={"together": True}), silent)
+    assert [(f.rule, f.subject) for f in report.findings if f.blocks()] == [("saved-facts", "job")]
 
 
 def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):

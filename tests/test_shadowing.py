@@ -53,6 +53,15 @@ def test_a_copy_whose_symbols_resolve_warns_only_if_older(root, version):
         root.judge().only("warn", "library-shadowed", "libnccl.so.2", "NCCL 2.19.3", "2.21.5")
 
 
+def test_symbols_are_not_said_to_resolve_where_the_load_stops(root):
+    stacks.torch(root, needs={"libown.so.1": ["own"]})
+    stacks.nccl(root, OLD_NCCL, "2.19.3")
+    root.env["LD_LIBRARY_PATH"] = "/opt/conda/lib"
+    assert "resolve" not in root.judge().has("warn", "library-shadowed", "libnccl.so.2").message
+    root.library("/opt/conda/lib/libown.so.1", ["own"])
+    root.judge().only("warn", "library-shadowed", "libnccl.so.2", "Its symbols resolve")
+
+
 def test_what_was_observed_beats_what_was_predicted(root):
     stacks.nccl(root, OLD_NCCL, "2.14.3")
     stacks.nccl(root, "/opt/new/libnccl.so.2", "2.21.5")

@@ -7,11 +7,9 @@ from pathlib import Path
 
 from envcheck import run
 from envcheck.core.plan import TIERS, Plan
+from envcheck.targets import KINDS
 
-TARGET = (
-    "an image, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, saved facts, "
-    "ssh://HOST, slurm://PARTITION, or node (the default)"
-)
+TARGET = f"{KINDS} (the default)"
 
 
 def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:

@@ -37,6 +37,7 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
 )
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
+from envcheck.rules.guesses import with_guesses
 from envcheck.rules.origins import with_origins
 from envcheck.rules.registry import RULES
 
@@ -45,7 +46,11 @@ __all__ = ["RULES", "evaluate"]
 
 def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str | None = None) -> list[Finding]:
     """Every verdict on one target, before waivers."""
+    findings = with_guesses(_findings(facts, matrix, asked_tier), facts, lambda: _findings(facts, Matrix(), asked_tier))
+    return [replace(found, target=target) for found in with_origins(findings, facts)]
+
+
+def _findings(facts: Facts, matrix: Matrix, asked_tier: str | None) -> list[Finding]:
     applied, skipped = apply_conditions(facts, matrix)
     case = Case(facts, needs.with_own_host(facts, applied), asked_tier)
-    findings = [found for rule in RULES.values() for found in rule.findings(case)] + skipped
-    return [replace(found, target=target) for found in with_origins(findings, facts)]
+    return [found for rule in RULES.values() for found in rule.findings(case)] + skipped

@@ -56,9 +56,8 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
             if meant and library.name not in said and library.copy.path not in split:
                 said.add(library.name)
                 older, newer = titled(case.facts, library.copy.path), version_of(case.facts, meant.path)
-                message = (
-                    f"{entry.label} loads {older}, though {base(meant.owner)} comes with {newer}. Its symbols resolve."
-                )
+                message = f"{entry.label} loads {older}, though {base(meant.owner)} comes with {newer}."
+                message += "" if entry.unknown or entry.problems else " Its symbols resolve."
                 evidence = copies(case.facts, [("loads", library.copy), ("hidden", meant)])
                 yield finding(library.name, Outcome.WARN, message, evidence, prefer(library.copy, meant))
 

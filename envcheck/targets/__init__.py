@@ -10,22 +10,28 @@ import re
 from collections.abc import Sequence
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.targets.apptainer import open_apptainer
+from envcheck.targets.apptainer.sif import is_sif
 from envcheck.targets.archives import Archive, is_layout
 from envcheck.targets.archives.registry import open_image
-from envcheck.targets.apptainer import open_apptainer
 from envcheck.targets.base import Target, silent
 from envcheck.targets.containers import Container, architecture_of
 from envcheck.targets.engine import Engine
 from envcheck.targets.folder import Folder
 from envcheck.targets.node import Node
-from envcheck.targets.saved import is_saved, open_saved
+from envcheck.targets.pipes import copy_of, is_pipe
+from envcheck.targets.saved import file_of, is_saved, open_saved
 from envcheck.targets.slurm import Slurm
 from envcheck.targets.ssh import open_ssh
 from envcheck.targets.transport import Progress
 
-__all__ = ["Progress", "Target", "open_target"]
+__all__ = ["KINDS", "Progress", "Target", "open_target"]
 
-_KINDS = "A target is an image, docker://IMAGE, container://NAME, an archive, a root folder, or node."
+KINDS = (
+    "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, "
+    "saved facts, ssh://HOST, slurm://PARTITION, or node"
+)
+_KINDS = f"A target is {KINDS}."
 _FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".sif", ".json")
 
 
@@ -44,6 +50,8 @@ def open_target(
         return Node()
     if match := re.fullmatch(r"([A-Za-z][\w+.-]*)://(.*)", text, re.DOTALL):
         scheme, name = match.groups()
+    elif is_pipe(file_of(text)):
+        return _open_copy(text, copy_of(file_of(text), progress), platform)
     elif is_saved(text):
         return open_saved(text)
     elif within := _image_in_archive(text):
@@ -76,6 +84,12 @@ def _image_in_archive(text: str) -> tuple[str, str] | None:
         if _looks_like_a_path(path) and (os.path.isfile(path) or is_layout(path)):
             return path, name
     return None
+
+
+def _open_copy(text: str, copy: str, platform: str | None) -> Target:
+    if is_sif(copy):
+        raise TargetError(f"{text}: a SIF file cannot be read from a pipe. Save it to a file.")
+    return open_saved(text, copy) if is_saved(copy) else Archive(text, copy, None, platform)
 
 
 def _open_path(text: str, platform: str | None) -> Target:

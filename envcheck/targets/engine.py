@@ -8,15 +8,13 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets.transport import Command, last_line, running
+from envcheck.targets.transport import Command, last_line, running, swept
 
 ENGINES = ("docker", "podman")
 LABEL = "envcheck.pid"  # on every container that envcheck makes
@@ -90,7 +88,7 @@ class Engine:
     def new_container(self) -> Iterator[tuple[str, int]]:
         """A name whose container is removed afterwards, and a descriptor that its maker must inherit."""
         name = f"envcheck-{uuid.uuid4().hex[:12]}"
-        with swept([self.name, "rm", "--force", "--volumes", name]) as held:
+        with swept([self.name, "rm", "--force", "--volumes", name], patience=PATIENCE) as held:
             yield name, held
 
     @contextlib.contextmanager
@@ -124,24 +122,6 @@ class Engine:
         else:
             fix = "`podman info` shows more; --engine docker uses Docker instead."
         return f"the {self.name} engine cannot be reached: {cause}\n{fix}"
-
-
-@contextlib.contextmanager
-def swept(remove: Sequence[str]) -> Iterator[int]:
-    """Runs `remove` afterwards. Whatever makes the thing to be removed must inherit the descriptor.
-
-    A process of its own does the removing, so that it also happens when this one is killed.
-    """
-    watched, held = os.pipe()
-    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sweeper.py")), str(watched), *remove]
-    sweeper = Command(argv, descriptors=(watched,)).start(subprocess.DEVNULL)
-    os.close(watched)
-    try:
-        yield held
-    finally:
-        os.close(held)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            sweeper.communicate(timeout=PATIENCE)
 
 
 def _choose(name: str | None) -> str:

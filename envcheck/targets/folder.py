@@ -20,6 +20,11 @@ _SIGNS_OF_A_ROOT = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local", "/etc/os
 _FRESH = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs"}
 
 
+def is_root(tree: Tree) -> bool:
+    """Whether it looks like a root file system. Raises Unreadable."""
+    return any(map(tree.stat, _SIGNS_OF_A_ROOT))
+
+
 class Folder(PrefixTarget):
     default_tier = "static"
 
@@ -27,10 +32,10 @@ class Folder(PrefixTarget):
         super().__init__(name, replace(launch or Launch("folder", {"PATH": DOCKER_PATH}), as_job_user=False))
         self._root = Path(name).resolve()
         try:
-            is_root = any(FolderTree(name).stat(path) for path in _SIGNS_OF_A_ROOT)
+            looks_right = is_root(FolderTree(name))
         except Unreadable as error:
             raise TargetError(f"{name} cannot be read: {error}") from None
-        if not is_root:
+        if not looks_right:
             raise TargetError(
                 f"{name} is a folder, but no root file system: it has none of {', '.join(_SIGNS_OF_A_ROOT)}. "
                 "For an image of this name, write docker://NAME."

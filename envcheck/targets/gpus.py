@@ -22,10 +22,10 @@ class Access(NamedTuple):
 
 
 def has_gpu() -> bool:
-    return _marked(GPU_MARKS)
+    return is_marked(GPU_MARKS)
 
 
-def _marked(rows: Sequence[Sequence[str]]) -> bool:
+def is_marked(rows: Sequence[Sequence[str]]) -> bool:
     return any(all((ROOT / path.lstrip("/")).exists() for path in row) for row in rows)
 
 
@@ -43,7 +43,7 @@ def access(engine: str, given: Sequence[str] = ()) -> Access:
     if not (has_gpu() and remote.startswith("unix://")):
         return Access()
     options = _devices("dev/kfd", "dev/dri") if (ROOT / "dev/kfd").exists() else []
-    if _marked(NVIDIA_MARKS):
+    if is_marked(NVIDIA_MARKS):
         if engine == "docker" and any(map(shutil.which, _HOOKS)):
             options.append("--gpus=all")
         elif _has_cdi():

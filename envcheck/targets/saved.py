@@ -10,7 +10,6 @@ import contextlib
 import hashlib
 import json
 import os
-import stat
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -104,18 +103,17 @@ def fingerprint(check: Check) -> str:
     return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _file_of(text: str) -> str:
+def file_of(text: str) -> str:
     """The path in `FILE#NAME`."""
     return text if os.path.lexists(text) else text.partition("#")[0]
 
 
 def is_saved(text: str) -> bool:
     """Whether it names a file that starts as JSON does, or that is meant to."""
-    path = _file_of(text)
+    path = file_of(text)
     try:
-        mode = os.stat(path).st_mode
-        if not stat.S_ISREG(mode):
-            return stat.S_ISFIFO(mode)  # such as <(ssh n17 cat facts.json), which can be read only once
+        if not os.path.isfile(path):
+            return False
         with open(path, "rb") as file:
             start = file.read(512)
     except (OSError, ValueError):
@@ -124,11 +122,11 @@ def is_saved(text: str) -> bool:
     return not is_tar and (start.lstrip(_BLANK)[:1] in (b"{", b"[") or (path.endswith(".json") and start.isascii()))
 
 
-def open_saved(text: str) -> Target:
+def open_saved(text: str, copy: str | None = None) -> Target:
     """Raises TargetError. In a file with several targets, a damaged one fails only when it is gathered."""
-    path = _file_of(text)
+    path = file_of(text)
     try:
-        data = _load(path)
+        data = _load(copy or path)
         if "targets" not in data:
             return Saved(text, _Label(text), _facts(data, "it"))
         entries, findings = _entries(data), _findings(data)

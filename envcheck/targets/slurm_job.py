@@ -7,18 +7,16 @@ import os
 import re
 import select
 import subprocess
-import sys
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, cast
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import slurm_tools as slurm
 from envcheck.targets.slurm_tools import NodeState
-from envcheck.targets.transport import Command, running
+from envcheck.targets.transport import Command, running, swept
 
 WAIT = 60  # seconds in the queue
 MINUTES, FEWEST_MINUTES = 60, 10  # the job's own limit, and how far backfill may lower it
@@ -68,7 +66,9 @@ def allocated(wanted: Sequence[NodeState], others: Sequence[str], options: Seque
     """One job on as many of these nodes as are free. They are alike, and `others` are the rest of their partition."""
     own = [option for option in options if not _FOR_STEPS.match(option)]
     others = [*others, *(option.partition("=")[2] for option in own if option.startswith("--exclude="))]
-    with _swept() as (name, held):
+    name = f"envcheck-{uuid.uuid4().hex[:12]}"  # by which the job is cancelled, even while it is in the queue
+    cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
+    with swept(cancel, slurm.environment(), slurm.PATIENCE) as held:
         argv = ["salloc", *_request(wanted, own), *own, f"--job-name={name}", f"--partition={wanted[0].partition}"]
         argv += [f"--exclude={slurm.fold(others)}"] if others else []
         with running(Command([*argv, *_HOLD], slurm.environment(), (held,))) as process:
@@ -105,20 +105,3 @@ def _granted(process: subprocess.Popen[bytes], seconds: float) -> str:
             pipes.remove(ready[0])
     check_options("salloc", said)
     raise TargetError("the job's nodes did not become ready in time" if pipes else slurm.complaint(said))
-
-
-@contextlib.contextmanager
-def _swept() -> Iterator[tuple[str, int]]:
-    """A name whose job is cancelled afterwards, even if this process is killed while the job is in the queue."""
-    name = f"envcheck-{uuid.uuid4().hex[:12]}"
-    watched, held = os.pipe()
-    cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
-    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sweeper.py")), str(watched), *cancel]
-    sweeper = Command(argv, slurm.environment(), (watched,)).start(subprocess.DEVNULL)
-    os.close(watched)
-    try:
-        yield name, held
-    finally:
-        os.close(held)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            sweeper.communicate(timeout=slurm.PATIENCE)

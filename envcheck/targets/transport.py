@@ -12,6 +12,7 @@ import os
 import selectors
 import signal
 import subprocess
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from envcheck.core.agent import Request
 from envcheck.core.health.drivers import source
 from envcheck.core.records import encode
 from envcheck.errors import TargetError
+from envcheck.targets import sweeper
 
 Progress = Callable[[str], None]
 SILENCE = 600.0  # seconds without a word from the collector, beyond the deadlines of its children
@@ -124,6 +126,26 @@ def running(command: Command, stdout: int | IO[bytes] = subprocess.PIPE) -> Iter
                 process.wait(GRACE)
         for pipe in filter(None, (process.stdout, process.stderr)):
             pipe.close()
+
+
+@contextlib.contextmanager
+def swept(
+    remove: Sequence[str], env: Mapping[str, str] | None = None, patience: float = sweeper.PATIENCE
+) -> Iterator[int]:
+    """Runs `remove` afterwards. Whatever makes the thing to be removed must inherit the descriptor.
+
+    A process of its own does the removing, so that it also happens when this one is killed.
+    """
+    watched, held = os.pipe()
+    argv = [sys.executable, "-I", "-S", sweeper.__file__, str(watched), *remove]
+    process = Command(argv, env, (watched,)).start(subprocess.DEVNULL)
+    os.close(watched)
+    try:
+        yield held
+    finally:
+        os.close(held)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=patience)
 
 
 def last_line(output: str) -> str:

@@ -199,9 +199,8 @@ def test_the_gpu_option_goes_with_tier_gpu(box, tmp_path, monkeypatch, marks, op
     assert f" {option} " in (tmp_path / "calls").read_text()
 
 
-@pytest.mark.parametrize(
-    ("number", "place"), [(signal.SIGINT, "import"), (signal.SIGINT, "environment"), (signal.SIGKILL, "import")]
-)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("place", ["import", "environment"])
 def test_nothing_is_left_after_a_signal(box, tmp_path, temp, number, place):
     if place == "import":
         box.write("torch/__init__.py", "import os; os.system('sleep 600')")

@@ -37,6 +37,7 @@ JOB_PLACEMENT = describe(
     """,
 )
 _ANY = "all-reduce"
+_APART = "No all-reduce was run across these targets: nothing says that they are one job."
 _INTERFACES = {
     "openmpi": "OMPI_MCA_btl_tcp_if_include or UCX_NET_DEVICES",
     "mpich": "FI_TCP_IFACE or UCX_NET_DEVICES",
@@ -48,8 +49,11 @@ _INTERFACES = {
 def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
     """For targets that were named one by one, under a matrix that names a launcher."""
     if "together" not in matrix.job and {"horovodrun", "mpirun", "mpiexec"} & set(map(base, matrix.commands)):
-        message = "No all-reduce was run across these targets: nothing says that they are one job."
-        yield Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, message, (), "If they are, set together = true under [job].")
+        yield Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, _APART, (), "If they are, set together = true under [job].")
+
+
+def was_not_asked_for(found: Finding) -> bool:
+    return found.rule == JOB_ALLREDUCE and found.message == _APART
 
 
 def alone(node: str) -> Finding:

@@ -13,7 +13,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,9 +21,9 @@ from envcheck.core.collect.activation.exports import HOME
 from envcheck.core.knowledge.apptainer import ENV_FOLDER
 from envcheck.core.knowledge.drivers import NVIDIA_MARKS
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import gpus, sweeper
+from envcheck.targets import gpus
 from envcheck.targets.prefix import STARTUP
-from envcheck.targets.transport import Command
+from envcheck.targets.transport import Command, swept
 
 # Of the caller's variables, what the command itself needs. APPTAINERENV_* and APPTAINER_BIND would reach the job.
 _PASSED = re.compile(r"PATH|HOME|USER|LD_LIBRARY_PATH|XDG_RUNTIME_DIR|(APPTAINER|SINGULARITY)_(CACHE|CONFIG)DIR")
@@ -40,11 +39,7 @@ def find_runtime() -> Runtime | None:
 def gpu_options() -> tuple[str, ...]:
     """What hands this machine's GPUs to a container."""
     marks = {"--nv": NVIDIA_MARKS, "--rocm": (("/dev/kfd",),)}
-    return tuple(
-        option
-        for option, rows in marks.items()
-        if any(all((gpus.ROOT / path.lstrip("/")).exists() for path in row) for row in rows)
-    )
+    return tuple(option for option, rows in marks.items() if gpus.is_marked(rows))
 
 
 def chooses_gpus(options: Sequence[str]) -> bool:
@@ -104,17 +99,21 @@ def scratch_folder() -> Iterator[Path]:
     parent = "/tmp" if re.search('[:,"]', parent) else os.path.abspath(parent)  # those would split a --bind
     folder = Path(parent, f"envcheck-{os.urandom(6).hex()}")
     remove = ["/bin/sh", "-c", 'command -p chmod -R u+rwX -- "$0"; command -p rm -rf -- "$0"', str(folder)]
-    watched, held = os.pipe()
-    remover = Command([sys.executable, "-I", "-S", sweeper.__file__, str(watched), *remove], descriptors=(watched,))
-    process = remover.start(subprocess.DEVNULL)
-    os.close(watched)
-    os.close(held)
-    try:
+    with swept(remove):
         _furnish(folder)
         yield folder
+
+
+@contextlib.contextmanager
+def tied(command: Command) -> Iterator[Command]:
+    """Its process group is killed at the exit, or when this process dies. For a command that holds no collector."""
+    watched, held = os.pipe()
+    script = f'(read -r _ </dev/fd/{watched}; kill -s KILL 0) >/dev/null 2>&1 & exec "$@"'
+    try:
+        yield Command(["/bin/sh", "-c", script, "sh", *command.argv], command.env, (watched, *command.descriptors))
     finally:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=sweeper.PATIENCE)
+        os.close(watched)
+        os.close(held)
 
 
 def _furnish(folder: Path) -> None:

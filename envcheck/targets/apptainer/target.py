@@ -20,7 +20,7 @@ from envcheck.core.knowledge.apptainer import ENV_FOLDER
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.tree import FolderTree, Tree, Unreadable
 from envcheck.errors import TargetError
-from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder
+from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder, tied
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
 from envcheck.targets.prefix import STARTUP, CannotRun, PrefixTarget, output_of
@@ -47,7 +47,7 @@ class _ApptainerTarget(PrefixTarget):
         super().__init__(name, launch)
         if runtime and options:
             runtime.check_options(options)
-        self._path = os.path.abspath(name)  # or it could pass for an option, or for docker://
+        self._path = os.path.realpath(name)  # or it could pass for an option or docker://, or be /dev/stdin
         self._as_read = launch
         self._runtime = runtime
         self._users_options = tuple(options)
@@ -83,7 +83,8 @@ class _ApptainerTarget(PrefixTarget):
 
     def _with_environment(self, launch: Launch, timeout: float) -> Launch:
         scripts = launch.apptainer or EnvScripts({})
-        ended = output_of(self._start(_DUMP, None), "", max(timeout, STARTUP))
+        with tied(self._start(_DUMP, None)) as command:
+            ended = output_of(command, "", max(timeout, STARTUP))
         _, mark, environ = ended.stdout.rpartition(_DUMP_MARK)
         if mark and ended.status == 0:
             unparsed = "; ".join(_UNPARSED.findall(ended.stderr))[:1000]
@@ -137,7 +138,7 @@ class SifFile(_ApptainerTarget):
         self.id = sif.id
         self._sif = sif
         self._unsquashfs = _find_unsquashfs(runtime)
-        with unpacked(self._unsquashfs, os.path.abspath(name), sif.offset, ENV_FOLDER) as tree:
+        with unpacked(self._unsquashfs, os.path.realpath(name), sif.offset, ENV_FOLDER) as tree:
             super().__init__(name, launch_of("image", tree), runtime, options)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:

@@ -25,7 +25,7 @@ from envcheck.targets.archives.stacking import stacked
 from envcheck.targets.archives.store import NO_IMAGE, Store, check_start
 from envcheck.targets.base import Target
 from envcheck.targets.containers import launch_of
-from envcheck.targets.folder import _SIGNS_OF_A_ROOT
+from envcheck.targets.folder import is_root
 from envcheck.targets.history import Recipe, trace
 from envcheck.targets.transport import Progress
 
@@ -58,7 +58,7 @@ class Archive(Target):
             store = Store(path, stack)
             if _holds_images(store.tree):
                 facts = self._of_image(store, static, progress)
-            elif not _is_root(store.tree):
+            elif not is_root(store.tree):
                 raise TargetError(f"it has no {INDEX}, {SAVED} or /usr/bin, so {NO_IMAGE}")
             elif self._image:
                 raise TargetError(f"it is a root file system, and holds no image named {self._image}")
@@ -87,11 +87,7 @@ def is_layout(path: str) -> bool:
 
 def _holds_images(tree: Tree) -> bool:
     """A root may have a manifest.json of its own."""
-    return any(map(tree.is_file, ("oci-layout", INDEX, SAVED))) and not _is_root(tree)
-
-
-def _is_root(tree: Tree) -> bool:
-    return any(map(tree.stat, _SIGNS_OF_A_ROOT))
+    return any(map(tree.is_file, ("oci-layout", INDEX, SAVED))) and not is_root(tree)
 
 
 def _recipe(config: Config, layers: Sequence[Wanted], env: Mapping[str, str]) -> Recipe:

@@ -15,8 +15,8 @@ from envcheck.errors import TargetError
 from envcheck.targets.archives import Archive
 from envcheck.targets.base import Target
 from envcheck.targets.containers import Image, architecture_of, repository
-from envcheck.targets.engine import PATIENCE, Engine, NoEngine, swept
-from envcheck.targets.transport import Command, Progress, last_line, running
+from envcheck.targets.engine import PATIENCE, Engine, NoEngine
+from envcheck.targets.transport import Command, Progress, last_line, running, swept
 
 _HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")

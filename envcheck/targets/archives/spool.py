@@ -31,7 +31,7 @@ _RANGE = struct.Struct("<QQ")
 class Spool:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        with _writing():
+        with writing():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (until `close`)
         self._size = 0
 
@@ -72,7 +72,7 @@ class Spool:
     def _add_library(self, path: str, entry: Entry, data: Iterable[bytes]) -> None:
         """Its table of sections is at its end, so for a moment all of it is on disk."""
         self._limits.disk.take(entry.size)
-        with _writing(), tempfile.TemporaryFile() as file:
+        with writing(), tempfile.TemporaryFile() as file:
             file.writelines(data)
             library = _blob(file, entry.size)
             ranges = needed.library_ranges(library)
@@ -85,13 +85,13 @@ class Spool:
         table = b"".join(itertools.starmap(_RANGE.pack, ranges))
         header = _HEADER.pack(len(described), len(ranges), held) + described + table
         self._limits.disk.take(len(header) + held)
-        with _writing():
+        with writing():
             self._file.write(header)
             self._file.writelines(data)
         self._size += len(header) + held
 
     def _whole(self) -> Blob:
-        with _writing():
+        with writing():
             return _blob(self._file, self._size)
 
 
@@ -122,7 +122,7 @@ class NoRoom(TargetError):
 
 
 @contextlib.contextmanager
-def _writing() -> Iterator[None]:
+def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -26,11 +26,19 @@ _WORD = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)(.*))?", re.DOTALL | re.ASCII)
 _NAME = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
 _BRACES = re.compile(r"\$\{([A-Za-z_]\w*)(?:(:?)([-+])(.*))?\}", re.DOTALL | re.ASCII)
 _CODE = re.compile(r"`|\$[(\d@*#?$!-]")
+_SETTERS = ("export", "unset")
+# Any other bare command may be a builtin or a function, such as `source`, `conda` or `module`, which sets anything.
+_SETS_NOTHING = re.compile(r".*/.*|echo|printf|cat|mkdir|touch|ln|rm|cp|chmod|ulimit|umask|true|:|exit|return")
 
 
 class Exports(NamedTuple):
     env: dict[str, str]
     code: tuple[str, ...]
+    guessed: frozenset[str]  # the variables that the code sets, and those that are made from them
+    settled: frozenset[str] | None  # after code that may set any variable, those that are known again
+
+    def is_known(self, name: str) -> bool:
+        return name not in self.guessed and (self.settled is None or name in self.settled)
 
 
 class _NotPlain(Exception):
@@ -57,7 +65,9 @@ def read_exports(scripts: Mapping[str, str], tree: Tree | None = None) -> Export
             folders = shell.variables["PATH"].split(":") if shell.variables.get("PATH") else []
             shell.export("PATH", ":".join(folders + [f for f in DOCKER_PATH.split(":") if f not in folders]))
     env = {name: value for name, value in shell.variables.items() if name in shell.exported}
-    return Exports({"PATH": DOCKER_PATH, **env}, tuple(redact(line, env)[:300] for line in shell.code[:MAX_SHOWN]))
+    code = tuple(redact(line, env)[:300] for line in shell.code[:MAX_SHOWN])
+    settled = None if shell.settled is None else frozenset(shell.settled)
+    return Exports({"PATH": DOCKER_PATH, **env}, code, frozenset(shell.guessed), settled)
 
 
 def with_host_libraries(library_path: str) -> str:
@@ -69,6 +79,9 @@ class _Shell:
         self.variables = {"HOME": HOME}
         self.exported = {"HOME"}
         self.code: list[str] = []
+        self.guessed: set[str] = set()
+        self.settled: set[str] | None = None
+        self._may_have_ended = False
         self._tree = tree
 
     def export(self, name: str, value: str) -> None:
@@ -76,15 +89,17 @@ class _Shell:
         self.exported.add(name)
 
     def read(self, path: str, text: str) -> None:
+        self._may_have_ended = False
         for statement in _statements(text):
             try:
                 self._plain(statement)
             except (_NotPlain, RecursionError):
                 self.code.append(f"{path}: {' '.join(redact_words(statement.words))}".replace(LITERAL_DOLLAR, "$"))
+                self._doubt(statement.words)
                 self._guess(statement)
 
     def _plain(self, statement: Statement) -> None:
-        verb = statement.words[0] if statement.words[0] in ("export", "unset") else ""
+        verb = statement.words[0] if statement.words[0] in _SETTERS else ""
         words = [_WORD.fullmatch(word) for word in statement.words[bool(verb) :]]
         settings = [word.groups() for word in words if word and (verb or word.group(2))]
         if statement.reach != ALWAYS or len(settings) != len(words):
@@ -98,6 +113,28 @@ class _Shell:
                 self.variables[name] = before + self._expand(re.sub(r"^~(?=/|$)", "$HOME", value))
             if verb == "export":
                 self.exported.add(name)
+            if operator or verb == "unset":
+                self._settle(name, re.findall(r"\$\{?(\w+)", value or "") + [name] * (operator == "+="))
+
+    def _settle(self, name: str, made_from: list[str]) -> None:
+        if self._may_have_ended or self.guessed.intersection(made_from):
+            self.guessed.add(name)
+            return
+        self.guessed.discard(name)
+        if self.settled is not None:
+            is_known = self.settled.issuperset(made_from)
+            self.settled.add(name) if is_known else self.settled.discard(name)
+
+    def _doubt(self, words: list[str]) -> None:
+        """Take note of what a line of code may change."""
+        is_setter = words[0] in _SETTERS
+        matches = [(word, _WORD.fullmatch(word)) for word in words[is_setter:]]
+        others = [word for word, match in matches if not (match and (is_setter or match.group(2)))]
+        if is_setter or not others:
+            self.guessed.update(match.group(1) for _, match in matches if match)
+        if others and (is_setter or not _SETS_NOTHING.fullmatch(others[0])):
+            self.settled = set()
+        self._may_have_ended = self._may_have_ended or others[:1] in (["return"], ["exit"])
 
     def _expand(self, text: str, raw: bool = False) -> str:
         """`raw` text stands inside ${...}, and still has its quotes and backslashes."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
+from typing import Iterator
 
-from envcheck.core.collect.activation.exports import read_exports
-from envcheck.core.collect.activation.secrets import redact
+from envcheck.core.collect.activation.exports import Exports, read_exports
+from envcheck.core.collect.activation.secrets import DECISIVE, redact
 from envcheck.core.collect.apptainer.access import Access
-from envcheck.core.collect.apptainer.startup import lost_files, plain_python, skipped_scripts
+from envcheck.core.collect.apptainer.startup import lost_files, packages_in, plain_python, skipped_scripts
+from envcheck.core.collect.environment import kept_variables
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.apptainer import Apptainer, Environment
 from envcheck.core.formats.metadata import settings
-from envcheck.core.plan import Launch
+from envcheck.core.plan import Plan
+from envcheck.core.tree import Unreadable
 
 
 def collect_apptainer(scene: Scene) -> Apptainer | None:
@@ -22,7 +26,7 @@ def collect_apptainer(scene: Scene) -> Apptainer | None:
     access = Access(scene, env)
     python = plain_python(scene.survey, env)
     return Apptainer(
-        environment=_environment(launch),
+        environment=_environment(scene),
         python=python,
         skipped=tuple(skipped_scripts(scene.survey, env, python)),
         lost=tuple(lost_files(scene, env)),
@@ -33,11 +37,30 @@ def collect_apptainer(scene: Scene) -> Apptainer | None:
     )
 
 
-def _environment(launch: Launch) -> Environment | None:
+def _environment(scene: Scene) -> Environment | None:
+    launch = scene.survey.launch
     if launch.apptainer is None:
         return None
     scripts = launch.apptainer
-    return Environment(scripts.applied, read_exports(scripts.texts).code, redact(scripts.failure, launch.env))
+    exports = read_exports(scripts.texts)
+    guessed = () if scripts.applied else _guessed(exports, scene.survey.plan)
+    rivals = tuple(_rival_sites(scene))[:5] if guessed else ()
+    return Environment(scripts.applied, exports.code, redact(scripts.failure, launch.env), guessed, rivals)
+
+
+def _guessed(exports: Exports, plan: Plan) -> tuple[str, ...]:
+    """Code that may set anything is taken to set the search paths, the modules and what the matrix asks about."""
+    watched = {*DECISIVE, "LOADEDMODULES", *plan.variables, *kept_variables(dict.fromkeys(exports.guessed, ""), ())}
+    return tuple(sorted(name for name in watched if not exports.is_known(name) and name not in plan.env))
+
+
+def _rival_sites(scene: Scene) -> Iterator[str]:
+    survey = scene.survey
+    if survey.plan.python and "/" in survey.plan.python:
+        return
+    with contextlib.suppress(Unreadable):
+        own = {survey.tree.real(folder) for folder in (scene.site.folders if scene.site else ())}
+        yield from (site for site in scene.inventory.sites if site not in own and packages_in(survey, [site]))
 
 
 def _has_user_site(scene: Scene, env: dict[str, str]) -> bool:

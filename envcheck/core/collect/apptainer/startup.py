@@ -105,11 +105,16 @@ def _runscript(tree: Tree) -> Iterator[tuple[str, list[str]]]:
         yield "ENTRYPOINT", [re.sub(r"\\([$`])", r"\1", word) for word in words]
 
 
-def _packages(survey: Survey, python: str) -> list[str]:
+def packages_in(survey: Survey, sites: list[str]) -> list[str]:
+    """The frameworks and declared imports in these folders. Raises Unreadable."""
     names = dict.fromkeys([*(each.package for each in FRAMEWORKS), *(n.split(".")[0] for n in survey.plan.imports)])
+    there = {name.partition(".")[0] for site in sites for name in survey.tree.entries(site)}
+    return [name for name in names if name in there]
+
+
+def _packages(survey: Survey, python: str) -> list[str]:
     prefix = posixpath.dirname(posixpath.dirname(python))
     with contextlib.suppress(Unreadable):
         sites = [s for lib in ("lib*", "local/lib") for s in survey.tree.glob(prefix, f"{lib}/python3*/*-packages")]
-        there = {name.partition(".")[0] for site in sites for name in survey.tree.entries(site)}
-        return [name for name in names if name in there]
+        return packages_in(survey, sites)
     return []
