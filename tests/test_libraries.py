@@ -26,6 +26,23 @@ def test_a_library_is_not_installed_then_off_the_path_then_found(root, tier):
     root.judge(matrix, tier).is_clean()
 
 
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_build_for_newer_cpus_is_found_and_comes_first(root, tier, cached):
+    matrix = stacks.needing(root, NEEDS)
+    root.write("/etc/ld.so.conf.d/fast.conf", "/opt/fast\n")
+    root.env.update({} if cached else {"LD_LIBRARY_PATH": "/opt/fast"})
+
+    def judged(folder, defines):
+        root.library(f"/opt/fast/{folder}libfast.so.1", defines)
+        if cached:
+            root.ldconfig()
+        return root.judge(matrix, tier)
+
+    judged("glibc-hwcaps/x86-64-v2/", ["fast"]).is_clean()
+    judged("", ["other"]).is_clean()
+    assert judged("glibc-hwcaps/x86-64-v3/", ["other"]).report.exit_status == 1
+
+
 def test_another_cuda_major_is_installed(root, tier):
     stacks.torch(root)
     stacks.needing(root, {"libcudart.so.11.0": []}, source="import torch")

@@ -1,6 +1,7 @@
 """Where glibc's loader looks for a library, in order (`_dl_map_new_object` in elf/dl-load.c).
 
-The `glibc-hwcaps` subfolders and `$PLATFORM` depend on the CPU that runs the job, and are left out.
+The `glibc-hwcaps` subfolders and `$PLATFORM` depend on the CPU that runs the job. Only the subfolders that every
+GPU host takes are searched.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.tree import LINK, Tree, Unreadable, absolute, within
 
 CACHE = "/etc/ld.so.cache"
+# Best first, as glibc 2.33 and later try them. Many GPU hosts lack x86-64-v4 and power10.
+_HWCAPS = {"x86_64": ("x86-64-v3", "x86-64-v2"), "ppc64le": ("power9",)}
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
 _ABSOLUTE = re.compile(r"/|\$\{?ORIGIN\b")
 # The loader's built-in folders are one array of strings, each with its final slash.
@@ -64,7 +67,8 @@ class Search:
         self.env = env
         self.workdir = workdir
         self.default = _default_folders(loader, machine)
-        self.cache, self.cache_error = _read_cache(self.tree, machine)
+        self._hwcaps = _hwcaps(loader, machine)
+        self.cache, self.cache_error = _read_cache(self.tree, machine, self._hwcaps)
         self._places: dict[tuple[str, str, str, str], list[Place]] = {}
         self._listings: dict[str, dict[str, str] | None] = {}
 
@@ -152,6 +156,10 @@ class Search:
             except Unreadable:  # its files may still open
                 self._listings[place.folder] = None
         listing = self._listings[place.folder]
+        for subfolder in self._hwcaps if listing and "glibc-hwcaps" in listing else ():
+            hit = self.examine(posixpath.join(place.folder, subfolder, name), place)
+            if hit and hit.state in ("usable", "empty", "invalid"):
+                return hit
         # The loader drops an absolute folder that leads nowhere, but tries a relative one each time.
         if listing is not None and name not in listing and (listing or _ABSOLUTE.match(place.written)):
             return None
@@ -193,7 +201,15 @@ def _default_folders(loader: Binary | None, machine: str) -> tuple[str, ...]:
     return (f"/lib/{multiarch}", f"/usr/lib/{multiarch}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
-def _read_cache(tree: Tree, machine: str) -> tuple[dict[str, str], str]:
+def _hwcaps(loader: Binary | None, machine: str) -> tuple[str, ...]:
+    try:
+        known = loader is not None and loader.search(rb"glibc-hwcaps") is not None
+    except (ElfError, Unreadable):
+        known = False
+    return tuple(f"glibc-hwcaps/{level}" for level in _HWCAPS.get(machine, ()) if known)
+
+
+def _read_cache(tree: Tree, machine: str, hwcaps: tuple[str, ...]) -> tuple[dict[str, str], str]:
     try:
         data = tree.read(CACHE)
         entries = [] if data is None else read_cache(data)
@@ -201,4 +217,8 @@ def _read_cache(tree: Tree, machine: str) -> tuple[dict[str, str], str]:
         return {}, str(error)
     except Unreadable as error:
         return {}, error.reason
-    return {e.name: e.path for e in reversed(entries) if e.flags == FLAGS.get(machine) and not e.hwcap}, ""
+    native = [entry for entry in reversed(entries) if entry.flags == FLAGS.get(machine)]
+    cache = {entry.name: entry.path for entry in native if not entry.hwcap}
+    for subfolder in reversed(hwcaps):
+        cache.update((entry.name, entry.path) for entry in native if entry.hwcap and f"/{subfolder}/" in entry.path)
+    return cache, ""
