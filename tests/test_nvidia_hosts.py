@@ -217,6 +217,9 @@ def test_nvidia_require_cuda(root, host, outcome):
         ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.8", "NVIDIA_DISABLE_REQUIRE": "true"}, "docker", None),
         ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.8", "NVIDIA_DISABLE_REQUIRE": "yes"}, "docker", "NVIDIA_REQUIRE_CUDA"),
         ({"CUDA_VERSION": "12.8.1"}, "docker", "CUDA_VERSION"),
+        ({"CUDA_VERSION": "12-8"}, "docker", None),
+        ({"CUDA_VERSION": "v12.2-devel"}, "docker", None),
+        ({"CUDA_VERSION": "12.2.0.041"}, "docker", "CUDA_VERSION"),
         (
             {"NVIDIA_REQUIRE_ARCH": "arch>=8.6", "NVIDIA_REQUIRE_JETPACK": "csv-mounts=all"},
             "docker",
@@ -263,6 +266,19 @@ def test_a_declared_decoder_needs_the_video_capability(root):
     matrix = stacks.needing(root, {"libnvcuvid.so.1": ["cuvidCreateDecoder"]})
     root.judge().is_clean()
     root.judge(matrix).only("fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES", "compute,utility,video")
+    root.env.update(CUDA_VERSION="12.4", NVIDIA_DISABLE_REQUIRE="1")  # a legacy image gets every capability
+    root.judge(matrix).is_clean()
+
+
+@pytest.mark.parametrize("user", ["NCCL", "NVML"])
+def test_nvml_needs_the_utility_capability(root, user):
+    root.library("/usr/lib/libnccl.so.2", text="NCCL version 2.21.5+cuda12.4")
+    linked = stacks.needing(root, {"libnvidia-ml.so.1": ["nvmlInit_v2"]})
+    matrix = 'accelerator = "cuda"\nrequire.nccl = ">=2"' if user == "NCCL" else linked
+    root.judge(matrix).is_clean()
+    root.env["NVIDIA_DRIVER_CAPABILITIES"] = "compute"
+    root.judge().is_clean()
+    root.judge(matrix).only("fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES", "lacks utility")
 
 
 def test_gke_needs_its_folder_on_the_path(root):

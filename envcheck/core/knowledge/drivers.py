@@ -19,7 +19,12 @@ HOST_LIBRARIES = (
     (r"libcudadebugger|libnvidia-(?!container)[\w-]+|lib(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia", r"_*[nN][vV]"),
 )
 DRIVER_NAMES = ("libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so")
-VIDEO_LIBRARIES = ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow.")
+# How the names start of those that programs link, and that the legacy hook brings only with a capability
+CAPABILITY_LIBRARIES = {
+    "utility": ("libnvidia-ml.",),
+    "video": ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow."),
+    "graphics": ("libnvoptix.",),
+}
 CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "compat32")
 COMPAT_FOLDER = "/usr/local/cuda/compat"
 GKE_FOLDER = "/usr/local/nvidia/lib64"

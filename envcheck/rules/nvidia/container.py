@@ -6,7 +6,7 @@ from functools import partial
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.formats.nvidia_require import RequirementError, Term, evaluate
-from envcheck.core.knowledge.drivers import CAPABILITIES, VIDEO_LIBRARIES
+from envcheck.core.knowledge.drivers import CAPABILITIES, CAPABILITY_LIBRARIES
 from envcheck.core.knowledge.gpus import BRANDS
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
@@ -18,15 +18,21 @@ from envcheck.rules.wording import line, listed
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # Go's strconv.ParseBool
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
+_SEMVER = re.compile(r"v?([0-9]+)(\.[0-9]+)?(\.[0-9]+)?(-[\w.-]+)?(\+[\w.-]+)?", re.ASCII)  # Masterminds/semver's
 
 
 def requirements(env: dict[str, str]) -> dict[str, str]:
     if env.get("NVIDIA_DISABLE_REQUIRE") in _TRUE:
         return {}
     found = {name: value for name, value in env.items() if re.match("NVIDIA_REQUIRE_(?!JETPACK)", name)}
-    if env.get("CUDA_VERSION") and not env.get("NVIDIA_REQUIRE_CUDA"):  # a "legacy image"
-        found["CUDA_VERSION"] = "cuda>=" + ".".join(env["CUDA_VERSION"].split(".")[:2])
+    if _is_legacy(env):
+        version = _SEMVER.fullmatch(env["CUDA_VERSION"])
+        found["CUDA_VERSION"] = "cuda>=" + (version[1] + (version[2] or ".0") if version else env["CUDA_VERSION"])
     return {name: value for name, value in found.items() if value.strip()}
+
+
+def _is_legacy(env: dict[str, str]) -> bool:
+    return bool(env.get("CUDA_VERSION")) and not env.get("NVIDIA_REQUIRE_CUDA")
 
 
 @rule("container-requirement")
@@ -45,6 +51,9 @@ def container_requirement(case: Case) -> Iterator[Finding]:
 
 def _requirement(case: Case, host: Host, name: str, expression: str) -> Finding:
     evidence = [line("value", expression if len(expression) < 300 else expression[:300] + "...")]
+    if name == "CUDA_VERSION" and not _SEMVER.fullmatch(case.facts.env[name]):
+        message = 'The container will not start ("invalid CUDA version"): CUDA_VERSION is not of the form 12.4.1.'
+        return finding(name, Outcome.FAIL, message, evidence, f"Correct {name}, or set NVIDIA_REQUIRE_CUDA.", host=host)
     try:
         holds = evaluate(expression, partial(_holds, case, host))
     except RequirementError as error:
@@ -105,9 +114,10 @@ def _agreed(term: Term, lowest: tuple[int, ...], highest: tuple[int, ...]) -> bo
 def driver_capabilities(case: Case) -> Iterator[Finding]:
     """NVIDIA_DRIVER_CAPABILITIES leaves out a part of the driver that the job needs.
 
-    Cause: The legacy hook injects only what this variable lists: libcuda comes with `compute`, and the video
-    decoder with `video`. Unset, it means `utility,compute`. An unknown name aborts the start. CDI injects
-    everything. With no host declared, the legacy hook is assumed.
+    Cause: The legacy hook injects only what this variable lists: libcuda comes with `compute`, NVML, which NCCL
+    needs, with `utility`, the video decoder with `video` and OptiX with `graphics`. Unset, it means
+    `utility,compute`. An unknown name aborts the start. CDI injects everything.
+    With no host declared, the legacy hook is assumed.
 
     Fix: Add the capability, or set the variable to `all`.
     """
@@ -115,12 +125,15 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
     if not case.matrix.hosts and case.facts.system.kind in ("image", "folder"):
         hosts = [None]
     value = case.facts.env.get(_CAPABILITIES, "")
-    legacy = _CAPABILITIES not in case.facts.env and "CUDA_VERSION" in requirements(case.facts.env)
+    legacy = _CAPABILITIES not in case.facts.env and _is_legacy(case.facts.env)
     given = {word.strip() for word in (value or ("all" if legacy else "utility,compute")).split(",")} - {""}
     needed = {"compute": "CUDA"} if "cuda" in (*stacks_used(case), case.matrix.accelerator) else {}
+    if needed and case.matrix.require.get("nccl") is not None:  # it opens NVML by name, and stops without it
+        needed["utility"] = "NCCL"
     for entry in filter(case.declares, case.entry_points):
-        if any(name.startswith(VIDEO_LIBRARIES) for name in entry.host_provided):
-            needed["video"] = entry.label
+        for capability, libraries in CAPABILITY_LIBRARIES.items():
+            if any(name.startswith(libraries) for name in entry.host_provided):
+                needed[capability] = entry.label
     strange, lacking = sorted(given - {*CAPABILITIES}), sorted(set(needed) - given)
     for host in hosts if "all" not in given and (strange or lacking) else ():
         evidence = [line("value", value or "unset, which means utility,compute")]
