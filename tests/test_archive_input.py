@@ -253,3 +253,13 @@ def test_data_takes_no_room_on_disk(tmp_path, monkeypatch):
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tar_index, "MAX_MEMORY", 50_000)
     refused(write(tmp_path / "a", saved([tar({str(number): "" for number in range(400)})])), "too many files")
+
+
+@pytest.mark.parametrize(("limit", "count"), [("MAX_IN_A_LAYER", 1), ("MAX_ENTRIES", 3)])
+def test_entries_are_counted_while_the_layers_are_decompressed(tmp_path, monkeypatch, limit, count):
+    layout = Layout()
+    parts = [tar({f"{part}-{number}": "" for number in range(120 // count)}) for part in range(count)]
+    path = write(tmp_path / "a", layout.holding(layout.image([root(), *parts], "gzip")))
+    assert system(path) == "Lab"
+    monkeypatch.setattr(f"envcheck.targets.archives.layers.{limit}", 100)
+    refused(path, "too many files", "in a layer")

@@ -14,6 +14,7 @@ from envcheck.targets.archives.streams import Digests, Stream, chunks, decompres
 from envcheck.targets.tar import Part, read_entries
 from envcheck.targets.tar_index import MAX_ENTRIES, Entry, TooLarge
 
+MAX_IN_A_LAYER = 1_500_000  # more names than the index has room for
 _HASHED_AT_ONCE = 4 << 20  # each chunk costs two waits for the interpreter's lock
 
 
@@ -73,7 +74,7 @@ class SpooledLayer:
             self._tar = Digests(algorithms)
             source = self._tar.passing(decompressed(source, method, limits))
         stream = Stream(source)
-        for path, entry in counted(read_entries(stream, end_mark=False)):
+        for path, entry in counted(read_entries(stream, end_mark=False), limits):
             with naming(path):
                 spool.add(path, entry, stream)
         stream.finish()
@@ -85,10 +86,14 @@ class SpooledLayer:
         self._tar.check(wanted.diff_id, "its" if self._tar is self._stored else "decompressed, its")
 
 
-def counted(entries: Iterable[tuple[str, Entry]]) -> Iterator[tuple[str, Entry]]:
+def counted(entries: Iterable[tuple[str, Entry]], limits: Limits) -> Iterator[tuple[str, Entry]]:
+    """The index sees a compressed tar only once all of it has passed, so what it must refuse is refused here."""
     for number, each in enumerate(entries):
-        if number == MAX_ENTRIES:
-            raise TooLarge(f"it has more than the limit of {MAX_ENTRIES:,} entries")
+        if number == MAX_IN_A_LAYER or next(limits.entries) >= MAX_ENTRIES:
+            raise TooLarge(
+                f"it has too many files: the limits are {MAX_IN_A_LAYER:,} entries in a layer, and {MAX_ENTRIES:,} "
+                "in all. Check the image in Docker or Podman, or as a root folder."
+            )
         yield each
 
 

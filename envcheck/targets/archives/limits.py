@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import threading
@@ -45,6 +46,7 @@ class Limits:
         allowed = _setting(EXPANSION, FREE_EXPANSION + EXPANSION_RATIO * stored)
         self.expansion = Quota(allowed, EXPANSION, "the archive expands to")
         self.disk = Quota(_setting(DISK, DEFAULT_DISK), DISK, "the archive's temporary files would take")
+        self.entries = itertools.count()  # of all compressed layers
         self.stop = threading.Event()
 
     def go_on(self) -> None:

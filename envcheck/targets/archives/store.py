@@ -81,7 +81,7 @@ class Store:
     def _pass_through(self, stream: Stream, spool: Spool, limits: Limits) -> None:
         """The manifest comes last, so whatever looks like a layer is taken in as one on the way."""
         is_root = False
-        for name, entry in counted(read_entries(stream)):
+        for name, entry in counted(read_entries(stream), limits):
             path = posixpath.normpath("/" + name.lstrip("/"))
             is_root = is_root or bool(_ROOT_PATH.match(path))
             with naming(name):
