@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.gathering import Member
 from envcheck.matrix import Matrix
@@ -51,11 +52,21 @@ def _unwaived(found: Finding) -> Finding:
 
 
 def _as_one_job(kept: list[Finding], members: list[Member]) -> Iterator[Finding]:
-    """A run that took them for separate machines has tried nothing."""
+    """The saved run may have taken them for separate machines, or for a job that nobody had declared."""
     tried = [found for found in kept if not allreduce.was_not_asked_for(found)]
     yield from tried
-    if not any(found.rule == allreduce.JOB_ALLREDUCE for found in tried):
+    rules = {found.rule for found in tried}
+    if builds.JOB_BUILDS in rules:
+        return
+    if allreduce.JOB_ALLREDUCE not in rules:
         yield from _never_together(members)
+        return
+    groups: dict[str, dict[str, Facts]] = {}
+    for seen in (member.seen for member in members):
+        if seen.group and seen.facts:
+            groups.setdefault(seen.group, {})[seen.name.rpartition("/")[2]] = seen.facts
+    for group, nodes in groups.items():
+        yield from (replace(found, target=group) for found in builds.judge(nodes) if len(nodes) > 1)
 
 
 def _never_together(members: list[Member]) -> Iterator[Finding]:

@@ -19,6 +19,8 @@ from envcheck.rules.job import allreduce, gpus, logins
 from envcheck.rules.job.trial import Logins, Round, Trial
 from envcheck.targets import open_target, slurm_tools
 from envcheck.targets.base import silent
+from envcheck.targets.slurm import SlurmNode
+from envcheck.targets.slurm_job import Allocation
 from envcheck.targets.ssh import Host
 from envcheck.targets.ssh_names import Login
 
@@ -132,6 +134,13 @@ def test_what_is_no_partition(monkeypatch, name):
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     with pytest.raises(UsageError, match="slurm://PARTITION"):
         open_target(f"slurm://{name}")
+
+
+def test_nodes_owe_their_gpus_even_if_they_are_not_one_job():
+    state = slurm_tools.NodeState("g1", "gpu", True, True, None, "idle", 2, "g1", "")
+    target = SlurmNode(state, Allocation("7", {"g1": 2}))
+    nodes = [Gathered("slurm://gpu", target, Facts(tier="gpu", kernels=Kernels()))]
+    assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), silent)) == [("slurm-gpus", "fail")]
 
 
 def test_slurm_s_spellings():

@@ -11,6 +11,7 @@ import pytest
 
 from envcheck import run
 from envcheck.cli import main
+from envcheck.core.facts import Component, Installation
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
@@ -224,6 +225,22 @@ def test_hosts_that_were_saved_apart_do_not_pass_as_one_job(tmp_path):
     (tmp_path / "c").write_text(json.dumps({**data, "findings": [{**vars(apart), "target": "n1 and n2"}]}))
     report = run.validate([str(tmp_path / "c")], run.Options(), Matrix(job={"together": True}), silent)
     assert [(f.rule, f.subject) for f in report.findings if f.blocks()] == [("saved-facts", "job")]
+
+
+@pytest.mark.parametrize(("version", "outcome"), [("0.28.1", "pass"), ("0.27.0", "fail")])
+def test_a_saved_cluster_is_held_to_one_build_once_it_is_declared_a_job(tmp_path, version, outcome):
+    def holding(number, version):
+        facts = fleet.node(number)
+        horovod = Component((Installation("/horovod", version),))
+        return replace(facts, components={**facts.components, "horovod": horovod})
+
+    path = tmp_path / "c"
+    fleet.as_one_file(path, {1: holding(1, "0.28.1"), 2: holding(2, version)})
+    worked = Finding("job-allreduce", "mpi", Outcome.PASS, "It worked.", target="slurm://gpu")
+    path.write_text(json.dumps({**json.loads(path.read_text()), "findings": [vars(worked)]}))
+    report = run.validate([str(path)], run.Options(), Matrix(job={"together": True}), silent)
+    judged = [f for f in report.about("slurm://gpu") if (f.rule, f.subject) == ("job-builds", "horovod")]
+    assert [f.outcome.value for f in judged] == [outcome]
 
 
 def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):

@@ -24,6 +24,8 @@ __all__ = ["Gathered", "judge"]
 def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Progress) -> list[Finding]:
     """Called once in a run, while the members are open. A finding's target is the name of its group or set."""
     findings = []
+    for job in find_jobs(gathered, Matrix()):  # each node owes its GPUs, also where the nodes are not one job
+        findings += [replace(found, target=job.name) for found in _granted_gpus(job, matrix)]
     for job in find_jobs(gathered, matrix):
         findings += [replace(found, target=job.name) for found in _judge(job, plan, matrix, progress)]
     if len(singles := [each.group for each in apart(gathered)]) > 1:
@@ -31,11 +33,15 @@ def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Pr
     return findings
 
 
+def _granted_gpus(job: Job, matrix: Matrix) -> Iterator[Finding]:
+    first = job.nodes[0].target
+    if isinstance(first, SlurmNode) and first.allocation.gpus_each:
+        yield from gpus.judge({node.label: node.facts for node in job.nodes}, first.allocation.gpus_each, matrix)
+
+
 def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
     facts = {node.label: node.facts for node in job.nodes}
     first = job.nodes[0]
-    if isinstance(first.target, SlurmNode) and first.target.allocation.gpus_each:
-        yield from gpus.judge(facts, first.target.allocation.gpus_each, matrix)
     if len(facts) < 2:
         yield from [allreduce.alone(first.label)] if job.declared or first.group != first.target.name else ()
         return
