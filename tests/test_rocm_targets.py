@@ -101,6 +101,18 @@ def test_a_package_may_hold_one_extension_for_each_gpu(root):
     root.judge(on("gfx908", 'imports = ["fused"]')).only("fail", "gfx-target", "fused", "has gfx90a, gfx942")
 
 
+@pytest.mark.parametrize(("version", "outcome"), [("5.7.1-6", "pass"), ("5.2.3-8", "fail")])
+def test_debians_hip_runs_code_on_related_gpus(root, version, outcome):
+    hip = "/usr/lib/x86_64-linux-gnu/libamdhip64.so.5"
+    root.library(hip)
+    stanza = f"\nPackage: libamdhip64-5\nStatus: install ok installed\nVersion: {version}\n"
+    root.write("/var/lib/dpkg/status", root.at("/var/lib/dpkg/status").read_text() + stanza)
+    root.write("/var/lib/dpkg/info/libamdhip64-5.list", f"{hip}\n")
+    root.program("/usr/bin/bench", bundle("gfx1030") + "int main(void) { return 0; }", needs={"libamdhip64.so.5": []})
+    root.judge(on("RX 6700", 'commands = ["bench"]')).has(outcome, "gfx-target", "bench", "gfx1031")
+    root.judge(on("gfx1010", 'commands = ["bench"]')).has("fail", "gfx-target", "bench", "gfx1010")
+
+
 def test_a_declared_command(root):
     root.program("/usr/bin/bench", bundle("gfx11-generic") + "int main(void) { return 0; }", needs=HIP)
     root.judge(on("RX 7900", 'commands = ["bench"]')).is_clean()

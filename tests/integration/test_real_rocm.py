@@ -27,5 +27,7 @@ def test_debians_rocblas_and_rccl(tmp_path):
     assert files.folder == "/usr/lib/x86_64-linux-gnu/rocblas/2.47.0/library"
     assert set(files.targets) == {each.target for each in code}
     judge(root, "MI300X").has("fail", "gfx-target", "train", "librocblas.so.0.1 and librccl.so.1.0", files.folder)
+    judge(root, "RX 6700").has("pass", "gfx-target", "train", "gfx1031")
+    judge(root, "gfx1103").has("fail", "gfx-target", "train", "gfx1103")
     root.env["ROCBLAS_TENSILE_LIBPATH"] = "/opt/rocm/lib/rocblas/library"
     judge(root, "MI250X").has("fail", "gfx-target", "train", "Unset ROCBLAS_TENSILE_LIBPATH")

@@ -45,3 +45,4 @@ class Rocm:
     # Of a node or a running container: the GPUs that the job may use, such as gfx90a:sramecc+
     node_targets: tuple[str, ...] = ()
     nodes: dict[str, str] = field(default_factory=dict)  # the same, by the number of their KFD node
+    patched_hip: bool = False  # the HIP that loads is Debian's, which runs some GPUs' code on their relatives

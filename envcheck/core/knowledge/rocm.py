@@ -2,7 +2,8 @@
 
 Sources: ROCm/rocm-install-on-linux, docs/reference/user-kernel-space-compat-matrix.rst; ROCm/ROCR-Runtime,
 libhsakmt; ROCm/rocBLAS and ROCm/hipBLASLt, tensile_host.cpp; ROCm/rccl; ROCm/amdsmi; LLVM's AMDGPUUsage; the
-packages of Debian 12 and 13 and of conda-forge. Read on 2026-12-25.
+packages of Debian 12 and 13 and of conda-forge; debian/patches of Debian 13's rocm-hipamd, rocr-runtime and rocblas.
+Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -113,6 +114,18 @@ GENERIC = {
         ("gfx11-generic", "1100 1101 1102 1103 1150 1151 1152 1153"),
         ("gfx12-generic", "1200 1201"),
     )
+}
+# Debian patches HIP 5.7, its runtime and rocBLAS to run one processor's code on others. 5.2.3-8 and 6.4 do not.
+PATCHED_HIP = ("libamdhip64-5", (5, 7))
+TENSILE_SUBSTITUTES = {
+    "gfx900": ("gfx902", "gfx909", "gfx90c"),
+    "gfx1010": GENERIC["gfx10-1-generic"],
+    "gfx1030": GENERIC["gfx10-3-generic"],
+}
+HIP_SUBSTITUTES = {
+    **dict.fromkeys(("gfx900", "gfx902", "gfx909", "gfx90c"), ("gfx900", "gfx902", "gfx906", "gfx909", "gfx90c")),
+    "gfx1010": GENERIC["gfx10-1-generic"],
+    **dict.fromkeys(GENERIC["gfx10-3-generic"], GENERIC["gfx10-3-generic"]),
 }
 XNACK_PER_PROCESS = ("gfx90a", *GENERIC["gfx9-4-generic"])  # HSA_XNACK=1 switches it on
 WITH_SRAMECC = ("gfx906", "gfx908", *XNACK_PER_PROCESS)

@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 from envcheck.core.facts import EntryPoint, Library
 from envcheck.core.facts.rocm import Tensile
 from envcheck.core.knowledge.frameworks import FRAMEWORKS
-from envcheck.core.knowledge.rocm import GENERIC, MAIN_LIBRARIES, MATH_LIBRARIES, PROCESSOR, SELECTIVE_LIBRARIES
+from envcheck.core.knowledge.rocm import (
+    GENERIC,
+    HIP_SUBSTITUTES,
+    MAIN_LIBRARIES,
+    MATH_LIBRARIES,
+    PROCESSOR,
+    SELECTIVE_LIBRARIES,
+    TENSILE_SUBSTITUTES,
+)
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
 from envcheck.rules.rocm.targets import Target, in_order, runs
@@ -50,7 +58,16 @@ def loaded_kernels(case: Case) -> list[Kernels]:
             found += [replace(use, code=code, unknown=unknown)] if code or unknown else []
         if files := beside.get(use.path):
             found.append(replace(use, code=tuple(map(Target, files.targets)), unknown=files.unknown, tensile=files))
-    return _join_variants(found)
+    return _join_variants(list(map(_with_substitutes, found)) if facts.rocm and facts.rocm.patched_hip else found)
+
+
+def _with_substitutes(kernels: Kernels) -> Kernels:
+    """Tensile files are chosen by rocBLAS itself, so they go further only in Debian's own."""
+    table = HIP_SUBSTITUTES
+    if kernels.tensile:
+        table = TENSILE_SUBSTITUTES if kernels.path.startswith("/usr/lib/") else {}
+    more = (each._replace(processor=name) for each in kernels.code for name in table.get(each.processor, ()))
+    return replace(kernels, code=tuple(dict.fromkeys((*kernels.code, *more))))
 
 
 def needs(case: Case) -> tuple[str, ...] | None:

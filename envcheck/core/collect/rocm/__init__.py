@@ -11,8 +11,9 @@ from envcheck.core.collect.rocm.tensile import read_tensile
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.rocm import Rocm
-from envcheck.core.knowledge.rocm import MATH_LIBRARIES, TENSILE
+from envcheck.core.knowledge.rocm import MATH_LIBRARIES, PATCHED_HIP, TENSILE
 from envcheck.core.sonames import stem
+from envcheck.core.version import numbers
 
 
 def collect_rocm(scene: Scene) -> Rocm:
@@ -20,7 +21,15 @@ def collect_rocm(scene: Scene) -> Rocm:
     scene.installations.update(find_installations(scene, binding))
     nodes = read_nodes(scene.survey) if scene.survey.launch.on_hardware else {}
     _add_idle_libraries(scene)
-    return Rocm(read_tensile(scene), binding, tuple(dict.fromkeys(nodes.values())), nodes)
+    return Rocm(read_tensile(scene), binding, tuple(dict.fromkeys(nodes.values())), nodes, _is_patched(scene))
+
+
+def _is_patched(scene: Scene) -> bool:
+    name, since = PATCHED_HIP
+    with scene.survey.looking("rocm"):
+        owners = [scene.packages.owner(use.library.binary.path, name) for use in scene.uses("libamdhip64")]
+        return bool(owners) and all(owner and numbers(owner.version) >= since for owner in owners)
+    return False
 
 
 def _add_idle_libraries(scene: Scene) -> None:
