@@ -230,6 +230,33 @@ def test_a_setting_turns_verbs_off(root, name, bad, good):
     root.judge(INFINIBAND).only("fail", "network-setting", name, TCP, "the environment")
 
 
+@pytest.mark.parametrize(("version", "home"), [("2.29.7", "/root"), ("2.30.3", "/work")])
+def test_the_users_file_is_in_the_home_that_this_release_takes(root, version, home):
+    job(root, version)
+    rdma.rdma_core(root)
+    root.env["HOME"] = "/work"
+    for folder in ("/root", "/work"):
+        root.write(f"{folder}/.nccl.conf", "NCCL_IB_DISABLE=1\n")
+    root.judge(INFINIBAND).only("fail", "network-setting", "NCCL_IB_DISABLE", f"{home}/.nccl.conf")
+
+
+def test_a_new_nccl_reads_a_file_from_windows(root):
+    job(root, "2.30.3")
+    rdma.rdma_core(root)
+    root.write("/etc/nccl.conf", "NCCL_NET=Socket\r\n")
+    root.judge(INFINIBAND).only("fail", "network-setting", "NCCL_NET", TCP)
+
+
+def test_the_plugin_of_hpcx_has_a_switch_of_its_own(root):
+    job(root)
+    rdma.rdma_core(root)
+    rdma.plugin(root, f"{LIB}/libnccl-net.so", needs={"libibverbs.so.1": []}, text="NCCL_IBEXT_DISABLE")
+    root.env["NCCL_IB_DISABLE"] = "1"
+    root.judge(INFINIBAND).is_clean()
+    root.env["NCCL_IBEXT_DISABLE"] = "1"
+    root.judge(INFINIBAND).only("fail", "network-setting", "NCCL_IB_DISABLE", TCP)
+
+
 def test_nccl_net_turns_the_fallback_into_an_error(root):
     root.env["NCCL_NET"] = "IB"
     root.judge(INFINIBAND).only("fail", "verbs-library", "libibverbs", "stop with an error", "NCCL_NET=IB")

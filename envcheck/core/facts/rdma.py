@@ -67,6 +67,7 @@ class Plugin:
     links_verbs: bool = False  # itself, and not through libfabric
     verbs: Verbs | None = None
     libfabric: Libfabric | None = None
+    own_switch: bool = False  # it reads NCCL_IBEXT_DISABLE, and not NCCL_IB_DISABLE
 
 
 @dataclass(frozen=True)

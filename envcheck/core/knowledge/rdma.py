@@ -1,8 +1,8 @@
 """The RDMA stack: its components, and how NCCL gets to each kind of fabric.
 
 Sources: NVIDIA/nccl at every tag from v2.3.5 to v2.30.7 (src/net.cc, src/plugin/, src/misc/{ibvsymbols,param}.cc);
-linux-rdma/rdma-core, libibverbs/{dynamic_driver,init}.c; the libfabric of Debian 12 and conda-forge.
-Read on 2026-12-25.
+linux-rdma/rdma-core, libibverbs/{dynamic_driver,init}.c; the libfabric of Debian 12 and conda-forge;
+Mellanox/nccl-rdma-sharp-plugins, src/ib_plugin.c. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -42,8 +42,11 @@ CONF_VARIABLE = (2, 23)  # NCCL_CONF_FILE stands in for ~/.nccl.conf
 PLUGIN_LIST = (2, 27)  # NCCL_NET_PLUGIN is a list, with commas
 OPENS_MLX5 = (2, 27)  # opens libmlx5 itself, which thereby registers as a provider
 VERBS_VARIABLE = (2, 30)  # tries NCCL_IBVERBS_LIB first
+HOME_VARIABLE = (2, 30)  # "~" is HOME, where it was the account's home
+CONF_CRLF = (2, 30)  # drops a carriage return at the end of a line of nccl.conf
 
-SETTINGS = ("NCCL_IB_DISABLE", "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_IBVERBS_LIB", "FI_PROVIDER")
+SETTINGS = ("NCCL_IB_DISABLE", "NCCL_IBEXT_DISABLE", "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_IBVERBS_LIB", "FI_PROVIDER")
+OWN_SWITCH = rb"NCCL_IBEXT_DISABLE"  # which the plugin of HPC-X reads in place of NCCL_IB_DISABLE
 
 VERBS_LIBRARIES = ("libibverbs", "librdmacm", "libibumad", "libmlx4", "libmlx5", "libefa")
 # What MPI, UCX, libfabric and NVSHMEM open to reach a verbs device

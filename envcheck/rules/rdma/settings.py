@@ -29,10 +29,19 @@ def _effects(route: Route, provider: str) -> Iterator[tuple[str, str]]:
         yield "NCCL_NET", falls_back
     elif provider and chosen == "ib":
         yield "NCCL_NET", "look for InfiniBand"
-    if not provider and is_nonzero(route.value("NCCL_IB_DISABLE")):
+    if not provider and is_nonzero(route.value("NCCL_IB_DISABLE")) and not _plugin_serves(route):
         yield "NCCL_IB_DISABLE", falls_back
     if provider and not admits(route.value("FI_PROVIDER"), provider):
         yield "FI_PROVIDER", falls_back
+
+
+def _plugin_serves(route: Route) -> bool:
+    """Whether a plugin that does not read NCCL_IB_DISABLE reaches the adapters, and is left to."""
+    plugin = route.plugin
+    if not (plugin and plugin.own_switch and plugin.verbs) or route.value("NCCL_NET").lower() == "ib":
+        return False
+    working = {name for name, provider in plugin.verbs.providers.items() if provider.works}
+    return working.issuperset(route.providers) and not is_nonzero(route.value("NCCL_IBEXT_DISABLE"))
 
 
 def is_nonzero(value: str) -> bool:

@@ -80,8 +80,10 @@ def embedded(binary: Binary, pattern: str) -> str | None:
 
 def home(survey: Survey) -> str:
     """An engine sets HOME from the image's accounts, so the image's own variables often lack it."""
-    if survey.env.get("HOME"):
-        return survey.env["HOME"]
+    return survey.env.get("HOME") or account_home(survey)
+
+
+def account_home(survey: Survey) -> str:
     user = survey.launch.user.partition(":")[0] or "0"
     accounts = (line.split(":") for line in (survey.tree.text("/etc/passwd") or "").splitlines())
     return next((fields[5] for fields in accounts if len(fields) > 5 and user in (fields[0], fields[2])), "/")

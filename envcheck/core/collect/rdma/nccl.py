@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from typing import Iterator
 
 from envcheck.core.collect.environment import scrub
+from envcheck.core.collect.mpi.looking import account_home, home
 from envcheck.core.collect.rdma.verbs import read_settings_file
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.rdma import Setting
@@ -89,10 +91,7 @@ class Nccl:
 
     def _read_settings(self) -> dict[str, Setting]:
         env = self._survey.env
-        sources = [
-            ("", env),
-            *((path, conf_settings(read_settings_file(self._survey, path))) for path in self._files()),
-        ]
+        sources = [("", env), *((path, self._read_file(path)) for path in self._files())]
         return {
             name: Setting(scrub(values[name], env), path)
             for path, values in reversed(sources)
@@ -102,7 +101,13 @@ class Nccl:
 
     def _files(self) -> list[str]:
         launch = self._survey.launch
-        home = launch.env.get("HOME") or ("/root" if launch.user.partition(":")[0] in ("", "0", "root") else "")
+        # On a live system the job's account is not recorded, and HOME stands for its home.
+        by_account = launch.at_rest and not self.since(rdma.HOME_VARIABLE)
+        folder = account_home(self._survey) if by_account else home(self._survey)
         chosen = launch.env.get("NCCL_CONF_FILE") if self.since(rdma.CONF_VARIABLE) else None
-        own = chosen or (home and f"{home}/.{self.kind}.conf")
-        return [absolute(path, launch.workdir) for path in (own, f"/etc/{self.kind}.conf") if path]
+        own = chosen or posixpath.join(folder, f".{self.kind}.conf")
+        return [absolute(path, launch.workdir) for path in (own, f"/etc/{self.kind}.conf")]
+
+    def _read_file(self, path: str) -> dict[str, str]:
+        text = read_settings_file(self._survey, path)
+        return conf_settings(text.replace("\r\n", "\n") if self.since(rdma.CONF_CRLF) else text)

@@ -14,7 +14,7 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.rdma import Attempt, Libfabric, Network, Plugin, Verbs
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.knowledge.rdma import LIBFABRIC_MARKS
+from envcheck.core.knowledge.rdma import LIBFABRIC_MARKS, OWN_SWITCH
 from envcheck.core.loader import Mapped
 from envcheck.core.tree import Unreadable
 
@@ -84,6 +84,7 @@ def _plugin(scene: Scene, replay: Replay, nccl: Mapped | None, names: list[str])
         verbs in opened.library.needs,
         examine_verbs(scene, opened.replay, verbs, verbs.library.name) if verbs else None,
         _libfabric(scene, libfabric) if libfabric else None,
+        opened.library.binary.search(OWN_SWITCH) is not None,
     )
 
 
