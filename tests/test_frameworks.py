@@ -31,6 +31,16 @@ def test_torch_needs_the_cudnn_minor_that_it_was_built_against(torch, version):
         assert verdict.report.exit_status == 0
 
 
+def test_torchs_switch_for_that_check_does_nothing_for_jax(torch):
+    torch.library("jax_plugins/xla_cuda12/xla_cuda_plugin.so")
+    torch.package("jax")
+    needs = "Requires-Dist: nvidia-cudnn-cu12 <10.0,>=9.8 ; extra == 'with_cuda'"
+    torch.write("jax_cuda12_plugin-0.6.0.dist-info/METADATA", f"Name: jax-cuda12-plugin\nVersion: 0.6.0\n{needs}\n")
+    torch.write("torch/include/caffe2/core/macros.h", '{"CUDNN_VERSION", "9.8.0"}')
+    torch.env["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"
+    assert [each.subject for each in torch.judge().complaints if each.rule == "built-against"] == ["cudnn for jax"]
+
+
 def test_a_cudnn_for_another_cuda_major(torch):
     torch.judge().is_clean()
     torch.at("nvidia_cudnn_cu12-9.5.1.17.dist-info/RECORD").unlink()

@@ -61,12 +61,13 @@ def built_against(case: Case) -> Iterator[Finding]:
 
 
 def older_than_built(case: Case) -> Iterator[tuple[str, EntryPoint, str, Installation]]:
-    if case.matrix.accelerator == "none" or case.facts.env.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1":
+    if case.matrix.accelerator == "none":
         return
+    unchecked = "torch" if case.facts.env.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1" else ""
     blamed = {fault.problem.provider.path for fault in faults(case) if fault.problem.provider}
     for entry in case.of_kind("import"):
         build = case.builds.get(entry.name)
-        for name, wanted in build.libraries.items() if build else ():
+        for name, wanted in build.libraries.items() if build and entry.name != unchecked else ():
             for copy in _loaded(case, entry, name):
                 loaded = numbers(copy.version or "")[:2]
                 if len(loaded) == 2 and loaded < numbers(wanted)[:2] and copy.path not in blamed:

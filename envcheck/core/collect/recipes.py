@@ -10,13 +10,14 @@ from typing import Callable
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.facts import Problem
-from envcheck.core.knowledge.frameworks import Framework
+from envcheck.core.formats.metadata import literals
+from envcheck.core.knowledge.frameworks import CUPY_FINDS_WHEELS, Framework
 from envcheck.core.loader import Mapped
 from envcheck.core.sonames import stem
 from envcheck.core.version import numbers
 
 _WHEEL_PRELOAD = re.compile(r"""["'](\w+)["']\s*[,:]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")
-_TOOLKITS = ("CUDA_HOME", "CUDA_PATH")
+_TOOLKITS = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")
 
 
 def replay_import(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
@@ -30,7 +31,8 @@ def replay_import(site: Site, replay: Replay, framework: Framework, folder: str)
 
 def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
     """What it opens once it turns to the GPU, which no import on a machine without one shows."""
-    if framework.prefers_wheels or framework.preload_call:
+    prefers_wheels = framework.prefers_wheels and not _only_searches(site, framework, folder)
+    if prefers_wheels or framework.preload_call:
         replay.process.rescue = lambda name: site.wheel_library(name) or _in_toolkit(site, name, framework)
     needed = [path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)]
     for pattern in framework.shares if needed else ():
@@ -41,9 +43,18 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
     build = site.builds.get(framework.package)
     opener = _opener(site, replay, framework, folder) if build and build.opens else None
     for name in build.opens if build else ():
-        wheel = site.wheel_library(name) if framework.prefers_wheels and name not in replay.process.by_name else None
+        wheel = site.wheel_library(name) if prefers_wheels and name not in replay.process.by_name else None
         replay.open(wheel or name, caller=opener, via="package" if wheel else "", late=True, by=folder)
     replay.process.rescue = None
+
+
+def _only_searches(site: Site, framework: Framework, folder: str) -> bool:
+    """An older CuPy asks the loader alone, and so gets NVIDIA's wheels only if another framework has opened them."""
+    others = (build for name, build in site.builds.items() if name != "cupy")
+    if framework.module != "cupy" or any(build.accelerator == "cuda" for build in others):
+        return False
+    release = numbers(str(literals(site.tree.text(folder + "/_version.py") or "").get("__version__", "")))
+    return () < release < CUPY_FINDS_WHEELS
 
 
 def _own_files(

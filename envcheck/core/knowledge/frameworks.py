@@ -1,7 +1,7 @@
 """The frameworks whose imports are checked without being declared, and what each loads.
 
-Sources: the wheels of torch 2.4 to 2.16, torchvision 0.19 and 0.29, torchaudio 2.11, TensorFlow 2.22, JAX 0.10,
-CuPy 14, onnxruntime-gpu 1.32 and mpi4py 4.1, and conda-forge's Horovod 0.28. Read on 2026-12-25.
+Sources: the wheels of torch 2.4 to 2.16, torchvision 0.19 and 0.29, torchaudio 2.11, TensorFlow 2.22, JAX 0.4 and 0.10,
+CuPy 13 and 14, onnxruntime-gpu 1.32 and mpi4py 4.1, and conda-forge's Horovod 0.28. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -78,6 +78,7 @@ BY_MODULE = {framework.module: framework for framework in FRAMEWORKS}
 STANDS_FOR = {"mpi4py": "mpi4py.MPI"}
 # MPI_Init outside a launcher says little about the job, and aborts on many login nodes.
 PROBE_ENV = {"MPI4PY_RC_INITIALIZE": "0"}
+CUPY_FINDS_WHEELS = (14,)  # through cuda-pathfinder
 # Its one wheel serves machines with and without a GPU, so CUDA's absence is no fault by itself.
 GPU_OPTIONAL = ("tensorflow",)
 
