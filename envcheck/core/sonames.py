@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ class LibraryName(NamedTuple):
     private: bool  # renamed, so that only its own package loads it
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def library_name(path: str) -> LibraryName | None:
     found = _NAME.fullmatch(path.rpartition("/")[2])
     if not found or path.endswith((".py", ".debug", ".hmac", ".txt")):

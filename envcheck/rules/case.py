@@ -1,6 +1,7 @@
 """What a rule is given."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from envcheck.core.facts import Build, EntryPoint, Facts
 from envcheck.core.knowledge.frameworks import STANDS_FOR, THROUGH_SSH
@@ -17,9 +18,9 @@ class Case:
     def declared_imports(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in self.matrix.imports))
 
-    @property
+    @cached_property
     def entry_points(self) -> list[EntryPoint]:
-        """Without those that only a `when` that does not hold asked for, and ssh unless a declared launcher needs it."""
+        """Without those that only a `when` that does not hold asked for, and ssh if nothing declared needs it."""
         needs_ssh = any(name in self.matrix.commands for name in ("ssh", *THROUGH_SSH))
         entries = [e for e in self.facts.entry_points if needs_ssh or e.name != "ssh" or e.kind != "command"]
         unasked = {e.package for e in entries if e.kind == "import"} - {
@@ -55,4 +56,11 @@ class Case:
         """The entry points whose libraries are already in this one's process."""
         if entry.kind in ("command", "interpreter"):
             return []
-        return self.of_kind("interpreter") + [e for e in self.of_kind("import") if e.name in entry.after]
+        if entry.after not in self._before:
+            imports = [e for e in self.of_kind("import") if e.name in entry.after]
+            self._before[entry.after] = self.of_kind("interpreter") + imports
+        return list(self._before[entry.after])
+
+    @cached_property
+    def _before(self) -> dict[tuple[str, ...], list[EntryPoint]]:
+        return {}

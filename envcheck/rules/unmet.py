@@ -75,13 +75,17 @@ def unmet_requirements(case: Case) -> list[Unmet]:
     ]
     markers = _markers(python, case.facts.system.machine)
     unmet: dict[tuple[str, str], Unmet] = {}
+    queued = {(found.name, extra) for found, extra in waiting}
+    active = {found.name: found for found in reversed(python.distributions) if found.active}
     for owner, extra in waiting:
         for requirement in _requirements(owner.requires, (*markers.items(), ("extra", extra))):
-            installed = python.distribution(normalise(requirement.name))
+            installed = active.get(normalise(requirement.name))
             if not _is_met(owner, requirement, installed):
                 unmet.setdefault((owner.name, str(requirement)), Unmet(owner, requirement, installed))
             for wanted in ("", *sorted(requirement.extras)) if installed else ():
-                waiting += [(installed, wanted)] if installed and (installed, wanted) not in waiting else []
+                if installed and (installed.name, wanted) not in queued:
+                    queued.add((installed.name, wanted))
+                    waiting.append((installed, wanted))
     return list(unmet.values())
 
 

@@ -10,7 +10,7 @@ from typing import Iterator
 from envcheck.core.collect.extensions import Extensions, Native
 from envcheck.core.collect.importer import Module
 from envcheck.core.collect.imports import Sighting
-from envcheck.core.collect.late import replay_late
+from envcheck.core.collect.late import Imported, replay_late
 from envcheck.core.collect.recipes import replay_first_use, replay_import
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
@@ -33,6 +33,7 @@ class Imports:
         self._interpreter = interpreter
         self._extensions = Extensions(site)
         self._replays: dict[str, Replay] = {}
+        self._numpy = next((d for d in site.distributions.found if d.name == "numpy" and d.active), None)
         self._declared = tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in site.survey.plan.imports))
         for module in filter(None, (self._importer.find(name.partition(".")[0]) for name in self._declared)):
             for folder in module.folders:
@@ -58,12 +59,13 @@ class Imports:
             except (ElfError, Unreadable) as error:
                 yield replace(entry, unknown=str(error))
         declared = {name.partition(".")[0] for name in self._declared} - set(self._owner)
+        imported = Imported(list(self._replays.values()))
         for package, natives in self._extensions.by_package.items():
             with self._site.survey.looking("libraries", package):
                 late = natives if package in declared else self._extensions.of_stack(package)
                 if package in declared and self._importer.find(package) is None:
                     continue  # its import says that it is only there for another Python
-                yield from replay_late(self._site, self._extensions, late, self._host_of, list(self._replays.values()))
+                yield from replay_late(self._site, self._extensions, late, self._host_of, imported)
 
     def _choose(self) -> dict[str, str]:
         origins = {name: "discovered" if BY_MODULE[name].incidental else "core" for name in self._core}
@@ -179,8 +181,7 @@ class Imports:
         replay.libraries += [library for library in attempt.libraries[known:] if library not in replay.libraries]
 
     def _numpy1(self, replay: Replay) -> tuple[str, ...]:
-        numpy = next((d for d in self._site.distributions.found if d.name == "numpy" and d.active), None)
-        if numpy is None or numbers(numpy.version) < (2,):
+        if self._numpy is None or numbers(self._numpy.version) < (2,):
             return ()
         paths = (library.copy.path for library in replay.libraries if not library.late)
         own = [path for path in paths if any(within(path, folder) for folder in self._site.folders)]

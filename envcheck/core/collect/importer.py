@@ -49,6 +49,7 @@ class Importer:
         self.path = path
         self._found: dict[str, Module | None] = {}
         self._listings: dict[str, dict[str, str]] = {}
+        self._by_start: dict[str, dict[str, list[str]]] = {}
         self._eager: dict[str, Eager] = {}
 
     def find(self, name: str) -> Module | None:
@@ -95,7 +96,7 @@ class Importer:
         return Module(name, None, tuple(portions)) if portions else None
 
     def _file(self, folder: str, child: str) -> str | None:
-        names = [n for n, kind in self._listing(folder).items() if n.startswith(child + ".") and kind != FOLDER]
+        names = [n for n in self._files(folder).get(child.partition(".")[0], ()) if n.startswith(child + ".")]
         for suffix in (r"\.cpython-[\w-]+\.so", r"\.abi3t?\.so", r"\.so", r"\.py", r"\.pyc"):
             for name in names:
                 if re.fullmatch(suffix, name[len(child) :]) and not self.misfit(name):
@@ -116,6 +117,14 @@ class Importer:
             with self._survey.looking("distributions"):
                 self._listings[folder] = self._tree.entries(folder)
         return self._listings[folder]
+
+    def _files(self, folder: str) -> dict[str, list[str]]:
+        """By what stands before their first dot, since every package is looked up in the same long listing."""
+        if folder not in self._by_start:
+            files = self._by_start[folder] = {}
+            for name in (name for name, kind in self._listing(folder).items() if kind != FOLDER):
+                files.setdefault(name.partition(".")[0], []).append(name)
+        return self._by_start[folder]
 
     def _follow(self, name: str) -> Eager:
         own = name.partition(".")[0]

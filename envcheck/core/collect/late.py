@@ -16,21 +16,29 @@ from envcheck.core.version import numbers
 Host = Callable[[Native], Tuple[Replay, Tuple[str, ...]]]
 
 
+class Imported:
+    """The files that the imports have loaded."""
+
+    def __init__(self, imports: list[Replay]) -> None:
+        self.paths = {library.copy.path for replay in imports for library in replay.libraries}
+        self.paths.update(path for replay in imports for path in replay.files)
+        # mpi4py's other extensions are for MPIs that it did not choose.
+        self.mpi4py = {path.rpartition("/MPI.")[0] for path in self.paths if "/mpi4py/MPI." in path}
+
+
 def replay_late(
-    site: Site, extensions: Extensions, natives: list[Native], host: Host, imports: list[Replay]
+    site: Site, extensions: Extensions, natives: list[Native], host: Host, imported: Imported
 ) -> Iterator[EntryPoint]:
-    loaded = {library.copy.path for replay in imports for library in replay.libraries}
-    loaded.update(path for replay in imports for path in replay.files)
-    # mpi4py's other extensions are for MPIs that it did not choose.
-    chosen = {path.rpartition("/MPI.")[0] for path in loaded if "/mpi4py/MPI." in path}
+    loaded: set[str] = set()
     needed = {name for native in natives for name in _needed(site, native)}
     groups: dict[str, list[Native]] = {}
     # What another extension needs is judged in that one's process, where it inherits an RPATH.
     for native in sorted(natives, key=lambda native: posixpath.basename(native.path) in needed):
-        if native.path.rpartition("/MPI.")[0] not in chosen:
+        if native.path.rpartition("/MPI.")[0] not in imported.mpi4py:
             groups.setdefault(native.group, []).append(native)
     for group in groups.values():
-        members = [native for native in group if site.tree.real(native.path) not in loaded]
+        paths = ((native, site.tree.real(native.path)) for native in group)
+        members = [native for native, path in paths if path not in imported.paths and path not in loaded]
         entries = [_replay(site, extensions, native, host) for native in _for_this_stack(site, members)]
         loaded.update(library.copy.path for entry in entries for library in entry.libraries)
         yield from _pick(entries, tuple(native.name for native in group), any_loaded=len(members) < len(group))

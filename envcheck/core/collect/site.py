@@ -33,6 +33,10 @@ class Site:
         for folder in path.folders:
             self.distributions.read_folder(folder)
         self.distributions.add_undescribed(packages, python.prefix, path.folders)
+        self._siblings: dict[str, list[tuple[str, ...]]] = {}
+        for found in self.distributions.found:
+            for module in found.modules:
+                self._siblings.setdefault(module, []).append(found.modules)
         self.builds = {build.framework: build for build in read_builds(survey, self.importer)}
 
     def open_own(self, replay: Replay, path: str, *, share: bool = False, late: bool = False) -> None:
@@ -62,6 +66,4 @@ class Site:
 
     def siblings(self, package: str) -> set[str]:
         """The top-level packages that come with this one."""
-        return {package} | {
-            name for found in self.distributions.found if package in found.modules for name in found.modules
-        }
+        return {package}.union(*self._siblings.get(package, ()))

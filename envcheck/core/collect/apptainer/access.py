@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import posixpath
 import stat
 from dataclasses import replace
@@ -23,6 +24,7 @@ class Access:
         self.unseen: dict[str, str] = {}
         self._scene = scene
         self._tree = scene.survey.tree
+        self._lstat = functools.lru_cache(maxsize=256)(self._tree.lstat)  # every walk passes the same folders
         moves = env.get("HOME") and not env.get("PYTHONUSERBASE") and scene.survey.launch.apptainer is None
         self._user_base = posixpath.join(env["HOME"], ".local/lib") if moves else None
         self._known: dict[tuple[str, int], Barrier | None] = {}
@@ -82,7 +84,7 @@ class Access:
         folder, names, links = "/", path.split("/")[::-1], 0
         while names and links <= MAX_LINKS:
             here = posixpath.normpath(posixpath.join(folder, names.pop()))
-            node = self._tree.lstat(here)
+            node = self._lstat(here)
             if node is None:
                 break
             if node.kind == LINK:
