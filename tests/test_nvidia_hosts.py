@@ -176,6 +176,7 @@ def test_a_bad_host_exits_2(spec, words, capsys):
         *(("a100", "sm_80"), ("NVIDIA H100 80GB HBM3", "sm_90"), ("Tesla V100-SXM2-16GB", "sm_70"), ("SM90", "sm_90")),
         *(("NVIDIA A10G", "sm_86"), ("NVIDIA GeForce RTX 4090 D", "sm_89"), ("rtx3090", "sm_86"), ("A6000", "sm_86")),
         *(("NVIDIA RTX 6000 Ada Generation", "sm_89"), ("AMD Instinct MI300X", "gfx942"), ("sm_8.6", "sm_86")),
+        *(("NVIDIA L20", "sm_89"), ("NVIDIA RTX 4000 SFF Ada Generation", "sm_89"), ("NVIDIA T1000 8GB", "sm_75")),
         ("gfx90a:xnack+", "gfx90a:xnack+"),
     ],
 )

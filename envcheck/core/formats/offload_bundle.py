@@ -23,7 +23,8 @@ MAX_ID = 1024
 MAX_INFLATED = 4 << 30  # version 1 states its size in 32 bits
 CHUNK = 1 << 16
 TARGET = r"gfx(?:[0-9a-f]{3,4}|\d+(?:-\d+)?-generic)(?::\w+[+-])*"
-_DEVICE_ID = re.compile(rf"hip(?:v\d+)?-amdgcn-amd-amdhsa-(?:\w*-)?({TARGET})", re.ASCII)
+# Newer compilers spell the architecture as amdgpu9.42.
+_DEVICE_ID = re.compile(rf"hip(?:v\d+)?-(?:amdgcn|amdgpu[\w.]*)-amd-amdhsa-(?:\w*-)?({TARGET})", re.ASCII)
 _KPACK_PATH = re.compile(rb"(?:[\xa0-\xbf]|\xd9.|\xda..)([ -~]+\.kpack)", re.DOTALL)  # a string in MessagePack
 
 

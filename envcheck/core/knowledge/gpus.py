@@ -1,7 +1,7 @@
 """GPU models. A site adds its own under `[vendor.gpus]` in a matrix.
 
-Sources: developer.nvidia.com/cuda-gpus and /cuda-legacy-gpus; NVIDIA/open-gpu-kernel-modules, README.md;
-ROCm/ROCm, docs/reference/gpu-arch-specs.rst. Read on 2026-12-25.
+Sources: developer.nvidia.com/cuda-gpus and /cuda-legacy-gpus; NVIDIA/open-gpu-kernel-modules, README.md, whose
+PCI IDs show which models share a generation; ROCm/ROCm, docs/reference/gpu-arch-specs.rst. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -44,23 +44,26 @@ _MODELS = (
     ("sm_70", "titan", "Titan V"),
     ("sm_72", "jetson", "Jetson Xavier"),
     ("sm_75", "data-center", "T4"),
-    ("sm_75", "geforce", "GTX 1650, GTX 1660, RTX 2060, RTX 2070, RTX 2080"),
+    ("sm_75", "geforce", "GTX 1630, GTX 1650, GTX 1660, RTX 2060, RTX 2070, RTX 2080"),
     ("sm_75", "titan", "Titan RTX"),
     ("sm_75", "workstation", "Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000"),
-    ("sm_80", "data-center", "A100, A30, A800"),
-    ("sm_86", "data-center", "A2, A10, A10G, A16, A40"),
+    ("sm_75", "workstation", "T400, T600, T1000"),
+    ("sm_80", "data-center", "A100, A30, A800, AX800"),
+    ("sm_86", "data-center", "A2, A10, A10G, A10M, A16, A40"),
     ("sm_86", "geforce", "RTX 3050, RTX 3060, RTX 3070, RTX 3080, RTX 3090"),
     ("sm_86", "workstation", "RTX A2000, RTX A4000, RTX A4500, RTX A5000, RTX A6000"),
+    ("sm_86", "workstation", "RTX A400, RTX A1000, RTX A5500"),
     ("sm_87", "jetson", "Jetson Orin"),
-    ("sm_89", "data-center", "L4, L40, L40S"),
-    ("sm_89", "geforce", "RTX 4060, RTX 4070, RTX 4080, RTX 4090"),
+    ("sm_89", "data-center", "L2, L4, L20, L40, L40S"),
+    ("sm_89", "geforce", "RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 4090"),
     ("sm_89", "workstation", "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada"),
+    ("sm_89", "workstation", "RTX 4000 SFF Ada, RTX 5880 Ada"),
     ("sm_90", "data-center", "H100, H200, GH200, H20, H800"),
     ("sm_100", "data-center", "B200, GB200"),
     ("sm_103", "data-center", "B300, GB300"),
     ("sm_110", "jetson", "Jetson T4000, Jetson T5000"),
     ("sm_120", "geforce", "RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX 5090"),
-    ("sm_120", "workstation", "RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000"),
+    ("sm_120", "workstation", "RTX PRO 2000, RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000"),
     ("sm_121", "", "GB10"),
     ("gfx900", "data-center", "MI25"),
     ("gfx906", "data-center", "MI50, MI60"),

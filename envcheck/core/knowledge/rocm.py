@@ -1,9 +1,9 @@
 """ROCm's components, gfx targets and drivers.
 
 Sources: ROCm/rocm-install-on-linux, docs/reference/user-kernel-space-compat-matrix.rst; ROCm/ROCR-Runtime,
-libhsakmt; ROCm/rocBLAS and ROCm/hipBLASLt, tensile_host.cpp; ROCm/rccl; ROCm/amdsmi; LLVM's AMDGPUUsage; the
-packages of Debian 12 and 13 and of conda-forge; debian/patches of Debian 13's rocm-hipamd, rocr-runtime and rocblas.
-Read on 2026-12-25.
+libhsakmt; ROCm/rocBLAS and ROCm/hipBLASLt, tensile_host.cpp; ROCm/rccl; ROCm/amdsmi; LLVM's AMDGPUUsage and
+GCNProcessors.td; the packages of Debian 12 and 13 and of conda-forge; debian/patches of Debian 13's rocm-hipamd,
+rocr-runtime and rocblas. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -111,8 +111,11 @@ GENERIC = {
         ("gfx9-4-generic", "940 941 942 950"),
         ("gfx10-1-generic", "1010 1011 1012 1013"),
         ("gfx10-3-generic", "1030 1031 1032 1033 1034 1035 1036"),
-        ("gfx11-generic", "1100 1101 1102 1103 1150 1151 1152 1153"),
+        ("gfx11-generic", "1100 1101 1102 1103 1150 1151 1152 1153 1154"),
+        ("gfx11-7-generic", "1170 1171 1172"),
         ("gfx12-generic", "1200 1201"),
+        ("gfx12-5-generic", "1250 1251"),
+        ("gfx13-generic", "1310"),
     )
 }
 # Debian patches HIP 5.7, its runtime and rocBLAS to run one processor's code on others. 5.2.3-8 and 6.4 do not.
