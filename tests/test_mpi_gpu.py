@@ -177,6 +177,17 @@ def test_a_fabric_needs_the_verbs_module(root):
     root.judge(fabric).has("fail", "ucx-transport", "ib", "every verbs transport")
 
 
+def test_the_mlx5_transports_of_a_new_ucx_need_their_own_module(root):
+    fabric = 'fabric = "infiniband"'
+    mpi.ucx(root, "/usr", "1.18.0", ["uct_ib"])
+    mpi.openmpi(root, "/opt/mpi", "4.1.6", ucx="/usr")
+    assert about_ucx(root.judge(fabric)) == [("pass", "ib")]
+    root.env["UCX_TLS"] = "dc,rc_x,sm"
+    root.judge(fabric).has("fail", "ucx-transport", "ib", "libuct_ib_mlx5.so.0")
+    root.library("/usr/lib/ucx/libuct_ib_mlx5.so.0")
+    assert about_ucx(root.judge(fabric)) == [("pass", "ib")]
+
+
 @pytest.mark.parametrize("plugin", [False, True])
 def test_hwloc_sees_gpus_or_not(root, plugin):
     root.judge(TOPOLOGY).only("fail", "hwloc-gpu", "hwloc", "none is installed")

@@ -1,9 +1,9 @@
 """MPI implementations, UCX and hwloc: how each is told, and what makes it GPU-aware.
 
 Sources: open-mpi/ompi at v4.1.6 and v5.0.10 (VERSION, opal/mca/base/mca_base_var.c, ompi/runtime/ompi_mpi_params.c);
-openucx/ucx at v1.9.0 to v1.22.0 (src/ucp/core/ucp_context.c, src/ucs/sys/module.c); the binaries of Debian 12,
-conda-forge and PyPI for Open MPI, MPICH, Intel MPI 2021, MVAPICH 4.1 and hwloc. The rows for Cray MPICH and MVAPICH2
-come from site guides and job scripts. Read on 2026-12-25.
+openucx/ucx at v1.9.0 to v1.22.0 (src/ucp/core/ucp_context.c, src/ucs/sys/module.c, src/uct/ib/); the binaries of
+Debian 12, conda-forge and PyPI for Open MPI, MPICH, Intel MPI 2021, MVAPICH 4.1 and hwloc. The rows for Cray MPICH
+and MVAPICH2 come from site guides and job scripts. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -183,6 +183,7 @@ UCX_ALIASES = {
 }
 # What libuct itself links, in a release that has no modules
 UCX_BUILT_IN = {"cuda": RUNTIMES["cuda"], "rocm": ("libhsa-runtime64",), "ib": ("libibverbs",)}
+UCX_MLX5_SINCE = (1, 18)  # the mlx5 transports are a module of their own, libuct_ib_mlx5
 UCX_LISTS_SINCE = (1, 11)  # "^" in a list, and ucx.conf
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from envcheck.core.facts.mpi import Ucx
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.formats.mpi_settings import admits
-from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_TRANSPORTS
+from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.mpi import usage
@@ -114,10 +114,18 @@ def _judge(ucx: Ucx, feature: str) -> Finding:
         clause, fix = f"{spelled(module.excluded)} keeps {file} from loading", f"{removal(module.excluded)}."
     elif not _admitted(ucx, UCX_TRANSPORTS[feature]):
         clause, fix = _left_out(ucx, feature)
+    elif feature == "ib" and ucx.transports and _lacks_mlx5(ucx):
+        clause = f"{spelled(ucx.transports)} admits only mlx5 transports, and {_title(ucx)} has no libuct_ib_mlx5.so.0"
+        fix = "Install that module from the same build, or let UCX_TLS admit rc."
     else:
         message = f"{_title(ucx)} has its {feature} module, which loads and is not switched off."
         return finding(feature, Outcome.PASS, message, _evidence(ucx, feature))
     return finding(feature, Outcome.FAIL, f"{_EFFECTS[feature]}: {clause}.", _evidence(ucx, feature), fix)
+
+
+def _lacks_mlx5(ucx: Ucx) -> bool:
+    is_needed = all(name.endswith("_mlx5") for name in _admitted(ucx, UCX_TRANSPORTS["ib"]))
+    return is_needed and numbers(ucx.version or "") >= UCX_MLX5_SINCE and "ib_mlx5" not in ucx.modules
 
 
 def _left_out(ucx: Ucx, feature: str) -> tuple[str, str]:

@@ -92,6 +92,8 @@ class Ucxs:
                 yield name, loaded.plugin(path, allowed if allowed and not selects(allowed.value, name) else None)
             elif transports and links(transports.binary, runtimes):
                 yield name, Plugin(transports.binary.path)
+        mlx5 = first_file(self._survey, folders, f"libuct_ib_mlx5.{ending}")
+        yield from [("ib_mlx5", Plugin(mlx5))] if mlx5 else []
 
 
 def _compiled(services: Binary, kind: str) -> str | None:
