@@ -26,9 +26,9 @@ class Fault(NamedTuple):
     driver: tuple[str, str] = ("580.65.06", "13000")  # the host's, and the CUDA that it supports
 
     def root(self) -> Path:
-        return inputs.kept(f"fault-{self.name}", self._make) if self.plant else inputs.root()
+        return inputs.kept(f"fault-{self.name}", self._build) if self.plant else inputs.root()
 
-    def _make(self, folder: Path) -> None:
+    def _build(self, folder: Path) -> None:
         self.plant(inputs.copy_of_root(folder))
         python = ("python3", "-c", self.proof)
         once(Command(f"{self.title}: the healthy root", [*sandbox(inputs.root()), *python]))

@@ -1,5 +1,6 @@
 """The large inputs, made once and kept in the tests' cache: the torch root, its image and its archive."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -7,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envcheck.core.plan import DOCKER_PATH
@@ -21,6 +22,11 @@ from tests.lab.roots import SITES, Root, need_sandbox
 SITE = SITES["bookworm"]
 IMAGE = "envcheck-bench:torch"
 SYFT = "syft=1.44"
+IMPORTS = "torch, torchvision, triton"  # the root's entry points
+_FIRST_USE = f"""import {IMPORTS}, os
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+torch.distributed.init_process_group("gloo", init_method="file:///tmp/store", rank=0, world_size=1)
+torch.distributed.all_reduce(torch.zeros(1))"""
 
 
 def kept(name: str, make: Callable[[Path], object]) -> Path:
@@ -40,7 +46,7 @@ def remove() -> None:
 
 
 def root() -> Path:
-    """Debian 12 with torch and torchvision, and with their bytecode, as pip leaves them."""
+    """Debian 12 with torch and torchvision, and the bytecode of all that the rows import."""
 
     def make(folder: Path) -> None:
         need_sandbox()
@@ -48,9 +54,8 @@ def root() -> Path:
         made = Root(folder)
         made.at("").mkdir(parents=True, exist_ok=True)
         run("cp", "-al", f"{installed('torch', 'torchvision')}/.", made.at(""))
-        # A few of torch's files are for a later Python, and pip passes over them too.
-        script = f"import compileall; compileall.compile_dir({SITE!r}, quiet=2)"
-        run("bwrap", "--unshare-all", "--bind", made.folder, "/", "--dev", "/dev", "/usr/bin/python3", "-Ic", script)
+        writable = ("--bind", made.folder, "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
+        run("bwrap", "--unshare-all", *writable, "/usr/bin/python3", "-Ic", _FIRST_USE)
 
     return kept("torch", make) / "root"
 
@@ -87,8 +92,6 @@ def archive() -> Path:
             _append(file, {"config.json": described, "manifest.json": manifest})
             file.seek(0)
             file.write(layer.tobuf(tarfile.GNU_FORMAT))
-        if tar.returncode:
-            sys.exit("tar could not pack the root")
 
     return kept("torch.tar", make)
 
@@ -117,8 +120,14 @@ def _has_image() -> bool:
     return bool(shutil.which("docker") and works("docker", "version") and run("docker", "images", "--quiet", IMAGE))
 
 
-def _packing() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(["tar", "--create", "--directory", root(), "."], stdout=subprocess.PIPE)
+@contextlib.contextmanager
+def _packing() -> Iterator[subprocess.Popen[bytes]]:
+    """tar takes a file for changed, and exits 1, if a test makes another hard link to it meanwhile."""
+    command = ["tar", "--create", "--warning=no-file-changed", "--directory", root(), "."]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as tar:
+        yield tar
+    if tar.returncode not in (0, 1):
+        sys.exit("tar could not pack the root")
 
 
 def _append(file: io.BufferedWriter, documents: dict[str, object]) -> None:

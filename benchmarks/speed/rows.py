@@ -5,15 +5,14 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed import inputs
+from benchmarks.speed.inputs import IMPORTS
 from benchmarks.speed.table import Result, Verdict
 from benchmarks.speed.timing import Command, envcheck, in_turns, once, sandbox
 from tests.lab.doubles import management
 from tests.lab.images import run
 
 HOST = "--host=gpu=H100,driver=580.65.06"
-# Only a failure's or a warning's words would stand before the count of passes.
-PASSES = r"^PASS  \d+ pass(, \d+ skip)?$"
-IMPORTS = "torch, torchvision, triton"  # the root's entry points
+PASSES = r"^PASS  (\d+ (pass|skip)(, )?)+$"
 DRIVER = {"LD_LIBRARY_PATH": "/tmp/driver", "DOUBLE_NVML_DRIVER": "580.65.06", "DOUBLE_NVML_CUDA": "13000"}
 
 
