@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from envcheck import __version__
 from envcheck.errors import EnvcheckError, UsageError
@@ -63,9 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.pytest = words[split + 1 :]
         return int(arguments.execute(arguments))
     except EnvcheckError as error:
-        from envcheck.report.text import printable
+        from envcheck.report.text import complaint
 
-        print("envcheck:", *map(printable, str(error).splitlines()), file=sys.stderr)
+        print("envcheck:", complaint(str(error), words), file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("envcheck: interrupted; there is no verdict.", file=sys.stderr)
@@ -78,9 +78,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parse(words: list[str]) -> argparse.Namespace:
     import argparse
 
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            from envcheck.report.text import complaint
+
+            super().error(complaint(message, words))
+
     layout = argparse.RawDescriptionHelpFormatter
     about = "Tells whether a GPU image or node will run your job."
-    parser = argparse.ArgumentParser(prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout)
+    parser = Parser(prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout)
     parser.add_argument("--version", action="version", version=f"envcheck {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -94,10 +100,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     # argparse takes no positional argument once an option has come between two of them.
     arguments, rest = parser.parse_known_args(words)
     if rest and ("targets" not in arguments or any(word.startswith("-") for word in rest)):
-        from envcheck.names import without_login
-
-        command = commands.choices.get(words[0], parser)
-        command.error(f"unrecognized arguments: {' '.join(without_login(word, word) for word in rest)}")
+        commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.targets += rest
     return arguments

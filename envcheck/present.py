@@ -21,6 +21,10 @@ class _NoTestsUnlessNamed:
 
     def __init__(self, checks: Checks) -> None:
         self._checks = checks
+        self.one_ran = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.one_ran |= not report.nodeid.startswith("envcheck::")
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._checks.only_findings = config.args_source != pytest.Config.ArgsSource.ARGS
@@ -29,6 +33,7 @@ class _NoTestsUnlessNamed:
 def run_pytest(report: Report, options: Options, arguments: Sequence[str], with_junit: bool) -> tuple[bool, str | None]:
     """Whether the user's own tests, if any, passed, and pytest's JUnit. The user's configuration is ignored."""
     checks = Checks(report, options)
+    users_tests = _NoTestsUnlessNamed(checks)
     with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch, _isolated():
         own = [
             "-c",
@@ -46,10 +51,13 @@ def run_pytest(report: Report, options: Options, arguments: Sequence[str], with_
         own += [] if any(Path(word.partition("::")[0]).exists() for word in arguments) else ["--noconftest"]
         draft = Path(scratch, "junit.xml")
         own += [f"--junitxml={draft}"] if with_junit else []
-        status = pytest.main([*own, *arguments], plugins=[checks, _NoTestsUnlessNamed(checks)])
+        status = pytest.main([*own, *arguments], plugins=[checks, users_tests])
         junit = draft.read_text(encoding="utf-8") if draft.exists() else None
     if status == pytest.ExitCode.USAGE_ERROR:
         raise UsageError("pytest refused the arguments after --; its message is above.")
+    if not checks.only_findings and not users_tests.one_ran:
+        print("envcheck: tests were named after --, and none of them ran. Check their paths, and -k or -m.")
+        return False, junit
     return status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED), junit
 
 

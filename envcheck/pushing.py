@@ -1,11 +1,14 @@
 """Pushes one image id under a name, whatever that name has come to mean meanwhile."""
 
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.targets.archives.registry import LOOPBACK
+from envcheck.targets.containers import architecture_of, familiar
 from envcheck.targets.engine import Engine
 from envcheck.targets.transport import last_line
 
@@ -13,7 +16,6 @@ _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::\d+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = re.compile(rf"(?P<repository>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?", re.ASCII)
 _DIGEST = r"sha256:[0-9a-f]{64}"
-_ATTEMPTS = 3
 
 
 class Shipment(NamedTuple):
@@ -25,7 +27,7 @@ class Shipment(NamedTuple):
         return self.destination.rpartition(":")[0]
 
 
-def find_image(engine: Engine, reference: str, destination: str | None) -> Shipment:
+def find_image(engine: Engine, reference: str, destination: str | None, platform: str | None) -> Shipment:
     """What a name means now. An absent image is not pulled: it would only be pushed back."""
     reference = reference.removeprefix("docker://")
     if not _NAME.fullmatch(re.sub(rf"@{_DIGEST}$", "", reference)):
@@ -34,35 +36,57 @@ def find_image(engine: Engine, reference: str, destination: str | None) -> Shipm
     record = engine.inspect("image", reference)
     if record is None:
         raise TargetError(f"{engine.name} has no image {reference}, so nothing was pushed. Build or load it first.")
+    if platform and record.get("Architecture") != architecture_of(platform):
+        built = f"{reference} is built for {record.get('Architecture')}"
+        raise TargetError(f"{built}, so nothing was pushed. Build it for {platform}, or leave --platform out.")
     return Shipment(_id(record["Id"]), named or _own_tag(reference, record.get("RepoTags") or []))
 
 
-def push(engine: Engine, image: Shipment) -> str:
+def push(engine: Engine, image: Shipment, with_skopeo: bool = False) -> str:
     """Returns NAME@DIGEST."""
-    if engine.name == "podman":
-        with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch:
-            file = Path(scratch, "digest")
-            _call(engine, "push", f"--digestfile={file}", "--", image.id, f"docker://{image.destination}")
-            return f"{image.repository}@{file.read_text().strip()}"
-    return _push_by_name(engine, image)
+    if engine.name == "docker" and not with_skopeo:
+        return _push_by_name(engine, image)
+    with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch:
+        file = Path(scratch, "digest")
+        option, destination = f"--digestfile={file}", f"docker://{image.destination}"
+        if engine.name == "podman":
+            _call(engine, "push", option, "--", image.id, destination)
+        else:
+            plain = ["--dest-tls-verify=false"] if LOOPBACK.match(image.destination) else []  # as Docker has it
+            _copy(engine, option, *plain, "--", f"docker-daemon:{image.id}", destination)
+        return f"{image.repository}@{file.read_text().strip()}"
+
+
+def _copy(engine: Engine, *words: str) -> None:
+    # skopeo reads neither DOCKER_HOST nor Docker's contexts.
+    host = engine.call("context", "inspect", "--format={{.Endpoints.docker.Host}}").stdout.strip()
+    argv = ["skopeo", "copy", "--quiet", *[f"--src-daemon-host={host}"] * bool(host), *words]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        fix = "Check the registry's name, the login, and skopeo's registries.conf."
+        raise TargetError(f"The image passed, and `skopeo copy` failed: {last_line(done.stderr)}\n{fix}")
 
 
 def _push_by_name(engine: Engine, image: Shipment) -> str:
     """Docker pushes names only. So the name is pointed at the id, and what went out is traced back to an id."""
-    strays: list[str] = []
-    for _ in range(_ATTEMPTS):
+    stray = _push_retagged(engine, image)
+    if _resolve(engine, stray) == image.id:
+        return stray
+    raise TargetError(
+        f"Something moved {image.destination} as the push began, and {stray} went out unchecked. "
+        f"The registry's tag {_set_right(engine, image)}.\n"
+        "Delete the unchecked digest from the registry. Give each job on this engine a tag of its own, or add --skopeo."
+    )
+
+
+def _set_right(engine: Engine, image: Shipment) -> str:
+    try:
         pushed = _push_retagged(engine, image)
         if _resolve(engine, pushed) == image.id:
-            break
-        strays.append(pushed)
-    if strays:
-        state = "may be that image" if len(strays) == _ATTEMPTS else f"has been set to the checked one, {pushed}"
-        raise TargetError(
-            f"Something moved {image.destination} as the push began, and {strays[-1]} went out unchecked. "
-            f"The registry's tag {state}.\n"
-            "Delete the unchecked digest from the registry, and give each job on this engine a tag of its own."
-        )
-    return pushed
+            return f"has been set to the checked one, {pushed}"
+        return f"moved again, and is now {pushed}, which is unchecked too"
+    except TargetError as error:
+        return f"may still be that image, since the checked one could not be pushed over it ({error})"
 
 
 def _push_retagged(engine: Engine, image: Shipment) -> str:
@@ -107,11 +131,13 @@ def _tagged(name: str) -> str:
 
 
 def _own_tag(reference: str, tags: list[str]) -> str:
-    """As the engine spells it: Podman adds a registry to short names, and Docker drops the default one."""
-    for wanted in (reference, f"{reference}:latest"):
-        for tag in sorted(tags, key=lambda tag: tag != wanted):
-            if tag == wanted or wanted.endswith(f"/{tag}"):
-                return wanted
-            if tag.endswith(f"/{wanted}"):
-                return tag
+    """Docker drops the default registry from a name, and Podman adds one to a short name. Neither may be a guess."""
+    wanted = reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest"
+    if familiar(wanted) in map(familiar, tags) and f"localhost/{wanted}" not in tags:
+        return wanted
+    longer = sorted(tag for tag in tags if tag.endswith(f"/{wanted}"))
+    if len(longer) == 1:
+        return longer[0]
+    if longer:
+        raise UsageError(f"{reference} may mean {' or '.join(longer)}. Write the whole name, or add --to NAME:TAG.")
     raise UsageError(f"{reference} is an id or a digest, which says nothing of where it goes. Add --to NAME:TAG.")

@@ -1,6 +1,8 @@
 """One run: from the user's choices to a report. The command and the pytest plugin both go through here."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
@@ -52,7 +54,7 @@ class Options:
 
     def load_matrix(self) -> Matrix:
         addons.load()
-        matrix = Matrix() if self.matrix is None else matrices.load(self.matrix, rules=set(RULES) - {TARGET_ERROR})
+        matrix = Matrix() if self.matrix is None else matrices.load(self.matrix, rules=waivable())
         return with_hosts(matrix, self.hosts)
 
     def open(self, name: str, progress: Progress) -> Target:
@@ -61,11 +63,17 @@ class Options:
         )
 
 
+def waivable() -> set[str]:
+    addons.load()
+    return set(RULES) - {TARGET_ERROR}
+
+
 def parse_env(settings: Sequence[str]) -> dict[str, str]:
     pairs = [setting.partition("=") for setting in settings]
     for name, equals, _ in pairs:
         if not (name and equals):
-            raise UsageError(f"--env takes KEY=VALUE, and {name!r} has no {'=' if name else 'KEY'}.")
+            which = repr(name) if re.fullmatch(r"[A-Z][A-Z_]*", name) else "one of them"  # or it may be a value
+            raise UsageError(f"--env takes KEY=VALUE, and {which} has no {'=' if name else 'KEY'}.")
     return {name: value for name, _, value in pairs}
 
 
@@ -158,13 +166,23 @@ def _judge(member: Member, options: Options, matrix: Matrix) -> tuple[Inspected,
         return target, []
     tier = options.tier or (facts.asked.tier if facts.asked else None)
     try:
-        return _with_hosts(target, matrix), evaluate(facts, matrix, target=target.name, asked_tier=tier)
+        with doubting([target]):
+            return _with_hosts(target, matrix), evaluate(facts, matrix, target=target.name, asked_tier=tier)
+    except TargetError as error:
+        return member.failed(str(error)).seen, []
+
+
+@contextlib.contextmanager
+def doubting(targets: Sequence[Inspected]) -> Iterator[None]:
+    """Blames a crash on saved facts, if there are any: a file may have the right shape and impossible values."""
+    try:
+        yield
     except Exception as error:
-        if not target.origin or isinstance(error, EnvcheckError):
+        saved = " or ".join(target.name for target in targets if target.origin)
+        if not saved or isinstance(error, EnvcheckError | OSError):
             raise
-        # A file may have the right shape and values that no collector writes.
-        cause = f"{target.name}: these facts cannot be judged, and may have been edited ({what_failed(error)})."
-        return member.failed(cause).seen, []
+        cause = f"these facts cannot be judged, and may have been edited ({what_failed(error)})."
+        raise TargetError(f"{saved}: {cause}") from None
 
 
 def _compared(targets: Sequence[Inspected]) -> list[Finding]:

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +23,7 @@ from envcheck.plugin import NAME
 from envcheck.report import junit, secrets, terminal
 from envcheck.report.folding import ranges, sections
 from envcheck.report.model import Report
-from envcheck.report.text import as_text, printable
+from envcheck.report.text import as_text, complaint, printable
 from envcheck.rules.requirements import satisfied, state
 from envcheck.run import Options, parse_env, validate
 from envcheck.targets.base import Target, silent
@@ -96,7 +95,7 @@ class Checks:
             with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
                 report = validate(config.getoption("envcheck"), options, matrix, progress)
         except EnvcheckError as error:
-            raise pytest.UsageError(f"envcheck: {error}") from None
+            raise pytest.UsageError(f"envcheck: {complaint(str(error), config.invocation_params.args)}") from None
         report = secrets.without(report, secrets.given_secrets(options.env, matrix))
         config.pluginmanager.register(junit.Properties(report))
         return cls(report, options)
@@ -193,11 +192,9 @@ class Checks:
             terminalreporter.line(f"{printable(heading)}\n{as_text(found)}")
 
     def _collectors(self, session: pytest.Session) -> Iterator[Findings]:
-        taken: Counter[str] = Counter()
+        names = junit.class_names(self.report)
         for target, own in self.report.by_target.items():
-            name = junit.class_name(target)
-            taken[name] += 1
-            name += f"~{taken[name]}" * (taken[name] > 1)
+            name = names[target]
             yield Findings.from_parent(
                 session, name=name, nodeid=f"envcheck::{name}", findings=own, strict=self.report.strict
             )

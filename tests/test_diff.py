@@ -250,3 +250,25 @@ def test_the_report_never_replaces_a_side(since, tmp_path):
     since()
     saved = str(tmp_path / "a.json")
     assert (main(["diff", saved, saved, "--json", saved]), main(["diff", saved, saved])) == (2, 0)
+
+
+def test_env_is_for_the_live_side(root, tmp_path, capsys):
+    stacks.torch(root)
+    stacks.nccl(root, "/opt/conda/lib/libnccl.so.2", "2.14.3")
+    saved, shadow = str(tmp_path / "good.json"), "--env=LD_LIBRARY_PATH=/opt/conda/lib"
+    assert main(["inspect", str(root.folder), "-q", "--json", saved]) == 0
+    assert main(["diff", saved, str(root.folder), shadow]) == 1
+    assert "nccl  2.21.5 -> 2.14.3" in capsys.readouterr().out
+    assert main(["diff", saved, saved, shadow]) == 2
+
+
+def test_edited_facts_give_no_traceback(root, tmp_path, capsys):
+    stacks.torch(root)
+    mpi.openmpi(root, "/usr/local", "4.1.4", cuda=True, enabled=True)
+    data = root.judge().report.to_json()
+    data["targets"][0]["facts"]["mpi"]["libraries"][0]["gpu"] = {}
+    saved = tmp_path / "edited.json"
+    saved.write_text(json.dumps(data))
+    for command in (["diff", str(root.folder)], ["init"], ["validate"]):
+        assert main([*command, str(saved)]) == 3
+        assert "may have been edited" in "".join(capsys.readouterr())

@@ -4,10 +4,15 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from envcheck.cli import main
+from envcheck.errors import UsageError
+from envcheck.pushing import _own_tag
 from tests.lab import actions
 from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
 from tests.lab.images import run
+from tests.lab.needs import need_tool
 
 
 def test_a_good_image_arrives_and_an_absent_one_is_not_pulled(lab, capsys):
@@ -33,6 +38,11 @@ def test_nothing_is_pushed_on_any_other_result(lab, capsys):
     assert f"NOT PUSHED  {lab.name}" in capsys.readouterr().out
     Path("test_gate.py").write_text("def test_gate():\n    assert False\n")
     assert main(["push", lab.good, "--to", lab.name, "--tier=static", "--", "test_gate.py"]) == 1
+    Path("test_none.py").write_text("def tset_gate():\n    assert False\n")
+    assert main(["push", lab.good, "--to", lab.name, "--tier=static", "--", "test_none.py"]) == 1
+    assert "none of them ran" in capsys.readouterr().out
+    assert lab.push(lab.good, "--to", lab.name, "--platform=linux/s390x") == 3
+    assert "leave --platform out" in capsys.readouterr().err
     assert lab.push(lab.good, "--to", lab.name, "--html=/dev/full") == 2
     assert lab.push(id_of(lab.good)) == lab.push(id_of(lab.good)[7:19]) == 2
     assert lab.push("container://x") == lab.push(lab.good, "--to", f"me:hunter2@{lab.name}") == 2
@@ -45,6 +55,34 @@ def test_the_checked_image_goes_out_although_the_tag_moves(lab, monkeypatch):
     moving_the_tag(lab, monkeypatch, before="create")
     assert lab.push() == 0
     assert (lab.arrived()[0], id_of(lab.name)) == (id_of(lab.good), id_of(lab.bad))
+
+
+def test_skopeo_pushes_the_id_whatever_the_name_means(lab, monkeypatch):
+    need_tool("skopeo")
+    run("docker", "tag", lab.good, lab.name)
+    moving_the_tag(lab, monkeypatch, before="context")
+    assert lab.push(lab.name, "--skopeo", "--digest-file=digest") == 0
+    assert lab.arrived() == (id_of(lab.good), Path("digest").read_text().strip().partition("@")[2])
+    assert id_of(lab.name) == id_of(lab.bad)
+
+
+@pytest.mark.parametrize(
+    ("typed", "tags", "destination"),
+    [
+        ("train", ["r.test/train:latest", "train:latest"], "train:latest"),
+        ("docker.io/library/train:1", ["train:1"], "docker.io/library/train:1"),
+        ("r.test:5000/train", ["r.test:5000/train:latest"], "r.test:5000/train:latest"),
+        ("train:1", ["localhost/train:1"], "localhost/train:1"),
+        ("train:1", ["r.test/prod/train:1", "localhost/train:1"], None),
+        ("0123456789ab", ["train:1"], None),
+    ],
+)
+def test_the_destination_is_never_guessed(typed, tags, destination):
+    if destination:
+        assert _own_tag(typed, tags) == destination
+    else:
+        with pytest.raises(UsageError, match="--to"):
+            _own_tag(typed, tags)
 
 
 def test_the_actions_inputs_never_reach_a_shell(tmp_path, monkeypatch):

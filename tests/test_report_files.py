@@ -85,6 +85,7 @@ def test_a_failing_test_of_the_users_is_in_the_reports_without_the_secret(target
         (["facts.json", "--html", "link"], "would replace"),
         (["facts.json#n1", "--markdown", "facts.json"], "would replace"),
         (["layout", "--html", "layout/index.json"], "would replace"),
+        (["./facts.json:train:1.4", "--json", "facts.json"], "would replace"),
         (["--matrix", "m.toml", "--junit", "m.toml"], "would replace"),
         (["--matrix", "m.toml", "--html", "base"], "would replace a matrix"),
         (["--junit", "facts.json", "--", "facts.json::test"], "would replace"),

@@ -1,5 +1,6 @@
 """No report holds a secret, and hiding one changes no verdict."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,7 @@ def test_a_hostile_image_gets_no_secret_into_any_format(images, tmp_path, capfd,
     assert len(outputs) == 5
     assert [(name, kind) for name, text in outputs.items() for kind in SECRETS if SECRETS[kind] in text] == []
     for text in outputs.values():
-        assert "mirror.invalid" in text
+        assert "mirror.invalid" in text or tier == "static"  # where no program prints it
         assert "ncclCommRegister" in text
         assert ("RuntimeError" in text) == (tier == "exec")
 
@@ -101,3 +102,21 @@ def test_a_secret_that_is_quoted_or_cut_short():
     env = {"HF_TOKEN": token, "PASSWORD": odd}
     assert scrub(f"{token[9:]} ... {token[:20]}", env) == "<hidden> ... <hidden>"
     assert scrub(f"{odd!r} pa%22ss%5Cwo%20rd", env) == "'<hidden>' <hidden>"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--env", "A=1", "HF_TOKEN=hf_abc123"],
+        ["--evn", "HF_TOKEN=hf_abc123", "-\x1b[2J"],
+        ["--evn=HF_TOKEN=hf_abc123"],
+        ["--env", "hf_abc123"],
+        ["--engine-option", "env HF_TOKEN=hf_abc123"],
+        ["--matrix=https://me:hf_abc123@mirror.invalid/m.toml"],
+    ],
+)
+def test_a_mistyped_command_line_is_not_quoted_with_its_secret(words, tmp_path, capsys):
+    with contextlib.suppress(SystemExit):
+        assert main(["validate", str(tmp_path), *words]) == 2
+    said = capsys.readouterr().err
+    assert ("envcheck" in said, "hf_abc123" in said, "\x1b" in said) == (True, False, False)

@@ -13,6 +13,7 @@ from envcheck.report import files, terminal
 from envcheck.report.model import Inspected
 from envcheck.report.secrets import given_secrets
 from envcheck.targets import Progress
+from envcheck.targets.saved import is_saved
 
 EXAMPLES = (
     "envcheck diff train:1.4 train:1.5",
@@ -36,11 +37,12 @@ def execute(arguments: argparse.Namespace) -> int:
     names, options = [arguments.before, arguments.after], options_of(arguments)
     matrix = options.load_matrix()
     if arguments.json:
-        files.claim(arguments.json, [*names, *(name.partition("#")[0] for name in names)])
+        files.claim(arguments.json, names)
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         before, after = _inspect_alike(names, options, matrix, progress)
     secrets = list(filter(is_distinctive, given_secrets(options.env, matrix)))
-    difference = diff.compare(before, after, matrix, options.tier, options.strict)
+    with run.doubting([before, after]):
+        difference = diff.compare(before, after, matrix, options.tier, options.strict)
     difference = rewritten(difference, lambda text: mask(text, secrets))
     if arguments.json:
         files.write_json(arguments.json, difference.to_json())
@@ -50,7 +52,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _inspect_alike(names: list[str], options: run.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
     """Beside a side at tier static, whose ENTRYPOINT was not run, the other is read without its own as well."""
-    targets = [run.inspect(name, options, matrix, progress) for name in names]
+    # --env and --python are for the live side. Saved facts got theirs when they were gathered.
+    as_saved = options if all(map(is_saved, names)) else replace(options, env={}, python=None)
+    targets = [run.inspect(name, as_saved if is_saved(name) else options, matrix, progress) for name in names]
     if options.tier or not any(target.facts and target.facts.tier == "static" for target in targets):
         return targets
     static = replace(options, tier="static")

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
     if arguments.json:
-        files.claim(arguments.json, [arguments.target, arguments.target.partition("#")[0]])
+        files.claim(arguments.json, [arguments.target])
     # A plugin's print must not end up in the matrix.
     with (
         terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress,

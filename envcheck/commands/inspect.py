@@ -36,7 +36,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json and len(errors) < len(targets):
         files.write_json(arguments.json, {"schema": SCHEMA, "targets": [each.to_json() for each in report.targets]})
     if not arguments.quiet:
-        show_inspection(terminal.console(sys.stdout), report, arguments.verbose)
+        with run.doubting(targets):
+            show_inspection(terminal.console(sys.stdout), report, arguments.verbose)
     if errors:
         unseen = ranges((target.name for target in report.targets if target.facts is None), terminal.MOST_RANGES)
         raise TargetError(errors[0] if len(errors) == 1 else f"{unseen} could not be inspected. {errors[0]}")

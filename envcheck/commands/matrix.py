@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from envcheck.commands.schema import waivable
 from envcheck.matrix import files, flat
 from envcheck.report import terminal
+from envcheck.run import waivable
 
 EXAMPLES = ("envcheck matrix", "envcheck matrix horovod-cuda-nccl", "envcheck matrix envcheck.toml > resolved.toml")
 

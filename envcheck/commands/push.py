@@ -1,6 +1,7 @@
 """`envcheck push`: the gate."""
 
 import argparse
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("image", metavar="IMAGE", help="an image that the engine has; it is never pulled")
     parser.add_argument("--to", metavar="NAME:TAG", help="push it under this name instead of its own")
     parser.add_argument("--digest-file", type=Path, metavar="FILE", help="write NAME@DIGEST there once it is pushed")
+    parser.add_argument("--skopeo", action="store_true", help="push by id with skopeo, where Docker goes by name")
     validate.add_options(parser)
 
 
@@ -29,7 +31,9 @@ def execute(arguments: argparse.Namespace) -> int:
     digest_file = arguments.digest_file
     paths = validate.claim_reports(arguments, [], {"--digest-file": digest_file} if digest_file else {})
     engine = Engine(arguments.engine)
-    image = find_image(engine, arguments.image, arguments.to)
+    if arguments.skopeo and engine.name == "docker" and not shutil.which("skopeo"):
+        raise UsageError("--skopeo needs skopeo on PATH, so nothing was pushed. Install it.")
+    image = find_image(engine, arguments.image, arguments.to, arguments.platform)
     pinned = f"docker://{image.id}"
     try:
         status = validate.judge(arguments, [pinned], paths, lambda report: _renamed(report, pinned, arguments.image))
@@ -39,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> int:
         print(f"NOT PUSHED  {image.destination}")
         return status
     print(f"pushing {image.id} as {image.destination}", flush=True)
-    pushed = push(engine, image)
+    pushed = push(engine, image, arguments.skopeo)
     print(f"PUSHED  {pushed}", flush=True)
     try:
         if digest_file:

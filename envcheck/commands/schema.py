@@ -3,10 +3,9 @@
 import argparse
 import json
 
-from envcheck import addons, run
 from envcheck.matrix.schema import matrix_schema
 from envcheck.report.schema import report_schema
-from envcheck.rules import RULES
+from envcheck.run import waivable
 
 EXAMPLES = ("envcheck schema matrix > envcheck.schema.json", "envcheck schema report")
 
@@ -18,11 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     print(as_json(arguments.format), end="")
     return 0
-
-
-def waivable() -> set[str]:
-    addons.load()
-    return set(RULES) - {run.TARGET_ERROR}
 
 
 def as_json(name: str) -> str:

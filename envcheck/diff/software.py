@@ -8,6 +8,7 @@ from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
+from envcheck.report.text import short_path
 from envcheck.rules.mpi import summary
 from envcheck.rules.requirements.copies import component_of, judged, unseen_reasons
 from envcheck.rules.support import TITLES
@@ -81,19 +82,13 @@ def _may_be_equal(old: Copies, new: Copies, spec: Spec) -> bool:
 
 def _places(side: Side, copies: Copies) -> set[str]:
     """A file that is replaced by another release beside it has not moved."""
-    return {_short(side, copy.path).rpartition("/")[0] for copy in copies}
-
-
-def _short(side: Side, path: str) -> str:
-    """A new Python moves every wheel, and that is one change."""
-    sites = (site for site in (side.facts.python.sys_path if side.facts.python else ()) if site.endswith("-packages"))
-    return next((f"...{path[len(site) :]}" for site in sites if path.startswith(f"{site}/")), path)
+    return {short_path(side.facts, copy.path).rpartition("/")[0] for copy in copies}
 
 
 def _where(label: str, side: Side, copies: Copies) -> Iterator[str]:
     for copy in copies:
         how = next((route(each) for each in _loaded(side.facts) if each.path == copy.path), "")
-        yield line(label, f"{_short(side, copy.path)}  {how}")
+        yield line(label, f"{short_path(side.facts, copy.path)}  {how}")
 
 
 def is_routine(before: str | None, after: str | None) -> bool:
@@ -134,7 +129,7 @@ def libraries(pair: Pair) -> Compared:
     swaps: dict[tuple[str, str, str], list[tuple[str, Copy, Copy]]] = {}
     for (label, name), was in old.items():
         now = new.get((label, name), was)
-        paths = _short(pair.before, was.path), _short(pair.after, now.path)
+        paths = short_path(pair.before.facts, was.path), short_path(pair.after.facts, now.path)
         if was is not now and paths[0] != paths[1] and (pair.level or "observed" not in (was.via, now.via)):
             swaps.setdefault((name, *paths), []).append((label, was, now))
     counted = [{c.path for name in side.facts.components for c in judged(side.facts, name)[0]} for side in pair]
@@ -167,7 +162,7 @@ def entry_points(pair: Pair) -> Compared:
         unasked = None in (was, now) and entry.origin == "declared"
         came_with = entry.kind == "import" and len({_has_package(side, entry.package) for side in pair}) > 1
         if bool(before) != bool(after) and not (blind or unasked or came_with):
-            shown = before and _short(pair.before, before), after and _short(pair.after, after)
+            shown = before and short_path(pair.before.facts, before), after and short_path(pair.after.facts, after)
             yield Change("entry-point", label, *shown, clues=(entry.name,), routine=not before)
 
 

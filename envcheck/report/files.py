@@ -86,8 +86,9 @@ def _spare(path: Path, inputs: Iterable[str]) -> None:
     """Refuses to replace what the run reads. A matrix is told by its content, since any may be extended."""
     if not path.is_file():
         return
-    # What follows # picks one target out of saved facts.
-    for name in (os.path.expanduser(each) for typed in inputs for each in (typed, typed.rpartition("#")[0])):
+    # What follows # or : picks a target out of saved facts, an image out of an archive, or a test out of a file.
+    files = (typed[: end.start()] for typed in inputs for end in re.finditer("[#:]|$", typed))
+    for name in map(os.path.expanduser, files):
         in_layout = name and os.path.exists(f"{name}/oci-layout") and _real(path).is_relative_to(_real(Path(name)))
         if in_layout or (os.path.isfile(name) and path.samefile(name)):
             raise UsageError(f"The report {path} would replace {name}, which this run reads. Name another path.")

@@ -20,7 +20,7 @@ from envcheck.rules.requirements import judged
 _SKIPPED = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)
 
 
-def class_name(target: str) -> str:
+def _class_name(target: str) -> str:
     """JUnit readers split a class name at its dots, and pytest a node id at "::", "/" and "["."""
     return re.sub(r"[^\w:@+-]|::", "_", target, flags=re.ASCII) or "matrix"
 
@@ -59,7 +59,7 @@ def properties(report: Report) -> Iterator[tuple[str, str]]:
     """With several targets, each one's are prefixed with its class."""
     yield "envcheck.version", __version__
     yield "envcheck.verdict", report.verdict
-    classes = _classes(report)
+    classes = class_names(report)
     for target in report.targets:
         prefix = f"{classes[target.name]}." if len(report.targets) > 1 else ""
         yield from ((prefix + printable(name), printable(value)) for name, value in _about(target) if value)
@@ -77,19 +77,19 @@ def _about(target: Inspected) -> Iterator[tuple[str, str | None]]:
         yield f"version.{name}", ", ".join(dict.fromkeys(c.version for c in judged(facts, name)[0] if c.version))
 
 
-def _classes(report: Report) -> dict[str, str]:
+def class_names(report: Report) -> dict[str, str]:
     """Of two cases with the same names GitLab keeps one, so targets such as a.b and a_b are numbered."""
     seen: Counter[str] = Counter()
     classes = {}
     for target in dict.fromkeys([*report.by_target, *(each.name for each in report.targets)]):
-        name = class_name(target)
+        name = _class_name(target)
         seen[name] += 1
         classes[target] = name if seen[name] == 1 else f"{name}~{seen[name]}"
     return classes
 
 
 def _cases(report: Report) -> Iterator[Element]:
-    classes = _classes(report)
+    classes = class_names(report)
     for target, findings in report.by_target.items():
         yield from (_case(found, f"envcheck.{classes[target]}", report.strict) for found in findings)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import posixpath
 import re
 import textwrap
 import time
@@ -21,7 +20,7 @@ from envcheck.core.knowledge.spec import Spec
 from envcheck.names import ranges
 from envcheck.report.folding import Section, Shared, sections
 from envcheck.report.model import Inspected, Report
-from envcheck.report.text import details, printable
+from envcheck.report.text import details, printable, short_path
 from envcheck.rules import mpi
 from envcheck.rules.fleet import DIFFERS, EVERYTHING
 from envcheck.rules.needs import NEEDS
@@ -251,7 +250,7 @@ def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
                 count(others, "other copy", "other copies") if others else "",
             ]
             note = "; ".join(filter(None, notes))
-            where = "" if spec.source == "distribution" else _short(facts, copy.path)
+            where = "" if spec.source == "distribution" else short_path(facts, copy.path)
             yield spec.title, copy.version or "version unknown", where + (f"  ({note})" if note else "")
 
 
@@ -261,8 +260,3 @@ def _why(facts: Facts, spec: Spec, copy: Installation, basis: str) -> str:
     loaded = (library.copy for entry in facts.entry_points for library in entry.libraries)
     how = next((route(each) for each in loaded if each.path == copy.path and each.via != "cache"), "")
     return {"installed": "on no search path", "default": "no entry point loads it"}.get(basis, how)
-
-
-def _short(facts: Facts, path: str) -> str:
-    sites = (site for site in (facts.python.sys_path if facts.python else ()) if site.endswith("-packages"))
-    return next((f".../{posixpath.relpath(path, site)}" for site in sites if path.startswith(site + "/")), path)

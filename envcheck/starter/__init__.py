@@ -35,7 +35,8 @@ def draft(name: str, options: run.Options, progress: Progress, everything: bool 
     target = run.inspect(name, options, base, progress)
     facts = target.facts
     assert facts is not None
-    lines = tried(facts, base, propose(facts, base, everything))
+    with run.doubting([target]):
+        lines = tried(facts, base, propose(facts, base, everything))
     matrix = applied(base, lines)
     if not target.origin and (target.group or matrix.job or name.startswith("slurm://")):
         report = run.validate([name], options, matrix, progress)  # what is judged of a job is not in the facts

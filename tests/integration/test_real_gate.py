@@ -27,6 +27,16 @@ def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(lab,
     assert lab.arrived()[0] == id_of(lab.good)
 
 
+def test_an_unchecked_image_is_named_even_if_it_cannot_be_replaced(lab, monkeypatch, capsys):
+    run("docker", "tag", lab.good, lab.name)
+    moving_the_tag(lab, monkeypatch, before="push")
+    client = Path("bin/docker")
+    client.write_text(client.read_text().replace("sh\n", 'sh\n[ "$1" = push ] && [ -d moved ] && exit 1\n', 1))
+    assert lab.push() == 3
+    image, digest = lab.arrived()
+    assert (image, f"{digest} went out unchecked" in capsys.readouterr().err) == (id_of(lab.bad), True)
+
+
 def test_a_registry_that_wants_a_login(lab, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "no-login"))
     with registry(tmp_path / "locked", login=True) as address:

@@ -59,7 +59,12 @@ def lab_fixture(served, tmp_path, monkeypatch):
     made = Lab(*served)
     docker = shutil.which("docker")
     yield made
-    subprocess.run([docker, "rmi", made.name], capture_output=True)
+    # A push leaves a NAME@DIGEST on the image, which outlives the tag if that has moved.
+    repository = made.name.rpartition(":")[0]
+    form = "--format={{.Repository}}:{{.Tag}} {{.Repository}}@{{.Digest}}"
+    names = [name for name in run(docker, "images", "--digests", form, repository).split() if "<none>" not in name]
+    subprocess.run([docker, "rmi", *names], capture_output=True)
+    assert not run(docker, "images", "--quiet", repository)
 
 
 def moving_the_tag(lab, monkeypatch, before):

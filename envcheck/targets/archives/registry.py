@@ -19,7 +19,7 @@ from envcheck.targets.engine import PATIENCE, Engine, NoEngine
 from envcheck.targets.transport import Command, Progress, last_line, running, swept
 
 _HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
-_LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")
+LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")
 
 
 def open_image(
@@ -59,7 +59,7 @@ class Fetched(Archive):
     def _skopeo(self, verb: str, *words: str, held: int | None = None) -> bytes:
         # Docker too takes plain HTTP from this machine's own registries, and from no others.
         plain = ["--src-tls-verify=false" if verb == "copy" else "--tls-verify=false"]
-        options = [*self._platform_options(), verb, *(plain if _LOOPBACK.match(self._reference) else ())]
+        options = [*self._platform_options(), verb, *(plain if LOOPBACK.match(self._reference) else ())]
         command = Command(["skopeo", *options, *words], descriptors=() if held is None else (held,))
         with running(command) as process:
             try:
