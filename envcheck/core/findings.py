@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Iterable
 
 
 class Outcome(str, Enum):
@@ -15,6 +16,14 @@ class Outcome(str, Enum):
     WAIVED = "waived"
     SKIP = "skip"
     PASS = "pass"
+
+    @property
+    def rank(self) -> int:
+        """0 for the worst."""
+        return _RANKS[self]
+
+
+_RANKS = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 @dataclass(frozen=True)
@@ -37,3 +46,12 @@ class Finding:
         if self.outcome is Outcome.UNKNOWN:
             return self.declared or strict
         return self.outcome is Outcome.FAIL or (strict and self.outcome is Outcome.WARN)
+
+
+def worst(findings: Iterable[Finding]) -> Finding:
+    """Of equals, the first."""
+    return min(findings, key=lambda found: found.outcome.rank)
+
+
+def best(findings: Iterable[Finding]) -> Finding:
+    return max(findings, key=lambda found: found.outcome.rank)

@@ -12,7 +12,6 @@ from envcheck.errors import TargetError
 SCHEMA = 1
 NODES = "nodes"  # the target of a finding about the nodes that belong to no group
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": TargetError.exit_status}
-_RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
 _LABELS = ("group", "digest", "origin", "error")
 
 
@@ -111,4 +110,4 @@ class Report:
 
 def urgency(found: Finding) -> tuple[bool, int]:
     """The key by which findings are put in order."""
-    return not found.blocks(), _RANK[found.outcome]
+    return not found.blocks(), found.outcome.rank

@@ -52,8 +52,8 @@ class Overview:
     def items(self) -> list[Item]:
         """What fails the run first."""
         shared = [(index, each) for index, section in enumerate(self.sections) for each in section.shared]
-        strict, order = self.report.strict, list(Outcome)
-        shared.sort(key=lambda pair: (not pair[1].finding.blocks(strict), order.index(pair[1].finding.outcome)))
+        strict = self.report.strict
+        shared.sort(key=lambda pair: (not pair[1].finding.blocks(strict), pair[1].finding.outcome.rank))
         items = []
         for number, (index, (found, names)) in enumerate(shared):
             lines = tuple(sorted({self._line_of[name] for name in names}))

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.collectives import Run
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
-from envcheck.rules.mpi.usage import worst
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, line, listed, titled
 

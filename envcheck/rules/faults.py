@@ -16,7 +16,6 @@ from envcheck.rules.registry import finding
 from envcheck.rules.unmet import unmet_requirements
 from envcheck.rules.wording import base, line, listed
 
-_WORST_FIRST = list(Outcome)
 _TOOLKIT = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names} | {"libcublasLt", "libcurand"}
 _RULES = {
     "empty": "library-damaged",
@@ -60,7 +59,7 @@ def faults(case: Case) -> list[Fault]:
         for problem in entry.problems:
             rule, subject = _cause(case.facts, entry, problem)
             found.append(Fault(rule, subject, _outcome(case, entry, problem), entry, problem))
-    return sorted(found, key=lambda fault: (_WORST_FIRST.index(fault.outcome), fault.problem.lazy))
+    return sorted(found, key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
 
 
 def grouped(case: Case, rule: str) -> list[list[Fault]]:

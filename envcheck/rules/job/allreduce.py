@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Run, Way
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.matrix import Matrix
 from envcheck.rules import ranks
 from envcheck.rules.job.trial import Round, Trial
@@ -85,7 +85,7 @@ def judge(trial: Trial, nodes: Mapping[str, Facts], matrix: Matrix, declared: bo
     if crowded:
         yield replace(crowded, subject=subject, outcome=Outcome.FAIL if trial.used else Outcome.WARN)
         return
-    found = usage.worst(_judge(trial, each, name, matrix) for each in trial.rounds)
+    found = worst(_judge(trial, each, name, matrix) for each in trial.rounds)
     if found.outcome is Outcome.PASS:
         total = len({node for each in trial.rounds for node in each.nodes})
         yield Finding(JOB_PLACEMENT, subject, Outcome.PASS, f"The ranks were on {total} different nodes.")

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from envcheck.core.facts import Copy, EntryPoint
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, MpiLibrary
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.version import numbers
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
-from envcheck.rules.mpi.usage import declared_launchers, launchers, title, worst
+from envcheck.rules.mpi.usage import declared_launchers, launchers, title
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, columns, line, listed, route
 

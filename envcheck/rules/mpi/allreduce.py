@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts.collectives import Run
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.knowledge.mpi import STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
@@ -30,7 +30,7 @@ def mpi_allreduce(case: Case) -> Iterator[Finding]:
     for run in ranks.runs(case, "mpi"):
         if run.variant == "host" and _is_judged(case, run):
             found.setdefault(run.launcher or "mpirun", []).append(_judge(case, run))
-    yield from map(usage.worst, found.values())
+    yield from map(worst, found.values())
     if not case.matrix.mpi.get("gpu_aware"):  # with it, mpi-gpu-aware has the verdict
         aware = [(each, stack) for each in usage.in_use(case) for stack, has in each.gpu.items() if has.built]
         for stack in STACKS:

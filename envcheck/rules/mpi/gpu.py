@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, best, worst
 from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled, title
 from envcheck.rules.registry import finding, rule
+from envcheck.rules.requirements.answers import LOOK_AGAIN
 from envcheck.rules.wording import line
 
 Verdict = tuple[Outcome, str, str]  # with a clause and a fix
@@ -33,7 +34,7 @@ def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
     """
     found = [_setting(library, library.gpu["cuda"]) for library in usage.in_use(case, idle=False) if _is_asked(library)]
     if found:
-        yield usage.worst(found)
+        yield worst(found)
 
 
 @rule("mpi-gpu-aware")
@@ -56,11 +57,11 @@ def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
     if wanted and any(map(_stops, usage.in_use(case, idle=False))):
         return  # mpi-cuda-setting has the cause
     stacks = usage.stacks(case)
-    pick = usage.worst if usage.in_use(case, idle=False) or not wanted else usage.best
+    pick = worst if usage.in_use(case, idle=False) or not wanted else best
     found = [pick(_judge(library, stack, wanted) for library in libraries) for stack in stacks or STACKS]
     if not stacks:  # either will do, and the one that was built is the one meant
         built = [each for each in found if any(_support(library, each.subject).built for library in libraries)]
-        found = [usage.best(built or found) if wanted else usage.worst(found)]
+        found = [best(built or found) if wanted else worst(found)]
     for each in found:
         yield each
         if wanted and each.outcome is Outcome.PASS:
@@ -77,7 +78,7 @@ def transfer(case: Case, libraries: list[MpiLibrary], stack: str, required: bool
             if (run.variant, run.library) == (stack, library.path):
                 found.append(_sent(library, run, required))
     failed = any(each.outcome is Outcome.FAIL for each in found)
-    return usage.worst(found) if found and not (failed and ranks.has_failed(case, ["ucx-transport"])) else None
+    return worst(found) if found and not (failed and ranks.has_failed(case, ["ucx-transport"])) else None
 
 
 def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
@@ -135,7 +136,7 @@ def _without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
     unseen = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not looked at",)
     if unseen:
         message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(unseen)})."
-        yield finding("mpi", Outcome.UNKNOWN, message, (), usage.LOOK_AGAIN, declared=True)
+        yield finding("mpi", Outcome.UNKNOWN, message, (), LOOK_AGAIN, declared=True)
     elif not wanted:
         yield finding("mpi", Outcome.PASS, "The matrix forbids a GPU-aware MPI, and no MPI is installed.")
     elif not usage.is_required(case, "mpi", *BY_IMPLEMENTATION):
@@ -181,7 +182,7 @@ def _must_not_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdic
     off = f"{variable}={'0' if value in ('1', 'true') else '^' + value}" if value else f"OMPI_MCA_accelerator=^{stack}"
     if support.built and support.enabled:
         return Outcome.FAIL, f"has {STACKS[stack]} built and enabled", f"Set {off}, or install a build without it."
-    return Outcome.UNKNOWN, f"may or may not have {STACKS[stack]} on", f"Set {off}." if value else usage.LOOK_AGAIN
+    return Outcome.UNKNOWN, f"may or may not have {STACKS[stack]} on", f"Set {off}." if value else LOOK_AGAIN
 
 
 def _switch_on(support: GpuSupport) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import Installation
 from envcheck.core.facts.mpi import Hwloc
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, best, worst
 from envcheck.core.knowledge.mpi import HWLOC_BACKENDS, STACKS
 from envcheck.rules.case import Case
 from envcheck.rules.mpi import usage
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.answers import LOOK_AGAIN
 from envcheck.rules.wording import line, listed
 
 
@@ -30,9 +31,9 @@ def hwloc_gpu(case: Case) -> Iterator[Finding]:
     unseen = case.facts.components["hwloc"].unseen if case.facts.mpi else ("hwloc was not looked at",)
     if any(copy.path not in known for copy in copies) or (unseen and not copies):
         message = f"Whether hwloc sees GPUs cannot be told ({'; '.join(unseen) or 'it could not be read'})."
-        yield finding("hwloc", Outcome.UNKNOWN, message, (), usage.LOOK_AGAIN, declared=True)
+        yield finding("hwloc", Outcome.UNKNOWN, message, (), LOOK_AGAIN, declared=True)
     elif copies:
-        pick = usage.worst if basis == "loaded" or not wanted else usage.best
+        pick = worst if basis == "loaded" or not wanted else best
         yield pick(_judge(copy, known[copy.path], usage.stacks(case) or list(STACKS), wanted) for copy in copies)
     elif not wanted:
         yield finding("hwloc", Outcome.PASS, "The matrix forbids an hwloc that sees GPUs, and none is installed.")

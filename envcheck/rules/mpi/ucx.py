@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.mpi import Ucx
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.formats.mpi_settings import admits
 from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
 from envcheck.core.version import numbers
@@ -38,7 +38,7 @@ def ucx_transport(case: Case) -> Iterator[Finding]:
         found = [_judge(ucx, feature) for ucx in required if not _is_for_rdma_rules(case, ucx, feature)]
         found += [_half_listed(ucx, feature) for ucx in _in_use(case) if not required and _is_half_listed(ucx, feature)]
         if found:
-            verdict = usage.worst(found)
+            verdict = worst(found)
             is_idle = feature == "ib" and verdict.outcome is Outcome.FAIL and not _is_used(case)
             yield replace(verdict, outcome=Outcome.WARN) if is_idle else verdict
 

@@ -2,18 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Setting
-from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.mpi import LAUNCHER, STACKS
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.wording import base, listed
-
-LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
 
 
 def declared_launchers(case: Case) -> list[str]:
@@ -58,14 +54,6 @@ def stacks(case: Case) -> list[str]:
 def is_required(case: Case, *components: str) -> bool:
     """Whether `component-version` already reports the absence of one of these."""
     return any(case.matrix.require.get(name) is not None for name in components)
-
-
-def worst(findings: Iterable[Finding]) -> Finding:
-    return min(findings, key=lambda found: list(Outcome).index(found.outcome))
-
-
-def best(findings: Iterable[Finding]) -> Finding:
-    return max(findings, key=lambda found: list(Outcome).index(found.outcome))
 
 
 def title(mpi: MpiLibrary | Launcher) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.nvidia import DriverFile
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.knowledge.cuda import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
@@ -40,8 +40,7 @@ def driver_version(case: Case) -> Iterator[Finding]:
             floor = f", which needs {toolkit.floor} or later" if toolkit else ""
             yield finding("cuda", Outcome.SKIP, f"{host.name} states no driver; {needs[0].clause}{floor}.", host=host)
         else:
-            verdicts = [_judge(case, host, driver, use) for use in needs]
-            yield min(verdicts, key=lambda found: list(Outcome).index(found.outcome))
+            yield worst(_judge(case, host, driver, use) for use in needs)
 
 
 def _impossible_hosts(case: Case) -> Iterator[Finding]:
@@ -99,7 +98,8 @@ def forward_compatibility(case: Case) -> Iterator[Finding]:
             for found in winners(case, host)
             if found.file and found.file.kind == "compat"
         ]
-        yield from sorted(verdicts or _under_cdi(case, host), key=lambda found: list(Outcome).index(found.outcome))[:1]
+        if verdicts := verdicts or _under_cdi(case, host):
+            yield worst(verdicts)
     forced = [file for search in searches(case) for file in search.files if file.kind == "compat"]
     if forced and not hosts and case.facts.system.kind in ("image", "folder"):
         message = (

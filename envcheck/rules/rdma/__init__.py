@@ -81,7 +81,7 @@ def network_setting(case: Case) -> Iterator[Finding]:
 def _worst(findings: Iterator[Finding]) -> Iterator[Finding]:
     """One finding for each subject, though several entry points may each load an NCCL."""
     worst: dict[str, Finding] = {}
-    for found in sorted(findings, key=lambda each: list(Outcome).index(each.outcome)):
+    for found in sorted(findings, key=lambda each: each.outcome.rank):
         worst.setdefault(found.subject, found)
     return iter(worst.values())
 

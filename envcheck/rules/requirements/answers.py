@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.version import Range
 from envcheck.matrix import Matrix, When
 from envcheck.rules.registry import finding
@@ -47,7 +47,7 @@ def per_name(
     for name in table(matrix):
         asking = [layer for layer in reversed(matrix.layers) if name in table(layer.then)]
         found = [answered(name, judge(name, table(layer.then)[name]), layer) for layer in asking]
-        yield min(found, key=lambda each: list(Outcome).index(each.outcome))
+        yield worst(found)
 
 
 def answered(subject: str, answer: Answer, layer: When) -> Finding:

@@ -27,7 +27,7 @@ def amdgpu_driver(case: Case) -> Iterator[Finding]:
         if host.driver and copies:
             answers = [_supported(host.driver, copy.version) for copy in copies]
             choose = min if basis == "loaded" else max  # all that load must fit, and of the rest any one
-            outcome, message, fix = choose(answers, key=lambda answer: list(Outcome).index(answer[0]))
+            outcome, message, fix = choose(answers, key=lambda answer: answer[0].rank)
             yield finding("rocm", outcome, message, evidence, fix, host=host)
         elif host.driver and case.facts.rocm is None:
             message = "Which ROCm the target has cannot be told: these facts do not cover it."

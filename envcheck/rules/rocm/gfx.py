@@ -15,8 +15,6 @@ from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
 from envcheck.rules.rocm.targets import Target, in_order, runs
 from envcheck.rules.wording import base, count, line, listed
 
-_WORST_FIRST = list(Outcome)
-
 
 class _Verdict(NamedTuple):
     kernels: Kernels
@@ -108,7 +106,7 @@ def _by_subject(kernels: list[Kernels]) -> dict[str, list[Kernels]]:
 def _rank(verdict: _Verdict) -> tuple[bool, int]:
     """A doubt about what the job can do without must not hide what is known to be lacking."""
     minor_doubt = verdict.outcome is Outcome.UNKNOWN and not verdict.kernels.essential
-    return not verdict.why, _WORST_FIRST.index(Outcome.SKIP if minor_doubt else verdict.outcome)
+    return not verdict.why, (Outcome.SKIP if minor_doubt else verdict.outcome).rank
 
 
 def _judge(case: Case, kernels: Kernels, gpu: Target) -> _Verdict:
