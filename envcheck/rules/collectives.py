@@ -9,6 +9,7 @@ from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
+from envcheck.rules.causes import failure_of
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, line, listed, titled
 
@@ -70,7 +71,7 @@ def nccl_transport(case: Case) -> Iterator[Finding]:
     for kind in ("nccl", "rccl") if case.matrix.fabric else ():
         runs = [run for run in ranks.runs(case, kind) if run.worked]
         found = worst(_judge_network(case, run) for run in runs) if runs else None
-        if found and not (found.outcome is Outcome.FAIL and ranks.has_failed(case, _NETWORK_CAUSES)):
+        if found and not (found.outcome is Outcome.FAIL and failure_of(case, _NETWORK_CAUSES)):
             yield found
 
 
@@ -104,7 +105,7 @@ def horovod_allreduce(case: Case) -> Iterator[Finding]:
     """
     declared = "horovodrun" in map(base, case.matrix.commands)
     for run in ranks.runs(case, "horovod"):
-        if run.failed and ranks.has_failed(case, _HOROVOD_CAUSES):
+        if run.failed and failure_of(case, _HOROVOD_CAUSES):
             continue
         fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
         outcome = Outcome.UNKNOWN if ranks.is_silent(run) else Outcome.FAIL if run.ranks or declared else Outcome.WARN
@@ -160,7 +161,7 @@ def _judge_network(case: Case, run: Run) -> Finding:
 
 
 def _is_explained(case: Case, run: Run) -> bool:
-    return not any(each.step == "done" for each in run.ranks) and ranks.has_failed(case, _GPU_CAUSES)
+    return not any(each.step == "done" for each in run.ranks) and failure_of(case, _GPU_CAUSES) is not None
 
 
 def _torch_failed(case: Case) -> bool:

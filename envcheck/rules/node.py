@@ -11,7 +11,8 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
 from envcheck.core.health.records import UNLIMITED, Expected
 from envcheck.rules.case import Case
-from envcheck.rules.kernels.endings import APIS, finds_none, named
+from envcheck.rules.causes import failure_of
+from envcheck.rules.kernels.endings import APIS, finds_none
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 
@@ -36,7 +37,7 @@ def gpu_driver(case: Case) -> Iterator[Finding]:
         # A driver that does not even start is `gpu-start`.
         tried = case.facts.kernels.driver(found.subject) if case.facts.kernels else None
         unstarted = tried is not None and not tried.gpus and not finds_none(tried)
-        closed = named(case, ["device-access"], found.subject.__eq__)
+        closed = failure_of(case, ["device-access"], found.subject.__eq__)
         yield replace(found, outcome=Outcome.SKIP) if unstarted or closed else found
 
 

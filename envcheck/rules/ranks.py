@@ -1,11 +1,7 @@
-"""How findings speak of an all-reduce that was run, and which earlier rule already explains its failure."""
-
-from collections.abc import Iterable
+"""How findings speak of an all-reduce that was run."""
 
 from envcheck.core.facts.collectives import Rank, Run
-from envcheck.core.findings import Outcome
 from envcheck.rules.case import Case
-from envcheck.rules.registry import RULES
 from envcheck.rules.wording import count, line, listed
 
 MAX_RANKS, MAX_LINES = 8, 8
@@ -21,14 +17,6 @@ def runs(case: Case, *kinds: str) -> list[Run]:
 def is_declared(case: Case, run: Run) -> bool:
     names = (*run.entries, run.launcher)
     return any(case.declares(entry) for entry in case.entry_points if entry.label in names)
-
-
-def has_failed(case: Case, rules: Iterable[str]) -> bool:
-    """Whether one of these rules fails this machine. One that is waived explains nothing: the run has the say."""
-    waived = {waiver.rule for waiver in case.matrix.waive}
-    elsewhere = {host.name for host in case.matrix.hosts.values() if host.source}
-    findings = (found for name in rules if name not in waived for found in RULES[name].findings(case))
-    return any(found.outcome is Outcome.FAIL and found.host not in elsewhere for found in findings)
 
 
 def is_split(run: Run) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
-from envcheck.rules import ranks
 from envcheck.rules.case import Case
+from envcheck.rules.causes import failure_of
 from envcheck.rules.registry import describe
 from envcheck.rules.wording import count, line, listed
 
@@ -47,4 +47,4 @@ def _seen(facts: Facts) -> int:
 
 
 def _is_explained(facts: Facts, matrix: Matrix) -> bool:
-    return ranks.has_failed(Case(facts, matrix, facts.asked.tier if facts.asked else None), _CAUSES)
+    return failure_of(Case(facts, matrix, facts.asked.tier if facts.asked else None), _CAUSES) is not None

@@ -1,13 +1,11 @@
-"""How the ending of a probe is worded, and whether another rule has already named its cause."""
+"""How the ending of a probe is worded."""
 
 import re
-from collections.abc import Callable, Iterable
 
 from envcheck.core.facts.kernels import Driver, Ending
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.gpu_errors import NO_DEVICE, by_code
-from envcheck.rules.case import Case
-from envcheck.rules.registry import RULES, finding
+from envcheck.rules.registry import finding
 from envcheck.rules.wording import line
 
 APIS = {"cuda": "CUDA", "rocm": "HIP"}
@@ -55,14 +53,6 @@ def printed(ending: Ending) -> list[str]:
     lines = [text.strip() for text in ending.stderr.splitlines() if text.strip()]
     alarming = [text for text in lines if _ALARMING.search(text)]
     return [line("stderr", text[:400]) for text in alarming[-3:] or lines[-1:]]
-
-
-def named(case: Case, rules: Iterable[str], about: Callable[[str], bool] = bool) -> Finding | None:
-    """A failure of one of these rules on this very machine. One that may be waived must not hide a real run's."""
-    own = {None, *(host.name for host in case.matrix.hosts.values() if not host.source)}
-    waived = {waiver.rule for waiver in case.matrix.waive}
-    found = (each for name in rules if name not in waived for each in RULES[name].findings(case))
-    return next((f for f in found if f.outcome is Outcome.FAIL and f.host in own and about(f.subject)), None)
 
 
 def deferred(subject: str, message: str, cause: Finding) -> Finding:

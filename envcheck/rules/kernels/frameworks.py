@@ -6,7 +6,8 @@ from envcheck.core.facts.kernels import FrameworkRun
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.rules.case import Case
-from envcheck.rules.kernels.endings import deferred, first_line, named, printed, stopped
+from envcheck.rules.causes import failure_of
+from envcheck.rules.kernels.endings import deferred, first_line, printed, stopped
 from envcheck.rules.kernels.gpus import is_asked
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import listed
@@ -44,7 +45,7 @@ def _judge(case: Case, run: FrameworkRun) -> Finding:
         message = f"Whether {name} computes on {run.gpu} is not known: {first_line(ending.detail)}"
         return finding(name, Outcome.UNKNOWN, message, (), "Make the job's Python start.", declared=is_asked(case))
     message, fix = _explained(run)
-    cause = named(case, _CAUSES, lambda subject: bool({name, *_SHARED} & {*subject.replace(",", " ").split()}))
+    cause = failure_of(case, _CAUSES, lambda subject: bool({name, *_SHARED} & {*subject.replace(",", " ").split()}))
     if cause and ending.result != "wrong":
         return deferred(name, message, cause)
     return finding(name, Outcome.FAIL, message, printed(ending), fix)

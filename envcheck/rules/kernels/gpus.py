@@ -10,7 +10,8 @@ from envcheck.core.health.gpus import hidden
 from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
-from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, named, printed
+from envcheck.rules.causes import failure_of
+from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import count, line, listed
@@ -83,15 +84,17 @@ def _listed(case: Case, stack: str) -> node.Driver:
 
 def _cause_on_the_node(case: Case, driver: Driver) -> Finding | None:
     lost = {f"GPU {gpu.index}" for gpu in _listed(case, driver.stack).gpus if gpu.error}
-    return named(case, _CAUSES_OF_NO_DEVICE, driver.stack.__eq__) or named(case, ["gpu-state"], lost.__contains__)
+    return failure_of(case, _CAUSES_OF_NO_DEVICE, driver.stack.__eq__) or failure_of(
+        case, ["gpu-state"], lost.__contains__
+    )
 
 
 def _cause_of_absence(case: Case, driver: Driver) -> Finding | None:
     if driver.stack == "cuda":
-        return named(case, _CAUSES_OF_ABSENCE)
+        return failure_of(case, _CAUSES_OF_ABSENCE)
     problems = [problem for entry in case.entry_points for problem in entry.problems]
     names = {problem.name for problem in problems if "libamdhip64" in (stem(problem.name), stem(problem.consumer))}
-    return named(case, _CAUSES_OF_NO_LOAD, lambda subject: any(name in subject for name in names))
+    return failure_of(case, _CAUSES_OF_NO_LOAD, lambda subject: any(name in subject for name in names))
 
 
 def _why_absent(case: Case, driver: Driver) -> tuple[str, str]:
@@ -149,7 +152,7 @@ def gpu_start(case: Case) -> Iterator[Finding]:
             continue
         why, fix = explained(driver.stack, start)
         message = f"{api} does not start: {why}"
-        cause = named(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
+        cause = failure_of(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
         cause = cause or _cause_on_the_node(case, driver)
         yield (
             deferred(driver.stack, message, cause)
@@ -193,7 +196,7 @@ def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
         fix = fix if driver.stack == "rocm" else "Free some memory on the machine, and run it again."
         return finding(name, Outcome.UNKNOWN, message, evidence + printed(ending), fix, declared=is_asked(case))
     why, fix = explained(driver.stack, ending)
-    cause = named(case, ["gpu-state"], _same_card(case, driver, gpu).__contains__)
+    cause = failure_of(case, ["gpu-state"], _same_card(case, driver, gpu).__contains__)
     if cause:
         return deferred(name, f"On {title}, {why}", cause)
     return finding(name, Outcome.FAIL, f"On {title}, {why}", evidence + printed(ending), fix)

@@ -7,6 +7,7 @@ from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.knowledge.mpi import STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
+from envcheck.rules.causes import failure_of
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.agreement import doubts
 from envcheck.rules.mpi.gpu import transfer
@@ -41,7 +42,7 @@ def mpi_allreduce(case: Case) -> Iterator[Finding]:
 def _is_judged(case: Case, run: Run) -> bool:
     if run.launcher not in ("", *(each.name for each in usage.launchers(case))):
         return False
-    return not (run.failed and (doubts(case, run) or ranks.has_failed(case, CAUSES)))
+    return not (run.failed and (doubts(case, run) or failure_of(case, CAUSES)))
 
 
 def _judge(case: Case, run: Run) -> Finding:

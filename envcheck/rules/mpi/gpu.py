@@ -8,6 +8,7 @@ from envcheck.core.findings import Finding, Outcome, best, worst
 from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
+from envcheck.rules.causes import failure_of
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled, title
 from envcheck.rules.registry import finding, rule
@@ -78,7 +79,7 @@ def transfer(case: Case, libraries: list[MpiLibrary], stack: str, required: bool
             if (run.variant, run.library) == (stack, library.path):
                 found.append(_sent(library, run, required))
     failed = any(each.outcome is Outcome.FAIL for each in found)
-    return worst(found) if found and not (failed and ranks.has_failed(case, ["ucx-transport"])) else None
+    return worst(found) if found and not (failed and failure_of(case, ["ucx-transport"])) else None
 
 
 def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
