@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from envcheck.cli import main
-from envcheck.core.health import command, drivers, fit, machine
+from envcheck.core.health import command, fit, machine
 from envcheck.core.health.records import Expected, Node, Port
-from envcheck.core.probes import nvml_probe
+from envcheck.core.probes import nvml_probe, protocol
 from tests.lab import doubles
 from tests.lab.doubles import management
 from tests.lab.images import run
@@ -295,7 +295,7 @@ def test_a_bundle_is_reproducible_and_whole(tmp_path):
     assert first.stat().st_mode & 0o777 == 0o755
     with zipfile.ZipFile(first) as archive:
         assert json.loads(archive.read("matrix.json"))["matrix"]["gpus"] == 4
-        assert archive.read("pynvml.py").decode() == drivers.source("pynvml")
+        assert archive.read("pynvml.py").decode() == protocol.source("pynvml")
     assert main(["bundle", "--matrix", "no-such-matrix", "-o", str(first)]) == 2
     assert main(["bundle", "-o", str(tmp_path)]) == main(["bundle", "-o", str(first / "below")]) == 2
     assert first.read_bytes() == data
@@ -303,7 +303,7 @@ def test_a_bundle_is_reproducible_and_whole(tmp_path):
 
 
 def test_little_of_pynvml_is_compiled_and_nothing_that_is_used_is_lost():
-    whole = drivers.source("pynvml")
+    whole = protocol.source("pynvml")
     part = nvml_probe.reachable(whole)
     assert len(part) < len(whole) / 5
     assert set(nvml_probe.USED.split()) <= set(compile(part, "pynvml", "exec").co_names)

@@ -12,9 +12,9 @@ from typing import Any
 
 from envcheck.across.jobs import Gathered
 from envcheck.across.ranks import run_on
-from envcheck.core.collect.imports import script
 from envcheck.core.plan import Plan
 from envcheck.core.probes.peers_probe import AT_ONCE
+from envcheck.core.probes.protocol import script
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.targets.slurm import SlurmNode

@@ -20,10 +20,10 @@ from typing import Any
 from envcheck.core.agent import Output
 from envcheck.core.collect.collectives.running import excerpt, network, read_run
 from envcheck.core.collect.environment import scrub
-from envcheck.core.collect.imports import script
 from envcheck.core.facts.collectives import Run, Way
 from envcheck.core.knowledge.collectives import ACROSS_NODES, NCCL_LOG
 from envcheck.core.plan import Plan
+from envcheck.core.probes.protocol import script
 from envcheck.errors import TargetError
 from envcheck.targets import Target
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from envcheck.core.agent import Request
-from envcheck.core.health.drivers import source
+from envcheck.core.probes.protocol import source
 from envcheck.core.records import encode
 from envcheck.errors import TargetError
 from envcheck.targets import sweeper

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
 import json
 import os
 import re
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Callable
@@ -20,6 +17,7 @@ from envcheck.core.knowledge.drivers import GPU_MARKS
 from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PROBE_ENV
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.probes.pace import BEAT, Pace
+from envcheck.core.probes.protocol import answers, ending, script
 from envcheck.core.sonames import stem
 
 MAX_AT_ONCE = 4  # importing a framework takes half a gigabyte
@@ -73,18 +71,9 @@ def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sightin
     return _read(survey, ended, pace)
 
 
-def script(name: str) -> str:
-    """The source of a probe, which on a target is in memory and in no file."""
-    spec: Any = importlib.util.find_spec(f"envcheck.core.probes.{name}")
-    return str(spec.loader.get_source(spec.name))
-
-
 def _read(survey: Survey, ended: Ended, pace: Pace) -> Sighting:
     text = ended.answer.replace(BEAT, b"").decode("utf-8", "replace")
-    lines: list[dict[str, Any]] = []
-    for line in text.splitlines():
-        with contextlib.suppress(ValueError):
-            lines += [json.loads(line)] if line.startswith("{") else []
+    lines = answers(text)
     outcome = next((line for line in lines if "result" in line), None) or _unanswered(survey, ended, text, pace)
     errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
     stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
@@ -123,13 +112,8 @@ def _unanswered(survey: Survey, ended: Ended, text: str, pace: Pace) -> dict[str
     frames = ["{}:{} in {}".format(*frame) for frame in _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])]
     if ended.timed_out and ended.status is not None and pace.excuse():
         result, error = "slow", f"{pace.excuse()} after {survey.plan.timeout:g} s"
-    elif ended.timed_out or ended.status is None:
-        result, error = "hang", f"no answer in {survey.plan.timeout:g} s"
-    elif ended.status < 0:
-        known = {member.value: member.name for member in signal.Signals}
-        result, error = "crash", known.get(-ended.status, f"signal {-ended.status}")
     else:
-        result, error = "exit", f"exit status {ended.status}"
+        result, error = ending(None if ended.timed_out else ended.status, survey.plan.timeout)
     return {"result": result, "errors": [error], "frames": frames[::-1]}
 
 

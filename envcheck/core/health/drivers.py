@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
-import json
 import os
 import signal
 import sys
@@ -15,22 +12,13 @@ from typing import Any, Iterable, Mapping, Sequence
 from envcheck.core.health import machine
 from envcheck.core.health.records import Driver, Gpu
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.probes.protocol import answers, script, signal_name, source
 
 _SELECTORS = {
     "cuda": (("CUDA_VISIBLE_DEVICES",),),
     # The runtime below HIP chooses first, and HIP then chooses among what is left.
     "rocm": (("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
 }
-
-
-def source(module: str) -> str:
-    """The text of a module, whether it is in a file, a bundle or memory. Raises ImportError."""
-    spec: Any = importlib.util.find_spec(module)
-    if spec is None:
-        raise ImportError(f"{module} is not installed")
-    if not hasattr(spec.loader, "get_source"):  # pytest's, which takes over the modules of its plugins
-        return str(spec.loader.get_data(spec.origin).decode())
-    return str(spec.loader.get_source(module))
 
 
 def ask_nvidia(env: Mapping[str, str], cwd: str, timeout: float, *, or_libcuda: bool = False) -> Driver:
@@ -106,22 +94,19 @@ def _chosen(devices: list[tuple[Gpu, str]], value: str) -> list[tuple[Gpu, str]]
 def _ask(
     blank: Driver, probe: str, arguments: Sequence[str], stdin: str, env: Mapping[str, str], cwd: str, timeout: float
 ) -> Driver:
-    script = source(f"envcheck.core.probes.{probe}")
     # A probe also ends itself at the deadline: at once even if it ignores SIGTERM, and even if this process is killed.
-    argv = [sys.executable, "-I", "-S", "-B", "-c", script, str(time.monotonic() + timeout), *arguments]
+    argv = [sys.executable, "-I", "-S", "-B", "-c", script(probe), str(time.monotonic() + timeout), *arguments]
     try:
         ended = run_child(argv, env=env, cwd=cwd, timeout=timeout, stdin=stdin.encode(), keep=4096)
     except OSError as error:
         return replace(blank, state="unknown", detail=f"{error.filename or sys.executable}: {error.strerror}")
     step, fields, gpus = "", {}, []
-    for line in ended.answer.splitlines():
-        with contextlib.suppress(ValueError):
-            said = json.loads(line)
-            step = said.get("step", step)
-            fields.update(said.get("driver", {}))
-            if "gpu" in said:
-                told: Any = {key: tuple(each) if isinstance(each, list) else each for key, each in said["gpu"].items()}
-                gpus.append(Gpu(**told))
+    for said in answers(ended.answer.decode("utf-8", "replace")):
+        step = said.get("step", step)
+        fields.update(said.get("driver", {}))
+        if "gpu" in said:
+            told: Any = {key: tuple(each) if isinstance(each, list) else each for key, each in said["gpu"].items()}
+            gpus.append(Gpu(**told))
     if "state" not in fields:
         fields["state"], fields["detail"] = unanswered(ended, step)
     return replace(blank, gpus=tuple(gpus), **fields)
@@ -133,7 +118,7 @@ def unanswered(ended: Ended, step: str) -> tuple[str, str]:
         waited = f"no answer in {ended.seconds:.1f} s"
         return ("hang", f"{step} hangs: {waited}") if step else ("unknown", f"the probe did not start: {waited}")
     if ended.status and ended.status < 0:
-        name = {each.value: each.name for each in signal.Signals}.get(-ended.status, f"signal {-ended.status}")
+        name = signal_name(-ended.status)
         return ("crash", f"{step} crashes with {name}") if step else ("unknown", f"the probe was ended by {name}")
     last = ended.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2][:300]
     return "unknown", f"the probe ended with status {ended.status}" + (f": {last}" if last else "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
@@ -12,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health.drivers import source, unanswered
+from envcheck.core.health.drivers import unanswered
 from envcheck.core.health.machine import names
 from envcheck.core.knowledge.gpu_errors import by_code
 from envcheck.core.probes.child import run_child
+from envcheck.core.probes.protocol import answers, script
 
 _BUSY = (2, 46)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
 _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
@@ -50,13 +50,10 @@ def _in_rocm(stem: str) -> str:
 
 
 def _ask(request: dict[str, object], cwd: str, seconds: float) -> dict[str, Any]:
-    argv = [sys.executable, "-I", "-S", "-B", "-c", source("envcheck.core.probes.kernel_probe"), json.dumps(request)]
+    argv = [sys.executable, "-I", "-S", "-B", "-c", script("kernel_probe"), json.dumps(request)]
     env = {name: value for name, value in os.environ.items() if name != "CUDA_DISABLE_PTX_JIT"}
     ended = run_child(argv, env={**env, "CUDA_CACHE_DISABLE": "1"}, cwd=cwd, timeout=seconds, keep=4096)
-    said: dict[str, Any] = {}
-    for line in ended.answer.splitlines():
-        with contextlib.suppress(ValueError):
-            said.update(json.loads(line))
+    said = {key: value for line in answers(ended.answer.decode("utf-8", "replace")) for key, value in line.items()}
     if "result" not in said:
         said["result"], said["detail"] = unanswered(ended, said.pop("step", ""))
     return said

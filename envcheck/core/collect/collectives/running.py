@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
-import signal
 import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from envcheck.core.collect.environment import scrub
-from envcheck.core.collect.imports import script
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Rank, Run
@@ -20,6 +17,7 @@ from envcheck.core.knowledge import collectives as known
 from envcheck.core.knowledge.frameworks import NO_GPU
 from envcheck.core.loader import Mapped
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.probes.protocol import answers, ending, script
 
 MAX_TEXT, MAX_LOG = 3000, 16 << 20
 SPARE_SECONDS = 5.0  # for ranks_probe to start, and to clear up after its own deadline
@@ -132,14 +130,12 @@ def read_run(run: Run, answer: str, status: int | None, timeout: float, env: dic
     """`run` with what its ranks said. The status is None if it ran out of time."""
     said: dict[str, Any] = {"status": status}
     by_process: dict[str, dict[str, Any]] = {}
-    for text in answer.splitlines():
-        with contextlib.suppress(ValueError):
-            line = json.loads(text) if text.startswith("{") else {}
-            said.update(line)
-            if "id" in line:
-                by_process.setdefault(line["id"], {}).update(line)
+    for line in answers(answer):
+        said.update(line)
+        if "id" in line:
+            by_process.setdefault(line["id"], {}).update(line)
     ranks = sorted((_rank(env, fields) for fields in by_process.values()), key=lambda each: each.rank or 0)
-    how, detail = _ending(said["status"], timeout)
+    how, detail = ending(said["status"], timeout)
     return replace(
         run,
         expected=said.get("gpus", run.expected),
@@ -154,14 +150,6 @@ def _rank(env: dict[str, str], fields: dict[str, Any]) -> Rank:
     names = ("step", "rank", "size", "sum", "uniform", "node")
     rank = Rank(**{name: fields[name] for name in names if name in fields})
     return replace(rank, error=scrub(fields.get("error", ""), env))
-
-
-def _ending(status: int | None, seconds: float) -> tuple[str, str]:
-    if status is None:
-        return "hang", f"no answer in {seconds:g} s"
-    if status < 0:
-        return "crash", {member.value: member.name for member in signal.Signals}.get(-status, f"signal {-status}")
-    return "exit", f"exit status {status}"
 
 
 def excerpt(output: str) -> str:

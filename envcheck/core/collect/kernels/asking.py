@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import signal
 from typing import Any, Mapping, Sequence
 
 from envcheck.core.collect.environment import scrub
-from envcheck.core.collect.imports import script
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.kernels import Ending
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.probes.protocol import answers, ending, script
 
 MAX_TEXT = 4000
 
@@ -25,10 +23,7 @@ def ask(
         ended = run_child(argv, env=env, cwd=survey.launch.workdir, timeout=survey.plan.timeout)
     except OSError as error:
         return Ending("unable", detail=f"{error.filename or python[0]}: {error.strerror}"), {}
-    said: dict[str, Any] = {}
-    for line in ended.answer.decode("utf-8", "replace").splitlines():
-        with contextlib.suppress(ValueError):
-            said.update(json.loads(line) if line.startswith("{") else {})
+    said = {key: value for line in answers(ended.answer.decode("utf-8", "replace")) for key, value in line.items()}
     result, detail = (said["result"], said.get("detail", "")) if "result" in said else _unanswered(survey, ended)
     if result == "ok":
         return Ending(), said
@@ -40,11 +35,5 @@ def ask(
 
 
 def _unanswered(survey: Survey, ended: Ended) -> tuple[str, str]:
-    if ended.timed_out or ended.status is None:
-        return "hang", f"no answer in {survey.plan.timeout:g} s" + ", and SIGKILL did not end it" * (
-            ended.status is None
-        )
-    if ended.status < 0:
-        known = {member.value: member.name for member in signal.Signals}
-        return "crash", known.get(-ended.status, f"signal {-ended.status}")
-    return "exit", f"exit status {ended.status}"
+    result, detail = ending(None if ended.timed_out else ended.status, survey.plan.timeout)
+    return result, f"{detail}, and SIGKILL did not end it" if ended.status is None else detail

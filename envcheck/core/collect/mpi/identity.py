@@ -8,7 +8,6 @@ import sys
 from typing import Iterator
 
 from envcheck.core.binaries import Binary
-from envcheck.core.collect.imports import script
 from envcheck.core.collect.mpi.looking import by_default, embedded, links, native, prefix_of, run_tool
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.versions import Clue
@@ -23,6 +22,7 @@ from envcheck.core.knowledge.mpi import (
     VERSION,
     Implementation,
 )
+from envcheck.core.probes.protocol import script
 from envcheck.core.sonames import library_name, stem
 
 _OPEN_MPI_MACROS = ("OMPI_MAJOR_VERSION", "OMPI_MINOR_VERSION", "OMPI_RELEASE_VERSION")

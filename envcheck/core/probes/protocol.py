@@ -1,0 +1,46 @@
+"""The parent's side of a probe: its script, the lines that it answers in, and the words for how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import signal
+from typing import Any
+
+
+def source(module: str) -> str:
+    """The text of a module, whether it is in a file, a bundle or memory. Raises ImportError."""
+    spec: Any = importlib.util.find_spec(module)
+    if spec is None:
+        raise ImportError(f"{module} is not installed")
+    if not hasattr(spec.loader, "get_source"):  # pytest's, which takes over the modules of its plugins
+        return str(spec.loader.get_data(spec.origin).decode())
+    return str(spec.loader.get_source(module))
+
+
+def script(probe: str) -> str:
+    return source(f"envcheck.core.probes.{probe}")
+
+
+def answers(text: str) -> list[dict[str, Any]]:
+    """The lines that are JSON objects. A crash may cut the last one short, and faulthandler writes there too."""
+    found = []
+    for line in text.splitlines():
+        if line.startswith("{"):
+            with contextlib.suppress(ValueError):
+                found.append(json.loads(line))
+    return found
+
+
+def ending(status: int | None, timeout: float) -> tuple[str, str]:
+    """hang, crash or exit, and the detail. The status is None if it ran out of time."""
+    if status is None:
+        return "hang", f"no answer in {timeout:g} s"
+    if status < 0:
+        return "crash", signal_name(-status)
+    return "exit", f"exit status {status}"
+
+
+def signal_name(number: int) -> str:
+    return {member.value: member.name for member in signal.Signals}.get(number, f"signal {number}")
