@@ -137,10 +137,11 @@ def test_mpich_derivatives_are_swapped_on_purpose(root):
     root.judge().is_clean()
 
 
-def test_cray_mpich_needs_no_launcher_of_its_own(root):
-    mpi.mpich(root, CRAY, "3.4a2", banner="CRAY MPICH version %s", stem="libmpi_gnu_123")
+@pytest.mark.parametrize("stem", ["libmpi_gnu_123", "libmpi_nvhpc"])
+def test_cray_mpich_needs_no_launcher_of_its_own(root, stem):
+    mpi.mpich(root, CRAY, "3.4a2", banner="CRAY MPICH version %s", stem=stem)
     mpi.openmpi(root, "/usr", "4.1.4")
-    mpi.mpi4py(root, "libmpi_gnu_123.so.12", runpath=f"{CRAY}/lib")
+    mpi.mpi4py(root, f"{stem}.so.12", runpath=f"{CRAY}/lib")
     root.judge().has("skip", "mpi-launcher", "mpirun")
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from envcheck.core.knowledge.mpi import CRAY_COMPILER
 from envcheck.core.knowledge.spec import Spec
 
 COMPONENTS: tuple[Spec, ...] = (
@@ -66,6 +67,6 @@ PRGENVS = ("amd", "aocc", "cray", "cray-amd", "gnu", "gnu-amd", "intel", "nvhpc"
 # Links to the libraries of the default release, whatever modules are loaded
 DEFAULT_FOLDERS = (f"{CRAY_PE}/lib64", f"{CRAY_PE}/lib64/cce", "/opt/cray/lib64")
 # Cray MPICH 8 and later. Release 7 is libmpich_gnu_82 and so on, and has no GTL.
-MPI_LIBRARY = r"libmpi_(amd|aocc|cray|crayclang|gnu|intel|nvhpc|nvidia|pgi)(_\d+)?"
+MPI_LIBRARY = rf"libmpi{CRAY_COMPILER}"
 MPI_FOLDER = f"{CRAY_PE}/mpich"  # its libmpi.so.12, for programs that were built with another MPICH
 GTL_LIBRARY = r"libmpi_gtl_(cuda|hsa|ze)"

@@ -8,7 +8,9 @@ and MVAPICH2 come from site guides and job scripts. Read on 2026-12-25.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import posixpath
+import re
+from typing import Iterable, NamedTuple
 
 from envcheck.core.knowledge.spec import Call, Spec
 
@@ -120,7 +122,8 @@ IMPLEMENTATIONS = (
 BY_IMPLEMENTATION = {row.name: row for row in IMPLEMENTATIONS}
 
 # File names up to ".so". Cray's name the compiler and its version.
-CRAY_LIBRARY = r"libmpi(ch)?_(cray|gnu|intel|nvidia|pgi|amd|aocc)(_\d+)?"
+CRAY_COMPILER = r"_(amd|aocc|cray|crayclang|gnu|intel|nvhpc|nvidia|pgi)(_\d+)?"
+CRAY_LIBRARY = rf"libmpi(ch)?{CRAY_COMPILER}"
 LIBRARY = rf"libmpi(ch|_abi)?|{CRAY_LIBRARY}"
 # The first two numbers after ".so", where they tell the release. 12.0 is Open MPI 1.10, MPICH 3.1 or Intel MPI.
 FILE_RELEASES = {
@@ -200,3 +203,9 @@ HWLOC_BACKENDS = {
     "nvml": Backend("cuda", ("libnvidia-ml",)),
     "rsmi": Backend("rocm", ("librocm_smi64", "libamd_smi")),
 }
+
+
+def launchers_among(commands: Iterable[str]) -> list[str]:
+    """The MPI launchers that these commands are or, for horovodrun, start."""
+    names = ("mpirun" if name == "horovodrun" else name for name in commands)
+    return [name for name in names if re.fullmatch(LAUNCHER, posixpath.basename(name))]

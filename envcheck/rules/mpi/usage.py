@@ -1,20 +1,18 @@
 """Which MPI a job uses, and how findings speak of it."""
 
 import posixpath
-import re
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Setting
 from envcheck.core.knowledge.components import BY_NAME
-from envcheck.core.knowledge.mpi import LAUNCHER, STACKS
+from envcheck.core.knowledge.mpi import STACKS, launchers_among
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.wording import base, listed
 
 
 def declared_launchers(case: Case) -> list[str]:
-    names = ("mpirun" if name == "horovodrun" else name for name in case.matrix.commands)
-    return [name for name in names if re.fullmatch(LAUNCHER, posixpath.basename(name))]
+    return launchers_among(case.matrix.commands)
 
 
 def launchers(case: Case) -> list[Launcher]:

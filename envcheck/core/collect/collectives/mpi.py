@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import sys
 from dataclasses import replace
 from typing import Iterator
@@ -15,7 +14,7 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi, MpiLibrary
 from envcheck.core.knowledge.collectives import MPI_CALLS
-from envcheck.core.knowledge.mpi import LAUNCHER
+from envcheck.core.knowledge.mpi import launchers_among
 from envcheck.core.sonames import stem
 
 
@@ -71,7 +70,7 @@ def obstacle(scene: Scene, launcher: Launcher, library: MpiLibrary) -> str:
         launcher.family == "scheduler"
         or library.implementation == "cray-mpich"
         or (library.family == "mpich" and links(binary, ["libpmi2", "libslurm"]))
-        or (in_step and not is_own and not _declared(scene))
+        or (in_step and not is_own and not launchers_among(scene.survey.plan.commands))
     ):
         return "only the scheduler starts its ranks"
     return "" if launcher.path else "there is no mpirun or mpiexec on PATH"
@@ -81,14 +80,9 @@ def _users(scene: Scene, path: str) -> tuple[str, ...]:
     return tuple(e.label for e in scene.entries if loads(e) and any(each.copy.path == path for each in e.libraries))
 
 
-def _declared(scene: Scene) -> list[str]:
-    names = ("mpirun" if name == "horovodrun" else name for name in scene.survey.plan.commands)
-    return [name for name in names if re.fullmatch(LAUNCHER, posixpath.basename(name))]
-
-
 def _launchers(scene: Scene, mpi: Mpi) -> list[Launcher]:
     """One of each installation that the plan names, or else the first on PATH."""
-    declared = _declared(scene)
+    declared = launchers_among(scene.survey.plan.commands)
     found = [each for each in mpi.launchers if each.name in declared] if declared else mpi.launchers[:1]
     return list({(each.family, each.prefix): each for each in reversed(found)}.values())
 
