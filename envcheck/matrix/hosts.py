@@ -71,9 +71,7 @@ def find_gpu(name: str, known: Sequence[Gpu]) -> Gpu | None:
 
 def _host(name: str, value: object, place: Place) -> Host:
     table = place.fields(value, ("gpu", "driver", "runtime", "nodes"))
-    runtime = place.at("runtime").text(table.get("runtime", "docker")).strip().lower()
-    if runtime not in RUNTIMES:
-        raise place.at("runtime").unknown("runtime", runtime, RUNTIMES)
+    runtime = place.at("runtime").choice(table.get("runtime", "docker"), "runtime", RUNTIMES)
     driver = _version(table["driver"], place.at("driver")) if "driver" in table else None
     model = place.at("gpu").text(table["gpu"]).strip() if "gpu" in table else None
     nodes = place.at("nodes").text(table["nodes"]).strip() if "nodes" in table else None

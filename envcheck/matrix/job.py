@@ -12,9 +12,7 @@ def read_job(value: object, place: Place) -> dict[str, Any]:
 
 
 def _flag(value: object, place: Place) -> bool:
-    if not isinstance(value, bool):
-        raise place.error("expected true or false, without quotes")
-    return value
+    return place.flag(value)
 
 
 def _port(value: object, place: Place) -> int:

@@ -38,6 +38,18 @@ class Place:
             raise self.error(f"expected a string, found {_kind(value)}")
         raise self.error(f'expected a string; write "{value}", in quotes')
 
+    def choice(self, value: object, kind: str, known: Collection[str]) -> str:
+        """One of these words, in any case."""
+        word = self.text(value).strip().lower()
+        if word not in known:
+            raise self.unknown(kind, word, known)
+        return word
+
+    def flag(self, value: object) -> bool:
+        if not isinstance(value, bool):
+            raise self.error("expected true or false, without quotes")
+        return value
+
     def items(self, value: object, read: Callable[[object, Place], T]) -> tuple[T, ...]:
         if not isinstance(value, list):
             raise self.error(f"expected a list, found {_kind(value)}{self._as_list(value)}")

@@ -7,38 +7,30 @@ from datetime import date, datetime
 from packaging.utils import canonicalize_name
 
 from envcheck import addons
+from envcheck.core.knowledge import rdma
 from envcheck.core.knowledge.components import BY_NAME, BY_WORD
 from envcheck.core.knowledge.modules import PRGENVS
 from envcheck.core.version import Range, RangeError
 from envcheck.matrix.model import MODULE, PLACEHOLDER, Contains, Setting, Versions, Waiver
 from envcheck.matrix.place import Place, suggest
 
-FABRICS = ("infiniband", "roce", "efa", "slingshot")
+FABRICS = tuple(rdma.FABRICS)
 ACCELERATORS = ("cuda", "rocm", "none")
 MAX_RANGE = 500  # characters
 _DISTRIBUTION = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")  # PEP 508
 
 
 def accelerator(value: object, place: Place) -> str:
-    word = place.text(value).strip().lower()
-    if word not in ACCELERATORS:
-        raise place.unknown("accelerator", word, ACCELERATORS)
-    return word
+    return place.choice(value, "accelerator", ACCELERATORS)
 
 
 def fabric(value: object, place: Place) -> str:
-    name = place.text(value).strip().lower()
-    if name not in FABRICS:
-        raise place.unknown("fabric", name, FABRICS)
-    return name
+    return place.choice(value, "fabric", FABRICS)
 
 
 def mpi(value: object, place: Place) -> dict[str, bool]:
     table = place.fields(value, ("gpu_aware", "gpu_topology"))
-    for key, item in table.items():
-        if not isinstance(item, bool):
-            raise place.at(key).error("expected true or false, without quotes")
-    return {key: bool(item) for key, item in table.items()}
+    return {key: place.at(key).flag(item) for key, item in table.items()}
 
 
 def count(value: object, place: Place) -> int:
