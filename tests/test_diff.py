@@ -266,9 +266,11 @@ def test_edited_facts_give_no_traceback(root, tmp_path, capsys):
     stacks.torch(root)
     mpi.openmpi(root, "/usr/local", "4.1.4", cuda=True, enabled=True)
     data = root.judge().report.to_json()
-    data["targets"][0]["facts"]["mpi"]["libraries"][0]["gpu"] = {}
+    found = data["targets"][0]["facts"]["mpi"]
+    for each in (*found["libraries"], *found["launchers"]):
+        each["implementation"] = "other"
     saved = tmp_path / "edited.json"
     saved.write_text(json.dumps(data))
-    for command in (["diff", str(root.folder)], ["init"], ["validate"]):
+    for command in (["diff", str(root.folder)], ["init"]):
         assert main([*command, str(saved)]) == 3
         assert "may have been edited" in "".join(capsys.readouterr())

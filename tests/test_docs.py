@@ -1,0 +1,210 @@
+"""The manual is true: its commands run, its matrices load and its links lead somewhere.
+
+A name in a command, such as train:1.4, stands for a tiny real target. One that `places` does not know fails the test.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote
+
+import nox.registry
+import pytest
+from markdown_it import MarkdownIt
+
+import noxfile
+from envcheck import cli, run
+from envcheck.commands.options import options_of
+from envcheck.matrix import document
+from tests.lab import apptainer, archives, fleet, stacks
+from tests.lab.files import Files
+from tests.lab.gate import lab_fixture, served_fixture  # noqa: F401 (fixtures)
+from tests.lab.images import run as run_program
+from tests.lab.roots import Root, need_sandbox
+
+PROJECT = Path(__file__).parent.parent
+PAGES = {
+    path: MarkdownIt().enable("table").parse(path.read_text("utf-8"))
+    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md"))
+}
+# At the start of a line, or after a prompt, a separator or the quote of a CI step
+COMMAND = re.compile(r"(?:^\s*|\$ |[;&|] |(')|run: )((?:envcheck|pytest|nox) (?(1)[^']*|.*))", re.MULTILINE)
+OF_CLUSTERS = ("ssh://", "slurm://", "container://")
+PLUGIN = PROJECT / "examples/envcheck-plugin"
+
+
+def blocks(*languages):
+    for path, tokens in sorted(PAGES.items()):
+        for token in tokens:
+            if token.type in ("fence", "code_block") and (not languages or token.info in languages):
+                yield path.name, token.content
+
+
+def commands(text):
+    for _, line in COMMAND.findall(re.sub(r" *\\\n *", " ", text)):
+        # A table of commands sets each off from its description by spaces.
+        yield shlex.join(shlex.split(re.split(" {3}", line)[0], comments=True))
+
+
+COMMANDS = list(dict.fromkeys(command for _, text in blocks() for command in commands(text)))
+
+
+@pytest.fixture(scope="module")
+def places(tmp_path_factory):
+    """What each name of a target stands for."""
+    folder = tmp_path_factory.mktemp("docs")
+    root = Root(folder)
+    stacks.torch(root)
+    tiny = apptainer.sandbox(Files(folder / "tiny", "/opt"))
+    stacks.nccl(tiny, "/usr/lib/libnccl.so.2", "2.21.5")
+    layers, layout = [archives.tar({"etc/os-release": "ID=debian\n"})], archives.Layout()
+    platforms = layout.index(*(layout.image(layers, architecture=each) for each in ("amd64", "arm64")))
+    saved = archives.write(folder / "saved.tar", archives.saved(layers, "train:1.4"))
+    return {
+        **dict.fromkeys(("image:tag", "train:1.4", "train:1.5", "serve:2.0", "node"), str(root.folder)),
+        **dict.fromkeys(("good.json", "n*.json"), str(fleet.STORED)),
+        "train.sandbox/": str(tiny.folder),
+        "train.sif": str(apptainer.sif(tiny.folder, folder / "train.sif")),
+        "train.tar": saved,
+        "images.tar:train:1.4": f"{saved}:train:1.4",
+        "build/oci": archives.write(folder / "oci", layout.holding(platforms), "folder"),
+    }
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    apptainer.without_apptainer(monkeypatch)
+    for name in ("envcheck.toml", "site.toml", "job.toml"):
+        Path(name).write_text("schema = 1\n")
+
+
+def placed(words, places):
+    """A subcommand's words, with its targets replaced. None if one of them is on a cluster."""
+    arguments = cli._parse(words[: words.index("--")] if "--" in words else words)
+    if "env" in arguments:
+        options_of(arguments).load_matrix()
+    named = [getattr(arguments, field) for field in ("target", "before", "after") if field in arguments]
+    named += (arguments.targets or ["node"]) if "targets" in arguments else []
+    assert [name for name in named if name not in places and not name.startswith(OF_CLUSTERS)] == [], "add it to places"
+    if any(name.startswith(OF_CLUSTERS) for name in named):
+        return None
+    if getattr(arguments, "tier", None) in ("exec", "gpu"):
+        need_sandbox()
+    words = [words[0], *[name for name in named if name not in words], *words[1:]]
+    return [places[word] if word in named else word for word in words]
+
+
+def pushing(words, lab):
+    """The image is one of the engine's, and every name in a registry is that of the one on loopback."""
+    run_program("docker", "tag", lab.good, lab.name)
+    arguments = cli._parse(words)
+    return [lab.name if word in (arguments.image, arguments.to) else word for word in words]
+
+
+def through_nox(verb, words):
+    """The real session, in this environment. tests/integration has nox make one."""
+    session = SimpleNamespace(bin=os.path.dirname(sys.executable), posargs=words, invoked_from=".", error=sys.exit)
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
+        patch.setattr(noxfile, "install", lambda session: None)
+        patch.setattr(noxfile, "ROOT", Path.cwd())
+        getattr(noxfile, verb)(session)
+    return {"pass": 0, "fail": 1}[json.loads(Path("reports/report.json").read_text())["verdict"]]
+
+
+def with_the_plugin(words):
+    """A process loads its plugins once, so this needs a new one. tests/test_addons.py has pip install it."""
+    entries = document.read(PLUGIN / "pyproject.toml")["project"]["entry-points"]["envcheck.plugins"]
+    files = Files(Path("site"), "/")
+    files.distribution("example", "1")
+    files.write("example-1.dist-info/entry_points.txt", "[envcheck.plugins]\n{} = {}".format(*entries.popitem()))
+    env = {**os.environ, "PYTHONPATH": f"site:{PLUGIN}", "PYTHONDONTWRITEBYTECODE": "1"}
+    return subprocess.run([sys.executable, "-m", "envcheck", *words], env=env).returncode
+
+
+def through_pytest(words, places):
+    words = shlex.split(re.sub("--envcheck=", "--envcheck ", shlex.join(words)))
+    assert "--envcheck" in words, "of pytest's commands, only those with --envcheck can be placed"
+    line = re.sub(r"--envcheck (\S+)", lambda found: shlex.quote(f"--envcheck={places[found[1]]}"), shlex.join(words))
+    return subprocess.run([sys.executable, "-m", "pytest", *shlex.split(line)]).returncode
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.usefixtures("here")
+def test_a_command_gives_a_verdict(command, places, request, capfd):
+    program, *words = shlex.split(command)
+    words = words[: words.index(">")] if ">" in words else words
+    if program == "pytest":
+        assert through_pytest(words, places) in (0, 1)
+        assert re.search(r"\d+ passed", capfd.readouterr().out)
+        return
+    if program == "nox":
+        assert (words[0], words[1] in nox.registry.get()) == ("-s", True)
+        words = [words[1], *words[3:]]
+        if words[0] not in cli.COMMANDS:
+            return  # a session for developers, such as the one that runs this test
+    if words[0] == "health":
+        said = subprocess.run([sys.executable, "-m", "envcheck", *words], capture_output=True, text=True).stdout
+        assert re.match(r"healthy: |unhealthy: (gpu|fabric|driver)[\w-]*: ", said)
+        return
+    words = pushing(words, request.getfixturevalue("lab")) if words[0] == "push" else placed(words, places)
+    if words is None:
+        return
+    if program == "nox":
+        status = through_nox(words[0], words[1:])
+    else:
+        status = with_the_plugin(words) if "checkpoint-location" in words else cli.main(words)
+    out, err = capfd.readouterr()
+    assert status in (0, 1), err
+    last = {"validate": "PASS|FAIL", "diff": "PASS|FAIL", "push": "PUSHED"}.get(words[0])
+    assert last is None or re.match(last, out.splitlines()[-1])
+
+
+def test_commands_are_found_wherever_they_stand():
+    text = "$ envcheck a   # b\ncd x && nox -s c \\\n d\n  sh 'envcheck e \"$F\"'\n# by envcheck g\nenvcheck: h"
+    assert list(commands(text)) == ["envcheck a", "nox -s c d", "envcheck e '$F'"]
+    assert {command.split()[1] for command in COMMANDS} >= {"validate", "push", "init", "diff", "--envcheck", "-s"}
+
+
+@pytest.mark.usefixtures("here")
+def test_every_matrix_loads():
+    """A block may be a part of one, without the first line."""
+    matrices = [(page, text) for page, text in blocks("toml") if "[project" not in text]
+    for page, text in matrices:
+        Path(page).write_text(text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8")
+        run.Options(matrix=f"./{page}").load_matrix()
+    assert len(matrices) > 5
+
+
+def anchors(page):
+    """As GitHub makes them of the headings."""
+    titles = (
+        "".join(child.content for child in title.children)
+        for opening, title in zip(PAGES[page], PAGES[page][1:], strict=False)
+        if opening.type == "heading_open"
+    )
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page, unquote(child.attrs.get("href") or child.attrs["src"]))
+        for page, tokens in PAGES.items()
+        for token in tokens
+        for child in token.children or ()
+        if child.type in ("link_open", "image")
+    ]
+    broken, reached = [], {PROJECT / "README.md"}
+    for page, link in (each for each in links if "://" not in each[1]):
+        name, _, anchor = link.partition("#")
+        place = Path(os.path.normpath(page.parent / name)) if name else page
+        reached.add(place)
+        if not place.exists() or (anchor and anchor not in anchors(place)):
+            broken.append(f"{page.name}: {link}")
+    assert (broken, set(PAGES) - reached) == ([], set())
