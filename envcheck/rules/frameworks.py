@@ -27,7 +27,7 @@ def built_against(case: Case) -> Iterator[Finding]:
     """A framework loads an older library, or another CUDA major, than it was built against.
 
     Cause: Symbols resolve, so the import passes. torch, TensorFlow and JAX check cuDNN's release at the first
-    convolution, and stop if its minor is older than theirs. A cuDNN or NCCL for another CUDA major opens that
+    convolution, and stop if its minor is older than theirs. A cuDNN for another CUDA major opens that
     major's libraries.
 
     Fix: Install the release that the framework's wheel requires, and keep older copies off the search path.
