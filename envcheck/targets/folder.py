@@ -60,7 +60,7 @@ class Folder(PrefixTarget):
             )
         isolation = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
         command = [bwrap, *isolation, *self._mounts(), "--remount-ro", "/", "--chdir", "/", "--", *argv]
-        yield Command(command, {**self._launch.env, **(env or {})})
+        yield Command(command, {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})})
 
     def _mounts(self) -> list[str]:
         """Entry by entry, since a read-only root may have no /proc or /dev to mount on."""
