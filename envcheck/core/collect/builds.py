@@ -68,7 +68,7 @@ def _jax(tree: Tree, folder: str) -> Build:
     for plugin in tree.glob(site, "jax_plugins/xla_*/*.so")[::-1]:
         named = re.search(r"xla_(cuda|rocm)(\d*)/", plugin)
         if named and named.group(1) == "rocm":
-            return Build("jax", "rocm", named.group(2)[:1], (plugin,))
+            return Build("jax", "rocm", named.group(2).replace("60", "6"), (plugin,))  # ROCm 6's is xla_rocm60
         if named:
             release = tree.glob(site, "jaxlib-*.dist-info")
             older = release and numbers(release[0].rpartition("jaxlib-")[2]) < (0, 4, 29)  # which moved to cuDNN 9
@@ -106,7 +106,7 @@ def _onnxruntime(tree: Tree, folder: str) -> Build:
 def _horovod(tree: Tree, folder: str) -> Build:
     path = folder + "/metadata.json"
     stamps = {}
-    with contextlib.suppress(ValueError, AttributeError):
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
         stated = json.loads(tree.text(path) or "{}")
         pairs = (("torch", stated.get("pytorch")), ("tensorflow", stated.get("tensorflow")))
         stamps = {name: str(version) for name, version in pairs if version}
