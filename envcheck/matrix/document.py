@@ -18,6 +18,8 @@ _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
+# tomllib takes memory by the square of the number of parts in a key.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:\\.|[^"\\\n])*"|'[^'\n]*')[ \t]*){100}""")
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 
@@ -44,6 +46,8 @@ def read(path: Path) -> dict[str, object]:
 
 
 def _parse(text: str) -> dict[str, object]:
+    if _ENDLESS_KEY.search(text):
+        raise RecursionError
     try:
         return tomllib.loads(text, parse_float=Written)
     except tomllib.TOMLDecodeError:

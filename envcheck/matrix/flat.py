@@ -11,6 +11,7 @@ import tomli_w
 
 from envcheck.errors import UsageError
 from envcheck.matrix import files
+from envcheck.matrix.hosts import release_name
 from envcheck.matrix.keys import KEYS
 from envcheck.matrix.model import MODULE, Vendor
 from envcheck.matrix.place import Place
@@ -53,10 +54,14 @@ def _keyed(name: str, entry: tuple[str, Any], place: Place) -> Iterator[tuple[st
     return zip(keys, item.values() if is_group else [item], strict=True)
 
 
+def _row_name(kind: str, key: str) -> str:
+    return release_name(key) if kind.strip().lower() == "cuda" else key.strip()
+
+
 def _vendor(written: Written) -> dict[str, dict[str, Any]]:
     merged: dict[str, dict[str, Any]] = {}
     for value, _ in reversed(written):
         for kind, rows in value.items():
             for key, row in rows.items():
-                merged.setdefault(kind.strip().lower(), {}).setdefault(key.strip(), row)
+                merged.setdefault(kind.strip().lower(), {}).setdefault(_row_name(kind, key), row)
     return merged

@@ -14,6 +14,7 @@ from envcheck.matrix.place import Place
 
 RUNTIMES = ("docker", "cdi", "gke", "apptainer")
 _ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx\d{1,2}[0-9a-f]{2}(:(xnack|sramecc)[+-])*")
+_DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")
 # Words that vendors' tools print around a model, and that do not change what it is
 _FILLER = re.compile(r"nvidia|tesla|geforce|amd|instinct|radeon|agx|gpu")
 
@@ -29,7 +30,8 @@ def read_gpus(value: object, place: Place) -> tuple[Gpu, ...]:
         arch = _arch(at.at("arch").text(table.get("arch", "")))
         if arch is None:
             raise at.at("arch").error('expected "sm_NN" or "gfxNNN"')
-        line = at.at("line").text(table.get("line", "")).strip().lower().replace("centre", "center")
+        line = at.at("line").text(table.get("line", "")).strip().lower()
+        line = re.sub("data[ _-]?cent(er|re)", "data-center", line)
         if line and line not in BRANDS:
             raise at.at("line").unknown("product line", line, BRANDS)
         rows.append(Gpu(model, arch, line))
@@ -38,7 +40,7 @@ def read_gpus(value: object, place: Place) -> tuple[Gpu, ...]:
 
 def read_toolkits(value: object, place: Place) -> tuple[Toolkit, ...]:
     rows = []
-    for release, item, at in place.entries(value, lambda key, _: key.strip()):
+    for release, item, at in place.entries(value, lambda key, _: release_name(key)):
         if not re.fullmatch(r"\d+\.\d+", release):
             raise at.error('expected a release in quotes, such as [vendor.cuda."13.6"]')
         table = at.fields(item, ("driver", "ptx", "floor", "lowest_gpu"))
@@ -51,6 +53,10 @@ def read_toolkits(value: object, place: Place) -> tuple[Toolkit, ...]:
         driver, ptx, floor = (_version(table[key], at.at(key)) for key in ("driver", "ptx", "floor"))
         rows.append(Toolkit(release, driver, ptx, floor, int(lowest[3:])))
     return tuple(rows)
+
+
+def release_name(key: str) -> str:
+    return key.strip().lower().removeprefix("v")
 
 
 def with_hosts(matrix: Matrix, specs: Sequence[str] = ()) -> Matrix:
@@ -80,13 +86,27 @@ def _host(name: str, value: object, place: Place) -> Host:
 
 def _from_spec(spec: str) -> Host:
     place = Place("--host", spec)
-    pairs = [part.partition("=") for part in spec.split(",") if part.strip()]
-    table: dict[str, object] = {
-        (key.strip() if equals else "gpu"): (value if equals else key) for key, equals, value in pairs
-    }
+    pairs = [_pair(part) for part in re.split(r"[,;]|\s(?=\w+\s*=)", spec) if part.strip()]
+    table: dict[str, object] = dict(pairs)
     if len(table) != len(pairs) or not pairs:
         raise place.error("expected gpu=MODEL,driver=VERSION,runtime=NAME, each at most once")
     return _host(spec.strip(), table, place)
+
+
+def _pair(part: str) -> tuple[str, str]:
+    """Without a key it is a model or a driver, as in the CSV of `nvidia-smi --query-gpu=name,driver_version`."""
+    key, equals, value = (text.strip().strip("\"'") for text in part.partition("="))
+    return (key, value) if equals else ("driver" if _DRIVER.fullmatch(key) else "gpu", key)
+
+
+def _check_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], place: Place) -> None:
+    """The words around a model are passed over, so none of them may be something that the user meant to count."""
+    rest = tuple(word for word in _words(name) if word not in _words(gpu.model))
+    other = find_gpu(" ".join(rest), known)
+    if other is not None and other.arch != gpu.arch:
+        raise place.error(f'"{name}" names two GPUs, {gpu.model} and {other.model}; declare a host for each')
+    if "=" in name or _DRIVER.search(name):
+        raise place.error(f'"{name}" holds more than a GPU; give the driver and the runtime keys of their own')
 
 
 def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
@@ -103,6 +123,7 @@ def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
             f'unknown GPU "{host.model}"; {nearest}Any GPU can be given as sm_NN (sm_90) or gfxNNN (gfx942), '
             "or added under [vendor.gpus]"
         )
+    _check_one_gpu(host.model, gpu, known, place)
     if host.driver and gpu.stack != replace(host, gpu=None).stack:
         example = "550.54.15" if gpu.stack == "cuda" else "6.4"
         raise place.error(f'driver "{host.driver}" is not one for {gpu.model}; write it as {example}')
@@ -118,6 +139,7 @@ def _version(value: object, place: Place) -> str:
 
 def _arch(name: str) -> str | None:
     arch = re.sub(r"^(?:sm|compute)[_ -]?(\d+)\.?(\d)[af]?$", r"sm_\1\2", name.strip().lower())
+    arch = re.sub(r"^(\d\d?)\.(\d)$", r"sm_\1\2", arch)  # a compute capability
     return arch if _ARCH.fullmatch(arch) else None
 
 

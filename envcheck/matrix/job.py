@@ -16,13 +16,13 @@ def _flag(value: object, place: Place) -> bool:
 
 
 def _port(value: object, place: Place) -> int:
-    if not (re.fullmatch(r"[0-9]{1,5}", str(value)) and 0 < int(str(value)) < 65536):
+    if not (re.fullmatch(r"[0-9]{1,5}", str(value).strip()) and 0 < int(str(value)) < 65536):
         raise place.error("expected a port from 1 to 65535, such as 12345")
     return int(str(value))
 
 
 def _addresses(value: object, place: Place) -> dict[str, str]:
-    table = {name: (at.text(item), at) for name, item, at in place.entries(value, lambda key, _: key)}
+    table = {name: (at.text(item).strip(), at) for name, item, at in place.entries(value, lambda key, _: key.strip())}
     for address, at in table.values():
         if not re.fullmatch(r"\w[\w.-]*", address, re.ASCII):
             raise at.error("expected a host name or an IPv4 address")

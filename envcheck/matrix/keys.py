@@ -85,7 +85,7 @@ def _later_rows_first(earlier: Vendor, later: Vendor) -> Vendor:
 KEYS: dict[str, Key] = {
     "accelerator": Key(values.accelerator, _later),
     "fabric": Key(values.fabric, _later),
-    "providers": Key(_each(values.word), _later),
+    "providers": Key(_each(values.provider), _later),
     "mpi": Key(values.mpi, _by_key),
     "modules": Key(_each(values.environment_module), _append, _append),
     "available_modules": Key(_each(values.environment_module), _append, _append),

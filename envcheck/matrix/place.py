@@ -70,11 +70,12 @@ class Place:
             yield proper, item, place
 
     def fields(self, value: object, known: Collection[str]) -> dict[str, object]:
-        """A table that may have these keys, in any case, and no others."""
+        """A table that may have these keys, in any case and with hyphens for underscores, and no others."""
 
         def name(key: str, place: Place) -> str:
-            if key.strip().lower() in known:
-                return key.strip().lower()
+            spelt = key.strip().lower().replace("-", "_")
+            if spelt in known:
+                return spelt
             if key in self.top_keys:
                 raise place.misplaced(key)
             raise place.unknown("key", key, known)

@@ -46,6 +46,10 @@ def word(value: object, place: Place) -> str:
     return text
 
 
+def provider(value: object, place: Place) -> str:
+    return word(value, place).lower()
+
+
 def component(value: object, place: Place) -> str:
     return _component(place.text(value), place)
 
