@@ -76,7 +76,7 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
             f"Add {folder} to LD_LIBRARY_PATH, or to /etc/ld.so.conf.d and run ldconfig.",
         )
     if problem.others:
-        there = listed([titled(case.facts, each.others[0]) for each in problems])
+        there = listed(list(dict.fromkeys(titled(case.facts, each.others[0]) for each in problems)))
         fix = f"Install a build of {first.entry.package or first.entry.name} for what is there, or install {names}."
         return f"{needs}, but what is installed is {there}.", evidence, fix
     return f"{needs}, which {verb} not installed.", evidence, f"Install the package that provides {names}."
@@ -179,6 +179,15 @@ def library_preload(case: Case) -> Iterator[Finding]:
             yield finding(
                 entry.name, Outcome.WARN, message, evidence, f"Call {call} first, or add {folders} to LD_LIBRARY_PATH."
             )
-    for name, setting in case.facts.search_path.ignored_preloads.items():
+    yield from _ignored_preloads(case.facts.search_path.ignored_preloads)
+
+
+def _ignored_preloads(ignored: dict[str, str]) -> Iterator[Finding]:
+    """Every word of a damaged file is a name to the loader."""
+    damaged = {setting for name, setting in ignored.items() if not name.isprintable()}
+    for setting in sorted(damaged):
+        message = f"{setting} is damaged: it is not text. Every program prints an error for each word of it."
+        yield finding(setting, Outcome.WARN, message, (), f"Remove {setting}, or write it again.")
+    for name, setting in (pair for pair in ignored.items() if pair[1] not in damaged):
         message = f"{setting} names {name}, which cannot be loaded. Every program prints an error and runs without it."
         yield finding(name, Outcome.WARN, message, (), f"Install it, or remove it from {setting}.")

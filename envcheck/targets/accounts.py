@@ -20,12 +20,12 @@ def find_account(tree: Tree, user: str) -> Account:
     name, _, group = user.partition(":")
     name = name or "0"
     users, groups = _table(tree, "/etc/passwd", 6), _table(tree, "/etc/group", 4)
-    row = next((row for row in users if name in (row[0], row[2]) and row[3].isdecimal()), None)
-    if row is None and not name.isdecimal():
+    row = next((row for row in users if name in (row[0], row[2]) and _is_id(row[3])), None)
+    if row is None and not _is_id(name):
         raise _missing(user, name, "/etc/passwd")
     login, _, uid, gid, _, home = (row or ["", "", name, "0", "", "/"])[:6]
     if group:
-        gids = [group] if group.isdecimal() else [row[2] for row in groups if row[0] == group][:1]
+        gids = [group] if _is_id(group) else [row[2] for row in groups if row[0] == group][:1]
     else:
         gids = [gid, *(row[2] for row in groups if login and login in row[3].split(","))]
     if not gids:
@@ -35,7 +35,11 @@ def find_account(tree: Tree, user: str) -> Account:
 
 def _table(tree: Tree, path: str, columns: int) -> list[list[str]]:
     rows = (line.strip().split(":") for line in (tree.text(path) or "").splitlines())
-    return [row for row in rows if len(row) >= columns and row[2].isdecimal()]
+    return [row for row in rows if len(row) >= columns and _is_id(row[2])]
+
+
+def _is_id(text: str) -> bool:
+    return text.isdecimal() and len(text) <= 10  # it has 32 bits
 
 
 def _missing(user: str, name: str, table: str) -> TargetError:

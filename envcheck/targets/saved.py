@@ -30,6 +30,7 @@ from envcheck.targets.transport import Progress
 
 # Every field has a default, so without these any JSON object would be the facts of a healthy, empty target.
 _ESSENTIAL = ("schema", "tier", "system", "env", "python", "entry_points", "components", "gaps")
+MAX_BYTES = 2 << 30
 _AGAIN = "Save the facts again with `envcheck inspect TARGET --json FILE`."
 _BLANK = b"\0 \t\r\n" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
 
@@ -147,7 +148,8 @@ def open_saved(text: str, copy: str | None = None) -> Target:
 def _load(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            data = json.load(file)  # which tells UTF-8 from UTF-16, with or without a byte order mark
+            size = os.fstat(file.fileno()).st_size
+            data = size <= MAX_BYTES and json.load(file)  # which tells UTF-8 from UTF-16, with or without a mark
     except OSError as error:
         raise RecordError(f"{error.strerror}.") from None
     except json.JSONDecodeError as error:
@@ -155,6 +157,8 @@ def _load(path: str) -> dict[str, Any]:
         raise RecordError(f"the JSON is damaged or cut off at {where} ({error.msg}). {_AGAIN}") from None
     except (ValueError, RecursionError) as error:
         raise RecordError(f"the JSON is damaged ({error}). {_AGAIN}") from None
+    if size > MAX_BYTES:
+        raise RecordError(f"it has {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB. Save a file for each node.")
     if not isinstance(data, dict) or not {"targets", "tier", "system"} & set(data):
         raise RecordError(f"it is JSON, but neither a report (with `targets`) nor facts (with `system`). {_AGAIN}")
     return data

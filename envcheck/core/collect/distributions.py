@@ -96,4 +96,4 @@ class Distributions:
 
 def _needed(requirements: list[str] | Iterator[str]) -> Iterator[str]:
     """Without the addresses of direct references, which may hold a login."""
-    return (re.sub(r"\s*@\s*\S+", " ", requirement).strip() for requirement in requirements)
+    return (re.sub(r"(?<!\s)\s*@\s*\S+", " ", requirement).strip() for requirement in requirements)

@@ -16,7 +16,7 @@ from envcheck.core.knowledge.frameworks import (
     OTHER_LIBRARIES,
     ROCM_LIBRARIES,
 )
-from envcheck.core.tree import Unreadable, within
+from envcheck.core.tree import FILE, Unreadable, within
 
 _VENDORS = re.compile(f"{CUDA_LIBRARIES}|{ROCM_LIBRARIES}")
 _STACK = re.compile(f"{_VENDORS.pattern}|{OTHER_LIBRARIES}")
@@ -151,10 +151,14 @@ class Extensions:
         sizes = [line.size for _, line in self._site.distributions.claims.get(path, [])]
         if node is None or node.size in sizes:
             return False
+        if node.kind != FILE:
+            return True
         try:
             self._binaries.load(path)
         except ElfError as error:
             return "cut short" in str(error) or not node.size
+        except Unreadable as error:
+            self._site.survey.miss("libraries", error.path, error.reason)
         return False
 
     def _beside(self, name: str) -> list[str]:

@@ -17,9 +17,11 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
-from envcheck.core.facts import EntryPoint, Python
+from envcheck.core.facts import Copy, EntryPoint, Problem, Python
+from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import FRAMEWORKS, PROBE_ENV, STANDS_FOR
 from envcheck.core.sonames import stem
+from envcheck.core.tree import Unreadable
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def examine(
         process.problems[:] = [problem for problem in process.problems if problem.lazy]
     own = EntryPoint("python", "interpreter", "core", python.path, probe=startup.probe if startup else None)
     if python.binary is None:
-        own = replace(own, unknown=f"{python.path} is a wrapper, not a 64-bit program")
+        own = _without_program(survey, own, python.path, process)
     imports = Imports(site, process)
     sightings = run_imports(survey, python.path, imports.to_run(), {"torch": head_start(site)}) if started else {}
     entries = [process.entry(own), *imports.replay(sightings)]
@@ -107,6 +109,19 @@ def examine(
     )
     answered = {path: told for sighting in sightings.values() for path, told in sighting.versions.items()}
     return PythonStack(process, entries, facts, evidence, site.distributions.claims, answered, site)
+
+
+def _without_program(survey: Survey, own: EntryPoint, path: str, process: Replay) -> EntryPoint:
+    """A wrapper cannot be judged from its files. A program that was cut short can."""
+    try:
+        survey.binaries.load(path)
+    except Unreadable as error:
+        return replace(own, unknown=str(error))
+    except ElfError as error:
+        if str(error) in ("file too short", "the file is cut short") and not survey.shebang(path):
+            process.fail(Problem("invalid", path, path, Copy(path, "path"), detail=str(error)))
+            return own
+    return replace(own, unknown=f"{path} is a wrapper, not a 64-bit program")
 
 
 def note_frameworks_elsewhere(survey: Survey, inventory: Inventory, stack: PythonStack) -> None:

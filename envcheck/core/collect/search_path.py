@@ -13,6 +13,7 @@ from envcheck.core.search import Search
 from envcheck.core.sonames import stem
 from envcheck.core.tree import FOLDER, LINK, Tree, Unreadable
 
+MAX_INCLUDES = 32
 CONFIGURATION = "/etc/ld.so.conf"
 
 
@@ -52,7 +53,9 @@ def examine(
     )
 
 
-def _read_configuration(tree: Tree, path: str, seen: set[str]) -> Iterator[str]:
+def _read_configuration(tree: Tree, path: str, seen: set[str], depth: int = 0) -> Iterator[str]:
+    if depth > MAX_INCLUDES:
+        raise Unreadable(CONFIGURATION, f"its includes go more than {MAX_INCLUDES} files deep")
     seen.add(tree.real(path) or path)
     for line in re.sub("#.*", "", tree.text(path) or "").splitlines():
         words = line.split()
@@ -62,7 +65,7 @@ def _read_configuration(tree: Tree, path: str, seen: set[str]) -> Iterator[str]:
                     "/" if pattern.startswith("/") else posixpath.dirname(path), pattern.lstrip("/")
                 ):
                     if tree.real(included) not in seen:
-                        yield from _read_configuration(tree, included, seen)
+                        yield from _read_configuration(tree, included, seen, depth + 1)
         elif line.strip().startswith("/"):
             yield line.strip().partition("=")[0].rstrip("/") or "/"
 

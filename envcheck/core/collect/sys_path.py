@@ -61,6 +61,7 @@ def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
         yield f"{base}/lib/{name}/site-packages"
     prefix = python.prefix.rstrip("/")
     site = survey.tree.text(f"{python.stdlib}/site.py") if python.stdlib else None
+    site = site if site and "-packages" in site else None  # a damaged one tells nothing
     if site is None or "dist-packages" in site:  # Debian's
         yield from (f"{prefix}/{place}/dist-packages" for place in (f"local/lib/{name}", "lib/python3", f"lib/{name}"))
     if site is None or "dist-packages" not in site:

@@ -84,7 +84,7 @@ class Versions:
         for header in spec.headers:
             defined = macros(self._tree.text(f"{posixpath.dirname(folder)}/include/{header}") or "")
             values = [defined.get(name, "") for name in spec.macros]
-            if all(value.isdecimal() for value in values):
+            if all(value.isdecimal() and len(value) < 20 for value in values):
                 version = spec.code.version(int(values[0])) if spec.code and len(values) == 1 else ".".join(values)
                 yield from [(version, f"header {header}")] if version else []
                 return

@@ -14,7 +14,9 @@ from envcheck.core.tree import Blob
 
 MAGIC = b"\x7fELF"
 MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
-MAX_TABLE = 512 << 20
+MAX_TABLE = 256 << 20
+MAX_NAME, MAX_SECTION_NAME = 1 << 20, 256
+MAX_NAMES = 128 << 20  # bytes in the names that are kept of one file; they may overlap, so its size is no bound
 ET_EXEC, ET_DYN = 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
 DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_BIND_NOW, DT_RUNPATH, DT_FLAGS = (1, 5, 10, 14, 15, 24, 29, 30)
@@ -83,11 +85,26 @@ def table(blob: Blob, offset: int, size: int) -> bytes:
 
 
 def string(blob: Blob, offset: int) -> str:
-    for size in (256, 1 << 20):
+    for size in (256, 4096, MAX_NAME):
         text, end, _ = blob.read(offset, size).partition(b"\0")
         if end:
             return text.decode("utf-8", "surrogateescape")
     raise ElfError("a name has no end")
+
+
+class Names:
+    """Reads names that are kept, up to MAX_NAMES."""
+
+    def __init__(self, start: int) -> None:
+        self._start = start
+        self._room = MAX_NAMES
+
+    def read(self, blob: Blob, offset: int) -> str:
+        name = string(blob, self._start + offset)
+        self._room -= len(name)
+        if self._room < 0:
+            raise ElfError(f"its names take more than the limit of {MAX_NAMES >> 20} MiB")
+        return name
 
 
 def read_elf(blob: Blob) -> Elf:
@@ -95,10 +112,10 @@ def read_elf(blob: Blob) -> Elf:
     by_kind = {segment.kind: segment for segment in segments}
     entries = _dynamic(blob, by_kind[PT_DYNAMIC]) if PT_DYNAMIC in by_kind else []
     tags = dict(entries)
-    names = _offset(segments, tags[DT_STRTAB]) if DT_STRTAB in tags else blob.size
+    names = Names(_offset(segments, tags[DT_STRTAB]) if DT_STRTAB in tags else blob.size)
 
     def named(tag: int) -> str | None:
-        return string(blob, names + tags[tag]) if tag in tags else None
+        return names.read(blob, tags[tag]) if tag in tags else None
 
     flags = tags.get(DT_FLAGS_1, 0)
     return Elf(
@@ -106,7 +123,7 @@ def read_elf(blob: Blob) -> Elf:
         is_program=kind == ET_EXEC or bool(flags & DF_1_PIE),
         interpreter=string(blob, by_kind[PT_INTERP].offset) if PT_INTERP in by_kind else None,
         soname=named(DT_SONAME),
-        needed=tuple(string(blob, names + value) for tag, value in entries if tag == DT_NEEDED),
+        needed=tuple(names.read(blob, value) for tag, value in entries if tag == DT_NEEDED),
         rpath=None if DT_RUNPATH in tags else named(DT_RPATH),
         runpath=named(DT_RUNPATH),
         bind_now=bool(DT_BIND_NOW in tags or tags.get(DT_FLAGS, 0) & DF_BIND_NOW or flags & DF_1_NOW),
@@ -126,7 +143,9 @@ def read_sections(blob: Blob) -> dict[str, Section]:
     rows = list(struct.iter_unpack("<II16xQQ24x", table(blob, start, 64 * count)))
     names = table(blob, *rows[names_index][2:])
     return {
-        names[name : names.find(b"\0", name)].decode("latin-1"): Section(offset, 0 if kind == SHT_NOBITS else length)
+        names[name : name + MAX_SECTION_NAME].partition(b"\0")[0].decode("latin-1"): Section(
+            offset, 0 if kind == SHT_NOBITS else length
+        )
         for name, kind, offset, length in rows
     }
 

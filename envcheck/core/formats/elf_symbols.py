@@ -11,7 +11,7 @@ import struct
 from array import array
 from typing import Iterator, NamedTuple
 
-from envcheck.core.formats.elf import DT_STRSZ, DT_STRTAB, Elf, ElfError, read_sections, string, table, unpack
+from envcheck.core.formats.elf import DT_STRSZ, DT_STRTAB, Elf, ElfError, Names, read_sections, string, table, unpack
 from envcheck.core.tree import Blob
 
 DT_PLTRELSZ, DT_HASH, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_JMPREL = 2, 4, 6, 7, 8, 23
@@ -25,7 +25,9 @@ DT_GNU_HASH, DT_VERSYM, DT_RELACOUNT, DT_VERDEF, DT_VERNEED = (
 STB_LOCAL, STB_GLOBAL = 0, 1
 VER_FLG_BASE, VER_FLG_WEAK, VERSION_HIDDEN = 1, 2, 0x8000
 MAX_VERSIONS = 0x8000
-MAX_CHAIN = 1 << 16
+MAX_CHAIN = 4096  # linkers keep a chain to a few dozen
+MAX_ROWS = 4_000_000  # symbols, or relocations that name one
+_ENDS_A_CHAIN = bytes(byte & 1 for byte in range(256))
 # Relocation types by ELF machine, as in glibc's elf/elf.h
 R_COPY = {21: 19, 62: 5, 183: 1024, 243: 4}
 R_JUMP_SLOT = {21: 21, 62: 7, 183: 1026, 243: 5}
@@ -79,6 +81,7 @@ class Symbols:
     def __init__(self, blob: Blob, elf: Elf) -> None:
         self._elf = elf
         self._names = self._at(DT_STRTAB)
+        self._kept = Names(self._names)
         self._table = self._at(DT_SYMTAB)
         self._versions = self._at(DT_VERSYM)
         self._first = 0
@@ -90,7 +93,7 @@ class Symbols:
         self._count = self._read_hash_table(blob) if self._table else 0
 
     def references(self, blob: Blob) -> tuple[Reference, ...]:
-        rows = table(blob, self._table, 24 * self._count)
+        rows = _rows(blob, self._table, self._count)
         sections = memoryview(rows).cast("H")[3::12].tolist()
         copied = self._copied(blob)
         found = []
@@ -98,7 +101,7 @@ class Symbols:
             name, info = struct.unpack_from("<IB", rows, 24 * position)
             if info >> 4 == STB_GLOBAL:
                 need = self.needs.get(self._version_index(blob, position) & ~VERSION_HIDDEN, NO_NEED)
-                text = string(blob, self._names + name)
+                text = self._kept.read(blob, name)
                 found.append(Reference(text, need.version, need.library, position, position in copied))
         return tuple(found)
 
@@ -154,7 +157,7 @@ class Symbols:
         count = self._elf.tags.get(size_tag, 0) // 24 - skip
         if count <= 0:
             return set()
-        words = memoryview(table(blob, self._at(tag) + 24 * skip, 24 * count)).cast("I")
+        words = memoryview(_rows(blob, self._at(tag) + 24 * skip, count)).cast("I")
         return set(zip(words[2::6].tolist(), words[3::6].tolist()))
 
     def _at(self, tag: int) -> int:
@@ -182,7 +185,10 @@ class Symbols:
             last += 1
         else:
             raise ElfError("its symbol hash table has no end")
-        self._chains.frombytes(table(blob, start, 4 * (last + 1 - self._first)))
+        chains = table(blob, start, 4 * (last + 1 - self._first))
+        if bytes(MAX_CHAIN) in chains[::4].translate(_ENDS_A_CHAIN):  # or each lookup would walk through the damage
+            raise ElfError("its symbol hash table has no end")
+        self._chains.frombytes(chains)
         return last + 1
 
     def _index_by_name(self, blob: Blob) -> int:
@@ -190,14 +196,14 @@ class Symbols:
             raise ElfError("it has no symbol hash table")
         count = int(unpack("<4xI", blob, self._at(DT_HASH))[0])
         self._by_name = {}
-        for position, row in enumerate(struct.iter_unpack(SYMBOL, table(blob, self._table, 24 * count))):
+        for position, row in enumerate(struct.iter_unpack(SYMBOL, _rows(blob, self._table, count))):
             if row[2]:
-                self._by_name.setdefault(string(blob, self._names + row[0]), []).append(position)
+                self._by_name.setdefault(self._kept.read(blob, row[0]), []).append(position)
         return count
 
     def _read_defined_versions(self, blob: Blob) -> Iterator[tuple[int, str]]:
         for at, (flags, index, name_at) in _linked(blob, self._at(DT_VERDEF), "<2xHH6xII"):
-            name = string(blob, self._names + unpack("<I", blob, at + name_at)[0])
+            name = self._kept.read(blob, unpack("<I", blob, at + name_at)[0])
             if flags & VER_FLG_BASE:
                 self.base_version = name
             else:
@@ -206,15 +212,12 @@ class Symbols:
     def _read_needs(self, blob: Blob) -> Iterator[tuple[int, Need]]:
         total = 0
         for at, (file, first) in _linked(blob, self._at(DT_VERNEED), "<4xIII"):
-            library = string(blob, self._names + file)
+            library = self._kept.read(blob, file)
             for _, (flags, index, name) in _linked(blob, at + first, "<4xHHII"):
                 total += 1
                 if total > MAX_VERSIONS:
                     raise ElfError("its list of symbol versions has no end")
-                yield (
-                    index & ~VERSION_HIDDEN,
-                    Need(library, string(blob, self._names + name), bool(flags & VER_FLG_WEAK)),
-                )
+                yield index & ~VERSION_HIDDEN, Need(library, self._kept.read(blob, name), bool(flags & VER_FLG_WEAK))
 
     @property
     def has_versions(self) -> bool:
@@ -225,6 +228,12 @@ class Symbols:
     def has_version_table(self) -> bool:
         """A file has one if it defines or needs any version, so nearly all that use the C library do."""
         return DT_VERSYM in self._elf.tags
+
+
+def _rows(blob: Blob, start: int, count: int) -> bytes:
+    if count > MAX_ROWS:
+        raise ElfError(f"a table claims {count:,} rows, and the limit is {MAX_ROWS:,}")
+    return table(blob, start, 24 * count)
 
 
 def _linked(blob: Blob, at: int, layout: str) -> Iterator[tuple[int, list[int]]]:

@@ -7,6 +7,8 @@ import csv
 import re
 from typing import Any, Iterator, NamedTuple
 
+MAX_SOURCE = 1 << 20  # a syntax tree takes up to 500 times the memory of its text
+
 
 class Recorded(NamedTuple):
     """A line of a wheel's RECORD."""
@@ -49,7 +51,7 @@ def recorded_libraries(text: str) -> Iterator[Recorded]:
         except csv.Error:
             continue
         if re.search(r"\.so(\.\d[\d.]*)?$", path):
-            yield Recorded(path, digest, int(size) if size.isdecimal() else None)
+            yield Recorded(path, digest, int(size) if size.isdecimal() and len(size) < 20 else None)
 
 
 def recorded_modules(text: str) -> tuple[str, ...]:
@@ -89,7 +91,7 @@ def macros(header: str) -> dict[str, str]:
 def literals(source: str) -> dict[str, Any]:
     """The constants that a Python module assigns at its top level. Nothing is run."""
     try:
-        statements = ast.parse(source).body
+        statements = ast.parse(source).body if len(source) <= MAX_SOURCE else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}
     found = {}

@@ -12,7 +12,7 @@ from envcheck.core.collect.activation.scope import Scope
 from envcheck.core.collect.activation.secrets import DECISIVE, redact, redact_words
 from envcheck.core.collect.activation.tokens import LITERAL_DOLLAR
 
-_HOOK = re.compile(r"\$\(.*\b(conda|mamba|micromamba|pixi|spack|pyenv|direnv|modulecmd|lmod)\b", re.DOTALL)
+_HOOK = re.compile(r"\b(conda|mamba|micromamba|pixi|spack|pyenv|direnv|modulecmd|lmod)\b")
 _LOADS = (["module", "load"], ["module", "add"], ["spack", "load"], ["spack", "env"], ["pyenv", "activate"])
 
 
@@ -65,7 +65,7 @@ class Changes:
         return True
 
     def evaluate(self, text: str) -> None:
-        if _HOOK.search(text):
+        if _HOOK.search(text.partition("$(")[2]):
             self._note(["eval", text])
 
     def start_shell(self, name: str, letters: str) -> None:

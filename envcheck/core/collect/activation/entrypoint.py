@@ -15,7 +15,7 @@ from typing import Sequence
 
 from envcheck.core.collect.activation import programs
 from envcheck.core.collect.activation.changes import Changes
-from envcheck.core.collect.activation.scope import Scope
+from envcheck.core.collect.activation.scope import Endless, Scope
 from envcheck.core.collect.activation.shell import ALWAYS, MAYBE, NEVER, Script, Statement
 from envcheck.core.plan import Launch
 from envcheck.core.tree import Tree
@@ -62,7 +62,7 @@ def read_command(tree: Tree, launch: Launch, argv: Sequence[str], watched: Seque
     reader = _Reader(Scope(tree, launch), watched)
     try:
         reader.command(list(argv), _Frame())
-    except RecursionError:  # a script that nests without end
+    except (RecursionError, Endless):  # a script that nests or grows without end
         reader.application = True
     prefix = (*argv[:-1], *reader.padding) if reader.hands_over and not reader.application else None
     return Reading(prefix, reader.joined, tuple(reader.changes.evidence), reader.changes.python)
@@ -72,7 +72,7 @@ def read_statement(tree: Tree, launch: Launch, statement: Statement) -> tuple[di
     """The variables after one line of a script, and the interpreter that it selects."""
     scope = Scope(tree, launch)
     reader = _Reader(scope, ())
-    with contextlib.suppress(RecursionError):
+    with contextlib.suppress(RecursionError, Endless):
         reader.command(scope.expand(statement.words, "", []), _Frame(final=False))
     return scope.variables, reader.changes.python
 

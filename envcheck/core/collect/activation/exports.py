@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import shlex
 from typing import Mapping, NamedTuple
 
 from envcheck.core.collect.activation.entrypoint import read_statement
@@ -20,6 +21,7 @@ from envcheck.core.tree import Tree
 
 HOME = "/tmp/home"  # stands for the caller's, which is never the image's
 MAX_SHOWN = 20
+MAX_SCRIPT = 1 << 20
 _FROM_DOCKER = ("10-docker2singularity.sh", "10-docker.sh")
 _INERT = ("95-apps.sh", "99-runtimevars.sh")  # Apptainer's own, for --app and APPTAINERENV_*
 _WORD = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)(.*))?", re.DOTALL | re.ASCII)
@@ -48,7 +50,13 @@ class _NotPlain(Exception):
 def read_scripts(tree: Tree) -> dict[str, str]:
     """The scripts' texts, by name. Raises Unreadable."""
     paths = tree.glob(ENV_FOLDER, "[!.]*.sh")
-    return {posixpath.basename(path): tree.text(path, 1 << 20) or "" for path in paths}
+    return {posixpath.basename(path): _script(tree, path) for path in paths}
+
+
+def _script(tree: Tree, path: str) -> str:
+    """One that is too large stands as a line that takes a shell, so what it sets is not known."""
+    node = tree.stat(path)
+    return f"source {shlex.quote(path)}" if node and node.size > MAX_SCRIPT else tree.text(path, MAX_SCRIPT) or ""
 
 
 def read_exports(scripts: Mapping[str, str], tree: Tree | None = None) -> Exports:

@@ -10,11 +10,16 @@ from envcheck.core.plan import DOCKER_PATH, Launch
 from envcheck.core.tree import Tree, Unreadable, absolute
 
 MAX_SCRIPT = 256 << 10
+MAX_EXPANDED = 16 << 20  # characters put in, over all lines: `A=$A$A` doubles each time
 _ALL_ARGUMENTS = re.compile(r"\$[@*]|\$\{[@*](?::?-[^}]*)?\}|\$\{1\+\"?\$@\"?\}")
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\d)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
 _OWN_FOLDER = re.compile(r"\$\((?:cd \"?\$\()?dirname .*\$\{?(?:0|BASH_SOURCE).*\)")
 _CONDA_VARIABLES = ("MAMBA_ROOT_PREFIX", "CONDA_DIR", "CONDA_ROOT")
 _CONDA_FOLDERS = ("conda", ".conda", "miniconda3", "miniconda", "miniforge3", "anaconda3", "micromamba")
+
+
+class Endless(Exception):
+    """A script expands past MAX_EXPANDED."""
 
 
 class Scope:
@@ -23,22 +28,23 @@ class Scope:
         self.workdir = launch.workdir
         self.conda_roots: list[str] = []
         self._tree = tree
+        self._room = MAX_EXPANDED
 
     def expand(self, words: list[str], zero: str, arguments: list[str]) -> list[str]:
-        """Words with what is known put in. Whatever is unknown keeps its `$`."""
+        """Words with what is known put in. Whatever is unknown keeps its `$`. Raises Endless."""
         known = {**self.variables, **{str(n): value for n, value in enumerate([zero, *arguments])}}
 
         def value(match: re.Match[str]) -> str:
             default = match.group() if match.group(3) is None else match.group(3)
-            return known.get(match.group(1) or match.group(2), default)
+            return self._counted(known.get(match.group(1) or match.group(2), default))
 
         expanded = []
         for word in words:
             if _ALL_ARGUMENTS.fullmatch(word):
-                expanded += arguments
+                expanded += map(self._counted, arguments)
                 continue
             word = _OWN_FOLDER.sub(lambda _: posixpath.dirname(zero), word)
-            word = _VARIABLE.sub(value, _ALL_ARGUMENTS.sub(lambda _: " ".join(arguments), word))
+            word = _VARIABLE.sub(value, _ALL_ARGUMENTS.sub(lambda _: self._counted(" ".join(arguments)), word))
             word = self.variables.get("HOME", "~") + word[1:] if word.startswith("~/") else word
             expanded.append(word.replace(LITERAL_DOLLAR, "$"))
         return expanded
@@ -77,6 +83,12 @@ class Scope:
         roots += self.conda_roots + [f"{parent}/{name}" for parent in parents for name in _CONDA_FOLDERS]
         below = "bin" if environment == "base" else f"envs/{environment}/bin"
         return self.python_in([f"{root}/{below}" for root in roots])
+
+    def _counted(self, text: str) -> str:
+        self._room -= len(text) + 64  # an empty word takes memory too
+        if self._room < 0:
+            raise Endless
+        return text
 
     def _first(self, paths: list[str]) -> str | None:
         for path in paths:
