@@ -9,7 +9,6 @@ import pytest
 
 from envcheck.cli import main
 from envcheck.core.tree import FolderTree
-from envcheck.errors import TargetError
 from envcheck.targets import open_target
 from envcheck.targets.apptainer import squashfs
 from envcheck.targets.apptainer.sif import read_sif
@@ -127,20 +126,6 @@ def test_corrupt(tiny, tmp_path, refused, offset, words):
 )
 def test_what_cannot_be_read(tiny, tmp_path, refused, fields, words):
     refused(sif(tiny.folder, tmp_path / "a.sif", **fields), words)
-
-
-def test_any_damage_to_the_tables_is_an_error_of_ours(tiny, tmp_path):
-    path = sif(tiny.folder, tmp_path / "a.sif")
-    whole, chance, errors = path.read_bytes(), random.Random(5), 0
-    for _ in range(300):
-        data = bytearray(whole)
-        data[chance.choice([*range(32, 128), *range(4096, 4140), *range(DATA, DATA + 48)])] = chance.randrange(256)
-        path.write_bytes(data)
-        try:
-            assert 0 <= read_sif(path).offset < len(data)
-        except TargetError:
-            errors += 1
-    assert errors > 30
 
 
 @pytest.mark.parametrize("limit", ["ENVCHECK_DISK_LIMIT", "ENVCHECK_EXPANSION_LIMIT"])

@@ -2,8 +2,6 @@
 
 import base64
 import random
-import struct
-from collections import Counter
 
 import pytest
 import zstandard
@@ -14,8 +12,8 @@ from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import kpack_paths, read_bundles
 from envcheck.targets.bundles import unpack_bundles
-from tests.lab.device import compress, container, entry, kpack_reference, plain_bundle
-from tests.lab.linker import damaged, patched
+from tests.lab.device import compress, container, entry, group, kpack_reference, plain_bundle
+from tests.lab.linker import patched
 
 NOISE = random.Random(0).randbytes(400_000)
 COMPRESSIONS = [(version, method) for version in (1, 2, 3) for method in ("zlib", "zstd")]
@@ -42,12 +40,6 @@ def bundles(data):
     (found,) = unpack_bundles(sent).device.libraries or [DeviceCode("/lib.so", "rocm")]
     assert found.packed == ()
     return [code.target for code in found.code], found.unknown
-
-
-def group(*members, count=None):
-    table = b"".join(member[:64] for member in members)
-    fixed = struct.pack("<HHIQ48x", 0x100, 0x101, 72 + len(table), 8)
-    return fixed + struct.pack("<II", len(members) if count is None else count, 8 + len(table)) + table + bytes(8)
 
 
 def padded(*parts):
@@ -106,7 +98,10 @@ def test_padded_bundles_are_united():
     assert bundles(data) == (["gfx10-3-generic", "gfx908", "gfx90a:sramecc+:xnack-", "gfx1100"], "")
 
 
-@pytest.mark.parametrize("name", ["hip-amdgcn-amd-amdhsa-gfx906", "hipv4-amdgcn-amd-amdhsa-unknown-gfx906"])
+@pytest.mark.parametrize(
+    "name",
+    ["hip-amdgcn-amd-amdhsa-gfx906", "hipv4-amdgcn-amd-amdhsa-unknown-gfx906", "hipv4-amdgpu9.06-amd-amdhsa--gfx906"],
+)
 def test_other_spellings_of_an_id(name):
     assert bundles(plain_bundle(name, prefix="")) == (["gfx906"], "")
 
@@ -174,18 +169,3 @@ def test_a_damaged_bundle_keeps_what_came_before(broken, reason):
 def test_the_paths_of_a_kpack_reference():
     paths = ["../.kpack/a_@GFXARCH@.kpack", "../.kpack/blas_lib_@GFXARCH@.kpack", "x" * 300 + ".kpack"]
     assert kpack_paths(kpack_reference(*paths)) == paths
-
-
-SOUND = {
-    "fatbin": (fatbins, container(entry("sm_80"), group(entry("sm_90a"), entry("compute_90:8.4"))) * 2),
-    "plain": (bundles, plain_bundle("gfx90a", "gfx942") * 2),
-    **{f"{how}{n}": (bundles, compress(plain_bundle("gfx90a", "gfx942"), n, how) * 2) for n, how in COMPRESSIONS},
-}
-
-
-@pytest.mark.parametrize("name", SOUND)
-def test_damage_is_unknown_and_never_another_error(name):
-    (read, sound), chance = SOUND[name], random.Random(0)
-    doubted = Counter(bool(read(damaged(sound, chance, [range(48), range(len(sound))]))[1]) for _ in range(1000))
-    assert read(sound)[1] == ""
-    assert min(doubted[True], doubted[False]) > 10

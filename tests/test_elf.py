@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import random
 import struct
@@ -22,6 +21,7 @@ from envcheck.core.formats.elf_symbols import Symbols
 from envcheck.core.loader import Process
 from envcheck.core.search import Search
 from envcheck.core.tree import Blob, FolderTree
+from tests.fuzz.harness import Memory
 from tests.lab.linker import Linker, Module, damaged, patched, run, without_sections
 from tests.lab.needs import need, need_tool
 
@@ -46,19 +46,6 @@ COMPILED = {
     "nothing exported": Module(uses=LIBRARY.uses, needs=LIBRARY.needs, options=("--hash-style=gnu",)),
     "nothing at all": Module(),
 }
-
-
-class Memory(Blob):
-    """A file that refuses to be read over and over, which is how a reader without bounds shows."""
-
-    def __init__(self, data: bytes, reads: int = 10**6) -> None:
-        super().__init__(-1, len(data))
-        self._data, self._reads_left = data, reads
-
-    def read(self, offset: int, length: int) -> bytes:
-        self._reads_left -= 1
-        assert self._reads_left >= 0, "too many reads"
-        return self._data[offset : offset + length] if offset >= 0 else b""
 
 
 @pytest.fixture(scope="module")
@@ -160,19 +147,6 @@ def test_a_hash_chain_without_end_is_not_followed_through_the_file(linker: Linke
         Symbols(blob, read_elf(blob))
 
 
-@pytest.mark.parametrize("name", ["gnu hash", "sysv hash", "nothing exported", "program"])
-def test_damage_raises_only_elf_error(linker: Linker, name: str) -> None:
-    sound = linker.program(Module(needs=(PROVIDER,))) if name == "program" else linker.library(COMPILED[name])
-    outcomes: Counter[str] = Counter()
-    for data in damaged_copies(sound, 1500):
-        try:
-            read_everything(Memory(data, reads=5000))
-            outcomes["read"] += 1
-        except ElfError:
-            outcomes["refused"] += 1
-    assert min(outcomes["read"], outcomes["refused"]) > 100
-
-
 def test_the_replay_names_a_damaged_file(linker: Linker, tmp_path: Path) -> None:
     user = Module(uses=(("plain", "call"), ("data", "address")), needs=(Module("libx.so"),), runpath="/")
     binary = written(tmp_path, linker.library(user))
@@ -204,18 +178,6 @@ def damaged_copies(data: bytes, count: int) -> Iterator[bytes]:
     spans += [range(64), range(64, 64 + 56 * oracle["e_phnum"]), range(oracle["e_shoff"], len(data))]
     chance = random.Random(0)
     return (damaged(data, chance, spans) for _ in range(count))
-
-
-def read_everything(blob: Blob) -> None:
-    elf = read_elf(blob)
-    with contextlib.suppress(ElfError):
-        read_sections(blob)
-    symbols = Symbols(blob, elf)
-    symbols.references(blob)
-    for name in ("plain", "both", "data", "absent"):
-        list(symbols.definitions(blob, name))
-    symbols.relocated(blob)
-    symbols.names(blob)
 
 
 def assert_reads_as(data: bytes, oracle: Any) -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import random
 import re
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,7 +13,7 @@ from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.search import Search
 from envcheck.core.tree import FolderTree
 from tests.lab.glibc import find_ldconfig
-from tests.lab.linker import Linker, Module, damaged, patched, run
+from tests.lab.linker import Linker, Module, patched, run
 from tests.lab.needs import need
 
 LAYOUTS = ("new", "compat", "old")
@@ -99,17 +97,3 @@ def test_no_cache_is_no_error(tmp_path: Path) -> None:
 def test_a_count_beyond_the_file_is_refused(root: Path, layout: str, offset: int) -> None:
     with pytest.raises(CacheError, match="cut short"):
         read_cache(patched(cache_of(root, layout).read_bytes(), offset, b"\xff" * 4))
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_damage_raises_only_cache_error(root: Path, layout: str) -> None:
-    sound, chance = cache_of(root, layout).read_bytes(), random.Random(0)
-    outcomes: Counter[str] = Counter()
-    for _ in range(3000):
-        data = damaged(sound, chance, [range(48), range(len(sound))])
-        try:
-            assert len(read_cache(data)) <= len(data) // 12
-            outcomes["read"] += 1
-        except CacheError:
-            outcomes["refused"] += 1
-    assert min(outcomes["read"], outcomes["refused"]) > 100

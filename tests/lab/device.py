@@ -46,6 +46,12 @@ def entry(target, kind=None, payload=bytes(8)):
     return struct.pack("<HHIQ8xHHI8xQ16x", *fields) + payload
 
 
+def group(*members, count=None):
+    table = b"".join(member[:64] for member in members)
+    fixed = struct.pack("<HHIQ48x", 0x100, 0x101, 72 + len(table), 8)
+    return fixed + struct.pack("<II", len(members) if count is None else count, 8 + len(table)) + table + bytes(8)
+
+
 def plain_bundle(*targets, payload=bytes(8), prefix="hipv4-amdgcn-amd-amdhsa--"):
     codes = {HOST_ID: b"", **{(prefix + target).encode(): payload for target in targets}}
     table = BUNDLE_MAGIC + struct.pack("<Q", len(codes))
