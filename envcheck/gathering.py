@@ -59,7 +59,7 @@ def gather(members: list[Member], plan: Plan, tier: str | None, measures: bool, 
             with _masking(member.typed, note) as masked:
                 own = replace(plan, tier=tier or target.default_tier)
                 # Two targets on this machine would share its GPUs, and spoil each other's figures.
-                is_alone = _weight(target) >= 1 and (measures or own.tier == "gpu")
+                is_alone = target.weight >= 1 and (measures or own.tier == "gpu")
                 with machine if is_alone else contextlib.nullcontext():
                     if is_alone and len(members) > 1:
                         masked("starting")  # which ends here if the run was stopped meanwhile
@@ -67,7 +67,7 @@ def gather(members: list[Member], plan: Plan, tier: str | None, measures: bool, 
         except TargetError as error:
             return member.failed(str(error))
         facts = facts if isinstance(target, Saved) else _stamped(facts, plan, tier)
-        return replace(member, seen=replace(member.seen, id=target.id, facts=facts, digest=_digest(target)))
+        return replace(member, seen=replace(member.seen, id=target.id, facts=facts, digest=target.digest))
 
     return side_by_side([Job(member.seen.name, _weight(member.target)) for member in members], gathered, progress)
 
@@ -137,9 +137,4 @@ def _stamped(facts: Facts, plan: Plan, tier: str | None) -> Facts:
 
 
 def _weight(target: Target | None) -> float:
-    return float(getattr(target, "weight", 1.0))
-
-
-def _digest(target: Target) -> str | None:
-    digest: str | None = getattr(target, "digest", None)
-    return digest
+    return target.weight if target else Target.weight

@@ -23,7 +23,7 @@ from envcheck.rules import RULES, evaluate
 from envcheck.rules.fleet import compare
 from envcheck.rules.needs import with_own_host
 from envcheck.rules.registry import describe
-from envcheck.rules.waivers import apply_waivers
+from envcheck.rules.waivers import UNUSED, apply_waivers
 from envcheck.targets import Progress, Target, open_target
 from envcheck.targets.saved import SavedRun
 
@@ -114,7 +114,7 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
     ]
     waived = apply_waivers(findings, matrix.waive, date.today())
     # Whether a waiver is needed cannot be told while a target is unseen.
-    kept = [found for found in waived if not (errors and found.rule == "waiver-unused")]
+    kept = [found for found in waived if not (errors and found.rule == UNUSED)]
     return Report(targets, tuple(errors + kept), options.strict)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from envcheck import run
 from envcheck.core.plan import TIERS, Plan
 from envcheck.targets import KINDS
+from envcheck.targets.engine import ENGINES
 
 TARGET = f"{KINDS} (the default)"
 
@@ -19,7 +20,7 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
         "--env", action="append", default=[], metavar="KEY=VALUE", help="a variable as the job would have it"
     )
     parser.add_argument("--python", metavar="PATH", help="the job's Python, in the target")
-    parser.add_argument("--engine", choices=("docker", "podman"), help="default: the one that is installed")
+    parser.add_argument("--engine", choices=ENGINES, help="default: the one that is installed")
     parser.add_argument(
         "--engine-option",
         action="append",

@@ -24,6 +24,7 @@ class Target(ABC):
     id: str | None = None  # of the image or container
     digest: str | None = None  # of the image's manifest or index, as a registry names it; known after `gather`
     default_tier: str = "exec"
+    weight = 1.0  # how many cores of this machine gathering it keeps busy
 
     @contextlib.contextmanager
     def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:

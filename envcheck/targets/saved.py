@@ -25,6 +25,7 @@ from envcheck.core.records import RecordError, decode, encode
 from envcheck.errors import TargetError, UsageError
 from envcheck.names import ranges
 from envcheck.report import model
+from envcheck.targets.archives.streams import is_tar
 from envcheck.targets.base import Target, silent
 from envcheck.targets.transport import Progress
 
@@ -119,8 +120,8 @@ def is_saved(text: str) -> bool:
             start = file.read(512)
     except (OSError, ValueError):
         return False
-    is_tar = start[257:262] == b"ustar"
-    return not is_tar and (start.lstrip(_BLANK)[:1] in (b"{", b"[") or (path.endswith(".json") and start.isascii()))
+    looks_like_json = start.lstrip(_BLANK)[:1] in (b"{", b"[")
+    return not is_tar(start) and (looks_like_json or (path.endswith(".json") and start.isascii()))
 
 
 def open_saved(text: str, copy: str | None = None) -> Target:

@@ -1,9 +1,9 @@
-"""Removes a container once envcheck is done with it, or has been killed.
+"""Removes a container, a temporary folder or a Slurm job once envcheck is done with it, or has been killed.
 
     python sweeper.py DESCRIPTOR COMMAND...
 
-It waits for its stdin to close, then runs the command that removes the container. DESCRIPTOR stays open while
-a client of the engine lives, which may still be creating that container, so it goes on until that closes too.
+It waits for its stdin to close, then runs the command that removes the thing. DESCRIPTOR stays open while
+a process lives that may still be making it, so it goes on until that closes too.
 """
 
 from __future__ import annotations

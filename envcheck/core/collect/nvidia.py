@@ -13,6 +13,7 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.search_path import configured_folders
 from envcheck.core.facts import Copy
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
+from envcheck.core.health.machine import stated_module
 from envcheck.core.knowledge.drivers import COMPAT_FOLDER, DRIVER_NAMES, GKE_FOLDER
 from envcheck.core.loader import Process
 from envcheck.core.search import Requester
@@ -134,7 +135,7 @@ def _live_driver(scene: Scene) -> tuple[str, tuple[str, ...]]:
     tree = scene.survey.tree
     if not scene.survey.launch.on_hardware or tree.real("/dev/nvidiactl") is None:
         return "", ()
-    version = re.search(r"NVRM version:.*?\s(\d{3,}(?:\.\d+)+)\s", tree.text(_PROC + "/version") or "")
+    version = stated_module(tree.text(_PROC + "/version") or "")
     texts = (tree.text(path) or "" for path in tree.glob(_PROC, "gpus/*/information"))
     models = [model.strip() for text in texts for model in re.findall(r"(?m)^Model:(.*)$", text)]
-    return version.group(1) if version else "", tuple(dict.fromkeys(models))
+    return version, tuple(dict.fromkeys(models))

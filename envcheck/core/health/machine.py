@@ -62,7 +62,12 @@ def read_machine(root: str = "", *, opens: bool = False) -> Node:
 
 
 def module_version(root: str = "") -> str:
-    found = re.search(r"NVRM version:.*?\s(\d{3,}(?:\.\d+)+)\s", text(root + "/proc/driver/nvidia/version"))
+    return stated_module(text(root + "/proc/driver/nvidia/version"))
+
+
+def stated_module(banner: str) -> str:
+    """The version of NVIDIA's kernel module, from the text of its file in /proc."""
+    found = re.search(r"NVRM version:.*?\s(\d{3,}(?:\.\d+)+)\s", banner)
     return found.group(1) if found else ""
 
 
