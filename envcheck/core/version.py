@@ -42,6 +42,11 @@ def numbers(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in match.group(1).split(".")) if match else ()
 
 
+def agree(one: str, other: str) -> bool:
+    """Whether two versions are the same as far as both are known: 2.21 may be 2.21.5."""
+    return all(a == b for a, b in zip(numbers(one), numbers(other)))
+
+
 @dataclass(frozen=True)
 class Range:
     """A set of versions. Make one with `parse`; `a & b` accepts what both accept."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.components import BY_NAME
-from envcheck.core.version import numbers
+from envcheck.core.version import agree, numbers
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import columns, line, listed
@@ -72,15 +72,19 @@ def component_copies(case: Case) -> Iterator[Finding]:
     for name in case.matrix.agree:
         component, title = case.facts.components.get(name), BY_NAME[name].title
         found = component.installations if component else ()
-        versions = [numbers(copy.version or "") for copy in found]
+        versions = [copy.version or "" for copy in found]
         evidence = columns([("copy", copy.path, copy.version or "unknown") for copy in found])
-        if any(a != b for one in versions for other in versions for a, b in zip(one, other, strict=False)):
+        if not all(agree(one, other) for one in versions for other in versions):
             message = (
                 f"The copies of {title} differ: "
                 f"{listed(sorted({copy.version or 'unknown' for copy in found}, key=numbers))}."
             )
             yield finding(name, Outcome.FAIL, message, evidence, "Pin them to one version, or remove all but one.")
-        elif component is None or component.unseen or (len(found) > 1 and min(map(len, versions)) < 2):
+        elif (
+            component is None
+            or component.unseen
+            or (len(found) > 1 and min(len(numbers(each)) for each in versions) < 2)
+        ):
             message = f"Whether the copies of {title} agree cannot be told."
             yield finding(
                 name,

@@ -13,7 +13,7 @@ from envcheck.core.collect.survey import Survey
 from envcheck.core.formats.metadata import macros
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.sonames import library_name
-from envcheck.core.version import numbers
+from envcheck.core.version import agree, numbers
 
 Clue = Tuple[str, str]  # a version, and where it was read
 
@@ -34,7 +34,7 @@ class Versions:
         with self._survey.looking("versions", binary.path):
             clues.extend(self._clues(spec, binary))
         for found, source in clues:
-            if version is None or _agree(version, found):
+            if version is None or agree(version, found):
                 evidence.append(source)
                 if version is None or len(numbers(version)) < min(len(numbers(found)), 3):
                     version = _release(found)
@@ -109,10 +109,6 @@ def newest_version(binary: Binary, prefix: str) -> str | None:
         name for name in binary.symbols.defined_versions.values() if re.fullmatch(re.escape(prefix) + r"[\d.]+", name)
     ]
     return max(defined, key=lambda name: numbers(name[len(prefix) :]), default=None)
-
-
-def _agree(one: str, other: str) -> bool:
-    return all(a == b for a, b in zip(numbers(one), numbers(other)))
 
 
 def _release(version: str) -> str:

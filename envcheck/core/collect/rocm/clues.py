@@ -17,7 +17,7 @@ from envcheck.core.collect.versions import Clue
 from envcheck.core.formats.metadata import dpkg_versions, literals, macros
 from envcheck.core.knowledge.rocm import RocmLibrary
 from envcheck.core.sonames import library_name, stem
-from envcheck.core.version import numbers
+from envcheck.core.version import agree, numbers
 
 SIDE_BY_SIDE = r"(-rpath)?[\d.-]*"  # ends the name of a package: rccl6.3.4, libamdhip64-5
 _CMAKE_FILES = ("share/rocmcmakebuildtools/cmake/*ConfigVersion.cmake", "share/rocm/cmake/ROCMConfigVersion.cmake")
@@ -27,7 +27,7 @@ def settle(clues: Iterable[Clue]) -> tuple[str | None, tuple[str, ...]]:
     """The first clue decides. A later one that agrees is evidence too, and may add digits or a build."""
     version, evidence = "", []
     for found, source in clues:
-        if numbers(found) and all(a == b for a, b in zip(numbers(version), numbers(found))):
+        if numbers(found) and agree(version, found):
             evidence.append(source)
             version = max(version, found, key=lambda text: (len(numbers(text)), len(text)))
     return version or None, tuple(dict.fromkeys(evidence))
