@@ -189,6 +189,7 @@ def test_jax_links_none_of_the_libraries_that_it_needs(root, tier):
 
 
 def cupy(root, version):
+    root.library("/usr/lib/x86_64-linux-gnu/libcublas.so.12")
     root.package("cupy", version)
     root.write("cupy/_version.py", f"__version__ = '{version}'")
     root.write(f"cupy_cuda12x-{version}.dist-info/METADATA", f"Name: cupy-cuda12x\nVersion: {version}\n")

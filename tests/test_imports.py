@@ -152,7 +152,7 @@ def test_a_conflict_fails_only_if_the_import_does(root):
 
 def test_a_required_package_is_gone(root):
     root.package("trainer", source="import typing_extensions", requires=["typing-extensions>=4"])
-    root.judge(DECLARED).only("warn", "python-requirement", "trainer", "not installed")
+    root.judge(DECLARED).only("fail", "python-requirement", "trainer", "will fail", "not installed")
     root.judge(DECLARED, "exec").only("fail", "python-requirement", "trainer", "typing-extensions>=4")
 
 

@@ -219,7 +219,7 @@ BREAKAGES = {
     ),
     "openmpi-ucx": (
         Breakage("UCX downgraded", "symbol-missing", "libucp.so.0",
-                 lambda i: i.conda_install("ucx=1.14.1")),
+                 lambda i: i.conda_install("ucx=1.14.1").put(conda("libnuma=2.0.18"), "/opt/conda")),
         Breakage("PMIx removed", "library-missing", "libpmix.so.2",
                  lambda i: i.conda_remove("libpmix")),
         Breakage("hwloc's file deleted under its link", "link-dangling", "libhwloc.so.15",

@@ -22,14 +22,16 @@ DRIVER = "/usr/lib/x86_64-linux-gnu/libcuda.so.1"
 class Image:
     """Paths are the image's. One that does not start with a slash is below site-packages."""
 
-    def __init__(self, folder, base, python):
+    def __init__(self, folder, base, python, bytecode):
+        """`bytecode` is a folder outside the root, where Python keeps what it compiles."""
         self.root = Root(folder, base)
         self.python = python
         self.env = {}
         self._folder = folder
         self._undo = []
-        for name in ("aside", "bytecode"):
-            (folder / name).mkdir()
+        self._bytecode = bytecode
+        for needed in (folder / "aside", bytecode):
+            needed.mkdir(parents=True, exist_ok=True)
 
     def add_conda(self, prefix):
         run("cp", "-al", prefix, self.root.at("/opt/conda"))
@@ -128,7 +130,7 @@ class Image:
         restore = len(self._undo)
         self.put(parts.driver_stub(), DRIVER)
         mounts = ("--ro-bind", self.root.folder, "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
-        bytecode = ("--bind", self._folder / "bytecode", "/tmp/bytecode")
+        bytecode = ("--bind", self._bytecode, "/tmp/bytecode")
         env = {"PATH": DOCKER_PATH, "HOME": "/tmp", "PYTHONPYCACHEPREFIX": "/tmp/bytecode", **self.env}
         settings = [word for pair in env.items() for word in ("--setenv", *pair)]
         sandbox = ("bwrap", *mounts, *bytecode, "--unshare-all", "--die-with-parent", "--clearenv", *settings)

@@ -29,8 +29,8 @@ torch.ops.load_library(xformers.__path__[0] + "/_C.so")
 """
 # TensorFlow's own search for CUDA, which it reaches only once it has found a GPU. A status of 1 is OK.
 TENSORFLOW = """
-import ctypes, tensorflow
-framework = ctypes.CDLL(tensorflow.__path__[0] + "/libtensorflow_framework.so.2")
+import ctypes, os, tensorflow
+framework = ctypes.CDLL(os.path.dirname(tensorflow.__file__) + "/libtensorflow_framework.so.2")
 status = ctypes.c_size_t()
 framework._ZN3tsl8internal9DsoLoader22TryDlopenCUDALibrariesEv(ctypes.byref(status))
 assert status.value == 1, "Cannot dlopen some GPU libraries"
@@ -72,6 +72,10 @@ OPEN_MPI = {
     "OMPI_MCA_plm_rsh_agent": "sh",
     "PRTE_MCA_plm_ssh_agent": "sh",
 }
+# Without preload_dlls(), the loader finds no cuBLAS for the provider.
+NEEDS_PRELOAD = ("library-preload", "onnxruntime")
+# Horovod itself warns of this on import.
+OTHER_TORCH = ("build-stamp", "horovod for torch")
 
 
 class Stack(NamedTuple):
@@ -86,7 +90,8 @@ class Stack(NamedTuple):
 
     def build(self, folder):
         """The image, and the versions that are really in it."""
-        image, versions = Image(folder, "nopython" if self.python == "3.8" else "bookworm", self.python), {}
+        base = "nopython" if self.python == "3.8" else "bookworm"
+        image, versions = Image(folder, base, self.python, parts.scratch() / "bytecode" / self.name), {}
         if self.conda:
             image.add_conda(parts.conda(self.conda))
             versions |= parts.versions(parts.conda(self.conda))
@@ -107,10 +112,12 @@ STACKS = (
     Stack("torch-py38", "python torch torchvision", TORCH + VISION, "torch-py38", "python38", "3.8"),
     Stack("tensorflow", "tensorflow nvidia-cudnn-cu12", TENSORFLOW, "tensorflow"),
     Stack("jax", "jax nvidia-cudnn-cu12", JAX, "jax"),
-    Stack("onnxruntime", "onnxruntime-gpu", ONNXRUNTIME, "onnxruntime"),
+    Stack("onnxruntime", "onnxruntime-gpu", ONNXRUNTIME, "onnxruntime", warnings=(NEEDS_PRELOAD,)),
     Stack("cupy", "cupy-cuda12x nvmath-python", CUPY, "cupy"),
     Stack("vllm", "vllm xformers torch ray", TORCH + VLLM, "vllm"),
     Stack("conda-torch", "pytorch cuda-version", TORCH + ANY_VISION, conda="conda-torch"),
-    Stack("horovod", "horovod pytorch mpich", HOROVOD, conda="horovod", python="3.9", ranks=True),
+    Stack(
+        "horovod", "horovod pytorch mpich", HOROVOD, conda="horovod", python="3.9", ranks=True, warnings=(OTHER_TORCH,)
+    ),
     Stack("openmpi-ucx", "openmpi ucx mpi4py", MPI, conda="openmpi-ucx", ranks=True),
 )

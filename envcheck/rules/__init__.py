@@ -38,6 +38,7 @@ from envcheck.rules import (  # noqa: F401 (each registers its rules)
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.guesses import with_guesses
+from envcheck.rules.order import causes_first
 from envcheck.rules.origins import with_origins
 from envcheck.rules.registry import RULES
 
@@ -53,4 +54,4 @@ def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str 
 def _findings(facts: Facts, matrix: Matrix, asked_tier: str | None) -> list[Finding]:
     applied, skipped = apply_conditions(facts, matrix)
     case = Case(facts, needs.with_own_host(facts, applied), asked_tier)
-    return [found for rule in RULES.values() for found in rule.findings(case)] + skipped
+    return causes_first(case, [found for rule in RULES.values() for found in rule.findings(case)] + skipped)

@@ -45,7 +45,8 @@ def python_import(case: Case) -> Iterator[Finding]:
         elif probe is not None and probe.result == "slow":
             yield _slow(entry.name, entry.label, probe, _must_work(case, entry))
         elif probe is None or probe.result in ("ok", "driver"):
-            if not any(fault.entry is entry for fault in related) and not numpy_complaint(case, entry):
+            is_explained = any(fault.entry is entry for fault in related) or any(u.stops(entry) for u in unmet)
+            if not is_explained and not numpy_complaint(case, entry):
                 yield _works(case, entry)
         elif not (
             any(_explains(f, probe) for f in related)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
 from envcheck.core.facts.loading import MISFIT
@@ -59,7 +59,24 @@ def faults(case: Case) -> list[Fault]:
         for problem in entry.problems:
             rule, subject = _cause(case.facts, entry, problem)
             found.append(Fault(rule, subject, _outcome(case, entry, problem), entry, problem))
-    return sorted(found, key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
+    return sorted(_traced(found), key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
+
+
+def _traced(found: list[Fault]) -> Iterator[Fault]:
+    """Where a framework's own file is damaged or gone, what loads after it stops for that, whatever else it shows."""
+    roots = {fault.entry.name: fault for fault in reversed(found) if _wrecks_framework(fault)}
+    for fault in found:
+        root = next((roots[name] for name in fault.entry.after if name in roots), None)
+        yield replace(root, entry=fault.entry) if root and fault.outcome is Outcome.FAIL else fault
+
+
+def _wrecks_framework(fault: Fault) -> bool:
+    entry, problem = fault.entry, fault.problem
+    links = BY_MODULE[entry.name].links if entry.kind == "import" and entry.name in BY_MODULE else ""
+    if not links or fault.outcome is not Outcome.FAIL or problem.lazy or entry.path is None:
+        return False
+    is_own = re.match(links, base(problem.name)) or problem.name.startswith(entry.path.rpartition("/")[0] + "/")
+    return bool(is_own) and problem.kind in ("missing", "empty", "invalid")
 
 
 def grouped(case: Case, rule: str) -> list[list[Fault]]:

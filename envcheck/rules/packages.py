@@ -19,7 +19,8 @@ def python_requirement(case: Case) -> Iterator[Finding]:
 
     Cause: A later install replaced or removed what an earlier one needs. Only what the entry points and the
     matrix's packages depend on is judged. Working images often have such conflicts, so this fails only when
-    an import fails because of one.
+    an import fails because of one. At tier `static` that is known of a package that is gone and is imported without
+    condition, of JAX's jaxlib, and of a protobuf that is too old for TensorFlow.
 
     Fix: Install versions that fit together, best in one `pip install`.
     """
@@ -29,7 +30,7 @@ def python_requirement(case: Case) -> Iterator[Finding]:
         if not any(unmet.is_behind(fault.entry, fault.problem) for fault in failing):  # which then names it
             by_owner.setdefault(unmet.owner.name, []).append(unmet)
     for name, group in by_owner.items():
-        broken = [(u, e) for u in group for e in case.of_kind("import") if e.probe and u.explains(e.probe)]
+        broken = [(u, e) for u in group for e in case.of_kind("import") if u.stops(e)]
         first = broken[0][0] if broken else group[0]
         there = f"{first.installed.version} is installed" if first.installed else "it is not installed"
         message = f"{name} {first.owner.version} requires {first.wanted}, but {there}."
@@ -38,7 +39,8 @@ def python_requirement(case: Case) -> Iterator[Finding]:
         wanted = " ".join(f"'{unmet.wanted}'" for unmet in group)
         fix = f"Run pip install {wanted}, or install a {name} that fits what is there."
         if broken:
-            message = f"{listed(list(dict.fromkeys(entry.label for _, entry in broken)))} fails: {message}"
+            verb = "fails" if broken[0][1].probe else "will fail"
+            message = f"{listed(list(dict.fromkeys(entry.label for _, entry in broken)))} {verb}: {message}"
         fails = any(entry.origin != "discovered" or case.declares(entry) for _, entry in broken)
         yield finding(name, Outcome.FAIL if fails else Outcome.WARN, message, evidence, fix)
 

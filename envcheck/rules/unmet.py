@@ -11,8 +11,10 @@ from packaging.version import InvalidVersion, Version
 
 from envcheck.core.facts import Distribution, EntryPoint, Probe, Problem, Python
 from envcheck.core.formats.metadata import normalise
+from envcheck.core.knowledge.frameworks import ENFORCED
 from envcheck.core.mangling import framework_of
 from envcheck.core.sonames import stem
+from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 
 
@@ -37,6 +39,19 @@ class Unmet:
         name = normalise(self.requirement.name)
         is_about = name in words or (name.startswith("nvidia-") and bool(words & set(name.split("-"))))
         return is_about and entry.package in self.owner.modules
+
+    def stops(self, entry: EntryPoint) -> bool:
+        """Whether an import fails for this. One that was not run to its end is judged from its files."""
+        if entry.probe is not None and entry.probe.result not in ("driver", "slow"):
+            return self.explains(entry.probe)
+        name = normalise(self.requirement.name)
+        if entry.package not in self.owner.modules or self.requirement.marker:
+            return False
+        if self.installed is None:
+            return name in entry.lacking
+        floors = (numbers(each.version)[:2] for each in self.requirement.specifier if each.operator == ">=")
+        is_below = any(numbers(self.has)[:2] < floor for floor in floors)
+        return ENFORCED.get((entry.package, name)) in (("range", "floor") if is_below else ("range",))
 
     def explains(self, probe: Probe) -> bool:
         """Whether an import stopped in, or for want of, what the requirement is about."""
@@ -74,13 +89,14 @@ def unmet_requirements(case: Case) -> list[Unmet]:
         and (packages & set(found.modules) or case.matrix.packages.get(found.name) or _passes_through(frames, found))
     ]
     markers = _markers(python, case.facts.system.machine)
+    lacking = {name for entry in case.entry_points for name in entry.lacking}
     unmet: dict[tuple[str, str], Unmet] = {}
     queued = {(found.name, extra) for found, extra in waiting}
     active = {found.name: found for found in reversed(python.distributions) if found.active}
     for owner, extra in waiting:
         for requirement in _requirements(owner.requires, (*markers.items(), ("extra", extra))):
             installed = active.get(normalise(requirement.name))
-            if not _is_met(owner, requirement, installed):
+            if normalise(requirement.name) in lacking or not _is_met(owner, requirement, installed):
                 unmet.setdefault((owner.name, str(requirement)), Unmet(owner, requirement, installed))
             for wanted in ("", *sorted(requirement.extras)) if installed else ():
                 if installed and (installed.name, wanted) not in queued:

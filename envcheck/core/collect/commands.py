@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from dataclasses import replace
 from typing import Iterator
 
+from envcheck.core.binaries import Binary
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Copy, EntryPoint, Problem
@@ -76,7 +78,18 @@ def _replay(survey: Survey, default: Replay, entry: EntryPoint) -> EntryPoint:
         return replace(entry, problems=(Problem("invalid", path, entry.name, Copy(path, "path"), detail=str(error)),))
     replay = default.another(program)
     replay.open_parts()
+    successor = _successor(survey, program)
+    if successor is not None:
+        replay.fail(*default.another(successor).problems)
     return replay.entry(entry)
+
+
+def _successor(survey: Survey, program: Binary) -> Binary | None:
+    """Open MPI 5's mpirun becomes prterun, which has libraries of its own (ompi/tools/mpirun/main.c)."""
+    if program.name not in ("mpirun", "mpiexec", "mpirun.openmpi") or not program.search(rb"no-prterun-found"):
+        return None
+    folders = [posixpath.dirname(program.path), *survey.path_folders()]
+    return survey.binaries.get(survey.which(survey.env.get("OMPI_PRTERUN", "prterun"), folders) or "/")
 
 
 def _near(survey: Survey, name: str) -> Iterator[str]:

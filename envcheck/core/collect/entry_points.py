@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 from typing import Iterator
 
+from envcheck.core.collect.dependencies import lacking, replay_companions
 from envcheck.core.collect.extensions import Extensions, Native
 from envcheck.core.collect.importer import Module
 from envcheck.core.collect.imports import Sighting
@@ -14,7 +15,7 @@ from envcheck.core.collect.late import Imported, replay_late
 from envcheck.core.collect.recipes import replay_first_use, replay_import
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts import Distribution, EntryPoint
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import BY_MODULE, FRAMEWORKS, STANDS_FOR, Framework
 from envcheck.core.tree import Unreadable, within
@@ -84,7 +85,7 @@ class Imports:
         folder = self._folder(framework)
         if not framework.only_with:
             recorded = (found for found in self._site.distributions.found if found.active and not found.editable)
-            return folder is not None or any(found.name == framework.package for found in recorded)
+            return folder is not None or any(_is_build_of(framework.package, found) for found in recorded)
         return folder is not None and all(modules) and bool(self._site.tree.glob(folder, framework.only_with))
 
     def _folder(self, framework: Framework) -> str | None:
@@ -130,10 +131,13 @@ class Imports:
         if not (replay.files or replay.problems):
             self._replay_eager(replay, entry)
         replay.process.rescue = None
+        if framework and folder and not replay.problems:
+            replay_companions(self._site, replay, entry.package)
         replay.add_what_was_seen()
         if sighting is not None and sighting.opened and sighting.probe.result != "driver":
             self._replay_failure(replay, sighting.opened, entry)
-        if framework and folder:
+        entry = replace(entry, lacking=lacking(self._site, entry.name))
+        if framework and folder and not entry.lacking:
             replay_first_use(self._site, replay, framework, folder)
         replay.open_parts()
         self._replays[entry.name] = replay
@@ -218,3 +222,9 @@ class Imports:
                 for pattern in (f"{relative}/__init__.py", f"{relative}.py", f"{relative}.*so"):
                     for path in self._site.tree.glob(folder, pattern):
                         yield posixpath.dirname(path) if path.endswith("/__init__.py") else path
+
+
+def _is_build_of(package: str, distribution: Distribution) -> bool:
+    """As onnxruntime-gpu is of onnxruntime, whose files an uninstall of the CPU build takes along."""
+    name = distribution.name
+    return name == package or (name.startswith(package + "-") and package in distribution.modules)

@@ -39,6 +39,7 @@ class Eager(NamedTuple):
     extensions: tuple[str, ...] = ()  # in order
     packages: tuple[str, ...] = ()  # other top-level packages
     loads_libraries: bool = False  # it may open libraries by path, which cannot be followed
+    absent: tuple[str, ...] = ()  # other top-level modules that are in no folder, such as those built into Python
 
 
 class Importer:
@@ -130,6 +131,7 @@ class Importer:
         own = name.partition(".")[0]
         extensions, packages, loads = [], [], False
         seen: set[str] = set()
+        absent: list[str] = []
         waiting = _with_parents(name)[::-1]
         while waiting and len(seen) < MAX_SOURCES:
             current = waiting.pop()
@@ -139,6 +141,7 @@ class Importer:
             module = self.find(current)
             if module is None:
                 extensions += self._for_another_python(current) if current != name else []
+                absent += [top] if top != own else []
                 continue
             seen.add(current)
             if module.is_extension:
@@ -149,7 +152,7 @@ class Importer:
                 source = self._source(module)
                 loads = loads or bool(_LOADS_LIBRARIES.search(source))
                 waiting += [step for imported in _imports(module, source) for step in _with_parents(imported)][::-1]
-        return Eager(tuple(extensions), tuple(packages), loads)
+        return Eager(tuple(extensions), tuple(packages), loads, tuple(dict.fromkeys(absent)))
 
     def _source(self, module: Module) -> str:
         try:

@@ -9,9 +9,9 @@ from typing import Callable
 
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import Problem
+from envcheck.core.facts import Build, Problem
 from envcheck.core.formats.metadata import literals
-from envcheck.core.knowledge.frameworks import CUPY_FINDS_WHEELS, Framework
+from envcheck.core.knowledge.frameworks import CUDA_SONAMES, CUPY_FINDS_WHEELS, OPENS_IF_THERE, Framework
 from envcheck.core.loader import Mapped
 from envcheck.core.sonames import stem
 from envcheck.core.version import numbers
@@ -36,16 +36,24 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
         replay.process.rescue = lambda name: site.wheel_library(name) or _in_toolkit(site, name, framework)
     needed = [path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)]
     for pattern in framework.shares if needed else ():
-        for path in site.tree.glob(folder, pattern):
+        known = len(replay.problems)
+        for path in _own_files(site, replay, folder, pattern, late=True):
             replay.open_own(path, share=True, late=True)
+        needed = needed if len(replay.problems) == known else []  # which would only lack its symbols
     for path in needed:
         replay.open_own(path, late=True)
     build = site.builds.get(framework.package)
     opener = _opener(site, replay, framework, folder) if build and build.opens else None
-    for name in build.opens if build else ():
+    for name in (*build.opens, *_optional(build)) if build else ():
         wheel = site.wheel_library(name) if prefers_wheels and name not in replay.process.by_name else None
-        replay.open(wheel or name, caller=opener, via="package" if wheel else "", late=True, by=folder)
+        if wheel or (build and name in build.opens) or replay.finds(name, opener):
+            replay.open(wheel or name, caller=opener, via="package" if wheel else "", late=True, by=folder)
     replay.process.rescue = None
+
+
+def _optional(build: Build) -> list[str]:
+    known = CUDA_SONAMES.get((*numbers(build.accelerator_version), 0)[0], {}) if build.accelerator == "cuda" else {}
+    return [f"lib{name}.so.{known[name]}" for name in OPENS_IF_THERE.get(build.framework, ()) if name in known]
 
 
 def _only_searches(site: Site, framework: Framework, folder: str) -> bool:

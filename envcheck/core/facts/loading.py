@@ -92,6 +92,7 @@ class EntryPoint:
     # nccl, mpi and torch
     traits: tuple[str, ...] = ()
     numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
+    lacking: tuple[str, ...] = ()  # distributions that it requires, imports without condition, and does not find
 
     @property
     def label(self) -> str:

@@ -1,7 +1,7 @@
 """The frameworks whose imports are checked without being declared, and what each loads.
 
 Sources: the wheels of torch 2.4 to 2.16, torchvision 0.19 and 0.29, torchaudio 2.11, TensorFlow 2.22, JAX 0.4 and 0.10,
-CuPy 13 and 14, onnxruntime-gpu 1.32 and mpi4py 4.1, and conda-forge's Horovod 0.28. Read on 2026-12-25.
+CuPy 13 and 14, onnxruntime-gpu 1.32, vLLM 0.11 and mpi4py 4.1, and conda-forge's Horovod 0.28. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ FRAMEWORKS = (
     ),
     Framework("torchvision", ("torch",), ("_C*.so",)),
     Framework("torchaudio", ("torch",), ("lib/libtorchaudio.*so", "lib/_torchaudio.*so")),
+    Framework("vllm", ("torch",), needs=("_C.*so",)),
     Framework("triton", loads=("_C/libtriton.*so",), incidental=True),
     Framework(
         "tensorflow",
@@ -79,6 +80,17 @@ STANDS_FOR = {"mpi4py": "mpi4py.MPI"}
 # MPI_Init outside a launcher says little about the job, and aborts on many login nodes.
 PROBE_ENV = {"MPI4PY_RC_INITIALIZE": "0"}
 CUPY_FINDS_WHEELS = (14,)  # through cuda-pathfinder
+# The native modules of other distributions that a framework's import always loads, if it requires them
+COMPANIONS = {
+    "numpy": ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath"),
+    "ml-dtypes": ("ml_dtypes._ml_dtypes_ext",),
+    "jaxlib": ("jaxlib._jax", "jaxlib.xla_extension"),
+}
+# Distributions whose top-level module has another name, in lower case
+MODULE_OF = {"protobuf": "google", "pillow": "pil", "pyyaml": "yaml", "absl-py": "absl"}
+# Requirements that an import insists on: any version in the range, or only that its minor is not below it.
+# jax/_src/lib/__init__.py compares the two releases, and generated code needs the protobuf that it was made with.
+ENFORCED = {("jax", "jaxlib"): "range", ("tensorflow", "protobuf"): "floor"}
 # Its one wheel serves machines with and without a GPU, so CUDA's absence is no fault by itself.
 GPU_OPTIONAL = ("tensorflow",)
 
@@ -108,8 +120,10 @@ CUDA_SONAMES = {
 OPENS = {
     "tensorflow": ("cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn"),
     "jax": ("cudart", "cublas", "cupti", "cusparse", "cusolver", "cufft", "cudnn"),
-    "cupy": ("nvrtc",),
+    "cupy": ("nvrtc", "cublas"),
 }
+# What each opens for one feature, and so may be absent but must not be broken
+OPENS_IF_THERE = {"cupy": ("cufft", "cusparse", "cusolver")}
 # What to declare, for the compilers of each to be checked
 COMPILES = {"triton": "triton", "torch._inductor": "triton", "jax": "jax", "tensorflow.compiler": "tensorflow"}
 

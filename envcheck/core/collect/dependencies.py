@@ -1,0 +1,38 @@
+"""What an import takes from the other distributions that its own requires."""
+
+from __future__ import annotations
+
+import re
+
+from envcheck.core.collect.replay import Replay
+from envcheck.core.collect.site import Site
+from envcheck.core.formats.metadata import normalise
+from envcheck.core.knowledge.frameworks import COMPANIONS, MODULE_OF
+
+# One with a marker does not match: only the host can evaluate that.
+_UNCONDITIONAL = re.compile(r"([\w.-]+)[^;]*")
+
+
+def replay_companions(site: Site, replay: Replay, package: str) -> None:
+    for name in _required(site, package):
+        modules = filter(None, map(site.importer.find, COMPANIONS.get(name, ())))
+        for path in [module.path for module in modules if module.is_extension][:1]:
+            replay.open(path, via="path", by=package)
+
+
+def lacking(site: Site, module: str) -> tuple[str, ...]:
+    """The required distributions for want of which an import must stop."""
+    package = module.partition(".")[0]
+    installed = {found.name for found in site.distributions.found if found.active}
+    gone = [name for name in _required(site, package) if name not in installed]
+    # Sources are read only if something is gone, and prove nothing if a start-up hook may supply it.
+    if not gone or site.importer.path.opaque or any(gap.topic == "distributions" for gap in site.survey.gaps):
+        return ()
+    absent = {normalise(name) for name in site.importer.eager(module).absent}
+    return tuple(name for name in gone if MODULE_OF.get(name, name) in absent)
+
+
+def _required(site: Site, package: str) -> list[str]:
+    owners = (found for found in site.distributions.found if found.active and package in found.modules)
+    matches = (_UNCONDITIONAL.fullmatch(text) for owner in owners for text in owner.requires)
+    return list(dict.fromkeys(normalise(match.group(1)) for match in matches if match))

@@ -1,0 +1,29 @@
+"""The order of failures: a cause before what may only follow from it."""
+
+from envcheck.core.findings import Finding, Outcome
+from envcheck.rules.case import Case
+from envcheck.rules.faults import faults
+
+# What is wrong with the installation itself, before any library is looked for
+_OF_INSTALLATION = ("python-interpreter", "package-clobbered", "python-requirement")
+_INSTALLATION, _LOADING, _OTHER, _LATE_EXTENSION = range(4)
+
+
+def causes_first(case: Case, findings: list[Finding]) -> list[Finding]:
+    """Failures to load come as the job would meet them, and a damaged file before the rest of its entry point's."""
+    position = {id(entry): index for index, entry in enumerate(case.entry_points)}
+    ranks: dict[tuple[str, str], tuple[int, ...]] = {}
+    for fault in (fault for fault in faults(case) if fault.outcome is Outcome.FAIL):
+        stage = _LATE_EXTENSION if fault.entry.kind == "extension" else _LOADING
+        rank = (stage, fault.problem.lazy, position[id(fault.entry)], fault.rule != "library-damaged")
+        ranks[fault.rule, fault.subject] = min(ranks.get((fault.rule, fault.subject), rank), rank)
+
+    def rank_of(found: Finding) -> tuple[int, ...]:
+        if found.outcome is not Outcome.FAIL:
+            return (_OTHER,)
+        if found.rule in _OF_INSTALLATION:
+            return (_INSTALLATION,)
+        subjects = ((found.rule, subject) for subject in found.subject.split(", "))
+        return min((ranks[subject] for subject in subjects if subject in ranks), default=(_OTHER,))
+
+    return sorted(findings, key=rank_of)
