@@ -35,6 +35,7 @@ OF_A_CLUSTER = {
 }
 DISTRIBUTED = """
 import os
+IMPORTER = os.getpid()
 is_available = is_gloo_available = lambda: {available}
 def init_process_group(backend, init_method, rank, world_size):
     assert backend == "gloo" and init_method.startswith("file://") and os.environ["GLOO_SOCKET_IFNAME"] == "lo"
@@ -181,6 +182,7 @@ def torch(root, *, available=True, start="", total=3):
     ("how", "outcome", "words"),
     [
         ({}, "pass", "2 ranks got the right sum"),
+        ({"start": "assert os.getpid() == IMPORTER"}, "pass", "2 ranks"),
         ({"available": False}, "skip", "built without gloo"),
         ({"total": 2}, "fail", "got the sum 2, and not 3"),
         ({"start": "if rank: raise RuntimeError('no device')\n    import time; time.sleep(600)"}, "fail", "no device"),

@@ -1,5 +1,6 @@
 """Ways in which users break the torch root, each held to the real loader or import."""
 
+import functools
 import shutil
 import zipfile
 from collections.abc import Callable, Mapping
@@ -30,9 +31,13 @@ class Fault(NamedTuple):
 
     def _build(self, folder: Path) -> None:
         self.plant(inputs.copy_of_root(folder))
-        python = ("python3", "-c", self.proof)
-        once(Command(f"{self.title}: the healthy root", [*sandbox(inputs.root()), *python]))
-        once(Command(self.title, [*sandbox(folder, self.env), *python], "Error", (1,)))
+        _works_when_healthy(self.proof)
+        once(Command(self.title, [*sandbox(folder, self.env), "python3", "-c", self.proof], "Error", (1,)))
+
+
+@functools.cache
+def _works_when_healthy(proof: str) -> None:
+    once(Command(f"`{proof}` on the healthy root", [*sandbox(inputs.root()), "python3", "-c", proof]))
 
 
 def _only(root: Files, pattern: str) -> Path:

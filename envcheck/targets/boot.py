@@ -5,6 +5,7 @@ This file travels as text, so it keeps to Python 3.7 and the standard library.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import sys
@@ -45,7 +46,11 @@ class Sources:
 def main() -> None:
     message = json.loads(sys.stdin.buffer.readline())
     sys.meta_path.insert(0, Sources(message["files"]))
-    importlib.import_module("envcheck.core.agent").serve(message["mark"], message["request"])
+    gc.disable()  # compiling leaves no cycles, and looking for them takes a tenth of the start
+    agent = importlib.import_module("envcheck.core.agent")
+    gc.freeze()
+    gc.enable()
+    agent.serve(message["mark"], message["request"])
 
 
 if __name__ == "__main__":

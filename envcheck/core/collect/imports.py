@@ -36,14 +36,14 @@ class Sighting:
 
 
 def run_imports(
-    survey: Survey, python: str, wanted: dict[str, tuple[str, ...]], then: dict[str, Callable[[], None]]
+    survey: Survey, python: str, wanted: dict[str, tuple[str, ...]], then: dict[str, Callable[[Probe], None]]
 ) -> dict[str, Sighting]:
     """`wanted` gives, for each module, those to import before it. `then` follows an import that works."""
 
     def run(name: str) -> Sighting:
         sighting = run_import(survey, python, (*wanted[name], name))
         if name in then and sighting.probe.result == "ok":
-            then[name]()
+            then[name](sighting.probe)
         return sighting
 
     with ThreadPoolExecutor(min(MAX_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:

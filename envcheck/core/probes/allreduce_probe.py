@@ -63,6 +63,17 @@ def own_rank(request: "dict[str, Any]", report: Report) -> int:
     return int(request["rank"] if "rank" in request else os.environ["RANK"])
 
 
+def fork_ranks(count: int, report: Report) -> None:
+    """Returns in each rank. This process stays, to end the run as soon as one of them ends."""
+    for rank in range(count):
+        if os.fork() == 0:
+            os.environ["RANK"] = str(rank)
+            report.name += "+" * rank
+            return
+    os.wait()
+    os._exit(1)
+
+
 def pattern(factor: float, size: int = 4 * PERIOD) -> bytes:
     return array.array("f", [factor * (index + 1) for index in range(PERIOD)]).tobytes() * (size // (4 * PERIOD))
 
@@ -303,6 +314,8 @@ def of_list(values: "list[float]") -> "dict[str, Any]":
 def torch(request: "dict[str, Any]", report: Report) -> None:
     report.say(step="import torch.distributed")
     framework, distributed = map(importlib.import_module, ("torch", "torch.distributed"))
+    if request.get("fork"):
+        fork_ranks(request["ranks"], report)
     backend, rank, device = request["backend"], own_rank(request, report), "cpu"
     is_across = "master" in request
     if not (distributed.is_available() and getattr(distributed, f"is_{backend}_available", lambda: False)()):

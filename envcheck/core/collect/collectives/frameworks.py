@@ -6,11 +6,11 @@ import posixpath
 from typing import Callable, Iterator
 
 from envcheck.core.collect.collectives.mpi import obstacle
-from envcheck.core.collect.collectives.running import Job, loads, perform, skipped
+from envcheck.core.collect.collectives.running import SPARE_SECONDS, Job, loads, perform, skipped
 from envcheck.core.collect.kernels.frameworks import may_run
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi
 from envcheck.core.sonames import stem
@@ -29,10 +29,20 @@ def torch(scene: Scene, backend: str, ranks: int, stack: str = "") -> Iterator[J
     yield _torch_job(scene.site, backend, ranks, on_gpu=bool(stack))
 
 
-def head_start(site: Site) -> Callable[[], None]:
-    """What to call once torch has imported. Its ranks import it again, and need not wait for other packages."""
+def head_start(site: Site) -> Callable[[Probe], None]:
+    """What to call once torch has imported, while other packages still do.
+
+    These ranks are forked, to share one import. A job's are not, so only a success counts.
+    """
     job = _torch_job(site, *ON_THE_CPU)
-    return lambda: site.survey.ran_ahead.update({job.run: perform(site.survey, job)})
+
+    def attempt(imported: Probe) -> None:
+        task = job.task and {**job.task, "fork": True}
+        run = perform(site.survey, job._replace(task=task, seconds=SPARE_SECONDS + 3 * imported.seconds))
+        if run.worked:
+            site.survey.ran_ahead[job.run] = run
+
+    return attempt
 
 
 def _torch_job(site: Site, backend: str, ranks: int, on_gpu: bool = False) -> Job:

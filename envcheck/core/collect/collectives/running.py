@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import sys
@@ -30,6 +31,7 @@ class Job(NamedTuple):
     task: dict[str, Any] | None = None  # the request of allreduce_probe
     argv: tuple[str, ...] = ()  # of the launcher, or else of each rank; empty if one process holds all ranks
     on_gpu: bool = False
+    seconds: float = math.inf  # if it has less time than the plan allows
 
 
 def skipped(run: Run, reason: str) -> Job:
@@ -110,10 +112,10 @@ def _launch(survey: Survey, job: Job, task: dict[str, Any]) -> Ended:
         "task": {**task, "ranks": job.run.expected},
         "argv": [*job.argv, *RANK],
         "env": _environment(survey, job),
-        "copies": [{}] if launched else [{"RANK": str(rank)} for rank in range(job.run.expected)],
+        "copies": [{}] if launched or task.get("fork") else [{"RANK": str(rank)} for rank in range(job.run.expected)],
         "confine": launched,
         "linger": LINGER if launched else 0,
-        "seconds": survey.plan.timeout,
+        "seconds": min(job.seconds, survey.plan.timeout),
         "folders": list(dict.fromkeys(("/tmp", "/dev/shm", survey.env.get("TMPDIR") or "/tmp", "/var/tmp"))),
     }
     return run_child(
