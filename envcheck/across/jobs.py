@@ -10,7 +10,7 @@ from envcheck.core.facts.collectives import Way
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
-from envcheck.rules.mpi.usage import declared_launchers
+from envcheck.rules.mpi.usage import calls_mpi, declared_launchers
 from envcheck.rules.wording import base, count, listed
 from envcheck.targets import Target
 from envcheck.targets.containers import Container
@@ -85,7 +85,7 @@ _ORDER = ("horovod", "mpi", "torch", "nccl", "rccl")
 
 
 def _is_used(way: Way, facts: Facts, matrix: Matrix) -> bool:
-    """PyTorch links MPI, and distributions install one, whether or not a job uses it."""
+    """Distributions install an MPI whether or not a job uses it."""
     case = Case(facts, apply_conditions(facts, matrix)[0])
     users = [entry for entry in case.entry_points if entry.label in way.entries]
     if way.kind == "horovod":
@@ -93,4 +93,4 @@ def _is_used(way: Way, facts: Facts, matrix: Matrix) -> bool:
     if way.kind != "mpi":
         return bool(users) or way.on_gpu
     is_asked = declared_launchers(case) or matrix.mpi.get("gpu_aware") or matrix.require.get("mpi")
-    return bool(is_asked) or any(entry.kind != "extension" and entry.package != "torch" for entry in users)
+    return bool(is_asked) or any(map(calls_mpi, users))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from envcheck.core.facts import Build, EntryPoint, Facts
-from envcheck.core.knowledge.frameworks import STANDS_FOR, THROUGH_SSH
+from envcheck.core.knowledge.frameworks import FRAMEWORK_PACKAGES, STANDS_FOR, THROUGH_SSH
 from envcheck.matrix import Host, Matrix
 
 
@@ -17,6 +17,11 @@ class Case:
     @property
     def declared_imports(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in self.matrix.imports))
+
+    @property
+    def own_packages(self) -> set[str]:
+        """Those of the declared imports that are no framework. All their extensions count."""
+        return {name.partition(".")[0] for name in self.declared_imports} - FRAMEWORK_PACKAGES
 
     @cached_property
     def entry_points(self) -> list[EntryPoint]:
@@ -48,6 +53,10 @@ class Case:
             return self.facts.python is None or self.facts.python.chosen_by == "--python"
         named = {"import": self.declared_imports, "command": self.matrix.commands}
         return entry.name in named.get(entry.kind, ())
+
+    def relies_on(self, entry: EntryPoint) -> bool:
+        """Whether it must work: it is a framework's own or declared, and not merely discovered."""
+        return entry.origin != "discovered" or self.declares(entry)
 
     def of_kind(self, kind: str) -> list[EntryPoint]:
         return [entry for entry in self.entry_points if entry.kind == kind]

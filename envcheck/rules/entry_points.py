@@ -43,7 +43,7 @@ def python_import(case: Case) -> Iterator[Finding]:
         if _is_not_installed(entry):
             yield _not_installed(case, entry)
         elif probe is not None and probe.result == "slow":
-            yield _slow(entry.name, entry.label, probe, _must_work(case, entry))
+            yield _slow(entry.name, entry.label, probe, case.relies_on(entry))
         elif probe is None or probe.result in ("ok", "driver"):
             is_explained = any(fault.entry is entry for fault in related) or any(u.stops(entry) for u in unmet)
             if not is_explained and not numpy_complaint(case, entry):
@@ -128,10 +128,6 @@ def _explains(fault: Fault, probe: Probe) -> bool:
     return swallowed or any(name in said for name in names)
 
 
-def _must_work(case: Case, entry: EntryPoint) -> bool:
-    return entry.origin != "discovered" or case.declares(entry)
-
-
 def _slow(subject: str, label: str, probe: Probe, blocks: bool) -> Finding:
     message = f"{label} is slow, so whether it works is not known: {probe.error}."
     evidence = [line("at", frame) for frame in probe.frames[-4:]]
@@ -140,7 +136,7 @@ def _slow(subject: str, label: str, probe: Probe, blocks: bool) -> Finding:
 
 
 def _failure(case: Case, group: list[EntryPoint]) -> Finding:
-    entry = next((e for e in group if _must_work(case, e)), group[0])
+    entry = next((e for e in group if case.relies_on(e)), group[0])
     probe = entry.probe
     assert probe is not None
     what, fix = _describe(case, entry, probe)
@@ -148,7 +144,7 @@ def _failure(case: Case, group: list[EntryPoint]) -> Finding:
     evidence += [line("error", text) for text in probe.error.splitlines()[1:8] if text.strip()]
     evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
     evidence += [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
-    outcome = Outcome.FAIL if _must_work(case, entry) else Outcome.WARN
+    outcome = Outcome.FAIL if case.relies_on(entry) else Outcome.WARN
     return finding(entry.name, outcome, f"{entry.label} {what}{case.matrix.note(entry.name)}", evidence, fix)
 
 

@@ -224,8 +224,7 @@ def _of_other_backend(case: Case, problem: Problem) -> Outcome:
 
 
 def _of_absent_feature(case: Case, entry: EntryPoint, absent: list[Problem]) -> Outcome:
-    declared = {name.partition(".")[0] for name in case.declared_imports if name not in BY_MODULE}
-    if entry.package not in declared or entry.package in {f.package for f in BY_MODULE.values()}:
+    if entry.package not in case.own_packages:
         return Outcome.SKIP
     # A package that the user relies on: unless some of its native code works, none of it does.
     siblings = [other for other in case.entry_points if other.package == entry.package]

@@ -41,7 +41,7 @@ def python_requirement(case: Case) -> Iterator[Finding]:
         if broken:
             verb = "fails" if broken[0][1].probe else "will fail"
             message = f"{listed(list(dict.fromkeys(entry.label for _, entry in broken)))} {verb}: {message}"
-        fails = any(entry.origin != "discovered" or case.declares(entry) for _, entry in broken)
+        fails = any(case.relies_on(entry) for _, entry in broken)
         yield finding(name, Outcome.FAIL if fails else Outcome.WARN, message, evidence, fix)
 
 

@@ -46,11 +46,7 @@ def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
     if framework is not None:
         is_main = re.match(framework.main, base(path)) is not None if framework.main else path in entry.files
         return is_main and (entry.origin == "core" or case.declares(entry))
-    declared = {name.partition(".")[0] for name in case.declared_imports if name.partition(".")[0] not in _PACKAGES}
-    return case.declares(entry) or entry.package in declared or entry.kind == "command"
-
-
-_PACKAGES = {framework.package for framework in BY_MODULE.values()}
+    return case.declares(entry) or entry.package in case.own_packages or entry.kind == "command"
 
 
 def stacks_used(case: Case) -> set[str]:

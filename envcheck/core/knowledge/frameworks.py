@@ -75,6 +75,7 @@ FRAMEWORKS = (
     Framework("pyrannc", ("torch",), ("_pyrannc*.so",)),
 )
 BY_MODULE = {framework.module: framework for framework in FRAMEWORKS}
+FRAMEWORK_PACKAGES = {framework.package for framework in FRAMEWORKS}
 # What to import when a matrix names the package: `import mpi4py` passes with no MPI at all.
 STANDS_FOR = {"mpi4py": "mpi4py.MPI"}
 # MPI_Init outside a launcher says little about the job, and aborts on many login nodes.

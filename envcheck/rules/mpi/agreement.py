@@ -12,7 +12,7 @@ from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.version import numbers
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
-from envcheck.rules.mpi.usage import declared_launchers, launchers, title
+from envcheck.rules.mpi.usage import calls_mpi, declared_launchers, launchers, title
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, columns, line, listed, route
 
@@ -204,11 +204,11 @@ def _compare(case: Case, launcher: Launcher, use: Use) -> tuple[Outcome, str, st
 
 
 def _is_launched(case: Case, launcher: Launcher, use: Use) -> bool:
-    """Whether this launcher will start this code. PyTorch links MPI whether or not a job uses it."""
+    """Whether this launcher will start this code."""
     if declared_launchers(case):
         return True
     other_fits = launcher.name != "mpirun" and any(each.family == use.library.family for each in launchers(case))
-    return not other_fits and use.entry.kind != "extension" and use.entry.package != "torch"
+    return not other_fits and calls_mpi(use.entry)
 
 
 def _switch(launcher: Launcher, library: MpiLibrary, copy: Copy | None = None) -> str:

@@ -67,7 +67,7 @@ def _judge(case: Case, run: Run) -> Finding:
 
 
 def _is_used(case: Case, run: Run) -> bool:
-    """PyTorch links MPI, and distributions install a launcher, whether or not a job uses them."""
+    """Distributions install a launcher whether or not a job uses it."""
     users = (entry for entry in case.entry_points if entry.label in run.entries)
     is_asked = usage.declared_launchers(case) or case.matrix.mpi.get("gpu_aware")
-    return bool(is_asked) or any(entry.kind != "extension" and entry.package != "torch" for entry in users)
+    return bool(is_asked) or any(map(usage.calls_mpi, users))

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts import EntryPoint, Facts
 from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Setting
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.mpi import STACKS, launchers_among
@@ -25,7 +25,7 @@ def in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
     """Those that entry points load; else the launcher's; else what the default search finds; else, with `idle`, all."""
     libraries = case.facts.mpi.libraries if case.facts.mpi else ()
     entries = case.entry_points
-    named = {each.copy.path for e in entries if e.origin != "discovered" or case.declares(e) for each in e.libraries}
+    named = {each.copy.path for entry in entries if case.relies_on(entry) for each in entry.libraries}
     loaded = {each.copy.path for entry in entries for each in entry.libraries}
     started = {(launcher.prefix, launcher.family) for launcher in launchers(case)}
     choices = (
@@ -36,6 +36,11 @@ def in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
         list(libraries) if idle else [],
     )
     return next(filter(None, choices), [])
+
+
+def calls_mpi(entry: EntryPoint) -> bool:
+    """Of an entry point that loads MPI. PyTorch links it, and an extension may, whether or not a job uses it."""
+    return entry.kind != "extension" and entry.package != "torch"
 
 
 def stacks(case: Case) -> list[str]:

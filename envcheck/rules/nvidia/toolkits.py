@@ -35,7 +35,7 @@ def uses(case: Case) -> list[Use]:
 
 
 def _of_entry(case: Case, entry: EntryPoint) -> Iterator[Use]:
-    relied_on = entry.origin != "discovered" or case.declares(entry)
+    relied_on = case.relies_on(entry)
     component = case.facts.components.get("cuda")
     runtimes = [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
     for copy in runtimes:

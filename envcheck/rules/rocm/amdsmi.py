@@ -81,7 +81,7 @@ def _stopped(case: Case, binding: SmiBinding, load: SmiLoad) -> Iterator[EntryPo
     for entry in case.of_kind("import"):
         predicted = not load.survives and entry in _importing(case, load.importer)
         seen = entry.probe is not None and _stopped_by(binding, load, entry.probe)
-        if (predicted or seen) and (entry.origin != "discovered" or case.declares(entry)):
+        if (predicted or seen) and case.relies_on(entry):
             yield entry
 
 

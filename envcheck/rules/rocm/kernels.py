@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from envcheck.core.facts import EntryPoint, Library
 from envcheck.core.facts.rocm import Tensile
-from envcheck.core.knowledge.frameworks import FRAMEWORKS
 from envcheck.core.knowledge.rocm import (
     GENERIC,
     HIP_SUBSTITUTES,
@@ -20,8 +19,6 @@ from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
 from envcheck.rules.rocm.targets import Target, in_order, runs
 from envcheck.rules.wording import base
-
-_FRAMEWORK_PACKAGES = {framework.package for framework in FRAMEWORKS}
 
 
 @dataclass(frozen=True)
@@ -116,8 +113,7 @@ def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set
 def _is_declared_code(case: Case, entry: EntryPoint) -> bool:
     """Declaring a framework does not make each of its optional parts essential."""
     if entry.kind == "extension":
-        declared = {name.partition(".")[0] for name in case.declared_imports}
-        return entry.package in declared - _FRAMEWORK_PACKAGES
+        return entry.package in case.own_packages
     return entry.kind != "interpreter" and entry.origin != "core" and case.declares(entry)
 
 
