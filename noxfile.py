@@ -81,6 +81,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def corpus(session: nox.Session) -> None:
+    """Real stacks, healthy and broken, with the real loader as the judge. `-- --help` lists them."""
+    install(session, "[test,corpus]")
+    session.run("python", "-m", "benchmarks.corpus", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def fuzz(session: nox.Session) -> None:
     """Fuzz each of our parsers with atheris: `-- [SECONDS] [HARNESS...]`."""
     install(session, "[test,fuzz]")

@@ -95,12 +95,7 @@ class Image:
         """`pip uninstall`"""
         installed = parts.distributions(self.root.at(""))
         for name in names:
-            files = _recorded(installed[name])
-            for file in files:
-                self._move_aside(file)
-            for folder in sorted({parent for file in files for parent in file.parents}, reverse=True):
-                if folder.is_relative_to(self.root.at("")) and folder.is_dir() and not any(folder.iterdir()):
-                    self._move_aside(folder)
+            self._delete(_recorded(installed[name]))
         return self
 
     def install(self, wheels, only="", python=None):
@@ -115,9 +110,9 @@ class Image:
     def conda_remove(self, name):
         """`conda remove --force`"""
         (record,) = (p for p in self._matches(f"/opt/conda/conda-meta/{name}-*") if p.stem.rsplit("-", 2)[0] == name)
-        for file in json.loads(record.read_text())["files"]:
-            self._move_aside(self.root.at(f"/opt/conda/{file}"))
-        self._move_aside(record)
+        self._delete(
+            [record, *(self.root.at(f"/opt/conda/{file}") for file in json.loads(record.read_text())["files"])]
+        )
         return self
 
     def conda_install(self, package):
@@ -145,6 +140,15 @@ class Image:
         if not found:
             raise FileNotFoundError(f"nothing in the image matches {pattern}")
         return found
+
+    def _delete(self, files):
+        """And the folders that this leaves empty."""
+        for file in files:
+            self._move_aside(file)
+        parents = {file.parent for file in files}
+        for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}, reverse=True):
+            if folder.is_dir() and not any(folder.iterdir()):
+                self._move_aside(folder)
 
     def _move_aside(self, path):
         aside = self._folder / "aside" / str(len(self._undo))
