@@ -51,3 +51,15 @@ def test_an_extension_that_may_not_be_read_stops_the_gate_and_not_the_run(furnis
         verdict = furnished.judge(damage.MATRIX)
     assert verdict.report.exit_status == 1
     assert "_native.abi3.so" in repr(verdict.complaints)
+
+
+@pytest.mark.parametrize("wanted", ['"*"', "false"])
+def test_a_library_that_cannot_be_read_is_neither_there_nor_absent(furnished, wanted):
+    path = "/usr/lib/x86_64-linux-gnu/libcudnn.so.9"
+    furnished.write(path, furnished.at("torch/lib/libc10.so").read_bytes())
+    for trial in (damage.closed(furnished, path), damage.damaged(furnished, path, "cut short")):
+        with trial:
+            assert (
+                furnished.judge(f"require.cudnn = {wanted}").has("unknown", "component-version", "cudnn", path).blocks()
+            )
+    furnished.at(path).unlink()

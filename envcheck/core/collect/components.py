@@ -11,10 +11,12 @@ from envcheck.core.collect.programs import find_program
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Component, Installation, Python
+from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.metadata import settings
 from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.sonames import library_name, stem
+from envcheck.core.tree import Unreadable
 
 OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
 
@@ -79,8 +81,20 @@ class Components:
                 for gap in self._survey.gaps
                 if gap.topic in topics.get(spec.source, spec.names)
             )
+            unseen += tuple(self._unread(spec.names)) if spec.source == "library" else ()
             found[spec.name] = replace(found[spec.name], unseen=unseen)
         return found
+
+    def _unread(self, stems: tuple[str, ...]) -> Iterator[str]:
+        """Files of a library's name that may not be read or are cut short: neither an installation, nor none."""
+        for path in (path for name in stems for path in self._inventory.of_stem(name)):
+            try:
+                if self._survey.tree.is_file(path):
+                    self._survey.binaries.load(path)
+            except Unreadable as error:
+                yield f"{path}: {error.reason}"
+            except ElfError as error:
+                yield from [f"{path}: {error}"] if "cut short" in str(error) else []
 
     def _libraries(self, spec: Spec, stems: tuple[str, ...]) -> tuple[Installation, ...]:
         paths = [path for name in stems for path in self._inventory.of_stem(name)]
