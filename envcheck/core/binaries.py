@@ -33,6 +33,11 @@ class Binary:
         return posixpath.basename(self.path)
 
     @property
+    def soname(self) -> str:
+        """What it is known by in a process: its DT_SONAME, or else its file's name."""
+        return self.elf.soname or self.name
+
+    @property
     def machine(self) -> str:
         return MACHINES[self.elf.machine]
 

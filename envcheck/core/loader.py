@@ -35,6 +35,13 @@ class Mapped:
     def binary(self) -> Binary:
         return self.requester.binary
 
+    def closure(self) -> list[Mapped]:
+        """Itself and all that it loads, breadth first."""
+        order = [self]
+        for mapped in order:
+            order.extend(need for need in dict.fromkeys(mapped.needs) if need not in order)
+        return order
+
 
 @dataclass
 class Load:
@@ -72,7 +79,7 @@ class Process:
         loader = self.search.loader
         if loader is not None and loader is not program:
             itself = Requester(loader, posixpath.dirname(loader.path), None)
-            self._add(itself, Library(loader.elf.soname or loader.name, Copy(loader.path, "path")), load, ())
+            self._add(itself, Library(loader.soname, Copy(loader.path, "path")), load, ())
         preloaded = [self._preload(name, setting, load) for name, setting in self._preloads()]
         self.global_scope = load.scope = self._close_over([main, *filter(None, preloaded)], load)
         self._started = True
@@ -85,14 +92,18 @@ class Process:
         if root is None:
             return load
         if via and root in load.mapped:
-            root.library = replace(
-                root.library, name=root.binary.elf.soname or root.binary.name, copy=Copy(root.binary.path, via)
-            )
+            root.library = replace(root.library, name=root.binary.soname, copy=Copy(root.binary.path, via))
         closure = self._close_over([root], load)
         load.scope = self.global_scope + [mapped for mapped in closure if mapped not in self.global_scope]
         if share:
             self.global_scope = load.scope
         return load
+
+    def would_take(self, name: str) -> Binary | None:
+        """The file that the program would get under a name: one that it has already, or else the first found."""
+        if name in self.by_name:
+            return self.by_name[name].binary
+        return next((hit.binary for hit in self.search.hits(name, self.program, self.program) if hit.binary), None)
 
     def needed_name(self, mapped: Mapped, name: str) -> str:
         """The name that a DT_NEEDED goes by in the process. A preload or a dlopen keeps its tokens."""

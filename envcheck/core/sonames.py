@@ -27,3 +27,8 @@ def library_name(path: str) -> LibraryName | None:
 def stem(path: str) -> str:
     name = library_name(path)
     return name.stem if name else ""
+
+
+def is_private(path: str) -> bool:
+    name = library_name(path)
+    return name is not None and name.private

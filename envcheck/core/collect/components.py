@@ -15,7 +15,7 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.metadata import settings
 from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.knowledge.spec import Spec
-from envcheck.core.sonames import library_name, stem
+from envcheck.core.sonames import is_private, stem
 from envcheck.core.tree import Unreadable
 
 OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
@@ -106,15 +106,15 @@ class Components:
             dict.fromkeys(binaries), key=lambda b: (b.path not in self._loaded_by, not self._is_default(b))
         ):
             if "/stubs/" not in binary.path or binary.path in self._loaded_by:
-                chosen.setdefault((posixpath.dirname(binary.path), binary.elf.soname or binary.name), binary)
-        shared_loads = any(binary.path in self._loaded_by and not _is_private(binary) for binary in chosen.values())
+                chosen.setdefault((posixpath.dirname(binary.path), binary.soname), binary)
+        shared_loads = any(binary.path in self._loaded_by and not is_private(binary.path) for binary in chosen.values())
         return tuple(
             Installation(
                 binary.path,
                 *self._versions.read(spec, binary),
-                soname=binary.elf.soname or binary.name,
+                soname=binary.soname,
                 loaded_by=()
-                if shared_loads and _is_private(binary)
+                if shared_loads and is_private(binary.path)
                 else tuple(dict.fromkeys(self._loaded_by.get(binary.path, ()))),
                 default=self._is_default(binary),
                 built_for=self._versions.cuda_major(spec, binary.path),
@@ -123,13 +123,7 @@ class Components:
         )
 
     def _is_default(self, binary: Binary) -> bool:
-        name, program = binary.elf.soname or binary.name, self._process.program
-        if name in self._process.by_name:
-            return self._process.by_name[name].binary is binary
-        return (
-            next((hit.binary for hit in self._process.search.hits(name, program, program) if hit.binary), None)
-            is binary
-        )
+        return self._process.would_take(binary.soname) is binary
 
     def _os(self, spec: Spec) -> Iterator[Installation]:
         path, fields = read_os(self._survey)
@@ -146,8 +140,3 @@ class Components:
             yield Installation(
                 distribution.location, distribution.version, evidence, "", tuple(users) if wins else (), wins
             )
-
-
-def _is_private(binary: Binary) -> bool:
-    name = library_name(binary.path)
-    return name is not None and name.private

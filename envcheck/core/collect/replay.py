@@ -64,7 +64,7 @@ class Replay:
         """From here on, what was seen in the real process overrules the search."""
         self.seen = frozenset(maps)
         binaries = filter(None, map(self._survey.binaries.get, maps))
-        self.process.observed = {binary.elf.soname or binary.name: binary.path for binary in binaries}
+        self.process.observed = {binary.soname: binary.path for binary in binaries}
 
     def open(
         self,

@@ -106,7 +106,7 @@ def _uncached(survey: Survey, search: Search, configured: tuple[str, ...]) -> It
         for path, _ in () if folder in default + on_path else _libraries(survey, folder):
             binary = None if posixpath.basename(path) in seen else survey.binaries.get(path)
             if binary is not None and binary.machine == search.machine and not binary.elf.is_program:
-                soname = binary.elf.soname or binary.name
+                soname = binary.soname
                 if soname not in seen and not is_host_provided(soname):
                     seen.add(soname)
                     yield path

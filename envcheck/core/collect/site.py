@@ -39,13 +39,13 @@ class Site:
                 self._siblings.setdefault(module, []).append(found.modules)
         self.builds = {build.framework: build for build in read_builds(survey, self.importer)}
 
-    def open_own(self, replay: Replay, path: str, *, share: bool = False, late: bool = False) -> None:
+    def open_own(self, replay: Replay, path: str) -> None:
         """Load a native file of a package, if its name lets this Python."""
         misfit = self.importer.misfit(path)
         if misfit:
-            replay.fail(Problem("invalid", path, path, Copy(path, "path"), lazy=late, detail=misfit))
+            replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=misfit))
         else:
-            replay.open_own(path, share=share, late=late)
+            replay.open_own(path)
 
     def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
         """The first file that matches in NVIDIA's wheels."""

@@ -6,7 +6,7 @@ from typing import Iterator
 
 from envcheck.core.collect.collectives.running import Job, loads, opening, skipped
 from envcheck.core.collect.kernels.frameworks import lacks_only_the_driver
-from envcheck.core.collect.rdma.opening import closure, named, open_first
+from envcheck.core.collect.rdma.opening import named, open_first
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.kernels import Kernels
@@ -26,7 +26,7 @@ def working_gpus(scene: Scene) -> dict[str, int]:
 
 def runtime(scene: Scene, stack: str, user: Mapped | None = None) -> str:
     """The library that allocates device memory. A process can have only one HIP."""
-    own = named(closure(user), "libamdhip64") if user and stack == "rocm" else None
+    own = named(user.closure(), "libamdhip64") if user and stack == "rocm" else None
     return own.binary.path if own else str(scene.records["kernels"].driver(stack).library)
 
 

@@ -51,7 +51,7 @@ def opening(library: Mapped) -> dict[str, Any]:
             if need not in seen:
                 seen.append(need)
                 visit(need)
-                needs.append((need.binary.elf.soname or need.binary.name, need.binary.path))
+                needs.append((need.binary.soname, need.binary.path))
 
     visit(library)
     return {"library": library.binary.path, "needs": needs}

@@ -34,11 +34,11 @@ def find_libraries(scene: Scene) -> list[Binary]:
     loaded = [library.copy.path for entry in scene.entries for library in entry.libraries]
     paths = [p for p in (*loaded, *scene.inventory.paths) if "/libmpi" in p and re.fullmatch(LIBRARY, stem(p))]
     chosen: dict[tuple[str, str], Binary] = {}
-    for binary in sorted(native(scene, paths), key=lambda b: (b.path not in loaded, _soname(b) != b.name, b.name)):
+    for binary in sorted(native(scene, paths), key=lambda b: (b.path not in loaded, b.soname != b.name, b.name)):
         folder = posixpath.dirname(binary.path)
         spare = stem(binary.path) == "libmpi_abi" and any(folder == known for known, _ in chosen)
         if binary.path in loaded or not spare:
-            chosen.setdefault((folder, _soname(binary)), binary)
+            chosen.setdefault((folder, binary.soname), binary)
     return list(chosen.values())
 
 
@@ -57,7 +57,7 @@ def identify(scene: Scene, binary: Binary, ask: bool = False) -> MpiLibrary:
         version=version,
         evidence=(source,) if source else (),
         prefix=prefix,
-        default=by_default(scene, _soname(binary)) is binary,
+        default=by_default(scene, binary.soname) is binary,
         launcher=_own_launcher(scene, prefix, family),
     )
 
@@ -86,10 +86,6 @@ def _choices(marker: str) -> list[str]:
     return [marker] if "(?:" in marker else marker.split("|")
 
 
-def _soname(binary: Binary) -> str:
-    return binary.elf.soname or binary.name
-
-
 def _ask(scene: Scene, binary: Binary) -> str:
     python = scene.site.python.path if scene.site else sys.executable
     return run_tool(scene.survey, [python, "-I", "-S", "-c", script("mpi_probe"), binary.path])
@@ -104,7 +100,7 @@ def _by_content(binary: Binary) -> Implementation | None:
 
 
 def _by_surroundings(scene: Scene, binary: Binary, header: dict[str, str]) -> Implementation | None:
-    if re.search(r"\.so\.[24]0$", _soname(binary)):
+    if re.search(r"\.so\.[24]0$", binary.soname):
         return BY_IMPLEMENTATION["openmpi"]
     for row in IMPLEMENTATIONS:
         own = [name for name in row.macros if name != "MPICH_VERSION" or row.name == "mpich"]
@@ -115,7 +111,7 @@ def _by_surroundings(scene: Scene, binary: Binary, header: dict[str, str]) -> Im
 
 def _has_mpich_abi(binary: Binary) -> bool:
     """For a library with none of Open MPI's symbols, which the one other owner of this soname has."""
-    return _soname(binary).endswith(".so.12") or binary.defines("MPIR_Err_create_code")
+    return binary.soname.endswith(".so.12") or binary.defines("MPIR_Err_create_code")
 
 
 def _by_file_name(binary: Binary) -> tuple[str, str]:

@@ -34,9 +34,7 @@ class Loaded:
 
     def needs(self, name: str) -> Mapped | None:
         """A library that it loads, directly or not."""
-        closure = [self.mapped] if self.mapped else []
-        for mapped in closure:
-            closure.extend(need for need in mapped.needs if need not in closure)
+        closure = self.mapped.closure() if self.mapped else []
         return next((mapped for mapped in closure if stem(mapped.binary.path) == name), None)
 
     def plugin(self, path: str, excluded: Setting | None = None) -> Plugin:

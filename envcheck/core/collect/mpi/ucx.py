@@ -85,7 +85,7 @@ class Ucxs:
     ) -> Iterator[tuple[str, Plugin]]:
         transports = loaded.needs("libuct")
         # A module's name ends as that of libucs does.
-        ending = (services.binary.elf.soname or services.binary.name).partition(".")[2]
+        ending = services.binary.soname.partition(".")[2]
         for name, runtimes in UCX_BUILT_IN.items():
             path = first_file(self._survey, folders, f"libuct_{name}.{ending}")
             if path is not None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.collect.rdma.nccl import Nccl
-from envcheck.core.collect.rdma.opening import Opened, closure, named, open_first
+from envcheck.core.collect.rdma.opening import Opened, named, open_first
 from envcheck.core.collect.rdma.verbs import examine_verbs
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.scene import Scene
@@ -76,7 +76,7 @@ def _plugin(scene: Scene, replay: Replay, nccl: Mapped | None, names: list[str])
     opened = open_first(replay, names, nccl) if names else _linked_plugin(replay)
     if opened.library is None:
         return Plugin(opened.attempts)
-    libraries = closure(opened.library)
+    libraries = opened.library.closure()
     verbs, libfabric = named(libraries, "libibverbs"), named(libraries, "libfabric")
     return Plugin(
         opened.attempts,

@@ -29,13 +29,6 @@ def open_first(replay: Replay, names: Iterable[str], caller: Mapped | None) -> O
     return Opened(tuple(attempts), replay, None)
 
 
-def closure(library: Mapped) -> list[Mapped]:
-    order = [library]
-    for mapped in order:
-        order.extend(need for need in dict.fromkeys(mapped.needs) if need not in order)
-    return order
-
-
 def named(libraries: Iterable[Mapped], name: str) -> Mapped | None:
     """The first whose soname, or else file name, has this stem."""
     return next((each for each in libraries if stem(each.binary.elf.soname or each.binary.path) == name), None)

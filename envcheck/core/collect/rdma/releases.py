@@ -13,7 +13,7 @@ from envcheck.core.collect.versions import Clue
 from envcheck.core.facts import Installation
 from envcheck.core.formats.metadata import dpkg_versions
 from envcheck.core.probes.child import run_child
-from envcheck.core.sonames import library_name
+from envcheck.core.sonames import is_private
 from envcheck.core.version import numbers
 
 MAX_SCRIPT = 4 << 20
@@ -76,7 +76,7 @@ def find_rdma_core(scene: Scene) -> list[Installation]:
     loaded_by: dict[str, list[str]] = {}
     for use in scene.uses("libibverbs"):
         loaded_by.setdefault(use.library.binary.path, []).append(use.entry.label)
-    shared = {path: labels for path, labels in loaded_by.items() if not _is_private(path)}
+    shared = {path: labels for path, labels in loaded_by.items() if not is_private(path)}
     process = scene.default.process.fork()
     process.dlopen("libibverbs.so.1")
     default = process.by_name.get("libibverbs.so.1")
@@ -85,18 +85,13 @@ def find_rdma_core(scene: Scene) -> list[Installation]:
         Installation(
             binary.path,
             *_rdma_core_release(scene, binary),
-            soname=binary.elf.soname or binary.name,
+            soname=binary.soname,
             loaded_by=tuple(dict.fromkeys((shared or loaded_by).get(binary.path, ()))),
             default=default is not None and default.binary is binary,
         )
         for binary in binaries
         if binary and binary.machine == process.search.machine
     ]
-
-
-def _is_private(path: str) -> bool:
-    name = library_name(path)
-    return name is not None and name.private
 
 
 def _rdma_core_release(scene: Scene, binary: Binary) -> tuple[str | None, tuple[str, ...]]:

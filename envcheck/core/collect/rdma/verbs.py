@@ -7,7 +7,7 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.binaries import Binary
-from envcheck.core.collect.rdma.opening import closure, named, open_first
+from envcheck.core.collect.rdma.opening import named, open_first
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
@@ -124,6 +124,6 @@ def _load(
     abis = [layout.abi] if layout.abi else [path.rpartition("-rdmav")[2][: -len(".so")] for path in files] or ["NN"]
     starts = [written] if written.startswith("/") else [f"{layout.folder}/lib{written}", f"lib{written}"]
     opened = open_first(replay, (f"{start}-rdmav{abi}.so" for abi in abis for start in starts), verbs)
-    bound = named(closure(opened.library), "libibverbs") if opened.library else None
+    bound = named(opened.library.closure(), "libibverbs") if opened.library else None
     other = bound.binary.path if bound and bound is not verbs else ""
     return Provider(name, source, attempts=opened.attempts, registers_with=other, files=files)

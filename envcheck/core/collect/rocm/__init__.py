@@ -40,7 +40,7 @@ def _add_idle_libraries(scene: Scene) -> None:
     replay = scene.default.fork()
     paths = [path for path in scene.inventory.paths if re.fullmatch(MATH_LIBRARIES, stem(path))]
     for binary in filter(None, map(scene.survey.binaries.get, paths)):
-        name = binary.elf.soname or binary.name
+        name = binary.soname
         if name not in replay.process.by_name:
             replay.open(name if replay.finds(name) else binary.path)
     replay.problems.clear()  # no job is known to meet them

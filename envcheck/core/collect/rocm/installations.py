@@ -51,7 +51,7 @@ class _Finder:
         chosen: dict[tuple[str, str], Binary] = {}
         for binary in map(self._survey.binaries.get, paths):
             if binary and binary.machine == machine:
-                chosen.setdefault((posixpath.dirname(binary.path), binary.elf.soname or binary.name), binary)
+                chosen.setdefault((posixpath.dirname(binary.path), binary.soname), binary)
         return [
             Installation(
                 binary.path,
@@ -114,11 +114,8 @@ class _Finder:
 
     def _default(self, soname: str) -> str | None:
         """The folder of the copy that the default search finds."""
-        process = self._scene.default.process
-        if soname in process.by_name:
-            return posixpath.dirname(process.by_name[soname].binary.path)
-        hits = process.search.hits(soname, process.program, process.program)
-        return next((posixpath.dirname(hit.binary.path) for hit in hits if hit.binary), None)
+        binary = self._scene.default.process.would_take(soname)
+        return posixpath.dirname(binary.path) if binary else None
 
     def _settle(self, subject: str, clues: Iterator[Clue]) -> tuple[str | None, tuple[str, ...]]:
         read: list[Clue] = []
