@@ -7,13 +7,15 @@ import pytest
 
 from envcheck.core.collect.activation.exports import read_exports
 from envcheck.core.facts import Facts
-from envcheck.core.plan import DOCKER_PATH
+from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.core.records import decode, encode
 from envcheck.rules import evaluate
 from envcheck.run import Options
+from envcheck.targets import open_target
 from tests.lab import stacks
 from tests.lab.apptainer import ALONE, ENV, HOST, judge, sandbox, without_apptainer
 from tests.lab.files import Files
+from tests.lab.roots import need_sandbox
 
 LIBS = "/usr/lib/x86_64-linux-gnu"
 TRAINER = 'imports = ["trainer"]\n'
@@ -245,3 +247,13 @@ def test_nv_replaces_the_images_opengl(root):
 
     root.library("/.singularity.d/libs/libGLX.so.0", ["glXChooseVisual"], needs={"libc.so.6": ["newer@GLIBC_2.38"]})
     sandbox(root).judge().only("fail", "symbol-version", "libc.so.6", "/.singularity.d/libs/libGLX.so.0", "GLIBC_2.38")
+
+
+def test_the_collector_starts_in_a_sandbox_folder_without_its_preload(root, monkeypatch):
+    need_sandbox()
+    without_apptainer(monkeypatch)
+    source = "void _exit(int); __attribute__((constructor)) void quit(void) { _exit(7); }"
+    root.library("/opt/libquit.so", source=source)
+    sandbox(root, "export LD_PRELOAD=/opt/libquit.so")
+    facts = open_target(str(root.folder)).gather(Plan(tier="exec"))
+    assert (facts.tier, facts.entry_points[0].probe.error) == ("exec", "exit status 7")

@@ -10,10 +10,8 @@ import pytest
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import open_target, transport
-from tests.lab.apptainer import sandbox, without_apptainer
 from tests.lab.images import base_tar, run
 from tests.lab.needs import need, need_docker, need_tool, works
-from tests.lab.roots import need_sandbox
 
 
 @pytest.fixture(scope="module")
@@ -144,16 +142,6 @@ def test_a_folder_runs_under_bubblewrap_and_is_read_only(root):
     assert done.stdout.startswith("13")
     assert "Read-only" in done.stderr
     assert not (root / "tmp/scratch").exists()
-
-
-def test_the_collector_starts_in_a_sandbox_folder_without_its_preload(root, monkeypatch):
-    need_sandbox()
-    without_apptainer(monkeypatch)
-    source = "void _exit(int); __attribute__((constructor)) void quit(void) { _exit(7); }"
-    root.library("/opt/libquit.so", source=source)
-    sandbox(root, "export LD_PRELOAD=/opt/libquit.so")
-    facts = open_target(str(root.folder)).gather(Plan(tier="exec"))
-    assert (facts.tier, facts.entry_points[0].probe.error) == ("exec", "exit status 7")
 
 
 def test_a_folder_cannot_run_without_bubblewrap(root, monkeypatch):
