@@ -26,8 +26,7 @@ class Side:
 
     def gap(self, *topics: str) -> str:
         """Why something under these topics may be there and not in the facts; empty if nothing hides it."""
-        gaps = (f"in {self.name}, {gap.subject}: {gap.reason}" for gap in self.facts.gaps if gap.topic in topics)
-        return next(gaps, "")
+        return next((f"in {self.name}, {gap}" for gap in self.facts.unseen(*topics)), "")
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def verdicts(pair: Pair, asked_tier: str | None = None) -> Verdicts:
     new, unmatched, standing = [], [], []
     for name, found in now.complaints.items():
         was = old.complaints.get(name)
-        if was and (was.outcome, found.outcome) in ((found.outcome, was.outcome), (Outcome.FAIL, Outcome.WARN)):
+        if was and (was.outcome is found.outcome or (was.outcome is Outcome.FAIL and found.outcome is Outcome.WARN)):
             standing.append(found)
         elif not pair.other_jobs and old.is_known_to_lack(name, now):
             new.append(found)

@@ -68,7 +68,7 @@ def _is_not_installed(entry: EntryPoint) -> bool:
 
 
 def _not_installed(case: Case, entry: EntryPoint) -> Finding:
-    python, activation = case.facts.python, case.facts.activation
+    python = case.facts.python
     evidence = [line("found", path) for path in entry.near]
     fix = (
         f"Install it with {python.path} -m pip."
@@ -83,7 +83,7 @@ def _not_installed(case: Case, entry: EntryPoint) -> Finding:
         else "cannot be imported: no Python is on PATH"
     )
     evidence += [line("sys.path", listed(python.sys_path, 8))] if python else []
-    if activation and not activation.applied and entry.near:
+    if case.facts.unapplied and entry.near:
         message = (
             f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
         )
@@ -298,8 +298,7 @@ def command(case: Case) -> Iterator[Finding]:
                 if entry.near
                 else "Install it, and make it executable."
             )
-            activation = case.facts.activation
-            outcome = Outcome.UNKNOWN if entry.near and activation and not activation.applied else Outcome.FAIL
+            outcome = Outcome.UNKNOWN if entry.near and case.facts.unapplied else Outcome.FAIL
             yield finding(
                 entry.name,
                 outcome,

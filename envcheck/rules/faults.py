@@ -167,10 +167,7 @@ def built_for_other(entry: EntryPoint, problem: Problem) -> str:
 
 
 def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
-    activation = case.facts.activation
-    if problem.kind == "unreadable" or (
-        problem.better and problem.kind == "missing" and activation and not activation.applied
-    ):
+    if problem.kind == "unreadable" or (problem.better and problem.kind == "missing" and case.facts.unapplied):
         return Outcome.UNKNOWN
     if entry.kind == "extension":
         return _of_extension(case, entry, problem)

@@ -96,9 +96,5 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
         else:
             message = f"Nothing that uses {title} was found, so there is little to hold to {host.name}."
             fix = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
-            unseen = (
-                Outcome.UNKNOWN
-                if case.facts.gaps or (case.facts.activation and not case.facts.activation.applied)
-                else Outcome.WARN
-            )
+            unseen = Outcome.UNKNOWN if case.facts.gaps or case.facts.unapplied else Outcome.WARN
             yield finding(host.stack, unseen if host.source else Outcome.SKIP, message, (), fix, host=host)

@@ -57,7 +57,9 @@ HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
 class Gap:
     """Something that could not be looked at."""
 
-    topic: str  # libraries, python, distributions or frameworks (installed where the job's Python does not look)
+    # What it may hide: libraries, python, distributions, versions, or a subject such as mpi. "frameworks" are those
+    # that are installed where the job's Python does not look.
+    topic: str
     subject: str
     reason: str
 
@@ -70,6 +72,11 @@ class System:
     user: str = ""
     workdir: str = "/"
     hostname: str = ""
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the files are an image's own, as for a `Launch`."""
+        return self.kind in ("image", "folder")
 
 
 @dataclass(frozen=True)
@@ -133,6 +140,15 @@ class Facts:
     figures: tuple[Figure, ...] = ()
     history: History | None = None  # of an image, added on the host
     asked: Asked | None = None  # added on the host
+
+    @property
+    def unapplied(self) -> Activation | None:
+        """An ENTRYPOINT that changes the job's environment, and was not run."""
+        return self.activation if self.activation and not self.activation.applied else None
+
+    def unseen(self, *topics: str) -> list[str]:
+        """What could not be looked at under these topics, each with its reason."""
+        return [f"{gap.subject}: {gap.reason}" for gap in self.gaps if gap.topic in topics]
 
     def installation(self, path: str) -> tuple[str, Installation] | None:
         """The component that a file belongs to, and its record."""

@@ -61,7 +61,7 @@ def software(facts: Facts) -> Iterator[tuple[Trait, str | None]]:
 
 
 def packages(facts: Facts) -> dict[str, str] | None:
-    if facts.python is None or any(gap.topic in ("python", "distributions") for gap in facts.gaps):
+    if facts.python is None or facts.unseen("python", "distributions"):
         return None
     return {found.name: found.version for found in facts.python.distributions if found.active}
 

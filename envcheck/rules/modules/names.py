@@ -56,7 +56,7 @@ def asking(case: Case, names: Names) -> dict[str, When]:
 def answer(facts: Facts, written: str, judge: Judge) -> Answer:
     """The answer for a name as the matrix has it, once its placeholders are filled in."""
     if facts.modules is None:
-        why = "; ".join(f"{gap.subject}: {gap.reason}" for gap in facts.gaps if gap.topic == "modules")
+        why = "; ".join(facts.unseen("modules"))
         return Answer(None, f"Modules were not looked at ({why or 'these facts do not cover them'}).", (), LOOK_AGAIN)
     pattern = written
     for component in PLACEHOLDER.findall(written):

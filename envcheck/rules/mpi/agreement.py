@@ -155,8 +155,7 @@ def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
         predicted = finding(launcher.name, outcome, message, evidence, fix, declared=declared)
         verdicts.append(predicted if outcome is Outcome.PASS else _as_observed(case, launcher, use, predicted))
     found = worst(verdicts)
-    activation = case.facts.activation
-    if found.outcome is Outcome.FAIL and activation and not activation.applied:
+    if found.outcome is Outcome.FAIL and case.facts.unapplied:
         message = f"{found.message} The ENTRYPOINT, which was not applied, may put another first on PATH."
         return replace(found, outcome=Outcome.UNKNOWN, message=message)
     return found

@@ -122,7 +122,7 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
     Fix: Add the capability, or set the variable to `all`.
     """
     hosts: list[Host | None] = [host for host in case.hosts("cuda") if host.runtime == "docker"]
-    if not case.matrix.hosts and case.facts.system.kind in ("image", "folder"):
+    if not case.matrix.hosts and case.facts.system.at_rest:
         hosts = [None]
     value = case.facts.env.get(_CAPABILITIES, "")
     legacy = _CAPABILITIES not in case.facts.env and _is_legacy(case.facts.env)

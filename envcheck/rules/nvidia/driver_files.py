@@ -92,7 +92,7 @@ def driver_baked(case: Case) -> Iterator[Finding]:
 
 
 def baked_files(case: Case) -> dict[str, DriverFile]:
-    at_rest = case.facts.system.kind in ("image", "folder")
+    at_rest = case.facts.system.at_rest
     files = (file for name in DRIVER_NAMES[:2] for search in searches(case, name) for file in search.files)
     return {file.copy.path: file for file in files if file.kind == "empty" or (at_rest and file.kind == "driver")}
 

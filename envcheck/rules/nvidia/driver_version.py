@@ -101,7 +101,7 @@ def forward_compatibility(case: Case) -> Iterator[Finding]:
         if verdicts := verdicts or _under_cdi(case, host):
             yield worst(verdicts)
     forced = [file for search in searches(case) for file in search.files if file.kind == "compat"]
-    if forced and not hosts and case.facts.system.kind in ("image", "folder"):
+    if forced and not hosts and case.facts.system.at_rest:
         message = (
             f"{_title(forced[0])} is on the search path, so it loads even on hosts that it does not fit (error 803 or "
             "804)."

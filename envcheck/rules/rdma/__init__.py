@@ -89,6 +89,6 @@ def _worst(findings: Iterator[Finding]) -> Iterator[Finding]:
 def _unseen(case: Case, subject: str, through_plugin: bool) -> Iterator[Finding]:
     fabric = FABRICS.get(case.matrix.fabric or "")
     if fabric and bool(fabric.libfabric) == through_plugin and not routes(case):
-        reasons = [f"{gap.subject}: {gap.reason}" for gap in case.facts.gaps if gap.topic == "rdma"]
+        reasons = case.facts.unseen("rdma")
         message = f"Whether NCCL can use {fabric.title} is not known: the network libraries were not looked at."
         yield finding(subject, Outcome.UNKNOWN, message, reasons, "Inspect the target again.", declared=True)

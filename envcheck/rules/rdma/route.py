@@ -79,10 +79,10 @@ class Route:
         if self.value("NCCL_NET").lower() not in ("", "socket"):
             forbids = f"since {self.spelt('NCCL_NET')} forbids it to silently fall back to TCP"
             message = f"{self.nccl} would stop with an error, {forbids}: {cause.text}."
-        outcome, problem, activation = Outcome.FAIL, cause.problem, self.case.facts.activation
+        outcome, problem = Outcome.FAIL, cause.problem
         if problem and problem.kind == "unreadable":
             outcome, message = Outcome.UNKNOWN, f"Whether {self.nccl} can use the fabric is not known: {cause.text}."
-        elif problem and problem.kind == "missing" and problem.better and activation and not activation.applied:
+        elif problem and problem.kind == "missing" and problem.better and self.case.facts.unapplied:
             outcome = Outcome.UNKNOWN
             message += " The ENTRYPOINT, which was not applied, may put it on the search path."
         return finding(subject, outcome, message, [*cause.evidence, *self._whose()], cause.fix, declared=True)

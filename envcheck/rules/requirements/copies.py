@@ -101,7 +101,7 @@ def unseen_reasons(facts: Facts, name: str) -> tuple[str, ...]:
 
 def unapplied_loads(facts: Facts) -> tuple[str, ...]:
     """Why the job may have other modules than the variables say."""
-    lines = facts.activation.evidence if facts.activation and not facts.activation.applied else ()
+    lines = facts.unapplied.evidence if facts.unapplied else ()
     return tuple(f"the ENTRYPOINT, which was not run, has `{line}`" for line in lines if _LOADS.search(line))
 
 

@@ -26,7 +26,7 @@ def package_version(case: Case) -> Iterator[Finding]:
 def _package(facts: Facts, name: str, wanted: Range | None) -> Answer:
     asks, python = demand(name, wanted), facts.python
     found = python.distribution(name) if python else None
-    gaps = [f"{gap.subject}: {gap.reason}" for gap in facts.gaps if gap.topic in ("python", "distributions")]
+    gaps = facts.unseen("python", "distributions")
     if gaps and not found:
         return Answer(None, f"{asks}; it could not be looked for ({gaps[0]}).", tuple(gaps), LOOK_AGAIN)
     if python is None:

@@ -103,6 +103,6 @@ def _lacking(value: str, wanted: list[str]) -> list[str]:
 
 def _unapplied(facts: Facts, name: str) -> tuple[str, ...]:
     """The lines of an ENTRYPOINT that was not run which set or unset this variable."""
-    lines = facts.activation.evidence if facts.activation and not facts.activation.applied else ()
+    lines = facts.unapplied.evidence if facts.unapplied else ()
     changes = re.compile(rf"\b{re.escape(name)}=|\bunset\b.*\b{re.escape(name)}\b")
     return tuple(line for line in lines if changes.search(line))
