@@ -289,3 +289,11 @@ def test_the_requirement_behind_a_failed_load_is_its_fix(root, tier):
     stacks.nccl(root, stacks.NCCL_WHEEL, "2.14.3")
     root.distribution("nvidia-nccl-cu12", "2.14.3", [stacks.NCCL_WHEEL])
     root.judge(tier=tier).only("fail", "symbol-missing", "libnccl.so.2", "pip install 'nvidia-nccl-cu12==2.21.5'")
+
+
+@pytest.mark.parametrize("tier", ["static", "exec"])
+@pytest.mark.parametrize(("value", "outcome"), [("0", "pass"), ("1", "fail")])
+def test_the_user_site_is_switched_off_as_python_reads_the_variable(root, tier, value, outcome):
+    root.write("/home/app/.local/lib/python3.11/site-packages/trainer/__init__.py")
+    root.env.update(HOME="/home/app", PYTHONNOUSERSITE=value)
+    root.judge(DECLARED, tier).has(outcome, "python-import", "trainer")

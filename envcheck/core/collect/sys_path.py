@@ -49,15 +49,25 @@ def with_entries(survey: Survey, path: SysPath, entries: list[str]) -> SysPath:
     return SysPath(tuple(dict.fromkeys(folders)), path.mapped, tuple(dict.fromkeys((*path.opaque, *archives))))
 
 
+def has_user_site(tree: Tree, python: Interpreter, env: dict[str, str]) -> bool:
+    """Whether it looks in ~/.local. CPython reads its switches as numbers, so 0 is the same as unset."""
+    return env.get("PYTHONNOUSERSITE", "") in ("", "0") and not _is_sealed(tree, python)
+
+
+def _is_sealed(tree: Tree, python: Interpreter) -> bool:
+    """Whether it is a venv without the system's packages."""
+    config = settings(tree.text(python.venv + "/pyvenv.cfg") or "") if python.venv else {}
+    return config.get("include-system-site-packages", "true").lower() != "true"
+
+
 def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
     name = f"python{python.release}"
     if python.venv:
         yield from (f"{python.venv}/{lib}/{name}/site-packages" for lib in ("lib64", "lib"))
-        config = settings(survey.tree.text(python.venv + "/pyvenv.cfg") or "")
-        if config.get("include-system-site-packages", "true").lower() != "true":
-            return
+    if _is_sealed(survey.tree, python):
+        return
     base = survey.env.get("PYTHONUSERBASE") or (survey.env.get("HOME") and survey.env["HOME"] + "/.local")
-    if base and not survey.env.get("PYTHONNOUSERSITE"):
+    if base and has_user_site(survey.tree, python, survey.env):
         yield f"{base}/lib/{name}/site-packages"
     prefix = python.prefix.rstrip("/")
     site = survey.tree.text(f"{python.stdlib}/site.py") if python.stdlib else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import posixpath
 from typing import Iterator
 
 from envcheck.core.collect.activation.exports import Exports, read_exports
@@ -12,8 +11,8 @@ from envcheck.core.collect.apptainer.access import Access
 from envcheck.core.collect.apptainer.startup import lost_files, packages_in, plain_python, skipped_scripts
 from envcheck.core.collect.environment import kept_variables
 from envcheck.core.collect.scene import Scene
+from envcheck.core.collect.sys_path import has_user_site
 from envcheck.core.facts.apptainer import Apptainer, Environment
-from envcheck.core.formats.metadata import settings
 from envcheck.core.plan import Plan
 from envcheck.core.tree import Unreadable
 
@@ -64,8 +63,6 @@ def _rival_sites(scene: Scene) -> Iterator[str]:
 
 
 def _has_user_site(scene: Scene, env: dict[str, str]) -> bool:
-    if scene.site is None or env.get("PYTHONNOUSERSITE", "") not in ("", "0") or env.get("PYTHONUSERBASE"):
+    if scene.site is None or env.get("PYTHONUSERBASE"):
         return False
-    venv = scene.site.python.venv
-    config = settings(scene.survey.tree.text(posixpath.join(venv, "pyvenv.cfg")) or "") if venv else {}
-    return config.get("include-system-site-packages", "true").lower() == "true"
+    return has_user_site(scene.survey.tree, scene.site.python, env)
