@@ -74,9 +74,9 @@ def _nvidia(case: Case, gpus: list[Gpu]) -> Iterator[Row]:
 
 
 def _of_vendor(case: Case, gpu: Gpu, lowest: int) -> Cell:
-    if int(gpu.arch[3:]) < lowest:
+    if gpu.sm < lowest:
         return Cell("none")
-    first = FIRST_RELEASE.get(int(gpu.arch[3:]) // 10 * 10)
+    first = FIRST_RELEASE.get(gpu.sm // 10 * 10)
     for use in [use for use in uses(case) if use.relied_on][:1]:
         if first and not at_least(use.version, first):
             return Cell("unknown", f"(CUDA {use.version} is older than this GPU, and runs only as far as it has PTX)")

@@ -90,7 +90,7 @@ def not_inspected(case: Case) -> Iterator[Finding]:
 
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         problem = group[0].problem
-        path = problem.provider.path if problem.provider else problem.name
+        path = problem.path
         message = f"Whether {group[0].entry.label} loads cannot be told: {problem.detail.removesuffix('.')}."
         return message, [line("file", path)], "Make the file readable, or reinstall it if it is damaged."
 

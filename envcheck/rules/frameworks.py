@@ -139,9 +139,8 @@ def _triton_links(case: Case, tools: Tools) -> Iterator[Finding]:
                 "libstdc++", Outcome.WARN, message, [line("loads", copy.path)], f"Upgrade or remove {copy.path}."
             )
     searches = case.facts.nvidia.searches if case.facts.nvidia else ()
-    linkable = any(search.files for search in searches if search.name == "libcuda.so") or "stubs" in case.facts.env.get(
-        "LIBRARY_PATH", ""
-    )
+    has_link = any(search.files for search in searches if search.name == "libcuda.so")
+    linkable = has_link or "stubs" in case.facts.env.get("LIBRARY_PATH", "")
     for host in case.hosts("cuda") if tools.triton_links_libcuda and not linkable else ():
         if host.runtime == "none":  # each container runtime makes this link itself
             message = "This Triton links with -lcuda, and there is no libcuda.so."

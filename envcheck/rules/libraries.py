@@ -114,7 +114,7 @@ def library_damaged(case: Case) -> Iterator[Finding]:
 
 def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
     problem = group[0].problem
-    path = problem.provider.path if problem.provider else problem.name
+    path = problem.path
     if problem.detail.startswith(MISFIT):
         fix = f"Reinstall {group[0].entry.package} with the job's Python."
         return f"{group[0].effect}: {base(path)} is of no use, as {problem.detail}.", [line("file", path)], fix
@@ -144,7 +144,7 @@ def executable_stack(case: Case) -> Iterator[Finding]:
 
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         problem = group[0].problem
-        path = problem.provider.path if problem.provider else problem.name
+        path = problem.path
         mark = "is executable" if problem.detail == "marked" else "is absent, which on x86-64 means executable"
         message = f"{group[0].effect}: {base(path)} asks for an executable stack, which glibc 2.41 and later refuse."
         return (

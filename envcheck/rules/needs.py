@@ -87,21 +87,21 @@ def _gpus(case: Case) -> Iterator[str]:
     libraries = [each.code for each in owned if not is_specialised(case, each)] or [each.code for each in owned]
     lowest = vendor_floor(case)[0]
     if not libraries:
-        yield from [line("GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found")] * bool(
-            lowest
-        )
+        if lowest:
+            yield line("GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found")
         return
     models: dict[str, Gpu] = {}
     for gpu in case.matrix.vendor.all_gpus:
-        if gpu.stack == "cuda" and gpu.line not in ("jetson", "") and int(gpu.arch[3:]) >= lowest:
+        if gpu.stack == "cuda" and gpu.line not in ("jetson", "") and gpu.sm >= lowest:
             models.setdefault(gpu.arch, gpu)
     groups: dict[str, list[str]] = {}
-    for arch, gpu in sorted(models.items(), key=lambda item: int(item[0][3:])):
+    for arch, gpu in sorted(models.items(), key=lambda item: item[1].sm):
         label = _label([fit(case, library, gpu, None) for library in libraries])
         groups.setdefault(label, []).append(f"{arch} ({gpu.model})")
     yield line("GPUs", ", ".join(groups.pop("", ["none natively"])))
     for label, names in groups.items():
-        yield from [line("", f"{label}: {listed(names, 20)}")] * (label != "no code")
+        if label != "no code":
+            yield line("", f"{label}: {listed(names, 20)}")
 
 
 def _label(fits: list[Fit]) -> str:

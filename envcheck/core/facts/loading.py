@@ -53,6 +53,11 @@ class Problem:
     # "new-abi", if the consumer uses that std::string and its provider the other
     detail: str = ""
 
+    @property
+    def path(self) -> str:
+        """Of the library concerned; its name, if the loader takes no file."""
+        return self.provider.path if self.provider else self.name
+
 
 @dataclass(frozen=True)
 class Probe:

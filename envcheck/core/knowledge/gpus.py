@@ -27,6 +27,11 @@ class Gpu(NamedTuple):
     def stack(self) -> str:
         return "rocm" if self.arch.startswith("gfx") else "cuda"
 
+    @property
+    def sm(self) -> int:
+        """Of an NVIDIA GPU: 80 for sm_80."""
+        return int(self.arch[len("sm_") :])
+
 
 _MODELS = (
     ("sm_30", "data-center", "K10"),

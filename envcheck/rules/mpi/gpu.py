@@ -147,7 +147,7 @@ def _without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
 
 def _judge(library: MpiLibrary, stack: str, wanted: bool) -> Finding:
     support = _support(library, stack)
-    outcome, clause, fix = (_must_be if wanted else _must_not_be)(library, stack, support)
+    outcome, clause, fix = _must_be(library, stack, support) if wanted else _must_not_be(stack, support)
     asks = f"The matrix {'requires' if wanted else 'forbids'} a {STACKS[stack]}-aware MPI"
     message = f"{asks}, and {title(library)} in {library.prefix} {clause}."
     return finding(stack, outcome, message, _evidence(library, support), fix, declared=True)
@@ -176,7 +176,7 @@ def _must_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
     return Outcome.PASS, f"has {name} built and enabled", ""
 
 
-def _must_not_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
+def _must_not_be(stack: str, support: GpuSupport) -> Verdict:
     if support.built is False or support.enabled is False:
         return Outcome.PASS, f"has {STACKS[stack]} {usage.states(support)}", ""
     variable, _, value = support.switch.partition("=")

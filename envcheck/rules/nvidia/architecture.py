@@ -41,7 +41,7 @@ def runs_on(code: Code, sm: int) -> bool:
 
 
 def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
-    usable = [code for code in library.code if runs_on(code, int(gpu.arch[3:]))]
+    usable = [code for code in library.code if runs_on(code, gpu.sm)]
     cubins = [code for code in usable if code.kind == "cubin"]
     if cubins and (gpu.line != "jetson" or any(code.target.rstrip("af") == gpu.arch for code in cubins)):
         return Fit("cubin")
@@ -93,7 +93,7 @@ def gpu_arch(case: Case) -> Iterator[Finding]:
         verdicts = list(_packages(case, host, host.gpu))
         failed = [found for found in verdicts if found.outcome is Outcome.FAIL]
         lowest, component, clause = vendor_floor(case)
-        if int(host.gpu.arch[3:]) < lowest:
+        if host.gpu.sm < lowest:
             yield _unsupported(host, host.gpu, lowest, component, clause, failed)
         else:
             yield from verdicts
@@ -114,14 +114,15 @@ def _unsupported(host: Host, gpu: Gpu, lowest: int, component: str, clause: str,
 
 
 def _newer_than_the_toolkit(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
-    first = FIRST_RELEASE.get(int(gpu.arch[3:]) // 10 * 10)
+    first = FIRST_RELEASE.get(gpu.sm // 10 * 10)
     for use in [use for use in uses(case) if use.relied_on][:1]:
         if toolkit_of(case, use.version) is None:
             message = (
                 f"Whether NVIDIA's libraries serve {_named(gpu)} is not known: {use.clause}, "
                 "which is not in envcheck's table."
             )
-            yield from [finding("cuda", Outcome.UNKNOWN, message, (), ADD_ROW, host=host)] * (host.driver is None)
+            if host.driver is None:  # with one, driver-version says so
+                yield finding("cuda", Outcome.UNKNOWN, message, (), ADD_ROW, host=host)
         elif first and not at_least(use.version, first):
             message = (
                 f"{use.clause}, which is older than {_named(gpu)}. "

@@ -84,7 +84,7 @@ def _holds(case: Case, host: Host, term: Term) -> bool | None:
         known = host.gpu is not None and bool(host.gpu.line)
         return (term.value.lower() in BRANDS[host.gpu.line]) == (term.comparison == "=") if known and host.gpu else None
     if term.key == "arch":
-        return term.holds_for_version(divmod(int(host.gpu.arch[3:]), 10)) if host.gpu else None
+        return term.holds_for_version(divmod(host.gpu.sm, 10)) if host.gpu else None
     if host.driver is None:
         return None
     if term.key == "driver":

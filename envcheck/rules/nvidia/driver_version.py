@@ -47,7 +47,7 @@ def _impossible_hosts(case: Case) -> Iterator[Finding]:
     for host in case.hosts("cuda"):
         if host.gpu and host.driver and host.source:
             first = first_driver(case, host.gpu)
-            last = next((branch for sm, branch in LAST_BRANCH if int(host.gpu.arch[3:]) <= sm), None)
+            last = next((branch for sm, branch in LAST_BRANCH if host.gpu.sm <= sm), None)
             if not at_least(host.driver, first) or (last and numbers(host.driver)[0] > last):
                 span = f"up to {last}" if at_least(host.driver, first) else f"from {first}"
                 message = f"Driver {host.driver} does not run the {host.gpu.model}, whose drivers are those {span}."

@@ -63,9 +63,8 @@ def compat_accepts(case: Case, compat: DriverFile, driver: str) -> bool | None:
     if compat.branches or branch == numbers(compat.version)[0]:
         return branch in (*compat.branches, numbers(compat.version)[0])
     toolkit = toolkit_of_driver(case, compat.version)
-    listed = re.search(
-        rf"driver>={branch}\b", case.facts.env.get("NVIDIA_REQUIRE_CUDA", "")
-    )  # by NVIDIA, for this image
+    # NVIDIA lists the branches that an image works on.
+    listed = re.search(rf"driver>={branch}\b", case.facts.env.get("NVIDIA_REQUIRE_CUDA", ""))
     if (
         listed
         or branch in LONG_LIVED

@@ -62,7 +62,7 @@ def _of_ptx(case: Case) -> Iterator[Use]:
 
 def first_driver(case: Case, gpu: Gpu) -> str:
     """The first branch that runs a GPU, which came with the first CUDA that knows it; "0" if that is not known."""
-    toolkit = toolkit_of(case, FIRST_RELEASE.get(int(gpu.arch[3:]), ""))
+    toolkit = toolkit_of(case, FIRST_RELEASE.get(gpu.sm, ""))
     return str(numbers(toolkit.driver)[0]) if toolkit and gpu.line != "jetson" else "0"
 
 

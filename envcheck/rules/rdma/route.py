@@ -128,7 +128,7 @@ def why_not(case: Case, attempts: Sequence[Attempt], install: str) -> Cause:
 
 def of_problem(case: Case, problem: Problem) -> Cause:
     consumer, provider = base(problem.consumer), problem.provider
-    path = provider.path if provider else problem.name
+    path = problem.path
     if problem.kind == "missing":
         where = "is on no search path" if problem.better else "is not installed"
         fix = _reach(problem) if problem.better else f"Install the package that provides {problem.name}. {HOST_MOUNTS}"

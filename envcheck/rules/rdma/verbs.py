@@ -91,7 +91,7 @@ def _undeclared(route: Route, verbs: Verbs) -> Iterator[Finding]:
 def _mismatch(route: Route, verbs: Verbs, provider: Provider) -> Cause | None:
     if provider.works or verbs.copy is None:
         return None
-    own, facts = titled(route.case.facts, verbs.copy.path), route.case.facts
+    own = titled(route.case.facts, verbs.copy.path)
     fix = f"Install the providers of {own}, or the libibverbs of these providers."
     if provider.registers_with:
         text = (
@@ -105,7 +105,7 @@ def _mismatch(route: Route, verbs: Verbs, provider: Provider) -> Cause | None:
     wanted = f"lib{provider.name}-rdmav{verbs.abi}.so"
     others = list(dict.fromkeys(map(base, provider.files)))
     if others and wanted not in others and not is_found(provider.attempts):
-        text = f"{titled(facts, verbs.copy.path)} opens {wanted}, but what is installed is {listed(others)}"
+        text = f"{own} opens {wanted}, but what is installed is {listed(others)}"
         return Cause(text, fix, [line("other", path) for path in provider.files])
     return None
 
