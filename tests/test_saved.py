@@ -11,10 +11,11 @@ import pytest
 
 from envcheck import run
 from envcheck.cli import main
-from envcheck.core.facts import Component, Installation
+from envcheck.core.facts import Component, Facts, Installation
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
+from envcheck.rules import evaluate
 from envcheck.rules.job import allreduce
 from envcheck.targets.base import silent
 from tests.lab import fleet, stacks
@@ -265,3 +266,10 @@ def test_a_report_does_not_replace_the_facts_that_it_is_about(tmp_path, monkeypa
     assert main([*words, "report.json#root"]) == 2
     assert "would replace" in capsys.readouterr().err
     assert (tmp_path / "report.json").read_bytes() == fleet.STORED.read_bytes()
+
+
+def test_what_saved_facts_lack_is_reported_in_the_same_order_on_every_run():
+    names = tuple("abcdefgh")
+    findings = evaluate(Facts(), Matrix(imports=names, commands=names))
+    for rule in ("python-import", "command"):
+        assert tuple(found.subject for found in findings if found.rule == rule) == names

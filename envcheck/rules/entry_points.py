@@ -57,7 +57,7 @@ def python_import(case: Case) -> Iterator[Finding]:
             failures.setdefault((probe.result, probe.error, *probe.frames[-1:]), []).append(entry)
     for group in failures.values():
         yield _failure(case, group)
-    for name in set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}:
+    for name in sorted(set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}):
         yield _not_gathered(name)
 
 
@@ -309,5 +309,5 @@ def command(case: Case) -> Iterator[Finding]:
             )
         elif not entry.problems:
             yield finding(entry.name, Outcome.PASS, f"{entry.name} is {entry.path}, and its libraries resolve.")
-    for name in set(case.matrix.commands) - {entry.name for entry in case.of_kind("command")}:
+    for name in sorted(set(case.matrix.commands) - {entry.name for entry in case.of_kind("command")}):
         yield _not_gathered(name)
