@@ -57,7 +57,7 @@ def image() -> Result:
 def execute() -> Result:
     root = inputs.root()
     imports = Command(f"`import {IMPORTS}`", [*sandbox(root), "python3", "-c", f"import {IMPORTS}"])
-    ours = validating("`exec`, folder", root, "exec", r"PASS +torch-distributed")
+    ours = validating("`exec`, folder", root, "exec", "gloo worked")
     costs = in_turns([ours, imports, validating("`static`, folder, beside them", root)], 3, [ours])
     whole, plain, reading = costs.values()
     ratio = (whole.wall - reading.wall) / plain.wall

@@ -82,7 +82,7 @@ def _env_doctor(fault: Fault, folder: Path) -> list[str | Path]:
 def _testinfra(fault: Fault, folder: Path) -> list[str | Path]:
     # Only the messages are shown: the source of the tests would hold every clue.
     options = ("-q", "--assert=plain", "--tb=no", "-rf", "-p", "no:cacheprovider", "--show-capture=no")
-    return _inside(fault, folder, TESTINFRA, "pytest:console_main", *options, "/tmp/driver/test_image.py")
+    return _inside(fault, folder, TESTINFRA, "pytest:main", *options, "/tmp/driver/test_image.py")
 
 
 def _inside(
