@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from dataclasses import replace
 from typing import Iterator
 
@@ -12,11 +11,10 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Copy, EntryPoint, Problem
 from envcheck.core.formats.elf import ElfError, ForeignElf
-from envcheck.core.knowledge.frameworks import CUDA_LIBRARIES, LAUNCHERS, OTHER_LIBRARIES, ROCM_LIBRARIES, THROUGH_SSH
+from envcheck.core.knowledge.frameworks import LAUNCHERS, STACK_LIBRARIES, THROUGH_SSH
 from envcheck.core.tree import Unreadable
 
 MAX_SCRIPTS = 4  # as Linux allows one script's interpreter to be another
-_STACK = re.compile("|".join((CUDA_LIBRARIES, ROCM_LIBRARIES, OTHER_LIBRARIES)))
 _OFF_PATH = (
     "opt/*/bin",
     "opt/*/*/bin",
@@ -49,7 +47,8 @@ def _discover(survey: Survey) -> list[str]:
         for name in (*survey.launch.entrypoint[:1], *survey.launch.cmd[:1]):
             binary = survey.binaries.get(survey.which(name) or "/")
             if binary and (
-                any(map(_STACK.match, binary.elf.needed)) or {".nv_fatbin", ".hip_fatbin"} & set(binary.sections)
+                any(map(STACK_LIBRARIES.match, binary.elf.needed))
+                or {".nv_fatbin", ".hip_fatbin"} & set(binary.sections)
             ):
                 names.append(name)
     return names

@@ -13,13 +13,12 @@ from envcheck.core.knowledge.frameworks import (
     CUDA_LIBRARIES,
     FRAMEWORKS,
     NOT_EXTENSIONS,
-    OTHER_LIBRARIES,
     ROCM_LIBRARIES,
+    STACK_LIBRARIES,
 )
 from envcheck.core.tree import FILE, Unreadable, within
 
 _VENDORS = re.compile(f"{CUDA_LIBRARIES}|{ROCM_LIBRARIES}")
-_STACK = re.compile(f"{_VENDORS.pattern}|{OTHER_LIBRARIES}")
 _DEVICE_CODE = {".nv_fatbin": "cuda", "__nv_relfatbin": "cuda", ".hip_fatbin": "rocm"}
 _VARIANT = re.compile(r"(cuda|cu|rocm|hip|xpu)[-_]?\d*|\d+")
 
@@ -74,7 +73,7 @@ class Extensions:
                 self._is_damaged(path)
                 if binary is None
                 else (
-                    any(map(_STACK.match, binary.elf.needed))
+                    any(map(STACK_LIBRARIES.match, binary.elf.needed))
                     or bool(_device_code(binary))
                     or any(self.in_stack(inner) for name in binary.elf.needed for inner in self._beside(name))
                 )

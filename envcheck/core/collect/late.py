@@ -56,8 +56,8 @@ def _for_this_stack(site: Site, group: list[Native]) -> list[Native]:
         return group
     release = "".join(map(str, numbers(build.accelerator_version)[:2]))
     stack = "cuda|cu" if build.accelerator == "cuda" else "rocm|hip"
-    major = rf"(?:{stack})[-_]?{numbers(build.accelerator_version)[:1][0] if release else ''}"
-    fitting = [native for native in group if re.search(major, native.name)]
+    major = "".join(map(str, numbers(build.accelerator_version)[:1]))
+    fitting = [native for native in group if re.search(f"(?:{stack})[-_]?{major}", native.name)]
     return sorted(fitting, key=lambda native: release not in native.name) or group
 
 

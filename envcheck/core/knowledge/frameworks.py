@@ -138,6 +138,7 @@ CUDA_LIBRARIES = (
 )
 ROCM_LIBRARIES = r"lib(amdhip64|hip[a-z]+|roc(blas|fft|rand|solver|sparse)|rccl|MIOpen|c10_hip|torch_hip)[.-]"
 OTHER_LIBRARIES = r"lib(torch|c10|tensorflow|mpi(ch)?[._-])"
+STACK_LIBRARIES = re.compile(f"{CUDA_LIBRARIES}|{ROCM_LIBRARIES}|{OTHER_LIBRARIES}")
 # Folders of plugins, which their host program tries and does without, and of vendors' libraries.
 NOT_EXTENSIONS = ("openmpi", "ucx", "ucc", "pmix", "prte", "libibverbs", "libfabric", "stubs")
 # Packages that are of little use without device code, and that build without it when no GPU or nvcc is found.

@@ -130,8 +130,7 @@ class _Shell:
             return
         self.guessed.discard(name)
         if self.settled is not None:
-            is_known = self.settled.issuperset(made_from)
-            self.settled.add(name) if is_known else self.settled.discard(name)
+            self.settled = self.settled | {name} if self.settled.issuperset(made_from) else self.settled - {name}
 
     def _doubt(self, words: list[str]) -> None:
         """Take note of what a line of code may change."""
