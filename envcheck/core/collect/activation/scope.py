@@ -38,7 +38,7 @@ class Scope:
             default = match.group() if match.group(3) is None else match.group(3)
             return self._counted(known.get(match.group(1) or match.group(2), default))
 
-        expanded = []
+        expanded: list[str] = []
         for word in words:
             if _ALL_ARGUMENTS.fullmatch(word):
                 expanded += map(self._counted, arguments)
