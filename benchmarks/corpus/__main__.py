@@ -20,7 +20,8 @@ def main():
     for index, stack in enumerate(chosen):
         path = options.results / f"{stack.name}.json"
         if not (options.resume and path.exists()):
-            path.write_text(json.dumps(try_stack(stack, options.only), indent=1))
+            earlier = json.loads(path.read_text()) if options.keep_judge and path.exists() else None
+            path.write_text(json.dumps(try_stack(stack, options.only, earlier), indent=1))
             if options.drop:
                 parts.drop(keep=[later.wheels for later in chosen[index + 1 :] if later.wheels])
         records[stack] = json.loads(path.read_text())
@@ -36,6 +37,7 @@ def _arguments():
     parser.add_argument("--only", default="", metavar="PATTERN", help="only the breakages whose names match")
     parser.add_argument("--drop", action="store_true", help="delete each stack's files once it is done")
     parser.add_argument("--resume", action="store_true", help="keep the results that are already there")
+    parser.add_argument("--keep-judge", action="store_true", help="keep the judge's verdicts, and run envcheck again")
     parser.add_argument("--results", type=Path, default=Path("reports/corpus"), metavar="DIR", help="%(default)s")
     options = parser.parse_args()
     for name in set(options.stacks) - set(stacks):

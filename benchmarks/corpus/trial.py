@@ -13,23 +13,28 @@ from benchmarks.corpus.breakages import BREAKAGES
 COMPLAINTS = ("fail", "unknown", "warn")
 
 
-def try_stack(stack, only=""):
-    """The stack's record. `only` is a pattern for the names of breakages."""
+def try_stack(stack, only="", earlier=None):
+    """The stack's record. `only` is a pattern for the names of breakages.
+
+    The judge is not asked again about what is in an `earlier` record of the same versions.
+    """
     with tempfile.TemporaryDirectory(dir=parts.scratch()) as folder:
         image, versions = stack.build(Path(folder))
-        healthy = _look(stack, image)
+        same = earlier and earlier["versions"] == versions
+        judged = {"healthy": earlier["healthy"], **earlier["broken"]} if same else {}
+        healthy = _look(stack, image, judged.get("healthy"))
         _tell(stack.name, "healthy", healthy)
         broken = {}
         for breakage in (each for each in BREAKAGES[stack.name] if re.search(only, each.name)):
             with image.changed():
                 breakage.make(image)
-                broken[breakage.name] = _look(stack, image)
+                broken[breakage.name] = _look(stack, image, judged.get(breakage.name))
             _tell(stack.name, breakage.name, broken[breakage.name])
     return {"versions": versions, "healthy": healthy, "broken": broken}
 
 
-def _look(stack, image):
-    return {"error": _judge(stack, image), **_validate(image)}
+def _look(stack, image, judged):
+    return {"error": judged["error"] if judged else _judge(stack, image), **_validate(image)}
 
 
 def _judge(stack, image):
