@@ -190,6 +190,13 @@ def test_one_damaged_node_does_not_hide_the_others(tmp_path):
     assert [(t.name, report.verdict_of(t)) for t in report.targets] == [("slurm://n1", "error"), ("slurm://n2", "pass")]
 
 
+def test_a_node_that_was_down_reads_the_same_however_often_it_is_saved(tmp_path):
+    path = fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: None})
+    first = run.validate([path], run.Options(), Matrix(), silent)
+    (tmp_path / "c").write_text(json.dumps(first.to_json()))
+    assert run.validate([path], run.Options(), Matrix(), silent).targets[1].error == first.targets[1].error
+
+
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[fleet.STORED.read_bytes()], daemon=True).start()

@@ -33,6 +33,7 @@ from envcheck.targets.transport import Progress
 _ESSENTIAL = ("schema", "tier", "system", "env", "python", "entry_points", "components", "gaps")
 MAX_BYTES = 2 << 30
 _AGAIN = "Save the facts again with `envcheck inspect TARGET --json FILE`."
+_UNSEEN = "it could not be inspected when the facts were saved"
 _BLANK = b"\0 \t\r\n" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
 
 
@@ -182,8 +183,8 @@ def _entries(data: dict[str, Any]) -> list[tuple[_Label, Facts | str]]:
 
 def _facts_or_cause(label: _Label, entry: dict[str, Any], where: str) -> Facts | str:
     if entry.get("facts", ()) is None:
-        cause = (label.error or "").removeprefix(f"{label.name}: ")
-        return f"it could not be inspected when the facts were saved{f': {cause}' if cause else '.'}"
+        cause = (label.error or "").removeprefix(f"{label.name}: ").removeprefix(f"{_UNSEEN}: ")
+        return f"{_UNSEEN}: {cause}" if cause else f"{_UNSEEN}."
     try:
         return _facts(entry.get("facts"), where)
     except RecordError as error:
