@@ -1,7 +1,6 @@
 """An import that runs out of time is slow or it hangs, and is never a pass."""
 
 import os
-import subprocess
 import sys
 
 import pytest
@@ -28,32 +27,28 @@ def test_trying_one_module_over_and_over_is_a_hang(root):
 
 
 @pytest.mark.parametrize(
-    ("beats", "pages", "queued", "excuse"),
+    ("beats", "pages", "cpu", "excuse"),
     [
-        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.0, "", id="sleeps or spins"),
-        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.8, "", id="spins on a busy machine"),
-        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.98, "it was waiting for a CPU", id="starved"),
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.0, "", id="sleeps"),
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 1.0, "", id="spins"),
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.2, "", id="spins on a busy machine"),
+        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.02, "it was waiting for a CPU", id="starved"),
         pytest.param(lambda t: t // 40, lambda t: 0, 0.0, "it was still loading", id="a module now and then"),
         pytest.param(lambda t: 1, lambda t: t, 0.0, "it was still loading", id="one library from a slow disk"),
     ],
 )
-def test_what_counts_as_a_hang(beats, pages, queued, excuse, monkeypatch):
+def test_what_counts_as_a_hang(beats, pages, cpu, excuse, monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 0.0)
     pace = Pace(120)
     for second in range(120):
-        pace.add(Sample(second, beats(second), pages(second), queued * second))
+        pace.add(Sample(second, beats(second), pages(second), cpu * second, runnable=cpu > 0))
     assert pace.excuse() == excuse
 
 
-def test_the_kernel_tells_that_a_child_waits_for_a_cpu():
-    """Two processes spin on one CPU, so each is in the queue for at least half of the time."""
-    cpu, samples = min(os.sched_getaffinity(0)), []
-    spin = [sys.executable, "-Sc", f"import os\nos.sched_setaffinity(0, [{cpu}])\nwhile True: pass"]
-    pace = Pace(0.6)
+def test_the_kernel_tells_that_a_child_runs():
+    pace, samples = Pace(0.5), []
     pace.add = samples.append
-    with subprocess.Popen(spin) as rival:
-        try:
-            run_child(spin, env=os.environ, cwd="/", timeout=0.6, watch=pace.watch)
-        finally:
-            rival.kill()
-    assert samples[-1].queued > 0
+    spin = "import time\nwhile time.process_time() < 0.3: pass"
+    run_child([sys.executable, "-Sc", spin], env=os.environ, cwd="/", timeout=120, watch=pace.watch)
+    assert any(sample.runnable for sample in samples)
+    assert 0 < max(sample.cpu for sample in samples) < 1
