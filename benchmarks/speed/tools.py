@@ -22,7 +22,7 @@ from tests.lab.images import run
 ENV_DOCTOR = ("env-doctor==0.3.5", "nvidia-ml-py==11.495.46")
 TESTINFRA = ("pytest-testinfra==10.2.2",)
 FOUND, VAGUE, MISSED = "found", "symptom only", "no"
-_CHANGES_ANYWAY = re.compile(r'"(timestamp|machine_id|hostname|reported_at)".*| in [\d.]+s\b|/\S*bench-[\w/-]+|\s')
+_CHANGES_ANYWAY = re.compile(r'"(timestamp|machine_id|hostname|reported_at)".*| in [\d.]+s\b.*|/\S*bench-[\w/-]+|\s')
 
 
 class Tool(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,7 +16,7 @@ from envcheck.targets.tar import Part, read_entries
 from envcheck.targets.tar_index import MAX_ENTRIES, Entry, TooLarge
 
 MAX_IN_A_LAYER = 1_500_000  # more names than the index has room for
-_HASHED_AT_ONCE = 4 << 20  # each chunk costs two waits for the interpreter's lock
+_HASHED_AT_ONCE = 8 << 20  # each chunk costs two waits for the interpreter's lock
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,10 @@ class PlainLayer:
 
     def check(self, wanted: Wanted) -> None:
         digests = Digests(wanted.algorithms)
-        for _ in digests.passing(chunks(self._tar, 0, self._tar.size, _HASHED_AT_ONCE)):
-            self._limits.go_on()
+        source = chunks(self._tar, 0, self._tar.size, _HASHED_AT_ONCE)
+        with ThreadPoolExecutor(1) as reader:
+            for _ in digests.passing(_one_ahead(source, reader)):
+                self._limits.go_on()
         for expected in filter(None, (wanted.digest, wanted.diff_id)):
             digests.check(expected)
 
@@ -84,6 +87,14 @@ class SpooledLayer:
         if wanted.digest:
             self._stored.check(wanted.digest)
         self._tar.check(wanted.diff_id, "its" if self._tar is self._stored else "decompressed, its")
+
+
+def _one_ahead(source: Iterator[bytes], reader: ThreadPoolExecutor) -> Iterator[bytes]:
+    """A digest cannot be split between cores, so its core does nothing else."""
+    coming = reader.submit(next, source, b"")
+    while chunk := coming.result():
+        coming = reader.submit(next, source, b"")
+        yield chunk
 
 
 def counted(entries: Iterable[tuple[str, Entry]], limits: Limits) -> Iterator[tuple[str, Entry]]:
