@@ -32,6 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")
     group.addoption("--envcheck-engine", choices=("docker", "podman"), help="the container engine")
     group.addoption("--envcheck-engine-option", metavar="OPTION", action="append", default=[], help="for the engine")
+    group.addoption("--envcheck-platform", metavar="PLATFORM", help="of a multi-platform image, such as linux/arm64")
     group.addoption("--envcheck-strict", action="store_true", help="fail on warnings too")
 
 

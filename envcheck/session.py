@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
@@ -26,6 +25,7 @@ from envcheck.report.model import Report
 from envcheck.report.text import as_text, complaint, printable
 from envcheck.rules.requirements import satisfied, state
 from envcheck.run import Options, parse_env, validate
+from envcheck.targets import is_path
 from envcheck.targets.base import Target, silent
 
 
@@ -84,9 +84,8 @@ class Checks:
             report, options, only_findings = json.loads(sent)
             return cls(Report.from_json(report), Options(**options), only_findings)
         try:
-            named = {
-                name: config.getoption(f"envcheck_{name}") for name in ("matrix", "tier", "python", "engine", "strict")
-            }
+            plain = ("matrix", "tier", "python", "engine", "platform", "strict")
+            named = {name: config.getoption(f"envcheck_{name}") for name in plain}
             named["engine_options"] = config.getoption("envcheck_engine_option")
             options = Options(
                 env=parse_env(config.getoption("envcheck_env")), hosts=config.getoption("envcheck_host"), **named
@@ -114,7 +113,7 @@ class Checks:
         if judged.group:
             target = self._members(judged.group).get(name) or pytest.fail(f"{name} is no longer there", pytrace=False)
         else:
-            in_an_engine = kind == "image" and judged.id and not os.path.lexists(name)
+            in_an_engine = kind == "image" and judged.id and not is_path(name)
             target = self._options.open(f"docker://{judged.id}" if in_an_engine else name, silent)
             (target,) = self._open.enter_context(target.members())
 

@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from tests.lab import stacks
+from tests.lab import archives, stacks
 from tests.lab.roots import Root, need_sandbox
 
 OWN_TESTS = """
@@ -89,3 +89,18 @@ def test_bad_input_is_an_error_and_no_skip(pytester, target):
     result = pytester.runpytest_subprocess(target, "-m", "not envcheck")
     assert result.parseoutcomes()["errors"] == 1
     result.stdout.fnmatch_lines(['*did you mean "nccl"*'])
+
+
+def test_one_platform_of_an_archive(pytester, tmp_path):
+    layers, layout = [archives.tar({"etc/os-release": "ID=debian\n"})], archives.Layout()
+    platforms = layout.index(*(layout.image(layers, architecture=each) for each in ("amd64", "arm64")))
+    folder = archives.write(tmp_path / "oci", layout.holding(platforms), "folder")
+    result = pytester.runpytest_subprocess(f"--envcheck={folder}", "--envcheck-platform=linux/s390x")
+    result.stdout.fnmatch_lines(["*s390x*arm64*"])
+
+
+def test_no_command_runs_in_an_archive(pytester, tmp_path):
+    saved = archives.write(tmp_path / "a.tar", archives.saved([archives.tar({"etc/os-release": ""})], "train:1.4"))
+    pytester.makepyfile("def test_command(envcheck_run):\n    envcheck_run(['true'])")
+    result = pytester.runpytest_subprocess(f"--envcheck={saved}:train:1.4", "-k", "test_command")
+    result.stdout.fnmatch_lines(["*nothing can be run there*"])

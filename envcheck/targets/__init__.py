@@ -25,7 +25,7 @@ from envcheck.targets.slurm import Slurm
 from envcheck.targets.ssh import open_ssh
 from envcheck.targets.transport import Progress
 
-__all__ = ["KINDS", "Progress", "Target", "open_target"]
+__all__ = ["KINDS", "Progress", "Target", "is_path", "open_target"]
 
 KINDS = (
     "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, "
@@ -71,6 +71,10 @@ def open_target(
     if scheme == "container":
         return Container(text, name, Engine(engine))
     return open_image(text, name, engine, platform, progress, engine_options)
+
+
+def is_path(text: str) -> bool:
+    return os.path.lexists(text) or _image_in_archive(text) is not None
 
 
 def _looks_like_a_path(text: str) -> bool:
