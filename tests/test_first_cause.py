@@ -27,11 +27,20 @@ def test_a_framework_s_failure_comes_before_an_extension_s(root):
     assert failures(root.judge()) == [("library-missing", "libgone.so.1"), ("torch-extension", "ops")]
 
 
+def test_another_torch_comes_before_the_other_cuda_that_goes_with_it(root):
+    stacks.torch(root)
+    root.extension("torchvision/_C.so", needs={"libc10.so": [], "libcudart.so.11.0": []})
+    root.extension("torchvision/image.so", needs={"libc10.so": [stacks.CHECK_OLD]})
+    root.package("torchvision")
+    assert failures(root.judge()) == [("torch-extension", "torchvision"), ("library-missing", "libcudart.so.11.0")]
+
+
 @pytest.mark.parametrize(
     ("source", "outcome"), [("import yaml", "fail"), ("try:\n    import yaml\nexcept ImportError:\n    pass", "warn")]
 )
 def test_a_requirement_that_is_gone_fails_only_if_it_is_always_imported(root, source, outcome):
     root.package("trainer", source=source, requires=["PyYAML"])
+    root.write("hook.pth", "import os")
     root.judge(DECLARED).only(outcome, "python-requirement", "trainer", "PyYAML")
     root.write("yaml/__init__.py")  # there, though without metadata
     assert root.judge(DECLARED).report.exit_status == 0
@@ -84,6 +93,8 @@ def test_open_mpi_s_mpirun_needs_what_prterun_needs(root):
 def onnxruntime(root):
     root.library("onnxruntime/capi/libonnxruntime_providers_shared.so", ["Provider_GetHost"])
     root.library("onnxruntime/capi/libonnxruntime_providers_cuda.so", uses=["Provider_GetHost"])
+    root.library("/usr/lib/x86_64-linux-gnu/libcudnn.so.9")
+    root.write("onnxruntime/capi/build_and_package_info.py", "cuda_version = '13.0'")
     root.write("onnxruntime/__init__.py")
     root.distribution("onnxruntime-gpu", "1.22.0", root.below("onnxruntime"))
 
@@ -109,3 +120,28 @@ def test_vllm_needs_its_main_extension(root):
     root.judge().is_clean()
     root.at("vllm/_C.abi3.so").unlink()
     root.judge().only("fail", "library-missing", "_C.abi3.so", "is gone")
+
+
+def test_horovod_s_extension_was_installed_and_is_gone(root):
+    stacks.torch(root)
+    root.extension("horovod/torch/mpi_lib_v2.abi3.so", needs={"libc10.so": [stacks.GET_TYPE]})
+    root.write("horovod/torch/__init__.py")
+    root.package("horovod")
+    root.judge().is_clean()
+    root.at("horovod/torch/mpi_lib_v2.abi3.so").unlink()
+    root.judge().only("fail", "library-missing", "mpi_lib_v2.abi3.so", "is gone")
+
+
+def test_another_cuda_major_fails_tensorflow_unless_it_is_another_framework_s(root):
+    root.library("tensorflow/libtensorflow_framework.so.2", runpath="$ORIGIN/../nvidia/cudnn/lib")
+    root.write("tensorflow/python/platform/build_info.py", "build_info = D([('is_cuda_build', True)])")
+    header = '#define TF_CUDA_VERSION "12.5.1"\n#define TF_CUDNN_VERSION "9"\n'
+    root.write("tensorflow/include/third_party/gpus/cuda/cuda_config.h", header)
+    root.package("tensorflow")
+    stacks.wheel(root, "nvidia-cudnn-cu13", "9.13.0.50", "nvidia/cudnn/lib/libcudnn.so.9")
+    for name in ("libcudart.so.13", "libcublas.so.13", "libcufft.so.12"):
+        root.library(f"nvidia/cu13/lib/{name}")
+    assert failures(root.judge())[0] == ("library-missing", "libcublas.so.12, libcudart.so.12, libcufft.so.11")
+    stacks.torch(root, "13.0")
+    verdict = root.judge()
+    assert (failures(verdict), {found.rule for found in verdict.complaints}) == ([], {"library-missing"})

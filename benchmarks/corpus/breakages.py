@@ -210,7 +210,7 @@ BREAKAGES = {
                      PATH="/opt/ompi/launch:" + i.env["PATH"], OPAL_PREFIX="/opt/ompi",
                      PRTE_PREFIX="/opt/ompi", PMIX_PREFIX="/opt/ompi").link(
                      "/opt/ompi/launch/mpirun", "../bin/mpirun")),
-        Breakage("built without its torch extension", "library-missing", "mpi_lib",
+        Breakage("its torch extension deleted", "library-missing", "mpi_lib",
                  lambda i: i.remove("horovod/torch/mpi_lib*.so")),
         Breakage("UCX removed", "library-missing", "libucp.so.0",
                  lambda i: i.conda_remove("ucx")),

@@ -188,10 +188,14 @@ def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
 
 
 def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
-    """With most of its CUDA there, it was meant for a GPU. With none, it may well be meant for the CPU."""
+    """It was meant for a GPU if most of its CUDA is there, or another major that no other framework accounts for.
+
+    With none, it may well be meant for the CPU.
+    """
     opens = case.builds[entry.package].opens if entry.package in case.builds else ()
     missing = [problem for problem in entry.problems if problem.name in opens]
-    if 2 * len(missing) < len(opens):
+    is_alone = not any(build.accelerator == "cuda" for name, build in case.builds.items() if name != entry.package)
+    if 2 * len(missing) < len(opens) or (is_alone and 2 * sum(bool(each.others) for each in missing) >= len(opens)):
         return Outcome.FAIL
     return Outcome.SKIP if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env else Outcome.WARN
 

@@ -6,7 +6,7 @@ from envcheck.core.facts import EntryPoint, Installation
 from envcheck.core.facts.tools import Tool, Tools
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.components import BY_NAME
-from envcheck.core.knowledge.frameworks import COMPILES
+from envcheck.core.knowledge.frameworks import COMPILES, GPU_OPTIONAL
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.faults import faults
@@ -75,8 +75,14 @@ def older_than_built(case: Case) -> Iterator[tuple[str, EntryPoint, str, Install
 
 
 def _loaded(case: Case, entry: EntryPoint, name: str) -> list[Installation]:
-    component = case.facts.components.get(name)
+    component = None if _stays_on_cpu(case, entry) else case.facts.components.get(name)
     return [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
+
+
+def _stays_on_cpu(case: Case, entry: EntryPoint) -> bool:
+    """TensorFlow without its CUDA, where that is no failure, never uses the cuDNN that it would find."""
+    own = (fault for fault in faults(case) if fault.entry is entry and fault.problem.kind == "missing")
+    return entry.name in GPU_OPTIONAL and any(fault.outcome is not Outcome.FAIL for fault in own)
 
 
 @rule("jit-tools")

@@ -25,8 +25,9 @@ def lacking(site: Site, module: str) -> tuple[str, ...]:
     package = module.partition(".")[0]
     installed = {found.name for found in site.distributions.found if found.active}
     gone = [name for name in _required(site, package) if name not in installed]
-    # Sources are read only if something is gone, and prove nothing if a start-up hook may supply it.
-    if not gone or site.importer.path.opaque or any(gap.topic == "distributions" for gap in site.survey.gaps):
+    # Sources are read only if something is gone, and prove nothing if it may be in an archive or an unread folder.
+    archives = [path for path in site.importer.path.opaque if not path.endswith(".pth")]
+    if not gone or archives or any(gap.topic == "distributions" for gap in site.survey.gaps):
         return ()
     absent = {normalise(name) for name in site.importer.eager(module).absent}
     return tuple(name for name in gone if MODULE_OF.get(name, name) in absent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Iterator
 
 from envcheck.core.collect.dependencies import lacking, replay_companions
@@ -86,7 +87,12 @@ class Imports:
         if not framework.only_with:
             recorded = (found for found in self._site.distributions.found if found.active and not found.editable)
             return folder is not None or any(_is_build_of(framework.package, found) for found in recorded)
-        return folder is not None and all(modules) and bool(self._site.tree.glob(folder, framework.only_with))
+        if folder is None or not all(modules):
+            return False
+        was_there = any(
+            fnmatchcase(path, f"{folder}/{framework.only_with}") for path in self._site.distributions.claims
+        )
+        return was_there or bool(self._site.tree.glob(folder, framework.only_with))
 
     def _folder(self, framework: Framework) -> str | None:
         """A folder without `__init__.py` is what an uninstall left behind."""

@@ -39,7 +39,9 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
         known = len(replay.problems)
         for path in _own_files(site, replay, folder, pattern, late=True):
             replay.open_own(path, share=True, late=True)
-        needed = needed if len(replay.problems) == known else []  # which would only lack its symbols
+        if len(replay.problems) > known:  # the rest would only lack its symbols
+            replay.process.rescue = None
+            return
     for path in needed:
         replay.open_own(path, late=True)
     build = site.builds.get(framework.package)

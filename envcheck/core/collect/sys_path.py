@@ -13,7 +13,7 @@ from envcheck.core.tree import Tree, absolute
 
 # Start-up hooks that make nothing importable that is not also on sys.path.
 _HARMLESS_HOOKS = re.compile(
-    r"distutils-precedence|_virtualenv|.*-nspkg|.*coverage|pytest-cov|_?pynvml\w*|__editable__"
+    r"distutils-precedence|_virtualenv|.*-nspkg|.*coverage|pytest-cov|_?pynvml\w*|_cuda_bindings|__editable__"
 )
 
 

@@ -84,7 +84,7 @@ CUPY_FINDS_WHEELS = (14,)  # through cuda-pathfinder
 # The native modules of other distributions that a framework's import always loads, if it requires them
 COMPANIONS = {
     "numpy": ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath"),
-    "ml-dtypes": ("ml_dtypes._ml_dtypes_ext",),
+    "ml-dtypes": ("ml_dtypes._ml_dtypes_ext", "ml_dtypes._custom_floats"),
     "jaxlib": ("jaxlib._jax", "jaxlib.xla_extension"),
 }
 # Distributions whose top-level module has another name, in lower case
