@@ -7,7 +7,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any
 
 from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
@@ -35,19 +35,10 @@ class Sighting:
     startup: dict[str, Any] = field(default_factory=dict)  # executable, path, version and env
 
 
-def run_imports(
-    survey: Survey, python: str, wanted: dict[str, tuple[str, ...]], then: dict[str, Callable[[Probe], None]]
-) -> dict[str, Sighting]:
-    """`wanted` gives, for each module, those to import before it. `then` follows an import that works."""
-
-    def run(name: str) -> Sighting:
-        sighting = run_import(survey, python, (*wanted[name], name))
-        if name in then and sighting.probe.result == "ok":
-            then[name](sighting.probe)
-        return sighting
-
+def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, Sighting]:
+    """`wanted` gives, for each module, those to import before it."""
     with ThreadPoolExecutor(min(MAX_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
-        return dict(zip(wanted, pool.map(run, wanted)))
+        return dict(zip(wanted, pool.map(lambda name: run_import(survey, python, (*wanted[name], name)), wanted)))
 
 
 def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sighting:

@@ -86,7 +86,9 @@ def examine(
     if python.binary is None:
         own = _without_program(survey, own, python.path, process)
     imports = Imports(site, process)
-    sightings = run_imports(survey, python.path, imports.to_run(), {"torch": head_start(site)}) if started else {}
+    wanted = imports.to_run() if started else {}
+    with head_start(site, wanted):
+        sightings = run_imports(survey, python.path, wanted) if started else {}
     entries = [process.entry(own), *imports.replay(sightings)]
     if python.stdlib is None and not started and python.binary is not None:
         entries[0] = replace(entries[0], unknown=f"no standard library was found under {python.prefix}")

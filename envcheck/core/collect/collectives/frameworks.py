@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
-from typing import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Container, Iterator
 
 from envcheck.core.collect.collectives.mpi import obstacle
-from envcheck.core.collect.collectives.running import SPARE_SECONDS, Job, loads, perform, skipped
+from envcheck.core.collect.collectives.running import Job, loads, perform, skipped
 from envcheck.core.collect.kernels.frameworks import may_run
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint, Probe
+from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi
 from envcheck.core.sonames import stem
@@ -29,20 +31,22 @@ def torch(scene: Scene, backend: str, ranks: int, stack: str = "") -> Iterator[J
     yield _torch_job(scene.site, backend, ranks, on_gpu=bool(stack))
 
 
-def head_start(site: Site) -> Callable[[Probe], None]:
-    """What to call once torch has imported, while other packages still do.
+@contextlib.contextmanager
+def head_start(site: Site, modules: Container[str]) -> Iterator[None]:
+    """Tries torch's all-reduce while `modules` are imported, since its ranks spend their time on the import too.
 
-    These ranks are forked, to share one import. A job's are not, so only a success counts.
+    These ranks are forked, to share that import. A job's are not, so only a success counts.
     """
-    job = _torch_job(site, *ON_THE_CPU)
-
-    def attempt(imported: Probe) -> None:
-        task = job.task and {**job.task, "fork": True}
-        run = perform(site.survey, job._replace(task=task, seconds=SPARE_SECONDS + 3 * imported.seconds))
-        if run.worked:
-            site.survey.ran_ahead[job.run] = run
-
-    return attempt
+    job = _torch_job(site, *ON_THE_CPU) if "torch" in modules else None
+    if job is None or job.task is None:
+        yield
+        return
+    forked = job._replace(task={**job.task, "fork": True}, seconds=site.survey.plan.timeout / 4)
+    with ThreadPoolExecutor(1) as pool:
+        attempt = pool.submit(perform, site.survey, forked)
+        yield
+    if attempt.result().worked:
+        site.survey.ran_ahead[job.run] = attempt.result()
 
 
 def _torch_job(site: Site, backend: str, ranks: int, on_gpu: bool = False) -> Job:
