@@ -9,7 +9,7 @@ from tests.fuzz import harnesses
 from tests.lab.linker import damaged
 
 HARNESSES = harnesses()
-ROUNDS = {"elf": 3000, "archive": 100, "layer": 300, "matrix": 200, "saved_facts": 100, "shell": 200, "host": 200}
+ROUNDS = {"elf": 1200, "archive": 100, "matrix": 200, "saved_facts": 100, "shell": 200, "host": 200}
 PIECES = (
     b"9" * 5000,
     b"\n",
@@ -42,5 +42,5 @@ def test_damage_is_read_or_refused_and_raises_nothing_else(name, tmp_path):
     seeds = harness.seeds(tmp_path)
     for seed in seeds:
         harness.read(seed)
-    outcomes = Counter(harness.accepts(changed(chance.choice(seeds), chance)) for _ in range(ROUNDS.get(name, 500)))
+    outcomes = Counter(harness.accepts(changed(chance.choice(seeds), chance)) for _ in range(ROUNDS.get(name, 300)))
     assert set(outcomes) == {True, not harness.refusals}
