@@ -76,7 +76,7 @@ BREAKAGES = {
                  lambda i: ahead(i, OLD_LINKER)),
         Breakage("an old cuBLAS on LD_LIBRARY_PATH", "library-shadowed", "libcublas",
                  lambda i: ahead(i, OLD_CUBLAS)),
-        Breakage("an old cuDNN on LD_LIBRARY_PATH", "built-against", "cudnn",
+        Breakage("an old cuDNN on LD_LIBRARY_PATH", "library-family", "cudnn",
                  lambda i: ahead(i, OLD_CUDNN)),
         Breakage("an old libstdc++ on LD_LIBRARY_PATH", "library-shadowed", "libstdc++.so.6",
                  lambda i: ahead(i, OLD_STDCXX, "libstdc++.so.6", CONDA)),
