@@ -33,6 +33,7 @@ class Gpu(NamedTuple):
         return int(self.arch[len("sm_") :])
 
 
+# Reports name an architecture after its first model, so that is the best known.
 _MODELS = (
     ("sm_30", "data-center", "K10"),
     ("sm_35", "data-center", "K20, K40"),
@@ -59,7 +60,7 @@ _MODELS = (
     ("sm_86", "workstation", "RTX A2000, RTX A4000, RTX A4500, RTX A5000, RTX A6000"),
     ("sm_86", "workstation", "RTX A400, RTX A1000, RTX A5500"),
     ("sm_87", "jetson", "Jetson Orin"),
-    ("sm_89", "data-center", "L2, L4, L20, L40, L40S"),
+    ("sm_89", "data-center", "L4, L2, L20, L40, L40S"),
     ("sm_89", "geforce", "RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 4090"),
     ("sm_89", "workstation", "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada"),
     ("sm_89", "workstation", "RTX 4000 SFF Ada, RTX 5880 Ada"),
