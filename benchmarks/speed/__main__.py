@@ -31,7 +31,7 @@ CORES = 2
 def main() -> int:
     known = {**ROWS, **ON_REQUEST}
     parser = argparse.ArgumentParser(prog="nox -s bench --", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (the default), or fleet")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(known)}; default: all but fleet")
     parser.add_argument("--remove", action="store_true", help="remove the cached roots, image, archive and tools")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in known]:

@@ -39,7 +39,7 @@ def kept(name: str, make: Callable[[Path], object]) -> Path:
 
 def remove() -> None:
     """The downloads that the tests share stay."""
-    for path in kept("mark", Path.touch).parent.glob("bench-*"):
+    for path in cached("bench-mark", Path.touch).parent.glob("bench-*"):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     if _has_image():
         run("docker", "rmi", IMAGE)
