@@ -10,11 +10,12 @@ import threading
 import psutil
 import pytest
 
-from envcheck import across, pool, run
+from envcheck import across, run
 from envcheck.cli import main
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix, Waiver
+from envcheck.run import pool
 from envcheck.targets.base import Target, silent
 from tests.lab import fleet
 from tests.test_targets_cleanup import ask, containers, eventually, is_alive

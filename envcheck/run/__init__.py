@@ -8,13 +8,11 @@ from datetime import date
 
 from envcheck import across, addons
 from envcheck import matrix as matrices
-from envcheck.carried import carried
 from envcheck.core.agent import describe as what_failed
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import TIERS, Plan
 from envcheck.errors import EnvcheckError, TargetError, UsageError
-from envcheck.gathering import Member, gather, members_of
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.names import ranges, without_login
@@ -24,6 +22,8 @@ from envcheck.rules.fleet import compare
 from envcheck.rules.needs import with_own_host
 from envcheck.rules.registry import describe
 from envcheck.rules.waivers import UNUSED, apply_waivers
+from envcheck.run.carried import carried_over
+from envcheck.run.gathering import Member, gather, members_of
 from envcheck.targets import Progress, Target, open_target
 from envcheck.targets.saved import SavedRun
 
@@ -105,7 +105,9 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
         together = _across(members, options, matrix, progress)
     judged = [_judge(member, options, matrix) for member in members]
     targets = tuple(target for target, _ in judged)
-    findings = [found for _, own in judged for found in own] + together + carried(members, matrix) + _compared(targets)
+    findings = (
+        [found for _, own in judged for found in own] + together + carried_over(members, matrix) + _compared(targets)
+    )
     fix = "Remove that cause and run again."
     errors = [
         Finding(TARGET_ERROR, target.name, Outcome.UNKNOWN, target.error, (), fix, True, target.name)

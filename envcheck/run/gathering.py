@@ -10,8 +10,8 @@ from envcheck.core.facts.asked import Asked
 from envcheck.core.plan import Plan
 from envcheck.errors import EnvcheckError, TargetError
 from envcheck.names import without_login
-from envcheck.pool import Job, side_by_side
 from envcheck.report.model import NODES, Inspected
+from envcheck.run.pool import Job, side_by_side
 from envcheck.targets import Progress, Target
 from envcheck.targets.saved import Saved, SavedRun, fingerprint
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.gathering import Member
 from envcheck.matrix import Matrix
 from envcheck.report.model import NODES
 from envcheck.rules.fleet.saved import SAVED_FACTS
 from envcheck.rules.job import allreduce, builds, gpus, logins
+from envcheck.run.gathering import Member
 from envcheck.targets.saved import Saved, SavedRun
 
 _OF_JOBS = {allreduce.JOB_ALLREDUCE, allreduce.JOB_PLACEMENT, builds.JOB_BUILDS, gpus.SLURM_GPUS, logins.JOB_SSH}
 
 
-def carried(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
+def carried_over(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
     """Under the names that their targets have in this run."""
     files: dict[str, list[Member]] = {}
     for member in members:
