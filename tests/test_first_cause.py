@@ -122,11 +122,14 @@ def test_vllm_needs_its_main_extension(root):
     root.judge().only("fail", "library-missing", "_C.abi3.so", "is gone")
 
 
-def test_horovod_s_extension_was_installed_and_is_gone(root):
+def test_horovod_needs_cloudpickle_and_the_extension_that_was_installed(root):
     stacks.torch(root)
     root.extension("horovod/torch/mpi_lib_v2.abi3.so", needs={"libc10.so": [stacks.GET_TYPE]})
     root.write("horovod/torch/__init__.py")
-    root.package("horovod")
+    root.write("horovod/torch/functions.py", "import cloudpickle")
+    root.package("horovod", requires=["cloudpickle"])
+    root.judge().only("fail", "python-requirement", "horovod", "import horovod.torch", "cloudpickle")
+    root.package("cloudpickle")
     root.judge().is_clean()
     root.at("horovod/torch/mpi_lib_v2.abi3.so").unlink()
     root.judge().only("fail", "library-missing", "mpi_lib_v2.abi3.so", "is gone")

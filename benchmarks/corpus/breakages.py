@@ -218,7 +218,7 @@ BREAKAGES = {
                  lambda i: i.conda_remove("cloudpickle")),
     ),
     "openmpi-ucx": (
-        Breakage("UCX downgraded", "symbol-missing", "libucp.so.0",
+        Breakage("UCX downgraded", "symbol-missing", "libucs.so.0",
                  lambda i: i.conda_install("ucx=1.14.1").put(conda("libnuma=2.0.18"), "/opt/conda")),
         Breakage("PMIx removed", "library-missing", "libpmix.so.2",
                  lambda i: i.conda_remove("libpmix")),

@@ -7,7 +7,7 @@ import re
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.formats.metadata import normalise
-from envcheck.core.knowledge.frameworks import COMPANIONS, MODULE_OF
+from envcheck.core.knowledge.frameworks import BY_MODULE, COMPANIONS, MODULE_OF
 
 # One with a marker does not match: only the host can evaluate that.
 _UNCONDITIONAL = re.compile(r"([\w.-]+)[^;]*")
@@ -29,7 +29,8 @@ def lacking(site: Site, module: str) -> tuple[str, ...]:
     archives = [path for path in site.importer.path.opaque if not path.endswith(".pth")]
     if not gone or archives or any(gap.topic == "distributions" for gap in site.survey.gaps):
         return ()
-    absent = {normalise(name) for name in site.importer.eager(module).absent}
+    imported = (module, *(BY_MODULE[module].then if module in BY_MODULE else ()))
+    absent = {normalise(name) for each in imported for name in site.importer.eager(each).absent}
     return tuple(name for name in gone if MODULE_OF.get(name, name) in absent)
 
 

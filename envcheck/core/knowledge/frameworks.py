@@ -24,6 +24,7 @@ class Framework(NamedTuple):
     main: str = ""  # a pattern for the files that must have code for a GPU; by default, those that it opens
     incidental: bool = False  # it comes with another framework, and many jobs never import it
     only_with: str = ""  # it is there only if this is
+    then: tuple[str, ...] = ()  # its modules that it imports under an `if`, whenever its native code is there
     links: str = ""  # an extension that needs a library like this is loaded after the framework
     questions: tuple[tuple[str, str], ...] = ()  # a name, and an expression to evaluate after the import
 
@@ -35,7 +36,9 @@ class Framework(NamedTuple):
 def _horovod(framework: str) -> Framework:
     extension = f"{framework}/mpi_lib*.so"
     questions = tuple((f"{what}_built", f"int(module.{what}_built())") for what in ("nccl", "cuda", "rocm", "mpi"))
-    return Framework(f"horovod.{framework}", (framework,), (extension,), only_with=extension, questions=questions)
+    module = f"horovod.{framework}"
+    then = (f"{module}.functions",)
+    return Framework(module, (framework,), (extension,), only_with=extension, then=then, questions=questions)
 
 
 # A framework comes after those that it imports.
