@@ -196,7 +196,7 @@ BREAKAGES = {
         Breakage("NCCL's file deleted under its link", "link-dangling", "libnccl.so.2",
                  lambda i: i.remove(f"{CONDA}/libnccl.so.2.*")),
         Breakage("pip's torchvision on conda's torch", "torch-extension", "torchvision",
-                 lambda i: i.install("torchvision==0.21.0")),
+                 lambda i: i.install("torchvision==0.21.0").install("pillow==13.0.0")),
         Breakage("MAGMA removed", "library-missing", "libmagma",
                  lambda i: i.conda_remove("libmagma")),
     ),
