@@ -14,7 +14,7 @@ import pytest
 
 from envcheck import __version__
 from envcheck.cli import COMMANDS, main
-from tests.lab import fleet
+from tests.lab import fleet, stacks
 
 FAILING = ("validate", str(fleet.STORED), "--matrix", str(fleet.STORED.with_suffix(".toml")))
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -91,3 +91,10 @@ def test_the_version(piped):
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_has_examples(piped, command):
     assert re.search(rf"examples:\n  .*\b{command or 'validate'}\b", piped(*command.split(), "--help"))
+
+
+def test_a_long_list_of_libraries_is_cut_unless_verbose(root, capsys):
+    stacks.torch(root, needs={f"libabsl_{number}.so.1": [] for number in range(10)})
+    for options, ending in (([], "libabsl_7.so.1 and 2 more"), (["-v"], "libabsl_8.so.1, libabsl_9.so.1")):
+        assert main(["validate", str(root.folder), *options]) == 1
+        assert f"{ending}\n" in capsys.readouterr().out

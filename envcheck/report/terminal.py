@@ -28,6 +28,7 @@ from envcheck.rules.requirements import judged
 from envcheck.rules.wording import count, line, listed, route
 from envcheck.targets import Progress
 
+MOST_NAMED = 8  # of the libraries in one subject; Abseil alone has eighty
 QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long
 MOST_RANGES = 8  # in one list of names, unless --verbose
 _SLOW = re.compile(r"(^|: )(pulling|exporting) |^importing ")
@@ -171,11 +172,13 @@ def _show_findings(out: Console, report: Report, section: Section, findings: lis
     for found, names in findings:
         outcome = found.outcome.value
         is_one_node = found.subject == found.target and len(section.targets) > 1
+        libraries = found.subject.split(", ")
+        subject = found.subject if verbose or len(libraries) <= MOST_NAMED else listed(libraries, MOST_NAMED)
         out.print(
             Text.assemble(
                 (outcome.upper(), _STYLES.get(outcome, "bold")),
                 f" {found.rule}",
-                ("" if is_one_node else f"  {printable(found.subject)}", "bold"),
+                ("" if is_one_node else f"  {printable(subject)}", "bold"),
                 printable(f"  on {found.host}") if found.host else "",
                 printable(f"  ({_where(section, names, verbose)})") if names and len(section.targets) > 1 else "",
             )
