@@ -10,17 +10,20 @@ import pytest
 
 from envcheck.core.plan import DOCKER_PATH
 from envcheck.core.probes.child import run_child
+from tests.test_targets_cleanup import eventually, is_alive
 
 
 def bash(script, timeout=60, **options):
     return run_child(["bash", "-c", script], env={"PATH": DOCKER_PATH}, cwd="/", timeout=timeout, **options)
 
 
-def is_alive(pid):
+def ends(pid):
+    """A process that was killed is there until it next gets a CPU."""
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
     except psutil.NoSuchProcess:
-        return False
+        return True
+    return eventually(lambda: not is_alive(process))
 
 
 def test_the_answer_is_apart_from_the_output():
@@ -38,13 +41,13 @@ def test_a_crash_is_a_negative_status_and_dumps_no_core():
 def test_a_hang_is_ended_in_steps(trap, status):
     ended = bash(f"{trap} sleep 1000 & echo $!; wait", timeout=1)
     assert (ended.status, ended.timed_out) == (status, True)
-    assert not is_alive(int(ended.stdout))
+    assert ends(int(ended.stdout))
 
 
 def test_a_grandchild_that_holds_the_pipes_goes_with_the_child():
     ended = bash("sleep 1000 & echo $!")
     assert (ended.status, ended.timed_out) == (0, False)
-    assert not is_alive(int(ended.stdout))
+    assert ends(int(ended.stdout))
 
 
 def test_only_the_tail_of_the_output_is_kept():
