@@ -1,13 +1,12 @@
 """Archives of whole images: Debian with a Python that runs, aarch64, and PyPI's CUDA build of torch."""
 
 import hashlib
-import os
-import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
+from benchmarks.speed.timing import Command, once
 from tests.integration.test_real_torch import installed
 from tests.lab.archives import FORMS, Layout, blob_path, config, judge, tar, write
 from tests.lab.images import base_tar, cached, run
@@ -75,11 +74,8 @@ def _described(path):
 def test_what_is_kept_of_torch_gives_the_same_facts_within_the_memory_limit(tmp_path):
     plain, packed = torch_layouts(tmp_path)
     report = tmp_path / "report.json"
-    with subprocess.Popen(
-        [sys.executable, "-m", "envcheck", "validate", packed, "--strict", "--json", report]
-    ) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    assert (status, usage.ru_maxrss < 500_000) == (0, True)
+    command = [sys.executable, "-m", "envcheck", "validate", packed, "--strict", "--json", report]
+    assert once(Command("validate", command)).cost.megabytes < 500
     facts = judge(plain).facts
     assert facts.device.libraries
     assert replace(judge(report).facts, asked=None, tier_limit="") == replace(facts, asked=None)
