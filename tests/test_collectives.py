@@ -158,6 +158,7 @@ def on_this_machine(tmp_path, launcher, **env):
     return Verdict(validate(["node"], options, options.load_matrix(), lambda step: None))
 
 
+@pytest.mark.integration
 def test_a_hang_leaves_no_process_and_no_file_and_the_ranks_have_only_loopback(tmp_path):
     notes = "echo $TMPDIR > $MARK/scratch; cat /proc/net/dev > $MARK/net; (setsid sleep 600 &)\nshift 2"
     launcher = collectives.LAUNCHER.replace("shift 2", notes)

@@ -45,6 +45,7 @@ def test_the_ranks_the_transport_and_the_bandwidth_are_reported(nccl):
     assert nccl.judge(tier="exec").facts.collectives.runs == ()
 
 
+@pytest.mark.integration
 def test_rccl(root):
     doubles.libamdhip(root.at("/opt/gpu"))
     collectives.libnccl(root.at("/opt/gpu"), "librccl.so.1")
@@ -98,6 +99,7 @@ def test_a_gpu_that_fails_its_kernel_is_the_one_finding(nccl):
     assert judge(nccl).named == [("fail", "gpu-kernel")]
 
 
+@pytest.mark.integration
 def test_sockets_fail_where_a_fabric_is_declared(nccl):
     fabric = 'fabric = "infiniband"\n'
     nccl.env["DOUBLE_GPUS"] = "1"
@@ -112,6 +114,7 @@ def test_sockets_fail_where_a_fabric_is_declared(nccl):
     assert judge(nccl, fabric).has("unknown", "nccl-transport", "nccl").blocks()
 
 
+@pytest.mark.integration
 def test_the_copy_that_the_job_loads_is_run(node):
     stacks.nccl(node, "/opt/gpu/libnccl.so.2", "2.14.3")
     judge(node).has("skip", "nccl-allreduce", "nccl", "has no ncclCommInitAll")
@@ -120,6 +123,7 @@ def test_the_copy_that_the_job_loads_is_run(node):
     judge(node, matrix).has("pass", "nccl-allreduce", "nccl", "/opt/own/libnccl.so.2", "import trainer")
 
 
+@pytest.mark.integration
 def test_real_nccl_with_no_gpu_and_with_a_driver_that_is_none(root):
     rdma.install_nccl(root, collectives.NCCL)
     root.env["LD_LIBRARY_PATH"] = f"{root.site}/nvidia/nccl/lib:/opt/gpu"
@@ -130,6 +134,7 @@ def test_real_nccl_with_no_gpu_and_with_a_driver_that_is_none(root):
     verdict.has("fail", "nccl-allreduce", "nccl", "ncclCommInitAll returned 1: unhandled cuda error", "NCCL WARN")
 
 
+@pytest.mark.integration
 def test_gpu_buffers_in_mpi_are_seen_to_work_or_to_fail(node):
     collectives.mpich(node, "/opt/mpi", cuda=True)
     node.env["PATH"] = "/opt/mpi/bin:/usr/bin"

@@ -163,6 +163,7 @@ def test_the_list_is_cuobjdumps(root, tmp_path, assembled, options):
     assert {("cubin", "sm_100f", ""), ("ptx", "sm_90a", "8.4")} < gpu_tools.rows(found)
 
 
+@pytest.mark.integration
 def test_the_list_for_rocrand_is_that_of_roc_obj_ls(root):
     library = next(gpu_tools.rocrand().glob("usr/lib/*/librocrand.so.1"))
     root.write("/usr/lib/librocrand.so.1", library.read_bytes())

@@ -146,6 +146,7 @@ def test_hip_needs_no_search_path(root):
     verdict.has("fail", "gpu-kernel", "rocm:4", "hiprtcCompileProgram crashed", "supports this GPU")
 
 
+@pytest.mark.integration
 def test_debians_real_hip_finds_no_gpu(root):
     packages = ("libamdhip64-5", "librocrand1", "rocm-cmake", "libhsa-runtime64-1", "libhsakmt1", "libnuma1")
     rocm.install(root, rocm.debs("bookworm", *packages, "libdrm2", "libdrm-amdgpu1", "libelf1"))

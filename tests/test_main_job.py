@@ -74,6 +74,7 @@ def test_a_library_that_the_images_user_may_not_read(images, tmp_path):
     assert "not-inspected" not in done.stdout
 
 
+@pytest.mark.integration
 def test_the_demo_shows_a_failure_and_then_a_pass(capfd):
     need_docker()
     assert not demo.main()

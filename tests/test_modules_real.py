@@ -50,6 +50,7 @@ def system(request, root):
     return request.param
 
 
+@pytest.mark.integration
 def test_a_module_is_available_if_it_really_loads(root, system):
     real = {name: bool(really_load(root, system, name).get("LOADEDMODULES")) for name in NAMES}
     assert 10 < sum(real.values()) < len(NAMES) - 5
@@ -64,6 +65,7 @@ def test_a_module_is_available_if_it_really_loads(root, system):
     assert (read.modules, read.hidden) == (asked.modules, asked.hidden)
 
 
+@pytest.mark.integration
 def test_what_was_really_loaded(root, system):
     root.env.update(really_load(root, system, "gcc", "tool/stable", "mpi/ompi"))
     matrix = 'modules = ["gcc/default", "tool/stable", "mpi/ompi"]\nrequire.module.gcc = "9.3"\n'
@@ -71,6 +73,7 @@ def test_what_was_really_loaded(root, system):
     root.judge(matrix + 'forbid_modules = ["gcc"]').only("fail", "module-forbidden", "gcc", "/apps/core/gcc/9.3.0")
 
 
+@pytest.mark.integration
 def test_the_real_command_runs_what_files_cannot_tell(root, system):
     root.write("/apps/rc", TCL + "foreach name {made} { module-alias $name gcc/8.3.0 }\n")
     matrix = 'available_modules = ["made"]'
@@ -78,6 +81,7 @@ def test_the_real_command_runs_what_files_cannot_tell(root, system):
     root.judge(matrix, "exec").is_clean()
 
 
+@pytest.mark.integration
 def test_without_modulepath_the_folders_are_a_login_shells(root, system):
     del root.env["MODULEPATH"]
     root.write(f"/etc/{system}/modules/site/1", TCL)
@@ -87,6 +91,7 @@ def test_without_modulepath_the_folders_are_a_login_shells(root, system):
 
 
 @pytest.mark.parametrize("system", ["lmod"], indirect=True)
+@pytest.mark.integration
 def test_a_module_command_that_fails(root, system):
     root.write("/apps/core/tool/.modulerc", TCL + "no-such-command\n")
     assert not really_load(root, system, "gcc")

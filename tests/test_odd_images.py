@@ -1,11 +1,14 @@
 """Odd images work, or say why not. Odd users, shells and entrypoints are in test_targets_images.py."""
 
+import pytest
+
 from tests.lab import rdma
 
 DECLARED = 'imports = ["trainer"]'
 MUSL = "/lib/ld-musl-x86_64.so.1"
 
 
+@pytest.mark.integration
 def test_a_musl_program_is_unknown_and_no_failure(root):
     """To glibc's search, the libc.so that it needs would be missing."""
     rdma.install_debian(root, "musl")

@@ -31,6 +31,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [built_wheel, git_url])
+@pytest.mark.integration
 def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     source = tmp_path / "source"
     shutil.copytree(PROJECT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "reports", "dist"))

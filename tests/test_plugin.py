@@ -52,6 +52,7 @@ def test_findings_and_the_users_tests_run_together(pytester, target, workers):
     assert {"python-import[torch]", "test_facts"} <= names
 
 
+@pytest.mark.integration
 def test_facts_are_gathered_once_for_all_workers(pytester, tmp_path):
     pytester.makepyfile(counted=f"open({str(tmp_path / 'count')!r}, 'a').write('x')")
     pytester.makefile(".toml", m='schema = 1\nimports = ["counted"]')

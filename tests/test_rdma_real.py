@@ -104,6 +104,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.integration
 def test_the_verdict_is_whether_libibverbs_lists_an_adapter(root, case):
     steps, rule, word = CASES[case]
     job(root)
@@ -120,6 +121,7 @@ def test_the_verdict_is_whether_libibverbs_lists_an_adapter(root, case):
         verdict.has("pass", "verbs-provider", "mlx5", word)
 
 
+@pytest.mark.integration
 def test_both_releases_are_found_and_neither_is_a_fault(root):
     debian(root)
     conda(root)
@@ -132,6 +134,7 @@ def test_both_releases_are_found_and_neither_is_a_fault(root):
 
 
 @pytest.mark.parametrize("requirement", [OLD, NEW])
+@pytest.mark.integration
 def test_the_verdict_is_whether_nccl_opens_the_plugin(root, requirement):
     job(root, requirement)
     root.library(f"{LIB}/libnccl-net-ofi.so", source=f"{PLUGIN} void *ncclNetPlugin_v6[32];")
@@ -143,6 +146,7 @@ def test_the_verdict_is_whether_nccl_opens_the_plugin(root, requirement):
 
 
 @pytest.mark.parametrize(("version", "taken"), [(8, True), (9, False)])
+@pytest.mark.integration
 def test_the_verdict_is_whether_nccl_takes_the_plugins_interface(root, version, taken):
     job(root)
     root.library(f"{LIB}/libnccl-net.so", source=f'const char *ncclNetPlugin_v{version}[32] = {{"OFI"}};')

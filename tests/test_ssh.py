@@ -105,6 +105,7 @@ def test_a_login_that_hangs_is_waited_for_once(lab, monkeypatch):
     assert logins.read_text() == "\n"
 
 
+@pytest.mark.integration
 def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is_not(lab, monkeypatch):
     monkeypatch.setattr(transport, "LEAST_STILLNESS", 5)
     # As on a dead mount: its main thread sleeps in the kernel, and its other threads go on.

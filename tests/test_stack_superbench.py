@@ -78,6 +78,7 @@ def test_mpi4py_is_a_fault_if_a_symbol_is_missing(root):
     root.judge(SUPERBENCH).only("fail", "library-shadowed", "libmpi.so.40", "MPI_Added_In_4_1")
 
 
+@pytest.mark.integration
 def test_botocore_beside_a_newer_urllib3(tmp_path):
     """This needs a real import, and so Debian's own Python."""
     root, matrix = Root(tmp_path), SUPERBENCH + 'require = { python = "3.11" }'

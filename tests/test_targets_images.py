@@ -85,6 +85,7 @@ def test_no_shell_and_no_python3_on_path(images):
     assert (facts.tier, facts.tier_limit) == ("exec", "")
 
 
+@pytest.mark.integration
 def test_a_python_that_does_not_start_is_passed_over(images):
     broken = {"/usr/local/bin/python3": "#!/bin/sh\necho no encodings >&2; exit 1\n"}
     assert gather(images.derive("bookworm", broken)).tier == "exec"
@@ -104,6 +105,7 @@ def test_an_empty_library_breaks_the_job_and_not_the_collector(images):
 
 
 @pytest.mark.parametrize(("path", "tier"), [("/opt/python/lib", "exec"), ("/elsewhere", "static")])
+@pytest.mark.integration
 def test_a_python_that_needs_ld_library_path(images, tmp_path, path, tier):
     run("tar", "-xf", base_tar("bookworm"), "-C", tmp_path, "./usr/bin/python3.11")
     python, library = tmp_path / "usr/bin/python3.11", tmp_path / "libpython3.so"
@@ -177,6 +179,7 @@ def test_a_running_container_has_its_main_processs_environment(images, venv, ini
     assert target.run(["sh", "-c", "echo $VIRTUAL_ENV; cat /dev/shm/ran"]).stdout == "/opt/venv\nonce\n"
 
 
+@pytest.mark.integration
 def test_a_container_is_left_as_it_was(images):
     name = images.start("py37", "sleep", "1000")
     target = open_target(f"container://{name}")
