@@ -55,9 +55,8 @@ def demo(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite."""
     install(session, "[test]")
-    workers = (os.cpu_count() or 1) + 2  # many tests wait for a container or a deadline
     # Hundreds of tests start the command, and without bytecode each would compile it again.
-    session.run("pytest", f"-n{workers}", "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run("pytest", "-n", "auto", "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session(reuse_venv=True)
