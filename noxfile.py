@@ -61,7 +61,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def integration(session: nox.Session) -> None:
-    """The tests that download gigabytes of real frameworks."""
+    """The tests that are slow, or download gigabytes of real frameworks."""
     install(session, "[test,browser]")
     session.run("pytest", "-m", "integration", "-rs", *session.posargs)
 

@@ -212,11 +212,7 @@ def test_cupy_14_asks_pathfinder(root, place):
 
 
 def test_tensorflow_serves_the_cpu_too(root):
-    root.library("tensorflow/libtensorflow_framework.so.2", runpath="$ORIGIN/../nvidia/cu12/lib")
-    root.write("tensorflow/python/platform/build_info.py", "build_info = D([('is_cuda_build', True)])")
-    header = '#define TF_CUDA_VERSION "12.5.1"\n#define TF_CUDNN_VERSION "9"\n'
-    root.write("tensorflow/include/third_party/gpus/cuda/cuda_config.h", header)
-    root.package("tensorflow")
+    stacks.tensorflow(root, "cu12")
     root.judge().is_clean()
     assert root.judge(CUDA).report.exit_status == 1
     toolkit(root, *CUDA_12[:-1])

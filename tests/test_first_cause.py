@@ -136,11 +136,7 @@ def test_horovod_needs_cloudpickle_and_the_extension_that_was_installed(root):
 
 
 def test_another_cuda_major_fails_tensorflow_unless_it_is_another_framework_s(root):
-    root.library("tensorflow/libtensorflow_framework.so.2", runpath="$ORIGIN/../nvidia/cudnn/lib")
-    root.write("tensorflow/python/platform/build_info.py", "build_info = D([('is_cuda_build', True)])")
-    header = '#define TF_CUDA_VERSION "12.5.1"\n#define TF_CUDNN_VERSION "9"\n'
-    root.write("tensorflow/include/third_party/gpus/cuda/cuda_config.h", header)
-    root.package("tensorflow")
+    stacks.tensorflow(root, "cudnn")
     stacks.wheel(root, "nvidia-cudnn-cu13", "9.13.0.50", "nvidia/cudnn/lib/libcudnn.so.9")
     for name in ("libcudart.so.13", "libcublas.so.13", "libcufft.so.12"):
         root.library(f"nvidia/cu13/lib/{name}")

@@ -47,6 +47,15 @@ def torch(root, cuda="12.4", *, exports=(GET_TYPE, CHECK_NEW), needs=None, sourc
     root.package("torch", "2.6.0", f"from torch import _C\n{source}", requires)
 
 
+def tensorflow(root, wheel_folder):
+    """Built for CUDA 12.5 and cuDNN 9, which it looks for in one folder of NVIDIA's wheels."""
+    root.library("tensorflow/libtensorflow_framework.so.2", runpath=f"$ORIGIN/../nvidia/{wheel_folder}/lib")
+    root.write("tensorflow/python/platform/build_info.py", "build_info = D([('is_cuda_build', True)])")
+    header = '#define TF_CUDA_VERSION "12.5.1"\n#define TF_CUDNN_VERSION "9"\n'
+    root.write("tensorflow/include/third_party/gpus/cuda/cuda_config.h", header)
+    root.package("tensorflow")
+
+
 def needing(root, needs, package="trainer", source="", **how):
     """A package whose import loads an extension that needs these libraries."""
     root.extension(f"{package}/_native.abi3.so", needs=needs, **how)
