@@ -140,6 +140,7 @@ class Facts:
     figures: tuple[Figure, ...] = ()
     history: History | None = None  # of an image, added on the host
     asked: Asked | None = None  # added on the host
+    other_platforms: tuple[str, ...] = ()  # of the same image, such as linux/arm64; added on the host
 
     @property
     def unapplied(self) -> Activation | None:

@@ -1,11 +1,9 @@
-"""What was not looked at. None of it is ever a pass."""
+"""What was not run."""
 
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.tree import within
 from envcheck.rules.case import Case
-from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import line, listed
 
@@ -76,53 +74,3 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
     )
     left_out = named or (case.facts.tier == "static" and not other)
     yield finding("ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix)
-
-
-@rule("not-inspected")
-def not_inspected(case: Case) -> Iterator[Finding]:
-    """Part of the target could not be looked at, or nothing in it is an entry point.
-
-    Cause: A folder or file may not be read, or is damaged, or the frameworks belong to another Python than
-    the job's. This counts as a warning, and fails the run where it hides something that the matrix declares.
-
-    Fix: Make it readable, or name the Python and the entry points that matter.
-    """
-
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
-        problem = group[0].problem
-        path = problem.path
-        message = f"Whether {group[0].entry.label} loads cannot be told: {problem.detail.removesuffix('.')}."
-        return message, [line("file", path)], "Make the file readable, or reinstall it if it is damaged."
-
-    yield from report(case, grouped(case, "not-inspected"), wording)
-    gaps = case.facts.gaps
-    denied = [p.detail for entry in case.entry_points for p in entry.problems if "denied" in p.passed.values()]
-    new = [gap for gap in gaps if not any(within(gap.subject, path) for path in denied if path)]
-    unread = {gap.subject: gap.reason for gap in new if gap.topic != "frameworks"}
-    if unread:
-        evidence = [line("unread", f"{subject}: {reason}") for subject, reason in unread.items()]
-        message = f"What {listed(list(unread))} holds is not known."
-        yield finding(
-            "files",
-            Outcome.UNKNOWN,
-            message,
-            evidence[:20],
-            "Make it readable by the user that runs the job and by the one that runs envcheck.",
-        )
-    elsewhere = [line("found", f"{gap.reason} in {gap.subject}") for gap in gaps if gap.topic == "frameworks"]
-    if elsewhere:
-        python = case.facts.python
-        message = (
-            f"The job's Python ({python.path if python else 'none on PATH'}) has no framework, and another one does. "
-            "It was not checked."
-        )
-        yield finding(
-            "frameworks",
-            Outcome.UNKNOWN,
-            message,
-            elsewhere,
-            "Name the job's Python with --python, or put it first on PATH.",
-        )
-    elif all(entry.kind == "interpreter" for entry in case.entry_points):
-        fix = "Name what the job runs with `imports` and `commands` in a matrix."
-        yield finding("frameworks", Outcome.SKIP, "No framework, GPU extension or launcher was found.", (), fix)

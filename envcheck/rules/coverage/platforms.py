@@ -1,0 +1,1 @@
+"""The platforms of an image that were not judged."""

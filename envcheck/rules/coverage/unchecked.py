@@ -1,0 +1,1 @@
+"""A run, or a host, for which there was nothing to check."""
