@@ -25,7 +25,7 @@ _NO_TARGET = "needs a target: run pytest with --envcheck TARGET"
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("envcheck", "validating GPU images and nodes")
     group.addoption("--envcheck", metavar="TARGET", action="append", help="as in `envcheck validate`; repeatable")
-    group.addoption("--envcheck-matrix", metavar="NAME|FILE", help="the matrix to hold it to")
+    group.addoption("--envcheck-matrix", metavar="NAME|FILE", action="append", default=[], help="a matrix; repeatable")
     group.addoption("--envcheck-host", metavar="SPEC", action="append", default=[], help="a machine it must work on")
     group.addoption("--envcheck-tier", choices=TIERS, help="how deep to look")
     group.addoption("--envcheck-env", metavar="KEY=VALUE", action="append", default=[], help="a variable of the job")

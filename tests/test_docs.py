@@ -178,7 +178,7 @@ def test_every_matrix_loads():
     matrices = [(page, text) for page, text in blocks("toml") if "[project" not in text]
     for page, text in matrices:
         Path(page).write_text(text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8")
-        run.Options(matrix=f"./{page}").load_matrix()
+        run.Options(matrix=[f"./{page}"]).load_matrix()
     assert len(matrices) > 5
 
 

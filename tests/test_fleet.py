@@ -159,7 +159,7 @@ def crashing(facts, stderr):
 
 def test_host_names_times_and_figures_do_not_keep_nodes_apart(tmp_path):
     nodes = {n: crashing(node(n, ecc=int(n == 9)), "pid " * n) for n in range(1, 13)} | {3: None, 4: None}
-    options = run.Options(matrix=str(fleet.STORED.with_suffix(".toml")))
+    options = run.Options(matrix=[str(fleet.STORED.with_suffix(".toml"))])
     report = run.validate([fleet.as_one_file(tmp_path / "c.json", nodes)], options, options.load_matrix(), silent)
     (section,) = sections(report)
     assert [(fold.name, fold.verdict) for fold in section.folds] == [

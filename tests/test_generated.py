@@ -154,7 +154,7 @@ def test_shipped_matrices_and_those_of_the_docs_fit_the_schema(saved):
 def test_the_schema_and_the_loader_both_refuse(text, saved):
     assert errors(MATRIX, document.read(saved(text)))
     with pytest.raises(UsageError):
-        load(str(saved(text)), RULES)
+        load(str(saved(text)), rules=RULES)
 
 
 def test_real_reports_fit_the_schema_and_have_no_field_that_it_lacks(root, tmp_path):

@@ -240,7 +240,7 @@ def test_damaged_kernel_files_raise_nothing(host):
 
 def run_validate(tmp_path, target, matrix, tier, env):
     (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
-    options = Options(matrix=str(tmp_path / "m.toml"), tier=tier, env=env)
+    options = Options(matrix=[str(tmp_path / "m.toml")], tier=tier, env=env)
     return Verdict(validate([target], options, options.load_matrix(), lambda step: None))
 
 

@@ -37,7 +37,7 @@ def judge(tmp_path):
     def judge(saved, matrix="", **options):
         (tmp_path / "saved.json").write_bytes(saved if isinstance(saved, bytes) else json.dumps(saved).encode())
         (tmp_path / "m.toml").write_text(matrix if matrix.startswith("schema") else f"schema = 1\n{matrix}")
-        options = run.Options(matrix=str(tmp_path / "m.toml"), **options)
+        options = run.Options(matrix=[str(tmp_path / "m.toml")], **options)
         return Verdict(run.validate([str(tmp_path / "saved.json")], options, options.load_matrix(), silent))
 
     return judge
@@ -211,7 +211,7 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
     def outcomes(saved, matrix):
         (tmp_path / "c").write_text(json.dumps(saved))
         (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
-        options = run.Options(matrix=str(tmp_path / "m.toml"))
+        options = run.Options(matrix=[str(tmp_path / "m.toml")])
         report = run.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
         return report, [f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule]
 

@@ -9,7 +9,13 @@ EXAMPLES = ("envcheck bundle --matrix envcheck.toml -o envcheck.pyz",)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--matrix", metavar="NAME|FILE", help="a shipped matrix, or a TOML file")
+    parser.add_argument(
+        "--matrix",
+        action="append",
+        default=[],
+        metavar="NAME|FILE",
+        help="a shipped matrix, or a TOML file; several are merged in order",
+    )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="such as envcheck.pyz")
 
 

@@ -11,14 +11,14 @@ def main(words: Sequence[str]) -> int:
     return command.main(words, _load)
 
 
-def _load(name: str | None) -> Expected:
-    if name is None:
+def _load(names: Sequence[str]) -> Expected:
+    if not names:
         return Expected()
     # The rules take longer to import than the check takes, so a waiver's rule is not looked up.
     from envcheck.matrix import load
     from envcheck.matrix.health import expected_of
 
     try:
-        return expected_of(load(name))
+        return expected_of(load(*names))
     except EnvcheckError as error:
         raise command.Refused(str(error)) from None

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
-        files.claim(arguments.json, [arguments.target, arguments.matrix or ""])
+        files.claim(arguments.json, [arguments.target, *arguments.matrix])
     options = options_of(arguments)
     matrix = options.load_matrix()
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:

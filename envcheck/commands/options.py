@@ -14,7 +14,13 @@ TARGET = f"{KINDS} (the default)"
 
 
 def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
-    parser.add_argument("--matrix", metavar="NAME|FILE", help="a shipped matrix, or a TOML file")
+    parser.add_argument(
+        "--matrix",
+        action="append",
+        default=[],
+        metavar="NAME|FILE",
+        help="a shipped matrix, or a TOML file; several are merged in order",
+    )
     parser.add_argument("--tier", choices=TIERS, help="default: the deepest that the target allows")
     parser.add_argument(
         "--env", action="append", default=[], metavar="KEY=VALUE", help="a variable as the job would have it"

@@ -46,7 +46,7 @@ def claim_reports(arguments: argparse.Namespace, targets: Sequence[str], others:
     wanted = {kind: getattr(arguments, kind) or (folder and folder / name) for kind, name in _REPORTS.items()}
     paths = {kind: path for kind, path in wanted.items() if path}
     asked = {f"--{kind}" if getattr(arguments, kind) else f"--report-dir ({kind})": paths[kind] for kind in paths}
-    inputs = [*targets, arguments.matrix or "", *arguments.pytest]
+    inputs = [*targets, *arguments.matrix, *arguments.pytest]
     files.claim_all({**asked, **others}, inputs)
     return paths
 

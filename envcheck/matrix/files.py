@@ -23,9 +23,12 @@ def shipped() -> list[str]:
     return sorted(path.stem for path in _shipped_folder().glob("*.toml"))
 
 
-def load(name_or_path: str, rules: Collection[str] | None = None) -> Matrix:
-    """Read a shipped matrix or a file, or raise `UsageError`. Waivers may name only `rules`, if given."""
-    return merged(name_or_path, layers(name_or_path, rules))
+def load(*names: str, rules: Collection[str] | None = None) -> Matrix:
+    """Read shipped matrices or files, and merge them as a matrix that extends them in this order would.
+
+    Waivers may name only `rules`, if given. Raises UsageError.
+    """
+    return merged(", ".join(names), layers(*names, rules=rules))
 
 
 def merged(name: str, tables: Iterable[tuple[dict[str, object], Place]]) -> Matrix:
@@ -36,9 +39,16 @@ def merged(name: str, tables: Iterable[tuple[dict[str, object], Place]]) -> Matr
     return with_hosts(matrix)
 
 
-def layers(name_or_path: str, rules: Collection[str] | None = None) -> list[tuple[dict[str, object], Place]]:
-    """The keys of each file of a matrix as they are written, bases first."""
-    return list(_lineage(_locate(name_or_path, Path(), "matrix"), (), set(), rules))
+def layers(*names: str, rules: Collection[str] | None = None) -> list[tuple[dict[str, object], Place]]:
+    """Return the keys of each file of these matrices as they are written, bases first."""
+    tables: list[tuple[dict[str, object], Place]] = []
+    done: set[Path] = set()
+
+    for name in names:
+        path = _locate(name, Path(), "matrix")
+        tables.extend(_lineage(path, (), done, rules))
+
+    return tables
 
 
 def summary(name: str) -> str:

@@ -21,7 +21,7 @@ Written = list[tuple[Any, Place]]  # the values that one key has in each file, b
 
 def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
     """TOML that loads to an equal matrix. Raises UsageError."""
-    layers = files.layers(name_or_path, rules)
+    layers = files.layers(name_or_path, rules=rules)
     matrix = files.merged(name_or_path, layers)
     table = {}
     for name in KEYS:

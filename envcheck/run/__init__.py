@@ -41,7 +41,7 @@ TARGET_ERROR = describe(
 
 @dataclass(frozen=True)
 class Options:
-    matrix: str | None = None
+    matrix: Sequence[str] = ()  # names or paths, merged in this order
     hosts: Sequence[str] = ()
     tier: str | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Options:
 
     def load_matrix(self) -> Matrix:
         addons.load()
-        matrix = Matrix() if self.matrix is None else matrices.load(self.matrix, rules=waivable())
+        matrix = matrices.load(*self.matrix, rules=waivable()) if self.matrix else Matrix()
         return with_hosts(matrix, self.hosts)
 
     def open(self, name: str, progress: Progress) -> Target:

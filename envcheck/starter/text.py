@@ -37,7 +37,12 @@ def as_toml(draft: Draft, name: str, options: Options) -> str:
             text = f"{pair:{width}}  {comment(line.comment)}" if line.comment not in ("", line.value) else pair
             yield text if line.active else f"# {text}"
 
-    own = [Line("", "schema", SCHEMA), *([Line("", "extends", options.matrix)] if options.matrix else [])]
+    own = [Line("", "schema", SCHEMA)]
+    if len(options.matrix) == 1:
+        own.append(Line("", "extends", options.matrix[0]))
+    elif options.matrix:
+        own.append(Line("", "extends", list(options.matrix)))
+
     rows = [*map(comment, _header(draft, name, options)), *block([*own, *(e for e in draft.lines if not e.table)])]
     for table, about in _HEADINGS.items():
         if lines := [line for line in draft.lines if line.table == table]:

@@ -40,7 +40,7 @@ def test_an_aarch64_image(tmp_path):
         layout = Layout()
         arm = layout.image([base], "zstd", architecture="arm64", Env=env)
         path = write(tmp_path / "a.tar", layout.holding(layout.index(layout.image([tar({})]), arm)))
-        verdict = judge(path, platform="linux/arm64", matrix=str(tmp_path / "matrix.toml"))
+        verdict = judge(path, platform="linux/arm64", matrix=[str(tmp_path / "matrix.toml")])
         assert (verdict.facts.system.machine, verdict.report.exit_status) == ("aarch64", status), verdict
 
 

@@ -35,7 +35,7 @@ def test_in_a_container_as_any_user(debian, images, launcher, user):  # noqa: F8
     image = images.derive("mpi", {"/usr/lib/python3/dist-packages/mpi4py/__init__.py": ""}, user=user)
     matrix = debian.folder.with_name("matrix.toml")
     matrix.write_text(f'schema = 1\ncommands = ["{launcher}"]')
-    options = Options(matrix=str(matrix), tier="exec")
+    options = Options(matrix=[str(matrix)], tier="exec")
     verdict = Verdict(validate([image], options, options.load_matrix(), lambda step: None))
     if launcher == "mpirun.mpich":
         verdict.only("fail", "mpi-launcher", launcher, "nothing was exchanged")

@@ -53,7 +53,7 @@ def without_apptainer(monkeypatch):
 def judge(target, folder, matrix="", **options):
     path = folder / "matrix.toml"
     path.write_text(f"schema = 1\n{matrix}")
-    options = Options(matrix=str(path), **options)
+    options = Options(matrix=[str(path)], **options)
     return Verdict(validate([str(target)], options, options.load_matrix(), lambda step: None))
 
 

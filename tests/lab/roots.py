@@ -48,7 +48,7 @@ class Root(Files):
             need_sandbox()
         path = self.folder.with_name("matrix.toml")
         path.write_text(f"schema = 1\n{matrix}")
-        options = Options(matrix=str(path), tier=tier, env=self.env, **options)
+        options = Options(matrix=[str(path)], tier=tier, env=self.env, **options)
         return Verdict(validate([str(self.folder)], options, options.load_matrix(), lambda step: None), options)
 
 
@@ -77,7 +77,7 @@ class Verdict:
         """
         name, facts, options = self.report.targets[0].name, self.facts, Options()
         if self.options and os.environ.get("ENVCHECK_TEST_INIT") == "full":
-            options = replace(self.options, matrix=None, hosts=())
+            options = replace(self.options, matrix=(), hosts=())
             draft = starter.draft(name, options, lambda step: None)
             matrix = reloaded(as_toml(draft, name, options))
             facts, findings = draft.facts, validate([name], options, matrix, lambda step: None).findings

@@ -27,8 +27,8 @@ def main(words: list[str], loader: Any) -> int:
     from envcheck.core.health import command
     from envcheck.core.health.records import Expected
 
-    def load(name: str | None) -> Expected:
-        if name is not None:
+    def load(names: tuple[str, ...]) -> Expected:
+        if names:
             raise command.Refused("A bundle has its matrix inside. Give --matrix to `envcheck bundle` instead.")
         return Expected(**json.loads(loader.get_data("matrix.json"))["matrix"])
 

@@ -25,7 +25,7 @@ HELP = f"""usage: {USAGE}
 Tells whether the GPU driver answers and fits this image, and the expected GPUs and fabric ports are sound.
 Prints one line, and exits 0 (healthy) or 1 (anything else).
 
-  --matrix NAME|FILE  what to expect; a bundle has its own inside
+  --matrix NAME|FILE  what to expect; several are merged in order; a bundle has its own inside
   --timeout SECONDS   for the whole check (default: {TIMEOUT:g}, or {KERNEL_TIMEOUT:g} with --kernel)
   --kernel            also run a kernel on each GPU, which opens a context there
 
@@ -33,7 +33,7 @@ examples:
   envcheck health --matrix envcheck.toml
   python3 envcheck.pyz health --timeout 20"""
 
-Load = Callable[["str | None"], Expected]
+Load = Callable[["tuple[str, ...]"], Expected]
 
 
 class Refused(Exception):
@@ -41,13 +41,13 @@ class Refused(Exception):
 
 
 class Options(NamedTuple):
-    matrix: str | None = None
+    matrix: tuple[str, ...] = ()
     timeout: float = 0
     kernel: bool = False
 
 
 def main(words: Sequence[str], load: Load) -> int:
-    """`load` reads the matrix that --matrix names, or gives the default one. It may raise Refused."""
+    """`load` reads the matrices that --matrix names, or gives the default one. It may raise Refused."""
     if "--help" in words or "-h" in words:
         print(HELP)
         return 0
@@ -96,7 +96,10 @@ def _parse(words: list[str]) -> Options:
         value = value if equals or not words else words.pop(0)
         if not value:
             raise Refused(f"{name} needs a value.")
-        options = options._replace(matrix=value) if name == "--matrix" else options._replace(timeout=_seconds(value))
+        if name == "--matrix":
+            options = options._replace(matrix=(*options.matrix, value))
+        else:
+            options = options._replace(timeout=_seconds(value))
     return options._replace(timeout=options.timeout or (KERNEL_TIMEOUT if options.kernel else TIMEOUT))
 
 
