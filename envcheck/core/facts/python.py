@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.facts.loading import EntryPoint
+
+BY_FRAMEWORK = "its framework"  # `chosen_by`, of a Python that is off PATH and the only one with a GPU framework
+
 
 @dataclass(frozen=True)
 class Distribution:
@@ -54,3 +58,12 @@ class Python:
 
     def distribution(self, name: str) -> Distribution | None:
         return next((d for d in self.distributions if d.name == name and d.active), None)
+
+
+@dataclass(frozen=True)
+class OtherPython:
+    """A second interpreter whose imports were checked, because it has a framework of a kind that the first lacks."""
+
+    path: str
+    python: Python | None  # None if there is no program at that path
+    entry_points: tuple[EntryPoint, ...]
