@@ -21,7 +21,7 @@ from envcheck.core.facts.modules import Modules
 from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.node import Node
 from envcheck.core.facts.nvidia import Nvidia
-from envcheck.core.facts.python import Build, Clobber, Distribution, Python
+from envcheck.core.facts.python import Build, Clobber, Distribution, OtherPython, Python
 from envcheck.core.facts.rdma import Rdma
 from envcheck.core.facts.rocm import Rocm
 from envcheck.core.facts.tools import Tools
@@ -141,6 +141,7 @@ class Facts:
     history: History | None = None  # of an image, added on the host
     asked: Asked | None = None  # added on the host
     other_platforms: tuple[str, ...] = ()  # of the same image, such as linux/arm64; added on the host
+    other_python: OtherPython | None = None  # a second interpreter, whose frameworks were judged too
 
     @property
     def unapplied(self) -> Activation | None:
