@@ -108,16 +108,16 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
     findings = (
         [found for _, own in judged for found in own] + together + carried_over(members, matrix) + _compared(targets)
     )
-    fix = "Remove that cause and run again."
-    errors = [
-        Finding(TARGET_ERROR, target.name, Outcome.UNKNOWN, target.error, (), fix, True, target.name)
-        for target in targets
-        if target.error is not None
-    ]
+    errors = [_error_of(target.name, target.error) for target in targets if target.error is not None]
     waived = apply_waivers(findings, matrix.waive, date.today())
     # Whether a waiver is needed cannot be told while a target is unseen.
     kept = [found for found in waived if not (errors and found.rule == UNUSED)]
     return Report(targets, tuple(errors + kept), options.strict)
+
+
+def _error_of(name: str, error: str) -> Finding:
+    """Return the finding for a target that could not be inspected. It has no fix: the error says what to change."""
+    return Finding(rule=TARGET_ERROR, subject=name, outcome=Outcome.UNKNOWN, message=error, declared=True, target=name)
 
 
 def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:

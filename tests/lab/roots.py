@@ -12,7 +12,7 @@ from envcheck.core.findings import Outcome
 from envcheck.matrix import Matrix, load
 from envcheck.report.text import as_text
 from envcheck.rules import evaluate
-from envcheck.run import Options, validate
+from envcheck.run import TARGET_ERROR, Options, validate
 from envcheck.starter.text import as_toml
 from tests.lab.files import Files
 from tests.lab.images import base_tar, cached, run
@@ -60,7 +60,7 @@ class Verdict:
         self.complaints = [found for found in report.findings if found.outcome not in QUIET]
         names = [(found.rule, found.subject, found.host) for found in report.findings]
         assert len(set(names)) == len(names), "JUnit readers drop cases that share a name"
-        assert all(found.fix for found in self.complaints)
+        assert all(found.fix for found in self.complaints if found.rule != TARGET_ERROR)
 
     def __repr__(self):
         return "\n".join(f"{f.outcome.value} {f.rule} {f.subject}: {as_text(f)}" for f in self.report.ordered())
