@@ -84,6 +84,15 @@ def test_the_default_release_takes_the_loaded_modules_place(node, tier):
     node.judge(tier=tier).is_clean()
 
 
+def test_a_waiver_covers_only_the_default_library_that_it_names(node):
+    mpi4py(node, MPI, GTL)
+    mpich(node, "8.1.30", default=True)
+
+    verdict = node.judge(f'[[waive]]\nrule = "cray-default-library"\nsubject = "{MPI}*"\nreason = "tested"')
+
+    assert {found.subject: found.outcome.value for found in verdict.complaints} == {MPI: "waived", GTL: "warn"}
+
+
 def test_an_rpath_chooses_a_release_or_the_default(node):
     app(node, MPI, GTL, rpath=mpich(node, "8.1.30", default=True))
     node.judge(APP).is_clean()

@@ -6,6 +6,8 @@ import pytest
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Waiver
 from envcheck.rules.waivers import apply_waivers
+from tests.lab import stacks
+from tests.lab.device import fatbin
 
 TODAY = date(2027, 3, 1)
 FAULT = Finding("library-missing", "libx[1].so", Outcome.FAIL, "It is missing.", declared=True, target="a")
@@ -60,3 +62,98 @@ def test_use_on_one_target_is_enough_and_overlapping_waivers_are_both_used():
 def test_findings_about_waivers_have_distinct_names():
     findings = apply_waivers([], [WAIVER, replace(WAIVER, reason="again")], TODAY)
     assert [found.subject for found in findings] == ["library-missing", "library-missing (2)"]
+
+
+CUDNN, NCCL, UCX = "libcudnn.so.9", "libnccl.so.2", "libucp.so.0"
+GROUP = replace(FAULT, subject=f"{CUDNN}, {NCCL}", subjects=(CUDNN, NCCL))
+
+
+def waiving(rule, *subjects):
+    return "".join(f'[[waive]]\nrule = "{rule}"\nsubject = "{subject}"\nreason = "known"\n' for subject in subjects)
+
+
+def verdicts(verdict):
+    return sorted((found.outcome.value, found.subject) for found in verdict.complaints)
+
+
+@pytest.mark.parametrize("subject", [NCCL, "libnccl*", "libnccl", "*nccl*", f"{NCCL}, libother.so"])
+def test_a_waiver_covers_only_the_library_that_it_names(root, subject):
+    matrix = stacks.needing(root, {CUDNN: [], NCCL: [], UCX: []})
+
+    verdict = root.judge(matrix + waiving("library-missing", subject))
+
+    assert verdicts(verdict) == [("fail", f"{CUDNN}, {UCX}"), ("waived", NCCL)]
+    assert NCCL not in verdict.has("fail", "library-missing", f"{CUDNN}, {UCX}").message
+
+
+@pytest.mark.parametrize("subjects", [["libnccl*", CUDNN], [GROUP.subject], ["lib*"], [GROUP.subject, NCCL]])
+def test_waivers_that_together_name_all_waive_all(root, subjects):
+    matrix = stacks.needing(root, {CUDNN: [], NCCL: []})
+
+    verdict = root.judge(matrix + waiving("library-missing", *subjects))
+
+    assert {found.outcome for found in verdict.complaints} == {Outcome.WAIVED}
+
+
+def test_a_glob_does_not_reach_from_one_library_into_the_next():
+    waiver = replace(WAIVER, subject="libcudnn*.so.2")
+    assert outcomes([GROUP], waiver) == [("library-missing", "fail"), ("waiver-unused", "warn")]
+
+
+def test_a_finding_that_cannot_be_split_says_what_is_not_waived():
+    first, second = Waiver(GROUP.rule, "one", CUDNN), Waiver(GROUP.rule, "two", NCCL)
+
+    (partly,) = apply_waivers([GROUP], [first], TODAY)
+    (wholly,) = apply_waivers([GROUP], [first, second], TODAY)
+
+    assert (partly.outcome, wholly.outcome) == (Outcome.FAIL, Outcome.WAIVED)
+    assert partly.message.endswith(f"A waiver covers {CUDNN}, and none covers {NCCL}.")
+    assert wholly.message.endswith("Waived: one; and: two.")
+
+
+@pytest.mark.parametrize(
+    ("subject", "subjects", "named", "outcome"),
+    [
+        ("cudnn for torch", ("cudnn",), "cudnn", "waived"),
+        ("cudnn for torch", ("cudnn",), "cudnn for t*", "waived"),
+        ("cudnn for torch", ("cudnn",), "cudnn for jax", "fail"),
+        ("/opt/lib/libjemalloc.so.2", (), "libjemalloc.so.2", "waived"),
+        ("libgomp-a34b3233.so.1", (), "libgomp", "waived"),
+        ("libcudnn_ops.so.9", (), "libcudnn", "fail"),
+        ("libcuda.so.1", (), "libcuda.so", "fail"),
+        (CUDNN, (), "libcudnn.so.8", "fail"),
+    ],
+)
+def test_a_subject_is_matched_by_its_plain_name(subject, subjects, named, outcome):
+    found = replace(FAULT, subject=subject, subjects=subjects)
+    assert outcomes([found], replace(WAIVER, subject=named))[0] == ("library-missing", outcome)
+
+
+def test_empty_files_are_waived_by_name_or_all_together(root):
+    matrix = stacks.needing(root, {})
+    for name in ("liba.so.1", "libb.so.1"):
+        root.write(f"/usr/lib/{name}")
+
+    one = root.judge(matrix + waiving("library-damaged", "libb.so.1"))
+    both = root.judge(matrix + waiving("library-damaged", "empty files"))
+
+    assert verdicts(one) == [("waived", "empty files libb.so.1"), ("warn", "empty files")]
+    assert verdicts(both) == [("waived", "empty files")]
+
+
+def test_gpu_code_is_judged_behind_a_waived_library(root):
+    stacks.torch(root, needs={CUDNN: []})
+
+    verdict = root.judge(waiving("library-missing", CUDNN), hosts=["gpu=B200"])
+
+    assert verdicts(verdict) == [("fail", "torch"), ("waived", CUDNN)]
+
+
+def test_a_waiver_for_a_frameworks_gpu_code_does_not_cover_its_extensions(root):
+    stacks.torch(root, device=fatbin("sm_80"))
+    matrix = stacks.needing(root, {"libc10.so": []}, "ops", source="import torch")
+    root.extension("ops/_kernels.abi3.so", fatbin("sm_80"), needs={"libc10.so": []})
+
+    assert verdicts(root.judge(matrix, hosts=["gpu=H100"])) == [("fail", "torch")]
+    waived = root.judge(matrix + waiving("gpu-arch", "torch"), hosts=["gpu=H100"])
+    assert verdicts(waived) == [("fail", "ops"), ("waived", "torch")]

@@ -141,7 +141,11 @@ def _checked(found: object) -> Finding:
         raise TypeError(f"a rule yields envcheck.finding(...), not {found!r}")
     _texts([found.subject, found.message, found.fix, found.host or ""])
     return replace(
-        found, outcome=Outcome(found.outcome), evidence=_texts(found.evidence), declared=bool(found.declared)
+        found,
+        outcome=Outcome(found.outcome),
+        evidence=_texts(found.evidence),
+        declared=bool(found.declared),
+        subjects=_texts(found.subjects),
     )
 
 
@@ -149,4 +153,4 @@ def _named_apart(name: str, findings: list[Finding]) -> Iterator[Finding]:
     for host in dict.fromkeys(found.host for found in findings):
         own = [found for found in findings if found.host == host]
         for subject, found in zip(numbered(found.subject for found in own), own, strict=True):
-            yield replace(found, rule=name, subject=subject)
+            yield replace(found, rule=name, subject=subject, subjects=found.subjects or (found.subject,))

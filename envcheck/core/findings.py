@@ -40,6 +40,8 @@ class Finding:
     declared: bool = False
     target: str = ""
     host: str | None = None
+    # The plain names in a subject that lists several or decorates one, as "cudnn for torch" does. Waivers match these.
+    subjects: tuple[str, ...] = ()
 
     def blocks(self, strict: bool = False) -> bool:
         """Whether this finding fails the run. Under `strict`, warnings do."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from envcheck.core.knowledge.cuda import TOOLKITS, Toolkit
 from envcheck.core.knowledge.gpus import GPUS, Gpu
 from envcheck.core.plan import Check
+from envcheck.core.sonames import library_name
 from envcheck.core.version import Range, numbers
 
 ANY = "*"  # in `env`: set, to any value
@@ -44,6 +47,23 @@ class Waiver:
     reason: str
     subject: str | None = None  # exact or a glob; None is every subject
     until: date | None = None  # the last day on which it holds
+
+    def names(self, subject: str) -> bool:
+        """Return whether this waiver names one subject.
+
+        A library is also named by its file name without the directory, by its stem (libnccl), and in a list.
+        """
+        # Equality comes first: a subject may itself hold characters that mean something in a glob.
+        if self.subject is None or self.subject == subject or fnmatchcase(subject, self.subject):
+            return True
+
+        library = library_name(subject)
+        if library is None:
+            return False
+
+        file_name = posixpath.basename(subject)
+        patterns = [pattern.strip() for pattern in self.subject.split(",")]
+        return any(pattern == library.stem or fnmatchcase(file_name, pattern) for pattern in patterns)
 
 
 @dataclass(frozen=True)
@@ -153,6 +173,10 @@ class Matrix:
         """`When.note` for an import or command that only a `when` asks for; otherwise empty."""
         asking = (layer for layer in self.layers if entry_point in layer.then.imports + layer.then.commands)
         return next((layer.note for layer in asking), "")
+
+    def waivers_of(self, rule: str, subject: str) -> tuple[Waiver, ...]:
+        """Return the waivers that name this subject of a rule. One that has expired counts: it fails the run itself."""
+        return tuple(waiver for waiver in self.waive if waiver.rule == rule and waiver.names(subject))
 
     def plan_names(self) -> PlanNames:
         """What the collector must look at, before anything tells which conditions hold."""

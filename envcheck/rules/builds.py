@@ -82,4 +82,5 @@ def build_stamp(case: Case) -> Iterator[Finding]:
                     message,
                     [line("stamp", e) for e in build.evidence],
                     fix,
+                    subjects=[build.framework],
                 )

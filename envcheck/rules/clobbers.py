@@ -30,10 +30,10 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
         )
         evidence = [line("shared", path) for path in clobber.files[:6]]
         evidence += [line("and", f"{len(clobber.files) - 6} more")] if len(clobber.files) > 6 else []
-        names = " ".join(label.partition(" ")[0] for label in clobber.distributions)
+        names = [label.partition(" ")[0] for label in clobber.distributions]
         victim = _needs_loser(case, clobber, loser) if loser else ""
         keep = loser.replace(" ", "==") if loser and (victim or subject in groups) else "the one that is needed"
-        fix = f"Run pip uninstall {names}, then install {keep} alone."
+        fix = f"Run pip uninstall {' '.join(names)}, then install {keep} alone."
         if subject in groups:
             first = groups[subject][0]
             cause = (
@@ -41,10 +41,10 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
                 if first.problem.lacks
                 else f"{first.effect}: {base(first.problem.consumer)} needs {first.problem.name}."
             )
-            yield finding(subject, first.outcome, f"{cause} {state}.", evidence, fix)
+            yield finding(subject, first.outcome, f"{cause} {state}.", evidence, fix, subjects=names)
         else:
             message = f"{state} in {count(len(clobber.files), 'library', 'libraries')}{victim}."
-            yield finding(subject, Outcome.FAIL if victim else Outcome.WARN, message, evidence, fix)
+            yield finding(subject, Outcome.FAIL if victim else Outcome.WARN, message, evidence, fix, subjects=names)
 
 
 def _needs_loser(case: Case, clobber: Clobber, loser: str) -> str:

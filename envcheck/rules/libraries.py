@@ -2,11 +2,13 @@
 
 import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envcheck.core.facts import Problem
 from envcheck.core.facts.loading import MISFIT
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.nvidia.driver_files import baked_files
@@ -28,7 +30,7 @@ def library_missing(case: Case) -> Iterator[Finding]:
 
     Cause: The library is not installed, only another major version is, or its folder is on no search path.
     The driver's libraries come from the host and are never missing. Libraries that one entry point lacks
-    for one reason share a finding, whose subject lists them all.
+    for one reason share a finding, whose subject lists them all. Those that a waiver names are reported apart.
 
     Fix: Install the version that is needed, or put its folder on LD_LIBRARY_PATH or in /etc/ld.so.conf.d.
     """
@@ -37,8 +39,13 @@ def library_missing(case: Case) -> Iterator[Finding]:
         first = group[0]
         folder = first.problem.better[0].folder if first.problem.better else ""
         reason = (folder, bool(first.problem.others), first.problem.detail, *first.problem.passed.values())
-        merged.setdefault((first.entry.label, first.outcome, *reason), []).extend(group)
-    yield from report(case, list(merged.values()), _missing)
+        waivers = case.matrix.waivers_of("library-missing", first.subject)
+        merged.setdefault((first.entry.label, first.outcome, waivers, *reason), []).extend(group)
+
+    for group in merged.values():
+        libraries = tuple(sorted({fault.subject for fault in group}))
+        for found in report(case, [group], _missing):
+            yield replace(found, subjects=libraries)
 
 
 def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
@@ -105,11 +112,29 @@ def library_damaged(case: Case) -> Iterator[Finding]:
     loaded = {fault.problem.provider.path for group in groups for fault in group if fault.problem.provider}
     loaded |= set(baked_files(case))
     orphans = [path for path in case.facts.search_path.empty if path not in loaded]
-    if orphans:
-        message = (
-            f"Empty on the library search path, though no entry point loads them: {listed([base(p) for p in orphans])}."
-        )
-        yield finding("empty files", Outcome.WARN, message, [line("empty", path) for path in orphans], "Delete them.")
+    yield from _report_unused_empty_files(case, orphans)
+
+
+def _report_unused_empty_files(case: Case, paths: list[str]) -> Iterator[Finding]:
+    """Yield one warning for these files, and another for those that a waiver names."""
+    all_files = "empty files"
+    general_waivers = case.matrix.waivers_of("library-damaged", all_files)
+
+    groups: dict[tuple[Waiver, ...], list[str]] = {}
+    for path in paths:
+        waivers = general_waivers or case.matrix.waivers_of("library-damaged", base(path))
+        groups.setdefault(waivers, []).append(path)
+
+    for waivers, group in groups.items():
+        names = list(dict.fromkeys(map(base, group)))
+        message = f"Empty on the library search path, though no entry point loads them: {listed(names)}."
+        evidence = [line("empty", path) for path in group]
+
+        if waivers == general_waivers:
+            yield finding(all_files, Outcome.WARN, message, evidence, "Delete them.")
+        else:
+            subject = f"{all_files} {', '.join(names)}"
+            yield finding(subject, Outcome.WARN, message, evidence, "Delete them.", subjects=names)
 
 
 def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:

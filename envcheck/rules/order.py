@@ -28,7 +28,7 @@ def causes_first(case: Case, findings: list[Finding]) -> list[Finding]:
             return (_OTHER,)
         if found.rule in _OF_INSTALLATION:
             return (_INSTALLATION,)
-        subjects = ((found.rule, subject) for subject in found.subject.split(", "))
+        subjects = ((found.rule, subject) for subject in found.subjects or (found.subject,))
         return min((ranks[subject] for subject in subjects if subject in ranks), default=(_OTHER,))
 
     return sorted(findings, key=rank_of)

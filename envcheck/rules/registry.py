@@ -4,6 +4,9 @@ A rule is a generator of findings under `@rule("its-name")`. Its docstring is wh
 a one-line summary, then a paragraph that starts with "Cause:" and one that starts with "Fix:". It reads its
 `Case`, opens no file and starts no process. List its module in `envcheck/rules/__init__.py`, and run
 `nox -s generate`, which puts it in docs/rules.md.
+
+A rule that reports several libraries or packages in one finding groups them by `Matrix.waivers_of` too, so that a
+waiver for one never hides another.
 """
 
 import inspect
@@ -59,8 +62,20 @@ def finding(
     *,
     declared: bool = False,
     host: Host | None = None,
+    subjects: Iterable[str] = (),
 ) -> Finding:
     """A finding of the rule that yields it. One about a declared host is itself declared."""
     declared = declared or (host is not None and bool(host.source))
     lines = (evidence,) if isinstance(evidence, str) else tuple(evidence)
-    return Finding("", subject, outcome, message, lines, fix, declared, host=host.name if host else None)
+
+    return Finding(
+        rule="",
+        subject=subject,
+        outcome=outcome,
+        message=message,
+        evidence=lines,
+        fix=fix,
+        declared=declared,
+        host=host.name if host else None,
+        subjects=tuple(subjects),
+    )

@@ -31,14 +31,18 @@ def device_code(case: Case, stack: str) -> list[Owned]:
         code.path: code for code in (case.facts.device.libraries if case.facts.device else ()) if code.stack == stack
     }
     owned: dict[str, Owned] = {}
-    loads = (
-        entry for entry in case.entry_points if not any(p.kind == "missing" and not p.lazy for p in entry.problems)
-    )
+    loads = (entry for entry in case.entry_points if not _lacks_a_library(case, entry))
     for entry in loads:
         for path in (*filter(None, [entry.path]), *entry.files, *(library.copy.path for library in entry.libraries)):
             if path in by_path and (path not in owned or (not owned[path].vital and _is_vital(case, entry, path))):
                 owned[path] = Owned(by_path[path], entry, _is_vital(case, entry, path))
     return list(owned.values())
+
+
+def _lacks_a_library(case: Case, entry: EntryPoint) -> bool:
+    """Return whether a missing library stops it. One that is waived is taken to be there when the job runs."""
+    missing = [base(problem.name) for problem in entry.problems if problem.kind == "missing" and not problem.lazy]
+    return any(not case.matrix.waivers_of("library-missing", name) for name in missing)
 
 
 def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
-from fnmatch import fnmatchcase
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Waiver
 from envcheck.rules.registry import describe
 from envcheck.rules.requirements import numbered
+from envcheck.rules.wording import listed
 
 _WAIVABLE = (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN)
 
@@ -43,26 +43,61 @@ def _expired(waiver: Waiver, today: date) -> bool:
     return waiver.until is not None and waiver.until < today
 
 
-def _covers(waiver: Waiver, found: Finding) -> bool:
+def is_waived(found: Finding, waivers: Sequence[Waiver]) -> bool:
+    """Return whether these waivers together cover all that a finding is about."""
+    covered = {name for waiver in waivers for name in _covered_by(waiver, found)}
+    return covered == set(_plain_names(found))
+
+
+def _plain_names(found: Finding) -> tuple[str, ...]:
+    return found.subjects or (found.subject,)
+
+
+def _covered_by(waiver: Waiver, found: Finding) -> tuple[str, ...]:
+    """Return those of a finding's plain names that a waiver covers."""
     if found.rule != waiver.rule or found.outcome not in _WAIVABLE:
-        return False
-    # Equality comes first: a subject may itself hold characters that mean something in a glob.
-    return waiver.subject in (None, found.subject) or fnmatchcase(found.subject, waiver.subject or "")
+        return ()
+
+    names = _plain_names(found)
+    if waiver.subject == found.subject:
+        return names
+
+    # A glob is never tried on a list of names: "libcudnn*" would match the libraries after the first too.
+    if len(names) == 1 and waiver.names(found.subject):
+        return names
+
+    return tuple(name for name in names if waiver.names(name))
 
 
 def _waive(found: Finding, waivers: list[Waiver]) -> Finding:
-    waiver = next((waiver for waiver in waivers if _covers(waiver, found)), None)
-    if waiver is None:
+    # Where several waivers name one subject, the first gives the reason.
+    waiver_by_name: dict[str, Waiver] = {}
+    for waiver in waivers:
+        for name in _covered_by(waiver, found):
+            waiver_by_name.setdefault(name, waiver)
+
+    if not waiver_by_name:
         return found
+
+    rest = [name for name in _plain_names(found) if name not in waiver_by_name]
+    if rest:
+        note = f"A waiver covers {listed(list(waiver_by_name))}, and none covers {listed(rest)}."
+        return replace(found, message=f"{found.message} {note}")
+
+    reasons = dict.fromkeys(map(_reason_of, waiver_by_name.values()))
+    return replace(found, outcome=Outcome.WAIVED, message=f"{found.message} Waived{'; and'.join(reasons)}.")
+
+
+def _reason_of(waiver: Waiver) -> str:
+    """Return the words that follow "Waived", such as " until 2027-03-01: the host mounts it"."""
     until = f" until {waiver.until}" if waiver.until else ""
-    message = f"{found.message} Waived{until}: {waiver.reason.removesuffix('.')}."
-    return replace(found, outcome=Outcome.WAIVED, message=message)
+    return f"{until}: {waiver.reason.removesuffix('.')}"
 
 
 def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> Iterator[Finding]:
     names = numbered(f"{waiver.rule} {waiver.subject or ''}".rstrip() for waiver in waivers)
     for name, waiver in zip(names, waivers, strict=True):
-        used = any(_covers(waiver, found) for found in findings)
+        used = any(_covered_by(waiver, found) for found in findings)
         reason = f"reason   {waiver.reason}"
         if _expired(waiver, today):
             message = f"The waiver of {name} held until {waiver.until}, and now waives nothing."
@@ -70,7 +105,8 @@ def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> I
             fix = fix if used else "Delete it: nothing needs it any more."
             yield Finding(EXPIRED, name, Outcome.FAIL, message, (reason,), fix, declared=True)
         elif not used:
-            others = [f"subject  {f.subject}" for f in findings if _covers(replace(waiver, subject=None), f)]
+            for_all = replace(waiver, subject=None)
+            others = [f"subject  {other}" for found in findings for other in _covered_by(for_all, found)]
             fix = "Delete it, or correct its subject to one of those listed." if others else "Delete it."
             message, evidence = f"The waiver of {name} matches no finding.", (reason, *dict.fromkeys(others))
             yield Finding(UNUSED, name, Outcome.WARN, message, evidence, fix, declared=True)

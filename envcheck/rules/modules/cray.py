@@ -6,6 +6,7 @@ from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.modules import Cray, MpiUser, Substitute
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import LAUNCHERS
+from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, faults
 from envcheck.rules.registry import finding, rule
@@ -87,6 +88,17 @@ def cray_default_library(case: Case) -> Iterator[Finding]:
         if cray.compared:
             yield finding("CRAY_LD_LIBRARY_PATH", Outcome.PASS, "No default library takes a loaded module's place.")
         return
+
+    groups: dict[tuple[Waiver, ...], list[Substitute]] = {}
+    for substitute in taken:
+        waivers = case.matrix.waivers_of("cray-default-library", substitute.name)
+        groups.setdefault(waivers, []).append(substitute)
+
+    for group in groups.values():
+        yield _report_substitutes(case, group)
+
+
+def _report_substitutes(case: Case, taken: list[Substitute]) -> Finding:
     broken = [(f, each) for f in faults(case) for each in taken if f.problem in each.breaks]
     names = sorted({each.name for each in taken})
     if broken:
@@ -98,7 +110,7 @@ def cray_default_library(case: Case) -> Iterator[Finding]:
         message = f"{listed(users)} will take {listed(names)} from the system's default release."
     message += " The loaded module's copy is only on CRAY_LD_LIBRARY_PATH, which the loader ignores."
     declared = any(case.declares(fault.entry) for fault, _ in broken)
-    yield finding(", ".join(names), outcome, message, _evidence(taken), _fix(taken), declared=declared)
+    return finding(", ".join(names), outcome, message, _evidence(taken), _fix(taken), declared=declared, subjects=names)
 
 
 def _breaks(fault: Fault, culprit: Substitute) -> str:

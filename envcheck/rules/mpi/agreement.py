@@ -39,8 +39,9 @@ def mpi_mixed(case: Case) -> Iterator[Finding]:
     said = set()
     for entry, uses in mixed.items():
         paths = frozenset(use.library.path for use in uses)
-        if paths not in said:
-            said.add(paths)
+        cause = (paths, case.matrix.waivers_of("mpi-mixed", entry))
+        if cause not in said:
+            said.add(cause)
             message = f"{entry} loads {listed([title(use.library) for use in uses])} into one process."
             yield finding(
                 entry, Outcome.FAIL if len(_families(uses)) > 1 else Outcome.WARN, message, _loads(uses), _rebuild(uses)

@@ -95,6 +95,9 @@ def gpu_arch(case: Case) -> Iterator[Finding]:
         lowest, component, clause = vendor_floor(case)
         if host.gpu.sm < lowest:
             yield _unsupported(host, host.gpu, lowest, component, clause, failed)
+            # A waiver for NVIDIA's library does not speak for the packages.
+            if case.matrix.waivers_of("gpu-arch", component):
+                yield from (found for found in verdicts if found.subject != component)
         else:
             yield from verdicts
             yield from _newer_than_the_toolkit(case, host, host.gpu) if not failed else ()
@@ -165,7 +168,8 @@ def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         # What is built on a framework that has no code for the GPU was built for the same GPUs.
         if verdict.outcome is Outcome.PASS or not any(failed & set(owned.entry.after) for owned, _ in rows):
             yield verdict
-        failed |= {owner} if verdict.outcome is Outcome.FAIL else set()
+        if verdict.outcome is Outcome.FAIL and not case.matrix.waivers_of("gpu-arch", owner):
+            failed.add(owner)
 
 
 def is_specialised(case: Case, owned: Owned) -> bool:
