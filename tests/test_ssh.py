@@ -162,7 +162,7 @@ def test_the_forms_of_a_hostfile(tmp_path):
         ("a user=-x", "line 1"),
         ("a port=ssh", "line 1"),
         ("a b", "line 1"),
-        ("\x7fELF\0", "line 1"),
+        ("\x7fELF\0", "not a text file"),
     ],
 )
 def test_what_is_no_hostfile(tmp_path, text, words):

@@ -1,10 +1,10 @@
 """A TOML file as people save it, turned into plain tables."""
 
-import codecs
 import re
 import sys
 from pathlib import Path
 
+from envcheck.decoding import decode_text
 from envcheck.errors import UsageError
 
 if sys.version_info >= (3, 11):
@@ -13,11 +13,6 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 1 << 20
-# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 # tomllib takes memory by the square of the number of parts in a key.
 _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:\\.|[^"\\\n])*"|'[^'\n]*')[ \t]*){100}""")
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
@@ -34,7 +29,11 @@ class Written(float):
 
 
 def read(path: Path) -> dict[str, object]:
-    text = re.sub(r"\r+\n|\r", "\n", _decode(_contents(path), path))
+    text = decode_text(_contents(path))
+    if text is None:
+        raise UsageError(f"{path}: not a text file; save the matrix as UTF-8")
+
+    text = re.sub(r"\r+\n|\r", "\n", text)
     try:
         table = _parse(text)
         repr(table)  # messages quote values, so one that Python cannot print is refused here
@@ -64,27 +63,6 @@ def _contents(path: Path) -> bytes:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}: too large to be a matrix; the limit is {MAX_BYTES >> 20} MiB")
     return data
-
-
-def _decode(data: bytes, path: Path) -> str:
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").removesuffix("\x1a")  # DOS ends a file with Ctrl-Z
-    raise UsageError(f"{path}: not a text file; save the matrix as UTF-8")
-
-
-def _encodings(data: bytes) -> tuple[str, ...]:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return (encoding,)
-    if b"\0" in data[:2]:
-        return ("utf-16-be" if data[0] == 0 else "utf-16-le",)
-    # Names and versions are ASCII, so a wrong guess at a legacy code page cannot change them.
-    return ("utf-8", "cp1252")
 
 
 def _advice(text: str, error: str) -> str:

@@ -7,6 +7,7 @@ import re
 import shlex
 from typing import NamedTuple
 
+from envcheck.decoding import decode_text
 from envcheck.errors import TargetError, UsageError
 
 MAX_HOSTFILE = 8 << 20
@@ -39,13 +40,7 @@ def read_login(text: str) -> Login:
 
 def read_hostfile(path: str) -> list[Login]:
     """Open MPI's and Horovod's `n1 slots=8`, MPICH's `n1:8`, or one name for each rank. Each host comes once."""
-    try:
-        with open(os.path.expanduser(path), encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_HOSTFILE + 1)
-    except OSError as error:
-        raise TargetError(f"the hostfile {path} cannot be read: {error.strerror}. {_FORMS}") from None
-    if len(text) > MAX_HOSTFILE:
-        raise TargetError(f"{path} is no hostfile: it is larger than {MAX_HOSTFILE >> 20} MB.")
+    text = _read_text(path)
     logins, excluded = [], set()
     for number, line in enumerate(text.splitlines(), 1):
         if entry := line.partition("#")[0].strip():
@@ -58,6 +53,21 @@ def read_hostfile(path: str) -> list[Login]:
     if not kept:
         raise TargetError(f"the hostfile {path} names no host.")
     return kept
+
+
+def _read_text(path: str) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_HOSTFILE + 1)
+    except OSError as error:
+        raise TargetError(f"the hostfile {path} cannot be read: {error.strerror}. {_FORMS}") from None
+    if len(data) > MAX_HOSTFILE:
+        raise TargetError(f"{path} is no hostfile: it is larger than {MAX_HOSTFILE >> 20} MB.")
+
+    text = decode_text(data)
+    if text is None:
+        raise TargetError(f"the hostfile {path} is not a text file. Save it as UTF-8.")
+    return text
 
 
 def _entry(line: str) -> Login | None:
