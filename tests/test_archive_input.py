@@ -132,10 +132,15 @@ def test_a_layer_must_be_the_one_that_the_configuration_lists(tmp_path, pack):
     refused(write(tmp_path / "a", files), "layer 1 of 1", "digest is wrong")
 
 
-def test_an_old_style_configuration_is_held_to_its_name(tmp_path):
-    files = saved([root()], User="0")
-    name = json.loads(files["manifest.json"])[0]["Config"]
-    refused(write(tmp_path / "a", {**files, name: files[name].replace(b'"0"', b'"1"')}), name, "digest is wrong")
+@pytest.mark.parametrize("name", [f"{'0' * 64}.json", f"sha256:{'0' * 64}", "config.json"])
+def test_the_name_of_an_old_style_configuration_is_no_digest(tmp_path, name):
+    files = saved([root()])
+    true_name = json.loads(files["manifest.json"])[0]["Config"]
+    files[name] = files.pop(true_name)
+    files["manifest.json"] = files["manifest.json"].replace(true_name, name)
+
+    (target,) = judge(write(tmp_path / "a", files)).report.targets
+    assert (target.facts.system.os, target.id) == ("Lab", f"sha256:{true_name.removesuffix('.json')}")
 
 
 @pytest.mark.parametrize("form", PACK)

@@ -27,6 +27,7 @@ from envcheck.targets.base import Target
 from envcheck.targets.containers import launch_of
 from envcheck.targets.folder import is_root
 from envcheck.targets.history import Recipe, trace
+from envcheck.targets.platforms import explain_other_platform
 from envcheck.targets.transport import Progress
 
 __all__ = ["Archive", "is_layout"]
@@ -46,18 +47,18 @@ class Archive(Target):
                 check_start(path)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        return self._read(self._path, plan, progress)
+        return self._read(self._path, self._platform, plan, progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> NoReturn:
         raise TargetError(f"nothing can be run there: {self._limit}")
 
-    def _read(self, path: str, plan: Plan, progress: Progress) -> Facts:
+    def _read(self, path: str, platform: str | None, plan: Plan, progress: Progress) -> Facts:
         static = replace(plan, tier="static")
         with contextlib.ExitStack() as stack, _reading():
             progress(f"reading {self.name}")
             store = Store(path, stack)
             if _holds_images(store.tree):
-                facts = self._of_image(store, static, progress)
+                facts = self._of_image(store, platform, static, progress)
             elif not is_root(store.tree):
                 raise TargetError(f"it has no {INDEX}, {SAVED} or /usr/bin, so {NO_IMAGE}")
             elif self._image:
@@ -66,19 +67,22 @@ class Archive(Target):
                 facts = collect(
                     store.tree, Launch("folder", {"PATH": DOCKER_PATH}, as_job_user=False), static, progress
                 )
+                if cause := explain_other_platform(facts, platform):
+                    raise TargetError(cause)
         return replace(facts, tier_limit=self._limit if plan.executes else "")
 
-    def _of_image(self, store: Store, plan: Plan, progress: Progress) -> Facts:
-        image, config, layers = find_image(store, self._image, self._platform)
+    def _of_image(self, store: Store, platform: str | None, plan: Plan, progress: Progress) -> Facts:
+        image, config, layers = find_image(store, self._image, platform)
         self.id, self.digest = image.id, image.digest
         with stacked(store, layers, progress) as files:
             tree, launch = files.for_job(launch_of("image", asdict(config.config) if config.config else {}))
             facts = collect(tree, launch, plan, progress)
-            return replace(facts, history=trace(facts, plan, _recipe(config, layers, launch.env), files))
+            history = trace(facts, plan, _recipe(config, layers, launch.env), files)
+            return replace(facts, history=history, other_platforms=image.other_platforms)
 
 
 def is_layout(path: str) -> bool:
-    """Whether a folder is an OCI layout or an unpacked `docker save`."""
+    """Whether a folder is an OCI layout, skopeo's dir: layout or an unpacked `docker save`."""
     try:
         return _holds_images(FolderTree(path))
     except Unreadable:

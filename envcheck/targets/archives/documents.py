@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -16,8 +17,6 @@ from envcheck.targets.archives.streams import Digests, naming
 T = TypeVar("T")
 MAX_DOCUMENT = 4 << 20  # what registries allow a manifest
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
-# Docker and Podman name a configuration HEX.json, and Kaniko sha256:HEX.
-_NAMED_BY_DIGEST = re.compile(r"(?:^|/)(?:sha256[:/]([0-9a-f]{64})|([0-9a-f]{64})\.json)$")
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,10 @@ class Descriptor:
     platform: Platform | None = None
 
     @property
-    def path(self) -> str:
-        return "blobs/" + checked(self.digest).replace(":", "/")
+    def is_attestation(self) -> bool:
+        """Whether it stands for a statement about an image, which BuildKit lists as if it were a platform."""
+        reference_type = (self.annotations or {}).get("vnd.docker.reference.type")
+        return reference_type == "attestation-manifest" or bool(self.platform and self.platform.os == "unknown")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class SavedImages:
-    items: tuple[Saved, ...]
+    items: tuple[Saved, ...] | None
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,8 @@ def checked(digest: str) -> str:
     return digest
 
 
-def digest_in_name(path: str) -> str | None:
-    found = _NAMED_BY_DIGEST.search(path)
-    return found and f"sha256:{found[1] or found[2]}"
+def sha256_of(document: bytes) -> str:
+    return f"sha256:{hashlib.sha256(document).hexdigest()}"
 
 
 def read_bytes(store: Store, path: str, digest: str | None = None, size: int | None = None) -> bytes:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from envcheck.errors import TargetError
 from envcheck.rules.wording import listed
@@ -15,14 +15,15 @@ from envcheck.targets.archives.documents import (
     Manifest,
     SavedImages,
     checked,
-    digest_in_name,
     parse,
     read_bytes,
+    sha256_of,
 )
 from envcheck.targets.archives.layers import Wanted
 from envcheck.targets.archives.store import MAX_LAYERS, Store
 from envcheck.targets.archives.streams import naming
-from envcheck.targets.containers import architecture_of, familiar
+from envcheck.targets.containers import familiar
+from envcheck.targets.platforms import distance, is_platform
 
 INDEX, SAVED = "index.json", "manifest.json"
 MAX_MANIFESTS, MAX_DEPTH = 1000, 8
@@ -43,10 +44,19 @@ class Found:
     diff_ids: int  # how many layers its configuration has
     names: tuple[str, ...] = ()
     digest: str | None = None  # of the index or manifest that its name stands for
+    other_platforms: tuple[str, ...] = ()  # that the same name has
 
     @property
     def label(self) -> str:
         return self.names[0] if self.names else self.id[:19]
+
+
+class _Absent(NamedTuple):
+    """A manifest that an index lists and the archive lacks. `docker save` holds only those that were pulled."""
+
+    path: str
+    platform: str  # empty if the index states none
+    names: tuple[str, ...]
 
 
 def find_image(store: Store, name: str | None, platform: str | None) -> tuple[Found, Config, list[Wanted]]:
@@ -59,7 +69,9 @@ def find_image(store: Store, name: str | None, platform: str | None) -> tuple[Fo
         raise TargetError(f"{walk.absent[0].path}: this manifest is missing from the archive")
     if not images:
         raise TargetError("it holds no image, only an empty index or other artefacts")
+
     image = _choose(_named(images, name), platform, walk.absent)
+    image = replace(image, other_platforms=_other_platforms(image, [*images, *walk.absent]))
     config = parse(Config, image.config_path, read_bytes(store, image.config_path, image.id))
     with naming(image.config_path):
         return image, config, _layers(image, config)
@@ -69,45 +81,66 @@ class _Walk:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._count = 0
-        self.absent: list[Descriptor] = []  # `docker save` lists every platform, and holds those that were pulled
+        self._is_flat = False  # as skopeo's dir: layout, which has no directory for blobs
+        self.absent: list[_Absent] = []
 
     def indexed(self) -> Iterator[Found]:
         for top in parse(Manifest, INDEX, read_bytes(self._store, INDEX)).manifests or ():
             names = tuple(filter(None, map((top.annotations or {}).get, _NAMES)))
-            yield from (replace(image, names=names, digest=top.digest) for image in self._below(top, 1))
+            for image in self._below(top, names, depth=1):
+                yield replace(image, names=names, digest=top.digest)
 
     def saved(self) -> Iterator[Found]:
-        for item in parse(SavedImages, SAVED, read_bytes(self._store, SAVED)).items:
+        """Yield the images of manifest.json. `docker save` writes a list there, and skopeo's dir: one manifest."""
+        data = read_bytes(self._store, SAVED)
+        if data.lstrip().startswith(b"{"):
+            self._is_flat = True
+            for image in self._in_manifest(SAVED, parse(Manifest, SAVED, data), names=(), depth=1):
+                yield replace(image, digest=sha256_of(data))
+            return
+
+        # Here a file's name is no digest, whatever it looks like: `docker load` goes by the contents.
+        for item in parse(SavedImages, SAVED, data).items or ():
             self._counted(0)
-            stored = tuple((path, digest_in_name(path), None) for path in item.Layers or ())
-            image = self._image(item.Config, digest_in_name(item.Config), None, stored)
+            stored = tuple((path, None, None) for path in item.Layers or ())
+            image = self._image(item.Config, None, None, stored)
             yield replace(image, names=item.RepoTags or ())
 
-    def _below(self, descriptor: Descriptor, depth: int) -> Iterator[Found]:
+    def _below(self, descriptor: Descriptor, names: tuple[str, ...], depth: int) -> Iterator[Found]:
         self._counted(depth)
-        attests = (descriptor.annotations or {}).get("vnd.docker.reference.type") == "attestation-manifest"
-        if attests or (descriptor.platform and descriptor.platform.os == "unknown"):
+        if descriptor.is_attestation:
             return
-        if not self._store.tree.is_file(descriptor.path):
-            self.absent.append(descriptor)
+
+        path = self._path_of(descriptor) + (".manifest.json" if self._is_flat else "")
+        platform = str(descriptor.platform or "")
+        if not self._store.tree.is_file(path):
+            self.absent.append(_Absent(path, platform, names))
             return
-        data = read_bytes(self._store, descriptor.path, descriptor.digest, descriptor.size)
-        manifest = parse(Manifest, descriptor.path, data)
-        for each in manifest.manifests or ():
-            yield from self._below(each, depth + 1)
+
+        data = read_bytes(self._store, path, descriptor.digest, descriptor.size)
+        manifest = parse(Manifest, path, data)
+        for image in self._in_manifest(path, manifest, names, depth):
+            yield replace(image, platform=platform) if platform and not manifest.manifests else image
+
+    def _in_manifest(self, path: str, manifest: Manifest, names: tuple[str, ...], depth: int) -> Iterator[Found]:
+        for descriptor in manifest.manifests or ():
+            yield from self._below(descriptor, names, depth + 1)
+
         config, layers = manifest.config, manifest.layers or ()
         if any(layer.mediaType.endswith("+encrypted") for layer in layers):
-            raise TargetError(f"{descriptor.path}: its layers are encrypted. Decrypt them with `skopeo copy`.")
+            raise TargetError(f"{path}: its layers are encrypted. Decrypt them with `skopeo copy`.")
         if config and config.mediaType in _CONFIGS and all(".tar" in (each.mediaType or ".tar") for each in layers):
-            stored = tuple((layer.path, layer.digest, layer.size) for layer in layers[: MAX_LAYERS + 1])
-            image = self._image(config.path, config.digest, config.size, stored)
-            yield replace(image, platform=str(descriptor.platform)) if descriptor.platform else image
+            stored = tuple((self._path_of(layer), layer.digest, layer.size) for layer in layers[: MAX_LAYERS + 1])
+            yield self._image(self._path_of(config), config.digest, config.size, stored)
+
+    def _path_of(self, descriptor: Descriptor) -> str:
+        algorithm, _, digits = checked(descriptor.digest).partition(":")
+        return digits if self._is_flat else f"blobs/{algorithm}/{digits}"
 
     def _image(self, path: str, digest: str | None, size: int | None, stored: tuple[_Stored, ...]) -> Found:
         data = read_bytes(self._store, path, digest, size)
         config = parse(Config, path, data)
-        identity = f"sha256:{hashlib.sha256(data).hexdigest()}"
-        return Found(identity, path, str(config), stored, len(config.rootfs.diff_ids or ()))
+        return Found(sha256_of(data), path, str(config), stored, len(config.rootfs.diff_ids or ()))
 
     def _counted(self, depth: int) -> None:
         self._count += 1
@@ -133,40 +166,29 @@ def _answers_to(image: Found, name: str) -> bool:
     return len(start) >= 12 and any(digest.startswith(start) for digest in digests)
 
 
-def _choose(images: list[Found], platform: str | None, absent: list[Descriptor]) -> Found:
+def _choose(images: list[Found], platform: str | None, absent: list[_Absent]) -> Found:
     """Without --platform: the only one, or else this machine's, as an engine would choose."""
     platforms = list(dict.fromkeys(image.platform for image in images))
     if platform is None and len({frozenset(i.id for i in images if i.names == each.names) for each in images}) > 1:
         raise _several(images)
     wanted = platform or (os.uname().machine if len(platforms) > 1 else None)
-    fitting = [image for image in images if wanted is None or _fits(image.platform, wanted)]
+    fitting = [image for image in images if wanted is None or is_platform(image.platform, wanted)]
     if not fitting:
-        lost = next((each for each in absent if each.platform and _fits(str(each.platform), wanted or "")), None)
+        lost = next((each for each in absent if is_platform(each.platform, wanted or "")), None)
         why = f" (its manifest {lost.path} is missing)" if lost else ""
         raise TargetError(
             f"it holds no image for {wanted}{why}, only for {listed(platforms, 10)}. Choose one with --platform."
         )
-    best = min(fitting, key=lambda image: _distance(image.platform, wanted or ""))
+    best = min(fitting, key=lambda image: distance(image.platform, wanted or ""))
     rivals = [image for image in fitting if image.platform == best.platform and image.id != best.id]
     if any(image.digest is None or image.digest != best.digest for image in rivals):  # in one index, the first wins
         raise _several([best, *rivals])
     return best
 
 
-def _fits(platform: str, wanted: str) -> bool:
-    system, architecture, variant = (platform + "//").split("/")[:3]
-    same_variant = not variant or _variant(wanted) in ("", variant)
-    return system == "linux" and architecture == architecture_of(wanted) and same_variant
-
-
-def _distance(platform: str, wanted: str) -> tuple[bool, str]:
-    """The variant that was asked for, or else the one that runs on most CPUs."""
-    return _variant(platform) != _variant(wanted), _variant(platform)
-
-
-def _variant(platform: str) -> str:
-    last = platform.rpartition("/")[2]
-    return last if last.startswith("v") else ""
+def _other_platforms(image: Found, listed_images: Sequence[Found | _Absent]) -> tuple[str, ...]:
+    platforms = {other.platform for other in listed_images if other.names == image.names}
+    return tuple(sorted(platforms - {image.platform, "", "unknown/unknown"}))
 
 
 def _several(images: list[Found]) -> TargetError:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
+from envcheck.rules.wording import listed
 from envcheck.targets.archives import Archive
+from envcheck.targets.archives.documents import Descriptor, Manifest, checked, parse, sha256_of
 from envcheck.targets.base import Target
-from envcheck.targets.containers import Image, architecture_of, repository
+from envcheck.targets.containers import Image, repository
 from envcheck.targets.engine import PATIENCE, Engine, NoEngine
+from envcheck.targets.platforms import distance, is_platform
 from envcheck.targets.transport import Command, Progress, last_line, running, swept
 
 _HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
@@ -30,7 +34,7 @@ def open_image(
         return Image(name, reference, Engine(engine), platform, progress, options)
     except NoEngine as lack:
         # With a stopped engine, a short name most likely means a local build, and not Docker Hub's of that name.
-        if engine or not shutil.which("skopeo") or (lack.installed and not _HOST.match(reference)):
+        if engine or options or not shutil.which("skopeo") or (lack.installed and not _HOST.match(reference)):
             raise
         return Fetched(name, reference, platform)
 
@@ -45,21 +49,32 @@ class Fetched(Archive):
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         progress(f"fetching {self._reference}")
         # The tag may move at any moment, so all else goes by the digest.
-        wanted, _, digest = self._reference.partition("@")
-        digest = digest or _digest(self._skopeo("inspect", "--raw", f"docker://{wanted}"))
-        source = f"docker://{repository(wanted)}@{digest}"
-        identity = _digest(self._skopeo("inspect", "--raw", "--config", source))
+        tagged, _, digest = self._reference.partition("@")
+        pinned = f"docker://{repository(tagged)}@"
+        document = self._skopeo("inspect", "--raw", pinned + digest if digest else f"docker://{tagged}")
+        digest = digest or sha256_of(document)
+
+        source, platform = pinned + digest, self._platform
+        other_platforms: set[str] = set()
+        if images := _images_in_index(document):
+            chosen = _choose(images, self._platform or f"linux/{os.uname().machine}")
+            source = pinned + checked(chosen.digest)
+            other_platforms = {str(image.platform) for image in images} - {str(chosen.platform)}
+            platform = None  # the index has decided, and a configuration often lacks the variant
+
+        identity = sha256_of(self._skopeo("inspect", "--raw", "--config", source))
         folder = tempfile.mkdtemp(prefix="envcheck-")
         with swept(["rm", "-rf", "--", folder]) as held:
             self._skopeo("copy", "--quiet", source, f"oci:{folder}:image", held=held)
-            facts = self._read(folder, plan, progress)
+            facts = self._read(folder, platform, plan, progress)
+
         self.id, self.digest = identity, digest  # the layout's own differ, if skopeo had to convert the image
-        return facts
+        return replace(facts, other_platforms=tuple(sorted(other_platforms)))
 
     def _skopeo(self, verb: str, *words: str, held: int | None = None) -> bytes:
         # Docker too takes plain HTTP from this machine's own registries, and from no others.
         plain = ["--src-tls-verify=false" if verb == "copy" else "--tls-verify=false"]
-        options = [*self._platform_options(), verb, *(plain if LOOPBACK.match(self._reference) else ())]
+        options = [verb, *(plain if LOOPBACK.match(self._reference) else ())]
         command = Command(["skopeo", *options, *words], descriptors=() if held is None else (held,))
         with running(command) as process:
             try:
@@ -72,16 +87,19 @@ class Fetched(Archive):
             raise TargetError(_failure(said.decode("utf-8", "replace")))
         return answer
 
-    def _platform_options(self) -> list[str]:
-        options = ["--override-os=linux"]
-        if self._platform:
-            options.append(f"--override-arch={architecture_of(self._platform)}")
-            options += [f"--override-variant={variant}" for variant in re.findall(r"/(v\w+)$", self._platform)]
-        return options
+
+def _images_in_index(document: bytes) -> list[Descriptor]:
+    """Return the image for each platform, or nothing if the document is the manifest of one image."""
+    descriptors = parse(Manifest, "its manifest", document).manifests or ()
+    return [descriptor for descriptor in descriptors if descriptor.platform and not descriptor.is_attestation]
 
 
-def _digest(document: bytes) -> str:
-    return f"sha256:{hashlib.sha256(document).hexdigest()}"
+def _choose(images: Sequence[Descriptor], wanted: str) -> Descriptor:
+    fitting = [image for image in images if is_platform(str(image.platform), wanted)]
+    if not fitting:
+        platforms = listed(sorted({str(image.platform) for image in images}), 10)
+        raise TargetError(f"it has no image for {wanted}, only for {platforms}. Choose one with --platform.")
+    return min(fitting, key=lambda image: distance(str(image.platform), wanted))
 
 
 def _failure(said: str) -> str:
