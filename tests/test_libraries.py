@@ -11,7 +11,6 @@ NEEDS = {"libfast.so.1": ["fast"]}
 def test_a_bare_root_is_clean_and_says_that_little_was_checked(root, tier):
     verdict = root.judge(tier=tier)
     verdict.is_clean()
-    verdict.has("skip", "not-inspected", "frameworks")
     verdict.has("skip", "tier", "gpu")
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
-from typing import Iterable, Match
+from typing import Generator, Iterable, Match
 
 from envcheck.core.formats.elf import MACHINES, ElfError, Section, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Reference, Symbols
@@ -101,14 +102,20 @@ class Binary:
 
     def search(self, pattern: bytes) -> Match[bytes] | None:
         """The first match, of at most OVERLAP bytes, in the first MAX_SEARCHED bytes of constant data."""
+        with contextlib.closing(self._matches(pattern)) as matches:
+            return next(matches, None)
+
+    def search_all(self, pattern: bytes) -> list[bytes]:
+        """The text of every match, within the limits of `search`."""
+        return [match.group() for match in self._matches(pattern)]
+
+    def _matches(self, pattern: bytes) -> Generator[Match[bytes], None, None]:
         compiled = re.compile(pattern)
         with self._tree.open(self.path) as blob:
             start, size = self.sections.get(".rodata", Section(0, 0 if self.sections else blob.size))
             for offset in range(0, min(size, MAX_SEARCHED), CHUNK):
-                found = compiled.search(blob.read(start + offset, min(CHUNK + OVERLAP, size - offset)))
-                if found and found.start() < CHUNK:
-                    return found
-        return None
+                chunk = blob.read(start + offset, min(CHUNK + OVERLAP, size - offset))
+                yield from (match for match in compiled.finditer(chunk) if match.start() < CHUNK)
 
 
 class Binaries:

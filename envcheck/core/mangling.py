@@ -16,6 +16,11 @@ def framework_of(symbol: str) -> str:
     return "torch" if _TORCH.match(symbol) else "tensorflow" if _TENSORFLOW.match(symbol) else ""
 
 
+def is_python_symbol(symbol: str) -> bool:
+    """Whether it is of Python's C API, which the interpreter supplies."""
+    return re.match(r"_?Py[A-Z_]", symbol) is not None
+
+
 def readable(symbol: str) -> str:
     """The qualified name, such as at::getType; the symbol itself if it has none."""
     return "::".join(_qualified(symbol)[0]) or symbol

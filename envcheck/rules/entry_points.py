@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint, Probe
+from envcheck.core.facts.loading import Obstacle
+from envcheck.core.facts.python import BY_FRAMEWORK
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules import rocm
 from envcheck.rules.case import Case
+from envcheck.rules.exits import has_own_unclean_exit, report_unclean_exit
 from envcheck.rules.faults import Fault, faults, is_absent
+from envcheck.rules.obstacles import advise_on_stdlib_variable, describe_obstacle
 from envcheck.rules.packages import numpy_complaint
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.unmet import unmet_requirements
@@ -25,26 +29,35 @@ _RUN_IT = "Run with --tier exec, which tries it."
 def python_import(case: Case) -> Iterator[Finding]:
     """A module cannot be imported.
 
-    Cause: It is not installed for the job's Python, or importing it raises an exception, crashes, exits or
-    hangs. Each import runs in a process of its own. One that stops only for want of a GPU driver is judged
-    from its files. A package that was merely discovered, and fails for a reason of its own, is a warning.
+    Cause: It is not installed for the job's Python, or only as a file that this Python cannot import. Or importing
+    it raises an exception, crashes, exits or hangs, or its process crashes or fails at exit. Each import runs in
+    a process of its own. One that stops only because there is no GPU driver is judged from its files, unless
+    `accelerator` is "none". A package that was merely discovered, and fails for a reason of its own, is a warning.
     One that is still loading at `--timeout`, or waiting for a CPU, is `unknown`, and stops the run where a hang would.
 
     Fix: The finding gives the error and the line that was running. Where the cause is a library or a
     requirement, that rule reports it instead.
     """
     known, unmet = faults(case), unmet_requirements(case)
-    failures: dict[tuple[str, ...], list[EntryPoint]] = {}
+    lacks_stdlib = any(fault.problem.obstacle is Obstacle.NO_STDLIB for fault in known)
+    needs_no_gpu = case.matrix.accelerator == "none"
+    failures: dict[tuple[object, ...], list[EntryPoint]] = {}
     for entry in case.of_kind("import"):
         probe = entry.probe
         related = [
             f for f in known if f.outcome is not Outcome.SKIP and (f.entry is entry or f.entry in case.before(entry))
         ]
-        if _is_not_installed(entry):
-            yield _not_installed(case, entry)
+        obstacle = _find_obstacle(known, entry)
+        if obstacle is not None:
+            yield _report_obstacle(case, obstacle)
+        elif _is_not_installed(entry):
+            if not lacks_stdlib:
+                yield _not_installed(case, entry)
+        elif has_own_unclean_exit(case, entry):
+            yield report_unclean_exit(case, entry)
         elif probe is not None and probe.result == "slow":
             yield _slow(entry.name, entry.label, probe, case.relies_on(entry))
-        elif probe is None or probe.result in ("ok", "driver"):
+        elif probe is None or probe.result == "ok" or (probe.result == "driver" and not needs_no_gpu):
             is_explained = any(fault.entry is entry for fault in related) or any(u.stops(entry) for u in unmet)
             if not is_explained and not numpy_complaint(case, entry):
                 yield _works(case, entry)
@@ -54,11 +67,32 @@ def python_import(case: Case) -> Iterator[Finding]:
             or numpy_complaint(case, entry)
             or rocm.explains(case, probe)
         ):
-            failures.setdefault((probe.result, probe.error, *probe.frames[-1:]), []).append(entry)
+            waivers = case.matrix.waivers_of("python-import", entry.name)
+            failures.setdefault((waivers, probe.result, probe.error, *probe.frames[-1:]), []).append(entry)
     for group in failures.values():
         yield _failure(case, group)
     for name in sorted(set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}):
         yield _not_gathered(name)
+
+
+def _find_obstacle(known: list[Fault], entry: EntryPoint) -> Fault | None:
+    return next((fault for fault in known if fault.entry is entry and fault.problem.obstacle), None)
+
+
+def _report_obstacle(case: Case, fault: Fault) -> Finding:
+    entry, probe = fault.entry, fault.entry.probe
+    cause, fix = describe_obstacle(case, fault.problem)
+
+    evidence = [line("file", fault.problem.name)]
+    if probe is not None:
+        evidence += [line("error", text) for text in probe.error.splitlines()[:1]]
+        evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
+
+    if entry.kind == "interpreter":
+        effect = f"{entry.path} {'does' if probe else 'will'} not start"
+        return finding("python", fault.outcome, f"{effect}: {cause}.", evidence, fix)
+    message = f"{fault.effect}: {cause}.{case.matrix.note(entry.name)}"
+    return finding(entry.name, fault.outcome, message, evidence, fix, declared=case.declares(entry))
 
 
 def _is_not_installed(entry: EntryPoint) -> bool:
@@ -118,6 +152,8 @@ def _works(case: Case, entry: EntryPoint) -> Finding:
 
 def _explains(fault: Fault, probe: Probe) -> bool:
     problem = fault.problem
+    if problem.obstacle is Obstacle.NO_DRIVER:
+        return probe.result == "driver"
     names = filter(None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer)))
     if problem.kind == "invalid" and f"'{base(problem.name).partition('.')[0]}'" in probe.error.replace(".", "'"):
         return True  # to Python, an extension for another Python is a module that is not there
@@ -164,6 +200,11 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
         )
     if probe.result == "exit":
         return (f"ends the process ({error}){where}.", f"Mend what its last output names. To see all of it: {again}")
+    if probe.result == "driver":
+        return (
+            f'needs a GPU driver, and the matrix says accelerator = "none": {error}{where}.',
+            "Install a build for the CPU, or declare the accelerator that the hosts have.",
+        )
     if probe.result == "error":
         return (
             f"cannot be started: {error}.",
@@ -188,23 +229,31 @@ def _not_gathered(name: str) -> Finding:
 def python_interpreter(case: Case) -> Iterator[Finding]:
     """The job's Python is missing or does not start.
 
-    Cause: `--python` names nothing, PYTHONHOME is wrong, or a start-up hook fails. The job's Python is the
-    one that `--python` names, else the one that ENTRYPOINT or CMD runs, else the first on PATH.
+    Cause: `--python` names nothing, PYTHONHOME is wrong, the standard library is absent or incomplete, or a
+    start-up hook fails. The job's Python is the one that `--python` names, else the one that ENTRYPOINT or CMD
+    runs, else the first on PATH.
 
     Fix: Correct the path or the variable that the finding names.
     """
+    known = faults(case)
     for entry in case.of_kind("interpreter"):
         probe, declared = entry.probe, case.declares(entry)
         home = case.facts.env.get("PYTHONHOME")
-        unset = f"Unset PYTHONHOME, which is {home}, or point it at this Python's prefix." if home else ""
-        if any(not problem.lazy for problem in entry.problems):
+        unset = advise_on_stdlib_variable(case)
+        obstacle = _find_obstacle(known, entry)
+        if obstacle is not None:
+            yield _report_obstacle(case, obstacle)
+        elif any(not problem.lazy for problem in entry.problems):
             continue
-        if probe is not None and probe.result == "slow":
+        elif probe is not None and probe.result == "slow":
             yield _slow("python", f"The start of {entry.path}", probe, blocks=True)
         elif probe is not None and probe.result != "ok":
             what, fix = _describe(case, entry, probe)
             evidence = [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:]]
-            yield finding("python", Outcome.FAIL, f"{entry.path} does not start: it {what}", evidence, unset or fix)
+            path = entry.path or entry.name
+            yield finding("python", Outcome.FAIL, f"{path} does not start: it {what}", evidence, unset or fix)
+        elif has_own_unclean_exit(case, entry):
+            yield report_unclean_exit(case, entry)
         elif home and probe is None and case.facts.python and case.facts.python.stdlib is None:
             message = f"{entry.path} will not start: PYTHONHOME holds no standard library for it."
             yield finding("python", Outcome.FAIL, message, (), unset)
@@ -228,9 +277,10 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
             )
         elif case.facts.python:
             python = case.facts.python
-            yield finding(
-                "python", Outcome.PASS, f"The job's Python is {python.path}, {python.version}, by {python.chosen_by}."
-            )
+            reason = f"by {python.chosen_by}"
+            if python.chosen_by == BY_FRAMEWORK:
+                reason = "as no other has a GPU framework"
+            yield finding("python", Outcome.PASS, f"The job's Python is {python.path}, {python.version}, {reason}.")
 
 
 @rule("python-extension")
@@ -273,15 +323,20 @@ def python_extension(case: Case) -> Iterator[Finding]:
 
 @rule("command")
 def command(case: Case) -> Iterator[Finding]:
-    """A command is not on PATH.
+    """A command is not on PATH, or is a file that Linux cannot run.
 
-    Cause: It is not installed, or its folder is not on the job's PATH. A command that is found has its
-    libraries resolved, and is not run.
+    Cause: It is not installed, or its folder is not on the job's PATH. Or it is not executable, is no program
+    for Linux, or is a script whose first line leads to none. A command that is found has its libraries resolved,
+    and is not run.
 
-    Fix: Install it, or add its folder to PATH.
+    Fix: Install it, add its folder to PATH, or repair the file as the finding says.
     """
+    known = faults(case)
     for entry in case.of_kind("command"):
-        if entry.unknown:
+        obstacle = _find_obstacle(known, entry)
+        if obstacle is not None:
+            yield _report_obstacle(case, obstacle)
+        elif entry.unknown:
             message = f"{entry.name} could not be judged from its files: {entry.unknown}."
             yield finding(
                 entry.name,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
-from envcheck.core.facts.loading import MISFIT
+from envcheck.core.facts.loading import MISFIT, Obstacle, obstructed
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.drivers import DRIVER_NAMES
 from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
@@ -25,6 +25,7 @@ _RULES = {
     "version": "symbol-version",
     "symbol": "symbol-missing",
 }
+_OBSTACLE_RULES = {"command": "command", "interpreter": "python-interpreter"}
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,31 @@ Wording = Callable[[Case, list[Fault]], tuple[str, list[str], str]]  # message, 
 def faults(case: Case) -> list[Fault]:
     found = []
     for entry in case.entry_points:
-        for problem in entry.problems:
+        for problem in (*entry.problems, *_driver_problems(case, entry)):
             rule, subject = _cause(case.facts, entry, problem)
             found.append(Fault(rule, subject, _outcome(case, entry, problem), entry, problem))
-    return sorted(_traced(found), key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
+    return sorted(_traced(case, found), key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
 
 
-def _traced(found: list[Fault]) -> Iterator[Fault]:
+def _driver_problems(case: Case, entry: EntryPoint) -> list[Problem]:
+    """With no accelerator no host brings the driver, so what links one of its libraries cannot start."""
+    if case.matrix.accelerator != "none" or entry.kind not in ("import", "command"):
+        return []
+    if entry.probe is not None and entry.probe.result == "ok":
+        return []
+
+    needed = entry.host_provided_at_start
+    if needed is None:  # facts of an earlier release, in which only a framework also opens libraries late
+        needed = {} if entry.name in BY_MODULE else dict.fromkeys(entry.host_provided, "")
+
+    path = entry.path or entry.name
+    return [obstructed(Obstacle.NO_DRIVER, path, consumer or path, name) for name, consumer in needed.items()]
+
+
+def _traced(case: Case, found: list[Fault]) -> Iterator[Fault]:
     """Where a framework's own file is damaged or gone, what loads after it stops for that, whatever else it shows."""
-    roots = {fault.entry.name: fault for fault in reversed(found) if _wrecks_framework(fault)}
+    wrecking = [fault for fault in reversed(found) if _wrecks_framework(fault)]
+    roots = {fault.entry.name: fault for fault in wrecking if not case.matrix.waivers_of(fault.rule, fault.subject)}
     for fault in found:
         root = next((roots[name] for name in fault.entry.after if name in roots), None)
         yield replace(root, entry=fault.entry) if root and fault.outcome is Outcome.FAIL else fault
@@ -128,6 +145,8 @@ def is_absent(problem: Problem) -> bool:
 
 
 def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]:
+    if problem.obstacle is not None:
+        return _OBSTACLE_RULES.get(entry.kind, "python-import"), entry.name
     name = base(problem.name) or base(problem.consumer)
     if (
         problem.provider
@@ -171,6 +190,8 @@ def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
         return Outcome.UNKNOWN
     if entry.kind == "extension":
         return _of_extension(case, entry, problem)
+    if problem.obstacle is Obstacle.NO_DRIVER and entry.kind == "import" and not case.relies_on(entry):
+        return Outcome.WARN  # a job on the CPU may well never import it
     if not problem.lazy:
         return Outcome.FAIL
     if entry.kind != "import":

@@ -41,7 +41,7 @@ def built_against(case: Case) -> Iterator[Finding]:
         library = next(each for each in entry.libraries if each.copy.path == copy.path)
         evidence = copies(case.facts, [("loads", library.copy), *(("hidden", each) for each in library.hidden)])
         fix = prefer(library.copy, library.hidden[0]) if library.hidden else f"Install {title} {wanted} or later."
-        yield finding(f"{name} for {build}", Outcome.FAIL, message, evidence, fix)
+        yield finding(f"{name} for {build}", Outcome.FAIL, message, evidence, fix, subjects=[name])
     overwritten = {
         path for clobber in (case.facts.python.clobbers if case.facts.python else ()) for path in clobber.files
     }
@@ -57,6 +57,7 @@ def built_against(case: Case) -> Iterator[Finding]:
                     message,
                     [line("loads", copy.path)],
                     f"Install cuDNN for CUDA {major} in its place.",
+                    subjects=["cudnn"],
                 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.facts import Copy, Facts, Library, Problem
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.components import BY_NAME
-from envcheck.core.mangling import readable
+from envcheck.core.mangling import is_python_symbol, readable
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.families import compare, split_families
@@ -20,7 +20,16 @@ def lack(case: Case, fault: Fault) -> str:
     problem = fault.problem
     names = listed([readable(name) for name in problem.lacks], 2, problem.lacks_count)
     lacking = f"{titled(case.facts, problem.provider.path)} lacks" if problem.provider else "no loaded library defines"
+    if _is_of_python(case, fault):
+        lacking = f"Python {case.facts.python and case.facts.python.version} lacks"
     return f"{fault.effect}: {base(problem.consumer)} needs {names}, which {lacking}."
+
+
+def _is_of_python(case: Case, fault: Fault) -> bool:
+    """Whether the symbols are those that the job's interpreter should supply."""
+    if case.facts.python is None or fault.entry.kind == "command" or fault.problem.provider:
+        return False
+    return all(map(is_python_symbol, fault.problem.lacks))
 
 
 def lack_evidence(case: Case, problem: Problem) -> list[str]:
@@ -97,8 +106,8 @@ def symbol_version(case: Case) -> Iterator[Finding]:
 def symbol_missing(case: Case) -> Iterator[Finding]:
     """A file needs a symbol that nothing in its process defines.
 
-    Cause: It was built against another release of a library, or for the other C++ string ABI, or was
-    linked without a library that it needs.
+    Cause: It was built against another release of a library or of Python, or for the other C++ string ABI, or
+    was linked without a library that it needs.
 
     Fix: Install the release that it was built against, or rebuild it against what is installed.
     """
@@ -106,6 +115,9 @@ def symbol_missing(case: Case) -> Iterator[Finding]:
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         problem, message = group[0].problem, lack(case, group[0])
         rebuild = f"rebuild {base(problem.consumer)}"
+        if _is_of_python(case, group[0]):
+            fix = f"It was built for another Python. Reinstall it with the job's, or {rebuild} against that one."
+            return message, lack_evidence(case, problem), fix
         if problem.detail:
             return (
                 f"{message} {string_abi(problem)}",

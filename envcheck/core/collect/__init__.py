@@ -21,6 +21,7 @@ from envcheck.core.collect.modules import collect_modules
 from envcheck.core.collect.mpi import collect_mpi
 from envcheck.core.collect.node import collect_node
 from envcheck.core.collect.nvidia import collect_nvidia
+from envcheck.core.collect.other_pythons import examine_others
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
 from envcheck.core.collect.rdma import collect_rdma
@@ -64,10 +65,10 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         stack = python.without_python(survey, explainer)
     else:
         stack = python.examine(survey, inventory, packages, explainer, located)
-    python.note_frameworks_elsewhere(survey, inventory, stack)
+    stack, other_python = examine_others(survey, inventory, packages, configured, stack)
     entries = [*stack.entries, *replay_commands(survey, stack.process)]
     versions = Versions(survey, packages, stack.claims, stack.answered)
-    scene = Scene(survey, inventory, packages, explainer, versions, stack.process, stack.site, entries)
+    scene = Scene(survey, inventory, packages, stack.explainer, versions, stack.process, stack.site, entries)
     for name, collect_subject in _SUBJECTS.items():
         with survey.looking(name, name):
             scene.records[name] = collect_subject(scene)
@@ -92,6 +93,7 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         activation=activation,
         search_path=amiss,
         python=stack.python,
+        other_python=other_python,
         entry_points=tuple(entries),
         components=components,
         gaps=tuple(survey.gaps),
@@ -108,8 +110,6 @@ def _take_inventory(survey: Survey, located: python.Located | None, configured: 
     for folder in (*(place.folder for place in search.library_path()), *configured, *search.default):
         inventory.add(folder, deep=False)
     if located is not None:
-        inventory.add((located.python.venv or located.python.prefix) + "/lib", deep=False)
-        for folder in located.path.folders:
-            inventory.add(folder)
+        python.list_libraries(inventory, located)
     inventory.add_the_rest()
     return inventory

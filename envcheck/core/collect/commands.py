@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.binaries import Binary
+from envcheck.core.collect.execution import CannotStart, find_program, find_unusable
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Copy, EntryPoint, Problem
-from envcheck.core.formats.elf import ElfError, ForeignElf
+from envcheck.core.facts import EntryPoint
+from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import LAUNCHERS, STACK_LIBRARIES, THROUGH_SSH
 from envcheck.core.tree import Unreadable
 
-MAX_SCRIPTS = 4  # as Linux allows one script's interpreter to be another
 _OFF_PATH = (
     "opt/*/bin",
     "opt/*/*/bin",
@@ -55,26 +55,18 @@ def _discover(survey: Survey) -> list[str]:
 
 
 def _replay(survey: Survey, default: Replay, entry: EntryPoint) -> EntryPoint:
-    path = survey.which(entry.name)
+    path = survey.which(entry.name) or find_unusable(survey, entry.name)
     if path is None:
         return replace(entry, near=tuple(_near(survey, entry.name)))
+
     entry = replace(entry, path=path)
-    for _ in range(MAX_SCRIPTS):
-        runner = survey.shebang(path)[:1]
-        if not runner:
-            break
-        found = survey.which(runner[0])
-        if found is None:
-            return replace(entry, problems=(Problem("missing", path, runner[0], detail="interpreter"),))
-        path = found
     try:
-        program = survey.binaries.load(path)
-        if program.machine != survey.search_for(None).machine and survey.search_for(None).loader:
-            raise ForeignElf(f"built for {program.machine}")
+        program = find_program(survey, path)
+    except CannotStart as error:
+        return replace(entry, problems=(error.problem,))
     except ElfError as error:
-        if str(error) == "invalid ELF header" or (isinstance(error, ForeignElf) and "64-bit" in str(error)):
-            return replace(entry, unknown=f"{path} is neither a 64-bit program nor a script with a #! line")
-        return replace(entry, problems=(Problem("invalid", path, entry.name, Copy(path, "path"), detail=str(error)),))
+        return replace(entry, unknown=str(error))
+
     replay = default.another(program)
     replay.open_parts()
     successor = _successor(survey, program)

@@ -13,10 +13,12 @@ from envcheck.core.collect.extensions import Extensions, Native
 from envcheck.core.collect.importer import Module
 from envcheck.core.collect.imports import Sighting
 from envcheck.core.collect.late import Imported, replay_late
+from envcheck.core.collect.module_files import check_kind, check_source
 from envcheck.core.collect.recipes import replay_first_use, replay_import
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.facts import Distribution, EntryPoint
+from envcheck.core.facts.loading import Obstacle, obstructed
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import BY_MODULE, FRAMEWORKS, STANDS_FOR, Framework
 from envcheck.core.tree import Unreadable, within
@@ -26,6 +28,7 @@ from envcheck.core.version import numbers
 _BUILT_IN = ("sys", "builtins", "marshal", "__main__")
 # Packages that careless distributions install beside their own
 _NOT_IMPORTED = ("benchmarks", "docs", "examples", "scripts", "test", "tests", "tools")
+_SOURCES = (".py", ".pyc")
 
 
 class Imports:
@@ -137,6 +140,8 @@ class Imports:
         if not (replay.files or replay.problems):
             self._replay_eager(replay, entry)
         replay.process.rescue = None
+        if entry.probe is None or entry.probe.result != "ok":
+            self._check_own_files(replay, entry.name)
         if framework and folder and not replay.problems:
             replay_companions(self._site, replay, entry.package)
         replay.add_what_was_seen()
@@ -175,7 +180,33 @@ class Imports:
         passed = replay.seen if entry.probe and entry.probe.result == "ok" else None
         for path in eager.extensions:
             if passed is None or self._site.tree.real(path) in passed:
-                self._site.open_own(replay, path)
+                self._site.open_for_import(replay, path, entry.name)
+
+    def _check_own_files(self, replay: Replay, name: str) -> None:
+        """Add the first problem that the kind or the name of a module's file shows, if nothing else explains it."""
+        if replay.problems:
+            return
+
+        tree, module = self._site.tree, self._importer.find(name)
+        if module is None:
+            unusable = self._importer.find_unusable(name)
+            if unusable is not None and not self._is_built_in(name):
+                replay.files.append(tree.real(unusable) or unusable)
+                misfit = obstructed(Obstacle.OTHER_PYTHON, unusable, unusable, self._importer.misfit(unusable))
+                replay.fail(check_kind(tree, unusable) or misfit)
+            return
+
+        if name not in BY_MODULE:
+            sources = self._importer.eager(name).sources
+        else:  # following a framework's imports means reading hundreds of files
+            sources = (module.path,) if module.path.endswith(_SOURCES) else ()
+
+        for path in sources:
+            with self._site.survey.looking("distributions"):
+                problem = check_source(tree, path, self._site.python.release)
+                if problem is not None:
+                    replay.fail(problem)
+                    return
 
     def _replay_failure(self, replay: Replay, opened: str, entry: EntryPoint) -> None:
         """The load that really failed, without any benefit of the doubt."""

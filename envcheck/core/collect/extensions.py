@@ -49,7 +49,7 @@ class Extensions:
         with site.survey.looking("libraries"):
             for marker in (
                 site.tree.glob(launch.workdir, "*/__init__.py")
-                if launch.kind != "node" and launch.workdir != "/"
+                if launch.kind != "node" and launch.workdir != "/" and site.importer.path.has_workdir
                 else ()
             ):
                 self.add_package(posixpath.dirname(marker))
@@ -128,7 +128,7 @@ class Extensions:
             name = path[len(site.rstrip("/")) + 1 :]
             *folders, file = name.split("/")
             package = folders[0] if folders else file.partition(".")[0]
-            if not (file.endswith(".so") and package.isidentifier()) or self._has_twin(path):
+            if not (file.endswith(".so") and package.isidentifier()) or self._site.importer.prefers_another_build(path):
                 continue
             vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (_VENDORS.match(file) and package != "torch")
             if vendors or set(folders) & set(NOT_EXTENSIONS) or any(within(path, other) for other in inner):
@@ -137,12 +137,6 @@ class Extensions:
             if module is None or path == module.path or any(within(path, place) for place in module.folders):
                 natives = self.by_package.setdefault(package, [])
                 natives += [] if any(native.path == path for native in natives) else [Native(path, name, package)]
-
-    def _has_twin(self, path: str) -> bool:
-        """Whether it is for another Python, and lies beside a build for this one."""
-        misfit = self._site.importer.misfit
-        pattern = posixpath.basename(path).partition(".cpython-")[0] + ".*so"
-        return bool(misfit(path)) and not all(map(misfit, self._site.tree.glob(posixpath.dirname(path), pattern)))
 
     def _is_damaged(self, path: str) -> bool:
         """What it linked is lost with it, so it counts. A linker script or a placeholder is no damage."""

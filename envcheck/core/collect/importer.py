@@ -6,11 +6,11 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
+from envcheck.core.collect import suffixes
 from envcheck.core.collect.interpreter import Interpreter
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
-from envcheck.core.facts.loading import MISFIT
-from envcheck.core.tree import FOLDER, Unreadable
+from envcheck.core.tree import FILE, LINK, Unreadable
 
 MAX_SOURCES = 300
 _STRINGS = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
@@ -40,6 +40,7 @@ class Eager(NamedTuple):
     packages: tuple[str, ...] = ()  # other top-level packages
     loads_libraries: bool = False  # it may open libraries by path, which cannot be followed
     absent: tuple[str, ...] = ()  # other top-level modules that are in no folder, such as those built into Python
+    sources: tuple[str, ...] = ()  # its .py and .pyc files
 
 
 class Importer:
@@ -55,31 +56,53 @@ class Importer:
 
     def find(self, name: str) -> Module | None:
         if name not in self._found:
-            parent, _, child = name.rpartition(".")
-            if parent:
-                package = self.find(parent)
-                folders = package.folders if package else ()
-            else:  # `python -c` and `python -m` look in the working directory first
-                folders = (self._survey.launch.workdir, *self.path.folders)
-            found = self._search(name, child, folders)
+            found = self._search(name, name.rpartition(".")[2], self._folders_for(name))
             if (found is None or found.file is None) and name in self.path.mapped:
                 folder, child = posixpath.split(self.path.mapped[name])
                 found = self._search(name, child, (folder,)) or found
             self._found[name] = found
         return self._found[name]
 
+    def find_unusable(self, name: str) -> str | None:
+        """Return a file that is named for a module and that `import` passes over, such as a build for macOS."""
+        child = name.rpartition(".")[2]
+        for folder in self._folders_for(name):
+            for file in self._files(folder).get(child, ()):
+                if file[len(child) :] in (suffixes.tagged_suffix(file) or ".so", ".py"):
+                    return posixpath.join(folder, file)
+
+            package = posixpath.join(folder, child)
+            if self._listing(folder).get(child) == LINK and self._tree.real(package) is None:
+                return package
+        return None
+
     def misfit(self, path: str) -> str:
         """Why an extension's name keeps this interpreter from loading it; empty if it does not."""
-        tag = re.search(r"\.cpython-(\d)(\d+t?)", posixpath.basename(path))
-        built = ".".join(tag.groups()) if tag else self._python.release
-        if not self._python.release or built == self._python.release:
-            return ""
-        return f"{MISFIT} {built}, and the job's is {self._python.release}"
+        return suffixes.explain_misfit(path, self._python.suffixes)
+
+    def prefers_another_build(self, path: str) -> bool:
+        """Whether `import` takes another extension of the same name from the same folder."""
+        folder, file = posixpath.split(path)
+        suffix = suffixes.tagged_suffix(file)
+        if not suffix:
+            return False  # it may be a library that is opened by its path
+
+        taken = self._file(folder, file[: -len(suffix)])
+        return taken is not None and taken != path and taken.endswith(".so")
 
     def eager(self, name: str) -> Eager:
         if name not in self._eager:
             self._eager[name] = self._follow(name)
         return self._eager[name]
+
+    def _folders_for(self, name: str) -> tuple[str, ...]:
+        parent = name.rpartition(".")[0]
+        if parent:
+            package = self.find(parent)
+            return package.folders if package else ()
+        if self.path.has_workdir:
+            return (self._survey.launch.workdir, *self.path.folders)
+        return self.path.folders
 
     def _search(self, name: str, child: str, folders: tuple[str, ...]) -> Module | None:
         portions = []
@@ -97,20 +120,15 @@ class Importer:
         return Module(name, None, tuple(portions)) if portions else None
 
     def _file(self, folder: str, child: str) -> str | None:
-        names = [n for n in self._files(folder).get(child.partition(".")[0], ()) if n.startswith(child + ".")]
-        for suffix in (r"\.cpython-[\w-]+\.so", r"\.abi3t?\.so", r"\.so", r"\.py", r"\.pyc"):
-            for name in names:
-                if re.fullmatch(suffix, name[len(child) :]) and not self.misfit(name):
-                    return posixpath.join(folder, name)
-        return None
+        names = self._files(folder).get(child.partition(".")[0], ())
+        # If the interpreter's own suffixes cannot be told, any may be its.
+        known = self._python.suffixes or (*(s for s in map(suffixes.tagged_suffix, names) if s.endswith(".so")), ".so")
 
-    def _for_another_python(self, name: str) -> list[str]:
-        """The file of a module that is there only as an extension for another Python."""
-        parent, _, child = name.rpartition(".")
-        package = self.find(parent) if parent else None
-        folders = package.folders if package else () if parent else self.path.folders
-        files = (posixpath.join(folder, file) for folder in folders for file in self._listing(folder))
-        return [path for path in files if posixpath.basename(path).startswith(child + ".cpython-")][:1]
+        for name in (child + suffix for suffix in (*known, ".py", ".pyc")):
+            path = posixpath.join(folder, name)
+            if name in names and (self._listing(folder)[name] == FILE or self._tree.is_file(path)):
+                return path
+        return None
 
     def _listing(self, folder: str) -> dict[str, str]:
         if folder not in self._listings:
@@ -123,36 +141,65 @@ class Importer:
         """By what stands before their first dot, since every package is looked up in the same long listing."""
         if folder not in self._by_start:
             files = self._by_start[folder] = {}
-            for name in (name for name, kind in self._listing(folder).items() if kind != FOLDER):
+            for name in self._listing(folder):
                 files.setdefault(name.partition(".")[0], []).append(name)
         return self._by_start[folder]
 
     def _follow(self, name: str) -> Eager:
         own = name.partition(".")[0]
-        extensions, packages, loads = [], [], False
-        seen: set[str] = set()
+        extensions: list[str] = []
+        sources: list[str] = []
+        packages: list[str] = []
         absent: list[str] = []
+        loads = False
+
+        seen: set[str] = set()
         waiting = _with_parents(name)[::-1]
         while waiting and len(seen) < MAX_SOURCES:
             current = waiting.pop()
             top = current.partition(".")[0]
             if current in seen or top not in (own, current):
                 continue
+
             module = self.find(current)
             if module is None:
-                extensions += self._for_another_python(current) if current != name else []
-                absent += [top] if top != own else []
+                unusable = self.find_unusable(current) if current != name else None
+                if unusable and not self._is_attribute(current, name):
+                    (extensions if unusable.endswith((".so", ".pyd")) else sources).append(unusable)
+                if top != own:
+                    absent.append(top)
                 continue
+
             seen.add(current)
             if module.is_extension:
-                extensions.append(module.path)
+                if not self._is_attribute(current, name):
+                    extensions.append(module.path)
             elif top != own:
                 packages.append(top)
-            else:
+            elif module.file:
+                sources.append(module.file)
                 source = self._source(module)
                 loads = loads or bool(_LOADS_LIBRARIES.search(source))
                 waiting += [step for imported in _imports(module, source) for step in _with_parents(imported)][::-1]
-        return Eager(tuple(extensions), tuple(packages), loads, tuple(dict.fromkeys(absent)))
+
+        return Eager(
+            extensions=tuple(dict.fromkeys(extensions)),
+            packages=tuple(packages),
+            loads_libraries=loads,
+            absent=tuple(dict.fromkeys(absent)),
+            sources=tuple(sources),
+        )
+
+    def _is_attribute(self, name: str, imported: str) -> bool:
+        """Whether a package itself sets this name from a call, as in `libfast = CDLL(...)` beside libfast.so.
+
+        `from package import libfast` then takes that value, and imports nothing.
+        """
+        parent, _, child = name.rpartition(".")
+        package = self.find(parent) if parent and name not in _with_parents(imported) else None
+        if package is None:
+            return False
+        return re.search(rf"^\s*{re.escape(child)}\s*=\s*[\w.]+\(", self._source(package), re.M) is not None
 
     def _source(self, module: Module) -> str:
         try:

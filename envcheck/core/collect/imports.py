@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Sequence
 
 from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Probe
+from envcheck.core.facts.loading import UncleanExit
 from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS
 from envcheck.core.knowledge.drivers import GPU_MARKS
 from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PROBE_ENV
@@ -22,6 +24,7 @@ from envcheck.core.sonames import stem
 
 MAX_AT_ONCE = 4  # importing a framework takes half a gigabyte
 MAX_TEXT, MAX_FRAMES = 4000, 40
+EXIT_SECONDS = 10.0  # that a process may take to end after its import
 _CALLS = [(name, *spec.call) for spec in COMPONENTS if spec.call for name in spec.names]
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
 
@@ -32,7 +35,8 @@ class Sighting:
     maps: tuple[str, ...] | None = None  # the files mapped as code; None if that could not be seen
     opened: str = ""  # the library whose load failed
     versions: dict[str, str] = field(default_factory=dict)  # what libraries said of themselves, by path
-    startup: dict[str, Any] = field(default_factory=dict)  # executable, path, version and env
+    startup: dict[str, Any] = field(default_factory=dict)  # executable, path, suffixes, version and env
+    was_asked: bool = False  # the probe did more in the process than the import
 
 
 def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, Sighting]:
@@ -44,13 +48,25 @@ def run_imports(survey: Survey, python: str, wanted: dict[str, tuple[str, ...]])
 def run_import(survey: Survey, python: str, modules: tuple[str, ...]) -> Sighting:
     """With no modules, it only starts the interpreter."""
     survey.progress(f"importing {modules[-1]}" if modules else "starting Python")
+    sighting = _run_probe(survey, python, modules, ask=True)
+    if sighting.probe.unclean_exit is None or not sighting.was_asked:
+        return sighting
+
+    # The probe's own questions may have caused that, so only a plain import counts.
+    plain = _run_probe(survey, python, modules, ask=False).probe
+    return replace(sighting, probe=replace(plain, answers=sighting.probe.answers))
+
+
+def _run_probe(survey: Survey, python: str, modules: tuple[str, ...], ask: bool) -> Sighting:
+    """With `ask`, the framework and the libraries that were loaded are asked about themselves afterwards."""
     timeout = survey.plan.timeout
     framework = BY_MODULE.get(modules[-1]) if modules else None
     request = {
         "modules": modules,
-        "questions": framework.questions if framework else (),
-        "calls": _CALLS,
+        "questions": framework.questions if framework and ask else (),
+        "calls": _CALLS if ask else (),
         "seconds": timeout - min(1.0, timeout / 4),
+        "exit_seconds": _exit_seconds(survey),
     }
     env = {**PROBE_ENV, **survey.env, "PYTHONDONTWRITEBYTECODE": "1"}
     argv = [python, "-c", script("import_probe"), json.dumps(request)]
@@ -69,23 +85,66 @@ def _read(survey: Survey, ended: Ended, pace: Pace) -> Sighting:
     errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
     stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
     result = outcome["result"]
-    if re.search(NO_GPU, _last_words(outcome, stderr)) and not any(
-        all(map(survey.tree.real, row)) for row in GPU_MARKS
-    ):
+    if _lacked_gpu(survey, outcome, stderr):
         result = "driver"
-    frames = [frame for frame in outcome.get("frames", ()) if not frame.startswith("<") and "/importlib/" not in frame]
     probe = Probe(
         result=result,
         seconds=round(ended.seconds, 2),
         error=scrub(errors, survey.env),
         missing_module=outcome.get("missing_module", ""),
-        frames=tuple(frames[-MAX_FRAMES:]),
+        frames=_own_frames(outcome.get("frames", ())),
         stderr=scrub(stderr, survey.env),
         answers={line["question"]: scrub(line["answer"], survey.env) for line in lines if "question" in line},
+        unclean_exit=_read_exit(survey, ended, text, stderr) if result == "ok" else None,
     )
     maps = outcome.get("maps")
     startup = next((line for line in lines if "executable" in line), {})
-    return Sighting(probe, None if maps is None else tuple(maps), outcome.get("opened", ""), _versions(lines), startup)
+    return Sighting(
+        probe=probe,
+        maps=None if maps is None else tuple(maps),
+        opened=outcome.get("opened", ""),
+        versions=_versions(lines),
+        startup=startup,
+        was_asked=any("asking" in line for line in lines),
+    )
+
+
+def _read_exit(survey: Survey, ended: Ended, text: str, stderr: str) -> UncleanExit | None:
+    """Return how the process of an import that worked came to its end, unless that was with status 0."""
+    if ended.timed_out or ended.status == -signal.SIGALRM:
+        seconds = survey.plan.timeout if ended.timed_out else _exit_seconds(survey)
+        result, error = "hang", f"still running after {seconds:g} s"
+    elif ended.status:
+        result, error = ending(ended.status, survey.plan.timeout)
+    else:
+        return None
+
+    if result == "crash" and _lacked_gpu(survey, {"result": result, "errors": [error]}, stderr):
+        return None
+    return UncleanExit(result=result, error=error, frames=_own_frames(_dumped_frames(text)))
+
+
+def _exit_seconds(survey: Survey) -> float:
+    return min(EXIT_SECONDS, survey.plan.timeout / 2)
+
+
+def _lacked_gpu(survey: Survey, outcome: dict[str, Any], stderr: str) -> bool:
+    """Whether a process stopped because there is no GPU or driver, on a machine that indeed has none."""
+    if not re.search(NO_GPU, _last_words(outcome, stderr)):
+        return False
+    return not any(all(map(survey.tree.real, row)) for row in GPU_MARKS)
+
+
+def _own_frames(frames: Sequence[str]) -> tuple[str, ...]:
+    """Return the last frames, without those of the probe and of importlib."""
+    own = [frame for frame in frames if not frame.startswith("<") and "/importlib/" not in frame]
+    return tuple(own[-MAX_FRAMES:])
+
+
+def _dumped_frames(text: str) -> list[str]:
+    """faulthandler prints the innermost call first, and the main thread last."""
+    frames = _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])
+    return ["{}:{} in {}".format(*frame) for frame in reversed(frames)]
 
 
 def _last_words(outcome: dict[str, Any], stderr: str) -> str:
@@ -99,13 +158,11 @@ def _last_words(outcome: dict[str, Any], stderr: str) -> str:
 
 
 def _unanswered(survey: Survey, ended: Ended, text: str, pace: Pace) -> dict[str, Any]:
-    # faulthandler prints the innermost call first, and the main thread last.
-    frames = ["{}:{} in {}".format(*frame) for frame in _DUMPED_FRAME.findall(text.rpartition("most recent call")[2])]
     if ended.timed_out and ended.status is not None and pace.excuse():
         result, error = "slow", f"{pace.excuse()} after {survey.plan.timeout:g} s"
     else:
         result, error = ending(None if ended.timed_out else ended.status, survey.plan.timeout)
-    return {"result": result, "errors": [error], "frames": frames[::-1]}
+    return {"result": result, "errors": [error], "frames": _dumped_frames(text)}
 
 
 def _excerpt(stderr: str) -> str:

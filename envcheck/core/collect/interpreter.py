@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.binaries import Binary
+from envcheck.core.collect import suffixes
 from envcheck.core.collect.survey import Survey
 from envcheck.core.formats.metadata import macros, settings
-from envcheck.core.tree import Tree
+from envcheck.core.loader import Process
+from envcheck.core.sonames import stem
+from envcheck.core.tree import Tree, Unreadable, absolute
+from envcheck.core.version import numbers
 
-_PYTHON = re.compile(r"python(\d(\.\d+t?)?)?")
+_PYTHON = re.compile(r"python(\d(\.\d+[tdm]{0,2})?)?")
+_EMBEDDED_PATH = rb"/[\w./+-]{1,400}\0"
 
 
 class Interpreter(NamedTuple):
@@ -22,6 +28,8 @@ class Interpreter(NamedTuple):
     venv: str | None
     stdlib: str | None
     release: str  # 3.11, or 3.13t; empty if it cannot be told
+    suffixes: tuple[str, ...] = ()  # of the extensions that it imports, in its order; empty if they cannot be told
+    is_recognised: bool = False  # its program says that it is CPython of that release
 
 
 def choose(survey: Survey) -> tuple[str, str] | None:
@@ -45,24 +53,118 @@ def choose(survey: Survey) -> tuple[str, str] | None:
 
 
 def describe(survey: Survey, path: str, chosen_by: str) -> Interpreter:
-    """As CPython's getpath finds its prefix: from the program's real place, upwards, by the landmark os.py."""
+    """Work out an interpreter's release, prefix and suffixes from its files."""
     tree = survey.tree
     real = tree.real(path) or path
     venv, config = _venv(tree, path)
-    named = re.search(r"python(\d\.\d+t?)", posixpath.basename(real))
-    stated = re.match(r"\d\.\d+", config.get("version") or config.get("version_info") or "")
-    release = named.group(1) if named else stated.group() if stated else ""
+    binary = survey.binaries.get(real)
+
+    core = _core_binaries(survey, binary)
+    embedded: tuple[str, ...] = ()
+    with survey.looking("python", real):
+        embedded = suffixes.read_embedded(core)
+    own_release = suffixes.release_of(embedded[0]) if embedded else ""
+
+    release = _stated_release(real, config)
+    if own_release == release + "t":  # a free-threaded build is also installed as python3.X
+        release = own_release
+
+    prefix, stdlib = _find_stdlib(survey, real, config.get("home", ""), core, release, own_release)
+    if stdlib is not None:
+        release = posixpath.basename(stdlib)[len("python") :]
+        stdlib = tree.real(stdlib)
+    elif not release:
+        sites = tree.glob(venv or prefix, "lib*/python[23].*/*-packages")
+        release = sites[-1].split("/")[-2][len("python") :] if sites else own_release
+
+    is_recognised = bool(release) and release == own_release
+    return Interpreter(
+        path=path,
+        chosen_by=chosen_by,
+        binary=binary,
+        prefix=prefix,
+        venv=venv,
+        stdlib=stdlib,
+        release=release,
+        suffixes=embedded if is_recognised else suffixes.predict(release, binary or survey.search_for(None).loader),
+        is_recognised=is_recognised,
+    )
+
+
+def _core_binaries(survey: Survey, program: Binary | None) -> list[Binary]:
+    """Return the program, and the libpython that it loads."""
+    if program is None:
+        return []
+    if not any(name.startswith("libpython") for name in map(posixpath.basename, program.elf.needed)):
+        return [program]
+
+    load = Process(survey.search_for(program)).start(program)
+    return [program, *(mapped.binary for mapped in load.mapped if stem(mapped.binary.path).startswith("libpython"))]
+
+
+def _stated_release(program: str, config: dict[str, str]) -> str:
+    """Return the release in the program's name, or else that in pyvenv.cfg."""
+    named = re.search(r"python(\d\.\d+t?)", posixpath.basename(program))
+    if named:
+        return named.group(1)
+
+    configured = re.match(r"\d\.\d+", config.get("version") or config.get("version_info") or "")
+    return configured.group() if configured else ""
+
+
+def _find_stdlib(
+    survey: Survey, program: str, venv_home: str, core: list[Binary], release: str, own_release: str
+) -> tuple[str, str | None]:
+    """Return the prefix, and the standard library in it if there is one."""
+    libdir = "lib*"
+    if numbers(release or own_release) >= (3, 9):
+        libdir = survey.env.get("PYTHONPLATLIBDIR") or libdir
+
+    if not release:
+        releases = [*filter(None, [own_release]), "[23].*"]
+    elif release == own_release or release.endswith("t"):
+        releases = [release]
+    else:
+        releases = [release, release + "t"]
+    folders = [f"{libdir}/python{each}" for each in releases]
+
     home = survey.env.get("PYTHONHOME", "").partition(":")[0]
-    starts = [posixpath.dirname(real), *filter(None, [config.get("home")])]
-    for prefix in [home] if home else [folder for start in starts for folder in _ancestors(start)]:
-        for landmark in tree.glob(prefix, f"lib*/python{release or '[23].*'}/os.py*"):
-            stdlib = tree.real(posixpath.dirname(landmark)) or ""
-            release = release or posixpath.basename(stdlib)[len("python") :]
-            return Interpreter(path, chosen_by, survey.binaries.get(real), prefix, venv, stdlib, release)
-    prefix = home or posixpath.dirname(posixpath.dirname(real))
-    sites = tree.glob(venv or prefix, "lib*/python[23].*/*-packages")
-    release = release or (sites[-1].split("/")[-2][len("python") :] if sites else "")
-    return Interpreter(path, chosen_by, survey.binaries.get(real), prefix, venv, None, release)
+    home = home and absolute(home, survey.launch.workdir)
+    searched = [home] if home else _searched_prefixes(program, venv_home)
+
+    for prefix in searched:
+        stdlib = _stdlib_with(survey.tree, prefix, folders, "os.py*")
+        if stdlib is not None:
+            return prefix, stdlib
+
+    # With no landmark CPython goes on with the prefix that it was given or built for, and 3.11 needs no os.py.
+    for prefix in [home] if home else _embedded_prefixes(survey, core):
+        with contextlib.suppress(Unreadable):  # most of these strings are no prefix
+            stdlib = _stdlib_with(survey.tree, prefix, folders[:1], "encodings")
+            if stdlib is not None:
+                return prefix, stdlib
+
+    return home or posixpath.dirname(venv_home.rstrip("/") or posixpath.dirname(program)), None
+
+
+def _searched_prefixes(program: str, venv_home: str) -> list[str]:
+    """As in CPython's getpath.py: upwards from a venv's `home` or from the program, and never the root itself."""
+    starts = filter(None, (venv_home, posixpath.dirname(program)))
+    return [folder for start in starts for folder in _ancestors(start) if folder != "/"]
+
+
+def _embedded_prefixes(survey: Survey, core: list[Binary]) -> list[str]:
+    """Return the absolute paths in an interpreter's constants, among which is the prefix that it was built for."""
+    paths: list[str] = []
+    for binary in core:
+        with survey.looking("python", binary.path):
+            paths += [path[:-1].decode() for path in binary.search_all(_EMBEDDED_PATH)]
+    return list(dict.fromkeys(posixpath.normpath(path) for path in paths if path.strip("/.")))
+
+
+def _stdlib_with(tree: Tree, prefix: str, folders: list[str], landmark: str) -> str | None:
+    landmarks = (path for folder in folders for path in tree.glob(prefix, f"{folder}/{landmark}"))
+    return next(map(posixpath.dirname, landmarks), None)
 
 
 def full_version(survey: Survey, python: Interpreter, core: list[Binary]) -> tuple[str | None, str]:

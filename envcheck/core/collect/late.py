@@ -10,7 +10,8 @@ from typing import Callable, Iterator, Tuple
 from envcheck.core.collect.extensions import Extensions, Native
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts import EntryPoint, Problem
+from envcheck.core.mangling import is_python_symbol
 from envcheck.core.version import numbers
 
 Host = Callable[[Native], Tuple[Replay, Tuple[str, ...]]]
@@ -63,12 +64,17 @@ def _for_this_stack(site: Site, group: list[Native]) -> list[Native]:
 
 def _pick(entries: list[EntryPoint], group: tuple[str, ...], any_loaded: bool) -> Iterator[EntryPoint]:
     """A build whose libraries are absent is excused by one that finds them. If none does, one speaks for all."""
-    lacking = [entry for entry in entries if any(problem.kind == "missing" for problem in entry.problems)]
+    lacking = [entry for entry in entries if any(map(_is_for_another_stack, entry.problems))]
     found = [entry for entry in entries if entry not in lacking]
     if not found and not any_loaded:
         found = sorted(lacking, key=lambda entry: not any(p.others or p.better for p in entry.problems))[:1]
     for entry in found:
         yield replace(entry, variants=tuple(name for name in group if name != entry.name))
+
+
+def _is_for_another_stack(problem: Problem) -> bool:
+    """Whether a build needs a library that is absent, or functions of another Python."""
+    return problem.kind == "missing" or (problem.kind == "symbol" and all(map(is_python_symbol, problem.lacks)))
 
 
 def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> EntryPoint:

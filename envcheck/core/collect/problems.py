@@ -17,7 +17,7 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
 from envcheck.core.knowledge.drivers import is_host_symbol
 from envcheck.core.loader import Load, Mapped, Process
-from envcheck.core.mangling import framework_of, other_string_abi, takes_string
+from envcheck.core.mangling import framework_of, is_python_symbol, other_string_abi, takes_string
 from envcheck.core.sonames import library_name, stem
 from envcheck.core.tree import Unreadable, within
 
@@ -56,8 +56,10 @@ class Explainer:
         if unbound.provider is not None:
             yield self._of_versions(process, unbound, unbound.provider)
             return
-        # Python supplies these, and which of them a module needs is told by its name's tag.
-        missing = [reference for reference in unbound.references if not re.match("_?Py", reference.name)]
+        missing = list(unbound.references)
+        if not any(mapped.binary.defines("Py_IsInitialized") for mapped in process.global_scope):
+            # The interpreter is behind a wrapper, so what it supplies is not known.
+            missing = [reference for reference in missing if not is_python_symbol(reference.name)]
         blamed: dict[Mapped | None, list[Reference]] = {}
         for provider in dict.fromkeys(consumer.needs + scope) if missing else ():
             copies = self._alternatives(process, consumer, provider)
@@ -66,7 +68,10 @@ class Explainer:
             if its:
                 blamed[provider] = its
                 missing = [reference for reference in missing if reference not in its]
-        for culprit, references in {**blamed, None: missing}.items():
+
+        of_python = [reference for reference in missing if is_python_symbol(reference.name)]
+        untraced = [reference for reference in missing if reference not in of_python]
+        for culprit, references in (*blamed.items(), (None, of_python), (None, untraced)):
             if references:
                 yield self._of_references(process, unbound, culprit, references, scope)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field, replace
 
 from envcheck.core.collect import interpreter, sys_path
@@ -15,11 +16,12 @@ from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
+from envcheck.core.collect.startup import find_start_problem
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
-from envcheck.core.facts import Copy, EntryPoint, Problem, Python
+from envcheck.core.facts import EntryPoint, Python
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.knowledge.frameworks import FRAMEWORKS, PROBE_ENV, STANDS_FOR
+from envcheck.core.knowledge.frameworks import PROBE_ENV, STANDS_FOR
 from envcheck.core.sonames import stem
 from envcheck.core.tree import Unreadable
 
@@ -34,6 +36,7 @@ class Located:
 @dataclass(frozen=True)
 class PythonStack:
     process: Replay  # the interpreter's; without one, the bare system's
+    explainer: Explainer
     entries: list[EntryPoint]
     python: Python | None = None
     evidence: str = ""  # of its version
@@ -45,19 +48,37 @@ class PythonStack:
 def locate(survey: Survey) -> Located | None:
     with survey.looking("python"):
         chosen = interpreter.choose(survey)
-        if chosen is None or not survey.tree.is_file(chosen[0]):
+        return locate_at(survey, *chosen) if chosen else None
+    return None
+
+
+def locate_at(survey: Survey, program: str, chosen_by: str) -> Located | None:
+    """Describe one interpreter. Where it can be started, what it says of itself overrules the prediction."""
+    with survey.looking("python"):
+        if not survey.tree.is_file(program):
             return None
-        startup = run_import(survey, chosen[0], ()) if survey.plan.executes else None
+
+        startup = run_import(survey, program, ()) if survey.plan.executes else None
         told = startup.startup if startup else {}
-        wrapped = told.get("executable") and survey.binaries.get(chosen[0]) is None
+        wrapped = told.get("executable") and survey.binaries.get(program) is None
         if wrapped:  # the job has what the wrapper sets
             survey.env.update({name: value for name, value in told["env"].items() if name not in PROBE_ENV})
-        python = interpreter.describe(survey, told["executable"] if wrapped else chosen[0], chosen[1])
+
+        python = interpreter.describe(survey, told["executable"] if wrapped else program, chosen_by)
         path = sys_path.predict(survey, python)
         if told:
+            python = python._replace(suffixes=tuple(told["suffixes"]))
+            path = path._replace(has_workdir="" in told["path"])
             path = sys_path.with_entries(survey, path, [entry for entry in told["path"] if entry])
         return Located(python, path, startup)
     return None
+
+
+def list_libraries(inventory: Inventory, located: Located) -> None:
+    """Add an interpreter's own folders to the inventory."""
+    inventory.add((located.python.venv or located.python.prefix) + "/lib", deep=False)
+    for folder in located.path.folders:
+        inventory.add(folder)
 
 
 def without_python(survey: Survey, explainer: Explainer) -> PythonStack:
@@ -68,12 +89,18 @@ def without_python(survey: Survey, explainer: Explainer) -> PythonStack:
     named = survey.plan.python or (not unknown and (interpreter.choose(survey) or ("",))[0])
     if named:
         entries.insert(0, EntryPoint(named, "interpreter", "core", unknown=unknown))
-    return PythonStack(Replay(survey, explainer, None), entries)
+    return PythonStack(Replay(survey, explainer, None), explainer, entries)
 
 
 def examine(
-    survey: Survey, inventory: Inventory, packages: Packages, explainer: Explainer, located: Located
+    survey: Survey,
+    inventory: Inventory,
+    packages: Packages,
+    explainer: Explainer,
+    located: Located,
+    imports_only: bool = False,
 ) -> PythonStack:
+    """With `imports_only` no all-reduce will follow, so none is started early."""
     python, startup = located.python, located.startup
     explainer.own_folders = located.path.folders
     survey.progress("reading Python packages")
@@ -83,15 +110,13 @@ def examine(
     if started:
         process.problems[:] = [problem for problem in process.problems if problem.lazy]
     own = EntryPoint("python", "interpreter", "core", python.path, probe=startup.probe if startup else None)
-    if python.binary is None:
-        own = _without_program(survey, own, python.path, process)
+    if not started:
+        own = _check_start(survey, own, python, process)
     imports = Imports(site, process)
     wanted = imports.to_run() if started else {}
-    with head_start(site, wanted):
+    with contextlib.nullcontext() if imports_only else head_start(site, wanted):
         sightings = run_imports(survey, python.path, wanted) if started else {}
     entries = [process.entry(own), *imports.replay(sightings)]
-    if python.stdlib is None and not started and python.binary is not None:
-        entries[0] = replace(entries[0], unknown=f"no standard library was found under {python.prefix}")
     core = [
         m.binary
         for m in process.process.mapped
@@ -110,29 +135,22 @@ def examine(
         builds=tuple(site.builds.values()),
     )
     answered = {path: told for sighting in sightings.values() for path, told in sighting.versions.items()}
-    return PythonStack(process, entries, facts, evidence, site.distributions.claims, answered, site)
+    return PythonStack(process, explainer, entries, facts, evidence, site.distributions.claims, answered, site)
 
 
-def _without_program(survey: Survey, own: EntryPoint, path: str, process: Replay) -> EntryPoint:
-    """A wrapper cannot be judged from its files. A program that was cut short can."""
+def _check_start(survey: Survey, own: EntryPoint, python: Interpreter, process: Replay) -> EntryPoint:
+    """Judge an interpreter that was not seen to start from its files. A wrapper that runs cannot be judged."""
     try:
-        survey.binaries.load(path)
-    except Unreadable as error:
+        problem = find_start_problem(survey, python)
+    except (ElfError, Unreadable) as error:
         return replace(own, unknown=str(error))
-    except ElfError as error:
-        if str(error) in ("file too short", "the file is cut short") and not survey.shebang(path):
-            process.fail(Problem("invalid", path, path, Copy(path, "path"), detail=str(error)))
-            return own
-    return replace(own, unknown=f"{path} is a wrapper, not a 64-bit program")
 
-
-def note_frameworks_elsewhere(survey: Survey, inventory: Inventory, stack: PythonStack) -> None:
-    """If the job's Python has no framework and another has, the wrong one was probably checked."""
-    if any(entry.kind == "import" and entry.path for entry in stack.entries):
-        return
-    own = stack.python.sys_path if stack.python else ()
-    for site in (site for site in inventory.sites if site not in own):
-        with survey.looking("versions"):
-            found = [f.package for f in FRAMEWORKS if survey.tree.is_file(f"{site}/{f.package}/__init__.py")]
-            if found:
-                survey.miss("frameworks", site, ", ".join(dict.fromkeys(found)))
+    if problem is not None:
+        if all(known.lazy for known in process.problems):  # the loader's problems come first
+            process.fail(problem)
+        return own
+    if python.binary is None:
+        return replace(own, unknown=f"{python.path} is a wrapper, not a 64-bit program")
+    if python.stdlib is None:
+        return replace(own, unknown=f"no standard library was found under {python.prefix}")
+    return own

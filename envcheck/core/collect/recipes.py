@@ -26,7 +26,7 @@ def replay_import(site: Site, replay: Replay, framework: Framework, folder: str)
         prepare(site, replay, folder)
     for pattern in framework.loads:
         for path in _own_files(site, replay, folder, pattern, required=pattern == framework.only_with):
-            site.open_own(replay, path)
+            site.open_for_import(replay, path, framework.module)
 
 
 def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
@@ -72,12 +72,19 @@ def _own_files(
 ) -> list[str]:
     """Builds differ in which files they have, so one is missing only if it was installed, or is the point."""
     paths = site.tree.glob(folder, pattern)
-    paths = [path for path in paths if not site.importer.misfit(path)] or paths[:1]
+    paths = _usable_builds(site, paths)
     recorded = [path for path in site.distributions.claims if fnmatchcase(path, f"{folder}/{pattern}")]
     if not paths and (recorded or required):
         detail = "installed" if recorded else "unbuilt"
         replay.fail(Problem("missing", folder, (*recorded, f"{folder}/{pattern}")[0], lazy=late, detail=detail))
     return paths
+
+
+def _usable_builds(site: Site, paths: list[str]) -> list[str]:
+    """Return the files that this interpreter would take. If there is none, one of the others stands for all."""
+    importer = site.importer
+    usable = [path for path in paths if not importer.misfit(path) and not importer.prefers_another_build(path)]
+    return usable or paths[:1]
 
 
 def _opener(site: Site, replay: Replay, framework: Framework, folder: str) -> Mapped | None:
@@ -123,15 +130,16 @@ def _preload(site: Site, replay: Replay, wheels: list[tuple[str, str]]) -> None:
 def _mpi4py(site: Site, replay: Replay, folder: str) -> None:
     """`_mpiabi.py`. A wheel holds one extension for each kind of MPI, and opens libmpi to learn which."""
     plain = site.importer.find("mpi4py.MPI")
-    variants = {path.rpartition("/MPI.")[2].partition(".")[0]: path for path in site.tree.glob(folder, "MPI.*.*.so")}
+    builds = _usable_builds(site, site.tree.glob(folder, "MPI.*.*.so"))
+    variants = {path.rpartition("/MPI.")[2].partition(".")[0]: path for path in builds}
     if plain is not None or not variants:
         for path in [plain.path] if plain and plain.is_extension else []:
-            replay.open_own(path)
+            site.open_for_import(replay, path, "mpi4py.MPI")
         return
     chosen = re.sub("[ _-]", "", site.survey.env.get("MPI4PY_MPIABI", "")).lower().replace("impi", "mpich")
     chosen = chosen or _mpi_family(site, replay, folder)
     if chosen in variants:
-        replay.open_own(variants[chosen])
+        site.open_own(replay, variants[chosen])
     elif chosen:
         replay.fail(Problem("missing", folder, f"{folder}/MPI.{chosen}.so", detail="unbuilt"))
 

@@ -40,6 +40,7 @@ class Replay:
         self.libraries: list[Library] = []
         self.problems: list[Problem] = []
         self.host_provided: list[str] = []
+        self.host_provided_at_start: dict[str, str] = {}
         self.files: list[str] = []
         self.seen: frozenset[str] | None = None
         self.ignored_preloads: dict[str, str] = {}
@@ -54,6 +55,7 @@ class Replay:
         twin.process = self.process.fork()
         twin.process.rescue = None
         twin.libraries, twin.problems, twin.host_provided, twin.files = [], [], [], []
+        twin.host_provided_at_start = {}
         return twin
 
     def another(self, program: Binary) -> Replay:
@@ -141,13 +143,14 @@ class Replay:
             libraries=tuple(self.libraries),
             problems=tuple(self.problems),
             host_provided=tuple(dict.fromkeys(self.host_provided)),
+            host_provided_at_start=dict(self.host_provided_at_start),
             observed=self.seen is not None and entry.probe is not None,
             unknown=entry.unknown or self.unknown,
         )
 
     def _start(self, program: Binary) -> None:
         loader = program.elf.interpreter
-        if loader and "ld-musl" in loader:
+        if loader and "ld-musl" in loader and self._survey.tree.is_file(loader):
             self.unknown = "it uses musl, and only glibc's loader is replayed"
         elif loader and self.process.search.loader is None:
             self.fail(Problem("missing", program.path, loader))
@@ -162,6 +165,12 @@ class Replay:
     def _record(self, load: Load, late: bool) -> None:
         self.libraries += [replace(mapped.library, late=late) for mapped in load.mapped]
         self.host_provided += load.host_provided
+        if late:
+            return
+
+        for name in load.host_provided:
+            consumers = (mapped.binary.path for mapped in load.mapped if name in mapped.absent)
+            self.host_provided_at_start.setdefault(name, next(consumers, ""))
 
     def _diagnose(self, load: Load, now: bool) -> list[Problem]:
         problems = [self._explainer.of_file(self.process, problem) for problem in load.problems]

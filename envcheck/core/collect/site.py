@@ -10,13 +10,15 @@ from envcheck.core.collect.distributions import Distributions
 from envcheck.core.collect.importer import Importer
 from envcheck.core.collect.interpreter import Interpreter
 from envcheck.core.collect.inventory import Inventory
+from envcheck.core.collect.module_files import check_init_function
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
 from envcheck.core.facts import Copy, Problem
+from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.sonames import stem
-from envcheck.core.tree import within
+from envcheck.core.tree import Unreadable, within
 
 
 class Site:
@@ -46,6 +48,35 @@ class Site:
             replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=misfit))
         else:
             replay.open_own(path)
+
+    def open_for_import(self, replay: Replay, path: str, module: str) -> None:
+        """Load a native file without which `import module` fails."""
+        if not self.importer.misfit(path):
+            foreign = self._explain_other_cpu(path, replay.process.search.machine)
+            if foreign:
+                replay.files.append(self.tree.real(path) or path)
+                replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=foreign))
+                return
+
+        self.open_own(replay, path)
+        mapped = replay.process.by_name.get(path)
+        if mapped is None or replay.problems:
+            return
+
+        # A framework also opens some of its files as plain libraries, which need no such function.
+        problem = check_init_function(path, (each.binary for each in mapped.closure()), self.python.release)
+        if problem is not None and path in self.importer.eager(module).extensions:
+            replay.fail(problem)
+
+    def _explain_other_cpu(self, path: str, machine: str) -> str:
+        """The loader passes over such a file as if it were absent, which would hide the cause."""
+        try:
+            built_for = self.survey.binaries.load(path).machine
+        except ForeignElf as error:
+            return str(error)
+        except (ElfError, Unreadable):  # the replay reports the file
+            return ""
+        return "" if built_for == machine else f"built for {built_for}"
 
     def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
         """The first file that matches in NVIDIA's wheels."""

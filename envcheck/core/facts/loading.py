@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
 
 MISFIT = "it is built for Python"  # how the detail starts, of an extension that is invalid for that reason
 
@@ -31,11 +32,36 @@ class Library:
     late: bool = False  # opened at first use, not by the import
 
 
+class Obstacle(str, Enum):
+    """Why a file cannot be run or imported, whatever libraries there are. A comment gives the problem's `detail`."""
+
+    DANGLING_LINK = "dangling-link"  # where it points
+    NOT_A_FILE = "not-a-file"  # what it is
+    NOT_EXECUTABLE = "not-executable"
+    EMPTY = "empty"
+    LFS_POINTER = "lfs-pointer"
+    OTHER_SYSTEM = "other-system"  # the operating system
+    SHARED_LIBRARY = "shared-library"
+    NO_SHEBANG = "no-shebang"
+    LONG_SHEBANG = "long-shebang"
+    BYTE_ORDER_MARK = "byte-order-mark"
+    CARRIAGE_RETURN = "carriage-return"
+    ENV_ARGUMENTS = "env-arguments"  # the rest of the first line
+    ENV_CANNOT_SPLIT = "env-cannot-split"  # the path of env
+    NESTED_SCRIPTS = "nested-scripts"
+    OTHER_PYTHON = "other-python"  # what it is built for, and what the job has
+    NOT_SOURCE = "not-source"
+    NO_INIT_FUNCTION = "no-init-function"  # the function
+    NO_STDLIB = "no-stdlib"
+    INCOMPLETE_STDLIB = "incomplete-stdlib"  # the file that it lacks
+    NO_DRIVER = "no-driver"  # the driver's library. Only rules make this one, as it depends on the matrix
+
+
 @dataclass(frozen=True)
 class Problem:
     """Why a load stops."""
 
-    kind: str  # missing, empty, invalid, unreadable, version, symbol or execstack
+    kind: str  # missing, empty, invalid, unreadable, version, symbol, execstack or obstacle
     consumer: str  # the file that needs something
     name: str  # the library concerned; empty for symbols that cannot be traced to one
     provider: Copy | None = None  # the copy that the loader takes
@@ -52,11 +78,26 @@ class Problem:
     # invalid and unreadable: the reason. version: the newest that the provider has. symbol: "old-abi" or
     # "new-abi", if the consumer uses that std::string and its provider the other
     detail: str = ""
+    obstacle: Obstacle | None = None  # of that kind, whose `name` is the file at fault
 
     @property
     def path(self) -> str:
         """Of the library concerned; its name, if the loader takes no file."""
         return self.provider.path if self.provider else self.name
+
+
+def obstructed(obstacle: Obstacle, consumer: str, path: str, detail: str = "") -> Problem:
+    """Return the problem of `consumer`, which cannot start because of the file at `path`."""
+    return Problem(kind="obstacle", consumer=consumer, name=path, detail=detail, obstacle=obstacle)
+
+
+@dataclass(frozen=True)
+class UncleanExit:
+    """How a process ended after its import had worked."""
+
+    result: str  # crash, exit (with a status other than 0) or hang
+    error: str  # the signal, exit status or deadline
+    frames: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -72,6 +113,7 @@ class Probe:
     frames: tuple[str, ...] = ()  # "file:line in function", innermost last
     stderr: str = ""
     answers: dict[str, str] = field(default_factory=dict)  # to the framework's questions, or "error: ..."
+    unclean_exit: UncleanExit | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +140,8 @@ class EntryPoint:
     traits: tuple[str, ...] = ()
     numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
     lacking: tuple[str, ...] = ()  # distributions that it requires, imports without condition, and does not find
+    # Of `host_provided`, those without which it does not start, each with the file that needs it. None if not recorded
+    host_provided_at_start: dict[str, str] | None = None
 
     @property
     def label(self) -> str:

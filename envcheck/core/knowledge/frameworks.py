@@ -79,6 +79,9 @@ FRAMEWORKS = (
 )
 BY_MODULE = {framework.module: framework for framework in FRAMEWORKS}
 FRAMEWORK_PACKAGES = {framework.package for framework in FRAMEWORKS}
+# The packages that show which interpreter an image is for. mpi4py shows less, as it comes with a system's MPI.
+MAIN_FRAMEWORKS = tuple(dict.fromkeys(framework.package for framework in FRAMEWORKS if not framework.incidental))
+GPU_FRAMEWORKS = tuple(package for package in MAIN_FRAMEWORKS if package != "mpi4py")
 # What to import when a matrix names the package: `import mpi4py` passes with no MPI at all.
 STANDS_FOR = {"mpi4py": "mpi4py.MPI"}
 # MPI_Init outside a launcher says little about the job, and aborts on many login nodes.

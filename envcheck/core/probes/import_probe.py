@@ -11,12 +11,12 @@ _JOB_PATH = list(sys.path)
 sys.path[:] = [entry for entry in _JOB_PATH if entry]
 
 import faulthandler  # noqa: E402
-import importlib  # noqa: E402
+import importlib.machinery  # noqa: E402
 import json  # noqa: E402
 import os  # noqa: E402
+import signal  # noqa: E402
 from time import monotonic  # noqa: E402
 
-EXIT_SECONDS = 10
 BEAT_SECONDS = 0.05
 
 
@@ -102,13 +102,28 @@ def library_version(path: str, function: str, style: str) -> "int | str | None":
     return None if None in parts else ".".join(map(str, parts))
 
 
+def watch_exit(descriptor: int, seconds: float) -> None:
+    """Have SIGALRM end a process that does not get through its exit. Unlike a thread, it outlasts the interpreter."""
+    faulthandler.cancel_dump_traceback_later()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    faulthandler.register(signal.SIGALRM, descriptor, all_threads=False, chain=True)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
 def main() -> None:
     request = json.loads(sys.argv.pop())
     out = int(os.environ.pop("ENVCHECK_ANSWER_FD"))
     os.set_inheritable(out, False)
     faulthandler.enable(out, all_threads=False)
     faulthandler.dump_traceback_later(request["seconds"], file=out)
-    say(out, executable=sys.executable, path=_JOB_PATH, version=sys.version.split()[0], env=dict(os.environ))
+    say(
+        out,
+        executable=sys.executable,
+        path=_JOB_PATH,
+        suffixes=importlib.machinery.EXTENSION_SUFFIXES,
+        version=sys.version.split()[0],
+        env=dict(os.environ),
+    )
     sys.path[:] = _JOB_PATH
     sys.meta_path.insert(0, Beats(out))
     module = None
@@ -122,6 +137,7 @@ def main() -> None:
     maps = mapped_files()
     say(out, result="ok", maps=maps)
     for name, expression in request["questions"]:
+        say(out, asking=name)
         try:
             say(out, question=name, answer=str(eval(expression, {"module": module})))
         except Exception as error:
@@ -129,11 +145,12 @@ def main() -> None:
     for prefix, function, style in request["calls"]:
         for path in maps or ():
             if os.path.basename(path).startswith((prefix + ".", prefix + "-")):
+                say(out, asking=function)
                 try:
                     say(out, library=path, version=library_version(path, function, style))
                 except (OSError, AttributeError, ImportError, ValueError):
                     continue
-    faulthandler.dump_traceback_later(EXIT_SECONDS, exit=True, file=out)
+    watch_exit(out, request["exit_seconds"])
 
 
 if __name__ == "__main__":

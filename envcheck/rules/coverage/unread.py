@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.tree import within
 from envcheck.rules.case import Case
+from envcheck.rules.coverage.other_pythons import report_unchecked_frameworks
 from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import line, listed
@@ -12,9 +13,9 @@ from envcheck.rules.wording import line, listed
 
 @rule("not-inspected")
 def not_inspected(case: Case) -> Iterator[Finding]:
-    """Part of the target could not be looked at, or nothing in it is an entry point.
+    """Part of the target could not be looked at.
 
-    Cause: A folder or file may not be read, or is damaged, or the frameworks belong to another Python than
+    Cause: A folder or file may not be read, or is damaged, or a framework belongs to another Python than
     the job's. This counts as a warning, and fails the run where it hides something that the matrix declares.
 
     Fix: Make it readable, or name the Python and the entry points that matter.
@@ -41,20 +42,4 @@ def not_inspected(case: Case) -> Iterator[Finding]:
             evidence[:20],
             "Make it readable by the user that runs the job and by the one that runs envcheck.",
         )
-    elsewhere = [line("found", f"{gap.reason} in {gap.subject}") for gap in gaps if gap.topic == "frameworks"]
-    if elsewhere:
-        python = case.facts.python
-        message = (
-            f"The job's Python ({python.path if python else 'none on PATH'}) has no framework, and another one does. "
-            "It was not checked."
-        )
-        yield finding(
-            "frameworks",
-            Outcome.UNKNOWN,
-            message,
-            elsewhere,
-            "Name the job's Python with --python, or put it first on PATH.",
-        )
-    elif all(entry.kind == "interpreter" for entry in case.entry_points):
-        fix = "Name what the job runs with `imports` and `commands` in a matrix."
-        yield finding("frameworks", Outcome.SKIP, "No framework, GPU extension or launcher was found.", (), fix)
+    yield from report_unchecked_frameworks(case)
