@@ -3,4 +3,5 @@ ARG BASE=train:1.4
 FROM ${BASE}
 
 COPY envcheck.pyz /usr/local/bin/envcheck.pyz
-HEALTHCHECK CMD ["python3", "/usr/local/bin/envcheck.pyz", "health"]
+# Docker would give up after 30 s, and envcheck's own deadline must come first.
+HEALTHCHECK --timeout=60s CMD ["python3", "/usr/local/bin/envcheck.pyz", "health"]

@@ -9,7 +9,7 @@ spec:
     # The job starts only once a kernel has run on each GPU. The line that is printed becomes the pod's message.
     - name: envcheck
       image: train:1.4
-      command: [python3, /usr/local/bin/envcheck.pyz, health, --kernel, --timeout, "60"]
+      command: [python3, /usr/local/bin/envcheck.pyz, health, --kernel]
       terminationMessagePolicy: FallbackToLogsOnError
       resources:
         limits:
@@ -22,8 +22,8 @@ spec:
           nvidia.com/gpu: 8
       livenessProbe:
         exec:
-          command: [python3, /usr/local/bin/envcheck.pyz, health, --timeout, "10"]
-        timeoutSeconds: 15 # the default is 1, and envcheck's own deadline must come first
+          command: [python3, /usr/local/bin/envcheck.pyz, health]
+        timeoutSeconds: 60 # the default is 1, and envcheck's own deadline must come first
         periodSeconds: 30
         failureThreshold: 3
       volumeMounts:

@@ -110,6 +110,10 @@ def test_sockets_fail_where_a_fabric_is_declared(nccl):
     verdict.has("fail", "nccl-transport", "nccl", "InfiniBand", "Socket", "/dev/infiniband")
     nccl.env["DOUBLE_NETWORK"] = "IB"
     judge(nccl, fabric).has("pass", "nccl-transport", "nccl", "network IB")
+    nccl.env.update(DOUBLE_NETWORK="Libfabric", DOUBLE_PROVIDER="verbs")
+    judge(nccl, fabric).has("pass", "nccl-transport", "nccl", "network Libfabric")
+    nccl.env["DOUBLE_PROVIDER"] = "tcp"
+    judge(nccl, fabric).has("fail", "nccl-transport", "nccl", "libfabric's provider tcp")
     nccl.env["DOUBLE_NETWORK"] = ""
     assert judge(nccl, fabric).has("unknown", "nccl-transport", "nccl").blocks()
 

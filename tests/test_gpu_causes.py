@@ -113,3 +113,25 @@ def test_every_rule_that_is_named_as_a_cause_exists():
     rows = [row for table in tables for row in (table.values() if isinstance(table, dict) else [table])]
     assert len(rows) > 10
     assert {name for row in rows for name in row} - set(RULES) == set()
+
+
+def test_a_slow_start_is_unknown_once_and_a_hang_fails():
+    hung = replace(CUDA, start=Ending("hang", "cuInit"), gpus=())
+    slow = replace(NVML, state="slow", step="nvmlInit", gpus=())
+    assert list(heard(cuda=hung)) == ["fail gpu-start cuda"]
+    assert list(heard(slow)) == ["unknown gpu-driver cuda"]
+
+    said = heard(slow, hung)
+    assert list(said) == ["unknown gpu-start cuda"]
+    assert "Raise --timeout" in said["unknown gpu-start cuda"]
+
+
+def test_a_kernel_that_was_still_at_work_is_unknown():
+    cut_short = replace(RUNS[1], ending=Ending("slow", "cuModuleLoadData"))
+    assert list(heard(cuda=replace(CUDA, gpus=(RUNS[0], cut_short)))) == ["unknown gpu-kernel cuda:1"]
+
+
+def test_a_crash_of_the_other_vendors_library_warns():
+    hip = Driver("rocm", "/lib/libamdhip64.so", Ending("crash", "hipInit", detail="SIGSEGV"))
+    findings = evaluate(Facts(tier="gpu", kernels=Kernels((CUDA, hip))), Matrix(accelerator="cuda"))
+    assert [(f.outcome.value, f.subject) for f in findings if f.rule == "gpu-start"] == [("warn", "rocm")]

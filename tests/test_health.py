@@ -14,6 +14,7 @@ import pytest
 
 from envcheck.cli import main
 from envcheck.core.health import command, fit, machine
+from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Expected, Node, Port
 from envcheck.core.probes import nvml_probe, protocol
 from tests.lab import doubles
@@ -77,7 +78,7 @@ def test_a_sound_node(health):
         ({"NVML_FAULT": "nvmlDeviceGetName:crash"}, "gpu-driver", "nvmlDeviceGetName crashes with SIGSEGV"),
         ({"NVML_FABRIC": "3,2"}, "nvlink", "GPU 1: in progress"),
         ({"NVML_FABRIC": 3, "NVML_FABRIC_STATUS": 999}, "nvlink", "error 802"),
-        ({"NVML_FABRIC": 1, "NVML_FAULT": "nvmlDeviceGetGpuFabricInfo:26"}, "nvlink", "not started"),
+        ({"NVML_FABRIC": 1, "NVML_FAULT": "nvmlDeviceGetGpuFabricInfoV:13"}, "nvlink", "not started"),
         ({"CUDA_VERSION": "13.0.1"}, "driver-version", "to 580 or later"),
         ({"CUDA_VERSION": "12.4", "NVML_FAULT": "nvmlSystemGetCudaDriverVersion:12"}, "driver-path", "compute"),
     ],
@@ -94,10 +95,10 @@ def test_one_fault_gives_one_reason(health, env, rule, words):
     [
         ({"GPUS": 1, "NVML_MIG": 2}, "2 x NVIDIA H100 80GB HBM3 MIG instance"),
         ({"GPUS": 1, "NVML_MIG": 7, "CUDA_VISIBLE_DEVICES": "MIG-03,MIG-01"}, "2 x"),
-        ({"GPUS": 3, "NVML_ECC": "0,5,0", "CUDA_VISIBLE_DEVICES": "GPU-20,0"}, "2 x"),
+        ({"GPUS": 3, "NVML_ECC": "0,5,0", "CUDA_VISIBLE_DEVICES": "GPU-20,GPU-00"}, "2 x"),
         ({"GPUS": 3, "NVML_FAULT": "nvmlDeviceGetHandleByIndex:4@1"}, "2 x"),
-        ({"NVML_FAULT": "nvmlDeviceGetTotalEccErrors:3", "NVML_LINKS": "12,0"}, "2 x"),
-        ({"NVML_FABRIC": 3, "NVML_FABRIC_STATUS": 3}, "2 x"),
+        ({"NVML_FAULT": "nvmlDeviceGetTotalEccErrors:3", "NVML_LINKS": "12,0", "NVML_MODEL": 2}, "2 x"),
+        ({"NVML_FABRIC": 3, "NVML_FABRIC_STATUS": 3}, "(unknown) nvlink"),
         ({"GPUS": 3}, "(warning) gpu-count"),
         ({"NVML_LINKS": "18,16"}, "(warning) nvlink: NVLinks are down, which slows collectives: GPU 1 has 16 of 18"),
         ({"NVML_REMAP": "0,1"}, "(warning) gpu-state"),
@@ -169,7 +170,7 @@ def on_a_node(monkeypatch, tmp_path, node, expected, fault):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(management.nvml(tmp_path).parent))
     monkeypatch.setenv("DOUBLE_NVML_FAULT", fault)
     monkeypatch.setattr(machine, "read_machine", lambda: node)
-    return command._check(expected, False, lambda: 60)
+    return command._check(expected, False, Timeouts.after(60))
 
 
 def test_a_closed_device_is_one_reason(monkeypatch, tmp_path):
@@ -186,7 +187,7 @@ def test_a_waiver_for_the_fabric_hides_no_missing_gpu(monkeypatch, tmp_path):
 
 
 def test_a_kernel_gets_more_time_unless_the_time_is_stated():
-    assert [command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])] == [10, 25, 3]
+    assert [command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])] == [55, 160, 3]
 
 
 def test_the_deadline_covers_files_too(health, tmp_path):

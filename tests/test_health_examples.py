@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from envcheck.core.health.command import TIMEOUT
 from tests.lab import doubles
 from tests.lab.doubles import management
 from tests.lab.images import run
@@ -33,7 +34,7 @@ def wait_for(container, status, words):
 def test_docker_sees_the_gpu_disappear_and_hang(images, tmp_path):
     lines = (EXAMPLES / "Dockerfile").read_text()
     (place,) = re.findall(r"(?m)^COPY envcheck.pyz (\S+)$", lines)
-    command = json.loads(re.search(r"(?m)^HEALTHCHECK CMD (.*)$", lines)[1])
+    command = json.loads(re.search(r"(?m)^HEALTHCHECK .*CMD (.*)$", lines)[1])
     driver = management.nvml(tmp_path / "driver").parent
     image = images.derive(
         "py37",
@@ -50,8 +51,8 @@ def test_docker_sees_the_gpu_disappear_and_hang(images, tmp_path):
         assert wait_for(container, "unhealthy", "gpu-missing: There is no GPU: libnvidia-ml.so.1") == (1, 1)
         management.nvml(driver)
         assert wait_for(container, "healthy", "healthy: 2 x NVIDIA H100") == (0, 1)
-        (driver / "settings").write_text("DOUBLE_NVML_FAULT=nvmlInit:hang\n")
-        assert wait_for(container, "unhealthy", "gpu-driver: NVIDIA's driver does not answer: nvmlInit hangs") == (1, 1)
+        (driver / "settings").write_text("DOUBLE_NVML_FAULT=nvmlDeviceGetCount:hang\n")
+        assert wait_for(container, "unhealthy", "does not answer: nvmlDeviceGetCount hangs") == (1, 1)
     finally:
         run("docker", "rm", "--force", container)
 
@@ -80,9 +81,26 @@ def test_the_pod_fits_the_schema_and_its_commands_run(shell):
     assert "passed" in run(Path(sys.executable).with_name("kubernetes-validate"), "--strict", path)
     spec = yaml.safe_load(path.read_text())["spec"]
     probe = spec["containers"][0]["livenessProbe"]
-    assert float(probe["exec"]["command"][-1]) + 2 < probe["timeoutSeconds"]
+    assert probe["exec"]["command"][-1] == "health"
+    assert probe["timeoutSeconds"] > TIMEOUT + 2
     for command in (spec["initContainers"][0]["command"], probe["exec"]["command"]):
         assert [shell(" ".join(command), DOUBLE_GPUS=count)[0] for count in "10"] == [0, 1]
+
+
+def test_docker_waits_for_the_checks_own_deadline():
+    seconds = re.search(r"(?m)^HEALTHCHECK --timeout=(\d+)s ", (EXAMPLES / "Dockerfile").read_text())[1]
+    assert int(seconds) > TIMEOUT + 2
+
+
+@pytest.mark.integration
+def test_the_slurm_prolog_waits_for_a_slow_start_and_drains_for_a_hang(shell):
+    prolog = (EXAMPLES / "slurm-prolog.sh").read_text()
+    assert shell(prolog, SLURMD_NODENAME="n1", DOUBLE_NVML_FAULT="nvmlInit:sleep40") == (0, "")
+
+    status, said = shell(prolog, SLURMD_NODENAME="n1", DOUBLE_NVML_FAULT="nvmlInit:hang")
+    assert status == 1
+    assert "[State=DRAIN]" in said
+    assert "nvmlInit hangs" in said
 
 
 def test_the_apptainer_test(shell):

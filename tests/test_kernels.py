@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 import uuid
 import zipfile
 from dataclasses import replace
@@ -9,10 +10,14 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from envcheck.core.collect.kernels.asking import ask
+from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Facts, node
 from envcheck.core.facts.kernels import Driver, Ending, Kernels
 from envcheck.core.knowledge.gpu_errors import ERRORS, by_code, in_message
+from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes import kernel_probe
+from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
 from envcheck.rules import evaluate
@@ -70,6 +75,7 @@ FAULTS = {
     "cuLaunchKernel:idle": ("wrong values from the kernel", "10007 of 10007 differ"),
     "cuMemcpyDtoH:wrong": ("wrong values from the copies",),
     "cuLaunchKernel:crash": ("cuLaunchKernel crashed: SIGSEGV",),
+    "cuLaunchKernel:exitcrash": ("exit crashed: SIGSEGV",),
     "cuDevicePrimaryCtxRetain:exit": ("cuDevicePrimaryCtxRetain ended the process",),
     "cuDevicePrimaryCtxRetain:46": ("error 46", "exclusive mode"),
     "cuMemAlloc:2": ("cuMemAlloc returned error 2", "no memory free"),
@@ -102,11 +108,37 @@ def test_gpus_that_hang_leave_the_others_their_turn_and_no_process(root):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [("802", ("error 802", "nvidia-fabricmanager")), ("crash", ("cuInit crashed: SIGSEGV",))]
+    ("fault", "words"),
+    [
+        ("802", ("error 802", "nvidia-fabricmanager")),
+        ("crash", ("cuInit crashed: SIGSEGV",)),
+        ("exitcrash", ("does not end cleanly", "SIGSEGV")),
+    ],
 )
 def test_a_driver_that_does_not_start(root, fault, words):
     verdict = with_gpus(root, 2, f"cuInit:{fault}").judge(HOST_DRIVER, "gpu")
     alone(verdict, "gpu-start", "cuda", "/opt/driver/libcuda.so.1", *words)
+
+
+def survey_of(directory, timeout):
+    launch = Launch("node", {}, workdir=str(directory))
+    return Survey(FolderTree("/"), launch, Plan(timeout=timeout), lambda step: None)
+
+
+def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):
+    env = {"DOUBLE_FAULT": "cuMemcpyHtoD:sleep0.4,cuMemcpyDtoH:sleep0.4"}
+    request = {"stack": "cuda", "library": str(doubles.libcuda(tmp_path)), "compilers": [], "gpu": 0}
+    ending, _ = ask(survey_of(tmp_path, timeout=2), [sys.executable, "-I", "-S"], "kernel_probe", request, env)
+    assert ending.result == "slow"
+
+
+def test_a_probe_that_crashes_before_its_first_step_has_crashed(tmp_path):
+    crashing = ["/bin/sh", "-c", "kill -SEGV $$"]
+    ending, _ = ask(survey_of(tmp_path, timeout=60), crashing, "kernel_probe", {}, {})
+    facts = Facts(tier="gpu", kernels=Kernels((Driver(start=ending),)))
+
+    (found,) = [found for found in evaluate(facts, Matrix()) if found.rule == "gpu-start"]
+    assert (found.outcome.value, "SIGSEGV" in found.message, "LD_PRELOAD" in found.fix) == ("fail", True, True)
 
 
 def test_a_variable_that_hides_every_gpu(root):

@@ -50,6 +50,7 @@ def test_it_runs_on_the_first_gpu_that_works(torch):
         ("wrong", ("wrong values from the matrix product", "value 26 is nan", "cuBLAS")),
         ("cpu", ("falls back to the CPU", "cuda:0 works")),
         ("crash", ("the convolution crashed: SIGABRT", "cuDNN")),
+        ("exitcrash", ("exit crashed: SIGABRT",)),
         (NO_CODE, ("the convolution failed", "error 209", "TORCH_CUDA_ARCH_LIST")),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from envcheck.core.facts import Facts, System
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node
 from envcheck.core.health import drivers, machine
+from envcheck.core.health.probing import Timeouts
 from envcheck.core.records import decode, encode
 from envcheck.matrix import Matrix
 from envcheck.rules import RULES
@@ -192,10 +193,10 @@ def test_kfd_answers_where_there_is_no_amd_smi(host):
     host.write(f"{KFD}/1/properties", "gfx_target_version 90010\ndrm_render_minor 128\nunique_id 255\n")
     host.write(f"{KFD}/1/mem_banks/0/properties", f"heap_type 1\nsize_in_bytes {64 << 30}\n")
     host.write("/sys/class/drm/renderD128/device/ras/umc_err_count", "ue: 2\nce: 9\n")
-    assert drivers.ask_amd({}, "/", 10, (), str(host.folder)).state == "absent"
+    assert drivers.ask_amd({}, "/", Timeouts.after(10), (), str(host.folder)).state == "absent"
     host.write("/dev/kfd")
     host.write("/dev/dri/renderD128")
-    driver = drivers.ask_amd({}, "/", 10, (), str(host.folder))
+    driver = drivers.ask_amd({}, "/", Timeouts.after(10), (), str(host.folder))
     assert driver.gpus == (Gpu(0, "gfx90a", "GPU-00000000000000ff", memory=64 << 30, ecc=2),)
     assert complaints(Node((driver,)), gpus=1) == ["fail gpu-state"]
 
@@ -209,7 +210,7 @@ def test_amd_smi_lists_the_hosts_gpus_and_kfd_says_which_are_the_jobs(host, tmp_
         host.write(f"{KFD}/{number}/properties", f"gfx_target_version 90402\n{stated}")
 
     def ask(**chosen):
-        driver = drivers.ask_amd({**env, **chosen}, "/", 60, (), str(host.folder))
+        driver = drivers.ask_amd({**env, **chosen}, "/", Timeouts.after(60), (), str(host.folder))
         return driver, [(gpu.index, gpu.ecc) for gpu in driver.gpus if gpu.seen]
 
     for number, bus in ((1, 3), (2, 1), (3, 2)):

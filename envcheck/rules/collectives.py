@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from envcheck.core.facts.collectives import Run
 from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.knowledge.collectives import SOCKET_PROVIDERS
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules import ranks
@@ -147,7 +148,8 @@ def _judge_network(case: Case, run: Run) -> Finding:
         message = f"Whether {name} would use {fabric} cannot be told: its log names no network."
         fix = "Read the job's own log with NCCL_DEBUG=INFO, and waive this finding."
         return finding(run.kind, Outcome.UNKNOWN, message, evidence, fix, declared=True)
-    if run.network.lower() != "socket":
+    over_sockets = run.provider in SOCKET_PROVIDERS and run.network.lower() != "ib"
+    if run.network.lower() != "socket" and not over_sockets:
         return finding(run.kind, Outcome.PASS, f"{name} chose the network {run.network}, and not sockets.", evidence)
     adapters = case.facts.collectives is not None and case.facts.collectives.adapters
     fix = "Give the job the adapters: --device /dev/infiniband, or /dev/cxi0 on Slingshot."
@@ -156,7 +158,8 @@ def _judge_network(case: Case, run: Run) -> Finding:
         return finding(run.kind, Outcome.SKIP, message, evidence, fix)
     if adapters:
         fix = "Check that a port is active, that this user may open the adapters, and that NCCL_IB_HCA names them."
-    message = f"The matrix declares {fabric}, and {name} chose the network Socket: TCP between nodes."
+    chosen = "the network Socket" if run.network.lower() == "socket" else f"libfabric's provider {run.provider}"
+    message = f"The matrix declares {fabric}, and {name} chose {chosen}: TCP between nodes."
     return finding(run.kind, Outcome.FAIL, message, evidence, fix)
 
 

@@ -13,6 +13,7 @@ from envcheck.rules import rocm
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
 from envcheck.rules.nvidia.container import requirements
+from envcheck.rules.nvidia.own_gpus import own_driver, visible_models
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import device_code, stacks_used
@@ -27,12 +28,13 @@ def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
 
 
 def own_hosts(facts: Facts, matrix: Matrix) -> list[Host]:
-    """The machine on which the facts were gathered, once for each model of GPU."""
+    """The machine on which the facts were gathered, once for each model of GPU that the job sees."""
     hosts = []
-    if facts.nvidia and facts.nvidia.kernel_driver:
-        for model in facts.nvidia.models or (None,):
+    driver = own_driver(facts)
+    if driver:
+        for model in visible_models(facts, matrix):
             gpu = find_gpu(model, matrix.vendor.all_gpus) if model else None
-            hosts.append(Host(model or "NVIDIA GPU", model, gpu, facts.nvidia.kernel_driver, "none"))
+            hosts.append(Host(model or "NVIDIA GPU", model, gpu, driver, "none"))
     for target in dict.fromkeys(facts.rocm.node_targets if facts.rocm else ()):
         hosts.append(Host(target, target, Gpu(target, target), None, "none"))
     return hosts

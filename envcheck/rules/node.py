@@ -9,10 +9,12 @@ from dataclasses import replace
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
+from envcheck.core.health.nvlink import nvlink as judge_nvlink
 from envcheck.core.health.records import UNLIMITED, Expected
 from envcheck.rules.case import Case
 from envcheck.rules.causes import failure_of
 from envcheck.rules.kernels.endings import APIS, finds_none
+from envcheck.rules.nvidia.nccl import avoids_dev_shm, nccl_setting
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 
@@ -26,7 +28,8 @@ def gpu_driver(case: Case) -> Iterator[Finding]:
     """The GPU driver gives an error, crashes or hangs when it is asked about its GPUs.
 
     Cause: A GPU has failed, the driver is stuck, or a container has lost its devices, which NVML reports as
-    error 999. The question is put through NVML or AMD SMI, at tier `gpu` and by `health`.
+    error 999. The question is put through NVML or AMD SMI, at tier `gpu` and by `health`. A driver that is
+    still starting when the time is up is unknown.
 
     Fix: Restart the container. If the host's own tools fail too, read its kernel log, then reset or reboot.
     """
@@ -95,7 +98,8 @@ def gpu_state(case: Case) -> Iterator[Finding]:
     """A GPU of the job is lost, needs a reset, or has faulty memory.
 
     Cause: It has had an uncorrected ECC error since the driver was loaded, could not remap a memory row, or
-    no longer answers. Corrected errors, and those from before the last reset, do not count.
+    no longer answers, or the driver asks for a recovery action such as a reset. Corrected errors, and those from
+    before the last reset, do not count. A row or a page that waits for the next reset warns.
 
     Fix: Drain the node and reset the GPU. If it comes back, run `dcgmi diag` or the vendor's diagnostics.
     """
@@ -104,14 +108,15 @@ def gpu_state(case: Case) -> Iterator[Finding]:
 
 @rule("nvlink")
 def nvlink(case: Case) -> Iterator[Finding]:
-    """The NVSwitch fabric is not ready, or a GPU has fewer active NVLinks than the others.
+    """The NVSwitch fabric is not ready or not healthy, or a GPU's NVLinks are down.
 
     Cause: Fabric Manager is not running on the host, or is of another version than the driver; CUDA then fails
-    with error 802. PCIe cards and NVLink bridges need none. Links that are down only warn.
+    with error 802. Or one GPU is degraded, or has lost all the links that the others on its board have. Fewer
+    links, and a fabric with limited capacity, warn. PCIe cards need neither Fabric Manager nor a bridge.
 
-    Fix: Install nvidia-fabricmanager in the driver's very version, and start it on the host.
+    Fix: Start nvidia-fabricmanager of the driver's very version on the host. Reset a GPU that has lost its links.
     """
-    yield from _judged(case, gpus.nvlink)
+    yield from _judged(case, judge_nvlink)
 
 
 @rule("fabric-ports")
@@ -125,7 +130,7 @@ def fabric_ports(case: Case) -> Iterator[Finding]:
     """
     node = _node(case)
     if node and node.live and (_runs_jobs(case, node) or case.facts.tier == "gpu"):
-        yield from devices.fabric_ports(node, _expected(case), case.facts.env.get("NCCL_IB_HCA", ""))
+        yield from devices.fabric_ports(node, _expected(case), nccl_setting(case, "NCCL_IB_HCA"))
     elif case.matrix.fabric:
         message = "Ports are judged only on a node or in a running container that has GPUs or fabric devices."
         yield finding(case.matrix.fabric, Outcome.SKIP, message, (), "Validate there too.")
@@ -157,7 +162,7 @@ def device_access(case: Case) -> Iterator[Finding]:
     """The job may not open the device files of its GPUs or its fabric.
 
     Cause: The container was not given them, or the job's user is not in the group that owns them. A group of
-    the same name in the image is not that group. rocm-smi works even so.
+    the same name in the image is not that group. rocm-smi works even so, and nvidia-smi without /dev/nvidia-uvm.
 
     Fix: Pass the devices with --device, and add the owning group by its number with --group-add.
     """
@@ -171,19 +176,23 @@ def shared_memory(case: Case) -> Iterator[Finding]:
     """/dev/shm is too small for a job with several GPUs.
 
     Cause: Containers get 64 MiB by default, and NCCL and RCCL keep buffers there for each pair of ranks. That
-    size fails, and under 1 GiB warns. With NCCL_SHM_DISABLE=1 it does not matter.
+    size fails, and under 1 GiB warns. NCCL 2.24 and later prefer other memory from driver 560 on, so there it
+    only warns. With NCCL_SHM_DISABLE=1 it does not matter.
 
     Fix: Use --shm-size=1g or more, or --ipc=host; in a pod, mount an emptyDir with `medium: Memory` there.
     """
     for node, limits in _launches(case):
         count = _gpus(case, node)
-        if count < 2 or case.facts.env.get("NCCL_SHM_DISABLE") == "1" or limits.shm is None:
+        if count < 2 or nccl_setting(case, "NCCL_SHM_DISABLE") == "1" or limits.shm is None:
             continue
         message = (
             f"/dev/shm holds {_size(limits.shm)}" if limits.shm else "There is no /dev/shm"
         ) + f", for {count} GPUs."
         fix = "Use --shm-size=1g or more, or --ipc=host; in a pod, mount an emptyDir with `medium: Memory` there."
-        if limits.shm <= DOCKER_SHM:
+        if 0 < limits.shm <= DOCKER_SHM and avoids_dev_shm(case):
+            message += " This NCCL prefers other memory, but runs out where NUMA calls are denied, as in Docker."
+            yield finding("/dev/shm", Outcome.WARN, message, (), fix)
+        elif limits.shm <= DOCKER_SHM:
             yield finding(
                 "/dev/shm", Outcome.FAIL, message + ' Collectives fail with "No space left on device".', (), fix
             )
@@ -300,7 +309,7 @@ def _uses_rdma(case: Case, node: Node) -> bool:
     """NCCL takes any active port by itself, with or without a `fabric` in the matrix."""
     opens = not all(devices.matching(node, devices.GROUPS["verbs"][0]).values())
     linked = not node.ports or any(port.state == "ACTIVE" for port in node.ports)
-    return opens and linked and (bool(case.matrix.fabric) or case.facts.env.get("NCCL_IB_DISABLE") != "1")
+    return opens and linked and (bool(case.matrix.fabric) or nccl_setting(case, "NCCL_IB_DISABLE") != "1")
 
 
 def _size(size: int) -> str:

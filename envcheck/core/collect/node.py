@@ -11,6 +11,7 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
 from envcheck.core.facts.node import Driver, Node
 from envcheck.core.health import drivers, machine
+from envcheck.core.health.probing import Timeouts
 from envcheck.core.tree import FolderTree, Tree
 
 
@@ -23,7 +24,8 @@ def collect_node(scene: Scene) -> Node | None:
     if not _is_own_root(survey.tree):
         return None
     node = Node(module=machine.module_version()) if survey.launch.at_rest else machine.read_machine(opens=on_gpu)
-    if survey.launch.on_hardware and node.module and survey.tree.real("/dev/nvidiactl"):
+    computes_with_module = node.module and survey.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
+    if survey.launch.on_hardware and computes_with_module:
         node = replace(node, libraries=dict(_driver_libraries(scene)))
     if on_gpu:
         node = replace(node, drivers=tuple(_ask_drivers(scene)))
@@ -47,10 +49,12 @@ def _driver_libraries(scene: Scene) -> Iterator[tuple[str, str]]:
 def _ask_drivers(scene: Scene) -> Iterator[Driver]:
     survey = scene.survey
     survey.progress("asking the GPU driver")
-    how = survey.env, survey.launch.workdir, survey.plan.timeout
     binding = getattr(scene.records.get("rocm"), "binding", None)
     sites = [posixpath.dirname(posixpath.dirname(binding.wrapper))] if binding else []
-    for driver in (drivers.ask_nvidia(*how), drivers.ask_amd(*how, sites)):
+
+    nvidia = drivers.ask_nvidia(survey.env, survey.launch.workdir, Timeouts.after(survey.plan.timeout))
+    amd = drivers.ask_amd(survey.env, survey.launch.workdir, Timeouts.after(survey.plan.timeout), sites)
+    for driver in (nvidia, amd):
         yield replace(driver, detail=scrub(driver.detail, survey.env))
 
 

@@ -6,18 +6,21 @@ import contextlib
 import json
 import posixpath
 import re
+from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.binaries import Binary
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.search_path import configured_folders
 from envcheck.core.facts import Copy
+from envcheck.core.facts.node import Gpu
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.health.machine import stated_module
 from envcheck.core.knowledge.drivers import COMPAT_FOLDER, DRIVER_NAMES, GKE_FOLDER
 from envcheck.core.loader import Process
 from envcheck.core.search import Requester
 from envcheck.core.sonames import library_name, stem
+from envcheck.core.tree import Tree
 
 _NOTE = ".note.cuda.fwd_compatibility"
 _PROC = "/proc/driver/nvidia"
@@ -32,7 +35,8 @@ def collect_nvidia(scene: Scene) -> Nvidia:
             searches.setdefault((name, search.files, search.gke_rpath), search)
     candidates = scene.survey.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
     hook = reader.file(Copy(candidates[0], "cache", COMPAT_FOLDER)) if len(candidates) == 1 else None
-    return Nvidia(tuple(searches.values()), hook, *_live_driver(scene))
+    nvidia = Nvidia(searches=tuple(searches.values()), hook_compat=hook)
+    return _with_live_driver(scene, nvidia)
 
 
 def _searchers(scene: Scene, name: str) -> Iterator[tuple[str, Process, Requester | None]]:
@@ -90,10 +94,19 @@ class _Reader:
         kind = "stub" if "stubs" in folders or self._is_stub(binary) else "driver"
         if kind == "driver" and any(re.fullmatch(r"(cuda-)?compat(-[\d.-]+)?", folder) for folder in folders):
             kind = "compat"
+        if kind == "driver" and self._is_mounted_compat(binary.path, version):
+            return DriverFile(copy, "compat", version, branches, ahead=ahead, cached=cached, by_toolkit=True)
         if kind == "driver" and binary.path in self._mounted:
             kind = "injected"
         told = None if version or kind == "stub" else binary.search(rb"Version (\d{3,}(?:\.\d+)+)\. Copyright")
         return DriverFile(copy, kind, told.group(1).decode() if told else version, branches, ahead, cached)
+
+    def _is_mounted_compat(self, path: str, version: str) -> bool:
+        """Up to 1.17.3, libnvidia-container mounts the image's compat libraries beside the host's (nvc_mount.c)."""
+        if self._scene.survey.launch.at_rest and path not in self._mounted:
+            return False
+        has_original = self._tree.real(posixpath.join(COMPAT_FOLDER, posixpath.basename(path))) is not None
+        return bool(version) and has_original and version != _kernel_driver(self._tree)
 
     def _rebuilt_cache(self, name: str, default: tuple[str, ...]) -> Iterator[tuple[Copy, bool]]:
         """What `ldconfig` would find. It goes by soname, and so makes the link that a folder of stubs lacks."""
@@ -130,12 +143,29 @@ def _first_of_each(files: list[DriverFile]) -> tuple[DriverFile, ...]:
     return tuple(first.values())
 
 
-def _live_driver(scene: Scene) -> tuple[str, tuple[str, ...]]:
-    """Every container on a GPU machine sees /proc/driver, so the device says whether the GPUs are for this one."""
+def _with_live_driver(scene: Scene, nvidia: Nvidia) -> Nvidia:
+    """Every container on a GPU machine sees /proc/driver, so the devices say which GPUs are for this one."""
     tree = scene.survey.tree
     if not scene.survey.launch.on_hardware or tree.real("/dev/nvidiactl") is None:
-        return "", ()
-    version = stated_module(tree.text(_PROC + "/version") or "")
-    texts = (tree.text(path) or "" for path in tree.glob(_PROC, "gpus/*/information"))
-    models = [model.strip() for text in texts for model in re.findall(r"(?m)^Model:(.*)$", text)]
-    return version, tuple(dict.fromkeys(models))
+        return nvidia
+
+    listed = [_read_information(tree, path) for path in sorted(tree.glob(_PROC, "gpus/*/information"))]
+    listed = [fields for fields in listed if "Model" in fields]
+    given = [fields for fields in listed if tree.real(f"/dev/nvidia{fields.get('Device Minor')}")]
+
+    gpus: list[Gpu] = []
+    for fields in given or listed:  # on a node, the device files may not have been made yet
+        uuid = fields.get("GPU UUID", "")
+        gpus.append(Gpu(index=len(gpus), model=fields["Model"], uuid="" if "?" in uuid else uuid))
+
+    models = tuple(dict.fromkeys(fields["Model"] for fields in listed))
+    return replace(nvidia, kernel_driver=_kernel_driver(tree), models=models, gpus=tuple(gpus))
+
+
+def _kernel_driver(tree: Tree) -> str:
+    return stated_module(tree.text(_PROC + "/version") or "")
+
+
+def _read_information(tree: Tree, path: str) -> dict[str, str]:
+    lines = (line.partition(":") for line in (tree.text(path) or "").splitlines())
+    return {name: value.strip() for name, _, value in lines}

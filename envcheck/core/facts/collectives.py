@@ -36,6 +36,7 @@ class Run:
     network: str = ""  # that NCCL chose for traffic between nodes, such as IB or Socket
     transports: tuple[str, ...] = ()  # that NCCL connected these GPUs with, such as P2P or SHM
     bandwidth: float | None = None  # of the bus, in GB/s
+    provider: str = ""  # that a libfabric plugin chose, such as efa or tcp
 
     @property
     def total(self) -> int:

@@ -10,7 +10,8 @@ class Ending:
     """How the work of one child ended."""
 
     # ok, error (a call returned one, or raised), wrong (values), cpu (a framework did not use the GPU), crash,
-    # hang, exit, absent (the library does not load), or unable (the probe itself lacks something)
+    # hang, slow (it was still at work when the time was up), exit, absent (the library does not load), or unable
+    # (the probe itself lacks something)
     result: str = "ok"
     step: str = ""  # the call or operation that it had reached
     code: int | None = None  # the vendor's

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from envcheck.core.facts.loading import Copy
+from envcheck.core.facts.node import Gpu
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class DriverFile:
     branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
     ahead: bool = False  # its folder comes before the system's in ld.so.conf
     cached: bool = False  # the target's own ld.so.cache, or a default folder, leads to it
+    by_toolkit: bool = False  # a compat library that the container toolkit has mounted into the system's folder
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,4 @@ class Nvidia:
     # Of a live node whose GPUs can be reached
     kernel_driver: str = ""
     models: tuple[str, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # those whose device file the job has, in the order of the PCI bus

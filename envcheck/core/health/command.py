@@ -13,11 +13,16 @@ from typing import Callable, NamedTuple, Sequence
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, drivers, fit, gpus, machine
+from envcheck.core.health.nvlink import nvlink
+from envcheck.core.health.probing import START_TIMEOUT, Timeouts
 from envcheck.core.health.records import VENDORS, Driver, Expected, Node
 from envcheck.core.probes.child import end_all
 
-TIMEOUT = 10.0
-KERNEL_TIMEOUT = 25.0  # CUDA starts twice, and takes seconds on a node with many GPUs. Docker waits 30 s.
+# Without --timeout: the seconds for one call of a driver, and for the whole check, which may have to start the GPUs.
+CALL_TIMEOUT = 10.0
+TIMEOUT = CALL_TIMEOUT + START_TIMEOUT
+KERNEL_CALL_TIMEOUT = 25.0
+KERNEL_TIMEOUT = KERNEL_CALL_TIMEOUT + 3 * START_TIMEOUT  # NVML starts once, and CUDA twice
 MAX_LINE = 1000  # Docker keeps 4096 bytes
 USAGE = "health [--matrix NAME|FILE] [--timeout SECONDS] [--kernel]"
 HELP = f"""usage: {USAGE}
@@ -44,6 +49,7 @@ class Options(NamedTuple):
     matrix: tuple[str, ...] = ()
     timeout: float = 0
     kernel: bool = False
+    call_timeout: float = 0
 
 
 def main(words: Sequence[str], load: Load) -> int:
@@ -100,7 +106,12 @@ def _parse(words: list[str]) -> Options:
             options = options._replace(matrix=(*options.matrix, value))
         else:
             options = options._replace(timeout=_seconds(value))
-    return options._replace(timeout=options.timeout or (KERNEL_TIMEOUT if options.kernel else TIMEOUT))
+
+    if options.timeout:
+        return options._replace(call_timeout=options.timeout)
+    if options.kernel:
+        return options._replace(timeout=KERNEL_TIMEOUT, call_timeout=KERNEL_CALL_TIMEOUT)
+    return options._replace(timeout=TIMEOUT, call_timeout=CALL_TIMEOUT)
 
 
 def _seconds(text: str) -> float:
@@ -114,19 +125,19 @@ def _guarded(options: Options, load: Load) -> tuple[bool, str]:
     # Probes get a little less than all, so that a hang is reported with the call in which it happened.
     deadline = time.monotonic() + options.timeout - min(0.5, options.timeout / 4)
     try:
-        return _check(load(options.matrix), options.kernel, lambda: max(0.0, deadline - time.monotonic()))
+        return _check(load(options.matrix), options.kernel, Timeouts(deadline, options.call_timeout))
     except Refused as error:
         return False, str(error)
     except BaseException as error:
         return False, f"envcheck itself failed: {type(error).__name__}: {error}"
 
 
-def _check(expected: Expected, kernel: bool, left: Callable[[], float]) -> tuple[bool, str]:
-    node = replace(machine.read_machine(), drivers=_ask_drivers(expected, left))
+def _check(expected: Expected, kernel: bool, timeouts: Timeouts) -> tuple[bool, str]:
+    node = replace(machine.read_machine(), drivers=_ask_drivers(expected, timeouts))
     driver = next((each for each in gpus.relevant(node, expected) if each.gpus), None)
     if driver:
         expected = expected._replace(accelerator=driver.stack)
-    rules = (gpus.driver_matches, gpus.driver_answers, gpus.gpu_state, gpus.gpu_count, gpus.nvlink)
+    rules = (gpus.driver_matches, gpus.driver_answers, gpus.gpu_state, gpus.gpu_count, nvlink)
     findings = [found for rule in rules for found in rule(node, expected)]
     access = list(devices.device_access(node, expected))
     closed = [found for found in access if found.subject in VENDORS and _blocks(_waived(found, expected))]
@@ -137,23 +148,24 @@ def _check(expected: Expected, kernel: bool, left: Callable[[], float]) -> tuple
     findings += [found for found in access if found not in closed and (expected.fabric or found.subject in VENDORS)]
     if driver and driver.stack == "cuda":
         findings += fit.driver_fits(driver, *fit.cuda_used(expected.cuda, os.environ, sys.path))
-    findings += devices.fabric_ports(node, expected, os.environ.get("NCCL_IB_HCA", ""))
+    if expected.fabric:
+        findings += devices.fabric_ports(node, expected, machine.nccl_setting("NCCL_IB_HCA", os.environ))
     if kernel and driver and not any(_blocks(_waived(found, expected)) for found in findings):
         from envcheck.core.health.kernel import run_kernel  # it brings in much that is otherwise not needed
 
-        findings += run_kernel(driver.stack, _cwd(), left())
+        findings += run_kernel(driver.stack, _cwd(), timeouts)
     return _verdict([_waived(found, expected) for found in findings], node, expected)
 
 
-def _ask_drivers(expected: Expected, left: Callable[[], float]) -> tuple[Driver, ...]:
+def _ask_drivers(expected: Expected, timeouts: Timeouts) -> tuple[Driver, ...]:
     asked = (
-        [drivers.ask_nvidia(os.environ, _cwd(), left(), or_libcuda=True)]
+        [drivers.ask_nvidia(os.environ, _cwd(), timeouts, or_libcuda=True)]
         if expected.accelerator in (None, "cuda")
         else []
     )
     no_nvidia = all(each.state in ("absent", "answered") and not each.gpus for each in asked)
     if expected.accelerator in (None, "rocm") and no_nvidia:
-        asked.append(drivers.ask_amd(os.environ, _cwd(), left(), filter(None, sys.path)))
+        asked.append(drivers.ask_amd(os.environ, _cwd(), timeouts, filter(None, sys.path)))
     return tuple(asked)
 
 
@@ -168,6 +180,8 @@ def _missing(node: Node, expected: Expected) -> list[Finding]:
     reasons = [reason for each in asked for reason in (gpus.hidden(each) or [each.detail]) if reason]
     reasons = reasons or ["the driver lists none" if asked[0].state == "answered" else "/dev/kfd gives none"]
     fix = 'Give the container its GPUs, or if it needs none, set accelerator = "none" in the matrix.'
+    if any(driver.gpus and driver.selection for driver in asked):
+        fix = "List each of the job's GPUs once, by its number or a UUID that fits no other, or unset the variable."
     message = f"There is no GPU: {'; '.join(reasons)}."
     return [Finding("gpu-missing", expected.accelerator or "gpu", Outcome.FAIL, message, (), fix)]
 

@@ -93,10 +93,22 @@ def device_access(node: Node, expected: Expected) -> Iterator[Finding]:
         yield _access(node, "verbs", False)
 
 
+def _needs_missing_uvm(node: Node) -> bool:
+    """A container that only monitors the GPUs is given neither UVM nor libcuda."""
+    return node.lacks_uvm and not any(driver.cuda == "none" for driver in node.drivers)
+
+
 def _access(node: Node, kind: str, needed: bool) -> Finding:
     groups = {pattern.replace("[0-9]+", "*"): matching(node, pattern) for pattern in GROUPS[kind]}
-    # NVIDIA's libraries make the device files that they lack.
+    # Of NVIDIA's device files that are missing, only that of UVM lets NVML work and stops CUDA.
     closed = {name: found for name, found in groups.items() if all(found.values()) and (found or kind != "cuda")}
+    if not closed and kind == "cuda" and _needs_missing_uvm(node):
+        message = "There is no /dev/nvidia-uvm, and the job cannot make it. So CUDA fails with error 999."
+        fix = (
+            "Run `nvidia-modprobe -u -c=0` as root on the host. Then start the container again, with the driver "
+            "capability compute or with --device /dev/nvidia-uvm."
+        )
+        return Finding(rule="device-access", subject=kind, outcome=Outcome.FAIL, message=message, fix=fix)
     if not closed:
         names = ", ".join(name for name, found in groups.items() if found)
         return Finding("device-access", kind, Outcome.PASS, f"The job can open {names}.")

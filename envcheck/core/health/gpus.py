@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Iterator
 
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT, SLOW_FIX, START_FIX
 from envcheck.core.health.records import VENDORS, Driver, Expected, Gpu, Node
 
 MISMATCH = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
-_RESET = "Drain the node and reset the GPU or reboot. If it comes back, run `dcgmi diag` or the vendor's diagnostics."
+RESET = "Drain the node and reset the GPU or reboot. If it comes back, run `dcgmi diag` or the vendor's diagnostics."
 _LOGS = "Look in the host's kernel log for Xid or amdgpu errors, then reset the GPUs or reboot."
 _ACCESS = "Give this user and this container read and write access to /dev/nvidia*."
 _FIXES = {
@@ -19,13 +20,24 @@ _FIXES = {
         "restart it, and pass GPUs through CDI. Otherwise look for Xid errors in the kernel log."
     ),
 }
+_REBOOT = "Drain the node and reboot it."
+# By nvmlDeviceGpuRecoveryAction_t: the outcome, what the driver asks for, and the fix
+_RECOVERY_ACTIONS = {
+    1: (Outcome.FAIL, "a reset", RESET),
+    2: (Outcome.FAIL, "a reboot of the node", _REBOOT),
+    3: (Outcome.FAIL, "an end to its peer-to-peer traffic", "End the jobs that use it, then check it again."),
+    4: (Outcome.FAIL, "a drain and a reset", RESET),
+    5: (Outcome.WARN, "a recovery of its IMEX domain", "Restart nvidia-imex on the nodes of this NVLink domain."),
+    6: (Outcome.FAIL, "a reset of its PCIe bus", _REBOOT),
+    7: (Outcome.FAIL, "a reboot of the system", _REBOOT),
+}
 
 
 def relevant(node: Node, expected: Expected) -> list[Driver]:
     """The drivers of the job's GPUs. With no accelerator named, NVIDIA's come before a CPU's built-in Radeon."""
     if expected.accelerator:
         return [driver for driver in node.drivers if driver.stack == expected.accelerator]
-    present = [driver for driver in node.drivers if driver.gpus or driver.state in ("error", "crash", "hang")]
+    present = [driver for driver in node.drivers if driver.gpus or driver.state in ("error", "crash", "hang", "slow")]
     return present[:1] or list(node.drivers)
 
 
@@ -65,10 +77,24 @@ def driver_answers(node: Node, expected: Expected) -> Iterator[Finding]:
             fix = "Remove that cause. The probe needs a Python with ctypes that starts in the job's environment."
             declared = bool(expected.accelerator or expected.gpus)
             yield Finding("gpu-driver", driver.stack, Outcome.UNKNOWN, message, evidence, fix, declared)
+        elif driver.state == "slow":
+            message = f"{vendor}'s driver has not answered yet: {driver.detail}."
+            yield Finding("gpu-driver", driver.stack, Outcome.UNKNOWN, message, evidence, SLOW_FIX, declared=True)
         elif driver.state in ("error", "crash", "hang") and not _refused(driver):
-            fix = _FIXES.get(driver.code or 0, _LOGS) if driver.source == "NVML" else _LOGS
-            message = f"{vendor}'s driver does not answer: {driver.detail}."
+            message, fix = _explain_failure(driver)
             yield Finding("gpu-driver", driver.stack, Outcome.FAIL, message, evidence, fix)
+
+
+def _explain_failure(driver: Driver) -> tuple[str, str]:
+    vendor = VENDORS[driver.stack]
+    if driver.step == BEFORE_FIRST_STEP:
+        return f"{vendor}'s driver could not be asked: {driver.detail}.", START_FIX
+    if driver.step == EXIT:
+        fix = "Check LD_PRELOAD, and that the driver's libraries are of the kernel module's release."
+        return f"A process that has used {vendor}'s driver does not end cleanly: {driver.detail}.", fix
+
+    fix = _FIXES.get(driver.code or 0, _LOGS) if driver.source == "NVML" else _LOGS
+    return f"{vendor}'s driver does not answer: {driver.detail}.", fix
 
 
 def driver_matches(node: Node, expected: Expected) -> Iterator[Finding]:
@@ -110,51 +136,39 @@ def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
 
 def gpu_state(node: Node, expected: Expected) -> Iterator[Finding]:
     for gpu in used(node, expected):
-        outcome, text = _state(gpu)
-        fix = "" if outcome in (Outcome.PASS, Outcome.SKIP) else _RESET
+        outcome, text, fix = _state(gpu)
         yield Finding("gpu-state", f"GPU {gpu.index}", outcome, f"GPU {gpu.index} {text}.", (_row(gpu),), fix)
-
-
-def nvlink(node: Node, expected: Expected) -> Iterator[Finding]:
-    gpus = [gpu for gpu in used(node, expected) if not gpu.error]
-    late = [gpu for gpu in gpus if gpu.fabric not in ("", "completed")]
-    # A PCIe card without a bridge has links, none of them active, and so has a GPU in MIG mode.
-    linked = [gpu for gpu in gpus if gpu.links is not None and not gpu.mig and (gpu.links or gpu.fabric)]
-    most = {gpu.model: gpu.links for gpu in sorted(linked, key=lambda gpu: gpu.links or 0)}
-    short = [f"GPU {gpu.index} has {gpu.links} of {most[gpu.model]}" for gpu in linked if gpu.links != most[gpu.model]]
-    if late:
-        states = ", ".join(f"GPU {gpu.index}: {gpu.fabric}" for gpu in late)
-        message = f"The NVSwitch fabric is not ready ({states}), so CUDA fails with error 802 or has no NVLink."
-        version = relevant(node, expected)[0].version
-        fix = f"On the host, start nvidia-fabricmanager of the driver's very version, {version}, and read its log."
-        yield Finding("nvlink", "fabric", Outcome.FAIL, message, (), fix)
-    elif short:
-        message = f"NVLinks are down, which slows collectives: {', '.join(short)}."
-        yield Finding("nvlink", "links", Outcome.WARN, message, (), "See `nvidia-smi nvlink --status`. " + _RESET)
-    elif linked:
-        yield Finding("nvlink", "links", Outcome.PASS, "No GPU has fewer active NVLinks than another of its model.")
-    if not late and any(gpu.fabric for gpu in gpus):
-        yield Finding("nvlink", "fabric", Outcome.PASS, "The NVSwitch fabric is ready.")
 
 
 def _refused(driver: Driver) -> bool:
     return driver.source == "NVML" and driver.code == MISMATCH
 
 
-def _state(gpu: Gpu) -> tuple[Outcome, str]:
+def _state(gpu: Gpu) -> tuple[Outcome, str, str]:
+    """Return the outcome, the rest of a sentence about the GPU, and the fix."""
     if gpu.error:
-        return Outcome.FAIL, f"is lost or needs a reset: {gpu.error}"
+        return Outcome.FAIL, f"is lost or needs a reset: {gpu.error}", RESET
     if gpu.ecc:
-        return Outcome.FAIL, f"has had {gpu.ecc} uncorrected ECC error{'s' * (gpu.ecc > 1)} since the driver was loaded"
+        errors = "error" if gpu.ecc == 1 else "errors"
+        return Outcome.FAIL, f"has had {gpu.ecc} uncorrected ECC {errors} since the driver was loaded", RESET
     if gpu.remapping == "failed":
-        return Outcome.FAIL, "has faulty memory that it could not remap"
+        return Outcome.FAIL, "has faulty memory that it could not remap", RESET
+
+    if gpu.recovery:
+        unlisted = (Outcome.FAIL, f"recovery action {gpu.recovery}", RESET)
+        outcome, action, fix = _RECOVERY_ACTIONS.get(gpu.recovery, unlisted)
+        return outcome, f"has had a fault, and the driver asks for {action}", fix
+
     if gpu.remapping:
-        return Outcome.WARN, "has a faulty memory row, which its next reset will remap"
+        return Outcome.WARN, "has a faulty memory row, which its next reset will remap", RESET
+    if gpu.retirement_pending:
+        return Outcome.WARN, "has a faulty memory page, which its next reset will retire", RESET
     if gpu.doubts:
-        return Outcome.UNKNOWN, f"may not be sound: {'; '.join(gpu.doubts)}"
+        return Outcome.UNKNOWN, f"may not be sound: {'; '.join(gpu.doubts)}", RESET
+
     if gpu.ecc is None:
-        return Outcome.SKIP, "answers, and no ECC counter of it can be read"
-    return Outcome.PASS, "answers, and has had no uncorrected ECC error"
+        return Outcome.SKIP, "answers, and no ECC counter of it can be read", ""
+    return Outcome.PASS, "answers, and has had no uncorrected ECC error", ""
 
 
 def _row(gpu: Gpu) -> str:

@@ -6,29 +6,25 @@ import json
 import os
 import re
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health.drivers import unanswered
 from envcheck.core.health.machine import names
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX, Timeouts, run_probe
 from envcheck.core.knowledge.gpu_errors import by_code
-from envcheck.core.probes.child import run_child
-from envcheck.core.probes.protocol import answers, script
 
 _BUSY = (2, 46)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
 _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
 _LACKS = "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
 
 
-def run_kernel(stack: str, cwd: str, seconds: float) -> list[Finding]:
-    deadline = time.monotonic() + seconds
+def run_kernel(stack: str, cwd: str, timeouts: Timeouts) -> list[Finding]:
     library = "libcuda.so.1" if stack == "cuda" else _in_rocm("libamdhip64")
     request = {"stack": stack, "library": library, "compilers": [_in_rocm("libhiprtc"), library]}
 
     def ask(gpu: int | None) -> dict[str, Any]:
-        return _ask({**request, "gpu": gpu, "deadline": deadline}, cwd, deadline - time.monotonic())
+        return _ask({**request, "gpu": gpu, "deadline": timeouts.deadline}, cwd, timeouts)
 
     start = ask(None)
     if start["result"] != "ok":
@@ -42,20 +38,33 @@ def run_kernel(stack: str, cwd: str, seconds: float) -> list[Finding]:
 
 
 def _in_rocm(stem: str) -> str:
-    """The copy in torch's wheel or in ROCm's folder, or else a name for the loader to find."""
-    folders = [*(f"{site}/torch/lib" for site in sys.path), f"{os.environ.get('ROCM_PATH') or '/opt/rocm'}/lib"]
-    folders += [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), f"/usr/lib/{os.uname().machine}-linux-gnu"]
-    found = (f"{at}/{name}" for at in folders for name in names(at) if re.fullmatch(rf"{stem}\.so(\.\d+)?", name))
-    return next(found, f"{stem}.so")
+    """Return the first copy of one of ROCm's libraries, or else a name for the loader to find."""
+    for directory in _rocm_directories():
+        for name in names(directory):
+            if re.fullmatch(rf"{stem}\.so(\.\d+)?", name):
+                return f"{directory}/{name}"
+    return f"{stem}.so"
 
 
-def _ask(request: dict[str, object], cwd: str, seconds: float) -> dict[str, Any]:
-    argv = [sys.executable, "-I", "-S", "-B", "-c", script("kernel_probe"), json.dumps(request)]
+def _rocm_directories() -> list[str]:
+    """Wheels come first, since they load their own copy: torch's, or the one in AMD's rocm-sdk-core."""
+    wheels = [f"{site}/torch" for site in sys.path]
+    wheels += [f"{site}/{name}" for site in sys.path for name in names(site) if name.startswith("_rocm_sdk_core")]
+    homes = [os.environ.get("ROCM_PATH"), os.environ.get("ROCM_HOME"), "/opt/rocm"]
+
+    directories = [f"{prefix}/lib" for prefix in (*wheels, *homes) if prefix]
+    directories += os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    return [*directories, f"{sys.prefix}/lib", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"]
+
+
+def _ask(request: dict[str, object], cwd: str, timeouts: Timeouts) -> dict[str, Any]:
     env = {name: value for name, value in os.environ.items() if name != "CUDA_DISABLE_PTX_JIT"}
-    ended = run_child(argv, env={**env, "CUDA_CACHE_DISABLE": "1"}, cwd=cwd, timeout=seconds, keep=4096)
-    said = {key: value for line in answers(ended.answer.decode("utf-8", "replace")) for key, value in line.items()}
-    if "result" not in said:
-        said["result"], said["detail"] = unanswered(ended, said.pop("step", ""))
+    env["CUDA_CACHE_DISABLE"] = "1"
+    lines, failure = run_probe("kernel_probe", [json.dumps(request)], env=env, cwd=cwd, timeouts=timeouts)
+
+    said = {key: value for line in lines for key, value in line.items()}
+    if failure and said.get("result", "ok") == "ok":
+        said.update(result=failure.state, step=failure.step, detail=failure.detail)
     return said
 
 
@@ -69,5 +78,13 @@ def _trouble(rule: str, subject: str, said: dict[str, Any], stack: str) -> Findi
     else:
         text = f"{detail}."
     outcome = Outcome.WARN if code in _BUSY else Outcome.FAIL
-    fix = known.fix if known else _LACKS if said["result"] in ("unable", "absent", "unknown") else _FIX
+    fix = known.fix if known else _choose_fix(said["result"], step)
     return Finding(rule, subject, outcome, f"On {subject}, {text}", (), fix)
+
+
+def _choose_fix(result: str, step: str) -> str:
+    if result in ("unable", "absent", "unknown"):
+        return _LACKS
+    if result == "slow":
+        return SLOW_FIX
+    return START_FIX if step == BEFORE_FIRST_STEP else _FIX

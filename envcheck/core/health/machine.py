@@ -9,6 +9,8 @@ import errno
 import os
 import re
 import resource
+import stat
+from typing import Mapping, Sequence
 
 from envcheck.core.health.records import UNLIMITED, Gpu, Limits, Node, Port
 
@@ -25,6 +27,8 @@ _PEER_MEMORY = {
 }
 _LINK_LAYERS = {"InfiniBand": "infiniband", "Ethernet": "roce"}  # EFA names none
 _KFD_NODES = "/sys/class/kfd/kfd/topology/nodes"
+# A Jetson up to Orin computes through nvgpu. NVIDIA's other kernel module only drives its display, and it has no UVM.
+_NVGPU_DEVICES = ("/dev/nvgpu", "/dev/nvhost-ctrl-gpu")
 
 
 def text(path: str) -> str:
@@ -58,7 +62,56 @@ def read_machine(root: str = "", *, opens: bool = False) -> Node:
         unread=f"{hidden[0]} may not be read" if hidden else "" if names(root + "/sys") else "/sys is not mounted",
         gpudirect=_gpudirect(root),
         limits=_limits(root),
+        lacks_uvm=_lacks_uvm(root, paths),
     )
+
+
+def has_nvgpu(root: str = "") -> bool:
+    return any(os.path.exists(root + path) for path in _NVGPU_DEVICES)
+
+
+def _lacks_uvm(root: str, devices: Sequence[str]) -> bool:
+    has_gpu = any(re.fullmatch(r"/dev/nvidia\d+", path) for path in devices)
+    if not has_gpu or "/dev/nvidia-uvm" in devices or has_nvgpu(root):
+        return False
+    return not _can_make_devices(root)
+
+
+def _can_make_devices(root: str) -> bool:
+    """Whether libcuda could make a device file that it lacks, as root or through the setuid nvidia-modprobe.
+
+    A container has a /dev of its own, on tmpfs, and may not open a device that it was not given.
+    """
+    filesystems = re.findall(r"(?m)^\S+ /dev (\S+) ", text(root + "/proc/self/mounts"))
+    if filesystems[-1:] != ["devtmpfs"] or not _in_initial_user_namespace(root):
+        return False
+
+    status = text(root + "/proc/self/status")
+    if re.search(r"(?m)^Uid:\s+\d+\s+0\s", status):
+        return True
+    if re.search(r"(?m)^NoNewPrivs:\s+1", status):
+        return False
+    try:
+        return bool(os.stat(root + "/usr/bin/nvidia-modprobe").st_mode & stat.S_ISUID)
+    except OSError:
+        return False
+
+
+def _in_initial_user_namespace(root: str) -> bool:
+    return text(root + "/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
+
+
+def nccl_setting(name: str, env: Mapping[str, str], root: str = "") -> str:
+    """Return a variable as NCCL gets it: from the environment, or else the user's nccl.conf, or else the system's."""
+    if name in env:
+        return env[name]
+
+    own_file = env.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf")
+    for path in (own_file, "/etc/nccl.conf"):
+        setting = re.search(rf"(?m)^{name}=([^\r\n]*)", text(root + path))
+        if setting:
+            return setting.group(1)
+    return ""
 
 
 def module_version(root: str = "") -> str:
@@ -162,7 +215,7 @@ def _limits(root: str) -> Limits:
         shm = 0 if error.errno == errno.ENOENT else None
     effective = re.search(r"CapEff:\s*([0-9a-f]+)", text(root + "/proc/self/status"))
     # A capability that is held only in a user namespace, as under rootless Podman, does not lift the limit.
-    initial = text(root + "/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
+    initial = _in_initial_user_namespace(root)
     ipc_lock = bool(effective and initial and int(effective.group(1), 16) >> CAP_IPC_LOCK & 1)
     limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0], resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     memlock, files = (UNLIMITED if limit == resource.RLIM_INFINITY else limit for limit in limits)

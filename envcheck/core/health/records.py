@@ -23,10 +23,13 @@ class Gpu:
     mig: bool = False
     instances: tuple[str, ...] = ()  # the UUIDs of its MIG instances
     links: int | None = None  # active NVLinks
-    fabric: str = ""  # its registration with NVSwitches: not started, in progress, failed or completed
+    fabric: str = ""  # its registration with NVSwitches: not started, in progress, failed, degraded or completed
     error: str = ""  # why it cannot be used
     doubts: tuple[str, ...] = ()  # questions that it should have answered
     seen: int = 1  # how many of the job's devices it gives
+    fabric_health: str = ""  # healthy, limited or unhealthy
+    recovery: int = 0  # what the driver says that it needs, as nvmlDeviceGpuRecoveryAction_t; 0 is nothing
+    retirement_pending: bool = False  # a faulty page of memory is still in use
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Driver:
 
     stack: str = "cuda"  # or rocm
     source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD; in rules also CUDA or HIP
-    state: str = "absent"  # answered, error, crash or hang; unknown if the question could not be put
+    state: str = "absent"  # answered, error, crash, hang or slow; unknown if the question could not be put
     code: int | None = None  # the source's own
     detail: str = ""
     library: str = ""
@@ -43,6 +46,8 @@ class Driver:
     cuda: str = ""  # the newest CUDA that it runs; "none" if there is no libcuda
     gpus: tuple[Gpu, ...] = ()
     selection: str = ""  # the variables that choose among the GPUs, as NAME=value
+    step: str = ""  # in which the probe crashed or ran out of time
+    cuda_buses: tuple[str, ...] = ()  # of the GPUs that CUDA sees; asked only where its order may not be NVML's
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,7 @@ class Node:
     unread: str = ""  # why the ports could not be listed
     gpudirect: str = ""  # nvidia_peermem, nv_peer_mem or DMA-BUF
     limits: Limits | None = None
+    lacks_uvm: bool = False  # CUDA needs /dev/nvidia-uvm, which is not there, and which this job cannot make
 
 
 class Expected(NamedTuple):

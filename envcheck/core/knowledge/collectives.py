@@ -95,5 +95,7 @@ OF_THE_TEST = (
 
 # Before 2.6 there is no "Using network", and only the network that was taken says "Using".
 NCCL_NETWORK = (re.compile(r"NCCL INFO Using network (.+)"), re.compile(r"NCCL INFO NET/(\w+) : Using[ \[]"))
+NCCL_OFI_PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")  # as aws-ofi-nccl logs it
+SOCKET_PROVIDERS = ("tcp", "sockets", "udp")  # of libfabric
 NCCL_TRANSPORT = re.compile(r"NCCL INFO (?:Ring|Channel) .* via (P2P|SHM|NET/[^/\s]+|direct shared memory)")
 NCCL_WARNING = re.compile(r"NCCL WARN .*")

@@ -36,6 +36,10 @@ TOOLKITS = (
     *_major("580", 75, "13.4 615 9.4", "13.5 620 9.5"),
 )
 
+# JetPack 6 keeps branch 540 while its CUDA moves on. From each of these drivers on, the release that it runs.
+# Source: published output of nvidia-smi on Orin, as in ollama/ollama#9503. Read on 2026-12-29.
+JETPACK_RELEASES = (("540.4", "12.6"),)
+
 # The first CUDA release that knows each compute capability. Its driver is the first to run the GPU.
 FIRST_RELEASE = {
     75: "10.0",

@@ -29,8 +29,14 @@ CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "co
 COMPAT_FOLDER = "/usr/local/cuda/compat"
 GKE_FOLDER = "/usr/local/nvidia/lib64"
 # A GPU is within reach if all of one row exist. Run as root, libcuda makes /dev/nvidiactl even with no driver, and
-# every container on a GPU machine sees /proc/driver. gVisor gives only `params` there. /dev/dxg is WSL's.
-NVIDIA_MARKS = (*(("/dev/nvidiactl", f"/proc/driver/nvidia/{name}") for name in ("version", "params")), ("/dev/dxg",))
+# every container on a GPU machine sees /proc/driver. gVisor gives only `params` there.
+# WSL has /dev/dxg for the GPU of any vendor. NVIDIA's shows by its libcuda: WSL's own, or one put into a container.
+_WSL_DIRECTORIES = ("/usr/lib/wsl/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
+NVIDIA_MARKS = (
+    ("/dev/nvidiactl", "/proc/driver/nvidia/version"),
+    ("/dev/nvidiactl", "/proc/driver/nvidia/params"),
+    *(("/dev/dxg", f"{directory}/libcuda.so.1") for directory in _WSL_DIRECTORIES),
+)
 GPU_MARKS = (*NVIDIA_MARKS, ("/dev/kfd",))
 
 

@@ -45,7 +45,18 @@ VERBS_VARIABLE = (2, 30)  # tries NCCL_IBVERBS_LIB first
 HOME_VARIABLE = (2, 30)  # "~" is HOME, where it was the account's home
 CONF_CRLF = (2, 30)  # drops a carriage return at the end of a line of nccl.conf
 
-SETTINGS = ("NCCL_IB_DISABLE", "NCCL_IBEXT_DISABLE", "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_IBVERBS_LIB", "FI_PROVIDER")
+SETTINGS = (
+    "NCCL_IB_DISABLE",
+    "NCCL_IBEXT_DISABLE",
+    "NCCL_IB_HCA",
+    "NCCL_NET",
+    "NCCL_NET_PLUGIN",
+    "NCCL_IBVERBS_LIB",
+    "NCCL_SHM_DISABLE",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_CUMEM_HOST_ENABLE",
+    "FI_PROVIDER",
+)
 OWN_SWITCH = rb"NCCL_IBEXT_DISABLE"  # which the plugin of HPC-X reads in place of NCCL_IB_DISABLE
 
 VERBS_LIBRARIES = ("libibverbs", "librdmacm", "libibumad", "libmlx4", "libmlx5", "libefa")

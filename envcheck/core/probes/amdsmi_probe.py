@@ -132,4 +132,4 @@ def main(command: str, *folders: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[2:])
-    os._exit(0)
+    say(step="exit")  # the libraries' exit handlers run, as they do in a job

@@ -29,7 +29,7 @@ class OnCpu(Exception):
 
 
 def say(**answer: object) -> None:
-    data = b"\n" + json.dumps(answer).encode() + b"\n"
+    data = b"\0\n" + json.dumps(answer).encode() + b"\n"  # the NUL is a beat for `pace`
     while data:
         data = data[os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), data) :]
 
@@ -159,7 +159,8 @@ def difference(operation: str, found: list[float], expected: list[float]) -> str
     return f"value {wrong[0]} is {found[wrong[0]]:g}, not {expected[wrong[0]]:g} ({len(wrong)} of {len(found)} differ)"
 
 
-def run(name: str, gpu: bool) -> None:
+def run(name: str, gpu: bool) -> bool:
+    """Return whether all values are right."""
     say(step="the import")
     module = importlib.import_module(name)
     say(step="the start")
@@ -173,17 +174,19 @@ def run(name: str, gpu: bool) -> None:
         wrong = difference(operation, flat(framework.get(result)), expected)
         if wrong:
             say(result="wrong", detail=wrong)
-            return
+            return False
         checked.append(operation)
         say(checked=checked)
-    say(result="ok")
+    say(result="ok", step="exit")
+    return True
 
 
 def main() -> None:
     request = json.loads(sys.argv.pop())
     sys.path[:] = _JOB_PATH
     try:
-        run(request["framework"], request["device"] == "gpu")
+        if run(request["framework"], request["device"] == "gpu"):
+            return  # the libraries' exit handlers run, as they do in a job
     except OnCpu as error:
         say(result="cpu", detail=str(error))
     except Exception as error:

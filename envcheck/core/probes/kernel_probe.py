@@ -71,7 +71,7 @@ class Stop(Exception):
 
 
 def say(**answer: object) -> None:
-    data = b"\n" + json.dumps(answer).encode() + b"\n"
+    data = b"\0\n" + json.dumps(answer).encode() + b"\n"  # the NUL is a beat for `pace`
     while data:
         data = data[os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), data) :]
 
@@ -257,12 +257,13 @@ def run(request: dict[str, Any]) -> None:
 def main() -> None:
     try:
         run(json.loads(sys.argv[1]))
-        say(result="ok")
+        say(result="ok", step="exit")
+        return  # the libraries' exit handlers run, as they do in a job
     except Stop as stop:
         say(**stop.answer)
     except Exception as error:
         say(result="unable", detail=f"{type(error).__name__}: {error}")
-    os._exit(0)  # the kernel frees the GPU, and a sick driver's exit handlers may hang
+    os._exit(0)  # the fault is known, and a sick driver's exit handlers may hang
 
 
 if __name__ == "__main__":

@@ -27,6 +27,15 @@ UNUSABLE = (15, 16)  # lost, and in need of a reset
 ABSENT = (6, 9, NO_LIBRARY, 28)
 CUDA_ABSENT = (34, 100)  # CUresult: a stub, and no device
 FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
+FABRIC_SUMMARIES = {1: "healthy", 2: "unhealthy", 3: "limited"}
+RECOVERY_ACTION_FIELD = 230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of pynvml do not name
+CUDA_NOT_READY = 802
+# From the newest, which tells the most. A driver refuses a version of the structure that it does not know.
+FABRIC_CALLS = (
+    ("nvmlDeviceGetGpuFabricInfoV", "c_nvmlGpuFabricInfo_v3_t"),
+    ("nvmlDeviceGetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t"),
+    ("nvmlDeviceGetGpuFabricInfo", "c_nvmlGpuFabricInfo_t"),
+)
 
 # All of pynvml that is used below. What is not named here, or reached from here, is not compiled.
 USED = """NVMLError nvmlInit nvmlSystemGetDriverVersion nvmlSystemGetCudaDriverVersion nvmlSystemGetCudaDriverVersion_v2
@@ -34,7 +43,8 @@ nvmlDeviceGetCount nvmlDeviceGetHandleByIndex nvmlDeviceGetName nvmlDeviceGetUUI
 nvmlDeviceGetMemoryInfo nvmlDeviceGetTotalEccErrors nvmlDeviceGetRemappedRows nvmlDeviceGetMigMode
 nvmlDeviceGetMaxMigDeviceCount nvmlDeviceGetMigDeviceHandleByIndex nvmlDeviceGetNvLinkState nvmlDeviceGetGpuFabricInfo
 nvmlDeviceGetGpuFabricInfoV c_nvmlGpuFabricInfo_t c_nvmlGpuFabricInfoV_t NVML_NVLINK_MAX_LINKS
-NVML_MEMORY_ERROR_TYPE_UNCORRECTED NVML_VOLATILE_ECC"""
+NVML_MEMORY_ERROR_TYPE_UNCORRECTED NVML_VOLATILE_ECC c_nvmlGpuFabricInfo_v3_t nvmlDeviceGetFieldValues
+nvmlDeviceGetRetiredPagesPendingStatus"""
 # A statement at the top level, with the name that it defines. Error classes are made by listing NVML_ERROR_*.
 _STATEMENT = re.compile(
     r"^((?:@.*\n)*(?:(?:def|class|from \S+ import) (\w+)(?![\w,])|(?!NVML_ERROR_)(\w+)[ \t]*=|[^\s#])"
@@ -113,10 +123,16 @@ class Nvml:
     def report(self) -> None:
         try:
             self.call("nvmlInit")
-            version = self.call("nvmlSystemGetDriverVersion")
-            say(driver={"version": version, "cuda": self.cuda(), "library": mapped("libnvidia-ml")})
-            for index in range(self.call("nvmlDeviceGetCount")):
-                self.report_gpu(index)
+            say(driver={"version": self.driver_version(), "cuda": self.cuda(), "library": mapped("libnvidia-ml")})
+
+            gpus = list(filter(None, map(self.read_gpu, range(self.call("nvmlDeviceGetCount")))))
+            if may_lack_fabric_manager(gpus) and start_cuda()[1] == CUDA_NOT_READY:
+                gpus = [{**gpu, "fabric": "not started"} for gpu in gpus]
+            for gpu in gpus:
+                say(gpu=gpu)
+
+            if cuda_may_reorder(gpus):
+                say(driver={"cuda_buses": read_cuda_buses()})
             say(driver={"state": "answered"})
         except self.binding.NVMLError as error:
             state, detail = "absent" if error.value in ABSENT else "error", self.explain(error)
@@ -125,6 +141,14 @@ class Nvml:
                     return
                 detail = why_not_loaded("libnvidia-ml.so.1")
             say(driver={"state": state, "code": error.value, "detail": detail, "library": mapped("libnvidia-ml")})
+
+    def driver_version(self) -> str:
+        try:
+            return str(self.call("nvmlSystemGetDriverVersion"))
+        except self.binding.NVMLError as error:
+            if error.value in NO_ANSWER:  # as under JetPack 6.0
+                return ""
+            raise
 
     def cuda(self) -> str:
         """The second version of the call asks the libcuda that loads, which may be a forward-compatibility one."""
@@ -136,7 +160,7 @@ class Nvml:
         code = self.ask("nvmlSystemGetCudaDriverVersion")
         return release(code) if code else ""
 
-    def report_gpu(self, index: int) -> None:
+    def read_gpu(self, index: int) -> dict[str, Any] | None:
         self.doubts, self.step = [], ""
         gpu: dict[str, Any] = {"index": index}
         try:
@@ -144,19 +168,37 @@ class Nvml:
             gpu["uuid"] = self.ask("nvmlDeviceGetUUID", handle) or ""
             gpu["model"] = self.ask("nvmlDeviceGetName", handle) or ""
             gpu["bus"] = os.fsdecode(getattr(self.ask("nvmlDeviceGetPciInfo", handle), "busId", ""))
-            gpu.update(self.memory(handle), **self.mig(handle), links=self.links(handle), fabric=self.fabric(handle))
+            gpu.update(self.memory(handle))
+            gpu.update(self.mig(handle))
+            gpu["links"] = self.links(handle)
+            gpu.update(self.fabric(handle))
+            gpu["recovery"] = self.recovery_action(handle)
         except self.binding.NVMLError as error:
             if error.value == NO_PERMISSION:  # counted, and someone else's
-                return
+                return None
             gpu["error"] = self.explain(error)
-        say(gpu={**gpu, "doubts": sorted(set(self.doubts))})
+        return {**gpu, "doubts": sorted(set(self.doubts))}
 
     def memory(self, handle: object) -> dict[str, object]:
         total = getattr(self.ask("nvmlDeviceGetMemoryInfo", handle), "total", None)
         kind = self.binding.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, self.binding.NVML_VOLATILE_ECC
         ecc = self.ask("nvmlDeviceGetTotalEccErrors", handle, *kind)
         _, _, pending, failed = self.ask("nvmlDeviceGetRemappedRows", handle) or (0, 0, 0, 0)
-        return {"memory": total, "ecc": ecc, "remapping": "failed" if failed else "pending" if pending else ""}
+        return {
+            "memory": total,
+            "ecc": ecc,
+            "remapping": "failed" if failed else "pending" if pending else "",
+            "retirement_pending": bool(self.ask("nvmlDeviceGetRetiredPagesPendingStatus", handle)),
+        }
+
+    def recovery_action(self, handle: object) -> int:
+        """Each field has a status of its own, which is an error on a driver that is too old for it."""
+        fields = self.ask("nvmlDeviceGetFieldValues", handle, [RECOVERY_ACTION_FIELD])
+        if fields is None:
+            return 0
+        if fields[0].nvmlReturn in UNUSABLE:
+            raise self.binding.NVMLError(fields[0].nvmlReturn)
+        return 0 if fields[0].nvmlReturn else int(fields[0].value.uiVal)
 
     def mig(self, handle: object) -> dict[str, object]:
         if not (self.ask("nvmlDeviceGetMigMode", handle) or [0])[0]:
@@ -170,17 +212,79 @@ class Nvml:
         states = [self.ask("nvmlDeviceGetNvLinkState", handle, link) for link in numbers]
         return states.count(1) if any(state is not None for state in states) else None
 
-    def fabric(self, handle: object) -> str:
-        """The older call comes first: the newer takes a version of its structure that the driver may not know."""
-        for name in ("GpuFabricInfo", "GpuFabricInfoV"):
-            structure = getattr(self.binding, f"c_nvml{name}_t", None)
-            info = structure() if structure else None
-            if info is not None and self.ask("nvmlDeviceGet" + name, handle, ctypes.byref(info)) is not None:
-                state = FABRIC_STATES.get(info.state & 0xFF, "")  # one byte in nvml.h; pynvml reads the padding too
-                if state == "completed" and info.status:
-                    return "" if info.status == NOT_SUPPORTED else "failed"
-                return state
-        return ""
+    def fabric(self, handle: object) -> dict[str, str]:
+        for call, structure in FABRIC_CALLS:
+            if not hasattr(self.binding, structure):
+                continue
+            info = getattr(self.binding, structure)()
+            if self.ask(call, handle, ctypes.byref(info)) is not None:
+                return read_fabric(info)
+        return {}
+
+
+def read_fabric(info: Any) -> dict[str, str]:
+    state = FABRIC_STATES.get(info.state & 0xFF, "")  # one byte in nvml.h; pynvml reads the padding too
+    if state != "completed":
+        return {"fabric": state}
+    if info.status:
+        # subdevice_ctrl_gpu_kernel.c in NVIDIA/open-gpu-kernel-modules gives NOT_SUPPORTED for a degraded GPU.
+        return {"fabric": "degraded" if info.status == NOT_SUPPORTED else "failed"}
+
+    summary = FABRIC_SUMMARIES.get(getattr(info, "healthSummary", 0))
+    return {"fabric": state, "fabric_health": summary or summarize_health(getattr(info, "healthMask", 0))}
+
+
+def summarize_health(mask: int) -> str:
+    """Sum up NVML_GPU_FABRIC_HEALTH_MASK_* for an older driver, as nvlinkGetFabricHealthSummary does in a newer one."""
+    degraded_bandwidth, route_recovery, route_unhealthy, access_timeout = (
+        mask >> shift & 3 == 1 for shift in (0, 2, 4, 6)
+    )
+    misconfigured = mask >> 8 & 0xF > 1
+
+    if route_unhealthy or access_timeout or misconfigured:
+        return "unhealthy"
+    if degraded_bandwidth or route_recovery:
+        return "limited"
+    return "healthy" if mask else ""
+
+
+def may_lack_fabric_manager(gpus: list[dict[str, Any]]) -> bool:
+    """Before Hopper, NVML has no state of the fabric. Fabric Manager trains the links, so without it none is active."""
+    on_board = [gpu for gpu in gpus if "SXM" in gpu.get("model", "") and not gpu.get("mig")]
+    return len(on_board) > 1 and not any(gpu.get("links") or gpu.get("fabric") for gpu in on_board)
+
+
+def cuda_may_reorder(gpus: list[dict[str, Any]]) -> bool:
+    """By default CUDA numbers the fastest model first, and NVML goes by the PCI bus."""
+    has_numbers = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()[:1].isdecimal()
+    is_mixed = len({gpu.get("model") for gpu in gpus}) > 1
+    return has_numbers and is_mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+
+
+def start_cuda() -> tuple[Any, int | None]:
+    """Return libcuda and the result of cuInit, or None twice if there is no libcuda."""
+    say(step="cuInit")
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None, None
+    return cuda, cuda.cuInit(0)
+
+
+def read_cuda_buses() -> list[str]:
+    """Return the PCI address of each GPU that CUDA sees, or none if it does not tell."""
+    cuda, code = start_cuda()
+    count, device, bus = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(32)
+    say(step="cuDeviceGetPCIBusId")
+    if code != 0 or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+
+    buses = []
+    for number in range(count.value):
+        if cuda.cuDeviceGet(ctypes.byref(device), number) or cuda.cuDeviceGetPCIBusId(bus, len(bus), device):
+            return []
+        buses.append(os.fsdecode(bus.value))
+    return buses
 
 
 def why_not_loaded(name: str) -> str:
@@ -217,4 +321,5 @@ def report_libcuda() -> bool:
 if __name__ == "__main__":
     signal.setitimer(signal.ITIMER_REAL, max(0.001, float(sys.argv[1]) - time.monotonic()))
     Nvml(load(sys.stdin.buffer.read().decode())).report()
-    os._exit(0)  # the driver's handlers at exit can only add a hang
+    say(step="exit")
+    ctypes.CDLL(None).exit(0)  # runs the libraries' exit handlers, as a job does, and skips Python's slow teardown

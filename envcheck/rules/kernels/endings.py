@@ -4,6 +4,7 @@ import re
 
 from envcheck.core.facts.kernels import Driver, Ending
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX
 from envcheck.core.knowledge.gpu_errors import NO_DEVICE, by_code
 from envcheck.rules.registry import finding
 from envcheck.rules.wording import line
@@ -33,10 +34,18 @@ def explained(stack: str, ending: Ending) -> tuple[str, str]:
     if ending.result == "wrong":
         fix = f"Take this GPU out of service and run the vendor's diagnostics. {log}."
         return f"wrong values from {step}: {ending.detail}.", fix
+    if step == BEFORE_FIRST_STEP:
+        return stopped(ending), START_FIX
     if step.startswith("hiprtc"):
         return stopped(ending), "Use a ROCm that supports this GPU: hiprtc crashes on a target that it does not know."
     slow = " If the machine is only slow, raise --timeout." * (ending.result == "hang")
     return stopped(ending), f"{log}, and check that the library is of the kernel driver's release.{slow}"
+
+
+def too_slow(subject: str, question: str, ending: Ending) -> Finding:
+    """Running out of time is no fault, and no pass either."""
+    message = f"Whether {question} is not known: the time was up during {ending.step}."
+    return finding(subject, Outcome.UNKNOWN, message, printed(ending), SLOW_FIX, declared=True)
 
 
 def stopped(ending: Ending) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.kernels import FrameworkRun
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, START_FIX
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.rules.case import Case
 from envcheck.rules.causes import failure_of
-from envcheck.rules.kernels.endings import deferred, first_line, printed, stopped
+from envcheck.rules.kernels.endings import deferred, first_line, printed, stopped, too_slow
 from envcheck.rules.kernels.gpus import is_asked
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import listed
@@ -44,6 +45,9 @@ def _judge(case: Case, run: FrameworkRun) -> Finding:
     if ending.result == "unable":
         message = f"Whether {name} computes on {run.gpu} is not known: {first_line(ending.detail)}"
         return finding(name, Outcome.UNKNOWN, message, (), "Make the job's Python start.", declared=is_asked(case))
+    if ending.result == "slow":
+        return too_slow(name, f"{name} computes on {run.gpu}", ending)
+
     message, fix = _explained(run)
     cause = failure_of(case, _CAUSES, lambda subject: bool({name, *_SHARED} & {*subject.replace(",", " ").split()}))
     if cause and ending.result != "wrong":
@@ -55,6 +59,8 @@ def _explained(run: FrameworkRun) -> tuple[str, str]:
     name, ending = run.framework, run.ending
     library = _LIBRARIES.get((run.stack, ending.step), "GPU libraries")
     fix = f"Reinstall {name} with the {library} that its release requires, and keep other copies off the search path."
+    if ending.step == BEFORE_FIRST_STEP:
+        fix = START_FIX
     if ending.result == "wrong":
         message = f"On {run.gpu}, {name} gets wrong values from {ending.step}: {ending.detail}."
         return message, f"{fix} If it stays, run the vendor's diagnostics on this GPU."

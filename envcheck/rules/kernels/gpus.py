@@ -7,11 +7,12 @@ from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.gpus import hidden
+from envcheck.core.health.probing import EXIT
 from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
 from envcheck.rules.causes import failure_of
-from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed
+from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed, too_slow
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import count, line, listed
@@ -134,31 +135,45 @@ def gpu_start(case: Case) -> Iterator[Finding]:
     """The CUDA driver or HIP loads, and does not start.
 
     Cause: cuInit or hipInit returns an error other than "no device", crashes or hangs. The usual ones are 34 (a
-    stub), 802 (Fabric Manager is down), and 803 and 804 (the library does not fit the kernel module).
+    stub), 802 (Fabric Manager is down), and 803 and 804 (the library does not fit the kernel module). A crash
+    when the process exits counts too. A crash of the other vendor's library only warns.
 
     Fix: The finding gives the fix for the error.
     """
-    drivers = _relevant(case)
-    spare = not _wanted(case) and any(driver.gpus for driver in drivers)
-    for driver in drivers:
-        start, api = driver.start, APIS[driver.stack]
-        if driver.gpus or finds_none(driver) or spare:
-            continue
-        if start.result == "unable":
-            if driver is next(each for each in drivers if each.start.result == "unable"):
-                fix = "Give the Python that runs the collector its ctypes module, and libraries that it can start with."
-                message = f"Whether {api} starts is not known: {first_line(start.detail)}"
-                yield finding(driver.stack, Outcome.UNKNOWN, message, (), fix, declared=is_asked(case))
-            continue
-        why, fix = explained(driver.stack, start)
-        message = f"{api} does not start: {why}"
-        cause = failure_of(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
-        cause = cause or _cause_on_the_node(case, driver)
-        yield (
-            deferred(driver.stack, message, cause)
-            if cause
-            else finding(driver.stack, Outcome.FAIL, message, _evidence(driver), fix)
-        )
+    needed = [driver for driver in _relevant(case) if not finds_none(driver)]
+    if not _wanted(case) and any(driver.gpus for driver in needed):
+        needed = []
+
+    unstarted = [driver for driver in needed if not driver.gpus]
+    unable = [driver for driver in unstarted if driver.start.result == "unable"]
+    for driver in unstarted:
+        if driver not in unable[1:]:  # they share their cause
+            yield _not_started(case, driver)
+
+    for driver in case.facts.kernels.drivers if case.facts.kernels else ():
+        if driver not in needed and driver.start.result == "crash":
+            found = _not_started(case, driver)
+            yield replace(found, outcome=Outcome.WARN) if found.outcome is Outcome.FAIL else found
+
+
+def _not_started(case: Case, driver: Driver) -> Finding:
+    start, api = driver.start, APIS[driver.stack]
+    if start.result == "unable":
+        fix = "Give the Python that runs the collector its ctypes module, and libraries that it can start with."
+        message = f"Whether {api} starts is not known: {first_line(start.detail)}"
+        return finding(driver.stack, Outcome.UNKNOWN, message, (), fix, declared=is_asked(case))
+
+    # NVML brings the GPUs up just as CUDA does. If the time was too short for it, it is for CUDA too.
+    if start.result == "slow" or (start.result == "hang" and _listed(case, driver.stack).state == "slow"):
+        return too_slow(driver.stack, f"{api} starts", start)
+
+    why, fix = explained(driver.stack, start)
+    message = f"{api} does not end cleanly: {why}" if start.step == EXIT else f"{api} does not start: {why}"
+    cause = failure_of(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
+    cause = cause or _cause_on_the_node(case, driver)
+    if cause:
+        return deferred(driver.stack, message, cause)
+    return finding(driver.stack, Outcome.FAIL, message, _evidence(driver), fix)
 
 
 def _evidence(driver: Driver) -> list[str]:
@@ -195,6 +210,9 @@ def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
         fix = "Install hiprtc and comgr of a ROCm that supports this GPU, and make TMPDIR writable."
         fix = fix if driver.stack == "rocm" else "Free some memory on the machine, and run it again."
         return finding(name, Outcome.UNKNOWN, message, evidence + printed(ending), fix, declared=is_asked(case))
+    if ending.result == "slow":
+        return too_slow(name, f"{title} runs a kernel", ending)
+
     why, fix = explained(driver.stack, ending)
     cause = failure_of(case, ["gpu-state"], _same_card(case, driver, gpu).__contains__)
     if cause:

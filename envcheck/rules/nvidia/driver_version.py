@@ -123,6 +123,8 @@ def _on_host(case: Case, host: Host, compat: DriverFile, found: Winner) -> Findi
     )
     if host.driver and numbers(host.driver) == numbers(compat.version):
         return verdict(Outcome.PASS, ", and is the host's own release.")
+    if not host.source and _has_run_a_kernel(case, compat):
+        return verdict(Outcome.PASS, f", and has run a kernel over driver {host.driver}.")
     accepted = compat_accepts(case, compat, host.driver) if host.driver else None
     if accepted is False and host.driver:
         accepts = f"it accepts only the branches {listed([str(b) for b in compat.branches], 9)}"
@@ -138,6 +140,11 @@ def _on_host(case: Case, host: Host, compat: DriverFile, found: Winner) -> Findi
     if accepted is None:
         return verdict(Outcome.UNKNOWN, f", and does not say whether it accepts driver {host.driver}.", remove)
     return verdict(Outcome.PASS, f", and accepts driver {host.driver}.")
+
+
+def _has_run_a_kernel(case: Case, compat: DriverFile) -> bool:
+    cuda = case.facts.kernels.driver("cuda") if case.facts.kernels else None
+    return cuda is not None and cuda.library == compat.copy.path and bool(cuda.sound)
 
 
 def _under_cdi(case: Case, host: Host) -> list[Finding]:

@@ -35,7 +35,7 @@ def searches(case: Case, name: str = LIBCUDA) -> list[DriverSearch]:
 def winner(case: Case, search: DriverSearch, host: Host) -> Winner:
     # On a live system the driver that is there is its own host's, which a declared host would replace.
     own = ("driver", "injected") if case.facts.system.kind in ("node", "container") else ("injected",)
-    files = [file for file in search.files if host.runtime == "none" or file.kind not in own]
+    files = [file for file in search.files if host.runtime == "none" or not (file.kind in own or file.by_toolkit)]
     early = [file for file in files if file.copy.via not in ("cache", "default")]
     if host.runtime == "apptainer":
         return Winner(next((file for file in early if file.copy.via != "runpath"), None))
@@ -94,4 +94,4 @@ def _without_ldconfig(search: DriverSearch, files: list[DriverFile], host: Host)
         return Winner(next((f for f in files if f.copy.via in before or 0 < f.copy.entry < search.gke_entry), None))
     if files and files[0].kind in ("driver", "injected") and host.runtime == "none":
         return Winner(None)
-    return Winner(files[0]) if files else Winner(None, found=False)
+    return Winner(files[0], by_hook=files[0].by_toolkit) if files else Winner(None, found=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts import EntryPoint
-from envcheck.core.knowledge.cuda import FIRST_RELEASE, Toolkit
+from envcheck.core.knowledge.cuda import FIRST_RELEASE, JETPACK_RELEASES, Toolkit
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
@@ -75,6 +75,10 @@ def toolkit_of(case: Case, version: str) -> Toolkit | None:
 
 def toolkit_of_driver(case: Case, driver: str) -> Toolkit | None:
     """The newest release that came with this branch or an earlier one."""
+    for first, release in reversed(JETPACK_RELEASES):
+        if numbers(driver)[0] == numbers(first)[0] and numbers(driver) >= numbers(first):
+            return toolkit_of(case, release)
+
     rows = [row for row in case.matrix.vendor.toolkits if numbers(row.driver)[0] <= numbers(driver)[0]]
     return rows[-1] if rows else None
 
@@ -87,6 +91,11 @@ def driver_for_ptx(case: Case, ptx: str) -> str | None:
     """The first branch that compiles this PTX."""
     rows = (row for row in case.matrix.vendor.toolkits if numbers(row.ptx) >= numbers(ptx))
     return next((str(numbers(row.driver)[0]) for row in rows), None)
+
+
+def compiles_ptx(case: Case, driver: str, ptx: str) -> bool:
+    toolkit = toolkit_of_driver(case, driver)
+    return toolkit is not None and numbers(toolkit.ptx) >= numbers(ptx)
 
 
 def at_least(version: str, floor: str) -> bool:

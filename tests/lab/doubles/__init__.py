@@ -1,11 +1,13 @@
 """Compiled doubles of hardware libraries, built against the vendors' real headers.
 
-The doubles of libcuda and HIP keep device memory in host memory, and read two variables at run time:
+The doubles of libcuda and HIP keep device memory in host memory, and read these variables at run time:
 
     DOUBLE_GPUS    how many GPUs there are; 1 by default. CUDA_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES hide some.
     DOUBLE_FAULT   faults, separated by commas, each CALL:WHAT or CALL:WHAT@GPU. CALL is the name without `_v2`.
-                   WHAT is an error code, `crash`, `hang` or `exit`; for a launch or a copy also `wrong`,
-                   and for a launch `idle`, which does nothing and reports success.
+                   WHAT is an error code, `crash`, `hang`, `exit`, `exitcrash` (a crash when the process exits) or
+                   `sleepSECONDS`; for a launch or a copy also `wrong`, and for a launch `idle`, which does nothing
+                   and reports success.
+    DOUBLE_FIRST_BUS   the PCI bus of CUDA's first visible GPU; 7 by default. In NVML's double, GPU 0 is on bus 1.
 """
 
 import hashlib

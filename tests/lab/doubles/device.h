@@ -13,6 +13,8 @@ static int same_call(const char *one, const char *other) {
     return length == strcspn(other, "_") && !strncmp(one, other, length);
 }
 
+static void crash(void) { raise(SIGSEGV); }
+
 /* The error that DOUBLE_FAULT gives this call on this GPU, WRONG, IDLE, or 0. */
 static int fault(const char *call, int gpu) {
     char *list = strdup(getenv("DOUBLE_FAULT") ?: ""), *rest = list, name[64], what[16];
@@ -22,6 +24,8 @@ static int fault(const char *call, int gpu) {
         if (fields < 2 || !same_call(name, call) || (fields == 3 && only != gpu)) continue;
         if (!strcmp(what, "crash")) raise(SIGSEGV);
         if (!strcmp(what, "exit")) _exit(0);
+        if (!strcmp(what, "exitcrash")) atexit(crash);
+        if (!strncmp(what, "sleep", 5)) usleep(atof(what + 5) * 1e6);
         if (!strcmp(what, "hang")) for (signal(SIGTERM, SIG_IGN);;) pause();
         result = !strcmp(what, "wrong") ? WRONG : !strcmp(what, "idle") ? IDLE : atoi(what);
     }

@@ -43,7 +43,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
     ON_DEVICE(cuDeviceGetPCIBusId, device);
-    DONE(snprintf(id, size, "0000:%02X:00.0", 7 + device));
+    DONE(snprintf(id, size, "0000:%02X:00.0", atoi(getenv("DOUBLE_FIRST_BUS") ?: "7") + device));
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {

@@ -1,4 +1,4 @@
-/* NCCL within one process, on the doubles' device memory. DOUBLE_NETWORK and DOUBLE_WARNING go into its log. */
+/* NCCL within one process, on the doubles' device memory. DOUBLE_NETWORK, _PROVIDER and _WARNING go into its log. */
 #include <nccl.h>
 
 #pragma GCC diagnostic ignored "-Wunused-function"
@@ -36,6 +36,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *out, int count, const int *devices) {
         *(out[rank] = &comms[rank]) = (struct ncclComm){rank, count};
     }
     const char *network = getenv("DOUBLE_NETWORK") ?: "Socket";
+    if (getenv("DOUBLE_PROVIDER")) say("NCCL INFO", "NET/OFI Selected Provider is ", getenv("DOUBLE_PROVIDER"));
     if (*network) say("NCCL INFO", "Using network ", network);
     if (count > 1) say("NCCL INFO", "Channel 00/0 : 0[0] -> 1[1] via P2P/direct pointer", "/read");
     return ncclSuccess;

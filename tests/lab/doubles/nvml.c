@@ -45,7 +45,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *dev
 }
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int length) {
     ENTER(device->gpu);
-    snprintf(name, length, "NVIDIA H100 80GB HBM3");
+    static const char *models[] = {"NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe"};
+    snprintf(name, length, "%s", models[number_of("MODEL", device->gpu, 0)]);
     return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length) {
@@ -79,6 +80,23 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int *correc
     *corrected = *uncorrected = 3, *pending = OF("REMAP") == 1, *failed = OF("REMAP") == 2;
     return OF("MIG") < 0 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t *pending) {
+    ENTER(device->gpu);
+    *pending = OF("RETIRING") == 1 ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
+    return OF("RETIRING") < 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+/* The value of a field that has an error is undefined. */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    ENTER(device->gpu);
+    int action = number_of("RECOVERY", device->gpu, NVML_GPU_RECOVERY_ACTION_NONE);
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        int known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && action >= 0;
+        field->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+        field->value.uiVal = known ? action : 0xAA;
+    }
+    return NVML_SUCCESS;
+}
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *current, unsigned int *pending) {
     ENTER(device->gpu);
     *current = OF("MIG") < 0 ? NVML_DEVICE_MIG_DISABLE : NVML_DEVICE_MIG_ENABLE, *pending = NVML_DEVICE_MIG_ENABLE;
@@ -109,7 +127,10 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
 /* Later versions of the structure only add fields at its end. */
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *info) {
     ENTER(device->gpu);
-    if (info->version >> 24 < 2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    int version = info->version == nvmlGpuFabricInfo_v3 ? 3 : info->version == nvmlGpuFabricInfo_v2 ? 2 : 0;
+    if (!version || version > number_of("FABRIC_VERSION", 0, 3)) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (version == 3) info->healthSummary = number_of("FABRIC_SUMMARY", device->gpu, 0);
+    info->healthMask = number_of("FABRIC_MASK", device->gpu, 0);
     info->state = number_of("FABRIC", device->gpu, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED);
     info->status = number_of("FABRIC_STATUS", device->gpu, NVML_SUCCESS);
     return NVML_SUCCESS;

@@ -35,6 +35,8 @@ static int number_of(const char *name, int gpu, int otherwise) {
     return value ? atoi(value) : otherwise;
 }
 
+static void crash(void) { raise(SIGSEGV); }
+
 static int fault(const char *function, int gpu) {
     char call[96], what[16];
     int only = -1;
@@ -43,6 +45,8 @@ static int fault(const char *function, int gpu) {
     int same = !strncmp(function, call, length) && (!function[length] || !strncmp(function + length, "_v", 2));
     if (!same || (only >= 0 && only != gpu)) return 0;
     if (!strcmp(what, "crash")) raise(SIGSEGV);
+    if (!strcmp(what, "exitcrash")) atexit(crash);
+    if (!strncmp(what, "sleep", 5)) usleep(atof(what + 5) * 1e6);
     if (!strcmp(what, "hang")) for (signal(SIGTERM, SIG_IGN);;) pause();
     return atoi(what);
 }

@@ -1,9 +1,10 @@
 """What the framework probe uses of torch, in plain Python, as text for a stand-in's `__init__.py`.
 
-DOUBLE_TORCH is `wrong`, `cpu`, `crash`, or the message that the convolution raises. DOUBLE_SEES is what
-CUDA_VISIBLE_DEVICES must be.
+DOUBLE_TORCH is `wrong`, `cpu`, `crash`, `exitcrash`, or the message that the convolution raises. DOUBLE_SEES is
+what CUDA_VISIBLE_DEVICES must be.
 """
 
+import atexit
 import os
 from types import SimpleNamespace
 
@@ -44,7 +45,9 @@ def _init():
 def _conv2d(images, filters):
     if FAULT == "crash":
         os.abort()
-    if FAULT:
+    if FAULT == "exitcrash":
+        atexit.register(os.abort)
+    elif FAULT:
         raise RuntimeError(FAULT)
     (image,) = images.values
     places = range(len(image[0]) - len(filters.values[0][0]) + 1)

@@ -72,6 +72,9 @@ def perform(survey: Survey, job: Job) -> Run:
     run = replace(read_run(job.run, answer, status, survey.plan.timeout, survey.env), seconds=round(ended.seconds, 2))
     if job.on_gpu:
         run = replace(run, network=scrub(network(output), survey.env), transports=transports(output))
+        provider = known.NCCL_OFI_PROVIDER.search(output)
+        if provider:
+            run = replace(run, provider=provider.group(1))
     if not run.failed:
         return run
     run = replace(run, output=excerpt(scrub(output, survey.env)))

@@ -8,7 +8,9 @@ from typing import Any, Mapping, Sequence
 from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.kernels import Ending
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.probes.pace import Pace
 from envcheck.core.probes.protocol import answers, ending, script
 
 MAX_TEXT = 4000
@@ -19,21 +21,32 @@ def ask(
 ) -> tuple[Ending, dict[str, Any]]:
     """How it ended, and the last value that it gave for each key."""
     argv = [*python, "-c", script(probe), json.dumps(request)]
+    pace = Pace(survey.plan.timeout)
     try:
-        ended = run_child(argv, env=env, cwd=survey.launch.workdir, timeout=survey.plan.timeout)
+        ended = run_child(argv, env=env, cwd=survey.launch.workdir, timeout=survey.plan.timeout, watch=pace.watch)
     except OSError as error:
         return Ending("unable", detail=f"{error.filename or python[0]}: {error.strerror}"), {}
+
     said = {key: value for line in answers(ended.answer.decode("utf-8", "replace")) for key, value in line.items()}
-    result, detail = (said["result"], said.get("detail", "")) if "result" in said else _unanswered(survey, ended)
-    if result == "ok":
+    step = said.get("step", BEFORE_FIRST_STEP)
+    if said.get("result", "ok") != "ok":
+        result, detail = said["result"], said.get("detail", "")
+    else:
+        result, detail = _how_it_ended(survey, ended, pace)
+    if step == EXIT and (ended.status == 0 or result == "slow"):
         return Ending(), said
+
     stderr = scrub(ended.stderr.decode("utf-8", "replace"), survey.env)[-MAX_TEXT:]
-    if "step" not in said:
+    if step == BEFORE_FIRST_STEP and result not in ("crash", "slow"):
         last = stderr.strip().rpartition("\n")[2]
         return Ending("unable", detail=f"{python[0]} did not start the probe: {last or detail}"), said
-    return Ending(result, said["step"], said.get("code"), scrub(detail, survey.env)[:MAX_TEXT], stderr), said
+    return Ending(result, step, said.get("code"), scrub(detail, survey.env)[:MAX_TEXT], stderr), said
 
 
-def _unanswered(survey: Survey, ended: Ended) -> tuple[str, str]:
-    result, detail = ending(None if ended.timed_out else ended.status, survey.plan.timeout)
-    return result, f"{detail}, and SIGKILL did not end it" if ended.status is None else detail
+def _how_it_ended(survey: Survey, ended: Ended, pace: Pace) -> tuple[str, str]:
+    timeout = survey.plan.timeout
+    if ended.status is None:
+        return "hang", f"no answer in {timeout:g} s, and SIGKILL did not end it"
+    if ended.timed_out and pace.excuse():
+        return "slow", f"it was still at work after {timeout:g} s"
+    return ending(None if ended.timed_out else ended.status, timeout)

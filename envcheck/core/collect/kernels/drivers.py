@@ -31,8 +31,10 @@ class _Trial:
     def run(self) -> Driver:
         self._scene.survey.progress(f"starting {posixpath.basename(self._library)}")
         start, said = self._ask(None)
+        count = said["count"] if start.result == "ok" else 0
+
         gpus = []
-        for index, (ending, told) in enumerate(self._ask_each(said.get("count", 0))):
+        for index, (ending, told) in enumerate(self._ask_each(count)):
             gpus.append(GpuRun(index, told.get("model", ""), told.get("arch", ""), told.get("bus", ""), ending))
             for name, value in told.get("figures", {}).items():
                 self._scene.figures.append(Figure(name, round(value, 2), "GB/s", f"{self._stack}:{index}"))

@@ -7,6 +7,8 @@ import os
 import re
 
 from envcheck.core.collect.survey import Survey
+from envcheck.core.health.records import Driver, Gpu
+from envcheck.core.health.selection import select
 from envcheck.core.knowledge.rocm import WITH_SRAMECC, processor
 from envcheck.core.tree import Unreadable
 
@@ -17,17 +19,22 @@ SRAMECC = 1 << 26  # in `capability`
 
 def read_nodes(survey: Survey) -> dict[str, str]:
     """The target of each GPU that the job may use, by node number."""
-    nodes = []
+    gpus = []
     with survey.looking("kfd"):
         folder = NODES if survey.tree.is_folder(NODES) else CLASS_NODES
         for number in sorted(filter(str.isdecimal, survey.tree.entries(folder)), key=int):
-            target = node_target(_properties(survey, f"{folder}/{number}/properties"))
-            nodes += [(number, target)] if target else []
-    env = survey.env
-    for chosen in (env.get("ROCR_VISIBLE_DEVICES"), env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES"))):
-        if chosen and re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", chosen):
-            nodes = [nodes[index] for index in map(int, chosen.split(",")) if index < len(nodes)]
-    return dict(nodes)
+            properties = _properties(survey, f"{folder}/{number}/properties")
+            target = node_target(properties)
+            if target:
+                gpus.append(Gpu(index=int(number), model=target, uuid=_uuid(properties)))
+
+    driver = select(Driver(stack="rocm", gpus=tuple(gpus)), survey.env)
+    return {str(gpu.index): gpu.model for gpu in driver.gpus if gpu.seen}
+
+
+def _uuid(properties: str) -> str:
+    unique_id = re.search(r"(?m)^unique_id ([1-9][0-9]{0,19})\s*$", properties)
+    return f"GPU-{int(unique_id.group(1)):016x}" if unique_id else ""
 
 
 def node_target(properties: str) -> str | None:
