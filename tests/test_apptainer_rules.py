@@ -123,8 +123,9 @@ def test_a_failure_that_rests_on_a_guess_is_unknown(root):
     root.library("/opt/lib/libown.so.1", ["own"])
     verdict = sandbox(root, ALONE + "export LD_LIBRARY_PATH=$(cat /etc/libs)").judge()
     verdict.has("unknown", "library-missing", "libown.so.1", "may change LD_LIBRARY_PATH", "--tier exec")
-    assert verdict.report.exit_status == 0
-    assert root.judge('imports = ["torch"]').report.exit_status == 1
+    assert verdict.report.exit_status == 1
+    root.env["LD_LIBRARY_PATH"] = "/opt/lib"
+    assert root.judge().report.exit_status == 0
     root.env["LD_LIBRARY_PATH"] = "/opt/other"
     root.judge().has("fail", "library-missing", "libown.so.1")
     root.env.clear()

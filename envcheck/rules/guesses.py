@@ -1,7 +1,9 @@
-"""Shell code in %environment that was not run leaves some variables a guess. A failure that rests on one is unknown."""
+"""Shell code in %environment that was not run leaves some variables a guess.
+
+A failure that rests on one is unknown. It still stops the run, since nothing has shown that the job works.
+"""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from envcheck.core.facts import Facts
@@ -21,12 +23,11 @@ _RESTS_ON = {
 _FIX = "Run with --tier exec on a machine with Apptainer, or give the job's value with --env."
 
 
-def with_guesses(findings: list[Finding], facts: Facts, unasked: Callable[[], list[Finding]]) -> list[Finding]:
-    """`unasked` gives the findings under no matrix. Any other failure is of something declared, and still blocks."""
+def with_guesses(findings: list[Finding], facts: Facts, unasked: object = None) -> list[Finding]:
+    """Return the findings, with those that rest on a guessed variable turned to unknown."""
     scripts = facts.apptainer and facts.apptainer.environment
     if not (scripts and scripts.guessed):
         return findings
-    anyway = {(found.rule, found.subject) for found in unasked() if found.outcome is Outcome.FAIL}
 
     def doubted(found: Finding) -> Finding:
         names = [name for name in _rests_on(found, facts, scripts) if name in scripts.guessed]
@@ -34,8 +35,7 @@ def with_guesses(findings: list[Finding], facts: Facts, unasked: Callable[[], li
             return found
         message = f"{found.message} But code in %environment, which was not run, may change {listed(names)}."
         fix = f"{_FIX} If it stays so: {found.fix}" if found.fix else _FIX
-        declared = found.declared or (found.rule, found.subject) not in anyway
-        return replace(found, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=declared)
+        return replace(found, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=True)
 
     return list(map(doubted, findings))
 
