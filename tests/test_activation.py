@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from envcheck.core.collect.activation import activate
+from envcheck.core.facts import EntrypointFailure
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from tests.lab.needs import need_tool
@@ -184,6 +185,22 @@ def test_the_plan_goes_in_first_and_the_entrypoint_has_the_last_word(lab):
 def test_a_wrapper_that_hangs_or_fails_is_named(lab, trouble, reason):
     launch, activation = lab.activate(lab.script(f'{ACTIVATE}{trouble}\nexec "$@"'), timeout=1)
     assert (activation.applied, launch.env["PATH"]) == (False, DOCKER_PATH)
+    assert reason in activation.reason
+
+
+@pytest.mark.parametrize(
+    ("script", "failure", "reason"),
+    [
+        ('#!/bin/sh\nkill -SEGV $$\nexec "$@"', EntrypointFailure.CRASHED, "SIGSEGV"),
+        ("#!/bin/sh\nset -e\nsh -c 'kill -ABRT $$'\nexec \"$@\"", EntrypointFailure.CRASHED, "SIGABRT"),
+        ('#!/bin/sh\n"$@"\nkill -SEGV $$', EntrypointFailure.CRASHED, "SIGSEGV"),
+        ('#!/no/such/bash\nexec "$@"', EntrypointFailure.CRASHED, "could not be started"),
+        ('#!/bin/sh\n: "${API:?set it}"\nexec "$@"', EntrypointFailure.STOPPED, "set it"),
+    ],
+)
+def test_a_wrapper_that_fails_is_named_although_it_sets_nothing(lab, script, failure, reason):
+    _, activation = lab.activate([lab.write("entry.sh", script)])
+    assert (activation.applied, activation.failure) == (False, failure)
     assert reason in activation.reason
 
 

@@ -13,6 +13,7 @@ from envcheck.matrix import Matrix
 from envcheck.rules import evaluate
 from envcheck.targets import gpus, open_target
 from tests.lab import stacks
+from tests.lab.engines import wrap_docker
 from tests.lab.files import Files
 from tests.lab.images import base_image
 from tests.lab.needs import need_root
@@ -81,6 +82,18 @@ def test_amds_devices_come_with_their_groups(machine):
     )
 
 
+def test_rootless_podman_keeps_the_callers_groups(machine, monkeypatch):
+    need_root()
+    machine.write("/dev/kfd")
+    os.chown(machine.at("/dev/kfd"), 0, 109)
+    assert "--group-add=109" in gpus.access("podman").options
+
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert gpus.access("podman").options == ("--device=/dev/kfd", "--group-add=keep-groups", "--shm-size=1g")
+    assert gpus.access("podman", ["--group-add=video"]).options == ("--device=/dev/kfd", "--shm-size=1g")
+    assert "--group-add=109" in gpus.access("docker").options
+
+
 @pytest.mark.parametrize(
     ("config", "has"),
     [
@@ -114,6 +127,34 @@ def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configu
     assert ("docker refused to pass the GPUs on" if configured else "lacks the NVIDIA Container Toolkit") in message
     assert judged(tmp_path, "--tier", "gpu")[:3] == (1, "exec", "fail")
     assert judged(tmp_path, "--tier", "exec")[:3] == (0, "exec", "skip")
+
+
+# What nvidia-container-runtime-hook says in any mode but `legacy`
+JETSON = (
+    "docker: Error response from daemon: OCI runtime create failed: invoking the NVIDIA Container Runtime Hook "
+    "directly (e.g. specifying the docker --gpus flag) is not supported. Please use the NVIDIA Container Runtime "
+    "(e.g. specify the --runtime=nvidia flag) instead.: unknown."
+)
+
+
+def test_a_jetson_gets_the_nvidia_runtime(machine, tmp_path, monkeypatch):
+    machine.write("/dev/nvidiactl")
+    machine.write("/proc/driver/nvidia/version")
+    install_toolkit(machine)
+    image = base_image("busybox")
+    calls = wrap_docker(tmp_path, monkeypatch, refuses={"--gpus=all": JETSON}, drops=["--runtime=nvidia"])
+
+    assert open_target(image).run(["sh", "-c", "echo $NVIDIA_VISIBLE_DEVICES"]).stdout == "all\n"
+    assert "--runtime=nvidia" in calls("run")[-1]
+
+
+@pytest.mark.integration
+def test_gpus_that_are_refused_in_other_words_cost_only_the_gpu_tier(machine, tmp_path, monkeypatch):
+    machine.write("/dev/nvidiactl")
+    machine.write("/proc/driver/nvidia/version")
+    install_toolkit(machine)
+    wrap_docker(tmp_path, monkeypatch, refuses={"--gpus=all": "docker: Error response from daemon: no."})
+    assert judged(tmp_path)[:3] == (0, "exec", "warn")
 
 
 def test_further_engine_options(tmp_path, capsys):

@@ -133,14 +133,14 @@ def test_a_folder_ignores_the_callers_variables(root, monkeypatch):
     assert facts.python.version.startswith("3.13")
 
 
-def test_a_folder_runs_under_bubblewrap_and_is_read_only(root):
+def test_a_folder_runs_under_bubblewrap_and_stays_unchanged(root):
     need_bubblewrap()
     target = open_target(str(root))
     facts = target.gather(Plan("exec", imports=("json",)))
     assert [entry.probe.result for entry in facts.entry_points if entry.name == "json"] == ["ok"]
     done = target.run(["sh", "-c", "touch /tmp/scratch && cat /etc/debian_version; touch /etc/new"])
     assert done.stdout.startswith("13")
-    assert "Read-only" in done.stderr
+    assert not (root / "etc/new").exists()
     assert not (root / "tmp/scratch").exists()
 
 

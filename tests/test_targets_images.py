@@ -118,6 +118,10 @@ def test_a_python_that_needs_ld_library_path(images, tmp_path, path, tier):
 
 def test_a_foreign_cpu_is_read_and_not_run(images):
     target = open_target(images.derive("busybox", architecture="s390x"), platform="linux/s390x")
+    with pytest.raises(TargetError, match=r"cannot apply: .* is built for linux/s390x"):
+        open_target(target.name, platform="linux/amd64")
+    with pytest.raises(TargetError, match="cannot apply"):
+        open_target(target.name, platform="linux/s390x/v2")
     assert "built for s390x" in target.gather(EXEC).tier_limit
     assert target.gather(Plan()).tier_limit == ""
     with pytest.raises(TargetError, match="nothing can be run"):

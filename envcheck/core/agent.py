@@ -1,7 +1,8 @@
 """The far end of the transport: serves one request inside the target, then exits.
 
 Each message is a line that starts with the request's mark and holds one JSON pair: `ready`, any number of
-`progress` or `alive`, then `answer` or `error`. The host keeps stdin open; once it closes, nobody is listening.
+`progress` or `alive`, then `answer`, `error` or `needs-privileges`. The host keeps stdin open; once it closes,
+nobody is listening.
 """
 
 from __future__ import annotations
@@ -20,7 +21,9 @@ from envcheck.core.collect import collect
 from envcheck.core.collect.activation import as_job
 from envcheck.core.collect.activation.process import parse_environ
 from envcheck.core.plan import Launch, Plan
+from envcheck.core.privileges import may_gain_privileges
 from envcheck.core.probes.child import end_all, run_child
+from envcheck.core.probes.leftovers import Descendants
 from envcheck.core.records import decode, encode
 from envcheck.core.tree import FolderTree
 
@@ -47,6 +50,10 @@ class Output:
     stderr: str
 
 
+class NeedsPrivileges(Exception):
+    """The job may rely on a setuid program, so its container must start without no-new-privileges."""
+
+
 class _Channel:
     """The real stdout. Whatever else prints there from now on goes to stderr."""
 
@@ -65,18 +72,25 @@ class _Channel:
 
 def serve(mark: str, data: Any) -> NoReturn:
     channel = _Channel(mark)
+    descendants = Descendants()
+
+    def stop_on_signal(number: int, frame: object) -> None:
+        threading.Thread(target=_stop, args=(descendants, 128 + number)).start()
+
     # Process 1 of a container gets no signal that it has no handler for.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda caught, _: threading.Thread(target=_stop, args=(128 + caught,)).start())
+        signal.signal(number, stop_on_signal)
     channel.send("ready", None)
     try:
-        threading.Thread(target=_stop_with_host, daemon=True).start()
+        threading.Thread(target=_stop_with_host, args=(descendants,), daemon=True).start()
         answer = encode(_answer(decode(Request, data), channel))
         if not _stopping.is_set():  # facts from probes that were cut short would be false
             channel.send("answer", answer)
+    except NeedsPrivileges:
+        channel.send("needs-privileges", None)
     except BaseException as error:
         channel.send("error", describe(error))
-    _stop(0)
+    _stop(descendants, 0)
 
 
 def describe(error: BaseException) -> str:
@@ -91,6 +105,8 @@ def _answer(request: Request, channel: _Channel) -> object:
     if launch.remote:
         launch = replace(request.launch, env=_inherited(), workdir=os.getcwd())
         threading.Thread(target=_pulse, args=(channel,), daemon=True).start()
+    if launch.no_new_privileges and request.plan.executes and may_gain_privileges(launch):
+        raise NeedsPrivileges
     if request.argv:
         return _run(request, launch)
     return collect(FolderTree("/"), launch, request.plan, lambda line: channel.send("progress", line))
@@ -129,15 +145,16 @@ _stopping = threading.Event()
 _exit_lock = threading.Lock()
 
 
-def _stop_with_host() -> None:
+def _stop_with_host(descendants: Descendants) -> None:
     with contextlib.suppress(OSError):
         while os.read(0, 4096):
             pass
-    _stop(1)
+    _stop(descendants, 1)
 
 
-def _stop(status: int) -> NoReturn:
+def _stop(descendants: Descendants, status: int) -> NoReturn:
     with _exit_lock:
         _stopping.set()
         end_all()
+        descendants.kill()
         os._exit(status)

@@ -38,6 +38,7 @@ class Launch:
     remote: bool = False  # the job gets the variables and the folder that the collector was started with
     apptainer: EnvScripts | None = None  # of a SIF file or sandbox
     image_env: dict[str, str] | None = None  # `env` before the ENTRYPOINT, once that has been applied
+    no_new_privileges: bool = False  # of an image: envcheck has asked that setuid programs gain nothing in it
 
     @property
     def at_rest(self) -> bool:

@@ -5,26 +5,54 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import subprocess
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from envcheck.core.facts import Facts
+from envcheck.core.agent import Output
+from envcheck.core.facts import Facts, Fallback
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import gpus
-from envcheck.targets.engine import LABEL, Engine
+from envcheck.targets.engine import LABEL, PATIENCE, Engine
+from envcheck.targets.engine_images import (
+    Record,
+    architecture_of,
+    is_index,
+    list_manifests,
+    other_platforms,
+    platform_of,
+    select_platform,
+)
+from envcheck.targets.engine_variables import without_line_breaks
 from envcheck.targets.history import Recipe, trace
-from envcheck.targets.prefix import CannotRun, PrefixTarget
+from envcheck.targets.hosts_file import OWN_ADDRESS
+from envcheck.targets.prefix import CannotRun, PrefixTarget, TryAgain
 from envcheck.targets.tar import open_tar
-from envcheck.targets.transport import Command, NotStarted, Progress, last_line
+from envcheck.targets.transport import Command, NotStarted, Progress, last_line, swept
+
+__all__ = ["Container", "Image", "architecture_of", "familiar", "launch_of", "repository"]
 
 _ENGINE_SPEAKS = re.compile(r"Error response from daemon|OCI runtime|^Error: ", re.MULTILINE)
 _GPUS_REFUSED = re.compile(r"device driver|nvidia-container|CDI|GPU vendor|device information", re.IGNORECASE)
 _OPTION_REFUSED = re.compile(r"unknown (shorthand )?flag|invalid argument|flag needs an argument|conflicting options")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_ENGINE_FAILED = 125  # the status of `run` and `exec`
+# Threads count too. Eight ranks with several pools of one thread a core stay below it on the largest nodes.
+MAX_PROCESSES = 16384
+# Kills each process whose environment holds $0. `read` drops the NUL bytes, and no other program is needed.
+_KILL_MARKED = """
+for round in 1 2 3; do
+  for process in /proc/[0-9]*; do
+    while IFS= read -r line || [ -n "$line" ]; do
+      case $line in *"$0"*) kill -s KILL "${process#/proc/}"; break;; esac
+    done < "$process/environ"
+  done
+done 2>/dev/null
+"""
 
 
 class _GpusRefused(Exception):
@@ -44,14 +72,17 @@ class _EngineTarget(PrefixTarget):
             raise TargetError(f"its USER {self._launch.user} does not exist ({failure}). Add it, or use a number.")
         if re.search("no space left|cannot connect|error during connect|is not running", failure.output, re.I):
             raise TargetError(f"{self._engine.name} failed: {failure}")
-        if _ENGINE_SPEAKS.search(failure.output) and not re.search(f'["`]{re.escape(program)}["`]', failure.output):
-            raise CannotRun(f"{self._engine.name} cannot start a process there ({failure})")
+
+        is_from_engine = failure.status == _ENGINE_FAILED or _ENGINE_SPEAKS.search(failure.output)
+        is_about_program = re.search(f'["`]{re.escape(program)}["`]', failure.output)
+        if is_from_engine and not is_about_program:
+            raise CannotRun(f"{self._engine.name} cannot start a process there ({failure})", Fallback.ENGINE)
 
     @contextlib.contextmanager
     def _exported(self, container: str, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
         progress(f"exporting the files of {self.name}")
         with tempfile.TemporaryFile() as file:  # it has no name, so it goes with the process
-            self._engine.finish(Command([self._engine.name, "export", container]), file)
+            self._engine.finish(Command([self._engine.program, "export", container]), file)
             try:
                 files = open_tar(file)
             except TargetError as error:
@@ -77,8 +108,14 @@ class Image(_EngineTarget):
         self._architecture = record.get("Architecture") or engine.architecture
         self._launch = replace(self._launch, hostname=os.uname().nodename)
         self._options = ["--no-healthcheck", "--pull=never", f"--label={LABEL}={os.getpid()}"]
-        self._options += [f"--platform={platform}"] if platform else []
-        self._options += [] if any(option.startswith("--net") for option in options) else ["--network=none"]
+        self._record = record
+        # Of an index, DOCKER_DEFAULT_PLATFORM would otherwise start another platform than the one inspected.
+        chosen_platform = platform_of(record) if is_index(record) else platform
+        if chosen_platform:
+            self._options.append(f"--platform={chosen_platform}")
+        self._options += _network_options(options)
+        self._is_restricted = False
+        self._restrict(not _has_option(options, "--privileged"))
         self._users_options = tuple(options)
         self._chooses_gpus = gpus.chooses_gpus(options)
         self._access = gpus.access(engine.name, options)
@@ -87,7 +124,19 @@ class Image(_EngineTarget):
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         facts = self._with_or_without_gpus(plan, progress)
-        return replace(facts, history=trace(facts, plan, Recipe(self._engine.history(self.id), self._launch.env)))
+
+        platform = platform_of(self._record)
+        history_options = [f"--platform={platform}"] if is_index(self._record) else []
+        recipe = Recipe(self._engine.history(self.id, *history_options), self._launch.env)
+        manifests = list_manifests(self._engine, self._record) or []
+        return replace(facts, history=trace(facts, plan, recipe), other_platforms=other_platforms(manifests, platform))
+
+    def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
+        try:
+            return super()._run(argv, plan, input)
+        except _GpusRefused as refusal:
+            self._give_up_gpus(refusal)
+            return super()._run(argv, plan, input)
 
     def _with_or_without_gpus(self, plan: Plan, progress: Progress) -> Facts:
         """If the GPUs cannot be handed over, everything else is still checked."""
@@ -97,20 +146,63 @@ class Image(_EngineTarget):
             try:
                 return super()._gather(plan, progress)
             except _GpusRefused as refusal:
-                if self._chooses_gpus:
-                    raise TargetError(f"{refusal}. Check --engine-option, and the NVIDIA Container Toolkit.") from None
+                self._give_up_gpus(refusal)
                 limit = str(refusal)
         self._gpu_options, self._launch = (), replace(self._launch, with_gpus=self._chooses_gpus)
-        return replace(super()._gather(replace(plan, tier="exec") if limit else plan, progress), gpu_limit=limit)
+        facts = super()._gather(replace(plan, tier="exec") if limit else plan, progress)
+        if facts.fallback is Fallback.ENGINE:  # the GPUs were not the cause
+            return facts
+        return replace(facts, gpu_limit=limit)
+
+    def _give_up_gpus(self, refusal: _GpusRefused) -> None:
+        if self._chooses_gpus:
+            raise TargetError(f"{refusal}. Check --engine-option, and the NVIDIA Container Toolkit.") from None
+        self._gpu_options = ()
+
+    def _restrict(self, is_restricted: bool) -> None:
+        self._is_restricted = is_restricted
+        self._launch = replace(self._launch, no_new_privileges=is_restricted)
+
+    def _restrictions(self) -> list[str]:
+        """Return the options that restrict the container, less those that the user has set."""
+        options = []
+        if self._launch.no_new_privileges and not any("no-new-privileges" in each for each in self._users_options):
+            options.append("--security-opt=no-new-privileges")
+        # Podman has a limit of its own. Docker ignores ours where the kernel has no pids controller.
+        if self._is_restricted and self._engine.name == "docker":
+            options.append(f"--pids-limit={MAX_PROCESSES}")
+        return options
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
+        """Before a refusal counts, the container is tried without each option that envcheck has added."""
+        with_runtime = gpus.through_nvidia_runtime(self._gpu_options, failure.output)
+        if with_runtime:
+            self._gpu_options = with_runtime
+            raise TryAgain
+
         if (self._gpu_options or self._chooses_gpus) and _GPUS_REFUSED.search(failure.output):
             raise _GpusRefused(f"{self._engine.name} refused to pass the GPUs on ({failure})")
         if self._users_options and _OPTION_REFUSED.search(failure.output):
             raise UsageError(
                 f"{self._engine.name} refused an --engine-option: {failure.output.strip().splitlines()[0]}"
             )
-        super()._check_start(program, failure)
+
+        try:
+            super()._check_start(program, failure)
+        except CannotRun:
+            self._try_without_restrictions()
+            if self._gpu_options and not self._chooses_gpus:
+                raise _GpusRefused(f"{self._engine.name} refused to pass the GPUs on ({failure})") from None
+            raise
+
+        # Under no-new-privileges, AppArmor and SELinux may forbid the change to the container's profile.
+        if "operation not permitted" in failure.output:
+            self._try_without_restrictions()
+
+    def _try_without_restrictions(self) -> None:
+        if self._is_restricted:
+            self._restrict(False)
+            raise TryAgain
 
     @contextlib.contextmanager
     def _command(
@@ -118,18 +210,20 @@ class Image(_EngineTarget):
     ) -> Iterator[Command]:
         if self._architecture != self._engine.architecture:
             raise CannotRun(f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}")
+
+        argv, variables = without_line_breaks(argv, env or {})
         with self._engine.new_container() as (name, held):
             head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}", *self._options]
-            head += [*self._gpu_options, *self._users_options]
+            head += [*self._restrictions(), *self._gpu_options, *self._users_options]
             tail = [f"--entrypoint={argv[0]}", self.id, *argv[1:]]
-            with self._engine.client(head, tail, blank, env or {}, held) as command:
+            with self._engine.client(head, tail, blank, variables, held) as command:
                 yield command
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
         with self._engine.new_container() as (name, held):
             create = ["create", f"--name={name}", *self._options, "--entrypoint=/never-started", self.id]
-            self._engine.finish(Command([self._engine.name, *create], descriptors=(held,)))
+            self._engine.finish(Command([self._engine.program, *create], descriptors=(held,)))
             with self._exported(name, progress) as files:
                 yield files
 
@@ -157,7 +251,15 @@ class Container(_EngineTarget):
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
-        return self._engine.client(["exec", "--interactive"], [self.id, *argv], blank, env or {})
+        argv, variables = without_line_breaks(argv, env or {})
+        return self._engine.client(["exec", "--interactive"], [self.id, *argv], blank, variables)
+
+    def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
+        """Ending the client leaves the command running, so it carries a mark by which a second command finds it."""
+        mark = uuid.uuid4().hex
+        kill_marked = [self._engine.program, "exec", self.id, "/bin/sh", "-c", _KILL_MARKED, mark]
+        with swept(kill_marked, patience=PATIENCE):
+            return super()._run_without_agent(argv, replace(plan, env={**plan.env, "ENVCHECK_RUN": mark}), input)
 
     def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
         return self._exported(self.id, progress)
@@ -175,10 +277,40 @@ def launch_of(kind: str, config: Mapping[str, Any]) -> Launch:
     )
 
 
-def _local_or_pulled(engine: Engine, reference: str, platform: str | None, progress: Progress) -> dict[str, Any]:
-    record = _local(engine, reference, platform)
-    if record is not None:
+def _has_option(options: Sequence[str], *names: str) -> bool:
+    return any(option.startswith(names) for option in options)
+
+
+def _network_options(users_options: Sequence[str]) -> list[str]:
+    """Return the options for a container with no network, which can still look up its own host name."""
+    if _has_option(users_options, "--net"):
+        return []
+    if _has_option(users_options, "--no-hosts"):
+        return ["--network=none"]
+
+    named = [option.removeprefix("--hostname=") for option in users_options if option.startswith("--hostname=")]
+    if named:
+        return ["--network=none", f"--add-host={named[-1]}:{OWN_ADDRESS}"]
+    if _has_option(users_options, "--uts=host"):
+        return ["--network=none", f"--add-host={os.uname().nodename}:{OWN_ADDRESS}"]
+
+    hostname = uuid.uuid4().hex[:12]
+    return ["--network=none", f"--hostname={hostname}", f"--add-host={hostname}:{OWN_ADDRESS}"]
+
+
+def _local_or_pulled(engine: Engine, reference: str, platform: str | None, progress: Progress) -> Record:
+    local = engine.inspect("image", reference)
+    record = local and select_platform(engine, local, platform)
+    if record:
         return record
+
+    # A pull would take the name from an image that was built here, and another image would be judged.
+    if local and not local.get("RepoDigests"):
+        raise TargetError(
+            f"--platform {platform} cannot apply: {reference} is built for {platform_of(local)}.\n"
+            f"Build it for {platform}, or leave --platform out."
+        )
+
     progress(f"pulling {reference}")
     done = engine.call(
         "pull", "--quiet", *([f"--platform={platform}"] if platform else []), "--", reference, timeout=None
@@ -194,15 +326,9 @@ def _local_or_pulled(engine: Engine, reference: str, platform: str | None, progr
     return record
 
 
-def _local(engine: Engine, reference: str, platform: str | None) -> dict[str, Any] | None:
+def _local(engine: Engine, reference: str, platform: str | None) -> Record | None:
     record = engine.inspect("image", reference)
-    if record is None or platform is None or record.get("Architecture") == architecture_of(platform):
-        return record
-    # Docker's containerd store keeps several platforms under one name; other engines refuse the option.
-    with contextlib.suppress(TargetError):
-        other = engine.inspect("image", reference, f"--platform={platform}")
-        return other and {**other, "Id": record["Id"]}
-    return None
+    return record and select_platform(engine, record, platform)
 
 
 def _repo_digest(reference: str, known: Sequence[str]) -> str | None:
@@ -218,10 +344,3 @@ def repository(reference: str) -> str:
 def familiar(reference: str) -> str:
     """Without the registry and namespace that a short name implies."""
     return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", reference)
-
-
-def architecture_of(platform: str) -> str:
-    match = re.fullmatch(r"(?:linux/)?(\w+)(?:/v\w+)?", platform)
-    if match is None:
-        raise UsageError(f"a platform is written as linux/amd64 or linux/arm64, not {platform!r}")
-    return _ARCHITECTURES.get(match[1], match[1])

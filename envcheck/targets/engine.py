@@ -9,11 +9,13 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.targets.engine_variables import as_env_file
 from envcheck.targets.transport import Command, last_line, running, swept
 
 ENGINES = ("docker", "podman")
@@ -32,18 +34,20 @@ class NoEngine(TargetError):
 
 class Engine:
     def __init__(self, name: str | None = None) -> None:
-        self.name = _choose(name)
+        self.program = self.name = _choose(name)
         done = self.call("version", "--format", "{{json .}}")
         if done.returncode:
             raise NoEngine(self._unreachable(last_line(done.stderr)), installed=True)
         version = self._json(done.stdout)
+        if "OsArch" in (version.get("Client") or {}):  # podman-docker installs Podman as `docker`
+            self.name = "podman"
         side = version.get("Server") or version["Client"]  # a local Podman has no server
         self.architecture: str = side.get("Arch") or side["OsArch"].partition("/")[2]
 
     def call(self, *words: str, timeout: float | None = PATIENCE) -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
-                [self.name, *words],
+                [self.program, *words],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -64,10 +68,33 @@ class Engine:
             return None
         raise TargetError(f"{self.name} cannot inspect {name}: {last_line(done.stderr)}")
 
-    def history(self, image: str) -> list[str]:
+    def get(self, path: str) -> Any:
+        """Return the answer of Docker's API, over the client's own connection. Return None if there is none."""
+        request = f"GET {path} HTTP/1.0\r\nHost: docker\r\n\r\n".encode()
+        with running(Command([self.program, "system", "dial-stdio"])) as process:
+            stdin, stdout = cast(list[IO[bytes]], [process.stdin, process.stdout])
+            deadline = threading.Timer(PATIENCE, process.kill)
+            deadline.start()
+            try:
+                # The daemon drops a request whose sender has closed its side, so stdin stays open.
+                stdin.write(request)
+                stdin.flush()
+                head, _, body = stdout.read().partition(b"\r\n\r\n")
+                return json.loads(body) if head.split()[1:2] == [b"200"] else None
+            except (OSError, ValueError):
+                return None
+            finally:
+                deadline.cancel()
+
+    def has_containerd_store(self) -> bool:
+        if self.name != "docker":
+            return False
+        return "io.containerd.snapshotter" in self.call("info", "--format={{json .DriverStatus}}").stdout
+
+    def history(self, image: str, *options: str) -> list[str]:
         """The instructions that built an image, oldest first. It only adds to the evidence, so it may be empty."""
         with contextlib.suppress(TargetError, ValueError):
-            done = self.call("history", "--no-trunc", "--format={{json .CreatedBy}}", "--", image)
+            done = self.call("history", "--no-trunc", "--format={{json .CreatedBy}}", *options, "--", image)
             lines = filter(None, done.stdout.split("\n") if done.returncode == 0 else ())
             return [str(json.loads(line)) for line in lines][::-1]
         return []
@@ -88,7 +115,7 @@ class Engine:
     def new_container(self) -> Iterator[tuple[str, int]]:
         """A name whose container is removed afterwards, and a descriptor that its maker must inherit."""
         name = f"envcheck-{uuid.uuid4().hex[:12]}"
-        with swept([self.name, "rm", "--force", "--volumes", name], patience=PATIENCE) as held:
+        with swept([self.program, "rm", "--force", "--volumes", name], patience=PATIENCE) as held:
             yield name, held
 
     @contextlib.contextmanager
@@ -97,16 +124,14 @@ class Engine:
     ) -> Iterator[Command]:
         """A `run` or `exec` with variables set. Values stay off the command line, which anyone can read."""
         options = [f"--env={name}=" for name in blank]
-        multiline = {name: value for name, value in env.items() if "\n" in value or "\r" in value}
-        options += [f"--env={name}" for name in multiline]  # an env file cannot hold these
         with contextlib.ExitStack() as stack:
             if env:
                 file = stack.enter_context(tempfile.TemporaryFile())
-                file.write(os.fsencode("".join(f"{k}={v}\n" for k, v in env.items() if k not in multiline)))
+                file.write(os.fsencode(as_env_file(env)))
                 file.seek(0)
                 options.append(f"--env-file=/dev/fd/{file.fileno()}")
                 held = (*held, file.fileno())
-            yield Command([self.name, *head, *options, *tail], {**os.environ, **multiline}, held)
+            yield Command([self.program, *head, *options, *tail], descriptors=held)
 
     def _json(self, text: str) -> Any:
         try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
+import posixpath
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +14,12 @@ from envcheck.core.facts import Facts
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree, Tree, Unreadable
 from envcheck.errors import TargetError
-from envcheck.targets.prefix import PrefixTarget
+from envcheck.targets.accounts import find_account
+from envcheck.targets.bubblewrap import Bubblewrap
+from envcheck.targets.prefix import PrefixTarget, TryAgain
 from envcheck.targets.transport import Command, NotStarted, Progress
 
 _SIGNS_OF_A_ROOT = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local", "/etc/os-release", "/bin/sh")
-_FRESH = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs"}
 
 
 def is_root(tree: Tree) -> bool:
@@ -31,6 +33,8 @@ class Folder(PrefixTarget):
     def __init__(self, name: str, launch: Launch | None = None) -> None:
         super().__init__(name, replace(launch or Launch("folder", {"PATH": DOCKER_PATH}), as_job_user=False))
         self._root = Path(name).resolve()
+        self._sandbox: Bubblewrap | None = None
+        self._home = "/"
         try:
             looks_right = is_root(FolderTree(name))
         except Unreadable as error:
@@ -42,36 +46,47 @@ class Folder(PrefixTarget):
             )
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        return super()._gather(plan, progress) if plan.executes else self._read(plan, progress)
+        if not plan.executes:
+            return self._read(plan, progress)
+        self._home = self._find_home(plan)
+        return super()._gather(plan, progress)
+
+    def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
+        self._home = self._find_home(plan)
+        return super()._run(argv, plan, input)
+
+    def _find_home(self, plan: Plan) -> str:
+        """Return the job's HOME: the one that is set, or else root's if this user may enter it."""
+        given = {**self._launch.env, **plan.env}.get("HOME", "")
+        if given.startswith("/"):
+            return posixpath.normpath(given)
+
+        try:
+            home = find_account(FolderTree(str(self._root)), "").home
+        except Unreadable:
+            return "/tmp"
+
+        home = posixpath.normpath(posixpath.join("/", home))
+        outside = self._root / home.lstrip("/")
+        is_closed = os.path.exists(outside) and not os.access(outside, os.R_OK | os.X_OK)
+        return "/tmp" if is_closed else home
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
         yield FolderTree(str(self._root)), self._launch
 
-    @contextlib.contextmanager
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
-    ) -> Iterator[Command]:
-        bwrap = shutil.which("bwrap")
-        if bwrap is None:
-            raise TargetError(
-                "running anything in a root folder takes bubblewrap, and bwrap is not on PATH. "
-                "Install bubblewrap, or use --tier static."
-            )
-        isolation = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
-        command = [bwrap, *isolation, *self._mounts(), "--remount-ro", "/", "--chdir", "/", "--", *argv]
-        yield Command(command, {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})})
-
-    def _mounts(self) -> list[str]:
-        """Entry by entry, since a read-only root may have no /proc or /dev to mount on."""
-        options = [word for name, option in _FRESH.items() for word in (option, f"/{name}")]
-        for path in sorted(self._root.iterdir()):
-            if path.name in _FRESH and not (path.name == "tmp" and any(path.glob("*"))):
-                continue
-            source = ("--symlink", os.readlink(path)) if path.is_symlink() else ("--ro-bind", str(path))
-            options += [*source, f"/{path.name}"]
-        return options
+    ) -> contextlib.AbstractContextManager[Command]:
+        self._sandbox = self._sandbox or Bubblewrap(self._root)
+        variables = {"HOME": self._home, **self._launch.env, **dict.fromkeys(blank, ""), **(env or {})}
+        return self._sandbox.command(argv, variables, self._home)
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        if str(failure).startswith("bwrap: ") and "execvp" not in str(failure):
-            raise TargetError(f"bubblewrap cannot start a sandbox here ({failure}). Use --tier static.")
+        if not str(failure).startswith("bwrap: ") or "execvp" in str(failure):
+            return
+
+        if self._sandbox and self._sandbox.uses_overlay:  # not every kernel and file system allows one
+            self._sandbox.uses_overlay = False
+            raise TryAgain
+        raise TargetError(f"bubblewrap cannot start a sandbox here ({failure}). Use --tier static.")

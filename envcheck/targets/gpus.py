@@ -55,7 +55,20 @@ def access(engine: str, given: Sequence[str] = ()) -> Access:
             )
     if (ROOT / "dev/infiniband").exists():
         options += [*_devices("dev/infiniband"), "--cap-add=IPC_LOCK"]
+    if engine == "podman" and os.geteuid() != 0:
+        options = _with_callers_groups(options, given)
     return Access((*dict.fromkeys(options), *shared))
+
+
+def through_nvidia_runtime(options: Sequence[str], refusal: str) -> tuple[str, ...]:
+    """Return the options to try next if the toolkit has refused --gpus and asks for its runtime, or else none.
+
+    It does so on a Jetson, and wherever its mode is not `legacy` (nvidia-container-runtime-hook, hook_config.go).
+    """
+    if "--gpus=all" not in options or "NVIDIA Container Runtime" not in refusal:
+        return ()
+    others = [option for option in options if option != "--gpus=all"]
+    return ("--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=all", *others)
 
 
 def container_has_gpu(record: Mapping[str, Any]) -> bool:
@@ -75,6 +88,17 @@ def _devices(*paths: str) -> list[str]:
     ]
     groups = sorted({node.stat().st_gid for node in nodes} - {0})
     return [*(f"--device=/{path}" for path in present), *(f"--group-add={group}" for group in groups)]
+
+
+def _with_callers_groups(options: Sequence[str], given: Sequence[str]) -> list[str]:
+    """In rootless Podman the machine's group numbers mean other groups, so the caller's own are kept instead.
+
+    `keep-groups` goes with no other --group-add, and a remote client refuses it (podman-run(1)).
+    """
+    devices = [option for option in options if not option.startswith("--group-add")]
+    if not devices or "CONTAINER_HOST" in os.environ or any(option.startswith("--group-add") for option in given):
+        return devices
+    return [*devices, "--group-add=keep-groups"]
 
 
 def _has_cdi() -> bool:

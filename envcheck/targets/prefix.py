@@ -1,6 +1,7 @@
 """A target that is reached by putting something before a command: `docker run`, `bwrap`, or nothing.
 
-The collector runs on the target's own Python. If none starts, it runs here, over the target's files.
+The collector runs on the target's own Python. If none starts, it runs here, over the target's files, and the facts
+say whether that is to be expected.
 A new kind of target says how to run a command there (`_command`) and how to get at the files (`_files`).
 """
 
@@ -14,15 +15,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from envcheck.core.agent import Output, Request
+from envcheck.core.agent import NeedsPrivileges, Output, Request
 from envcheck.core.collect import collect
 from envcheck.core.collect.activation import as_job
-from envcheck.core.facts import Facts
+from envcheck.core.facts import Facts, Fallback
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.records import decode
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError
 from envcheck.targets.base import Target, silent
+from envcheck.targets.job_python import start_job_python
 from envcheck.targets.transport import Command, NotStarted, Progress, ask, python_arguments, running
 
 STARTUP = 60.0  # seconds that a target may take to start a command
@@ -43,14 +45,24 @@ done
 echo listed
 """
 _ABSENT = re.compile(r"executable file .*not found|(stat|execvp) .*no such file", re.IGNORECASE)
+_TOO_OLD = re.compile(r"^Python \d\.\d+ is too old|^Unknown option: -I", re.MULTILINE)
+OTHER_CPU = re.compile(r"exec format error|image targets '\w+', cannot run on", re.IGNORECASE)
 
 
 class CannotRun(Exception):
     """Why the collector cannot run in the target."""
 
+    def __init__(self, reason: str, fallback: Fallback = Fallback.EXPECTED) -> None:
+        super().__init__(reason)
+        self.fallback = fallback
+
 
 class NoPython(CannotRun):
     """Other programs may still run there."""
+
+
+class TryAgain(Exception):
+    """The prefix failed, and the target has changed it for one that may work."""
 
 
 class PrefixTarget(Target):
@@ -71,13 +83,24 @@ class PrefixTarget(Target):
 
     @abstractmethod
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        """Raise CannotRun or TargetError if it was the prefix that failed, and not `program`."""
+        """Raise CannotRun, TryAgain or TargetError if it was the prefix that failed, and not `program`."""
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         try:
             return decode(Facts, self._ask(Request(self._launch, plan), progress))
         except CannotRun as reason:
-            return replace(self._read(plan, progress), tier_limit=str(reason) if plan.executes else "")
+            facts = self._read_after(reason, plan, progress)
+            return replace(facts, tier_limit=str(reason), fallback=reason.fallback) if plan.executes else facts
+
+    def _read_after(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
+        """Read the files. If the collector found no Python to run on, also see whether the job's starts."""
+        has_died = reason.fallback is Fallback.COLLECTOR
+        if not isinstance(reason, NoPython) or not (plan.executes or has_died):
+            return self._read(plan, progress)
+
+        with self._files(progress) as (tree, launch):
+            facts = collect(tree, launch, replace(plan, tier="static"), progress)
+            return start_job_python(facts, tree, launch, plan, lambda argv: self._run_without_agent(argv, plan, ""))
 
     def _read(self, plan: Plan, progress: Progress) -> Facts:
         with self._files(progress) as (tree, launch):
@@ -100,27 +123,60 @@ class PrefixTarget(Target):
         if self._launch.entrypoint and self._launch.kind != "container":
             with self._files(silent) as (tree, launch):
                 argv, _ = as_job(tree, launch, plan, argv)
+        return self._run_without_agent(argv, plan, input)
+
+    def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
+        if self._launch.user or self._launch.entrypoint:  # only the agent can tell that they need no setuid program
+            self._launch = replace(self._launch, no_new_privileges=False)
         with self._command(argv, env=plan.env) as command:
             return output_of(command, input, plan.timeout)
 
     def _ask(self, request: Request, progress: Progress) -> Any:
-        failures: dict[str, str] = {}
+        failures: dict[str, NotStarted] = {}
         for python, clean in self._attempts(request.plan, failures):
-            blank = self._loader_variables() if clean else []
             try:
-                with self._command([python, *python_arguments()], blank) as command:
-                    answer = ask(command, request, progress)
+                answer = self._ask_python(python, clean, request, progress)
             except NotStarted as failure:
-                self._check_start(python, failure)
                 if not _ABSENT.search(failure.output):
-                    failures.setdefault(python, str(failure))
+                    failures.setdefault(python, failure)
             else:
                 self._python = python, clean
                 return answer
-        tried = "; ".join(f"{python}: {reason}" for python, reason in failures.items())
-        raise NoPython(f"no Python 3.7 or later starts there ({tried})" if tried else "it has no Python")
+        raise self._explain(failures)
 
-    def _attempts(self, plan: Plan, failures: dict[str, str]) -> Iterator[tuple[str, bool]]:
+    def _ask_python(self, python: str, clean: bool, request: Request, progress: Progress) -> Any:
+        """Raises NotStarted if it was the interpreter that failed."""
+        blank = self._loader_variables() if clean else []
+        while True:
+            try:
+                with self._command([python, *python_arguments()], blank) as command:
+                    return ask(command, replace(request, launch=self._launch), progress)
+            except NeedsPrivileges:
+                self._launch = replace(self._launch, no_new_privileges=False)
+            except NotStarted as failure:
+                with contextlib.suppress(TryAgain):
+                    self._check_start(python, failure)
+                    raise
+
+    def _explain(self, failures: Mapping[str, NotStarted]) -> CannotRun:
+        """Return why none of the interpreters ran the collector."""
+        if not failures:
+            return NoPython("it has no Python")
+
+        if all(OTHER_CPU.search(failure.output) for failure in failures.values()) and not self._shell_starts():
+            return CannotRun("its programs are built for another CPU")
+
+        are_all_old = all(_TOO_OLD.search(failure.output) for failure in failures.values())
+        tried = "; ".join(f"{python}: {failure}" for python, failure in failures.items())
+        return NoPython(
+            f"no Python 3.7 or later starts there ({tried})", Fallback.EXPECTED if are_all_old else Fallback.COLLECTOR
+        )
+
+    def _shell_starts(self) -> bool:
+        with self._command(["/bin/sh", "-c", ":"], self._loader_variables()) as command:
+            return output_of(command, "", STARTUP).status == 0
+
+    def _attempts(self, plan: Plan, failures: Mapping[str, NotStarted]) -> Iterator[tuple[str, bool]]:
         """Each interpreter without LD_*, which may be broken, then with them, for its libpython."""
         if self._python is not None:
             yield self._python

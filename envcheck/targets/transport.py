@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from envcheck.core.agent import Request
+from envcheck.core.agent import NeedsPrivileges, Request
 from envcheck.core.probes.protocol import source
 from envcheck.core.records import encode
 from envcheck.errors import TargetError
@@ -76,7 +76,7 @@ def python_arguments() -> list[str]:
 
 
 def ask(command: Command, request: Request, progress: Progress) -> Any:
-    """The agent's answer, as JSON values. Raises NotStarted or TargetError."""
+    """The agent's answer, as JSON values. Raises NotStarted, NeedsPrivileges or TargetError."""
     mark = uuid.uuid4().hex
     files = sources(nvml=request.plan.tier == "gpu")
     message = json.dumps({"mark": mark, "files": files, "request": encode(request)})
@@ -88,6 +88,8 @@ def ask(command: Command, request: Request, progress: Progress) -> Any:
                 return value
             if kind == "error":
                 raise TargetError(f"the collector failed: {value}")
+            if kind == "needs-privileges":
+                raise NeedsPrivileges
             if kind == "progress":
                 progress(value)
             ready = True

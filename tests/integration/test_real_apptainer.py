@@ -26,6 +26,7 @@ from tests.lab.images import cached, run
 from tests.lab.needs import need_tool
 from tests.lab.roots import SITES, Root
 from tests.test_health import bundle
+from tests.test_sandbox import LOOKS_ITSELF_UP, WRITES_AT_HOME
 
 pytestmark = pytest.mark.integration
 FAST = "--mksquashfs-args=-noI -noD -noF"
@@ -245,3 +246,13 @@ def _wait(condition):
                 return
         time.sleep(0.2)
     pytest.fail("it did not come to pass")
+
+
+def test_an_import_may_do_what_it_could_under_a_plain_exec(box, tmp_path):
+    box.package("habits", source=LOOKS_ITSELF_UP + WRITES_AT_HOME + "open('in-the-working-directory', 'w').close()")
+    judge(box.folder, tmp_path, 'imports = ["habits"]', tier="exec").has("pass", "python-import", "habits", "works")
+
+
+def test_a_python_that_dies_at_start_fails(box, tmp_path):
+    box.write("/usr/lib/python3.11/encodings/__init__.py", "raise SystemError('damaged')")
+    judge(box.folder, tmp_path, tier="exec").has("fail", "python-interpreter", "python", "does not start")

@@ -7,6 +7,7 @@ the target's own. What could not be looked at is a `Gap`, never an absence.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
 
 from envcheck.core.facts.apptainer import Apptainer
 from envcheck.core.facts.asked import Asked
@@ -36,7 +37,9 @@ __all__ = [
     "Copy",
     "Distribution",
     "EntryPoint",
+    "EntrypointFailure",
     "Facts",
+    "Fallback",
     "Figure",
     "Gap",
     "Installation",
@@ -79,9 +82,24 @@ class System:
         return self.kind in ("image", "folder")
 
 
+class Fallback(str, Enum):
+    """Why a target was only read, where more was wanted."""
+
+    EXPECTED = "expected"  # it has no Python, an old one or another CPU, or this machine has nothing to run it with
+    ENGINE = "engine"  # the engine or Apptainer could not start a process in it
+    COLLECTOR = "collector"  # the collector died on a Python that is recent enough
+
+
+class EntrypointFailure(str, Enum):
+    """How an ENTRYPOINT that wraps its arguments failed when it was run."""
+
+    CRASHED = "crashed"  # a signal ended it, or it cannot be started at all
+    STOPPED = "stopped"  # it exited or waited, as it may for lack of a secret, a volume or the network
+
+
 @dataclass(frozen=True)
 class Activation:
-    """What the ENTRYPOINT does to the job's environment, where it does anything."""
+    """What the ENTRYPOINT does to the job's environment, where it does anything or fails."""
 
     command: tuple[str, ...]
     applied: bool
@@ -89,6 +107,7 @@ class Activation:
     evidence: tuple[str, ...] = ()  # the lines that change the environment
     python: str | None = None  # the interpreter of the environment that it activates, if that can be told
     changed: tuple[str, ...] = ()  # the variables that it set
+    failure: EntrypointFailure | None = None  # `reason` has the details
 
 
 @dataclass(frozen=True)
@@ -142,11 +161,17 @@ class Facts:
     asked: Asked | None = None  # added on the host
     other_platforms: tuple[str, ...] = ()  # of the same image, such as linux/arm64; added on the host
     other_python: OtherPython | None = None  # a second interpreter, whose frameworks were judged too
+    fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
 
     @property
     def unapplied(self) -> Activation | None:
         """An ENTRYPOINT that changes the job's environment, and was not run."""
-        return self.activation if self.activation and not self.activation.applied else None
+        activation = self.activation
+        if activation is None or activation.applied:
+            return None
+        if activation.failure and not activation.evidence:
+            return None
+        return activation
 
     def unseen(self, *topics: str) -> list[str]:
         """What could not be looked at under these topics, each with its reason."""

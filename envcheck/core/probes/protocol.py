@@ -42,5 +42,16 @@ def ending(status: int | None, timeout: float) -> tuple[str, str]:
     return "exit", f"exit status {status}"
 
 
+def killed_by(status: int | None) -> int | None:
+    """Return the signal that ended a process. Shells, engines and bubblewrap report it as 128 plus its number."""
+    if status is None:
+        return None
+    if status < 0:
+        return -status
+    if 128 < status <= 128 + signal.SIGSYS:
+        return status - 128
+    return None
+
+
 def signal_name(number: int) -> str:
     return {member.value: member.name for member in signal.Signals}.get(number, f"signal {number}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.facts import Activation, EntrypointFailure, Fallback
 from envcheck.core.findings import Finding, Outcome
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
@@ -13,22 +14,15 @@ def tier(case: Case) -> Iterator[Finding]:
     """What the tier of this run leaves out.
 
     Cause: Tier `static` reads files and runs nothing; `exec` also runs imports, and `gpu` kernels. A target that
-    cannot run the collector gets `static`. If a deeper tier was asked for by name, the run does not pass.
+    cannot run the collector gets `static`. The run does not pass if a deeper tier was asked for by name, or if the
+    engine could not start the container.
 
     Fix: Use `--tier exec` on an image with Python 3.7 or later, for the CPU of this machine. For
     `gpu`, the engine needs the NVIDIA Container Toolkit or a CDI specification.
     """
     facts = case.facts
     if facts.tier == "static":
-        message = "Nothing was imported or run" + (
-            f": {facts.tier_limit.removesuffix('.')}." if facts.tier_limit else " at tier static."
-        )
-        if case.asked_tier in (None, "static"):
-            yield finding("exec", Outcome.SKIP, message, (), "" if facts.tier_limit else "Run with --tier exec.")
-        else:
-            yield finding(
-                "exec", Outcome.UNKNOWN, message, (), "Remove that cause, or run with --tier static.", declared=True
-            )
+        yield _nothing_was_run(case)
     if facts.gpu_limit:
         # The runtime also refuses an image whose NVIDIA_REQUIRE_* this machine does not meet.
         fails = case.asked_tier == "gpu" or "unsatisfied condition" in facts.gpu_limit
@@ -43,19 +37,52 @@ def tier(case: Case) -> Iterator[Finding]:
         yield finding("gpu", Outcome.SKIP, message, (), "Run with --tier gpu on a machine that has one.")
 
 
+def _nothing_was_run(case: Case) -> Finding:
+    facts = case.facts
+    if facts.tier_limit:
+        message = f"Nothing was imported or run: {facts.tier_limit.removesuffix('.')}."
+    else:
+        message = "Nothing was imported or run at tier static."
+
+    if _python_does_not_start(case):  # which fails by a rule of its own
+        return finding("exec", Outcome.SKIP, message)
+
+    was_asked_for = case.asked_tier not in (None, "static")
+    was_wanted = case.asked_tier != "static"
+    if was_wanted and facts.fallback is Fallback.ENGINE:
+        fix = "Fix what the engine names. To judge only the files, run with --tier static."
+        return finding("exec", Outcome.UNKNOWN, message, fix=fix, declared=True)
+
+    if was_asked_for or (was_wanted and facts.fallback is Fallback.COLLECTOR):
+        fix = "Remove that cause, or run with --tier static."
+        return finding("exec", Outcome.UNKNOWN, message, fix=fix, declared=was_asked_for)
+
+    return finding("exec", Outcome.SKIP, message, fix="" if facts.tier_limit else "Run with --tier exec.")
+
+
+def _python_does_not_start(case: Case) -> bool:
+    probes = [entry.probe for entry in case.of_kind("interpreter") if entry.probe]
+    return any(probe.result not in ("ok", "slow") for probe in probes)
+
+
 @rule("entrypoint-environment")
 def entrypoint_environment(case: Case) -> Iterator[Finding]:
-    """The ENTRYPOINT activates an environment that could not be applied.
+    """The ENTRYPOINT fails, or activates an environment that could not be applied.
 
     Cause: An ENTRYPOINT that only wraps its arguments is run, at tier `exec`, to learn the job's variables.
-    One that starts the application is never run, so what it activates is not known.
+    One that starts the application is never run, so what it activates is not known. A wrapper that crashes fails.
+    One that exits or waits is `unknown`, since it may only lack a secret, a volume or the network.
 
-    Fix: Name the environment with `--python` and `--env`, or set it with ENV in the image.
+    Fix: Fix what the ENTRYPOINT's last output names, or give it what it needs with `--env` and `--engine-option`.
+    Name an application's environment with `--python` and `--env`, or set it with ENV in the image.
     """
     activation, python = case.facts.activation, case.facts.python
     if activation is None:
         return
     evidence = [line("line", text) for text in activation.evidence]
+    if activation.failure:
+        yield _entrypoint_failed(case, activation, evidence)
+        return
     if activation.applied:
         yield finding(
             "ENTRYPOINT",
@@ -74,3 +101,23 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
     )
     left_out = named or (case.facts.tier == "static" and not other)
     yield finding("ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix)
+
+
+def _entrypoint_failed(case: Case, activation: Activation, evidence: list[str]) -> Finding:
+    reason = activation.reason.removesuffix(".")
+    if activation.failure is EntrypointFailure.STOPPED:
+        outcome = Outcome.UNKNOWN
+        message = f"Whether a job starts, and with which variables, is not known: {reason}."
+        fix = "Fix that cause. If the ENTRYPOINT needs a variable or a volume, give it with --env or --engine-option."
+    else:
+        outcome = Outcome.FAIL
+        message = f"No job can start: {reason}."
+        fix = "Fix the ENTRYPOINT. To see it fail, run the image with the command `true`."
+
+    if activation.python:
+        evidence = [*evidence, line("selects", activation.python)]
+
+    # A variable that kills Python, such as a bad LD_PRELOAD, kills the wrapper too.
+    if _python_does_not_start(case):
+        outcome = Outcome.SKIP
+    return finding("ENTRYPOINT", outcome, message, evidence, fix)

@@ -18,10 +18,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envcheck.core.collect.activation.exports import HOME
-from envcheck.core.knowledge.apptainer import ENV_FOLDER
+from envcheck.core.knowledge.apptainer import ENV_FOLDER, HOST_FOLDERS
 from envcheck.core.knowledge.drivers import NVIDIA_MARKS
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import gpus
+from envcheck.targets.hosts_file import hosts_file
 from envcheck.targets.prefix import STARTUP
 from envcheck.targets.transport import Command, swept
 
@@ -94,7 +95,7 @@ class Runtime:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """With the container's /tmp and /etc/hosts. A process of its own removes it, even if this one is killed."""
+    """With the container's /tmp, /var/tmp and /etc/hosts. It is removed even if this process is killed."""
     parent = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR") or tempfile.gettempdir()
     parent = "/tmp" if re.search('[:,"]', parent) else os.path.abspath(parent)  # those would split a --bind
     folder = Path(parent, f"envcheck-{os.urandom(6).hex()}")
@@ -119,8 +120,9 @@ def tied(command: Command) -> Iterator[Command]:
 def _furnish(folder: Path) -> None:
     try:
         folder.mkdir(0o700)
-        (folder / HOME.lstrip("/")).mkdir(parents=True)
-        (folder / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n")
+        for path in (*HOST_FOLDERS, HOME):
+            (folder / path.lstrip("/")).mkdir(parents=True)
+        (folder / "hosts").write_text(hosts_file())
     except OSError as error:
         raise TargetError(f"{folder.parent} takes no temporary folder: {error.strerror}. Set TMPDIR.") from None
 

@@ -13,17 +13,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envcheck.core.collect.activation.exports import read_exports, read_scripts
+from envcheck.core.collect.activation.exports import HOME, read_exports, read_scripts
 from envcheck.core.collect.activation.process import parse_environ
-from envcheck.core.facts import Facts
-from envcheck.core.knowledge.apptainer import ENV_FOLDER
+from envcheck.core.facts import Facts, Fallback
+from envcheck.core.knowledge.apptainer import ENV_FOLDER, HOST_FOLDERS
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.tree import FolderTree, Tree, Unreadable
 from envcheck.errors import TargetError
 from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder, tied
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
-from envcheck.targets.prefix import STARTUP, CannotRun, PrefixTarget, output_of
+from envcheck.targets.prefix import OTHER_CPU, STARTUP, CannotRun, PrefixTarget, output_of
 from envcheck.targets.transport import Command, NotStarted, Progress, last_line
 
 # The first file marks where the second starts, since the scripts may print too.
@@ -73,9 +73,11 @@ class _ApptainerTarget(PrefixTarget):
         with scratch_folder() if self._runtime else contextlib.nullcontext(Path()) as self._scratch:
             on_gpu = self._gpu_options if plan.tier == "gpu" else ()
             self._options = [*on_gpu, *self._users_options]
-            self._options += [f"--bind={self._scratch}/tmp:/tmp"] if plan.executes else []
             self._launch = replace(self._as_read, with_gpus=bool(on_gpu) or chooses_gpus(self._users_options))
             if plan.executes:
+                # As under a plain `apptainer exec`, the job may write to these and to its working directory.
+                self._options += [f"--bind={self._scratch}{path}:{path}" for path in HOST_FOLDERS]
+                self._launch = replace(self._launch, workdir=HOME)
                 progress("applying the environment")
                 with contextlib.suppress(CannotRun):  # which the collector's own start meets again
                     self._launch = self._with_environment(self._launch, plan.timeout)
@@ -113,13 +115,16 @@ class _ApptainerTarget(PrefixTarget):
     def _check_start(self, program: str, failure: NotStarted) -> None:
         name = self._runtime.name if self._runtime else "apptainer"
         said = [line for line in failure.output.splitlines() if _RUNTIME_SPEAKS.match(line)]
-        if said and not re.search(rf'["\s]{re.escape(program)}\b', said[-1]):
-            raise CannotRun(f"{name} cannot start a container here ({' '.join(said[-1].split())[:500]})")
+        if not said or re.search(rf'["\s]{re.escape(program)}\b', said[-1]):
+            return
+
+        reason = f"{name} cannot start a container here ({' '.join(said[-1].split())[:500]})"
+        raise CannotRun(reason, Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE)
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
         with self._tree(progress) as tree:
-            yield tree, replace(self._as_read, as_job_user=False)
+            yield tree, replace(self._launch, as_job_user=False, with_gpus=False, workdir=self._as_read.workdir)
 
 
 class Sandbox(_ApptainerTarget):

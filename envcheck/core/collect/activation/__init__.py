@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
 from dataclasses import replace
 from typing import Sequence
@@ -16,18 +17,28 @@ from envcheck.core.collect.activation.entrypoint import Reading, read_command, r
 from envcheck.core.collect.activation.exports import read_exports, with_host_libraries
 from envcheck.core.collect.activation.process import main_process, parse_environ
 from envcheck.core.collect.activation.secrets import redact, redact_words
-from envcheck.core.facts import Activation
+from envcheck.core.facts import Activation, EntrypointFailure
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes.child import ANSWER_FD, Ended, run_child
+from envcheck.core.probes.protocol import killed_by, signal_name
 from envcheck.core.tree import Tree
 
 _BOOKKEEPING = ("_", "SHLVL", "PWD", "OLDPWD", "HOSTNAME", "TERM", ANSWER_FD)
 # On stdout, since `conda run` closes other descriptors. No blanks or wildcards, so a bare $@ keeps it whole.
 _DUMP = "print('{mark}',open('/proc/self/environ','rb').read().hex(),__import__('os').getcwdb().hex(),'{mark}',sep=':')"
+# The first file marks where the second starts, since the ENTRYPOINT may print too.
+_DUMP_WITH_CAT = ("cat", "/proc/self/cmdline", "/proc/self/environ")
+# The loader's words, where the command itself cannot start under the ENTRYPOINT's variables
+_LOADER_ERROR = re.compile(rb"(?m)^(\S*/)?python[\d.]*: (error while loading shared libraries|symbol lookup error)")
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
 
 
 class _NotApplied(Exception):
     """Why the job's environment could not be had."""
+
+    def __init__(self, reason: str, failure: EntrypointFailure | None = None) -> None:
+        super().__init__(reason)
+        self.failure = failure
 
 
 def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation | None]:
@@ -45,6 +56,8 @@ def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation
     try:
         job = _through(wrapper, launch, plan) if launch.entrypoint else launch
     except _NotApplied as error:
+        if error.failure:
+            return launch, _failed(launch.entrypoint, wrapper, error)
         if wrapper.evidence:
             return launch, _named(launch.entrypoint, wrapper, str(error))
         job = launch
@@ -57,6 +70,12 @@ def as_job(tree: Tree, launch: Launch, plan: Plan, argv: Sequence[str]) -> tuple
     """A command line, and the launch to start it with, that put `argv` in the job's place. Runs nothing."""
     launch, _ = activate(tree, launch, replace(plan, tier="static"))
     return list(argv) if launch.kind == "container" else read_wrapper(tree, launch).around(argv), launch
+
+
+def failed_entrypoint(tree: Tree, launch: Launch, plan: Plan, ended: Ended) -> Activation:
+    """Return the record of a wrapping ENTRYPOINT that was run elsewhere, and under which its command did not run."""
+    wrapper = read_wrapper(tree, launch, plan.variables)
+    return _failed(launch.entrypoint, wrapper, _failure(ended, launch, plan))
 
 
 def _with_scripts(tree: Tree, launch: Launch, plan: Plan) -> Launch:
@@ -88,26 +107,59 @@ def _of_container(launch: Launch, plan: Plan, reading: Reading) -> tuple[Launch,
 def _through(wrapper: Reading, launch: Launch, plan: Plan) -> Launch:
     if not plan.executes:
         raise _NotApplied("the static tier does not run the ENTRYPOINT")
+
     mark = os.urandom(8).hex()
-    argv = wrapper.around([sys.executable, "-I", "-S", "-B", "-c", _DUMP.format(mark=mark)])
-    try:
-        ended = run_child(argv, env=launch.env, cwd=launch.workdir, timeout=plan.timeout)
-    except OSError as error:
-        raise _NotApplied(f"the ENTRYPOINT could not be started: {error.strerror}") from None
+    ended = _run_wrapped(wrapper, [sys.executable, "-I", "-S", "-B", "-c", _DUMP.format(mark=mark)], launch, plan)
     answer = re.search(f"{mark}:((?:[0-9a-f]{{2}})*):((?:[0-9a-f]{{2}})+):{mark}".encode(), ended.stdout)
-    if answer is None:
-        raise _NotApplied(_failure(ended, launch, plan))
-    environ, workdir = (bytes.fromhex(part.decode()) for part in answer.groups())
-    return _moved(launch, parse_environ(environ), os.fsdecode(workdir))
+    if answer is not None and not _has_crashed(ended):
+        environ, workdir = (bytes.fromhex(part.decode()) for part in answer.groups())
+        return _moved(launch, parse_environ(environ), os.fsdecode(workdir))
+
+    # The ENTRYPOINT may be sound, and set variables that this Python dies of. The job's Python must meet them too.
+    env = None if ended.timed_out else _read_environment_with_cat(wrapper, launch, plan)
+    if env is None:
+        raise _failure(ended, launch, plan)
+    return _moved(launch, env, env.get("PWD", launch.workdir))
 
 
-def _failure(ended: Ended, launch: Launch, plan: Plan) -> str:
+def _read_environment_with_cat(wrapper: Reading, launch: Launch, plan: Plan) -> dict[str, str] | None:
+    ended = _run_wrapped(wrapper, _DUMP_WITH_CAT, launch, plan)
+    _, mark, environ = ended.stdout.rpartition("\0".join(_DUMP_WITH_CAT).encode() + b"\0")
+    if not mark or ended.status != 0:
+        return None
+    return parse_environ(environ.rpartition(b"\0")[0])
+
+
+def _run_wrapped(wrapper: Reading, argv: Sequence[str], launch: Launch, plan: Plan) -> Ended:
+    try:
+        return run_child(wrapper.around(argv), env=launch.env, cwd=launch.workdir, timeout=plan.timeout)
+    except OSError as error:
+        reason = f"the ENTRYPOINT could not be started: {error.strerror}"
+        raise _NotApplied(reason, EntrypointFailure.CRASHED) from None
+
+
+def _has_crashed(ended: Ended) -> bool:
+    return not ended.timed_out and killed_by(ended.status) in _CRASH_SIGNALS
+
+
+def _failure(ended: Ended, launch: Launch, plan: Plan) -> _NotApplied:
     if ended.timed_out:
-        return f"the ENTRYPOINT did not get to its command within {plan.timeout:g} s"
+        reason = f"the ENTRYPOINT did not get to its command within {plan.timeout:g} s"
+        return _NotApplied(reason, EntrypointFailure.STOPPED)
+
     lines = (ended.stderr.strip() or ended.stdout.strip()).decode("utf-8", "replace").splitlines()
     said = [line for line in lines if not line.startswith("+")]  # `set -x` shows every value
     last = f": {redact(said[-1][:2000], launch.env)[:300]}" if said else ""
-    return f"the ENTRYPOINT ended with status {ended.status} and did not run its command{last}"
+
+    signal_number = killed_by(ended.status)
+    if signal_number in _CRASH_SIGNALS:
+        reason = f"the ENTRYPOINT crashes with {signal_name(signal_number)}{last}"
+        return _NotApplied(reason, EntrypointFailure.CRASHED)
+
+    reason = f"the ENTRYPOINT ended with status {ended.status} and did not run its command{last}"
+    if _LOADER_ERROR.search(ended.stderr):
+        return _NotApplied(reason, EntrypointFailure.CRASHED)
+    return _NotApplied(reason, EntrypointFailure.STOPPED)
 
 
 def _moved(launch: Launch, env: dict[str, str], workdir: str) -> Launch:
@@ -121,6 +173,17 @@ def _applied(command: tuple[str, ...], reading: Reading, before: Launch, after: 
     if not changed:
         return None
     return Activation(redact_words(command), True, "", reading.evidence, reading.python, changed)
+
+
+def _failed(command: tuple[str, ...], reading: Reading, error: _NotApplied) -> Activation:
+    return Activation(
+        command=redact_words(command),
+        applied=False,
+        reason=str(error),
+        evidence=reading.evidence,
+        python=reading.python,
+        failure=error.failure,
+    )
 
 
 def _named(command: tuple[str, ...], reading: Reading, reason: str) -> Activation | None:

@@ -33,6 +33,7 @@ class Reading:
     joined: bool  # it takes the command as one string of shell
     evidence: tuple[str, ...]
     python: str | None
+    switches_user: bool = False  # it runs a program such as sudo or gosu
 
     def around(self, argv: Sequence[str]) -> list[str]:
         """A command line as it is given to this wrapper; unchanged, if this is none."""
@@ -65,7 +66,13 @@ def read_command(tree: Tree, launch: Launch, argv: Sequence[str], watched: Seque
     except (RecursionError, Endless):  # a script that nests or grows without end
         reader.application = True
     prefix = (*argv[:-1], *reader.padding) if reader.hands_over and not reader.application else None
-    return Reading(prefix, reader.joined, tuple(reader.changes.evidence), reader.changes.python)
+    return Reading(
+        prefix=prefix,
+        joined=reader.joined,
+        evidence=tuple(reader.changes.evidence),
+        python=reader.changes.python,
+        switches_user=reader.switches_user,
+    )
 
 
 def read_statement(tree: Tree, launch: Launch, statement: Statement) -> tuple[dict[str, str], str | None]:
@@ -81,6 +88,7 @@ class _Reader:
     def __init__(self, scope: Scope, watched: Sequence[str]) -> None:
         self.changes = Changes(scope, watched)
         self.hands_over = self.application = self.joined = False
+        self.switches_user = False
         self.padding: list[str] = []
         self._scope = scope
         self._functions: dict[str, list[Statement]] = {}
@@ -128,6 +136,9 @@ class _Reader:
 
     def _program(self, argv: list[str], frame: _Frame) -> None:
         name, wrapped = posixpath.basename(argv[0]), programs.unwrap(argv)
+        if name in programs.USER_SWITCHERS:
+            self.switches_user = True
+
         manages = self.changes.manage(argv)
         if wrapped is not None:
             self.command(wrapped[1], replace(frame, final=frame.final or name == "exec"))

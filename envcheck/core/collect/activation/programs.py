@@ -41,6 +41,7 @@ WRAPPERS = {
     "sudo": Wrapper(("-u", "--user", "-g", "--group")),
     "time": Wrapper(),
 }
+USER_SWITCHERS = ("chroot", "doas", "fixuid", "gosu", "runuser", "setpriv", "su", "su-exec", "sudo")
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 # These may be given the arguments, and run none of them.
 PRINTERS = ("echo", "printf", "logger", ":", "true", "which", "type", "getopt", "getopts")

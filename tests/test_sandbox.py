@@ -1,0 +1,172 @@
+"""envcheck's own sandbox causes no failure, leaves nothing behind, and keeps a target's variables inside."""
+
+import contextlib
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from envcheck.core.plan import Plan
+from envcheck.errors import TargetError, UsageError
+from envcheck.targets import bubblewrap, open_target
+from envcheck.targets.containers import MAX_PROCESSES
+from envcheck.targets.engine_variables import as_env_file, without_line_breaks
+from tests.lab.apptainer import judge
+from tests.lab.engines import wrap_docker
+from tests.lab.files import Files
+from tests.lab.images import base_image, run
+from tests.lab.roots import need_sandbox
+from tests.test_targets_cleanup import eventually, is_alive, start  # noqa: F401 (a fixture)
+
+LOOKS_ITSELF_UP = """
+import socket
+for name in ("localhost", socket.gethostname(), socket.getfqdn()):
+    socket.socket().bind((socket.gethostbyname(name), 0))
+"""
+WRITES_AT_HOME = """
+import os
+for place in (os.environ["HOME"] + "/.cache/tool", "/tmp", "/var/tmp", "/dev/shm"):
+    os.makedirs(place + "/new/below")
+"""
+LEAVES_A_DAEMON = """
+import os
+if os.fork() == 0:
+    os.setsid()
+    if os.fork() == 0:
+        os.closerange(0, 100)
+        os.execve("/bin/sleep", ["sleep", "999"], {})
+    os._exit(0)
+os.wait()
+"""
+PRINTS_ITS_USER = '#include <stdio.h>\n#include <unistd.h>\nint main(void) { printf("%d ", geteuid()); }'
+RESTRICTIONS = "grep NoNewPrivs /proc/self/status; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
+
+
+def listing(root):
+    return run("find", root.folder, "-printf", "%p %s %T@\n")
+
+
+@pytest.mark.parametrize("overlay", [True, False])
+def test_an_import_in_a_root_directory_may_do_what_it_could_in_a_container(root, monkeypatch, overlay):
+    if not overlay:
+        monkeypatch.setattr(bubblewrap, "_suits_an_overlay", lambda root: False)
+    root.package("habits", source=LOOKS_ITSELF_UP + WRITES_AT_HOME)
+    root.write("/root/.cache/tool/old")
+    root.link("/etc/hosts", "/run/absent")
+    root.at("/root").chmod(0o550)
+    before = listing(root)
+
+    root.judge('imports = ["habits"]', "exec").has("pass", "python-import", "habits", "works")
+    assert listing(root) == before
+
+
+def test_an_import_in_an_image_may_look_up_its_host_name_and_is_restricted():
+    script = f"python3 -c '{LOOKS_ITSELF_UP}' && {RESTRICTIONS}"
+    done = open_target(base_image("bookworm")).run(["sh", "-c", script])
+    assert done.stdout.split() == ["NoNewPrivs:", "1", str(MAX_PROCESSES)], done.stderr
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(("mode", "expected"), [(0o4755, ["0", "0"]), (0o755, ["65534", "1"])])
+def test_a_setuid_program_that_was_added_keeps_its_privileges(images, tmp_path, mode, expected):
+    layer = Files(tmp_path / "layer", "/")
+    layer.program("/opt/tool/helper", PRINTS_ITS_USER)
+    layer.at("/opt/tool/helper").chmod(mode)
+    target = open_target(images.derive("bookworm", layer.folder, user="nobody"))
+    user, _, no_new_privileges, limit = target.run(["sh", "-c", f"/opt/tool/helper; {RESTRICTIONS}"]).stdout.split()
+    assert ([user, no_new_privileges], limit) == (expected, str(MAX_PROCESSES))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("option", ["--security-opt=no-new-privileges", f"--pids-limit={MAX_PROCESSES}"])
+def test_an_engine_that_refuses_a_restriction_runs_the_image_without(tmp_path, monkeypatch, option):
+    image = base_image("bookworm")
+    wrap_docker(tmp_path, monkeypatch, refuses={option: "docker: Error response from daemon: not here."})
+    assert judge(image, tmp_path).facts.tier == "exec"
+
+
+def test_bubblewrap_gets_none_of_the_targets_variables(root, tmp_path, monkeypatch):
+    need_sandbox()
+    spy = Files(tmp_path / "spy", "/")
+    spy.write("bwrap", f'#!/bin/sh\n(export; echo "$@") >> {tmp_path}/seen\nexec {shutil.which("bwrap")} "$@"\n')
+    monkeypatch.setenv("PATH", str(spy.folder))
+    root.write("/.singularity.d/env/90-environment.sh", "export OWN=hush-one\n")
+    root.at("/usr/bin/python3.11").unlink()
+
+    target = open_target(str(root.folder))
+    assert target.run(["sh", "-c", 'echo "$OWN $GIVEN"'], env={"GIVEN": "hush\ntwo"}).stdout == "hush-one hush\ntwo\n"
+    assert "hush" not in (tmp_path / "seen").read_text()
+    with pytest.raises(TargetError, match="NUL"):
+        target.run(["true"], env={"GIVEN": "a\0--version"})
+
+
+@pytest.mark.integration
+def test_the_engines_client_gets_none_of_the_targets_variables(tmp_path, monkeypatch):
+    image = base_image("busybox")
+    calls = wrap_docker(tmp_path, monkeypatch)
+    env = {"DOCKER_CONFIG": "hush\none", "LD_PRELOAD": "hush-two"}
+    done = open_target(image).run(["sh", "-c", 'echo "$DOCKER_CONFIG $LD_PRELOAD"'], env=env)
+    assert done.stdout == "hush\none hush-two\n"
+    assert "hush" not in repr([calls("run"), calls("run", "env")])
+
+
+@pytest.mark.parametrize("value", ["a\nb", "\n", " $HOME `id` \"'\\\r\n\n#end\r", "plain"])
+def test_a_value_with_line_breaks_arrives_whole(value):
+    argv, variables = without_line_breaks(["/usr/bin/env", "-0"], {"VALUE": value})
+    assert len(as_env_file(variables).splitlines()) == len(variables)
+
+    entries = subprocess.run(argv, env=variables, capture_output=True).stdout.decode().split("\0")
+    assert [entry for entry in entries if entry.startswith(("VALUE", "ENVCHECK"))] == [f"VALUE={value}"]
+
+
+@pytest.mark.parametrize("name", ["A\nHOME", "#A", "A B", ""])
+def test_a_name_that_an_env_file_would_misread_is_refused(name):
+    with pytest.raises(UsageError, match="cannot be the name"):
+        as_env_file({name: "1"})
+
+
+def test_a_daemon_ends_with_the_command_that_started_it():
+    with subprocess.Popen(["sleep", "1000"]) as bystander:
+        done = open_target("node").run(["sh", "-c", "setsid env -i sleep 999 >&- 2>&- & echo $!; sleep 0.1"])
+        assert bystander.poll() is None
+        bystander.kill()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert not is_alive(psutil.Process(int(done.stdout)))
+
+
+def processes_of(container):
+    return sorted(line.split(None, 1)[1] for line in run("docker", "top", container, "-o", "pid,args").splitlines()[1:])
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("ctypes", [True, False])
+def test_no_daemon_outlives_an_import_in_a_running_container(images, ctypes):
+    files = {"/app/quick.py": LEAVES_A_DAEMON, "/app/stuck.py": LEAVES_A_DAEMON + "os.system('sleep 998')"}
+    if not ctypes:
+        files["/usr/lib/python3.11/ctypes/__init__.py"] = "raise ImportError"
+    name = images.start(images.derive("bookworm", files, env={"PYTHONPATH": "/app"}), "sleep", "2000")
+    run("docker", "exec", "--detach", name, "setsid", "sleep", "2001")
+
+    open_target(f"container://{name}").gather(Plan("exec", imports=("quick", "stuck"), timeout=5))
+    left = [process for process in processes_of(name) if ctypes or "defunct" not in process]
+    assert left == ["sleep 2000", "sleep 2001"]
+
+
+@pytest.mark.integration
+def test_no_daemon_outlives_a_killed_envcheck(images, start):  # noqa: F811
+    files = {"/app/stuck.py": LEAVES_A_DAEMON + "os.system('sleep 998')"}
+    name = images.start(images.derive("bookworm", files, env={"PYTHONPATH": "/app"}), "sleep", "2000")
+    process = start(f"container://{name}", "import")
+    eventually(lambda: "sleep 998" in processes_of(name))
+    process.kill()
+    eventually(lambda: processes_of(name) == ["sleep 2000"])
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("base", ["busybox", "nopython"])
+def test_no_command_outlives_its_timeout_in_a_container_without_python(images, base):
+    name = images.start(base, "sleep", "2000")
+    with pytest.raises(subprocess.TimeoutExpired):
+        open_target(f"container://{name}").run(["sh", "-c", "sleep 998 & sleep 999"], timeout=3)
+    assert [process for process in processes_of(name) if "defunct" not in process] == ["sleep 2000"]

@@ -1,0 +1,107 @@
+"""A Python, an ENTRYPOINT or an engine that fails at start is never passed. An old or foreign Python is no crash."""
+
+import pytest
+
+from tests.lab.apptainer import judge
+from tests.lab.engines import wrap_docker
+from tests.lab.files import Files
+from tests.lab.images import base_image
+
+CODECS = "/usr/lib/python3.11/encodings/__init__.py"
+DAMAGED = "raise SystemError('damaged')"
+CRASHES_ON_LOAD = "__attribute__((constructor)) static void crash(void) { *(volatile int *)0 = 0; }"
+# As Python 2.7 does
+PYTHON_2 = '#!/bin/sh\n[ "$1" = -I ] && { echo "Unknown option: -I" >&2; exit 2; }\necho envcheck-started\n'
+
+
+def test_a_python_that_dies_at_start_fails(root):
+    root.write(CODECS, DAMAGED)
+    root.judge("", "exec").only("fail", "python-interpreter", "python", "does not start", "damaged")
+
+
+def test_a_preload_that_kills_every_program_fails(root):
+    root.library("/opt/libcrash.so.1", source=CRASHES_ON_LOAD)
+    root.write("/etc/ld.so.preload", "/opt/libcrash.so.1\n")
+    root.judge("", "exec").only("fail", "python-interpreter", "python", "SIGSEGV")
+
+
+def test_a_python_that_starts_and_cannot_run_the_collector_is_unknown(root):
+    root.write("/usr/lib/python3.11/json/__init__.py", DAMAGED)
+    verdict = root.judge("", "exec")
+    verdict.only("unknown", "tier", "exec", "damaged")
+    verdict.has("pass", "python-interpreter", "python")
+
+
+def test_a_root_for_another_cpu_is_no_crash(root):
+    for path in ("/usr/bin/python3.11", "/usr/bin/dash"):
+        program = root.at(path).read_bytes()
+        root.write(path, program[:18] + (243).to_bytes(2, "little") + program[20:])  # e_machine: RISC-V
+        root.at(path).chmod(0o755)
+    verdict = root.judge("", "exec")
+    verdict.has("unknown", "tier", "exec", "another CPU")
+    assert verdict.entry("python").probe is None
+
+
+def test_an_engine_that_starts_nothing_stops_the_run(tmp_path, monkeypatch):
+    image = base_image("busybox")
+    wrap_docker(tmp_path, monkeypatch, refuses={"run": "docker: Error response from daemon: no cgroups."})
+    assert judge(image, tmp_path).has("unknown", "tier", "exec", "no cgroups", "--tier static").blocks()
+    judge(image, tmp_path, tier="static").has("skip", "tier", "exec")
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("tier", [None, "static"])
+def test_an_image_whose_python_dies_fails_at_any_tier(images, tmp_path, tier):
+    image = images.derive("bookworm", {CODECS: DAMAGED})
+    judge(image, tmp_path, tier=tier).only("fail", "python-interpreter", "python", "damaged")
+
+
+@pytest.mark.integration
+def test_a_running_container_whose_python_dies_fails(images, tmp_path):
+    name = images.start(images.derive("bookworm", {CODECS: DAMAGED}), "sleep", "1000")
+    judge(f"container://{name}", tmp_path).only("fail", "python-interpreter", "python", "damaged")
+
+
+@pytest.mark.integration
+def test_a_python_that_only_the_entrypoint_selects_is_started_too(images, tmp_path):
+    files = {
+        "/entry.sh": '#!/bin/sh\nexport PATH=/opt/env/bin:$PATH\nexec "$@"\n',
+        "/opt/env/bin/python": "#!/bin/sh\necho no encodings >&2; exit 1\n",
+    }
+    verdict = judge(images.derive("busybox", files, entrypoint=["/entry.sh"]), tmp_path)
+    verdict.has("fail", "python-interpreter", "python", "/opt/env/bin/python", "no encodings")
+
+
+@pytest.mark.integration
+def test_an_old_python_is_no_crash(images, tmp_path):
+    verdict = judge(images.derive("busybox", {"/usr/bin/python": PYTHON_2}), tmp_path)
+    verdict.has("skip", "tier", "exec", "no Python 3.7 or later")
+    assert verdict.report.exit_status == 0
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("line", "outcome", "rule", "subject"),
+    [
+        ("kill -SEGV $$", "fail", "entrypoint-environment", "ENTRYPOINT"),
+        ("cd /workspace || exit 1", "unknown", "entrypoint-environment", "ENTRYPOINT"),
+        ("export LD_PRELOAD=/opt/libcrash.so.1", "fail", "entrypoint-environment", "ENTRYPOINT"),
+        ("export LD_LIBRARY_PATH=/opt/bad", "fail", "library-damaged", "libz.so.1"),
+        ("export PYTHONHOME=/nowhere", "fail", "python-interpreter", "python"),
+    ],
+)
+def test_an_entrypoint_under_which_no_job_starts(images, tmp_path, line, outcome, rule, subject):
+    layer = Files(tmp_path / "layer", "/")
+    layer.write("/entry.sh", f'#!/bin/sh\n{line}\nexec "$@"\n')
+    layer.library("/opt/libcrash.so.1", source=CRASHES_ON_LOAD)
+    layer.write("/opt/bad/libz.so.1")
+    image = images.derive("bookworm", layer.folder, entrypoint=["/entry.sh"])
+    judge(image, tmp_path).only(outcome, rule, subject)
+
+
+@pytest.mark.integration
+def test_a_preload_that_kills_python_and_the_entrypoint_gives_one_finding(images, tmp_path):
+    layer = Files(tmp_path / "layer", "/")
+    layer.library("/opt/libcrash.so.1", source=CRASHES_ON_LOAD)
+    image = images.derive("bookworm", layer.folder, entrypoint=["env"], env={"LD_PRELOAD": "/opt/libcrash.so.1"})
+    judge(image, tmp_path).only("fail", "python-interpreter", "python", "SIGSEGV")
