@@ -1,30 +1,58 @@
 """Pushes one image id under a name, whatever that name has come to mean meanwhile."""
 
+import os
 import re
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.archives.registry import LOOPBACK
-from envcheck.targets.containers import architecture_of, familiar
+from envcheck.targets.containers import familiar
 from envcheck.targets.engine import Engine
-from envcheck.targets.transport import last_line
+from envcheck.targets.engine_images import (
+    Record,
+    inspect_platform,
+    is_index,
+    is_same_platform,
+    list_manifests,
+    other_platforms,
+    platform_of,
+    read_saved_manifests,
+    select_platform,
+)
+from envcheck.targets.transport import last_line, swept
 
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::\d+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = re.compile(rf"(?P<repository>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?", re.ASCII)
 _DIGEST = r"sha256:[0-9a-f]{64}"
+_LAYER_PROGRESS = re.compile(r"^[0-9a-f]{12}: ", re.MULTILINE)
+_PAUSE = 0.005  # seconds between two looks at a name
 
 
 class Shipment(NamedTuple):
     id: str
     destination: str  # with its tag
+    platform: str = ""  # the one that is judged
+    is_part_of_index: bool = False  # the id may stand for other platforms too, which must not go out
+    manifests: tuple[str, ...] = ()  # the digests of the judged platform's manifest, where the engine tells them
 
     @property
     def repository(self) -> str:
         return self.destination.rpartition(":")[0]
+
+    @property
+    def platform_options(self) -> list[str]:
+        """Without these, a whole index goes out. That keeps the attestations of an image with one platform."""
+        return [f"--platform={self.platform}"] if self.is_part_of_index else []
+
+
+class _Pushed(NamedTuple):
+    reference: str | None  # NAME@DIGEST; None if the push was stopped because the name had moved
+    is_checked: bool
 
 
 def find_image(engine: Engine, reference: str, destination: str | None, platform: str | None) -> Shipment:
@@ -36,31 +64,64 @@ def find_image(engine: Engine, reference: str, destination: str | None, platform
     record = engine.inspect("image", reference)
     if record is None:
         raise TargetError(f"{engine.name} has no image {reference}, so nothing was pushed. Build or load it first.")
-    if platform and record.get("Architecture") != architecture_of(platform):
-        built = f"{reference} is built for {record.get('Architecture')}"
+
+    selected = select_platform(engine, record, platform)
+    if selected is None:
+        built = f"{reference} is built for {platform_of(record)}"
         raise TargetError(f"{built}, so nothing was pushed. Build it for {platform}, or leave --platform out.")
-    return Shipment(_id(record["Id"]), named or _own_tag(reference, record.get("RepoTags") or []))
+
+    image = Shipment(
+        id=_id(record["Id"]),
+        destination=named or _own_tag(reference, record.get("RepoTags") or []),
+        platform=platform_of(selected),
+    )
+    return _with_manifests(engine, image, record)
+
+
+def _with_manifests(engine: Engine, image: Shipment, record: Record) -> Shipment:
+    """Find out whether the id stands for more than the platform that is judged."""
+    manifests = list_manifests(engine, record)
+    if manifests is None and "Descriptor" not in record and engine.has_containerd_store():
+        manifests = read_saved_manifests(engine, image.id)
+    if manifests is None:
+        return image._replace(is_part_of_index=is_index(record))
+
+    return image._replace(
+        is_part_of_index=bool(other_platforms(manifests, image.platform)),
+        manifests=tuple(each.digest for each in manifests if is_same_platform(each.platform, image.platform)),
+    )
 
 
 def push(engine: Engine, image: Shipment, with_skopeo: bool = False) -> str:
     """Returns NAME@DIGEST."""
     if engine.name == "docker" and not with_skopeo:
         return _push_by_name(engine, image)
-    with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch:
-        file = Path(scratch, "digest")
-        option, destination = f"--digestfile={file}", f"docker://{image.destination}"
+
+    # A whole image may be put there, and /tmp is often in memory.
+    try:
+        scratch = tempfile.mkdtemp(prefix="envcheck-", dir=os.environ.get("TMPDIR") or "/var/tmp")
+    except OSError as error:
+        raise TargetError(f"The image passed, and nothing was pushed: {error}\nSet TMPDIR.") from None
+
+    with swept(["rm", "-rf", "--", scratch]):
+        digest_file = Path(scratch, "digest")
         if engine.name == "podman":
-            _call(engine, "push", option, "--", image.id, destination)
+            _call(engine, "push", f"--digestfile={digest_file}", "--", image.id, f"docker://{image.destination}")
         else:
-            plain = ["--dest-tls-verify=false"] if LOOPBACK.match(image.destination) else []  # as Docker has it
-            _copy(engine, option, *plain, "--", f"docker-daemon:{image.id}", destination)
-        return f"{image.repository}@{file.read_text().strip()}"
+            _copy_with_skopeo(engine, image, digest_file)
+        return f"{image.repository}@{digest_file.read_text().strip()}"
 
 
-def _copy(engine: Engine, *words: str) -> None:
-    # skopeo reads neither DOCKER_HOST nor Docker's contexts.
-    host = engine.call("context", "inspect", "--format={{.Endpoints.docker.Host}}").stdout.strip()
-    argv = ["skopeo", "copy", "--quiet", *[f"--src-daemon-host={host}"] * bool(host), *words]
+def _copy_with_skopeo(engine: Engine, image: Shipment, digest_file: Path) -> None:
+    """Docker's client saves the image, since skopeo knows nothing of Docker's contexts, TLS settings and ssh."""
+    archive = digest_file.with_name("image.tar")
+    _call(engine, "save", f"--output={archive}", *image.platform_options, "--", image.id)
+
+    argv = ["skopeo", "copy", "--quiet", f"--digestfile={digest_file}"]
+    if LOOPBACK.match(image.destination):  # as Docker has it
+        argv.append("--dest-tls-verify=false")
+    argv += ["--", f"docker-archive:{archive}", f"docker://{image.destination}"]
+
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         fix = "Check the registry's name, the login, and skopeo's registries.conf."
@@ -69,49 +130,122 @@ def _copy(engine: Engine, *words: str) -> None:
 
 def _push_by_name(engine: Engine, image: Shipment) -> str:
     """Docker pushes names only. So the name is pointed at the id, and what went out is traced back to an id."""
-    stray = _push_retagged(engine, image)
-    if _resolve(engine, stray) == image.id:
-        return stray
+    pushed = _push_retagged(engine, image)
+    if pushed.reference and pushed.is_checked:
+        return pushed.reference
+
+    if pushed.reference:
+        what_happened = f"{pushed.reference} went out unchecked"
+        fix = "Delete the unchecked digest from the registry."
+    else:
+        what_happened = "the push was stopped"
+        fix = "If the registry lists a new digest with no tag, it is unchecked: delete it."
     raise TargetError(
-        f"Something moved {image.destination} as the push began, and {stray} went out unchecked. "
+        f"Something moved {image.destination} as the push began, and {what_happened}. "
         f"The registry's tag {_set_right(engine, image)}.\n"
-        "Delete the unchecked digest from the registry. Give each job on this engine a tag of its own, or add --skopeo."
+        f"{fix} Give each job on this engine a tag of its own, or add --skopeo."
     )
 
 
 def _set_right(engine: Engine, image: Shipment) -> str:
     try:
         pushed = _push_retagged(engine, image)
-        if _resolve(engine, pushed) == image.id:
-            return f"has been set to the checked one, {pushed}"
-        return f"moved again, and is now {pushed}, which is unchecked too"
     except TargetError as error:
-        return f"may still be that image, since the checked one could not be pushed over it ({error})"
+        return f"may be the unchecked image, since the checked one could not be pushed over it ({error})"
+
+    if pushed.is_checked:
+        return f"has been set to the checked one, {pushed.reference}"
+    if pushed.reference:
+        return f"moved again, and is now {pushed.reference}, which is unchecked too"
+    return "may be the unchecked image, since the name moved again"
 
 
-def _push_retagged(engine: Engine, image: Shipment) -> str:
-    """A build that has taken the name meanwhile gets it back."""
+def _push_retagged(engine: Engine, image: Shipment) -> _Pushed:
+    """An image that had the name before gets it back."""
     holder = _resolve(engine, image.destination)
     if holder != image.id:
         _call(engine, "tag", "--", image.id, image.destination)
+
     try:
-        said = _call(engine, "push", "--", image.destination)
+        output = _push_unless_moved(engine, image)
+        if output is None:
+            return _Pushed(reference=None, is_checked=False)
+
+        digests = re.findall(rf"digest: ({_DIGEST})", output)
+        if not digests:
+            raise TargetError(f"`docker push` named no digest. Check what {image.destination} is in the registry.")
+        return _Pushed(f"{image.repository}@{digests[-1]}", _is_checked_digest(engine, image, digests[-1]))
     finally:
         if holder not in (None, image.id) and _resolve(engine, image.destination) == image.id:
             engine.call("tag", "--", str(holder), image.destination)
-    digests = re.findall(rf"digest: ({_DIGEST})", said)
-    if not digests:
-        raise TargetError(f"`docker push` named no digest. Check what {image.destination} is in the registry.")
-    return f"{image.repository}@{digests[-1]}"
 
 
-def _call(engine: Engine, *words: str) -> str:
-    done = engine.call(*words, timeout=None)
+def _push_unless_moved(engine: Engine, image: Shipment) -> str | None:
+    """Return the output of `docker push`, or None if it was stopped.
+
+    The name is watched until the daemon reports on a layer, by when it has chosen the image. It sends the manifest
+    last, and gives up once the client is gone, so a push that is stopped in time leaves nothing that can be pulled.
+    """
+    argv = [engine.program, "push", *image.platform_options, "--", image.destination]
+    with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=errors) as client:
+            try:
+                has_moved = _name_moves(engine, image, client, Path(output.name))
+                if not has_moved:
+                    client.wait()
+            finally:
+                client.kill()
+
+        said = Path(output.name).read_text(errors="replace")
+        if has_moved and "digest: " not in said:
+            return None
+        if client.returncode and not has_moved:
+            errors.seek(0)
+            raise _failure(engine, "push", client.returncode, errors.read().decode(errors="replace"))
+        return said
+
+
+def _name_moves(engine: Engine, image: Shipment, client: subprocess.Popen[bytes], output: Path) -> bool:
+    """Return whether the name is seen to leave the image before the daemon has chosen what to push."""
+    while client.poll() is None:
+        has_chosen = _LAYER_PROGRESS.search(output.read_text(errors="replace"))
+        if _resolve(engine, image.destination) != image.id:
+            return True
+        if has_chosen:
+            return False
+        time.sleep(_PAUSE)
+    return False
+
+
+def _is_checked_digest(engine: Engine, image: Shipment, digest: str) -> bool:
+    """In the containerd store, the id is itself a digest. The classic store notes the digest with the image."""
+    if digest in (image.id, *image.manifests):
+        return True
+    if _resolve(engine, f"{image.repository}@{digest}") == image.id:
+        return True
+
+    platform_record = inspect_platform(engine, image.id, image.platform)
+    return platform_record is not None and platform_record["Id"] == digest
+
+
+def _call(engine: Engine, verb: str, *words: str) -> None:
+    done = engine.call(verb, *words, timeout=None)
     if done.returncode:
-        cause = last_line(done.stderr) or f"status {done.returncode}"
-        fixes = {"push": f"Check the registry's name, and run `{engine.name} login`.", "tag": "Build it again."}
-        raise TargetError(f"The image passed, and `{engine.name} {words[0]}` failed: {cause}\n{fixes[words[0]]}")
-    return done.stdout
+        raise _failure(engine, verb, done.returncode, done.stderr)
+
+
+def _failure(engine: Engine, verb: str, status: int, errors: str) -> TargetError:
+    if "--platform" in errors:
+        cause = "this Docker cannot send one platform alone, and the image has others, which were not judged"
+        fix = "Use Docker 28 or later, or build the image for one platform."
+    else:
+        cause = last_line(errors) or f"status {status}"
+        fix = {
+            "push": f"Check the registry's name, and run `{engine.program} login`.",
+            "tag": "Build it again.",
+            "save": "Free some space, or set TMPDIR to a larger disk.",
+        }[verb]
+    return TargetError(f"The image passed, and `{engine.program} {verb}` failed: {cause}\n{fix}")
 
 
 def _resolve(engine: Engine, name: str) -> str | None:

@@ -8,7 +8,7 @@ import pytest
 
 from envcheck.cli import main
 from envcheck.errors import UsageError
-from envcheck.pushing import _own_tag
+from envcheck.pushing import _own_tag, find_image
 from tests.lab import actions
 from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
 from tests.lab.images import run
@@ -60,10 +60,44 @@ def test_the_checked_image_goes_out_although_the_tag_moves(lab, monkeypatch):
 def test_skopeo_pushes_the_id_whatever_the_name_means(lab, monkeypatch):
     need_tool("skopeo")
     run("docker", "tag", lab.good, lab.name)
-    moving_the_tag(lab, monkeypatch, before="context")
+    moving_the_tag(lab, monkeypatch, before="save")
     assert lab.push(lab.name, "--skopeo", "--digest-file=digest") == 0
     assert lab.arrived() == (id_of(lab.good), Path("digest").read_text().strip().partition("@")[2])
     assert id_of(lab.name) == id_of(lab.bad)
+
+
+MANIFEST = "sha256:" + "e6" * 32
+
+
+class ContainerdStore:
+    """Answers as Docker 28 does for an index. tests/integration/test_real_image_store.py has the real one."""
+
+    name = program = "docker"
+
+    def __init__(self, *platforms):
+        self.platforms = [dict(zip(("os", "architecture"), each.split("/"), strict=True)) for each in platforms]
+
+    def inspect(self, kind, name, *options):
+        descriptor = {"mediaType": "application/vnd.oci.image.index.v1+json"}
+        return {"Id": "sha256:" + "1d" * 32, "Architecture": "amd64", "RepoTags": [name], "Descriptor": descriptor}
+
+    def get(self, path):
+        images = [{"ID": MANIFEST, "Kind": "image", "ImageData": {"Platform": each}} for each in self.platforms]
+        return {"Manifests": [*images, {"ID": "sha256:" + "a7" * 32, "Kind": "attestation"}]}
+
+
+@pytest.mark.parametrize(
+    ("platforms", "options"),
+    [
+        (["linux/amd64"], []),
+        (["linux/amd64", "linux/arm64"], ["--platform=linux/amd64"]),
+        ([], ["--platform=linux/amd64"]),
+    ],
+    ids=["one", "two", "not told"],
+)
+def test_an_index_goes_out_whole_only_if_it_has_no_other_platform(platforms, options):
+    image = find_image(ContainerdStore(*platforms), "r.test/train:1", None, None)
+    assert image.platform_options == options
 
 
 @pytest.mark.parametrize(

@@ -23,15 +23,28 @@ def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(lab,
     run("docker", "tag", lab.good, lab.name)
     moving_the_tag(lab, monkeypatch, before="push")
     assert lab.push() == 3
-    assert "went out unchecked" in capsys.readouterr().err
+    assert "has been set to the checked one" in capsys.readouterr().err
     assert lab.arrived()[0] == id_of(lab.good)
+
+
+def test_a_push_is_stopped_before_the_image_that_took_the_tag_goes_out(lab, monkeypatch, capsys):
+    """The client waits after the move, which stands for the round trips to a registry that is not on loopback."""
+    run("docker", "tag", lab.good, lab.name)
+    moving_the_tag(lab, monkeypatch, before="push")
+    client = Path("bin/docker")
+    client.write_text(client.read_text().replace("\nexec", " && exec sleep 600\nexec"))
+    assert lab.push() == 3
+    assert "the push was stopped" in capsys.readouterr().err
+    assert (lab.arrived()[0], id_of(lab.name)) == (id_of(lab.good), id_of(lab.bad))
 
 
 def test_an_unchecked_image_is_named_even_if_it_cannot_be_replaced(lab, monkeypatch, capsys):
     run("docker", "tag", lab.good, lab.name)
     moving_the_tag(lab, monkeypatch, before="push")
     client = Path("bin/docker")
-    client.write_text(client.read_text().replace("sh\n", 'sh\n[ "$1" = push ] && [ -d moved ] && exit 1\n', 1))
+    too_late = '[ "$1" = image ] && [ -d moved ] && [ ! -d waited ] && mkdir waited && sleep 5\n'
+    fails = '[ "$1" = push ] && [ -d moved ] && exit 1\n'
+    client.write_text(client.read_text().replace("sh\n", "sh\n" + too_late + fails, 1))
     assert lab.push() == 3
     image, digest = lab.arrived()
     assert (image, f"{digest} went out unchecked" in capsys.readouterr().err) == (id_of(lab.bad), True)
@@ -56,15 +69,21 @@ def test_the_action_pushes_only_what_passes(lab):
     assert passed.outputs["digest"] in passed.summary
 
 
-def test_podman_pushes_the_id(lab, monkeypatch):
+@pytest.mark.parametrize("engine", ["podman", "docker"])
+def test_podman_pushes_the_id_under_either_name(lab, monkeypatch, engine):
     need_tool("podman")
     Path("registries.conf").write_text(f'[[registry]]\nlocation = "{lab.address}"\ninsecure = true\n')
     monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", os.path.abspath("registries.conf"))
     run("docker", "save", "--output=images.tar", lab.good, lab.bad)
     run("podman", "load", "--input=images.tar")
+    Path("bin").mkdir()
+    Path("bin/docker").write_text('#!/bin/sh\necho "Emulate Docker CLI using podman." >&2\nexec podman "$@"\n')
+    Path("bin/docker").chmod(0o755)
     try:
-        assert (lab.push(lab.bad, "--to", lab.name, "--engine=podman"), lab.arrived()) == (1, None)
-        assert lab.push(lab.good, "--to", lab.name, "--engine=podman", "--digest-file=digest") == 0
+        with monkeypatch.context() as patch:
+            patch.setenv("PATH", f"{Path.cwd()}/bin:{os.environ['PATH']}")
+            assert (lab.push(lab.bad, "--to", lab.name, f"--engine={engine}"), lab.arrived()) == (1, None)
+            assert lab.push(lab.good, "--to", lab.name, f"--engine={engine}", "--digest-file=digest") == 0
     finally:
         run("podman", "rmi", lab.good, lab.bad)
     assert lab.arrived() == (id_of(lab.good), Path("digest").read_text().strip().partition("@")[2])
