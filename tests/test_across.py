@@ -8,6 +8,7 @@ from envcheck import matrix as matrices
 from envcheck.across import Gathered, judge
 from envcheck.across.jobs import choose, find_jobs
 from envcheck.across.trials import MAX_RANKS, in_rounds
+from envcheck.across.variables import select_private
 from envcheck.core.facts import Component, EntryPoint, Facts, Installation
 from envcheck.core.facts.collectives import Collectives, Rank, Run, Way
 from envcheck.core.facts.kernels import Driver, GpuRun, Kernels
@@ -141,6 +142,12 @@ def test_nodes_owe_their_gpus_even_if_they_are_not_one_job():
     target = SlurmNode(state, Allocation("7", {"g1": 2}))
     nodes = [Gathered("slurm://gpu", target, Facts(tier="gpu", kernels=Kernels()))]
     assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), silent)) == [("slurm-gpus", "fail")]
+
+
+def test_a_launcher_gets_only_the_variables_that_it_needs_or_passes_on_unseen():
+    env = dict.fromkeys(("HF_TOKEN", "LD_LIBRARY_PATH", "OMPI_MCA_btl", "OMPI_MCA_oob_tcp_if_include"), "x")
+    assert list(select_private(env, by_horovodrun=False)) == ["OMPI_MCA_btl"]
+    assert list(select_private(env, by_horovodrun=True)) == ["HF_TOKEN", "OMPI_MCA_btl"]
 
 
 def test_slurm_s_spellings():

@@ -5,13 +5,15 @@ import random
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import open_target, remote, transport
+from envcheck.targets import open_target, remote, ssh_logins, transport
+from envcheck.targets.prefix import output_of
 from envcheck.targets.remote import in_sh
 from envcheck.targets.ssh import for_any_shell
 from envcheck.targets.ssh_names import read_hostfile, read_login
@@ -29,8 +31,8 @@ def lab(tmp_path_factory):
         yield made
 
 
-def opened(lab, name, *options):
-    return open_target(name, engine_options=[*options, f"-F{lab.config}"])
+def opened(lab, name, *options, timeout=0):
+    return open_target(name, engine_options=[*options, f"-F{lab.config}"], timeout=timeout)
 
 
 def stand_in(lab, name, script):
@@ -103,6 +105,48 @@ def test_a_login_that_hangs_is_waited_for_once(lab, monkeypatch):
     with pytest.raises(TargetError, match="ssh://stuck: it hangs"):
         target.gather(Plan())
     assert logins.read_text() == "\n"
+
+
+def test_a_slow_login_has_the_timeout_and_costs_the_command_none_of_its_own(lab, monkeypatch):
+    lab.host("slow", settings='ForceCommand sleep 0.5; eval "$SSH_ORIGINAL_COMMAND"')
+    monkeypatch.setattr(remote, "GREETING", 0.1)
+    assert opened(lab, "ssh://slow", timeout=60).is_reached()
+    with pytest.raises(TargetError, match=r"within 0\.2 s.* raise --timeout"):
+        opened(lab, "ssh://slow", timeout=0.2).gather(Plan())
+
+
+def test_nodes_behind_a_crowded_jump_host_are_reached_and_one_is_down(lab, monkeypatch):
+    monkeypatch.setattr(ssh_logins, "LONGEST_PAUSE", 0.3)
+    lab.host("jump", settings="MaxStartups 1")
+    targets = [opened(lab, f"ssh://{name}", "-Jjump") for name in ("good", "good", "good", "down")]
+    with ThreadPoolExecutor(len(targets)) as pool:
+        reached = list(pool.map(lambda target: target.is_reached(), targets))
+
+    assert "MaxStartups" in (lab.folder / "jump.out").read_text()
+    assert reached == [True, True, True, False]
+    with pytest.raises(TargetError, match="open failed: connect failed: Connection refused"):
+        targets[-1].gather(Plan())
+
+
+@pytest.mark.parametrize(
+    ("said", "attempts"),
+    [("kex_exchange_identification: read: Connection reset by peer", 6), ("me@n1: Permission denied (publickey).", 1)],
+)
+def test_only_a_dropped_login_is_tried_again_and_not_for_ever(tmp_path, monkeypatch, said, attempts):
+    (tmp_path / "ssh").write_text(f"#!/bin/sh\necho >> {tmp_path}/attempts; echo '{said}' >&2; exit 255\n")
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(ssh_logins, "LONGEST_PAUSE", 0)
+    with pytest.raises(TargetError, match="cannot be reached"):
+        open_target("ssh://n1").gather(Plan())
+    assert (tmp_path / "attempts").read_text() == "\n" * attempts
+
+
+def test_variables_are_neither_arguments_nor_the_environment_of_ssh(lab):
+    env = {"SETTING": "it's a\nvalue-417", "LD_LIBRARY_PATH": "/value-417", "odd.name": "value-417"}
+    with opened(lab, "ssh://good")._command(["printenv", *env], env=env) as command:
+        assert "value-417" not in repr((command.argv, command.env))
+        assert output_of(command, "", 60).stdout == "".join(f"{value}\n" for value in env.values())
 
 
 @pytest.mark.integration

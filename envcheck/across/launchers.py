@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from typing import cast
 from envcheck.across.jobs import Gathered
 from envcheck.across.peers import Peers
 from envcheck.across.ranks import Ranks, run_on
+from envcheck.across.variables import select_private
 from envcheck.core.agent import Output
 from envcheck.core.facts.collectives import Run, Way
 from envcheck.core.plan import Plan
@@ -34,7 +35,10 @@ _OF_ONE_TASK = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_ID", "SLURM_STEPID",
 
 class Launch:
     def __init__(self, way: Way, nodes: Sequence[Gathered], peers: Peers, plan: Plan) -> None:
-        self._way, self._nodes, self._peers, self._plan = way, nodes, peers, plan
+        self._way, self._nodes, self._peers = way, nodes, peers
+        # The ranks' time runs while their steps start, which a task prolog can make slow.
+        starts = [node.target.start_seconds for node in nodes if isinstance(node.target, SlurmNode)]
+        self._plan = replace(plan, timeout=plan.timeout + int(max(starts, default=0)))
         first = nodes[0].target
         self._allocation = first.allocation if isinstance(first, SlurmNode) else None
         launchers = nodes[0].facts.mpi.launchers if nodes[0].facts.mpi else ()
@@ -56,7 +60,7 @@ class Launch:
     def starts_ranks(self) -> bool:
         """Whether the launcher reaches every node, by whatever means its own settings name."""
         plan = replace(self._plan, timeout=min(self._plan.timeout, HELLO_SECONDS))
-        return len(self._by_launcher(Ranks(self._way, len(self._nodes), plan, kind="hello")).ranks) == len(self._nodes)
+        return len(self._by_launcher(plan, kind="hello").ranks) == len(self._nodes)
 
     def _under_slurm(self, options: Sequence[str]) -> Iterator[Callable[[], Run]]:
         is_chosen = "SLURM_MPI_TYPE" in os.environ or any(option.startswith("--mpi") for option in options)
@@ -102,15 +106,25 @@ class Launch:
         with ThreadPoolExecutor(len(self._nodes)) as pool:
             return ranks.read(list(pool.map(start, range(len(self._nodes)))), "")
 
-    def _by_launcher(self, ranks: Ranks | None = None) -> Run:
-        ranks = ranks or Ranks(self._way, len(self._nodes), self._plan)
-        argv, env = [*self._launcher(ranks), *ranks.argv()], {**self._ssh_settings(), **ranks.env}
+    def _by_launcher(self, plan: Plan | None = None, **task: str) -> Run:
+        plan = plan or self._plan
+        private = select_private(plan.env, by_horovodrun=self._way.kind == "horovod")
+        with self._peers.variable_files(self._nodes, private) as paths:
+            ranks = Ranks(self._way, len(self._nodes), plan, variable_files=paths, **task)
+            env = {name: value for name, value in ranks.env.items() if name not in private}
+            return self._run_launcher(ranks, env)
+
+    def _run_launcher(self, ranks: Ranks, env: Mapping[str, str]) -> Run:
+        argv = [*self._launcher(ranks, list(env)), *ranks.argv()]
         if self._allocation:
             unset = (*_OF_ONE_TASK, *(["SLURMD_NODENAME"] if self._family == "mpich" else []))
-            argv, env = ["/usr/bin/env", *(f"-u{name}" for name in unset), *argv], {**self._as_a_batch(), **ranks.env}
+            argv = ["/usr/bin/env", *(f"-u{name}" for name in unset), *argv]
+            env = {**self._as_a_batch(), **env}
+        else:
+            env = {**self._ssh_settings(), **env}
         return ranks.read([run_on(self._nodes[0].target, argv, env, ranks.plan.timeout)], self._way.launcher)
 
-    def _launcher(self, ranks: Ranks) -> list[str]:
+    def _launcher(self, ranks: Ranks, variables: Sequence[str]) -> list[str]:
         name, count, hosts = self._way.launcher, str(ranks.count), list(map(self._peers.for_launcher, self._nodes))
         if self._way.kind == "horovod":
             port = ["-p", str(self._peers.ssh_port)] if self._peers.ssh_port else []
@@ -118,7 +132,7 @@ class Launch:
         if self._family == "mpich":
             return [name, "-n", count, "-ppn", "1", "-hosts", ",".join(hosts)]
         # Hydra and horovodrun pass every variable on, and Open MPI only those that it is told of.
-        names = [*(each for each in ("PATH", "LD_LIBRARY_PATH") if each in self._nodes[0].facts.env), *ranks.env]
+        names = [*(each for each in ("PATH", "LD_LIBRARY_PATH") if each in self._nodes[0].facts.env), *variables]
         passed = [word for each in dict.fromkeys(names) for word in ("-x", each)]
         return [name, "--allow-run-as-root", "-n", count, "--host", ",".join(hosts), "--map-by", "node", *passed]
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
 from typing import Any
@@ -64,6 +65,31 @@ class Peers:
         said = self._ask(self._first, [[*ssh, "--", self.for_launcher(node), "true"] for node in nodes])["refusals"]
         return {node.label: reason for node, reason in zip(nodes, said, strict=True) if reason}
 
+    @contextlib.contextmanager
+    def variable_files(self, nodes: Sequence[Gathered], variables: Mapping[str, str]) -> Iterator[list[str]]:
+        """Keep the variables in a private file on each node until the exit, and yield the paths."""
+        saved: list[tuple[Gathered, str]] = []
+
+        def save(node: Gathered) -> None:
+            path = self._ask(node, save=variables)["path"]
+            if not path:
+                raise TargetError(f"{node.label} has no room in /tmp or /dev/shm for the values of --env")
+            saved.append((node, path))
+
+        def remove(node: Gathered, path: str) -> None:
+            with contextlib.suppress(TargetError):
+                self._ask(node, remove=path)
+
+        try:
+            if variables:
+                with ThreadPoolExecutor(AT_ONCE) as pool:
+                    list(pool.map(save, nodes))
+            yield [path for _, path in saved]
+        finally:
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                for node, path in saved:
+                    pool.submit(remove, node, path)
+
     def _addresses(self, node: Gathered) -> list[str]:
         host = node.target.host if isinstance(node.target, Host) else node.label
         if stated := self._stated.get(host):
@@ -72,9 +98,9 @@ class Peers:
             return [node.target.state.address]
         return [node.target.address()] if isinstance(node.target, Host) else list(self._ask(node)["addresses"])
 
-    def _ask(self, node: Gathered, logins: Sequence[Sequence[str]] = ()) -> Any:
+    def _ask(self, node: Gathered, logins: Sequence[Sequence[str]] = (), **more: object) -> Any:
         mark = uuid.uuid4().hex
-        request = json.dumps({"mark": mark, "logins": logins, "seconds": LOGIN_SECONDS})
+        request = json.dumps({"mark": mark, "logins": logins, "seconds": LOGIN_SECONDS, **more})
         seconds = LOGIN_SECONDS * (len(logins) // AT_ONCE + 3)
         argv = [self._python, "-I", "-S", "-c", script("peers_probe")]
         output = run_on(node.target, argv, self._plan.env, seconds, request)

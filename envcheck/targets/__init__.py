@@ -54,9 +54,9 @@ def open_target(
     if kind is Kind.NODE:
         return Node()
     if kind is Kind.SSH:
-        return open_ssh(text, name, engine_options)
+        return open_ssh(text, name, engine_options, timeout)
     if kind is Kind.SLURM:
-        return Slurm(text, name, engine_options)
+        return Slurm(text, name, engine_options, timeout)
     if kind is Kind.UNKNOWN_SCHEME:
         raise UsageError(f"{text}: there is no scheme {scheme}://. {_KINDS}")
 

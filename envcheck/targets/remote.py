@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shlex
 import subprocess
+import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,37 +18,70 @@ from envcheck.core.tree import Tree
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.base import Target, silent
 from envcheck.targets.prefix import PrefixTarget, output_of
+from envcheck.targets.startup import NoShell, RemoteCommand, start_and_wait
 from envcheck.targets.transport import Command, NotStarted, Progress
 
-GREETING = 60.0  # seconds for a node to run its first command
-HANGS = "Look for a stuck file system or a login script that waits, or take the node out of service."
+GREETING = 60.0  # seconds for a node to start a command, if --timeout is less
+HANGS = (
+    "Look for a stuck file system or a login script that waits, or take the node out of service. "
+    "If it is only slow, raise --timeout."
+)
 _HAS_GPU = " || ".join("{ " + " && ".join(f"[ -e {path} ]" for path in row) + "; }" for row in GPU_MARKS)
-_GREET = f"echo; if {_HAS_GPU}; then echo envcheck-gpu; fi; echo envcheck-reached"
+_GREET = f"if {_HAS_GPU}; then echo envcheck-gpu; fi"
+# A shell cannot set a variable of any other name, and bash not these few.
+_EXPORTABLE = re.compile(r"(?!(E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)$)[A-Za-z_]\w*", re.ASCII)
 # The agent puts these back for the job. A shim such as pyenv's changes PATH on the way to the interpreter.
 _KEEP = "".join(f'[ -z "${{{name}+set}}" ] || export {KEPT_PREFIX}{name}="${name}"; ' for name in KEPT)
 
 
 def in_sh(argv: Sequence[str], env: Mapping[str, str]) -> str:
-    """A line for /bin/sh. Only env(1) can set a variable of any name."""
-    settings = ["/usr/bin/env", "--", *(f"{name}={value}" for name, value in env.items())] if env else []
-    return f"exec {shlex.join([*settings, *argv])}"
+    """Return a script for /bin/sh. It exports what it can, since the arguments of env(1) can be read by anyone."""
+    exports = ""
+    others = []
+    for name, value in env.items():
+        if _EXPORTABLE.fullmatch(name):
+            exports += f"export {name}={shlex.quote(value)}; "
+        else:
+            others.append(f"{name}={value}")
+
+    if others:
+        argv = ["/usr/bin/env", "--", *others, *argv]
+    return f"{exports}exec {shlex.join(argv)}"
 
 
 class Remote(PrefixTarget):
     weight = 0.03
 
-    def __init__(self, name: str, host: str, hostname: str = "") -> None:
+    def __init__(self, name: str, host: str, hostname: str = "", timeout: float = 0.0) -> None:
         super().__init__(name, Launch("node", {}, hostname=hostname, remote=True))
         self.host = host  # as the user or the scheduler calls it
+        self.start_timeout = max(GREETING, timeout)
+        self.start_seconds = 0.0  # how long its first command took
         self._greeted: tuple[bool, str] | None = None
 
     @abstractmethod
-    def _shell(self, script: str) -> Command:
-        """A script, run by /bin/sh on the node."""
+    def _shell(self) -> Command:
+        """Return the command that has /bin/sh run `startup.SHELL_SCRIPT` on the node."""
 
     @abstractmethod
     def _unreached(self, status: int | None, said: str) -> str:
-        """The cause and the fix, where the first command did not run. The status is None if it hung."""
+        """The cause and the fix, where no command ran. The status is None if it hung."""
+
+    def _start_shell(self, command: Command) -> subprocess.Popen[bytes]:
+        """Return the process once its shell is ready. Raises NoShell."""
+        return start_and_wait(command, self.start_timeout)
+
+    def _script(self, script: str) -> Command:
+        """Return a command that runs a script on the node. Starting it raises TargetError if no shell answers."""
+        command = self._shell()
+
+        def start_shell() -> subprocess.Popen[bytes]:
+            try:
+                return self._start_shell(command)
+            except NoShell as failure:
+                raise TargetError(self._unreached(failure.status, failure.said)) from None
+
+        return RemoteCommand(argv=command.argv, env=command.env, script=script, start_shell=start_shell)
 
     @property
     def default_tier(self) -> str:  # type: ignore[override]
@@ -62,11 +97,20 @@ class Remote(PrefixTarget):
     def _greeting(self) -> tuple[bool, str]:
         """Whether it has a GPU, and why it cannot be reached. A node that hangs is waited for only once."""
         if self._greeted is None:
-            output = output_of(self._shell(_GREET), "", GREETING)
-            lines = output.stdout.splitlines()
-            trouble = "" if "envcheck-reached" in lines else self._unreached(output.status, output.stderr)
-            self._greeted = "envcheck-gpu" in lines, trouble
+            self._greeted = self._greet()
         return self._greeted
+
+    def _greet(self) -> tuple[bool, str]:
+        started = time.monotonic()
+        try:
+            output = output_of(self._script(_GREET), "", self.start_timeout)
+        except TargetError as error:
+            return False, str(error)
+        if output.status is None:
+            return False, self._unreached(None, output.stderr)
+
+        self.start_seconds = time.monotonic() - started
+        return "envcheck-gpu" in output.stdout, ""
 
     @contextlib.contextmanager
     def _command(
@@ -75,7 +119,7 @@ class Remote(PrefixTarget):
         if not self.is_reached():
             raise TargetError(self._greeting[1])
         unset = f"unset {' '.join(blank)}; " if blank else ""
-        yield self._shell(_KEEP + unset + in_sh(argv, env or {}))
+        yield self._script(_KEEP + unset + in_sh(argv, env or {}))
 
     def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
         raise TargetError(

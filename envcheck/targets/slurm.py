@@ -12,20 +12,23 @@ from concurrent.futures import ThreadPoolExecutor
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import slurm_job, slurm_tools
 from envcheck.targets.base import Target, silent
-from envcheck.targets.remote import GREETING, HANGS, Absent, Cluster, Remote
+from envcheck.targets.remote import HANGS, Absent, Cluster, Remote
+from envcheck.targets.slurm_clusters import CLUSTER_OPTION, cluster_of_own_job, named_cluster
 from envcheck.targets.slurm_job import Allocation
 from envcheck.targets.slurm_tools import NodeState
+from envcheck.targets.startup import SHELL_SCRIPT
 from envcheck.targets.transport import Command, NotStarted, Progress
 
 AT_ONCE = 64
 _FORMS = "Write slurm://PARTITION, slurm://n[1-3], or slurm:// inside an allocation."
 _TASK_ENDED = re.compile(r"(?m)^srun: (error: \S+ task \d+: Exited with exit code|(launch/\S+ \S+ )?Terminating).*$")
+_PARTITION_OPTION = re.compile(r"(?:--partition=|-p)(.+)")
 _SHARE = "Run again later, or share it: --engine-option=--gpus-per-node=1."
 
 
 class SlurmNode(Remote):
-    def __init__(self, state: NodeState, allocation: Allocation) -> None:
-        super().__init__(f"slurm://{state.name}", state.name, hostname=state.name)
+    def __init__(self, state: NodeState, allocation: Allocation, timeout: float = 0.0) -> None:
+        super().__init__(f"slurm://{state.name}", state.name, hostname=state.name, timeout=timeout)
         self.allocation = allocation
         self.state = state
 
@@ -33,17 +36,17 @@ class SlurmNode(Remote):
         """Where Slurm hands GPUs out, only those of the job count."""
         return bool(self.allocation.gpus_each) or (present and not self.state.gpus)
 
-    def _shell(self, script: str) -> Command:
-        return self.allocation.step([self.host], ["/bin/sh", "-c", script])
+    def _shell(self) -> Command:
+        return self.allocation.step([self.host], ["/bin/sh", "-c", SHELL_SCRIPT])
 
     def _unreached(self, status: int | None, said: str) -> str:
         slurm_job.check_options("srun", said)
         now = self.state
         with contextlib.suppress(TargetError):
-            now = next(iter(slurm_tools.nodes(f"--nodes={self.host}")), now)
+            now = next(iter(slurm_tools.nodes(f"--nodes={self.host}", cluster=self.allocation.cluster)), now)
         known = "" if now.may_run else f" Slurm now lists it as {now}."
         if status is None:
-            return f"it hangs: srun ran no command there within {GREETING:g} s.{known} {HANGS}"
+            return f"it hangs: srun ran no command there within {self.start_timeout:g} s.{known} {HANGS}"
         return f"srun ran no command there: {slurm_tools.complaint(said)}.{known} Check slurmd and its log on the node."
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
@@ -52,13 +55,19 @@ class SlurmNode(Remote):
 
 
 class Slurm(Cluster):
-    def __init__(self, name: str, wanted: str, options: Sequence[str]) -> None:
+    def __init__(self, name: str, wanted: str, options: Sequence[str], timeout: float = 0.0) -> None:
         if not re.fullmatch(r"([\w\[][\w.,\[\]+-]*)?", wanted, re.ASCII):
             raise UsageError(f"{wanted!r} is not a partition or a list of nodes. {_FORMS}")
         self._job = os.environ.get("SLURM_JOB_ID", "")
         if not (wanted or self._job.isdigit()):
             raise UsageError(f"slurm:// is the current allocation, and there is none. {_FORMS}")
-        self.name, self._wanted, self._options = name, wanted, options
+
+        self.name, self._wanted, self._timeout = name, wanted, timeout
+        self._options = [option for option in options if not CLUSTER_OPTION.fullmatch(option)]
+        if not wanted and len(self._options) < len(options):
+            raise UsageError(f"--clusters cannot apply to slurm://, which is the current allocation. {_FORMS}")
+        self._cluster = named_cluster(options) if wanted else ""
+
         with self._failures():
             slurm_tools.require("sinfo", "scontrol", "salloc", "srun", "scancel")
 
@@ -70,13 +79,16 @@ class Slurm(Cluster):
             yield members
 
     def _open(self, jobs: contextlib.ExitStack, progress: Progress) -> list[Target]:
-        known, own = slurm_tools.nodes(), self._own_allocation()
+        own = self._own_allocation()
+        if own:
+            self._cluster = own.cluster
+        known = slurm_tools.nodes(cluster=self._cluster)
         chosen = self._choose(known, own)
         found: dict[str, Target] = {}
         queues: dict[tuple[str, int], list[NodeState]] = {}  # a job asks the same of each of its nodes
         for node in chosen:
             if own and node.name in own.gpus and node.word != "down":  # a draining node still runs its jobs
-                found[node.name] = SlurmNode(node, own)
+                found[node.name] = SlurmNode(node, own, self._timeout)
             elif node.may_run and node.is_open:
                 queues.setdefault((node.partition, node.gpus), []).append(node)
             else:
@@ -92,16 +104,20 @@ class Slurm(Cluster):
         others = [name for name in partition if name not in names]
         try:
             with contextlib.ExitStack() as attempt:
-                job = attempt.enter_context(slurm_job.allocated(nodes, others, self._options))
+                request = slurm_job.allocated(
+                    nodes, others, self._options, cluster=self._cluster, timeout=self._timeout
+                )
+                job = attempt.enter_context(request)
                 members: dict[str, Target] = {
-                    node.name: SlurmNode(node, job) if node.name in job.gpus else _absent(node) for node in nodes
+                    node.name: SlurmNode(node, job, self._timeout) if node.name in job.gpus else _absent(node)
+                    for node in nodes
                 }
                 _start_prologs(members.values(), job)
                 jobs.push(attempt.pop_all())
                 return members
         except TargetError as error:
             refusal = str(error)
-        now = {node.name: node for node in slurm_tools.nodes()}
+        now = {node.name: node for node in slurm_tools.nodes(cluster=self._cluster)}
         lost = {name: _absent(now[name]) for name in names if name in now and not now[name].may_run}
         rest = [node for node in nodes if node.name not in lost]
         if lost and rest:
@@ -110,16 +126,23 @@ class Slurm(Cluster):
 
     def _own_allocation(self) -> Allocation | None:
         """Its nodes would be busy to a new job. A variable that has outlived its job counts only for slurm://."""
+        is_in_another_cluster = self._cluster not in ("", os.environ.get("SLURM_CLUSTER_NAME"))
+        if not self._job.isdigit() or is_in_another_cluster:
+            return None
+
         try:
-            if self._job.isdigit():
-                options = slurm_job.for_steps(self._options) if self._wanted else self._options
-                return Allocation(self._job, slurm_tools.shares(self._job), tuple(options))
+            cluster = self._cluster or cluster_of_own_job()
+            gpus = slurm_tools.shares(self._job, cluster)
         except TargetError:
             if not self._wanted:
                 raise
-        return None
+            return None
+
+        options = slurm_job.for_steps(self._options) if self._wanted else self._options
+        return Allocation(job=self._job, gpus=gpus, options=tuple(options), cluster=cluster)
 
     def _choose(self, known: list[NodeState], own: Allocation | None) -> list[NodeState]:
+        known = _in_named_partition(known, self._options)
         if partition := [node for node in known if node.partition == self._wanted]:
             return partition
         names = slurm_tools.expand(self._wanted) if self._wanted else list(own.gpus if own else ())
@@ -128,7 +151,8 @@ class Slurm(Cluster):
         if unknown or not names:
             partitions = ", ".join(sorted({node.partition for node in known})[:20])
             lacks = unknown[0] if unknown else self._wanted
-            raise TargetError(f"Slurm has no partition or node {lacks}. Its partitions are {partitions}.")
+            slurm = f"Slurm's cluster {self._cluster}" if self._cluster else "Slurm"
+            raise TargetError(f"{slurm} has no partition or node {lacks}. Its partitions are {partitions}.")
         return [best[name] for name in names]
 
 
@@ -141,7 +165,19 @@ def _start_prologs(members: Iterable[Target], job: Allocation) -> None:
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, the end of the job ends those under way
     if not all(reached):
-        slurm_tools.shares(job.job)
+        slurm_tools.shares(job.job, job.cluster)
+
+
+def _in_named_partition(known: list[NodeState], options: Sequence[str]) -> list[NodeState]:
+    """Return the nodes as members of the partition that the user's options name, if they name one."""
+    named = [match[1] for match in map(_PARTITION_OPTION.fullmatch, options) if match]
+    if not named:
+        return known
+
+    members = [node for node in known if node.partition in named[-1].split(",")]
+    if not members:
+        raise TargetError(f"Slurm has no partition {named[-1]}, which --engine-option names.")
+    return members
 
 
 def _in_fewest_partitions(known: list[NodeState], names: set[str]) -> dict[str, NodeState]:

@@ -32,6 +32,7 @@ class Allocation:
     job: str
     gpus: dict[str, int]  # by node
     options: tuple[str, ...] = ()  # the user's, for each step
+    cluster: str = ""
 
     @property
     def gpus_each(self) -> int:
@@ -48,7 +49,7 @@ class Allocation:
             words.append(f"--gres=gpu:{self.gpus_each}" if self.gpus_each else "--gres=none")
         words += [f"--jobid={self.job}", "--overlap", f"--nodelist={hostlist}", f"--nodes={len(nodes)}"]
         words += [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--kill-on-bad-exit=1"]
-        return Command([*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment())
+        return Command([*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment(self.cluster))
 
 
 def check_options(program: str, said: str) -> None:
@@ -62,18 +63,23 @@ def for_steps(options: Sequence[str]) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def allocated(wanted: Sequence[NodeState], others: Sequence[str], options: Sequence[str]) -> Iterator[Allocation]:
-    """One job on as many of these nodes as are free. They are alike, and `others` are the rest of their partition."""
+def allocated(
+    wanted: Sequence[NodeState], others: Sequence[str], options: Sequence[str], *, cluster: str, timeout: float
+) -> Iterator[Allocation]:
+    """One job on as many of these nodes as are free. They are alike, and `others` are the rest of their partition.
+
+    Their prologs may take `timeout` seconds.
+    """
     own = [option for option in options if not _FOR_STEPS.match(option)]
     others = [*others, *(option.partition("=")[2] for option in own if option.startswith("--exclude="))]
     name = f"envcheck-{uuid.uuid4().hex[:12]}"  # by which the job is cancelled, even while it is in the queue
     cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
-    with swept(cancel, slurm.environment(), slurm.PATIENCE) as held:
+    with swept(cancel, slurm.environment(cluster), slurm.PATIENCE) as held:
         argv = ["salloc", *_request(wanted, own), *own, f"--job-name={name}", f"--partition={wanted[0].partition}"]
         argv += [f"--exclude={slurm.fold(others)}"] if others else []
-        with running(Command([*argv, *_HOLD], slurm.environment(), (held,))) as process:
-            job = _granted(process, _seconds_in_queue(argv) + slurm.PATIENCE)
-            yield Allocation(job, slurm.shares(job), for_steps(options))
+        with running(Command([*argv, *_HOLD], slurm.environment(cluster), (held,))) as process:
+            job = _granted(process, _seconds_in_queue(argv), max(slurm.PATIENCE, timeout))
+            yield Allocation(job, slurm.shares(job, cluster), for_steps(options), cluster)
 
 
 def _request(wanted: Sequence[NodeState], own: Sequence[str]) -> list[str]:
@@ -91,17 +97,19 @@ def _seconds_in_queue(argv: Sequence[str]) -> int:
     return max(int(found[1]) for word in argv if (found := re.fullmatch(r"(?:--immediate=|-I)(\d+)", word)))
 
 
-def _granted(process: subprocess.Popen[bytes], seconds: float) -> str:
+def _granted(process: subprocess.Popen[bytes], queue_seconds: float, prolog_seconds: float) -> str:
     pipes = [cast(IO[bytes], pipe).fileno() for pipe in (process.stdout, process.stderr)]
-    said, deadline = "", time.monotonic() + seconds
+    said, deadline = "", time.monotonic() + queue_seconds + prolog_seconds
     while pipes and (ready := select.select(pipes, [], [], max(0, deadline - time.monotonic()))[0]):
         data = os.read(ready[0], 1 << 16)
         said += data.decode("utf-8", "replace")
         if found := re.search(r"envcheck-job=(\d+)\.", said):
             return found[1]
         if "Granted job allocation" in said:  # and now it waits for the nodes' prologs
-            deadline = min(deadline, time.monotonic() + slurm.PATIENCE)
+            deadline = min(deadline, time.monotonic() + prolog_seconds)
         if not data:
             pipes.remove(ready[0])
     check_options("salloc", said)
-    raise TargetError("the job's nodes did not become ready in time" if pipes else slurm.complaint(said))
+    if pipes:
+        raise TargetError(f"the job's nodes were not ready within {prolog_seconds:g} s, which --timeout raises")
+    raise TargetError(slurm.complaint(said))

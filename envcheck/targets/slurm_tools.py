@@ -16,7 +16,13 @@ PATIENCE = 60.0
 _CHUNK = 2000  # names, well within what Linux allows one argument
 # Slurm's commands read these as options, so those of an outer job or step would shape ours.
 _OF_A_JOB = re.compile(r"(SLURM|SLURMD|SRUN|SINFO|SQUEUE|SCANCEL|PMI)_\w+|PMIX_(?!MCA_|INSTALL_|PREFIX)\w+")
-_OF_THE_USER = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT|MPI_TYPE|EXPORT_ENV|NETWORK|PMIX_\w+|PMI_KVS_\w+)")
+# These choose the cluster, the credentials, the account or the job's environment. No job sets them for its steps.
+_OF_THE_USER = re.compile(
+    r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+|ACCOUNT|QOS|RESERVATION|WCKEY|MPI_TYPE|EXPORT_ENV|NETWORK|TREE_WIDTH"
+    r"|TASK_(PRO|EPI)LOG|PMIX_\w+|PMI_KVS_\w+)|SRUN_(EXPORT_ENV|CONTAINER)|PMI_(FANOUT\w*|TIME)"
+)
+# A user who starts jobs with srun has set these as SLURM_NAME, and salloc reads only SALLOC_NAME.
+_ALSO_FOR_SALLOC = ("ACCOUNT", "QOS", "RESERVATION", "WCKEY")
 _FLAGS = {"*": "not responding", "~": "powered down", "%": "powering down", "!": "about to power down"}
 _FLAGS |= {"#": "powering up", "$": "in maintenance", "@": "waiting for a reboot", "^": "rebooting"}
 _BUSY = ("allocated", "mixed", "completing", "planned", "blocked")
@@ -54,8 +60,21 @@ class NodeState(NamedTuple):
         return ", ".join([self.word, *self.flags]) + (f" ({self.reason})" if self.reason else "")
 
 
-def environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if not _OF_A_JOB.fullmatch(k) or _OF_THE_USER.fullmatch(k)}
+def environment(cluster: str = "") -> dict[str, str]:
+    """Return the variables for one of Slurm's commands. With no `cluster`, it asks that of slurm.conf."""
+    env = {}
+    for name, value in os.environ.items():
+        if _OF_THE_USER.fullmatch(name) or not _OF_A_JOB.fullmatch(name):
+            env[name] = value
+
+    for setting in _ALSO_FOR_SALLOC:
+        if value := env.get(f"SLURM_{setting}", ""):
+            env.setdefault(f"SALLOC_{setting}", value)
+
+    env.pop("SALLOC_CLUSTERS", None)
+    if cluster:
+        env["SLURM_CLUSTERS"] = cluster
+    return env
 
 
 def require(*programs: str) -> None:
@@ -64,8 +83,8 @@ def require(*programs: str) -> None:
             raise TargetError(f"there is no {program} on PATH. Run envcheck on a login node, or use ssh://.")
 
 
-def call(*argv: str) -> str:
-    output = output_of(Command(argv, environment()), "", PATIENCE)
+def call(*argv: str, cluster: str = "") -> str:
+    output = output_of(Command(argv, environment(cluster)), "", PATIENCE)
     if output.status != 0:
         cause = f"no answer in {PATIENCE:g} s" if output.status is None else complaint(output.stderr or output.stdout)
         raise TargetError(f"{argv[0]} failed: {cause}. `scontrol ping` tells whether the controller is up.")
@@ -78,9 +97,10 @@ def complaint(said: str) -> str:
     return "; ".join(list(dict.fromkeys(error.strip().rstrip(".") for error in errors))[:2])[:500]
 
 
-def nodes(*options: str) -> list[NodeState]:
+def nodes(*options: str, cluster: str = "") -> list[NodeState]:
     """One for each node in each of its partitions."""
-    lines = call("sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%a|%l|%T|%G|%o|%E", *options).splitlines()
+    argv = ["sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%a|%l|%T|%G|%o|%E", *options]
+    lines = call(*argv, cluster=cluster).splitlines()
     return [_node(*line.split("|", 7)) for line in lines if line.count("|") >= 7]
 
 
@@ -110,9 +130,9 @@ def fold(names: Sequence[str]) -> str:
     return ",".join(call("scontrol", "show", "hostlist", chunk).strip() for chunk in chunks)
 
 
-def shares(job: str) -> dict[str, int]:
+def shares(job: str, cluster: str = "") -> dict[str, int]:
     """The nodes of a running job, and how many GPUs it has on each."""
-    record = call("scontrol", "--details", "show", "job", job)
+    record = call("scontrol", "--details", "show", "job", job, cluster=cluster)
     # A job array's first task has the array's number, and all its tasks are shown.
     record = next((each for each in re.split(r"(?m)^(?=JobId=)", record) if each.startswith(f"JobId={job} ")), record)
     state = re.search(r"\bJobState=(\w+)", record)

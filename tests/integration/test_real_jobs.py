@@ -1,5 +1,7 @@
 """One job on several hosts or containers, with real launchers over a real sshd. All share one loopback interface."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.lab import images as lab_images
@@ -33,6 +35,35 @@ def test_the_hosts_of_a_hostfile(ssh, kind):
     result = ssh.validate("ssh://./hostfile", ssh.option, "--timeout=60")
     result.has("pass", "job-allreduce", "rank 0 of 2 on w1, sum 3", "rank 1 of 2 on w2, sum 3")
     assert result.status == 0, result.text
+
+
+def test_open_mpi_gives_its_ranks_a_variable_that_no_command_line_shows(ssh):
+    two_hosts(ssh, "openmpi")
+    log = ssh.folder / "logins"
+    wrapper = ssh.bin / "ssh"
+    wrapper.write_text(wrapper.read_text().replace("exec ", f'echo "$@" >> {log}; exec '))
+    files_before = set(Path("/tmp").glob("envcheck-????????"))
+
+    result = ssh.validate("ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=127.0.0.0/8")
+    result.has("pass", "job-allreduce")
+    assert "orted" in log.read_text()
+    assert "127.0.0.0/8" not in log.read_text()
+    assert not [path for path in set(Path("/tmp").glob("envcheck-????????")) - files_before if path.is_file()]
+
+    result = ssh.validate("ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=nosuch0", "--timeout=20")
+    result.has("fail", "job-allreduce")
+
+
+def test_many_nodes_behind_a_jump_host_with_default_settings(ssh):
+    ssh.host("jump")
+    port = ssh.host("node", settings="MaxStartups 100")
+    names = [f"n{number}" for number in range(24)]
+    for name in names:
+        ssh.alias(name, "127.0.0.1", port)
+    (ssh.folder / "many").write_text("\n".join(names))
+
+    result = ssh.validate("ssh://./many", ssh.option, "--engine-option=-Jjump", "--tier=static")
+    assert [target["name"] for target in result.report["targets"] if target["facts"]] == [f"ssh://{n}" for n in names]
 
 
 def test_two_hosts_of_one_name(ssh):

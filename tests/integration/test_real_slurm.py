@@ -172,6 +172,13 @@ def test_one_node_s_prolog_does_not_take_the_others_with_it(tmp_path, flags, fau
     result.has("unknown", "target-error", "slurm://n2", "Prolog error" if fault == "fails" else "not responding")
 
 
+def test_a_step_that_takes_over_a_minute_to_start(tmp_path):
+    with Slurm(tmp_path) as slurm:
+        (tmp_path / "task").write_text("#!/bin/sh\nsleep 65\n")
+        result = slurm.validate("slurm://n1", "--tier=static")
+    assert list(gathered(result)) == ["slurm://n1"], result.text
+
+
 @pytest.mark.parametrize("matrix", ['accelerator = "none"', "gpus = 8"])
 def test_the_prolog_example_drains_a_node_that_fails(tmp_path, matrix):
     (tmp_path / "node.toml").write_text(f"schema = 1\n{matrix}")

@@ -367,6 +367,17 @@ def hello(request: "dict[str, Any]", report: Report) -> None:
     time.sleep(1)  # Hydra dies if it passes on an end of input to ranks that have left
 
 
+def apply_variables(paths: "list[str]") -> None:
+    """Set the variables that were kept from the launcher. One of the paths is this node's file."""
+    for path in paths:
+        if os.path.exists(path) and os.lstat(path).st_uid == os.geteuid():
+            with open(path) as file:
+                os.environ.update(json.load(file))
+            return
+    if paths:
+        raise Unable("the launcher's login does not see the file that holds the values of --env")
+
+
 def main() -> None:
     text = sys.argv.pop()
     if not text.startswith("{"):
@@ -378,6 +389,7 @@ def main() -> None:
     if not sys.flags.isolated:
         sys.path[0] = ""  # as for the job's own imports
     try:
+        apply_variables(request.get("variable_files", []))
         {each.__name__: each for each in (mpi, nccl, torch, horovod, hello)}[request["kind"]](request, report)
     except Unable as error:
         report.say(ended="skipped", detail=str(error))

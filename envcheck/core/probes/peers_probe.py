@@ -1,13 +1,18 @@
 """What a launcher on this machine needs of the network: its own addresses, and logins on its peers.
 
+It also leaves variables for a rank in a private file, and removes that.
+
 The request is JSON on stdin, and the answer JSON on stdout after the request's mark. It runs in the job's Python too,
 which may be 3.6.
 """
 
+import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -40,7 +45,24 @@ def log_in(argv: "list[str]", seconds: float) -> str:
     return lines[-1][:300] if done.returncode else ""
 
 
+def save(variables: "dict[str, str]") -> str:
+    """Return the path of a new file that only this user may read, or nothing if none can be written."""
+    for directory in ("/tmp", "/dev/shm"):
+        with contextlib.suppress(OSError):
+            descriptor, path = tempfile.mkstemp(prefix="envcheck-", dir=directory)
+            with os.fdopen(descriptor, "w") as file:
+                json.dump(variables, file)
+            return path
+    return ""
+
+
 def answer(request: "dict[str, Any]") -> "dict[str, Any]":
+    if "save" in request:
+        return {"path": save(request["save"])}
+    if "remove" in request:
+        os.unlink(request["remove"])
+        return {}
+
     with ThreadPoolExecutor(AT_ONCE) as pool:
         refusals = list(pool.map(lambda argv: log_in(argv, request["seconds"]), request["logins"]))
     return {"addresses": addresses(), "port": free_port(), "refusals": refusals}
