@@ -138,6 +138,12 @@ def saved_facts(folder):
     return [sparse(folder / "saved.json", b'{"schema": 1')]
 
 
+@past(3, "saved.json", "targets[0] goes past the limit of 64 MiB or 1,000,000 values")
+def tiny_values_in_saved_facts(folder):
+    (folder / "saved.json").write_text('{"schema": 1, "targets": [[' + "{}," * 14_000_000 + "{}]]}")
+    return [folder / "saved.json"]
+
+
 @past(3, "saved.json", "the JSON is damaged")
 def nesting_in_saved_facts(folder):
     (folder / "saved.json").write_text("[" * 1_000_000)

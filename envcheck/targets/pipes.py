@@ -15,6 +15,8 @@ from envcheck.errors import TargetError
 from envcheck.targets.archives.limits import Limits
 from envcheck.targets.archives.spool import writing
 from envcheck.targets.archives.streams import CHUNK, naming
+from envcheck.targets.saved import starts_as_json
+from envcheck.targets.saved_json import MAX_BYTES
 from envcheck.targets.transport import Progress
 
 _copies: dict[tuple[str, int], str] = {}
@@ -45,7 +47,13 @@ def copy_of(path: str, progress: Progress) -> str:
 def _drain(path: str) -> int:
     disk = Limits(0).disk
     with open(path, "rb") as pipe, writing(), tempfile.TemporaryFile() as file:
+        is_json = False
         while chunk := pipe.read(CHUNK):
+            if not file.tell():
+                is_json = starts_as_json(chunk)
+            if is_json and file.tell() >= MAX_BYTES:
+                raise TargetError(f"it goes past the limit of {MAX_BYTES >> 30} GiB for saved facts. Save fewer nodes.")
+
             disk.take(len(chunk))
             file.write(chunk)
         if not file.tell():

@@ -25,14 +25,16 @@ from envcheck.core.records import RecordError, decode, encode
 from envcheck.errors import TargetError, UsageError
 from envcheck.names import ranges
 from envcheck.report import model
+from envcheck.targets import saved_json
 from envcheck.targets.archives.streams import is_tar
 from envcheck.targets.base import Target, silent
 from envcheck.targets.transport import Progress
 
 # Every field has a default, so without these any JSON object would be the facts of a healthy, empty target.
 _ESSENTIAL = ("schema", "tier", "system", "env", "python", "entry_points", "components", "gaps")
-MAX_BYTES = 2 << 30
+MAX_TARGETS, MAX_FINDINGS = 20_000, 500_000
 _AGAIN = "Save the facts again with `envcheck inspect TARGET --json FILE`."
+_SMALLER = "Save fewer nodes in one file, with `envcheck inspect TARGET --json FILE`."
 _UNSEEN = "it could not be inspected when the facts were saved"
 _BLANK = b"\0 \t\r\n" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
 
@@ -121,8 +123,11 @@ def is_saved(text: str) -> bool:
             start = file.read(512)
     except (OSError, ValueError):
         return False
-    looks_like_json = start.lstrip(_BLANK)[:1] in (b"{", b"[")
-    return not is_tar(start) and (looks_like_json or (path.endswith(".json") and start.isascii()))
+    return starts_as_json(start) or (path.endswith(".json") and start.isascii() and not is_tar(start))
+
+
+def starts_as_json(start: bytes) -> bool:
+    return start.lstrip(_BLANK)[:1] in (b"{", b"[") and not is_tar(start)
 
 
 def open_saved(text: str, copy: str | None = None) -> Target:
@@ -148,37 +153,49 @@ def open_saved(text: str, copy: str | None = None) -> Target:
 
 
 def _load(path: str) -> dict[str, Any]:
+    """Return the file's object, in which each of `targets` and `findings` is a record already."""
+    data: dict[str, Any] = {}
+    long_lists = {
+        "targets": saved_json.LongList(_read_entry, MAX_TARGETS),
+        "findings": saved_json.LongList(_read_finding, MAX_FINDINGS),
+    }
     try:
         with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            data = size <= MAX_BYTES and json.load(file)  # which tells UTF-8 from UTF-16, with or without a mark
+            saved_json.load(file, long_lists, data)
     except OSError as error:
         raise RecordError(f"{error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise RecordError(f"the JSON is damaged or cut off at {where} ({error.msg}). {_AGAIN}") from None
+    except RecordError:
+        if "schema" in data:  # a newer one explains whatever else is wrong
+            _check_schema(data, model.SCHEMA, "the report")
+        raise
+    except saved_json.Damaged as error:
+        raise RecordError(f"the JSON is damaged or cut off at {error}. {_AGAIN}") from None
     except (ValueError, RecursionError) as error:
         raise RecordError(f"the JSON is damaged ({error}). {_AGAIN}") from None
-    if size > MAX_BYTES:
-        raise RecordError(f"it has {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB. Save a file for each node.")
-    if not isinstance(data, dict) or not {"targets", "tier", "system"} & set(data):
+    except saved_json.PastLimit as error:
+        raise RecordError(f"{error}. {_SMALLER}") from None
+    except MemoryError:
+        data.clear()
+        raise RecordError(f"it goes past the limit of this process's memory. {_SMALLER}") from None
+
+    if not {"targets", "tier", "system"} & set(data):
         raise RecordError(f"it is JSON, but neither a report (with `targets`) nor facts (with `system`). {_AGAIN}")
     return data
 
 
 def _entries(data: dict[str, Any]) -> list[tuple[_Label, Facts | str]]:
     _check_schema(data, model.SCHEMA, "the report")
-    targets = data["targets"]
-    if not isinstance(targets, list) or not targets:
+    entries = data["targets"]
+    if not isinstance(entries, list) or not entries:
         raise RecordError(f"`targets` should be a list of one target or more. {_AGAIN}")
-    entries = []
-    for index, entry in enumerate(targets):
-        label = _decoded(_Label, entry, f"targets[{index}]")
-        if not label.name:
-            raise RecordError(f"targets[{index}].name is empty. {_AGAIN}")
-        entries.append((label, _facts_or_cause(label, entry, f"targets[{index}].facts")))
-        entry.clear()  # the JSON takes more room than the records
     return entries
+
+
+def _read_entry(entry: Any, index: int) -> tuple[_Label, Facts | str]:
+    label = _decoded(_Label, entry, f"targets[{index}]")
+    if not label.name:
+        raise RecordError(f"targets[{index}].name is empty. {_AGAIN}")
+    return label, _facts_or_cause(label, entry, f"targets[{index}].facts")
 
 
 def _facts_or_cause(label: _Label, entry: dict[str, Any], where: str) -> Facts | str:
@@ -195,7 +212,11 @@ def _findings(data: dict[str, Any]) -> list[Finding]:
     findings = data.get("findings", [])
     if not isinstance(findings, list):
         raise RecordError(f"`findings` should be a list. {_AGAIN}")
-    return [_decoded(Finding, found, f"findings[{index}]") for index, found in enumerate(findings)]
+    return findings
+
+
+def _read_finding(finding: Any, index: int) -> Any:
+    return _decoded(Finding, finding, f"findings[{index}]")
 
 
 def _facts(data: Any, where: str) -> Facts:

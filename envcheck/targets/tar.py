@@ -15,9 +15,9 @@ from envcheck.core.plan import Launch
 from envcheck.core.tree import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
 from envcheck.errors import TargetError
 from envcheck.targets.accounts import Account, find_account
-from envcheck.targets.tar_index import HARD_LINK, Entry, Index
+from envcheck.targets.tar_census import Watch
+from envcheck.targets.tar_index import HARD_LINK, MAX_HEADERS, Entry, Index
 
-MAX_HEADERS = 1 << 20  # bytes for one entry: tarfile reads whatever length a long name or a pax header claims
 MAX_PATH = 4096  # Linux's PATH_MAX
 _MAX_GLOBAL_KEYS = 64
 _READ, _SEARCH = 4, 1
@@ -45,8 +45,9 @@ class Part(Blob):
 class _Headers:
     """What tarfile takes for a file."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, watch: Watch | None) -> None:
         self._reader = reader
+        self._watch = watch
         self._position = 0
         self.allowance = MAX_HEADERS
         self.last = b""
@@ -61,14 +62,17 @@ class _Headers:
         self.allowance -= length
         if length < 0 or self.allowance < 0:
             raise tarfile.TarError(f"the headers of an entry take more than {MAX_HEADERS} bytes")
+        if self._watch:
+            self._watch.note_headers(length)
+
         self.last = self._reader.read(self._position, length)
         self._position += len(self.last)
         return self.last
 
 
-def read_entries(reader: Reader, *, end_mark: bool = True) -> Iterator[tuple[str, Entry]]:
+def read_entries(reader: Reader, *, end_mark: bool = True, watch: Watch | None = None) -> Iterator[tuple[str, Entry]]:
     """Raises TargetError. Engines take a layer with no end mark, since its digest shows that it is whole."""
-    headers, place = _Headers(reader), "at its start"
+    headers, place = _Headers(reader, watch), "at its start"
     if not end_mark and not reader.read(0, 1):
         return
     try:
@@ -144,7 +148,8 @@ class TarTree(Tree):
 def open_tar(file: IO[bytes]) -> TarTree:
     """An uncompressed tar, which must stay open. Raises TargetError."""
     tar, index = Blob(file.fileno(), os.fstat(file.fileno()).st_size), Index()
-    index.add_layer(read_entries(tar))
+    watch = Watch(lambda census: census.count(tar.read))
+    index.add_layer(read_entries(tar, watch=watch))
     return TarTree(index, [in_place(tar)])
 
 

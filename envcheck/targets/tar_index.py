@@ -10,12 +10,14 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from envcheck.core.tree import FOLDER, LINK, MAX_LINKS
+from envcheck.core.tree import FILE, FOLDER, LINK, MAX_LINKS
 from envcheck.errors import TargetError
 
 HARD_LINK = "hard link"
 MAX_MEMORY = 300 << 20
 MAX_ENTRIES = 4_000_000  # with those that later layers replace
+MAX_IN_A_LAYER = 1_500_000
+MAX_HEADERS = 1 << 20  # bytes for one entry: tarfile reads whatever length a long name or a pax header claims
 _FILE_COST, _FOLDER_COST = 140, 360  # bytes that CPython takes for one, beside its name and record
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _AUFS_LINKS = ".wh..wh.plnk"  # where AUFS keeps the files that hard links lead to
@@ -23,6 +25,18 @@ _AUFS_LINKS = ".wh..wh.plnk"  # where AUFS keeps the files that hard links lead 
 
 class TooLarge(TargetError):
     """An archive goes past one of the limits."""
+
+
+def too_many_files() -> TooLarge:
+    return TooLarge(
+        f"the image has too many files: the limits are {MAX_IN_A_LAYER:,} entries in a layer, {MAX_ENTRIES:,} in all, "
+        f"and {MAX_MEMORY >> 20} MiB for their names. Check it in Docker or Podman, or as a root folder."
+    )
+
+
+def least_memory(name_length: int, is_directory: bool) -> int:
+    """Return the least that the index charges for a new name."""
+    return (_FOLDER_COST if is_directory else _FILE_COST) + _LEAST_RECORD + name_length
 
 
 class Entry(NamedTuple):
@@ -36,6 +50,9 @@ class Entry(NamedTuple):
     sparse: bool = False
     source: int = 0  # the layer that holds the contents
     layer: int = 0  # the layer that made the name; for a hard link it may be a later one
+
+
+_LEAST_RECORD = len(marshal.dumps(tuple(Entry(FILE))))
 
 
 class _Folder:
@@ -151,10 +168,7 @@ class Index:
         self._memory += memory
         self._entries += 1
         if self._memory > MAX_MEMORY or self._entries > MAX_ENTRIES:
-            raise TooLarge(
-                f"it has too many files: the limits are {MAX_ENTRIES:,} entries, and {MAX_MEMORY >> 20} MiB for "
-                "their names. Check the image in Docker or Podman, or as a root folder."
-            )
+            raise too_many_files()
 
 
 def _present(folder: _Folder, names: list[str]) -> Iterator[tuple[str, _Folder | bytes]]:

@@ -51,7 +51,7 @@ def test_open_mpi_gives_its_ranks_a_variable_that_no_command_line_shows(ssh):
     assert not [path for path in set(Path("/tmp").glob("envcheck-????????")) - files_before if path.is_file()]
 
     result = ssh.validate("ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=nosuch0", "--timeout=20")
-    result.has("fail", "job-allreduce")
+    result.has("warn", "job-allreduce", "nosuch0")
 
 
 def test_many_nodes_behind_a_jump_host_with_default_settings(ssh):

@@ -13,9 +13,8 @@ from envcheck.targets.archives.limits import Limits
 from envcheck.targets.archives.spool import Spool
 from envcheck.targets.archives.streams import Digests, Stream, chunks, decompressed, naming
 from envcheck.targets.tar import Part, read_entries
-from envcheck.targets.tar_index import MAX_ENTRIES, Entry, TooLarge
+from envcheck.targets.tar_index import MAX_ENTRIES, MAX_IN_A_LAYER, Entry, too_many_files
 
-MAX_IN_A_LAYER = 1_500_000  # more names than the index has room for
 _HASHED_AT_ONCE = 8 << 20  # each chunk costs two waits for the interpreter's lock
 
 
@@ -34,6 +33,8 @@ class Wanted:
 
 
 class Layer(Protocol):
+    known_entries: int  # how many it has, if it has been read already
+
     def entries(self) -> Iterator[tuple[str, Entry]]: ...
 
     def contents(self, entry: Entry) -> Blob: ...
@@ -45,12 +46,14 @@ class Layer(Protocol):
 class PlainLayer:
     """Read where it lies."""
 
+    known_entries = 0
+
     def __init__(self, tar: Blob, limits: Limits) -> None:
         self._tar = tar
         self._limits = limits
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
-        return read_entries(self._tar, end_mark=False)
+        return read_entries(self._tar, end_mark=False, watch=self._limits.watch)
 
     def contents(self, entry: Entry) -> Blob:
         return Part(self._tar, entry.offset, entry.size)
@@ -77,7 +80,9 @@ class SpooledLayer:
             self._tar = Digests(algorithms)
             source = self._tar.passing(decompressed(source, method, limits))
         stream = Stream(source)
-        for path, entry in counted(read_entries(stream, end_mark=False), limits):
+        self.known_entries = 0
+        for path, entry in counted(read_entries(stream, end_mark=False, watch=limits.watch), limits):
+            self.known_entries += 1
             with naming(path):
                 spool.add(path, entry, stream)
         stream.finish()
@@ -101,10 +106,7 @@ def counted(entries: Iterable[tuple[str, Entry]], limits: Limits) -> Iterator[tu
     """The index sees a compressed tar only once all of it has passed, so what it must refuse is refused here."""
     for number, each in enumerate(entries):
         if number == MAX_IN_A_LAYER or next(limits.entries) >= MAX_ENTRIES:
-            raise TooLarge(
-                f"it has too many files: the limits are {MAX_IN_A_LAYER:,} entries in a layer, and {MAX_ENTRIES:,} "
-                "in all. Check the image in Docker or Podman, or as a root folder."
-            )
+            raise too_many_files()
         yield each
 
 

@@ -8,6 +8,7 @@ import os
 import threading
 
 from envcheck.errors import UsageError
+from envcheck.targets.tar_census import Watch
 from envcheck.targets.tar_index import TooLarge
 
 GIB = 1 << 30
@@ -41,12 +42,13 @@ class Quota:
 
 
 class Limits:
-    def __init__(self, stored: int) -> None:
+    def __init__(self, stored: int, watch: Watch | None = None) -> None:
         """`stored` is the size of all that may be decompressed."""
         allowed = _setting(EXPANSION, FREE_EXPANSION + EXPANSION_RATIO * stored)
         self.expansion = Quota(allowed, EXPANSION, "the archive expands to")
         self.disk = Quota(_setting(DISK, DEFAULT_DISK), DISK, "the archive's temporary files would take")
         self.entries = itertools.count()  # of all compressed layers
+        self.watch = watch
         self.stop = threading.Event()
 
     def go_on(self) -> None:

@@ -12,7 +12,7 @@ from envcheck.targets.archives.layers import Layer, Wanted
 from envcheck.targets.archives.store import Store
 from envcheck.targets.archives.streams import naming
 from envcheck.targets.tar import TarTree
-from envcheck.targets.tar_index import Index, TooLarge
+from envcheck.targets.tar_index import MAX_ENTRIES, Index, TooLarge, too_many_files
 from envcheck.targets.transport import Progress
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ def stacked(store: Store, wanted: Sequence[Wanted], progress: Progress) -> Itera
     """Leaving it waits for the digests, so nothing that was read from a wrong layer gets out."""
     titles = {each: f"layer {wanted.index(each) + 1} of {len(wanted)} ({each.path})" for each in wanted}
     sizes = {each: _as(title, store.size, each.path) for each, title in titles.items()}
-    limits = store.limits(sum({each.path: size for each, size in sizes.items()}.values()))
+    limits = store.limits(wanted)
     largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
     pool = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
     try:
@@ -32,6 +32,9 @@ def stacked(store: Store, wanted: Sequence[Wanted], progress: Progress) -> Itera
         opening = {each: pool.submit(_as, titles[each], store.layer, each, limits) for each in largest_first}
         _finish(list(opening.values()))
         layers: dict[Wanted, Layer] = {each: future.result() for each, future in opening.items()}
+        if sum(layers[each].known_entries for each in wanted) > MAX_ENTRIES:  # a layer may come many times
+            raise too_many_files()
+
         checks = [pool.submit(_as, titles[each], layer.check, each) for each, layer in layers.items()]
         try:
             index = Index()

@@ -6,6 +6,7 @@ import contextlib
 import os
 import posixpath
 import re
+from collections.abc import Iterator, Sequence
 
 from envcheck.core.tree import FILE, Blob, FolderTree, Tree
 from envcheck.errors import TargetError
@@ -15,6 +16,7 @@ from envcheck.targets.archives.needed import HEAD
 from envcheck.targets.archives.spool import NoRoom, Spool
 from envcheck.targets.archives.streams import Stream, chunks, compression, decompressed, is_tar, naming
 from envcheck.targets.tar import TarTree, open_tar, read_entries
+from envcheck.targets.tar_census import Census, Watch
 from envcheck.targets.tar_index import Entry, Index, TooLarge
 
 NO_IMAGE = (
@@ -35,9 +37,13 @@ class Store:
         self._limits: Limits | None = None
         self.tree: Tree = FolderTree(path) if os.path.isdir(path) else self._open_file(path)
 
-    def limits(self, stored: int) -> Limits:
-        """A compressed tar has drawn on them already."""
-        self._limits = self._limits or Limits(stored)
+    def limits(self, layers: Sequence[Wanted]) -> Limits:
+        """Return the limits for reading these layers. A compressed tar has drawn on them already."""
+        if self._limits is None:
+            paths = {layer.path for layer in layers}
+            stored = sum(map(self.size, paths))
+            compressed = sum(self.size(path) for path in paths if self._is_compressed(path))
+            self._limits = Limits(stored, Watch(lambda census: self._count_layers(census, layers, stored), compressed))
         return self._limits
 
     def size(self, path: str) -> int:
@@ -61,6 +67,19 @@ class Store:
             return PlainLayer(blob, limits)
         return SpooledLayer(chunks(blob, 0, blob.size), method, wanted.algorithms, self._spool(limits), limits)
 
+    def _is_compressed(self, path: str) -> bool:
+        with self.tree.open(path) as blob:
+            return compression(blob.read(0, HEAD)) is not None
+
+    def _count_layers(self, census: Census, layers: Sequence[Wanted], stored: int) -> None:
+        own_limits = Limits(stored)
+        for layer in layers:
+            with self.tree.open(layer.path) as blob, _ignoring_damage():
+                if method := compression(blob.read(0, HEAD)):
+                    census.count(Stream(decompressed(chunks(blob, 0, blob.size), method, own_limits)).read)
+                else:
+                    census.count(blob.read)
+
     def _spool(self, limits: Limits) -> Spool:
         return self._stack.enter_context(contextlib.closing(Spool(limits)))
 
@@ -70,7 +89,9 @@ class Store:
         method = compression(whole.read(0, HEAD))
         if method is None:
             return open_tar(file)
-        limits = self.limits(whole.size)
+
+        watch = Watch(lambda census: _count_compressed_tar(census, whole, method), whole.size)
+        limits = self._limits = Limits(whole.size, watch)
         stream = Stream(decompressed(chunks(whole, 0, whole.size), method, limits))
         _expect_tar(stream.read(0, HEAD))
         spool, index = self._spool(limits), Index()
@@ -81,7 +102,7 @@ class Store:
     def _pass_through(self, stream: Stream, spool: Spool, limits: Limits) -> None:
         """The manifest comes last, so whatever looks like a layer is taken in as one on the way."""
         is_root = False
-        for name, entry in counted(read_entries(stream), limits):
+        for name, entry in counted(read_entries(stream, watch=limits.watch), limits):
             path = posixpath.normpath("/" + name.lstrip("/"))
             is_root = is_root or bool(_ROOT_PATH.match(path))
             with naming(name):
@@ -108,6 +129,36 @@ class Store:
             if outer.failure or isinstance(error, (TooLarge, NoRoom)):
                 raise
             return error
+
+
+def _count_compressed_tar(census: Census, whole: Blob, method: str) -> None:
+    """Count its own entries, and those of whatever `_pass_through` takes for a layer."""
+    own_limits = Limits(whole.size)
+    outer = Stream(decompressed(chunks(whole, 0, whole.size), method, own_limits))
+    is_root = False
+    with _ignoring_damage():
+        for name, offset, size in census.walk(outer.read):
+            path = posixpath.normpath("/" + os.fsdecode(name).lstrip("/"))
+            is_root = is_root or bool(_ROOT_PATH.match(path))
+            if is_root or not _LAYER_PATH.fullmatch(path):
+                continue
+
+            head = outer.read(offset, min(HEAD, size))
+            with _ignoring_damage():
+                if inner_method := compression(head):
+                    census.count(Stream(decompressed(chunks(outer, offset, size), inner_method, own_limits)).read)
+                elif is_tar(head):
+                    census.count(Stream(chunks(outer, offset, size)).read)
+
+
+@contextlib.contextmanager
+def _ignoring_damage() -> Iterator[None]:
+    """A census leaves it to the full reading, which says where it is."""
+    try:
+        yield
+    except TargetError as error:
+        if isinstance(error, TooLarge):
+            raise
 
 
 def check_start(path: str) -> None:
