@@ -6,6 +6,7 @@ import re
 import pytest
 
 from envcheck.cli import main
+from envcheck.errors import UsageError
 from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import KEYS
@@ -116,3 +117,64 @@ def test_hosts(findings, typed, clean):
 def test_a_host_that_is_ambiguous_is_refused(capsys, spec, words):
     assert main(["validate", str(STORED), "--host", spec]) == 2
     assert words in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("NVIDIA A100 80GB PCIe", "NVIDIA A100-PG509-200", "Tesla V100-SXM2-32GB-LS", "NVIDIA GH200 144G HBM3e"),
+        *("NVIDIA H20-3e", "NVIDIA H100 NVL", "NVIDIA GeForce GTX 1650 Ti with Max-Q Design", "NVIDIA A10-24Q"),
+        *("NVIDIA RTX PRO 6000 Blackwell Server Edition", "GRID A100-7-40C", "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"),
+        *("nvidia-h100-mega-80gb", "a100_80gb", "A100 (80 GB)", "H100 MIG 1g.10gb+me", "Jetson AGX Orin 64GB"),
+        *("AMD Instinct MI300X VF", "AMD Instinct MI60 / MI50", "AMD Radeon RX 7900 XTX", "gfx90a:xnack+"),
+    ],
+)
+def test_a_products_name_is_one_gpu(name):
+    (host,) = with_hosts(Matrix(), [name]).hosts.values()
+    assert host.gpu is not None
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(
+            "A100 470",
+            "gpu=A100 driver 470",
+            "A100-470",
+            "A100 R470",
+            "gpu=A100 cuda 12",
+            "A100 apptainer",
+            "A100 sm_90",
+        ),
+        *("2xA100", "2x A100", "A100 x8", "A100:8", "A100 8", "A100+", ">=A100", "not A100", "A100 или H100"),
+        *("A100/H100", "A100 or newer", "A6000 Ada", "MI250X:xnack+", "Radeon HD 7700", "gpu=A100,driver=470 docker"),
+        *("gpu=A100,GPU=H100", "gpu=", "gpu=A100,driver=", "gpu=A100,nodes=", "gpu=A100,nodes=n* 470", "gpu=A100,470"),
+    ],
+)
+def test_no_part_of_a_host_is_dropped(spec):
+    with pytest.raises(UsageError, match="--host"):
+        with_hosts(Matrix(), [spec])
+
+
+CHECK = '[[check]]\nname = "a"\nrun = "%s"\n'
+REFERENCE = '[[reference]]\nfigure = "gpu-memory"\nvalue = 80\n%s\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('hosts.old.gpu = "A100 470"', 'hosts.old: "A100 470" holds more than a GPU, and "470" is not understood'),
+        ('hosts.old.nodes = ""', "hosts.old.nodes: empty"),
+        ('hosts."".gpu = "A100"', "a host needs a name"),
+        ('hosts.A100.driver = "470"', "--host: A100: that is also the name of"),
+        ('vendor.gpus.NVIDIA.arch = "sm_90"', "expected the name of a model"),
+        (CHECK % "false" + CHECK % "true", "rows 1 and 2 have the same name"),
+        (REFERENCE % 'below = "1%"' + REFERENCE % 'above = "1%"', "rows 1 and 2 have the same figure and host"),
+        (REFERENCE % 'below = "9%"\nabove = "9%"\ntolerance = "1%"', "tolerance: has no effect"),
+    ],
+)
+def test_no_part_of_a_matrix_is_dropped(tmp_path, text, words):
+    (tmp_path / "m.toml").write_text(f"schema = 1\n{text}")
+
+    with pytest.raises(UsageError, match=re.escape(words)):
+        with_hosts(load(str(tmp_path / "m.toml")), ["A100"])

@@ -5,6 +5,7 @@ A new key is one row in `KEYS`, a field of the same name in `Matrix`, and its de
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from envcheck.matrix import hosts, job, measurements, values
@@ -13,6 +14,9 @@ from envcheck.matrix.place import Place
 
 Reader = Callable[[object, Place], Any]
 Merge = Callable[[Any, Any], Any]  # the earlier value and the later one
+
+_CHECK_KEY = attrgetter("name")
+_REFERENCE_KEY = attrgetter("figure", "host")
 
 
 class Key(NamedTuple):
@@ -23,6 +27,23 @@ class Key(NamedTuple):
 
 def _each(read: Reader) -> Reader:
     return lambda value, place: place.items(value, read)
+
+
+def _distinct(read: Reader, key: Callable[[Any], object], what: str) -> Reader:
+    """Return a reader of rows that refuses two with one key, of which only the later would count."""
+
+    def read_rows(value: object, place: Place) -> tuple[object, ...]:
+        rows = place.items(value, read)
+
+        first_with_key: dict[object, int] = {}
+        for index, row in enumerate(rows):
+            first = first_with_key.setdefault(key(row), index)
+            if rows[first] != row:
+                raise place.error(f"rows {first + 1} and {index + 1} have the same {what}; merge them, or change one")
+
+        return rows
+
+    return read_rows
 
 
 def _later(earlier: object, later: object) -> object:
@@ -92,8 +113,10 @@ KEYS: dict[str, Key] = {
     "forbid_modules": Key(_each(values.environment_module), _append, _append),
     "avoid_modules": Key(_each(values.environment_module), _append, _append),
     "gpus": Key(values.count, _later),
-    "check": Key(_each(measurements.read_check), _replacing(lambda check: check.name)),
-    "reference": Key(_each(measurements.read_reference), _replacing(lambda row: (row.figure, row.host))),
+    "check": Key(_distinct(measurements.read_check, _CHECK_KEY, "name"), _replacing(_CHECK_KEY)),
+    "reference": Key(
+        _distinct(measurements.read_reference, _REFERENCE_KEY, "figure and host"), _replacing(_REFERENCE_KEY)
+    ),
     "job": Key(job.read_job, _by_key),
     "agree": Key(_each(values.component), _append),
     "hosts": Key(hosts.read_hosts, _by_key),

@@ -10,7 +10,7 @@ from envcheck.core.knowledge.figures import FIGURES
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.plan import TIERS, Check
 from envcheck.matrix import Host
-from envcheck.matrix.hosts import find_gpu
+from envcheck.matrix.gpu_names import find_gpu
 from envcheck.matrix.model import Reference
 from envcheck.rules.case import Case
 from envcheck.rules.needs import own_hosts
