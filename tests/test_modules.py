@@ -110,8 +110,8 @@ def test_an_unknown_release_is_no_error(root, content):
     if content is not None:
         root.write("/etc/modulerc", content)
     verdict = root.judge(WHEN)
-    verdict.is_clean()
-    verdict.has("skip", "matrix-condition", "cray-cdt <21.05 and prgenv nvidia", "/etc/modulerc")
+    verdict.only("unknown", "matrix-condition", "cray-cdt <21.05 and prgenv nvidia", "/etc/modulerc", "cray-hdf5")
+    assert verdict.report.exit_status == 0
     root.judge('require.cray-cpe = "*"').only("unknown", "component-version", "cray-cdt", "MODULERCFILE")
 
 

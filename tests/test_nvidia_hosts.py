@@ -15,7 +15,7 @@ from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
-from envcheck.matrix.hosts import find_gpu
+from envcheck.matrix.gpu_names import find_gpu
 from envcheck.rules import evaluate as judge
 from tests.lab import stacks
 from tests.lab.device import fatbin
@@ -145,7 +145,7 @@ def test_each_host_has_its_verdict_in_one_table(root, tmp_path, capsys):
 
 
 def test_a_gpu_host_is_no_place_for_a_cpu_build(root):
-    on(root, "gpu=H100").only("warn", "host-accelerator", "cuda")
+    on(root, "gpu=H100").has("unknown", "nothing-checked", "GPU code", "nothing that uses CUDA")
     root.write("/opt/job/lib/python3.9/site-packages/torch/__init__.py")
     assert on(root, "gpu=H100").has("unknown", "host-accelerator", "cuda").blocks()
     stacks.torch(root, cuda=None)

@@ -15,7 +15,7 @@ from envcheck.core.facts import (
     Library,
     Python,
 )
-from envcheck.matrix import load
+from envcheck.matrix import Matrix, load
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.registry import RULES
@@ -72,8 +72,8 @@ def check(matrix):
     """The findings of a matrix, after checking what must be true of all findings."""
 
     def check(facts, text):
-        applied, findings = apply_conditions(facts, matrix(text))
-        findings += [found for name in NAMES for found in RULES[name].findings(Case(facts, applied))]
+        applied, _ = apply_conditions(facts, matrix(text))
+        findings = [found for name in NAMES for found in RULES[name].findings(Case(facts, applied))]
         assert len({(found.rule, found.subject) for found in findings}) == len(findings)
         assert all(found.declared and bool(found.fix) == (found.outcome != "pass") for found in findings)
         return findings
@@ -228,15 +228,16 @@ def test_version_matrix(check, cuda, cudnn, outcome, words):
 WHEN = '\n[[when]]\nif = {cuda = ">=12.8"}\nreason = "new nodes need it"\n'
 
 
-@pytest.mark.parametrize(("cuda", "outcomes"), [("12.8", ["fail"]), ("12.4", []), (None, []), ("12", ["skip"])])
+@pytest.mark.parametrize(("cuda", "outcomes"), [("12.8", ["fail"]), ("12.4", []), (None, []), ("12", [])])
 def test_a_when_applies_only_if_its_condition_holds(check, cuda, outcomes):
     findings = check(stack(cuda=cuda, nccl="2.21.5"), WHEN + 'require.nccl = ">=2.25"')
     assert [found.outcome for found in findings] == outcomes
     assert all("new nodes need it" in repr(found) for found in findings)
 
 
-def test_one_false_part_settles_a_condition(check):
-    assert check(stack(cuda="12", nccl=None), 'when = [{if = {cuda = "12.8", nccl = "*"}, env.X = "1"}]') == []
+def test_one_false_part_settles_a_condition(matrix):
+    text = 'when = [{if = {cuda = "12.8", nccl = "*"}, env.X = "1"}]'
+    assert apply_conditions(stack(cuda="12", nccl=None), matrix(text)) == (Matrix(), [])
 
 
 @pytest.mark.parametrize(
@@ -255,14 +256,15 @@ def test_a_when_and_the_top_level_must_both_hold(check, top, conditional, outcom
     assert (found.outcome, "new nodes need it" in found.message) == (outcome, blamed)
 
 
-def test_every_table_of_rows_is_judged_under_its_own_name(check):
+def test_every_table_of_rows_is_judged_under_its_own_name(check, matrix):
     text = f'allow = [{{nccl = "2"}}]{WHEN}allow = [{{nccl = "3"}}]{WHEN}allow = [{{nccl = "2.21"}}]'
     assert [(found.subject, found.outcome) for found in check(stack(cuda="12.8", nccl="2.21.5"), text)] == [
         ("allow", "pass"),
         ("allow if cuda >=12.8", "fail"),
         ("allow if cuda >=12.8 (2)", "pass"),
     ]
-    assert [found.rule for found in check(stack(cuda="12", nccl="2"), text)].count("matrix-condition") == 2
+    _, undecided = apply_conditions(stack(cuda="12", nccl="2"), matrix(text))
+    assert [block.subject for block in undecided] == ["cuda >=12.8", "cuda >=12.8 (2)"]
 
 
 def test_the_applied_matrix_holds_only_what_is_in_force(matrix):

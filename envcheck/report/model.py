@@ -82,12 +82,17 @@ class Report:
         return "fail" if any(found.blocks(self.strict) for found in self.about(target.name)) else "pass"
 
     def on_host(self, target: Inspected, host: str) -> tuple[str, list[Finding]]:
-        """A host's verdict, and what is not well on it. What fails on every host fails on this one."""
+        """Return a host's verdict, and what is not well on it.
+
+        What fails on every host fails on this one. A host with an `unknown` of its own is never a pass, even where
+        the run is one.
+        """
         own = [found for found in self.about(target.name) if found.host in (host, None)]
         blocking = [found for found in own if found.blocks(self.strict)]
         doubts = [found for found in own if found.host and found.outcome in (Outcome.WARN, Outcome.UNKNOWN)]
         if not blocking:
-            return "pass", doubts
+            is_unknown = any(found.outcome is Outcome.UNKNOWN for found in doubts)
+            return "unknown" if is_unknown else "pass", doubts
         return "unknown" if all(found.outcome is Outcome.UNKNOWN for found in blocking) else "fail", blocking
 
     def to_json(self) -> dict[str, Any]:

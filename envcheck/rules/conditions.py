@@ -1,41 +1,76 @@
 """Which of a matrix's `[[when]]` blocks apply to a target."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.matrix import Matrix, When, constrain
+from envcheck.matrix import Matrix, Waiver, When, constrain
 from envcheck.rules.registry import describe
 from envcheck.rules.requirements import every, numbered, satisfied, state
+from envcheck.rules.requirements.components import doubt_fix
+from envcheck.rules.waivers import is_waived
+from envcheck.rules.wording import line
 
 CONDITION = describe(
     "matrix-condition",
-    """Whether a [[when]] block applies cannot be told, so its constraints were not checked.
+    """Whether a [[when]] block applies cannot be told, and the target does not meet it.
 
     Cause: A component of its condition could not be looked for, or its version is known to fewer digits than
-    the condition asks about.
+    the condition asks about. The outcome is `unknown`, and fails the run if the block would. Where only a Cray's
+    release is not known, it fails only with `--strict`. A block that the target meets anyway passes.
 
-    Fix: Write the condition with no more digits than are known, or remove what kept envcheck from looking.
+    Fix: Meet the block, write the condition with no more digits than are known, or remove what kept envcheck
+    from looking.
     """,
 )
 
+# Many Cray systems state their release nowhere, and the shipped matrix has to work on those too.
+_OFTEN_UNKNOWN = {"cray-cdt"}
 
-def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Finding]]:
-    """The matrix with every `when` that holds applied, and a `skip` for each that cannot be told."""
-    result, skipped = replace(matrix, when=()), []
+
+class Undecided(NamedTuple):
+    """A block of which it cannot be told whether it applies."""
+
+    subject: str
+    when: When
+    components: list[str]  # those of its condition that are in doubt
+
+
+def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Undecided]]:
+    """Return the matrix with every `when` that holds applied, and the blocks that cannot be decided."""
+    applied = replace(matrix, when=())
+    undecided = []
+
     for subject, when in zip(numbered(when.label for when in matrix.when), matrix.when, strict=True):
         answers = {name: satisfied(facts, name, wanted) for name, wanted in when.condition.items()}
         holds = every(answers.values())
         if holds:
-            result = constrain(result, when)
+            applied = constrain(applied, when)
         elif holds is None:
-            doubts = [state(facts, name) for name, answer in answers.items() if answer is None]
-            skipped.append(_skip(subject, when, doubts))
-    return result, skipped
+            in_doubt = [name for name, answer in answers.items() if answer is None]
+            undecided.append(Undecided(subject, when, in_doubt))
+
+    return applied, undecided
 
 
-def _skip(subject: str, when: When, doubts: list[str]) -> Finding:
-    message = f"What the matrix asks for with {when.label} was not checked: {'; '.join(doubts)}."
-    evidence = (f"reason   {when.reason}",) if when.reason else ()
-    fix = "Write the condition with no more digits than are known, or remove what kept envcheck from looking."
-    return Finding(CONDITION, subject, Outcome.SKIP, message, evidence, fix, declared=True)
+def judge_undecided(facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]) -> Finding:
+    """Return the verdict on an undecided block. `added` are the findings that applying it would add."""
+    doubts = "; ".join(state(facts, name) for name in block.components)
+    question = f"Whether the block for {block.when.label} applies cannot be told: {doubts}."
+    complaints = [found for found in added if found.blocks(strict=True) and not is_waived(found, waivers)]
+    if not complaints:
+        message = f"{question} It would add no failure or warning."
+        return Finding(rule=CONDITION, subject=block.subject, outcome=Outcome.PASS, message=message, declared=True)
+
+    would_fail = any(found.blocks() for found in complaints)
+    return Finding(
+        rule=CONDITION,
+        subject=block.subject,
+        outcome=Outcome.UNKNOWN,
+        message=f"{question} If it does, the target does not meet it.",
+        evidence=tuple(line("if so", found.message) for found in complaints),
+        fix=f"{doubt_fix(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
+        declared=would_fail and not _OFTEN_UNKNOWN.issuperset(block.components),
+    )

@@ -73,7 +73,8 @@ def stacks_used(case: Case) -> set[str]:
 def host_accelerator(case: Case) -> Iterator[Finding]:
     """The target is not built for a host's kind of GPU.
 
-    Cause: Its frameworks are built for the other vendor or for the CPU alone, or nothing in it uses a GPU.
+    Cause: Its frameworks are built for the other vendor or for the CPU alone. Or nothing in it uses a GPU, and
+    part of it could not be looked at.
 
     Fix: Install the build for that vendor, or take the host out of this image's matrix.
     """
@@ -97,8 +98,7 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
             yield finding(
                 host.stack, outcome, message, evidence, f"Install the {title} builds of the frameworks.", host=host
             )
-        else:
+        elif not host.source or case.facts.gaps or case.facts.unapplied:  # otherwise nothing-checked says so
             message = f"Nothing that uses {title} was found, so there is little to hold to {host.name}."
             fix = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
-            unseen = Outcome.UNKNOWN if case.facts.gaps or case.facts.unapplied else Outcome.WARN
-            yield finding(host.stack, unseen if host.source else Outcome.SKIP, message, (), fix, host=host)
+            yield finding(host.stack, Outcome.UNKNOWN if host.source else Outcome.SKIP, message, (), fix, host=host)

@@ -49,6 +49,11 @@ def is_waived(found: Finding, waivers: Sequence[Waiver]) -> bool:
     return covered == set(_plain_names(found))
 
 
+def fails_the_run(found: Finding, waivers: Sequence[Waiver]) -> bool:
+    """Return whether a finding fails the run without `--strict`, once these waivers are applied."""
+    return found.blocks() and not is_waived(found, waivers)
+
+
 def _plain_names(found: Finding) -> tuple[str, ...]:
     return found.subjects or (found.subject,)
 

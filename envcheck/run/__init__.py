@@ -24,6 +24,7 @@ from envcheck.rules.registry import describe
 from envcheck.rules.waivers import UNUSED, apply_waivers
 from envcheck.run.carried import carried_over
 from envcheck.run.gathering import Member, gather, members_of
+from envcheck.run.job_keys import report_unused_job_keys
 from envcheck.targets import Progress, Target, open_target
 from envcheck.targets.saved import SavedRun
 
@@ -155,7 +156,8 @@ def _across(members: list[Member], options: Options, matrix: Matrix, progress: P
         if member.target and member.seen.facts and not member.seen.origin
     ]
     tier = options.tier or max((each.facts.tier for each in gathered), key=TIERS.index, default="static")
-    return across.judge(gathered, replace(_plan(options, matrix), tier=tier), matrix, progress)
+    findings = across.judge(gathered, replace(_plan(options, matrix), tier=tier), matrix, progress)
+    return [*findings, *report_unused_job_keys(gathered, matrix)]
 
 
 def _with_hosts(target: Inspected, matrix: Matrix) -> Inspected:

@@ -1,1 +1,129 @@
-"""A run, or a host, for which there was nothing to check."""
+"""A run, or a host, for which there was nothing to check.
+
+This depends on what the other rules found, so `evaluate` calls it after them.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from envcheck.core.facts import EntryPoint
+from envcheck.core.findings import Finding, Outcome
+from envcheck.matrix import Host
+from envcheck.rules.case import Case
+from envcheck.rules.faults import is_absent
+from envcheck.rules.registry import describe
+from envcheck.rules.rocm.kernels import loaded_kernels
+from envcheck.rules.rocm.targets import Target
+from envcheck.rules.stacks import device_code, stacks_used
+from envcheck.rules.support import TITLES
+from envcheck.rules.waivers import fails_the_run
+
+NOTHING_CHECKED = describe(
+    "nothing-checked",
+    """Nothing was checked, or no GPU code was checked against a declared host.
+
+    Cause: The target has no framework, GPU extension or launcher, and the matrix asks for nothing that could be
+    checked. Or a host states no GPU, or the job loads no GPU code that envcheck reads: NVIDIA's own libraries and
+    kernels that are compiled at run time do not count. The outcome is `unknown`, which fails with `--strict`.
+
+    Fix: Name what the job runs with `imports` and `commands`, or its Python with `--python`. Give each host a `gpu`.
+    """,
+)
+
+# These pass on a bare operating system too, so they say nothing about a job.
+_BACKGROUND_RULES = ("python-interpreter", "entrypoint-environment", "apptainer-environment", "apptainer-access")
+_VERDICTS = (Outcome.PASS, Outcome.FAIL)
+_NAME_THE_JOB = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
+
+
+def report_unchecked(case: Case, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """Yield an `unknown` for the target, and for each declared host, that would otherwise pass unchecked."""
+    failures = [found for found in findings if fails_the_run(found, case.matrix.waive)]
+    if not failures and not _was_anything_checked(case, findings):
+        yield Finding(
+            rule=NOTHING_CHECKED,
+            subject="job",
+            outcome=Outcome.UNKNOWN,
+            message=f"Nothing was checked: {_why_nothing_was_checked(case)}.",
+            fix=_NAME_THE_JOB,
+        )
+
+    # A failure that is about no host fails every host.
+    failed_hosts = {found.host for found in failures}
+    if None in failed_hosts:
+        return
+
+    for host in case.matrix.hosts.values():
+        if host.name not in failed_hosts and _is_owed_a_verdict(case, host):
+            yield from _report_host(case, host, findings)
+
+
+def _was_anything_checked(case: Case, findings: Sequence[Finding]) -> bool:
+    if any(map(_is_part_of_a_job, case.entry_points)):
+        return True
+
+    return any(found.outcome in _VERDICTS and found.rule not in _BACKGROUND_RULES for found in findings)
+
+
+def _is_part_of_a_job(entry: EntryPoint) -> bool:
+    """Return False for the interpreter, and for an extension that is skipped because its library is not installed."""
+    if entry.kind == "extension":
+        return not any(map(is_absent, entry.problems))
+    return entry.kind != "interpreter"
+
+
+def _why_nothing_was_checked(case: Case) -> str:
+    nothing_found = "no framework, GPU extension or launcher was found"
+    if case.matrix.name:
+        return f"{nothing_found}, and the matrix asks for nothing that this run could check"
+    return nothing_found
+
+
+def _is_owed_a_verdict(case: Case, host: Host) -> bool:
+    """Return True for a declared host, and for the node itself if there is GPU code and its GPU cannot be told."""
+    if host.source:
+        return True
+    return host.model is None and bool(device_code(case, "cuda"))
+
+
+def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterator[Finding]:
+    if not host.source:
+        reason = "which GPU the job gets cannot be told"
+        fix = "Declare it with --host, as in gpu=H100."
+    elif host.gpu is None:
+        if _was_checked_without_a_gpu(case, host, findings):
+            return
+        reason = "it states no GPU"
+        fix = 'State its GPU: gpu=H100 in --host, or gpu = "H100" in a matrix.'
+    elif _has_device_code(case, host.gpu.stack, host.gpu.arch):
+        return  # gpu-arch or gfx-target has the verdict, also on code that cannot be read
+    elif host.gpu.stack in stacks_used(case):
+        reason = f"the target uses {TITLES[host.gpu.stack]}, but the job loads no kernels that envcheck reads"
+        fix = "Name what holds the job's kernels with `imports` or `commands`. If it has none of its own, waive this."
+    else:
+        reason = f"nothing that uses {TITLES[host.gpu.stack]} was found"
+        fix = _NAME_THE_JOB
+
+    yield Finding(
+        rule=NOTHING_CHECKED,
+        subject="GPU code",
+        outcome=Outcome.UNKNOWN,
+        message=f"No GPU code was checked against {host.name}: {reason}.",
+        fix=fix,
+        host=host.name,
+    )
+
+
+def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Finding]) -> bool:
+    """Return whether a host needs no GPU, and was checked: it has a reference, or the matrix says there is none."""
+    rules = {found.rule for found in findings if found.host == host.name and found.outcome in _VERDICTS}
+    if case.matrix.accelerator == "none":
+        return bool(rules)
+    return host.driver is None and "reference" in rules
+
+
+def _has_device_code(case: Case, stack: str, arch: str) -> bool:
+    if stack == "cuda":
+        return bool(device_code(case, stack))
+
+    target = Target.parse(arch)
+    return any(kernels.is_used_on(target) for kernels in loaded_kernels(case))

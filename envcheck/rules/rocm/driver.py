@@ -1,6 +1,7 @@
 """The amdgpu driver of a host against the target's ROCm."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.rocm import DRIVERS, ROCM_RELEASES
@@ -8,6 +9,7 @@ from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
+from envcheck.rules.rocm.kernels import loaded_kernels
 from envcheck.rules.wording import line, listed
 
 
@@ -29,6 +31,12 @@ def amdgpu_driver(case: Case) -> Iterator[Finding]:
             choose = min if basis == "loaded" else max  # all that load must fit, and of the rest any one
             outcome, message, fix = choose(answers, key=lambda answer: answer[0].rank)
             yield finding("rocm", outcome, message, evidence, fix, host=host)
+        elif host.driver and loaded_kernels(case):
+            message = (
+                f"Whether amdgpu {host.driver} supports the target cannot be told: nothing says which ROCm it has."
+            )
+            fix = "Look the pair up in AMD's support matrix, and waive this."
+            yield replace(finding("rocm", Outcome.UNKNOWN, message, (), fix, host=host), declared=False)
         elif host.driver and case.facts.rocm is None:
             message = "Which ROCm the target has cannot be told: these facts do not cover it."
             yield finding("rocm", Outcome.UNKNOWN, message, (), "Validate the target itself again.", host=host)
