@@ -5,6 +5,7 @@ import json
 import pytest
 
 from envcheck.cli import main
+from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.coverage.unused import report_unused_addresses
 from envcheck.run import Options, validate
@@ -139,3 +140,13 @@ def test_directories_cannot_be_one_job(hollow, root, tmp_path):
 def test_an_address_under_a_misspelt_name_is_unknown(names, subjects):
     matrix = Matrix(job={"addresses": dict.fromkeys(names, "10.0.0.2")})
     assert [found.subject for found in report_unused_addresses(matrix, ["w1", "w2"])] == subjects
+
+
+def test_the_advice_of_a_targets_error_is_its_fix(monkeypatch):
+    def refuse(*arguments):
+        raise TargetError("The engine does not answer.\nStart it.")
+
+    monkeypatch.setattr(Options, "open", refuse)
+    (found,) = validate(["train:1"], Options(), Matrix(), lambda step: None).findings
+
+    assert (found.rule, found.message, found.fix) == ("target-error", "The engine does not answer.", "Start it.")

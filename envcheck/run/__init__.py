@@ -25,6 +25,7 @@ from envcheck.rules.waivers import UNUSED, apply_waivers
 from envcheck.run.carried import carried_over
 from envcheck.run.gathering import Member, gather, members_of
 from envcheck.run.job_keys import report_unused_job_keys
+from envcheck.run.options import check_engine_options, check_platform
 from envcheck.targets import Progress, Target, open_target
 from envcheck.targets.saved import SavedRun
 
@@ -52,6 +53,7 @@ class Options:
     platform: str | None = None
     timeout: float = Plan.timeout
     strict: bool = False
+    beside: Sequence[str] = ()  # the command's other targets, which an option may be meant for
 
     def load_matrix(self) -> Matrix:
         addons.load()
@@ -60,7 +62,12 @@ class Options:
 
     def open(self, name: str, progress: Progress) -> Target:
         return open_target(
-            name, engine=self.engine, platform=self.platform, progress=progress, engine_options=self.engine_options
+            name,
+            engine=self.engine,
+            platform=self.platform,
+            progress=progress,
+            engine_options=self.engine_options,
+            timeout=self.timeout,
         )
 
 
@@ -80,7 +87,7 @@ def parse_env(settings: Sequence[str]) -> dict[str, str]:
 
 def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> Inspected:
     """One target, or a cluster of one node. Raises TargetError, and UsageError if the name stands for several."""
-    with members_of([name], options.open, progress) as members:
+    with _open([name], options, progress) as members:
         if len(members) > 1:
             names = [member.seen.name for member in members]
             example = f"{name}#{names[0]}" if isinstance(members[0].parent, SavedRun) else names[0]
@@ -95,13 +102,13 @@ def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> 
 
 def inspect_all(name: str, options: Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
     """Everything that a name stands for. One that could not be inspected has an `error`."""
-    with members_of([name], options.open, progress) as members:
+    with _open([name], options, progress) as members:
         return [_with_hosts(member.seen, matrix) for member in _gather(members, options, matrix, progress)]
 
 
 def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:
     """A target that cannot be inspected is a finding, and the others are still judged."""
-    with members_of(names, options.open, progress) as members:
+    with _open(names, options, progress) as members:
         members = _gather(members, options, matrix, progress)
         together = _across(members, options, matrix, progress)
     judged = [_judge(member, options, matrix) for member in members]
@@ -117,8 +124,17 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
 
 
 def _error_of(name: str, error: str) -> Finding:
-    """Return the finding for a target that could not be inspected. It has no fix: the error says what to change."""
-    return Finding(rule=TARGET_ERROR, subject=name, outcome=Outcome.UNKNOWN, message=error, declared=True, target=name)
+    """Return the finding for a target that could not be inspected. An error has its advice after its first line."""
+    cause, _, advice = error.partition("\n")
+    return Finding(
+        rule=TARGET_ERROR,
+        subject=name,
+        outcome=Outcome.UNKNOWN,
+        message=cause,
+        fix=" ".join(advice.splitlines()),
+        declared=True,
+        target=name,
+    )
 
 
 def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
@@ -144,8 +160,16 @@ def _plan(options: Options, matrix: Matrix) -> Plan:
     )
 
 
+def _open(
+    names: Sequence[str], options: Options, progress: Progress
+) -> contextlib.AbstractContextManager[list[Member]]:
+    check_engine_options([*names, *options.beside], options.engine, options.engine_options)
+    return members_of(names, options.open, progress)
+
+
 def _gather(members: list[Member], options: Options, matrix: Matrix, progress: Progress) -> list[Member]:
-    return gather(members, _plan(options, matrix), options.tier, bool(matrix.reference), progress)
+    members = gather(members, _plan(options, matrix), options.tier, bool(matrix.reference), progress)
+    return check_platform(members, options.beside, options.platform)
 
 
 def _across(members: list[Member], options: Options, matrix: Matrix, progress: Progress) -> list[Finding]:
