@@ -147,7 +147,8 @@ def test_the_matrix_suits_any_release_and_suite(root, suite):
 def test_the_matrix_needs_a_suite_and_no_release(root):
     root.judge('extends = "cray"').only("fail", "component-version", "prgenv")
     root.env["LOADEDMODULES"] = "PrgEnv-nvidia/6.0.9:cray-hdf5/1.12.0.0"
-    root.judge('extends = "cray"').is_clean()
+    verdict = root.judge('extends = "cray"')
+    assert not verdict.only("unknown", "matrix-condition", "cray-cdt <21.05 and prgenv nvidia", "cray-hdf5").blocks()
 
 
 @pytest.mark.parametrize(

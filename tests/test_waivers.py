@@ -157,3 +157,24 @@ def test_a_waiver_for_a_frameworks_gpu_code_does_not_cover_its_extensions(root):
     assert verdicts(root.judge(matrix, hosts=["gpu=H100"])) == [("fail", "torch")]
     waived = root.judge(matrix + waiving("gpu-arch", "torch"), hosts=["gpu=H100"])
     assert verdicts(waived) == [("fail", "ops"), ("waived", "torch")]
+
+
+def test_a_waiver_for_one_import_does_not_cover_another_that_fails_alike(root):
+    root.package("shared", source="raise RuntimeError('broken')")
+    for name in ("first", "second"):
+        root.package(name, source="import shared")
+
+    verdict = root.judge('imports = ["first", "second"]\n' + waiving("python-import", "first"), tier="exec")
+
+    assert verdicts(verdict) == [("fail", "second"), ("waived", "first")]
+
+
+def test_a_waived_library_of_a_framework_does_not_hide_what_an_extension_lacks(root):
+    stacks.torch(root)
+    root.at("torch/lib/libtorch_cuda.so").unlink()
+    matrix = stacks.needing(root, {"libc10.so": [], UCX: []}, "ops", source="import torch")
+
+    verdict = root.judge(matrix + waiving("library-missing", "libtorch_cuda.so"))
+
+    verdict.has("waived", "library-missing", "libtorch_cuda.so")
+    assert any(UCX in found.subjects for found in verdict.complaints if found.blocks())

@@ -23,7 +23,7 @@ _RESTS_ON = {
 _FIX = "Run with --tier exec on a machine with Apptainer, or give the job's value with --env."
 
 
-def with_guesses(findings: list[Finding], facts: Facts, unasked: object = None) -> list[Finding]:
+def with_guesses(findings: list[Finding], facts: Facts) -> list[Finding]:
     """Return the findings, with those that rest on a guessed variable turned to unknown."""
     scripts = facts.apptainer and facts.apptainer.environment
     if not (scripts and scripts.guessed):

@@ -15,7 +15,15 @@ from envcheck.matrix import Host
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.driver_version import too_old
 from envcheck.rules.nvidia.overlay import effective_driver
-from envcheck.rules.nvidia.toolkits import ADD_ROW, at_least, driver_for_ptx, first_driver, toolkit_of, uses
+from envcheck.rules.nvidia.toolkits import (
+    ADD_ROW,
+    at_least,
+    compiles_ptx,
+    driver_for_ptx,
+    first_driver,
+    toolkit_of,
+    uses,
+)
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.stacks import Owned, device_code
@@ -47,7 +55,7 @@ def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
         return Fit("cubin")
     ptx = min((code.ptx_version for code in usable if code.kind == "ptx"), key=numbers, default=None)
     needed = None if ptx is None else driver_for_ptx(case, ptx)
-    if needed and (driver is None or at_least(driver, needed)):
+    if ptx and needed and (driver is None or compiles_ptx(case, driver, ptx)):
         return Fit("ptx", driver=max(needed, first_driver(case, gpu), key=numbers))
     if library.unknown or cubins:
         return Fit("unknown", library.unknown or "whether a Jetson runs another chip's cubin is not known")
