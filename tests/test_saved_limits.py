@@ -1,6 +1,7 @@
 """Saved facts are read a part at a time, which gives what the json module gives, and stops at the limits."""
 
 import json
+import math
 import os
 import random
 import threading
@@ -83,6 +84,15 @@ def test_the_limits_of_one_target_are_not_those_of_the_fleet(three_nodes, monkey
     monkeypatch.setattr(saved_json, "MAX_PART_LENGTH", three_nodes.stat().st_size // 2)
     with open_target(str(three_nodes)).members() as members:
         assert len(members) == 3
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_figure_that_is_no_number_is_refused(tmp_path, value):
+    facts = json.loads(fleet.STORED.read_text())["targets"][0]["facts"]
+    facts["figures"][0]["value"] = value
+    (tmp_path / "a.json").write_text(json.dumps(facts))
+    with pytest.raises(TargetError, match="figures has a value that is no number"):
+        open_target(str(tmp_path / "a.json"))
 
 
 def test_a_pipe_of_facts_is_not_copied_past_the_limit(tmp_path, monkeypatch):

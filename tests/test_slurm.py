@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from envcheck.errors import UsageError
+from envcheck.errors import TargetError, UsageError
 from envcheck.targets import open_target, slurm_tools
 
 # Every cluster has one node, which is named after it.
@@ -66,6 +66,12 @@ def test_the_current_allocation_is_in_its_own_cluster(reach, cluster):
 def test_several_clusters_are_refused(reach, clusters):
     with pytest.raises(UsageError, match=r"SLURM_CLUSTERS is .*--clusters=NAME"):
         reach("slurm://gpu", {"SLURM_CLUSTERS": clusters})
+
+
+def test_a_partition_in_the_options_is_not_dropped(reach):
+    assert reach("slurm://home-1", {}, "--partition=gpu")[0] == ["home-1"]
+    with pytest.raises(TargetError, match="no partition cpu"):
+        reach("slurm://home-1", {}, "--partition=cpu")
 
 
 def test_the_user_s_settings_are_kept_and_those_of_an_outer_job_are_not(monkeypatch):

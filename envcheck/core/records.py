@@ -70,8 +70,14 @@ def _record(record: Any, data: Any) -> Any:
                 raise _Misfit(f".{name}{misfit}") from None
     try:
         return record(**values)
-    except TypeError as error:
-        raise _Misfit(f" is incomplete: {error}") from None
+    except TypeError:
+        lacking = [repr(name) for name in _required_names(record) if name not in values]
+        raise _Misfit(f" is incomplete: it lacks {' and '.join(lacking)}") from None
+
+
+def _required_names(record: Any) -> list[str]:
+    missing = dataclasses.MISSING
+    return [field.name for field in dataclasses.fields(record) if field.default is field.default_factory is missing]
 
 
 def _reader(annotation: str, names: dict[str, Any]) -> _Reader:

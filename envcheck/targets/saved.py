@@ -9,6 +9,7 @@ import codecs
 import contextlib
 import hashlib
 import json
+import math
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -230,6 +231,9 @@ def _facts(data: Any, where: str) -> Facts:
     for part, tier in (("tier", facts.tier), ("asked.tier", facts.asked and facts.asked.tier)):
         if tier is not None and tier not in TIERS:
             raise RecordError(f"{where}.{part} is {tier!r}, and not one of {', '.join(TIERS)}. {_AGAIN}")
+    if not all(math.isfinite(figure.value) for figure in facts.figures):
+        raise RecordError(f"{where}.figures has a value that is no number. {_AGAIN}")
+
     # A later release, or an add-on, may know components that no matrix here can name.
     return replace(facts, components={name: each for name, each in facts.components.items() if name in BY_NAME})
 

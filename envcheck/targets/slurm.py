@@ -151,6 +151,9 @@ class Slurm(Cluster):
         if unknown or not names:
             partitions = ", ".join(sorted({node.partition for node in known})[:20])
             lacks = unknown[0] if unknown else self._wanted
+            if any(map(_PARTITION_OPTION.fullmatch, self._options)):
+                raise TargetError(f"{lacks} is not in {partitions}, the partition that --engine-option names.")
+
             slurm = f"Slurm's cluster {self._cluster}" if self._cluster else "Slurm"
             raise TargetError(f"{slurm} has no partition or node {lacks}. Its partitions are {partitions}.")
         return [best[name] for name in names]
