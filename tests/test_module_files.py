@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.formats.file_kinds import bytecode_release
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
@@ -38,6 +39,8 @@ OTHERS = {
     "top": "3.11 on darwin",
     "lazy._ops": "3.11 on darwin",
     "other_cpu": "built for aarch64",
+    "lfs_extension": "Git LFS pointer",
+    "macos_inside": "built for macOS",
     "renamed": "does not define PyInit__renamed",
     "newer_api": "PyLong_AsInt, which Python 3.11.2 lacks",
     "lfs_source": "Git LFS pointer",
@@ -69,6 +72,8 @@ def modules(tmp_path_factory):
     root.package("lazy", source="def ops():\n    from . import _ops")
 
     package("other_cpu", "_C.abi3.so", extension[:18] + b"\xb7\0" + extension[20:])
+    package("lfs_extension", "_lfs.abi3.so", LFS_POINTER)
+    package("macos_inside", "_mac.abi3.so", MACH_O)
     package("renamed", f"_renamed{OWN}")
     root.extension("newer_api/_new.abi3.so", uses=["PyLong_AsInt", "PyLong_AsLong"])
     root.package("newer_api", source="from . import _new")
@@ -139,6 +144,18 @@ def test_without_an_accelerator_nothing_brings_the_driver(root, tier):
 
     older = tuple(replace(entry, host_provided_at_start=None) for entry in verdict.facts.entry_points)
     assert outcomes(replace(verdict.facts, entry_points=older), accelerator="none", imports=("trainer",)) == ["fail"]
+
+
+def test_the_checking_machines_own_driver_does_not_stand_in_for_the_hosts(root):
+    root.library("/usr/lib/libcuda.so.1", ["cuInit"])
+    stacks.needing(root, {"libcuda.so.1": ["cuInit"]})
+    facts = root.judge('imports = ["trainer"]').facts
+    driver = facts.entry_points[1].libraries[-1].copy
+
+    for kind, outcome in (("injected", "fail"), ("compat", "pass")):
+        nvidia = Nvidia(searches=(DriverSearch("libcuda.so.1", "", (DriverFile(driver, kind),)),))
+        findings = evaluate(replace(facts, nvidia=nvidia), Matrix(accelerator="none", imports=("trainer",)))
+        assert [found.outcome.value for found in findings if found.rule == "python-import"] == [outcome]
 
 
 def test_without_an_accelerator_a_command_lacks_the_driver_too(root):

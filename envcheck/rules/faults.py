@@ -67,15 +67,38 @@ def _driver_problems(case: Case, entry: EntryPoint) -> list[Problem]:
     """With no accelerator no host brings the driver, so what links one of its libraries cannot start."""
     if case.matrix.accelerator != "none" or entry.kind not in ("import", "command"):
         return []
-    if entry.probe is not None and entry.probe.result == "ok":
-        return []
 
-    needed = entry.host_provided_at_start
-    if needed is None:  # facts of an earlier release, in which only a framework also opens libraries late
-        needed = {} if entry.name in BY_MODULE else dict.fromkeys(entry.host_provided, "")
+    needed = _injected_driver_needs(case.facts, entry)
+    if entry.probe is None or entry.probe.result != "ok":
+        needed.update(_absent_driver_needs(entry))
 
     path = entry.path or entry.name
     return [obstructed(Obstacle.NO_DRIVER, path, consumer or path, name) for name, consumer in needed.items()]
+
+
+def _absent_driver_needs(entry: EntryPoint) -> dict[str, str]:
+    """Return the driver's libraries that an entry point needs to start and did not find, with who needs each."""
+    if entry.host_provided_at_start is not None:
+        return entry.host_provided_at_start
+
+    # These facts do not say when each is needed. Only a framework also opens libraries late.
+    return {} if entry.name in BY_MODULE else dict.fromkeys(entry.host_provided, "")
+
+
+def _injected_driver_needs(facts: Facts, entry: EntryPoint) -> dict[str, str]:
+    """The same for those that it found only because the checking machine's driver was mounted into the image."""
+    searches = facts.nvidia.searches if facts.nvidia else ()
+    injected = {file.copy.path for search in searches for file in search.files if file.kind == "injected"}
+
+    # What was merely seen in the process, or is opened late, may be optional.
+    linked = {library.copy.path for library in entry.libraries if library.copy.via == "path" and not library.late}
+    needed = {}
+    for library in entry.libraries:
+        if library.needed_by in linked and not library.late and library.copy.via != "path":
+            linked.add(library.copy.path)
+            if library.copy.path in injected:
+                needed[library.name] = library.needed_by
+    return needed
 
 
 def _traced(case: Case, found: list[Fault]) -> Iterator[Fault]:

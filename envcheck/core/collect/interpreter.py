@@ -30,6 +30,7 @@ class Interpreter(NamedTuple):
     release: str  # 3.11, or 3.13t; empty if it cannot be told
     suffixes: tuple[str, ...] = ()  # of the extensions that it imports, in its order; empty if they cannot be told
     is_recognised: bool = False  # its program says that it is CPython of that release
+    core: tuple[Binary, ...] = ()  # its program and its libpython
 
 
 def choose(survey: Survey) -> tuple[str, str] | None:
@@ -88,6 +89,7 @@ def describe(survey: Survey, path: str, chosen_by: str) -> Interpreter:
         release=release,
         suffixes=embedded if is_recognised else suffixes.predict(release, binary or survey.search_for(None).loader),
         is_recognised=is_recognised,
+        core=tuple(core),
     )
 
 
@@ -167,13 +169,13 @@ def _stdlib_with(tree: Tree, prefix: str, folders: list[str], landmark: str) -> 
     return next(map(posixpath.dirname, landmarks), None)
 
 
-def full_version(survey: Survey, python: Interpreter, core: list[Binary]) -> tuple[str | None, str]:
-    """The version and its evidence. `core` are the program and its libpython."""
+def full_version(survey: Survey, python: Interpreter) -> tuple[str | None, str]:
+    """The version and its evidence."""
     release = python.release.rstrip("t")
     if not release:
         return None, ""
     pattern = rb"(?<![\d.])(%s\.\d{1,2}(?:(?:a|b|rc)\d+)?)\+?\0" % re.escape(release).encode()
-    for binary in core:
+    for binary in python.core:
         with survey.looking("python", binary.path):
             found = binary.search(pattern)
             if found:

@@ -8,7 +8,7 @@ from typing import Iterable
 from envcheck.core.binaries import Binary
 from envcheck.core.facts import Problem
 from envcheck.core.facts.loading import Obstacle, obstructed
-from envcheck.core.formats.file_kinds import HEAD, bytecode_release, is_lfs_pointer
+from envcheck.core.formats.file_kinds import HEAD, bytecode_release, foreign_system, is_lfs_pointer
 from envcheck.core.tree import Tree
 
 
@@ -44,6 +44,17 @@ def check_source(tree: Tree, path: str, release: str) -> Problem | None:
         detail = f"it is bytecode of Python {compiled_by}, and the job's is {release}"
         return obstructed(Obstacle.OTHER_PYTHON, path, path, detail)
     return None
+
+
+def identify_impostor(tree: Tree, path: str) -> str:
+    """Say what a file is that has an extension's name and is no ELF, if that can be told."""
+    with tree.open(path) as blob:
+        head = blob.read(0, HEAD)
+
+    if is_lfs_pointer(head):
+        return "it is a Git LFS pointer; run git lfs pull before the image is built"
+    system = foreign_system(head)
+    return f"built for {system}" if system else ""
 
 
 def check_init_function(path: str, loaded: Iterable[Binary], release: str) -> Problem | None:

@@ -22,7 +22,6 @@ from envcheck.core.collect.sys_path import SysPath
 from envcheck.core.facts import EntryPoint, Python
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import PROBE_ENV, STANDS_FOR
-from envcheck.core.sonames import stem
 from envcheck.core.tree import Unreadable
 
 
@@ -117,13 +116,8 @@ def examine(
     with contextlib.nullcontext() if imports_only else head_start(site, wanted):
         sightings = run_imports(survey, python.path, wanted) if started else {}
     entries = [process.entry(own), *imports.replay(sightings)]
-    core = [
-        m.binary
-        for m in process.process.mapped
-        if m.binary is python.binary or stem(m.binary.path).startswith("libpython")
-    ]
     told = startup.startup.get("version") if startup else None
-    version, evidence = (told, "sys.version") if told else interpreter.full_version(survey, python, core)
+    version, evidence = (told, "sys.version") if told else interpreter.full_version(survey, python)
     facts = Python(
         path=python.path,
         version=version,

@@ -10,7 +10,7 @@ from envcheck.core.collect.distributions import Distributions
 from envcheck.core.collect.importer import Importer
 from envcheck.core.collect.interpreter import Interpreter
 from envcheck.core.collect.inventory import Inventory
-from envcheck.core.collect.module_files import check_init_function
+from envcheck.core.collect.module_files import check_init_function, identify_impostor
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
@@ -52,10 +52,10 @@ class Site:
     def open_for_import(self, replay: Replay, path: str, module: str) -> None:
         """Load a native file without which `import module` fails."""
         if not self.importer.misfit(path):
-            foreign = self._explain_other_cpu(path, replay.process.search.machine)
-            if foreign:
+            reason = self._explain_wrong_kind(path, replay.process.search.machine)
+            if reason:
                 replay.files.append(self.tree.real(path) or path)
-                replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=foreign))
+                replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=reason))
                 return
 
         self.open_own(replay, path)
@@ -68,14 +68,16 @@ class Site:
         if problem is not None and path in self.importer.eager(module).extensions:
             replay.fail(problem)
 
-    def _explain_other_cpu(self, path: str, machine: str) -> str:
-        """The loader passes over such a file as if it were absent, which would hide the cause."""
+    def _explain_wrong_kind(self, path: str, machine: str) -> str:
+        """Say what a file is instead of a library for this machine, where the loader's own words would not."""
         try:
             built_for = self.survey.binaries.load(path).machine
+        except Unreadable:  # the replay reports the file
+            return ""
         except ForeignElf as error:
             return str(error)
-        except (ElfError, Unreadable):  # the replay reports the file
-            return ""
+        except ElfError:
+            return identify_impostor(self.tree, path)
         return "" if built_for == machine else f"built for {built_for}"
 
     def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:

@@ -41,7 +41,7 @@ def predict(survey: Survey, python: Interpreter) -> SysPath:
     if python.release:
         entries += survey.tree.glob(python.prefix, f"lib*/python{python.release.replace('.', '')}.zip")
     if python.stdlib:
-        entries += [python.stdlib, python.stdlib + "/lib-dynload"]
+        entries += [python.stdlib, _find_dynload(survey, python.stdlib)]
 
     builder = _PathBuilder(survey, entries)
     for site in _site_folders(survey, python):
@@ -82,6 +82,14 @@ def _is_sealed(tree: Tree, python: Interpreter) -> bool:
     return config.get("include-system-site-packages", "true").lower() != "true"
 
 
+def _find_dynload(survey: Survey, stdlib: str) -> str:
+    """Return the folder of the standard library's extensions, which PYTHONHOME=prefix:exec_prefix sets apart."""
+    exec_prefix = survey.env.get("PYTHONHOME", "").partition(":")[2]
+    if not exec_prefix:
+        return f"{stdlib}/lib-dynload"
+    return posixpath.join(exec_prefix, *stdlib.split("/")[-2:], "lib-dynload")
+
+
 def _searches_workdir(survey: Survey, python: Interpreter) -> bool:
     """Any value of PYTHONSAFEPATH takes the working directory off, and an empty element of PYTHONPATH puts it back."""
     pythonpath = survey.env.get("PYTHONPATH", "")
@@ -94,6 +102,8 @@ def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
     source = survey.tree.text(f"{python.stdlib}/site.py") if python.stdlib else None
     if source is None or "-packages" not in source:  # a damaged one tells nothing
         source = ""
+    elif survey.env.get("PYTHONHOME") and _has_cpythons_own_site(survey, python):
+        source = "site-packages"
 
     if python.venv:
         yield from _sites_of_prefix(survey, python, python.venv, source)
@@ -109,6 +119,16 @@ def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
     if "RPM_BUILD_ROOT" in source and user_site and "RPM_BUILD_ROOT" not in survey.env:
         yield from _sites_of_prefix(survey, python, "/usr/local", source)
     yield from _sites_of_prefix(survey, python, python.prefix.rstrip("/"), source)
+
+
+def _has_cpythons_own_site(survey: Survey, python: Interpreter) -> bool:
+    """Since 3.11 `site` is frozen into the program, so a PYTHONHOME at Debian's prefix does not bring Debian's."""
+    if not python.is_recognised or numbers(python.release) < (3, 11):
+        return False
+
+    with survey.looking("python", python.path):
+        return not any(binary.search(rb"dist-packages|RPM_BUILD_ROOT") for binary in python.core)
+    return False
 
 
 def _sites_of_prefix(survey: Survey, python: Interpreter, prefix: str, source: str) -> Iterator[str]:
@@ -147,6 +167,10 @@ class _PathBuilder:
             if path is None:
                 return
 
+            if not path.endswith(".py"):
+                self.opaque.append(path)
+                return
+
             source = re.sub(r"(?m)(^|\s)#.*", "", self._tree.text(path) or "")
             source = re.sub(r"(?m)^(import [\w, ]+); *", r"\1\n", source)
             for call in _ADDS_FOLDER.finditer(source):
@@ -158,7 +182,7 @@ class _PathBuilder:
                     self.entries.append(call["folder"])
 
             rest = _ADDS_FOLDER.sub("", source)
-            if not path.endswith(".py") or _MAY_CHANGE_IMPORTS.search(rest) or self._imports_other_code(rest, stdlib):
+            if _MAY_CHANGE_IMPORTS.search(rest) or self._imports_other_code(rest, stdlib):
                 self.opaque.append(path)
 
     def _imports_other_code(self, source: str, stdlib: str | None) -> bool:

@@ -38,7 +38,7 @@ def _report_off_path(case: Case, python: Python) -> Finding:
     """It fails if the matrix asks for a framework, which the Python that a job gets by default does not have."""
     frameworks = _gpu_frameworks(case)
     default = case.facts.other_python
-    lacking = f"The Python on PATH, {default.path}, has none" if default else "There is no Python on PATH"
+    lacking = f"The Python on PATH, {default.path}, has none" if default else "There is no python or python3 on PATH"
     message = f"{python.path} was checked, as only it has a GPU framework ({listed(frameworks)}). {lacking}."
     fix = f"Put {posixpath.dirname(python.path)} first on PATH. If the job names it, pass --python {python.path}."
 
