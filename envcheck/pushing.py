@@ -29,7 +29,8 @@ _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::\d+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = re.compile(rf"(?P<repository>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?", re.ASCII)
 _DIGEST = r"sha256:[0-9a-f]{64}"
-_LAYER_PROGRESS = re.compile(r"^[0-9a-f]{12}: ", re.MULTILINE)
+_LAYER_PROGRESS = re.compile(r"^([0-9a-f]{12}): (.*)", re.MULTILINE)
+_LAYER_SENT = ("Pushed", "Layer already exists", "Already exists", "Mounted from")
 _PAUSE = 0.005  # seconds between two looks at a name
 
 
@@ -181,32 +182,36 @@ def _push_retagged(engine: Engine, image: Shipment) -> _Pushed:
 
 
 def _push_unless_moved(engine: Engine, image: Shipment) -> str | None:
-    """Return the output of `docker push`, or None if it was stopped.
+    """Return the output of `docker push`, or None if it was stopped because the name had moved.
 
-    The name is watched until the daemon reports on a layer, by when it has chosen the image. It sends the manifest
-    last, and gives up once the client is gone, so a push that is stopped in time leaves nothing that can be pulled.
+    The daemon sends the manifest after the layers, and gives up on them once the client is gone. So a push that is
+    stopped before then leaves nothing that can be pulled. A later one is left to finish, and to name its digest.
     """
     argv = [engine.program, "push", *image.platform_options, "--", image.destination]
-    with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=errors) as client:
+    with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryFile() as errors:
+        output = Path(file.name)
+        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=file, stderr=errors) as client:
             try:
-                has_moved = _name_moves(engine, image, client, Path(output.name))
-                if not has_moved:
-                    client.wait()
+                has_moved = _name_moves(engine, image, client, output)
+                if has_moved and client.poll() is None and not _has_sent_layers(output.read_text(errors="replace")):
+                    return None
+                client.wait()
             finally:
                 client.kill()
 
-        said = Path(output.name).read_text(errors="replace")
-        if has_moved and "digest: " not in said:
-            return None
-        if client.returncode and not has_moved:
+        if client.returncode:
             errors.seek(0)
             raise _failure(engine, "push", client.returncode, errors.read().decode(errors="replace"))
-        return said
+        return output.read_text(errors="replace")
+
+
+def _has_sent_layers(output: str) -> bool:
+    latest = dict(_LAYER_PROGRESS.findall(output))
+    return bool(latest) and all(status.startswith(_LAYER_SENT) for status in latest.values())
 
 
 def _name_moves(engine: Engine, image: Shipment, client: subprocess.Popen[bytes], output: Path) -> bool:
-    """Return whether the name is seen to leave the image before the daemon has chosen what to push."""
+    """Return whether the name is seen to leave the image before the daemon reports on its first layer."""
     while client.poll() is None:
         has_chosen = _LAYER_PROGRESS.search(output.read_text(errors="replace"))
         if _resolve(engine, image.destination) != image.id:

@@ -8,7 +8,7 @@ import pytest
 
 from envcheck.cli import main
 from envcheck.errors import UsageError
-from envcheck.pushing import _own_tag, find_image
+from envcheck.pushing import _has_sent_layers, _own_tag, find_image
 from tests.lab import actions
 from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
 from tests.lab.images import run
@@ -64,6 +64,18 @@ def test_skopeo_pushes_the_id_whatever_the_name_means(lab, monkeypatch):
     assert lab.push(lab.name, "--skopeo", "--digest-file=digest") == 0
     assert lab.arrived() == (id_of(lab.good), Path("digest").read_text().strip().partition("@")[2])
     assert id_of(lab.name) == id_of(lab.bad)
+
+
+@pytest.mark.parametrize(
+    ("output", "is_sent"),
+    [
+        ("The push refers to repository [r.test/train]\n", False),
+        ("0123456789ab: Preparing\nba9876543210: Preparing\n0123456789ab: Layer already exists\n", False),
+        ("0123456789ab: Preparing\nba9876543210: Waiting\n0123456789ab: Pushed\nba9876543210: Mounted from a\n", True),
+    ],
+)
+def test_a_push_can_be_stopped_only_before_its_layers_are_sent(output, is_sent):
+    assert _has_sent_layers(output) == is_sent
 
 
 MANIFEST = "sha256:" + "e6" * 32
