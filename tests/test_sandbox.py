@@ -9,13 +9,14 @@ import pytest
 
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import bubblewrap, open_target
+from envcheck.targets import open_target
 from envcheck.targets.containers import MAX_PROCESSES
 from envcheck.targets.engine_variables import as_env_file, without_line_breaks
 from tests.lab.apptainer import judge
 from tests.lab.engines import wrap_docker
 from tests.lab.files import Files
 from tests.lab.images import base_image, run
+from tests.lab.needs import need_tool
 from tests.lab.roots import need_sandbox
 from tests.test_targets_cleanup import eventually, is_alive, start  # noqa: F401 (a fixture)
 
@@ -40,6 +41,7 @@ if os.fork() == 0:
 os.wait()
 """
 PRINTS_ITS_USER = '#include <stdio.h>\n#include <unistd.h>\nint main(void) { printf("%d ", geteuid()); }'
+BECOMES_ROOT = "#include <unistd.h>\nint main(int n, char **argv) { return setuid(0) || execvp(argv[2], argv + 2); }"
 RESTRICTIONS = "grep NoNewPrivs /proc/self/status; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
 
 
@@ -48,12 +50,16 @@ def listing(root):
 
 
 @pytest.mark.parametrize("overlay", [True, False])
-def test_an_import_in_a_root_directory_may_do_what_it_could_in_a_container(root, monkeypatch, overlay):
-    if not overlay:
-        monkeypatch.setattr(bubblewrap, "_suits_an_overlay", lambda root: False)
-    root.package("habits", source=LOOKS_ITSELF_UP + WRITES_AT_HOME)
+def test_an_import_in_a_root_directory_may_do_what_it_could_in_a_container(root, overlay):
+    source = LOOKS_ITSELF_UP + WRITES_AT_HOME
+    if overlay:
+        if "--tmp-overlay" not in run(need_tool("bwrap"), "--help"):
+            pytest.skip("needs bubblewrap 0.11 or later")
+        source += "open('/etc/debian_version', 'a').write('changed')"
+    else:
+        root.link("/etc/hosts", "/run/absent")  # which an overlay is not used with
+    root.package("habits", source=source)
     root.write("/root/.cache/tool/old")
-    root.link("/etc/hosts", "/run/absent")
     root.at("/root").chmod(0o550)
     before = listing(root)
 
@@ -76,6 +82,16 @@ def test_a_setuid_program_that_was_added_keeps_its_privileges(images, tmp_path, 
     target = open_target(images.derive("bookworm", layer.folder, user="nobody"))
     user, _, no_new_privileges, limit = target.run(["sh", "-c", f"/opt/tool/helper; {RESTRICTIONS}"]).stdout.split()
     assert ([user, no_new_privileges], limit) == (expected, str(MAX_PROCESSES))
+
+
+@pytest.mark.integration
+def test_an_entrypoint_may_use_a_setuid_gosu(images, tmp_path):
+    layer = Files(tmp_path / "layer", "/")
+    layer.program("/usr/local/bin/gosu", BECOMES_ROOT)
+    layer.at("/usr/local/bin/gosu").chmod(0o4755)
+    layer.write("/entry.sh", '#!/bin/sh\nset -e\ngosu root mkdir /work\nexport NCCL_DEBUG=INFO\nexec "$@"\n')
+    image = images.derive("bookworm", layer.folder, user="nobody", entrypoint=["/entry.sh"])
+    judge(image, tmp_path).has("pass", "entrypoint-environment", "ENTRYPOINT", "NCCL_DEBUG")
 
 
 @pytest.mark.integration

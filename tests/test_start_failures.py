@@ -57,6 +57,13 @@ def test_an_image_whose_python_dies_fails_at_any_tier(images, tmp_path, tier):
 
 
 @pytest.mark.integration
+@pytest.mark.parametrize("tier", [None, "static"])
+def test_the_jobs_python_fails_although_another_runs_the_collector(images, tmp_path, tier):
+    image = images.derive("bookworm", {"/usr/local/bin/python3": "#!/bin/sh\necho damaged >&2; exit 1\n"})
+    judge(image, tmp_path, tier=tier).only("fail", "python-interpreter", "python", "damaged")
+
+
+@pytest.mark.integration
 def test_a_running_container_whose_python_dies_fails(images, tmp_path):
     name = images.start(images.derive("bookworm", {CODECS: DAMAGED}), "sleep", "1000")
     judge(f"container://{name}", tmp_path).only("fail", "python-interpreter", "python", "damaged")

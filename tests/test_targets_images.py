@@ -195,8 +195,9 @@ def test_a_container_is_left_as_it_was(images):
 
 
 def test_containers_without_python_stopped_and_missing(images):
-    name = images.start("busybox", "sleep", "1000")
-    assert gather(f"container://{name}").tier_limit == "it has no Python"
+    name = images.start("busybox", "sleep", "1000", options=["--volume=/usr/local", "--volume=/data"])
+    facts = gather(f"container://{name}")
+    assert (facts.tier_limit, [gap.subject for gap in facts.gaps]) == ("it has no Python", ["/usr/local"])
     run("docker", "kill", name)
     run("docker", "wait", name)
     with pytest.raises(TargetError, match="is not running"):

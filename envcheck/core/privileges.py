@@ -11,12 +11,12 @@ from envcheck.core.collect.activation.entrypoint import read_wrapper
 from envcheck.core.plan import Launch
 from envcheck.core.tree import FolderTree
 
-# Base images have these for logins and desktops. Any other setuid or setgid program was added to be used.
+# Base images have these for logins and desktops. Any other privileged program was added to be used.
 _OF_BASE_IMAGES = frozenset(
     """
-    bsd-write chage chfn chsh crontab dbus-daemon-launch-helper dotlockfile expiry fusermount fusermount3 gpasswd
-    mount newgidmap newgrp newuidmap pam_extrausers_chkpwd pam_timestamp_check passwd polkit-agent-helper-1
-    ssh-agent ssh-keysign su umount unix_chkpwd userhelper utempter wall write write.ul
+    arping bsd-write chage chfn chsh clockdiff crontab dbus-daemon-launch-helper dotlockfile expiry fusermount
+    fusermount3 gpasswd mount newgidmap newgrp newuidmap pam_extrausers_chkpwd pam_timestamp_check passwd ping
+    polkit-agent-helper-1 ssh-agent ssh-keysign su umount unix_chkpwd userhelper utempter wall write write.ul
     """.split()  # noqa: SIM905
 )
 # These hold most of an image's files, and no setuid program.
@@ -31,10 +31,10 @@ def may_gain_privileges(launch: Launch) -> bool:
         return False
     if switches_user and not is_root:
         return True
-    return any(name not in _OF_BASE_IMAGES for name in _setuid_programs())
+    return any(name not in _OF_BASE_IMAGES for name in _find_privileged_programs())
 
 
-def _setuid_programs() -> Iterator[str]:
+def _find_privileged_programs() -> Iterator[str]:
     """Yield their names. Mounted file systems are not searched."""
     device = os.stat("/").st_dev
     directories = ["/"]
@@ -47,9 +47,18 @@ def _setuid_programs() -> Iterator[str]:
                 status = entry.stat(follow_symlinks=False)
                 if stat.S_ISDIR(status.st_mode) and status.st_dev == device:
                     directories.append(entry.path)
-                elif _is_setuid_program(status.st_mode):
+                elif _is_privileged_program(entry.path, status.st_mode):
                     yield entry.name
 
 
-def _is_setuid_program(mode: int) -> bool:
-    return stat.S_ISREG(mode) and bool(mode & (stat.S_ISUID | stat.S_ISGID)) and bool(mode & 0o111)
+def _is_privileged_program(path: str, mode: int) -> bool:
+    """Return whether it is setuid or setgid, or has file capabilities."""
+    if not stat.S_ISREG(mode) or not mode & 0o111:
+        return False
+    if mode & (stat.S_ISUID | stat.S_ISGID):
+        return True
+
+    try:
+        return "security.capability" in os.listxattr(path)
+    except OSError:  # the file system has no attributes
+        return False

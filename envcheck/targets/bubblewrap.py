@@ -23,6 +23,7 @@ from envcheck.targets.hosts_file import hosts_file
 from envcheck.targets.transport import Command
 
 MAX_MOUNTS = 400  # bubblewrap reads the whole mount table for each one
+MAX_ENTRIES = 1000  # of a directory such as /tmp, which is made writable even beyond that
 _ISOLATED = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
 # As in a container, root may write to a directory of any mode. Red Hat's /root has 0550.
 _AS_ROOT = ("--cap-add", "CAP_DAC_OVERRIDE")
@@ -53,7 +54,9 @@ class Bubblewrap:
         with _file_holding(_as_arguments(env)) as variables, _file_holding(hosts_file()) as hosts:
             mounts = self._overlay() if self.uses_overlay else self._read_only_mounts(home)
             options = [*_ISOLATED, *self._identity(), *mounts, *self._fresh_mounts(home)]
-            options += ["--ro-bind-data", str(hosts), "/etc/hosts", "--args", str(variables), "--chdir", "/"]
+            if _has_no_links(self._root, "/etc"):
+                options += ["--ro-bind-data", str(hosts), "/etc/hosts"]
+            options += ["--args", str(variables), "--chdir", "/"]
             yield Command([self._program, *options, "--", *argv], env={}, descriptors=(variables, hosts))
 
     def _identity(self) -> Sequence[str]:
@@ -68,18 +71,22 @@ class Bubblewrap:
 
     def _fresh_mounts(self, home: str) -> list[str]:
         options = ["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]
-        if not os.path.lexists(self._root / _CPU_INFORMATION.lstrip("/")):
+        if _is_absent(self._root, _CPU_INFORMATION):
             options += ["--ro-bind-try", _CPU_INFORMATION, _CPU_INFORMATION]
 
         for directory in ("/tmp", "/var/tmp", home):
-            if _is_absent(self._root, directory):
+            is_in_root = self._root.joinpath(directory.lstrip("/")).parent.is_dir()
+            if _is_absent(self._root, directory) and (is_in_root or directory.startswith("/tmp/")):
                 options += ["--dir", directory]
         return options
 
     def _read_only_mounts(self, home: str) -> list[str]:
         """Return options that make directories in memory, and mount each of their entries on them."""
         writable = [Path(path) for path in (home, *_WRITTEN_TO)]
-        leading_there = {parent for path in writable for parent in path.parents} | set(writable)
+        leading_there = {*writable, Path("/sys"), Path("/sys/devices")}
+        for path in writable:
+            leading_there.update(path.parents)
+
         hosts = self._root / "etc/hosts"
         if hosts.is_symlink() or not hosts.is_file():  # there is nothing to mount ours on
             leading_there.add(Path("/etc"))
@@ -96,9 +103,10 @@ class Bubblewrap:
                 options += ["--symlink", os.readlink(source), str(path)]
                 continue
 
-            is_wanted = path in leading_there or path == Path("/sys") or any(map(path.is_relative_to, writable))
+            is_essential = path in leading_there
+            is_wanted = is_essential or any(map(path.is_relative_to, writable))
             names = _list_directory(source) if is_wanted else None
-            if names is None or (len(names) > room and path.parent != path):
+            if names is None or len(names) > (MAX_ENTRIES if is_essential else room):
                 options += ["--ro-bind", str(source), str(path)]
                 continue
 
@@ -126,6 +134,8 @@ def _suits_an_overlay(root: Path) -> bool:
     """An overlay hides what is mounted below the root, and lets an ordinary user change only that user's files."""
     if os.geteuid() not in (0, root.stat().st_uid):
         return False
+    if not all(_has_no_links(root, path) for path in ("/dev", "/proc", "/etc/hosts")):
+        return False
 
     mount_points = [line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
     unescaped = [re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point) for point in mount_points]
@@ -142,11 +152,14 @@ def _list_directory(path: Path) -> list[str] | None:
         return None
 
 
-def _is_absent(root: Path, directory: str) -> bool:
-    """Return whether it is missing from a place where the sandbox can make it."""
-    path = root / directory.lstrip("/")
-    is_made_already = directory.startswith("/tmp/")
-    return not os.path.lexists(path) and (is_made_already or path.parent.is_dir()) and not path.parent.is_symlink()
+def _has_no_links(root: Path, path: str) -> bool:
+    """bubblewrap makes mount points before it enters the root, so a link on the way could lead out of it."""
+    outside = root / path.lstrip("/")
+    return os.path.realpath(outside) == str(outside)
+
+
+def _is_absent(root: Path, path: str) -> bool:
+    return _has_no_links(root, path) and not os.path.lexists(root / path.lstrip("/"))
 
 
 def _as_arguments(env: Mapping[str, str]) -> str:

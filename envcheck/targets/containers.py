@@ -13,9 +13,9 @@ from dataclasses import replace
 from typing import Any
 
 from envcheck.core.agent import Output
-from envcheck.core.facts import Facts, Fallback
+from envcheck.core.facts import Facts, Fallback, Gap
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import Tree
+from envcheck.core.tree import Tree, within
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets import gpus
 from envcheck.targets.engine import LABEL, PATIENCE, Engine
@@ -113,7 +113,7 @@ class Image(_EngineTarget):
         chosen_platform = platform_of(record) if is_index(record) else platform
         if chosen_platform:
             self._options.append(f"--platform={chosen_platform}")
-        self._options += _network_options(options)
+        self._options += _network_options(engine, options)
         self._is_restricted = False
         self._restrict(not _has_option(options, "--privileged"))
         self._users_options = tuple(options)
@@ -247,6 +247,23 @@ class Container(_EngineTarget):
         own_init = record["HostConfig"].get("PidMode") in (None, "", "private")
         super().__init__(name, engine, record, replace(launch, own_init=own_init, hostname=os.uname().nodename))
         self.default_tier = "gpu" if gpus.container_has_gpu(record) else "exec"
+        self._mounts = [mount["Destination"] for mount in record.get("Mounts") or ()]
+
+    def _read_after(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
+        """An export leaves out what is mounted. That is a gap wherever programs or libraries are looked for."""
+        facts = super()._read_after(reason, plan, progress)
+
+        searched = [*facts.search_path.configured, *facts.search_path.default]
+        for name in ("PATH", "LD_LIBRARY_PATH"):
+            searched += filter(None, facts.env.get(name, "").split(":"))
+
+        why = "it is mounted, and only a Python 3.7 or later in the container could read it"
+        gaps = [
+            Gap(topic="libraries", subject=mount, reason=why)
+            for mount in self._mounts
+            if any(within(directory, mount) or within(mount, directory) for directory in searched)
+        ]
+        return replace(facts, gaps=(*facts.gaps, *gaps))
 
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
@@ -281,11 +298,11 @@ def _has_option(options: Sequence[str], *names: str) -> bool:
     return any(option.startswith(names) for option in options)
 
 
-def _network_options(users_options: Sequence[str]) -> list[str]:
+def _network_options(engine: Engine, users_options: Sequence[str]) -> list[str]:
     """Return the options for a container with no network, which can still look up its own host name."""
     if _has_option(users_options, "--net"):
         return []
-    if _has_option(users_options, "--no-hosts"):
+    if engine.name == "podman":  # which lists the name itself
         return ["--network=none"]
 
     named = [option.removeprefix("--hostname=") for option in users_options if option.startswith("--hostname=")]

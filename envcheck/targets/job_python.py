@@ -1,4 +1,4 @@
-"""Where no Python can run the collector, the job's own is started by itself, to tell a crash from an old Python."""
+"""Where the collector could not try the job's Python, it is started by itself, to tell a crash from an old Python."""
 
 from __future__ import annotations
 
@@ -20,18 +20,17 @@ _STARTED = "envcheck-started"
 _PROGRAM = "print('envcheck-'+'started')"
 
 
-def start_job_python(
-    facts: Facts, tree: Tree, launch: Launch, plan: Plan, run: Callable[[Sequence[str]], Output]
-) -> Facts:
+Run = Callable[[Sequence[str]], Output]
+
+
+def start_job_python(facts: Facts, tree: Tree, launch: Launch, plan: Plan, run: Run) -> Facts:
     """Return the facts of the files, with the failure of the job's Python or of its ENTRYPOINT if there is one."""
     python = _find_job_python(facts, plan)
     if python is None:
         return facts
 
-    # Tier static runs neither the ENTRYPOINT nor start-up hooks.
-    options = ["-B"] if plan.executes else ["-B", "-S"]
-    alone = [python, *options, "-c", _PROGRAM]
-    wrapped = as_job(tree, launch, plan, alone)[0] if plan.executes else alone
+    alone = [python, "-B", "-c", _PROGRAM]
+    wrapped, _ = as_job(tree, launch, plan, alone)
     job_launch = replace(launch, env={**launch.env, **plan.env})
 
     output = run(wrapped)
@@ -43,10 +42,21 @@ def start_job_python(
     return _with_failed_start(facts, python, _as_probe(output, job_launch, plan))
 
 
+def start_bare_python(facts: Facts, launch: Launch, plan: Plan, run: Run) -> Facts:
+    """Do the same at tier static, which runs neither the ENTRYPOINT nor start-up hooks."""
+    if facts.python is None or facts.activation:  # what the ENTRYPOINT sets may be all that the interpreter lacks
+        return facts
+
+    output = run([facts.python.path, "-B", "-S", "-c", _PROGRAM])
+    if _has_started(output):
+        return facts
+
+    job_launch = replace(launch, env={**launch.env, **plan.env})
+    return _with_failed_start(facts, facts.python.path, _as_probe(output, job_launch, plan))
+
+
 def _find_job_python(facts: Facts, plan: Plan) -> str | None:
     activation = facts.unapplied
-    if activation and not plan.executes:  # what it activates may be all that the interpreter lacks
-        return None
     if activation and activation.python and not plan.python:
         return activation.python
     return facts.python.path if facts.python else None

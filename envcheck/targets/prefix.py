@@ -24,7 +24,7 @@ from envcheck.core.records import decode
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError
 from envcheck.targets.base import Target, silent
-from envcheck.targets.job_python import start_job_python
+from envcheck.targets.job_python import start_bare_python, start_job_python
 from envcheck.targets.transport import Command, NotStarted, Progress, ask, python_arguments, running
 
 STARTUP = 60.0  # seconds that a target may take to start a command
@@ -70,6 +70,7 @@ class PrefixTarget(Target):
         self.name = name
         self._launch = launch
         self._python: tuple[str, bool] | None = None  # the one that started, and whether without LD_*
+        self._has_python_died = False  # while one was looked for
 
     @abstractmethod
     def _command(
@@ -87,15 +88,20 @@ class PrefixTarget(Target):
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         try:
-            return decode(Facts, self._ask(Request(self._launch, plan), progress))
+            facts = decode(Facts, self._ask(Request(self._launch, plan), progress))
         except CannotRun as reason:
             facts = self._read_after(reason, plan, progress)
-            return replace(facts, tier_limit=str(reason), fallback=reason.fallback) if plan.executes else facts
+            if plan.executes:
+                return replace(facts, tier_limit=str(reason), fallback=reason.fallback)
+
+        # A crash that was seen is followed up, even at tier static. On a node, only the agent has the job's variables.
+        if self._has_python_died and not plan.executes and self._launch.kind != "node":
+            return start_bare_python(facts, self._launch, plan, lambda argv: self._run_without_agent(argv, plan, ""))
+        return facts
 
     def _read_after(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
         """Read the files. If the collector found no Python to run on, also see whether the job's starts."""
-        has_died = reason.fallback is Fallback.COLLECTOR
-        if not isinstance(reason, NoPython) or not (plan.executes or has_died):
+        if not (isinstance(reason, NoPython) and plan.executes):
             return self._read(plan, progress)
 
         with self._files(progress) as (tree, launch):
@@ -139,6 +145,7 @@ class PrefixTarget(Target):
             except NotStarted as failure:
                 if not _ABSENT.search(failure.output):
                     failures.setdefault(python, failure)
+                    self._has_python_died = self._has_python_died or _is_a_death(failure)
             else:
                 self._python = python, clean
                 return answer
@@ -196,6 +203,10 @@ class PrefixTarget(Target):
 
     def _loader_variables(self) -> list[str]:
         return [name for name, value in self._launch.env.items() if name.startswith("LD_") and value]
+
+
+def _is_a_death(failure: NotStarted) -> bool:
+    return not _TOO_OLD.search(failure.output) and not OTHER_CPU.search(failure.output)
 
 
 def output_of(command: Command, input: str, timeout: float) -> Output:

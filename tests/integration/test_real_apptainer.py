@@ -163,7 +163,7 @@ def test_without_python(box, tmp_path):
 
 def test_where_it_cannot_start_a_container(built, tmp_path):
     verdict = judge(built[0] / "image.sif", tmp_path, engine_options=[f"--bind={tmp_path}/absent:/mnt"])
-    verdict.has("skip", "tier", "exec", "cannot start a container", "absent")
+    assert verdict.has("unknown", "tier", "exec", "cannot start a container", "absent").blocks()
     assert verdict.entry("torch").libraries
     with pytest.raises(UsageError, match="--nonsense"):
         judge(built[0] / "image.sif", tmp_path, engine_options=["--nonsense"])
