@@ -94,9 +94,9 @@ runs:
         add_lines "--host=" "$INPUT_HOSTS"
         add_lines "" "$INPUT_ARGS"
 
-        # An earlier step's summary must not stand for this one.
+        # envcheck removes an earlier step's summary. A file of that name that it did not write stays, and is not shown.
         summary="$INPUT_REPORT_DIR/report.md"
-        rm -f -- "$summary"
+        touch "$scratch/started"
         # Text from the image must not be taken for a workflow command.
         pause=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
         echo "::stop-commands::$pause"
@@ -110,7 +110,7 @@ runs:
         printf 'verdict=%s\ndigest=%s\n' "$verdict" "$digest" >>"$GITHUB_OUTPUT"
         {
           if [ "$verdict" = error ]; then printf '**envcheck ended with status %s.** The log says why.\n\n' "$status"; fi
-          if [ -f "$summary" ]; then cat -- "$summary"; fi
+          if [ "$summary" -nt "$scratch/started" ]; then cat -- "$summary"; fi
           if [ -n "$digest" ]; then printf "\nPushed \`%s\`.\n" "$digest"; fi
         } >>"$GITHUB_STEP_SUMMARY"
         exit "$status"

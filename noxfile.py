@@ -36,10 +36,13 @@ def judge(session: nox.Session, verb: str) -> None:
     install(session)
     # Not session.run, which would put this session's Python first on the PATH that is being judged, and turn
     # every exit status into 1. Relative paths are the caller's.
-    command = [os.path.join(session.bin, "envcheck"), verb, "--report-dir", str(ROOT / "reports")]
+    command = [os.path.join(session.bin, "envcheck"), verb]
+    if not any(word.partition("=")[0] == "--report-dir" for word in session.posargs):
+        command += ["--report-dir", str(ROOT / "reports")]
+
     status = subprocess.run([*command, *session.posargs], cwd=session.invoked_from, check=False).returncode
     if status == 1:
-        session.error("the target failed; the reports are in reports/")
+        session.error("the target failed")
     if status:
         raise SystemExit(status if status > 0 else 128 - status)
 

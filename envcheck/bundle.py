@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -34,20 +32,3 @@ def build(matrix: Matrix) -> bytes:
             member.create_system, member.external_attr = 3, 0o100644 << 16
             archive.writestr(member, text)
     return data.getvalue()
-
-
-def write(path: Path, matrix: Matrix) -> None:
-    """Whole or not at all, and readable by any user, since COPY keeps the mode."""
-    data = build(matrix)
-    try:
-        if path.exists() and not path.is_file():
-            raise UsageError(f"{path} is not a regular file. Name the bundle itself, such as envcheck.pyz.")
-        final = Path(os.path.realpath(path))
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".envcheck-", dir=final.parent) as scratch:
-            draft = Path(scratch, "bundle")
-            draft.write_bytes(data)
-            draft.chmod(0o755)
-            draft.replace(final)
-    except OSError as error:
-        raise UsageError(f"{path} cannot be written: {error.strerror}. Name a file in a writable folder.") from None

@@ -6,18 +6,19 @@
 from __future__ import annotations
 
 import importlib
-import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from envcheck import __version__
-from envcheck.errors import EnvcheckError, UsageError
+from envcheck.errors import EnvcheckError, TargetError, UsageError
 
 if TYPE_CHECKING:
     import argparse
+
+    from envcheck.core.redaction import Redactor
+    from envcheck.outputs import OutputSet
 
 # Each is a module of `envcheck.commands`.
 COMMANDS = {
@@ -52,37 +53,78 @@ def main(argv: Sequence[str] | None = None) -> int:
         from envcheck.commands import health
 
         return health.main(words[1:])
-    split = words.index("--") if "--" in words else len(words)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        arguments = _parse(words[:split])
-        if words[split + 1 :] and "pytest" not in arguments:
-            raise UsageError(f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest.")
-        arguments.pytest = words[split + 1 :]
-        return int(arguments.execute(arguments))
-    except EnvcheckError as error:
-        from envcheck.report.text import complaint
 
-        print("envcheck:", complaint(str(error), words), file=sys.stderr)
-        return error.exit_status
+    try:
+        status = _run(words)
     except KeyboardInterrupt:
-        print("envcheck: interrupted; there is no verdict.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        status = 128 + signal.SIGINT
+    finally:
+        if argv is None:  # this process is ending, and Ctrl-C could now only add a traceback
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return status
+
+
+def _run(words: list[str]) -> int:
+    from envcheck import streams
+    from envcheck.commands.destinations import find_outputs
+    from envcheck.core.redaction import Redactor
+
+    outputs = find_outputs(words)
+    if not _asks_for_help(words):
+        outputs.remove_earlier()
+
+    redactor = Redactor()
+    redactor.add_command_line(words)
+    with streams.guarded(redactor.name):
+        try:
+            status = _execute(words, outputs, redactor)
+            if status == 0:
+                streams.require_written()
+            return status
+        except EnvcheckError as error:
+            _print_error(str(error), redactor)
+            return error.exit_status
+        except OSError as error:
+            _print_error(f"{error}. Is there room in TMPDIR, and may it be written?", redactor)
+            return TargetError.exit_status
+        except KeyboardInterrupt:
+            outputs.remove_written()
+            print("envcheck: interrupted; there is no verdict.", file=sys.stderr)
+            raise
+
+
+def _asks_for_help(words: list[str]) -> bool:
+    return any(word in ("-h", "--help") for word in _split_at_dashes(words)[0])
+
+
+def _split_at_dashes(words: list[str]) -> tuple[list[str], list[str]]:
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end + 1 :]
+
+
+def _execute(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
+    own_words, pytest_words = _split_at_dashes(words)
+    arguments = _parse(own_words)
+    if pytest_words and "pytest" not in arguments:
+        raise UsageError(f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest.")
+
+    outputs.check()
+    arguments.pytest = pytest_words
+    arguments.outputs = outputs
+    arguments.redactor = redactor
+    return int(arguments.execute(arguments))
+
+
+def _print_error(message: str, redactor: Redactor) -> None:
+    from envcheck.report.text import printable_error
+
+    print("envcheck:", printable_error(message, redactor), file=sys.stderr)
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
     import argparse
 
-    class Parser(argparse.ArgumentParser):
-        def error(self, message: str) -> NoReturn:
-            from envcheck.report.text import complaint
-
-            super().error(complaint(message, words))
+    from envcheck.commands.parser import Parser
 
     layout = argparse.RawDescriptionHelpFormatter
     about = "Tells whether a GPU image or node will run your job."
@@ -98,6 +140,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
             command.set_defaults(execute=module.execute)
             module.configure(command)
     # argparse takes no positional argument once an option has come between two of them.
+    arguments: argparse.Namespace
     arguments, rest = parser.parse_known_args(words)
     if rest and ("targets" not in arguments or any(word.startswith("-") for word in rest)):
         commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(rest)}")

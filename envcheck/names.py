@@ -1,14 +1,13 @@
-"""The names of targets: many of them in few words, and none with a login in it."""
+"""The names of targets: many of them in few words."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from envcheck.core.facts import HIDDEN
+from envcheck.core.redaction.logins import without_login
 
+__all__ = ["ranges", "short", "without_login"]
 _NUMBER = re.compile(r"([0-9]{1,18})")
-_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
-_BEFORE_A_HOST = re.compile(r"(.+)@(?![a-z0-9]+:[0-9a-fA-F]{32})", re.DOTALL)  # and not before a digest
 
 
 def ranges(names: Iterable[str], most: int | None = None) -> str:
@@ -59,17 +58,3 @@ def short(names: Sequence[str]) -> dict[str, str]:
     folder = os.path.commonprefix(list(names)).rpartition("/")[0]  # noqa: RUF071 (it is cut at a slash)
     bare = {name: name.removeprefix(f"{folder}/").removesuffix(".json") for name in names}
     return bare if all(bare.values()) and len(set(bare.values())) == len(bare) else {name: name for name in names}
-
-
-def without_login(text: str, name: str) -> str:
-    """`text`, with the login masked that the target `name` holds. An ssh user alone is no secret."""
-    scheme = _SCHEME.match(name)
-    found = _BEFORE_A_HOST.match(name, scheme.end() if scheme else 0)
-    if found is None or (not scheme and (name.startswith(("/", ".", "~")) or os.path.lexists(name))):
-        return text
-    user, _, password = found[1].partition(":")
-    if not password and (not scheme or scheme[0] in ("ssh://", "slurm://") or "/" in user):
-        return text
-    text = text.replace(f"{found[1]}@", f"{HIDDEN}@")
-    # An engine's complaint may quote the password by itself.
-    return text.replace(password, HIDDEN) if len(password) >= 6 else text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
@@ -15,6 +16,7 @@ import pytest
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.redaction import Redactor
 from envcheck.errors import EnvcheckError
 from envcheck.matrix.place import Place
 from envcheck.matrix.values import components
@@ -22,7 +24,8 @@ from envcheck.plugin import NAME
 from envcheck.report import junit, secrets, terminal
 from envcheck.report.folding import ranges, sections
 from envcheck.report.model import Report
-from envcheck.report.text import as_text, complaint, printable
+from envcheck.report.pytest_redaction import RedactReports
+from envcheck.report.text import as_text, printable, printable_error
 from envcheck.rules.requirements import satisfied, state
 from envcheck.run import Options, parse_env, validate
 from envcheck.targets import is_path
@@ -36,15 +39,14 @@ class FindingItem(pytest.Item):
         self._blocks = finding.blocks(strict)
         self.add_marker("envcheck")
         self.extra_keyword_matches.add(finding.outcome.value)
-        self.user_properties.append(("outcome", finding.outcome.value))
 
     def runtest(self) -> None:
-        text = as_text(self.finding)
+        text = f"{self.finding.outcome.value.upper()} {as_text(self.finding)}"
         if self._blocks:
             pytest.fail(text, pytrace=False)
         if self.finding.outcome in (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED):
             pytest.skip(text)
-        self.add_report_section("call", "stdout", f"{self.finding.outcome.value.upper()} {text}\n")
+        self.add_report_section("call", "stdout", f"{text}\n")
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -67,10 +69,11 @@ class Findings(pytest.Collector):
 class Checks:
     """The plugin that is registered once there is a target."""
 
-    def __init__(self, report: Report, options: Options, only_findings: bool = False) -> None:
+    def __init__(self, report: Report, options: Options, redactor: Redactor, only_findings: bool = False) -> None:
         self.__name__ = NAME
         self.report = report
         self._options = options
+        self._redactor = redactor
         self.only_findings = only_findings
         self._targets = {target.name: target for target in report.targets}
         self._clusters: dict[str, dict[str, Target]] = {}
@@ -79,10 +82,14 @@ class Checks:
     @classmethod
     def configured(cls, config: pytest.Config) -> Checks:
         """Facts are gathered once, on the controller, and reach xdist's workers from there."""
+        redactor = Redactor()
         sent = getattr(config, "workerinput", {}).get(NAME)
         if sent:
-            report, options, only_findings = json.loads(sent)
-            return cls(Report.from_json(report), Options(**options), only_findings)
+            report, options, known_secrets, only_findings = json.loads(sent)
+            redactor.add_spellings(known_secrets)
+            return cls(Report.from_json(report), Options(**options), redactor, only_findings)
+
+        redactor.add_command_line(config.invocation_params.args)
         try:
             plain = ("matrix", "tier", "python", "engine", "platform", "strict")
             named = {name: config.getoption(f"envcheck_{name}") for name in plain}
@@ -94,10 +101,16 @@ class Checks:
             with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
                 report = validate(config.getoption("envcheck"), options, matrix, progress)
         except EnvcheckError as error:
-            raise pytest.UsageError(f"envcheck: {complaint(str(error), config.invocation_params.args)}") from None
-        report = secrets.without(report, secrets.given_secrets(options.env, matrix))
+            raise pytest.UsageError(f"envcheck: {printable_error(str(error), redactor)}") from None
+
+        secrets.add_given_secrets(redactor, options.env, matrix)
+        report = secrets.redact_report(report, redactor)
+        redactor.add_environment(os.environ)  # a test may print it
         config.pluginmanager.register(junit.Properties(report))
-        return cls(report, options)
+        return cls(report, options, redactor)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(RedactReports(config, self._redactor))
 
     def facts(self, name: str) -> Facts:
         facts = self._targets[name].facts
@@ -118,7 +131,13 @@ class Checks:
             (target,) = self._open.enter_context(target.members())
 
         def run(argv: list[str], *, env: dict[str, str] | None = None, **rest: Any) -> CompletedProcess[str]:
-            return target.run(argv, env={**self._options.env, **(env or {})}, **rest)
+            self._redactor.add_variables((env or {}).items())
+            done = target.run(argv, env={**self._options.env, **(env or {})}, **rest)
+
+            # The test gets the output as it is. If it fails, pytest shows any piece of it.
+            self._redactor.add_settings_in(done.stdout)
+            self._redactor.add_settings_in(done.stderr)
+            return done
 
         return run
 
@@ -150,7 +169,8 @@ class Checks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[NAME] = json.dumps([self.report.to_json(), asdict(self._options), self.only_findings])
+        sent = [self.report.to_json(), asdict(self._options), self._redactor.secrets, self.only_findings]
+        node.workerinput[NAME] = json.dumps(sent)
 
     def pytest_ignore_collect(self) -> bool | None:
         return True if self.only_findings else None

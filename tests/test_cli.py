@@ -9,6 +9,7 @@ from envcheck.cli import main
 from envcheck.report.model import Report
 from envcheck.rules import RULES
 from tests.lab import stacks
+from tests.lab.fleet import STORED
 from tests.test_main_job import envcheck
 
 SHADOW = ("--env", "LD_LIBRARY_PATH=/opt/conda/lib")
@@ -97,7 +98,7 @@ def test_one_unreadable_target_does_not_stop_the_others(target, tmp_path):
 )
 def test_a_bad_matrix_exits_2_and_leaves_no_earlier_verdict(tmp_path, capsys, matrix, words):
     (tmp_path / "m.toml").write_text(matrix)
-    (tmp_path / "r.json").write_text('{"verdict": "pass"}')
+    (tmp_path / "r.json").write_bytes(STORED.read_bytes())
     assert main(["validate", "--matrix", str(tmp_path / "m.toml"), "--json", str(tmp_path / "r.json")]) == 2
     said = capsys.readouterr().err
     assert [word for word in ("m.toml", *words) if word not in said] == []

@@ -10,8 +10,9 @@ import pytest
 from envcheck import run
 from envcheck.cli import main
 from envcheck.core.facts import Component, Gap, Installation
+from envcheck.core.redaction.logins import without_login
 from envcheck.matrix import Matrix
-from envcheck.names import ranges, without_login
+from envcheck.names import ranges
 from envcheck.report.folding import sections
 from envcheck.rules.fleet import compare
 from envcheck.targets.base import silent

@@ -8,6 +8,7 @@ from envcheck.core.facts import Distribution, Facts, Python
 from envcheck.core.facts.history import History, Layer
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import Plan
+from envcheck.core.redaction import Redactor
 from envcheck.rules.origins import with_origins
 from envcheck.targets.history import Recipe, trace
 from envcheck.targets.instructions import normalised, shown
@@ -32,7 +33,7 @@ SECRET = "hunter2222"
     ids=range(7),
 )
 def test_spellings(recorded, expected):
-    assert shown(normalised(recorded)) == expected
+    assert shown(normalised(recorded), Redactor()) == expected
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_spellings(recorded, expected):
     ],
 )
 def test_secrets_are_masked(recorded):
-    assert SECRET not in shown(normalised(recorded.format(SECRET)))
+    assert SECRET not in shown(normalised(recorded.format(SECRET)), Redactor())
 
 
 def blamed(steps, value, message):

@@ -1,4 +1,4 @@
-"""Report files: all four from one run, whole or not at all, and never in the place of an input."""
+"""Report files: all four from one run, and each whole or not at all."""
 
 import json
 import os
@@ -9,10 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck import run
 from envcheck.cli import main
-from envcheck.errors import UsageError
-from envcheck.report import files
 from tests.lab import reports
 from tests.lab.roots import Root, need_sandbox
 
@@ -31,21 +28,10 @@ def target(tmp_path_factory):
     return str(root.folder)
 
 
-@pytest.fixture
-def no_work(monkeypatch):
-    monkeypatch.setattr(run, "validate", lambda *_: pytest.fail("the long work began"))
-
-
 def read_junit(path):
     (suite,) = ElementTree.parse(path).getroot()
     cases = [
-        (
-            case.get("classname"),
-            case.get("name"),
-            case.find("properties")[0].get("value"),
-            [*case.iter("failure")] != [],
-        )
-        for case in suite.iter("testcase")
+        (case.get("classname"), case.get("name"), [*case.iter("failure")] != []) for case in suite.iter("testcase")
     ]
     return sorted(cases), suite.get("skipped"), [node.attrib for node in suite.find("properties")]
 
@@ -73,57 +59,6 @@ def test_a_failing_test_of_the_users_is_in_the_reports_without_the_secret(target
     assert "assert not" in failure.text
     assert "ab12CD34" not in Path("out/junit.xml").read_text()
     assert "envcheck: FAIL" in Path("out/report.md").read_text()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (["--html", "r", "--markdown", "./sub/../r"], "--markdown and --html both need"),
-        (["--json", "link", "--junit", "facts.json"], "both need"),
-        (["--json", "out/report.html", "--report-dir", "out"], "both need"),
-        (["--json", "out", "--report-dir", "out"], "both need"),
-        (["facts.json", "--html", "link"], "would replace"),
-        (["facts.json#n1", "--markdown", "facts.json"], "would replace"),
-        (["layout", "--html", "layout/index.json"], "would replace"),
-        (["./facts.json:train:1.4", "--json", "facts.json"], "would replace"),
-        (["--matrix", "m.toml", "--junit", "m.toml"], "would replace"),
-        (["--matrix", "m.toml", "--html", "base"], "would replace a matrix"),
-        (["--junit", "facts.json", "--", "facts.json::test"], "would replace"),
-        (["--html", "layout"], "Is a directory"),
-        (["--markdown", "facts.json/r.md"], "cannot be written"),
-        (["--html", "x" * 300], "too long"),
-        (["--html", "loop"], "cannot be written"),
-        (["--html", "/dev/fd/987"], "cannot be written"),
-    ],
-)
-def test_a_bad_path_is_refused_before_the_work_and_nothing_is_lost(no_work, capsys, arguments, words):
-    Path("layout").mkdir()
-    Path("link").symlink_to("facts.json")
-    Path("loop").symlink_to("loop")
-    kept = {"facts.json": "{}", "m.toml": 'schema = 1\nextends = "base"', "base": "# ours\nschema = 1\n"}
-    kept |= {"layout/oci-layout": "{}", "layout/index.json": "{}"}
-    for name, text in kept.items():
-        Path(name).write_text(text)
-    assert main(["validate", *arguments]) == 2
-    assert words in capsys.readouterr().err
-    assert {name: Path(name).read_text() for name in kept} == kept
-
-
-def test_a_link_stays_a_link_and_a_redirected_stream_keeps_what_it_has():
-    Path("old.json").write_text("an earlier verdict")
-    Path("link").symlink_to("old.json")
-    files.claim(Path("link"))
-    assert not Path("old.json").exists()
-    files.write(Path("link"), "new")
-    assert (Path("link").is_symlink(), Path("old.json").read_text()) == (True, "new")
-    with open("log", "wb", buffering=0) as log:
-        log.write(b"before ")
-        files.claim(Path(f"/dev/fd/{log.fileno()}"))
-        files.write(Path(f"/dev/fd/{log.fileno()}"), "report")
-        log.write(b" after")
-    assert Path("log").read_text() == "before report after"
-    with pytest.raises(UsageError, match="No space left"):
-        files.write(Path("/dev/full"), "report")
 
 
 def test_a_disk_that_fills_up_leaves_whole_reports_or_none_and_no_pass(target, tmp_path):

@@ -172,8 +172,8 @@ def test_hostile_text_in_junit(outcome):
     source = junit.render(reports.saying(HOSTILE, outcome))
     (case,) = ElementTree.fromstring(source.encode()).iter("testcase")
     assert case.get("name") == f"library-missing[{SHOWN} on {SHOWN}]"
-    assert SHOWN[:60] in case[1].text
-    assert "[[ATTACHMENT|" not in case[1].text
+    assert SHOWN[:60] in case[0].text
+    assert "[[ATTACHMENT|" not in case[0].text
 
 
 def test_every_character_is_fit_for_xml_and_for_a_terminal():

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from envcheck.cli import main
-from envcheck.core.collect.environment import is_secret, mask, scrub
 from tests.lab import stacks
 from tests.lab.files import Files
 from tests.lab.roots import SITES
@@ -71,37 +70,6 @@ def test_a_password_that_is_a_common_word_changes_no_verdict(root):
     verdict = root.judge('[require]\nnccl = "2.21"\n[packages]\nnvidia-nccl-cu12 = "2.21.5"')
     verdict.is_clean()
     assert verdict.facts.components["nccl"].installations[0].path == root.inside(stacks.NCCL_WHEEL)
-
-
-@pytest.mark.parametrize(
-    ("url", "masked"),
-    [
-        ("https://me:pw@host/a", "https://<hidden>@host/a"),
-        ("git+https://ghp_token@host/a.git@v1", "git+https://<hidden>@host/a.git@v1"),
-        ("https://me:p@ss@host/a", "https://<hidden>@host/a"),
-        ("https://me:p/ss@host/a", "https://<hidden>@host/a"),
-        ("ssh://me:pw@host", "ssh://<hidden>@host"),
-        ("docker://me:pw@host/train@sha256:ab", "docker://<hidden>@host/train@sha256:ab"),
-        ("https://host/a?x=1&access_token=abc&y=2", "https://host/a?x=1&access_token=<hidden>&y=2"),
-        ("ssh://me@host", None),
-        ("docker://train:1.4@sha256:ab", None),
-        ("https://host:8080/a.git@v1", None),
-    ],
-)
-def test_credentials_in_urls(url, masked):
-    assert mask(url) == mask(mask(url)) == (masked or url)
-
-
-def test_which_names_look_secret():
-    assert all(map(is_secret, ["HF_TOKEN", "MYSQL_PWD", "AWS_SECRET_ACCESS_KEY", "CI_JOB_JWT", "npm_config__auth"]))
-    assert not any(map(is_secret, ["PWD", "OLDPWD", "TOKENIZER_NAME", "TIKTOKEN_CACHE_DIR", "NCCL_IB_PKEY", "PATH"]))
-
-
-def test_a_secret_that_is_quoted_or_cut_short():
-    token, odd = "hf_0123456789abcdefghijklmn", 'pa"ss\\wo rd'
-    env = {"HF_TOKEN": token, "PASSWORD": odd}
-    assert scrub(f"{token[9:]} ... {token[:20]}", env) == "<hidden> ... <hidden>"
-    assert scrub(f"{odd!r} pa%22ss%5Cwo%20rd", env) == "'<hidden>' <hidden>"
 
 
 @pytest.mark.parametrize(

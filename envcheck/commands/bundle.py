@@ -1,9 +1,9 @@
 """`envcheck bundle`."""
 
 import argparse
-from pathlib import Path
 
 from envcheck import bundle, run
+from envcheck.outputs import Kind
 
 EXAMPLES = ("envcheck bundle --matrix envcheck.toml -o envcheck.pyz",)
 
@@ -16,9 +16,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|FILE",
         help="a shipped matrix, or a TOML file; several are merged in order",
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="such as envcheck.pyz")
+    parser.add_argument("-o", "--output", action="append", required=True, metavar="FILE", help="such as envcheck.pyz")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    bundle.write(arguments.output, run.Options(matrix=arguments.matrix).load_matrix())
+    matrix = run.Options(matrix=arguments.matrix).load_matrix()
+    arguments.outputs.write({Kind.BUNDLE: bundle.build(matrix)})
     return 0

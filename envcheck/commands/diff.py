@@ -3,15 +3,16 @@
 import argparse
 import sys
 from dataclasses import replace
+from functools import cache
 
 from envcheck import diff, run
 from envcheck.commands.options import add_target_options, add_verdict_options, options_of
-from envcheck.core.collect.environment import is_distinctive, mask, rewritten
+from envcheck.core.collect.environment import rewritten
 from envcheck.diff.terminal import show_difference
 from envcheck.matrix import Matrix
-from envcheck.report import files, terminal
+from envcheck.outputs import Kind
+from envcheck.report import secrets, terminal
 from envcheck.report.model import Inspected
-from envcheck.report.secrets import given_secrets
 from envcheck.targets import Progress
 from envcheck.targets.saved import is_saved
 
@@ -36,16 +37,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     names, options = [arguments.before, arguments.after], options_of(arguments)
     matrix = options.load_matrix()
-    if arguments.json:
-        files.claim(arguments.json, names)
+    secrets.add_given_secrets(arguments.redactor, options.env, matrix)
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         before, after = _inspect_alike(names, options, matrix, progress)
-    secrets = list(filter(is_distinctive, given_secrets(options.env, matrix)))
     with run.doubting([before, after]):
         difference = diff.compare(before, after, matrix, options.tier, options.strict)
-    difference = rewritten(difference, lambda text: mask(text, secrets))
+    difference = rewritten(difference, cache(arguments.redactor.name))
     if arguments.json:
-        files.write_json(arguments.json, difference.to_json())
+        arguments.outputs.write({Kind.DIFFERENCE: secrets.render_json(difference.to_json())})
     show_difference(terminal.console(sys.stdout), difference, arguments.verbose, arguments.quiet)
     return difference.exit_status
 

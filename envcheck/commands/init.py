@@ -4,10 +4,11 @@ import argparse
 import contextlib
 import sys
 
-from envcheck import run, starter
+from envcheck import run, starter, streams
 from envcheck.commands.options import TARGET, add_target_options, add_verdict_options, options_of
 from envcheck.errors import TargetError
-from envcheck.report import files, secrets, terminal
+from envcheck.outputs import Kind
+from envcheck.report import secrets, terminal
 from envcheck.report.model import Report
 from envcheck.report.text import printable
 from envcheck.rules.wording import count
@@ -29,22 +30,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
-    if arguments.json:
-        files.claim(arguments.json, [arguments.target])
     # A plugin's print must not end up in the matrix.
     with (
         terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress,
         contextlib.redirect_stdout(sys.stderr),
     ):
         draft = starter.draft(arguments.target, options, progress, arguments.verbose)
-    report = secrets.without(draft.report, secrets.given_secrets(options.env, draft.matrix))
+    secrets.add_given_secrets(arguments.redactor, options.env, draft.matrix)
+    report = secrets.redact_report(draft.report, arguments.redactor)
     for found in report.findings:
         if found.rule == run.TARGET_ERROR:
             raise TargetError(found.message)
     if arguments.json:
-        files.write_json(arguments.json, report.to_json())
-    sys.stdout.buffer.write(as_toml(draft, report.targets[0].name, options).encode())  # TOML is UTF-8 in any locale
-    sys.stdout.flush()
+        arguments.outputs.write({Kind.REPORT: secrets.render_json(report.to_json())})
+    streams.print_document(as_toml(draft, report.targets[0].name, options, arguments.redactor))
     _tell(report, printable(report.targets[0].name), arguments.quiet)
     return report.exit_status
 

@@ -7,7 +7,8 @@ from envcheck import run
 from envcheck.commands.options import TARGET, add_target_options, options_of
 from envcheck.errors import TargetError
 from envcheck.names import ranges
-from envcheck.report import files, secrets, terminal
+from envcheck.outputs import Kind
+from envcheck.report import secrets, terminal
 from envcheck.report.inspection import show_inspection
 from envcheck.report.model import SCHEMA, Report
 
@@ -25,16 +26,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.json:
-        files.claim(arguments.json, [arguments.target, *arguments.matrix])
     options = options_of(arguments)
     matrix = options.load_matrix()
+    secrets.add_given_secrets(arguments.redactor, options.env, matrix)
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         targets = run.inspect_all(arguments.target, options, matrix, progress)
-    report = secrets.without(Report(tuple(targets), ()), secrets.given_secrets(options.env, matrix))
+    report = secrets.redact_report(Report(tuple(targets), ()), arguments.redactor)
     errors = [target.error for target in report.targets if target.error is not None]
     if arguments.json and len(errors) < len(targets):
-        files.write_json(arguments.json, {"schema": SCHEMA, "targets": [each.to_json() for each in report.targets]})
+        saved = {"schema": SCHEMA, "targets": [target.to_json() for target in report.targets]}
+        arguments.outputs.write({Kind.FACTS: secrets.render_json(saved)})
     if not arguments.quiet:
         with run.doubting(targets):
             show_inspection(terminal.console(sys.stdout), report, arguments.verbose)

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from envcheck import streams
 from envcheck.matrix import files, flat
 from envcheck.report import terminal
 from envcheck.run import waivable
@@ -19,5 +20,5 @@ def execute(arguments: argparse.Namespace) -> int:
         rows: list[tuple[str, ...]] = [(name, files.summary(name)) for name in files.shipped()]
         terminal.show_table(terminal.console(sys.stdout), "Shipped matrices", rows)
         return 0
-    sys.stdout.buffer.write(flat.resolved(arguments.matrix, waivable()).encode())  # TOML is UTF-8 in any locale
+    streams.print_document(flat.resolved(arguments.matrix, waivable()))
     return 0

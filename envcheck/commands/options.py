@@ -3,7 +3,6 @@
 import argparse
 import math
 from dataclasses import fields
-from pathlib import Path
 
 from envcheck import run
 from envcheck.core.plan import TIERS, Plan
@@ -44,7 +43,7 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
         metavar="SECONDS",
         help="for each import (default: %(default)g)",
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write JSON")
+    parser.add_argument("--json", action="append", metavar="FILE", help="write JSON")
     loudness = parser.add_mutually_exclusive_group()
     loudness.add_argument("-v", "--verbose", action="store_true", help=verbose)
     loudness.add_argument("-q", "--quiet", action="store_true", help="show no progress, and only what fails")

@@ -3,12 +3,12 @@
 import argparse
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
+from envcheck import streams
 from envcheck.commands import validate
 from envcheck.errors import EnvcheckError, TargetError, UsageError
+from envcheck.outputs import Kind
 from envcheck.pushing import find_image, push
-from envcheck.report import files
 from envcheck.report.model import Report
 from envcheck.targets.engine import Engine
 
@@ -22,21 +22,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s IMAGE [options] [-- PYTEST ARGS]"
     parser.add_argument("image", metavar="IMAGE", help="an image that the engine has; it is never pulled")
     parser.add_argument("--to", metavar="NAME:TAG", help="push it under this name instead of its own")
-    parser.add_argument("--digest-file", type=Path, metavar="FILE", help="write NAME@DIGEST there once it is pushed")
+    parser.add_argument("--digest-file", action="append", metavar="FILE", help="write NAME@DIGEST there, once pushed")
     parser.add_argument("--skopeo", action="store_true", help="push by id with skopeo, where Docker goes by name")
     validate.add_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    digest_file = arguments.digest_file
-    paths = validate.claim_reports(arguments, [], {"--digest-file": digest_file} if digest_file else {})
     engine = Engine(arguments.engine)
     if arguments.skopeo and engine.name == "docker" and not shutil.which("skopeo"):
         raise UsageError("--skopeo needs skopeo on PATH, so nothing was pushed. Install it.")
     image = find_image(engine, arguments.image, arguments.to, arguments.platform)
     pinned = f"docker://{image.id}"
     try:
-        status = validate.judge(arguments, [pinned], paths, lambda report: _renamed(report, pinned, arguments.image))
+        status = validate.judge(arguments, [pinned], lambda report: _renamed(report, pinned, arguments.image))
+        if status == 0:
+            streams.require_written()
     except EnvcheckError as error:
         raise type(error)(f"{error}\nNothing was pushed.") from None
     if status:
@@ -46,8 +46,8 @@ def execute(arguments: argparse.Namespace) -> int:
     pushed = push(engine, image, arguments.skopeo)
     print(f"PUSHED  {pushed}", flush=True)
     try:
-        if digest_file:
-            files.write(digest_file, pushed + "\n")
+        arguments.outputs.write({Kind.DIGEST: f"{pushed}\n".encode()})
+        streams.require_written()
     except UsageError as error:  # whose exit status would say that nothing was pushed
         raise TargetError(f"{pushed} was pushed. {error}") from None
     return 0

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from envcheck.core.collect.activation.secrets import DECISIVE
 from envcheck.core.facts import Facts
 from envcheck.core.plan import TIERS
+from envcheck.core.redaction import SEARCH_VARIABLES
 from envcheck.diff.model import Change, Unseen
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
@@ -57,7 +57,7 @@ class Pair:
     @property
     def other_jobs(self) -> bool:
         """Whether the two sets of facts may be about different interpreters and search paths for that reason."""
-        return any(name in DECISIVE for name in self.activated)
+        return any(name in SEARCH_VARIABLES for name in self.activated)
 
     def caveats(self) -> Compared:
         if not self.level:

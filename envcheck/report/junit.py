@@ -1,18 +1,19 @@
 """JUnit XML: one case for each finding, named as the items of `envcheck.session` are.
 
 GitLab shows a failure's text, dorny/test-reporter its `message`, and Jenkins both, so each holds the cause and the fix.
+The file keeps to junit-10.xsd, which Jenkins' xUnit plugin enforces: a case has no properties, and no file or line.
 """
 
 import re
 import xml.etree.ElementTree as ElementTree
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
 from envcheck import __version__
-from envcheck.core.collect.environment import mask
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.redaction import Redactor
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import as_text, printable
 from envcheck.rules.requirements import judged
@@ -33,14 +34,35 @@ def render(report: Report) -> str:
     return _document(report, list(_cases(report)), "0.000")
 
 
-def merged(report: Report, pytests: str, secrets: Sequence[str]) -> str:
-    """The findings that pytest selected, in their own form, and the user's tests as pytest wrote them."""
-    suite = next(ElementTree.fromstring(pytests).iter("testsuite"))
-    ran, own = list(suite.iter("testcase")), list(_cases(report))
-    selected, findings = set(map(_key, ran)), set(map(_key, own))
-    cases = [case for case in own if _key(case) in selected]
-    cases += [_masked(case, secrets) for case in ran if _key(case) not in findings]
-    return _document(report, cases, suite.get("time", "0.000"))
+def merged(report: Report, pytests: str | None, problem: str, redactor: Redactor) -> str:
+    """Return the findings that pytest selected or that fail the run, and the user's tests as pytest wrote them.
+
+    `problem` says why pytest did not run all of the tests, if it did not.
+    """
+    cases = list(_cases(report))
+    seconds = "0.000"
+
+    suite = _parse_suite(pytests)
+    if suite is not None:
+        ran = list(suite.iter("testcase"))
+        selected = set(map(_key, ran))
+        findings = set(map(_key, cases))
+        cases = [case for case in cases if _key(case) in selected or case.find("failure") is not None]
+        cases += [_users_case(case, redactor) for case in ran if _key(case) not in findings]
+        seconds = suite.get("time", seconds)
+
+    if problem:
+        case = Element("testcase", classname="envcheck.pytest", name="pytest", time="0.000")
+        SubElement(case, "error", message=problem).text = problem
+        cases.append(case)
+    return _document(report, cases, seconds)
+
+
+def _parse_suite(text: str | None) -> Element | None:
+    try:
+        return next(ElementTree.fromstring(text or "").iter("testsuite"), None)
+    except ElementTree.ParseError:
+        return None
 
 
 class Properties:
@@ -100,22 +122,28 @@ def _key(case: Element) -> tuple[str | None, str | None]:
 
 def _case(found: Finding, classname: str, strict: bool) -> Element:
     case = Element("testcase", classname=classname, name=case_name(found), time="0.000")
-    SubElement(SubElement(case, "properties"), "property", name="outcome", value=found.outcome.value)
     # GitLab and a plugin of Jenkins take this mark for a file to attach.
     text = as_text(found).replace("[[ATTACHMENT|", "[ [ATTACHMENT|")
     if found.blocks(strict):
-        SubElement(case, "failure", message=text).text = text
+        SubElement(case, "failure", type=found.outcome.value, message=text).text = text
     elif found.outcome in _SKIPPED:
-        SubElement(case, "skipped", message=text).text = text
+        SubElement(case, "skipped", type=found.outcome.value, message=text).text = text
     else:
         SubElement(case, "system-out").text = f"{found.outcome.value.upper()} {text}\n"
     return case
 
 
-def _masked(case: Element, secrets: Sequence[str]) -> Element:
+def _users_case(case: Element, redactor: Redactor) -> Element:
+    """Return the case of a user's test, redacted, and with what the schema has no place for moved to its output."""
+    case.attrib = {name: value for name, value in case.attrib.items() if name in ("classname", "name", "time")}
+    for recorded in case.findall("properties"):
+        case.remove(recorded)
+        lines = [f"{item.get('name')}={item.get('value')}\n" for item in recorded]
+        SubElement(case, "system-out").text = "".join(lines)
+
     for node in case.iter():
-        node.text = node.text and mask(node.text, secrets)
-        node.attrib = {name: mask(value, secrets) for name, value in node.attrib.items()}
+        node.text = node.text and redactor.text(node.text)
+        node.attrib = {name: redactor.text(value) for name, value in node.attrib.items()}
     return case
 
 
@@ -123,7 +151,7 @@ def _document(report: Report, cases: list[Element], seconds: str) -> str:
     tags = Counter(child.tag for case in cases for child in case)
     counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
     totals = {"name": "envcheck", **{name: str(number) for name, number in counts.items()}, "time": seconds}
-    root = Element("testsuites", totals)
+    root = Element("testsuites", {name: value for name, value in totals.items() if name != "skipped"})
     suite = SubElement(root, "testsuite", totals)
     listed = SubElement(suite, "properties")
     listed.extend([Element("property", name=name, value=value) for name, value in properties(report)])

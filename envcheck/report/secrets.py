@@ -1,41 +1,64 @@
-"""Takes the user's own secrets out of a report. The collector has taken out the target's."""
+"""Gives the redactor the secrets that the user typed, and applies it to a report. The collector knows the target's."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
-from envcheck.core.collect.environment import is_distinctive, mask, rewritten, secrets_of
+from envcheck.core.ci_commands import escape_ci_commands
+from envcheck.core.collect.environment import rewritten
 from envcheck.core.findings import Finding
+from envcheck.core.redaction import Redactor
 from envcheck.matrix import Matrix
 from envcheck.matrix.model import Contains, references
-from envcheck.report.model import Report
+from envcheck.report.model import Inspected, Report
 
 
-def given_secrets(env: Mapping[str, str], matrix: Matrix) -> list[str]:
-    """Those of --env, and those that the matrix asserts."""
-    return secrets_of([*env.items(), *_asserted(matrix)])
+def add_given_secrets(redactor: Redactor, env: Mapping[str, str], matrix: Matrix) -> None:
+    """Teach the redactor the secrets of --env, and those that the matrix asserts."""
+    redactor.add_variables([*env.items(), *_asserted_variables(matrix)])
 
 
-def without(report: Report, secrets: list[str]) -> Report:
-    """This comes after the verdict, so it cannot change one."""
-    distinctive = list(filter(is_distinctive, secrets))
+def redact_report(report: Report, redactor: Redactor) -> Report:
+    """Return the report without its secrets. This comes after the verdict, so it cannot change one."""
+    in_name = cache(redactor.name)
+    in_text = cache(redactor.text)
 
-    def in_names(text: str) -> str:
-        return mask(text, distinctive)
+    def redact_finding(finding: Finding) -> Finding:
+        finding = replace(
+            finding,
+            message=in_text(finding.message),
+            evidence=tuple(map(in_text, finding.evidence)),
+            fix=in_text(finding.fix),
+        )
+        return rewritten(finding, in_name)
 
-    def cleaned(found: Finding) -> Finding:
-        message, evidence, fix = rewritten((found.message, found.evidence, found.fix), lambda text: mask(text, secrets))
-        target, subject, host = rewritten((found.target, found.subject, found.host), in_names)
-        return replace(found, message=message, evidence=evidence, fix=fix, target=target, subject=subject, host=host)
+    def redact_target(target: Inspected) -> Inspected:
+        # Facts are large. What needs no known value is hidden where a part of them is shown or written.
+        if redactor.changes_names:
+            target = rewritten(target, in_name)
 
-    targets = (
-        rewritten(target, in_names) if distinctive else replace(target, name=in_names(target.name))
-        for target in report.targets
-    )
-    findings = (cleaned(found) if secrets or "://" in repr(found) else found for found in report.findings)
-    return replace(report, targets=tuple(targets), findings=tuple(findings))
+        facts = target.facts
+        if facts and facts.activation:  # an earlier release may have saved them
+            activation = replace(facts.activation, command=redactor.words(facts.activation.command))
+            facts = replace(facts, activation=activation)
+
+        error = target.error and in_text(target.error)
+        return replace(target, name=in_name(target.name), facts=facts, error=error)
+
+    targets = tuple(map(redact_target, report.targets))
+    findings = tuple(map(redact_finding, report.findings))
+    return replace(report, targets=targets, findings=findings)
 
 
-def _asserted(matrix: Matrix) -> Iterator[tuple[str, str]]:
+def render_json(data: Any) -> bytes:
+    """Return plain values as JSON that holds no secret and no command for a CI runner."""
+    redacted = rewritten(data, cache(Redactor().text))
+    return escape_ci_commands(json.dumps(redacted, indent=1) + "\n").encode()
+
+
+def _asserted_variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
     for part in (matrix, *(when.then for when in matrix.when)):
         for name, wanted in part.env.items():
             for value in wanted.elements if isinstance(wanted, Contains) else [wanted or ""]:

@@ -1,33 +1,33 @@
 """Findings as plain text."""
 
 import re
-from collections.abc import Sequence
+from functools import lru_cache
 
-from envcheck.core.collect.environment import mask, secrets_of
+from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding
-from envcheck.names import without_login
+from envcheck.core.redaction import Redactor, redact
 from envcheck.rules.wording import line
 
 # Control characters, the marks that reorder or hide text, and what is not Unicode at all or not allowed in XML
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff\ufffe\uffff]"
 )
-_SETTING = re.compile(r"\b(?=(\w+)=(.+))", re.DOTALL)  # at any depth, as in --engine-option=--env=NAME=VALUE
 
 
+@lru_cache(maxsize=4096)
 def printable(text: str) -> str:
-    """Text from a target, on one line, unable to move a cursor, forge a line or show a URL's credentials."""
-    return _UNPRINTABLE.sub(lambda found: found.group().encode("unicode_escape").decode(), mask(text))
+    """Return text from a target on one line, unable to move a cursor, command a CI runner or show a secret."""
+    return escape_ci_commands(escape_unprintable(redact(text)))
 
 
-def complaint(message: str, words: Sequence[str]) -> str:
-    """An error on one line. It may quote the command line, where a secret can be in any place, the wrong ones too."""
-    for word in words:
-        value = re.sub(r"^(--[\w-]+=)+", "", word)
-        message = without_login(message, value)
-    secrets = secrets_of(setting for word in words for setting in _SETTING.findall(word))
-    return " ".join(map(printable, mask(message, secrets).splitlines()))
+def escape_unprintable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def printable_error(message: str, redactor: Redactor) -> str:
+    """Return an error on one line. It may quote the command line, where a secret can be in any place."""
+    return " ".join(map(printable, redactor.text(message).splitlines()))
 
 
 def details(finding: Finding) -> list[str]:

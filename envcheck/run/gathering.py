@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from envcheck.core.facts import Facts
 from envcheck.core.facts.asked import Asked
 from envcheck.core.plan import Plan
+from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError
-from envcheck.names import without_login
 from envcheck.report.model import NODES, Inspected
 from envcheck.run.pool import Job, side_by_side
 from envcheck.targets import Progress, Target

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import tomli_w
 
-from envcheck.core.collect.environment import mask, secrets_of
+from envcheck.core.redaction import Redactor
 from envcheck.matrix.files import SCHEMA
 from envcheck.report.text import printable
 from envcheck.rules.needs import NEEDS
@@ -23,11 +23,9 @@ _HEADINGS = {
 _EXAMPLE_HOSTS = {"cuda": 'h100 = { gpu = "H100", driver = "580.65.06" }', "rocm": 'mi300x = { gpu = "MI300X" }'}
 
 
-def as_toml(draft: Draft, name: str, options: Options) -> str:
-    secrets = secrets_of(options.env.items())
-
+def as_toml(draft: Draft, name: str, options: Options, redactor: Redactor) -> str:
     def comment(text: str) -> str:
-        shown = printable(mask(text, secrets))
+        shown = printable(redactor.text(text))
         return f"# {shown[:_LONGEST_COMMENT]}{'...' * (len(shown) > _LONGEST_COMMENT)}".rstrip()
 
     def block(lines: Sequence[Line]) -> Iterator[str]:

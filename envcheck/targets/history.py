@@ -12,6 +12,7 @@ from envcheck.core.facts import HIDDEN, Facts
 from envcheck.core.facts.history import History, Layer, Setting
 from envcheck.core.plan import Plan
 from envcheck.core.records import encode
+from envcheck.core.redaction import Redactor
 from envcheck.core.tree import FILE, FOLDER
 from envcheck.targets.instructions import normalised, settings, shortened, shown
 from envcheck.targets.tar import TarTree
@@ -30,8 +31,10 @@ class Recipe(NamedTuple):
 
 def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarTree | None = None) -> History:
     steps = [normalised(step) for step in recipe.steps]
+    redactor = Redactor(recipe.env)
     # Squashing and appending tools leave histories that do not add up. No instruction is better than a wrong one.
-    told = [shown(steps[step]) for step in recipe.making] if len(recipe.making) == len(recipe.layers) else None
+    adds_up = len(recipe.making) == len(recipe.layers)
+    told = [shown(steps[step], redactor) for step in recipe.making] if adds_up else None
     layers = tuple(Layer(digest, told[number] if told else "") for number, digest in enumerate(recipe.layers))
     overridden = {*plan.env, *(facts.activation.changed if facts.activation else ())}
     own = {name: value for name, value in facts.env.items() if name in recipe.env and name not in overridden}
@@ -92,4 +95,4 @@ def _holding(name: str, folder: str, written: list[tuple[int, str]]) -> Iterator
 
 
 def _assignment(name: str, text: str) -> str:
-    return shortened(f"ENV {name}={shown(text)}")
+    return shortened(f"ENV {name}={shown(text, Redactor())}")

@@ -16,11 +16,11 @@ from typing import Sequence
 from envcheck.core.collect.activation.entrypoint import Reading, read_command, read_wrapper
 from envcheck.core.collect.activation.exports import read_exports, with_host_libraries
 from envcheck.core.collect.activation.process import main_process, parse_environ
-from envcheck.core.collect.activation.secrets import redact, redact_words
 from envcheck.core.facts import Activation, EntrypointFailure
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes.child import ANSWER_FD, Ended, run_child
 from envcheck.core.probes.protocol import killed_by, signal_name
+from envcheck.core.redaction import Redactor
 from envcheck.core.tree import Tree
 
 _BOOKKEEPING = ("_", "SHLVL", "PWD", "OLDPWD", "HOSTNAME", "TERM", ANSWER_FD)
@@ -149,7 +149,7 @@ def _failure(ended: Ended, launch: Launch, plan: Plan) -> _NotApplied:
 
     lines = (ended.stderr.strip() or ended.stdout.strip()).decode("utf-8", "replace").splitlines()
     said = [line for line in lines if not line.startswith("+")]  # `set -x` shows every value
-    last = f": {redact(said[-1][:2000], launch.env)[:300]}" if said else ""
+    last = f": {Redactor(launch.env).command(said[-1][:2000])[:300]}" if said else ""
 
     signal_number = killed_by(ended.status)
     if signal_number in _CRASH_SIGNALS:
@@ -172,12 +172,12 @@ def _applied(command: tuple[str, ...], reading: Reading, before: Launch, after: 
     changed = tuple(sorted(n for n in {*before.env, *after.env} if before.env.get(n) != after.env.get(n)))
     if not changed:
         return None
-    return Activation(redact_words(command), True, "", reading.evidence, reading.python, changed)
+    return Activation(Redactor(after.env).words(command), True, "", reading.evidence, reading.python, changed)
 
 
 def _failed(command: tuple[str, ...], reading: Reading, error: _NotApplied) -> Activation:
     return Activation(
-        command=redact_words(command),
+        command=Redactor().words(command),
         applied=False,
         reason=str(error),
         evidence=reading.evidence,
@@ -189,4 +189,4 @@ def _failed(command: tuple[str, ...], reading: Reading, error: _NotApplied) -> A
 def _named(command: tuple[str, ...], reading: Reading, reason: str) -> Activation | None:
     if not reading.evidence:
         return None
-    return Activation(redact_words(command), False, reason, reading.evidence, reading.python)
+    return Activation(Redactor().words(command), False, reason, reading.evidence, reading.python)

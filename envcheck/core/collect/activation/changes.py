@@ -9,8 +9,8 @@ from typing import Iterator, Sequence
 
 from envcheck.core.collect.activation import programs
 from envcheck.core.collect.activation.scope import Scope
-from envcheck.core.collect.activation.secrets import DECISIVE, redact, redact_words
 from envcheck.core.collect.activation.tokens import LITERAL_DOLLAR
+from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
 
 _HOOK = re.compile(r"\b(conda|mamba|micromamba|pixi|spack|pyenv|direnv|modulecmd|lmod)\b")
 _LOADS = (["module", "load"], ["module", "add"], ["spack", "load"], ["spack", "env"], ["pyenv", "activate"])
@@ -21,7 +21,7 @@ class Changes:
         self.evidence: list[str] = []
         self.python: str | None = None
         self._scope = scope
-        self._watched = (*DECISIVE, *watched)
+        self._watched = (*SEARCH_VARIABLES, *watched)
         self._file = ""
         self._words: list[str] = []
         self._shown = True
@@ -98,8 +98,9 @@ class Changes:
         self.python = self._scope.conda_python([*named, *operands, "base"][0])
 
     def _note(self, words: list[str], *, written: bool = True) -> None:
-        text = " ".join(redact_words(self._words if written and self._words else words))
-        text = redact(text.replace(LITERAL_DOLLAR, "$"), self._scope.variables)
+        statement = self._words if written and self._words else words
+        statement = [word.replace(LITERAL_DOLLAR, "$") for word in statement]
+        text = " ".join(Redactor(self._scope.variables).words(statement))
         line = f"{self._file}: {text}" if self._file else text
         if self._shown and line not in self.evidence:
             self.evidence.append(line)

@@ -12,11 +12,11 @@ import shlex
 from typing import Mapping, NamedTuple
 
 from envcheck.core.collect.activation.entrypoint import read_statement
-from envcheck.core.collect.activation.secrets import redact, redact_words
 from envcheck.core.collect.activation.shell import ALWAYS, MAYBE, Script, Statement
 from envcheck.core.collect.activation.tokens import LITERAL_DOLLAR, after_group
 from envcheck.core.knowledge.apptainer import ENV_FOLDER, LIBS_FOLDER
 from envcheck.core.plan import DOCKER_PATH, Launch
+from envcheck.core.redaction import Redactor
 from envcheck.core.tree import Tree
 
 HOME = "/tmp/home"  # stands for the caller's, which is never the image's
@@ -73,7 +73,7 @@ def read_exports(scripts: Mapping[str, str], tree: Tree | None = None) -> Export
             folders = shell.variables["PATH"].split(":") if shell.variables.get("PATH") else []
             shell.export("PATH", ":".join(folders + [f for f in DOCKER_PATH.split(":") if f not in folders]))
     env = {name: value for name, value in shell.variables.items() if name in shell.exported}
-    code = tuple(redact(line, env)[:300] for line in shell.code[:MAX_SHOWN])
+    code = tuple(Redactor(env).command(line)[:300] for line in shell.code[:MAX_SHOWN])
     settled = None if shell.settled is None else frozenset(shell.settled)
     return Exports({"PATH": DOCKER_PATH, **env}, code, frozenset(shell.guessed), settled)
 
@@ -102,7 +102,7 @@ class _Shell:
             try:
                 self._plain(statement)
             except (_NotPlain, RecursionError):
-                self.code.append(f"{path}: {' '.join(redact_words(statement.words))}".replace(LITERAL_DOLLAR, "$"))
+                self.code.append(f"{path}: {' '.join(Redactor().words(statement.words))}".replace(LITERAL_DOLLAR, "$"))
                 self._doubt(statement.words)
                 self._guess(statement)
 

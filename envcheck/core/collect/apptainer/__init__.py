@@ -6,7 +6,6 @@ import contextlib
 from typing import Iterator
 
 from envcheck.core.collect.activation.exports import Exports, read_exports
-from envcheck.core.collect.activation.secrets import DECISIVE, redact
 from envcheck.core.collect.apptainer.access import Access
 from envcheck.core.collect.apptainer.startup import lost_files, packages_in, plain_python, skipped_scripts
 from envcheck.core.collect.environment import kept_variables
@@ -14,6 +13,7 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.sys_path import has_user_site
 from envcheck.core.facts.apptainer import Apptainer, Environment
 from envcheck.core.plan import Plan
+from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
 from envcheck.core.tree import Unreadable
 
 
@@ -44,12 +44,14 @@ def _environment(scene: Scene) -> Environment | None:
     exports = read_exports(scripts.texts)
     guessed = () if scripts.applied else _guessed(exports, scene.survey.plan)
     rivals = tuple(_rival_sites(scene))[:5] if guessed else ()
-    return Environment(scripts.applied, exports.code, redact(scripts.failure, launch.env), guessed, rivals)
+    failure = Redactor(launch.env).command(scripts.failure)
+    return Environment(scripts.applied, exports.code, failure, guessed, rivals)
 
 
 def _guessed(exports: Exports, plan: Plan) -> tuple[str, ...]:
     """Code that may set anything is taken to set the search paths, the modules and what the matrix asks about."""
-    watched = {*DECISIVE, "LOADEDMODULES", *plan.variables, *kept_variables(dict.fromkeys(exports.guessed, ""), ())}
+    kept = kept_variables(dict.fromkeys(exports.guessed, ""), ())
+    watched = {*SEARCH_VARIABLES, "LOADEDMODULES", *plan.variables, *kept}
     return tuple(sorted(name for name in watched if not exports.is_known(name) and name not in plan.env))
 
 

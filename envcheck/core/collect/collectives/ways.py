@@ -8,10 +8,10 @@ from typing import Iterator
 
 from envcheck.core.collect.collectives import mpi
 from envcheck.core.collect.collectives.running import Job
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run, Way
 from envcheck.core.facts.mpi import Mpi
+from envcheck.core.redaction import Redactor
 
 
 def find(scene: Scene, jobs: list[Job], runs: list[Run]) -> tuple[Way, ...]:
@@ -40,5 +40,5 @@ def _without_a_launcher(scene: Scene, runs: list[Run]) -> Iterator[Way]:
 
 def _way(scene: Scene, run: Run, task: dict[str, object]) -> Way:
     python = scene.site.python.path if scene.site and run.kind in ("torch", "horovod") else sys.executable
-    request = scrub(json.dumps(task), scene.survey.env)
+    request = Redactor(scene.survey.env).value(json.dumps(task))
     return Way(run.kind, run.variant, run.entries, run.library, run.launcher, python, request)

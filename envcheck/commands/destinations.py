@@ -1,0 +1,84 @@
+"""Finds the outputs that a command line names, even if the rest of it is wrong."""
+
+import argparse
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from envcheck.outputs import Kind, Output, OutputSet
+
+# By their option, with their name in a --report-dir
+REPORTS = {
+    "--json": (Kind.REPORT, "report.json"),
+    "--junit": (Kind.JUNIT, "junit.xml"),
+    "--markdown": (Kind.MARKDOWN, "report.md"),
+    "--html": (Kind.HTML, "report.html"),
+}
+_OTHER_COMMANDS = {
+    "inspect": {"--json": Kind.FACTS},
+    "init": {"--json": Kind.REPORT},
+    "diff": {"--json": Kind.DIFFERENCE},
+    "bundle": {"--output": Kind.BUNDLE},
+    "matrix": {},
+    "schema": {},
+    "explain": {},
+}
+
+
+def find_outputs(words: Sequence[str]) -> OutputSet:
+    """Return the outputs of a command line. A command that is misspelt is taken for `push`, which has the most."""
+    command = words[0] if words else ""
+    gate = {**{option: kind for option, (kind, _) in REPORTS.items()}, "--digest-file": Kind.DIGEST}
+    kinds = _OTHER_COMMANDS.get(command, gate)
+    named, other_words = _pick_options(words, [*kinds, "--report-dir"])
+
+    outputs = [Output(option, path, kind) for option, kind in kinds.items() for path in named[option]]
+    displaced = []
+    if kinds is gate:
+        for directory, (option, (kind, name)) in itertools.product(named["--report-dir"], REPORTS.items()):
+            output = Output("--report-dir", directory / name, kind)
+            if named[option]:
+                displaced.append(output)
+            else:
+                outputs.append(output)
+
+    values = [re.sub(r"^--[\w-]+=", "", word) for word in other_words]
+    return OutputSet(outputs=outputs, inputs=[*values, *_find_swallowed_targets(words)], displaced=displaced)
+
+
+def _pick_options(words: Sequence[str], options: Sequence[str]) -> tuple[dict[str, list[Path]], list[str]]:
+    """Return the paths that each of these options names, and all other words."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for option in options:
+        spellings = [option, "-o"] if option == "--output" else [option]
+        parser.add_argument(*spellings, dest=option, action="append", nargs="?", default=[])
+
+    end = words.index("--") if "--" in words else len(words)
+    arguments, other_words = parser.parse_known_args(words[:end])
+
+    named = {}
+    for option, names in vars(arguments).items():
+        named[option] = [Path(name) for name in dict.fromkeys(names) if name is not None]
+    return named, [*other_words, *words[end:]]
+
+
+def _find_swallowed_targets(words: Sequence[str]) -> Iterator[str]:
+    """Yield the first file of `--json n*.json`, which the shell has made the option's value.
+
+    It may be an earlier report, but not one of this command: a report on saved facts says where they came from.
+    """
+    for option, first, second in zip(words, words[1:], words[2:], strict=False):
+        are_siblings = Path(first).parent == Path(second).parent and Path(first).suffix == Path(second).suffix
+        are_files = os.path.isfile(first) and os.path.isfile(second)
+        if option == "--json" and are_siblings and are_files and _holds_first_hand_facts(first):
+            yield first
+
+
+def _holds_first_hand_facts(name: str) -> bool:
+    try:
+        with open(name, "rb") as file:
+            return any(line.startswith(b'   "origin": null') for line in iter(lambda: file.readline(4096), b""))
+    except OSError:
+        return False

@@ -1,0 +1,39 @@
+"""The parser of the command line, which drops nothing that was typed and quotes no secret."""
+
+import argparse
+from typing import Any, NoReturn
+
+from envcheck.core.redaction import Redactor
+
+
+class _StoreOnce(argparse.Action):
+    """argparse by itself keeps the last of two values, and says nothing."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._was_given = False
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        if self._was_given and getattr(namespace, self.dest) != values:
+            raise argparse.ArgumentError(self, "it is given twice, and takes one value")
+
+        self._was_given = True
+        setattr(namespace, self.dest, values)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.register("action", None, _StoreOnce)
+        self._redactor = Redactor()
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._redactor.add_command_line(args)
+        return super().parse_known_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        from envcheck.report.text import printable_error
+
+        super().error(printable_error(message, self._redactor))

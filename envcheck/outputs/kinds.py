@@ -1,0 +1,59 @@
+"""The kinds of file that envcheck writes, and how an earlier one is told from a file that is the user's."""
+
+import re
+import zipfile
+from enum import Enum
+from pathlib import Path
+
+_ENDS = 4096  # bytes that are read at each end of a file
+
+
+class Kind(Enum):
+    REPORT = "a JSON report"
+    FACTS = "a file of saved facts"
+    DIFFERENCE = "a JSON diff"
+    JUNIT = "a JUnit report"
+    MARKDOWN = "a Markdown report"
+    HTML = "an HTML report"
+    DIGEST = "a digest file"
+    BUNDLE = "a bundle"
+
+
+_JSON = r'\s*\{\s*"schema":\s*\d+,\s*'
+_VERDICT = r'"verdict":\s*"\w+",\s*'
+# How every release starts and ends each kind. A report that somebody has added to is theirs.
+_STARTS_AND_ENDS = {
+    Kind.REPORT: (_JSON + _VERDICT + r'"strict":\s*\w+,\s*"findings":', r"\]\s*\}"),
+    Kind.FACTS: (_JSON + r'"targets":\s*\[\s*\{\s*"name":.*?"tier":', r"\]\s*\}"),
+    Kind.DIFFERENCE: (_JSON + _VERDICT + '"before":', r"\]\s*\}"),
+    Kind.JUNIT: (r'<\?xml[^>]*>\s*<testsuites name="envcheck"', "</testsuites>"),
+    Kind.MARKDOWN: (r"## \S+ envcheck: [A-Z]+", r"<sub>envcheck \S+</sub>"),
+    Kind.HTML: (r"\s*<!doctype html>.*?<title>[A-Z]+ [^<]*(?: · envcheck</title>|\Z)", "</html>"),
+    Kind.DIGEST: (r"\S+@sha\d+:[0-9a-f]{64,}\s*\Z", ""),
+}
+_BUNDLE_MEMBERS = {"__main__.py", "matrix.json", "envcheck/core/agent.py"}
+
+
+def holds_only(path: Path, kind: Kind) -> bool:
+    """Return whether a file holds nothing but an output of this kind. An empty file does."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(_ENDS).decode("utf-8", "replace")
+        file.seek(max(0, size - _ENDS))
+        end = file.read(_ENDS).decode("utf-8", "replace")
+
+    if size <= _ENDS and not start.strip():
+        return True
+    if kind is Kind.BUNDLE:
+        return _is_bundle(path)
+
+    start_pattern, end_pattern = _STARTS_AND_ENDS[kind]
+    return bool(re.match(start_pattern, start, re.DOTALL) and re.search(rf"{end_pattern}\s*\Z", end))
+
+
+def _is_bundle(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _BUNDLE_MEMBERS.issubset(archive.namelist())
+    except zipfile.BadZipFile:
+        return False

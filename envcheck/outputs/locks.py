@@ -1,0 +1,46 @@
+"""Lets one run at a time change the outputs in a directory."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+# A file, because NFS cannot lock a directory, and a script may hold the directory's own lock around envcheck.
+_NAME = ".envcheck-lock"
+
+
+@contextlib.contextmanager
+def locked(directories: Collection[Path]) -> Iterator[None]:
+    """Hold the lock of each directory. Every run takes them in the same order, which rules out a deadlock."""
+    with contextlib.ExitStack() as stack:
+        for directory in sorted(directories):
+            # A directory that is absent or read-only is reported by whatever writes to it. Lustre may have no locks.
+            with contextlib.suppress(OSError):
+                _acquire(directory / _NAME, stack)
+        yield
+
+
+def _acquire(path: Path, stack: contextlib.ExitStack) -> None:
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        stack.callback(_release, path, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+        # The run that held it has removed the file, and a third may have made a new one.
+        if _is_at(path, descriptor):
+            return
+
+
+def _release(path: Path, descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        if _is_at(path, descriptor):
+            path.unlink()
+    os.close(descriptor)
+
+
+def _is_at(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,38 @@
+"""How pytest's run ended, as the child tells it to the command."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from enum import Enum
+
+
+class Ending(str, Enum):
+    PASSED = "passed"
+    FAILED = "failed"  # an item failed
+    BROKEN = "broken"  # the tests that were named did not all run
+    REFUSED = "refused"  # the arguments are wrong
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class TestRun:
+    ending: Ending
+    problem: str = ""  # why it is broken
+    junit: str | None = None  # as pytest wrote it
+
+    @property
+    def passed(self) -> bool:
+        return self.ending is Ending.PASSED
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> TestRun | None:
+        """Return the result, or None if the child did not get to write one."""
+        try:
+            fields = json.loads(text)
+            return cls(ending=Ending(fields["ending"]), problem=fields["problem"], junit=fields["junit"])
+        except (ValueError, KeyError):
+            return None
