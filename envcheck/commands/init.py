@@ -43,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> int:
             raise TargetError(found.message)
     if arguments.json:
         arguments.outputs.write({Kind.REPORT: secrets.render_json(report.to_json())})
-    streams.print_document(as_toml(draft, report.targets[0].name, options, arguments.redactor))
+    streams.print_document(as_toml(draft, report.targets[0].name, options))
     _tell(report, printable(report.targets[0].name), arguments.quiet)
     return report.exit_status
 

@@ -23,7 +23,9 @@ _HEADINGS = {
 _EXAMPLE_HOSTS = {"cuda": 'h100 = { gpu = "H100", driver = "580.65.06" }', "rocm": 'mi300x = { gpu = "MI300X" }'}
 
 
-def as_toml(draft: Draft, name: str, options: Options, redactor: Redactor) -> str:
+def as_toml(draft: Draft, name: str, options: Options) -> str:
+    redactor = Redactor(options.env)
+
     def comment(text: str) -> str:
         shown = printable(redactor.text(text))
         return f"# {shown[:_LONGEST_COMMENT]}{'...' * (len(shown) > _LONGEST_COMMENT)}".rstrip()

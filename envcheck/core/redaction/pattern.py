@@ -14,26 +14,32 @@ _HARMLESS = r"""["']?(?:(?i:yes|no|true|false|none|null)|[01]|\.\.\.|\*|\$\{?[A-
 class Pattern(NamedTuple):
     """Compiling every expression would take longer than judging a small target, so each waits for its hint."""
 
-    hint: str  # a short expression that every text with such a secret matches, whatever its case
+    hint: str  # a short expression that every text with such a secret matches, once it is in lower case
     expression: str  # marks the secret with the group `secret`
-    accepts_name: Callable[[str], bool] | None = None  # judges the group `name`
+    accepts_name: Callable[[str], bool] | None = None  # judges the group `name`, which comes before the secret
 
     def find_spans(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield where each secret starts and ends."""
-        if not re.search(self.hint, text, re.IGNORECASE):
-            return
-
-        expression = re.compile(self.expression)
-        match = expression.search(text)
-        while match:
-            if self.accepts_name and not self.accepts_name(match.group("name")):
-                # Its value may hold a setting of its own, as in --env=TOKEN=value.
-                match = expression.search(text, match.end("name"))
-                continue
-
+        for match in self._find_matches(text):
             if not re.fullmatch(_HARMLESS, match.group("secret")):
                 yield match.span("secret")
-            match = expression.search(text, match.end("secret"))
+
+    def _find_matches(self, text: str) -> Iterator[re.Match[str]]:
+        if self.accepts_name is None:
+            yield from re.finditer(self.expression, text)
+            return
+
+        # The value of another name is not read. It may be long, and may hold a setting, as in --env=TOKEN=value.
+        up_to_the_secret = re.compile(self.expression.partition("(?P<secret>")[0])
+        start = up_to_the_secret.search(text)
+        while start:
+            position = start.end("name")
+            if self.accepts_name(start.group("name")):
+                match = re.compile(self.expression).match(text, start.start())
+                if match:
+                    yield match
+                    position = match.end("secret")
+            start = up_to_the_secret.search(text, position)
 
 
 class PatternSet:
@@ -59,6 +65,9 @@ class PatternSet:
         return "".join(pieces) + text[position:]
 
     def _find_spans(self, text: str) -> list[tuple[int, int]]:
-        if not re.search(self._any_hint, text, re.IGNORECASE):
+        lowered = text.lower()
+        if not re.search(self._any_hint, lowered):
             return []
-        return sorted(span for pattern in self._patterns for span in pattern.find_spans(text))
+
+        likely = [pattern for pattern in self._patterns if re.search(pattern.hint, lowered)]
+        return sorted(span for pattern in likely for span in pattern.find_spans(text))

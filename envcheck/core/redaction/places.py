@@ -19,7 +19,7 @@ _VALUE = rf"(?P<secret>{_WHOLE_WORD}|[$b]?{_QUOTED}(?:{_QUOTED}|\\.|\w)*|{_UNQUO
 
 _GAP = r"(?:[ \t\x1f]|\\\r?\n){1,100}"  # between two words of one command
 _LIST_GAP = rf"""(?:{_GAP}|["'], ?)"""  # the same, or between the items of a list such as ["--token", "..."]
-_ARGUMENTS = r"(?:[^;&|\n]|(?<=\\)\n|&(?![&\s])){0,1000}?"
+_ARGUMENTS = r"(?:[^;&|\n]|(?<=\\)\n|&(?![&\s])){0,500}?"
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
 _IS_RANDOM = r"(?=[\w+/=.~-]{0,200}\d)(?=[\w+/=.~-]{0,200}[A-Za-z])(?![/-]|v?\d+\.\d|[\w+-]{1,80}\.so\b)(?=\S{6})"
 _IS_LONG_WORD = r"(?=[\w-]{16,200}(?![^\s\"';]))"
@@ -47,23 +47,23 @@ def _loose_setting(expression: str) -> Pattern:
 
 def _option(program: str, options: str) -> Pattern:
     """Return the pattern for the value of an option that is secret only for this program."""
-    program = rf"""\b(?:{program})(?=[\s"'])"""
+    start = rf"""\b(?:{program})(?=[\s"'])"""
     option = rf"""(?<=[\s"'])(?:{options})(?:{_LIST_GAP}|=)?(?![-\s])"""
-    return Pattern(program, program + _ARGUMENTS + option + _VALUE)
+    return Pattern(program, start + _ARGUMENTS + option + _VALUE)
 
 
 def _argument(command: str, *, skipped: int) -> Pattern:
     """Return the pattern for the word after a command and `skipped` other words. Options do not count."""
-    command = rf"\b(?:{command})".replace(" ", _GAP)
+    command = command.replace(" ", _GAP)
     options = rf"(?:{_GAP}-\S{{1,200}}(?:{_GAP}https?://\S{{1,200}})?){{0,8}}"
     others = rf"(?:{options}{_GAP}[^\s;&|-]\S{{0,200}}){{{skipped}}}"
-    return Pattern(command, rf"{command}{others}{options}{_GAP}(?![-&|<>]|https?:){_VALUE}")
+    return Pattern(command, rf"\b(?:{command}){others}{options}{_GAP}(?![-&|<>]|https?:){_VALUE}")
 
 
 SETTINGS = (
     # NAME=value, also as a whole word or inside quotes, where the value may have blanks
     _setting(rf"{_NAME}=(?!=){_VALUE}"),
-    _setting(rf"(?:(?<=\x1f)|(?<==)){_NAME}=(?P<secret>[^\x1f]+)(?=\x1f)"),
+    _setting(rf"(?<=\x1f)(?:-[\w-]{{1,40}}=){{0,2}}{_NAME}=(?P<secret>[^\x1f]+)"),
     _setting(rf"""(?<!\S)(?P<quote>["']){_NAME}=(?P<secret>[^"'\n\x1f]{{1,4000}})(?P=quote)"""),
     # "name": "value", and environ["NAME"] = "value"
     _setting(rf"""{_NAME}\\?["']\]?\s?[:=]\s?(?=\\?b?["']){_VALUE}"""),
@@ -104,13 +104,13 @@ LOGINS = (
     _option("openssl", r"-(?:k|pass(?:in|out)?)(?=\s)"),
     _argument("(?:wandb|vault|swanlab|comet) login|ngrok (?:config add-)?authtoken", skipped=0),
     _argument(r"config http-basic\.[\w-]{1,80}", skipped=1),
-    _argument(r"htpasswd -[a-zA-Z]{0,5}b[a-zA-Z]{0,5}", skipped=2),
+    _argument(r"htpasswd -\w{0,5}b\w{0,5}", skipped=2),
     _argument("mc (?:alias set|config host add)", skipped=3),
     # Any other tool's `login KEY`, and Python's login("KEY")
     Pattern("login", rf"\blogin(?:{_GAP}--[\w-]{{1,40}}){{0,8}}{_GAP}{_IS_LONG_WORD}{_IS_RANDOM}{_VALUE}"),
     Pattern("login", rf"""\blogin\((?=["']){_VALUE}"""),
     # A secret on standard input
-    Pattern(_ECHO, rf"{_ECHO}(?P<secret>[^;&|\n]{{1,1000}}?)\s?\|(?!\|){_ARGUMENTS}{_READS_A_SECRET}"),
+    Pattern("echo|printf", rf"{_ECHO}(?P<secret>[^;&|\n]{{1,1000}}?)\s?\|(?!\|){_ARGUMENTS}{_READS_A_SECRET}"),
     Pattern("<<<", rf"{_READS_A_SECRET}{_ARGUMENTS}<<<\s?{_VALUE}"),
     # An entry of .netrc, and user:password@host with no scheme
     Pattern("password", rf"\blogin\s\S{{1,200}}(?:\s|\\n){{1,9}}password\s{_VALUE}"),
@@ -127,7 +127,7 @@ ONLY_IN_COMMANDS = (
     Pattern("=", r"(?<=\x1f)(?P<name>[\w-]{1,80})=(?P<secret>[^\x1f]+)", accepts_name=_is_no_search_variable),
     Pattern("=", rf"(?<![\w-])(?P<name>[\w-]{{1,80}})=(?!{_IS_VERSION}){_VALUE}", accepts_name=_is_no_search_variable),
     # What is echoed into a file
-    Pattern(_ECHO, rf"{_ECHO}(?P<secret>[^;&|>]{{1,4000}}?)\s?(?:>(?!&)|\|\s?(?:sudo )?(?:base64|tee)\b)"),
+    Pattern("echo|printf", rf"{_ECHO}(?P<secret>[^;&|>]{{1,4000}}?)\s?(?:>(?!&)|\|\s?(?:sudo )?(?:base64|tee)\b)"),
     # A long word of capitals, small letters and digits
     Pattern(
         "[a-z0-9+]{20}",

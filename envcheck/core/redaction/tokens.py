@@ -43,8 +43,8 @@ _URL_PATH = (
 )
 
 TOKENS = (
-    Pattern(f"{_PREFIXES}|{_SHORT_PREFIXES}|A[KS]IA|eyJ", _TOKEN),
-    Pattern("PRIVATE KEY", _PRIVATE_KEY),
+    Pattern(f"{_PREFIXES}|{_SHORT_PREFIXES}|A[KS]IA|eyJ".lower(), _TOKEN),
+    Pattern("private key", _PRIVATE_KEY),
     Pattern("://", URL_LOGIN),
     Pattern("://", _URL_PARAMETER),
     Pattern("://", _URL_PATH),
