@@ -130,7 +130,8 @@ def test_tier_gpu_without_a_gpu_fails_and_says_why(root):
 def test_text_from_the_target_stays_text(root, tmp_path):
     name = "lib\x1b[2J[bold]<a>&\n\udcff.so"
     root.link(f"/usr/lib/{name}", "gone")
-    done = envcheck("validate", root.folder, "--report-dir", tmp_path, "--strict")
+    (tmp_path / "m.toml").write_text('schema = 1\nimports = ["json"]')
+    done = envcheck("validate", root.folder, "--matrix", tmp_path / "m.toml", "--report-dir", tmp_path, "--strict")
     escaped = r"lib\x1b[2J[bold]<a>&\n\udcff.so"
     assert escaped in done.stdout
     assert escaped in next(ElementTree.parse(tmp_path / "junit.xml").iter("failure")).text

@@ -32,7 +32,7 @@ def test_a_target_of_one_platform_takes_only_its_own(targets, capsys, kind):
         assert f"--platform {platform} cannot apply: it is linux/amd64" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("command", ["validate"])
+@pytest.mark.parametrize("command", ["validate", "diff"])
 def test_a_platform_may_be_meant_for_one_target_of_several(targets, command):
     assert main([command, targets["root"], targets["arm"], "--platform=linux/arm64"]) == 0
     assert main([command, targets["root"], targets["facts"], "--platform=linux/arm64"]) == 3

@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     names, options = [arguments.before, arguments.after], options_of(arguments)
+    options = replace(options, beside=names)  # an option may be meant for the other side
     matrix = options.load_matrix()
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:

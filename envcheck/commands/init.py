@@ -40,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
     report = secrets.redact_report(draft.report, arguments.redactor)
     for found in report.findings:
         if found.rule == run.TARGET_ERROR:
-            raise TargetError(found.message)
+            raise TargetError(f"{found.message} {found.fix}".strip())
     if arguments.json:
         arguments.outputs.write({Kind.REPORT: secrets.render_json(report.to_json())})
     streams.print_document(as_toml(draft, report.targets[0].name, options))
@@ -55,5 +55,5 @@ def _tell(report: Report, name: str, quiet: bool) -> None:
         message = "itself fails, as shown above, so it fails this matrix too. Mend it, and run `envcheck init` again."
         print(f"envcheck: {name} {message}", file=sys.stderr)
     elif not quiet:
-        warned = f", with {count(doubts, 'warning')} that `envcheck validate` shows" if doubts else ""
+        warned = f", with {count(doubts, 'finding')} that --strict would fail on" if doubts else ""
         print(f"envcheck: {name} passes this matrix{warned}.", file=sys.stderr)

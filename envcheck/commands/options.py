@@ -33,7 +33,7 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
         dest="engine_options",
         type=_engine_option,
         metavar="OPTION",
-        help="for an image's container, such as --engine-option=--gpus=device=0",
+        help="for the engine, Apptainer, ssh or Slurm, such as --engine-option=--gpus=device=0",
     )
     parser.add_argument("--platform", help="of a multi-platform image, such as linux/arm64")
     parser.add_argument(
