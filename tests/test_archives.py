@@ -41,6 +41,7 @@ HOSTS = ["gpu=H100,driver=550.54.15", "gpu=B200,driver=570.86.10"]
 SMALL = ["./lib", "./lib64", "./usr/lib64", "./usr/bin/python3", "./usr/bin/python3.11", "./usr/lib/python3.11/os.py"]
 SMALL += [
     "./usr/lib/python3.11/site.py",
+    "./usr/lib/python3.11/encodings/*.py",
     "./etc/os-release",
     "./usr/lib/os-release",
     "./etc/ld.so.conf*",

@@ -117,7 +117,7 @@ def start(images, image):
 
 
 def test_horovod_across_containers(start, tmp_path):
-    result = Lab(tmp_path).validate(start("w1"), start("w2"), "--timeout=300", matrix=HOROVOD)
+    result = Lab(tmp_path).validate(start("w1"), start("w2"), "--timeout=300", "--env=PRIVATE=value", matrix=HOROVOD)
     result.has("pass", "job-allreduce", "horovod.torch under horovodrun", "on w1, sum 3", "on w2, sum 3")
     result.has("pass", "job-builds", "Horovod 0.28.1")
     result.has("pass", "job-ssh")
