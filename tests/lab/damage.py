@@ -48,7 +48,7 @@ def furnish(root):
     """Debian's own files are thinned out, so that a run is quick."""
     for folder in ("/usr/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib/python3.11", "/usr/share", "/var/lib/dpkg/info"):
         for path in root.at(folder).iterdir():
-            if not path.name.startswith((*_KEPT, "x86_64", "python3", "os", "site.py")):
+            if not path.name.startswith((*_KEPT, "x86_64", "python3", "os", "site.py", "encodings")):
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
     root.write("/var/lib/dpkg/status", "Package: libc6\nVersion: 2.36-9\n")
     stacks.torch(root)

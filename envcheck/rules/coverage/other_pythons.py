@@ -67,7 +67,7 @@ def _judge_imports(case: Case, other: OtherPython) -> Iterator[Finding]:
             outcome=Outcome.FAIL,
             message=f"With {other.path}: {failure.message}",
             evidence=(*failure.evidence, line("rule", failure.rule)),
-            fix=f"{failure.fix}\nIf the job never runs that Python, name the job's with --python.",
+            fix=f"{failure.fix} If the job never runs that Python, name the job's with --python.",
             subjects=failure.subjects or [subject],
         )
 
