@@ -148,6 +148,7 @@ def test_a_gpu_host_is_no_place_for_a_cpu_build(root):
     on(root, "gpu=H100").has("unknown", "nothing-checked", "GPU code", "nothing that uses CUDA")
     root.write("/opt/job/lib/python3.9/site-packages/torch/__init__.py")
     assert on(root, "gpu=H100").has("unknown", "host-accelerator", "cuda").blocks()
+    root.at("/opt/job/lib/python3.9/site-packages/torch/__init__.py").unlink()
     stacks.torch(root, cuda=None)
     on(root, "gpu=H100").only("fail", "host-accelerator", "cuda", "CPU only")
 

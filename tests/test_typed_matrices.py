@@ -170,7 +170,6 @@ REFERENCE = '[[reference]]\nfigure = "gpu-memory"\nvalue = 80\n%s\n'
         ('vendor.gpus.NVIDIA.arch = "sm_90"', "expected the name of a model"),
         (CHECK % "false" + CHECK % "true", "rows 1 and 2 have the same name"),
         (REFERENCE % 'below = "1%"' + REFERENCE % 'above = "1%"', "rows 1 and 2 have the same figure and host"),
-        (REFERENCE % 'below = "9%"\nabove = "9%"\ntolerance = "1%"', "tolerance: has no effect"),
     ],
 )
 def test_no_part_of_a_matrix_is_dropped(tmp_path, text, words):

@@ -42,8 +42,6 @@ def read_reference(value: object, place: Place) -> Reference:
     sides = {side: key for side in ("below", "above") for key in ("tolerance", side) if key in table}
     if not sides:
         raise place.error('no tolerance; add below = "10%", above, or tolerance for both')
-    if "tolerance" in table and "tolerance" not in sides.values():
-        raise place.at("tolerance").error("has no effect beside both below and above; remove it")
     expected = _number(table["value"], place.at("value"))
     slack = {side: _slack(table[key], expected, place.at(key)) for side, key in sides.items()}
     return Reference(

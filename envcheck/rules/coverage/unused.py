@@ -23,6 +23,9 @@ MATRIX_UNUSED = describe(
     """,
 )
 
+# These judge the accelerator even where no framework or CUDA runtime shows it.
+_ACCELERATOR_RULES = ("gpu-support", "gpu-driver", "mpi-gpu-aware", "hwloc-gpu")
+
 
 def report_unused_keys(case: Case, findings: Sequence[Finding]) -> Iterator[Finding]:
     """Yield a finding for each key that had no effect on one target, given what the other rules found."""
@@ -42,7 +45,7 @@ def _was_accelerator_judged(case: Case, stack: str, findings: Sequence[Finding])
     if stack in stacks_used(case) or case.hosts(stack):
         return True
 
-    has_verdict = any(found.rule in ("gpu-support", "gpu-driver") for found in findings)
+    has_verdict = any(found.rule in _ACCELERATOR_RULES for found in findings)
     return has_verdict or any(fails_the_run(found, case.matrix.waive) for found in findings)
 
 
