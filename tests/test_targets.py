@@ -148,3 +148,11 @@ def test_a_folder_cannot_run_without_bubblewrap(root, monkeypatch):
     monkeypatch.setenv("PATH", "/no/such")
     with pytest.raises(TargetError, match="Install bubblewrap"):
         open_target(str(root)).gather(Plan("exec"))
+
+
+def test_a_target_knows_the_jobs_secrets_once_a_command_has_run(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hush-hush-1234")
+    node = open_target(None)
+    node.run(["true"], env={"API_KEY": "hush-hush-5678", "PLAIN": "no-secret-1234"})
+    assert {"hush-hush-1234", "hush-hush-5678"} <= set(node.secrets)
+    assert "no-secret-1234" not in node.secrets

@@ -25,6 +25,7 @@ from envcheck.core.privileges import may_gain_privileges
 from envcheck.core.probes.child import end_all, run_child
 from envcheck.core.probes.leftovers import Descendants
 from envcheck.core.records import decode, encode
+from envcheck.core.redaction import Redactor
 from envcheck.core.tree import FolderTree
 
 MAX_OUTPUT = 64 << 20
@@ -48,6 +49,7 @@ class Output:
     status: int | None  # None if it ran out of time
     stdout: str
     stderr: str
+    secrets: tuple[str, ...] = ()  # the secret values among the job's variables, for the host to hide
 
 
 class NeedsPrivileges(Exception):
@@ -138,7 +140,8 @@ def _run(request: Request, launch: Launch) -> Output:
     except OSError as error:  # the statuses are a shell's
         return Output(127 if isinstance(error, FileNotFoundError) else 126, "", f"{error}\n")
     stdout, stderr = (data.decode("utf-8", "replace") for data in (ended.stdout, ended.stderr))
-    return Output(None if ended.timed_out else ended.status, stdout, stderr)
+    status = None if ended.timed_out else ended.status
+    return Output(status, stdout, stderr, secrets=tuple(Redactor(launch.env).secrets))
 
 
 _stopping = threading.Event()

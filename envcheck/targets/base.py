@@ -25,6 +25,7 @@ class Target(ABC):
     digest: str | None = None  # of the image's manifest or index, as a registry names it; known after `gather`
     default_tier: str = "exec"
     weight = 1.0  # how many cores of this machine gathering it keeps busy
+    secrets: Sequence[str] = ()  # the job's secret values, known once a command has run
 
     @contextlib.contextmanager
     def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from envcheck.core.agent import Output
 from envcheck.core.collect.activation import as_job, failed_entrypoint
-from envcheck.core.collect.environment import scrub
 from envcheck.core.facts import EntryPoint, Facts, Probe
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes.child import Ended
 from envcheck.core.probes.protocol import ending, killed_by
+from envcheck.core.redaction import redact
 from envcheck.core.tree import Tree
 
 MAX_STDERR = 4000
@@ -81,7 +81,7 @@ def _as_probe(output: Output, launch: Launch, plan: Plan) -> Probe:
     signal_number = killed_by(output.status)
     status = -signal_number if signal_number else output.status
     result, error = ending(status, plan.timeout)
-    return Probe(result=result, error=error, stderr=scrub(output.stderr, launch.env)[-MAX_STDERR:])
+    return Probe(result=result, error=error, stderr=redact(output.stderr, launch.env)[-MAX_STDERR:])
 
 
 def _with_failed_start(facts: Facts, python: str, probe: Probe) -> Facts:

@@ -21,6 +21,7 @@ from envcheck.core.collect.activation import as_job
 from envcheck.core.facts import Facts, Fallback
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.records import decode
+from envcheck.core.redaction import Redactor
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError
 from envcheck.targets.base import Target, silent
@@ -120,6 +121,8 @@ class PrefixTarget(Target):
                 output = self._run_bare(argv, plan, input)
         except CannotRun as reason:
             raise TargetError(f"nothing can be run there: {reason}") from None
+
+        self.secrets = output.secrets or Redactor(self._launch.env).secrets
         if output.status is None:
             raise subprocess.TimeoutExpired(argv, plan.timeout, output.stdout, output.stderr)
         return subprocess.CompletedProcess(argv, output.status, output.stdout, output.stderr)
@@ -219,4 +222,6 @@ def output_of(command: Command, input: str, timeout: float) -> Output:
             status, streams = None, (expired.stdout or b"", expired.stderr or b"")
         else:
             status = process.returncode
-    return Output(status, *(data.decode("utf-8", "replace") for data in streams))
+
+    stdout, stderr = (data.decode("utf-8", "replace") for data in streams)
+    return Output(status, stdout, stderr)

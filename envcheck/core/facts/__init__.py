@@ -26,6 +26,7 @@ from envcheck.core.facts.python import Build, Clobber, Distribution, OtherPython
 from envcheck.core.facts.rdma import Rdma
 from envcheck.core.facts.rocm import Rocm
 from envcheck.core.facts.tools import Tools
+from envcheck.core.redaction.names import HIDDEN
 
 __all__ = [
     "HIDDEN",
@@ -53,7 +54,6 @@ __all__ = [
 ]
 
 SCHEMA = 1
-HIDDEN = "<hidden>"  # stands for the value of a variable that looks secret
 
 
 @dataclass(frozen=True)
