@@ -128,7 +128,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
     layout = argparse.RawDescriptionHelpFormatter
     about = "Tells whether a GPU image or node will run your job."
-    parser = Parser(prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout)
+    parser: argparse.ArgumentParser = Parser(prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout)
     parser.add_argument("--version", action="version", version=f"envcheck {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -140,7 +140,6 @@ def _parse(words: list[str]) -> argparse.Namespace:
             command.set_defaults(execute=module.execute)
             module.configure(command)
     # argparse takes no positional argument once an option has come between two of them.
-    arguments: argparse.Namespace
     arguments, rest = parser.parse_known_args(words)
     if rest and ("targets" not in arguments or any(word.startswith("-") for word in rest)):
         commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(rest)}")

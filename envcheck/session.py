@@ -132,7 +132,10 @@ class Checks:
 
         def run(argv: list[str], *, env: dict[str, str] | None = None, **rest: Any) -> CompletedProcess[str]:
             self._redactor.add_variables((env or {}).items())
-            done = target.run(argv, env={**self._options.env, **(env or {})}, **rest)
+            try:
+                done = target.run(argv, env={**self._options.env, **(env or {})}, **rest)
+            finally:
+                self._redactor.add_spellings(target.secrets)
 
             # The test gets the output as it is. If it fails, pytest shows any piece of it.
             self._redactor.add_settings_in(done.stdout)

@@ -162,6 +162,18 @@ def test_a_failing_test_shows_no_secret_and_no_workflow_command(route, root):
     assert not [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
 
 
+def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(images, tmp_path, capsys):
+    image = images.derive("bookworm", tmp_path / "t", env={"DB_PASSWORD": "swordfish"})
+    test = "def test_a(envcheck_run):\n    assert envcheck_run(['printenv', 'DB_PASSWORD']).stdout == 'other'\n"
+    Path("t/test_a.py").write_text(test)
+
+    assert main(["validate", image, "--tier=static", "--junit=j.xml", "--", "t"]) == 1
+
+    output = capsys.readouterr().out + Path("j.xml").read_text()
+    assert "<hidden>" in output
+    assert "swordfish" not in output
+
+
 def test_junit_has_only_what_the_schema_of_jenkins_allows():
     Path("t/test_a.py").write_text("def test_a(record_property):\n    record_property('speed', 3)\n")
     assert main(["validate", "tiny", *FAILING, "--report-dir=out", "--", "t"]) == 1

@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
         self.register("action", None, _StoreOnce)
         self._redactor = Redactor()
 
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         self._redactor.add_command_line(args)
         return super().parse_known_args(args, namespace)
 
