@@ -54,6 +54,7 @@ def test_a_hook_that_cannot_be_followed_makes_absence_unknown(root, source):
 @pytest.mark.parametrize(
     ("env", "outcome"), [({"PYTHONSAFEPATH": "0"}, "fail"), ({"PYTHONSAFEPATH": "1", "PYTHONPATH": "/opt:"}, "pass")]
 )
+@pytest.mark.parametrize("tier", ["static", pytest.param("exec", marks=pytest.mark.integration)])
 def test_the_working_directory_under_pythonsafepath(root, tier, env, outcome):
     root.write("/trainer.py")
     root.env.update(env)
@@ -96,6 +97,7 @@ def test_a_python_that_names_no_suffixes_has_those_of_its_release(root):
     verdict.only("fail", "python-import", "other", "abi3-aarch64-linux-gnu")
 
 
+@pytest.mark.parametrize("tier", ["static", pytest.param("exec", marks=pytest.mark.integration)])
 def test_a_python_without_its_codecs_does_not_start(root, tier):
     shutil.rmtree(root.at("/usr/lib/python3.11/encodings"))
     root.judge('imports = ["json"]', tier).has("fail", "python-interpreter", "python", "lacks encodings")
@@ -108,11 +110,13 @@ def test_a_python_without_a_standard_library_does_not_start(root):
     assert root.judge('imports = ["json"]').report.exit_status == 0
 
 
+@pytest.mark.integration
 def test_a_python_starts_without_its_landmark(root, tier):
     root.at("/usr/lib/python3.11/os.py").unlink()
     root.judge('imports = ["json"]', tier).is_clean()
 
 
+@pytest.mark.integration
 def test_a_wrong_pythonplatlibdir(root, tier):
     root.env["PYTHONPLATLIBDIR"] = "lib64"
     root.judge(tier=tier).only("fail", "python-interpreter", "python", "no standard library")

@@ -120,6 +120,7 @@ def test_the_release_that_wrote_bytecode(magic, release):
     assert bytecode_release(magic.to_bytes(2, "little") + b"\r\n") == release
 
 
+@pytest.mark.integration
 def test_of_late_builds_for_several_pythons_one_must_load(root):
     root.extension("trainer/py313/_ops.so", uses=["PyLong_AsInt"])
     root.package("trainer")
@@ -131,6 +132,7 @@ def test_of_late_builds_for_several_pythons_one_must_load(root):
 NO_ACCELERATOR = 'accelerator = "none"\n'
 
 
+@pytest.mark.parametrize("tier", ["static", pytest.param("exec", marks=pytest.mark.integration)])
 def test_without_an_accelerator_nothing_brings_the_driver(root, tier):
     matrix = stacks.needing(root, {"libcuda.so.1": ["cuInit"]})
     verdict = root.judge(NO_ACCELERATOR + matrix, tier)
@@ -164,6 +166,7 @@ def test_without_an_accelerator_a_command_lacks_the_driver_too(root):
     root.judge(NO_ACCELERATOR + 'commands = ["monitor"]').only("fail", "command", "monitor", "libnvidia-ml.so.1")
 
 
+@pytest.mark.integration
 def test_without_an_accelerator_an_import_that_opens_the_driver_fails(root):
     root.package("trainer", source="import ctypes\nctypes.CDLL('libcuda.so.1')")
     root.judge(NO_ACCELERATOR + 'imports = ["trainer"]', "exec").only("fail", "python-import", "trainer", "libcuda")

@@ -50,6 +50,7 @@ NO_CUDART_THERE = ("fail", "other-python", f"libcudart.so.12 in {PYTHON}")
 NAMED = ("unknown", "not-inspected", "frameworks")
 
 
+@pytest.mark.parametrize("tier", ["static", pytest.param("exec", marks=pytest.mark.integration)])
 def test_the_only_framework_is_judged_beside_mpi4py(root, tier):
     install_mpi4py(root)
     install_torch(root, make_venv(root), broken=True)
@@ -76,6 +77,7 @@ def test_the_python_that_gives_way_is_still_judged(root):
         (make_venv, "/root/.cache/pypoetry/virtualenvs/app-x1-py3.11"),
     ],
 )
+@pytest.mark.integration
 def test_environments_of_other_tools(root, make, prefix):
     install_torch(root, make(root, prefix), broken=True)
     verdict = root.judge()
@@ -85,6 +87,7 @@ def test_environments_of_other_tools(root, make, prefix):
     )
 
 
+@pytest.mark.integration
 def test_the_systems_python_behind_a_venv(root):
     make_venv(root)
     install_torch(root, root.site, broken=True)
@@ -138,6 +141,7 @@ def test_the_only_framework_is_in_a_venv_whose_python_is_gone(root):
     root.judge().has("fail", "other-python", f"python in {PYTHON}", "link to /usr/local/bin/python3.11")
 
 
+@pytest.mark.integration
 def test_the_systems_mpi4py_does_not_trouble_a_job_in_a_venv(root):
     install_mpi4py(root, broken=True)
     install_torch(root, make_venv(root))
