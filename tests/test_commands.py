@@ -137,3 +137,15 @@ def test_an_env_that_cannot_split_its_argument(root):
     root.program("/usr/bin/env")
     root.write(f"{BIN}/train", "#!/usr/bin/env -S python3 -u\n")
     root.judge('commands = ["train"]').only("fail", "command", "train", "coreutils 8.30")
+
+
+def test_a_launcher_without_a_first_line_fails_only_if_it_is_declared(root):
+    write_executable(root, f"{BIN}/torchrun", "exec python3 -m torch.distributed.run")
+    root.judge().only("warn", "command", "torchrun", "first line")
+    root.judge('commands = ["torchrun"]').only("fail", "command", "torchrun")
+
+
+def test_an_env_that_is_given_no_program(root):
+    """It would start the script itself again, for ever."""
+    root.write(f"{BIN}/train", "#!/usr/bin/env\n")
+    root.judge('commands = ["train"]').only("fail", "command", "train", "no program")

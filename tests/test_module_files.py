@@ -30,7 +30,7 @@ SUFFIXES = {
     "debug": (".cpython-311d-x86_64-linux-gnu.so", "(debug)"),
     "multiarch": (".abi3-x86_64-linux-gnu.so", "the job's imports"),
     "pypy": (".pypy311-pp73-x86_64-linux-gnu.so", "the job's imports"),
-    "windows": (".cp311-win_amd64.pyd", "win_amd64"),
+    "windows": (".cp311-win_amd64.pyd", "on Windows"),
 }
 OTHERS = {
     "beside": None,

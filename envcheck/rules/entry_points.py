@@ -51,7 +51,7 @@ def python_import(case: Case) -> Iterator[Finding]:
         if obstacle is not None:
             yield _report_obstacle(case, obstacle)
         elif _is_not_installed(entry):
-            if not lacks_stdlib:
+            if not lacks_stdlib or case.matrix.waivers_of("python-interpreter", "python"):
                 yield _not_installed(case, entry)
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)

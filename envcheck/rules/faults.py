@@ -215,6 +215,8 @@ def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
         return _of_extension(case, entry, problem)
     if problem.obstacle is Obstacle.NO_DRIVER and entry.kind == "import" and not case.relies_on(entry):
         return Outcome.WARN  # a job on the CPU may well never import it
+    if problem.obstacle is Obstacle.NO_SHEBANG and entry.kind == "command" and not case.declares(entry):
+        return Outcome.WARN  # a shell runs such a launcher as a script of its own
     if not problem.lazy:
         return Outcome.FAIL
     if entry.kind != "import":

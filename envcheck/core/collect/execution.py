@@ -5,6 +5,7 @@ The first line of a script is read as Linux reads it (fs/binfmt_script.c), and `
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 import shlex
@@ -16,7 +17,7 @@ from envcheck.core.facts import Copy, Problem
 from envcheck.core.facts.loading import Obstacle, obstructed
 from envcheck.core.formats.elf import MAGIC, ElfError, ForeignElf
 from envcheck.core.formats.file_kinds import HEAD, foreign_system, is_lfs_pointer
-from envcheck.core.tree import FILE, FOLDER, LINK, absolute
+from envcheck.core.tree import FILE, FOLDER, LINK, Unreadable, absolute
 
 MAX_SCRIPTS = 5  # in one execve; a sixth gives ELOOP
 MAX_LINE = 256  # BINPRM_BUF_SIZE
@@ -66,7 +67,12 @@ def find_unusable(survey: Survey, name: str, folders: list[str] | None = None) -
         paths = [absolute(name, survey.launch.workdir)]
     else:
         paths = [posixpath.join(folder, name) for folder in folders or survey.path_folders()]
-    return next((path for path in paths if survey.tree.lstat(path) is not None), None)
+
+    for path in paths:
+        with contextlib.suppress(Unreadable):  # `which` has already raised this, where it matters
+            if survey.tree.lstat(path) is not None:
+                return path
+    return None
 
 
 def _read_executable(survey: Survey, command: str, path: str) -> bytes:
@@ -104,7 +110,7 @@ def _find_interpreter(survey: Survey, command: str, script: str, head: bytes) ->
     if argument.endswith("\r") and _STRICT_INTERPRETERS.fullmatch(posixpath.basename(name)):
         raise CannotStart(obstructed(Obstacle.CARRIAGE_RETURN, command, script))
 
-    if posixpath.basename(name) == "env" and argument:
+    if posixpath.basename(name) == "env":
         env = _load_program(survey, command, interpreter, _read_executable(survey, command, interpreter))
         return _find_through_env(survey, command, script, env, argument), True
 

@@ -199,7 +199,7 @@ class Importer:
         package = self.find(parent) if parent and name not in _with_parents(imported) else None
         if package is None:
             return False
-        return re.search(rf"^\s*{re.escape(child)}\s*=\s*[\w.]+\(", self._source(package), re.M) is not None
+        return re.search(rf"^[ \t]*{re.escape(child)}\s*=\s*[\w.]+\(", self._source(package), re.M) is not None
 
     def _source(self, module: Module) -> str:
         try:

@@ -15,7 +15,7 @@ from envcheck.core.facts.loading import MISFIT
 from envcheck.core.version import numbers
 
 _EMBEDDED = rb"\.(?:cpython-\d{2,3}[a-z]{0,3}|abi3t?)(?:-[\w-]{1,80})?\.so\0"
-_CPYTHON = re.compile(r"\.cp(?:ython-)?(?P<major>\d)(?P<minor>\d+)(?P<flags>[a-z]*)(?:-(?P<platform>[\w-]+))?\.")
+_CPYTHON = re.compile(r"\.cpython-(?P<major>\d)(?P<minor>\d+)(?P<flags>[a-z]*)(?:-(?P<platform>[\w-]+))?\.")
 # A suffix that ties a file to some interpreters. A bare .so does not.
 _TAGGED = re.compile(r"\.(?:cpython-|abi3|pypy|graalpy|pyston)[\w-]*\.so$|(?:\.[\w-]+)?\.pyd$")
 _TRIPLET_CPUS = {"ppc64le": "powerpc64le"}
@@ -69,6 +69,8 @@ def tagged_suffix(path: str) -> str:
 def explain_misfit(path: str, suffixes: Sequence[str]) -> str:
     """Say why an interpreter with these suffixes does not import a file. The result is empty if it does."""
     suffix = tagged_suffix(path)
+    if suffix.endswith(".pyd"):
+        return f"{MISFIT} on Windows"
     if not suffix or not suffixes or suffix in suffixes:
         return ""
 

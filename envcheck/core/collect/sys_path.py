@@ -18,14 +18,14 @@ _HARMLESS_HOOKS = re.compile(
 )
 # In sitecustomize: a statement that always adds one fixed folder, and anything else that may change what imports
 _ADDS_FOLDER = re.compile(
-    r"^(?:(?P<site>site\.addsitedir)\(|sys\.path\.append\(|sys\.path\.insert\((?P<position>\d+), *)"
+    r"^(?:(?P<site>site\.addsitedir)\(|sys\.path\.append\(|sys\.path\.insert\((?P<position>\d{1,4}), *)"
     r"""r?["'](?P<folder>/[^"'\n]*)["']\) *$""",
     re.M,
 )
 _MAY_CHANGE_IMPORTS = re.compile(
     r"(?<!os\.)\b(path|meta_path|path_hooks|modules|addsitedir|exec|eval|runpy|__import__|import_module)\b"
 )
-_IMPORTED = re.compile(r"^\s*(?:from +(\w+)|import +([\w., ]+))", re.M)
+_IMPORTED = re.compile(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.M)
 _HARMLESS_IMPORTS = ("apport_python_hook",)  # in the sitecustomize of Debian and Ubuntu
 
 
