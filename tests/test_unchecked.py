@@ -11,6 +11,7 @@ from envcheck.rules.coverage.unused import report_unused_addresses
 from envcheck.run import Options, validate
 from tests.lab import stacks
 from tests.lab.device import fatbin
+from tests.lab.roots import Root
 
 A100 = "gpu=A100,driver=580.65.06"
 UNDECIDED = '[[when]]\nif = { cuda = ">=12.8" }\n'
@@ -20,6 +21,12 @@ UNDECIDED = '[[when]]\nif = { cuda = ">=12.8" }\n'
 def hollow(tmp_path):
     (tmp_path / "hollow/usr/lib").mkdir(parents=True)
     return str(tmp_path / "hollow")
+
+
+@pytest.fixture(scope="module")
+def bare(tmp_path_factory):
+    """A root with only a Python, for the tests that do not change it."""
+    return Root(tmp_path_factory.mktemp("bare"))
 
 
 def host_verdicts(verdict):
@@ -55,8 +62,8 @@ def test_an_unchecked_host_is_unknown_in_every_report(hollow, tmp_path, capsys):
         ('waive = [{ rule = "nothing-checked", reason = "a base image" }]', 0),
     ],
 )
-def test_a_python_alone_passes_strict_only_if_the_matrix_checks_something(root, matrix, status):
-    verdict = root.judge(matrix, strict=True)
+def test_a_python_alone_passes_strict_only_if_the_matrix_checks_something(bare, matrix, status):
+    verdict = bare.judge(matrix, strict=True)
 
     assert verdict.report.exit_status == status
     assert verdict.complaints == []
@@ -93,10 +100,10 @@ def test_a_host_is_unknown_if_minor_code_cannot_be_read(root):
     assert (verdict.report.exit_status, host_verdicts(verdict)) == (0, {"gpu=A100": "unknown"})
 
 
-def test_a_waived_failure_does_not_make_an_unchecked_host_pass(root):
+def test_a_waived_failure_does_not_make_an_unchecked_host_pass(bare):
     matrix = 'imports = ["absent"]\nwaive = [{ rule = "python-import", reason = "mounted later" }]'
 
-    verdict = root.judge(matrix, hosts=[A100, "gpu=MI300X"])
+    verdict = bare.judge(matrix, hosts=[A100, "gpu=MI300X"])
 
     assert set(host_verdicts(verdict).values()) == {"unknown"}
 
@@ -122,15 +129,15 @@ def test_a_condition_that_cannot_be_decided_fails_if_its_block_would(root, block
 @pytest.mark.parametrize(
     ("line", "key"), [('providers = ["bnxt_re"]', "providers"), ('accelerator = "cuda"', "accelerator")]
 )
-def test_a_key_without_effect_is_unknown(root, line, key):
-    root.judge(f'imports = ["json"]\n{line}').only("unknown", "matrix-unused", key)
+def test_a_key_without_effect_is_unknown(bare, line, key):
+    bare.judge(f'imports = ["json"]\n{line}').only("unknown", "matrix-unused", key)
 
 
-def test_directories_cannot_be_one_job(hollow, root, tmp_path):
+def test_directories_cannot_be_one_job(hollow, bare, tmp_path):
     (tmp_path / "job.toml").write_text("schema = 1\njob.together = true")
     options = Options(matrix=[str(tmp_path / "job.toml")], tier="static")
 
-    report = validate([hollow, str(root.folder)], options, options.load_matrix(), lambda step: None)
+    report = validate([hollow, str(bare.folder)], options, options.load_matrix(), lambda step: None)
 
     unused = [(found.target, found.subject) for found in report.findings if found.rule == "matrix-unused"]
     assert unused == [(target.name, "job.together") for target in report.targets]

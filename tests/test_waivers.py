@@ -8,6 +8,7 @@ from envcheck.matrix import Waiver
 from envcheck.rules.waivers import apply_waivers
 from tests.lab import stacks
 from tests.lab.device import fatbin
+from tests.lab.roots import Root
 
 TODAY = date(2027, 3, 1)
 FAULT = Finding("library-missing", "libx[1].so", Outcome.FAIL, "It is missing.", declared=True, target="a")
@@ -68,6 +69,12 @@ CUDNN, NCCL, UCX = "libcudnn.so.9", "libnccl.so.2", "libucp.so.0"
 GROUP = replace(FAULT, subject=f"{CUDNN}, {NCCL}", subjects=(CUDNN, NCCL))
 
 
+@pytest.fixture(scope="module")
+def shared_root(tmp_path_factory):
+    """One root for the tests that only replace the package `trainer` in it."""
+    return Root(tmp_path_factory.mktemp("shared"))
+
+
 def waiving(rule, *subjects):
     return "".join(f'[[waive]]\nrule = "{rule}"\nsubject = "{subject}"\nreason = "known"\n' for subject in subjects)
 
@@ -77,20 +84,20 @@ def verdicts(verdict):
 
 
 @pytest.mark.parametrize("subject", [NCCL, "libnccl*", "libnccl", "*nccl*", f"{NCCL}, libother.so"])
-def test_a_waiver_covers_only_the_library_that_it_names(root, subject):
-    matrix = stacks.needing(root, {CUDNN: [], NCCL: [], UCX: []})
+def test_a_waiver_covers_only_the_library_that_it_names(shared_root, subject):
+    matrix = stacks.needing(shared_root, {CUDNN: [], NCCL: [], UCX: []})
 
-    verdict = root.judge(matrix + waiving("library-missing", subject))
+    verdict = shared_root.judge(matrix + waiving("library-missing", subject))
 
     assert verdicts(verdict) == [("fail", f"{CUDNN}, {UCX}"), ("waived", NCCL)]
     assert NCCL not in verdict.has("fail", "library-missing", f"{CUDNN}, {UCX}").message
 
 
 @pytest.mark.parametrize("subjects", [["libnccl*", CUDNN], [GROUP.subject], ["lib*"], [GROUP.subject, NCCL]])
-def test_waivers_that_together_name_all_waive_all(root, subjects):
-    matrix = stacks.needing(root, {CUDNN: [], NCCL: []})
+def test_waivers_that_together_name_all_waive_all(shared_root, subjects):
+    matrix = stacks.needing(shared_root, {CUDNN: [], NCCL: []})
 
-    verdict = root.judge(matrix + waiving("library-missing", *subjects))
+    verdict = shared_root.judge(matrix + waiving("library-missing", *subjects))
 
     assert {found.outcome for found in verdict.complaints} == {Outcome.WAIVED}
 

@@ -98,7 +98,13 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
             yield finding(
                 host.stack, outcome, message, evidence, f"Install the {title} builds of the frameworks.", host=host
             )
-        elif not host.source or case.facts.gaps or case.facts.unapplied:  # otherwise nothing-checked says so
+        elif not host.source or _may_hide_gpu_code(case):  # otherwise nothing-checked says so
             message = f"Nothing that uses {title} was found, so there is little to hold to {host.name}."
             fix = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
             yield finding(host.stack, Outcome.UNKNOWN if host.source else Outcome.SKIP, message, (), fix, host=host)
+
+
+def _may_hide_gpu_code(case: Case) -> bool:
+    """Return whether part of the target was not looked at. Another Python that has only mpi4py hides no GPU code."""
+    gaps = [gap for gap in case.facts.gaps if (gap.topic, gap.reason) != ("frameworks", "mpi4py")]
+    return bool(gaps or case.facts.unapplied)
