@@ -274,6 +274,12 @@ def test_bad_usage_of_a_bundle_is_unhealthy(tmp_path, words):
     assert one_line(bundle(tmp_path, 'accelerator = "none"'), *words).startswith("unhealthy")
 
 
+def test_the_line_holds_no_secret(tmp_path):
+    line = one_line(bundle(tmp_path), "health", "--token=abc123xyz")
+    assert "--token=" in line
+    assert "abc123xyz" not in line
+
+
 def test_the_installed_command(tmp_path):
     health = ("-m", "envcheck", "health", "--matrix", tmp_path / "m.toml")
     (tmp_path / "m.toml").write_text("schema = 1\ngpus = 1")

@@ -8,7 +8,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix import Host, Matrix
-from envcheck.matrix.hosts import find_gpu
+from envcheck.matrix.gpu_names import find_gpu
 from envcheck.rules import rocm
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.architecture import Fit, fit, is_specialised, vendor_floor

@@ -11,6 +11,7 @@ from envcheck.core import probes
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.probes.child import run_child
 from envcheck.core.probes.kernel_probe import ENTRY
+from envcheck.core.probes.protocol import answers
 from envcheck.run import Options, validate
 from tests.integration.test_real_torch import installed
 from tests.lab import doubles
@@ -55,7 +56,8 @@ def probe(site, framework, device):
     argv = [need_tool("python3.11"), "-B", "-c", script, json.dumps({"framework": framework, "device": device})]
     env = {**os.environ, "PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
     ended = run_child(argv, env=env, cwd="/", timeout=300)
-    return {key: value for line in ended.answer.splitlines() if line for key, value in json.loads(line).items()}
+    assert ended.status == 0, ended.stderr
+    return {key: value for line in answers(ended.answer.decode()) for key, value in line.items()}
 
 
 @pytest.mark.parametrize(

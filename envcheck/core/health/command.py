@@ -11,12 +11,14 @@ import time
 from dataclasses import replace
 from typing import Callable, NamedTuple, Sequence
 
+from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, drivers, fit, gpus, machine
 from envcheck.core.health.nvlink import nvlink
 from envcheck.core.health.probing import START_TIMEOUT, Timeouts
 from envcheck.core.health.records import VENDORS, Driver, Expected, Node
 from envcheck.core.probes.child import end_all
+from envcheck.core.redaction import redact
 
 # Without --timeout: the seconds for one call of a driver, and for the whole check, which may have to start the GPUs.
 CALL_TIMEOUT = 10.0
@@ -82,7 +84,9 @@ def main(words: Sequence[str], load: Load) -> int:
 
 
 def say(healthy: bool, text: str) -> int:
-    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    text = redact(text, os.environ)
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    line = escape_ci_commands(" ".join(printable.split()))
     line = line if len(line) <= MAX_LINE else line[:MAX_LINE] + "..."
     with contextlib.suppress(OSError):  # past Python's buffer, whose failure at exit would change the status
         os.write(1, f"{'healthy' if healthy else 'unhealthy'}: {line}\n".encode())

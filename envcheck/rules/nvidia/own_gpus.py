@@ -6,7 +6,7 @@ from envcheck.core.facts import Facts
 from envcheck.core.facts.node import Driver, Gpu
 from envcheck.core.health.selection import select
 from envcheck.matrix import Matrix
-from envcheck.matrix.hosts import find_gpu
+from envcheck.matrix.gpu_names import find_gpu
 
 Models = tuple[str | None, ...]  # None stands for a GPU whose model is not known
 
