@@ -4,9 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from envcheck.core.redaction.logins import without_login
-
-__all__ = ["ranges", "short", "without_login"]
 _NUMBER = re.compile(r"([0-9]{1,18})")
 
 

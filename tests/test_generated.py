@@ -163,8 +163,8 @@ def test_real_reports_fit_the_schema_and_have_no_field_that_it_lacks(root, tmp_p
     closed = json.loads(json.dumps(REPORT))
     for table in list(tables(closed)):
         table["additionalProperties"] = False
-    path = tmp_path / "report.json"
     for command in (["inspect"], ["validate", "--host=gpu=B200,driver=470", str(tmp_path / "absent")]):
+        path = tmp_path / f"{command[0]}.json"
         main([*command, str(root.folder), "--json", str(path)])
         report = json.loads(path.read_text())
         assert errors(closed, report) == []

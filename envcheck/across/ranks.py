@@ -19,11 +19,11 @@ from typing import Any
 
 from envcheck.core.agent import Output
 from envcheck.core.collect.collectives.running import excerpt, network, read_run
-from envcheck.core.collect.environment import scrub
 from envcheck.core.facts.collectives import Run, Way
 from envcheck.core.knowledge.collectives import ACROSS_NODES, NCCL_LOG
 from envcheck.core.plan import Plan
 from envcheck.core.probes.protocol import script
+from envcheck.core.redaction import redact
 from envcheck.errors import TargetError
 from envcheck.targets import Target
 
@@ -56,7 +56,7 @@ class Ranks:
         run = Run(self.way.kind, self.way.variant, self.way.entries, self.way.library, launcher, self.count)
         answer = "\n".join(found[2] for found in said.finditer(text))
         run = read_run(run, answer, status, self.plan.timeout, env)
-        log = scrub(re.sub(r"[0-9a-f]{200,}", "...", said.sub("", text)), env)
+        log = redact(re.sub(r"[0-9a-f]{200,}", "...", said.sub("", text)), env)
         seconds = round(time.monotonic() - self._started, 2)
         return replace(run, seconds=seconds, network=network(log), output=excerpt(log) if run.failed else "")
 

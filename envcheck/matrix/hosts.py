@@ -13,7 +13,6 @@ from envcheck.matrix.model import Host, Matrix
 from envcheck.matrix.place import Place
 
 # Rules look up the GPUs of a node by the same names.
-__all__ = ["RUNTIMES", "find_gpu", "read_gpus", "read_hosts", "read_toolkits", "release_name", "with_hosts"]
 
 RUNTIMES = ("docker", "cdi", "gke", "apptainer")
 _DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")

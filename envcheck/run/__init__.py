@@ -12,10 +12,11 @@ from envcheck.core.agent import describe as what_failed
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import TIERS, Plan
+from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
-from envcheck.names import ranges, without_login
+from envcheck.names import ranges
 from envcheck.report.model import Inspected, Report
 from envcheck.rules import RULES, evaluate
 from envcheck.rules.fleet import compare

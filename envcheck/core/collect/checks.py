@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import re
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
 from envcheck.core.facts.checks import Checked
 from envcheck.core.plan import TIERS, Check
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.redaction import redact
 
 KEPT_OUTPUT = 16 << 20
 LAST_LINES, LONGEST_LINE, MOST_VALUES = 8, 300, 10000
@@ -40,7 +40,7 @@ def _run(scene: Scene, check: Check) -> Checked:
     values = re.findall(check.distinct, text, re.M)[:MOST_VALUES] if check.distinct else []
 
     def safe(lines: list[str]) -> tuple[str, ...]:
-        return tuple(scrub(line, survey.env)[:LONGEST_LINE] for line in lines)
+        return tuple(redact(line, survey.env)[:LONGEST_LINE] for line in lines)
 
     return Checked(
         check.name,

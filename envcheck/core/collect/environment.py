@@ -12,9 +12,7 @@ from functools import lru_cache
 from typing import Any, Callable, Iterable, Mapping, TypeVar, cast
 
 from envcheck.core.redaction import HIDDEN, Redactor, is_secret_name
-from envcheck.core.redaction import redact as scrub
 
-__all__ = ["kept_variables", "rewritten", "scrub", "without_secrets"]
 T = TypeVar("T")
 
 _KEPT = re.compile(

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Sequence
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Probe
 from envcheck.core.facts.loading import UncleanExit
@@ -20,6 +19,7 @@ from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PRO
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.probes.pace import BEAT, Pace
 from envcheck.core.probes.protocol import answers, ending, script
+from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
 
 MAX_AT_ONCE = 4  # importing a framework takes half a gigabyte
@@ -90,11 +90,11 @@ def _read(survey: Survey, ended: Ended, pace: Pace) -> Sighting:
     probe = Probe(
         result=result,
         seconds=round(ended.seconds, 2),
-        error=scrub(errors, survey.env),
+        error=redact(errors, survey.env),
         missing_module=outcome.get("missing_module", ""),
         frames=_own_frames(outcome.get("frames", ())),
-        stderr=scrub(stderr, survey.env),
-        answers={line["question"]: scrub(line["answer"], survey.env) for line in lines if "question" in line},
+        stderr=redact(stderr, survey.env),
+        answers={line["question"]: redact(line["answer"], survey.env) for line in lines if "question" in line},
         unclean_exit=_read_exit(survey, ended, text, stderr) if result == "ok" else None,
     )
     maps = outcome.get("maps")

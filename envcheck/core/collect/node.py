@@ -6,12 +6,12 @@ import posixpath
 from dataclasses import replace
 from typing import Iterator
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
 from envcheck.core.facts.node import Driver, Node
 from envcheck.core.health import drivers, machine
 from envcheck.core.health.probing import Timeouts
+from envcheck.core.redaction import redact
 from envcheck.core.tree import FolderTree, Tree
 
 
@@ -55,7 +55,7 @@ def _ask_drivers(scene: Scene) -> Iterator[Driver]:
     nvidia = drivers.ask_nvidia(survey.env, survey.launch.workdir, Timeouts.after(survey.plan.timeout))
     amd = drivers.ask_amd(survey.env, survey.launch.workdir, Timeouts.after(survey.plan.timeout), sites)
     for driver in (nvidia, amd):
-        yield replace(driver, detail=scrub(driver.detail, survey.env))
+        yield replace(driver, detail=redact(driver.detail, survey.env))
 
 
 def _figures(node: Node) -> Iterator[Figure]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Settings
 from envcheck.core.formats.metadata import settings
 from envcheck.core.knowledge.drivers import GKE_FOLDER
+from envcheck.core.redaction import redact
 from envcheck.core.tree import Tree, Unreadable
 
 _ROOTS = re.compile(
@@ -29,7 +29,7 @@ def collect_settings(scene: Scene) -> Settings:
     return Settings(
         absent_roots={name: value for name, value in sorted(roots.items()) if _is_absent(tree, value)},
         misspelt={folder: folder + "64" for folder in lib64 if tree.glob(folder + "64", "*.so*")},
-        login={name: scrub(login[name], env) for name in repeated if name in login},
+        login={name: redact(login[name], env) for name in repeated if name in login},
     )
 
 

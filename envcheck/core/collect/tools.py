@@ -7,12 +7,12 @@ import re
 import shlex
 from typing import Iterator
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.site import Site
 from envcheck.core.collect.versions import newest_version
 from envcheck.core.facts.tools import Tool, Tools
 from envcheck.core.probes.child import run_child
+from envcheck.core.redaction import redact
 from envcheck.core.version import numbers
 
 _ONE_LINE = b"#include <Python.h>\nPyObject *PyInit_probe(void) { return NULL; }\n"
@@ -63,7 +63,7 @@ def _compile(site: Site, compiler: str, include: str) -> str:
         return f"{shlex.quote(compiler)}: {error.strerror}"
     lines = ended.stderr.decode("utf-8", "replace").strip().splitlines()
     said = next((line for line in lines if "error" in line), lines[-1] if lines else f"status {ended.status}")
-    return scrub(said[:500], survey.env) if ended.status != 0 else ""
+    return redact(said[:500], survey.env) if ended.status != 0 else ""
 
 
 def _compiler_libstdcxx(site: Site) -> str:

@@ -10,7 +10,6 @@ import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Rank, Run
@@ -19,6 +18,7 @@ from envcheck.core.knowledge.frameworks import NO_GPU
 from envcheck.core.loader import Mapped
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.probes.protocol import answers, ending, script
+from envcheck.core.redaction import redact
 
 MAX_TEXT, MAX_LOG = 3000, 16 << 20
 SPARE_SECONDS = 5.0  # for ranks_probe to start, and to clear up after its own deadline
@@ -71,13 +71,13 @@ def perform(survey: Survey, job: Job) -> Run:
     answer, status = ended.answer.decode("utf-8", "replace"), None if ended.timed_out else ended.status
     run = replace(read_run(job.run, answer, status, survey.plan.timeout, survey.env), seconds=round(ended.seconds, 2))
     if job.on_gpu:
-        run = replace(run, network=scrub(network(output), survey.env), transports=transports(output))
+        run = replace(run, network=redact(network(output), survey.env), transports=transports(output))
         provider = known.NCCL_OFI_PROVIDER.search(output)
         if provider:
             run = replace(run, provider=provider.group(1))
     if not run.failed:
         return run
-    run = replace(run, output=excerpt(scrub(output, survey.env)))
+    run = replace(run, output=excerpt(redact(output, survey.env)))
     reason = _excuse(run) if not job.on_gpu else ""
     return replace(run, ended="skipped", detail=reason) if reason else run
 
@@ -146,7 +146,7 @@ def read_run(run: Run, answer: str, status: int | None, timeout: float, env: dic
         expected=said.get("gpus", run.expected),
         ranks=tuple(ranks),
         ended=said.get("ended", how),
-        detail=scrub(said.get("detail", detail), env),
+        detail=redact(said.get("detail", detail), env),
         bandwidth=round(said["bandwidth"], 2) if "bandwidth" in said else None,
     )
 
@@ -154,7 +154,7 @@ def read_run(run: Run, answer: str, status: int | None, timeout: float, env: dic
 def _rank(env: dict[str, str], fields: dict[str, Any]) -> Rank:
     names = ("step", "rank", "size", "sum", "uniform", "node")
     rank = Rank(**{name: fields[name] for name in names if name in fields})
-    return replace(rank, error=scrub(fields.get("error", ""), env))
+    return replace(rank, error=redact(fields.get("error", ""), env))
 
 
 def excerpt(output: str) -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any, Mapping, Sequence
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.kernels import Ending
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.probes.pace import Pace
 from envcheck.core.probes.protocol import answers, ending, script
+from envcheck.core.redaction import redact
 
 MAX_TEXT = 4000
 
@@ -36,11 +36,11 @@ def ask(
     if step == EXIT and (ended.status == 0 or result == "slow"):
         return Ending(), said
 
-    stderr = scrub(ended.stderr.decode("utf-8", "replace"), survey.env)[-MAX_TEXT:]
+    stderr = redact(ended.stderr.decode("utf-8", "replace"), survey.env)[-MAX_TEXT:]
     if step == BEFORE_FIRST_STEP and result not in ("crash", "slow"):
         last = stderr.strip().rpartition("\n")[2]
         return Ending("unable", detail=f"{python[0]} did not start the probe: {last or detail}"), said
-    return Ending(result, step, said.get("code"), scrub(detail, survey.env)[:MAX_TEXT], stderr), said
+    return Ending(result, step, said.get("code"), redact(detail, survey.env)[:MAX_TEXT], stderr), said
 
 
 def _how_it_ended(survey: Survey, ended: Ended, pace: Pace) -> tuple[str, str]:

@@ -9,12 +9,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.modules import Catalogue
 from envcheck.core.formats.modulefiles import Listed, listing
 from envcheck.core.knowledge.modules import LISTING_ENV, System
 from envcheck.core.probes.child import run_child
+from envcheck.core.redaction import redact
 
 SECONDS = 30.0
 MAX_LISTING = 16 << 20
@@ -41,7 +41,7 @@ def ask(survey: Survey, system: System, command: str, read: Catalogue) -> Catalo
         said = ended.stderr.decode("utf-8", "surrogateescape")
         if ended.status == 0 and not _FAILED.search(ended.stdout):
             return _merged(read, list(listing(said)))
-        errors.append(" ".join(scrub(said, survey.env).split())[-300:] or f"it ended with status {ended.status}")
+        errors.append(" ".join(redact(said, survey.env).split())[-300:] or f"it ended with status {ended.status}")
     return replace(read, error=errors[-1])
 
 

@@ -6,7 +6,6 @@ import posixpath
 import re
 from typing import Iterator
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.modules.defaults import Defaults
 from envcheck.core.collect.modules.system import elements, is_file
 from envcheck.core.collect.scene import Scene
@@ -15,6 +14,7 @@ from envcheck.core.facts import Installation
 from envcheck.core.facts.modules import Cray, Loaded, MpiUser
 from envcheck.core.formats.modulefiles import release
 from envcheck.core.knowledge import modules as known
+from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
 from envcheck.core.tree import Unreadable, absolute, within
 
@@ -50,7 +50,7 @@ def _release(survey: Survey, loaded: tuple[Loaded, ...]) -> tuple[Installation |
         if found:
             return Installation(path, found, ("first line",), default=True), ""
         reasons.append(f'{path} does not start with "#%Module CDT" or "#%Module CPE" and a release')
-    return None, scrub("; ".join(reasons), survey.env)
+    return None, redact("; ".join(reasons), survey.env)
 
 
 def _first_line_release(survey: Survey, path: str) -> str | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.modules import Loaded
 from envcheck.core.knowledge.modules import LMOD, SYSTEMS, System
+from envcheck.core.redaction import redact
 from envcheck.core.tree import Unreadable, within
 
 
@@ -20,7 +20,7 @@ def find_system(survey: Survey) -> tuple[System | None, str]:
 
 
 def loaded_modules(env: dict[str, str]) -> tuple[Loaded, ...]:
-    names, files = (elements(scrub(env.get(name, ""), env)) for name in ("LOADEDMODULES", "_LMFILES_"))
+    names, files = (elements(redact(env.get(name, ""), env)) for name in ("LOADEDMODULES", "_LMFILES_"))
     if "LOADEDMODULES" not in env:
         names = [_name_of(file, elements(env.get("MODULEPATH", ""))) for file in files]
     return tuple(map(Loaded, names, files if len(files) == len(names) else [""] * len(names)))

@@ -7,13 +7,13 @@ import re
 from typing import Callable, Iterable, Mapping, Sequence
 
 from envcheck.core.binaries import Binary
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.mpi import Plugin, Setting
 from envcheck.core.loader import Mapped
 from envcheck.core.probes.child import run_child
+from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
 from envcheck.core.tree import Unreadable
 
@@ -89,7 +89,7 @@ def account_home(survey: Survey) -> str:
 
 def variable(survey: Survey, *names: str) -> Setting | None:
     """The first of them that is set."""
-    return next((Setting(name, scrub(survey.env[name], survey.env)) for name in names if name in survey.env), None)
+    return next((Setting(name, redact(survey.env[name], survey.env)) for name in names if name in survey.env), None)
 
 
 def read_settings(survey: Survey, paths: Iterable[str], parse: Callable[[str], dict[str, str]]) -> dict[str, Setting]:
@@ -103,7 +103,7 @@ def read_settings(survey: Survey, paths: Iterable[str], parse: Callable[[str], d
                 raise
             continue
         for name, value in parse(text).items():
-            found.setdefault(name, Setting(name, scrub(value, survey.env), path))
+            found.setdefault(name, Setting(name, redact(value, survey.env), path))
     return found
 
 

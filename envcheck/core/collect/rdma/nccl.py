@@ -6,7 +6,6 @@ import posixpath
 import re
 from typing import Iterator
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.mpi.looking import account_home, home
 from envcheck.core.collect.rdma.verbs import read_settings_file
 from envcheck.core.collect.scene import Scene
@@ -14,6 +13,7 @@ from envcheck.core.facts.rdma import Setting
 from envcheck.core.knowledge import rdma
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.loader import Mapped
+from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
 from envcheck.core.tree import absolute
 from envcheck.core.version import numbers
@@ -93,7 +93,7 @@ class Nccl:
         env = self._survey.env
         sources = [("", env), *((path, self._read_file(path)) for path in self._files())]
         return {
-            name: Setting(scrub(values[name], env), path)
+            name: Setting(redact(values[name], env), path)
             for path, values in reversed(sources)
             for name in rdma.SETTINGS
             if name in values and self.since(_READ_SINCE.get(name, (2, 0)))

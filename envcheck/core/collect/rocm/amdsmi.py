@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from typing import Iterator, NamedTuple
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.rocm import sources
 from envcheck.core.collect.scene import Scene
@@ -14,6 +13,7 @@ from envcheck.core.facts import EntryPoint, Problem
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.loader import Mapped
+from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
 from envcheck.core.tree import Unreadable, absolute
 
@@ -102,7 +102,7 @@ def _load(site: Site, importer: _Importer, candidates: list[str], names: tuple[s
         attempt.open(candidate)
         mapped = attempt.process.by_name.get(candidate)
         if mapped is None or attempt.problems:
-            tried.append(scrub(f"{candidate}: {_why(candidate, attempt.problems)}", site.survey.env))
+            tried.append(redact(f"{candidate}: {_why(candidate, attempt.problems)}", site.survey.env))
             continue
         scope = [mapped, *mapped.needs]  # dlsym goes on to what a library needs
         lacks = tuple(name for name in names if not any(each.binary.defines(name) for each in scope))

@@ -6,13 +6,13 @@ import posixpath
 import re
 from typing import Iterator
 
-from envcheck.core.collect.environment import scrub
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts.rocm import Tensile
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.rocm import PROCESSOR, TENSILE
 from envcheck.core.loader import Mapped
+from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
 from envcheck.core.tree import Tree, Unreadable, absolute
 
@@ -33,7 +33,7 @@ def _read(survey: Survey, library: Mapped) -> Tensile | None:
     try:
         if variable in survey.env:
             folder = absolute(survey.env[variable] or "/", survey.launch.workdir)
-            return Tensile(path, scrub(folder, survey.env), variable, _targets(survey.tree, folder))
+            return Tensile(path, redact(folder, survey.env), variable, _targets(survey.tree, folder))
         folders = list(_folders(library, parent))
         found = next(filter(None, map(survey.tree.real, folders)), None)
         if found is None and not library.binary.search(rb"TensileLibrary"):
