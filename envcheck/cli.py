@@ -103,13 +103,16 @@ def _split_at_dashes(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _execute(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
+    from envcheck.commands.destinations import take_pytests_junit
+
     own_words, pytest_words = _split_at_dashes(words)
     arguments = _parse(own_words)
     if pytest_words and "pytest" not in arguments:
         raise UsageError(f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest.")
 
     outputs.check()
-    arguments.pytest = pytest_words
+    _, remaining_words = take_pytests_junit(words)
+    arguments.pytest = _split_at_dashes(remaining_words)[1]
     arguments.outputs = outputs
     arguments.redactor = redactor
     return int(arguments.execute(arguments))

@@ -73,9 +73,43 @@ def test_a_conftest_cannot_hide_a_failure_or_move_a_report():
     assert broken_cases("j.xml") == ["component-version[nccl]", "test_a"]
 
 
-def test_pytests_own_report_replaces_no_file_of_the_users():
-    assert main(["validate", "tiny", "--", "--junitxml=fails.toml"]) == 2
-    assert "[require]" in Path("fails.toml").read_text()
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--junitxml=t/unit.xml",
+        "--debug t/unit.xml",
+        pytest.param("--log-file t/unit.xml", marks=slow),
+        pytest.param("-o log_file=t/unit.xml", marks=slow),
+        pytest.param("--basetemp=t", marks=slow),
+    ],
+)
+def test_pytests_own_options_replace_no_file_of_the_users(words, capsys):
+    unit = '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite name="pytest"/></testsuites>'
+    Path("t/unit.xml").write_text(unit)
+
+    assert main(["validate", "tiny", "--", *words.split()]) == 2
+    assert "would replace t" in capsys.readouterr().err
+    assert Path("t/unit.xml").read_text() == unit
+
+
+@slow
+def test_pytests_own_options_replace_what_they_wrote():
+    Path("t/test_a.py").write_text("import logging\ndef test_a(tmp_path):\n    logging.error('x')\n")
+    words = ["validate", "tiny", "--", "t", "--junitxml=j.xml", "--log-file=log", "--debug=trace", "--basetemp=temp"]
+    assert [main(words), main(words)] == [0, 0]
+
+
+def test_junitxml_after_the_dashes_is_an_output_like_junit():
+    Path("t/test_a.py").write_text(PASSING_TEST)
+    earlier = '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite name="envcheck"/></testsuites>'
+    Path("j.xml").write_text(earlier)
+
+    assert main(["validate", "tiny", *FAILING, "--report-dir=out", "--", "--junitxml", "j.xml", "t", "-k_a"]) == 1
+    assert broken_cases("j.xml") == ["component-version[nccl]"]
+    assert Path("j.xml").read_text() == Path("out/junit.xml").read_text()
+
+    assert main(["validate", "tiny", "--matrix=absent.toml", "--", "--junitxml", "j.xml", "t"]) == 2
+    assert not Path("j.xml").exists()
 
 
 def test_ctrl_c_in_a_test_leaves_no_verdict():

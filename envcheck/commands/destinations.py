@@ -32,6 +32,7 @@ def find_outputs(words: Sequence[str]) -> OutputSet:
     command = words[0] if words else ""
     gate = {**{option: kind for option, (kind, _) in REPORTS.items()}, "--digest-file": Kind.DIGEST}
     kinds = _OTHER_COMMANDS.get(command, gate)
+    junit_paths, words = take_pytests_junit(words)
     named, other_words = _pick_options(words, [*kinds, "--report-dir"])
 
     outputs = [Output(option, path, kind) for option, kind in kinds.items() for path in named[option]]
@@ -44,8 +45,28 @@ def find_outputs(words: Sequence[str]) -> OutputSet:
             else:
                 outputs.append(output)
 
+        named_already = [output.path for output in outputs if output.kind is Kind.JUNIT]
+        outputs += [Output("--junitxml", path, Kind.JUNIT) for path in junit_paths if path not in named_already]
+
     values = [re.sub(r"^--[\w-]+=", "", word) for word in other_words]
     return OutputSet(outputs=outputs, inputs=[*values, *_find_swallowed_targets(words)], displaced=displaced)
+
+
+def take_pytests_junit(words: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """Return the paths of `-- --junitxml FILE`, which envcheck writes in pytest's place, and all other words."""
+    if "--" not in words:
+        return [], list(words)
+
+    start = words.index("--") + 1
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--junitxml", "--junit-xml", action="append", default=[])
+    try:
+        arguments, other_words = parser.parse_known_args(words[start:])
+    except argparse.ArgumentError:  # which pytest reports
+        return [], list(words)
+
+    names = [os.path.expanduser(os.path.expandvars(name)) for name in arguments.junitxml]
+    return [Path(name) for name in dict.fromkeys(names)], [*words[:start], *other_words]
 
 
 def _pick_options(words: Sequence[str], options: Sequence[str]) -> tuple[dict[str, list[Path]], list[str]]:

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import stat
 import tempfile
 import uuid
@@ -86,7 +87,7 @@ def _replace(path: Path, data: bytes) -> None:
 def _find_descriptor(path: Path) -> int | None:
     """Return the number behind /dev/stdout and the like. Opening it anew would empty a file that it is sent to."""
     for _ in range(_MAX_LINKS):
-        if path.name.isdecimal() and resolve(path.parent) == resolve(Path("/dev/fd")):
+        if re.fullmatch("[0-9]{1,9}", path.name) and resolve(path.parent) == resolve(Path("/dev/fd")):
             return int(path.name)
         if not os.path.islink(path):
             break

@@ -26,7 +26,7 @@ _STARTS_AND_ENDS = {
     Kind.REPORT: (_JSON + _VERDICT + r'"strict":\s*\w+,\s*"findings":', r"\]\s*\}"),
     Kind.FACTS: (_JSON + r'"targets":\s*\[\s*\{\s*"name":.*?"tier":', r"\]\s*\}"),
     Kind.DIFFERENCE: (_JSON + _VERDICT + '"before":', r"\]\s*\}"),
-    Kind.JUNIT: (r'<\?xml[^>]*>\s*<testsuites name="envcheck"', "</testsuites>"),
+    Kind.JUNIT: (r'<\?xml[^>]*>\s*(?:<testsuites[^>]*><testsuite|<testsuites) name="envcheck"', "</testsuites>"),
     Kind.MARKDOWN: (r"## \S+ envcheck: [A-Z]+", r"<sub>envcheck \S+</sub>"),
     Kind.HTML: (r"\s*<!doctype html>.*?<title>[A-Z]+ [^<]*(?: · envcheck</title>|\Z)", "</html>"),
     Kind.DIGEST: (r"\S+@sha\d+:[0-9a-f]{64,}\s*\Z", ""),

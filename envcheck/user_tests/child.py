@@ -20,10 +20,10 @@ from envcheck.core.redaction import Redactor
 from envcheck.report.model import Report
 from envcheck.run import Options
 from envcheck.session import Checks
+from envcheck.user_tests import own_files
 from envcheck.user_tests.result import Ending, TestRun
 
 _PR_SET_PDEATHSIG = 1
-_JUNIT_START = re.compile(rb"\s*\Z|<\?xml[^>]*>\s*<testsuite")
 _OWN_ARGUMENTS = (
     *("-q", "-c", os.devnull, "--rootdir", "."),
     *("-p", "no:cacheprovider", "-p", "envcheck.plugin", "-p", "xdist.plugin"),
@@ -43,7 +43,9 @@ class _Witness:
         self._junit_path: Path | None = None
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
+        own_files.require_replaceable(early_config)
+
         try:
             yield
         except Exception as error:
@@ -55,12 +57,7 @@ class _Witness:
         # With no path among the arguments, pytest would collect whatever is in the working directory.
         self._checks.only_findings = config.args_source != pytest.Config.ArgsSource.ARGS
 
-        path = Path(os.path.expanduser(os.path.expandvars(config.option.xmlpath))).absolute()
-        if path.is_file():
-            with path.open("rb") as file:
-                if not _JUNIT_START.match(file.read(4096)):
-                    raise pytest.UsageError(f"--junitxml would replace {path}, which is not a JUnit report.")
-        self._junit_path = path
+        self._junit_path = Path(os.path.expanduser(os.path.expandvars(config.option.xmlpath))).absolute()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
