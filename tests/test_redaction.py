@@ -55,6 +55,13 @@ COMMANDS = [
     "huggingface-cli login --token {}",
     "sshpass -p {} ssh n1",
     "twine upload -u me -p {} a.whl",
+    "redis-server --requirepass {}",
+    "redis-server --masterauth {}",
+    "serve --dbPwd {}",
+    "serve --api-tokens {}",
+    "ssh-keygen -t rsa -N {} -f id",
+    "ttyd -c me:{} bash",
+    "curl -H 'X-JFrog-Art-Api: {}' h.example",
     "mysql -u root -p{}",
     "redis-cli -h db -a {}",
     "htpasswd -bc /etc/users me {}",
@@ -77,6 +84,9 @@ OUTPUTS = [
     "os.environ['API_KEY'] = '{}'",
     "aws_secret_access_key = {}",
     "password: {}",
+    "HF_TOKEN\t= {}",
+    "[('HOME', '/root'), ('HF_TOKEN', '{}')]",
+    "<server><password>{}</password></server>",
     'declare -x DB_PASSWORD="two {}"',
     "-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n{}\n-----END OPENSSH PRIVATE KEY-----",
 ]
@@ -104,6 +114,11 @@ ORDINARY = [
     "Could not load host key: /etc/ssh/ssh_host_rsa_key",
     "ssh -o StrictHostKeyChecking=no -o PasswordAuthentication=no -p 22 n1",
     "KeyError: 'LOCAL_RANK'",
+    "--env takes KEY=VALUE, and one has no =.",
+    "/usr/bin/passwd: libpam.so.0: cannot open shared object file",
+    "requests_auth: ImportError: libcudart.so.12",
+    "sshd -o MaxAuthTries=30",
+    "ssh-keygen -t rsa -N '' -f id",
     "vllm serve --max-tokens 4096 --tokenizer a/b --token-file /run/t --password-stdin",
     "HF_TOKEN=$HF_TOKEN NCCL_IB_PKEY=0x7fff",
     "PASS  127  slurm://n[1-39,41-128]",
@@ -134,7 +149,7 @@ def test_a_secret_in_what_a_program_prints_is_hidden(form):
     assert WORD not in redact(form.format(WORD))
 
 
-@pytest.mark.parametrize("form", ["bad token {} given", "sent Bearer {}", "clearml login {0}{0}"])
+@pytest.mark.parametrize("form", ["bad token {} given", "sent Bearer {}", "Using API key {}", "clearml login {0}{0}"])
 def test_a_random_word_is_hidden_where_a_plain_one_is_part_of_a_sentence(form):
     assert RANDOM not in redact(form.format(RANDOM))
     assert redact(form.format(WORD)) == form.format(WORD)

@@ -8,7 +8,7 @@ import pytest
 from envcheck.cli import main
 from tests.lab import stacks
 from tests.lab.files import Files
-from tests.lab.roots import SITES
+from tests.lab.roots import SITES, need_sandbox
 
 SECRETS = {
     "image": "hf_Im4geSecretValue",
@@ -88,3 +88,17 @@ def test_a_mistyped_command_line_is_not_quoted_with_its_secret(words, tmp_path, 
         assert main(["validate", str(tmp_path), *words]) == 2
     said = capsys.readouterr().err
     assert ("envcheck" in said, "hf_abc123" in said, "\x1b" in said) == (True, False, False)
+
+
+@pytest.mark.parametrize("command", ["validate {0} --html=out.html", "inspect {0}", "diff {0} {0} -v"])
+def test_a_secret_in_the_command_of_a_check_is_hidden_where_it_prints_it(command, root, tmp_path, monkeypatch, capsys):
+    need_sandbox()
+    monkeypatch.chdir(tmp_path)
+    run = '["sh", "-c", "echo refused $2; exit 1", "sh", "--password", "swordfish"]'
+    Path("m.toml").write_text(f'schema = 1\n[[check]]\nname = "login"\nrun = {run}\n')
+
+    main([*command.format(root.folder).split(), "--matrix=m.toml", "--tier=exec", "--json=out.json"])
+
+    written = "".join(path.read_text() for path in tmp_path.glob("out.*"))
+    assert "refused <hidden>" in written
+    assert "swordfish" not in written + capsys.readouterr().out

@@ -196,6 +196,26 @@ def test_a_failing_test_shows_no_secret_and_no_workflow_command(route, root):
     assert not [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
 
 
+def test_plain_pytest_shows_no_secret_in_a_warning_a_log_or_a_tests_name():
+    Path("t/test_a.py").write_text(
+        "import logging, os, pytest, warnings\n"
+        "@pytest.mark.parametrize('value', [os.environ['RUNNER_TOKEN']])\n"
+        "def test_a(value):\n"
+        "    warnings.warn(f'warned {value}\\n::error::x')\n"
+        "    logging.error(f'logged {value}\\n::error::x')\n"
+    )
+    env = {**os.environ, "RUNNER_TOKEN": "Zz9OfTheRunner1"}
+    words = ["pytest", "--envcheck=tiny", "t", "-o", "log_cli=1", "--log-file=log"]
+
+    done = subprocess.run([sys.executable, "-m", *words], env=env, capture_output=True, text=True)
+
+    assert done.returncode == 0
+    assert all(shown in done.stdout for shown in ("warned <hidden>", "logged <hidden>", "test_a[<hidden>]"))
+    assert "logged <hidden>" in Path("log").read_text()
+    assert "Zz9" not in done.stdout
+    assert not [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
+
+
 def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(images, tmp_path, capsys):
     image = images.derive("bookworm", tmp_path / "t", env={"DB_PASSWORD": "swordfish"})
     test = "def test_a(envcheck_run):\n    assert envcheck_run(['printenv', 'DB_PASSWORD']).stdout == 'other'\n"

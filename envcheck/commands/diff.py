@@ -8,6 +8,8 @@ from functools import cache
 from envcheck import diff, run
 from envcheck.commands.options import add_target_options, add_verdict_options, options_of
 from envcheck.core.collect.environment import rewritten
+from envcheck.core.redaction import Redactor
+from envcheck.diff.model import Difference
 from envcheck.diff.terminal import show_difference
 from envcheck.matrix import Matrix
 from envcheck.outputs import Kind
@@ -43,11 +45,22 @@ def execute(arguments: argparse.Namespace) -> int:
         before, after = _inspect_alike(names, options, matrix, progress)
     with run.doubting([before, after]):
         difference = diff.compare(before, after, matrix, options.tier, options.strict)
-    difference = rewritten(difference, cache(arguments.redactor.name))
+    difference = _redact(difference, arguments.redactor)
     if arguments.json:
         arguments.outputs.write({Kind.DIFFERENCE: secrets.render_json(difference.to_json())})
     show_difference(terminal.console(sys.stdout), difference, arguments.verbose, arguments.quiet)
     return difference.exit_status
+
+
+def _redact(difference: Difference, redactor: Redactor) -> Difference:
+    difference = replace(
+        difference,
+        new=secrets.redact_findings(difference.new, redactor),
+        gone=secrets.redact_findings(difference.gone, redactor),
+        unmatched=secrets.redact_findings(difference.unmatched, redactor),
+        standing=secrets.redact_findings(difference.standing, redactor),
+    )
+    return rewritten(difference, cache(redactor.name))
 
 
 def _inspect_alike(names: list[str], options: run.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Generator
-from typing import TypeVar
+from typing import TextIO, TypeVar, cast
 
 import pytest
 
@@ -17,10 +18,33 @@ AnyReport = TypeVar("AnyReport", pytest.TestReport, pytest.CollectReport)
 _FIELDS_WITH_TEXT = ("longrepr", "sections", "user_properties", "wasxfail")
 
 
+class _RedactingFormatter(logging.Formatter):
+    def __init__(self, formatter: logging.Formatter, redactor: Redactor) -> None:
+        super().__init__()
+        self._formatter = formatter
+        self._redactor = redactor
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._redactor.text(self._formatter.format(record))
+
+
 class RedactReports:
     def __init__(self, config: pytest.Config, redactor: Redactor) -> None:
         self._config = config
         self._redactor = redactor
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        """Warnings, live logs and the names of tests reach the terminal or the log file outside a report's text."""
+        plugins = self._config.pluginmanager
+        if plugins.has_plugin("terminalreporter"):
+            writer = self._config.get_terminal_writer()
+            writer._file = cast(TextIO, streams.GuardedStream(writer._file, self._redactor.text))
+
+        logs = plugins.get_plugin("logging-plugin")
+        if logs is not None:
+            handler = logs.log_file_handler
+            handler.setFormatter(_RedactingFormatter(handler.formatter, self._redactor))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:

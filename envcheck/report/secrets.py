@@ -1,13 +1,14 @@
 """Gives the redactor the secrets that the user typed, and applies it to a report. The collector knows the target's."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.collect.environment import rewritten
+from envcheck.core.facts.checks import Checked
 from envcheck.core.findings import Finding
 from envcheck.core.redaction import Redactor
 from envcheck.matrix import Matrix
@@ -16,12 +17,16 @@ from envcheck.report.model import Inspected, Report
 
 
 def add_given_secrets(redactor: Redactor, env: Mapping[str, str], matrix: Matrix) -> None:
-    """Teach the redactor the secrets of --env, and those that the matrix asserts."""
+    """Teach the redactor the secrets of --env, and those that the matrix asserts or gives to a command."""
     redactor.add_variables([*env.items(), *_asserted_variables(matrix)])
 
+    for part in (matrix, *(when.then for when in matrix.when)):
+        for check in part.check:
+            redactor.add_command_line(check.argv)
 
-def redact_report(report: Report, redactor: Redactor) -> Report:
-    """Return the report without its secrets. This comes after the verdict, so it cannot change one."""
+
+def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Finding, ...]:
+    """Return the findings without their secrets."""
     in_name = cache(redactor.name)
     in_text = cache(redactor.text)
 
@@ -34,6 +39,17 @@ def redact_report(report: Report, redactor: Redactor) -> Report:
         )
         return rewritten(finding, in_name)
 
+    return tuple(map(redact_finding, findings))
+
+
+def redact_report(report: Report, redactor: Redactor) -> Report:
+    """Return the report without its secrets. This comes after the verdict, so it cannot change one."""
+    in_name = cache(redactor.name)
+    in_text = cache(redactor.text)
+
+    def redact_check(check: Checked) -> Checked:
+        return replace(check, output=rewritten(check.output, in_text), forbidden=rewritten(check.forbidden, in_text))
+
     def redact_target(target: Inspected) -> Inspected:
         # Facts are large. What needs no known value is hidden where a part of them is shown or written.
         if redactor.changes_names:
@@ -43,12 +59,14 @@ def redact_report(report: Report, redactor: Redactor) -> Report:
         if facts and facts.activation:  # an earlier release may have saved them
             activation = replace(facts.activation, command=redactor.words(facts.activation.command))
             facts = replace(facts, activation=activation)
+        if facts and facts.checks:
+            facts = replace(facts, checks=tuple(map(redact_check, facts.checks)))
 
         error = target.error and in_text(target.error)
         return replace(target, name=in_name(target.name), facts=facts, error=error)
 
     targets = tuple(map(redact_target, report.targets))
-    findings = tuple(map(redact_finding, report.findings))
+    findings = redact_findings(report.findings, redactor)
     return replace(report, targets=targets, findings=findings)
 
 

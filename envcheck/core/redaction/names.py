@@ -10,7 +10,7 @@ HIDDEN = "<hidden>"  # stands in a report for a secret
 _SECRET = (
     r"(?<!TIK)TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(?<!_P)KEYS?(_|$)|_PWD(_|$)"
     r"|(^|_)(AUTH|AUTHORIZATION|BEARER|COOKIE|CREDS|JWT|PASS|PAT|PSW|PW|WEBHOOK)(_|$)"
-    r"|(PG|SSH|STORE)PASS$|ACCESSKEYID$"
+    r"|(PG|SSH|STORE|REQUIRE)PASS$|MASTERAUTH$|ACCESSKEYID$"
 )
 # These say "secret" even in a sentence, where "key" and "pass" are ordinary words.
 _SURELY_SECRET = (
@@ -22,7 +22,8 @@ _SURELY_SECRET = (
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Return whether a variable or an option of this name may hold a secret."""
-    return re.search(_SECRET, _normalise(name)) is not None
+    with_word_breaks = re.sub("(?<=[a-z])(?=[A-Z][a-z]+$)", "_", name)  # dbPass, but not MaxAuthTries
+    return any(re.search(_SECRET, _normalise(spelling)) for spelling in (name, with_word_breaks))
 
 
 def is_surely_secret_name(name: str) -> bool:

@@ -7,8 +7,8 @@ from typing import Callable, Iterator, NamedTuple
 
 from envcheck.core.redaction.names import HIDDEN
 
-# A switch, a reference to a variable, or what is hidden already
-_HARMLESS = r"""["']?(?:(?i:yes|no|true|false|none|null)|[01]|\.\.\.|\*|\$\{?[A-Z_]+\}?|<hidden>|)["']?[.,)]?"""
+# A switch, a placeholder, a reference to a variable, or what is hidden already
+_HARMLESS = r"""["']?(?:(?i:yes|no|true|false|none|null)|[01]|VALUE|\.\.\.|\*|\$\{?[A-Z_]+\}?|<hidden>|)["']?[.,)]?"""
 
 
 class Pattern(NamedTuple):

@@ -4,6 +4,8 @@ To add a tool, add a row to `LOGINS`. Every repetition that could be tried from 
 because the text comes from a target and may be long.
 """
 
+import re
+
 from envcheck.core.redaction.names import is_secret_name, is_surely_secret_name
 from envcheck.core.redaction.pattern import Pattern
 
@@ -24,6 +26,8 @@ _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
 _IS_RANDOM = r"(?=[\w+/=.~-]{0,200}\d)(?=[\w+/=.~-]{0,200}[A-Za-z])(?![/-]|v?\d+\.\d|[\w+-]{1,80}\.so\b)(?=\S{6})"
 _IS_LONG_WORD = r"(?=[\w-]{16,200}(?![^\s\"';]))"
 _IS_SENTENCE = r"[A-Za-z][a-z]*[,:]? [A-Za-z(]"
+# A library or an exception, which follows a program's or a module's name in an error
+_IS_CAUSE = r"lib[\w+.-]{1,80}\.so\b|[A-Z][A-Za-z]{1,60}Error\b"
 _IS_VERSION = r"=?\d+\.[\d*][\d.*]{0,30}(?:(?:[-+~]|a|b|rc|post|dev)[\w.*+~=-]{0,30})?(?:[\s\"';,]|$)"
 
 _ECHO = rf"\b(?:echo|printf){_GAP}"
@@ -32,7 +36,12 @@ _SECRET_WORDS = "token|secret|pass|pat(?![a-z])|cred|key|pw|psw|auth|bearer|cook
 
 
 def _is_secret_setting(name: str) -> bool:
-    return is_secret_name(name) and "tokens" not in name.lower()  # --max-tokens
+    return is_secret_name(name) and not _counts_tokens(name.lower())
+
+
+def _counts_tokens(name: str) -> bool:
+    """Return whether the name is like --max-tokens, and unlike API_TOKENS."""
+    return "tokens" in name and not re.search("(?:api|auth|access|bearer|hf)[_-]?tokens$", name)
 
 
 def _setting(expression: str) -> Pattern:
@@ -77,10 +86,16 @@ SETTINGS = (
         rf"(?!(?:in|to|and|or|with|as|for|on)\b){_VALUE}"
     ),
     # name: value, as in a header or in YAML, and name = value
-    _loose_setting(rf"{_NAME}(?::[ \t]{{0,20}}| {{1,20}}= ?)(?![:=/]|{_IS_SENTENCE}|v?\d+\.\d){_VALUE}"),
+    _loose_setting(
+        rf"{_NAME}(?::[ \t]{{0,20}}|[ \t]{{1,20}}= ?)(?![:=/]|{_IS_SENTENCE}|{_IS_CAUSE}|v?\d+\.\d){_VALUE}"
+    ),
     # password Tr0ub4dor, and save_token("value")
     _loose_setting(rf"(?<![$=]){_NAME}[ \x1f]{_IS_RANDOM}{_VALUE}"),
     _loose_setting(rf"""{_NAME}\((?=["']){_VALUE}"""),
+    Pattern("api key", rf"(?i:\bapi key)(?: is|:| =)? {_IS_RANDOM}{_VALUE}"),
+    # ("NAME", "value"), as in a list of items, and <name>value</name>
+    _loose_setting(rf"""\(["']{_NAME}["'], (?=["'](?![A-Z_]+["']))(?P<secret>{_QUOTED})\)"""),
+    _loose_setting(rf"<{_NAME}>(?P<secret>[^<\n\x1f]{{1,4000}})</"),
 )
 
 HEADERS = (
@@ -90,6 +105,7 @@ HEADERS = (
         rf"(?!{_IS_SENTENCE}|(?i:bearer|basic|token|apikey|negotiate)\s){_VALUE}",
     ),
     Pattern("bearer", rf"\b[Bb]earer[ \x1f](?![a-z]{{1,14}}\b){_VALUE}"),
+    Pattern("x-jfrog-art-api", rf"(?i:x-jfrog-art-api): ?{_VALUE}"),
     Pattern("cookie", r"\b[Cc]ookie: ?(?=\S{1,200}=)(?P<secret>[^\"'\n\x1f\\]+)"),
 )
 
@@ -100,6 +116,8 @@ LOGINS = (
     _option(r"mysql\w{0,9}|mariadb", r"-p(?!\s)"),
     _option("redis-cli|https?", r"-a"),
     _option("(?:un)?zip|ipmitool|sqlcmd", r"-P"),
+    _option("ssh-keygen", r"-[NP]"),
+    _option("ttyd|gotty", r"-c"),
     _option("lftp|smbclient", r"-[uU]"),
     _option("openssl", r"-(?:k|pass(?:in|out)?)(?=\s)"),
     _argument("(?:wandb|vault|swanlab|comet) login|ngrok (?:config add-)?authtoken", skipped=0),
