@@ -39,6 +39,8 @@ def broken_cases(path):
         ("import sys\nsys.exit(0)", "conftest.py:2 by SystemExit"),
         ("import os\nos._exit(0)", "exited with status 0 before it had finished"),
         ("def pytest_collection_modifyitems():\n    1 / 0", "conftest.py:2 by ZeroDivisionError"),
+        ("import pytest\ndef pytest_configure():\n    raise pytest.UsageError('x')", "conftest.py:3 by UsageError"),
+        pytest.param("def f(:", "conftest.py:1 by SyntaxError", marks=slow),
         pytest.param("import absent", "conftest.py:1 by ModuleNotFoundError", marks=slow),
         pytest.param("import os\nos.kill(os.getpid(), 9)", "killed by signal 9", marks=slow),
         pytest.param("import pytest\ndef pytest_runtest_teardown():\n    pytest.exit('x', 0)", "by Exit", marks=slow),

@@ -24,6 +24,7 @@ from envcheck.user_tests import own_files
 from envcheck.user_tests.result import Ending, TestRun
 
 _PR_SET_PDEATHSIG = 1
+_PYTESTS_FILES = r"/(_pytest|pluggy|xdist)/|^<"
 _OWN_ARGUMENTS = (
     *("-q", "-c", os.devnull, "--rootdir", "."),
     *("-p", "no:cacheprovider", "-p", "envcheck.plugin", "-p", "xdist.plugin"),
@@ -51,6 +52,16 @@ class _Witness:
         except Exception as error:
             self.note_exception(error.__cause__ or error)
             raise SystemExit from None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self) -> Generator[None, int, int]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            # One that a conftest raises is no fault of the arguments, and must not cost the verdict.
+            if not re.search(_PYTESTS_FILES, traceback.extract_tb(error.__traceback__)[-1].filename):
+                self.note_exception(error)
+            raise
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -81,8 +92,11 @@ class _Witness:
     def note_exception(self, error: BaseException) -> None:
         """Remember the first exception that stopped pytest."""
         frames = traceback.extract_tb(error.__traceback__)
-        own_frames = [frame for frame in frames if not re.search(r"/(_pytest|pluggy)/|^<", frame.filename)]
+        own_frames = [frame for frame in frames if not re.search(_PYTESTS_FILES, frame.filename)]
         place = f" at {own_frames[-1].filename}:{own_frames[-1].lineno}" if own_frames else ""
+        if isinstance(error, SyntaxError) and error.filename:
+            place = f" at {error.filename}:{error.lineno}"
+
         self._problem = self._problem or f"pytest was stopped{place} by {type(error).__name__}: {error}"
 
     def conclude(self, status: int | None) -> TestRun:
