@@ -1,5 +1,6 @@
 """All-reduces on the CPU: real MPIs under their own and the other's launcher, and doubles for what goes wrong."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from envcheck.core.collect.collectives.running import read_run
+from envcheck.core.facts.collectives import Run
 from envcheck.run import Options, validate
 from tests.lab import mpi, stacks
 from tests.lab.doubles import collectives
@@ -194,6 +197,33 @@ def test_torch_distributed(root, how, outcome, words):
     verdict = root.judge(tier="exec")
     verdict.has(outcome, "torch-distributed", "gloo", words)
     assert len(verdict.complaints) == (outcome == "fail"), verdict
+
+
+def test_ranks_that_are_still_loading_are_slow_and_not_hung(root):
+    for number in range(100):
+        root.write(f"part{number}.py", "import time; time.sleep(0.2)")
+    torch(root, start="[__import__(f'part{number}') for number in range(100)]")
+
+    verdict = root.judge(tier="exec", timeout=8)
+
+    found = verdict.only("unknown", "torch-distributed", "gloo", "still at work after 8 s, in init_process_group")
+    assert found.blocks()
+
+
+@pytest.mark.parametrize(
+    ("said", "was_at_work", "ended"),
+    [
+        ({"elapsed": 1}, False, "hang"),
+        ({"elapsed": 9}, False, "slow"),
+        ({"elapsed": 1}, True, "slow"),
+        ({"elapsed": 9, "error": "no device"}, True, "hang"),
+        ({"elapsed": 9, "size": 1}, True, "hang"),
+        ({"elapsed": 9, "sum": 2}, True, "hang"),
+    ],
+)
+def test_a_timeout_is_slow_only_while_the_ranks_move_and_show_no_fault(said, was_at_work, ended):
+    answer = json.dumps({"id": "a", "step": "MPI_Init", **said})
+    assert read_run(Run("mpi"), answer, None, 10, {}, was_at_work).ended == ended
 
 
 def test_torchs_ranks_run_once_and_do_not_wait_for_other_imports(root):

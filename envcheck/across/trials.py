@@ -60,10 +60,10 @@ def _try_logins(choice: Choice, peers: Peers, plan: Plan) -> Logins | None:
 
 
 def _round(launch: Launch, nodes: Sequence[Gathered]) -> Round:
-    """Another launcher is tried only while the ranks have not come together, and never after a hang."""
+    """Another launcher is tried only while the ranks have not come together, and never after a timeout."""
     runs: list[Run] = []
     for attempt in launch.attempts():
         runs.append(attempt())
-        if runs[-1].one_world or runs[-1].ended in ("hang", "skipped", "no-gpu"):
+        if runs[-1].one_world or runs[-1].ended in ("hang", "slow", "skipped", "no-gpu"):
             break
     return Round(tuple(node.label for node in nodes), tuple(runs))

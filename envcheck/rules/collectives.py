@@ -121,7 +121,7 @@ def _judge(
     evidence = [*first, *ranks.evidence(run)]
     if not run.worked:
         message = f"An all-reduce with {name} failed: {ranks.what_happened(run)}."
-        return finding(subject, bad, message, evidence, fix, declared=declared)
+        return ranks.unless_slow(run, f"with {name}", finding(subject, bad, message, evidence, fix, declared=declared))
     if run.expected == 1:
         message = f"An all-reduce with {name} worked on one GPU. Nothing was sent between GPUs."
         return finding(subject, Outcome.PASS, message, evidence)

@@ -1,6 +1,9 @@
 """How findings speak of an all-reduce that was run."""
 
+from dataclasses import replace
+
 from envcheck.core.facts.collectives import Rank, Run
+from envcheck.core.findings import Finding, Outcome
 from envcheck.rules.case import Case
 from envcheck.rules.wording import count, line, listed
 
@@ -31,10 +34,31 @@ def is_silent(run: Run) -> bool:
     return bool(run.launcher) and not run.ranks and run.detail == "exit status 0"
 
 
+def is_slow(run: Run) -> bool:
+    return run.ended == "slow" and not run.worked
+
+
+def unless_slow(run: Run, name: str, failure: Finding) -> Finding:
+    """Return a run's failure, or an `unknown` if it was only slow. That stops the gate wherever the failure would."""
+    if not is_slow(run):
+        return failure
+
+    return replace(
+        failure,
+        outcome=Outcome.UNKNOWN,
+        message=f"Whether an all-reduce {name} works is not known: {what_happened(run)}.",
+        fix="Raise --timeout, or run it when the machine is less busy.",
+        declared=failure.blocks(),
+    )
+
+
 def what_happened(run: Run) -> str:
     """A clause."""
     if run.worked:
         return f"{count(run.expected, 'rank')} got the right sum"
+    if is_slow(run):
+        step = next((rank.step for rank in run.ranks if rank.step not in ("", "done")), "the start of the ranks")
+        return f"{run.detail}, in {step}"
     if not run.ranks:
         return f"no rank started ({run.detail})"
     if is_split(run):

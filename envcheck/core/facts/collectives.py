@@ -28,7 +28,8 @@ class Run:
     launcher: str = ""  # as a job would call it
     expected: int = 2  # ranks
     ranks: tuple[Rank, ...] = ()
-    # exit, crash, hang, skipped (it could not be run here) or no-gpu (the driver shows none)
+    # exit, crash, hang, slow (it was still at work when the time was up), skipped (it could not be run here) or
+    # no-gpu (the driver shows none)
     ended: str = "skipped"
     detail: str = ""  # the exit status, signal, deadline or reason
     output: str = ""  # kept only if it did not work

@@ -3,7 +3,7 @@
 Its argument is a JSON request, or a file that holds one. It names each step before it takes it, in lines of JSON.
 Launchers close descriptors and cut their ranks' output in mid-line, so a rank appends to the file that the
 request names, one write for each line. Across nodes there is no such file: a line then goes to stdout, after the
-request's mark, and names the node.
+request's mark, and names the node. Each line says how many seconds had passed, which tells a slow run from a hang.
 """
 
 import array
@@ -21,6 +21,7 @@ PERIOD = 256  # element i of rank r is (r + 1) * (i % PERIOD + 1), and every sum
 NCCL_BYTES, NCCL_ROUNDS = 64 << 20, 5
 NCCL_FLOAT32, NCCL_SUM, NCCL_ID_BYTES = 7, 0, 128
 LINGER = 10  # seconds that a rank across nodes may take to leave, once it is done
+HEARTBEAT_INTERVAL = 0.5  # seconds
 # MPI_COMM_WORLD, MPI_FLOAT and MPI_SUM
 MPICH_HANDLES = (0x44000000, 0x4C00040A, 0x58000003)
 STANDARD_HANDLES = (0x101, 0x210, 0x21)
@@ -42,18 +43,33 @@ class Refused(Exception):
 
 
 class Report:
-    def __init__(self, path: str, mark: str) -> None:
+    def __init__(self, path: str, mark: str, began: float) -> None:
         if mark:
             self.out = os.dup(1)
         else:
             self.out = os.open(path, os.O_WRONLY | os.O_APPEND) if path else int(os.environ.pop("ENVCHECK_ANSWER_FD"))
         self.name, self.mark = os.urandom(8).hex(), mark
         self.node = (os.environ.get("SLURMD_NODENAME") or socket.gethostname()) if mark else ""
+        self.began = self.last_said = began
 
     def say(self, **fields: object) -> None:
+        self.last_said = time.monotonic()
+        fields["elapsed"] = round(self.last_said - self.began, 2)
         os.write(self.out, (self.mark + json.dumps({"id": self.name, "node": self.node, **fields}) + "\n").encode())
         if self.mark and fields.get("step") == "done":
             signal.alarm(LINGER)
+
+
+class Heartbeat:
+    """A finder that finds nothing, and reports while the number of modules grows."""
+
+    def __init__(self, report: Report) -> None:
+        self.report, self.modules = report, 0
+
+    def find_spec(self, *_: object) -> None:
+        if len(sys.modules) > self.modules and time.monotonic() - self.report.last_said >= HEARTBEAT_INTERVAL:
+            self.modules = len(sys.modules)
+            self.report.say()
 
 
 def own_rank(request: "dict[str, Any]", report: Report) -> int:
@@ -384,7 +400,8 @@ def main() -> None:
         with open(text) as file:
             text = file.read()
     request = json.loads(text)
-    report = Report(request.get("report", ""), request.get("mark", ""))
+    report = Report(request.get("report", ""), request.get("mark", ""), request.get("began", time.monotonic()))
+    sys.meta_path.insert(0, Heartbeat(report))
     signal.alarm(request.get("seconds", 0))  # on another node, nothing else may be left to end it
     if not sys.flags.isolated:
         sys.path[0] = ""  # as for the job's own imports

@@ -8,6 +8,7 @@ cannot be read, only the beats count. schedstat is no use, as it adds a wait onl
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from typing import NamedTuple
@@ -31,11 +32,24 @@ class Pace:
         self._timeout = timeout
         self._moved = self._last = Sample(time.monotonic())
         self._slept = 0.0  # since it moved
+        self._began = self._looked = self._last.time
 
     def watch(self, pid: int, answer: bytearray) -> None:
         now = time.monotonic()
         if now - self._last.time >= self._timeout / _LOOKS:
             self.add(Sample(now, answer.count(BEAT), *_main_thread(pid)))
+
+    def watch_descendants(self, pid: int, answer: bytearray) -> None:
+        """Watch what a child has started, such as a launcher and its ranks, as if it were one process."""
+        now = time.monotonic()
+        if now - self._looked < self._timeout / _LOOKS:
+            return
+        self._looked = now
+
+        threads = [_main_thread(descendant) for descendant in _descendants(pid)]
+        if threads:
+            pages, cpu, runnable = zip(*threads)
+            self.add(Sample(now, pages=sum(pages), cpu=sum(cpu), runnable=any(runnable)))
 
     def add(self, sample: Sample) -> None:
         if sample.beats > self._last.beats or sample.pages > self._last.pages:
@@ -46,11 +60,23 @@ class Pace:
 
     def excuse(self) -> str:
         """Why running out of time was no hang; empty if it was one."""
+        if self._last.time == self._began:  # it was never seen
+            return ""
         if self._last.time - self._moved.time < self._timeout * STILL:
             return "it was still loading"
         if self._slept + self._last.cpu - self._moved.cpu < self._timeout * CHANCE:
             return "it was waiting for a CPU"
         return ""
+
+
+def _descendants(pid: int) -> list[int]:
+    """Return none on a kernel that does not list children (CONFIG_PROC_CHILDREN)."""
+    children: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+                children += map(int, file.read().split())
+    return [process for child in children for process in (child, *_descendants(child))]
 
 
 def _main_thread(pid: int) -> tuple[int, float, bool]:

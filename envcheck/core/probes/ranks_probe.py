@@ -84,7 +84,7 @@ def end_descendants() -> None:
 
 
 def start(request: dict[str, Any], scratch: str) -> list[subprocess.Popen[bytes]]:
-    task = json.dumps({**request["task"], "report": f"{scratch}/report"})
+    task = json.dumps({**request["task"], "report": f"{scratch}/report", "began": time.monotonic()})
     for name, text in (("rank.py", request["script"]), ("task", task), ("report", "")):
         with open(f"{scratch}/{name}", "w", encoding="utf-8") as file:
             file.write(text)

@@ -114,7 +114,8 @@ def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
     if not run.worked:
         message = f"An all-reduce {how} failed: {ranks.what_happened(run)}.{_stragglers(round)}"
         outcome = Outcome.FAIL if trial.used else Outcome.WARN
-        return Finding(JOB_ALLREDUCE, "", outcome, message, evidence, _fix(trial.way, run, name))
+        failure = Finding(JOB_ALLREDUCE, "", outcome, message, evidence, _fix(trial.way, run, name))
+        return ranks.unless_slow(run, how, failure)
     message = f"An all-reduce {how} worked: {ranks.what_happened(run)}."
     if not tried:
         return Finding(JOB_ALLREDUCE, "", Outcome.PASS, message, evidence)

@@ -165,7 +165,7 @@ def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
 def _as_observed(case: Case, launcher: Launcher, use: Use, predicted: Finding) -> Finding:
     pair = ("host", launcher.name, use.library.path)
     run = next((run for run in ranks.runs(case, "mpi") if (run.variant, run.launcher, run.library) == pair), None)
-    if run is None or run.ended == "skipped" or ranks.is_silent(run):
+    if run is None or run.ended == "skipped" or ranks.is_silent(run) or ranks.is_slow(run):
         return predicted
     evidence = (*predicted.evidence, *ranks.evidence(run))
     if run.worked:

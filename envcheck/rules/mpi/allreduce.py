@@ -63,7 +63,8 @@ def _judge(case: Case, run: Run) -> Finding:
         fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for.{own}"
     else:
         fix = f"Mend what the output names, or reinstall {name} together with its launcher."
-    return finding(subject, Outcome.FAIL if _is_used(case, run) else Outcome.WARN, message, evidence, fix)
+    failure = finding(subject, Outcome.FAIL if _is_used(case, run) else Outcome.WARN, message, evidence, fix)
+    return ranks.unless_slow(run, f"with {name} under {run.launcher}", failure)
 
 
 def _is_used(case: Case, run: Run) -> bool:

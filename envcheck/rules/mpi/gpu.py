@@ -90,7 +90,7 @@ def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
         return finding(subject, Outcome.PASS, f"{what} worked: {ranks.what_happened(run)}.", evidence)
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"{what} was not run: {run.detail}.")
-    if support.seen is None:
+    if support.seen is None and not ranks.is_slow(run):
         message = (
             f"{what} was not reached. With the job's own transports and only loopback, {ranks.what_happened(run)}."
         )
@@ -99,7 +99,8 @@ def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
         return finding(subject, outcome, message, evidence, fix, declared=required)
     fix = "Make every layer GPU-aware: the transport that MPI selects (UCX or libfabric), and its collectives."
     message = f"{what} failed, though host buffers work: {ranks.what_happened(run)}."
-    return finding(subject, Outcome.FAIL if required else Outcome.WARN, message, evidence, fix)
+    failure = finding(subject, Outcome.FAIL if required else Outcome.WARN, message, evidence, fix)
+    return ranks.unless_slow(run, f"of {STACKS[run.variant]} buffers with {title(library)}", failure)
 
 
 def _support(library: MpiLibrary, stack: str) -> GpuSupport:

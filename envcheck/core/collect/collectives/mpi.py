@@ -48,7 +48,8 @@ def on_gpus(scene: Scene, stack: str, runs: list[Run]) -> Iterator[Job]:
 
 def note_what_was_seen(scene: Scene, runs: list[Run]) -> None:
     for run in runs:
-        tried = run.failed and any(each.step.endswith("GPU buffers") or each.step == "done" for each in run.ranks)
+        ended_badly = run.failed and run.ended != "slow"
+        tried = ended_badly and any(each.step.endswith("GPU buffers") or each.step == "done" for each in run.ranks)
         if run.kind == "mpi" and run.variant != "host" and (run.worked or tried):
             mpi = scene.records["mpi"]
             old = mpi.library(run.library)

@@ -17,6 +17,7 @@ from envcheck.core.knowledge import collectives as known
 from envcheck.core.knowledge.frameworks import NO_GPU
 from envcheck.core.loader import Mapped
 from envcheck.core.probes.child import Ended, run_child
+from envcheck.core.probes.pace import STILL, Pace
 from envcheck.core.probes.protocol import answers, ending, script
 from envcheck.core.redaction import redact
 
@@ -63,13 +64,17 @@ def perform(survey: Survey, job: Job) -> Run:
     if job.run in survey.ran_ahead:
         return survey.ran_ahead[job.run]
     survey.progress(f"running an all-reduce: {job.run.kind} {job.run.variant}".rstrip())
+    timeout = min(job.seconds, survey.plan.timeout)
+    pace = Pace(timeout)
     try:
-        ended = _launch(survey, job, job.task) if job.argv else _in_one_process(survey, job)
+        ended = _launch(survey, job, job.task, pace) if job.argv else _in_one_process(survey, job, pace)
     except OSError as error:
         return replace(job.run, ended="skipped", detail=f"{error.filename or sys.executable}: {error.strerror}")
     output = (ended.stdout + b"\n" + ended.stderr).decode("utf-8", "replace")
     answer, status = ended.answer.decode("utf-8", "replace"), None if ended.timed_out else ended.status
-    run = replace(read_run(job.run, answer, status, survey.plan.timeout, survey.env), seconds=round(ended.seconds, 2))
+    was_at_work = ended.status is not None and bool(pace.excuse())
+    run = read_run(job.run, answer, status, timeout, survey.env, was_at_work=was_at_work)
+    run = replace(run, seconds=round(ended.seconds, 2))
     if job.on_gpu:
         run = replace(run, network=redact(network(output), survey.env), transports=transports(output))
         provider = known.NCCL_OFI_PROVIDER.search(output)
@@ -102,13 +107,15 @@ def _environment(survey: Survey, job: Job) -> dict[str, str]:
     return {**env, **known.ON_THE_CPU}
 
 
-def _in_one_process(survey: Survey, job: Job) -> Ended:
+def _in_one_process(survey: Survey, job: Job, pace: Pace) -> Ended:
     argv = [sys.executable, "-I", "-S", "-c", script("allreduce_probe"), json.dumps(job.task)]
     env = _environment(survey, job)
-    return run_child(argv, env=env, cwd=survey.launch.workdir, timeout=survey.plan.timeout, keep=MAX_LOG)
+    return run_child(
+        argv, env=env, cwd=survey.launch.workdir, timeout=survey.plan.timeout, keep=MAX_LOG, watch=pace.watch
+    )
 
 
-def _launch(survey: Survey, job: Job, task: dict[str, Any]) -> Ended:
+def _launch(survey: Survey, job: Job, task: dict[str, Any], pace: Pace) -> Ended:
     launched = bool(job.run.launcher)
     request = {
         "script": script("allreduce_probe"),
@@ -128,11 +135,17 @@ def _launch(survey: Survey, job: Job, task: dict[str, Any]) -> Ended:
         timeout=survey.plan.timeout + SPARE_SECONDS,
         stdin=json.dumps(request).encode(),
         keep=MAX_LOG,
+        watch=pace.watch_descendants,
     )
 
 
-def read_run(run: Run, answer: str, status: int | None, timeout: float, env: dict[str, str]) -> Run:
-    """`run` with what its ranks said. The status is None if it ran out of time."""
+def read_run(
+    run: Run, answer: str, status: int | None, timeout: float, env: dict[str, str], was_at_work: bool = False
+) -> Run:
+    """`run` with what its ranks said. The status is None if it ran out of time.
+
+    That is slow, and no hang, if a rank moved in the last half of the time or `was_at_work` says so from outside.
+    """
     said: dict[str, Any] = {"status": status}
     by_process: dict[str, dict[str, Any]] = {}
     for line in answers(answer):
@@ -141,13 +154,26 @@ def read_run(run: Run, answer: str, status: int | None, timeout: float, env: dic
             by_process.setdefault(line["id"], {}).update(line)
     ranks = sorted((_rank(env, fields) for fields in by_process.values()), key=lambda each: each.rank or 0)
     how, detail = ending(said["status"], timeout)
-    return replace(
+    run = replace(
         run,
         expected=said.get("gpus", run.expected),
         ranks=tuple(ranks),
         ended=said.get("ended", how),
         detail=redact(said.get("detail", detail), env),
         bandwidth=round(said["bandwidth"], 2) if "bandwidth" in said else None,
+    )
+
+    last_move = max((fields.get("elapsed", 0) for fields in by_process.values()), default=0)
+    if run.ended == "hang" and (was_at_work or last_move > timeout * STILL) and not _shows_a_fault(run):
+        return replace(run, ended="slow", detail=f"it was still at work after {timeout:g} s")
+    return run
+
+
+def _shows_a_fault(run: Run) -> bool:
+    """Return whether a rank has already reported an error, a wrong world or a wrong sum."""
+    return any(
+        rank.error or rank.size not in (None, run.expected) or rank.sum not in (None, run.total) or not rank.uniform
+        for rank in run.ranks
     )
 
 
