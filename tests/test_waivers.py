@@ -7,7 +7,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Waiver
 from envcheck.rules.waivers import apply_waivers
 from tests.lab import stacks
-from tests.lab.device import fatbin
+from tests.lab.device import bundle, fatbin
 from tests.lab.roots import Root
 
 TODAY = date(2027, 3, 1)
@@ -185,3 +185,56 @@ def test_a_waived_library_of_a_framework_does_not_hide_what_an_extension_lacks(r
 
     verdict.has("waived", "library-missing", "libtorch_cuda.so")
     assert any(UCX in found.subjects for found in verdict.complaints if found.blocks())
+
+
+@pytest.mark.parametrize(
+    ("rule", "code", "gpu"),
+    [("gpu-arch", fatbin("sm_80"), "H100"), ("gfx-target", bundle("gfx90a"), "MI300X")],
+    ids=["nvidia", "amd"],
+)
+def test_gpu_code_is_waived_library_by_library(root, rule, code, gpu):
+    root.library("ops/libfast.so.1", source=code)
+    root.extension("ops/_c.abi3.so", code, needs={"libfast.so.1": []}, runpath="$ORIGIN")
+    root.package("ops", source="from . import _c")
+
+    def judge(*subjects):
+        waivers = "".join(waiving(rule, subject) for subject in subjects)
+        verdict = root.judge(f'imports = ["ops"]\n{waivers}', hosts=[f"gpu={gpu}"])
+        return sorted((found.outcome.value, found.subject) for found in verdict.complaints if found.rule == rule)
+
+    assert judge("libfast") == [("fail", "ops"), ("waived", "libfast.so.1 in ops")]
+    assert judge("libfast", "_c.abi3.so") == [("waived", "_c.abi3.so in ops"), ("waived", "libfast.so.1 in ops")]
+    assert judge("op*") == [("waived", "ops")]
+
+
+@pytest.mark.parametrize(
+    ("subjects", "outcome"),
+    [(["libcuda"], "fail"), (["libcuda.so.1", "libnvidia-ml.so.535.104.05"], "waived"), (["driv*"], "waived")],
+)
+def test_a_baked_driver_is_waived_by_all_of_its_libraries(root, subjects, outcome):
+    for stem in ("libcuda", "libnvidia-ml"):
+        root.library(f"/usr/lib/{stem}.so.535.104.05", soname=f"{stem}.so.1")
+        root.link(f"/usr/lib/{stem}.so.1", f"{stem}.so.535.104.05")
+
+    verdict = root.judge("".join(waiving("driver-baked", subject) for subject in subjects))
+
+    assert verdicts(verdict) == [(outcome, "driver")]
+
+
+def test_two_mpis_are_waived_by_both_of_their_sonames(root):
+    root.library("/usr/lib/libmpi.so.40.30.4", ["MPI_Init", "ompi_mpi_comm_world"], text="Open MPI v4.1.4")
+    root.link("/usr/lib/libmpi.so.40", "libmpi.so.40.30.4")
+    root.library("/usr/lib/libmpich.so.12", ["MPI_Init"], text="MPICH Version: 4.0.2")
+    matrix = stacks.needing(root, {"libmpi.so.40": [], "libmpich.so.12": []}, "ops")
+    matrix += waiving("mpi-mixed", "libmpi.so.40")
+
+    assert verdicts(root.judge(matrix)) == [("fail", "import ops")]
+    assert verdicts(root.judge(matrix + waiving("mpi-mixed", "libmpich"))) == [("waived", "import ops")]
+
+
+def test_a_plugins_list_of_libraries_is_waived_name_by_name():
+    found = replace(FAULT, subject="liba.so.1, libb.so.2", subjects=("liba.so.1, libb.so.2",))
+    first, second = replace(WAIVER, subject="liba*"), replace(WAIVER, subject="libb")
+
+    assert outcomes([found], first) == [("library-missing", "fail")]
+    assert outcomes([found], first, second) == [("library-missing", "waived")]

@@ -63,7 +63,11 @@ class Waiver:
 
         file_name = posixpath.basename(subject)
         patterns = [pattern.strip() for pattern in self.subject.split(",")]
-        return any(pattern == library.stem or fnmatchcase(file_name, pattern) for pattern in patterns)
+        if any(pattern == library.stem or fnmatchcase(file_name, pattern) for pattern in patterns):
+            return True
+
+        # A soname also names the file behind it: libmpi.so.40 names libmpi.so.40.30.4.
+        return any(".so." in pattern and file_name.startswith(f"{pattern}.") for pattern in patterns)
 
 
 @dataclass(frozen=True)

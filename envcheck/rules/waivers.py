@@ -5,10 +5,11 @@ from dataclasses import replace
 from datetime import date
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.matrix import Waiver
+from envcheck.core.sonames import library_name
+from envcheck.matrix import Matrix, Waiver
 from envcheck.rules.registry import describe
 from envcheck.rules.requirements import numbered
-from envcheck.rules.wording import listed
+from envcheck.rules.wording import base, listed
 
 _WAIVABLE = (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN)
 
@@ -54,8 +55,25 @@ def fails_the_run(found: Finding, waivers: Sequence[Waiver]) -> bool:
     return found.blocks() and not is_waived(found, waivers)
 
 
+def is_waived_apart(matrix: Matrix, rule: str, package: str, path: str) -> bool:
+    """Return whether a waiver names this library of a package, and none names the whole package."""
+    return bool(matrix.waivers_of(rule, base(path))) and not matrix.waivers_of(rule, package)
+
+
+def about_library(found: Finding, path: str) -> Finding:
+    """Return a package's finding as one about a single library of it, which a waiver can then name."""
+    return replace(found, subject=f"{base(path)} in {found.subject}", subjects=(base(path),))
+
+
 def _plain_names(found: Finding) -> tuple[str, ...]:
-    return found.subjects or (found.subject,)
+    names = found.subjects or (found.subject,)
+    return tuple(part for name in names for part in _split_libraries(name))
+
+
+def _split_libraries(name: str) -> list[str]:
+    """Return each library of a list such as "liba.so.1, libb.so.2", which a plugin's rule may give as one subject."""
+    parts = name.split(", ")
+    return parts if all(map(library_name, parts)) else [name]
 
 
 def _covered_by(waiver: Waiver, found: Finding) -> tuple[str, ...]:
@@ -68,7 +86,8 @@ def _covered_by(waiver: Waiver, found: Finding) -> tuple[str, ...]:
         return names
 
     # A glob is never tried on a list of names: "libcudnn*" would match the libraries after the first too.
-    if len(names) == 1 and waiver.names(found.subject):
+    is_a_list = len(names) > 1 and any(name in found.subject for name in names)
+    if not is_a_list and waiver.names(found.subject):
         return names
 
     return tuple(name for name in names if waiver.names(name))

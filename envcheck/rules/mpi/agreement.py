@@ -43,9 +43,9 @@ def mpi_mixed(case: Case) -> Iterator[Finding]:
         if cause not in said:
             said.add(cause)
             message = f"{entry} loads {listed([title(use.library) for use in uses])} into one process."
-            yield finding(
-                entry, Outcome.FAIL if len(_families(uses)) > 1 else Outcome.WARN, message, _loads(uses), _rebuild(uses)
-            )
+            outcome = Outcome.FAIL if len(_families(uses)) > 1 else Outcome.WARN
+            names = dict.fromkeys(base(use.library.path) for use in uses)
+            yield finding(entry, outcome, message, _loads(uses), _rebuild(uses), subjects=names)
     uses = _consumers(case)
     imports = [use for use in uses if use.entry.kind == "import"]
     if len(_families(imports)) > 1 and not any(each.family in _families(imports) for each in _starters(case)):

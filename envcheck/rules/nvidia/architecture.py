@@ -27,6 +27,7 @@ from envcheck.rules.nvidia.toolkits import (
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.stacks import Owned, device_code
+from envcheck.rules.waivers import about_library, is_waived_apart
 from envcheck.rules.wording import base, line, listed
 
 _WORST_FIRST = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
@@ -172,6 +173,18 @@ def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
             for owned, state in rows
             if not (runs and state.state == "none" and is_specialised(case, owned))
         ]
+        waived = {
+            base(owned.code.path): (owned, state)
+            for owned, state in rows
+            if state.state not in ("cubin", "ptx") and is_waived_apart(case.matrix, "gpu-arch", owner, owned.code.path)
+        }
+        for name, row in waived.items():
+            yield about_library(_verdict(host, gpu, driver, owner, [row]), name)
+
+        rows = [(owned, state) for owned, state in rows if base(owned.code.path) not in waived]
+        if waived and all(state.state in ("cubin", "ptx") for _, state in rows):
+            continue
+
         verdict = _verdict(host, gpu, driver, owner, rows)
         # What is built on a framework that has no code for the GPU was built for the same GPUs.
         if verdict.outcome is Outcome.PASS or not any(failed & set(owned.entry.after) for owned, _ in rows):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.drivers import DRIVER_NAMES, GKE_FOLDER
+from envcheck.core.sonames import stem
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.overlay import searches, winner, winners
@@ -88,7 +89,14 @@ def driver_baked(case: Case) -> Iterator[Finding]:
             message,
             evidence,
             "Remove these files and their links, or the package that installed them, and run ldconfig.",
+            subjects=dict.fromkeys(_name_for_waivers(case, path) for path in baked),
         )
+
+
+def _name_for_waivers(case: Case, path: str) -> str:
+    """Return the file's name, or its soname if a waiver uses that: libcuda.so.535.104.05 is loaded as libcuda.so.1."""
+    soname = f"{stem(path)}.so.1"
+    return soname if case.matrix.waivers_of("driver-baked", soname) else base(path)
 
 
 def baked_files(case: Case) -> dict[str, DriverFile]:

@@ -13,6 +13,7 @@ from envcheck.rules.requirements import judged
 from envcheck.rules.rocm import override
 from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
 from envcheck.rules.rocm.targets import Target, in_order, runs
+from envcheck.rules.waivers import about_library, is_waived_apart
 from envcheck.rules.wording import base, count, line, listed
 
 
@@ -87,13 +88,31 @@ def _on_target(case: Case, host: Host, kernels: list[Kernels], gpu: Target, vari
         told.append(line("as", f"xnack{gpu.xnack}, with HSA_XNACK={case.facts.env['HSA_XNACK']}"))
     for subject, group in _by_subject([each for each in kernels if each.is_used_on(gpu)]).items():
         verdicts = sorted((_judge(case, each, gpu) for each in group), key=_rank)
-        worst = [each.kernels for each in verdicts if each[1:] == verdicts[0][1:]]
-        outcome, why = verdicts[0][1:]
-        message, fix = _wording(worst, why, gpu, outcome)
-        fix = f"Unset {variable} if the GPU's own target is covered. Otherwise: {fix}" if variable and fix else fix
-        evidence = [_evidence(each.why, each.kernels) for each in verdicts if each.why]
-        found = finding(subject, outcome, message, told + evidence, fix, host=host)
-        yield replace(found, declared=found.declared and any(each.essential for each in worst))
+
+        waived: dict[str, list[_Verdict]] = {}
+        rest = []
+        for verdict in verdicts:
+            if verdict.why and is_waived_apart(case.matrix, "gfx-target", subject, verdict.kernels.path):
+                waived.setdefault(base(verdict.kernels.path), []).append(verdict)
+            else:
+                rest.append(verdict)
+
+        for name, own in waived.items():
+            yield about_library(_report(own, host=host, gpu=gpu, variable=variable, told=told), name)
+        if not waived or any(verdict.why for verdict in rest):
+            yield _report(rest, host=host, gpu=gpu, variable=variable, told=told)
+
+
+def _report(verdicts: list[_Verdict], *, host: Host, gpu: Target, variable: str, told: list[str]) -> Finding:
+    """Return one finding for the verdicts on a subject's libraries, of which the worst comes first."""
+    worst = [each.kernels for each in verdicts if each[1:] == verdicts[0][1:]]
+    outcome, why = verdicts[0][1:]
+    message, fix = _wording(worst, why, gpu, outcome)
+    fix = f"Unset {variable} if the GPU's own target is covered. Otherwise: {fix}" if variable and fix else fix
+
+    evidence = [_evidence(each.why, each.kernels) for each in verdicts if each.why]
+    found = finding(worst[0].subject, outcome, message, told + evidence, fix, host=host)
+    return replace(found, declared=found.declared and any(each.essential for each in worst))
 
 
 def _by_subject(kernels: list[Kernels]) -> dict[str, list[Kernels]]:
