@@ -149,3 +149,10 @@ def test_the_systems_mpi4py_does_not_trouble_a_job_in_a_venv(root):
     verdict = root.judge()
     verdict.is_clean()
     verdict.has("skip", "not-inspected", "frameworks", "mpi4py")
+
+
+def test_a_copy_in_a_conda_cache_is_no_second_framework(root):
+    install_torch(root, make_venv(root), broken=True)
+    root.write("/root/.conda/pkgs/urls.txt")
+    install_torch(root, "/root/.conda/pkgs/pytorch-2.4.0-0/lib/python3.11/site-packages")
+    assert complaints(root.judge().complaints) == {NO_CUDART, OFF_PATH}

@@ -62,6 +62,8 @@ class Inventory:
             if folder in self._walked:
                 continue
             entries = self._entries(folder, used)
+            if folder.endswith("/pkgs") and "urls.txt" in entries:  # conda's cache, also in ~/.conda or on its own
+                continue
             if deep:
                 self._walked.add(folder)
             if deep and folder.endswith(("/site-packages", "/dist-packages")):
