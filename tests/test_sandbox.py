@@ -1,6 +1,7 @@
 """envcheck's own sandbox causes no failure, leaves nothing behind, and keeps a target's variables inside."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 
@@ -16,7 +17,7 @@ from tests.lab.apptainer import judge
 from tests.lab.engines import wrap_docker
 from tests.lab.files import Files
 from tests.lab.images import base_image, run
-from tests.lab.needs import need_tool
+from tests.lab.needs import need, need_tool
 from tests.lab.roots import need_sandbox
 from tests.test_targets_cleanup import eventually, is_alive, start  # noqa: F401 (a fixture)
 
@@ -186,3 +187,14 @@ def test_no_command_outlives_its_timeout_in_a_container_without_python(images, b
     with pytest.raises(subprocess.TimeoutExpired):
         open_target(f"container://{name}").run(["sh", "-c", "sleep 998 & sleep 999"], timeout=3)
     assert [process for process in processes_of(name) if "defunct" not in process] == ["sleep 2000"]
+
+
+def test_an_import_in_a_root_directory_may_read_its_cgroup_limits(root):
+    need(os.path.isdir("/sys/fs/cgroup"), "needs cgroups")
+    root.package("limits", source="import os\nos.listdir('/sys/fs/cgroup')")
+    root.judge('imports = ["limits"]', tier="exec").is_clean()
+
+
+def test_the_exit_of_a_forked_child_is_not_the_imports(root):
+    root.package("forks", source="import os, sys\nif os.fork() == 0: sys.exit(3)\nassert os.wait()[1] == 3 << 8")
+    root.judge('imports = ["forks"]', tier="exec", timeout=20).is_clean()

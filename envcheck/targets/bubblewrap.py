@@ -29,7 +29,8 @@ _ISOLATED = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-pare
 _AS_ROOT = ("--cap-add", "CAP_DAC_OVERRIDE")
 _BECOME_ROOT = ("--unshare-user", "--uid", "0", "--gid", "0")
 _WRITTEN_TO = ("/tmp", "/var/tmp", "/run", "/var/cache", "/var/log", "/home")
-_CPU_INFORMATION = "/sys/devices/system"
+# Packages size their thread pools and caches from these, which every container has.
+_MACHINE_INFORMATION = ("/sys/devices/system", "/sys/fs/cgroup")
 
 
 class Bubblewrap:
@@ -71,8 +72,9 @@ class Bubblewrap:
 
     def _fresh_mounts(self, home: str) -> list[str]:
         options = ["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]
-        if _is_absent(self._root, _CPU_INFORMATION):
-            options += ["--ro-bind-try", _CPU_INFORMATION, _CPU_INFORMATION]
+        for directory in _MACHINE_INFORMATION:
+            if _is_absent(self._root, directory):
+                options += ["--ro-bind-try", directory, directory]
 
         for directory in ("/tmp", "/var/tmp", home):
             is_in_root = self._root.joinpath(directory.lstrip("/")).parent.is_dir()
@@ -83,7 +85,7 @@ class Bubblewrap:
     def _read_only_mounts(self, home: str) -> list[str]:
         """Return options that make directories in memory, and mount each of their entries on them."""
         writable = [Path(path) for path in (home, *_WRITTEN_TO)]
-        leading_there = {*writable, Path("/sys"), Path("/sys/devices")}
+        leading_there = {*writable, Path("/sys"), Path("/sys/devices"), Path("/sys/fs")}
         for path in writable:
             leading_there.update(path.parents)
 

@@ -110,6 +110,14 @@ def watch_exit(descriptor: int, seconds: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
+def end_forked_child(error: BaseException) -> None:
+    """End a child that the package forked, with no answer. A normal exit would wait for faulthandler's lost thread."""
+    status = error.code if isinstance(error, SystemExit) else 1
+    if status is None:
+        status = 0
+    os._exit(status if isinstance(status, int) else 1)
+
+
 def main() -> None:
     request = json.loads(sys.argv.pop())
     out = int(os.environ.pop("ENVCHECK_ANSWER_FD"))
@@ -126,12 +134,14 @@ def main() -> None:
     )
     sys.path[:] = _JOB_PATH
     sys.meta_path.insert(0, Beats(out))
-    module = None
+    module, own_pid = None, os.getpid()
     try:
         for name in request["modules"]:
             module = importlib.import_module(name)
             check_contents(module)
     except BaseException as error:
+        if os.getpid() != own_pid:
+            end_forked_child(error)
         say(out, maps=mapped_files(), **describe(error))
         os._exit(1)
     maps = mapped_files()
