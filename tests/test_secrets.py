@@ -102,3 +102,19 @@ def test_a_secret_in_the_command_of_a_check_is_hidden_where_it_prints_it(command
     written = "".join(path.read_text() for path in tmp_path.glob("out.*"))
     assert "refused <hidden>" in written
     assert "swordfish" not in written + capsys.readouterr().out
+
+
+def test_a_secret_is_hidden_before_a_long_line_of_a_check_is_cut(root):
+    run = '["sh", "-c", "printf %0294d 0; echo \' \'$2; exit 1", "sh", "--password", "swordfish"]'
+
+    verdict = root.judge(f'[[check]]\nname = "login"\nrun = {run}', tier="exec")
+
+    assert verdict.facts.checks[0].output == ("0" * 294 + " <hidd",)
+
+
+@pytest.mark.parametrize("value", ["nvidia-nccl-cu12", "2.21.5+cu124"])
+def test_a_key_that_holds_a_packages_name_or_version_changes_no_verdict(value, root):
+    root.write(f"{root.site}/nccl.dist-info/METADATA", "Name: nvidia-nccl-cu12\nVersion: 2.21.5+cu124\n")
+    root.env["CACHE_KEY"] = value
+
+    root.judge('[packages]\nnvidia-nccl-cu12 = ">=2.21"').has("pass", "package-version", "nvidia-nccl-cu12")

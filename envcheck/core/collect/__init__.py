@@ -100,7 +100,14 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         figures=tuple(scene.figures),
         **scene.records,
     )
-    return without_secrets(facts, launch.env)
+    return without_secrets(facts, _without_package_names(launch.env, facts))
+
+
+def _without_package_names(env: dict[str, str], facts: Facts) -> dict[str, str]:
+    """Leave out a value, such as a CACHE_KEY's, that is a package's name or version. Rules need to read those."""
+    distributions = facts.python.distributions if facts.python else ()
+    public = {text for distribution in distributions for text in (distribution.name, distribution.version)}
+    return {name: value for name, value in env.items() if value not in public}
 
 
 def _take_inventory(survey: Survey, located: python.Located | None, configured: tuple[str, ...]) -> Inventory:

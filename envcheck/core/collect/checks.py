@@ -10,7 +10,7 @@ from envcheck.core.facts import Figure
 from envcheck.core.facts.checks import Checked
 from envcheck.core.plan import TIERS, Check
 from envcheck.core.probes.child import Ended, run_child
-from envcheck.core.redaction import redact
+from envcheck.core.redaction import Redactor
 
 KEPT_OUTPUT = 16 << 20
 LAST_LINES, LONGEST_LINE, MOST_VALUES = 8, 300, 10000
@@ -39,8 +39,12 @@ def _run(scene: Scene, check: Check) -> Checked:
     forbidden = (re.search(pattern, text, re.M) for pattern in check.forbid)
     values = re.findall(check.distinct, text, re.M)[:MOST_VALUES] if check.distinct else []
 
+    # Before a line is cut, which could leave a part of a secret that nothing recognises.
+    redactor = Redactor(survey.env)
+    redactor.add_command_line(check.argv)
+
     def safe(lines: list[str]) -> tuple[str, ...]:
-        return tuple(redact(line, survey.env)[:LONGEST_LINE] for line in lines)
+        return tuple(redactor.text(line)[:LONGEST_LINE] for line in lines)
 
     return Checked(
         check.name,
