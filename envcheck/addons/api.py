@@ -11,10 +11,11 @@ from packaging.utils import canonicalize_name
 from envcheck.core.facts import Facts, Installation
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.added import AddedComponent
+from envcheck.core.knowledge.spec import Source
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
-from envcheck.rules.registry import Check, Rule, finding
+from envcheck.rules.registry import Check, Rule, as_evidence, finding
 from envcheck.rules.requirements import judged, numbered
 from envcheck.rules.requirements.copies import unseen_reasons
 
@@ -75,7 +76,11 @@ def component(
 ) -> AddedComponent:
     """A component that is a library, a program on PATH or a Python distribution. docs/extending.md has the rest."""
     _name("component", name)
-    given = {"library": library, "program": program, "distribution": distribution and canonicalize_name(distribution)}
+    given: dict[Source, str] = {
+        "library": library,
+        "program": program,
+        "distribution": distribution and canonicalize_name(distribution),
+    }
     sources = [source for source, value in given.items() if value]
     if len(sources) != 1:
         raise UsageError(f"the component {name} needs exactly one of library, program and distribution")
@@ -143,7 +148,11 @@ def _checked(found: object) -> Finding:
     return replace(
         found,
         outcome=Outcome(found.outcome),
-        evidence=_texts(found.evidence),
+        details=tuple(map(as_evidence, found.details)),
+        paths=_texts(found.paths),
+        variables=_texts(found.variables),
+        packages=_texts(found.packages),
+        explains=_texts(found.explains),
         declared=bool(found.declared),
         subjects=_texts(found.subjects),
     )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Iterable
+from typing import Iterable, Sequence
+
+LABEL_WIDTH = 8
 
 
 class Outcome(str, Enum):
@@ -27,14 +30,27 @@ _RANKS = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """One labelled line of evidence."""
+
+    label: str | None  # None if the line is shown just as a plugin wrote it
+    values: tuple[str, ...] = ()  # neighbouring lines show these in columns
+    paths: tuple[str, ...] = ()  # those of its files and directories that may be at fault
+    variables: tuple[str, ...] = ()  # those that it rests on
+
+
+@dataclass(frozen=True)
 class Finding:
-    """One verdict. Target, rule, subject and host name it, and stay the same between runs."""
+    """One verdict. Target, rule, subject and host name it, and stay the same between runs.
+
+    The message, the fix and the values of the evidence are for people. Code reads only the other fields.
+    """
 
     rule: str
     subject: str
     outcome: Outcome
     message: str
-    evidence: tuple[str, ...] = ()
+    details: tuple[Evidence, ...] = ()
     fix: str = ""
     # About something that the user asked for by name, where "could not tell" must stop the gate.
     declared: bool = False
@@ -42,6 +58,28 @@ class Finding:
     host: str | None = None
     # The plain names in a subject that lists several or decorates one, as "cudnn for torch" does. Waivers match these.
     subjects: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()  # the files and directories that may be at fault, the likeliest first
+    variables: tuple[str, ...] = ()  # those that it rests on
+    packages: tuple[str, ...] = ()  # the Python distributions that may be at fault, beside its subject
+    explains: tuple[str, ...] = ()  # the labels of the entry points whose failure it reports
+    code: str = ""  # a fixed word, where other code must tell this finding from others of its rule
+    waiver_note: str = ""  # what a waiver has added to the end of the message
+    # Of a failure to load: when the job would meet it. It orders the findings, and is not stored.
+    position: tuple[int, ...] = field(default=(), compare=False, metadata={"stored": False})
+
+    @property
+    def evidence(self) -> tuple[str, ...]:
+        """The details as the lines that reports show."""
+        return format_evidence(self.details)
+
+    @property
+    def plain_subjects(self) -> tuple[str, ...]:
+        return self.subjects or (self.subject,)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What makes two findings say the same, whatever their wording."""
+        return self.rule, self.subject, self.host, self.outcome, self.paths
 
     def blocks(self, strict: bool = False) -> bool:
         """Whether this finding fails the run. Under `strict`, warnings do."""
@@ -57,3 +95,48 @@ def worst(findings: Iterable[Finding]) -> Finding:
 
 def best(findings: Iterable[Finding]) -> Finding:
     return max(findings, key=lambda found: found.outcome.rank)
+
+
+def line(label: str, *values: str, paths: Iterable[str] = (), variables: Iterable[str] = ()) -> Evidence:
+    """Return a line of evidence."""
+    return Evidence(label, values, tuple(paths), tuple(variables))
+
+
+def file_line(label: str, path: str, *notes: str) -> Evidence:
+    """Return a line of evidence about a file that may be at fault."""
+    return line(label, path, *notes, paths=[path])
+
+
+def parse_line(text: str) -> Evidence:
+    """Return the evidence that is shown as this text, for a plugin's lines and those of stored reports."""
+    label = text[:LABEL_WIDTH].rstrip()
+    value = text[LABEL_WIDTH + 1 :]
+    if format_line(label, value) == text:
+        return line(label, value)
+    return Evidence(label=None, values=(text,))
+
+
+def format_line(label: str | None, text: str) -> str:
+    if label is None:
+        return text
+    return f"{label:<{LABEL_WIDTH}} {text}".rstrip()
+
+
+def format_evidence(details: Sequence[Evidence]) -> tuple[str, ...]:
+    """Return a line of text for each detail."""
+    return tuple(format_line(label, text) for label, text in align_evidence(details))
+
+
+def align_evidence(details: Sequence[Evidence]) -> list[tuple[str | None, str]]:
+    """Return the label and the text of each detail. Neighbours with the same number of values are set in columns."""
+    aligned = []
+    for _, neighbours in itertools.groupby(details, key=lambda detail: len(detail.values)):
+        rows = list(neighbours)
+        widths = [max(map(len, column)) for column in zip(*(row.values for row in rows))]
+
+        for row in rows:
+            cells = [value.ljust(width) for value, width in zip(row.values, widths) if width]
+            text = "  ".join(cells).rstrip() if len(widths) > 1 else "".join(row.values)
+            aligned.append((row.label, text))
+
+    return aligned

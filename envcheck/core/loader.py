@@ -14,12 +14,21 @@ from typing import Callable
 
 from envcheck.core.binaries import Binary
 from envcheck.core.facts import Copy, Library, Problem
+from envcheck.core.facts.loading import PassedOver, ProblemKind, Route
 from envcheck.core.knowledge.drivers import is_host_provided
-from envcheck.core.search import Hit, Place, Requester, Search
+from envcheck.core.search import Hit, HitState, Place, Requester, Search
 from envcheck.core.tree import Unreadable
 
 PRELOAD_FILE = "/etc/ld.so.preload"
 TAKEN = ("usable", "empty", "invalid")
+_FATAL: dict[HitState, ProblemKind] = {"empty": "empty", "invalid": "invalid"}
+_PASSED_OVER: dict[HitState, PassedOver] = {
+    "dangling": "dangling",
+    "loop": "dangling",
+    "denied": "denied",
+    "foreign": "foreign",
+    "stale": "stale",
+}
 
 
 @dataclass(eq=False)
@@ -85,7 +94,7 @@ class Process:
         self._started = True
         return load
 
-    def dlopen(self, name: str, *, caller: Mapped | None = None, share: bool = False, via: str = "") -> Load:
+    def dlopen(self, name: str, *, caller: Mapped | None = None, share: bool = False, via: Route | None = None) -> Load:
         """Open a library by name or path. `share` is RTLD_GLOBAL; `via` says why it is opened by path."""
         load = Load()
         root = self._find(name, caller.requester if caller else self.program, load, name, inherit=False)
@@ -174,15 +183,17 @@ class Process:
     def _fail(
         self, name: str, consumer: str, taken: Hit | None, hits: list[Hit], requester: Requester | None, load: Load
     ) -> None:
-        if taken is not None and taken.state in TAKEN:
+        if taken is not None and taken.state in _FATAL:
             better = self._other_files(hits, taken)
-            load.problems.append(Problem(taken.state, consumer, name, taken.copy, better=better, detail=taken.detail))
+            load.problems.append(
+                Problem(_FATAL[taken.state], consumer, name, taken.copy, better=better, detail=taken.detail)
+            )
         elif is_host_provided(name):
             load.host_provided.append(name)
         else:
             stages = [] if "/" in name else self.search.stages(name, requester, self.program)
             searched = dict.fromkeys(posixpath.normpath(place.folder) for stage in stages for place in stage)
-            passed = {hit.opened: "dangling" if hit.state == "loop" else hit.state for hit in hits}
+            passed = {hit.opened: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER}
             load.problems.append(Problem("missing", consumer, name, searched=tuple(searched), passed=passed))
 
     def _add(self, requester: Requester, library: Library, load: Load, names: tuple[str, ...]) -> Mapped:

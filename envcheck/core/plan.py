@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.kinds import TargetKind, Tier
 from envcheck.core.knowledge.added import AddedComponent
 
-TIERS = ("static", "exec", "gpu")
+TIERS: tuple[Tier, ...] = ("static", "exec", "gpu")
 DOCKER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -23,7 +24,7 @@ class EnvScripts:
 class Launch:
     """How a job starts on the target."""
 
-    kind: str  # image, container, node or folder
+    kind: TargetKind
     env: dict[str, str]
     workdir: str = "/"
     entrypoint: tuple[str, ...] = ()
@@ -57,7 +58,7 @@ class Check:
 
     name: str
     argv: tuple[str, ...]
-    tier: str = "exec"
+    tier: Tier = "exec"
     timeout: float | None = None
     find: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
@@ -69,7 +70,7 @@ class Check:
 class Plan:
     """What to look at. Everything that is there by itself is looked at without being named."""
 
-    tier: str = "static"
+    tier: Tier = "static"
     python: str | None = None
     env: dict[str, str] = field(default_factory=dict)  # set for the job, over the target's own
     imports: tuple[str, ...] = ()

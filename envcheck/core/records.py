@@ -1,7 +1,7 @@
 """Frozen dataclasses to and from plain JSON values.
 
 Annotations are read as text, because Python 3.7 cannot evaluate `tuple[str, ...]` or `str | None`. A field
-may be `str`, `int`, `float`, `bool`, a dataclass or enum known to the record's module, `X | None`,
+may be `str`, `int`, `float`, `bool`, a dataclass, enum or Literal type known to the record's module, `X | None`,
 `tuple[X, ...]` or `dict[str, X]`. A field that is left out takes its default, so a field added with a default
 leaves stored records readable.
 """
@@ -48,15 +48,20 @@ def decode(record: type[T], data: Any) -> T:
         raise RecordError(f"{record.__name__}{misfit}") from None
 
 
+def stored_fields(record: Any) -> list[dataclasses.Field[Any]]:
+    """Return the fields of a record, without those whose metadata has `stored: False`."""
+    return [field for field in dataclasses.fields(record) if field.metadata.get("stored", True)]
+
+
 @lru_cache(maxsize=None)
 def _names(record: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(record))
+    return tuple(field.name for field in stored_fields(record))
 
 
 @lru_cache(maxsize=None)
 def _readers(record: Any) -> dict[str, _Reader]:
     names = vars(sys.modules[record.__module__])
-    return {field.name: _reader(str(field.type), names) for field in dataclasses.fields(record)}
+    return {field.name: _reader(str(field.type), names) for field in stored_fields(record)}
 
 
 def _record(record: Any, data: Any) -> Any:
@@ -92,9 +97,12 @@ def _reader(annotation: str, names: dict[str, Any]) -> _Reader:
         item = _reader(annotation[len("tuple[") : -len(", ...]")], names)
         return lambda data: tuple(map(item, _expect(data, (list,))))
     if annotation.startswith("dict["):
-        entry = _reader(annotation[len("dict[str, ") : -1], names)
+        entry = _reader(annotation.partition(", ")[2][:-1], names)
         return lambda data: {key: entry(value) for key, value in _expect(data, (dict,)).items()}
     kind = names[annotation]
+    if kind is str or not isinstance(kind, type):
+        return _text  # a Literal type, to which a later release may have added a word
+
     read = _member if issubclass(kind, Enum) else _record
     return lambda data: read(kind, data)
 

@@ -11,7 +11,9 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.binaries import Binaries, Binary
+from envcheck.core.compat import Literal
 from envcheck.core.facts import Copy
+from envcheck.core.facts.loading import Route
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.tree import LINK, Tree, Unreadable, absolute, within
@@ -37,10 +39,14 @@ class Place(NamedTuple):
     """One folder of a search, and the setting that put it there."""
 
     folder: str
-    via: str
+    via: Route
     written: str = ""
     owner: str = ""
     entry: int = 0
+
+
+# The search ends at a file that is usable, empty or invalid, and passes over the others.
+HitState = Literal["usable", "empty", "invalid", "dangling", "loop", "denied", "foreign", "stale"]
 
 
 class Hit(NamedTuple):
@@ -48,8 +54,7 @@ class Hit(NamedTuple):
 
     opened: str
     copy: Copy
-    # usable. Fatal: empty, invalid. Passed over: dangling, loop, denied, foreign, stale
-    state: str
+    state: HitState
     detail: str = ""
     binary: Binary | None = None
 
@@ -114,7 +119,7 @@ class Search:
     def examine(self, path: str, place: Place) -> Hit | None:
         """What the loader makes of one path; None if nothing is there."""
 
-        def hit(state: str, real: str = path, detail: str = "", binary: Binary | None = None) -> Hit:
+        def hit(state: HitState, real: str = path, detail: str = "", binary: Binary | None = None) -> Hit:
             return Hit(path, Copy(real, place.via, place.written, place.owner, place.entry), state, detail, binary)
 
         try:
@@ -165,7 +170,7 @@ class Search:
             return None
         return self.examine(posixpath.join(place.folder, name), place)
 
-    def _split(self, via: str, value: str | None, owner: Requester | None) -> list[Place]:
+    def _split(self, via: Route, value: str | None, owner: Requester | None) -> list[Place]:
         if not value:
             return []
         from_env = via == "ld_library_path"

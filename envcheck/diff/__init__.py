@@ -4,11 +4,12 @@ A comparison is a generator over a `Pair`. It yields a `Change` only where both 
 `Unseen` where one could not. List it in `_COMPARISONS`.
 """
 
-import re
+import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
 from envcheck.core.findings import Finding
+from envcheck.core.kinds import Tier
 from envcheck.diff import hardware, settings, software
 from envcheck.diff.model import TOPICS, Change, Difference, Unseen
 from envcheck.diff.sides import Pair, Side
@@ -33,7 +34,7 @@ _COMPARISONS = (
 
 
 def compare(
-    before: Inspected, after: Inspected, matrix: Matrix, asked_tier: str | None = None, strict: bool = False
+    before: Inspected, after: Inspected, matrix: Matrix, asked_tier: Tier | None = None, strict: bool = False
 ) -> Difference:
     assert before.facts is not None
     assert after.facts is not None
@@ -48,12 +49,10 @@ def compare(
 
 def _ranked(changes: Sequence[Change], new: Sequence[Finding]) -> tuple[Change, ...]:
     """First what a new failure names, then what a new warning names, and last what is routine."""
-    texts = [(found, "\n".join((found.subject, found.message, *found.evidence))) for found in new]
+    names_by_finding = [(found, _names_in(found)) for found in new]
     rows = []
     for change in changes:
-        words = "|".join(re.escape(word) for word in (change.subject, *change.clues) if word)
-        pattern = re.compile(rf"(?<![\w/.-])({words})(?![\w/-])")
-        naming = [found for found, text in texts if _names(change, found, pattern.search(text) is not None)]
+        naming = [found for found, names in names_by_finding if not names.isdisjoint((change.subject, *change.clues))]
         weight = min(((not f.blocks(), is_of_the_matrix(f)) for f in naming), default=(2, False))
         labels = tuple(dict.fromkeys(f"{found.rule} {found.subject}" for found in naming))
         rank = (weight, change.routine, list(TOPICS).index(change.topic), not _is_a_loss(change))
@@ -61,12 +60,14 @@ def _ranked(changes: Sequence[Change], new: Sequence[Finding]) -> tuple[Change, 
     return tuple(change for _, change in sorted(rows, key=lambda row: row[0]))
 
 
-def _names(change: Change, found: Finding, mentions: bool) -> bool:
-    """Most findings mention the import that fails, and a package may be called `will` or `path`."""
-    is_python = change.topic == "package" or f"import {change.subject}" in found.message
-    if is_python and change.topic != "gpu":
-        return change.subject == found.subject or bool(change.after and mentions and change.after in found.message)
-    return mentions
+def _names_in(finding: Finding) -> set[str]:
+    """Return the subjects, files, variables, packages and entry points that a finding is about."""
+    names = {finding.subject, *finding.subjects, *finding.variables, *finding.packages, *finding.explains}
+    names.update(finding.paths)
+    names.update(map(posixpath.basename, finding.paths))
+    if finding.host:
+        names.add(finding.host)
+    return names - {""}
 
 
 def _is_a_loss(change: Change) -> bool:

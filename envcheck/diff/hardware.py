@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from envcheck.core.findings import format_line
 from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
@@ -10,12 +11,15 @@ from envcheck.rules.nvidia.architecture import vendor_floor
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
 from envcheck.rules.rocm.kernels import loaded_kernels
 from envcheck.rules.stacks import device_code
-from envcheck.rules.wording import base, line, listed
+from envcheck.rules.wording import base, listed
 
 
 class _Code(NamedTuple):
     targets: frozenset[str]
     unknown: str
+
+
+_DRIVER_SUBJECT = "cuda"  # of the findings about a host's driver
 
 
 def driver(pair: Pair) -> Compared:
@@ -28,20 +32,20 @@ def driver(pair: Pair) -> Compared:
             yield Unseen("the lowest driver", f"{(new if was else old).clause}, which is not in envcheck's table")
         return
     if was.floor != now.floor:
-        details = (line("was", old.clause), line("now", new.clause))
+        details = (format_line("was", old.clause), format_line("now", new.clause))
         lower = numbers(now.floor) < numbers(was.floor)
-        yield Change("driver", "lowest driver", was.floor, now.floor, details, (now.floor,), routine=lower)
+        yield Change("driver", "lowest driver", was.floor, now.floor, details, (_DRIVER_SUBJECT,), routine=lower)
     (before, _, _), (after, _, why) = (vendor_floor(side.case) for side in pair)
     if before and after and before != after:
         subject = "lowest GPU of NVIDIA's libraries"
-        yield Change("gpu", subject, f"sm_{before}", f"sm_{after}", (line("now", why),), routine=after < before)
+        yield Change("gpu", subject, f"sm_{before}", f"sm_{after}", (format_line("now", why),), routine=after < before)
 
 
 def machine(pair: Pair) -> Compared:
     """Of two live targets. An image has no driver or GPU of its own."""
     old, new = map(_machine, pair)
     for subject in (subject for subject in old if old[subject] and new[subject] not in ("", old[subject])):
-        yield Change("driver", subject, old[subject], new[subject], clues=(new[subject],))
+        yield Change("driver", subject, old[subject], new[subject], clues=(_DRIVER_SUBJECT, *new[subject].split(", ")))
 
 
 def _machine(side: Side) -> dict[str, str]:
@@ -64,7 +68,10 @@ def coverage(pair: Pair) -> Compared:
             groups.setdefault((owner, was.targets, now.targets), []).append(file)
     for (owner, before, after), files in groups.items():
         moves = (("loses", before - after), ("gains", after - before))
-        details = (*(line(verb, _spelt(targets)) for verb, targets in moves if targets), line("in", listed(files)))
+        details = (
+            *(format_line(verb, _spelt(targets)) for verb, targets in moves if targets),
+            format_line("in", listed(files)),
+        )
         yield Change("gpu", owner, _spelt(before), _spelt(after), details, tuple(files), routine=before < after)
     for side in (side for side in pair if side.facts.device is None and (old or new)):
         yield Unseen("GPU coverage", f"the facts of {side.name} do not cover it")

@@ -5,6 +5,7 @@ from typing import Any
 
 from envcheck.core.findings import Finding
 from envcheck.core.records import encode
+from envcheck.model.stored_findings import finding_to_json
 from envcheck.report.model import Inspected
 
 SCHEMA = 1
@@ -28,7 +29,7 @@ class Change:
     before: str | None  # None is "not there"
     after: str | None
     details: tuple[str, ...] = ()
-    clues: tuple[str, ...] = ()  # words by which a finding would name it, beside its subject
+    clues: tuple[str, ...] = ()  # the subjects, paths and packages by which a finding would name it, beside `subject`
     routine: bool = False  # it is seldom a cause: an addition, or a later patch release
     findings: tuple[str, ...] = ()  # the new ones that name it, as rule and subject
 
@@ -68,7 +69,7 @@ class Difference:
             "before": _side(self.before),
             "after": _side(self.after),
             "changes": [change.to_json() for change in self.changes],
-            "findings": {kind: encode(getattr(self, kind)) for kind in kinds},
+            "findings": {kind: list(map(finding_to_json, getattr(self, kind))) for kind in kinds},
             "not_compared": encode(self.unseen),
         }
 

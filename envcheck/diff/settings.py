@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from envcheck.core.collect.environment import kept_variables
 from envcheck.core.facts import HIDDEN
+from envcheck.core.findings import format_line
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 def variables(pair: Pair) -> Compared:
@@ -40,11 +41,11 @@ def _elements(name: str, before: str, after: str) -> Iterator[str]:
         return
     old, new = ([element or "(empty)" for element in value.split(":")] for value in (before, after))
     if gained := [f"{element} (entry {at})" for at, element in enumerate(new, 1) if element not in old]:
-        yield line("gains", ", ".join(gained))
+        yield format_line("gains", ", ".join(gained))
     if lost := [element for element in old if element not in new]:
-        yield line("loses", ", ".join(lost))
+        yield format_line("loses", ", ".join(lost))
     kept = zip((each for each in old if each in new), (each for each in new if each in old), strict=False)
-    yield from [line("order", f"{now} now comes before {was}") for was, now in kept if was != now][:1]
+    yield from [format_line("order", f"{now} now comes before {was}") for was, now in kept if was != now][:1]
 
 
 def system(pair: Pair) -> Compared:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts import Facts, GapTopic
+from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS
 from envcheck.core.redaction import SEARCH_VARIABLES
 from envcheck.diff.model import Change, Unseen
@@ -24,7 +25,7 @@ class Side:
     def case(self) -> Case:
         return Case(self.facts, self.matrix)
 
-    def gap(self, *topics: str) -> str:
+    def gap(self, *topics: GapTopic) -> str:
         """Why something under these topics may be there and not in the facts; empty if nothing hides it."""
         return next((f"in {self.name}, {gap}" for gap in self.facts.unseen(*topics)), "")
 
@@ -38,7 +39,7 @@ class Pair:
         return iter((self.before, self.after))
 
     @property
-    def tier(self) -> str:
+    def tier(self) -> Tier:
         """The depth to which both were looked at."""
         return min((side.facts.tier for side in self), key=TIERS.index)
 
@@ -67,7 +68,7 @@ class Pair:
             yield Unseen("what loads, and Python's packages", "the ENTRYPOINT picks them, and was run on one side only")
 
 
-def at_tier(facts: Facts, tier: str) -> Facts:
+def at_tier(facts: Facts, tier: Tier) -> Facts:
     """Without what only running something beyond that tier showed."""
     if facts.tier == tier:
         return facts

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envcheck.core.facts import Copy, Facts, Installation
+from envcheck.core.findings import format_line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import numbers
@@ -10,9 +11,10 @@ from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
 from envcheck.report.text import short_path
 from envcheck.rules.mpi import summary
+from envcheck.rules.mpi.usage import in_use
 from envcheck.rules.requirements.copies import component_of, judged, unseen_reasons
 from envcheck.rules.support import TITLES
-from envcheck.rules.wording import line, listed, route, version_of
+from envcheck.rules.wording import listed, route, version_of
 
 Copies = Sequence[Installation]
 # A change of these comes with any new base image.
@@ -51,7 +53,7 @@ def _component(pair: Pair, spec: Spec) -> Compared:
     elif before != after or moved:
         details = (*_where("was", pair.before, old), *_where("now", pair.after, new)) if moved and old else ()
         paths = (copy.path for copy in (*old, *new) if copy.soname)
-        clues = (*paths, *spec.names * (spec.source == "distribution"), *(f"{spec.title} {c.version}" for c in new))
+        clues = (*paths, *spec.names * (spec.source == "distribution"))
         routine = spec.name in _BASE or (is_routine(before, after) and not (moved and old))
         yield Change("component", spec.name, before, after, details, (*clues, *(c.soname for c in old)), routine)
 
@@ -88,7 +90,7 @@ def _places(side: Side, copies: Copies) -> set[str]:
 def _where(label: str, side: Side, copies: Copies) -> Iterator[str]:
     for copy in copies:
         how = next((route(each) for each in _loaded(side.facts) if each.path == copy.path), "")
-        yield line(label, f"{short_path(side.facts, copy.path)}  {how}")
+        yield format_line(label, f"{short_path(side.facts, copy.path)}  {how}")
 
 
 def is_routine(before: str | None, after: str | None) -> bool:
@@ -115,7 +117,13 @@ def builds(pair: Pair) -> Compared:
     was, now = ({title: note for title, _, note in summary(side.facts) if note} for side in pair)
     for title in (title for title in was if pair.level and not pair.other_jobs and title in now):
         if was[title] != now[title] and "not known" not in was[title] + now[title]:
-            yield Change("component", f"{title}, GPU support", was[title], now[title], clues=(title,))
+            yield Change(
+                "component",
+                f"{title}, GPU support",
+                was[title],
+                now[title],
+                clues=tuple(library.path for library in in_use(pair.after.case)),
+            )
 
 
 def libraries(pair: Pair) -> Compared:
@@ -142,7 +150,7 @@ def libraries(pair: Pair) -> Compared:
             old_version, new_version = version_of(pair.before.facts, was.path), version_of(pair.after.facts, now.path)
             yield Change("library", name, old_version or before, new_version or after, (), clues, routine=True)
         else:
-            why = line("by", f"{route(now)} (was {route(was)}), for {listed([user[0] for user in users])}")
+            why = format_line("by", f"{route(now)} (was {route(was)}), for {listed([user[0] for user in users])}")
             yield Change("library", name, before, after, (why,), clues)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Finding, format_line
 from envcheck.diff.model import TOPICS, Change, Difference
 from envcheck.report.model import Inspected
 from envcheck.report.text import details, printable
-from envcheck.rules.wording import count, line
+from envcheck.rules.wording import count
 
 FIRST_ROWS = 6  # of the list that holds the likeliest cause
 ROWS = 3  # of any other
@@ -72,7 +72,7 @@ def _finding(found: Finding, verbose: bool) -> Block:
     title = f"{found.outcome.value.upper()} {found.rule}  {found.subject}" + (
         f"  on {found.host}" if found.host else ""
     )
-    return [title, found.message, *(details(found) if verbose else [line("fix", found.fix)] * bool(found.fix))]
+    return [title, found.message, *(details(found) if verbose else [format_line("fix", found.fix)] * bool(found.fix))]
 
 
 def _tally(difference: Difference) -> str:

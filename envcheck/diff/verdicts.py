@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.kinds import Tier
 from envcheck.diff.sides import Pair, Side, at_tier
 from envcheck.report.model import urgency
 from envcheck.rules import evaluate
@@ -23,7 +24,7 @@ class Verdicts(NamedTuple):
 
 
 class _Judged:
-    def __init__(self, side: Side, tier: str, asked_tier: str | None) -> None:
+    def __init__(self, side: Side, tier: Tier, asked_tier: Tier | None) -> None:
         self.found = _judge(side, side.facts, asked_tier)
         # What it would have been at the tier of the other side
         self.shallow = self.found if side.facts.tier == tier else _judge(side, at_tier(side.facts, tier), None)
@@ -43,7 +44,7 @@ class _Judged:
         return name[1:] not in self._doubts and self.gaps <= other.gaps
 
 
-def verdicts(pair: Pair, asked_tier: str | None = None) -> Verdicts:
+def verdicts(pair: Pair, asked_tier: Tier | None = None) -> Verdicts:
     old, now = (_Judged(side, pair.tier, asked_tier) for side in pair)
     new, unmatched, standing = [], [], []
     for name, found in now.complaints.items():
@@ -62,7 +63,7 @@ def verdicts(pair: Pair, asked_tier: str | None = None) -> Verdicts:
     return Verdicts(*map(_ordered, (new, gone, unmatched, standing)))
 
 
-def _judge(side: Side, facts: Facts, asked_tier: str | None) -> dict[Name, Finding]:
+def _judge(side: Side, facts: Facts, asked_tier: Tier | None) -> dict[Name, Finding]:
     """Each node is its own host, under a name of its own, so a host counts only if it is declared."""
     findings = [replace(found, target=side.name) for found in evaluate(facts, side.matrix, asked_tier=asked_tier)]
     waived = apply_waivers(findings, side.matrix.waive, date.today())[: len(findings)]

@@ -9,12 +9,12 @@ from envcheck.core.knowledge.cuda import Toolkit
 from envcheck.core.knowledge.gpus import BRANDS, Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix.gpu_names import find_gpu, model_words, parse_arch, unexplained_words
-from envcheck.matrix.model import Host, Matrix
+from envcheck.matrix.model import Host, Matrix, Runtime
 from envcheck.matrix.place import Place
 
 # Rules look up the GPUs of a node by the same names.
 
-RUNTIMES = ("docker", "cdi", "gke", "apptainer")
+RUNTIMES: tuple[Runtime, ...] = ("docker", "cdi", "gke", "apptainer")
 _DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")
 
 

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from envcheck.core.knowledge.figures import FIGURES
-from envcheck.core.plan import Check
+from envcheck.core.plan import TIERS, Check
 from envcheck.matrix.model import Matrix, Reference
 from envcheck.matrix.place import Place
 
@@ -17,7 +17,7 @@ def read_check(value: object, place: Place) -> Check:
     for key in ("name", "run"):
         if not table.get(key):
             raise place.at(key).error("missing; a check needs a name, and a command to run")
-    tier = place.at("tier").choice(table.get("tier", "exec"), "tier for a command", ("exec", "gpu"))
+    tier = place.at("tier").choice(table.get("tier", "exec"), "tier for a command", TIERS[1:])
     timeout = _number(table["timeout"], place.at("timeout")) if "timeout" in table else None
     if timeout is not None and not 0 < timeout <= MAX_SECONDS:
         raise place.at("timeout").error(f"expected seconds, above 0 and up to {MAX_SECONDS}")

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from envcheck.core.kinds import Accelerator, FabricName, Stack
 from envcheck.core.knowledge.cuda import TOOLKITS, Toolkit
 from envcheck.core.knowledge.gpus import GPUS, Gpu
 from envcheck.core.plan import Check
@@ -23,6 +24,9 @@ PLACEHOLDER = re.compile(r"\{([^{}]*)\}")  # in the name of a module: a componen
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 
 Versions = dict[str, Range | None]
+
+# "none" is for a target that is the machine itself.
+Runtime = Literal["docker", "cdi", "gke", "apptainer", "none"]
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,12 @@ class Host:
     model: str | None = None  # as written
     gpu: Gpu | None = None
     driver: str | None = None
-    runtime: str = "docker"  # or cdi, gke, apptainer; "none" where the target is the machine itself
+    runtime: Runtime = "docker"
     source: str = field(default="", compare=False)  # where it was declared
     nodes: str | None = None  # a glob for the names of its machines
 
     @property
-    def stack(self) -> str | None:
+    def stack(self) -> Stack | None:
         """cuda or rocm. NVIDIA numbers its drivers in hundreds, and AMD in units and tens."""
         if self.gpu is not None:
             return self.gpu.stack
@@ -142,8 +146,8 @@ class When:
 @dataclass(frozen=True)
 class Matrix:
     name: str = field(default="", compare=False)
-    accelerator: str | None = None
-    fabric: str | None = None  # infiniband, roce, efa or slingshot
+    accelerator: Accelerator | None = None
+    fabric: FabricName | None = None
     providers: tuple[str, ...] = ()  # of verbs, where they are not the fabric's usual one
     mpi: dict[str, bool] = field(default_factory=dict)  # gpu_aware and gpu_topology
     modules: tuple[str, ...] = ()  # must be loaded

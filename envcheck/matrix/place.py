@@ -10,6 +10,7 @@ from typing import TypeVar
 from envcheck.errors import UsageError
 
 T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,14 @@ class Place:
             raise self.error(f"expected a string, found {_kind(value)}")
         raise self.error(f'expected a string; write "{value}", in quotes')
 
-    def choice(self, value: object, kind: str, known: Collection[str]) -> str:
+    def choice(self, value: object, kind: str, known: Collection[Word]) -> Word:
         """One of these words, in any case."""
         word = self.text(value).strip().lower()
-        if word not in known:
-            raise self.unknown(kind, word, known)
-        return word
+        for choice in known:
+            if choice == word:
+                return choice
+
+        raise self.unknown(kind, word, known)
 
     def flag(self, value: object) -> bool:
         if not isinstance(value, bool):

@@ -31,7 +31,6 @@ _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _VARYING = re.compile(
     rf"(?<![\w.]){_NUMBER}(?= ?(?:m?s|[GM]i?[Bb]/s)\b)|\b(?:GPU|MIG)-[0-9a-f-]{{8,}}|\b0x[0-9a-f]{{8,}}"
 )
-_MEASURED = re.compile(rf"(?<= is ){_NUMBER}(?=[^;]*; the reference)")
 _OWN_TO_A_NODE = ("output", "stderr", "measured")  # labels of evidence
 
 
@@ -117,8 +116,11 @@ class _Likeness:
 
     def of_finding(self, found: Finding) -> Hashable:
         is_shown = found.outcome not in (Outcome.PASS, Outcome.SKIP)
-        evidence = [text for text in found.evidence if is_shown and not text.startswith(_OWN_TO_A_NODE)]
-        texts = [found.subject, found.message, found.fix, *evidence]
+        texts = [found.subject, _without_figures(found), found.fix]
+        for detail in found.details:
+            if is_shown and detail.label not in _OWN_TO_A_NODE:
+                texts += [detail.label or "", *detail.values]
+
         if found.subject == found.target:
             texts = [text.replace(found.target, "") for text in texts]
         return found.rule, found.outcome, found.host, found.declared, *map(self._without_particulars, texts)
@@ -126,8 +128,18 @@ class _Likeness:
     def _without_particulars(self, text: str) -> str:
         if text not in self._plain:
             nameless = _WORD.sub(lambda word: "\0" if word[0] in self._hosts else word[0], text)
-            self._plain[text] = _VARYING.sub("\0", _MEASURED.sub("\0", nameless))
+            self._plain[text] = _VARYING.sub("\0", nameless)
         return self._plain[text]
+
+
+def _without_figures(finding: Finding) -> str:
+    """Return the message without the figure that it quotes from its `measured` evidence."""
+    figures = [
+        re.escape(value) for detail in finding.details if detail.label == "measured" for value in detail.values[:1]
+    ]
+    if not figures:
+        return finding.message
+    return re.sub(rf"(?<![\w.])({'|'.join(figures)})(?![\w.])", "\0", finding.message, count=1)
 
 
 def _stack(facts: Facts) -> Hashable:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts import Facts
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.cuda import FIRST_RELEASE
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.matrix import Matrix
@@ -54,7 +55,7 @@ def charts(facts: Facts, matrix: Matrix) -> list[Chart]:
     return [chart for chart in both if chart.rows]
 
 
-def _columns(case: Case, stack: str) -> list[Column]:
+def _columns(case: Case, stack: Stack) -> list[Column]:
     """One for each architecture, under the name of a host's model or else of the table's first."""
     columns = {host.gpu.arch: Column(host.gpu, True) for host in case.hosts(stack) if host.gpu}
     for gpu in case.matrix.vendor.all_gpus:

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from importlib import resources
@@ -12,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from envcheck import __version__
+from envcheck.core.findings import align_evidence
 from envcheck.report import gpu_coverage, routes
 from envcheck.report.model import Inspected
 from envcheck.report.overview import Line, Overview
@@ -54,7 +54,7 @@ def render(overview: Overview) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(marks=_MARKS, fits=_FITS, steps=routes.STEPS, rules=RULES, count=count)
-    environment.filters["labelled"] = _labelled
+    environment.filters["aligned"] = align_evidence
     inspected = [line for line in overview.lines if line.fold and line.fold.first.facts]
     return environment.get_template("page.html").render(
         view=overview,
@@ -75,12 +75,6 @@ def _details(overview: Overview, lines: Sequence[Line]) -> Iterator[Detail]:
         if line.fold and (facts := line.fold.first.facts):
             charts = gpu_coverage.charts(facts, overview.matrix)
             yield Detail(line, line.fold.first, list(stack_rows(facts)), charts, routes.choices(facts))
-
-
-def _labelled(evidence: str) -> tuple[str, str]:
-    """The two parts of a `wording.line`."""
-    found = re.fullmatch(r"([\w ]{8}) (\S.*)", evidence, re.DOTALL)
-    return (found[1].strip(), found[2]) if found else ("", evidence)
 
 
 def _as_text(value: object) -> object:

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.records import decode, encode
 from envcheck.errors import TargetError
+from envcheck.model.stored_findings import finding_from_json, finding_to_json
 
 SCHEMA = 1
 NODES = "nodes"  # the target of a finding about the nodes that belong to no group
+Verdict = Literal["pass", "fail", "error"]
+HostVerdict = Literal["pass", "fail", "unknown"]
+
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": TargetError.exit_status}
 _LABELS = ("group", "digest", "origin", "error")
 
@@ -52,7 +56,7 @@ class Report:
     strict: bool = False
 
     @cached_property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         if any(target.facts is None for target in self.targets):
             return "error"
         return "fail" if any(found.blocks(self.strict) for found in self.findings) else "pass"
@@ -76,12 +80,12 @@ class Report:
     def about(self, name: str) -> list[Finding]:
         return self.by_target.get(name, [])
 
-    def verdict_of(self, target: Inspected) -> str:
+    def verdict_of(self, target: Inspected) -> Verdict:
         if target.facts is None:
             return "error"
         return "fail" if any(found.blocks(self.strict) for found in self.about(target.name)) else "pass"
 
-    def on_host(self, target: Inspected, host: str) -> tuple[str, list[Finding]]:
+    def on_host(self, target: Inspected, host: str) -> tuple[HostVerdict, list[Finding]]:
         """Return a host's verdict, and what is not well on it.
 
         What fails on every host fails on this one. A host with an `unknown` of its own is never a pass, even where
@@ -100,7 +104,7 @@ class Report:
             "schema": SCHEMA,
             "verdict": self.verdict,
             "strict": self.strict,
-            "findings": encode(self.ordered()),
+            "findings": [finding_to_json(finding) for finding in self.ordered()],
             "targets": [{**target.to_json(), "hosts": self._verdicts(target)} for target in self.targets],
         }
 
@@ -110,7 +114,7 @@ class Report:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
         targets = tuple(map(Inspected.from_json, data["targets"]))
-        return cls(targets, tuple(decode(Finding, found) for found in data["findings"]), data["strict"])
+        return cls(targets, tuple(map(finding_from_json, data["findings"])), data["strict"])
 
 
 def urgency(found: Finding) -> tuple[bool, int]:

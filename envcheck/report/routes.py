@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from envcheck.core.facts import Copy, Facts, Library
+from envcheck.core.facts.loading import Route
 from envcheck.rules.wording import listed, route, version_of
 
 # In the order in which glibc tries them
@@ -19,7 +20,7 @@ STEPS = {
 class Place(NamedTuple):
     path: str
     version: str
-    via: str
+    via: Route
     how: str
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.plan import TIERS
+from envcheck.core.records import stored_fields
 from envcheck.matrix.schema import DRAFT, Schema
 from envcheck.report.model import SCHEMA
 
@@ -23,6 +24,7 @@ _ALWAYS_IN_A_FINDING = ["target", "rule", "subject", "outcome", "host", "message
 def report_schema() -> Schema:
     records: Schema = {}
     finding = _of(Finding, records)
+    records[_name(Finding)]["properties"]["evidence"] = _of(tuple[str, ...], records)
     records[_name(Finding)]["required"] = _ALWAYS_IN_A_FINDING
     properties = {
         "schema": {"const": SCHEMA, "description": "The version of this format."},
@@ -66,6 +68,8 @@ def _of(kind: Any, records: Schema) -> Schema:
         return {"type": _SCALARS[kind]}
     if origin in (types.UnionType, typing.Union):
         return {"anyOf": [_of(each, records) for each in inner]}
+    if origin is typing.Literal:
+        return {"type": "string"}  # a report of the same `schema` may gain words too
     if origin is tuple:
         return {"type": "array", "items": _of(inner[0], records)}
     if origin is dict:
@@ -79,7 +83,7 @@ def _of(kind: Any, records: Schema) -> Schema:
 
 
 def _record(kind: Any, records: Schema) -> Schema:
-    hints, fields = typing.get_type_hints(kind), dataclasses.fields(kind)
+    hints, fields = typing.get_type_hints(kind), stored_fields(kind)
     about = (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
     return {
         # A dataclass without a docstring is given its signature as one.

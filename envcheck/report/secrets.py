@@ -34,7 +34,8 @@ def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Fi
         finding = replace(
             finding,
             message=in_text(finding.message),
-            evidence=tuple(map(in_text, finding.evidence)),
+            details=tuple(replace(detail, values=rewritten(detail.values, in_text)) for detail in finding.details),
+            waiver_note=in_text(finding.waiver_note),
             fix=in_text(finding.fix),
         )
         return rewritten(finding, in_name)

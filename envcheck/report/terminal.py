@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from envcheck.core.facts import Facts, Installation
-from envcheck.core.findings import Outcome
+from envcheck.core.findings import Outcome, format_line
 from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.knowledge.spec import Spec
 from envcheck.names import ranges
@@ -25,7 +25,7 @@ from envcheck.rules import mpi
 from envcheck.rules.fleet import DIFFERS, EVERYTHING
 from envcheck.rules.needs import NEEDS
 from envcheck.rules.requirements import judged
-from envcheck.rules.wording import count, line, listed, route
+from envcheck.rules.wording import count, listed, route
 from envcheck.targets import Progress
 
 MOST_NAMED = 8  # of the libraries in one subject; Abseil alone has eighty
@@ -188,7 +188,7 @@ def _show_findings(out: Console, report: Report, section: Section, findings: lis
         for text in details(found) if found.outcome is not Outcome.WAIVED else ():
             out.print(f"  {text}")
         if len(names) > 1 and not all(replace(found, target=name) in report.about(name) for name in names):
-            out.print(f"  {line('as on', printable(found.target))}; --json has each node's own", style="dim")
+            out.print(f"  {format_line('as on', printable(found.target))}; --json has each node's own", style="dim")
         out.print()
 
 

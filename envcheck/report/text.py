@@ -5,9 +5,8 @@ from functools import lru_cache
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Finding, format_line
 from envcheck.core.redaction import Redactor, redact
-from envcheck.rules.wording import line
 
 # Control characters, the marks that reorder or hide text, and what is not Unicode at all or not allowed in XML
 _UNPRINTABLE = re.compile(
@@ -32,7 +31,9 @@ def printable_error(message: str, redactor: Redactor) -> str:
 
 def details(finding: Finding) -> list[str]:
     """The evidence and the fix, a line each."""
-    return [printable(text) for text in (*finding.evidence, *([line("fix", finding.fix)] if finding.fix else []))]
+    return [
+        printable(text) for text in (*finding.evidence, *([format_line("fix", finding.fix)] if finding.fix else []))
+    ]
 
 
 def as_text(finding: Finding) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding
+from envcheck.core.kinds import Tier
 from envcheck.matrix import Matrix, constrain
 from envcheck.rules import (  # noqa: F401 (each registers its rules)
     apptainer,
@@ -47,7 +48,7 @@ from envcheck.rules.registry import RULES
 __all__ = ["RULES", "evaluate"]
 
 
-def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: str | None = None) -> list[Finding]:
+def evaluate(facts: Facts, matrix: Matrix, *, target: str = "", asked_tier: Tier | None = None) -> list[Finding]:
     """Every verdict on one target, before waivers."""
     applied, undecided = apply_conditions(facts, matrix)
     case = Case(facts, needs.with_own_host(facts, applied), asked_tier)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint, Library
 from envcheck.core.facts.apptainer import Apptainer, Barrier, Skipped
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.apptainer import DISTRIBUTION_LIBRARIES, ENV_FOLDER, HOST_GLIBC, LIBS_FOLDER
 from envcheck.core.sonames import stem
 from envcheck.core.tree import within
@@ -15,7 +15,7 @@ from envcheck.matrix import Host
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
-from envcheck.rules.wording import line, listed, route, version_of
+from envcheck.rules.wording import copy_line, listed, route, version_of
 
 _WHERE = "with ENV or in %environment"
 
@@ -83,7 +83,7 @@ def apptainer_access(case: Case) -> Iterator[Finding]:
             message, fix = _obstacle(barrier)
             message = f"Under Apptainer, {listed([entry.label for entry in entries])} will fail: {message}."
             outcome = _gravity(case, entries)
-            yield finding(barrier.path, outcome, message, [line("needs", barrier.file)], fix, host=host)
+            yield finding(barrier.path, outcome, message, [file_line("needs", barrier.file)], fix, host=host)
         if record and not barriers and not record.unseen:
             yield finding("files", Outcome.PASS, "Any user can read what the entry points load.", host=host)
 
@@ -132,7 +132,7 @@ def apptainer_activation(case: Case) -> Iterator[Finding]:
                 )
                 fix = f"Add {lost.folder} to {lost.variable} {_WHERE}."
                 subject, outcome = f"{lost.variable} {lost.folder}", _gravity(case, [labels[lost.by]])
-                yield finding(subject, outcome, message, [line("needs", lost.file)], fix, host=host)
+                yield finding(subject, outcome, message, [file_line("needs", lost.file)], fix, host=host)
 
 
 def _inactive(record: Apptainer, skipped: Skipped, host: Host | None) -> Finding:
@@ -187,7 +187,7 @@ def apptainer_host_libraries(case: Case) -> Iterator[Finding]:
         entry, library = replaced[0]
         names = listed(list(dict.fromkeys(each.name for _, each in replaced)))
         message = f"{entry.label} needs {names}, which --nv takes from the host. The image has glibc {glibc or '?'}"
-        evidence = [line("replaces", f"{library.copy.path}  {route(library.copy)}")]
+        evidence = [copy_line("replaces", library.copy, route(library.copy))]
         if glibc and numbers(glibc) < numbers(HOST_GLIBC):
             message += f", and those of a host such as Ubuntu 22.04 need GLIBC_{HOST_GLIBC}."
             fix = f"Add {posixpath.dirname(library.copy.path)} to LD_LIBRARY_PATH {_WHERE}, or use a newer base image."

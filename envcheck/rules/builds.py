@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, built_for_other, faults, grouped, report
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.symbols import abi_flag, lack, lack_evidence, string_abi
-from envcheck.rules.wording import base, line
+from envcheck.rules.wording import base
 
 
 def _installed(case: Case, name: str) -> str:
@@ -26,7 +26,7 @@ def torch_extension(case: Case) -> Iterator[Finding]:
     Fix: Rebuild or reinstall the extension after torch, with `--no-build-isolation --no-cache-dir`.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem, package = group[0].problem, group[0].entry.package
         framework = built_for_other(group[0].entry, problem)
         installed = f"{framework} {_installed(case, framework)}".strip()
@@ -40,10 +40,10 @@ def torch_extension(case: Case) -> Iterator[Finding]:
             )
             return (
                 message,
-                [line("needs it", problem.consumer)],
+                [file_line("needs it", problem.consumer)],
                 f"Install the torch build that {package} was made for, or a {package} for this one.",
             )
-        if problem.detail:
+        if problem.string_abi:
             return (
                 f"{lack(case, group[0])} {string_abi(problem)}",
                 lack_evidence(case, problem),

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from envcheck.core.facts import Build, EntryPoint, Facts
+from envcheck.core.facts.loading import EntryKind
+from envcheck.core.kinds import Stack, Tier
 from envcheck.core.knowledge.frameworks import FRAMEWORK_PACKAGES, STANDS_FOR, THROUGH_SSH
 from envcheck.matrix import Host, Matrix
 
@@ -12,7 +14,7 @@ from envcheck.matrix import Host, Matrix
 class Case:
     facts: Facts
     matrix: Matrix  # with every `when` that holds already applied
-    asked_tier: str | None = None  # if the user named one
+    asked_tier: Tier | None = None  # if the user named one
 
     @property
     def declared_imports(self) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ class Case:
     def builds(self) -> dict[str, Build]:
         return {build.framework: build for build in self.facts.python.builds} if self.facts.python else {}
 
-    def hosts(self, stack: str) -> list[Host]:
+    def hosts(self, stack: Stack) -> list[Host]:
         """The machines with NVIDIA (cuda) or AMD (rocm) GPUs that the target must work on.
 
         One that states only its runtime counts as NVIDIA's, since the runtimes differ only for that driver.
@@ -58,7 +60,7 @@ class Case:
         """Whether it must work: it is a framework's own or declared, and not merely discovered."""
         return entry.origin != "discovered" or self.declares(entry)
 
-    def of_kind(self, kind: str) -> list[EntryPoint]:
+    def of_kind(self, kind: EntryKind) -> list[EntryPoint]:
         return [entry for entry in self.entry_points if entry.kind == kind]
 
     def before(self, entry: EntryPoint) -> list[EntryPoint]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from envcheck.core.facts import Clobber
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.faults import clobber_subject, grouped
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.symbols import lack
-from envcheck.rules.wording import base, count, line, listed
+from envcheck.rules.wording import base, count, listed
 
 
 @rule("package-clobbered")
@@ -28,7 +28,7 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
         state = (
             f"{clobber.winner} overwrote {loser}" if loser else f"{listed(clobber.distributions)} overwrote each other"
         )
-        evidence = [line("shared", path) for path in clobber.files[:6]]
+        evidence = [file_line("shared", path) for path in clobber.files[:6]]
         evidence += [line("and", f"{len(clobber.files) - 6} more")] if len(clobber.files) > 6 else []
         names = [label.partition(" ")[0] for label in clobber.distributions]
         victim = _needs_loser(case, clobber, loser) if loser else ""

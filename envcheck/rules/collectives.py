@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.collectives import Run
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
+from envcheck.core.kinds import Accelerator
 from envcheck.core.knowledge.collectives import SOCKET_PROVIDERS
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.knowledge.rdma import FABRICS
@@ -12,7 +13,7 @@ from envcheck.rules import ranks
 from envcheck.rules.case import Case
 from envcheck.rules.causes import failure_of
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import base, line, listed, titled
+from envcheck.rules.wording import base, listed, titled
 
 _GPU_CAUSES = (
     "driver-version",
@@ -114,7 +115,13 @@ def horovod_allreduce(case: Case) -> Iterator[Finding]:
 
 
 def _judge(
-    run: Run, subject: str, name: str, first: list[str], fix: str, bad: Outcome = Outcome.FAIL, declared: bool = False
+    run: Run,
+    subject: str,
+    name: str,
+    first: list[Evidence],
+    fix: str,
+    bad: Outcome = Outcome.FAIL,
+    declared: bool = False,
 ) -> Finding:
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"No all-reduce was run with {name}: {run.detail}.")
@@ -132,7 +139,7 @@ def _judge(
 
 
 def _judge_nccl(case: Case, run: Run) -> Finding:
-    evidence = [line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
+    evidence = [file_line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
     evidence += [line("network", run.network)] if run.network else []
     has_sent = run.expected > 1 and any(each.step in ("ncclAllReduce", "done") for each in run.ranks)
     fix = "Run the job with NCCL_DEBUG=INFO for the whole log, and install a build that fits this driver and GPU."
@@ -143,7 +150,7 @@ def _judge_nccl(case: Case, run: Run) -> Finding:
 
 def _judge_network(case: Case, run: Run) -> Finding:
     name, fabric = titled(case.facts, run.library), FABRICS[case.matrix.fabric or ""].title
-    evidence = [line("library", run.library)]
+    evidence = [file_line("library", run.library)]
     if not run.network:
         message = f"Whether {name} would use {fabric} cannot be told: its log names no network."
         fix = "Read the job's own log with NCCL_DEBUG=INFO, and waive this finding."
@@ -187,8 +194,8 @@ def _said(run: Run) -> str:
     return "\n".join((run.output, *(each.error for each in run.ranks)))
 
 
-def _known_fix(run: Run, stack: str | None) -> str:
+def _known_fix(run: Run, stack: Accelerator | None) -> str:
     text = _said(run)
-    known = in_message(stack, text) if stack else None
+    known = in_message(stack, text) if stack == "cuda" or stack == "rocm" else None
     vendors = f"{known.cause} {known.fix}" if known else ""
     return next((fix for signs, fix in _FIXES if any(sign in text for sign in signs)), vendors)

@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix, Waiver, When, constrain
 from envcheck.rules.registry import describe
 from envcheck.rules.requirements import every, numbered, satisfied, state
 from envcheck.rules.requirements.components import doubt_fix
 from envcheck.rules.waivers import is_waived
-from envcheck.rules.wording import line
 
 CONDITION = describe(
     "matrix-condition",
@@ -70,7 +69,7 @@ def judge_undecided(facts: Facts, block: Undecided, added: Sequence[Finding], wa
         subject=block.subject,
         outcome=Outcome.UNKNOWN,
         message=f"{question} If it does, the target does not meet it.",
-        evidence=tuple(line("if so", found.message) for found in complaints),
+        details=tuple(line("if so", found.message) for found in complaints),
         fix=f"{doubt_fix(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
         declared=would_fail and not _OFTEN_UNKNOWN.issuperset(block.components),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.loading import Obstacle
 from envcheck.core.facts.python import BY_FRAMEWORK
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules import rocm
 from envcheck.rules.case import Case
@@ -15,7 +15,7 @@ from envcheck.rules.obstacles import advise_on_stdlib_variable, describe_obstacl
 from envcheck.rules.packages import numpy_complaint
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.unmet import unmet_requirements
-from envcheck.rules.wording import base, count, line, listed
+from envcheck.rules.wording import base, count, listed
 
 _CRASHES = {
     "SIGILL": "Install a build for this CPU: this one uses instructions that the CPU, or its emulator, lacks.",
@@ -83,7 +83,7 @@ def _report_obstacle(case: Case, fault: Fault) -> Finding:
     entry, probe = fault.entry, fault.entry.probe
     cause, fix = describe_obstacle(case, fault.problem)
 
-    evidence = [line("file", fault.problem.name)]
+    evidence = [file_line("file", fault.problem.name)]
     if probe is not None:
         evidence += [line("error", text) for text in probe.error.splitlines()[:1]]
         evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
@@ -103,7 +103,7 @@ def _is_not_installed(entry: EntryPoint) -> bool:
 
 def _not_installed(case: Case, entry: EntryPoint) -> Finding:
     python = case.facts.python
-    evidence = [line("found", path) for path in entry.near]
+    evidence = [file_line("found", path) for path in entry.near]
     fix = (
         f"Install it with {python.path} -m pip."
         if python
@@ -347,7 +347,10 @@ def command(case: Case) -> Iterator[Finding]:
                 declared=case.declares(entry),
             )
         elif entry.path is None:
-            evidence = [line("PATH", case.facts.env.get("PATH", "")), *(line("found", path) for path in entry.near)]
+            evidence = [
+                line("PATH", case.facts.env.get("PATH", "")),
+                *(file_line("found", path) for path in entry.near),
+            ]
             fix = (
                 f"Add {entry.near[0].rpartition('/')[0]} to PATH."
                 if entry.near

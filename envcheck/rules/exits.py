@@ -1,10 +1,9 @@
 """Processes that import their module, and then do not end cleanly."""
 
 from envcheck.core.facts import EntryPoint
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding
-from envcheck.rules.wording import line
 
 
 def has_own_unclean_exit(case: Case, entry: EntryPoint) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
-from envcheck.core.facts.loading import MISFIT, Obstacle, obstructed
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.facts.loading import Obstacle, obstructed
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.drivers import DRIVER_NAMES
 from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
 from envcheck.core.mangling import framework_of
@@ -14,7 +14,7 @@ from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding
 from envcheck.rules.unmet import unmet_requirements
-from envcheck.rules.wording import base, line, listed
+from envcheck.rules.wording import base, listed
 
 _TOOLKIT = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names} | {"libcublasLt", "libcurand"}
 _RULES = {
@@ -51,7 +51,7 @@ class Fault:
         return f"{entry.label} {'passes without its native code' if entry.probe.result == 'ok' else 'fails'}"
 
 
-Wording = Callable[[Case, list[Fault]], tuple[str, list[str], str]]  # message, evidence and fix
+Wording = Callable[[Case, list[Fault]], tuple[str, list[Evidence], str]]  # message, evidence and fix
 
 
 def faults(case: Case) -> list[Fault]:
@@ -251,7 +251,7 @@ def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     absent = [other for other in entry.problems if is_absent(other)]
     if problem.kind == "missing" and built_for_other(entry, problem):
         return _of_other_backend(case, problem)
-    if problem.kind == "invalid" and problem.detail.startswith(MISFIT):
+    if problem.is_for_other_python:
         return Outcome.WARN  # perhaps left over from an earlier build
     if is_absent(problem) or any(stem(other.name) not in _TOOLKIT for other in absent):
         return _of_absent_feature(case, entry, absent)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint, Installation
 from envcheck.core.facts.tools import Tool, Tools
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.frameworks import COMPILES, GPU_OPTIONAL
 from envcheck.core.version import numbers
@@ -12,7 +12,7 @@ from envcheck.rules.case import Case
 from envcheck.rules.faults import faults
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
-from envcheck.rules.wording import copies, line, listed, prefer
+from envcheck.rules.wording import copies, listed, prefer
 
 _INSTALL = {
     "compiler": "Install gcc and libc6-dev, or set CC.",
@@ -55,7 +55,7 @@ def built_against(case: Case) -> Iterator[Finding]:
                     f"cudnn of {entry.package}",
                     Outcome.FAIL,
                     message,
-                    [line("loads", copy.path)],
+                    [file_line("loads", copy.path)],
                     f"Install cuDNN for CUDA {major} in its place.",
                     subjects=["cudnn"],
                 )
@@ -143,7 +143,7 @@ def _triton_links(case: Case, tools: Tools) -> Iterator[Finding]:
                 f"and Python loads a libstdc++ with only {copy.version}."
             )
             yield finding(
-                "libstdc++", Outcome.WARN, message, [line("loads", copy.path)], f"Upgrade or remove {copy.path}."
+                "libstdc++", Outcome.WARN, message, [file_line("loads", copy.path)], f"Upgrade or remove {copy.path}."
             )
     searches = case.facts.nvidia.searches if case.facts.nvidia else ()
     has_link = any(search.files for search in searches if search.name == "libcuda.so")

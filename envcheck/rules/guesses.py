@@ -3,7 +3,6 @@
 A failure that rests on one is unknown. It still stops the run, since nothing has shown that the job works.
 """
 
-import re
 from dataclasses import replace
 
 from envcheck.core.facts import Facts
@@ -42,10 +41,10 @@ def with_guesses(findings: list[Finding], facts: Facts) -> list[Finding]:
 
 def _rests_on(found: Finding, facts: Facts, scripts: Environment) -> list[str]:
     if found.rule == "environment-variable" and found.outcome in (Outcome.PASS, Outcome.FAIL):
-        return list(dict.fromkeys([found.subject, *re.findall(r"\$\{?(\w+)", found.message)]))
+        return list(dict.fromkeys([found.subject, *found.variables]))
     if found.outcome is not Outcome.FAIL or found.rule == "apptainer-environment":
         return []
-    named = re.findall(r"\w+", " ".join((found.subject, found.message, *found.evidence, found.fix)))
+    named = [found.subject, *found.variables]
     component = facts.components.get(found.subject) if found.rule == "component-version" else None
     is_only_copy = component and len(component.installations) == 1 and found.subject != "python"
     by_rule = () if is_only_copy else _RESTS_ON.get(found.rule, ())

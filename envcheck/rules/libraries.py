@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts import Problem
-from envcheck.core.facts.loading import MISFIT
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.nvidia.driver_files import baked_files
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import base, copies, line, listed, titled
+from envcheck.rules.wording import base, copies, listed, titled
 
 _PASSED = {
     "denied": "may not be read by the job's user",
@@ -38,7 +37,13 @@ def library_missing(case: Case) -> Iterator[Finding]:
     for group in grouped(case, "library-missing"):
         first = group[0]
         folder = first.problem.better[0].folder if first.problem.better else ""
-        reason = (folder, bool(first.problem.others), first.problem.detail, *first.problem.passed.values())
+        reason = (
+            folder,
+            bool(first.problem.others),
+            first.problem.absence,
+            first.problem.denied_path,
+            *first.problem.passed.values(),
+        )
         waivers = case.matrix.waivers_of("library-missing", first.subject)
         merged.setdefault((first.entry.label, first.outcome, waivers, *reason), []).extend(group)
 
@@ -48,7 +53,7 @@ def library_missing(case: Case) -> Iterator[Finding]:
             yield replace(found, subjects=libraries)
 
 
-def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+def _missing(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
     first, problem = group[0], group[0].problem
     problems = list({fault.subject: fault.problem for fault in reversed(group)}.values())[::-1]
     names = listed([base(each.name) for each in problems])
@@ -58,15 +63,15 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
     if first.outcome is Outcome.SKIP:
         fix = 'To require it, set accelerator = "cuda" in a matrix.'
         return f"{first.entry.name} was not checked for the GPU: {names} {verb} not installed.", [], fix
-    if problem.detail == "interpreter":
+    if problem.absence == "interpreter":
         message = f"{first.effect}: its first line names {problem.name}, which does not exist."
         return (
             message,
-            [line("script", problem.consumer)],
+            [file_line("script", problem.consumer)],
             "Install that interpreter, or reinstall the script for the one that is there.",
         )
-    if problem.detail in ("installed", "unbuilt"):
-        why = "was installed, and is gone" if problem.detail == "installed" else "was never built"
+    if problem.absence is not None:
+        why = "was installed, and is gone" if problem.absence == "installed" else "was never built"
         return (
             f"{first.effect}: {problem.name} {why}.",
             [],
@@ -74,7 +79,11 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
         )
     if "denied" in problem.passed.values():
         user = case.facts.system.user or "the job's user"
-        return f"{needs}, and {user} may not read {problem.detail}.", evidence, f"Run: chmod -R a+rX {problem.detail}"
+        return (
+            f"{needs}, and {user} may not read {problem.denied_path}.",
+            evidence,
+            f"Run: chmod -R a+rX {problem.denied_path}",
+        )
     if problem.better:
         folder = problem.better[0].folder
         return (
@@ -89,11 +98,11 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
     return f"{needs}, which {verb} not installed.", evidence, f"Install the package that provides {names}."
 
 
-def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list[str]:
+def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list[Evidence]:
     evidence = [line("needed", f"{problem.name} by {problem.consumer}")]
     evidence += [line("passed", f"{path} {_PASSED.get(state, state)}") for path, state in problem.passed.items()]
     evidence += copies(case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed))
-    evidence += [line("other", path) for path in problem.others]
+    evidence += [file_line("other", path) for path in problem.others]
     return evidence + ([line("searched", listed(problem.searched, 12))] if searched and problem.searched else [])
 
 
@@ -128,7 +137,7 @@ def _report_unused_empty_files(case: Case, paths: list[str]) -> Iterator[Finding
     for waivers, group in groups.items():
         names = list(dict.fromkeys(map(base, group)))
         message = f"Empty on the library search path, though no entry point loads them: {listed(names)}."
-        evidence = [line("empty", path) for path in group]
+        evidence = [file_line("empty", path) for path in group]
 
         if waivers == general_waivers:
             yield finding(all_files, Outcome.WARN, message, evidence, "Delete them.")
@@ -137,12 +146,12 @@ def _report_unused_empty_files(case: Case, paths: list[str]) -> Iterator[Finding
             yield finding(subject, Outcome.WARN, message, evidence, "Delete them.", subjects=names)
 
 
-def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
     problem = group[0].problem
     path = problem.path
-    if problem.detail.startswith(MISFIT):
+    if problem.is_for_other_python:
         fix = f"Reinstall {group[0].entry.package} with the job's Python."
-        return f"{group[0].effect}: {base(path)} is of no use, as {problem.detail}.", [line("file", path)], fix
+        return f"{group[0].effect}: {base(path)} is of no use, as {problem.detail}.", [file_line("file", path)], fix
     state = "is empty" if problem.kind == "empty" else f"cannot be loaded ({problem.detail})"
     rows = [
         *(("loads", copy) for copy in filter(None, [problem.provider])),
@@ -167,10 +176,10 @@ def executable_stack(case: Case) -> Iterator[Finding]:
     Fix: Upgrade the package, or clear the flag with `patchelf --clear-execstack`.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         path = problem.path
-        mark = "is executable" if problem.detail == "marked" else "is absent, which on x86-64 means executable"
+        mark = "is executable" if problem.marks_executable_stack else "is absent, which on x86-64 means executable"
         message = f"{group[0].effect}: {base(path)} asks for an executable stack, which glibc 2.41 and later refuse."
         return (
             message,
@@ -200,7 +209,7 @@ def library_preload(case: Case) -> Iterator[Finding]:
                 f"{entry.name} finds {listed([each.name for each in rescued])} only after {call}, "
                 "and otherwise falls back to the CPU."
             )
-            evidence = [line("found", library.copy.path) for library in rescued]
+            evidence = [file_line("found", library.copy.path) for library in rescued]
             yield finding(
                 entry.name, Outcome.WARN, message, evidence, f"Call {call} first, or add {folders} to LD_LIBRARY_PATH."
             )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from envcheck.core.facts.checks import Checked
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.kinds import Tier
 from envcheck.core.knowledge.figures import FIGURES
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.plan import TIERS, Check
@@ -15,7 +16,7 @@ from envcheck.matrix.model import Reference
 from envcheck.rules.case import Case
 from envcheck.rules.needs import own_hosts
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("check")
@@ -53,7 +54,7 @@ def _checked(wanted: Check, ran: Checked) -> Finding:
         return finding(wanted.name, Outcome.PASS, f"The check {wanted.name} passed in {ran.seconds:g} s.")
     fix = (
         "Raise its timeout, or find what it waits for."
-        if "within" in ran.error
+        if ran.timed_out
         else "Mend what its output shows, or the check."
     )
     message = f"The check {wanted.name} ({wanted.argv[0]}) {ran.error or listed(faults)}."
@@ -101,7 +102,7 @@ def _compare(case: Case, row: Reference, host: Host | None, checks: list[Check])
         f"{row.figure} is {f'{shown.value:g} {shown.unit}'.strip()}{where}; the reference is {row.value:g}, "
         f"so {listed(bounds)}."
     )
-    evidence = [line("measured", f"{figure.value:g} {figure.unit} {figure.of}".strip()) for figure in figures]
+    evidence = [line("measured", f"{figure.value:g}", figure.unit, figure.of) for figure in figures]
     fix = "Find what changed on this node or in this image, or update the reference." if off else ""
     yield finding(row.figure, Outcome.FAIL if off else Outcome.PASS, message, evidence, fix, host=host)
 
@@ -141,5 +142,5 @@ def _own_gpus(case: Case) -> list[Gpu]:
     return found or [own.gpu for own in own_hosts(case.facts, case.matrix) if own.gpu]
 
 
-def _leaves_out(case: Case, tier: str) -> bool:
+def _leaves_out(case: Case, tier: Tier) -> bool:
     return TIERS.index(case.facts.tier) < TIERS.index(tier)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix import Host, Matrix
@@ -17,7 +17,7 @@ from envcheck.rules.nvidia.own_gpus import own_driver, visible_models
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import device_code, stacks_used
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 NEEDS = "host-needs"
 
@@ -66,7 +66,7 @@ def host_needs(case: Case) -> Iterator[Finding]:
         )
 
 
-def _driver(case: Case) -> Iterator[str]:
+def _driver(case: Case) -> Iterator[Evidence]:
     for use in uses(case)[:1]:
         toolkit = toolkit_of(case, use.version)
         yield line(
@@ -83,7 +83,7 @@ def _driver(case: Case) -> Iterator[str]:
         )
 
 
-def _gpus(case: Case) -> Iterator[str]:
+def _gpus(case: Case) -> Iterator[Evidence]:
     owned = device_code(case, "cuda")
     owned = [each for each in owned if each.vital] or owned
     libraries = [each.code for each in owned if not is_specialised(case, each)] or [each.code for each in owned]

@@ -1,65 +1,84 @@
-"""Adds to a complaint the layer and the instruction that brought the files and variables that it names."""
+"""Adds to a failure or a warning the image's layers and instructions that brought its files and variables."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from envcheck.core.facts import Facts
 from envcheck.core.facts.history import History
-from envcheck.core.findings import Finding, Outcome
-from envcheck.rules.wording import line, listed
+from envcheck.core.findings import Evidence, Finding, Outcome, line
+from envcheck.rules.wording import listed
 
-LAYER, SET_BY = "layer", "set by"
-MAX_LAYERS, MAX_VARIABLES = 3, 2
-_BYSTANDERS = ("hidden ", "sound ", "searched ")  # evidence about what is in order
-_WORD = re.compile(r"""[^\s,;:()'"`=]+""")
+MAX_LAYERS = 3
+MAX_VARIABLES = 2
+_SHORT_DIGEST = len("sha256:") + 12
 
 
 def with_origins(findings: list[Finding], facts: Facts) -> list[Finding]:
+    """Return the findings, with evidence of the layers and the steps behind those that are not well."""
     if facts.history is None:
         return findings
-    return [
-        found if found.outcome in (Outcome.PASS, Outcome.SKIP) else _traced(found, facts, facts.history)
-        for found in findings
-    ]
+    return [_blame(finding, facts, facts.history) for finding in findings]
 
 
-def _traced(found: Finding, facts: Facts, history: History) -> Finding:
-    evidence = [text for text in found.evidence if not text.startswith(_BYSTANDERS)]
-    said, advised = _words(found.subject, found.message, *evidence), _words(found.fix)
-    # What the fix names is the likeliest offender, provided that the finding speaks of it too.
-    words = sorted(said, key=lambda word: word not in advised)
-    paths = [word for word in words if word in history.files] or _meant(words, advised, facts, history)
-    folders = [*advised, *map(posixpath.dirname, paths), *words]
-    origins = [*_layers(paths, history)][:MAX_LAYERS] + [*_settings(words, folders, history)][:MAX_VARIABLES]
-    return replace(found, evidence=(*found.evidence, *origins))
+def _blame(finding: Finding, facts: Facts, history: History) -> Finding:
+    if finding.outcome in (Outcome.PASS, Outcome.SKIP):
+        return finding
+
+    named = [finding.subject, *finding.paths]
+    files = [path for path in dict.fromkeys(named) if path in history.files]
+    if not files:
+        files = _find_files_by_name(finding, facts, history)
+
+    directories = [*finding.paths, *map(posixpath.dirname, files)]
+    variables = list(dict.fromkeys([finding.subject, *finding.variables]))
+
+    layers = list(_describe_layers(files, history))[:MAX_LAYERS]
+    steps = list(_describe_steps(variables, directories, history))[:MAX_VARIABLES]
+    return replace(finding, details=(*finding.details, *layers, *steps))
 
 
-def _words(*texts: str) -> list[str]:
-    return list(dict.fromkeys(word.rstrip(".") for text in texts for word in _WORD.findall(text)))
+def _find_files_by_name(finding: Finding, facts: Facts, history: History) -> list[str]:
+    """Return the only file of each library that a finding is about, and the metadata of each distribution."""
+    files = []
+    for name in (*finding.plain_subjects, *finding.packages):
+        namesakes = [path for path in history.files if path.endswith(f"/{name}")]
+        distribution = facts.python and facts.python.distribution(canonicalize_name(name))
+
+        if ".so" in name and len(namesakes) == 1:
+            files += namesakes
+        elif distribution and distribution.location in history.files:
+            files.append(distribution.location)
+
+    return list(dict.fromkeys(files))
 
 
-def _meant(words: list[str], advised: list[str], facts: Facts, history: History) -> list[str]:
-    """For a finding that gives no path: libraries by their file name, and distributions by theirs."""
-    paths = [word for word in advised if word in history.files]
-    for word in words:
-        named = [path for path in history.files if path.endswith("/" + word)] if ".so" in word else []
-        distribution = facts.python and facts.python.distribution(word.lower().replace("_", "-"))
-        paths += named if len(named) == 1 else [distribution.location] if distribution else []
-    return [path for path in dict.fromkeys(paths) if path in history.files]
+def _describe_layers(files: list[str], history: History) -> Iterator[Evidence]:
+    files_by_layer: dict[int, list[str]] = {}
+    for path in files:
+        files_by_layer.setdefault(history.files[path], []).append(path)
 
-
-def _layers(paths: list[str], history: History) -> Iterator[str]:
     total = len(history.layers)
-    for number in dict.fromkeys(history.files[path] for path in paths):
-        if 0 < number <= total:  # saved facts may have been edited
-            layer, own = history.layers[number - 1], [path for path in paths if history.files[path] == number]
-            made = f": {layer.instruction}" if layer.instruction else ""
-            yield line(LAYER, f"{number} of {total} ({layer.digest[:19]}) brought {listed(own, 1)}{made}")
+    for number, paths in files_by_layer.items():
+        if not 0 < number <= total:  # saved facts may have been edited
+            continue
+
+        layer = history.layers[number - 1]
+        text = f"{number} of {total} ({layer.digest[:_SHORT_DIGEST]}) brought {listed(paths, 1)}"
+        if layer.instruction:
+            text += f": {layer.instruction}"
+        yield line("layer", text)
 
 
-def _settings(words: list[str], folders: list[str], history: History) -> Iterator[str]:
-    for steps in filter(None, map(history.variables.get, words)):
-        setting = next((each for folder in folders for each in steps if folder in each.folders), steps[-1])
-        yield line(SET_BY, f"step {setting.step}: {setting.instruction}")
+def _describe_steps(variables: list[str], directories: list[str], history: History) -> Iterator[Evidence]:
+    """Yield for each variable the step that added one of these directories to it, or else the last that set it."""
+    for name in variables:
+        steps = history.variables.get(name)
+        if not steps:
+            continue
+
+        adding = (step for directory in directories for step in steps if directory in step.folders)
+        step = next(adding, steps[-1])
+        yield line("set by", f"step {step.step}: {step.instruction}")

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.frameworks import NUMPY_ABI
 from envcheck.rules.case import Case
 from envcheck.rules.faults import faults
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.unmet import Unmet, unmet_requirements
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("python-requirement")

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from envcheck.core.facts.collectives import Rank, Run
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.rules.case import Case
-from envcheck.rules.wording import count, line, listed
+from envcheck.rules.wording import count, listed
 
 MAX_RANKS, MAX_LINES = 8, 8
 
@@ -80,7 +80,7 @@ def what_happened(run: Run) -> str:
     return f"rank {wrong.rank} got a wrong sum in part of its buffer"
 
 
-def evidence(run: Run) -> list[str]:
+def evidence(run: Run) -> list[Evidence]:
     lines = [line("process", _state(each)) for each in run.ranks[:MAX_RANKS] if each.size is not None]
     return lines + [line("output", text) for text in run.output.splitlines()[:MAX_LINES]]
 

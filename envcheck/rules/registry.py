@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, parse_line
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
 
@@ -57,25 +57,44 @@ def finding(
     subject: str,
     outcome: Outcome,
     message: str,
-    evidence: Iterable[str] = (),
+    evidence: Iterable[Evidence | str] = (),
     fix: str = "",
     *,
     declared: bool = False,
     host: Host | None = None,
     subjects: Iterable[str] = (),
+    paths: Iterable[str] = (),
+    variables: Iterable[str] = (),
+    packages: Iterable[str] = (),
+    explains: Iterable[str] = (),
 ) -> Finding:
-    """A finding of the rule that yields it. One about a declared host is itself declared."""
-    declared = declared or (host is not None and bool(host.source))
-    lines = (evidence,) if isinstance(evidence, str) else tuple(evidence)
+    """Return a finding of the rule that yields it. One about a declared host is itself declared."""
+    lines = [evidence] if isinstance(evidence, str) else evidence
+    details = tuple(map(as_evidence, lines))
+
+    all_paths = [*paths, *(path for detail in details for path in detail.paths)]
+    all_variables = [*variables, *(name for detail in details for name in detail.variables)]
 
     return Finding(
         rule="",
         subject=subject,
         outcome=outcome,
         message=message,
-        evidence=lines,
+        details=details,
         fix=fix,
-        declared=declared,
+        declared=declared or (host is not None and bool(host.source)),
         host=host.name if host else None,
         subjects=tuple(subjects),
+        paths=tuple(dict.fromkeys(all_paths)),
+        variables=tuple(dict.fromkeys(all_variables)),
+        packages=tuple(dict.fromkeys(packages)),
+        explains=tuple(dict.fromkeys(explains)),
     )
+
+
+def as_evidence(item: Evidence | str) -> Evidence:
+    if isinstance(item, str):
+        return parse_line(item)
+    if not isinstance(item, Evidence):
+        raise TypeError(f"expected a string, not {item!r}")
+    return item

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.libraries import search_evidence
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import base, copies, line, listed
+from envcheck.rules.wording import base, copies, listed
 
 _LDCONFIG = "Run ldconfig as the last step of the image's build."
 
@@ -25,7 +25,7 @@ def link_dangling(case: Case) -> Iterator[Finding]:
     """
     dangling = case.facts.search_path.dangling
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         link = next(path for path, state in problem.passed.items() if state == "dangling")
         target = next((target for path, target in dangling.items() if base(path) == base(link)), "nothing")
@@ -64,7 +64,7 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
     Fix: Run `ldconfig` as the last step of the image's build.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         needs = f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}"
         if "uncached" in problem.passed.values():
@@ -76,8 +76,8 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
     yield from report(case, groups, wording)
     amiss = case.facts.search_path
     named = {base(path) for entry in case.entry_points for problem in entry.problems for path in problem.passed}
-    evidence = [line("gone", path) for path in amiss.stale if base(path) not in named]
-    evidence += [line("uncached", path) for path in amiss.uncached]
+    evidence = [file_line("gone", path) for path in amiss.stale if base(path) not in named]
+    evidence += [file_line("uncached", path) for path in amiss.uncached]
     if amiss.cache_error:
         yield finding(
             "/etc/ld.so.cache", Outcome.WARN, f"The loader ignores the cache: {amiss.cache_error}.", (), _LDCONFIG

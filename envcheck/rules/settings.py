@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.version import agree, numbers
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import columns, line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("variable-path")
@@ -73,7 +73,7 @@ def component_copies(case: Case) -> Iterator[Finding]:
         component, title = case.facts.components.get(name), BY_NAME[name].title
         found = component.installations if component else ()
         versions = [copy.version or "" for copy in found]
-        evidence = columns([("copy", copy.path, copy.version or "unknown") for copy in found])
+        evidence = [file_line("copy", copy.path, copy.version or "unknown") for copy in found]
         if not all(agree(one, other) for one in versions for other in versions):
             message = (
                 f"The copies of {title} differ: "

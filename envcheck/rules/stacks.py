@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.device import DeviceCode
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.support import TITLES
-from envcheck.rules.wording import base, line, listed
+from envcheck.rules.wording import base, listed
+
+_RUNTIMES: dict[Stack, str] = {"cuda": "cuda", "rocm": "hip"}  # the component of each
 
 
 class Owned(NamedTuple):
@@ -25,7 +28,7 @@ class Owned(NamedTuple):
         return self.entry.package or self.entry.name
 
 
-def device_code(case: Case, stack: str) -> list[Owned]:
+def device_code(case: Case, stack: Stack) -> list[Owned]:
     """Without that of entry points that cannot load, whose missing library is the cause to name."""
     by_path = {
         code.path: code for code in (case.facts.device.libraries if case.facts.device else ()) if code.stack == stack
@@ -53,17 +56,17 @@ def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
     return case.declares(entry) or entry.package in case.own_packages or entry.kind == "command"
 
 
-def stacks_used(case: Case) -> set[str]:
+def stacks_used(case: Case) -> set[Stack]:
     """cuda and rocm. The frameworks decide; without any, the extensions do, and then what is installed."""
     imported = {entry.package for entry in case.of_kind("import")}
     built = {build.accelerator for build in case.builds.values() if build.framework in imported and build.accelerator}
     sound = [entry for entry in case.entry_points if entry.kind != "extension" or not entry.problems]
     declared = {trait for entry in sound if case.declares(entry) for trait in entry.traits}
     if built:
-        return {stack for stack in ("cuda", "rocm") if stack in built | declared}
+        return {stack for stack in GPU_STACKS if stack in built | declared}
     traits = {trait for entry in sound for trait in entry.traits}
-    linked = {stack for stack in ("cuda", "rocm") if stack in traits or device_code(case, stack)}
-    installed = {stack for stack, name in (("cuda", "cuda"), ("rocm", "hip")) if judged(case.facts, name)[0]}
+    linked = {stack for stack in GPU_STACKS if stack in traits or device_code(case, stack)}
+    installed = {stack for stack, name in _RUNTIMES.items() if judged(case.facts, name)[0]}
     compat = case.facts.nvidia is not None and case.facts.nvidia.hook_compat is not None
     meant = compat or any(case.facts.env.get(name) for name in ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA"))
     return linked or installed or ({"cuda"} if meant else set())

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from envcheck.core.facts import Build, EntryPoint
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_PACKAGES
 from envcheck.rules.case import Case
 from envcheck.rules.faults import clobber_subject, faults
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import line
 
 TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
 # Variables that the vendors' base images set
@@ -95,7 +94,7 @@ def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
         return
     related = own + [e for e in case.entry_points if e.package in _siblings(case, entry.package)]
     traits = {trait for other in related for trait in other.traits}
-    evidence = [line("file", path) for other in own for path in other.files]
+    evidence = [file_line("file", path) for other in own for path in other.files]
     fix = (
         f"Rebuild {entry.package} with the {TITLES[wanted]} toolkit present, "
         "FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
@@ -119,7 +118,9 @@ def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
     built = partial(_is_built_with, entry)
     if not entry.files:
         return
-    evidence = [line("file", path) for path in entry.files] + [line("says", f"{k}() = {v}") for k, v in answers.items()]
+    evidence = [file_line("file", path) for path in entry.files] + [
+        line("says", f"{k}() = {v}") for k, v in answers.items()
+    ]
     needs_nccl = any(case.matrix.require.get(name) for name in ("nccl", "rccl"))
     through = "MPI" if case.matrix.mpi.get("gpu_aware") and not needs_nccl else "NCCL"
     fix = f"Reinstall it with the toolkit present: HOROVOD_GPU_OPERATIONS={through} {_REINSTALL_HOROVOD}"
@@ -153,7 +154,7 @@ def mpi_support(case: Case) -> Iterator[Finding]:
         return
     for entry in case.of_kind("import"):
         if entry.package == "horovod" and entry.name in BY_MODULE and entry.files and not entry.problems:
-            evidence = [line("file", path) for path in entry.files]
+            evidence = [file_line("file", path) for path in entry.files]
             if _is_built_with(entry, "mpi"):
                 yield finding(entry.name, Outcome.PASS, f"{entry.name} is built with MPI.", evidence)
             else:

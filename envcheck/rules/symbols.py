@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts import Copy, Facts, Library, Problem
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.mangling import is_python_symbol, readable
 from envcheck.core.version import numbers
@@ -12,7 +12,7 @@ from envcheck.rules.families import compare, split_families
 from envcheck.rules.faults import Fault, faults, grouped, report
 from envcheck.rules.frameworks import older_than_built
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import base, copies, line, listed, prefer, titled, version_of
+from envcheck.rules.wording import base, copies, listed, prefer, titled, version_of
 
 
 def lack(case: Case, fault: Fault) -> str:
@@ -32,11 +32,11 @@ def _is_of_python(case: Case, fault: Fault) -> bool:
     return all(map(is_python_symbol, fault.problem.lacks))
 
 
-def lack_evidence(case: Case, problem: Problem) -> list[str]:
+def lack_evidence(case: Case, problem: Problem) -> list[Evidence]:
     rows = [("loads", problem.provider)] if problem.provider else []
     rows += [("hidden", copy) for copy in problem.better]
     mangled = [line("symbol", name) for name in problem.lacks[:3] if readable(name) != name]
-    return [*copies(case.facts, rows), line("needs it", problem.consumer), *mangled]
+    return [*copies(case.facts, rows), file_line("needs it", problem.consumer), *mangled]
 
 
 @rule("library-shadowed")
@@ -50,7 +50,7 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
     Fix: Remove the older copy, or the setting that puts it first. The finding names both.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         fix = prefer(problem.provider, problem.better[0]) if problem.provider else ""
         return lack(case, group[0]), lack_evidence(case, problem), fix
@@ -88,7 +88,7 @@ def symbol_version(case: Case) -> Iterator[Finding]:
     Fix: Use a newer base image or libstdc++, or a build for this one.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         newest = max(problem.lacks, key=lambda name: numbers(name.rpartition("_")[2]), default="")
         evidence = lack_evidence(case, problem) + ([line("has", f"up to {problem.detail}")] if problem.detail else [])
@@ -112,13 +112,13 @@ def symbol_missing(case: Case) -> Iterator[Finding]:
     Fix: Install the release that it was built against, or rebuild it against what is installed.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem, message = group[0].problem, lack(case, group[0])
         rebuild = f"rebuild {base(problem.consumer)}"
         if _is_of_python(case, group[0]):
             fix = f"It was built for another Python. Reinstall it with the job's, or {rebuild} against that one."
             return message, lack_evidence(case, problem), fix
-        if problem.detail:
+        if problem.string_abi:
             return (
                 f"{message} {string_abi(problem)}",
                 lack_evidence(case, problem),
@@ -133,9 +133,9 @@ def symbol_missing(case: Case) -> Iterator[Finding]:
 
 
 def string_abi(problem: Problem) -> str:
-    own, other = ("old", "C++11") if problem.detail == "old-abi" else ("C++11", "old")
+    own, other = ("old", "C++11") if problem.string_abi == "old-abi" else ("C++11", "old")
     return f"It uses the {own} std::string ABI, and the library that has the function uses the {other} one."
 
 
 def abi_flag(problem: Problem) -> str:
-    return f"-D_GLIBCXX_USE_CXX11_ABI={int(problem.detail == 'old-abi')}"
+    return f"-D_GLIBCXX_USE_CXX11_ABI={int(problem.string_abi == 'old-abi')}"

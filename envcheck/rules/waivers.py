@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.sonames import library_name
 from envcheck.matrix import Matrix, Waiver
 from envcheck.rules.registry import describe
@@ -109,7 +109,8 @@ def _waive(found: Finding, waivers: list[Waiver]) -> Finding:
         return replace(found, message=f"{found.message} {note}")
 
     reasons = dict.fromkeys(map(_reason_of, waiver_by_name.values()))
-    return replace(found, outcome=Outcome.WAIVED, message=f"{found.message} Waived{'; and'.join(reasons)}.")
+    note = f" Waived{'; and'.join(reasons)}."
+    return replace(found, outcome=Outcome.WAIVED, message=found.message + note, waiver_note=note)
 
 
 def _reason_of(waiver: Waiver) -> str:
@@ -122,7 +123,7 @@ def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> I
     names = numbered(f"{waiver.rule} {waiver.subject or ''}".rstrip() for waiver in waivers)
     for name, waiver in zip(names, waivers, strict=True):
         used = any(_covered_by(waiver, found) for found in findings)
-        reason = f"reason   {waiver.reason}"
+        reason = line("reason", waiver.reason)
         if _expired(waiver, today):
             message = f"The waiver of {name} held until {waiver.until}, and now waives nothing."
             fix = "Mend what it covered and delete it, or set a later `until`."
@@ -130,7 +131,7 @@ def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> I
             yield Finding(EXPIRED, name, Outcome.FAIL, message, (reason,), fix, declared=True)
         elif not used:
             for_all = replace(waiver, subject=None)
-            others = [f"subject  {other}" for found in findings for other in _covered_by(for_all, found)]
+            others = [line("subject", other) for found in findings for other in _covered_by(for_all, found)]
             fix = "Delete it, or correct its subject to one of those listed." if others else "Delete it."
             message, evidence = f"The waiver of {name} matches no finding.", (reason, *dict.fromkeys(others))
             yield Finding(UNUSED, name, Outcome.WARN, message, evidence, fix, declared=True)

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 
 from envcheck.core.facts import Copy, Facts
+from envcheck.core.findings import Evidence, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.sonames import library_name
 
@@ -15,6 +16,7 @@ _ROUTES = {
     "observed": "seen in the running process",
     "elsewhere": "on no search path",
 }
+_LABELS_OF_GOOD_COPIES = ("hidden", "sound")
 
 
 def route(copy: Copy) -> str:
@@ -45,21 +47,25 @@ def titled(facts: Facts, path: str) -> str:
     return f"{BY_NAME[known[0]].title} {known[1].version}" if known and known[1].version else path
 
 
-def copies(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[str]:
-    """Evidence lines of label, path, version and route, in columns."""
-    return columns([(label, copy.path, version_of(facts, copy.path), route(copy)) for label, copy in rows])
+def copies(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[Evidence]:
+    """Return a line with the path, the version and the route of each copy."""
+    return [copy_line(label, copy, version_of(facts, copy.path), route(copy)) for label, copy in rows]
 
 
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        line(row[0], "  ".join(cell.ljust(width) for cell, width in zip(row[1:], widths[1:], strict=True) if width))
-        for row in rows
-    ]
+def copy_line(label: str, copy: Copy, *notes: str) -> Evidence:
+    """Return a line about a copy, which blames it and the setting that leads to it, unless it is the good one."""
+    if label in _LABELS_OF_GOOD_COPIES:
+        return line(label, copy.path, *notes)
+    return line(label, copy.path, *notes, paths=filter(None, [copy.path, copy.folder]), variables=variables_of(copy))
 
 
-def line(label: str, text: str) -> str:
-    return f"{label:<8} {text}".rstrip()
+def variables_of(copy: Copy) -> list[str]:
+    """Return the variable through which the loader gets to a file, if there is one."""
+    if copy.via == "ld_library_path":
+        return ["LD_LIBRARY_PATH"]
+    if copy.via == "preload" and copy.owner == "LD_PRELOAD":
+        return ["LD_PRELOAD"]
+    return []
 
 
 def listed(names: Sequence[str], most: int = 3, total: int = 0) -> str:

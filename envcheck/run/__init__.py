@@ -11,6 +11,7 @@ from envcheck import matrix as matrices
 from envcheck.core.agent import describe as what_failed
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS, Plan
 from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError, UsageError
@@ -46,7 +47,7 @@ TARGET_ERROR = describe(
 class Options:
     matrix: Sequence[str] = ()  # names or paths, merged in this order
     hosts: Sequence[str] = ()
-    tier: str | None = None
+    tier: Tier | None = None
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     engine: str | None = None

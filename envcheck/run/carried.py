@@ -6,6 +6,7 @@ from dataclasses import replace
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
+from envcheck.model.stored_findings import NOT_ONE_JOB
 from envcheck.report.model import NODES
 from envcheck.rules.fleet.saved import SAVED_FACTS
 from envcheck.rules.job import allreduce, builds, gpus, logins
@@ -47,13 +48,13 @@ def _unwaived(found: Finding) -> Finding:
     """The waivers that count are this matrix's, and how bad it was is no longer known."""
     if found.outcome is not Outcome.WAIVED:
         return found
-    message = found.message.rpartition(" Waived")[0] or found.message
-    return replace(found, outcome=Outcome.UNKNOWN, message=message, declared=True)
+    message = found.message.removesuffix(found.waiver_note)
+    return replace(found, outcome=Outcome.UNKNOWN, message=message, waiver_note="", declared=True)
 
 
 def _as_one_job(kept: list[Finding], members: list[Member]) -> Iterator[Finding]:
     """The saved run may have taken them for separate machines, or for a job that nobody had declared."""
-    tried = [found for found in kept if not allreduce.was_not_asked_for(found)]
+    tried = [found for found in kept if found.code != NOT_ONE_JOB]
     yield from tried
     rules = {found.rule for found in tried}
     if builds.JOB_BUILDS in rules:

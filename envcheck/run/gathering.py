@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.asked import Asked
+from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError
@@ -47,7 +48,7 @@ def members_of(
         yield list(_distinct([member for members in entered for member in members]))
 
 
-def gather(members: list[Member], plan: Plan, tier: str | None, measures: bool, progress: Progress) -> list[Member]:
+def gather(members: list[Member], plan: Plan, tier: Tier | None, measures: bool, progress: Progress) -> list[Member]:
     """With their facts, or why they have none. `tier` is the one that the user named."""
     machine = threading.Lock()
 
@@ -131,7 +132,7 @@ def _masking(typed: str, progress: Progress) -> Iterator[Progress]:
         raise
 
 
-def _stamped(facts: Facts, plan: Plan, tier: str | None) -> Facts:
+def _stamped(facts: Facts, plan: Plan, tier: Tier | None) -> Facts:
     checks = {check.name: fingerprint(check) for check in plan.checks}
     return replace(facts, asked=Asked(tier, plan.imports, plan.commands, checks))
 

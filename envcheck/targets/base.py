@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from envcheck.core.agent import describe
 from envcheck.core.facts import Facts
+from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.targets.bundles import unpack_bundles
@@ -23,7 +24,7 @@ class Target(ABC):
     name: str
     id: str | None = None  # of the image or container
     digest: str | None = None  # of the image's manifest or index, as a registry names it; known after `gather`
-    default_tier: str = "exec"
+    default_tier: Tier = "exec"
     weight = 1.0  # how many cores of this machine gathering it keeps busy
     secrets: Sequence[str] = ()  # the job's secret values, known once a command has run
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from envcheck.core.agent import Output
 from envcheck.core.facts import Facts, Fallback, Gap
+from envcheck.core.kinds import TargetKind
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import Tree, within
 from envcheck.errors import TargetError, UsageError
@@ -282,7 +283,7 @@ class Container(_EngineTarget):
         return self._exported(self.id, progress)
 
 
-def launch_of(kind: str, config: Mapping[str, Any]) -> Launch:
+def launch_of(kind: TargetKind, config: Mapping[str, Any]) -> Launch:
     variables = dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
     return Launch(
         kind,

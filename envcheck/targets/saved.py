@@ -24,6 +24,7 @@ from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.plan import TIERS, Check, Plan
 from envcheck.core.records import RecordError, decode, encode
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.stored_findings import finding_from_json
 from envcheck.names import ranges
 from envcheck.report import model
 from envcheck.targets import saved_json
@@ -217,7 +218,8 @@ def _findings(data: dict[str, Any]) -> list[Finding]:
 
 
 def _read_finding(finding: Any, index: int) -> Any:
-    return _decoded(Finding, finding, f"findings[{index}]")
+    with _naming(f"findings[{index}]", Finding):
+        return finding_from_json(finding)
 
 
 def _facts(data: Any, where: str) -> Facts:
@@ -247,7 +249,14 @@ def _check_schema(data: dict[str, Any], newest: int, where: str) -> None:
 
 
 def _decoded(record: type, data: Any, where: str) -> Any:
-    try:
+    with _naming(where, record):
         return decode(record, data)
+
+
+@contextlib.contextmanager
+def _naming(where: str, record: type) -> Iterator[None]:
+    """Make an error about a record name its place in the file."""
+    try:
+        yield
     except RecordError as error:
         raise RecordError(f"{where}{str(error).removeprefix(record.__name__)}. {_AGAIN}") from None

@@ -31,12 +31,12 @@ from envcheck.core.collect.settings import collect_settings
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.tools import collect_tools
 from envcheck.core.collect.versions import Versions
-from envcheck.core.facts import Facts, System
+from envcheck.core.facts import Facts, GapTopic, System
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import Tree
 
 # By their field in Facts. Each may add entry points, so device code is read after those that do.
-_SUBJECTS: dict[str, Callable[[Scene], object]] = {
+_SUBJECTS: dict[GapTopic, Callable[[Scene], object]] = {
     "settings": collect_settings,
     "tools": collect_tools,
     "nvidia": collect_nvidia,

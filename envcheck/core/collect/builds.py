@@ -6,12 +6,13 @@ import contextlib
 import json
 import posixpath
 import re
-from typing import Callable, Iterator
+from typing import Callable, Iterator, cast
 
 from envcheck.core.collect.importer import Importer
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Build
 from envcheck.core.formats.metadata import literals, macros
+from envcheck.core.kinds import Accelerator
 from envcheck.core.knowledge.frameworks import CUDA_SONAMES, OPENS
 from envcheck.core.tree import Tree
 from envcheck.core.version import numbers
@@ -38,7 +39,7 @@ def _torch(tree: Tree, folder: str) -> Build:
                 options = tree.text(folder + "/include/caffe2/core/macros.h") or ""
                 cudnn = dict(re.findall(r'"(CUDNN)_VERSION", "(\d[\d.]+)"', options))
                 libraries = {name.lower(): version for name, version in cudnn.items()}
-                return Build("torch", accelerator, str(stated[key]), evidence, libraries=libraries)
+                return Build("torch", cast(Accelerator, accelerator), str(stated[key]), evidence, libraries=libraries)
             return Build("torch", "none", "", (*evidence, f"{folder}/lib/libtorch_{key}.so is missing"))
     cpu = "cuda" in stated or any("cpu" in posixpath.basename(path) for path in conda)
     return Build("torch", "none" if cpu else None, "", evidence)
@@ -99,7 +100,7 @@ def _onnxruntime(tree: Tree, folder: str) -> Build:
             # From CUDA 13 on, the provider opens cuDNN by name and no longer links it.
             version = str(stated.get(f"{accelerator}_version", ""))
             opens = ("libcudnn.so.9",) if accelerator == "cuda" and numbers(version) >= (13,) else ()
-            return Build("onnxruntime", accelerator, version, (path,), opens=opens)
+            return Build("onnxruntime", cast(Accelerator, accelerator), version, (path,), opens=opens)
     return Build("onnxruntime", "none", "", (f"{folder}/capi holds no GPU provider",))
 
 

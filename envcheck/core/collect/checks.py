@@ -7,7 +7,7 @@ import re
 
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
-from envcheck.core.facts.checks import Checked
+from envcheck.core.facts.checks import TIMED_OUT, Checked
 from envcheck.core.plan import TIERS, Check
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.redaction import Redactor
@@ -59,7 +59,7 @@ def _run(scene: Scene, check: Check) -> Checked:
 
 def _error(ended: Ended, timeout: float) -> str:
     if ended.timed_out or ended.status is None:
-        return f"did not end within {timeout:g} s"
+        return f"{TIMED_OUT} {timeout:g} s"
     if ended.status:
         return f"was ended by signal {-ended.status}" if ended.status < 0 else f"exited with status {ended.status}"
     if max(len(ended.stdout), len(ended.stderr)) >= KEPT_OUTPUT:

@@ -11,6 +11,7 @@ from envcheck.core.collect.execution import CannotStart, find_program, find_unus
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import Origin
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import LAUNCHERS, STACK_LIBRARIES, THROUGH_SSH
 from envcheck.core.tree import Unreadable
@@ -27,7 +28,7 @@ _OFF_PATH = (
 
 
 def replay_commands(survey: Survey, default: Replay) -> Iterator[EntryPoint]:
-    origins = dict.fromkeys(_discover(survey), "discovered")
+    origins: dict[str, Origin] = dict.fromkeys(_discover(survey), "discovered")
     origins.update({name: "declared" for name in survey.plan.commands if name not in origins})
     for name, origin in origins.items():
         entry = EntryPoint(name, "command", origin)

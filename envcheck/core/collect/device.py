@@ -16,6 +16,7 @@ from envcheck.core.formats.elf import ElfError, Section
 from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import TARGET, kpack_paths, read_bundles
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.device import is_nvidias
 from envcheck.core.tree import Unreadable
 
@@ -23,8 +24,8 @@ from envcheck.core.tree import Unreadable
 MAX_PACKED_FILE, MAX_PACKED = 32 << 20, 128 << 20
 _KPACK, _KPACK_TARGET = ".rocm_kpack_ref", "@GFXARCH@"
 _KPACK_VARIABLES = ("ROCM_KPACK_PATH", "ROCM_KPACK_PATH_PREFIX")
-_SECTIONS = {"cuda": (".nv_fatbin", "__nv_relfatbin"), "rocm": (".hip_fatbin", _KPACK)}
-_REGISTERS = {"__cudaRegisterFatBinary": "cuda", "__hipRegisterFatBinary": "rocm"}
+_SECTIONS: dict[Stack, tuple[str, ...]] = {"cuda": (".nv_fatbin", "__nv_relfatbin"), "rocm": (".hip_fatbin", _KPACK)}
+_REGISTERS: dict[str, Stack] = {"__cudaRegisterFatBinary": "cuda", "__hipRegisterFatBinary": "rocm"}
 
 
 def collect_device(scene: Scene) -> Device:
@@ -58,7 +59,7 @@ class _Reader:
             if found.code or found.unknown or found.packed:
                 yield found
 
-    def _read_stack(self, path: str, stack: str, sections: dict[str, Section]) -> DeviceCode:
+    def _read_stack(self, path: str, stack: Stack, sections: dict[str, Section]) -> DeviceCode:
         listing = Listing()
         packed = _Packed(listing, min(MAX_PACKED_FILE, self._room))
         # What is left of the bundles after their move to a kpack archive is not used.

@@ -10,11 +10,13 @@ from typing import Iterator
 from envcheck.core.collect.packages import Package, Packages
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Distribution
+from envcheck.core.facts.python import Installer
 from envcheck.core.formats import metadata
 from envcheck.core.formats.metadata import Recorded, normalise
 from envcheck.core.tree import within
 
 DEBIAN_SITE = "/usr/lib/python3/dist-packages"
+_INSTALLERS: dict[str, Installer] = {"conda": "conda", "Debian": "debian"}
 CONDA_NAMES = {"pytorch": "torch"}
 
 
@@ -64,7 +66,7 @@ class Distributions:
         if (modules or name in CONDA_NAMES.values()) and listing and not re.search(r"\.(dist|egg)-info", listing):
             self._active_in[name] = package.listing
             self.found.append(
-                Distribution(name, package.version, package.listing, package.manager.lower(), (), modules)
+                Distribution(name, package.version, package.listing, _INSTALLERS[package.manager], (), modules)
             )
 
     def _read(self, folder: str, location: str) -> None:

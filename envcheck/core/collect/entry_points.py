@@ -18,7 +18,7 @@ from envcheck.core.collect.recipes import replay_first_use, replay_import
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.facts import Distribution, EntryPoint
-from envcheck.core.facts.loading import Obstacle, obstructed
+from envcheck.core.facts.loading import Obstacle, Origin, obstructed
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import BY_MODULE, FRAMEWORKS, STANDS_FOR, Framework
 from envcheck.core.tree import Unreadable, within
@@ -72,8 +72,10 @@ class Imports:
                     continue  # its import says that it is only there for another Python
                 yield from replay_late(self._site, self._extensions, late, self._host_of, imported)
 
-    def _choose(self) -> dict[str, str]:
-        origins = {name: "discovered" if BY_MODULE[name].incidental else "core" for name in self._core}
+    def _choose(self) -> dict[str, Origin]:
+        origins: dict[str, Origin] = {
+            name: "discovered" if BY_MODULE[name].incidental else "core" for name in self._core
+        }
         for name in filter(self._extensions.of_stack, self._extensions.by_package):
             own = self._importer.find(name)
             # An extension at the top level is reached through a package of its distribution, as flash_attn's is.
@@ -217,7 +219,7 @@ class Imports:
         attempt.observe(tuple(replay.seen or ()))
         attempt.add_what_was_seen()
         known = len(attempt.libraries)
-        attempt.open(opened, via="path" if "/" in opened else "", by=entry.package)
+        attempt.open(opened, via="path" if "/" in opened else None, by=entry.package)
         replay.fail(*attempt.problems)
         replay.libraries += [library for library in attempt.libraries[known:] if library not in replay.libraries]
 

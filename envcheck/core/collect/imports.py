@@ -13,6 +13,7 @@ from typing import Any, Sequence
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Probe
 from envcheck.core.facts.loading import UncleanExit
+from envcheck.core.kinds import ProcessEnd
 from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS
 from envcheck.core.knowledge.drivers import GPU_MARKS
 from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PROBE_ENV
@@ -111,6 +112,7 @@ def _read(survey: Survey, ended: Ended, pace: Pace) -> Sighting:
 
 def _read_exit(survey: Survey, ended: Ended, text: str, stderr: str) -> UncleanExit | None:
     """Return how the process of an import that worked came to its end, unless that was with status 0."""
+    result: ProcessEnd
     if ended.timed_out or ended.status == -signal.SIGALRM:
         seconds = survey.plan.timeout if ended.timed_out else _exit_seconds(survey)
         result, error = "hang", f"still running after {seconds:g} s"

@@ -14,7 +14,7 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.search_path import configured_folders
 from envcheck.core.facts import Copy
 from envcheck.core.facts.node import Gpu
-from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
+from envcheck.core.facts.nvidia import DriverFile, DriverFileKind, DriverSearch, Nvidia
 from envcheck.core.health.machine import stated_module
 from envcheck.core.knowledge.drivers import COMPAT_FOLDER, DRIVER_NAMES, GKE_FOLDER
 from envcheck.core.loader import Process
@@ -91,7 +91,7 @@ class _Reader:
             return DriverFile(copy, "empty", version, (), ahead, cached)
         branches = self._branches(binary)
         folders = [*copy.path.split("/")[:-1], *copy.folder.split("/")]
-        kind = "stub" if "stubs" in folders or self._is_stub(binary) else "driver"
+        kind: DriverFileKind = "stub" if "stubs" in folders or self._is_stub(binary) else "driver"
         if kind == "driver" and any(re.fullmatch(r"(cuda-)?compat(-[\d.-]+)?", folder) for folder in folders):
             kind = "compat"
         if kind == "driver" and self._is_mounted_compat(binary.path, version):

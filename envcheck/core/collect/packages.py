@@ -7,13 +7,14 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.collect.survey import Survey
+from envcheck.core.compat import Literal
 from envcheck.core.formats.metadata import dpkg_versions, normalise, upstream_version
 
 DPKG = "/var/lib/dpkg"
 
 
 class Package(NamedTuple):
-    manager: str  # conda or Debian
+    manager: Literal["conda", "Debian"]
     name: str
     version: str
     build: str

@@ -49,7 +49,7 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
     for name in (*build.opens, *_optional(build)) if build else ():
         wheel = site.wheel_library(name) if prefers_wheels and name not in replay.process.by_name else None
         if wheel or (build and name in build.opens) or replay.finds(name, opener):
-            replay.open(wheel or name, caller=opener, via="package" if wheel else "", late=True, by=folder)
+            replay.open(wheel or name, caller=opener, via="package" if wheel else None, late=True, by=folder)
     replay.process.rescue = None
 
 
@@ -161,7 +161,7 @@ def _mpi_family(site: Site, replay: Replay, folder: str) -> str:
         # If none loads, the one to explain is one that is there.
         present = (name for name in candidates if replay.finds(name))
         path = next(filter(replay.would_load, candidates), None) or next(present, asked or "libmpi.so")
-        replay.open(path, via="package" if "/" in path else "", by=folder)
+        replay.open(path, via="package" if "/" in path else None, by=folder)
         loaded = [replay.process.by_name[path]] if path in replay.process.by_name else []
     return next(("openmpi" if mapped.binary.defines("ompi_mpi_comm_self") else "mpich" for mapped in loaded), "")
 

@@ -7,7 +7,7 @@ import posixpath
 from typing import Callable, Iterator
 
 from envcheck.core.binaries import Binaries, Binary
-from envcheck.core.facts import Gap
+from envcheck.core.facts import Gap, GapTopic
 from envcheck.core.facts.collectives import Run
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.plan import Launch, Plan
@@ -30,13 +30,13 @@ class Survey:
         self.ran_ahead: dict[Run, Run] = {}  # all-reduces that are already over, by how they stood before the start
         self._searches: dict[tuple[Binary | None, str], Search] = {}
 
-    def miss(self, topic: str, subject: str, reason: str) -> None:
+    def miss(self, topic: GapTopic, subject: str, reason: str) -> None:
         gap = Gap(topic, subject, reason)
         if gap not in self.gaps:
             self.gaps.append(gap)
 
     @contextlib.contextmanager
-    def looking(self, topic: str, subject: str = "") -> Iterator[None]:
+    def looking(self, topic: GapTopic, subject: str = "") -> Iterator[None]:
         """Turns a file that cannot be read into a gap, so that it costs one finding and not the run."""
         try:
             yield

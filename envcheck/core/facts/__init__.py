@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+from envcheck.core.compat import Literal
 from envcheck.core.facts.apptainer import Apptainer
 from envcheck.core.facts.asked import Asked
 from envcheck.core.facts.checks import Checked
@@ -26,7 +27,35 @@ from envcheck.core.facts.python import Build, Clobber, Distribution, OtherPython
 from envcheck.core.facts.rdma import Rdma
 from envcheck.core.facts.rocm import Rocm
 from envcheck.core.facts.tools import Tools
+from envcheck.core.kinds import TargetKind, Tier
 from envcheck.core.redaction.names import HIDDEN
+
+# What a gap may hide. "frameworks" are those that are installed where the job's Python does not look.
+GapTopic = Literal[
+    "libraries",
+    "python",
+    "distributions",
+    "versions",
+    "programs",
+    "os",
+    "frameworks",
+    "settings",
+    "tools",
+    "nvidia",
+    "modules",
+    "mpi",
+    "rdma",
+    "rocm",
+    "device",
+    "node",
+    "kernels",
+    "collectives",
+    "apptainer",
+    "checks",
+    "kfd",
+    "ofed",
+]
+
 
 __all__ = [
     "HIDDEN",
@@ -60,16 +89,19 @@ SCHEMA = 1
 class Gap:
     """Something that could not be looked at."""
 
-    # What it may hide: libraries, python, distributions, versions, or a subject such as mpi. "frameworks" are those
-    # that are installed where the job's Python does not look.
-    topic: str
+    topic: GapTopic
     subject: str
     reason: str
+
+    @property
+    def frameworks(self) -> list[str]:
+        """The packages in a gap of the topic "frameworks", which stored facts keep as its reason."""
+        return self.reason.split(", ") if self.topic == "frameworks" else []
 
 
 @dataclass(frozen=True)
 class System:
-    kind: str = "node"  # image, container, node or folder
+    kind: TargetKind = "node"
     machine: str = ""
     os: str = ""
     user: str = ""
@@ -130,7 +162,7 @@ class Figure:
 @dataclass(frozen=True)
 class Facts:
     schema: int = SCHEMA
-    tier: str = "static"
+    tier: Tier = "static"
     system: System = System()
     env: dict[str, str] = field(default_factory=dict)  # the allowlist, and what the plan asked for
     variables: tuple[str, ...] = ()  # what the plan asked for: one that `env` lacks is unset
@@ -173,7 +205,7 @@ class Facts:
             return None
         return activation
 
-    def unseen(self, *topics: str) -> list[str]:
+    def unseen(self, *topics: GapTopic) -> list[str]:
         """What could not be looked at under these topics, each with its reason."""
         return [f"{gap.subject}: {gap.reason}" for gap in self.gaps if gap.topic in topics]
 

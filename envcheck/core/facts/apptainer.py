@@ -4,6 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.compat import Literal
+
+BarrierKind = Literal[
+    "closed",  # by its mode
+    "covered",  # by the host's directory
+    "home",  # it is the image's own ~/.local
+]
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -31,7 +39,7 @@ class Barrier:
     """A file or folder that stands between another user and a file that the job needs."""
 
     path: str
-    kind: str  # closed (by its mode), covered (by the host's folder), or home (the image's own ~/.local)
+    kind: BarrierKind
     file: str  # the first that it keeps from the job
     by: tuple[str, ...] = ()  # the labels of the entry points that need such a file
     mode: int = 0

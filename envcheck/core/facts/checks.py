@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+TIMED_OUT = "did not end within"  # how stored facts start the error of a command that ran out of time
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -16,3 +18,7 @@ class Checked:
     values: tuple[str, ...] = ()  # that `distinct` matched
     output: tuple[str, ...] = ()  # its last lines
     seconds: float = 0.0
+
+    @property
+    def timed_out(self) -> bool:
+        return self.error.startswith(TIMED_OUT)

@@ -5,6 +5,17 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
+from envcheck.core.compat import Literal
+
+RunEnd = Literal[
+    "exit",
+    "crash",
+    "hang",
+    "slow",  # it was still at work when the time was up
+    "skipped",  # it could not be run here
+    "no-gpu",  # the driver shows none
+]
+
 
 @dataclass(frozen=True)
 class Rank:
@@ -21,16 +32,14 @@ class Rank:
 
 @dataclass(frozen=True)
 class Run:
-    kind: str = ""  # mpi, nccl, rccl, torch or horovod
-    variant: str = ""  # mpi: host, cuda or rocm. torch: the backend. horovod: the module
+    kind: str = ""  # mpi, nccl, rccl, or the package of a framework
+    variant: str = ""  # of MPI: host, cuda or rocm. Of a framework: its backend or its module
     entries: tuple[str, ...] = ()  # labels of the entry points that it stands for
     library: str = ""
     launcher: str = ""  # as a job would call it
     expected: int = 2  # ranks
     ranks: tuple[Rank, ...] = ()
-    # exit, crash, hang, slow (it was still at work when the time was up), skipped (it could not be run here) or
-    # no-gpu (the driver shows none)
-    ended: str = "skipped"
+    ended: RunEnd = "skipped"
     detail: str = ""  # the exit status, signal, deadline or reason
     output: str = ""  # kept only if it did not work
     seconds: float = 0.0

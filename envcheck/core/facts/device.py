@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from envcheck.core.compat import Literal
+from envcheck.core.kinds import Stack
+
+CodeKind = Literal["cubin", "ptx", "gfx", "lto"]  # the driver does not run lto
+
 
 @dataclass(frozen=True)
 class Code:
     """One kind of code in a library."""
 
-    kind: str  # cubin, ptx, gfx, or lto (which the driver does not run)
+    kind: CodeKind
     target: str  # sm_80, sm_90a or sm_100f (PTX too); gfx90a:xnack+ or gfx11-generic
     ptx_version: str = ""  # the oldest PTX ISA in which the library has this target
 
@@ -19,7 +24,7 @@ class DeviceCode:
     """The union over all of a library's containers, most of which lack any given target."""
 
     path: str
-    stack: str  # cuda or rocm
+    stack: Stack
     code: tuple[Code, ...] = ()
     unknown: str = ""  # why there may be more than this
     # The starts of zstd frames, in base64, on their way to the host. Empty in the facts that rules see.

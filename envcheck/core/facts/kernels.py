@@ -4,15 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from envcheck.core.compat import Literal
+from envcheck.core.kinds import Stack
+
+KernelResult = Literal[
+    "ok",
+    "error",  # a call returned one, or raised
+    "wrong",  # the values are
+    "cpu",  # a framework did not use the GPU
+    "crash",
+    "hang",
+    "slow",  # it was still at work when the time was up
+    "exit",
+    "absent",  # the library does not load
+    "unable",  # the probe itself lacks something
+]
+
 
 @dataclass(frozen=True)
 class Ending:
     """How the work of one child ended."""
 
-    # ok, error (a call returned one, or raised), wrong (values), cpu (a framework did not use the GPU), crash,
-    # hang, slow (it was still at work when the time was up), exit, absent (the library does not load), or unable
-    # (the probe itself lacks something)
-    result: str = "ok"
+    result: KernelResult = "ok"
     step: str = ""  # the call or operation that it had reached
     code: int | None = None  # the vendor's
     detail: str = ""
@@ -34,7 +47,7 @@ class GpuRun:
 class Driver:
     """The CUDA driver API or HIP, as the job gets it."""
 
-    stack: str = "cuda"  # or rocm
+    stack: Stack = "cuda"
     library: str = ""  # a bare name if the search finds none
     start: Ending = Ending()
     gpus: tuple[GpuRun, ...] = ()
@@ -51,7 +64,7 @@ class Driver:
 @dataclass(frozen=True)
 class FrameworkRun:
     framework: str = ""
-    stack: str = "cuda"
+    stack: Stack = "cuda"
     gpu: str = ""  # such as cuda:0
     checked: tuple[str, ...] = ()  # the operations whose values were right
     ending: Ending = Ending()

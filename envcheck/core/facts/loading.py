@@ -5,6 +5,64 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+from envcheck.core.compat import Literal
+from envcheck.core.kinds import ProcessEnd
+
+# How the loader gets to a file
+Route = Literal[
+    "rpath",
+    "runpath",
+    "ld_library_path",
+    "cache",
+    "default",
+    "preload",
+    "path",  # it is opened by its full path
+    "package",  # its Python package loads it first
+    "observed",  # it was seen in the real process
+    "elsewhere",  # it is on no search path
+]
+
+ProblemKind = Literal["missing", "empty", "invalid", "unreadable", "version", "symbol", "execstack", "obstacle"]
+
+# Why a search went past a file
+PassedOver = Literal[
+    "dangling",
+    "denied",
+    "foreign",  # it is for another CPU
+    "stale",  # ld.so.cache lists it, and it is gone
+    "uncached",  # it is in a directory of ld.so.conf, and not in ld.so.cache
+]
+
+# What kind of file is missing, where it is not an ordinary library
+Absence = Literal[
+    "installed",  # a package installed it, and it is gone
+    "unbuilt",  # a package was built without it
+    "interpreter",  # a script's first line names it
+]
+_ABSENCES: tuple[Absence, ...] = ("installed", "unbuilt", "interpreter")
+
+StringAbi = Literal["old-abi", "new-abi"]
+_STRING_ABIS: tuple[StringAbi, ...] = ("old-abi", "new-abi")
+
+
+ProbeResult = Literal[
+    "ok",
+    "exception",
+    "crash",
+    "exit",
+    "hang",
+    "slow",  # it ran out of time, and had not stalled
+    "driver",  # it stopped because there is no GPU
+    "error",  # it could not be started
+]
+
+# "installed" stands for libraries that nothing loads yet.
+EntryKind = Literal["interpreter", "import", "extension", "command", "installed"]
+
+# A "declared" entry point is looked at only because the plan names it.
+Origin = Literal["core", "discovered", "declared"]
+
+
 MISFIT = "it is built for Python"  # how the detail starts, of an extension that is invalid for that reason
 
 
@@ -13,9 +71,7 @@ class Copy:
     """One file that answers to a library's name, and how the loader gets to it."""
 
     path: str  # without links
-    # rpath, runpath, ld_library_path, cache, default, preload, path (opened by full path), package (its
-    # Python package loads it first), observed (seen in the process), or elsewhere (on no search path)
-    via: str
+    via: Route
     folder: str = ""  # the element of the search path, as written
     owner: str = ""  # the file whose RPATH or RUNPATH it is, or the setting that preloads it
     entry: int = 0  # position in LD_LIBRARY_PATH, from 1
@@ -61,7 +117,7 @@ class Obstacle(str, Enum):
 class Problem:
     """Why a load stops."""
 
-    kind: str  # missing, empty, invalid, unreadable, version, symbol, execstack or obstacle
+    kind: ProblemKind
     consumer: str  # the file that needs something
     name: str  # the library concerned; empty for symbols that cannot be traced to one
     provider: Copy | None = None  # the copy that the loader takes
@@ -71,12 +127,8 @@ class Problem:
     better: tuple[Copy, ...] = ()  # copies that would do, and lose or are out of reach
     others: tuple[str, ...] = ()  # files of the same library under another soname
     searched: tuple[str, ...] = ()
-    # What the search passed over, by path: dangling, denied, foreign (another CPU), stale (a cache entry for
-    # no file) or uncached (in a folder of ld.so.conf, and not in the cache)
-    passed: dict[str, str] = field(default_factory=dict)
-    # missing: installed, unbuilt, interpreter (of a script), or the path that is denied.
-    # invalid and unreadable: the reason. version: the newest that the provider has. symbol: "old-abi" or
-    # "new-abi", if the consumer uses that std::string and its provider the other
+    passed: dict[str, PassedOver] = field(default_factory=dict)  # by path
+    # For people, such as why a file is invalid. Stored facts also keep here what the properties below tell.
     detail: str = ""
     obstacle: Obstacle | None = None  # of that kind, whose `name` is the file at fault
 
@@ -84,6 +136,31 @@ class Problem:
     def path(self) -> str:
         """Of the library concerned; its name, if the loader takes no file."""
         return self.provider.path if self.provider else self.name
+
+    @property
+    def absence(self) -> Absence | None:
+        """What kind of file is missing, if it is not an ordinary library."""
+        return next((word for word in _ABSENCES if word == self.detail), None)
+
+    @property
+    def denied_path(self) -> str:
+        """The file or directory that the job's user may not read, if that is why a library is missing."""
+        return self.detail if "denied" in self.passed.values() else ""
+
+    @property
+    def string_abi(self) -> StringAbi | None:
+        """The std::string that the consumer uses, if its provider uses the other."""
+        return next((word for word in _STRING_ABIS if word == self.detail), None)
+
+    @property
+    def is_for_other_python(self) -> bool:
+        """Whether an extension is invalid because its suffix is that of another Python."""
+        return self.kind == "invalid" and self.detail.startswith(MISFIT)
+
+    @property
+    def marks_executable_stack(self) -> bool:
+        """Whether a library asks for an executable stack itself, and not by leaving PT_GNU_STACK out."""
+        return self.kind == "execstack" and self.detail == "marked"
 
 
 def obstructed(obstacle: Obstacle, consumer: str, path: str, detail: str = "") -> Problem:
@@ -95,7 +172,7 @@ def obstructed(obstacle: Obstacle, consumer: str, path: str, detail: str = "") -
 class UncleanExit:
     """How a process ended after its import had worked."""
 
-    result: str  # crash, exit (with a status other than 0) or hang
+    result: ProcessEnd
     error: str  # the signal, exit status or deadline
     frames: tuple[str, ...] = ()
 
@@ -104,9 +181,7 @@ class UncleanExit:
 class Probe:
     """What happened when a module was really imported."""
 
-    # ok, exception, crash, exit, hang, slow (it ran out of time, and had not stalled), driver (it stopped for want
-    # of a GPU) or error (it could not be started)
-    result: str
+    result: ProbeResult
     seconds: float = 0.0
     error: str = ""  # the exception, signal, exit status or deadline
     missing_module: str = ""
@@ -121,8 +196,8 @@ class EntryPoint:
     """An import, extension or command, and what it loads."""
 
     name: str  # module, command, or path of an extension below its sys.path entry
-    kind: str  # interpreter, import, extension, command, or installed (libraries that nothing loads yet)
-    origin: str  # core, discovered, or declared (looked at only because the plan names it)
+    kind: EntryKind
+    origin: Origin
     path: str | None = None  # None if it does not exist
     package: str = ""  # top-level Python package
     files: tuple[str, ...] = ()  # the package's own native files that it opens

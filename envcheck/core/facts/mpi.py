@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import Problem
+from envcheck.core.kinds import Stack
+
+# Whose launcher can start a library. A "scheduler" launcher hands over to Slurm or PALS. Empty if it is not known.
+Family = Literal["openmpi", "mpich", "scheduler", ""]
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,14 @@ class GpuSupport:
 class MpiLibrary:
     path: str = ""
     implementation: str = ""  # the name of its component; empty if that cannot be told
-    family: str = ""  # openmpi or mpich: whose launcher can start it
+    family: Family = ""
     version: str | None = None
     evidence: tuple[str, ...] = ()
     prefix: str = ""
     default: bool = False  # the default search finds it
     launcher: str = ""  # the one that was installed with it
     # These two are looked at only in the libraries that a job may use.
-    gpu: dict[str, GpuSupport] = field(default_factory=dict)  # cuda and rocm
+    gpu: dict[Stack, GpuSupport] = field(default_factory=dict)
     ucx: str = ""  # the `Ucx.path` that it sends through
 
 
@@ -60,7 +65,7 @@ class Launcher:
     path: str = ""
     steps: tuple[str, ...] = ()  # the links and wrapper scripts from there; the last is the program
     implementation: str = ""
-    family: str = ""  # openmpi, mpich, or scheduler (it hands over to Slurm or PALS)
+    family: Family = ""
     version: str | None = None
     prefix: str = ""
 

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.node import Gpu
+
+DriverFileKind = Literal[
+    "driver",
+    "injected",  # into an image's container
+    "compat",  # for forward compatibility
+    "stub",
+    "empty",
+]
 
 
 @dataclass(frozen=True)
@@ -13,7 +22,7 @@ class DriverFile:
     """A file under one of the driver's names."""
 
     copy: Copy  # `via` is "cache" for a folder of ld.so.conf, since container runtimes rebuild the cache
-    kind: str  # driver, injected (into an image's container), compat (forward compatibility), stub or empty
+    kind: DriverFileKind
     version: str = ""
     branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
     ahead: bool = False  # its folder comes before the system's in ld.so.conf

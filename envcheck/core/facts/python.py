@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.kinds import Accelerator
+
+Installer = Literal["pip", "conda", "debian"]
+
 
 BY_FRAMEWORK = "its framework"  # `chosen_by`, of a Python that is off PATH and the only one with a GPU framework
 
@@ -14,7 +19,7 @@ class Distribution:
     name: str  # normalised
     version: str
     location: str  # its metadata
-    installer: str = "pip"  # pip, conda or debian
+    installer: Installer = "pip"
     requires: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()  # top-level names
     editable: bool = False
@@ -35,7 +40,7 @@ class Build:
     """What a framework was built for."""
 
     framework: str
-    accelerator: str | None  # cuda, rocm, xpu or none; None if that cannot be told
+    accelerator: Accelerator | None  # None if that cannot be told
     accelerator_version: str = ""
     evidence: tuple[str, ...] = ()
     stamps: dict[str, str] = field(default_factory=dict)  # versions of distributions that it was built with

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from envcheck.core.compat import Literal
+
+ToolName = Literal["compiler", "Python.h", "ptxas", "libdevice"]
+
 
 @dataclass(frozen=True)
 class Tool:
-    user: str  # triton, jax or tensorflow
-    name: str  # compiler, Python.h, ptxas or libdevice
+    user: str  # the package of a framework
+    name: ToolName
     path: str | None
     searched: tuple[str, ...] = ()
     error: str = ""  # why it did not work when it was really tried

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from envcheck.core.facts.device import Code
+from envcheck.core.facts.device import Code, CodeKind
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 
 MAGIC = 0xBA55ED50
-KINDS = {1: "ptx", 2: "cubin", 8: "lto"}
+KINDS: dict[int, CodeKind] = {1: "ptx", 2: "cubin", 8: "lto"}
 GROUP = 0x100  # entries that `nvcc --concat` compressed together
 SUFFIXES = {0x100000: "a", 0x200000: "f"}
 CONTAINER_HEADER, SHORTEST_HEADER, FIXED_HEADER = 16, 48, 64

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.health.records import Expected, Node, Port
+from envcheck.core.kinds import FabricName
 
 TITLES = {"infiniband": "InfiniBand", "roce": "RoCE", "efa": "EFA", "slingshot": "Slingshot"}
 # The job needs one device of each group.
@@ -32,11 +33,11 @@ def fabric_ports(node: Node, expected: Expected, hca: str = "") -> Iterator[Find
     """`hca` is NCCL_IB_HCA."""
     if expected.fabric:
         outcome, message, fix = _ports(node, expected.fabric, hca if expected.fabric in ("infiniband", "roce") else "")
-        evidence = tuple(f"port     {_spell(port)}  {TITLES.get(port.fabric, '')}".rstrip() for port in node.ports)
+        evidence = tuple(line("port", _spell(port), TITLES.get(port.fabric, "")) for port in node.ports)
         yield Finding("fabric-ports", expected.fabric, outcome, message, evidence, fix, True)
 
 
-def _ports(node: Node, fabric: str, hca: str) -> tuple[Outcome, str, str]:
+def _ports(node: Node, fabric: FabricName, hca: str) -> tuple[Outcome, str, str]:
     title = TITLES[fabric]
     ports = [port for port in node.ports if port.fabric == fabric]
     if not ports and (node.unread or not all(port.fabric for port in node.ports)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT, SLOW_FIX, START_FIX
 from envcheck.core.health.records import VENDORS, Driver, Expected, Gpu, Node
 
@@ -67,7 +67,7 @@ def hidden(driver: Driver) -> list[str]:
 
 def driver_answers(node: Node, expected: Expected) -> Iterator[Finding]:
     for driver in relevant(node, expected):
-        vendor, evidence = VENDORS[driver.stack], (f"library  {driver.library}",) * bool(driver.library)
+        vendor, evidence = VENDORS[driver.stack], (file_line("library", driver.library),) * bool(driver.library)
         if driver.state == "answered" and driver.gpus:
             title = f"{vendor}'s driver {driver.version}".rstrip()
             message = f"{title} answers through {driver.source}."
@@ -102,7 +102,7 @@ def driver_matches(node: Node, expected: Expected) -> Iterator[Finding]:
         return
     odd = {path: version for path, version in node.libraries.items() if node.module and version != node.module}
     refused = [driver for driver in node.drivers if _refused(driver)]
-    evidence = tuple(f"library  {path}  {version}" for path, version in node.libraries.items())
+    evidence = tuple(file_line("library", path, version) for path, version in node.libraries.items())
     if odd or refused:
         culprits = [f"{path} is {version}" for path, version in odd.items()]
         culprits = culprits or [f"{refused[0].library or 'NVML'} is of another release (NVML error {MISMATCH})"]
@@ -171,8 +171,8 @@ def _state(gpu: Gpu) -> tuple[Outcome, str, str]:
     return Outcome.PASS, "answers, and has had no uncorrected ECC error", ""
 
 
-def _row(gpu: Gpu) -> str:
+def _row(gpu: Gpu) -> Evidence:
     memory = f"{gpu.memory / (1 << 30):.0f} GiB" if gpu.memory else ""
     mig = f"{len(gpu.instances)} MIG instances" if gpu.mig else ""
     cells = (gpu.model, memory, gpu.bus, gpu.uuid, mig, "" if gpu.seen else "hidden from the job")
-    return f"GPU {gpu.index:<4} {'  '.join(filter(None, cells))}".rstrip()
+    return line(f"GPU {gpu.index}", *cells)

@@ -12,6 +12,7 @@ from typing import Any
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.machine import names
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX, Timeouts, run_probe
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.gpu_errors import by_code
 
 _BUSY = (2, 46)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
@@ -19,7 +20,7 @@ _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
 _LACKS = "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
 
 
-def run_kernel(stack: str, cwd: str, timeouts: Timeouts) -> list[Finding]:
+def run_kernel(stack: Stack, cwd: str, timeouts: Timeouts) -> list[Finding]:
     library = "libcuda.so.1" if stack == "cuda" else _in_rocm("libamdhip64")
     request = {"stack": stack, "library": library, "compilers": [_in_rocm("libhiprtc"), library]}
 
@@ -68,7 +69,7 @@ def _ask(request: dict[str, object], cwd: str, timeouts: Timeouts) -> dict[str, 
     return said
 
 
-def _trouble(rule: str, subject: str, said: dict[str, Any], stack: str) -> Finding:
+def _trouble(rule: str, subject: str, said: dict[str, Any], stack: Stack) -> Finding:
     code, step, detail = said.get("code"), said.get("step", ""), said.get("detail", "")
     known = by_code(stack, code)
     if said["result"] == "wrong":

@@ -12,7 +12,7 @@ import resource
 import stat
 from typing import Mapping, Sequence
 
-from envcheck.core.health.records import UNLIMITED, Gpu, Limits, Node, Port
+from envcheck.core.health.records import UNLIMITED, Gpu, Limits, Node, Port, PortFabric
 
 CAP_IPC_LOCK = 14
 DMA_BUF_KERNEL = (5, 12)  # the first whose RDMA drivers take a DMA-BUF
@@ -25,7 +25,7 @@ _PEER_MEMORY = {
     "nvidia_peermem": ("/sys/module/nvidia_peermem/version", "/sys/kernel/mm/memory_peers/nv_mem_nc/version"),
     "nv_peer_mem": ("/sys/kernel/mm/memory_peers/nv_mem/version",),
 }
-_LINK_LAYERS = {"InfiniBand": "infiniband", "Ethernet": "roce"}  # EFA names none
+_LINK_LAYERS: dict[str, PortFabric] = {"InfiniBand": "infiniband", "Ethernet": "roce"}  # EFA names none
 _KFD_NODES = "/sys/class/kfd/kfd/topology/nodes"
 # A Jetson up to Orin computes through nvgpu. NVIDIA's other kernel module only drives its display, and it has no UVM.
 _NVGPU_DEVICES = ("/dev/nvgpu", "/dev/nvhost-ctrl-gpu")

@@ -5,6 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from envcheck.core.compat import Literal
+from envcheck.core.kinds import Accelerator, FabricName, Stack
+
+# "unknown" means that the question could not be put.
+DriverState = Literal["absent", "answered", "error", "crash", "hang", "slow", "unknown"]
+
+# In each of these, the empty word means that nothing was reported.
+Remapping = Literal["pending", "failed", ""]
+FabricRegistration = Literal["not started", "in progress", "failed", "degraded", "completed", ""]
+FabricHealth = Literal["healthy", "limited", "unhealthy", ""]
+PortFabric = Literal["infiniband", "roce", "efa", "slingshot", ""]
+
+
 UNLIMITED = -1
 VENDORS = {"cuda": "NVIDIA", "rocm": "AMD"}
 
@@ -19,15 +32,15 @@ class Gpu:
     bus: str = ""
     memory: int | None = None  # bytes
     ecc: int | None = None  # uncorrected errors since the driver was loaded
-    remapping: str = ""  # of memory rows: pending or failed
+    remapping: Remapping = ""  # of memory rows
     mig: bool = False
     instances: tuple[str, ...] = ()  # the UUIDs of its MIG instances
     links: int | None = None  # active NVLinks
-    fabric: str = ""  # its registration with NVSwitches: not started, in progress, failed, degraded or completed
+    fabric: FabricRegistration = ""  # with NVSwitches
     error: str = ""  # why it cannot be used
     doubts: tuple[str, ...] = ()  # questions that it should have answered
     seen: int = 1  # how many of the job's devices it gives
-    fabric_health: str = ""  # healthy, limited or unhealthy
+    fabric_health: FabricHealth = ""
     recovery: int = 0  # what the driver says that it needs, as nvmlDeviceGpuRecoveryAction_t; 0 is nothing
     retirement_pending: bool = False  # a faulty page of memory is still in use
 
@@ -36,9 +49,9 @@ class Gpu:
 class Driver:
     """What one vendor's driver said."""
 
-    stack: str = "cuda"  # or rocm
+    stack: Stack = "cuda"
     source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD; in rules also CUDA or HIP
-    state: str = "absent"  # answered, error, crash, hang or slow; unknown if the question could not be put
+    state: DriverState = "absent"
     code: int | None = None  # the source's own
     detail: str = ""
     library: str = ""
@@ -54,7 +67,7 @@ class Driver:
 class Port:
     device: str = ""
     number: int = 1
-    fabric: str = ""  # infiniband, roce, efa or slingshot
+    fabric: PortFabric = ""
     state: str = ""  # ACTIVE, INIT, ARMED or DOWN; empty if it cannot be read
     physical: str = ""  # such as LinkUp, Polling or Disabled
     rate: float = 0  # Gb/s
@@ -86,8 +99,8 @@ class Node:
 
 
 class Expected(NamedTuple):
-    accelerator: str | None = None
+    accelerator: Accelerator | None = None
     gpus: int | None = None
-    fabric: str | None = None
+    fabric: FabricName | None = None
     cuda: tuple[int, ...] = ()  # the majors that the matrix accepts; empty if it names none
     waive: tuple[tuple[str, str | None], ...] = ()  # rule and subject

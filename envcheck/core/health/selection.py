@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Mapping, NamedTuple, Sequence
 
 from envcheck.core.health.records import Driver, Gpu
+from envcheck.core.kinds import Stack
 
 _UUID_STARTS = ("GPU-", "MIG-")
 
@@ -42,7 +43,7 @@ def select(driver: Driver, env: Mapping[str, str]) -> Driver:
     return replace(driver, gpus=tuple(gpus), selection=" ".join(f"{name}={env[name]}" for name in names))
 
 
-def _variables_in_effect(stack: str, env: Mapping[str, str]) -> list[str]:
+def _variables_in_effect(stack: Stack, env: Mapping[str, str]) -> list[str]:
     if stack == "cuda":
         return [name for name in ["CUDA_VISIBLE_DEVICES"] if name in env]
 
@@ -58,7 +59,7 @@ def _bus_address(bus: str) -> str:
     return bus.lower().lstrip("0")
 
 
-def _choose(devices: Sequence[Device], value: str, stack: str) -> list[Device]:
+def _choose(devices: Sequence[Device], value: str, stack: Stack) -> list[Device]:
     """Return the devices that a list names, up to its first invalid entry. A repeated one leaves CUDA with none."""
     words = [word.strip() for word in value.split(",")]
     chosen: list[int] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from envcheck.core.knowledge.spec import Spec
+from envcheck.core.knowledge.spec import Source, Spec
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class AddedComponent:
 
     name: str
     title: str
-    source: str
+    source: Source
     names: tuple[str, ...]
     aliases: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()

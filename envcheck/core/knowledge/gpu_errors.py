@@ -11,9 +11,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from envcheck.core.kinds import Stack
+
 
 class GpuError(NamedTuple):
-    stack: str  # cuda or rocm
+    stack: Stack  # cuda or rocm
     code: int
     names: tuple[str, ...]  # the driver's first
     text: str  # as the vendor's library words it
@@ -140,11 +142,11 @@ NO_DEVICE = {"cuda": (100,), "rocm": (100, 101)}
 CHOOSERS = {"cuda": ("CUDA_VISIBLE_DEVICES",), "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")}
 
 
-def by_code(stack: str, code: int | None) -> GpuError | None:
+def by_code(stack: Stack, code: int | None) -> GpuError | None:
     return next((error for error in ERRORS if (error.stack, error.code) == (stack, code)), None)
 
 
-def in_message(stack: str, message: str) -> GpuError | None:
+def in_message(stack: Stack, message: str) -> GpuError | None:
     """The error that a message names or words. Of several, the first, since one error brings on the next."""
     found = []
     for error in ERRORS:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from envcheck.core.kinds import Stack
+
 # What `brand=` in NVIDIA_REQUIRE_* matches. NVML calls newer data-centre models "nvidia" and older ones "tesla".
 BRANDS = {
     "data-center": ("tesla", "nvidia"),
@@ -24,7 +26,7 @@ class Gpu(NamedTuple):
     line: str = ""  # a key of BRANDS; empty if it is not known, as for a bare sm_80
 
     @property
-    def stack(self) -> str:
+    def stack(self) -> Stack:
         return "rocm" if self.arch.startswith("gfx") else "cuda"
 
     @property

@@ -12,6 +12,8 @@ import posixpath
 import re
 from typing import Iterable, NamedTuple
 
+from envcheck.core.facts.mpi import Family
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.spec import Call, Spec
 
 _HIDING = ("libraries", "mpi")
@@ -54,7 +56,7 @@ class Implementation(NamedTuple):
     """Every pattern's group 1 is the version."""
 
     name: str  # of its component
-    family: str
+    family: Family
     marker: str  # text that its library, its answers and its launcher hold, and those of later rows do not
     banner: str  # in the answer of MPI_Get_library_version or `mpirun --version`
     macros: tuple[str, ...]  # of mpi.h; the first is its own, unless it shares it with a later row
@@ -143,7 +145,7 @@ FILE_RELEASES = {
 }
 LAUNCHER = r"(?:mpirun|mpiexec|orterun|prterun)(?:[._]\w+)?"
 
-STACKS = {"cuda": "CUDA", "rocm": "ROCm"}
+STACKS: dict[Stack, str] = {"cuda": "CUDA", "rocm": "ROCm"}
 # What a library of MPICH's family links, or names as a string, only if it was built for the stack
 RUNTIMES = {"cuda": ("libcuda", "libcudart"), "rocm": ("libamdhip64",)}
 RUNTIME_CALLS = {"cuda": rb"cu(?:da)?PointerGetAttribute", "rocm": rb"hipPointerGetAttribute"}
@@ -193,7 +195,7 @@ UCX_LISTS_SINCE = (1, 11)  # "^" in a list, and ucx.conf
 class Backend(NamedTuple):
     """A part of hwloc that finds GPUs."""
 
-    stack: str
+    stack: Stack
     links: tuple[str, ...]
     text: bytes = b""  # for where its runtime is linked statically
 

@@ -8,6 +8,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from envcheck.core.compat import Literal
+
+# Where a component is found. A "distribution" is a Python one, and a "subject" is reported by its own collector.
+Source = Literal["library", "distribution", "program", "os", "python", "subject"]
+
+CallStyle = Literal[
+    "returns",  # the code
+    "fills",  # an int with the code
+    "property",  # is asked for the major, the minor and the patch
+    "text",
+]
+
 
 class Code(NamedTuple):
     """A version packed into one integer."""
@@ -30,15 +42,13 @@ class Call(NamedTuple):
     """A function that tells the version without a GPU."""
 
     function: str
-    style: str  # returns (the code), fills (an int with the code), property (major, minor, patch) or text
+    style: CallStyle
 
 
 class Spec(NamedTuple):
     name: str
     title: str
-    # Where it is found: library, distribution (a Python one), program, os, python, or subject (its collector says
-    # so, in `Scene.installations`)
-    source: str = "library"
+    source: Source = "library"
     aliases: tuple[str, ...] = ()
     # library: its file name up to ".so". distribution: names, best first. os: the ID in os-release.
     # subject: the topics of the gaps that could hide it

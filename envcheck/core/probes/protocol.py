@@ -8,6 +8,8 @@ import json
 import signal
 from typing import Any
 
+from envcheck.core.kinds import ProcessEnd
+
 
 def source(module: str) -> str:
     """The text of a module, whether it is in a file, a bundle or memory. Raises ImportError."""
@@ -33,7 +35,7 @@ def answers(text: str) -> list[dict[str, Any]]:
     return found
 
 
-def ending(status: int | None, timeout: float) -> tuple[str, str]:
+def ending(status: int | None, timeout: float) -> tuple[ProcessEnd, str]:
     """hang, crash or exit, and the detail. The status is None if it ran out of time."""
     if status is None:
         return "hang", f"no answer in {timeout:g} s"

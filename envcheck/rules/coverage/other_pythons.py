@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from envcheck.core.facts import Gap
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython, Python
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.frameworks import GPU_FRAMEWORKS
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.faults import faults
 from envcheck.rules.registry import RULES, finding, rule
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 # These judge an import, beside the rules that its loader problems belong to.
 _IMPORT_RULES = ("python-interpreter", "python-import", "python-requirement", "numpy-abi")
@@ -66,7 +66,7 @@ def _judge_imports(case: Case, other: OtherPython) -> Iterator[Finding]:
             subject=f"{subject} in {other.path}",
             outcome=Outcome.FAIL,
             message=f"With {other.path}: {failure.message}",
-            evidence=(*failure.evidence, line("rule", failure.rule)),
+            evidence=(*failure.details, line("rule", failure.rule)),
             fix=f"{failure.fix} If the job never runs that Python, name the job's with --python.",
             subjects=failure.subjects or [subject],
         )
@@ -99,7 +99,7 @@ def _may_be_the_jobs(case: Case, gap: Gap, was_imported: bool) -> bool:
     is_named = python is not None and python.chosen_by == "--python"
     has_own = bool(_gpu_frameworks(case))
 
-    if not set(gap.reason.split(", ")).intersection(GPU_FRAMEWORKS):
+    if not set(gap.frameworks).intersection(GPU_FRAMEWORKS):
         return not (has_own or is_named or was_imported)
     return not (has_own and (is_named or case.facts.system.kind == "node"))
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts import Activation, EntrypointFailure, Fallback
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("tier")
@@ -103,7 +103,7 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
     yield finding("ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix)
 
 
-def _entrypoint_failed(case: Case, activation: Activation, evidence: list[str]) -> Finding:
+def _entrypoint_failed(case: Case, activation: Activation, evidence: list[Evidence]) -> Finding:
     reason = activation.reason.removesuffix(".")
     if activation.failure is EntrypointFailure.STOPPED:
         outcome = Outcome.UNKNOWN
@@ -115,7 +115,7 @@ def _entrypoint_failed(case: Case, activation: Activation, evidence: list[str]) 
         fix = "Fix the ENTRYPOINT. To see it fail, run the image with the command `true`."
 
     if activation.python:
-        evidence = [*evidence, line("selects", activation.python)]
+        evidence = [*evidence, file_line("selects", activation.python)]
 
     # A variable that kills Python, such as a bad LD_PRELOAD, kills the wrapper too.
     if _python_does_not_start(case):

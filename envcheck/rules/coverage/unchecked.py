@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.core.facts import EntryPoint
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
 from envcheck.rules.faults import is_absent
@@ -121,7 +122,7 @@ def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Findin
     return host.driver is None and "reference" in rules
 
 
-def _has_device_code(case: Case, stack: str, arch: str) -> bool:
+def _has_device_code(case: Case, stack: Stack, arch: str) -> bool:
     if stack == "cuda":
         return bool(device_code(case, stack))
 

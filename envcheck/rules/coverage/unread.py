@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.tree import within
 from envcheck.rules.case import Case
 from envcheck.rules.coverage.other_pythons import report_unchecked_frameworks
 from envcheck.rules.faults import Fault, grouped, report
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("not-inspected")
@@ -21,15 +21,15 @@ def not_inspected(case: Case) -> Iterator[Finding]:
     Fix: Make it readable, or name the Python and the entry points that matter.
     """
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[str], str]:
+    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         path = problem.path
         message = f"Whether {group[0].entry.label} loads cannot be told: {problem.detail.removesuffix('.')}."
-        return message, [line("file", path)], "Make the file readable, or reinstall it if it is damaged."
+        return message, [file_line("file", path)], "Make the file readable, or reinstall it if it is damaged."
 
     yield from report(case, grouped(case, "not-inspected"), wording)
     gaps = case.facts.gaps
-    denied = [p.detail for entry in case.entry_points for p in entry.problems if "denied" in p.passed.values()]
+    denied = [problem.denied_path for entry in case.entry_points for problem in entry.problems]
     new = [gap for gap in gaps if not any(within(gap.subject, path) for path in denied if path)]
     unread = {gap.subject: gap.reason for gap in new if gap.topic != "frameworks"}
     if unread:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from envcheck.core.findings import Finding, Outcome
+from envcheck.core.kinds import Stack
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.registry import describe
@@ -41,7 +42,7 @@ def report_unused_keys(case: Case, findings: Sequence[Finding]) -> Iterator[Find
         yield _unused("accelerator", message, fix)
 
 
-def _was_accelerator_judged(case: Case, stack: str, findings: Sequence[Finding]) -> bool:
+def _was_accelerator_judged(case: Case, stack: Stack, findings: Sequence[Finding]) -> bool:
     if stack in stacks_used(case) or case.hosts(stack):
         return True
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.names import ranges, short
 from envcheck.rules.fleet import traits
 from envcheck.rules.fleet.traits import NONE, Hardware, Trait
 from envcheck.rules.registry import describe
-from envcheck.rules.wording import count, line
+from envcheck.rules.wording import count
 
 DIFFERS = describe(
     "node-differs",

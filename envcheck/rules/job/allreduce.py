@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Run, Way
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
 from envcheck.matrix import Matrix
+from envcheck.model.stored_findings import NOT_ONE_JOB
 from envcheck.rules import ranks
 from envcheck.rules.job.trial import Round, Trial
 from envcheck.rules.mpi import usage
 from envcheck.rules.registry import describe
-from envcheck.rules.wording import base, count, line, listed, titled
+from envcheck.rules.wording import base, count, listed, titled
 
 JOB_ALLREDUCE = describe(
     "job-allreduce",
@@ -37,7 +38,6 @@ JOB_PLACEMENT = describe(
     """,
 )
 _ANY = "all-reduce"
-_APART = "No all-reduce was run across these targets: nothing says that they are one job."
 _INTERFACES = {
     "openmpi": "OMPI_MCA_btl_tcp_if_include or UCX_NET_DEVICES",
     "mpich": "FI_TCP_IFACE or UCX_NET_DEVICES",
@@ -49,11 +49,14 @@ _INTERFACES = {
 def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
     """For targets that were named one by one, under a matrix that names a launcher."""
     if "together" not in matrix.job and {"horovodrun", "mpirun", "mpiexec"} & set(map(base, matrix.commands)):
-        yield Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, _APART, (), "If they are, set together = true under [job].")
-
-
-def was_not_asked_for(found: Finding) -> bool:
-    return found.rule == JOB_ALLREDUCE and found.message == _APART
+        yield Finding(
+            rule=JOB_ALLREDUCE,
+            subject=_ANY,
+            outcome=Outcome.SKIP,
+            message="No all-reduce was run across these targets: nothing says that they are one job.",
+            fix="If they are, set together = true under [job].",
+            code=NOT_ONE_JOB,
+        )
 
 
 def alone(node: str) -> Finding:
@@ -126,7 +129,7 @@ def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
     return Finding(JOB_ALLREDUCE, "", Outcome.WARN, message, evidence, fix)
 
 
-def _attempt(run: Run) -> str:
+def _attempt(run: Run) -> Evidence:
     said = f": {run.output.splitlines()[0]}" if run.output and not run.ranks else ""
     return line("tried", f"{run.launcher}: {ranks.what_happened(run)}{said}")
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix
 from envcheck.rules.registry import describe
 from envcheck.rules.requirements.copies import judged, spec_of
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 MAX_LINES = 8
 JOB_BUILDS = describe(

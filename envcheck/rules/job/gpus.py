@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.causes import failure_of
 from envcheck.rules.registry import describe
-from envcheck.rules.wording import count, line, listed
+from envcheck.rules.wording import count, listed
 
 MAX_LINES = 8
 _CAUSES = ("gpu-missing", "gpu-start", "gpu-driver", "gpu-count")

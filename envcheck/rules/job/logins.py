@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.rules.job.trial import Trial
 from envcheck.rules.registry import describe
-from envcheck.rules.wording import count, line, listed
+from envcheck.rules.wording import count, listed
 
 MAX_LINES = 8
 JOB_SSH = describe(

@@ -3,11 +3,11 @@
 import re
 
 from envcheck.core.facts.kernels import Driver, Ending
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.gpu_errors import NO_DEVICE, by_code
 from envcheck.rules.registry import finding
-from envcheck.rules.wording import line
 
 APIS = {"cuda": "CUDA", "rocm": "HIP"}
 _LOGS = {"cuda": "Xid errors", "rocm": "amdgpu errors"}
@@ -20,7 +20,7 @@ def finds_none(driver: Driver) -> bool:
     return not driver.gpus and (start.result in ("ok", "absent") or start.code in NO_DEVICE[driver.stack])
 
 
-def explained(stack: str, ending: Ending) -> tuple[str, str]:
+def explained(stack: Stack, ending: Ending) -> tuple[str, str]:
     """What went wrong in a call of the driver, as sentences, and the fix."""
     step, log = ending.step, f"Look for {_LOGS[stack]} in the kernel log"
     known = by_code(stack, ending.code)
@@ -57,7 +57,7 @@ def first_line(text: str) -> str:
     return text.strip().partition("\n")[0][:400]
 
 
-def printed(ending: Ending) -> list[str]:
+def printed(ending: Ending) -> list[Evidence]:
     """The last lines of stderr that tell of trouble, or else its very last."""
     lines = [text.strip() for text in ending.stderr.splitlines() if text.strip()]
     alarming = [text for text in lines if _ALARMING.search(text)]

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.health.gpus import hidden
 from envcheck.core.health.probing import EXIT
+from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
@@ -15,7 +16,7 @@ from envcheck.rules.causes import failure_of
 from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed, too_slow
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
-from envcheck.rules.wording import count, line, listed
+from envcheck.rules.wording import count, listed
 
 _MISMATCH = ("forward-compatibility", "driver-baked", "driver-mismatch")
 # The rules that can name why CUDA does not start: by error code, and for no library at all.
@@ -56,8 +57,8 @@ def is_asked(case: Case) -> bool:
     return case.asked_tier == "gpu" or bool(case.matrix.gpus)
 
 
-def _wanted(case: Case) -> set[str]:
-    return {case.matrix.accelerator} if case.matrix.accelerator in APIS else stacks_used(case)
+def _wanted(case: Case) -> set[Stack]:
+    return {stack for stack in GPU_STACKS if stack == case.matrix.accelerator} or stacks_used(case)
 
 
 def _relevant(case: Case) -> list[Driver]:
@@ -77,7 +78,7 @@ def _missing(case: Case, driver: Driver) -> Finding:
     return finding("gpu", outcome, message, _evidence(driver), f"{fix} Or run with --tier exec.")
 
 
-def _listed(case: Case, stack: str) -> node.Driver:
+def _listed(case: Case, stack: Stack) -> node.Driver:
     """What the management library said."""
     drivers = case.facts.node.drivers if case.facts.node else ()
     return next((driver for driver in drivers if driver.stack == stack), node.Driver())
@@ -176,8 +177,8 @@ def _not_started(case: Case, driver: Driver) -> Finding:
     return finding(driver.stack, Outcome.FAIL, message, _evidence(driver), fix)
 
 
-def _evidence(driver: Driver) -> list[str]:
-    return [line("library", driver.library)] * ("/" in driver.library) + printed(driver.start)
+def _evidence(driver: Driver) -> list[Evidence]:
+    return [file_line("library", driver.library)] * ("/" in driver.library) + printed(driver.start)
 
 
 @rule("gpu-kernel")
@@ -202,7 +203,10 @@ def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
     about = ", ".join(filter(None, (gpu.model, gpu.arch, gpu.bus)))
     title = f"GPU {gpu.index}" + f" ({about})" * bool(about)
     figures = [each for each in case.facts.figures if each.of == name and each.name.startswith("copy-")]
-    evidence = [line("library", driver.library), *(line("measured", f"{f.name} {f.value:g} {f.unit}") for f in figures)]
+    evidence = [
+        file_line("library", driver.library),
+        *(line("measured", f"{f.name} {f.value:g} {f.unit}") for f in figures),
+    ]
     if ending.result == "ok":
         return finding(name, Outcome.PASS, f"{title} ran a kernel, and its values are right.", evidence)
     if ending.result == "unable":

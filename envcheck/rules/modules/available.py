@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.modules import Catalogue, Modules
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.knowledge.modules import TCL
 from envcheck.rules.case import Case
 from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
 from envcheck.rules.registry import rule
 from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer
 from envcheck.rules.requirements.copies import unapplied_loads
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("module-available")
@@ -43,7 +43,7 @@ def _available(facts: Facts, modules: Modules, pattern: str) -> Answer:
     if not modules.present and not unapplied_loads(facts):
         return Answer(False, f"{asks}; {NO_SYSTEM}.", (), GET_SYSTEM)
     if catalogue.error:
-        evidence = (line("command", modules.command), line("error", catalogue.error))
+        evidence = (file_line("command", modules.command), line("error", catalogue.error))
         return Answer(
             None, f"{asks}; `module avail` fails.", evidence, f"Repair {modules.system} or the file it names."
         )
@@ -84,5 +84,5 @@ def _absent(facts: Facts, catalogue: Catalogue, pattern: str, asks: str) -> Answ
     return Answer(False, f"{asks}; {has}.", searched, fix)
 
 
-def _unseen(catalogue: Catalogue) -> tuple[str, ...]:
+def _unseen(catalogue: Catalogue) -> tuple[Evidence, ...]:
     return tuple(line("unseen", reason) for reason in catalogue.unseen[:5])

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.modules import Cray, MpiUser, Substitute
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import LAUNCHERS
 from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
 from envcheck.rules.faults import Fault, faults
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import base, columns, line, listed, route
+from envcheck.rules.wording import base, copy_line, listed, route
 
 SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
 _ON = ("1", "yes", "true", "on")
@@ -41,10 +41,10 @@ def cray_gtl(case: Case) -> Iterator[Finding]:
         if user.gtl and kind not in base(user.gtl.path):
             message = f"{entry.label} has {base(user.gtl.path)}, which is for the other vendor's GPUs."
             fix = "Link it again with the craype-accel module of this GPU loaded."
-            yield finding(entry.name, Outcome.FAIL, message, [line("loads", user.gtl.path)], fix)
+            yield finding(entry.name, Outcome.FAIL, message, [file_line("loads", user.gtl.path)], fix)
         elif user.gtl:
             message = f"{entry.label} has {base(user.gtl.path)}, which {SWITCH}={value} needs."
-            yield finding(entry.name, Outcome.PASS, message, [line("loads", f"{user.gtl.path}  {route(user.gtl)}")])
+            yield finding(entry.name, Outcome.PASS, message, [copy_line("loads", user.gtl, route(user.gtl))])
         elif not user.links_gtl:  # otherwise it is a library that is missing
             yield _unlinked(case, cray, entry, user, value)
 
@@ -68,7 +68,7 @@ def _unlinked(case: Case, cray: Cray, entry: EntryPoint, user: MpiUser, value: s
         f"LD_PRELOAD to {files or 'that library'}. For a job without GPUs, unset {SWITCH}."
     )
     outcome = Outcome.FAIL if certain else Outcome.WARN
-    return finding(entry.name, outcome, message, [line("loads", user.mpi)], fix, declared=case.declares(entry))
+    return finding(entry.name, outcome, message, [file_line("loads", user.mpi)], fix, declared=case.declares(entry))
 
 
 @rule("cray-default-library")
@@ -122,16 +122,14 @@ def _breaks(fault: Fault, culprit: Substitute) -> str:
     return f"{fault.effect}: {culprit.name} comes from the system's default release, and that copy {why}."
 
 
-def _evidence(taken: list[Substitute]) -> list[str]:
+def _evidence(taken: list[Substitute]) -> list[Evidence]:
     rows = []
     for each in taken:
         if each.loads:
             folder = "" if each.loads.via in ("observed", "preload") else f"{each.loads.folder}, by "
-            rows += [
-                ("loads", each.loads.path, folder + route(each.loads)),
-                ("module", each.wanted, "CRAY_LD_LIBRARY_PATH"),
-            ]
-    return columns(list(dict.fromkeys(rows)))
+            rows.append(copy_line("loads", each.loads, folder + route(each.loads)))
+            rows.append(line("module", each.wanted, "CRAY_LD_LIBRARY_PATH", paths=[each.wanted]))
+    return list(dict.fromkeys(rows))
 
 
 def _fix(taken: list[Substitute]) -> str:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.modules import Loaded, Modules
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.modules.available import loadable
 from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
 from envcheck.rules.registry import rule
 from envcheck.rules.requirements.answers import Answer
 from envcheck.rules.requirements.copies import unapplied_loads
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("module-loaded")
@@ -80,8 +80,8 @@ def _matching(modules: Modules, pattern: str) -> list[Loaded]:
     return [module for module in modules.loaded if matches(pattern, module.name) or matches(meant, module.name)]
 
 
-def _files(found: list[Loaded]) -> tuple[str, ...]:
-    return tuple(line("file", module.file) for module in found if module.file)
+def _files(found: list[Loaded]) -> tuple[Evidence, ...]:
+    return tuple(file_line("file", module.file) for module in found if module.file)
 
 
 def _doubt(facts: Facts, asks: str) -> Answer:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from envcheck.core.facts import Copy, EntryPoint
 from envcheck.core.facts.collectives import Run
-from envcheck.core.facts.mpi import Launcher, MpiLibrary
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.facts.mpi import Family, Launcher, MpiLibrary
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.version import numbers
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
 from envcheck.rules.mpi.usage import calls_mpi, declared_launchers, launchers, title
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import base, columns, line, listed, route
+from envcheck.rules.wording import base, copy_line, listed, route
 
 
 class Use(NamedTuple):
@@ -95,7 +95,7 @@ def _without_consumers(case: Case) -> Iterator[Finding]:
                 f"{launcher.name} is that of {title(launcher)} in {launcher.prefix}, and programs would load "
                 f"{title(library)} from {library.prefix}. Each process may then see one rank."
             )
-            evidence = [line("runs", launcher.path), line("offered", library.path)]
+            evidence = [file_line("runs", launcher.path), file_line("offered", library.path)]
             fix = f"{_switch(launcher, library)[:-1]}, or correct LD_LIBRARY_PATH."
             outcome = Outcome.FAIL if declared_launchers(case) and not same else Outcome.WARN
             yield finding(launcher.name, outcome, message, evidence, fix)
@@ -131,7 +131,7 @@ def _consumers(case: Case) -> list[Use]:
     return [use for entry in case.entry_points if entry.label not in mixed for use in _own(case, entry)]
 
 
-def _families(uses: list[Use]) -> set[str]:
+def _families(uses: list[Use]) -> set[Family]:
     return {use.library.family for use in uses} - {""}
 
 
@@ -167,16 +167,16 @@ def _as_observed(case: Case, launcher: Launcher, use: Use, predicted: Finding) -
     run = next((run for run in ranks.runs(case, "mpi") if (run.variant, run.launcher, run.library) == pair), None)
     if run is None or run.ended == "skipped" or ranks.is_silent(run) or ranks.is_slow(run):
         return predicted
-    evidence = (*predicted.evidence, *ranks.evidence(run))
+    evidence = (*predicted.details, *ranks.evidence(run))
     if run.worked:
         message = f"{_both(launcher, use)}. They work together: {ranks.what_happened(run)}."
-        return replace(predicted, outcome=Outcome.PASS, message=message, evidence=evidence, fix="")
+        return replace(predicted, outcome=Outcome.PASS, message=message, details=evidence, fix="")
     outcome = Outcome.FAIL if _is_launched(case, launcher, use) else Outcome.WARN
     message = f"{predicted.message} Two ranks were tried: {ranks.what_happened(run)}."
     if predicted.outcome is Outcome.UNKNOWN:
         message = f"{_both(launcher, use)}. Two ranks were tried: {ranks.what_happened(run)}."
         predicted = replace(predicted, fix=_switch(launcher, use.library))
-    return replace(predicted, outcome=outcome, message=message, evidence=evidence)
+    return replace(predicted, outcome=outcome, message=message, details=evidence)
 
 
 def _both(launcher: Launcher, use: Use) -> str:
@@ -225,9 +225,9 @@ def _switch(launcher: Launcher, library: MpiLibrary, copy: Copy | None = None) -
     return f"{fix}, or rebuild against {title(launcher)} in {launcher.prefix}."
 
 
-def _loads(uses: list[Use]) -> list[str]:
-    rows = [("loads", use.library.path, title(use.library), route(use.copy), f"for {_user(use)}") for use in uses]
-    return columns(list(dict.fromkeys(rows)))
+def _loads(uses: list[Use]) -> list[Evidence]:
+    lines = [copy_line("loads", use.copy, title(use.library), route(use.copy), f"for {_user(use)}") for use in uses]
+    return list(dict.fromkeys(lines))
 
 
 def _user(use: Use) -> str:

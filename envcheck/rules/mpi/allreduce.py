@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts.collectives import Run
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.findings import Finding, Outcome, file_line, line, worst
 from envcheck.core.knowledge.mpi import STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
@@ -12,7 +12,7 @@ from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.agreement import doubts
 from envcheck.rules.mpi.gpu import transfer
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 CAUSES = ("mpi-mixed", "mpi-cuda-setting")
 
@@ -50,7 +50,7 @@ def _judge(case: Case, run: Run) -> Finding:
     subject, name = run.launcher or "mpirun", usage.title(library) if library else run.library
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"No all-reduce was run with {name}: {run.detail}.")
-    evidence = [line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
+    evidence = [file_line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
     evidence += ranks.evidence(run)
     message = f"An all-reduce with {name} was run under {run.launcher}: {ranks.what_happened(run)}."
     if run.worked:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
-from envcheck.core.findings import Finding, Outcome, best, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, best, file_line, line, worst
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
@@ -13,7 +14,6 @@ from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled, title
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements.answers import LOOK_AGAIN
-from envcheck.rules.wording import line
 
 Verdict = tuple[Outcome, str, str]  # with a clause and a fix
 _OPTIONS = {
@@ -59,32 +59,34 @@ def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
         return  # mpi-cuda-setting has the cause
     stacks = usage.stacks(case)
     pick = worst if usage.in_use(case, idle=False) or not wanted else best
-    found = [pick(_judge(library, stack, wanted) for library in libraries) for stack in stacks or STACKS]
+    verdicts = {stack: pick(_judge(library, stack, wanted) for library in libraries) for stack in stacks or STACKS}
     if not stacks:  # either will do, and the one that was built is the one meant
-        built = [each for each in found if any(_support(library, each.subject).built for library in libraries)]
-        found = [best(built or found) if wanted else worst(found)]
-    for each in found:
-        yield each
-        if wanted and each.outcome is Outcome.PASS:
-            message = f"Whether it works was not observed: no {STACKS[each.subject]} buffer was sent."
-            unseen = finding(f"{each.subject} transfer", Outcome.SKIP, message)
-            yield transfer(case, libraries, each.subject, required=True) or unseen
+        built = [stack for stack in STACKS if any(_support(library, stack).built for library in libraries)]
+        chosen = best(verdicts[stack] for stack in built or STACKS) if wanted else worst(verdicts.values())
+        verdicts = {stack: verdict for stack, verdict in verdicts.items() if verdict is chosen}
+
+    for stack, verdict in verdicts.items():
+        yield verdict
+        if wanted and verdict.outcome is Outcome.PASS:
+            message = f"Whether it works was not observed: no {STACKS[stack]} buffer was sent."
+            unseen = finding(f"{stack} transfer", Outcome.SKIP, message)
+            yield transfer(case, libraries, stack, required=True) or unseen
 
 
-def transfer(case: Case, libraries: list[MpiLibrary], stack: str, required: bool) -> Finding | None:
+def transfer(case: Case, libraries: list[MpiLibrary], stack: Stack, required: bool) -> Finding | None:
     """The verdict on the all-reduces of GPU buffers, if one was tried and no other rule has its cause."""
     found = []
     for library in libraries:
         for run in ranks.runs(case, "mpi"):
             if (run.variant, run.library) == (stack, library.path):
-                found.append(_sent(library, run, required))
+                found.append(_sent(library, stack, run, required))
     failed = any(each.outcome is Outcome.FAIL for each in found)
     return worst(found) if found and not (failed and failure_of(case, ["ucx-transport"])) else None
 
 
-def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
-    subject, support = f"{run.variant} transfer", _support(library, run.variant)
-    what = f"An all-reduce of {STACKS[run.variant]} buffers with {title(library)}"
+def _sent(library: MpiLibrary, stack: Stack, run: Run, required: bool) -> Finding:
+    subject, support = f"{stack} transfer", _support(library, stack)
+    what = f"An all-reduce of {STACKS[stack]} buffers with {title(library)}"
     evidence = [*_evidence(library, support), *ranks.evidence(run)]
     if run.worked:
         return finding(subject, Outcome.PASS, f"{what} worked: {ranks.what_happened(run)}.", evidence)
@@ -100,10 +102,10 @@ def _sent(library: MpiLibrary, run: Run, required: bool) -> Finding:
     fix = "Make every layer GPU-aware: the transport that MPI selects (UCX or libfabric), and its collectives."
     message = f"{what} failed, though host buffers work: {ranks.what_happened(run)}."
     failure = finding(subject, Outcome.FAIL if required else Outcome.WARN, message, evidence, fix)
-    return ranks.unless_slow(run, f"of {STACKS[run.variant]} buffers with {title(library)}", failure)
+    return ranks.unless_slow(run, f"of {STACKS[stack]} buffers with {title(library)}", failure)
 
 
-def _support(library: MpiLibrary, stack: str) -> GpuSupport:
+def _support(library: MpiLibrary, stack: Stack) -> GpuSupport:
     return library.gpu.get(stack, GpuSupport(evidence="it was not examined"))
 
 
@@ -146,7 +148,7 @@ def _without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
         yield finding("mpi", Outcome.FAIL, message, (), "Install an MPI that was built with GPU support.")
 
 
-def _judge(library: MpiLibrary, stack: str, wanted: bool) -> Finding:
+def _judge(library: MpiLibrary, stack: Stack, wanted: bool) -> Finding:
     support = _support(library, stack)
     outcome, clause, fix = _must_be(library, stack, support) if wanted else _must_not_be(stack, support)
     asks = f"The matrix {'requires' if wanted else 'forbids'} a {STACKS[stack]}-aware MPI"
@@ -154,7 +156,7 @@ def _judge(library: MpiLibrary, stack: str, wanted: bool) -> Finding:
     return finding(stack, outcome, message, _evidence(library, support), fix, declared=True)
 
 
-def _must_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
+def _must_be(library: MpiLibrary, stack: Stack, support: GpuSupport) -> Verdict:
     name, plugin = STACKS[stack], support.plugin
     if support.seen:
         return Outcome.PASS, f"has {name} built and enabled", ""
@@ -177,7 +179,7 @@ def _must_be(library: MpiLibrary, stack: str, support: GpuSupport) -> Verdict:
     return Outcome.PASS, f"has {name} built and enabled", ""
 
 
-def _must_not_be(stack: str, support: GpuSupport) -> Verdict:
+def _must_not_be(stack: Stack, support: GpuSupport) -> Verdict:
     if support.built is False or support.enabled is False:
         return Outcome.PASS, f"has {STACKS[stack]} {usage.states(support)}", ""
     variable, _, value = support.switch.partition("=")
@@ -196,11 +198,11 @@ def _switch_on(support: GpuSupport) -> str:
     return f"{removal(setting)}, and set {support.switch}."
 
 
-def _evidence(library: MpiLibrary, support: GpuSupport) -> list[str]:
+def _evidence(library: MpiLibrary, support: GpuSupport) -> list[Evidence]:
     words = {True: "yes", False: "no", None: "not observed"}
     source = spelled(support.setting) if support.setting else "the default"
     return [
-        line("library", library.path),
+        file_line("library", library.path),
         line("built", f"{words[support.built]}: {support.evidence}"),
         line("enabled", f"{words[support.enabled]}: {source}"),
         line("works", words[support.seen]),

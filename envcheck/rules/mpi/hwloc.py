@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import Installation
 from envcheck.core.facts.mpi import Hwloc
-from envcheck.core.findings import Finding, Outcome, best, worst
+from envcheck.core.findings import Finding, Outcome, best, file_line, line, worst
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.mpi import HWLOC_BACKENDS, STACKS
 from envcheck.rules.case import Case
 from envcheck.rules.mpi import usage
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.requirements.answers import LOOK_AGAIN
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("hwloc-gpu")
@@ -42,7 +43,7 @@ def hwloc_gpu(case: Case) -> Iterator[Finding]:
         yield finding("hwloc", Outcome.FAIL, message, (), "Install an hwloc that was built with GPU support.")
 
 
-def _judge(copy: Installation, hwloc: Hwloc, stacks: list[str], wanted: bool) -> Finding:
+def _judge(copy: Installation, hwloc: Hwloc, stacks: list[Stack], wanted: bool) -> Finding:
     names = [name for name, backend in HWLOC_BACKENDS.items() if backend.stack in stacks]
     present = {name: hwloc.backends[name] for name in names if name in hwloc.backends}
     working = [name for name, backend in present.items() if not backend.problems and not backend.excluded]
@@ -60,6 +61,6 @@ def _judge(copy: Installation, hwloc: Hwloc, stacks: list[str], wanted: bool) ->
         clause, fix = usage.why_not_loaded(first)
     holds = bool(working) == wanted
     message = f"The matrix {'requires' if wanted else 'forbids'} an hwloc that sees GPUs, and {clause}."
-    evidence = [line("library", hwloc.path), *(line(name, backend.path) for name, backend in present.items())]
+    evidence = [file_line("library", hwloc.path), *(line(name, backend.path) for name, backend in present.items())]
     evidence += [] if present else [line("plugins", f"none for GPUs in {listed(hwloc.folders) or 'any folder'}")]
     return finding("hwloc", Outcome.PASS if holds else Outcome.FAIL, message, evidence, "" if holds else fix)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.mpi import Ucx
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, worst
 from envcheck.core.formats.mpi_settings import admits
 from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
 from envcheck.core.version import numbers
@@ -12,7 +12,7 @@ from envcheck.rules.case import Case
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled
 from envcheck.rules.registry import finding, rule
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 _OPTIONS = {"cuda": "--with-cuda", "rocm": "--with-rocm", "ib": "--with-verbs"}
 _EFFECTS = {
@@ -139,6 +139,6 @@ def _left_out(ucx: Ucx, feature: str) -> tuple[str, str]:
     return clause, f"{removal(ucx.transports)}, or stop it from excluding {name}."
 
 
-def _evidence(ucx: Ucx, feature: str) -> list[str]:
+def _evidence(ucx: Ucx, feature: str) -> list[Evidence]:
     module = ucx.modules.get(feature)
-    return [line("loads", ucx.path), *([line("module", module.path)] if module else [])]
+    return [file_line("loads", ucx.path), *([file_line("module", module.path)] if module else [])]

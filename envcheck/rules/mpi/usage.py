@@ -4,6 +4,7 @@ import posixpath
 
 from envcheck.core.facts import EntryPoint, Facts
 from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Setting
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.mpi import STACKS, launchers_among
 from envcheck.matrix import Matrix
@@ -43,7 +44,7 @@ def calls_mpi(entry: EntryPoint) -> bool:
     return entry.kind != "extension" and entry.package != "torch"
 
 
-def stacks(case: Case) -> list[str]:
+def stacks(case: Case) -> list[Stack]:
     """The matrix's accelerator, or else the frameworks', or else the hosts'. Empty if nothing tells."""
     builds = case.facts.python.builds if case.facts.python else ()
     choices = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envcheck.core.facts.device import Code, DeviceCode
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.cuda import CUDNN_LOWEST_SM, FIRST_RELEASE
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.core.knowledge.gpus import Gpu
@@ -28,7 +28,7 @@ from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.stacks import Owned, device_code
 from envcheck.rules.waivers import about_library, is_waived_apart
-from envcheck.rules.wording import base, line, listed
+from envcheck.rules.wording import base, listed
 
 _WORST_FIRST = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
 
@@ -121,7 +121,7 @@ def _unsupported(host: Host, gpu: Gpu, lowest: int, component: str, clause: str,
         else f"Install a cuDNN that serves {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
     )
     return finding(
-        component, Outcome.FAIL, message, [text for found in failed for text in found.evidence], fix, host=host
+        component, Outcome.FAIL, message, [text for found in failed for text in found.details], fix, host=host
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.formats.nvidia_require import RequirementError, Term, evaluate
 from envcheck.core.knowledge.drivers import CAPABILITIES, CAPABILITY_LIBRARIES
 from envcheck.core.knowledge.gpus import BRANDS
@@ -14,7 +14,7 @@ from envcheck.rules.case import Case
 from envcheck.rules.nvidia.toolkits import is_past_the_table, toolkit_of_driver
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # Go's strconv.ParseBool
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"

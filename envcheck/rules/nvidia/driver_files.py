@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.drivers import DRIVER_NAMES, GKE_FOLDER
 from envcheck.core.sonames import stem
 from envcheck.matrix import Host
@@ -11,7 +11,7 @@ from envcheck.rules.case import Case
 from envcheck.rules.nvidia.overlay import searches, winner, winners
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
-from envcheck.rules.wording import base, copies, line, listed, undo
+from envcheck.rules.wording import base, copies, listed, undo
 
 _ANY_HOST = Host("any", runtime="cdi")  # on which the most of the target's own files win
 

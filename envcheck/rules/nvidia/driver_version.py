@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.nvidia import DriverFile
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
 from envcheck.core.knowledge.cuda import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
@@ -13,7 +13,7 @@ from envcheck.rules.nvidia.overlay import Winner, compat_accepts, effective_driv
 from envcheck.rules.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import device_code
-from envcheck.rules.wording import line, listed, route, undo
+from envcheck.rules.wording import copy_line, listed, route, undo
 
 
 @rule("driver-version")
@@ -164,6 +164,6 @@ def _title(compat: DriverFile) -> str:
     return f"The forward-compatibility libcuda {compat.version}".rstrip()
 
 
-def _evidence(compat: DriverFile, by_hook: bool) -> list[str]:
+def _evidence(compat: DriverFile, by_hook: bool) -> list[Evidence]:
     how = "enabled by the NVIDIA Container Toolkit" if by_hook else route(compat.copy)
-    return [line("loads", f"{compat.copy.path}  {how}")]
+    return [copy_line("loads", compat.copy, how)]

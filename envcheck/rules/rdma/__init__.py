@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence as Evidence
+from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.findings import file_line as file_line
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules.case import Case
 from envcheck.rules.rdma.consumers import judge_consumers
@@ -89,6 +91,6 @@ def _worst(findings: Iterator[Finding]) -> Iterator[Finding]:
 def _unseen(case: Case, subject: str, through_plugin: bool) -> Iterator[Finding]:
     fabric = FABRICS.get(case.matrix.fabric or "")
     if fabric and bool(fabric.libfabric) == through_plugin and not routes(case):
-        reasons = case.facts.unseen("rdma")
+        reasons = [line("unseen", reason) for reason in case.facts.unseen("rdma")]
         message = f"Whether NCCL can use {fabric.title} is not known: the network libraries were not looked at."
         yield finding(subject, Outcome.UNKNOWN, message, reasons, "Inspect the target again.", declared=True)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts.rdma import Consumer
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules.case import Case
 from envcheck.rules.faults import faults
 from envcheck.rules.rdma.route import of_problem
 from envcheck.rules.registry import finding
-from envcheck.rules.wording import base, line, listed
+from envcheck.rules.wording import base, listed
 
 
 def judge_consumers(case: Case) -> Iterator[Finding]:

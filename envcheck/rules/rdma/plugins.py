@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from envcheck.core.facts.rdma import Plugin
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.knowledge.rdma import PLUGIN_BY_NAME, PLUGIN_BY_SUFFIX
 from envcheck.core.version import numbers
 from envcheck.rules.rdma.route import HOST_MOUNTS, Cause, Route, is_found, why_not
-from envcheck.rules.wording import base, copies, line, listed
+from envcheck.rules.wording import base, copies, listed
 
 SUBJECT = "plugin"
 VARIABLE = "NCCL_NET_PLUGIN"
@@ -69,7 +69,7 @@ def _misnamed(route: Route, cause: Cause) -> Cause:
             f"This release {reads or f'does not read {VARIABLE}'}: "
             f"leave it unset, and make {path} available as {default} on the library search path."
         )
-    return cause._replace(fix=fix, evidence=[*cause.evidence, *(line("other", each) for each in files)])
+    return cause._replace(fix=fix, evidence=[*cause.evidence, *(file_line("other", each) for each in files)])
 
 
 def _wrong_fabric(route: Route, plugin: Plugin) -> Cause | None:
@@ -86,9 +86,9 @@ def _wrong_fabric(route: Route, plugin: Plugin) -> Cause | None:
     return None
 
 
-def _loads(route: Route, plugin: Plugin) -> list[str]:
+def _loads(route: Route, plugin: Plugin) -> list[Evidence]:
     rows = [("loads", attempt.copy) for attempt in plugin.attempts if attempt.loads and attempt.copy]
-    return copies(route.case.facts, rows) + ([line("with", plugin.libfabric.path)] if plugin.libfabric else [])
+    return copies(route.case.facts, rows) + ([file_line("with", plugin.libfabric.path)] if plugin.libfabric else [])
 
 
 def _versions(versions: tuple[int, ...]) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts import Problem
 from envcheck.core.facts.rdma import Attempt, Network, Plugin
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.rdma import FABRICS, VERBS_LIBRARIES, Fabric
 from envcheck.core.mangling import readable
 from envcheck.core.sonames import stem
@@ -15,7 +15,7 @@ from envcheck.rules.case import Case
 from envcheck.rules.libraries import search_evidence
 from envcheck.rules.registry import finding
 from envcheck.rules.symbols import lack_evidence
-from envcheck.rules.wording import base, line, listed, prefer, titled
+from envcheck.rules.wording import base, listed, prefer, titled
 
 HOST_MOUNTS = "If the host mounts it, validate a running container instead."
 
@@ -23,7 +23,7 @@ HOST_MOUNTS = "If the host mounts it, validate a running container instead."
 class Cause(NamedTuple):
     text: str  # a clause
     fix: str
-    evidence: Sequence[str] = ()
+    evidence: Sequence[Evidence] = ()
     problem: Problem | None = None
 
 
@@ -68,7 +68,7 @@ class Route:
         setting = self.network.settings[name]
         return f"{name}={setting.value}" + (f" in {setting.file}" if setting.file else "")
 
-    def holds(self, subject: str, message: str, evidence: Iterable[str] = ()) -> Finding:
+    def holds(self, subject: str, message: str, evidence: Iterable[Evidence] = ()) -> Finding:
         return finding(subject, Outcome.PASS, message, [*evidence, *self._whose()], declared=True)
 
     def warns(self, subject: str, effect: str, cause: Cause) -> Finding:
@@ -91,7 +91,7 @@ class Route:
         reason = Problem("unreadable", "", "")
         return self.fails(subject, Cause(self.network.unknown, "Run envcheck where it can read this.", (), reason))
 
-    def _whose(self) -> list[str]:
+    def _whose(self) -> list[Evidence]:
         network = self.network
         if not network.library:
             return [line("NCCL", "none is loaded as a library, so the default search was followed")]

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.core.facts import Problem
 from envcheck.core.facts.rdma import Provider, Verbs
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.sonames import stem
 from envcheck.rules.rdma.route import Cause, Route, is_found, of_problem, why_not
-from envcheck.rules.wording import base, copies, line, listed, prefer, titled
+from envcheck.rules.wording import base, copies, listed, prefer, titled
 
 _INSTALL = "Install libibverbs1 and ibverbs-providers (rdma-core on RHEL and conda-forge)."
 
@@ -65,12 +65,12 @@ def _serves(verbs: Verbs, names: Sequence[str]) -> bool:
     return all(name in verbs.providers and verbs.providers[name].works for name in names)
 
 
-def _sound(verbs: Verbs, provider: Provider, about_abi: bool) -> tuple[str, list[str]]:
+def _sound(verbs: Verbs, provider: Provider, about_abi: bool) -> tuple[str, list[Evidence]]:
     path = provider.present or next(each.copy.path for each in provider.attempts if each.loads and each.copy)
     if about_abi:
         return f"The {provider.name} provider fits libibverbs" + (f", ABI {verbs.abi}." if verbs.abi else "."), []
     why = f"{provider.listed_by} lists it" if not provider.present else "it is in the process already"
-    return f"libibverbs has the {provider.name} provider: {why}.", [line("provider", path)]
+    return f"libibverbs has the {provider.name} provider: {why}.", [file_line("provider", path)]
 
 
 def _undeclared(route: Route, verbs: Verbs) -> Iterator[Finding]:
@@ -106,7 +106,7 @@ def _mismatch(route: Route, verbs: Verbs, provider: Provider) -> Cause | None:
     others = list(dict.fromkeys(map(base, provider.files)))
     if others and wanted not in others and not is_found(provider.attempts):
         text = f"{own} opens {wanted}, but what is installed is {listed(others)}"
-        return Cause(text, fix, [line("other", path) for path in provider.files])
+        return Cause(text, fix, [file_line("other", path) for path in provider.files])
     return None
 
 
@@ -139,7 +139,7 @@ def _absence(route: Route, verbs: Verbs, provider: Provider) -> Cause:
 
 def _with_way_out(route: Route, verbs: Verbs, names: Sequence[str], cause: Cause) -> Cause:
     """If a later libibverbs has the providers, the fix is to let that one load."""
-    evidence = [*_evidence(route, verbs), *(text for text in cause.evidence if not text.startswith("loads"))]
+    evidence = [*_evidence(route, verbs), *(detail for detail in cause.evidence if detail.label != "loads")]
     hidden = route.network.hidden if verbs is route.network.verbs else ()
     other = next((each for each in hidden if _serves(each, names)), None)
     if other is None or other.copy is None or verbs.copy is None:
@@ -159,6 +159,6 @@ def _by_variable(route: Route, verbs: Verbs) -> bool:
     return verbs.name == route.value("NCCL_IBVERBS_LIB")
 
 
-def _evidence(route: Route, verbs: Verbs) -> list[str]:
+def _evidence(route: Route, verbs: Verbs) -> list[Evidence]:
     setting = [line("setting", route.spelt("NCCL_IBVERBS_LIB"))] if _by_variable(route, verbs) else []
     return copies(route.case.facts, [("loads", verbs.copy)] if verbs.copy else []) + setting

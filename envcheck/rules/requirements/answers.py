@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from envcheck.core.findings import Finding, Outcome, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, worst
 from envcheck.core.version import Range
 from envcheck.matrix import Matrix, When
 from envcheck.rules.registry import finding
@@ -18,8 +18,9 @@ _OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.UNKNOWN}
 class Answer(NamedTuple):
     holds: bool | None
     message: str
-    evidence: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
     fix: str = ""
+    variables: tuple[str, ...] = ()
 
 
 def every(answers: Iterable[bool | None]) -> bool | None:
@@ -52,7 +53,9 @@ def per_name(
 
 def answered(subject: str, answer: Answer, layer: When) -> Finding:
     message, fix = answer.message + layer.note, "" if answer.holds else answer.fix
-    return finding(subject, _OUTCOMES[answer.holds], message, answer.evidence, fix, declared=True)
+    return finding(
+        subject, _OUTCOMES[answer.holds], message, answer.evidence, fix, declared=True, variables=answer.variables
+    )
 
 
 def demand(title: str, wanted: Range | None) -> str:

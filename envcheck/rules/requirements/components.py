@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from envcheck.core.facts import Facts, Installation
-from envcheck.core.findings import Finding
+from envcheck.core.facts import Copy, Facts, Installation
+from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.rules.case import Case
 from envcheck.rules.registry import rule
@@ -22,7 +22,7 @@ from envcheck.rules.requirements.copies import (
     unseen_reasons,
     version_text,
 )
-from envcheck.rules.wording import route
+from envcheck.rules.wording import copy_line, route
 
 
 @rule("component-version")
@@ -42,27 +42,35 @@ def _component(facts: Facts, name: str, wanted: Range | None) -> Answer:
     holds = satisfied(facts, name, wanted)
     copies = component_of(facts, name).installations
     evidence = [_listing(facts, name, copy) for copy in copies]
-    evidence += [f"unseen   {reason}" for reason in unseen_reasons(facts, name)]
+    evidence += [line("unseen", reason) for reason in unseen_reasons(facts, name)]
     message = f"{demand(spec_of(name).title, wanted)}; {state(facts, name)}."
     fix = doubt_fix(facts, name) if holds is None else "" if holds else _component_fix(facts, name, wanted)
     return Answer(holds, message, tuple(evidence), fix)
 
 
-def _route(facts: Facts, copy: Installation) -> str:
-    """The setting that makes entry points take this copy, if it is known."""
+def _find_loaded(facts: Facts, copy: Installation) -> Copy | None:
+    """Return how an entry point gets to this copy, if that is known."""
     entries = sorted(facts.entry_points, key=lambda entry: entry.origin == "discovered")
     taken = (library.copy for entry in entries for library in entry.libraries)
-    return next((route(each) for each in taken if each.path == copy.path), "")
+    return next((each for each in taken if each.path == copy.path), None)
 
 
-def _listing(facts: Facts, name: str, copy: Installation) -> str:
+def _route(facts: Facts, copy: Installation) -> str:
+    """The setting that makes entry points take this copy, if it is known."""
+    loaded = _find_loaded(facts, copy)
+    return route(loaded) if loaded else ""
+
+
+def _listing(facts: Facts, name: str, copy: Installation) -> Evidence:
     if copy.loaded_by:
         status, how = "loads", [f"{loaders(facts, copy)} it", _route(facts, copy)]
     elif spec_of(name).source != "library":
         status, how = "found", []
     else:
         status, how = ("default", ["no entry point loads it"]) if copy.default else ("unused", [])
-    return f"{status:8} {copy.path}  {version_text(copy)}  {'; '.join(filter(None, how))}".rstrip()
+    loaded = _find_loaded(facts, copy) if copy.loaded_by else None
+    notes = (version_text(copy), "; ".join(filter(None, how)))
+    return copy_line(status, loaded, *notes) if loaded else file_line(status, copy.path, *notes)
 
 
 def doubt_fix(facts: Facts, name: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding
+from envcheck.core.facts import Distribution, Facts
+from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.rules.case import Case
 from envcheck.rules.registry import rule
@@ -28,12 +28,17 @@ def _package(facts: Facts, name: str, wanted: Range | None) -> Answer:
     found = python.distribution(name) if python else None
     gaps = facts.unseen("python", "distributions")
     if gaps and not found:
-        return Answer(None, f"{asks}; it could not be looked for ({gaps[0]}).", tuple(gaps), LOOK_AGAIN)
+        return Answer(
+            None,
+            f"{asks}; it could not be looked for ({gaps[0]}).",
+            tuple(line("unseen", gap) for gap in gaps),
+            LOOK_AGAIN,
+        )
     if python is None:
         fix = f"Install Python and {name}, or name the job's interpreter with --python."
         return Answer(wanted is None, f"{asks}; the target has no Python.", (), fix)
     copies = [each for each in python.distributions if each.name == name]
-    evidence = tuple(f"{'found' if c.active else 'hidden':8} {c.location}  {c.version}" for c in copies)
+    evidence = tuple(map(_describe_copy, copies))
     if wanted is None:
         holds: bool | None = found is None
         fix = f"Uninstall {name} from {python.path}."
@@ -44,3 +49,9 @@ def _package(facts: Facts, name: str, wanted: Range | None) -> Answer:
             fix = f"Uninstall {found.location}, which hides a version that would do."
     has = f"has {name} {found.version or '(version unknown)'}" if found else "does not have it"
     return Answer(holds, f"{asks}; {python.path} {has}.", evidence, fix)
+
+
+def _describe_copy(distribution: Distribution) -> Evidence:
+    if distribution.active:
+        return file_line("found", distribution.location, distribution.version)
+    return line("hidden", distribution.location, distribution.version)

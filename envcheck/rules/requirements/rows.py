@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Finding, line
 from envcheck.matrix import Versions, spell
 from envcheck.rules.case import Case
 from envcheck.rules.registry import rule
@@ -32,7 +32,7 @@ def _rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
     holds = some(every(row.values()) for row in answers)
     nearest = min(range(len(rows)), key=lambda index: _distance(answers[index]))
     row, label = rows[nearest], f"row {nearest + 1} ({spell(rows[nearest])})"
-    evidence = tuple(f"row {n + 1:<4} {spell(rows[n])}  {_verdict(each)}" for n, each in enumerate(answers))
+    evidence = tuple(line(f"row {n + 1}", spell(rows[n]), _verdict(each)) for n, each in enumerate(answers))
     off = [name for name, answer in answers[nearest].items() if answer is holds]
     found = "; ".join(state(facts, name) for name in off)
     if holds:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from envcheck.core.facts import HIDDEN, Facts
-from envcheck.core.findings import Finding
+from envcheck.core.findings import Finding, line
 from envcheck.matrix import ANY
 from envcheck.matrix.model import Contains, Setting, expand, references
 from envcheck.rules.case import Case
@@ -30,7 +30,7 @@ def environment_variable(case: Case) -> Iterator[Finding]:
 
 
 def _variable(facts: Facts, name: str, wanted: Setting) -> Answer:
-    answer = _compare(facts, name, wanted)
+    answer = _compare(facts, name, wanted)._replace(variables=tuple(references(wanted)))
     if answer.holds is False and wanted is not None and HIDDEN in facts.env.get(name, ""):
         message = f"Part of {name} looks secret and was not collected, so it cannot be held to the matrix."
         return Answer(None, message, (), f'Ask only that it is set, with {name} = "*".')
@@ -86,7 +86,9 @@ def _doubt(facts: Facts, name: str, called: str, compared: bool) -> Answer | Non
         return Answer(None, f"these facts do not record {called}", (), fix)
     if lines := _unapplied(facts, name):
         fix = f"Pass the value that the job has with --env {name}=VALUE, or set it with ENV alone."
-        return Answer(None, f"the ENTRYPOINT changes {called}, and was not run", lines, fix)
+        return Answer(
+            None, f"the ENTRYPOINT changes {called}, and was not run", tuple(line("line", text) for text in lines), fix
+        )
     if value == HIDDEN and compared:
         fix = f'Ask only that it is set, with {name} = "*".'
         return Answer(None, f"{called} is set, but looks secret, so its value was not collected", (), fix)
@@ -105,4 +107,4 @@ def _unapplied(facts: Facts, name: str) -> tuple[str, ...]:
     """The lines of an ENTRYPOINT that was not run which set or unset this variable."""
     lines = facts.unapplied.evidence if facts.unapplied else ()
     changes = re.compile(rf"\b{re.escape(name)}=|\bunset\b.*\b{re.escape(name)}\b")
-    return tuple(line for line in lines if changes.search(line))
+    return tuple(text for text in lines if changes.search(text))

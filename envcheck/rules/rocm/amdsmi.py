@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
-from envcheck.rules.wording import copies, line, listed, titled
+from envcheck.rules.wording import copies, listed, titled
 
 SUBJECT = "amdsmi"
 
@@ -37,7 +37,10 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
         yield _mismatch(case, binding, broken)
     elif doubled and doubled.library:
         message = f"import {doubled.importer} loads two builds of AMD SMI, whose global state may clash."
-        evidence = [*copies(case.facts, [("binding", doubled.library)]), *(line("also", p) for p in doubled.others)]
+        evidence = [
+            *copies(case.facts, [("binding", doubled.library)]),
+            *(file_line("also", p) for p in doubled.others),
+        ]
         yield finding(SUBJECT, Outcome.WARN, message, evidence, _reinstall(doubled.others[0]))
     elif library := binding.loads[0].library:
         yield finding(SUBJECT, Outcome.PASS, f"amdsmi finds what it binds in {library.path}.")

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.rocm import DRIVERS, ROCM_RELEASES
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements import judged
 from envcheck.rules.rocm.kernels import loaded_kernels
-from envcheck.rules.wording import line, listed
+from envcheck.rules.wording import listed
 
 
 @rule("amdgpu-driver")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.rocm import OVERRIDE
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
@@ -14,7 +14,7 @@ from envcheck.rules.rocm import override
 from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
 from envcheck.rules.rocm.targets import Target, in_order, runs
 from envcheck.rules.waivers import about_library, is_waived_apart
-from envcheck.rules.wording import base, count, line, listed
+from envcheck.rules.wording import base, count, listed
 
 
 class _Verdict(NamedTuple):
@@ -103,7 +103,7 @@ def _on_target(case: Case, host: Host, kernels: list[Kernels], gpu: Target, vari
             yield _report(rest, host=host, gpu=gpu, variable=variable, told=told)
 
 
-def _report(verdicts: list[_Verdict], *, host: Host, gpu: Target, variable: str, told: list[str]) -> Finding:
+def _report(verdicts: list[_Verdict], *, host: Host, gpu: Target, variable: str, told: list[Evidence]) -> Finding:
     """Return one finding for the verdicts on a subject's libraries, of which the worst comes first."""
     worst = [each.kernels for each in verdicts if each[1:] == verdicts[0][1:]]
     outcome, why = verdicts[0][1:]
@@ -186,7 +186,7 @@ def _label(group: list[Kernels]) -> str:
     return entry.package if entry.kind == "extension" else entry.label
 
 
-def _evidence(label: str, kernels: Kernels) -> str:
+def _evidence(label: str, kernels: Kernels) -> Evidence:
     files = kernels.tensile
     place = files.folder + (f" (by {files.variable})" if files.variable else "") if files else ""
     held = f"has {', '.join(in_order(kernels.code))}" if kernels.code else "" if kernels.unknown else "has none"

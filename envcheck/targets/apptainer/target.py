@@ -16,6 +16,7 @@ from pathlib import Path
 from envcheck.core.collect.activation.exports import HOME, read_exports, read_scripts
 from envcheck.core.collect.activation.process import parse_environ
 from envcheck.core.facts import Facts, Fallback
+from envcheck.core.kinds import TargetKind
 from envcheck.core.knowledge.apptainer import ENV_FOLDER, HOST_FOLDERS
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.tree import FolderTree, Tree, Unreadable
@@ -34,7 +35,7 @@ _RUNTIME_SPEAKS = re.compile(r"^(?:\x1b\[\d+m)?(?:FATAL|ERROR) *:", re.MULTILINE
 _UNPARSED = re.compile(r"^source: /.*", re.MULTILINE)  # Apptainer goes on without that whole script
 
 
-def launch_of(kind: str, tree: Tree) -> Launch:
+def launch_of(kind: TargetKind, tree: Tree) -> Launch:
     try:
         texts = read_scripts(tree)
     except Unreadable as error:

@@ -15,13 +15,14 @@ from envcheck.core.collect.site import Site
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi
+from envcheck.core.kinds import Stack
 from envcheck.core.sonames import stem
 
 ON_THE_CPU = ("gloo", 2)  # the backend and the ranks
 _TORCH_LIBRARIES = {"cuda": "libtorch_cuda", "rocm": "libtorch_hip"}
 
 
-def torch(scene: Scene, backend: str, ranks: int, stack: str = "") -> Iterator[Job]:
+def torch(scene: Scene, backend: str, ranks: int, stack: Stack | None = None) -> Iterator[Job]:
     entry = _imported(scene, "torch")
     if entry is None or scene.site is None:
         return

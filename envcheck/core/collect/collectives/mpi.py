@@ -13,6 +13,7 @@ from envcheck.core.collect.mpi.looking import Loaded, links
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi, MpiLibrary
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.collectives import MPI_CALLS
 from envcheck.core.knowledge.mpi import launchers_among
 from envcheck.core.sonames import stem
@@ -33,7 +34,7 @@ def on_host(scene: Scene) -> Iterator[Job]:
                 yield from _job(scene, launcher, library, ())
 
 
-def on_gpus(scene: Scene, stack: str, runs: list[Run]) -> Iterator[Job]:
+def on_gpus(scene: Scene, stack: Stack, runs: list[Run]) -> Iterator[Job]:
     """Once for each library that works on the host and may be GPU-aware. Any other would crash, as it should."""
     mpi: Mpi = scene.records.get("mpi") or Mpi()
     for library in mpi.libraries:

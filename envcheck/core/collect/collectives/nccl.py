@@ -10,6 +10,7 @@ from envcheck.core.collect.rdma.opening import named, open_first
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.kernels import Kernels
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.collectives import NCCL_CALLS
 from envcheck.core.loader import Mapped
 from envcheck.core.tree import within
@@ -18,19 +19,19 @@ _LIBRARIES = {"cuda": ("nccl", "libnccl.so.2"), "rocm": ("rccl", "librccl.so.1")
 _OPEN_IT_LATER = ("jax", "tensorflow", "cupy")  # by name, and they know where NVIDIA's wheel is
 
 
-def working_gpus(scene: Scene) -> dict[str, int]:
+def working_gpus(scene: Scene) -> dict[Stack, int]:
     """How many each stack has, if a kernel ran on all of them. If not, that is the one finding."""
     kernels: Kernels = scene.records.get("kernels") or Kernels()
     return {each.stack: len(each.gpus) for each in kernels.drivers if each.gpus and each.sound == each.gpus}
 
 
-def runtime(scene: Scene, stack: str, user: Mapped | None = None) -> str:
+def runtime(scene: Scene, stack: Stack, user: Mapped | None = None) -> str:
     """The library that allocates device memory. A process can have only one HIP."""
     own = named(user.closure(), "libamdhip64") if user and stack == "rocm" else None
     return own.binary.path if own else str(scene.records["kernels"].driver(stack).library)
 
 
-def jobs(scene: Scene, stack: str) -> Iterator[Job]:
+def jobs(scene: Scene, stack: Stack) -> Iterator[Job]:
     kind, soname = _LIBRARIES[stack]
     uses = list(scene.uses(f"lib{kind}"))
     working = [use for use in uses if loads(use.entry) and lacks_only_the_driver(use.entry)]

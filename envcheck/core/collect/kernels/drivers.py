@@ -11,6 +11,7 @@ from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
+from envcheck.core.kinds import Stack
 from envcheck.core.loader import Mapped, Process
 from envcheck.core.version import numbers
 
@@ -25,7 +26,7 @@ def try_drivers(scene: Scene) -> Iterator[Driver]:
 
 
 class _Trial:
-    def __init__(self, scene: Scene, stack: str, library: str, compilers: list[str]) -> None:
+    def __init__(self, scene: Scene, stack: Stack, library: str, compilers: list[str]) -> None:
         self._scene, self._stack, self._library, self._compilers = scene, stack, library, compilers
 
     def run(self) -> Driver:

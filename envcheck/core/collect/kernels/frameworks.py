@@ -8,6 +8,7 @@ from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.kernels import Driver, FrameworkRun
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.drivers import is_host_provided
 from envcheck.core.knowledge.gpu_errors import CHOOSERS
 
@@ -53,7 +54,7 @@ def _try(scene: Scene, python: str, framework: str, driver: Driver) -> Framework
     return FrameworkRun(framework, driver.stack, driver.name(gpu), tuple(said.get("checked", ())), ending, platforms)
 
 
-def _only(env: dict[str, str], stack: str, index: int) -> dict[str, str]:
+def _only(env: dict[str, str], stack: Stack, index: int) -> dict[str, str]:
     """Hides the other GPUs. TensorFlow and JAX open all that they see, and would fail again for a bad one."""
     names = [name for name in CHOOSERS[stack] if env.get(name)]
     listed = env[names[0]].split(",") if names else []

@@ -11,7 +11,7 @@ from envcheck.core.binaries import Binary
 from envcheck.core.collect.mpi.looking import by_default, embedded, links, native, prefix_of, run_tool
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.versions import Clue
-from envcheck.core.facts.mpi import MpiLibrary
+from envcheck.core.facts.mpi import Family, MpiLibrary
 from envcheck.core.formats.metadata import macros
 from envcheck.core.knowledge.mpi import (
     BY_IMPLEMENTATION,
@@ -151,7 +151,7 @@ def _exported_text(scene: Scene, binary: Binary, name: str) -> str | None:
     return None
 
 
-def _own_launcher(scene: Scene, prefix: str, family: str) -> str:
+def _own_launcher(scene: Scene, prefix: str, family: Family) -> str:
     """Debian's MPIs share one prefix, where plain `mpirun` is an alternative that may be the other's."""
     names = [f"mpirun.{family}"] + ["mpirun", "mpiexec"] * (prefix != "/usr")
     return next(filter(None, (scene.survey.which(posixpath.join(prefix, "bin", name)) for name in names)), "")

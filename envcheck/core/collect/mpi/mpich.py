@@ -8,15 +8,18 @@ from envcheck.core.collect.mpi.ucx import Ucxs
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Ucx
 from envcheck.core.formats.mpi_settings import is_nonzero
+from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.mpi import MVAPICH2_SWITCHES, RUNTIME_CALLS, RUNTIMES, STACKS, SWITCHES
 from envcheck.core.version import numbers
 
 
-def examine(scene: Scene, library: MpiLibrary, loaded: Loaded, ucxs: Ucxs) -> tuple[dict[str, GpuSupport], Ucx | None]:
+def examine(
+    scene: Scene, library: MpiLibrary, loaded: Loaded, ucxs: Ucxs
+) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
     return {stack: _support(scene, library, loaded.binary, stack) for stack in STACKS}, ucxs.under(loaded)
 
 
-def _support(scene: Scene, library: MpiLibrary, binary: Binary, stack: str) -> GpuSupport:
+def _support(scene: Scene, library: MpiLibrary, binary: Binary, stack: Stack) -> GpuSupport:
     is_mvapich2 = library.implementation == "mvapich" and numbers(library.version or "")[:1] == (2,)
     switch = MVAPICH2_SWITCHES[stack] if is_mvapich2 else SWITCHES[library.implementation or "mpich"]
     built, evidence = _built(library, binary, stack)
@@ -25,7 +28,7 @@ def _support(scene: Scene, library: MpiLibrary, binary: Binary, stack: str) -> G
     return GpuSupport(built, enabled, None, evidence, setting, f"{switch.names[0]}=1")
 
 
-def _built(library: MpiLibrary, binary: Binary, stack: str) -> tuple[bool, str]:
+def _built(library: MpiLibrary, binary: Binary, stack: Stack) -> tuple[bool, str]:
     if library.implementation == "cray-mpich":
         return True, "Cray MPICH leaves GPUs to its GTL library, which each program links"
     runtime = links(binary, RUNTIMES[stack])

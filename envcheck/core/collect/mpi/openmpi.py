@@ -15,6 +15,7 @@ from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Plugin, Setting, Ucx
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.metadata import macros
 from envcheck.core.formats.mpi_settings import mca_boolean, mca_parameters, selects
+from envcheck.core.kinds import Stack
 from envcheck.core.tree import absolute
 from envcheck.core.version import numbers
 
@@ -49,7 +50,9 @@ class Parameters:
         return setting if setting and not selects(setting.value, component) else None
 
 
-def examine(scene: Scene, library: MpiLibrary, loaded: Loaded, ucxs: Ucxs) -> tuple[dict[str, GpuSupport], Ucx | None]:
+def examine(
+    scene: Scene, library: MpiLibrary, loaded: Loaded, ucxs: Ucxs
+) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
     build = _Build(scene, library, loaded)
     ucx = build.ucx(ucxs)
     excluded = build.parameters.excluding("pml", "ucx")
@@ -113,7 +116,7 @@ class _Build:
         inside = (each.path for each in (self._loaded.binary, self._opal) if each.defines(f"mca_{name}_component"))
         return next(inside, None) or first_file(self._survey, self._folders, f"mca_{name}.so")
 
-    def _with_accelerator(self, stack: str, support: GpuSupport) -> GpuSupport:
+    def _with_accelerator(self, stack: Stack, support: GpuSupport) -> GpuSupport:
         """From release 5, all GPU support goes through one component."""
         path = self._component(f"accelerator_{stack}")
         if not support.built or not (path or self._component("accelerator_null")):
@@ -124,7 +127,7 @@ class _Build:
             return replace(support, enabled=False, setting=excluded, switch=f"OMPI_MCA_accelerator={stack}")
         return support
 
-    def _built(self, stack: str) -> tuple[bool, str] | None:
+    def _built(self, stack: Stack) -> tuple[bool, str] | None:
         """The configure line and the list of MPI extensions name CUDA even in builds without it."""
         name = f"opal_built_with_{stack}_support"
         if self._opal.defines(name):

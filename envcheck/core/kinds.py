@@ -1,0 +1,18 @@
+"""The closed sets of words that several subjects share. mypy rejects a comparison with any other word."""
+
+from __future__ import annotations
+
+from envcheck.core.compat import Literal
+
+Tier = Literal["static", "exec", "gpu"]
+TargetKind = Literal["image", "container", "node", "folder"]
+
+Stack = Literal["cuda", "rocm"]
+GPU_STACKS: tuple[Stack, ...] = ("cuda", "rocm")
+
+Accelerator = Literal["cuda", "rocm", "xpu", "none"]
+FabricName = Literal["infiniband", "roce", "efa", "slingshot"]
+
+
+# How a child process ended, if not with an answer
+ProcessEnd = Literal["crash", "exit", "hang"]
