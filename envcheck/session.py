@@ -26,7 +26,7 @@ from envcheck.report.folding import ranges, sections
 from envcheck.report.model import Report
 from envcheck.report.pytest_redaction import RedactReports
 from envcheck.report.text import as_text, printable, printable_error
-from envcheck.rules.requirements import satisfied, state
+from envcheck.rules.requirements.copies import satisfied, state
 from envcheck.run import Options, parse_env, validate
 from envcheck.targets import is_path
 from envcheck.targets.base import Target, silent

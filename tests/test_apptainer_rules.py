@@ -9,7 +9,7 @@ from envcheck.core.collect.activation.exports import read_exports
 from envcheck.core.facts import Facts
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.core.records import decode, encode
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.run import Options
 from envcheck.targets import open_target
 from tests.lab import stacks

@@ -16,7 +16,7 @@ from envcheck.core.records import decode, encode
 from envcheck.core.tree import Unreadable
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.targets import open_target
 from envcheck.targets.archives import needed
 from tests.lab import archives, device, stacks

@@ -7,7 +7,7 @@ import pytest
 
 from envcheck.cli import main
 from envcheck.report.model import Report
-from envcheck.rules import RULES
+from envcheck.rules.builtin import RULES
 from tests.lab import stacks
 from tests.lab.fleet import STORED
 from tests.test_main_job import envcheck

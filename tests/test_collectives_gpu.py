@@ -3,7 +3,7 @@
 import pytest
 
 from envcheck.core.collect.collectives.running import network, transports
-from envcheck.rules.mpi import summary
+from envcheck.rules.mpi.usage import summary
 from tests.lab import doubles, rdma, stacks
 from tests.lab.doubles import collectives
 from tests.test_collectives import DISTRIBUTED, TENSOR

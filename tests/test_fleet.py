@@ -14,7 +14,7 @@ from envcheck.core.redaction.logins import without_login
 from envcheck.matrix import Matrix
 from envcheck.names import ranges
 from envcheck.report.folding import sections
-from envcheck.rules.fleet import compare
+from envcheck.rules.fleet.differences import compare
 from envcheck.targets.base import silent
 from tests.lab import fleet
 from tests.lab.fleet import node

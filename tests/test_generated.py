@@ -12,7 +12,7 @@ from envcheck.errors import UsageError
 from envcheck.matrix import document, load, shipped
 from envcheck.matrix.keys import KEYS
 from envcheck.matrix.place import Place
-from envcheck.rules import RULES
+from envcheck.rules.builtin import RULES
 from tests.lab import mpi, stacks
 from tests.lab.generate import PROJECT, generated, markdown
 

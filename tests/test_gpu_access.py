@@ -10,7 +10,7 @@ from envcheck.core.collect import collect
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.targets import gpus, open_target
 from tests.lab import stacks
 from tests.lab.engines import wrap_docker

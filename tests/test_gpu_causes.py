@@ -11,7 +11,8 @@ from envcheck.core.facts.collectives import Collectives, Rank, Run
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun, Kernels
 from envcheck.matrix import Matrix, Waiver
 from envcheck.report.text import as_text
-from envcheck.rules import RULES, evaluate
+from envcheck.rules.builtin import RULES
+from envcheck.rules.evaluation import evaluate
 
 CARDS = tuple(node.Gpu(index, "NVIDIA H100", bus=f"00000000:1{index}:00.0", ecc=0) for index in range(2))
 RUNS = tuple(GpuRun(index, bus=f"0000:1{index}:00.0") for index in range(2))

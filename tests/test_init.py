@@ -11,7 +11,7 @@ from envcheck import run, starter
 from envcheck.cli import main
 from envcheck.core.version import Range
 from envcheck.matrix import Matrix, load
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.starter.choices import series
 from envcheck.targets.folder import Folder
 from tests import test_stack_horovod as horovod

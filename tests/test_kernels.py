@@ -20,7 +20,7 @@ from envcheck.core.probes import kernel_probe
 from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from tests.lab import doubles, rocm
 from tests.lab.gpu_tools import nvidia_tool
 from tests.lab.images import cached, run, wheel

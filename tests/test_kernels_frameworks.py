@@ -10,7 +10,7 @@ from envcheck.core.probes import framework_probe
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.report.text import as_text
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from tests.lab import doubles, stacks
 from tests.lab.roots import Root
 from tests.test_kernels import HOST_DRIVER, alone, failures, with_gpus

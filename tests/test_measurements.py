@@ -12,7 +12,7 @@ from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.knowledge.figures import FIGURES
 from envcheck.errors import UsageError
 from envcheck.matrix import load
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 
 CHECK = r"""
 [[check]]

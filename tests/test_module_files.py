@@ -10,7 +10,7 @@ from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.formats.file_kinds import bytecode_release
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from tests.lab import stacks
 from tests.lab.roots import Root
 

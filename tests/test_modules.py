@@ -11,7 +11,7 @@ from envcheck.core.facts import Activation
 from envcheck.core.formats.modulefiles import listing, release, statements
 from envcheck.errors import UsageError
 from envcheck.matrix import load
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.rules.modules.names import matches
 from tests.lab.modules import PE, TCL, cray
 

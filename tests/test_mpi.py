@@ -5,7 +5,7 @@ import pytest
 from envcheck.core.collect import collect
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
-from envcheck.rules.mpi import summary
+from envcheck.rules.mpi.usage import summary
 from tests.lab import mpi, stacks
 
 SYSTEM = "/usr/bin:/bin"

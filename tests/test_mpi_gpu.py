@@ -6,7 +6,7 @@ import pytest
 
 from envcheck.core.formats import mpi_settings
 from envcheck.core.knowledge.mpi import UCX_ALIASES
-from envcheck.rules.mpi import summary
+from envcheck.rules.mpi.usage import summary
 from tests.lab import mpi, stacks
 
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'

@@ -11,8 +11,8 @@ from envcheck.core.health import drivers, machine
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.records import decode, encode
 from envcheck.matrix import Matrix
-from envcheck.rules import RULES
 from envcheck.rules import node as node_rules
+from envcheck.rules.builtin import RULES
 from envcheck.rules.case import Case
 from envcheck.run import Options, validate
 from tests.lab import doubles

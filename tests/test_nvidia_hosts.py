@@ -16,7 +16,7 @@ from envcheck.core.tree import FolderTree
 from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
 from envcheck.matrix.gpu_names import find_gpu
-from envcheck.rules import evaluate as judge
+from envcheck.rules.evaluation import evaluate as judge
 from tests.lab import stacks
 from tests.lab.device import fatbin
 

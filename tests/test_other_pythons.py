@@ -8,7 +8,7 @@ from envcheck.core.collect import collect
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 
 VENV = "/opt/venv"
 PYTHON = f"{VENV}/bin/python3"

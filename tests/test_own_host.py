@@ -15,8 +15,8 @@ from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
-from envcheck.rules import evaluate
 from envcheck.rules.case import Case
+from envcheck.rules.evaluation import evaluate
 from envcheck.rules.needs import own_hosts
 from envcheck.rules.nvidia.toolkits import compiles_ptx, toolkit_of_driver
 from envcheck.targets import gpus

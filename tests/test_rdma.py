@@ -9,7 +9,7 @@ from envcheck.core.collect.rdma.nccl import conf_settings
 from envcheck.core.collect.rdma.releases import ofed_release
 from envcheck.core.collect.rdma.verbs import driver_names
 from envcheck.matrix import Matrix
-from envcheck.rules import RULES
+from envcheck.rules.builtin import RULES
 from envcheck.rules.case import Case
 from envcheck.rules.rdma.settings import admits, is_nonzero
 from tests.lab import rdma, stacks

@@ -9,7 +9,7 @@ import pytest
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.redaction import Redactor, is_secret_name, redact
-from envcheck.rules import RULES
+from envcheck.rules.builtin import RULES
 
 WORD, RANDOM = "swordfish", "q7Zx41mPa9"
 BODY = "Zq81xMadeUpForThisTest7w3kLp0Rb5Ys2v"

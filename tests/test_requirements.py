@@ -16,10 +16,10 @@ from envcheck.core.facts import (
     Python,
 )
 from envcheck.matrix import Matrix, load
+from envcheck.rules.builtin import RULES
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
-from envcheck.rules.registry import RULES
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 
 NAMES = ("component-version", "package-version", "environment-variable", "version-matrix")
 OLD = Installation("/opt/conda/lib/libnccl.so.2", "2.14.3", soname="libnccl.so.2")

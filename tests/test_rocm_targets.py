@@ -10,9 +10,9 @@ from envcheck.core.knowledge.rocm import DRIVERS, ROCM_RELEASES, overridden_proc
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
-from envcheck.rules import evaluate
 from envcheck.rules.case import Case
-from envcheck.rules.rocm import needs
+from envcheck.rules.evaluation import evaluate
+from envcheck.rules.rocm.kernels import needs
 from envcheck.rules.rocm.targets import Target, runs
 from tests.lab import rocm
 from tests.lab.device import bundle, section

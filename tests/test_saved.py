@@ -15,7 +15,7 @@ from envcheck.core.facts import Component, Facts, Installation
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.rules.job import allreduce
 from envcheck.targets.base import silent
 from tests.lab import fleet, stacks

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from envcheck.across import trials
 from envcheck.across.jobs import Gathered, Job, apart, choose, find_jobs
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
 from envcheck.matrix import Matrix
+from envcheck.rules.engine.causes import is_explained
+from envcheck.rules.engine.errors import run_rule
 from envcheck.rules.job import allreduce, builds, gpus, logins
 from envcheck.rules.wording import count, listed
 from envcheck.targets import Progress
@@ -36,7 +39,9 @@ def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Pr
 def _granted_gpus(job: Job, matrix: Matrix) -> Iterator[Finding]:
     first = job.nodes[0].target
     if isinstance(first, SlurmNode) and first.allocation.gpus_each:
-        yield from gpus.judge({node.label: node.facts for node in job.nodes}, first.allocation.gpus_each, matrix)
+        facts = {node.label: node.facts for node in job.nodes}
+        findings = {node.label: node.findings for node in job.nodes}
+        yield from run_rule(gpus.SLURM_GPUS, partial(gpus.judge, facts, findings, first.allocation.gpus_each, matrix))
 
 
 def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
@@ -45,9 +50,9 @@ def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator
     if len(facts) < 2:
         yield from [allreduce.alone(first.label)] if job.declared or first.group != first.target.name else ()
         return
-    differences = list(builds.judge(facts)) if job.declared else []
+    differences = run_rule(builds.JOB_BUILDS, partial(builds.judge, facts)) if job.declared else []
     yield from differences
-    if builds.explain_a_failure(differences, matrix):
+    if is_explained(allreduce.JOB_ALLREDUCE, differences, matrix):
         return
     choices = choose(job, matrix)
     if not choices:
@@ -55,7 +60,7 @@ def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator
     for choice in choices:
         progress(f"running an all-reduce across {count(len(choice.nodes), 'node')} of {job.name}")
         trial = trials.perform(choice, plan, matrix)
-        yield from logins.judge(trial)
-        yield from allreduce.judge(trial, facts, matrix, job.declared)
+        yield from run_rule(logins.JOB_SSH, partial(logins.judge, trial))
+        yield from run_rule(allreduce.JOB_ALLREDUCE, partial(allreduce.judge, trial, facts, matrix, job.declared))
         if trial.lost or (trial.logins and "" in trial.logins.refused.values()):
             return

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Way
+from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
@@ -22,6 +23,7 @@ class Gathered(NamedTuple):
     group: str  # the name that the user typed
     target: Target
     facts: Facts
+    findings: Sequence[Finding] = ()  # those on this node alone
 
     @property
     def label(self) -> str:

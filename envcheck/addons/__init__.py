@@ -1,93 +1,112 @@
 """Rules and components of other packages, found through the entry points of the group `envcheck.plugins`.
 
-An entry point names a module. Every rule and component at its top level is added to envcheck's own tables. A
-plugin that cannot be added stops the run, since a gate that silently lost a rule would pass what it should not.
+An entry point names a module, and every rule and component at its top level is taken. A plugin that cannot be
+used stops the run, since a gate that silently lost a rule would pass what it should not.
 """
-
-from __future__ import annotations
 
 import contextlib
 import functools
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
-from typing import TYPE_CHECKING
 
-from envcheck.core.knowledge import components as table
+from envcheck.addons.api import AddedRule
+from envcheck.core.engine import Registry, Rule
+from envcheck.core.knowledge import components
 from envcheck.core.knowledge.added import AddedComponent
 from envcheck.errors import UsageError
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+from envcheck.rules.builtin import RULES
+from envcheck.rules.engine.errors import describe_error
 
 GROUP = "envcheck.plugins"
-_components: list[AddedComponent] = []
-_owners: dict[tuple[str, str], str] = {}  # by kind and name
 
 
-def load() -> tuple[AddedComponent, ...]:
-    """Adds every installed plugin, once, and returns their components. Raises UsageError."""
-    refusal = _add_all()
-    if refusal:
-        raise UsageError(refusal)
-    return tuple(_components)
+@dataclass(frozen=True)
+class Plugins:
+    rules: Registry  # envcheck's own, and then those of the plugins
+    components: tuple[AddedComponent, ...]
+
+
+def load() -> Plugins:
+    """Return what the installed plugins add, and make their components known to matrices. Raises UsageError."""
+    result = _load_once()
+    if isinstance(result, UsageError):
+        raise result
+    return result
 
 
 @functools.cache
-def _add_all() -> str:
-    from importlib.metadata import entry_points
-
+def _load_once() -> Plugins | UsageError:
+    """A refusal is kept too, since the components that were added before it would clash with themselves."""
     try:
-        found = sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value))
+        entries = sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value))
     except Exception as error:
-        return f"Plugins could not be looked for: {error}. Reinstall the package whose entry_points.txt is damaged."
-    for entry in found:
+        advice = "Reinstall the package whose entry_points.txt is damaged."
+        return UsageError(f"Plugins could not be looked for: {error}. {advice}")
+
+    loader = _Loader()
+    for entry in entries:
         package = entry.dist.name if entry.dist else entry.name
         try:
-            _add(_import(entry), package)
+            loader.add(_import(entry), package)
         except UsageError as error:
-            return f"The plugin {package} ({entry.value}) cannot be used: {error}. Mend or uninstall {package}."
-    return ""
+            advice = f"Fix or uninstall {package}."
+            return UsageError(f"The plugin {package} ({entry.value}) cannot be used: {error}. {advice}")
+
+    return Plugins(Registry(loader.rules.values()), tuple(loader.components))
 
 
 def _import(entry: EntryPoint) -> ModuleType:
-    from envcheck.addons.api import raised
-
     try:
         with contextlib.redirect_stdout(sys.stderr):  # stdout may be a matrix or a report
             module = entry.load()
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"importing it raised {raised(error)}") from None
+        raise UsageError(f"importing it raised {describe_error(error)}") from None
+
     if not isinstance(module, ModuleType):
         raise UsageError("its entry point must name a module, and nothing inside it")
     return module
 
 
-def _add(module: ModuleType, package: str) -> None:
-    import envcheck.run  # noqa: F401 (after it, every rule of our own has its name)
-    from envcheck.addons.api import AddedRule
-    from envcheck.rules import RULES
+class _Loader:
+    """Gathers rules and components, and refuses a name that is taken."""
 
-    values = list({id(value): value for value in vars(module).values()}.values())
-    rules = [value for value in values if isinstance(value, AddedRule)]
-    components = [value for value in values if isinstance(value, AddedComponent)]
-    if not rules and not components:
-        raise UsageError("it has no @envcheck.rule and no envcheck.component at its top level")
-    for rule in rules:
-        _claim("rule", [rule.name], RULES, package)
-        RULES[rule.name] = rule.of(package)
-    for component in components:
-        _claim("component", [component.name, *component.aliases], [*table.BY_WORD, "module", "modules"], package)
+    def __init__(self) -> None:
+        self.rules: dict[str, Rule] = dict(RULES)
+        self.components: list[AddedComponent] = []
+        self._owners: dict[tuple[str, str], str] = {}  # by kind and name
+
+    def add(self, module: ModuleType, package: str) -> None:
+        values = {id(value): value for value in vars(module).values()}.values()
+        added = [value for value in values if isinstance(value, AddedRule | AddedComponent)]
+        if not added:
+            raise UsageError("it has no @envcheck.rule and no envcheck.component at its top level")
+
+        for value in added:
+            if isinstance(value, AddedRule):
+                self._claim("rule", [value.name], taken=self.rules, package=package)
+                self.rules[value.name] = value.as_rule(package)
+            else:
+                self._add_component(value, package)
+
+    def _add_component(self, component: AddedComponent, package: str) -> None:
+        words = [*components.BY_WORD, "module", "modules"]
+        self._claim("component", [component.name, *component.aliases], taken=words, package=package)
+
         if component.source == "library":
-            _claim("library", [*component.names, *component.parts], table.BY_LIBRARY, package)
-        table.add(component.spec())
-        _components.append(component)
+            libraries = [*component.names, *component.parts]
+            self._claim("library", libraries, taken=components.BY_LIBRARY, package=package)
 
+        components.add(component.spec())
+        self.components.append(component)
 
-def _claim(kind: str, names: Iterable[str], taken: Iterable[str], package: str) -> None:
-    for name in names:
-        if name in taken:
-            raise UsageError(f'{_owners.get((kind, name), "envcheck")} already has the {kind} "{name}"')
-        _owners[kind, name] = package
+    def _claim(self, kind: str, names: Iterable[str], *, taken: Iterable[str], package: str) -> None:
+        for name in names:
+            if name in taken:
+                owner = self._owners.get((kind, name), "envcheck")
+                raise UsageError(f'{owner} already has the {kind} "{name}"')
+            self._owners[kind, name] = package

@@ -2,12 +2,13 @@
 
 import inspect
 import re
-import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
+from envcheck.core.engine import Rule
 from envcheck.core.facts import Facts, Installation
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.added import AddedComponent
@@ -15,35 +16,42 @@ from envcheck.core.knowledge.spec import Source
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
-from envcheck.rules.registry import Check, Rule, as_evidence, finding
-from envcheck.rules.requirements import judged, numbered
-from envcheck.rules.requirements.copies import unseen_reasons
+from envcheck.rules.engine.define import as_evidence, finding
+from envcheck.rules.engine.errors import run_rule
+from envcheck.rules.requirements.copies import judged, unseen_reasons
 
 __all__ = ["Case", "Facts", "Finding", "Outcome", "component", "copies", "finding", "rule"]
 
+Check = Callable[[Case], Iterable[Finding]]
+
 
 @dataclass(frozen=True)
-class AddedRule(Rule):
-    package: str = "its package"
+class AddedRule:
+    """A plugin's rule, before it is known which package it comes from."""
 
-    def of(self, package: str) -> "AddedRule":
-        return replace(self, package=package, description=f"{self.description}\n\nFrom the plugin {package}.")
+    name: str
+    description: str
+    check: Check
 
     def on(self, facts: Facts) -> list[Finding]:
-        """Its findings with no matrix, for a plugin's own tests."""
-        return self.findings(Case(facts, Matrix()))
+        """Return its findings with no matrix, for a plugin's own tests."""
+        case = Case(facts, Matrix())
+        return run_rule(self.as_rule("its package"), lambda: self._checked_findings(case))
 
-    def findings(self, case: Case) -> list[Finding]:
-        """If the rule raises, what it had found stands, and an `unknown` that fails the run follows."""
-        found = []
-        try:
-            for each in self.check(case) if self.check else ():
-                found.append(_checked(each))
-        except (Exception, SystemExit) as error:
-            message = f"The rule {self.name} did not finish: it raised {raised(error)}."
-            fix = f"Mend or uninstall {self.package}."
-            found.append(finding("plugin", Outcome.UNKNOWN, message, (), fix, declared=True))
-        return list(_named_apart(self.name, found))
+    def as_rule(self, package: str) -> Rule:
+        description = f"{self.description}\n\nFrom the plugin {package}."
+        return Rule(name=self.name, check=self._checked_findings, description=description, plugin=package)
+
+    def _checked_findings(self, case: Case) -> Iterator[Finding]:
+        """Yield the plugin's findings, with a number after a subject that it repeats."""
+        repeats: Counter[tuple[str | None, str]] = Counter()
+
+        for result in map(_checked, self.check(case)):
+            repeats[result.host, result.subject] += 1
+            number = repeats[result.host, result.subject]
+            subject = result.subject if number == 1 else f"{result.subject} ({number})"
+
+            yield replace(result, rule=self.name, subject=subject, subjects=result.plain_subjects)
 
 
 def rule(name: str) -> Callable[[Check], AddedRule]:
@@ -115,17 +123,6 @@ def copies(facts: Facts, name: str) -> tuple[Installation, ...] | None:
     return None if not counted and unseen_reasons(facts, name) else counted
 
 
-def raised(error: BaseException) -> str:
-    """An exception in one line, with the last place outside envcheck and Python's import machinery."""
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [
-        f" ({frame.f_code.co_filename}:{line})"
-        for frame, line in frames
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("envcheck", "importlib")
-    ]
-    return " ".join(f"{type(error).__name__}: {error}{''.join(places[-1:])}".split())
-
-
 def _name(kind: str, name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
         raise UsageError(f'the name of a {kind} is lower-case words with hyphens, such as "site-{kind}", not {name!r}')
@@ -156,10 +153,3 @@ def _checked(found: object) -> Finding:
         declared=bool(found.declared),
         subjects=_texts(found.subjects),
     )
-
-
-def _named_apart(name: str, findings: list[Finding]) -> Iterator[Finding]:
-    for host in dict.fromkeys(found.host for found in findings):
-        own = [found for found in findings if found.host == host]
-        for subject, found in zip(numbered(found.subject for found in own), own, strict=True):
-            yield replace(found, rule=name, subject=subject, subjects=found.subjects or (found.subject,))

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from functools import cache
 
-from envcheck import diff, run
+from envcheck import addons, diff, run
 from envcheck.commands.options import add_target_options, add_verdict_options, options_of
 from envcheck.core.collect.environment import rewritten
 from envcheck.core.redaction import Redactor
@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         before, after = _inspect_alike(names, options, matrix, progress)
     with run.doubting([before, after]):
-        difference = diff.compare(before, after, matrix, options.tier, options.strict)
+        difference = diff.compare(before, after, matrix, options.tier, options.strict, rules=addons.load().rules)
     difference = _redact(difference, arguments.redactor)
     if arguments.json:
         arguments.outputs.write({Kind.DIFFERENCE: secrets.render_json(difference.to_json())})

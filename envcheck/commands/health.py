@@ -1,5 +1,6 @@
 """`envcheck health`, from the installed package. It reads its own arguments, as it does in a bundle."""
 
+import contextlib
 from collections.abc import Sequence
 
 from envcheck.core.health import command
@@ -19,6 +20,13 @@ def _load(names: Sequence[str]) -> Expected:
     from envcheck.matrix.health import expected_of
 
     try:
+        with contextlib.suppress(EnvcheckError):
+            return expected_of(load(*names))
+
+        # The matrix may name a plugin's component. Plugins are slow to load, so that is tried only now.
+        from envcheck import addons
+
+        addons.load()
         return expected_of(load(*names))
     except EnvcheckError as error:
         raise command.Refused(str(error)) from None

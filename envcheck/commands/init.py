@@ -4,13 +4,14 @@ import argparse
 import contextlib
 import sys
 
-from envcheck import run, starter, streams
+from envcheck import starter, streams
 from envcheck.commands.options import TARGET, add_target_options, add_verdict_options, options_of
 from envcheck.errors import TargetError
 from envcheck.outputs import Kind
 from envcheck.report import secrets, terminal
 from envcheck.report.model import Report
 from envcheck.report.text import printable
+from envcheck.rules.target_error import TARGET_ERROR
 from envcheck.rules.wording import count
 from envcheck.starter.text import as_toml
 
@@ -39,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
     secrets.add_given_secrets(arguments.redactor, options.env, draft.matrix)
     report = secrets.redact_report(draft.report, arguments.redactor)
     for found in report.findings:
-        if found.rule == run.TARGET_ERROR:
+        if found.rule == TARGET_ERROR.name:
             raise TargetError(f"{found.message} {found.fix}".strip())
     if arguments.json:
         arguments.outputs.write({Kind.REPORT: secrets.render_json(report.to_json())})

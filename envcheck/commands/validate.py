@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from envcheck import run
+from envcheck import addons, run
 from envcheck.commands.destinations import REPORTS
 from envcheck.commands.options import TARGET, add_target_options, add_verdict_options, options_of
 from envcheck.core.redaction import Redactor
@@ -108,5 +108,5 @@ def _render(kind: Kind, report: Report, matrix: Matrix, tests: TestRun) -> bytes
         from envcheck.report.overview import Overview
 
         overview = Overview(report, matrix, tests.passed)
-        text = html.render(overview) if kind is Kind.HTML else markdown.render(overview)
+        text = html.render(overview, addons.load().rules) if kind is Kind.HTML else markdown.render(overview)
     return text.encode("utf-8", "backslashreplace")

@@ -8,6 +8,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
+from envcheck.core.engine import Registry
 from envcheck.core.findings import Finding
 from envcheck.core.kinds import Tier
 from envcheck.diff import hardware, settings, software
@@ -16,6 +17,7 @@ from envcheck.diff.sides import Pair, Side
 from envcheck.diff.verdicts import is_of_the_matrix, verdicts
 from envcheck.matrix import Matrix
 from envcheck.report.model import Inspected
+from envcheck.rules.builtin import RULES
 
 _COMPARISONS = (
     Pair.caveats,
@@ -34,13 +36,21 @@ _COMPARISONS = (
 
 
 def compare(
-    before: Inspected, after: Inspected, matrix: Matrix, asked_tier: Tier | None = None, strict: bool = False
+    before: Inspected,
+    after: Inspected,
+    matrix: Matrix,
+    asked_tier: Tier | None = None,
+    strict: bool = False,
+    rules: Registry = RULES,
 ) -> Difference:
     assert before.facts is not None
     assert after.facts is not None
-    pair = Pair(Side(before.name, before.facts, matrix), Side(after.name, after.facts, matrix))
+    pair = Pair(
+        Side(before.name, before.facts, matrix, is_saved=bool(before.origin)),
+        Side(after.name, after.facts, matrix, is_saved=bool(after.origin)),
+    )
     results = [result for comparison in _COMPARISONS for result in comparison(pair)]
-    found = verdicts(pair, asked_tier)
+    found = verdicts(pair, rules, asked_tier)
     changes = _ranked([each for each in results if isinstance(each, Change)], found.new)
     unseen = [each for each in results if isinstance(each, Unseen)]
     unseen += [Unseen(gap.subject, f"in {side.name}, {gap.reason}") for side in pair for gap in side.facts.gaps]

@@ -20,6 +20,7 @@ class Side:
     name: str
     facts: Facts
     matrix: Matrix
+    is_saved: bool = False
 
     @cached_property
     def case(self) -> Case:

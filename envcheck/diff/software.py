@@ -10,8 +10,7 @@ from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
 from envcheck.report.text import short_path
-from envcheck.rules.mpi import summary
-from envcheck.rules.mpi.usage import in_use
+from envcheck.rules.mpi.usage import in_use, summary
 from envcheck.rules.requirements.copies import component_of, judged, unseen_reasons
 from envcheck.rules.support import TITLES
 from envcheck.rules.wording import listed, route, version_of

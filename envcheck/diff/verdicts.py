@@ -5,12 +5,15 @@ from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
+from envcheck.core.engine import Registry
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Tier
 from envcheck.diff.sides import Pair, Side, at_tier
 from envcheck.report.model import urgency
-from envcheck.rules import evaluate
+from envcheck.rules.builtin import RULES
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.evaluation import evaluate
 from envcheck.rules.waivers import apply_waivers
 
 Name = tuple[str, str, str | None]
@@ -24,10 +27,10 @@ class Verdicts(NamedTuple):
 
 
 class _Judged:
-    def __init__(self, side: Side, tier: Tier, asked_tier: Tier | None) -> None:
-        self.found = _judge(side, side.facts, asked_tier)
+    def __init__(self, side: Side, rules: Registry, tier: Tier, asked_tier: Tier | None) -> None:
+        self.found = _judge(side, rules, side.facts, asked_tier)
         # What it would have been at the tier of the other side
-        self.shallow = self.found if side.facts.tier == tier else _judge(side, at_tier(side.facts, tier), None)
+        self.shallow = self.found if side.facts.tier == tier else _judge(side, rules, at_tier(side.facts, tier), None)
         self.complaints = {name: found for name, found in self.found.items() if found.blocks(strict=True)}
         self.gaps = {gap.subject for gap in side.facts.gaps}
         self._doubts = {name[1:] for name, found in self.found.items() if found.outcome is Outcome.UNKNOWN}
@@ -44,8 +47,8 @@ class _Judged:
         return name[1:] not in self._doubts and self.gaps <= other.gaps
 
 
-def verdicts(pair: Pair, asked_tier: Tier | None = None) -> Verdicts:
-    old, now = (_Judged(side, pair.tier, asked_tier) for side in pair)
+def verdicts(pair: Pair, rules: Registry, asked_tier: Tier | None = None) -> Verdicts:
+    old, now = (_Judged(side, rules, pair.tier, asked_tier) for side in pair)
     new, unmatched, standing = [], [], []
     for name, found in now.complaints.items():
         was = old.complaints.get(name)
@@ -63,9 +66,12 @@ def verdicts(pair: Pair, asked_tier: Tier | None = None) -> Verdicts:
     return Verdicts(*map(_ordered, (new, gone, unmatched, standing)))
 
 
-def _judge(side: Side, facts: Facts, asked_tier: Tier | None) -> dict[Name, Finding]:
+def _judge(side: Side, rules: Registry, facts: Facts, asked_tier: Tier | None) -> dict[Name, Finding]:
     """Each node is its own host, under a name of its own, so a host counts only if it is declared."""
-    findings = [replace(found, target=side.name) for found in evaluate(facts, side.matrix, asked_tier=asked_tier)]
+    findings = [
+        replace(found, target=side.name)
+        for found in evaluate(facts, side.matrix, rules=rules, asked_tier=asked_tier, is_saved=side.is_saved)
+    ]
     waived = apply_waivers(findings, side.matrix.waive, date.today())[: len(findings)]
     return {(f.rule, f.subject, f.host if side.matrix.hosts else None): f for f in reversed(_ordered(waived))}
 
@@ -76,4 +82,4 @@ def _ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def is_of_the_matrix(found: Finding) -> bool:
     """Such a finding says that a version moved, where the others say that something broke."""
-    return found.rule in ("component-version", "package-version", "version-matrix")
+    return RULES.has_tag(found.rule, Tag.VERSIONS)

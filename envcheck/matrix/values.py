@@ -6,7 +6,6 @@ from datetime import date, datetime
 
 from packaging.utils import canonicalize_name
 
-from envcheck import addons
 from envcheck.core.knowledge import rdma
 from envcheck.core.knowledge.components import BY_NAME, BY_WORD
 from envcheck.core.knowledge.modules import PRGENVS
@@ -132,8 +131,6 @@ def _is_module(name: str) -> bool:
 
 def _component(key: str, place: Place) -> str:
     spelt = key.strip().lower()
-    if spelt not in BY_WORD:
-        addons.load()  # `health` and pytest's workers have had no other reason to
     if spelt not in BY_WORD and key in place.top_keys:
         raise place.misplaced(key)
     if spelt not in BY_WORD:

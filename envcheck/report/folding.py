@@ -22,7 +22,7 @@ from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.names import ranges, short
 from envcheck.report.model import Inspected, Report, urgency
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 
 __all__ = ["Fold", "Section", "Shared", "ranges", "sections"]
 

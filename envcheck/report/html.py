@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from importlib import resources
 from typing import NamedTuple
@@ -11,13 +11,13 @@ import jinja2
 from markupsafe import Markup
 
 from envcheck import __version__
+from envcheck.core.engine import Rule
 from envcheck.core.findings import align_evidence
 from envcheck.report import gpu_coverage, routes
 from envcheck.report.model import Inspected
 from envcheck.report.overview import Line, Overview
 from envcheck.report.terminal import stack_rows
 from envcheck.report.text import printable
-from envcheck.rules import RULES
 from envcheck.rules.wording import count
 
 MOST_DETAILED = 20  # lines of the grid whose stack, GPUs and libraries are shown
@@ -43,7 +43,7 @@ class Detail(NamedTuple):
     choices: list[routes.Choice]
 
 
-def render(overview: Overview) -> str:
+def render(overview: Overview, rules: Mapping[str, Rule]) -> str:
     style, script = _asset("page.css"), _asset("page.js")
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
@@ -53,7 +53,7 @@ def render(overview: Overview) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(marks=_MARKS, fits=_FITS, steps=routes.STEPS, rules=RULES, count=count)
+    environment.globals.update(marks=_MARKS, fits=_FITS, steps=routes.STEPS, rules=rules, count=count)
     environment.filters["aligned"] = align_evidence
     inspected = [line for line in overview.lines if line.fold and line.fold.first.facts]
     return environment.get_template("page.html").render(

@@ -16,7 +16,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.redaction import Redactor
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import as_text, printable
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 
 _SKIPPED = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)
 

@@ -4,7 +4,7 @@ import posixpath
 import shlex
 from collections.abc import Iterator
 
-from envcheck.core.facts import EntryPoint, Library
+from envcheck.core.facts import EntryPoint, Facts, Library
 from envcheck.core.facts.apptainer import Apptainer, Barrier, Skipped
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.apptainer import DISTRIBUTION_LIBRARIES, ENV_FOLDER, HOST_GLIBC, LIBS_FOLDER
@@ -13,7 +13,9 @@ from envcheck.core.tree import within
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, PYTHON_VARIABLES, failures_rest_on
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import copy_line, listed, route, version_of
 
@@ -32,7 +34,12 @@ def _judged(case: Case) -> list[tuple[Apptainer, Host | None]]:
     return [(case.facts.apptainer, host) for host in _hosts(case) if case.facts.apptainer]
 
 
-@rule("apptainer-environment")
+def _rests_on_nothing(facts: Facts, finding: Finding) -> list[str]:
+    """A script that does not parse fails whatever the variables are."""
+    return []
+
+
+@rule("apptainer-environment", tags=[Tag.BACKGROUND], rests_on=_rests_on_nothing)
 def apptainer_environment(case: Case) -> Iterator[Finding]:
     """The scripts in /.singularity.d/env were not run, do not parse, or stop every command.
 
@@ -58,7 +65,7 @@ def apptainer_environment(case: Case) -> Iterator[Finding]:
         yield finding("%environment", Outcome.PASS, "Apptainer ran the environment scripts.", evidence)
 
 
-@rule("apptainer-access")
+@rule("apptainer-access", tags=[Tag.BACKGROUND])
 def apptainer_access(case: Case) -> Iterator[Finding]:
     """A file that the job needs is out of reach of the user whom Apptainer runs it as.
 
@@ -108,7 +115,7 @@ def _gravity(case: Case, entries: list[EntryPoint]) -> Outcome:
     return Outcome.FAIL if vital else Outcome.WARN
 
 
-@rule("apptainer-activation")
+@rule("apptainer-activation", rests_on=failures_rest_on(*PYTHON_VARIABLES, *LOADER_VARIABLES))
 def apptainer_activation(case: Case) -> Iterator[Finding]:
     """The job's environment is set up by a script that `apptainer exec` does not run.
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
-from envcheck.rules.faults import Fault, built_for_other, faults, grouped, report
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.fault_findings import grouped, report
+from envcheck.rules.faults import Fault, built_for_other, faults
 from envcheck.rules.symbols import abi_flag, lack, lack_evidence, string_abi
 from envcheck.rules.wording import base
 
@@ -16,7 +18,7 @@ def _installed(case: Case, name: str) -> str:
     return next((copy.version or "" for copy in component.installations if copy.default), "") if component else ""
 
 
-@rule("torch-extension")
+@rule("torch-extension", tags=[Tag.LOADING])
 def torch_extension(case: Case) -> Iterator[Finding]:
     """An extension was built for another torch, or TensorFlow, than the one installed.
 

@@ -1,13 +1,18 @@
 """What a rule is given."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar, cast
 
-from envcheck.core.facts import Build, EntryPoint, Facts
+from envcheck.core.facts import Build, EntryPoint, Facts, Probe
 from envcheck.core.facts.loading import EntryKind
 from envcheck.core.kinds import Stack, Tier
 from envcheck.core.knowledge.frameworks import FRAMEWORK_PACKAGES, STANDS_FOR, THROUGH_SSH
 from envcheck.matrix import Host, Matrix
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,16 @@ class Case:
         """Whether it must work: it is a framework's own or declared, and not merely discovered."""
         return entry.origin != "discovered" or self.declares(entry)
 
+    def failed_probe(self, entry: EntryPoint) -> Probe | None:
+        """Return the probe of an import that was really run and failed. To lack a GPU driver is to fail only if
+        the job will have none either."""
+        probe = entry.probe
+        if probe is None or probe.result in ("ok", "slow"):
+            return None
+        if probe.result == "driver" and self.matrix.accelerator != "none":
+            return None
+        return probe
+
     def of_kind(self, kind: EntryKind) -> list[EntryPoint]:
         return [entry for entry in self.entry_points if entry.kind == kind]
 
@@ -73,5 +88,22 @@ class Case:
         return list(self._before[entry.after])
 
     @cached_property
+    def analyses(self) -> dict[object, object]:
+        """The results of the functions under `once_per_case`."""
+        return {}
+
+    @cached_property
     def _before(self) -> dict[tuple[str, ...], list[EntryPoint]]:
         return {}
+
+
+def once_per_case(analyze: Callable[[Case], T]) -> Callable[[Case], T]:
+    """Make an analysis that several rules share run once for each case. Its result must not be changed."""
+
+    @functools.wraps(analyze)
+    def cached(case: Case) -> T:
+        if analyze not in case.analyses:
+            case.analyses[analyze] = analyze(case)
+        return cast(T, case.analyses[analyze])
+
+    return cached

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from envcheck.core.facts import Clobber
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
-from envcheck.rules.faults import clobber_subject, grouped
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.fault_findings import grouped, link_to_faults
+from envcheck.rules.faults import clobber_subject
 from envcheck.rules.symbols import lack
 from envcheck.rules.wording import base, count, listed
 
 
-@rule("package-clobbered")
+@rule("package-clobbered", tags=[Tag.INSTALLATION, Tag.LOADING])
 def package_clobbered(case: Case) -> Iterator[Finding]:
     """Two distributions installed different libraries at the same path.
 
@@ -41,7 +43,8 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
                 if first.problem.lacks
                 else f"{first.effect}: {base(first.problem.consumer)} needs {first.problem.name}."
             )
-            yield finding(subject, first.outcome, f"{cause} {state}.", evidence, fix, subjects=names)
+            result = finding(subject, first.outcome, f"{cause} {state}.", evidence, fix, subjects=names)
+            yield link_to_faults(case, result, groups[subject])
         else:
             message = f"{state} in {count(len(clobber.files), 'library', 'libraries')}{victim}."
             yield finding(subject, Outcome.FAIL if victim else Outcome.WARN, message, evidence, fix, subjects=names)

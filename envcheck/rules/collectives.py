@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts.collectives import Run
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.kinds import Accelerator
@@ -11,29 +12,12 @@ from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
-from envcheck.rules.causes import failure_of
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.wording import base, listed, titled
 
-_GPU_CAUSES = (
-    "driver-version",
-    "driver-stub",
-    "gpu-arch",
-    "gfx-target",
-    "amdgpu-driver",
-    "shared-memory",
-    "locked-memory",
-)
-_NETWORK_CAUSES = (
-    "verbs-library",
-    "verbs-provider",
-    "verbs-abi",
-    "network-plugin",
-    "network-setting",
-    "fabric-ports",
-    "device-access",
-)
-_HOROVOD_CAUSES = ("mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension")
+# What explains an all-reduce on the GPUs that does not get to its end
+GPU_CAUSES = (Tag.GPU_CODE, Tag.LAUNCH_LIMITS, "driver-stub", "amdgpu-driver")
 _SAME_GPU = ("Duplicate GPU", "using the same GPU")
 # By what the error or the log says, the most telling first
 _FIXES = (
@@ -45,8 +29,8 @@ _FIXES = (
 _PEER_TO_PEER = "If it passes with --env NCCL_P2P_DISABLE=1, switch off PCIe ACS or the IOMMU on this host."
 
 
-@rule("nccl-allreduce")
-def nccl_allreduce(case: Case) -> Iterator[Finding]:
+@rule("nccl-allreduce", explained_by=[*GPU_CAUSES])
+def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL does not complete an all-reduce over this machine's GPUs with the right sum.
 
     Cause: The library does not fit the driver or the GPUs, /dev/shm or locked memory is too small, or transfers
@@ -56,13 +40,13 @@ def nccl_allreduce(case: Case) -> Iterator[Finding]:
     hardware's path from the library.
     """
     for kind in ("nccl", "rccl"):
-        runs = [run for run in _runs(case, kind) if not (run.failed and _is_explained(case, run))]
+        runs = [run for run in _runs(case, kind) if not (run.failed and _is_explained(causes, run))]
         if runs:
             yield worst(_judge_nccl(case, run) for run in runs)
 
 
-@rule("nccl-transport")
-def nccl_transport(case: Case) -> Iterator[Finding]:
+@rule("nccl-transport", explained_by=[Tag.FABRIC])
+def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL chose TCP sockets, and the matrix declares a `fabric`.
 
     Cause: It picks its network when it starts, even within one node, and silently takes sockets if it finds no
@@ -73,12 +57,12 @@ def nccl_transport(case: Case) -> Iterator[Finding]:
     for kind in ("nccl", "rccl") if case.matrix.fabric else ():
         runs = [run for run in ranks.runs(case, kind) if run.worked]
         found = worst(_judge_network(case, run) for run in runs) if runs else None
-        if found and not (found.outcome is Outcome.FAIL and failure_of(case, _NETWORK_CAUSES)):
+        if found and not (found.outcome is Outcome.FAIL and causes.first_failure()):
             yield found
 
 
-@rule("torch-distributed")
-def torch_distributed(case: Case) -> Iterator[Finding]:
+@rule("torch-distributed", explained_by=[*GPU_CAUSES])
+def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
     """torch.distributed does not complete an all-reduce with the right sum.
 
     Cause: The backend (gloo on the CPU, nccl on GPUs) cannot form a process group on this machine, or torch
@@ -88,7 +72,7 @@ def torch_distributed(case: Case) -> Iterator[Finding]:
     """
     nccl_failed = any(run.failed for run in _runs(case, "nccl", "rccl"))
     for run in {run.variant: run for run in _runs(case, "torch")}.values():
-        if run.failed and run.variant == "nccl" and (nccl_failed or _is_explained(case, run) or _torch_failed(case)):
+        if run.failed and run.variant == "nccl" and (nccl_failed or _is_explained(causes, run) or _torch_failed(case)):
             continue
         build = case.builds.get("torch")
         fix = _known_fix(run, build.accelerator if build and run.variant == "nccl" else None)
@@ -96,8 +80,11 @@ def torch_distributed(case: Case) -> Iterator[Finding]:
         yield _judge(run, run.variant, f"torch.distributed and {run.variant}", [], fix)
 
 
-@rule("horovod-allreduce")
-def horovod_allreduce(case: Case) -> Iterator[Finding]:
+@rule(
+    "horovod-allreduce",
+    explained_by=["mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension"],
+)
+def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """`horovodrun -np 2` does not complete an all-reduce with the right sum.
 
     Cause: horovodrun does not recognise the mpirun on PATH or lacks a Python package, or Horovod was built for
@@ -107,7 +94,7 @@ def horovod_allreduce(case: Case) -> Iterator[Finding]:
     """
     declared = "horovodrun" in map(base, case.matrix.commands)
     for run in ranks.runs(case, "horovod"):
-        if run.failed and failure_of(case, _HOROVOD_CAUSES):
+        if run.failed and causes.first_failure():
             continue
         fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
         outcome = Outcome.UNKNOWN if ranks.is_silent(run) else Outcome.FAIL if run.ranks or declared else Outcome.WARN
@@ -170,8 +157,8 @@ def _judge_network(case: Case, run: Run) -> Finding:
     return finding(run.kind, Outcome.FAIL, message, evidence, fix)
 
 
-def _is_explained(case: Case, run: Run) -> bool:
-    return not any(each.step == "done" for each in run.ranks) and failure_of(case, _GPU_CAUSES) is not None
+def _is_explained(causes: Causes, run: Run) -> bool:
+    return not any(each.step == "done" for each in run.ranks) and causes.first_failure() is not None
 
 
 def _torch_failed(case: Case) -> bool:

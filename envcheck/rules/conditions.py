@@ -7,9 +7,10 @@ from typing import NamedTuple
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix, Waiver, When, constrain
-from envcheck.rules.registry import describe
-from envcheck.rules.requirements import every, numbered, satisfied, state
+from envcheck.rules.engine.define import describe
+from envcheck.rules.requirements.answers import every, numbered
 from envcheck.rules.requirements.components import doubt_fix
+from envcheck.rules.requirements.copies import satisfied, state
 from envcheck.rules.waivers import is_waived
 
 CONDITION = describe(
@@ -61,11 +62,11 @@ def judge_undecided(facts: Facts, block: Undecided, added: Sequence[Finding], wa
     complaints = [found for found in added if found.blocks(strict=True) and not is_waived(found, waivers)]
     if not complaints:
         message = f"{question} It would add no failure or warning."
-        return Finding(rule=CONDITION, subject=block.subject, outcome=Outcome.PASS, message=message, declared=True)
+        return Finding(rule=CONDITION.name, subject=block.subject, outcome=Outcome.PASS, message=message, declared=True)
 
     would_fail = any(found.blocks() for found in complaints)
     return Finding(
-        rule=CONDITION,
+        rule=CONDITION.name,
         subject=block.subject,
         outcome=Outcome.UNKNOWN,
         message=f"{question} If it does, the target does not meet it.",

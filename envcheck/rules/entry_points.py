@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.loading import Obstacle
 from envcheck.core.facts.python import BY_FRAMEWORK
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import BY_MODULE
-from envcheck.rules import rocm
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
 from envcheck.rules.exits import has_own_unclean_exit, report_unclean_exit
+from envcheck.rules.fault_findings import explains_import, link_to_faults
 from envcheck.rules.faults import Fault, faults, is_absent
 from envcheck.rules.obstacles import advise_on_stdlib_variable, describe_obstacle
-from envcheck.rules.packages import numpy_complaint
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.unmet import unmet_requirements
-from envcheck.rules.wording import base, count, listed
+from envcheck.rules.wording import count, listed
 
 _CRASHES = {
     "SIGILL": "Install a build for this CPU: this one uses instructions that the CPU, or its emulator, lacks.",
@@ -25,8 +26,13 @@ _CRASHES = {
 _RUN_IT = "Run with --tier exec, which tries it."
 
 
-@rule("python-import")
-def python_import(case: Case) -> Iterator[Finding]:
+@rule(
+    "python-import",
+    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi", "amdsmi-binding"],
+    tags=[Tag.IMPORTS],
+    rests_on=failures_rest_on(*PYTHON_VARIABLES),
+)
+def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
     """A module cannot be imported.
 
     Cause: It is not installed for the job's Python, or only as a file that this Python cannot import. Or importing
@@ -38,16 +44,14 @@ def python_import(case: Case) -> Iterator[Finding]:
     Fix: The finding gives the error and the line that was running. Where the cause is a library or a
     requirement, that rule reports it instead.
     """
-    known, unmet = faults(case), unmet_requirements(case)
+    known = faults(case)
     lacks_stdlib = any(fault.problem.obstacle is Obstacle.NO_STDLIB for fault in known)
-    needs_no_gpu = case.matrix.accelerator == "none"
     failures: dict[tuple[object, ...], list[EntryPoint]] = {}
+
     for entry in case.of_kind("import"):
-        probe = entry.probe
-        related = [
-            f for f in known if f.outcome is not Outcome.SKIP and (f.entry is entry or f.entry in case.before(entry))
-        ]
         obstacle = _find_obstacle(known, entry)
+        failed = case.failed_probe(entry)
+
         if obstacle is not None:
             yield _report_obstacle(case, obstacle)
         elif _is_not_installed(entry):
@@ -55,24 +59,27 @@ def python_import(case: Case) -> Iterator[Finding]:
                 yield _not_installed(case, entry)
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)
-        elif probe is not None and probe.result == "slow":
-            yield _slow(entry.name, entry.label, probe, case.relies_on(entry))
-        elif probe is None or probe.result == "ok" or (probe.result == "driver" and not needs_no_gpu):
-            is_explained = any(fault.entry is entry for fault in related) or any(u.stops(entry) for u in unmet)
-            if not is_explained and not numpy_complaint(case, entry):
-                yield _works(case, entry)
-        elif not (
-            any(_explains(f, probe) for f in related)
-            or any(u.explains(probe) for u in unmet)
-            or numpy_complaint(case, entry)
-            or rocm.explains(case, probe)
-        ):
+        elif entry.probe is not None and entry.probe.result == "slow":
+            yield _slow(entry.name, entry.label, entry.probe, case.relies_on(entry))
+        elif causes.explain(entry.label) or _is_a_consequence(case, entry):
+            continue
+        elif failed is None:
+            yield _works(case, entry)
+        else:
             waivers = case.matrix.waivers_of("python-import", entry.name)
-            failures.setdefault((waivers, probe.result, probe.error, *probe.frames[-1:]), []).append(entry)
+            failures.setdefault((waivers, failed.result, failed.error, *failed.frames[-1:]), []).append(entry)
+
     for group in failures.values():
         yield _failure(case, group)
+
     for name in sorted(set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}):
         yield _not_gathered(name)
+
+
+def _is_a_consequence(case: Case, entry: EntryPoint) -> bool:
+    """Return whether an import stops at an earlier import's obstacle, or at a driver file that the host replaces."""
+    own = [fault for fault in faults(case) if fault.rule in ("python-import", "driver-files")]
+    return any(explains_import(case, fault, entry) for fault in own)
 
 
 def _find_obstacle(known: list[Fault], entry: EntryPoint) -> Fault | None:
@@ -90,9 +97,10 @@ def _report_obstacle(case: Case, fault: Fault) -> Finding:
 
     if entry.kind == "interpreter":
         effect = f"{entry.path} {'does' if probe else 'will'} not start"
-        return finding("python", fault.outcome, f"{effect}: {cause}.", evidence, fix)
+        return link_to_faults(case, finding("python", fault.outcome, f"{effect}: {cause}.", evidence, fix), [fault])
     message = f"{fault.effect}: {cause}.{case.matrix.note(entry.name)}"
-    return finding(entry.name, fault.outcome, message, evidence, fix, declared=case.declares(entry))
+    result = finding(entry.name, fault.outcome, message, evidence, fix, declared=case.declares(entry))
+    return link_to_faults(case, result, [fault])
 
 
 def _is_not_installed(entry: EntryPoint) -> bool:
@@ -148,20 +156,6 @@ def _works(case: Case, entry: EntryPoint) -> Finding:
         return finding(entry.name, Outcome.PASS, f"{entry.name} was not imported; {resolved}.")
     message = f"{entry.label} stops for want of a GPU driver, so it was judged from its files: {resolved}."
     return finding(entry.name, Outcome.SKIP, message, [line("error", probe.error)], "To run it, use a node with a GPU.")
-
-
-def _explains(fault: Fault, probe: Probe) -> bool:
-    problem = fault.problem
-    if problem.obstacle is Obstacle.NO_DRIVER:
-        return probe.result == "driver"
-    names = filter(None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer)))
-    if problem.kind == "invalid" and f"'{base(problem.name).partition('.')[0]}'" in probe.error.replace(".", "'"):
-        return True  # to Python, an extension for another Python is a module that is not there
-    said = probe.error + (probe.stderr if probe.result != "exception" else "")
-    # Frameworks swallow the loader's message, and fail further on for want of what was not loaded.
-    raises_itself = f"/{fault.entry.package}/" in "".join(probe.frames) and not probe.missing_module
-    swallowed = fault.entry.name in BY_MODULE and not problem.lazy and raises_itself
-    return swallowed or any(name in said for name in names)
 
 
 def _slow(subject: str, label: str, probe: Probe, blocks: bool) -> Finding:
@@ -225,7 +219,11 @@ def _not_gathered(name: str) -> Finding:
     return finding(name, Outcome.UNKNOWN, message, (), "Gather the facts again with this matrix.", declared=True)
 
 
-@rule("python-interpreter")
+@rule(
+    "python-interpreter",
+    tags=[Tag.INSTALLATION, Tag.IMPORTS, Tag.BACKGROUND],
+    rests_on=failures_rest_on(*PYTHON_VARIABLES),
+)
 def python_interpreter(case: Case) -> Iterator[Finding]:
     """The job's Python is missing or does not start.
 

@@ -3,7 +3,7 @@
 from envcheck.core.facts import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding
+from envcheck.rules.engine.define import finding
 
 
 def has_own_unclean_exit(case: Case, entry: EntryPoint) -> bool:

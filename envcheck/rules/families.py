@@ -9,12 +9,13 @@ from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.sonames import library_name
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
 from envcheck.rules.faults import faults
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import copies, listed, titled, undo, version_of
 
 
-@rule("library-family")
+@rule("library-family", rests_on=failures_rest_on(*LOADER_VARIABLES))
 def library_family(case: Case) -> Iterator[Finding]:
     """Libraries that must be of one release load from different ones.
 

@@ -1,23 +1,45 @@
 """Gives each problem of a load exactly one rule and one outcome, so that one cause gives one finding."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
-from envcheck.core.facts.loading import Obstacle, obstructed
-from envcheck.core.findings import Evidence, Finding, Outcome, line
+from envcheck.core.facts.loading import EntryKind, Obstacle, ProblemKind, obstructed
+from envcheck.core.findings import Outcome
 from envcheck.core.knowledge.drivers import DRIVER_NAMES
 from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
 from envcheck.core.mangling import framework_of
 from envcheck.core.sonames import stem
-from envcheck.rules.case import Case
-from envcheck.rules.registry import finding
-from envcheck.rules.unmet import unmet_requirements
-from envcheck.rules.wording import base, listed
+from envcheck.rules.case import Case, once_per_case
+from envcheck.rules.wording import base
 
 _TOOLKIT = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names} | {"libcublasLt", "libcurand"}
-_RULES = {
+
+# The rules among which problems are shared out. No rule is named "driver-files": a problem with one of the driver's
+# libraries is judged again with the host's driver in place, by the rules of `nvidia`.
+FaultRule = Literal[
+    "library-missing",
+    "library-damaged",
+    "library-shadowed",
+    "link-dangling",
+    "ld-cache-stale",
+    "empty-path-element",
+    "executable-stack",
+    "symbol-version",
+    "symbol-missing",
+    "torch-extension",
+    "package-clobbered",
+    "cray-default-library",
+    "not-inspected",
+    "python-import",
+    "python-interpreter",
+    "command",
+    "driver-files",
+]
+
+_RULES: dict[ProblemKind, FaultRule] = {
     "empty": "library-damaged",
     "invalid": "library-damaged",
     "unreadable": "not-inspected",
@@ -25,12 +47,12 @@ _RULES = {
     "version": "symbol-version",
     "symbol": "symbol-missing",
 }
-_OBSTACLE_RULES = {"command": "command", "interpreter": "python-interpreter"}
+_OBSTACLE_RULES: dict[EntryKind, FaultRule] = {"command": "command", "interpreter": "python-interpreter"}
 
 
 @dataclass(frozen=True)
 class Fault:
-    rule: str
+    rule: FaultRule
     subject: str
     outcome: Outcome
     entry: EntryPoint
@@ -51,9 +73,7 @@ class Fault:
         return f"{entry.label} {'passes without its native code' if entry.probe.result == 'ok' else 'fails'}"
 
 
-Wording = Callable[[Case, list[Fault]], tuple[str, list[Evidence], str]]  # message, evidence and fix
-
-
+@once_per_case
 def faults(case: Case) -> list[Fault]:
     found = []
     for entry in case.entry_points:
@@ -119,37 +139,6 @@ def _wrecks_framework(fault: Fault) -> bool:
     return bool(is_own) and problem.kind in ("missing", "empty", "invalid")
 
 
-def grouped(case: Case, rule: str) -> list[list[Fault]]:
-    """The faults of a rule by subject, the worst of each first. What is skipped is listed with its extension."""
-    groups: dict[str, list[Fault]] = {}
-    for fault in faults(case):
-        if fault.rule == rule and not (fault.outcome is Outcome.SKIP and fault.entry.kind == "extension"):
-            groups.setdefault(fault.subject, []).append(fault)
-    return list(groups.values())
-
-
-def report(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[Finding]:
-    unmet = unmet_requirements(case) if groups else []
-    for group in groups:
-        first = group[0]
-        message, evidence, fix = wording(case, group)
-        behind = [each for each in unmet if any(each.is_behind(fault.entry, fault.problem) for fault in group)]
-        if behind and first.outcome is Outcome.FAIL:
-            evidence += [
-                line("requires", f"{each.owner.name} requires {each.wanted}, and has {each.has}") for each in behind
-            ]
-            fix = f"Run pip install {' '.join(repr(each.wanted) for each in behind)}. Or: {fix}"
-        others = list(dict.fromkeys(fault.entry.label for fault in group if fault.entry is not first.entry))
-        evidence += [line("also", listed(others, 5))] if others else []
-        if first.outcome is Outcome.UNKNOWN and first.problem.kind == "missing":
-            message += " The ENTRYPOINT, which was not applied, may put it on the search path."
-        subject = ", ".join(sorted({fault.subject for fault in group}))
-        declared = any(case.declares(fault.entry) for fault in group)
-        yield finding(
-            subject, first.outcome, message + case.matrix.note(first.entry.name), evidence, fix, declared=declared
-        )
-
-
 def clobber_of(facts: Facts, problem: Problem) -> Clobber | None:
     """The overwritten install that a problem's provider, or else its consumer, comes from."""
     paths = [problem.provider.path] if problem.provider else [problem.consumer]
@@ -167,7 +156,7 @@ def is_absent(problem: Problem) -> bool:
     return problem.kind == "missing" and not (problem.others or problem.better or broken)
 
 
-def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]:
+def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[FaultRule, str]:
     if problem.obstacle is not None:
         return _OBSTACLE_RULES.get(entry.kind, "python-import"), entry.name
     name = base(problem.name) or base(problem.consumer)
@@ -176,7 +165,7 @@ def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[str, str]
         and problem.kind != "unreadable"
         and (name in DRIVER_NAMES[:2] or "/stubs/" in problem.provider.path)
     ):
-        return "driver-files", name  # judged with the host's driver in place, by the rules of `nvidia`
+        return "driver-files", name
     if facts.modules and facts.modules.cray.explains(problem):
         return "cray-default-library", name
     clobber = clobber_of(facts, problem) if problem.kind in ("symbol", "version") or problem.others else None

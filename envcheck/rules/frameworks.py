@@ -9,9 +9,9 @@ from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.frameworks import COMPILES, GPU_OPTIONAL
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.faults import faults
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.wording import copies, listed, prefer
 
 _INSTALL = {

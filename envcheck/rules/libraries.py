@@ -9,9 +9,11 @@ from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
-from envcheck.rules.faults import Fault, grouped, report
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.fault_findings import grouped, report
+from envcheck.rules.faults import Fault
 from envcheck.rules.nvidia.driver_files import baked_files
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copies, listed, titled
 
 _PASSED = {
@@ -23,7 +25,7 @@ _PASSED = {
 }
 
 
-@rule("library-missing")
+@rule("library-missing", tags=[Tag.LOADING])
 def library_missing(case: Case) -> Iterator[Finding]:
     """An import or a command needs a library that the loader does not find.
 
@@ -106,7 +108,7 @@ def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list
     return evidence + ([line("searched", listed(problem.searched, 12))] if searched and problem.searched else [])
 
 
-@rule("library-damaged")
+@rule("library-damaged", tags=[Tag.LOADING])
 def library_damaged(case: Case) -> Iterator[Finding]:
     """A library file is empty, cut short, built for another Python or no library at all.
 
@@ -166,7 +168,7 @@ def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
     return f"{group[0].effect}: {path} {state}.", copies(case.facts, rows), fix
 
 
-@rule("executable-stack")
+@rule("executable-stack", tags=[Tag.LOADING])
 def executable_stack(case: Case) -> Iterator[Finding]:
     """A library asks for an executable stack, which glibc 2.41 and later refuse to dlopen.
 

@@ -14,8 +14,8 @@ from envcheck.matrix import Host
 from envcheck.matrix.gpu_names import find_gpu
 from envcheck.matrix.model import Reference
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.needs import own_hosts
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import listed
 
 

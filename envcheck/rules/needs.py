@@ -9,13 +9,13 @@ from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix import Host, Matrix
 from envcheck.matrix.gpu_names import find_gpu
-from envcheck.rules import rocm
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
 from envcheck.rules.nvidia.container import requirements
 from envcheck.rules.nvidia.own_gpus import own_driver, visible_models
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.rocm.kernels import needs
 from envcheck.rules.stacks import device_code, stacks_used
 from envcheck.rules.wording import listed
 
@@ -54,7 +54,7 @@ def host_needs(case: Case) -> Iterator[Finding]:
     fix = "For a verdict, declare your machines: --host gpu=H100,driver=580.65.06"
     if "cuda" in stacks_used(case):
         yield finding("cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix)
-    gfx = rocm.needs(case)
+    gfx = needs(case)
     if gfx is not None:
         evidence = [line("GPUs", ", ".join(gfx) or "none is known to have code in every library")]
         yield finding(

@@ -6,16 +6,17 @@ What can change under a running container is judged in `core.health`, and only d
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from envcheck.core.engine import Causes, with_subject
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
 from envcheck.core.health.nvlink import nvlink as judge_nvlink
 from envcheck.core.health.records import UNLIMITED, Expected
-from envcheck.rules.case import Case
-from envcheck.rules.causes import failure_of
+from envcheck.rules.case import Case, once_per_case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import APIS, finds_none
 from envcheck.rules.nvidia.nccl import avoids_dev_shm, nccl_setting
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -23,8 +24,8 @@ DOCKER_SHM = 64 * MIB
 FEW_FILES = 1024
 
 
-@rule("gpu-driver")
-def gpu_driver(case: Case) -> Iterator[Finding]:
+@rule("gpu-driver", explained_by=["device-access"], tags=[Tag.ACCELERATOR])
+def gpu_driver(case: Case, causes: Causes) -> Iterator[Finding]:
     """The GPU driver gives an error, crashes or hangs when it is asked about its GPUs.
 
     Cause: A GPU has failed, the driver is stuck, or a container has lost its devices, which NVML reports as
@@ -40,11 +41,11 @@ def gpu_driver(case: Case) -> Iterator[Finding]:
         # A driver that does not even start is `gpu-start`.
         tried = case.facts.kernels.driver(found.subject) if case.facts.kernels else None
         unstarted = tried is not None and not tried.gpus and not finds_none(tried)
-        closed = failure_of(case, ["device-access"], found.subject.__eq__)
+        closed = causes.first_failure(about=with_subject(found.subject))
         yield replace(found, outcome=Outcome.SKIP) if unstarted or closed else found
 
 
-@rule("driver-mismatch")
+@rule("driver-mismatch", tags=[Tag.DRIVER_MISMATCH])
 def driver_mismatch(case: Case) -> Iterator[Finding]:
     """NVIDIA's kernel module and its libraries are of different releases.
 
@@ -119,7 +120,7 @@ def nvlink(case: Case) -> Iterator[Finding]:
     yield from _judged(case, judge_nvlink)
 
 
-@rule("fabric-ports")
+@rule("fabric-ports", tags=[Tag.FABRIC])
 def fabric_ports(case: Case) -> Iterator[Finding]:
     """The matrix's `fabric` has no active port where the job runs, or a port that NCCL_IB_HCA names is down.
 
@@ -157,7 +158,7 @@ def gpudirect(case: Case) -> Iterator[Finding]:
             yield finding("cuda", Outcome.WARN, message, (), fix)
 
 
-@rule("device-access")
+@rule("device-access", tags=[Tag.FABRIC])
 def device_access(case: Case) -> Iterator[Finding]:
     """The job may not open the device files of its GPUs or its fabric.
 
@@ -171,7 +172,7 @@ def device_access(case: Case) -> Iterator[Finding]:
         yield from devices.device_access(node, _expected(case))
 
 
-@rule("shared-memory")
+@rule("shared-memory", tags=[Tag.LAUNCH_LIMITS])
 def shared_memory(case: Case) -> Iterator[Finding]:
     """/dev/shm is too small for a job with several GPUs.
 
@@ -202,7 +203,7 @@ def shared_memory(case: Case) -> Iterator[Finding]:
             yield finding("/dev/shm", Outcome.PASS, message)
 
 
-@rule("locked-memory")
+@rule("locked-memory", tags=[Tag.LAUNCH_LIMITS])
 def locked_memory(case: Case) -> Iterator[Finding]:
     """The job may not lock the memory that RDMA registers.
 
@@ -247,6 +248,7 @@ def open_files(case: Case) -> Iterator[Finding]:
                 yield finding("nofile", Outcome.PASS, message)
 
 
+@once_per_case
 def _node(case: Case) -> Node | None:
     """Where there is no management library, the GPUs are those on which a kernel was tried."""
     node, kernels = case.facts.node, case.facts.kernels
@@ -263,6 +265,7 @@ def _node(case: Case) -> Node | None:
     return replace(node, drivers=tuple(map(completed, node.drivers)))
 
 
+@once_per_case
 def _expected(case: Case) -> Expected:
     """Where the matrix names no accelerator, a target that is built for one expects that one."""
     node = _node(case)

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator
 
+from packaging.utils import canonicalize_name
+
 from envcheck.core.facts import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.frameworks import NUMPY_ABI
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.faults import faults
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.unmet import Unmet, unmet_requirements
 from envcheck.rules.wording import listed
 
 
-@rule("python-requirement")
+@rule("python-requirement", tags=[Tag.INSTALLATION, Tag.IMPORTS])
 def python_requirement(case: Case) -> Iterator[Finding]:
     """A Python distribution's requirement is not met.
 
@@ -42,10 +45,13 @@ def python_requirement(case: Case) -> Iterator[Finding]:
             verb = "fails" if broken[0][1].probe else "will fail"
             message = f"{listed(list(dict.fromkeys(entry.label for _, entry in broken)))} {verb}: {message}"
         fails = any(case.relies_on(entry) for _, entry in broken)
-        yield finding(name, Outcome.FAIL if fails else Outcome.WARN, message, evidence, fix)
+        explained = [e.label for u in group for e in case.of_kind("import") if u.explains_import(case, e)]
+        outcome = Outcome.FAIL if fails else Outcome.WARN
+        packages = [canonicalize_name(unmet.requirement.name) for unmet in group]
+        yield finding(name, outcome, message, evidence, fix, explains=explained, packages=packages)
 
 
-def numpy_complaint(case: Case, entry: EntryPoint) -> str:
+def _numpy_complaint(case: Case, entry: EntryPoint) -> str:
     """What shows that an import has code for another NumPy; empty if nothing does."""
     probe, python = entry.probe, case.facts.python
     if python is None or python.distribution("numpy") is None:
@@ -57,7 +63,7 @@ def numpy_complaint(case: Case, entry: EntryPoint) -> str:
     return next(said, answer if re.match(r"error: .*\bnumpy\b(?!')", answer, re.I) else "")
 
 
-@rule("numpy-abi")
+@rule("numpy-abi", tags=[Tag.IMPORTS])
 def numpy_abi(case: Case) -> Iterator[Finding]:
     """A module was compiled for another NumPy than the one installed.
 
@@ -66,12 +72,17 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
 
     Fix: Install `numpy<2`, or upgrade the module.
     """
-    affected = {entry.label: said for entry in case.of_kind("import") if (said := numpy_complaint(case, entry))}
+    affected = {entry.label: said for entry in case.of_kind("import") if (said := _numpy_complaint(case, entry))}
     numpy = case.facts.python.distribution("numpy") if case.facts.python else None
     if affected and numpy:
         message = f"{listed(list(affected))} loads code that was compiled for another NumPy than {numpy.version}."
         other = "a newer numpy" if numpy.version.startswith("1.") else "'numpy<2'"
         fix = f"Install {other}, or a build of the module for NumPy {numpy.version}."
         yield finding(
-            "numpy", Outcome.FAIL, message, [line("cause", said) for said in dict.fromkeys(affected.values())], fix
+            "numpy",
+            Outcome.FAIL,
+            message,
+            [line("cause", said) for said in dict.fromkeys(affected.values())],
+            fix,
+            explains=affected,
         )

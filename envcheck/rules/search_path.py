@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
-from envcheck.rules.faults import Fault, grouped, report
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.fault_findings import grouped, link_to_faults, report
+from envcheck.rules.faults import Fault, faults
 from envcheck.rules.libraries import search_evidence
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copies, listed
 
 _LDCONFIG = "Run ldconfig as the last step of the image's build."
 
 
-@rule("link-dangling")
+@rule("link-dangling", tags=[Tag.LOADING])
 def link_dangling(case: Case) -> Iterator[Finding]:
     """A library's link leads nowhere.
 
@@ -54,7 +56,7 @@ def link_dangling(case: Case) -> Iterator[Finding]:
         yield finding(name, Outcome.WARN, message, links, "Point it at the file that is there now, or delete it.")
 
 
-@rule("ld-cache-stale")
+@rule("ld-cache-stale", tags=[Tag.LOADING])
 def ld_cache_stale(case: Case) -> Iterator[Finding]:
     """/etc/ld.so.cache does not match the libraries that are installed.
 
@@ -87,7 +89,7 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
         yield finding("/etc/ld.so.cache", Outcome.WARN, message, evidence[:20], _LDCONFIG)
 
 
-@rule("empty-path-element")
+@rule("empty-path-element", tags=[Tag.LOADING])
 def empty_path_element(case: Case) -> Iterator[Finding]:
     """LD_LIBRARY_PATH has an empty element, which means the working directory.
 
@@ -112,6 +114,7 @@ def empty_path_element(case: Case) -> Iterator[Finding]:
     if taken:
         names = listed([base(copy.path) for copy in taken])
         message += f", and {next(iter(taken.values())).label} takes {names} from {case.facts.system.workdir}."
-    yield finding(
+    result = finding(
         "LD_LIBRARY_PATH", Outcome.FAIL if taken else Outcome.WARN, message + "." * (not taken), evidence, fix
     )
+    yield link_to_faults(case, result, [fault for fault in faults(case) if fault.rule == "empty-path-element"])

@@ -6,7 +6,7 @@ from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.version import agree, numbers
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.wording import listed
 
 

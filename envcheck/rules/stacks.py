@@ -9,9 +9,9 @@ from envcheck.core.facts.device import DeviceCode
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.knowledge.frameworks import BY_MODULE
-from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
+from envcheck.rules.case import Case, once_per_case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.support import TITLES
 from envcheck.rules.wording import base, listed
 
@@ -56,6 +56,7 @@ def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
     return case.declares(entry) or entry.package in case.own_packages or entry.kind == "command"
 
 
+@once_per_case
 def stacks_used(case: Case) -> set[Stack]:
     """cuda and rocm. The frameworks decide; without any, the extensions do, and then what is installed."""
     imported = {entry.package for entry in case.of_kind("import")}

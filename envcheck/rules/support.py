@@ -7,8 +7,9 @@ from envcheck.core.facts import Build, EntryPoint
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_PACKAGES
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.faults import clobber_subject, faults
-from envcheck.rules.registry import finding, rule
 
 TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
 # Variables that the vendors' base images set
@@ -16,7 +17,7 @@ _IMAGE_HINTS = {"CUDA_VERSION": "cuda", "NVIDIA_REQUIRE_CUDA": "cuda", "ROCM_VER
 _REINSTALL_HOROVOD = "pip install --no-cache-dir --force-reinstall --no-deps horovod"
 
 
-@rule("gpu-support")
+@rule("gpu-support", tags=[Tag.ACCELERATOR])
 def gpu_support(case: Case) -> Iterator[Finding]:
     """A framework or a declared GPU package was built without the accelerator.
 

@@ -8,10 +8,13 @@ from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.mangling import is_python_symbol, readable
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
 from envcheck.rules.families import compare, split_families
-from envcheck.rules.faults import Fault, faults, grouped, report
+from envcheck.rules.fault_findings import grouped, report
+from envcheck.rules.faults import Fault, faults
 from envcheck.rules.frameworks import older_than_built
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copies, listed, prefer, titled, version_of
 
 
@@ -39,7 +42,7 @@ def lack_evidence(case: Case, problem: Problem) -> list[Evidence]:
     return [*copies(case.facts, rows), file_line("needs it", problem.consumer), *mangled]
 
 
-@rule("library-shadowed")
+@rule("library-shadowed", tags=[Tag.LOADING], rests_on=failures_rest_on(*LOADER_VARIABLES))
 def library_shadowed(case: Case) -> Iterator[Finding]:
     """An older copy of a library hides the one that the job needs.
 
@@ -79,7 +82,7 @@ def _newer_and_meant(facts: Facts, library: Library) -> Copy | None:
     return next((copy for copy in meant if compare(facts, library.copy.path, copy.path) < 0), None)
 
 
-@rule("symbol-version")
+@rule("symbol-version", tags=[Tag.LOADING])
 def symbol_version(case: Case) -> Iterator[Finding]:
     """A file needs a newer GLIBC, GLIBCXX, CXXABI or other symbol version than the library that loads has.
 
@@ -102,7 +105,7 @@ def symbol_version(case: Case) -> Iterator[Finding]:
     yield from report(case, grouped(case, "symbol-version"), wording)
 
 
-@rule("symbol-missing")
+@rule("symbol-missing", tags=[Tag.LOADING])
 def symbol_missing(case: Case) -> Iterator[Finding]:
     """A file needs a symbol that nothing in its process defines.
 

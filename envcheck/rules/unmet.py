@@ -15,7 +15,7 @@ from envcheck.core.knowledge.frameworks import ENFORCED
 from envcheck.core.mangling import framework_of
 from envcheck.core.sonames import stem
 from envcheck.core.version import numbers
-from envcheck.rules.case import Case
+from envcheck.rules.case import Case, once_per_case
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Unmet:
         name = normalise(self.requirement.name)
         is_about = name in words or (name.startswith("nvidia-") and bool(words & set(name.split("-"))))
         return is_about and entry.package in self.owner.modules
+
+    def explains_import(self, case: Case, entry: EntryPoint) -> bool:
+        """Whether this is what is wrong with an import."""
+        probe = case.failed_probe(entry)
+        return self.explains(probe) if probe else self.stops(entry)
 
     def stops(self, entry: EntryPoint) -> bool:
         """Whether an import fails for this. One that was not run to its end is judged from its files."""
@@ -75,6 +80,7 @@ def _passes_through(frames: tuple[str, ...], distribution: Distribution) -> bool
     )
 
 
+@once_per_case
 def unmet_requirements(case: Case) -> list[Unmet]:
     """Within what the entry points and the matrix's packages require, and what a failed import went through."""
     python = case.facts.python

@@ -7,8 +7,8 @@ from datetime import date
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.sonames import library_name
 from envcheck.matrix import Matrix, Waiver
-from envcheck.rules.registry import describe
-from envcheck.rules.requirements import numbered
+from envcheck.rules.engine.define import describe
+from envcheck.rules.requirements.answers import numbered
 from envcheck.rules.wording import base, listed
 
 _WAIVABLE = (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN)
@@ -128,10 +128,10 @@ def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> I
             message = f"The waiver of {name} held until {waiver.until}, and now waives nothing."
             fix = "Mend what it covered and delete it, or set a later `until`."
             fix = fix if used else "Delete it: nothing needs it any more."
-            yield Finding(EXPIRED, name, Outcome.FAIL, message, (reason,), fix, declared=True)
+            yield Finding(EXPIRED.name, name, Outcome.FAIL, message, (reason,), fix, declared=True)
         elif not used:
             for_all = replace(waiver, subject=None)
             others = [line("subject", other) for found in findings for other in _covered_by(for_all, found)]
             fix = "Delete it, or correct its subject to one of those listed." if others else "Delete it."
             message, evidence = f"The waiver of {name} matches no finding.", (reason, *dict.fromkeys(others))
-            yield Finding(UNUSED, name, Outcome.WARN, message, evidence, fix, declared=True)
+            yield Finding(UNUSED.name, name, Outcome.WARN, message, evidence, fix, declared=True)

@@ -10,7 +10,7 @@ from envcheck import across, addons
 from envcheck import matrix as matrices
 from envcheck.core.agent import describe as what_failed
 from envcheck.core.facts import Facts
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS, Plan
 from envcheck.core.redaction.logins import without_login
@@ -19,10 +19,10 @@ from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.names import ranges
 from envcheck.report.model import Inspected, Report
-from envcheck.rules import RULES, evaluate
-from envcheck.rules.fleet import compare
+from envcheck.rules.evaluation import evaluate
+from envcheck.rules.fleet.differences import compare
 from envcheck.rules.needs import with_own_host
-from envcheck.rules.registry import describe
+from envcheck.rules.target_error import TARGET_ERROR, report_target_error
 from envcheck.rules.waivers import UNUSED, apply_waivers
 from envcheck.run.carried import carried_over
 from envcheck.run.gathering import Member, gather, members_of
@@ -30,17 +30,6 @@ from envcheck.run.job_keys import report_unused_job_keys
 from envcheck.run.options import check_engine_options, check_platform
 from envcheck.targets import Progress, Target, open_target
 from envcheck.targets.saved import SavedRun
-
-TARGET_ERROR = describe(
-    "target-error",
-    """The target could not be inspected, so nothing is known about it.
-
-    Cause: The image or container does not exist, the engine is not running, a node is down, saved facts are
-    damaged, or the collector was ended. The exit status is 3, and no waiver applies.
-
-    Fix: The message gives the engine's own words and what to change.
-    """,
-)
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ class Options:
     beside: Sequence[str] = ()  # the command's other targets, which an option may be meant for
 
     def load_matrix(self) -> Matrix:
-        addons.load()
+        addons.load()  # a matrix may name a plugin's components
         matrix = matrices.load(*self.matrix, rules=waivable()) if self.matrix else Matrix()
         return with_hosts(matrix, self.hosts)
 
@@ -74,8 +63,7 @@ class Options:
 
 
 def waivable() -> set[str]:
-    addons.load()
-    return set(RULES) - {TARGET_ERROR}
+    return set(addons.load().rules) - {TARGET_ERROR.name}
 
 
 def parse_env(settings: Sequence[str]) -> dict[str, str]:
@@ -112,31 +100,17 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
     """A target that cannot be inspected is a finding, and the others are still judged."""
     with _open(names, options, progress) as members:
         members = _gather(members, options, matrix, progress)
-        together = _across(members, options, matrix, progress)
-    judged = [_judge(member, options, matrix) for member in members]
+        judged = [_judge(member, options, matrix) for member in members]
+        together = _across(members, [own for _, own in judged], options, matrix, progress)
     targets = tuple(target for target, _ in judged)
     findings = (
         [found for _, own in judged for found in own] + together + carried_over(members, matrix) + _compared(targets)
     )
-    errors = [_error_of(target.name, target.error) for target in targets if target.error is not None]
+    errors = [report_target_error(target.name, target.error) for target in targets if target.error is not None]
     waived = apply_waivers(findings, matrix.waive, date.today())
     # Whether a waiver is needed cannot be told while a target is unseen.
-    kept = [found for found in waived if not (errors and found.rule == UNUSED)]
+    kept = [found for found in waived if not (errors and found.rule == UNUSED.name)]
     return Report(targets, tuple(errors + kept), options.strict)
-
-
-def _error_of(name: str, error: str) -> Finding:
-    """Return the finding for a target that could not be inspected. An error has its advice after its first line."""
-    cause, _, advice = error.partition("\n")
-    return Finding(
-        rule=TARGET_ERROR,
-        subject=name,
-        outcome=Outcome.UNKNOWN,
-        message=cause,
-        fix=" ".join(advice.splitlines()),
-        declared=True,
-        target=name,
-    )
 
 
 def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
@@ -158,7 +132,7 @@ def _plan(options: Options, matrix: Matrix) -> Plan:
         variables=wanted.variables,
         timeout=options.timeout,
         checks=matrix.check,
-        components=addons.load(),
+        components=addons.load().components,
     )
 
 
@@ -174,11 +148,13 @@ def _gather(members: list[Member], options: Options, matrix: Matrix, progress: P
     return check_platform(members, options.beside, options.platform)
 
 
-def _across(members: list[Member], options: Options, matrix: Matrix, progress: Progress) -> list[Finding]:
+def _across(
+    members: list[Member], node_findings: list[list[Finding]], options: Options, matrix: Matrix, progress: Progress
+) -> list[Finding]:
     """Saved facts take no part: nothing can be run there."""
     gathered = [
-        across.Gathered(member.seen.group or member.seen.name, member.target, member.seen.facts)
-        for member in members
+        across.Gathered(member.seen.group or member.seen.name, member.target, member.seen.facts, own)
+        for member, own in zip(members, node_findings, strict=True)
         if member.target and member.seen.facts and not member.seen.origin
     ]
     tier = options.tier or max((each.facts.tier for each in gathered), key=TIERS.index, default="static")
@@ -197,7 +173,15 @@ def _judge(member: Member, options: Options, matrix: Matrix) -> tuple[Inspected,
     tier = options.tier or (facts.asked.tier if facts.asked else None)
     try:
         with doubting([target]):
-            return _with_hosts(target, matrix), evaluate(facts, matrix, target=target.name, asked_tier=tier)
+            findings = evaluate(
+                facts,
+                matrix,
+                rules=addons.load().rules,
+                target=target.name,
+                asked_tier=tier,
+                is_saved=bool(target.origin),
+            )
+            return _with_hosts(target, matrix), findings
     except TargetError as error:
         return member.failed(str(error)).seen, []
 

@@ -8,12 +8,12 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
 from envcheck.model.stored_findings import NOT_ONE_JOB
 from envcheck.report.model import NODES
+from envcheck.rules.builtin import RULES
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.fleet.saved import SAVED_FACTS
-from envcheck.rules.job import allreduce, builds, gpus, logins
+from envcheck.rules.job import allreduce, builds
 from envcheck.run.gathering import Member
 from envcheck.targets.saved import Saved, SavedRun
-
-_OF_JOBS = {allreduce.JOB_ALLREDUCE, allreduce.JOB_PLACEMENT, builds.JOB_BUILDS, gpus.SLURM_GPUS, logins.JOB_SSH}
 
 
 def carried_over(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
@@ -40,7 +40,7 @@ def _kept(members: list[Member]) -> Iterator[Finding]:
         target.stored_name: seen.name for target, seen in saved
     }
     for found in parent.findings if isinstance(parent, Saved | SavedRun) else ():
-        if found.rule in _OF_JOBS:
+        if RULES.has_tag(found.rule, Tag.MULTINODE):
             yield replace(_unwaived(found), target=renamed.get(found.target) or found.target)
 
 
@@ -57,9 +57,9 @@ def _as_one_job(kept: list[Finding], members: list[Member]) -> Iterator[Finding]
     tried = [found for found in kept if found.code != NOT_ONE_JOB]
     yield from tried
     rules = {found.rule for found in tried}
-    if builds.JOB_BUILDS in rules:
+    if builds.JOB_BUILDS.name in rules:
         return
-    if allreduce.JOB_ALLREDUCE not in rules:
+    if allreduce.JOB_ALLREDUCE.name not in rules:
         yield from _never_together(members)
         return
     groups: dict[str, dict[str, Facts]] = {}

@@ -7,13 +7,13 @@ and it has no waiver, so it takes none away.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from envcheck import run
+from envcheck import addons, run
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.report.model import Report
-from envcheck.rules import evaluate
+from envcheck.rules.evaluation import evaluate
 from envcheck.starter.choices import host_lines, propose
 from envcheck.starter.lines import Line, applied
 from envcheck.targets import Progress
@@ -47,20 +47,24 @@ def draft(name: str, options: run.Options, progress: Progress, everything: bool 
 
 def tried(facts: Facts, base: Matrix, proposed: Sequence[Line]) -> list[Line]:
     """The lines, with each that would cause a complaint on these facts left out."""
-    before = evaluate(facts, base)
-    if not _new(evaluate(facts, applied(base, proposed)), before):
+    before = _evaluate(facts, base)
+    if not _new(_evaluate(facts, applied(base, proposed)), before):
         return list(proposed)
     lines: list[Line] = []
     for line in proposed:
-        new = _new(evaluate(facts, applied(base, [*lines, line])), before)
+        new = _new(_evaluate(facts, applied(base, [*lines, line])), before)
         # To require NCCL also asks that Horovod be built with it. A row of [[allow]] holds the version alone.
         row = line._replace(table="allow")
         movable = new and line.table == "require" and not base.allow
-        if movable and not _new(evaluate(facts, applied(base, [*lines, row])), before):
+        if movable and not _new(_evaluate(facts, applied(base, [*lines, row])), before):
             lines.append(row)
         else:
             lines.append(line.left_out(new[0]) if new else line)
     return lines
+
+
+def _evaluate(facts: Facts, matrix: Matrix) -> list[Finding]:
+    return evaluate(facts, matrix, rules=addons.load().rules)
 
 
 def _new(findings: Iterable[Finding], before: Iterable[Finding]) -> list[Finding]:

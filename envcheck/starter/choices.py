@@ -12,8 +12,7 @@ from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.mpi.usage import in_use, stacks
-from envcheck.rules.requirements import judged
-from envcheck.rules.requirements.copies import loaders
+from envcheck.rules.requirements.copies import judged, loaders
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import listed
 from envcheck.starter.lines import Line

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from envcheck.commands.schema import as_json
-from envcheck.rules import RULES
+from envcheck.rules.builtin import RULES
 
 PROJECT = Path(__file__).parents[2]
 RULES_PAGE = """<!-- Written by `nox -s generate` from the rules' docstrings. Edit those. -->

@@ -11,8 +11,8 @@ from envcheck import starter
 from envcheck.core.findings import Outcome
 from envcheck.matrix import Matrix, load
 from envcheck.report.text import as_text
-from envcheck.rules import evaluate
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED
+from envcheck.rules.evaluation import evaluate
 from envcheck.run import TARGET_ERROR, Options, validate
 from envcheck.starter.text import as_toml
 from tests.lab.files import Files
@@ -60,11 +60,11 @@ class Verdict:
         self.facts = report.targets[0].facts
         # Most tests plant one fault in a bare root. That nothing else was there to check is kept apart.
         unwell = [found for found in report.findings if found.outcome not in QUIET]
-        self.unchecked = [found for found in unwell if found.rule == NOTHING_CHECKED]
-        self.complaints = [found for found in unwell if found.rule != NOTHING_CHECKED]
+        self.unchecked = [found for found in unwell if found.rule == NOTHING_CHECKED.name]
+        self.complaints = [found for found in unwell if found.rule != NOTHING_CHECKED.name]
         names = [(found.rule, found.subject, found.host) for found in report.findings]
         assert len(set(names)) == len(names), "JUnit readers drop cases that share a name"
-        assert all(found.fix for found in self.complaints if found.rule != TARGET_ERROR)
+        assert all(found.fix for found in self.complaints if found.rule != TARGET_ERROR.name)
 
     def __repr__(self):
         return "\n".join(f"{f.outcome.value} {f.rule} {f.subject}: {as_text(f)}" for f in self.report.ordered())

@@ -13,10 +13,10 @@ from typing import Callable, NamedTuple, Sequence
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health import devices, drivers, fit, gpus, machine
-from envcheck.core.health.nvlink import nvlink
+from envcheck.core.health import drivers, gpus, machine
 from envcheck.core.health.probing import START_TIMEOUT, Timeouts
-from envcheck.core.health.records import VENDORS, Driver, Expected, Node
+from envcheck.core.health.records import Driver, Expected, Node
+from envcheck.core.health.rules import LiveCase, is_unhealthy, judge
 from envcheck.core.probes.child import end_all
 from envcheck.core.redaction import redact
 
@@ -138,76 +138,29 @@ def _guarded(options: Options, load: Load) -> tuple[bool, str]:
 
 def _check(expected: Expected, kernel: bool, timeouts: Timeouts) -> tuple[bool, str]:
     node = replace(machine.read_machine(), drivers=_ask_drivers(expected, timeouts))
+
     driver = next((each for each in gpus.relevant(node, expected) if each.gpus), None)
     if driver:
         expected = expected._replace(accelerator=driver.stack)
-    rules = (gpus.driver_matches, gpus.driver_answers, gpus.gpu_state, gpus.gpu_count, nvlink)
-    findings = [found for rule in rules for found in rule(node, expected)]
-    access = list(devices.device_access(node, expected))
-    closed = [found for found in access if found.subject in VENDORS and _blocks(_waived(found, expected))]
-    if closed:  # which is why the driver refuses, or shows too few
-        findings = [*closed, *(found for found in findings if found.rule not in ("gpu-driver", "gpu-count"))]
-    elif not any(found.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for found in findings):
-        findings += _missing(node, expected)
-    findings += [found for found in access if found not in closed and (expected.fabric or found.subject in VENDORS)]
-    if driver and driver.stack == "cuda":
-        findings += fit.driver_fits(driver, *fit.cuda_used(expected.cuda, os.environ, sys.path))
-    if expected.fabric:
-        findings += devices.fabric_ports(node, expected, machine.nccl_setting("NCCL_IB_HCA", os.environ))
-    if kernel and driver and not any(_blocks(_waived(found, expected)) for found in findings):
-        from envcheck.core.health.kernel import run_kernel  # it brings in much that is otherwise not needed
 
-        findings += run_kernel(driver.stack, _cwd(), timeouts)
-    return _verdict([_waived(found, expected) for found in findings], node, expected)
+    findings = judge(LiveCase(node, expected, driver, kernel_timeouts=timeouts if kernel else None))
+    return _verdict(findings, node, expected)
 
 
 def _ask_drivers(expected: Expected, timeouts: Timeouts) -> tuple[Driver, ...]:
     asked = (
-        [drivers.ask_nvidia(os.environ, _cwd(), timeouts, or_libcuda=True)]
+        [drivers.ask_nvidia(os.environ, machine.working_directory(), timeouts, or_libcuda=True)]
         if expected.accelerator in (None, "cuda")
         else []
     )
     no_nvidia = all(each.state in ("absent", "answered") and not each.gpus for each in asked)
     if expected.accelerator in (None, "rocm") and no_nvidia:
-        asked.append(drivers.ask_amd(os.environ, _cwd(), timeouts, filter(None, sys.path)))
+        asked.append(drivers.ask_amd(os.environ, machine.working_directory(), timeouts, filter(None, sys.path)))
     return tuple(asked)
 
 
-def _cwd() -> str:
-    return "." if os.access(".", os.X_OK) else "/"
-
-
-def _missing(node: Node, expected: Expected) -> list[Finding]:
-    if expected.accelerator == "none" or gpus.used(node, expected):
-        return []
-    asked = gpus.relevant(node, expected)
-    reasons = [reason for each in asked for reason in (gpus.hidden(each) or [each.detail]) if reason]
-    reasons = reasons or ["the driver lists none" if asked[0].state == "answered" else "/dev/kfd gives none"]
-    fix = 'Give the container its GPUs, or if it needs none, set accelerator = "none" in the matrix.'
-    if any(driver.gpus and driver.selection for driver in asked):
-        fix = "List each of the job's GPUs once, by its number or a UUID that fits no other, or unset the variable."
-    message = f"There is no GPU: {'; '.join(reasons)}."
-    return [Finding("gpu-missing", expected.accelerator or "gpu", Outcome.FAIL, message, (), fix)]
-
-
-def _waived(found: Finding, expected: Expected) -> Finding:
-    """Expiry is ignored: a date must not restart every container of a fleet."""
-    subjects = [subject for rule, subject in expected.waive if rule == found.rule]
-    if subjects and found.outcome in (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN):
-        from fnmatch import fnmatchcase
-
-        if any(each in (None, found.subject) or fnmatchcase(found.subject, each or "") for each in subjects):
-            return replace(found, outcome=Outcome.WAIVED)
-    return found
-
-
-def _blocks(found: Finding) -> bool:
-    """A driver that could not be asked is no healthy one, whatever the matrix says."""
-    return found.blocks() or (found.rule == "gpu-driver" and found.outcome is Outcome.UNKNOWN)
-
-
 def _verdict(findings: list[Finding], node: Node, expected: Expected) -> tuple[bool, str]:
-    faults = [found for found in findings if _blocks(found)]
+    faults = [found for found in findings if is_unhealthy(found)]
     if faults:
         others = "".join(f" Also {found.rule}: {found.message}" for found in faults[1:])
         return False, f"{faults[0].rule}: {faults[0].message} {faults[0].fix}{others}"

@@ -220,3 +220,7 @@ def _limits(root: str) -> Limits:
     limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0], resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     memlock, files = (UNLIMITED if limit == resource.RLIM_INFINITY else limit for limit in limits)
     return Limits(shm, memlock, ipc_lock, files)
+
+
+def working_directory() -> str:
+    return "." if os.access(".", os.X_OK) else "/"

@@ -4,22 +4,20 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts import Gap
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython, Python
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.frameworks import GPU_FRAMEWORKS
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
-from envcheck.rules.faults import faults
-from envcheck.rules.registry import RULES, finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.wording import listed
 
-# These judge an import, beside the rules that its loader problems belong to.
-_IMPORT_RULES = ("python-interpreter", "python-import", "python-requirement", "numpy-abi")
 
-
-@rule("other-python")
-def other_python(case: Case) -> Iterator[Finding]:
+@rule("other-python", explained_by=[Tag.IMPORTS, Tag.LOADING])
+def other_python(case: Case, causes: Causes) -> Iterator[Finding]:
     """The only framework is installed for another interpreter than the one on PATH or in the command.
 
     Cause: It is in a venv, a conda environment or another Python that the image does not activate. That
@@ -31,7 +29,7 @@ def other_python(case: Case) -> Iterator[Finding]:
     if python is not None and python.chosen_by == BY_FRAMEWORK and not case.facts.unapplied:
         yield _report_off_path(case, python)
     if other is not None:
-        yield from _judge_imports(case, other)
+        yield from _judge_imports(case, causes, other)
 
 
 def _report_off_path(case: Case, python: Python) -> Finding:
@@ -49,17 +47,20 @@ def _report_off_path(case: Case, python: Python) -> Finding:
     return finding("PATH", outcome, message, (), fix)
 
 
-def _judge_imports(case: Case, other: OtherPython) -> Iterator[Finding]:
+def _judge_imports(case: Case, causes: Causes, other: OtherPython) -> Iterator[Finding]:
     """Yield the failures that the second interpreter would have as the job's, and that the first does not share."""
     facts = replace(case.facts, python=other.python, entry_points=other.entry_points, other_python=None)
     other_case = Case(facts, Matrix(accelerator=case.matrix.accelerator))
 
     failures: dict[str, Finding] = {}
-    for name in dict.fromkeys((*_IMPORT_RULES, *(fault.rule for fault in faults(other_case)))):
-        shared = RULES[name].findings(case)
-        for failure in RULES[name].findings(other_case):
-            if failure.outcome is Outcome.FAIL and failure not in shared:
-                failures.setdefault(failure.subject, failure)
+    shared = {known.key for known in causes.findings()}
+    other_causes = causes.in_case(other_case)
+
+    # Only a finding with a position is a failure to load. The loader's rules also judge the image as a whole.
+    load_failures = [failure for failure in other_causes.findings(Tag.LOADING) if failure.position]
+    for failure in (*other_causes.findings(Tag.IMPORTS), *load_failures):
+        if failure.outcome is Outcome.FAIL and failure.key not in shared:
+            failures.setdefault(failure.subject, failure)
 
     for subject, failure in failures.items():
         yield finding(
@@ -69,6 +70,7 @@ def _judge_imports(case: Case, other: OtherPython) -> Iterator[Finding]:
             evidence=(*failure.details, line("rule", failure.rule)),
             fix=f"{failure.fix} If the job never runs that Python, name the job's with --python.",
             subjects=failure.subjects or [subject],
+            packages=failure.packages,
         )
 
 

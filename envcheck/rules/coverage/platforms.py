@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.wording import listed
 
 MOST_NAMED = 20

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from envcheck.core.facts import Activation, EntrypointFailure, Fallback
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.wording import listed
 
 
@@ -65,7 +66,7 @@ def _python_does_not_start(case: Case) -> bool:
     return any(probe.result not in ("ok", "slow") for probe in probes)
 
 
-@rule("entrypoint-environment")
+@rule("entrypoint-environment", tags=[Tag.BACKGROUND])
 def entrypoint_environment(case: Case) -> Iterator[Finding]:
     """The ENTRYPOINT fails, or activates an environment that could not be applied.
 

@@ -5,13 +5,15 @@ This depends on what the other rules found, so `evaluate` calls it after them.
 
 from collections.abc import Iterator, Sequence
 
+from envcheck.core.engine import Registry
 from envcheck.core.facts import EntryPoint
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.faults import is_absent
-from envcheck.rules.registry import describe
 from envcheck.rules.rocm.kernels import loaded_kernels
 from envcheck.rules.rocm.targets import Target
 from envcheck.rules.stacks import device_code, stacks_used
@@ -30,18 +32,16 @@ NOTHING_CHECKED = describe(
     """,
 )
 
-# These pass on a bare operating system too, so they say nothing about a job.
-_BACKGROUND_RULES = ("python-interpreter", "entrypoint-environment", "apptainer-environment", "apptainer-access")
 _VERDICTS = (Outcome.PASS, Outcome.FAIL)
 _NAME_THE_JOB = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
 
 
-def report_unchecked(case: Case, findings: Sequence[Finding]) -> Iterator[Finding]:
+def report_unchecked(case: Case, findings: Sequence[Finding], rules: Registry) -> Iterator[Finding]:
     """Yield an `unknown` for the target, and for each declared host, that would otherwise pass unchecked."""
     failures = [found for found in findings if fails_the_run(found, case.matrix.waive)]
-    if not failures and not _was_anything_checked(case, findings):
+    if not failures and not _was_anything_checked(case, findings, rules):
         yield Finding(
-            rule=NOTHING_CHECKED,
+            rule=NOTHING_CHECKED.name,
             subject="job",
             outcome=Outcome.UNKNOWN,
             message=f"Nothing was checked: {_why_nothing_was_checked(case)}.",
@@ -58,11 +58,11 @@ def report_unchecked(case: Case, findings: Sequence[Finding]) -> Iterator[Findin
             yield from _report_host(case, host, findings)
 
 
-def _was_anything_checked(case: Case, findings: Sequence[Finding]) -> bool:
+def _was_anything_checked(case: Case, findings: Sequence[Finding], rules: Registry) -> bool:
     if any(map(_is_part_of_a_job, case.entry_points)):
         return True
 
-    return any(found.outcome in _VERDICTS and found.rule not in _BACKGROUND_RULES for found in findings)
+    return any(found.outcome in _VERDICTS and not rules.has_tag(found.rule, Tag.BACKGROUND) for found in findings)
 
 
 def _is_part_of_a_job(entry: EntryPoint) -> bool:
@@ -105,7 +105,7 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
         fix = _NAME_THE_JOB
 
     yield Finding(
-        rule=NOTHING_CHECKED,
+        rule=NOTHING_CHECKED.name,
         subject="GPU code",
         outcome=Outcome.UNKNOWN,
         message=f"No GPU code was checked against {host.name}: {reason}.",

@@ -6,12 +6,14 @@ from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.tree import within
 from envcheck.rules.case import Case
 from envcheck.rules.coverage.other_pythons import report_unchecked_frameworks
-from envcheck.rules.faults import Fault, grouped, report
-from envcheck.rules.registry import finding, rule
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.fault_findings import grouped, report
+from envcheck.rules.faults import Fault
 from envcheck.rules.wording import listed
 
 
-@rule("not-inspected")
+@rule("not-inspected", tags=[Tag.LOADING])
 def not_inspected(case: Case) -> Iterator[Finding]:
     """Part of the target could not be looked at.
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from envcheck.core.engine import Registry
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
-from envcheck.rules.registry import describe
+from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.support import TITLES
 from envcheck.rules.waivers import fails_the_run
@@ -24,11 +26,8 @@ MATRIX_UNUSED = describe(
     """,
 )
 
-# These judge the accelerator even where no framework or CUDA runtime shows it.
-_ACCELERATOR_RULES = ("gpu-support", "gpu-driver", "mpi-gpu-aware", "hwloc-gpu")
 
-
-def report_unused_keys(case: Case, findings: Sequence[Finding]) -> Iterator[Finding]:
+def report_unused_keys(case: Case, findings: Sequence[Finding], rules: Registry) -> Iterator[Finding]:
     """Yield a finding for each key that had no effect on one target, given what the other rules found."""
     matrix = case.matrix
     if matrix.providers and matrix.fabric is None:
@@ -36,17 +35,17 @@ def report_unused_keys(case: Case, findings: Sequence[Finding]) -> Iterator[Find
         yield _unused("providers", message, fix='Add one, such as fabric = "infiniband".')
 
     stack = matrix.accelerator
-    if stack in ("cuda", "rocm") and not _was_accelerator_judged(case, stack, findings):
+    if stack in ("cuda", "rocm") and not _was_accelerator_judged(case, stack, findings, rules):
         message = f"The matrix asks for {TITLES[stack]}, and nothing that uses it was found."
         fix = "Name what the job runs with `imports` and `commands`, or its Python with --python."
         yield _unused("accelerator", message, fix)
 
 
-def _was_accelerator_judged(case: Case, stack: Stack, findings: Sequence[Finding]) -> bool:
+def _was_accelerator_judged(case: Case, stack: Stack, findings: Sequence[Finding], rules: Registry) -> bool:
     if stack in stacks_used(case) or case.hosts(stack):
         return True
 
-    has_verdict = any(found.rule in _ACCELERATOR_RULES for found in findings)
+    has_verdict = any(rules.has_tag(found.rule, Tag.ACCELERATOR) for found in findings)
     return has_verdict or any(fails_the_run(found, case.matrix.waive) for found in findings)
 
 
@@ -68,4 +67,4 @@ def report_unused_addresses(matrix: Matrix, nodes: Collection[str]) -> Iterator[
 
 
 def _unused(key: str, message: str, fix: str) -> Finding:
-    return Finding(rule=MATRIX_UNUSED, subject=key, outcome=Outcome.UNKNOWN, message=message, fix=fix)
+    return Finding(rule=MATRIX_UNUSED.name, subject=key, outcome=Outcome.UNKNOWN, message=message, fix=fix)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.names import ranges, short
+from envcheck.rules.engine.define import describe
 from envcheck.rules.fleet import traits
 from envcheck.rules.fleet.traits import NONE, Hardware, Trait
-from envcheck.rules.registry import describe
 from envcheck.rules.wording import count
 
 DIFFERS = describe(
@@ -42,7 +42,7 @@ def compare(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
     names = short(list(nodes))
     found = list(_Fleet({names[name]: facts for name, facts in nodes.items()}, target).differences())
     message = f"The {len(nodes)} nodes agree in all that was seen of their hardware and software."
-    return found or [Finding(DIFFERS, EVERYTHING, Outcome.PASS, message, target=target)]
+    return found or [Finding(DIFFERS.name, EVERYTHING, Outcome.PASS, message, target=target)]
 
 
 class _Fleet:
@@ -119,7 +119,13 @@ class _Fleet:
         evidence += [line("", f"and {len(others) - MOST_LINES} more")] * (len(others) > MOST_LINES)
         outcome = Outcome.WARN if first.is_odd else Outcome.PASS
         yield Finding(
-            DIFFERS, subject, outcome, f"{first.sentence}.", tuple(evidence), fix * first.is_odd, target=self._target
+            DIFFERS.name,
+            subject,
+            outcome,
+            f"{first.sentence}.",
+            tuple(evidence),
+            fix * first.is_odd,
+            target=self._target,
         )
 
 

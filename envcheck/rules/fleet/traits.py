@@ -9,7 +9,7 @@ from envcheck.core.facts import HIDDEN, Facts
 from envcheck.core.facts.node import Driver
 from envcheck.core.health.records import UNLIMITED
 from envcheck.core.knowledge.components import COMPONENTS
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 
 NONE = "none"
 # Those that change how ranks talk to each other, or which libraries they load

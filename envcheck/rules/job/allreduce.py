@@ -10,9 +10,10 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
 from envcheck.matrix import Matrix
 from envcheck.model.stored_findings import NOT_ONE_JOB
 from envcheck.rules import ranks
+from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.job.trial import Round, Trial
 from envcheck.rules.mpi import usage
-from envcheck.rules.registry import describe
 from envcheck.rules.wording import base, count, listed, titled
 
 JOB_ALLREDUCE = describe(
@@ -26,6 +27,8 @@ JOB_ALLREDUCE = describe(
     Fix: Read the output in the finding. Under Slurm, name the plugin with --engine-option=--mpi=NAME. Name the
     interface that joins the nodes with --env, as the job does.
     """,
+    explained_by=["job-builds"],
+    tags=[Tag.MULTINODE],
 )
 JOB_PLACEMENT = describe(
     "job-placement",
@@ -36,6 +39,7 @@ JOB_PLACEMENT = describe(
 
     Fix: Name each machine once, give each a host name of its own, and check the launcher's remote shell.
     """,
+    tags=[Tag.MULTINODE],
 )
 _ANY = "all-reduce"
 _INTERFACES = {
@@ -50,7 +54,7 @@ def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
     """For targets that were named one by one, under a matrix that names a launcher."""
     if "together" not in matrix.job and {"horovodrun", "mpirun", "mpiexec"} & set(map(base, matrix.commands)):
         yield Finding(
-            rule=JOB_ALLREDUCE,
+            rule=JOB_ALLREDUCE.name,
             subject=_ANY,
             outcome=Outcome.SKIP,
             message="No all-reduce was run across these targets: nothing says that they are one job.",
@@ -61,7 +65,7 @@ def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
 
 def alone(node: str) -> Finding:
     message = f"No all-reduce was run across nodes: {node} is the only one of its job or allocation."
-    return Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, message)
+    return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message)
 
 
 def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
@@ -70,17 +74,19 @@ def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
     if all(facts.tier == "static" for facts in nodes.values()):
         reason, fix = "the static tier runs nothing", "Use --tier exec."
     message = f"No all-reduce was run across the {len(nodes)} nodes: {reason}."
-    return Finding(JOB_ALLREDUCE, _ANY, Outcome.SKIP, message, (), fix)
+    return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message, (), fix)
 
 
 def judge(trial: Trial, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool) -> Iterator[Finding]:
     subject, name = _subject(trial.way), _name(trial.way, nodes[trial.nodes[0]])
     if trial.skipped:
         message = f"No all-reduce was run across nodes with {name}: {trial.skipped}."
-        yield Finding(JOB_ALLREDUCE, subject, Outcome.SKIP, message)
+        yield Finding(JOB_ALLREDUCE.name, subject, Outcome.SKIP, message)
     if trial.lost:
         message = f"No all-reduce could be started with {name}: {trial.lost}."
-        yield Finding(JOB_ALLREDUCE, subject, Outcome.UNKNOWN, message, (), "Check that node, and run again.", True)
+        yield Finding(
+            JOB_ALLREDUCE.name, subject, Outcome.UNKNOWN, message, (), "Check that node, and run again.", True
+        )
     if not trial.rounds:
         return
     placed = [each for each in trial.rounds if each.run.ranks]
@@ -91,7 +97,7 @@ def judge(trial: Trial, nodes: Mapping[str, Facts], matrix: Matrix, declared: bo
     found = worst(_judge(trial, each, name, matrix) for each in trial.rounds)
     if found.outcome is Outcome.PASS:
         total = len({node for each in trial.rounds for node in each.nodes})
-        yield Finding(JOB_PLACEMENT, subject, Outcome.PASS, f"The ranks were on {total} different nodes.")
+        yield Finding(JOB_PLACEMENT.name, subject, Outcome.PASS, f"The ranks were on {total} different nodes.")
         found = _with_coverage(found, trial, [node for node in nodes if node not in trial.nodes], declared)
     yield replace(found, subject=subject)
 
@@ -102,14 +108,14 @@ def _crowded(round: Round) -> Finding | None:
         return None
     message = f"One rank was started for each of {listed(round.nodes)}, and {number} of them are on {node}."
     fix = "Name each machine once, give each a host name of its own, and check the launcher's remote shell."
-    return Finding(JOB_PLACEMENT, "", Outcome.FAIL, message, tuple(ranks.evidence(round.run)), fix)
+    return Finding(JOB_PLACEMENT.name, "", Outcome.FAIL, message, tuple(ranks.evidence(round.run)), fix)
 
 
 def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
     run = round.run
     if run.ended in ("skipped", "no-gpu"):
         return Finding(
-            JOB_ALLREDUCE, "", Outcome.SKIP, f"No all-reduce was run across nodes with {name}: {run.detail}."
+            JOB_ALLREDUCE.name, "", Outcome.SKIP, f"No all-reduce was run across nodes with {name}: {run.detail}."
         )
     how = f"across {count(len(round.nodes), 'node')} with {name}" + (f" under {run.launcher}" if run.launcher else "")
     tried = [_attempt(each) for each in round.runs if each is not run]
@@ -117,16 +123,16 @@ def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
     if not run.worked:
         message = f"An all-reduce {how} failed: {ranks.what_happened(run)}.{_stragglers(round)}"
         outcome = Outcome.FAIL if trial.used else Outcome.WARN
-        failure = Finding(JOB_ALLREDUCE, "", outcome, message, evidence, _fix(trial.way, run, name))
+        failure = Finding(JOB_ALLREDUCE.name, "", outcome, message, evidence, _fix(trial.way, run, name))
         return ranks.unless_slow(run, how, failure)
     message = f"An all-reduce {how} worked: {ranks.what_happened(run)}."
     if not tried:
-        return Finding(JOB_ALLREDUCE, "", Outcome.PASS, message, evidence)
+        return Finding(JOB_ALLREDUCE.name, "", Outcome.PASS, message, evidence)
     message += f" Under plain srun, {ranks.what_happened(round.runs[0])}."
     if "srun" not in map(base, matrix.commands):
-        return Finding(JOB_ALLREDUCE, "", Outcome.PASS, message, evidence)
+        return Finding(JOB_ALLREDUCE.name, "", Outcome.PASS, message, evidence)
     fix = f"Start jobs with `{run.launcher}` and pass that as an --engine-option, or set MpiDefault in slurm.conf."
-    return Finding(JOB_ALLREDUCE, "", Outcome.WARN, message, evidence, fix)
+    return Finding(JOB_ALLREDUCE.name, "", Outcome.WARN, message, evidence, fix)
 
 
 def _attempt(run: Run) -> Evidence:

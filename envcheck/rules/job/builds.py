@@ -1,11 +1,11 @@
 """Whether the nodes of one job hold the same builds of what talks between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.matrix import Matrix
-from envcheck.rules.registry import describe
+from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.requirements.copies import judged, spec_of
 from envcheck.rules.wording import listed
 
@@ -20,6 +20,7 @@ JOB_BUILDS = describe(
 
     Fix: Start all of them from one image, by its digest.
     """,
+    tags=[Tag.MULTINODE],
 )
 _TRAITS = {"mpi": "MPI", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL"}
 _PACKAGES = ("horovod", "torch", "tensorflow")
@@ -36,26 +37,20 @@ def judge(nodes: Mapping[str, Facts]) -> Iterator[Finding]:
             yield _compare(name, holders, is_used)
 
 
-def explain_a_failure(findings: Sequence[Finding], matrix: Matrix) -> bool:
-    """A difference that is waived explains nothing: the all-reduce has the say."""
-    is_waived = any(waiver.rule == JOB_BUILDS for waiver in matrix.waive)
-    return not is_waived and any(found.outcome is Outcome.FAIL for found in findings)
-
-
 def _compare(name: str, holders: dict[str, list[str]], is_used: bool) -> Finding:
     title = spec_of(name).title
     (usual, most), *others = sorted(holders.items(), key=lambda pair: -len(pair[1]))
     if not others:
         if "of unknown version" in usual:
             message = f"Whether the job's nodes hold the same {title} cannot be told: it states no version."
-            return Finding(JOB_BUILDS, name, Outcome.UNKNOWN, message, (), "Compare the images' digests.")
-        return Finding(JOB_BUILDS, name, Outcome.PASS, f"All {len(most)} nodes of the job hold {title} {usual}.")
+            return Finding(JOB_BUILDS.name, name, Outcome.UNKNOWN, message, (), "Compare the images' digests.")
+        return Finding(JOB_BUILDS.name, name, Outcome.PASS, f"All {len(most)} nodes of the job hold {title} {usual}.")
     odd, odd_nodes = others[0]
     sides = f"{odd or 'none'} on {listed(odd_nodes)}, and {usual or 'none'} on {listed(most)}"
     evidence = tuple(line("holds", f"{listed(some)}: {build or 'none'}") for build, some in holders.items())
     outcome = Outcome.FAIL if is_used else Outcome.WARN
     message = f"The job's nodes hold different builds of {title}: {sides}."
-    return Finding(JOB_BUILDS, name, outcome, message, evidence[:MAX_LINES], "Start all of them from one image.")
+    return Finding(JOB_BUILDS.name, name, outcome, message, evidence[:MAX_LINES], "Start all of them from one image.")
 
 
 def _build(facts: Facts, name: str) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.job.trial import Trial
-from envcheck.rules.registry import describe
 from envcheck.rules.wording import count, listed
 
 MAX_LINES = 8
@@ -17,6 +18,7 @@ JOB_SSH = describe(
 
     Fix: Start sshd on every node, authorise one key on all of them, and state `ssh_port` under [job] if it is not 22.
     """,
+    tags=[Tag.MULTINODE],
 )
 _FIXES = (
     ("cannot be started", "Install OpenSSH's client on {origin}."),
@@ -35,16 +37,16 @@ def judge(trial: Trial) -> Iterator[Finding]:
     port = f"port {trial.logins.port}" if trial.logins.port else "ssh's port"
     if not refused:
         others = count(len(trial.nodes) - 1, "other node")
-        yield Finding(JOB_SSH, "ssh", Outcome.PASS, f"{origin} logs in to the {others} of the job.")
+        yield Finding(JOB_SSH.name, "ssh", Outcome.PASS, f"{origin} logs in to the {others} of the job.")
         return
     outcome = Outcome.FAIL if trial.used else Outcome.WARN
     nodes, reason = listed([*refused]), next(iter(refused.values()))
     if not reason:
         message = f"The job's nodes cannot reach each other: there is no network address for {nodes}."
         fix = "Start the containers on one network (--network NAME), or state `addresses` under [job]."
-        yield Finding(JOB_SSH, "ssh", outcome, message, (), fix)
+        yield Finding(JOB_SSH.name, "ssh", outcome, message, (), fix)
         return
     message = f"{trial.way.launcher} cannot start its ranks: {origin} cannot log in to {nodes} over ssh."
     evidence = tuple(line("ssh", f"{node}: {said}") for node, said in list(refused.items())[:MAX_LINES])
     fix = next(fix for sign, fix in _FIXES if sign in reason).format(origin=origin, nodes=nodes, port=port)
-    yield Finding(JOB_SSH, "ssh", outcome, message, evidence, fix)
+    yield Finding(JOB_SSH.name, "ssh", outcome, message, evidence, fix)

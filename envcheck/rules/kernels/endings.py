@@ -7,7 +7,7 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX
 from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.gpu_errors import NO_DEVICE, by_code
-from envcheck.rules.registry import finding
+from envcheck.rules.engine.define import finding
 
 APIS = {"cuda": "CUDA", "rocm": "HIP"}
 _LOGS = {"cuda": "Xid errors", "rocm": "amdgpu errors"}

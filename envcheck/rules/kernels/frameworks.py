@@ -1,20 +1,21 @@
 """Whether each framework computes on the GPU."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts.kernels import FrameworkRun
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, START_FIX
 from envcheck.core.knowledge.gpu_errors import in_message
 from envcheck.rules.case import Case
-from envcheck.rules.causes import failure_of
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import deferred, first_line, printed, stopped, too_slow
 from envcheck.rules.kernels.gpus import is_asked
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import listed
 
-# The rules that can tell from the files that a framework will fail, and their subjects that concern every one.
-_CAUSES = ("driver-version", "gpu-arch", "gfx-target", "built-against", "jit-tools")
+# The subjects of a cause that concern every framework
 _SHARED = {"cuda", "cudnn", "HSA_OVERRIDE_GFX_VERSION"}
 _LIBRARIES = {
     ("cuda", "the matrix product"): "cuBLAS",
@@ -24,8 +25,8 @@ _LIBRARIES = {
 }
 
 
-@rule("framework-kernel")
-def framework_kernel(case: Case) -> Iterator[Finding]:
+@rule("framework-kernel", explained_by=[Tag.GPU_CODE, "built-against", "jit-tools"])
+def framework_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
     """A framework does not compute correctly on a GPU that works.
 
     Cause: torch, TensorFlow, JAX and CuPy each run an elementwise kernel, a matrix product and, but for CuPy, a
@@ -35,10 +36,10 @@ def framework_kernel(case: Case) -> Iterator[Finding]:
     Fix: The finding gives the fix for a known error. Otherwise reinstall the libraries of the step that it names.
     """
     if case.facts.kernels and case.matrix.accelerator != "none":
-        yield from (_judge(case, run) for run in case.facts.kernels.frameworks)
+        yield from (_judge(case, causes, run) for run in case.facts.kernels.frameworks)
 
 
-def _judge(case: Case, run: FrameworkRun) -> Finding:
+def _judge(case: Case, causes: Causes, run: FrameworkRun) -> Finding:
     name, ending = run.framework, run.ending
     if ending.result == "ok":
         return finding(name, Outcome.PASS, f"On {run.gpu}, {name}'s {listed(run.checked)} are right.")
@@ -49,7 +50,7 @@ def _judge(case: Case, run: FrameworkRun) -> Finding:
         return too_slow(name, f"{name} computes on {run.gpu}", ending)
 
     message, fix = _explained(run)
-    cause = failure_of(case, _CAUSES, lambda subject: bool({name, *_SHARED} & {*subject.replace(",", " ").split()}))
+    cause = causes.first_failure(about=partial(_concerns, name))
     if cause and ending.result != "wrong":
         return deferred(name, message, cause)
     return finding(name, Outcome.FAIL, message, printed(ending), fix)
@@ -75,3 +76,8 @@ def _explained(run: FrameworkRun) -> tuple[str, str]:
     if known:
         return f"{message} That is {known.label}. {known.cause}", known.fix
     return message, fix + " If the machine is only slow, raise --timeout." * (ending.result == "hang")
+
+
+def _concerns(framework: str, cause: Finding) -> bool:
+    names = cause.subject.replace(",", " ").split()
+    return framework in names or not _SHARED.isdisjoint(names)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envcheck.core.engine import Causes, Selector, with_subject
 from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
@@ -12,23 +13,26 @@ from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
-from envcheck.rules.causes import failure_of
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed, too_slow
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
-from envcheck.rules.wording import count, listed
+from envcheck.rules.wording import base, count, listed
 
-_MISMATCH = ("forward-compatibility", "driver-baked", "driver-mismatch")
-# The rules that can name why CUDA does not start: by error code, and for no library at all.
-_CAUSES = {34: ("driver-stub",), 802: ("nvlink",), 803: _MISMATCH, 804: _MISMATCH}
-_CAUSES_OF_ABSENCE = ("driver-path", "driver-baked")
-_CAUSES_OF_NO_DEVICE = ("device-access", "gpu-driver")
+# What explains each error with which CUDA does not start
+_CAUSE_OF_ERROR: dict[int | None, Selector] = {
+    34: "driver-stub",
+    802: "nvlink",
+    803: Tag.DRIVER_MISMATCH,
+    804: Tag.DRIVER_MISMATCH,
+}
 _UNCORRECTABLE = 214  # in both CUDA and HIP
-_CAUSES_OF_NO_LOAD = ("library-missing", "library-shadowed", "library-damaged", "symbol-missing", "symbol-version")
 
 
-@rule("gpu-missing")
-def gpu_missing(case: Case) -> Iterator[Finding]:
+@rule(
+    "gpu-missing", explained_by=["device-access", "gpu-driver", "gpu-state", "driver-path", "driver-baked", Tag.LOADING]
+)
+def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
     """Tier `gpu` finds no driver, or no GPU.
 
     Cause: The machine has none, the container was given none, or a variable such as CUDA_VISIBLE_DEVICES hides
@@ -50,7 +54,7 @@ def gpu_missing(case: Case) -> Iterator[Finding]:
     if working:
         yield finding("gpu", Outcome.PASS, f"{listed(working)}.")
     elif all(map(finds_none, drivers)):
-        yield _missing(case, min(drivers, key=lambda driver: ("/" not in driver.library, driver.stack)))
+        yield _missing(case, causes, min(drivers, key=lambda driver: ("/" not in driver.library, driver.stack)))
 
 
 def is_asked(case: Case) -> bool:
@@ -68,10 +72,14 @@ def _relevant(case: Case) -> list[Driver]:
     return [tried.get(stack, no_hip) for stack in sorted(_wanted(case) or tried)] if tried else []
 
 
-def _missing(case: Case, driver: Driver) -> Finding:
+def _missing(case: Case, causes: Causes, driver: Driver) -> Finding:
     why, fix = _why_absent(case, driver) if driver.start.result == "absent" else _why_no_device(case, driver)
     message = f"No GPU can be used: {why}"
-    cause = _cause_of_absence(case, driver) if driver.start.result == "absent" else _cause_on_the_node(case, driver)
+    cause = (
+        _cause_of_absence(case, causes, driver)
+        if driver.start.result == "absent"
+        else _cause_on_the_node(case, causes, driver)
+    )
     if cause:
         return deferred("gpu", message, cause)
     outcome = Outcome.FAIL if is_asked(case) else Outcome.WARN if _wanted(case) else Outcome.SKIP
@@ -84,19 +92,22 @@ def _listed(case: Case, stack: Stack) -> node.Driver:
     return next((driver for driver in drivers if driver.stack == stack), node.Driver())
 
 
-def _cause_on_the_node(case: Case, driver: Driver) -> Finding | None:
+def _cause_on_the_node(case: Case, causes: Causes, driver: Driver) -> Finding | None:
     lost = {f"GPU {gpu.index}" for gpu in _listed(case, driver.stack).gpus if gpu.error}
-    return failure_of(case, _CAUSES_OF_NO_DEVICE, driver.stack.__eq__) or failure_of(
-        case, ["gpu-state"], lost.__contains__
-    )
+    cause = causes.first_failure("device-access", "gpu-driver", about=with_subject(driver.stack))
+    return cause or causes.first_failure("gpu-state", about=with_subject(*lost))
 
 
-def _cause_of_absence(case: Case, driver: Driver) -> Finding | None:
+def _cause_of_absence(case: Case, causes: Causes, driver: Driver) -> Finding | None:
     if driver.stack == "cuda":
-        return failure_of(case, _CAUSES_OF_ABSENCE)
+        return causes.first_failure("driver-path", "driver-baked")
     problems = [problem for entry in case.entry_points for problem in entry.problems]
-    names = {problem.name for problem in problems if "libamdhip64" in (stem(problem.name), stem(problem.consumer))}
-    return failure_of(case, _CAUSES_OF_NO_LOAD, lambda subject: any(name in subject for name in names))
+    names = {
+        base(problem.name) or base(problem.consumer)
+        for problem in problems
+        if "libamdhip64" in (stem(problem.name), stem(problem.consumer))
+    }
+    return causes.first_failure(Tag.LOADING, about=lambda cause: not names.isdisjoint(cause.plain_subjects))
 
 
 def _why_absent(case: Case, driver: Driver) -> tuple[str, str]:
@@ -131,8 +142,10 @@ def _why_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     return f"{said} {known.cause}", known.fix + also
 
 
-@rule("gpu-start")
-def gpu_start(case: Case) -> Iterator[Finding]:
+@rule(
+    "gpu-start", explained_by=["device-access", "gpu-driver", "gpu-state", "driver-stub", "nvlink", Tag.DRIVER_MISMATCH]
+)
+def gpu_start(case: Case, causes: Causes) -> Iterator[Finding]:
     """The CUDA driver or HIP loads, and does not start.
 
     Cause: cuInit or hipInit returns an error other than "no device", crashes or hangs. The usual ones are 34 (a
@@ -149,15 +162,15 @@ def gpu_start(case: Case) -> Iterator[Finding]:
     unable = [driver for driver in unstarted if driver.start.result == "unable"]
     for driver in unstarted:
         if driver not in unable[1:]:  # they share their cause
-            yield _not_started(case, driver)
+            yield _not_started(case, causes, driver)
 
     for driver in case.facts.kernels.drivers if case.facts.kernels else ():
         if driver not in needed and driver.start.result == "crash":
-            found = _not_started(case, driver)
+            found = _not_started(case, causes, driver)
             yield replace(found, outcome=Outcome.WARN) if found.outcome is Outcome.FAIL else found
 
 
-def _not_started(case: Case, driver: Driver) -> Finding:
+def _not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
     start, api = driver.start, APIS[driver.stack]
     if start.result == "unable":
         fix = "Give the Python that runs the collector its ctypes module, and libraries that it can start with."
@@ -170,8 +183,10 @@ def _not_started(case: Case, driver: Driver) -> Finding:
 
     why, fix = explained(driver.stack, start)
     message = f"{api} does not end cleanly: {why}" if start.step == EXIT else f"{api} does not start: {why}"
-    cause = failure_of(case, _CAUSES.get(start.code or 0, ())) if driver.stack == "cuda" else None
-    cause = cause or _cause_on_the_node(case, driver)
+    cause = None
+    if driver.stack == "cuda" and start.code in _CAUSE_OF_ERROR:
+        cause = causes.first_failure(_CAUSE_OF_ERROR[start.code])
+    cause = cause or _cause_on_the_node(case, causes, driver)
     if cause:
         return deferred(driver.stack, message, cause)
     return finding(driver.stack, Outcome.FAIL, message, _evidence(driver), fix)
@@ -181,8 +196,8 @@ def _evidence(driver: Driver) -> list[Evidence]:
     return [file_line("library", driver.library)] * ("/" in driver.library) + printed(driver.start)
 
 
-@rule("gpu-kernel")
-def gpu_kernel(case: Case) -> Iterator[Finding]:
+@rule("gpu-kernel", explained_by=["gpu-state"])
+def gpu_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
     """A GPU does not copy memory or run a small kernel correctly.
 
     Cause: Each visible GPU gets a process of its own, which copies 32 MiB each way and runs one kernel, and
@@ -193,12 +208,12 @@ def gpu_kernel(case: Case) -> Iterator[Finding]:
     """
     for driver in case.facts.kernels.drivers if case.facts.kernels else ():
         for gpu in driver.gpus:
-            found = _on_gpu(case, driver, gpu)
+            found = _on_gpu(case, causes, driver, gpu)
             harmless = found.outcome is not Outcome.PASS and driver.stack not in (_wanted(case) or APIS)
             yield replace(found, outcome=Outcome.WARN) if harmless else found
 
 
-def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
+def _on_gpu(case: Case, causes: Causes, driver: Driver, gpu: GpuRun) -> Finding:
     name, ending = driver.name(gpu), gpu.ending
     about = ", ".join(filter(None, (gpu.model, gpu.arch, gpu.bus)))
     title = f"GPU {gpu.index}" + f" ({about})" * bool(about)
@@ -218,7 +233,7 @@ def _on_gpu(case: Case, driver: Driver, gpu: GpuRun) -> Finding:
         return too_slow(name, f"{title} runs a kernel", ending)
 
     why, fix = explained(driver.stack, ending)
-    cause = failure_of(case, ["gpu-state"], _same_card(case, driver, gpu).__contains__)
+    cause = causes.first_failure(about=with_subject(*_same_card(case, driver, gpu)))
     if cause:
         return deferred(name, f"On {title}, {why}", cause)
     return finding(name, Outcome.FAIL, f"On {title}, {why}", evidence + printed(ending), fix)

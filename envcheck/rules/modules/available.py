@@ -7,8 +7,8 @@ from envcheck.core.facts.modules import Catalogue, Modules
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.knowledge.modules import TCL
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import rule
 from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
-from envcheck.rules.registry import rule
 from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer
 from envcheck.rules.requirements.copies import unapplied_loads
 from envcheck.rules.wording import listed

@@ -8,8 +8,10 @@ from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.knowledge.frameworks import LAUNCHERS
 from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.fault_findings import link_to_faults
 from envcheck.rules.faults import Fault, faults
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copy_line, listed, route
 
 SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
@@ -71,7 +73,7 @@ def _unlinked(case: Case, cray: Cray, entry: EntryPoint, user: MpiUser, value: s
     return finding(entry.name, outcome, message, [file_line("loads", user.mpi)], fix, declared=case.declares(entry))
 
 
-@rule("cray-default-library")
+@rule("cray-default-library", tags=[Tag.LOADING])
 def cray_default_library(case: Case) -> Iterator[Finding]:
     """A library comes from the Cray PE's default release, and not from the loaded module.
 
@@ -110,7 +112,10 @@ def _report_substitutes(case: Case, taken: list[Substitute]) -> Finding:
         message = f"{listed(users)} will take {listed(names)} from the system's default release."
     message += " The loaded module's copy is only on CRAY_LD_LIBRARY_PATH, which the loader ignores."
     declared = any(case.declares(fault.entry) for fault, _ in broken)
-    return finding(", ".join(names), outcome, message, _evidence(taken), _fix(taken), declared=declared, subjects=names)
+    result = finding(
+        ", ".join(names), outcome, message, _evidence(taken), _fix(taken), declared=declared, subjects=names
+    )
+    return link_to_faults(case, result, [fault for fault, _ in broken])
 
 
 def _breaks(fault: Fault, culprit: Substitute) -> str:

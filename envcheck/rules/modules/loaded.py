@@ -7,15 +7,16 @@ from envcheck.core.facts import Facts
 from envcheck.core.facts.modules import Loaded, Modules
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.uncertain_env import MODULE_VARIABLES, failures_rest_on
 from envcheck.rules.modules.available import loadable
 from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
-from envcheck.rules.registry import rule
 from envcheck.rules.requirements.answers import Answer
 from envcheck.rules.requirements.copies import unapplied_loads
 from envcheck.rules.wording import listed
 
 
-@rule("module-loaded")
+@rule("module-loaded", rests_on=failures_rest_on(*MODULE_VARIABLES))
 def module_loaded(case: Case) -> Iterator[Finding]:
     """A module under `modules` is loaded.
 
@@ -27,7 +28,7 @@ def module_loaded(case: Case) -> Iterator[Finding]:
     return each_name(case, lambda part: part.modules, _required)
 
 
-@rule("module-forbidden")
+@rule("module-forbidden", rests_on=failures_rest_on(*MODULE_VARIABLES))
 def module_forbidden(case: Case) -> Iterator[Finding]:
     """No module under `forbid_modules` or `avoid_modules` is loaded.
 

@@ -11,9 +11,10 @@ from envcheck.core.facts.mpi import Family, Launcher, MpiLibrary
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.version import numbers
 from envcheck.rules import ranks
-from envcheck.rules.case import Case
+from envcheck.rules.case import Case, once_per_case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, SEARCH_VARIABLES, failures_rest_on
 from envcheck.rules.mpi.usage import calls_mpi, declared_launchers, launchers, title
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import base, copy_line, listed, route
 
 
@@ -24,7 +25,7 @@ class Use(NamedTuple):
     needed_by: str
 
 
-@rule("mpi-mixed")
+@rule("mpi-mixed", rests_on=failures_rest_on(*LOADER_VARIABLES))
 def mpi_mixed(case: Case) -> Iterator[Finding]:
     """One process loads two MPI libraries.
 
@@ -56,7 +57,7 @@ def mpi_mixed(case: Case) -> Iterator[Finding]:
         yield finding("imports", Outcome.PASS, "No entry point loads more than one MPI.", _loads(uses))
 
 
-@rule("mpi-launcher")
+@rule("mpi-launcher", rests_on=failures_rest_on(*SEARCH_VARIABLES))
 def mpi_launcher(case: Case) -> Iterator[Finding]:
     """The launcher belongs to another MPI than the library that the job loads.
 
@@ -114,6 +115,7 @@ def _own(case: Case, entry: EntryPoint) -> list[Use]:
     return [Use(entry, library, each.copy, each.needed_by) for library, each in found if library]
 
 
+@once_per_case
 def _mixed(case: Case) -> dict[str, list[Use]]:
     """By the entry point that brings a second MPI into its process."""
     found = {}
@@ -126,6 +128,7 @@ def _mixed(case: Case) -> dict[str, list[Use]]:
     return found
 
 
+@once_per_case
 def _consumers(case: Case) -> list[Use]:
     mixed = {label for label, uses in _mixed(case).items() if len(_families(uses)) > 1}
     return [use for entry in case.entry_points if entry.label not in mixed for use in _own(case, entry)]

@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts.collectives import Run
 from envcheck.core.findings import Finding, Outcome, file_line, line, worst
 from envcheck.core.knowledge.mpi import STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
-from envcheck.rules.causes import failure_of
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.agreement import doubts
 from envcheck.rules.mpi.gpu import transfer
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import listed
 
-CAUSES = ("mpi-mixed", "mpi-cuda-setting")
 
-
-@rule("mpi-allreduce")
-def mpi_allreduce(case: Case) -> Iterator[Finding]:
+@rule("mpi-allreduce", explained_by=["mpi-mixed", "mpi-cuda-setting", "ucx-transport"])
+def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """Two MPI ranks on this machine do not complete an all-reduce with the right sum.
 
     Cause: The launcher cannot start ranks, MPI_Init lacks a component or refuses a setting, or the launcher and
@@ -29,20 +27,20 @@ def mpi_allreduce(case: Case) -> Iterator[Finding]:
     """
     found: dict[str, list[Finding]] = {}
     for run in ranks.runs(case, "mpi"):
-        if run.variant == "host" and _is_judged(case, run):
+        if run.variant == "host" and _is_judged(case, causes, run):
             found.setdefault(run.launcher or "mpirun", []).append(_judge(case, run))
     yield from map(worst, found.values())
     if not case.matrix.mpi.get("gpu_aware"):  # with it, mpi-gpu-aware has the verdict
         aware = [(each, stack) for each in usage.in_use(case) for stack, has in each.gpu.items() if has.built]
         for stack in STACKS:
-            sent = transfer(case, [each for each, own in aware if own == stack], stack, required=False)
+            sent = transfer(case, causes, [each for each, own in aware if own == stack], stack, required=False)
             yield from [sent] if sent else []
 
 
-def _is_judged(case: Case, run: Run) -> bool:
+def _is_judged(case: Case, causes: Causes, run: Run) -> bool:
     if run.launcher not in ("", *(each.name for each in usage.launchers(case))):
         return False
-    return not (run.failed and (doubts(case, run) or failure_of(case, CAUSES)))
+    return not (run.failed and (doubts(case, run) or causes.first_failure("mpi-mixed", "mpi-cuda-setting")))
 
 
 def _judge(case: Case, run: Run) -> Finding:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
 from envcheck.core.findings import Evidence, Finding, Outcome, best, file_line, line, worst
@@ -9,10 +10,10 @@ from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
 from envcheck.rules import ranks
 from envcheck.rules.case import Case
-from envcheck.rules.causes import failure_of
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled, title
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.requirements.answers import LOOK_AGAIN
 
 Verdict = tuple[Outcome, str, str]  # with a clause and a fix
@@ -38,8 +39,8 @@ def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
         yield worst(found)
 
 
-@rule("mpi-gpu-aware")
-def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
+@rule("mpi-gpu-aware", explained_by=["ucx-transport"], tags=[Tag.ACCELERATOR])
+def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
     """MPI is GPU-aware, or is not, as `gpu_aware` under [mpi] asks.
 
     Cause: The library was built without support for the accelerator, or has it switched off. conda-forge's Open
@@ -70,10 +71,10 @@ def mpi_gpu_aware(case: Case) -> Iterator[Finding]:
         if wanted and verdict.outcome is Outcome.PASS:
             message = f"Whether it works was not observed: no {STACKS[stack]} buffer was sent."
             unseen = finding(f"{stack} transfer", Outcome.SKIP, message)
-            yield transfer(case, libraries, stack, required=True) or unseen
+            yield transfer(case, causes, libraries, stack, required=True) or unseen
 
 
-def transfer(case: Case, libraries: list[MpiLibrary], stack: Stack, required: bool) -> Finding | None:
+def transfer(case: Case, causes: Causes, libraries: list[MpiLibrary], stack: Stack, required: bool) -> Finding | None:
     """The verdict on the all-reduces of GPU buffers, if one was tried and no other rule has its cause."""
     found = []
     for library in libraries:
@@ -81,7 +82,7 @@ def transfer(case: Case, libraries: list[MpiLibrary], stack: Stack, required: bo
             if (run.variant, run.library) == (stack, library.path):
                 found.append(_sent(library, stack, run, required))
     failed = any(each.outcome is Outcome.FAIL for each in found)
-    return worst(found) if found and not (failed and failure_of(case, ["ucx-transport"])) else None
+    return worst(found) if found and not (failed and causes.first_failure("ucx-transport")) else None
 
 
 def _sent(library: MpiLibrary, stack: Stack, run: Run, required: bool) -> Finding:

@@ -8,14 +8,15 @@ from envcheck.core.findings import Finding, Outcome, best, file_line, line, wors
 from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.mpi import HWLOC_BACKENDS, STACKS
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.mpi import usage
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
 from envcheck.rules.requirements.answers import LOOK_AGAIN
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.wording import listed
 
 
-@rule("hwloc-gpu")
+@rule("hwloc-gpu", tags=[Tag.ACCELERATOR])
 def hwloc_gpu(case: Case) -> Iterator[Finding]:
     """hwloc sees GPUs, or does not, as `gpu_topology` under [mpi] asks.
 

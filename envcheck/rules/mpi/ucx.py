@@ -9,9 +9,9 @@ from envcheck.core.formats.mpi_settings import admits
 from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.usage import removal, spelled
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.wording import listed
 
 _OPTIONS = {"cuda": "--with-cuda", "rocm": "--with-rocm", "ib": "--with-verbs"}

@@ -13,6 +13,8 @@ from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.driver_version import too_old
 from envcheck.rules.nvidia.overlay import effective_driver
 from envcheck.rules.nvidia.toolkits import (
@@ -24,8 +26,7 @@ from envcheck.rules.nvidia.toolkits import (
     toolkit_of,
     uses,
 )
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.stacks import Owned, device_code
 from envcheck.rules.waivers import about_library, is_waived_apart
 from envcheck.rules.wording import base, listed
@@ -85,7 +86,7 @@ def vendor_floor(case: Case) -> tuple[int, str, str]:
     return max(floors, key=lambda floor: floor[0])
 
 
-@rule("gpu-arch")
+@rule("gpu-arch", tags=[Tag.GPU_CODE])
 def gpu_arch(case: Case) -> Iterator[Finding]:
     """A library has no code that a host's NVIDIA GPU can run.
 

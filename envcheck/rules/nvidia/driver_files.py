@@ -8,8 +8,9 @@ from envcheck.core.knowledge.drivers import DRIVER_NAMES, GKE_FOLDER
 from envcheck.core.sonames import stem
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import searches, winner, winners
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import base, copies, listed, undo
 
@@ -66,7 +67,7 @@ def _stub(case: Case, name: str, search: DriverSearch, file: DriverFile) -> Find
     return finding(name, Outcome.FAIL, message, evidence, fix)
 
 
-@rule("driver-baked")
+@rule("driver-baked", tags=[Tag.DRIVER_MISMATCH])
 def driver_baked(case: Case) -> Iterator[Finding]:
     """An image holds files of an NVIDIA driver.
 

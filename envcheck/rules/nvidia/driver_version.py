@@ -9,14 +9,15 @@ from envcheck.core.knowledge.cuda import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import Winner, compat_accepts, effective_driver, searches, winners
 from envcheck.rules.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
-from envcheck.rules.registry import finding, rule
 from envcheck.rules.stacks import device_code
 from envcheck.rules.wording import copy_line, listed, route, undo
 
 
-@rule("driver-version")
+@rule("driver-version", tags=[Tag.GPU_CODE])
 def driver_version(case: Case) -> Iterator[Finding]:
     """The host's driver is too old for the CUDA that loads.
 
@@ -81,7 +82,7 @@ def _judge(case: Case, host: Host, driver: str, use: Use) -> Finding:
     return finding("cuda", Outcome.WARN if optional else Outcome.FAIL, message, evidence, fix, host=host)
 
 
-@rule("forward-compatibility")
+@rule("forward-compatibility", tags=[Tag.DRIVER_MISMATCH])
 def forward_compatibility(case: Case) -> Iterator[Finding]:
     """A forward-compatibility libcuda loads on a host that it does not fit.
 

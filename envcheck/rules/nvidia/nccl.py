@@ -3,7 +3,7 @@
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.nvidia.toolkits import toolkit_of_driver, uses
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 
 # The first NCCL, and the first CUDA of the driver, that take cuMem host memory in place of /dev/shm: by default,
 # and with NCCL_CUMEM_HOST_ENABLE=1. Source: NVIDIA/nccl 2.30, src/misc/cudawrap.cc. Read on 2026-12-29.

@@ -8,7 +8,7 @@ from envcheck.core.knowledge.cuda import FIRST_RELEASE, JETPACK_RELEASES, Toolki
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
-from envcheck.rules.requirements import judged
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.stacks import device_code
 
 ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."

@@ -7,15 +7,16 @@ from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.findings import file_line as file_line
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.rdma.consumers import judge_consumers
 from envcheck.rules.rdma.plugins import judge_plugins
 from envcheck.rules.rdma.route import routes
 from envcheck.rules.rdma.settings import judge_settings
 from envcheck.rules.rdma.verbs import judge_library, judge_providers
-from envcheck.rules.registry import finding, rule
 
 
-@rule("verbs-library")
+@rule("verbs-library", tags=[Tag.FABRIC])
 def verbs_library(case: Case) -> Iterator[Finding]:
     """NCCL cannot open libibverbs, and would silently use TCP on InfiniBand or RoCE.
 
@@ -28,7 +29,7 @@ def verbs_library(case: Case) -> Iterator[Finding]:
     yield from _unseen(case, "libibverbs", through_plugin=False)
 
 
-@rule("verbs-provider")
+@rule("verbs-provider", tags=[Tag.FABRIC])
 def verbs_provider(case: Case) -> Iterator[Finding]:
     """libibverbs does not load the driver of the fabric's adapters, so NCCL sees none and silently uses TCP.
 
@@ -40,7 +41,7 @@ def verbs_provider(case: Case) -> Iterator[Finding]:
     yield from _worst(found for route in routes(case) for found in judge_providers(route, mismatched=False))
 
 
-@rule("verbs-abi")
+@rule("verbs-abi", tags=[Tag.FABRIC])
 def verbs_abi(case: Case) -> Iterator[Finding]:
     """Pieces of the verbs stack come from different releases.
 
@@ -54,7 +55,7 @@ def verbs_abi(case: Case) -> Iterator[Finding]:
     yield from judge_consumers(case)
 
 
-@rule("network-plugin")
+@rule("network-plugin", tags=[Tag.FABRIC])
 def network_plugin(case: Case) -> Iterator[Finding]:
     """NCCL cannot use its network plugin, without which it silently uses TCP on EFA and Slingshot.
 
@@ -68,7 +69,7 @@ def network_plugin(case: Case) -> Iterator[Finding]:
     yield from _unseen(case, "plugin", through_plugin=True)
 
 
-@rule("network-setting")
+@rule("network-setting", tags=[Tag.FABRIC])
 def network_setting(case: Case) -> Iterator[Finding]:
     """A setting keeps NCCL off the declared fabric.
 

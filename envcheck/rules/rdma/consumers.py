@@ -6,9 +6,9 @@ from envcheck.core.facts.rdma import Consumer
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.rdma import FABRICS
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding
 from envcheck.rules.faults import faults
 from envcheck.rules.rdma.route import of_problem
-from envcheck.rules.registry import finding
 from envcheck.rules.wording import base, listed
 
 

@@ -12,8 +12,8 @@ from envcheck.core.knowledge.rdma import FABRICS, VERBS_LIBRARIES, Fabric
 from envcheck.core.mangling import readable
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case
+from envcheck.rules.engine.define import finding
 from envcheck.rules.libraries import search_evidence
-from envcheck.rules.registry import finding
 from envcheck.rules.symbols import lack_evidence
 from envcheck.rules.wording import base, listed, prefer, titled
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
+from envcheck.rules.engine.define import finding
 from envcheck.rules.rdma.route import Route
-from envcheck.rules.registry import finding
 
 
 def judge_settings(route: Route) -> Iterator[Finding]:

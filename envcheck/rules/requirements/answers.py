@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from envcheck.core.findings import Evidence, Finding, Outcome, worst
 from envcheck.core.version import Range
 from envcheck.matrix import Matrix, When
-from envcheck.rules.registry import finding
+from envcheck.rules.engine.define import finding
 
 T = TypeVar("T")
 LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."

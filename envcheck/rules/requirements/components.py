@@ -1,13 +1,15 @@
 """`[require]`: the versions of components."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from envcheck.core.facts import Copy, Facts, Installation
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.rules.case import Case
-from envcheck.rules.registry import rule
+from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
 from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
 from envcheck.rules.requirements.copies import (
     accepts,
@@ -25,7 +27,16 @@ from envcheck.rules.requirements.copies import (
 from envcheck.rules.wording import copy_line, route
 
 
-@rule("component-version")
+def _rests_on(facts: Facts, finding: Finding) -> Iterable[str]:
+    """No variable can select another copy of a component that has only one. For Python, only the job's is known."""
+    component = facts.components.get(finding.subject)
+    is_only_copy = component is not None and len(component.installations) == 1 and finding.subject != "python"
+
+    variables = () if is_only_copy else SEARCH_VARIABLES
+    return failures_rest_on(*variables)(facts, finding)
+
+
+@rule("component-version", tags=[Tag.VERSIONS], rests_on=_rests_on)
 def component_version(case: Case) -> Iterator[Finding]:
     """A component under [require] has the version that the matrix asks for.
 

@@ -7,11 +7,13 @@ from envcheck.core.facts import Distribution, Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.rules.case import Case
-from envcheck.rules.registry import rule
+from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
 from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
 
 
-@rule("package-version")
+@rule("package-version", tags=[Tag.VERSIONS], rests_on=failures_rest_on(*PYTHON_VARIABLES))
 def package_version(case: Case) -> Iterator[Finding]:
     """A Python distribution under [packages] has the version that the matrix asks for.
 

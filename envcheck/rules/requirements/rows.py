@@ -7,13 +7,15 @@ from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, line
 from envcheck.matrix import Versions, spell
 from envcheck.rules.case import Case
-from envcheck.rules.registry import rule
+from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
 from envcheck.rules.requirements.answers import Answer, answered, every, numbered, some
 from envcheck.rules.requirements.components import doubt_fix
 from envcheck.rules.requirements.copies import satisfied, state
 
 
-@rule("version-matrix")
+@rule("version-matrix", tags=[Tag.VERSIONS], rests_on=failures_rest_on(*SEARCH_VARIABLES))
 def version_matrix(case: Case) -> Iterator[Finding]:
     """The components together match one [[allow]] row.
 

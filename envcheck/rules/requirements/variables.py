@@ -7,16 +7,23 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from envcheck.core.facts import HIDDEN, Facts
-from envcheck.core.findings import Finding, line
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import ANY
 from envcheck.matrix.model import Contains, Setting, expand, references
 from envcheck.rules.case import Case
-from envcheck.rules.registry import rule
+from envcheck.rules.engine.define import rule
 from envcheck.rules.requirements.answers import Answer, per_name
 from envcheck.rules.wording import listed
 
 
-@rule("environment-variable")
+def _rests_on(facts: Facts, finding: Finding) -> list[str]:
+    """A pass rests on the variable's value just as a failure does."""
+    if finding.outcome in (Outcome.PASS, Outcome.FAIL):
+        return [finding.subject, *finding.variables]
+    return []
+
+
+@rule("environment-variable", rests_on=_rests_on)
 def environment_variable(case: Case) -> Iterator[Finding]:
     """A variable under [env] is set as the matrix asks.
 

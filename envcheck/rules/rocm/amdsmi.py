@@ -1,13 +1,14 @@
 """The amdsmi binding against its library."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.wording import copies, listed, titled
 
 SUBJECT = "amdsmi"
@@ -34,7 +35,7 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
     broken = _broken(case, binding)
     doubled = next((load for load in binding.loads if load.others), None)
     if broken:
-        yield _mismatch(case, binding, broken)
+        yield replace(_mismatch(case, binding, broken), explains=tuple(_failed_imports(case, binding, broken)))
     elif doubled and doubled.library:
         message = f"import {doubled.importer} loads two builds of AMD SMI, whose global state may clash."
         evidence = [
@@ -46,10 +47,11 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
         yield finding(SUBJECT, Outcome.PASS, f"amdsmi finds what it binds in {library.path}.")
 
 
-def explains(case: Case, probe: Probe) -> bool:
-    """Whether a real import failed for the cause that this rule reports."""
-    binding = _binding(case)
-    return binding is not None and any(_stopped_by(binding, load, probe) for load in _broken(case, binding))
+def _failed_imports(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Iterator[str]:
+    """Yield the label of each import that really failed for one of these loads."""
+    for entry in case.of_kind("import"):
+        if entry.probe and any(_stopped_by(binding, load, entry.probe) for load in broken):
+            yield entry.label
 
 
 def _binding(case: Case) -> SmiBinding | None:

@@ -7,8 +7,8 @@ from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.rocm import DRIVERS, ROCM_RELEASES
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.rocm.kernels import loaded_kernels
 from envcheck.rules.wording import listed
 

@@ -8,8 +8,9 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.rocm import OVERRIDE
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding, rule
-from envcheck.rules.requirements import judged
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.requirements.copies import judged
 from envcheck.rules.rocm import override
 from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
 from envcheck.rules.rocm.targets import Target, in_order, runs
@@ -23,7 +24,7 @@ class _Verdict(NamedTuple):
     why: str = ""  # lacks, unread or unstated
 
 
-@rule("gfx-target")
+@rule("gfx-target", tags=[Tag.GPU_CODE])
 def gfx_target(case: Case) -> Iterator[Finding]:
     """A library has no code for the GPU of an AMD host.
 

@@ -7,7 +7,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.rocm import GENERIC, OVERRIDE, overridden_processor
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
-from envcheck.rules.registry import finding
+from envcheck.rules.engine.define import finding
 from envcheck.rules.rocm.targets import Target
 
 

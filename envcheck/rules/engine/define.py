@@ -2,7 +2,7 @@
 
 A rule is a generator of findings under `@rule("its-name")`. Its docstring is what `envcheck explain` prints:
 a one-line summary, then a paragraph that starts with "Cause:" and one that starts with "Fix:". It reads its
-`Case`, opens no file and starts no process. List its module in `envcheck/rules/__init__.py`, and run
+`Case`, opens no file and starts no process. List its module in `envcheck/rules/builtin.py`, and run
 `nox -s generate`, which puts it in docs/rules.md.
 
 A rule that reports several libraries or packages in one finding groups them by `Matrix.waivers_of` too, so that a
@@ -10,47 +10,46 @@ waiver for one never hides another.
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
 
+from envcheck.core.engine import Causes, Rule, Selector
+from envcheck.core.facts import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, parse_line
 from envcheck.matrix import Host
 from envcheck.rules.case import Case
+from envcheck.rules.engine.tags import Tag
 
-Check = Callable[[Case], Iterator[Finding]]
-C = TypeVar("C", bound=Check)
-
-
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    description: str
-    check: Check | None  # None if `evaluate` itself makes the findings
-
-    @property
-    def summary(self) -> str:
-        return self.description.splitlines()[0]
-
-    def findings(self, case: Case) -> list[Finding]:
-        return [replace(found, rule=self.name) for found in self.check(case)] if self.check else []
+Check = Callable[[Case], Iterable[Finding]] | Callable[[Case, Causes], Iterable[Finding]]
+RestsOn = Callable[[Facts, Finding], Iterable[str]]
 
 
-RULES: dict[str, Rule] = {}
+def rule(
+    name: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = (), rests_on: RestsOn | None = None
+) -> Callable[[Check], Rule]:
+    """Make a rule of a check. With `explained_by`, the check takes `Causes` as its second argument."""
+
+    def make_rule(check: Check) -> Rule:
+        return Rule(
+            name=name,
+            check=check,
+            description=inspect.getdoc(check) or name,
+            explained_by=tuple(explained_by),
+            tags=tuple(tags),
+            rests_on=rests_on,
+        )
+
+    return make_rule
 
 
-def rule(name: str) -> Callable[[C], C]:
-    def register(check: C) -> C:
-        RULES[name] = Rule(name, inspect.getdoc(check) or name, check)
-        return check
-
-    return register
-
-
-def describe(name: str, description: str) -> str:
-    """Publish a rule whose findings are made outside a check, and return its name."""
-    RULES[name] = Rule(name, inspect.cleandoc(description), None)
-    return name
+def describe(name: str, description: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = ()) -> Rule:
+    """Return a rule without a check, for findings that are about several targets or about other findings."""
+    return Rule(
+        name=name,
+        check=None,
+        description=inspect.cleandoc(description),
+        explained_by=tuple(explained_by),
+        tags=tuple(tags),
+    )
 
 
 def finding(

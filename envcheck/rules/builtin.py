@@ -1,0 +1,80 @@
+"""envcheck's own rules. A rule is registered by standing at the top level of one of these modules."""
+
+import importlib
+from types import ModuleType
+
+from envcheck.core.engine import Registry, Rule
+
+# Findings of the same outcome are listed in this order.
+_MODULES = (
+    "envcheck.rules.requirements.components",
+    "envcheck.rules.requirements.distributions",
+    "envcheck.rules.requirements.rows",
+    "envcheck.rules.requirements.variables",
+    "envcheck.rules.support",
+    "envcheck.rules.stacks",
+    "envcheck.rules.apptainer",
+    "envcheck.rules.families",
+    "envcheck.rules.frameworks",
+    "envcheck.rules.symbols",
+    "envcheck.rules.builds",
+    "envcheck.rules.clobbers",
+    "envcheck.rules.collectives",
+    "envcheck.rules.coverage.platforms",
+    "envcheck.rules.coverage.tier",
+    "envcheck.rules.rocm.driver",
+    "envcheck.rules.rocm.gfx",
+    "envcheck.rules.rocm.amdsmi",
+    "envcheck.rules.coverage.other_pythons",
+    "envcheck.rules.coverage.unread",
+    "envcheck.rules.packages",
+    "envcheck.rules.entry_points",
+    "envcheck.rules.fleet.saved",
+    "envcheck.rules.mpi.agreement",
+    "envcheck.rules.mpi.gpu",
+    "envcheck.rules.mpi.allreduce",
+    "envcheck.rules.mpi.hwloc",
+    "envcheck.rules.mpi.ucx",
+    "envcheck.rules.kernels.gpus",
+    "envcheck.rules.kernels.frameworks",
+    "envcheck.rules.nvidia.driver_version",
+    "envcheck.rules.nvidia.architecture",
+    "envcheck.rules.nvidia.container",
+    "envcheck.rules.nvidia.driver_files",
+    "envcheck.rules.libraries",
+    "envcheck.rules.needs",
+    "envcheck.rules.measurements",
+    "envcheck.rules.modules.available",
+    "envcheck.rules.modules.cray",
+    "envcheck.rules.modules.loaded",
+    "envcheck.rules.node",
+    "envcheck.rules.rdma",
+    "envcheck.rules.search_path",
+    "envcheck.rules.settings",
+    "envcheck.rules.conditions",
+    "envcheck.rules.coverage.unchecked",
+    "envcheck.rules.coverage.unused",
+    "envcheck.rules.waivers",
+    "envcheck.rules.fleet.differences",
+    "envcheck.rules.job.allreduce",
+    "envcheck.rules.job.builds",
+    "envcheck.rules.job.gpus",
+    "envcheck.rules.job.logins",
+    "envcheck.rules.target_error",
+)
+
+
+def rules_in(module: ModuleType) -> list[Rule]:
+    """Return the rules at the top level of a module, each once."""
+    rules = [value for value in vars(module).values() if isinstance(value, Rule)]
+    return list(dict.fromkeys(rules))
+
+
+def _load() -> Registry:
+    modules = map(importlib.import_module, _MODULES)
+    rules = [rule for module in modules for rule in rules_in(module)]
+
+    return Registry(dict.fromkeys(rules))  # a module also holds the rules that it imports
+
+
+RULES = _load()

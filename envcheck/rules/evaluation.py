@@ -1,0 +1,65 @@
+"""Facts and a matrix in, findings out."""
+
+from dataclasses import replace
+from functools import partial
+
+from envcheck.core.engine import ErrorHandler, Evaluation, Registry, run_guarded
+from envcheck.core.facts import Facts
+from envcheck.core.findings import Finding
+from envcheck.core.kinds import Tier
+from envcheck.matrix import Matrix, constrain
+from envcheck.rules.builtin import RULES
+from envcheck.rules.case import Case
+from envcheck.rules.conditions import apply_conditions, judge_undecided
+from envcheck.rules.coverage.unchecked import NOTHING_CHECKED, report_unchecked
+from envcheck.rules.coverage.unused import MATRIX_UNUSED, report_unused_keys
+from envcheck.rules.engine.causes import causes_first, may_explain
+from envcheck.rules.engine.errors import raise_unless_plugin, report_error
+from envcheck.rules.engine.uncertain_env import mark_uncertain
+from envcheck.rules.needs import with_own_host
+from envcheck.rules.origins import with_origins
+
+
+def evaluate(
+    facts: Facts,
+    matrix: Matrix,
+    *,
+    rules: Registry = RULES,
+    target: str = "",
+    asked_tier: Tier | None = None,
+    is_saved: bool = False,
+) -> list[Finding]:
+    """Return every verdict on one target, before waivers.
+
+    A rule that raises costs one `unknown`. With `is_saved` the exception is passed on, as the file is to blame.
+    """
+    on_error = raise_unless_plugin if is_saved else report_error
+
+    applied, undecided = apply_conditions(facts, matrix)
+    case = Case(facts, with_own_host(facts, applied), asked_tier)
+    findings = _run_rules(case, rules, on_error)
+
+    # A `when` that cannot be decided is judged by what applying it would add.
+    known = {finding.key for finding in findings}
+    for block in undecided:
+        with_block = replace(case, matrix=constrain(case.matrix, block.when))
+        added = [finding for finding in _run_rules(with_block, rules, on_error) if finding.key not in known]
+        findings.append(judge_undecided(facts, block, added, case.matrix.waive))
+
+    findings = causes_first(findings, rules)
+    findings = with_origins(findings, facts)
+
+    unused = run_guarded(MATRIX_UNUSED, partial(report_unused_keys, case, findings, rules), on_error)
+    unchecked = run_guarded(NOTHING_CHECKED, partial(report_unchecked, case, findings, rules), on_error)
+
+    return [replace(finding, target=target) for finding in (*findings, *unused, *unchecked)]
+
+
+def start_evaluation(case: Case, rules: Registry = RULES, on_error: ErrorHandler = report_error) -> Evaluation:
+    """Return an evaluation that runs each rule when its findings are first asked for."""
+    return Evaluation(rules, case, may_explain=partial(may_explain, case.matrix), on_error=on_error)
+
+
+def _run_rules(case: Case, rules: Registry, on_error: ErrorHandler) -> list[Finding]:
+    findings = start_evaluation(case, rules, on_error).all_findings()
+    return mark_uncertain(findings, case.facts, rules)

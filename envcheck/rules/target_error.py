@@ -1,0 +1,29 @@
+"""A target about which nothing is known."""
+
+from envcheck.core.findings import Finding, Outcome
+from envcheck.rules.engine.define import describe
+
+TARGET_ERROR = describe(
+    "target-error",
+    """The target could not be inspected, so nothing is known about it.
+
+    Cause: The image or container does not exist, the engine is not running, a node is down, saved facts are
+    damaged, or the collector was ended. The exit status is 3, and no waiver applies.
+
+    Fix: The message gives the engine's own words and what to change.
+    """,
+)
+
+
+def report_target_error(name: str, error: str) -> Finding:
+    """Return the finding for a target that could not be inspected. An error has its advice after its first line."""
+    cause, _, advice = error.partition("\n")
+    return Finding(
+        rule=TARGET_ERROR.name,
+        subject=name,
+        outcome=Outcome.UNKNOWN,
+        message=cause,
+        fix=" ".join(advice.splitlines()),
+        declared=True,
+        target=name,
+    )
