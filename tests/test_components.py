@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.knowledge.components import BY_NAME, COMPONENTS
-from envcheck.core.knowledge.frameworks import FRAMEWORKS
 from tests.lab import stacks
 from tests.lab.roots import Root
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Way
 from envcheck.core.findings import Finding
+from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
@@ -76,22 +77,33 @@ def choose(job: Job, matrix: Matrix) -> list[Choice]:
             if key not in offers:
                 offers[key] = Choice(way, [], _is_used(way, node.facts, matrix))
             offers[key].nodes.append(node)
-    by_slurm = isinstance(job.nodes[0].target, SlurmNode)  # there Horovod's ranks are MPI's, started by srun
-    able = [each for each in offers.values() if len(each.nodes) > 1 and not (by_slurm and each.way.kind == "horovod")]
+    by_slurm = isinstance(job.nodes[0].target, SlurmNode)  # there a framework's ranks are MPI's, started by srun
+    able = [
+        each for each in offers.values() if len(each.nodes) > 1 and not (by_slurm and each.way.kind in RANK_LAUNCHERS)
+    ]
     able.sort(key=lambda each: (not each.used, _ORDER.index(each.way.kind), -len(each.nodes)))
     on_cpu = [each for each in able if not each.way.on_gpu]
     return on_cpu[:1] + [each for each in able if each.way.on_gpu][:1]
 
 
-_ORDER = ("horovod", "mpi", "torch", "nccl", "rccl")
+# The higher the layer that is tried, the more of the job it covers.
+_ORDER = (
+    *RANK_LAUNCHERS,
+    "mpi",
+    *(package for package, framework in BY_PACKAGE.items() if framework.distributed),
+    "nccl",
+    "rccl",
+)
 
 
 def _is_used(way: Way, facts: Facts, matrix: Matrix) -> bool:
     """Distributions install an MPI whether or not a job uses it."""
     case = Case(facts, apply_conditions(facts, matrix)[0])
     users = [entry for entry in case.entry_points if entry.label in way.entries]
-    if way.kind == "horovod":
-        return bool(users) and (not declared_launchers(case) or "horovodrun" in map(base, case.matrix.commands))
+    if way.kind in RANK_LAUNCHERS:
+        return bool(users) and (
+            not declared_launchers(case) or RANK_LAUNCHERS[way.kind].name in map(base, case.matrix.commands)
+        )
     if way.kind != "mpi":
         return bool(users) or way.on_gpu
     is_asked = declared_launchers(case) or matrix.mpi.get("gpu_aware") or matrix.require.get("mpi")

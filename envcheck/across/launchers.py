@@ -17,6 +17,7 @@ from envcheck.across.ranks import Ranks, run_on
 from envcheck.across.variables import select_private
 from envcheck.core.agent import Output
 from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.rules.wording import base
@@ -39,6 +40,7 @@ class Launch:
         # The ranks' time runs while their steps start, which a task prolog can make slow.
         starts = [node.target.start_seconds for node in nodes if isinstance(node.target, SlurmNode)]
         self._plan = replace(plan, timeout=plan.timeout + int(max(starts, default=0)))
+        self._own_launcher = RANK_LAUNCHERS.get(way.kind)
         first = nodes[0].target
         self._allocation = first.allocation if isinstance(first, SlurmNode) else None
         launchers = nodes[0].facts.mpi.launchers if nodes[0].facts.mpi else ()
@@ -50,7 +52,7 @@ class Launch:
 
     def attempts(self) -> Iterator[Callable[[], Run]]:
         """Each way in which a job may start these ranks, the likeliest first."""
-        if self._way.kind not in ("mpi", "horovod"):
+        if self._way.kind != "mpi" and self._own_launcher is None:
             yield self._directly
         elif self._allocation is None:
             yield self._by_launcher
@@ -108,7 +110,7 @@ class Launch:
 
     def _by_launcher(self, plan: Plan | None = None, **task: str) -> Run:
         plan = plan or self._plan
-        private = select_private(plan.env, by_horovodrun=self._way.kind == "horovod")
+        private = select_private(plan.env, self._own_launcher)
         with self._peers.variable_files(self._nodes, private) as paths:
             ranks = Ranks(self._way, len(self._nodes), plan, variable_files=paths, **task)
             env = {name: value for name, value in ranks.env.items() if name not in private}
@@ -126,9 +128,8 @@ class Launch:
 
     def _launcher(self, ranks: Ranks, variables: Sequence[str]) -> list[str]:
         name, count, hosts = self._way.launcher, str(ranks.count), list(map(self._peers.for_launcher, self._nodes))
-        if self._way.kind == "horovod":
-            port = ["-p", str(self._peers.ssh_port)] if self._peers.ssh_port else []
-            return [name, "-np", count, "-H", ",".join(f"{host}:1" for host in hosts), *port, "--disable-cache"]
+        if self._own_launcher:
+            return [name, *self._own_launcher.arguments([(host, 1) for host in hosts], self._peers.ssh_port)]
         if self._family == "mpich":
             return [name, "-n", count, "-ppn", "1", "-hosts", ",".join(hosts)]
         # Hydra and horovodrun pass every variable on, and Open MPI only those that it is told of.
@@ -137,8 +138,8 @@ class Launch:
         return [name, "--allow-run-as-root", "-n", count, "--host", ",".join(hosts), "--map-by", "node", *passed]
 
     def _ssh_settings(self) -> dict[str, str]:
-        """horovodrun makes its own."""
-        if not self._peers.ssh_port or self._way.kind == "horovod":
+        """A framework's launcher makes its own."""
+        if not self._peers.ssh_port or self._own_launcher:
             return {}
         own = self._nodes[0].facts.env
         names = (*_SSH_ARGUMENTS, _SSH_ARGUMENTS_OF_INTEL)

@@ -23,8 +23,6 @@ from envcheck.targets.ssh import Host
 from envcheck.targets.transport import last_line
 
 LOGIN_SECONDS = 20
-# horovodrun accepts any host key, and mpirun only those that ssh does.
-_AS_HOROVOD = ("-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null")
 
 
 class Peers:
@@ -58,9 +56,9 @@ class Peers:
     def free_port(self) -> int:
         return int(self._ask(self._first)["port"])
 
-    def refusals(self, nodes: Sequence[Gathered], by_horovod: bool) -> dict[str, str]:
+    def refusals(self, nodes: Sequence[Gathered], ssh_options: Sequence[str]) -> dict[str, str]:
         """Why the first node cannot log in to each of these that it cannot."""
-        ssh = ["ssh", "-oBatchMode=yes", "-oConnectTimeout=10", *(_AS_HOROVOD if by_horovod else ())]
+        ssh = ["ssh", "-oBatchMode=yes", "-oConnectTimeout=10", *ssh_options]
         ssh += ["-p", str(self.ssh_port)] if self.ssh_port else []
         said = self._ask(self._first, [[*ssh, "--", self.for_launcher(node), "true"] for node in nodes])["refusals"]
         return {node.label: reason for node, reason in zip(nodes, said, strict=True) if reason}

@@ -20,6 +20,8 @@ from typing import Any
 from envcheck.core.agent import Output
 from envcheck.core.collect.collectives.running import excerpt, network, read_run
 from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.frameworks.probe_code import with_rank_code
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.knowledge.collectives import ACROSS_NODES, NCCL_LOG
 from envcheck.core.plan import Plan
 from envcheck.core.probes.protocol import script
@@ -38,14 +40,20 @@ class Ranks:
         self.env = {**ACROSS_NODES, **(NCCL_LOG if way.on_gpu else {}), **plan.env}
         self._mark = uuid.uuid4().hex
         seconds = int(plan.timeout) + SPARE_SECONDS
-        self._task = {**json.loads(way.task), "ranks": count, "mark": self._mark, "seconds": seconds, **more}
+        self._task = {
+            **with_rank_code(json.loads(way.task)),
+            "ranks": count,
+            "mark": self._mark,
+            "seconds": seconds,
+            **more,
+        }
         self._started = time.monotonic()
 
     def argv(self, **more: Any) -> list[str]:
         """With no blank in any word, which some launchers would split."""
         source = f"import sys;sys.argv.append({json.dumps({**self._task, **more})!r})\n{script('allreduce_probe')}"
         code = f"exec(__import__('zlib').decompress(bytes.fromhex('{zlib.compress(source.encode()).hex()}')))"
-        return [self.way.python, *(() if self.way.kind in ("torch", "horovod") else ("-I", "-S")), "-c", code]
+        return [self.way.python, *(() if self.way.kind in BY_PACKAGE else ("-I", "-S")), "-c", code]
 
     def read(self, outputs: Sequence[Output], launcher: str) -> Run:
         text = "\n".join(f"{each.stdout}\n{each.stderr}" for each in outputs)

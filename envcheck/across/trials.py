@@ -10,6 +10,7 @@ from envcheck.across.jobs import Choice, Gathered
 from envcheck.across.launchers import Launch
 from envcheck.across.peers import Peers
 from envcheck.core.facts.collectives import Run
+from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
@@ -48,9 +49,10 @@ def _try_logins(choice: Choice, peers: Peers, plan: Plan) -> Logins | None:
     first, *others = choice.nodes
     if apart := [node.label for node in choice.nodes if not peers.address(node)]:
         return Logins(first.label, peers.ssh_port, dict.fromkeys(apart, ""))
-    if choice.way.kind not in ("mpi", "horovod") or isinstance(first.target, SlurmNode):
+    launcher = RANK_LAUNCHERS.get(choice.way.kind)
+    if (choice.way.kind != "mpi" and launcher is None) or isinstance(first.target, SlurmNode):
         return None
-    refused = peers.refusals(others, by_horovod=choice.way.kind == "horovod")
+    refused = peers.refusals(others, ssh_options=launcher.ssh_options if launcher else ())
     if refused and choice.way.kind == "mpi":
         # Its own files may give the launcher other options for ssh, or another program.
         pair = [first, next(node for node in others if node.label in refused)]

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from envcheck.core.frameworks.health import with_frameworks
 from envcheck.core.health import command
 from envcheck.core.health.records import Expected
 from envcheck.errors import EnvcheckError
@@ -14,7 +15,7 @@ def main(words: Sequence[str]) -> int:
 
 def _load(names: Sequence[str]) -> Expected:
     if not names:
-        return Expected()
+        return with_frameworks(Expected())
     # The rules take longer to import than the check takes, so a waiver's rule is not looked up.
     from envcheck.matrix import load
     from envcheck.matrix.health import expected_of

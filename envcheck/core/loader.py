@@ -6,11 +6,12 @@ symbols and versions of what each step mapped.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
-from typing import Callable
+from typing import Callable, Iterator, Optional
 
 from envcheck.core.binaries import Binary
 from envcheck.core.facts import Copy, Library, Problem
@@ -20,6 +21,9 @@ from envcheck.core.search import Hit, HitState, Place, Requester, Search
 from envcheck.core.tree import Unreadable
 
 PRELOAD_FILE = "/etc/ld.so.preload"
+# Given a library's name, it returns the file that Python code would have loaded beforehand.
+Resolver = Callable[[str], Optional[str]]
+
 TAKEN = ("usable", "empty", "invalid")
 _FATAL: dict[HitState, ProblemKind] = {"empty": "empty", "invalid": "invalid"}
 _PASSED_OVER: dict[HitState, PassedOver] = {
@@ -73,11 +77,21 @@ class Process:
         self._started = False
         # Files seen in the real process, by soname. They overrule the search.
         self.observed: dict[str, str] = {}
-        # Asked when the search finds nothing: the file that Python code would have loaded beforehand.
-        self.rescue: Callable[[str], str | None] | None = None
+        self._fallback_resolver: Resolver | None = None
+
+    @contextlib.contextmanager
+    def falling_back_on(self, resolver: Resolver) -> Iterator[None]:
+        """Ask a resolver for each library that the search does not find, until the exit."""
+        previous = self._fallback_resolver
+        self._fallback_resolver = resolver
+        try:
+            yield
+        finally:
+            self._fallback_resolver = previous
 
     def fork(self) -> Process:
         twin = copy.copy(self)
+        twin._fallback_resolver = None
         twin.mapped, twin.global_scope, twin.by_name = (list(self.mapped), list(self.global_scope), dict(self.by_name))
         return twin
 
@@ -177,8 +191,8 @@ class Process:
         seen = self.observed.get(name)
         if seen is not None and (taken is None or not self._is_same(taken.copy.path, seen)):
             return self.search.examine(seen, Place("", "observed")) or taken
-        rescued = self.rescue(name) if taken is None and self.rescue else None
-        return taken if rescued is None else self.search.examine(rescued, Place("", "package"))
+        path = self._fallback_resolver(name) if taken is None and self._fallback_resolver else None
+        return taken if path is None else self.search.examine(path, Place("", "package"))
 
     def _fail(
         self, name: str, consumer: str, taken: Hit | None, hits: list[Hit], requester: Requester | None, load: Load

@@ -6,14 +6,7 @@ import re
 from typing import Sequence
 
 _NESTED = re.compile(r"_Z(?:T[VIS])?N?K?(?=\d)")
-_TORCH = re.compile(r"_Z(T[VIS])?N?K?(2at|3c10|5torch|6caffe2)\d|(aoti_)?torch_")
-_TENSORFLOW = re.compile(r"_Z(T[VIS])?N?K?(10tensorflow|3tsl)\d")
 _NEW_STRING = re.compile(r"__cxx11|B5cxx11")
-
-
-def framework_of(symbol: str) -> str:
-    """torch or tensorflow, by the namespace; otherwise empty."""
-    return "torch" if _TORCH.match(symbol) else "tensorflow" if _TENSORFLOW.match(symbol) else ""
 
 
 def is_python_symbol(symbol: str) -> bool:

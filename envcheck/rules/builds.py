@@ -43,7 +43,7 @@ def torch_extension(case: Case) -> Iterator[Finding]:
             return (
                 message,
                 [file_line("needs it", problem.consumer)],
-                f"Install the torch build that {package} was made for, or a {package} for this one.",
+                f"Install the {framework} build that {package} was made for, or a {package} for this one.",
             )
         if problem.string_abi:
             return (

@@ -8,8 +8,9 @@ from typing import TypeVar, cast
 
 from envcheck.core.facts import Build, EntryPoint, Facts, Probe
 from envcheck.core.facts.loading import EntryKind
+from envcheck.core.frameworks.registry import BY_PACKAGE, STANDS_FOR
 from envcheck.core.kinds import Stack, Tier
-from envcheck.core.knowledge.frameworks import FRAMEWORK_PACKAGES, STANDS_FOR, THROUGH_SSH
+from envcheck.core.knowledge.frameworks import THROUGH_SSH
 from envcheck.matrix import Host, Matrix
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ class Case:
     @property
     def own_packages(self) -> set[str]:
         """Those of the declared imports that are no framework. All their extensions count."""
-        return {name.partition(".")[0] for name in self.declared_imports} - FRAMEWORK_PACKAGES
+        return {name.partition(".")[0] for name in self.declared_imports} - set(BY_PACKAGE)
 
     @cached_property
     def entry_points(self) -> list[EntryPoint]:

@@ -7,7 +7,7 @@ from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.loading import Obstacle
 from envcheck.core.facts.python import BY_FRAMEWORK
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag

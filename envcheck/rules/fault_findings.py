@@ -6,7 +6,7 @@ from dataclasses import replace
 from envcheck.core.facts import EntryPoint, Probe
 from envcheck.core.facts.loading import Obstacle
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.rules.case import Case
 from envcheck.rules.engine.causes import LATE_EXTENSION, LOADING
 from envcheck.rules.engine.define import finding

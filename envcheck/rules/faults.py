@@ -8,9 +8,9 @@ from typing import Literal
 from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
 from envcheck.core.facts.loading import EntryKind, Obstacle, ProblemKind, obstructed
 from envcheck.core.findings import Outcome
+from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
+from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS, framework_of
 from envcheck.core.knowledge.drivers import DRIVER_NAMES
-from envcheck.core.knowledge.frameworks import BY_MODULE, CUDA_SONAMES, GPU_OPTIONAL
-from envcheck.core.mangling import framework_of
 from envcheck.core.sonames import stem
 from envcheck.rules.case import Case, once_per_case
 from envcheck.rules.wording import base
@@ -190,8 +190,9 @@ def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[FaultRule
 def built_for_other(entry: EntryPoint, problem: Problem) -> str:
     """The framework of which an extension needs another build or release; otherwise empty."""
     if problem.kind == "missing":
-        is_torchs = is_absent(problem) and re.match(r"lib(torch|c10)", problem.name)
-        return "torch" if is_torchs and "torch" in entry.after else ""
+        hosts = (framework for framework in EXTENSION_HOSTS if framework.module in entry.after)
+        owner = next((framework.module for framework in hosts if re.match(framework.links, problem.name)), "")
+        return owner if is_absent(problem) else ""
     reachable = any(copy.via != "elsewhere" for copy in problem.better)
     frameworks = (framework_of(name) for name in problem.lacks if problem.kind == "symbol" and not reachable)
     return next((name for name in frameworks if name in entry.after), "")
@@ -213,13 +214,18 @@ def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     if case.matrix.accelerator == "none":
         return Outcome.SKIP
     if (
-        entry.name in GPU_OPTIONAL
+        is_gpu_optional(entry)
         and case.matrix.accelerator is None
         and not case.hosts("cuda")
         and problem.kind == "missing"
     ):
         return _of_optional_gpu(case, entry)
     return Outcome.FAIL
+
+
+def is_gpu_optional(entry: EntryPoint) -> bool:
+    """Return whether an import is that of a framework whose one wheel serves machines without a GPU too."""
+    return entry.name in BY_MODULE and BY_MODULE[entry.name].gpu_optional
 
 
 def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
@@ -239,7 +245,7 @@ def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     """An extension for a feature that is not installed is no fault, whatever else it would need."""
     absent = [other for other in entry.problems if is_absent(other)]
     if problem.kind == "missing" and built_for_other(entry, problem):
-        return _of_other_backend(case, problem)
+        return _of_other_backend(case, built_for_other(entry, problem), problem)
     if problem.is_for_other_python:
         return Outcome.WARN  # perhaps left over from an earlier build
     if is_absent(problem) or any(stem(other.name) not in _TOOLKIT for other in absent):
@@ -248,13 +254,13 @@ def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     return Outcome.WARN if guessed and "python" not in entry.traits else Outcome.FAIL
 
 
-def _of_other_backend(case: Case, problem: Problem) -> Outcome:
-    """A package may ship an extension for each of torch's back ends. Only the one for this torch's must load."""
+def _of_other_backend(case: Case, framework: str, problem: Problem) -> Outcome:
+    """A package may ship an extension for each backend of a framework. Only that of the installed one must load."""
     backend = re.search("cuda|hip|xpu|mps|npu", problem.name)
-    built = case.builds["torch"].accelerator if "torch" in case.builds else None
+    built = case.builds[framework].accelerator if framework in case.builds else None
     if backend is None or backend.group().replace("hip", "rocm") == built:
         return Outcome.FAIL
-    # With a CPU torch that nothing asked for, gpu-support names the cause.
+    # With a CPU build that nothing asked for, gpu-support names the cause.
     is_meant = case.matrix.accelerator is not None or "CUDA_VERSION" in case.facts.env
     return Outcome.WARN if built == "none" and backend.group() == "cuda" and not is_meant else Outcome.SKIP
 

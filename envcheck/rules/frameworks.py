@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from envcheck.core.facts import EntryPoint, Installation
 from envcheck.core.facts.tools import Tool, Tools
 from envcheck.core.findings import Finding, Outcome, file_line, line
+from envcheck.core.frameworks.base import Framework
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.knowledge.components import BY_NAME
-from envcheck.core.knowledge.frameworks import COMPILES, GPU_OPTIONAL
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.faults import faults
+from envcheck.rules.faults import faults, is_gpu_optional
 from envcheck.rules.requirements.copies import judged
 from envcheck.rules.wording import copies, listed, prefer
 
@@ -64,15 +65,21 @@ def built_against(case: Case) -> Iterator[Finding]:
 def older_than_built(case: Case) -> Iterator[tuple[str, EntryPoint, str, Installation]]:
     if case.matrix.accelerator == "none":
         return
-    unchecked = "torch" if case.facts.env.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1" else ""
     blamed = {fault.problem.provider.path for fault in faults(case) if fault.problem.provider}
     for entry in case.of_kind("import"):
         build = case.builds.get(entry.name)
-        for name, wanted in build.libraries.items() if build and entry.name != unchecked else ():
+        for name, wanted in (
+            build.libraries.items() if build and not _skips_version_check(case, build.framework) else ()
+        ):
             for copy in _loaded(case, entry, name):
                 loaded = numbers(copy.version or "")[:2]
                 if len(loaded) == 2 and loaded < numbers(wanted)[:2] and copy.path not in blamed:
                     yield entry.name, entry, name, copy
+
+
+def _skips_version_check(case: Case, package: str) -> bool:
+    variable = BY_PACKAGE[package].skip_version_check if package in BY_PACKAGE else ""
+    return bool(variable) and case.facts.env.get(variable) == "1"
 
 
 def _loaded(case: Case, entry: EntryPoint, name: str) -> list[Installation]:
@@ -83,7 +90,7 @@ def _loaded(case: Case, entry: EntryPoint, name: str) -> list[Installation]:
 def _stays_on_cpu(case: Case, entry: EntryPoint) -> bool:
     """TensorFlow without its CUDA, where that is no failure, never uses the cuDNN that it would find."""
     own = (fault for fault in faults(case) if fault.entry is entry and fault.problem.kind == "missing")
-    return entry.name in GPU_OPTIONAL and any(fault.outcome is not Outcome.FAIL for fault in own)
+    return is_gpu_optional(entry) and any(fault.outcome is not Outcome.FAIL for fault in own)
 
 
 @rule("jit-tools")
@@ -97,10 +104,7 @@ def jit_tools(case: Case) -> Iterator[Finding]:
     Fix: Install what the finding names. Slim and runtime base images have none of it.
     """
     users = {
-        user
-        for prefix, user in COMPILES.items()
-        for name in case.declared_imports
-        if f"{name}.".startswith(prefix + ".")
+        package: framework for package, framework in BY_PACKAGE.items() if framework.compiles_for(case.declared_imports)
     }
     tools = case.facts.tools
     for user in sorted(users):
@@ -124,8 +128,9 @@ def jit_tools(case: Case) -> Iterator[Finding]:
                 f"{user} has {listed([tool.name for tool in own])}.",
                 [line(t.name, t.path or "") for t in own],
             )
-    if tools and "triton" in users:
-        yield from _triton_links(case, tools)
+    for framework in users.values():
+        if tools and framework.toolchain == "c":
+            yield from _judge_linking(case, framework, tools)
 
 
 def _lacking(user: str, tools: list[Tool]) -> Finding:
@@ -135,7 +140,7 @@ def _lacking(user: str, tools: list[Tool]) -> Finding:
     return finding(user, Outcome.FAIL, f"{user} cannot compile its kernels: {listed(states)}.", evidence, fix)
 
 
-def _triton_links(case: Case, tools: Tools) -> Iterator[Finding]:
+def _judge_linking(case: Case, framework: Framework, tools: Tools) -> Iterator[Finding]:
     for copy in judged(case.facts, "libstdc++")[0][:1]:
         if copy.version and numbers(copy.version) < numbers(tools.compiler_libstdcxx):
             message = (
@@ -150,12 +155,12 @@ def _triton_links(case: Case, tools: Tools) -> Iterator[Finding]:
     linkable = has_link or "stubs" in case.facts.env.get("LIBRARY_PATH", "")
     for host in case.hosts("cuda") if tools.triton_links_libcuda and not linkable else ():
         if host.runtime == "none":  # each container runtime makes this link itself
-            message = "This Triton links with -lcuda, and there is no libcuda.so."
+            message = f"This {framework.title} links with -lcuda, and there is no libcuda.so."
             yield finding(
                 "libcuda.so",
                 Outcome.FAIL,
                 message,
                 (),
-                "Link libcuda.so to libcuda.so.1, or upgrade Triton.",
+                f"Link libcuda.so to libcuda.so.1, or upgrade {framework.title}.",
                 host=host,
             )

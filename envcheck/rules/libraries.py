@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envcheck.core.facts import Problem
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
-from envcheck.core.knowledge.frameworks import BY_MODULE
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule

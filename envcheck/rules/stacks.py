@@ -7,8 +7,8 @@ from typing import NamedTuple
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.device import DeviceCode
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.kinds import GPU_STACKS, Stack
-from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.rules.case import Case, once_per_case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.requirements.copies import judged
@@ -109,6 +109,7 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
 
 
 def _may_hide_gpu_code(case: Case) -> bool:
-    """Return whether part of the target was not looked at. Another Python that has only mpi4py hides no GPU code."""
-    gaps = [gap for gap in case.facts.gaps if (gap.topic, gap.reason) != ("frameworks", "mpi4py")]
+    """Return whether part of the target was not looked at. A framework that uses no GPU hides no GPU code."""
+    without_gpu = {package for package, framework in BY_PACKAGE.items() if not framework.uses_gpu}
+    gaps = [gap for gap in case.facts.gaps if not (gap.frameworks and without_gpu.issuperset(gap.frameworks))]
     return bool(gaps or case.facts.unapplied)

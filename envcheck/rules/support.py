@@ -1,11 +1,14 @@
 """Builds that left out the GPU, or MPI."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal
 
 from envcheck.core.facts import Build, EntryPoint
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.knowledge.frameworks import BY_MODULE, GPU_PACKAGES
+from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS
+from envcheck.core.knowledge.frameworks import GPU_PACKAGES
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -14,7 +17,6 @@ from envcheck.rules.faults import clobber_subject, faults
 TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
 # Variables that the vendors' base images set
 _IMAGE_HINTS = {"CUDA_VERSION": "cuda", "NVIDIA_REQUIRE_CUDA": "cuda", "ROCM_VERSION": "rocm", "ROCM_PATH": "rocm"}
-_REINSTALL_HOROVOD = "pip install --no-cache-dir --force-reinstall --no-deps horovod"
 
 
 @rule("gpu-support", tags=[Tag.ACCELERATOR])
@@ -42,14 +44,22 @@ def gpu_support(case: Case) -> Iterator[Finding]:
     frameworks = [
         b for b in case.builds.values() if b.framework in imported and b.framework in BY_MODULE and not b.stamps
     ]
-    gutted = any(fault.subject.startswith("libtorch_") for fault in faults(case) if fault.entry.name == "torch")
     for build in frameworks:
-        explained = f"{build.framework}-" in overwritten or (gutted and build.framework == "torch")
+        explained = f"{build.framework}-" in overwritten or _lacks_its_backend(case, build.framework)
         if build.accelerator == wanted or not explained:
             yield from _framework(case, build, wanted, reason, outcome)
-    if case.matrix.accelerator and all(b.accelerator == wanted for b in frameworks if b.framework == "torch"):
+    if case.matrix.accelerator and all(
+        b.accelerator == wanted for b in frameworks if BY_MODULE[b.framework].hosts_extensions
+    ):
         for entry in case.of_kind("import"):
             yield from _package(case, entry, wanted)
+
+
+def _lacks_its_backend(case: Case, module: str) -> bool:
+    """Return whether a framework looks like a CPU build only because its GPU library is gone, as is reported."""
+    framework = BY_MODULE[module]
+    subjects = [fault.subject for fault in faults(case) if fault.entry.name == module]
+    return framework.hosts_extensions and any(re.match(framework.links, subject) for subject in subjects)
 
 
 def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outcome) -> Iterator[Finding]:
@@ -71,7 +81,7 @@ def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outc
             f"{name} is built for {TITLES.get(build.accelerator, build.accelerator)}, and {reason} {TITLES[wanted]}."
         )
         yield finding(name, Outcome.WARN if helper else outcome, message, evidence, fix)
-    elif case.matrix.accelerator and name != "cupy":  # which has no CPU build
+    elif case.matrix.accelerator and not BY_MODULE[name].gpu_only:
         yield finding(
             name,
             Outcome.UNKNOWN,
@@ -83,8 +93,8 @@ def _framework(case: Case, build: Build, wanted: str, reason: str, outcome: Outc
 
 
 def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
-    if entry.package == "horovod" and entry.name in BY_MODULE:
-        yield from _horovod(case, entry, wanted)
+    if _is_communication_layer(entry):
+        yield from _judge_communication_layer(case, entry, wanted)
         return
     own = [other for other in case.entry_points if other.package == entry.package]
     first = next(other for other in own if other.kind == "import")
@@ -102,7 +112,9 @@ def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
     )
     if wanted in traits:
         yield finding(entry.package, Outcome.PASS, f"{entry.package} has {TITLES[wanted]} code.", evidence)
-    elif (known or "torch" in traits) and not any(other.problems for other in related):
+    elif (known or any(host.package in traits for host in EXTENSION_HOSTS)) and not any(
+        other.problems for other in related
+    ):
         what = "none of its extensions has" if evidence else "it has no extension with"
         message = f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
         yield finding(entry.package, Outcome.FAIL if known and declared else Outcome.WARN, message, evidence, fix)
@@ -113,7 +125,7 @@ def _siblings(case: Case, package: str) -> set[str]:
     return {module for found in distributions if package in found.modules for module in found.modules}
 
 
-def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
+def _judge_communication_layer(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
     """GPU tensors may go through MPI, so NCCL is needed only if required."""
     answers = entry.probe.answers if entry.probe else {}
     built = partial(_is_built_with, entry)
@@ -123,8 +135,8 @@ def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
         line("says", f"{k}() = {v}") for k, v in answers.items()
     ]
     needs_nccl = any(case.matrix.require.get(name) for name in ("nccl", "rccl"))
-    through = "MPI" if case.matrix.mpi.get("gpu_aware") and not needs_nccl else "NCCL"
-    fix = f"Reinstall it with the toolkit present: HOROVOD_GPU_OPERATIONS={through} {_REINSTALL_HOROVOD}"
+    through: Literal["NCCL", "MPI"] = "MPI" if case.matrix.mpi.get("gpu_aware") and not needs_nccl else "NCCL"
+    fix = f"Reinstall it with the toolkit present: {BY_MODULE[entry.name].rebuild_command(through, for_gpu=True)}"
     if built("nccl") or (built(wanted) and not needs_nccl):
         yield finding(
             entry.name,
@@ -137,8 +149,12 @@ def _horovod(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
         yield finding(entry.name, Outcome.FAIL, f"{entry.name} was built without {without}.", evidence, fix)
 
 
+def _is_communication_layer(entry: EntryPoint) -> bool:
+    return entry.name in BY_MODULE and BY_MODULE[entry.name].is_communication_layer
+
+
 def _is_built_with(entry: EntryPoint, what: str) -> bool:
-    """Horovod's own answer counts, if it was imported."""
+    """Its own answer counts, if it was imported."""
     answer = entry.probe.answers.get(f"{what}_built", "") if entry.probe else ""
     return answer != "0" if answer.isdecimal() else what in entry.traits
 
@@ -154,10 +170,11 @@ def mpi_support(case: Case) -> Iterator[Finding]:
     if not (case.matrix.require.get("mpi") or case.matrix.mpi.get("gpu_aware") or "mpirun" in case.matrix.commands):
         return
     for entry in case.of_kind("import"):
-        if entry.package == "horovod" and entry.name in BY_MODULE and entry.files and not entry.problems:
+        if _is_communication_layer(entry) and entry.files and not entry.problems:
             evidence = [file_line("file", path) for path in entry.files]
             if _is_built_with(entry, "mpi"):
                 yield finding(entry.name, Outcome.PASS, f"{entry.name} is built with MPI.", evidence)
             else:
-                fix = f"Reinstall it with MPI's headers present: HOROVOD_WITH_MPI=1 {_REINSTALL_HOROVOD}"
+                command = BY_MODULE[entry.name].rebuild_command("MPI", for_gpu=False)
+                fix = f"Reinstall it with MPI's headers present: {command}"
                 yield finding(entry.name, Outcome.FAIL, f"{entry.name} was built without MPI.", evidence, fix)

@@ -11,8 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from envcheck.core.facts import Distribution, EntryPoint, Probe, Problem, Python
 from envcheck.core.formats.metadata import normalise
-from envcheck.core.knowledge.frameworks import ENFORCED
-from envcheck.core.mangling import framework_of
+from envcheck.core.frameworks.registry import BY_PACKAGE, framework_of
 from envcheck.core.sonames import stem
 from envcheck.core.version import numbers
 from envcheck.rules.case import Case, once_per_case
@@ -56,7 +55,8 @@ class Unmet:
             return name in entry.lacking
         floors = (numbers(each.version)[:2] for each in self.requirement.specifier if each.operator == ">=")
         is_below = any(numbers(self.has)[:2] < floor for floor in floors)
-        return ENFORCED.get((entry.package, name)) in (("range", "floor") if is_below else ("range",))
+        enforced = BY_PACKAGE[entry.package].enforced.get(name) if entry.package in BY_PACKAGE else None
+        return enforced == "range" or (enforced == "floor" and is_below)
 
     def explains(self, probe: Probe) -> bool:
         """Whether an import stopped in, or for want of, what the requirement is about."""

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from envcheck.core.facts import Facts, Installation
+from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.knowledge import rocm
 from envcheck.core.knowledge.components import COMPONENTS
-from envcheck.core.knowledge.frameworks import BY_MODULE, LAUNCHERS
+from envcheck.core.knowledge.frameworks import LAUNCHERS
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
@@ -20,7 +21,8 @@ from envcheck.starter.lines import Line
 MAX_PACKAGES = 12
 # These move with a component that is asked for, or do not decide whether a job runs.
 _FOLLOWERS = {
-    *("os", "glibc", "libstdc++", "cublas", "nvjitlink", "hwloc", "triton", "cmake", "docker", "rocm-cmake"),
+    *("os", "glibc", "libstdc++", "cublas", "nvjitlink", "hwloc", "cmake", "docker", "rocm-cmake"),
+    *(package for package, framework in BY_PACKAGE.items() if framework.incidental),
     *(row.name for row in rocm.LIBRARIES if row.name not in ("hip", "rccl", "miopen")),
 }
 _BY_MAJOR = ("numpy", "rdma-core", "rhel", "rocky")

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import posixpath
-from typing import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Callable, TypeVar
 
 from envcheck.core.collect import python, search_path
 from envcheck.core.collect.activation import activate
 from envcheck.core.collect.apptainer import collect_apptainer
 from envcheck.core.collect.checks import collect_checks
 from envcheck.core.collect.collectives import collect_collectives
+from envcheck.core.collect.collectives.frameworks import HeadStart
+from envcheck.core.collect.collectives.mpi import with_observed_transfers
 from envcheck.core.collect.commands import replay_commands
 from envcheck.core.collect.components import Components, read_os
 from envcheck.core.collect.device import collect_device
@@ -31,26 +35,13 @@ from envcheck.core.collect.settings import collect_settings
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.tools import collect_tools
 from envcheck.core.collect.versions import Versions
-from envcheck.core.facts import Facts, GapTopic, System
+from envcheck.core.facts import Facts, GapTopic, Settings, System
+from envcheck.core.facts.kernels import Kernels
+from envcheck.core.facts.mpi import Mpi
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import Tree
 
-# By their field in Facts. Each may add entry points, so device code is read after those that do.
-_SUBJECTS: dict[GapTopic, Callable[[Scene], object]] = {
-    "settings": collect_settings,
-    "tools": collect_tools,
-    "nvidia": collect_nvidia,
-    "modules": collect_modules,
-    "mpi": collect_mpi,
-    "rdma": collect_rdma,
-    "rocm": collect_rocm,
-    "device": collect_device,
-    "node": collect_node,
-    "kernels": collect_kernels,
-    "collectives": collect_collectives,
-    "apptainer": collect_apptainer,
-    "checks": collect_checks,
-}
+T = TypeVar("T")
 
 
 def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
@@ -61,24 +52,24 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
     configured = search_path.configured_folders(survey)
     inventory = _take_inventory(survey, located, configured)
     explainer = Explainer(survey, inventory, configured)
+    head_start = HeadStart()
     if located is None:
         stack = python.without_python(survey, explainer)
     else:
-        stack = python.examine(survey, inventory, packages, explainer, located)
-    stack, other_python = examine_others(survey, inventory, packages, configured, stack)
+        stack = python.examine(survey, inventory, packages, explainer, located, head_start.during_imports)
+    stack, other_python = examine_others(survey, inventory, packages, configured, stack, head_start.during_imports)
     entries = [*stack.entries, *replay_commands(survey, stack.process)]
     versions = Versions(survey, packages, stack.claims, stack.answered)
     scene = Scene(survey, inventory, packages, stack.explainer, versions, stack.process, stack.site, entries)
-    for name, collect_subject in _SUBJECTS.items():
-        with survey.looking(name, name):
-            scene.records[name] = collect_subject(scene)
+    subjects = _collect_subjects(scene, head_start)
 
     progress("reading versions")
     search = stack.process.process.search
     used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
     amiss = search_path.examine(survey, search, configured, sorted(used), stack.process.ignored_preloads)
     components = Components(scene).all(stack.python, stack.evidence)
-    facts = Facts(
+    facts = replace(
+        subjects,
         tier=plan.tier,
         system=System(
             launch.kind,
@@ -98,9 +89,51 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         components=components,
         gaps=tuple(survey.gaps),
         figures=tuple(scene.figures),
-        **scene.records,
     )
     return without_secrets(facts, _without_package_names(launch.env, facts))
+
+
+def _collect_subjects(scene: Scene, head_start: HeadStart) -> Facts:
+    """Return facts that hold only the subjects. One that cannot be read is None, and a gap says why."""
+
+    def run(topic: GapTopic, collector: Callable[[Scene], T]) -> T | None:
+        with scene.survey.looking(topic, topic):
+            return collector(scene)
+        return None
+
+    settings = run("settings", collect_settings)
+    tools = run("tools", collect_tools)
+    nvidia = run("nvidia", collect_nvidia)
+    modules = run("modules", collect_modules)
+    mpi = run("mpi", collect_mpi)
+    rdma = run("rdma", collect_rdma)
+    rocm = run("rocm", collect_rocm)
+    device = run("device", collect_device)  # after ROCm, which may add an entry point
+    node = run("node", partial(collect_node, nvidia=nvidia, rocm=rocm))
+    kernels = run("kernels", collect_kernels)
+
+    collectives = run(
+        "collectives",
+        partial(collect_collectives, mpi=mpi or Mpi(), kernels=kernels or Kernels(), finished=head_start.results),
+    )
+    if mpi and collectives:
+        mpi = with_observed_transfers(mpi, collectives.runs)
+
+    return Facts(
+        settings=settings or Settings(),
+        tools=tools,
+        nvidia=nvidia,
+        modules=modules,
+        mpi=mpi,
+        rdma=rdma,
+        rocm=rocm,
+        device=device,
+        node=node,
+        kernels=kernels,
+        collectives=collectives,
+        apptainer=run("apptainer", collect_apptainer),
+        checks=run("checks", collect_checks) or (),
+    )
 
 
 def _without_package_names(env: dict[str, str], facts: Facts) -> dict[str, str]:

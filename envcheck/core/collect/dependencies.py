@@ -7,15 +7,17 @@ import re
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.formats.metadata import normalise
-from envcheck.core.knowledge.frameworks import BY_MODULE, COMPANIONS, MODULE_OF
+from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
+from envcheck.core.knowledge.frameworks import COMPANIONS, MODULE_OF
 
 # One with a marker does not match: only the host can evaluate that.
 _UNCONDITIONAL = re.compile(r"([\w.-]+)[^;]*")
 
 
 def replay_companions(site: Site, replay: Replay, package: str) -> None:
+    companions = {**COMPANIONS, **BY_PACKAGE[package].companions}
     for name in _required(site, package):
-        modules = filter(None, map(site.importer.find, COMPANIONS.get(name, ())))
+        modules = filter(None, map(site.importer.find, companions.get(name, ())))
         for path in [module.path for module in modules if module.is_extension][:1]:
             replay.open(path, via="path", by=package)
 

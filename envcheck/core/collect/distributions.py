@@ -13,11 +13,12 @@ from envcheck.core.facts import Distribution
 from envcheck.core.facts.python import Installer
 from envcheck.core.formats import metadata
 from envcheck.core.formats.metadata import Recorded, normalise
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.tree import within
 
 DEBIAN_SITE = "/usr/lib/python3/dist-packages"
 _INSTALLERS: dict[str, Installer] = {"conda": "conda", "Debian": "debian"}
-CONDA_NAMES = {"pytorch": "torch"}
+CONDA_NAMES = {framework.conda_name: framework.package for framework in FRAMEWORKS if framework.conda_name}
 
 
 class Distributions:

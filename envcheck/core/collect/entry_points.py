@@ -20,7 +20,8 @@ from envcheck.core.collect.site import Site
 from envcheck.core.facts import Distribution, EntryPoint
 from envcheck.core.facts.loading import Obstacle, Origin, obstructed
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.knowledge.frameworks import BY_MODULE, FRAMEWORKS, STANDS_FOR, Framework
+from envcheck.core.frameworks.base import Framework
+from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS, STANDS_FOR
 from envcheck.core.tree import Unreadable, within
 from envcheck.core.version import numbers
 
@@ -136,12 +137,11 @@ class Imports:
             replay.observe(sighting.maps)
         framework = BY_MODULE.get(entry.name)
         folder = self._folder(framework) if framework else None
-        replay.process.rescue = lambda name: self._of_frameworks(name, after)
         if framework and folder:
-            replay_import(self._site, replay, framework, folder)
+            with replay.process.falling_back_on(lambda name: self._of_frameworks(name, after)):
+                replay_import(self._site, replay, framework, folder)
         if not (replay.files or replay.problems):
             self._replay_eager(replay, entry)
-        replay.process.rescue = None
         if entry.probe is None or entry.probe.result != "ok":
             self._check_own_files(replay, entry.name)
         if framework and folder and not replay.problems:
@@ -170,7 +170,7 @@ class Imports:
         # Python code often opens a library by path just before the extension that needs it.
         doubt = eager.loads_libraries or (entry.name not in self._declared and not package.is_extension)
 
-        def rescue(name: str) -> str | None:
+        def find_fallback(name: str) -> str | None:
             path = self._site.installed_library(name, (*package.folders, package.path)[0])
             return (
                 path
@@ -178,11 +178,11 @@ class Imports:
                 else self._of_frameworks(name, self._after(entry.name))
             )
 
-        replay.process.rescue = rescue
         passed = replay.seen if entry.probe and entry.probe.result == "ok" else None
-        for path in eager.extensions:
-            if passed is None or self._site.tree.real(path) in passed:
-                self._site.open_for_import(replay, path, entry.name)
+        with replay.process.falling_back_on(find_fallback):
+            for path in eager.extensions:
+                if passed is None or self._site.tree.real(path) in passed:
+                    self._site.open_for_import(replay, path, entry.name)
 
     def _check_own_files(self, replay: Replay, name: str) -> None:
         """Add the first problem that the kind or the name of a module's file shows, if nothing else explains it."""

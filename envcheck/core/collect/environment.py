@@ -11,14 +11,16 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Callable, Iterable, Mapping, TypeVar, cast
 
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.redaction import HIDDEN, Redactor, is_secret_name
 
 T = TypeVar("T")
 
 _KEPT = re.compile(
-    r"PATH|LIBRARY_PATH|PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK|GLIBC_TUNABLES|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)"
+    r"PATH|LIBRARY_PATH|GLIBC_TUNABLES|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)"
     r"|PYTHON(PATH|HOME|NOUSERSITE|USERBASE|SAFEPATH|PLATLIBDIR)|RPM_BUILD_ROOT"
-    r"|(LD|CUDA|CUDNN|NVIDIA|NCCL|RCCL|ROCM|ROCR|ROCBLAS|HIP|HSA|OMPI|OPAL|MPI|MPI4PY|MPICH|MPIR|I_MPI|UCX|FI)_\w+"
+    r"|(LD|CUDA|CUDNN|NVIDIA|NCCL|RCCL|ROCM|ROCR|ROCBLAS|HIP|HSA|OMPI|OPAL|MPI|MPICH|MPIR|I_MPI|UCX|FI)_\w+|"
+    + "|".join(framework.variables for framework in FRAMEWORKS if framework.variables)
 )
 
 

@@ -9,13 +9,8 @@ from typing import Iterator, NamedTuple
 from envcheck.core.binaries import Binary
 from envcheck.core.collect.site import Site
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.knowledge.frameworks import (
-    CUDA_LIBRARIES,
-    FRAMEWORKS,
-    NOT_EXTENSIONS,
-    ROCM_LIBRARIES,
-    STACK_LIBRARIES,
-)
+from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
+from envcheck.core.knowledge.frameworks import CUDA_LIBRARIES, NOT_EXTENSIONS, ROCM_LIBRARIES, STACK_LIBRARIES
 from envcheck.core.tree import FILE, Unreadable, within
 
 _VENDORS = re.compile(f"{CUDA_LIBRARIES}|{ROCM_LIBRARIES}")
@@ -113,13 +108,17 @@ class Extensions:
             ("rocm", ROCM_LIBRARIES, r"_*hip[A-Z]"),
             ("nccl", r"lib[nr]ccl\.", r"nccl[A-Z]"),
             ("mpi", r"libmpi", r"MPI_[A-Z]"),
-            ("torch", r"lib(torch|c10)", r"_ZN?K?(2at|3c10|5torch)\d"),
+            *((framework.package, framework.links, framework.symbols) for framework in EXTENSION_HOSTS),
         ):
             if any(re.match(libraries, name) for name in binary.elf.needed) or any(
                 map(re.compile(symbols).match, names)
             ):
                 yield trait
-        if "horovod" in binary.path and binary.search(rb"NCCL version|ncclCommInitRank"):  # it may link NCCL statically
+        # A communication layer may link NCCL statically.
+        is_of_layer = any(
+            framework.is_communication_layer and framework.package in binary.path for framework in FRAMEWORKS
+        )
+        if is_of_layer and binary.search(rb"NCCL version|ncclCommInitRank"):
             yield "nccl"
 
     def _add(self, site: str, folder: str) -> None:
@@ -130,7 +129,8 @@ class Extensions:
             package = folders[0] if folders else file.partition(".")[0]
             if not (file.endswith(".so") and package.isidentifier()) or self._site.importer.prefers_another_build(path):
                 continue
-            vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (_VENDORS.match(file) and package != "torch")
+            has_backends = any(framework.package == package for framework in EXTENSION_HOSTS)
+            vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (_VENDORS.match(file) and not has_backends)
             if vendors or set(folders) & set(NOT_EXTENSIONS) or any(within(path, other) for other in inner):
                 continue
             module = self._site.importer.find(package)

@@ -13,10 +13,11 @@ from typing import Any, Sequence
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import Probe
 from envcheck.core.facts.loading import UncleanExit
+from envcheck.core.frameworks.registry import BY_MODULE, PROBE_ENV
 from envcheck.core.kinds import ProcessEnd
 from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS
 from envcheck.core.knowledge.drivers import GPU_MARKS
-from envcheck.core.knowledge.frameworks import BY_MODULE, NO_GPU, NUMPY_ABI, PROBE_ENV
+from envcheck.core.knowledge.frameworks import NO_GPU, NUMPY_ABI
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.probes.pace import BEAT, Pace
 from envcheck.core.probes.protocol import answers, ending, script

@@ -5,12 +5,14 @@ from __future__ import annotations
 import posixpath
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Callable, Iterator, Tuple
 
 from envcheck.core.collect.extensions import Extensions, Native
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.facts import EntryPoint, Problem
+from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.mangling import is_python_symbol
 from envcheck.core.version import numbers
 
@@ -23,8 +25,14 @@ class Imported:
     def __init__(self, imports: list[Replay]) -> None:
         self.paths = {library.copy.path for replay in imports for library in replay.libraries}
         self.paths.update(path for replay in imports for path in replay.files)
-        # mpi4py's other extensions are for MPIs that it did not choose.
-        self.mpi4py = {path.rpartition("/MPI.")[0] for path in self.paths if "/mpi4py/MPI." in path}
+
+        # How the paths start of the extensions among which a framework has already chosen
+        chosen_among = []
+        for framework in FRAMEWORKS:
+            start = f"/{framework.package}/{framework.alternatives}"
+            if framework.alternatives:
+                chosen_among += [path.rpartition(start)[0] + start for path in self.paths if start in path]
+        self.chosen_among = tuple(chosen_among)
 
 
 def replay_late(
@@ -35,7 +43,7 @@ def replay_late(
     groups: dict[str, list[Native]] = {}
     # What another extension needs is judged in that one's process, where it inherits an RPATH.
     for native in sorted(natives, key=lambda native: posixpath.basename(native.path) in needed):
-        if native.path.rpartition("/MPI.")[0] not in imported.mpi4py:
+        if not native.path.startswith(imported.chosen_among):
             groups.setdefault(native.group, []).append(native)
     for group in groups.values():
         paths = ((native, site.tree.real(native.path)) for native in group)
@@ -51,8 +59,8 @@ def _needed(site: Site, native: Native) -> tuple[str, ...]:
 
 
 def _for_this_stack(site: Site, group: list[Native]) -> list[Native]:
-    """Of builds for several CUDA or ROCm releases, those of torch's major, the closest first."""
-    build = site.builds.get("torch")
+    """Of builds for several CUDA or ROCm releases, those of the framework's major, the closest first."""
+    build = next(filter(None, (site.builds.get(framework.package) for framework in EXTENSION_HOSTS)), None)
     if build is None or build.accelerator not in ("cuda", "rocm") or len(group) < 2:
         return group
     release = "".join(map(str, numbers(build.accelerator_version)[:2]))
@@ -79,18 +87,20 @@ def _is_for_another_stack(problem: Problem) -> bool:
 
 def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> EntryPoint:
     folder = native.path[: -len(native.name)] + native.name.partition("/")[0]
+    find_fallback = partial(site.installed_library, near=folder)
     helpers: list[str] = []
     while True:
         replay, after = host(native)
-        replay.process.rescue = lambda name: site.installed_library(name, folder)
-        for helper in helpers:
-            replay.process.dlopen(helper, share=True)
-        site.open_own(replay, native.path)
+        with replay.process.falling_back_on(find_fallback):
+            for helper in helpers:
+                replay.process.dlopen(helper, share=True)
+            site.open_own(replay, native.path)
         helper_found = _supplier(site, extensions, native, replay, helpers)
         if helper_found is None:
             break
         helpers.append(helper_found)
-    replay.open_parts()
+    with replay.process.falling_back_on(find_fallback):
+        replay.open_parts()
     traits = extensions.traits([native.path])
     return replay.entry(
         EntryPoint(native.name, "extension", "discovered", native.path, native.package, after=after, traits=traits)

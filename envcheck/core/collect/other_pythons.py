@@ -13,11 +13,11 @@ from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.module_files import check_kind
 from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
-from envcheck.core.collect.python import PythonStack
+from envcheck.core.collect.python import BesideImports, PythonStack
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython
-from envcheck.core.knowledge.frameworks import GPU_FRAMEWORKS, MAIN_FRAMEWORKS
+from envcheck.core.frameworks.registry import GPU_FRAMEWORKS, MAIN_FRAMEWORKS
 from envcheck.core.tree import Unreadable
 
 _SITE = re.compile(r"(?P<prefix>.*)/lib(64)?/python(?P<release>[\d.]+t?)/(site|dist)-packages")
@@ -44,7 +44,12 @@ class Environment(NamedTuple):
 
 
 def examine_others(
-    survey: Survey, inventory: Inventory, packages: Packages, configured: tuple[str, ...], job: PythonStack
+    survey: Survey,
+    inventory: Inventory,
+    packages: Packages,
+    configured: tuple[str, ...],
+    job: PythonStack,
+    beside_imports: BesideImports,
 ) -> tuple[PythonStack, OtherPython | None]:
     """Return the interpreter to check in full, and a second one of which only the imports are checked.
 
@@ -57,7 +62,7 @@ def examine_others(
     main, second = job, None
     if only is not None and only.python is not None:
         takes_over = only.has_gpu_framework and _is_only_a_default(survey, job)
-        stack = _examine(survey, inventory, packages, configured, only.python, in_full=takes_over)
+        stack = _examine(survey, inventory, packages, configured, only.python, beside_imports, in_full=takes_over)
         if stack is None:
             second = _without_program(survey, only.python)
         elif takes_over:
@@ -107,7 +112,13 @@ def _is_only_a_default(survey: Survey, job: PythonStack) -> bool:
 
 
 def _examine(
-    survey: Survey, inventory: Inventory, packages: Packages, configured: tuple[str, ...], path: str, in_full: bool
+    survey: Survey,
+    inventory: Inventory,
+    packages: Packages,
+    configured: tuple[str, ...],
+    path: str,
+    beside_imports: BesideImports,
+    in_full: bool,
 ) -> PythonStack | None:
     """Return None if there is no program at that path."""
     if not in_full:  # what the plan declares is asked of the job's Python
@@ -120,7 +131,7 @@ def _examine(
 
     python.list_libraries(inventory, located)
     explainer = Explainer(survey, inventory, configured)
-    return python.examine(survey, inventory, packages, explainer, located, imports_only=not in_full)
+    return python.examine(survey, inventory, packages, explainer, located, beside_imports if in_full else None)
 
 
 def _without_program(survey: Survey, path: str) -> OtherPython | None:

@@ -15,9 +15,10 @@ from envcheck.core.collect.versions import newest_version
 from envcheck.core.facts import Copy, Problem
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
+from envcheck.core.frameworks.registry import framework_of, is_framework_library
 from envcheck.core.knowledge.drivers import is_host_symbol
 from envcheck.core.loader import Load, Mapped, Process
-from envcheck.core.mangling import framework_of, is_python_symbol, other_string_abi, takes_string
+from envcheck.core.mangling import is_python_symbol, other_string_abi, takes_string
 from envcheck.core.sonames import library_name, stem
 from envcheck.core.tree import Unreadable, within
 
@@ -78,7 +79,7 @@ class Explainer:
     def of_framework(self, process: Process, load: Load) -> Iterator[Problem]:
         """With a library missing the loader never gets to symbols, but no other could have had a framework's."""
         for mapped in load.mapped[:1]:
-            if not any(re.match(r"lib(torch|c10|tensorflow)", name) for each in load.scope for name in each.absent):
+            if not any(is_framework_library(name) for each in load.scope for name in each.absent):
                 missing = {r for r in mapped.binary.references if r.name[0] == "_" and framework_of(r.name)}
                 for other in load.scope:
                     missing -= set(other.binary.supplies(missing))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, field, replace
+from typing import Callable, Container, ContextManager
 
 from envcheck.core.collect import interpreter, sys_path
 from envcheck.core.collect.clobbers import Claims, find_clobbers
-from envcheck.core.collect.collectives.frameworks import head_start
 from envcheck.core.collect.entry_points import Imports
 from envcheck.core.collect.imports import Sighting, run_import, run_imports
 from envcheck.core.collect.interpreter import Interpreter
@@ -21,8 +21,11 @@ from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
 from envcheck.core.facts import EntryPoint, Python
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.knowledge.frameworks import PROBE_ENV, STANDS_FOR
+from envcheck.core.frameworks.registry import PROBE_ENV, STANDS_FOR
 from envcheck.core.tree import Unreadable
+
+# Work that goes on while these modules are imported
+BesideImports = Callable[[Site, Container[str]], ContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,9 @@ def examine(
     packages: Packages,
     explainer: Explainer,
     located: Located,
-    imports_only: bool = False,
+    beside_imports: BesideImports | None = None,
 ) -> PythonStack:
-    """With `imports_only` no all-reduce will follow, so none is started early."""
+    """Read an interpreter's packages, and simulate their imports. From tier exec on, run those too."""
     python, startup = located.python, located.startup
     explainer.own_folders = located.path.folders
     survey.progress("reading Python packages")
@@ -113,7 +116,7 @@ def examine(
         own = _check_start(survey, own, python, process)
     imports = Imports(site, process)
     wanted = imports.to_run() if started else {}
-    with contextlib.nullcontext() if imports_only else head_start(site, wanted):
+    with beside_imports(site, wanted) if beside_imports else contextlib.nullcontext():
         sightings = run_imports(survey, python.path, wanted) if started else {}
     entries = [process.entry(own), *imports.replay(sightings)]
     told = startup.startup.get("version") if startup else None

@@ -1,70 +1,69 @@
-"""What importing each framework loads, in order. Most are rows of a table; two decide as they go."""
+"""Simulates what a framework loads when it is imported, and when it first uses a GPU."""
 
 from __future__ import annotations
 
 import posixpath
-import re
 from fnmatch import fnmatchcase
-from typing import Callable
+from typing import Mapping, Sequence
 
+from envcheck.core.binaries import Binary
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.facts import Build, Problem
-from envcheck.core.formats.metadata import literals
-from envcheck.core.knowledge.frameworks import CUDA_SONAMES, CUPY_FINDS_WHEELS, OPENS_IF_THERE, Framework
+from envcheck.core.facts.loading import Route
+from envcheck.core.frameworks.base import Framework
 from envcheck.core.loader import Mapped
-from envcheck.core.sonames import stem
-from envcheck.core.version import numbers
-
-_WHEEL_PRELOAD = re.compile(r"""["'](\w+)["']\s*[,:]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")
-_TOOLKITS = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")
 
 
 def replay_import(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
-    prepare = _PREPARE.get(framework.module)
-    if prepare:
-        prepare(site, replay, folder)
+    framework.prepare_import(FrameworkImport(site, replay, framework, folder))
+
     for pattern in framework.loads:
         for path in _own_files(site, replay, folder, pattern, required=pattern == framework.only_with):
             site.open_for_import(replay, path, framework.module)
 
 
 def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
-    """What it opens once it turns to the GPU, which no import on a machine without one shows."""
-    prefers_wheels = framework.prefers_wheels and not _only_searches(site, framework, folder)
-    if prefers_wheels or framework.preload_call:
-        replay.process.rescue = lambda name: site.wheel_library(name) or _in_toolkit(site, name, framework)
-    needed = [path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)]
-    for pattern in framework.shares if needed else ():
-        known = len(replay.problems)
+    """Open what a framework opens once it turns to the GPU, which no import on a machine without one shows."""
+    simulation = FrameworkImport(site, replay, framework, folder)
+    prefers_wheels = framework.prefers_wheels(simulation)
+
+    def find_fallback(name: str) -> str | None:
+        wheel = site.wheel_library(name) if prefers_wheels or framework.preload_call else None
+        return wheel or framework.find_elsewhere(simulation, name)
+
+    with replay.process.falling_back_on(find_fallback):
+        needed = [path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)]
+        if needed and not _open_shared_files(site, replay, framework, folder):
+            return  # the rest would only lack their symbols
+
+        for path in needed:
+            replay.open_own(path, late=True)
+
+        build = site.builds.get(framework.package)
+        if build is None:
+            return
+
+        opener = _opener(site, replay, framework, folder) if build.opens else None
+        for name in (*build.opens, *framework.optional_libraries(build)):
+            wheel = site.wheel_library(name) if prefers_wheels and name not in replay.process.by_name else None
+            if wheel:
+                replay.open(wheel, caller=opener, via="package", late=True, by=folder)
+            elif name in build.opens or replay.finds(name, opener):
+                replay.open(name, caller=opener, late=True, by=folder)
+
+
+def _open_shared_files(site: Site, replay: Replay, framework: Framework, folder: str) -> bool:
+    """Open the files that a framework shares with its others, and return whether they all loaded."""
+    known_problems = len(replay.problems)
+
+    for pattern in framework.shares:
         for path in _own_files(site, replay, folder, pattern, late=True):
             replay.open_own(path, share=True, late=True)
-        if len(replay.problems) > known:  # the rest would only lack its symbols
-            replay.process.rescue = None
-            return
-    for path in needed:
-        replay.open_own(path, late=True)
-    build = site.builds.get(framework.package)
-    opener = _opener(site, replay, framework, folder) if build and build.opens else None
-    for name in (*build.opens, *_optional(build)) if build else ():
-        wheel = site.wheel_library(name) if prefers_wheels and name not in replay.process.by_name else None
-        if wheel or (build and name in build.opens) or replay.finds(name, opener):
-            replay.open(wheel or name, caller=opener, via="package" if wheel else None, late=True, by=folder)
-    replay.process.rescue = None
+        if len(replay.problems) > known_problems:
+            return False
 
-
-def _optional(build: Build) -> list[str]:
-    known = CUDA_SONAMES.get((*numbers(build.accelerator_version), 0)[0], {}) if build.accelerator == "cuda" else {}
-    return [f"lib{name}.so.{known[name]}" for name in OPENS_IF_THERE.get(build.framework, ()) if name in known]
-
-
-def _only_searches(site: Site, framework: Framework, folder: str) -> bool:
-    """An older CuPy asks the loader alone, and so gets NVIDIA's wheels only if another framework has opened them."""
-    others = (build for name, build in site.builds.items() if name != "cupy")
-    if framework.module != "cupy" or any(build.accelerator == "cuda" for build in others):
-        return False
-    release = numbers(str(literals(site.tree.text(folder + "/_version.py") or "").get("__version__", "")))
-    return () < release < CUPY_FINDS_WHEELS
+    return True
 
 
 def _own_files(
@@ -94,76 +93,59 @@ def _opener(site: Site, replay: Replay, framework: Framework, folder: str) -> Ma
     return None
 
 
-def _in_toolkit(site: Site, name: str, framework: Framework) -> str | None:
-    """CuPy asks cuda-pathfinder, which goes on to the toolkit's own folder."""
-    homes = filter(None, map(site.survey.env.get, _TOOLKITS)) if framework.module == "cupy" else ()
-    return next((path for home in homes for path in site.tree.glob(home, f"lib*/{name}")), None)
+class FrameworkImport:
+    """The `ImportSimulation` that a framework's module is handed. That protocol describes each method."""
 
+    def __init__(self, site: Site, replay: Replay, framework: Framework, directory: str) -> None:
+        self._site = site
+        self._replay = replay
+        self._framework = framework
 
-def _torch(site: Site, replay: Replay, folder: str) -> None:
-    """`_load_global_deps`. Which wheels it opens by path differs by release, so its source is read for them."""
-    global_deps = folder + "/lib/libtorch_global_deps.so"
-    if not site.tree.is_file(global_deps):
-        return
-    source = site.tree.text(folder + "/__init__.py") or ""
-    on_success = re.search(r"/proc/self/maps(.*?)except", source, re.S)
-    afterwards = on_success.group(1) if on_success else ""
-    every = _WHEEL_PRELOAD.findall(source.replace(afterwards, "") if afterwards else source)
-    if not replay.would_load(global_deps):
-        _preload(site, replay, every)
-    replay.open_own(global_deps, share=True)
-    runtime = next((m.binary.path for m in replay.process.mapped if stem(m.binary.path) == "libcudart"), "")
-    wanted = re.search(r'"([^"\n]+)" not in _maps', afterwards)
-    if runtime and wanted and wanted.group(1) in runtime:
-        _preload(site, replay, _WHEEL_PRELOAD.findall(afterwards) or every)
+        self.tree = site.tree
+        self.env: Mapping[str, str] = site.survey.env
+        self.directory = directory
+        self.builds: Mapping[str, Build] = site.builds
+        self.prefixes: Sequence[str] = [prefix for prefix in (site.python.venv, site.python.prefix) if prefix]
 
+    def find_module(self, name: str) -> str | None:
+        module = self._site.importer.find(name)
+        return module.path if module else None
 
-def _preload(site: Site, replay: Replay, wheels: list[tuple[str, str]]) -> None:
-    build = site.builds.get("torch")
-    major = numbers(build.accelerator_version)[:1] if build else ()
-    for folder, pattern in wheels:
-        path = site.wheel_library(pattern, (folder, *(f"cu{number}" for number in major)))
-        if path and (site.tree.real(path) in replay.seen if replay.seen is not None else replay.would_load(path)):
-            replay.open(path, via="package")
+    def usable_extensions(self, pattern: str) -> list[str]:
+        return _usable_builds(self._site, self.tree.glob(self.directory, pattern))
 
+    def wheel_library(self, pattern: str, wheels: Sequence[str] = ("*",)) -> str | None:
+        return self._site.wheel_library(pattern, wheels)
 
-def _mpi4py(site: Site, replay: Replay, folder: str) -> None:
-    """`_mpiabi.py`. A wheel holds one extension for each kind of MPI, and opens libmpi to learn which."""
-    plain = site.importer.find("mpi4py.MPI")
-    builds = _usable_builds(site, site.tree.glob(folder, "MPI.*.*.so"))
-    variants = {path.rpartition("/MPI.")[2].partition(".")[0]: path for path in builds}
-    if plain is not None or not variants:
-        for path in [plain.path] if plain and plain.is_extension else []:
-            site.open_for_import(replay, path, "mpi4py.MPI")
-        return
-    chosen = re.sub("[ _-]", "", site.survey.env.get("MPI4PY_MPIABI", "")).lower().replace("impi", "mpich")
-    chosen = chosen or _mpi_family(site, replay, folder)
-    if chosen in variants:
-        site.open_own(replay, variants[chosen])
-    elif chosen:
-        replay.fail(Problem("missing", folder, f"{folder}/MPI.{chosen}.so", detail="unbuilt"))
+    def finds(self, name: str) -> bool:
+        return self._replay.finds(name)
 
+    def would_load(self, name: str) -> bool:
+        return self._replay.would_load(name)
 
-def _mpi_family(site: Site, replay: Replay, folder: str) -> str:
-    names = ("libmpi.so", "libmpi.so.12", "libmpi.so.40")
-    prefixes = filter(None, (site.python.venv, site.python.prefix))
-    asked = site.survey.env.get("MPI4PY_LIBMPI")
-    places = asked.split(":") if asked else [*(f"{prefix}/lib" for prefix in prefixes if prefix != "/usr"), ""]
-    candidates = [
-        path
-        for place in places
-        for path in (
-            [posixpath.join(place, name) for name in names] if not place or site.tree.is_folder(place) else [place]
-        )
-    ]
-    loaded = [mapped for mapped in replay.process.global_scope if mapped.binary.defines("MPI_Get_version")]
-    if not loaded:
-        # If none loads, the one to explain is one that is there.
-        present = (name for name in candidates if replay.finds(name))
-        path = next(filter(replay.would_load, candidates), None) or next(present, asked or "libmpi.so")
-        replay.open(path, via="package" if "/" in path else None, by=folder)
-        loaded = [replay.process.by_name[path]] if path in replay.process.by_name else []
-    return next(("openmpi" if mapped.binary.defines("ompi_mpi_comm_self") else "mpich" for mapped in loaded), "")
+    def was_seen(self, path: str) -> bool | None:
+        if self._replay.seen is None:
+            return None
+        return self.tree.real(path) in self._replay.seen
 
+    def loaded(self, only_global: bool = False) -> list[Binary]:
+        process = self._replay.process
+        return [mapped.binary for mapped in (process.global_scope if only_global else process.mapped)]
 
-_PREPARE: dict[str, Callable[[Site, Replay, str], None]] = {"torch": _torch, "mpi4py.MPI": _mpi4py}
+    def open(self, name: str, via: Route | None = None, blame_package: bool = False) -> Binary | None:
+        self._replay.open(name, via=via, by=self.directory if blame_package else "")
+
+        mapped = self._replay.process.by_name.get(name)
+        return mapped.binary if mapped else None
+
+    def open_global(self, path: str) -> None:
+        self._replay.open_own(path, share=True)
+
+    def open_extension(self, path: str, is_imported_by_name: bool = True) -> None:
+        if is_imported_by_name:
+            self._site.open_for_import(self._replay, path, self._framework.module)
+        else:
+            self._site.open_own(self._replay, path)
+
+    def fail_unbuilt(self, path: str) -> None:
+        self._replay.fail(Problem("missing", self.directory, path, detail="unbuilt"))

@@ -54,7 +54,6 @@ class Replay:
         """The same process, with nothing recorded yet."""
         twin = copy.copy(self)
         twin.process = self.process.fork()
-        twin.process.rescue = None
         twin.libraries, twin.problems, twin.host_provided, twin.files = [], [], [], []
         twin.host_provided_at_start = {}
         return twin

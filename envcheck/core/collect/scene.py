@@ -1,6 +1,7 @@
 """What the collector of one subject is given, once the entry points have been replayed.
 
-A subject is a function from a `Scene` to its record in `envcheck.core.facts`. It looks whatever the matrix
+A subject is a function from a `Scene` to its record in `envcheck.core.facts`. The record of another subject that it
+needs is a further parameter. It looks whatever the matrix
 says, since facts may be judged later against another. If it raises `Unreadable` or `ElfError`, its record is
 None and a gap says why.
 """
@@ -8,7 +9,7 @@ None and a gap says why.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.packages import Packages
@@ -42,7 +43,6 @@ class Scene:
     entries: list[EntryPoint]
     # Of components whose source is "subject", by name. Collectors fill it.
     installations: dict[str, list[Installation]] = field(default_factory=dict)
-    records: dict[str, Any] = field(default_factory=dict)  # of the subjects so far, by their field in Facts
     figures: list[Figure] = field(default_factory=list)
 
     def replay(self, entry: EntryPoint) -> Replay | None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Iterable
+from typing import Iterable, Iterator
 
-from envcheck.core.collect.builds import read_builds
 from envcheck.core.collect.distributions import Distributions
 from envcheck.core.collect.importer import Importer
 from envcheck.core.collect.interpreter import Interpreter
@@ -16,7 +15,9 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
 from envcheck.core.facts import Copy, Problem
+from envcheck.core.facts.python import Build
 from envcheck.core.formats.elf import ElfError, ForeignElf
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.sonames import stem
 from envcheck.core.tree import Unreadable, within
 
@@ -39,7 +40,18 @@ class Site:
         for found in self.distributions.found:
             for module in found.modules:
                 self._siblings.setdefault(module, []).append(found.modules)
-        self.builds = {build.framework: build for build in read_builds(survey, self.importer)}
+        self.builds = {build.framework: build for build in self._read_builds()}
+
+    def _read_builds(self) -> Iterator[Build]:
+        for package, framework in BY_PACKAGE.items():
+            with self.survey.looking("distributions"):
+                module = self.importer.find(package)
+                if module is None or not (module.file and module.folders):
+                    continue
+
+                build = framework.read_build(self.tree, module.folders[0])
+                if build is not None:
+                    yield build
 
     def open_own(self, replay: Replay, path: str) -> None:
         """Load a native file of a package, if its name lets this Python."""

@@ -8,7 +8,6 @@ from typing import Callable, Iterator
 
 from envcheck.core.binaries import Binaries, Binary
 from envcheck.core.facts import Gap, GapTopic
-from envcheck.core.facts.collectives import Run
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.search import Search
@@ -27,7 +26,6 @@ class Survey:
         self.progress = progress
         self.binaries = Binaries(tree)
         self.gaps: list[Gap] = []
-        self.ran_ahead: dict[Run, Run] = {}  # all-reduces that are already over, by how they stood before the start
         self._searches: dict[tuple[Binary | None, str], Search] = {}
 
     def miss(self, topic: GapTopic, subject: str, reason: str) -> None:

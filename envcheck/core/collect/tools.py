@@ -1,16 +1,19 @@
-"""The compilers and headers that Triton and XLA turn to at run time."""
+"""The compilers and headers that frameworks turn to at run time."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 import shlex
+from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.site import Site
 from envcheck.core.collect.versions import newest_version
 from envcheck.core.facts.tools import Tool, Tools
+from envcheck.core.frameworks.base import Framework
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.probes.child import run_child
 from envcheck.core.redaction import redact
 from envcheck.core.version import numbers
@@ -23,35 +26,37 @@ def collect_tools(scene: Scene) -> Tools:
     site = scene.site
     if site is None:
         return Tools()
+
     packages = {entry.package for entry in scene.entries if entry.kind == "import" and entry.path}
-    found = [tool for user in ("jax", "tensorflow") if user in packages for tool in _xla(site, user)]
-    triton = site.importer.find("triton") if "triton" in packages else None
-    if triton is None or not triton.folders:
-        return Tools(tuple(found))
-    sources = site.tree.glob(triton.folders[0], "backends/nvidia/driver.py")
-    sources += site.tree.glob(triton.folders[0], "common/build.py")
-    by_name = any(
-        re.search(r"""libraries = \[['"]cuda['"]\]|"-lcuda\"""", site.tree.text(path) or "") for path in sources
-    )
-    return Tools((*found, *_triton(site)), _compiler_libstdcxx(site), by_name)
+    installed = [framework for package, framework in sorted(BY_PACKAGE.items()) if package in packages]
+
+    tools = Tools()
+    for framework in installed:
+        module = site.importer.find(framework.package)
+        if framework.toolchain == "xla":
+            tools = replace(tools, found=(*tools.found, *_xla(site, framework.package)))
+        elif framework.toolchain == "c" and module is not None and module.folders:
+            tools = Tools(
+                found=(*tools.found, *_c_toolchain(site, framework)),
+                compiler_libstdcxx=_compiler_libstdcxx(site),
+                triton_links_libcuda=framework.links_libcuda_by_name(site.tree, module.folders[0]),
+            )
+
+    return tools
 
 
-def _triton(site: Site) -> Iterator[Tool]:
-    """It compiles a small extension for each kernel's launcher, with $CC, gcc or clang."""
+def _c_toolchain(site: Site, framework: Framework) -> Iterator[Tool]:
+    """Yield what it takes to compile a small extension with $CC, gcc or clang."""
     survey, python = site.survey, site.python
     names = [survey.env["CC"]] if survey.env.get("CC") else ["gcc", "clang"]
     compiler = next(filter(None, map(survey.which, names)), None)
     include = f"{python.prefix.rstrip('/')}/include/python{python.release}"
     header = next(iter(site.tree.glob(posixpath.dirname(include), f"python{python.release}*/Python.h")), None)
-    # Trying the compiler takes a second, so it is left to those who declare Triton.
-    tried = compiler and header and survey.plan.executes and any(map(_declares_triton, survey.plan.imports))
+    # Trying the compiler takes a second, so it is left to those who declare that the job compiles.
+    tried = compiler and header and survey.plan.executes and framework.compiles_for(survey.plan.imports)
     error = _compile(site, str(compiler), posixpath.dirname(str(header))) if tried else ""
-    yield Tool("triton", "compiler", compiler, tuple(names), error)
-    yield Tool("triton", "Python.h", header, (include,))
-
-
-def _declares_triton(module: str) -> bool:
-    return f"{module}.".startswith(("triton.", "torch._inductor."))
+    yield Tool(framework.package, "compiler", compiler, tuple(names), error)
+    yield Tool(framework.package, "Python.h", header, (include,))
 
 
 def _compile(site: Site, compiler: str, include: str) -> str:

@@ -211,7 +211,7 @@ class EntryPoint:
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
     variants: tuple[str, ...] = ()  # builds of this extension for other stacks, of which its package picks one
     # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that stack),
-    # nccl, mpi and torch
+    # nccl, mpi, and the package of a framework that it is built against
     traits: tuple[str, ...] = ()
     numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
     lacking: tuple[str, ...] = ()  # distributions that it requires, imports without condition, and does not find

@@ -7,19 +7,19 @@ from typing import Iterator, Mapping, Sequence
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.machine import names, text
-from envcheck.core.health.records import Driver
+from envcheck.core.health.records import Driver, Expected
 
 MINOR_COMPATIBLE = 11  # from this CUDA on, a driver runs every release of its major
-_BUILD = re.compile(r"(?:jax_cuda(\d+)_plugin|cupy_cuda(\d\d)x)-.*\.dist-info")
 
 
-def cuda_used(majors: Sequence[int], env: Mapping[str, str], sites: Sequence[str]) -> tuple[tuple[int, ...], str]:
+def cuda_used(expected: Expected, env: Mapping[str, str], sites: Sequence[str]) -> tuple[tuple[int, ...], str]:
     """The CUDA of the image and what says so, or (). A wheel brings its own, so it comes before the toolkit."""
+    majors = expected.cuda
     if len(majors) == 1:
         return (majors[0],), "the matrix"
     stated = re.match(r"[0-9]{1,3}(\.[0-9]{1,3})?", env.get("CUDA_VERSION", ""))
     return (
-        max(_frameworks(sites), default=None)
+        max(_frameworks(expected, sites), default=None)
         or ((_numbers(stated.group()), "CUDA_VERSION") if stated else None)
         or min(_runtimes(env, sites), default=None)
         or (tuple(majors[:1]), "the matrix")
@@ -47,15 +47,19 @@ def _numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
 
 
-def _frameworks(sites: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str]]:
-    paths = (f"{site}/torch/version.py" for site in sites)
-    path, source = next(((path, source) for path in paths for source in [text(path)] if source), ("", ""))
-    built = re.search(r"(?m)^cuda\b[^=\n]*= *['\"]([0-9]+\.[0-9]+)", source)
-    if built:
-        yield _numbers(built.group(1)), path
-    for site in sites:
-        for found in filter(None, map(_BUILD.fullmatch, names(site))):
-            yield (int(found.group(1) or found.group(2)),), f"{site}/{found.group()}"
+def _frameworks(expected: Expected, sites: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str]]:
+    """Yield the CUDA that each installed framework is built for, and the path that says so."""
+    for pattern, file in expected.cuda_markers:
+        if file:
+            paths = [f"{site}/{file}" for site in sites]
+            path = next(filter(text, paths), "")
+            matches = {path: re.search(pattern, text(path))} if path else {}
+        else:
+            matches = {f"{site}/{name}": re.fullmatch(pattern, name) for site in sites for name in names(site)}
+
+        for path, match in matches.items():
+            if match:
+                yield _numbers(match.group(1)), path
 
 
 def _runtimes(env: Mapping[str, str], sites: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str]]:

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Sequence
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.machine import names
@@ -20,9 +20,9 @@ _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
 _LACKS = "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
 
 
-def run_kernel(stack: Stack, cwd: str, timeouts: Timeouts) -> list[Finding]:
-    library = "libcuda.so.1" if stack == "cuda" else _in_rocm("libamdhip64")
-    request = {"stack": stack, "library": library, "compilers": [_in_rocm("libhiprtc"), library]}
+def run_kernel(stack: Stack, rocm_wheels: Sequence[str], cwd: str, timeouts: Timeouts) -> list[Finding]:
+    library = "libcuda.so.1" if stack == "cuda" else _in_rocm("libamdhip64", rocm_wheels)
+    request = {"stack": stack, "library": library, "compilers": [_in_rocm("libhiprtc", rocm_wheels), library]}
 
     def ask(gpu: int | None) -> dict[str, Any]:
         return _ask({**request, "gpu": gpu, "deadline": timeouts.deadline}, cwd, timeouts)
@@ -38,18 +38,18 @@ def run_kernel(stack: Stack, cwd: str, timeouts: Timeouts) -> list[Finding]:
     return bad or [Finding("gpu-kernel", stack, Outcome.PASS, "A kernel gave the right values on each.")]
 
 
-def _in_rocm(stem: str) -> str:
+def _in_rocm(stem: str, rocm_wheels: Sequence[str]) -> str:
     """Return the first copy of one of ROCm's libraries, or else a name for the loader to find."""
-    for directory in _rocm_directories():
+    for directory in _rocm_directories(rocm_wheels):
         for name in names(directory):
             if re.fullmatch(rf"{stem}\.so(\.\d+)?", name):
                 return f"{directory}/{name}"
     return f"{stem}.so"
 
 
-def _rocm_directories() -> list[str]:
-    """Wheels come first, since they load their own copy: torch's, or the one in AMD's rocm-sdk-core."""
-    wheels = [f"{site}/torch" for site in sys.path]
+def _rocm_directories(rocm_wheels: Sequence[str]) -> list[str]:
+    """Wheels come first, since they load their own copy: a framework's, or the one in AMD's rocm-sdk-core."""
+    wheels = [f"{site}/{package}" for site in sys.path for package in rocm_wheels]
     wheels += [f"{site}/{name}" for site in sys.path for name in names(site) if name.startswith("_rocm_sdk_core")]
     homes = [os.environ.get("ROCM_PATH"), os.environ.get("ROCM_HOME"), "/opt/rocm"]
 

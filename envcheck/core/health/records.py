@@ -104,3 +104,6 @@ class Expected(NamedTuple):
     fabric: FabricName | None = None
     cuda: tuple[int, ...] = ()  # the majors that the matrix accepts; empty if it names none
     waive: tuple[tuple[str, str | None], ...] = ()  # rule and subject
+    # These two come from `core.frameworks`, which a bundle would otherwise have to compile for every check.
+    cuda_markers: tuple[tuple[str, str], ...] = ()  # the pattern and the file of each `CudaMarker`
+    rocm_wheels: tuple[str, ...] = ()  # the packages that bundle ROCm

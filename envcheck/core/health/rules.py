@@ -80,7 +80,7 @@ def _driver_version(case: LiveCase) -> Iterable[Finding]:
     if case.driver is None or case.driver.stack != "cuda":
         return []
 
-    needed, basis = fit.cuda_used(case.expected.cuda, os.environ, sys.path)
+    needed, basis = fit.cuda_used(case.expected, os.environ, sys.path)
     return fit.driver_fits(case.driver, needed, basis)
 
 
@@ -96,7 +96,7 @@ def _gpu_kernel(case: LiveCase, causes: Causes) -> Iterable[Finding]:
 
     from envcheck.core.health.kernel import run_kernel  # it brings in much that is otherwise not needed
 
-    return run_kernel(case.driver.stack, machine.working_directory(), case.kernel_timeouts)
+    return run_kernel(case.driver.stack, case.expected.rocm_wheels, machine.working_directory(), case.kernel_timeouts)
 
 
 def _missing(node: Node, expected: Expected) -> list[Finding]:

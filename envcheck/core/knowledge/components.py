@@ -6,12 +6,16 @@ Read on 2026-12-25.
 
 from __future__ import annotations
 
+from envcheck.core.frameworks.base import Framework
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.knowledge import modules, mpi, rdma, rocm
 from envcheck.core.knowledge.spec import Call, Code, Spec
 
 
-def _python_package(name: str, title: str, *distributions: str, aliases: tuple[str, ...] = ()) -> Spec:
-    return Spec(name, title, "distribution", aliases, distributions or (name,))
+def _component_of(framework: Framework) -> Spec:
+    return Spec(
+        framework.package, framework.title, "distribution", aliases=framework.aliases, names=framework.distributions
+    )
 
 
 _CUDNN_8 = tuple(f"libcudnn_{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train"))
@@ -109,20 +113,8 @@ _SHIPPED = (
     *modules.COMPONENTS,
     Spec("cmake", "CMake", "program", names=("cmake",), packages="cmake"),
     Spec("docker", "Docker client", "program", names=("docker",), packages=r"docker(-io|-ce-cli|-cli)"),
-    _python_package("torch", "PyTorch", aliases=("pytorch",)),
-    _python_package("torchvision", "torchvision"),
-    _python_package("triton", "Triton", "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"),
-    _python_package(
-        "tensorflow", "TensorFlow", "tensorflow", "tensorflow-gpu", "tensorflow-rocm", "tensorflow-cpu", "tf-nightly"
-    ),
-    _python_package("jax", "JAX"),
-    _python_package(
-        "onnxruntime", "ONNX Runtime", "onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-training", "onnxruntime"
-    ),
-    _python_package("cupy", "CuPy", "cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy"),
-    _python_package("horovod", "Horovod"),
-    _python_package("mpi4py", "mpi4py"),
-    _python_package("numpy", "NumPy"),
+    *(_component_of(framework) for framework in BY_PACKAGE.values() if framework.distributions),
+    Spec("numpy", "NumPy", "distribution", names=("numpy",)),
 )
 
 COMPONENTS: list[Spec] = []

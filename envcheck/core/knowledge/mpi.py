@@ -13,6 +13,7 @@ import re
 from typing import Iterable, NamedTuple
 
 from envcheck.core.facts.mpi import Family
+from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.spec import Call, Spec
 
@@ -208,6 +209,7 @@ HWLOC_BACKENDS = {
 
 
 def launchers_among(commands: Iterable[str]) -> list[str]:
-    """The MPI launchers that these commands are or, for horovodrun, start."""
-    names = ("mpirun" if name == "horovodrun" else name for name in commands)
+    """The MPI launchers that these commands are, or that a framework's own launcher starts."""
+    of_frameworks = [launcher.name for launcher in RANK_LAUNCHERS.values()]
+    names = ("mpirun" if name in of_frameworks else name for name in commands)
     return [name for name in names if re.fullmatch(LAUNCHER, posixpath.basename(name))]

@@ -11,6 +11,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.knowledge.spec import Spec
 
 
@@ -95,10 +96,7 @@ TENSILE = {
     "libhipblaslt": ("HIPBLASLT_TENSILE_LIBPATH", "hipblaslt"),
 }
 # The files that hold a framework's own kernels
-MAIN_LIBRARIES = (
-    r"libtorch_hip|libonnxruntime_providers_(rocm|migraphx)|xla_rocm_plugin|libtensorflow_(cc|framework)"
-    r"|(lib)?_pywrap_tensorflow_internal"
-)
+MAIN_LIBRARIES = "|".join(framework.rocm_kernels for framework in FRAMEWORKS if framework.rocm_kernels)
 MATH_LIBRARIES = r"lib((roc|hip)(blas|fft|rand|solver|sparse)|rccl|MIOpen)"
 # These are built for few GPUs by design. Frameworks, rocBLAS and MIOpen link them, and call them only on those.
 SELECTIVE_LIBRARIES = {"libhipblaslt": ("gfx90a", "gfx942", "gfx950"), "libhipsparselt": ()}

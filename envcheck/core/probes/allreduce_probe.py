@@ -323,58 +323,36 @@ def nccl_across(request: "dict[str, Any]", report: Report, library: Any, gpus: G
             report.say(step="done", **outcome(gpus.get(buffers[1], NCCL_BYTES)))
 
 
-def of_list(values: "list[float]") -> "dict[str, Any]":
-    return outcome(array.array("f", values).tobytes())
+class Rank:
+    """What a framework's `run_rank` is given. frameworks/protocols.py describes each method."""
+
+    Unable = Unable
+    NoGpu = NoGpu
+
+    def __init__(self, request: "dict[str, Any]", report: Report) -> None:
+        self.request = request
+        self.report = report
+
+    def say(self, **fields: object) -> None:
+        self.report.say(**fields)
+
+    def start(self) -> int:
+        if self.request.get("fork"):
+            fork_ranks(self.request["ranks"], self.report)
+        return own_rank(self.request, self.report)
+
+    def values(self, rank: int) -> "list[float]":
+        return array.array("f", pattern(rank + 1)).tolist()
+
+    def finish(self, result: "list[float]") -> None:
+        self.report.say(step="done", **outcome(array.array("f", result).tobytes()))
 
 
-def torch(request: "dict[str, Any]", report: Report) -> None:
-    report.say(step="import torch.distributed")
-    framework, distributed = map(importlib.import_module, ("torch", "torch.distributed"))
-    if request.get("fork"):
-        fork_ranks(request["ranks"], report)
-    backend, rank, device = request["backend"], own_rank(request, report), "cpu"
-    is_across = "master" in request
-    if not (distributed.is_available() and getattr(distributed, f"is_{backend}_available", lambda: False)()):
-        raise Unable(f"this torch was built without {backend}")
-    if backend == "nccl":
-        report.say(step="torch.cuda.set_device")
-        if not framework.cuda.is_available():
-            raise NoGpu("torch sees no GPU")
-        index = 0 if is_across else rank
-        framework.cuda.set_device(index)
-        device = f"cuda:{index}"
-    report.say(step="init_process_group")
-    if is_across:
-        host = f"[{request['master']}]" if ":" in request["master"] else request["master"]
-        store = f"tcp://{host}:{request['port']}"
-    else:  # torch's TCP store listens on every interface
-        store = f"file://{request['report']}.store"
-    distributed.init_process_group(backend, init_method=store, rank=rank, world_size=request["ranks"])
-    rank = distributed.get_rank()
-    report.say(step="all_reduce", rank=rank, size=distributed.get_world_size())
-    tensor = framework.tensor(array.array("f", pattern(rank + 1)).tolist(), device=device)
-    distributed.all_reduce(tensor)
-    report.say(step="done", **of_list(tensor.tolist()))
-    # Until every rank is done: leaving would close connections that another still reads.
-    distributed.barrier() if is_across else time.sleep(3600)
-
-
-def horovod(request: "dict[str, Any]", report: Report) -> None:
-    name = request["module"]
-    report.say(step=f"import {name}")
-    framework, hvd = map(importlib.import_module, (name.partition(".")[2], name))
-    report.say(step="hvd.init")
-    hvd.init()
-    report.say(step="hvd.allreduce", rank=hvd.rank(), size=hvd.size())
-    values = array.array("f", pattern(hvd.rank() + 1)).tolist()
-    how = {"op": hvd.Sum} if hasattr(hvd, "Sum") else {"average": False}
-    if name == "horovod.torch":
-        result = hvd.allreduce(framework.tensor(values), **how)
-    else:
-        result = hvd.allreduce(framework.constant(values), **how)
-        result = result.numpy() if hasattr(result, "numpy") else framework.compat.v1.Session().run(result)
-    report.say(step="done", **of_list(result.tolist()))
-    hvd.shutdown()
+def in_framework(request: "dict[str, Any]", report: Report) -> None:
+    """Run the code that came with the request."""
+    definitions: Any = {"Any": Any, "Rank": Rank, "importlib": importlib, "time": time}
+    exec(request["code"], definitions)
+    definitions["run_rank"](Rank(request, report))
 
 
 def hello(request: "dict[str, Any]", report: Report) -> None:
@@ -407,7 +385,8 @@ def main() -> None:
         sys.path[0] = ""  # as for the job's own imports
     try:
         apply_variables(request.get("variable_files", []))
-        {each.__name__: each for each in (mpi, nccl, torch, horovod, hello)}[request["kind"]](request, report)
+        run = {"mpi": mpi, "nccl": nccl, "hello": hello}.get(request["kind"], in_framework)
+        run(request, report)
     except Unable as error:
         report.say(ended="skipped", detail=str(error))
     except NoGpu as error:

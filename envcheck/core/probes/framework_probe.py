@@ -1,7 +1,14 @@
 """Makes one framework compute on its first GPU, in the job's own Python, and checks the values.
 
-Run with `-c` and a JSON request as its argument: framework, and device (gpu, or cpu to test this script). It
+Run with `-c` and a JSON request as its argument: framework, code, and device (gpu, or cpu to test this script). It
 answers in lines of JSON, and names each operation before it starts.
+
+The code defines a class `Compute(module, gpu)` with these methods:
+
+- `start()` returns why the framework stays on the CPU, or nothing.
+- `put(values)` makes a float32 tensor of nested lists, and `get(tensor)` does the reverse.
+- `convolve(image, filters)` takes NCHW and OIHW. It is None if the framework has no convolution.
+- `on_gpu(tensor)` tells where a result is.
 """
 
 from __future__ import annotations
@@ -16,6 +23,7 @@ import importlib  # noqa: E402
 import itertools  # noqa: E402
 import json  # noqa: E402
 import os  # noqa: E402
+import time  # noqa: E402
 from typing import Any  # noqa: E402
 
 # The inputs are small whole numbers, which TF32 and bfloat16 hold exactly. Only FFT and Winograd convolutions
@@ -32,96 +40,6 @@ def say(**answer: object) -> None:
     data = b"\0\n" + json.dumps(answer).encode() + b"\n"  # the NUL is a beat for `pace`
     while data:
         data = data[os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), data) :]
-
-
-class Torch:
-    """Images are NCHW and filters OIHW, for every framework."""
-
-    def __init__(self, module: Any, gpu: bool) -> None:
-        self.module, self.device = module, "cuda" if gpu else "cpu"
-        if gpu:
-            module.cuda.init()
-
-    def put(self, values: Any) -> Any:
-        return self.module.tensor(values, dtype=self.module.float32, device=self.device)
-
-    def convolve(self, image: Any, filters: Any) -> Any:
-        return self.module.nn.functional.conv2d(image, filters)
-
-    def on_gpu(self, result: Any) -> bool:
-        return bool(result.is_cuda)
-
-    def get(self, result: Any) -> Any:
-        return result.tolist()
-
-
-class TensorFlow:
-    def __init__(self, module: Any, gpu: bool) -> None:
-        self.module = module
-        if gpu and not module.config.list_physical_devices("GPU"):
-            raise OnCpu("it lists no GPU")
-        module.config.set_soft_device_placement(False)
-        self.scope = module.device("/GPU:0" if gpu else "/CPU:0")
-        self.scope.__enter__()
-
-    def put(self, values: Any) -> Any:
-        return self.module.constant(values, dtype=self.module.float32)
-
-    def convolve(self, image: Any, filters: Any) -> Any:
-        turn = self.module.transpose
-        result = self.module.nn.conv2d(turn(image, [0, 2, 3, 1]), turn(filters, [2, 3, 1, 0]), 1, "VALID")
-        return turn(result, [0, 3, 1, 2])
-
-    def on_gpu(self, result: Any) -> bool:
-        return "GPU:" in result.device
-
-    def get(self, result: Any) -> Any:
-        return result.numpy().tolist()
-
-
-class Jax:
-    """It is left to choose its device, as it does for the job."""
-
-    def __init__(self, module: Any, gpu: bool) -> None:
-        self.module = module
-        if gpu and module.default_backend() == "cpu":
-            raise OnCpu("its default backend is cpu")
-        if not gpu:
-            module.config.update("jax_default_device", module.devices("cpu")[0])
-
-    def put(self, values: Any) -> Any:
-        return self.module.numpy.array(values, dtype="float32")
-
-    def convolve(self, image: Any, filters: Any) -> Any:
-        return self.module.lax.conv(image, filters, (1, 1), "VALID")
-
-    def on_gpu(self, result: Any) -> bool:
-        devices = result.devices() if hasattr(result, "devices") else [result.device()]
-        return all(device.platform != "cpu" for device in devices)
-
-    def get(self, result: Any) -> Any:
-        return result.tolist()
-
-
-class CuPy:
-    """It has no CPU device, and NumPy, whose interface it copies, stands in. It has no cuDNN convolution."""
-
-    convolve = None
-
-    def __init__(self, module: Any, gpu: bool) -> None:
-        self.module = module if gpu else importlib.import_module("numpy")
-
-    def put(self, values: Any) -> Any:
-        return self.module.array(values, dtype="float32")
-
-    def on_gpu(self, result: Any) -> bool:
-        return hasattr(result, "get")
-
-    def get(self, result: Any) -> Any:
-        return result.tolist()
-
-
-FRAMEWORKS = {"torch": Torch, "tensorflow": TensorFlow, "jax": Jax, "cupy": CuPy}
 
 
 def filled(seed: int, *shape: int) -> Any:
@@ -159,12 +77,18 @@ def difference(operation: str, found: list[float], expected: list[float]) -> str
     return f"value {wrong[0]} is {found[wrong[0]]:g}, not {expected[wrong[0]]:g} ({len(wrong)} of {len(found)} differ)"
 
 
-def run(name: str, gpu: bool) -> bool:
+def run(name: str, code: str, gpu: bool) -> bool:
     """Return whether all values are right."""
     say(step="the import")
     module = importlib.import_module(name)
     say(step="the start")
-    framework: Any = FRAMEWORKS[name](module, gpu)
+    definitions: Any = {"Any": Any, "importlib": importlib, "time": time}
+    exec(code, definitions)
+    framework = definitions["Compute"](module, gpu)
+    why_on_cpu = framework.start()
+    if why_on_cpu:
+        raise OnCpu(why_on_cpu)
+
     checked = []
     for operation, function, inputs, expected in operations(framework):
         say(step=f"the {operation}")
@@ -185,7 +109,7 @@ def main() -> None:
     request = json.loads(sys.argv.pop())
     sys.path[:] = _JOB_PATH
     try:
-        if run(request["framework"], request["device"] == "gpu"):
+        if run(request["framework"], request["code"], request["device"] == "gpu"):
             return  # the libraries' exit handlers run, as they do in a job
     except OnCpu as error:
         say(result="cpu", detail=str(error))

@@ -8,7 +8,7 @@ from envcheck.core.engine import Causes
 from envcheck.core.facts import Gap
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython, Python
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.knowledge.frameworks import GPU_FRAMEWORKS
+from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
 from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule

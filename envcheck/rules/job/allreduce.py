@@ -7,6 +7,8 @@ from dataclasses import replace
 from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Run, Way
 from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
+from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
+from envcheck.core.knowledge.frameworks import THROUGH_SSH
 from envcheck.matrix import Matrix
 from envcheck.model.stored_findings import NOT_ONE_JOB
 from envcheck.rules import ranks
@@ -52,7 +54,7 @@ _INTERFACES = {
 
 def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
     """For targets that were named one by one, under a matrix that names a launcher."""
-    if "together" not in matrix.job and {"horovodrun", "mpirun", "mpiexec"} & set(map(base, matrix.commands)):
+    if "together" not in matrix.job and set(THROUGH_SSH) & set(map(base, matrix.commands)):
         yield Finding(
             rule=JOB_ALLREDUCE.name,
             subject=_ANY,
@@ -167,17 +169,22 @@ def _fix(way: Way, run: Run, name: str) -> str:
     if len(run.ranks) < run.expected:
         return "Mend what the output names. Every node needs the launcher and Python at the same paths."
     family = "openmpi" if way.is_open_mpi else "mpich"
-    variables = _INTERFACES["nccl" if way.on_gpu else "gloo" if way.kind == "torch" else family]
-    variables = "the MPI's own setting" if way.kind == "horovod" else variables
+    if way.kind in RANK_LAUNCHERS:
+        variables = "the MPI's own setting"
+    elif way.on_gpu:
+        variables = _INTERFACES["nccl"]
+    else:
+        variables = _INTERFACES.get(way.variant, _INTERFACES[family])
     return f"Open the firewall between the nodes, or name the interface that joins them in {variables}, with --env."
 
 
 def _subject(way: Way) -> str:
-    return way.variant if way.kind in ("torch", "horovod") else way.kind
+    return way.variant if way.kind in BY_PACKAGE else way.kind
 
 
 def _name(way: Way, facts: Facts) -> str:
-    if way.kind == "torch":
-        return f"torch.distributed and {way.variant}"
+    distributed = BY_PACKAGE[way.kind].distributed if way.kind in BY_PACKAGE else None
+    if distributed:
+        return f"{distributed.module} and {way.variant}"
     library = facts.mpi.library(way.library) if facts.mpi else None
     return usage.title(library) if library else titled(facts, way.library) if way.library else way.variant

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from envcheck.core.facts import Facts
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.requirements.copies import judged, spec_of
@@ -23,7 +24,11 @@ JOB_BUILDS = describe(
     tags=[Tag.MULTINODE],
 )
 _TRAITS = {"mpi": "MPI", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL"}
-_PACKAGES = ("horovod", "torch", "tensorflow")
+# A communication layer comes first, since it is built for the others.
+_PACKAGES = sorted(
+    (package for package, framework in BY_PACKAGE.items() if framework.same_on_every_node),
+    key=lambda package: not BY_PACKAGE[package].is_communication_layer,
+)
 _LIBRARIES = ("mpi", "nccl", "rccl")
 
 
@@ -60,7 +65,7 @@ def _build(facts: Facts, name: str) -> str:
     if name == "mpi" and facts.mpi:
         kinds = {each.implementation for copy in copies if (each := facts.mpi.library(copy.path))}
         return versions + "".join(f" ({spec_of(kind).title})" for kind in sorted(kinds - {""}))
-    if name == "horovod" and versions:
+    if name in BY_PACKAGE and BY_PACKAGE[name].is_communication_layer and versions:
         traits = {trait for entry in facts.entry_points if entry.package == name for trait in entry.traits}
         built = [title for trait, title in _TRAITS.items() if trait in traits]
         return versions + (f" with {listed(built, len(built))}" if built else "")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.modules import Cray, MpiUser, Substitute
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.knowledge.frameworks import LAUNCHERS
 from envcheck.matrix import Waiver
 from envcheck.rules.case import Case
@@ -58,7 +59,7 @@ def _may_start_mpi(case: Case, entry: EntryPoint) -> bool:
 
 
 def _unlinked(case: Case, cray: Cray, entry: EntryPoint, user: MpiUser, value: str) -> Finding:
-    certain = case.declares(entry) or entry.name == "mpi4py.MPI"
+    certain = case.declares(entry) or (entry.name in BY_MODULE and BY_MODULE[entry.name].starts_mpi)
     message = (
         f'{entry.label} will abort in MPI_Init with "GTL library is not linked": {SWITCH}={value}, and '
         f"neither libmpi_gtl_cuda nor libmpi_gtl_hsa is linked or preloaded.{case.matrix.note(entry.name)}"

@@ -4,6 +4,7 @@ import posixpath
 
 from envcheck.core.facts import EntryPoint, Facts
 from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Setting
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.mpi import STACKS, launchers_among
@@ -41,7 +42,8 @@ def in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
 
 def calls_mpi(entry: EntryPoint) -> bool:
     """Of an entry point that loads MPI. PyTorch links it, and an extension may, whether or not a job uses it."""
-    return entry.kind != "extension" and entry.package != "torch"
+    links_it_anyway = entry.package in BY_PACKAGE and BY_PACKAGE[entry.package].links_mpi_anyway
+    return entry.kind != "extension" and not links_it_anyway
 
 
 def stacks(case: Case) -> list[Stack]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from envcheck.core.facts.device import Code, DeviceCode
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.knowledge.cuda import CUDNN_LOWEST_SM, FIRST_RELEASE
-from envcheck.core.knowledge.frameworks import BY_MODULE
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
 from envcheck.matrix import Host

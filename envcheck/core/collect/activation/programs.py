@@ -6,6 +6,8 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from envcheck.core.frameworks.registry import FRAMEWORKS
+
 
 class Wrapper(NamedTuple):
     """A program that runs the command which follows its own arguments."""
@@ -47,8 +49,8 @@ SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 PRINTERS = ("echo", "printf", "logger", ":", "true", "which", "type", "getopt", "getopts")
 SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/etc/init.d")
 _LAUNCHER = re.compile(
-    r"torchrun|deepspeed|accelerate|horovodrun|mpi(run|exec).*|srun|ray|vllm|tritonserver|jupyter.*"
-    r"|uvicorn|gunicorn|streamlit|supervisord|.*\.py"
+    r"deepspeed|accelerate|mpi(run|exec).*|srun|ray|jupyter.*|uvicorn|gunicorn|streamlit|supervisord|.*\.py|"
+    + "|".join(program for framework in FRAMEWORKS for program in framework.programs)
 )
 _INTERPRETER = re.compile(r"i?python[\d.]*|node|java|julia|Rscript")
 

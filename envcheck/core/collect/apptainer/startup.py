@@ -14,8 +14,8 @@ from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.apptainer import Lost, Skipped
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.knowledge.apptainer import RUNSCRIPT
-from envcheck.core.knowledge.frameworks import FRAMEWORKS
 from envcheck.core.tree import Tree, Unreadable, within
 
 _SHELL_FILES = ("root/.bashrc", "home/*/.bashrc", "etc/bash.bashrc", "etc/bashrc", "etc/profile.d/*.sh")

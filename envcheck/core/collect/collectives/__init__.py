@@ -3,40 +3,51 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Mapping
 
-from envcheck.core.collect.collectives import frameworks, mpi, nccl, ways
+from envcheck.core.collect.collectives import frameworks, nccl, ways
+from envcheck.core.collect.collectives.mpi import on_gpus, on_host
 from envcheck.core.collect.collectives.running import Job, perform
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import Figure
 from envcheck.core.facts.collectives import Collectives, Run
+from envcheck.core.facts.kernels import Kernels
+from envcheck.core.facts.mpi import Mpi
 from envcheck.core.knowledge.collectives import FABRIC_DEVICES
 
 MAX_AT_ONCE = 4
 
 
-def collect_collectives(scene: Scene) -> Collectives:
+def collect_collectives(scene: Scene, *, mpi: Mpi, kernels: Kernels, finished: Mapping[Run, Run]) -> Collectives:
+    """`finished` has the results of the runs that are already over, by how each stood before its start."""
     survey = scene.survey
     if not survey.plan.executes:
         return Collectives()
-    jobs = [*frameworks.horovod(scene), *frameworks.torch(scene, *frameworks.ON_THE_CPU), *mpi.on_host(scene)]
+
+    jobs = [*frameworks.on_cpu(scene, mpi), *on_host(scene, mpi)]
     with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
-        runs = list(pool.map(lambda job: perform(survey, job), jobs))
+        runs = list(pool.map(lambda job: finished.get(job.run) or perform(survey, job), jobs))
+
     if survey.plan.tier != "gpu":
-        return Collectives(tuple(runs), ways=ways.find(scene, jobs, runs))
-    jobs += _on_gpus(scene, runs)
-    runs += [perform(survey, job) for job in jobs[len(runs) :]]
-    mpi.note_what_was_seen(scene, runs)
+        return Collectives(tuple(runs), ways=ways.find(scene, mpi, jobs, runs))
+
+    gpu_jobs = _on_gpus(scene, mpi, kernels, runs)
+    jobs += gpu_jobs
+    runs += [perform(survey, job) for job in gpu_jobs]
+
     measured = [run for run in runs if run.worked and run.bandwidth is not None]
     for run in measured:
         of = run.library if len(measured) > 1 else ""
         scene.figures.append(Figure(f"{run.kind}-bus-bandwidth", run.bandwidth or 0.0, "GB/s", of))
-    return Collectives(tuple(runs), any(map(survey.tree.real, FABRIC_DEVICES)), ways.find(scene, jobs, runs))
+
+    has_adapters = any(map(survey.tree.real, FABRIC_DEVICES))
+    return Collectives(tuple(runs), has_adapters, ways.find(scene, mpi, jobs, runs))
 
 
-def _on_gpus(scene: Scene, on_host: list[Run]) -> list[Job]:
+def _on_gpus(scene: Scene, mpi: Mpi, kernels: Kernels, host_runs: list[Run]) -> list[Job]:
     jobs: list[Job] = []
-    for stack, count in nccl.working_gpus(scene).items():
-        jobs += nccl.jobs(scene, stack)
-        jobs += frameworks.torch(scene, "nccl", min(count, 2), stack)
-        jobs += mpi.on_gpus(scene, stack, on_host)
+    for driver in nccl.working_drivers(kernels):
+        jobs += nccl.jobs(scene, driver)
+        jobs += frameworks.on_gpus(scene, driver.stack, len(driver.gpus))
+        jobs += on_gpus(scene, mpi, driver, host_runs)
     return jobs

@@ -1,4 +1,4 @@
-"""torch.distributed and Horovod, in the job's own Python."""
+"""The all-reduces of frameworks, in the job's own Python."""
 
 from __future__ import annotations
 
@@ -15,74 +15,116 @@ from envcheck.core.collect.site import Site
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, Mpi
+from envcheck.core.frameworks.base import Distributed, RankLauncher
+from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS
 from envcheck.core.kinds import Stack
 from envcheck.core.sonames import stem
 
-ON_THE_CPU = ("gloo", 2)  # the backend and the ranks
-_TORCH_LIBRARIES = {"cuda": "libtorch_cuda", "rocm": "libtorch_hip"}
+RANKS = 2
+_DISTRIBUTED = {framework.module: framework.distributed for framework in FRAMEWORKS if framework.distributed}
 
 
-def torch(scene: Scene, backend: str, ranks: int, stack: Stack | None = None) -> Iterator[Job]:
-    entry = _imported(scene, "torch")
-    if entry is None or scene.site is None:
-        return
-    stems = [stem(each.copy.path) for each in entry.libraries]
-    if stack and (not may_run(entry) or not any(name.startswith(_TORCH_LIBRARIES[stack]) for name in stems)):
-        return
-    yield _torch_job(scene.site, backend, ranks, on_gpu=bool(stack))
-
-
-@contextlib.contextmanager
-def head_start(site: Site, modules: Container[str]) -> Iterator[None]:
-    """Tries torch's all-reduce while `modules` are imported, since its ranks spend their time on the import too.
+class HeadStart:
+    """Tries the frameworks' all-reduces while the imports run, since their ranks spend their time on the import too.
 
     These ranks are forked, to share that import. A job's are not, so only a success counts.
     """
-    job = _torch_job(site, *ON_THE_CPU) if "torch" in modules else None
-    if job is None or job.task is None:
-        yield
+
+    def __init__(self) -> None:
+        self.results: dict[Run, Run] = {}  # by how each run stood before its start
+
+    @contextlib.contextmanager
+    def during_imports(self, site: Site, modules: Container[str]) -> Iterator[None]:
+        jobs = [_job(site, module, distributed) for module, distributed in _DISTRIBUTED.items() if module in modules]
+
+        attempts = {}
+        with ThreadPoolExecutor(1) as pool:
+            for job in jobs:
+                if job.task is not None:
+                    forked = job._replace(task={**job.task, "fork": True}, seconds=site.survey.plan.timeout / 4)
+                    attempts[job.run] = pool.submit(perform, site.survey, forked)
+            yield
+
+        self.results = {run: attempt.result() for run, attempt in attempts.items() if attempt.result().worked}
+
+
+def on_cpu(scene: Scene, mpi: Mpi) -> Iterator[Job]:
+    site = scene.site
+    if site is None:
         return
-    forked = job._replace(task={**job.task, "fork": True}, seconds=site.survey.plan.timeout / 4)
-    with ThreadPoolExecutor(1) as pool:
-        attempt = pool.submit(perform, site.survey, forked)
-        yield
-    if attempt.result().worked:
-        site.survey.ran_ahead[job.run] = attempt.result()
+
+    for framework in FRAMEWORKS:
+        entry = _imported(scene, framework.module)
+        if entry and framework.rank_launcher:
+            yield from _under_launcher(scene, site, mpi, entry, framework.rank_launcher)
+
+    for module, distributed in _DISTRIBUTED.items():
+        if _imported(scene, module):
+            yield _job(site, module, distributed)
 
 
-def _torch_job(site: Site, backend: str, ranks: int, on_gpu: bool = False) -> Job:
-    run = Run("torch", backend, (EntryPoint("torch", "import", "core").label,), expected=ranks)
-    if site.importer.find("torch.distributed") is None:
-        return skipped(run, "this torch has no torch.distributed")
-    return Job(run, {"kind": "torch", "backend": backend}, (site.python.path,), on_gpu)
-
-
-def horovod(scene: Scene) -> Iterator[Job]:
-    launchers = [e for e in scene.entries if e.kind == "command" and posixpath.basename(e.name) == "horovodrun"]
-    for module in ("horovod.torch", "horovod.tensorflow"):
+def on_gpus(scene: Scene, stack: Stack, gpus: int) -> Iterator[Job]:
+    for module, distributed in _DISTRIBUTED.items():
         entry = _imported(scene, module)
-        if entry is None or scene.site is None or not all(map(loads, launchers)):
+        if entry is None or scene.site is None or not may_run(entry):
             continue
-        run = Run("horovod", module, (entry.label,), launcher="horovodrun")
-        path = next((each.path for each in launchers if each.path), None) or scene.survey.which("horovodrun")
-        if path is None:
-            yield skipped(run, "there is no horovodrun on PATH")
-        elif not any(map(scene.site.importer.find, ("horovod.runner", "horovod.run"))):
-            yield skipped(run, "this Horovod has no horovod.runner")
-        else:
-            # By address, since "localhost" need not resolve.
-            argv = (path, "-np", "2", "-H", "127.0.0.1:2", "--disable-cache", scene.site.python.path)
-            reason = _mpi_obstacle(scene, entry)
-            yield skipped(run, reason) if reason else Job(run, {"kind": "horovod", "module": module}, argv)
+
+        names = (stem(library.copy.path) for library in entry.libraries)
+        if any(name.startswith(distributed.gpu_libraries[stack]) for name in names):
+            yield _job(scene.site, module, distributed, ranks=min(gpus, RANKS), on_gpu=True)
+
+
+def _job(site: Site, module: str, distributed: Distributed, ranks: int = RANKS, on_gpu: bool = False) -> Job:
+    backend = distributed.gpu_backend if on_gpu else distributed.cpu_backend
+    label = EntryPoint(module, "import", "core").label
+    run = Run(kind=module, variant=backend, entries=(label,), expected=ranks)
+
+    if site.importer.find(distributed.module) is None:
+        return skipped(run, f"this {module} has no {distributed.module}")
+    return Job(run, task={"kind": module, "backend": backend}, argv=(site.python.path,), on_gpu=on_gpu)
+
+
+def _under_launcher(scene: Scene, site: Site, mpi: Mpi, entry: EntryPoint, launcher: RankLauncher) -> Iterator[Job]:
+    commands = [other for other in scene.entries if other.kind == "command"]
+    own_commands = [command for command in commands if posixpath.basename(command.name) == launcher.name]
+    if not all(map(loads, own_commands)):
+        return
+
+    run = Run(kind=entry.package, variant=entry.name, entries=(entry.label,), launcher=launcher.name)
+    path = next((command.path for command in own_commands if command.path), None) or scene.survey.which(launcher.name)
+
+    if path is None:
+        yield skipped(run, f"there is no {launcher.name} on PATH")
+        return
+    if not any(map(site.importer.find, launcher.modules)):
+        yield skipped(run, f"this {BY_MODULE[entry.name].title} has no {launcher.modules[0]}")
+        return
+
+    reason = _mpi_obstacle(scene, mpi, entry)
+    if reason:
+        yield skipped(run, reason)
+        return
+
+    # The host is given by address, since "localhost" need not resolve.
+    argv = (path, *launcher.arguments([("127.0.0.1", RANKS)]), site.python.path)
+    yield Job(run, task={"kind": entry.package, "module": entry.name}, argv=argv)
 
 
 def _imported(scene: Scene, name: str) -> EntryPoint | None:
-    return next((e for e in scene.entries if (e.kind, e.name) == ("import", name) and e.probe and loads(e)), None)
+    """Return the entry point of an import that was run, and worked."""
+    for entry in scene.entries:
+        if (entry.kind, entry.name) == ("import", name) and entry.probe and loads(entry):
+            return entry
+    return None
 
 
-def _mpi_obstacle(scene: Scene, entry: EntryPoint) -> str:
-    """A Horovod that was built with MPI starts its ranks with mpirun."""
-    mpi: Mpi = scene.records.get("mpi") or Mpi()
-    launcher = next((each for each in mpi.launchers if each.name == "mpirun"), Launcher())
-    libraries = filter(None, (mpi.library(each.copy.path) for each in entry.libraries))
-    return next((obstacle(scene, launcher, library) for library in libraries), "")
+def _mpi_obstacle(scene: Scene, mpi: Mpi, entry: EntryPoint) -> str:
+    """A framework that was built with MPI starts its ranks with mpirun."""
+    mpirun = next((launcher for launcher in mpi.launchers if launcher.name == "mpirun"), Launcher())
+
+    for loaded in entry.libraries:
+        library = mpi.library(loaded.copy.path)
+        if library is not None:
+            return obstacle(scene, mpi, mpirun, library)
+
+    return ""

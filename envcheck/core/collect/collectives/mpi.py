@@ -5,60 +5,70 @@ from __future__ import annotations
 import posixpath
 import sys
 from dataclasses import replace
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from envcheck.core.collect.collectives.nccl import runtime
 from envcheck.core.collect.collectives.running import Job, loads, opening, skipped
 from envcheck.core.collect.mpi.looking import Loaded, links
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
+from envcheck.core.facts.kernels import Driver
 from envcheck.core.facts.mpi import Launcher, Mpi, MpiLibrary
-from envcheck.core.kinds import Stack
+from envcheck.core.kinds import GPU_STACKS
 from envcheck.core.knowledge.collectives import MPI_CALLS
 from envcheck.core.knowledge.mpi import launchers_among
 from envcheck.core.sonames import stem
 
 
-def on_host(scene: Scene) -> Iterator[Job]:
-    mpi: Mpi = scene.records.get("mpi") or Mpi()
+def on_host(scene: Scene, mpi: Mpi) -> Iterator[Job]:
     users = {each.path: _users(scene, each.path) for each in mpi.libraries}
     launchers = _launchers(scene, mpi)
     for library in mpi.libraries:
         if users[library.path]:
             for launcher in launchers or [Launcher()]:
-                yield from _job(scene, launcher, library, users[library.path])
+                yield from _job(scene, mpi, launcher, library, users[library.path])
     if not any(mpi.library(each.copy.path) for entry in scene.entries for each in entry.libraries):
         for launcher in launchers:  # with nothing built on it, a launcher stands for its own library
             own = [each for each in mpi.libraries if (each.prefix, each.family) == (launcher.prefix, launcher.family)]
             for library in sorted(own, key=lambda each: not each.default)[:1]:
-                yield from _job(scene, launcher, library, ())
+                yield from _job(scene, mpi, launcher, library, ())
 
 
-def on_gpus(scene: Scene, stack: Stack, runs: list[Run]) -> Iterator[Job]:
+def on_gpus(scene: Scene, mpi: Mpi, driver: Driver, runs: list[Run]) -> Iterator[Job]:
     """Once for each library that works on the host and may be GPU-aware. Any other would crash, as it should."""
-    mpi: Mpi = scene.records.get("mpi") or Mpi()
+    stack = driver.stack
     for library in mpi.libraries:
         support = library.gpu.get(stack)
         run = next((run for run in runs if (run.kind, run.library) == ("mpi", library.path) and run.worked), None)
         if run and support and False not in (support.built, support.enabled):
             launcher = next(each for each in mpi.launchers if each.name == run.launcher)
-            for job in _job(scene, launcher, library, run.entries):
-                request = job.task and {**job.task, "stack": stack, "runtime": runtime(scene, stack)}
+            for job in _job(scene, mpi, launcher, library, run.entries):
+                request = job.task and {**job.task, "stack": stack, "runtime": runtime(driver)}
                 yield Job(replace(job.run, variant=stack), request, job.argv, on_gpu=True)
 
 
-def note_what_was_seen(scene: Scene, runs: list[Run]) -> None:
+def with_observed_transfers(mpi: Mpi, runs: Sequence[Run]) -> Mpi:
+    """Return the record of MPI, with whether an all-reduce of GPU buffers worked for each library."""
+    libraries = {library.path: library for library in mpi.libraries}
+
     for run in runs:
-        ended_badly = run.failed and run.ended != "slow"
-        tried = ended_badly and any(each.step.endswith("GPU buffers") or each.step == "done" for each in run.ranks)
-        if run.kind == "mpi" and run.variant != "host" and (run.worked or tried):
-            mpi = scene.records["mpi"]
-            old = mpi.library(run.library)
-            new = replace(old, gpu={**old.gpu, run.variant: replace(old.gpu[run.variant], seen=run.worked)})
-            scene.records["mpi"] = replace(mpi, libraries=tuple(new if each is old else each for each in mpi.libraries))
+        stack = next((stack for stack in GPU_STACKS if stack == run.variant), None)
+        if run.kind != "mpi" or stack is None or not _has_sent_gpu_buffers(run):
+            continue
+
+        library = libraries[run.library]
+        support = replace(library.gpu[stack], seen=run.worked)
+        libraries[run.library] = replace(library, gpu={**library.gpu, stack: support})
+
+    return replace(mpi, libraries=tuple(libraries.values()))
 
 
-def obstacle(scene: Scene, launcher: Launcher, library: MpiLibrary) -> str:
+def _has_sent_gpu_buffers(run: Run) -> bool:
+    got_that_far = any(rank.step.endswith("GPU buffers") or rank.step == "done" for rank in run.ranks)
+    return run.worked or (run.failed and run.ended != "slow" and got_that_far)
+
+
+def obstacle(scene: Scene, mpi: Mpi, launcher: Launcher, library: MpiLibrary) -> str:
     """Why ranks of this library cannot be started here, though nothing need be wrong."""
     binary = scene.survey.binaries.load(library.path)
     lacks = [name for name in MPI_CALLS if not binary.defines(name)]
@@ -66,7 +76,7 @@ def obstacle(scene: Scene, launcher: Launcher, library: MpiLibrary) -> str:
         return f"{library.path} has no {lacks[0]}"
     if not library.family:
         return f"the ABI of {library.path} is not known"
-    in_step = scene.records["mpi"].in_slurm_step or "srun" in map(posixpath.basename, scene.survey.plan.commands)
+    in_step = mpi.in_slurm_step or "srun" in map(posixpath.basename, scene.survey.plan.commands)
     is_own = (launcher.prefix, launcher.family) == (library.prefix, library.family)
     if (
         launcher.family == "scheduler"
@@ -89,11 +99,11 @@ def _launchers(scene: Scene, mpi: Mpi) -> list[Launcher]:
     return list({(each.family, each.prefix): each for each in reversed(found)}.values())
 
 
-def _job(scene: Scene, launcher: Launcher, library: MpiLibrary, entries: tuple[str, ...]) -> Iterator[Job]:
+def _job(scene: Scene, mpi: Mpi, launcher: Launcher, library: MpiLibrary, entries: tuple[str, ...]) -> Iterator[Job]:
     if not all(loads(entry) for entry in scene.entries if (entry.kind, entry.name) == ("command", launcher.name)):
         return
     run = Run("mpi", "host", entries, library.path, launcher.name)
-    reason = obstacle(scene, launcher, library)
+    reason = obstacle(scene, mpi, launcher, library)
     request = None if reason else task(scene, library)
     if request is None:
         yield skipped(run, reason or f"how {library.path} loads is not known")

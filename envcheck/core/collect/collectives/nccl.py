@@ -9,29 +9,28 @@ from envcheck.core.collect.kernels.frameworks import lacks_only_the_driver
 from envcheck.core.collect.rdma.opening import named, open_first
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts.collectives import Run
-from envcheck.core.facts.kernels import Kernels
-from envcheck.core.kinds import Stack
+from envcheck.core.facts.kernels import Driver, Kernels
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.knowledge.collectives import NCCL_CALLS
 from envcheck.core.loader import Mapped
 from envcheck.core.tree import within
 
 _LIBRARIES = {"cuda": ("nccl", "libnccl.so.2"), "rocm": ("rccl", "librccl.so.1")}
-_OPEN_IT_LATER = ("jax", "tensorflow", "cupy")  # by name, and they know where NVIDIA's wheel is
 
 
-def working_gpus(scene: Scene) -> dict[Stack, int]:
-    """How many each stack has, if a kernel ran on all of them. If not, that is the one finding."""
-    kernels: Kernels = scene.records.get("kernels") or Kernels()
-    return {each.stack: len(each.gpus) for each in kernels.drivers if each.gpus and each.sound == each.gpus}
+def working_drivers(kernels: Kernels) -> list[Driver]:
+    """Return the drivers on all of whose GPUs a kernel ran. If one failed, that is the one finding."""
+    return [driver for driver in kernels.drivers if driver.gpus and driver.sound == driver.gpus]
 
 
-def runtime(scene: Scene, stack: Stack, user: Mapped | None = None) -> str:
+def runtime(driver: Driver, user: Mapped | None = None) -> str:
     """The library that allocates device memory. A process can have only one HIP."""
-    own = named(user.closure(), "libamdhip64") if user and stack == "rocm" else None
-    return own.binary.path if own else str(scene.records["kernels"].driver(stack).library)
+    own = named(user.closure(), "libamdhip64") if user and driver.stack == "rocm" else None
+    return own.binary.path if own else driver.library
 
 
-def jobs(scene: Scene, stack: Stack) -> Iterator[Job]:
+def jobs(scene: Scene, driver: Driver) -> Iterator[Job]:
+    stack = driver.stack
     kind, soname = _LIBRARIES[stack]
     uses = list(scene.uses(f"lib{kind}"))
     working = [use for use in uses if loads(use.entry) and lacks_only_the_driver(use.entry)]
@@ -41,14 +40,15 @@ def jobs(scene: Scene, stack: Stack) -> Iterator[Job]:
         libraries = {spare.binary.path: spare} if spare else {}
     for path, library in libraries.items():
         entries = tuple(use.entry.label for use in working if use.library.binary.path == path)
-        run = Run(kind, entries=entries, library=path, expected=working_gpus(scene)[stack])
+        run = Run(kind, entries=entries, library=path, expected=len(driver.gpus))
         lacks = [name for name in NCCL_CALLS if not library.binary.defines(name)]
-        task = {"kind": "nccl", "stack": stack, "runtime": runtime(scene, stack, library), **opening(library)}
+        task = {"kind": "nccl", "stack": stack, "runtime": runtime(driver, library), **opening(library)}
         yield skipped(run, f"{path} has no {lacks[0]}") if lacks else Job(run, task, on_gpu=True)
 
 
 def _opened_by_name(scene: Scene, soname: str) -> Mapped | None:
     frameworks = {entry.package for entry in scene.entries if entry.kind == "import" and loads(entry)}
-    folders = scene.site.folders if scene.site and frameworks.intersection(_OPEN_IT_LATER) else ()
+    searches = {BY_PACKAGE[package].opens_nccl for package in frameworks if package in BY_PACKAGE} - {None}
+    folders = scene.site.folders if scene.site and searches else ()
     wheels = [path for path in scene.inventory.named(soname) if any(within(path, f"{f}/nvidia") for f in folders)]
-    return open_first(scene.default, (*wheels, soname) if "jax" in frameworks else (soname, *wheels), None).library
+    return open_first(scene.default, (*wheels, soname) if "wheel" in searches else (soname, *wheels), None).library

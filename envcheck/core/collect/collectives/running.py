@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from envcheck.core.collect.survey import Survey
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Rank, Run
+from envcheck.core.frameworks.probe_code import with_rank_code
 from envcheck.core.knowledge import collectives as known
 from envcheck.core.knowledge.frameworks import NO_GPU
 from envcheck.core.loader import Mapped
@@ -61,8 +62,6 @@ def opening(library: Mapped) -> dict[str, Any]:
 def perform(survey: Survey, job: Job) -> Run:
     if job.task is None:
         return job.run
-    if job.run in survey.ran_ahead:
-        return survey.ran_ahead[job.run]
     survey.progress(f"running an all-reduce: {job.run.kind} {job.run.variant}".rstrip())
     timeout = min(job.seconds, survey.plan.timeout)
     pace = Pace(timeout)
@@ -119,7 +118,7 @@ def _launch(survey: Survey, job: Job, task: dict[str, Any], pace: Pace) -> Ended
     launched = bool(job.run.launcher)
     request = {
         "script": script("allreduce_probe"),
-        "task": {**task, "ranks": job.run.expected},
+        "task": {**with_rank_code(task), "ranks": job.run.expected},
         "argv": [*job.argv, *RANK],
         "env": _environment(survey, job),
         "copies": [{}] if launched or task.get("fork") else [{"RANK": str(rank)} for rank in range(job.run.expected)],

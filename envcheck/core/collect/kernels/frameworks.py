@@ -8,18 +8,15 @@ from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.scene import Scene
 from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.kernels import Driver, FrameworkRun
-from envcheck.core.kinds import Stack
+from envcheck.core.frameworks.base import Framework
+from envcheck.core.frameworks.probe_code import probe_code
+from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS
+from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.knowledge.drivers import is_host_provided
 from envcheck.core.knowledge.gpu_errors import CHOOSERS
 
-FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy")
-# Left alone, TensorFlow and JAX take most of the GPU's memory, and CuPy writes to the home folder.
-_MODEST = {
-    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    "CUPY_CACHE_IN_MEMORY": "1",
-    "PYTHONDONTWRITEBYTECODE": "1",
-}
+# One framework may import another, so each is asked to be modest whichever is tried.
+_MODEST = {name: value for framework in FRAMEWORKS for name, value in framework.compute_env.items()}
 
 
 def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[FrameworkRun]:
@@ -27,12 +24,15 @@ def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[Framew
         return
     built = {build.framework: build.accelerator for build in scene.site.builds.values()}
     for entry in scene.entries:
-        if entry.kind != "import" or entry.name not in FRAMEWORKS or not may_run(entry):
+        framework = BY_MODULE.get(entry.name) if entry.kind == "import" else None
+        if framework is None or not framework.computes or not may_run(entry):
             continue
-        # CuPy is always for a GPU, and outside its wheels does not say for which.
-        stacks = [built.get(entry.name)] if built.get(entry.name) or entry.name != "cupy" else ["cuda", "rocm"]
+
+        stacks = [built.get(entry.name)]
+        if framework.gpu_only and not built.get(entry.name):
+            stacks = list(GPU_STACKS)  # it does not say for which
         for driver in [driver for driver in drivers if driver.stack in stacks and driver.sound][:1]:
-            yield _try(scene, scene.site.python.path, entry.name, driver)
+            yield _try(scene, scene.site.python.path, framework, driver)
 
 
 def may_run(entry: EntryPoint) -> bool:
@@ -44,14 +44,23 @@ def lacks_only_the_driver(entry: EntryPoint) -> bool:
     return all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
 
 
-def _try(scene: Scene, python: str, framework: str, driver: Driver) -> FrameworkRun:
-    survey, gpu = scene.survey, driver.sound[0]
-    survey.progress(f"running {framework} on {driver.name(gpu)}")
-    env = {**survey.env, **_MODEST, **_only(survey.env, driver.stack, gpu.index)}
-    ending, said = ask(survey, [python], "framework_probe", {"framework": framework, "device": "gpu"}, env)
-    names = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME") if framework == "jax" else ()
-    platforms = next((f"{name}={env[name]}" for name in names if env.get(name)), "")
-    return FrameworkRun(framework, driver.stack, driver.name(gpu), tuple(said.get("checked", ())), ending, platforms)
+def _try(scene: Scene, python: str, framework: Framework, driver: Driver) -> FrameworkRun:
+    survey = scene.survey
+    gpu = driver.sound[0]
+    survey.progress(f"running {framework.module} on {driver.name(gpu)}")
+
+    env = {**survey.env, **_MODEST, "PYTHONDONTWRITEBYTECODE": "1", **_only(survey.env, driver.stack, gpu.index)}
+    request = {"framework": framework.module, "code": probe_code(framework, "Compute"), "device": "gpu"}
+    ending, said = ask(survey, [python], "framework_probe", request, env)
+
+    return FrameworkRun(
+        framework=framework.module,
+        stack=driver.stack,
+        gpu=driver.name(gpu),
+        checked=tuple(said.get("checked", ())),
+        ending=ending,
+        platforms=next((f"{name}={env[name]}" for name in framework.platform_variables if env.get(name)), ""),
+    )
 
 
 def _only(env: dict[str, str], stack: Stack, index: int) -> dict[str, str]:

@@ -12,6 +12,7 @@ from envcheck.core.collect.site import Site
 from envcheck.core.facts import EntryPoint, Problem
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.formats.elf import ElfError
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.loader import Mapped
 from envcheck.core.redaction import redact
 from envcheck.core.sonames import stem
@@ -71,24 +72,24 @@ def _importers(scene: Scene, site: Site) -> Iterator[_Importer]:
         replay = scene.replay(entry)
         if entry.kind != "import" or entry.package == "amdsmi" or replay is None:
             continue
-        if entry.name == "torch":
-            yield from _torch(site, entry, replay)
+        if entry.name in BY_MODULE and BY_MODULE[entry.name].amdsmi_sources:
+            yield from _in_framework(site, entry, replay)
         elif "amdsmi" in site.importer.eager(entry.name).packages:
             yield _Importer(entry.name, replay)
     yield _Importer("amdsmi", scene.default)
 
 
-def _torch(site: Site, entry: EntryPoint, replay: Replay) -> Iterator[_Importer]:
+def _in_framework(site: Site, entry: EntryPoint, replay: Replay) -> Iterator[_Importer]:
     """Releases differ in whether a CUDA build imports it, in what they catch, and in whether they redirect CDLL."""
-    build = site.builds.get("torch")
-    for name in ("cuda/__init__.py", "__init__.py") if entry.path else ():
+    build = site.builds.get(entry.package)
+    for name in BY_MODULE[entry.name].amdsmi_sources if entry.path else ():
         source = site.tree.text(f"{posixpath.dirname(entry.path or '')}/{name}") or ""
         step = sources.import_of_amdsmi(source)
         if step and (not step.conditional or (build and build.accelerator == "rocm")):
             wheels = site.importer.find("_rocm_sdk_core") if "_rocm_sdk_core" in source else None
             last = site.tree.glob(wheels.folders[0], f"lib/{LIBRARY}*") if wheels and wheels.folders else []
             redirects = (_in_home(site), LIBRARY, *last) if "amdsmi_cdll_hook" in source else ()
-            yield _Importer("torch", replay, step, tuple(filter(None, redirects)))
+            yield _Importer(entry.name, replay, step, tuple(filter(None, redirects)))
             return
 
 

@@ -15,6 +15,8 @@ from envcheck.core.collect.packages import DPKG, Package
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.versions import Clue
 from envcheck.core.formats.metadata import dpkg_versions, literals, macros
+from envcheck.core.frameworks.base import BundledRocm
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.knowledge.rocm import RocmLibrary
 from envcheck.core.sonames import library_name, stem
 from envcheck.core.version import agree, numbers
@@ -71,7 +73,8 @@ class Clues:
             yield self._packaged(package)
         yield from in_name
         if row.name == "hip":
-            yield self._torch(prefix).get("hip", ""), "torch/version.py"
+            bundled = self._bundled(prefix)
+            yield bundled.hip, bundled.source
         if row.name == "amd-smi":
             for folder in (posixpath.dirname(binary.path), prefix + "/share/amd_smi/amdsmi"):
                 yield self._literals(folder + "/_version.py").get("__version__", ""), "amdsmi/_version.py"
@@ -85,15 +88,12 @@ class Clues:
             yield package.version, f"{package.manager} package {package.name}"
         for core in self.packages("rocm-core", prefix + "/.info/version"):
             yield ".".join(map(str, numbers(core[0])[:3])), core[1]
-        torch = self._torch(prefix)
-        yield (
-            torch.get("rocm") or "".join(re.findall(r"\+rocm(\d+(?:\.\d+)+)", torch.get("__version__", ""))),
-            ("torch/version.py"),
-        )
+        bundled = self._bundled(prefix)
+        yield bundled.release, bundled.source
         if prefix.endswith("/_rocm_sdk_core"):
             for info in self._tree.glob(posixpath.dirname(prefix), "rocm_sdk_core-*.dist-info"):
                 yield info.rpartition("rocm_sdk_core-")[2][: -len(".dist-info")], "wheel rocm-sdk-core"
-        hip = numbers(torch.get("hip") or (split_name(path)[0] if row and row.name == "hip" else ""))
+        hip = numbers(bundled.hip or (split_name(path)[0] if row and row.name == "hip" else ""))
         if (3,) <= hip < (7,):  # the previews of ROCm 7 number HIP differently
             yield ".".join(map(str, hip[:2])), "version of HIP"
 
@@ -138,9 +138,10 @@ class Clues:
                 build = f"-{commit}" if re.fullmatch("[0-9a-f]{7,40}", commit) else ""
                 yield ".".join(values) + build, f"header {row.header}"
 
-    def _torch(self, prefix: str) -> dict[str, str]:
-        """What a torch wheel says of the ROCm that it bundles."""
-        return self._literals(prefix + "/version.py") if prefix.endswith("/torch") else {}
+    def _bundled(self, prefix: str) -> BundledRocm:
+        """Return what a framework's wheel says of the ROCm that it bundles."""
+        framework = BY_PACKAGE.get(posixpath.basename(prefix))
+        return framework.read_bundled_rocm(self._tree, prefix) if framework else BundledRocm()
 
     def _literals(self, path: str) -> dict[str, str]:
         return {name: value for name, value in literals(self._tree.text(path) or "").items() if isinstance(value, str)}

@@ -1,0 +1,97 @@
+"""CuPy.
+
+Sources: the wheels of CuPy 13 and 14. Read on 2026-12-25.
+"""
+
+from __future__ import annotations
+
+import importlib
+import posixpath
+import re
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
+
+from envcheck.core.facts.python import Build
+from envcheck.core.formats.metadata import literals
+from envcheck.core.frameworks.base import CudaMarker, Framework
+from envcheck.core.frameworks.cuda_libraries import cuda_sonames
+from envcheck.core.version import numbers
+
+if TYPE_CHECKING:
+    from envcheck.core.frameworks.protocols import ImportSimulation
+    from envcheck.core.tree import Tree
+
+
+_FIRST_WITH_PATHFINDER = (14,)  # cuda-pathfinder looks in NVIDIA's wheels and in the toolkit
+_TOOLKIT_VARIABLES = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")
+
+
+class CuPy(Framework):
+    module = "cupy"
+    title = "CuPy"
+    distributions = ("cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy")
+
+    opens_nccl = "loader"
+
+    gpu_only = True
+    cuda_marker = CudaMarker(r"cupy_cuda(\d\d)x-.*\.dist-info")
+
+    computes = True
+    # Left alone, it writes to the home directory.
+    compute_env: ClassVar[Mapping[str, str]] = {"CUPY_CACHE_IN_MEMORY": "1"}
+
+    def read_build(self, tree: Tree, directory: str) -> Build:
+        for wheel in tree.glob(posixpath.dirname(directory), "cupy_*.dist-info"):
+            name = posixpath.basename(wheel)
+            if name.startswith("cupy_rocm"):
+                return Build("cupy", "rocm", evidence=(wheel,))
+
+            match = re.match(r"cupy_cuda(\d\d)x", name)
+            if match:
+                major = match.group(1)
+                return Build("cupy", "cuda", major, evidence=(wheel,), opens=cuda_sonames(["nvrtc", "cublas"], major))
+
+        return Build("cupy", None)
+
+    def prefers_wheels(self, simulation: ImportSimulation) -> bool:
+        """An older CuPy asks only the loader, and so gets the wheels only if another framework has opened them."""
+        others = [build for name, build in simulation.builds.items() if name != "cupy"]
+        if any(build.accelerator == "cuda" for build in others):
+            return True
+
+        stated = literals(simulation.tree.text(f"{simulation.directory}/_version.py") or "")
+        release = numbers(str(stated.get("__version__", "")))
+        return not release or release >= _FIRST_WITH_PATHFINDER
+
+    def find_elsewhere(self, simulation: ImportSimulation, name: str) -> str | None:
+        if not self.prefers_wheels(simulation):
+            return None
+
+        toolkits = filter(None, map(simulation.env.get, _TOOLKIT_VARIABLES))
+        paths = (path for toolkit in toolkits for path in simulation.tree.glob(toolkit, f"lib*/{name}"))
+        return next(paths, None)
+
+    def optional_libraries(self, build: Build) -> Sequence[str]:
+        if build.accelerator != "cuda":
+            return ()
+        return cuda_sonames(["cufft", "cusparse", "cusolver"], build.accelerator_version)
+
+
+class Compute:
+    """CuPy has no CPU device, so NumPy, whose interface it copies, stands in. It has no cuDNN convolution."""
+
+    convolve = None
+
+    def __init__(self, module: Any, gpu: bool) -> None:
+        self.module = module if gpu else importlib.import_module("numpy")
+
+    def start(self) -> str:
+        return ""
+
+    def put(self, values: Any) -> Any:
+        return self.module.array(values, dtype="float32")
+
+    def on_gpu(self, result: Any) -> bool:
+        return hasattr(result, "get")
+
+    def get(self, result: Any) -> Any:
+        return result.tolist()

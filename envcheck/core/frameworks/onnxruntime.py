@@ -1,0 +1,50 @@
+"""ONNX Runtime.
+
+Source: the wheel of onnxruntime-gpu 1.32. Read on 2026-12-25.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from envcheck.core.facts.python import Build
+from envcheck.core.formats.metadata import literals
+from envcheck.core.frameworks.base import Framework
+from envcheck.core.kinds import Stack
+from envcheck.core.version import numbers
+
+if TYPE_CHECKING:
+    from envcheck.core.tree import Tree
+
+
+_PROVIDERS: dict[str, Stack] = {"cuda": "cuda", "rocm": "rocm", "migraphx": "rocm"}
+
+
+class OnnxRuntime(Framework):
+    module = "onnxruntime"
+    title = "ONNX Runtime"
+    distributions = ("onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-training", "onnxruntime")
+
+    loads = ("capi/onnxruntime_pybind11_state*.so",)
+
+    needs = ("capi/libonnxruntime_providers_cuda.so", "capi/libonnxruntime_providers_rocm.so")
+    shares = ("capi/libonnxruntime_providers_shared.so",)
+    opener = "capi/libonnxruntime_providers_cuda.so"
+    preload_call = "onnxruntime.preload_dlls()"
+
+    rocm_kernels = r"libonnxruntime_providers_(rocm|migraphx)"
+
+    def read_build(self, tree: Tree, directory: str) -> Build:
+        stated = literals(tree.text(f"{directory}/capi/build_and_package_info.py") or "")
+
+        for provider, stack in _PROVIDERS.items():
+            paths = tree.glob(directory, f"capi/libonnxruntime_providers_{provider}.so")
+            if not paths:
+                continue
+
+            # From CUDA 13 on, the provider opens cuDNN by name and no longer links it.
+            version = str(stated.get(f"{stack}_version", ""))
+            opens = ("libcudnn.so.9",) if stack == "cuda" and numbers(version) >= (13,) else ()
+            return Build("onnxruntime", stack, version, evidence=(paths[0],), opens=opens)
+
+        return Build("onnxruntime", "none", evidence=(f"{directory}/capi holds no GPU provider",))

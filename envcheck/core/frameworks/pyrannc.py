@@ -1,0 +1,26 @@
+"""RaNNC, which is compiled against one release of torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from envcheck.core.facts.python import Build
+from envcheck.core.formats.metadata import literals
+from envcheck.core.frameworks.base import Framework
+
+if TYPE_CHECKING:
+    from envcheck.core.tree import Tree
+
+
+class RaNNC(Framework):
+    module = "pyrannc"
+    title = "RaNNC"
+
+    after = ("torch",)
+    loads = ("_pyrannc*.so",)
+
+    def read_build(self, tree: Tree, directory: str) -> Build:
+        path = f"{directory}/torch_version.py"
+        version = literals(tree.text(path) or "").get("BUILD_TORCH_VER")
+
+        return Build("pyrannc", None, evidence=(path,), stamps={"torch": str(version)} if version else {})
