@@ -139,7 +139,15 @@ def apptainer_activation(case: Case) -> Iterator[Finding]:
                 )
                 fix = f"Add {lost.folder} to {lost.variable} {_WHERE}."
                 subject, outcome = f"{lost.variable} {lost.folder}", _gravity(case, [labels[lost.by]])
-                yield finding(subject, outcome, message, [file_line("needs", lost.file)], fix, host=host)
+                yield finding(
+                    subject,
+                    outcome,
+                    message,
+                    [file_line("needs", lost.file)],
+                    fix,
+                    host=host,
+                    variables=[lost.variable],
+                )
 
 
 def _inactive(record: Apptainer, skipped: Skipped, host: Host | None) -> Finding:
@@ -152,7 +160,15 @@ def _inactive(record: Apptainer, skipped: Skipped, host: Host | None) -> Finding
         f"If the job names its interpreter, pass --python {skipped.python}."
     )
     outcome = Outcome.FAIL if skipped.packages else Outcome.WARN
-    return finding("PATH", outcome, message, [line("line", text) for text in skipped.lines[:5]], fix, host=host)
+    return finding(
+        "PATH",
+        outcome,
+        message,
+        [line("line", text) for text in skipped.lines[:5]],
+        fix,
+        host=host,
+        paths=[skipped.python],
+    )
 
 
 @rule("apptainer-user-site")

@@ -85,4 +85,5 @@ def build_stamp(case: Case) -> Iterator[Finding]:
                     [line("stamp", e) for e in build.evidence],
                     fix,
                     subjects=[build.framework],
+                    packages=[framework],
                 )

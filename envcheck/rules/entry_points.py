@@ -16,7 +16,7 @@ from envcheck.rules.exits import has_own_unclean_exit, report_unclean_exit
 from envcheck.rules.fault_findings import explains_import, link_to_faults
 from envcheck.rules.faults import Fault, faults, is_absent
 from envcheck.rules.obstacles import advise_on_stdlib_variable, describe_obstacle
-from envcheck.rules.wording import count, listed
+from envcheck.rules.wording import count, frame_lines, listed
 
 _CRASHES = {
     "SIGILL": "Install a build for this CPU: this one uses instructions that the CPU, or its emulator, lacks.",
@@ -97,7 +97,11 @@ def _report_obstacle(case: Case, fault: Fault) -> Finding:
 
     if entry.kind == "interpreter":
         effect = f"{entry.path} {'does' if probe else 'will'} not start"
-        return link_to_faults(case, finding("python", fault.outcome, f"{effect}: {cause}.", evidence, fix), [fault])
+        return link_to_faults(
+            case,
+            finding("python", fault.outcome, f"{effect}: {cause}.", evidence, fix, paths=filter(None, [entry.path])),
+            [fault],
+        )
     message = f"{fault.effect}: {cause}.{case.matrix.note(entry.name)}"
     result = finding(entry.name, fault.outcome, message, evidence, fix, declared=case.declares(entry))
     return link_to_faults(case, result, [fault])
@@ -130,7 +134,14 @@ def _not_installed(case: Case, entry: EntryPoint) -> Finding:
             f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
         )
         return finding(entry.name, Outcome.UNKNOWN, message, evidence, fix, declared=True)
-    return finding(entry.name, Outcome.FAIL, f"{entry.name} {where}.{case.matrix.note(entry.name)}", evidence, fix)
+    return finding(
+        entry.name,
+        Outcome.FAIL,
+        f"{entry.name} {where}.{case.matrix.note(entry.name)}",
+        evidence,
+        fix,
+        variables=["PATH"],
+    )
 
 
 def _works(case: Case, entry: EntryPoint) -> Finding:
@@ -160,7 +171,7 @@ def _works(case: Case, entry: EntryPoint) -> Finding:
 
 def _slow(subject: str, label: str, probe: Probe, blocks: bool) -> Finding:
     message = f"{label} is slow, so whether it works is not known: {probe.error}."
-    evidence = [line("at", frame) for frame in probe.frames[-4:]]
+    evidence = frame_lines(probe.frames)
     fix = "Raise --timeout, or run envcheck on a machine that is less busy."
     return finding(subject, Outcome.UNKNOWN, message, evidence, fix, declared=blocks)
 
@@ -170,7 +181,7 @@ def _failure(case: Case, group: list[EntryPoint]) -> Finding:
     probe = entry.probe
     assert probe is not None
     what, fix = _describe(case, entry, probe)
-    evidence = [line("at", frame) for frame in probe.frames[-4:]]
+    evidence = frame_lines(probe.frames)
     evidence += [line("error", text) for text in probe.error.splitlines()[1:8] if text.strip()]
     evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
     evidence += [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
@@ -249,7 +260,9 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
             what, fix = _describe(case, entry, probe)
             evidence = [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:]]
             path = entry.path or entry.name
-            yield finding("python", Outcome.FAIL, f"{path} does not start: it {what}", evidence, unset or fix)
+            yield finding(
+                "python", Outcome.FAIL, f"{path} does not start: it {what}", evidence, unset or fix, paths=[path]
+            )
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)
         elif home and probe is None and case.facts.python and case.facts.python.stdlib is None:
@@ -346,7 +359,7 @@ def command(case: Case) -> Iterator[Finding]:
             )
         elif entry.path is None:
             evidence = [
-                line("PATH", case.facts.env.get("PATH", "")),
+                line("PATH", case.facts.env.get("PATH", ""), variables=["PATH"]),
                 *(file_line("found", path) for path in entry.near),
             ]
             fix = (

@@ -4,6 +4,7 @@ from envcheck.core.facts import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding
+from envcheck.rules.wording import frame_lines
 
 
 def has_own_unclean_exit(case: Case, entry: EntryPoint) -> bool:
@@ -41,7 +42,7 @@ def report_unclean_exit(case: Case, entry: EntryPoint) -> Finding:
         message = f"{start} ends with {ending.error}, so a job that has done its work counts as failed."
         fix = f"Fix or remove the exit handler that sets this status. To see its output: {again}"
 
-    evidence = [line("at", frame) for frame in ending.frames[-4:]]
+    evidence = frame_lines(ending.frames)
     evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
     outcome = Outcome.FAIL if ending.result != "hang" and case.relies_on(entry) else Outcome.WARN
     subject = entry.name if entry.kind == "import" else "python"

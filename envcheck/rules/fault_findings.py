@@ -70,7 +70,9 @@ def link_to_faults(case: Case, result: Finding, group: Sequence[Fault]) -> Findi
             explained.append(entry.label)
 
     position = min((_position(case, fault) for fault in failing), default=())
-    return replace(result, explains=tuple(explained), position=position)
+    packages = dict.fromkeys([*result.packages, *(fault.entry.package for fault in group if fault.entry.package)])
+
+    return replace(result, packages=tuple(packages), explains=tuple(explained), position=position)
 
 
 def explains_import(case: Case, fault: Fault, entry: EntryPoint) -> bool:

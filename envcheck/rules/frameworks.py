@@ -137,7 +137,15 @@ def _lacking(user: str, tools: list[Tool]) -> Finding:
     states = [f"{tool.path} fails ({tool.error})" if tool.error else f"it finds no {tool.name}" for tool in tools]
     evidence = [line("searched", f"{tool.name}: {', '.join(tool.searched)}") for tool in tools if not tool.error]
     fix = " ".join(dict.fromkeys(_INSTALL[tool.name] for tool in tools))
-    return finding(user, Outcome.FAIL, f"{user} cannot compile its kernels: {listed(states)}.", evidence, fix)
+    return finding(
+        user,
+        Outcome.FAIL,
+        f"{user} cannot compile its kernels: {listed(states)}.",
+        evidence,
+        fix,
+        paths=[tool.path for tool in tools if tool.path],
+        variables=["PATH"],
+    )
 
 
 def _judge_linking(case: Case, framework: Framework, tools: Tools) -> Iterator[Finding]:

@@ -101,8 +101,11 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
 
 
 def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list[Evidence]:
-    evidence = [line("needed", f"{problem.name} by {problem.consumer}")]
-    evidence += [line("passed", f"{path} {_PASSED.get(state, state)}") for path, state in problem.passed.items()]
+    variables = ["LD_LIBRARY_PATH"] if problem.better else []  # which could lead to the copy that is there
+    evidence = [line("needed", f"{problem.name} by {problem.consumer}", paths=[problem.consumer], variables=variables)]
+    evidence += [
+        line("passed", f"{path} {_PASSED.get(state, state)}", paths=[path]) for path, state in problem.passed.items()
+    ]
     evidence += copies(case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed))
     evidence += [file_line("other", path) for path in problem.others]
     return evidence + ([line("searched", listed(problem.searched, 12))] if searched and problem.searched else [])
@@ -185,7 +188,7 @@ def executable_stack(case: Case) -> Iterator[Finding]:
         message = f"{group[0].effect}: {base(path)} asks for an executable stack, which glibc 2.41 and later refuse."
         return (
             message,
-            [line("file", f"{path}: PT_GNU_STACK {mark}")],
+            [line("file", f"{path}: PT_GNU_STACK {mark}", paths=[path])],
             f"Upgrade its package, or run: patchelf --clear-execstack {path}",
         )
 
@@ -226,4 +229,12 @@ def _ignored_preloads(ignored: dict[str, str]) -> Iterator[Finding]:
         yield finding(setting, Outcome.WARN, message, (), f"Remove {setting}, or write it again.")
     for name, setting in (pair for pair in ignored.items() if pair[1] not in damaged):
         message = f"{setting} names {name}, which cannot be loaded. Every program prints an error and runs without it."
-        yield finding(name, Outcome.WARN, message, (), f"Install it, or remove it from {setting}.")
+        yield finding(
+            name,
+            Outcome.WARN,
+            message,
+            (),
+            f"Install it, or remove it from {setting}.",
+            variables=[setting],
+            paths=[setting],
+        )

@@ -85,4 +85,5 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
             [line("cause", said) for said in dict.fromkeys(affected.values())],
             fix,
             explains=affected,
+            paths=[path for entry in case.of_kind("import") for path in entry.numpy1],
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -39,6 +40,7 @@ def gpu_support(case: Case) -> Iterator[Finding]:
         return
     reason = "the matrix asks for" if case.matrix.accelerator else f"{hint} says that the image is for"
     outcome = Outcome.FAIL if case.matrix.accelerator else Outcome.WARN
+    variables = (hint,) if hint and not case.matrix.accelerator else ()
     imported = {entry.package for entry in case.of_kind("import")}
     overwritten = " ".join(clobber_subject(c) for c in case.facts.python.clobbers) if case.facts.python else ""
     frameworks = [
@@ -47,7 +49,9 @@ def gpu_support(case: Case) -> Iterator[Finding]:
     for build in frameworks:
         explained = f"{build.framework}-" in overwritten or _lacks_its_backend(case, build.framework)
         if build.accelerator == wanted or not explained:
-            yield from _framework(case, build, wanted, reason, outcome)
+            yield from (
+                replace(verdict, variables=variables) for verdict in _framework(case, build, wanted, reason, outcome)
+            )
     if case.matrix.accelerator and all(
         b.accelerator == wanted for b in frameworks if BY_MODULE[b.framework].hosts_extensions
     ):

@@ -101,3 +101,8 @@ def prefer(winner: Copy, better: Copy) -> str:
     if winner.via == "preload":
         return f"{undo(winner)}."
     return f"{undo(winner)}, or set LD_PRELOAD={better.path}. LD_LIBRARY_PATH cannot override how it is found."
+
+
+def frame_lines(frames: Sequence[str]) -> list[Evidence]:
+    """Return a line for each of the innermost frames of a traceback. A frame reads "file:line in function"."""
+    return [line("at", frame, paths=[frame.rpartition(":")[0]]) for frame in frames[-4:]]

@@ -44,7 +44,7 @@ def _report_off_path(case: Case, python: Python) -> Finding:
     asked = {name.partition(".")[0] for name in matrix.imports}
     asked.update(name for name, wanted in (*matrix.packages.items(), *matrix.require.items()) if wanted)
     outcome = Outcome.FAIL if asked.intersection(frameworks) else Outcome.WARN
-    return finding("PATH", outcome, message, (), fix)
+    return finding("PATH", outcome, message, fix=fix, paths=[python.path])
 
 
 def _judge_imports(case: Case, causes: Causes, other: OtherPython) -> Iterator[Finding]:
@@ -70,6 +70,8 @@ def _judge_imports(case: Case, causes: Causes, other: OtherPython) -> Iterator[F
             evidence=(*failure.details, line("rule", failure.rule)),
             fix=f"{failure.fix} If the job never runs that Python, name the job's with --python.",
             subjects=failure.subjects or [subject],
+            paths=failure.paths,
+            variables=failure.variables,
             packages=failure.packages,
         )
 

@@ -35,7 +35,7 @@ def not_inspected(case: Case) -> Iterator[Finding]:
     new = [gap for gap in gaps if not any(within(gap.subject, path) for path in denied if path)]
     unread = {gap.subject: gap.reason for gap in new if gap.topic != "frameworks"}
     if unread:
-        evidence = [line("unread", f"{subject}: {reason}") for subject, reason in unread.items()]
+        evidence = [line("unread", f"{subject}: {reason}", paths=[subject]) for subject, reason in unread.items()]
         message = f"What {listed(list(unread))} holds is not known."
         yield finding(
             "files",

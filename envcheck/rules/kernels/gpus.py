@@ -19,9 +19,10 @@ from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none
 from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import base, count, listed
 
+_STUB = 34  # CUDA_ERROR_STUB_LIBRARY
 # What explains each error with which CUDA does not start
 _CAUSE_OF_ERROR: dict[int | None, Selector] = {
-    34: "driver-stub",
+    _STUB: "driver-stub",
     802: "nvlink",
     803: Tag.DRIVER_MISMATCH,
     804: Tag.DRIVER_MISMATCH,
@@ -82,8 +83,9 @@ def _missing(case: Case, causes: Causes, driver: Driver) -> Finding:
     )
     if cause:
         return deferred("gpu", message, cause)
+    variables = [name for name in _choosers(driver.stack) if name in case.facts.env]
     outcome = Outcome.FAIL if is_asked(case) else Outcome.WARN if _wanted(case) else Outcome.SKIP
-    return finding("gpu", outcome, message, _evidence(driver), f"{fix} Or run with --tier exec.")
+    return finding("gpu", outcome, message, _evidence(driver), f"{fix} Or run with --tier exec.", variables=variables)
 
 
 def _listed(case: Case, stack: Stack) -> node.Driver:
@@ -124,12 +126,19 @@ def _why_absent(case: Case, driver: Driver) -> tuple[str, str]:
     return f"the driver's libcuda.so.1 is on no search path.{either}", fix
 
 
+def _choosers(stack: Stack) -> tuple[str, ...]:
+    """Return the variables that can hide GPUs from the job."""
+    if stack == "rocm":
+        return ("ROCR_VISIBLE_DEVICES", *CHOOSERS[stack])
+    return CHOOSERS[stack]
+
+
 def _why_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     start, env = driver.start, case.facts.env
     known = by_code(driver.stack, start.code or NO_DEVICE[driver.stack][0])
     assert known is not None
     said = f"{start.step} returned {known.label}." if start.code else f"{APIS[driver.stack]} counts 0 GPUs."
-    names = ("ROCR_VISIBLE_DEVICES",) * (driver.stack == "rocm") + CHOOSERS[driver.stack]
+    names = _choosers(driver.stack)
     chosen = {name: f"{name}={env[name]!r}" for name in names if name in env}
     hiding = [name for name in chosen if not env[name].strip().startswith((*"0123456789", "GPU-", "MIG-"))]
     if hiding:
@@ -189,7 +198,14 @@ def _not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
     cause = cause or _cause_on_the_node(case, causes, driver)
     if cause:
         return deferred(driver.stack, message, cause)
-    return finding(driver.stack, Outcome.FAIL, message, _evidence(driver), fix)
+    return finding(
+        driver.stack,
+        Outcome.FAIL,
+        message,
+        _evidence(driver),
+        fix,
+        variables=["LD_LIBRARY_PATH"] if start.code == _STUB else [],
+    )
 
 
 def _evidence(driver: Driver) -> list[Evidence]:

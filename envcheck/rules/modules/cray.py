@@ -44,7 +44,9 @@ def cray_gtl(case: Case) -> Iterator[Finding]:
         if user.gtl and kind not in base(user.gtl.path):
             message = f"{entry.label} has {base(user.gtl.path)}, which is for the other vendor's GPUs."
             fix = "Link it again with the craype-accel module of this GPU loaded."
-            yield finding(entry.name, Outcome.FAIL, message, [file_line("loads", user.gtl.path)], fix)
+            yield finding(
+                entry.name, Outcome.FAIL, message, [file_line("loads", user.gtl.path)], fix, variables=[SWITCH]
+            )
         elif user.gtl:
             message = f"{entry.label} has {base(user.gtl.path)}, which {SWITCH}={value} needs."
             yield finding(entry.name, Outcome.PASS, message, [copy_line("loads", user.gtl, route(user.gtl))])
@@ -71,7 +73,15 @@ def _unlinked(case: Case, cray: Cray, entry: EntryPoint, user: MpiUser, value: s
         f"LD_PRELOAD to {files or 'that library'}. For a job without GPUs, unset {SWITCH}."
     )
     outcome = Outcome.FAIL if certain else Outcome.WARN
-    return finding(entry.name, outcome, message, [file_line("loads", user.mpi)], fix, declared=case.declares(entry))
+    return finding(
+        entry.name,
+        outcome,
+        message,
+        [file_line("loads", user.mpi)],
+        fix,
+        declared=case.declares(entry),
+        variables=[SWITCH],
+    )
 
 
 @rule("cray-default-library", tags=[Tag.LOADING])
@@ -114,7 +124,14 @@ def _report_substitutes(case: Case, taken: list[Substitute]) -> Finding:
     message += " The loaded module's copy is only on CRAY_LD_LIBRARY_PATH, which the loader ignores."
     declared = any(case.declares(fault.entry) for fault, _ in broken)
     result = finding(
-        ", ".join(names), outcome, message, _evidence(taken), _fix(taken), declared=declared, subjects=names
+        ", ".join(names),
+        outcome,
+        message,
+        _evidence(taken),
+        _fix(taken),
+        declared=declared,
+        subjects=names,
+        variables=["LD_LIBRARY_PATH"],
     )
     return link_to_faults(case, result, [fault for fault, _ in broken])
 

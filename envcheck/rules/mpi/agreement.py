@@ -151,7 +151,10 @@ def _starters(case: Case) -> list[Launcher]:
 
 
 def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
-    evidence = [line("runs", " -> ".join((launcher.path, *launcher.steps))), *_loads(uses)]
+    evidence = [
+        line("runs", " -> ".join((launcher.path, *launcher.steps)), paths=[launcher.path, *launcher.steps]),
+        *_loads(uses),
+    ]
     declared = bool(declared_launchers(case))
     verdicts = []
     for use in uses:

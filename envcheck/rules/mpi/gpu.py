@@ -202,9 +202,11 @@ def _switch_on(support: GpuSupport) -> str:
 def _evidence(library: MpiLibrary, support: GpuSupport) -> list[Evidence]:
     words = {True: "yes", False: "no", None: "not observed"}
     source = spelled(support.setting) if support.setting else "the default"
+    variables = [*usage.variables_among(support.setting), *filter(None, [support.switch.partition("=")[0]])]
+
     return [
         file_line("library", library.path),
         line("built", f"{words[support.built]}: {support.evidence}"),
-        line("enabled", f"{words[support.enabled]}: {source}"),
+        line("enabled", f"{words[support.enabled]}: {source}", variables=variables),
         line("works", words[support.seen]),
     ]

@@ -62,6 +62,6 @@ def _judge(copy: Installation, hwloc: Hwloc, stacks: list[Stack], wanted: bool) 
         clause, fix = usage.why_not_loaded(first)
     holds = bool(working) == wanted
     message = f"The matrix {'requires' if wanted else 'forbids'} an hwloc that sees GPUs, and {clause}."
-    evidence = [file_line("library", hwloc.path), *(line(name, backend.path) for name, backend in present.items())]
+    evidence = [file_line("library", hwloc.path), *(file_line(name, backend.path) for name, backend in present.items())]
     evidence += [] if present else [line("plugins", f"none for GPUs in {listed(hwloc.folders) or 'any folder'}")]
     return finding("hwloc", Outcome.PASS if holds else Outcome.FAIL, message, evidence, "" if holds else fix)

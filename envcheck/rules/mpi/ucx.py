@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.mpi import Ucx
-from envcheck.core.findings import Evidence, Finding, Outcome, file_line, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.formats.mpi_settings import admits
 from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
 from envcheck.core.version import numbers
@@ -141,4 +141,9 @@ def _left_out(ucx: Ucx, feature: str) -> tuple[str, str]:
 
 def _evidence(ucx: Ucx, feature: str) -> list[Evidence]:
     module = ucx.modules.get(feature)
-    return [file_line("loads", ucx.path), *([file_line("module", module.path)] if module else [])]
+    variables = usage.variables_among(ucx.transports, module.excluded if module else None)
+
+    evidence = [line("loads", ucx.path, paths=[ucx.path], variables=variables)]
+    if module:
+        evidence.append(file_line("module", module.path))
+    return evidence

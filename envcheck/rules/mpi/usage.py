@@ -110,3 +110,8 @@ def summary(facts: Facts) -> list[tuple[str, str, str]]:
         note = "; ".join(notes) or ("not GPU-aware" if library.gpu else "")
         rows.append((BY_NAME[library.implementation or "mpi"].title, library.version or "unknown", note))
     return list(dict.fromkeys(rows))
+
+
+def variables_among(*settings: Setting | None) -> list[str]:
+    """Return the names of those settings that are variables, and not keys of a file."""
+    return [setting.name for setting in settings if setting is not None and not setting.file]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envcheck.core.facts.device import Code, DeviceCode
-from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.knowledge.cuda import CUDNN_LOWEST_SM, FIRST_RELEASE
 from envcheck.core.knowledge.gpus import Gpu
@@ -145,7 +145,7 @@ def _newer_than_the_toolkit(case: Case, host: Host, gpu: Gpu) -> Iterator[Findin
                 "cuda",
                 Outcome.WARN,
                 message,
-                [line("from", use.evidence)],
+                [file_line("from", use.evidence)],
                 f"Install builds for CUDA {first} or later.",
                 host=host,
             )
@@ -213,7 +213,7 @@ def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tu
         return finding(owner, Outcome.PASS, f"{owner} has code for {_named(gpu)}{jit}.", host=host)
     bad.sort(key=lambda row: _WORST_FIRST.index(row[1].state))
     owned, state = bad[0]
-    evidence = [line("has", f"{each.code.path}: {targets(each.code)}") for each, _ in bad[:8]]
+    evidence = [line("has", f"{each.code.path}: {targets(each.code)}", paths=[each.code.path]) for each, _ in bad[:8]]
     names = listed([base(each.code.path) for each, other in bad if other.state == state.state])
     outcome = Outcome.FAIL if owned.vital else Outcome.WARN
     rebuild = (

@@ -116,7 +116,9 @@ def driver_path(case: Case) -> Iterator[Finding]:
     Fix: Add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH. If the pod sets that, pass it with `--env`.
     """
     for host in case.hosts("cuda") if "cuda" in (*stacks_used(case), case.matrix.accelerator) else ():
-        evidence = [line("value", f"LD_LIBRARY_PATH={case.facts.env.get('LD_LIBRARY_PATH', '')}")]
+        evidence = [
+            line("value", f"LD_LIBRARY_PATH={case.facts.env.get('LD_LIBRARY_PATH', '')}", variables=["LD_LIBRARY_PATH"])
+        ]
         if case.facts.nvidia is None:
             message = "Which libcuda.so.1 the job gets could not be looked at."
             yield finding("libcuda.so.1", Outcome.UNKNOWN, message, (), "Make the library folders readable.", host=host)

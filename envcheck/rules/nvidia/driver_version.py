@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.facts.nvidia import DriverFile
-from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, worst
 from envcheck.core.knowledge.cuda import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
@@ -61,7 +61,7 @@ def too_old(case: Case, host: Host) -> bool:
 
 
 def _judge(case: Case, host: Host, driver: str, use: Use) -> Finding:
-    toolkit, evidence = toolkit_of(case, use.version), [line("from", use.evidence)]
+    toolkit, evidence = toolkit_of(case, use.version), [file_line("from", use.evidence)]
     has = f"driver {driver}" if driver == host.driver else f"the forward-compatibility driver {driver}"
     if toolkit is None:
         message = f"Which driver it needs is not known: {use.clause}, which is not in envcheck's table."

@@ -94,8 +94,21 @@ class Route:
     def _whose(self) -> list[Evidence]:
         network = self.network
         if not network.library:
-            return [line("NCCL", "none is loaded as a library, so the default search was followed")]
-        return [line(network.title, network.library + (f", loaded by {network.entry}" if network.entry else ""))]
+            return [
+                line(
+                    "NCCL",
+                    "none is loaded as a library, so the default search was followed",
+                    variables=network.settings,
+                )
+            ]
+        return [
+            line(
+                network.title,
+                network.library + (f", loaded by {network.entry}" if network.entry else ""),
+                paths=[network.library],
+                variables=network.settings,
+            )
+        ]
 
 
 def routes(case: Case) -> list[Route]:

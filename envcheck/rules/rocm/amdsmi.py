@@ -99,7 +99,7 @@ def _mismatch(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Finding
         effect = f"import {load.importer} goes on without amdsmi" if load.survives else "import amdsmi will fail"
     outcome = Outcome.FAIL if entry else Outcome.WARN
     package = case.facts.python.distribution(SUBJECT) if case.facts.python else None
-    evidence = [line("binding", f"{binding.wrapper}  {package.version if package else ''}")]
+    evidence = [line("binding", f"{binding.wrapper}  {package.version if package else ''}", paths=[binding.wrapper])]
     evidence += [line("tried", text) for text in load.tried]
     if load.library is None:
         if not entry and not any(judged(case.facts, name)[0] for name in ("rocm", "amd-smi")):

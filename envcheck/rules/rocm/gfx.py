@@ -84,9 +84,11 @@ def _on_no_gpu(kernels: list[Kernels]) -> Iterator[Finding]:
 
 
 def _on_target(case: Case, host: Host, kernels: list[Kernels], gpu: Target, variable: str) -> Iterator[Finding]:
-    told = [line("as", f"{gpu}, by {variable}={case.facts.env[variable]}")] if variable else []
+    told = [line("as", f"{gpu}, by {variable}={case.facts.env[variable]}", variables=[variable])] if variable else []
     if gpu.xnack and "HSA_XNACK" in case.facts.env:
-        told.append(line("as", f"xnack{gpu.xnack}, with HSA_XNACK={case.facts.env['HSA_XNACK']}"))
+        told.append(
+            line("as", f"xnack{gpu.xnack}, with HSA_XNACK={case.facts.env['HSA_XNACK']}", variables=["HSA_XNACK"])
+        )
     for subject, group in _by_subject([each for each in kernels if each.is_used_on(gpu)]).items():
         verdicts = sorted((_judge(case, each, gpu) for each in group), key=_rank)
 
@@ -190,5 +192,11 @@ def _label(group: list[Kernels]) -> str:
 def _evidence(label: str, kernels: Kernels) -> Evidence:
     files = kernels.tensile
     place = files.folder + (f" (by {files.variable})" if files.variable else "") if files else ""
+    variables = [files.variable] if files and files.variable else []
     held = f"has {', '.join(in_order(kernels.code))}" if kernels.code else "" if kernels.unknown else "has none"
-    return line(label, f"{place or kernels.path}  {'; '.join(filter(None, (held, kernels.unknown)))}")
+    return line(
+        label,
+        f"{place or kernels.path}  {'; '.join(filter(None, (held, kernels.unknown)))}",
+        paths=[kernels.path],
+        variables=variables,
+    )
