@@ -16,12 +16,12 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix, Waiver
 from envcheck.run import pool
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import BaseTarget, silent
 from tests.lab import fleet
 from tests.test_targets_cleanup import ask, containers, eventually, is_alive
 
 
-class Remote(Target):
+class Remote(BaseTarget):
     """Stands for a machine with GPUs."""
 
     weight = 0.03

@@ -19,7 +19,6 @@ from envcheck.rules.engine.errors import run_rule
 from envcheck.rules.job import allreduce, builds, gpus, logins
 from envcheck.rules.wording import count, listed
 from envcheck.targets import Progress
-from envcheck.targets.slurm import SlurmNode
 
 __all__ = ["Gathered", "judge"]
 
@@ -37,11 +36,11 @@ def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Pr
 
 
 def _granted_gpus(job: Job, matrix: Matrix) -> Iterator[Finding]:
-    first = job.nodes[0].target
-    if isinstance(first, SlurmNode) and first.allocation.gpus_each:
+    scheduler = job.nodes[0].node.scheduler
+    if scheduler and scheduler.gpus_each:
         facts = {node.label: node.facts for node in job.nodes}
         findings = {node.label: node.findings for node in job.nodes}
-        yield from run_rule(gpus.SLURM_GPUS, partial(gpus.judge, facts, findings, first.allocation.gpus_each, matrix))
+        yield from run_rule(gpus.SLURM_GPUS, partial(gpus.judge, facts, findings, scheduler.gpus_each, matrix))
 
 
 def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:

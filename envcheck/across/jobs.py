@@ -13,11 +13,9 @@ from envcheck.matrix import Matrix
 from envcheck.rules.case import Case
 from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.mpi.usage import calls_mpi, declared_launchers
-from envcheck.rules.wording import base, count, listed
+from envcheck.rules.wording import base, listed
 from envcheck.targets import Target
-from envcheck.targets.containers import Container
-from envcheck.targets.slurm import SlurmNode
-from envcheck.targets.ssh import Host
+from envcheck.targets.job_node import JobNode
 
 
 class Gathered(NamedTuple):
@@ -25,6 +23,18 @@ class Gathered(NamedTuple):
     target: Target
     facts: Facts
     findings: Sequence[Finding] = ()  # those on this node alone
+
+    @property
+    def node(self) -> JobNode:
+        """Only a target that has one is ever part of a job."""
+        node = self.target.as_job_node()
+        assert node is not None
+        return node
+
+    @property
+    def is_named_alone(self) -> bool:
+        """Whether the user named this very target, and not a cluster that it belongs to."""
+        return self.group == self.target.name
 
     @property
     def label(self) -> str:
@@ -47,23 +57,24 @@ class Choice(NamedTuple):
 
 def apart(gathered: Sequence[Gathered]) -> list[Gathered]:
     """Containers and hosts that were named one by one."""
-    return [each for each in gathered if isinstance(each.target, Container | Host) and each.group == each.target.name]
+    return [each for each in gathered if each.target.as_job_node() and not each.node.scheduler and each.is_named_alone]
 
 
 def find_jobs(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Job]:
     """The nodes of one allocation or one hostfile are a job unless the matrix denies it. Others, if it says so."""
     together = matrix.job.get("together")
-    sets: dict[Hashable, list[Gathered]] = {}
+    sets: dict[object, list[Gathered]] = {}
     for each in gathered if together is not False else ():
-        if isinstance(each.target, SlurmNode):
-            sets.setdefault(each.target.allocation, []).append(each)
-        elif isinstance(each.target, Container | Host) and (together or each.group != each.target.name):
-            sets.setdefault(None if each.group == each.target.name else each.group, []).append(each)
+        node = each.target.as_job_node()
+        if node and node.scheduler:
+            sets.setdefault(node.scheduler, []).append(each)
+        elif node and (together or not each.is_named_alone):
+            sets.setdefault(None if each.is_named_alone else each.group, []).append(each)
     names: list[str] = []
     for nodes in sets.values():
         name = listed(list(dict.fromkeys(each.group for each in nodes)))
-        if name in names and isinstance(nodes[0].target, SlurmNode):  # nodes of several kinds
-            name += f" ({nodes[0].target.state.partition}, {count(nodes[0].target.state.gpus, 'GPU')} each)"
+        if name in names and nodes[0].node.hardware:  # nodes of several kinds
+            name += f" ({nodes[0].node.hardware})"
         names.append(name)
         yield Job(name, nodes, bool(together))
 
@@ -77,7 +88,7 @@ def choose(job: Job, matrix: Matrix) -> list[Choice]:
             if key not in offers:
                 offers[key] = Choice(way, [], _is_used(way, node.facts, matrix))
             offers[key].nodes.append(node)
-    by_slurm = isinstance(job.nodes[0].target, SlurmNode)  # there a framework's ranks are MPI's, started by srun
+    by_slurm = job.nodes[0].node.scheduler is not None  # there a framework's ranks are MPI's, started by srun
     able = [
         each for each in offers.values() if len(each.nodes) > 1 and not (by_slurm and each.way.kind in RANK_LAUNCHERS)
     ]

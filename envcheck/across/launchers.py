@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 from envcheck.across.jobs import Gathered
 from envcheck.across.peers import Peers
@@ -24,7 +23,6 @@ from envcheck.rules.wording import base
 from envcheck.targets import slurm_tools
 from envcheck.targets.prefix import output_of
 from envcheck.targets.remote import in_sh
-from envcheck.targets.slurm import SlurmNode
 from envcheck.targets.transport import Command
 
 HELLO_SECONDS = 20.0
@@ -38,11 +36,10 @@ class Launch:
     def __init__(self, way: Way, nodes: Sequence[Gathered], peers: Peers, plan: Plan) -> None:
         self._way, self._nodes, self._peers = way, nodes, peers
         # The ranks' time runs while their steps start, which a task prolog can make slow.
-        starts = [node.target.start_seconds for node in nodes if isinstance(node.target, SlurmNode)]
+        starts = [each.node.start_seconds for each in nodes if each.node.scheduler]
         self._plan = replace(plan, timeout=plan.timeout + int(max(starts, default=0)))
         self._own_launcher = RANK_LAUNCHERS.get(way.kind)
-        first = nodes[0].target
-        self._allocation = first.allocation if isinstance(first, SlurmNode) else None
+        self._allocation = nodes[0].node.scheduler
         launchers = nodes[0].facts.mpi.launchers if nodes[0].facts.mpi else ()
         self._family = next((each.family for each in launchers if each.name == way.launcher), "")
 
@@ -90,8 +87,8 @@ class Launch:
 
     def _step(self, ranks: Ranks, plugin: str | None) -> Output:
         """srun hands its stdin to every task, so no variable's value shows on the login node's list of processes."""
-        nodes = [cast(SlurmNode, node.target) for node in self._nodes]
-        command = nodes[0].allocation.step([node.host for node in nodes], ["/bin/sh", "-s"], plugin)
+        assert self._allocation is not None
+        command = self._allocation.step([each.node.host for each in self._nodes], ["/bin/sh", "-s"], plugin)
         return output_of(command, in_sh(ranks.argv(), ranks.env) + "\n", self._plan.timeout)
 
     def _directly(self) -> Run:

@@ -18,8 +18,6 @@ from envcheck.core.probes.peers_probe import AT_ONCE
 from envcheck.core.probes.protocol import script
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
-from envcheck.targets.slurm import SlurmNode
-from envcheck.targets.ssh import Host
 from envcheck.targets.transport import last_line
 
 LOGIN_SECONDS = 20
@@ -31,7 +29,7 @@ class Peers:
     def __init__(self, nodes: Sequence[Gathered], python: str, plan: Plan, matrix: Matrix) -> None:
         self._python, self._plan, self._first = python, plan, nodes[0]
         self._stated = matrix.job.get("addresses", {})
-        ports = {each.target.login.port if isinstance(each.target, Host) else None for each in nodes}
+        ports = {each.node.ssh_port for each in nodes}
         self.ssh_port: int | None = matrix.job.get("ssh_port") or (ports.pop() if len(ports) == 1 else None)
         with ThreadPoolExecutor(AT_ONCE) as pool:
             known = list(pool.map(self._addresses, nodes))
@@ -49,8 +47,8 @@ class Peers:
     def for_launcher(self, node: Gathered) -> str:
         """A hostfile's names are the job's own, and Slurm's launchers know only Slurm's."""
         as_written = node.group != node.target.name and node.label not in self._stated
-        if isinstance(node.target, SlurmNode) or (isinstance(node.target, Host) and as_written):
-            return node.target.host
+        if node.node.scheduler or as_written:
+            return node.node.host
         return self.address(node)
 
     def free_port(self) -> int:
@@ -88,13 +86,11 @@ class Peers:
                 for node, path in saved:
                     pool.submit(remove, node, path)
 
-    def _addresses(self, node: Gathered) -> list[str]:
-        host = node.target.host if isinstance(node.target, Host) else node.label
-        if stated := self._stated.get(host):
-            return [stated]
-        if isinstance(node.target, SlurmNode):
-            return [node.target.state.address]
-        return [node.target.address()] if isinstance(node.target, Host) else list(self._ask(node)["addresses"])
+    def _addresses(self, gathered: Gathered) -> list[str]:
+        address = self._stated.get(gathered.node.host) or gathered.node.address()
+        if address is not None:
+            return [address]
+        return list(self._ask(gathered)["addresses"])
 
     def _ask(self, node: Gathered, logins: Sequence[Sequence[str]] = (), **more: object) -> Any:
         mark = uuid.uuid4().hex

@@ -15,7 +15,6 @@ from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.job.trial import Logins, Round, Trial
-from envcheck.targets.slurm import SlurmNode
 
 # Beyond about 360 ranks the probe's sums are no longer exact in float32, and each host costs a few descriptors.
 MAX_RANKS = 128
@@ -50,7 +49,7 @@ def _try_logins(choice: Choice, peers: Peers, plan: Plan) -> Logins | None:
     if apart := [node.label for node in choice.nodes if not peers.address(node)]:
         return Logins(first.label, peers.ssh_port, dict.fromkeys(apart, ""))
     launcher = RANK_LAUNCHERS.get(choice.way.kind)
-    if (choice.way.kind != "mpi" and launcher is None) or isinstance(first.target, SlurmNode):
+    if (choice.way.kind != "mpi" and launcher is None) or first.node.scheduler:
         return None
     refused = peers.refusals(others, ssh_options=launcher.ssh_options if launcher else ())
     if refused and choice.way.kind == "mpi":

@@ -10,14 +10,22 @@ import typing
 from enum import Enum
 from typing import Any
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts import Activation, Facts, Figure, Gap, Settings, System
+from envcheck.core.facts.collectives import Way
 from envcheck.core.findings import Finding
+from envcheck.core.health.records import Node
 from envcheck.core.plan import TIERS
 from envcheck.core.records import stored_fields
 from envcheck.matrix.schema import DRAFT, Schema
 from envcheck.report.model import SCHEMA
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_RELEASED_NAMES: dict[type, str] = {
+    **{kind: f"facts.{kind.__name__}" for kind in (Facts, Activation, Gap, Settings, System)},
+    Figure: "facts.Figure",
+    Way: "collectives.Way",
+    Node: "records.Node",
+}
 _ALWAYS_IN_A_FINDING = ["target", "rule", "subject", "outcome", "host", "message", "evidence", "fix"]
 
 
@@ -95,4 +103,5 @@ def _record(kind: Any, records: Schema) -> Schema:
 
 
 def _name(kind: Any) -> str:
-    return f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
+    """Return the name of a record's definition. Users refer to it, so it stays when the class moves or is renamed."""
+    return _RELEASED_NAMES.get(kind) or f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"

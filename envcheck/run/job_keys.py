@@ -7,7 +7,6 @@ from envcheck.across.jobs import Gathered, find_jobs
 from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix
 from envcheck.rules.coverage.unused import report_outside_the_job, report_unused_addresses
-from envcheck.targets.ssh import Host
 
 
 def report_unused_job_keys(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Finding]:
@@ -22,6 +21,6 @@ def report_unused_job_keys(gathered: Sequence[Gathered], matrix: Matrix) -> Iter
             yield replace(report_outside_the_job(), target=node.group)
 
     for job in jobs:
-        names = [node.target.host if isinstance(node.target, Host) else node.label for node in job.nodes]
+        names = [gathered_node.node.host for gathered_node in job.nodes]
         for found in report_unused_addresses(matrix, names):
             yield replace(found, target=job.name)

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from envcheck.errors import UsageError
 from envcheck.run.gathering import Member
 from envcheck.targets.apptainer.runtime import find_runtime
-from envcheck.targets.archives import Archive
-from envcheck.targets.containers import Image
 from envcheck.targets.kinds import Kind, kind_of
 from envcheck.targets.platforms import explain_other_platform
 
@@ -43,7 +41,7 @@ def check_platform(members: Sequence[Member], beside: Sequence[str], platform: s
     choosers = {name for name in names if kind_of(name) in _CHOOSE_A_PLATFORM}
     checked = []
     for member in members:
-        has_chosen = isinstance(member.target, Image | Archive)
+        has_chosen = member.target is not None and member.target.chooses_platform
         is_for_another = bool(choosers - {member.typed})
         cause = None
         if member.seen.facts and not has_chosen and not is_for_another:

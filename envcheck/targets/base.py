@@ -6,6 +6,7 @@ import contextlib
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
 from envcheck.core.agent import describe
 from envcheck.core.facts import Facts
@@ -13,6 +14,7 @@ from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.targets.bundles import unpack_bundles
+from envcheck.targets.job_node import JobNode
 from envcheck.targets.transport import Progress
 
 
@@ -20,26 +22,28 @@ def silent(line: str) -> None:
     """Shows no progress."""
 
 
-class Target(ABC):
-    name: str
-    id: str | None = None  # of the image or container
-    digest: str | None = None  # of the image's manifest or index, as a registry names it; known after `gather`
-    default_tier: Tier = "exec"
-    weight = 1.0  # how many cores of this machine gathering it keeps busy
-    secrets: Sequence[str] = ()  # the job's secret values, known once a command has run
+class Target(Protocol):
+    """Something that facts can be gathered from. `BaseTarget` has what all implementations share."""
 
-    @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:
-        """What to gather facts from: the target itself, or a cluster's nodes, which can be reached until the exit.
+    name: str
+    id: str | None  # of the image or container
+    digest: str | None  # of the image's manifest or index, as a registry names it; known after `gather`
+    weight: float  # how many cores of this machine gathering it keeps busy
+    secrets: Sequence[str]  # the job's secret values, known once a command has run
+    chooses_platform: bool  # it holds several platforms, or could, and takes the one that --platform names
+
+    @property
+    def default_tier(self) -> Tier:
+        """The tier to use if the user names none."""
+
+    def members(self, progress: Progress = silent) -> contextlib.AbstractContextManager[Sequence[Target]]:
+        """Open what to gather facts from: the target itself, or a cluster's nodes.
 
         Each member has a name of its own, and they may be gathered from several threads. Raises TargetError.
         """
-        yield (self,)
 
     def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
-        """All the facts, or a TargetError."""
-        with self._failures():
-            return unpack_bundles(self._gather(plan, progress))
+        """Return all the facts, or raise TargetError."""
 
     def run(
         self,
@@ -54,11 +58,47 @@ class Target(ABC):
         `env` is set over the target's variables. A command that is not there has status 127. One that runs
         out of time is ended, and raises `subprocess.TimeoutExpired`.
         """
+
+    def as_job_node(self) -> JobNode | None:
+        """Return how the target takes part in a job across nodes, or None if it cannot."""
+
+
+class BaseTarget(ABC):
+    """A `Target` that needs only `_gather` and `_run`, and that names itself in every error."""
+
+    name: str
+    id: str | None = None
+    digest: str | None = None
+    default_tier: Tier = "exec"
+    weight = 1.0
+    secrets: Sequence[str] = ()
+    chooses_platform = False
+
+    @contextlib.contextmanager
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
+        yield (self,)
+
+    def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
+        with self._failures():
+            return unpack_bundles(self._gather(plan, progress))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 60,
+        input: str | None = None,
+    ) -> subprocess.CompletedProcess[str]:
         if isinstance(argv, str) or not argv:
             raise UsageError(f'a command is a list of words, such as ["python3", "-V"], not {argv!r}')
+
         with self._failures():
             plan = Plan(tier="exec", env=dict(env or {}), timeout=timeout)
             return self._run([str(word) for word in argv], plan, input or "")
+
+    def as_job_node(self) -> JobNode | None:
+        return None
 
     @abstractmethod
     def _gather(self, plan: Plan, progress: Progress) -> Facts: ...

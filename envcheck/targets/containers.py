@@ -32,6 +32,7 @@ from envcheck.targets.engine_images import (
 from envcheck.targets.engine_variables import without_line_breaks
 from envcheck.targets.history import Recipe, trace
 from envcheck.targets.hosts_file import OWN_ADDRESS
+from envcheck.targets.job_node import JobNode
 from envcheck.targets.prefix import CannotRun, PrefixTarget, TryAgain
 from envcheck.targets.tar import open_tar
 from envcheck.targets.transport import Command, NotStarted, Progress, last_line, swept
@@ -92,6 +93,8 @@ class _EngineTarget(PrefixTarget):
 
 
 class Image(_EngineTarget):
+    chooses_platform = True
+
     def __init__(
         self,
         name: str,
@@ -230,7 +233,13 @@ class Image(_EngineTarget):
 
 
 class Container(_EngineTarget):
+    ssh_port = None
+    scheduler = None
+    hardware = ""
+    start_seconds = 0.0
+
     def __init__(self, name: str, reference: str, engine: Engine) -> None:
+        self.host = reference
         record = engine.inspect("container", reference)
         if record is None:
             raise TargetError(f"{engine.name} has no container {reference}. `{engine.name} ps` lists them.")
@@ -249,6 +258,12 @@ class Container(_EngineTarget):
         super().__init__(name, engine, record, replace(launch, own_init=own_init, hostname=os.uname().nodename))
         self.default_tier = "gpu" if gpus.container_has_gpu(record) else "exec"
         self._mounts = [mount["Destination"] for mount in record.get("Mounts") or ()]
+
+    def as_job_node(self) -> JobNode:
+        return self
+
+    def address(self) -> None:
+        """Return None, since a container has an address on each of its networks."""
 
     def _read_after(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
         """An export leaves out what is mounted. That is a gap wherever programs or libraries are looked for."""

@@ -24,7 +24,7 @@ from envcheck.core.records import decode
 from envcheck.core.redaction import Redactor
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import BaseTarget, silent
 from envcheck.targets.job_python import start_bare_python, start_job_python
 from envcheck.targets.transport import Command, NotStarted, Progress, ask, python_arguments, running
 
@@ -66,7 +66,7 @@ class TryAgain(Exception):
     """The prefix failed, and the target has changed it for one that may work."""
 
 
-class PrefixTarget(Target):
+class PrefixTarget(BaseTarget):
     def __init__(self, name: str, launch: Launch) -> None:
         self.name = name
         self._launch = launch

@@ -12,11 +12,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from envcheck.core.agent import KEPT, KEPT_PREFIX
 from envcheck.core.facts import Facts
+from envcheck.core.kinds import Tier
 from envcheck.core.knowledge.drivers import GPU_MARKS
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import Tree
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import BaseTarget, silent
 from envcheck.targets.prefix import PrefixTarget, output_of
 from envcheck.targets.startup import NoShell, RemoteCommand, start_and_wait
 from envcheck.targets.transport import Command, NotStarted, Progress
@@ -84,7 +85,7 @@ class Remote(PrefixTarget):
         return RemoteCommand(argv=command.argv, env=command.env, script=script, start_shell=start_shell)
 
     @property
-    def default_tier(self) -> str:  # type: ignore[override]
+    def default_tier(self) -> Tier:  # type: ignore[override]
         return "gpu" if self._may_use_gpus(self._greeting[0]) else "exec"
 
     def is_reached(self) -> bool:
@@ -134,7 +135,7 @@ class Remote(PrefixTarget):
         """The greeting has shown that commands start there."""
 
 
-class Absent(Target):
+class Absent(BaseTarget):
     """A node of a cluster that cannot be asked."""
 
     weight = 0.0
@@ -149,12 +150,12 @@ class Absent(Target):
         raise TargetError(self._reason)
 
 
-class Cluster(Target):
+class Cluster(BaseTarget):
     """Nodes under one name. Where one target is needed, a cluster of one node will do."""
 
     @abstractmethod
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]: ...
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]: ...
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         with self.members(progress) as members:
@@ -164,7 +165,7 @@ class Cluster(Target):
         with self.members() as members:
             return self._only(members)._run(argv, plan, input)
 
-    def _only(self, members: Sequence[Target]) -> Target:
+    def _only(self, members: Sequence[BaseTarget]) -> BaseTarget:
         if len(members) > 1:
             raise UsageError(f"{self.name} has {len(members)} nodes, and this takes one, such as {members[0].name}.")
         return members[0]

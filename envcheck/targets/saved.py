@@ -29,7 +29,7 @@ from envcheck.names import ranges
 from envcheck.report import model
 from envcheck.targets import saved_json
 from envcheck.targets.archives.streams import is_tar
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import BaseTarget, Target, silent
 from envcheck.targets.transport import Progress
 
 # Every field has a default, so without these any JSON object would be the facts of a healthy, empty target.
@@ -53,7 +53,7 @@ class _Label:
     error: str | None = None
 
 
-class Saved(Target):
+class Saved(BaseTarget):
     """The facts of one target, or why it had none."""
 
     def __init__(self, name: str, label: _Label, facts: Facts | str, findings: Sequence[Finding] = ()) -> None:
@@ -85,7 +85,7 @@ class Saved(Target):
         raise TargetError("nothing can be run in saved facts")
 
 
-class SavedRun(Target):
+class SavedRun(BaseTarget):
     """Several targets, and the findings of the time."""
 
     def __init__(self, name: str, members: Sequence[Saved], findings: Sequence[Finding]) -> None:
@@ -93,7 +93,7 @@ class SavedRun(Target):
         self._members = members
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
         yield self._members
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:

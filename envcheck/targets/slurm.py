@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.rules.wording import count
 from envcheck.targets import slurm_job, slurm_tools
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import BaseTarget, Target, silent
+from envcheck.targets.job_node import JobNode
 from envcheck.targets.remote import HANGS, Absent, Cluster, Remote
 from envcheck.targets.slurm_clusters import CLUSTER_OPTION, cluster_of_own_job, named_cluster
 from envcheck.targets.slurm_job import Allocation
@@ -31,6 +33,21 @@ class SlurmNode(Remote):
         super().__init__(f"slurm://{state.name}", state.name, hostname=state.name, timeout=timeout)
         self.allocation = allocation
         self.state = state
+        self.ssh_port = None
+
+    @property
+    def scheduler(self) -> Allocation:
+        return self.allocation
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.state.partition}, {count(self.state.gpus, 'GPU')} each"
+
+    def address(self) -> str:
+        return self.state.address
+
+    def as_job_node(self) -> JobNode:
+        return self
 
     def _may_use_gpus(self, present: bool) -> bool:
         """Where Slurm hands GPUs out, only those of the job count."""
@@ -72,19 +89,19 @@ class Slurm(Cluster):
             slurm_tools.require("sinfo", "scontrol", "salloc", "srun", "scancel")
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
         with contextlib.ExitStack() as jobs:
             with self._failures():
                 members = self._open(jobs, progress)
             yield members
 
-    def _open(self, jobs: contextlib.ExitStack, progress: Progress) -> list[Target]:
+    def _open(self, jobs: contextlib.ExitStack, progress: Progress) -> list[BaseTarget]:
         own = self._own_allocation()
         if own:
             self._cluster = own.cluster
         known = slurm_tools.nodes(cluster=self._cluster)
         chosen = self._choose(known, own)
-        found: dict[str, Target] = {}
+        found: dict[str, BaseTarget] = {}
         queues: dict[tuple[str, int], list[NodeState]] = {}  # a job asks the same of each of its nodes
         for node in chosen:
             if own and node.name in own.gpus and node.word != "down":  # a draining node still runs its jobs
@@ -98,7 +115,7 @@ class Slurm(Cluster):
             found |= self._take(nodes, [node.name for node in known if node.partition == partition], jobs)
         return [found[node.name] for node in chosen]
 
-    def _take(self, nodes: list[NodeState], partition: list[str], jobs: contextlib.ExitStack) -> dict[str, Target]:
+    def _take(self, nodes: list[NodeState], partition: list[str], jobs: contextlib.ExitStack) -> dict[str, BaseTarget]:
         """One node whose prolog fails or hangs ends the whole job. The others are then asked for again."""
         names = {node.name for node in nodes}
         others = [name for name in partition if name not in names]
@@ -108,7 +125,7 @@ class Slurm(Cluster):
                     nodes, others, self._options, cluster=self._cluster, timeout=self._timeout
                 )
                 job = attempt.enter_context(request)
-                members: dict[str, Target] = {
+                members: dict[str, BaseTarget] = {
                     node.name: SlurmNode(node, job, self._timeout) if node.name in job.gpus else _absent(node)
                     for node in nodes
                 }

@@ -10,7 +10,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import BaseTarget, Target, silent
+from envcheck.targets.job_node import JobNode
 from envcheck.targets.prefix import output_of
 from envcheck.targets.remote import GREETING, HANGS, Cluster, Remote
 from envcheck.targets.ssh_logins import FAILED, Logins
@@ -56,10 +57,17 @@ def for_any_shell(script: str) -> str:
 
 
 class Host(Remote):
+    scheduler = None
+    hardware = ""
+
     def __init__(self, name: str, login: Login, options: Sequence[str], timeout: float = 0.0) -> None:
         super().__init__(name, login.host, timeout=timeout)
         self.login = login
+        self.ssh_port = login.port
         self._options = options
+
+    def as_job_node(self) -> JobNode:
+        return self
 
     def address(self) -> str:
         """Its name once ~/.ssh/config has had its say, which other machines may lack."""
@@ -102,5 +110,5 @@ class Hostfile(Cluster):
         self._hosts = [Host(f"ssh://{login}", login, options, timeout) for login in logins]
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[Target]]:
+    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
         yield self._hosts

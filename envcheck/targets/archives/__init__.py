@@ -23,7 +23,7 @@ from envcheck.targets.archives.layers import Wanted
 from envcheck.targets.archives.manifests import INDEX, SAVED, find_image
 from envcheck.targets.archives.stacking import stacked
 from envcheck.targets.archives.store import NO_IMAGE, Store, check_start
-from envcheck.targets.base import Target
+from envcheck.targets.base import BaseTarget
 from envcheck.targets.containers import launch_of
 from envcheck.targets.folder import is_root
 from envcheck.targets.history import Recipe, trace
@@ -33,7 +33,8 @@ from envcheck.targets.transport import Progress
 __all__ = ["Archive", "is_layout"]
 
 
-class Archive(Target):
+class Archive(BaseTarget):
+    chooses_platform = True
     # As for an image with no Python: the tier is static, and the report says why.
     default_tier = "exec"
     _limit = "an archive is only read; load it into Docker or Podman for more"
