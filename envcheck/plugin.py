@@ -15,7 +15,7 @@ import pytest
 from envcheck.core.plan import TIERS
 
 if TYPE_CHECKING:
-    from envcheck.core.facts import Facts
+    from envcheck.core.facts.target import Facts
     from envcheck.session import Checks
 
 NAME = "envcheck-checks"

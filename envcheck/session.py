@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.redaction import Redactor
 from envcheck.errors import EnvcheckError

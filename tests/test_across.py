@@ -9,9 +9,11 @@ from envcheck.across import Gathered, judge
 from envcheck.across.jobs import choose, find_jobs
 from envcheck.across.trials import MAX_RANKS, in_rounds
 from envcheck.across.variables import select_private
-from envcheck.core.facts import Component, EntryPoint, Facts, Installation
 from envcheck.core.facts.collectives import Collectives, Rank, Run, Way
+from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.kernels import Driver, GpuRun, Kernels
+from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
 from envcheck.core.probes.allreduce_probe import PERIOD
 from envcheck.errors import UsageError

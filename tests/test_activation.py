@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from envcheck.core.collect.activation import activate
-from envcheck.core.facts import EntrypointFailure
+from envcheck.core.facts.target import EntrypointFailure
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from tests.lab.needs import need_tool

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.collect.activation.exports import read_exports
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.core.records import decode, encode
 from envcheck.rules.evaluation import evaluate

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.records import decode, encode
 from envcheck.core.tree import Unreadable
 from envcheck.errors import TargetError

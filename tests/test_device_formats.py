@@ -6,8 +6,8 @@ import random
 import pytest
 import zstandard
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.device import Device, DeviceCode
+from envcheck.core.facts.target import Facts
 from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import kpack_paths, read_bundles

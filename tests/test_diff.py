@@ -8,8 +8,10 @@ import pytest
 
 from envcheck import diff
 from envcheck.cli import main
-from envcheck.core.facts import HIDDEN, Activation, Component, Gap
+from envcheck.core.facts.components import Component
 from envcheck.core.facts.nvidia import Nvidia
+from envcheck.core.facts.target import Activation, Gap
+from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import Matrix
 from envcheck.report.model import Inspected
 from tests.lab import mpi, rocm, stacks

@@ -9,7 +9,8 @@ import pytest
 
 from envcheck import run
 from envcheck.cli import main
-from envcheck.core.facts import Component, Gap, Installation
+from envcheck.core.facts.components import Component, Installation
+from envcheck.core.facts.target import Gap
 from envcheck.core.redaction.logins import without_login
 from envcheck.matrix import Matrix
 from envcheck.names import ranges

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.facts import Facts, System, node
+from envcheck.core.facts import node
 from envcheck.core.facts.collectives import Collectives, Rank, Run
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun, Kernels
+from envcheck.core.facts.target import Facts, System
 from envcheck.matrix import Matrix, Waiver
 from envcheck.report.text import as_text
 from envcheck.rules.builtin import RULES

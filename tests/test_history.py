@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.facts import Distribution, Facts, Python
 from envcheck.core.facts.history import History, Layer
+from envcheck.core.facts.python import Distribution, Python
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import Plan
 from envcheck.core.redaction import Redactor

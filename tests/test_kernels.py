@@ -12,8 +12,9 @@ import pytest
 
 from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Facts, node
+from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, Kernels
+from envcheck.core.facts.target import Facts
 from envcheck.core.knowledge.gpu_errors import ERRORS, by_code, in_message
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes import kernel_probe

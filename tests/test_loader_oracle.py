@@ -18,7 +18,7 @@ import pytest
 
 from envcheck.core.binaries import Binaries
 from envcheck.core.binding import Binder, Unbound
-from envcheck.core.facts import Problem
+from envcheck.core.facts.loading import Problem
 from envcheck.core.loader import Load, Mapped, Process
 from envcheck.core.search import Search
 from envcheck.core.tree import LINK, FolderTree, absolute

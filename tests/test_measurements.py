@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.facts import Facts, Figure
 from envcheck.core.facts.node import Driver, Gpu, Node
 from envcheck.core.facts.nvidia import Nvidia
+from envcheck.core.facts.target import Facts, Figure
 from envcheck.core.knowledge.figures import FIGURES
 from envcheck.errors import UsageError
 from envcheck.matrix import load

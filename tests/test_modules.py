@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.facts import Activation
+from envcheck.core.facts.target import Activation
 from envcheck.core.formats.modulefiles import listing, release, statements
 from envcheck.errors import UsageError
 from envcheck.matrix import load

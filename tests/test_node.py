@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.facts import Facts, System
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node
+from envcheck.core.facts.target import Facts, System
 from envcheck.core.health import drivers, machine
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.records import decode, encode

@@ -7,17 +7,17 @@ import pytest
 from envcheck.core.collect import collect
 from envcheck.core.collect.rocm.node import NODES, read_nodes
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Facts
 from envcheck.core.facts.kernels import Driver as KernelDriver
 from envcheck.core.facts.kernels import GpuRun, Kernels
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node, Port
 from envcheck.core.facts.nvidia import Nvidia
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
+from envcheck.model.own_hosts import own_hosts
 from envcheck.rules.case import Case
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.needs import own_hosts
 from envcheck.rules.nvidia.toolkits import compiles_ptx, toolkit_of_driver
 from envcheck.targets import gpus
 from tests.lab import stacks

@@ -14,7 +14,8 @@ from typing import Any
 
 import pytest
 
-from envcheck.core.facts import Copy, Facts, Probe, System
+from envcheck.core.facts.loading import Copy, Probe
+from envcheck.core.facts.target import Facts, System
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
 from envcheck.core.records import RecordError, decode, encode

@@ -2,23 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.facts import (
-    HIDDEN,
-    Activation,
-    Component,
-    Copy,
-    Distribution,
-    EntryPoint,
-    Facts,
-    Gap,
-    Installation,
-    Library,
-    Python,
-)
+from envcheck.core.facts.components import Component, Installation
+from envcheck.core.facts.loading import Copy, EntryPoint, Library
+from envcheck.core.facts.python import Distribution, Python
+from envcheck.core.facts.target import Activation, Facts, Gap
+from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import Matrix, load
+from envcheck.model.conditions import apply_conditions
 from envcheck.rules.builtin import RULES
 from envcheck.rules.case import Case
-from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.requirements.copies import judged
 
 NAMES = ("component-version", "package-version", "environment-variable", "version-matrix")

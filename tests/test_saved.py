@@ -11,7 +11,8 @@ import pytest
 
 from envcheck import run
 from envcheck.cli import main
-from envcheck.core.facts import Component, Facts, Installation
+from envcheck.core.facts.components import Component, Installation
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix

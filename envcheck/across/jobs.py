@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Way
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
 from envcheck.matrix import Matrix
+from envcheck.model.conditions import apply_conditions
 from envcheck.rules.case import Case
-from envcheck.rules.conditions import apply_conditions
 from envcheck.rules.mpi.usage import calls_mpi, declared_launchers
 from envcheck.rules.wording import base, listed
 from envcheck.targets import Target

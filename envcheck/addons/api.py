@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from envcheck.core.engine import Rule
-from envcheck.core.facts import Facts, Installation
+from envcheck.core.facts.components import Installation
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.added import AddedComponent
 from envcheck.core.knowledge.spec import Source

@@ -14,8 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Iterator, Optional
 
 from envcheck.core.binaries import Binary
-from envcheck.core.facts import Copy, Library, Problem
-from envcheck.core.facts.loading import PassedOver, ProblemKind, Route
+from envcheck.core.facts.loading import Copy, Library, PassedOver, Problem, ProblemKind, Route
 from envcheck.core.knowledge.drivers import is_host_provided
 from envcheck.core.search import Hit, HitState, Place, Requester, Search
 from envcheck.core.tree import Unreadable

@@ -12,8 +12,7 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.binaries import Binaries, Binary
 from envcheck.core.compat import Literal
-from envcheck.core.facts import Copy
-from envcheck.core.facts.loading import Route
+from envcheck.core.facts.loading import Copy, Route
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.tree import LINK, Tree, Unreadable, absolute, within

@@ -7,10 +7,10 @@ from envcheck.core.findings import format_line
 from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
-from envcheck.rules.nvidia.architecture import vendor_floor
+from envcheck.model.nvidia.architecture import vendor_floor
+from envcheck.model.stacks import device_code
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
 from envcheck.rules.rocm.kernels import loaded_kernels
-from envcheck.rules.stacks import device_code
 from envcheck.rules.wording import base, listed
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from envcheck.core.collect.environment import kept_variables
-from envcheck.core.facts import HIDDEN
 from envcheck.core.findings import format_line
+from envcheck.core.redaction.names import HIDDEN
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
 from envcheck.rules.wording import listed

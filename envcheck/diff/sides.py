@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from envcheck.core.facts import Facts, GapTopic
+from envcheck.core.facts.target import Facts, GapTopic
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS
 from envcheck.core.redaction import SEARCH_VARIABLES

@@ -6,7 +6,7 @@ from datetime import date
 from typing import NamedTuple
 
 from envcheck.core.engine import Registry
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Tier
 from envcheck.diff.sides import Pair, Side, at_tier

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.names import ranges, short
 from envcheck.report.model import Inspected, Report, urgency

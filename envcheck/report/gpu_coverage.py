@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.cuda import FIRST_RELEASE
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.matrix import Matrix
+from envcheck.model.conditions import apply_conditions
+from envcheck.model.nvidia.architecture import Fit, fit, targets, vendor_floor
+from envcheck.model.own_hosts import with_own_host
+from envcheck.model.stacks import device_code
 from envcheck.rules.case import Case
-from envcheck.rules.conditions import apply_conditions
-from envcheck.rules.needs import with_own_host
-from envcheck.rules.nvidia.architecture import Fit, fit, targets, vendor_floor
 from envcheck.rules.nvidia.toolkits import at_least, uses
 from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
 from envcheck.rules.rocm.targets import Target, in_order, runs
-from envcheck.rules.stacks import device_code
 from envcheck.rules.wording import base
 
 # GPUs that get a column only where a host has one

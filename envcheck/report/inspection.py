@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from envcheck.core.facts import EntryPoint, Facts, Installation
+from envcheck.core.facts.components import Installation
+from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.target import Facts
 from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.names import ranges
 from envcheck.report.folding import sections

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
+from envcheck.model.rule_names import TARGET_ERROR
 from envcheck.report.folding import Fold, Section, ranges, sections
 from envcheck.report.model import Report
 from envcheck.rules.wording import count, listed
@@ -93,7 +94,7 @@ class Overview:
         """The verdict in words, none of them the target's."""
         report = self.report
         verdicts = Counter(map(report.verdict_of, report.targets))
-        blocking = sum(item.blocks for item in self.items if item.finding.rule != "target-error")
+        blocking = sum(item.blocks for item in self.items if item.finding.rule != TARGET_ERROR)
         parts = [f"{count(verdicts['error'], 'target')} could not be inspected."] * bool(verdicts["error"])
         if blocking:
             strictly = "" if any(found.blocks() for found in report.findings) else ", because of --strict"

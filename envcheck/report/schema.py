@@ -10,8 +10,8 @@ import typing
 from enum import Enum
 from typing import Any
 
-from envcheck.core.facts import Activation, Facts, Figure, Gap, Settings, System
 from envcheck.core.facts.collectives import Way
+from envcheck.core.facts.target import Activation, Facts, Figure, Gap, Settings, System
 from envcheck.core.findings import Finding
 from envcheck.core.health.records import Node
 from envcheck.core.plan import TIERS

@@ -13,17 +13,17 @@ from typing import Literal, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from envcheck.core.facts import Facts, Installation
+from envcheck.core.facts.components import Installation
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome, format_line
 from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.knowledge.spec import Spec
+from envcheck.model.rule_names import EVERYTHING, NEEDS, NODE_DIFFERS
 from envcheck.names import ranges
 from envcheck.report.folding import Section, Shared, sections
 from envcheck.report.model import Inspected, Report
 from envcheck.report.text import details, printable, short_path
-from envcheck.rules.fleet.differences import DIFFERS, EVERYTHING
 from envcheck.rules.mpi.usage import summary
-from envcheck.rules.needs import NEEDS
 from envcheck.rules.requirements.copies import judged
 from envcheck.rules.wording import count, listed, route
 from envcheck.targets import Progress
@@ -144,7 +144,7 @@ def _show_title(out: Console, section: Section, verbose: bool) -> None:
 
 def _agree(section: Section) -> bool:
     is_one_fold = len(section.folds) == 1 and len(section.targets) > 1 and section.folds[0].verdict != "error"
-    return is_one_fold and all(found.subject == EVERYTHING for found in section.findings if found.rule == DIFFERS.name)
+    return is_one_fold and all(found.subject == EVERYTHING for found in section.findings if found.rule == NODE_DIFFERS)
 
 
 def _show_section(out: Console, report: Report, section: Section, verbose: bool) -> None:
@@ -154,7 +154,7 @@ def _show_section(out: Console, report: Report, section: Section, verbose: bool)
     if len(section.folds) > 1:
         show_table(out, "Nodes", list(_nodes(section, verbose)))
     across = [found for found in section.findings if found.outcome is Outcome.PASS]
-    across = [found for found in across if verbose or (found.rule, found.subject) != (DIFFERS.name, EVERYTHING)]
+    across = [found for found in across if verbose or (found.rule, found.subject) != (NODE_DIFFERS, EVERYTHING)]
     show_table(out, "Together", [(text,) for found in across for text in (found.message, *found.evidence * verbose)])
     seen = [fold for fold in section.folds if fold.first.facts]
     for fold in seen if verbose else seen[:1]:

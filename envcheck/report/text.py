@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from envcheck.core.ci_commands import escape_ci_commands
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, format_line
 from envcheck.core.redaction import Redactor, redact
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar, cast
 
-from envcheck.core.facts import Build, EntryPoint, Facts, Probe
-from envcheck.core.facts.loading import EntryKind
+from envcheck.core.facts.loading import EntryKind, EntryPoint, Probe
+from envcheck.core.facts.python import Build
+from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import BY_PACKAGE, STANDS_FOR
 from envcheck.core.kinds import Stack, Tier
 from envcheck.core.knowledge.frameworks import THROUGH_SSH
+from envcheck.core.plan import TIERS
 from envcheck.matrix import Host, Matrix
 
 T = TypeVar("T")
@@ -75,6 +77,10 @@ class Case:
         if probe.result == "driver" and self.matrix.accelerator != "none":
             return None
         return probe
+
+    def leaves_out(self, tier: Tier) -> bool:
+        """Return whether the facts were gathered at a lower tier than this one."""
+        return TIERS.index(self.facts.tier) < TIERS.index(tier)
 
     def of_kind(self, kind: EntryKind) -> list[EntryPoint]:
         return [entry for entry in self.entry_points if entry.kind == kind]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envcheck.core.facts import Clobber
+from envcheck.core.facts.python import Clobber
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule

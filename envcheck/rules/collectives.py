@@ -1,4 +1,4 @@
-"""All-reduces that were really run with NCCL, RCCL, torch.distributed and Horovod. MPI's is in `rules.mpi`."""
+"""All-reduces that were really run with NCCL or RCCL, and what those of frameworks share with them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from envcheck.rules import ranks
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.wording import base, listed, titled
+from envcheck.rules.wording import listed, titled
 
 # What explains an all-reduce on the GPUs that does not get to its end
 GPU_CAUSES = (Tag.GPU_CODE, Tag.LAUNCH_LIMITS, "driver-stub", "amdgpu-driver")
@@ -40,7 +40,7 @@ def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     hardware's path from the library.
     """
     for kind in ("nccl", "rccl"):
-        runs = [run for run in _runs(case, kind) if not (run.failed and _is_explained(causes, run))]
+        runs = [run for run in gpu_runs(case, kind) if not (run.failed and is_explained_on_gpus(causes, run))]
         if runs:
             yield worst(_judge_nccl(case, run) for run in runs)
 
@@ -61,47 +61,7 @@ def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
             yield found
 
 
-@rule("torch-distributed", explained_by=[*GPU_CAUSES])
-def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
-    """torch.distributed does not complete an all-reduce with the right sum.
-
-    Cause: The backend (gloo on the CPU, nccl on GPUs) cannot form a process group on this machine, or torch
-    loads a copy of it that it was not built for.
-
-    Fix: Read the error in the finding. Reinstall torch with the dependencies that it pins.
-    """
-    nccl_failed = any(run.failed for run in _runs(case, "nccl", "rccl"))
-    for run in {run.variant: run for run in _runs(case, "torch")}.values():
-        if run.failed and run.variant == "nccl" and (nccl_failed or _is_explained(causes, run) or _torch_failed(case)):
-            continue
-        build = case.builds.get("torch")
-        fix = _known_fix(run, build.accelerator if build and run.variant == "nccl" else None)
-        fix = fix or "Mend what the error names, or reinstall torch with the dependencies that it pins."
-        yield _judge(run, run.variant, f"torch.distributed and {run.variant}", [], fix)
-
-
-@rule(
-    "horovod-allreduce",
-    explained_by=["mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension"],
-)
-def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
-    """`horovodrun -np 2` does not complete an all-reduce with the right sum.
-
-    Cause: horovodrun does not recognise the mpirun on PATH or lacks a Python package, or Horovod was built for
-    another MPI or framework. If it starts no rank, this only warns unless `commands` names horovodrun.
-
-    Fix: Rebuild Horovod against the installed framework and MPI, with `pip install --no-cache-dir horovod`.
-    """
-    declared = "horovodrun" in map(base, case.matrix.commands)
-    for run in ranks.runs(case, "horovod"):
-        if run.failed and causes.first_failure():
-            continue
-        fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
-        outcome = Outcome.UNKNOWN if ranks.is_silent(run) else Outcome.FAIL if run.ranks or declared else Outcome.WARN
-        yield _judge(run, run.variant, f"{run.variant} under horovodrun", [], fix, outcome, declared)
-
-
-def _judge(
+def judge_run(
     run: Run,
     subject: str,
     name: str,
@@ -130,9 +90,9 @@ def _judge_nccl(case: Case, run: Run) -> Finding:
     evidence += [line("network", run.network)] if run.network else []
     has_sent = run.expected > 1 and any(each.step in ("ncclAllReduce", "done") for each in run.ranks)
     fix = "Run the job with NCCL_DEBUG=INFO for the whole log, and install a build that fits this driver and GPU."
-    known = _known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
+    known = known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
     fix = known or (_PEER_TO_PEER if has_sent and run.ended != "crash" else fix)
-    return _judge(run, run.kind, titled(case.facts, run.library), evidence, fix)
+    return judge_run(run, run.kind, titled(case.facts, run.library), evidence, fix)
 
 
 def _judge_network(case: Case, run: Run) -> Finding:
@@ -157,16 +117,11 @@ def _judge_network(case: Case, run: Run) -> Finding:
     return finding(run.kind, Outcome.FAIL, message, evidence, fix)
 
 
-def _is_explained(causes: Causes, run: Run) -> bool:
+def is_explained_on_gpus(causes: Causes, run: Run) -> bool:
     return not any(each.step == "done" for each in run.ranks) and causes.first_failure() is not None
 
 
-def _torch_failed(case: Case) -> bool:
-    frameworks = case.facts.kernels.frameworks if case.facts.kernels else ()
-    return any(each.framework == "torch" and each.ending.result not in ("ok", "unable") for each in frameworks)
-
-
-def _runs(case: Case, *kinds: str) -> list[Run]:
+def gpu_runs(case: Case, *kinds: str) -> list[Run]:
     """NCCL takes two MIG instances of one GPU for the same GPU, and refuses. The node is none the worse for it."""
     parted = any(gpu.seen > 1 for driver in (case.facts.node.drivers if case.facts.node else ()) for gpu in driver.gpus)
     return [
@@ -181,7 +136,7 @@ def _said(run: Run) -> str:
     return "\n".join((run.output, *(each.error for each in run.ranks)))
 
 
-def _known_fix(run: Run, stack: Accelerator | None) -> str:
+def known_fix(run: Run, stack: Accelerator | None) -> str:
     text = _said(run)
     known = in_message(stack, text) if stack == "cuda" or stack == "rocm" else None
     vendors = f"{known.cause} {known.fix}" if known else ""

@@ -1,16 +1,14 @@
-"""Which of a matrix's `[[when]]` blocks apply to a target."""
+"""The verdict on a `[[when]]` block of which it cannot be told whether it applies."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.matrix import Matrix, Waiver, When, constrain
+from envcheck.matrix import Waiver
+from envcheck.model.conditions import Undecided
 from envcheck.rules.engine.define import describe
-from envcheck.rules.requirements.answers import every, numbered
 from envcheck.rules.requirements.components import doubt_fix
-from envcheck.rules.requirements.copies import satisfied, state
+from envcheck.rules.requirements.copies import state
 from envcheck.rules.waivers import is_waived
 
 CONDITION = describe(
@@ -28,31 +26,6 @@ CONDITION = describe(
 
 # Many Cray systems state their release nowhere, and the shipped matrix has to work on those too.
 _OFTEN_UNKNOWN = {"cray-cdt"}
-
-
-class Undecided(NamedTuple):
-    """A block of which it cannot be told whether it applies."""
-
-    subject: str
-    when: When
-    components: list[str]  # those of its condition that are in doubt
-
-
-def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Undecided]]:
-    """Return the matrix with every `when` that holds applied, and the blocks that cannot be decided."""
-    applied = replace(matrix, when=())
-    undecided = []
-
-    for subject, when in zip(numbered(when.label for when in matrix.when), matrix.when, strict=True):
-        answers = {name: satisfied(facts, name, wanted) for name, wanted in when.condition.items()}
-        holds = every(answers.values())
-        if holds:
-            applied = constrain(applied, when)
-        elif holds is None:
-            in_doubt = [name for name, answer in answers.items() if answer is None]
-            undecided.append(Undecided(subject, when, in_doubt))
-
-    return applied, undecided
 
 
 def judge_undecided(facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]) -> Finding:

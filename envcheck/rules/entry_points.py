@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.engine import Causes
-from envcheck.core.facts import EntryPoint, Probe
-from envcheck.core.facts.loading import Obstacle
+from envcheck.core.facts.loading import EntryPoint, Obstacle, Probe
 from envcheck.core.facts.python import BY_FRAMEWORK
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE

@@ -1,6 +1,6 @@
 """Processes that import their module, and then do not end cleanly."""
 
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding

@@ -3,7 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from envcheck.core.facts import Copy, EntryPoint, Facts
+from envcheck.core.facts.loading import Copy, EntryPoint
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.sonames import library_name

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from envcheck.core.facts import EntryPoint, Probe
-from envcheck.core.facts.loading import Obstacle
+from envcheck.core.facts.loading import EntryPoint, Obstacle, Probe
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.rules.case import Case

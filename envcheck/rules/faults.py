@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from envcheck.core.facts import Clobber, EntryPoint, Facts, Problem
-from envcheck.core.facts.loading import EntryKind, Obstacle, ProblemKind, obstructed
+from envcheck.core.facts.loading import EntryKind, EntryPoint, Obstacle, Problem, ProblemKind, obstructed
+from envcheck.core.facts.python import Clobber
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
 from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
 from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS, framework_of

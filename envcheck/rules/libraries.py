@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envcheck.core.facts import Problem
+from envcheck.core.facts.loading import Problem
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.matrix import Waiver

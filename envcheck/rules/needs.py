@@ -1,43 +1,19 @@
-"""What the target needs of a host, for when none is declared, and the node as its own host."""
+"""What the target needs of a host, for when none is declared."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from envcheck.core.facts import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
-from envcheck.matrix import Host, Matrix
-from envcheck.matrix.gpu_names import find_gpu
+from envcheck.model.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
+from envcheck.model.rule_names import NEEDS
+from envcheck.model.stacks import device_code, stacks_used
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
 from envcheck.rules.nvidia.container import requirements
-from envcheck.rules.nvidia.own_gpus import own_driver, visible_models
 from envcheck.rules.nvidia.toolkits import toolkit_of, uses
 from envcheck.rules.rocm.kernels import needs
-from envcheck.rules.stacks import device_code, stacks_used
 from envcheck.rules.wording import listed
-
-NEEDS = "host-needs"
-
-
-def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
-    """A node with GPUs is its own host, unless others are declared."""
-    return replace(matrix, hosts=matrix.hosts or {host.name: host for host in own_hosts(facts, matrix)})
-
-
-def own_hosts(facts: Facts, matrix: Matrix) -> list[Host]:
-    """The machine on which the facts were gathered, once for each model of GPU that the job sees."""
-    hosts = []
-    driver = own_driver(facts)
-    if driver:
-        for model in visible_models(facts, matrix):
-            gpu = find_gpu(model, matrix.vendor.all_gpus) if model else None
-            hosts.append(Host(model or "NVIDIA GPU", model, gpu, driver, "none"))
-    for target in dict.fromkeys(facts.rocm.node_targets if facts.rocm else ()):
-        hosts.append(Host(target, target, Gpu(target, target), None, "none"))
-    return hosts
 
 
 @rule(NEEDS)

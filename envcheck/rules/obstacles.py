@@ -2,8 +2,7 @@
 
 import shlex
 
-from envcheck.core.facts import Problem
-from envcheck.core.facts.loading import Obstacle
+from envcheck.core.facts.loading import Obstacle, Problem
 from envcheck.rules.case import Case
 
 # The cause and the fix. `file` is the file at fault, `quoted` the same for a shell, and `detail` the problem's.

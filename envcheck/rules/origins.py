@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.history import History
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.rules.wording import listed
 

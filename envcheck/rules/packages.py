@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.knowledge.frameworks import NUMPY_ABI
 from envcheck.rules.case import Case

@@ -6,16 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from envcheck.core.facts import Build, EntryPoint
+from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.python import Build
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS
 from envcheck.core.knowledge.frameworks import GPU_PACKAGES
+from envcheck.model.stacks import TITLES
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.faults import clobber_subject, faults
 
-TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
 # Variables that the vendors' base images set
 _IMAGE_HINTS = {"CUDA_VERSION": "cuda", "NVIDIA_REQUIRE_CUDA": "cuda", "ROCM_VERSION": "rocm", "ROCM_PATH": "rocm"}
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.facts import Copy, Facts, Library, Problem
+from envcheck.core.facts.loading import Copy, Library, Problem
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.mangling import is_python_symbol, readable

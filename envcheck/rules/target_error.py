@@ -1,10 +1,11 @@
 """A target about which nothing is known."""
 
 from envcheck.core.findings import Finding, Outcome
+from envcheck.model import rule_names
 from envcheck.rules.engine.define import describe
 
 TARGET_ERROR = describe(
-    "target-error",
+    rule_names.TARGET_ERROR,
     """The target could not be inspected, so nothing is known about it.
 
     Cause: The image or container does not exist, the engine is not running, a node is down, saved facts are

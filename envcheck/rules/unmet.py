@@ -9,7 +9,8 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from envcheck.core.facts import Distribution, EntryPoint, Probe, Problem, Python
+from envcheck.core.facts.loading import EntryPoint, Probe, Problem
+from envcheck.core.facts.python import Distribution, Python
 from envcheck.core.formats.metadata import normalise
 from envcheck.core.frameworks.registry import BY_PACKAGE, framework_of
 from envcheck.core.sonames import stem

@@ -7,8 +7,8 @@ from datetime import date
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.sonames import library_name
 from envcheck.matrix import Matrix, Waiver
+from envcheck.model.answers import numbered
 from envcheck.rules.engine.define import describe
-from envcheck.rules.requirements.answers import numbered
 from envcheck.rules.wording import base, listed
 
 _WAIVABLE = (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN)

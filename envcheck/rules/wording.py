@@ -3,7 +3,8 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 
-from envcheck.core.facts import Copy, Facts
+from envcheck.core.facts.loading import Copy
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, line
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.sonames import library_name

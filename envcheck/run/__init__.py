@@ -9,7 +9,7 @@ from datetime import date
 from envcheck import across, addons
 from envcheck import matrix as matrices
 from envcheck.core.agent import describe as what_failed
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS, Plan
@@ -17,11 +17,11 @@ from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
+from envcheck.model.own_hosts import with_own_host
 from envcheck.names import ranges
 from envcheck.report.model import Inspected, Report
 from envcheck.rules.evaluation import evaluate
 from envcheck.rules.fleet.differences import compare
-from envcheck.rules.needs import with_own_host
 from envcheck.rules.target_error import TARGET_ERROR, report_target_error
 from envcheck.rules.waivers import UNUSED, apply_waivers
 from envcheck.run.carried import carried_over

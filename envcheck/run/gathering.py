@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.asked import Asked
+from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.core.redaction.logins import without_login

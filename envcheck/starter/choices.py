@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from envcheck.core.facts import Facts, Installation
+from envcheck.core.facts.components import Installation
+from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.knowledge import rocm
 from envcheck.core.knowledge.components import COMPONENTS
@@ -11,10 +12,10 @@ from envcheck.core.knowledge.frameworks import LAUNCHERS
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
+from envcheck.model.stacks import stacks_used
 from envcheck.rules.case import Case
 from envcheck.rules.mpi.usage import in_use, stacks
 from envcheck.rules.requirements.copies import judged, loaders
-from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import listed
 from envcheck.starter.lines import Line
 

@@ -6,8 +6,8 @@ import tomli_w
 
 from envcheck.core.redaction import Redactor
 from envcheck.matrix.files import SCHEMA
+from envcheck.model.rule_names import NEEDS
 from envcheck.report.text import printable
-from envcheck.rules.needs import NEEDS
 from envcheck.run import Options
 from envcheck.starter import Draft
 from envcheck.starter.lines import Line

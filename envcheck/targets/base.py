@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from envcheck.core.agent import describe
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.errors import EnvcheckError, TargetError, UsageError

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import zstandard
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.device import DeviceCode
+from envcheck.core.facts.target import Facts
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import MAX_TABLE, read_table
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from envcheck.core.agent import Output
-from envcheck.core.facts import Facts, Fallback, Gap
+from envcheck.core.facts.target import Facts, Fallback, Gap
 from envcheck.core.kinds import TargetKind
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import Tree, within
@@ -62,11 +62,10 @@ class _GpusRefused(Exception):
 
 
 class _EngineTarget(PrefixTarget):
-    id: str
-
     def __init__(self, name: str, engine: Engine, record: Mapping[str, Any], launch: Launch) -> None:
         super().__init__(name, launch)
-        self.id = record["Id"] if launch.kind == "container" else "sha256:" + record["Id"].split(":")[-1]
+        self.engine_id: str = record["Id"] if launch.kind == "container" else "sha256:" + record["Id"].split(":")[-1]
+        self.id = self.engine_id
         self._engine = engine
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
@@ -131,7 +130,7 @@ class Image(_EngineTarget):
 
         platform = platform_of(self._record)
         history_options = [f"--platform={platform}"] if is_index(self._record) else []
-        recipe = Recipe(self._engine.history(self.id, *history_options), self._launch.env)
+        recipe = Recipe(self._engine.history(self.engine_id, *history_options), self._launch.env)
         manifests = list_manifests(self._engine, self._record) or []
         return replace(facts, history=trace(facts, plan, recipe), other_platforms=other_platforms(manifests, platform))
 
@@ -219,14 +218,14 @@ class Image(_EngineTarget):
         with self._engine.new_container() as (name, held):
             head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}", *self._options]
             head += [*self._restrictions(), *self._gpu_options, *self._users_options]
-            tail = [f"--entrypoint={argv[0]}", self.id, *argv[1:]]
+            tail = [f"--entrypoint={argv[0]}", self.engine_id, *argv[1:]]
             with self._engine.client(head, tail, blank, variables, held) as command:
                 yield command
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
         with self._engine.new_container() as (name, held):
-            create = ["create", f"--name={name}", *self._options, "--entrypoint=/never-started", self.id]
+            create = ["create", f"--name={name}", *self._options, "--entrypoint=/never-started", self.engine_id]
             self._engine.finish(Command([self._engine.program, *create], descriptors=(held,)))
             with self._exported(name, progress) as files:
                 yield files
@@ -285,17 +284,17 @@ class Container(_EngineTarget):
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
         argv, variables = without_line_breaks(argv, env or {})
-        return self._engine.client(["exec", "--interactive"], [self.id, *argv], blank, variables)
+        return self._engine.client(["exec", "--interactive"], [self.engine_id, *argv], blank, variables)
 
     def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
         """Ending the client leaves the command running, so it carries a mark by which a second command finds it."""
         mark = uuid.uuid4().hex
-        kill_marked = [self._engine.program, "exec", self.id, "/bin/sh", "-c", _KILL_MARKED, mark]
+        kill_marked = [self._engine.program, "exec", self.engine_id, "/bin/sh", "-c", _KILL_MARKED, mark]
         with swept(kill_marked, patience=PATIENCE):
             return super()._run_without_agent(argv, replace(plan, env={**plan.env, "ENVCHECK_RUN": mark}), input)
 
     def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
-        return self._exported(self.id, progress)
+        return self._exported(self.engine_id, progress)
 
 
 def launch_of(kind: TargetKind, config: Mapping[str, Any]) -> Launch:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from envcheck.core.collect.environment import without_secrets
-from envcheck.core.facts import HIDDEN, Facts
 from envcheck.core.facts.history import History, Layer, Setting
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
 from envcheck.core.records import encode
 from envcheck.core.redaction import Redactor
+from envcheck.core.redaction.names import HIDDEN
 from envcheck.core.tree import FILE, FOLDER
 from envcheck.targets.instructions import normalised, settings, shortened, shown
 from envcheck.targets.tar import TarTree

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from envcheck.core.agent import Output
 from envcheck.core.collect.activation import as_job, failed_entrypoint
-from envcheck.core.facts import EntryPoint, Facts, Probe
+from envcheck.core.facts.loading import EntryPoint, Probe
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes.child import Ended
 from envcheck.core.probes.protocol import ending, killed_by

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.targets.containers import architecture_of
 
 # What a platform with no variant stands for (OCI image specification, image-index.md; containerd's platforms package).

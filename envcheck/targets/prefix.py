@@ -18,7 +18,7 @@ from typing import Any
 from envcheck.core.agent import NeedsPrivileges, Output, Request
 from envcheck.core.collect import collect
 from envcheck.core.collect.activation import as_job
-from envcheck.core.facts import Facts, Fallback
+from envcheck.core.facts.target import Facts, Fallback
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.records import decode
 from envcheck.core.redaction import Redactor

@@ -11,7 +11,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 from envcheck.core.agent import KEPT, KEPT_PREFIX
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Tier
 from envcheck.core.knowledge.drivers import GPU_MARKS
 from envcheck.core.plan import Launch, Plan

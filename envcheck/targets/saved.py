@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from envcheck.core import facts as format_of_facts
-from envcheck.core.facts import Facts
+from envcheck.core.facts import target as format_of_facts
 from envcheck.core.facts.asked import Asked
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.plan import TIERS, Check, Plan

@@ -4,8 +4,8 @@ import base64
 import contextlib
 from dataclasses import replace
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.device import Device, DeviceCode
+from envcheck.core.facts.target import Facts
 from envcheck.core.formats.elf import ElfError, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Symbols
 from envcheck.core.formats.fatbin import read_fatbins

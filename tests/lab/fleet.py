@@ -4,11 +4,13 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from envcheck.core.facts import Copy, Distribution, Facts, Figure
 from envcheck.core.facts.kernels import Driver as Tried
 from envcheck.core.facts.kernels import GpuRun, Kernels
+from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node, Port
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
+from envcheck.core.facts.python import Distribution
+from envcheck.core.facts.target import Facts, Figure
 from envcheck.core.records import decode
 from envcheck.report.model import Inspected
 

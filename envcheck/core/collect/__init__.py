@@ -35,9 +35,9 @@ from envcheck.core.collect.settings import collect_settings
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.tools import collect_tools
 from envcheck.core.collect.versions import Versions
-from envcheck.core.facts import Facts, GapTopic, Settings, System
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.mpi import Mpi
+from envcheck.core.facts.target import Facts, GapTopic, Settings, System
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.tree import Tree
 

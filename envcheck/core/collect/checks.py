@@ -6,8 +6,8 @@ import math
 import re
 
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Figure
 from envcheck.core.facts.checks import TIMED_OUT, Checked
+from envcheck.core.facts.target import Figure
 from envcheck.core.plan import TIERS, Check
 from envcheck.core.probes.child import Ended, run_child
 from envcheck.core.redaction import Redactor

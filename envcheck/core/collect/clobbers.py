@@ -8,7 +8,7 @@ import itertools
 from typing import Dict, List, Tuple
 
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Clobber, Distribution
+from envcheck.core.facts.python import Clobber, Distribution
 from envcheck.core.formats.metadata import Recorded
 from envcheck.core.tree import Tree
 

@@ -10,8 +10,7 @@ from envcheck.core.binaries import Binary
 from envcheck.core.collect.execution import CannotStart, find_program, find_unusable
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import EntryPoint
-from envcheck.core.facts.loading import Origin
+from envcheck.core.facts.loading import EntryPoint, Origin
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.frameworks import LAUNCHERS, STACK_LIBRARIES, THROUGH_SSH
 from envcheck.core.tree import Unreadable

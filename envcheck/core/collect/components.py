@@ -10,7 +10,8 @@ from envcheck.core.binaries import Binary
 from envcheck.core.collect.programs import find_program
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Component, Installation, Python
+from envcheck.core.facts.components import Component, Installation
+from envcheck.core.facts.python import Python
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.metadata import settings
 from envcheck.core.knowledge.components import COMPONENTS

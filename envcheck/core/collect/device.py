@@ -10,8 +10,8 @@ from typing import Iterator
 from envcheck.core.binaries import Binary
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.device import Code, Device, DeviceCode
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.formats.elf import ElfError, Section
 from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span

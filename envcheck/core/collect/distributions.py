@@ -9,8 +9,7 @@ from typing import Iterator
 
 from envcheck.core.collect.packages import Package, Packages
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Distribution
-from envcheck.core.facts.python import Installer
+from envcheck.core.facts.python import Distribution, Installer
 from envcheck.core.formats import metadata
 from envcheck.core.formats.metadata import Recorded, normalise
 from envcheck.core.frameworks.registry import FRAMEWORKS

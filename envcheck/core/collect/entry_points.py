@@ -17,8 +17,8 @@ from envcheck.core.collect.module_files import check_kind, check_source
 from envcheck.core.collect.recipes import replay_first_use, replay_import
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import Distribution, EntryPoint
-from envcheck.core.facts.loading import Obstacle, Origin, obstructed
+from envcheck.core.facts.loading import EntryPoint, Obstacle, Origin, obstructed
+from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS, STANDS_FOR

@@ -13,8 +13,7 @@ from string import Template
 
 from envcheck.core.binaries import Binary
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Copy, Problem
-from envcheck.core.facts.loading import Obstacle, obstructed
+from envcheck.core.facts.loading import Copy, Obstacle, Problem, obstructed
 from envcheck.core.formats.elf import MAGIC, ElfError, ForeignElf
 from envcheck.core.formats.file_kinds import HEAD, foreign_system, is_lfs_pointer
 from envcheck.core.tree import FILE, FOLDER, LINK, Unreadable, absolute

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Sequence
 
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Probe
-from envcheck.core.facts.loading import UncleanExit
+from envcheck.core.facts.loading import Probe, UncleanExit
 from envcheck.core.frameworks.registry import BY_MODULE, PROBE_ENV
 from envcheck.core.kinds import ProcessEnd
 from envcheck.core.knowledge.components import BY_LIBRARY, COMPONENTS

@@ -11,7 +11,7 @@ from typing import Callable, Iterator, Tuple
 from envcheck.core.collect.extensions import Extensions, Native
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint, Problem
+from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.mangling import is_python_symbol
 from envcheck.core.version import numbers

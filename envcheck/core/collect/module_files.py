@@ -6,8 +6,7 @@ import posixpath
 from typing import Iterable
 
 from envcheck.core.binaries import Binary
-from envcheck.core.facts import Problem
-from envcheck.core.facts.loading import Obstacle, obstructed
+from envcheck.core.facts.loading import Obstacle, Problem, obstructed
 from envcheck.core.formats.file_kinds import HEAD, bytecode_release, foreign_system, is_lfs_pointer
 from envcheck.core.tree import Tree
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Figure
 from envcheck.core.facts.node import Driver, Node
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.rocm import Rocm
+from envcheck.core.facts.target import Figure
 from envcheck.core.health import drivers, machine
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.redaction import redact

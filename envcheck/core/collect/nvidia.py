@@ -12,7 +12,7 @@ from typing import Iterator
 from envcheck.core.binaries import Binary
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.search_path import configured_folders
-from envcheck.core.facts import Copy
+from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.node import Gpu
 from envcheck.core.facts.nvidia import DriverFile, DriverFileKind, DriverSearch, Nvidia
 from envcheck.core.health.machine import stated_module

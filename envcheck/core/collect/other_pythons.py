@@ -15,7 +15,7 @@ from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.problems import Explainer
 from envcheck.core.collect.python import BesideImports, PythonStack
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS, MAIN_FRAMEWORKS
 from envcheck.core.tree import Unreadable

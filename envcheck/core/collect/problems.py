@@ -12,7 +12,7 @@ from envcheck.core.binding import Unbound
 from envcheck.core.collect.inventory import Inventory
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import newest_version
-from envcheck.core.facts import Copy, Problem
+from envcheck.core.facts.loading import Copy, Problem
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
 from envcheck.core.frameworks.registry import framework_of, is_framework_library

@@ -7,7 +7,7 @@ import re
 from typing import Iterator
 
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Installation
+from envcheck.core.facts.components import Installation
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.probes.child import run_child
 

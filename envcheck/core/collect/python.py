@@ -19,7 +19,8 @@ from envcheck.core.collect.site import Site
 from envcheck.core.collect.startup import find_start_problem
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
-from envcheck.core.facts import EntryPoint, Python
+from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.python import Python
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.registry import PROBE_ENV, STANDS_FOR
 from envcheck.core.tree import Unreadable

@@ -9,8 +9,8 @@ from typing import Mapping, Sequence
 from envcheck.core.binaries import Binary
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import Build, Problem
-from envcheck.core.facts.loading import Route
+from envcheck.core.facts.loading import Problem, Route
+from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.loader import Mapped
 

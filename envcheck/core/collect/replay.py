@@ -13,8 +13,7 @@ from envcheck.core.binding import Binder, Damaged
 from envcheck.core.collect.problems import Explainer
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import from_bytes
-from envcheck.core.facts import EntryPoint, Library, Problem
-from envcheck.core.facts.loading import Route
+from envcheck.core.facts.loading import EntryPoint, Library, Problem, Route
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.knowledge.components import BY_LIBRARY, BY_NAME, ESSENTIAL_PARTS
 from envcheck.core.loader import Load, Mapped, Process

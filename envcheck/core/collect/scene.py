@@ -18,7 +18,9 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.site import Site
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import Versions
-from envcheck.core.facts import EntryPoint, Figure, Installation
+from envcheck.core.facts.components import Installation
+from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.target import Figure
 from envcheck.core.loader import Mapped
 from envcheck.core.sonames import stem
 

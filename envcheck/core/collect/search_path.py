@@ -7,7 +7,7 @@ import re
 from typing import Iterable, Iterator
 
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import SearchPath
+from envcheck.core.facts.loading import SearchPath
 from envcheck.core.knowledge.drivers import is_host_provided
 from envcheck.core.search import Search
 from envcheck.core.sonames import stem

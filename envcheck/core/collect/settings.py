@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Settings
+from envcheck.core.facts.target import Settings
 from envcheck.core.formats.metadata import settings
 from envcheck.core.knowledge.drivers import GKE_FOLDER
 from envcheck.core.redaction import redact

@@ -14,7 +14,7 @@ from envcheck.core.collect.packages import Packages
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import SysPath
-from envcheck.core.facts import Copy, Problem
+from envcheck.core.facts.loading import Copy, Problem
 from envcheck.core.facts.python import Build
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.frameworks.registry import BY_PACKAGE

@@ -6,8 +6,7 @@ from envcheck.core.collect.execution import CannotStart, find_program
 from envcheck.core.collect.interpreter import Interpreter
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.sys_path import pythonpath_entries
-from envcheck.core.facts import Problem
-from envcheck.core.facts.loading import Obstacle, obstructed
+from envcheck.core.facts.loading import Obstacle, Problem, obstructed
 from envcheck.core.version import numbers
 
 # CPython 3 stops unless it can import these from files.

@@ -7,7 +7,7 @@ import posixpath
 from typing import Callable, Iterator
 
 from envcheck.core.binaries import Binaries, Binary
-from envcheck.core.facts import Gap, GapTopic
+from envcheck.core.facts.target import Gap, GapTopic
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.search import Search

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.engine import Causes
-from envcheck.core.facts import Gap
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython, Python
+from envcheck.core.facts.target import Gap
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
 from envcheck.matrix import Matrix

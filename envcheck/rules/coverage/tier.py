@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.facts import Activation, EntrypointFailure, Fallback
+from envcheck.core.facts.target import Activation, EntrypointFailure, Fallback
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule

@@ -6,18 +6,17 @@ This depends on what the other rules found, so `evaluate` calls it after them.
 from collections.abc import Iterator, Sequence
 
 from envcheck.core.engine import Registry
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
+from envcheck.model.stacks import TITLES, device_code, stacks_used
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.faults import is_absent
 from envcheck.rules.rocm.kernels import loaded_kernels
 from envcheck.rules.rocm.targets import Target
-from envcheck.rules.stacks import device_code, stacks_used
-from envcheck.rules.support import TITLES
 from envcheck.rules.waivers import fails_the_run
 
 NOTHING_CHECKED = describe(

@@ -6,11 +6,10 @@ from envcheck.core.engine import Registry
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Matrix
+from envcheck.model.stacks import TITLES, stacks_used
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.stacks import stacks_used
-from envcheck.rules.support import TITLES
 from envcheck.rules.waivers import fails_the_run
 from envcheck.rules.wording import listed
 

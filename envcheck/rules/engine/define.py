@@ -13,7 +13,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 
 from envcheck.core.engine import Causes, Rule, Selector
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, parse_line
 from envcheck.matrix import Host
 from envcheck.rules.case import Case

@@ -6,7 +6,7 @@ Such a finding becomes `unknown`. It still stops the run, since nothing has show
 from dataclasses import replace
 
 from envcheck.core.engine import Registry
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.rules.engine.define import RestsOn
 from envcheck.rules.wording import listed

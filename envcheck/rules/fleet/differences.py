@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.model.rule_names import EVERYTHING, NODE_DIFFERS
 from envcheck.names import ranges, short
 from envcheck.rules.engine.define import describe
 from envcheck.rules.fleet import traits
@@ -12,7 +13,7 @@ from envcheck.rules.fleet.traits import NONE, Hardware, Trait
 from envcheck.rules.wording import count
 
 DIFFERS = describe(
-    "node-differs",
+    NODE_DIFFERS,
     """Some nodes of a cluster differ from the others.
 
     Cause: An update reached only some of them, or a GPU or a port was lost. Software that differs between nodes
@@ -22,7 +23,6 @@ DIFFERS = describe(
     Fix: Bring the odd nodes in line or drain them. If the difference is meant, waive its subject.
     """,
 )
-EVERYTHING = "all"  # the subject where nothing differs
 MOST_VALUES, MOST_RANGES, MOST_LINES = 3, 6, 8
 _ALIGN = "Bring the odd nodes in line with the others, or waive this if the difference is meant."
 _LOST = "Drain those nodes, and look in their kernel log for {}. Waive this if they are built so."

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from envcheck.core.facts import HIDDEN, Facts
 from envcheck.core.facts.node import Driver
+from envcheck.core.facts.target import Facts
 from envcheck.core.health.records import UNLIMITED
 from envcheck.core.knowledge.components import COMPONENTS
+from envcheck.core.redaction.names import HIDDEN
 from envcheck.rules.requirements.copies import judged
 
 NONE = "none"

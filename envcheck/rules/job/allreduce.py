@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
 from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
 from envcheck.core.knowledge.frameworks import THROUGH_SSH

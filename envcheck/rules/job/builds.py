@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.rules.engine.define import describe

@@ -12,11 +12,11 @@ from envcheck.core.health.probing import EXIT
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
 from envcheck.core.sonames import stem
+from envcheck.model.stacks import stacks_used
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed, too_slow
-from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import base, count, listed
 
 _STUB = 34  # CUDA_ERROR_STUB_LIBRARY

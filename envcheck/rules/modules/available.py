@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.modules import Catalogue, Modules
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.knowledge.modules import TCL
 from envcheck.rules.case import Case

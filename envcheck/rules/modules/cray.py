@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.modules import Cray, MpiUser, Substitute
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE

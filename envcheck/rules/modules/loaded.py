@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.modules import Loaded, Modules
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import rule

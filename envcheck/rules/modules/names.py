@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.modules import Modules
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix, When
 from envcheck.matrix.model import PLACEHOLDER

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from envcheck.core.facts import Copy, EntryPoint
 from envcheck.core.facts.collectives import Run
+from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.mpi import Family, Launcher, MpiLibrary
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.version import numbers

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.facts import Installation
+from envcheck.core.facts.components import Installation
 from envcheck.core.facts.mpi import Hwloc
 from envcheck.core.findings import Finding, Outcome, best, file_line, line, worst
 from envcheck.core.kinds import Stack

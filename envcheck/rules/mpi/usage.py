@@ -2,8 +2,9 @@
 
 import posixpath
 
-from envcheck.core.facts import EntryPoint, Facts
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Setting
+from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.kinds import Stack
 from envcheck.core.knowledge.components import BY_NAME

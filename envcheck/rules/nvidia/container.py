@@ -10,10 +10,10 @@ from envcheck.core.knowledge.drivers import CAPABILITIES, CAPABILITY_LIBRARIES
 from envcheck.core.knowledge.gpus import BRANDS
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
+from envcheck.model.stacks import stacks_used
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.nvidia.toolkits import is_past_the_table, toolkit_of_driver
-from envcheck.rules.stacks import stacks_used
 from envcheck.rules.wording import listed
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # Go's strconv.ParseBool

@@ -8,12 +8,12 @@ from envcheck.core.findings import Evidence, Finding, Outcome, file_line, worst
 from envcheck.core.knowledge.cuda import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
+from envcheck.model.stacks import device_code
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import Winner, compat_accepts, effective_driver, searches, winners
 from envcheck.rules.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
-from envcheck.rules.stacks import device_code
 from envcheck.rules.wording import copy_line, listed, route, undo
 
 

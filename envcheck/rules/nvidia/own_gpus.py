@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from envcheck.core.facts import Facts
 from envcheck.core.facts.node import Driver, Gpu
+from envcheck.core.facts.target import Facts
 from envcheck.core.health.selection import select
 from envcheck.matrix import Matrix
 from envcheck.matrix.gpu_names import find_gpu

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.knowledge.cuda import FIRST_RELEASE, JETPACK_RELEASES, Toolkit
 from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.version import numbers
+from envcheck.model.stacks import device_code
 from envcheck.rules.case import Case
 from envcheck.rules.requirements.copies import judged
-from envcheck.rules.stacks import device_code
 
 ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from envcheck.core.facts import Problem
+from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Attempt, Network, Plugin
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.knowledge.rdma import FABRICS, VERBS_LIBRARIES, Fabric

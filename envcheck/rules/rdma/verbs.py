@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from envcheck.core.facts import Problem
+from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Provider, Verbs
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.sonames import stem

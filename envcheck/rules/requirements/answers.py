@@ -1,17 +1,16 @@
-"""Answers with three values: True, False, and None for "cannot be told"."""
+"""Turns the answer to one of a matrix's requirements into a finding."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from envcheck.core.findings import Evidence, Finding, Outcome, worst
 from envcheck.core.version import Range
 from envcheck.matrix import Matrix, When
+from envcheck.model.answers import PRESENT
 from envcheck.rules.engine.define import finding
 
 T = TypeVar("T")
 LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
-PRESENT = Range.parse("*")
 _OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.UNKNOWN}
 
 
@@ -21,24 +20,6 @@ class Answer(NamedTuple):
     evidence: tuple[Evidence, ...] = ()
     fix: str = ""
     variables: tuple[str, ...] = ()
-
-
-def every(answers: Iterable[bool | None]) -> bool | None:
-    given = set(answers)
-    return False if False in given else None if None in given else True
-
-
-def some(answers: Iterable[bool | None]) -> bool | None:
-    given = set(answers)
-    return True if True in given else None if None in given else False
-
-
-def numbered(subjects: Iterable[str]) -> Iterator[str]:
-    """The subjects, with a number after each repeat, since no two findings may have the same name."""
-    seen: Counter[str] = Counter()
-    for subject in subjects:
-        seen[subject] += 1
-        yield subject if seen[subject] == 1 else f"{subject} ({seen[subject]})"
 
 
 def per_name(

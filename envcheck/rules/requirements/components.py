@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from envcheck.core.facts import Copy, Facts, Installation
+from envcheck.core.facts.components import Installation
+from envcheck.core.facts.loading import Copy
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.rules.case import Case

@@ -5,12 +5,13 @@ A loaded environment module, `module.gcc`, is a component here too.
 
 import re
 
-from envcheck.core.facts import Component, Facts, Installation
+from envcheck.core.facts.components import Component, Installation
+from envcheck.core.facts.target import Facts
 from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import Range
 from envcheck.matrix.model import MODULE
-from envcheck.rules.requirements.answers import PRESENT, every, some
+from envcheck.model.answers import PRESENT, every, some
 
 _LOADS = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
 

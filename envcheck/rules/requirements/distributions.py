@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from envcheck.core.facts import Distribution, Facts
+from envcheck.core.facts.python import Distribution
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.rules.case import Case

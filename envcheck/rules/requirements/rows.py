@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, line
 from envcheck.matrix import Versions, spell
+from envcheck.model.answers import every, numbered, some
 from envcheck.rules.case import Case
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
-from envcheck.rules.requirements.answers import Answer, answered, every, numbered, some
+from envcheck.rules.requirements.answers import Answer, answered
 from envcheck.rules.requirements.components import doubt_fix
 from envcheck.rules.requirements.copies import satisfied, state
 

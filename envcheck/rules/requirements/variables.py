@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 
-from envcheck.core.facts import HIDDEN, Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import ANY
 from envcheck.matrix.model import Contains, Setting, expand, references
 from envcheck.rules.case import Case

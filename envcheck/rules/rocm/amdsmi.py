@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envcheck.core.facts import EntryPoint, Probe
+from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.rules.case import Case

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envcheck.core.facts import EntryPoint, Library
+from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.rocm import Tensile
 from envcheck.core.knowledge.rocm import (
     GENERIC,

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from envcheck.core.collect.activation.exports import HOME, read_exports, read_scripts
 from envcheck.core.collect.activation.process import parse_environ
-from envcheck.core.facts import Facts, Fallback
+from envcheck.core.facts.target import Facts, Fallback
 from envcheck.core.kinds import TargetKind
 from envcheck.core.knowledge.apptainer import ENV_FOLDER, HOST_FOLDERS
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan

@@ -14,7 +14,7 @@ from dataclasses import asdict, replace
 from typing import NoReturn
 
 from envcheck.core.collect import collect
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.tree import FolderTree, Tree, Unreadable
 from envcheck.errors import TargetError

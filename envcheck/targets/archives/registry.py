@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envcheck.core.facts import Facts
+from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.rules.wording import listed

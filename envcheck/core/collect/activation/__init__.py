@@ -16,7 +16,7 @@ from typing import Sequence
 from envcheck.core.collect.activation.entrypoint import Reading, read_command, read_wrapper
 from envcheck.core.collect.activation.exports import read_exports, with_host_libraries
 from envcheck.core.collect.activation.process import main_process, parse_environ
-from envcheck.core.facts import Activation, EntrypointFailure
+from envcheck.core.facts.target import Activation, EntrypointFailure
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.probes.child import ANSWER_FD, Ended, run_child
 from envcheck.core.probes.protocol import killed_by, signal_name

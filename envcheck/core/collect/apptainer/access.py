@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.apptainer import Barrier
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.knowledge.apptainer import HOST_FOLDERS
 from envcheck.core.tree import FOLDER, LINK, MAX_LINKS, Unreadable, within
 

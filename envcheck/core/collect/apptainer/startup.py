@@ -12,8 +12,8 @@ from typing import Iterator
 from envcheck.core.collect.activation.entrypoint import read_command
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.apptainer import Lost, Skipped
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.knowledge.apptainer import RUNSCRIPT
 from envcheck.core.tree import Tree, Unreadable, within

@@ -9,10 +9,10 @@ from envcheck.core.collect.collectives import frameworks, nccl, ways
 from envcheck.core.collect.collectives.mpi import on_gpus, on_host
 from envcheck.core.collect.collectives.running import Job, perform
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Figure
 from envcheck.core.facts.collectives import Collectives, Run
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.mpi import Mpi
+from envcheck.core.facts.target import Figure
 from envcheck.core.knowledge.collectives import FABRIC_DEVICES
 
 MAX_AT_ONCE = 4

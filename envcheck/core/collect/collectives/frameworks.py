@@ -12,8 +12,8 @@ from envcheck.core.collect.collectives.running import Job, loads, perform, skipp
 from envcheck.core.collect.kernels.frameworks import may_run
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Run
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.mpi import Launcher, Mpi
 from envcheck.core.frameworks.base import Distributed, RankLauncher
 from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS

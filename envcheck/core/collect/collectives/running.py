@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.collectives import Rank, Run
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.frameworks.probe_code import with_rank_code
 from envcheck.core.knowledge import collectives as known
 from envcheck.core.knowledge.frameworks import NO_GPU

@@ -9,8 +9,8 @@ from typing import Any, Iterator
 
 from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Figure
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
+from envcheck.core.facts.target import Figure
 from envcheck.core.kinds import Stack
 from envcheck.core.loader import Mapped, Process
 from envcheck.core.version import numbers

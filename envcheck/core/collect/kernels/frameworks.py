@@ -6,8 +6,8 @@ from typing import Iterator
 
 from envcheck.core.collect.kernels.asking import ask
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import EntryPoint
 from envcheck.core.facts.kernels import Driver, FrameworkRun
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.probe_code import probe_code
 from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS

@@ -10,7 +10,7 @@ from envcheck.core.collect.modules.defaults import Defaults
 from envcheck.core.collect.modules.system import elements, is_file
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Installation
+from envcheck.core.facts.components import Installation
 from envcheck.core.facts.modules import Cray, Loaded, MpiUser
 from envcheck.core.formats.modulefiles import release
 from envcheck.core.knowledge import modules as known

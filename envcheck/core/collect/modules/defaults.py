@@ -15,7 +15,7 @@ from envcheck.core.collect.modules.system import elements
 from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
-from envcheck.core.facts import Copy, EntryPoint, Library, Problem
+from envcheck.core.facts.loading import Copy, EntryPoint, Library, Problem
 from envcheck.core.facts.modules import Substitute
 from envcheck.core.knowledge.modules import DEFAULT_FOLDERS
 

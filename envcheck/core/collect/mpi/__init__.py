@@ -11,7 +11,7 @@ from envcheck.core.collect.mpi.launchers import add_launchers_folders, find_laun
 from envcheck.core.collect.mpi.looking import Loaded, loaded_by
 from envcheck.core.collect.mpi.ucx import Ucxs
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import Installation
+from envcheck.core.facts.components import Installation
 from envcheck.core.facts.mpi import Launcher, Mpi, MpiLibrary
 
 MAX_IDLE = 4  # a node may hold dozens of MPIs that nothing points to

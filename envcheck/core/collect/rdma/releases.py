@@ -10,7 +10,7 @@ from envcheck.core.collect.packages import DPKG
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.survey import Survey
 from envcheck.core.collect.versions import Clue
-from envcheck.core.facts import Installation
+from envcheck.core.facts.components import Installation
 from envcheck.core.formats.metadata import dpkg_versions
 from envcheck.core.probes.child import run_child
 from envcheck.core.sonames import is_private

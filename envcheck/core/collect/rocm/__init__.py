@@ -9,7 +9,7 @@ from envcheck.core.collect.rocm.installations import find_installations
 from envcheck.core.collect.rocm.node import read_nodes
 from envcheck.core.collect.rocm.tensile import read_tensile
 from envcheck.core.collect.scene import Scene
-from envcheck.core.facts import EntryPoint
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.rocm import Rocm
 from envcheck.core.knowledge.rocm import MATH_LIBRARIES, PATCHED_HIP, TENSILE
 from envcheck.core.sonames import stem

@@ -9,7 +9,7 @@ from envcheck.core.collect.replay import Replay
 from envcheck.core.collect.rocm import sources
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.site import Site
-from envcheck.core.facts import EntryPoint, Problem
+from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.registry import BY_MODULE

@@ -11,7 +11,7 @@ from envcheck.core.collect.packages import DPKG
 from envcheck.core.collect.rocm.clues import Clues, prefix_of, settle, split_name
 from envcheck.core.collect.scene import Scene
 from envcheck.core.collect.versions import Clue
-from envcheck.core.facts import Installation
+from envcheck.core.facts.components import Installation
 from envcheck.core.facts.rocm import SmiBinding
 from envcheck.core.knowledge.rocm import LIBRARIES, RocmLibrary
 from envcheck.core.sonames import stem

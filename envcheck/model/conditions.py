@@ -1,0 +1,34 @@
+"""Which of a matrix's `[[when]]` blocks apply to a target."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from envcheck.core.facts.target import Facts
+from envcheck.matrix import Matrix, When, constrain
+from envcheck.model.answers import every, numbered
+from envcheck.rules.requirements.copies import satisfied
+
+
+class Undecided(NamedTuple):
+    """A block of which it cannot be told whether it applies."""
+
+    subject: str
+    when: When
+    components: list[str]  # those of its condition that are in doubt
+
+
+def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Undecided]]:
+    """Return the matrix with every `when` that holds applied, and the blocks that cannot be decided."""
+    applied = replace(matrix, when=())
+    undecided = []
+
+    for subject, when in zip(numbered(when.label for when in matrix.when), matrix.when, strict=True):
+        answers = {name: satisfied(facts, name, wanted) for name, wanted in when.condition.items()}
+        holds = every(answers.values())
+        if holds:
+            applied = constrain(applied, when)
+        elif holds is None:
+            in_doubt = [name for name, answer in answers.items() if answer is None]
+            undecided.append(Undecided(subject, when, in_doubt))
+
+    return applied, undecided

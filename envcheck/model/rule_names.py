@@ -1,0 +1,8 @@
+"""The rules whose findings a report lays out in a way of their own."""
+
+NEEDS = "host-needs"
+TARGET_ERROR = "target-error"
+NODE_DIFFERS = "node-differs"
+
+
+EVERYTHING = "all"  # the subject where nothing differs
