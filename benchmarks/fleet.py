@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envcheck.core.plan import Plan
-from envcheck.targets import open_target
+from envcheck.targets.schemes import open_target
 from tests.lab import fleet
 
 PACKAGES = {f"package-{number}": f"1.{number}" for number in range(200)}

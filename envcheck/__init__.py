@@ -10,12 +10,12 @@ __all__ = ["Case", "Facts", "Finding", "Outcome", "component", "copies", "findin
 # `envcheck health` starts here every few seconds, so nothing is imported until it is used, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from envcheck.addons.api import Case, Facts, Finding, Outcome, component, copies, finding, rule
+    from envcheck.plugins.api import Case, Facts, Finding, Outcome, component, copies, finding, rule
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'envcheck' has no attribute {name!r}")
-        from envcheck.addons import api
+        from envcheck.plugins import api
 
         return getattr(api, name)

@@ -9,7 +9,7 @@ from envcheck import __version__
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.matrix.health import expected_of
-from envcheck.targets.transport import sources
+from envcheck.targets.transport.collector import sources
 
 _PACKAGE = Path(__file__).parent
 
@@ -19,7 +19,7 @@ def build(matrix: Matrix) -> bytes:
     files = {
         **sources(nvml=True),
         "__main__.py": (_PACKAGE / "core/health/bundled.py").read_text("utf-8"),
-        "boot.py": (_PACKAGE / "targets/boot.py").read_text("utf-8"),
+        "boot.py": (_PACKAGE / "targets/transport/boot.py").read_text("utf-8"),
         "matrix.json": json.dumps({"envcheck": __version__, "matrix": expected_of(matrix)._asdict()}, indent=1),
     }
     if "pynvml.py" not in files:

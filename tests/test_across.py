@@ -5,27 +5,28 @@ from dataclasses import replace
 import pytest
 
 from envcheck import matrix as matrices
-from envcheck.across import Gathered, judge
-from envcheck.across.jobs import choose, find_jobs
-from envcheck.across.trials import MAX_RANKS, in_rounds
-from envcheck.across.variables import select_private
 from envcheck.core.facts.collectives import Collectives, Rank, Run, Way
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.kernels import Driver, GpuRun, Kernels
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
-from envcheck.core.probes.allreduce_probe import PERIOD
+from envcheck.core.subjects.collectives.allreduce_probe import PERIOD
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
-from envcheck.rules.job import allreduce, gpus, logins
-from envcheck.rules.job.trial import Logins, Round, Trial
-from envcheck.targets import open_target, slurm_tools
+from envcheck.multinode.jobs import choose, find_jobs
+from envcheck.multinode.judge import Gathered, judge
+from envcheck.multinode.trials import MAX_RANKS, in_rounds
+from envcheck.multinode.variables import select_private
+from envcheck.rules.multinode import allreduce, gpus, logins
+from envcheck.rules.multinode.trial import Logins, Round, Trial
 from envcheck.targets.base import silent
-from envcheck.targets.slurm import SlurmNode
-from envcheck.targets.slurm_job import Allocation
-from envcheck.targets.ssh import Host
-from envcheck.targets.ssh_names import Login
+from envcheck.targets.schemes import open_target
+from envcheck.targets.slurm import tools as slurm_tools
+from envcheck.targets.slurm.job import Allocation
+from envcheck.targets.slurm.target import SlurmNode
+from envcheck.targets.ssh.names import Login
+from envcheck.targets.ssh.target import Host
 
 TOGETHER = Matrix(job={"together": True})
 MPI = Way("mpi", "host", library="/opt/libmpi.so.12", launcher="mpirun")

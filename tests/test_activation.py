@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from envcheck.core.collect.activation import activate
 from envcheck.core.facts.target import EntrypointFailure
+from envcheck.core.filesystem import FolderTree
+from envcheck.core.job.activation import activate
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import FolderTree
 from tests.lab.needs import need_tool
 
 ACTIVATE = ". @/venv/bin/activate\n"

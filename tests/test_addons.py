@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 import envcheck
-from envcheck import Facts, Outcome, addons, finding
-from envcheck.cli import main
+from envcheck import Facts, Outcome, finding
+from envcheck.cli.main import main
 from envcheck.errors import UsageError
+from envcheck.plugins import loading as addons
 from tests.lab.images import run
 from tests.lab.roots import need_sandbox
 

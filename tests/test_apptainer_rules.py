@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.collect.activation.exports import read_exports
 from envcheck.core.facts.target import Facts
+from envcheck.core.job.exports import read_exports
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.core.records import decode, encode
 from envcheck.rules.evaluation import evaluate
-from envcheck.run import Options
-from envcheck.targets import open_target
+from envcheck.run.pipeline import Options
+from envcheck.targets.schemes import open_target
 from tests.lab import stacks
 from tests.lab.apptainer import ALONE, ENV, HOST, judge, sandbox, without_apptainer
 from tests.lab.files import Files

@@ -7,11 +7,11 @@ import uuid
 
 import pytest
 
-from envcheck.cli import main
-from envcheck.core.tree import FolderTree
-from envcheck.targets import open_target
-from envcheck.targets.apptainer import squashfs
+from envcheck.cli.main import main
+from envcheck.core.filesystem import FolderTree
+from envcheck.targets.apptainer.opening import squashfs
 from envcheck.targets.apptainer.sif import read_sif
+from envcheck.targets.schemes import open_target
 from tests.lab import stacks
 from tests.lab.apptainer import DATA, judge, said, sandbox, sif, without_apptainer
 from tests.lab.files import Files

@@ -11,7 +11,8 @@ import zstandard
 
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import open_target, tar_index
+from envcheck.targets.archive import tar_index
+from envcheck.targets.schemes import open_target
 from tests.lab.archives import PACK, Layout, Link, blob_path, config, hard, judge, named, saved, tar, write
 from tests.test_main_job import envcheck
 
@@ -266,5 +267,5 @@ def test_entries_are_counted_while_the_layers_are_decompressed(tmp_path, monkeyp
     parts = [tar({f"{part}-{number}": "" for number in range(120 // count)}) for part in range(count)]
     path = write(tmp_path / "a", layout.holding(layout.image([root(), *parts], "gzip")))
     assert system(path) == "Lab"
-    monkeypatch.setattr(f"envcheck.targets.archives.layers.{limit}", 100)
+    monkeypatch.setattr(f"envcheck.targets.archive.layers.{limit}", 100)
     refused(path, "too many files", "in a layer")

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from envcheck.core.tree import FILE, FOLDER, LINK
+from envcheck.core.filesystem import FILE, FOLDER, LINK
 from tests.lab.archives import PACK, Layout, Link, files_of, hard, in_docker, saved, tar, write
 from tests.lab.images import run
 

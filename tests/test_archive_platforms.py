@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from tests.lab.archives import Layout, config, judge, named, saved, tar, write
 from tests.lab.images import run
 from tests.lab.needs import need_tool

@@ -12,13 +12,13 @@ from types import SimpleNamespace
 import pytest
 
 from envcheck.core.facts.target import Facts
+from envcheck.core.filesystem import Unreadable
 from envcheck.core.records import decode, encode
-from envcheck.core.tree import Unreadable
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
-from envcheck.targets import open_target
-from envcheck.targets.archives import needed
+from envcheck.targets.archive import needed
+from envcheck.targets.schemes import open_target
 from tests.lab import archives, device, stacks
 from tests.lab.archives import FORMS, PACK, Layout, files_of, judge, tar, write
 from tests.lab.files import Files

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from envcheck.core.plan import DOCKER_PATH
-from envcheck.core.probes.child import run_child
+from envcheck.core.process.child import run_child
 from tests.test_targets_cleanup import eventually, is_alive
 
 

@@ -5,8 +5,8 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from envcheck.cli import main
-from envcheck.report.model import Report
+from envcheck.cli.main import main
+from envcheck.model.report import Report
 from envcheck.rules.builtin import RULES
 from tests.lab import stacks
 from tests.lab.fleet import STORED

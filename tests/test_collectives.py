@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from envcheck.core.collect.collectives.running import read_run
 from envcheck.core.facts.collectives import Run
-from envcheck.run import Options, validate
+from envcheck.core.subjects.collectives.running import read_run
+from envcheck.run.pipeline import Options, validate
 from tests.lab import mpi, stacks
 from tests.lab.doubles import collectives
 from tests.lab.files import Files

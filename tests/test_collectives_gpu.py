@@ -2,8 +2,8 @@
 
 import pytest
 
-from envcheck.core.collect.collectives.running import network, transports
-from envcheck.rules.mpi.usage import summary
+from envcheck.core.subjects.collectives.running import network, transports
+from envcheck.model.mpi import summary
 from tests.lab import doubles, rdma, stacks
 from tests.lab.doubles import collectives
 from tests.test_collectives import DISTRIBUTED, TENSOR

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from envcheck.core.components.table import BY_NAME, COMPONENTS
 from envcheck.core.frameworks.registry import FRAMEWORKS
-from envcheck.core.knowledge.components import BY_NAME, COMPONENTS
 from tests.lab import stacks
 from tests.lab.roots import Root
 

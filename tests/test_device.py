@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from envcheck.core.collect import device
-from envcheck.core.knowledge.device import is_nvidias
+from envcheck.core.subjects.device import collector as device
+from envcheck.core.subjects.device.data import is_nvidias
 from tests.lab import gpu_tools, stacks
 from tests.lab.device import bundle, compress, container, entry, fatbin, kpack_reference, plain_bundle, section
 from tests.lab.files import Files

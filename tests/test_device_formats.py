@@ -11,7 +11,7 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import kpack_paths, read_bundles
-from envcheck.targets.bundles import unpack_bundles
+from envcheck.targets.transport.amd_bundles import unpack_bundles
 from tests.lab.device import compress, container, entry, group, kpack_reference, plain_bundle
 from tests.lab.linker import patched
 

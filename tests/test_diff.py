@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck import diff
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.facts.components import Component
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.target import Activation, Gap
 from envcheck.core.redaction.names import HIDDEN
+from envcheck.diff import compare as diff
 from envcheck.matrix import Matrix
-from envcheck.report.model import Inspected
+from envcheck.model.report import Inspected
 from tests.lab import mpi, rocm, stacks
 from tests.lab.device import fatbin
 from tests.lab.roots import Root

@@ -19,9 +19,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 import noxfile
-from envcheck import cli, run
-from envcheck.commands.options import options_of
+from envcheck.cli import main as cli
+from envcheck.cli.options import options_of
 from envcheck.matrix import document
+from envcheck.run import pipeline as run
 from tests.lab import apptainer, archives, fleet, stacks
 from tests.lab.files import Files
 from tests.lab.gate import lab_fixture, served_fixture  # noqa: F401 (fixtures)

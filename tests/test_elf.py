@@ -14,13 +14,13 @@ from typing import Any
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from envcheck.core.binaries import Binaries, Binary
-from envcheck.core.binding import Binder, Damaged
+from envcheck.core.filesystem import Blob, FolderTree
 from envcheck.core.formats.elf import ElfError, ForeignElf, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Symbols
-from envcheck.core.loader import Process
-from envcheck.core.search import Search
-from envcheck.core.tree import Blob, FolderTree
+from envcheck.core.loader.binaries import Binaries, Binary
+from envcheck.core.loader.binding import Binder, Damaged
+from envcheck.core.loader.process import Process
+from envcheck.core.loader.search import Search
 from tests.fuzz.harness import Memory
 from tests.lab.linker import Linker, Module, damaged, patched, run, without_sections
 from tests.lab.needs import need, need_tool

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck import run
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.target import Gap
 from envcheck.core.redaction.logins import without_login
 from envcheck.matrix import Matrix
-from envcheck.names import ranges
+from envcheck.node_names import ranges
 from envcheck.report.folding import sections
 from envcheck.rules.fleet.differences import compare
+from envcheck.run import pipeline as run
 from envcheck.targets.base import silent
 from tests.lab import fleet
 from tests.lab.fleet import node

@@ -6,8 +6,8 @@ import re
 import pytest
 from jsonschema import Draft7Validator
 
-from envcheck.cli import main
-from envcheck.core.knowledge.components import BY_WORD
+from envcheck.cli.main import main
+from envcheck.core.components.table import BY_WORD
 from envcheck.errors import UsageError
 from envcheck.matrix import document, load, shipped
 from envcheck.matrix.keys import KEYS

@@ -5,13 +5,14 @@ import os
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.collect import collect
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
-from envcheck.targets import gpus, open_target
+from envcheck.targets.container import gpus
+from envcheck.targets.schemes import open_target
 from tests.lab import stacks
 from tests.lab.engines import wrap_docker
 from tests.lab.files import Files

@@ -12,11 +12,11 @@ import zipfile
 import psutil
 import pytest
 
-from envcheck.cli import main
-from envcheck.core.health import command, fit, machine
+from envcheck.cli.main import main
+from envcheck.core.health import command, fit, machine, nvml_probe
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Expected, Node, Port
-from envcheck.core.probes import nvml_probe, protocol
+from envcheck.core.process import protocol
 from tests.lab import doubles
 from tests.lab.doubles import management
 from tests.lab.images import run

@@ -10,9 +10,9 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import Plan
 from envcheck.core.redaction import Redactor
-from envcheck.rules.origins import with_origins
-from envcheck.targets.history import Recipe, trace
-from envcheck.targets.instructions import normalised, shown
+from envcheck.rules.engine.layer_blame import with_origins
+from envcheck.targets.container.history import Recipe, trace
+from envcheck.targets.container.instructions import normalised, shown
 
 SECRET = "hunter2222"
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck import run, starter
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.version import Range
+from envcheck.init import draft as starter
+from envcheck.init.choices import series
 from envcheck.matrix import Matrix, load
 from envcheck.rules.evaluation import evaluate
-from envcheck.starter.choices import series
-from envcheck.targets.folder import Folder
+from envcheck.run import pipeline as run
+from envcheck.targets.folder.target import Folder
 from tests import test_stack_horovod as horovod
 from tests import test_stack_superbench as superbench
 from tests.lab import modules, mpi, stacks

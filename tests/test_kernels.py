@@ -10,15 +10,15 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from envcheck.core.collect.kernels.asking import ask
-from envcheck.core.collect.survey import Survey
+from envcheck.core.context import Survey
 from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, Kernels
 from envcheck.core.facts.target import Facts
-from envcheck.core.knowledge.gpu_errors import ERRORS, by_code, in_message
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.probes import kernel_probe
-from envcheck.core.tree import FolderTree
+from envcheck.core.subjects.kernels import kernel_probe
+from envcheck.core.subjects.kernels.data import ERRORS, by_code, in_message
+from envcheck.core.subjects.kernels.run_probe import ask
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
 from envcheck.rules.evaluation import evaluate

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.facts.kernels import Ending, FrameworkRun
-from envcheck.core.probes import framework_probe
+from envcheck.core.subjects.kernels import framework_probe
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.report.text import as_text

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.binaries import Binaries
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
-from envcheck.core.search import Search
-from envcheck.core.tree import FolderTree
+from envcheck.core.loader.binaries import Binaries
+from envcheck.core.loader.search import Search
 from tests.lab.glibc import find_ldconfig
 from tests.lab.linker import Linker, Module, patched, run
 from tests.lab.needs import need

@@ -16,12 +16,12 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.binaries import Binaries
-from envcheck.core.binding import Binder, Unbound
 from envcheck.core.facts.loading import Problem
-from envcheck.core.loader import Load, Mapped, Process
-from envcheck.core.search import Search
-from envcheck.core.tree import LINK, FolderTree, absolute
+from envcheck.core.filesystem import LINK, FolderTree, absolute
+from envcheck.core.loader.binaries import Binaries
+from envcheck.core.loader.binding import Binder, Unbound
+from envcheck.core.loader.process import Load, Mapped, Process
+from envcheck.core.loader.search import Search
 from tests.lab.glibc import INTERPRETER, Glibc, Job, Observation, Open, Step
 from tests.lab.graphs import Graph, generate
 from tests.lab.linker import Linker

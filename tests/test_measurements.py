@@ -9,9 +9,9 @@ import pytest
 from envcheck.core.facts.node import Driver, Gpu, Node
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.target import Facts, Figure
-from envcheck.core.knowledge.figures import FIGURES
 from envcheck.errors import UsageError
 from envcheck.matrix import load
+from envcheck.matrix.figures import FIGURES
 from envcheck.rules.evaluation import evaluate
 
 CHECK = r"""

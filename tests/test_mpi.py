@@ -3,9 +3,9 @@
 import pytest
 
 from envcheck.core.collect import collect
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import FolderTree
-from envcheck.rules.mpi.usage import summary
+from envcheck.model.mpi import summary
 from tests.lab import mpi, stacks
 
 SYSTEM = "/usr/bin:/bin"

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from envcheck.core.formats import mpi_settings
-from envcheck.core.knowledge.mpi import UCX_ALIASES
-from envcheck.rules.mpi.usage import summary
+from envcheck.core.subjects.mpi.data import UCX_ALIASES
+from envcheck.model.mpi import summary
 from tests.lab import mpi, stacks
 
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'

@@ -11,10 +11,10 @@ from envcheck.core.health import drivers, machine
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.records import decode, encode
 from envcheck.matrix import Matrix
+from envcheck.model.case import Case
 from envcheck.rules import node as node_rules
 from envcheck.rules.builtin import RULES
-from envcheck.rules.case import Case
-from envcheck.run import Options, validate
+from envcheck.run.pipeline import Options, validate
 from tests.lab import doubles
 from tests.lab.doubles import management
 from tests.lab.files import Files

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.collect import collect
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
-from envcheck.core.knowledge.cuda import TOOLKITS
-from envcheck.core.knowledge.gpus import GPUS
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import FolderTree
+from envcheck.core.subjects.device.gpus import GPUS
+from envcheck.core.subjects.nvidia.data import TOOLKITS
 from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
 from envcheck.matrix.gpu_names import find_gpu

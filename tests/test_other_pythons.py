@@ -5,8 +5,8 @@ import os
 import pytest
 
 from envcheck.core.collect import collect
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import FolderTree
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from envcheck import run
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.errors import UsageError
 from envcheck.outputs import Kind, Output, OutputSet
+from envcheck.run import pipeline as run
 from tests.lab.files import Files
 from tests.lab.fleet import STORED
 

@@ -5,21 +5,21 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.collect import collect
-from envcheck.core.collect.rocm.node import NODES, read_nodes
-from envcheck.core.collect.survey import Survey
+from envcheck.core.context import Survey
 from envcheck.core.facts.kernels import Driver as KernelDriver
 from envcheck.core.facts.kernels import GpuRun, Kernels
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node, Port
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.target import Facts
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.core.tree import FolderTree
+from envcheck.core.subjects.rocm.node import NODES, read_nodes
 from envcheck.matrix import Matrix
+from envcheck.model.case import Case
+from envcheck.model.nvidia.toolkits import compiles_ptx, toolkit_of_driver
 from envcheck.model.own_hosts import own_hosts
-from envcheck.rules.case import Case
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.nvidia.toolkits import compiles_ptx, toolkit_of_driver
-from envcheck.targets import gpus
+from envcheck.targets.container import gpus
 from tests.lab import stacks
 from tests.lab.files import Files
 
@@ -104,7 +104,7 @@ def test_an_amd_gpu_may_be_chosen_by_its_uuid(machine):
 
 
 def test_a_compat_library_that_the_toolkit_has_mounted_is_no_mismatch(root, monkeypatch):
-    monkeypatch.setattr("envcheck.core.collect.node._is_own_root", lambda tree: True)
+    monkeypatch.setattr("envcheck.core.subjects.node.collector._is_own_root", lambda tree: True)
     monkeypatch.setattr("envcheck.core.health.machine.module_version", lambda root="": "535.104.05")
     add_gpus(root, H100)
     root.library(f"{SYSTEM}/libcuda.so.535.104.05")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.errors import UsageError
-from envcheck.pushing import _has_sent_layers, _own_tag, find_image
+from envcheck.push import _has_sent_layers, _own_tag, find_image
 from tests.lab import actions
 from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
 from tests.lab.images import run

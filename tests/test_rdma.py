@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.collect.rdma.nccl import conf_settings
-from envcheck.core.collect.rdma.releases import ofed_release
-from envcheck.core.collect.rdma.verbs import driver_names
+from envcheck.core.subjects.rdma.nccl import conf_settings
+from envcheck.core.subjects.rdma.releases import ofed_release
+from envcheck.core.subjects.rdma.verbs import driver_names
 from envcheck.matrix import Matrix
+from envcheck.model.case import Case
 from envcheck.rules.builtin import RULES
-from envcheck.rules.case import Case
 from envcheck.rules.rdma.settings import admits, is_nonzero
 from tests.lab import rdma, stacks
 from tests.lab.rdma import CONFIG, LIB

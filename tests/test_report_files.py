@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from tests.lab import reports
 from tests.lab.roots import Root, need_sandbox
 

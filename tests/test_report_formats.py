@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
+from envcheck.model.report import Inspected, Report
 from envcheck.report import gpu_coverage, html, junit, markdown, routes
-from envcheck.report.model import Inspected, Report
 from envcheck.report.overview import Overview
 from envcheck.report.text import as_text, printable
 from tests.lab import reports

@@ -8,10 +8,10 @@ from envcheck.core.facts.python import Distribution, Python
 from envcheck.core.facts.target import Activation, Facts, Gap
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import Matrix, load
+from envcheck.model.case import Case
+from envcheck.model.components import judged
 from envcheck.model.conditions import apply_conditions
 from envcheck.rules.builtin import RULES
-from envcheck.rules.case import Case
-from envcheck.rules.requirements.copies import judged
 
 NAMES = ("component-version", "package-version", "environment-variable", "version-matrix")
 OLD = Installation("/opt/conda/lib/libnccl.so.2", "2.14.3", soname="libnccl.so.2")

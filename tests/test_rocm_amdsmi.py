@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from envcheck.core.collect.rocm import sources
+from envcheck.core.subjects.rocm import sources
 from envcheck.matrix import Matrix
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
 from envcheck.rules.rocm import explains
 from tests.lab import rocm, stacks
 from tests.lab.rocm import HOME, LIB, NEWER_SMI

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.collect.rocm.node import NODES, read_nodes
-from envcheck.core.collect.survey import Survey
-from envcheck.core.knowledge.rocm import DRIVERS, ROCM_RELEASES, overridden_processor
+from envcheck.core.context import Survey
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.tree import FolderTree
+from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES, overridden_processor
+from envcheck.core.subjects.rocm.node import NODES, read_nodes
 from envcheck.matrix import Matrix
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.rocm.kernels import needs
+from envcheck.model.rocm.targets import Target, runs
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.rocm.kernels import needs
-from envcheck.rules.rocm.targets import Target, runs
 from tests.lab import rocm
 from tests.lab.device import bundle, section
 from tests.lab.rocm import HIP, LIB, TARGETS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.core.collect.rocm.clues import split_name
+from envcheck.core.subjects.rocm.version_detection import split_name
 from tests.lab import rocm
 from tests.lab.rdma import debian_package
 from tests.lab.rocm import HOME, LIB, TARGETS

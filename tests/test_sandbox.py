@@ -10,9 +10,9 @@ import pytest
 
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import open_target
-from envcheck.targets.containers import MAX_PROCESSES
-from envcheck.targets.engine_variables import as_env_file, without_line_breaks
+from envcheck.targets.container.engine_variables import as_env_file, without_line_breaks
+from envcheck.targets.container.target import MAX_PROCESSES
+from envcheck.targets.schemes import open_target
 from tests.lab.apptainer import judge
 from tests.lab.engines import wrap_docker
 from tests.lab.files import Files

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck import run
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.job import allreduce
+from envcheck.rules.multinode import allreduce
+from envcheck.run import pipeline as run
 from envcheck.targets.base import silent
 from tests.lab import fleet, stacks
 from tests.lab.roots import Verdict

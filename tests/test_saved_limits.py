@@ -9,7 +9,9 @@ import threading
 import pytest
 
 from envcheck.errors import TargetError
-from envcheck.targets import open_target, pipes, saved, saved_json
+from envcheck.targets.saved import json_reader as saved_json
+from envcheck.targets.saved import target as saved
+from envcheck.targets.schemes import open_target, pipes
 from tests.lab import fleet
 
 SAMPLE = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from tests.lab import stacks
 from tests.lab.files import Files
 from tests.lab.roots import SITES, need_sandbox

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.matrix import load
 
 BOTH = ("--matrix", "first.toml", "--matrix", "second.toml")

@@ -10,12 +10,13 @@ import threading
 import psutil
 import pytest
 
-from envcheck import across, run
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix, Waiver
-from envcheck.run import pool
+from envcheck.multinode import judge as across
+from envcheck.run import pipeline as run
+from envcheck.run.pipeline import pool
 from envcheck.targets.base import BaseTarget, silent
 from tests.lab import fleet
 from tests.test_targets_cleanup import ask, containers, eventually, is_alive
@@ -166,9 +167,7 @@ def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
     stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
     names = [images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)]
     (tmp_path / "m.toml").write_text('schema = 1\nimports = ["stuck"]')
-    start = (
-        "import signal, sys, envcheck.cli; signal.signal(2, signal.default_int_handler); sys.exit(envcheck.cli.main())"
-    )
+    start = "import signal, sys, envcheck.cli.main; signal.signal(2, signal.default_int_handler); sys.exit(envcheck.cli.main.main())"
     argv = [sys.executable, "-c", start, "validate", *names, "--matrix", tmp_path / "m.toml", "--timeout=1000"]
     with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:

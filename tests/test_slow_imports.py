@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from envcheck.core.probes.child import run_child
-from envcheck.core.probes.pace import Pace, Sample
+from envcheck.core.process.child import run_child
+from envcheck.core.process.hang_detector import Pace, Sample
 
 DECLARED = 'imports = ["trainer"]'
 SLOW = "import importlib, time\nfor n in range(200):\n    importlib.import_module(f'trainer.m{n}')\n    time.sleep(0.1)"

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import open_target, slurm_tools
+from envcheck.targets.schemes import open_target
+from envcheck.targets.slurm import tools as slurm_tools
 
 # Every cluster has one node, which is named after it.
 STAND_IN = """#!/bin/sh

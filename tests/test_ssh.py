@@ -12,11 +12,14 @@ import pytest
 
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import open_target, remote, ssh_logins, transport
-from envcheck.targets.prefix import output_of
-from envcheck.targets.remote import in_sh
-from envcheck.targets.ssh import for_any_shell
-from envcheck.targets.ssh_names import read_hostfile, read_login
+from envcheck.targets.schemes import open_target
+from envcheck.targets.ssh import logins as ssh_logins
+from envcheck.targets.ssh.names import read_hostfile, read_login
+from envcheck.targets.ssh.target import for_any_shell
+from envcheck.targets.transport import collector as transport
+from envcheck.targets.transport import remote
+from envcheck.targets.transport.prefix import output_of
+from envcheck.targets.transport.remote import in_sh
 from tests.lab.cluster import Ssh, free_port, until
 from tests.lab.needs import need_tool
 
@@ -163,7 +166,7 @@ def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is
 def test_a_node_with_no_python_says_so(lab, monkeypatch):
     target = stand_in(lab, "old", "echo Python 3.6 is too old >&2; exit 1")
     assert target.run(["echo", "the next one serves"]).stdout == "the next one serves\n"
-    monkeypatch.setattr("envcheck.targets.prefix.MAX_INTERPRETERS", 0)
+    monkeypatch.setattr("envcheck.targets.transport.prefix.MAX_INTERPRETERS", 0)
     with pytest.raises(TargetError, match=r"no Python 3\.7 or later .* --python"):
         opened(lab, "ssh://old").gather(Plan())
 

@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
-from envcheck.targets import tar as tar_reader
-from envcheck.targets import tar_census, tar_index
-from envcheck.targets.tar_census import Census
+from envcheck.targets.archive import tar as tar_reader
+from envcheck.targets.archive import tar_census, tar_index
+from envcheck.targets.archive.tar_census import Census
 from tests.lab.archives import PACK, Layout, judge, saved, tar, write
 
 ROOT = {"etc/os-release": "PRETTY_NAME=Lab\n"}

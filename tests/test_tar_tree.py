@@ -5,11 +5,11 @@ import tarfile
 
 import pytest
 
+from envcheck.core.filesystem import FolderTree, Unreadable
 from envcheck.core.plan import Launch
-from envcheck.core.tree import FolderTree, Unreadable
 from envcheck.errors import TargetError
-from envcheck.targets.accounts import find_account
-from envcheck.targets.tar import open_tar
+from envcheck.targets.archive.tar import open_tar
+from envcheck.targets.container.accounts import find_account
 
 LONG = "/usr/lib/" + "n" * 200
 FILES = {

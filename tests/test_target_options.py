@@ -2,9 +2,9 @@
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.errors import UsageError
-from envcheck.run.options import check_engine_options
+from envcheck.run.unused_options import check_engine_options
 from tests.lab import fleet
 from tests.lab.archives import saved, tar, write
 

@@ -9,7 +9,8 @@ import pytest
 
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import open_target, transport
+from envcheck.targets.schemes import open_target
+from envcheck.targets.transport import collector as transport
 from tests.lab.images import base_tar, run
 from tests.lab.needs import need, need_docker, need_tool, works
 
@@ -117,7 +118,7 @@ def test_commands_that_are_missing_slow_or_no_list():
     ],
 )
 def test_a_collector_that_breaks_gives_no_facts(monkeypatch, body, words):
-    broken = {"envcheck/core/collect/__init__.py": f"import os, time\ndef collect(*_): {body}"}
+    broken = {"envcheck/core/collect.py": f"import os, time\ndef collect(*_): {body}"}
     sources = {**transport._sources(), **broken}
     monkeypatch.setattr(transport, "_sources", lambda: sources)
     if "sleep" in body:

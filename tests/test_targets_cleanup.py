@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from envcheck.core.plan import Plan
-from envcheck.targets import open_target
-from envcheck.targets.engine import LABEL
+from envcheck.targets.container.engine import LABEL
+from envcheck.targets.schemes import open_target
 from tests.lab.images import run
 
 VOLUME = {"Volumes": {"/data": {}}}

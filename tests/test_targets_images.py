@@ -14,7 +14,7 @@ import pytest
 
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.errors import TargetError
-from envcheck.targets import open_target
+from envcheck.targets.schemes import open_target
 from tests.lab.images import base_image, base_tar, run
 from tests.lab.needs import need_tool, works
 

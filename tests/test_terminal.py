@@ -13,7 +13,7 @@ import termios
 import pytest
 
 from envcheck import __version__
-from envcheck.cli import COMMANDS, main
+from envcheck.cli.main import COMMANDS, main
 from tests.lab import fleet, stacks
 
 FAILING = ("validate", str(fleet.STORED), "--matrix", str(fleet.STORED.with_suffix(".toml")))

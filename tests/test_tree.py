@@ -15,7 +15,18 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.tree import FILE, FOLDER, LINK, MAX_LINKS, OTHER, Blob, FolderTree, Unreadable, absolute, within
+from envcheck.core.filesystem import (
+    FILE,
+    FOLDER,
+    LINK,
+    MAX_LINKS,
+    OTHER,
+    Blob,
+    FolderTree,
+    Unreadable,
+    absolute,
+    within,
+)
 from tests.lab.needs import need
 
 # Permissions do not bind root, so the child gives it up, once it has imported what it needs.

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.coverage.unused import report_unused_addresses
-from envcheck.run import Options, validate
+from envcheck.run.pipeline import Options, validate
 from tests.lab import stacks
 from tests.lab.device import fatbin
 from tests.lab.roots import Root

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from tests.lab.files import Files
 from tests.lab.roots import need_sandbox
 

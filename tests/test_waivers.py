@@ -5,7 +5,7 @@ import pytest
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Waiver
-from envcheck.rules.waivers import apply_waivers
+from envcheck.rules.engine.waivers import apply_waivers
 from tests.lab import stacks
 from tests.lab.device import bundle, fatbin
 from tests.lab.roots import Root

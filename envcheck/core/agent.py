@@ -18,15 +18,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from envcheck.core.collect import collect
-from envcheck.core.collect.activation import as_job
-from envcheck.core.collect.activation.process import parse_environ
+from envcheck.core.filesystem import FolderTree
+from envcheck.core.job.activation import as_job
+from envcheck.core.job.privileges import may_gain_privileges
+from envcheck.core.job.process import parse_environ
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.privileges import may_gain_privileges
-from envcheck.core.probes.child import end_all, run_child
-from envcheck.core.probes.leftovers import Descendants
+from envcheck.core.process.child import end_all, run_child
+from envcheck.core.process.leftovers import Descendants
 from envcheck.core.records import decode, encode
 from envcheck.core.redaction import Redactor
-from envcheck.core.tree import FolderTree
 
 MAX_OUTPUT = 64 << 20
 _SET_BY_ENGINE = ("HOME", "HOSTNAME")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from envcheck.core.components.added import AddedComponent
 from envcheck.core.kinds import TargetKind, Tier
-from envcheck.core.knowledge.added import AddedComponent
 
 TIERS: tuple[Tier, ...] = ("static", "exec", "gpu")
 DOCKER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -8,10 +8,10 @@ from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
 from envcheck.model.nvidia.architecture import vendor_floor
+from envcheck.model.nvidia.toolkits import toolkit_of, uses
+from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.stacks import device_code
-from envcheck.rules.nvidia.toolkits import toolkit_of, uses
-from envcheck.rules.rocm.kernels import loaded_kernels
-from envcheck.rules.wording import base, listed
+from envcheck.model.wording import base, listed
 
 
 class _Code(NamedTuple):

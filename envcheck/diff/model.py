@@ -5,8 +5,8 @@ from typing import Any
 
 from envcheck.core.findings import Finding
 from envcheck.core.records import encode
+from envcheck.model.report import Inspected
 from envcheck.model.stored_findings import finding_to_json
-from envcheck.report.model import Inspected
 
 SCHEMA = 1
 # Where no finding points at a change, this is the order of suspicion.

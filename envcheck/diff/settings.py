@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.collect.environment import kept_variables
 from envcheck.core.findings import format_line
 from envcheck.core.redaction.names import HIDDEN
+from envcheck.core.variables import kept_variables
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
-from envcheck.rules.wording import listed
+from envcheck.model.wording import listed
 
 
 def variables(pair: Pair) -> Compared:

@@ -10,7 +10,7 @@ from envcheck.core.plan import TIERS
 from envcheck.core.redaction import SEARCH_VARIABLES
 from envcheck.diff.model import Change, Unseen
 from envcheck.matrix import Matrix
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
 
 Compared = Iterator[Change | Unseen]
 

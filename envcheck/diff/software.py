@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
+from envcheck.core.components.spec import Spec
+from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import format_line
-from envcheck.core.knowledge.components import BY_NAME
-from envcheck.core.knowledge.spec import Spec
 from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
+from envcheck.model.components import component_of, judged, unseen_reasons
+from envcheck.model.mpi import in_use, summary
 from envcheck.model.stacks import TITLES
+from envcheck.model.wording import listed, route, version_of
 from envcheck.report.text import short_path
-from envcheck.rules.mpi.usage import in_use, summary
-from envcheck.rules.requirements.copies import component_of, judged, unseen_reasons
-from envcheck.rules.wording import listed, route, version_of
 
 Copies = Sequence[Installation]
 # A change of these comes with any new base image.

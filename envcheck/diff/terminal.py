@@ -7,9 +7,9 @@ from rich.text import Text
 
 from envcheck.core.findings import Finding, format_line
 from envcheck.diff.model import TOPICS, Change, Difference
-from envcheck.report.model import Inspected
+from envcheck.model.report import Inspected
+from envcheck.model.wording import count
 from envcheck.report.text import details, printable
-from envcheck.rules.wording import count
 
 FIRST_ROWS = 6  # of the list that holds the likeliest cause
 ROWS = 3  # of any other

@@ -10,11 +10,11 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Tier
 from envcheck.diff.sides import Pair, Side, at_tier
-from envcheck.report.model import urgency
+from envcheck.model.report import urgency
 from envcheck.rules.builtin import RULES
 from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.waivers import apply_waivers
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.waivers import apply_waivers
 
 Name = tuple[str, str, str | None]
 

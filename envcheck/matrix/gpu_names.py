@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.subjects.device.gpus import Gpu
 
 _ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx\d{1,2}[0-9a-f]{2}(:(xnack|sramecc)[+-])*")
 # Words that vendors' tools print around a model, and that do not change what it is

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envcheck.core.knowledge.cuda import Toolkit
-from envcheck.core.knowledge.gpus import BRANDS, Gpu
+from envcheck.core.subjects.device.gpus import BRANDS, Gpu
+from envcheck.core.subjects.nvidia.data import Toolkit
 from envcheck.core.version import numbers
 from envcheck.matrix.gpu_names import find_gpu, model_words, parse_arch, unexplained_words
 from envcheck.matrix.model import Host, Matrix, Runtime

@@ -4,8 +4,8 @@ import math
 import re
 import shlex
 
-from envcheck.core.knowledge.figures import FIGURES
 from envcheck.core.plan import TIERS, Check
+from envcheck.matrix.figures import FIGURES
 from envcheck.matrix.model import Matrix, Reference
 from envcheck.matrix.place import Place
 

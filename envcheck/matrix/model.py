@@ -10,11 +10,11 @@ from datetime import date
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
+from envcheck.core.formats.sonames import library_name
 from envcheck.core.kinds import Accelerator, FabricName, Stack
-from envcheck.core.knowledge.cuda import TOOLKITS, Toolkit
-from envcheck.core.knowledge.gpus import GPUS, Gpu
 from envcheck.core.plan import Check
-from envcheck.core.sonames import library_name
+from envcheck.core.subjects.device.gpus import GPUS, Gpu
+from envcheck.core.subjects.nvidia.data import TOOLKITS, Toolkit
 from envcheck.core.version import Range, numbers
 
 ANY = "*"  # in `env`: set, to any value

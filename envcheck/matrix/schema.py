@@ -7,11 +7,11 @@ what no schema can, such as a range that nothing satisfies.
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from envcheck.core.knowledge.components import BY_WORD
-from envcheck.core.knowledge.figures import FIGURES
-from envcheck.core.knowledge.gpus import BRANDS, GPUS
-from envcheck.core.knowledge.modules import PRGENVS
+from envcheck.core.components.table import BY_WORD
+from envcheck.core.subjects.device.gpus import BRANDS, GPUS
+from envcheck.core.subjects.modules.data import PRGENVS
 from envcheck.matrix import files, hosts, measurements, values
+from envcheck.matrix.figures import FIGURES
 from envcheck.matrix.keys import KEYS
 
 Schema = dict[str, Any]

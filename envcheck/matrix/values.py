@@ -6,9 +6,9 @@ from datetime import date, datetime
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.knowledge import rdma
-from envcheck.core.knowledge.components import BY_NAME, BY_WORD
-from envcheck.core.knowledge.modules import PRGENVS
+from envcheck.core.components.table import BY_NAME, BY_WORD
+from envcheck.core.subjects.modules.data import PRGENVS
+from envcheck.core.subjects.rdma import data as rdma
 from envcheck.core.version import Range, RangeError
 from envcheck.matrix.model import MODULE, PLACEHOLDER, Contains, Setting, Versions, Waiver
 from envcheck.matrix.place import Place, suggest

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from envcheck.core.facts.target import Facts
 from envcheck.matrix import Matrix, When, constrain
 from envcheck.model.answers import every, numbered
-from envcheck.rules.requirements.copies import satisfied
+from envcheck.model.components import satisfied
 
 
 class Undecided(NamedTuple):

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from envcheck.core.facts.target import Facts
-from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.matrix import Host, Matrix
 from envcheck.matrix.gpu_names import find_gpu
-from envcheck.rules.nvidia.own_gpus import own_driver, visible_models
+from envcheck.model.nvidia.own_gpus import own_driver, visible_models
 
 
 def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:

@@ -7,9 +7,9 @@ from envcheck.core.facts.device import DeviceCode
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.kinds import GPU_STACKS, Stack
-from envcheck.rules.case import Case, once_per_case
-from envcheck.rules.requirements.copies import judged
-from envcheck.rules.wording import base
+from envcheck.model.case import Case, once_per_case
+from envcheck.model.components import judged
+from envcheck.model.wording import base
 
 _RUNTIMES: dict[Stack, str] = {"cuda": "cuda", "rocm": "hip"}  # the component of each
 

@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.names import ranges, short
-from envcheck.report.model import Inspected, Report, urgency
-from envcheck.rules.requirements.copies import judged
+from envcheck.model.components import judged
+from envcheck.model.report import Inspected, Report, urgency
+from envcheck.node_names import ranges, short
 
 __all__ = ["Fold", "Section", "Shared", "ranges", "sections"]
 

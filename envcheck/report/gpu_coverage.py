@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Stack
-from envcheck.core.knowledge.cuda import FIRST_RELEASE
-from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.subjects.device.gpus import Gpu
+from envcheck.core.subjects.nvidia.data import FIRST_RELEASE
 from envcheck.matrix import Matrix
+from envcheck.model.case import Case
 from envcheck.model.conditions import apply_conditions
 from envcheck.model.nvidia.architecture import Fit, fit, targets, vendor_floor
+from envcheck.model.nvidia.toolkits import at_least, uses
 from envcheck.model.own_hosts import with_own_host
+from envcheck.model.rocm.kernels import Kernels, loaded_kernels
+from envcheck.model.rocm.targets import Target, in_order, runs
 from envcheck.model.stacks import device_code
-from envcheck.rules.case import Case
-from envcheck.rules.nvidia.toolkits import at_least, uses
-from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
-from envcheck.rules.rocm.targets import Target, in_order, runs
-from envcheck.rules.wording import base
+from envcheck.model.wording import base
 
 # GPUs that get a column only where a host has one
 _RARE = ("sm_30", "sm_35", "sm_37", "sm_50", "sm_52", "gfx900", "gfx1031", "gfx1032", "gfx1102", "gfx1200")

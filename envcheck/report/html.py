@@ -13,12 +13,12 @@ from markupsafe import Markup
 from envcheck import __version__
 from envcheck.core.engine import Rule
 from envcheck.core.findings import align_evidence
+from envcheck.model.report import Inspected
+from envcheck.model.wording import count
 from envcheck.report import gpu_coverage, routes
-from envcheck.report.model import Inspected
 from envcheck.report.overview import Line, Overview
 from envcheck.report.terminal import stack_rows
 from envcheck.report.text import printable
-from envcheck.rules.wording import count
 
 MOST_DETAILED = 20  # lines of the grid whose stack, GPUs and libraries are shown
 MOST_MINOR = 2000  # findings that pass or were skipped

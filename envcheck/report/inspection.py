@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
+from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.target import Facts
-from envcheck.core.knowledge.components import COMPONENTS
-from envcheck.names import ranges
+from envcheck.model.report import Inspected, Report
+from envcheck.model.wording import count, listed, route
+from envcheck.node_names import ranges
 from envcheck.report.folding import sections
-from envcheck.report.model import Inspected, Report
 from envcheck.report.terminal import MOST_RANGES, show_heading, show_table
-from envcheck.rules.wording import count, listed, route
 
 
 def show_inspection(out: Console, report: Report, verbose: bool) -> None:

@@ -1,4 +1,4 @@
-"""JUnit XML: one case for each finding, named as the items of `envcheck.session` are.
+"""JUnit XML: one case for each finding, named as the items of `envcheck.pytest_plugin.items` are.
 
 GitLab shows a failure's text, dorny/test-reporter its `message`, and Jenkins both, so each holds the cause and the fix.
 The file keeps to junit-10.xsd, which Jenkins' xUnit plugin enforces: a case has no properties, and no file or line.
@@ -14,9 +14,9 @@ from xml.etree.ElementTree import Element, SubElement
 from envcheck import __version__
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.redaction import Redactor
-from envcheck.report.model import Inspected, Report
+from envcheck.model.components import judged
+from envcheck.model.report import Inspected, Report
 from envcheck.report.text import as_text, printable
-from envcheck.rules.requirements.copies import judged
 
 _SKIPPED = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envcheck import __version__
 from envcheck.core.findings import Outcome
+from envcheck.model.wording import count
 from envcheck.report.folding import ranges
 from envcheck.report.overview import Cell, Item, Overview
 from envcheck.report.terminal import stack_rows
 from envcheck.report.text import printable
-from envcheck.rules.wording import count
 
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a job summary. The parts add up to less, in bytes.
 _ROOM = {"failures": 34_000, "grid": 8_000, "warnings": 7_000, "stacks": 6_000, "unchecked": 3_000}

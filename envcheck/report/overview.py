@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
+from envcheck.model.report import Report
 from envcheck.model.rule_names import TARGET_ERROR
+from envcheck.model.wording import count, listed
 from envcheck.report.folding import Fold, Section, ranges, sections
-from envcheck.report.model import Report
-from envcheck.rules.wording import count, listed
 
 
 class Item(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts.loading import Copy, Library, Route
 from envcheck.core.facts.target import Facts
-from envcheck.rules.wording import listed, route, version_of
+from envcheck.model.wording import listed, route, version_of
 
 # In the order in which glibc tries them
 STEPS = {

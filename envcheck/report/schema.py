@@ -17,7 +17,7 @@ from envcheck.core.health.records import Node
 from envcheck.core.plan import TIERS
 from envcheck.core.records import stored_fields
 from envcheck.matrix.schema import DRAFT, Schema
-from envcheck.report.model import SCHEMA
+from envcheck.model.report import SCHEMA
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _RELEASED_NAMES: dict[type, str] = {

@@ -7,13 +7,13 @@ from functools import cache
 from typing import Any
 
 from envcheck.core.ci_commands import escape_ci_commands
-from envcheck.core.collect.environment import rewritten
 from envcheck.core.facts.checks import Checked
 from envcheck.core.findings import Finding
 from envcheck.core.redaction import Redactor
+from envcheck.core.variables import rewritten
 from envcheck.matrix import Matrix
 from envcheck.matrix.model import Contains, references
-from envcheck.report.model import Inspected, Report
+from envcheck.model.report import Inspected, Report
 
 
 def add_given_secrets(redactor: Redactor, env: Mapping[str, str], matrix: Matrix) -> None:

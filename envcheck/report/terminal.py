@@ -13,20 +13,20 @@ from typing import Literal, TextIO
 from rich.console import Console
 from rich.text import Text
 
+from envcheck.core.components.spec import Spec
+from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome, format_line
-from envcheck.core.knowledge.components import COMPONENTS
-from envcheck.core.knowledge.spec import Spec
+from envcheck.model.components import judged
+from envcheck.model.mpi import summary
+from envcheck.model.report import Inspected, Report
 from envcheck.model.rule_names import EVERYTHING, NEEDS, NODE_DIFFERS
-from envcheck.names import ranges
+from envcheck.model.wording import count, listed, route
+from envcheck.node_names import ranges
 from envcheck.report.folding import Section, Shared, sections
-from envcheck.report.model import Inspected, Report
 from envcheck.report.text import details, printable, short_path
-from envcheck.rules.mpi.usage import summary
-from envcheck.rules.requirements.copies import judged
-from envcheck.rules.wording import count, listed, route
-from envcheck.targets import Progress
+from envcheck.targets.schemes import Progress
 
 MOST_NAMED = 8  # of the libraries in one subject; Abseil alone has eighty
 QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long

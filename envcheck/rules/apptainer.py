@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from envcheck.core.facts.apptainer import Apptainer, Barrier, Skipped
 from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.target import Facts
+from envcheck.core.filesystem import within
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.knowledge.apptainer import DISTRIBUTION_LIBRARIES, ENV_FOLDER, HOST_GLIBC, LIBS_FOLDER
-from envcheck.core.sonames import stem
-from envcheck.core.tree import within
+from envcheck.core.formats.sonames import stem
+from envcheck.core.subjects.apptainer.data import DISTRIBUTION_LIBRARIES, ENV_FOLDER, HOST_GLIBC, LIBS_FOLDER
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
+from envcheck.model.case import Case
 from envcheck.model.stacks import stacks_used
-from envcheck.rules.case import Case
+from envcheck.model.wording import copy_line, listed, route, version_of
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, PYTHON_VARIABLES, failures_rest_on
-from envcheck.rules.wording import copy_line, listed, route, version_of
 
 _WHERE = "with ENV or in %environment"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from envcheck.core.facts.checks import Checked
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.plan import Check
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.wording import listed
 
 
 @rule("check")

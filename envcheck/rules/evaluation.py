@@ -8,17 +8,17 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.kinds import Tier
 from envcheck.matrix import Matrix, constrain
+from envcheck.model.case import Case
 from envcheck.model.conditions import apply_conditions
 from envcheck.model.own_hosts import with_own_host
 from envcheck.rules.builtin import RULES
-from envcheck.rules.case import Case
-from envcheck.rules.conditions import judge_undecided
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED, report_unchecked
 from envcheck.rules.coverage.unused import MATRIX_UNUSED, report_unused_keys
 from envcheck.rules.engine.causes import causes_first, may_explain
+from envcheck.rules.engine.conditions import judge_undecided
 from envcheck.rules.engine.errors import raise_unless_plugin, report_error
+from envcheck.rules.engine.layer_blame import with_origins
 from envcheck.rules.engine.uncertain_env import mark_uncertain
-from envcheck.rules.origins import with_origins
 
 
 def evaluate(

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.knowledge.figures import FIGURES
-from envcheck.core.knowledge.gpus import Gpu
 from envcheck.core.plan import Check
+from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.matrix import Host
+from envcheck.matrix.figures import FIGURES
 from envcheck.matrix.gpu_names import find_gpu
 from envcheck.matrix.model import Reference
+from envcheck.model.case import Case
 from envcheck.model.own_hosts import own_hosts
-from envcheck.rules.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.wording import listed
 
 
 @rule("reference")

@@ -12,8 +12,8 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
 from envcheck.core.health.nvlink import nvlink as judge_nvlink
 from envcheck.core.health.records import UNLIMITED, Expected
+from envcheck.model.case import Case, once_per_case
 from envcheck.model.stacks import stacks_used
-from envcheck.rules.case import Case, once_per_case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import APIS, finds_none

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.components.table import BY_NAME
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.knowledge.components import BY_NAME
 from envcheck.core.version import agree, numbers
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.wording import listed
 
 
 @rule("variable-path")

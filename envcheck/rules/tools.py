@@ -7,10 +7,10 @@ from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.version import numbers
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.requirements.copies import judged
-from envcheck.rules.wording import listed
 
 _INSTALL = {
     "compiler": "Install gcc and libc6-dev, or set CC.",

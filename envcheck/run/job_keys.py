@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envcheck.across.jobs import Gathered, find_jobs
 from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix
+from envcheck.multinode.jobs import Gathered, find_jobs
 from envcheck.rules.coverage.unused import report_outside_the_job, report_unused_addresses
 
 

@@ -13,7 +13,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import psutil
 
-from envcheck.targets import Progress, sweeper
+from envcheck.targets.schemes import Progress
+from envcheck.targets.transport import sweeper
 
 T = TypeVar("T")
 MEMORY_EACH = 1 << 30  # importing a framework takes about half of this

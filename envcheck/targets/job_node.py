@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from envcheck.targets.transport import Command
+from envcheck.targets.transport.collector import Command
 
 
 class Scheduler(Protocol):

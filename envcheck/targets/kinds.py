@@ -9,11 +9,11 @@ import os
 import re
 from enum import Enum, auto
 
-from envcheck.core.knowledge.apptainer import ENV_FOLDER
+from envcheck.core.subjects.apptainer.data import ENV_FOLDER
 from envcheck.targets.apptainer.sif import is_sif
-from envcheck.targets.archives import is_layout
+from envcheck.targets.archive.target import is_layout
 from envcheck.targets.pipes import is_pipe
-from envcheck.targets.saved import file_of, is_saved
+from envcheck.targets.saved.target import file_of, is_saved
 
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
 _FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".sif", ".json")

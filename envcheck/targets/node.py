@@ -7,12 +7,12 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
+from envcheck.core.filesystem import FolderTree, Tree
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.tree import FolderTree, Tree
 from envcheck.errors import TargetError
-from envcheck.targets.gpus import has_gpu
-from envcheck.targets.prefix import PrefixTarget
-from envcheck.targets.transport import Command, NotStarted, Progress
+from envcheck.targets.container.gpus import has_gpu
+from envcheck.targets.transport.collector import Command, NotStarted, Progress
+from envcheck.targets.transport.prefix import PrefixTarget
 
 
 class Node(PrefixTarget):

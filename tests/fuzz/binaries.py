@@ -12,7 +12,7 @@ from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.ld_cache import CacheError, read_cache
 from envcheck.core.formats.offload_bundle import kpack_paths, read_bundles
-from envcheck.targets.bundles import unpack_bundles
+from envcheck.targets.transport.amd_bundles import unpack_bundles
 from tests.fuzz.harness import Memory, harness
 from tests.lab.device import compress, container, entry, group, kpack_reference, plain_bundle
 from tests.lab.glibc import find_ldconfig

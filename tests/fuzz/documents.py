@@ -6,8 +6,8 @@ import re
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts
-from envcheck.run import Options, validate
-from envcheck.targets.saved import is_saved
+from envcheck.run.pipeline import Options, validate
+from envcheck.targets.saved.target import is_saved
 from tests.fuzz.harness import as_file, as_text, harness
 from tests.lab.fleet import STORED
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from envcheck.core.tree import Blob
+from envcheck.core.filesystem import Blob
 
 
 class Harness(NamedTuple):

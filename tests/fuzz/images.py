@@ -4,13 +4,13 @@ import contextlib
 import io
 import subprocess
 
-from envcheck.core.tree import FILE, FOLDER, Unreadable
+from envcheck.core.filesystem import FILE, FOLDER, Unreadable
 from envcheck.errors import TargetError
-from envcheck.targets.apptainer import squashfs
+from envcheck.targets.apptainer.opening import squashfs
 from envcheck.targets.apptainer.sif import read_sif
-from envcheck.targets.archives import documents
-from envcheck.targets.tar import TarTree, in_place, read_entries
-from envcheck.targets.tar_index import Index
+from envcheck.targets.archive import documents
+from envcheck.targets.archive.tar import TarTree, in_place, read_entries
+from envcheck.targets.archive.tar_index import Index
 from tests.fuzz.harness import Memory, as_file, harness
 from tests.lab import apptainer
 from tests.lab.archives import PACK, Layout, Link, files_of, hard, saved, tar

@@ -3,17 +3,17 @@
 import contextlib
 import posixpath
 
-from envcheck.core.collect.activation.entrypoint import read_wrapper
-from envcheck.core.collect.distributions import Distributions
-from envcheck.core.collect.packages import Packages
-from envcheck.core.collect.survey import Survey
+from envcheck.core.components.packages import Packages
+from envcheck.core.context import Survey
+from envcheck.core.filesystem import FILE, FOLDER, Node, Tree
 from envcheck.core.formats import metadata, modulefiles, mpi_settings
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
+from envcheck.core.job.entrypoint import read_wrapper
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.tree import FILE, FOLDER, Node, Tree
+from envcheck.core.python.distributions import Distributions
 from envcheck.core.version import Range, RangeError, numbers
 from envcheck.errors import TargetError
-from envcheck.targets.accounts import find_account
+from envcheck.targets.container.accounts import find_account
 from tests.fuzz.harness import Memory, as_text, harness
 
 _METADATA = (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.run import Options, validate
+from envcheck.run.pipeline import Options, validate
 
 pytestmark = pytest.mark.gpu
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from envcheck.run import Options, validate
+from envcheck.run.pipeline import Options, validate
 from tests.lab.roots import Verdict
 
 pytestmark = pytest.mark.gpu

@@ -12,12 +12,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from envcheck.core.collect.activation.exports import read_exports, read_scripts
+from envcheck.core.filesystem import FolderTree
+from envcheck.core.job.exports import read_exports, read_scripts
 from envcheck.core.plan import Plan
-from envcheck.core.tree import FolderTree
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import gpus, open_target
 from envcheck.targets.apptainer.sif import read_sif
+from envcheck.targets.container import gpus
+from envcheck.targets.schemes import open_target
 from tests.lab import stacks
 from tests.lab.apptainer import ALONE, ENV, HOST, judge, said, sif
 from tests.lab.doubles import management

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.run import Options, validate
+from envcheck.run.pipeline import Options, validate
 from tests.integration.test_real_mpi import conda, debian, inside  # noqa: F401 (a fixture)
 from tests.integration.test_real_torch import installed
 from tests.lab import mpi

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from envcheck.core.plan import DOCKER_PATH
 from tests.lab import archives
 from tests.lab.images import base_tar, run

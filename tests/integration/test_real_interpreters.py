@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from envcheck.core.collect import interpreter, sys_path
-from envcheck.core.collect.startup import find_start_problem
-from envcheck.core.collect.survey import Survey
+from envcheck.core.context import Survey
+from envcheck.core.filesystem import FolderTree
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.tree import FolderTree
+from envcheck.core.python import interpreter, sys_path
+from envcheck.core.python.startup import find_start_problem
 from tests.lab.cluster import conda
 from tests.lab.images import run
 

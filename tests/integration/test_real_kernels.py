@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from envcheck.core import probes
-from envcheck.core.knowledge.gpu_errors import in_message
-from envcheck.core.probes.child import run_child
-from envcheck.core.probes.kernel_probe import ENTRY
-from envcheck.core.probes.protocol import answers
-from envcheck.run import Options, validate
+from envcheck.core.process.child import run_child
+from envcheck.core.process.protocol import answers
+from envcheck.core.subjects.kernels.data import in_message
+from envcheck.core.subjects.kernels.kernel_probe import ENTRY
+from envcheck.run.pipeline import Options, validate
 from tests.integration.test_real_torch import installed
 from tests.lab import doubles
 from tests.lab.images import cached, run

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from envcheck.rules.mpi.usage import summary
+from envcheck.model.mpi import summary
 from tests.lab import images, mpi, roots
 from tests.lab.needs import need_tool
 

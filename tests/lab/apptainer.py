@@ -5,7 +5,7 @@ import shutil
 import struct
 import uuid
 
-from envcheck.run import Options, validate
+from envcheck.run.pipeline import Options, validate
 from tests.lab.images import run
 from tests.lab.needs import need_tool
 from tests.lab.roots import Verdict

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import zstandard
 
-from envcheck.run import Options, validate
-from envcheck.targets.archives.manifests import find_image
-from envcheck.targets.archives.stacking import stacked
-from envcheck.targets.archives.store import Store
+from envcheck.run.pipeline import Options, validate
+from envcheck.targets.archive.manifests import find_image
+from envcheck.targets.archive.stacking import stacked
+from envcheck.targets.archive.store import Store
 from tests.lab.images import LABEL, run
 from tests.lab.needs import need_docker, need_tool
 from tests.lab.roots import Verdict

@@ -7,7 +7,7 @@ import random
 import shutil
 from unittest import mock
 
-from envcheck.core.tree import FolderTree, Tree, within
+from envcheck.core.filesystem import FolderTree, Tree, within
 from tests.lab import apptainer, modules, mpi, rdma, rocm, stacks
 
 MATRIX = 'imports = ["trainer"]\n[hosts.a]\ngpu = "A100"\ndriver = "550.54.15"\n[hosts.b]\nruntime = "apptainer"\n'

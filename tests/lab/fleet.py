@@ -12,7 +12,7 @@ from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.facts.python import Distribution
 from envcheck.core.facts.target import Facts, Figure
 from envcheck.core.records import decode
-from envcheck.report.model import Inspected
+from envcheck.model.report import Inspected
 
 STORED = Path(__file__).parent.parent / "stored" / "report-1.json"
 BASE = decode(Facts, json.loads(STORED.read_text())["targets"][0]["facts"])

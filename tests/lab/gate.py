@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.cli import main
+from envcheck.cli.main import main
 from tests.lab.images import run
 from tests.lab.registry import registry
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from envcheck.commands.schema import as_json
+from envcheck.cli.schema import as_json
 from envcheck.rules.builtin import RULES
 
 PROJECT = Path(__file__).parents[2]

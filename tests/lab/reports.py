@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from envcheck import matrix as matrices
 from envcheck.core.findings import Finding, Outcome
-from envcheck.report.model import Inspected, Report
-from envcheck.run import Options, validate
+from envcheck.model.report import Inspected, Report
+from envcheck.run.pipeline import Options, validate
 from tests.lab import rocm, stacks
 from tests.lab.device import bundle, fatbin
 

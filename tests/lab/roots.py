@@ -7,14 +7,14 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from envcheck import starter
 from envcheck.core.findings import Outcome
+from envcheck.init import draft as starter
+from envcheck.init.text import as_toml
 from envcheck.matrix import Matrix, load
 from envcheck.report.text import as_text
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED
 from envcheck.rules.evaluation import evaluate
-from envcheck.run import TARGET_ERROR, Options, validate
-from envcheck.starter.text import as_toml
+from envcheck.run.pipeline import TARGET_ERROR, Options, validate
 from tests.lab.files import Files
 from tests.lab.images import base_tar, cached, run
 from tests.lab.needs import need, need_tool, works

@@ -10,7 +10,7 @@ from __future__ import annotations
 import struct
 from typing import Any, NamedTuple
 
-from envcheck.core.tree import Blob
+from envcheck.core.filesystem import Blob
 
 MAGIC = b"\x7fELF"
 MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64"}

@@ -11,8 +11,8 @@ import struct
 from array import array
 from typing import Iterator, NamedTuple
 
+from envcheck.core.filesystem import Blob
 from envcheck.core.formats.elf import DT_STRSZ, DT_STRTAB, Elf, ElfError, Names, read_sections, string, table, unpack
-from envcheck.core.tree import Blob
 
 DT_PLTRELSZ, DT_HASH, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_JMPREL = 2, 4, 6, 7, 8, 23
 DT_GNU_HASH, DT_VERSYM, DT_RELACOUNT, DT_VERDEF, DT_VERNEED = (

@@ -8,9 +8,9 @@ from envcheck.core.compat import Literal
 
 if TYPE_CHECKING:  # `envcheck health` imports this module, and has no use for these
     from envcheck.core.facts.python import Build
+    from envcheck.core.filesystem import Tree
     from envcheck.core.frameworks.protocols import ImportSimulation
     from envcheck.core.kinds import Stack
-    from envcheck.core.tree import Tree
 
 # What a framework compiles with while the job runs: a C compiler and Python.h, or XLA's ptxas and libdevice
 Toolchain = Literal["c", "xla"]

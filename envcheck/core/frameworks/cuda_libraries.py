@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Iterable, Mapping
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.tree import Tree
+    from envcheck.core.filesystem import Tree
 
 
 # The soname numbers of each CUDA major. 11.0's cuSOLVER is 10, and no supported framework is built for it.

@@ -17,8 +17,8 @@ from envcheck.core.frameworks.cuda_libraries import cuda_sonames
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
+    from envcheck.core.filesystem import Tree
     from envcheck.core.frameworks.protocols import ImportSimulation
-    from envcheck.core.tree import Tree
 
 
 _FIRST_WITH_PATHFINDER = (14,)  # cuda-pathfinder looks in NVIDIA's wheels and in the toolkit

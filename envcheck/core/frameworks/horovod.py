@@ -15,8 +15,8 @@ from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import Framework, RankLauncher
 
 if TYPE_CHECKING:
+    from envcheck.core.filesystem import Tree
     from envcheck.core.frameworks.protocols import Rank
-    from envcheck.core.tree import Tree
 
 
 _REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps horovod"

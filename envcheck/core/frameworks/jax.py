@@ -16,8 +16,8 @@ from envcheck.core.kinds import GPU_STACKS
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
+    from envcheck.core.filesystem import Tree
     from envcheck.core.frameworks.protocols import ImportSimulation
-    from envcheck.core.tree import Tree
 
 
 _OPENS = ("cudart", "cublas", "cupti", "cusparse", "cusolver", "cufft", "cudnn")  # before it will use a GPU at all

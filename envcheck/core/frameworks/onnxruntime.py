@@ -14,7 +14,7 @@ from envcheck.core.kinds import Stack
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.tree import Tree
+    from envcheck.core.filesystem import Tree
 
 
 _PROVIDERS: dict[str, Stack] = {"cuda": "cuda", "rocm": "rocm", "migraphx": "rocm"}

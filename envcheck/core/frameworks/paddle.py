@@ -15,8 +15,8 @@ from envcheck.core.frameworks.cuda_libraries import cuda_sonames
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
+    from envcheck.core.filesystem import Tree
     from envcheck.core.frameworks.protocols import ImportSimulation
-    from envcheck.core.tree import Tree
 
 _FIRST_CUDA_WITH_CUDNN_9 = (12, 3)
 _CUDNN_DIRECTORY = "/usr/local/cuda/lib64"  # it looks here for cuDNN alone

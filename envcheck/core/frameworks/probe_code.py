@@ -2,8 +2,8 @@
 
 A framework's module holds that part as one top-level definition, whose text is sent along with the probe:
 
-- The class `Compute` is for probes/framework_probe.py, which describes it.
-- The function `run_rank(rank: Rank)` is for probes/allreduce_probe.py.
+- The class `Compute` is for subjects/kernels/framework_probe.py, which describes it.
+- The function `run_rank(rank: Rank)` is for subjects/collectives/allreduce_probe.py.
 
 Such a definition can use nothing else of its module. It can use `Any`, `importlib` and `time`, which both probes have.
 """
@@ -16,7 +16,7 @@ from typing import Any, Mapping
 
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
-from envcheck.core.probes.protocol import source
+from envcheck.core.process.protocol import source
 
 
 def probe_code(framework: Framework, name: str) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
-from envcheck.core.binaries import Binary
 from envcheck.core.compat import Protocol
 from envcheck.core.facts.loading import Route
 from envcheck.core.facts.python import Build
-from envcheck.core.tree import Tree
+from envcheck.core.filesystem import Tree
+from envcheck.core.loader.binaries import Binary
 
 
 class ImportSimulation(Protocol):
@@ -55,7 +55,7 @@ class ImportSimulation(Protocol):
 
 
 class Rank(Protocol):
-    """One process of an all-reduce, as `run_rank` sees it. probes/allreduce_probe.py has the real class."""
+    """One process of an all-reduce, as `run_rank` sees it. subjects/collectives/allreduce_probe.py has the real class."""
 
     request: Mapping[str, Any]
     Unable: type[Exception]  # raise it if the test cannot be made

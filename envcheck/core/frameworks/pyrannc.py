@@ -9,7 +9,7 @@ from envcheck.core.formats.metadata import literals
 from envcheck.core.frameworks.base import Framework
 
 if TYPE_CHECKING:
-    from envcheck.core.tree import Tree
+    from envcheck.core.filesystem import Tree
 
 
 class RaNNC(Framework):

@@ -14,7 +14,7 @@ from envcheck.core.frameworks.base import Enforcement, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames, read_cudnn_floor
 
 if TYPE_CHECKING:
-    from envcheck.core.tree import Tree
+    from envcheck.core.filesystem import Tree
 
 
 _OPENS = ("cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn")  # before it will use a GPU at all

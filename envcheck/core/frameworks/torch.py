@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
 from envcheck.core.facts.python import Build
 from envcheck.core.formats.metadata import literals
+from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.base import BundledRocm, CudaMarker, Distributed, Framework
 from envcheck.core.kinds import Accelerator, Stack
-from envcheck.core.sonames import stem
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
+    from envcheck.core.filesystem import Tree
     from envcheck.core.frameworks.protocols import ImportSimulation, Rank
-    from envcheck.core.tree import Tree
 
 
 _WHEEL_PRELOAD = re.compile(r"""["'](\w+)["']\s*[,:]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")

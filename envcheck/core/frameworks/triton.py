@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from envcheck.core.frameworks.base import Framework
 
 if TYPE_CHECKING:
-    from envcheck.core.tree import Tree
+    from envcheck.core.filesystem import Tree
 
 
 _LINKS_LIBCUDA = re.compile(r"""libraries = \[['"]cuda['"]\]|"-lcuda\"""")

@@ -17,7 +17,7 @@ from envcheck.core.health import drivers, gpus, machine
 from envcheck.core.health.probing import START_TIMEOUT, Timeouts
 from envcheck.core.health.records import Driver, Expected, Node
 from envcheck.core.health.rules import LiveCase, is_unhealthy, judge
-from envcheck.core.probes.child import end_all
+from envcheck.core.process.child import end_all
 from envcheck.core.redaction import redact
 
 # Without --timeout: the seconds for one call of a driver, and for the whole check, which may have to start the GPUs.

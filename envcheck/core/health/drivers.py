@@ -11,7 +11,7 @@ from envcheck.core.health import machine
 from envcheck.core.health.probing import Timeouts, run_probe
 from envcheck.core.health.records import Driver, Gpu
 from envcheck.core.health.selection import select
-from envcheck.core.probes.protocol import source
+from envcheck.core.process.protocol import source
 
 
 def ask_nvidia(env: Mapping[str, str], cwd: str, timeouts: Timeouts, *, or_libcuda: bool = False) -> Driver:
@@ -21,7 +21,7 @@ def ask_nvidia(env: Mapping[str, str], cwd: str, timeouts: Timeouts, *, or_libcu
         binding = source("pynvml")
     except ImportError:
         return replace(blank, state="unknown", detail="nvidia-ml-py is not installed with envcheck")
-    return select(_ask(blank, "nvml_probe", ["libcuda"] * or_libcuda, binding, env, cwd, timeouts), env)
+    return select(_ask(blank, "health.nvml_probe", ["libcuda"] * or_libcuda, binding, env, cwd, timeouts), env)
 
 
 def ask_amd(env: Mapping[str, str], cwd: str, timeouts: Timeouts, sites: Iterable[str], root: str = "") -> Driver:
@@ -33,7 +33,7 @@ def ask_amd(env: Mapping[str, str], cwd: str, timeouts: Timeouts, sites: Iterabl
     command = next((path for path in paths if os.access(path, os.X_OK)), "")
     driver = Driver("rocm", "amdsmi")
     if bindings or command:
-        driver = _ask(driver, "amdsmi_probe", (command, *bindings), "", env, cwd, timeouts)
+        driver = _ask(driver, "health.amdsmi_probe", (command, *bindings), "", env, cwd, timeouts)
     if driver.state in ("absent", "unknown", "answered") and machine.has_kfd(root):
         driver = _given(driver, root)
     return select(driver, env)

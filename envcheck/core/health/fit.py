@@ -34,7 +34,7 @@ def driver_fits(driver: Driver, needed: tuple[int, ...], basis: str) -> Iterator
         fix = "Start the container with the driver capability compute."
         yield Finding("driver-path", "libcuda.so.1", Outcome.FAIL, f"{uses}, and libcuda.so.1 is not found.", (), fix)
     elif driver.cuda and _numbers(driver.cuda) < (needed[:1] if needed[0] >= MINOR_COMPATIBLE else needed):
-        from envcheck.core.knowledge.cuda import TOOLKITS  # a healthy run need not compile the table
+        from envcheck.core.subjects.nvidia.data import TOOLKITS  # a healthy run need not compile the table
 
         floors = [row.floor for row in TOOLKITS if _numbers(row.release)[: len(needed)] == needed]
         has = f"driver {driver.version}" if driver.version else driver.library

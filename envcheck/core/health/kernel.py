@@ -13,7 +13,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.machine import names
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX, Timeouts, run_probe
 from envcheck.core.kinds import Stack
-from envcheck.core.knowledge.gpu_errors import by_code
+from envcheck.core.subjects.kernels.data import by_code
 
 _BUSY = (2, 46)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
 _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
@@ -61,7 +61,9 @@ def _rocm_directories(rocm_wheels: Sequence[str]) -> list[str]:
 def _ask(request: dict[str, object], cwd: str, timeouts: Timeouts) -> dict[str, Any]:
     env = {name: value for name, value in os.environ.items() if name != "CUDA_DISABLE_PTX_JIT"}
     env["CUDA_CACHE_DISABLE"] = "1"
-    lines, failure = run_probe("kernel_probe", [json.dumps(request)], env=env, cwd=cwd, timeouts=timeouts)
+    lines, failure = run_probe(
+        "subjects.kernels.kernel_probe", [json.dumps(request)], env=env, cwd=cwd, timeouts=timeouts
+    )
 
     said = {key: value for line in lines for key, value in line.items()}
     if failure and said.get("result", "ok") == "ok":

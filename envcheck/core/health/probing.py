@@ -14,8 +14,8 @@ import sys
 import time
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from envcheck.core.probes.child import Ended, run_child
-from envcheck.core.probes.protocol import answers, script, signal_name
+from envcheck.core.process.child import Ended, run_child
+from envcheck.core.process.protocol import answers, script, signal_name
 
 START_TIMEOUT = 45.0  # a start that takes longer is a hang
 BEFORE_FIRST_STEP = "the probe's start"

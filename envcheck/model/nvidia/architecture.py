@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from envcheck.core.facts.device import Code, DeviceCode
 from envcheck.core.frameworks.registry import BY_MODULE
-from envcheck.core.knowledge.cuda import CUDNN_LOWEST_SM
-from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.subjects.device.gpus import Gpu
+from envcheck.core.subjects.nvidia.data import CUDNN_LOWEST_SM
 from envcheck.core.version import numbers
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.nvidia.toolkits import compiles_ptx, driver_for_ptx, first_driver, toolkit_of, uses
 from envcheck.model.stacks import Owned, device_code
-from envcheck.rules.case import Case
-from envcheck.rules.nvidia.toolkits import compiles_ptx, driver_for_ptx, first_driver, toolkit_of, uses
-from envcheck.rules.requirements.copies import judged
 
 _WORST_FIRST = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
 

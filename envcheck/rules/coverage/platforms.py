@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.wording import listed
 
 MOST_NAMED = 20
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.target import Activation, EntrypointFailure, Fallback
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.wording import listed
 
 
 @rule("tier")

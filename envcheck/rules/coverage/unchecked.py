@@ -10,14 +10,14 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
+from envcheck.model.case import Case
+from envcheck.model.rocm.kernels import loaded_kernels
+from envcheck.model.rocm.targets import Target
 from envcheck.model.stacks import TITLES, device_code, stacks_used
-from envcheck.rules.case import Case
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.faults import is_absent
-from envcheck.rules.rocm.kernels import loaded_kernels
-from envcheck.rules.rocm.targets import Target
-from envcheck.rules.waivers import fails_the_run
+from envcheck.rules.engine.waivers import fails_the_run
+from envcheck.rules.loader.faults import is_absent
 
 NOTHING_CHECKED = describe(
     "nothing-checked",

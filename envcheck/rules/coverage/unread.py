@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.filesystem import within
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
-from envcheck.core.tree import within
-from envcheck.rules.case import Case
-from envcheck.rules.coverage.other_pythons import report_unchecked_frameworks
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.fault_findings import grouped, report
-from envcheck.rules.faults import Fault
-from envcheck.rules.wording import listed
+from envcheck.rules.loader.fault_findings import grouped, report
+from envcheck.rules.loader.faults import Fault
+from envcheck.rules.python.other_pythons import report_unchecked_frameworks
 
 
 @rule("not-inspected", tags=[Tag.LOADING])

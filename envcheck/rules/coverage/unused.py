@@ -6,12 +6,12 @@ from envcheck.core.engine import Registry
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Matrix
+from envcheck.model.case import Case
 from envcheck.model.stacks import TITLES, stacks_used
-from envcheck.rules.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.waivers import fails_the_run
-from envcheck.rules.wording import listed
+from envcheck.rules.engine.waivers import fails_the_run
 
 MATRIX_UNUSED = describe(
     "matrix-unused",

@@ -16,7 +16,7 @@ from envcheck.core.engine import Causes, Rule, Selector
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, parse_line
 from envcheck.matrix import Host
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
 from envcheck.rules.engine.tags import Tag
 
 Check = Callable[[Case], Iterable[Finding]] | Callable[[Case, Causes], Iterable[Finding]]

@@ -8,8 +8,8 @@ from dataclasses import replace
 from envcheck.core.engine import Registry
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import RestsOn
-from envcheck.rules.wording import listed
 
 PYTHON_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME")
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.model.rule_names import EVERYTHING, NODE_DIFFERS
-from envcheck.names import ranges, short
+from envcheck.model.wording import count
+from envcheck.node_names import ranges, short
 from envcheck.rules.engine.define import describe
 from envcheck.rules.fleet import traits
 from envcheck.rules.fleet.traits import NONE, Hardware, Trait
-from envcheck.rules.wording import count
 
 DIFFERS = describe(
     NODE_DIFFERS,

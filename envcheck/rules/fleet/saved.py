@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.frameworks.registry import STANDS_FOR
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule
 
 SAVED_FACTS = "saved-facts"

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.node import Driver
 from envcheck.core.facts.target import Facts
 from envcheck.core.health.records import UNLIMITED
-from envcheck.core.knowledge.components import COMPONENTS
 from envcheck.core.redaction.names import HIDDEN
-from envcheck.rules.requirements.copies import judged
+from envcheck.model.components import judged
 
 NONE = "none"
 # Those that change how ranks talk to each other, or which libraries they load

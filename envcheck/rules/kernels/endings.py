@@ -6,7 +6,7 @@ from envcheck.core.facts.kernels import Driver, Ending
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX
 from envcheck.core.kinds import Stack
-from envcheck.core.knowledge.gpu_errors import NO_DEVICE, by_code
+from envcheck.core.subjects.kernels.data import NO_DEVICE, by_code
 from envcheck.rules.engine.define import finding
 
 APIS = {"cuda": "CUDA", "rocm": "HIP"}

@@ -7,13 +7,13 @@ from envcheck.core.engine import Causes
 from envcheck.core.facts.kernels import FrameworkRun
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, START_FIX
-from envcheck.core.knowledge.gpu_errors import in_message
-from envcheck.rules.case import Case
+from envcheck.core.subjects.kernels.data import in_message
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import deferred, first_line, printed, stopped, too_slow
 from envcheck.rules.kernels.gpus import is_asked
-from envcheck.rules.wording import listed
 
 # The subjects of a cause that concern every framework
 _SHARED = {"cuda", "cudnn", "HSA_OVERRIDE_GFX_VERSION"}

@@ -7,17 +7,17 @@ from envcheck.core.engine import Causes, Selector, with_subject
 from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
+from envcheck.core.formats.sonames import stem
 from envcheck.core.health.gpus import hidden
 from envcheck.core.health.probing import EXIT
 from envcheck.core.kinds import GPU_STACKS, Stack
-from envcheck.core.knowledge.gpu_errors import CHOOSERS, NO_DEVICE, by_code
-from envcheck.core.sonames import stem
+from envcheck.core.subjects.kernels.data import CHOOSERS, NO_DEVICE, by_code
+from envcheck.model.case import Case
 from envcheck.model.stacks import stacks_used
-from envcheck.rules.case import Case
+from envcheck.model.wording import base, count, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed, too_slow
-from envcheck.rules.wording import base, count, listed
 
 _STUB = 34  # CUDA_ERROR_STUB_LIBRARY
 # What explains each error with which CUDA does not start

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.modules import Cray, MpiUser, Substitute
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
+from envcheck.core.frameworks.ecosystem import LAUNCHERS
 from envcheck.core.frameworks.registry import BY_MODULE
-from envcheck.core.knowledge.frameworks import LAUNCHERS
 from envcheck.matrix import Waiver
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.wording import base, copy_line, listed, route
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.fault_findings import link_to_faults
-from envcheck.rules.faults import Fault, faults
-from envcheck.rules.wording import base, copy_line, listed, route
+from envcheck.rules.loader.fault_findings import link_to_faults
+from envcheck.rules.loader.faults import Fault, faults
 
 SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
 _ON = ("1", "yes", "true", "on")

@@ -6,14 +6,14 @@ from dataclasses import replace
 from envcheck.core.facts.modules import Loaded, Modules
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.components import unapplied_loads
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.uncertain_env import MODULE_VARIABLES, failures_rest_on
 from envcheck.rules.modules.available import loadable
 from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
 from envcheck.rules.requirements.answers import Answer
-from envcheck.rules.requirements.copies import unapplied_loads
-from envcheck.rules.wording import listed
 
 
 @rule("module-loaded", rests_on=failures_rest_on(*MODULE_VARIABLES))

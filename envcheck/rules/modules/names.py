@@ -9,10 +9,10 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix, When
 from envcheck.matrix.model import PLACEHOLDER
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.components import judged, state
 from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, answered
 from envcheck.rules.requirements.components import doubt_fix
-from envcheck.rules.requirements.copies import judged, state
 
 NO_SYSTEM = "the target has no module system: neither Lmod nor Environment Modules was found, and MODULEPATH is unset"
 GET_SYSTEM = "Install Lmod or Environment Modules. If the job's shell sets one up, run envcheck from that shell."

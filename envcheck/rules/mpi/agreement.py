@@ -10,12 +10,12 @@ from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.mpi import Family, Launcher, MpiLibrary
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.version import numbers
-from envcheck.rules import ranks
-from envcheck.rules.case import Case, once_per_case
+from envcheck.model.case import Case, once_per_case
+from envcheck.model.mpi import calls_mpi, declared_launchers, launchers, title
+from envcheck.model.wording import base, copy_line, listed, route
+from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, SEARCH_VARIABLES, failures_rest_on
-from envcheck.rules.mpi.usage import calls_mpi, declared_launchers, launchers, title
-from envcheck.rules.wording import base, copy_line, listed, route
 
 
 class Use(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from envcheck.core.engine import Causes
 from envcheck.core.facts.collectives import Run
 from envcheck.core.findings import Finding, Outcome, file_line, line, worst
-from envcheck.core.knowledge.mpi import STACKS
-from envcheck.rules import ranks
-from envcheck.rules.case import Case
+from envcheck.core.subjects.mpi.data import STACKS
+from envcheck.model import mpi as usage
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
+from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.mpi import usage
 from envcheck.rules.mpi.agreement import doubts
 from envcheck.rules.mpi.gpu import transfer
-from envcheck.rules.wording import listed
 
 
 @rule("mpi-allreduce", explained_by=["mpi-mixed", "mpi-cuda-setting", "ucx-transport"])

@@ -7,13 +7,13 @@ from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
 from envcheck.core.findings import Evidence, Finding, Outcome, best, file_line, line, worst
 from envcheck.core.kinds import Stack
-from envcheck.core.knowledge.mpi import BY_IMPLEMENTATION, STACKS
-from envcheck.rules import ranks
-from envcheck.rules.case import Case
+from envcheck.core.subjects.mpi.data import BY_IMPLEMENTATION, STACKS
+from envcheck.model import mpi as usage
+from envcheck.model.case import Case
+from envcheck.model.mpi import removal, spelled, title
+from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.mpi import usage
-from envcheck.rules.mpi.usage import removal, spelled, title
 from envcheck.rules.requirements.answers import LOOK_AGAIN
 
 Verdict = tuple[Outcome, str, str]  # with a clause and a fix

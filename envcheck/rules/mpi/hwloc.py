@@ -6,14 +6,14 @@ from envcheck.core.facts.components import Installation
 from envcheck.core.facts.mpi import Hwloc
 from envcheck.core.findings import Finding, Outcome, best, file_line, line, worst
 from envcheck.core.kinds import Stack
-from envcheck.core.knowledge.mpi import HWLOC_BACKENDS, STACKS
-from envcheck.rules.case import Case
+from envcheck.core.subjects.mpi.data import HWLOC_BACKENDS, STACKS
+from envcheck.model import mpi as usage
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.mpi import usage
 from envcheck.rules.requirements.answers import LOOK_AGAIN
-from envcheck.rules.requirements.copies import judged
-from envcheck.rules.wording import listed
 
 
 @rule("hwloc-gpu", tags=[Tag.ACCELERATOR])

@@ -6,13 +6,13 @@ from dataclasses import replace
 from envcheck.core.facts.mpi import Ucx
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.formats.mpi_settings import admits
-from envcheck.core.knowledge.mpi import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
+from envcheck.core.subjects.mpi.data import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
 from envcheck.core.version import numbers
-from envcheck.rules.case import Case
+from envcheck.model import mpi as usage
+from envcheck.model.case import Case
+from envcheck.model.mpi import removal, spelled
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.mpi import usage
-from envcheck.rules.mpi.usage import removal, spelled
-from envcheck.rules.wording import listed
 
 _OPTIONS = {"cuda": "--with-cuda", "rocm": "--with-rocm", "ib": "--with-verbs"}
 _EFFECTS = {

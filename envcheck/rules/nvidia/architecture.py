@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.knowledge.cuda import FIRST_RELEASE
-from envcheck.core.knowledge.gpus import Gpu
+from envcheck.core.subjects.device.gpus import Gpu
+from envcheck.core.subjects.nvidia.data import FIRST_RELEASE
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
+from envcheck.model.case import Case
 from envcheck.model.nvidia.architecture import _WORST_FIRST, Fit, fit, is_specialised, targets, vendor_floor
+from envcheck.model.nvidia.toolkits import ADD_ROW, at_least, toolkit_of, uses
 from envcheck.model.stacks import Owned, device_code
-from envcheck.rules.case import Case
+from envcheck.model.wording import base, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.waivers import about_library, is_waived_apart
 from envcheck.rules.nvidia.driver_version import too_old
 from envcheck.rules.nvidia.overlay import effective_driver
-from envcheck.rules.nvidia.toolkits import ADD_ROW, at_least, toolkit_of, uses
-from envcheck.rules.waivers import about_library, is_waived_apart
-from envcheck.rules.wording import base, listed
 
 
 @rule("gpu-arch", tags=[Tag.GPU_CODE])

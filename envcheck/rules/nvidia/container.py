@@ -6,15 +6,15 @@ from functools import partial
 
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.formats.nvidia_require import RequirementError, Term, evaluate
-from envcheck.core.knowledge.drivers import CAPABILITIES, CAPABILITY_LIBRARIES
-from envcheck.core.knowledge.gpus import BRANDS
+from envcheck.core.loader.host_libraries import CAPABILITIES, CAPABILITY_LIBRARIES
+from envcheck.core.subjects.device.gpus import BRANDS
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
+from envcheck.model.case import Case
+from envcheck.model.nvidia.toolkits import is_past_the_table, toolkit_of_driver
 from envcheck.model.stacks import stacks_used
-from envcheck.rules.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.nvidia.toolkits import is_past_the_table, toolkit_of_driver
-from envcheck.rules.wording import listed
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # Go's strconv.ParseBool
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.knowledge.drivers import DRIVER_NAMES, GKE_FOLDER
-from envcheck.core.sonames import stem
+from envcheck.core.formats.sonames import stem
+from envcheck.core.loader.host_libraries import DRIVER_NAMES, GKE_FOLDER
 from envcheck.matrix import Host
+from envcheck.model.case import Case
 from envcheck.model.stacks import stacks_used
-from envcheck.rules.case import Case
+from envcheck.model.wording import base, copies, listed, undo
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import searches, winner, winners
-from envcheck.rules.wording import base, copies, listed, undo
 
 _ANY_HOST = Host("any", runtime="cdi")  # on which the most of the target's own files win
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from envcheck.core.facts.nvidia import DriverFile
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, worst
-from envcheck.core.knowledge.cuda import LAST_BRANCH
+from envcheck.core.subjects.nvidia.data import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
+from envcheck.model.case import Case
+from envcheck.model.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
 from envcheck.model.stacks import device_code
-from envcheck.rules.case import Case
+from envcheck.model.wording import copy_line, listed, route, undo
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import Winner, compat_accepts, effective_driver, searches, winners
-from envcheck.rules.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
-from envcheck.rules.wording import copy_line, listed, route, undo
 
 
 @rule("driver-version", tags=[Tag.GPU_CODE])

@@ -1,9 +1,9 @@
 """How the job's NCCL is set up, as far as that bears on the node."""
 
 from envcheck.core.version import numbers
-from envcheck.rules.case import Case
-from envcheck.rules.nvidia.toolkits import toolkit_of_driver, uses
-from envcheck.rules.requirements.copies import judged
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.nvidia.toolkits import toolkit_of_driver, uses
 
 # The first NCCL, and the first CUDA of the driver, that take cuMem host memory in place of /dev/shm: by default,
 # and with NCCL_CUMEM_HOST_ENABLE=1. Source: NVIDIA/nccl 2.30, src/misc/cudawrap.cc. Read on 2026-12-29.

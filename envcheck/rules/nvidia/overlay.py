@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
-from envcheck.core.knowledge.cuda import LAST_COMPAT, LONG_LIVED
+from envcheck.core.subjects.nvidia.data import LAST_COMPAT, LONG_LIVED
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
-from envcheck.rules.case import Case
-from envcheck.rules.nvidia.toolkits import at_least, toolkit_of_driver
+from envcheck.model.case import Case
+from envcheck.model.nvidia.toolkits import at_least, toolkit_of_driver
 
 LIBCUDA = "libcuda.so.1"
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.rdma import Consumer
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.knowledge.rdma import FABRICS
-from envcheck.rules.case import Case
+from envcheck.core.subjects.rdma.data import FABRICS
+from envcheck.model.case import Case
+from envcheck.model.wording import base, listed
 from envcheck.rules.engine.define import finding
-from envcheck.rules.faults import faults
+from envcheck.rules.loader.faults import faults
 from envcheck.rules.rdma.route import of_problem
-from envcheck.rules.wording import base, listed
 
 
 def judge_consumers(case: Case) -> Iterator[Finding]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.rdma import Plugin
 from envcheck.core.findings import Evidence, Finding, file_line, line
-from envcheck.core.knowledge.rdma import PLUGIN_BY_NAME, PLUGIN_BY_SUFFIX
+from envcheck.core.subjects.rdma.data import PLUGIN_BY_NAME, PLUGIN_BY_SUFFIX
 from envcheck.core.version import numbers
+from envcheck.model.wording import base, copies, listed
 from envcheck.rules.rdma.route import HOST_MOUNTS, Cause, Route, is_found, why_not
-from envcheck.rules.wording import base, copies, listed
 
 SUBJECT = "plugin"
 VARIABLE = "NCCL_NET_PLUGIN"

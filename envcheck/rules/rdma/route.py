@@ -8,14 +8,14 @@ from typing import NamedTuple
 from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Attempt, Network, Plugin
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.core.knowledge.rdma import FABRICS, VERBS_LIBRARIES, Fabric
-from envcheck.core.mangling import readable
-from envcheck.core.sonames import stem
-from envcheck.rules.case import Case
+from envcheck.core.formats.mangling import readable
+from envcheck.core.formats.sonames import stem
+from envcheck.core.subjects.rdma.data import FABRICS, VERBS_LIBRARIES, Fabric
+from envcheck.model.case import Case
+from envcheck.model.wording import base, listed, prefer, titled
 from envcheck.rules.engine.define import finding
-from envcheck.rules.libraries import search_evidence
-from envcheck.rules.symbols import lack_evidence
-from envcheck.rules.wording import base, listed, prefer, titled
+from envcheck.rules.loader.libraries import search_evidence
+from envcheck.rules.loader.symbols import lack_evidence
 
 HOST_MOUNTS = "If the host mounts it, validate a running container instead."
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Provider, Verbs
 from envcheck.core.findings import Evidence, Finding, file_line, line
-from envcheck.core.sonames import stem
+from envcheck.core.formats.sonames import stem
+from envcheck.model.wording import base, copies, listed, prefer, titled
 from envcheck.rules.rdma.route import Cause, Route, is_found, of_problem, why_not
-from envcheck.rules.wording import base, copies, listed, prefer, titled
 
 _INSTALL = "Install libibverbs1 and ibverbs-providers (rdma-core on RHEL and conda-forge)."
 

@@ -8,12 +8,8 @@ from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
-from envcheck.rules.case import Case
-from envcheck.rules.engine.define import rule
-from envcheck.rules.engine.tags import Tag
-from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
-from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
-from envcheck.rules.requirements.copies import (
+from envcheck.model.case import Case
+from envcheck.model.components import (
     accepts,
     component_of,
     is_module,
@@ -26,7 +22,11 @@ from envcheck.rules.requirements.copies import (
     unseen_reasons,
     version_text,
 )
-from envcheck.rules.wording import copy_line, route
+from envcheck.model.wording import copy_line, route
+from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
+from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
 
 
 def _rests_on(facts: Facts, finding: Finding) -> Iterable[str]:

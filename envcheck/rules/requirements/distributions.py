@@ -7,7 +7,7 @@ from envcheck.core.facts.python import Distribution
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on

@@ -11,10 +11,10 @@ from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import ANY
 from envcheck.matrix.model import Contains, Setting, expand, references
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import rule
 from envcheck.rules.requirements.answers import Answer, per_name
-from envcheck.rules.wording import listed
 
 
 def _rests_on(facts: Facts, finding: Finding) -> list[str]:

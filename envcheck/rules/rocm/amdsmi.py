@@ -6,10 +6,10 @@ from dataclasses import replace
 from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.wording import copies, listed, titled
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.requirements.copies import judged
-from envcheck.rules.wording import copies, listed, titled
 
 SUBJECT = "amdsmi"
 

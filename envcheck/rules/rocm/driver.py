@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.knowledge.rocm import DRIVERS, ROCM_RELEASES
+from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES
 from envcheck.core.version import numbers
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.rocm.kernels import loaded_kernels
+from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.requirements.copies import judged
-from envcheck.rules.rocm.kernels import loaded_kernels
-from envcheck.rules.wording import listed
 
 
 @rule("amdgpu-driver")

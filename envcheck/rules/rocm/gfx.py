@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.core.knowledge.rocm import OVERRIDE
+from envcheck.core.subjects.rocm.data import OVERRIDE
 from envcheck.matrix import Host
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.components import judged
+from envcheck.model.rocm.kernels import Kernels, loaded_kernels
+from envcheck.model.rocm.targets import Target, in_order, runs
+from envcheck.model.wording import base, count, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.requirements.copies import judged
+from envcheck.rules.engine.waivers import about_library, is_waived_apart
 from envcheck.rules.rocm import override
-from envcheck.rules.rocm.kernels import Kernels, loaded_kernels
-from envcheck.rules.rocm.targets import Target, in_order, runs
-from envcheck.rules.waivers import about_library, is_waived_apart
-from envcheck.rules.wording import base, count, listed
 
 
 class _Verdict(NamedTuple):

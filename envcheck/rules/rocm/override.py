@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.knowledge.rocm import GENERIC, OVERRIDE, overridden_processor
+from envcheck.core.subjects.rocm.data import GENERIC, OVERRIDE, overridden_processor
 from envcheck.matrix import Host
-from envcheck.rules.case import Case
+from envcheck.model.case import Case
+from envcheck.model.rocm.targets import Target
 from envcheck.rules.engine.define import finding
-from envcheck.rules.rocm.targets import Target
 
 
 def malformed(case: Case, host: Host | None) -> Iterator[Finding]:

@@ -17,14 +17,14 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from envcheck.core.collect.activation.exports import HOME
-from envcheck.core.knowledge.apptainer import ENV_FOLDER, HOST_FOLDERS
-from envcheck.core.knowledge.drivers import NVIDIA_MARKS
+from envcheck.core.job.exports import HOME
+from envcheck.core.loader.host_libraries import NVIDIA_MARKS
+from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets import gpus
-from envcheck.targets.hosts_file import hosts_file
-from envcheck.targets.prefix import STARTUP
-from envcheck.targets.transport import Command, swept
+from envcheck.targets.container import gpus
+from envcheck.targets.folder.hosts_file import hosts_file
+from envcheck.targets.transport.collector import Command, swept
+from envcheck.targets.transport.prefix import STARTUP
 
 # Of the caller's variables, what the command itself needs. APPTAINERENV_* and APPTAINER_BIND would reach the job.
 _PASSED = re.compile(r"PATH|HOME|USER|LD_LIBRARY_PATH|XDG_RUNTIME_DIR|(APPTAINER|SINGULARITY)_(CACHE|CONFIG)DIR")

@@ -9,7 +9,7 @@ import uuid
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from envcheck.core.tree import Blob
+from envcheck.core.filesystem import Blob
 from envcheck.errors import TargetError
 
 _MAGIC, _MAGIC_AT = b"SIF_MAGIC\0", 32

@@ -17,10 +17,10 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, cast
 
-from envcheck.core.tree import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
+from envcheck.core.filesystem import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
 from envcheck.errors import TargetError
-from envcheck.targets.archives.limits import Limits
-from envcheck.targets.transport import last_line
+from envcheck.targets.archive.limits import Limits
+from envcheck.targets.transport.collector import last_line
 
 MAX_NAMES = 4_000_000
 _START_OF_DATA = b"# START OF DATA - DO NOT MODIFY\n"

@@ -13,19 +13,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envcheck.core.collect.activation.exports import HOME, read_exports, read_scripts
-from envcheck.core.collect.activation.process import parse_environ
 from envcheck.core.facts.target import Facts, Fallback
+from envcheck.core.filesystem import FolderTree, Tree, Unreadable
+from envcheck.core.job.exports import HOME, read_exports, read_scripts
+from envcheck.core.job.process import parse_environ
 from envcheck.core.kinds import TargetKind
-from envcheck.core.knowledge.apptainer import ENV_FOLDER, HOST_FOLDERS
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
-from envcheck.core.tree import FolderTree, Tree, Unreadable
+from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
 from envcheck.errors import TargetError
 from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder, tied
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
-from envcheck.targets.prefix import OTHER_CPU, STARTUP, CannotRun, PrefixTarget, output_of
-from envcheck.targets.transport import Command, NotStarted, Progress, last_line
+from envcheck.targets.transport.collector import Command, NotStarted, Progress, last_line
+from envcheck.targets.transport.prefix import OTHER_CPU, STARTUP, CannotRun, PrefixTarget, output_of
 
 # The first file marks where the second starts, since the scripts may print too.
 _DUMP = ("cat", "/proc/self/cmdline", "/proc/self/environ")

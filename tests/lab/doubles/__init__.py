@@ -15,7 +15,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from envcheck.core.probes.kernel_probe import HIP_SOURCE
+from envcheck.core.subjects.kernels.kernel_probe import HIP_SOURCE
 from tests.lab.images import cached, run, wheel
 from tests.lab.needs import need_tool
 from tests.lab.rocm import debs

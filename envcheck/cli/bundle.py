@@ -1,0 +1,26 @@
+"""`envcheck bundle`."""
+
+import argparse
+
+from envcheck import bundle
+from envcheck.outputs import Kind
+from envcheck.run import pipeline as run
+
+EXAMPLES = ("envcheck bundle --matrix envcheck.toml -o envcheck.pyz",)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--matrix",
+        action="append",
+        default=[],
+        metavar="NAME|FILE",
+        help="a shipped matrix, or a TOML file; several are merged in order",
+    )
+    parser.add_argument("-o", "--output", action="append", required=True, metavar="FILE", help="such as envcheck.pyz")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    matrix = run.Options(matrix=arguments.matrix).load_matrix()
+    arguments.outputs.write({Kind.BUNDLE: bundle.build(matrix)})
+    return 0

@@ -1,0 +1,33 @@
+"""`envcheck health`, from the installed package. It reads its own arguments, as it does in a bundle."""
+
+import contextlib
+from collections.abc import Sequence
+
+from envcheck.core.frameworks.health import with_frameworks
+from envcheck.core.health import command
+from envcheck.core.health.records import Expected
+from envcheck.errors import EnvcheckError
+
+
+def main(words: Sequence[str]) -> int:
+    return command.main(words, _load)
+
+
+def _load(names: Sequence[str]) -> Expected:
+    if not names:
+        return with_frameworks(Expected())
+    # The rules take longer to import than the check takes, so a waiver's rule is not looked up.
+    from envcheck.matrix import load
+    from envcheck.matrix.health import expected_of
+
+    try:
+        with contextlib.suppress(EnvcheckError):
+            return expected_of(load(*names))
+
+        # The matrix may name a plugin's component. Plugins are slow to load, so that is tried only now.
+        from envcheck.plugins import loading as addons
+
+        addons.load()
+        return expected_of(load(*names))
+    except EnvcheckError as error:
+        raise command.Refused(str(error)) from None

@@ -1,0 +1,27 @@
+"""A component that another package adds. It is plain data, so that it travels to the target in the plan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from envcheck.core.components.spec import Source, Spec
+
+
+@dataclass(frozen=True)
+class AddedComponent:
+    """The fields mean what those of `Spec` do."""
+
+    name: str
+    title: str
+    source: Source
+    names: tuple[str, ...]
+    aliases: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+    embedded: str = ""
+    release_in_name: bool = True
+    headers: tuple[str, ...] = ()
+    macros: tuple[str, ...] = ()
+    packages: str = ""
+
+    def spec(self) -> Spec:
+        return Spec(**{**vars(self), "embedded": self.embedded.encode()})

@@ -1,0 +1,226 @@
+"""What the kernel does when asked to run a file: through which scripts it gets to a program, or why it does not.
+
+The first line of a script is read as Linux reads it (fs/binfmt_script.c), and `env` as GNU coreutils reads its words.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+import re
+import shlex
+from string import Template
+
+from envcheck.core.context import Survey
+from envcheck.core.facts.loading import Copy, Obstacle, Problem, obstructed
+from envcheck.core.filesystem import FILE, FOLDER, LINK, Unreadable, absolute
+from envcheck.core.formats.elf import MAGIC, ElfError, ForeignElf
+from envcheck.core.formats.file_kinds import HEAD, foreign_system, is_lfs_pointer
+from envcheck.core.loader.binaries import Binary
+
+MAX_SCRIPTS = 5  # in one execve; a sixth gives ELOOP
+MAX_LINE = 256  # BINPRM_BUF_SIZE
+_BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
+# These take a carriage return for part of an option. Perl does not.
+_STRICT_INTERPRETERS = re.compile(r"python[\d.t]*|(ba|da|a|k|z)?sh")
+# How pip and conda start a Python whose path is too long for a first line, or has a blank
+_EXEC_LINE = re.compile(rb"""#!/bin/sh\n'''exec' (?:"(/[^"$`\n]+)"|'(/[^'\n]+)'|(/[^\s"'$`]+)) "\$0" """)
+_ENV_VALUED_OPTIONS = ("-u", "--unset", "-C", "--chdir", "-a", "--argv0")
+# The ELF machine of the 32-bit programs that each 64-bit CPU may also run
+_NARROW_MACHINES = {"x86_64": 3, "aarch64": 40}
+
+
+class CannotStart(Exception):
+    """The files show that a command does not start."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.name)
+        self.problem = problem
+
+
+def find_program(survey: Survey, command: str) -> Binary:
+    """Return the program that ends up running when the file `command` is executed.
+
+    Raises CannotStart, Unreadable, or ElfError for a program that may run and cannot be parsed.
+    """
+    path, scripts = command, 0
+    seen: set[str] = set()
+    while True:
+        head = _read_executable(survey, command, path)
+        if not head.startswith(b"#!"):
+            return _load_program(survey, command, path, head)
+
+        scripts += 1
+        if scripts > MAX_SCRIPTS or path in seen:
+            raise CannotStart(obstructed(Obstacle.NESTED_SCRIPTS, command, path))
+        seen.add(path)
+
+        path, is_new_exec = _find_interpreter(survey, command, path, head)
+        if is_new_exec:
+            scripts = 0
+
+
+def find_unusable(survey: Survey, name: str, folders: list[str] | None = None) -> str | None:
+    """Return a file of this name that a search of PATH passes over, such as one that is not executable."""
+    if "/" in name:
+        paths = [absolute(name, survey.launch.workdir)]
+    else:
+        paths = [posixpath.join(folder, name) for folder in folders or survey.path_folders()]
+
+    for path in paths:
+        with contextlib.suppress(Unreadable):  # `which` has already raised this, where it matters
+            if survey.tree.lstat(path) is not None:
+                return path
+    return None
+
+
+def _read_executable(survey: Survey, command: str, path: str) -> bytes:
+    """Return the start of a file, if it is one that may be executed."""
+    node = survey.tree.stat(path)
+    if node is None:
+        link = survey.tree.lstat(path)
+        target = link.target if link is not None and link.kind == LINK else ""
+        raise CannotStart(obstructed(Obstacle.DANGLING_LINK, command, path, target))
+    if node.kind != FILE:
+        kind = "directory" if node.kind == FOLDER else "device, pipe or socket"
+        raise CannotStart(obstructed(Obstacle.NOT_A_FILE, command, path, kind))
+    if not node.executable:
+        raise CannotStart(obstructed(Obstacle.NOT_EXECUTABLE, command, path))
+
+    with survey.tree.open(path) as blob:
+        return blob.read(0, HEAD)
+
+
+def _find_interpreter(survey: Survey, command: str, script: str, head: bytes) -> tuple[str, bool]:
+    """Return the file that runs a script, and whether `env` or a shell starts it with an execve of its own."""
+    line = re.split(rb"[\n\0]", head[2:MAX_LINE])[0]
+    words = re.split(r"[ \t]+", _decode(line).strip(" \t"), maxsplit=1)
+    name, argument = words[0], "".join(words[1:])
+
+    if not name:
+        raise CannotStart(obstructed(Obstacle.NO_SHEBANG, command, script))
+    if len(line) == MAX_LINE - 2 and not re.search(rb"\S[ \t]", line):
+        raise CannotStart(obstructed(Obstacle.LONG_SHEBANG, command, script))
+
+    # The kernel does not search PATH: `#!python3` names a file in the working directory.
+    interpreter = absolute(name, survey.launch.workdir)
+    if not survey.tree.real(interpreter):
+        raise CannotStart(_absent(command, script, name, shown=interpreter))
+    if argument.endswith("\r") and _STRICT_INTERPRETERS.fullmatch(posixpath.basename(name)):
+        raise CannotStart(obstructed(Obstacle.CARRIAGE_RETURN, command, script))
+
+    if posixpath.basename(name) == "env":
+        env = _load_program(survey, command, interpreter, _read_executable(survey, command, interpreter))
+        return _find_through_env(survey, command, script, env, argument), True
+
+    exec_line = _EXEC_LINE.match(head)
+    if exec_line:
+        python = _decode(b"".join(exec_line.groups(b"")))
+        if not survey.tree.real(python):
+            raise CannotStart(_absent(command, script, python))
+        return python, True
+
+    return interpreter, False
+
+
+def _find_through_env(survey: Survey, command: str, script: str, env: Binary, argument: str) -> str:
+    """Return the program that `env` starts. It gets the rest of the line as one word, unless -S splits that."""
+    split = re.match(r"-[iv]*S|--split-string=", argument)
+    if split and not env.search(rb"split-string"):
+        raise CannotStart(obstructed(Obstacle.ENV_CANNOT_SPLIT, command, script, env.path))
+
+    variables = dict(survey.env)
+    if split:
+        name = _read_split_string(argument[split.end() :], variables)
+    elif argument.startswith("-") or "=" in argument:
+        name = ""
+    else:
+        name = argument
+
+    folders = [absolute(folder, survey.launch.workdir) for folder in variables.get("PATH", "/bin:/usr/bin").split(":")]
+    program = survey.which(name, folders) or find_unusable(survey, name, folders) if name else None
+    if program is not None and survey.tree.real(program):
+        return program
+
+    if not name or (not split and re.search(r"[ \t]", name)):
+        raise CannotStart(obstructed(Obstacle.ENV_ARGUMENTS, command, script, argument))
+    raise CannotStart(_absent(command, script, name))
+
+
+def _read_split_string(text: str, variables: dict[str, str]) -> str:
+    """Return the program that the string of `env -S` names, and apply its assignments to `variables`."""
+    try:
+        words = shlex.split(text.replace("\\_", " "), comments=True)
+    except ValueError:  # an open quote, which env refuses too
+        return ""
+
+    expanded = iter([Template(word).safe_substitute(variables) for word in words])
+    for word in expanded:
+        if word in _ENV_VALUED_OPTIONS:
+            next(expanded, None)
+        elif word in ("-", "-i", "--ignore-environment"):
+            variables.clear()
+        elif word.startswith("-"):
+            continue
+        elif "=" in word:
+            key, _, value = word.partition("=")
+            variables[key] = value
+        else:
+            return word
+    return ""
+
+
+def _absent(command: str, script: str, name: str, shown: str = "") -> Problem:
+    """Return the problem of a script whose interpreter does not exist."""
+    if name.endswith("\r"):
+        return obstructed(Obstacle.CARRIAGE_RETURN, command, script)
+    return Problem("missing", script, shown or name, detail="interpreter")
+
+
+def _load_program(survey: Survey, command: str, path: str, head: bytes) -> Binary:
+    """Return a file that is no script as a program, if it is one for this system."""
+    if not head.startswith(MAGIC):
+        raise CannotStart(_identify_other_file(command, path, head))
+
+    system = survey.search_for(None)
+    try:
+        program = survey.binaries.load(path)
+        if program.machine != system.machine and system.loader:
+            raise ForeignElf(f"built for {program.machine}")
+    except ElfError as error:
+        if _may_run_in_32_bits(survey, head, system.machine):
+            raise ElfError(f"{path} is a 32-bit program") from None
+        name = posixpath.basename(command)
+        raise CannotStart(Problem("invalid", path, name, Copy(path, "path"), detail=str(error))) from None
+
+    # Some shared objects do run: those that name a loader, and those that need none, as ld.so itself.
+    has_entry_point = any(head[24:32])
+    if not program.elf.interpreter and (program.elf.needed or not has_entry_point):
+        raise CannotStart(obstructed(Obstacle.SHARED_LIBRARY, command, path))
+    return program
+
+
+def _may_run_in_32_bits(survey: Survey, head: bytes, machine: str) -> bool:
+    """Whether an ELF file is for the 32-bit form of this CPU, and has the loader that it names."""
+    is_narrow = head[4:5] == b"\1" and int.from_bytes(head[18:20], "little") == _NARROW_MACHINES.get(machine)
+    loader = re.search(rb"/lib/ld-[\w.-]+", head)
+    return is_narrow and (loader is None or survey.tree.is_file(_decode(loader.group())))
+
+
+def _identify_other_file(command: str, path: str, head: bytes) -> Problem:
+    """Return the problem of a file that is neither a script nor ELF."""
+    if not head:
+        return obstructed(Obstacle.EMPTY, command, path)
+    if is_lfs_pointer(head):
+        return obstructed(Obstacle.LFS_POINTER, command, path)
+    if head.startswith(_BYTE_ORDER_MARKS):
+        return obstructed(Obstacle.BYTE_ORDER_MARK, command, path)
+
+    system = foreign_system(head)
+    if system:
+        return obstructed(Obstacle.OTHER_SYSTEM, command, path, system)
+    return obstructed(Obstacle.NO_SHEBANG, command, path)
+
+
+def _decode(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")

@@ -1,1 +1,0 @@
-"""Whatever can crash or hang: scripts that run as children of the collector, and their runner."""

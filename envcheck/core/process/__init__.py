@@ -1,0 +1,1 @@
+"""Child processes, their deadlines, and the protocol in which probes answer."""

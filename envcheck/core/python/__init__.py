@@ -1,0 +1,1 @@
+"""The job's Python: its interpreter, sys.path, distributions, imports and extensions."""

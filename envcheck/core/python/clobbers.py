@@ -1,0 +1,62 @@
+"""Libraries that two distributions both claim, and whose bytes are there."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import itertools
+from typing import Dict, List, Tuple
+
+from envcheck.core.context import Survey
+from envcheck.core.facts.python import Clobber, Distribution
+from envcheck.core.filesystem import Tree
+from envcheck.core.formats.metadata import Recorded
+
+Claims = Dict[str, List[Tuple[Distribution, Recorded]]]
+_CHUNK = 4 << 20
+
+
+def find_clobbers(survey: Survey, claims: Claims) -> tuple[Clobber, ...]:
+    pairs: dict[tuple[str, str], dict[str, tuple[Recorded, Recorded]]] = {}
+    for path, claimants in claims.items():
+        for (one, first), (two, second) in itertools.combinations(claimants, 2):
+            if first.digest and second.digest and first.digest != second.digest:
+                pairs.setdefault((_label(one), _label(two)), {})[path] = (first, second)
+    clobbers = []
+    for labels, files in pairs.items():
+        winner = None
+        with survey.looking("distributions"):
+            winner = _winner(survey.tree, files)
+        clobbers.append(Clobber(labels, tuple(sorted(files)), None if winner is None else labels[winner]))
+    return tuple(clobbers)
+
+
+def matches(tree: Tree, path: str, recorded: Recorded) -> bool:
+    """Whether a file has the hash that a RECORD gives."""
+    algorithm, _, expected = recorded.digest.partition("=")
+    if algorithm not in ("sha256", "sha384", "sha512", "sha1", "md5") or not tree.is_file(path):
+        return False
+    digest = hashlib.new(algorithm)
+    with tree.open(path) as blob:
+        for offset in range(0, blob.size, _CHUNK):
+            digest.update(blob.read(offset, _CHUNK))
+    return expected.rstrip("=") in (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
+
+
+def _label(distribution: Distribution) -> str:
+    return f"{distribution.name} {distribution.version}"
+
+
+def _winner(tree: Tree, files: dict[str, tuple[Recorded, Recorded]]) -> int | None:
+    """Sizes settle most files. Hashing all of them would read gigabytes, so at most the smallest is hashed."""
+    sizes = {path: node.size for path, node in ((path, tree.stat(path)) for path in files) if node}
+    winners = {
+        side
+        for path, size in sizes.items()
+        for side in (0, 1)
+        if files[path][side].size == size and files[path][1 - side].size != size
+    }
+    if not winners and sizes:
+        smallest = min(sizes, key=sizes.__getitem__)
+        winners = {side for side in (0, 1) if matches(tree, smallest, files[smallest][side])}
+    return winners.pop() if len(winners) == 1 else None

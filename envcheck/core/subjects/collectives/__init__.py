@@ -1,0 +1,1 @@
+"""All-reduces that are really run."""

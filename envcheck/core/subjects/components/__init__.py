@@ -1,0 +1,1 @@
+"""Every installation of each component."""

@@ -1,0 +1,1 @@
+"""GPU code inside libraries, and the GPUs that it is for."""

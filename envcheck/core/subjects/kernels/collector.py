@@ -1,0 +1,15 @@
+"""Kernels that were really run: envcheck's own on every GPU, then each framework's."""
+
+from __future__ import annotations
+
+from envcheck.core.facts.kernels import Kernels
+from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.kernels.drivers import try_drivers
+from envcheck.core.subjects.kernels.frameworks import try_frameworks
+
+
+def collect_kernels(scene: Scene) -> Kernels:
+    if scene.survey.plan.tier != "gpu":
+        return Kernels()
+    drivers = tuple(try_drivers(scene))
+    return Kernels(drivers, tuple(try_frameworks(scene, drivers)))

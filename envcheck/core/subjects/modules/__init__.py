@@ -1,0 +1,1 @@
+"""Environment modules and the Cray PE."""

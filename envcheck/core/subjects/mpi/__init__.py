@@ -1,0 +1,1 @@
+"""MPI libraries and launchers, and the UCX and hwloc beneath them."""

@@ -1,0 +1,1 @@
+"""The devices and launch settings of the machine."""

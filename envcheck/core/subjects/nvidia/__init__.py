@@ -1,0 +1,1 @@
+"""NVIDIA's driver files and CUDA releases."""

@@ -1,0 +1,67 @@
+"""The RDMA stack: its components, and how NCCL gets to each kind of fabric.
+
+Sources: NVIDIA/nccl at every tag from v2.3.5 to v2.30.7 (src/net.cc, src/plugin/, src/misc/{ibvsymbols,param}.cc);
+linux-rdma/rdma-core, libibverbs/{dynamic_driver,init}.c; the libfabric of Debian 12 and conda-forge;
+Mellanox/nccl-rdma-sharp-plugins, src/ib_plugin.c. Read on 2026-12-25.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from envcheck.core.components.spec import Spec
+
+COMPONENTS: tuple[Spec, ...] = (
+    Spec("ofed", "OFED", "subject", aliases=("mlnx-ofed", "doca-ofed", "mofed"), names=("ofed",)),
+    Spec("rdma-core", "rdma-core", "subject", aliases=("libibverbs",), names=("libraries",)),
+)
+
+
+class Fabric(NamedTuple):
+    title: str
+    providers: tuple[str, ...]  # of verbs
+    libfabric: str = ""  # the provider of libfabric, where NCCL needs a plugin
+
+
+FABRICS = {
+    "infiniband": Fabric("InfiniBand", ("mlx5",)),
+    "roce": Fabric("RoCE", ("mlx5",)),
+    "efa": Fabric("EFA", ("efa",), "efa"),
+    "slingshot": Fabric("Slingshot", (), "cxi"),
+}
+
+# What a provider that is compiled into libfabric leaves in its constant data. Its bare name is in every build.
+LIBFABRIC_MARKS = {"efa": rb"\befa_[a-z]+_|libefa\.so", "cxi": rb"\bcxip_|libcxi\.so"}
+
+# The first release of NCCL that does each of these. RCCL has the number of the NCCL that it follows.
+PLUGINS = (2, 4)  # opens libnccl-net.so
+NET_VARIABLE = (2, 10)  # reads NCCL_NET
+PLUGIN_BY_SUFFIX = (2, 11)  # NCCL_NET_PLUGIN=x means libnccl-net-x.so
+PLUGIN_BY_NAME = (2, 21)  # tries the value itself first, as a name or a path
+CONF_VARIABLE = (2, 23)  # NCCL_CONF_FILE stands in for ~/.nccl.conf
+PLUGIN_LIST = (2, 27)  # NCCL_NET_PLUGIN is a list, with commas
+OPENS_MLX5 = (2, 27)  # opens libmlx5 itself, which thereby registers as a provider
+VERBS_VARIABLE = (2, 30)  # tries NCCL_IBVERBS_LIB first
+HOME_VARIABLE = (2, 30)  # "~" is HOME, where it was the account's home
+CONF_CRLF = (2, 30)  # drops a carriage return at the end of a line of nccl.conf
+
+SETTINGS = (
+    "NCCL_IB_DISABLE",
+    "NCCL_IBEXT_DISABLE",
+    "NCCL_IB_HCA",
+    "NCCL_NET",
+    "NCCL_NET_PLUGIN",
+    "NCCL_IBVERBS_LIB",
+    "NCCL_SHM_DISABLE",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_CUMEM_HOST_ENABLE",
+    "FI_PROVIDER",
+)
+OWN_SWITCH = rb"NCCL_IBEXT_DISABLE"  # which the plugin of HPC-X reads in place of NCCL_IB_DISABLE
+
+VERBS_LIBRARIES = ("libibverbs", "librdmacm", "libibumad", "libmlx4", "libmlx5", "libefa")
+# What MPI, UCX, libfabric and NVSHMEM open to reach a verbs device
+TRANSPORT_MODULES = (
+    r"libuct_(ib|rdmacm)\w*|mca_(btl_openib|common_verbs)|libfabric|lib(verbs|efa)-fi|nvshmem_transport_ib\w+"
+)
+TRANSPORT_USERS = ("libmpi", "libmpich", "libopen-pal", "libuct", "libfabric", "libnvshmem_host")

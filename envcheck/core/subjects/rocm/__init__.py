@@ -1,0 +1,1 @@
+"""ROCm and AMD's GPUs."""

@@ -1,0 +1,1 @@
+"""`envcheck init`: a matrix that a working target passes."""

@@ -1,0 +1,1 @@
+"""Queries about CUDA, NVIDIA's drivers and NVIDIA's GPUs."""

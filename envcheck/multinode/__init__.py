@@ -1,0 +1,1 @@
+"""Whether several nodes or containers can run one job together."""

@@ -1,0 +1,1 @@
+"""Rules about all-reduces on one machine."""

@@ -1,0 +1,49 @@
+"""The verdict on a `[[when]]` block of which it cannot be told whether it applies."""
+
+from collections.abc import Sequence
+
+from envcheck.core.facts.target import Facts
+from envcheck.core.findings import Finding, Outcome, line
+from envcheck.matrix import Waiver
+from envcheck.model.components import state
+from envcheck.model.conditions import Undecided
+from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.waivers import is_waived
+from envcheck.rules.requirements.components import doubt_fix
+
+CONDITION = describe(
+    "matrix-condition",
+    """Whether a [[when]] block applies cannot be told, and the target does not meet it.
+
+    Cause: A component of its condition could not be looked for, or its version is known to fewer digits than
+    the condition asks about. The outcome is `unknown`, and fails the run if the block would. Where only a Cray's
+    release is not known, it fails only with `--strict`. A block that the target meets anyway passes.
+
+    Fix: Meet the block, write the condition with no more digits than are known, or remove what kept envcheck
+    from looking.
+    """,
+)
+
+# Many Cray systems state their release nowhere, and the shipped matrix has to work on those too.
+_OFTEN_UNKNOWN = {"cray-cdt"}
+
+
+def judge_undecided(facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]) -> Finding:
+    """Return the verdict on an undecided block. `added` are the findings that applying it would add."""
+    doubts = "; ".join(state(facts, name) for name in block.components)
+    question = f"Whether the block for {block.when.label} applies cannot be told: {doubts}."
+    complaints = [found for found in added if found.blocks(strict=True) and not is_waived(found, waivers)]
+    if not complaints:
+        message = f"{question} It would add no failure or warning."
+        return Finding(rule=CONDITION.name, subject=block.subject, outcome=Outcome.PASS, message=message, declared=True)
+
+    would_fail = any(found.blocks() for found in complaints)
+    return Finding(
+        rule=CONDITION.name,
+        subject=block.subject,
+        outcome=Outcome.UNKNOWN,
+        message=f"{question} If it does, the target does not meet it.",
+        details=tuple(line("if so", found.message) for found in complaints),
+        fix=f"{doubt_fix(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
+        declared=would_fail and not _OFTEN_UNKNOWN.issuperset(block.components),
+    )

@@ -1,0 +1,1 @@
+"""Rules about how frameworks and their extensions were built."""

@@ -1,0 +1,32 @@
+"""The all-reduce of Horovod."""
+
+from collections.abc import Iterator
+
+from envcheck.core.engine import Causes
+from envcheck.core.findings import Finding, Outcome
+from envcheck.model.case import Case
+from envcheck.model.wording import base
+from envcheck.rules.collectives import ranks
+from envcheck.rules.collectives.nccl import judge_run
+from envcheck.rules.engine.define import rule
+
+
+@rule(
+    "horovod-allreduce",
+    explained_by=["mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension"],
+)
+def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
+    """`horovodrun -np 2` does not complete an all-reduce with the right sum.
+
+    Cause: horovodrun does not recognise the mpirun on PATH or lacks a Python package, or Horovod was built for
+    another MPI or framework. If it starts no rank, this only warns unless `commands` names horovodrun.
+
+    Fix: Rebuild Horovod against the installed framework and MPI, with `pip install --no-cache-dir horovod`.
+    """
+    declared = "horovodrun" in map(base, case.matrix.commands)
+    for run in ranks.runs(case, "horovod"):
+        if run.failed and causes.first_failure():
+            continue
+        fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
+        outcome = Outcome.UNKNOWN if ranks.is_silent(run) else Outcome.FAIL if run.ranks or declared else Outcome.WARN
+        yield judge_run(run, run.variant, f"{run.variant} under horovodrun", [], fix, outcome, declared)

@@ -1,0 +1,1 @@
+"""Rules about hosts that are not particular to one vendor."""

@@ -1,0 +1,50 @@
+"""Refuses an option that no target of a run has a use for, so that nothing typed is dropped.
+
+One target that uses an option is enough, since the targets of a run may be of several kinds.
+"""
+
+from collections.abc import Sequence
+
+from envcheck.errors import UsageError
+from envcheck.run.collection import Member
+from envcheck.targets.apptainer.runtime import find_runtime
+from envcheck.targets.kinds import Kind, kind_of
+from envcheck.targets.platforms import explain_other_platform
+
+_USE_AN_ENGINE = {Kind.IMAGE, Kind.CONTAINER}
+_TAKE_ENGINE_OPTIONS = {Kind.IMAGE, Kind.SSH, Kind.SLURM}
+_CHOOSE_A_PLATFORM = {Kind.IMAGE, Kind.ARCHIVE, Kind.PIPE}
+
+
+def check_engine_options(names: Sequence[str], engine: str | None, engine_options: Sequence[str]) -> None:
+    """Raise UsageError if --engine or --engine-option would reach no program."""
+    if not (engine or engine_options):
+        return
+
+    kinds = {kind_of(name) for name in names}
+    if engine and not kinds & _USE_AN_ENGINE:
+        raise UsageError("--engine cannot apply: no target is an engine's image or container. Leave it out.")
+
+    runs_apptainer = Kind.APPTAINER in kinds and find_runtime() is not None
+    if engine_options and not (kinds & _TAKE_ENGINE_OPTIONS or runs_apptainer):
+        raise UsageError(
+            "--engine-option cannot apply: no target is started by an engine, Apptainer, ssh or Slurm. Leave it out."
+        )
+
+
+def check_platform(members: Sequence[Member], beside: Sequence[str], platform: str | None) -> list[Member]:
+    """Return the gathered members, with an error for each that is not of the platform and cannot choose it."""
+    if platform is None:
+        return list(members)
+
+    names = {*beside, *(member.typed for member in members)}
+    choosers = {name for name in names if kind_of(name) in _CHOOSE_A_PLATFORM}
+    checked = []
+    for member in members:
+        has_chosen = member.target is not None and member.target.chooses_platform
+        is_for_another = bool(choosers - {member.typed})
+        cause = None
+        if member.seen.facts and not has_chosen and not is_for_another:
+            cause = explain_other_platform(member.seen.facts, platform)
+        checked.append(member.failed(f"{member.seen.name}: {cause}") if cause else member)
+    return checked

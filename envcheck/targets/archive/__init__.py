@@ -1,0 +1,1 @@
+"""Images in `docker save` and OCI archives."""

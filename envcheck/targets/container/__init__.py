@@ -1,0 +1,1 @@
+"""Images and running containers of Docker or Podman."""

@@ -1,0 +1,1 @@
+"""Facts and reports that an earlier run saved."""

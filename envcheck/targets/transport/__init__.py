@@ -1,0 +1,1 @@
+"""Gets the collector into a target, and its answer back."""
