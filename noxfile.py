@@ -51,7 +51,7 @@ def judge(session: nox.Session, verb: str) -> None:
 def demo(session: nox.Session) -> None:
     """Build a small broken image and its repair, and show both verdicts. Needs Docker and gcc."""
     install(session)
-    session.run("python", "-m", "tests.lab.demo")
+    session.run("python", "-m", "tests.support.demo")
 
 
 @nox.session(reuse_venv=True)
@@ -101,13 +101,14 @@ def fuzz(session: nox.Session) -> None:
 def generate(session: nox.Session) -> None:
     """Write docs/rules.md and schemas/ from the code."""
     install(session)
-    session.run("python", "-m", "tests.lab.generate")
+    session.run("python", "-m", "tests.support.generate")
 
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """ruff on everything, and strict mypy on the source."""
+    """ruff on everything, and strict mypy and the layers of imports on the source."""
     install(session, "[lint]")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")

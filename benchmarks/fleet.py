@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from envcheck.core.plan import Plan
 from envcheck.targets.schemes import open_target
-from tests.lab import fleet
+from tests.support import fleet
 
 PACKAGES = {f"package-{number}": f"1.{number}" for number in range(200)}
 SCREEN = 24

@@ -4,7 +4,9 @@ The public interface is the `envcheck` command, the pytest plugin, the formats o
 and the names in `__all__`, with which other packages add rules and components. Every module is private.
 """
 
-__version__ = "0.1.0"
+from envcheck.release import VERSION
+
+__version__ = VERSION
 __all__ = ["Case", "Facts", "Finding", "Outcome", "component", "copies", "finding", "rule"]
 
 # `envcheck health` starts here every few seconds, so nothing is imported until it is used, not even `typing`.

@@ -5,10 +5,10 @@ import json
 import zipfile
 from pathlib import Path
 
-from envcheck import __version__
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.matrix.health import expected_of
+from envcheck.release import VERSION
 from envcheck.targets.transport.collector import sources
 
 _PACKAGE = Path(__file__).parent
@@ -20,7 +20,7 @@ def build(matrix: Matrix) -> bytes:
         **sources(nvml=True),
         "__main__.py": (_PACKAGE / "core/health/bundled.py").read_text("utf-8"),
         "boot.py": (_PACKAGE / "targets/transport/boot.py").read_text("utf-8"),
-        "matrix.json": json.dumps({"envcheck": __version__, "matrix": expected_of(matrix)._asdict()}, indent=1),
+        "matrix.json": json.dumps({"envcheck": VERSION, "matrix": expected_of(matrix)._asdict()}, indent=1),
     }
     if "pynvml.py" not in files:
         raise UsageError("A bundle carries pynvml, which is not installed here. Install nvidia-ml-py.")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.images import Images
-from tests.lab.roots import Root
+from tests.support.images import Images
+from tests.support.roots import Root
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from envcheck import matrix as matrices
-from envcheck.core.facts.collectives import Collectives, Rank, Run, Way
+from envcheck.core.facts.collectives import CollectiveConfig, Collectives, Rank, Run
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.kernels import Driver, GpuRun, Kernels
 from envcheck.core.facts.loading import EntryPoint
@@ -19,23 +19,23 @@ from envcheck.multinode.judge import Gathered, judge
 from envcheck.multinode.trials import MAX_RANKS, in_rounds
 from envcheck.multinode.variables import select_private
 from envcheck.rules.multinode import allreduce, gpus, logins
-from envcheck.rules.multinode.trial import Logins, Round, Trial
+from envcheck.rules.multinode.trial import AllReduceResult, Logins, Round
 from envcheck.targets.base import silent
 from envcheck.targets.schemes import open_target
 from envcheck.targets.slurm import tools as slurm_tools
 from envcheck.targets.slurm.job import Allocation
 from envcheck.targets.slurm.target import SlurmNode
 from envcheck.targets.ssh.names import Login
-from envcheck.targets.ssh.target import Host
+from envcheck.targets.ssh.target import SshHost
 
 TOGETHER = Matrix(job={"together": True})
-MPI = Way("mpi", "host", library="/opt/libmpi.so.12", launcher="mpirun")
-GLOO = Way("torch", "gloo", ("import torch",))
+MPI = CollectiveConfig("mpi", "host", library="/opt/libmpi.so.12", launcher="mpirun")
+GLOO = CollectiveConfig("torch", "gloo", ("import torch",))
 TORCH = EntryPoint("torch", "import", "core", package="torch")
 
 
 def node(name, facts=None, group=None):
-    return Gathered(group or f"ssh://{name}", Host(f"ssh://{name}", Login(name), ()), facts or Facts(tier="exec"))
+    return Gathered(group or f"ssh://{name}", SshHost(f"ssh://{name}", Login(name), ()), facts or Facts(tier="exec"))
 
 
 def horovod(version, *traits):
@@ -88,7 +88,7 @@ def test_rounds_cover_every_node_and_keep_the_sums_exact(count):
 
 def ran(*ranks, ended="exit", used=True, nodes="ab"):
     run = Run("mpi", "host", launcher="mpirun", ranks=ranks, ended=ended, detail="exit status 0")
-    trial = Trial(MPI, used, ("a", "b"), rounds=(Round(("a", "b"), (run,)),))
+    trial = AllReduceResult(MPI, used, ("a", "b"), rounds=(Round(("a", "b"), (run,)),))
     return list(allreduce.judge(trial, dict.fromkeys(nodes, Facts()), TOGETHER, True))
 
 
@@ -113,7 +113,7 @@ def test_a_node_without_a_rank_is_named():
 
 
 def test_a_login_that_fails_names_its_fix():
-    trial = Trial(MPI, True, ("a", "b"), Logins("a", 12345, {}))
+    trial = AllReduceResult(MPI, True, ("a", "b"), Logins("a", 12345, {}))
     assert verdicts(logins.judge(trial)) == [("job-ssh", "pass")]
     (found,) = logins.judge(replace(trial, logins=Logins("a", 12345, {"b": "Connection refused"})))
     assert found.blocks()

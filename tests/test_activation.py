@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from envcheck.core.facts.target import EntrypointFailure
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.job.activation import activate
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from tests.lab.needs import need_tool
+from tests.support.needs import need_tool
 
 ACTIVATE = ". @/venv/bin/activate\n"
 
@@ -40,7 +40,7 @@ class Lab:
     def activate(self, entrypoint, cmd=(), tier="exec", kind="image", **plan):
         entrypoint, cmd = (tuple(map(self.fill, words)) for words in (entrypoint, cmd))
         launch = Launch(kind, {"PATH": DOCKER_PATH, "HOME": str(self.root)}, "/", entrypoint, cmd)
-        return activate(FolderTree(), launch, Plan(tier, **plan))
+        return activate(DirectoryFileSystem(), launch, Plan(tier, **plan))
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ import envcheck
 from envcheck import Facts, Outcome, finding
 from envcheck.cli.main import main
 from envcheck.errors import UsageError
-from envcheck.plugins import loading as addons
-from tests.lab.images import run
-from tests.lab.roots import need_sandbox
+from envcheck.plugins import loading
+from tests.support.images import run
+from tests.support.roots import need_sandbox
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "envcheck-plugin"
 DOC = "Summary.\n\nCause: Some.\n\nFix: Some."
@@ -122,7 +122,7 @@ def plugin(folder, source, entry="site_plugin"):
 def test_a_plugin_that_cannot_be_added_stops_the_run(source, entry, cause, tmp_path, monkeypatch, capsys):
     """None of these changes a table, so they can run in this process."""
     monkeypatch.syspath_prepend(plugin(tmp_path, source, entry))
-    monkeypatch.setattr(addons, "_add_all", addons._add_all.__wrapped__)
+    monkeypatch.setattr(loading, "_add_all", loading._add_all.__wrapped__)
     status, (out, err) = main(["validate", str(tmp_path)]), capsys.readouterr()
     sys.modules.pop("site_plugin", None)
     assert (status, out) == (2, "")

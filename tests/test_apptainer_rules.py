@@ -12,10 +12,10 @@ from envcheck.core.records import decode, encode
 from envcheck.rules.evaluation import evaluate
 from envcheck.run.pipeline import Options
 from envcheck.targets.schemes import open_target
-from tests.lab import stacks
-from tests.lab.apptainer import ALONE, ENV, HOST, judge, sandbox, without_apptainer
-from tests.lab.files import Files
-from tests.lab.roots import need_sandbox
+from tests.support import stacks
+from tests.support.apptainer import ALONE, ENV, HOST, judge, sandbox, without_apptainer
+from tests.support.files import Files
+from tests.support.roots import need_sandbox
 
 LIBS = "/usr/lib/x86_64-linux-gnu"
 TRAINER = 'imports = ["trainer"]\n'

@@ -8,14 +8,14 @@ import uuid
 import pytest
 
 from envcheck.cli.main import main
-from envcheck.core.filesystem import FolderTree
-from envcheck.targets.apptainer.opening import squashfs
+from envcheck.core.filesystem import DirectoryFileSystem
+from envcheck.targets.apptainer import squashfs
 from envcheck.targets.apptainer.sif import read_sif
 from envcheck.targets.schemes import open_target
-from tests.lab import stacks
-from tests.lab.apptainer import DATA, judge, said, sandbox, sif, without_apptainer
-from tests.lab.files import Files
-from tests.lab.needs import need_tool
+from tests.support import stacks
+from tests.support.apptainer import DATA, judge, said, sandbox, sif, without_apptainer
+from tests.support.files import Files
+from tests.support.needs import need_tool
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +71,7 @@ def test_the_tree_is_the_folder(tiny, tmp_path, compression):
     os.link(tiny.at("/odd/a b"), tiny.at("/odd/hard link"))
     os.mkfifo(tiny.at("/odd/pipe"))
     tiny.at("/odd/#").chmod(0o600)
-    path, folder = sif(tiny.folder, tmp_path / "a.sif", "-comp", compression), FolderTree(str(tiny.folder))
+    path, folder = sif(tiny.folder, tmp_path / "a.sif", "-comp", compression), DirectoryFileSystem(str(tiny.folder))
     with squashfs.unpacked(need_tool("unsquashfs"), str(path), DATA) as tree:
         assert tree.entries("/odd") == folder.entries("/odd")
         for name in ["/usr/lib/data", *(f"/odd/{name}" for name in tree.entries("/odd"))]:

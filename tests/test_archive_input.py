@@ -13,7 +13,7 @@ from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.archive import tar_index
 from envcheck.targets.schemes import open_target
-from tests.lab.archives import PACK, Layout, Link, blob_path, config, hard, judge, named, saved, tar, write
+from tests.support.archives import PACK, Layout, Link, blob_path, config, hard, judge, named, saved, tar, write
 from tests.test_main_job import envcheck
 
 NOISE = random.Random(0).randbytes(30_000)

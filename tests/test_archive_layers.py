@@ -6,9 +6,9 @@ import tarfile
 
 import pytest
 
-from envcheck.core.filesystem import FILE, FOLDER, LINK
-from tests.lab.archives import PACK, Layout, Link, files_of, hard, in_docker, saved, tar, write
-from tests.lab.images import run
+from envcheck.core.filesystem import DIRECTORY, FILE, LINK
+from tests.support.archives import PACK, Layout, Link, files_of, hard, in_docker, saved, tar, write
+from tests.support.images import run
 
 OPAQUE = ".wh..wh..opq"
 
@@ -18,7 +18,7 @@ def contents(tree, folder="/"):
     for name, kind in tree.entries(folder).items():
         path = posixpath.join(folder, name)
         found[path[1:]] = Link(tree.lstat(path).target) if kind == LINK else tree.text(path) if kind == FILE else None
-        found.update(contents(tree, path) if kind == FOLDER else {})
+        found.update(contents(tree, path) if kind == DIRECTORY else {})
     return found
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from envcheck.cli.main import main
-from tests.lab.archives import Layout, config, judge, named, saved, tar, write
-from tests.lab.images import run
-from tests.lab.needs import need_tool
-from tests.lab.registry import registry
+from tests.support.archives import Layout, config, judge, named, saved, tar, write
+from tests.support.images import run
+from tests.support.needs import need_tool
+from tests.support.registry import registry
 
 
 def root(name):

@@ -19,12 +19,12 @@ from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
 from envcheck.targets.archive import needed
 from envcheck.targets.schemes import open_target
-from tests.lab import archives, device, stacks
-from tests.lab.archives import FORMS, PACK, Layout, files_of, judge, tar, write
-from tests.lab.files import Files
-from tests.lab.images import base_tar, run
-from tests.lab.registry import logged_in, registry
-from tests.lab.roots import SITES
+from tests.support import archives, device, stacks
+from tests.support.archives import FORMS, PACK, Layout, files_of, judge, tar, write
+from tests.support.files import Files
+from tests.support.images import base_tar, run
+from tests.support.registry import logged_in, registry
+from tests.support.roots import SITES
 
 NCCL = "/opt/conda/lib/libnccl.so.2"
 ENV = {"PATH": "/usr/bin", "LD_LIBRARY_PATH": "/opt/app/lib:/opt/conda/lib"}

@@ -1,7 +1,7 @@
 """Images in which no entry point uses the stack yet are judged by what a job would get."""
 
-from tests.lab import mpi
-from tests.lab.device import bundle
+from tests.support import mpi
+from tests.support.device import bundle
 
 
 def test_rocblas_lacks_tensile_files_for_the_host(root):

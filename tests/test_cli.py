@@ -8,8 +8,8 @@ import pytest
 from envcheck.cli.main import main
 from envcheck.model.report import Report
 from envcheck.rules.builtin import RULES
-from tests.lab import stacks
-from tests.lab.fleet import STORED
+from tests.support import stacks
+from tests.support.fleet import STORED
 from tests.test_main_job import envcheck
 
 SHADOW = ("--env", "LD_LIBRARY_PATH=/opt/conda/lib")

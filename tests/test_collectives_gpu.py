@@ -4,8 +4,8 @@ import pytest
 
 from envcheck.core.subjects.collectives.running import network, transports
 from envcheck.model.mpi import summary
-from tests.lab import doubles, rdma, stacks
-from tests.lab.doubles import collectives
+from tests.support import doubles, rdma, stacks
+from tests.support.doubles import collectives
 from tests.test_collectives import DISTRIBUTED, TENSOR
 
 WAIVER = '\n[[waive]]\nrule = "driver-baked"\nreason = "a double"\n'

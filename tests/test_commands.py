@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from envcheck.report.text import as_text
-from tests.lab.roots import Root, need_sandbox
+from tests.support.roots import Root, need_sandbox
 
 BIN = "/usr/local/bin"
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 12345\n"

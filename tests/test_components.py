@@ -7,8 +7,8 @@ import pytest
 
 from envcheck.core.components.table import BY_NAME, COMPONENTS
 from envcheck.core.frameworks.registry import FRAMEWORKS
-from tests.lab import stacks
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.roots import Root
 
 
 def copies(verdict, name):

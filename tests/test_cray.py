@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.modules import GTL, MPI, PE, cray, mpich
+from tests.support.modules import GTL, MPI, PE, cray, mpich
 
 APP = 'commands = ["app"]\n'
 MKL = "/opt/intel/oneapi/mkl/latest/lib/intel64/"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab import damage
-from tests.lab.roots import SITES, Root
+from tests.support import damage
+from tests.support.roots import SITES, Root
 
 SITE = SITES["bookworm"]
 ENVIRONMENT = "/.singularity.d/env/90-environment.sh"

@@ -7,12 +7,12 @@ import pytest
 
 from envcheck.core.subjects.device import collector as device
 from envcheck.core.subjects.device.data import is_nvidias
-from tests.lab import gpu_tools, stacks
-from tests.lab.device import bundle, compress, container, entry, fatbin, kpack_reference, plain_bundle, section
-from tests.lab.files import Files
-from tests.lab.images import run
-from tests.lab.linker import without_sections
-from tests.lab.roots import SITES
+from tests.support import gpu_tools, stacks
+from tests.support.device import bundle, compress, container, entry, fatbin, kpack_reference, plain_bundle, section
+from tests.support.files import Files
+from tests.support.images import run
+from tests.support.linker import without_sections
+from tests.support.roots import SITES
 from tests.test_main_job import envcheck
 
 NATIVE = "trainer/_native.abi3.so"

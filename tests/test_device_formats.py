@@ -12,8 +12,8 @@ from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import kpack_paths, read_bundles
 from envcheck.targets.transport.amd_bundles import unpack_bundles
-from tests.lab.device import compress, container, entry, group, kpack_reference, plain_bundle
-from tests.lab.linker import patched
+from tests.support.device import compress, container, entry, group, kpack_reference, plain_bundle
+from tests.support.linker import patched
 
 NOISE = random.Random(0).randbytes(400_000)
 COMPRESSIONS = [(version, method) for version in (1, 2, 3) for method in ("zlib", "zstd")]

@@ -14,9 +14,9 @@ from envcheck.core.redaction.names import HIDDEN
 from envcheck.diff import compare as diff
 from envcheck.matrix import Matrix
 from envcheck.model.report import Inspected
-from tests.lab import mpi, rocm, stacks
-from tests.lab.device import fatbin
-from tests.lab.roots import Root
+from tests.support import mpi, rocm, stacks
+from tests.support.device import fatbin
+from tests.support.roots import Root
 
 
 @pytest.fixture

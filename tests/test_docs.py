@@ -22,12 +22,15 @@ import noxfile
 from envcheck.cli import main as cli
 from envcheck.cli.options import options_of
 from envcheck.matrix import document
-from envcheck.run import pipeline as run
-from tests.lab import apptainer, archives, fleet, stacks
-from tests.lab.files import Files
-from tests.lab.gate import lab_fixture, served_fixture  # noqa: F401 (fixtures)
-from tests.lab.images import run as run_program
-from tests.lab.roots import Root, need_sandbox
+from envcheck.run import pipeline
+from tests.support import apptainer, archives, fleet, stacks
+from tests.support.files import Files
+from tests.support.gate import (
+    lab_fixture,  # noqa: F401 (fixtures)
+    served_fixture,  # noqa: F401 (fixtures)
+)
+from tests.support.images import run as run_program
+from tests.support.roots import Root, need_sandbox
 
 PROJECT = Path(__file__).parent.parent
 PAGES = {
@@ -179,7 +182,7 @@ def test_every_matrix_loads():
     matrices = [(page, text) for page, text in blocks("toml") if "[project" not in text]
     for page, text in matrices:
         Path(page).write_text(text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8")
-        run.Options(matrix=[f"./{page}"]).load_matrix()
+        pipeline.Options(matrix=[f"./{page}"]).load_matrix()
     assert len(matrices) > 5
 
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.lab import stacks
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
+from tests.support import stacks
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
 
 COMPAT = "/usr/local/cuda/compat"
 STUBS = "/usr/local/cuda/lib64/stubs"

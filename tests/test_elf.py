@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from envcheck.core.filesystem import Blob, FolderTree
+from envcheck.core.filesystem import Blob, DirectoryFileSystem
 from envcheck.core.formats.elf import ElfError, ForeignElf, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Symbols
 from envcheck.core.loader.binaries import Binaries, Binary
@@ -22,8 +22,8 @@ from envcheck.core.loader.binding import Binder, Damaged
 from envcheck.core.loader.process import Process
 from envcheck.core.loader.search import Search
 from tests.fuzz.harness import Memory
-from tests.lab.linker import Linker, Module, damaged, patched, run, without_sections
-from tests.lab.needs import need, need_tool
+from tests.support.linker import Linker, Module, damaged, patched, run, without_sections
+from tests.support.needs import need, need_tool
 
 PROVIDER = Module("libp.so.1", ("V1", "V2"), ("f@@V1", "g@@V2", "d@@V2", "t@@V1"))
 LIBRARY = Module(
@@ -164,11 +164,11 @@ def test_the_replay_names_a_damaged_file(linker: Linker, tmp_path: Path) -> None
 
 def written(root: Path, data: bytes) -> Binary:
     (root / "user.so").write_bytes(data)
-    return Binary(FolderTree(str(root)), "/user.so")
+    return Binary(DirectoryFileSystem(str(root)), "/user.so")
 
 
 def process_in(root: Path) -> Process:
-    return Process(Search(Binaries(FolderTree(str(root))), None, "x86_64", {}, "/"))
+    return Process(Search(Binaries(DirectoryFileSystem(str(root))), None, "x86_64", {}, "/"))
 
 
 def damaged_copies(data: bytes, count: int) -> Iterator[bytes]:

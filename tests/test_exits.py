@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import stacks
+from tests.support import stacks
 
 ABORTS = "import atexit, os\natexit.register(os.abort)\n"
 DESTRUCTOR = "__attribute__((destructor)) static void end(void) { *(volatile int *)0 = 0; }"

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.lab import stacks
-from tests.lab.files import FATBIN
+from tests.support import stacks
+from tests.support.files import FATBIN
 
 CUDA = 'accelerator = "cuda"\n'
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import mpi, stacks
+from tests.support import mpi, stacks
 
 DECLARED = 'imports = ["trainer"]'
 

@@ -15,10 +15,10 @@ from envcheck.matrix import Matrix
 from envcheck.node_names import ranges
 from envcheck.report.folding import sections
 from envcheck.rules.fleet.differences import compare
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 from envcheck.targets.base import silent
-from tests.lab import fleet
-from tests.lab.fleet import node
+from tests.support import fleet
+from tests.support.fleet import node
 
 A100 = {"model": "NVIDIA A100-SXM4-80GB", "gpus": 4, "rates": (200,), "driver": "535.54"}
 
@@ -146,7 +146,7 @@ def test_without_a_majority_both_sides_are_named():
 
 def test_unrelated_images_are_never_compared(tmp_path):
     images = {n: replace(fleet.BASE, system=replace(fleet.BASE.system, kind="image", os=f"OS {n}")) for n in (1, 2)}
-    report = run.validate(fleet.as_files(tmp_path, images), run.Options(), Matrix(), silent)
+    report = pipeline.validate(fleet.as_files(tmp_path, images), pipeline.Options(), Matrix(), silent)
     assert [found for found in report.findings if found.rule == "node-differs"] == []
     assert len(sections(report)) == 2
 
@@ -161,8 +161,8 @@ def crashing(facts, stderr):
 
 def test_host_names_times_and_figures_do_not_keep_nodes_apart(tmp_path):
     nodes = {n: crashing(node(n, ecc=int(n == 9)), "pid " * n) for n in range(1, 13)} | {3: None, 4: None}
-    options = run.Options(matrix=[str(fleet.STORED.with_suffix(".toml"))])
-    report = run.validate([fleet.as_one_file(tmp_path / "c.json", nodes)], options, options.load_matrix(), silent)
+    options = pipeline.Options(matrix=[str(fleet.STORED.with_suffix(".toml"))])
+    report = pipeline.validate([fleet.as_one_file(tmp_path / "c.json", nodes)], options, options.load_matrix(), silent)
     (section,) = sections(report)
     assert [(fold.name, fold.verdict) for fold in section.folds] == [
         ("slurm://n[1-2,5-8,10-12]", "fail"),
@@ -201,7 +201,7 @@ def test_a_difference_is_shown_reported_and_waived(tmp_path, capsys):
 
 def test_the_same_cluster_on_two_days_stays_two_clusters(tmp_path):
     days = [fleet.as_one_file(tmp_path / d, {n: node(n, driver=d) for n in (1, 2)}) for d in ("550.54", "550.90")]
-    report = run.validate(days, run.Options(strict=True), Matrix(), silent)
+    report = pipeline.validate(days, pipeline.Options(strict=True), Matrix(), silent)
     assert (len({target.name for target in report.targets}), report.verdict) == (4, "pass")
     assert [section.name for section in sections(report)] == ["slurm://gpu", "slurm://gpu (2)"]
 

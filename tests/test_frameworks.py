@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import stacks
+from tests.support import stacks
 
 TRITON = 'imports = ["triton"]'
 

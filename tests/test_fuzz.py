@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.fuzz import harnesses
-from tests.lab.linker import damaged
+from tests.support.linker import damaged
 
 HARNESSES = harnesses()
 ROUNDS = {"elf": 1200, "archive": 100, "matrix": 200, "saved_facts": 100, "shell": 200, "host": 200}

@@ -11,10 +11,10 @@ from envcheck.core.components.table import BY_WORD
 from envcheck.errors import UsageError
 from envcheck.matrix import document, load, shipped
 from envcheck.matrix.keys import KEYS
-from envcheck.matrix.place import Place
+from envcheck.matrix.place import KeyLocation
 from envcheck.rules.builtin import RULES
-from tests.lab import mpi, stacks
-from tests.lab.generate import PROJECT, generated, markdown
+from tests.support import mpi, stacks
+from tests.support.generate import PROJECT, generated, markdown
 
 GENERATED = generated()
 MATRIX, REPORT = (json.loads(GENERATED[f"schemas/{name}.schema.json"]) for name in ("matrix", "report"))
@@ -127,8 +127,8 @@ def test_the_command_prints_a_valid_schema(name, schema, capsys):
 
 
 def test_the_schema_has_the_keys_of_every_table_that_the_loader_reads(saved, monkeypatch):
-    read, fields = set(), Place.fields
-    monkeypatch.setattr(Place, "fields", lambda *given: read.add(frozenset(given[2])) or fields(*given))
+    read, fields = set(), KeyLocation.fields
+    monkeypatch.setattr(KeyLocation, "fields", lambda *given: read.add(frozenset(given[2])) or fields(*given))
     table = document.read(saved(EVERY_KEY))
     load(str(saved(EVERY_KEY)))
     assert set(KEYS) <= set(table), "give the new key a value in EVERY_KEY"

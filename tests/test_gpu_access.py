@@ -7,17 +7,17 @@ import pytest
 
 from envcheck.cli.main import main
 from envcheck.core.collect import collect
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
 from envcheck.targets.container import gpus
 from envcheck.targets.schemes import open_target
-from tests.lab import stacks
-from tests.lab.engines import wrap_docker
-from tests.lab.files import Files
-from tests.lab.images import base_image
-from tests.lab.needs import need_root
+from tests.support import stacks
+from tests.support.engines import wrap_docker
+from tests.support.files import Files
+from tests.support.images import base_image
+from tests.support.needs import need_root
 
 
 @pytest.fixture
@@ -179,6 +179,8 @@ def test_an_injected_driver_is_not_a_baked_one(root, mounted):
     root.write("/dev/nvidiactl")
     root.write("/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06  Sun\n")
     root.write("/proc/self/mountinfo", f"91 80 8:1 {driver} {driver} ro,nosuid - ext4 /dev/sda1 rw\n" * mounted)
-    facts = collect(FolderTree(str(root.folder)), Launch("image", {"PATH": DOCKER_PATH}, with_gpus=True), Plan(), print)
+    facts = collect(
+        DirectoryFileSystem(str(root.folder)), Launch("image", {"PATH": DOCKER_PATH}, with_gpus=True), Plan(), print
+    )
     found = {(f.rule, f.outcome.value) for f in evaluate(facts, Matrix()) if f.rule.startswith("driver-")}
     assert found == {("driver-version", "pass"), *([] if mounted else [("driver-baked", "fail")])}

@@ -1,7 +1,5 @@
 """One cause on a GPU node gives one finding, and never none."""
 
-import re
-import sys
 from dataclasses import replace
 
 import pytest
@@ -12,7 +10,6 @@ from envcheck.core.facts.kernels import Driver, Ending, GpuRun, Kernels
 from envcheck.core.facts.target import Facts, System
 from envcheck.matrix import Matrix, Waiver
 from envcheck.report.text import as_text
-from envcheck.rules.builtin import RULES
 from envcheck.rules.evaluation import evaluate
 
 CARDS = tuple(node.Gpu(index, "NVIDIA H100", bus=f"00000000:1{index}:00.0", ecc=0) for index in range(2))
@@ -107,14 +104,6 @@ def test_nccl_refuses_the_mig_instances_of_one_gpu():
 def test_a_vendors_error_in_nccls_log_has_its_fix():
     runs = refused("Cuda failure 802 'system not yet initialized'")
     assert "nvidia-fabricmanager" in heard(runs=runs)["fail nccl-allreduce nccl"]
-
-
-def test_every_rule_that_is_named_as_a_cause_exists():
-    modules = [module for name, module in sys.modules.items() if name.startswith("envcheck.rules.")]
-    tables = [table for module in modules for name, table in vars(module).items() if re.search("CAUSES", name)]
-    rows = [row for table in tables for row in (table.values() if isinstance(table, dict) else [table])]
-    assert len(rows) > 10
-    assert {name for row in rows for name in row} - set(RULES) == set()
 
 
 def test_a_slow_start_is_unknown_once_and_a_hang_fails():

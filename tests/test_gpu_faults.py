@@ -8,9 +8,9 @@ from envcheck.core.health import command, kernel, machine, probing
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Driver, Expected, Gpu, Node, Port
 from envcheck.core.health.selection import select
-from tests.lab import doubles
-from tests.lab.doubles import management
-from tests.lab.files import Files
+from tests.support import doubles
+from tests.support.doubles import management
+from tests.support.files import Files
 
 H100, A100_SXM, A100_CARD = 0, 1, 2
 REGISTERED = {"NVML_FABRIC": 3, "NVML_LINKS": 18}

@@ -17,9 +17,9 @@ from envcheck.core.health import command, fit, machine, nvml_probe
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Expected, Node, Port
 from envcheck.core.process import protocol
-from tests.lab import doubles
-from tests.lab.doubles import management
-from tests.lab.images import run
+from tests.support import doubles
+from tests.support.doubles import management
+from tests.support.images import run
 from tests.test_driver_files import conda
 
 AMD_SMI = """#!/bin/sh

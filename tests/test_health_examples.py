@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from envcheck.core.health.command import TIMEOUT
-from tests.lab import doubles
-from tests.lab.doubles import management
-from tests.lab.images import run
+from tests.support import doubles
+from tests.support.doubles import management
+from tests.support.images import run
 from tests.test_health import bundle
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

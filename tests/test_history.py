@@ -10,7 +10,7 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import Plan
 from envcheck.core.redaction import Redactor
-from envcheck.rules.engine.layer_blame import with_origins
+from envcheck.rules.engine.layer_blame import blame_layers
 from envcheck.targets.container.history import Recipe, trace
 from envcheck.targets.container.instructions import normalised, shown
 
@@ -65,7 +65,7 @@ def test_secrets_are_masked(recorded):
 def blamed(steps, value, message):
     facts = Facts(env={"LD_LIBRARY_PATH": value})
     facts = replace(facts, history=trace(facts, Plan(), Recipe(steps, facts.env)))
-    return with_origins([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, message)], facts)[0].evidence
+    return blame_layers([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, message)], facts)[0].evidence
 
 
 @pytest.mark.parametrize(
@@ -108,4 +108,4 @@ def test_a_finding_without_a_path_is_traced_by_name(subject, outcome, expected):
     files = {"/lib/liba.so.1": 1, "/site/f.dist-info": 2, "/x/libb.so": 1, "/y/libb.so": 2}
     python = Python("/python", "3.11", distributions=(Distribution("flash-attn", "2", "/site/f.dist-info"),))
     facts = Facts(python=python, history=History((Layer("sha256:1", "RUN a"), Layer("sha256:2")), files))
-    assert with_origins([Finding("rule", subject, outcome, "It is wrong.")], facts)[0].evidence == expected
+    assert blame_layers([Finding("rule", subject, outcome, "It is wrong.")], facts)[0].evidence == expected

@@ -5,8 +5,8 @@ import shutil
 import psutil
 import pytest
 
-from tests.lab import stacks
-from tests.lab.files import FATBIN
+from tests.support import stacks
+from tests.support.files import FATBIN
 
 DECLARED = 'imports = ["trainer"]'
 

@@ -9,16 +9,16 @@ import pytest
 
 from envcheck.cli.main import main
 from envcheck.core.version import Range
-from envcheck.init import draft as starter
+from envcheck.init import draft as drafting
 from envcheck.init.choices import series
 from envcheck.matrix import Matrix, load
 from envcheck.rules.evaluation import evaluate
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 from envcheck.targets.folder.target import Folder
 from tests import test_stack_horovod as horovod
 from tests import test_stack_superbench as superbench
-from tests.lab import modules, mpi, stacks
-from tests.lab.roots import Root, need_sandbox
+from tests.support import modules, mpi, stacks
+from tests.support.roots import Root, need_sandbox
 
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
 
@@ -163,7 +163,7 @@ def test_a_target_is_looked_at_once(root, monkeypatch):
     training(root)
     looks, gather = [], Folder.gather
     monkeypatch.setattr(Folder, "gather", lambda *given: looks.append(given) or gather(*given))
-    draft = starter.draft(str(root.folder), run.Options(env=root.env), lambda step: None)
+    draft = drafting.draft(str(root.folder), pipeline.Options(env=root.env), lambda step: None)
     assert (len(looks), draft.matrix.commands, draft.report.verdict) == (1, ("mpirun",), "pass")
 
 

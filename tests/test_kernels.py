@@ -10,11 +10,11 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, Kernels
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.subjects.kernels import kernel_probe
 from envcheck.core.subjects.kernels.data import ERRORS, by_code, in_message
@@ -22,10 +22,10 @@ from envcheck.core.subjects.kernels.run_probe import ask
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
 from envcheck.rules.evaluation import evaluate
-from tests.lab import doubles, rocm
-from tests.lab.gpu_tools import nvidia_tool
-from tests.lab.images import cached, run, wheel
-from tests.lab.roots import Root
+from tests.support import doubles, rocm
+from tests.support.gpu_tools import nvidia_tool
+from tests.support.images import cached, run, wheel
+from tests.support.roots import Root
 from tests.test_driver_files import STUBS, conda
 
 RULES = ("gpu-missing", "gpu-start", "gpu-kernel", "framework-kernel")
@@ -123,7 +123,7 @@ def test_a_driver_that_does_not_start(root, fault, words):
 
 def survey_of(directory, timeout):
     launch = Launch("node", {}, workdir=str(directory))
-    return Survey(FolderTree("/"), launch, Plan(timeout=timeout), lambda step: None)
+    return TargetContext(DirectoryFileSystem("/"), launch, Plan(timeout=timeout), lambda step: None)
 
 
 def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):

@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.facts.kernels import Ending, FrameworkRun
+from envcheck.core.frameworks.torch import Compute
 from envcheck.core.subjects.kernels import framework_probe
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.report.text import as_text
 from envcheck.rules.evaluation import evaluate
-from tests.lab import doubles, stacks
-from tests.lab.roots import Root
+from tests.support import doubles, stacks
+from tests.support.roots import Root
 from tests.test_kernels import HOST_DRIVER, alone, failures, with_gpus
 
 NO_CODE = "CUDA error: no kernel image is available for execution on the device"
@@ -125,7 +126,7 @@ def winograd(image, filters):
 
 
 def test_a_convolution_may_round_as_tensor_cores_do():
-    *_, (name, _, ([image], filters), expected) = framework_probe.operations(framework_probe.Torch)
+    *_, (name, _, ([image], filters), expected) = framework_probe.operations(Compute)
     found = list(winograd(image, filters))
     assert framework_probe.difference(name, found, expected) == ""
     assert framework_probe.difference("matrix product", found, expected)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.loader.binaries import Binaries
 from envcheck.core.loader.search import Search
-from tests.lab.glibc import find_ldconfig
-from tests.lab.linker import Linker, Module, patched, run
-from tests.lab.needs import need
+from tests.support.glibc import find_ldconfig
+from tests.support.linker import Linker, Module, patched, run
+from tests.support.needs import need
 
 LAYOUTS = ("new", "compat", "old")
 LIBRARIES = (
@@ -45,7 +45,7 @@ def cache_of(root: Path, layout: str) -> Path:
 
 
 def search_in(root: Path) -> Search:
-    return Search(Binaries(FolderTree(str(root))), None, "x86_64", {}, "/")
+    return Search(Binaries(DirectoryFileSystem(str(root))), None, "x86_64", {}, "/")
 
 
 def assert_reads_as_ldconfig(cache: Path) -> None:

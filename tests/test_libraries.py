@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab import stacks
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.roots import Root
 
 NEEDS = {"libfast.so.1": ["fast"]}
 

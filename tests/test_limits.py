@@ -7,9 +7,9 @@ import struct
 import subprocess
 import sys
 
-from tests.lab.archives import Link, saved, tar, write
-from tests.lab.files import Files
-from tests.lab.linker import patched
+from tests.support.archives import Link, saved, tar, write
+from tests.support.files import Files
+from tests.support.linker import patched
 
 MEMORY, CPU_SECONDS = 1 << 30, 60
 TERABYTE = 1 << 40

@@ -17,15 +17,15 @@ from pathlib import Path
 import pytest
 
 from envcheck.core.facts.loading import Problem
-from envcheck.core.filesystem import LINK, FolderTree, absolute
+from envcheck.core.filesystem import LINK, DirectoryFileSystem, absolute
 from envcheck.core.loader.binaries import Binaries
 from envcheck.core.loader.binding import Binder, Unbound
 from envcheck.core.loader.process import Load, Mapped, Process
 from envcheck.core.loader.search import Search
-from tests.lab.glibc import INTERPRETER, Glibc, Job, Observation, Open, Step
-from tests.lab.graphs import Graph, generate
-from tests.lab.linker import Linker
-from tests.lab.needs import need, need_tool, works
+from tests.support.glibc import INTERPRETER, Glibc, Job, Observation, Open, Step
+from tests.support.graphs import Graph, generate
+from tests.support.linker import Linker
+from tests.support.needs import need, need_tool, works
 
 GRAPHS = max(80, int(os.environ.get("ENVCHECK_GRAPHS", "0")))
 JOBS = 10
@@ -103,7 +103,7 @@ class Replay:
 
     def __init__(self, root: Path, job: Job) -> None:
         self.root, self.job = root, job
-        self.tree = FolderTree(str(root))
+        self.tree = DirectoryFileSystem(str(root))
         binaries = Binaries(self.tree)
         program = binaries.load(job.program)
         loader = binaries.load(program.elf.interpreter or "")

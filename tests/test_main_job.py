@@ -8,11 +8,11 @@ import zipfile
 
 import pytest
 
-from tests.lab import demo, stacks
-from tests.lab.files import Files
-from tests.lab.images import cached, wheel
-from tests.lab.needs import need_docker
-from tests.lab.roots import SITES
+from tests.support import demo, stacks
+from tests.support.files import Files
+from tests.support.images import cached, wheel
+from tests.support.needs import need_docker
+from tests.support.roots import SITES
 
 OLD = "/opt/legacy/lib/libnccl.so.2"
 

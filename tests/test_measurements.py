@@ -8,7 +8,7 @@ import pytest
 
 from envcheck.core.facts.node import Driver, Gpu, Node
 from envcheck.core.facts.nvidia import Nvidia
-from envcheck.core.facts.target import Facts, Figure
+from envcheck.core.facts.target import Facts, Measurement
 from envcheck.errors import UsageError
 from envcheck.matrix import load
 from envcheck.matrix.figures import FIGURES
@@ -104,7 +104,7 @@ def matrix(tmp_path, text):
 def test_a_hosts_reference_replaces_the_general_one(tmp_path, model, values, outcomes):
     row = '[[reference]]\nfigure = "copy-to-device"\nbelow = "10%"\n'
     held = matrix(tmp_path, f'[hosts.h100]\ngpu = "H100"\n{row}value = 20\n{row}value = 50\nhost = "h100"')
-    figures = tuple(Figure("copy-to-device", value, "GB/s", f"GPU {n}") for n, value in enumerate(values))
+    figures = tuple(Measurement("copy-to-device", value, "GB/s", f"GPU {n}") for n, value in enumerate(values))
     facts = Facts(tier="gpu", nvidia=Nvidia(kernel_driver="580.65.06", models=(model,)), figures=figures)
     assert {(f.host, f.outcome.value) for f in evaluate(facts, held) if f.rule == "reference"} == outcomes
 
@@ -115,7 +115,7 @@ def test_a_host_is_told_by_the_gpus_that_the_job_has(tmp_path, gpu, outcome, in_
     row = '[[reference]]\nfigure = "gpu-memory"\nbelow = "1%"\nvalue = 80\nhost = "own"'
     node = Node((Driver(state="answered", gpus=(Gpu(0, "NVIDIA H100 PCIe"), Gpu(1, "Tesla T4", seen=0))),))
     nvidia = Nvidia(kernel_driver="580.65.06", models=in_proc) if in_proc else None
-    facts = Facts(tier="gpu", nvidia=nvidia, node=node, figures=(Figure("gpu-memory", 40),))
+    facts = Facts(tier="gpu", nvidia=nvidia, node=node, figures=(Measurement("gpu-memory", 40),))
     findings = evaluate(facts, matrix(tmp_path, f'[hosts.own]\ngpu = "{gpu}"\n{row}'))
     assert [found.outcome.value for found in findings if found.rule == "reference"] == [outcome]
 

@@ -11,8 +11,8 @@ from envcheck.core.formats.file_kinds import bytecode_release
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
 from envcheck.rules.evaluation import evaluate
-from tests.lab import stacks
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.roots import Root
 
 OWN = ".cpython-311-x86_64-linux-gnu.so"
 MACH_O = bytes.fromhex("cffaedfe0c000001") + bytes(999)

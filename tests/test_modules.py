@@ -13,7 +13,7 @@ from envcheck.errors import UsageError
 from envcheck.matrix import load
 from envcheck.rules.evaluation import evaluate
 from envcheck.rules.modules.names import matches
-from tests.lab.modules import PE, TCL, cray
+from tests.support.modules import PE, TCL, cray
 
 HOROVOD = "Horovod/0.21.0-CrayGNU-{cray-cdt}-tf-2.4.0"
 WHEN = '[[when]]\nif = { cray-cdt = "<21.05", prgenv = "nvidia" }\nforbid_modules = ["cray-hdf5"]\nreason = "too old"'

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.lab.modules import SYSTEMS, TCL, install, really_load
+from tests.support.modules import SYSTEMS, TCL, install, really_load
 
 FILES = {
     **dict.fromkeys(("gcc/8.3.0", "gcc/9.3.0", "gcc/10.1.0", "gcc/.11.0", "gcc/7~", "gcc/6,v", "CVS/1", "bare"), TCL),

@@ -3,10 +3,10 @@
 import pytest
 
 from envcheck.core.collect import collect
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.model.mpi import summary
-from tests.lab import mpi, stacks
+from tests.support import mpi, stacks
 
 SYSTEM = "/usr/bin:/bin"
 CRAY = "/opt/cray/pe/mpich/8.1.28/ofi/gnu/12.3"
@@ -212,5 +212,5 @@ def test_the_real_wheels(root, name, version, row):
 def test_a_nodes_mpi_is_found_beside_its_launcher(root):
     mpi.openmpi(root, "/apps/openmpi", "4.1.6")
     launch = Launch("node", {"PATH": f"/apps/openmpi/bin:{DOCKER_PATH}"})
-    facts = collect(FolderTree(str(root.folder)), launch, Plan(), lambda step: None)
+    facts = collect(DirectoryFileSystem(str(root.folder)), launch, Plan(), lambda step: None)
     assert [(each.prefix, each.version) for each in facts.mpi.libraries] == [("/apps/openmpi", "4.1.6")]

@@ -7,7 +7,7 @@ import pytest
 from envcheck.core.formats import mpi_settings
 from envcheck.core.subjects.mpi.data import UCX_ALIASES
 from envcheck.model.mpi import summary
-from tests.lab import mpi, stacks
+from tests.support import mpi, stacks
 
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'
 ROCM = AWARE.replace("cuda", "rocm")

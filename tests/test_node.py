@@ -15,10 +15,11 @@ from envcheck.model.case import Case
 from envcheck.rules import node as node_rules
 from envcheck.rules.builtin import RULES
 from envcheck.run.pipeline import Options, validate
-from tests.lab import doubles
-from tests.lab.doubles import management
-from tests.lab.files import Files
-from tests.lab.roots import Verdict
+from tests.support import doubles
+from tests.support.doubles import management
+from tests.support.files import Files
+from tests.support.roots import Verdict
+from tests.support.rules import findings_of
 
 MIB = 1 << 20
 OWN = [name for name, rule in RULES.items() if rule.check and rule.check.__module__ == node_rules.__name__]
@@ -53,7 +54,7 @@ def judge(node, env=(), **matrix):
     """What the node's rules say, by rule."""
     facts = Facts(tier="gpu" if node.drivers else "exec", system=System("container"), env=dict(env), node=node)
     case = Case(decode(Facts, encode(facts)), Matrix(**matrix))
-    return {found.rule: found for name in OWN for found in RULES[name].findings(case)}
+    return {found.rule: found for found in findings_of(OWN, case.facts, case.matrix, case.asked_tier)}
 
 
 def complaints(*arguments, **matrix):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from envcheck.cli.main import main
 from envcheck.core.collect import collect
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.subjects.device.gpus import GPUS
@@ -17,8 +17,8 @@ from envcheck.core.version import numbers
 from envcheck.matrix import Matrix
 from envcheck.matrix.gpu_names import find_gpu
 from envcheck.rules.evaluation import evaluate as judge
-from tests.lab import stacks
-from tests.lab.device import fatbin
+from tests.support import stacks
+from tests.support.device import fatbin
 
 
 def on(root, host, matrix=""):
@@ -293,7 +293,9 @@ def test_gke_needs_its_folder_on_the_path(root):
 
 
 def as_node(root):
-    facts = collect(FolderTree(str(root.folder)), Launch("node", {"PATH": DOCKER_PATH}), Plan(), lambda step: None)
+    facts = collect(
+        DirectoryFileSystem(str(root.folder)), Launch("node", {"PATH": DOCKER_PATH}), Plan(), lambda step: None
+    )
     return [(f.outcome.value, f.rule, f.host) for f in judge(facts, Matrix()) if f.host]
 
 

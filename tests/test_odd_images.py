@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import rdma
+from tests.support import rdma
 
 DECLARED = 'imports = ["trainer"]'
 MUSL = "/lib/ld-musl-x86_64.so.1"

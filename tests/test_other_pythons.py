@@ -5,7 +5,7 @@ import os
 import pytest
 
 from envcheck.core.collect import collect
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
@@ -113,7 +113,7 @@ def test_a_framework_off_path_does_not_meet_the_matrix(root):
 def test_a_python_that_the_job_uses_stays_the_jobs(root, cmd, imports, expected):
     install_torch(root, make_venv(root), broken=True)
     launch = Launch("image", {"PATH": DOCKER_PATH}, cmd=cmd)
-    facts = collect(FolderTree(str(root.folder)), launch, Plan(imports=imports), lambda step: None)
+    facts = collect(DirectoryFileSystem(str(root.folder)), launch, Plan(imports=imports), lambda step: None)
     assert complaints(evaluate(facts, Matrix(imports=imports))) == expected
 
 

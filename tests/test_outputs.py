@@ -9,10 +9,10 @@ import pytest
 
 from envcheck.cli.main import main
 from envcheck.errors import UsageError
-from envcheck.outputs import Kind, Output, OutputSet
-from envcheck.run import pipeline as run
-from tests.lab.files import Files
-from tests.lab.fleet import STORED
+from envcheck.outputs import Output, OutputKind, OutputSet
+from envcheck.run import pipeline
+from tests.support.files import Files
+from tests.support.fleet import STORED
 
 ALL = ["junit.xml", "report.html", "report.json", "report.md"]
 WRITERS = [
@@ -107,7 +107,7 @@ def test_the_first_file_of_a_glob_is_not_taken_for_the_report(saver):
     ],
 )
 def test_a_bad_path_is_refused_before_the_work(arguments, words, monkeypatch, capsys):
-    monkeypatch.setattr(run, "validate", lambda *_: pytest.fail("the long work began"))
+    monkeypatch.setattr(pipeline, "validate", lambda *_: pytest.fail("the long work began"))
     shutil.copy(STORED, "saved.json")
     Path("link").symlink_to("saved.json")
     Path("loop").symlink_to("loop")
@@ -145,8 +145,8 @@ def test_a_report_that_goes_elsewhere_leaves_no_earlier_one_in_the_directory():
 
 
 def test_a_file_that_appears_during_the_run_is_spared(monkeypatch):
-    validate = run.validate
-    monkeypatch.setattr(run, "validate", lambda *given: Path("r.json").write_text("mine") and validate(*given))
+    validate = pipeline.validate
+    monkeypatch.setattr(pipeline, "validate", lambda *given: Path("r.json").write_text("mine") and validate(*given))
 
     assert call("validate root --json r.json") == 2
     assert Path("r.json").read_text() == "mine"
@@ -157,8 +157,8 @@ def test_runs_side_by_side_never_leave_a_mixed_set():
     os.mkdir("out")
 
     def publish(number):
-        outputs = OutputSet([Output("--digest-file", path, Kind.DIGEST) for path in paths])
-        outputs.write({Kind.DIGEST: f"train@sha256:{number:064}\n".encode()})
+        outputs = OutputSet([Output("--digest-file", path, OutputKind.DIGEST) for path in paths])
+        outputs.write({OutputKind.DIGEST: f"train@sha256:{number:064}\n".encode()})
 
     for _ in range(10):
         runs = [threading.Thread(target=publish, args=[number]) for number in range(4)]
@@ -182,4 +182,4 @@ def test_a_link_stays_a_link_and_a_redirected_stream_keeps_what_it_has():
     assert Path("log").read_text() == "before\n" + Path("r.md").read_text()
 
     with pytest.raises(UsageError, match="No space left"):
-        OutputSet([Output("--html", Path("/dev/full"), Kind.HTML)]).write({Kind.HTML: b"page"})
+        OutputSet([Output("--html", Path("/dev/full"), OutputKind.HTML)]).write({OutputKind.HTML: b"page"})

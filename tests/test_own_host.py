@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.collect import collect
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.kernels import Driver as KernelDriver
 from envcheck.core.facts.kernels import GpuRun, Kernels
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node, Port
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.subjects.rocm.node import NODES, read_nodes
 from envcheck.matrix import Matrix
@@ -20,8 +20,8 @@ from envcheck.model.nvidia.toolkits import compiles_ptx, toolkit_of_driver
 from envcheck.model.own_hosts import own_hosts
 from envcheck.rules.evaluation import evaluate
 from envcheck.targets.container import gpus
-from tests.lab import stacks
-from tests.lab.files import Files
+from tests.support import stacks
+from tests.support.files import Files
 
 SYSTEM = "/usr/lib/x86_64-linux-gnu"
 H100, P100 = "NVIDIA H100 80GB HBM3", "Tesla P100-PCIE-16GB"
@@ -34,7 +34,7 @@ def machine(tmp_path):
 
 def gather(files, **env):
     launch = Launch("container", {"PATH": DOCKER_PATH, **env})
-    return collect(FolderTree(str(files.folder)), launch, Plan(), lambda step: None)
+    return collect(DirectoryFileSystem(str(files.folder)), launch, Plan(), lambda step: None)
 
 
 def add_gpus(files, *models, driver="535.104.05"):
@@ -99,8 +99,8 @@ def test_an_amd_gpu_may_be_chosen_by_its_uuid(machine):
     machine.write(f"{NODES}/1/properties", "gfx_target_version 100306\nunique_id 1\n")
     machine.write(f"{NODES}/2/properties", "gfx_target_version 90402\nunique_id 255\n")
     launch = Launch("node", {"ROCR_VISIBLE_DEVICES": "GPU-00000000000000ff"})
-    survey = Survey(FolderTree(str(machine.folder)), launch, Plan(), lambda step: None)
-    assert read_nodes(survey) == {"2": "gfx942"}
+    context = TargetContext(DirectoryFileSystem(str(machine.folder)), launch, Plan(), lambda step: None)
+    assert read_nodes(context) == {"2": "gfx942"}
 
 
 def test_a_compat_library_that_the_toolkit_has_mounted_is_no_mismatch(root, monkeypatch):

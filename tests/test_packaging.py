@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from envcheck.matrix import shipped
-from tests.lab import stacks
-from tests.lab.images import run
-from tests.lab.needs import need_tool
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.images import run
+from tests.support.needs import need_tool
+from tests.support.roots import Root
 
 PROJECT = Path(__file__).parent.parent
 CORE = sorted((PROJECT / "envcheck" / "core").rglob("*.py"))

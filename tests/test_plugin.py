@@ -4,8 +4,8 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from tests.lab import archives, stacks
-from tests.lab.roots import Root, need_sandbox
+from tests.support import archives, stacks
+from tests.support.roots import Root, need_sandbox
 
 OWN_TESTS = """
 import pytest

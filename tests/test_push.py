@@ -9,10 +9,15 @@ import pytest
 from envcheck.cli.main import main
 from envcheck.errors import UsageError
 from envcheck.push import _has_sent_layers, _own_tag, find_image
-from tests.lab import actions
-from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
-from tests.lab.images import run
-from tests.lab.needs import need_tool
+from tests.support import actions
+from tests.support.gate import (
+    id_of,
+    lab_fixture,  # noqa: F401 (fixtures)
+    moving_the_tag,
+    served_fixture,  # noqa: F401 (fixtures)
+)
+from tests.support.images import run
+from tests.support.needs import need_tool
 
 
 def test_a_good_image_arrives_and_an_absent_one_is_not_pulled(lab, capsys):

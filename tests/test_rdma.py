@@ -9,11 +9,10 @@ from envcheck.core.subjects.rdma.nccl import conf_settings
 from envcheck.core.subjects.rdma.releases import ofed_release
 from envcheck.core.subjects.rdma.verbs import driver_names
 from envcheck.matrix import Matrix
-from envcheck.model.case import Case
-from envcheck.rules.builtin import RULES
 from envcheck.rules.rdma.settings import admits, is_nonzero
-from tests.lab import rdma, stacks
-from tests.lab.rdma import CONFIG, LIB
+from tests.support import rdma, stacks
+from tests.support.rdma import CONFIG, LIB
+from tests.support.rules import findings_of
 
 INFINIBAND, EFA, SLINGSHOT = (f'fabric = "{name}"\n' for name in ("infiniband", "efa", "slingshot"))
 TCP = "silently fall back to TCP"
@@ -342,9 +341,9 @@ def test_rccl_has_its_own_names(root):
 @pytest.mark.parametrize(("fabric", "name"), [("roce", "verbs-library"), ("efa", "network-plugin")])
 def test_what_was_not_looked_at_stops_the_gate(root, fabric, name):
     facts = replace(root.judge().facts, rdma=None)
-    (found,) = RULES[name].findings(Case(facts, Matrix(fabric=fabric)))
+    (found,) = findings_of([name], facts, Matrix(fabric=fabric))
     assert (found.outcome.value, found.blocks()) == ("unknown", True)
-    assert not RULES[name].findings(Case(facts, Matrix()))
+    assert not findings_of([name], facts, Matrix())
 
 
 def test_a_configuration_file_that_cannot_be_read_is_not_a_pass(root):

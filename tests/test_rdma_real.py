@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from tests.lab import rdma, stacks
-from tests.lab.rdma import CONDA, CONFIG, LIB
-from tests.lab.roots import need_sandbox
+from tests.support import rdma, stacks
+from tests.support.rdma import CONDA, CONFIG, LIB
+from tests.support.roots import need_sandbox
 
 DEBIAN = ("libibverbs1", "ibverbs-providers", "libnl-3-200", "libnl-route-3-200")
 OLD, NEW = "nvidia-nccl-cu11==2.14.3", "nvidia-nccl-cu12==2.21.5"

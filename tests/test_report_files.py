@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from envcheck.cli.main import main
-from tests.lab import reports
-from tests.lab.roots import Root, need_sandbox
+from tests.support import reports
+from tests.support.roots import Root, need_sandbox
 
 ALL = ["junit.xml", "report.html", "report.json", "report.md"]
 

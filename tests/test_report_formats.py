@@ -17,9 +17,9 @@ from envcheck.model.report import Inspected, Report
 from envcheck.report import gpu_coverage, html, junit, markdown, routes
 from envcheck.report.overview import Overview
 from envcheck.report.text import as_text, printable
-from tests.lab import reports
-from tests.lab.reports import HOSTILE, SHOWN
-from tests.lab.roots import Root
+from tests.support import reports
+from tests.support.reports import HOSTILE, SHOWN
+from tests.support.roots import Root
 
 
 class Page(HTMLParser):

@@ -8,10 +8,9 @@ from envcheck.core.facts.python import Distribution, Python
 from envcheck.core.facts.target import Activation, Facts, Gap
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import Matrix, load
-from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.conditions import apply_conditions
-from envcheck.rules.builtin import RULES
+from tests.support.rules import findings_of
 
 NAMES = ("component-version", "package-version", "environment-variable", "version-matrix")
 OLD = Installation("/opt/conda/lib/libnccl.so.2", "2.14.3", soname="libnccl.so.2")
@@ -65,7 +64,7 @@ def check(matrix):
 
     def check(facts, text):
         applied, _ = apply_conditions(facts, matrix(text))
-        findings = [found for name in NAMES for found in RULES[name].findings(Case(facts, applied))]
+        findings = findings_of(NAMES, facts, applied)
         assert len({(found.rule, found.subject) for found in findings}) == len(findings)
         assert all(found.declared and bool(found.fix) == (found.outcome != "pass") for found in findings)
         return findings
@@ -113,10 +112,10 @@ def test_a_hidden_copy_and_the_setting_that_hides_it_are_named(check):
 
 
 def test_judged_names_its_basis():
-    assert judged(nccl(default(OLD), loaded(NEW)), "nccl") == ((loaded(NEW),), "loaded")
-    assert judged(nccl(default(OLD), NEW), "nccl") == ((default(OLD),), "default")
-    assert judged(nccl(OLD, NEW), "nccl") == ((OLD, NEW), "installed")
-    assert judged(nccl(), "nccl") == ((), "absent")
+    assert effective_installations(nccl(default(OLD), loaded(NEW)), "nccl") == ((loaded(NEW),), "loaded")
+    assert effective_installations(nccl(default(OLD), NEW), "nccl") == ((default(OLD),), "default")
+    assert effective_installations(nccl(OLD, NEW), "nccl") == ((OLD, NEW), "installed")
+    assert effective_installations(nccl(), "nccl") == ((), "absent")
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,8 @@ import re
 import pytest
 
 from envcheck.core.subjects.rocm import sources
-from envcheck.matrix import Matrix
-from envcheck.model.case import Case
-from envcheck.rules.rocm import explains
-from tests.lab import rocm, stacks
-from tests.lab.rocm import HOME, LIB, NEWER_SMI
+from tests.support import rocm, stacks
+from tests.support.rocm import HOME, LIB, NEWER_SMI
 
 WRAPPER = "amdsmi/amdsmi_wrapper.py"
 DECLARED = 'imports = ["amdsmi"]'
@@ -53,7 +50,7 @@ def test_a_binding_that_is_too_new_stops_import_torch(root, bound, tier):
     verdict = root.judge(tier=tier)
     verdict.only("fail", "amdsmi-binding", "amdsmi", "import torch", NEWER_SMI, "7.0.2", f"{HOME}/share/amd_smi")
     probe = verdict.entry("torch").probe
-    assert probe is None or explains(Case(verdict.facts, Matrix()), probe)
+    assert probe is None or "import torch" in verdict.has("fail", "amdsmi-binding", "amdsmi").explains
 
 
 def test_it_only_warns_where_no_entry_point_stops(root, bound, tier):

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.context import Survey
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES, overridden_processor
 from envcheck.core.subjects.rocm.node import NODES, read_nodes
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.rocm.kernels import needs
-from envcheck.model.rocm.targets import Target, runs
+from envcheck.model.rocm.targets import GfxTarget, runs
 from envcheck.rules.evaluation import evaluate
-from tests.lab import rocm
-from tests.lab.device import bundle, section
-from tests.lab.rocm import HIP, LIB, TARGETS
+from tests.support import rocm
+from tests.support.device import bundle, section
+from tests.support.rocm import HIP, LIB, TARGETS
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 TENSILE = f"{LIB}/rocblas/library"
@@ -57,7 +57,7 @@ def root(root):
     ],
 )
 def test_which_code_runs_on_which_gpu(code, gpu, expected):
-    assert runs(map(Target.parse, code.split()), Target.parse(gpu)) is expected
+    assert runs(map(GfxTarget.parse, code.split()), GfxTarget.parse(gpu)) is expected
 
 
 def test_libraries_that_lack_a_target_share_one_finding(root, tier):
@@ -239,8 +239,8 @@ def test_the_gpus_of_a_node(root, env, expected):
     gpus = {0: "0", 1: f"90010\ncapability {0x2C07A280}", 2: "90402", 10: "100306"}
     for number, version in gpus.items():
         root.write(f"{NODES}/{number}/properties", f"simd_count 416\ngfx_target_version {version}\nvendor_id 4098\n")
-    survey = Survey(FolderTree(str(root.folder)), Launch("node", env), Plan(), lambda step: None)
-    assert read_nodes(survey) == expected
+    context = TargetContext(DirectoryFileSystem(str(root.folder)), Launch("node", env), Plan(), lambda step: None)
+    assert read_nodes(context) == expected
     assert root.judge().facts.rocm.node_targets == ()
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from envcheck.core.subjects.rocm.version_detection import split_name
-from tests.lab import rocm
-from tests.lab.rdma import debian_package
-from tests.lab.rocm import HOME, LIB, TARGETS
+from tests.support import rocm
+from tests.support.rdma import debian_package
+from tests.support.rocm import HOME, LIB, TARGETS
 
 DEBIAN = ("bookworm", "libamdhip64-5", "librocrand1", "rocm-cmake", "libhsa-runtime64-1", "libhsakmt1")
 DEBIAN += ("libnuma1", "libdrm2", "libdrm-amdgpu1", "libelf1")

@@ -13,12 +13,12 @@ from envcheck.errors import TargetError, UsageError
 from envcheck.targets.container.engine_variables import as_env_file, without_line_breaks
 from envcheck.targets.container.target import MAX_PROCESSES
 from envcheck.targets.schemes import open_target
-from tests.lab.apptainer import judge
-from tests.lab.engines import wrap_docker
-from tests.lab.files import Files
-from tests.lab.images import base_image, run
-from tests.lab.needs import need, need_tool
-from tests.lab.roots import need_sandbox
+from tests.support.apptainer import judge
+from tests.support.engines import wrap_docker
+from tests.support.files import Files
+from tests.support.images import base_image, run
+from tests.support.needs import need, need_tool
+from tests.support.roots import need_sandbox
 from tests.test_targets_cleanup import eventually, is_alive, start  # noqa: F401 (a fixture)
 
 LOOKS_ITSELF_UP = """

@@ -17,10 +17,10 @@ from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
 from envcheck.rules.multinode import allreduce
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 from envcheck.targets.base import silent
-from tests.lab import fleet, stacks
-from tests.lab.roots import Verdict
+from tests.support import fleet, stacks
+from tests.support.roots import Verdict
 from tests.test_records import places
 
 MATRIX = fleet.STORED.with_suffix(".toml")
@@ -38,8 +38,8 @@ def judge(tmp_path):
     def judge(saved, matrix="", **options):
         (tmp_path / "saved.json").write_bytes(saved if isinstance(saved, bytes) else json.dumps(saved).encode())
         (tmp_path / "m.toml").write_text(matrix if matrix.startswith("schema") else f"schema = 1\n{matrix}")
-        options = run.Options(matrix=[str(tmp_path / "m.toml")], **options)
-        return Verdict(run.validate([str(tmp_path / "saved.json")], options, options.load_matrix(), silent))
+        options = pipeline.Options(matrix=[str(tmp_path / "m.toml")], **options)
+        return Verdict(pipeline.validate([str(tmp_path / "saved.json")], options, options.load_matrix(), silent))
 
     return judge
 
@@ -187,15 +187,15 @@ def test_one_damaged_node_does_not_hide_the_others(tmp_path):
     data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
     data["targets"][0]["facts"]["gaps"] = 1
     (tmp_path / "c").write_text(json.dumps(data))
-    report = run.validate([str(tmp_path / "c")], run.Options(), Matrix(), silent)
+    report = pipeline.validate([str(tmp_path / "c")], pipeline.Options(), Matrix(), silent)
     assert [(t.name, report.verdict_of(t)) for t in report.targets] == [("slurm://n1", "error"), ("slurm://n2", "pass")]
 
 
 def test_a_node_that_was_down_reads_the_same_however_often_it_is_saved(tmp_path):
     path = fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: None})
-    first = run.validate([path], run.Options(), Matrix(), silent)
+    first = pipeline.validate([path], pipeline.Options(), Matrix(), silent)
     (tmp_path / "c").write_text(json.dumps(first.to_json()))
-    assert run.validate([path], run.Options(), Matrix(), silent).targets[1].error == first.targets[1].error
+    assert pipeline.validate([path], pipeline.Options(), Matrix(), silent).targets[1].error == first.targets[1].error
 
 
 def test_a_pipe_is_read_once(tmp_path):
@@ -212,8 +212,8 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
     def outcomes(saved, matrix):
         (tmp_path / "c").write_text(json.dumps(saved))
         (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
-        options = run.Options(matrix=[str(tmp_path / "m.toml")])
-        report = run.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
+        options = pipeline.Options(matrix=[str(tmp_path / "m.toml")])
+        report = pipeline.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
         return report, [f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule]
 
     waiver = '[[waive]]\nrule = "job-allreduce"\nreason = "known"'
@@ -232,7 +232,7 @@ def test_hosts_that_were_saved_apart_do_not_pass_as_one_job(tmp_path):
     data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
     (apart,) = allreduce.not_asked_for(Matrix(commands=("mpirun",)))
     (tmp_path / "c").write_text(json.dumps({**data, "findings": [{**vars(apart), "target": "n1 and n2"}]}))
-    report = run.validate([str(tmp_path / "c")], run.Options(), Matrix(job={"together": True}), silent)
+    report = pipeline.validate([str(tmp_path / "c")], pipeline.Options(), Matrix(job={"together": True}), silent)
     assert [(f.rule, f.subject) for f in report.findings if f.blocks()] == [("saved-facts", "job")]
 
 
@@ -247,7 +247,7 @@ def test_a_saved_cluster_is_held_to_one_build_once_it_is_declared_a_job(tmp_path
     fleet.as_one_file(path, {1: holding(1, "0.28.1"), 2: holding(2, version)})
     worked = Finding("job-allreduce", "mpi", Outcome.PASS, "It worked.", target="slurm://gpu")
     path.write_text(json.dumps({**json.loads(path.read_text()), "findings": [vars(worked)]}))
-    report = run.validate([str(path)], run.Options(), Matrix(job={"together": True}), silent)
+    report = pipeline.validate([str(path)], pipeline.Options(), Matrix(job={"together": True}), silent)
     judged = [f for f in report.about("slurm://gpu") if (f.rule, f.subject) == ("job-builds", "horovod")]
     assert [f.outcome.value for f in judged] == [outcome]
 
@@ -256,7 +256,7 @@ def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
     path = fleet.as_one_file(tmp_path / "c.json", {1: fleet.node(1), 2: fleet.node(2), 3: None})
 
     def inspect(name):
-        return run.inspect(name, run.Options(), Matrix(), silent)
+        return pipeline.inspect(name, pipeline.Options(), Matrix(), silent)
 
     assert inspect(f"{path}#n2").facts.system.hostname == "n2.cluster.example"
     with pytest.raises(UsageError, match=r"3 targets \(slurm://n\[1-3\]\). Name one, such as .*c.json#slurm://n1"):

@@ -9,10 +9,11 @@ import threading
 import pytest
 
 from envcheck.errors import TargetError
+from envcheck.targets import pipes
 from envcheck.targets.saved import json_reader as saved_json
 from envcheck.targets.saved import target as saved
-from envcheck.targets.schemes import open_target, pipes
-from tests.lab import fleet
+from envcheck.targets.schemes import open_target
+from tests.support import fleet
 
 SAMPLE = {
     "schema": 12345.5e-3,

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from envcheck.cli.main import main
-from tests.lab import stacks
-from tests.lab.files import Files
-from tests.lab.roots import SITES, need_sandbox
+from tests.support import stacks
+from tests.support.files import Files
+from tests.support.roots import SITES, need_sandbox
 
 SECRETS = {
     "image": "hf_Im4geSecretValue",

@@ -14,11 +14,10 @@ from envcheck.cli.main import main
 from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix, Waiver
-from envcheck.multinode import judge as across
-from envcheck.run import pipeline as run
-from envcheck.run.pipeline import pool
+from envcheck.multinode import judge as multinode
+from envcheck.run import pipeline, pool
 from envcheck.targets.base import BaseTarget, silent
-from tests.lab import fleet
+from tests.support import fleet
 from tests.test_targets_cleanup import ask, containers, eventually, is_alive
 
 
@@ -61,7 +60,7 @@ class Cluster(Remote):
 @pytest.fixture
 def opening(monkeypatch):
     def opening(**targets):
-        monkeypatch.setattr(run.Options, "open", lambda self, name, progress: targets[name])
+        monkeypatch.setattr(pipeline.Options, "open", lambda self, name, progress: targets[name])
 
     return opening
 
@@ -76,8 +75,10 @@ def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_o
         calls.append((cluster.is_open, plan.tier, {each.group for each in gathered}, len(gathered)))
         return [Finding("nccl-allreduce", "all", Outcome.FAIL, "It hung.", target="gpu")]
 
-    monkeypatch.setattr(across, "judge", judge)
-    report = run.validate(["gpu", "again"], run.Options(), Matrix(waive=(Waiver("nccl-allreduce", "known"),)), silent)
+    monkeypatch.setattr(multinode, "judge", judge)
+    report = pipeline.validate(
+        ["gpu", "again"], pipeline.Options(), Matrix(waive=(Waiver("nccl-allreduce", "known"),)), silent
+    )
     assert (calls, cluster.is_open) == ([(True, "gpu", {"gpu"}, 19)], False)
     assert [(each["name"], each["group"], each["digest"]) for each in report.to_json()["targets"]] == [
         (f"slurm://n{number}", "gpu", None if number == 2 else f"sha256:{number}") for number in range(1, 21)
@@ -90,7 +91,7 @@ def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_o
 
 def test_a_cluster_without_nodes_is_no_pass(opening):
     opening(gpu=Cluster([]))
-    assert run.validate(["gpu"], run.Options(), Matrix(), silent).exit_status == 3
+    assert pipeline.validate(["gpu"], pipeline.Options(), Matrix(), silent).exit_status == 3
 
 
 def overlap(weights):
@@ -106,7 +107,7 @@ def overlap(weights):
             running.remove(index)
         return index
 
-    jobs = [pool.Job(str(index), weight) for index, weight in enumerate(weights)]
+    jobs = [pool.PoolTask(str(index), weight) for index, weight in enumerate(weights)]
     assert pool.side_by_side(jobs, work, silent) == list(range(len(weights)))
     return max(most)
 
@@ -130,7 +131,7 @@ def test_local_targets_do_not_share_the_gpus(opening):
     for target in local.values():
         target.weight = 1.0
     opening(**local)
-    run.validate(["a", "b"], run.Options(), Matrix(), silent)
+    pipeline.validate(["a", "b"], pipeline.Options(), Matrix(), silent)
     assert met == [False, False]
 
 
@@ -147,7 +148,7 @@ def test_an_error_in_one_job_ends_the_processes_of_the_others():
         statuses.append(process.returncode)
 
     with pytest.raises(UsageError):
-        pool.side_by_side([pool.Job("a", 1), pool.Job("b", 1)], work, silent)
+        pool.side_by_side([pool.PoolTask("a", 1), pool.PoolTask("b", 1)], work, silent)
     assert statuses == [-signal.SIGTERM]
 
 
@@ -159,7 +160,7 @@ def test_progress_counts_and_names_the_slowest(monkeypatch):
         progress("importing torch")
         return index or seen.wait(60)
 
-    jobs = [pool.Job("slow", 1), pool.Job("fast", 1)]
+    jobs = [pool.PoolTask("slow", 1), pool.PoolTask("fast", 1)]
     assert pool.side_by_side(jobs, work, lambda line: line == wanted and seen.set()) == [True, 1]
 
 
@@ -167,7 +168,8 @@ def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
     stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
     names = [images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)]
     (tmp_path / "m.toml").write_text('schema = 1\nimports = ["stuck"]')
-    start = "import signal, sys, envcheck.cli.main; signal.signal(2, signal.default_int_handler); sys.exit(envcheck.cli.main.main())"
+    start = "import runpy, signal; signal.signal(2, signal.default_int_handler); "
+    start += "runpy.run_module('envcheck', run_name='__main__')"
     argv = [sys.executable, "-c", start, "validate", *names, "--matrix", tmp_path / "m.toml", "--timeout=1000"]
     with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:

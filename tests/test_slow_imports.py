@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from envcheck.core.process.child import run_child
-from envcheck.core.process.hang_detector import Pace, Sample
+from envcheck.core.process.hang_detector import HangDetector, Sample
 
 DECLARED = 'imports = ["trainer"]'
 SLOW = "import importlib, time\nfor n in range(200):\n    importlib.import_module(f'trainer.m{n}')\n    time.sleep(0.1)"
@@ -39,14 +39,14 @@ def test_trying_one_module_over_and_over_is_a_hang(root):
 )
 def test_what_counts_as_a_hang(beats, pages, cpu, excuse, monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 0.0)
-    pace = Pace(120)
+    pace = HangDetector(120)
     for second in range(120):
         pace.add(Sample(second, beats(second), pages(second), cpu * second, runnable=cpu > 0))
     assert pace.excuse() == excuse
 
 
 def test_the_kernel_tells_that_a_child_runs():
-    pace, samples = Pace(0.5), []
+    pace, samples = HangDetector(0.5), []
     pace.add = samples.append
     spin = "import time\nwhile time.process_time() < 0.3: pass"
     run_child([sys.executable, "-Sc", spin], env=os.environ, cwd="/", timeout=120, watch=pace.watch)

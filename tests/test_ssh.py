@@ -20,8 +20,8 @@ from envcheck.targets.transport import collector as transport
 from envcheck.targets.transport import remote
 from envcheck.targets.transport.prefix import output_of
 from envcheck.targets.transport.remote import in_sh
-from tests.lab.cluster import Ssh, free_port, until
-from tests.lab.needs import need_tool
+from tests.support.cluster import Ssh, free_port, until
+from tests.support.needs import need_tool
 
 AWKWARD = ["", "a b", "it's", '"$HOME"', "`id`", "!!", "a\\", "\\n\\0101\\c", "x\ny\n", "%s", "*", "-n", "é", "{a,b}"]
 

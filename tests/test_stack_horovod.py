@@ -6,11 +6,11 @@ import json
 import pytest
 
 from envcheck.core.plan import DOCKER_PATH
-from tests.lab import mpi, stacks
-from tests.lab.device import fatbin
-from tests.lab.files import Files
-from tests.lab.images import run
-from tests.lab.roots import SITES
+from tests.support import mpi, stacks
+from tests.support.device import fatbin
+from tests.support.files import Files
+from tests.support.images import run
+from tests.support.roots import SITES
 
 FLAVOURS = ("cpu", "cuda-mpi", "cuda-nccl")
 EXTENSION = "horovod/torch/mpi_lib_v2.abi3.so"

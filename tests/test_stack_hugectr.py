@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from tests.lab import mpi, rdma
-from tests.lab.device import fatbin
-from tests.lab.files import Files
-from tests.lab.rdma import CONDA, LIB
-from tests.lab.roots import Root
+from tests.support import mpi, rdma
+from tests.support.device import fatbin
+from tests.support.files import Files
+from tests.support.rdma import CONDA, LIB
+from tests.support.roots import Root
 
 DEV, RELEASE = 'extends = "hugectr-dev"\n', 'extends = "hugectr-release"\n'
 SITE = f"{CONDA}/lib/python3.8/site-packages"

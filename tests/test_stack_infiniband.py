@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab import rdma, stacks
-from tests.lab.device import fatbin
+from tests.support import rdma, stacks
+from tests.support.device import fatbin
 
 MATRIX = 'extends = "pytorch-infiniband"\n'
 

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from tests.lab import mpi, stacks
-from tests.lab.device import fatbin
-from tests.lab.files import Files
-from tests.lab.images import run
-from tests.lab.roots import SITES, Root
+from tests.support import mpi, stacks
+from tests.support.device import fatbin
+from tests.support.files import Files
+from tests.support.images import run
+from tests.support.roots import SITES, Root
 
 RANNC = 'extends = "rannc"\n'
 KERNELS = fatbin("sm_60", "sm_70", "sm_75", "compute_75:6.4")

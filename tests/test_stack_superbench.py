@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.lab import mpi, rdma, rocm
-from tests.lab.rocm import HOME, TARGETS
-from tests.lab.roots import Root
+from tests.support import mpi, rdma, rocm
+from tests.support.rocm import HOME, TARGETS
+from tests.support.roots import Root
 
 SUPERBENCH = 'extends = "superbench-rocm"\n'
 UBUNTU_MPI = "/usr/lib/x86_64-linux-gnu"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.lab.apptainer import judge
-from tests.lab.engines import wrap_docker
-from tests.lab.files import Files
-from tests.lab.images import base_image
+from tests.support.apptainer import judge
+from tests.support.engines import wrap_docker
+from tests.support.files import Files
+from tests.support.images import base_image
 
 CODECS = "/usr/lib/python3.11/encodings/__init__.py"
 DAMAGED = "raise SystemError('damaged')"

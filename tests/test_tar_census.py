@@ -8,7 +8,7 @@ import pytest
 from envcheck.targets.archive import tar as tar_reader
 from envcheck.targets.archive import tar_census, tar_index
 from envcheck.targets.archive.tar_census import Census
-from tests.lab.archives import PACK, Layout, judge, saved, tar, write
+from tests.support.archives import PACK, Layout, judge, saved, tar, write
 
 ROOT = {"etc/os-release": "PRETTY_NAME=Lab\n"}
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]

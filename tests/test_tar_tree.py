@@ -5,11 +5,11 @@ import tarfile
 
 import pytest
 
-from envcheck.core.filesystem import FolderTree, Unreadable
+from envcheck.core.filesystem import DirectoryFileSystem, Unreadable
 from envcheck.core.plan import Launch
 from envcheck.errors import TargetError
+from envcheck.targets.accounts import find_account
 from envcheck.targets.archive.tar import open_tar
-from envcheck.targets.container.accounts import find_account
 
 LONG = "/usr/lib/" + "n" * 200
 FILES = {
@@ -56,7 +56,7 @@ def as_user(file, user):
 
 
 def test_it_agrees_with_the_folder(root, file):
-    tar, folder = open_tar(file), FolderTree(str(root))
+    tar, folder = open_tar(file), DirectoryFileSystem(str(root))
     for path in [*FILES, *LINKS, "/", "/hard", "/up/group", "/lib/../lib", "/own/below", "/none/x"]:
         for question in ("real", "entries", "read", "is_folder"):
             assert getattr(tar, question)(path) == getattr(folder, question)(path), (question, path)

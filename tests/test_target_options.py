@@ -5,8 +5,8 @@ import pytest
 from envcheck.cli.main import main
 from envcheck.errors import UsageError
 from envcheck.run.unused_options import check_engine_options
-from tests.lab import fleet
-from tests.lab.archives import saved, tar, write
+from tests.support import fleet
+from tests.support.archives import saved, tar, write
 
 OS_RELEASE = {"etc/os-release": "PRETTY_NAME=Lab\n"}
 

@@ -11,8 +11,8 @@ from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.schemes import open_target
 from envcheck.targets.transport import collector as transport
-from tests.lab.images import base_tar, run
-from tests.lab.needs import need, need_docker, need_tool, works
+from tests.support.images import base_tar, run
+from tests.support.needs import need, need_docker, need_tool, works
 
 
 @pytest.fixture(scope="module")

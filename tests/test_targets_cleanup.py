@@ -12,7 +12,7 @@ import pytest
 from envcheck.core.plan import Plan
 from envcheck.targets.container.engine import LABEL
 from envcheck.targets.schemes import open_target
-from tests.lab.images import run
+from tests.support.images import run
 
 VOLUME = {"Volumes": {"/data": {}}}
 START = """

@@ -15,8 +15,8 @@ import pytest
 from envcheck.core.plan import DOCKER_PATH, Plan
 from envcheck.errors import TargetError
 from envcheck.targets.schemes import open_target
-from tests.lab.images import base_image, base_tar, run
-from tests.lab.needs import need_tool, works
+from tests.support.images import base_image, base_tar, run
+from tests.support.needs import need_tool, works
 
 EXEC = Plan("exec", imports=("json",), variables=("HOME", "MARK"))
 VENV = {

@@ -14,7 +14,7 @@ import pytest
 
 from envcheck import __version__
 from envcheck.cli.main import COMMANDS, main
-from tests.lab import fleet, stacks
+from tests.support import fleet, stacks
 
 FAILING = ("validate", str(fleet.STORED), "--matrix", str(fleet.STORED.with_suffix(".toml")))
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

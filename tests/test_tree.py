@@ -16,18 +16,18 @@ from pathlib import Path
 import pytest
 
 from envcheck.core.filesystem import (
+    DIRECTORY,
     FILE,
-    FOLDER,
     LINK,
     MAX_LINKS,
     OTHER,
     Blob,
-    FolderTree,
+    DirectoryFileSystem,
     Unreadable,
     absolute,
     within,
 )
-from tests.lab.needs import need
+from tests.support.needs import need
 
 # Permissions do not bind root, so the child gives it up, once it has imported what it needs.
 AS_A_USER = """
@@ -56,7 +56,7 @@ print(json.dumps({question: answer(question) for question in sys.argv[2:]}))
 """
 
 
-def make(root: Path, files: dict[str, str]) -> FolderTree:
+def make(root: Path, files: dict[str, str]) -> DirectoryFileSystem:
     """Text that starts with `->` makes a link."""
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ def make(root: Path, files: dict[str, str]) -> FolderTree:
             (root / name).symlink_to(text[2:])
         else:
             (root / name).write_text(text)
-    return FolderTree(str(root))
+    return DirectoryFileSystem(str(root))
 
 
 def test_links_never_leave_the_root(tmp_path: Path) -> None:
@@ -91,7 +91,7 @@ def test_random_paths_lead_where_the_kernel_says(tmp_path: Path) -> None:
     for seed in range(60):
         chance, base = random.Random(seed), tmp_path.resolve() / str(seed)
         grow(base, chance, base, depth=2)
-        tree = FolderTree("/")
+        tree = DirectoryFileSystem("/")
         for _ in range(100):
             path = f"{base}/{random_path(chance)}"
             for ours, kernels in ((tree.lstat, os.lstat), (tree.stat, os.stat)):
@@ -117,12 +117,12 @@ def random_path(chance: random.Random) -> str:
 def grow(folder: Path, chance: random.Random, base: Path, depth: int) -> None:
     folder.mkdir()
     for name in "abc":
-        kind = chance.choice((FILE, LINK, LINK, FOLDER, FOLDER, None))
+        kind = chance.choice((FILE, LINK, LINK, DIRECTORY, DIRECTORY, None))
         if kind == FILE:
             (folder / name).touch()
         elif kind == LINK:
             os.symlink(chance.choice(("", "../", f"{base}/")) + random_path(chance), folder / name)
-        elif kind == FOLDER and depth:
+        elif kind == DIRECTORY and depth:
             grow(folder / name, chance, base, depth - 1)
 
 
@@ -202,15 +202,15 @@ def test_a_file_over_the_limit_is_unreadable(tmp_path: Path) -> None:
 
 def test_files_of_proc_are_not_empty() -> None:
     need(Path("/proc/version").exists(), "needs /proc")
-    assert FolderTree().read("/proc/version") == Path("/proc/version").read_bytes() != b""
+    assert DirectoryFileSystem().read("/proc/version") == Path("/proc/version").read_bytes() != b""
     with pytest.raises(Unreadable, match="larger than 4 bytes"):
-        FolderTree().read("/proc/version", limit=4)
+        DirectoryFileSystem().read("/proc/version", limit=4)
 
 
 def test_bytes_that_are_not_utf_8_survive(tmp_path: Path) -> None:
     name = os.fsdecode(b"\xff")
     (tmp_path / name).write_bytes(b"\xfe")
-    tree = FolderTree(str(tmp_path))
+    tree = DirectoryFileSystem(str(tmp_path))
     assert (tree.entries("/"), tree.text(f"/{name}")) == ({name: FILE}, "\udcfe")
 
 

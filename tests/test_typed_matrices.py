@@ -10,7 +10,7 @@ from envcheck.errors import UsageError
 from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import KEYS
-from tests.lab.fleet import STORED
+from tests.support.fleet import STORED
 
 EVERY_KEY = STORED.with_name("every-key.toml")
 CLEAN = EVERY_KEY.read_text("utf-8")

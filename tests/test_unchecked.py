@@ -9,9 +9,9 @@ from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.coverage.unused import report_unused_addresses
 from envcheck.run.pipeline import Options, validate
-from tests.lab import stacks
-from tests.lab.device import fatbin
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.device import fatbin
+from tests.support.roots import Root
 
 A100 = "gpu=A100,driver=580.65.06"
 UNDECIDED = '[[when]]\nif = { cuda = ">=12.8" }\n'

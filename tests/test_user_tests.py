@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from envcheck.cli.main import main
-from tests.lab.files import Files
-from tests.lab.roots import need_sandbox
+from tests.support.files import Files
+from tests.support.roots import need_sandbox
 
 COMMAND = [sys.executable, "-m", "envcheck"]
 FAILING = ["--matrix", "fails.toml"]

@@ -6,9 +6,9 @@ import pytest
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Waiver
 from envcheck.rules.engine.waivers import apply_waivers
-from tests.lab import stacks
-from tests.lab.device import bundle, fatbin
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.device import bundle, fatbin
+from tests.support.roots import Root
 
 TODAY = date(2027, 3, 1)
 FAULT = Finding("library-missing", "libx[1].so", Outcome.FAIL, "It is missing.", declared=True, target="a")

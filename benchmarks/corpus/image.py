@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks.corpus import parts
 from envcheck.core.plan import DOCKER_PATH
-from tests.lab.images import run
-from tests.lab.roots import Root
+from tests.support.images import run
+from tests.support.roots import Root
 
 DRIVER = "/usr/lib/x86_64-linux-gnu/libcuda.so.1"
 

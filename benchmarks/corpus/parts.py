@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from envcheck.core.formats.metadata import normalise
-from tests.lab.images import cached, run
+from tests.support.images import cached, run
 
 PINS = Path(__file__).with_name("pins")
 # Under these names the integration tests keep the same packages.

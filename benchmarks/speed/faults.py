@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from benchmarks.speed import inputs
 from benchmarks.speed.timing import Command, once, sandbox
-from tests.lab import rdma
-from tests.lab.files import Files
-from tests.lab.images import wheel
+from tests.support import rdma
+from tests.support.files import Files
+from tests.support.images import wheel
 
 OLD_NCCL = "nvidia-nccl-cu11==2.14.3"
 TORCH = "import torch"

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from envcheck.core.plan import DOCKER_PATH
 from tests.integration.test_real_torch import installed
-from tests.lab.archives import config
-from tests.lab.files import Files
-from tests.lab.images import cached, run
-from tests.lab.needs import need_docker, need_tool, works
-from tests.lab.roots import SITES, Root, need_sandbox
+from tests.support.archives import config
+from tests.support.files import Files
+from tests.support.images import cached, run
+from tests.support.needs import need_docker, need_tool, works
+from tests.support.roots import SITES, Root, need_sandbox
 
 SITE = SITES["bookworm"]
 IMAGE = "envcheck-bench:torch"

@@ -8,8 +8,8 @@ from benchmarks.speed import inputs
 from benchmarks.speed.inputs import IMPORTS
 from benchmarks.speed.table import Result, Verdict
 from benchmarks.speed.timing import Command, envcheck, in_turns, once, sandbox
-from tests.lab.doubles import management
-from tests.lab.images import run
+from tests.support.doubles import management
+from tests.support.images import run
 
 HOST = "--host=gpu=H100,driver=580.65.06"
 PASSES = r"^PASS  (\d+ (pass|skip)(, )?)+$"

@@ -7,11 +7,11 @@ from benchmarks.speed import inputs
 from benchmarks.speed.rows import validating
 from benchmarks.speed.table import Result, Verdict
 from benchmarks.speed.timing import in_turns
-from tests.lab import stacks
-from tests.lab.device import fatbin
-from tests.lab.files import Files
-from tests.lab.images import run
-from tests.lab.roots import Root
+from tests.support import stacks
+from tests.support.device import fatbin
+from tests.support.files import Files
+from tests.support.images import run
+from tests.support.roots import Root
 
 PACKAGES, MODULES = 200, 20
 _MODEL = "pkg00000"  # every package's name has this length, so a copy needs no compiler

@@ -15,8 +15,8 @@ from benchmarks.speed.faults import FAULTS, HEALTHY, Fault
 from benchmarks.speed.rows import DRIVER, PASSES
 from benchmarks.speed.table import Result, Verdict, markdown
 from benchmarks.speed.timing import Command, Done, envcheck, once, sandbox
-from tests.lab.doubles import management
-from tests.lab.images import run
+from tests.support.doubles import management
+from tests.support.images import run
 
 # env-doctor wants bytes from pynvml. With a later one it falls back on nvidia-smi, of which there is no double.
 ENV_DOCTOR = ("env-doctor==0.3.5", "nvidia-ml-py==11.495.46")

@@ -3,8 +3,8 @@
 import argparse
 
 from envcheck import bundle
-from envcheck.outputs import Kind
-from envcheck.run import pipeline as run
+from envcheck.outputs import OutputKind
+from envcheck.run import pipeline
 
 EXAMPLES = ("envcheck bundle --matrix envcheck.toml -o envcheck.pyz",)
 
@@ -21,6 +21,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    matrix = run.Options(matrix=arguments.matrix).load_matrix()
-    arguments.outputs.write({Kind.BUNDLE: bundle.build(matrix)})
+    matrix = pipeline.Options(matrix=arguments.matrix).load_matrix()
+    arguments.outputs.write({OutputKind.BUNDLE: bundle.build(matrix)})
     return 0

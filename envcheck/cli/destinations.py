@@ -7,20 +7,20 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from envcheck.outputs import Kind, Output, OutputSet
+from envcheck.outputs import Output, OutputKind, OutputSet
 
 # By their option, with their name in a --report-dir
 REPORTS = {
-    "--json": (Kind.REPORT, "report.json"),
-    "--junit": (Kind.JUNIT, "junit.xml"),
-    "--markdown": (Kind.MARKDOWN, "report.md"),
-    "--html": (Kind.HTML, "report.html"),
+    "--json": (OutputKind.REPORT, "report.json"),
+    "--junit": (OutputKind.JUNIT, "junit.xml"),
+    "--markdown": (OutputKind.MARKDOWN, "report.md"),
+    "--html": (OutputKind.HTML, "report.html"),
 }
 _OTHER_COMMANDS = {
-    "inspect": {"--json": Kind.FACTS},
-    "init": {"--json": Kind.REPORT},
-    "diff": {"--json": Kind.DIFFERENCE},
-    "bundle": {"--output": Kind.BUNDLE},
+    "inspect": {"--json": OutputKind.FACTS},
+    "init": {"--json": OutputKind.REPORT},
+    "diff": {"--json": OutputKind.DIFFERENCE},
+    "bundle": {"--output": OutputKind.BUNDLE},
     "matrix": {},
     "schema": {},
     "explain": {},
@@ -30,7 +30,7 @@ _OTHER_COMMANDS = {
 def find_outputs(words: Sequence[str]) -> OutputSet:
     """Return the outputs of a command line. A command that is misspelt is taken for `push`, which has the most."""
     command = words[0] if words else ""
-    gate = {**{option: kind for option, (kind, _) in REPORTS.items()}, "--digest-file": Kind.DIGEST}
+    gate = {**{option: kind for option, (kind, _) in REPORTS.items()}, "--digest-file": OutputKind.DIGEST}
     kinds = _OTHER_COMMANDS.get(command, gate)
     junit_paths, words = take_pytests_junit(words)
     named, other_words = _pick_options(words, [*kinds, "--report-dir"])
@@ -45,8 +45,8 @@ def find_outputs(words: Sequence[str]) -> OutputSet:
             else:
                 outputs.append(output)
 
-        named_already = [output.path for output in outputs if output.kind is Kind.JUNIT]
-        outputs += [Output("--junitxml", path, Kind.JUNIT) for path in junit_paths if path not in named_already]
+        named_already = [output.path for output in outputs if output.kind is OutputKind.JUNIT]
+        outputs += [Output("--junitxml", path, OutputKind.JUNIT) for path in junit_paths if path not in named_already]
 
     values = [re.sub(r"^--[\w-]+=", "", word) for word in other_words]
     return OutputSet(outputs=outputs, inputs=[*values, *_find_swallowed_targets(words)], displaced=displaced)

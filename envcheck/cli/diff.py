@@ -12,13 +12,13 @@ from envcheck.diff import compare as diff
 from envcheck.diff.model import Difference
 from envcheck.diff.terminal import show_difference
 from envcheck.matrix import Matrix
+from envcheck.model.progress import Progress
 from envcheck.model.report import Inspected
-from envcheck.outputs import Kind
-from envcheck.plugins import loading as addons
+from envcheck.outputs import OutputKind
+from envcheck.plugins.loading import load_plugins
 from envcheck.report import secrets, terminal
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 from envcheck.targets.saved.target import is_saved
-from envcheck.targets.schemes import Progress
 
 EXAMPLES = (
     "envcheck diff train:1.4 train:1.5",
@@ -45,11 +45,11 @@ def execute(arguments: argparse.Namespace) -> int:
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         before, after = _inspect_alike(names, options, matrix, progress)
-    with run.doubting([before, after]):
-        difference = diff.compare(before, after, matrix, options.tier, options.strict, rules=addons.load().rules)
+    with pipeline.blame_saved_facts([before, after]):
+        difference = diff.compare(before, after, matrix, options.tier, options.strict, rules=load_plugins().rules)
     difference = _redact(difference, arguments.redactor)
     if arguments.json:
-        arguments.outputs.write({Kind.DIFFERENCE: secrets.render_json(difference.to_json())})
+        arguments.outputs.write({OutputKind.DIFFERENCE: secrets.render_json(difference.to_json())})
     show_difference(terminal.console(sys.stdout), difference, arguments.verbose, arguments.quiet)
     return difference.exit_status
 
@@ -65,16 +65,16 @@ def _redact(difference: Difference, redactor: Redactor) -> Difference:
     return rewritten(difference, cache(redactor.name))
 
 
-def _inspect_alike(names: list[str], options: run.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
+def _inspect_alike(names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
     """Beside a side at tier static, whose ENTRYPOINT was not run, the other is read without its own as well."""
     # --env and --python are for the live side. Saved facts got theirs when they were gathered.
     as_saved = options if all(map(is_saved, names)) else replace(options, env={}, python=None)
-    targets = [run.inspect(name, as_saved if is_saved(name) else options, matrix, progress) for name in names]
+    targets = [pipeline.inspect(name, as_saved if is_saved(name) else options, matrix, progress) for name in names]
     if options.tier or not any(target.facts and target.facts.tier == "static" for target in targets):
         return targets
     static = replace(options, tier="static")
     return [
-        run.inspect(name, static, matrix, progress) if _was_activated(target) else target
+        pipeline.inspect(name, static, matrix, progress) if _was_activated(target) else target
         for name, target in zip(names, targets, strict=True)
     ]
 

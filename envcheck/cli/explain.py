@@ -5,7 +5,7 @@ import difflib
 import sys
 
 from envcheck.errors import UsageError
-from envcheck.plugins import loading as addons
+from envcheck.plugins.loading import load_plugins
 from envcheck.report import terminal
 
 EXAMPLES = ("envcheck explain", "envcheck explain library-shadowed")
@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    rules = addons.load().rules
+    rules = load_plugins().rules
     if arguments.rule is None:
         rows: list[tuple[str, ...]] = [(name, rule.summary) for name, rule in sorted(rules.items())]
         terminal.show_table(terminal.console(sys.stdout), "Rules", rows)

@@ -25,9 +25,9 @@ def _load(names: Sequence[str]) -> Expected:
             return expected_of(load(*names))
 
         # The matrix may name a plugin's component. Plugins are slow to load, so that is tried only now.
-        from envcheck.plugins import loading as addons
+        from envcheck.plugins.loading import load_plugins
 
-        addons.load()
+        load_plugins()
         return expected_of(load(*names))
     except EnvcheckError as error:
         raise command.Refused(str(error)) from None

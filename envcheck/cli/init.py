@@ -4,14 +4,14 @@ import argparse
 import contextlib
 import sys
 
-from envcheck.cli import streams
+from envcheck import streams
 from envcheck.cli.options import TARGET, add_target_options, add_verdict_options, options_of
 from envcheck.errors import TargetError
-from envcheck.init import draft as starter
+from envcheck.init import draft as drafting
 from envcheck.init.text import as_toml
 from envcheck.model.report import Report
 from envcheck.model.wording import count
-from envcheck.outputs import Kind
+from envcheck.outputs import OutputKind
 from envcheck.report import secrets, terminal
 from envcheck.report.text import printable
 from envcheck.rules.target_error import TARGET_ERROR
@@ -37,14 +37,14 @@ def execute(arguments: argparse.Namespace) -> int:
         terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        draft = starter.draft(arguments.target, options, progress, arguments.verbose)
+        draft = drafting.draft(arguments.target, options, progress, arguments.verbose)
     secrets.add_given_secrets(arguments.redactor, options.env, draft.matrix)
     report = secrets.redact_report(draft.report, arguments.redactor)
     for found in report.findings:
         if found.rule == TARGET_ERROR.name:
             raise TargetError(f"{found.message} {found.fix}".strip())
     if arguments.json:
-        arguments.outputs.write({Kind.REPORT: secrets.render_json(report.to_json())})
+        arguments.outputs.write({OutputKind.REPORT: secrets.render_json(report.to_json())})
     streams.print_document(as_toml(draft, report.targets[0].name, options))
     _tell(report, printable(report.targets[0].name), arguments.quiet)
     return report.exit_status

@@ -7,10 +7,10 @@ from envcheck.cli.options import TARGET, add_target_options, options_of
 from envcheck.errors import TargetError
 from envcheck.model.report import SCHEMA, Report
 from envcheck.node_names import ranges
-from envcheck.outputs import Kind
+from envcheck.outputs import OutputKind
 from envcheck.report import secrets, terminal
 from envcheck.report.inspection import show_inspection
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 
 EXAMPLES = (
     "envcheck inspect train:1.4",
@@ -30,14 +30,14 @@ def execute(arguments: argparse.Namespace) -> int:
     matrix = options.load_matrix()
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
-        targets = run.inspect_all(arguments.target, options, matrix, progress)
+        targets = pipeline.inspect_all(arguments.target, options, matrix, progress)
     report = secrets.redact_report(Report(tuple(targets), ()), arguments.redactor)
     errors = [target.error for target in report.targets if target.error is not None]
     if arguments.json and len(errors) < len(targets):
         saved = {"schema": SCHEMA, "targets": [target.to_json() for target in report.targets]}
-        arguments.outputs.write({Kind.FACTS: secrets.render_json(saved)})
+        arguments.outputs.write({OutputKind.FACTS: secrets.render_json(saved)})
     if not arguments.quiet:
-        with run.doubting(targets):
+        with pipeline.blame_saved_facts(targets):
             show_inspection(terminal.console(sys.stdout), report, arguments.verbose)
     if errors:
         unseen = ranges((target.name for target in report.targets if target.facts is None), terminal.MOST_RANGES)

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from envcheck import __version__
 from envcheck.errors import EnvcheckError, TargetError, UsageError
+from envcheck.release import VERSION
 
 if TYPE_CHECKING:
     import argparse
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    from envcheck.cli import streams
+    from envcheck import streams
     from envcheck.cli.destinations import find_outputs
     from envcheck.core.redaction import Redactor
 
@@ -132,7 +132,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     layout = argparse.RawDescriptionHelpFormatter
     about = "Tells whether a GPU image or node will run your job."
     parser: argparse.ArgumentParser = Parser(prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout)
-    parser.add_argument("--version", action="version", version=f"envcheck {__version__}")
+    parser.add_argument("--version", action="version", version=f"envcheck {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=layout, allow_abbrev=False)

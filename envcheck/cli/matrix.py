@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from envcheck.cli import streams
+from envcheck import streams
 from envcheck.matrix import files, flat
 from envcheck.report import terminal
 from envcheck.run.pipeline import waivable

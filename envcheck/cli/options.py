@@ -5,7 +5,7 @@ import math
 from dataclasses import fields
 
 from envcheck.core.plan import TIERS, Plan
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 from envcheck.targets.container.engine import ENGINES
 from envcheck.targets.schemes import KINDS
 
@@ -61,10 +61,12 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
-def options_of(arguments: argparse.Namespace) -> run.Options:
+def options_of(arguments: argparse.Namespace) -> pipeline.Options:
     """An argument sets the field of its own name."""
-    given = {field.name: getattr(arguments, field.name) for field in fields(run.Options) if field.name in arguments}
-    return run.Options(**{**given, "env": run.parse_env(arguments.env)})
+    given = {
+        field.name: getattr(arguments, field.name) for field in fields(pipeline.Options) if field.name in arguments
+    }
+    return pipeline.Options(**{**given, "env": pipeline.parse_env(arguments.env)})
 
 
 def _engine_option(text: str) -> str:

@@ -4,10 +4,11 @@ import argparse
 import shutil
 from dataclasses import replace
 
-from envcheck.cli import streams, validate
+from envcheck import streams
+from envcheck.cli import validate
 from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.model.report import Report
-from envcheck.outputs import Kind
+from envcheck.outputs import OutputKind
 from envcheck.push import find_image, push
 from envcheck.targets.container.engine import Engine
 
@@ -45,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
     pushed = push(engine, image, arguments.skopeo)
     print(f"PUSHED  {pushed}", flush=True)
     try:
-        arguments.outputs.write({Kind.DIGEST: f"{pushed}\n".encode()})
+        arguments.outputs.write({OutputKind.DIGEST: f"{pushed}\n".encode()})
         streams.require_written()
     except UsageError as error:  # whose exit status would say that nothing was pushed
         raise TargetError(f"{pushed} was pushed. {error}") from None

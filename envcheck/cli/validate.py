@@ -12,13 +12,13 @@ from envcheck.core.redaction import Redactor
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.model.report import Report
-from envcheck.outputs import Kind
-from envcheck.plugins import loading as addons
+from envcheck.outputs import OutputKind
+from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.pytest_plugin.runner import run_pytest
 from envcheck.report import junit, secrets, terminal
 from envcheck.report.text import printable_error
-from envcheck.run import pipeline as run
+from envcheck.run import pipeline
 
 EXAMPLES = (
     "envcheck validate train:1.4",
@@ -59,14 +59,14 @@ def judge(
     secrets.add_given_secrets(redactor, options.env, matrix)
 
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
-        report = run.validate(names, options, matrix, progress)
+        report = pipeline.validate(names, options, matrix, progress)
     report = secrets.redact_report(relabel(report), redactor)
 
     tests = TestRun(Ending.PASSED)
     if arguments.pytest:
         tests = _run_tests(report, options, arguments.pytest, redactor)
 
-    kinds = [kind for kind in arguments.outputs.kinds if kind is not Kind.DIGEST]
+    kinds = [kind for kind in arguments.outputs.kinds if kind is not OutputKind.DIGEST]
     contents = {kind: _render(kind, report, matrix, tests) for kind in kinds}
     try:
         arguments.outputs.write(contents)
@@ -78,7 +78,7 @@ def judge(
     return report.exit_status or int(not tests.passed)
 
 
-def _run_tests(report: Report, options: run.Options, pytest_words: Sequence[str], redactor: Redactor) -> TestRun:
+def _run_tests(report: Report, options: pipeline.Options, pytest_words: Sequence[str], redactor: Redactor) -> TestRun:
     # A test may print this machine's variables. Elsewhere they are left alone: CACHE_KEY may be an image's tag.
     tests_redactor = Redactor()
     tests_redactor.add_spellings(redactor.secrets)
@@ -98,16 +98,16 @@ def _show_verdict(report: Report, tests: TestRun, arguments: argparse.Namespace)
         print("FAIL  envcheck's own checks passed, and pytest's run did not.")
 
 
-def _render(kind: Kind, report: Report, matrix: Matrix, tests: TestRun) -> bytes:
-    if kind is Kind.REPORT:
+def _render(kind: OutputKind, report: Report, matrix: Matrix, tests: TestRun) -> bytes:
+    if kind is OutputKind.REPORT:
         return secrets.render_json(report.to_json())
 
-    if kind is Kind.JUNIT:
+    if kind is OutputKind.JUNIT:
         text = tests.junit or junit.render(report)
     else:
         from envcheck.report import html, markdown  # Jinja takes long to import
         from envcheck.report.overview import Overview
 
         overview = Overview(report, matrix, tests.passed)
-        text = html.render(overview, addons.load().rules) if kind is Kind.HTML else markdown.render(overview)
+        text = html.render(overview, load_plugins().rules) if kind is OutputKind.HTML else markdown.render(overview)
     return text.encode("utf-8", "backslashreplace")

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from envcheck.core.collect import collect
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.job.activation import as_job
 from envcheck.core.job.privileges import may_gain_privileges
 from envcheck.core.job.process import parse_environ
@@ -111,7 +111,7 @@ def _answer(request: Request, channel: _Channel) -> object:
         raise NeedsPrivileges
     if request.argv:
         return _run(request, launch)
-    return collect(FolderTree("/"), launch, request.plan, lambda line: channel.send("progress", line))
+    return collect(DirectoryFileSystem("/"), launch, request.plan, lambda line: channel.send("progress", line))
 
 
 def _inherited() -> dict[str, str]:
@@ -133,7 +133,7 @@ def _pulse(channel: _Channel) -> None:
 
 
 def _run(request: Request, launch: Launch) -> Output:
-    argv, launch = as_job(FolderTree("/"), launch, request.plan, request.argv)
+    argv, launch = as_job(DirectoryFileSystem("/"), launch, request.plan, request.argv)
     stdin, timeout = request.input.encode("utf-8", "surrogateescape"), request.plan.timeout
     try:
         ended = run_child(argv, env=launch.env, cwd=launch.workdir, timeout=timeout, stdin=stdin, keep=MAX_OUTPUT)

@@ -10,15 +10,15 @@ from typing import Callable, TypeVar
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.components.versions import Versions
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Facts, GapTopic, Settings, System
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.activation import activate
 from envcheck.core.job.commands import replay_commands
 from envcheck.core.loader import search_path
-from envcheck.core.loader.diagnosis import Explainer
+from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.python import stack as python
@@ -29,7 +29,7 @@ from envcheck.core.subjects.collectives.collector import collect_collectives
 from envcheck.core.subjects.collectives.frameworks import HeadStart
 from envcheck.core.subjects.collectives.mpi import with_observed_transfers
 from envcheck.core.subjects.components.collector import Components, read_os
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.device.collector import collect_device
 from envcheck.core.subjects.kernels.collector import collect_kernels
 from envcheck.core.subjects.modules.collector import collect_modules
@@ -45,37 +45,39 @@ from envcheck.core.variables import kept_variables, without_secrets
 T = TypeVar("T")
 
 
-def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
+def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
     launch, activation = activate(tree, launch, plan)
-    survey = Survey(tree, launch, plan, progress)
-    packages = Packages(survey)
-    located = python.locate(survey)
-    configured = search_path.configured_folders(survey)
-    inventory = _take_inventory(survey, located, configured)
-    explainer = Explainer(survey, inventory, configured)
+    context = TargetContext(tree, launch, plan, progress)
+    packages = Packages(context)
+    located = python.locate(context)
+    configured = search_path.configured_folders(context)
+    inventory = _take_inventory(context, located, configured)
+    analyzer = LoadErrorAnalyzer(context, inventory, configured)
     head_start = HeadStart()
     if located is None:
-        stack = python.without_python(survey, explainer)
+        stack = python.without_python(context, analyzer)
     else:
-        stack = python.examine(survey, inventory, packages, explainer, located, head_start.during_imports)
-    stack, other_python = examine_others(survey, inventory, packages, configured, stack, head_start.during_imports)
-    entries = [*stack.entries, *replay_commands(survey, stack.process)]
-    versions = Versions(survey, packages, stack.claims, stack.answered)
-    scene = Scene(survey, inventory, packages, stack.explainer, versions, stack.process, stack.site, entries)
-    subjects = _collect_subjects(scene, head_start)
+        stack = python.examine(context, inventory, packages, analyzer, located, head_start.during_imports)
+    stack, other_python = examine_others(context, inventory, packages, configured, stack, head_start.during_imports)
+    entries = [*stack.entries, *replay_commands(context, stack.process)]
+    versions = Versions(context, packages, stack.claims, stack.answered)
+    collector = CollectorContext(
+        context, inventory, packages, stack.analyzer, versions, stack.process, stack.site, entries
+    )
+    subjects = _collect_subjects(collector, head_start)
 
     progress("reading versions")
     search = stack.process.process.search
     used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
-    amiss = search_path.examine(survey, search, configured, sorted(used), stack.process.ignored_preloads)
-    components = Components(scene).all(stack.python, stack.evidence)
+    amiss = search_path.examine(context, search, configured, sorted(used), stack.process.ignored_preloads)
+    components = Components(collector).all(stack.python, stack.evidence)
     facts = replace(
         subjects,
         tier=plan.tier,
         system=System(
             launch.kind,
             search.machine,
-            read_os(survey)[1].get("PRETTY_NAME", ""),
+            read_os(context)[1].get("PRETTY_NAME", ""),
             launch.user,
             launch.workdir,
             launch.hostname or os.uname().nodename,
@@ -88,18 +90,18 @@ def collect(tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], No
         other_python=other_python,
         entry_points=tuple(entries),
         components=components,
-        gaps=tuple(survey.gaps),
-        figures=tuple(scene.figures),
+        gaps=tuple(context.gaps),
+        figures=tuple(collector.figures),
     )
     return without_secrets(facts, _without_package_names(launch.env, facts))
 
 
-def _collect_subjects(scene: Scene, head_start: HeadStart) -> Facts:
+def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Facts:
     """Return facts that hold only the subjects. One that cannot be read is None, and a gap says why."""
 
-    def run(topic: GapTopic, collector: Callable[[Scene], T]) -> T | None:
-        with scene.survey.looking(topic, topic):
-            return collector(scene)
+    def run(topic: GapTopic, collect_subject: Callable[[CollectorContext], T]) -> T | None:
+        with collector.context.looking(topic, topic):
+            return collect_subject(collector)
         return None
 
     settings = run("settings", collect_settings)
@@ -144,10 +146,10 @@ def _without_package_names(env: dict[str, str], facts: Facts) -> dict[str, str]:
     return {name: value for name, value in env.items() if value not in public}
 
 
-def _take_inventory(survey: Survey, located: python.Located | None, configured: tuple[str, ...]) -> Inventory:
-    survey.progress("listing libraries")
-    inventory = Inventory(survey)
-    search = survey.search_for(located.python.binary if located else None)
+def _take_inventory(context: TargetContext, located: python.Located | None, configured: tuple[str, ...]) -> Inventory:
+    context.progress("listing libraries")
+    inventory = Inventory(context)
+    search = context.search_for(located.python.binary if located else None)
     for folder in (*(place.folder for place in search.library_path()), *configured, *search.default):
         inventory.add(folder, deep=False)
     if located is not None:

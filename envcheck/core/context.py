@@ -7,7 +7,7 @@ import posixpath
 from typing import Callable, Iterator
 
 from envcheck.core.facts.target import Gap, GapTopic
-from envcheck.core.filesystem import Tree, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.loader.binaries import Binaries, Binary
 from envcheck.core.loader.search import Search
@@ -17,8 +17,8 @@ _SYSTEM_PROGRAMS = ("/bin/sh", "/usr/bin/env", "/bin/ls")
 _LOADERS = ("lib64/ld*.so.*", "lib/ld*.so.*")
 
 
-class Survey:
-    def __init__(self, tree: Tree, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> None:
+class TargetContext:
+    def __init__(self, tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> None:
         self.tree = tree
         self.launch = launch
         self.env = launch.env

@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from fnmatch import fnmatchcase
 from typing import Any, ContextManager, Iterator, NamedTuple
 
-FILE, FOLDER, LINK, OTHER = "file", "folder", "link", "other"
+FILE, DIRECTORY, LINK, OTHER = "file", "folder", "link", "other"
 MAX_LINKS = 40  # Linux's MAXSYMLINKS
 MAX_TEXT = 64 << 20
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -31,7 +31,7 @@ class Unreadable(Exception):
         self.reason = reason
 
 
-class Node(NamedTuple):
+class FileInfo(NamedTuple):
     kind: str
     size: int = 0
     target: str = ""  # of a link
@@ -56,7 +56,7 @@ class Blob:
         return os.pread(self._descriptor, length, self._start + offset)
 
 
-class Tree(ABC):
+class FileSystem(ABC):
     def __init__(self) -> None:
         # Where a name in a real folder leads, and through how many links
         self._resolved: dict[str, tuple[str | None, int]] = {}
@@ -64,7 +64,7 @@ class Tree(ABC):
         self.damaged: list[str] = []  # paths at which the medium failed, which is no matter of rights
 
     @abstractmethod
-    def _lstat(self, path: str) -> Node:
+    def _lstat(self, path: str) -> FileInfo:
         """Raises OSError as lstat(2) would."""
 
     @abstractmethod
@@ -84,11 +84,11 @@ class Tree(ABC):
         links_left = [MAX_LINKS]
         return self._follow(path, links_left) is None and links_left[0] < 0
 
-    def stat(self, path: str) -> Node | None:
+    def stat(self, path: str) -> FileInfo | None:
         real = self.real(path)
         return None if real is None else self._node(real)
 
-    def lstat(self, path: str) -> Node | None:
+    def lstat(self, path: str) -> FileInfo | None:
         parent, name = posixpath.split(path)
         if name in ("", ".", ".."):
             return self.stat(path)
@@ -101,7 +101,7 @@ class Tree(ABC):
 
     def is_folder(self, path: str) -> bool:
         node = self.stat(path)
-        return node is not None and node.kind == FOLDER
+        return node is not None and node.kind == DIRECTORY
 
     def entries(self, folder: str) -> dict[str, str]:
         """The kind of each name in a folder, sorted by name. Links are not followed."""
@@ -146,7 +146,7 @@ class Tree(ABC):
         data = self.read(path, limit)
         return None if data is None else data.decode("utf-8", "surrogateescape")
 
-    def _node(self, path: str) -> Node | None:
+    def _node(self, path: str) -> FileInfo | None:
         try:
             return self._lstat(path)
         except OSError as error:
@@ -185,7 +185,7 @@ class Tree(ABC):
             return real if links_left[0] >= 0 else None
         before, node = links_left[0], self._node(path)
         real = None if node is None else path
-        if node is not None and node.kind == FOLDER:
+        if node is not None and node.kind == DIRECTORY:
             self._folders.add(path)
         elif node is not None and node.kind == LINK:
             links_left[0] -= 1
@@ -196,7 +196,7 @@ class Tree(ABC):
         return real
 
 
-class FolderTree(Tree):
+class DirectoryFileSystem(FileSystem):
     """The files under a folder of this machine; "/" for the machine itself."""
 
     def __init__(self, root: str = "/") -> None:
@@ -221,13 +221,13 @@ class FolderTree(Tree):
             raise Unreadable(path, f"larger than {limit} bytes")
         return bytes(data)
 
-    def _lstat(self, path: str) -> Node:
+    def _lstat(self, path: str) -> FileInfo:
         info = os.lstat(self._root + path)
         if stat.S_ISLNK(info.st_mode):
-            return Node(LINK, target=os.readlink(self._root + path))
-        kind = FILE if stat.S_ISREG(info.st_mode) else FOLDER if stat.S_ISDIR(info.st_mode) else OTHER
+            return FileInfo(LINK, target=os.readlink(self._root + path))
+        kind = FILE if stat.S_ISREG(info.st_mode) else DIRECTORY if stat.S_ISDIR(info.st_mode) else OTHER
         mode = stat.S_IMODE(info.st_mode)
-        return Node(kind, info.st_size, "", bool(mode & 0o111), (info.st_dev, info.st_ino), mode)
+        return FileInfo(kind, info.st_size, "", bool(mode & 0o111), (info.st_dev, info.st_ino), mode)
 
     def _list(self, folder: str) -> dict[str, str]:
         with os.scandir(self._root + folder) as found:
@@ -254,4 +254,4 @@ def within(path: str, folder: str) -> bool:
 def _kind(entry: os.DirEntry[str]) -> str:
     if entry.is_symlink():
         return LINK
-    return FILE if entry.is_file() else FOLDER if entry.is_dir() else OTHER
+    return FILE if entry.is_file() else DIRECTORY if entry.is_dir() else OTHER

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import Copy
@@ -11,7 +11,7 @@ from envcheck.core.findings import format_line
 from envcheck.core.version import numbers
 from envcheck.diff.model import Change, Unseen
 from envcheck.diff.sides import Compared, Pair, Side
-from envcheck.model.components import component_of, judged, unseen_reasons
+from envcheck.model.components import component_of, effective_installations, unseen_reasons
 from envcheck.model.mpi import in_use, summary
 from envcheck.model.stacks import TITLES
 from envcheck.model.wording import listed, route, version_of
@@ -32,12 +32,14 @@ def components(pair: Pair) -> Compared:
     return (each for results in found.values() for each in results)
 
 
-def _component(pair: Pair, spec: Spec) -> Compared:
+def _component(pair: Pair, spec: ComponentSpec) -> Compared:
     if pair.other_jobs and spec.source not in ("library", "subject"):
         return
     by_load = not pair.other_jobs and (pair.level or not any(_only_observed(side.facts, spec.name) for side in pair))
     old, new = (
-        judged(side.facts, spec.name)[0] if by_load else component_of(side.facts, spec.name).installations
+        effective_installations(side.facts, spec.name)[0]
+        if by_load
+        else component_of(side.facts, spec.name).installations
         for side in pair
     )
     before, after = _versions(old), _versions(new)
@@ -73,7 +75,7 @@ def _versions(copies: Copies) -> str | None:
     return ", ".join(sorted({copy.version or "unknown" for copy in copies}, key=lambda v: (numbers(v), v))) or None
 
 
-def _may_be_equal(old: Copies, new: Copies, spec: Spec) -> bool:
+def _may_be_equal(old: Copies, new: Copies, spec: ComponentSpec) -> bool:
     """2 may be 2.21.5, and so may a version that could not be read."""
 
     def fits(one: Installation, other: Installation) -> bool:
@@ -141,7 +143,10 @@ def libraries(pair: Pair) -> Compared:
         paths = short_path(pair.before.facts, was.path), short_path(pair.after.facts, now.path)
         if was is not now and paths[0] != paths[1] and (pair.level or "observed" not in (was.via, now.via)):
             swaps.setdefault((name, *paths), []).append((label, was, now))
-    counted = [{c.path for name in side.facts.components for c in judged(side.facts, name)[0]} for side in pair]
+    counted = [
+        {c.path for name in side.facts.components for c in effective_installations(side.facts, name)[0]}
+        for side in pair
+    ]
     for (name, before, after), users in swaps.items():
         _, was, now = users[0]
         if was.path in counted[0] and now.path in counted[1]:

@@ -6,9 +6,9 @@ import tomli_w
 
 from envcheck.core.redaction import Redactor
 from envcheck.init.draft import Draft
-from envcheck.init.lines import Line
+from envcheck.init.lines import MatrixLine
 from envcheck.matrix.files import SCHEMA
-from envcheck.model.rule_names import NEEDS
+from envcheck.model.rule_names import HOST_NEEDS
 from envcheck.report.text import printable
 from envcheck.run.pipeline import Options
 
@@ -30,18 +30,18 @@ def as_toml(draft: Draft, name: str, options: Options) -> str:
         shown = printable(redactor.text(text))
         return f"# {shown[:_LONGEST_COMMENT]}{'...' * (len(shown) > _LONGEST_COMMENT)}".rstrip()
 
-    def block(lines: Sequence[Line]) -> Iterator[str]:
+    def block(lines: Sequence[MatrixLine]) -> Iterator[str]:
         pairs = [_pair(line.key, line.value) for line in lines]
         width = max((len(pair) for pair in pairs if len(pair) <= 32), default=0)
         for line, pair in zip(lines, pairs, strict=True):
             text = f"{pair:{width}}  {comment(line.comment)}" if line.comment not in ("", line.value) else pair
             yield text if line.active else f"# {text}"
 
-    own = [Line("", "schema", SCHEMA)]
+    own = [MatrixLine("", "schema", SCHEMA)]
     if len(options.matrix) == 1:
-        own.append(Line("", "extends", options.matrix[0]))
+        own.append(MatrixLine("", "extends", options.matrix[0]))
     elif options.matrix:
-        own.append(Line("", "extends", list(options.matrix)))
+        own.append(MatrixLine("", "extends", list(options.matrix)))
 
     rows = [*map(comment, _header(draft, name, options)), *block([*own, *(e for e in draft.lines if not e.table)])]
     for table, about in _HEADINGS.items():
@@ -63,7 +63,7 @@ def _header(draft: Draft, name: str, options: Options) -> Iterator[str]:
 
 
 def _about_hosts(draft: Draft) -> Iterator[str]:
-    needs = {found.subject: found.evidence for found in draft.report.findings if found.rule == NEEDS}
+    needs = {found.subject: found.evidence for found in draft.report.findings if found.rule == HOST_NEEDS}
     if needs:
         yield "Declare your machines, for a verdict on each. The target needs:"
         yield from (f"  {text}" for evidence in needs.values() for text in evidence)

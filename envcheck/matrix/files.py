@@ -11,7 +11,7 @@ from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import KEYS, extend
 from envcheck.matrix.measurements import check_names
 from envcheck.matrix.model import Matrix
-from envcheck.matrix.place import Place, suggest
+from envcheck.matrix.place import KeyLocation, suggest
 
 SCHEMA = 1
 MAX_DEPTH = 32
@@ -31,7 +31,7 @@ def load(*names: str, rules: Collection[str] | None = None) -> Matrix:
     return merged(", ".join(names), layers(*names, rules=rules))
 
 
-def merged(name: str, tables: Iterable[tuple[dict[str, object], Place]]) -> Matrix:
+def merged(name: str, tables: Iterable[tuple[dict[str, object], KeyLocation]]) -> Matrix:
     matrix = Matrix(name=name)
     for table, place in tables:
         matrix = extend(matrix, table, place)
@@ -39,9 +39,9 @@ def merged(name: str, tables: Iterable[tuple[dict[str, object], Place]]) -> Matr
     return with_hosts(matrix)
 
 
-def layers(*names: str, rules: Collection[str] | None = None) -> list[tuple[dict[str, object], Place]]:
+def layers(*names: str, rules: Collection[str] | None = None) -> list[tuple[dict[str, object], KeyLocation]]:
     """Return the keys of each file of these matrices as they are written, bases first."""
-    tables: list[tuple[dict[str, object], Place]] = []
+    tables: list[tuple[dict[str, object], KeyLocation]] = []
     done: set[Path] = set()
 
     for name in names:
@@ -95,11 +95,11 @@ def _toml_files(folder: Path) -> list[str]:
 
 def _lineage(
     path: Path, descendants: tuple[Path, ...], done: set[Path], rules: Collection[str] | None
-) -> Iterator[tuple[dict[str, object], Place]]:
+) -> Iterator[tuple[dict[str, object], KeyLocation]]:
     """The keys of a file and of all that it extends, bases first. A base reached twice counts once."""
     if path.resolve() in done:
         return
-    place = Place(str(path), rules=rules, top_keys=_TOP_KEYS)
+    place = KeyLocation(str(path), rules=rules, top_keys=_TOP_KEYS)
     table = _top_level(document.read(path), place)
     chain = (*descendants, path)
     for base in _bases(table.pop("extends", []), chain, place.at("extends")):
@@ -108,7 +108,7 @@ def _lineage(
     yield table, place
 
 
-def _top_level(raw: dict[str, object], place: Place) -> dict[str, object]:
+def _top_level(raw: dict[str, object], place: KeyLocation) -> dict[str, object]:
     # A newer schema has keys of its own, so it is named before any of them is refused.
     schema = next((value for key, value in raw.items() if key.strip().lower() == "schema"), None)
     if re.fullmatch(r"[0-9]{1,9}", str(schema)) and int(str(schema)) > SCHEMA:
@@ -122,7 +122,7 @@ def _top_level(raw: dict[str, object], place: Place) -> dict[str, object]:
     return table
 
 
-def _bases(value: object, chain: tuple[Path, ...], place: Place) -> Iterator[Path]:
+def _bases(value: object, chain: tuple[Path, ...], place: KeyLocation) -> Iterator[Path]:
     """The files that the last one in `chain` extends."""
     folder = (chain[-1].resolve() if chain[-1].is_symlink() else chain[-1]).parent
     for item in value if isinstance(value, list) else [value]:

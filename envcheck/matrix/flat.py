@@ -14,9 +14,9 @@ from envcheck.matrix import files
 from envcheck.matrix.hosts import release_name
 from envcheck.matrix.keys import KEYS
 from envcheck.matrix.model import MODULE, Vendor
-from envcheck.matrix.place import Place
+from envcheck.matrix.place import KeyLocation
 
-Written = list[tuple[Any, Place]]  # the values that one key has in each file, bases first
+Written = list[tuple[Any, KeyLocation]]  # the values that one key has in each file, bases first
 
 
 def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
@@ -28,7 +28,7 @@ def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
         written = [(layer[name], place.at(name)) for layer, place in layers if name in layer]
         if written:
             table[name] = _surviving(name, getattr(matrix, name), written)
-    if files.merged(name_or_path, [(table, Place(name_or_path))]) != matrix:
+    if files.merged(name_or_path, [(table, KeyLocation(name_or_path))]) != matrix:
         raise UsageError(f"{name_or_path}: its files cannot be merged into one. Please report this, with the files.")
     return tomli_w.dumps({"schema": files.SCHEMA, **table})
 
@@ -46,7 +46,7 @@ def _surviving(name: str, final: object, written: Written) -> object:
     return written[-1][0]
 
 
-def _keyed(name: str, entry: tuple[str, Any], place: Place) -> Iterator[tuple[str, Any]]:
+def _keyed(name: str, entry: tuple[str, Any], place: KeyLocation) -> Iterator[tuple[str, Any]]:
     """An entry under its proper spelling. `module = { gcc = "9", pgi = "20" }` is two."""
     key, item = entry
     keys = list(KEYS[name].read({key: item}, place))

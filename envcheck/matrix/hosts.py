@@ -10,7 +10,7 @@ from envcheck.core.subjects.nvidia.data import Toolkit
 from envcheck.core.version import numbers
 from envcheck.matrix.gpu_names import find_gpu, model_words, parse_arch, unexplained_words
 from envcheck.matrix.model import Host, Matrix, Runtime
-from envcheck.matrix.place import Place
+from envcheck.matrix.place import KeyLocation
 
 # Rules look up the GPUs of a node by the same names.
 
@@ -18,11 +18,11 @@ RUNTIMES: tuple[Runtime, ...] = ("docker", "cdi", "gke", "apptainer")
 _DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")
 
 
-def read_hosts(value: object, place: Place) -> dict[str, Host]:
+def read_hosts(value: object, place: KeyLocation) -> dict[str, Host]:
     return {name: _host(name, item, at) for name, item, at in place.entries(value, lambda key, _: key.strip())}
 
 
-def read_gpus(value: object, place: Place) -> tuple[Gpu, ...]:
+def read_gpus(value: object, place: KeyLocation) -> tuple[Gpu, ...]:
     rows = []
     for model, item, at in place.entries(value, lambda key, _: key.strip()):
         if not model_words(model):
@@ -39,7 +39,7 @@ def read_gpus(value: object, place: Place) -> tuple[Gpu, ...]:
     return tuple(rows)
 
 
-def read_toolkits(value: object, place: Place) -> tuple[Toolkit, ...]:
+def read_toolkits(value: object, place: KeyLocation) -> tuple[Toolkit, ...]:
     rows = []
     for release, item, at in place.entries(value, lambda key, _: release_name(key)):
         if not re.fullmatch(r"\d+\.\d+", release):
@@ -65,14 +65,14 @@ def with_hosts(matrix: Matrix, specs: Sequence[str] = ()) -> Matrix:
     hosts = dict(matrix.hosts)
     for host in map(_from_spec, specs):
         if host.name in matrix.hosts:
-            place = Place("--host", host.name)
+            place = KeyLocation("--host", host.name)
             raise place.error(f"that is also the name of {hosts[host.name].source}; rename it, or leave this one out")
         hosts[host.name] = host
 
     return replace(matrix, hosts={name: _resolve(host, matrix.vendor.all_gpus) for name, host in hosts.items()})
 
 
-def _host(name: str, value: object, place: Place) -> Host:
+def _host(name: str, value: object, place: KeyLocation) -> Host:
     if not name:
         raise place.error("a host needs a name, such as [hosts.h100]")
 
@@ -90,7 +90,7 @@ def _host(name: str, value: object, place: Place) -> Host:
     )
 
 
-def _host_names(value: object, place: Place) -> str:
+def _host_names(value: object, place: KeyLocation) -> str:
     glob = place.text(value).strip()
     if re.search(r"[\s,]", glob):
         raise place.error(f'expected one glob of host names, such as "gpu*", and not "{glob}"')
@@ -98,7 +98,7 @@ def _host_names(value: object, place: Place) -> str:
 
 
 def _from_spec(spec: str) -> Host:
-    place = Place("--host", spec)
+    place = KeyLocation("--host", spec)
     pairs = [_pair(part) for part in re.split(r"[,;]|\s(?=\w+\s*=)", spec) if part.strip()]
     table: dict[str, object] = dict(pairs)
     if len(table) != len(pairs) or not pairs:
@@ -112,7 +112,7 @@ def _pair(part: str) -> tuple[str, str]:
     return (key, value) if equals else ("driver" if _DRIVER.fullmatch(key) else "gpu", key)
 
 
-def _check_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], place: Place) -> None:
+def _check_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], place: KeyLocation) -> None:
     """Refuse a name that holds anything but one GPU, since the rest would be dropped."""
     rest = unexplained_words(name, gpu, known)
     if not rest:
@@ -132,7 +132,7 @@ def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
     if host.model is None:
         return host
     gpu = find_gpu(host.model, known)
-    place = Place(*host.source.split(": ", 1))
+    place = KeyLocation(*host.source.split(": ", 1))
     if gpu is None:
         models = {" ".join(model_words(each.model)): each.model for each in known}
         near = [name for name in models if {*model_words(host.model)} <= {*name.split()}][:6]
@@ -149,7 +149,7 @@ def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
     return replace(host, gpu=gpu)
 
 
-def _version(value: object, place: Place) -> str:
+def _version(value: object, place: KeyLocation) -> str:
     text = re.sub("^[rRvV]", "", place.text(value).strip())
     if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}){0,3}", text) or not numbers(text):
         raise place.error(f'expected one version, such as "550.54.15", and not "{text}"')

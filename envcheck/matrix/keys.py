@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from envcheck.matrix import hosts, job, measurements, values
 from envcheck.matrix.model import ANY, Matrix, Setting, Vendor, Versions, When
-from envcheck.matrix.place import Place
+from envcheck.matrix.place import KeyLocation
 
-Reader = Callable[[object, Place], Any]
+Reader = Callable[[object, KeyLocation], Any]
 Merge = Callable[[Any, Any], Any]  # the earlier value and the later one
 
 _CHECK_KEY = attrgetter("name")
@@ -32,7 +32,7 @@ def _each(read: Reader) -> Reader:
 def _distinct(read: Reader, key: Callable[[Any], object], what: str) -> Reader:
     """Return a reader of rows that refuses two with one key, of which only the later would count."""
 
-    def read_rows(value: object, place: Place) -> tuple[object, ...]:
+    def read_rows(value: object, place: KeyLocation) -> tuple[object, ...]:
         rows = place.items(value, read)
 
         first_with_key: dict[object, int] = {}
@@ -77,7 +77,7 @@ def _narrow_settings(earlier: dict[str, Setting], later: dict[str, Setting]) -> 
     return earlier | {name: value for name, value in later.items() if earlier.get(name, ANY) == ANY}
 
 
-def _when(value: object, place: Place) -> When:
+def _when(value: object, place: KeyLocation) -> When:
     conditional = [name for name, key in KEYS.items() if key.add]
     table = place.fields(value, ("if", "reason", *conditional))
     if "if" not in table:
@@ -91,7 +91,7 @@ def _when(value: object, place: Place) -> When:
     return When(condition, extend(Matrix(), table, place), reason)
 
 
-def _vendor(value: object, place: Place) -> Vendor:
+def _vendor(value: object, place: KeyLocation) -> Vendor:
     table = place.fields(value, ("gpus", "cuda"))
     gpus = hosts.read_gpus(table.get("gpus", {}), place.at("gpus"))
     return Vendor(gpus, hosts.read_toolkits(table.get("cuda", {}), place.at("cuda")))
@@ -132,7 +132,7 @@ KEYS: dict[str, Key] = {
 }
 
 
-def extend(base: Matrix, table: dict[str, object], place: Place) -> Matrix:
+def extend(base: Matrix, table: dict[str, object], place: KeyLocation) -> Matrix:
     """`base` with the keys of one file read and laid over it."""
     read = {name: KEYS[name].read(value, place.at(name)) for name, value in table.items()}
     return replace(base, **{name: KEYS[name].extend(getattr(base, name), new) for name, new in read.items()})

@@ -7,12 +7,12 @@ import shlex
 from envcheck.core.plan import TIERS, Check
 from envcheck.matrix.figures import FIGURES
 from envcheck.matrix.model import Matrix, Reference
-from envcheck.matrix.place import Place
+from envcheck.matrix.place import KeyLocation
 
 MAX_SECONDS = 86400
 
 
-def read_check(value: object, place: Place) -> Check:
+def read_check(value: object, place: KeyLocation) -> Check:
     table = place.fields(value, ("name", "run", "tier", "timeout", "find", "forbid", "distinct", "figures"))
     for key in ("name", "run"):
         if not table.get(key):
@@ -34,7 +34,7 @@ def read_check(value: object, place: Place) -> Check:
     )
 
 
-def read_reference(value: object, place: Place) -> Reference:
+def read_reference(value: object, place: KeyLocation) -> Reference:
     table = place.fields(value, ("figure", "value", "tolerance", "below", "above", "host"))
     for key in ("figure", "value"):
         if key not in table:
@@ -58,16 +58,16 @@ def check_names(matrix: Matrix) -> None:
     """A reference may name what another file of the matrix declares, so this comes after all are read."""
     figures = [*FIGURES, *(name for check in matrix.check for name in check.figures)]
     for name in (name for name in figures if figures.count(name) > 1):
-        raise Place(matrix.name, "check").error(f'two figures are named "{name}"; rename one')
+        raise KeyLocation(matrix.name, "check").error(f'two figures are named "{name}"; rename one')
     for reference in matrix.reference:
-        place = Place(*reference.source.rsplit(": ", 1))
+        place = KeyLocation(*reference.source.rsplit(": ", 1))
         if reference.figure not in figures:
             raise place.at("figure").unknown("figure", reference.figure, figures)
         if reference.host is not None and reference.host not in matrix.hosts:
             raise place.at("host").error(f"there is no [hosts.{reference.host}]; declare it, with its gpu or nodes")
 
 
-def _command(value: object, place: Place) -> tuple[str, ...]:
+def _command(value: object, place: KeyLocation) -> tuple[str, ...]:
     if not isinstance(value, str):
         return place.items(value, lambda word, at: at.text(word))
     try:
@@ -82,11 +82,11 @@ def _command(value: object, place: Place) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _patterns(value: object, place: Place) -> tuple[str, ...]:
+def _patterns(value: object, place: KeyLocation) -> tuple[str, ...]:
     return place.items([value] if isinstance(value, str) else value, _pattern)
 
 
-def _pattern(value: object, place: Place, groups: int | None = None) -> str:
+def _pattern(value: object, place: KeyLocation, groups: int | None = None) -> str:
     try:
         compiled = re.compile(place.text(value))
     except (re.error, OverflowError, RecursionError) as error:
@@ -96,7 +96,7 @@ def _pattern(value: object, place: Place, groups: int | None = None) -> str:
     return compiled.pattern
 
 
-def _number(value: object, place: Place) -> float:
+def _number(value: object, place: KeyLocation) -> float:
     try:
         number = math.nan if isinstance(value, bool) else float(str(value))
     except ValueError:
@@ -106,7 +106,7 @@ def _number(value: object, place: Place) -> float:
     return number
 
 
-def _slack(value: object, expected: float, place: Place) -> float:
+def _slack(value: object, expected: float, place: KeyLocation) -> float:
     """A bare 0.1 could mean a tenth or 0.1 of the unit, so a share must be written as a percentage."""
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *%", value.strip()) if isinstance(value, str) else None
     if found is None:

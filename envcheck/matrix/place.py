@@ -14,13 +14,13 @@ Word = TypeVar("Word", bound=str)
 
 
 @dataclass(frozen=True)
-class Place:
+class KeyLocation:
     file: str
     key: str = ""  # such as when[2].require.cuda; lists count from 1
     rules: Collection[str] | None = None  # what a waiver may name; None is anything
     top_keys: Collection[str] = ()
 
-    def at(self, key: str) -> Place:
+    def at(self, key: str) -> KeyLocation:
         return replace(self, key=f"{self.key}.{key}" if self.key else key)
 
     def error(self, problem: str) -> UsageError:
@@ -53,12 +53,14 @@ class Place:
             raise self.error("expected true or false, without quotes")
         return value
 
-    def items(self, value: object, read: Callable[[object, Place], T]) -> tuple[T, ...]:
+    def items(self, value: object, read: Callable[[object, KeyLocation], T]) -> tuple[T, ...]:
         if not isinstance(value, list):
             raise self.error(f"expected a list, found {_kind(value)}{self._as_list(value)}")
         return tuple(read(item, replace(self, key=f"{self.key}[{n}]")) for n, item in enumerate(value, 1))
 
-    def entries(self, value: object, name: Callable[[str, Place], str]) -> Iterator[tuple[str, object, Place]]:
+    def entries(
+        self, value: object, name: Callable[[str, KeyLocation], str]
+    ) -> Iterator[tuple[str, object, KeyLocation]]:
         """The entries of a table, each under the spelling that `name` gives its key."""
         if not isinstance(value, dict):
             raise self.error(f"expected a table, found {_kind(value)}")
@@ -75,7 +77,7 @@ class Place:
     def fields(self, value: object, known: Collection[str]) -> dict[str, object]:
         """A table that may have these keys, in any case and with hyphens for underscores, and no others."""
 
-        def name(key: str, place: Place) -> str:
+        def name(key: str, place: KeyLocation) -> str:
             spelt = key.strip().lower().replace("-", "_")
             if spelt in known:
                 return spelt

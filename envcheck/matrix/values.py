@@ -11,7 +11,7 @@ from envcheck.core.subjects.modules.data import PRGENVS
 from envcheck.core.subjects.rdma import data as rdma
 from envcheck.core.version import Range, RangeError
 from envcheck.matrix.model import MODULE, PLACEHOLDER, Contains, Setting, Versions, Waiver
-from envcheck.matrix.place import Place, suggest
+from envcheck.matrix.place import KeyLocation, suggest
 
 FABRICS = tuple(rdma.FABRICS)
 ACCELERATORS = ("cuda", "rocm", "none")
@@ -19,41 +19,41 @@ MAX_RANGE = 500  # characters
 _DISTRIBUTION = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")  # PEP 508
 
 
-def accelerator(value: object, place: Place) -> str:
+def accelerator(value: object, place: KeyLocation) -> str:
     return place.choice(value, "accelerator", ACCELERATORS)
 
 
-def fabric(value: object, place: Place) -> str:
+def fabric(value: object, place: KeyLocation) -> str:
     return place.choice(value, "fabric", FABRICS)
 
 
-def mpi(value: object, place: Place) -> dict[str, bool]:
+def mpi(value: object, place: KeyLocation) -> dict[str, bool]:
     table = place.fields(value, ("gpu_aware", "gpu_topology"))
     return {key: place.at(key).flag(item) for key, item in table.items()}
 
 
-def count(value: object, place: Place) -> int:
+def count(value: object, place: KeyLocation) -> int:
     if isinstance(value, bool) or not re.fullmatch(r"[1-9][0-9]{0,3}", str(value).strip()):
         raise place.error("expected a whole number from 1, such as 8")
     return int(str(value))
 
 
-def word(value: object, place: Place) -> str:
+def word(value: object, place: KeyLocation) -> str:
     text = place.text(value).strip()
     if len(text.split()) != 1 or not text.isprintable():
         raise place.error("expected one name, without spaces")
     return text
 
 
-def provider(value: object, place: Place) -> str:
+def provider(value: object, place: KeyLocation) -> str:
     return word(value, place).lower()
 
 
-def component(value: object, place: Place) -> str:
+def component(value: object, place: KeyLocation) -> str:
     return _component(place.text(value), place)
 
 
-def module(value: object, place: Place) -> str:
+def module(value: object, place: KeyLocation) -> str:
     name = place.text(value).strip()
     if _is_module(name):
         return name
@@ -62,7 +62,7 @@ def module(value: object, place: Place) -> str:
     raise place.error(f'"{name}" is not a module name; {advice}')
 
 
-def environment_module(value: object, place: Place) -> str:
+def environment_module(value: object, place: KeyLocation) -> str:
     """A name or glob, in which `{component}` stands for that component's version."""
     name = word(value, place).rstrip("/")
     if not name or re.search("[{}:]", PLACEHOLDER.sub("", name)):
@@ -70,7 +70,7 @@ def environment_module(value: object, place: Place) -> str:
     return PLACEHOLDER.sub(lambda found: f"{{{_component(found[1], place)}}}", name)
 
 
-def command(value: object, place: Place) -> str:
+def command(value: object, place: KeyLocation) -> str:
     name = place.text(value).strip()
     if not name or not name.isprintable():
         raise place.error("expected the name or path of a program")
@@ -80,7 +80,7 @@ def command(value: object, place: Place) -> str:
     return name
 
 
-def components(value: object, place: Place) -> Versions:
+def components(value: object, place: KeyLocation) -> Versions:
     versions: Versions = {}
     for name, item, at in place.entries(value, _component_or_module):
         if name == MODULE:
@@ -90,7 +90,7 @@ def components(value: object, place: Place) -> Versions:
     return versions
 
 
-def row(value: object, place: Place) -> Versions:
+def row(value: object, place: KeyLocation) -> Versions:
     """Components that must all be as stated. An empty table would match every target."""
     versions = components(value, place)
     if not versions:
@@ -98,19 +98,19 @@ def row(value: object, place: Place) -> Versions:
     return versions
 
 
-def packages(value: object, place: Place) -> Versions:
+def packages(value: object, place: KeyLocation) -> Versions:
     return {name: _range(item, at) for name, item, at in place.entries(value, _distribution)}
 
 
-def variables(value: object, place: Place) -> dict[str, Setting]:
+def variables(value: object, place: KeyLocation) -> dict[str, Setting]:
     return {name: _setting(item, at) for name, item, at in place.entries(value, _variable)}
 
 
-def sentence(value: object, place: Place) -> str:
+def sentence(value: object, place: KeyLocation) -> str:
     return " ".join(place.text(value).split())
 
 
-def waiver(value: object, place: Place) -> Waiver:
+def waiver(value: object, place: KeyLocation) -> Waiver:
     table = place.fields(value, ("rule", "subject", "reason", "until"))
     rule = sentence(table.get("rule", ""), place.at("rule")).lower().replace("_", "-")
     if not rule:
@@ -129,7 +129,7 @@ def _is_module(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def _component(key: str, place: Place) -> str:
+def _component(key: str, place: KeyLocation) -> str:
     spelt = key.strip().lower()
     if spelt not in BY_WORD and key in place.top_keys:
         raise place.misplaced(key)
@@ -139,26 +139,26 @@ def _component(key: str, place: Place) -> str:
     return BY_WORD[spelt].name
 
 
-def _component_or_module(key: str, place: Place) -> str:
+def _component_or_module(key: str, place: KeyLocation) -> str:
     if key.strip().lower() in ("module", "modules"):
         return MODULE
     return _module(key.removeprefix(MODULE), place) if key.startswith(MODULE) else _component(key, place)
 
 
-def _modules(value: object, place: Place) -> Versions:
+def _modules(value: object, place: KeyLocation) -> Versions:
     """What TOML makes of `module.gcc = ">=9"`."""
     if not isinstance(value, dict) or not value:
         raise place.error('name a loaded module and its range: module.gcc = ">=9"')
     return {name: _range(item, at) for name, item, at in place.entries(value, _module)}
 
 
-def _module(key: str, place: Place) -> str:
+def _module(key: str, place: KeyLocation) -> str:
     if not re.fullmatch(r"[^\s:*?\[{}]+", key) or re.search(r"/([0-9]|$)", key) or not key.isprintable():
         raise place.error('write the name of the module without a version or glob: module.gcc = ">=9"')
     return MODULE + key
 
 
-def _name(value: object, place: Place) -> Range | None:
+def _name(value: object, place: KeyLocation) -> Range | None:
     """Sites add suites of their own, so only a near miss of a known name is refused."""
     if value is False:
         return None
@@ -178,19 +178,19 @@ def _name(value: object, place: Place) -> Range | None:
     return wanted
 
 
-def _distribution(key: str, place: Place) -> str:
+def _distribution(key: str, place: KeyLocation) -> str:
     if not _DISTRIBUTION.fullmatch(key.strip()):
         raise place.error('not the name of a distribution; write it as pip lists it: torch = ">=2.6"')
     return canonicalize_name(key.strip())
 
 
-def _variable(key: str, place: Place) -> str:
+def _variable(key: str, place: KeyLocation) -> str:
     if not re.fullmatch(r"[^\s=$\0]+", key.strip()):
         raise place.error('not the name of a variable; write it bare: NCCL_DEBUG = "WARN"')
     return key.strip()
 
 
-def _range(value: object, place: Place) -> Range | None:
+def _range(value: object, place: KeyLocation) -> Range | None:
     if value is False:
         return None
     if value is True:
@@ -210,7 +210,7 @@ def _range(value: object, place: Place) -> Range | None:
         raise place.error(str(error)) from None
 
 
-def _setting(value: object, place: Place) -> Setting:
+def _setting(value: object, place: KeyLocation) -> Setting:
     if isinstance(value, dict):
         return _contains(place.fields(value, ("contains",)).get("contains", []), place.at("contains"))
     if value is True:
@@ -218,14 +218,14 @@ def _setting(value: object, place: Place) -> Setting:
     return None if value is False else place.text(value)
 
 
-def _contains(value: object, place: Place) -> Contains:
+def _contains(value: object, place: KeyLocation) -> Contains:
     texts = place.items(value, lambda item, at: at.text(item)) if isinstance(value, list) else (place.text(value),)
     if not texts or not all(text and ":" not in text for text in texts):
         raise place.error('expected one element of the path, or a list of them: { contains = "/opt/lib" }')
     return Contains(texts)
 
 
-def _subject(value: object, place: Place, rule: str) -> str:
+def _subject(value: object, place: KeyLocation, rule: str) -> str:
     """A waiver's subject, which may be spelt in any way that the requirement itself may be."""
     subject = place.text(value).strip()
     if not subject:
@@ -237,7 +237,7 @@ def _subject(value: object, place: Place, rule: str) -> str:
     return subject
 
 
-def _day(value: object, place: Place) -> date:
+def _day(value: object, place: KeyLocation) -> date:
     if isinstance(value, date) and not isinstance(value, datetime):
         return value
     try:

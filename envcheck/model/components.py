@@ -5,7 +5,7 @@ A loaded environment module, `module.gcc`, is a component here too.
 
 import re
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.target import Facts
@@ -16,7 +16,7 @@ from envcheck.model.answers import PRESENT, every, some
 _LOADS = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
 
 
-def judged(facts: Facts, name: str) -> tuple[tuple[Installation, ...], str]:
+def effective_installations(facts: Facts, name: str) -> tuple[tuple[Installation, ...], str]:
     """The copies of a component that count, and why they do: loaded, default, installed or absent."""
     copies = component_of(facts, name).installations
     named = {entry.label for entry in facts.entry_points if entry.origin != "discovered"}
@@ -31,7 +31,7 @@ def judged(facts: Facts, name: str) -> tuple[tuple[Installation, ...], str]:
 
 def satisfied(facts: Facts, name: str, wanted: Range | None) -> bool | None:
     """Whether a component is in a range or, for None, absent."""
-    copies, basis = judged(facts, name)
+    copies, basis = effective_installations(facts, name)
     unseen = unseen_reasons(facts, name)
     if name == "cray-cdt" and wanted is None and facts.modules and not facts.modules.cray.present:
         return True  # no release can be read here, but then nothing else is a Cray's either
@@ -52,7 +52,7 @@ def satisfied(facts: Facts, name: str, wanted: Range | None) -> bool | None:
 
 def state(facts: Facts, name: str) -> str:
     """What the target has of a component, as a clause: "import torch loads NCCL 2.21.5"."""
-    copies, basis = judged(facts, name)
+    copies, basis = effective_installations(facts, name)
     title, unseen = spec_of(name).title, "; ".join(unseen_reasons(facts, name))
     if not copies and unseen:
         return (
@@ -70,8 +70,12 @@ def state(facts: Facts, name: str) -> str:
     return f"{clause}, and there may be more ({unseen})" if unseen else clause
 
 
-def spec_of(name: str) -> Spec:
-    return Spec(name, f"module {name.removeprefix(MODULE)}", "subject") if name.startswith(MODULE) else BY_NAME[name]
+def spec_of(name: str) -> ComponentSpec:
+    return (
+        ComponentSpec(name, f"module {name.removeprefix(MODULE)}", "subject")
+        if name.startswith(MODULE)
+        else BY_NAME[name]
+    )
 
 
 def component_of(facts: Facts, name: str) -> Component:
@@ -119,3 +123,19 @@ def loaders(facts: Facts, copy: Installation) -> str:
     discovered = {entry.label for entry in facts.entry_points if entry.origin == "discovered"}
     first, more = min(copy.loaded_by, key=discovered.__contains__), len(copy.loaded_by) - 1
     return f"{first} and {more} more load" if more else f"{first} loads"
+
+
+LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
+
+
+def doubt_fix(facts: Facts, name: str) -> str:
+    if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
+        return "Load the cdt or cpe module of the release, or pass --env MODULERCFILE=PATH with its modulerc file."
+    if is_module(name) and unapplied_loads(facts):
+        return "Pass the job's modules with --env LOADEDMODULES=NAME:NAME."
+    if name not in facts.components and not (is_module(name) and facts.modules):
+        return "Validate the target itself, or save its facts again with this version of envcheck."
+    if unseen_reasons(facts, name) and effective_installations(facts, name)[1] != "loaded":
+        return LOOK_AGAIN
+    title = spec_of(name).title
+    return f'Ask for no more digits than are known (or "*"), or install a {title} that states its version.'

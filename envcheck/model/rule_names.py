@@ -1,6 +1,6 @@
 """The rules whose findings a report lays out in a way of their own."""
 
-NEEDS = "host-needs"
+HOST_NEEDS = "host-needs"
 TARGET_ERROR = "target-error"
 NODE_DIFFERS = "node-differs"
 

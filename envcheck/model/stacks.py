@@ -8,7 +8,7 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.model.case import Case, once_per_case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.wording import base
 
 _RUNTIMES: dict[Stack, str] = {"cuda": "cuda", "rocm": "hip"}  # the component of each
@@ -63,7 +63,7 @@ def stacks_used(case: Case) -> set[Stack]:
         return {stack for stack in GPU_STACKS if stack in built | declared}
     traits = {trait for entry in sound for trait in entry.traits}
     linked = {stack for stack in GPU_STACKS if stack in traits or device_code(case, stack)}
-    installed = {stack for stack, name in _RUNTIMES.items() if judged(case.facts, name)[0]}
+    installed = {stack for stack, name in _RUNTIMES.items() if effective_installations(case.facts, name)[0]}
     compat = case.facts.nvidia is not None and case.facts.nvidia.hook_compat is not None
     meant = compat or any(case.facts.env.get(name) for name in ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA"))
     return linked or installed or ({"cuda"} if meant else set())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from envcheck.core.facts.collectives import Way
+from envcheck.core.facts.collectives import CollectiveConfig
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
@@ -14,11 +14,11 @@ from envcheck.model.case import Case
 from envcheck.model.conditions import apply_conditions
 from envcheck.model.mpi import calls_mpi, declared_launchers
 from envcheck.model.wording import base, listed
+from envcheck.targets.base import Target
 from envcheck.targets.job_node import JobNode
-from envcheck.targets.schemes import Target
 
 
-class Gathered(NamedTuple):
+class JobMember(NamedTuple):
     group: str  # the name that the user typed
     target: Target
     facts: Facts
@@ -43,27 +43,27 @@ class Gathered(NamedTuple):
 
 class Job(NamedTuple):
     name: str
-    nodes: list[Gathered]
+    nodes: list[JobMember]
     declared: bool  # the matrix says that they are one job
 
 
-class Choice(NamedTuple):
+class PlannedAllReduce(NamedTuple):
     """One all-reduce to run."""
 
-    way: Way  # as the first node has it
-    nodes: list[Gathered]
+    way: CollectiveConfig  # as the first node has it
+    nodes: list[JobMember]
     used: bool  # something shows that the job communicates this way
 
 
-def apart(gathered: Sequence[Gathered]) -> list[Gathered]:
+def apart(gathered: Sequence[JobMember]) -> list[JobMember]:
     """Containers and hosts that were named one by one."""
     return [each for each in gathered if each.target.as_job_node() and not each.node.scheduler and each.is_named_alone]
 
 
-def find_jobs(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Job]:
+def find_jobs(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Job]:
     """The nodes of one allocation or one hostfile are a job unless the matrix denies it. Others, if it says so."""
     together = matrix.job.get("together")
-    sets: dict[object, list[Gathered]] = {}
+    sets: dict[object, list[JobMember]] = {}
     for each in gathered if together is not False else ():
         node = each.target.as_job_node()
         if node and node.scheduler:
@@ -79,14 +79,14 @@ def find_jobs(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Job]:
         yield Job(name, nodes, bool(together))
 
 
-def choose(job: Job, matrix: Matrix) -> list[Choice]:
+def choose(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
     """One on the CPU and one on the GPUs: what the job uses, on the most nodes that have it at the same paths."""
-    offers: dict[Hashable, Choice] = {}
+    offers: dict[Hashable, PlannedAllReduce] = {}
     for node in job.nodes:
         for way in node.facts.collectives.ways if node.facts.collectives else ():
             key = way.kind, way.variant, way.library, way.python
             if key not in offers:
-                offers[key] = Choice(way, [], _is_used(way, node.facts, matrix))
+                offers[key] = PlannedAllReduce(way, [], _is_used(way, node.facts, matrix))
             offers[key].nodes.append(node)
     by_slurm = job.nodes[0].node.scheduler is not None  # there a framework's ranks are MPI's, started by srun
     able = [
@@ -107,7 +107,7 @@ _ORDER = (
 )
 
 
-def _is_used(way: Way, facts: Facts, matrix: Matrix) -> bool:
+def _is_used(way: CollectiveConfig, facts: Facts, matrix: Matrix) -> bool:
     """Distributions install an MPI whether or not a job uses it."""
     case = Case(facts, apply_conditions(facts, matrix)[0])
     users = [entry for entry in case.entry_points if entry.label in way.entries]

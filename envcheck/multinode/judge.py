@@ -12,18 +12,16 @@ from functools import partial
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
 from envcheck.matrix import Matrix
+from envcheck.model.progress import Progress
 from envcheck.model.wording import count, listed
 from envcheck.multinode import trials
-from envcheck.multinode.jobs import Gathered, Job, apart, choose, find_jobs
+from envcheck.multinode.jobs import Job, JobMember, apart, choose, find_jobs
 from envcheck.rules.engine.causes import is_explained
 from envcheck.rules.engine.errors import run_rule
 from envcheck.rules.multinode import allreduce, builds, gpus, logins
-from envcheck.targets.schemes import Progress
-
-__all__ = ["Gathered", "judge"]
 
 
-def judge(gathered: Sequence[Gathered], plan: Plan, matrix: Matrix, progress: Progress) -> list[Finding]:
+def judge(gathered: Sequence[JobMember], plan: Plan, matrix: Matrix, progress: Progress) -> list[Finding]:
     """Called once in a run, while the members are open. A finding's target is the name of its group or set."""
     findings = []
     for job in find_jobs(gathered, Matrix()):  # each node owes its GPUs, also where the nodes are not one job

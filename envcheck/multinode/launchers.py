@@ -11,12 +11,12 @@ from dataclasses import replace
 from functools import partial
 
 from envcheck.core.agent import Output
-from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.facts.collectives import CollectiveConfig, Run
 from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.model.wording import base
-from envcheck.multinode.jobs import Gathered
+from envcheck.multinode.jobs import JobMember
 from envcheck.multinode.peers import Peers
 from envcheck.multinode.ranks import Ranks, run_on
 from envcheck.multinode.variables import select_private
@@ -32,8 +32,8 @@ _SSH_ARGUMENTS_OF_INTEL = "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"
 _OF_ONE_TASK = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_ID", "SLURM_STEPID", "SLURM_DISTRIBUTION", "SLURM_MPI_TYPE")
 
 
-class Launch:
-    def __init__(self, way: Way, nodes: Sequence[Gathered], peers: Peers, plan: Plan) -> None:
+class RankStarter:
+    def __init__(self, way: CollectiveConfig, nodes: Sequence[JobMember], peers: Peers, plan: Plan) -> None:
         self._way, self._nodes, self._peers = way, nodes, peers
         # The ranks' time runs while their steps start, which a task prolog can make slow.
         starts = [each.node.start_seconds for each in nodes if each.node.scheduler]

@@ -16,7 +16,7 @@ from envcheck.core.process.protocol import script
 from envcheck.core.subjects.collectives.peers_probe import AT_ONCE
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
-from envcheck.multinode.jobs import Gathered
+from envcheck.multinode.jobs import JobMember
 from envcheck.multinode.ranks import run_on
 from envcheck.targets.transport.collector import last_line
 
@@ -26,7 +26,7 @@ LOGIN_SECONDS = 20
 class Peers:
     """Raises TargetError if a node no longer answers."""
 
-    def __init__(self, nodes: Sequence[Gathered], python: str, plan: Plan, matrix: Matrix) -> None:
+    def __init__(self, nodes: Sequence[JobMember], python: str, plan: Plan, matrix: Matrix) -> None:
         self._python, self._plan, self._first = python, plan, nodes[0]
         self._stated = matrix.job.get("addresses", {})
         ports = {each.node.ssh_port for each in nodes}
@@ -40,11 +40,11 @@ class Peers:
             for node, own in zip(nodes, known, strict=True)
         }
 
-    def address(self, node: Gathered) -> str:
+    def address(self, node: JobMember) -> str:
         """Empty for a container with no network."""
         return self._address[node.label]
 
-    def for_launcher(self, node: Gathered) -> str:
+    def for_launcher(self, node: JobMember) -> str:
         """A hostfile's names are the job's own, and Slurm's launchers know only Slurm's."""
         as_written = node.group != node.target.name and node.label not in self._stated
         if node.node.scheduler or as_written:
@@ -54,7 +54,7 @@ class Peers:
     def free_port(self) -> int:
         return int(self._ask(self._first)["port"])
 
-    def refusals(self, nodes: Sequence[Gathered], ssh_options: Sequence[str]) -> dict[str, str]:
+    def refusals(self, nodes: Sequence[JobMember], ssh_options: Sequence[str]) -> dict[str, str]:
         """Why the first node cannot log in to each of these that it cannot."""
         ssh = ["ssh", "-oBatchMode=yes", "-oConnectTimeout=10", *ssh_options]
         ssh += ["-p", str(self.ssh_port)] if self.ssh_port else []
@@ -62,17 +62,17 @@ class Peers:
         return {node.label: reason for node, reason in zip(nodes, said, strict=True) if reason}
 
     @contextlib.contextmanager
-    def variable_files(self, nodes: Sequence[Gathered], variables: Mapping[str, str]) -> Iterator[list[str]]:
+    def variable_files(self, nodes: Sequence[JobMember], variables: Mapping[str, str]) -> Iterator[list[str]]:
         """Keep the variables in a private file on each node until the exit, and yield the paths."""
-        saved: list[tuple[Gathered, str]] = []
+        saved: list[tuple[JobMember, str]] = []
 
-        def save(node: Gathered) -> None:
+        def save(node: JobMember) -> None:
             path = self._ask(node, save=variables)["path"]
             if not path:
                 raise TargetError(f"{node.label} has no room in /tmp or /dev/shm for the values of --env")
             saved.append((node, path))
 
-        def remove(node: Gathered, path: str) -> None:
+        def remove(node: JobMember, path: str) -> None:
             with contextlib.suppress(TargetError):
                 self._ask(node, remove=path)
 
@@ -86,13 +86,13 @@ class Peers:
                 for node, path in saved:
                     pool.submit(remove, node, path)
 
-    def _addresses(self, gathered: Gathered) -> list[str]:
+    def _addresses(self, gathered: JobMember) -> list[str]:
         address = self._stated.get(gathered.node.host) or gathered.node.address()
         if address is not None:
             return [address]
         return list(self._ask(gathered)["addresses"])
 
-    def _ask(self, node: Gathered, logins: Sequence[Sequence[str]] = (), **more: object) -> Any:
+    def _ask(self, node: JobMember, logins: Sequence[Sequence[str]] = (), **more: object) -> Any:
         mark = uuid.uuid4().hex
         request = json.dumps({"mark": mark, "logins": logins, "seconds": LOGIN_SECONDS, **more})
         seconds = LOGIN_SECONDS * (len(logins) // AT_ONCE + 3)

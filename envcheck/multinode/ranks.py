@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import Any
 
 from envcheck.core.agent import Output
-from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.facts.collectives import CollectiveConfig, Run
 from envcheck.core.frameworks.probe_code import with_rank_code
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.plan import Plan
@@ -27,7 +27,7 @@ from envcheck.core.redaction import redact
 from envcheck.core.subjects.collectives.data import ACROSS_NODES, NCCL_LOG
 from envcheck.core.subjects.collectives.running import excerpt, network, read_run
 from envcheck.errors import TargetError
-from envcheck.targets.schemes import Target
+from envcheck.targets.base import Target
 
 SPARE_SECONDS = 5  # after the deadline, a rank ends itself
 
@@ -35,7 +35,7 @@ SPARE_SECONDS = 5  # after the deadline, a rank ends itself
 class Ranks:
     """One start of an all-reduce."""
 
-    def __init__(self, way: Way, count: int, plan: Plan, **more: Any) -> None:
+    def __init__(self, way: CollectiveConfig, count: int, plan: Plan, **more: Any) -> None:
         self.way, self.count, self.plan = way, count, plan
         self.env = {**ACROSS_NODES, **(NCCL_LOG if way.on_gpu else {}), **plan.env}
         self._mark = uuid.uuid4().hex
@@ -51,7 +51,8 @@ class Ranks:
 
     def argv(self, **more: Any) -> list[str]:
         """With no blank in any word, which some launchers would split."""
-        source = f"import sys;sys.argv.append({json.dumps({**self._task, **more})!r})\n{script('subjects.collectives.allreduce_probe')}"
+        request = json.dumps({**self._task, **more})
+        source = f"import sys;sys.argv.append({request!r})\n" + script("subjects.collectives.allreduce_probe")
         code = f"exec(__import__('zlib').decompress(bytes.fromhex('{zlib.compress(source.encode()).hex()}')))"
         return [self.way.python, *(() if self.way.kind in BY_PACKAGE else ("-I", "-S")), "-c", code]
 

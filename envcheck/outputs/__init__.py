@@ -15,16 +15,16 @@ from pathlib import Path
 
 from envcheck.errors import UsageError
 from envcheck.outputs import files, locks
-from envcheck.outputs.kinds import Kind, holds_only
+from envcheck.outputs.kinds import OutputKind, holds_only
 
-__all__ = ["Kind", "Output", "OutputSet"]
+__all__ = ["Output", "OutputKind", "OutputSet"]
 
 
 @dataclass(frozen=True)
 class Output:
     option: str  # the option that names it, such as --json
     path: Path
-    kind: Kind
+    kind: OutputKind
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class OutputSet:
     _written: dict[Path, os.stat_result] = field(default_factory=dict, init=False)
 
     @property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[OutputKind]:
         return list(dict.fromkeys(output.kind for output in self.outputs))
 
     def check(self) -> None:
@@ -68,7 +68,7 @@ class OutputSet:
                     if os.path.samestat(path.stat(), written):
                         path.unlink()
 
-    def write(self, contents: Mapping[Kind, bytes]) -> None:
+    def write(self, contents: Mapping[OutputKind, bytes]) -> None:
         """Write the outputs of these kinds. If one fails, the others are still written, and UsageError is raised."""
         problems = []
         with self._locked():
@@ -84,7 +84,7 @@ class OutputSet:
         if problems:
             raise UsageError("\n".join(problems))
 
-    def _write_one(self, output: Output, contents: Mapping[Kind, bytes]) -> None:
+    def _write_one(self, output: Output, contents: Mapping[OutputKind, bytes]) -> None:
         if output.kind not in contents:
             return
 
@@ -102,7 +102,7 @@ class OutputSet:
         for output in (*self.outputs, *self.displaced):
             # What must stay is reported by `check` or `write`. A bundle is no verdict, and stays until it is replaced.
             with contextlib.suppress(UsageError, OSError):
-                if output.kind is not Kind.BUNDLE and files.is_regular(output.path):
+                if output.kind is not OutputKind.BUNDLE and files.is_regular(output.path):
                     self._require_replaceable(output)
                     files.resolve(output.path).unlink()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 _ENDS = 4096  # bytes that are read at each end of a file
 
 
-class Kind(Enum):
+class OutputKind(Enum):
     REPORT = "a JSON report"
     FACTS = "a file of saved facts"
     DIFFERENCE = "a JSON diff"
@@ -23,18 +23,18 @@ _JSON = r'\s*\{\s*"schema":\s*\d+,\s*'
 _VERDICT = r'"verdict":\s*"\w+",\s*'
 # How every release starts and ends each kind. A report that somebody has added to is theirs.
 _STARTS_AND_ENDS = {
-    Kind.REPORT: (_JSON + _VERDICT + r'"strict":\s*\w+,\s*"findings":', r"\]\s*\}"),
-    Kind.FACTS: (_JSON + r'"targets":\s*\[\s*\{\s*"name":.*?"tier":', r"\]\s*\}"),
-    Kind.DIFFERENCE: (_JSON + _VERDICT + '"before":', r"\]\s*\}"),
-    Kind.JUNIT: (r'<\?xml[^>]*>\s*(?:<testsuites[^>]*><testsuite|<testsuites) name="envcheck"', "</testsuites>"),
-    Kind.MARKDOWN: (r"## \S+ envcheck: [A-Z]+", r"<sub>envcheck \S+</sub>"),
-    Kind.HTML: (r"\s*<!doctype html>.*?<title>[A-Z]+ [^<]*(?: · envcheck</title>|\Z)", "</html>"),
-    Kind.DIGEST: (r"\S+@sha\d+:[0-9a-f]{64,}\s*\Z", ""),
+    OutputKind.REPORT: (_JSON + _VERDICT + r'"strict":\s*\w+,\s*"findings":', r"\]\s*\}"),
+    OutputKind.FACTS: (_JSON + r'"targets":\s*\[\s*\{\s*"name":.*?"tier":', r"\]\s*\}"),
+    OutputKind.DIFFERENCE: (_JSON + _VERDICT + '"before":', r"\]\s*\}"),
+    OutputKind.JUNIT: (r'<\?xml[^>]*>\s*(?:<testsuites[^>]*><testsuite|<testsuites) name="envcheck"', "</testsuites>"),
+    OutputKind.MARKDOWN: (r"## \S+ envcheck: [A-Z]+", r"<sub>envcheck \S+</sub>"),
+    OutputKind.HTML: (r"\s*<!doctype html>.*?<title>[A-Z]+ [^<]*(?: · envcheck</title>|\Z)", "</html>"),
+    OutputKind.DIGEST: (r"\S+@sha\d+:[0-9a-f]{64,}\s*\Z", ""),
 }
 _BUNDLE_MEMBERS = {"__main__.py", "matrix.json", "envcheck/core/agent.py"}
 
 
-def holds_only(path: Path, kind: Kind) -> bool:
+def holds_only(path: Path, kind: OutputKind) -> bool:
     """Return whether a file holds nothing but an output of this kind. An empty file does."""
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -44,7 +44,7 @@ def holds_only(path: Path, kind: Kind) -> bool:
 
     if size <= _ENDS and not start.strip():
         return True
-    if kind is Kind.BUNDLE:
+    if kind is OutputKind.BUNDLE:
         return _is_bundle(path)
 
     start_pattern, end_pattern = _STARTS_AND_ENDS[kind]

@@ -17,7 +17,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
-from envcheck.model.components import judged, unseen_reasons
+from envcheck.model.components import effective_installations, unseen_reasons
 from envcheck.rules.engine.define import as_evidence, finding
 from envcheck.rules.engine.errors import run_rule
 
@@ -120,7 +120,7 @@ def component(
 
 def copies(facts: Facts, name: str) -> tuple[Installation, ...] | None:
     """The copies of a component that `[require]` would judge. None if there is none in sight, and may be one."""
-    counted, _ = judged(facts, name)
+    counted, _ = effective_installations(facts, name)
     return None if not counted and unseen_reasons(facts, name) else counted
 
 

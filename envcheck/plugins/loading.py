@@ -29,7 +29,7 @@ class Plugins:
     components: tuple[AddedComponent, ...]
 
 
-def load() -> Plugins:
+def load_plugins() -> Plugins:
     """Return what the installed plugins add, and make their components known to matrices. Raises UsageError."""
     result = _load_once()
     if isinstance(result, UsageError):

@@ -17,7 +17,7 @@ import pytest
 
 from envcheck.core.redaction import Redactor
 from envcheck.model.report import Report
-from envcheck.plugins import loading as addons
+from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin import own_files
 from envcheck.pytest_plugin.items import Checks
 from envcheck.pytest_plugin.result import Ending, TestRun
@@ -138,7 +138,7 @@ def main(descriptor: str) -> None:
 
 
 def _run(request: dict[str, Any]) -> TestRun:
-    addons.load()
+    load_plugins()
     redactor = Redactor()
     redactor.add_spellings(request["secrets"])
     checks = Checks(Report.from_json(request["report"]), Options(**request["options"]), redactor)

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 import pytest
 
 from envcheck.core.plan import TIERS
+from envcheck.pytest_plugin.names import NAME
 
 if TYPE_CHECKING:
     from envcheck.core.facts.target import Facts
     from envcheck.pytest_plugin.items import Checks
 
-NAME = "envcheck-checks"
 _NO_TARGET = "needs a target: run pytest with --envcheck TARGET"
 
 

@@ -18,11 +18,11 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.redaction import Redactor
 from envcheck.errors import EnvcheckError
-from envcheck.matrix.place import Place
+from envcheck.matrix.place import KeyLocation
 from envcheck.matrix.values import components
 from envcheck.model.components import satisfied, state
 from envcheck.model.report import Report
-from envcheck.pytest_plugin.hooks import NAME
+from envcheck.pytest_plugin.names import NAME
 from envcheck.pytest_plugin.redaction import RedactReports
 from envcheck.report import junit, secrets, terminal
 from envcheck.report.folding import ranges, sections
@@ -160,7 +160,7 @@ class Checks:
         for marker in item.iter_markers("envcheck_requires"):
             try:
                 asked = components(
-                    {**dict.fromkeys(marker.args, "*"), **marker.kwargs}, Place(item.nodeid, marker.name)
+                    {**dict.fromkeys(marker.args, "*"), **marker.kwargs}, KeyLocation(item.nodeid, marker.name)
                 )
             except EnvcheckError as error:
                 pytest.fail(str(error), pytrace=False)

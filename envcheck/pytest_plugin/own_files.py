@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.outputs.kinds import Kind, holds_only
+from envcheck.outputs.kinds import OutputKind, holds_only
 
 _LOG_START = rb".*\b(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\b"
 _TRACE_START = rb"versions pytest-"
@@ -17,7 +17,7 @@ def require_replaceable(config: pytest.Config) -> None:
     options = config.known_args_namespace
 
     junit = Path(os.path.expanduser(os.path.expandvars(options.xmlpath)))
-    if junit.is_file() and not holds_only(junit, Kind.JUNIT):
+    if junit.is_file() and not holds_only(junit, OutputKind.JUNIT):
         raise _refusal("--junitxml", junit, "a JUnit report that envcheck wrote")
 
     if hasattr(options, "log_file"):  # absent under -p no:logging

@@ -9,7 +9,7 @@ from typing import TextIO, TypeVar, cast
 
 import pytest
 
-from envcheck.cli import streams
+from envcheck import streams
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.redaction import Redactor
 from envcheck.core.variables import rewritten

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.report import Inspected, Report, urgency
 from envcheck.node_names import ranges, short
 
@@ -144,5 +144,7 @@ def _without_figures(finding: Finding) -> str:
 
 def _stack(facts: Facts) -> Hashable:
     present = (name for name, component in facts.components.items() if component.installations)
-    copies = frozenset((name, copy.version, copy.path) for name in present for copy in judged(facts, name)[0])
+    copies = frozenset(
+        (name, copy.version, copy.path) for name in present for copy in effective_installations(facts, name)[0]
+    )
     return facts.tier, facts.system.os, facts.system.machine, copies

@@ -13,8 +13,8 @@ from envcheck.model.conditions import apply_conditions
 from envcheck.model.nvidia.architecture import Fit, fit, targets, vendor_floor
 from envcheck.model.nvidia.toolkits import at_least, uses
 from envcheck.model.own_hosts import with_own_host
-from envcheck.model.rocm.kernels import Kernels, loaded_kernels
-from envcheck.model.rocm.targets import Target, in_order, runs
+from envcheck.model.rocm.kernels import AmdKernels, loaded_kernels
+from envcheck.model.rocm.targets import GfxTarget, in_order, runs
 from envcheck.model.stacks import device_code
 from envcheck.model.wording import base
 
@@ -91,7 +91,7 @@ def _of_fit(found: Fit) -> Cell:
 
 
 def _amd(case: Case, gpus: Iterable[Gpu]) -> Iterator[Row]:
-    in_job = [Target.parse(gpu.arch).in_job(case.facts.env) for gpu in gpus]
+    in_job = [GfxTarget.parse(gpu.arch).in_job(case.facts.env) for gpu in gpus]
     for each in sorted(loaded_kernels(case), key=lambda each: not each.essential):
         place = each.tensile.folder if each.tensile else each.path
         holds = f"{place}: {', '.join(in_order(each.code)) or 'nothing readable'}"
@@ -99,7 +99,7 @@ def _amd(case: Case, gpus: Iterable[Gpu]) -> Iterator[Row]:
         yield Row(base(each.path), owner, holds, [_of_kernels(each, gpu) for gpu in in_job])
 
 
-def _of_kernels(kernels: Kernels, gpu: Target) -> Cell:
+def _of_kernels(kernels: AmdKernels, gpu: GfxTarget) -> Cell:
     answer = runs(kernels.code, gpu)
     if answer:
         return Cell("native")

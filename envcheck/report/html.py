@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from envcheck import __version__
 from envcheck.core.engine import Rule
 from envcheck.core.findings import align_evidence
 from envcheck.model.report import Inspected
 from envcheck.model.wording import count
+from envcheck.release import VERSION
 from envcheck.report import gpu_coverage, routes
 from envcheck.report.overview import Line, Overview
 from envcheck.report.terminal import stack_rows
@@ -40,7 +40,7 @@ class Detail(NamedTuple):
     target: Inspected
     stack: list[tuple[str, ...]]
     charts: list[gpu_coverage.Chart]
-    choices: list[routes.Choice]
+    choices: list[routes.LibraryChoice]
 
 
 def render(overview: Overview, rules: Mapping[str, Rule]) -> str:
@@ -61,7 +61,7 @@ def render(overview: Overview, rules: Mapping[str, Rule]) -> str:
         details=list(_details(overview, inspected[:MOST_DETAILED])),
         undetailed=len(inspected[MOST_DETAILED:]),
         most_minor=MOST_MINOR,
-        version=__version__,
+        version=VERSION,
         written=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
         style=Markup(style),
         script=Markup(script),

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
-from envcheck import __version__
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.redaction import Redactor
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.report import Inspected, Report
+from envcheck.release import VERSION
 from envcheck.report.text import as_text, printable
 
 _SKIPPED = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)
@@ -79,7 +79,7 @@ class Properties:
 
 def properties(report: Report) -> Iterator[tuple[str, str]]:
     """With several targets, each one's are prefixed with its class."""
-    yield "envcheck.version", __version__
+    yield "envcheck.version", VERSION
     yield "envcheck.verdict", report.verdict
     classes = class_names(report)
     for target in report.targets:
@@ -96,7 +96,10 @@ def _about(target: Inspected) -> Iterator[tuple[str, str | None]]:
     yield "tier", facts.tier
     yield "os", facts.system.os
     for name in facts.components:
-        yield f"version.{name}", ", ".join(dict.fromkeys(c.version for c in judged(facts, name)[0] if c.version))
+        yield (
+            f"version.{name}",
+            ", ".join(dict.fromkeys(c.version for c in effective_installations(facts, name)[0] if c.version)),
+        )
 
 
 def class_names(report: Report) -> dict[str, str]:

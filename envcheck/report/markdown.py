@@ -7,9 +7,9 @@ with backslashes would not do, since they look for those after rendering. Only p
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from envcheck import __version__
 from envcheck.core.findings import Outcome
 from envcheck.model.wording import count
+from envcheck.release import VERSION
 from envcheck.report.folding import ranges
 from envcheck.report.overview import Cell, Item, Overview
 from envcheck.report.terminal import stack_rows
@@ -41,7 +41,7 @@ def render(overview: Overview) -> str:
         _folded(f"Warnings and waivers ({len(mild)})", warnings),
         _folded("Stack", stacks),
         _folded("Not checked", unchecked),
-        f"<sub>envcheck {__version__}</sub>\n",
+        f"<sub>envcheck {VERSION}</sub>\n",
     ]
     return "\n".join(filter(None, parts))
 

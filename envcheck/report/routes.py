@@ -17,22 +17,22 @@ STEPS = {
 }
 
 
-class Place(NamedTuple):
+class SearchStep(NamedTuple):
     path: str
     version: str
     via: Route
     how: str
 
 
-class Choice(NamedTuple):
+class LibraryChoice(NamedTuple):
     name: str
-    loaded: Place
-    hidden: list[Place]
+    loaded: SearchStep
+    hidden: list[SearchStep]
     users: str
     notable: bool  # a component's, hiding another copy, or chosen by a variable
 
 
-def choices(facts: Facts) -> list[Choice]:
+def choices(facts: Facts) -> list[LibraryChoice]:
     """Each once, however many entry points make it. Those that hide another copy come first."""
     users: dict[tuple[str, Copy, tuple[Copy, ...]], dict[str, None]] = {}
     for entry in facts.entry_points:
@@ -42,12 +42,12 @@ def choices(facts: Facts) -> list[Choice]:
     return sorted(found, key=lambda choice: (not choice.hidden, choice.name))
 
 
-def _choice(facts: Facts, library: Library, users: list[str]) -> Choice:
+def _choice(facts: Facts, library: Library, users: list[str]) -> LibraryChoice:
     copy = library.copy
     notable = bool(library.hidden or facts.installation(copy.path) or copy.via in ("preload", "ld_library_path"))
     hidden = [_place(facts, each) for each in library.hidden]
-    return Choice(library.name, _place(facts, copy), hidden, listed(users), notable)
+    return LibraryChoice(library.name, _place(facts, copy), hidden, listed(users), notable)
 
 
-def _place(facts: Facts, copy: Copy) -> Place:
-    return Place(copy.path, version_of(facts, copy.path), copy.via, route(copy))
+def _place(facts: Facts, copy: Copy) -> SearchStep:
+    return SearchStep(copy.path, version_of(facts, copy.path), copy.via, route(copy))

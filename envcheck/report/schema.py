@@ -10,8 +10,8 @@ import typing
 from enum import Enum
 from typing import Any
 
-from envcheck.core.facts.collectives import Way
-from envcheck.core.facts.target import Activation, Facts, Figure, Gap, Settings, System
+from envcheck.core.facts.collectives import CollectiveConfig
+from envcheck.core.facts.target import Activation, Facts, Gap, Measurement, Settings, System
 from envcheck.core.findings import Finding
 from envcheck.core.health.records import Node
 from envcheck.core.plan import TIERS
@@ -22,8 +22,8 @@ from envcheck.model.report import SCHEMA
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _RELEASED_NAMES: dict[type, str] = {
     **{kind: f"facts.{kind.__name__}" for kind in (Facts, Activation, Gap, Settings, System)},
-    Figure: "facts.Figure",
-    Way: "collectives.Way",
+    Measurement: "facts.Figure",
+    CollectiveConfig: "collectives.Way",
     Node: "records.Node",
 }
 _ALWAYS_IN_A_FINDING = ["target", "rule", "subject", "outcome", "host", "message", "evidence", "fix"]

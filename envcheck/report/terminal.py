@@ -13,20 +13,20 @@ from typing import Literal, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome, format_line
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.mpi import summary
+from envcheck.model.progress import Progress
 from envcheck.model.report import Inspected, Report
-from envcheck.model.rule_names import EVERYTHING, NEEDS, NODE_DIFFERS
+from envcheck.model.rule_names import EVERYTHING, HOST_NEEDS, NODE_DIFFERS
 from envcheck.model.wording import count, listed, route
 from envcheck.node_names import ranges
 from envcheck.report.folding import Section, Shared, sections
 from envcheck.report.text import details, printable, short_path
-from envcheck.targets.schemes import Progress
 
 MOST_NAMED = 8  # of the libraries in one subject; Abseil alone has eighty
 QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long
@@ -161,7 +161,7 @@ def _show_section(out: Console, report: Report, section: Section, verbose: bool)
         of = f" of {_names(fold.targets, verbose)}" if len(section.folds) > 1 else ""
         show_table(out, f"Stack{of}", list(stack_rows(fold.first.facts)) if fold.first.facts else [])
         show_table(out, f"Hosts{of}", list(_hosts(report, fold.first)))
-        needs = [(text,) for found in fold.findings if found.rule == NEEDS for text in found.evidence]
+        needs = [(text,) for found in fold.findings if found.rule == HOST_NEEDS for text in found.evidence]
         show_table(out, "Needs of a host", needs)
     passed = [each for each in section.shared if each.finding.outcome is Outcome.PASS and each.names and verbose]
     _show_brief(out, "Passed", section, passed)
@@ -196,7 +196,7 @@ def _show_brief(out: Console, title: str, section: Section, findings: list[Share
     everywhere = (0, len(section.targets))
     rows = (
         found.message
-        + (f" {found.fix}" if found.rule == NEEDS else "")
+        + (f" {found.fix}" if found.rule == HOST_NEEDS else "")
         + ("" if len(names) in everywhere else f" ({_where(section, names, False)})")
         for found, names in findings
     )
@@ -242,7 +242,7 @@ def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
             yield from [("OS", facts.system.os or "not known", "")] if spec.always_shown else []
             continue
         component = facts.components.get(spec.name)
-        copies, basis = judged(facts, spec.name)
+        copies, basis = effective_installations(facts, spec.name)
         if not copies and spec.always_shown:
             yield spec.title, "not seen" if component is None or component.unseen else "not installed", ""
         others = len(component.installations) - len(copies) if component else 0
@@ -257,7 +257,7 @@ def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
             yield spec.title, copy.version or "version unknown", where + (f"  ({note})" if note else "")
 
 
-def _why(facts: Facts, spec: Spec, copy: Installation, basis: str) -> str:
+def _why(facts: Facts, spec: ComponentSpec, copy: Installation, basis: str) -> str:
     if spec.source != "library":
         return ""
     loaded = (library.copy for entry in facts.entry_points for library in entry.libraries)

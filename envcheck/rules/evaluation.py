@@ -17,7 +17,7 @@ from envcheck.rules.coverage.unused import MATRIX_UNUSED, report_unused_keys
 from envcheck.rules.engine.causes import causes_first, may_explain
 from envcheck.rules.engine.conditions import judge_undecided
 from envcheck.rules.engine.errors import raise_unless_plugin, report_error
-from envcheck.rules.engine.layer_blame import with_origins
+from envcheck.rules.engine.layer_blame import blame_layers
 from envcheck.rules.engine.uncertain_env import mark_uncertain
 
 
@@ -48,7 +48,7 @@ def evaluate(
         findings.append(judge_undecided(facts, block, added, case.matrix.waive))
 
     findings = causes_first(findings, rules)
-    findings = with_origins(findings, facts)
+    findings = blame_layers(findings, facts)
 
     unused = run_guarded(MATRIX_UNUSED, partial(report_unused_keys, case, findings, rules), on_error)
     unchecked = run_guarded(NOTHING_CHECKED, partial(report_unchecked, case, findings, rules), on_error)

@@ -8,7 +8,7 @@ from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 
@@ -76,7 +76,7 @@ def _lacking(user: str, tools: list[Tool]) -> Finding:
 
 
 def _judge_linking(case: Case, framework: Framework, tools: Tools) -> Iterator[Finding]:
-    for copy in judged(case.facts, "libstdc++")[0][:1]:
+    for copy in effective_installations(case.facts, "libstdc++")[0][:1]:
         if copy.version and numbers(copy.version) < numbers(tools.compiler_libstdcxx):
             message = (
                 f"The C++ compiler links against GLIBCXX_{tools.compiler_libstdcxx}, "

@@ -11,27 +11,28 @@ from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError
+from envcheck.model.progress import Progress
 from envcheck.model.report import NODES, Inspected
-from envcheck.run.pool import Job, side_by_side
+from envcheck.run.pool import PoolTask, side_by_side
+from envcheck.targets.base import Target
 from envcheck.targets.saved.target import Saved, SavedRun, fingerprint
-from envcheck.targets.schemes import Progress, Target
 
 
 @dataclass(frozen=True)
-class Member:
+class TargetRun:
     typed: str  # the name that it came under, which may hold a login
     parent: Target | None  # what that name opened
     target: Target | None  # None if the name could not be opened
     seen: Inspected
 
-    def failed(self, cause: str) -> "Member":
+    def failed(self, cause: str) -> "TargetRun":
         return replace(self, seen=replace(self.seen, facts=None, error=without_login(cause, self.typed)))
 
 
 @contextlib.contextmanager
 def members_of(
     names: Sequence[str], open_target: Callable[[str, Progress], Target], progress: Progress
-) -> Iterator[list[Member]]:
+) -> Iterator[list[TargetRun]]:
     """Everything that the names stand for, which can be reached until the exit. Nothing is gathered yet."""
     typed = list(dict.fromkeys(names))
 
@@ -42,17 +43,19 @@ def members_of(
         except TargetError as error:
             return error
 
-    parents = side_by_side([Job(without_login(name, name), 1.0) for name in typed], opened, progress, "found")
+    parents = side_by_side([PoolTask(without_login(name, name), 1.0) for name in typed], opened, progress, "found")
     with contextlib.ExitStack() as stack:
         entered = (_enter(name, parent, stack, progress) for name, parent in zip(typed, parents, strict=True))
         yield list(_distinct([member for members in entered for member in members]))
 
 
-def gather(members: list[Member], plan: Plan, tier: Tier | None, measures: bool, progress: Progress) -> list[Member]:
+def gather(
+    members: list[TargetRun], plan: Plan, tier: Tier | None, measures: bool, progress: Progress
+) -> list[TargetRun]:
     """With their facts, or why they have none. `tier` is the one that the user named."""
     machine = threading.Lock()
 
-    def gathered(index: int, note: Progress) -> Member:
+    def gathered(index: int, note: Progress) -> TargetRun:
         member, target = members[index], members[index].target
         if target is None:
             return member
@@ -70,12 +73,14 @@ def gather(members: list[Member], plan: Plan, tier: Tier | None, measures: bool,
         facts = facts if isinstance(target, Saved) else _stamped(facts, plan, tier)
         return replace(member, seen=replace(member.seen, id=target.id, facts=facts, digest=target.digest))
 
-    return side_by_side([Job(member.seen.name, _weight(member.target)) for member in members], gathered, progress)
+    return side_by_side([PoolTask(member.seen.name, _weight(member.target)) for member in members], gathered, progress)
 
 
-def _enter(typed: str, parent: Target | TargetError, stack: contextlib.ExitStack, progress: Progress) -> list[Member]:
+def _enter(
+    typed: str, parent: Target | TargetError, stack: contextlib.ExitStack, progress: Progress
+) -> list[TargetRun]:
     name = without_login(typed, typed)
-    unopened = Member(typed, None, None, Inspected(name, None, None))
+    unopened = TargetRun(typed, None, None, Inspected(name, None, None))
     if isinstance(parent, TargetError):
         return [unopened.failed(str(parent))]
     try:
@@ -85,7 +90,7 @@ def _enter(typed: str, parent: Target | TargetError, stack: contextlib.ExitStack
         return [unopened.failed(str(error))]
     if not targets:
         return [unopened.failed(f"{name} has no nodes.")]
-    return [Member(typed, parent, target, _labelled(typed, parent, target, len(targets))) for target in targets]
+    return [TargetRun(typed, parent, target, _labelled(typed, parent, target, len(targets))) for target in targets]
 
 
 def _labelled(typed: str, parent: Target, target: Target, count: int) -> Inspected:
@@ -97,7 +102,7 @@ def _labelled(typed: str, parent: Target, target: Target, count: int) -> Inspect
     return Inspected(name, None, None, group=None if count == 1 and name == group else group)
 
 
-def _distinct(members: list[Member]) -> Iterator[Member]:
+def _distinct(members: list[TargetRun]) -> Iterator[TargetRun]:
     """A node that two names lead to is gathered once. Anything else that shares a name gets a number."""
     taken = {NODES: 1}
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix
-from envcheck.multinode.jobs import Gathered, find_jobs
+from envcheck.multinode.jobs import JobMember, find_jobs
 from envcheck.rules.coverage.unused import report_outside_the_job, report_unused_addresses
 
 
-def report_unused_job_keys(gathered: Sequence[Gathered], matrix: Matrix) -> Iterator[Finding]:
+def report_unused_job_keys(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Finding]:
     """Yield a finding for each target that `together` cannot join, and each job with a misnamed address."""
     if len(gathered) < 2:
         return

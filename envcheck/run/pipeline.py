@@ -17,20 +17,23 @@ from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.model.own_hosts import with_own_host
+from envcheck.model.progress import Progress
 from envcheck.model.report import Inspected, Report
-from envcheck.multinode import judge as across
+from envcheck.multinode import judge as multinode
+from envcheck.multinode.jobs import JobMember
 from envcheck.node_names import ranges
-from envcheck.plugins import loading as addons
+from envcheck.plugins.loading import load_plugins
 from envcheck.rules.engine.waivers import UNUSED, apply_waivers
 from envcheck.rules.evaluation import evaluate
 from envcheck.rules.fleet.differences import compare
 from envcheck.rules.target_error import TARGET_ERROR, report_target_error
-from envcheck.run.collection import Member, gather, members_of
+from envcheck.run.collection import TargetRun, gather, members_of
 from envcheck.run.job_keys import report_unused_job_keys
 from envcheck.run.saved_findings import carried_over
 from envcheck.run.unused_options import check_engine_options, check_platform
+from envcheck.targets.base import Target
 from envcheck.targets.saved.target import SavedRun
-from envcheck.targets.schemes import Progress, Target, open_target
+from envcheck.targets.schemes import open_target
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Options:
     beside: Sequence[str] = ()  # the command's other targets, which an option may be meant for
 
     def load_matrix(self) -> Matrix:
-        addons.load()  # a matrix may name a plugin's components
+        load_plugins()  # a matrix may name a plugin's components
         matrix = matrices.load(*self.matrix, rules=waivable()) if self.matrix else Matrix()
         return with_hosts(matrix, self.hosts)
 
@@ -64,7 +67,7 @@ class Options:
 
 
 def waivable() -> set[str]:
-    return set(addons.load().rules) - {TARGET_ERROR.name}
+    return set(load_plugins().rules) - {TARGET_ERROR.name}
 
 
 def parse_env(settings: Sequence[str]) -> dict[str, str]:
@@ -116,7 +119,7 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
 
 def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
     """The report on facts that `inspect` gathered, which may have been for another matrix."""
-    target, findings = _judge(Member(target.name, None, None, target), options, matrix)
+    target, findings = _judge(TargetRun(target.name, None, None, target), options, matrix)
     if target.error is not None:
         raise TargetError(target.error)
     return Report((target,), tuple(apply_waivers(findings, matrix.waive, date.today())), options.strict)
@@ -133,33 +136,33 @@ def _plan(options: Options, matrix: Matrix) -> Plan:
         variables=wanted.variables,
         timeout=options.timeout,
         checks=matrix.check,
-        components=addons.load().components,
+        components=load_plugins().components,
     )
 
 
 def _open(
     names: Sequence[str], options: Options, progress: Progress
-) -> contextlib.AbstractContextManager[list[Member]]:
+) -> contextlib.AbstractContextManager[list[TargetRun]]:
     check_engine_options([*names, *options.beside], options.engine, options.engine_options)
     return members_of(names, options.open, progress)
 
 
-def _gather(members: list[Member], options: Options, matrix: Matrix, progress: Progress) -> list[Member]:
+def _gather(members: list[TargetRun], options: Options, matrix: Matrix, progress: Progress) -> list[TargetRun]:
     members = gather(members, _plan(options, matrix), options.tier, bool(matrix.reference), progress)
     return check_platform(members, options.beside, options.platform)
 
 
 def _across(
-    members: list[Member], node_findings: list[list[Finding]], options: Options, matrix: Matrix, progress: Progress
+    members: list[TargetRun], node_findings: list[list[Finding]], options: Options, matrix: Matrix, progress: Progress
 ) -> list[Finding]:
     """Saved facts take no part: nothing can be run there."""
     gathered = [
-        across.Gathered(member.seen.group or member.seen.name, member.target, member.seen.facts, own)
+        JobMember(member.seen.group or member.seen.name, member.target, member.seen.facts, own)
         for member, own in zip(members, node_findings, strict=True)
         if member.target and member.seen.facts and not member.seen.origin
     ]
     tier = options.tier or max((each.facts.tier for each in gathered), key=TIERS.index, default="static")
-    findings = across.judge(gathered, replace(_plan(options, matrix), tier=tier), matrix, progress)
+    findings = multinode.judge(gathered, replace(_plan(options, matrix), tier=tier), matrix, progress)
     return [*findings, *report_unused_job_keys(gathered, matrix)]
 
 
@@ -167,17 +170,17 @@ def _with_hosts(target: Inspected, matrix: Matrix) -> Inspected:
     return replace(target, hosts=tuple(with_own_host(target.facts, matrix).hosts)) if target.facts else target
 
 
-def _judge(member: Member, options: Options, matrix: Matrix) -> tuple[Inspected, list[Finding]]:
+def _judge(member: TargetRun, options: Options, matrix: Matrix) -> tuple[Inspected, list[Finding]]:
     target, facts = member.seen, member.seen.facts
     if facts is None:
         return target, []
     tier = options.tier or (facts.asked.tier if facts.asked else None)
     try:
-        with doubting([target]):
+        with blame_saved_facts([target]):
             findings = evaluate(
                 facts,
                 matrix,
-                rules=addons.load().rules,
+                rules=load_plugins().rules,
                 target=target.name,
                 asked_tier=tier,
                 is_saved=bool(target.origin),
@@ -188,7 +191,7 @@ def _judge(member: Member, options: Options, matrix: Matrix) -> tuple[Inspected,
 
 
 @contextlib.contextmanager
-def doubting(targets: Sequence[Inspected]) -> Iterator[None]:
+def blame_saved_facts(targets: Sequence[Inspected]) -> Iterator[None]:
     """Blames a crash on saved facts, if there are any: a file may have the right shape and impossible values."""
     try:
         yield

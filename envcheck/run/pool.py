@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import psutil
 
-from envcheck.targets.schemes import Progress
+from envcheck.model.progress import Progress
 from envcheck.targets.transport import sweeper
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ TICK = 2.0  # seconds between two lines of progress
 GRACE, PATIENCE = 1.5, 10.0  # after Ctrl-C: until processes are killed, and until threads are left behind
 
 
-class Job(NamedTuple):
+class PoolTask(NamedTuple):
     name: str
     weight: float  # in cores of this machine
 
@@ -40,7 +40,7 @@ def capacity() -> float:
 
 
 def side_by_side(
-    jobs: Sequence[Job], work: Callable[[int, Progress], T], progress: Progress, done: str = "done"
+    jobs: Sequence[PoolTask], work: Callable[[int, Progress], T], progress: Progress, done: str = "done"
 ) -> list[T]:
     """The result of `work` for the index of each job, in order. An exception ends the rest, and is raised."""
     if len(jobs) < 2:
@@ -49,7 +49,7 @@ def side_by_side(
 
 
 class _Pool(Generic[T]):
-    def __init__(self, jobs: Sequence[Job], work: Callable[[int, Progress], T], done: str) -> None:
+    def __init__(self, jobs: Sequence[PoolTask], work: Callable[[int, Progress], T], done: str) -> None:
         self._jobs, self._work, self._done = jobs, work, done
         self._room = capacity()
         self._waiting = deque(range(len(jobs)))

@@ -12,13 +12,13 @@ from envcheck.rules.builtin import RULES
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.fleet.saved import SAVED_FACTS
 from envcheck.rules.multinode import allreduce, builds
-from envcheck.run.collection import Member
+from envcheck.run.collection import TargetRun
 from envcheck.targets.saved.target import Saved, SavedRun
 
 
-def carried_over(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
+def carried_over(members: Sequence[TargetRun], matrix: Matrix) -> list[Finding]:
     """Under the names that their targets have in this run."""
-    files: dict[str, list[Member]] = {}
+    files: dict[str, list[TargetRun]] = {}
     for member in members:
         files.setdefault(member.typed, []).append(member)
     findings: dict[tuple[str, str, str], Finding] = {}
@@ -33,7 +33,7 @@ def carried_over(members: Sequence[Member], matrix: Matrix) -> list[Finding]:
     return list(findings.values())
 
 
-def _kept(members: list[Member]) -> Iterator[Finding]:
+def _kept(members: list[TargetRun]) -> Iterator[Finding]:
     parent = members[0].parent
     saved = [(member.target, member.seen) for member in members if isinstance(member.target, Saved)]
     renamed = {target.group: seen.group for target, seen in saved} | {
@@ -52,7 +52,7 @@ def _unwaived(found: Finding) -> Finding:
     return replace(found, outcome=Outcome.UNKNOWN, message=message, waiver_note="", declared=True)
 
 
-def _as_one_job(kept: list[Finding], members: list[Member]) -> Iterator[Finding]:
+def _as_one_job(kept: list[Finding], members: list[TargetRun]) -> Iterator[Finding]:
     """The saved run may have taken them for separate machines, or for a job that nobody had declared."""
     tried = [found for found in kept if found.code != NOT_ONE_JOB]
     yield from tried
@@ -70,7 +70,7 @@ def _as_one_job(kept: list[Finding], members: list[Member]) -> Iterator[Finding]
         yield from (replace(found, target=group) for found in builds.judge(nodes) if len(nodes) > 1)
 
 
-def _never_together(members: list[Member]) -> Iterator[Finding]:
+def _never_together(members: list[TargetRun]) -> Iterator[Finding]:
     message = "The matrix says that the nodes are one job, and these facts were saved without a run across them."
     fix = "Save them with `envcheck validate --json` and this matrix, all in one run."
     for seen in (member.seen for member in members):

@@ -6,7 +6,7 @@ One target that uses an option is enough, since the targets of a run may be of s
 from collections.abc import Sequence
 
 from envcheck.errors import UsageError
-from envcheck.run.collection import Member
+from envcheck.run.collection import TargetRun
 from envcheck.targets.apptainer.runtime import find_runtime
 from envcheck.targets.kinds import Kind, kind_of
 from envcheck.targets.platforms import explain_other_platform
@@ -32,7 +32,7 @@ def check_engine_options(names: Sequence[str], engine: str | None, engine_option
         )
 
 
-def check_platform(members: Sequence[Member], beside: Sequence[str], platform: str | None) -> list[Member]:
+def check_platform(members: Sequence[TargetRun], beside: Sequence[str], platform: str | None) -> list[TargetRun]:
     """Return the gathered members, with an error for each that is not of the platform and cannot choose it."""
     if platform is None:
         return list(members)

@@ -13,9 +13,9 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
 from envcheck.errors import EnvcheckError, TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.targets.job_node import JobNode
 from envcheck.targets.transport.amd_bundles import unpack_bundles
-from envcheck.targets.transport.collector import Progress
 
 
 def silent(line: str) -> None:

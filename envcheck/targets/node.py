@@ -7,15 +7,16 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
-from envcheck.core.filesystem import FolderTree, Tree
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem
 from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.targets.container.gpus import has_gpu
-from envcheck.targets.transport.collector import Command, NotStarted, Progress
+from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.prefix import PrefixTarget
 
 
-class Node(PrefixTarget):
+class LocalNode(PrefixTarget):
     def __init__(self) -> None:
         if not sys.platform.startswith("linux"):
             raise TargetError(f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image.")
@@ -33,8 +34,8 @@ class Node(PrefixTarget):
         yield Command(argv, {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})})
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
-        yield FolderTree("/"), self._launch
+    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
+        yield DirectoryFileSystem("/"), self._launch
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
         """There is no prefix to fail."""

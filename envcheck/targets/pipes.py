@@ -12,12 +12,12 @@ import tempfile
 import threading
 
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.spool import writing
 from envcheck.targets.archive.streams import CHUNK, naming
 from envcheck.targets.saved.json_reader import MAX_BYTES
 from envcheck.targets.saved.target import starts_as_json
-from envcheck.targets.transport.collector import Progress
 
 _copies: dict[tuple[str, int], str] = {}
 _locks: dict[tuple[str, int], threading.Lock] = {}

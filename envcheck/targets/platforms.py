@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from envcheck.core.facts.target import Facts
-from envcheck.targets.container.target import architecture_of
+from envcheck.targets.container.engine_images import architecture_of
 
 # What a platform with no variant stands for (OCI image specification, image-index.md; containerd's platforms package).
 _DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8", "arm": "v7"}

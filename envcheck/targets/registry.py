@@ -13,6 +13,7 @@ from dataclasses import replace
 from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.model.wording import listed
 from envcheck.targets.archive.documents import Descriptor, Manifest, checked, parse, sha256_of
 from envcheck.targets.archive.target import Archive
@@ -20,7 +21,7 @@ from envcheck.targets.base import Target
 from envcheck.targets.container.engine import PATIENCE, Engine, NoEngine
 from envcheck.targets.container.target import Image, repository
 from envcheck.targets.platforms import distance, is_platform
-from envcheck.targets.transport.collector import Command, Progress, last_line, running, swept
+from envcheck.targets.transport.collector import Command, last_line, running, swept
 
 _HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
 LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")

@@ -7,23 +7,22 @@ import re
 from collections.abc import Sequence
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.targets.apptainer.opening import open_apptainer
 from envcheck.targets.apptainer.sif import is_sif
 from envcheck.targets.archive.target import Archive
 from envcheck.targets.base import Target, silent
 from envcheck.targets.container.engine import Engine
-from envcheck.targets.container.target import Container, architecture_of
+from envcheck.targets.container.engine_images import architecture_of
+from envcheck.targets.container.target import Container
 from envcheck.targets.folder.target import Folder
 from envcheck.targets.kinds import Kind, kind_of, split_image_in_archive, split_scheme
-from envcheck.targets.node import Node
+from envcheck.targets.node import LocalNode
 from envcheck.targets.pipes import copy_of
 from envcheck.targets.registry import open_image
 from envcheck.targets.saved.target import file_of, is_saved, open_saved
 from envcheck.targets.slurm.target import Slurm
 from envcheck.targets.ssh.target import open_ssh
-from envcheck.targets.transport.collector import Progress
-
-__all__ = ["KINDS", "Progress", "Target", "is_path", "open_target"]
 
 KINDS = (
     "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, "
@@ -52,7 +51,7 @@ def open_target(
     kind = kind_of(text)
     scheme, name = split_scheme(text)
     if kind is Kind.NODE:
-        return Node()
+        return LocalNode()
     if kind is Kind.SSH:
         return open_ssh(text, name, engine_options, timeout)
     if kind is Kind.SLURM:

@@ -14,9 +14,9 @@ from envcheck.core.formats.ld_cache import CacheError, read_cache
 from envcheck.core.formats.offload_bundle import kpack_paths, read_bundles
 from envcheck.targets.transport.amd_bundles import unpack_bundles
 from tests.fuzz.harness import Memory, harness
-from tests.lab.device import compress, container, entry, group, kpack_reference, plain_bundle
-from tests.lab.glibc import find_ldconfig
-from tests.lab.linker import Linker, Module, run
+from tests.support.device import compress, container, entry, group, kpack_reference, plain_bundle
+from tests.support.glibc import find_ldconfig
+from tests.support.linker import Linker, Module, run
 
 _PROVIDER = Module("libp.so.1", ("V1", "V2"), ("f@@V1", "d@@V2", "t@@V1"))
 _USES = (("f", "call"), ("d", "address"), ("t", "address"), ("optional", "weak"))

@@ -9,7 +9,7 @@ from envcheck.matrix.hosts import with_hosts
 from envcheck.run.pipeline import Options, validate
 from envcheck.targets.saved.target import is_saved
 from tests.fuzz.harness import as_file, as_text, harness
-from tests.lab.fleet import STORED
+from tests.support.fleet import STORED
 
 EVERY_KEY = STORED.with_name("every-key.toml")
 

@@ -4,18 +4,18 @@ import contextlib
 import io
 import subprocess
 
-from envcheck.core.filesystem import FILE, FOLDER, Unreadable
+from envcheck.core.filesystem import DIRECTORY, FILE, Unreadable
 from envcheck.errors import TargetError
-from envcheck.targets.apptainer.opening import squashfs
+from envcheck.targets.apptainer import squashfs
 from envcheck.targets.apptainer.sif import read_sif
 from envcheck.targets.archive import documents
-from envcheck.targets.archive.tar import TarTree, in_place, read_entries
+from envcheck.targets.archive.tar import TarFileSystem, in_place, read_entries
 from envcheck.targets.archive.tar_index import Index
 from tests.fuzz.harness import Memory, as_file, harness
-from tests.lab import apptainer
-from tests.lab.archives import PACK, Layout, Link, files_of, hard, saved, tar
-from tests.lab.files import Files
-from tests.lab.needs import need_tool
+from tests.support import apptainer
+from tests.support.archives import PACK, Layout, Link, files_of, hard, saved, tar
+from tests.support.files import Files
+from tests.support.needs import need_tool
 
 _LOWER = tar({"usr": None, "usr/lib/a.so": "a", "lib": Link("usr/lib"), "etc/b": "b", "etc/c": hard("etc/b")})
 _UPPER = tar({"etc/.wh.b": "", "usr/lib/.wh..wh..opq": "", "lib/" + "long" * 30: "c", "up": Link("../../etc")})
@@ -40,7 +40,7 @@ def _walk(tree, folder="/", depth=6):
     for name, kind in tree.entries(folder).items():
         path = f"{folder.rstrip('/')}/{name}"
         assert ".." not in (tree.real(path) or "").split("/")
-        if kind == FOLDER and depth:
+        if kind == DIRECTORY and depth:
             _walk(tree, path, depth - 1)
         elif kind == FILE:
             with contextlib.suppress(Unreadable):
@@ -86,7 +86,7 @@ def layer(data):
     index, layers = Index(), [Memory(_LOWER), Memory(_with_checksums(data))]
     for blob in layers:
         index.add_layer(read_entries(blob, end_mark=False))
-    _walk(TarTree(index, list(map(in_place, layers))))
+    _walk(TarFileSystem(index, list(map(in_place, layers))))
 
 
 @harness(_archives, TargetError, Unreadable)

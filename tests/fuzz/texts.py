@@ -4,8 +4,8 @@ import contextlib
 import posixpath
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.context import Survey
-from envcheck.core.filesystem import FILE, FOLDER, Node, Tree
+from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import DIRECTORY, FILE, FileInfo, FileSystem
 from envcheck.core.formats import metadata, modulefiles, mpi_settings
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
 from envcheck.core.job.entrypoint import read_wrapper
@@ -13,7 +13,7 @@ from envcheck.core.plan import Launch, Plan
 from envcheck.core.python.distributions import Distributions
 from envcheck.core.version import Range, RangeError, numbers
 from envcheck.errors import TargetError
-from envcheck.targets.container.accounts import find_account
+from envcheck.targets.accounts import find_account
 from tests.fuzz.harness import Memory, as_text, harness
 
 _METADATA = (
@@ -42,36 +42,36 @@ module_version("a/1", "default")
 """
 
 
-class Files(Tree):
+class Files(FileSystem):
     def __init__(self, files):
         super().__init__()
         self._files = files
 
     def _lstat(self, path):
         if path in self._files:
-            return Node(FILE, len(self._files[path]), executable=True)
+            return FileInfo(FILE, len(self._files[path]), executable=True)
         if not self._list(path):
             raise FileNotFoundError(2, path)
-        return Node(FOLDER)
+        return FileInfo(DIRECTORY)
 
     def _list(self, folder):
         top = folder.rstrip("/") + "/"
         below = [path.removeprefix(top) for path in self._files if path.startswith(top)]
-        return {path.partition("/")[0]: FOLDER if "/" in path else FILE for path in below}
+        return {path.partition("/")[0]: DIRECTORY if "/" in path else FILE for path in below}
 
     def _open(self, path):
         return contextlib.nullcontext(Memory(self._files[path]))
 
 
-def _survey(data, *paths):
+def _context(data, *paths):
     """Of a target in which all these files hold the data."""
-    return Survey(Files(dict.fromkeys(paths, data)), Launch("folder", {}), Plan(), lambda step: None)
+    return TargetContext(Files(dict.fromkeys(paths, data)), Launch("folder", {}), Plan(), lambda step: None)
 
 
 @harness([_METADATA, _RECORD, _REQUIRES])
 def distribution(data):
     names = ("METADATA", "RECORD", "requires.txt", "top_level.txt", "INSTALLER", "direct_url.json")
-    read = Distributions(_survey(data, *(f"/site/a-1.dist-info/{name}" for name in names)))
+    read = Distributions(_context(data, *(f"/site/a-1.dist-info/{name}" for name in names)))
     read.read_folder("/site")
     assert all(found.name and found.version for found in read.found)
     assert all(posixpath.isabs(path) for path in read.claims)
@@ -80,8 +80,8 @@ def distribution(data):
 @harness([_STATUS + _LISTS])
 def dpkg_and_conda(data):
     lists = ("/var/lib/dpkg/info/python3-a.list", "/conda/conda-meta/pytorch-2.6-py311.json")
-    survey = _survey(data, "/var/lib/dpkg/status", *lists)
-    packages, read = Packages(survey), Distributions(survey)
+    context = _context(data, "/var/lib/dpkg/status", *lists)
+    packages, read = Packages(context), Distributions(context)
     read.add_undescribed(packages, "/conda", ("/usr/lib/python3/dist-packages",))
     assert {found.installer for found in read.found} <= {"conda", "debian"}
     packages.owner("/usr/lib/libx.so", ".*")

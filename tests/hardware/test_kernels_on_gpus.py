@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from envcheck.run.pipeline import Options, validate
-from tests.lab.roots import Verdict
+from tests.support.roots import Verdict
 
 pytestmark = pytest.mark.gpu
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from envcheck.run.pipeline import Options, validate
-from tests.lab.images import run
+from tests.support.images import run
 from tests.test_health import bundle
 
 pytestmark = pytest.mark.gpu

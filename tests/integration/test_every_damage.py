@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import damage
+from tests.support import damage
 
 pytestmark = pytest.mark.integration
 

@@ -12,20 +12,20 @@ from pathlib import Path
 import psutil
 import pytest
 
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.job.exports import read_exports, read_scripts
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.apptainer.sif import read_sif
 from envcheck.targets.container import gpus
 from envcheck.targets.schemes import open_target
-from tests.lab import stacks
-from tests.lab.apptainer import ALONE, ENV, HOST, judge, said, sif
-from tests.lab.doubles import management
-from tests.lab.files import Files
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
-from tests.lab.roots import SITES, Root
+from tests.support import stacks
+from tests.support.apptainer import ALONE, ENV, HOST, judge, said, sif
+from tests.support.doubles import management
+from tests.support.files import Files
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
+from tests.support.roots import SITES, Root
 from tests.test_health import bundle
 from tests.test_sandbox import LOOKS_ITSELF_UP, WRITES_AT_HOME
 
@@ -111,7 +111,7 @@ def test_plain_exports_are_what_apptainer_makes_of_them(box):
         "A=/opt\nexport X=$A/a:${A}/b:'$A':$UNSET Y=~/y\nexport Z=/a${Z:+:$Z} && export Z=/b${Z:+:$Z}\n"
         'export PATH="$A/bin:$PATH"\nLD_LIBRARY_PATH=/first:$LD_LIBRARY_PATH\nunset PYTHONNOUSERSITE\n',
     )
-    predicted = read_exports(read_scripts(FolderTree(str(box.folder))))
+    predicted = read_exports(read_scripts(DirectoryFileSystem(str(box.folder))))
     names = ("A", "X", "Y", "Z", "ODD", "PATH", "LD_LIBRARY_PATH", "PYTHONNOUSERSITE", "HOME")
     facts = open_target(str(box.folder)).gather(Plan("exec", variables=names))
     assert (facts.apptainer.environment.applied, predicted.code) == (True, ())

@@ -8,10 +8,10 @@ import pytest
 
 from benchmarks.speed.timing import Command, once
 from tests.integration.test_real_torch import installed
-from tests.lab.archives import FORMS, Layout, blob_path, config, judge, tar, write
-from tests.lab.images import base_tar, cached, run
-from tests.lab.needs import need_tool
-from tests.lab.roots import SITES
+from tests.support.archives import FORMS, Layout, blob_path, config, judge, tar, write
+from tests.support.images import base_tar, cached, run
+from tests.support.needs import need_tool
+from tests.support.roots import SITES
 from tests.test_archives import HOSTS, in_every_form, plain_findings
 
 pytestmark = pytest.mark.integration

@@ -7,9 +7,9 @@ import pytest
 from envcheck.matrix import Matrix
 from envcheck.report import html
 from envcheck.report.overview import Overview
-from tests.lab import reports
-from tests.lab.needs import need_tool
-from tests.lab.roots import Root
+from tests.support import reports
+from tests.support.needs import need_tool
+from tests.support.roots import Root
 
 pytestmark = pytest.mark.integration
 # The lowest contrast of any text with the nearest background behind it, as WCAG 2 reckons it

@@ -5,9 +5,9 @@ import pytest
 from envcheck.run.pipeline import Options, validate
 from tests.integration.test_real_mpi import conda, debian, inside  # noqa: F401 (a fixture)
 from tests.integration.test_real_torch import installed
-from tests.lab import mpi
-from tests.lab.images import run
-from tests.lab.roots import Verdict
+from tests.support import mpi
+from tests.support.images import run
+from tests.support.roots import Verdict
 from tests.test_collectives import OF_A_CLUSTER
 
 pytestmark = pytest.mark.integration

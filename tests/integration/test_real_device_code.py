@@ -3,10 +3,10 @@
 import pytest
 
 from tests.integration.test_real_torch import installed
-from tests.lab import gpu_tools
-from tests.lab.images import run
-from tests.lab.needs import need_tool
-from tests.lab.roots import SITES
+from tests.support import gpu_tools
+from tests.support.images import run
+from tests.support.needs import need_tool
+from tests.support.roots import SITES
 
 pytestmark = pytest.mark.integration
 CUDA = "__global__ void {name}(int *p) {{ *p = 42; }}\n"

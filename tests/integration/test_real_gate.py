@@ -9,12 +9,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.lab import actions
-from tests.lab.actions import PROJECT
-from tests.lab.gate import id_of, lab_fixture, moving_the_tag, served_fixture  # noqa: F401 (fixtures)
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
-from tests.lab.registry import PASSWORD, USER, registry
+from tests.support import actions
+from tests.support.actions import PROJECT
+from tests.support.gate import (
+    id_of,
+    lab_fixture,  # noqa: F401 (fixtures)
+    moving_the_tag,
+    served_fixture,  # noqa: F401 (fixtures)
+)
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
+from tests.support.registry import PASSWORD, USER, registry
 
 pytestmark = pytest.mark.integration
 

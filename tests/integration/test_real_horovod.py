@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
 
 pytestmark = pytest.mark.integration
 

@@ -9,10 +9,10 @@ import pytest
 
 from envcheck.cli.main import main
 from envcheck.core.plan import DOCKER_PATH
-from tests.lab import archives
-from tests.lab.images import base_tar, run
-from tests.lab.needs import need_docker, need_tool
-from tests.lab.registry import registry
+from tests.support import archives
+from tests.support.images import base_tar, run
+from tests.support.needs import need_docker, need_tool
+from tests.support.registry import registry
 
 pytestmark = pytest.mark.integration
 MANIFEST_TYPES = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json"

@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from envcheck.core.context import Survey
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.python import interpreter, sys_path
 from envcheck.core.python.startup import find_start_problem
-from tests.lab.cluster import conda
-from tests.lab.images import run
+from tests.support.cluster import conda
+from tests.support.images import run
 
 pytestmark = pytest.mark.integration
 
@@ -28,12 +28,12 @@ ASK = "import importlib.machinery as m, json, sys; print(json.dumps([sys.path, m
 
 
 def predicted(python, env):
-    survey = Survey(FolderTree("/"), Launch("node", env), Plan(), lambda step: None)
-    described = interpreter.describe(survey, python, "--python")
-    if find_start_problem(survey, described):
+    context = TargetContext(DirectoryFileSystem("/"), Launch("node", env), Plan(), lambda step: None)
+    described = interpreter.describe(context, python, "--python")
+    if find_start_problem(context, described):
         return None
 
-    path = sys_path.predict(survey, described)
+    path = sys_path.predict(context, described)
     return list(path.folders), path.has_workdir, list(described.suffixes)
 
 

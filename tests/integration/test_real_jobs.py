@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import images as lab_images
-from tests.lab.cluster import SYSTEM_PATH, Lab, Ssh, stack, until
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
+from tests.support import images as lab_images
+from tests.support.cluster import SYSTEM_PATH, Lab, Ssh, stack, until
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
 
 pytestmark = pytest.mark.integration
 JOB = "[job]\ntogether = true\nssh_port = 12345\n"

@@ -3,21 +3,21 @@
 import json
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
-from envcheck.core import probes
+from envcheck.core.frameworks.probe_code import probe_code
+from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.process.child import run_child
-from envcheck.core.process.protocol import answers
+from envcheck.core.process.protocol import answers, script
 from envcheck.core.subjects.kernels.data import in_message
 from envcheck.core.subjects.kernels.kernel_probe import ENTRY
 from envcheck.run.pipeline import Options, validate
 from tests.integration.test_real_torch import installed
-from tests.lab import doubles
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
-from tests.lab.roots import Verdict
+from tests.support import doubles
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
+from tests.support.roots import Verdict
 
 pytestmark = pytest.mark.integration
 COMPILE = (
@@ -52,8 +52,8 @@ def test_hip_finds_no_gpu(hip):
 
 
 def probe(site, framework, device):
-    script = Path(probes.__file__).with_name("framework_probe.py").read_text()
-    argv = [need_tool("python3.11"), "-B", "-c", script, json.dumps({"framework": framework, "device": device})]
+    request = {"framework": framework, "code": probe_code(BY_MODULE[framework], "Compute"), "device": device}
+    argv = [need_tool("python3.11"), "-B", "-c", script("subjects.kernels.framework_probe"), json.dumps(request)]
     env = {**os.environ, "PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
     ended = run_child(argv, env=env, cwd="/", timeout=300)
     assert ended.status == 0, ended.stderr

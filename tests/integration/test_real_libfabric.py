@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab import rdma
-from tests.lab.rdma import LIB
+from tests.support import rdma
+from tests.support.rdma import LIB
 from tests.test_rdma_real import debian, job
 
 pytestmark = pytest.mark.integration

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from envcheck.model.mpi import summary
-from tests.lab import images, mpi, roots
-from tests.lab.needs import need_tool
+from tests.support import images, mpi, roots
+from tests.support.needs import need_tool
 
 pytestmark = pytest.mark.integration
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'

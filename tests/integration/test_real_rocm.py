@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab import rocm
-from tests.lab.roots import Root
+from tests.support import rocm
+from tests.support.roots import Root
 
 pytestmark = pytest.mark.integration
 MATRIX = 'commands = ["train"]\nrequire = { rocm = "5.7.1", rocblas = "2.47.0", rccl = "2.13.4" }\n'

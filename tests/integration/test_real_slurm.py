@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import doubles
-from tests.lab.cluster import Slurm, stack, until
-from tests.lab.doubles import collectives
+from tests.support import doubles
+from tests.support.cluster import Slurm, stack, until
+from tests.support.doubles import collectives
 
 pytestmark = pytest.mark.integration
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from envcheck.core.version import numbers
-from tests.lab.images import cached, run
-from tests.lab.roots import SITES
+from tests.support.images import cached, run
+from tests.support.roots import SITES
 from tests.test_main_job import envcheck
 
 pytestmark = pytest.mark.integration

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.integration.test_real_torch import installed
-from tests.lab.images import run
-from tests.lab.needs import need
+from tests.support.images import run
+from tests.support.needs import need
 from tests.test_main_job import envcheck
 
 pytestmark = pytest.mark.integration

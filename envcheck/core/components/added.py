@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from envcheck.core.components.spec import Source, Spec
+from envcheck.core.components.spec import ComponentSpec, Source
 
 
 @dataclass(frozen=True)
@@ -23,5 +23,5 @@ class AddedComponent:
     macros: tuple[str, ...] = ()
     packages: str = ""
 
-    def spec(self) -> Spec:
-        return Spec(**{**vars(self), "embedded": self.embedded.encode()})
+    def spec(self) -> ComponentSpec:
+        return ComponentSpec(**{**vars(self), "embedded": self.embedded.encode()})

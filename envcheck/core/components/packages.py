@@ -7,7 +7,7 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.compat import Literal
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.formats.metadata import dpkg_versions, normalise, upstream_version
 
 DPKG = "/var/lib/dpkg"
@@ -22,15 +22,15 @@ class Package(NamedTuple):
 
 
 class Packages:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
+        self._tree = context.tree
         self._debian: list[Package] | None = None
 
     def debian(self) -> list[Package]:
         if self._debian is None:
             self._debian = []
-            with self._survey.looking("libraries"):
+            with self._context.looking("libraries"):
                 lists = {
                     re.split(r":|\.list$", n)[0]: n for n in self._tree.entries(DPKG + "/info") if n.endswith(".list")
                 }

@@ -21,7 +21,7 @@ CallStyle = Literal[
 ]
 
 
-class Code(NamedTuple):
+class VersionCode(NamedTuple):
     """A version packed into one integer."""
 
     # Each scheme is the lowest code that uses it, then what each part is multiplied by. The first that fits counts.
@@ -45,7 +45,7 @@ class Call(NamedTuple):
     style: CallStyle
 
 
-class Spec(NamedTuple):
+class ComponentSpec(NamedTuple):
     name: str
     title: str
     source: Source = "library"
@@ -56,7 +56,7 @@ class Spec(NamedTuple):
     parts: tuple[str, ...] = ()  # libraries that must be of the same release
     opens_parts: bool = False  # it opens them itself, at first use
     call: Call | None = None
-    code: Code | None = None
+    code: VersionCode | None = None
     embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
     constants: tuple[str, ...] = ()  # exported integers with a byte each for major, minor and patch
     symbol_version: str = ""  # the newest symbol version with this prefix

@@ -6,7 +6,7 @@ Read on 2026-12-25.
 
 from __future__ import annotations
 
-from envcheck.core.components.spec import Call, Code, Spec
+from envcheck.core.components.spec import Call, ComponentSpec, VersionCode
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.subjects.modules import data as modules
@@ -15,8 +15,8 @@ from envcheck.core.subjects.rdma import data as rdma
 from envcheck.core.subjects.rocm import data as rocm
 
 
-def _component_of(framework: Framework) -> Spec:
-    return Spec(
+def _component_of(framework: Framework) -> ComponentSpec:
+    return ComponentSpec(
         framework.package, framework.title, "distribution", aliases=framework.aliases, names=framework.distributions
     )
 
@@ -33,12 +33,12 @@ _CUDNN_9 = tuple(
 ESSENTIAL_PARTS = ("libcudnn_graph", "libcudnn_ops", "libcudnn_cnn", *_CUDNN_8[:4])
 
 _SHIPPED = (
-    Spec("os", "OS", "os", always_shown=True),
-    Spec("ubuntu", "Ubuntu", "os", names=("ubuntu",)),
-    Spec("debian", "Debian", "os", names=("debian",)),
-    Spec("rhel", "RHEL", "os", names=("rhel",)),
-    Spec("rocky", "Rocky Linux", "os", names=("rocky",)),
-    Spec(
+    ComponentSpec("os", "OS", "os", always_shown=True),
+    ComponentSpec("ubuntu", "Ubuntu", "os", names=("ubuntu",)),
+    ComponentSpec("debian", "Debian", "os", names=("debian",)),
+    ComponentSpec("rhel", "RHEL", "os", names=("rhel",)),
+    ComponentSpec("rocky", "Rocky Linux", "os", names=("rocky",)),
+    ComponentSpec(
         "glibc",
         "glibc",
         names=("libc",),
@@ -46,7 +46,7 @@ _SHIPPED = (
         symbol_version="GLIBC_",
         release_in_name=False,
     ),
-    Spec(
+    ComponentSpec(
         "libstdc++",
         "libstdc++",
         aliases=("libstdcxx", "glibcxx"),
@@ -54,46 +54,46 @@ _SHIPPED = (
         symbol_version="GLIBCXX_",
         release_in_name=False,
     ),
-    Spec("python", "Python", "python", always_shown=True),
-    Spec(
+    ComponentSpec("python", "Python", "python", always_shown=True),
+    ComponentSpec(
         "cuda",
         "CUDA",
         aliases=("cudart",),
         names=("libcudart",),
         call=Call("cudaRuntimeGetVersion", "fills"),
-        code=Code(((1000, 1000, 10),)),
+        code=VersionCode(((1000, 1000, 10),)),
         headers=("cuda_runtime_api.h",),
         macros=("CUDART_VERSION",),
         packages=r"nvidia-cuda-runtime(-cu\d+)?|cuda-cudart(-\d+-\d+|-linux-\w+)?|cudatoolkit|libcudart[\d-]+",
         always_shown=True,
     ),
-    Spec(
+    ComponentSpec(
         "cudnn",
         "cuDNN",
         names=("libcudnn",),
         parts=_CUDNN_9 + _CUDNN_8,
         opens_parts=True,
         call=Call("cudnnGetVersion", "returns"),
-        code=Code(((90000, 10000, 100, 1), (1000, 1000, 100, 1))),
+        code=VersionCode(((90000, 10000, 100, 1), (1000, 1000, 100, 1))),
         constants=("cudnn_graph_version", *(f"{part[3:]}_version" for part in _CUDNN_8)),
         headers=("cudnn_version.h", "cudnn.h"),
         macros=("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
         packages=r"nvidia-cudnn-cu\d+|(lib)?cudnn(\d+(-cuda-\d+)?)?",
         always_shown=True,
     ),
-    Spec(
+    ComponentSpec(
         "nccl",
         "NCCL",
         names=("libnccl",),
         call=Call("ncclGetVersion", "fills"),
-        code=Code(((20900, 10000, 100, 1), (1000, 1000, 100, 1))),
+        code=VersionCode(((20900, 10000, 100, 1), (1000, 1000, 100, 1))),
         embedded=rb"NCCL version (\d+\.\d+\.\d+)",
         headers=("nccl.h",),
         macros=("NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"),
         packages=r"nvidia-nccl-cu\d+|(lib)?nccl2?",
         always_shown=True,
     ),
-    Spec(
+    ComponentSpec(
         "cublas",
         "cuBLAS",
         names=("libcublas",),
@@ -103,7 +103,7 @@ _SHIPPED = (
         macros=("CUBLAS_VER_MAJOR", "CUBLAS_VER_MINOR", "CUBLAS_VER_PATCH"),
         packages=r"nvidia-cublas(-cu\d+)?|libcublas(lt)?[\d-]*",
     ),
-    Spec(
+    ComponentSpec(
         "nvjitlink",
         "nvJitLink",
         names=("libnvJitLink",),
@@ -114,19 +114,19 @@ _SHIPPED = (
     *mpi.COMPONENTS,
     *rdma.COMPONENTS,
     *modules.COMPONENTS,
-    Spec("cmake", "CMake", "program", names=("cmake",), packages="cmake"),
-    Spec("docker", "Docker client", "program", names=("docker",), packages=r"docker(-io|-ce-cli|-cli)"),
+    ComponentSpec("cmake", "CMake", "program", names=("cmake",), packages="cmake"),
+    ComponentSpec("docker", "Docker client", "program", names=("docker",), packages=r"docker(-io|-ce-cli|-cli)"),
     *(_component_of(framework) for framework in BY_PACKAGE.values() if framework.distributions),
-    Spec("numpy", "NumPy", "distribution", names=("numpy",)),
+    ComponentSpec("numpy", "NumPy", "distribution", names=("numpy",)),
 )
 
-COMPONENTS: list[Spec] = []
-BY_NAME: dict[str, Spec] = {}
-BY_WORD: dict[str, Spec] = {}  # by name and by alias
-BY_LIBRARY: dict[str, Spec] = {}
+COMPONENTS: list[ComponentSpec] = []
+BY_NAME: dict[str, ComponentSpec] = {}
+BY_WORD: dict[str, ComponentSpec] = {}  # by name and by alias
+BY_LIBRARY: dict[str, ComponentSpec] = {}
 
 
-def add(*specs: Spec) -> None:
+def add(*specs: ComponentSpec) -> None:
     """The tables grow in place, so that a plugin's components reach whatever has imported them."""
     for spec in specs:
         COMPONENTS.append(spec)

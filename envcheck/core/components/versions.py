@@ -7,31 +7,31 @@ import re
 from typing import Iterator, Tuple
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.components.spec import Spec
-from envcheck.core.context import Survey
-from envcheck.core.formats.metadata import macros
+from envcheck.core.components.spec import ComponentSpec
+from envcheck.core.context import TargetContext
+from envcheck.core.formats.metadata import Claims, macros
 from envcheck.core.formats.sonames import library_name
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.python.clobbers import Claims, matches
+from envcheck.core.python.clobbers import matches
 from envcheck.core.version import agree, numbers
 
 Clue = Tuple[str, str]  # a version, and where it was read
 
 
 class Versions:
-    def __init__(self, survey: Survey, packages: Packages, claims: Claims, answered: dict[str, str]) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext, packages: Packages, claims: Claims, answered: dict[str, str]) -> None:
+        self._context = context
+        self._tree = context.tree
         self._packages = packages
         self._claims = claims
         self._answered = answered
 
-    def read(self, spec: Spec, binary: Binary) -> tuple[str | None, tuple[str, ...]]:
+    def read(self, spec: ComponentSpec, binary: Binary) -> tuple[str | None, tuple[str, ...]]:
         """The first clue decides. A later one that agrees is evidence too, and may add precision."""
         version: str | None = None
         evidence = []
         clues: list[Clue] = []
-        with self._survey.looking("versions", binary.path):
+        with self._context.looking("versions", binary.path):
             clues.extend(self._clues(spec, binary))
         for found, source in clues:
             if version is None or agree(version, found):
@@ -40,14 +40,14 @@ class Versions:
                     version = _release(found)
         return version, tuple(evidence)
 
-    def cuda_major(self, spec: Spec, path: str) -> str:
+    def cuda_major(self, spec: ComponentSpec, path: str) -> str:
         """File names do not show which CUDA a cuDNN is for. The names of its packages do."""
         names = []
-        with self._survey.looking("versions", path):
+        with self._context.looking("versions", path):
             names = [source for _, source in self._beside(spec, path)] if spec.opens_parts else []
         return next((major for name in names for major in re.findall(r"-cu(?:da-)?(\d\d)$", name)), "")
 
-    def _clues(self, spec: Spec, binary: Binary) -> Iterator[Clue]:
+    def _clues(self, spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
         if binary.path in self._answered and spec.call:
             yield self._answered[binary.path], f"API call {spec.call.function}"
         yield from from_bytes(spec, binary)
@@ -62,7 +62,7 @@ class Versions:
         if major:
             yield str(major[0]), "soname"
 
-    def _beside(self, spec: Spec, path: str) -> Iterator[Clue]:
+    def _beside(self, spec: ComponentSpec, path: str) -> Iterator[Clue]:
         """What is said about a file, which holds only while it is the file that was installed."""
         claims = self._claims.get(path, [])
         node = self._tree.stat(path)
@@ -80,7 +80,7 @@ class Versions:
         if package:
             yield package.version, f"{package.manager} package {package.name}"
 
-    def _headers(self, spec: Spec, folder: str) -> Iterator[Clue]:
+    def _headers(self, spec: ComponentSpec, folder: str) -> Iterator[Clue]:
         for header in spec.headers:
             defined = macros(self._tree.text(f"{posixpath.dirname(folder)}/include/{header}") or "")
             values = [defined.get(name, "") for name in spec.macros]
@@ -90,7 +90,7 @@ class Versions:
                 return
 
 
-def from_bytes(spec: Spec, binary: Binary) -> Iterator[Clue]:
+def from_bytes(spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
     found = binary.search(spec.embedded) if spec.embedded else None
     if found and found.group(1):
         yield found.group(1).decode("utf-8", "replace"), "embedded string"

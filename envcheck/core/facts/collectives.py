@@ -68,7 +68,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Way:
+class CollectiveConfig:
     """How this machine would take part in an all-reduce with others. The first five fields are as in a `Run`."""
 
     kind: str = ""
@@ -92,7 +92,7 @@ class Way:
 class Collectives:
     runs: tuple[Run, ...] = ()
     adapters: bool = False  # the device files of a fabric's adapters are there
-    ways: tuple[Way, ...] = ()
+    ways: tuple[CollectiveConfig, ...] = ()
 
     def of_kind(self, *kinds: str) -> list[Run]:
         return [run for run in self.runs if run.kind in kinds]

@@ -120,7 +120,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Measurement:
     """Something measured, which a matrix can hold to a reference."""
 
     name: str  # such as copy-to-device or nccl-bus-bandwidth
@@ -158,7 +158,7 @@ class Facts:
     collectives: Collectives | None = None
     apptainer: Apptainer | None = None
     checks: tuple[Checked, ...] = ()
-    figures: tuple[Figure, ...] = ()
+    figures: tuple[Measurement, ...] = ()
     history: History | None = None  # of an image, added on the host
     asked: Asked | None = None  # added on the host
     other_platforms: tuple[str, ...] = ()  # of the same image, such as linux/arm64; added on the host

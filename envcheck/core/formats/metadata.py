@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import csv
 import re
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Tuple
+
+from envcheck.core.facts.python import Distribution
 
 MAX_SOURCE = 1 << 20  # a syntax tree takes up to 500 times the memory of its text
 
@@ -103,3 +105,6 @@ def literals(source: str) -> dict[str, Any]:
             except (ValueError, TypeError, RecursionError):
                 continue
     return found
+
+
+Claims = Dict[str, List[Tuple[Distribution, Recorded]]]

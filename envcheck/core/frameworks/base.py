@@ -8,7 +8,7 @@ from envcheck.core.compat import Literal
 
 if TYPE_CHECKING:  # `envcheck health` imports this module, and has no use for these
     from envcheck.core.facts.python import Build
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import ImportSimulation
     from envcheck.core.kinds import Stack
 
@@ -129,7 +129,7 @@ class Framework:
         """Return whether a job that declares these imports uses its toolchain."""
         return any(f"{name}.".startswith(f"{own}.") for name in imports for own in self.compiling_imports)
 
-    def read_build(self, tree: Tree, directory: str) -> Build | None:
+    def read_build(self, tree: FileSystem, directory: str) -> Build | None:
         """Return what it was built for, from the files in which it says so. None of them may be run."""
         return None
 
@@ -148,11 +148,11 @@ class Framework:
         """Return what it opens for one feature. Such a library may be absent, but must not be broken."""
         return ()
 
-    def links_libcuda_by_name(self, tree: Tree, directory: str) -> bool:
+    def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
         """Return whether what it compiles is linked with -lcuda, which needs the unversioned libcuda.so."""
         return False
 
-    def read_bundled_rocm(self, tree: Tree, directory: str) -> BundledRocm:
+    def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
         """Return what it says of the ROCm in its wheel."""
         return BundledRocm()
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Iterable, Mapping
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
 
 
 # The soname numbers of each CUDA major. 11.0's cuSOLVER is 10, and no supported framework is built for it.
@@ -56,7 +56,7 @@ def cuda_sonames(libraries: Iterable[str], cuda: str, stated: Mapping[str, str] 
     return tuple(sonames)
 
 
-def read_cudnn_floor(tree: Tree, directory: str, distribution: str) -> dict[str, str]:
+def read_cudnn_floor(tree: FileSystem, directory: str, distribution: str) -> dict[str, str]:
     """Return, as `Build.libraries`, the oldest cuDNN that the CUDA extra of a wheel would install."""
     paths = tree.glob(posixpath.dirname(directory), f"{distribution}-*.dist-info/METADATA")
     metadata = tree.text(paths[0]) if paths else None

@@ -17,7 +17,7 @@ from envcheck.core.frameworks.cuda_libraries import cuda_sonames
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import ImportSimulation
 
 
@@ -39,7 +39,7 @@ class CuPy(Framework):
     # Left alone, it writes to the home directory.
     compute_env: ClassVar[Mapping[str, str]] = {"CUPY_CACHE_IN_MEMORY": "1"}
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         for wheel in tree.glob(posixpath.dirname(directory), "cupy_*.dist-info"):
             name = posixpath.basename(wheel)
             if name.startswith("cupy_rocm"):

@@ -15,7 +15,7 @@ from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import Framework, RankLauncher
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import Rank
 
 
@@ -61,7 +61,7 @@ class Horovod(Framework):
         self.loads = (extension,)
         self.then = (f"{self.module}.functions",)
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/metadata.json"
 
         stamps = {}

@@ -16,7 +16,7 @@ from envcheck.core.kinds import GPU_STACKS
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import ImportSimulation
 
 
@@ -47,7 +47,7 @@ class Jax(Framework):
     compute_env: ClassVar[Mapping[str, str]] = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     platform_variables = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         site = posixpath.dirname(directory)
 
         for plugin in reversed(tree.glob(site, "jax_plugins/xla_*/*.so")):
@@ -70,7 +70,7 @@ class Jax(Framework):
         return True
 
 
-def _cuda_build(tree: Tree, directory: str, plugin: str, major: str) -> Build:
+def _cuda_build(tree: FileSystem, directory: str, plugin: str, major: str) -> Build:
     jaxlib = tree.glob(posixpath.dirname(directory), "jaxlib-*.dist-info")
     has_cudnn_8 = jaxlib and numbers(jaxlib[0].rpartition("jaxlib-")[2]) < _FIRST_WITH_CUDNN_9
 

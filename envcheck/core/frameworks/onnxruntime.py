@@ -14,7 +14,7 @@ from envcheck.core.kinds import Stack
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
 
 
 _PROVIDERS: dict[str, Stack] = {"cuda": "cuda", "rocm": "rocm", "migraphx": "rocm"}
@@ -34,7 +34,7 @@ class OnnxRuntime(Framework):
 
     rocm_kernels = r"libonnxruntime_providers_(rocm|migraphx)"
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         stated = literals(tree.text(f"{directory}/capi/build_and_package_info.py") or "")
 
         for provider, stack in _PROVIDERS.items():

@@ -15,7 +15,7 @@ from envcheck.core.frameworks.cuda_libraries import cuda_sonames
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import ImportSimulation
 
 _FIRST_CUDA_WITH_CUDNN_9 = (12, 3)
@@ -38,7 +38,7 @@ class Paddle(Framework):
 
     computes = True
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/version/__init__.py"
         stated = literals(tree.text(path) or "")
         if "cuda_version" not in stated:
@@ -72,7 +72,7 @@ class Paddle(Framework):
         return ("libcublasLt.so", "libcurand.so") if "libcublas.so" in build.opens else ()
 
 
-def _uses_wheels(tree: Tree, directory: str) -> bool:
+def _uses_wheels(tree: FileSystem, directory: str) -> bool:
     stated = literals(tree.text(f"{directory}/version/__init__.py") or "")
     return stated.get("with_pip_cuda_libraries") == "ON"
 

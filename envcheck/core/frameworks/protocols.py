@@ -7,14 +7,14 @@ from typing import Any, Mapping, Sequence
 from envcheck.core.compat import Protocol
 from envcheck.core.facts.loading import Route
 from envcheck.core.facts.python import Build
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.loader.binaries import Binary
 
 
 class ImportSimulation(Protocol):
     """The simulated process in which one framework is being imported."""
 
-    tree: Tree
+    tree: FileSystem
     env: Mapping[str, str]
     directory: str  # of the framework's top-level package
     builds: Mapping[str, Build]  # of every framework that is installed
@@ -55,7 +55,7 @@ class ImportSimulation(Protocol):
 
 
 class Rank(Protocol):
-    """One process of an all-reduce, as `run_rank` sees it. subjects/collectives/allreduce_probe.py has the real class."""
+    """One process of an all-reduce, as `run_rank` sees it. The all-reduce probe has the real class."""
 
     request: Mapping[str, Any]
     Unable: type[Exception]  # raise it if the test cannot be made

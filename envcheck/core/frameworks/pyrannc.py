@@ -9,7 +9,7 @@ from envcheck.core.formats.metadata import literals
 from envcheck.core.frameworks.base import Framework
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
 
 
 class RaNNC(Framework):
@@ -19,7 +19,7 @@ class RaNNC(Framework):
     after = ("torch",)
     loads = ("_pyrannc*.so",)
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/torch_version.py"
         version = literals(tree.text(path) or "").get("BUILD_TORCH_VER")
 

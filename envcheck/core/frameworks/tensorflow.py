@@ -14,7 +14,7 @@ from envcheck.core.frameworks.base import Enforcement, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames, read_cudnn_floor
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
 
 
 _OPENS = ("cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn")  # before it will use a GPU at all
@@ -53,7 +53,7 @@ class TensorFlow(Framework):
 
     same_on_every_node = True
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/python/platform/build_info.py"
         info = dict(_SETTING.findall(tree.text(path) or ""))
 

@@ -19,7 +19,7 @@ from envcheck.core.kinds import Accelerator, Stack
 from envcheck.core.version import numbers
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import ImportSimulation, Rank
 
 
@@ -79,7 +79,7 @@ class Torch(Framework):
     links_mpi_anyway = True
     same_on_every_node = True
 
-    def read_build(self, tree: Tree, directory: str) -> Build:
+    def read_build(self, tree: FileSystem, directory: str) -> Build:
         stated = literals(tree.text(f"{directory}/version.py") or "")
         prefix = directory.partition("/lib/python")[0]
         conda_records = tree.glob(prefix, "conda-meta/pytorch-[0-9]*.json")
@@ -128,7 +128,7 @@ class Torch(Framework):
         if runtime and wheel_path and wheel_path.group(1) in runtime:
             _preload(simulation, _WHEEL_PRELOAD.findall(on_success) or all_wheels)
 
-    def read_bundled_rocm(self, tree: Tree, directory: str) -> BundledRocm:
+    def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
         values = literals(tree.text(f"{directory}/version.py") or "")
         stated = {name: value for name, value in values.items() if isinstance(value, str)}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from envcheck.core.frameworks.base import Framework
 
 if TYPE_CHECKING:
-    from envcheck.core.filesystem import Tree
+    from envcheck.core.filesystem import FileSystem
 
 
 _LINKS_LIBCUDA = re.compile(r"""libraries = \[['"]cuda['"]\]|"-lcuda\"""")
@@ -26,6 +26,6 @@ class Triton(Framework):
     toolchain = "c"
     compiling_imports = ("triton", "torch._inductor")
 
-    def links_libcuda_by_name(self, tree: Tree, directory: str) -> bool:
+    def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
         sources = [*tree.glob(directory, "backends/nvidia/driver.py"), *tree.glob(directory, "common/build.py")]
         return any(_LINKS_LIBCUDA.search(tree.text(path) or "") for path in sources)

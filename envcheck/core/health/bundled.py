@@ -8,7 +8,7 @@ import sys
 from typing import Any, Dict
 
 
-class Archive(Dict[str, str]):
+class BundleFiles(Dict[str, str]):
     """The bundle's files, read when asked for. zipimport would compile a module just to find it, then again."""
 
     def __init__(self, loader: Any) -> None:
@@ -23,7 +23,7 @@ class Archive(Dict[str, str]):
 
 
 def main(words: list[str], loader: Any) -> int:
-    sys.meta_path.insert(0, importlib.import_module("boot").Sources(Archive(loader)))
+    sys.meta_path.insert(0, importlib.import_module("boot").Sources(BundleFiles(loader)))
     from envcheck.core.health import command
     from envcheck.core.health.records import Expected
 

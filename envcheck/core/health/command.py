@@ -47,7 +47,7 @@ class Refused(Exception):
     """The command line or the matrix is wrong."""
 
 
-class Options(NamedTuple):
+class HealthOptions(NamedTuple):
     matrix: tuple[str, ...] = ()
     timeout: float = 0
     kernel: bool = False
@@ -93,9 +93,9 @@ def say(healthy: bool, text: str) -> int:
     return int(not healthy)
 
 
-def _parse(words: list[str]) -> Options:
+def _parse(words: list[str]) -> HealthOptions:
     """By hand: importing argparse takes as long as judging the node."""
-    options = Options()
+    options = HealthOptions()
     while words:
         name, equals, value = words.pop(0).partition("=")
         if name == "--kernel" and not equals:
@@ -125,7 +125,7 @@ def _seconds(text: str) -> float:
     raise Refused(f"--timeout takes a number of seconds between 0 and 86400, not {text!r}.")
 
 
-def _guarded(options: Options, load: Load) -> tuple[bool, str]:
+def _guarded(options: HealthOptions, load: Load) -> tuple[bool, str]:
     # Probes get a little less than all, so that a hang is reported with the call in which it happened.
     deadline = time.monotonic() + options.timeout - min(0.5, options.timeout / 4)
     try:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Sequence
 
 from envcheck.core.facts.target import Activation, EntrypointFailure
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.entrypoint import Reading, read_command, read_wrapper
 from envcheck.core.job.exports import read_exports, with_host_libraries
 from envcheck.core.job.process import main_process, parse_environ
@@ -41,7 +41,7 @@ class _NotApplied(Exception):
         self.failure = failure
 
 
-def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation | None]:
+def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Activation | None]:
     """The launch with the job's variables and working folder, and what the ENTRYPOINT had to do with them."""
     launch = _with_scripts(tree, launch, plan) if launch.apptainer else replace(launch, env={**launch.env, **plan.env})
     command = launch.entrypoint + launch.cmd
@@ -66,19 +66,19 @@ def activate(tree: Tree, launch: Launch, plan: Plan) -> tuple[Launch, Activation
     return job, named or _applied(launch.entrypoint, wrapper, launch, job)
 
 
-def as_job(tree: Tree, launch: Launch, plan: Plan, argv: Sequence[str]) -> tuple[list[str], Launch]:
+def as_job(tree: FileSystem, launch: Launch, plan: Plan, argv: Sequence[str]) -> tuple[list[str], Launch]:
     """A command line, and the launch to start it with, that put `argv` in the job's place. Runs nothing."""
     launch, _ = activate(tree, launch, replace(plan, tier="static"))
     return list(argv) if launch.kind == "container" else read_wrapper(tree, launch).around(argv), launch
 
 
-def failed_entrypoint(tree: Tree, launch: Launch, plan: Plan, ended: Ended) -> Activation:
+def failed_entrypoint(tree: FileSystem, launch: Launch, plan: Plan, ended: Ended) -> Activation:
     """Return the record of a wrapping ENTRYPOINT that was run elsewhere, and under which its command did not run."""
     wrapper = read_wrapper(tree, launch, plan.variables)
     return _failed(launch.entrypoint, wrapper, _failure(ended, launch, plan))
 
 
-def _with_scripts(tree: Tree, launch: Launch, plan: Plan) -> Launch:
+def _with_scripts(tree: FileSystem, launch: Launch, plan: Plan) -> Launch:
     """As `apptainer exec --env`, which keeps the folder of the host's libraries on LD_LIBRARY_PATH."""
     scripts = launch.apptainer
     env = {**(read_exports(scripts.texts, tree).env if scripts and not scripts.applied else launch.env), **plan.env}

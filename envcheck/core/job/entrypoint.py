@@ -13,7 +13,7 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Sequence
 
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job import programs
 from envcheck.core.job.changes import Changes
 from envcheck.core.job.scope import Endless, Scope
@@ -54,12 +54,12 @@ class _Frame:
     final: bool = True  # the command takes over the process
 
 
-def read_wrapper(tree: Tree, launch: Launch, watched: Sequence[str] = ()) -> Reading:
+def read_wrapper(tree: FileSystem, launch: Launch, watched: Sequence[str] = ()) -> Reading:
     """What the ENTRYPOINT does when it is given a command. Setting a `watched` variable is evidence too."""
     return read_command(tree, launch, [*launch.entrypoint, ARGUMENTS], watched)
 
 
-def read_command(tree: Tree, launch: Launch, argv: Sequence[str], watched: Sequence[str] = ()) -> Reading:
+def read_command(tree: FileSystem, launch: Launch, argv: Sequence[str], watched: Sequence[str] = ()) -> Reading:
     reader = _Reader(Scope(tree, launch), watched)
     try:
         reader.command(list(argv), _Frame())
@@ -75,7 +75,7 @@ def read_command(tree: Tree, launch: Launch, argv: Sequence[str], watched: Seque
     )
 
 
-def read_statement(tree: Tree, launch: Launch, statement: Statement) -> tuple[dict[str, str], str | None]:
+def read_statement(tree: FileSystem, launch: Launch, statement: Statement) -> tuple[dict[str, str], str | None]:
     """The variables after one line of a script, and the interpreter that it selects."""
     scope = Scope(tree, launch)
     reader = _Reader(scope, ())

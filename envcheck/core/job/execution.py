@@ -11,9 +11,9 @@ import re
 import shlex
 from string import Template
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, Obstacle, Problem, obstructed
-from envcheck.core.filesystem import FILE, FOLDER, LINK, Unreadable, absolute
+from envcheck.core.filesystem import DIRECTORY, FILE, LINK, Unreadable, absolute
 from envcheck.core.formats.elf import MAGIC, ElfError, ForeignElf
 from envcheck.core.formats.file_kinds import HEAD, foreign_system, is_lfs_pointer
 from envcheck.core.loader.binaries import Binary
@@ -38,7 +38,7 @@ class CannotStart(Exception):
         self.problem = problem
 
 
-def find_program(survey: Survey, command: str) -> Binary:
+def find_program(context: TargetContext, command: str) -> Binary:
     """Return the program that ends up running when the file `command` is executed.
 
     Raises CannotStart, Unreadable, or ElfError for a program that may run and cannot be parsed.
@@ -46,52 +46,52 @@ def find_program(survey: Survey, command: str) -> Binary:
     path, scripts = command, 0
     seen: set[str] = set()
     while True:
-        head = _read_executable(survey, command, path)
+        head = _read_executable(context, command, path)
         if not head.startswith(b"#!"):
-            return _load_program(survey, command, path, head)
+            return _load_program(context, command, path, head)
 
         scripts += 1
         if scripts > MAX_SCRIPTS or path in seen:
             raise CannotStart(obstructed(Obstacle.NESTED_SCRIPTS, command, path))
         seen.add(path)
 
-        path, is_new_exec = _find_interpreter(survey, command, path, head)
+        path, is_new_exec = _find_interpreter(context, command, path, head)
         if is_new_exec:
             scripts = 0
 
 
-def find_unusable(survey: Survey, name: str, folders: list[str] | None = None) -> str | None:
+def find_unusable(context: TargetContext, name: str, folders: list[str] | None = None) -> str | None:
     """Return a file of this name that a search of PATH passes over, such as one that is not executable."""
     if "/" in name:
-        paths = [absolute(name, survey.launch.workdir)]
+        paths = [absolute(name, context.launch.workdir)]
     else:
-        paths = [posixpath.join(folder, name) for folder in folders or survey.path_folders()]
+        paths = [posixpath.join(folder, name) for folder in folders or context.path_folders()]
 
     for path in paths:
         with contextlib.suppress(Unreadable):  # `which` has already raised this, where it matters
-            if survey.tree.lstat(path) is not None:
+            if context.tree.lstat(path) is not None:
                 return path
     return None
 
 
-def _read_executable(survey: Survey, command: str, path: str) -> bytes:
+def _read_executable(context: TargetContext, command: str, path: str) -> bytes:
     """Return the start of a file, if it is one that may be executed."""
-    node = survey.tree.stat(path)
+    node = context.tree.stat(path)
     if node is None:
-        link = survey.tree.lstat(path)
+        link = context.tree.lstat(path)
         target = link.target if link is not None and link.kind == LINK else ""
         raise CannotStart(obstructed(Obstacle.DANGLING_LINK, command, path, target))
     if node.kind != FILE:
-        kind = "directory" if node.kind == FOLDER else "device, pipe or socket"
+        kind = "directory" if node.kind == DIRECTORY else "device, pipe or socket"
         raise CannotStart(obstructed(Obstacle.NOT_A_FILE, command, path, kind))
     if not node.executable:
         raise CannotStart(obstructed(Obstacle.NOT_EXECUTABLE, command, path))
 
-    with survey.tree.open(path) as blob:
+    with context.tree.open(path) as blob:
         return blob.read(0, HEAD)
 
 
-def _find_interpreter(survey: Survey, command: str, script: str, head: bytes) -> tuple[str, bool]:
+def _find_interpreter(context: TargetContext, command: str, script: str, head: bytes) -> tuple[str, bool]:
     """Return the file that runs a script, and whether `env` or a shell starts it with an execve of its own."""
     line = re.split(rb"[\n\0]", head[2:MAX_LINE])[0]
     words = re.split(r"[ \t]+", _decode(line).strip(" \t"), maxsplit=1)
@@ -103,33 +103,33 @@ def _find_interpreter(survey: Survey, command: str, script: str, head: bytes) ->
         raise CannotStart(obstructed(Obstacle.LONG_SHEBANG, command, script))
 
     # The kernel does not search PATH: `#!python3` names a file in the working directory.
-    interpreter = absolute(name, survey.launch.workdir)
-    if not survey.tree.real(interpreter):
+    interpreter = absolute(name, context.launch.workdir)
+    if not context.tree.real(interpreter):
         raise CannotStart(_absent(command, script, name, shown=interpreter))
     if argument.endswith("\r") and _STRICT_INTERPRETERS.fullmatch(posixpath.basename(name)):
         raise CannotStart(obstructed(Obstacle.CARRIAGE_RETURN, command, script))
 
     if posixpath.basename(name) == "env":
-        env = _load_program(survey, command, interpreter, _read_executable(survey, command, interpreter))
-        return _find_through_env(survey, command, script, env, argument), True
+        env = _load_program(context, command, interpreter, _read_executable(context, command, interpreter))
+        return _find_through_env(context, command, script, env, argument), True
 
     exec_line = _EXEC_LINE.match(head)
     if exec_line:
         python = _decode(b"".join(exec_line.groups(b"")))
-        if not survey.tree.real(python):
+        if not context.tree.real(python):
             raise CannotStart(_absent(command, script, python))
         return python, True
 
     return interpreter, False
 
 
-def _find_through_env(survey: Survey, command: str, script: str, env: Binary, argument: str) -> str:
+def _find_through_env(context: TargetContext, command: str, script: str, env: Binary, argument: str) -> str:
     """Return the program that `env` starts. It gets the rest of the line as one word, unless -S splits that."""
     split = re.match(r"-[iv]*S|--split-string=", argument)
     if split and not env.search(rb"split-string"):
         raise CannotStart(obstructed(Obstacle.ENV_CANNOT_SPLIT, command, script, env.path))
 
-    variables = dict(survey.env)
+    variables = dict(context.env)
     if split:
         name = _read_split_string(argument[split.end() :], variables)
     elif argument.startswith("-") or "=" in argument:
@@ -137,9 +137,9 @@ def _find_through_env(survey: Survey, command: str, script: str, env: Binary, ar
     else:
         name = argument
 
-    folders = [absolute(folder, survey.launch.workdir) for folder in variables.get("PATH", "/bin:/usr/bin").split(":")]
-    program = survey.which(name, folders) or find_unusable(survey, name, folders) if name else None
-    if program is not None and survey.tree.real(program):
+    folders = [absolute(folder, context.launch.workdir) for folder in variables.get("PATH", "/bin:/usr/bin").split(":")]
+    program = context.which(name, folders) or find_unusable(context, name, folders) if name else None
+    if program is not None and context.tree.real(program):
         return program
 
     if not name or (not split and re.search(r"[ \t]", name)):
@@ -177,18 +177,18 @@ def _absent(command: str, script: str, name: str, shown: str = "") -> Problem:
     return Problem("missing", script, shown or name, detail="interpreter")
 
 
-def _load_program(survey: Survey, command: str, path: str, head: bytes) -> Binary:
+def _load_program(context: TargetContext, command: str, path: str, head: bytes) -> Binary:
     """Return a file that is no script as a program, if it is one for this system."""
     if not head.startswith(MAGIC):
         raise CannotStart(_identify_other_file(command, path, head))
 
-    system = survey.search_for(None)
+    system = context.search_for(None)
     try:
-        program = survey.binaries.load(path)
+        program = context.binaries.load(path)
         if program.machine != system.machine and system.loader:
             raise ForeignElf(f"built for {program.machine}")
     except ElfError as error:
-        if _may_run_in_32_bits(survey, head, system.machine):
+        if _may_run_in_32_bits(context, head, system.machine):
             raise ElfError(f"{path} is a 32-bit program") from None
         name = posixpath.basename(command)
         raise CannotStart(Problem("invalid", path, name, Copy(path, "path"), detail=str(error))) from None
@@ -200,11 +200,11 @@ def _load_program(survey: Survey, command: str, path: str, head: bytes) -> Binar
     return program
 
 
-def _may_run_in_32_bits(survey: Survey, head: bytes, machine: str) -> bool:
+def _may_run_in_32_bits(context: TargetContext, head: bytes, machine: str) -> bool:
     """Whether an ELF file is for the 32-bit form of this CPU, and has the loader that it names."""
     is_narrow = head[4:5] == b"\1" and int.from_bytes(head[18:20], "little") == _NARROW_MACHINES.get(machine)
     loader = re.search(rb"/lib/ld-[\w.-]+", head)
-    return is_narrow and (loader is None or survey.tree.is_file(_decode(loader.group())))
+    return is_narrow and (loader is None or context.tree.is_file(_decode(loader.group())))
 
 
 def _identify_other_file(command: str, path: str, head: bytes) -> Problem:

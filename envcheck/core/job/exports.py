@@ -11,7 +11,7 @@ import re
 import shlex
 from typing import Mapping, NamedTuple
 
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.entrypoint import read_statement
 from envcheck.core.job.shell import ALWAYS, MAYBE, Script, Statement
 from envcheck.core.job.tokens import LITERAL_DOLLAR, after_group
@@ -47,19 +47,19 @@ class _NotPlain(Exception):
     """It takes a shell to tell."""
 
 
-def read_scripts(tree: Tree) -> dict[str, str]:
+def read_scripts(tree: FileSystem) -> dict[str, str]:
     """The scripts' texts, by name. Raises Unreadable."""
     paths = tree.glob(ENV_FOLDER, "[!.]*.sh")
     return {posixpath.basename(path): _script(tree, path) for path in paths}
 
 
-def _script(tree: Tree, path: str) -> str:
+def _script(tree: FileSystem, path: str) -> str:
     """One that is too large stands as a line that takes a shell, so what it sets is not known."""
     node = tree.stat(path)
     return f"source {shlex.quote(path)}" if node and node.size > MAX_SCRIPT else tree.text(path, MAX_SCRIPT) or ""
 
 
-def read_exports(scripts: Mapping[str, str], tree: Tree | None = None) -> Exports:
+def read_exports(scripts: Mapping[str, str], tree: FileSystem | None = None) -> Exports:
     """With a tree, lines such as `conda activate` are followed as far as they can be."""
     shell = _Shell(tree)
     for name in sorted(scripts):
@@ -83,7 +83,7 @@ def with_host_libraries(library_path: str) -> str:
 
 
 class _Shell:
-    def __init__(self, tree: Tree | None) -> None:
+    def __init__(self, tree: FileSystem | None) -> None:
         self.variables = {"HOME": HOME}
         self.exported = {"HOME"}
         self.code: list[str] = []

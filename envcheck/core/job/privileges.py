@@ -7,7 +7,7 @@ import os
 import stat
 from typing import Iterator
 
-from envcheck.core.filesystem import FolderTree
+from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.job.entrypoint import read_wrapper
 from envcheck.core.plan import Launch
 
@@ -26,7 +26,7 @@ _NOT_SEARCHED = frozenset(("site-packages", "dist-packages", "__pycache__", "nod
 def may_gain_privileges(launch: Launch) -> bool:
     """Return whether the job, or its ENTRYPOINT, may rely on a setuid program. Call it inside the container."""
     is_root = os.geteuid() == 0
-    switches_user = read_wrapper(FolderTree("/"), launch).switches_user
+    switches_user = read_wrapper(DirectoryFileSystem("/"), launch).switches_user
     if is_root and not switches_user:
         return False
     if switches_user and not is_root:

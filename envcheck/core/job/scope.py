@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 
-from envcheck.core.filesystem import Tree, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute
 from envcheck.core.job.tokens import LITERAL_DOLLAR
 from envcheck.core.plan import DOCKER_PATH, Launch
 
@@ -23,7 +23,7 @@ class Endless(Exception):
 
 
 class Scope:
-    def __init__(self, tree: Tree, launch: Launch) -> None:
+    def __init__(self, tree: FileSystem, launch: Launch) -> None:
         self.variables = {"PATH": DOCKER_PATH, **launch.env}
         self.workdir = launch.workdir
         self.conda_roots: list[str] = []

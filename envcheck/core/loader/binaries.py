@@ -7,7 +7,7 @@ import posixpath
 import re
 from typing import Generator, Iterable, Match
 
-from envcheck.core.filesystem import Tree, Unreadable
+from envcheck.core.filesystem import FileSystem, Unreadable
 from envcheck.core.formats.elf import MACHINES, ElfError, Section, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Reference, Symbols
 
@@ -18,7 +18,7 @@ MAX_SEARCHED = 32 << 20
 class Binary:
     """One ELF file. Every method may raise ElfError or Unreadable."""
 
-    def __init__(self, tree: Tree, path: str) -> None:
+    def __init__(self, tree: FileSystem, path: str) -> None:
         self._tree = tree
         self.path = path
         with tree.open(path) as blob:
@@ -119,7 +119,7 @@ class Binary:
 
 
 class Binaries:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: FileSystem) -> None:
         self.tree = tree
         self._read: dict[str, Binary | Exception] = {}
 

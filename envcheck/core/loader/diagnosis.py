@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Callable, Iterator
 
 from envcheck.core.components.versions import newest_version
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, Problem
 from envcheck.core.filesystem import Unreadable, within
 from envcheck.core.formats.elf import ElfError
@@ -26,9 +26,9 @@ MAX_NAMED = 8
 _ENVIRONMENT = re.compile(r".*/(site-packages|dist-packages|envs/[^/]+)(?=/)")
 
 
-class Explainer:
-    def __init__(self, survey: Survey, inventory: Inventory, configured: tuple[str, ...]) -> None:
-        self._survey = survey
+class LoadErrorAnalyzer:
+    def __init__(self, context: TargetContext, inventory: Inventory, configured: tuple[str, ...]) -> None:
+        self._context = context
         self._inventory = inventory
         self._configured = configured
         self.own_folders: tuple[str, ...] = ()  # the job's sys.path
@@ -42,7 +42,7 @@ class Explainer:
         if problem.kind != "missing":
             return problem
         denied = [path for path, state in problem.passed.items() if state == "denied"]
-        if denied and not self._survey.launch.as_job_user:
+        if denied and not self._context.launch.as_job_user:
             return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
         problem = replace(problem, detail=self._barrier(denied[0])) if denied else problem
         passed = dict(problem.passed)
@@ -141,8 +141,8 @@ class Explainer:
     ) -> tuple[Copy, ...]:
         better = []
         for copy in self._alternatives(process, unbound.consumer, provider):
-            with self._survey.looking("libraries", copy.path):
-                better += [copy] if would_do(self._survey.binaries.load(copy.path)) else []
+            with self._context.looking("libraries", copy.path):
+                better += [copy] if would_do(self._context.binaries.load(copy.path)) else []
         return tuple(better)
 
     def _alternatives(self, process: Process, consumer: Mapped, provider: Mapped) -> list[Copy]:
@@ -157,7 +157,7 @@ class Explainer:
 
     def _supplies(self, copy: Copy, references: list[Reference]) -> list[Reference]:
         try:
-            return self._survey.binaries.load(copy.path).supplies(references)
+            return self._context.binaries.load(copy.path).supplies(references)
         except (ElfError, Unreadable):  # a damaged copy is no better one
             return []
 
@@ -180,22 +180,22 @@ class Explainer:
             return False
         if environment and not any(within(own, environment.group()) for own in self.own_folders):
             return False
-        binary = self._survey.binaries.get(path)
+        binary = self._context.binaries.get(path)
         return binary is not None and binary.machine == process.search.machine
 
     def _barrier(self, path: str) -> str:
         """The folder that may not be entered on the way to a file, or else the file."""
         try:
-            return self._survey.tree.real(path) or path
+            return self._context.tree.real(path) or path
         except Unreadable as error:
             return posixpath.dirname(error.path)
 
     def _soname(self, path: str) -> str:
-        return self._survey.binaries.load(path).elf.soname or posixpath.basename(path)
+        return self._context.binaries.load(path).elf.soname or posixpath.basename(path)
 
     def _real(self, path: str) -> str:
         try:
-            return self._survey.tree.real(path) or path
+            return self._context.tree.real(path) or path
         except Unreadable:
             return path
 

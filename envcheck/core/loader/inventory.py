@@ -5,8 +5,8 @@ from __future__ import annotations
 import posixpath
 import time
 
-from envcheck.core.context import Survey
-from envcheck.core.filesystem import FOLDER, Unreadable, within
+from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import DIRECTORY, Unreadable, within
 from envcheck.core.formats.sonames import stem
 
 SOFTWARE = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local", "/opt")
@@ -19,9 +19,9 @@ LIVE_SECONDS = 30.0  # a node's /opt may be a whole site's software, on a networ
 
 
 class Inventory:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
+        self._tree = context.tree
         self._walked: set[str] = set()
         self.paths: list[str] = []  # in folders without links; the files themselves may be links
         self.sites: list[str] = []  # every Python's site-packages
@@ -29,20 +29,20 @@ class Inventory:
 
     def add(self, folder: str, deep: bool = True) -> None:
         """A folder that the job uses, so that not seeing into it is a gap."""
-        with self._survey.looking("libraries"):
+        with self._context.looking("libraries"):
             real = self._tree.real(folder)
             if real is not None:
                 self._walk(real, deep, None)
 
     def add_the_rest(self) -> None:
         """All of an image. On a live system, where data is mounted too, only where software is installed."""
-        at_rest = self._survey.launch.at_rest
+        at_rest = self._context.launch.at_rest
         deadline = None if at_rest else time.monotonic() + LIVE_SECONDS
         for folder in ("/",) if at_rest else SOFTWARE:
-            with self._survey.looking("libraries"):
+            with self._context.looking("libraries"):
                 real = self._tree.real(folder)
                 if real is not None and not self._walk(real, True, deadline, used=False):
-                    self._survey.miss("libraries", folder, f"not searched to the end in {LIVE_SECONDS:.0f} s")
+                    self._context.miss("libraries", folder, f"not searched to the end in {LIVE_SECONDS:.0f} s")
 
     def of_stem(self, name: str) -> list[str]:
         return self._by_stem.get(name, [])
@@ -70,7 +70,7 @@ class Inventory:
                 self.sites.append(folder)
             is_conda = "conda-meta" in entries or "envs" in entries
             for name, kind in entries.items():
-                if kind != FOLDER:
+                if kind != DIRECTORY:
                     if ".so" in name:
                         self._note(posixpath.join(folder, name))
                 elif deep and name not in _SKIPPED_NAMES and not (is_conda and name == "pkgs"):
@@ -83,8 +83,8 @@ class Inventory:
             return self._tree.entries(folder)
         except Unreadable as error:
             # What the job's own user may not enter, off its search paths, holds nothing for the job.
-            if used or (not self._survey.launch.as_job_user and any(within(folder, top) for top in SOFTWARE)):
-                self._survey.miss("libraries", folder, error.reason)
+            if used or (not self._context.launch.as_job_user and any(within(folder, top) for top in SOFTWARE)):
+                self._context.miss("libraries", folder, error.reason)
             return {}
 
     def _note(self, path: str) -> None:

@@ -17,7 +17,7 @@ from envcheck.core.facts.loading import Copy, Library, PassedOver, Problem, Prob
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.host_libraries import is_host_provided
-from envcheck.core.loader.search import Hit, HitState, Place, Requester, Search
+from envcheck.core.loader.search import Hit, HitState, Requester, Search, SearchDirectory
 
 PRELOAD_FILE = "/etc/ld.so.preload"
 # Given a library's name, it returns the file that Python code would have loaded beforehand.
@@ -189,9 +189,9 @@ class Process:
         taken = next((hit for hit in hits if hit.state in TAKEN), None)
         seen = self.observed.get(name)
         if seen is not None and (taken is None or not self._is_same(taken.copy.path, seen)):
-            return self.search.examine(seen, Place("", "observed")) or taken
+            return self.search.examine(seen, SearchDirectory("", "observed")) or taken
         path = self._fallback_resolver(name) if taken is None and self._fallback_resolver else None
-        return taken if path is None else self.search.examine(path, Place("", "package"))
+        return taken if path is None else self.search.examine(path, SearchDirectory("", "package"))
 
     def _fail(
         self, name: str, consumer: str, taken: Hit | None, hits: list[Hit], requester: Requester | None, load: Load

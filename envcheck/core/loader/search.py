@@ -12,7 +12,7 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import Copy, Route
-from envcheck.core.filesystem import LINK, Tree, Unreadable, absolute, within
+from envcheck.core.filesystem import LINK, FileSystem, Unreadable, absolute, within
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.loader.binaries import Binaries, Binary
@@ -34,7 +34,7 @@ class Requester(NamedTuple):
     parent: Requester | None  # whose DT_NEEDED brought it in
 
 
-class Place(NamedTuple):
+class SearchDirectory(NamedTuple):
     """One folder of a search, and the setting that put it there."""
 
     folder: str
@@ -73,14 +73,14 @@ class Search:
         self.default = _default_folders(loader, machine)
         self._hwcaps = _hwcaps(loader, machine)
         self.cache, self.cache_error = _read_cache(self.tree, machine, self._hwcaps)
-        self._places: dict[tuple[str, str, str, str], list[Place]] = {}
+        self._places: dict[tuple[str, str, str, str], list[SearchDirectory]] = {}
         self._listings: dict[str, dict[str, str] | None] = {}
 
     def hits(self, name: str, requester: Requester | None, program: Requester | None) -> Iterator[Hit]:
         """All that answers to `name`, in the loader's order. It takes the first that is not passed over."""
         if "/" in name:
             path = self.expand(name, requester.origin if requester else "")
-            hit = self.examine(absolute(path, self.workdir), Place("", "path")) if path else None
+            hit = self.examine(absolute(path, self.workdir), SearchDirectory("", "path")) if path else None
             yield from [hit] if hit else []
             return
         for places in self.stages(name, requester, program):
@@ -91,7 +91,9 @@ class Search:
                     if hit.state == "loop":  # ELOOP ends this list of folders, but not the search
                         break
 
-    def stages(self, name: str, requester: Requester | None, program: Requester | None) -> Iterator[list[Place]]:
+    def stages(
+        self, name: str, requester: Requester | None, program: Requester | None
+    ) -> Iterator[list[SearchDirectory]]:
         elf = requester.binary.elf if requester else None
         if elf is None or elf.runpath is None:
             for owner in _inherited(requester, program):
@@ -101,11 +103,11 @@ class Search:
             yield self._split("runpath", elf.runpath, requester)
         defaults = not (elf and elf.no_default_folders)
         if defaults or not any(within(self.cache.get(name, ""), folder) for folder in self.default):
-            yield [Place(CACHE, "cache")]
+            yield [SearchDirectory(CACHE, "cache")]
         if defaults:
-            yield [Place(folder, "default", folder) for folder in self.default]
+            yield [SearchDirectory(folder, "default", folder) for folder in self.default]
 
-    def library_path(self, program: Requester | None = None) -> list[Place]:
+    def library_path(self, program: Requester | None = None) -> list[SearchDirectory]:
         return self._split("ld_library_path", self.env.get("LD_LIBRARY_PATH"), program)
 
     def expand(self, text: str, origin: str) -> str | None:
@@ -115,7 +117,7 @@ class Search:
             return None
         return _TOKEN.sub(lambda token: values[token.group(1) or token.group(2)], text)
 
-    def examine(self, path: str, place: Place) -> Hit | None:
+    def examine(self, path: str, place: SearchDirectory) -> Hit | None:
         """What the loader makes of one path; None if nothing is there."""
 
         def hit(state: HitState, real: str = path, detail: str = "", binary: Binary | None = None) -> Hit:
@@ -150,10 +152,10 @@ class Search:
         path = self.cache.get(name)
         if path is None:
             return None
-        hit = self.examine(path, Place(CACHE, "cache", posixpath.dirname(path)))
+        hit = self.examine(path, SearchDirectory(CACHE, "cache", posixpath.dirname(path)))
         return hit or Hit(path, Copy(path, "cache"), "stale")
 
-    def _in_folder(self, name: str, place: Place) -> Hit | None:
+    def _in_folder(self, name: str, place: SearchDirectory) -> Hit | None:
         if place.folder not in self._listings:
             try:
                 self._listings[place.folder] = self.tree.entries(place.folder)
@@ -169,7 +171,7 @@ class Search:
             return None
         return self.examine(posixpath.join(place.folder, name), place)
 
-    def _split(self, via: Route, value: str | None, owner: Requester | None) -> list[Place]:
+    def _split(self, via: Route, value: str | None, owner: Requester | None) -> list[SearchDirectory]:
         if not value:
             return []
         from_env = via == "ld_library_path"
@@ -179,7 +181,9 @@ class Search:
             for entry, written in enumerate(re.split("[:;]" if from_env else ":", value), 1):
                 folder = self.expand(written, key[2])
                 if folder is not None:
-                    place = Place(absolute(folder, self.workdir), via, written, key[3], entry if from_env else 0)
+                    place = SearchDirectory(
+                        absolute(folder, self.workdir), via, written, key[3], entry if from_env else 0
+                    )
                     self._places[key].append(place)
         return self._places[key]
 
@@ -213,7 +217,7 @@ def _hwcaps(loader: Binary | None, machine: str) -> tuple[str, ...]:
     return tuple(f"glibc-hwcaps/{level}" for level in _HWCAPS.get(machine, ()) if known)
 
 
-def _read_cache(tree: Tree, machine: str, hwcaps: tuple[str, ...]) -> tuple[dict[str, str], str]:
+def _read_cache(tree: FileSystem, machine: str, hwcaps: tuple[str, ...]) -> tuple[dict[str, str], str]:
     try:
         data = tree.read(CACHE)
         entries = [] if data is None else read_cache(data)

@@ -6,9 +6,9 @@ import posixpath
 import re
 from typing import Iterable, Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import SearchPath
-from envcheck.core.filesystem import FOLDER, LINK, Tree, Unreadable
+from envcheck.core.filesystem import DIRECTORY, LINK, FileSystem, Unreadable
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.host_libraries import is_host_provided
 from envcheck.core.loader.search import Search
@@ -17,23 +17,27 @@ MAX_INCLUDES = 32
 CONFIGURATION = "/etc/ld.so.conf"
 
 
-def configured_folders(survey: Survey) -> tuple[str, ...]:
+def configured_folders(context: TargetContext) -> tuple[str, ...]:
     folders: list[str] = []
-    with survey.looking("libraries"):
-        folders.extend(_read_configuration(survey.tree, CONFIGURATION, set()))
+    with context.looking("libraries"):
+        folders.extend(_read_configuration(context.tree, CONFIGURATION, set()))
     return tuple(dict.fromkeys(folders))
 
 
 def examine(
-    survey: Survey, search: Search, configured: tuple[str, ...], used: Iterable[str], ignored_preloads: dict[str, str]
+    context: TargetContext,
+    search: Search,
+    configured: tuple[str, ...],
+    used: Iterable[str],
+    ignored_preloads: dict[str, str],
 ) -> SearchPath:
     """`used` are further folders that libraries were loaded from."""
-    tree = survey.tree
+    tree = context.tree
     empty, dangling = [], {}
     searched = [place.folder for place in search.library_path() if place.written.startswith("/")]
     for folder in _real_folders(tree, [*searched, *configured, *search.default, *used]):
-        for path, kind in _libraries(survey, folder):
-            with survey.looking("libraries"):
+        for path, kind in _libraries(context, folder):
+            with context.looking("libraries"):
                 node = tree.lstat(path)
                 if node is not None and kind == LINK:
                     # The host brings the file that a link to the driver ends at.
@@ -47,13 +51,13 @@ def examine(
         empty=tuple(empty),
         dangling=dangling,
         stale=tuple(path for name, path in sorted(search.cache.items()) if _is_stale(tree, name, path)),
-        uncached=tuple(_uncached(survey, search, configured)),
+        uncached=tuple(_uncached(context, search, configured)),
         cache_error=search.cache_error,
         ignored_preloads=ignored_preloads,
     )
 
 
-def _read_configuration(tree: Tree, path: str, seen: set[str], depth: int = 0) -> Iterator[str]:
+def _read_configuration(tree: FileSystem, path: str, seen: set[str], depth: int = 0) -> Iterator[str]:
     if depth > MAX_INCLUDES:
         raise Unreadable(CONFIGURATION, f"its includes go more than {MAX_INCLUDES} files deep")
     seen.add(tree.real(path) or path)
@@ -70,7 +74,7 @@ def _read_configuration(tree: Tree, path: str, seen: set[str], depth: int = 0) -
             yield line.strip().partition("=")[0].rstrip("/") or "/"
 
 
-def _real_folders(tree: Tree, folders: Iterable[str]) -> list[str]:
+def _real_folders(tree: FileSystem, folders: Iterable[str]) -> list[str]:
     found = []
     for folder in folders:
         try:
@@ -80,16 +84,16 @@ def _real_folders(tree: Tree, folders: Iterable[str]) -> list[str]:
     return [folder for folder in dict.fromkeys(found) if folder]
 
 
-def _libraries(survey: Survey, folder: str) -> Iterator[tuple[str, str]]:
+def _libraries(context: TargetContext, folder: str) -> Iterator[tuple[str, str]]:
     entries: dict[str, str] = {}
-    with survey.looking("libraries"):
-        entries = survey.tree.entries(folder)
+    with context.looking("libraries"):
+        entries = context.tree.entries(folder)
     for name, kind in entries.items():
-        if kind != FOLDER and name.startswith("lib") and stem(name):
+        if kind != DIRECTORY and name.startswith("lib") and stem(name):
             yield posixpath.join(folder, name), kind
 
 
-def _is_stale(tree: Tree, name: str, path: str) -> bool:
+def _is_stale(tree: FileSystem, name: str, path: str) -> bool:
     """A dangling link is reported as such, and the driver's entries are rewritten when it is injected."""
     try:
         return tree.lstat(path) is None and not is_host_provided(name)
@@ -97,14 +101,14 @@ def _is_stale(tree: Tree, name: str, path: str) -> bool:
         return False
 
 
-def _uncached(survey: Survey, search: Search, configured: tuple[str, ...]) -> Iterator[str]:
+def _uncached(context: TargetContext, search: Search, configured: tuple[str, ...]) -> Iterator[str]:
     """Libraries that `ldconfig` would make findable."""
-    default = _real_folders(survey.tree, search.default)
-    on_path = _real_folders(survey.tree, (place.folder for place in search.library_path()))
+    default = _real_folders(context.tree, search.default)
+    on_path = _real_folders(context.tree, (place.folder for place in search.library_path()))
     seen = set(search.cache)
-    for folder in _real_folders(survey.tree, configured):
-        for path, _ in () if folder in default + on_path else _libraries(survey, folder):
-            binary = None if posixpath.basename(path) in seen else survey.binaries.get(path)
+    for folder in _real_folders(context.tree, configured):
+        for path, _ in () if folder in default + on_path else _libraries(context, folder):
+            binary = None if posixpath.basename(path) in seen else context.binaries.get(path)
             if binary is not None and binary.machine == search.machine and not binary.elf.is_program:
                 soname = binary.soname
                 if soname not in seen and not is_host_provided(soname):

@@ -10,33 +10,37 @@ from typing import Dict, Iterator, Tuple
 
 from envcheck.core.components.table import BY_LIBRARY, BY_NAME, ESSENTIAL_PARTS
 from envcheck.core.components.versions import from_bytes
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Library, Problem, Route
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.binding import Binder, Damaged
-from envcheck.core.loader.diagnosis import Explainer
+from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.process import Load, Mapped, Process
 from envcheck.core.version import numbers
 
 REFUSES_EXECSTACK = (2, 41)  # from this glibc on, dlopen no longer makes the stack executable
 
-Finished = Dict[Tuple[str, str], "Replay"]
+Finished = Dict[Tuple[str, str], "LoadSimulation"]
 
 
-class Replay:
+class LoadSimulation:
     def __init__(
-        self, survey: Survey, explainer: Explainer, program: Binary | None, finished: Finished | None = None
+        self,
+        context: TargetContext,
+        analyzer: LoadErrorAnalyzer,
+        program: Binary | None,
+        finished: Finished | None = None,
     ) -> None:
         """`program` is None if it is not known, and then nothing is loaded to begin with."""
-        self._survey = survey
-        self._explainer = explainer
+        self._context = context
+        self._analyzer = analyzer
         self._binder = Binder()
         # The process of each entry point, by its kind and name. All of a target's replays share it.
         self.finished = {} if finished is None else finished
-        self.process = Process(survey.search_for(program))
+        self.process = Process(context.search_for(program))
         self.libraries: list[Library] = []
         self.problems: list[Problem] = []
         self.host_provided: list[str] = []
@@ -49,7 +53,7 @@ class Replay:
         if program is not None:
             self._start(program)
 
-    def fork(self) -> Replay:
+    def fork(self) -> LoadSimulation:
         """The same process, with nothing recorded yet."""
         twin = copy.copy(self)
         twin.process = self.process.fork()
@@ -57,14 +61,14 @@ class Replay:
         twin.host_provided_at_start = {}
         return twin
 
-    def another(self, program: Binary) -> Replay:
+    def another(self, program: Binary) -> LoadSimulation:
         """A new process on the same target."""
-        return Replay(self._survey, self._explainer, program, self.finished)
+        return LoadSimulation(self._context, self._analyzer, program, self.finished)
 
     def observe(self, maps: tuple[str, ...]) -> None:
         """From here on, what was seen in the real process overrules the search."""
         self.seen = frozenset(maps)
-        binaries = filter(None, map(self._survey.binaries.get, maps))
+        binaries = filter(None, map(self._context.binaries.get, maps))
         self.process.observed = {binary.soname: binary.path for binary in binaries}
 
     def open(
@@ -91,7 +95,7 @@ class Replay:
 
     def open_own(self, path: str, *, share: bool = False, late: bool = False) -> None:
         """A native file of the package itself."""
-        self.files.append(self._survey.tree.real(path) or path)
+        self.files.append(self._context.tree.real(path) or path)
         self.open(path, share=share, via="path", late=late, by=posixpath.dirname(path))
 
     def finds(self, name: str, caller: Mapped | None = None) -> bool:
@@ -149,7 +153,7 @@ class Replay:
 
     def _start(self, program: Binary) -> None:
         loader = program.elf.interpreter
-        if loader and "ld-musl" in loader and self._survey.tree.is_file(loader):
+        if loader and "ld-musl" in loader and self._context.tree.is_file(loader):
             self.unknown = "it uses musl, and only glibc's loader is replayed"
         elif loader and self.process.search.loader is None:
             self.fail(Problem("missing", program.path, loader))
@@ -158,7 +162,7 @@ class Replay:
             self._record(load, late=False)
             self.ignored_preloads = load.ignored_preloads
             self.fail(*self._diagnose(load, now=False))
-            with self._survey.looking("libraries", loader):
+            with self._context.looking("libraries", loader):
                 self._refuses_execstack = self._stack_is_fixed(load)
 
     def _record(self, load: Load, late: bool) -> None:
@@ -172,12 +176,12 @@ class Replay:
             self.host_provided_at_start.setdefault(name, next(consumers, ""))
 
     def _diagnose(self, load: Load, now: bool) -> list[Problem]:
-        problems = [self._explainer.of_file(self.process, problem) for problem in load.problems]
+        problems = [self._analyzer.of_file(self.process, problem) for problem in load.problems]
         try:
             for unbound in self._binder.unbound(self.process, load, now):
-                problems += self._explainer.of_symbols(self.process, unbound, load.scope)
+                problems += self._analyzer.of_symbols(self.process, unbound, load.scope)
             if problems and all(problem.kind == "missing" and not problem.others for problem in problems):
-                problems += self._explainer.of_framework(self.process, load)
+                problems += self._analyzer.of_framework(self.process, load)
         except Damaged as error:
             library = error.mapped.library
             problems.append(Problem("unreadable", library.needed_by, library.name, library.copy, detail=str(error)))
@@ -190,7 +194,7 @@ class Replay:
         release = (
             next((numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary)), ()) if libc else ()
         )
-        forced = re.search(r"(^|:)glibc\.rtld\.execstack=2(:|$)", self._survey.env.get("GLIBC_TUNABLES", ""))
+        forced = re.search(r"(^|:)glibc\.rtld\.execstack=2(:|$)", self._context.env.get("GLIBC_TUNABLES", ""))
         return release >= REFUSES_EXECSTACK and not forced and not any(_wants_execstack(m.binary) for m in start.mapped)
 
     def _executable_stacks(self, load: Load) -> Iterator[Problem]:

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     runnable: bool = False
 
 
-class Pace:
+class HangDetector:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._moved = self._last = Sample(time.monotonic())

@@ -5,18 +5,16 @@ from __future__ import annotations
 import base64
 import hashlib
 import itertools
-from typing import Dict, List, Tuple
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Clobber, Distribution
-from envcheck.core.filesystem import Tree
-from envcheck.core.formats.metadata import Recorded
+from envcheck.core.filesystem import FileSystem
+from envcheck.core.formats.metadata import Claims, Recorded
 
-Claims = Dict[str, List[Tuple[Distribution, Recorded]]]
 _CHUNK = 4 << 20
 
 
-def find_clobbers(survey: Survey, claims: Claims) -> tuple[Clobber, ...]:
+def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]:
     pairs: dict[tuple[str, str], dict[str, tuple[Recorded, Recorded]]] = {}
     for path, claimants in claims.items():
         for (one, first), (two, second) in itertools.combinations(claimants, 2):
@@ -25,13 +23,13 @@ def find_clobbers(survey: Survey, claims: Claims) -> tuple[Clobber, ...]:
     clobbers = []
     for labels, files in pairs.items():
         winner = None
-        with survey.looking("distributions"):
-            winner = _winner(survey.tree, files)
+        with context.looking("distributions"):
+            winner = _winner(context.tree, files)
         clobbers.append(Clobber(labels, tuple(sorted(files)), None if winner is None else labels[winner]))
     return tuple(clobbers)
 
 
-def matches(tree: Tree, path: str, recorded: Recorded) -> bool:
+def matches(tree: FileSystem, path: str, recorded: Recorded) -> bool:
     """Whether a file has the hash that a RECORD gives."""
     algorithm, _, expected = recorded.digest.partition("=")
     if algorithm not in ("sha256", "sha384", "sha512", "sha1", "md5") or not tree.is_file(path):
@@ -47,7 +45,7 @@ def _label(distribution: Distribution) -> str:
     return f"{distribution.name} {distribution.version}"
 
 
-def _winner(tree: Tree, files: dict[str, tuple[Recorded, Recorded]]) -> int | None:
+def _winner(tree: FileSystem, files: dict[str, tuple[Recorded, Recorded]]) -> int | None:
     """Sizes settle most files. Hashing all of them would read gigabytes, so at most the smallest is hashed."""
     sizes = {path: node.size for path, node in ((path, tree.stat(path)) for path in files) if node}
     winners = {

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.components.packages import Package, Packages
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Distribution, Installer
 from envcheck.core.filesystem import within
 from envcheck.core.formats import metadata
@@ -21,9 +21,9 @@ CONDA_NAMES = {framework.conda_name: framework.package for framework in FRAMEWOR
 
 
 class Distributions:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
+        self._tree = context.tree
         self.found: list[Distribution] = []
         # Who claims each library, by its path
         self.claims: dict[str, list[tuple[Distribution, Recorded]]] = {}
@@ -32,18 +32,18 @@ class Distributions:
     def read_folder(self, folder: str) -> None:
         """Folders must be read in the order of sys.path."""
         names: list[str] = []
-        with self._survey.looking("distributions"):
+        with self._context.looking("distributions"):
             names = [
                 name for name in self._tree.entries(folder) if name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
             ]
         # pip leaves "~orch-2.1.dist-info" behind when it is interrupted.
         for name in (name for name in names if not name.startswith("~")):
-            with self._survey.looking("distributions"):
+            with self._context.looking("distributions"):
                 self._read(folder, posixpath.join(folder, name))
 
     def add_undescribed(self, packages: Packages, prefix: str, folders: tuple[str, ...]) -> None:
         """Packages of conda and Debian that bring modules and no metadata for them."""
-        with self._survey.looking("distributions"):
+        with self._context.looking("distributions"):
             for package in packages.conda(prefix):
                 self._credit(package, prefix)
                 if "py" in package.build:

@@ -14,15 +14,15 @@ from envcheck.core.filesystem import Unreadable, within
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS, STANDS_FOR
-from envcheck.core.loader.simulation import Replay
+from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.dependencies import lacking, replay_companions
-from envcheck.core.python.environment import Site
-from envcheck.core.python.extensions import Extensions, Native
+from envcheck.core.python.environment import PythonEnvironment
+from envcheck.core.python.extensions import ExtensionFile, Extensions
 from envcheck.core.python.framework_imports import replay_first_use, replay_import
 from envcheck.core.python.importer import Module
 from envcheck.core.python.lazy_extensions import Imported, replay_late
 from envcheck.core.python.module_files import check_kind, check_source
-from envcheck.core.python.real_imports import Sighting
+from envcheck.core.python.real_imports import ImportResult
 from envcheck.core.version import numbers
 
 # Built into every CPython, without a PyInit function to tell them by
@@ -33,14 +33,14 @@ _SOURCES = (".py", ".pyc")
 
 
 class Imports:
-    def __init__(self, site: Site, interpreter: Replay) -> None:
+    def __init__(self, site: PythonEnvironment, interpreter: LoadSimulation) -> None:
         self._site = site
         self._importer = site.importer
         self._interpreter = interpreter
         self._extensions = Extensions(site)
-        self._replays: dict[str, Replay] = {}
+        self._replays: dict[str, LoadSimulation] = {}
         self._numpy = next((d for d in site.distributions.found if d.name == "numpy" and d.active), None)
-        self._declared = tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in site.survey.plan.imports))
+        self._declared = tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in site.context.plan.imports))
         for module in filter(None, (self._importer.find(name.partition(".")[0]) for name in self._declared)):
             for folder in module.folders:
                 self._extensions.add_package(folder)
@@ -53,8 +53,8 @@ class Imports:
         modules = ((name, self._importer.find(name)) for name in self._origins)
         return {name: self._after(name) if module and module.is_extension else () for name, module in modules}
 
-    def replay(self, sightings: dict[str, Sighting]) -> Iterator[EntryPoint]:
-        self._site.survey.progress("replaying the loader")
+    def replay(self, sightings: dict[str, ImportResult]) -> Iterator[EntryPoint]:
+        self._site.context.progress("replaying the loader")
         for name, origin in self._origins.items():
             sighting = sightings.get(name)
             entry = EntryPoint(
@@ -67,7 +67,7 @@ class Imports:
         declared = {name.partition(".")[0] for name in self._declared} - set(self._owner)
         imported = Imported(list(self._replays.values()))
         for package, natives in self._extensions.by_package.items():
-            with self._site.survey.looking("libraries", package):
+            with self._site.context.looking("libraries", package):
                 late = natives if package in declared else self._extensions.of_stack(package)
                 if package in declared and self._importer.find(package) is None:
                     continue  # its import says that it is only there for another Python
@@ -114,7 +114,7 @@ class Imports:
             wanted += [framework for path in eager.extensions for framework in self._extensions.frameworks_of(path)]
         return tuple(module for module in self._core if module in wanted and module != name)
 
-    def _base(self, after: tuple[str, ...]) -> Replay:
+    def _base(self, after: tuple[str, ...]) -> LoadSimulation:
         """A process in which those imports have happened."""
         done = [self._replays[name] for name in after if name in self._replays]
         base = (done[-1] if done else self._interpreter).fork()
@@ -123,13 +123,13 @@ class Imports:
                 base.process.dlopen(library.copy.path)
         return base
 
-    def _host_of(self, native: Native) -> tuple[Replay, tuple[str, ...]]:
+    def _host_of(self, native: ExtensionFile) -> tuple[LoadSimulation, tuple[str, ...]]:
         package = self._owner.get(native.package, native.package)
         linked = self._extensions.frameworks_of(native.path)
         after = tuple(name for name in self._replays if name == package or name in linked)
         return self._base(after), after
 
-    def _replay_import(self, entry: EntryPoint, sighting: Sighting | None) -> EntryPoint:
+    def _replay_import(self, entry: EntryPoint, sighting: ImportResult | None) -> EntryPoint:
         after = self._after(entry.name)
         replay = self._base(after)
         replay.seen = None
@@ -162,7 +162,7 @@ class Imports:
         folders = [folder for folder in (self._folder(BY_MODULE[module]) for module in after) if folder]
         return next((path for path in self._site.inventory.named(name) if any(within(path, f) for f in folders)), None)
 
-    def _replay_eager(self, replay: Replay, entry: EntryPoint) -> None:
+    def _replay_eager(self, replay: LoadSimulation, entry: EntryPoint) -> None:
         eager = self._importer.eager(entry.name)
         package = self._importer.find(entry.package)
         if package is None:
@@ -184,7 +184,7 @@ class Imports:
                 if passed is None or self._site.tree.real(path) in passed:
                     self._site.open_for_import(replay, path, entry.name)
 
-    def _check_own_files(self, replay: Replay, name: str) -> None:
+    def _check_own_files(self, replay: LoadSimulation, name: str) -> None:
         """Add the first problem that the kind or the name of a module's file shows, if nothing else explains it."""
         if replay.problems:
             return
@@ -204,13 +204,13 @@ class Imports:
             sources = (module.path,) if module.path.endswith(_SOURCES) else ()
 
         for path in sources:
-            with self._site.survey.looking("distributions"):
+            with self._site.context.looking("distributions"):
                 problem = check_source(tree, path, self._site.python.release)
                 if problem is not None:
                     replay.fail(problem)
                     return
 
-    def _replay_failure(self, replay: Replay, opened: str, entry: EntryPoint) -> None:
+    def _replay_failure(self, replay: LoadSimulation, opened: str, entry: EntryPoint) -> None:
         """The load that really failed, without any benefit of the doubt."""
         real = self._site.tree.real(opened) if "/" in opened else opened
         if real in replay.files and replay.problems:
@@ -223,14 +223,14 @@ class Imports:
         replay.fail(*attempt.problems)
         replay.libraries += [library for library in attempt.libraries[known:] if library not in replay.libraries]
 
-    def _numpy1(self, replay: Replay) -> tuple[str, ...]:
+    def _numpy1(self, replay: LoadSimulation) -> tuple[str, ...]:
         if self._numpy is None or numbers(self._numpy.version) < (2,):
             return ()
         paths = (library.copy.path for library in replay.libraries if not library.late)
         own = [path for path in paths if any(within(path, folder) for folder in self._site.folders)]
         return tuple(filter(self._extensions.built_for_numpy1, own))
 
-    def _locate(self, entry: EntryPoint, replay: Replay) -> EntryPoint:
+    def _locate(self, entry: EntryPoint, replay: LoadSimulation) -> EntryPoint:
         """The module's file, or else why there seems to be none."""
         module = self._importer.find(entry.name)
         parent = self._importer.find(entry.name.rpartition(".")[0]) if "." in entry.name else None
@@ -240,7 +240,7 @@ class Imports:
             return replace(entry, path=(*replay.files, parent.path)[0])
         if self._is_built_in(entry.name):
             return replace(entry, path=self._site.python.path)
-        unseen = [gap.subject for gap in self._site.survey.gaps if gap.topic == "distributions"]
+        unseen = [gap.subject for gap in self._site.context.gaps if gap.topic == "distributions"]
         hiding = [*unseen, *self._importer.path.opaque]
         unknown = f"it is in no folder of sys.path, but may come from {hiding[0]}" if hiding else ""
         return replace(entry, near=tuple(self._near(entry.name)), unknown=unknown)
@@ -257,7 +257,7 @@ class Imports:
     def _near(self, name: str) -> Iterator[str]:
         relative = name.replace(".", "/")
         for folder in dict.fromkeys((*self._site.folders, *self._site.inventory.sites)):
-            with self._site.survey.looking("versions"):
+            with self._site.context.looking("versions"):
                 for pattern in (f"{relative}/__init__.py", f"{relative}.py", f"{relative}.*so"):
                     for path in self._site.tree.glob(folder, pattern):
                         yield posixpath.dirname(path) if path.endswith("/__init__.py") else path

@@ -6,7 +6,7 @@ import posixpath
 from typing import Iterable, Iterator
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, Problem
 from envcheck.core.facts.python import Build
 from envcheck.core.filesystem import Unreadable, within
@@ -14,7 +14,7 @@ from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.loader.inventory import Inventory
-from envcheck.core.loader.simulation import Replay
+from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.distributions import Distributions
 from envcheck.core.python.importer import Importer
 from envcheck.core.python.interpreter import Interpreter
@@ -22,17 +22,17 @@ from envcheck.core.python.module_files import check_init_function, identify_impo
 from envcheck.core.python.sys_path import SysPath
 
 
-class Site:
+class PythonEnvironment:
     def __init__(
-        self, survey: Survey, inventory: Inventory, packages: Packages, python: Interpreter, path: SysPath
+        self, context: TargetContext, inventory: Inventory, packages: Packages, python: Interpreter, path: SysPath
     ) -> None:
-        self.survey = survey
-        self.tree = survey.tree
+        self.context = context
+        self.tree = context.tree
         self.inventory = inventory
         self.python = python
         self.folders = path.folders
-        self.importer = Importer(survey, python, path)
-        self.distributions = Distributions(survey)
+        self.importer = Importer(context, python, path)
+        self.distributions = Distributions(context)
         for folder in path.folders:
             self.distributions.read_folder(folder)
         self.distributions.add_undescribed(packages, python.prefix, path.folders)
@@ -44,7 +44,7 @@ class Site:
 
     def _read_builds(self) -> Iterator[Build]:
         for package, framework in BY_PACKAGE.items():
-            with self.survey.looking("distributions"):
+            with self.context.looking("distributions"):
                 module = self.importer.find(package)
                 if module is None or not (module.file and module.folders):
                     continue
@@ -53,7 +53,7 @@ class Site:
                 if build is not None:
                     yield build
 
-    def open_own(self, replay: Replay, path: str) -> None:
+    def open_own(self, replay: LoadSimulation, path: str) -> None:
         """Load a native file of a package, if its name lets this Python."""
         misfit = self.importer.misfit(path)
         if misfit:
@@ -61,7 +61,7 @@ class Site:
         else:
             replay.open_own(path)
 
-    def open_for_import(self, replay: Replay, path: str, module: str) -> None:
+    def open_for_import(self, replay: LoadSimulation, path: str, module: str) -> None:
         """Load a native file without which `import module` fails."""
         if not self.importer.misfit(path):
             reason = self._explain_wrong_kind(path, replay.process.search.machine)
@@ -83,7 +83,7 @@ class Site:
     def _explain_wrong_kind(self, path: str, machine: str) -> str:
         """Say what a file is instead of a library for this machine, where the loader's own words would not."""
         try:
-            built_for = self.survey.binaries.load(path).machine
+            built_for = self.context.binaries.load(path).machine
         except Unreadable:  # the replay reports the file
             return ""
         except ForeignElf as error:
@@ -104,7 +104,7 @@ class Site:
 
     def installed_library(self, name: str, near: str) -> str | None:
         """A file that Python code could open by path: in the package itself, in NVIDIA's wheels, or in another."""
-        paths = [p for p in self.inventory.named(name) if self.survey.binaries.get(p) and "/stubs/" not in p]
+        paths = [p for p in self.inventory.named(name) if self.context.binaries.get(p) and "/stubs/" not in p]
         own = [path for path in paths if within(path, near) or posixpath.dirname(path) == near + ".libs"]
         others = [path for path in paths if any(within(path, folder) for folder in self.folders)]
         return next(iter(own), None) or self.wheel_library(name) or next(iter(others), None) if stem(name) else None

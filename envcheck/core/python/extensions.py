@@ -11,14 +11,14 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.ecosystem import CUDA_LIBRARIES, NOT_EXTENSIONS, ROCM_LIBRARIES, STACK_LIBRARIES
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.python.environment import Site
+from envcheck.core.python.environment import PythonEnvironment
 
 _VENDORS = re.compile(f"{CUDA_LIBRARIES}|{ROCM_LIBRARIES}")
 _DEVICE_CODE = {".nv_fatbin": "cuda", "__nv_relfatbin": "cuda", ".hip_fatbin": "rocm"}
 _VARIANT = re.compile(r"(cuda|cu|rocm|hip|xpu)[-_]?\d*|\d+")
 
 
-class Native(NamedTuple):
+class ExtensionFile(NamedTuple):
     path: str
     name: str  # below its folder of sys.path
     package: str
@@ -30,18 +30,18 @@ class Native(NamedTuple):
 
 
 class Extensions:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: PythonEnvironment) -> None:
         self._site = site
-        self._binaries = site.survey.binaries
+        self._binaries = site.context.binaries
         self._in_stack: dict[str, bool] = {}
-        self.by_package: dict[str, list[Native]] = {}
+        self.by_package: dict[str, list[ExtensionFile]] = {}
         for folder in site.folders:
             if folder != site.python.stdlib and not folder.endswith("/lib-dynload"):
                 self._add(folder, folder)
         for place in site.importer.path.mapped.values():
             self.add_package(place)
-        launch = site.survey.launch
-        with site.survey.looking("libraries"):
+        launch = site.context.launch
+        with site.context.looking("libraries"):
             for marker in (
                 site.tree.glob(launch.workdir, "*/__init__.py")
                 if launch.kind != "node" and launch.workdir != "/" and site.importer.path.has_workdir
@@ -56,7 +56,7 @@ class Extensions:
         if real is not None:
             self._add(posixpath.dirname(real), real)
 
-    def of_stack(self, package: str) -> list[Native]:
+    def of_stack(self, package: str) -> list[ExtensionFile]:
         return [native for native in self.by_package.get(package, []) if self.in_stack(native.path)]
 
     def in_stack(self, path: str) -> bool:
@@ -84,7 +84,7 @@ class Extensions:
     def traits(self, paths: list[str]) -> tuple[str, ...]:
         found: set[str] = set()
         for binary in filter(None, map(self._binaries.get, paths)):
-            with self._site.survey.looking("versions", binary.path):
+            with self._site.context.looking("versions", binary.path):
                 found.update(self._traits(binary))
         return tuple(sorted(found))
 
@@ -136,7 +136,9 @@ class Extensions:
             module = self._site.importer.find(package)
             if module is None or path == module.path or any(within(path, place) for place in module.folders):
                 natives = self.by_package.setdefault(package, [])
-                natives += [] if any(native.path == path for native in natives) else [Native(path, name, package)]
+                natives += (
+                    [] if any(native.path == path for native in natives) else [ExtensionFile(path, name, package)]
+                )
 
     def _is_damaged(self, path: str) -> bool:
         """What it linked is lost with it, so it counts. A linker script or a placeholder is no damage."""
@@ -151,7 +153,7 @@ class Extensions:
         except ElfError as error:
             return "cut short" in str(error) or not node.size
         except Unreadable as error:
-            self._site.survey.miss("libraries", error.path, error.reason)
+            self._site.context.miss("libraries", error.path, error.reason)
         return False
 
     def _beside(self, name: str) -> list[str]:

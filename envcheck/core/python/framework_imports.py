@@ -11,11 +11,11 @@ from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import Mapped
-from envcheck.core.loader.simulation import Replay
-from envcheck.core.python.environment import Site
+from envcheck.core.loader.simulation import LoadSimulation
+from envcheck.core.python.environment import PythonEnvironment
 
 
-def replay_import(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
+def replay_import(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> None:
     framework.prepare_import(FrameworkImport(site, replay, framework, folder))
 
     for pattern in framework.loads:
@@ -23,7 +23,7 @@ def replay_import(site: Site, replay: Replay, framework: Framework, folder: str)
             site.open_for_import(replay, path, framework.module)
 
 
-def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: str) -> None:
+def replay_first_use(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> None:
     """Open what a framework opens once it turns to the GPU, which no import on a machine without one shows."""
     simulation = FrameworkImport(site, replay, framework, folder)
     prefers_wheels = framework.prefers_wheels(simulation)
@@ -53,7 +53,7 @@ def replay_first_use(site: Site, replay: Replay, framework: Framework, folder: s
                 replay.open(name, caller=opener, late=True, by=folder)
 
 
-def _open_shared_files(site: Site, replay: Replay, framework: Framework, folder: str) -> bool:
+def _open_shared_files(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> bool:
     """Open the files that a framework shares with its others, and return whether they all loaded."""
     known_problems = len(replay.problems)
 
@@ -67,7 +67,12 @@ def _open_shared_files(site: Site, replay: Replay, framework: Framework, folder:
 
 
 def _own_files(
-    site: Site, replay: Replay, folder: str, pattern: str, required: bool = False, late: bool = False
+    site: PythonEnvironment,
+    replay: LoadSimulation,
+    folder: str,
+    pattern: str,
+    required: bool = False,
+    late: bool = False,
 ) -> list[str]:
     """Builds differ in which files they have, so one is missing only if it was installed, or is the point."""
     paths = site.tree.glob(folder, pattern)
@@ -79,14 +84,14 @@ def _own_files(
     return paths
 
 
-def _usable_builds(site: Site, paths: list[str]) -> list[str]:
+def _usable_builds(site: PythonEnvironment, paths: list[str]) -> list[str]:
     """Return the files that this interpreter would take. If there is none, one of the others stands for all."""
     importer = site.importer
     usable = [path for path in paths if not importer.misfit(path) and not importer.prefers_another_build(path)]
     return usable or paths[:1]
 
 
-def _opener(site: Site, replay: Replay, framework: Framework, folder: str) -> Mapped | None:
+def _opener(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> Mapped | None:
     for path in site.tree.glob(folder, framework.opener)[-1:] if framework.opener else ():
         replay.open_own(posixpath.normpath(path), late=True)
         return next((mapped for mapped in replay.process.mapped if mapped.binary.path == replay.files[-1]), None)
@@ -96,13 +101,13 @@ def _opener(site: Site, replay: Replay, framework: Framework, folder: str) -> Ma
 class FrameworkImport:
     """The `ImportSimulation` that a framework's module is handed. That protocol describes each method."""
 
-    def __init__(self, site: Site, replay: Replay, framework: Framework, directory: str) -> None:
+    def __init__(self, site: PythonEnvironment, replay: LoadSimulation, framework: Framework, directory: str) -> None:
         self._site = site
         self._replay = replay
         self._framework = framework
 
         self.tree = site.tree
-        self.env: Mapping[str, str] = site.survey.env
+        self.env: Mapping[str, str] = site.context.env
         self.directory = directory
         self.builds: Mapping[str, Build] = site.builds
         self.prefixes: Sequence[str] = [prefix for prefix in (site.python.venv, site.python.prefix) if prefix]

@@ -6,7 +6,7 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import FILE, LINK, Unreadable
 from envcheck.core.python import suffixes
 from envcheck.core.python.interpreter import Interpreter
@@ -33,7 +33,7 @@ class Module(NamedTuple):
         return self.path.endswith(".so")
 
 
-class Eager(NamedTuple):
+class StaticImports(NamedTuple):
     """What importing a module always does, as far as its own package goes."""
 
     extensions: tuple[str, ...] = ()  # in order
@@ -44,15 +44,15 @@ class Eager(NamedTuple):
 
 
 class Importer:
-    def __init__(self, survey: Survey, python: Interpreter, path: SysPath) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext, python: Interpreter, path: SysPath) -> None:
+        self._context = context
+        self._tree = context.tree
         self._python = python
         self.path = path
         self._found: dict[str, Module | None] = {}
         self._listings: dict[str, dict[str, str]] = {}
         self._by_start: dict[str, dict[str, list[str]]] = {}
-        self._eager: dict[str, Eager] = {}
+        self._eager: dict[str, StaticImports] = {}
 
     def find(self, name: str) -> Module | None:
         if name not in self._found:
@@ -90,7 +90,7 @@ class Importer:
         taken = self._file(folder, file[: -len(suffix)])
         return taken is not None and taken != path and taken.endswith(".so")
 
-    def eager(self, name: str) -> Eager:
+    def eager(self, name: str) -> StaticImports:
         if name not in self._eager:
             self._eager[name] = self._follow(name)
         return self._eager[name]
@@ -101,7 +101,7 @@ class Importer:
             package = self.find(parent)
             return package.folders if package else ()
         if self.path.has_workdir:
-            return (self._survey.launch.workdir, *self.path.folders)
+            return (self._context.launch.workdir, *self.path.folders)
         return self.path.folders
 
     def _search(self, name: str, child: str, folders: tuple[str, ...]) -> Module | None:
@@ -133,7 +133,7 @@ class Importer:
     def _listing(self, folder: str) -> dict[str, str]:
         if folder not in self._listings:
             self._listings[folder] = {}
-            with self._survey.looking("distributions"):
+            with self._context.looking("distributions"):
                 self._listings[folder] = self._tree.entries(folder)
         return self._listings[folder]
 
@@ -145,7 +145,7 @@ class Importer:
                 files.setdefault(name.partition(".")[0], []).append(name)
         return self._by_start[folder]
 
-    def _follow(self, name: str) -> Eager:
+    def _follow(self, name: str) -> StaticImports:
         own = name.partition(".")[0]
         extensions: list[str] = []
         sources: list[str] = []
@@ -182,7 +182,7 @@ class Importer:
                 loads = loads or bool(_LOADS_LIBRARIES.search(source))
                 waiting += [step for imported in _imports(module, source) for step in _with_parents(imported)][::-1]
 
-        return Eager(
+        return StaticImports(
             extensions=tuple(dict.fromkeys(extensions)),
             packages=tuple(packages),
             loads_libraries=loads,
@@ -205,7 +205,7 @@ class Importer:
         try:
             text = self._tree.text(module.path) if module.path.endswith(".py") else ""
         except Unreadable as error:
-            self._survey.miss("distributions", error.path, error.reason)
+            self._context.miss("distributions", error.path, error.reason)
             return ""
         return _STRINGS.sub("", text or "").replace("\\\n", " ")
 

@@ -7,8 +7,8 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
-from envcheck.core.context import Survey
-from envcheck.core.filesystem import Tree, Unreadable, absolute
+from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute
 from envcheck.core.formats.metadata import macros, settings
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
@@ -33,36 +33,36 @@ class Interpreter(NamedTuple):
     core: tuple[Binary, ...] = ()  # its program and its libpython
 
 
-def choose(survey: Survey) -> tuple[str, str] | None:
+def choose(context: TargetContext) -> tuple[str, str] | None:
     """The path of the job's Python, and what decided it."""
-    launch = survey.launch
-    if survey.plan.python:
-        return survey.which(survey.plan.python) or survey.plan.python, "--python"
+    launch = context.launch
+    if context.plan.python:
+        return context.which(context.plan.python) or context.plan.python, "--python"
     command = launch.entrypoint or launch.cmd
-    program = survey.which(command[0]) if command else None
+    program = context.which(command[0]) if command else None
     if program is None and launch.entrypoint and _PYTHON.fullmatch(posixpath.basename(command[0])):
         return command[0], "ENTRYPOINT"
     if program is not None:
-        for name in (program, *survey.shebang(program)[:1]):
-            path = survey.which(name) if _PYTHON.fullmatch(posixpath.basename(name)) else None
+        for name in (program, *context.shebang(program)[:1]):
+            path = context.which(name) if _PYTHON.fullmatch(posixpath.basename(name)) else None
             if path is not None:
-                return _unshim(survey, path), "ENTRYPOINT" if launch.entrypoint else "CMD"
-    found = [survey.which(name, [folder]) for folder in survey.path_folders() for name in ("python3", "python")]
-    paths = [_unshim(survey, path) for path in found if path]
-    paths.sort(key=lambda path: "python2" in posixpath.basename(survey.tree.real(path) or ""))
+                return _unshim(context, path), "ENTRYPOINT" if launch.entrypoint else "CMD"
+    found = [context.which(name, [folder]) for folder in context.path_folders() for name in ("python3", "python")]
+    paths = [_unshim(context, path) for path in found if path]
+    paths.sort(key=lambda path: "python2" in posixpath.basename(context.tree.real(path) or ""))
     return (paths[0], "PATH") if paths else None
 
 
-def describe(survey: Survey, path: str, chosen_by: str) -> Interpreter:
+def describe(context: TargetContext, path: str, chosen_by: str) -> Interpreter:
     """Work out an interpreter's release, prefix and suffixes from its files."""
-    tree = survey.tree
+    tree = context.tree
     real = tree.real(path) or path
     venv, config = _venv(tree, path)
-    binary = survey.binaries.get(real)
+    binary = context.binaries.get(real)
 
-    core = _core_binaries(survey, binary)
+    core = _core_binaries(context, binary)
     embedded: tuple[str, ...] = ()
-    with survey.looking("python", real):
+    with context.looking("python", real):
         embedded = suffixes.read_embedded(core)
     own_release = suffixes.release_of(embedded[0]) if embedded else ""
 
@@ -70,7 +70,7 @@ def describe(survey: Survey, path: str, chosen_by: str) -> Interpreter:
     if own_release == release + "t":  # a free-threaded build is also installed as python3.X
         release = own_release
 
-    prefix, stdlib = _find_stdlib(survey, real, config.get("home", ""), core, release, own_release)
+    prefix, stdlib = _find_stdlib(context, real, config.get("home", ""), core, release, own_release)
     if stdlib is not None:
         release = posixpath.basename(stdlib)[len("python") :]
         stdlib = tree.real(stdlib)
@@ -87,20 +87,20 @@ def describe(survey: Survey, path: str, chosen_by: str) -> Interpreter:
         venv=venv,
         stdlib=stdlib,
         release=release,
-        suffixes=embedded if is_recognised else suffixes.predict(release, binary or survey.search_for(None).loader),
+        suffixes=embedded if is_recognised else suffixes.predict(release, binary or context.search_for(None).loader),
         is_recognised=is_recognised,
         core=tuple(core),
     )
 
 
-def _core_binaries(survey: Survey, program: Binary | None) -> list[Binary]:
+def _core_binaries(context: TargetContext, program: Binary | None) -> list[Binary]:
     """Return the program, and the libpython that it loads."""
     if program is None:
         return []
     if not any(name.startswith("libpython") for name in map(posixpath.basename, program.elf.needed)):
         return [program]
 
-    load = Process(survey.search_for(program)).start(program)
+    load = Process(context.search_for(program)).start(program)
     return [program, *(mapped.binary for mapped in load.mapped if stem(mapped.binary.path).startswith("libpython"))]
 
 
@@ -115,12 +115,12 @@ def _stated_release(program: str, config: dict[str, str]) -> str:
 
 
 def _find_stdlib(
-    survey: Survey, program: str, venv_home: str, core: list[Binary], release: str, own_release: str
+    context: TargetContext, program: str, venv_home: str, core: list[Binary], release: str, own_release: str
 ) -> tuple[str, str | None]:
     """Return the prefix, and the standard library in it if there is one."""
     libdir = "lib*"
     if numbers(release or own_release) >= (3, 9):
-        libdir = survey.env.get("PYTHONPLATLIBDIR") or libdir
+        libdir = context.env.get("PYTHONPLATLIBDIR") or libdir
 
     if not release:
         releases = [*filter(None, [own_release]), "[23].*"]
@@ -130,19 +130,19 @@ def _find_stdlib(
         releases = [release, release + "t"]
     folders = [f"{libdir}/python{each}" for each in releases]
 
-    home = survey.env.get("PYTHONHOME", "").partition(":")[0]
-    home = home and absolute(home, survey.launch.workdir)
+    home = context.env.get("PYTHONHOME", "").partition(":")[0]
+    home = home and absolute(home, context.launch.workdir)
     searched = [home] if home else _searched_prefixes(program, venv_home)
 
     for prefix in searched:
-        stdlib = _stdlib_with(survey.tree, prefix, folders, "os.py*")
+        stdlib = _stdlib_with(context.tree, prefix, folders, "os.py*")
         if stdlib is not None:
             return prefix, stdlib
 
     # With no landmark CPython goes on with the prefix that it was given or built for, and 3.11 needs no os.py.
-    for prefix in [home] if home else _embedded_prefixes(survey, core):
+    for prefix in [home] if home else _embedded_prefixes(context, core):
         with contextlib.suppress(Unreadable):  # most of these strings are no prefix
-            stdlib = _stdlib_with(survey.tree, prefix, folders[:1], "encodings")
+            stdlib = _stdlib_with(context.tree, prefix, folders[:1], "encodings")
             if stdlib is not None:
                 return prefix, stdlib
 
@@ -155,39 +155,39 @@ def _searched_prefixes(program: str, venv_home: str) -> list[str]:
     return [folder for start in starts for folder in _ancestors(start) if folder != "/"]
 
 
-def _embedded_prefixes(survey: Survey, core: list[Binary]) -> list[str]:
+def _embedded_prefixes(context: TargetContext, core: list[Binary]) -> list[str]:
     """Return the absolute paths in an interpreter's constants, among which is the prefix that it was built for."""
     paths: list[str] = []
     for binary in core:
-        with survey.looking("python", binary.path):
+        with context.looking("python", binary.path):
             paths += [path[:-1].decode() for path in binary.search_all(_EMBEDDED_PATH)]
     return list(dict.fromkeys(posixpath.normpath(path) for path in paths if path.strip("/.")))
 
 
-def _stdlib_with(tree: Tree, prefix: str, folders: list[str], landmark: str) -> str | None:
+def _stdlib_with(tree: FileSystem, prefix: str, folders: list[str], landmark: str) -> str | None:
     landmarks = (path for folder in folders for path in tree.glob(prefix, f"{folder}/{landmark}"))
     return next(map(posixpath.dirname, landmarks), None)
 
 
-def full_version(survey: Survey, python: Interpreter) -> tuple[str | None, str]:
+def full_version(context: TargetContext, python: Interpreter) -> tuple[str | None, str]:
     """The version and its evidence."""
     release = python.release.rstrip("t")
     if not release:
         return None, ""
     pattern = rb"(?<![\d.])(%s\.\d{1,2}(?:(?:a|b|rc)\d+)?)\+?\0" % re.escape(release).encode()
     for binary in python.core:
-        with survey.looking("python", binary.path):
+        with context.looking("python", binary.path):
             found = binary.search(pattern)
             if found:
                 return found.group(1).decode(), "embedded string"
-    for header in survey.tree.glob(python.prefix, f"include/python{release}*/patchlevel.h"):
-        version = macros(survey.tree.text(header) or "").get("PY_VERSION")
+    for header in context.tree.glob(python.prefix, f"include/python{release}*/patchlevel.h"):
+        version = macros(context.tree.text(header) or "").get("PY_VERSION")
         if version:
             return version.rstrip("+"), "header patchlevel.h"
     return release, "file name"
 
 
-def _venv(tree: Tree, path: str) -> tuple[str | None, dict[str, str]]:
+def _venv(tree: FileSystem, path: str) -> tuple[str | None, dict[str, str]]:
     folder = posixpath.dirname(posixpath.normpath(path))
     for place in (folder, posixpath.dirname(folder)):
         text = tree.text(posixpath.join(place, "pyvenv.cfg"))
@@ -196,18 +196,18 @@ def _venv(tree: Tree, path: str) -> tuple[str | None, dict[str, str]]:
     return None, {}
 
 
-def _unshim(survey: Survey, path: str) -> str:
+def _unshim(context: TargetContext, path: str) -> str:
     """The interpreter behind a pyenv shim."""
     folder, name = posixpath.split(path)
     if posixpath.basename(folder) != "shims":
         return path
     root = posixpath.dirname(folder)
-    files = [posixpath.join(place, ".python-version") for place in _ancestors(survey.launch.workdir)]
-    texts = (survey.tree.text(file) for file in (*files, root + "/version"))
-    selected = survey.env.get("PYENV_VERSION") or next(filter(None, texts), "system")
+    files = [posixpath.join(place, ".python-version") for place in _ancestors(context.launch.workdir)]
+    texts = (context.tree.text(file) for file in (*files, root + "/version"))
+    selected = context.env.get("PYENV_VERSION") or next(filter(None, texts), "system")
     for version in selected.replace(":", " ").split():
-        others = [place for place in survey.path_folders() if place != folder]
-        found = survey.which(name, others if version == "system" else [f"{root}/versions/{version}/bin"])
+        others = [place for place in context.path_folders() if place != folder]
+        found = context.which(name, others if version == "system" else [f"{root}/versions/{version}/bin"])
         if found:
             return found
     return path

@@ -11,18 +11,18 @@ from typing import Callable, Iterator, Tuple
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.formats.mangling import is_python_symbol
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
-from envcheck.core.loader.simulation import Replay
-from envcheck.core.python.environment import Site
-from envcheck.core.python.extensions import Extensions, Native
+from envcheck.core.loader.simulation import LoadSimulation
+from envcheck.core.python.environment import PythonEnvironment
+from envcheck.core.python.extensions import ExtensionFile, Extensions
 from envcheck.core.version import numbers
 
-Host = Callable[[Native], Tuple[Replay, Tuple[str, ...]]]
+Host = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
 
 
 class Imported:
     """The files that the imports have loaded."""
 
-    def __init__(self, imports: list[Replay]) -> None:
+    def __init__(self, imports: list[LoadSimulation]) -> None:
         self.paths = {library.copy.path for replay in imports for library in replay.libraries}
         self.paths.update(path for replay in imports for path in replay.files)
 
@@ -36,11 +36,11 @@ class Imported:
 
 
 def replay_late(
-    site: Site, extensions: Extensions, natives: list[Native], host: Host, imported: Imported
+    site: PythonEnvironment, extensions: Extensions, natives: list[ExtensionFile], host: Host, imported: Imported
 ) -> Iterator[EntryPoint]:
     loaded: set[str] = set()
     needed = {name for native in natives for name in _needed(site, native)}
-    groups: dict[str, list[Native]] = {}
+    groups: dict[str, list[ExtensionFile]] = {}
     # What another extension needs is judged in that one's process, where it inherits an RPATH.
     for native in sorted(natives, key=lambda native: posixpath.basename(native.path) in needed):
         if not native.path.startswith(imported.chosen_among):
@@ -53,12 +53,12 @@ def replay_late(
         yield from _pick(entries, tuple(native.name for native in group), any_loaded=len(members) < len(group))
 
 
-def _needed(site: Site, native: Native) -> tuple[str, ...]:
-    binary = site.survey.binaries.get(native.path)
+def _needed(site: PythonEnvironment, native: ExtensionFile) -> tuple[str, ...]:
+    binary = site.context.binaries.get(native.path)
     return binary.elf.needed if binary else ()
 
 
-def _for_this_stack(site: Site, group: list[Native]) -> list[Native]:
+def _for_this_stack(site: PythonEnvironment, group: list[ExtensionFile]) -> list[ExtensionFile]:
     """Of builds for several CUDA or ROCm releases, those of the framework's major, the closest first."""
     build = next(filter(None, (site.builds.get(framework.package) for framework in EXTENSION_HOSTS)), None)
     if build is None or build.accelerator not in ("cuda", "rocm") or len(group) < 2:
@@ -85,7 +85,7 @@ def _is_for_another_stack(problem: Problem) -> bool:
     return problem.kind == "missing" or (problem.kind == "symbol" and all(map(is_python_symbol, problem.lacks)))
 
 
-def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> EntryPoint:
+def _replay(site: PythonEnvironment, extensions: Extensions, native: ExtensionFile, host: Host) -> EntryPoint:
     folder = native.path[: -len(native.name)] + native.name.partition("/")[0]
     find_fallback = partial(site.installed_library, near=folder)
     helpers: list[str] = []
@@ -107,13 +107,15 @@ def _replay(site: Site, extensions: Extensions, native: Native, host: Host) -> E
     )
 
 
-def _supplier(site: Site, extensions: Extensions, native: Native, replay: Replay, tried: list[str]) -> str | None:
+def _supplier(
+    site: PythonEnvironment, extensions: Extensions, native: ExtensionFile, replay: LoadSimulation, tried: list[str]
+) -> str | None:
     """A plugin takes its symbols from another library of its package, which is loaded globally first."""
     symbols = [
         name for problem in replay.problems if problem.kind == "symbol" and not problem.name for name in problem.lacks
     ]
     for other in extensions.by_package[native.package] if symbols else ():
-        binary = site.survey.binaries.get(other.path) if other.path not in tried else None
+        binary = site.context.binaries.get(other.path) if other.path not in tried else None
         if binary is not None and any(map(binary.defines, symbols)):
             return other.path
     return None

@@ -6,12 +6,12 @@ import posixpath
 from typing import Iterable
 
 from envcheck.core.facts.loading import Obstacle, Problem, obstructed
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.file_kinds import HEAD, bytecode_release, foreign_system, is_lfs_pointer
 from envcheck.core.loader.binaries import Binary
 
 
-def check_kind(tree: Tree, path: str) -> Problem | None:
+def check_kind(tree: FileSystem, path: str) -> Problem | None:
     """Return the problem of a path that is no regular file."""
     if tree.is_file(path):
         return None
@@ -23,7 +23,7 @@ def check_kind(tree: Tree, path: str) -> Problem | None:
     return obstructed(Obstacle.DANGLING_LINK, path, path, link.target if link else "")
 
 
-def check_source(tree: Tree, path: str, release: str) -> Problem | None:
+def check_source(tree: FileSystem, path: str, release: str) -> Problem | None:
     """Return the problem of a .py or .pyc file that Python `release` cannot run. Syntax is not checked."""
     problem = check_kind(tree, path)
     if problem is not None:
@@ -45,7 +45,7 @@ def check_source(tree: Tree, path: str, release: str) -> Problem | None:
     return None
 
 
-def identify_impostor(tree: Tree, path: str) -> str:
+def identify_impostor(tree: FileSystem, path: str) -> str:
     """Say what a file is that has an extension's name and is no ELF, if that can be told."""
     with tree.open(path) as blob:
         head = blob.read(0, HEAD)

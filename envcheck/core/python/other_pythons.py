@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Iterator, NamedTuple
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS, MAIN_FRAMEWORKS
-from envcheck.core.loader.diagnosis import Explainer
+from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.python import interpreter, sys_path
 from envcheck.core.python import stack as python
@@ -33,7 +33,7 @@ _UNLISTED_PREFIXES = (
 )
 
 
-class Environment(NamedTuple):
+class OtherEnvironment(NamedTuple):
     """The frameworks of one other interpreter."""
 
     python: str | None  # None if no interpreter was found that looks in these folders
@@ -45,7 +45,7 @@ class Environment(NamedTuple):
 
 
 def examine_others(
-    survey: Survey,
+    context: TargetContext,
     inventory: Inventory,
     packages: Packages,
     configured: tuple[str, ...],
@@ -57,31 +57,33 @@ def examine_others(
     If the only framework is in another interpreter than the job's, that interpreter is one of the two. Every
     framework that is not checked in full leaves a gap.
     """
-    environments = _find_environments(survey, inventory, job)
-    only = _choose_only(survey, environments, job)
+    environments = _find_environments(context, inventory, job)
+    only = _choose_only(context, environments, job)
 
     main, second = job, None
     if only is not None and only.python is not None:
-        takes_over = only.has_gpu_framework and _is_only_a_default(survey, job)
-        stack = _examine(survey, inventory, packages, configured, only.python, beside_imports, in_full=takes_over)
+        takes_over = only.has_gpu_framework and _is_only_a_default(context, job)
+        stack = _examine(context, inventory, packages, configured, only.python, beside_imports, in_full=takes_over)
         if stack is None:
-            second = _without_program(survey, only.python)
+            second = _without_program(context, only.python)
         elif takes_over:
             main, second = stack, _as_other(job)
-            environments = _find_environments(survey, inventory, main)
+            environments = _find_environments(context, inventory, main)
         else:
             second = _as_other(stack)
 
     for environment in environments:
         for site, frameworks in environment.sites.items():
-            survey.miss("frameworks", site, ", ".join(frameworks))
+            context.miss("frameworks", site, ", ".join(frameworks))
     return main, second
 
 
-def _choose_only(survey: Survey, environments: list[Environment], job: PythonStack) -> Environment | None:
+def _choose_only(
+    context: TargetContext, environments: list[OtherEnvironment], job: PythonStack
+) -> OtherEnvironment | None:
     """Return the environment that alone has a framework. mpi4py counts only if there is no GPU framework at all."""
     # A node's /opt holds a whole site's software, which no job's health depends on.
-    if survey.plan.python or survey.launch.kind == "node":
+    if context.plan.python or context.launch.kind == "node":
         return None
 
     installed = {entry.package for entry in job.entries if entry.kind == "import" and entry.origin == "core"}
@@ -94,9 +96,9 @@ def _choose_only(survey: Survey, environments: list[Environment], job: PythonSta
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _is_only_a_default(survey: Survey, job: PythonStack) -> bool:
+def _is_only_a_default(context: TargetContext, job: PythonStack) -> bool:
     """Whether nothing shows that the job uses this Python: no command runs it, and it has nothing to import."""
-    if survey.plan.imports:
+    if context.plan.imports:
         return False
     if job.python is None:
         return not job.entries
@@ -104,8 +106,8 @@ def _is_only_a_default(survey: Survey, job: PythonStack) -> bool:
     # Python's own base images end with CMD ["python3"], which is a prompt and no job.
     is_prompt = (
         job.python.chosen_by == "CMD"
-        and len(survey.launch.cmd) == 1
-        and job.python.path.endswith(posixpath.basename(survey.launch.cmd[0]))
+        and len(context.launch.cmd) == 1
+        and job.python.path.endswith(posixpath.basename(context.launch.cmd[0]))
     )
     if job.python.chosen_by != "PATH" and not is_prompt:
         return False
@@ -113,7 +115,7 @@ def _is_only_a_default(survey: Survey, job: PythonStack) -> bool:
 
 
 def _examine(
-    survey: Survey,
+    context: TargetContext,
     inventory: Inventory,
     packages: Packages,
     configured: tuple[str, ...],
@@ -123,22 +125,22 @@ def _examine(
 ) -> PythonStack | None:
     """Return None if there is no program at that path."""
     if not in_full:  # what the plan declares is asked of the job's Python
-        survey = copy.copy(survey)
-        survey.plan = replace(survey.plan, imports=())
+        context = copy.copy(context)
+        context.plan = replace(context.plan, imports=())
 
-    located = python.locate_at(survey, path, BY_FRAMEWORK)
+    located = python.locate_at(context, path, BY_FRAMEWORK)
     if located is None:
         return None
 
     python.list_libraries(inventory, located)
-    explainer = Explainer(survey, inventory, configured)
-    return python.examine(survey, inventory, packages, explainer, located, beside_imports if in_full else None)
+    analyzer = LoadErrorAnalyzer(context, inventory, configured)
+    return python.examine(context, inventory, packages, analyzer, located, beside_imports if in_full else None)
 
 
-def _without_program(survey: Survey, path: str) -> OtherPython | None:
+def _without_program(context: TargetContext, path: str) -> OtherPython | None:
     """Describe a venv whose link to its interpreter leads nowhere."""
-    with survey.looking("python"):
-        problem = check_kind(survey.tree, path)
+    with context.looking("python"):
+        problem = check_kind(context.tree, path)
         if problem is not None:
             entry = EntryPoint(path, "interpreter", "core", path=path, problems=(problem,))
             return OtherPython(path=path, python=None, entry_points=(entry,))
@@ -151,46 +153,46 @@ def _as_other(stack: PythonStack) -> OtherPython | None:
     return OtherPython(path=stack.python.path, python=stack.python, entry_points=tuple(stack.entries))
 
 
-def _find_environments(survey: Survey, inventory: Inventory, job: PythonStack) -> list[Environment]:
+def _find_environments(context: TargetContext, inventory: Inventory, job: PythonStack) -> list[OtherEnvironment]:
     own = job.python.sys_path if job.python else ()
-    environments: dict[str, Environment] = {}
+    environments: dict[str, OtherEnvironment] = {}
 
-    for site in dict.fromkeys((*inventory.sites, *_unlisted_sites(survey))):
+    for site in dict.fromkeys((*inventory.sites, *_unlisted_sites(context))):
         if site in own:
             continue
-        with survey.looking("versions"):
-            frameworks = tuple(name for name in MAIN_FRAMEWORKS if survey.tree.is_file(f"{site}/{name}/__init__.py"))
+        with context.looking("versions"):
+            frameworks = tuple(name for name in MAIN_FRAMEWORKS if context.tree.is_file(f"{site}/{name}/__init__.py"))
             if frameworks:
-                path = _find_interpreter(survey, site)
-                environment = environments.setdefault(path or site, Environment(path, {}))
+                path = _find_interpreter(context, site)
+                environment = environments.setdefault(path or site, OtherEnvironment(path, {}))
                 environment.sites[site] = frameworks
 
     return list(environments.values())
 
 
-def _unlisted_sites(survey: Survey) -> Iterator[str]:
-    for prefix in _UNLISTED_PREFIXES if survey.launch.kind != "node" else ():
+def _unlisted_sites(context: TargetContext) -> Iterator[str]:
+    for prefix in _UNLISTED_PREFIXES if context.launch.kind != "node" else ():
         try:
-            sites = survey.tree.glob("/", f"{prefix}/lib/python3*/site-packages")
+            sites = context.tree.glob("/", f"{prefix}/lib/python3*/site-packages")
         except Unreadable:  # as for the inventory, a closed folder off the job's paths holds nothing for it
             continue
-        yield from filter(None, map(survey.tree.real, sites))
+        yield from filter(None, map(context.tree.real, sites))
 
 
-def _find_interpreter(survey: Survey, site: str) -> str | None:
+def _find_interpreter(context: TargetContext, site: str) -> str | None:
     """Return the interpreter that has a folder on its sys.path, or the dead link to it that a venv holds."""
     layout = _SITE.fullmatch(site)
     if layout is None:
         return None
 
-    prefix, tree = layout["prefix"], survey.tree
+    prefix, tree = layout["prefix"], context.tree
     names = ("python3", "python", f"python{layout['release']}")
     is_venv = tree.is_file(f"{prefix}/pyvenv.cfg")
-    folders = [f"{prefix}/bin"] if is_venv else [f"{prefix}/bin", *survey.path_folders(), "/usr/bin"]
+    folders = [f"{prefix}/bin"] if is_venv else [f"{prefix}/bin", *context.path_folders(), "/usr/bin"]
 
-    for path in filter(None, (survey.which(name, [folder]) for folder in folders for name in names)):
-        described = interpreter.describe(survey, path, BY_FRAMEWORK)
-        if described.binary is not None and site in sys_path.predict(survey, described).folders:
+    for path in filter(None, (context.which(name, [folder]) for folder in folders for name in names)):
+        described = interpreter.describe(context, path, BY_FRAMEWORK)
+        if described.binary is not None and site in sys_path.predict(context, described).folders:
             return path
 
     links = (f"{prefix}/bin/{name}" for name in names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Obstacle, Problem, obstructed
 from envcheck.core.job.execution import CannotStart, find_program
 from envcheck.core.python.interpreter import Interpreter
@@ -15,23 +15,23 @@ _CODECS = ("encodings/__init__", "encodings/aliases", "encodings/utf_8")
 _FROZEN_SINCE_3_11 = ("codecs", "io", "abc", "site", "os", "stat", "posixpath", "genericpath")
 
 
-def find_start_problem(survey: Survey, python: Interpreter) -> Problem | None:
+def find_start_problem(context: TargetContext, python: Interpreter) -> Problem | None:
     """Return what keeps an interpreter from starting, apart from its libraries. Raises Unreadable or ElfError."""
     try:
-        find_program(survey, python.path)
+        find_program(context, python.path)
     except CannotStart as error:
         return error.problem
 
-    if not python.is_recognised or _may_start_without_stdlib(survey, python):
+    if not python.is_recognised or _may_start_without_stdlib(context, python):
         return None
 
-    folders = pythonpath_entries(survey)
+    folders = pythonpath_entries(context)
     if python.stdlib:
         folders.append(python.stdlib)
 
     for module in _needed_modules(python):
         files = [f"{folder}/{module}{suffix}" for folder in folders for suffix in (".py", ".pyc")]
-        if any(map(survey.tree.is_file, files)):
+        if any(map(context.tree.is_file, files)):
             continue
         if python.stdlib is None:
             return obstructed(Obstacle.NO_STDLIB, python.path, python.prefix)
@@ -46,13 +46,13 @@ def _needed_modules(python: Interpreter) -> tuple[str, ...]:
     return _CODECS + _FROZEN_SINCE_3_11
 
 
-def _may_start_without_stdlib(survey: Survey, python: Interpreter) -> bool:
+def _may_start_without_stdlib(context: TargetContext, python: Interpreter) -> bool:
     """Whether its modules may come from a place that is not followed here: an archive, a ._pth file or a build tree."""
-    tree = survey.tree
+    tree = context.tree
     real = tree.real(python.path) or python.path
     folder = real.rpartition("/")[0]
 
-    markers = [*pythonpath_entries(survey), f"{python.path}._pth", f"{real}._pth", f"{folder}/pybuilddir.txt"]
+    markers = [*pythonpath_entries(context), f"{python.path}._pth", f"{real}._pth", f"{folder}/pybuilddir.txt"]
     if any(map(tree.is_file, markers)) or tree.glob(python.prefix, f"lib*/python{python.release.replace('.', '')}.zip"):
         return True
 

@@ -6,8 +6,8 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
-from envcheck.core.context import Survey
-from envcheck.core.filesystem import Tree, absolute
+from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import FileSystem, absolute
 from envcheck.core.formats.metadata import literals, settings
 from envcheck.core.python.interpreter import Interpreter
 from envcheck.core.version import numbers
@@ -36,108 +36,108 @@ class SysPath(NamedTuple):
     has_workdir: bool = True  # `python -c` and `python -m` look in the working directory first
 
 
-def predict(survey: Survey, python: Interpreter) -> SysPath:
-    entries = pythonpath_entries(survey)
+def predict(context: TargetContext, python: Interpreter) -> SysPath:
+    entries = pythonpath_entries(context)
     if python.release:
-        entries += survey.tree.glob(python.prefix, f"lib*/python{python.release.replace('.', '')}.zip")
+        entries += context.tree.glob(python.prefix, f"lib*/python{python.release.replace('.', '')}.zip")
     if python.stdlib:
-        entries += [python.stdlib, _find_dynload(survey, python.stdlib)]
+        entries += [python.stdlib, _find_dynload(context, python.stdlib)]
 
-    builder = _PathBuilder(survey, entries)
-    for site in _site_folders(survey, python):
+    builder = _PathBuilder(context, entries)
+    for site in _site_folders(context, python):
         builder.add_site(site)
 
     builder.run_hook("sitecustomize", python.stdlib)
-    if has_user_site(survey.tree, python, survey.env):
+    if has_user_site(context.tree, python, context.env):
         builder.run_hook("usercustomize", python.stdlib)
 
-    path = SysPath((), builder.mapped, tuple(builder.opaque), _searches_workdir(survey, python))
-    return with_entries(survey, path, builder.entries)
+    path = SysPath((), builder.mapped, tuple(builder.opaque), _searches_workdir(context, python))
+    return with_entries(context, path, builder.entries)
 
 
-def pythonpath_entries(survey: Survey) -> list[str]:
-    entries = survey.env.get("PYTHONPATH", "").split(":")
-    return [absolute(entry, survey.launch.workdir) for entry in entries if entry]
+def pythonpath_entries(context: TargetContext) -> list[str]:
+    entries = context.env.get("PYTHONPATH", "").split(":")
+    return [absolute(entry, context.launch.workdir) for entry in entries if entry]
 
 
-def with_entries(survey: Survey, path: SysPath, entries: list[str]) -> SysPath:
+def with_entries(context: TargetContext, path: SysPath, entries: list[str]) -> SysPath:
     folders, archives = [], []
     for entry in entries:
-        with survey.looking("distributions"):
-            if survey.tree.is_folder(entry):
-                folders.append(survey.tree.real(entry) or entry)
-            elif survey.tree.is_file(entry):
+        with context.looking("distributions"):
+            if context.tree.is_folder(entry):
+                folders.append(context.tree.real(entry) or entry)
+            elif context.tree.is_file(entry):
                 archives.append(entry)
     return path._replace(folders=tuple(dict.fromkeys(folders)), opaque=tuple(dict.fromkeys((*path.opaque, *archives))))
 
 
-def has_user_site(tree: Tree, python: Interpreter, env: dict[str, str]) -> bool:
+def has_user_site(tree: FileSystem, python: Interpreter, env: dict[str, str]) -> bool:
     """Whether it looks in ~/.local. CPython reads its switches as numbers, so 0 is the same as unset."""
     return env.get("PYTHONNOUSERSITE", "") in ("", "0") and not _is_sealed(tree, python)
 
 
-def _is_sealed(tree: Tree, python: Interpreter) -> bool:
+def _is_sealed(tree: FileSystem, python: Interpreter) -> bool:
     """Whether it is a venv without the system's packages."""
     config = settings(tree.text(python.venv + "/pyvenv.cfg") or "") if python.venv else {}
     return config.get("include-system-site-packages", "true").lower() != "true"
 
 
-def _find_dynload(survey: Survey, stdlib: str) -> str:
+def _find_dynload(context: TargetContext, stdlib: str) -> str:
     """Return the folder of the standard library's extensions, which PYTHONHOME=prefix:exec_prefix sets apart."""
-    exec_prefix = survey.env.get("PYTHONHOME", "").partition(":")[2]
+    exec_prefix = context.env.get("PYTHONHOME", "").partition(":")[2]
     if not exec_prefix:
         return f"{stdlib}/lib-dynload"
     return posixpath.join(exec_prefix, *stdlib.split("/")[-2:], "lib-dynload")
 
 
-def _searches_workdir(survey: Survey, python: Interpreter) -> bool:
+def _searches_workdir(context: TargetContext, python: Interpreter) -> bool:
     """Any value of PYTHONSAFEPATH takes the working directory off, and an empty element of PYTHONPATH puts it back."""
-    pythonpath = survey.env.get("PYTHONPATH", "")
+    pythonpath = context.env.get("PYTHONPATH", "")
     if pythonpath and "" in pythonpath.split(":"):
         return True
-    return not survey.env.get("PYTHONSAFEPATH") or numbers(python.release) < (3, 11)
+    return not context.env.get("PYTHONSAFEPATH") or numbers(python.release) < (3, 11)
 
 
-def _site_folders(survey: Survey, python: Interpreter) -> Iterator[str]:
-    source = survey.tree.text(f"{python.stdlib}/site.py") if python.stdlib else None
+def _site_folders(context: TargetContext, python: Interpreter) -> Iterator[str]:
+    source = context.tree.text(f"{python.stdlib}/site.py") if python.stdlib else None
     if source is None or "-packages" not in source:  # a damaged one tells nothing
         source = ""
-    elif survey.env.get("PYTHONHOME") and _has_cpythons_own_site(survey, python):
+    elif context.env.get("PYTHONHOME") and _has_cpythons_own_site(context, python):
         source = "site-packages"
 
     if python.venv:
-        yield from _sites_of_prefix(survey, python, python.venv, source)
-    if _is_sealed(survey.tree, python):
+        yield from _sites_of_prefix(context, python, python.venv, source)
+    if _is_sealed(context.tree, python):
         return
 
-    user_site = has_user_site(survey.tree, python, survey.env)
-    base = survey.env.get("PYTHONUSERBASE") or (survey.env.get("HOME") and survey.env["HOME"] + "/.local")
+    user_site = has_user_site(context.tree, python, context.env)
+    base = context.env.get("PYTHONUSERBASE") or (context.env.get("HOME") and context.env["HOME"] + "/.local")
     if base and user_site:
         yield f"{base}/lib/python{python.release}/site-packages"
 
     # Red Hat's site.py ties /usr/local to the user site, and leaves it out while an RPM is being built.
-    if "RPM_BUILD_ROOT" in source and user_site and "RPM_BUILD_ROOT" not in survey.env:
-        yield from _sites_of_prefix(survey, python, "/usr/local", source)
-    yield from _sites_of_prefix(survey, python, python.prefix.rstrip("/"), source)
+    if "RPM_BUILD_ROOT" in source and user_site and "RPM_BUILD_ROOT" not in context.env:
+        yield from _sites_of_prefix(context, python, "/usr/local", source)
+    yield from _sites_of_prefix(context, python, python.prefix.rstrip("/"), source)
 
 
-def _has_cpythons_own_site(survey: Survey, python: Interpreter) -> bool:
+def _has_cpythons_own_site(context: TargetContext, python: Interpreter) -> bool:
     """Since 3.11 `site` is frozen into the program, so a PYTHONHOME at Debian's prefix does not bring Debian's."""
     if not python.is_recognised or numbers(python.release) < (3, 11):
         return False
 
-    with survey.looking("python", python.path):
+    with context.looking("python", python.path):
         return not any(binary.search(rb"dist-packages|RPM_BUILD_ROOT") for binary in python.core)
     return False
 
 
-def _sites_of_prefix(survey: Survey, python: Interpreter, prefix: str, source: str) -> Iterator[str]:
+def _sites_of_prefix(context: TargetContext, python: Interpreter, prefix: str, source: str) -> Iterator[str]:
     """`source` is that of site.py. Without it, the folders of both CPython and Debian count."""
     name = f"python{python.release}"
     is_debians = "dist-packages" in source
 
     if python.venv or not is_debians:
-        for libdir in (survey.env.get("PYTHONPLATLIBDIR") or "lib64", "lib"):
+        for libdir in (context.env.get("PYTHONPLATLIBDIR") or "lib64", "lib"):
             yield f"{prefix}/{libdir}/{name}/site-packages"
     if is_debians or not source:
         for place in (f"local/lib/{name}", "lib/python3", f"lib/{name}"):
@@ -147,22 +147,22 @@ def _sites_of_prefix(survey: Survey, python: Interpreter, prefix: str, source: s
 class _PathBuilder:
     """Extends sys.path as the `site` module does, and notes what it cannot follow."""
 
-    def __init__(self, survey: Survey, entries: list[str]) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext, entries: list[str]) -> None:
+        self._context = context
+        self._tree = context.tree
         self.entries = entries
         self.mapped: dict[str, str] = {}
         self.opaque: list[str] = []
 
     def add_site(self, site: str) -> None:
         self.entries.append(site)
-        with self._survey.looking("distributions"):
+        with self._context.looking("distributions"):
             for pth in self._tree.glob(site, "[!.]*.pth"):
                 self.entries += _read_pth(self._tree, pth, self.mapped, self.opaque)
 
     def run_hook(self, module: str, stdlib: str | None) -> None:
         """Add the folders that sitecustomize or usercustomize always adds. If it may do more, it is opaque."""
-        with self._survey.looking("distributions"):
+        with self._context.looking("distributions"):
             path = self._find(module, self.entries)
             if path is None:
                 return
@@ -197,7 +197,7 @@ class _PathBuilder:
         return next(filter(self._tree.is_file, paths), None)
 
 
-def _read_pth(tree: Tree, pth: str, mapped: dict[str, str], opaque: list[str]) -> Iterator[str]:
+def _read_pth(tree: FileSystem, pth: str, mapped: dict[str, str], opaque: list[str]) -> Iterator[str]:
     site = posixpath.dirname(pth)
     for line in (tree.text(pth) or "").lstrip("\ufeff").splitlines():
         if line.startswith(("import ", "import\t")):

@@ -6,41 +6,43 @@ import math
 import re
 
 from envcheck.core.facts.checks import TIMED_OUT, Checked
-from envcheck.core.facts.target import Figure
+from envcheck.core.facts.target import Measurement
 from envcheck.core.plan import TIERS, Check
 from envcheck.core.process.child import Ended, run_child
 from envcheck.core.redaction import Redactor
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 
 KEPT_OUTPUT = 16 << 20
 LAST_LINES, LONGEST_LINE, MOST_VALUES = 8, 300, 10000
 
 
-def collect_checks(scene: Scene) -> tuple[Checked, ...]:
+def collect_checks(collector: CollectorContext) -> tuple[Checked, ...]:
     """One after another, so that they do not disturb each other's figures."""
-    plan = scene.survey.plan
-    return tuple(_run(scene, check) for check in plan.checks if TIERS.index(check.tier) <= TIERS.index(plan.tier))
+    plan = collector.context.plan
+    return tuple(_run(collector, check) for check in plan.checks if TIERS.index(check.tier) <= TIERS.index(plan.tier))
 
 
-def _run(scene: Scene, check: Check) -> Checked:
-    survey = scene.survey
-    survey.progress(f"running {check.name}")
-    timeout = check.timeout or survey.plan.timeout
+def _run(collector: CollectorContext, check: Check) -> Checked:
+    context = collector.context
+    context.progress(f"running {check.name}")
+    timeout = check.timeout or context.plan.timeout
     try:
-        ended = run_child(check.argv, env=survey.env, cwd=survey.launch.workdir, timeout=timeout, keep=KEPT_OUTPUT)
+        ended = run_child(check.argv, env=context.env, cwd=context.launch.workdir, timeout=timeout, keep=KEPT_OUTPUT)
     except (OSError, ValueError) as refusal:
         return Checked(check.name, f"cannot be started: {getattr(refusal, 'strerror', refusal)}")
     text = b"\n".join((ended.stdout, ended.stderr)).decode("utf-8", "replace")
     error = _error(ended, timeout)
     measured = {name: _last_number(pattern, text) for name, pattern in check.figures.items()}
-    scene.figures += [Figure(name, value) for name, value in measured.items() if value is not None and not error]
+    collector.figures += [
+        Measurement(name, value) for name, value in measured.items() if value is not None and not error
+    ]
     missing = [pattern for pattern in check.find if not re.search(pattern, text, re.M)]
     missing += [check.figures[name] for name, value in measured.items() if value is None]
     forbidden = (re.search(pattern, text, re.M) for pattern in check.forbid)
     values = re.findall(check.distinct, text, re.M)[:MOST_VALUES] if check.distinct else []
 
     # Before a line is cut, which could leave a part of a secret that nothing recognises.
-    redactor = Redactor(survey.env)
+    redactor = Redactor(context.env)
     redactor.add_command_line(check.argv)
 
     def safe(lines: list[str]) -> tuple[str, ...]:

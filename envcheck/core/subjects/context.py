@@ -13,48 +13,50 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.components.versions import Versions
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.facts.target import Figure
+from envcheck.core.facts.target import Measurement
 from envcheck.core.formats.sonames import stem
-from envcheck.core.loader.diagnosis import Explainer
+from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.loader.process import Mapped
-from envcheck.core.loader.simulation import Replay
-from envcheck.core.python.environment import Site
+from envcheck.core.loader.simulation import LoadSimulation
+from envcheck.core.python.environment import PythonEnvironment
 
 
-class Use(NamedTuple):
+class LibraryUse(NamedTuple):
     """A library in the process of an entry point."""
 
     entry: EntryPoint
-    replay: Replay  # fork it before opening more
+    replay: LoadSimulation  # fork it before opening more
     library: Mapped
 
 
 @dataclass
-class Scene:
-    survey: Survey
+class CollectorContext:
+    context: TargetContext
     inventory: Inventory
     packages: Packages
-    explainer: Explainer
+    analyzer: LoadErrorAnalyzer
     versions: Versions
-    default: Replay  # the interpreter's process, or else an empty one with the system's loader
-    site: Site | None
+    default: LoadSimulation  # the interpreter's process, or else an empty one with the system's loader
+    site: PythonEnvironment | None
     entries: list[EntryPoint]
     # Of components whose source is "subject", by name. Collectors fill it.
     installations: dict[str, list[Installation]] = field(default_factory=dict)
-    figures: list[Figure] = field(default_factory=list)
+    figures: list[Measurement] = field(default_factory=list)
 
-    def replay(self, entry: EntryPoint) -> Replay | None:
+    def replay(self, entry: EntryPoint) -> LoadSimulation | None:
         """The process of an entry point, with all that was loaded before it; None if it has none."""
         return self.default.finished.get((entry.kind, entry.name))
 
-    def uses(self, *stems: str) -> Iterator[Use]:
+    def uses(self, *stems: str) -> Iterator[LibraryUse]:
         """Each entry point that itself brings in a library of one of these names, such as "libnccl"."""
         for entry in self.entries:
             replay = self.replay(entry)
             own = {library.copy.path for library in entry.libraries if stem(library.copy.path) in stems}
             if replay is not None and own:
-                yield from (Use(entry, replay, mapped) for mapped in replay.process.mapped if mapped.binary.path in own)
+                yield from (
+                    LibraryUse(entry, replay, mapped) for mapped in replay.process.mapped if mapped.binary.path in own
+                )

@@ -9,7 +9,7 @@ from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import CUDNN_LOWEST_SM
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.nvidia.toolkits import compiles_ptx, driver_for_ptx, first_driver, toolkit_of, uses
 from envcheck.model.stacks import Owned, device_code
 
@@ -61,7 +61,7 @@ def vendor_floor(case: Case) -> tuple[int, str, str]:
     for use in (use for use in uses(case) if use.relied_on):
         toolkit = toolkit_of(case, use.version)
         floors += [(toolkit.lowest_sm, "cuda", use.clause)] if toolkit else []
-    copies, basis = judged(case.facts, "cudnn")
+    copies, basis = effective_installations(case.facts, "cudnn")
     for copy in copies if basis == "loaded" else ():
         lowest = next((sm for since, sm in CUDNN_LOWEST_SM if numbers(copy.version or "") >= since), 0)
         floors.append((lowest, "cudnn", f"{copy.loaded_by[0]} loads cuDNN {copy.version}"))

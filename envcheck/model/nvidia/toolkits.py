@@ -8,13 +8,13 @@ from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import FIRST_RELEASE, JETPACK_RELEASES, Toolkit
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.stacks import device_code
 
 ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
 
 
-class Use(NamedTuple):
+class CudaUse(NamedTuple):
     """A CUDA release that something needs."""
 
     version: str
@@ -23,36 +23,36 @@ class Use(NamedTuple):
     relied_on: bool  # by a framework, or by something declared
 
 
-def uses(case: Case) -> list[Use]:
+def uses(case: Case) -> list[CudaUse]:
     """What entry points load or were built for; with none, the runtime that is installed."""
     found = [use for entry in case.entry_points for use in _of_entry(case, entry)]
-    copies, basis = judged(case.facts, "cuda")
+    copies, basis = effective_installations(case.facts, "cuda")
     found = found or list(_of_ptx(case))
     if not found and basis in ("default", "installed"):
         oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
-        found = [Use(oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True)]
+        found = [CudaUse(oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True)]
     return sorted(found, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
 
 
-def _of_entry(case: Case, entry: EntryPoint) -> Iterator[Use]:
+def _of_entry(case: Case, entry: EntryPoint) -> Iterator[CudaUse]:
     relied_on = case.relies_on(entry)
     component = case.facts.components.get("cuda")
     runtimes = [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
     for copy in runtimes:
-        yield Use(copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on)
+        yield CudaUse(copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on)
     build = case.builds.get(entry.package) if entry.kind == "import" and not runtimes else None
     on_cpu = build and build.opens and all(any(p.name == name for p in entry.problems) for name in build.opens)
     if build and build.accelerator == "cuda" and build.accelerator_version and not on_cpu:
         version = build.accelerator_version
-        yield Use(version, f"{build.framework} is built for CUDA {version}", "".join(build.evidence[:1]), relied_on)
+        yield CudaUse(version, f"{build.framework} is built for CUDA {version}", "".join(build.evidence[:1]), relied_on)
 
 
-def _of_ptx(case: Case) -> Iterator[Use]:
+def _of_ptx(case: Case) -> Iterator[CudaUse]:
     """nvcc links the runtime statically unless told otherwise. The PTX version then shows which nvcc it was."""
     for owned in device_code(case, "cuda"):
         ptx = max((numbers(code.ptx_version) for code in owned.code.code), default=())
         for toolkit in [row for row in case.matrix.vendor.toolkits if numbers(row.ptx) == ptx][:1]:
-            yield Use(
+            yield CudaUse(
                 toolkit.release,
                 f"{owned.entry.label} was compiled by CUDA {toolkit.release}",
                 owned.code.path,

@@ -17,16 +17,16 @@ from envcheck.core.subjects.rocm.data import (
     TENSILE_SUBSTITUTES,
 )
 from envcheck.model.case import Case
-from envcheck.model.rocm.targets import Target, in_order, runs
+from envcheck.model.rocm.targets import GfxTarget, in_order, runs
 from envcheck.model.wording import base
 
 
 @dataclass(frozen=True)
-class Kernels:
+class AmdKernels:
     """The code inside one library, or the Tensile files beside it."""
 
     path: str
-    code: tuple[Target, ...]
+    code: tuple[GfxTarget, ...]
     unknown: str
     entry: EntryPoint
     essential: bool  # the job cannot do without it
@@ -37,11 +37,11 @@ class Kernels:
     def subject(self) -> str:
         return self.entry.package if self.entry.kind == "extension" else self.entry.name
 
-    def is_used_on(self, gpu: Target) -> bool:
+    def is_used_on(self, gpu: GfxTarget) -> bool:
         return self.only_on is None or gpu.processor in self.only_on
 
 
-def loaded_kernels(case: Case) -> list[Kernels]:
+def loaded_kernels(case: Case) -> list[AmdKernels]:
     """Each once, under the first entry point that cannot do without it, or else the first that loads it."""
     facts = case.facts
     inside = {each.path: each for each in facts.device.libraries if each.stack == "rocm"} if facts.device else {}
@@ -49,16 +49,16 @@ def loaded_kernels(case: Case) -> list[Kernels]:
     found = []
     for use in _uses(case, {*inside, *beside}):
         if device := inside.get(use.path):
-            code = tuple(Target.parse(each.target) for each in device.code if each.kind == "gfx")
+            code = tuple(GfxTarget.parse(each.target) for each in device.code if each.kind == "gfx")
             strange = [each.processor for each in code if "generic" in each.processor and each.processor not in GENERIC]
             unknown = device.unknown or (f"the GPUs of {strange[0]} are not known" if strange else "")
             found += [replace(use, code=code, unknown=unknown)] if code or unknown else []
         if files := beside.get(use.path):
-            found.append(replace(use, code=tuple(map(Target, files.targets)), unknown=files.unknown, tensile=files))
+            found.append(replace(use, code=tuple(map(GfxTarget, files.targets)), unknown=files.unknown, tensile=files))
     return _join_variants(list(map(_with_substitutes, found)) if facts.rocm and facts.rocm.patched_hip else found)
 
 
-def _with_substitutes(kernels: Kernels) -> Kernels:
+def _with_substitutes(kernels: AmdKernels) -> AmdKernels:
     """Tensile files are chosen by rocBLAS itself, so they go further only in Debian's own."""
     table = HIP_SUBSTITUTES
     if kernels.tensile:
@@ -76,18 +76,18 @@ def needs(case: Case) -> tuple[str, ...] | None:
     counted = [each for each in loaded if each.essential] or loaded
     if not counted:
         return None
-    found: list[Target] = []
+    found: list[GfxTarget] = []
     for name in {name for each in counted for target in each.code for name in target.processors}:
-        used = [each for each in counted if each.is_used_on(Target(name))]
-        for gpu in Target(name).refinements():
+        used = [each for each in counted if each.is_used_on(GfxTarget(name))]
+        for gpu in GfxTarget(name).refinements():
             if not runs(found, gpu) and all(runs(each.code, gpu) for each in used):
                 found.append(gpu)
     return tuple(in_order(found))
 
 
-def _uses(case: Case, paths: set[str]) -> list[Kernels]:
+def _uses(case: Case, paths: set[str]) -> list[AmdKernels]:
     preloaded = [library for entry in case.of_kind("interpreter") for library in entry.libraries]
-    uses: dict[str, Kernels] = {}
+    uses: dict[str, AmdKernels] = {}
     for entry in case.entry_points:
         before = preloaded if entry.kind in ("import", "extension") else []
         for use in _uses_of(case, entry, [*before, *entry.libraries], paths):
@@ -95,7 +95,7 @@ def _uses(case: Case, paths: set[str]) -> list[Kernels]:
     return list(uses.values())
 
 
-def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set[str]) -> Iterator[Kernels]:
+def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set[str]) -> Iterator[AmdKernels]:
     declared = _is_declared_code(case, entry)
     framework = entry.kind == "import" and entry.origin == "core"
     has_main = any(re.fullmatch(MAIN_LIBRARIES, stem(path)) for path in entry.files)
@@ -107,7 +107,7 @@ def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set
         vendors = bool(re.fullmatch(MATH_LIBRARIES, name)) or name in SELECTIVE_LIBRARIES
         main = bool(re.fullmatch(MAIN_LIBRARIES, name))
         essential = declared or own or main or (vendors and (framework or has_main or entry.kind == "installed"))
-        yield Kernels(path, (), "", entry, essential, _only_on(library, declared))
+        yield AmdKernels(path, (), "", entry, essential, _only_on(library, declared))
 
 
 def _is_declared_code(case: Case, entry: EntryPoint) -> bool:
@@ -125,9 +125,9 @@ def _only_on(library: Library, declared: bool) -> tuple[str, ...] | None:
     return SELECTIVE_LIBRARIES[name]
 
 
-def _join_variants(found: list[Kernels]) -> list[Kernels]:
+def _join_variants(found: list[AmdKernels]) -> list[AmdKernels]:
     """A package with one late extension for each GPU picks among them, so together they are one library."""
-    joined: dict[tuple[str, bool], Kernels] = {}
+    joined: dict[tuple[str, bool], AmdKernels] = {}
     for each in found:
         variant = each.entry.kind == "extension" and re.search(PROCESSOR, base(each.path))
         key = (re.sub(PROCESSOR, "gfx*", each.path) if variant else each.path, each.tensile is None)

@@ -10,7 +10,7 @@ from envcheck.core.subjects.rocm.data import GENERIC, XNACK_PER_PROCESS
 _ANY = ("", "-", "+")
 
 
-class Target(NamedTuple):
+class GfxTarget(NamedTuple):
     """A feature is "+", "-" or empty. Code that leaves one out runs with either; of a GPU, it is not known."""
 
     processor: str
@@ -18,7 +18,7 @@ class Target(NamedTuple):
     xnack: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> "GfxTarget":
         features = dict(re.findall(r":(sramecc|xnack)([+-])", text))
         return cls(text.partition(":")[0], **features)
 
@@ -37,17 +37,17 @@ class Target(NamedTuple):
     def generation(self) -> str:
         return self.processor[:-2]
 
-    def settings(self) -> list["Target"]:
+    def settings(self) -> list["GfxTarget"]:
         """Every way in which this GPU may be set."""
         choices = itertools.product(self.sramecc or "+-", self.xnack or "+-")
-        return [Target(self.processor, *choice) for choice in choices]
+        return [GfxTarget(self.processor, *choice) for choice in choices]
 
-    def refinements(self) -> list["Target"]:
+    def refinements(self) -> list["GfxTarget"]:
         """Itself, then with one more feature stated, then with both."""
         choices = itertools.product([self.sramecc] if self.sramecc else _ANY, [self.xnack] if self.xnack else _ANY)
-        return sorted((Target(self.processor, *choice) for choice in choices), key=lambda each: len("".join(each)))
+        return sorted((GfxTarget(self.processor, *choice) for choice in choices), key=lambda each: len("".join(each)))
 
-    def in_job(self, env: Mapping[str, str]) -> "Target":
+    def in_job(self, env: Mapping[str, str]) -> "GfxTarget":
         """xnack is a mode of the process, which HSA_XNACK chooses where the GPU lets it."""
         asked = env.get("HSA_XNACK")
         if asked == "0" or (asked == "1" and self.processor in XNACK_PER_PROCESS):
@@ -55,7 +55,7 @@ class Target(NamedTuple):
         return self
 
 
-def runs(code: Iterable[Target], gpu: Target) -> bool | None:
+def runs(code: Iterable[GfxTarget], gpu: GfxTarget) -> bool | None:
     """None if it depends on a feature that `gpu` does not state."""
     fitting = [each for each in code if gpu.processor in each.processors]
     answers = {
@@ -65,6 +65,6 @@ def runs(code: Iterable[Target], gpu: Target) -> bool | None:
     return answers.pop() if len(answers) == 1 else None
 
 
-def in_order(targets: Iterable[Target]) -> list[str]:
+def in_order(targets: Iterable[GfxTarget]) -> list[str]:
     """gfx908 comes before gfx1030."""
     return [str(target) for target in sorted(set(targets), key=lambda each: (len(each.processor), each))]

@@ -12,7 +12,7 @@ from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.rocm.kernels import loaded_kernels
-from envcheck.model.rocm.targets import Target
+from envcheck.model.rocm.targets import GfxTarget
 from envcheck.model.stacks import TITLES, device_code, stacks_used
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
@@ -125,5 +125,5 @@ def _has_device_code(case: Case, stack: Stack, arch: str) -> bool:
     if stack == "cuda":
         return bool(device_code(case, stack))
 
-    target = Target.parse(arch)
+    target = GfxTarget.parse(arch)
     return any(kernels.is_used_on(target) for kernels in loaded_kernels(case))

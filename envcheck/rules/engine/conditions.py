@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Waiver
-from envcheck.model.components import state
+from envcheck.model.components import doubt_fix, state
 from envcheck.model.conditions import Undecided
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.waivers import is_waived
-from envcheck.rules.requirements.components import doubt_fix
 
 CONDITION = describe(
     "matrix-condition",

@@ -16,7 +16,7 @@ MAX_VARIABLES = 2
 _SHORT_DIGEST = len("sha256:") + 12
 
 
-def with_origins(findings: list[Finding], facts: Facts) -> list[Finding]:
+def blame_layers(findings: list[Finding], facts: Facts) -> list[Finding]:
     """Return the findings, with evidence of the layers and the steps behind those that are not well."""
     if facts.history is None:
         return findings

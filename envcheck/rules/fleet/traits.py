@@ -10,7 +10,7 @@ from envcheck.core.facts.node import Driver
 from envcheck.core.facts.target import Facts
 from envcheck.core.health.records import UNLIMITED
 from envcheck.core.redaction.names import HIDDEN
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 
 NONE = "none"
 # Those that change how ranks talk to each other, or which libraries they load
@@ -51,7 +51,7 @@ def software(facts: Facts) -> Iterator[tuple[Trait, str | None]]:
     for spec in COMPONENTS:
         component = facts.components.get(spec.name)
         if component and spec.source not in ("os", "distribution") and spec.name != "mpi":
-            copies = judged(facts, spec.name)[0] if component.installations else ()
+            copies = effective_installations(facts, spec.name)[0] if component.installations else ()
             known = sorted({copy.version or "of unknown version" for copy in copies})
             yield Trait(spec.name, spec.title), " and ".join(known) or (None if component.unseen else NONE)
     if node and node.limits:

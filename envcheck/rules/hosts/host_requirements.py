@@ -9,14 +9,14 @@ from envcheck.model.case import Case
 from envcheck.model.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
 from envcheck.model.nvidia.toolkits import toolkit_of, uses
 from envcheck.model.rocm.kernels import needs
-from envcheck.model.rule_names import NEEDS
+from envcheck.model.rule_names import HOST_NEEDS
 from envcheck.model.stacks import device_code, stacks_used
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.nvidia.container import requirements
 
 
-@rule(NEEDS)
+@rule(HOST_NEEDS)
 def host_needs(case: Case) -> Iterator[Finding]:
     """What the target needs of a host: its lowest driver, and the GPUs that it has code for.
 

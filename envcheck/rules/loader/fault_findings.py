@@ -7,11 +7,11 @@ from envcheck.core.facts.loading import EntryPoint, Obstacle, Probe
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
+from envcheck.model.unmet_requirements import Unmet, unmet_requirements
 from envcheck.model.wording import base, listed
 from envcheck.rules.engine.causes import LATE_EXTENSION, LOADING
 from envcheck.rules.engine.define import finding
 from envcheck.rules.loader.faults import Fault, FaultRule, faults
-from envcheck.rules.python.unmet import Unmet, unmet_requirements
 
 Wording = Callable[[Case, list[Fault]], tuple[str, list[Evidence], str]]  # message, evidence and fix
 

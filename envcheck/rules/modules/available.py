@@ -7,11 +7,11 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.subjects.modules.data import TCL
 from envcheck.model.case import Case
-from envcheck.model.components import unapplied_loads
+from envcheck.model.components import LOOK_AGAIN, unapplied_loads
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import rule
 from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
-from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer
+from envcheck.rules.requirements.answers import Answer
 
 
 @rule("module-available")

@@ -10,9 +10,8 @@ from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix, When
 from envcheck.matrix.model import PLACEHOLDER
 from envcheck.model.case import Case
-from envcheck.model.components import judged, state
-from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, answered
-from envcheck.rules.requirements.components import doubt_fix
+from envcheck.model.components import LOOK_AGAIN, doubt_fix, effective_installations, state
+from envcheck.rules.requirements.answers import Answer, answered
 
 NO_SYSTEM = "the target has no module system: neither Lmod nor Environment Modules was found, and MODULEPATH is unset"
 GET_SYSTEM = "Install Lmod or Environment Modules. If the job's shell sets one up, run envcheck from that shell."
@@ -60,7 +59,7 @@ def answer(facts: Facts, written: str, judge: Judge) -> Answer:
         return Answer(None, f"Modules were not looked at ({why or 'these facts do not cover them'}).", (), LOOK_AGAIN)
     pattern = written
     for component in PLACEHOLDER.findall(written):
-        versions = {copy.version for copy in judged(facts, component)[0]}
+        versions = {copy.version for copy in effective_installations(facts, component)[0]}
         version = versions.pop() if len(versions) == 1 else None
         if version is None:
             message = f"Which module {written} means cannot be told: {state(facts, component)}."

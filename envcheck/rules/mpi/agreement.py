@@ -18,7 +18,7 @@ from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, SEARCH_VARIABLES, failures_rest_on
 
 
-class Use(NamedTuple):
+class MpiUse(NamedTuple):
     entry: EntryPoint
     library: MpiLibrary
     copy: Copy
@@ -109,14 +109,14 @@ def doubts(case: Case, run: Run) -> bool:
     return any(_compare(case, launcher, use)[0] is not Outcome.PASS for launcher in starters for use in uses)
 
 
-def _own(case: Case, entry: EntryPoint) -> list[Use]:
+def _own(case: Case, entry: EntryPoint) -> list[MpiUse]:
     mpi = case.facts.mpi
     found = ((mpi.library(each.copy.path) if mpi else None, each) for each in entry.libraries)
-    return [Use(entry, library, each.copy, each.needed_by) for library, each in found if library]
+    return [MpiUse(entry, library, each.copy, each.needed_by) for library, each in found if library]
 
 
 @once_per_case
-def _mixed(case: Case) -> dict[str, list[Use]]:
+def _mixed(case: Case) -> dict[str, list[MpiUse]]:
     """By the entry point that brings a second MPI into its process."""
     found = {}
     for entry in case.entry_points:
@@ -129,12 +129,12 @@ def _mixed(case: Case) -> dict[str, list[Use]]:
 
 
 @once_per_case
-def _consumers(case: Case) -> list[Use]:
+def _consumers(case: Case) -> list[MpiUse]:
     mixed = {label for label, uses in _mixed(case).items() if len(_families(uses)) > 1}
     return [use for entry in case.entry_points if entry.label not in mixed for use in _own(case, entry)]
 
 
-def _families(uses: list[Use]) -> set[Family]:
+def _families(uses: list[MpiUse]) -> set[Family]:
     return {use.library.family for use in uses} - {""}
 
 
@@ -150,7 +150,7 @@ def _starters(case: Case) -> list[Launcher]:
     return [launcher for launcher in launchers(case) if launcher.family != "scheduler"]
 
 
-def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
+def _judge(case: Case, launcher: Launcher, uses: list[MpiUse]) -> Finding:
     evidence = [
         line("runs", " -> ".join((launcher.path, *launcher.steps)), paths=[launcher.path, *launcher.steps]),
         *_loads(uses),
@@ -168,7 +168,7 @@ def _judge(case: Case, launcher: Launcher, uses: list[Use]) -> Finding:
     return found
 
 
-def _as_observed(case: Case, launcher: Launcher, use: Use, predicted: Finding) -> Finding:
+def _as_observed(case: Case, launcher: Launcher, use: MpiUse, predicted: Finding) -> Finding:
     pair = ("host", launcher.name, use.library.path)
     run = next((run for run in ranks.runs(case, "mpi") if (run.variant, run.launcher, run.library) == pair), None)
     if run is None or run.ended == "skipped" or ranks.is_silent(run) or ranks.is_slow(run):
@@ -185,11 +185,11 @@ def _as_observed(case: Case, launcher: Launcher, use: Use, predicted: Finding) -
     return replace(predicted, outcome=outcome, message=message, details=evidence)
 
 
-def _both(launcher: Launcher, use: Use) -> str:
+def _both(launcher: Launcher, use: MpiUse) -> str:
     return f"{launcher.name} is that of {title(launcher)}, and {use.entry.label} loads {title(use.library)}"
 
 
-def _compare(case: Case, launcher: Launcher, use: Use) -> tuple[Outcome, str, str]:
+def _compare(case: Case, launcher: Launcher, use: MpiUse) -> tuple[Outcome, str, str]:
     library = use.library
     both = _both(launcher, use)
     if not (launcher.family and library.family):
@@ -209,7 +209,7 @@ def _compare(case: Case, launcher: Launcher, use: Use) -> tuple[Outcome, str, st
     return Outcome.PASS, f"{both}.", ""
 
 
-def _is_launched(case: Case, launcher: Launcher, use: Use) -> bool:
+def _is_launched(case: Case, launcher: Launcher, use: MpiUse) -> bool:
     """Whether this launcher will start this code."""
     if declared_launchers(case):
         return True
@@ -231,17 +231,17 @@ def _switch(launcher: Launcher, library: MpiLibrary, copy: Copy | None = None) -
     return f"{fix}, or rebuild against {title(launcher)} in {launcher.prefix}."
 
 
-def _loads(uses: list[Use]) -> list[Evidence]:
+def _loads(uses: list[MpiUse]) -> list[Evidence]:
     lines = [copy_line("loads", use.copy, title(use.library), route(use.copy), f"for {_user(use)}") for use in uses]
     return list(dict.fromkeys(lines))
 
 
-def _user(use: Use) -> str:
+def _user(use: MpiUse) -> str:
     is_own = use.entry.kind == "command" or use.needed_by in use.entry.files or ".so" not in use.needed_by
     return use.entry.label if is_own else base(use.needed_by)
 
 
-def _rebuild(uses: list[Use]) -> str:
+def _rebuild(uses: list[MpiUse]) -> str:
     first = uses[0]
     other = next((use for use in uses if use.library.family != first.library.family), uses[-1])
     if other.copy.via == "preload" or first.copy.via == "preload":

@@ -10,11 +10,11 @@ from envcheck.core.kinds import Stack
 from envcheck.core.subjects.mpi.data import BY_IMPLEMENTATION, STACKS
 from envcheck.model import mpi as usage
 from envcheck.model.case import Case
+from envcheck.model.components import LOOK_AGAIN
 from envcheck.model.mpi import removal, spelled, title
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.requirements.answers import LOOK_AGAIN
 
 Verdict = tuple[Outcome, str, str]  # with a clause and a fix
 _OPTIONS = {

@@ -9,11 +9,10 @@ from envcheck.core.kinds import Stack
 from envcheck.core.subjects.mpi.data import HWLOC_BACKENDS, STACKS
 from envcheck.model import mpi as usage
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import LOOK_AGAIN, effective_installations
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.requirements.answers import LOOK_AGAIN
 
 
 @rule("hwloc-gpu", tags=[Tag.ACCELERATOR])
@@ -28,7 +27,7 @@ def hwloc_gpu(case: Case) -> Iterator[Finding]:
     wanted = case.matrix.mpi.get("gpu_topology")
     if wanted is None:
         return
-    copies, basis = judged(case.facts, "hwloc")
+    copies, basis = effective_installations(case.facts, "hwloc")
     known = {hwloc.path: hwloc for hwloc in case.facts.mpi.hwloc} if case.facts.mpi else {}
     unseen = case.facts.components["hwloc"].unseen if case.facts.mpi else ("hwloc was not looked at",)
     if any(copy.path not in known for copy in copies) or (unseen and not copies):

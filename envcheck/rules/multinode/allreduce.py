@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.facts.collectives import CollectiveConfig, Run
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
 from envcheck.core.frameworks.ecosystem import THROUGH_SSH
@@ -16,7 +16,7 @@ from envcheck.model.wording import base, count, listed, titled
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.multinode.trial import Round, Trial
+from envcheck.rules.multinode.trial import AllReduceResult, Round
 
 JOB_ALLREDUCE = describe(
     "job-allreduce",
@@ -79,7 +79,7 @@ def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
     return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message, (), fix)
 
 
-def judge(trial: Trial, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool) -> Iterator[Finding]:
+def judge(trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool) -> Iterator[Finding]:
     subject, name = _subject(trial.way), _name(trial.way, nodes[trial.nodes[0]])
     if trial.skipped:
         message = f"No all-reduce was run across nodes with {name}: {trial.skipped}."
@@ -113,7 +113,7 @@ def _crowded(round: Round) -> Finding | None:
     return Finding(JOB_PLACEMENT.name, "", Outcome.FAIL, message, tuple(ranks.evidence(round.run)), fix)
 
 
-def _judge(trial: Trial, round: Round, name: str, matrix: Matrix) -> Finding:
+def _judge(trial: AllReduceResult, round: Round, name: str, matrix: Matrix) -> Finding:
     run = round.run
     if run.ended in ("skipped", "no-gpu"):
         return Finding(
@@ -142,7 +142,7 @@ def _attempt(run: Run) -> Evidence:
     return line("tried", f"{run.launcher}: {ranks.what_happened(run)}{said}")
 
 
-def _with_coverage(found: Finding, trial: Trial, absent: list[str], declared: bool) -> Finding:
+def _with_coverage(found: Finding, trial: AllReduceResult, absent: list[str], declared: bool) -> Finding:
     if len(trial.rounds) > 1:
         found = replace(found, message=f"{found.message} So did all {len(trial.rounds)} rounds, over every node.")
     if not absent:
@@ -159,7 +159,7 @@ def _stragglers(round: Round) -> str:
     return f" No rank started on {listed(silent)}." if heard and silent and heard <= set(round.nodes) else ""
 
 
-def _fix(way: Way, run: Run, name: str) -> str:
+def _fix(way: CollectiveConfig, run: Run, name: str) -> str:
     if ranks.is_split(run) or (run.launcher.startswith("srun") and way.kind == "mpi" and "PMI" in run.output):
         plugin = " `srun --mpi=list` shows Slurm's, and --engine-option=--mpi=NAME picks one."
         fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."
@@ -178,11 +178,11 @@ def _fix(way: Way, run: Run, name: str) -> str:
     return f"Open the firewall between the nodes, or name the interface that joins them in {variables}, with --env."
 
 
-def _subject(way: Way) -> str:
+def _subject(way: CollectiveConfig) -> str:
     return way.variant if way.kind in BY_PACKAGE else way.kind
 
 
-def _name(way: Way, facts: Facts) -> str:
+def _name(way: CollectiveConfig, facts: Facts) -> str:
     distributed = BY_PACKAGE[way.kind].distributed if way.kind in BY_PACKAGE else None
     if distributed:
         return f"{distributed.module} and {way.variant}"

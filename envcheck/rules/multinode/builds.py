@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_PACKAGE
-from envcheck.model.components import judged, spec_of
+from envcheck.model.components import effective_installations, spec_of
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
@@ -38,7 +38,9 @@ def judge(nodes: Mapping[str, Facts]) -> Iterator[Finding]:
         for node, facts in nodes.items():
             holders.setdefault(_build(facts, name), []).append(node)
         if set(holders) != {""}:
-            is_used = name in _PACKAGES or any(judged(facts, name)[1] == "loaded" for facts in nodes.values())
+            is_used = name in _PACKAGES or any(
+                effective_installations(facts, name)[1] == "loaded" for facts in nodes.values()
+            )
             yield _compare(name, holders, is_used)
 
 
@@ -60,7 +62,7 @@ def _compare(name: str, holders: dict[str, list[str]], is_used: bool) -> Finding
 
 def _build(facts: Facts, name: str) -> str:
     """Empty if it is not there."""
-    copies = judged(facts, name)[0]
+    copies = effective_installations(facts, name)[0]
     versions = " and ".join(sorted({copy.version or "of unknown version" for copy in copies}))
     if name == "mpi" and facts.mpi:
         kinds = {each.implementation for copy in copies if (each := facts.mpi.library(copy.path))}

@@ -6,7 +6,7 @@ from envcheck.core.findings import Finding, Outcome, line
 from envcheck.model.wording import count, listed
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.multinode.trial import Trial
+from envcheck.rules.multinode.trial import AllReduceResult
 
 MAX_LINES = 8
 JOB_SSH = describe(
@@ -30,7 +30,7 @@ _FIXES = (
 )
 
 
-def judge(trial: Trial) -> Iterator[Finding]:
+def judge(trial: AllReduceResult) -> Iterator[Finding]:
     if trial.logins is None:
         return
     origin, refused = trial.logins.origin, trial.logins.refused

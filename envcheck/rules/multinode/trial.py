@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from envcheck.core.facts.collectives import Run, Way
+from envcheck.core.facts.collectives import CollectiveConfig, Run
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Trial:
-    way: Way
+class AllReduceResult:
+    way: CollectiveConfig
     used: bool  # something shows that the job communicates this way
     nodes: tuple[str, ...]  # that can take part
     logins: Logins | None = None

@@ -9,7 +9,7 @@ from envcheck.core.subjects.nvidia.data import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.nvidia.toolkits import ADD_ROW, Use, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
+from envcheck.model.nvidia.toolkits import ADD_ROW, CudaUse, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
 from envcheck.model.stacks import device_code
 from envcheck.model.wording import copy_line, listed, route, undo
 from envcheck.rules.engine.define import finding, rule
@@ -60,7 +60,7 @@ def too_old(case: Case, host: Host) -> bool:
     return driver is not None and any(_judge(case, host, driver, use).outcome is Outcome.FAIL for use in uses(case))
 
 
-def _judge(case: Case, host: Host, driver: str, use: Use) -> Finding:
+def _judge(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
     toolkit, evidence = toolkit_of(case, use.version), [file_line("from", use.evidence)]
     has = f"driver {driver}" if driver == host.driver else f"the forward-compatibility driver {driver}"
     if toolkit is None:

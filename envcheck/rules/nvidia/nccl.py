@@ -2,7 +2,7 @@
 
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.nvidia.toolkits import toolkit_of_driver, uses
 
 # The first NCCL, and the first CUDA of the driver, that take cuMem host memory in place of /dev/shm: by default,
@@ -27,7 +27,7 @@ def avoids_dev_shm(case: Case) -> bool:
         return False
     first_nccl, first_cuda = _ON_REQUEST if requested == "1" else _BY_DEFAULT
 
-    copies, _ = judged(case.facts, "nccl")
+    copies, _ = effective_installations(case.facts, "nccl")
     if not copies or any(numbers(copy.version or "") < first_nccl for copy in copies):
         return False
     if any(numbers(use.version) < (12,) for use in uses(case)[:1]):  # a build for CUDA 11 lacks the code

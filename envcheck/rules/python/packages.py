@@ -9,11 +9,11 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.ecosystem import NUMPY_ABI
 from envcheck.model.case import Case
+from envcheck.model.unmet_requirements import Unmet, unmet_requirements
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.loader.faults import faults
-from envcheck.rules.python.unmet import Unmet, unmet_requirements
 
 
 @rule("python-requirement", tags=[Tag.INSTALLATION, Tag.IMPORTS])

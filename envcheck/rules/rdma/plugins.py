@@ -7,13 +7,13 @@ from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.subjects.rdma.data import PLUGIN_BY_NAME, PLUGIN_BY_SUFFIX
 from envcheck.core.version import numbers
 from envcheck.model.wording import base, copies, listed
-from envcheck.rules.rdma.route import HOST_MOUNTS, Cause, Route, is_found, why_not
+from envcheck.rules.rdma.route import HOST_MOUNTS, Cause, FabricRoute, is_found, why_not
 
 SUBJECT = "plugin"
 VARIABLE = "NCCL_NET_PLUGIN"
 
 
-def judge_plugins(route: Route) -> Iterator[Finding]:
+def judge_plugins(route: FabricRoute) -> Iterator[Finding]:
     if route.network.unknown:
         yield from [route.unseen(SUBJECT)] if route.needs_plugin else []
         return
@@ -28,13 +28,13 @@ def judge_plugins(route: Route) -> Iterator[Finding]:
         yield route.warns(SUBJECT, effect, cause)
 
 
-def _is_selected(route: Route) -> bool:
+def _is_selected(route: FabricRoute) -> bool:
     """By the variable, or by being there under the default name."""
     plugins = route.network.plugins
     return bool(plugins) and (bool(route.value(VARIABLE)) or is_found(plugins[0].attempts))
 
 
-def _unusable(route: Route) -> Cause:
+def _unusable(route: FabricRoute) -> Cause:
     network = route.network
     if not network.plugins and VARIABLE in network.settings:
         return Cause(f"{route.spelt(VARIABLE)} turns plugins off", f"Remove {VARIABLE}, or make it name the plugin.")
@@ -53,7 +53,7 @@ def _unusable(route: Route) -> Cause:
     return cause._replace(evidence=[*setting, *cause.evidence])
 
 
-def _misnamed(route: Route, cause: Cause) -> Cause:
+def _misnamed(route: FabricRoute, cause: Cause) -> Cause:
     files = route.case.facts.rdma.plugin_files if route.case.facts.rdma else ()
     files = tuple(path for path in files if path.endswith(".so")) or files
     if not files:
@@ -72,7 +72,7 @@ def _misnamed(route: Route, cause: Cause) -> Cause:
     return cause._replace(fix=fix, evidence=[*cause.evidence, *(file_line("other", each) for each in files)])
 
 
-def _wrong_fabric(route: Route, plugin: Plugin) -> Cause | None:
+def _wrong_fabric(route: FabricRoute, plugin: Plugin) -> Cause | None:
     if route.fabric is None or not route.needs_plugin:
         return None
     libfabric, wanted, title = plugin.libfabric, route.fabric.libfabric, route.fabric.title
@@ -86,7 +86,7 @@ def _wrong_fabric(route: Route, plugin: Plugin) -> Cause | None:
     return None
 
 
-def _loads(route: Route, plugin: Plugin) -> list[Evidence]:
+def _loads(route: FabricRoute, plugin: Plugin) -> list[Evidence]:
     rows = [("loads", attempt.copy) for attempt in plugin.attempts if attempt.loads and attempt.copy]
     return copies(route.case.facts, rows) + ([file_line("with", plugin.libfabric.path)] if plugin.libfabric else [])
 

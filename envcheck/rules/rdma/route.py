@@ -28,7 +28,7 @@ class Cause(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Route:
+class FabricRoute:
     case: Case
     network: Network
 
@@ -111,12 +111,12 @@ class Route:
         ]
 
 
-def routes(case: Case) -> list[Route]:
+def routes(case: Case) -> list[FabricRoute]:
     """Those of the entry points, or else that of the default search."""
     networks = case.facts.rdma.networks if case.facts.rdma else ()
     labels = {entry.label for entry in case.entry_points}
     used = [network for network in networks if network.entry in labels]
-    return [Route(case, network) for network in used or networks if network.entry in labels or not network.entry]
+    return [FabricRoute(case, network) for network in used or networks if network.entry in labels or not network.entry]
 
 
 def is_found(attempts: Sequence[Attempt]) -> bool:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Evidence as Evidence
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.findings import file_line as file_line
 from envcheck.core.subjects.rdma.data import FABRICS
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.rules.engine.define import finding
-from envcheck.rules.rdma.route import Route
+from envcheck.rules.rdma.route import FabricRoute
 
 
-def judge_settings(route: Route) -> Iterator[Finding]:
+def judge_settings(route: FabricRoute) -> Iterator[Finding]:
     if route.fabric is None or route.network.unknown:
         return
     title = route.fabric.title
@@ -22,7 +22,7 @@ def judge_settings(route: Route) -> Iterator[Finding]:
         yield route.holds("settings", f"No setting keeps {route.nccl} off {title}.")
 
 
-def _effects(route: Route, provider: str) -> Iterator[tuple[str, str]]:
+def _effects(route: FabricRoute, provider: str) -> Iterator[tuple[str, str]]:
     falls_back = "silently fall back to TCP"
     chosen = route.value("NCCL_NET").lower()
     if chosen == "socket":
@@ -35,7 +35,7 @@ def _effects(route: Route, provider: str) -> Iterator[tuple[str, str]]:
         yield "FI_PROVIDER", falls_back
 
 
-def _plugin_serves(route: Route) -> bool:
+def _plugin_serves(route: FabricRoute) -> bool:
     """Whether a plugin that does not read NCCL_IB_DISABLE reaches the adapters, and is left to."""
     plugin = route.plugin
     if not (plugin and plugin.own_switch and plugin.verbs) or route.value("NCCL_NET").lower() == "ib":

@@ -8,12 +8,12 @@ from envcheck.core.facts.rdma import Provider, Verbs
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.formats.sonames import stem
 from envcheck.model.wording import base, copies, listed, prefer, titled
-from envcheck.rules.rdma.route import Cause, Route, is_found, of_problem, why_not
+from envcheck.rules.rdma.route import Cause, FabricRoute, is_found, of_problem, why_not
 
 _INSTALL = "Install libibverbs1 and ibverbs-providers (rdma-core on RHEL and conda-forge)."
 
 
-def judge_library(route: Route) -> Iterator[Finding]:
+def judge_library(route: FabricRoute) -> Iterator[Finding]:
     if route.fabric is None or route.needs_plugin or route.stops_at_verbs:
         return
     verbs = _verbs(route)
@@ -30,7 +30,7 @@ def judge_library(route: Route) -> Iterator[Finding]:
         yield route.holds("libibverbs", opens, _evidence(route, verbs))
 
 
-def judge_providers(route: Route, mismatched: bool) -> Iterator[Finding]:
+def judge_providers(route: FabricRoute, mismatched: bool) -> Iterator[Finding]:
     """Each provider has one verdict: it is of another release, or else it is absent, broken or sound."""
     verbs = _verbs(route)
     if verbs is None or not verbs.genuine or route.stops_at_verbs:
@@ -46,7 +46,7 @@ def judge_providers(route: Route, mismatched: bool) -> Iterator[Finding]:
             yield route.fails(name, _with_way_out(route, verbs, [name], mismatch or _absence(route, verbs, provider)))
 
 
-def _verbs(route: Route) -> Verbs | None:
+def _verbs(route: FabricRoute) -> Verbs | None:
     """A plugin comes before NCCL's own transport, which takes over if the plugin finds no adapter."""
     plugin = route.plugin
     if route.needs_plugin:
@@ -56,7 +56,7 @@ def _verbs(route: Route) -> Verbs | None:
     return route.network.verbs
 
 
-def _has_own_provider(route: Route) -> bool:
+def _has_own_provider(route: FabricRoute) -> bool:
     libfabric = route.plugin and route.plugin.libfabric
     return bool(libfabric and route.fabric and route.fabric.libfabric in (libfabric.providers or ()))
 
@@ -73,7 +73,7 @@ def _sound(verbs: Verbs, provider: Provider, about_abi: bool) -> tuple[str, list
     return f"libibverbs has the {provider.name} provider: {why}.", [file_line("provider", path)]
 
 
-def _undeclared(route: Route, verbs: Verbs) -> Iterator[Finding]:
+def _undeclared(route: FabricRoute, verbs: Verbs) -> Iterator[Finding]:
     """Leftovers for adapters that few sites have are common, and matter only if no provider works."""
     none_works = not any(provider.works for provider in verbs.providers.values())
     causes = {
@@ -88,7 +88,7 @@ def _undeclared(route: Route, verbs: Verbs) -> Iterator[Finding]:
         yield route.warns(names[0], effect, _with_way_out(route, verbs, names[:1], causes[names[0]]))
 
 
-def _mismatch(route: Route, verbs: Verbs, provider: Provider) -> Cause | None:
+def _mismatch(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause | None:
     if provider.works or verbs.copy is None:
         return None
     own = titled(route.case.facts, verbs.copy.path)
@@ -115,7 +115,7 @@ def _is_of_abi(problem: Problem) -> bool:
     return problem.kind in ("symbol", "version") and (private or stem(problem.name) == "libibverbs")
 
 
-def _absence(route: Route, verbs: Verbs, provider: Provider) -> Cause:
+def _absence(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause:
     name = provider.name
     install = "Install ibverbs-providers (libibverbs on RHEL, rdma-core on conda-forge)."
     if provider.loads:
@@ -137,7 +137,7 @@ def _absence(route: Route, verbs: Verbs, provider: Provider) -> Cause:
     return Cause(f"the {name} provider, {wanted}, is not installed", install + hint, tried + has)
 
 
-def _with_way_out(route: Route, verbs: Verbs, names: Sequence[str], cause: Cause) -> Cause:
+def _with_way_out(route: FabricRoute, verbs: Verbs, names: Sequence[str], cause: Cause) -> Cause:
     """If a later libibverbs has the providers, the fix is to let that one load."""
     evidence = [*_evidence(route, verbs), *(detail for detail in cause.evidence if detail.label != "loads")]
     hidden = route.network.hidden if verbs is route.network.verbs else ()
@@ -155,10 +155,10 @@ def _with_way_out(route: Route, verbs: Verbs, names: Sequence[str], cause: Cause
     return cause._replace(fix=fix, evidence=[*evidence, *copies(route.case.facts, [("hidden", better)])])
 
 
-def _by_variable(route: Route, verbs: Verbs) -> bool:
+def _by_variable(route: FabricRoute, verbs: Verbs) -> bool:
     return verbs.name == route.value("NCCL_IBVERBS_LIB")
 
 
-def _evidence(route: Route, verbs: Verbs) -> list[Evidence]:
+def _evidence(route: FabricRoute, verbs: Verbs) -> list[Evidence]:
     setting = [line("setting", route.spelt("NCCL_IBVERBS_LIB"))] if _by_variable(route, verbs) else []
     return copies(route.case.facts, [("loads", verbs.copy)] if verbs.copy else []) + setting

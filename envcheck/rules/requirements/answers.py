@@ -10,7 +10,6 @@ from envcheck.model.answers import PRESENT
 from envcheck.rules.engine.define import finding
 
 T = TypeVar("T")
-LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
 _OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.UNKNOWN}
 
 

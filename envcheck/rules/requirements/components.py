@@ -12,13 +12,13 @@ from envcheck.model.case import Case
 from envcheck.model.components import (
     accepts,
     component_of,
+    doubt_fix,
+    effective_installations,
     is_module,
-    judged,
     loaders,
     satisfied,
     spec_of,
     state,
-    unapplied_loads,
     unseen_reasons,
     version_text,
 )
@@ -26,7 +26,7 @@ from envcheck.model.wording import copy_line, route
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
-from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
+from envcheck.rules.requirements.answers import Answer, demand, per_name, titled_range
 
 
 def _rests_on(facts: Facts, finding: Finding) -> Iterable[str]:
@@ -86,19 +86,6 @@ def _listing(facts: Facts, name: str, copy: Installation) -> Evidence:
     return copy_line(status, loaded, *notes) if loaded else file_line(status, copy.path, *notes)
 
 
-def doubt_fix(facts: Facts, name: str) -> str:
-    if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
-        return "Load the cdt or cpe module of the release, or pass --env MODULERCFILE=PATH with its modulerc file."
-    if is_module(name) and unapplied_loads(facts):
-        return "Pass the job's modules with --env LOADEDMODULES=NAME:NAME."
-    if name not in facts.components and not (is_module(name) and facts.modules):
-        return "Validate the target itself, or save its facts again with this version of envcheck."
-    if unseen_reasons(facts, name) and judged(facts, name)[1] != "loaded":
-        return LOOK_AGAIN
-    title = spec_of(name).title
-    return f'Ask for no more digits than are known (or "*"), or install a {title} that states its version.'
-
-
 def _component_fix(facts: Facts, name: str, wanted: Range | None) -> str:
     title, copies = spec_of(name).title, component_of(facts, name).installations
     if is_module(name):
@@ -111,7 +98,7 @@ def _component_fix(facts: Facts, name: str, wanted: Range | None) -> str:
         return f"Load the cdt or cpe module of a release {wanted.text}, or change the matrix."
     if wanted is None:
         return f"Uninstall {title}: {', '.join(copy.path for copy in copies)}."
-    counted, _ = judged(facts, name)
+    counted, _ = effective_installations(facts, name)
     wrong = next((copy for copy in counted if accepts(name, wanted, copy) is False), None)
     right = next((copy for copy in copies if accepts(name, wanted, copy)), None)
     if wrong is None:

@@ -8,10 +8,11 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.model.case import Case
+from envcheck.model.components import LOOK_AGAIN
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
-from envcheck.rules.requirements.answers import LOOK_AGAIN, Answer, demand, per_name, titled_range
+from envcheck.rules.requirements.answers import Answer, demand, per_name, titled_range
 
 
 @rule("package-version", tags=[Tag.VERSIONS], rests_on=failures_rest_on(*PYTHON_VARIABLES))

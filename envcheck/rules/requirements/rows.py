@@ -8,12 +8,11 @@ from envcheck.core.findings import Finding, line
 from envcheck.matrix import Versions, spell
 from envcheck.model.answers import every, numbered, some
 from envcheck.model.case import Case
-from envcheck.model.components import satisfied, state
+from envcheck.model.components import doubt_fix, satisfied, state
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
 from envcheck.rules.requirements.answers import Answer, answered
-from envcheck.rules.requirements.components import doubt_fix
 
 
 @rule("version-matrix", tags=[Tag.VERSIONS], rests_on=failures_rest_on(*SEARCH_VARIABLES))

@@ -7,7 +7,7 @@ from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.wording import copies, listed, titled
 from envcheck.rules.engine.define import finding, rule
 
@@ -102,7 +102,7 @@ def _mismatch(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Finding
     evidence = [line("binding", f"{binding.wrapper}  {package.version if package else ''}", paths=[binding.wrapper])]
     evidence += [line("tried", text) for text in load.tried]
     if load.library is None:
-        if not entry and not any(judged(case.facts, name)[0] for name in ("rocm", "amd-smi")):
+        if not entry and not any(effective_installations(case.facts, name)[0] for name in ("rocm", "amd-smi")):
             return finding(SUBJECT, Outcome.SKIP, "amdsmi is installed without ROCm, and no entry point needs it.")
         fix = "Install amd-smi-lib, set ROCM_PATH to the ROCm that has it, or uninstall amdsmi."
         return finding(SUBJECT, outcome, f"{effect}: amdsmi finds no libamd_smi.so that loads.", evidence, fix)

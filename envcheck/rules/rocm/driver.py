@@ -7,7 +7,7 @@ from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
-from envcheck.model.components import judged
+from envcheck.model.components import effective_installations
 from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
@@ -23,7 +23,7 @@ def amdgpu_driver(case: Case) -> Iterator[Finding]:
     Fix: Move the driver or ROCm into the range that the finding names. State a driver by the version of
     its package, such as 6.4 or 30.10, and not by the number in /sys/module/amdgpu/version.
     """
-    copies, basis = judged(case.facts, "rocm")
+    copies, basis = effective_installations(case.facts, "rocm")
     evidence = [line("ROCm", f"{copy.path}  {copy.version or '(version unknown)'}") for copy in copies]
     for host in case.hosts("rocm"):
         if host.driver and copies:

@@ -8,9 +8,9 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.subjects.rocm.data import OVERRIDE
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.components import judged
-from envcheck.model.rocm.kernels import Kernels, loaded_kernels
-from envcheck.model.rocm.targets import Target, in_order, runs
+from envcheck.model.components import effective_installations
+from envcheck.model.rocm.kernels import AmdKernels, loaded_kernels
+from envcheck.model.rocm.targets import GfxTarget, in_order, runs
 from envcheck.model.wording import base, count, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -19,7 +19,7 @@ from envcheck.rules.rocm import override
 
 
 class _Verdict(NamedTuple):
-    kernels: Kernels
+    kernels: AmdKernels
     outcome: Outcome
     why: str = ""  # lacks, unread or unstated
 
@@ -40,13 +40,13 @@ def gfx_target(case: Case) -> Iterator[Finding]:
     for host in hosts:
         yield from _on_host(case, host, kernels)
     if not hosts and case.matrix.accelerator != "none":
-        if kernels or judged(case.facts, "hip")[0]:
+        if kernels or effective_installations(case.facts, "hip")[0]:
             yield from override.malformed(case, None)
         yield from _on_no_gpu(kernels)
 
 
-def _on_host(case: Case, host: Host, kernels: list[Kernels]) -> Iterator[Finding]:
-    gpu = Target.parse(host.gpu.arch if host.gpu else "")
+def _on_host(case: Case, host: Host, kernels: list[AmdKernels]) -> Iterator[Finding]:
+    gpu = GfxTarget.parse(host.gpu.arch if host.gpu else "")
     if case.facts.device is None or case.facts.rocm is None:
         message = f"Whether there is code for {gpu} cannot be told: these facts do not cover it."
         yield finding("code", Outcome.UNKNOWN, message, (), "Validate the target itself again.", host=host)
@@ -71,7 +71,7 @@ def _on_host(case: Case, host: Host, kernels: list[Kernels]) -> Iterator[Finding
         yield from verdicts[0]
 
 
-def _on_no_gpu(kernels: list[Kernels]) -> Iterator[Finding]:
+def _on_no_gpu(kernels: list[AmdKernels]) -> Iterator[Finding]:
     """Without any Tensile file, it does not matter which GPU it is."""
     bare = [each for each in kernels if each.tensile and not each.code and not each.unknown]
     for subject, group in _by_subject(bare).items():
@@ -83,7 +83,7 @@ def _on_no_gpu(kernels: list[Kernels]) -> Iterator[Finding]:
         yield finding(subject, Outcome.FAIL if breaks else Outcome.WARN, message, evidence, _restore(group[0], "them"))
 
 
-def _on_target(case: Case, host: Host, kernels: list[Kernels], gpu: Target, variable: str) -> Iterator[Finding]:
+def _on_target(case: Case, host: Host, kernels: list[AmdKernels], gpu: GfxTarget, variable: str) -> Iterator[Finding]:
     told = [line("as", f"{gpu}, by {variable}={case.facts.env[variable]}", variables=[variable])] if variable else []
     if gpu.xnack and "HSA_XNACK" in case.facts.env:
         told.append(
@@ -106,7 +106,7 @@ def _on_target(case: Case, host: Host, kernels: list[Kernels], gpu: Target, vari
             yield _report(rest, host=host, gpu=gpu, variable=variable, told=told)
 
 
-def _report(verdicts: list[_Verdict], *, host: Host, gpu: Target, variable: str, told: list[Evidence]) -> Finding:
+def _report(verdicts: list[_Verdict], *, host: Host, gpu: GfxTarget, variable: str, told: list[Evidence]) -> Finding:
     """Return one finding for the verdicts on a subject's libraries, of which the worst comes first."""
     worst = [each.kernels for each in verdicts if each[1:] == verdicts[0][1:]]
     outcome, why = verdicts[0][1:]
@@ -118,8 +118,8 @@ def _report(verdicts: list[_Verdict], *, host: Host, gpu: Target, variable: str,
     return replace(found, declared=found.declared and any(each.essential for each in worst))
 
 
-def _by_subject(kernels: list[Kernels]) -> dict[str, list[Kernels]]:
-    groups: dict[str, list[Kernels]] = {}
+def _by_subject(kernels: list[AmdKernels]) -> dict[str, list[AmdKernels]]:
+    groups: dict[str, list[AmdKernels]] = {}
     for each in kernels:
         groups.setdefault(each.subject, []).append(each)
     return groups
@@ -131,7 +131,7 @@ def _rank(verdict: _Verdict) -> tuple[bool, int]:
     return not verdict.why, (Outcome.SKIP if minor_doubt else verdict.outcome).rank
 
 
-def _judge(case: Case, kernels: Kernels, gpu: Target) -> _Verdict:
+def _judge(case: Case, kernels: AmdKernels, gpu: GfxTarget) -> _Verdict:
     answer = runs(kernels.code, gpu)
     if answer:
         return _Verdict(kernels, Outcome.PASS)
@@ -144,7 +144,7 @@ def _judge(case: Case, kernels: Kernels, gpu: Target) -> _Verdict:
     return _Verdict(kernels, Outcome.WARN if by_default else Outcome.UNKNOWN, "unstated")
 
 
-def _wording(group: list[Kernels], why: str, gpu: Target, outcome: Outcome) -> tuple[str, str]:
+def _wording(group: list[AmdKernels], why: str, gpu: GfxTarget, outcome: Outcome) -> tuple[str, str]:
     label, paths = _label(group), list(dict.fromkeys(each.path for each in group))
     names, has = listed([base(path) for path in paths]), "has" if len(paths) == 1 else "have"
     if why == "unread":
@@ -160,7 +160,7 @@ def _wording(group: list[Kernels], why: str, gpu: Target, outcome: Outcome) -> t
     return f"{label} has code for {gpu} in {count(len(paths), 'library', 'libraries')}.", ""
 
 
-def _lacking(group: list[Kernels], gpu: Target, outcome: Outcome) -> tuple[str, str]:
+def _lacking(group: list[AmdKernels], gpu: GfxTarget, outcome: Outcome) -> tuple[str, str]:
     inside = [each for each in group if each.tensile is None]
     beside = [each for each in group if each.tensile and all(each.path != other.path for other in inside)]
     clauses = [
@@ -177,19 +177,19 @@ def _lacking(group: list[Kernels], gpu: Target, outcome: Outcome) -> tuple[str, 
     return f"{_label(group)} {effect} on {gpu}: {', and '.join(clauses)}.", " ".join(fixes)
 
 
-def _restore(kernels: Kernels, which: str) -> str:
+def _restore(kernels: AmdKernels, which: str) -> str:
     files = kernels.tensile
     if files and files.variable:
         return f"Unset {files.variable}, or point it at a folder of Tensile files that holds {which}."
     return f"Install a {base(kernels.path)} with its Tensile files, or restore {which} to {files and files.folder}."
 
 
-def _label(group: list[Kernels]) -> str:
+def _label(group: list[AmdKernels]) -> str:
     entry = group[0].entry
     return entry.package if entry.kind == "extension" else entry.label
 
 
-def _evidence(label: str, kernels: Kernels) -> Evidence:
+def _evidence(label: str, kernels: AmdKernels) -> Evidence:
     files = kernels.tensile
     place = files.folder + (f" (by {files.variable})" if files.variable else "") if files else ""
     variables = [files.variable] if files and files.variable else []

@@ -7,7 +7,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.subjects.rocm.data import GENERIC, OVERRIDE, overridden_processor
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.rocm.targets import Target
+from envcheck.model.rocm.targets import GfxTarget
 from envcheck.rules.engine.define import finding
 
 
@@ -19,15 +19,15 @@ def malformed(case: Case, host: Host | None) -> Iterator[Finding]:
             yield finding(name, Outcome.FAIL, message, (), fix, host=host)
 
 
-def presented(case: Case, host: Host, gpu: Target) -> dict[Target, str]:
+def presented(case: Case, host: Host, gpu: GfxTarget) -> dict[GfxTarget, str]:
     """Each target that the runtime may take the host's GPU for, and the variable that makes it, if any."""
     overrides = _overrides(case)
     general = OVERRIDE if OVERRIDE in overrides else ""
     nodes = case.facts.rocm.nodes if case.facts.rocm and host.runtime == "none" else {}
-    own = [f"{OVERRIDE}_{n}" for n, target in nodes.items() if Target.parse(target).processor == gpu.processor]
+    own = [f"{OVERRIDE}_{n}" for n, target in nodes.items() if GfxTarget.parse(target).processor == gpu.processor]
     # The node numbers of a declared host are not known, so any variable for one node may be this GPU's.
     names = [name if name in overrides else general for name in own] or [general, *overrides]
-    targets: dict[Target, str] = {}
+    targets: dict[GfxTarget, str] = {}
     for name in names:
         processor = (overridden_processor(overrides[name]) if name else None) or gpu.processor
         target = gpu._replace(processor=processor).in_job(case.facts.env)
@@ -35,7 +35,7 @@ def presented(case: Case, host: Host, gpu: Target) -> dict[Target, str]:
     return targets
 
 
-def misfit(case: Case, host: Host, gpu: Target, target: Target, variable: str) -> Finding | None:
+def misfit(case: Case, host: Host, gpu: GfxTarget, target: GfxTarget, variable: str) -> Finding | None:
     """GPUs that share a generic target share their instructions. Those of different generations do not."""
     if not variable or any({gpu.processor, target.processor} <= set(family) for family in GENERIC.values()):
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from envcheck.core.filesystem import FolderTree, Unreadable
+from envcheck.core.filesystem import DirectoryFileSystem, Unreadable
 from envcheck.core.subjects.apptainer.data import ENV_FOLDER
 from envcheck.errors import TargetError
 from envcheck.targets.apptainer.runtime import find_runtime
@@ -22,10 +22,12 @@ def open_apptainer(path: str, options: Sequence[str] = ()) -> Target | None:
     try:
         if os.path.isfile(path) and is_sif(path):
             return SifFile(path, read_sif(path), find_runtime(), options)
-        if not (os.path.isdir(path) and FolderTree(path).is_folder(ENV_FOLDER)):
+        if not (os.path.isdir(path) and DirectoryFileSystem(path).is_folder(ENV_FOLDER)):
             return None
         runtime = find_runtime()
-        return Sandbox(path, runtime, options) if runtime else Folder(path, launch_of("folder", FolderTree(path)))
+        return (
+            Sandbox(path, runtime, options) if runtime else Folder(path, launch_of("folder", DirectoryFileSystem(path)))
+        )
     except Unreadable as error:
         raise TargetError(f"{path} cannot be read: {error}") from None
     except TargetError as error:

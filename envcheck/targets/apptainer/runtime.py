@@ -22,7 +22,7 @@ from envcheck.core.loader.host_libraries import NVIDIA_MARKS
 from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.container import gpus
-from envcheck.targets.folder.hosts_file import hosts_file
+from envcheck.targets.hosts_file import hosts_file
 from envcheck.targets.transport.collector import Command, swept
 from envcheck.targets.transport.prefix import STARTUP
 

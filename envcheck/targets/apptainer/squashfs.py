@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, cast
 
-from envcheck.core.filesystem import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
+from envcheck.core.filesystem import DIRECTORY, FILE, LINK, OTHER, Blob, FileInfo, FileSystem
 from envcheck.errors import TargetError
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.transport.collector import last_line
@@ -26,15 +26,17 @@ MAX_NAMES = 4_000_000
 _START_OF_DATA = b"# START OF DATA - DO NOT MODIFY\n"
 _LINE = re.compile(rb"((?:\\.|[^\\ ])+) (?:L (.+)|([DRSBCI]) -?\d+ ([0-7]+) -?\d+ -?\d+ ?(.*))\n", re.DOTALL)
 _ONLY_A_NAME = re.compile(rb"(?:\\.|[^\\ ])+", re.DOTALL)
-_KINDS = {b"D": FOLDER, b"R": FILE, b"S": LINK}
+_KINDS = {b"D": DIRECTORY, b"R": FILE, b"S": LINK}
 
 
-class Unpacked(Tree):
+class Unpacked(FileSystem):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__()
         self.size = 0  # of all the contents
         self._file = file
-        self._nodes: dict[str, dict[str, Node]] = {"/": {"": Node(FOLDER)}}  # a file's identity holds its offset
+        self._nodes: dict[str, dict[str, FileInfo]] = {
+            "/": {"": FileInfo(DIRECTORY)}
+        }  # a file's identity holds its offset
 
     def add(self, line: bytes) -> None:
         """Lines of another shape hold extended attributes, or the rest of a link with a line break in it."""
@@ -48,7 +50,7 @@ class Unpacked(Tree):
             self._nodes.setdefault(folder, {})[base] = node
             self.size += 0 if original else node.size
 
-    def _lstat(self, path: str) -> Node:
+    def _lstat(self, path: str) -> FileInfo:
         folder, name = posixpath.split(path)
         try:
             return self._nodes[folder][name]
@@ -65,7 +67,7 @@ class Unpacked(Tree):
 
 
 @contextlib.contextmanager
-def unpacked(program: str, path: str, offset: int, *only: str) -> Iterator[Tree]:
+def unpacked(program: str, path: str, offset: int, *only: str) -> Iterator[FileSystem]:
     """All of the squashfs at `offset`, or `only` these folders. Raises TargetError."""
     # Not /dev/stdout: when it fails, unsquashfs removes the file that it was told to write.
     argv = [program, "-quiet", "-no-progress", "-no-xattrs", "-offset", str(offset), "-pf", "/proc/self/fd/1", path]
@@ -119,12 +121,12 @@ def _failure(program: str, status: int, said: str) -> TargetError:
     return TargetError(f"the SIF file's root file system is damaged (unsquashfs: {cause}). Copy or build it again.")
 
 
-def _node(letter: bytes, mode: int, rest: bytes) -> Node:
+def _node(letter: bytes, mode: int, rest: bytes) -> FileInfo:
     kind = _KINDS.get(letter, OTHER)
     if kind != FILE:
-        return Node(kind, 0, os.fsdecode(rest) if kind == LINK else "", bool(mode & 0o111), None, mode)
+        return FileInfo(kind, 0, os.fsdecode(rest) if kind == LINK else "", bool(mode & 0o111), None, mode)
     size, offset = map(int, rest.split()[:2])
-    return Node(kind, size, "", bool(mode & 0o111), (offset, size), mode)
+    return FileInfo(kind, size, "", bool(mode & 0o111), (offset, size), mode)
 
 
 def _path(name: bytes) -> str:

@@ -14,17 +14,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from envcheck.core.facts.target import Facts, Fallback
-from envcheck.core.filesystem import FolderTree, Tree, Unreadable
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, Unreadable
 from envcheck.core.job.exports import HOME, read_exports, read_scripts
 from envcheck.core.job.process import parse_environ
 from envcheck.core.kinds import TargetKind
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder, tied
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
-from envcheck.targets.transport.collector import Command, NotStarted, Progress, last_line
+from envcheck.targets.transport.collector import Command, NotStarted, last_line
 from envcheck.targets.transport.prefix import OTHER_CPU, STARTUP, CannotRun, PrefixTarget, output_of
 
 # The first file marks where the second starts, since the scripts may print too.
@@ -35,7 +36,7 @@ _RUNTIME_SPEAKS = re.compile(r"^(?:\x1b\[\d+m)?(?:FATAL|ERROR) *:", re.MULTILINE
 _UNPARSED = re.compile(r"^source: /.*", re.MULTILINE)  # Apptainer goes on without that whole script
 
 
-def launch_of(kind: TargetKind, tree: Tree) -> Launch:
+def launch_of(kind: TargetKind, tree: FileSystem) -> Launch:
     try:
         texts = read_scripts(tree)
     except Unreadable as error:
@@ -58,7 +59,7 @@ class _ApptainerTarget(PrefixTarget):
         self.default_tier = "gpu" if self._gpu_options or chooses_gpus(options) else "exec"
 
     @abstractmethod
-    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[Tree]: ...
+    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]: ...
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         with self._session(plan, progress):
@@ -123,20 +124,20 @@ class _ApptainerTarget(PrefixTarget):
         raise CannotRun(reason, Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE)
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         with self._tree(progress) as tree:
             yield tree, replace(self._launch, as_job_user=False, with_gpus=False, workdir=self._as_read.workdir)
 
 
 class Sandbox(_ApptainerTarget):
     def __init__(self, name: str, runtime: Runtime, options: Sequence[str]) -> None:
-        super().__init__(name, launch_of("folder", FolderTree(name)), runtime, options)
+        super().__init__(name, launch_of("folder", DirectoryFileSystem(name)), runtime, options)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         return super()._gather(plan, progress) if plan.executes else self._read(plan, progress)
 
-    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[Tree]:
-        return contextlib.nullcontext(FolderTree(self._path))
+    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]:
+        return contextlib.nullcontext(DirectoryFileSystem(self._path))
 
 
 class SifFile(_ApptainerTarget):
@@ -160,7 +161,7 @@ class SifFile(_ApptainerTarget):
             raise CannotRun(f"it is built for {self._sif.machine}, and this machine is {os.uname().machine}")
         return super()._start(argv, env)
 
-    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[Tree]:
+    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]:
         if self._sif.has_overlay:
             raise TargetError(
                 "the SIF file has an overlay, which only a running container shows, and the collector cannot run in "

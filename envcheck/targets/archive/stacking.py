@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+from envcheck.model.progress import Progress
 from envcheck.targets.archive.layers import Layer, Wanted
 from envcheck.targets.archive.store import Store
 from envcheck.targets.archive.streams import naming
-from envcheck.targets.archive.tar import TarTree
+from envcheck.targets.archive.tar import TarFileSystem
 from envcheck.targets.archive.tar_index import MAX_ENTRIES, Index, TooLarge, too_many_files
-from envcheck.targets.transport.collector import Progress
 
 T = TypeVar("T")
 MAX_THREADS = 3  # each may hold a zstd window of 128 MiB
 
 
 @contextlib.contextmanager
-def stacked(store: Store, wanted: Sequence[Wanted], progress: Progress) -> Iterator[TarTree]:
+def stacked(store: Store, wanted: Sequence[Wanted], progress: Progress) -> Iterator[TarFileSystem]:
     """Leaving it waits for the digests, so nothing that was read from a wrong layer gets out."""
     titles = {each: f"layer {wanted.index(each) + 1} of {len(wanted)} ({each.path})" for each in wanted}
     sizes = {each: _as(title, store.size, each.path) for each, title in titles.items()}
@@ -40,7 +40,7 @@ def stacked(store: Store, wanted: Sequence[Wanted], progress: Progress) -> Itera
             index = Index()
             for each in wanted:
                 _as(titles[each], index.add_layer, layers[each].entries())
-            yield TarTree(index, [layers[each].contents for each in wanted])
+            yield TarFileSystem(index, [layers[each].contents for each in wanted])
         except Exception as error:
             if not isinstance(error, TooLarge):
                 _finish(checks)  # a wrong digest is the cause of whatever else went wrong

@@ -8,14 +8,14 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from envcheck.core.filesystem import FILE, Blob, FolderTree, Tree
+from envcheck.core.filesystem import FILE, Blob, DirectoryFileSystem, FileSystem
 from envcheck.errors import TargetError
 from envcheck.targets.archive.layers import Layer, PlainLayer, SpooledLayer, Wanted, check_size, counted
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.needed import HEAD
 from envcheck.targets.archive.spool import NoRoom, Spool
 from envcheck.targets.archive.streams import Stream, chunks, compression, decompressed, is_tar, naming
-from envcheck.targets.archive.tar import TarTree, open_tar, read_entries
+from envcheck.targets.archive.tar import TarFileSystem, open_tar, read_entries
 from envcheck.targets.archive.tar_census import Census, Watch
 from envcheck.targets.archive.tar_index import Entry, Index, TooLarge
 
@@ -35,7 +35,7 @@ class Store:
         self._stack = stack
         self._passed: dict[object, Layer | TargetError] = {}  # the layers of a compressed tar, by identity
         self._limits: Limits | None = None
-        self.tree: Tree = FolderTree(path) if os.path.isdir(path) else self._open_file(path)
+        self.tree: FileSystem = DirectoryFileSystem(path) if os.path.isdir(path) else self._open_file(path)
 
     def limits(self, layers: Sequence[Wanted]) -> Limits:
         """Return the limits for reading these layers. A compressed tar has drawn on them already."""
@@ -83,7 +83,7 @@ class Store:
     def _spool(self, limits: Limits) -> Spool:
         return self._stack.enter_context(contextlib.closing(Spool(limits)))
 
-    def _open_file(self, path: str) -> Tree:
+    def _open_file(self, path: str) -> FileSystem:
         file = self._stack.enter_context(open(path, "rb"))  # noqa: SIM115
         whole = Blob(file.fileno(), os.fstat(file.fileno()).st_size)
         method = compression(whole.read(0, HEAD))
@@ -97,7 +97,7 @@ class Store:
         spool, index = self._spool(limits), Index()
         self._pass_through(stream, spool, limits)
         index.add_layer(spool.entries())
-        return TarTree(index, [spool.contents])
+        return TarFileSystem(index, [spool.contents])
 
     def _pass_through(self, stream: Stream, spool: Spool, limits: Limits) -> None:
         """The manifest comes last, so whatever looks like a layer is taken in as one on the way."""

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Protocol, cast
 
-from envcheck.core.filesystem import FILE, FOLDER, LINK, OTHER, Blob, Node, Tree
+from envcheck.core.filesystem import DIRECTORY, FILE, LINK, OTHER, Blob, FileInfo, FileSystem
 from envcheck.core.plan import Launch
 from envcheck.errors import TargetError
+from envcheck.targets.accounts import Account, find_account
 from envcheck.targets.archive.tar_census import Watch
 from envcheck.targets.archive.tar_index import HARD_LINK, MAX_HEADERS, Entry, Index
-from envcheck.targets.container.accounts import Account, find_account
 
 MAX_PATH = 4096  # Linux's PATH_MAX
 _MAX_GLOBAL_KEYS = 64
@@ -93,7 +93,7 @@ def in_place(tar: Blob) -> Contents:
     return lambda entry: Part(tar, entry.offset, entry.size)
 
 
-class TarTree(Tree):
+class TarFileSystem(FileSystem):
     """What `account` would see of the files, by their owners and modes; root sees all."""
 
     def __init__(self, index: Index, layers: Sequence[Contents], account: Account | None = None) -> None:
@@ -102,16 +102,16 @@ class TarTree(Tree):
         self._layers = layers
         self._account = account or Account()
 
-    def for_job(self, launch: Launch) -> tuple[TarTree, Launch]:
+    def for_job(self, launch: Launch) -> tuple[TarFileSystem, Launch]:
         """The files and the HOME that the launch's user gets."""
         account = find_account(self, launch.user)
         env = {"HOME": account.home, **launch.env}
-        return TarTree(self.index, self._layers, account), replace(launch, env=env, own_init=False)
+        return TarFileSystem(self.index, self._layers, account), replace(launch, env=env, own_init=False)
 
-    def _lstat(self, path: str) -> Node:
+    def _lstat(self, path: str) -> FileInfo:
         entry = self._find(path)
         identity = (entry.source, entry.offset) if entry.kind == FILE else path
-        return Node(entry.kind, entry.size, entry.target, bool(entry.mode & 0o111), identity, entry.mode & 0o7777)
+        return FileInfo(entry.kind, entry.size, entry.target, bool(entry.mode & 0o111), identity, entry.mode & 0o7777)
 
     def _list(self, folder: str) -> dict[str, str]:
         self._enter(folder, _READ)
@@ -135,7 +135,7 @@ class TarTree(Tree):
 
     def _enter(self, folder: str, right: int) -> None:
         entry = self.index.get(folder)
-        if entry is None or entry.kind != FOLDER:
+        if entry is None or entry.kind != DIRECTORY:
             raise _error(errno.ENOTDIR)
         self._check(entry, right)
 
@@ -145,12 +145,12 @@ class TarTree(Tree):
             raise _error(errno.EACCES)
 
 
-def open_tar(file: IO[bytes]) -> TarTree:
+def open_tar(file: IO[bytes]) -> TarFileSystem:
     """An uncompressed tar, which must stay open. Raises TargetError."""
     tar, index = Blob(file.fileno(), os.fstat(file.fileno()).st_size), Index()
     watch = Watch(lambda census: census.count(tar.read))
     index.add_layer(read_entries(tar, watch=watch))
-    return TarTree(index, [in_place(tar)])
+    return TarFileSystem(index, [in_place(tar)])
 
 
 def _check(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
@@ -163,7 +163,7 @@ def _check(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
 
 
 def _entry(member: tarfile.TarInfo) -> Entry:
-    others = {tarfile.DIRTYPE: FOLDER, tarfile.SYMTYPE: LINK, tarfile.LNKTYPE: HARD_LINK}
+    others = {tarfile.DIRTYPE: DIRECTORY, tarfile.SYMTYPE: LINK, tarfile.LNKTYPE: HARD_LINK}
     kind = FILE if member.isreg() else others.get(member.type, OTHER)
     place = member.size, member.offset_data
     return Entry(kind, member.mode, member.uid, member.gid, *place, member.linkname, member.issparse())

@@ -10,7 +10,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from envcheck.core.filesystem import FILE, FOLDER, LINK, MAX_LINKS
+from envcheck.core.filesystem import DIRECTORY, FILE, LINK, MAX_LINKS
 from envcheck.errors import TargetError
 
 HARD_LINK = "hard link"
@@ -68,7 +68,7 @@ class Index:
     """Entries are held marshalled, which halves the memory that a million files take."""
 
     def __init__(self) -> None:
-        self._root = _Folder(_pack(Entry(FOLDER)), 0)
+        self._root = _Folder(_pack(Entry(DIRECTORY)), 0)
         self._layer = -1
         self._memory = self._entries = 0
 
@@ -116,12 +116,12 @@ class Index:
 
     def _put(self, folder: _Folder, name: str, entry: Entry) -> None:
         record, old = _pack(entry), folder.names.get(name) if name else folder
-        if isinstance(old, _Folder) and entry.kind == FOLDER:
+        if isinstance(old, _Folder) and entry.kind == DIRECTORY:
             old.record, old.touched = record, self._layer
             self._charge(0)
         elif name:
-            folder.names[name] = _Folder(record, self._layer) if entry.kind == FOLDER else record
-            cost = _FOLDER_COST if entry.kind == FOLDER else _FILE_COST if old is None else 0
+            folder.names[name] = _Folder(record, self._layer) if entry.kind == DIRECTORY else record
+            cost = _FOLDER_COST if entry.kind == DIRECTORY else _FILE_COST if old is None else 0
             self._charge(cost + len(record) + (_width(name) if old is None else -len(_record(old))))
 
     def _make_folders(self, parts: list[str]) -> _Folder:
@@ -148,7 +148,7 @@ class Index:
                 trail = trail[:1] if link.target.startswith("/") else trail
                 waiting += link.target.split("/")[::-1]
             elif making:
-                self._put(trail[-1], name, Entry(FOLDER, layer=self._layer))
+                self._put(trail[-1], name, Entry(DIRECTORY, layer=self._layer))
                 waiting.append(name)
             else:
                 return None

@@ -15,9 +15,10 @@ from typing import NoReturn
 
 from envcheck.core.collect import collect
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import FolderTree, Tree, Unreadable
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, Unreadable
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.targets.archive.documents import Config
 from envcheck.targets.archive.layers import Wanted
 from envcheck.targets.archive.manifests import INDEX, SAVED, find_image
@@ -28,7 +29,6 @@ from envcheck.targets.container.history import Recipe, trace
 from envcheck.targets.container.target import launch_of
 from envcheck.targets.folder.target import is_root
 from envcheck.targets.platforms import explain_other_platform
-from envcheck.targets.transport.collector import Progress
 
 __all__ = ["Archive", "is_layout"]
 
@@ -85,12 +85,12 @@ class Archive(BaseTarget):
 def is_layout(path: str) -> bool:
     """Whether a folder is an OCI layout, skopeo's dir: layout or an unpacked `docker save`."""
     try:
-        return _holds_images(FolderTree(path))
+        return _holds_images(DirectoryFileSystem(path))
     except Unreadable:
         return False
 
 
-def _holds_images(tree: Tree) -> bool:
+def _holds_images(tree: FileSystem) -> bool:
     """A root may have a manifest.json of its own."""
     return any(map(tree.is_file, ("oci-layout", INDEX, SAVED))) and not is_root(tree)
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from envcheck.core.facts.history import History, Layer, Setting
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import FILE, FOLDER
+from envcheck.core.filesystem import DIRECTORY, FILE
 from envcheck.core.plan import Plan
 from envcheck.core.records import encode
 from envcheck.core.redaction import Redactor
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.core.variables import without_secrets
-from envcheck.targets.archive.tar import TarTree
+from envcheck.targets.archive.tar import TarFileSystem
 from envcheck.targets.container.instructions import normalised, settings, shortened, shown
 
 _METADATA = ("METADATA", "PKG-INFO")
@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
     making: Sequence[int] = ()  # the steps that made a layer
 
 
-def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarTree | None = None) -> History:
+def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarFileSystem | None = None) -> History:
     steps = [normalised(step) for step in recipe.steps]
     redactor = Redactor(recipe.env)
     # Squashing and appending tools leave histories that do not add up. No instruction is better than a wrong one.
@@ -45,7 +45,7 @@ def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarTree | None = None
     return without_secrets(history, recipe.env)
 
 
-def _files(facts: Facts, tree: TarTree) -> dict[str, int]:
+def _files(facts: Facts, tree: TarFileSystem) -> dict[str, int]:
     found = {path: _layer_of(tree, path) for path in sorted(set(_paths(encode(facts))))}
     return {path: layer for path, layer in found.items() if layer}
 
@@ -58,12 +58,12 @@ def _paths(value: object) -> Iterator[str]:
             yield from _paths(item)
 
 
-def _layer_of(tree: TarTree, path: str) -> int | None:
+def _layer_of(tree: TarFileSystem, path: str) -> int | None:
     """A link counts by itself only if it came after its file, or leads nowhere. Folders belong to many layers."""
     folder, real = tree.real(posixpath.dirname(path)), tree.real(path)
     own = tree.index.get(posixpath.join(folder, posixpath.basename(path))) if folder else None
     file = tree.index.get(real) if real else own
-    if real and file and file.kind == FOLDER:
+    if real and file and file.kind == DIRECTORY:
         inside = (tree.index.get(f"{real}/{name}") for name in _METADATA)
         file = own = next((entry for entry in inside if entry and entry.kind == FILE), None)
     return max(own.layer, file.layer) + 1 if own and file else None

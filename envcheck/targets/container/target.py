@@ -14,10 +14,11 @@ from typing import Any
 
 from envcheck.core.agent import Output
 from envcheck.core.facts.target import Facts, Fallback, Gap
-from envcheck.core.filesystem import Tree, within
+from envcheck.core.filesystem import FileSystem, within
 from envcheck.core.kinds import TargetKind
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.targets.archive.tar import open_tar
 from envcheck.targets.container import gpus
 from envcheck.targets.container.engine import LABEL, PATIENCE, Engine
@@ -32,9 +33,9 @@ from envcheck.targets.container.engine_images import (
 )
 from envcheck.targets.container.engine_variables import without_line_breaks
 from envcheck.targets.container.history import Recipe, trace
-from envcheck.targets.folder.hosts_file import OWN_ADDRESS
+from envcheck.targets.hosts_file import OWN_ADDRESS
 from envcheck.targets.job_node import JobNode
-from envcheck.targets.transport.collector import Command, NotStarted, Progress, last_line, swept
+from envcheck.targets.transport.collector import Command, NotStarted, last_line, swept
 from envcheck.targets.transport.prefix import CannotRun, PrefixTarget, TryAgain
 
 __all__ = ["Container", "Image", "architecture_of", "familiar", "launch_of", "repository"]
@@ -80,7 +81,7 @@ class _EngineTarget(PrefixTarget):
             raise CannotRun(f"{self._engine.name} cannot start a process there ({failure})", Fallback.ENGINE)
 
     @contextlib.contextmanager
-    def _exported(self, container: str, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+    def _exported(self, container: str, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         progress(f"exporting the files of {self.name}")
         with tempfile.TemporaryFile() as file:  # it has no name, so it goes with the process
             self._engine.finish(Command([self._engine.program, "export", container]), file)
@@ -223,7 +224,7 @@ class Image(_EngineTarget):
                 yield command
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
+    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         with self._engine.new_container() as (name, held):
             create = ["create", f"--name={name}", *self._options, "--entrypoint=/never-started", self.engine_id]
             self._engine.finish(Command([self._engine.program, *create], descriptors=(held,)))
@@ -293,7 +294,7 @@ class Container(_EngineTarget):
         with swept(kill_marked, patience=PATIENCE):
             return super()._run_without_agent(argv, replace(plan, env={**plan.env, "ENVCHECK_RUN": mark}), input)
 
-    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
+    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         return self._exported(self.engine_id, progress)
 
 

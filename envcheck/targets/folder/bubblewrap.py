@@ -19,7 +19,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envcheck.errors import TargetError
-from envcheck.targets.folder.hosts_file import hosts_file
+from envcheck.targets.hosts_file import hosts_file
 from envcheck.targets.transport.collector import Command
 
 MAX_MOUNTS = 400  # bubblewrap reads the whole mount table for each one

@@ -11,18 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import FolderTree, Tree, Unreadable
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, Unreadable
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.errors import TargetError
-from envcheck.targets.container.accounts import find_account
+from envcheck.model.progress import Progress
+from envcheck.targets.accounts import find_account
 from envcheck.targets.folder.bubblewrap import Bubblewrap
-from envcheck.targets.transport.collector import Command, NotStarted, Progress
+from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.prefix import PrefixTarget, TryAgain
 
 _SIGNS_OF_A_ROOT = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local", "/etc/os-release", "/bin/sh")
 
 
-def is_root(tree: Tree) -> bool:
+def is_root(tree: FileSystem) -> bool:
     """Whether it looks like a root file system. Raises Unreadable."""
     return any(map(tree.stat, _SIGNS_OF_A_ROOT))
 
@@ -36,7 +37,7 @@ class Folder(PrefixTarget):
         self._sandbox: Bubblewrap | None = None
         self._home = "/"
         try:
-            looks_right = is_root(FolderTree(name))
+            looks_right = is_root(DirectoryFileSystem(name))
         except Unreadable as error:
             raise TargetError(f"{name} cannot be read: {error}") from None
         if not looks_right:
@@ -62,7 +63,7 @@ class Folder(PrefixTarget):
             return posixpath.normpath(given)
 
         try:
-            home = find_account(FolderTree(str(self._root)), "").home
+            home = find_account(DirectoryFileSystem(str(self._root)), "").home
         except Unreadable:
             return "/tmp"
 
@@ -72,8 +73,8 @@ class Folder(PrefixTarget):
         return "/tmp" if is_closed else home
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[Tree, Launch]]:
-        yield FolderTree(str(self._root)), self._launch
+    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
+        yield DirectoryFileSystem(str(self._root)), self._launch
 
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None

@@ -25,12 +25,12 @@ from envcheck.core.plan import TIERS, Check, Plan
 from envcheck.core.records import RecordError, decode, encode
 from envcheck.errors import TargetError, UsageError
 from envcheck.model import report as model
+from envcheck.model.progress import Progress
 from envcheck.model.stored_findings import finding_from_json
 from envcheck.node_names import ranges
 from envcheck.targets.archive.streams import is_tar
 from envcheck.targets.base import BaseTarget, Target, silent
 from envcheck.targets.saved import json_reader as saved_json
-from envcheck.targets.transport.collector import Progress
 
 # Every field has a default, so without these any JSON object would be the facts of a healthy, empty target.
 _ESSENTIAL = ("schema", "tier", "system", "env", "python", "entry_points", "components", "gaps")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.model.wording import count
 from envcheck.targets.base import BaseTarget, Target, silent
 from envcheck.targets.job_node import JobNode
@@ -18,7 +19,7 @@ from envcheck.targets.slurm import tools as slurm_tools
 from envcheck.targets.slurm.clusters import CLUSTER_OPTION, cluster_of_own_job, named_cluster
 from envcheck.targets.slurm.job import Allocation
 from envcheck.targets.slurm.tools import NodeState
-from envcheck.targets.transport.collector import Command, NotStarted, Progress
+from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.remote import HANGS, Absent, Cluster, Remote
 from envcheck.targets.transport.remote_shell import SHELL_SCRIPT
 

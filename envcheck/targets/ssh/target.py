@@ -10,11 +10,12 @@ import subprocess
 from collections.abc import Iterator, Sequence
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.targets.base import BaseTarget, Target, silent
 from envcheck.targets.job_node import JobNode
 from envcheck.targets.ssh.logins import FAILED, Logins
 from envcheck.targets.ssh.names import Login, read_hostfile, read_login
-from envcheck.targets.transport.collector import Command, NotStarted, Progress, last_line
+from envcheck.targets.transport.collector import Command, NotStarted, last_line
 from envcheck.targets.transport.prefix import output_of
 from envcheck.targets.transport.remote import GREETING, HANGS, Cluster, Remote
 from envcheck.targets.transport.remote_shell import SHELL_SCRIPT, escape_for_printf
@@ -43,7 +44,7 @@ def open_ssh(text: str, name: str, options: Sequence[str], timeout: float) -> Ta
     logins = read_hostfile(name) if is_file else [read_login(name)]
     if not shutil.which("ssh"):
         raise TargetError(f"{text}: there is no ssh on PATH. Install OpenSSH's client.")
-    return Hostfile(text, logins, options, timeout) if is_file else Host(text, logins[0], options, timeout)
+    return Hostfile(text, logins, options, timeout) if is_file else SshHost(text, logins[0], options, timeout)
 
 
 def for_any_shell(script: str) -> str:
@@ -56,7 +57,7 @@ def for_any_shell(script: str) -> str:
     return f"""exec /bin/sh -c 'eval "$(printf %b "$1")"' sh '{quoted}'"""
 
 
-class Host(Remote):
+class SshHost(Remote):
     scheduler = None
     hardware = ""
 
@@ -107,7 +108,7 @@ class Host(Remote):
 class Hostfile(Cluster):
     def __init__(self, name: str, logins: Sequence[Login], options: Sequence[str], timeout: float) -> None:
         self.name = name
-        self._hosts = [Host(f"ssh://{login}", login, options, timeout) for login in logins]
+        self._hosts = [SshHost(f"ssh://{login}", login, options, timeout) for login in logins]
 
     @contextlib.contextmanager
     def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:

@@ -14,7 +14,7 @@ import signal
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
@@ -23,9 +23,9 @@ from envcheck.core.agent import NeedsPrivileges, Request
 from envcheck.core.process.protocol import source
 from envcheck.core.records import encode
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.targets.transport import sweeper
 
-Progress = Callable[[str], None]
 SILENCE = 600.0  # seconds without a word from the collector, beyond the deadlines of its children
 LEAST_STILLNESS = 20.0  # seconds without a pulse from a remote node, if half of a child's deadline is less
 GRACE = 3.0

@@ -8,7 +8,7 @@ from dataclasses import replace
 from envcheck.core.agent import Output
 from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.activation import as_job, failed_entrypoint
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.process.child import Ended
@@ -24,7 +24,7 @@ _PROGRAM = "print('envcheck-'+'started')"
 Run = Callable[[Sequence[str]], Output]
 
 
-def start_job_python(facts: Facts, tree: Tree, launch: Launch, plan: Plan, run: Run) -> Facts:
+def start_job_python(facts: Facts, tree: FileSystem, launch: Launch, plan: Plan, run: Run) -> Facts:
     """Return the facts of the files, with the failure of the job's Python or of its ENTRYPOINT if there is one."""
     python = _find_job_python(facts, plan)
     if python is None:

@@ -18,14 +18,15 @@ from typing import Any
 from envcheck.core.agent import NeedsPrivileges, Output, Request
 from envcheck.core.collect import collect
 from envcheck.core.facts.target import Facts, Fallback
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.activation import as_job
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.records import decode
 from envcheck.core.redaction import Redactor
 from envcheck.errors import TargetError
+from envcheck.model.progress import Progress
 from envcheck.targets.base import BaseTarget, silent
-from envcheck.targets.transport.collector import Command, NotStarted, Progress, ask, python_arguments, running
+from envcheck.targets.transport.collector import Command, NotStarted, ask, python_arguments, running
 from envcheck.targets.transport.job_python import start_bare_python, start_job_python
 
 STARTUP = 60.0  # seconds that a target may take to start a command
@@ -80,7 +81,7 @@ class PrefixTarget(BaseTarget):
         """`argv` in the target, with the variables `blank` empty and `env` set. May raise CannotRun."""
 
     @abstractmethod
-    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
+    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         """The target's files, to be read from here."""
 
     @abstractmethod

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from envcheck.core.agent import KEPT, KEPT_PREFIX
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.kinds import Tier
 from envcheck.core.loader.host_libraries import GPU_MARKS
 from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.targets.base import BaseTarget, silent
-from envcheck.targets.transport.collector import Command, NotStarted, Progress
+from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.prefix import PrefixTarget, output_of
 from envcheck.targets.transport.remote_shell import NoShell, RemoteCommand, start_and_wait
 
@@ -122,7 +123,7 @@ class Remote(PrefixTarget):
         unset = f"unset {' '.join(blank)}; " if blank else ""
         yield self._script(_KEEP + unset + in_sh(argv, env or {}))
 
-    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[Tree, Launch]]:
+    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         raise TargetError(
             "no Python 3.7 or later starts there, and a node's files cannot be read from here. "
             "Name one with --python, such as that of the job's conda environment."

@@ -11,27 +11,27 @@ from typing import Iterator
 
 from envcheck.core.facts.apptainer import Barrier
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.filesystem import FOLDER, LINK, MAX_LINKS, Unreadable, within
+from envcheck.core.filesystem import DIRECTORY, LINK, MAX_LINKS, Unreadable, within
 from envcheck.core.subjects.apptainer.data import HOST_FOLDERS
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 
 READ, ENTER = stat.S_IROTH, stat.S_IXOTH
 MAX_KEPT = 50
 
 
 class Access:
-    def __init__(self, scene: Scene, env: dict[str, str]) -> None:
+    def __init__(self, collector: CollectorContext, env: dict[str, str]) -> None:
         self.unseen: dict[str, str] = {}
-        self._scene = scene
-        self._tree = scene.survey.tree
+        self._collector = collector
+        self._tree = collector.context.tree
         self._lstat = functools.lru_cache(maxsize=256)(self._tree.lstat)  # every walk passes the same folders
-        moves = env.get("HOME") and not env.get("PYTHONUSERBASE") and scene.survey.launch.apptainer is None
+        moves = env.get("HOME") and not env.get("PYTHONUSERBASE") and collector.context.launch.apptainer is None
         self._user_base = posixpath.join(env["HOME"], ".local/lib") if moves else None
         self._known: dict[tuple[str, int], Barrier | None] = {}
 
     def barriers(self) -> tuple[Barrier, ...]:
         found: dict[str, Barrier] = {}
-        for entry in self._scene.entries:
+        for entry in self._collector.entries:
             for path, rights in self._needs(entry) if entry.kind != "installed" else ():
                 barrier = self._barrier(path, rights)
                 if barrier is not None and (barrier.path in found or len(found) < MAX_KEPT):
@@ -52,7 +52,7 @@ class Access:
             if library.copy.folder.startswith("/") and "$" not in library.copy.folder and "/" not in library.name:
                 yield posixpath.join(library.copy.folder, library.name), READ
             yield library.copy.path, READ
-        site = self._scene.site
+        site = self._collector.site
         if site and entry.kind == "interpreter" and site.python.stdlib:
             yield site.python.stdlib, READ
             yield site.python.stdlib + "/os.py", READ
@@ -91,7 +91,7 @@ class Access:
                 folder, links = "/" if node.target.startswith("/") else folder, links + 1
                 names += node.target.split("/")[::-1]
                 continue
-            wanted = (ENTER if node.kind == FOLDER else 0) | (0 if names else rights)
+            wanted = (ENTER if node.kind == DIRECTORY else 0) | (0 if names else rights)
             if here in HOST_FOLDERS:
                 return Barrier(here, "covered", path)
             if node.mode is None:

@@ -10,8 +10,8 @@ from envcheck.core.filesystem import within
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.loader.process import Mapped
 from envcheck.core.subjects.collectives.data import NCCL_CALLS
-from envcheck.core.subjects.collectives.running import Job, loads, opening, skipped
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.collectives.running import AllReduceTask, loads, opening, skipped
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.kernels.frameworks import lacks_only_the_driver
 from envcheck.core.subjects.rdma.opening import named, open_first
 
@@ -29,26 +29,26 @@ def runtime(driver: Driver, user: Mapped | None = None) -> str:
     return own.binary.path if own else driver.library
 
 
-def jobs(scene: Scene, driver: Driver) -> Iterator[Job]:
+def jobs(collector: CollectorContext, driver: Driver) -> Iterator[AllReduceTask]:
     stack = driver.stack
     kind, soname = _LIBRARIES[stack]
-    uses = list(scene.uses(f"lib{kind}"))
+    uses = list(collector.uses(f"lib{kind}"))
     working = [use for use in uses if loads(use.entry) and lacks_only_the_driver(use.entry)]
     libraries = {use.library.binary.path: use.library for use in working}
     if not uses:
-        spare = _opened_by_name(scene, soname)
+        spare = _opened_by_name(collector, soname)
         libraries = {spare.binary.path: spare} if spare else {}
     for path, library in libraries.items():
         entries = tuple(use.entry.label for use in working if use.library.binary.path == path)
         run = Run(kind, entries=entries, library=path, expected=len(driver.gpus))
         lacks = [name for name in NCCL_CALLS if not library.binary.defines(name)]
         task = {"kind": "nccl", "stack": stack, "runtime": runtime(driver, library), **opening(library)}
-        yield skipped(run, f"{path} has no {lacks[0]}") if lacks else Job(run, task, on_gpu=True)
+        yield skipped(run, f"{path} has no {lacks[0]}") if lacks else AllReduceTask(run, task, on_gpu=True)
 
 
-def _opened_by_name(scene: Scene, soname: str) -> Mapped | None:
-    frameworks = {entry.package for entry in scene.entries if entry.kind == "import" and loads(entry)}
+def _opened_by_name(collector: CollectorContext, soname: str) -> Mapped | None:
+    frameworks = {entry.package for entry in collector.entries if entry.kind == "import" and loads(entry)}
     searches = {BY_PACKAGE[package].opens_nccl for package in frameworks if package in BY_PACKAGE} - {None}
-    folders = scene.site.folders if scene.site and searches else ()
-    wheels = [path for path in scene.inventory.named(soname) if any(within(path, f"{f}/nvidia") for f in folders)]
-    return open_first(scene.default, (*wheels, soname) if "wheel" in searches else (soname, *wheels), None).library
+    folders = collector.site.folders if collector.site and searches else ()
+    wheels = [path for path in collector.inventory.named(soname) if any(within(path, f"{f}/nvidia") for f in folders)]
+    return open_first(collector.default, (*wheels, soname) if "wheel" in searches else (soname, *wheels), None).library

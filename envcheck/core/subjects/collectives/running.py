@@ -10,14 +10,14 @@ import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.collectives import Rank, Run
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.frameworks.ecosystem import NO_GPU
 from envcheck.core.frameworks.probe_code import with_rank_code
 from envcheck.core.loader.process import Mapped
 from envcheck.core.process.child import Ended, run_child
-from envcheck.core.process.hang_detector import STILL, Pace
+from envcheck.core.process.hang_detector import STILL, HangDetector
 from envcheck.core.process.protocol import answers, ending, script
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.collectives import data as known
@@ -28,7 +28,7 @@ LINGER = 2.0  # for MPI_Finalize, which removes shared memory
 RANK = (f"{known.SCRATCH}/rank.py", f"{known.SCRATCH}/task")
 
 
-class Job(NamedTuple):
+class AllReduceTask(NamedTuple):
     run: Run  # as it stands before the start; with no task, as it stays
     task: dict[str, Any] | None = None  # the request of allreduce_probe
     argv: tuple[str, ...] = ()  # of the launcher, or else of each rank; empty if one process holds all ranks
@@ -36,8 +36,8 @@ class Job(NamedTuple):
     seconds: float = math.inf  # if it has less time than the plan allows
 
 
-def skipped(run: Run, reason: str) -> Job:
-    return Job(replace(run, ended="skipped", detail=reason))
+def skipped(run: Run, reason: str) -> AllReduceTask:
+    return AllReduceTask(replace(run, ended="skipped", detail=reason))
 
 
 def loads(entry: EntryPoint) -> bool:
@@ -59,29 +59,29 @@ def opening(library: Mapped) -> dict[str, Any]:
     return {"library": library.binary.path, "needs": needs}
 
 
-def perform(survey: Survey, job: Job) -> Run:
+def perform(context: TargetContext, job: AllReduceTask) -> Run:
     if job.task is None:
         return job.run
-    survey.progress(f"running an all-reduce: {job.run.kind} {job.run.variant}".rstrip())
-    timeout = min(job.seconds, survey.plan.timeout)
-    pace = Pace(timeout)
+    context.progress(f"running an all-reduce: {job.run.kind} {job.run.variant}".rstrip())
+    timeout = min(job.seconds, context.plan.timeout)
+    pace = HangDetector(timeout)
     try:
-        ended = _launch(survey, job, job.task, pace) if job.argv else _in_one_process(survey, job, pace)
+        ended = _launch(context, job, job.task, pace) if job.argv else _in_one_process(context, job, pace)
     except OSError as error:
         return replace(job.run, ended="skipped", detail=f"{error.filename or sys.executable}: {error.strerror}")
     output = (ended.stdout + b"\n" + ended.stderr).decode("utf-8", "replace")
     answer, status = ended.answer.decode("utf-8", "replace"), None if ended.timed_out else ended.status
     was_at_work = ended.status is not None and bool(pace.excuse())
-    run = read_run(job.run, answer, status, timeout, survey.env, was_at_work=was_at_work)
+    run = read_run(job.run, answer, status, timeout, context.env, was_at_work=was_at_work)
     run = replace(run, seconds=round(ended.seconds, 2))
     if job.on_gpu:
-        run = replace(run, network=redact(network(output), survey.env), transports=transports(output))
+        run = replace(run, network=redact(network(output), context.env), transports=transports(output))
         provider = known.NCCL_OFI_PROVIDER.search(output)
         if provider:
             run = replace(run, provider=provider.group(1))
     if not run.failed:
         return run
-    run = replace(run, output=excerpt(redact(output, survey.env)))
+    run = replace(run, output=excerpt(redact(output, context.env)))
     reason = _excuse(run) if not job.on_gpu else ""
     return replace(run, ended="skipped", detail=reason) if reason else run
 
@@ -95,8 +95,8 @@ def transports(log: str) -> tuple[str, ...]:
     return tuple(sorted({name.replace("direct shared memory", "SHM") for name in known.NCCL_TRANSPORT.findall(log)}))
 
 
-def _environment(survey: Survey, job: Job) -> dict[str, str]:
-    env = {name: value for name, value in survey.env.items() if not known.OF_THE_ALLOCATION.fullmatch(name)}
+def _environment(context: TargetContext, job: AllReduceTask) -> dict[str, str]:
+    env = {name: value for name, value in context.env.items() if not known.OF_THE_ALLOCATION.fullmatch(name)}
     if job.argv:
         env = {**env, **known.ON_ONE_MACHINE}
         env["HOME"] = env["HOME"] if os.path.isdir(env.get("HOME", "")) else known.SCRATCH
@@ -106,32 +106,32 @@ def _environment(survey: Survey, job: Job) -> dict[str, str]:
     return {**env, **known.ON_THE_CPU}
 
 
-def _in_one_process(survey: Survey, job: Job, pace: Pace) -> Ended:
+def _in_one_process(context: TargetContext, job: AllReduceTask, pace: HangDetector) -> Ended:
     argv = [sys.executable, "-I", "-S", "-c", script("subjects.collectives.allreduce_probe"), json.dumps(job.task)]
-    env = _environment(survey, job)
+    env = _environment(context, job)
     return run_child(
-        argv, env=env, cwd=survey.launch.workdir, timeout=survey.plan.timeout, keep=MAX_LOG, watch=pace.watch
+        argv, env=env, cwd=context.launch.workdir, timeout=context.plan.timeout, keep=MAX_LOG, watch=pace.watch
     )
 
 
-def _launch(survey: Survey, job: Job, task: dict[str, Any], pace: Pace) -> Ended:
+def _launch(context: TargetContext, job: AllReduceTask, task: dict[str, Any], pace: HangDetector) -> Ended:
     launched = bool(job.run.launcher)
     request = {
         "script": script("subjects.collectives.allreduce_probe"),
         "task": {**with_rank_code(task), "ranks": job.run.expected},
         "argv": [*job.argv, *RANK],
-        "env": _environment(survey, job),
+        "env": _environment(context, job),
         "copies": [{}] if launched or task.get("fork") else [{"RANK": str(rank)} for rank in range(job.run.expected)],
         "confine": launched,
         "linger": LINGER if launched else 0,
-        "seconds": min(job.seconds, survey.plan.timeout),
-        "folders": list(dict.fromkeys(("/tmp", "/dev/shm", survey.env.get("TMPDIR") or "/tmp", "/var/tmp"))),
+        "seconds": min(job.seconds, context.plan.timeout),
+        "folders": list(dict.fromkeys(("/tmp", "/dev/shm", context.env.get("TMPDIR") or "/tmp", "/var/tmp"))),
     }
     return run_child(
         [sys.executable, "-I", "-S", "-c", script("subjects.collectives.ranks_probe")],
         env=os.environ,
-        cwd=survey.launch.workdir,
-        timeout=survey.plan.timeout + SPARE_SECONDS,
+        cwd=context.launch.workdir,
+        timeout=context.plan.timeout + SPARE_SECONDS,
         stdin=json.dumps(request).encode(),
         keep=MAX_LOG,
         watch=pace.watch_descendants,

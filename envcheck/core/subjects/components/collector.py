@@ -6,9 +6,9 @@ import posixpath
 from dataclasses import replace
 from typing import Iterator
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import COMPONENTS
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.python import Python
 from envcheck.core.filesystem import Unreadable
@@ -17,38 +17,38 @@ from envcheck.core.formats.metadata import settings
 from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.components.programs import find_program
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 
 OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
 
 
-def read_os(survey: Survey) -> tuple[str, dict[str, str]]:
+def read_os(context: TargetContext) -> tuple[str, dict[str, str]]:
     """The file that names the OS, and its fields."""
     for path in OS_RELEASE:
-        with survey.looking("os"):
-            text = survey.tree.text(path)
+        with context.looking("os"):
+            text = context.tree.text(path)
             if text is not None:
                 return path, settings(text)
     return "", {}
 
 
 class Components:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._survey = scene.survey
-        self._inventory = scene.inventory
-        self._versions = scene.versions
-        self._process = scene.default.process
-        self._entries = scene.entries
-        self._of_subjects = scene.installations
+    def __init__(self, collector: CollectorContext) -> None:
+        self._collector = collector
+        self._context = collector.context
+        self._inventory = collector.inventory
+        self._versions = collector.versions
+        self._process = collector.default.process
+        self._entries = collector.entries
+        self._of_subjects = collector.installations
         self._loaded_by: dict[str, list[str]] = {}
-        for entry in scene.entries:
+        for entry in collector.entries:
             for library in entry.libraries if entry.kind != "installed" else ():
                 self._loaded_by.setdefault(library.copy.path, []).append(entry.label)
 
     def all(self, python: Python | None, python_evidence: str) -> dict[str, Component]:
         found = {}
-        added = (component.spec() for component in self._survey.plan.components)
+        added = (component.spec() for component in self._context.plan.components)
         specs = {spec.name: spec for spec in (*COMPONENTS, *added)}.values()
         for spec in specs:
             if spec.source == "library":
@@ -57,8 +57,8 @@ class Components:
                 found[spec.name] = Component(tuple(self._os(spec)))
             elif spec.source == "program":
                 found[spec.name] = Component()
-                with self._survey.looking("programs", spec.name):
-                    found[spec.name] = Component(tuple(find_program(self._scene, spec)))
+                with self._context.looking("programs", spec.name):
+                    found[spec.name] = Component(tuple(find_program(self._collector, spec)))
             elif spec.source == "subject":
                 found[spec.name] = Component(tuple(self._of_subjects.get(spec.name, ())))
             elif python is None:
@@ -79,7 +79,7 @@ class Components:
         for spec in specs:
             unseen = tuple(
                 f"{gap.subject}: {gap.reason}"
-                for gap in self._survey.gaps
+                for gap in self._context.gaps
                 if gap.topic in topics.get(spec.source, spec.names)
             )
             unseen += tuple(self._unread(spec.names)) if spec.source == "library" else ()
@@ -90,17 +90,19 @@ class Components:
         """Files of a library's name that may not be read or are cut short: neither an installation, nor none."""
         for path in (path for name in stems for path in self._inventory.of_stem(name)):
             try:
-                if self._survey.tree.is_file(path):
-                    self._survey.binaries.load(path)
+                if self._context.tree.is_file(path):
+                    self._context.binaries.load(path)
             except Unreadable as error:
                 yield f"{path}: {error.reason}"
             except ElfError as error:
                 yield from [f"{path}: {error}"] if "cut short" in str(error) else []
 
-    def _libraries(self, spec: Spec, stems: tuple[str, ...]) -> tuple[Installation, ...]:
+    def _libraries(self, spec: ComponentSpec, stems: tuple[str, ...]) -> tuple[Installation, ...]:
         paths = [path for name in stems for path in self._inventory.of_stem(name)]
         paths += [path for path in self._loaded_by if stem(path) in stems]
-        binaries = [b for b in map(self._survey.binaries.get, paths) if b and b.machine == self._process.search.machine]
+        binaries = [
+            b for b in map(self._context.binaries.get, paths) if b and b.machine == self._process.search.machine
+        ]
         # Wheels store links as full copies, so one soname in one folder is one installation.
         chosen: dict[tuple[str, str | None], Binary] = {}
         for binary in sorted(
@@ -126,12 +128,12 @@ class Components:
     def _is_default(self, binary: Binary) -> bool:
         return self._process.would_take(binary.soname) is binary
 
-    def _os(self, spec: Spec) -> Iterator[Installation]:
-        path, fields = read_os(self._survey)
+    def _os(self, spec: ComponentSpec) -> Iterator[Installation]:
+        path, fields = read_os(self._context)
         if path and (not spec.names or fields.get("ID") in spec.names):
             yield Installation(path, fields.get("VERSION_ID"), ("os-release",), default=True)
 
-    def _distributions(self, spec: Spec, python: Python) -> Iterator[Installation]:
+    def _distributions(self, spec: ComponentSpec, python: Python) -> Iterator[Installation]:
         named = [d for name in spec.names for d in python.distributions if d.name == name]
         winner = next((distribution for distribution in named if distribution.active), None)
         for distribution in named:

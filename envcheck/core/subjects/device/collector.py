@@ -7,7 +7,7 @@ import posixpath
 import re
 from typing import Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.device import Code, Device, DeviceCode
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.filesystem import Unreadable
@@ -17,7 +17,7 @@ from envcheck.core.formats.gpu_code import CodeError, Listing, Span
 from envcheck.core.formats.offload_bundle import TARGET, kpack_paths, read_bundles
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.device.data import is_nvidias
 
 # Bytes of compressed bundles that are sent to the host
@@ -28,12 +28,12 @@ _SECTIONS: dict[Stack, tuple[str, ...]] = {"cuda": (".nv_fatbin", "__nv_relfatbi
 _REGISTERS: dict[str, Stack] = {"__cudaRegisterFatBinary": "cuda", "__hipRegisterFatBinary": "rocm"}
 
 
-def collect_device(scene: Scene) -> Device:
-    survey = scene.survey
-    survey.progress("reading GPU code")
-    paths = dict.fromkeys(path for entry in scene.entries for path in _loaded_by(entry))
-    binaries = dict.fromkeys(filter(None, map(survey.binaries.get, paths)))  # the replay reports the others
-    reader = _Reader(survey)
+def collect_device(collector: CollectorContext) -> Device:
+    context = collector.context
+    context.progress("reading GPU code")
+    paths = dict.fromkeys(path for entry in collector.entries for path in _loaded_by(entry))
+    binaries = dict.fromkeys(filter(None, map(context.binaries.get, paths)))  # the replay reports the others
+    reader = _Reader(context)
     return Device(tuple(found for binary in binaries for found in reader.read(binary)))
 
 
@@ -43,8 +43,8 @@ def _loaded_by(entry: EntryPoint) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
         self._room = MAX_PACKED
 
     def read(self, binary: Binary) -> Iterator[DeviceCode]:
@@ -65,7 +65,7 @@ class _Reader:
         # What is left of the bundles after their move to a kpack archive is not used.
         for name in [_KPACK] if _KPACK in sections else sections:
             try:
-                with self._survey.tree.open(path) as blob:
+                with self._context.tree.open(path) as blob:
                     self._read_section(path, name, Span(blob.read, *sections[name]), listing, packed)
             except (CodeError, Unreadable) as error:
                 listing.doubt(f"{name}: {error}")
@@ -92,10 +92,10 @@ class _Reader:
                 listing.doubt(f"its code is in the kpack archive {pattern}, whose name does not tell the targets")
                 continue
             named = re.compile(f"({TARGET})".join(map(re.escape, name.split(_KPACK_TARGET, 1))))
-            for archive in filter(None, map(named.fullmatch, self._survey.tree.entries(parent))):
-                if self._survey.tree.is_file(posixpath.join(parent, archive.string)):
+            for archive in filter(None, map(named.fullmatch, self._context.tree.entries(parent))):
+                if self._context.tree.is_file(posixpath.join(parent, archive.string)):
                     listing.found.add(Code("gfx", archive.group(1)))
-        for variable in filter(self._survey.env.get, _KPACK_VARIABLES):
+        for variable in filter(self._context.env.get, _KPACK_VARIABLES):
             listing.doubt(f"its code is in kpack archives, and {variable} names others")
         if not listing.found:
             listing.doubt(f"its code was moved to kpack archives ({', '.join(patterns)}), and none is installed")

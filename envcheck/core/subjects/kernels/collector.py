@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from envcheck.core.facts.kernels import Kernels
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.kernels.drivers import try_drivers
 from envcheck.core.subjects.kernels.frameworks import try_frameworks
 
 
-def collect_kernels(scene: Scene) -> Kernels:
-    if scene.survey.plan.tier != "gpu":
+def collect_kernels(collector: CollectorContext) -> Kernels:
+    if collector.context.plan.tier != "gpu":
         return Kernels()
-    drivers = tuple(try_drivers(scene))
-    return Kernels(drivers, tuple(try_frameworks(scene, drivers)))
+    drivers = tuple(try_drivers(collector))
+    return Kernels(drivers, tuple(try_frameworks(collector, drivers)))

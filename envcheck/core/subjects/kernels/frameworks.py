@@ -11,7 +11,7 @@ from envcheck.core.frameworks.probe_code import probe_code
 from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.loader.host_libraries import is_host_provided
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.kernels.data import CHOOSERS
 from envcheck.core.subjects.kernels.run_probe import ask
 
@@ -19,11 +19,11 @@ from envcheck.core.subjects.kernels.run_probe import ask
 _MODEST = {name: value for framework in FRAMEWORKS for name, value in framework.compute_env.items()}
 
 
-def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[FrameworkRun]:
-    if scene.site is None:
+def try_frameworks(collector: CollectorContext, drivers: tuple[Driver, ...]) -> Iterator[FrameworkRun]:
+    if collector.site is None:
         return
-    built = {build.framework: build.accelerator for build in scene.site.builds.values()}
-    for entry in scene.entries:
+    built = {build.framework: build.accelerator for build in collector.site.builds.values()}
+    for entry in collector.entries:
         framework = BY_MODULE.get(entry.name) if entry.kind == "import" else None
         if framework is None or not framework.computes or not may_run(entry):
             continue
@@ -32,7 +32,7 @@ def try_frameworks(scene: Scene, drivers: tuple[Driver, ...]) -> Iterator[Framew
         if framework.gpu_only and not built.get(entry.name):
             stacks = list(GPU_STACKS)  # it does not say for which
         for driver in [driver for driver in drivers if driver.stack in stacks and driver.sound][:1]:
-            yield _try(scene, scene.site.python.path, framework, driver)
+            yield _try(collector, collector.site.python.path, framework, driver)
 
 
 def may_run(entry: EntryPoint) -> bool:
@@ -44,14 +44,14 @@ def lacks_only_the_driver(entry: EntryPoint) -> bool:
     return all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
 
 
-def _try(scene: Scene, python: str, framework: Framework, driver: Driver) -> FrameworkRun:
-    survey = scene.survey
+def _try(collector: CollectorContext, python: str, framework: Framework, driver: Driver) -> FrameworkRun:
+    context = collector.context
     gpu = driver.sound[0]
-    survey.progress(f"running {framework.module} on {driver.name(gpu)}")
+    context.progress(f"running {framework.module} on {driver.name(gpu)}")
 
-    env = {**survey.env, **_MODEST, "PYTHONDONTWRITEBYTECODE": "1", **_only(survey.env, driver.stack, gpu.index)}
+    env = {**context.env, **_MODEST, "PYTHONDONTWRITEBYTECODE": "1", **_only(context.env, driver.stack, gpu.index)}
     request = {"framework": framework.module, "code": probe_code(framework, "Compute"), "device": "gpu"}
-    ending, said = ask(survey, [python], "subjects.kernels.framework_probe", request, env)
+    ending, said = ask(context, [python], "subjects.kernels.framework_probe", request, env)
 
     return FrameworkRun(
         framework=framework.module,

@@ -8,7 +8,7 @@ import re
 import time
 from typing import Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Catalogue
 from envcheck.core.filesystem import LINK, Unreadable, absolute
 from envcheck.core.formats.modulefiles import COOKIE, statements
@@ -21,8 +21,8 @@ MAX_RC = 1 << 20
 _RC_FILES = (".version", ".modulerc", ".modulerc.lua")  # a later one overrules
 
 
-def read_catalogue(survey: Survey, system: System | None) -> Catalogue:
-    reader = _Reader(survey, system)
+def read_catalogue(context: TargetContext, system: System | None) -> Catalogue:
+    reader = _Reader(context, system)
     folders, origin = reader.search_path()
     # A default in the site's or the user's file beats one beside the modules in Lmod, and loses in the other.
     shared = reader.shared_files() if folders else []
@@ -38,9 +38,9 @@ def read_catalogue(survey: Survey, system: System | None) -> Catalogue:
 class _Reader:
     """Without a system to go by, it takes what either would."""
 
-    def __init__(self, survey: Survey, system: System | None) -> None:
-        self._survey = survey
-        self._tree = survey.tree
+    def __init__(self, context: TargetContext, system: System | None) -> None:
+        self._context = context
+        self._tree = context.tree
         self._system = system
         self._deadline = time.monotonic() + SECONDS
         self._modules: dict[str, str] = {}
@@ -51,20 +51,20 @@ class _Reader:
         self._unseen: list[str] = []
 
     def search_path(self) -> tuple[tuple[str, ...], str]:
-        folders, origin = elements(self._survey.env.get("MODULEPATH", "")), "MODULEPATH"
-        for path in self._system.path_files if self._system and "MODULEPATH" not in self._survey.env else ():
+        folders, origin = elements(self._context.env.get("MODULEPATH", "")), "MODULEPATH"
+        for path in self._system.path_files if self._system and "MODULEPATH" not in self._context.env else ():
             with self._looking():
                 text = self._tree.text(path, MAX_RC)
                 if text and not folders:
                     folders, origin = re.sub("#.*", "", text).replace(":", " ").split(), path
-        whole = (absolute(folder, self._survey.launch.workdir).rstrip("/") or "/" for folder in folders)
+        whole = (absolute(folder, self._context.launch.workdir).rstrip("/") or "/" for folder in folders)
         return tuple(dict.fromkeys(whole)), origin
 
     def shared_files(self) -> list[str]:
-        env = self._survey.env
+        env = self._context.env
         named = (self._system is not TCL and env.get("LMOD_MODULERCFILE")) or env.get("MODULERCFILE", "")
         own = [f"{env['HOME']}/{name}" for name in _RC_FILES[1:]] if env.get("HOME") else []
-        return [path for path in elements(named) + own if is_file(self._survey, path)]
+        return [path for path in elements(named) + own if is_file(self._context, path)]
 
     def walk(self, top: str, package: str, above: tuple[str, ...]) -> None:
         folder = posixpath.join(top, package)

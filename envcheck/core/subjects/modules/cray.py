@@ -6,35 +6,35 @@ import posixpath
 import re
 from typing import Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.modules import Cray, Loaded, MpiUser
 from envcheck.core.filesystem import Unreadable, absolute, within
 from envcheck.core.formats.modulefiles import release
 from envcheck.core.formats.sonames import stem
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.modules import data as known
 from envcheck.core.subjects.modules.defaults import Defaults
 from envcheck.core.subjects.modules.system import elements, is_file
 
 
-def collect_cray(scene: Scene, loaded: tuple[Loaded, ...]) -> Cray:
-    survey = scene.survey
-    found, no_release = _release(survey, loaded)
-    suites = list(_suites(survey.env, loaded))
-    scene.installations.update({"cray-cdt": [found] if found else [], "prgenv": suites})
-    defaults = Defaults(scene)
+def collect_cray(collector: CollectorContext, loaded: tuple[Loaded, ...]) -> Cray:
+    context = collector.context
+    found, no_release = _release(context, loaded)
+    suites = list(_suites(context.env, loaded))
+    collector.installations.update({"cray-cdt": [found] if found else [], "prgenv": suites})
+    defaults = Defaults(collector)
     substitutes = tuple(defaults.substitutes())
     defaults.prefer_loaded_copies()
-    users = tuple(_mpi_users(scene))
-    present = bool(found or suites or users or defaults.folders or _has_folder(survey))
-    return Cray(present, no_release, _gtl_files(scene, defaults.folders), users, defaults.compared, substitutes)
+    users = tuple(_mpi_users(collector))
+    present = bool(found or suites or users or defaults.folders or _has_folder(context))
+    return Cray(present, no_release, _gtl_files(collector, defaults.folders), users, defaults.compared, substitutes)
 
 
-def _release(survey: Survey, loaded: tuple[Loaded, ...]) -> tuple[Installation | None, str]:
+def _release(context: TargetContext, loaded: tuple[Loaded, ...]) -> tuple[Installation | None, str]:
     """The default release counts only where nothing selects another."""
-    paths = [absolute(path, survey.launch.workdir) for path in elements(survey.env.get("MODULERCFILE", ""))]
+    paths = [absolute(path, context.launch.workdir) for path in elements(context.env.get("MODULERCFILE", ""))]
     # Under Lmod, the module of a release leaves MODULERCFILE unset.
     for module in () if paths else reversed(loaded):
         name, _, version = module.name.partition("/")
@@ -43,20 +43,20 @@ def _release(survey: Survey, loaded: tuple[Loaded, ...]) -> tuple[Installation |
     reasons = [] if paths else ["MODULERCFILE is unset"]
     for path in paths or known.RELEASE_FILES:
         try:
-            found = _first_line_release(survey, path)
+            found = _first_line_release(context, path)
         except Unreadable as error:
             reasons.append(str(error))
             continue
         if found:
             return Installation(path, found, ("first line",), default=True), ""
         reasons.append(f'{path} does not start with "#%Module CDT" or "#%Module CPE" and a release')
-    return None, redact("; ".join(reasons), survey.env)
+    return None, redact("; ".join(reasons), context.env)
 
 
-def _first_line_release(survey: Survey, path: str) -> str | None:
-    if survey.tree.stat(path) is None:
+def _first_line_release(context: TargetContext, path: str) -> str | None:
+    if context.tree.stat(path) is None:
         raise Unreadable(path, "no such file")
-    with survey.tree.open(path) as blob:
+    with context.tree.open(path) as blob:
         return release(blob.read(0, 256).decode("ascii", "replace"))
 
 
@@ -72,16 +72,16 @@ def _suites(env: dict[str, str], loaded: tuple[Loaded, ...]) -> Iterator[Install
         yield Installation("PE_ENV", env["PE_ENV"].lower(), ("variable PE_ENV",), default=True)
 
 
-def _has_folder(survey: Survey) -> bool:
+def _has_folder(context: TargetContext) -> bool:
     try:
-        return survey.tree.is_folder(known.CRAY_PE)
+        return context.tree.is_folder(known.CRAY_PE)
     except Unreadable:
         return True
 
 
-def _mpi_users(scene: Scene) -> Iterator[MpiUser]:
-    for entry in scene.entries:
-        replay = scene.replay(entry)
+def _mpi_users(collector: CollectorContext) -> Iterator[MpiUser]:
+    for entry in collector.entries:
+        replay = collector.replay(entry)
         if replay is None or entry.kind == "interpreter" or entry.unknown:
             continue
         process, paths = replay.process.mapped, {library.copy.path for library in entry.libraries}
@@ -105,12 +105,12 @@ def _is_gtl(name: str) -> bool:
     return re.fullmatch(known.GTL_LIBRARY, stem(name)) is not None
 
 
-def _gtl_files(scene: Scene, folders: list[str]) -> tuple[str, ...]:
+def _gtl_files(collector: CollectorContext, folders: list[str]) -> tuple[str, ...]:
     """Those of the loaded module, or else of the default release."""
-    root = scene.survey.env.get("CRAY_MPICH_ROOTDIR")
+    root = collector.context.env.get("CRAY_MPICH_ROOTDIR")
     for folder in (*folders, *([f"{root}/gtl/lib"] if root else []), known.DEFAULT_FOLDERS[0]):
         paths = (posixpath.join(folder, f"libmpi_gtl_{kind}.so.0") for kind in ("cuda", "hsa"))
-        found = tuple(path for path in paths if is_file(scene.survey, path))
+        found = tuple(path for path in paths if is_file(collector.context, path))
         if found:
             return found
     return ()

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.subjects.mpi.data import CRAY_COMPILER
 
-COMPONENTS: tuple[Spec, ...] = (
-    Spec("cray-cdt", "Cray CDT", "subject", aliases=("cray-cpe",), names=("modules",)),
-    Spec("prgenv", "PrgEnv", "subject", names=("modules",), named=True),
+COMPONENTS: tuple[ComponentSpec, ...] = (
+    ComponentSpec("cray-cdt", "Cray CDT", "subject", aliases=("cray-cpe",), names=("modules",)),
+    ComponentSpec("prgenv", "PrgEnv", "subject", names=("modules",), named=True),
 )
 
 

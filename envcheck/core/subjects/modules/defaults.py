@@ -10,26 +10,26 @@ import posixpath
 from dataclasses import replace
 from typing import Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, EntryPoint, Library, Problem
 from envcheck.core.facts.modules import Substitute
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.simulation import Replay
-from envcheck.core.subjects.context import Scene
+from envcheck.core.loader.simulation import LoadSimulation
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.modules.data import DEFAULT_FOLDERS
 from envcheck.core.subjects.modules.system import elements
 
 
 class Defaults:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._survey = scene.survey
-        written = elements(scene.survey.env.get("CRAY_LD_LIBRARY_PATH", ""))
+    def __init__(self, collector: CollectorContext) -> None:
+        self._collector = collector
+        self._context = collector.context
+        written = elements(collector.context.env.get("CRAY_LD_LIBRARY_PATH", ""))
         self.folders = [f for f in map(posixpath.normpath, written) if f.startswith("/") and f not in DEFAULT_FOLDERS]
         self.compared = False
 
     def substitutes(self) -> Iterator[Substitute]:
-        for entry in self._scene.entries if self.folders else ():
+        for entry in self._collector.entries if self.folders else ():
             pairs = [(library, self._of_module(library.name)) for library in entry.libraries]
             self.compared |= any(wanted for _, wanted in pairs)
             taken = [(library, wanted) for library, wanted in pairs if wanted and self._stands_in(library, wanted)]
@@ -40,8 +40,8 @@ class Defaults:
 
     def prefer_loaded_copies(self) -> None:
         """Of the many releases that have a missing library, the one to advise is the loaded module's."""
-        for index, entry in enumerate(self._scene.entries if self.folders else ()):
-            self._scene.entries[index] = replace(entry, problems=tuple(map(self._advised, entry.problems)))
+        for index, entry in enumerate(self._collector.entries if self.folders else ()):
+            self._collector.entries[index] = replace(entry, problems=tuple(map(self._advised, entry.problems)))
 
     def _advised(self, problem: Problem) -> Problem:
         wanted = self._of_module(problem.name) if problem.kind == "missing" else None
@@ -57,11 +57,11 @@ class Defaults:
         return None
 
     def _file(self, folder: str, name: str) -> Binary | None:
-        return self._survey.binaries.get(posixpath.join(folder, posixpath.basename(name)))
+        return self._context.binaries.get(posixpath.join(folder, posixpath.basename(name)))
 
     def _stands_in(self, library: Library, wanted: Copy) -> bool:
         """A program whose RPATH names one release has chosen it, even if that is the default."""
-        copy, binaries = library.copy, self._survey.binaries
+        copy, binaries = library.copy, self._context.binaries
         if binaries.load(copy.path).identity == binaries.load(wanted.path).identity:
             return False
         if copy.via == "observed":
@@ -74,14 +74,14 @@ class Defaults:
 
     def _ended(self, entry: EntryPoint) -> list[Problem]:
         """The problems that the entry point no longer has once the modules' folders are searched first."""
-        survey, replay = self._survey, self._scene.replay(entry)
+        context, replay = self._context, self._collector.replay(entry)
         if replay is None or replay.process.program is None:
             return []
-        path = ":".join(filter(None, (*self.folders, survey.env.get("LD_LIBRARY_PATH"))))
-        launch = replace(survey.launch, env={**survey.env, "LD_LIBRARY_PATH": path})
-        other = Survey(survey.tree, launch, survey.plan, survey.progress)
-        other.binaries = survey.binaries
-        again = Replay(other, self._scene.explainer, replay.process.program.binary)
+        path = ":".join(filter(None, (*self.folders, context.env.get("LD_LIBRARY_PATH"))))
+        launch = replace(context.launch, env={**context.env, "LD_LIBRARY_PATH": path})
+        other = TargetContext(context.tree, launch, context.plan, context.progress)
+        other.binaries = context.binaries
+        again = LoadSimulation(other, self._collector.analyzer, replay.process.program.binary)
         for file in entry.files:
             again.open(file)
         left = {(problem.kind, problem.name) for problem in again.problems}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Catalogue
 from envcheck.core.formats.modulefiles import Listed, listing
 from envcheck.core.process.child import run_child
@@ -21,18 +21,18 @@ MAX_LISTING = 16 << 20
 _FAILED = re.compile(rb"^(false|test 0 = 1);?$", re.MULTILINE)
 
 
-def ask(survey: Survey, system: System, command: str, read: Catalogue) -> Catalogue:
+def ask(context: TargetContext, system: System, command: str, read: Catalogue) -> Catalogue:
     """`read` is what the files say, and stands if there is nothing to list or the command takes too long."""
     if not (read.modules or read.aliases or read.refused):
         return read
-    survey.progress("listing modules")
-    env = {**survey.env, **LISTING_ENV, "MODULEPATH": ":".join(read.folders)}
+    context.progress("listing modules")
+    env = {**context.env, **LISTING_ENV, "MODULEPATH": ":".join(read.folders)}
     errors = []
     for arguments in system.listings:
-        seconds = min(SECONDS, survey.plan.timeout)
+        seconds = min(SECONDS, context.plan.timeout)
         try:
             ended = run_child(
-                [command, *arguments], env=env, cwd=survey.launch.workdir, timeout=seconds, keep=MAX_LISTING
+                [command, *arguments], env=env, cwd=context.launch.workdir, timeout=seconds, keep=MAX_LISTING
             )
         except OSError as error:
             return replace(read, error=f"it cannot be started: {error.strerror}")
@@ -41,7 +41,7 @@ def ask(survey: Survey, system: System, command: str, read: Catalogue) -> Catalo
         said = ended.stderr.decode("utf-8", "surrogateescape")
         if ended.status == 0 and not _FAILED.search(ended.stdout):
             return _merged(read, list(listing(said)))
-        errors.append(" ".join(redact(said, survey.env).split())[-300:] or f"it ended with status {ended.status}")
+        errors.append(" ".join(redact(said, context.env).split())[-300:] or f"it ended with status {ended.status}")
     return replace(read, error=errors[-1])
 
 

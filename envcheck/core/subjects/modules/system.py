@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Loaded
 from envcheck.core.filesystem import Unreadable, within
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.modules.data import LMOD, SYSTEMS, System
 
 
-def find_system(survey: Survey) -> tuple[System | None, str]:
+def find_system(context: TargetContext) -> tuple[System | None, str]:
     """The system and its command. A Cray has both installed, and the job's variables tell which is in use."""
-    for system, path in _candidates(survey.env):
-        if is_file(survey, path):
+    for system, path in _candidates(context.env):
+        if is_file(context, path):
             return system, path
-    return next(iter(_in_use(survey.env)), None), ""
+    return next(iter(_in_use(context.env)), None), ""
 
 
 def loaded_modules(env: dict[str, str]) -> tuple[Loaded, ...]:
@@ -30,10 +30,10 @@ def elements(value: str) -> list[str]:
     return [element.strip() for element in value.split(":") if element.strip()]
 
 
-def is_file(survey: Survey, path: str) -> bool:
+def is_file(context: TargetContext, path: str) -> bool:
     """For where a file that may not be looked at is simply no candidate."""
     try:
-        return path.startswith("/") and survey.tree.is_file(path)
+        return path.startswith("/") and context.tree.is_file(path)
     except Unreadable:
         return False
 

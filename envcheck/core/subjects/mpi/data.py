@@ -12,21 +12,21 @@ import posixpath
 import re
 from typing import Iterable, NamedTuple
 
-from envcheck.core.components.spec import Call, Spec
+from envcheck.core.components.spec import Call, ComponentSpec
 from envcheck.core.facts.mpi import Family
 from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.kinds import Stack
 
 _HIDING = ("libraries", "mpi")
 
-COMPONENTS: tuple[Spec, ...] = (
-    Spec("mpi", "MPI", "subject", names=_HIDING),
-    Spec("openmpi", "Open MPI", "subject", ("ompi", "open-mpi"), _HIDING),
-    Spec("mpich", "MPICH", "subject", names=_HIDING),
-    Spec("intelmpi", "Intel MPI", "subject", ("impi", "intel-mpi"), _HIDING),
-    Spec("mvapich", "MVAPICH", "subject", ("mvapich2",), _HIDING),
-    Spec("cray-mpich", "Cray MPICH", "subject", names=_HIDING),
-    Spec(
+COMPONENTS: tuple[ComponentSpec, ...] = (
+    ComponentSpec("mpi", "MPI", "subject", names=_HIDING),
+    ComponentSpec("openmpi", "Open MPI", "subject", ("ompi", "open-mpi"), _HIDING),
+    ComponentSpec("mpich", "MPICH", "subject", names=_HIDING),
+    ComponentSpec("intelmpi", "Intel MPI", "subject", ("impi", "intel-mpi"), _HIDING),
+    ComponentSpec("mvapich", "MVAPICH", "subject", ("mvapich2",), _HIDING),
+    ComponentSpec("cray-mpich", "Cray MPICH", "subject", names=_HIDING),
+    ComponentSpec(
         "hwloc",
         "hwloc",
         names=("libhwloc",),
@@ -36,7 +36,7 @@ COMPONENTS: tuple[Spec, ...] = (
         macros=("HWLOC_VERSION_MAJOR", "HWLOC_VERSION_MINOR", "HWLOC_VERSION_RELEASE"),
         packages=r"(lib)?hwloc\d*",
     ),
-    Spec(
+    ComponentSpec(
         "ucx",
         "UCX",
         names=("libucp",),

@@ -6,29 +6,29 @@ import posixpath
 import re
 from typing import Callable, Iterable, Mapping, Sequence
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.mpi import Plugin, Setting
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import Mapped
-from envcheck.core.loader.simulation import Replay
+from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.process.child import run_child
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 
 TOOL_SECONDS = 30.0
 # Debian keeps part of each MPI in a folder of its own, and Intel one build for each use.
 _BELOW_PREFIX = re.compile(r"/(bin(64)?(/\.bin)?|lib(64)?(/\w+-linux-gnu(/\w+/lib)?|/release\w*|/debug\w*)?)$")
 
 
-class Loaded:
+class LoadedMpi:
     """A library in the process of the first entry point that loads it, or else in the job's Python."""
 
-    def __init__(self, scene: Scene, binary: Binary, host: Replay | None = None) -> None:
-        users = (use.replay for use in scene.uses(stem(binary.path)) if use.library.binary is binary)
+    def __init__(self, collector: CollectorContext, binary: Binary, host: LoadSimulation | None = None) -> None:
+        users = (use.replay for use in collector.uses(stem(binary.path)) if use.library.binary is binary)
         self.binary = binary
-        self.replay = (host or next(users, scene.default)).fork()
+        self.replay = (host or next(users, collector.default)).fork()
         self.replay.open(binary.path, share=True)
         self.mapped = self.replay.process.by_name.get(binary.path)
 
@@ -43,18 +43,18 @@ class Loaded:
         return Plugin(path, tuple(attempt.problems), excluded)
 
 
-def loaded_by(scene: Scene, path: str) -> tuple[str, ...]:
-    return tuple(entry.label for entry in scene.entries if any(each.copy.path == path for each in entry.libraries))
+def loaded_by(collector: CollectorContext, path: str) -> tuple[str, ...]:
+    return tuple(entry.label for entry in collector.entries if any(each.copy.path == path for each in entry.libraries))
 
 
-def native(scene: Scene, paths: Iterable[str]) -> list[Binary]:
+def native(collector: CollectorContext, paths: Iterable[str]) -> list[Binary]:
     """The libraries among these files that the job's loader could take, each once."""
-    binaries = dict.fromkeys(map(scene.survey.binaries.get, paths))
-    return [binary for binary in binaries if binary and binary.machine == scene.default.process.search.machine]
+    binaries = dict.fromkeys(map(collector.context.binaries.get, paths))
+    return [binary for binary in binaries if binary and binary.machine == collector.default.process.search.machine]
 
 
-def by_default(scene: Scene, name: str) -> Binary | None:
-    process = scene.default.process
+def by_default(collector: CollectorContext, name: str) -> Binary | None:
+    process = collector.default.process
     return next((hit.binary for hit in process.search.hits(name, process.program, process.program) if hit.binary), None)
 
 
@@ -66,8 +66,8 @@ def prefix_of(path: str) -> str:
     return _BELOW_PREFIX.sub("", posixpath.dirname(path)) or "/"
 
 
-def first_file(survey: Survey, folders: Iterable[str], name: str) -> str | None:
-    return next(filter(survey.tree.is_file, (posixpath.join(folder, name) for folder in folders)), None)
+def first_file(context: TargetContext, folders: Iterable[str], name: str) -> str | None:
+    return next(filter(context.tree.is_file, (posixpath.join(folder, name) for folder in folders)), None)
 
 
 def embedded(binary: Binary, pattern: str) -> str | None:
@@ -76,44 +76,46 @@ def embedded(binary: Binary, pattern: str) -> str | None:
     return found.group(1).decode("utf-8", "replace") if found else None
 
 
-def home(survey: Survey) -> str:
+def home(context: TargetContext) -> str:
     """An engine sets HOME from the image's accounts, so the image's own variables often lack it."""
-    return survey.env.get("HOME") or account_home(survey)
+    return context.env.get("HOME") or account_home(context)
 
 
-def account_home(survey: Survey) -> str:
-    user = survey.launch.user.partition(":")[0] or "0"
-    accounts = (line.split(":") for line in (survey.tree.text("/etc/passwd") or "").splitlines())
+def account_home(context: TargetContext) -> str:
+    user = context.launch.user.partition(":")[0] or "0"
+    accounts = (line.split(":") for line in (context.tree.text("/etc/passwd") or "").splitlines())
     return next((fields[5] for fields in accounts if len(fields) > 5 and user in (fields[0], fields[2])), "/")
 
 
-def variable(survey: Survey, *names: str) -> Setting | None:
+def variable(context: TargetContext, *names: str) -> Setting | None:
     """The first of them that is set."""
-    return next((Setting(name, redact(survey.env[name], survey.env)) for name in names if name in survey.env), None)
+    return next((Setting(name, redact(context.env[name], context.env)) for name in names if name in context.env), None)
 
 
-def read_settings(survey: Survey, paths: Iterable[str], parse: Callable[[str], dict[str, str]]) -> dict[str, Setting]:
+def read_settings(
+    context: TargetContext, paths: Iterable[str], parse: Callable[[str], dict[str, str]]
+) -> dict[str, Setting]:
     """The first file that sets a name counts. One that the job may not read sets nothing for it."""
     found: dict[str, Setting] = {}
     for path in paths:
         try:
-            text = survey.tree.text(path) or ""
+            text = context.tree.text(path) or ""
         except Unreadable:
-            if not survey.launch.as_job_user:
+            if not context.launch.as_job_user:
                 raise
             continue
         for name, value in parse(text).items():
-            found.setdefault(name, Setting(name, redact(value, survey.env), path))
+            found.setdefault(name, Setting(name, redact(value, context.env), path))
     return found
 
 
-def run_tool(survey: Survey, argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+def run_tool(context: TargetContext, argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:
     """What a program answers or else prints. Empty at tier static, and if it fails: the files then decide."""
-    if not survey.plan.executes:
+    if not context.plan.executes:
         return ""
-    timeout = min(survey.plan.timeout, TOOL_SECONDS)
+    timeout = min(context.plan.timeout, TOOL_SECONDS)
     try:
-        ended = run_child(argv, env={**survey.env, **(env or {})}, cwd=survey.launch.workdir, timeout=timeout)
+        ended = run_child(argv, env={**context.env, **(env or {})}, cwd=context.launch.workdir, timeout=timeout)
     except OSError:
         return ""
     return (ended.answer or ended.stdout + ended.stderr).decode("utf-8", "replace") if ended.status == 0 else ""

@@ -9,34 +9,34 @@ from typing import Iterator
 from envcheck.core.facts.node import Driver, Node
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.rocm import Rocm
-from envcheck.core.facts.target import Figure
-from envcheck.core.filesystem import FolderTree, Tree
+from envcheck.core.facts.target import Measurement
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem
 from envcheck.core.health import drivers, machine
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 
 
-def collect_node(scene: Scene, *, nvidia: Nvidia | None, rocm: Rocm | None) -> Node | None:
+def collect_node(collector: CollectorContext, *, nvidia: Nvidia | None, rocm: Rocm | None) -> Node | None:
     """None where the files are read from outside, so that the kernel and the limits here are not the job's."""
-    survey = scene.survey
-    on_gpu = survey.plan.tier == "gpu"
-    if survey.launch.at_rest and not on_gpu:
+    context = collector.context
+    on_gpu = context.plan.tier == "gpu"
+    if context.launch.at_rest and not on_gpu:
         return Node()
-    if not _is_own_root(survey.tree):
+    if not _is_own_root(context.tree):
         return None
-    node = Node(module=machine.module_version()) if survey.launch.at_rest else machine.read_machine(opens=on_gpu)
-    computes_with_module = node.module and survey.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
-    if survey.launch.on_hardware and computes_with_module:
+    node = Node(module=machine.module_version()) if context.launch.at_rest else machine.read_machine(opens=on_gpu)
+    computes_with_module = node.module and context.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
+    if context.launch.on_hardware and computes_with_module:
         node = replace(node, libraries=dict(_driver_libraries(nvidia)))
     if on_gpu:
-        node = replace(node, drivers=tuple(_ask_drivers(scene, rocm)))
-    scene.figures += _figures(node)
+        node = replace(node, drivers=tuple(_ask_drivers(collector, rocm)))
+    collector.figures += _figures(node)
     return node
 
 
-def _is_own_root(tree: Tree) -> bool:
-    return isinstance(tree, FolderTree) and tree.stat("/") == FolderTree("/").stat("/")
+def _is_own_root(tree: FileSystem) -> bool:
+    return isinstance(tree, DirectoryFileSystem) and tree.stat("/") == DirectoryFileSystem("/").stat("/")
 
 
 def _driver_libraries(nvidia: Nvidia | None) -> Iterator[tuple[str, str]]:
@@ -47,24 +47,24 @@ def _driver_libraries(nvidia: Nvidia | None) -> Iterator[tuple[str, str]]:
             yield found[0].copy.path, found[0].version
 
 
-def _ask_drivers(scene: Scene, rocm: Rocm | None) -> Iterator[Driver]:
-    survey = scene.survey
-    survey.progress("asking the GPU driver")
+def _ask_drivers(collector: CollectorContext, rocm: Rocm | None) -> Iterator[Driver]:
+    context = collector.context
+    context.progress("asking the GPU driver")
     binding = rocm.binding if rocm else None
     sites = [posixpath.dirname(posixpath.dirname(binding.wrapper))] if binding else []
 
-    nvidia = drivers.ask_nvidia(survey.env, survey.launch.workdir, Timeouts.after(survey.plan.timeout))
-    amd = drivers.ask_amd(survey.env, survey.launch.workdir, Timeouts.after(survey.plan.timeout), sites)
+    nvidia = drivers.ask_nvidia(context.env, context.launch.workdir, Timeouts.after(context.plan.timeout))
+    amd = drivers.ask_amd(context.env, context.launch.workdir, Timeouts.after(context.plan.timeout), sites)
     for driver in (nvidia, amd):
-        yield replace(driver, detail=redact(driver.detail, survey.env))
+        yield replace(driver, detail=redact(driver.detail, context.env))
 
 
-def _figures(node: Node) -> Iterator[Figure]:
+def _figures(node: Node) -> Iterator[Measurement]:
     for gpu in next((driver.gpus for driver in node.drivers if driver.gpus), ()):
         if gpu.seen and gpu.memory:
-            yield Figure("gpu-memory", round(gpu.memory / (1 << 30), 1), "GiB", f"GPU {gpu.index}")
+            yield Measurement("gpu-memory", round(gpu.memory / (1 << 30), 1), "GiB", f"GPU {gpu.index}")
         if gpu.seen and gpu.links is not None:
-            yield Figure("nvlinks", gpu.links, "", f"GPU {gpu.index}")
+            yield Measurement("nvlinks", gpu.links, "", f"GPU {gpu.index}")
     for port in node.ports:
         if port.state == "ACTIVE" and port.rate:
-            yield Figure("port-rate", port.rate, "Gb/s", f"{port.device}:{port.number}")
+            yield Measurement("port-rate", port.rate, "Gb/s", f"{port.device}:{port.number}")

@@ -12,7 +12,7 @@ from typing import Iterator
 from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.node import Gpu
 from envcheck.core.facts.nvidia import DriverFile, DriverFileKind, DriverSearch, Nvidia
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.health.machine import stated_module
 from envcheck.core.loader.binaries import Binary
@@ -20,45 +20,45 @@ from envcheck.core.loader.host_libraries import COMPAT_FOLDER, DRIVER_NAMES, GKE
 from envcheck.core.loader.process import Process
 from envcheck.core.loader.search import Requester
 from envcheck.core.loader.search_path import configured_folders
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 
 _NOTE = ".note.cuda.fwd_compatibility"
 _PROC = "/proc/driver/nvidia"
 
 
-def collect_nvidia(scene: Scene) -> Nvidia:
-    reader = _Reader(scene)
+def collect_nvidia(collector: CollectorContext) -> Nvidia:
+    reader = _Reader(collector)
     searches: dict[tuple[object, ...], DriverSearch] = {}
     for name in DRIVER_NAMES:
-        for label, process, requester in _searchers(scene, name):
+        for label, process, requester in _searchers(collector, name):
             search = reader.search(name, label, process, requester)
             searches.setdefault((name, search.files, search.gke_rpath), search)
-    candidates = scene.survey.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
+    candidates = collector.context.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
     hook = reader.file(Copy(candidates[0], "cache", COMPAT_FOLDER)) if len(candidates) == 1 else None
     nvidia = Nvidia(searches=tuple(searches.values()), hook_compat=hook)
-    return _with_live_driver(scene, nvidia)
+    return _with_live_driver(collector, nvidia)
 
 
-def _searchers(scene: Scene, name: str) -> Iterator[tuple[str, Process, Requester | None]]:
+def _searchers(collector: CollectorContext, name: str) -> Iterator[tuple[str, Process, Requester | None]]:
     """The first file in each process that links the driver, or else its CUDA runtime, which opens it by name."""
-    for entry in scene.entries:
-        replay = scene.replay(entry)
+    for entry in collector.entries:
+        replay = collector.replay(entry)
         own = {library.copy.path for library in entry.libraries}
         mapped = [each for each in replay.process.mapped if each.binary.path in own] if replay else []
         asking = [each for each in mapped if name in each.binary.elf.needed]
         asking += [each for each in mapped if stem(each.binary.path) == "libcudart" and name == "libcuda.so.1"]
         if replay and asking:
             yield entry.label, replay.process, asking[0].requester
-    yield "", scene.default.process, scene.default.process.program
+    yield "", collector.default.process, collector.default.process.program
 
 
 class _Reader:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._tree = scene.survey.tree
-        self._configured = configured_folders(scene.survey)
+    def __init__(self, collector: CollectorContext) -> None:
+        self._collector = collector
+        self._tree = collector.context.tree
+        self._configured = configured_folders(collector.context)
         # Container runtimes mount each file of the driver by itself.
-        mounts = self._tree.text("/proc/self/mountinfo") if scene.survey.launch.with_gpus else ""
+        mounts = self._tree.text("/proc/self/mountinfo") if collector.context.launch.with_gpus else ""
         self._mounted = {word for line in (mounts or "").splitlines() for word in line.split()[4:5]}
 
     def search(self, name: str, label: str, process: Process, requester: Requester | None) -> DriverSearch:
@@ -84,7 +84,7 @@ class _Reader:
         )
 
     def file(self, copy: Copy, ahead: bool = False, cached: bool = False) -> DriverFile:
-        binary = self._scene.survey.binaries.get(copy.path)
+        binary = self._collector.context.binaries.get(copy.path)
         named = library_name(copy.path)
         version = named.suffix if named and re.fullmatch(r"\d{3,}(\.\d+)+", named.suffix) else ""
         if binary is None:
@@ -103,7 +103,7 @@ class _Reader:
 
     def _is_mounted_compat(self, path: str, version: str) -> bool:
         """Up to 1.17.3, libnvidia-container mounts the image's compat libraries beside the host's (nvc_mount.c)."""
-        if self._scene.survey.launch.at_rest and path not in self._mounted:
+        if self._collector.context.launch.at_rest and path not in self._mounted:
             return False
         has_original = self._tree.real(posixpath.join(COMPAT_FOLDER, posixpath.basename(path))) is not None
         return bool(version) and has_original and version != _kernel_driver(self._tree)
@@ -114,7 +114,7 @@ class _Reader:
         for folder in self._configured:
             ahead = ahead and self._tree.real(folder) != system
             for path in self._tree.glob(folder, stem(name) + ".so*")[::-1]:
-                binary = self._scene.survey.binaries.get(path)
+                binary = self._collector.context.binaries.get(path)
                 if binary and name in (binary.elf.soname, posixpath.basename(path)):
                     yield Copy(binary.path, "cache", folder), ahead
                     break
@@ -143,10 +143,10 @@ def _first_of_each(files: list[DriverFile]) -> tuple[DriverFile, ...]:
     return tuple(first.values())
 
 
-def _with_live_driver(scene: Scene, nvidia: Nvidia) -> Nvidia:
+def _with_live_driver(collector: CollectorContext, nvidia: Nvidia) -> Nvidia:
     """Every container on a GPU machine sees /proc/driver, so the devices say which GPUs are for this one."""
-    tree = scene.survey.tree
-    if not scene.survey.launch.on_hardware or tree.real("/dev/nvidiactl") is None:
+    tree = collector.context.tree
+    if not collector.context.launch.on_hardware or tree.real("/dev/nvidiactl") is None:
         return nvidia
 
     listed = [_read_information(tree, path) for path in sorted(tree.glob(_PROC, "gpus/*/information"))]
@@ -162,10 +162,10 @@ def _with_live_driver(scene: Scene, nvidia: Nvidia) -> Nvidia:
     return replace(nvidia, kernel_driver=_kernel_driver(tree), models=models, gpus=tuple(gpus))
 
 
-def _kernel_driver(tree: Tree) -> str:
+def _kernel_driver(tree: FileSystem) -> str:
     return stated_module(tree.text(_PROC + "/version") or "")
 
 
-def _read_information(tree: Tree, path: str) -> dict[str, str]:
+def _read_information(tree: FileSystem, path: str) -> dict[str, str]:
     lines = (line.partition(":") for line in (tree.text(path) or "").splitlines())
     return {name: value.strip() for name, _, value in lines}

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from envcheck.core.facts.rdma import Rdma
 from envcheck.core.formats.sonames import stem
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rdma.consumers import find_consumers
 from envcheck.core.subjects.rdma.networks import find_networks
 from envcheck.core.subjects.rdma.releases import find_ofed, find_rdma_core
 
 
-def collect_rdma(scene: Scene) -> Rdma:
-    scene.installations["ofed"] = find_ofed(scene)
-    scene.installations["rdma-core"] = find_rdma_core(scene)
-    networks = find_networks(scene)
-    plugins = [path for path in scene.inventory.paths if "ccl-net" in path and "ccl-net" in stem(path)]
-    return Rdma(networks, tuple(find_consumers(scene, networks)), tuple(plugins))
+def collect_rdma(collector: CollectorContext) -> Rdma:
+    collector.installations["ofed"] = find_ofed(collector)
+    collector.installations["rdma-core"] = find_rdma_core(collector)
+    networks = find_networks(collector)
+    plugins = [path for path in collector.inventory.paths if "ccl-net" in path and "ccl-net" in stem(path)]
+    return Rdma(networks, tuple(find_consumers(collector, networks)), tuple(plugins))

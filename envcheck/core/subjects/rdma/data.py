@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 
-COMPONENTS: tuple[Spec, ...] = (
-    Spec("ofed", "OFED", "subject", aliases=("mlnx-ofed", "doca-ofed", "mofed"), names=("ofed",)),
-    Spec("rdma-core", "rdma-core", "subject", aliases=("libibverbs",), names=("libraries",)),
+COMPONENTS: tuple[ComponentSpec, ...] = (
+    ComponentSpec("ofed", "OFED", "subject", aliases=("mlnx-ofed", "doca-ofed", "mofed"), names=("ofed",)),
+    ComponentSpec("rdma-core", "rdma-core", "subject", aliases=("libibverbs",), names=("libraries",)),
 )
 
 

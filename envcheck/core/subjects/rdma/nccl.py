@@ -12,7 +12,7 @@ from envcheck.core.filesystem import absolute
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.process import Mapped
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.loaded import account_home, home
 from envcheck.core.subjects.rdma import data as rdma
 from envcheck.core.subjects.rdma.verbs import read_settings_file
@@ -34,12 +34,12 @@ def conf_settings(text: str) -> dict[str, str]:
 class Nccl:
     """With no library, or one whose release cannot be told, it does all that the newest release does."""
 
-    def __init__(self, scene: Scene, library: Mapped | None) -> None:
-        self._survey = scene.survey
+    def __init__(self, collector: CollectorContext, library: Mapped | None) -> None:
+        self._context = collector.context
         self.library = library
         self.kind = "rccl" if library and stem(library.binary.path) == "librccl" else "nccl"
         spec = BY_NAME.get(self.kind)
-        self.version = (scene.versions.read(spec, library.binary)[0] if spec and library else None) or ""
+        self.version = (collector.versions.read(spec, library.binary)[0] if spec and library else None) or ""
         self.settings = self._read_settings()
 
     def since(self, release: tuple[int, int]) -> bool:
@@ -90,7 +90,7 @@ class Nccl:
         return tuple(sorted(found))
 
     def _read_settings(self) -> dict[str, Setting]:
-        env = self._survey.env
+        env = self._context.env
         sources = [("", env), *((path, self._read_file(path)) for path in self._files())]
         return {
             name: Setting(redact(values[name], env), path)
@@ -100,14 +100,14 @@ class Nccl:
         }
 
     def _files(self) -> list[str]:
-        launch = self._survey.launch
+        launch = self._context.launch
         # On a live system the job's account is not recorded, and HOME stands for its home.
         by_account = launch.at_rest and not self.since(rdma.HOME_VARIABLE)
-        folder = account_home(self._survey) if by_account else home(self._survey)
+        folder = account_home(self._context) if by_account else home(self._context)
         chosen = launch.env.get("NCCL_CONF_FILE") if self.since(rdma.CONF_VARIABLE) else None
         own = chosen or posixpath.join(folder, f".{self.kind}.conf")
         return [absolute(path, launch.workdir) for path in (own, f"/etc/{self.kind}.conf")]
 
     def _read_file(self, path: str) -> dict[str, str]:
-        text = read_settings_file(self._survey, path)
+        text = read_settings_file(self._context, path)
         return conf_settings(text.replace("\r\n", "\n") if self.since(rdma.CONF_CRLF) else text)

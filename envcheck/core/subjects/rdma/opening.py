@@ -7,16 +7,16 @@ from typing import Iterable, NamedTuple
 from envcheck.core.facts.rdma import Attempt
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.process import Mapped
-from envcheck.core.loader.simulation import Replay
+from envcheck.core.loader.simulation import LoadSimulation
 
 
 class Opened(NamedTuple):
     attempts: tuple[Attempt, ...]
-    replay: Replay  # the process afterwards
+    replay: LoadSimulation  # the process afterwards
     library: Mapped | None
 
 
-def open_first(replay: Replay, names: Iterable[str], caller: Mapped | None) -> Opened:
+def open_first(replay: LoadSimulation, names: Iterable[str], caller: Mapped | None) -> Opened:
     attempts = []
     for name in dict.fromkeys(filter(None, names)):
         trial = replay.fork()

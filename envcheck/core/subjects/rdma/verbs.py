@@ -7,13 +7,13 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.components.versions import newest_version
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.rdma import Provider, Verbs
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import Mapped
-from envcheck.core.loader.simulation import Replay
-from envcheck.core.subjects.context import Scene
+from envcheck.core.loader.simulation import LoadSimulation
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rdma.opening import named, open_first
 
 MAX_CONFIG = 1 << 20
@@ -49,26 +49,26 @@ def driver_names(config: str) -> list[str]:
     return re.findall(r"(?m)^[ \t]*driver[ \t]+([^ \t\n]+)", config)
 
 
-def read_settings_file(survey: Survey, path: str) -> str:
+def read_settings_file(context: TargetContext, path: str) -> str:
     """Empty if the job would not get to read it either."""
     try:
-        return survey.tree.text(path, MAX_CONFIG) or ""
+        return context.tree.text(path, MAX_CONFIG) or ""
     except Unreadable:
-        if survey.launch.as_job_user:
+        if context.launch.as_job_user:
             return ""
         raise
 
 
-def examine_verbs(scene: Scene, replay: Replay, verbs: Mapped, name: str) -> Verbs:
+def examine_verbs(collector: CollectorContext, replay: LoadSimulation, verbs: Mapped, name: str) -> Verbs:
     binary, copy = verbs.binary, verbs.library.copy
     if not (named([verbs], "libibverbs") or binary.defines("ibv_get_device_list")):
         return Verbs(name, copy, genuine=False)
     layout = read_layout(binary)
     listed: dict[str, list[tuple[str, str]]] = {}
-    for written, source in _listed(scene.survey, layout.config):
+    for written, source in _listed(collector.context, layout.config):
         short = re.sub("^lib", "", posixpath.basename(written)) if written.startswith("/") else written
         listed.setdefault(short, []).append((written, source))
-    files = _provider_files(scene)
+    files = _provider_files(collector)
     built_in = _built_in(binary, layout)
     providers = {}
     for short in dict.fromkeys((*listed, *files, *built_in, *_USUAL_PROVIDERS)):
@@ -82,24 +82,24 @@ def examine_verbs(scene: Scene, replay: Replay, verbs: Mapped, name: str) -> Ver
     return Verbs(name, copy, True, layout.abi, layout.config, providers)
 
 
-def _listed(survey: Survey, config: str) -> Iterator[tuple[str, str]]:
-    variable = next((name for name in ("RDMAV_DRIVERS", "IBV_DRIVERS") if name in survey.env), "")
-    yield from ((name, variable) for name in re.split("[:;]", survey.env.get(variable, "")) if name)
+def _listed(context: TargetContext, config: str) -> Iterator[tuple[str, str]]:
+    variable = next((name for name in ("RDMAV_DRIVERS", "IBV_DRIVERS") if name in context.env), "")
+    yield from ((name, variable) for name in re.split("[:;]", context.env.get(variable, "")) if name)
     try:
-        paths = [posixpath.join(config, name) for name in survey.tree.entries(config)]
+        paths = [posixpath.join(config, name) for name in context.tree.entries(config)]
     except Unreadable:
-        if not survey.launch.as_job_user:
+        if not context.launch.as_job_user:
             raise
         paths = []
     for path in paths:  # every file counts, whatever it is called
-        yield from ((name, path) for name in driver_names(read_settings_file(survey, path)))
+        yield from ((name, path) for name in driver_names(read_settings_file(context, path)))
 
 
-def _provider_files(scene: Scene) -> dict[str, list[str]]:
+def _provider_files(collector: CollectorContext) -> dict[str, list[str]]:
     files: dict[str, list[str]] = {}
-    for path in scene.inventory.paths:
+    for path in collector.inventory.paths:
         found = _PROVIDER_FILE.fullmatch(posixpath.basename(path)) if "-rdmav" in path else None
-        if found and scene.survey.binaries.get(path):
+        if found and collector.context.binaries.get(path):
             files.setdefault(found.group(1), []).append(path)
     return files
 
@@ -112,14 +112,14 @@ def _built_in(binary: Binary, layout: Layout) -> list[str]:
     return [name for name in names if binary.defines(f"verbs_provider_{name}")] + hidden
 
 
-def _already_loaded(replay: Replay, verbs: Mapped, name: str) -> str:
+def _already_loaded(replay: LoadSimulation, verbs: Mapped, name: str) -> str:
     """A provider registers in its constructor, so one that was linked or preloaded needs no .driver file."""
     library = named(replay.process.mapped, f"lib{name}")
     return library.binary.path if library and verbs in library.needs else ""
 
 
 def _load(
-    replay: Replay, verbs: Mapped, layout: Layout, name: str, files: tuple[str, ...], written: str, source: str
+    replay: LoadSimulation, verbs: Mapped, layout: Layout, name: str, files: tuple[str, ...], written: str, source: str
 ) -> Provider:
     abis = [layout.abi] if layout.abi else [path.rpartition("-rdmav")[2][: -len(".so")] for path in files] or ["NN"]
     starts = [written] if written.startswith("/") else [f"{layout.folder}/lib{written}", f"lib{written}"]

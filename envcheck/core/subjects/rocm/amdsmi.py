@@ -12,10 +12,10 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.loader.process import Mapped
-from envcheck.core.loader.simulation import Replay
-from envcheck.core.python.environment import Site
+from envcheck.core.loader.simulation import LoadSimulation
+from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm import sources
 
 LIBRARY = "libamd_smi.so"
@@ -23,29 +23,31 @@ LIBRARY = "libamd_smi.so"
 
 class _Importer(NamedTuple):
     name: str
-    replay: Replay
+    replay: LoadSimulation
     step: sources.Step | None = None  # its import statement, where that may be guarded
     redirects: tuple[str, ...] = ()  # what it opens when the wrapper asks for a file of the plain name
 
 
-def read_binding(scene: Scene) -> SmiBinding | None:
-    module = scene.site.importer.find("amdsmi.amdsmi_wrapper") if scene.site else None
-    if scene.site is None or module is None:
+def read_binding(collector: CollectorContext) -> SmiBinding | None:
+    module = collector.site.importer.find("amdsmi.amdsmi_wrapper") if collector.site else None
+    if collector.site is None or module is None:
         return None
-    if scene.default.unknown:
-        return SmiBinding(module.path, unknown=scene.default.unknown)
+    if collector.default.unknown:
+        return SmiBinding(module.path, unknown=collector.default.unknown)
     try:
-        source = scene.survey.tree.text(module.path) or ""
+        source = collector.context.tree.text(module.path) or ""
         names = sources.bound_names(source)
-        candidates = list(_candidates(scene.site, module.path, source))
-        loads = [_load(scene.site, importer, candidates, names) for importer in _importers(scene, scene.site)]
+        candidates = list(_candidates(collector.site, module.path, source))
+        loads = [
+            _load(collector.site, importer, candidates, names) for importer in _importers(collector, collector.site)
+        ]
     except (sources.SourceError, ElfError, Unreadable) as error:
         return SmiBinding(module.path, unknown=str(error))
     return SmiBinding(module.path, len(names), tuple(loads))
 
 
-def _candidates(site: Site, wrapper: str, source: str) -> Iterator[str]:
-    env = site.survey.env
+def _candidates(site: PythonEnvironment, wrapper: str, source: str) -> Iterator[str]:
+    env = site.context.env
     folder = posixpath.dirname(site.tree.real(wrapper) or wrapper)
     soname = sources.versioned_name(source) or LIBRARY
     order = sources.search_order(source)
@@ -56,30 +58,30 @@ def _candidates(site: Site, wrapper: str, source: str) -> Iterator[str]:
         "home": _in_home(site),
         "search": soname if "bundled" in order else LIBRARY,
         "beside": f"{folder}/{LIBRARY}",
-        "cwd": posixpath.join(site.survey.launch.workdir, LIBRARY),
+        "cwd": posixpath.join(site.context.launch.workdir, LIBRARY),
         "standard": f"{env.get('ROCM_PATH') or '/opt/rocm'}/lib/{LIBRARY}",
     }
     return filter(None, (places.get(place, place) for place in order))
 
 
-def _in_home(site: Site) -> str:
-    home = site.survey.env.get("ROCM_HOME", site.survey.env.get("ROCM_PATH"))
-    return posixpath.join(absolute(home, site.survey.launch.workdir), "lib", LIBRARY) if home else ""
+def _in_home(site: PythonEnvironment) -> str:
+    home = site.context.env.get("ROCM_HOME", site.context.env.get("ROCM_PATH"))
+    return posixpath.join(absolute(home, site.context.launch.workdir), "lib", LIBRARY) if home else ""
 
 
-def _importers(scene: Scene, site: Site) -> Iterator[_Importer]:
-    for entry in scene.entries:
-        replay = scene.replay(entry)
+def _importers(collector: CollectorContext, site: PythonEnvironment) -> Iterator[_Importer]:
+    for entry in collector.entries:
+        replay = collector.replay(entry)
         if entry.kind != "import" or entry.package == "amdsmi" or replay is None:
             continue
         if entry.name in BY_MODULE and BY_MODULE[entry.name].amdsmi_sources:
             yield from _in_framework(site, entry, replay)
         elif "amdsmi" in site.importer.eager(entry.name).packages:
             yield _Importer(entry.name, replay)
-    yield _Importer("amdsmi", scene.default)
+    yield _Importer("amdsmi", collector.default)
 
 
-def _in_framework(site: Site, entry: EntryPoint, replay: Replay) -> Iterator[_Importer]:
+def _in_framework(site: PythonEnvironment, entry: EntryPoint, replay: LoadSimulation) -> Iterator[_Importer]:
     """Releases differ in whether a CUDA build imports it, in what they catch, and in whether they redirect CDLL."""
     build = site.builds.get(entry.package)
     for name in BY_MODULE[entry.name].amdsmi_sources if entry.path else ():
@@ -93,7 +95,7 @@ def _in_framework(site: Site, entry: EntryPoint, replay: Replay) -> Iterator[_Im
             return
 
 
-def _load(site: Site, importer: _Importer, candidates: list[str], names: tuple[str, ...]) -> SmiLoad:
+def _load(site: PythonEnvironment, importer: _Importer, candidates: list[str], names: tuple[str, ...]) -> SmiLoad:
     tried = []
     redirected = [
         each for path in candidates for each in (*importer.redirects * (posixpath.basename(path) == LIBRARY), path)
@@ -103,7 +105,7 @@ def _load(site: Site, importer: _Importer, candidates: list[str], names: tuple[s
         attempt.open(candidate)
         mapped = attempt.process.by_name.get(candidate)
         if mapped is None or attempt.problems:
-            tried.append(redact(f"{candidate}: {_why(candidate, attempt.problems)}", site.survey.env))
+            tried.append(redact(f"{candidate}: {_why(candidate, attempt.problems)}", site.context.env))
             continue
         scope = [mapped, *mapped.needs]  # dlsym goes on to what a library needs
         lacks = tuple(name for name in names if not any(each.binary.defines(name) for each in scope))
@@ -124,7 +126,7 @@ def _why(candidate: str, problems: list[Problem]) -> str:
     return f"it needs {problem.lacks[0]}" if problem.lacks else problem.detail or problem.kind
 
 
-def _other_builds(site: Site, library: Mapped, replay: Replay) -> Iterator[str]:
+def _other_builds(site: PythonEnvironment, library: Mapped, replay: LoadSimulation) -> Iterator[str]:
     """The library that wheels bundle has a name of its own, and is made to live beside another."""
     own = library.binary.path
     for path in (mapped.binary.path for mapped in replay.process.mapped if mapped is not library):

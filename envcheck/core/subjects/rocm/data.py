@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from envcheck.core.components.spec import Spec
+from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.frameworks.registry import FRAMEWORKS
 
 
@@ -84,10 +84,13 @@ LIBRARIES = (
     ),
 )
 _GAPS = ("libraries", "rocm")
-COMPONENTS: tuple[Spec, ...] = (
-    Spec("rocm", "ROCm", "subject", names=_GAPS),
-    *(Spec(row.name, row.title, "subject", ("amdsmi",) if row.name == "amd-smi" else (), _GAPS) for row in LIBRARIES),
-    Spec("rocm-cmake", "rocm-cmake", "subject", names=_GAPS),
+COMPONENTS: tuple[ComponentSpec, ...] = (
+    ComponentSpec("rocm", "ROCm", "subject", names=_GAPS),
+    *(
+        ComponentSpec(row.name, row.title, "subject", ("amdsmi",) if row.name == "amd-smi" else (), _GAPS)
+        for row in LIBRARIES
+    ),
+    ComponentSpec("rocm-cmake", "rocm-cmake", "subject", names=_GAPS),
 )
 
 # By the library that reads them: the variable that names the folder, and the folder's usual parent.

@@ -13,13 +13,13 @@ from envcheck.core.facts.rocm import SmiBinding
 from envcheck.core.filesystem import absolute
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm.data import LIBRARIES, RocmLibrary
 from envcheck.core.subjects.rocm.version_detection import Clues, prefix_of, settle, split_name
 
 
-def find_installations(scene: Scene, binding: SmiBinding | None) -> dict[str, list[Installation]]:
-    finder = _Finder(scene, binding)
+def find_installations(collector: CollectorContext, binding: SmiBinding | None) -> dict[str, list[Installation]]:
+    finder = _Finder(collector, binding)
     found = {row.name: finder.libraries(row) for row in LIBRARIES}
     found["rocm"] = finder.releases(found)
     found["rocm-cmake"] = finder.cmake([each.path for each in found["rocm"]])
@@ -27,14 +27,14 @@ def find_installations(scene: Scene, binding: SmiBinding | None) -> dict[str, li
 
 
 class _Finder:
-    def __init__(self, scene: Scene, binding: SmiBinding | None) -> None:
-        self._scene = scene
-        self._survey = scene.survey
-        self._tree = scene.survey.tree
-        self._clues = Clues(scene)
+    def __init__(self, collector: CollectorContext, binding: SmiBinding | None) -> None:
+        self._collector = collector
+        self._context = collector.context
+        self._tree = collector.context.tree
+        self._clues = Clues(collector)
         self._loaded_by: dict[str, list[str]] = {}
-        imports = {entry.name: entry.label for entry in scene.entries if entry.kind == "import"}
-        for entry in scene.entries:
+        imports = {entry.name: entry.label for entry in collector.entries if entry.kind == "import"}
+        for entry in collector.entries:
             for library in entry.libraries:
                 self._loaded_by.setdefault(library.copy.path, []).append(entry.label)
         for load in binding.loads if binding else ():
@@ -44,12 +44,12 @@ class _Finder:
     def libraries(self, row: RocmLibrary) -> list[Installation]:
         paths = [
             *(path for path in self._loaded_by if stem(path) == row.stem),
-            *self._scene.inventory.of_stem(row.stem),
+            *self._collector.inventory.of_stem(row.stem),
         ]
-        machine = self._scene.default.process.search.machine
+        machine = self._collector.default.process.search.machine
         # Wheels store links as full copies, so one soname in one folder is one installation.
         chosen: dict[tuple[str, str], Binary] = {}
-        for binary in map(self._survey.binaries.get, paths):
+        for binary in map(self._context.binaries.get, paths):
             if binary and binary.machine == machine:
                 chosen.setdefault((posixpath.dirname(binary.path), binary.soname), binary)
         return [
@@ -82,10 +82,10 @@ class _Finder:
         return self._with_default(list(found.values()), homes) or self._only_packaged("rocm-core")
 
     def cmake(self, releases: list[str]) -> list[Installation]:
-        python = [self._scene.site.python.prefix] if self._scene.site else []
+        python = [self._collector.site.python.prefix] if self._collector.site else []
         found = []
         for prefix in dict.fromkeys((*releases, *self._homes(), *python, "/usr/local", "/usr")):
-            with self._survey.looking("rocm"):
+            with self._context.looking("rocm"):
                 path = self._clues.cmake_file(prefix)
                 if path:
                     found.append(Installation(path, *self._settle(path, self._clues.of_cmake(path))))
@@ -93,10 +93,10 @@ class _Finder:
 
     def _homes(self) -> list[str]:
         """The folders where AMD's packages may be, without links. The one that tools would take comes first."""
-        named = filter(None, map(self._survey.env.get, ("ROCM_PATH", "ROCM_HOME")))
-        folders = [*(absolute(folder, self._survey.launch.workdir) for folder in named), "/opt/rocm"]
+        named = filter(None, map(self._context.env.get, ("ROCM_PATH", "ROCM_HOME")))
+        folders = [*(absolute(folder, self._context.launch.workdir) for folder in named), "/opt/rocm"]
         real: list[str | None] = []
-        with self._survey.looking("rocm"):
+        with self._context.looking("rocm"):
             real.extend(map(self._tree.real, folders))
             real.extend(map(self._tree.real, self._tree.glob("/opt", "rocm*") + self._tree.glob("/opt/rocm", "core*")))
         return list(dict.fromkeys(filter(None, real)))
@@ -105,7 +105,7 @@ class _Finder:
         """Where the loader finds none, the default is the one that ROCM_PATH or /opt/rocm leads to."""
         if not homes or any(each.default for each in found):
             return found
-        named = [self._survey.env.get(name) for name in ("ROCM_PATH", "ROCM_HOME")]
+        named = [self._context.env.get(name) for name in ("ROCM_PATH", "ROCM_HOME")]
         chosen = homes[0] if any(named) or self._tree.is_folder("/opt/rocm") else None
         return [replace(each, default=each.path == chosen) for each in found]
 
@@ -114,11 +114,11 @@ class _Finder:
 
     def _default(self, soname: str) -> str | None:
         """The folder of the copy that the default search finds."""
-        binary = self._scene.default.process.would_take(soname)
+        binary = self._collector.default.process.would_take(soname)
         return posixpath.dirname(binary.path) if binary else None
 
     def _settle(self, subject: str, clues: Iterator[Clue]) -> tuple[str | None, tuple[str, ...]]:
         read: list[Clue] = []
-        with self._survey.looking("versions", subject):
+        with self._context.looking("versions", subject):
             read.extend(clues)
         return settle(read)

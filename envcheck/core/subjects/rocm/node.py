@@ -6,7 +6,7 @@ import errno
 import os
 import re
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.health.records import Driver, Gpu
 from envcheck.core.health.selection import select
@@ -17,18 +17,18 @@ CLASS_NODES = "/sys/class/kfd/kfd/topology/nodes"
 SRAMECC = 1 << 26  # in `capability`
 
 
-def read_nodes(survey: Survey) -> dict[str, str]:
+def read_nodes(context: TargetContext) -> dict[str, str]:
     """The target of each GPU that the job may use, by node number."""
     gpus = []
-    with survey.looking("kfd"):
-        folder = NODES if survey.tree.is_folder(NODES) else CLASS_NODES
-        for number in sorted(filter(str.isdecimal, survey.tree.entries(folder)), key=int):
-            properties = _properties(survey, f"{folder}/{number}/properties")
+    with context.looking("kfd"):
+        folder = NODES if context.tree.is_folder(NODES) else CLASS_NODES
+        for number in sorted(filter(str.isdecimal, context.tree.entries(folder)), key=int):
+            properties = _properties(context, f"{folder}/{number}/properties")
             target = node_target(properties)
             if target:
                 gpus.append(Gpu(index=int(number), model=target, uuid=_uuid(properties)))
 
-    driver = select(Driver(stack="rocm", gpus=tuple(gpus)), survey.env)
+    driver = select(Driver(stack="rocm", gpus=tuple(gpus)), context.env)
     return {str(gpu.index): gpu.model for gpu in driver.gpus if gpu.seen}
 
 
@@ -49,10 +49,10 @@ def node_target(properties: str) -> str | None:
     return name
 
 
-def _properties(survey: Survey, path: str) -> str:
+def _properties(context: TargetContext, path: str) -> str:
     try:
-        return survey.tree.text(path) or ""
+        return context.tree.text(path) or ""
     except Unreadable as error:
         if error.reason != os.strerror(errno.EPERM):  # which is KFD's answer for a GPU that a container was not given
-            survey.miss("kfd", path, error.reason)
+            context.miss("kfd", path, error.reason)
         return ""

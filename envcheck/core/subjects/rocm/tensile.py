@@ -6,14 +6,14 @@ import posixpath
 import re
 from typing import Iterator
 
-from envcheck.core.context import Survey
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.rocm import Tensile
-from envcheck.core.filesystem import Tree, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.process import Mapped
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm.data import PROCESSOR, TENSILE
 
 _TARGET = rf"(gfx[\d-]+-generic|{PROCESSOR})"
@@ -21,24 +21,24 @@ _INDEX = re.compile(rf"TensileLibrary(?:_lazy)?(?:_{_TARGET}(?:-xnack[+-])?)?\.(
 _CODE = re.compile(rf".*?{_TARGET}(?:-xnack[+-])?\.(?:co|hsaco)")
 
 
-def read_tensile(scene: Scene) -> tuple[Tensile, ...]:
-    libraries = {use.library.binary.path: use.library for use in scene.uses(*TENSILE)}
-    return tuple(filter(None, (_read(scene.survey, library) for library in libraries.values())))
+def read_tensile(collector: CollectorContext) -> tuple[Tensile, ...]:
+    libraries = {use.library.binary.path: use.library for use in collector.uses(*TENSILE)}
+    return tuple(filter(None, (_read(collector.context, library) for library in libraries.values())))
 
 
-def _read(survey: Survey, library: Mapped) -> Tensile | None:
+def _read(context: TargetContext, library: Mapped) -> Tensile | None:
     """None for a build without Tensile."""
     path = library.binary.path
     variable, parent = TENSILE[stem(path)]
     try:
-        if variable in survey.env:
-            folder = absolute(survey.env[variable] or "/", survey.launch.workdir)
-            return Tensile(path, redact(folder, survey.env), variable, _targets(survey.tree, folder))
+        if variable in context.env:
+            folder = absolute(context.env[variable] or "/", context.launch.workdir)
+            return Tensile(path, redact(folder, context.env), variable, _targets(context.tree, folder))
         folders = list(_folders(library, parent))
-        found = next(filter(None, map(survey.tree.real, folders)), None)
+        found = next(filter(None, map(context.tree.real, folders)), None)
         if found is None and not library.binary.search(rb"TensileLibrary"):
             return None
-        return Tensile(path, found or folders[0], "", _targets(survey.tree, found or folders[0]))
+        return Tensile(path, found or folders[0], "", _targets(context.tree, found or folders[0]))
     except (ElfError, Unreadable) as error:
         return Tensile(path, unknown=str(error))
 
@@ -53,7 +53,7 @@ def _folders(library: Mapped, parent: str) -> Iterator[str]:
         yield f"{origin}/{'../..' if parent == 'rocblas' else '..'}/Tensile/library"  # in a build tree
 
 
-def _targets(tree: Tree, folder: str) -> tuple[str, ...]:
+def _targets(tree: FileSystem, folder: str) -> tuple[str, ...]:
     """Each GPU has an index of its own, or else one index serves all whose code is beside it."""
     own = [f"{folder}/{name}" for name in tree.entries(folder) if re.match(_TARGET, name)]
     targets: set[str] = set()

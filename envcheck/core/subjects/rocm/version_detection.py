@@ -17,7 +17,7 @@ from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.frameworks.base import BundledRocm
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.subjects.context import Scene
+from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm.data import RocmLibrary
 from envcheck.core.version import agree, numbers
 
@@ -54,9 +54,9 @@ def split_name(path: str) -> tuple[str, str]:
 
 
 class Clues:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._tree = scene.survey.tree
+    def __init__(self, collector: CollectorContext) -> None:
+        self._collector = collector
+        self._tree = collector.context.tree
         self._dpkg: dict[str, str] | None = None
 
     def of_library(self, row: RocmLibrary, binary: Binary) -> Iterator[Clue]:
@@ -107,14 +107,16 @@ class Clues:
 
     def packages(self, name: str, path: str | None = None) -> Iterator[Clue]:
         """Debian packages of this name: those that installed `path`, or all."""
-        for package in self._scene.packages.debian():
+        for package in self._collector.packages.debian():
             if re.fullmatch(name + SIDE_BY_SIDE, package.name) and (path is None or self._installed(package, path)):
                 yield self._packaged(package)
 
     def _owner(self, row: RocmLibrary, path: str) -> Package | None:
         pattern = f"({row.packages}){SIDE_BY_SIDE}"
-        named = (package for package in self._scene.packages.debian() if re.fullmatch(pattern, package.name))
-        return self._scene.packages.owner(path, pattern) or next((p for p in named if self._installed(p, path)), None)
+        named = (package for package in self._collector.packages.debian() if re.fullmatch(pattern, package.name))
+        return self._collector.packages.owner(path, pattern) or next(
+            (p for p in named if self._installed(p, path)), None
+        )
 
     def _installed(self, package: Package, path: str) -> bool:
         """Slimmed images drop dpkg's lists of files, and then AMD's folder is taken to be its packages'."""

@@ -6,9 +6,9 @@ import struct
 import uuid
 
 from envcheck.run.pipeline import Options, validate
-from tests.lab.images import run
-from tests.lab.needs import need_tool
-from tests.lab.roots import Verdict
+from tests.support.images import run
+from tests.support.needs import need_tool
+from tests.support.roots import Verdict
 
 ENV = "/.singularity.d/env"
 HOST = ["runtime=apptainer"]

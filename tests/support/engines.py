@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from tests.lab.needs import need_tool
+from tests.support.needs import need_tool
 
 CLIENT = """#!{python} -IS
 import json, os, sys

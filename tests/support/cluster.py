@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.lab.images import cached, run, wheel
-from tests.lab.needs import need, need_root, need_tool, works
+from tests.support.images import cached, run, wheel
+from tests.support.needs import need, need_root, need_tool, works
 
 SYSTEM_PATH = "/usr/bin:/bin"
 

@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envcheck.core.plan import DOCKER_PATH
-from tests.lab.needs import need, need_docker, need_tool, works
+from tests.support.needs import need, need_docker, need_tool, works
 
 LABEL = "envcheck.test"
 # Found once, since pytester moves HOME.

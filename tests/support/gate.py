@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from envcheck.cli.main import main
-from tests.lab.images import run
-from tests.lab.registry import registry
+from tests.support.images import run
+from tests.support.registry import registry
 
 
 class Lab:

@@ -2,7 +2,7 @@
 
 import zipfile
 
-from tests.lab.images import wheel
+from tests.support.images import wheel
 
 CALLS = ("MPI_Init", "MPI_Get_version", "MPI_Allreduce")
 OPEN_MPI_FILES = {"4.0": ("40.20.5", "40.20.5"), "4.1": ("40.30.4", "40.30.2"), "5.0": ("40.40.7", "80.0.5")}

@@ -10,7 +10,7 @@ from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.node import Driver, Gpu, Limits, Node, Port
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.facts.python import Distribution
-from envcheck.core.facts.target import Facts, Figure
+from envcheck.core.facts.target import Facts, Measurement
 from envcheck.core.records import decode
 from envcheck.model.report import Inspected
 
@@ -27,7 +27,7 @@ def node(number, *, driver="550.54.15", model="NVIDIA H100 80GB HBM3", gpus=8, r
     ports = tuple(Port(f"mlx5_{index}", 1, "infiniband", "ACTIVE", "LinkUp", rate) for index, rate in enumerate(rates))
     runs = tuple(GpuRun(card.index, model, "sm_90", card.bus) for card in cards)
     added = tuple(Distribution(name, version, f"/site/{name}") for name, version in (packages or {}).items())
-    copies = (Figure("copy-to-device", 50 + number / 1000, "GB/s", f"cuda:{card.index}") for card in cards)
+    copies = (Measurement("copy-to-device", 50 + number / 1000, "GB/s", f"cuda:{card.index}") for card in cards)
     library = DriverFile(Copy("/usr/lib/libcuda.so.1", "cache"), "driver", driver, cached=True)
     return replace(
         BASE,
@@ -44,7 +44,7 @@ def node(number, *, driver="550.54.15", model="NVIDIA H100 80GB HBM3", gpus=8, r
             limits=Limits(shm=64 << 30),
         ),
         kernels=Kernels((Tried("cuda", "/usr/lib/libcuda.so.1", gpus=runs),)),
-        figures=(*copies, Figure("speed", 40 + number / 1000)),
+        figures=(*copies, Measurement("speed", 40 + number / 1000)),
     )
 
 

@@ -1,7 +1,7 @@
 """Doubles of NCCL and MPI. DOUBLE_FAULT steers them as it does libcuda's, with the rank in place of the GPU."""
 
-from tests.lab import mpi
-from tests.lab.doubles import HERE, build, headers
+from tests.support import mpi
+from tests.support.doubles import HERE, build, headers
 
 NCCL = "nvidia-nccl-cu12==2.21.5"
 # As real launchers do, it gives each rank a session of its own.

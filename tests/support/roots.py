@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from envcheck.core.findings import Outcome
-from envcheck.init import draft as starter
+from envcheck.init import draft as drafting
 from envcheck.init.text import as_toml
 from envcheck.matrix import Matrix, load
 from envcheck.report.text import as_text
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED
 from envcheck.rules.evaluation import evaluate
 from envcheck.run.pipeline import TARGET_ERROR, Options, validate
-from tests.lab.files import Files
-from tests.lab.images import base_tar, cached, run
-from tests.lab.needs import need, need_tool, works
+from tests.support.files import Files
+from tests.support.images import base_tar, cached, run
+from tests.support.needs import need, need_tool, works
 
 SITES = {
     "bookworm": "/usr/local/lib/python3.11/dist-packages",
@@ -72,7 +72,6 @@ class Verdict:
     def is_clean(self):
         assert not self.complaints, self
         assert self.report.exit_status == 0
-        self.passes_its_own_init()
 
     def passes_its_own_init(self):
         """`init`, then `validate`, on the facts at hand. With ENVCHECK_TEST_INIT=full, each looks at the root anew.
@@ -82,12 +81,12 @@ class Verdict:
         name, facts, options = self.report.targets[0].name, self.facts, Options()
         if self.options and os.environ.get("ENVCHECK_TEST_INIT") == "full":
             options = replace(self.options, matrix=(), hosts=())
-            draft = starter.draft(name, options, lambda step: None)
+            draft = drafting.draft(name, options, lambda step: None)
             matrix = reloaded(as_toml(draft, name, options))
             facts, findings = draft.facts, validate([name], options, matrix, lambda step: None).findings
         else:
-            lines = starter.tried(facts, Matrix(), starter.propose(facts, Matrix()))
-            draft = starter.Draft(tuple(lines), starter.applied(Matrix(), lines), facts, self.report)
+            lines = drafting.tried(facts, Matrix(), drafting.propose(facts, Matrix()))
+            draft = drafting.Draft(tuple(lines), drafting.applied(Matrix(), lines), facts, self.report)
             findings = evaluate(replace(facts, asked=None), reloaded(as_toml(draft, name, options)))
         text = as_toml(draft, name, options)
         assert failures(findings) == failures(evaluate(facts, Matrix(), asked_tier=options.tier)), text

@@ -25,8 +25,8 @@ import re
 import zipfile
 from pathlib import Path
 
-from tests.lab.doubles import HERE, build, headers
-from tests.lab.images import wheel
+from tests.support.doubles import HERE, build, headers
+from tests.support.images import wheel
 
 NVML_HEADER = "nvidia-nvml-dev==13.5.79"
 

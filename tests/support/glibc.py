@@ -9,8 +9,8 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.lab.linker import SOURCES, run
-from tests.lab.needs import need
+from tests.support.linker import SOURCES, run
+from tests.support.needs import need
 
 INTERPRETER = "/lib64/ld-linux-x86-64.so.2"
 # The loader's words for each kind of failure. The first row that matches counts.

@@ -16,9 +16,9 @@ import zipfile
 from pathlib import Path
 
 from envcheck.core.subjects.kernels.kernel_probe import HIP_SOURCE
-from tests.lab.images import cached, run, wheel
-from tests.lab.needs import need_tool
-from tests.lab.rocm import debs
+from tests.support.images import cached, run, wheel
+from tests.support.needs import need_tool
+from tests.support.rocm import debs
 
 HERE = Path(__file__).parent
 CUDA_RUNTIME = "nvidia-cuda-runtime-cu12==12.4.127"

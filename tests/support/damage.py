@@ -7,8 +7,8 @@ import random
 import shutil
 from unittest import mock
 
-from envcheck.core.filesystem import FolderTree, Tree, within
-from tests.lab import apptainer, modules, mpi, rdma, rocm, stacks
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, within
+from tests.support import apptainer, modules, mpi, rdma, rocm, stacks
 
 MATRIX = 'imports = ["trainer"]\n[hosts.a]\ngpu = "A100"\ndriver = "550.54.15"\n[hosts.b]\nruntime = "apptainer"\n'
 NOISE = random.Random(0).randbytes(4096)
@@ -79,26 +79,29 @@ def files_read(root):
 
         return noted
 
-    with mock.patch.object(Tree, "open", noting(Tree.open)), mock.patch.object(Tree, "read", noting(Tree.read)):
+    with (
+        mock.patch.object(FileSystem, "open", noting(FileSystem.open)),
+        mock.patch.object(FileSystem, "read", noting(FileSystem.read)),
+    ):
         root.judge(MATRIX)
-    tree = FolderTree(str(root.folder))
+    tree = DirectoryFileSystem(str(root.folder))
     return sorted(path for path in seen if not tree.is_folder(path) and tree.is_folder(os.path.dirname(path)))
 
 
 @contextlib.contextmanager
 def closed(root, path):
     """As with mode 000, which would not stop root, who runs the tests."""
-    real = FolderTree(str(root.folder)).real(path) or path
+    real = DirectoryFileSystem(str(root.folder)).real(path) or path
 
     def refusing(name, allowed=None):
-        method = getattr(FolderTree, name)
+        method = getattr(DirectoryFileSystem, name)
 
         def refuse(tree, asked):
             if within(asked, real) and asked != allowed:
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
             return method(tree, asked)
 
-        return mock.patch.object(FolderTree, name, refuse)
+        return mock.patch.object(DirectoryFileSystem, name, refuse)
 
     with refusing("_open"), refusing("_list"), refusing("_lstat", allowed=real):
         yield
@@ -106,7 +109,7 @@ def closed(root, path):
 
 @contextlib.contextmanager
 def damaged(root, path, how):
-    place = root.at(FolderTree(str(root.folder)).real(os.path.dirname(path))) / os.path.basename(path)
+    place = root.at(DirectoryFileSystem(str(root.folder)).real(os.path.dirname(path))) / os.path.basename(path)
     before, aside = set(place.parent.iterdir()), root.folder.with_name("aside")
     data, mode = (place.read_bytes(), place.stat().st_mode) if place.is_file() else (b"1\n", 0o644)
     if place in before:

@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.lab.needs import need_tool
+from tests.support.needs import need_tool
 
 USER, PASSWORD = "tester", "open-sesame"
 _BCRYPT = "$2b$04$envchecktestsaltsaltseSq.UCrXHPtmKs0O6QwAPBhZsbyuC.26"  # of PASSWORD

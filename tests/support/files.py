@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.lab.needs import need_tool
+from tests.support.needs import need_tool
 
 # An empty module, declared without Python.h so that one file serves every Python from 3.7 on.
 MODULE = """

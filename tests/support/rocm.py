@@ -3,10 +3,10 @@
 import shutil
 import zipfile
 
-from tests.lab import stacks
-from tests.lab.device import bundle
-from tests.lab.images import cached, run, wheel
-from tests.lab.needs import need_tool
+from tests.support import stacks
+from tests.support.device import bundle
+from tests.support.images import cached, run, wheel
+from tests.support.needs import need_tool
 
 HOME = "/opt/rocm-6.3.4"
 LIB = f"{HOME}/lib"

@@ -16,9 +16,9 @@ from envcheck.run.pipeline import Options, validate
 from envcheck.targets.archive.manifests import find_image
 from envcheck.targets.archive.stacking import stacked
 from envcheck.targets.archive.store import Store
-from tests.lab.images import LABEL, run
-from tests.lab.needs import need_docker, need_tool
-from tests.lab.roots import Verdict
+from tests.support.images import LABEL, run
+from tests.support.needs import need_docker, need_tool
+from tests.support.roots import Verdict
 
 OCI = "application/vnd.oci.image"
 NAME = "org.opencontainers.image.ref.name"

@@ -5,8 +5,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from tests.lab.images import cached, run, wheel
-from tests.lab.needs import need_tool
+from tests.support.images import cached, run, wheel
+from tests.support.needs import need_tool
 
 CONDA = "/opt/conda"
 LIB = "/usr/lib/x86_64-linux-gnu"

@@ -14,8 +14,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from tests.lab import stacks
-from tests.lab.files import Files
+from tests.support import stacks
+from tests.support.files import Files
 
 RELEASE = f"python{sys.version_info.major}.{sys.version_info.minor}"
 UNNEEDED = ("*-packages", "__pycache__", "test", "idlelib", "tkinter", "ensurepip", "config-*", "_tkinter*")

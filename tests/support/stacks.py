@@ -1,6 +1,6 @@
 """Stand-ins for frameworks and NVIDIA's wheels, small enough to build for each test."""
 
-from tests.lab.device import fatbin
+from tests.support.device import fatbin
 
 NCCL_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 GET_TYPE = "_ZN2at7getTypeERKNS_6TensorE"

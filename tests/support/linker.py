@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from tests.lab.needs import need_tool
+from tests.support.needs import need_tool
 
 SOURCES = Path(__file__).with_name("oracle")
 DT_RPATH, DT_AUDIT = 15, 0x6FFFFEFC

@@ -6,8 +6,8 @@ import sys
 import zipfile
 
 from envcheck.core.version import numbers
-from tests.lab.images import cached, run, wheel
-from tests.lab.needs import need_tool
+from tests.support.images import cached, run, wheel
+from tests.support.needs import need_tool
 
 NVCC, CUOBJDUMP = "nvidia-cuda-nvcc==13.5.37", "nvidia-cuda-cuobjdump==13.5.76"
 NVCC_NEEDS = ("nvidia-nvvm==13.5.79", "nvidia-cuda-crt==13.5.79", "nvidia-cuda-runtime==13.5.76")

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from tests.lab.glibc import Glibc, Job, Open
-from tests.lab.linker import Linker, Module, patched, without_sections
+from tests.support.glibc import Glibc, Job, Open
+from tests.support.linker import Linker, Module, patched, without_sections
 
 T = TypeVar("T")
 PROGRAM = "/app/bin/main"

@@ -6,8 +6,8 @@ from envcheck import matrix as matrices
 from envcheck.core.findings import Finding, Outcome
 from envcheck.model.report import Inspected, Report
 from envcheck.run.pipeline import Options, validate
-from tests.lab import rocm, stacks
-from tests.lab.device import bundle, fatbin
+from tests.support import rocm, stacks
+from tests.support.device import bundle, fatbin
 
 HOSTS = ("gpu=V100,driver=535.104.05", "gpu=A100,driver=535.104.05", "gpu=B200,driver=580.65.06")
 # Fit for a file name: it has no slash.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from envcheck.core.filesystem import Tree
+from envcheck.core.filesystem import FileSystem
 from envcheck.errors import TargetError
 
 
@@ -15,7 +15,7 @@ class Account:
     home: str = "/"
 
 
-def find_account(tree: Tree, user: str) -> Account:
+def find_account(tree: FileSystem, user: str) -> Account:
     """`user` is a name or number, perhaps followed by `:group`; empty for root."""
     name, _, group = user.partition(":")
     name = name or "0"
@@ -33,7 +33,7 @@ def find_account(tree: Tree, user: str) -> Account:
     return Account(int(uid), frozenset(map(int, gids)), home or "/")
 
 
-def _table(tree: Tree, path: str, columns: int) -> list[list[str]]:
+def _table(tree: FileSystem, path: str, columns: int) -> list[list[str]]:
     rows = (line.strip().split(":") for line in (tree.text(path) or "").splitlines())
     return [row for row in rows if len(row) >= columns and _is_id(row[2])]
 

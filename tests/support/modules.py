@@ -2,9 +2,9 @@
 
 import subprocess
 
-from tests.lab.images import cached, run
-from tests.lab.needs import need_tool
-from tests.lab.roots import need_sandbox
+from tests.support.images import cached, run
+from tests.support.needs import need_tool
+from tests.support.roots import need_sandbox
 
 TCL = "#%Module\n"
 _TCL_PACKAGES = ("tcl", "tcl8.6", "libtcl8.6")

@@ -1,0 +1,7 @@
+"""How a long step says what it is doing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+Progress = Callable[[str], None]
