@@ -63,6 +63,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def unit(session: nox.Session) -> None:
+    """The tests that need no root, engine, compiler or download. They cover every rule."""
+    install(session, "[test]")
+    session.run("pytest", "tests/unit", "-n", "auto", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session(reuse_venv=True)
 def integration(session: nox.Session) -> None:
     """The tests that are slow, or download gigabytes of real frameworks."""
     install(session, "[test,browser]")

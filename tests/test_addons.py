@@ -122,7 +122,7 @@ def plugin(folder, source, entry="site_plugin"):
 def test_a_plugin_that_cannot_be_added_stops_the_run(source, entry, cause, tmp_path, monkeypatch, capsys):
     """None of these changes a table, so they can run in this process."""
     monkeypatch.syspath_prepend(plugin(tmp_path, source, entry))
-    monkeypatch.setattr(loading, "_add_all", loading._add_all.__wrapped__)
+    monkeypatch.setattr(loading, "_load_once", loading._load_once.__wrapped__)
     status, (out, err) = main(["validate", str(tmp_path)]), capsys.readouterr()
     sys.modules.pop("site_plugin", None)
     assert (status, out) == (2, "")
@@ -197,7 +197,7 @@ def test_a_bad_declaration_says_what_is_wrong(make, cause):
 
 def test_the_package_and_health_load_no_plugin(tmp_path):
     code = "import sys; before = set(sys.modules); import envcheck; print(*set(sys.modules) - before)"
-    assert run(sys.executable, "-c", code) == "envcheck"
+    assert set(run(sys.executable, "-c", code).split()) == {"envcheck", "envcheck.release"}
     assert all(getattr(envcheck, name) for name in envcheck.__all__)
     (tmp_path / "m.toml").write_text('schema = 1\naccelerator = "none"\nrequire = { nccl = "*" }')
     assert command(plugin(tmp_path, "raise SystemExit"), "health", "--matrix", tmp_path / "m.toml").returncode == 0

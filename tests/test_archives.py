@@ -85,7 +85,7 @@ def trimming(monkeypatch):
 
 def plain_findings(verdict):
     return [
-        replace(found, target="", evidence=tuple(e for e in found.evidence if not e.startswith(("layer ", "set by "))))
+        replace(found, target="", details=tuple(e for e in found.details if e.label not in ("layer", "set by")))
         for found in verdict.report.findings
     ]
 

@@ -76,7 +76,7 @@ def test_threads_get_their_own_answers():
 END_ALL = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor
-from envcheck.core.probes.child import end_all, run_child
+from envcheck.core.process.child import end_all, run_child
 
 def start(script):
     return run_child(["/bin/sh", "-c", script], env=os.environ, cwd="/", timeout=1000)

@@ -319,4 +319,4 @@ def test_little_of_pynvml_is_compiled_and_nothing_that_is_used_is_lost():
 def test_health_imports_neither_the_collector_nor_the_facts():
     code = "import sys, envcheck.core.health.command; print(*sys.modules)"
     imported = run(sys.executable, "-c", code).split()
-    assert [name for name in imported if name.startswith(("envcheck.core.collect", "envcheck.core.facts"))] == []
+    assert [name for name in imported if name.startswith(("envcheck.core.facts", "envcheck.core.frameworks"))] == []

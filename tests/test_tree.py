@@ -34,13 +34,13 @@ AS_A_USER = """
 import json, os, sys
 from envcheck.core.binaries import Binaries
 from envcheck.core.search import Search
-from envcheck.core.tree import FolderTree, Unreadable
+from envcheck.core.filesystem import DirectoryFileSystem, Unreadable
 
 if os.geteuid() == 0:
     os.setgroups([])
     os.setgid(65534)
     os.setuid(65534)
-tree = FolderTree(sys.argv[1])
+tree = DirectoryFileSystem(sys.argv[1])
 
 def states(folder):
     search = Search(Binaries(tree), None, "x86_64", {"LD_LIBRARY_PATH": folder}, "/")

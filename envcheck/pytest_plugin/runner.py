@@ -26,7 +26,9 @@ from envcheck.run.pipeline import Options
 
 _USERS_SETTINGS = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
 # The child gets our sys.path. With `python -m`, a module in the working directory could take the place of ours.
-_START_CHILD = "import sys; sys.path[:] = sys.argv[2:]; from envcheck.user_tests.child import main; main(sys.argv[1])"
+_START_CHILD = (
+    "import sys; sys.path[:] = sys.argv[2:]; from envcheck.pytest_plugin.child import main; main(sys.argv[1])"
+)
 _CLEAN_UP_TIMEOUT = 10.0
 
 

@@ -14,7 +14,7 @@ from envcheck.errors import EnvcheckError, TargetError
 from envcheck.model.progress import Progress
 from envcheck.model.report import NODES, Inspected
 from envcheck.run.pool import PoolTask, side_by_side
-from envcheck.targets.base import Target
+from envcheck.targets.base import BaseTarget, Target
 from envcheck.targets.saved.target import Saved, SavedRun, fingerprint
 
 
@@ -143,4 +143,4 @@ def _stamped(facts: Facts, plan: Plan, tier: Tier | None) -> Facts:
 
 
 def _weight(target: Target | None) -> float:
-    return target.weight if target else Target.weight
+    return target.weight if target else BaseTarget.weight

@@ -21,7 +21,7 @@ from tests.support.roots import Verdict
 
 pytestmark = pytest.mark.integration
 COMPILE = (
-    "import os, sys; from envcheck.core.probes.kernel_probe import Hip;"
+    "import os, sys; from envcheck.core.subjects.kernels.kernel_probe import Hip;"
     "os.write(1, Hip(sys.argv[1]).code(sys.argv[2], ['libabsent.so', sys.argv[1]]))"
 )
 

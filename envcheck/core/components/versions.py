@@ -7,12 +7,12 @@ import re
 from typing import Iterator, Tuple
 
 from envcheck.core.components.packages import Packages
+from envcheck.core.components.recorded_files import matches
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.context import TargetContext
 from envcheck.core.formats.metadata import Claims, macros
 from envcheck.core.formats.sonames import library_name
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.python.clobbers import matches
 from envcheck.core.version import agree, numbers
 
 Clue = Tuple[str, str]  # a version, and where it was read

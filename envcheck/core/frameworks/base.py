@@ -114,6 +114,7 @@ class Framework:
     rank_launcher: RankLauncher | None = None
 
     # In a job of several processes
+    job_variables = ""  # a pattern for the variables that tie a process to a job that is already running
     starts_mpi = False  # its import calls MPI_Init
     links_mpi_anyway = False  # it links MPI whether or not a job uses that
     same_on_every_node = False  # ranks of different releases cannot work together

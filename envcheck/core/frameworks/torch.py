@@ -76,6 +76,7 @@ class Torch(Framework):
         gpu_libraries={"cuda": "libtorch_cuda", "rocm": "libtorch_hip"},
     )
 
+    job_variables = r"TORCHELASTIC_\w+"
     links_mpi_anyway = True
     same_on_every_node = True
 

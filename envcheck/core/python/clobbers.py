@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import itertools
 
+from envcheck.core.components.recorded_files import matches
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Clobber, Distribution
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.metadata import Claims, Recorded
-
-_CHUNK = 4 << 20
 
 
 def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]:
@@ -27,18 +24,6 @@ def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]
             winner = _winner(context.tree, files)
         clobbers.append(Clobber(labels, tuple(sorted(files)), None if winner is None else labels[winner]))
     return tuple(clobbers)
-
-
-def matches(tree: FileSystem, path: str, recorded: Recorded) -> bool:
-    """Whether a file has the hash that a RECORD gives."""
-    algorithm, _, expected = recorded.digest.partition("=")
-    if algorithm not in ("sha256", "sha384", "sha512", "sha1", "md5") or not tree.is_file(path):
-        return False
-    digest = hashlib.new(algorithm)
-    with tree.open(path) as blob:
-        for offset in range(0, blob.size, _CHUNK):
-            digest.update(blob.read(offset, _CHUNK))
-    return expected.rstrip("=") in (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
 
 
 def _label(distribution: Distribution) -> str:

@@ -29,7 +29,7 @@ from envcheck.targets.transport import sweeper
 SILENCE = 600.0  # seconds without a word from the collector, beyond the deadlines of its children
 LEAST_STILLNESS = 20.0  # seconds without a pulse from a remote node, if half of a child's deadline is less
 GRACE = 3.0
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 _TAIL = 8192
 
 

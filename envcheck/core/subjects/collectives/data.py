@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import re
 
+from envcheck.core.frameworks.registry import FRAMEWORKS
+
 SCRATCH = "@SCRATCH@"  # the ranks' own temporary folder, as subjects/collectives/ranks_probe.py spells it
 MPI_CALLS = ("MPI_Init", "MPI_Comm_rank", "MPI_Comm_size", "MPI_Allreduce", "MPI_Finalize")
 NCCL_CALLS = ("ncclCommInitAll", "ncclCommCount", "ncclCommUserRank", "ncclAllReduce", "ncclGroupStart", "ncclGroupEnd")
@@ -16,12 +18,12 @@ FABRIC_DEVICES = ("/dev/infiniband", "/dev/cxi0")
 
 # What ties a process to the allocation or the launcher that envcheck itself runs under, or to other machines
 OF_THE_ALLOCATION = re.compile(
-    r"(SLURM|SLURMD|PBS|LSB|LSF|SGE|COBALT|LOADL|FLUX|PALS|ALPS|JSM|CSM|PMI|HYDRA|I_MPI_HYDRA|I_MPI_PMI|TORCHELASTIC)_\w+"
+    r"(SLURM|SLURMD|PBS|LSB|LSF|SGE|COBALT|LOADL|FLUX|PALS|ALPS|JSM|CSM|PMI|HYDRA|I_MPI_HYDRA|I_MPI_PMI)_\w+"
     r"|PMIX_(?!MCA_|INSTALL_|\w+DIR$|PREFIX)\w+|OMPI_(COMM_|APP_|UNIVERSE_|NUM_|FIRST_|ARGV|COMMAND)\w*"
     r"|(OMPI|PRTE)_MCA_(ess|ras|plm|rmaps|oob|pmix$|(orte|prte)_(hnp|local_daemon|ess|launch|default|precond))\w*"
     r"|(OMPI|PRTE|PMIX)_MCA_\w*if_(in|ex)clude|I_MPI_PIN\w*|I_MPI_PMI|MPI_LOCAL\w+|PE_HOSTFILE|MPIEXEC_\w+"
     r"|(LOCAL_|GROUP_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
-    r"|HOROVOD_(TIMELINE|AUTOTUNE|GLOO|ELASTIC|CONTROLLER|HOSTNAME|(LOCAL_|CROSS_)?(RANK|SIZE))\w*"
+    + "".join(f"|{framework.job_variables}" for framework in FRAMEWORKS if framework.job_variables)
 )
 # What selects a fabric or a GPU, which the machine that runs the test need not have
 OF_THE_HARDWARE = re.compile(
