@@ -144,7 +144,7 @@ def test_programs_and_distributions_are_found_and_a_rule_that_raises_fails_the_r
     report = tmp_path / "report.json"
     done = command(plugin(tmp_path, source), "validate", root.folder, "--matrix", tmp_path / "m.toml", "--json", report)
     (found,) = [f for f in json.loads(report.read_text())["findings"] if f["outcome"] not in ("pass", "skip")]
-    assert (done.returncode, found["outcome"], found["fix"]) == (1, "unknown", "Mend or uninstall site-plugin.")
+    assert (done.returncode, found["outcome"], found["fix"]) == (1, "unknown", "Fix or uninstall site-plugin.")
     assert "ZeroDivisionError: division by zero" in found["message"]
     assert "site_plugin.py:" in found["message"]
 

@@ -247,7 +247,7 @@ def test_hip_is_found_in_the_wheel_of_the_rocm_sdk(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(files.at("/site"))])
     monkeypatch.setenv("ROCM_PATH", str(files.at("/rocm")))
     files.write("/rocm/lib/libamdhip64.so.6")
-    assert kernel._in_rocm("libamdhip64") == str(files.at("/rocm/lib/libamdhip64.so.6"))
+    assert kernel._in_rocm("libamdhip64", []) == str(files.at("/rocm/lib/libamdhip64.so.6"))
 
     files.write("_rocm_sdk_core/lib/libamdhip64.so.7")
-    assert kernel._in_rocm("libamdhip64") == str(files.at("_rocm_sdk_core/lib/libamdhip64.so.7"))
+    assert kernel._in_rocm("libamdhip64", []) == str(files.at("_rocm_sdk_core/lib/libamdhip64.so.7"))

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from envcheck.cli.main import main
+from envcheck.core.frameworks.health import with_frameworks
 from envcheck.core.health import command, fit, machine, nvml_probe
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Expected, Node, Port
@@ -254,7 +255,7 @@ def test_amd_smi_stands_in_for_a_binding_that_does_not_import(health, tmp_path, 
 
 def test_which_cuda_the_image_uses(health, tmp_path):
     def used(majors=(), **env):
-        return fit.cuda_used(majors, env, [str(tmp_path)])[0]
+        return fit.cuda_used(with_frameworks(Expected(cuda=majors)), env, [str(tmp_path)])[0]
 
     assert used((12, 13)) == (12,)
     (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)

@@ -62,10 +62,10 @@ def test_secrets_are_masked(recorded):
     assert SECRET not in shown(normalised(recorded.format(SECRET)), Redactor())
 
 
-def blamed(steps, value, message):
+def blamed(steps, value, *paths):
     facts = Facts(env={"LD_LIBRARY_PATH": value})
     facts = replace(facts, history=trace(facts, Plan(), Recipe(steps, facts.env)))
-    return blame_layers([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, message)], facts)[0].evidence
+    return blame_layers([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, "", paths=paths)], facts)[0].evidence
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def blamed(steps, value, message):
 )
 @pytest.mark.parametrize("spelling", ["ENV X=a b LD_LIBRARY_PATH={} Y=1", "/bin/sh -c #(nop)  ENV LD_LIBRARY_PATH {}"])
 def test_the_step_that_brought_a_folder_is_named(values, expected, spelling):
-    evidence = blamed([spelling.format(value) for value in values], "/b:/a", "It names /a.")
+    evidence = blamed([spelling.format(value) for value in values], "/b:/a", "/a")
     assert evidence == ((f"set by   {expected}",) if expected else ())
 
 

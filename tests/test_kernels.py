@@ -129,13 +129,15 @@ def survey_of(directory, timeout):
 def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):
     env = {"DOUBLE_FAULT": "cuMemcpyHtoD:sleep0.4,cuMemcpyDtoH:sleep0.4"}
     request = {"stack": "cuda", "library": str(doubles.libcuda(tmp_path)), "compilers": [], "gpu": 0}
-    ending, _ = ask(survey_of(tmp_path, timeout=2), [sys.executable, "-I", "-S"], "kernel_probe", request, env)
+    ending, _ = ask(
+        survey_of(tmp_path, timeout=2), [sys.executable, "-I", "-S"], "subjects.kernels.kernel_probe", request, env
+    )
     assert ending.result == "slow"
 
 
 def test_a_probe_that_crashes_before_its_first_step_has_crashed(tmp_path):
     crashing = ["/bin/sh", "-c", "kill -SEGV $$"]
-    ending, _ = ask(survey_of(tmp_path, timeout=60), crashing, "kernel_probe", {}, {})
+    ending, _ = ask(survey_of(tmp_path, timeout=60), crashing, "subjects.kernels.kernel_probe", {}, {})
     facts = Facts(tier="gpu", kernels=Kernels((Driver(start=ending),)))
 
     (found,) = [found for found in evaluate(facts, Matrix()) if found.rule == "gpu-start"]

@@ -16,7 +16,7 @@ TERABYTE = 1 << 40
 # One child for all, since starting the command costs more than any of them.
 CHILD = """
 import contextlib, io, json, sys
-from envcheck.cli import main
+from envcheck.cli.main import main
 for name, argv in json.load(sys.stdin).items():
     with contextlib.redirect_stdout(io.StringIO()) as said, contextlib.redirect_stderr(said):
         status = main(argv)

@@ -18,7 +18,7 @@ from envcheck.core.facts.loading import Copy, Probe
 from envcheck.core.facts.target import Facts, System
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
-from envcheck.core.records import RecordError, decode, encode
+from envcheck.core.records import RecordError, decode, encode, stored_fields
 
 RECORDS = (Facts, Finding, Plan)
 SCALARS = {str: ("", "text", "\udcff\n"), int: (0, -1, 1 << 70), float: (0.0, 1.5), bool: (False, True)}
@@ -30,11 +30,14 @@ def sample(kind: Any, chance: random.Random) -> Any:
     if origin is tuple:
         return tuple(sample(inner[0], chance) for _ in range(chance.randrange(3)))
     if origin is dict:
-        return {sample(str, chance): sample(inner[1], chance) for _ in range(chance.randrange(3))}
+        return {sample(inner[0], chance): sample(inner[1], chance) for _ in range(chance.randrange(3))}
     if origin in (types.UnionType, typing.Union):
         return sample(chance.choice(inner), chance)
     if dataclasses.is_dataclass(kind):
-        return kind(**{name: sample(each, chance) for name, each in typing.get_type_hints(kind).items()})
+        hints = typing.get_type_hints(kind)
+        return kind(**{field.name: sample(hints[field.name], chance) for field in stored_fields(kind)})
+    if origin is typing.Literal:
+        return chance.choice(inner)
     if kind is types.NoneType:
         return None
     return chance.choice(list(kind) if issubclass(kind, Enum) else SCALARS[kind])

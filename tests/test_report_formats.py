@@ -11,12 +11,13 @@ from cmarkgfm.cmark import Options as Cmark
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix
 from envcheck.model.report import Inspected, Report
 from envcheck.report import gpu_coverage, html, junit, markdown, routes
 from envcheck.report.overview import Overview
 from envcheck.report.text import as_text, printable
+from envcheck.rules.builtin import RULES
 from tests.support import reports
 from tests.support.reports import HOSTILE, SHOWN
 from tests.support.roots import Root
@@ -48,7 +49,7 @@ def on_github(report, matrix=None):
 
 
 def in_html(report, matrix=None):
-    return Page(html.render(Overview(report, matrix or Matrix())))
+    return Page(html.render(Overview(report, matrix or Matrix()), RULES))
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +126,10 @@ def test_like_nodes_are_said_once(broken, shown):
 
 def test_markdown_that_does_not_fit_says_what_is_left_out(broken):
     long = "é" * 5000
-    findings = [Finding("r", f"{n}{long}", Outcome.FAIL, long, (long,) * 50, long, target=f"t{n}x") for n in range(60)]
+    findings = [
+        Finding("r", f"{n}{long}", Outcome.FAIL, long, (line("loads", long),) * 50, long, target=f"t{n}x")
+        for n in range(60)
+    ]
     findings += [replace(found, outcome=outcome) for found in findings for outcome in (Outcome.WARN, Outcome.SKIP)]
     targets = [Inspected(f"t{n}x", long, broken[0].targets[0].facts, (f"{n}{long}",)) for n in range(60)]
     page = on_github(Report(tuple(targets), tuple(findings)))

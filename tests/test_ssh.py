@@ -174,7 +174,7 @@ def test_a_node_with_no_python_says_so(lab, monkeypatch):
 def test_nothing_stays_on_the_node_when_envcheck_is_killed(lab):
     note = lab.folder / "sleeper"
     code = (
-        "from envcheck.targets import open_target\n"
+        "from envcheck.targets.schemes import open_target\n"
         f"open_target('ssh://good', engine_options=['-F{lab.config}']).run(['sh', '-c', 'echo $$ >{note}; sleep 99'])"
     )
     with subprocess.Popen([sys.executable, "-c", code]) as caller:

@@ -71,7 +71,7 @@ def test_a_socket_that_is_not_for_this_user(tmp_path, monkeypatch):
     need_tool("docker")
     monkeypatch.chdir(tmp_path)
     without_privilege = [need_tool("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    code = "from envcheck.targets import open_target; open_target('an-image:1')"
+    code = "from envcheck.targets.schemes import open_target; open_target('an-image:1')"
     with socket.socket(socket.AF_UNIX) as closed:
         closed.bind("own.sock")
         os.chmod("own.sock", 0)
@@ -111,7 +111,7 @@ def test_commands_that_are_missing_slow_or_no_list():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("1 / 0", r"ZeroDivisionError.*collect/__init__.py:\d"),
+        ("1 / 0", r"ZeroDivisionError.*collect.py:\d"),
         ("os.kill(os.getpid(), 9)", "was killed"),
         ("print('last words', flush=True); os._exit(5)", "status 5.*last words"),
         ("time.sleep(1000)", "silent for"),

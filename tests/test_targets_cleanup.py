@@ -18,7 +18,7 @@ VOLUME = {"Volumes": {"/data": {}}}
 START = """
 import signal, sys, time
 from envcheck.core.plan import Plan
-from envcheck.targets import open_target
+from envcheck.targets.schemes import open_target
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 target = open_target(sys.argv[1])

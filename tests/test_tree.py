@@ -32,7 +32,7 @@ from tests.support.needs import need
 # Permissions do not bind root, so the child gives it up, once it has imported what it needs.
 AS_A_USER = """
 import json, os, sys
-from envcheck.core.binaries import Binaries
+from envcheck.core.loader.binaries import Binaries
 from envcheck.core.search import Search
 from envcheck.core.filesystem import DirectoryFileSystem, Unreadable
 

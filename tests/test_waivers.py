@@ -23,7 +23,8 @@ def outcomes(findings, *waivers):
 @pytest.mark.parametrize("subject", [None, "libx[1].so", "libx*"])
 def test_a_waived_finding_keeps_its_message_and_gains_the_reason(outcome, subject):
     (found,) = apply_waivers([replace(FAULT, outcome=outcome)], [replace(WAIVER, subject=subject)], TODAY)
-    assert found == replace(FAULT, outcome=Outcome.WAIVED, message="It is missing. Waived: not used.")
+    note = " Waived: not used."
+    assert found == replace(FAULT, outcome=Outcome.WAIVED, message=f"It is missing.{note}", waiver_note=note)
     assert not found.blocks(strict=True)
 
 

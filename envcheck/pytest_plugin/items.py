@@ -22,6 +22,7 @@ from envcheck.matrix.place import KeyLocation
 from envcheck.matrix.values import components
 from envcheck.model.components import satisfied, state
 from envcheck.model.report import Report
+from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin.names import NAME
 from envcheck.pytest_plugin.redaction import RedactReports
 from envcheck.report import junit, secrets, terminal
@@ -85,6 +86,7 @@ class Checks:
         redactor = Redactor()
         sent = getattr(config, "workerinput", {}).get(NAME)
         if sent:
+            load_plugins()  # a test's marker may name a plugin's component
             report, options, known_secrets, only_findings = json.loads(sent)
             redactor.add_spellings(known_secrets)
             return cls(Report.from_json(report), Options(**options), redactor, only_findings)

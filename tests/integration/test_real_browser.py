@@ -7,6 +7,7 @@ import pytest
 from envcheck.matrix import Matrix
 from envcheck.report import html
 from envcheck.report.overview import Overview
+from envcheck.rules.builtin import RULES
 from tests.support import reports
 from tests.support.needs import need_tool
 from tests.support.roots import Root
@@ -53,7 +54,7 @@ def show(browser, tmp_path):
 
     def opened(report, matrix, **options):
         path = tmp_path / "report.html"
-        path.write_text(html.render(Overview(report, matrix)), "utf-8")
+        path.write_text(html.render(Overview(report, matrix), RULES), "utf-8")
         page = browser.new_page(**options)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda seen: events.append(seen))

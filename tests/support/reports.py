@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from envcheck import matrix as matrices
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, line, parse_line
 from envcheck.model.report import Inspected, Report
 from envcheck.run.pipeline import Options, validate
 from tests.support import rocm, stacks
@@ -64,5 +64,7 @@ def cluster(report, size, odd=()):
 
 def saying(text, outcome=Outcome.FAIL):
     """A report with `text` wherever a target or a user can put any."""
-    found = Finding("library-missing", text, outcome, text, (text,), text, target=text, host=text)
+    found = Finding(
+        "library-missing", text, outcome, text, (line("loads", text), parse_line(text)), text, target=text, host=text
+    )
     return Report((Inspected(text, text, None, (text,)), Inspected("other", None, None)), (found,))

@@ -29,9 +29,9 @@ _LIBRARIES = {
 def framework_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
     """A framework does not compute correctly on a GPU that works.
 
-    Cause: torch, TensorFlow, JAX and CuPy each run an elementwise kernel, a matrix product and, but for CuPy, a
-    convolution. These need the framework's own device code, then BLAS, then cuDNN or MIOpen. TensorFlow and JAX
-    fall back to the CPU without an error, which fails too.
+    Cause: Each framework that is built for the GPU runs an elementwise kernel, a matrix product and, if it has
+    one, a convolution. These need the framework's own device code, then BLAS, then cuDNN or MIOpen.
+    TensorFlow and JAX fall back to the CPU without an error, which fails too.
 
     Fix: The finding gives the fix for a known error. Otherwise reinstall the libraries of the step that it names.
     """
