@@ -14,7 +14,9 @@ nox.options.sessions = ["lint", "tests"]
 def install(session: nox.Session, extra: str = "") -> None:
     """A reused environment is brought up to date only when the dependencies have changed."""
     stamp = Path(session.virtualenv.location, "installed")
-    wanted = hashlib.sha256(f"{ROOT}{extra}".encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    wanted = hashlib.sha256(
+        f"{ROOT}{extra}".encode() + (ROOT / "pyproject.toml").read_bytes()
+    ).hexdigest()
     if not stamp.exists() or stamp.read_text() != wanted:
         session.install("--editable", f".{extra}")
         stamp.write_text(wanted)
@@ -40,7 +42,9 @@ def judge(session: nox.Session, verb: str) -> None:
     if not any(word.partition("=")[0] == "--report-dir" for word in session.posargs):
         command += ["--report-dir", str(ROOT / "reports")]
 
-    status = subprocess.run([*command, *session.posargs], cwd=session.invoked_from, check=False).returncode
+    status = subprocess.run(
+        [*command, *session.posargs], cwd=session.invoked_from, check=False
+    ).returncode
     if status == 1:
         session.error("the target failed")
     if status:
@@ -59,14 +63,23 @@ def tests(session: nox.Session) -> None:
     """The test suite."""
     install(session, "[test]")
     # Hundreds of tests start the command, and without bytecode each would compile it again.
-    session.run("pytest", "-n", "auto", "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run(
+        "pytest", "-n", "auto", "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None}
+    )
 
 
 @nox.session(reuse_venv=True)
 def unit(session: nox.Session) -> None:
     """The tests that need no root, engine, compiler or download. They cover every rule."""
     install(session, "[test]")
-    session.run("pytest", "tests/unit", "-n", "auto", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run(
+        "pytest",
+        "tests/unit",
+        "-n",
+        "auto",
+        *session.posargs,
+        env={"PYTHONDONTWRITEBYTECODE": None},
+    )
 
 
 @nox.session(reuse_venv=True)

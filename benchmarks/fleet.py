@@ -31,7 +31,9 @@ class Cost(NamedTuple):
 
 def measure(folder: Path, arguments: list[str]) -> Cost:
     command = [sys.executable, "-m", "envcheck", "validate", *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
         lines = len(process.stdout.readlines())
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -43,7 +45,10 @@ def measure(folder: Path, arguments: list[str]) -> Cost:
 def write(folder: Path, count: int, facts: str | None) -> None:
     if facts:
         real = open_target(facts).gather(Plan())
-        nodes = {n: replace(real, system=replace(real.system, kind="node", hostname=f"n{n}")) for n in range(count)}
+        nodes = {
+            n: replace(real, system=replace(real.system, kind="node", hostname=f"n{n}"))
+            for n in range(count)
+        }
     else:
         nodes = {number: fleet.node(number, packages=PACKAGES) for number in range(count)}
     fleet.as_files(folder, nodes)
@@ -66,14 +71,21 @@ def costs(count: int, facts: str | None) -> dict[str, Cost]:
         }
         measured = {form: measure(folder, arguments) for form, arguments in forms.items()}
     for form, cost in measured.items():
-        print(f"  {form:28} {cost.seconds:6.1f} s {cost.megabytes:6.0f} MB {cost.lines:4} lines", flush=True)
+        print(
+            f"  {form:28} {cost.seconds:6.1f} s {cost.megabytes:6.0f} MB {cost.lines:4} lines",
+            flush=True,
+        )
     return measured
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("counts", nargs="*", type=int, default=[100, 1000], metavar="COUNT")
-    parser.add_argument("--facts", metavar="FILE", help="saved facts for every node; default: a made-up H100 node")
+    parser.add_argument(
+        "--facts", metavar="FILE", help="saved facts for every node; default: a made-up H100 node"
+    )
     arguments = parser.parse_args()
     results = {count: costs(count, arguments.facts) for count in sorted(arguments.counts)}
     few, many = min(results), max(results)
@@ -85,7 +97,11 @@ def main() -> int:
         if new > bound * old
     ]
     if not arguments.facts:
-        faults += [f"{form}: {cost.lines} lines" for form, cost in results[many].items() if cost.lines > SCREEN]
+        faults += [
+            f"{form}: {cost.lines} lines"
+            for form, cost in results[many].items()
+            if cost.lines > SCREEN
+        ]
     print(*faults, sep="\n", end="\n" * bool(faults))
     return int(bool(faults))
 

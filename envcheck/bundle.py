@@ -20,10 +20,14 @@ def build(matrix: Matrix) -> bytes:
         **sources(nvml=True),
         "__main__.py": (_PACKAGE / "core/health/bundled.py").read_text("utf-8"),
         "boot.py": (_PACKAGE / "targets/transport/boot.py").read_text("utf-8"),
-        "matrix.json": json.dumps({"envcheck": VERSION, "matrix": expected_of(matrix)._asdict()}, indent=1),
+        "matrix.json": json.dumps(
+            {"envcheck": VERSION, "matrix": expected_of(matrix)._asdict()}, indent=1
+        ),
     }
     if "pynvml.py" not in files:
-        raise UsageError("A bundle carries pynvml, which is not installed here. Install nvidia-ml-py.")
+        raise UsageError(
+            "A bundle carries pynvml, which is not installed here. Install nvidia-ml-py."
+        )
     data = io.BytesIO()
     data.write(b"#!/usr/bin/env python3\n")
     with zipfile.ZipFile(data, "w") as archive:

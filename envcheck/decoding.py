@@ -4,7 +4,16 @@ import math
 
 import charset_normalizer
 
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_ENCODINGS = [
+    "utf_8",
+    "cp1252",
+    "utf_16",
+    "utf_16_le",
+    "utf_16_be",
+    "utf_32",
+    "utf_32_le",
+    "utf_32_be",
+]
 _PREFERENCE = {"utf_8": 0, "cp1252": 1}
 
 

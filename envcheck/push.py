@@ -27,7 +27,9 @@ from envcheck.targets.transport.collector import last_line, swept
 
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::\d+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_NAME = re.compile(rf"(?P<repository>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?", re.ASCII)
+_NAME = re.compile(
+    rf"(?P<repository>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?", re.ASCII
+)
 _DIGEST = r"sha256:[0-9a-f]{64}"
 _LAYER_PROGRESS = re.compile(r"^([0-9a-f]{12}): (.*)", re.MULTILINE)
 _LAYER_SENT = ("Pushed", "Layer already exists", "Already exists", "Mounted from")
@@ -38,8 +40,12 @@ class Shipment(NamedTuple):
     id: str
     destination: str  # with its tag
     platform: str = ""  # the one that is judged
-    is_part_of_index: bool = False  # the id may stand for other platforms too, which must not go out
-    manifests: tuple[str, ...] = ()  # the digests of the judged platform's manifest, where the engine tells them
+    is_part_of_index: bool = (
+        False  # the id may stand for other platforms too, which must not go out
+    )
+    manifests: tuple[
+        str, ...
+    ] = ()  # the digests of the judged platform's manifest, where the engine tells them
 
     @property
     def repository(self) -> str:
@@ -56,20 +62,28 @@ class _Pushed(NamedTuple):
     is_checked: bool
 
 
-def find_image(engine: Engine, reference: str, destination: str | None, platform: str | None) -> Shipment:
+def find_image(
+    engine: Engine, reference: str, destination: str | None, platform: str | None
+) -> Shipment:
     """What a name means now. An absent image is not pulled: it would only be pushed back."""
     reference = reference.removeprefix("docker://")
     if not _NAME.fullmatch(re.sub(rf"@{_DIGEST}$", "", reference)):
-        raise UsageError(f"{reference.rpartition('@')[2]!r} is not the name of an image. Only images can be pushed.")
+        raise UsageError(
+            f"{reference.rpartition('@')[2]!r} is not the name of an image. Only images can be pushed."
+        )
     named = destination if destination is None else _tagged(destination.removeprefix("docker://"))
     record = engine.inspect("image", reference)
     if record is None:
-        raise TargetError(f"{engine.name} has no image {reference}, so nothing was pushed. Build or load it first.")
+        raise TargetError(
+            f"{engine.name} has no image {reference}, so nothing was pushed. Build or load it first."
+        )
 
     selected = select_platform(engine, record, platform)
     if selected is None:
         built = f"{reference} is built for {platform_of(record)}"
-        raise TargetError(f"{built}, so nothing was pushed. Build it for {platform}, or leave --platform out.")
+        raise TargetError(
+            f"{built}, so nothing was pushed. Build it for {platform}, or leave --platform out."
+        )
 
     image = Shipment(
         id=_id(record["Id"]),
@@ -89,7 +103,9 @@ def _with_manifests(engine: Engine, image: Shipment, record: Record) -> Shipment
 
     return image._replace(
         is_part_of_index=bool(other_platforms(manifests, image.platform)),
-        manifests=tuple(each.digest for each in manifests if is_same_platform(each.platform, image.platform)),
+        manifests=tuple(
+            each.digest for each in manifests if is_same_platform(each.platform, image.platform)
+        ),
     )
 
 
@@ -102,12 +118,21 @@ def push(engine: Engine, image: Shipment, with_skopeo: bool = False) -> str:
     try:
         scratch = tempfile.mkdtemp(prefix="envcheck-", dir=os.environ.get("TMPDIR") or "/var/tmp")
     except OSError as error:
-        raise TargetError(f"The image passed, and nothing was pushed: {error}\nSet TMPDIR.") from None
+        raise TargetError(
+            f"The image passed, and nothing was pushed: {error}\nSet TMPDIR."
+        ) from None
 
     with swept(["rm", "-rf", "--", scratch]):
         digest_file = Path(scratch, "digest")
         if engine.name == "podman":
-            _call(engine, "push", f"--digestfile={digest_file}", "--", image.id, f"docker://{image.destination}")
+            _call(
+                engine,
+                "push",
+                f"--digestfile={digest_file}",
+                "--",
+                image.id,
+                f"docker://{image.destination}",
+            )
         else:
             _copy_with_skopeo(engine, image, digest_file)
         return f"{image.repository}@{digest_file.read_text().strip()}"
@@ -123,10 +148,14 @@ def _copy_with_skopeo(engine: Engine, image: Shipment, digest_file: Path) -> Non
         argv.append("--dest-tls-verify=false")
     argv += ["--", f"docker-archive:{archive}", f"docker://{image.destination}"]
 
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode:
         fix = "Check the registry's name, the login, and skopeo's registries.conf."
-        raise TargetError(f"The image passed, and `skopeo copy` failed: {last_line(done.stderr)}\n{fix}")
+        raise TargetError(
+            f"The image passed, and `skopeo copy` failed: {last_line(done.stderr)}\n{fix}"
+        )
 
 
 def _push_by_name(engine: Engine, image: Shipment) -> str:
@@ -174,8 +203,12 @@ def _push_retagged(engine: Engine, image: Shipment) -> _Pushed:
 
         digests = re.findall(rf"digest: ({_DIGEST})", output)
         if not digests:
-            raise TargetError(f"`docker push` named no digest. Check what {image.destination} is in the registry.")
-        return _Pushed(f"{image.repository}@{digests[-1]}", _is_checked_digest(engine, image, digests[-1]))
+            raise TargetError(
+                f"`docker push` named no digest. Check what {image.destination} is in the registry."
+            )
+        return _Pushed(
+            f"{image.repository}@{digests[-1]}", _is_checked_digest(engine, image, digests[-1])
+        )
     finally:
         if holder not in (None, image.id) and _resolve(engine, image.destination) == image.id:
             engine.call("tag", "--", str(holder), image.destination)
@@ -193,7 +226,11 @@ def _push_unless_moved(engine: Engine, image: Shipment) -> str | None:
         with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=file, stderr=errors) as client:
             try:
                 has_moved = _name_moves(engine, image, client, output)
-                if has_moved and client.poll() is None and not _has_sent_layers(output.read_text(errors="replace")):
+                if (
+                    has_moved
+                    and client.poll() is None
+                    and not _has_sent_layers(output.read_text(errors="replace"))
+                ):
                     return None
                 client.wait()
             finally:
@@ -201,7 +238,9 @@ def _push_unless_moved(engine: Engine, image: Shipment) -> str | None:
 
         if client.returncode:
             errors.seek(0)
-            raise _failure(engine, "push", client.returncode, errors.read().decode(errors="replace"))
+            raise _failure(
+                engine, "push", client.returncode, errors.read().decode(errors="replace")
+            )
         return output.read_text(errors="replace")
 
 
@@ -210,7 +249,9 @@ def _has_sent_layers(output: str) -> bool:
     return bool(latest) and all(status.startswith(_LAYER_SENT) for status in latest.values())
 
 
-def _name_moves(engine: Engine, image: Shipment, client: subprocess.Popen[bytes], output: Path) -> bool:
+def _name_moves(
+    engine: Engine, image: Shipment, client: subprocess.Popen[bytes], output: Path
+) -> bool:
     """Return whether the name is seen to leave the image before the daemon reports on its first layer."""
     while client.poll() is None:
         has_chosen = _LAYER_PROGRESS.search(output.read_text(errors="replace"))
@@ -265,7 +306,9 @@ def _id(text: str) -> str:
 def _tagged(name: str) -> str:
     found = _NAME.fullmatch(name)
     if found is None or re.fullmatch(r"(sha256:)?[0-9a-f]{64}", name):
-        raise UsageError("--to takes NAME:TAG, with NAME in lower case and neither a login nor a digest.")
+        raise UsageError(
+            "--to takes NAME:TAG, with NAME in lower case and neither a login nor a digest."
+        )
     return name if found["tag"] else f"{name}:latest"
 
 
@@ -278,5 +321,9 @@ def _own_tag(reference: str, tags: list[str]) -> str:
     if len(longer) == 1:
         return longer[0]
     if longer:
-        raise UsageError(f"{reference} may mean {' or '.join(longer)}. Write the whole name, or add --to NAME:TAG.")
-    raise UsageError(f"{reference} is an id or a digest, which says nothing of where it goes. Add --to NAME:TAG.")
+        raise UsageError(
+            f"{reference} may mean {' or '.join(longer)}. Write the whole name, or add --to NAME:TAG."
+        )
+    raise UsageError(
+        f"{reference} is an id or a digest, which says nothing of where it goes. Add --to NAME:TAG."
+    )

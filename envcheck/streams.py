@@ -60,7 +60,10 @@ class GuardedStream:
 def guarded(redact: Callable[[str], str]) -> Iterator[None]:
     """Put a `GuardedStream` in the place of `sys.stdout` and of `sys.stderr`."""
     with contextlib.ExitStack() as stack:
-        for stream, redirect in ((sys.stdout, contextlib.redirect_stdout), (sys.stderr, contextlib.redirect_stderr)):
+        for stream, redirect in (
+            (sys.stdout, contextlib.redirect_stdout),
+            (sys.stderr, contextlib.redirect_stderr),
+        ):
             if stream is None:  # the descriptor is closed
                 stream = stack.enter_context(open(os.devnull, "w"))
             if isinstance(stream, io.TextIOWrapper):
@@ -83,4 +86,6 @@ def require_written() -> None:
     stdout = cast(GuardedStream, sys.stdout)
     stdout.flush()
     if stdout.failure is not None:
-        raise UsageError(f"Standard output cannot be written: {stdout.failure.strerror}. Send it to a disk with room.")
+        raise UsageError(
+            f"Standard output cannot be written: {stdout.failure.strerror}. Send it to a disk with room."
+        )

@@ -35,12 +35,19 @@ TORCH = EntryPoint("torch", "import", "core", package="torch")
 
 
 def node(name, facts=None, group=None):
-    return Gathered(group or f"ssh://{name}", SshHost(f"ssh://{name}", Login(name), ()), facts or Facts(tier="exec"))
+    return Gathered(
+        group or f"ssh://{name}",
+        SshHost(f"ssh://{name}", Login(name), ()),
+        facts or Facts(tier="exec"),
+    )
 
 
 def horovod(version, *traits):
     entry = EntryPoint("horovod.torch", "import", "core", package="horovod", traits=traits)
-    return Facts(entry_points=(entry,), components={"horovod": Component((Installation("/horovod", version),))})
+    return Facts(
+        entry_points=(entry,),
+        components={"horovod": Component((Installation("/horovod", version),))},
+    )
 
 
 def verdicts(findings):
@@ -54,7 +61,11 @@ def test_hosts_named_one_by_one_are_a_job_only_if_the_matrix_says_so():
     assert hint.outcome.value == "skip"
     assert "together = true" in hint.fix
     (found,) = judge(nodes, Plan(), TOGETHER, silent)
-    assert (found.rule, found.outcome.value, found.target) == ("job-builds", "fail", "ssh://a and ssh://b")
+    assert (found.rule, found.outcome.value, found.target) == (
+        "job-builds",
+        "fail",
+        "ssh://a and ssh://b",
+    )
     assert "0.27.0 on b, and 0.28.1 on a" in found.message
 
 
@@ -76,14 +87,21 @@ def test_an_idle_mpi_gives_way_to_what_the_job_uses(commands, kind):
     matrix = replace(TOGETHER, commands=commands)
     (job,) = find_jobs([node("odd"), node("a", facts), node("b", facts)], matrix)
     (choice,) = choose(job, matrix)
-    assert (choice.way.kind, choice.used, [each.label for each in choice.nodes]) == (kind, True, ["a", "b"])
+    assert (choice.way.kind, choice.used, [each.label for each in choice.nodes]) == (
+        kind,
+        True,
+        ["a", "b"],
+    )
 
 
 @pytest.mark.parametrize("count", [2, MAX_RANKS, MAX_RANKS + 1, 1000])
 def test_rounds_cover_every_node_and_keep_the_sums_exact(count):
     rounds = in_rounds(range(count))
     assert [each for some in rounds for each in some[1:]] == list(range(1, count))
-    assert all(some[0] == 0 and len(some) > 1 and sum(range(len(some) + 1)) * PERIOD < 2**24 for some in rounds)
+    assert all(
+        some[0] == 0 and len(some) > 1 and sum(range(len(some) + 1)) * PERIOD < 2**24
+        for some in rounds
+    )
 
 
 def ran(*ranks, ended="exit", used=True, nodes="ab"):
@@ -97,7 +115,10 @@ def done(rank, on, size=2, total=3):
 
 
 def test_the_world_the_sum_and_the_nodes_must_all_be_right():
-    assert verdicts(ran(done(0, "a"), done(1, "b"))) == [("job-placement", "pass"), ("job-allreduce", "pass")]
+    assert verdicts(ran(done(0, "a"), done(1, "b"))) == [
+        ("job-placement", "pass"),
+        ("job-allreduce", "pass"),
+    ]
     assert verdicts(ran(done(0, "a"), done(1, "a"))) == [("job-placement", "fail")]
     assert verdicts(ran(done(0, "a"), done(1, "b", total=2))) == [("job-allreduce", "fail")]
     assert verdicts(ran(done(0, "a", 1, 1), done(0, "b", 1, 1))) == [("job-allreduce", "fail")]
@@ -126,7 +147,9 @@ def test_the_gpus_that_slurm_gave(seen, outcome):
     assert verdicts(gpus.judge({"g1": facts}, 2, Matrix())) == [("slurm-gpus", outcome)]
 
 
-@pytest.mark.parametrize("text", ['together = "yes"', "ssh_port = 0", "ssh_port = true", 'addresses = { a = "-x" }'])
+@pytest.mark.parametrize(
+    "text", ['together = "yes"', "ssh_port = 0", "ssh_port = true", 'addresses = { a = "-x" }']
+)
 def test_a_bad_job_table(tmp_path, text):
     (tmp_path / "m.toml").write_text(f"schema = 1\n[job]\n{text}")
     with pytest.raises(UsageError, match=r"job\.\w+"):
@@ -144,16 +167,31 @@ def test_nodes_owe_their_gpus_even_if_they_are_not_one_job():
     state = slurm_tools.NodeState("g1", "gpu", True, True, None, "idle", 2, "g1", "")
     target = SlurmNode(state, Allocation("7", {"g1": 2}))
     nodes = [Gathered("slurm://gpu", target, Facts(tier="gpu", kernels=Kernels()))]
-    assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), silent)) == [("slurm-gpus", "fail")]
+    assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), silent)) == [
+        ("slurm-gpus", "fail")
+    ]
 
 
 def test_a_launcher_gets_only_the_variables_that_it_needs_or_passes_on_unseen():
-    env = dict.fromkeys(("HF_TOKEN", "LD_LIBRARY_PATH", "OMPI_MCA_btl", "OMPI_MCA_oob_tcp_if_include"), "x")
+    env = dict.fromkeys(
+        ("HF_TOKEN", "LD_LIBRARY_PATH", "OMPI_MCA_btl", "OMPI_MCA_oob_tcp_if_include"), "x"
+    )
     assert list(select_private(env, by_horovodrun=False)) == ["OMPI_MCA_btl"]
     assert list(select_private(env, by_horovodrun=True)) == ["HF_TOKEN", "OMPI_MCA_btl"]
 
 
 def test_slurm_s_spellings():
-    kinds = ("(null)", "gpu:8", "gpu:a100:4(S:0,1),gpu:1g.5gb:7,shard:64", "gres/gpu:2080:2(IDX:0-1)", "gpumem:40")
+    kinds = (
+        "(null)",
+        "gpu:8",
+        "gpu:a100:4(S:0,1),gpu:1g.5gb:7,shard:64",
+        "gres/gpu:2080:2(IDX:0-1)",
+        "gpumem:40",
+    )
     assert list(map(slurm_tools.gpus, kinds)) == [0, 8, 11, 2, 0]
-    assert list(map(slurm_tools.minutes, ("infinite", "5:00", "2:00:00", "1-00:30:00"))) == [None, 5, 120, 1470]
+    assert list(map(slurm_tools.minutes, ("infinite", "5:00", "2:00:00", "1-00:30:00"))) == [
+        None,
+        5,
+        120,
+        1470,
+    ]

@@ -132,7 +132,15 @@ def test_command_lines_that_wrap(lab, entrypoint):
 
 @pytest.mark.parametrize(
     "entrypoint",
-    [[], ["env"], ["@/entry.sh"], ["@/train.py"], ["@/venv/bin/python", "@/train.py"], ["bash"], ["/no/such"]],
+    [
+        [],
+        ["env"],
+        ["@/entry.sh"],
+        ["@/train.py"],
+        ["@/venv/bin/python", "@/train.py"],
+        ["bash"],
+        ["/no/such"],
+    ],
     ids=" ".join,
 )
 @pytest.mark.parametrize("tier", ["static", "exec"])
@@ -174,13 +182,16 @@ def test_the_static_tier_names_the_interpreter_and_runs_nothing(lab, lines):
 
 def test_the_plan_goes_in_first_and_the_entrypoint_has_the_last_word(lab):
     entrypoint = lab.script('export LD_LIBRARY_PATH=/first:$LD_LIBRARY_PATH\ncd @/venv\nexec "$@"')
-    launch, activation = lab.activate(entrypoint, env={"LD_LIBRARY_PATH": "/mine", "B": "two\nlines"})
+    launch, activation = lab.activate(
+        entrypoint, env={"LD_LIBRARY_PATH": "/mine", "B": "two\nlines"}
+    )
     assert (launch.env["LD_LIBRARY_PATH"], launch.env["B"]) == ("/first:/mine", "two\nlines")
     assert (launch.workdir, activation.changed) == (lab.fill("@/venv"), ("LD_LIBRARY_PATH",))
 
 
 @pytest.mark.parametrize(
-    ("trouble", "reason"), [("sleep 1000", "within 1 s"), ("echo no licence >&2; false || exit 4", "no licence")]
+    ("trouble", "reason"),
+    [("sleep 1000", "within 1 s"), ("echo no licence >&2; false || exit 4", "no licence")],
 )
 def test_a_wrapper_that_hangs_or_fails_is_named(lab, trouble, reason):
     launch, activation = lab.activate(lab.script(f'{ACTIVATE}{trouble}\nexec "$@"'), timeout=1)
@@ -192,7 +203,11 @@ def test_a_wrapper_that_hangs_or_fails_is_named(lab, trouble, reason):
     ("script", "failure", "reason"),
     [
         ('#!/bin/sh\nkill -SEGV $$\nexec "$@"', EntrypointFailure.CRASHED, "SIGSEGV"),
-        ("#!/bin/sh\nset -e\nsh -c 'kill -ABRT $$'\nexec \"$@\"", EntrypointFailure.CRASHED, "SIGABRT"),
+        (
+            "#!/bin/sh\nset -e\nsh -c 'kill -ABRT $$'\nexec \"$@\"",
+            EntrypointFailure.CRASHED,
+            "SIGABRT",
+        ),
         ('#!/bin/sh\n"$@"\nkill -SEGV $$', EntrypointFailure.CRASHED, "SIGSEGV"),
         ('#!/no/such/bash\nexec "$@"', EntrypointFailure.CRASHED, "could not be started"),
         ('#!/bin/sh\n: "${API:?set it}"\nexec "$@"', EntrypointFailure.STOPPED, "set it"),
@@ -218,19 +233,27 @@ def test_nvidias_entrypoint_counts_for_what_its_parts_do(lab):
     lab.write("entrypoint.d/10-banner.sh", "echo == CUDA ==\n")
     assert lab.activate(entrypoint, tier="static")[1] is None
     part = lab.write("entrypoint.d/90-mine.sh", "export LD_LIBRARY_PATH=/mine\n")
-    assert lab.activate(entrypoint, tier="static")[1].evidence == (f"{part}: export LD_LIBRARY_PATH=/mine",)
+    assert lab.activate(entrypoint, tier="static")[1].evidence == (
+        f"{part}: export LD_LIBRARY_PATH=/mine",
+    )
     assert lab.activate(entrypoint)[0].env["LD_LIBRARY_PATH"] == "/mine"
 
 
 def test_no_secret_reaches_the_record(lab):
-    script = lab.script('set -x\nexport HF="hush one" PYTHONPATH=/app\necho bad $MY_TOKEN >&2\nexit 1\n"$@"')
+    script = lab.script(
+        'set -x\nexport HF="hush one" PYTHONPATH=/app\necho bad $MY_TOKEN >&2\nexit 1\n"$@"'
+    )
     _, failed = lab.activate(["env", "W=hush two", *script], env={"MY_TOKEN": "hush-three"})
-    _, named = lab.activate(["sh", "-c", "PYTHONPATH=/app K='hush 4' app --api-key hush5 s3://me:hush6@b"])
+    _, named = lab.activate(
+        ["sh", "-c", "PYTHONPATH=/app K='hush 4' app --api-key hush5 s3://me:hush6@b"]
+    )
     assert "hush" not in repr([failed, named])
     assert all("PYTHONPATH=/app" in activation.evidence[0] for activation in (failed, named))
 
 
 def test_a_containers_entrypoint_is_not_run_again(lab):
-    _, activation = lab.activate(lab.script(f'touch @/ran\n{ACTIVATE}exec "$@"'), ["sleep"], kind="container")
+    _, activation = lab.activate(
+        lab.script(f'touch @/ran\n{ACTIVATE}exec "$@"'), ["sleep"], kind="container"
+    )
     assert not activation.applied
     assert not (lab.root / "ran").exists()

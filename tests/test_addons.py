@@ -28,14 +28,24 @@ def example(tmp_path_factory):
     """A folder into which pip has installed the example."""
     folder = tmp_path_factory.mktemp("plugin")
     source = shutil.copytree(EXAMPLE, folder / "source")
-    pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation")
+    pip = (
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+    )
     run(*pip, "--target", folder / "site", source)
     return folder / "site"
 
 
 def command(site, *words, module="envcheck"):
     env = {**os.environ, "PYTHONPATH": str(site)}
-    done = subprocess.run([sys.executable, "-m", module, *map(str, words)], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", module, *map(str, words)], env=env, capture_output=True, text=True
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -52,20 +62,34 @@ def test_a_component_reaches_the_collector_in_the_target_and_init(example, root,
     assert (started.returncode, 'checkpoint = "3.2"' in started.stdout) == (0, True)
     (target,) = json.loads(report.read_text())["targets"]
     assert target["tier"] == "exec"
-    assert target["facts"]["components"]["checkpoint"]["installations"][0]["evidence"][0] == "embedded string"
+    assert (
+        target["facts"]["components"]["checkpoint"]["installations"][0]["evidence"][0]
+        == "embedded string"
+    )
 
     checkpoint(root, "/usr/lib", "3.0.0")
-    matrix.write_text(f'{started.stdout}\n[[waive]]\nrule = "checkpoint-location"\nreason = "for now"\n')
+    matrix.write_text(
+        f'{started.stdout}\n[[waive]]\nrule = "checkpoint-location"\nreason = "for now"\n'
+    )
     judged = command(example, "validate", root.folder, "--matrix", matrix)
     assert judged.returncode == 1
-    for text in ("FAIL component-version  checkpoint", "WAIVED checkpoint-location", "Checkpoint library  3.0.0"):
+    for text in (
+        "FAIL component-version  checkpoint",
+        "WAIVED checkpoint-location",
+        "Checkpoint library  3.0.0",
+    ):
         assert text in judged.stdout
     assert "checkpoint  3.2.1 -> 3.0.0" in command(example, "diff", report, root.folder).stdout
 
 
 def test_explain_and_health_know_the_plugin(example, tmp_path):
-    assert "From the plugin envcheck-example-plugin" in command(example, "explain", "checkpoint-location").stdout
-    (tmp_path / "m.toml").write_text('schema = 1\naccelerator = "none"\nrequire = { checkpoint = "3" }')
+    assert (
+        "From the plugin envcheck-example-plugin"
+        in command(example, "explain", "checkpoint-location").stdout
+    )
+    (tmp_path / "m.toml").write_text(
+        'schema = 1\naccelerator = "none"\nrequire = { checkpoint = "3" }'
+    )
     assert command(example, "health", "--matrix", tmp_path / "m.toml").returncode == 0
 
 
@@ -87,12 +111,17 @@ def test_a_component_reaches_the_workers_of_xdist(example, root, tmp_path):
         "test_own",
         tmp_path / "test_own.py",
     )
-    assert "1 passed, 1 skipped" in command(example, *own, "--envcheck", root.folder, module="pytest").stdout
+    assert (
+        "1 passed, 1 skipped"
+        in command(example, *own, "--envcheck", root.folder, module="pytest").stdout
+    )
 
 
 def test_a_plugins_own_tests_need_no_installation(root):
     rule = runpy.run_path(str(EXAMPLE / "envcheck_example.py"))["checkpoint_location"]
-    assert [(f.rule, f.outcome) for f in rule.on(root.judge().facts)] == [("checkpoint-location", Outcome.UNKNOWN)]
+    assert [(f.rule, f.outcome) for f in rule.on(root.judge().facts)] == [
+        ("checkpoint-location", Outcome.UNKNOWN)
+    ]
 
 
 def plugin(folder, source, entry="site_plugin"):
@@ -111,7 +140,11 @@ def plugin(folder, source, entry="site_plugin"):
         ("print('hello'); raise SystemExit(0)", "site_plugin", "SystemExit"),
         ("", "site_plugin", "it has no @envcheck.rule"),
         ("def register(): pass", "site_plugin:register", "must name a module"),
-        (f"@envcheck.rule('target-error')\ndef own(case): {DOC!r}", "site_plugin", 'has the rule "target-error"'),
+        (
+            f"@envcheck.rule('target-error')\ndef own(case): {DOC!r}",
+            "site_plugin",
+            'has the rule "target-error"',
+        ),
         (
             "A = envcheck.component('pytorch', program='a')",
             "site_plugin",
@@ -119,7 +152,9 @@ def plugin(folder, source, entry="site_plugin"):
         ),
     ],
 )
-def test_a_plugin_that_cannot_be_added_stops_the_run(source, entry, cause, tmp_path, monkeypatch, capsys):
+def test_a_plugin_that_cannot_be_added_stops_the_run(
+    source, entry, cause, tmp_path, monkeypatch, capsys
+):
     """None of these changes a table, so they can run in this process."""
     monkeypatch.syspath_prepend(plugin(tmp_path, source, entry))
     monkeypatch.setattr(loading, "_load_once", loading._load_once.__wrapped__)
@@ -142,9 +177,25 @@ def test_programs_and_distributions_are_found_and_a_rule_that_raises_fails_the_r
     root.package("our_package", "1.4")
     (tmp_path / "m.toml").write_text('schema = 1\nrequire = { shell = "0.5", ours = "1.4" }')
     report = tmp_path / "report.json"
-    done = command(plugin(tmp_path, source), "validate", root.folder, "--matrix", tmp_path / "m.toml", "--json", report)
-    (found,) = [f for f in json.loads(report.read_text())["findings"] if f["outcome"] not in ("pass", "skip")]
-    assert (done.returncode, found["outcome"], found["fix"]) == (1, "unknown", "Fix or uninstall site-plugin.")
+    done = command(
+        plugin(tmp_path, source),
+        "validate",
+        root.folder,
+        "--matrix",
+        tmp_path / "m.toml",
+        "--json",
+        report,
+    )
+    (found,) = [
+        f
+        for f in json.loads(report.read_text())["findings"]
+        if f["outcome"] not in ("pass", "skip")
+    ]
+    assert (done.returncode, found["outcome"], found["fix"]) == (
+        1,
+        "unknown",
+        "Fix or uninstall site-plugin.",
+    )
     assert "ZeroDivisionError: division by zero" in found["message"]
     assert "site_plugin.py:" in found["message"]
 
@@ -196,8 +247,15 @@ def test_a_bad_declaration_says_what_is_wrong(make, cause):
 
 
 def test_the_package_and_health_load_no_plugin(tmp_path):
-    code = "import sys; before = set(sys.modules); import envcheck; print(*set(sys.modules) - before)"
+    code = (
+        "import sys; before = set(sys.modules); import envcheck; print(*set(sys.modules) - before)"
+    )
     assert set(run(sys.executable, "-c", code).split()) == {"envcheck", "envcheck.release"}
     assert all(getattr(envcheck, name) for name in envcheck.__all__)
     (tmp_path / "m.toml").write_text('schema = 1\naccelerator = "none"\nrequire = { nccl = "*" }')
-    assert command(plugin(tmp_path, "raise SystemExit"), "health", "--matrix", tmp_path / "m.toml").returncode == 0
+    assert (
+        command(
+            plugin(tmp_path, "raise SystemExit"), "health", "--matrix", tmp_path / "m.toml"
+        ).returncode
+        == 0
+    )

@@ -49,7 +49,10 @@ def test_it_gives_the_findings_of_its_sandbox(root, tmp_path):
     path = sif(root.folder, tmp_path / "no ending; $(x)", "-noI", "-noD", "-noF", "-no-duplicates")
     verdict = judge(path, tmp_path, matrix, tier="static")
     assert said(verdict) == said(root.judge(matrix))
-    assert sorted(found.rule for found in verdict.complaints) == ["apptainer-access", "library-missing"]
+    assert sorted(found.rule for found in verdict.complaints) == [
+        "apptainer-access",
+        "library-missing",
+    ]
 
 
 def test_a_deeper_tier_is_not_passed(tiny, tmp_path):
@@ -71,7 +74,10 @@ def test_the_tree_is_the_folder(tiny, tmp_path, compression):
     os.link(tiny.at("/odd/a b"), tiny.at("/odd/hard link"))
     os.mkfifo(tiny.at("/odd/pipe"))
     tiny.at("/odd/#").chmod(0o600)
-    path, folder = sif(tiny.folder, tmp_path / "a.sif", "-comp", compression), DirectoryFileSystem(str(tiny.folder))
+    path, folder = (
+        sif(tiny.folder, tmp_path / "a.sif", "-comp", compression),
+        DirectoryFileSystem(str(tiny.folder)),
+    )
     with squashfs.unpacked(need_tool("unsquashfs"), str(path), DATA) as tree:
         assert tree.entries("/odd") == folder.entries("/odd")
         for name in ["/usr/lib/data", *(f"/odd/{name}" for name in tree.entries("/odd"))]:
@@ -81,14 +87,18 @@ def test_the_tree_is_the_folder(tiny, tmp_path, compression):
 
 def test_its_id(tiny, tmp_path):
     identity = uuid.uuid4()
-    assert open_target(str(sif(tiny.folder, tmp_path / "a.sif", identity=identity.bytes))).id == f"sif:{identity}"
+    assert (
+        open_target(str(sif(tiny.folder, tmp_path / "a.sif", identity=identity.bytes))).id
+        == f"sif:{identity}"
+    )
     first = read_sif(sif(tiny.folder, tmp_path / "b.sif", identity=bytes(16))).id
     tiny.write("/etc/os-release", 'PRETTY_NAME="Tine"\n')
     assert read_sif(sif(tiny.folder, tmp_path / "b.sif", identity=bytes(16))).id != first
 
 
 @pytest.mark.parametrize(
-    ("length", "part"), [(35, "header"), (100, "header"), (5000, "descriptor table"), (DATA + 500, "root file system")]
+    ("length", "part"),
+    [(35, "header"), (100, "header"), (5000, "descriptor table"), (DATA + 500, "root file system")],
 )
 def test_cut_off(tiny, tmp_path, refused, length, part):
     os.truncate(sif(tiny.folder, tmp_path / "a.sif"), length)

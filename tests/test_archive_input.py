@@ -13,7 +13,19 @@ from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.archive import tar_index
 from envcheck.targets.schemes import open_target
-from tests.support.archives import PACK, Layout, Link, blob_path, config, hard, judge, named, saved, tar, write
+from tests.support.archives import (
+    PACK,
+    Layout,
+    Link,
+    blob_path,
+    config,
+    hard,
+    judge,
+    named,
+    saved,
+    tar,
+    write,
+)
 from tests.test_main_job import envcheck
 
 NOISE = random.Random(0).randbytes(30_000)
@@ -43,8 +55,12 @@ def flipped(data, offset):
 def platforms():
     """As BuildKit writes it: an index inside index.json, with an attestation."""
     layout = Layout()
-    attestation = layout.image([b"{}"], described={**config([b"{}"]), "os": "unknown", "architecture": "unknown"})
-    layout.arm, layout.amd = (layout.image([root(name)], "gzip", architecture=name) for name in ("arm64", "amd64"))
+    attestation = layout.image(
+        [b"{}"], described={**config([b"{}"]), "os": "unknown", "architecture": "unknown"}
+    )
+    layout.arm, layout.amd = (
+        layout.image([root(name)], "gzip", architecture=name) for name in ("arm64", "amd64")
+    )
     layout.top = layout.index(attestation, layout.index(layout.arm), layout.amd)
     layout.holding(named(layout.top, "1"), named(layout.top, "latest"))
     return layout
@@ -53,7 +69,11 @@ def platforms():
 @pytest.mark.parametrize("form", CONTAINERS)
 def test_platforms(tmp_path, platforms, form):
     path = write(tmp_path / "a", platforms.files, form)
-    assert [system(path, each) for each in (None, "linux/arm64", "linux/arm64/v8")] == ["amd64", "arm64", "arm64"]
+    assert [system(path, each) for each in (None, "linux/arm64", "linux/arm64/v8")] == [
+        "amd64",
+        "arm64",
+        "arm64",
+    ]
     assert judge(path).report.targets[0].digest == platforms.top["digest"]
     refused(path, "linux/ppc64le", "only for linux/arm64 and linux/amd64", platform="linux/ppc64le")
 
@@ -70,21 +90,34 @@ def test_variants(tmp_path):
     images = [layout.image([root(name)]) for name in ("v3", "plain")]
     images[0]["platform"]["variant"] = "v3"
     path = write(tmp_path / "a", layout.holding(layout.index(*images)))
-    assert [system(path, each) for each in (None, "linux/amd64", "linux/amd64/v3")] == ["plain", "plain", "v3"]
+    assert [system(path, each) for each in (None, "linux/amd64", "linux/amd64/v3")] == [
+        "plain",
+        "plain",
+        "v3",
+    ]
 
 
 def test_several_images_are_chosen_by_name_or_id(tmp_path):
     layout = Layout()
     one, two = layout.image([root("one")]), layout.image([root("two")], architecture="arm64")
-    path = write(tmp_path / "a.tar", layout.holding(named(one, "docker.io/library/a:latest"), named(two, "h:5/b:2")))
+    path = write(
+        tmp_path / "a.tar",
+        layout.holding(named(one, "docker.io/library/a:latest"), named(two, "h:5/b:2")),
+    )
     refused(path, "several images", "library/a:latest and h:5/b:2", "PATH:")
-    assert [system(f"{path}:{name}") for name in ("a", "h:5/b:2", layout.config["digest"][7:19])] == [
+    assert [
+        system(f"{path}:{name}") for name in ("a", "h:5/b:2", layout.config["digest"][7:19])
+    ] == [
         "one",
         "two",
         "two",
     ]
     refused(f"{path}:c", "no image named c")
-    refused(write(tmp_path / "b", layout.holding(one, layout.image([root("three")]))), "several images", "sha256:")
+    refused(
+        write(tmp_path / "b", layout.holding(one, layout.image([root("three")]))),
+        "several images",
+        "sha256:",
+    )
 
 
 @pytest.mark.parametrize("form", PACK)
@@ -97,17 +130,33 @@ def test_docker_save_links_a_layer_that_comes_twice(tmp_path, form):
 def test_docker_25_writes_both_styles(tmp_path, complete):
     layout = Layout()
     image = layout.image([root()])
-    listed = {"Config": blob_path(layout.config), "RepoTags": None, "Layers": list(map(blob_path, layout.layers))}
-    image = image if complete else layout.blob({"config": layout.config, "layers": None}, "manifest.v1+json")
-    verdict = judge(write(tmp_path / "a", {**layout.holding(image), "manifest.json": json.dumps([listed])}))
-    assert (verdict.facts.system.os, verdict.report.targets[0].digest) == ("Lab", image["digest"] if complete else None)
+    listed = {
+        "Config": blob_path(layout.config),
+        "RepoTags": None,
+        "Layers": list(map(blob_path, layout.layers)),
+    }
+    image = (
+        image
+        if complete
+        else layout.blob({"config": layout.config, "layers": None}, "manifest.v1+json")
+    )
+    verdict = judge(
+        write(tmp_path / "a", {**layout.holding(image), "manifest.json": json.dumps([listed])})
+    )
+    assert (verdict.facts.system.os, verdict.report.targets[0].digest) == (
+        "Lab",
+        image["digest"] if complete else None,
+    )
 
 
 @pytest.mark.parametrize("pack", ["gzip", "zstd"])
 def test_a_layer_may_have_several_frames_and_no_end_mark(tmp_path, pack):
     layer = root()[:1024]
     skippable = b"\x50\x2a\x4d\x18\1\0\0\0x" if pack == "zstd" else b""
-    files = {**saved([layer, b""]), "0/layer.tar": PACK[pack](layer[:700]) + skippable + PACK[pack](layer[700:])}
+    files = {
+        **saved([layer, b""]),
+        "0/layer.tar": PACK[pack](layer[:700]) + skippable + PACK[pack](layer[700:]),
+    }
     assert system(write(tmp_path / "a", files)) == "Lab"
 
 
@@ -118,10 +167,18 @@ def test_a_layer_may_have_several_frames_and_no_end_mark(tmp_path, pack):
 def test_a_damaged_part_is_named(tmp_path, form, pack, harm, part):
     layout = Layout()
     manifest = layout.image([tar({"a": "1"}), root()], pack)
-    path = blob_path({"layer": layout.layers[1], "config": layout.config, "manifest": manifest}[part])
+    path = blob_path(
+        {"layer": layout.layers[1], "config": layout.config, "manifest": manifest}[part]
+    )
     files = layout.holding(manifest)
     data = files.pop(path)
-    files.update({"flipped": {path: flipped(data, len(data) // 2)}, "cut": {path: data[:-40]}, "missing": {}}[harm])
+    files.update(
+        {
+            "flipped": {path: flipped(data, len(data) // 2)},
+            "cut": {path: data[:-40]},
+            "missing": {},
+        }[harm]
+    )
     words = {"cut": ["cut off"], "missing": ["missing"], "flipped": []}[harm]
     refused(write(tmp_path / "a", files, form), path, *words, *["layer 2 of 2"] * (part == "layer"))
 
@@ -141,7 +198,10 @@ def test_the_name_of_an_old_style_configuration_is_no_digest(tmp_path, name):
     files["manifest.json"] = files["manifest.json"].replace(true_name, name)
 
     (target,) = judge(write(tmp_path / "a", files)).report.targets
-    assert (target.facts.system.os, target.id) == ("Lab", f"sha256:{true_name.removesuffix('.json')}")
+    assert (target.facts.system.os, target.id) == (
+        "Lab",
+        f"sha256:{true_name.removesuffix('.json')}",
+    )
 
 
 @pytest.mark.parametrize("form", PACK)
@@ -151,7 +211,11 @@ def test_no_cut_or_flipped_byte_changes_the_answer_silently(tmp_path, form):
     for _ in range(25):
         path.write_bytes(whole[: chance.randrange(end)])
         refused(path)
-        path.write_bytes(flipped(whole, chance.choice([chance.randrange(2048), chance.randrange(end - 2000, end)])))
+        path.write_bytes(
+            flipped(
+                whole, chance.choice([chance.randrange(2048), chance.randrange(end - 2000, end)])
+            )
+        )
         verdict = judge(path)
         assert verdict.report.exit_status == 3 or verdict.facts.system.os == "Lab"
         assert "collector failed" not in repr(verdict)
@@ -162,7 +226,9 @@ def test_a_cut_off_archive_exits_3_and_names_the_part(tmp_path, form):
     (tmp_path / "a.tar").write_bytes(PACK[form](tar(saved([root()])))[:20_000])
     done = envcheck("validate", tmp_path / "a.tar")
     assert done.returncode == 3
-    assert [word for word in ("cut off", "0/layer.tar") if word not in done.stdout + done.stderr] == []
+    assert [
+        word for word in ("cut off", "0/layer.tar") if word not in done.stdout + done.stderr
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -207,7 +273,9 @@ def test_a_device_is_no_archive():
 def test_a_layout_does_not_lead_outside_itself(tmp_path, way):
     files = saved([root()])
     (tmp_path / "outside.tar").write_bytes(files.pop("0/layer.tar"))
-    files["manifest.json"] = files["manifest.json"].replace("0/layer", "../outside" if way == "path" else "link")
+    files["manifest.json"] = files["manifest.json"].replace(
+        "0/layer", "../outside" if way == "path" else "link"
+    )
     path = write(tmp_path / "a", files, "folder")
     (tmp_path / "a/link.tar").symlink_to(tmp_path / "outside.tar")
     refused(path, "missing")
@@ -234,7 +302,10 @@ def test_a_bomb_is_refused_at_its_header(tmp_path, whole):
     ("variable", "layer"),
     [
         ("ENVCHECK_EXPANSION_LIMIT", root() + bytes(3 << 20)),
-        ("ENVCHECK_DISK_LIMIT", tar({"etc/os-release": "PRETTY_NAME=Lab", "a.py": "#" * (3 << 20)})),
+        (
+            "ENVCHECK_DISK_LIMIT",
+            tar({"etc/os-release": "PRETTY_NAME=Lab", "a.py": "#" * (3 << 20)}),
+        ),
     ],
     ids=["expansion", "disk"],
 )
@@ -258,13 +329,18 @@ def test_data_takes_no_room_on_disk(tmp_path, monkeypatch):
 
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tar_index, "MAX_MEMORY", 50_000)
-    refused(write(tmp_path / "a", saved([tar({str(number): "" for number in range(400)})])), "too many files")
+    refused(
+        write(tmp_path / "a", saved([tar({str(number): "" for number in range(400)})])),
+        "too many files",
+    )
 
 
 @pytest.mark.parametrize(("limit", "count"), [("MAX_IN_A_LAYER", 1), ("MAX_ENTRIES", 3)])
 def test_entries_are_counted_while_the_layers_are_decompressed(tmp_path, monkeypatch, limit, count):
     layout = Layout()
-    parts = [tar({f"{part}-{number}": "" for number in range(120 // count)}) for part in range(count)]
+    parts = [
+        tar({f"{part}-{number}": "" for number in range(120 // count)}) for part in range(count)
+    ]
     path = write(tmp_path / "a", layout.holding(layout.image([root(), *parts], "gzip")))
     assert system(path) == "Lab"
     monkeypatch.setattr(f"envcheck.targets.archive.layers.{limit}", 100)

@@ -17,7 +17,13 @@ def contents(tree, folder="/"):
     found = {}
     for name, kind in tree.entries(folder).items():
         path = posixpath.join(folder, name)
-        found[path[1:]] = Link(tree.lstat(path).target) if kind == LINK else tree.text(path) if kind == FILE else None
+        found[path[1:]] = (
+            Link(tree.lstat(path).target)
+            if kind == LINK
+            else tree.text(path)
+            if kind == FILE
+            else None
+        )
         found.update(contents(tree, path) if kind == DIRECTORY else {})
     return found
 
@@ -33,7 +39,10 @@ def merged(folder, layers, pack="plain", form="plain"):
     ("layers", "expected"),
     [
         ([{"a/x": "1", "b": "2"}, {".wh.a": ""}, {"a/y": "3"}], {"a": None, "a/y": "3", "b": "2"}),
-        ([{"a/b/x": "1"}, {"a/b/y": "2", f"a/{OPAQUE}": ""}], {"a": None, "a/b": None, "a/b/y": "2"}),
+        (
+            [{"a/b/x": "1"}, {"a/b/y": "2", f"a/{OPAQUE}": ""}],
+            {"a": None, "a/b": None, "a/b/y": "2"},
+        ),
         ([{"a": "1"}, {"a": "2", ".wh.a": ""}], {"a": "2"}),
         ([{"a": "1"}, {OPAQUE: "", "b": "2"}], {"b": "2"}),
         ([{"a/x": "1"}, {"a": "2"}, {"a": None}], {"a": None}),
@@ -51,20 +60,29 @@ def merged(folder, layers, pack="plain", form="plain"):
         ),
     ],
 )
-@pytest.mark.parametrize(("pack", "form"), [("plain", "folder"), ("zstd", "plain"), ("plain", "gzip")])
+@pytest.mark.parametrize(
+    ("pack", "form"), [("plain", "folder"), ("zstd", "plain"), ("plain", "gzip")]
+)
 def test_cases(tmp_path, layers, expected, pack, form):
     assert merged(tmp_path, layers, pack, form) == expected
 
 
 def test_links_stay_inside_and_loops_end(tmp_path):
     (tmp_path / "outside").write_text("the host's")
-    layer = {"out": Link(str(tmp_path / "outside")), "up": Link("../outside"), "a": Link("b"), "b": Link("a")}
+    layer = {
+        "out": Link(str(tmp_path / "outside")),
+        "up": Link("../outside"),
+        "a": Link("b"),
+        "b": Link("a"),
+    }
     with files_of(write(tmp_path / "image", saved([tar(layer)]), "folder")) as tree:
         assert [tree.read(f"/{name}") for name in layer] == [None] * 4
 
 
 def test_hard_links_share_an_identity_and_other_files_do_not(tmp_path):
-    with files_of(write(tmp_path / "a", saved([tar({"a": "1"}), tar({"b": "1", "c": hard("a")})]))) as tree:
+    with files_of(
+        write(tmp_path / "a", saved([tar({"a": "1"}), tar({"b": "1", "c": hard("a")})]))
+    ) as tree:
         assert tree.stat("/a").identity == tree.stat("/c").identity != tree.stat("/b").identity
 
 
@@ -77,9 +95,16 @@ def random_layers(seed, top, across):
             _change(chance, layer, state if across else {}, top)
         markers = [path for path in layer if "/.wh." in path]
         lower = dict(state)
-        gone = [posixpath.dirname(m) + "/" if m.endswith(OPAQUE) else m.replace("/.wh.", "/") + "/" for m in markers]
+        gone = [
+            posixpath.dirname(m) + "/" if m.endswith(OPAQUE) else m.replace("/.wh.", "/") + "/"
+            for m in markers
+        ]
         gone += [path + "/" for path, content in layer.items() if content is not None]
-        state = {path: content for path, content in state.items() if not (path + "/").startswith(tuple(gone))}
+        state = {
+            path: content
+            for path, content in state.items()
+            if not (path + "/").startswith(tuple(gone))
+        }
         for path, content in layer.items():
             if isinstance(content, Link) and content.type == tarfile.LNKTYPE:
                 content = layer.get(content.target) or lower[content.target]
@@ -94,13 +119,33 @@ def _change(chance, layer, lower, top):
     linked = {content.target for content in layer.values() if isinstance(content, Link)}
     if any(layer.get(parent) is not None or _whiteout(parent) in layer for parent in parents):
         return
-    if path in layer or _whiteout(path) in layer or any(target in (*parents, path) for target in linked):
+    if (
+        path in layer
+        or _whiteout(path) in layer
+        or any(target in (*parents, path) for target in linked)
+    ):
         return
     layer.update(dict.fromkeys(parents))
-    untouched = {name: v for name, v in lower.items() if not any(f"{name}/".startswith(f"{p}/") for p in [*layer][1:])}
-    files = [name for name, v in {**untouched, **layer}.items() if isinstance(v, str) and v and name != path]
-    options = [{path: f"file {chance.random()}"}, {path: None}, {path: Link("nowhere")}, {_whiteout(path): ""}]
-    options += [{path: None, f"{path}/{OPAQUE}": ""}, *([{path: hard(chance.choice(files))}] if files else [])]
+    untouched = {
+        name: v
+        for name, v in lower.items()
+        if not any(f"{name}/".startswith(f"{p}/") for p in [*layer][1:])
+    }
+    files = [
+        name
+        for name, v in {**untouched, **layer}.items()
+        if isinstance(v, str) and v and name != path
+    ]
+    options = [
+        {path: f"file {chance.random()}"},
+        {path: None},
+        {path: Link("nowhere")},
+        {_whiteout(path): ""},
+    ]
+    options += [
+        {path: None, f"{path}/{OPAQUE}": ""},
+        *([{path: hard(chance.choice(files))}] if files else []),
+    ]
     layer.update(chance.choice(options))
 
 
@@ -133,7 +178,11 @@ def test_random_layers_agree_with_docker(tmp_path):
     with tarfile.open(tmp_path / "export.tar") as export:
         own = [member for member in export if member.name.startswith("case")]
         expected = {
-            m.name: None if m.isdir() else Link(m.linkname) if m.issym() else export.extractfile(m).read().decode()
+            m.name: None
+            if m.isdir()
+            else Link(m.linkname)
+            if m.issym()
+            else export.extractfile(m).read().decode()
             for m in own
         }
     assert merged(tmp_path, layers) == expected

@@ -34,8 +34,14 @@ def error(target, platform):
 @pytest.fixture(scope="module")
 def three_platforms(tmp_path_factory):
     layout = Layout()
-    attestation = layout.image([b"{}"], described={**config([b"{}"]), "os": "unknown", "architecture": "unknown"})
-    images = [image_for(layout, "amd64"), image_for(layout, "amd64", "v3"), image_for(layout, "arm64")]
+    attestation = layout.image(
+        [b"{}"], described={**config([b"{}"]), "os": "unknown", "architecture": "unknown"}
+    )
+    images = [
+        image_for(layout, "amd64"),
+        image_for(layout, "amd64", "v3"),
+        image_for(layout, "arm64"),
+    ]
     files = layout.holding(named(layout.index(*images, attestation), "1"))
     return write(tmp_path_factory.mktemp("layout") / "oci", files, "folder")
 
@@ -53,7 +59,9 @@ def test_an_image_of_one_platform_has_no_such_finding(tmp_path):
 
 def test_another_image_in_the_archive_is_no_platform_of_this_one(tmp_path):
     layout = Layout()
-    files = layout.holding(named(image_for(layout, "amd64"), "a"), named(image_for(layout, "arm64"), "b"))
+    files = layout.holding(
+        named(image_for(layout, "amd64"), "a"), named(image_for(layout, "arm64"), "b")
+    )
     assert seen(write(tmp_path / "a.tar", files) + ":a") == ("amd64", ())
 
 
@@ -76,9 +84,17 @@ def test_a_tar_of_a_root_has_one_platform(tmp_path):
     assert "--platform linux/arm64 cannot apply: it is linux/amd64" in error(path, "linux/arm64")
 
 
-@pytest.mark.parametrize(("option", "others"), [("--all", ("linux/amd64", "linux/amd64/v3")), ("--format=v2s2", ())])
+@pytest.mark.parametrize(
+    ("option", "others"), [("--all", ("linux/amd64", "linux/amd64/v3")), ("--format=v2s2", ())]
+)
 def test_the_dir_layout_of_skopeo_is_read(three_platforms, tmp_path, option, others):
-    copy = (need_tool("skopeo"), "--override-arch=arm64", "copy", option, f"--digestfile={tmp_path}/digest")
+    copy = (
+        need_tool("skopeo"),
+        "--override-arch=arm64",
+        "copy",
+        option,
+        f"--digestfile={tmp_path}/digest",
+    )
     run(*copy, f"oci:{three_platforms}:1", f"dir:{tmp_path}/copy")
 
     (target,) = judge(tmp_path / "copy", platform="linux/arm64").report.targets
@@ -93,9 +109,19 @@ def test_a_copy_from_a_registry_knows_the_other_platforms(three_platforms, tmp_p
 
     with registry(tmp_path / "registry") as address:
         reference = f"{address}/lab:1"
-        run("skopeo", "copy", "--all", "--dest-tls-verify=false", f"oci:{three_platforms}:1", f"docker://{reference}")
+        run(
+            "skopeo",
+            "copy",
+            "--all",
+            "--dest-tls-verify=false",
+            f"oci:{three_platforms}:1",
+            f"docker://{reference}",
+        )
         monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
         assert seen(reference, "linux/amd64/v3") == ("amd64v3", ("linux/amd64", "linux/arm64"))
         assert "no image for linux/amd64/v2" in error(reference, "linux/amd64/v2")
-        assert "need an engine" in judge(reference, engine_options=["--gpus=all"]).report.targets[0].error
+        assert (
+            "need an engine"
+            in judge(reference, engine_options=["--gpus=all"]).report.targets[0].error
+        )

@@ -38,7 +38,14 @@ HISTORY = [
 ]
 HOSTS = ["gpu=H100,driver=550.54.15", "gpu=B200,driver=570.86.10"]
 # Enough of Debian to be read, though not to be run
-SMALL = ["./lib", "./lib64", "./usr/lib64", "./usr/bin/python3", "./usr/bin/python3.11", "./usr/lib/python3.11/os.py"]
+SMALL = [
+    "./lib",
+    "./lib64",
+    "./usr/lib64",
+    "./usr/bin/python3",
+    "./usr/bin/python3.11",
+    "./usr/lib/python3.11/os.py",
+]
 SMALL += [
     "./usr/lib/python3.11/site.py",
     "./usr/lib/python3.11/encodings/*.py",
@@ -47,28 +54,47 @@ SMALL += [
     "./etc/ld.so.conf*",
     "./etc/passwd",
 ]
-SMALL += [f"*/x86_64-linux-gnu/{name}.so.*" for name in ("ld-*", "libc", "libm", "libz", "libexpat")]
+SMALL += [
+    f"*/x86_64-linux-gnu/{name}.so.*" for name in ("ld-*", "libc", "libm", "libz", "libexpat")
+]
 
 
 def build(folder, base_files):
     """Four layers, and the root that they add up to. The last layer removes a library that would do harm."""
     parts = [Files(folder / name, SITES["bookworm"]) for name in ("base", "torch", "conda")]
     parts[0].folder.mkdir()
-    run("tar", "-xf", base_tar("bookworm"), "-C", parts[0].folder, "--exclude=./dev/*", "--wildcards", *base_files)
-    kernels = (device.entry(target, payload=random.Random(1).randbytes(20_000)) for target in ("sm_80", "sm_90"))
+    run(
+        "tar",
+        "-xf",
+        base_tar("bookworm"),
+        "-C",
+        parts[0].folder,
+        "--exclude=./dev/*",
+        "--wildcards",
+        *base_files,
+    )
+    kernels = (
+        device.entry(target, payload=random.Random(1).randbytes(20_000))
+        for target in ("sm_80", "sm_90")
+    )
     stacks.torch(parts[1], device=device.section(".nv_fatbin", device.container(*kernels)))
     stacks.nccl(parts[2], NCCL, "2.14.3")
     for part in parts:
         shutil.copytree(part.folder, folder / "root", symlinks=True, dirs_exist_ok=True)
     parts[2].write("/opt/conda/lib/libcudart.so.12")
-    return [*(tar({".": part.folder}) for part in parts), tar({"opt/conda/lib/.wh.libcudart.so.12": ""})]
+    return [
+        *(tar({".": part.folder}) for part in parts),
+        tar({"opt/conda/lib/.wh.libcudart.so.12": ""}),
+    ]
 
 
 def in_every_form(folder, base_files):
     layers, env = build(folder, base_files), [f"{name}={value}" for name, value in ENV.items()]
     with archives.in_docker(folder, layers, history=HISTORY, Env=env) as tag:
         forms = archives.real_forms(folder, tag)
-        yield SimpleNamespace(tag=tag, root=folder / "root", forms=forms, verdict=judge(tag, hosts=HOSTS))
+        yield SimpleNamespace(
+            tag=tag, root=folder / "root", forms=forms, verdict=judge(tag, hosts=HOSTS)
+        )
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +111,11 @@ def trimming(monkeypatch):
 
 def plain_findings(verdict):
     return [
-        replace(found, target="", details=tuple(e for e in found.details if e.label not in ("layer", "set by")))
+        replace(
+            found,
+            target="",
+            details=tuple(e for e in found.details if e.label not in ("layer", "set by")),
+        )
         for found in verdict.report.findings
     ]
 
@@ -95,7 +125,9 @@ def test_each_form_gives_the_findings_of_the_image(image, form, monkeypatch, tri
     monkeypatch.setenv("PATH", "")  # no engine
     verdict = judge(image.forms[form], hosts=HOSTS)
     assert plain_findings(verdict) == plain_findings(image.verdict)
-    assert replace(verdict.facts, history=None, system=None) == replace(image.verdict.facts, history=None, system=None)
+    assert replace(verdict.facts, history=None, system=None) == replace(
+        image.verdict.facts, history=None, system=None
+    )
     verdict.has("fail", "library-shadowed", "libnccl.so.2", "3 of 4", "RUN conda install")
 
 
@@ -118,16 +150,25 @@ def test_a_finding_names_the_layer_and_the_instruction(image):
     assert verdict.report.targets[0].id == record["Id"]
     stored = json.dumps(encode(verdict.facts))
     assert "hunter2222" not in stored
-    assert replace(found, target="") in evaluate(decode(Facts, json.loads(stored)), Matrix(), asked_tier="static")
+    assert replace(found, target="") in evaluate(
+        decode(Facts, json.loads(stored)), Matrix(), asked_tier="static"
+    )
 
 
 def test_an_engine_names_the_instruction_that_set_a_variable(image):
-    image.verdict.has("fail", "library-shadowed", "libnccl.so.2", "set by   step 3: ENV LD_LIBRARY_PATH=/opt/conda/lib")
+    image.verdict.has(
+        "fail",
+        "library-shadowed",
+        "libnccl.so.2",
+        "set by   step 3: ENV LD_LIBRARY_PATH=/opt/conda/lib",
+    )
 
 
 def test_a_variable_from_the_command_line_is_not_blamed_on_the_image(image):
     verdict = judge(image.forms["docker"], env={"LD_LIBRARY_PATH": "/opt/conda/lib"})
-    assert verdict.only("fail", "library-shadowed", "libnccl.so.2").evidence[-1].startswith("layer ")
+    assert (
+        verdict.only("fail", "library-shadowed", "libnccl.so.2").evidence[-1].startswith("layer ")
+    )
     judge(image.forms["docker"], env={"LD_LIBRARY_PATH": ""}).is_clean()
 
 
@@ -149,7 +190,9 @@ def test_user_and_entrypoint_count(image, tmp_path):
     layers, env = [closed(tmp_path / "root")], ["LD_LIBRARY_PATH=/opt/conda/lib"]
 
     def as_user(user):
-        return judge(write(tmp_path / "a", archives.saved(layers, Env=env, User=user, Entrypoint=["/start"])))
+        return judge(
+            write(tmp_path / "a", archives.saved(layers, Env=env, User=user, Entrypoint=["/start"]))
+        )
 
     as_user("").has("fail", "library-shadowed", "libnccl.so.2")
     other = as_user("4242")
@@ -164,7 +207,10 @@ def test_what_was_not_kept_is_unreadable_and_the_rest_is_true(image, tmp_path, t
     layout = Layout()
     layers = [tar({"weights.pt": weights, "text.py": "x = 1\n" * 9000, "lib.so": library})]
     with files_of(write(tmp_path / "a", layout.holding(layout.image(layers, "gzip")))) as tree:
-        assert (tree.stat("/weights.pt").size, tree.text("/text.py")) == (len(weights), "x = 1\n" * 9000)
+        assert (tree.stat("/weights.pt").size, tree.text("/text.py")) == (
+            len(weights),
+            "x = 1\n" * 9000,
+        )
         with pytest.raises(Unreadable, match="not kept"):
             tree.read("/weights.pt")
         original, holes = library.read_bytes(), 0
@@ -182,12 +228,16 @@ def test_a_clobbered_library_that_was_not_kept_whole_is_unknown(image, tmp_path,
     files = Files(tmp_path / "layer", SITES["bookworm"])
     for name in ("own-gpu", "own-cpu"):
         kernel = device.container(device.entry("sm_80", payload=name.encode() * 3000))
-        stacks.wheel(files, name, "1.0", "own/libown.so", source=device.section(".nv_fatbin", kernel))
+        stacks.wheel(
+            files, name, "1.0", "own/libown.so", source=device.section(".nv_fatbin", kernel)
+        )
     layout = Layout()
     layers = [tar({".": image.root}), tar({".": files.folder})]
     verdict = judge(write(tmp_path / "a", layout.holding(layout.image(layers, pack))))
     if pack == "plain":
-        verdict.only("warn", "package-clobbered", "own-cpu and own-gpu", "own-cpu 1.0 overwrote own-gpu 1.0")
+        verdict.only(
+            "warn", "package-clobbered", "own-cpu and own-gpu", "own-cpu 1.0 overwrote own-gpu 1.0"
+        )
     else:
         verdict.has("warn", "package-clobbered", "own-cpu and own-gpu", "overwrote each other")
         verdict.has("unknown", "not-inspected", "files", "libown.so", "not kept")
@@ -227,10 +277,18 @@ def pushed(image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("registry")
     with registry(folder, login=True) as address:
         login, reference = logged_in(folder / "login", address), f"{address}/lab/train:1"
-        copy = ["skopeo", "copy", "--dest-tls-verify=false", "--format=v2s2", f"--digestfile={folder}/digest"]
+        copy = [
+            "skopeo",
+            "copy",
+            "--dest-tls-verify=false",
+            "--format=v2s2",
+            f"--digestfile={folder}/digest",
+        ]
         source = f"oci:{image.forms['layout-gzip']}:lab"
         run(*copy, f"--authfile={login}/config.json", source, f"docker://{reference}")
-        yield SimpleNamespace(reference=reference, login=login, digest=(folder / "digest").read_text())
+        yield SimpleNamespace(
+            reference=reference, login=login, digest=(folder / "digest").read_text()
+        )
 
 
 @pytest.fixture
@@ -254,8 +312,12 @@ def test_skopeo_fetches_with_the_users_login(image, pushed, no_engine, monkeypat
     verdict.has("fail", "library-shadowed", "libnccl.so.2", "3 of 4")
 
 
-@pytest.mark.parametrize(("tag", "words"), [("1", "authentication required"), ("2", "manifest unknown")])
-def test_a_refusal_of_the_registry_is_passed_on(pushed, no_engine, monkeypatch, tmp_path, tag, words):
+@pytest.mark.parametrize(
+    ("tag", "words"), [("1", "authentication required"), ("2", "manifest unknown")]
+)
+def test_a_refusal_of_the_registry_is_passed_on(
+    pushed, no_engine, monkeypatch, tmp_path, tag, words
+):
     monkeypatch.setenv("DOCKER_CONFIG", pushed.login if tag == "2" else str(tmp_path))
     verdict = judge(pushed.reference[:-1] + tag)
     assert verdict.report.exit_status == 3

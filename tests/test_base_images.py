@@ -9,7 +9,9 @@ def test_rocblas_lacks_tensile_files_for_the_host(root):
     for target in ("gfx90a", "gfx942"):
         root.write(f"/opt/rocm/lib/rocblas/library/TensileLibrary_lazy_{target}.dat", "index")
     root.judge(hosts=["gpu=MI300X"]).is_clean()
-    root.judge(hosts=["gpu=gfx1201"]).only("fail", "gfx-target", "ROCm", "librocblas.so.4", "Tensile files")
+    root.judge(hosts=["gpu=gfx1201"]).only(
+        "fail", "gfx-target", "ROCm", "librocblas.so.4", "Tensile files"
+    )
     root.judge().has("skip", "host-needs", "rocm", "gfx90a, gfx942")
 
 

@@ -14,7 +14,9 @@ from tests.test_targets_cleanup import eventually, is_alive
 
 
 def bash(script, timeout=60, **options):
-    return run_child(["bash", "-c", script], env={"PATH": DOCKER_PATH}, cwd="/", timeout=timeout, **options)
+    return run_child(
+        ["bash", "-c", script], env={"PATH": DOCKER_PATH}, cwd="/", timeout=timeout, **options
+    )
 
 
 def ends(pid):
@@ -37,7 +39,9 @@ def test_a_crash_is_a_negative_status_and_dumps_no_core():
     assert (ended.status, ended.stdout) == (-signal.SIGSEGV, b"0\n")
 
 
-@pytest.mark.parametrize(("trap", "status"), [("", -signal.SIGTERM), ("trap '' TERM;", -signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("trap", "status"), [("", -signal.SIGTERM), ("trap '' TERM;", -signal.SIGKILL)]
+)
 def test_a_hang_is_ended_in_steps(trap, status):
     ended = bash(f"{trap} sleep 1000 & echo $!; wait", timeout=1)
     assert (ended.status, ended.timed_out) == (status, True)
@@ -59,7 +63,9 @@ def test_input_larger_than_a_pipe(script, size):
     assert len(bash(script, stdin=b"x" * 500_000).stdout) == size
 
 
-@pytest.mark.parametrize(("argv", "cwd"), [(["/no/such"], "/"), (["/bin/sh"], "/no/such"), (["a\0"], "/")])
+@pytest.mark.parametrize(
+    ("argv", "cwd"), [(["/no/such"], "/"), (["/bin/sh"], "/no/such"), (["a\0"], "/")]
+)
 def test_what_cannot_start_raises_and_leaks_no_descriptor(argv, cwd):
     before = psutil.Process().num_fds()
     with pytest.raises(OSError, match=r"No such file|null byte"):
@@ -91,6 +97,8 @@ start("true")
 
 
 def test_end_all_ends_children_and_refuses_new_ones(tmp_path):
-    done = subprocess.run([sys.executable, "-c", END_ALL, tmp_path / "up"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", END_ALL, tmp_path / "up"], capture_output=True, text=True
+    )
     assert done.stdout == "-15\n"
     assert "the collector is stopping" in done.stderr

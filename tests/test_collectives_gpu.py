@@ -29,7 +29,9 @@ def nccl(node):
 def judge(root, matrix="", **options):
     """With only the complaints that bear on collectives: the doubles are no whole driver."""
     verdict = root.judge(matrix + WAIVER, "gpu", **options)
-    verdict.named = [(f.outcome.value, f.rule) for f in verdict.complaints if f.rule.startswith(OURS)]
+    verdict.named = [
+        (f.outcome.value, f.rule) for f in verdict.complaints if f.rule.startswith(OURS)
+    ]
     return verdict
 
 
@@ -40,8 +42,19 @@ def bandwidths(verdict):
 def test_the_ranks_the_transport_and_the_bandwidth_are_reported(nccl):
     verdict = judge(nccl)
     assert verdict.named == [], verdict
-    verdict.has("pass", "nccl-allreduce", "nccl", "NCCL 2.21.5", "2 ranks", "over P2P", "GB/s", "rank 1 of 2, sum 3")
-    assert [(each.name, each.unit) for each in bandwidths(verdict)] == [("nccl-bus-bandwidth", "GB/s")]
+    verdict.has(
+        "pass",
+        "nccl-allreduce",
+        "nccl",
+        "NCCL 2.21.5",
+        "2 ranks",
+        "over P2P",
+        "GB/s",
+        "rank 1 of 2, sum 3",
+    )
+    assert [(each.name, each.unit) for each in bandwidths(verdict)] == [
+        ("nccl-bus-bandwidth", "GB/s")
+    ]
     assert nccl.judge(tier="exec").facts.collectives.runs == ()
 
 
@@ -58,11 +71,15 @@ def test_rccl(root):
 @pytest.mark.parametrize("late", [False, True])
 def test_torch_distributed_with_nccl(node, late):
     cuda = "class cuda:\n    is_available, set_device = lambda: True, lambda index: None\n"
-    source = DISTRIBUTED.format(available=True, start="", total=3).replace('backend == "gloo" and ', "")
+    source = DISTRIBUTED.format(available=True, start="", total=3).replace(
+        'backend == "gloo" and ', ""
+    )
     node.write("torch/distributed/__init__.py", source + "is_nccl_available = is_available\n")
     stacks.torch(node, source=TENSOR + cuda)
     if late:
-        node.library("torch/lib/libtorch_cuda_linalg.so", needs={"libcuda.so.1": ["cuOfANewerDriver"]})
+        node.library(
+            "torch/lib/libtorch_cuda_linalg.so", needs={"libcuda.so.1": ["cuOfANewerDriver"]}
+        )
     verdict = judge(node)
     assert [problem.lazy for problem in verdict.entry("torch").problems] == [True] * late
     verdict.has("pass", "torch-distributed", "nccl", "2 ranks")
@@ -81,13 +98,19 @@ def test_one_gpu_is_reported_as_one_gpu(nccl):
     [
         ("ncclAllReduce:wrong@1", ["rank 1 got a wrong sum in part", "NCCL_P2P_DISABLE"]),
         ("ncclAllReduce:idle", ["got the sum 0, and not 3"]),
-        ("ncclCommInitAll:2", ["ncclCommInitAll returned 2: unhandled system error", "nccl-x", "--shm-size"]),
+        (
+            "ncclCommInitAll:2",
+            ["ncclCommInitAll returned 2: unhandled system error", "nccl-x", "--shm-size"],
+        ),
         ("ncclAllReduce:crash", ["crashed in ncclAllReduce (SIGSEGV)"]),
         ("ncclCommInitAll:hang", ["hung in ncclCommInitAll (no answer in 5 s)"]),
     ],
 )
 def test_each_fault_gives_one_finding(nccl, fault, words):
-    nccl.env.update(DOUBLE_FAULT=fault, DOUBLE_WARNING="Error while creating shared memory segment /dev/shm/nccl-x")
+    nccl.env.update(
+        DOUBLE_FAULT=fault,
+        DOUBLE_WARNING="Error while creating shared memory segment /dev/shm/nccl-x",
+    )
     verdict = judge(nccl, **({"timeout": 5} if "hang" in fault else {}))
     assert verdict.named == [("fail", "nccl-allreduce")], verdict
     verdict.has("fail", "nccl-allreduce", "nccl", *words)
@@ -104,7 +127,9 @@ def test_sockets_fail_where_a_fabric_is_declared(nccl):
     fabric = 'fabric = "infiniband"\n'
     nccl.env["DOUBLE_GPUS"] = "1"
     assert judge(nccl, fabric).named == [("fail", "verbs-library")]
-    rdma.install_debian(nccl, "libibverbs1", "ibverbs-providers", "libnl-3-200", "libnl-route-3-200")
+    rdma.install_debian(
+        nccl, "libibverbs1", "ibverbs-providers", "libnl-3-200", "libnl-route-3-200"
+    )
     verdict = judge(nccl, fabric)
     assert verdict.named == [("fail", "nccl-transport")], verdict
     verdict.has("fail", "nccl-transport", "nccl", "InfiniBand", "Socket", "/dev/infiniband")
@@ -124,7 +149,9 @@ def test_the_copy_that_the_job_loads_is_run(node):
     judge(node).has("skip", "nccl-allreduce", "nccl", "has no ncclCommInitAll")
     collectives.libnccl(node.at("/opt/own"))
     matrix = stacks.needing(node, {"libnccl.so.2": ["ncclAllReduce"]}, rpath="/opt/own")
-    judge(node, matrix).has("pass", "nccl-allreduce", "nccl", "/opt/own/libnccl.so.2", "import trainer")
+    judge(node, matrix).has(
+        "pass", "nccl-allreduce", "nccl", "/opt/own/libnccl.so.2", "import trainer"
+    )
 
 
 @pytest.mark.integration
@@ -132,10 +159,18 @@ def test_real_nccl_with_no_gpu_and_with_a_driver_that_is_none(root):
     rdma.install_nccl(root, collectives.NCCL)
     root.env["LD_LIBRARY_PATH"] = f"{root.site}/nvidia/nccl/lib:/opt/gpu"
     verdict = root.judge('accelerator = "cuda"', "gpu")
-    assert [f.rule for f in verdict.complaints if f.rule.startswith(OURS)] == ["gpu-missing"], verdict
+    assert [f.rule for f in verdict.complaints if f.rule.startswith(OURS)] == ["gpu-missing"], (
+        verdict
+    )
     doubles.libcuda(root.at("/opt/gpu"))
     verdict = judge(root)
-    verdict.has("fail", "nccl-allreduce", "nccl", "ncclCommInitAll returned 1: unhandled cuda error", "NCCL WARN")
+    verdict.has(
+        "fail",
+        "nccl-allreduce",
+        "nccl",
+        "ncclCommInitAll returned 1: unhandled cuda error",
+        "NCCL WARN",
+    )
 
 
 @pytest.mark.integration
@@ -158,10 +193,25 @@ def test_gpu_buffers_in_mpi_are_seen_to_work_or_to_fail(node):
 @pytest.mark.parametrize(
     ("lines", "chosen", "used"),
     [
-        (["NET/IB : Using [0]mlx5_0:1/IB ; OOB lo:127.0.0.1<0>", "Ring 00 : 0[0] -> 1[1] via P2P/IPC"], "IB", ["P2P"]),
+        (
+            [
+                "NET/IB : Using [0]mlx5_0:1/IB ; OOB lo:127.0.0.1<0>",
+                "Ring 00 : 0[0] -> 1[1] via P2P/IPC",
+            ],
+            "IB",
+            ["P2P"],
+        ),
         (["NET/IB : No device found.", "NET/Socket : Using [0]lo:127.0.0.1<0>"], "Socket", []),
-        (["Using network IB", "Channel 00 : 0[1a0] -> 1[1b0] via direct shared memory"], "IB", ["SHM"]),
-        (["Using network AWS Libfabric", "Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"], "AWS Libfabric", ["SHM"]),
+        (
+            ["Using network IB", "Channel 00 : 0[1a0] -> 1[1b0] via direct shared memory"],
+            "IB",
+            ["SHM"],
+        ),
+        (
+            ["Using network AWS Libfabric", "Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"],
+            "AWS Libfabric",
+            ["SHM"],
+        ),
         (["Channel 01/0 : 0[0] -> 1[1] [send] via NET/Socket/0"], "", ["NET/Socket"]),
     ],
 )

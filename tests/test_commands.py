@@ -9,7 +9,9 @@ from envcheck.report.text import as_text
 from tests.support.roots import Root, need_sandbox
 
 BIN = "/usr/local/bin"
-LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 12345\n"
+LFS_POINTER = (
+    "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 12345\n"
+)
 PIP_SCRIPT = "#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''\npass\n"
 # The name, the content, and the words of the failure; None for a command that starts
 SCRIPTS = {
@@ -93,7 +95,9 @@ def commands(tmp_path_factory):
     program = root.at(f"{BIN}/program").read_bytes()
     write_executable(root, f"{BIN}/object", program[:16] + b"\1\0" + program[18:])
     write_executable(root, f"{BIN}/arm64", program[:18] + b"\xb7\0" + program[20:])
-    write_executable(root, f"{BIN}/arm32", program[:4] + b"\1" + program[5:18] + b"\x28\0" + program[20:])
+    write_executable(
+        root, f"{BIN}/arm32", program[:4] + b"\1" + program[5:18] + b"\x28\0" + program[20:]
+    )
     root.program(f"{BIN}/musl", flags=["-Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1"])
     root.library(f"{BIN}/library", ["f"], soname="libf.so.1")
     root.write(f"{BIN}/not-executable", program)
@@ -115,13 +119,19 @@ def test_the_kernel_starts_exactly_those_that_are_expected_to(commands):
     need_sandbox()
     sandbox = ["bwrap", "--ro-bind", commands.folder, "/", "--dev", "/dev", "--chdir", "/"]
     sandbox += ["--clearenv", "--setenv", "PATH", f"{BIN}:/usr/bin"]
-    done = subprocess.run([*sandbox, "python3", "-c", TRY_EACH, *EXPECTED], capture_output=True, check=True)
+    done = subprocess.run(
+        [*sandbox, "python3", "-c", TRY_EACH, *EXPECTED], capture_output=True, check=True
+    )
     assert json.loads(done.stdout) == {name: words is None for name, words in EXPECTED.items()}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_command_fails_with_its_cause_or_passes(verdict, name):
-    failures = [found for found in verdict.complaints if found.message.startswith(f"{name} will fail to start")]
+    failures = [
+        found
+        for found in verdict.complaints
+        if found.message.startswith(f"{name} will fail to start")
+    ]
     if EXPECTED[name] is None:
         verdict.has("pass", "command", name)
     else:

@@ -21,7 +21,8 @@ def only(verdict, name):
 
 
 @pytest.mark.parametrize(
-    ("base", "os", "glibc", "python"), [("bookworm", "12", "2.36", "3.11."), ("trixie", "13", "2.41", "3.13.")]
+    ("base", "os", "glibc", "python"),
+    [("bookworm", "12", "2.36", "3.11."), ("trixie", "13", "2.41", "3.13.")],
 )
 def test_the_system(tmp_path, base, os, glibc, python):
     root = Root(tmp_path, base)
@@ -44,7 +45,8 @@ def test_every_installation_and_the_one_that_loads(root):
     root.library("/opt/conda/pkgs/nccl/lib/libnccl.so.2")
     root.write("/opt/conda/conda-meta/history")
     found = {
-        path: (c.version, c.evidence[0], c.loaded_by, c.default) for path, c in copies(root.judge(), "nccl").items()
+        path: (c.version, c.evidence[0], c.loaded_by, c.default)
+        for path, c in copies(root.judge(), "nccl").items()
     }
     assert found == {
         root.inside(stacks.NCCL_WHEEL): ("2.21.5", "embedded string", ("import torch",), False),
@@ -59,11 +61,15 @@ def test_versions_from_headers_and_package_databases(root):
     root.library("/opt/a/lib/libcudart.so.11.0", soname="libcudart.so.11.0")
     root.write("/opt/a/include/cuda_runtime_api.h", "#define CUDART_VERSION  11080\n")
     root.library("/opt/b/lib/libcudart.so.12")
-    root.write("/opt/b/conda-meta/cuda-cudart-12.6.77-h0.json", json.dumps({"files": ["lib/libcudart.so.12"]}))
+    root.write(
+        "/opt/b/conda-meta/cuda-cudart-12.6.77-h0.json",
+        json.dumps({"files": ["lib/libcudart.so.12"]}),
+    )
     root.library("/usr/lib/libcudart.so.13")
     status = root.at("/var/lib/dpkg/status").read_text()
     root.write(
-        "/var/lib/dpkg/status", status + "Package: cuda-cudart-13-0\nStatus: install ok installed\nVersion: 13.0.48-1\n"
+        "/var/lib/dpkg/status",
+        status + "Package: cuda-cudart-13-0\nStatus: install ok installed\nVersion: 13.0.48-1\n",
     )
     root.write("/var/lib/dpkg/info/cuda-cudart-13-0.list", "/usr/lib/libcudart.so.13\n")
     assert {(c.version, c.evidence[0]) for c in copies(root.judge(), "cuda").values()} == {
@@ -78,7 +84,9 @@ def test_a_replaced_file_does_not_keep_its_wheels_version(root):
     assert only(root.judge(), "cuda").version == "12.4.127"
     call = "int cudaRuntimeGetVersion(int *v) { *v = 12010; return 0; } char padding[9999] = {1};"
     root.library("nvidia/cuda_runtime/lib/libcudart.so.12", ["cudaMalloc"], source=call)
-    assert root.judge('[require]\ncuda = "12.4"').only("unknown", "component-version", "cuda").blocks()
+    assert (
+        root.judge('[require]\ncuda = "12.4"').only("unknown", "component-version", "cuda").blocks()
+    )
     asked = only(root.judge(tier="exec"), "cuda")
     assert (asked.version, asked.evidence[0]) == ("12.1", "API call cudaRuntimeGetVersion")
 
@@ -96,7 +104,10 @@ def test_a_renamed_copy_is_private(root):
 
 def test_a_venv_pth_files_and_editable_installs(root):
     root.package("hidden_from_venv")
-    root.write("/opt/venv/pyvenv.cfg", "home = /usr/bin\ninclude-system-site-packages = false\nversion = 3.11.2\n")
+    root.write(
+        "/opt/venv/pyvenv.cfg",
+        "home = /usr/bin\ninclude-system-site-packages = false\nversion = 3.11.2\n",
+    )
     root.link("/opt/venv/bin/python", "/usr/bin/python3")
     root.link("/opt/venv/lib64", "lib")
     root.site = "/opt/venv/lib/python3.11/site-packages"
@@ -116,14 +127,18 @@ def test_a_venv_pth_files_and_editable_installs(root):
 
 def test_distributions_of_pip_conda_and_debian(tmp_path):
     root = Root(tmp_path, "py37")
-    root.env.update(PATH="/opt/conda/bin:/usr/bin", PYTHONPATH="/srv/first:/usr/lib/python3/dist-packages")
+    root.env.update(
+        PATH="/opt/conda/bin:/usr/bin", PYTHONPATH="/srv/first:/usr/lib/python3/dist-packages"
+    )
     root.link("/opt/conda/lib/python3.1", "python3.7")
     root.package("Twice", "1.0")
     root.write("/srv/first/twice-2.0.dist-info/METADATA", "Name: twice\nVersion: 2.0\n")
     root.write("/usr/lib/python3/dist-packages/PyYAML-6.0.egg-info", "Name: PyYAML\nVersion: 6.0\n")
     files = {"files": ["lib/python3.7/site-packages/faiss/__init__.py"]}
     root.write("/opt/conda/conda-meta/faiss-1.7.4-py37h0.json", json.dumps(files))
-    found = [(d.name, d.version, d.installer, d.active) for d in root.judge().facts.python.distributions]
+    found = [
+        (d.name, d.version, d.installer, d.active) for d in root.judge().facts.python.distributions
+    ]
     assert [row for row in found if row[0] in ("twice", "pyyaml", "faiss")] == [
         ("twice", "2.0", "pip", True),
         ("pyyaml", "6.0", "debian", True),
@@ -175,4 +190,6 @@ def test_the_tables_agree_with_themselves():
         assert bool(spec.headers) == bool(spec.macros)
         assert spec.code or not (spec.call and spec.call.style in ("returns", "fills"))
     modules = [framework.module for framework in FRAMEWORKS]
-    assert all(modules.index(earlier) < modules.index(f.module) for f in FRAMEWORKS for earlier in f.after)
+    assert all(
+        modules.index(earlier) < modules.index(f.module) for f in FRAMEWORKS for earlier in f.after
+    )

@@ -6,14 +6,19 @@ from tests.support.modules import GTL, MPI, PE, cray, mpich
 
 APP = 'commands = ["app"]\n'
 MKL = "/opt/intel/oneapi/mkl/latest/lib/intel64/"
-CUDA_10, CUDA_11 = "cudatoolkit/10.2.89_3.29-7.0.2.1_11.5__g67354b4", "cudatoolkit/11.0.2_3.38-7.0.2.1_3.2__g7d8c"
+CUDA_10, CUDA_11 = (
+    "cudatoolkit/10.2.89_3.29-7.0.2.1_11.5__g67354b4",
+    "cudatoolkit/11.0.2_3.38-7.0.2.1_3.2__g7d8c",
+)
 
 
 @pytest.fixture
 def node(root):
     """The loaded Cray MPICH is the default one, and GPU support is on."""
     root.library("/usr/lib/libcudart.so.12")
-    root.env.update(CRAY_LD_LIBRARY_PATH=mpich(root, "8.1.25", default=True), LD_LIBRARY_PATH=f"{PE}/lib64")
+    root.env.update(
+        CRAY_LD_LIBRARY_PATH=mpich(root, "8.1.25", default=True), LD_LIBRARY_PATH=f"{PE}/lib64"
+    )
     root.env["MPICH_GPU_SUPPORT_ENABLED"] = "1"
     return root
 
@@ -30,7 +35,9 @@ def mpi4py(root, *libraries):
 def test_a_program_without_gtl_and_each_way_out(node):
     app(node, MPI)
     preload = f"{PE}/mpich/8.1.25/gtl/lib/{GTL}"
-    node.judge(APP).only("fail", "cray-gtl", "app", "GTL library is not linked", "craype-accel", preload)
+    node.judge(APP).only(
+        "fail", "cray-gtl", "app", "GTL library is not linked", "craype-accel", preload
+    )
     node.env["MPICH_GPU_SUPPORT_ENABLED"] = "0"
     node.judge(APP).is_clean()
     node.env.update(MPICH_GPU_SUPPORT_ENABLED="1", LD_PRELOAD=preload)
@@ -79,7 +86,9 @@ def test_the_default_release_takes_the_loaded_modules_place(node, tier):
     mpi4py(node, MPI, GTL)
     node.judge(tier=tier).has("pass", "cray-default-library", "CRAY_LD_LIBRARY_PATH")
     mpich(node, "8.1.30", default=True)
-    node.judge(tier=tier).only("warn", "cray-default-library", f"{MPI}, {GTL}", "8.1.30", "8.1.25", "LD_LIBRARY_PATH=")
+    node.judge(tier=tier).only(
+        "warn", "cray-default-library", f"{MPI}, {GTL}", "8.1.30", "8.1.25", "LD_LIBRARY_PATH="
+    )
     node.env["LD_LIBRARY_PATH"] = f"{node.env['CRAY_LD_LIBRARY_PATH']}:{PE}/lib64"
     node.judge(tier=tier).is_clean()
 
@@ -88,9 +97,14 @@ def test_a_waiver_covers_only_the_default_library_that_it_names(node):
     mpi4py(node, MPI, GTL)
     mpich(node, "8.1.30", default=True)
 
-    verdict = node.judge(f'[[waive]]\nrule = "cray-default-library"\nsubject = "{MPI}*"\nreason = "tested"')
+    verdict = node.judge(
+        f'[[waive]]\nrule = "cray-default-library"\nsubject = "{MPI}*"\nreason = "tested"'
+    )
 
-    assert {found.subject: found.outcome.value for found in verdict.complaints} == {MPI: "waived", GTL: "warn"}
+    assert {found.subject: found.outcome.value for found in verdict.complaints} == {
+        MPI: "waived",
+        GTL: "warn",
+    }
 
 
 def test_an_rpath_chooses_a_release_or_the_default(node):
@@ -108,7 +122,12 @@ def test_site_maintenance_moves_the_default_to_another_cuda(node, make):
     del node.env["LD_LIBRARY_PATH"]
     node.write("/etc/ld.so.conf.d/cray-pe.conf", f"{PE}/lib64\n")
     node.ldconfig()
-    words = ("libcudart.so.13", f"9.0.1/gtl/lib/{GTL}", f"8.1.25/gtl/lib/{GTL}", "=$CRAY_LD_LIBRARY_PATH:")
+    words = (
+        "libcudart.so.13",
+        f"9.0.1/gtl/lib/{GTL}",
+        f"8.1.25/gtl/lib/{GTL}",
+        "=$CRAY_LD_LIBRARY_PATH:",
+    )
     node.judge(matrix).only("fail", "cray-default-library", f"{MPI}, {GTL}", *words)
     node.env["LD_LIBRARY_PATH"] = node.env["CRAY_LD_LIBRARY_PATH"]
     node.judge(matrix).is_clean()
@@ -128,7 +147,9 @@ def test_a_missing_library_is_sought_in_the_loaded_module_first(node):
     for release in ("8.1.1", "9.0.1"):
         mpich(node, release)
     node.env = {"CRAY_LD_LIBRARY_PATH": node.env["CRAY_LD_LIBRARY_PATH"]}
-    node.judge(APP).only("fail", "library-missing", MPI, f"Add {PE}/mpich/8.1.25/ofi/gnu/9.1/lib to")
+    node.judge(APP).only(
+        "fail", "library-missing", MPI, f"Add {PE}/mpich/8.1.25/ofi/gnu/9.1/lib to"
+    )
 
 
 def daint(root, release, suite, *modules, **env):
@@ -148,7 +169,9 @@ def test_the_matrix_needs_a_suite_and_no_release(root):
     root.judge('extends = "cray"').only("fail", "component-version", "prgenv")
     root.env["LOADEDMODULES"] = "PrgEnv-nvidia/6.0.9:cray-hdf5/1.12.0.0"
     verdict = root.judge('extends = "cray"')
-    assert not verdict.only("unknown", "matrix-condition", "cray-cdt <21.05 and prgenv nvidia", "cray-hdf5").blocks()
+    assert not verdict.only(
+        "unknown", "matrix-condition", "cray-cdt <21.05 and prgenv nvidia", "cray-hdf5"
+    ).blocks()
 
 
 @pytest.mark.parametrize(
@@ -165,7 +188,9 @@ def test_the_matrix_needs_a_suite_and_no_release(root):
     ],
 )
 def test_modules_that_are_broken_in_some_releases(root, module, suite, broken, sound, outcome):
-    daint(root, broken, suite, module).only(outcome, "module-forbidden", module.partition("/")[0], module, "CDT")
+    daint(root, broken, suite, module).only(
+        outcome, "module-forbidden", module.partition("/")[0], module, "CDT"
+    )
     daint(root, sound, suite, module).is_clean()
 
 
@@ -175,13 +200,26 @@ def failures(verdict):
 
 def test_pgi_needs_cuda_home_in_20_08(root):
     verdict = daint(root, "20.08", "pgi", CUDA_10, CUDATOOLKIT_HOME="/opt/nvidia/cudatoolkit10.2")
-    verdict.has("fail", "environment-variable", "CUDA_HOME", "$CUDATOOLKIT_HOME", "/opt/nvidia/cudatoolkit10.2")
-    assert failures(daint(root, "20.08", "pgi", CUDA_10, CUDA_HOME="/cuda")) == [("environment-variable", "CUDA_HOME")]
-    assert failures(daint(root, "20.08", "pgi", CUDA_10, CUDA_HOME="/opt/nvidia/cudatoolkit10.2")) == []
+    verdict.has(
+        "fail",
+        "environment-variable",
+        "CUDA_HOME",
+        "$CUDATOOLKIT_HOME",
+        "/opt/nvidia/cudatoolkit10.2",
+    )
+    assert failures(daint(root, "20.08", "pgi", CUDA_10, CUDA_HOME="/cuda")) == [
+        ("environment-variable", "CUDA_HOME")
+    ]
+    assert (
+        failures(daint(root, "20.08", "pgi", CUDA_10, CUDA_HOME="/opt/nvidia/cudatoolkit10.2"))
+        == []
+    )
 
 
 def test_pgi_20_cannot_use_cuda_11(root):
-    daint(root, "21.02", "pgi", "pgi/20.1.1", CUDA_11).only("fail", "module-forbidden", "cudatoolkit/11", "PGI 20")
+    daint(root, "21.02", "pgi", "pgi/20.1.1", CUDA_11).only(
+        "fail", "module-forbidden", "cudatoolkit/11", "PGI 20"
+    )
     assert failures(daint(root, "21.02", "pgi", "pgi/20.1.1", "cudatoolkit/21.3_11.2"))
     daint(root, "21.02", "pgi", "pgi/20.1.1", CUDA_10).is_clean()
     daint(root, "21.02", "pgi", "pgi/21.3", CUDA_11).is_clean()
@@ -196,15 +234,21 @@ def test_gnu_needs_gcc_9_and_lld_in_20_06(root):
     assert failures(daint(root, "20.06", "gnu", "gcc/9.3.0")) == [("command", "ld.lld")]
     root.program("/usr/bin/ld.lld")
     assert failures(daint(root, "20.06", "gnu", "gcc/9.3.0")) == []
-    daint(root, "20.06", "gnu", "gcc/8.3.0").has("fail", "component-version", "module.gcc", "8.3.0", ">=9", "lld")
+    daint(root, "20.06", "gnu", "gcc/8.3.0").has(
+        "fail", "component-version", "module.gcc", "8.3.0", ">=9", "lld"
+    )
 
 
 def test_intel_needs_mkl_on_the_link_path_in_21_05(root):
-    daint(root, "21.05", "intel", LIBRARY_PATH="/usr/lib").only("fail", "environment-variable", "LIBRARY_PATH", "MKL")
+    daint(root, "21.05", "intel", LIBRARY_PATH="/usr/lib").only(
+        "fail", "environment-variable", "LIBRARY_PATH", "MKL"
+    )
     daint(root, "21.05", "intel", LIBRARY_PATH=f"/usr/lib:{MKL}").is_clean()
 
 
 def test_horovod_is_of_the_loaded_release(root):
     horovod = "Horovod/0.21.0-CrayGNU-20.11-tf-2.4.0"
-    daint(root, "21.02", "gnu", horovod).only("fail", "module-loaded", "Horovod/*-{cray-cdt}", horovod, "21.02")
+    daint(root, "21.02", "gnu", horovod).only(
+        "fail", "module-loaded", "Horovod/*-{cray-cdt}", horovod, "21.02"
+    )
     daint(root, "20.11", "gnu", horovod).is_clean()

@@ -29,21 +29,33 @@ def furnished(tmp_path_factory):
         (f"{SITE}/torch-2.6.0.dist-info/RECORD", "long numbers", None),
         (f"{SITE}/torch-2.6.0.dist-info/METADATA", "a FIFO", None),
         (f"{SITE}/nvidia/nccl/include/nccl.h", "long numbers", None),
-        (f"{SITE}/nvidia/nccl/lib/libnccl.so.2", "a link loop", ("fail", "link-dangling", "libnccl.so.2")),
+        (
+            f"{SITE}/nvidia/nccl/lib/libnccl.so.2",
+            "a link loop",
+            ("fail", "link-dangling", "libnccl.so.2"),
+        ),
         (f"{SITE}/torch/_C.abi3.so", "a FIFO", ("fail", "library-damaged", "_C.abi3.so")),
-        (f"{SITE}/torch/_C.abi3.so", "a terabyte", None),  # zeros after its end, which the loader never reads
+        (
+            f"{SITE}/torch/_C.abi3.so",
+            "a terabyte",
+            None,
+        ),  # zeros after its end, which the loader never reads
         (f"{SITE}/torch/_C.abi3.so", "names that are not UTF-8", None),
     ],
 )
 def test_it_costs_one_finding_at_most(furnished, path, how, cost):
     with damage.damaged(furnished, path, how):
         verdict = furnished.judge(damage.MATRIX)
-    assert [(f.outcome.value, f.rule, f.subject) for f in verdict.complaints] == [cost] * bool(cost), verdict
+    assert [(f.outcome.value, f.rule, f.subject) for f in verdict.complaints] == [cost] * bool(
+        cost
+    ), verdict
 
 
 def test_an_environment_that_is_too_large_is_not_known(furnished):
     with damage.damaged(furnished, ENVIRONMENT, "a terabyte"):
-        furnished.judge(damage.MATRIX).has("unknown", "apptainer-environment", "%environment", ENVIRONMENT)
+        furnished.judge(damage.MATRIX).has(
+            "unknown", "apptainer-environment", "%environment", ENVIRONMENT
+        )
 
 
 def test_an_extension_that_may_not_be_read_stops_the_gate_and_not_the_run(furnished):
@@ -60,6 +72,8 @@ def test_a_library_that_cannot_be_read_is_neither_there_nor_absent(furnished, wa
     for trial in (damage.closed(furnished, path), damage.damaged(furnished, path, "cut short")):
         with trial:
             assert (
-                furnished.judge(f"require.cudnn = {wanted}").has("unknown", "component-version", "cudnn", path).blocks()
+                furnished.judge(f"require.cudnn = {wanted}")
+                .has("unknown", "component-version", "cudnn", path)
+                .blocks()
             )
     furnished.at(path).unlink()

@@ -5,7 +5,16 @@ import pytest
 from envcheck.decoding import decode_text
 from envcheck.targets.ssh.names import read_hostfile
 
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+UNICODE = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+]
 WESTERN = [
     "",
     "n1",

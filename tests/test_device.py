@@ -8,7 +8,16 @@ import pytest
 from envcheck.core.subjects.device import collector as device
 from envcheck.core.subjects.device.data import is_nvidias
 from tests.support import gpu_tools, stacks
-from tests.support.device import bundle, compress, container, entry, fatbin, kpack_reference, plain_bundle, section
+from tests.support.device import (
+    bundle,
+    compress,
+    container,
+    entry,
+    fatbin,
+    kpack_reference,
+    plain_bundle,
+    section,
+)
 from tests.support.files import Files
 from tests.support.images import run
 from tests.support.linker import without_sections
@@ -70,7 +79,9 @@ def test_which_names_are_nvidias():
 
 
 def test_relocatable_code_counts_and_damage_elsewhere_is_named(root):
-    source = section(".nv_fatbin", b"something else entirely") + section("__nv_relfatbin", container(entry("sm_80")))
+    source = section(".nv_fatbin", b"something else entirely") + section(
+        "__nv_relfatbin", container(entry("sm_80"))
+    )
     found = only(root, source, "cuda")
     assert targets(found) == ["sm_80"]
     assert found.unknown.startswith(".nv_fatbin: there is no fat binary")
@@ -88,7 +99,9 @@ def test_gpu_code_in_a_file_without_a_section_table_is_unknown(root):
     root.library("/usr/lib/libplain.so")
     for path in ("/usr/lib/libkernels.so", "/usr/lib/libplain.so"):
         root.write(path, without_sections(root.at(path).read_bytes()))
-    (found,) = collected(root, stacks.needing(root, {"libkernels.so": [], "libplain.so": []})).values()
+    (found,) = collected(
+        root, stacks.needing(root, {"libkernels.so": [], "libplain.so": []})
+    ).values()
     assert (found.path, found.stack) == ("/usr/lib/libkernels.so", "cuda")
     assert "no table of sections" in found.unknown
 
@@ -104,13 +117,19 @@ def test_code_in_kpack_archives_is_told_by_their_names(root):
     assert (targets(found), found.unknown) == (["gfx90a:xnack+", "gfx942"], "")
     root.env["ROCM_KPACK_PATH"] = "/opt/other.kpack"
     assert "ROCM_KPACK_PATH" in only(root, moved).unknown
-    assert "all.kpack" in only(root, NO_BITS + section(".rocm_kpack_ref", kpack_reference("all.kpack"))).unknown
+    assert (
+        "all.kpack"
+        in only(root, NO_BITS + section(".rocm_kpack_ref", kpack_reference("all.kpack"))).unknown
+    )
 
 
 @pytest.mark.parametrize("limit", ["MAX_PACKED_FILE", "MAX_PACKED"])
 def test_past_the_limit_the_rest_is_unknown(root, monkeypatch, limit):
     noise = random.Random(0).randbytes(2000)
-    source = section(".hip_fatbin", b"".join(compress(plain_bundle(t, payload=noise)) for t in ("gfx90a", "gfx942")))
+    source = section(
+        ".hip_fatbin",
+        b"".join(compress(plain_bundle(t, payload=noise)) for t in ("gfx90a", "gfx942")),
+    )
     assert targets(only(root, source)) == ["gfx90a", "gfx942"]
     monkeypatch.setattr(device, limit, 3000)
     found = only(root, source)
@@ -126,7 +145,9 @@ def test_compressed_bundles_in_an_image_with_python_37(images, tmp_path):
     image = images.derive("py37", {files.inside("trainer"): files.at("trainer")})
     done = envcheck("validate", image, "--json", tmp_path / "report.json")
     assert done.returncode == 0, done
-    (found,) = json.loads((tmp_path / "report.json").read_text())["targets"][0]["facts"]["device"]["libraries"]
+    (found,) = json.loads((tmp_path / "report.json").read_text())["targets"][0]["facts"]["device"][
+        "libraries"
+    ]
     assert [code["target"] for code in found["code"]] == ["gfx908", "gfx90a", "gfx942"]
     assert (found["unknown"], found["packed"]) == ("", [])
 
@@ -139,7 +160,10 @@ def assembled(tmp_path_factory):
         ptx, cubin = folder / f"{target}.ptx", folder / f"{target}.cubin"
         ptx.write_text(PTX.format(isa=isa, target=f"sm_{target}"))
         run(gpu_tools.nvidia_tool("ptxas"), f"-arch=sm_{target}", ptx, "-o", cubin)
-        options += [f"--image3=kind={kind},sm={target},file={file}" for kind, file in (("elf", cubin), ("ptx", ptx))]
+        options += [
+            f"--image3=kind={kind},sm={target},file={file}"
+            for kind, file in (("elf", cubin), ("ptx", ptx))
+        ]
     return options
 
 
@@ -167,6 +191,8 @@ def test_the_list_is_cuobjdumps(root, tmp_path, assembled, options):
 def test_the_list_for_rocrand_is_that_of_roc_obj_ls(root):
     library = next(gpu_tools.rocrand().glob("usr/lib/*/librocrand.so.1"))
     root.write("/usr/lib/librocrand.so.1", library.read_bytes())
-    found = collected(root, stacks.needing(root, {"librocrand.so.1": []}))["librocrand.so.1", "rocm"]
+    found = collected(root, stacks.needing(root, {"librocrand.so.1": []}))[
+        "librocrand.so.1", "rocm"
+    ]
     assert (gpu_tools.rows(found), found.unknown) == (gpu_tools.roc_obj_ls(library), "")
     assert "gfx90a:xnack+" in targets(found)

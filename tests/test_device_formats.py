@@ -25,7 +25,9 @@ def fatbins(data):
         read_fatbins(Span.of(data), listing)
     except CodeError as error:
         listing.doubt(str(error))
-    return [f"{code.kind} {code.target} {code.ptx_version}".strip() for code in listing.code], listing.unknown
+    return [
+        f"{code.kind} {code.target} {code.ptx_version}".strip() for code in listing.code
+    ], listing.unknown
 
 
 def bundles(data):
@@ -36,7 +38,9 @@ def bundles(data):
     except CodeError as error:
         listing.doubt(str(error))
     packed = tuple(base64.b64encode(start).decode() for start in starts)
-    sent = Facts(device=Device((DeviceCode("/lib.so", "rocm", listing.code, listing.unknown, packed),)))
+    sent = Facts(
+        device=Device((DeviceCode("/lib.so", "rocm", listing.code, listing.unknown, packed),))
+    )
     (found,) = unpack_bundles(sent).device.libraries or [DeviceCode("/lib.so", "rocm")]
     assert found.packed == ()
     return [code.target for code in found.code], found.unknown
@@ -94,20 +98,27 @@ def test_a_damaged_fatbin_keeps_what_came_before(broken, reason):
 
 
 def test_padded_bundles_are_united():
-    data = padded(plain_bundle("gfx1100", "gfx90a:sramecc+:xnack-"), plain_bundle("gfx10-3-generic", "gfx908"))
+    data = padded(
+        plain_bundle("gfx1100", "gfx90a:sramecc+:xnack-"), plain_bundle("gfx10-3-generic", "gfx908")
+    )
     assert bundles(data) == (["gfx10-3-generic", "gfx908", "gfx90a:sramecc+:xnack-", "gfx1100"], "")
 
 
 @pytest.mark.parametrize(
     "name",
-    ["hip-amdgcn-amd-amdhsa-gfx906", "hipv4-amdgcn-amd-amdhsa-unknown-gfx906", "hipv4-amdgpu9.06-amd-amdhsa--gfx906"],
+    [
+        "hip-amdgcn-amd-amdhsa-gfx906",
+        "hipv4-amdgcn-amd-amdhsa-unknown-gfx906",
+        "hipv4-amdgpu9.06-amd-amdhsa--gfx906",
+    ],
 )
 def test_other_spellings_of_an_id(name):
     assert bundles(plain_bundle(name, prefix="")) == (["gfx906"], "")
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("hip-spirv64-amd-amdhsa--amdgcnspirv", "SPIR-V"), ("sycl-other-\N{SNOWMAN}", "sycl-other")]
+    ("name", "reason"),
+    [("hip-spirv64-amd-amdhsa--amdgcnspirv", "SPIR-V"), ("sycl-other-\N{SNOWMAN}", "sycl-other")],
 )
 def test_code_for_no_gfx_target_is_unknown(name, reason):
     code, unknown = bundles(plain_bundle(name, "hipv4-amdgcn-amd-amdhsa--gfx942", prefix=""))
@@ -118,12 +129,21 @@ def test_code_for_no_gfx_target_is_unknown(name, reason):
 @pytest.mark.parametrize(("version", "method"), COMPRESSIONS)
 @pytest.mark.parametrize("payload", [b"x", NOISE, bytes(400_000)], ids=["small", "noise", "zeros"])
 def test_the_bundle_after_a_compressed_one_is_found(version, method, payload):
-    first, last = (compress(plain_bundle(name, payload=payload), version, method) for name in ("gfx908", "gfx942"))
-    assert bundles(first + padded(plain_bundle("gfx90a")) + last) == (["gfx908", "gfx90a", "gfx942"], "")
+    first, last = (
+        compress(plain_bundle(name, payload=payload), version, method)
+        for name in ("gfx908", "gfx942")
+    )
+    assert bundles(first + padded(plain_bundle("gfx90a")) + last) == (
+        ["gfx908", "gfx90a", "gfx942"],
+        "",
+    )
 
 
 def test_a_table_that_spans_zstd_blocks_in_a_frame_with_a_checksum():
-    plain, packer = plain_bundle("gfx908", "gfx942"), zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    plain, packer = (
+        plain_bundle("gfx908", "gfx942"),
+        zstandard.ZstdCompressor(write_checksum=True).compressobj(),
+    )
     blocks = (
         packer.compress(plain[at : at + 20]) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         for at in range(0, len(plain), 20)
@@ -167,5 +187,9 @@ def test_a_damaged_bundle_keeps_what_came_before(broken, reason):
 
 
 def test_the_paths_of_a_kpack_reference():
-    paths = ["../.kpack/a_@GFXARCH@.kpack", "../.kpack/blas_lib_@GFXARCH@.kpack", "x" * 300 + ".kpack"]
+    paths = [
+        "../.kpack/a_@GFXARCH@.kpack",
+        "../.kpack/blas_lib_@GFXARCH@.kpack",
+        "x" * 300 + ".kpack",
+    ]
     assert kpack_paths(kpack_reference(*paths)) == paths

@@ -58,7 +58,9 @@ def named(data, kind):
 
 
 def between(before, after):
-    return diff.compare(Inspected("a", None, before), Inspected("b", None, after), Matrix()).to_json()
+    return diff.compare(
+        Inspected("a", None, before), Inspected("b", None, after), Matrix()
+    ).to_json()
 
 
 def upgrade(root, name, version):
@@ -90,11 +92,17 @@ def test_the_swap_of_nccl_comes_first_on_one_screen(root, since):
     assert (lines[3].split(), len(lines) < 32) == (["nccl", "2.21.5", "->", "2.14.3"], True)
     assert "RUNPATH of libtorch_cuda.so" in lines[4]
     assert "/opt/conda/lib/libnccl.so.2  LD_LIBRARY_PATH, entry 1" in lines[5]
-    assert ("and 37 more" in text, "a39" in text, "a39" in compared("-v", status=1)[1]) == (True, False, True)
+    assert ("and 37 more" in text, "a39" in text, "a39" in compared("-v", status=1)[1]) == (
+        True,
+        False,
+        True,
+    )
     assert named(compared(backwards=True)[0], "gone") == [("library-shadowed", "libnccl.so.2")]
 
 
-def test_a_swap_that_breaks_nothing_is_still_first_and_fails_only_by_the_matrix(root, tmp_path, capsys):
+def test_a_swap_that_breaks_nothing_is_still_first_and_fails_only_by_the_matrix(
+    root, tmp_path, capsys
+):
     (tmp_path / "b").mkdir()
     other = Root(tmp_path / "b")
     for each in (root, other):
@@ -185,7 +193,10 @@ def test_a_deeper_tier_is_no_change(root):
     for data in (forwards, backwards):
         assert (rows(data), named(data, "new"), named(data, "gone")) == ([], [], [])
         assert data["not_compared"][0]["subject"] == "anything beyond tier static"
-    assert (named(forwards, "unmatched"), forwards["verdict"]) == ([("python-import", "cupy")], "fail")
+    assert (named(forwards, "unmatched"), forwards["verdict"]) == (
+        [("python-import", "cupy")],
+        "fail",
+    )
     stacks.nccl(root, stacks.NCCL_WHEEL, "2.14.3")
     data = between(ran, root.judge().facts)
     assert (rows(data)[0][1], named(data, "new")) == ("nccl", [("symbol-missing", "libnccl.so.2")])
@@ -193,14 +204,24 @@ def test_a_deeper_tier_is_no_change(root):
 
 def with_nccl(facts, **changes):
     (copy,) = facts.components["nccl"].installations
-    return replace(facts, components={**facts.components, "nccl": Component((replace(copy, **changes),))})
+    return replace(
+        facts, components={**facts.components, "nccl": Component((replace(copy, **changes),))}
+    )
 
 
 @pytest.mark.parametrize(
     ("blinded", "named_as"),
     [
-        (lambda f: replace(f, components={**f.components, "nccl": Component(unseen=("/opt: denied",))}), "NCCL"),
-        (lambda f: replace(f, components={k: v for k, v in f.components.items() if k != "nccl"}), "NCCL"),
+        (
+            lambda f: replace(
+                f, components={**f.components, "nccl": Component(unseen=("/opt: denied",))}
+            ),
+            "NCCL",
+        ),
+        (
+            lambda f: replace(f, components={k: v for k, v in f.components.items() if k != "nccl"}),
+            "NCCL",
+        ),
         (lambda f: with_nccl(f, version="2"), "NCCL"),
         (lambda f: with_nccl(f, version=None), "NCCL"),
         (lambda f: replace(f, device=None), "GPU coverage"),
@@ -223,13 +244,20 @@ def test_what_one_side_could_not_see_is_no_change(healthy, blinded, named_as):
 
 def test_an_entrypoint_that_ran_on_one_side_only_is_no_change(healthy):
     ran = Activation(("/start",), True, changed=("PATH",))
-    activated = replace(healthy, tier="exec", activation=ran, env={"PATH": "/opt/env/bin"}, python=None)
+    activated = replace(
+        healthy, tier="exec", activation=ran, env={"PATH": "/opt/env/bin"}, python=None
+    )
     assert rows(between(replace(healthy, activation=replace(ran, applied=False)), activated)) == []
-    assert ("variable", "PATH") in [row[:2] for row in rows(between(replace(healthy, activation=ran), activated))]
+    assert ("variable", "PATH") in [
+        row[:2] for row in rows(between(replace(healthy, activation=ran), activated))
+    ]
 
 
 def test_two_nodes(healthy):
-    old, new = (replace(healthy, nvidia=Nvidia(kernel_driver=v, models=("H100",))) for v in ("550.54.15", "470.82"))
+    old, new = (
+        replace(healthy, nvidia=Nvidia(kernel_driver=v, models=("H100",)))
+        for v in ("550.54.15", "470.82")
+    )
     data = between(old, new)
     assert rows(data) == [("driver", "kernel driver", "550.54.15", "470.82")]
     assert named(data, "new") == [("driver-version", "cuda")]
@@ -240,7 +268,9 @@ def test_two_nodes(healthy):
 def test_text_stays_text_and_secrets_stay_out(root, since):
     root.env.update(NCCL_TOKEN="first-secret-1", NCCL_DEBUG="WARN")
     compared = since()
-    root.env.update(NCCL_TOKEN="other-secret-2", NCCL_DEBUG="\x1b[2J\nPASS \udcff", UCX_X="http://me:pw@host/")
+    root.env.update(
+        NCCL_TOKEN="other-secret-2", NCCL_DEBUG="\x1b[2J\nPASS \udcff", UCX_X="http://me:pw@host/"
+    )
     data, text = compared()
     assert text.replace("\n", "").isprintable()
     assert sum(line.startswith("PASS") for line in text.splitlines()) == 1

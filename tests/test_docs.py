@@ -38,7 +38,9 @@ PAGES = {
     for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md"))
 }
 # At the start of a line, or after a prompt, a separator or the quote of a CI step
-COMMAND = re.compile(r"(?:^\s*|\$ |[;&|] |(')|run: )((?:envcheck|pytest|nox) (?(1)[^']*|.*))", re.MULTILINE)
+COMMAND = re.compile(
+    r"(?:^\s*|\$ |[;&|] |(')|run: )((?:envcheck|pytest|nox) (?(1)[^']*|.*))", re.MULTILINE
+)
 OF_CLUSTERS = ("ssh://", "slurm://", "container://")
 PLUGIN = PROJECT / "examples/envcheck-plugin"
 
@@ -68,10 +70,14 @@ def places(tmp_path_factory):
     tiny = apptainer.sandbox(Files(folder / "tiny", "/opt"))
     stacks.nccl(tiny, "/usr/lib/libnccl.so.2", "2.21.5")
     layers, layout = [archives.tar({"etc/os-release": "ID=debian\n"})], archives.Layout()
-    platforms = layout.index(*(layout.image(layers, architecture=each) for each in ("amd64", "arm64")))
+    platforms = layout.index(
+        *(layout.image(layers, architecture=each) for each in ("amd64", "arm64"))
+    )
     saved = archives.write(folder / "saved.tar", archives.saved(layers, "train:1.4"))
     return {
-        **dict.fromkeys(("image:tag", "train:1.4", "train:1.5", "serve:2.0", "node"), str(root.folder)),
+        **dict.fromkeys(
+            ("image:tag", "train:1.4", "train:1.5", "serve:2.0", "node"), str(root.folder)
+        ),
         **dict.fromkeys(("good.json", "n*.json"), str(fleet.STORED)),
         "train.sandbox/": str(tiny.folder),
         "train.sif": str(apptainer.sif(tiny.folder, folder / "train.sif")),
@@ -94,9 +100,13 @@ def placed(words, places):
     arguments = cli._parse(words[: words.index("--")] if "--" in words else words)
     if "env" in arguments:
         options_of(arguments).load_matrix()
-    named = [getattr(arguments, field) for field in ("target", "before", "after") if field in arguments]
+    named = [
+        getattr(arguments, field) for field in ("target", "before", "after") if field in arguments
+    ]
     named += (arguments.targets or ["node"]) if "targets" in arguments else []
-    assert [name for name in named if name not in places and not name.startswith(OF_CLUSTERS)] == [], "add it to places"
+    assert [
+        name for name in named if name not in places and not name.startswith(OF_CLUSTERS)
+    ] == [], "add it to places"
     if any(name.startswith(OF_CLUSTERS) for name in named):
         return None
     if getattr(arguments, "tier", None) in ("exec", "gpu"):
@@ -114,7 +124,9 @@ def pushing(words, lab):
 
 def through_nox(verb, words):
     """The real session, in this environment. tests/integration has nox make one."""
-    session = SimpleNamespace(bin=os.path.dirname(sys.executable), posargs=words, invoked_from=".", error=sys.exit)
+    session = SimpleNamespace(
+        bin=os.path.dirname(sys.executable), posargs=words, invoked_from=".", error=sys.exit
+    )
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
         patch.setattr(noxfile, "install", lambda session: None)
         patch.setattr(noxfile, "ROOT", Path.cwd())
@@ -124,10 +136,15 @@ def through_nox(verb, words):
 
 def with_the_plugin(words):
     """A process loads its plugins once, so this needs a new one. tests/test_addons.py has pip install it."""
-    entries = document.read(PLUGIN / "pyproject.toml")["project"]["entry-points"]["envcheck.plugins"]
+    entries = document.read(PLUGIN / "pyproject.toml")["project"]["entry-points"][
+        "envcheck.plugins"
+    ]
     files = Files(Path("site"), "/")
     files.distribution("example", "1")
-    files.write("example-1.dist-info/entry_points.txt", "[envcheck.plugins]\n{} = {}".format(*entries.popitem()))
+    files.write(
+        "example-1.dist-info/entry_points.txt",
+        "[envcheck.plugins]\n{} = {}".format(*entries.popitem()),
+    )
     env = {**os.environ, "PYTHONPATH": f"site:{PLUGIN}", "PYTHONDONTWRITEBYTECODE": "1"}
     return subprocess.run([sys.executable, "-m", "envcheck", *words], env=env).returncode
 
@@ -135,7 +152,11 @@ def with_the_plugin(words):
 def through_pytest(words, places):
     words = shlex.split(re.sub("--envcheck=", "--envcheck ", shlex.join(words)))
     assert "--envcheck" in words, "of pytest's commands, only those with --envcheck can be placed"
-    line = re.sub(r"--envcheck (\S+)", lambda found: shlex.quote(f"--envcheck={places[found[1]]}"), shlex.join(words))
+    line = re.sub(
+        r"--envcheck (\S+)",
+        lambda found: shlex.quote(f"--envcheck={places[found[1]]}"),
+        shlex.join(words),
+    )
     return subprocess.run([sys.executable, "-m", "pytest", *shlex.split(line)]).returncode
 
 
@@ -154,10 +175,16 @@ def test_a_command_gives_a_verdict(command, places, request, capfd):
         if words[0] not in cli.COMMANDS:
             return  # a session for developers, such as the one that runs this test
     if words[0] == "health":
-        said = subprocess.run([sys.executable, "-m", "envcheck", *words], capture_output=True, text=True).stdout
+        said = subprocess.run(
+            [sys.executable, "-m", "envcheck", *words], capture_output=True, text=True
+        ).stdout
         assert re.match(r"healthy: |unhealthy: (gpu|fabric|driver)[\w-]*: ", said)
         return
-    words = pushing(words, request.getfixturevalue("lab")) if words[0] == "push" else placed(words, places)
+    words = (
+        pushing(words, request.getfixturevalue("lab"))
+        if words[0] == "push"
+        else placed(words, places)
+    )
     if words is None:
         return
     if program == "nox":
@@ -173,7 +200,14 @@ def test_a_command_gives_a_verdict(command, places, request, capfd):
 def test_commands_are_found_wherever_they_stand():
     text = "$ envcheck a   # b\ncd x && nox -s c \\\n d\n  sh 'envcheck e \"$F\"'\n# by envcheck g\nenvcheck: h"
     assert list(commands(text)) == ["envcheck a", "nox -s c d", "envcheck e '$F'"]
-    assert {command.split()[1] for command in COMMANDS} >= {"validate", "push", "init", "diff", "--envcheck", "-s"}
+    assert {command.split()[1] for command in COMMANDS} >= {
+        "validate",
+        "push",
+        "init",
+        "diff",
+        "--envcheck",
+        "-s",
+    }
 
 
 @pytest.mark.usefixtures("here")
@@ -181,7 +215,9 @@ def test_every_matrix_loads():
     """A block may be a part of one, without the first line."""
     matrices = [(page, text) for page, text in blocks("toml") if "[project" not in text]
     for page, text in matrices:
-        Path(page).write_text(text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8")
+        Path(page).write_text(
+            text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8"
+        )
         pipeline.Options(matrix=[f"./{page}"]).load_matrix()
     assert len(matrices) > 5
 

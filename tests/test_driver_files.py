@@ -13,9 +13,17 @@ STUBS = "/usr/local/cuda/lib64/stubs"
 
 
 def conda(*packages):
-    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge", "--no-deps")
+    create = (
+        need_tool("micromamba"),
+        "create",
+        "--yes",
+        "--quiet",
+        "--channel=conda-forge",
+        "--no-deps",
+    )
     return cached(
-        "conda-" + "-".join(packages), lambda path: run(*create, "--always-copy", "--prefix", path, *packages)
+        "conda-" + "-".join(packages),
+        lambda path: run(*create, "--always-copy", "--prefix", path, *packages),
     )
 
 
@@ -39,18 +47,26 @@ def test_a_compat_folder_alone_is_normal(compat):
     ]
     verdict = compat.judge(hosts=hosts)
     verdict.is_clean()
-    verdict.has("pass", "forward-compatibility", "libcuda.so.1", "575.57.08", "accepts driver 535.104.05")
+    verdict.has(
+        "pass", "forward-compatibility", "libcuda.so.1", "575.57.08", "accepts driver 535.104.05"
+    )
 
 
 def test_the_toolkit_enables_it_without_looking_at_the_gpu(compat):
     compat.env["PYTHONNOUSERSITE"] = "1"
-    verdict = compat.judge(hosts=["gpu=RTX 4090,driver=550.54.15", "gpu=RTX 4090,driver=550.54.15,runtime=apptainer"])
-    verdict.only("fail", "forward-compatibility", "libcuda.so.1", "error 804", "NVIDIA Container Toolkit")
+    verdict = compat.judge(
+        hosts=["gpu=RTX 4090,driver=550.54.15", "gpu=RTX 4090,driver=550.54.15,runtime=apptainer"]
+    )
+    verdict.only(
+        "fail", "forward-compatibility", "libcuda.so.1", "error 804", "NVIDIA Container Toolkit"
+    )
 
 
 def test_on_the_path_it_loads_whatever_the_host_is(compat):
     compat.env["LD_LIBRARY_PATH"] = COMPAT
-    compat.judge().only("warn", "forward-compatibility", "libcuda.so.1", f"Remove {COMPAT} from LD_LIBRARY_PATH")
+    compat.judge().only(
+        "warn", "forward-compatibility", "libcuda.so.1", f"Remove {COMPAT} from LD_LIBRARY_PATH"
+    )
     compat.judge(hosts=["gpu=H100,driver=550.54.15", "gpu=RTX 4090,driver=575.57.08"]).is_clean()
     compat.judge(hosts=["gpu=H100,driver=580.65.06"]).only(
         "fail", "forward-compatibility", "libcuda.so.1", "803", "older"
@@ -59,7 +75,9 @@ def test_on_the_path_it_loads_whatever_the_host_is(compat):
         "fail", "forward-compatibility", "libcuda.so.1", "803", "535, 550"
     )
     assert (
-        compat.judge(hosts=["gpu=sm_90,driver=550"]).only("unknown", "forward-compatibility", "libcuda.so.1").blocks()
+        compat.judge(hosts=["gpu=sm_90,driver=550"])
+        .only("unknown", "forward-compatibility", "libcuda.so.1")
+        .blocks()
     )
 
 
@@ -69,7 +87,9 @@ def test_in_ld_so_conf_it_depends_on_the_runtime(compat):
     hosts = [f"gpu=H100,driver=580.65.06,runtime={name}" for name in ("docker", "cdi", "apptainer")]
     expected = [["warn forward-compatibility"], ["fail forward-compatibility"], []]
     assert list(compat.judge(hosts=hosts).hosts().values()) == expected
-    compat.at("/etc/ld.so.conf.d/00-cuda-compat.conf").rename(compat.at("/etc/ld.so.conf.d/zz.conf"))
+    compat.at("/etc/ld.so.conf.d/00-cuda-compat.conf").rename(
+        compat.at("/etc/ld.so.conf.d/zz.conf")
+    )
     compat.judge(hosts=hosts).is_clean()
 
 
@@ -80,7 +100,9 @@ def test_it_lifts_the_driver_floor(root):
     root.library(f"{COMPAT}/libcuda.so.530.30.02", soname="libcuda.so.1")
     root.judge(hosts=host).is_clean()
     root.judge(hosts=["gpu=A100,driver=525.85.12"]).is_clean()
-    root.judge(hosts=["gpu=RTX 3090,driver=525.85.12"]).only("fail", "forward-compatibility", "libcuda.so.1", "804")
+    root.judge(hosts=["gpu=RTX 3090,driver=525.85.12"]).only(
+        "fail", "forward-compatibility", "libcuda.so.1", "804"
+    )
 
 
 def test_ngc_keeps_its_files_off_the_path(root):
@@ -93,7 +115,10 @@ def test_ngc_keeps_its_files_off_the_path(root):
 @pytest.fixture
 def stubs(root):
     stacks.torch(root)
-    source = conda("cuda-driver-dev_linux-64=12.9.79", "cuda-nvml-dev=12.9.79") / "targets/x86_64-linux/lib/stubs"
+    source = (
+        conda("cuda-driver-dev_linux-64=12.9.79", "cuda-nvml-dev=12.9.79")
+        / "targets/x86_64-linux/lib/stubs"
+    )
     for name in ("libcuda.so", "libnvidia-ml.so"):
         shutil.copy(source / name, root.fresh(f"{STUBS}/{name}"))
     return root
@@ -105,7 +130,9 @@ def test_stubs_are_inert_until_a_link_names_them(stubs):
     stubs.env["LD_LIBRARY_PATH"] = STUBS
     stubs.judge().only("warn", "driver-stub", "libcuda.so")
     stubs.link(f"{STUBS}/libcuda.so.1", "libcuda.so")
-    stubs.judge().only("fail", "driver-stub", "libcuda.so.1", "error 34", f"Remove {STUBS} from LD_LIBRARY_PATH")
+    stubs.judge().only(
+        "fail", "driver-stub", "libcuda.so.1", "error 34", f"Remove {STUBS} from LD_LIBRARY_PATH"
+    )
 
 
 def test_the_runtimes_ldconfig_makes_that_link(stubs):

@@ -30,7 +30,13 @@ LIBRARY = Module(
     "libx.so.2",
     versions=("X1", "X2"),
     defines=("plain", "both@X1", "both@@X2", "gone@X2", "data"),
-    uses=(("f", "call"), ("g", "address"), ("t", "address"), ("loose", "call"), ("optional", "weak")),
+    uses=(
+        ("f", "call"),
+        ("g", "address"),
+        ("t", "address"),
+        ("loose", "call"),
+        ("optional", "weak"),
+    ),
     needs=(PROVIDER, Module("libq.so")),
     runpath="$ORIGIN/../lib:/opt/x",
     libc=True,
@@ -43,7 +49,9 @@ COMPILED = {
     "flags": replace(LIBRARY, options=("-z", "now", "-z", "nodefaultlib", "-z", "execstack")),
     "far from its offsets": replace(LIBRARY, options=("-Ttext-segment=0x7000000",)),
     "long names": Module("l" * 300, defines=("f" * 700,), uses=(("g" * 700, "call"),)),
-    "nothing exported": Module(uses=LIBRARY.uses, needs=LIBRARY.needs, options=("--hash-style=gnu",)),
+    "nothing exported": Module(
+        uses=LIBRARY.uses, needs=LIBRARY.needs, options=("--hash-style=gnu",)
+    ),
     "nothing at all": Module(),
 }
 
@@ -53,7 +61,9 @@ def linker(tmp_path_factory: pytest.TempPathFactory) -> Linker:
     return Linker(tmp_path_factory.mktemp("linker"))
 
 
-@pytest.mark.parametrize("name", ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6", "gcc"])
+@pytest.mark.parametrize(
+    "name", ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6", "gcc"]
+)
 def test_files_of_this_machine_read_as_in_pyelftools(name: str) -> None:
     gcc = need_tool("gcc")
     path = Path(gcc if name == "gcc" else run(gcc, f"-print-file-name={name}").strip())
@@ -66,17 +76,24 @@ def test_files_of_this_machine_read_as_in_pyelftools(name: str) -> None:
 @pytest.mark.parametrize("name", COMPILED)
 def test_compiled_libraries_read_as_in_pyelftools(linker: Linker, name: str, sections: str) -> None:
     data = linker.library(COMPILED[name])
-    assert_reads_as(without_sections(data) if sections == "without sections" else data, ELFFile(io.BytesIO(data)))
+    assert_reads_as(
+        without_sections(data) if sections == "without sections" else data,
+        ELFFile(io.BytesIO(data)),
+    )
 
 
 @pytest.mark.parametrize("pie", [True, False])
 def test_a_program_needs_the_data_that_it_copies(linker: Linker, pie: bool) -> None:
-    data = linker.program(Module(uses=(("d", "address"), ("f", "call")), needs=(PROVIDER,)), pie=pie)
+    data = linker.program(
+        Module(uses=(("d", "address"), ("f", "call")), needs=(PROVIDER,)), pie=pie
+    )
     assert_reads_as(data, ELFFile(io.BytesIO(data)))
     blob = Memory(data)
     elf = read_elf(blob)
     assert (elf.is_program, elf.interpreter) == (True, "/lib64/ld-linux-x86-64.so.2")
-    assert [r[:3] for r in Symbols(blob, elf).references(blob) if r.copied] == [("d", "V2", "libp.so.1")]
+    assert [r[:3] for r in Symbols(blob, elf).references(blob) if r.copied] == [
+        ("d", "V2", "libp.so.1")
+    ]
 
 
 def test_flags(linker: Linker) -> None:
@@ -90,7 +107,10 @@ def test_flags(linker: Linker) -> None:
 def test_only_calls_wait(linker: Linker) -> None:
     blob = Memory(linker.library(LIBRARY))
     symbols = Symbols(blob, read_elf(blob))
-    names = [{r.name for r in symbols.references(blob) if r.position in each} for each in symbols.relocated(blob)]
+    names = [
+        {r.name for r in symbols.references(blob) if r.position in each}
+        for each in symbols.relocated(blob)
+    ]
     assert names == [{"g", "t"}, {"f", "loose"}]
 
 
@@ -105,7 +125,9 @@ def test_the_name_of_a_library_counts_as_a_version(linker: Linker, tmp_path: Pat
     """`--default-symver` names a version after the library, and any release with versions has that name."""
     linked = Module("libp.so.1", defines=("f",), options=("--default-symver",))
     (tmp_path / "libp.so.1").write_bytes(linker.library(Module("libp.so.1", ("V1",), ("f",))))
-    binary = written(tmp_path, linker.library(Module(uses=(("f", "call"),), needs=(linked,), runpath="/")))
+    binary = written(
+        tmp_path, linker.library(Module(uses=(("f", "call"),), needs=(linked,), runpath="/"))
+    )
     assert [reference.version for reference in binary.references] == ["libp.so.1"]
     process = process_in(tmp_path)
     load = process.dlopen(binary.path)
@@ -122,8 +144,12 @@ def test_a_program_never_supplies_its_own_copy(linker: Linker, tmp_path: Path) -
         (tmp_path / file.name).write_bytes(file.read_bytes())
     binder, search = Binder(), process_in(tmp_path).search
     for process in (Process(search), Process(search)):
-        unbound = binder.unbound(process, process.start(search.binaries.load("/user.so")), now=False)
-        assert [(u.consumer.binary.path, r.name) for u in unbound for r in u.references] == [("/user.so", "d")]
+        unbound = binder.unbound(
+            process, process.start(search.binaries.load("/user.so")), now=False
+        )
+        assert [(u.consumer.binary.path, r.name) for u in unbound for r in u.references] == [
+            ("/user.so", "d")
+        ]
 
 
 def test_files_for_other_cpus_are_foreign(linker: Linker) -> None:
@@ -132,7 +158,9 @@ def test_files_for_other_cpus_are_foreign(linker: Linker) -> None:
             read_elf(Memory(data))
 
 
-@pytest.mark.parametrize(("keep", "reason"), [(0, "too short"), (63, "too short"), (100, "cut"), (5000, "cut")])
+@pytest.mark.parametrize(
+    ("keep", "reason"), [(0, "too short"), (63, "too short"), (100, "cut"), (5000, "cut")]
+)
 def test_a_file_that_is_cut_short_says_so(linker: Linker, keep: int, reason: str) -> None:
     with pytest.raises(ElfError, match=reason):
         read_elf(Memory(linker.library(LIBRARY)[:keep]))
@@ -142,16 +170,22 @@ def test_a_hash_chain_without_end_is_not_followed_through_the_file(linker: Linke
     data = linker.library(COMPILED["gnu hash"])
     start = read_sections(Memory(data))[".gnu.hash"].offset
     buckets = start + 16 + 8 * struct.unpack_from("<I", data, start + 8)[0]
-    blob = Memory(patched(data, buckets, struct.pack("<I", len(data))) + bytes(4 << 20), reads=100_000)
+    blob = Memory(
+        patched(data, buckets, struct.pack("<I", len(data))) + bytes(4 << 20), reads=100_000
+    )
     with pytest.raises(ElfError, match="no end"):
         Symbols(blob, read_elf(blob))
 
 
 def test_the_replay_names_a_damaged_file(linker: Linker, tmp_path: Path) -> None:
-    user = Module(uses=(("plain", "call"), ("data", "address")), needs=(Module("libx.so"),), runpath="/")
+    user = Module(
+        uses=(("plain", "call"), ("data", "address")), needs=(Module("libx.so"),), runpath="/"
+    )
     binary = written(tmp_path, linker.library(user))
     blamed = Counter()
-    for data in damaged_copies(linker.library(Module(defines=("plain", "data"), uses=LIBRARY.uses)), 1000):
+    for data in damaged_copies(
+        linker.library(Module(defines=("plain", "data"), uses=LIBRARY.uses)), 1000
+    ):
         (tmp_path / "libx.so").write_bytes(data)
         process = process_in(tmp_path)
         load = process.dlopen(binary.path)
@@ -173,9 +207,15 @@ def process_in(root: Path) -> Process:
 
 def damaged_copies(data: bytes, count: int) -> Iterator[bytes]:
     oracle = ELFFile(io.BytesIO(data))
-    tables = [s for s in oracle.iter_sections() if s["sh_type"] not in ("SHT_PROGBITS", "SHT_NOBITS")]
+    tables = [
+        s for s in oracle.iter_sections() if s["sh_type"] not in ("SHT_PROGBITS", "SHT_NOBITS")
+    ]
     spans = [range(s["sh_offset"], s["sh_offset"] + s["sh_size"]) for s in tables if s["sh_size"]]
-    spans += [range(64), range(64, 64 + 56 * oracle["e_phnum"]), range(oracle["e_shoff"], len(data))]
+    spans += [
+        range(64),
+        range(64, 64 + 56 * oracle["e_phnum"]),
+        range(oracle["e_shoff"], len(data)),
+    ]
     chance = random.Random(0)
     return (damaged(data, chance, spans) for _ in range(count))
 
@@ -206,14 +246,22 @@ def assert_same_symbols(blob: Blob, symbols: Symbols, oracle: Any) -> None:
         version, library = versions.get(index & 0x7FFF, ("", ""))
         binding = symbol["st_info"]["bind"]
         if symbol["st_shndx"] == "SHN_UNDEF":
-            undefined += [(symbol.name, version, library, position)] if binding == "STB_GLOBAL" else []
+            undefined += (
+                [(symbol.name, version, library, position)] if binding == "STB_GLOBAL" else []
+            )
         elif binding != "STB_LOCAL":
-            defined.setdefault(symbol.name, set()).add((version, index > 0x7FFF, symbol["st_value"], symbol["st_size"]))
-    assert [reference[:4] for reference in symbols.references(blob) if not reference.copied] == undefined
+            defined.setdefault(symbol.name, set()).add(
+                (version, index > 0x7FFF, symbol["st_value"], symbol["st_size"])
+            )
+    assert [
+        reference[:4] for reference in symbols.references(blob) if not reference.copied
+    ] == undefined
     for name in (*defined, *(row[0] for row in undefined), "absent"):
         found = {(d.version, d.hidden, d.address, d.size) for d in symbols.definitions(blob, name)}
         assert found == defined.get(name, set()), name
-    assert symbols.defined_versions == {index: name for index, (name, library) in versions.items() if not library}
+    assert symbols.defined_versions == {
+        index: name for index, (name, library) in versions.items() if not library
+    }
 
 
 def versions_of(oracle: Any) -> dict[int, tuple[str, str]]:

@@ -24,7 +24,10 @@ def test_how_a_process_ends_after_its_import(root):
 
 @pytest.mark.integration
 def test_a_process_that_does_not_end_warns(root):
-    root.package("trainer", source="import threading, time\nthreading.Thread(target=time.sleep, args=[600]).start()")
+    root.package(
+        "trainer",
+        source="import threading, time\nthreading.Thread(target=time.sleep, args=[600]).start()",
+    )
     verdict = root.judge('imports = ["trainer"]', "exec", timeout=4)
     verdict.only("warn", "python-import", "trainer", "does not exit", "threading.py")
 
@@ -32,7 +35,9 @@ def test_a_process_that_does_not_end_warns(root):
 @pytest.mark.integration
 def test_a_crash_that_the_interpreter_itself_has_is_one_finding(root):
     root.write("/etc/python3.11/sitecustomize.py", ABORTS)
-    root.judge('imports = ["json"]', "exec").only("fail", "python-interpreter", "python", "crashes at exit")
+    root.judge('imports = ["json"]', "exec").only(
+        "fail", "python-interpreter", "python", "crashes at exit"
+    )
 
 
 @pytest.mark.integration

@@ -25,12 +25,15 @@ def test_an_extension_for_another_torch_release(root, tier):
 
 
 @pytest.mark.parametrize(
-    ("has", "wants", "flag"), [(stacks.CHECK_NEW, stacks.CHECK_OLD, "=1"), (stacks.CHECK_OLD, stacks.CHECK_NEW, "=0")]
+    ("has", "wants", "flag"),
+    [(stacks.CHECK_NEW, stacks.CHECK_OLD, "=1"), (stacks.CHECK_OLD, stacks.CHECK_NEW, "=0")],
 )
 def test_an_extension_for_the_other_string_abi(root, has, wants, flag):
     stacks.torch(root, exports=[has])
     late(root, "flash_attn_2_cuda.abi3.so", [wants])
-    root.judge().only("fail", "torch-extension", "flash_attn_2_cuda", f"-D_GLIBCXX_USE_CXX11_ABI{flag}")
+    root.judge().only(
+        "fail", "torch-extension", "flash_attn_2_cuda", f"-D_GLIBCXX_USE_CXX11_ABI{flag}"
+    )
 
 
 def test_a_declared_extension_is_imported_after_torch(root, tier):
@@ -51,7 +54,10 @@ def horovod(root, built_with, symbols=(stacks.GET_TYPE,), **how):
     late(root, "horovod/torch/mpi_lib_v2.abi3.so", list(symbols), **how)
     root.extension("horovod/tensorflow/mpi_lib.abi3.so", needs={"libtensorflow_framework.so.2": []})
     root.write("horovod/torch/__init__.py", "import torch\nfrom . import mpi_lib_v2\n")
-    root.write("horovod/metadata.json", json.dumps({"pytorch": built_with, "tensorflow": "2.15.0", "dummy": "none"}))
+    root.write(
+        "horovod/metadata.json",
+        json.dumps({"pytorch": built_with, "tensorflow": "2.15.0", "dummy": "none"}),
+    )
     root.package("horovod")
 
 
@@ -87,7 +93,9 @@ def test_one_build_for_each_stack_is_one_group(root):
     root.judge().is_clean()
     root.at("bitsandbytes/libbitsandbytes_cuda124.so").unlink()
     for tier in ("static", "exec"):
-        root.judge(tier=tier).only("fail", "library-missing", "libcudart.so.11.0", "libbitsandbytes_cuda118.so")
+        root.judge(tier=tier).only(
+            "fail", "library-missing", "libcudart.so.11.0", "libbitsandbytes_cuda118.so"
+        )
 
 
 def test_an_extension_for_a_feature_that_is_not_installed(root):
@@ -105,7 +113,9 @@ def test_the_only_extension_of_a_declared_package_loads_late(root, tier):
     root.extension("trainer/_ops.abi3.so", needs={"libfast.so.1": []})
     root.package("trainer", source="def ops():\n    from . import _ops\n")
     root.judge(tier=tier).is_clean()
-    root.judge('imports = ["trainer"]', tier).only("fail", "library-missing", "libfast.so.1", "trainer/_ops.abi3.so")
+    root.judge('imports = ["trainer"]', tier).only(
+        "fail", "library-missing", "libfast.so.1", "trainer/_ops.abi3.so"
+    )
 
 
 def test_python_code_may_open_a_wheel_just_before_the_extension(root):
@@ -118,7 +128,9 @@ def test_python_code_may_open_a_wheel_just_before_the_extension(root):
 def test_a_declared_import_that_opens_nothing_gets_no_such_benefit(root, tier):
     stacks.nccl(root, stacks.NCCL_WHEEL, "2.21.5")
     matrix = stacks.needing(root, {"libnccl.so.2": []})
-    root.judge(matrix, tier).only("fail", "library-missing", "libnccl.so.2", "nvidia/nccl/lib to LD_LIBRARY_PATH")
+    root.judge(matrix, tier).only(
+        "fail", "library-missing", "libnccl.so.2", "nvidia/nccl/lib to LD_LIBRARY_PATH"
+    )
 
 
 def test_a_plugin_takes_symbols_from_its_package(root):
@@ -147,7 +159,9 @@ def mpi4py(root):
 
 def test_mpi4py_is_judged_by_the_extension_for_the_mpi_that_is_there(root):
     mpi4py(root)
-    root.judge('imports = ["mpi4py"]').only("fail", "library-missing", "libmpi.so", "import mpi4py.MPI will fail")
+    root.judge('imports = ["mpi4py"]').only(
+        "fail", "library-missing", "libmpi.so", "import mpi4py.MPI will fail"
+    )
     root.library("/usr/lib/libmpi.so.12", ["MPI_Init", "MPI_Get_version"])
     verdict = root.judge('imports = ["mpi4py"]')
     verdict.is_clean()
@@ -159,7 +173,9 @@ def test_mpi4py_is_judged_by_the_extension_for_the_mpi_that_is_there(root):
 def test_the_bare_import_of_mpi4py_is_not_enough(root, tier):
     root.extension("mpi4py/MPI.abi3.so", needs={"libmpi.so.40": []})
     root.package("mpi4py", "3.1.4")
-    root.judge('imports = ["mpi4py"]', tier).only("fail", "library-missing", "libmpi.so.40", "import mpi4py.MPI")
+    root.judge('imports = ["mpi4py"]', tier).only(
+        "fail", "library-missing", "libmpi.so.40", "import mpi4py.MPI"
+    )
     root.library("/usr/lib/libmpi.so.40")
     root.judge('imports = ["mpi4py"]', tier).is_clean()
 
@@ -192,7 +208,9 @@ def cupy(root, version):
     root.library("/usr/lib/x86_64-linux-gnu/libcublas.so.12")
     root.package("cupy", version)
     root.write("cupy/_version.py", f"__version__ = '{version}'")
-    root.write(f"cupy_cuda12x-{version}.dist-info/METADATA", f"Name: cupy-cuda12x\nVersion: {version}\n")
+    root.write(
+        f"cupy_cuda12x-{version}.dist-info/METADATA", f"Name: cupy-cuda12x\nVersion: {version}\n"
+    )
 
 
 def test_cupy_13_does_not_look_in_nvidias_wheels(root):
@@ -244,13 +262,17 @@ def test_a_cpu_torch_in_a_gpu_image(root):
     root.judge('accelerator = "none"').is_clean()
     stacks.torch(root)
     root.judge(CUDA).is_clean()
-    root.judge('accelerator = "rocm"').only("fail", "gpu-support", "torch", "built for CUDA", "ROCm")
+    root.judge('accelerator = "rocm"').only(
+        "fail", "gpu-support", "torch", "built for CUDA", "ROCm"
+    )
 
 
 def test_rocm_torch_has_no_cuda_version(root):
     root.write("torch/version.py", "cuda = None\nhip = '6.3.42134'\n")
     root.package("torch")
-    root.judge('accelerator = "rocm"').only("fail", "gpu-support", "torch", "libtorch_hip.so is missing")
+    root.judge('accelerator = "rocm"').only(
+        "fail", "gpu-support", "torch", "libtorch_hip.so is missing"
+    )
     root.library("torch/lib/libtorch_hip.so")
     root.judge('accelerator = "rocm"').is_clean()
 
@@ -260,7 +282,9 @@ def test_a_build_that_cannot_be_told_is_no_pass(root):
     assert root.judge(CUDA).only("unknown", "gpu-support", "torch").blocks()
 
 
-@pytest.mark.parametrize("gpu", [{"source": FATBIN}, {"needs": {"libcudart.so.12": ["cudaMalloc"]}}])
+@pytest.mark.parametrize(
+    "gpu", [{"source": FATBIN}, {"needs": {"libcudart.so.12": ["cudaMalloc"]}}]
+)
 def test_a_gpu_package_without_device_code(root, gpu):
     stacks.torch(root)
     late(root, "pytorch3d/_C.abi3.so", [stacks.GET_TYPE])
@@ -280,7 +304,9 @@ def test_horovod_without_nccl(root):
     root.judge(CUDA).only("fail", "gpu-support", "horovod.torch", "HOROVOD_GPU_OPERATIONS=NCCL")
     horovod(root, "2.6.0", needs={"libcudart.so.12": ["cudaMalloc"]})
     root.judge(CUDA).is_clean()
-    root.judge(CUDA + '[require]\nnccl = "*"').only("fail", "gpu-support", "horovod.torch", "without NCCL")
+    root.judge(CUDA + '[require]\nnccl = "*"').only(
+        "fail", "gpu-support", "horovod.torch", "without NCCL"
+    )
     horovod(root, "2.6.0", text="NCCL version 2.21.5")
     root.judge(CUDA + '[require]\nnccl = "*"').is_clean()
 
@@ -294,15 +320,19 @@ def test_horovods_own_answer_counts(root):
 
 @pytest.mark.parametrize(
     ("cuda", "library", "outcome"),
-    [("12.4", "libtorch_cuda_cu.so", "fail"), (None, "libc10_cuda.so", "warn"), ("12.4", "libc10_xpu.so", None)],
+    [
+        ("12.4", "libtorch_cuda_cu.so", "fail"),
+        (None, "libc10_cuda.so", "warn"),
+        ("12.4", "libc10_xpu.so", None),
+    ],
 )
 def test_an_extension_for_another_build_of_torch(root, cuda, library, outcome):
     stacks.torch(root, cuda)
     late(root, "ops/_C.abi3.so", [stacks.GET_TYPE], needs={library: []})
     root.package("ops")
-    assert [(f.outcome.value, f.rule) for f in root.judge().complaints] == [(outcome, "torch-extension")] * bool(
-        outcome
-    )
+    assert [(f.outcome.value, f.rule) for f in root.judge().complaints] == [
+        (outcome, "torch-extension")
+    ] * bool(outcome)
 
 
 def test_an_absent_library_does_not_hide_another_torch_release(root):
@@ -343,7 +373,9 @@ def test_an_extension_for_another_python(root, tier):
     root.extension(name, FATBIN)
     root.judge(tier=tier).only("warn", "library-damaged", name, "built for Python 3.10")
     root.package("flash_attn", source="import flash_attn_2_cuda")
-    root.judge('imports = ["flash_attn"]', tier).only("fail", "library-damaged", name, "the job's is 3.11")
+    root.judge('imports = ["flash_attn"]', tier).only(
+        "fail", "library-damaged", name, "the job's is 3.11"
+    )
 
 
 def test_torchs_own_files_are_gone_or_for_another_python(root):

@@ -13,10 +13,14 @@ def failures(verdict):
 
 def test_a_damaged_torch_is_not_blamed_on_its_extensions(root):
     stacks.torch(root)
-    root.extension("torchvision/_C.so", needs={"libtorch_cuda.so": [], "libc10.so": [stacks.GET_TYPE]})
+    root.extension(
+        "torchvision/_C.so", needs={"libtorch_cuda.so": [], "libc10.so": [stacks.GET_TYPE]}
+    )
     root.package("torchvision")
     root.judge().is_clean()
-    root.write("torch/lib/libtorch_cuda.so", root.at("torch/lib/libtorch_cuda.so").read_bytes()[:2000])
+    root.write(
+        "torch/lib/libtorch_cuda.so", root.at("torch/lib/libtorch_cuda.so").read_bytes()[:2000]
+    )
     root.judge().only("fail", "library-damaged", "libtorch_cuda.so", "import torchvision")
 
 
@@ -24,7 +28,10 @@ def test_a_framework_s_failure_comes_before_an_extension_s(root):
     stacks.torch(root, needs={"libgone.so.1": []})
     root.extension("ops/_C.so", needs={"libc10.so": [stacks.CHECK_OLD]})
     root.package("ops")
-    assert failures(root.judge()) == [("library-missing", "libgone.so.1"), ("torch-extension", "ops")]
+    assert failures(root.judge()) == [
+        ("library-missing", "libgone.so.1"),
+        ("torch-extension", "ops"),
+    ]
 
 
 def test_another_torch_comes_before_the_other_cuda_that_goes_with_it(root):
@@ -32,11 +39,15 @@ def test_another_torch_comes_before_the_other_cuda_that_goes_with_it(root):
     root.extension("torchvision/_C.so", needs={"libc10.so": [], "libcudart.so.11.0": []})
     root.extension("torchvision/image.so", needs={"libc10.so": [stacks.CHECK_OLD]})
     root.package("torchvision")
-    assert failures(root.judge()) == [("torch-extension", "torchvision"), ("library-missing", "libcudart.so.11.0")]
+    assert failures(root.judge()) == [
+        ("torch-extension", "torchvision"),
+        ("library-missing", "libcudart.so.11.0"),
+    ]
 
 
 @pytest.mark.parametrize(
-    ("source", "outcome"), [("import yaml", "fail"), ("try:\n    import yaml\nexcept ImportError:\n    pass", "warn")]
+    ("source", "outcome"),
+    [("import yaml", "fail"), ("try:\n    import yaml\nexcept ImportError:\n    pass", "warn")],
 )
 def test_a_requirement_that_is_gone_fails_only_if_it_is_always_imported(root, source, outcome):
     root.package("trainer", source=source, requires=["PyYAML"])
@@ -62,7 +73,9 @@ def test_versions_that_an_import_insists_on(root, framework, requirement, versio
 
 def test_a_required_package_s_native_module_is_loaded_too(root):
     root.package("tensorflow", requires=["ml_dtypes>=0.5"])
-    root.extension("ml_dtypes/_ml_dtypes_ext.abi3.so", needs={"libhalf.so.1": []}, runpath="$ORIGIN")
+    root.extension(
+        "ml_dtypes/_ml_dtypes_ext.abi3.so", needs={"libhalf.so.1": []}, runpath="$ORIGIN"
+    )
     root.package("ml_dtypes")
     root.judge().only("fail", "library-missing", "libhalf.so.1", "import tensorflow")
     root.library("ml_dtypes/libhalf.so.1")
@@ -76,7 +89,9 @@ def test_cupy_needs_cublas_and_does_without_cusparse_unless_it_is_broken(root):
     root.judge().only("fail", "library-missing", "libcublas.so.12")
     root.library("nvidia/cu12/lib/libcublas.so.12")
     root.judge().is_clean()
-    root.library("nvidia/cu12/lib/libcusparse.so.12", needs={"libnvJitLink.so.12": ["nvJitLinkCreate"]})
+    root.library(
+        "nvidia/cu12/lib/libcusparse.so.12", needs={"libnvJitLink.so.12": ["nvJitLinkCreate"]}
+    )
     root.library("nvidia/cu12/lib/libnvJitLink.so.12")
     root.judge().only("fail", "symbol-missing", "libnvJitLink.so.12", "libcusparse.so.12")
 
@@ -103,7 +118,11 @@ def onnxruntime(root):
     ("gone", "rule", "subject"),
     [
         ("__init__.py", "python-import", "onnxruntime"),
-        ("capi/libonnxruntime_providers_shared.so", "library-missing", "libonnxruntime_providers_shared.so"),
+        (
+            "capi/libonnxruntime_providers_shared.so",
+            "library-missing",
+            "libonnxruntime_providers_shared.so",
+        ),
     ],
 )
 def test_uninstalling_the_cpu_build_takes_files_of_the_gpu_build(root, gone, rule, subject):
@@ -128,7 +147,9 @@ def test_horovod_needs_cloudpickle_and_the_extension_that_was_installed(root):
     root.write("horovod/torch/__init__.py")
     root.write("horovod/torch/functions.py", "import cloudpickle")
     root.package("horovod", requires=["cloudpickle"])
-    root.judge().only("fail", "python-requirement", "horovod", "import horovod.torch", "cloudpickle")
+    root.judge().only(
+        "fail", "python-requirement", "horovod", "import horovod.torch", "cloudpickle"
+    )
     root.package("cloudpickle")
     root.judge().is_clean()
     root.at("horovod/torch/mpi_lib_v2.abi3.so").unlink()
@@ -140,7 +161,13 @@ def test_another_cuda_major_fails_tensorflow_unless_it_is_another_framework_s(ro
     stacks.wheel(root, "nvidia-cudnn-cu13", "9.13.0.50", "nvidia/cudnn/lib/libcudnn.so.9")
     for name in ("libcudart.so.13", "libcublas.so.13", "libcufft.so.12"):
         root.library(f"nvidia/cu13/lib/{name}")
-    assert failures(root.judge())[0] == ("library-missing", "libcublas.so.12, libcudart.so.12, libcufft.so.11")
+    assert failures(root.judge())[0] == (
+        "library-missing",
+        "libcublas.so.12, libcudart.so.12, libcufft.so.11",
+    )
     stacks.torch(root, "13.0")
     verdict = root.judge()
-    assert (failures(verdict), {found.rule for found in verdict.complaints}) == ([], {"library-missing"})
+    assert (failures(verdict), {found.rule for found in verdict.complaints}) == (
+        [],
+        {"library-missing"},
+    )

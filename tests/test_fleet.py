@@ -42,7 +42,10 @@ def test_ranges_expand_to_the_very_names():
     for seed in range(200):
         chance = random.Random(seed)
         forms = ["n{}", "n{:03}", "r{1}n{0}", "gpu-{0:02}.dc{1}", "10.0.{1}.{0}", "login"]
-        names = {chance.choice(forms).format(chance.randrange(120), chance.randrange(3)) for _ in range(60)}
+        names = {
+            chance.choice(forms).format(chance.randrange(120), chance.randrange(3))
+            for _ in range(60)
+        }
         back = []
         for word in ranges(names).split(", "):
             before, inside, after = re.split(r"[\[\]]", word) if "[" in word else (word, "", "")
@@ -66,7 +69,15 @@ DIGEST = "@sha256:" + "ab" * 32
         (f"me:hun/t@r22@registry.example/a:1{DIGEST}", f"<hidden>@registry.example/a:1{DIGEST}"),
         ("docker://token@registry.example/a", "docker://<hidden>@registry.example/a"),
         ("ssh://me:pw@n1", "ssh://<hidden>@n1"),
-        *((name, name) for name in ("ssh://me@n1:22", f"docker://r:5000/a:1{DIGEST}", f"a:1{DIGEST}", "./a:b@c")),
+        *(
+            (name, name)
+            for name in (
+                "ssh://me@n1:22",
+                f"docker://r:5000/a:1{DIGEST}",
+                f"a:1{DIGEST}",
+                "./a:b@c",
+            )
+        ),
     ],
 )
 def test_logins_are_masked(name, shown):
@@ -91,15 +102,43 @@ USUAL = node(1, packages={"numpy": "2.1"})
 @pytest.mark.parametrize(
     ("odd", "subject", "message"),
     [
-        (node(2, packages={"numpy": "2.1"}, driver="535.54"), "driver", "driver 535.54, the other 127 have 550.54.15."),
-        (node(2, packages={"numpy": "2.1"}, gpus=7), "gpu-count", "7 GPUs, the other 127 have 8 GPUs."),
-        (node(2, packages={"numpy": "2.1"}, gpus=0), "gpu-model", "no GPU, the other 127 have NVIDIA H100 80GB HBM3."),
-        (node(2, packages={"numpy": "2.1"}, rates=(400, 100)), "ports", "active ports 1 x 400 Gb/s and 1 x 100 Gb/s"),
+        (
+            node(2, packages={"numpy": "2.1"}, driver="535.54"),
+            "driver",
+            "driver 535.54, the other 127 have 550.54.15.",
+        ),
+        (
+            node(2, packages={"numpy": "2.1"}, gpus=7),
+            "gpu-count",
+            "7 GPUs, the other 127 have 8 GPUs.",
+        ),
+        (
+            node(2, packages={"numpy": "2.1"}, gpus=0),
+            "gpu-model",
+            "no GPU, the other 127 have NVIDIA H100 80GB HBM3.",
+        ),
+        (
+            node(2, packages={"numpy": "2.1"}, rates=(400, 100)),
+            "ports",
+            "active ports 1 x 400 Gb/s and 1 x 100 Gb/s",
+        ),
         (node(2, packages={"numpy": "1.26"}), "packages", "numpy 1.26, the other 127 have 2.1."),
         (node(2), "packages", "no numpy, the other 127 have 2.1."),
-        (replace(USUAL, system=replace(USUAL.system, os="Rocky 9")), "os", "OS Rocky 9, the other 127 have Debian"),
-        (with_nccl(USUAL, installations=(Installation("/l", "2.18.1"),)), "nccl", "NCCL 2.18.1, the other 127 have"),
-        (replace(USUAL, env={"NCCL_IB_DISABLE": "1"}), "variables", 'NCCL_IB_DISABLE "1", the other 127 have no'),
+        (
+            replace(USUAL, system=replace(USUAL.system, os="Rocky 9")),
+            "os",
+            "OS Rocky 9, the other 127 have Debian",
+        ),
+        (
+            with_nccl(USUAL, installations=(Installation("/l", "2.18.1"),)),
+            "nccl",
+            "NCCL 2.18.1, the other 127 have",
+        ),
+        (
+            replace(USUAL, env={"NCCL_IB_DISABLE": "1"}),
+            "variables",
+            'NCCL_IB_DISABLE "1", the other 127 have no',
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )
@@ -125,18 +164,28 @@ def test_what_is_a_nodes_own_or_was_not_seen_is_no_difference(other):
 @pytest.mark.parametrize("few", [1, 8, 64])
 def test_a_mixed_partition_is_shown_and_passes(few):
     found = differences((64, node(1)), (few, node(2, **A100)))
-    assert {subject: outcome for subject, (outcome, _) in found.items()} == {"gpu-model": "pass", "driver": "pass"}
+    assert {subject: outcome for subject, (outcome, _) in found.items()} == {
+        "gpu-model": "pass",
+        "driver": "pass",
+    }
 
 
 def test_nodes_that_are_built_smaller_or_larger_pass():
-    found = differences((24, node(1)), (8, node(2, gpus=4, rates=(400,))), (8, node(3, gpus=0, rates=(100,))))
+    found = differences(
+        (24, node(1)), (8, node(2, gpus=4, rates=(400,))), (8, node(3, gpus=0, rates=(100,)))
+    )
     assert {outcome for outcome, _ in found.values()} == {"pass"}
     assert differences((24, node(1)), (1, node(2, rates=(400,) * 8)))["ports"][0] == "pass"
 
 
 def test_drift_is_found_within_each_kind_of_a_mixed_partition():
-    found = differences((4, node(1)), (3, node(2, **A100)), (1, node(3, **{**A100, "driver": "550.54.15"})))
-    assert found["driver"] == ("warn", "n8 has driver 550.54.15, the other 3 of that kind have 535.54.")
+    found = differences(
+        (4, node(1)), (3, node(2, **A100)), (1, node(3, **{**A100, "driver": "550.54.15"}))
+    )
+    assert found["driver"] == (
+        "warn",
+        "n8 has driver 550.54.15, the other 3 of that kind have 535.54.",
+    )
 
 
 def test_without_a_majority_both_sides_are_named():
@@ -145,8 +194,13 @@ def test_without_a_majority_both_sides_are_named():
 
 
 def test_unrelated_images_are_never_compared(tmp_path):
-    images = {n: replace(fleet.BASE, system=replace(fleet.BASE.system, kind="image", os=f"OS {n}")) for n in (1, 2)}
-    report = pipeline.validate(fleet.as_files(tmp_path, images), pipeline.Options(), Matrix(), silent)
+    images = {
+        n: replace(fleet.BASE, system=replace(fleet.BASE.system, kind="image", os=f"OS {n}"))
+        for n in (1, 2)
+    }
+    report = pipeline.validate(
+        fleet.as_files(tmp_path, images), pipeline.Options(), Matrix(), silent
+    )
     assert [found for found in report.findings if found.rule == "node-differs"] == []
     assert len(sections(report)) == 2
 
@@ -154,15 +208,24 @@ def test_unrelated_images_are_never_compared(tmp_path):
 def crashing(facts, stderr):
     def failed(entry):
         error = f"OSError: no route from {facts.system.hostname} after {len(stderr) / 10} s"
-        return replace(entry, probe=replace(entry.probe, result="exception", error=error, stderr=stderr))
+        return replace(
+            entry, probe=replace(entry.probe, result="exception", error=error, stderr=stderr)
+        )
 
-    return replace(facts, entry_points=tuple(failed(e) if e.name == "torch" else e for e in facts.entry_points))
+    return replace(
+        facts, entry_points=tuple(failed(e) if e.name == "torch" else e for e in facts.entry_points)
+    )
 
 
 def test_host_names_times_and_figures_do_not_keep_nodes_apart(tmp_path):
-    nodes = {n: crashing(node(n, ecc=int(n == 9)), "pid " * n) for n in range(1, 13)} | {3: None, 4: None}
+    nodes = {n: crashing(node(n, ecc=int(n == 9)), "pid " * n) for n in range(1, 13)} | {
+        3: None,
+        4: None,
+    }
     options = pipeline.Options(matrix=[str(fleet.STORED.with_suffix(".toml"))])
-    report = pipeline.validate([fleet.as_one_file(tmp_path / "c.json", nodes)], options, options.load_matrix(), silent)
+    report = pipeline.validate(
+        [fleet.as_one_file(tmp_path / "c.json", nodes)], options, options.load_matrix(), silent
+    )
     (section,) = sections(report)
     assert [(fold.name, fold.verdict) for fold in section.folds] == [
         ("slurm://n[1-2,5-8,10-12]", "fail"),
@@ -180,7 +243,11 @@ def test_host_names_times_and_figures_do_not_keep_nodes_apart(tmp_path):
 @pytest.mark.parametrize("in_files", [False, True])
 def test_nodes_that_agree_fit_a_screen(tmp_path, capsys, in_files):
     nodes = {n: node(n) for n in range(1, 41)}
-    names = fleet.as_files(tmp_path, nodes) if in_files else [fleet.as_one_file(tmp_path / "c.json", nodes)]
+    names = (
+        fleet.as_files(tmp_path, nodes)
+        if in_files
+        else [fleet.as_one_file(tmp_path / "c.json", nodes)]
+    )
     assert main(["validate", *names, "--strict"]) == 0
     shown = capsys.readouterr().out
     assert "n[1-40]" in shown
@@ -189,18 +256,28 @@ def test_nodes_that_agree_fit_a_screen(tmp_path, capsys, in_files):
 
 
 def test_a_difference_is_shown_reported_and_waived(tmp_path, capsys):
-    names = fleet.as_files(tmp_path, {n: node(n, driver="550.90" if n == 2 else "550.54") for n in range(1, 5)})
+    names = fleet.as_files(
+        tmp_path, {n: node(n, driver="550.90" if n == 2 else "550.54") for n in range(1, 5)}
+    )
     assert main(["validate", *names, "--strict", "--report-dir", str(tmp_path / "out")]) == 1
     said = "n2 has driver 550.90, the other 3 have 550.54."
     assert said in capsys.readouterr().out
     assert said in (tmp_path / "out/junit.xml").read_text()
-    assert [target["name"] for target in json.loads((tmp_path / "out/report.json").read_text())["targets"]] == names
-    (tmp_path / "m.toml").write_text('schema = 1\n[[waive]]\nrule = "node-differs"\nsubject = "driver"\nreason = "a"')
+    assert [
+        target["name"]
+        for target in json.loads((tmp_path / "out/report.json").read_text())["targets"]
+    ] == names
+    (tmp_path / "m.toml").write_text(
+        'schema = 1\n[[waive]]\nrule = "node-differs"\nsubject = "driver"\nreason = "a"'
+    )
     assert main(["validate", *names, "--strict", "--matrix", str(tmp_path / "m.toml")]) == 0
 
 
 def test_the_same_cluster_on_two_days_stays_two_clusters(tmp_path):
-    days = [fleet.as_one_file(tmp_path / d, {n: node(n, driver=d) for n in (1, 2)}) for d in ("550.54", "550.90")]
+    days = [
+        fleet.as_one_file(tmp_path / d, {n: node(n, driver=d) for n in (1, 2)})
+        for d in ("550.54", "550.90")
+    ]
     report = pipeline.validate(days, pipeline.Options(strict=True), Matrix(), silent)
     assert (len({target.name for target in report.targets}), report.verdict) == (4, "pass")
     assert [section.name for section in sections(report)] == ["slurm://gpu", "slurm://gpu (2)"]
@@ -210,7 +287,11 @@ def test_inspect_saves_every_node_and_names_those_that_are_down(tmp_path, capsys
     path = fleet.as_one_file(tmp_path / "c.json", {1: node(1), 2: None, 3: node(3), 4: node(4)})
     assert main(["inspect", path, "--json", str(tmp_path / "again.json")]) == 3
     shown = capsys.readouterr()
-    assert (shown.out.count("System"), "slurm://n[3-4]" in shown.out, "n2 is down" in shown.err) == (1, True, True)
+    assert (
+        shown.out.count("System"),
+        "slurm://n[3-4]" in shown.out,
+        "n2 is down" in shown.err,
+    ) == (1, True, True)
     saved = json.loads((tmp_path / "again.json").read_text())["targets"]
     assert [(each["group"], each["tier"]) for each in saved] == [
         ("slurm://gpu", t) for t in ("gpu", None, "gpu", "gpu")

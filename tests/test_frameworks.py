@@ -26,7 +26,9 @@ def test_torch_needs_the_cudnn_minor_that_it_was_built_against(torch, version):
     torch.env["LD_LIBRARY_PATH"] = "/opt/cudnn"
     verdict = torch.judge()
     if version == "9.1.0":
-        verdict.only("fail", "built-against", "cudnn for torch", "9.5.1", "9.1.0", "Remove /opt/cudnn")
+        verdict.only(
+            "fail", "built-against", "cudnn for torch", "9.5.1", "9.1.0", "Remove /opt/cudnn"
+        )
     else:
         assert verdict.report.exit_status == 0
 
@@ -35,10 +37,15 @@ def test_torchs_switch_for_that_check_does_nothing_for_jax(torch):
     torch.library("jax_plugins/xla_cuda12/xla_cuda_plugin.so")
     torch.package("jax")
     needs = "Requires-Dist: nvidia-cudnn-cu12 <10.0,>=9.8 ; extra == 'with_cuda'"
-    torch.write("jax_cuda12_plugin-0.6.0.dist-info/METADATA", f"Name: jax-cuda12-plugin\nVersion: 0.6.0\n{needs}\n")
+    torch.write(
+        "jax_cuda12_plugin-0.6.0.dist-info/METADATA",
+        f"Name: jax-cuda12-plugin\nVersion: 0.6.0\n{needs}\n",
+    )
     torch.write("torch/include/caffe2/core/macros.h", '{"CUDNN_VERSION", "9.8.0"}')
     torch.env["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"
-    assert [each.subject for each in torch.judge().complaints if each.rule == "built-against"] == ["cudnn for jax"]
+    assert [each.subject for each in torch.judge().complaints if each.rule == "built-against"] == [
+        "cudnn for jax"
+    ]
 
 
 def test_a_cudnn_for_another_cuda_major(torch):
@@ -51,7 +58,9 @@ def test_a_cudnn_for_another_cuda_major(torch):
 def test_triton_needs_a_compiler_and_headers_only_if_declared(root):
     root.package("triton")
     root.judge().is_clean()
-    root.judge(TRITON).only("fail", "jit-tools", "triton", "no compiler", "no Python.h", "/usr/include/python3.11")
+    root.judge(TRITON).only(
+        "fail", "jit-tools", "triton", "no compiler", "no Python.h", "/usr/include/python3.11"
+    )
     root.write("/usr/bin/gcc", "#!/bin/sh\necho 'stdio.h: error: No such file' >&2; exit 1\n")
     root.judge(TRITON).only("fail", "jit-tools", "triton", "python3-dev")
     root.write("/usr/include/python3.11/Python.h")
@@ -73,7 +82,9 @@ def test_the_compiler_is_newer_than_the_libstdcxx_that_loads(root):
     root.package("triton")
     for path in ("/usr/bin/gcc", "/usr/bin/g++", "/usr/include/python3.11/Python.h"):
         root.write(path, "#!/bin/sh\n")
-    root.link("/usr/lib/gcc/x86_64-linux-gnu/12/libstdc++.so", "../../../x86_64-linux-gnu/libstdc++.so.6")
+    root.link(
+        "/usr/lib/gcc/x86_64-linux-gnu/12/libstdc++.so", "../../../x86_64-linux-gnu/libstdc++.so.6"
+    )
     root.judge(TRITON).is_clean()
     root.library("/opt/conda/lib/libstdc++.so.6", version="GLIBCXX_3.4.26")
     root.env["LD_LIBRARY_PATH"] = "/opt/conda/lib"
@@ -84,7 +95,9 @@ def test_xla_needs_ptxas_and_libdevice(root):
     root.library("jaxlib/cuda/_versions.so")
     root.package("jax")
     root.judge().is_clean()
-    root.judge('imports = ["jax"]').only("fail", "jit-tools", "jax", "no ptxas", "no libdevice", "/usr/local/cuda")
+    root.judge('imports = ["jax"]').only(
+        "fail", "jit-tools", "jax", "no ptxas", "no libdevice", "/usr/local/cuda"
+    )
     root.write("nvidia/cuda_nvcc/bin/ptxas", "#!/bin/sh\n")
     root.write("/srv/cuda/nvvm/libdevice/libdevice.10.bc")
     root.env["XLA_FLAGS"] = "--xla_gpu_cuda_data_dir=/srv/cuda"

@@ -33,7 +33,9 @@ def changed(seed, chance):
         return damaged(seed, chance, filled)
     start = chance.randrange(len(seed))
     end = start + chance.choice((0, 1, 4, 16))
-    return seed[:start] + chance.choice((b"", seed[start:end] * 2, chance.choice(PIECES))) + seed[end:]
+    return (
+        seed[:start] + chance.choice((b"", seed[start:end] * 2, chance.choice(PIECES))) + seed[end:]
+    )
 
 
 @pytest.mark.parametrize("name", HARNESSES)
@@ -42,5 +44,7 @@ def test_damage_is_read_or_refused_and_raises_nothing_else(name, tmp_path):
     seeds = harness.seeds(tmp_path)
     for seed in seeds:
         harness.read(seed)
-    outcomes = Counter(harness.accepts(changed(chance.choice(seeds), chance)) for _ in range(ROUNDS.get(name, 300)))
+    outcomes = Counter(
+        harness.accepts(changed(chance.choice(seeds), chance)) for _ in range(ROUNDS.get(name, 300))
+    )
     assert set(outcomes) == {True, not harness.refusals}

@@ -17,7 +17,9 @@ from tests.support import mpi, stacks
 from tests.support.generate import PROJECT, generated, markdown
 
 GENERATED = generated()
-MATRIX, REPORT = (json.loads(GENERATED[f"schemas/{name}.schema.json"]) for name in ("matrix", "report"))
+MATRIX, REPORT = (
+    json.loads(GENERATED[f"schemas/{name}.schema.json"]) for name in ("matrix", "report")
+)
 EVERY_KEY = r"""
 schema = 1
 extends = ["cuda-12"]
@@ -94,14 +96,19 @@ BAD = [
 
 def errors(schema, data):
     """Editors hand a TOML date to the validator as a string."""
-    return [error.message for error in Draft7Validator(schema).iter_errors(json.loads(json.dumps(data, default=str)))]
+    return [
+        error.message
+        for error in Draft7Validator(schema).iter_errors(json.loads(json.dumps(data, default=str)))
+    ]
 
 
 def tables(schema):
     """Each object of a schema that has named properties."""
     if isinstance(schema, dict) and schema.get("type") == "object" and "properties" in schema:
         yield schema
-    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+    for inner in (
+        schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+    ):
         yield from tables(inner)
 
 
@@ -128,7 +135,9 @@ def test_the_command_prints_a_valid_schema(name, schema, capsys):
 
 def test_the_schema_has_the_keys_of_every_table_that_the_loader_reads(saved, monkeypatch):
     read, fields = set(), KeyLocation.fields
-    monkeypatch.setattr(KeyLocation, "fields", lambda *given: read.add(frozenset(given[2])) or fields(*given))
+    monkeypatch.setattr(
+        KeyLocation, "fields", lambda *given: read.add(frozenset(given[2])) or fields(*given)
+    )
     table = document.read(saved(EVERY_KEY))
     load(str(saved(EVERY_KEY)))
     assert set(KEYS) <= set(table), "give the new key a value in EVERY_KEY"
@@ -136,7 +145,10 @@ def test_the_schema_has_the_keys_of_every_table_that_the_loader_reads(saved, mon
     components = frozenset([*BY_WORD, "module", "modules"])
     assert {frozenset(each["properties"]) for each in tables(MATRIX)} == read | {components}
     assert [
-        key for each in tables(MATRIX) for key, value in each["properties"].items() if "description" not in value
+        key
+        for each in tables(MATRIX)
+        for key, value in each["properties"].items()
+        if "description" not in value
     ] == []
 
 
@@ -150,7 +162,9 @@ def test_shipped_matrices_and_those_of_the_docs_fit_the_schema(saved):
     assert {name: found for name, table in files.items() if (found := errors(MATRIX, table))} == {}
 
 
-@pytest.mark.parametrize("text", [*(f"schema = 1\n{line}" for line in BAD), "schema = 2", 'imports = ["a"]'])
+@pytest.mark.parametrize(
+    "text", [*(f"schema = 1\n{line}" for line in BAD), "schema = 2", 'imports = ["a"]']
+)
 def test_the_schema_and_the_loader_both_refuse(text, saved):
     assert errors(MATRIX, document.read(saved(text)))
     with pytest.raises(UsageError):
@@ -163,7 +177,10 @@ def test_real_reports_fit_the_schema_and_have_no_field_that_it_lacks(root, tmp_p
     closed = json.loads(json.dumps(REPORT))
     for table in list(tables(closed)):
         table["additionalProperties"] = False
-    for command in (["inspect"], ["validate", "--host=gpu=B200,driver=470", str(tmp_path / "absent")]):
+    for command in (
+        ["inspect"],
+        ["validate", "--host=gpu=B200,driver=470", str(tmp_path / "absent")],
+    ):
         path = tmp_path / f"{command[0]}.json"
         main([*command, str(root.folder), "--json", str(path)])
         report = json.loads(path.read_text())
@@ -196,7 +213,10 @@ def test_the_list_of_matrices_and_a_bad_one(saved, capsys):
     listed = dict(re.findall(r"^  (\S+) +(\S.*)", capsys.readouterr().out, re.MULTILINE))
     assert list(listed) == shipped()
     assert listed["cuda-12"] == "A target built for NVIDIA GPUs, with a CUDA 12 runtime."
-    assert (main(["matrix", "cuda12"]), main(["matrix", str(saved(f"schema = 1\n{BAD[-1]}"))])) == (2, 2)
+    assert (main(["matrix", "cuda12"]), main(["matrix", str(saved(f"schema = 1\n{BAD[-1]}"))])) == (
+        2,
+        2,
+    )
     assert capsys.readouterr().out == ""
 
 

@@ -60,9 +60,20 @@ def test_gvisor_has_gpus_and_no_version_of_the_driver(machine):
 
 
 def test_only_an_option_for_gpus_takes_their_choice_over():
-    choosing = ("--gpus=device=0", "--runtime=nvidia", "--device=nvidia.com/gpu=0", "--device=amd.com/gpu=all")
-    others = ("--mount=type=bind,src=/opt/nvidia,dst=/n", "--env=PATH=/usr/local/nvidia/bin", "-v/nvidia:/n")
-    assert [option for option in (*choosing, *others) if gpus.chooses_gpus([option])] == list(choosing)
+    choosing = (
+        "--gpus=device=0",
+        "--runtime=nvidia",
+        "--device=nvidia.com/gpu=0",
+        "--device=amd.com/gpu=all",
+    )
+    others = (
+        "--mount=type=bind,src=/opt/nvidia,dst=/n",
+        "--env=PATH=/usr/local/nvidia/bin",
+        "-v/nvidia:/n",
+    )
+    assert [option for option in (*choosing, *others) if gpus.chooses_gpus([option])] == list(
+        choosing
+    )
 
 
 def test_a_users_choice_of_gpus_keeps_the_shared_memory(machine):
@@ -90,8 +101,15 @@ def test_rootless_podman_keeps_the_callers_groups(machine, monkeypatch):
     assert "--group-add=109" in gpus.access("podman").options
 
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    assert gpus.access("podman").options == ("--device=/dev/kfd", "--group-add=keep-groups", "--shm-size=1g")
-    assert gpus.access("podman", ["--group-add=video"]).options == ("--device=/dev/kfd", "--shm-size=1g")
+    assert gpus.access("podman").options == (
+        "--device=/dev/kfd",
+        "--group-add=keep-groups",
+        "--shm-size=1g",
+    )
+    assert gpus.access("podman", ["--group-add=video"]).options == (
+        "--device=/dev/kfd",
+        "--shm-size=1g",
+    )
     assert "--group-add=109" in gpus.access("docker").options
 
 
@@ -108,10 +126,16 @@ def test_a_running_container_with_gpus(machine, config, has):
 
 
 def judged(tmp_path, *arguments):
-    status = main(["validate", base_image("bookworm"), "--json", str(tmp_path / "r.json"), *arguments])
+    status = main(
+        ["validate", base_image("bookworm"), "--json", str(tmp_path / "r.json"), *arguments]
+    )
     report = json.loads((tmp_path / "r.json").read_text())
     assert "gpu-missing" not in [found["rule"] for found in report["findings"]]
-    (gpu,) = [found for found in report["findings"] if (found["rule"], found["subject"]) == ("tier", "gpu")]
+    (gpu,) = [
+        found
+        for found in report["findings"]
+        if (found["rule"], found["subject"]) == ("tier", "gpu")
+    ]
     return status, report["targets"][0]["tier"], gpu["outcome"], gpu["message"]
 
 
@@ -125,7 +149,9 @@ def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configu
         install_toolkit(machine)
     *verdict, message = judged(tmp_path)
     assert verdict == [0, "exec", "warn"]
-    assert ("docker refused to pass the GPUs on" if configured else "lacks the NVIDIA Container Toolkit") in message
+    assert (
+        "docker refused to pass the GPUs on" if configured else "lacks the NVIDIA Container Toolkit"
+    ) in message
     assert judged(tmp_path, "--tier", "gpu")[:3] == (1, "exec", "fail")
     assert judged(tmp_path, "--tier", "exec")[:3] == (0, "exec", "skip")
 
@@ -143,27 +169,48 @@ def test_a_jetson_gets_the_nvidia_runtime(machine, tmp_path, monkeypatch):
     machine.write("/proc/driver/nvidia/version")
     install_toolkit(machine)
     image = base_image("busybox")
-    calls = wrap_docker(tmp_path, monkeypatch, refuses={"--gpus=all": JETSON}, drops=["--runtime=nvidia"])
+    calls = wrap_docker(
+        tmp_path, monkeypatch, refuses={"--gpus=all": JETSON}, drops=["--runtime=nvidia"]
+    )
 
     assert open_target(image).run(["sh", "-c", "echo $NVIDIA_VISIBLE_DEVICES"]).stdout == "all\n"
     assert "--runtime=nvidia" in calls("run")[-1]
 
 
 @pytest.mark.integration
-def test_gpus_that_are_refused_in_other_words_cost_only_the_gpu_tier(machine, tmp_path, monkeypatch):
+def test_gpus_that_are_refused_in_other_words_cost_only_the_gpu_tier(
+    machine, tmp_path, monkeypatch
+):
     machine.write("/dev/nvidiactl")
     machine.write("/proc/driver/nvidia/version")
     install_toolkit(machine)
-    wrap_docker(tmp_path, monkeypatch, refuses={"--gpus=all": "docker: Error response from daemon: no."})
+    wrap_docker(
+        tmp_path, monkeypatch, refuses={"--gpus=all": "docker: Error response from daemon: no."}
+    )
     assert judged(tmp_path)[:3] == (0, "exec", "warn")
 
 
 def test_further_engine_options(tmp_path, capsys):
     (tmp_path / "mounted.py").write_text("")
     (tmp_path / "m.toml").write_text('schema = 1\nimports = ["mounted"]')
-    arguments = ["validate", base_image("bookworm"), "--matrix", str(tmp_path / "m.toml"), "--env=PYTHONPATH=/mnt"]
+    arguments = [
+        "validate",
+        base_image("bookworm"),
+        "--matrix",
+        str(tmp_path / "m.toml"),
+        "--env=PYTHONPATH=/mnt",
+    ]
     assert main(arguments) == 1
-    assert main([*arguments, f"--engine-option=--volume={tmp_path}:/mnt:ro", "--engine-option=--network=none"]) == 0
+    assert (
+        main(
+            [
+                *arguments,
+                f"--engine-option=--volume={tmp_path}:/mnt:ro",
+                "--engine-option=--network=none",
+            ]
+        )
+        == 0
+    )
     assert main([*arguments, "--engine-option=--no-such-thing"]) == 2
     assert "no-such-thing" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="2"):
@@ -177,10 +224,21 @@ def test_an_injected_driver_is_not_a_baked_one(root, mounted):
     root.library(driver, soname="libcuda.so.1")
     root.link("/usr/lib/x86_64-linux-gnu/libcuda.so.1", driver)
     root.write("/dev/nvidiactl")
-    root.write("/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06  Sun\n")
-    root.write("/proc/self/mountinfo", f"91 80 8:1 {driver} {driver} ro,nosuid - ext4 /dev/sda1 rw\n" * mounted)
-    facts = collect(
-        DirectoryFileSystem(str(root.folder)), Launch("image", {"PATH": DOCKER_PATH}, with_gpus=True), Plan(), print
+    root.write(
+        "/proc/driver/nvidia/version",
+        "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06  Sun\n",
     )
-    found = {(f.rule, f.outcome.value) for f in evaluate(facts, Matrix()) if f.rule.startswith("driver-")}
+    root.write(
+        "/proc/self/mountinfo",
+        f"91 80 8:1 {driver} {driver} ro,nosuid - ext4 /dev/sda1 rw\n" * mounted,
+    )
+    facts = collect(
+        DirectoryFileSystem(str(root.folder)),
+        Launch("image", {"PATH": DOCKER_PATH}, with_gpus=True),
+        Plan(),
+        print,
+    )
+    found = {
+        (f.rule, f.outcome.value) for f in evaluate(facts, Matrix()) if f.rule.startswith("driver-")
+    }
     assert found == {("driver-version", "pass"), *([] if mounted else [("driver-baked", "fail")])}

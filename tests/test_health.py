@@ -33,13 +33,18 @@ esac
 
 def bundle(folder, matrix=""):
     (folder / "m.toml").write_text(f"schema = 1\n{matrix}")
-    assert main(["bundle", "--matrix", str(folder / "m.toml"), "-o", str(folder / "envcheck.pyz")]) == 0
+    assert (
+        main(["bundle", "--matrix", str(folder / "m.toml"), "-o", str(folder / "envcheck.pyz")])
+        == 0
+    )
     return folder / "envcheck.pyz"
 
 
 def one_line(*argv, **env):
     env = {"PATH": "/usr/bin:/bin", **{name: str(value) for name, value in env.items()}}
-    done = subprocess.run([sys.executable, *argv], env=env, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [sys.executable, *argv], env=env, capture_output=True, text=True, timeout=60
+    )
     assert (done.stdout.count("\n"), done.stderr) == (1, "")
     assert done.returncode == {"healthy": 0, "unhealthy": 1}[done.stdout.partition(":")[0]]
     return done.stdout
@@ -51,8 +56,16 @@ def health(tmp_path):
     management.nvml(tmp_path / "lib")
 
     def check(matrix="", *options, **env):
-        env = {"DOUBLE_" * name.startswith(("NVML", "AMDSMI", "GPUS", "FAULT")) + name: env[name] for name in env}
-        return one_line(bundle(tmp_path, matrix), "health", *options, **{"LD_LIBRARY_PATH": tmp_path / "lib", **env})
+        env = {
+            "DOUBLE_" * name.startswith(("NVML", "AMDSMI", "GPUS", "FAULT")) + name: env[name]
+            for name in env
+        }
+        return one_line(
+            bundle(tmp_path, matrix),
+            "health",
+            *options,
+            **{"LD_LIBRARY_PATH": tmp_path / "lib", **env},
+        )
 
     return check
 
@@ -67,7 +80,11 @@ def test_a_sound_node(health):
     [
         ({"GPUS": 1}, "gpu-count", "sees 1 x NVIDIA H100 80GB HBM3, and the matrix expects 2"),
         ({"GPUS": 0}, "gpu-missing", "lists none"),
-        ({"CUDA_VISIBLE_DEVICES": "1,7,0"}, "gpu-count", "CUDA_VISIBLE_DEVICES=1,7,0 leaves 1 of 2"),
+        (
+            {"CUDA_VISIBLE_DEVICES": "1,7,0"},
+            "gpu-count",
+            "CUDA_VISIBLE_DEVICES=1,7,0 leaves 1 of 2",
+        ),
         ({"CUDA_VISIBLE_DEVICES": ""}, "gpu-missing", "leaves 0 of 2"),
         ({"NVML_MIG": "-1,0"}, "gpu-count", "GPU 1 is in MIG mode and has no instance"),
         ({"NVML_ECC": "0,2"}, "gpu-state", "GPU 1 has had 2 uncorrected"),
@@ -76,12 +93,24 @@ def test_a_sound_node(health):
         ({"NVML_FAULT": "nvmlDeviceGetMemoryInfo:15@0"}, "gpu-state", "NVML_ERROR_GPU_IS_LOST"),
         ({"NVML_FAULT": "nvmlInit:18"}, "driver-mismatch", "lib/libnvidia-ml.so.1"),
         ({"NVML_FAULT": "nvmlInit:999"}, "gpu-driver", "lost its devices"),
-        ({"NVML_FAULT": "nvmlDeviceGetName:crash"}, "gpu-driver", "nvmlDeviceGetName crashes with SIGSEGV"),
+        (
+            {"NVML_FAULT": "nvmlDeviceGetName:crash"},
+            "gpu-driver",
+            "nvmlDeviceGetName crashes with SIGSEGV",
+        ),
         ({"NVML_FABRIC": "3,2"}, "nvlink", "GPU 1: in progress"),
         ({"NVML_FABRIC": 3, "NVML_FABRIC_STATUS": 999}, "nvlink", "error 802"),
-        ({"NVML_FABRIC": 1, "NVML_FAULT": "nvmlDeviceGetGpuFabricInfoV:13"}, "nvlink", "not started"),
+        (
+            {"NVML_FABRIC": 1, "NVML_FAULT": "nvmlDeviceGetGpuFabricInfoV:13"},
+            "nvlink",
+            "not started",
+        ),
         ({"CUDA_VERSION": "13.0.1"}, "driver-version", "to 580 or later"),
-        ({"CUDA_VERSION": "12.4", "NVML_FAULT": "nvmlSystemGetCudaDriverVersion:12"}, "driver-path", "compute"),
+        (
+            {"CUDA_VERSION": "12.4", "NVML_FAULT": "nvmlSystemGetCudaDriverVersion:12"},
+            "driver-path",
+            "compute",
+        ),
     ],
 )
 def test_one_fault_gives_one_reason(health, env, rule, words):
@@ -98,10 +127,16 @@ def test_one_fault_gives_one_reason(health, env, rule, words):
         ({"GPUS": 1, "NVML_MIG": 7, "CUDA_VISIBLE_DEVICES": "MIG-03,MIG-01"}, "2 x"),
         ({"GPUS": 3, "NVML_ECC": "0,5,0", "CUDA_VISIBLE_DEVICES": "GPU-20,GPU-00"}, "2 x"),
         ({"GPUS": 3, "NVML_FAULT": "nvmlDeviceGetHandleByIndex:4@1"}, "2 x"),
-        ({"NVML_FAULT": "nvmlDeviceGetTotalEccErrors:3", "NVML_LINKS": "12,0", "NVML_MODEL": 2}, "2 x"),
+        (
+            {"NVML_FAULT": "nvmlDeviceGetTotalEccErrors:3", "NVML_LINKS": "12,0", "NVML_MODEL": 2},
+            "2 x",
+        ),
         ({"NVML_FABRIC": 3, "NVML_FABRIC_STATUS": 3}, "(unknown) nvlink"),
         ({"GPUS": 3}, "(warning) gpu-count"),
-        ({"NVML_LINKS": "18,16"}, "(warning) nvlink: NVLinks are down, which slows collectives: GPU 1 has 16 of 18"),
+        (
+            {"NVML_LINKS": "18,16"},
+            "(warning) nvlink: NVLinks are down, which slows collectives: GPU 1 has 16 of 18",
+        ),
         ({"NVML_REMAP": "0,1"}, "(warning) gpu-state"),
     ],
 )
@@ -114,7 +149,11 @@ def test_look_alikes_are_healthy(health, env, words):
 
 def probes(folder):
     """The processes that have a library of this folder on their path."""
-    return [p for p in psutil.process_iter(["environ"]) if str(folder) in (p.info["environ"] or {}).values()]
+    return [
+        p
+        for p in psutil.process_iter(["environ"])
+        if str(folder) in (p.info["environ"] or {}).values()
+    ]
 
 
 def test_a_hang_is_named_and_leaves_nothing(health, tmp_path):
@@ -131,14 +170,21 @@ def test_a_check_that_is_terminated_is_unhealthy_and_leaves_nothing(tmp_path):
         while len(probes(folder)) < 2 and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGTERM)
-        assert (process.communicate()[0], process.returncode) == ("unhealthy: The check was interrupted.\n", 1)
+        assert (process.communicate()[0], process.returncode) == (
+            "unhealthy: The check was interrupted.\n",
+            1,
+        )
     assert probes(folder) == []
 
 
 @pytest.mark.parametrize("hangs", ["kernel", "amd-smi"])
 def test_the_children_of_a_check_that_is_killed_end_at_its_deadline(tmp_path, hangs):
     folder = tmp_path / "lib"
-    env = {"LD_LIBRARY_PATH": str(folder), "DOUBLE_FAULT": "cuInit:hang", "PATH": f"{tmp_path}:/usr/bin:/bin"}
+    env = {
+        "LD_LIBRARY_PATH": str(folder),
+        "DOUBLE_FAULT": "cuInit:hang",
+        "PATH": f"{tmp_path}:/usr/bin:/bin",
+    }
     if hangs == "kernel":
         management.nvml(folder)
         doubles.libcuda(folder)
@@ -149,7 +195,9 @@ def test_the_children_of_a_check_that_is_killed_end_at_its_deadline(tmp_path, ha
     def stuck():
         for each in probes(folder):
             with contextlib.suppress(psutil.Error):
-                if each.name() == "sleep" or any("libcuda" in mapped.path for mapped in each.memory_maps()):
+                if each.name() == "sleep" or any(
+                    "libcuda" in mapped.path for mapped in each.memory_maps()
+                ):
                     yield each
 
     argv = [sys.executable, bundle(tmp_path), "health", "--kernel", "--timeout=5"]
@@ -175,9 +223,16 @@ def on_a_node(monkeypatch, tmp_path, node, expected, fault):
 
 
 def test_a_closed_device_is_one_reason(monkeypatch, tmp_path):
-    node = Node(live=True, devices=dict.fromkeys(("/dev/nvidiactl", "/dev/nvidia0"), "Permission denied"))
+    node = Node(
+        live=True, devices=dict.fromkeys(("/dev/nvidiactl", "/dev/nvidia0"), "Permission denied")
+    )
     healthy, line = on_a_node(monkeypatch, tmp_path, node, Expected(), "nvmlInit:999")
-    assert (healthy, line.partition(":")[0], "restart it" in line, "Also" in line) == (0, "device-access", 1, 0)
+    assert (healthy, line.partition(":")[0], "restart it" in line, "Also" in line) == (
+        0,
+        "device-access",
+        1,
+        0,
+    )
 
 
 def test_a_waiver_for_the_fabric_hides_no_missing_gpu(monkeypatch, tmp_path):
@@ -188,7 +243,9 @@ def test_a_waiver_for_the_fabric_hides_no_missing_gpu(monkeypatch, tmp_path):
 
 
 def test_a_kernel_gets_more_time_unless_the_time_is_stated():
-    assert [command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])] == [55, 160, 3]
+    assert [
+        command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])
+    ] == [55, 160, 3]
 
 
 def test_the_deadline_covers_files_too(health, tmp_path):
@@ -198,12 +255,20 @@ def test_the_deadline_covers_files_too(health, tmp_path):
 
 
 def test_no_gpu_is_unhealthy_unless_none_is_expected(health):
-    assert "gpu-missing: There is no GPU: libnvidia-ml.so.1: cannot open" in health(LD_LIBRARY_PATH="")
-    assert health('accelerator = "none"', NVML_FAULT="nvmlInit:crash") == "healthy: no GPU expected.\n"
+    assert "gpu-missing: There is no GPU: libnvidia-ml.so.1: cannot open" in health(
+        LD_LIBRARY_PATH=""
+    )
+    assert (
+        health('accelerator = "none"', NVML_FAULT="nvmlInit:crash") == "healthy: no GPU expected.\n"
+    )
 
 
 def test_the_real_stub(health, tmp_path):
-    stub = next(conda("cuda-driver-dev_linux-64=12.9.79", "cuda-nvml-dev=12.9.79").rglob("stubs/libnvidia-ml.so"))
+    stub = next(
+        conda("cuda-driver-dev_linux-64=12.9.79", "cuda-nvml-dev=12.9.79").rglob(
+            "stubs/libnvidia-ml.so"
+        )
+    )
     (tmp_path / "libnvidia-ml.so.1").symlink_to(stub)
     assert "gpu-missing: There is no GPU: nvmlInit gives error 9 (NVML_ERROR_DRIVER_NOT" in health(
         LD_LIBRARY_PATH=tmp_path
@@ -211,7 +276,9 @@ def test_the_real_stub(health, tmp_path):
 
 
 def test_waivers_hold_past_their_date(health):
-    waiver = '[[waive]]\nrule = "gpu-state"\nsubject = "GPU [01]"\nreason = "known"\nuntil = 2001-01-01'
+    waiver = (
+        '[[waive]]\nrule = "gpu-state"\nsubject = "GPU [01]"\nreason = "known"\nuntil = 2001-01-01'
+    )
     assert "healthy: 3 x" in health(waiver, GPUS=3, NVML_ECC="1,0")[:12]
     assert "unhealthy: gpu-state: GPU 2" in health(waiver, GPUS=3, NVML_ECC="1,0,1")
 
@@ -222,25 +289,36 @@ def test_a_kernel_runs_only_when_asked(health, tmp_path):
     assert "A kernel gave the right values" in health("", "--kernel", "--timeout=50")
     wrong = health("", "--kernel", "--timeout=50", FAULT="cuLaunchKernel:wrong")
     assert wrong.startswith("unhealthy: gpu-kernel: On cuda:0, wrong values")
-    assert "unhealthy: gpu-start: On cuda, cuInit gives error 802" in health("", "--kernel", FAULT="cuInit:802")
+    assert "unhealthy: gpu-start: On cuda, cuInit gives error 802" in health(
+        "", "--kernel", FAULT="cuInit:802"
+    )
     assert "(warning) gpu-kernel" in health("", "--kernel", FAULT="cuMemAlloc:2")
 
 
 def test_without_nvml_libcuda_counts(health, tmp_path):
     folder = doubles.libcuda(tmp_path / "compute").parent
     assert health("gpus = 2", LD_LIBRARY_PATH=folder, GPUS=2) == "healthy: 2 x GPU, CUDA 12.4.\n"
-    assert "gpu-missing: There is no GPU: cuInit gives error 100" in health(LD_LIBRARY_PATH=folder, FAULT="cuInit:100")
+    assert "gpu-missing: There is no GPU: cuInit gives error 100" in health(
+        LD_LIBRARY_PATH=folder, FAULT="cuInit:100"
+    )
 
 
 def test_the_real_amdsmi_binding(health, tmp_path):
     management.amd_smi(tmp_path / "rocm")
     amd = {"LD_LIBRARY_PATH": "", "ROCM_PATH": tmp_path / "rocm", "GPUS": 4}
     line = health("gpus = 4", AMDSMI_LOCK=tmp_path / "lock", **amd)
-    assert (line, (tmp_path / "lock").exists()) == ("healthy: 4 x AMD Instinct MI300X, driver 6.10.5.\n", False)
-    assert "leaves 1 of 4" in health("gpus = 4", ROCR_VISIBLE_DEVICES="2,3", HIP_VISIBLE_DEVICES="1,2", **amd)
+    assert (line, (tmp_path / "lock").exists()) == (
+        "healthy: 4 x AMD Instinct MI300X, driver 6.10.5.\n",
+        False,
+    )
+    assert "leaves 1 of 4" in health(
+        "gpus = 4", ROCR_VISIBLE_DEVICES="2,3", HIP_VISIBLE_DEVICES="1,2", **amd
+    )
     assert "gpu-state: GPU 3 has had 1 uncorrected" in health(AMDSMI_ECC="0,0,0,1", **amd)
     assert "amdsmi_init crashes" in health(AMDSMI_FAULT="amdsmi_init:crash", **amd)
-    assert "DRIVER_NOT_LOADED" in health('accelerator = "rocm"', AMDSMI_FAULT="amdsmi_init:34", **amd)
+    assert "DRIVER_NOT_LOADED" in health(
+        'accelerator = "rocm"', AMDSMI_FAULT="amdsmi_init:34", **amd
+    )
 
 
 @pytest.mark.parametrize(("start", "end"), [("", ""), ('{"gpu_data": ', "}")])
@@ -249,7 +327,10 @@ def test_amd_smi_stands_in_for_a_binding_that_does_not_import(health, tmp_path, 
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/amd-smi").write_text(AMD_SMI.format(open=start, close=end))
     (tmp_path / "bin/amd-smi").chmod(0o755)
-    assert health('accelerator = "rocm"', ROCM_PATH=tmp_path, ECC='"N/A"') == "healthy: 1 x MI250X, driver 6.8.5.\n"
+    assert (
+        health('accelerator = "rocm"', ROCM_PATH=tmp_path, ECC='"N/A"')
+        == "healthy: 1 x MI250X, driver 6.8.5.\n"
+    )
     assert "gpu-state: GPU 0 has had 4" in health('accelerator = "rocm"', ROCM_PATH=tmp_path, ECC=4)
 
 
@@ -266,11 +347,15 @@ def test_which_cuda_the_image_uses(health, tmp_path):
     assert (used(CUDA_VERSION="13.0"), used((11,))) == ((12, 4), (11,))
     (tmp_path / "jax_cuda13_plugin-0.10.2.dist-info").mkdir()
     assert used() == (13,)
-    assert "driver-version: The image uses CUDA 13 (the matrix)" in health('[require]\ncuda = ">=13.1,<14"')
+    assert "driver-version: The image uses CUDA 13 (the matrix)" in health(
+        '[require]\ncuda = ">=13.1,<14"'
+    )
     assert health('[require]\ncuda = "<14"').startswith("healthy")
 
 
-@pytest.mark.parametrize("words", [[], ["health", "--nope"], ["health", "--timeout", "nan"], ["health", "--matrix=x"]])
+@pytest.mark.parametrize(
+    "words", [[], ["health", "--nope"], ["health", "--timeout", "nan"], ["health", "--matrix=x"]]
+)
 def test_bad_usage_of_a_bundle_is_unhealthy(tmp_path, words):
     assert one_line(bundle(tmp_path, 'accelerator = "none"'), *words).startswith("unhealthy")
 
@@ -284,7 +369,9 @@ def test_the_line_holds_no_secret(tmp_path):
 def test_the_installed_command(tmp_path):
     health = ("-m", "envcheck", "health", "--matrix", tmp_path / "m.toml")
     (tmp_path / "m.toml").write_text("schema = 1\ngpus = 1")
-    assert one_line(*health, LD_LIBRARY_PATH=management.nvml(tmp_path).parent).startswith("healthy: 1 x")
+    assert one_line(*health, LD_LIBRARY_PATH=management.nvml(tmp_path).parent).startswith(
+        "healthy: 1 x"
+    )
     (tmp_path / "m.toml").write_text("schema = 1\ngpus = 'many'")
     assert "gpus" in one_line(*health)
 
@@ -298,14 +385,25 @@ def test_an_internal_error_is_unhealthy(tmp_path):
 def test_a_bundle_is_reproducible_and_whole(tmp_path):
     first = bundle(tmp_path, "gpus = 4")
     data = first.read_bytes()
-    run(sys.executable, "-m", "envcheck", "bundle", "--matrix", tmp_path / "m.toml", "-o", tmp_path / "new/b.pyz")
+    run(
+        sys.executable,
+        "-m",
+        "envcheck",
+        "bundle",
+        "--matrix",
+        tmp_path / "m.toml",
+        "-o",
+        tmp_path / "new/b.pyz",
+    )
     assert (tmp_path / "new/b.pyz").read_bytes() == data
     assert first.stat().st_mode & 0o777 == 0o755
     with zipfile.ZipFile(first) as archive:
         assert json.loads(archive.read("matrix.json"))["matrix"]["gpus"] == 4
         assert archive.read("pynvml.py").decode() == protocol.source("pynvml")
     assert main(["bundle", "--matrix", "no-such-matrix", "-o", str(first)]) == 2
-    assert main(["bundle", "-o", str(tmp_path)]) == main(["bundle", "-o", str(first / "below")]) == 2
+    assert (
+        main(["bundle", "-o", str(tmp_path)]) == main(["bundle", "-o", str(first / "below")]) == 2
+    )
     assert first.read_bytes() == data
     assert sorted(path.name for path in tmp_path.iterdir()) == ["envcheck.pyz", "m.toml", "new"]
 
@@ -320,4 +418,8 @@ def test_little_of_pynvml_is_compiled_and_nothing_that_is_used_is_lost():
 def test_health_imports_neither_the_collector_nor_the_facts():
     code = "import sys, envcheck.core.health.command; print(*sys.modules)"
     imported = run(sys.executable, "-c", code).split()
-    assert [name for name in imported if name.startswith(("envcheck.core.facts", "envcheck.core.frameworks"))] == []
+    assert [
+        name
+        for name in imported
+        if name.startswith(("envcheck.core.facts", "envcheck.core.frameworks"))
+    ] == []

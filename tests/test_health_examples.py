@@ -41,18 +41,29 @@ def test_docker_sees_the_gpu_disappear_and_hang(images, tmp_path):
         {place: bundle(tmp_path, 'accelerator = "cuda"\ngpus = 2')},
         env={"LD_LIBRARY_PATH": "/driver", "DOUBLE_GPUS": "2", "DOUBLE_FILE": "/driver/settings"},
         user="12345:12345",
-        config={"Healthcheck": {"Test": ["CMD", *command, "--timeout=3"], "Interval": SECOND // 2, "Retries": 1}},
+        config={
+            "Healthcheck": {
+                "Test": ["CMD", *command, "--timeout=3"],
+                "Interval": SECOND // 2,
+                "Retries": 1,
+            }
+        },
     )
     options = ["--read-only", "--cap-drop=ALL", f"--volume={driver}:/driver:ro"]
     container = images.start(image, "sleep", "300", options=options)
     try:
         assert wait_for(container, "healthy", "healthy: 2 x NVIDIA H100") == (0, 1)
         (driver / "libnvidia-ml.so.1").unlink()
-        assert wait_for(container, "unhealthy", "gpu-missing: There is no GPU: libnvidia-ml.so.1") == (1, 1)
+        assert wait_for(
+            container, "unhealthy", "gpu-missing: There is no GPU: libnvidia-ml.so.1"
+        ) == (1, 1)
         management.nvml(driver)
         assert wait_for(container, "healthy", "healthy: 2 x NVIDIA H100") == (0, 1)
         (driver / "settings").write_text("DOUBLE_NVML_FAULT=nvmlDeviceGetCount:hang\n")
-        assert wait_for(container, "unhealthy", "does not answer: nvmlDeviceGetCount hangs") == (1, 1)
+        assert wait_for(container, "unhealthy", "does not answer: nvmlDeviceGetCount hangs") == (
+            1,
+            1,
+        )
     finally:
         run("docker", "rm", "--force", container)
 
@@ -88,7 +99,9 @@ def test_the_pod_fits_the_schema_and_its_commands_run(shell):
 
 
 def test_docker_waits_for_the_checks_own_deadline():
-    seconds = re.search(r"(?m)^HEALTHCHECK --timeout=(\d+)s ", (EXAMPLES / "Dockerfile").read_text())[1]
+    seconds = re.search(
+        r"(?m)^HEALTHCHECK --timeout=(\d+)s ", (EXAMPLES / "Dockerfile").read_text()
+    )[1]
     assert int(seconds) > TIMEOUT + 2
 
 
@@ -106,7 +119,9 @@ def test_the_slurm_prolog_waits_for_a_slow_start_and_drains_for_a_hang(shell):
 def test_the_apptainer_test(shell):
     definition = (EXAMPLES / "apptainer.def").read_text()
     assert f"%files\n    envcheck.pyz {INSTALLED}\n" in definition
-    assert [shell(definition.partition("\n%test\n")[2], DOUBLE_GPUS=count)[0] for count in "10"] == [0, 1]
+    assert [
+        shell(definition.partition("\n%test\n")[2], DOUBLE_GPUS=count)[0] for count in "10"
+    ] == [0, 1]
 
 
 def test_the_slurm_prolog_drains_with_the_reason(shell):
@@ -114,4 +129,6 @@ def test_the_slurm_prolog_drains_with_the_reason(shell):
     assert shell(prolog, SLURMD_NODENAME="n1", CUDA_VISIBLE_DEVICES="") == (0, "")
     status, said = shell(prolog, SLURMD_NODENAME="n1", DOUBLE_NVML_ECC="3")
     assert status == 1
-    assert said.startswith("[update][NodeName=n1][State=DRAIN][Reason=envcheck: unhealthy: gpu-state: GPU 0 has had 3")
+    assert said.startswith(
+        "[update][NodeName=n1][State=DRAIN][Reason=envcheck: unhealthy: gpu-state: GPU 0 has had 3"
+    )

@@ -26,7 +26,10 @@ SECRET = "hunter2222"
             "RUN apt-get install -y libnccl2=2.14.3-1+cuda11.7",
         ),
         ("|2 A=x y B=z /bin/sh -c mkdir -p /opt", "RUN mkdir -p /opt"),
-        ("RUN /bin/bash -o pipefail -c pip install \\\n  'a[b]==2.6.*' # buildkit", "RUN pip install \\ 'a[b]==2.6.*'"),
+        (
+            "RUN /bin/bash -o pipefail -c pip install \\\n  'a[b]==2.6.*' # buildkit",
+            "RUN pip install \\ 'a[b]==2.6.*'",
+        ),
         ("RUN |1 A=x python setup.py install # buildkit", "RUN python setup.py install"),
         ("COPY /out /opt # buildkit", "COPY /out /opt"),
         ("RUN " + "x " * 9000, "RUN " + "x " * 96 + "x..."),
@@ -65,7 +68,9 @@ def test_secrets_are_masked(recorded):
 def blamed(steps, value, *paths):
     facts = Facts(env={"LD_LIBRARY_PATH": value})
     facts = replace(facts, history=trace(facts, Plan(), Recipe(steps, facts.env)))
-    return blame_layers([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, "", paths=paths)], facts)[0].evidence
+    return blame_layers([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, "", paths=paths)], facts)[
+        0
+    ].evidence
 
 
 @pytest.mark.parametrize(
@@ -78,7 +83,9 @@ def blamed(steps, value, *paths):
         (["/b"], None),
     ],
 )
-@pytest.mark.parametrize("spelling", ["ENV X=a b LD_LIBRARY_PATH={} Y=1", "/bin/sh -c #(nop)  ENV LD_LIBRARY_PATH {}"])
+@pytest.mark.parametrize(
+    "spelling", ["ENV X=a b LD_LIBRARY_PATH={} Y=1", "/bin/sh -c #(nop)  ENV LD_LIBRARY_PATH {}"]
+)
 def test_the_step_that_brought_a_folder_is_named(values, expected, spelling):
     evidence = blamed([spelling.format(value) for value in values], "/b:/a", "/a")
     assert evidence == ((f"set by   {expected}",) if expected else ())
@@ -86,13 +93,17 @@ def test_the_step_that_brought_a_folder_is_named(values, expected, spelling):
 
 def test_the_value_of_a_secret_variable_is_not_kept():
     steps, env = [f"ENV NCCL_TOKEN={SECRET}", f"RUN fetch {SECRET}"], {"NCCL_TOKEN": SECRET}
-    history = trace(Facts(env={"NCCL_TOKEN": "<hidden>"}), Plan(), Recipe(steps, env, ["sha256:0"], [1]))
+    history = trace(
+        Facts(env={"NCCL_TOKEN": "<hidden>"}), Plan(), Recipe(steps, env, ["sha256:0"], [1])
+    )
     assert history.layers[0].instruction == "RUN fetch <hidden>"
     assert SECRET not in repr(history)
 
 
 def test_a_history_that_does_not_add_up_names_no_instruction():
-    assert trace(Facts(), Plan(), Recipe(["RUN a", "RUN b"], {}, ["sha256:0"], [0, 1])).layers == (Layer("sha256:0"),)
+    assert trace(Facts(), Plan(), Recipe(["RUN a", "RUN b"], {}, ["sha256:0"], [0, 1])).layers == (
+        Layer("sha256:0"),
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,6 +117,13 @@ def test_a_history_that_does_not_add_up_names_no_instruction():
 )
 def test_a_finding_without_a_path_is_traced_by_name(subject, outcome, expected):
     files = {"/lib/liba.so.1": 1, "/site/f.dist-info": 2, "/x/libb.so": 1, "/y/libb.so": 2}
-    python = Python("/python", "3.11", distributions=(Distribution("flash-attn", "2", "/site/f.dist-info"),))
-    facts = Facts(python=python, history=History((Layer("sha256:1", "RUN a"), Layer("sha256:2")), files))
-    assert blame_layers([Finding("rule", subject, outcome, "It is wrong.")], facts)[0].evidence == expected
+    python = Python(
+        "/python", "3.11", distributions=(Distribution("flash-attn", "2", "/site/f.dist-info"),)
+    )
+    facts = Facts(
+        python=python, history=History((Layer("sha256:1", "RUN a"), Layer("sha256:2")), files)
+    )
+    assert (
+        blame_layers([Finding("rule", subject, outcome, "It is wrong.")], facts)[0].evidence
+        == expected
+    )

@@ -14,11 +14,17 @@ DECLARED = 'imports = ["trainer"]'
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("\nraise ValueError('no config')", ("raises ValueError: no config", "trainer/__init__.py:2")),
+        (
+            "\nraise ValueError('no config')",
+            ("raises ValueError: no config", "trainer/__init__.py:2"),
+        ),
         ("import yaml_gone", ("ModuleNotFoundError", "provides yaml_gone")),
         ("import ctypes\nctypes.string_at(0)", ("crashes with SIGSEGV", "trainer/__init__.py:2")),
         ("import os\nos.kill(os.getpid(), 4)", ("SIGILL", "build for this CPU")),
-        ("import os\nos.write(2, b'goodbye')\nos._exit(0)", ("ends the process (exit status 0)", "goodbye")),
+        (
+            "import os\nos.write(2, b'goodbye')\nos._exit(0)",
+            ("ends the process (exit status 0)", "goodbye"),
+        ),
         ("import sys\nsys.exit(0)", ("ends the process (SystemExit: 0)",)),
     ],
 )
@@ -28,16 +34,23 @@ def test_failures_are_told_apart(root, source, words):
 
 
 def test_a_hang_is_traced_and_leaves_no_process(root):
-    root.package("trainer", source="import subprocess, time\nsubprocess.Popen(['sleep', '86399'])\ntime.sleep(600)")
+    root.package(
+        "trainer",
+        source="import subprocess, time\nsubprocess.Popen(['sleep', '86399'])\ntime.sleep(600)",
+    )
     root.judge(DECLARED, "exec", timeout=4).only(
         "fail", "python-import", "trainer", "hangs", "trainer/__init__.py:3", "--timeout"
     )
-    assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "86399"]]
+    assert not [
+        p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "86399"]
+    ]
 
 
 def test_noise_and_the_working_directory_do_not_disturb_a_probe(root):
     root.write("/json.py", "raise SystemExit")
-    root.package("trainer", source='import os\nos.write(1, b\'{"result": "exception"}\\n\\xff\' * 9999)')
+    root.package(
+        "trainer", source='import os\nos.write(1, b\'{"result": "exception"}\\n\\xff\' * 9999)'
+    )
     verdict = root.judge(DECLARED, "exec")
     verdict.is_clean()
     verdict.has("pass", "python-import", "trainer")
@@ -46,12 +59,16 @@ def test_noise_and_the_working_directory_do_not_disturb_a_probe(root):
 
 def test_a_module_that_is_not_installed_for_this_python(root, tier):
     root.write("/opt/other/lib/python3.9/site-packages/trainer/__init__.py")
-    root.judge(DECLARED, tier).only("fail", "python-import", "trainer", "not installed", "/opt/other", "--python")
+    root.judge(DECLARED, tier).only(
+        "fail", "python-import", "trainer", "not installed", "/opt/other", "--python"
+    )
 
 
 def test_a_module_built_for_another_python(root, tier):
     root.extension("trainer.cpython-38-x86_64-linux-gnu.so")
-    root.judge(DECLARED, tier).only("fail", "python-import", "trainer", "trainer.cpython-38", "Python 3.11")
+    root.judge(DECLARED, tier).only(
+        "fail", "python-import", "trainer", "trainer.cpython-38", "Python 3.11"
+    )
 
 
 def test_modules_without_a_file_of_their_own(root, tier):
@@ -60,7 +77,9 @@ def test_modules_without_a_file_of_their_own(root, tier):
 
 
 def test_a_hook_that_could_supply_a_module_makes_it_unknown(root):
-    root.write("hook.pth", "import sys, types; sys.modules['trainer'] = types.ModuleType('trainer')")
+    root.write(
+        "hook.pth", "import sys, types; sys.modules['trainer'] = types.ModuleType('trainer')"
+    )
     assert root.judge(DECLARED).only("unknown", "python-import", "trainer", "hook.pth").blocks()
     root.judge(DECLARED, "exec").is_clean()
 
@@ -77,9 +96,12 @@ def test_an_import_that_wants_the_driver_is_judged_from_its_files(root):
 def test_a_failure_inside_a_dependency_is_traced_to_its_library(root):
     stacks.needing(root, {"libGL.so.1": []}, "cv2")
     root.package(
-        "trainer", source="try:\n    import cv2\nexcept ImportError as e:\n    raise RuntimeError('no') from e"
+        "trainer",
+        source="try:\n    import cv2\nexcept ImportError as e:\n    raise RuntimeError('no') from e",
     )
-    root.judge(DECLARED, "exec").only("fail", "library-missing", "libGL.so.1", "import trainer fails")
+    root.judge(DECLARED, "exec").only(
+        "fail", "library-missing", "libGL.so.1", "import trainer fails"
+    )
 
 
 def test_a_failed_ctypes_load_is_traced_too(root):
@@ -115,14 +137,22 @@ def test_an_import_under_a_condition_that_does_not_hold(root):
 
 
 def test_secrets_stay_out_of_the_report(root):
-    root.env.update(HF_TOKEN="hf_abcdef123456", NVIDIA_API_KEY="nvapi-998877", PRIVATE="plain-value", NCCL_DEBUG="INFO")
+    root.env.update(
+        HF_TOKEN="hf_abcdef123456",
+        NVIDIA_API_KEY="nvapi-998877",
+        PRIVATE="plain-value",
+        NCCL_DEBUG="INFO",
+    )
     root.env.update(NVIDIA_LICENSEKEY="nvapi-111222", DB_PWD="hf_abcdef-too", NCCL_IB_PKEY="0x8001")
     said = "os.environ['HF_TOKEN'] + os.environ['DB_PWD'] + ' https://me:pw@host/x'"
     root.package("trainer", source=f"import os\nraise ValueError({said})")
     verdict = root.judge(DECLARED, "exec")
     text = str(verdict.report.to_json())
     assert [word for word in ("hf_abcdef", "nvapi-", "plain-value", "me:pw") if word in text] == []
-    assert (verdict.facts.env["NCCL_DEBUG"], verdict.facts.env["NCCL_IB_PKEY"]) == ("INFO", "0x8001")
+    assert (verdict.facts.env["NCCL_DEBUG"], verdict.facts.env["NCCL_IB_PKEY"]) == (
+        "INFO",
+        "0x8001",
+    )
 
 
 def test_a_broken_pythonhome(root, tier):
@@ -131,12 +161,16 @@ def test_a_broken_pythonhome(root, tier):
 
 
 def test_the_named_python_does_not_exist(root):
-    root.judge(python="/opt/gone/python").only("fail", "python-interpreter", "python", "/opt/gone/python")
+    root.judge(python="/opt/gone/python").only(
+        "fail", "python-interpreter", "python", "/opt/gone/python"
+    )
 
 
 def botocore(root, urllib3):
     root.package("urllib3", urllib3, "DEFAULT_CIPHERS = ''" if urllib3.startswith("1.") else "")
-    root.package("botocore", "1.22.12", "from urllib3 import DEFAULT_CIPHERS", ["urllib3 (<1.27,>=1.25.4)"])
+    root.package(
+        "botocore", "1.22.12", "from urllib3 import DEFAULT_CIPHERS", ["urllib3 (<1.27,>=1.25.4)"]
+    )
 
 
 def test_a_conflict_fails_only_if_the_import_does(root):
@@ -145,7 +179,9 @@ def test_a_conflict_fails_only_if_the_import_does(root):
     root.package("trainer", requires=["botocore"])
     root.judge(DECLARED, "exec").only("warn", "python-requirement", "botocore", "urllib3", "2.6.3")
     root.package("trainer", source="import botocore")
-    root.judge(DECLARED, "exec").only("fail", "python-requirement", "botocore", "DEFAULT_CIPHERS", "<1.27")
+    root.judge(DECLARED, "exec").only(
+        "fail", "python-requirement", "botocore", "DEFAULT_CIPHERS", "<1.27"
+    )
     botocore(root, "1.26.20")
     root.judge(DECLARED, "exec").is_clean()
 
@@ -153,7 +189,9 @@ def test_a_conflict_fails_only_if_the_import_does(root):
 def test_a_required_package_is_gone(root):
     root.package("trainer", source="import typing_extensions", requires=["typing-extensions>=4"])
     root.judge(DECLARED).only("fail", "python-requirement", "trainer", "will fail", "not installed")
-    root.judge(DECLARED, "exec").only("fail", "python-requirement", "trainer", "typing-extensions>=4")
+    root.judge(DECLARED, "exec").only(
+        "fail", "python-requirement", "trainer", "typing-extensions>=4"
+    )
 
 
 def test_markers_extras_and_vendor_versions(root):
@@ -174,7 +212,10 @@ def test_markers_extras_and_vendor_versions(root):
 def test_numpys_complaint_on_stderr_fails_an_import_that_exits_well(root):
     root.package("numpy", "2.0.0")
     complaint = "A module that was compiled using NumPy 1.x cannot be run in\\nNumPy 2.0.0"
-    root.package("trainer", source=f"import sys\nprint('{complaint}' + 'traceback\\n' * 900, file=sys.stderr)")
+    root.package(
+        "trainer",
+        source=f"import sys\nprint('{complaint}' + 'traceback\\n' * 900, file=sys.stderr)",
+    )
     root.judge(DECLARED, "exec").only("fail", "numpy-abi", "numpy", "numpy<2")
 
 
@@ -186,7 +227,8 @@ def test_torch_is_asked_for_an_array(root):
 
 
 @pytest.mark.parametrize(
-    ("numpy", "built", "fails"), [("2.0.0", "core", True), ("2.0.0", "_core", False), ("1.26.4", "core", False)]
+    ("numpy", "built", "fails"),
+    [("2.0.0", "core", True), ("2.0.0", "_core", False), ("1.26.4", "core", False)],
 )
 def test_the_numpy_that_an_extension_was_compiled_against(root, numpy, built, fails):
     root.package("numpy", numpy)
@@ -247,15 +289,17 @@ def test_the_cpu_build_overwrote_the_gpu_build(root):
     for name in ("onnxruntime-gpu", "onnxruntime"):
         root.extension(module, text=name)
         root.distribution(name, "1.20.0", [module])
-    root.judge().only("fail", "package-clobbered", "onnxruntime and onnxruntime-gpu", "without GPU support")
+    root.judge().only(
+        "fail", "package-clobbered", "onnxruntime and onnxruntime-gpu", "without GPU support"
+    )
 
 
-@pytest.mark.parametrize("then", ["os.abort()", "import gone", "os.write(2, b'bad config'); os._exit(3)"])
+@pytest.mark.parametrize(
+    "then", ["os.abort()", "import gone", "os.write(2, b'bad config'); os._exit(3)"]
+)
 def test_mentioning_the_driver_excuses_no_other_failure(root, then):
     said = "libcuda.so.1: cannot open shared object file"
-    source = (
-        f"import os\ntry:\n    raise OSError({said!r})\nexcept OSError as e:\n    os.write(2, b'{said}\\n')\n    {then}"
-    )
+    source = f"import os\ntry:\n    raise OSError({said!r})\nexcept OSError as e:\n    os.write(2, b'{said}\\n')\n    {then}"
     root.package("trainer", source=source)
     root.judge(DECLARED, "exec").only("fail", "python-import", "trainer")
 
@@ -271,7 +315,10 @@ def test_a_folder_that_an_uninstall_left_is_no_module(root, tier):
 def test_what_a_wrapper_of_python_sets_counts(root):
     stacks.torch(root)
     stacks.nccl(root, "/opt/old/libnccl.so.2", "2.14.3")
-    root.write("/usr/local/bin/python3", '#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/old\nexec /usr/bin/python3.11 "$@"\n')
+    root.write(
+        "/usr/local/bin/python3",
+        '#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/old\nexec /usr/bin/python3.11 "$@"\n',
+    )
     root.judge().has("unknown", "python-interpreter", "python", "wrapper")
     root.judge(tier="exec").only("fail", "library-shadowed", "libnccl.so.2")
 
@@ -288,7 +335,9 @@ def test_the_requirement_behind_a_failed_load_is_its_fix(root, tier):
     shutil.rmtree(root.at("nvidia_nccl_cu12-2.21.5.dist-info"))
     stacks.nccl(root, stacks.NCCL_WHEEL, "2.14.3")
     root.distribution("nvidia-nccl-cu12", "2.14.3", [stacks.NCCL_WHEEL])
-    root.judge(tier=tier).only("fail", "symbol-missing", "libnccl.so.2", "pip install 'nvidia-nccl-cu12==2.21.5'")
+    root.judge(tier=tier).only(
+        "fail", "symbol-missing", "libnccl.so.2", "pip install 'nvidia-nccl-cu12==2.21.5'"
+    )
 
 
 @pytest.mark.parametrize("tier", ["static", "exec"])

@@ -33,7 +33,12 @@ def init(tmp_path, capsys):
         assert main(["init", str(root.folder), *variables, *more]) == status
         out, err = capsys.readouterr()
         (tmp_path / "init.toml").write_text(out, encoding="utf-8")
-        assert main(["validate", str(root.folder), *variables, "--matrix", str(tmp_path / "init.toml")]) == status
+        assert (
+            main(
+                ["validate", str(root.folder), *variables, "--matrix", str(tmp_path / "init.toml")]
+            )
+            == status
+        )
         return load(str(tmp_path / "init.toml")), out, err
 
     return init
@@ -67,14 +72,22 @@ def test_every_swap_fails_the_matrix_and_a_patch_release_does_not(root, init):
         "openmpi": "4.1",
         "torch": "2.6",
     }
-    assert (matrix.accelerator, matrix.imports, matrix.commands) == ("cuda", ("torch",), ("mpirun",))
+    assert (matrix.accelerator, matrix.imports, matrix.commands) == (
+        "cuda",
+        ("torch",),
+        ("mpirun",),
+    )
     assert matrix.mpi == {"gpu_aware": True}
     assert len(text.splitlines()) < 30
     assert "passes this matrix" in err
 
     def failing():
         report = root.judge('extends = "init.toml"').report
-        return {found.subject for found in report.findings if found.blocks() and found.rule == "component-version"}
+        return {
+            found.subject
+            for found in report.findings
+            if found.blocks() and found.rule == "component-version"
+        }
 
     stacks.nccl(root, stacks.NCCL_WHEEL, "2.21.9")
     assert failing() == set()
@@ -101,7 +114,14 @@ def test_rocm(root, init):
     superbench.ubuntu(root)
     superbench.superbench(root)
     matrix, _, _ = init(root)
-    some = {"ubuntu": "22.04", "rocm": "6.3", "rccl": "2.21", "openmpi": "4.0", "ofed": "24.10", "flash-attn": "3.0"}
+    some = {
+        "ubuntu": "22.04",
+        "rocm": "6.3",
+        "rccl": "2.21",
+        "openmpi": "4.0",
+        "ofed": "24.10",
+        "flash-attn": "3.0",
+    }
     assert (matrix.accelerator, some.items() <= asks(matrix).items()) == ("rocm", True)
     assert "rocblas" in asks(init(root, "-v")[0]).keys() - asks(matrix).keys()
 
@@ -112,7 +132,9 @@ def test_nccl_is_held_beside_a_horovod_that_does_without_it(root, init):
     horovod.horovod(root, horovod.LINKED["cuda-mpi"])
     init(root)
     stacks.nccl(root, stacks.NCCL_WHEEL, "2.27.3")
-    assert [found.rule for found in root.judge('extends = "init.toml"').complaints] == ["version-matrix"]
+    assert [found.rule for found in root.judge('extends = "init.toml"').complaints] == [
+        "version-matrix"
+    ]
 
 
 def test_cray(root, init):
@@ -133,7 +155,11 @@ def test_a_failing_target_is_said_to_fail_and_nothing_is_waived(root, init):
     stacks.nccl(root, "/opt/conda/lib/libnccl.so.2", "2.14.3")
     root.env["LD_LIBRARY_PATH"] = "/opt/conda/lib"
     matrix, text, err = init(root, status=1)
-    assert ("library-shadowed" in err, "itself fails" in err, "TARGET FAILS" in text) == (True, True, True)
+    assert ("library-shadowed" in err, "itself fails" in err, "TARGET FAILS" in text) == (
+        True,
+        True,
+        True,
+    )
     assert matrix.waive == ()
 
 
@@ -172,7 +198,19 @@ def test_the_facts_of_a_plain_inspect_answer_for_a_launcher_and_its_ssh(root, tm
     saved, matrix = str(tmp_path / "facts.json"), tmp_path / "m.toml"
 
     def validated(*more):
-        assert main(["inspect", str(root.folder), f"--env=PATH={root.env['PATH']}", "-q", "--json", saved]) == 0
+        assert (
+            main(
+                [
+                    "inspect",
+                    str(root.folder),
+                    f"--env=PATH={root.env['PATH']}",
+                    "-q",
+                    "--json",
+                    saved,
+                ]
+            )
+            == 0
+        )
         return main(["validate", saved, "--strict", *more])
 
     root.program("/usr/bin/ssh")
@@ -204,7 +242,11 @@ def test_text_of_the_target_stays_text_and_secrets_stay_out(tmp_path, init):
     root.package("numpy", "2.1.0+hunter2hunter2")
     root.env.update(HF_TOKEN="hunter2hunter2", NCCL_DEBUG="INFO")
     matrix, text, err = init(root)
-    assert (asks(matrix), matrix.waive, matrix.env) == ({"debian": "12", "python": "3.11", "numpy": "2"}, (), {})
+    assert (asks(matrix), matrix.waive, matrix.env) == (
+        {"debian": "12", "python": "3.11", "numpy": "2"},
+        (),
+        {},
+    )
     assert text.replace("\n", "").isprintable()
     assert "hunter2" not in text + err
 

@@ -31,9 +31,13 @@ def test_a_venv_of_copies_sees_the_systems_packages(root, home):
 
 
 def test_folders_that_start_up_hooks_always_add(root):
-    root.write(SITECUSTOMIZE, "import site, sys\nsite.addsitedir('/opt/a')\nsys.path.insert(0, '/opt/b')  # first\n")
     root.write(
-        "/home/app/.local/lib/python3.11/site-packages/usercustomize.py", 'import sys; sys.path.append("/opt/c")'
+        SITECUSTOMIZE,
+        "import site, sys\nsite.addsitedir('/opt/a')\nsys.path.insert(0, '/opt/b')  # first\n",
+    )
+    root.write(
+        "/home/app/.local/lib/python3.11/site-packages/usercustomize.py",
+        'import sys; sys.path.append("/opt/c")',
     )
     root.write("/opt/a/more.pth", "/opt/d\n")
     for folder in "bcd":
@@ -44,7 +48,9 @@ def test_folders_that_start_up_hooks_always_add(root):
     root.judge(DECLARED).only("fail", "python-import", "trainer", "not installed")
 
 
-@pytest.mark.parametrize("source", ["import os, sys\nsys.path += os.environ['APPS'].split()", "import site_hooks"])
+@pytest.mark.parametrize(
+    "source", ["import os, sys\nsys.path += os.environ['APPS'].split()", "import site_hooks"]
+)
 def test_a_hook_that_cannot_be_followed_makes_absence_unknown(root, source):
     root.write(SITECUSTOMIZE, source)
     root.write("site_hooks.py")
@@ -52,7 +58,8 @@ def test_a_hook_that_cannot_be_followed_makes_absence_unknown(root, source):
 
 
 @pytest.mark.parametrize(
-    ("env", "outcome"), [({"PYTHONSAFEPATH": "0"}, "fail"), ({"PYTHONSAFEPATH": "1", "PYTHONPATH": "/opt:"}, "pass")]
+    ("env", "outcome"),
+    [({"PYTHONSAFEPATH": "0"}, "fail"), ({"PYTHONSAFEPATH": "1", "PYTHONPATH": "/opt:"}, "pass")],
 )
 @pytest.mark.parametrize("tier", ["static", pytest.param("exec", marks=pytest.mark.integration)])
 def test_the_working_directory_under_pythonsafepath(root, tier, env, outcome):
@@ -64,11 +71,16 @@ def test_the_working_directory_under_pythonsafepath(root, tier, env, outcome):
 def test_red_hat_ties_usr_local_to_the_user_site(root):
     """Only the file is Red Hat's, since Debian's Python has its own site module frozen in."""
     root.write(
-        "/usr/lib/python3.11/site.py", "# site-packages\nif ENABLE_USER_SITE and 'RPM_BUILD_ROOT' not in env: ..."
+        "/usr/lib/python3.11/site.py",
+        "# site-packages\nif ENABLE_USER_SITE and 'RPM_BUILD_ROOT' not in env: ...",
     )
     root.write("/usr/local/lib64/python3.11/site-packages/trainer.py")
 
-    for env, outcome in (({}, "pass"), ({"PYTHONNOUSERSITE": "1"}, "fail"), ({"RPM_BUILD_ROOT": ""}, "fail")):
+    for env, outcome in (
+        ({}, "pass"),
+        ({"PYTHONNOUSERSITE": "1"}, "fail"),
+        ({"RPM_BUILD_ROOT": ""}, "fail"),
+    ):
         root.env = env
         root.judge(DECLARED).has(outcome, "python-import", "trainer")
 
@@ -81,7 +93,9 @@ def test_a_free_threaded_layout_behind_a_plain_name(root):
     root.env["PATH"] = "/opt/ft/bin"
 
     root.extension("trainer.cpython-313-x86_64-linux-gnu.so")
-    root.judge(DECLARED).only("fail", "python-import", "trainer", "the job's is 3.13 (free-threaded)")
+    root.judge(DECLARED).only(
+        "fail", "python-import", "trainer", "the job's is 3.13 (free-threaded)"
+    )
     root.extension("trainer.cpython-313t-x86_64-linux-gnu.so")
     root.judge(DECLARED).has("pass", "python-import", "trainer")
 
@@ -100,12 +114,16 @@ def test_a_python_that_names_no_suffixes_has_those_of_its_release(root):
 @pytest.mark.parametrize("tier", ["static", pytest.param("exec", marks=pytest.mark.integration)])
 def test_a_python_without_its_codecs_does_not_start(root, tier):
     shutil.rmtree(root.at("/usr/lib/python3.11/encodings"))
-    root.judge('imports = ["json"]', tier).has("fail", "python-interpreter", "python", "lacks encodings")
+    root.judge('imports = ["json"]', tier).has(
+        "fail", "python-interpreter", "python", "lacks encodings"
+    )
 
 
 def test_a_python_without_a_standard_library_does_not_start(root):
     root.at("/usr/lib/python3.11").rename(root.at("/opt/stdlib"))
-    root.judge('imports = ["json"]').only("fail", "python-interpreter", "python", "no standard library")
+    root.judge('imports = ["json"]').only(
+        "fail", "python-interpreter", "python", "no standard library"
+    )
     root.env["PYTHONPATH"] = "/opt/stdlib"
     assert root.judge('imports = ["json"]').report.exit_status == 0
 

@@ -34,12 +34,18 @@ HOST_DRIVER = 'waive = [{ rule = "driver-baked", reason = "it stands for the inj
 
 def with_gpus(root, count, *faults, double=doubles.libcuda):
     double(root.at("/opt/driver"))
-    root.env.update(LD_LIBRARY_PATH="/opt/driver", DOUBLE_GPUS=str(count), DOUBLE_FAULT=",".join(faults))
+    root.env.update(
+        LD_LIBRARY_PATH="/opt/driver", DOUBLE_GPUS=str(count), DOUBLE_FAULT=",".join(faults)
+    )
     return root
 
 
 def outcomes(findings):
-    return {f"{found.rule} {found.subject}": found.outcome.value for found in findings if found.rule in RULES}
+    return {
+        f"{found.rule} {found.subject}": found.outcome.value
+        for found in findings
+        if found.rule in RULES
+    }
 
 
 def failures(verdict):
@@ -48,7 +54,11 @@ def failures(verdict):
 
 def alone(verdict, rule, subject, *words):
     """The one complaint of all rules, apart from what is waived."""
-    heard = [(found.rule, found.subject) for found in verdict.complaints if found.outcome.value != "waived"]
+    heard = [
+        (found.rule, found.subject)
+        for found in verdict.complaints
+        if found.outcome.value != "waived"
+    ]
     assert heard == [(rule, subject)], verdict
     verdict.has("fail", rule, subject, *words)
 
@@ -59,9 +69,17 @@ def test_every_gpu_runs_a_kernel_with_only_python_37_and_the_driver(tmp_path):
     verdict = root.judge(HOST_DRIVER, "gpu")
     assert failures(verdict) == []
     verdict.has("pass", "gpu-missing", "gpu", "CUDA sees 2 GPUs")
-    verdict.has("pass", "gpu-kernel", "cuda:1", "A100", "sm_80", "0000:08:00.0", "copy-to-host", "GB/s")
-    copies = {(each.name, each.of) for each in verdict.facts.figures if each.name.startswith("copy") and each.value > 0}
-    assert copies == {(f"copy-to-{to}", f"cuda:{gpu}") for to in ("device", "host") for gpu in (0, 1)}
+    verdict.has(
+        "pass", "gpu-kernel", "cuda:1", "A100", "sm_80", "0000:08:00.0", "copy-to-host", "GB/s"
+    )
+    copies = {
+        (each.name, each.of)
+        for each in verdict.facts.figures
+        if each.name.startswith("copy") and each.value > 0
+    }
+    assert copies == {
+        (f"copy-to-{to}", f"cuda:{gpu}") for to in ("device", "host") for gpu in (0, 1)
+    }
 
 
 def test_below_tier_gpu_the_driver_is_not_started(root):
@@ -105,7 +123,11 @@ def test_gpus_that_hang_leave_the_others_their_turn_and_no_process(root):
     for gpu in range(3):
         verdict.has("fail", "gpu-kernel", f"cuda:{gpu}", "cuCtxSetCurrent hung", "4 s")
     verdict.has("pass", "gpu-kernel", "cuda:3")
-    assert [each for each in psutil.process_iter(["cmdline"]) if mark in " ".join(each.info["cmdline"] or ())] == []
+    assert [
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if mark in " ".join(each.info["cmdline"] or ())
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -128,20 +150,35 @@ def survey_of(directory, timeout):
 
 def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):
     env = {"DOUBLE_FAULT": "cuMemcpyHtoD:sleep0.4,cuMemcpyDtoH:sleep0.4"}
-    request = {"stack": "cuda", "library": str(doubles.libcuda(tmp_path)), "compilers": [], "gpu": 0}
+    request = {
+        "stack": "cuda",
+        "library": str(doubles.libcuda(tmp_path)),
+        "compilers": [],
+        "gpu": 0,
+    }
     ending, _ = ask(
-        survey_of(tmp_path, timeout=2), [sys.executable, "-I", "-S"], "subjects.kernels.kernel_probe", request, env
+        survey_of(tmp_path, timeout=2),
+        [sys.executable, "-I", "-S"],
+        "subjects.kernels.kernel_probe",
+        request,
+        env,
     )
     assert ending.result == "slow"
 
 
 def test_a_probe_that_crashes_before_its_first_step_has_crashed(tmp_path):
     crashing = ["/bin/sh", "-c", "kill -SEGV $$"]
-    ending, _ = ask(survey_of(tmp_path, timeout=60), crashing, "subjects.kernels.kernel_probe", {}, {})
+    ending, _ = ask(
+        survey_of(tmp_path, timeout=60), crashing, "subjects.kernels.kernel_probe", {}, {}
+    )
     facts = Facts(tier="gpu", kernels=Kernels((Driver(start=ending),)))
 
     (found,) = [found for found in evaluate(facts, Matrix()) if found.rule == "gpu-start"]
-    assert (found.outcome.value, "SIGSEGV" in found.message, "LD_PRELOAD" in found.fix) == ("fail", True, True)
+    assert (found.outcome.value, "SIGSEGV" in found.message, "LD_PRELOAD" in found.fix) == (
+        "fail",
+        True,
+        True,
+    )
 
 
 def test_a_variable_that_hides_every_gpu(root):
@@ -155,35 +192,61 @@ def test_the_real_driver_finds_no_gpu(root):
     shutil.copy(source, root.fresh("/opt/driver/libcuda.so.1"))
     root.env["LD_LIBRARY_PATH"] = "/opt/driver"
     verdict = root.judge(HOST_DRIVER, "gpu")
-    alone(verdict, "gpu-missing", "gpu", "cuInit returned error 100 (CUDA_ERROR_NO_DEVICE)", "--gpus")
+    alone(
+        verdict, "gpu-missing", "gpu", "cuInit returned error 100 (CUDA_ERROR_NO_DEVICE)", "--gpus"
+    )
 
 
 def test_the_real_stub_is_reported_once_and_no_waiver_hides_that_nothing_runs(root):
-    source = conda("cuda-driver-dev_linux-64=12.9.79", "cuda-nvml-dev=12.9.79") / "targets/x86_64-linux/lib/stubs"
+    source = (
+        conda("cuda-driver-dev_linux-64=12.9.79", "cuda-nvml-dev=12.9.79")
+        / "targets/x86_64-linux/lib/stubs"
+    )
     shutil.copy(source / "libcuda.so", root.fresh(f"{STUBS}/libcuda.so.1"))
     root.env["LD_LIBRARY_PATH"] = STUBS
     verdict = root.judge(tier="gpu")
     verdict.only("fail", "driver-stub", "libcuda.so.1")
     verdict.has("skip", "gpu-start", "cuda", "cuInit returned error 34", "See driver-stub")
-    alone(root.judge(HOST_DRIVER.replace("baked", "stub"), "gpu"), "gpu-start", "cuda", "error 34", "stubs")
+    alone(
+        root.judge(HOST_DRIVER.replace("baked", "stub"), "gpu"),
+        "gpu-start",
+        "cuda",
+        "error 34",
+        "stubs",
+    )
 
 
 def test_hip_needs_no_search_path(root):
-    faults = ("hipModuleLaunchKernel:wrong@1", "hipModuleLoadData:209@2", "hiprtcCompileProgram:6@3")
+    faults = (
+        "hipModuleLaunchKernel:wrong@1",
+        "hipModuleLoadData:209@2",
+        "hiprtcCompileProgram:6@3",
+    )
     with_gpus(root, 5, *faults, "hiprtcCompileProgram:crash@4", double=doubles.libamdhip)
     del root.env["LD_LIBRARY_PATH"]
     verdict = root.judge(tier="gpu")
     assert len(failures(verdict)) == 4
-    verdict.has("pass", "gpu-kernel", "rocm:0", "MI250X", "gfx90a:sramecc+:xnack-", "copy-to-device")
+    verdict.has(
+        "pass", "gpu-kernel", "rocm:0", "MI250X", "gfx90a:sramecc+:xnack-", "copy-to-device"
+    )
     verdict.has("fail", "gpu-kernel", "rocm:1", "value 1000 is")
     verdict.has("fail", "gpu-kernel", "rocm:2", "hipErrorNoBinaryForGpu", "gfx target")
-    assert verdict.has("unknown", "gpu-kernel", "rocm:3", "hiprtc gave error 6. no space", "copy-to-host").blocks()
+    assert verdict.has(
+        "unknown", "gpu-kernel", "rocm:3", "hiprtc gave error 6. no space", "copy-to-host"
+    ).blocks()
     verdict.has("fail", "gpu-kernel", "rocm:4", "hiprtcCompileProgram crashed", "supports this GPU")
 
 
 @pytest.mark.integration
 def test_debians_real_hip_finds_no_gpu(root):
-    packages = ("libamdhip64-5", "librocrand1", "rocm-cmake", "libhsa-runtime64-1", "libhsakmt1", "libnuma1")
+    packages = (
+        "libamdhip64-5",
+        "librocrand1",
+        "rocm-cmake",
+        "libhsa-runtime64-1",
+        "libhsakmt1",
+        "libnuma1",
+    )
     rocm.install(root, rocm.debs("bookworm", *packages, "libdrm2", "libdrm-amdgpu1", "libelf1"))
     verdict = root.judge(tier="gpu")
     assert failures(verdict) == ["gpu-missing gpu"]
@@ -191,8 +254,14 @@ def test_debians_real_hip_finds_no_gpu(root):
 
 
 def judged(start, matrix=None, asked="gpu", tier="gpu"):
-    facts = Facts(tier=tier, kernels=Kernels((Driver("cuda", "/lib/libcuda.so.1", start),) * (tier == "gpu")))
-    return [found for found in evaluate(facts, matrix or Matrix(), asked_tier=asked) if found.rule in RULES]
+    facts = Facts(
+        tier=tier, kernels=Kernels((Driver("cuda", "/lib/libcuda.so.1", start),) * (tier == "gpu"))
+    )
+    return [
+        found
+        for found in evaluate(facts, matrix or Matrix(), asked_tier=asked)
+        if found.rule in RULES
+    ]
 
 
 @pytest.mark.parametrize("code", [34, 35, 36, 802, 803, 804, 999])
@@ -205,7 +274,9 @@ def test_an_error_at_the_start_has_its_cause_and_fix(code):
 def test_a_fabric_that_is_not_ready_is_reported_once():
     late = node.Driver("cuda", state="answered", gpus=(node.Gpu(0, seen=1, fabric="not started"),))
     kernels = Kernels((Driver("cuda", "/lib/libcuda.so.1", Ending("error", "cuInit", 802)),))
-    findings = evaluate(Facts(tier="gpu", kernels=kernels, node=node.Node(drivers=(late,))), Matrix())
+    findings = evaluate(
+        Facts(tier="gpu", kernels=kernels, node=node.Node(drivers=(late,))), Matrix()
+    )
     assert [found.rule for found in findings if found.blocks()] == ["nvlink"]
 
 
@@ -218,7 +289,10 @@ def test_a_missing_gpu_fails_only_where_one_was_asked_for():
 
 
 def test_what_could_not_be_tried_is_no_pass():
-    for (found,) in (judged(Ending("unable", detail="No module named '_ctypes'")), judged(Ending(), tier="exec")):
+    for (found,) in (
+        judged(Ending("unable", detail="No module named '_ctypes'")),
+        judged(Ending(), tier="exec"),
+    ):
         assert (found.outcome.value, found.blocks()) == ("unknown", True)
 
 
@@ -226,18 +300,27 @@ def test_the_table_and_the_probe_agree_with_the_vendors_headers():
     cuda = doubles.headers(doubles.CUDA_RUNTIME)
     hip = rocm.debs("trixie", "libamdhip64-dev") / "usr/include/hip/hip_runtime_api.h"
     text = "".join(path.read_text() for path in (cuda / "cuda.h", cuda / "driver_types.h", hip))
-    stated = {name: int(value) for name, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(\d+)\s*,?", text)}
+    stated = {
+        name: int(value) for name, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(\d+)\s*,?", text)
+    }
     assert [name for error in ERRORS for name in error.names if stated[name] != error.code] == []
-    parts = (stated[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
+    parts = (
+        stated[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR")
+    )
     assert tuple(parts) == kernel_probe.CAPABILITY
 
 
 def test_each_error_is_told_by_its_own_words_and_the_first_counts():
     for error in ERRORS:
-        assert {in_message(error.stack, f"failed: {words}.") for words in (*error.names, error.text) if words} == {
-            error
-        }
-    assert in_message("cuda", "Error 802: system not yet initialized\nNo CUDA GPUs are available").code == 802
+        assert {
+            in_message(error.stack, f"failed: {words}.")
+            for words in (*error.names, error.text)
+            if words
+        } == {error}
+    assert (
+        in_message("cuda", "Error 802: system not yet initialized\nNo CUDA GPUs are available").code
+        == 802
+    )
     assert in_message("cuda", "Unable to load cuPTI. Is it installed?") is None
 
 

@@ -39,10 +39,18 @@ def facts(built):
 
 
 def test_it_runs_on_the_first_gpu_that_works(torch):
-    with_gpus(torch, 4, "cuCtxSetCurrent:214@0").env.update(CUDA_VISIBLE_DEVICES="2,3", DOUBLE_SEES="3")
+    with_gpus(torch, 4, "cuCtxSetCurrent:214@0").env.update(
+        CUDA_VISIBLE_DEVICES="2,3", DOUBLE_SEES="3"
+    )
     verdict = torch.judge(HOST_DRIVER, "gpu")
     assert failures(verdict) == ["gpu-kernel cuda:0"]
-    verdict.has("pass", "framework-kernel", "torch", "cuda:1", "elementwise kernel, matrix product and convolution")
+    verdict.has(
+        "pass",
+        "framework-kernel",
+        "torch",
+        "cuda:1",
+        "elementwise kernel, matrix product and convolution",
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,22 +86,41 @@ def test_nor_is_one_for_the_cpu_or_one_that_does_not_import(root, build):
 
 def ended(facts, run, hosts=()):
     facts = replace(facts, kernels=replace(facts.kernels, frameworks=(run,)))
-    (found,) = [each for each in evaluate(facts, with_hosts(Matrix(), hosts)) if each.rule == "framework-kernel"]
+    (found,) = [
+        each
+        for each in evaluate(facts, with_hosts(Matrix(), hosts))
+        if each.rule == "framework-kernel"
+    ]
     return found
 
 
 def test_a_cause_that_the_files_show_on_this_node_is_reported_once(facts):
-    run = FrameworkRun("torch", "cuda", "cuda:0", ending=Ending("error", "the elementwise kernel", detail=NO_CODE))
-    node = replace(facts, nvidia=replace(facts.nvidia, kernel_driver="580.65.06", models=("NVIDIA B200",)))
-    assert (ended(node, run).outcome.value, "See gpu-arch torch" in ended(node, run).message) == ("skip", True)
+    run = FrameworkRun(
+        "torch", "cuda", "cuda:0", ending=Ending("error", "the elementwise kernel", detail=NO_CODE)
+    )
+    node = replace(
+        facts, nvidia=replace(facts.nvidia, kernel_driver="580.65.06", models=("NVIDIA B200",))
+    )
+    assert (ended(node, run).outcome.value, "See gpu-arch torch" in ended(node, run).message) == (
+        "skip",
+        True,
+    )
     assert ended(facts, run, ["gpu=B200"]).blocks()
 
 
 def test_a_fall_back_to_the_cpu_is_explained(facts):
     said = "E0000 00:00:1 cuda_platform.cc:57] failed call to cuInit: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
-    run = FrameworkRun("tensorflow", "cuda", "cuda:0", ending=Ending("cpu", "the start", None, "it lists no GPU", said))
+    run = FrameworkRun(
+        "tensorflow",
+        "cuda",
+        "cuda:0",
+        ending=Ending("cpu", "the start", None, "it lists no GPU", said),
+    )
     assert "error 803" in as_text(ended(facts, run))
-    assert ended(facts, replace(run, framework="jax", platforms="JAX_PLATFORMS=cpu")).fix == "Unset JAX_PLATFORMS."
+    assert (
+        ended(facts, replace(run, framework="jax", platforms="JAX_PLATFORMS=cpu")).fix
+        == "Unset JAX_PLATFORMS."
+    )
 
 
 def in_tf32(value):
@@ -104,23 +131,38 @@ def in_tf32(value):
 def winograd(image, filters):
     """A convolution in tiles of 4x4, whose products are those of tensor cores."""
     points = (0, 1, -1, 2, -2)
-    of_data = [[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0], [0, -2, -1, 2, 1, 0]]
+    of_data = [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+    ]
     of_data += [[0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]]
-    of_filter = [[1 / d, p / d, p * p / d] for p, d in zip(points, (4, -6, -6, 24, 24), strict=True)] + [[0, 0, 1]]
+    of_filter = [
+        [1 / d, p / d, p * p / d] for p, d in zip(points, (4, -6, -6, 24, 24), strict=True)
+    ] + [[0, 0, 1]]
     of_result = [[*(point**power for point in points), power == 3] for power in range(4)]
 
     def turned(by, tile):
         cells = [(i, j, value) for i, row in enumerate(tile) for j, value in enumerate(row)]
-        return [[sum(left[i] * value * right[j] for i, j, value in cells) for right in by] for left in by]
+        return [
+            [sum(left[i] * value * right[j] for i, j, value in cells) for right in by]
+            for left in by
+        ]
 
     tiles = {
-        (y, x): [turned(of_data, [r[x : x + 6] for r in c[y : y + 6]]) for c in image] for y in (0, 4) for x in (0, 4)
+        (y, x): [turned(of_data, [r[x : x + 6] for r in c[y : y + 6]]) for c in image]
+        for y in (0, 4)
+        for x in (0, 4)
     }
     for each in filters:
         taps, done = [turned(of_filter, channel) for channel in each], {}
         for at, tile in tiles.items():
             pairs = list(zip(taps, tile, strict=True))
-            summed = [[sum(in_tf32(u[i][j]) * v[i][j] for u, v in pairs) for j in range(6)] for i in range(6)]
+            summed = [
+                [sum(in_tf32(u[i][j]) * v[i][j] for u, v in pairs) for j in range(6)]
+                for i in range(6)
+            ]
             done[at] = turned(of_result, summed)
         yield from (done[y // 4 * 4, x // 4 * 4][y % 4][x % 4] for y in range(6) for x in range(6))
 
@@ -130,4 +172,6 @@ def test_a_convolution_may_round_as_tensor_cores_do():
     found = list(winograd(image, filters))
     assert framework_probe.difference(name, found, expected) == ""
     assert framework_probe.difference("matrix product", found, expected)
-    assert framework_probe.difference(name, [found[0] + 3, *found[1:]], expected).startswith("value 0 ")
+    assert framework_probe.difference(name, [found[0] + 3, *found[1:]], expected).startswith(
+        "value 0 "
+    )

@@ -50,14 +50,23 @@ def search_in(root: Path) -> Search:
 
 def assert_reads_as_ldconfig(cache: Path) -> None:
     printed = re.findall(r"\t(\S+) \((.*)\) => (.*)", run(find_ldconfig(), "-p", "-C", cache))
-    expected = [(name, path, kind.startswith("libc6,x86-64"), "hwcap" in kind) for name, kind, path in printed]
+    expected = [
+        (name, path, kind.startswith("libc6,x86-64"), "hwcap" in kind)
+        for name, kind, path in printed
+    ]
     entries = read_cache(cache.read_bytes())
-    assert [(e.name, e.path, e.flags == FLAGS["x86_64"], bool(e.hwcap)) for e in entries] == expected != []
+    assert (
+        [(e.name, e.path, e.flags == FLAGS["x86_64"], bool(e.hwcap)) for e in entries]
+        == expected
+        != []
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("extra", [False, True], ids=["as it is", "one more entry"])
-def test_each_layout_reads_as_in_ldconfig(root: Path, tmp_path: Path, layout: str, extra: bool) -> None:
+def test_each_layout_reads_as_in_ldconfig(
+    root: Path, tmp_path: Path, layout: str, extra: bool
+) -> None:
     """Whether the number of entries is odd decides the padding between the two parts of `compat`."""
     copy = shutil.copytree(root, tmp_path / "root")
     if extra:
@@ -78,7 +87,12 @@ def test_the_search_takes_the_first_entry_that_every_cpu_can_use(root: Path, lay
 
 @pytest.mark.parametrize(
     ("data", "reason"),
-    [(b"", "not a cache"), (b"/usr/lib\n", "not a cache"), (b"ld.so-1.7.0", "cut"), (b"glibc-ld.so.cache1.1", "cut")],
+    [
+        (b"", "not a cache"),
+        (b"/usr/lib\n", "not a cache"),
+        (b"ld.so-1.7.0", "cut"),
+        (b"glibc-ld.so.cache1.1", "cut"),
+    ],
 )
 def test_the_search_says_why_it_has_no_cache(tmp_path: Path, data: bytes, reason: str) -> None:
     (tmp_path / "etc").mkdir()

@@ -20,7 +20,9 @@ def test_a_library_is_not_installed_then_off_the_path_then_found(root, tier):
         "fail", "library-missing", "libfast.so.1", "not installed", "/usr/lib/x86_64-linux-gnu"
     )
     root.library("/opt/fast/lib/libfast.so.1", ["fast"])
-    root.judge(matrix, tier).only("fail", "library-missing", "libfast.so.1", "Add /opt/fast/lib to LD_LIBRARY_PATH")
+    root.judge(matrix, tier).only(
+        "fail", "library-missing", "libfast.so.1", "Add /opt/fast/lib to LD_LIBRARY_PATH"
+    )
     root.env["LD_LIBRARY_PATH"] = "/opt/fast/lib"
     root.judge(matrix, tier).is_clean()
 
@@ -59,7 +61,9 @@ def test_an_empty_file_stops_the_search(root, tier):
     root.write("/opt/lib/libfast.so.1")
     root.judge(matrix, tier).is_clean()
     root.env["LD_LIBRARY_PATH"] = "/opt/lib"
-    root.judge(matrix, tier).only("fail", "library-damaged", "libfast.so.1", "is empty", "Delete /opt/lib/libfast.so.1")
+    root.judge(matrix, tier).only(
+        "fail", "library-damaged", "libfast.so.1", "is empty", "Delete /opt/lib/libfast.so.1"
+    )
 
 
 def test_a_library_that_is_cut_short(root):
@@ -80,7 +84,9 @@ def test_an_empty_library_stops_the_interpreter_itself(root):
     root.write("/opt/lib/libz.so.1")
     root.env["LD_LIBRARY_PATH"] = "/opt/lib"
     for tier in ("static", "exec"):
-        root.judge('imports = ["json"]', tier).only("fail", "library-damaged", "libz.so.1", "python will fail to start")
+        root.judge('imports = ["json"]', tier).only(
+            "fail", "library-damaged", "libz.so.1", "python will fail to start"
+        )
 
 
 def test_a_needed_link_dangles(root, tier):
@@ -103,9 +109,13 @@ def test_a_dangling_link_that_nothing_needs_only_warns(root):
 
 def test_make_install_without_ldconfig(root, tier):
     root.library("/usr/local/lib/libfast.so.1.0", ["fast"])
-    root.judge(tier=tier).only("warn", "ld-cache-stale", "/etc/ld.so.cache", "/usr/local/lib/libfast.so.1.0")
+    root.judge(tier=tier).only(
+        "warn", "ld-cache-stale", "/etc/ld.so.cache", "/usr/local/lib/libfast.so.1.0"
+    )
     matrix = stacks.needing(root, NEEDS)
-    root.judge(matrix, tier).only("fail", "ld-cache-stale", "libfast.so.1", "after the last ldconfig")
+    root.judge(matrix, tier).only(
+        "fail", "ld-cache-stale", "libfast.so.1", "after the last ldconfig"
+    )
     root.ldconfig()
     root.judge(matrix, tier).is_clean()
 
@@ -115,7 +125,9 @@ def test_the_cache_names_a_library_that_has_moved(root, tier):
     root.ldconfig()
     root.at("/usr/local/lib/libfast.so.1").rename(root.fresh("/opt/fast/libfast.so.1"))
     root.judge(tier=tier).only("warn", "ld-cache-stale", "/etc/ld.so.cache", "gone")
-    root.judge(stacks.needing(root, NEEDS), tier).only("fail", "ld-cache-stale", "libfast.so.1", "/opt/fast")
+    root.judge(stacks.needing(root, NEEDS), tier).only(
+        "fail", "ld-cache-stale", "libfast.so.1", "/opt/fast"
+    )
 
 
 def test_a_damaged_cache(root):
@@ -140,7 +152,9 @@ def test_the_working_directory_supplies_a_library(root, tier):
     root.library("/usr/lib/libfast.so.1", ["fast"])
     root.library("/libfast.so.1")
     root.env["LD_LIBRARY_PATH"] = "/opt/x/lib:"
-    root.judge(matrix, tier).only("fail", "empty-path-element", "LD_LIBRARY_PATH", "libfast.so.1", "entry 2")
+    root.judge(matrix, tier).only(
+        "fail", "empty-path-element", "LD_LIBRARY_PATH", "libfast.so.1", "entry 2"
+    )
 
 
 def test_a_preload_that_cannot_be_opened_warns(root):
@@ -150,15 +164,27 @@ def test_a_preload_that_cannot_be_opened_warns(root):
 
 @pytest.mark.parametrize(
     ("base", "stack", "fails"),
-    [("trixie", "execstack", True), ("trixie", "noexecstack", False), ("bookworm", "execstack", False)],
+    [
+        ("trixie", "execstack", True),
+        ("trixie", "noexecstack", False),
+        ("bookworm", "execstack", False),
+    ],
 )
 def test_an_executable_stack(tmp_path, tier, base, stack, fails):
     root = Root(tmp_path, base)
     root.library("/usr/lib/libfast.so.1", ["fast"], flags=[f"-Wl,-z,{stack}"])
     verdict = root.judge(stacks.needing(root, NEEDS), tier)
     if fails:
-        verdict.only("fail", "executable-stack", "libfast.so.1", "patchelf --clear-execstack /usr/lib/libfast.so.1")
-        assert tier == "static" or "cannot enable executable stack" in verdict.entry("trainer").probe.error
+        verdict.only(
+            "fail",
+            "executable-stack",
+            "libfast.so.1",
+            "patchelf --clear-execstack /usr/lib/libfast.so.1",
+        )
+        assert (
+            tier == "static"
+            or "cannot enable executable stack" in verdict.entry("trainer").probe.error
+        )
     else:
         verdict.is_clean()
 
@@ -191,4 +217,6 @@ def test_a_function_bound_at_its_first_call_fails_only_a_declared_command(root):
     root.library("/usr/lib/libfast.so.1")
     root.program("/usr/local/bin/mpirun", needs=NEEDS, flags=["-Wl,-z,lazy"])
     assert [found.outcome.value for found in root.judge().complaints] == ["warn"]
-    assert [found.outcome.value for found in root.judge('commands = ["mpirun"]').complaints] == ["fail"]
+    assert [found.outcome.value for found in root.judge('commands = ["mpirun"]').complaints] == [
+        "fail"
+    ]

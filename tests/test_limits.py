@@ -51,9 +51,13 @@ def with_matrix(folder, text):
 def with_program(folder, tags, body):
     """A command of one terabyte, whose body is at the address 1 MiB, after its dynamic section."""
     dynamic = b"".join(struct.pack("<QQ", *tag) for tag in tags)
-    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHI8xQ12xHHH6x", 2, 62, 1, 64, 64, 56, 3)
+    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack(
+        "<HHI8xQ12xHHH6x", 2, 62, 1, 64, 64, 56, 3
+    )
     segments = ((1, 0, TERABYTE), (2, 4096, len(dynamic)), (3, 2048, 16))
-    header += b"".join(struct.pack("<I4xQQ8xQ16x", kind, at, at, size) for kind, at, size in segments)
+    header += b"".join(
+        struct.pack("<I4xQQ8xQ16x", kind, at, at, size) for kind, at, size in segments
+    )
     start = patched(patched(header.ljust(1 << 20, b"\0"), 2048, b"/lib/ld.so.2"), 4096, dynamic)
     sparse(tiny(folder).fresh("/usr/bin/job"), start + body).chmod(0o755)
     tiny(folder).library("/lib/ld.so.2", flags=["-nostdlib"])
@@ -81,7 +85,9 @@ def symbols(folder):
 
 @past(1, "UNKNOWN", "a table claims", "the limit is")
 def hash_buckets(folder):
-    return with_program(folder, [STRINGS, SYMBOLS, GNU_HASH], struct.pack("<IIII", 1 << 30, 1, 0, 0))
+    return with_program(
+        folder, [STRINGS, SYMBOLS, GNU_HASH], struct.pack("<IIII", 1 << 30, 1, 0, 0)
+    )
 
 
 @past(1, "UNKNOWN", "hash table has no end")
@@ -99,7 +105,9 @@ def a_text_file(folder):
 @past(0, "UNKNOWN", "/etc/ld.so.conf", "more than 32 files deep")
 def includes(folder):
     for number in range(1500):
-        tiny(folder).write("/etc/ld.so.conf" + f".{number}" * bool(number), f"include /etc/ld.so.conf.{number + 1}")
+        tiny(folder).write(
+            "/etc/ld.so.conf" + f".{number}" * bool(number), f"include /etc/ld.so.conf.{number + 1}"
+        )
     return [folder / "root"]
 
 
@@ -180,9 +188,15 @@ def test_input_past_a_limit_is_refused_under_a_cap(tmp_path):
     for name, (make, _, _) in CASES.items():
         (tmp_path / name).mkdir()
         commands[name] = ["validate", *map(str, make(tmp_path / name))]
-    env = {**os.environ, "COLUMNS": "500", "MALLOC_ARENA_MAX": "1"}  # each thread's arena reserves 64 MiB
+    env = {
+        **os.environ,
+        "COLUMNS": "500",
+        "MALLOC_ARENA_MAX": "1",
+    }  # each thread's arena reserves 64 MiB
     child = [sys.executable, "-c", CHILD]
-    done = subprocess.run(child, input=json.dumps(commands), capture_output=True, text=True, env=env, preexec_fn=cap)
+    done = subprocess.run(
+        child, input=json.dumps(commands), capture_output=True, text=True, env=env, preexec_fn=cap
+    )
     for path in tmp_path.rglob("*"):
         if path.is_file() and path.stat().st_size == TERABYTE:
             path.unlink()  # or whatever copies the temporary folder fills a disk

@@ -31,7 +31,10 @@ GRAPHS = max(80, int(os.environ.get("ENVCHECK_GRAPHS", "0")))
 JOBS = 10
 # What the agreed runs must have shown between them. `features` says what each word means.
 EXPECTED = {
-    *(f"via {way}" for way in ("rpath", "runpath", "ld_library_path", "cache", "default", "path", "preload")),
+    *(
+        f"via {way}"
+        for way in ("rpath", "runpath", "ld_library_path", "cache", "default", "path", "preload")
+    ),
     *(f"passed over {state}" for state in ("dangling", "loop", "foreign", "32-bit", "stale")),
     *(f"start: {end}" for end in ("ok", "missing", "empty", "invalid", "version", "symbol")),
     *(f"dlopen: {end}" for end in ("ok", "missing", "empty", "invalid", "version", "symbol")),
@@ -40,10 +43,30 @@ EXPECTED = {
     *(f"ignored in {setting}" for setting in ("LD_PRELOAD", "/etc/ld.so.preload")),
     *(f"dlopen {scope} by {way}" for scope in ("global", "local") for way in ("name", "path")),
     *("inherited rpath", "rpath of the program", "rpath beside runpath", "dlopen from a library"),
-    *("origin in a linked folder", "origin of a linked file", "empty element", "relative element", "semicolon"),
-    *("symlink", "hard link", "other soname", "needed by path", "cycle", "hidden copy", "nodefaultlib"),
+    *(
+        "origin in a linked folder",
+        "origin of a linked file",
+        "empty element",
+        "relative element",
+        "semicolon",
+    ),
+    *(
+        "symlink",
+        "hard link",
+        "other soname",
+        "needed by path",
+        "cycle",
+        "hidden copy",
+        "nodefaultlib",
+    ),
     *("lazy failure", "unbound weak symbol", "versioned symbol", "symbol of the global scope"),
-    *("gnu hash", "sysv hash", "missing copied data", "missing thread-local", "token in a version need"),
+    *(
+        "gnu hash",
+        "sysv hash",
+        "missing copied data",
+        "missing thread-local",
+        "token in a version need",
+    ),
 }
 
 
@@ -54,7 +77,11 @@ def linker(tmp_path_factory: pytest.TempPathFactory) -> Linker:
 
 @pytest.fixture(scope="module")
 def glibc(linker: Linker, tmp_path_factory: pytest.TempPathFactory) -> Glibc:
-    unshare = [need_tool("unshare", "util-linux"), "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    unshare = [
+        need_tool("unshare", "util-linux"),
+        "--mount",
+        *(["--map-root-user"] if os.geteuid() else []),
+    ]
     need(works(*unshare, "true"), "needs root or user namespaces, for a private mount namespace")
     need(works(INTERPRETER, "--list-diagnostics"), "needs glibc 2.33 or later")
     return Glibc(tmp_path_factory.mktemp("glibc"), Path(os.environ.get("ENVCHECK_GLIBC", "/")))
@@ -94,8 +121,12 @@ class Attempt:
 
     @property
     def step(self) -> Step:
-        lazy = {(found.consumer.binary.path, r.name) for found in self.unbound for r in found.references}
-        return Step([m.binary.path for m in self.load.mapped if "ld-linux" not in m.binary.name], lazy)
+        lazy = {
+            (found.consumer.binary.path, r.name) for found in self.unbound for r in found.references
+        }
+        return Step(
+            [m.binary.path for m in self.load.mapped if "ld-linux" not in m.binary.name], lazy
+        )
 
 
 class Replay:
@@ -114,9 +145,19 @@ class Replay:
         for request in job.opens:
             if self.attempts[-1].outcome != "ok":
                 break
-            callers = [m for m in self.process.mapped if not m.binary.name.startswith(("ld-linux", "libc.so"))]
+            callers = [
+                m
+                for m in self.process.mapped
+                if not m.binary.name.startswith(("ld-linux", "libc.so"))
+            ]
             caller = callers[request.caller % len(callers)]
-            self._bind(Attempt(request, caller, self.process.dlopen(request.name, caller=caller, share=request.share)))
+            self._bind(
+                Attempt(
+                    request,
+                    caller,
+                    self.process.dlopen(request.name, caller=caller, share=request.share),
+                )
+            )
 
     def real(self, path: str) -> str | None:
         return self.tree.real(absolute(path, self.job.workdir))
@@ -130,7 +171,9 @@ class Replay:
 def assert_agree(replay: Replay, real: Observation) -> None:
     last = replay.attempts[-1]
     story = f"in {replay.root}, {replay.job}: ld.so gave {real.failure or 'ok'}, the replay {last.outcome}"
-    assert [attempt.step for attempt in replay.attempts if attempt.outcome == "ok"] == real.steps, story
+    assert [attempt.step for attempt in replay.attempts if attempt.outcome == "ok"] == real.steps, (
+        story
+    )
     assert set(replay.attempts[0].load.ignored_preloads) == real.ignored_preloads, story
     assert (last.outcome == "ok") == (not real.failure), story
     if last.load.problems:
@@ -142,7 +185,9 @@ def assert_agree(replay: Replay, real: Observation) -> None:
 def is_same_problem(replay: Replay, problem: Problem, failure: tuple[str, ...]) -> bool:
     kind, named = failure[:2]
     # The loader gives a DT_NEEDED with its tokens expanded.
-    is_named = named == problem.name or (named.endswith(problem.name.removeprefix("$ORIGIN")) and "$" in problem.name)
+    is_named = named == problem.name or (
+        named.endswith(problem.name.removeprefix("$ORIGIN")) and "$" in problem.name
+    )
     if problem.provider is None:
         return (kind, problem.kind) == ("missing", "missing") and is_named
     is_empty = (replay.root / problem.provider.path[1:]).stat().st_size == 0
@@ -156,20 +201,30 @@ def is_same_unbound(replay: Replay, fatal: list[Unbound], failure: tuple[str, ..
     match failure:
         case ("version", provider, version, consumer) if first.provider is not None:
             paths = (first.provider.binary.path, first.consumer.binary.path)
-            return paths == (replay.real(provider), replay.real(consumer)) and first.versions[0] == version
+            return (
+                paths == (replay.real(provider), replay.real(consumer))
+                and first.versions[0] == version
+            )
         case ("assertion", "dl-version"):
             return first.aborts == "token"
         case ("assertion", "dl-lookup"):
             return any(found.aborts == "unversioned" for found in fatal)
         case ("symbol", consumer, symbol):
-            lacking = {(u.consumer.binary.path, r.name) for u in fatal for r in u.references if not u.aborts}
+            lacking = {
+                (u.consumer.binary.path, r.name)
+                for u in fatal
+                for r in u.references
+                if not u.aborts
+            }
             return (replay.real(consumer), symbol) in lacking
     return False
 
 
 def features(graph: Graph, replay: Replay) -> Iterator[str]:
     """What had an effect on a run. A feature that is only present in the root does not count."""
-    yield from (f"ignored in {setting}" for setting in replay.attempts[0].load.ignored_preloads.values())
+    yield from (
+        f"ignored in {setting}" for setting in replay.attempts[0].load.ignored_preloads.values()
+    )
     for attempt in replay.attempts:
         yield f"{'dlopen' if attempt.request else 'start'}: {attempt.outcome}"
         yield from failure_features(graph, replay, attempt)
@@ -187,8 +242,15 @@ def features(graph: Graph, replay: Replay) -> Iterator[str]:
 
 def failure_features(graph: Graph, replay: Replay, attempt: Attempt) -> Iterator[str]:
     for problem in attempt.load.problems[:1]:
-        in_default = any(replay.tree.is_file(f"{folder}/{problem.name}") for folder in replay.process.search.default)
-        if problem.kind == "missing" and in_default and "nodefaultlib" in graph.modules[problem.consumer].options:
+        in_default = any(
+            replay.tree.is_file(f"{folder}/{problem.name}")
+            for folder in replay.process.search.default
+        )
+        if (
+            problem.kind == "missing"
+            and in_default
+            and "nodefaultlib" in graph.modules[problem.consumer].options
+        ):
             yield "nodefaultlib"
     for found in attempt.unbound:
         initials = {reference.name[0] for reference in found.references if not found.aborts}
@@ -203,7 +265,9 @@ def failure_features(graph: Graph, replay: Replay, attempt: Attempt) -> Iterator
         )
 
 
-def search_features(graph: Graph, replay: Replay, attempt: Attempt, mapped: Mapped) -> Iterator[str]:
+def search_features(
+    graph: Graph, replay: Replay, attempt: Attempt, mapped: Mapped
+) -> Iterator[str]:
     library, process = mapped.library, replay.process
     copy = library.copy
     if not library.needed_by:
@@ -215,18 +279,26 @@ def search_features(graph: Graph, replay: Replay, attempt: Attempt, mapped: Mapp
         is_narrow = hit.state == "foreign" and (replay.tree.read(hit.opened) or b"")[4] == 1
         yield f"passed over {'32-bit' if is_narrow else hit.state}"
     yield f"via {copy.via}"
-    yield from (f"folder with {t}" for t in ("$ORIGIN", "${ORIGIN}", "$LIB", "${LIB}") if t in copy.folder)
-    owner = next((m for m in process.mapped if m.binary.path == copy.owner and "ORIGIN" in copy.folder), None)
+    yield from (
+        f"folder with {t}" for t in ("$ORIGIN", "${ORIGIN}", "$LIB", "${LIB}") if t in copy.folder
+    )
+    owner = next(
+        (m for m in process.mapped if m.binary.path == copy.owner and "ORIGIN" in copy.folder), None
+    )
     origin = owner and replay.real(owner.requester.origin)
     consumer = graph.modules[library.needed_by]
-    from_env, inherited = (copy.via == "ld_library_path", copy.via == "rpath" and copy.owner != library.needed_by)
+    from_env, inherited = (
+        copy.via == "ld_library_path",
+        copy.via == "rpath" and copy.owner != library.needed_by,
+    )
     yield from chosen(
         {
             f"preloaded by {copy.owner}": copy.via == "preload",
             "inherited rpath": inherited and not copy.owner.endswith("main"),
             "rpath of the program": inherited and copy.owner.endswith("main"),
             "rpath beside runpath": consumer.rpath and consumer.runpath,
-            "dlopen from a library": mapped.requester.parent is None and not requester.binary.elf.is_program,
+            "dlopen from a library": mapped.requester.parent is None
+            and not requester.binary.elf.is_program,
             "origin in a linked folder": owner and owner.requester.origin.startswith("/links"),
             "origin of a linked file": owner and origin != posixpath.dirname(owner.binary.path),
             "empty element": from_env and not copy.folder,
@@ -241,11 +313,14 @@ def search_features(graph: Graph, replay: Replay, attempt: Attempt, mapped: Mapp
 def file_features(graph: Graph, replay: Replay, mapped: Mapped) -> Iterator[str]:
     module, name = graph.modules[mapped.binary.path], posixpath.basename(mapped.library.name)
     opened = replay.tree.lstat(f"{mapped.requester.origin}/{name}")
-    names = {posixpath.basename(n) for n, other in replay.process.by_name.items() if other is mapped}
+    names = {
+        posixpath.basename(n) for n, other in replay.process.by_name.items() if other is mapped
+    }
     yield from chosen(
         {
             "symlink": opened and opened.kind == LINK,
-            "hard link": (graph.root / mapped.binary.path[1:]).stat().st_nlink > 1 and len(names) > 1,
+            "hard link": (graph.root / mapped.binary.path[1:]).stat().st_nlink > 1
+            and len(names) > 1,
             "other soname": module.soname and module.soname[:4] != name[:4],
             "cycle": any(mapped in other.needs for other in mapped.needs if other is not mapped),
         }
@@ -257,13 +332,16 @@ def symbol_features(graph: Graph, attempt: Attempt, mapped: Mapped) -> Iterator[
     if any(not any(other.binary.defines(name) for other in attempt.load.scope) for name in weak):
         yield "unbound weak symbol"
     for reference in mapped.binary.references:
-        supplier = next((other for other in attempt.load.scope if other.binary.supplies([reference])), None)
+        supplier = next(
+            (other for other in attempt.load.scope if other.binary.supplies([reference])), None
+        )
         if supplier is not None and supplier.binary.path in graph.modules:
             options = graph.modules[supplier.binary.path].options
             yield from chosen(
                 {
                     "versioned symbol": reference.version,
-                    "symbol of the global scope": supplier not in attempt.load.mapped + mapped.needs,
+                    "symbol of the global scope": supplier
+                    not in attempt.load.mapped + mapped.needs,
                     "gnu hash": "--hash-style=gnu" in options,
                     "sysv hash": "--hash-style=sysv" in options,
                 }

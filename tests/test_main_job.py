@@ -26,18 +26,24 @@ def unpacked(requirement):
 
 
 def envcheck(*arguments):
-    return subprocess.run([sys.executable, "-m", "envcheck", *map(str, arguments)], capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-m", "envcheck", *map(str, arguments)], capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("base", ["py37", "trixie"])
 def test_a_real_nccl_wheel_hidden_by_an_older_real_nccl(images, tmp_path, base):
     files = Files(tmp_path / "files", SITES[base])
-    stacks.needing(files, {"libnccl.so.2": ["ncclCommRegister"]}, runpath="$ORIGIN/../nvidia/nccl/lib")
+    stacks.needing(
+        files, {"libnccl.so.2": ["ncclCommRegister"]}, runpath="$ORIGIN/../nvidia/nccl/lib"
+    )
     layer = {
         files.inside("trainer"): files.at("trainer"),
         OLD: unpacked("nvidia-nccl-cu11==2.14.3") / stacks.NCCL_WHEEL,
     }
-    layer |= {files.inside(part.name): part for part in unpacked("nvidia-nccl-cu12==2.21.5").iterdir()}
+    layer |= {
+        files.inside(part.name): part for part in unpacked("nvidia-nccl-cu12==2.21.5").iterdir()
+    }
     repaired = images.derive(base, layer)
     broken = images.derive(repaired, env={"LD_LIBRARY_PATH": "/opt/legacy/lib"})
 
@@ -45,17 +51,30 @@ def test_a_real_nccl_wheel_hidden_by_an_older_real_nccl(images, tmp_path, base):
     assert done.returncode == 1, done
     report = json.loads((tmp_path / "report.json").read_text())
     (failure,) = [found for found in report["findings"] if found["outcome"] not in ("pass", "skip")]
-    assert (failure["rule"], failure["subject"], failure["target"]) == ("library-shadowed", "libnccl.so.2", broken)
+    assert (failure["rule"], failure["subject"], failure["target"]) == (
+        "library-shadowed",
+        "libnccl.so.2",
+        broken,
+    )
     (junit,) = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
     for text in (done.stdout, junit.text, json.dumps(failure)):
-        for word in (OLD, files.inside(stacks.NCCL_WHEEL), "2.14.3", "2.21.5", "LD_LIBRARY_PATH", "ncclCommRegister"):
+        for word in (
+            OLD,
+            files.inside(stacks.NCCL_WHEEL),
+            "2.14.3",
+            "2.21.5",
+            "LD_LIBRARY_PATH",
+            "ncclCommRegister",
+        ):
             assert word in text
     assert envcheck("validate", broken, "--tier", "static").returncode == 1
 
     done = envcheck("validate", repaired, "--strict", "--json", tmp_path / "report.json")
     assert done.returncode == 0, done
     (target,) = json.loads((tmp_path / "report.json").read_text())["targets"]
-    (loaded,) = [copy for copy in target["facts"]["components"]["nccl"]["installations"] if copy["loaded_by"]]
+    (loaded,) = [
+        copy for copy in target["facts"]["components"]["nccl"]["installations"] if copy["loaded_by"]
+    ]
     assert (loaded["version"], loaded["evidence"][0]) == ("2.21.5", "API call ncclGetVersion")
     assert (target["tier"], target["id"][:7]) == ("exec", "sha256:")
     assert target["facts"]["python"]["version"].startswith("3.7." if base == "py37" else "3.13.")
@@ -96,8 +115,11 @@ def test_the_working_directory_and_the_entrypoint_say_what_the_job_is(images, tm
     stacks.needing(files, {"libcudart.so.12": []})
     assert envcheck("validate", images.derive("bookworm", files.folder)).returncode == 0
     assert (
-        "import trainer fails" in envcheck("validate", images.derive("bookworm", files.folder, workdir="/app")).stdout
+        "import trainer fails"
+        in envcheck("validate", images.derive("bookworm", files.folder, workdir="/app")).stdout
     )
-    done = envcheck("validate", images.derive("bookworm", entrypoint=["/opt/venv/bin/python", "train.py"]))
+    done = envcheck(
+        "validate", images.derive("bookworm", entrypoint=["/opt/venv/bin/python", "train.py"])
+    )
     assert done.returncode == 1
     assert "no Python at /opt/venv/bin/python" in done.stdout

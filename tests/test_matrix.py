@@ -34,11 +34,17 @@ def refusal(reference):
 def test_the_documented_example(write):
     matrix = load(write(EXAMPLE.encode()))
     assert matrix.accelerator == "cuda"
-    assert {name: r.text for name, r in matrix.require.items()} == {"cuda": "12", "python": "3.10", "nccl": ">=2.21"}
+    assert {name: r.text for name, r in matrix.require.items()} == {
+        "cuda": "12",
+        "python": "3.10",
+        "nccl": ">=2.21",
+    }
     assert matrix.packages == {"torch": Range.parse(">=2.6"), "tensorflow": None}
     assert [row["cuda"].text for row in matrix.allow] == ["12.4", "12.8"]
     assert matrix.when[0].then == Matrix(require={"nccl": Range.parse(">=2.25")})
-    assert matrix.waive == (Waiver("package-version", "the base image brings it", "tensorflow", date(2027, 3, 1)),)
+    assert matrix.waive == (
+        Waiver("package-version", "the base image brings it", "tensorflow", date(2027, 3, 1)),
+    )
 
 
 @pytest.mark.parametrize("name", ["cuda-12", "cuda-13", "pytorch-cuda"])
@@ -53,7 +59,9 @@ def test_shipped_matrices_load_and_are_documented(name):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
 def test_encodings_and_line_endings(write, encoding, newline):
     text = EXAMPLE.replace("brings it", "brings it, says Zoë")
     clean = load(write(text.encode()))
@@ -63,7 +71,10 @@ def test_encodings_and_line_endings(write, encoding, newline):
 @pytest.mark.parametrize(
     ("typed", "clean"),
     [
-        ('[Require]\nNCCL = ">= 2.21"\nPyTorch = "v2.x"', '[require]\nnccl = ">=2.21"\ntorch = "2"'),
+        (
+            '[Require]\nNCCL = ">= 2.21"\nPyTorch = "v2.x"',
+            '[require]\nnccl = ">=2.21"\ntorch = "2"',
+        ),
         ('packages = { Flash_Attn = "2" }', 'packages = { flash-attn = "2" }'),
         ('extends = "CUDA-12"\naccelerator = "CUDA"', 'extends = ["cuda-12"]'),
         ('accelerator\xa0=\xa0"none"', 'accelerator = "none"'),
@@ -77,7 +88,10 @@ def test_spellings(write, typed, clean):
 
 
 def test_extends_merges_tables_appends_lists_and_replaces_allow(write):
-    write('imports = ["a"]\nrequire = {cuda = "12", nccl = "2"}\nallow = [{cuda = "12.4"}]', "bäse dir/b.toml")
+    write(
+        'imports = ["a"]\nrequire = {cuda = "12", nccl = "2"}\nallow = [{cuda = "12.4"}]',
+        "bäse dir/b.toml",
+    )
     own = 'imports = ["b", "a"]\nrequire = {cuda = "13"}\nallow = [{cuda = "13.0"}]'
     matrix = load(write(f'extends = "../bäse dir/b.toml"\n{own}', "équipe/my gpu.toml"))
     assert matrix.imports == ("a", "b")
@@ -128,7 +142,11 @@ def test_the_plan_includes_what_conditions_may_need(write):
         ("[[allow]]", "allow[1]", "names no component"),
         ('[[when]]\nimports = ["a"]', "when[1].if", "missing"),
         ('[[when]]\nif = {cuda = "12"}', "when[1]", "adds nothing"),
-        ('[[when]]\nif = {cuda = "12"}\naccelerator = "cuda"', "when[1].accelerator", "cannot stand here"),
+        (
+            '[[when]]\nif = {cuda = "12"}\naccelerator = "cuda"',
+            "when[1].accelerator",
+            "cannot stand here",
+        ),
         ('[[when]]\nif = {cuda = "12"}\nrequire = {nccl = 2.20}', "when[1].require.nccl", '"2.20"'),
         ('[[waive]]\nreason = "r"', "waive[1].rule", "missing"),
         ('[[waive]]\nrule = "package-version"', "waive[1].reason", "missing"),

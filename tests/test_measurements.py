@@ -66,14 +66,17 @@ def test_one_thing_is_wrong_in_the_output(root, old, new, rule, subject, words):
 
 
 @pytest.mark.parametrize(
-    ("then", "words"), [("exit 3", "status 3"), ("sleep 600", "within 3 s"), ("kill -9 $$", "signal 9")]
+    ("then", "words"),
+    [("exit 3", "status 3"), ("sleep 600", "within 3 s"), ("kill -9 $$", "signal 9")],
 )
 def test_a_command_that_does_not_end_well(root, then, words):
     bench(root, then=then).only("fail", "check", "resnet", words, "Total done")
 
 
 def test_a_command_that_is_not_there_and_one_that_the_tier_leaves_out(root):
-    root.judge(CHECK.replace('"sh"', '"gone"'), "exec").only("fail", "check", "resnet", "cannot be started")
+    root.judge(CHECK.replace('"sh"', '"gone"'), "exec").only(
+        "fail", "check", "resnet", "cannot be started"
+    )
     verdict = root.judge(CHECK)
     verdict.is_clean()
     verdict.has("skip", "check", "resnet", "tier exec")
@@ -84,7 +87,12 @@ def test_a_reference_for_the_machines_of_one_name(root):
     bench(root)
     own = '[hosts.daint]\nnodes = "%s"\n[[reference]]\nfigure = "slope"\nhost = "daint"\nvalue = 1\ntolerance = "5%%"\n'
     root.judge(CHECK + own % "no-such-node-*", "exec").is_clean()
-    assert root.judge(CHECK + own % os.uname().nodename, "exec").only("fail", "reference", "slope").host == "daint"
+    assert (
+        root.judge(CHECK + own % os.uname().nodename, "exec")
+        .only("fail", "reference", "slope")
+        .host
+        == "daint"
+    )
 
 
 def matrix(tmp_path, text):
@@ -103,17 +111,27 @@ def matrix(tmp_path, text):
 )
 def test_a_hosts_reference_replaces_the_general_one(tmp_path, model, values, outcomes):
     row = '[[reference]]\nfigure = "copy-to-device"\nbelow = "10%"\n'
-    held = matrix(tmp_path, f'[hosts.h100]\ngpu = "H100"\n{row}value = 20\n{row}value = 50\nhost = "h100"')
-    figures = tuple(Measurement("copy-to-device", value, "GB/s", f"GPU {n}") for n, value in enumerate(values))
-    facts = Facts(tier="gpu", nvidia=Nvidia(kernel_driver="580.65.06", models=(model,)), figures=figures)
-    assert {(f.host, f.outcome.value) for f in evaluate(facts, held) if f.rule == "reference"} == outcomes
+    held = matrix(
+        tmp_path, f'[hosts.h100]\ngpu = "H100"\n{row}value = 20\n{row}value = 50\nhost = "h100"'
+    )
+    figures = tuple(
+        Measurement("copy-to-device", value, "GB/s", f"GPU {n}") for n, value in enumerate(values)
+    )
+    facts = Facts(
+        tier="gpu", nvidia=Nvidia(kernel_driver="580.65.06", models=(model,)), figures=figures
+    )
+    assert {
+        (f.host, f.outcome.value) for f in evaluate(facts, held) if f.rule == "reference"
+    } == outcomes
 
 
 @pytest.mark.parametrize(("gpu", "outcome"), [("H100", "fail"), ("sm_90", "fail"), ("T4", "skip")])
 @pytest.mark.parametrize("in_proc", [(), ("NVIDIA H100 PCIe", "Tesla T4")])
 def test_a_host_is_told_by_the_gpus_that_the_job_has(tmp_path, gpu, outcome, in_proc):
     row = '[[reference]]\nfigure = "gpu-memory"\nbelow = "1%"\nvalue = 80\nhost = "own"'
-    node = Node((Driver(state="answered", gpus=(Gpu(0, "NVIDIA H100 PCIe"), Gpu(1, "Tesla T4", seen=0))),))
+    node = Node(
+        (Driver(state="answered", gpus=(Gpu(0, "NVIDIA H100 PCIe"), Gpu(1, "Tesla T4", seen=0))),)
+    )
     nvidia = Nvidia(kernel_driver="580.65.06", models=in_proc) if in_proc else None
     facts = Facts(tier="gpu", nvidia=nvidia, node=node, figures=(Measurement("gpu-memory", 40),))
     findings = evaluate(facts, matrix(tmp_path, f'[hosts.own]\ngpu = "{gpu}"\n{row}'))
@@ -122,7 +140,9 @@ def test_a_host_is_told_by_the_gpus_that_the_job_has(tmp_path, gpu, outcome, in_
 
 def test_the_docs_list_every_figure():
     page = (Path(__file__).parents[1] / "docs/measurements.md").read_text()
-    assert [name for name, tier in FIGURES.items() if not re.search(rf"`{name}`.*\| `{tier}` \|", page)] == []
+    assert [
+        name for name, tier in FIGURES.items() if not re.search(rf"`{name}`.*\| `{tier}` \|", page)
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -148,5 +168,7 @@ def test_bad_input(tmp_path, text, words):
 
 
 def test_a_command_as_one_string(tmp_path):
-    (check,) = matrix(tmp_path, """[[check]]\nname = "a"\nrun = "python3 -c 'print(1); print(2)'" """).check
+    (check,) = matrix(
+        tmp_path, """[[check]]\nname = "a"\nrun = "python3 -c 'print(1); print(2)'" """
+    ).check
     assert check.argv == ("python3", "-c", "print(1); print(2)")

@@ -16,7 +16,9 @@ from tests.support.roots import Root
 
 OWN = ".cpython-311-x86_64-linux-gnu.so"
 MACH_O = bytes.fromhex("cffaedfe0c000001") + bytes(999)
-LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 12345\n"
+LFS_POINTER = (
+    "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 12345\n"
+)
 # The package, the only suffix that its extension has, and the words of the failure
 SUFFIXES = {
     "own": (OWN, None),
@@ -82,7 +84,8 @@ def modules(tmp_path_factory):
     root.library("opened/libfast.so")
     root.write("opened/api.py", "from . import libfast")
     root.package(
-        "opened", source="import ctypes\nlibfast = ctypes.CDLL(__path__[0] + '/libfast.so')\nfrom . import api"
+        "opened",
+        source="import ctypes\nlibfast = ctypes.CDLL(__path__[0] + '/libfast.so')\nfrom . import api",
     )
 
     package("lfs_source", "weights.py", LFS_POINTER)
@@ -105,7 +108,11 @@ def test_an_import_fails_with_its_cause_or_passes(verdict, name):
     if EXPECTED[name] is None:
         verdict.has("pass", "python-import", name)
     else:
-        failures = [found for found in verdict.complaints if re.match(f"import {name} (will )?fail", found.message)]
+        failures = [
+            found
+            for found in verdict.complaints
+            if re.match(f"import {name} (will )?fail", found.message)
+        ]
         assert [found.outcome.value for found in failures] == ["fail"], verdict
         assert EXPECTED[name] in as_text(failures[0])
         assert "not installed" not in as_text(failures[0])
@@ -115,7 +122,9 @@ def test_each_cause_gives_one_finding(verdict):
     assert len(verdict.complaints) == sum(words is not None for words in EXPECTED.values()), verdict
 
 
-@pytest.mark.parametrize(("magic", "release"), [(3394, "3.7"), (3439, "3.10"), (3495, "3.11"), (3666, "3.15")])
+@pytest.mark.parametrize(
+    ("magic", "release"), [(3394, "3.7"), (3439, "3.10"), (3495, "3.11"), (3666, "3.15")]
+)
 def test_the_release_that_wrote_bytecode(magic, release):
     assert bytecode_release(magic.to_bytes(2, "little") + b"\r\n") == release
 
@@ -136,16 +145,30 @@ NO_ACCELERATOR = 'accelerator = "none"\n'
 def test_without_an_accelerator_nothing_brings_the_driver(root, tier):
     matrix = stacks.needing(root, {"libcuda.so.1": ["cuInit"]})
     verdict = root.judge(NO_ACCELERATOR + matrix, tier)
-    verdict.only("fail", "python-import", "trainer", "_native.abi3.so needs libcuda.so.1", "build for the CPU")
+    verdict.only(
+        "fail",
+        "python-import",
+        "trainer",
+        "_native.abi3.so needs libcuda.so.1",
+        "build for the CPU",
+    )
 
     def outcomes(facts, **keys):
-        return [found.outcome.value for found in evaluate(facts, Matrix(**keys)) if found.rule == "python-import"]
+        return [
+            found.outcome.value
+            for found in evaluate(facts, Matrix(**keys))
+            if found.rule == "python-import"
+        ]
 
     assert outcomes(verdict.facts, accelerator="none") == ["warn"]
     assert outcomes(verdict.facts, imports=("trainer",)) == ["pass" if tier == "static" else "skip"]
 
-    older = tuple(replace(entry, host_provided_at_start=None) for entry in verdict.facts.entry_points)
-    assert outcomes(replace(verdict.facts, entry_points=older), accelerator="none", imports=("trainer",)) == ["fail"]
+    older = tuple(
+        replace(entry, host_provided_at_start=None) for entry in verdict.facts.entry_points
+    )
+    assert outcomes(
+        replace(verdict.facts, entry_points=older), accelerator="none", imports=("trainer",)
+    ) == ["fail"]
 
 
 def test_the_checking_machines_own_driver_does_not_stand_in_for_the_hosts(root):
@@ -156,20 +179,28 @@ def test_the_checking_machines_own_driver_does_not_stand_in_for_the_hosts(root):
 
     for kind, outcome in (("injected", "fail"), ("compat", "pass")):
         nvidia = Nvidia(searches=(DriverSearch("libcuda.so.1", "", (DriverFile(driver, kind),)),))
-        findings = evaluate(replace(facts, nvidia=nvidia), Matrix(accelerator="none", imports=("trainer",)))
-        assert [found.outcome.value for found in findings if found.rule == "python-import"] == [outcome]
+        findings = evaluate(
+            replace(facts, nvidia=nvidia), Matrix(accelerator="none", imports=("trainer",))
+        )
+        assert [found.outcome.value for found in findings if found.rule == "python-import"] == [
+            outcome
+        ]
 
 
 def test_without_an_accelerator_a_command_lacks_the_driver_too(root):
     root.program("/usr/local/bin/monitor", needs={"libnvidia-ml.so.1": ["nvmlInit"]})
     root.judge('commands = ["monitor"]').is_clean()
-    root.judge(NO_ACCELERATOR + 'commands = ["monitor"]').only("fail", "command", "monitor", "libnvidia-ml.so.1")
+    root.judge(NO_ACCELERATOR + 'commands = ["monitor"]').only(
+        "fail", "command", "monitor", "libnvidia-ml.so.1"
+    )
 
 
 @pytest.mark.integration
 def test_without_an_accelerator_an_import_that_opens_the_driver_fails(root):
     root.package("trainer", source="import ctypes\nctypes.CDLL('libcuda.so.1')")
-    root.judge(NO_ACCELERATOR + 'imports = ["trainer"]', "exec").only("fail", "python-import", "trainer", "libcuda")
+    root.judge(NO_ACCELERATOR + 'imports = ["trainer"]', "exec").only(
+        "fail", "python-import", "trainer", "libcuda"
+    )
 
 
 def test_without_an_accelerator_a_driver_that_is_only_used_later_is_not_missed(root):

@@ -37,9 +37,13 @@ def test_names(pattern, name, expected):
 
 
 def test_no_module_system_is_no_finding_until_a_module_is_required(root):
-    root.judge('forbid_modules = ["gcc"]\nrequire = { cray-cdt = false, prgenv = false }').is_clean()
+    root.judge(
+        'forbid_modules = ["gcc"]\nrequire = { cray-cdt = false, prgenv = false }'
+    ).is_clean()
     root.judge('modules = ["gcc"]').only("fail", "module-loaded", "gcc", "no module system")
-    root.judge('available_modules = ["gcc"]').only("fail", "module-available", "gcc", "no module system")
+    root.judge('available_modules = ["gcc"]').only(
+        "fail", "module-available", "gcc", "no module system"
+    )
 
 
 def test_a_required_module_is_absent_then_of_another_version_then_loaded(root):
@@ -47,7 +51,9 @@ def test_a_required_module_is_absent_then_of_another_version_then_loaded(root):
     root.write(f"{PE}/modulefiles/gcc/9.3.0", TCL)
     cray(root, "20.11", "craype/2.7.3")
     root.judge(matrix).only("fail", "module-loaded", "gcc/9", "module load gcc/9.3.0")
-    root.judge('modules = ["julia"]').only("fail", "module-loaded", "julia", "MODULEPATH has no such module")
+    root.judge('modules = ["julia"]').only(
+        "fail", "module-loaded", "julia", "MODULEPATH has no such module"
+    )
     cray(root, "20.11", "gcc/8.3.0")
     root.judge(matrix).only("fail", "module-loaded", "gcc/9", "module swap gcc/8.3.0 gcc/9.3.0")
     cray(root, "20.11", "gcc/9.3.0")
@@ -55,7 +61,9 @@ def test_a_required_module_is_absent_then_of_another_version_then_loaded(root):
 
 
 def test_loaded_modules_are_told_from_their_files_too(root):
-    root.env.update(MODULEPATH="/apps:/apps/mpi/", _LMFILES_="/apps/gcc/9.3.0.lua:/apps/mpi/hdf5/1.12")
+    root.env.update(
+        MODULEPATH="/apps:/apps/mpi/", _LMFILES_="/apps/gcc/9.3.0.lua:/apps/mpi/hdf5/1.12"
+    )
     root.judge('modules = ["gcc/9.3.0", "hdf5/1.12"]').is_clean()
 
 
@@ -68,7 +76,9 @@ def test_forbidden_and_avoided_modules(root):
     root.judge(both).has("pass", "module-forbidden", "gcc")
 
 
-@pytest.mark.parametrize(("key", "rule"), [("modules", "module-loaded"), ("available_modules", "module-available")])
+@pytest.mark.parametrize(
+    ("key", "rule"), [("modules", "module-loaded"), ("available_modules", "module-available")]
+)
 def test_a_name_with_the_release_in_it(root, key, rule):
     matrix = f'{key} = ["{HOROVOD.replace("cray-cdt", "Cray-CPE")}"]'
     cray(root, "20.08", "Horovod/0.21.0-CrayGNU-20.08-tf-2.4.0")
@@ -85,7 +95,9 @@ def test_a_folder_that_cannot_be_read_matters_only_for_what_is_not_found(root):
     root.write("/apps/vasp/.modulerc", "#" * (2 << 20))
     root.link("/apps/gcc/again", "..")
     root.judge('available_modules = ["gcc"]').is_clean()
-    root.judge('available_modules = ["vasp"]').only("unknown", "module-available", "vasp", "/apps/vasp/.modulerc")
+    root.judge('available_modules = ["vasp"]').only(
+        "unknown", "module-available", "vasp", "/apps/vasp/.modulerc"
+    )
 
 
 def test_where_the_release_comes_from(root):
@@ -102,7 +114,9 @@ def test_where_the_release_comes_from(root):
     assert found() == ["20.06"]
 
 
-@pytest.mark.parametrize("content", [None, b"", b"#%Module\n#%Module CDT 20.06", b"#%Module CDT next", b"\xff\0"])
+@pytest.mark.parametrize(
+    "content", [None, b"", b"#%Module\n#%Module CDT 20.06", b"#%Module CDT next", b"\xff\0"]
+)
 def test_an_unknown_release_is_no_error(root, content):
     cray(root, "20.11", "PrgEnv-nvidia/6.0.9", "cray-hdf5/1.12.0.0")
     root.write(f"{PE}/cdt/default/modulerc", "#%Module CDT 20.11\n")
@@ -110,19 +124,33 @@ def test_an_unknown_release_is_no_error(root, content):
     if content is not None:
         root.write("/etc/modulerc", content)
     verdict = root.judge(WHEN)
-    verdict.only("unknown", "matrix-condition", "cray-cdt <21.05 and prgenv nvidia", "/etc/modulerc", "cray-hdf5")
+    verdict.only(
+        "unknown",
+        "matrix-condition",
+        "cray-cdt <21.05 and prgenv nvidia",
+        "/etc/modulerc",
+        "cray-hdf5",
+    )
     assert verdict.report.exit_status == 0
-    root.judge('require.cray-cpe = "*"').only("unknown", "component-version", "cray-cdt", "MODULERCFILE")
+    root.judge('require.cray-cpe = "*"').only(
+        "unknown", "component-version", "cray-cdt", "MODULERCFILE"
+    )
 
 
 def test_the_suite_is_a_name(root):
     cray(root, "21.05", "PrgEnv-nvidia/6.0.9")
-    root.judge('require.PrgEnv = "NVIDIA"\nallow = [{ prgenv = "gnu" }, { prgenv = "PrgEnv-nvidia" }]').is_clean()
+    root.judge(
+        'require.PrgEnv = "NVIDIA"\nallow = [{ prgenv = "gnu" }, { prgenv = "PrgEnv-nvidia" }]'
+    ).is_clean()
     root.judge('require.prgenv = "!=gnu,!=pgi"').is_clean()
     root.judge('require.prgenv = "!=nvidia"').only("fail", "component-version", "prgenv")
-    root.judge('allow = [{ prgenv = "gnu" }]').only("fail", "version-matrix", "allow", "PrgEnv nvidia")
+    root.judge('allow = [{ prgenv = "gnu" }]').only(
+        "fail", "version-matrix", "allow", "PrgEnv nvidia"
+    )
     root.env["LOADEDMODULES"] = "cpeGNU/21.08"
-    root.judge('require.prgenv = "gnu"').only("fail", "component-version", "prgenv", "no PrgEnv is loaded")
+    root.judge('require.prgenv = "gnu"').only(
+        "fail", "component-version", "prgenv", "no PrgEnv is loaded"
+    )
     root.env["PE_ENV"] = "GNU"
     root.judge('require.prgenv = "gnu"').is_clean()
 
@@ -142,7 +170,9 @@ def test_the_suite_is_a_name(root):
 )
 def test_the_version_of_a_loaded_module(root, loaded, wanted, outcome):
     root.env["LOADEDMODULES"] = loaded
-    root.judge(f"require.module.gcc = {wanted}").has(outcome, "component-version", "module.gcc", "module gcc")
+    root.judge(f"require.module.gcc = {wanted}").has(
+        outcome, "component-version", "module.gcc", "module gcc"
+    )
 
 
 def test_what_was_not_seen_is_unknown(root):
@@ -186,11 +216,20 @@ def test_the_documented_example(root):
 
 
 def test_any_text_can_be_parsed():
-    words = ["module-version", "module-alias", "module-hide", "set ModulesVersion", "hide_version(", "module_version("]
+    words = [
+        "module-version",
+        "module-alias",
+        "module-hide",
+        "set ModulesVersion",
+        "hide_version(",
+        "module_version(",
+    ]
     words += ["#%Module CDT", "--hard", "/", "a/1", "20.06", "\\1", *"\"'{}()<>@:,\n\n   \0"]
     chance, kinds = random.Random(1), set()
     for _ in range(3000):
-        text = "".join(chance.choice(words) + chance.choice(("", " ")) for _ in range(chance.randrange(8)))
+        text = "".join(
+            chance.choice(words) + chance.choice(("", " ")) for _ in range(chance.randrange(8))
+        )
         kinds.update(statement.kind for statement in statements(text, "\\g"))
         assert all(row.name for row in listing(text))
         assert (release(text) or "") in text

@@ -7,13 +7,21 @@ import pytest
 from tests.support.modules import SYSTEMS, TCL, install, really_load
 
 FILES = {
-    **dict.fromkeys(("gcc/8.3.0", "gcc/9.3.0", "gcc/10.1.0", "gcc/.11.0", "gcc/7~", "gcc/6,v", "CVS/1", "bare"), TCL),
-    **dict.fromkeys(("secret/.1", "mpi/ompi/4.1", "tool/1", "tool/2", "tool/3", "stale/1", "__own/1"), TCL),
+    **dict.fromkeys(
+        ("gcc/8.3.0", "gcc/9.3.0", "gcc/10.1.0", "gcc/.11.0", "gcc/7~", "gcc/6,v", "CVS/1", "bare"),
+        TCL,
+    ),
+    **dict.fromkeys(
+        ("secret/.1", "mpi/ompi/4.1", "tool/1", "tool/2", "tool/3", "stale/1", "__own/1"), TCL
+    ),
     **dict.fromkeys(("lua/1.lua", "lua/2.lua", "plain/1"), "\n"),
     "gcc/.version": TCL + 'set ModulesVersion "9.3.0"\n',
     "stale/.version": TCL + 'set ModulesVersion "2"\n',
 }
-RC = TCL + "module-version tool/1 default stable\nmodule-alias cc gcc/8.3.0\nmodule-alias lost gcc/99\n"
+RC = (
+    TCL
+    + "module-version tool/1 default stable\nmodule-alias cc gcc/8.3.0\nmodule-alias lost gcc/99\n"
+)
 OWN_RC = {
     "lmod": ("lua/.modulerc.lua", 'hide_version("lua/2")\nmodule_version("lua/1", "old")\n'),
     "environment-modules": ("tool/.modulerc", TCL + "module-forbid tool/3\nmodule-hide tool/2\n"),
@@ -32,7 +40,19 @@ NAMES = [
         "GCC",
         "gcc/default",
     ),
-    *("CVS", "bare", "secret", "secret/.1", "mpi/ompi", "tool/stable", "tool/2", "tool/3", "stale", "stale/1", "__own"),
+    *(
+        "CVS",
+        "bare",
+        "secret",
+        "secret/.1",
+        "mpi/ompi",
+        "tool/stable",
+        "tool/2",
+        "tool/3",
+        "stale",
+        "stale/1",
+        "__own",
+    ),
     *("lua", "lua/2", "lua/old", "plain", "cc", "lost", "linked/9.3.0", "dangling", "absent"),
 ]
 
@@ -57,7 +77,11 @@ def test_a_module_is_available_if_it_really_loads(root, system):
     catalogues = []
     for tier in ("static", "exec"):
         verdict = root.judge(f"available_modules = {json.dumps(NAMES)}", tier)
-        said = {f.subject: f.outcome.value for f in verdict.report.findings if f.rule == "module-available"}
+        said = {
+            f.subject: f.outcome.value
+            for f in verdict.report.findings
+            if f.rule == "module-available"
+        }
         assert said == {name: "pass" if loads else "fail" for name, loads in real.items()}, tier
         catalogues.append(verdict.facts.modules.catalogue)
     read, asked = catalogues
@@ -70,7 +94,9 @@ def test_what_was_really_loaded(root, system):
     root.env.update(really_load(root, system, "gcc", "tool/stable", "mpi/ompi"))
     matrix = 'modules = ["gcc/default", "tool/stable", "mpi/ompi"]\nrequire.module.gcc = "9.3"\n'
     root.judge(matrix + 'forbid_modules = ["cc", "bare"]').is_clean()
-    root.judge(matrix + 'forbid_modules = ["gcc"]').only("fail", "module-forbidden", "gcc", "/apps/core/gcc/9.3.0")
+    root.judge(matrix + 'forbid_modules = ["gcc"]').only(
+        "fail", "module-forbidden", "gcc", "/apps/core/gcc/9.3.0"
+    )
 
 
 @pytest.mark.integration
@@ -86,7 +112,9 @@ def test_without_modulepath_the_folders_are_a_login_shells(root, system):
     del root.env["MODULEPATH"]
     root.write(f"/etc/{system}/modules/site/1", TCL)
     root.judge('available_modules = ["site"]', "exec").is_clean()
-    root.judge('available_modules = ["gcc"]').only("unknown", "module-available", "gcc", "--env MODULEPATH")
+    root.judge('available_modules = ["gcc"]').only(
+        "unknown", "module-available", "gcc", "--env MODULEPATH"
+    )
     root.judge('modules = ["site"]').only("fail", "module-loaded", "site", "module load site/1")
 
 

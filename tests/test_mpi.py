@@ -17,7 +17,10 @@ def use(root, launcher, library):
 
 
 def found(verdict):
-    return {each.prefix: (each.implementation, each.family, each.version) for each in verdict.facts.mpi.libraries}
+    return {
+        each.prefix: (each.implementation, each.family, each.version)
+        for each in verdict.facts.mpi.libraries
+    }
 
 
 def test_nothing_is_said_where_there_is_no_mpi(root):
@@ -39,7 +42,9 @@ def test_each_implementation_is_told_although_most_share_a_soname(root):
     root.library("/opt/named/lib/libmpi.so.40.30.1", ["MPI_Init"])
     root.library("/opt/named/lib/libmpi_cxx.so.40")
     root.write("/opt/script/lib/libmpi.so", "INPUT(libmpi.so.12)")
-    verdict = root.judge('[require]\nopenmpi = "4.0"\nmpich = "4.2"\nintelmpi = "2021"\ncray-mpich = "8.1"')
+    verdict = root.judge(
+        '[require]\nopenmpi = "4.0"\nmpich = "4.2"\nintelmpi = "2021"\ncray-mpich = "8.1"'
+    )
     verdict.is_clean()
     assert found(verdict) == {
         "/opt/a": ("openmpi", "openmpi", "4.0.7rc2"),
@@ -59,7 +64,9 @@ def test_the_library_is_asked_at_tier_exec_and_may_crash(root):
     root.library("/opt/m/lib/libmpi.so.12", ["MPI_Init"], source=hidden)
     assert found(root.judge()) == {"/opt/m": ("", "mpich", None)}
     assert found(root.judge(tier="exec")) == {"/opt/m": ("mpich", "mpich", "4.3.1")}
-    root.library("/opt/m/lib/libmpi.so.12", source="int MPI_Get_library_version(void) { __builtin_trap(); }")
+    root.library(
+        "/opt/m/lib/libmpi.so.12", source="int MPI_Get_library_version(void) { __builtin_trap(); }"
+    )
     assert found(root.judge(tier="exec")) == {"/opt/m": ("", "mpich", None)}
 
 
@@ -72,7 +79,9 @@ def test_the_version_that_counts_is_the_one_that_loads(root):
     use(root, "/opt/five", "/opt/five")
     root.judge('[require]\nopenmpi = "5"\nmpich = false').is_clean()
     use(root, "/opt/five", "/opt/four")
-    root.judge().only("warn", "mpi-launcher", "mpirun", "5.0.7 in /opt/five", "4.1.6", "Put /opt/four/bin first")
+    root.judge().only(
+        "warn", "mpi-launcher", "mpirun", "5.0.7 in /opt/five", "4.1.6", "Put /opt/four/bin first"
+    )
 
 
 def test_the_launcher_is_of_the_other_family(root, tier):
@@ -80,7 +89,9 @@ def test_the_launcher_is_of_the_other_family(root, tier):
     mpi.mpich(root, "/opt/mpich", "4.2.3")
     mpi.mpi4py(root)
     use(root, "/opt/mpich", "/opt/ompi")
-    root.judge(tier=tier).only("fail", "mpi-launcher", "mpirun", "MPICH 4.2.3", "Open MPI 4.1.6", "/opt/ompi/bin")
+    root.judge(tier=tier).only(
+        "fail", "mpi-launcher", "mpirun", "MPICH 4.2.3", "Open MPI 4.1.6", "/opt/ompi/bin"
+    )
     use(root, "/opt/ompi", "/opt/ompi")
     verdict = root.judge(tier=tier)
     verdict.is_clean()
@@ -113,7 +124,10 @@ def test_alternatives_and_wrappers_are_followed(root):
     fix = "update-alternatives --set mpirun /usr/bin/mpirun.openmpi"
     root.judge().only("fail", "mpi-launcher", "mpirun", "/etc/alternatives/mpirun", fix)
     root.link("/usr/local/bin/mpirun.real", "/usr/bin/orterun")
-    root.write("/usr/local/bin/mpirun", '#!/bin/sh\n# not mpiexec.hydra\nmpirun.real --allow-run-as-root "$@"\n')
+    root.write(
+        "/usr/local/bin/mpirun",
+        '#!/bin/sh\n# not mpiexec.hydra\nmpirun.real --allow-run-as-root "$@"\n',
+    )
     verdict = root.judge()
     verdict.is_clean()
     verdict.has("pass", "mpi-launcher", "mpirun", "mpirun.real -> /usr/bin/orterun")
@@ -169,14 +183,22 @@ def test_horovod_brings_a_second_family_into_the_process_of_torch(root, soname):
     mpi.openmpi(root, "/opt/ompi", "4.1.7")
     mpi.mpich(root, "/opt/mpich", "4.2.3")
     stacks.torch(root, needs={"libmpi.so.40": ["MPI_Init"]})
-    root.extension("horovod/torch/mpi_lib_v2.abi3.so", needs={soname: ["MPI_Init"]}, runpath="/opt/mpich/lib")
+    root.extension(
+        "horovod/torch/mpi_lib_v2.abi3.so", needs={soname: ["MPI_Init"]}, runpath="/opt/mpich/lib"
+    )
     root.write("horovod/torch/__init__.py", "import torch\nfrom . import mpi_lib_v2\n")
     root.package("horovod", "0.28.1")
     use(root, "/opt/ompi", "/opt/ompi")
     if soname == "libmpi.so.40":
         root.judge().is_clean()
     else:
-        root.judge().only("fail", "mpi-mixed", "import horovod.torch", "Open MPI 4.1.7 and MPICH 4.2.3", "mpi_lib_v2")
+        root.judge().only(
+            "fail",
+            "mpi-mixed",
+            "import horovod.torch",
+            "Open MPI 4.1.7 and MPICH 4.2.3",
+            "mpi_lib_v2",
+        )
 
 
 def test_two_imports_of_different_families_with_no_launcher(root):
@@ -201,7 +223,9 @@ def test_the_real_wheels(root, name, version, row):
         verdict = root.judge(tier=tier)
         verdict.is_clean()
         assert summary(verdict.facts) == [row]
-        assert [(each.implementation, each.version) for each in verdict.facts.mpi.launchers] == [(name, version)] * 2
+        assert [(each.implementation, each.version) for each in verdict.facts.mpi.launchers] == [
+            (name, version)
+        ] * 2
     assert verdict.facts.mpi.libraries[0].evidence == ("API call MPI_Get_library_version",)
     root.judge("[mpi]\ngpu_aware = true").only("fail", "mpi-gpu-aware", "cuda", "without CUDA")
     (mpi.mpich if name == "openmpi" else mpi.openmpi)(root, "/opt/other", "4.1.2")
@@ -213,4 +237,6 @@ def test_a_nodes_mpi_is_found_beside_its_launcher(root):
     mpi.openmpi(root, "/apps/openmpi", "4.1.6")
     launch = Launch("node", {"PATH": f"/apps/openmpi/bin:{DOCKER_PATH}"})
     facts = collect(DirectoryFileSystem(str(root.folder)), launch, Plan(), lambda step: None)
-    assert [(each.prefix, each.version) for each in facts.mpi.libraries] == [("/apps/openmpi", "4.1.6")]
+    assert [(each.prefix, each.version) for each in facts.mpi.libraries] == [
+        ("/apps/openmpi", "4.1.6")
+    ]

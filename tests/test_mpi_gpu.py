@@ -22,7 +22,9 @@ def root(root):
 
 
 def about_ucx(verdict):
-    return [(f.outcome.value, f.subject) for f in verdict.report.findings if f.rule == "ucx-transport"]
+    return [
+        (f.outcome.value, f.subject) for f in verdict.report.findings if f.rule == "ucx-transport"
+    ]
 
 
 def test_asking_a_build_without_cuda_for_cuda_fails_with_no_matrix(root):
@@ -31,7 +33,9 @@ def test_asking_a_build_without_cuda_for_cuda_fails_with_no_matrix(root):
     root.judge(AWARE).only("fail", "mpi-gpu-aware", "cuda", "built without CUDA", "--with-cuda")
     root.env[SWITCH] = "true"
     for matrix in ("", AWARE):
-        root.judge(matrix).only("fail", "mpi-cuda-setting", "opal_cuda_support", f"{SWITCH}=true", "crash")
+        root.judge(matrix).only(
+            "fail", "mpi-cuda-setting", "opal_cuda_support", f"{SWITCH}=true", "crash"
+        )
     mpi.openmpi(root, "/opt/mpi", "4.1.0", cuda=True)
     root.judge(AWARE).is_clean()
     root.env[SWITCH] = "on"
@@ -43,7 +47,9 @@ def test_built_enabled_and_seen_are_three_facts(root):
     verdict = root.judge("[mpi]\ngpu_aware = false")
     verdict.is_clean()
     assert summary(verdict.facts) == [("Open MPI", "5.0.7", "CUDA: built, not enabled")]
-    root.judge(AWARE).only("fail", "mpi-gpu-aware", "cuda", "/opt/mpi/etc/openmpi-mca-params.conf", f"Set {SWITCH}")
+    root.judge(AWARE).only(
+        "fail", "mpi-gpu-aware", "cuda", "/opt/mpi/etc/openmpi-mca-params.conf", f"Set {SWITCH}"
+    )
     root.env[SWITCH] = "1"
     verdict = root.judge(AWARE)
     verdict.is_clean()
@@ -59,7 +65,9 @@ def test_parameters_are_read_in_open_mpi_s_order(root):
     root.env[SWITCH] = "yes"
     root.judge(AWARE).is_clean()
     root.write("/opt/mpi/etc/openmpi-mca-params-override.conf", "opal_cuda_support=0\n")
-    root.judge(AWARE).only("fail", "mpi-gpu-aware", "cuda", "Remove opal_cuda_support from", "-override.conf")
+    root.judge(AWARE).only(
+        "fail", "mpi-gpu-aware", "cuda", "Remove opal_cuda_support from", "-override.conf"
+    )
 
 
 def test_the_accelerator_component_must_be_selected_and_load(root):
@@ -86,7 +94,9 @@ def test_without_the_flag_the_header_or_ompi_info_tells(root):
     answer = "echo mca:mpi:base:param:mpi_built_with_cuda_support:value:false"
     root.write("/opt/mpi/bin/ompi_info", f'#!/bin/sh\n[ "${SWITCH}" = 0 ] || exit 139\n{answer}\n')
     root.judge(tier="exec").only("fail", "mpi-cuda-setting", "opal_cuda_support", "ompi_info says")
-    root.write("/opt/mpi/include/openmpi/mpiext/mpiext_cuda_c.h", "#define MPIX_CUDA_AWARE_SUPPORT 0\n")
+    root.write(
+        "/opt/mpi/include/openmpi/mpiext/mpiext_cuda_c.h", "#define MPIX_CUDA_AWARE_SUPPORT 0\n"
+    )
     root.judge().only("fail", "mpi-cuda-setting", "opal_cuda_support", "mpiext_cuda_c.h")
 
 
@@ -135,7 +145,9 @@ def test_the_module_must_be_beside_the_ucx_that_loads(root):
     root.judge(AWARE).has("pass", "ucx-transport", "cuda")
     root.env["LD_LIBRARY_PATH"] = "/opt/ofed/lib"
     root.judge().is_clean()
-    root.judge(AWARE).only("fail", "ucx-transport", "cuda", "UCX 1.14", "libuct_cuda.so.0 in /opt/ofed/lib/ucx")
+    root.judge(AWARE).only(
+        "fail", "ucx-transport", "cuda", "UCX 1.14", "libuct_cuda.so.0 in /opt/ofed/lib/ucx"
+    )
     root.library("/opt/ofed/lib/ucx/libuct_cuda.so.0", needs={"libcudart.so.13": []})
     root.judge(AWARE).only("fail", "ucx-transport", "cuda", "libcudart.so.13")
     root.env["OMPI_MCA_pml"] = "^ucx"
@@ -154,7 +166,9 @@ def test_ucx_settings(root):
     mpi.openmpi(root, "/opt/mpi", "4.1.6", cuda=True, ucx="/opt/ucx")
     root.write("/opt/ucx/etc/ucx/ucx.conf", "UCX_TLS=^cuda\n")
     root.judge().is_clean()
-    root.judge(AWARE).only("fail", "ucx-transport", "cuda", "Remove UCX_TLS from /opt/ucx/etc/ucx/ucx.conf")
+    root.judge(AWARE).only(
+        "fail", "ucx-transport", "cuda", "Remove UCX_TLS from /opt/ucx/etc/ucx/ucx.conf"
+    )
     root.env["UCX_TLS"] = "rc,gdr_copy"
     root.judge().only("warn", "ucx-transport", "cuda", "Add cuda_copy")
     root.judge(AWARE).only("fail", "ucx-transport", "cuda", "UCX_TLS=rc,gdr_copy", "Add cuda_copy")
@@ -193,7 +207,9 @@ def test_hwloc_sees_gpus_or_not(root, plugin):
     root.judge(TOPOLOGY).only("fail", "hwloc-gpu", "hwloc", "none is installed")
     mpi.hwloc(root, "/usr", "2.9.0", cuda=False)
     mpi.hwloc(root, "/opt/hwloc", "2.4.1", cuda=True, plugin=plugin)
-    root.judge(TOPOLOGY).only("fail", "hwloc-gpu", "hwloc", "hwloc 2.9.0 was built without CUDA", "--enable-cuda")
+    root.judge(TOPOLOGY).only(
+        "fail", "hwloc-gpu", "hwloc", "hwloc 2.9.0 was built without CUDA", "--enable-cuda"
+    )
     root.env["LD_LIBRARY_PATH"] = "/opt/hwloc/lib"
     root.judge(TOPOLOGY + '[require]\nhwloc = "2.4.1"').is_clean()
     root.judge(TOPOLOGY.replace("cuda", "rocm")).only("fail", "hwloc-gpu", "hwloc", "without ROCm")

@@ -22,7 +22,11 @@ from tests.support.roots import Verdict
 from tests.support.rules import findings_of
 
 MIB = 1 << 20
-OWN = [name for name, rule in RULES.items() if rule.check and rule.check.__module__ == node_rules.__name__]
+OWN = [
+    name
+    for name, rule in RULES.items()
+    if rule.check and rule.check.__module__ == node_rules.__name__
+]
 ROOMY = Limits(shm=8192 * MIB)
 KFD = "/sys/class/kfd/kfd/topology/nodes"
 NVRM = "NVRM version: NVIDIA UNIX {}x86_64 Kernel Module  570.124.06  Wed Feb 26 02:12:04 UTC 2025\nGCC version: 12\n"
@@ -30,7 +34,12 @@ NVRM = "NVRM version: NVIDIA UNIX {}x86_64 Kernel Module  570.124.06  Wed Feb 26
 
 class Machine(Files):
     def port(self, device, state="4: ACTIVE", physical="5: LinkUp", layer="InfiniBand"):
-        values = {"state": state, "phys_state": physical, "link_layer": layer, "rate": "400 Gb/sec (4X NDR)"}
+        values = {
+            "state": state,
+            "phys_state": physical,
+            "link_layer": layer,
+            "rate": "400 Gb/sec (4X NDR)",
+        }
         for name, value in values.items():
             self.write(f"/sys/class/infiniband/{device}/ports/1/{name}", value + "\n")
         self.write("/dev/infiniband/uverbs0")
@@ -40,7 +49,9 @@ class Machine(Files):
             self.write(f"/dev/nvidia{name}")
 
     def read(self, **changes):
-        return replace(machine.read_machine(str(self.folder), opens=True), **{"limits": ROOMY, **changes})
+        return replace(
+            machine.read_machine(str(self.folder), opens=True), **{"limits": ROOMY, **changes}
+        )
 
 
 @pytest.fixture
@@ -52,13 +63,21 @@ def host(tmp_path):
 
 def judge(node, env=(), **matrix):
     """What the node's rules say, by rule."""
-    facts = Facts(tier="gpu" if node.drivers else "exec", system=System("container"), env=dict(env), node=node)
+    facts = Facts(
+        tier="gpu" if node.drivers else "exec", system=System("container"), env=dict(env), node=node
+    )
     case = Case(decode(Facts, encode(facts)), Matrix(**matrix))
-    return {found.rule: found for found in findings_of(OWN, case.facts, case.matrix, case.asked_tier)}
+    return {
+        found.rule: found for found in findings_of(OWN, case.facts, case.matrix, case.asked_tier)
+    }
 
 
 def complaints(*arguments, **matrix):
-    found = [each for each in judge(*arguments, **matrix).values() if each.outcome.value not in ("pass", "skip")]
+    found = [
+        each
+        for each in judge(*arguments, **matrix).values()
+        if each.outcome.value not in ("pass", "skip")
+    ]
     assert all(each.fix for each in found)
     return [f"{each.outcome.value} {each.rule}" for each in found]
 
@@ -66,8 +85,13 @@ def complaints(*arguments, **matrix):
 def test_a_ci_runner_is_not_judged(host):
     host.port("mlx5_0", "1: DOWN")
     host.at("/dev/infiniband/uverbs0").unlink()
-    said = judge(host.read(limits=Limits(64 * MIB, 65536, False, 1024)), fabric="infiniband", gpus=8)
-    assert {rule: found.outcome.value for rule, found in said.items()} == {"fabric-ports": "skip", "gpu-count": "skip"}
+    said = judge(
+        host.read(limits=Limits(64 * MIB, 65536, False, 1024)), fabric="infiniband", gpus=8
+    )
+    assert {rule: found.outcome.value for rule, found in said.items()} == {
+        "fabric-ports": "skip",
+        "gpu-count": "skip",
+    }
 
 
 POOR = Limits(64 * MIB, 65536, False, 1024)
@@ -76,15 +100,25 @@ POOR = Limits(64 * MIB, 65536, False, 1024)
 def test_nor_is_one_on_which_libcuda_has_made_its_control_device(host):
     host.write("/dev/nvidiactl")
     assert set(judge(host.read(limits=POOR), fabric="infiniband")) == {"fabric-ports"}
-    assert complaints(host.read(devices={"/dev/nvidiactl": "Permission denied"}), fabric="infiniband") == []
+    assert (
+        complaints(host.read(devices={"/dev/nvidiactl": "Permission denied"}), fabric="infiniband")
+        == []
+    )
     host.write("/proc/driver/nvidia/version", NVRM.format(""))
     assert complaints(host.read(), fabric="infiniband") == ["fail fabric-ports"]
 
 
 def test_nor_is_one_whose_ethernet_adapter_has_a_verbs_device(host):
     host.port("mana_0", layer="Ethernet")
-    assert complaints(host.read(limits=POOR)) == complaints(host.read(limits=POOR), fabric="infiniband") == []
-    assert complaints(host.read(limits=POOR), fabric="roce") == ["fail locked-memory", "warn open-files"]
+    assert (
+        complaints(host.read(limits=POOR))
+        == complaints(host.read(limits=POOR), fabric="infiniband")
+        == []
+    )
+    assert complaints(host.read(limits=POOR), fabric="roce") == [
+        "fail locked-memory",
+        "warn open-files",
+    ]
 
 
 def test_the_mig_instances_of_one_gpu_need_no_shared_memory():
@@ -117,7 +151,9 @@ def test_memlock_matters_only_to_rdma(host):
     low = replace(ROOMY, memlock=8 * MIB)
     assert complaints(host.read(limits=low)) == ["fail locked-memory"]
     assert complaints(host.read(limits=replace(low, memlock=4096 * MIB))) == ["warn locked-memory"]
-    assert complaints(host.read(limits=replace(low, ipc_lock=True))) == complaints(host.read()) == []
+    assert (
+        complaints(host.read(limits=replace(low, ipc_lock=True))) == complaints(host.read()) == []
+    )
     assert complaints(host.read(limits=low), {"NCCL_IB_DISABLE": "1"}) == []
     host.port("mlx5_0", "1: DOWN", "2: Polling")
     assert complaints(host.read(limits=low)) == []
@@ -157,10 +193,14 @@ def test_other_fabrics_and_states(host):
     host.port("rdmap16s27", layer="Unspecified")
     host.write("/dev/cxi0")
     host.write("/sys/class/cxi/cxi0/device/net/hsn0/operstate", "up\n")
-    assert complaints(host.read(), fabric="efa") == complaints(host.read(), fabric="slingshot") == []
+    assert (
+        complaints(host.read(), fabric="efa") == complaints(host.read(), fabric="slingshot") == []
+    )
     host.write("/sys/class/cxi/cxi0/device/net/hsn0/operstate", "down\n")
     assert complaints(host.read(), fabric="slingshot") == ["fail fabric-ports"]
-    assert complaints(host.read(ports=(), unread="/sys is not mounted"), fabric="roce") == ["unknown fabric-ports"]
+    assert complaints(host.read(ports=(), unread="/sys is not mounted"), fabric="roce") == [
+        "unknown fabric-ports"
+    ]
     host.port("mlx5_0")
     host.port("mlx5_1", "2: INIT")
     assert complaints(host.read(), fabric="infiniband") == ["warn fabric-ports"]
@@ -171,27 +211,40 @@ def test_gpudirect_and_verbs_devices(host):
     host.port("mlx5_0")
     host.write("/proc/sys/kernel/osrelease", "5.15.0-91-generic\n")
     host.write("/proc/driver/nvidia/version", NVRM.format(""))
-    assert (complaints(host.read(), fabric="infiniband"), complaints(host.read())) == (["warn gpudirect"], [])
+    assert (complaints(host.read(), fabric="infiniband"), complaints(host.read())) == (
+        ["warn gpudirect"],
+        [],
+    )
     host.write("/proc/driver/nvidia/version", NVRM.format("Open Kernel Module for "))
     assert "DMA-BUF" in judge(host.read(), fabric="infiniband")["gpudirect"].message
     host.write("/sys/module/nvidia_peermem/version")
     assert "nvidia_peermem" in judge(host.read(), fabric="infiniband")["gpudirect"].message
     host.at("/dev/infiniband/uverbs0").unlink()
-    assert (complaints(host.read(), fabric="infiniband"), complaints(host.read())) == (["fail device-access"], [])
+    assert (complaints(host.read(), fabric="infiniband"), complaints(host.read())) == (
+        ["fail device-access"],
+        [],
+    )
 
 
 def test_every_digit_of_the_module_counts(host):
     host.write("/proc/driver/nvidia/version", NVRM.format(""))
     assert complaints(host.read(libraries={"/l/libcuda.so": "570.124.06"})) == []
     node = host.read(libraries={"/l/libnvidia-ml.so": "570.124.04"})
-    assert "module is 570.124.06, and /l/libnvidia-ml.so is 570.124.04" in judge(node)["driver-mismatch"].message
-    assert complaints(replace(node, drivers=(Driver("cuda", "NVML", "error", 18),))) == ["fail driver-mismatch"]
+    assert (
+        "module is 570.124.06, and /l/libnvidia-ml.so is 570.124.04"
+        in judge(node)["driver-mismatch"].message
+    )
+    assert complaints(replace(node, drivers=(Driver("cuda", "NVML", "error", 18),))) == [
+        "fail driver-mismatch"
+    ]
     assert complaints(replace(node, module="")) == []  # as under WSL
 
 
 def test_kfd_answers_where_there_is_no_amd_smi(host):
     host.write(f"{KFD}/0/properties", "gfx_target_version 0\n")
-    host.write(f"{KFD}/1/properties", "gfx_target_version 90010\ndrm_render_minor 128\nunique_id 255\n")
+    host.write(
+        f"{KFD}/1/properties", "gfx_target_version 90010\ndrm_render_minor 128\nunique_id 255\n"
+    )
     host.write(f"{KFD}/1/mem_banks/0/properties", f"heap_type 1\nsize_in_bytes {64 << 30}\n")
     host.write("/sys/class/drm/renderD128/device/ras/umc_err_count", "ue: 2\nce: 9\n")
     assert drivers.ask_amd({}, "/", Timeouts.after(10), (), str(host.folder)).state == "absent"
@@ -221,23 +274,45 @@ def test_amd_smi_lists_the_hosts_gpus_and_kfd_says_which_are_the_jobs(host, tmp_
     for path in ("/dev/kfd", "/dev/dri/renderD128", "/dev/dri/renderD129"):
         host.write(path)
     assert ask()[1] == [(2, 5), (0, 0)]
-    assert ask(ROCR_VISIBLE_DEVICES="1")[1] == ask(ROCR_VISIBLE_DEVICES="GPU-0000000000000002")[1] == [(0, 0)]
+    assert (
+        ask(ROCR_VISIBLE_DEVICES="1")[1]
+        == ask(ROCR_VISIBLE_DEVICES="GPU-0000000000000002")[1]
+        == [(0, 0)]
+    )
     node(2, 3, 1)  # a second partition of the first
-    assert [(gpu.model, gpu.bus) for gpu in ask()[0].gpus] == [("gfx942", "0000:03:00.0"), ("gfx942", "0000:03:00.1")]
+    assert [(gpu.model, gpu.bus) for gpu in ask()[0].gpus] == [
+        ("gfx942", "0000:03:00.0"),
+        ("gfx942", "0000:03:00.1"),
+    ]
 
 
 def test_damaged_kernel_files_raise_nothing(host):
     host.port("mlx5_0")
     host.write("/dev/kfd")
     paths = [path for path in host.folder.rglob("*") if path.is_file()]
-    paths += map(host.fresh, (f"{KFD}/1/properties", "/proc/self/status", "/proc/sys/kernel/osrelease"))
-    pieces = [b"gfx_target_version ", b"CapEff:", b"9" * 25, b"4", b": ", b".", b"\n", b"\xff", b"\0", b"-"]
+    paths += map(
+        host.fresh, (f"{KFD}/1/properties", "/proc/self/status", "/proc/sys/kernel/osrelease")
+    )
+    pieces = [
+        b"gfx_target_version ",
+        b"CapEff:",
+        b"9" * 25,
+        b"4",
+        b": ",
+        b".",
+        b"\n",
+        b"\xff",
+        b"\0",
+        b"-",
+    ]
     chance = random.Random(1)
     for _ in range(100):
         for path in paths:
             path.write_bytes(b"".join(chance.choices(pieces, k=chance.randrange(6))))
         gpus = machine.read_kfd(str(host.folder))
-        assert "fabric-ports" in judge(host.read(drivers=(Driver("rocm", gpus=gpus),)), fabric="infiniband")
+        assert "fabric-ports" in judge(
+            host.read(drivers=(Driver("rocm", gpus=gpus),)), fabric="infiniband"
+        )
 
 
 def run_validate(tmp_path, target, matrix, tier, env):
@@ -252,19 +327,27 @@ def test_a_real_container_with_poor_settings(images, host, tmp_path):
     doubles.libcuda(host.at("/driver"))
     host.port("mlx5_0")
     host.at("/dev/infiniband/uverbs0").chmod(0o666)
-    mounts = [f"--volume={host.at(path)}:{path}" for path in ("/driver", "/sys/class", "/dev/infiniband")]
+    mounts = [
+        f"--volume={host.at(path)}:{path}" for path in ("/driver", "/sys/class", "/dev/infiniband")
+    ]
     env = {"LD_LIBRARY_PATH": "/driver", "DOUBLE_GPUS": "2"}
 
     def start(*options):
-        return "container://" + images.start("py37", "sleep", "300", options=[*mounts, "--user=12345", *options])
+        return "container://" + images.start(
+            "py37", "sleep", "300", options=[*mounts, "--user=12345", *options]
+        )
 
-    poor = run_validate(tmp_path, start("--ulimit=memlock=65536", "--ulimit=nofile=1024"), "gpus = 3", "gpu", env)
+    poor = run_validate(
+        tmp_path, start("--ulimit=memlock=65536", "--ulimit=nofile=1024"), "gpus = 3", "gpu", env
+    )
     poor.has("fail", "shared-memory", "/dev/shm", "64 MiB", "2 GPUs")
     poor.has("fail", "locked-memory", "memlock", "64 KiB")
     poor.has("warn", "open-files", "nofile")
     poor.has("fail", "gpu-count", "gpus", "2 x NVIDIA H100")
     poor.has("pass", "gpu-driver", "cuda", "550.54.15", "80 GiB", "00000000:02:00.0")
-    assert {("port-rate", 400), ("gpu-memory", 80)} <= {(each.name, each.value) for each in poor.facts.figures}
+    assert {("port-rate", 400), ("gpu-memory", 80)} <= {
+        (each.name, each.value) for each in poor.facts.figures
+    }
 
     host.at("/dev/infiniband/uverbs0").chmod(0o600)
     crashing = {**env, "DOUBLE_NVML_FAULT": "nvmlInit:crash"}
@@ -276,12 +359,22 @@ def test_a_real_container_with_poor_settings(images, host, tmp_path):
 
 
 def test_amd_devices_are_tested_and_not_their_groups():
-    node = Node(live=True, devices={"/dev/kfd": "Permission denied", "/dev/dri/renderD128": ""}, limits=ROOMY)
+    node = Node(
+        live=True,
+        devices={"/dev/kfd": "Permission denied", "/dev/dri/renderD128": ""},
+        limits=ROOMY,
+    )
     assert complaints(node, accelerator="rocm") == ["fail device-access"]
     assert (complaints(node), complaints(node, accelerator="cuda")) == (["warn device-access"], [])
-    given = {"/dev/kfd": "", "/dev/dri/renderD128": "Operation not permitted", "/dev/dri/renderD129": ""}
+    given = {
+        "/dev/kfd": "",
+        "/dev/dri/renderD128": "Operation not permitted",
+        "/dev/dri/renderD129": "",
+    }
     assert complaints(replace(node, devices=given), accelerator="rocm") == []
-    assert complaints(replace(node, devices={"/dev/kfd": ""}), accelerator="rocm") == ["fail device-access"]
+    assert complaints(replace(node, devices={"/dev/kfd": ""}), accelerator="rocm") == [
+        "fail device-access"
+    ]
 
 
 def test_an_image_gets_no_launch_verdict_and_libcuda_counts_without_nvml(root):

@@ -28,8 +28,17 @@ def on(root, host, matrix=""):
 @pytest.mark.parametrize(
     ("code", "gpu", "runs"),
     [
-        *(("sm_80", "A100", True), ("sm_80", "L40S", True), ("sm_86", "A100", False), ("sm_80", "H100", False)),
-        *(("sm_100", "RTX 5090", False), ("compute_80:8.0", "B200", True), ("compute_90:8.0", "A100", False)),
+        *(
+            ("sm_80", "A100", True),
+            ("sm_80", "L40S", True),
+            ("sm_86", "A100", False),
+            ("sm_80", "H100", False),
+        ),
+        *(
+            ("sm_100", "RTX 5090", False),
+            ("compute_80:8.0", "B200", True),
+            ("compute_90:8.0", "A100", False),
+        ),
         *(("sm_90a", "H100", True), ("compute_90a:8.0", "B200", False), ("sm_100a", "B300", False)),
         *(("sm_100f", "B300", True), ("compute_100f:8.8", "sm_120", False)),
     ],
@@ -47,7 +56,9 @@ def test_ptx_must_be_known_to_the_driver_unless_a_cubin_fits(root):
     stacks.torch(root, "12.8", device=fatbin("sm_80", "compute_80:8.7"))
     on(root, "gpu=A100,driver=535.104.05").is_clean()
     on(root, "gpu=H100,driver=570.26").is_clean()
-    on(root, "gpu=H100,driver=535.104.05").only("fail", "gpu-arch", "torch", "PTX 8.7", "error 222", "driver to 570")
+    on(root, "gpu=H100,driver=535.104.05").only(
+        "fail", "gpu-arch", "torch", "PTX 8.7", "error 222", "driver to 570"
+    )
     on(root, "gpu=H100").has("pass", "gpu-arch", "torch", "driver 570 or later")
 
 
@@ -63,14 +74,19 @@ def test_what_is_newer_than_the_table_is_unknown_until_a_site_adds_it(root):
 
 
 def test_device_code_that_cannot_be_read_is_no_guess(root):
-    stacks.torch(root, device='__attribute__((section(".nv_fatbin"), used)) static const char c[64] = "garbage";')
+    stacks.torch(
+        root,
+        device='__attribute__((section(".nv_fatbin"), used)) static const char c[64] = "garbage";',
+    )
     assert on(root, "gpu=H100").only("unknown", "gpu-arch", "torch").blocks()
 
 
 def test_only_main_libraries_and_what_is_declared_fail(root):
     stacks.torch(root)
     root.library("torch/lib/libtorch_cuda_linalg.so", source=fatbin("sm_80", "sm_90"))
-    on(root, "gpu=V100", 'imports = ["torch"]').only("warn", "gpu-arch", "torch", "libtorch_cuda_linalg.so")
+    on(root, "gpu=V100", 'imports = ["torch"]').only(
+        "warn", "gpu-arch", "torch", "libtorch_cuda_linalg.so"
+    )
     root.extension("ops/_C.abi3.so", fatbin("sm_80"))
     root.package("ops")
     on(root, "gpu=H100").only("warn", "gpu-arch", "ops", "9.0")
@@ -110,7 +126,9 @@ def test_the_driver_floor(root, cuda, driver, runs):
     if runs:
         on(root, f"driver={driver}").is_clean()
     else:
-        on(root, f"driver={driver}").only("fail", "driver-version", "cuda", f"CUDA {cuda}", driver, "error 35")
+        on(root, f"driver={driver}").only(
+            "fail", "driver-version", "cuda", f"CUDA {cuda}", driver, "error 35"
+        )
 
 
 def test_the_floor_is_that_of_the_cuda_that_loads(root):
@@ -130,8 +148,17 @@ def test_with_no_host_it_says_what_it_needs(root, capsys):
 
 def test_each_host_has_its_verdict_in_one_table(root, tmp_path, capsys):
     stacks.torch(root)
-    (tmp_path / "m.toml").write_text('schema = 1\n[hosts.old]\ndriver = "470.82.01"\n[hosts.amd]\ngpu = "MI300X"')
-    arguments = ["--matrix", str(tmp_path / "m.toml"), "--host", "gpu=a100", "--json", str(tmp_path / "r.json")]
+    (tmp_path / "m.toml").write_text(
+        'schema = 1\n[hosts.old]\ndriver = "470.82.01"\n[hosts.amd]\ngpu = "MI300X"'
+    )
+    arguments = [
+        "--matrix",
+        str(tmp_path / "m.toml"),
+        "--host",
+        "gpu=a100",
+        "--json",
+        str(tmp_path / "r.json"),
+    ]
     assert main(["validate", str(root.folder), *arguments]) == 1
     table = capsys.readouterr().out.partition("Hosts\n")[2].splitlines()[:3]
     assert [row.split()[:3] for row in table] == [
@@ -141,7 +168,10 @@ def test_each_host_has_its_verdict_in_one_table(root, tmp_path, capsys):
     ]
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["targets"][0]["hosts"] == {"old": "fail", "amd": "fail", "gpu=a100": "pass"}
-    assert {found["host"] for found in report["findings"] if found["outcome"] == "fail"} == {"old", "amd"}
+    assert {found["host"] for found in report["findings"] if found["outcome"] == "fail"} == {
+        "old",
+        "amd",
+    }
 
 
 def test_a_gpu_host_is_no_place_for_a_cpu_build(root):
@@ -174,10 +204,28 @@ def test_a_bad_host_exits_2(spec, words, capsys):
 @pytest.mark.parametrize(
     ("name", "arch"),
     [
-        *(("a100", "sm_80"), ("NVIDIA H100 80GB HBM3", "sm_90"), ("Tesla V100-SXM2-16GB", "sm_70"), ("SM90", "sm_90")),
-        *(("NVIDIA A10G", "sm_86"), ("NVIDIA GeForce RTX 4090 D", "sm_89"), ("rtx3090", "sm_86"), ("A6000", "sm_86")),
-        *(("NVIDIA RTX 6000 Ada Generation", "sm_89"), ("AMD Instinct MI300X", "gfx942"), ("sm_8.6", "sm_86")),
-        *(("NVIDIA L20", "sm_89"), ("NVIDIA RTX 4000 SFF Ada Generation", "sm_89"), ("NVIDIA T1000 8GB", "sm_75")),
+        *(
+            ("a100", "sm_80"),
+            ("NVIDIA H100 80GB HBM3", "sm_90"),
+            ("Tesla V100-SXM2-16GB", "sm_70"),
+            ("SM90", "sm_90"),
+        ),
+        *(
+            ("NVIDIA A10G", "sm_86"),
+            ("NVIDIA GeForce RTX 4090 D", "sm_89"),
+            ("rtx3090", "sm_86"),
+            ("A6000", "sm_86"),
+        ),
+        *(
+            ("NVIDIA RTX 6000 Ada Generation", "sm_89"),
+            ("AMD Instinct MI300X", "gfx942"),
+            ("sm_8.6", "sm_86"),
+        ),
+        *(
+            ("NVIDIA L20", "sm_89"),
+            ("NVIDIA RTX 4000 SFF Ada Generation", "sm_89"),
+            ("NVIDIA T1000 8GB", "sm_75"),
+        ),
         ("gfx90a:xnack+", "gfx90a:xnack+"),
     ],
 )
@@ -199,9 +247,22 @@ REQUIRE = "cuda>=12.8 brand=tesla,driver>=535,driver<536 brand=nvidia,driver>=56
 @pytest.mark.parametrize(
     ("host", "outcome"),
     [
-        *(("gpu=A100,driver=570.26", "pass"), ("gpu=A100,driver=535.104.05", "pass"), ("gpu=A100,driver=535", "pass")),
-        *(("gpu=A100,driver=550.54.15", "fail"), ("gpu=RTX 4090,driver=535.104.05", "fail"), ("driver=550", "fail")),
-        *(("gpu=sm_80,driver=535", "unknown"), ("driver=535", "skip"), ("gpu=A100", "skip"), ("driver=900", "pass")),
+        *(
+            ("gpu=A100,driver=570.26", "pass"),
+            ("gpu=A100,driver=535.104.05", "pass"),
+            ("gpu=A100,driver=535", "pass"),
+        ),
+        *(
+            ("gpu=A100,driver=550.54.15", "fail"),
+            ("gpu=RTX 4090,driver=535.104.05", "fail"),
+            ("driver=550", "fail"),
+        ),
+        *(
+            ("gpu=sm_80,driver=535", "unknown"),
+            ("driver=535", "skip"),
+            ("gpu=A100", "skip"),
+            ("driver=900", "pass"),
+        ),
     ],
 )
 def test_nvidia_require_cuda(root, host, outcome):
@@ -217,7 +278,11 @@ def test_nvidia_require_cuda(root, host, outcome):
         ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.8"}, "cdi", None),
         ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.8"}, "apptainer", None),
         ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.8", "NVIDIA_DISABLE_REQUIRE": "true"}, "docker", None),
-        ({"NVIDIA_REQUIRE_CUDA": "cuda>=12.8", "NVIDIA_DISABLE_REQUIRE": "yes"}, "docker", "NVIDIA_REQUIRE_CUDA"),
+        (
+            {"NVIDIA_REQUIRE_CUDA": "cuda>=12.8", "NVIDIA_DISABLE_REQUIRE": "yes"},
+            "docker",
+            "NVIDIA_REQUIRE_CUDA",
+        ),
         ({"CUDA_VERSION": "12.8.1"}, "docker", "CUDA_VERSION"),
         ({"CUDA_VERSION": "12-8"}, "docker", None),
         ({"CUDA_VERSION": "v12.2-devel"}, "docker", None),
@@ -237,14 +302,24 @@ def test_who_enforces_what(root, env, runtime, subject):
     stacks.torch(root)
     root.env.update(env)
     verdict = on(root, f"gpu=A100,driver=535.104.05,runtime={runtime}")
-    assert [(f.rule, f.subject) for f in verdict.complaints] == [("container-requirement", subject)] * bool(subject)
+    assert [(f.rule, f.subject) for f in verdict.complaints] == [
+        ("container-requirement", subject)
+    ] * bool(subject)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.lists(st.sampled_from(["cuda", "brand", "driver", ">", "=", "!", "<", " ", ",", "12", ".", "x", "\n", "٣"])))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["cuda", "brand", "driver", ">", "=", "!", "<", " ", ",", "12", ".", "x", "\n", "٣"]
+        )
+    )
+)
 def test_any_requirement_is_answered_or_refused(pieces):
     try:
-        answer = evaluate("".join(pieces), lambda term: term.key == "brand" or term.holds_for_version((12, 2)))
+        answer = evaluate(
+            "".join(pieces), lambda term: term.key == "brand" or term.holds_for_version((12, 2))
+        )
     except RequirementError:
         answer = False
     assert answer in (True, False)
@@ -252,7 +327,13 @@ def test_any_requirement_is_answered_or_refused(pieces):
 
 @pytest.mark.parametrize(
     ("value", "words"),
-    [("utility", "lacks compute"), ("compute,utilty", "utilty"), ("all", ""), ("", ""), ("compute, video", "")],
+    [
+        ("utility", "lacks compute"),
+        ("compute,utilty", "utilty"),
+        ("all", ""),
+        ("", ""),
+        ("compute, video", ""),
+    ],
 )
 def test_driver_capabilities(root, value, words):
     stacks.torch(root)
@@ -267,8 +348,12 @@ def test_driver_capabilities(root, value, words):
 def test_a_declared_decoder_needs_the_video_capability(root):
     matrix = stacks.needing(root, {"libnvcuvid.so.1": ["cuvidCreateDecoder"]})
     root.judge().is_clean()
-    root.judge(matrix).only("fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES", "compute,utility,video")
-    root.env.update(CUDA_VERSION="12.4", NVIDIA_DISABLE_REQUIRE="1")  # a legacy image gets every capability
+    root.judge(matrix).only(
+        "fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES", "compute,utility,video"
+    )
+    root.env.update(
+        CUDA_VERSION="12.4", NVIDIA_DISABLE_REQUIRE="1"
+    )  # a legacy image gets every capability
     root.judge(matrix).is_clean()
 
 
@@ -280,13 +365,20 @@ def test_nvml_needs_the_utility_capability(root, user):
     root.judge(matrix).is_clean()
     root.env["NVIDIA_DRIVER_CAPABILITIES"] = "compute"
     root.judge().is_clean()
-    root.judge(matrix).only("fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES", "lacks utility")
+    root.judge(matrix).only(
+        "fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES", "lacks utility"
+    )
 
 
 def test_gke_needs_its_folder_on_the_path(root):
     root.env["PYTHONNOUSERSITE"] = "1"
     stacks.torch(root)
-    assert root.judge(hosts=[f"gpu=A100,runtime={name}" for name in ("docker", "cdi", "apptainer")]).complaints == []
+    assert (
+        root.judge(
+            hosts=[f"gpu=A100,runtime={name}" for name in ("docker", "cdi", "apptainer")]
+        ).complaints
+        == []
+    )
     on(root, "runtime=gke").only("fail", "driver-path", "libcuda.so.1", "/usr/local/nvidia/lib64")
     root.env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
     on(root, "gpu=A100,runtime=gke").is_clean()
@@ -294,7 +386,10 @@ def test_gke_needs_its_folder_on_the_path(root):
 
 def as_node(root):
     facts = collect(
-        DirectoryFileSystem(str(root.folder)), Launch("node", {"PATH": DOCKER_PATH}), Plan(), lambda step: None
+        DirectoryFileSystem(str(root.folder)),
+        Launch("node", {"PATH": DOCKER_PATH}),
+        Plan(),
+        lambda step: None,
     )
     return [(f.outcome.value, f.rule, f.host) for f in judge(facts, Matrix()) if f.host]
 
@@ -302,14 +397,20 @@ def as_node(root):
 def test_a_node_with_a_gpu_is_its_own_host(root):
     stacks.torch(root)
     root.write(
-        "/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release\n"
+        "/proc/driver/nvidia/version",
+        "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release\n",
     )
-    root.write("/proc/driver/nvidia/gpus/0000:1b:00.0/information", "Model: \t\t NVIDIA B200\nIRQ: 1\n")
+    root.write(
+        "/proc/driver/nvidia/gpus/0000:1b:00.0/information", "Model: \t\t NVIDIA B200\nIRQ: 1\n"
+    )
     assert as_node(root) == []
     root.write("/dev/nvidiactl")
     assert ("fail", "driver-path", "NVIDIA B200") in as_node(root)
     root.library("/usr/lib/libcuda.so.1")
-    assert sorted(as_node(root)) == [("fail", "gpu-arch", "NVIDIA B200"), ("pass", "driver-version", "NVIDIA B200")]
+    assert sorted(as_node(root)) == [
+        ("fail", "gpu-arch", "NVIDIA B200"),
+        ("pass", "driver-version", "NVIDIA B200"),
+    ]
 
 
 def test_a_base_image_is_judged_by_the_runtime_that_is_installed(root):
@@ -321,14 +422,20 @@ def test_a_base_image_is_judged_by_the_runtime_that_is_installed(root):
 
 def test_a_static_runtime_shows_in_the_ptx_version(root):
     matrix = 'commands = ["train"]'
-    root.program("/usr/bin/train", fatbin("sm_80", "compute_80:9.0") + "int main(void) { return 0; }")
+    root.program(
+        "/usr/bin/train", fatbin("sm_80", "compute_80:9.0") + "int main(void) { return 0; }"
+    )
     on(root, "gpu=A100,driver=580", matrix).is_clean()
-    on(root, "gpu=A100,driver=535", matrix).only("fail", "driver-version", "cuda", "compiled by CUDA 13.0")
+    on(root, "gpu=A100,driver=535", matrix).only(
+        "fail", "driver-version", "cuda", "compiled by CUDA 13.0"
+    )
     root.program("/usr/bin/train", fatbin("sm_80") + "int main(void) { return 0; }")
     on(root, "gpu=A100,driver=535", matrix).only("unknown", "driver-version", "cuda")
 
 
-@pytest.mark.parametrize(("host", "words"), [("gpu=H100,driver=470", "from 520"), ("gpu=V100,driver=590", "up to 580")])
+@pytest.mark.parametrize(
+    ("host", "words"), [("gpu=H100,driver=470", "from 520"), ("gpu=V100,driver=590", "up to 580")]
+)
 def test_a_driver_that_cannot_run_the_gpu(root, host, words):
     root.library("/usr/lib/libcudart.so.11.8.89", soname="libcudart.so.11.0")
     on(root, host).only("warn", "driver-version", "gpu", words)
@@ -337,7 +444,9 @@ def test_a_driver_that_cannot_run_the_gpu(root, host, words):
 def test_an_image_that_only_says_it_is_for_cuda(root):
     root.env["NVIDIA_REQUIRE_CUDA"] = "cuda>=9.2"
     on(root, "driver=535").is_clean()
-    on(root, "driver=390.48").only("fail", "container-requirement", "NVIDIA_REQUIRE_CUDA", "cuda>=9.2")
+    on(root, "driver=390.48").only(
+        "fail", "container-requirement", "NVIDIA_REQUIRE_CUDA", "cuda>=9.2"
+    )
     root.judge().has("skip", "host-needs", "cuda", "cuda>=9.2")
     root.env["NVIDIA_DRIVER_CAPABILITIES"] = "utility"
     on(root, "runtime=docker").only("fail", "driver-capabilities", "NVIDIA_DRIVER_CAPABILITIES")

@@ -13,7 +13,12 @@ def test_a_musl_program_is_unknown_and_no_failure(root):
     """To glibc's search, the libc.so that it needs would be missing."""
     rdma.install_debian(root, "musl")
     flags = ["-nostdlib", f"-Wl,--dynamic-linker={MUSL}"]
-    root.program("/usr/local/bin/job", "void _start(void) { getpid(); }", needs={"libc.so": ["getpid"]}, flags=flags)
+    root.program(
+        "/usr/local/bin/job",
+        "void _start(void) { getpid(); }",
+        needs={"libc.so": ["getpid"]},
+        flags=flags,
+    )
     assert root.judge('commands = ["job"]').only("unknown", "command", "job", "musl").blocks()
 
 
@@ -28,8 +33,12 @@ def test_a_chatty_sitecustomize_changes_no_verdict(root):
 
 
 def test_a_sitecustomize_that_ends_python_is_no_pass(root):
-    root.write("/etc/python3.11/sitecustomize.py", "import os\nos.write(2, b'no licence')\nos._exit(0)")
-    root.judge("", "exec").only("fail", "python-interpreter", "python", "exit status 0", "no licence")
+    root.write(
+        "/etc/python3.11/sitecustomize.py", "import os\nos.write(2, b'no licence')\nos._exit(0)"
+    )
+    root.judge("", "exec").only(
+        "fail", "python-interpreter", "python", "exit status 0", "no licence"
+    )
 
 
 def test_of_several_pythons_the_first_on_path_is_judged_and_any_can_be_named(root, tier):

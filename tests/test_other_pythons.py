@@ -41,7 +41,11 @@ def install_mpi4py(root, broken=False):
 
 
 def complaints(findings):
-    return {(f.outcome.value, f.rule, f.subject) for f in findings if f.outcome.value not in ("pass", "skip")}
+    return {
+        (f.outcome.value, f.rule, f.subject)
+        for f in findings
+        if f.outcome.value not in ("pass", "skip")
+    }
 
 
 OFF_PATH = ("warn", "other-python", "PATH")
@@ -98,7 +102,9 @@ def test_the_systems_python_behind_a_venv(root):
 def test_a_framework_off_path_does_not_meet_the_matrix(root):
     install_torch(root, make_venv(root))
     root.judge().only(*OFF_PATH)
-    root.judge('imports = ["torch"]').has("fail", "python-import", "torch", "not installed for /usr/bin/python3")
+    root.judge('imports = ["torch"]').has(
+        "fail", "python-import", "torch", "not installed for /usr/bin/python3"
+    )
     root.judge('[require]\ntorch = "*"').has("fail", "other-python", "PATH")
 
 
@@ -113,7 +119,9 @@ def test_a_framework_off_path_does_not_meet_the_matrix(root):
 def test_a_python_that_the_job_uses_stays_the_jobs(root, cmd, imports, expected):
     install_torch(root, make_venv(root), broken=True)
     launch = Launch("image", {"PATH": DOCKER_PATH}, cmd=cmd)
-    facts = collect(DirectoryFileSystem(str(root.folder)), launch, Plan(imports=imports), lambda step: None)
+    facts = collect(
+        DirectoryFileSystem(str(root.folder)), launch, Plan(imports=imports), lambda step: None
+    )
     assert complaints(evaluate(facts, Matrix(imports=imports))) == expected
 
 
@@ -138,7 +146,9 @@ def test_the_only_framework_is_in_a_venv_whose_python_is_gone(root):
     install_torch(root, make_venv(root))
     root.link(PYTHON, "/usr/local/bin/python3.11")
     root.env["PATH"] = f"{VENV}/bin:/usr/bin"
-    root.judge().has("fail", "other-python", f"python in {PYTHON}", "link to /usr/local/bin/python3.11")
+    root.judge().has(
+        "fail", "other-python", f"python in {PYTHON}", "link to /usr/local/bin/python3.11"
+    )
 
 
 @pytest.mark.integration

@@ -86,7 +86,11 @@ def test_the_first_file_of_a_glob_is_not_taken_for_the_report(saver):
 
     assert call("validate --json n1.json n2.json") == 2
     assert Path("n1.json").read_bytes() == saved
-    assert call("validate --json all.json n1.json n2.json") == call("validate --json all.json n1.json n2.json") == 0
+    assert (
+        call("validate --json all.json n1.json n2.json")
+        == call("validate --json all.json n1.json n2.json")
+        == 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,14 +143,20 @@ def test_a_run_that_ends_early_leaves_no_earlier_verdict(line):
 
 
 def test_a_report_that_goes_elsewhere_leaves_no_earlier_one_in_the_directory():
-    assert call("validate root --report-dir out") == call("validate root --report-dir out --json a --json b") == 0
+    assert (
+        call("validate root --report-dir out")
+        == call("validate root --report-dir out --json a --json b")
+        == 0
+    )
     assert sorted(os.listdir("out")) == ["junit.xml", "report.html", "report.md"]
     assert Path("a").read_text() == Path("b").read_text()
 
 
 def test_a_file_that_appears_during_the_run_is_spared(monkeypatch):
     validate = pipeline.validate
-    monkeypatch.setattr(pipeline, "validate", lambda *given: Path("r.json").write_text("mine") and validate(*given))
+    monkeypatch.setattr(
+        pipeline, "validate", lambda *given: Path("r.json").write_text("mine") and validate(*given)
+    )
 
     assert call("validate root --json r.json") == 2
     assert Path("r.json").read_text() == "mine"
@@ -182,4 +192,6 @@ def test_a_link_stays_a_link_and_a_redirected_stream_keeps_what_it_has():
     assert Path("log").read_text() == "before\n" + Path("r.md").read_text()
 
     with pytest.raises(UsageError, match="No space left"):
-        OutputSet([Output("--html", Path("/dev/full"), OutputKind.HTML)]).write({OutputKind.HTML: b"page"})
+        OutputSet([Output("--html", Path("/dev/full"), OutputKind.HTML)]).write(
+            {OutputKind.HTML: b"page"}
+        )

@@ -39,15 +39,22 @@ def gather(files, **env):
 
 def add_gpus(files, *models, driver="535.104.05"):
     files.write("/dev/nvidiactl")
-    files.write("/proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Sat\n")
+    files.write(
+        "/proc/driver/nvidia/version",
+        f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Sat\n",
+    )
     for minor, model in enumerate(models):
-        information = f"Model: \t\t {model}\nGPU UUID: \t GPU-{minor}abc\nDevice Minor: \t {minor}\n"
+        information = (
+            f"Model: \t\t {model}\nGPU UUID: \t GPU-{minor}abc\nDevice Minor: \t {minor}\n"
+        )
         files.write(f"/proc/driver/nvidia/gpus/0000:1{minor}:00.0/information", information)
         files.write(f"/dev/nvidia{minor}")
 
 
 def outcomes(facts, rule, **matrix):
-    return [found.outcome.value for found in evaluate(facts, Matrix(**matrix)) if found.rule == rule]
+    return [
+        found.outcome.value for found in evaluate(facts, Matrix(**matrix)) if found.rule == rule
+    ]
 
 
 def host_names(facts):
@@ -90,16 +97,22 @@ def test_a_gpu_that_the_container_was_not_given_is_no_host(machine):
 
 def test_nvml_has_the_last_word_and_needs_no_proc():
     listed = (Gpu(0, P100, seen=0), Gpu(1, H100))
-    facts = Facts(tier="gpu", node=Node((Driver("cuda", "NVML", "answered", version="566.36", gpus=listed),)))
+    facts = Facts(
+        tier="gpu", node=Node((Driver("cuda", "NVML", "answered", version="566.36", gpus=listed),))
+    )
     assert [(host.name, host.driver) for host in own_hosts(facts, Matrix())] == [(H100, "566.36")]
-    assert host_names(replace(facts, nvidia=Nvidia(kernel_driver="566.36", models=(P100, H100)))) == [H100]
+    assert host_names(
+        replace(facts, nvidia=Nvidia(kernel_driver="566.36", models=(P100, H100)))
+    ) == [H100]
 
 
 def test_an_amd_gpu_may_be_chosen_by_its_uuid(machine):
     machine.write(f"{NODES}/1/properties", "gfx_target_version 100306\nunique_id 1\n")
     machine.write(f"{NODES}/2/properties", "gfx_target_version 90402\nunique_id 255\n")
     launch = Launch("node", {"ROCR_VISIBLE_DEVICES": "GPU-00000000000000ff"})
-    context = TargetContext(DirectoryFileSystem(str(machine.folder)), launch, Plan(), lambda step: None)
+    context = TargetContext(
+        DirectoryFileSystem(str(machine.folder)), launch, Plan(), lambda step: None
+    )
     assert read_nodes(context) == {"2": "gfx942"}
 
 
@@ -117,8 +130,12 @@ def test_a_compat_library_that_the_toolkit_has_mounted_is_no_mismatch(root, monk
     assert outcomes(facts, "driver-mismatch") == []
     assert outcomes(facts, "forward-compatibility") == ["pass"]
 
-    on_geforce = replace(facts, nvidia=replace(facts.nvidia, gpus=(Gpu(model="NVIDIA GeForce RTX 4090"),)))
-    (found,) = [found for found in evaluate(on_geforce, Matrix()) if found.rule == "forward-compatibility"]
+    on_geforce = replace(
+        facts, nvidia=replace(facts.nvidia, gpus=(Gpu(model="NVIDIA GeForce RTX 4090"),))
+    )
+    (found,) = [
+        found for found in evaluate(on_geforce, Matrix()) if found.rule == "forward-compatibility"
+    ]
     assert found.outcome.value == "fail"
     assert "remove cuda-compat from the image" in found.fix
 
@@ -126,7 +143,9 @@ def test_a_compat_library_that_the_toolkit_has_mounted_is_no_mismatch(root, monk
     assert outcomes(replace(on_geforce, kernels=ran), "forward-compatibility") == ["pass"]
 
 
-@pytest.mark.parametrize(("driver", "cuda"), [("540.3.0", "12.2"), ("540.4.0", "12.6"), ("545.23.08", "12.3")])
+@pytest.mark.parametrize(
+    ("driver", "cuda"), [("540.3.0", "12.2"), ("540.4.0", "12.6"), ("545.23.08", "12.3")]
+)
 def test_the_cuda_of_jetpacks_driver(driver, cuda):
     case = Case(Facts(), Matrix())
     assert toolkit_of_driver(case, driver).release == cuda
@@ -175,4 +194,6 @@ def test_the_ports_that_nccl_conf_names_must_be_active(machine):
     facts = replace(gather(machine), node=four_gpus("570.124.06", ports=ports))
 
     assert outcomes(facts, "fabric-ports", fabric="infiniband") == ["fail"]
-    assert outcomes(replace(facts, env={"NCCL_IB_HCA": "mlx5_0"}), "fabric-ports", fabric="infiniband") == ["pass"]
+    assert outcomes(
+        replace(facts, env={"NCCL_IB_HCA": "mlx5_0"}), "fabric-ports", fabric="infiniband"
+    ) == ["pass"]

@@ -19,12 +19,28 @@ CORE = sorted((PROJECT / "envcheck" / "core").rglob("*.py"))
 
 
 def built_wheel(source):
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.with_name("dist"), source)
+    run(
+        sys.executable,
+        "-m",
+        "build",
+        "--no-isolation",
+        "--outdir",
+        source.with_name("dist"),
+        source,
+    )
     return next(source.with_name("dist").glob("*.whl"))
 
 
 def git_url(source):
-    git = (need_tool("git"), "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    git = (
+        need_tool("git"),
+        "-C",
+        source,
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+    )
     for step in (["init"], ["add", "."], ["commit", "-m", "all"]):
         run(*git, *step)
     return f"git+file://{source}"
@@ -34,7 +50,9 @@ def git_url(source):
 @pytest.mark.integration
 def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     source = tmp_path / "source"
-    shutil.copytree(PROJECT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "reports", "dist"))
+    shutil.copytree(
+        PROJECT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "reports", "dist")
+    )
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     run(
         sys.executable,
@@ -53,8 +71,12 @@ def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     envcheck = tmp_path / "venv/bin/envcheck"
     run(envcheck, "validate", root.folder, "--matrix", "cuda-12", "--report-dir", "out")
     findings = json.loads(Path("out/report.json").read_text())["findings"]
-    assert ("component-version", "cuda", "pass") in [(f["rule"], f["subject"], f["outcome"]) for f in findings]
-    listed = run(tmp_path / "venv/bin/python", "-c", "from envcheck.matrix import shipped; print(*shipped())")
+    assert ("component-version", "cuda", "pass") in [
+        (f["rule"], f["subject"], f["outcome"]) for f in findings
+    ]
+    listed = run(
+        tmp_path / "venv/bin/python", "-c", "from envcheck.matrix import shipped; print(*shipped())"
+    )
     assert listed.split() == shipped()
     assert "Python" in run(envcheck, "inspect", "node")
 
@@ -69,6 +91,9 @@ def test_the_core_imports_only_the_standard_library_and_itself():
 
 def test_the_core_runs_on_python_3_7(tmp_path):
     python = Root(tmp_path, "py37").at("/opt/conda/bin/python3.7")
-    modules = [".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__") for path in CORE]
+    modules = [
+        ".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__")
+        for path in CORE
+    ]
     code = f"import sys; sys.path.insert(0, {str(PROJECT)!r}); import {', '.join(modules)}; print(sys.version_info[:2])"
     assert run(python, "-I", "-S", "-B", "-c", code) == "(3, 7)"

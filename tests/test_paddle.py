@@ -11,9 +11,14 @@ SYSTEM = "/usr/lib/x86_64-linux-gnu"
 def paddle(root, cuda="11.8", wheels="OFF"):
     root.library("paddle/libs/libphi.so", source=fatbin("sm_70", "sm_80"))
     root.extension("paddle/base/libpaddle.so", needs={"libphi.so": []}, runpath="$ORIGIN/../libs")
-    root.write("paddle/version/__init__.py", f"cuda_version = {cuda!r}\nwith_pip_cuda_libraries = {wheels!r}\n")
+    root.write(
+        "paddle/version/__init__.py",
+        f"cuda_version = {cuda!r}\nwith_pip_cuda_libraries = {wheels!r}\n",
+    )
     root.write("paddle/__init__.py", "from paddle.base import libpaddle")
-    root.distribution("paddlepaddle" if cuda == "False" else "paddlepaddle-gpu", "2.6.2", root.below("paddle"))
+    root.distribution(
+        "paddlepaddle" if cuda == "False" else "paddlepaddle-gpu", "2.6.2", root.below("paddle")
+    )
 
 
 @pytest.fixture
@@ -25,7 +30,9 @@ def with_system_cuda(root):
 
 
 def test_it_is_a_component_with_a_cuda_build(with_system_cuda, tier):
-    verdict = with_system_cuda.judge('accelerator = "cuda"\n[require]\npaddlepaddle = ">=2.6"', tier)
+    verdict = with_system_cuda.judge(
+        'accelerator = "cuda"\n[require]\npaddlepaddle = ">=2.6"', tier
+    )
 
     verdict.is_clean()
     verdict.has("pass", "gpu-support", "paddle", "CUDA 11.8")
@@ -50,10 +57,14 @@ def test_each_host_needs_its_code_and_a_driver_for_its_cuda(with_system_cuda):
 def test_a_runtime_image_lacks_the_unversioned_name_that_it_opens(with_system_cuda, tier):
     with_system_cuda.at(f"{SYSTEM}/libcudnn.so").unlink()
 
-    with_system_cuda.judge(tier=tier).only("fail", "library-missing", "libcudnn.so", "once it uses the GPU")
+    with_system_cuda.judge(tier=tier).only(
+        "fail", "library-missing", "libcudnn.so", "once it uses the GPU"
+    )
 
 
-@pytest.mark.parametrize(("directory", "flag"), [("/usr/local/cuda/lib64", ""), ("/opt/cudnn", "/opt/cudnn")])
+@pytest.mark.parametrize(
+    ("directory", "flag"), [("/usr/local/cuda/lib64", ""), ("/opt/cudnn", "/opt/cudnn")]
+)
 def test_it_also_looks_for_cudnn_off_the_search_path(with_system_cuda, directory, flag):
     with_system_cuda.at(f"{SYSTEM}/libcudnn.so").unlink()
     with_system_cuda.library(f"{directory}/libcudnn.so")

@@ -28,7 +28,10 @@ def test_a_good_image_arrives_and_an_absent_one_is_not_pulled(lab, capsys):
     assert Path("digest").read_text() == f"{lab.address}/{lab.repository}@{digest}\n"
     assert capsys.readouterr().out.endswith(f"PUSHED  {Path('digest').read_text()}")
     report = json.loads(Path("r.json").read_text())
-    assert (report["targets"][0]["id"], {found["target"] for found in report["findings"]}) == (image, {lab.name})
+    assert (report["targets"][0]["id"], {found["target"] for found in report["findings"]}) == (
+        image,
+        {lab.name},
+    )
 
     run("docker", "rmi", lab.name)
     assert lab.push(lab.name, "--digest-file=digest") == 3
@@ -75,8 +78,14 @@ def test_skopeo_pushes_the_id_whatever_the_name_means(lab, monkeypatch):
     ("output", "is_sent"),
     [
         ("The push refers to repository [r.test/train]\n", False),
-        ("0123456789ab: Preparing\nba9876543210: Preparing\n0123456789ab: Layer already exists\n", False),
-        ("0123456789ab: Preparing\nba9876543210: Waiting\n0123456789ab: Pushed\nba9876543210: Mounted from a\n", True),
+        (
+            "0123456789ab: Preparing\nba9876543210: Preparing\n0123456789ab: Layer already exists\n",
+            False,
+        ),
+        (
+            "0123456789ab: Preparing\nba9876543210: Waiting\n0123456789ab: Pushed\nba9876543210: Mounted from a\n",
+            True,
+        ),
     ],
 )
 def test_a_push_can_be_stopped_only_before_its_layers_are_sent(output, is_sent):
@@ -92,14 +101,24 @@ class ContainerdStore:
     name = program = "docker"
 
     def __init__(self, *platforms):
-        self.platforms = [dict(zip(("os", "architecture"), each.split("/"), strict=True)) for each in platforms]
+        self.platforms = [
+            dict(zip(("os", "architecture"), each.split("/"), strict=True)) for each in platforms
+        ]
 
     def inspect(self, kind, name, *options):
         descriptor = {"mediaType": "application/vnd.oci.image.index.v1+json"}
-        return {"Id": "sha256:" + "1d" * 32, "Architecture": "amd64", "RepoTags": [name], "Descriptor": descriptor}
+        return {
+            "Id": "sha256:" + "1d" * 32,
+            "Architecture": "amd64",
+            "RepoTags": [name],
+            "Descriptor": descriptor,
+        }
 
     def get(self, path):
-        images = [{"ID": MANIFEST, "Kind": "image", "ImageData": {"Platform": each}} for each in self.platforms]
+        images = [
+            {"ID": MANIFEST, "Kind": "image", "ImageData": {"Platform": each}}
+            for each in self.platforms
+        ]
         return {"Manifests": [*images, {"ID": "sha256:" + "a7" * 32, "Kind": "attestation"}]}
 
 
@@ -141,12 +160,21 @@ def test_the_actions_inputs_never_reach_a_shell(tmp_path, monkeypatch):
     assert not any("${{" in step["run"] for step in actions.ACTION["runs"]["steps"])
     odd = "$(touch ran) `touch ran`; \"' *"
     echo = Path("echo")
-    echo.write_text(f"#!{sys.executable}\nimport json, sys\njson.dump(sys.argv[1:], open('words', 'w'))\nsys.exit(3)\n")
+    echo.write_text(
+        f"#!{sys.executable}\nimport json, sys\njson.dump(sys.argv[1:], open('words', 'w'))\nsys.exit(3)\n"
+    )
     echo.chmod(0o755)
     done = actions.check_step(
         echo.resolve(), target=f"{odd}\nb", matrix=odd, hosts=f"{odd}\nc\n", args=odd, strict="true"
     )
-    options = ["--strict", "--report-dir=envcheck-reports", f"--matrix={odd}", f"--host={odd}", "--host=c", odd]
+    options = [
+        "--strict",
+        "--report-dir=envcheck-reports",
+        f"--matrix={odd}",
+        f"--host={odd}",
+        "--host=c",
+        odd,
+    ]
     assert json.loads(Path("words").read_text()) == ["validate", odd, "b", *options]
     assert (done.status, done.outputs["verdict"], Path("ran").exists()) == (3, "error", False)
     assert "status 3" in done.summary

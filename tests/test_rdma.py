@@ -37,7 +37,9 @@ def efa(root, version="2.21.5", name="libnccl-net.so", **how):
 
 
 @pytest.mark.parametrize(
-    ("name", "version"), [("MLNX_OFED_LINUX", "24.10-1.1.4.0"), ("OFED-internal", "25.10-1.7.1")], ids=["mlnx", "doca"]
+    ("name", "version"),
+    [("MLNX_OFED_LINUX", "24.10-1.1.4.0"), ("OFED-internal", "25.10-1.7.1")],
+    ids=["mlnx", "doca"],
 )
 def test_ofed_is_read_from_its_script(root, tier, name, version):
     rdma.ofed(root, version, name)
@@ -48,17 +50,22 @@ def test_ofed_is_read_from_its_script(root, tier, name, version):
 
 
 def test_an_ofed_info_that_computes_its_answer_must_be_run(root):
-    root.write("/usr/bin/ofed_info", '#!/bin/sh\nrelease=5.9-0.5.6.0\necho "MLNX_OFED_LINUX-$release:"\n')
+    root.write(
+        "/usr/bin/ofed_info", '#!/bin/sh\nrelease=5.9-0.5.6.0\necho "MLNX_OFED_LINUX-$release:"\n'
+    )
     root.judge('[require]\nofed = "5.9"').only("unknown", "component-version", "ofed")
     root.judge('[require]\nofed = "5.9"', "exec").is_clean()
 
 
 @pytest.mark.parametrize(
-    ("package", "version"), [("24.10.OFED.24.10.1.1.4-1", "24.10-1.1.4"), ("5.9-OFED.5.9.0.5.6", "5.9-0.5.6")]
+    ("package", "version"),
+    [("24.10.OFED.24.10.1.1.4-1", "24.10-1.1.4"), ("5.9-OFED.5.9.0.5.6", "5.9-0.5.6")],
 )
 def test_ofed_is_read_from_its_package(root, package, version):
     rdma.debian_package(root, "ofed-scripts", package)
-    assert [found.version for found in root.judge().facts.components["ofed"].installations] == [version]
+    assert [found.version for found in root.judge().facts.components["ofed"].installations] == [
+        version
+    ]
 
 
 def test_rdma_core_has_its_own_number_in_ofed(root):
@@ -71,12 +78,16 @@ def test_nothing_is_said_without_a_fabric(root):
     root.env["NCCL_IB_DISABLE"] = "1"
     verdict = root.judge()
     verdict.is_clean()
-    assert not [found for found in verdict.report.findings if found.rule.startswith(("verbs-", "network-"))]
+    assert not [
+        found for found in verdict.report.findings if found.rule.startswith(("verbs-", "network-"))
+    ]
 
 
 def test_verbs_are_absent_and_then_installed(root, tier):
     job(root)
-    root.judge(INFINIBAND, tier).only("fail", "verbs-library", "libibverbs", TCP, "libibverbs.so.1", "import trainer")
+    root.judge(INFINIBAND, tier).only(
+        "fail", "verbs-library", "libibverbs", TCP, "libibverbs.so.1", "import trainer"
+    )
     rdma.rdma_core(root)
     verdict = root.judge(INFINIBAND, tier)
     verdict.is_clean()
@@ -85,7 +96,9 @@ def test_verbs_are_absent_and_then_installed(root, tier):
 
 def test_with_no_nccl_the_default_search_counts(root):
     rdma.rdma_core(root, lib="/opt/rdma/lib")
-    root.judge('fabric = "roce"').only("fail", "verbs-library", "libibverbs", TCP, "Add /opt/rdma/lib to")
+    root.judge('fabric = "roce"').only(
+        "fail", "verbs-library", "libibverbs", TCP, "Add /opt/rdma/lib to"
+    )
     root.env["LD_LIBRARY_PATH"] = "/opt/rdma/lib"
     root.judge('fabric = "roce"').is_clean()
 
@@ -114,9 +127,13 @@ def test_the_unversioned_link_is_tried_first(root):
     job(root)
     good = rdma.rdma_core(root)
     root.link(f"{LIB}/libibverbs.so", "libz.so.1")
-    root.judge(INFINIBAND).only("fail", "verbs-library", "libibverbs", TCP, "libz.so", "is no libibverbs")
+    root.judge(INFINIBAND).only(
+        "fail", "verbs-library", "libibverbs", TCP, "libz.so", "is no libibverbs"
+    )
     root.link(f"{LIB}/libibverbs.so", rdma.verbs(root, "32.1", "/opt/old"))
-    root.judge(INFINIBAND).only("fail", "verbs-abi", "mlx5", TCP, "rdmav25", f"/libibverbs.so at {good}")
+    root.judge(INFINIBAND).only(
+        "fail", "verbs-abi", "mlx5", TCP, "rdmav25", f"/libibverbs.so at {good}"
+    )
 
 
 def test_a_provider_registers_with_the_copy_that_was_loaded_first(root):
@@ -131,12 +148,16 @@ def test_a_provider_registers_with_the_copy_that_was_loaded_first(root):
 def test_nccl_ibverbs_lib(root, version, reads_it):
     job(root, version)
     root.env["NCCL_IBVERBS_LIB"] = rdma.rdma_core(root, lib="/opt/rdma/lib")
-    assert [found.rule for found in root.judge(INFINIBAND).complaints] == ([] if reads_it else ["verbs-library"])
+    assert [found.rule for found in root.judge(INFINIBAND).complaints] == (
+        [] if reads_it else ["verbs-library"]
+    )
 
 
 def test_an_nccl_that_links_verbs(root):
     job(root, needs={"libibverbs.so.1": ["ibv_get_device_list@IBVERBS_1.1"]})
-    root.judge(INFINIBAND + 'imports = ["trainer"]').only("fail", "library-missing", "libibverbs.so.1")
+    root.judge(INFINIBAND + 'imports = ["trainer"]').only(
+        "fail", "library-missing", "libibverbs.so.1"
+    )
     rdma.rdma_core(root)
     root.link(f"{LIB}/libibverbs.so", "libz.so.1")
     root.judge(INFINIBAND).is_clean()
@@ -144,7 +165,9 @@ def test_an_nccl_that_links_verbs(root):
 
 def test_the_provider_is_absent_unless_the_matrix_names_another(root):
     rdma.rdma_core(root, providers=["bnxt_re"])
-    root.judge(INFINIBAND).only("fail", "verbs-provider", "mlx5", TCP, "libmlx5-rdmav34.so", "bnxt_re")
+    root.judge(INFINIBAND).only(
+        "fail", "verbs-provider", "mlx5", TCP, "libmlx5-rdmav34.so", "bnxt_re"
+    )
     root.judge('fabric = "roce"\nproviders = ["bnxt_re"]').is_clean()
 
 
@@ -169,7 +192,9 @@ def test_a_driver_file_counts_only_in_the_folder_that_libibverbs_reads(root, rep
     job(root)
     rdma.rdma_core(root)
     rdma.verbs(root, config="/opt/etc/libibverbs.d")
-    root.judge(INFINIBAND).only("fail", "verbs-provider", "mlx5", TCP, "/opt/etc/libibverbs.d/mlx5.driver")
+    root.judge(INFINIBAND).only(
+        "fail", "verbs-provider", "mlx5", TCP, "/opt/etc/libibverbs.d/mlx5.driver"
+    )
     repair(root)
     root.judge(INFINIBAND).is_clean()
 
@@ -183,7 +208,9 @@ def test_a_provider_may_be_linked_statically(root):
 def test_a_provider_of_another_release(root):
     rdma.rdma_core(root, "54.0")
     rdma.verbs(root, "59.0")
-    root.judge(INFINIBAND).only("fail", "verbs-abi", "mlx5", TCP, "libmlx5-rdmav59.so", "libmlx5-rdmav34.so")
+    root.judge(INFINIBAND).only(
+        "fail", "verbs-abi", "mlx5", TCP, "libmlx5-rdmav59.so", "libmlx5-rdmav34.so"
+    )
     root.judge().only("warn", "verbs-abi", "mlx5", TCP)
     root.link(f"{LIB}/libibverbs/libmlx5-rdmav59.so", "libmlx5-rdmav34.so")
     root.judge(INFINIBAND).only("fail", "verbs-abi", "mlx5", TCP, "IBVERBS_PRIVATE_34")
@@ -204,7 +231,9 @@ def test_a_consumer_needs_a_symbol_version_of_another_stack(root):
     root.judge(INFINIBAND).only("warn", "verbs-abi", "libmlx5.so.1", "MLX5_OFED", module)
     root.library(f"{LIB}/libuct.so.0")
     declared = stacks.needing(root, {"libuct.so.0": []})
-    root.judge(declared + INFINIBAND).only("fail", "verbs-abi", "libmlx5.so.1", TCP, "MLX5_OFED", module)
+    root.judge(declared + INFINIBAND).only(
+        "fail", "verbs-abi", "libmlx5.so.1", TCP, "MLX5_OFED", module
+    )
     root.library(module, needs={"libmlx5.so.1": ["mlx5dv_query_device@MLX5_1.0"]})
     root.judge(declared + INFINIBAND).is_clean()
 
@@ -216,7 +245,9 @@ def test_what_an_entry_point_loads_is_reported_once(root):
 
 
 @pytest.mark.parametrize(
-    ("name", "bad", "good"), [("NCCL_IB_DISABLE", "1", "0"), ("NCCL_NET", "Socket", "IB")], ids=["disable", "net"]
+    ("name", "bad", "good"),
+    [("NCCL_IB_DISABLE", "1", "0"), ("NCCL_NET", "Socket", "IB")],
+    ids=["disable", "net"],
 )
 def test_a_setting_turns_verbs_off(root, name, bad, good):
     job(root)
@@ -249,7 +280,9 @@ def test_a_new_nccl_reads_a_file_from_windows(root):
 def test_the_plugin_of_hpcx_has_a_switch_of_its_own(root):
     job(root)
     rdma.rdma_core(root)
-    rdma.plugin(root, f"{LIB}/libnccl-net.so", needs={"libibverbs.so.1": []}, text="NCCL_IBEXT_DISABLE")
+    rdma.plugin(
+        root, f"{LIB}/libnccl-net.so", needs={"libibverbs.so.1": []}, text="NCCL_IBEXT_DISABLE"
+    )
     root.env["NCCL_IB_DISABLE"] = "1"
     root.judge(INFINIBAND).is_clean()
     root.env["NCCL_IBEXT_DISABLE"] = "1"
@@ -258,7 +291,9 @@ def test_the_plugin_of_hpcx_has_a_switch_of_its_own(root):
 
 def test_nccl_net_turns_the_fallback_into_an_error(root):
     root.env["NCCL_NET"] = "IB"
-    root.judge(INFINIBAND).only("fail", "verbs-library", "libibverbs", "stop with an error", "NCCL_NET=IB")
+    root.judge(INFINIBAND).only(
+        "fail", "verbs-library", "libibverbs", "stop with an error", "NCCL_NET=IB"
+    )
 
 
 def test_efa(root):
@@ -275,7 +310,9 @@ def test_efa(root):
 
 def test_the_plugins_whole_closure_counts(root):
     job(root)
-    root.judge(SLINGSHOT).only("fail", "network-plugin", "plugin", TCP, "libnccl-net.so", "aws-ofi-nccl")
+    root.judge(SLINGSHOT).only(
+        "fail", "network-plugin", "plugin", TCP, "libnccl-net.so", "aws-ofi-nccl"
+    )
     rdma.plugin(root, f"{LIB}/libnccl-net.so", needs=FABRIC)
     root.judge(SLINGSHOT).only("fail", "network-plugin", "plugin", TCP, "libfabric.so.1")
     root.judge().only("warn", "network-plugin", "plugin", TCP, "libfabric.so.1")
@@ -287,7 +324,11 @@ def test_the_plugins_whole_closure_counts(root):
 
 @pytest.mark.parametrize(
     ("value", "before", "since"),
-    [("ofi", "2.10.3", "2.11.4"), ("libnccl-net-ofi.so", "2.20.5", "2.21.5"), ("spcx,ofi", "2.26.6", "2.27.3")],
+    [
+        ("ofi", "2.10.3", "2.11.4"),
+        ("libnccl-net-ofi.so", "2.20.5", "2.21.5"),
+        ("spcx,ofi", "2.26.6", "2.27.3"),
+    ],
 )
 def test_how_each_release_names_its_plugin(root, value, before, since):
     efa(root, before, "libnccl-net-ofi.so")
@@ -302,7 +343,9 @@ def test_a_selected_plugin_that_is_absent_warns(root):
     rdma.rdma_core(root)
     root.env["NCCL_NET_PLUGIN"] = "ofi"
     for matrix in ("", INFINIBAND):
-        root.judge(matrix).only("warn", "network-plugin", "plugin", "NCCL_NET_PLUGIN=ofi", "libnccl-net-ofi.so")
+        root.judge(matrix).only(
+            "warn", "network-plugin", "plugin", "NCCL_NET_PLUGIN=ofi", "libnccl-net-ofi.so"
+        )
 
 
 def test_an_infiniband_plugin_hides_that_for_efa(root):
@@ -315,7 +358,9 @@ def test_an_infiniband_plugin_hides_that_for_efa(root):
 def test_a_plugin_may_bring_its_own_verbs(root):
     job(root)
     rdma.rdma_core(root, lib="/opt/hpcx/lib")
-    rdma.plugin(root, f"{LIB}/libnccl-net.so", needs={"libibverbs.so.1": []}, runpath="/opt/hpcx/lib")
+    rdma.plugin(
+        root, f"{LIB}/libnccl-net.so", needs={"libibverbs.so.1": []}, runpath="/opt/hpcx/lib"
+    )
     root.judge(INFINIBAND).is_clean()
 
 
@@ -353,19 +398,30 @@ def test_a_configuration_file_that_cannot_be_read_is_not_a_pass(root):
 
 
 def test_settings_are_read_as_their_owners_read_them():
-    assert [is_nonzero(v) for v in ("1", " 2", "0x1", "01", "0", "", "true", "0x0")] == [True] * 4 + [False] * 4
+    assert [is_nonzero(v) for v in ("1", " 2", "0x1", "01", "0", "", "true", "0x0")] == [
+        True
+    ] * 4 + [False] * 4
     values = ("", "efa", "shm,EFA", "^tcp", "tcp", "^efa,tcp")
     assert [admits(value, "efa") for value in values] == [True] * 4 + [False] * 2
     assert conf_settings("A=1\n#B=2\nA=3\nC = 4") == {"A": "1", "#B": "2", "C ": " 4"}
     installed = 'if [ "$1" == "-s" ]; then echo MLNX_OFED_LINUX-5.9-0.5.6.0:; exit; fi\n'
-    assert ofed_release(f"# MLNX_OFED_LINUX-4.0\nOFED-internal-5.9-0.5.6:\n{installed}") == "5.9-0.5.6.0"
+    assert (
+        ofed_release(f"# MLNX_OFED_LINUX-4.0\nOFED-internal-5.9-0.5.6:\n{installed}")
+        == "5.9-0.5.6.0"
+    )
 
 
 def test_damaged_text_yields_only_what_it_holds():
     chance = random.Random(7)
-    whole = rdma.OFED_INFO.format(name="MLNX_OFED_LINUX", version="24.10-1.1.4.0") + "driver mlx5\nNCCL_NET=IB\n"
+    whole = (
+        rdma.OFED_INFO.format(name="MLNX_OFED_LINUX", version="24.10-1.1.4.0")
+        + "driver mlx5\nNCCL_NET=IB\n"
+    )
     for _ in range(500):
-        text = "".join(chance.choice("\0\n= -.9\udcff") if chance.random() < 0.05 else letter for letter in whole)
+        text = "".join(
+            chance.choice("\0\n= -.9\udcff") if chance.random() < 0.05 else letter
+            for letter in whole
+        )
         assert (ofed_release(text) or "") in text
         assert all(name in text for name in driver_names(text))
         assert all(f"{name}={value}" in text for name, value in conf_settings(text).items())

@@ -34,14 +34,26 @@ for name in ("libibverbs.so", "libibverbs.so.1"):
     break
 print(count.value)
 """
-START_NCCL = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"
+START_NCCL = (
+    "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"
+)
 PLUGIN = 'int puts(const char *); __attribute__((constructor)) static void hello(void) { puts("plugin opened"); }'
 
 
 def inside(root, *arguments, **variables):
     need_sandbox()
     settings = [word for pair in {**root.env, **variables}.items() for word in ("--setenv", *pair)]
-    sandbox = ["bwrap", "--ro-bind", root.folder, "/", "--unshare-all", "--dev", "/dev", "--clearenv", *settings]
+    sandbox = [
+        "bwrap",
+        "--ro-bind",
+        root.folder,
+        "/",
+        "--unshare-all",
+        "--dev",
+        "/dev",
+        "--clearenv",
+        *settings,
+    ]
     device = ["--ro-bind", root.at("/etc/passwd"), "/dev/infiniband/uverbs0"]
     command = [*sandbox, *device, "/usr/bin/python3", "-c", *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
@@ -91,15 +103,43 @@ CASES = {
     "Debian": ([debian], None, "mlx5.driver"),
     "conda": ([conda], None, f"{CONDA}/etc/libibverbs.d/mlx5.driver"),
     "both": ([debian, conda], None, f"{CONDA}/lib/libmlx5"),
-    "no netlink": ([debian, without(f"{LIB}/libnl-route-3*")], "verbs-library", "libnl-route-3.so.200"),
-    "no provider": ([debian, without(f"{LIB}/libibverbs/libmlx5-*")], "verbs-provider", "libmlx5-rdmav"),
+    "no netlink": (
+        [debian, without(f"{LIB}/libnl-route-3*")],
+        "verbs-library",
+        "libnl-route-3.so.200",
+    ),
+    "no provider": (
+        [debian, without(f"{LIB}/libibverbs/libmlx5-*")],
+        "verbs-provider",
+        "libmlx5-rdmav",
+    ),
     "no driver file": ([debian, NO_DRIVER_FILE], "verbs-provider", CONFIG),
-    "RDMAV_DRIVERS": ([debian, NO_DRIVER_FILE, setting(RDMAV_DRIVERS="mlx5")], None, "RDMAV_DRIVERS"),
-    "preloaded": ([debian, NO_DRIVER_FILE, setting(LD_PRELOAD="libmlx5.so.1")], None, "in the process"),
-    "conda ignores /etc": ([debian, conda, without(f"{CONDA}/etc/*/mlx5.driver")], "verbs-provider", f"{CONDA}/etc"),
-    "mixed": ([debian, conda, NO_CONDA_PROVIDER], "verbs-abi", f"Remove {CONDA}/lib from LD_LIBRARY_PATH"),
+    "RDMAV_DRIVERS": (
+        [debian, NO_DRIVER_FILE, setting(RDMAV_DRIVERS="mlx5")],
+        None,
+        "RDMAV_DRIVERS",
+    ),
+    "preloaded": (
+        [debian, NO_DRIVER_FILE, setting(LD_PRELOAD="libmlx5.so.1")],
+        None,
+        "in the process",
+    ),
+    "conda ignores /etc": (
+        [debian, conda, without(f"{CONDA}/etc/*/mlx5.driver")],
+        "verbs-provider",
+        f"{CONDA}/etc",
+    ),
+    "mixed": (
+        [debian, conda, NO_CONDA_PROVIDER],
+        "verbs-abi",
+        f"Remove {CONDA}/lib from LD_LIBRARY_PATH",
+    ),
     "renamed": ([debian, conda, renamed_provider], "verbs-abi", "IBVERBS_PRIVATE_"),
-    "link": ([debian, conda, NO_CONDA_PROVIDER, setting(LD_LIBRARY_PATH=""), link_to_conda], "verbs-abi", "first"),
+    "link": (
+        [debian, conda, NO_CONDA_PROVIDER, setting(LD_LIBRARY_PATH=""), link_to_conda],
+        "verbs-abi",
+        "first",
+    ),
 }
 
 
@@ -115,7 +155,13 @@ def test_the_verdict_is_whether_libibverbs_lists_an_adapter(root, case):
     assert inside(root, COUNT_ADAPTERS, SYSFS_PATH="/adapter") == ("0\n" if rule else "1\n")
     verdict = root.judge('fabric = "infiniband"')
     if rule:
-        verdict.only("fail", rule, "libibverbs" if rule == "verbs-library" else "mlx5", "fall back to TCP", word)
+        verdict.only(
+            "fail",
+            rule,
+            "libibverbs" if rule == "verbs-library" else "mlx5",
+            "fall back to TCP",
+            word,
+        )
     else:
         verdict.is_clean()
         verdict.has("pass", "verbs-provider", "mlx5", word)
@@ -127,7 +173,10 @@ def test_both_releases_are_found_and_neither_is_a_fault(root):
     conda(root)
     verdict = root.judge('[require]\nrdma-core = "65"\nofed = false')
     verdict.is_clean()
-    versions = {found.default: found.version for found in verdict.facts.components["rdma-core"].installations}
+    versions = {
+        found.default: found.version
+        for found in verdict.facts.components["rdma-core"].installations
+    }
     (debians,) = root.at(LIB).glob("libibverbs.so.1.*")
     assert versions[True] == "65.0"
     assert debians.name.endswith(versions[False])
@@ -140,7 +189,9 @@ def test_the_verdict_is_whether_nccl_opens_the_plugin(root, requirement):
     root.library(f"{LIB}/libnccl-net-ofi.so", source=f"{PLUGIN} void *ncclNetPlugin_v6[32];")
     for value in ("ofi", "libnccl-net-ofi.so", f"{LIB}/libnccl-net-ofi.so", "aws,ofi"):
         root.write("/etc/nccl.conf", f"NCCL_NET_PLUGIN={value}\n")
-        opened = "plugin opened" in inside(root, START_NCCL, root.inside(stacks.NCCL_WHEEL), NCCL_SOCKET_IFNAME="lo")
+        opened = "plugin opened" in inside(
+            root, START_NCCL, root.inside(stacks.NCCL_WHEEL), NCCL_SOCKET_IFNAME="lo"
+        )
         assert opened == (value == "ofi" or (requirement == NEW and "," not in value))
         root.judge().has("pass" if opened else "warn", "network-plugin", "plugin")
 
@@ -149,7 +200,16 @@ def test_the_verdict_is_whether_nccl_opens_the_plugin(root, requirement):
 @pytest.mark.integration
 def test_the_verdict_is_whether_nccl_takes_the_plugins_interface(root, version, taken):
     job(root)
-    root.library(f"{LIB}/libnccl-net.so", source=f'const char *ncclNetPlugin_v{version}[32] = {{"OFI"}};')
-    log = inside(root, START_NCCL, root.inside(stacks.NCCL_WHEEL), NCCL_SOCKET_IFNAME="lo", NCCL_DEBUG="INFO")
+    root.library(
+        f"{LIB}/libnccl-net.so", source=f'const char *ncclNetPlugin_v{version}[32] = {{"OFI"}};'
+    )
+    log = inside(
+        root, START_NCCL, root.inside(stacks.NCCL_WHEEL), NCCL_SOCKET_IFNAME="lo", NCCL_DEBUG="INFO"
+    )
     assert ("Failed to find ncclNetPlugin symbol" not in log) == taken, log
-    root.judge().has("pass" if taken else "warn", "network-plugin", "plugin", *([] if taken else ["5, 6, 7 and 8"]))
+    root.judge().has(
+        "pass" if taken else "warn",
+        "network-plugin",
+        "plugin",
+        *([] if taken else ["5, 6, 7 and 8"]),
+    )

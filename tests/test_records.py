@@ -21,7 +21,12 @@ from envcheck.core.plan import Plan
 from envcheck.core.records import RecordError, decode, encode, stored_fields
 
 RECORDS = (Facts, Finding, Plan)
-SCALARS = {str: ("", "text", "\udcff\n"), int: (0, -1, 1 << 70), float: (0.0, 1.5), bool: (False, True)}
+SCALARS = {
+    str: ("", "text", "\udcff\n"),
+    int: (0, -1, 1 << 70),
+    float: (0.0, 1.5),
+    bool: (False, True),
+}
 
 
 def sample(kind: Any, chance: random.Random) -> Any:
@@ -30,12 +35,16 @@ def sample(kind: Any, chance: random.Random) -> Any:
     if origin is tuple:
         return tuple(sample(inner[0], chance) for _ in range(chance.randrange(3)))
     if origin is dict:
-        return {sample(inner[0], chance): sample(inner[1], chance) for _ in range(chance.randrange(3))}
+        return {
+            sample(inner[0], chance): sample(inner[1], chance) for _ in range(chance.randrange(3))
+        }
     if origin in (types.UnionType, typing.Union):
         return sample(chance.choice(inner), chance)
     if dataclasses.is_dataclass(kind):
         hints = typing.get_type_hints(kind)
-        return kind(**{field.name: sample(hints[field.name], chance) for field in stored_fields(kind)})
+        return kind(
+            **{field.name: sample(hints[field.name], chance) for field in stored_fields(kind)}
+        )
     if origin is typing.Literal:
         return chance.choice(inner)
     if kind is types.NoneType:
@@ -45,7 +54,9 @@ def sample(kind: Any, chance: random.Random) -> Any:
 
 def places(data: Any) -> Iterator[tuple[Any, Any]]:
     """Every container and key."""
-    for key in data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ():
+    for key in (
+        data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
+    ):
         yield data, key
         yield from places(data[key])
 
@@ -76,7 +87,9 @@ def test_any_other_shape_raises_only_record_error(record: type) -> None:
 
 
 def test_missing_fields_take_their_defaults_and_unknown_ones_are_ignored() -> None:
-    assert decode(Facts, {"system": {"os": "Debian"}, "later": 1}) == Facts(system=System(os="Debian"))
+    assert decode(Facts, {"system": {"os": "Debian"}, "later": 1}) == Facts(
+        system=System(os="Debian")
+    )
 
 
 def test_a_whole_number_will_do_for_a_float() -> None:
@@ -92,7 +105,11 @@ def test_a_whole_number_will_do_for_a_float() -> None:
         (Facts, {"system": {"os": 12}}, "Facts.system.os should be str, not int"),
         (Facts, {"variables": "PATH"}, "Facts.variables should be list, not str"),
         (Facts, {"env": {"PATH": []}}, "Facts.env should be str, not list"),
-        (Facts, {"gaps": [{"topic": "python"}]}, "Facts.gaps is incomplete: .*'subject' and 'reason'"),
+        (
+            Facts,
+            {"gaps": [{"topic": "python"}]},
+            "Facts.gaps is incomplete: .*'subject' and 'reason'",
+        ),
         (Copy, {"path": "/", "via": "path", "entry": 1.5}, "Copy.entry should be int, not float"),
         (Finding, {"outcome": "fine"}, "Finding.outcome: 'fine' is not a valid"),
         (Finding, {"declared": 1}, "Finding.declared should be bool, not int"),

@@ -149,14 +149,17 @@ def test_a_secret_in_what_a_program_prints_is_hidden(form):
     assert WORD not in redact(form.format(WORD))
 
 
-@pytest.mark.parametrize("form", ["bad token {} given", "sent Bearer {}", "Using API key {}", "clearml login {0}{0}"])
+@pytest.mark.parametrize(
+    "form", ["bad token {} given", "sent Bearer {}", "Using API key {}", "clearml login {0}{0}"]
+)
 def test_a_random_word_is_hidden_where_a_plain_one_is_part_of_a_sentence(form):
     assert RANDOM not in redact(form.format(RANDOM))
     assert redact(form.format(WORD)) == form.format(WORD)
 
 
 @pytest.mark.parametrize(
-    "token", [*(prefix + BODY for prefix in PREFIXES), "AKIA" + "Q7" * 8, f"eyJ{BODY}.{BODY}.{BODY}"]
+    "token",
+    [*(prefix + BODY for prefix in PREFIXES), "AKIA" + "Q7" * 8, f"eyJ{BODY}.{BODY}.{BODY}"],
 )
 def test_a_well_known_token_is_hidden_even_in_a_path(token):
     assert Redactor().name(f"/opt/{token}/libnccl.so.2") == "/opt/<hidden>/libnccl.so.2"
@@ -168,8 +171,14 @@ def test_ordinary_text_is_left_alone(text):
 
 
 def test_nothing_is_hidden_in_the_rules_descriptions_or_in_a_stored_report():
-    stored = json.dumps(json.loads(Path(__file__).with_name("stored").joinpath("report-1.json").read_text()), indent=1)
-    lines = [*stored.splitlines(), *(line for rule in RULES.values() for line in rule.description.splitlines())]
+    stored = json.dumps(
+        json.loads(Path(__file__).with_name("stored").joinpath("report-1.json").read_text()),
+        indent=1,
+    )
+    lines = [
+        *stored.splitlines(),
+        *(line for rule in RULES.values() for line in rule.description.splitlines()),
+    ]
     assert [line for line in set(lines) if redact(line) != line] == []
 
 
@@ -177,7 +186,10 @@ def test_nothing_is_hidden_in_the_rules_descriptions_or_in_a_stored_report():
     ("command", "shown"),
     [
         ("HF=abc PATH=/opt/bin:$PATH python", "HF=<hidden> PATH=/opt/bin:$PATH python"),
-        ("pip install torch==2.6.0+cu124 nccl=2.14.3-1", "pip install torch==2.6.0+cu124 nccl=2.14.3-1"),
+        (
+            "pip install torch==2.6.0+cu124 nccl=2.14.3-1",
+            "pip install torch==2.6.0+cu124 nccl=2.14.3-1",
+        ),
         ("echo abc > /root/.netrc", "echo <hidden> > /root/.netrc"),
         (f"python serve.py {BODY}", "python serve.py <hidden>"),
         ("git checkout " + "3f9a" * 10, "git checkout " + "3f9a" * 10),
@@ -210,9 +222,17 @@ def test_credentials_in_urls(url, shown):
 
 
 def test_which_names_look_secret():
-    assert all(map(is_secret_name, ["HF_TOKEN", "MYSQL_PWD", "CI_JOB_JWT", "npm_config__auth", "NEXUS_PSW", "api-key"]))
+    assert all(
+        map(
+            is_secret_name,
+            ["HF_TOKEN", "MYSQL_PWD", "CI_JOB_JWT", "npm_config__auth", "NEXUS_PSW", "api-key"],
+        )
+    )
     assert not any(
-        map(is_secret_name, ["PWD", "OLDPWD", "TOKENIZER_NAME", "TIKTOKEN_CACHE_DIR", "NCCL_IB_PKEY", "PATH"])
+        map(
+            is_secret_name,
+            ["PWD", "OLDPWD", "TOKENIZER_NAME", "TIKTOKEN_CACHE_DIR", "NCCL_IB_PKEY", "PATH"],
+        )
     )
 
 
@@ -226,14 +246,18 @@ def test_a_known_secret_is_hidden_when_it_is_quoted_encoded_or_cut_short():
     assert redact(base64.b64encode(f"{BODY}\n".encode()).decode(), env) == "<hidden>Cg=="
 
 
-@pytest.mark.parametrize("line", ["::error::x", " \t::add-mask::x", "\u00a0:\u200d:error::x", "a\r::error::x"])
+@pytest.mark.parametrize(
+    "line", ["::error::x", " \t::add-mask::x", "\u00a0:\u200d:error::x", "a\r::error::x"]
+)
 def test_no_line_starts_a_workflow_command(line):
     escaped = escape_ci_commands(f"first\n{line}")
     assert escaped.count("\\u003a") == 1
     assert escaped.replace("\\u003a", ":") == f"first\n{line}"
 
 
-@pytest.mark.parametrize("command", ["##[error]x", "##vso[task.complete]", "###teamcity[buildStatus]"])
+@pytest.mark.parametrize(
+    "command", ["##[error]x", "##vso[task.complete]", "###teamcity[buildStatus]"]
+)
 def test_a_command_inside_a_line_is_escaped_and_json_keeps_its_meaning(command):
     escaped = escape_ci_commands(json.dumps(f"at::x {command}"))
     assert command.lstrip("#") in escaped

@@ -31,7 +31,8 @@ def target(tmp_path_factory):
 def read_junit(path):
     (suite,) = ElementTree.parse(path).getroot()
     cases = [
-        (case.get("classname"), case.get("name"), [*case.iter("failure")] != []) for case in suite.iter("testcase")
+        (case.get("classname"), case.get("name"), [*case.iter("failure")] != [])
+        for case in suite.iter("testcase")
     ]
     return sorted(cases), suite.get("skipped"), [node.attrib for node in suite.find("properties")]
 
@@ -39,12 +40,24 @@ def read_junit(path):
 def test_every_route_to_junit_gives_the_same_cases_and_properties(target):
     for name in ("a.b", "a_b"):  # which are the same class name
         Path(name).symlink_to(target)
-    Path("m.toml").write_text('schema = 1\n[require]\nnccl = "2"\n[[waive]]\nrule = "gpu-arch"\nreason = "none"\n')
+    Path("m.toml").write_text(
+        'schema = 1\n[require]\nnccl = "2"\n[[waive]]\nrule = "gpu-arch"\nreason = "none"\n'
+    )
     command = ["validate", "a.b", "a_b", "--matrix", "m.toml", "--host", "gpu=A100"]
-    assert main([*command, "--junit", "direct.xml"]) == main([*command, "--junit", "after.xml", "--", "-q"]) == 1
-    plugin = ["--envcheck=a.b", "--envcheck=a_b", "--envcheck-matrix=m.toml", "--envcheck-host=gpu=A100"]
+    assert (
+        main([*command, "--junit", "direct.xml"])
+        == main([*command, "--junit", "after.xml", "--", "-q"])
+        == 1
+    )
+    plugin = [
+        "--envcheck=a.b",
+        "--envcheck=a_b",
+        "--envcheck-matrix=m.toml",
+        "--envcheck-host=gpu=A100",
+    ]
     subprocess.run(
-        [sys.executable, "-m", "pytest", *plugin, "--ignore-glob=a?b", "--junitxml=plugin.xml"], capture_output=True
+        [sys.executable, "-m", "pytest", *plugin, "--ignore-glob=a?b", "--junitxml=plugin.xml"],
+        capture_output=True,
     )
     direct = read_junit("direct.xml")
     assert direct == read_junit("after.xml") == read_junit("plugin.xml")
@@ -54,7 +67,12 @@ def test_every_route_to_junit_gives_the_same_cases_and_properties(target):
 
 def test_a_failing_test_of_the_users_is_in_the_reports_without_the_secret(target):
     Path("test_mine.py").write_text("def test_mine():\n    assert not 'ab12' + 'cd34'.upper()\n")
-    assert main(["validate", target, "--env=A_TOKEN=ab12CD34", "--report-dir=out", "--", "test_mine.py"]) == 1
+    assert (
+        main(
+            ["validate", target, "--env=A_TOKEN=ab12CD34", "--report-dir=out", "--", "test_mine.py"]
+        )
+        == 1
+    )
     (failure,) = ElementTree.parse("out/junit.xml").iter("failure")
     assert "assert not" in failure.text
     assert "ab12CD34" not in Path("out/junit.xml").read_text()
@@ -65,10 +83,10 @@ def test_a_disk_that_fills_up_leaves_whole_reports_or_none_and_no_pass(target, t
     need_sandbox()
     os.mkdir("small")
     small = ["bwrap", "--dev-bind", "/", "/", "--size", "16384", "--tmpfs", tmp_path / "small"]
-    script = (
-        '"$0" -m envcheck validate "$1" --report-dir small --json r.json; status=$?; cp -a small left; exit $status'
+    script = '"$0" -m envcheck validate "$1" --report-dir small --json r.json; status=$?; cp -a small left; exit $status'
+    done = subprocess.run(
+        [*small, "sh", "-c", script, sys.executable, target], capture_output=True, text=True
     )
-    done = subprocess.run([*small, "sh", "-c", script, sys.executable, target], capture_output=True, text=True)
     assert done.returncode == 2
     assert "small/report.html cannot be written: No space left" in done.stderr
     assert "PASS" in done.stdout

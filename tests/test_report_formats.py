@@ -65,7 +65,12 @@ def states(chart, name):
 @pytest.mark.parametrize("shown", [on_github, in_html])
 def test_failures_come_first_with_their_evidence_and_fix(broken, shown):
     text = shown(*broken).text
-    parts = ["FAIL", "needs ncclCommRegister", "LD_LIBRARY_PATH, entry 2", "Remove /opt/conda/lib from LD_LIBRARY_PATH"]
+    parts = [
+        "FAIL",
+        "needs ncclCommRegister",
+        "LD_LIBRARY_PATH, entry 2",
+        "Remove /opt/conda/lib from LD_LIBRARY_PATH",
+    ]
     places = [text.index(part) for part in [*parts, "flash_attn has no code", "No GPU was opened"]]
     assert places == sorted(places)
     assert [part for part in (*reports.HOSTS, "12.4.127", "sha256:3f9a") if part not in text] == []
@@ -77,19 +82,34 @@ def test_the_picture_of_nvidia_gpus_agrees_with_the_findings(broken):
     torch, flash = states(chart, "libtorch_cuda.so"), states(chart, "_kernels.abi3.so")
     assert [torch[arch].state for arch in ("sm_70", "sm_89", "sm_100")] == ["none", "native", "ptx"]
     assert torch["sm_100"].note == "570"
-    assert [states(chart, "NVIDIA's libraries")[arch].state for arch in ("sm_90", "sm_100")] == ["supported", "unknown"]
+    assert [states(chart, "NVIDIA's libraries")[arch].state for arch in ("sm_90", "sm_100")] == [
+        "supported",
+        "unknown",
+    ]
     for column in (column for column in chart.columns if column.is_a_hosts):
-        lacking = {f.subject for f in report.findings if "has no code for the " + column.gpu.model in f.message}
+        lacking = {
+            f.subject
+            for f in report.findings
+            if "has no code for the " + column.gpu.model in f.message
+        }
         cells = {"torch": torch[column.gpu.arch], "flash_attn": flash[column.gpu.arch]}
         assert lacking == {owner for owner, cell in cells.items() if cell.state == "none"}
-    assert [column.gpu.model for column in chart.columns if column.is_a_hosts] == ["V100", "A100", "B200"]
+    assert [column.gpu.model for column in chart.columns if column.is_a_hosts] == [
+        "V100",
+        "A100",
+        "B200",
+    ]
 
 
 def test_the_picture_of_amd_gpus(root):
     report, matrix = reports.judged(reports.amd(root), "rocm", ["gpu=MI250"])
     (chart,) = gpu_coverage.charts(report.targets[0].facts, matrix)
     rccl = states(chart, "librccl.so.1.0.60304")
-    assert [rccl[arch].state for arch in ("gfx908", "gfx90a", "gfx1100")] == ["none", "depends", "native"]
+    assert [rccl[arch].state for arch in ("gfx908", "gfx90a", "gfx1100")] == [
+        "none",
+        "depends",
+        "native",
+    ]
     assert "torch, Tensile files" in in_html(report, matrix).text
 
 
@@ -105,10 +125,16 @@ def test_the_search_path_names_the_winner_and_what_it_hides(broken):
 
 def test_the_grid_follows_strict_and_the_verdict_follows_the_users_tests(broken):
     warned = reports.saying("x", Outcome.WARN)
-    warned = replace(warned, targets=(replace(warned.targets[0], facts=broken[0].targets[0].facts),))
+    warned = replace(
+        warned, targets=(replace(warned.targets[0], facts=broken[0].targets[0].facts),)
+    )
     for strict, verdict, cell in ((False, "pass", "warn"), (True, "fail", "fail")):
         view = Overview(replace(warned, strict=strict), Matrix())
-        assert (view.verdict, view.lines[0].overall.verdict, view.lines[0].on_hosts["x"].verdict) == (
+        assert (
+            view.verdict,
+            view.lines[0].overall.verdict,
+            view.lines[0].on_hosts["x"].verdict,
+        ) == (
             verdict,
             cell,
             cell,
@@ -127,13 +153,31 @@ def test_like_nodes_are_said_once(broken, shown):
 def test_markdown_that_does_not_fit_says_what_is_left_out(broken):
     long = "é" * 5000
     findings = [
-        Finding("r", f"{n}{long}", Outcome.FAIL, long, (line("loads", long),) * 50, long, target=f"t{n}x")
+        Finding(
+            "r",
+            f"{n}{long}",
+            Outcome.FAIL,
+            long,
+            (line("loads", long),) * 50,
+            long,
+            target=f"t{n}x",
+        )
         for n in range(60)
     ]
-    findings += [replace(found, outcome=outcome) for found in findings for outcome in (Outcome.WARN, Outcome.SKIP)]
-    targets = [Inspected(f"t{n}x", long, broken[0].targets[0].facts, (f"{n}{long}",)) for n in range(60)]
+    findings += [
+        replace(found, outcome=outcome)
+        for found in findings
+        for outcome in (Outcome.WARN, Outcome.SKIP)
+    ]
+    targets = [
+        Inspected(f"t{n}x", long, broken[0].targets[0].facts, (f"{n}{long}",)) for n in range(60)
+    ]
     page = on_github(Report(tuple(targets), tuple(findings)))
-    assert int(re.search(r"(\d+) more failures did not fit", page.text)[1]) == 60 - page.text.count("FAIL r") < 60
+    assert (
+        int(re.search(r"(\d+) more failures did not fit", page.text)[1])
+        == 60 - page.text.count("FAIL r")
+        < 60
+    )
 
 
 def test_hostile_text_adds_no_element_to_the_html():
@@ -142,16 +186,31 @@ def test_hostile_text_adds_no_element_to_the_html():
     assert SHOWN in page.text
 
 
-PIECES = [*"`\\|*_~[]()<>&#@:$!-+=.'\"/ \n\t\xa0", "```", "1.", "www.a.bc", "http://a.bc", "a@b.cd", "GH-1", "deadbeef"]
+PIECES = [
+    *"`\\|*_~[]()<>&#@:$!-+=.'\"/ \n\t\xa0",
+    "```",
+    "1.",
+    "www.a.bc",
+    "http://a.bc",
+    "a@b.cd",
+    "GH-1",
+    "deadbeef",
+]
 
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*PIECES, "word", "<b>", "</details>", "&lt;"]), min_size=1).map("".join))
+@given(
+    st.lists(st.sampled_from([*PIECES, "word", "<b>", "</details>", "&lt;"]), min_size=1).map(
+        "".join
+    )
+)
 @example(HOSTILE)
 @example("`" * 200 + " <b>")
 def test_no_text_becomes_markup_a_link_or_a_mention_on_github(text):
     page, tame = (on_github(reports.saying(each)) for each in (text, "tame"))
-    assert [tag for tag in page.tags if tag[0] != "code"] == [tag for tag in tame.tags if tag[0] != "code"]
+    assert [tag for tag in page.tags if tag[0] != "code"] == [
+        tag for tag in tame.tags if tag[0] != "code"
+    ]
     # GitHub makes mentions, references, emoji and formulas of what is outside code.
     assert not re.search(r"[@#$]|:\w+:|GH-1|deadbeef", page.prose)
 
@@ -167,7 +226,12 @@ def test_junit_has_the_cause_and_the_fix_where_each_reader_looks(broken):
     assert failures == [(as_text(found),) * 2 for found in report.ordered() if found.blocks()]
     assert [int(suite.get(name)) for name in ("tests", "failures")] == [len(report.findings), 2]
     properties = {node.get("name"): node.get("value") for node in suite.find("properties")}
-    wanted = {"id": report.targets[0].id, "digest": "sha256:abc", "version.nccl": "2.14.3", "envcheck.verdict": "fail"}
+    wanted = {
+        "id": report.targets[0].id,
+        "digest": "sha256:abc",
+        "version.nccl": "2.14.3",
+        "envcheck.verdict": "fail",
+    }
     assert wanted.items() <= properties.items()
 
 

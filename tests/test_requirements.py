@@ -37,12 +37,17 @@ def nccl(*copies, unseen=()):
 
 
 def stack(**versions):
-    found = {name: Component((Installation(f"/lib/{name}", v),) if v else ()) for name, v in versions.items()}
+    found = {
+        name: Component((Installation(f"/lib/{name}", v),) if v else ())
+        for name, v in versions.items()
+    }
     return Facts(components=found)
 
 
 def python(*distributions, gaps=()):
-    return Facts(python=Python("/usr/bin/python3", "3.11.2", distributions=distributions), gaps=gaps)
+    return Facts(
+        python=Python("/usr/bin/python3", "3.11.2", distributions=distributions), gaps=gaps
+    )
 
 
 def numpy(version, active=True):
@@ -66,7 +71,9 @@ def check(matrix):
         applied, _ = apply_conditions(facts, matrix(text))
         findings = findings_of(NAMES, facts, applied)
         assert len({(found.rule, found.subject) for found in findings}) == len(findings)
-        assert all(found.declared and bool(found.fix) == (found.outcome != "pass") for found in findings)
+        assert all(
+            found.declared and bool(found.fix) == (found.outcome != "pass") for found in findings
+        )
         return findings
 
     return check
@@ -106,13 +113,18 @@ def test_component_version(check, facts, wanted, outcome):
 def test_a_hidden_copy_and_the_setting_that_hides_it_are_named(check):
     (found,) = check(nccl(loaded(OLD), NEW), 'require.nccl = ">=2.21"')
     assert found.message == "The matrix requires NCCL >=2.21; import torch loads NCCL 2.14.3."
-    assert all(word in found.evidence[0] for word in ("loads", OLD.path, "2.14.3", "LD_LIBRARY_PATH"))
+    assert all(
+        word in found.evidence[0] for word in ("loads", OLD.path, "2.14.3", "LD_LIBRARY_PATH")
+    )
     assert found.evidence[1].split() == ["unused", NEW.path, "2.21.5"]
     assert all(word in found.fix for word in (OLD.path, NEW.path, "LD_LIBRARY_PATH"))
 
 
 def test_judged_names_its_basis():
-    assert effective_installations(nccl(default(OLD), loaded(NEW)), "nccl") == ((loaded(NEW),), "loaded")
+    assert effective_installations(nccl(default(OLD), loaded(NEW)), "nccl") == (
+        (loaded(NEW),),
+        "loaded",
+    )
     assert effective_installations(nccl(default(OLD), NEW), "nccl") == ((default(OLD),), "default")
     assert effective_installations(nccl(OLD, NEW), "nccl") == ((OLD, NEW), "installed")
     assert effective_installations(nccl(), "nccl") == ((), "absent")
@@ -157,7 +169,9 @@ def test_package_version(check, facts, wanted, outcome):
     ],
 )
 def test_environment_variable(check, value, wanted, outcome):
-    (found,) = check(Facts(env={} if value is None else {"X": value}, variables=("X",)), f"env.X = {wanted}")
+    (found,) = check(
+        Facts(env={} if value is None else {"X": value}, variables=("X",)), f"env.X = {wanted}"
+    )
     assert (found.rule, found.subject, found.outcome) == ("environment-variable", "X", outcome)
 
 
@@ -190,20 +204,29 @@ def test_a_variable_that_was_not_recorded_is_not_unset(check):
 
 def test_a_variable_that_an_unrun_entrypoint_sets_is_unknown(check):
     activation = Activation(("/start.sh",), applied=False, evidence=("export X=1",))
-    findings = check(Facts(variables=("X", "Y"), activation=activation), "env = {X = false, Y = false}")
+    findings = check(
+        Facts(variables=("X", "Y"), activation=activation), "env = {X = false, Y = false}"
+    )
     assert [found.outcome for found in findings] == ["unknown", "pass"]
 
 
 @pytest.mark.parametrize("env", [{"HF_TOKEN": HIDDEN}, {}])
 def test_an_expected_secret_is_not_printed(check, env):
-    assert "hunter2" not in repr(check(Facts(env=env, variables=("HF_TOKEN",)), 'env.HF_TOKEN = "hunter2"'))
+    assert "hunter2" not in repr(
+        check(Facts(env=env, variables=("HF_TOKEN",)), 'env.HF_TOKEN = "hunter2"')
+    )
 
 
 @pytest.mark.parametrize(
     ("cuda", "cudnn", "outcome", "words"),
     [
         ("12.8.1", "9.10.2", "pass", "row 2"),
-        ("12.8.1", "9.7.0", "fail", "row 2 (cuda 12.8 and cudnn >=9.8), but the target has cuDNN 9.7.0."),
+        (
+            "12.8.1",
+            "9.7.0",
+            "fail",
+            "row 2 (cuda 12.8 and cudnn >=9.8), but the target has cuDNN 9.7.0.",
+        ),
         ("12.4.1", None, "fail", "row 1 (cuda 12.4 and cudnn 9.1), but cuDNN is not installed."),
         ("12.8.1", "9", "unknown", "row 2"),
         ("11.8", "9", "fail", "CUDA 11.8"),
@@ -219,7 +242,9 @@ def test_version_matrix(check, cuda, cudnn, outcome, words):
 WHEN = '\n[[when]]\nif = {cuda = ">=12.8"}\nreason = "new nodes need it"\n'
 
 
-@pytest.mark.parametrize(("cuda", "outcomes"), [("12.8", ["fail"]), ("12.4", []), (None, []), ("12", [])])
+@pytest.mark.parametrize(
+    ("cuda", "outcomes"), [("12.8", ["fail"]), ("12.4", []), (None, []), ("12", [])]
+)
 def test_a_when_applies_only_if_its_condition_holds(check, cuda, outcomes):
     findings = check(stack(cuda=cuda, nccl="2.21.5"), WHEN + 'require.nccl = ">=2.25"')
     assert [found.outcome for found in findings] == outcomes
@@ -248,8 +273,12 @@ def test_a_when_and_the_top_level_must_both_hold(check, top, conditional, outcom
 
 
 def test_every_table_of_rows_is_judged_under_its_own_name(check, matrix):
-    text = f'allow = [{{nccl = "2"}}]{WHEN}allow = [{{nccl = "3"}}]{WHEN}allow = [{{nccl = "2.21"}}]'
-    assert [(found.subject, found.outcome) for found in check(stack(cuda="12.8", nccl="2.21.5"), text)] == [
+    text = (
+        f'allow = [{{nccl = "2"}}]{WHEN}allow = [{{nccl = "3"}}]{WHEN}allow = [{{nccl = "2.21"}}]'
+    )
+    assert [
+        (found.subject, found.outcome) for found in check(stack(cuda="12.8", nccl="2.21.5"), text)
+    ] == [
         ("allow", "pass"),
         ("allow if cuda >=12.8", "fail"),
         ("allow if cuda >=12.8 (2)", "pass"),
@@ -261,6 +290,13 @@ def test_every_table_of_rows_is_judged_under_its_own_name(check, matrix):
 def test_the_applied_matrix_holds_only_what_is_in_force(matrix):
     text = f'imports = ["a"]\nrequire.nccl = "<3"{WHEN}imports = ["a", "b"]\nrequire.nccl = ">=2"'
     applied, _ = apply_conditions(stack(cuda="12.8"), matrix(text))
-    assert (applied.imports, applied.require["nccl"].text, applied.when) == (("a", "b"), "<3,>=2", ())
-    assert (applied.note("a"), applied.note("b")) == ("", " This applies with cuda >=12.8: new nodes need it.")
+    assert (applied.imports, applied.require["nccl"].text, applied.when) == (
+        ("a", "b"),
+        "<3,>=2",
+        (),
+    )
+    assert (applied.note("a"), applied.note("b")) == (
+        "",
+        " This applies with cuda >=12.8: new nodes need it.",
+    )
     assert apply_conditions(stack(cuda="12.4"), matrix(text))[0].imports == ("a",)

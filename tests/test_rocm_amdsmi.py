@@ -48,9 +48,19 @@ def test_a_binding_that_is_too_new_stops_import_torch(root, bound, tier):
     assert healthy.facts.components["amd-smi"].installations[0].loaded_by == ("import torch",)
     rocm.amd_smi(root, older(bound))
     verdict = root.judge(tier=tier)
-    verdict.only("fail", "amdsmi-binding", "amdsmi", "import torch", NEWER_SMI, "7.0.2", f"{HOME}/share/amd_smi")
+    verdict.only(
+        "fail",
+        "amdsmi-binding",
+        "amdsmi",
+        "import torch",
+        NEWER_SMI,
+        "7.0.2",
+        f"{HOME}/share/amd_smi",
+    )
     probe = verdict.entry("torch").probe
-    assert probe is None or "import torch" in verdict.has("fail", "amdsmi-binding", "amdsmi").explains
+    assert (
+        probe is None or "import torch" in verdict.has("fail", "amdsmi-binding", "amdsmi").explains
+    )
 
 
 def test_it_only_warns_where_no_entry_point_stops(root, bound, tier):
@@ -67,17 +77,23 @@ def test_rocm_home_comes_before_the_loaders_search(root, bound, tier):
     root.library("/opt/old/lib/libamd_smi.so", older(bound))
     root.judge(DECLARED, tier).is_clean()
     root.env["ROCM_HOME"] = "/opt/old"
-    root.judge(DECLARED, tier).only("fail", "amdsmi-binding", "amdsmi", "/opt/old/lib/libamd_smi.so")
+    root.judge(DECLARED, tier).only(
+        "fail", "amdsmi-binding", "amdsmi", "/opt/old/lib/libamd_smi.so"
+    )
     root.library("/opt/old/lib/libamd_smi.so", older(bound), needs={"libdrm_gone.so.1": []})
     root.judge(DECLARED, tier).is_clean()
 
 
 def test_a_binding_without_any_library(root, bound, tier):
     root.judge(tier=tier).is_clean()
-    root.judge(DECLARED, tier).only("fail", "amdsmi-binding", "amdsmi", "/opt/rocm/lib/libamd_smi.so: not found")
+    root.judge(DECLARED, tier).only(
+        "fail", "amdsmi-binding", "amdsmi", "/opt/rocm/lib/libamd_smi.so: not found"
+    )
 
 
-@pytest.mark.parametrize(("source", "outcome"), [(IMPORTS_IT, "fail"), ("if False:\n    import amdsmi\n", "skip")])
+@pytest.mark.parametrize(
+    ("source", "outcome"), [(IMPORTS_IT, "fail"), ("if False:\n    import amdsmi\n", "skip")]
+)
 def test_some_cuda_builds_of_torch_import_it_too(root, bound, source, outcome):
     stacks.torch(root, source=source)
     root.judge().has(outcome, "amdsmi-binding", "amdsmi")
@@ -92,13 +108,19 @@ def test_two_builds_in_one_process(root, tier):
     root.package("amdsmi", "25.1.0", "from . import amdsmi_wrapper\n")
     root.judge(tier=tier).is_clean()
     root.library("amdsmi/libamd_smi.so", ["amdsmi_init"], soname="libamd_smi.so.24")
-    root.judge(tier=tier).only("warn", "amdsmi-binding", "amdsmi", "two builds", f"{LIB}/libamd_smi.so.25.1.60304")
+    root.judge(tier=tier).only(
+        "warn", "amdsmi-binding", "amdsmi", "two builds", f"{LIB}/libamd_smi.so.25.1.60304"
+    )
 
 
 def test_torch_may_redirect_the_binding_to_the_library_that_it_has(root):
     rocm.runtime(root)
     rocm.amd_smi(root)
-    rocm.torch(root, needs=["libamd_smi.so.25"], cuda_source="with _amdsmi_cdll_hook():\n    import amdsmi\n")
+    rocm.torch(
+        root,
+        needs=["libamd_smi.so.25"],
+        cuda_source="with _amdsmi_cdll_hook():\n    import amdsmi\n",
+    )
     root.write(WRAPPER, BESIDE)
     root.library("amdsmi/libamd_smi.so", ["amdsmi_init"], soname="libamd_smi.so.24")
     root.package("amdsmi", "24.7.1", "from . import amdsmi_wrapper\n")

@@ -63,12 +63,21 @@ def test_which_code_runs_on_which_gpu(code, gpu, expected):
 def test_libraries_that_lack_a_target_share_one_finding(root, tier):
     rocm.rocblas(root, "gfx90a", "gfx942")
     rocm.rccl(root, *TARGETS)
-    rocm.torch(root, bundle("gfx90a") + bundle("gfx942", compressed=True), ["librocblas.so.4", "librccl.so.1"])
+    rocm.torch(
+        root,
+        bundle("gfx90a") + bundle("gfx942", compressed=True),
+        ["librocblas.so.4", "librccl.so.1"],
+    )
     healthy = root.judge(on("MI300X"), tier)
     healthy.is_clean()
     healthy.has("pass", "gfx-target", "torch", "gfx942 in 3 libraries")
     found = root.judge(on("MI100"), tier).only(
-        "fail", "gfx-target", "torch", "gfx908", f"libtorch_hip.so and {rocm.ROCBLAS}", "has gfx90a, gfx942"
+        "fail",
+        "gfx-target",
+        "torch",
+        "gfx908",
+        f"libtorch_hip.so and {rocm.ROCBLAS}",
+        "has gfx90a, gfx942",
     )
     assert found.host == "amd"
     assert needed(root) == ("gfx90a", "gfx942")
@@ -94,14 +103,18 @@ def test_an_extension_fails_only_if_it_is_declared(root, eager):
     rocm.extension(root, "fused", "gfx90a", eager=eager)
     root.judge(on("gfx90a", 'imports = ["fused"]')).is_clean()
     root.judge(on("gfx942")).only("warn", "gfx-target", "fused", "_kernels.abi3.so")
-    root.judge(on("gfx942", 'imports = ["fused"]')).only("fail", "gfx-target", "fused", "_kernels.abi3.so")
+    root.judge(on("gfx942", 'imports = ["fused"]')).only(
+        "fail", "gfx-target", "fused", "_kernels.abi3.so"
+    )
 
 
 def test_a_package_may_hold_one_extension_for_each_gpu(root):
     for target in ("gfx90a", "gfx942"):
         rocm.extension(root, "fused", target, name=f"_kernels_{target}")
     root.judge(on("gfx942", 'imports = ["fused"]')).is_clean()
-    root.judge(on("gfx908", 'imports = ["fused"]')).only("fail", "gfx-target", "fused", "has gfx90a, gfx942")
+    root.judge(on("gfx908", 'imports = ["fused"]')).only(
+        "fail", "gfx-target", "fused", "has gfx90a, gfx942"
+    )
 
 
 @pytest.mark.parametrize(("version", "outcome"), [("5.7.1-6", "pass"), ("5.2.3-8", "fail")])
@@ -111,21 +124,31 @@ def test_debians_hip_runs_code_on_related_gpus(root, version, outcome):
     stanza = f"\nPackage: libamdhip64-5\nStatus: install ok installed\nVersion: {version}\n"
     root.write("/var/lib/dpkg/status", root.at("/var/lib/dpkg/status").read_text() + stanza)
     root.write("/var/lib/dpkg/info/libamdhip64-5.list", f"{hip}\n")
-    root.program("/usr/bin/bench", bundle("gfx1030") + "int main(void) { return 0; }", needs={"libamdhip64.so.5": []})
+    root.program(
+        "/usr/bin/bench",
+        bundle("gfx1030") + "int main(void) { return 0; }",
+        needs={"libamdhip64.so.5": []},
+    )
     root.judge(on("RX 6700", 'commands = ["bench"]')).has(outcome, "gfx-target", "bench", "gfx1031")
     root.judge(on("gfx1010", 'commands = ["bench"]')).has("fail", "gfx-target", "bench", "gfx1010")
 
 
 def test_a_declared_command(root):
-    root.program("/usr/bin/bench", bundle("gfx11-generic") + "int main(void) { return 0; }", needs=HIP)
+    root.program(
+        "/usr/bin/bench", bundle("gfx11-generic") + "int main(void) { return 0; }", needs=HIP
+    )
     root.judge(on("RX 7900", 'commands = ["bench"]')).is_clean()
-    root.judge(on("RX 9070", 'commands = ["bench"]')).only("fail", "gfx-target", "bench", "gfx1201", "gfx11-generic")
+    root.judge(on("RX 9070", 'commands = ["bench"]')).only(
+        "fail", "gfx-target", "bench", "gfx1201", "gfx11-generic"
+    )
 
 
 def test_a_feature_that_the_host_does_not_state_is_no_pass(root):
     rocm.torch(root, bundle("gfx908:xnack-", "gfx90a:xnack+", "gfx942:sramecc+"))
     root.judge(on("MI100")).only("warn", "gfx-target", "torch", "gpu=gfx908:xnack-")
-    assert root.judge(on("MI250")).only("unknown", "gfx-target", "torch", "gpu=gfx90a:xnack+").blocks()
+    assert (
+        root.judge(on("MI250")).only("unknown", "gfx-target", "torch", "gpu=gfx90a:xnack+").blocks()
+    )
     root.judge(on("MI300X")).only("unknown", "gfx-target", "torch", "gpu=gfx942:sramecc+")
     root.judge(on("gfx90a:xnack+")).is_clean()
     root.judge(on("gfx90a:xnack-")).only("fail", "gfx-target", "torch", "gfx90a:xnack+")
@@ -137,7 +160,9 @@ def test_a_feature_that_the_host_does_not_state_is_no_pass(root):
 
 
 def test_code_that_cannot_be_read_is_unknown(root):
-    rocm.torch(root, bundle("gfx90a") + section(".hip_fatbin", b"CCOB\x09\x00\x01\x00" + bytes(40), 4096))
+    rocm.torch(
+        root, bundle("gfx90a") + section(".hip_fatbin", b"CCOB\x09\x00\x01\x00" + bytes(40), 4096)
+    )
     root.judge(on("gfx90a")).is_clean()
     verdict = root.judge(on("gfx942"))
     assert verdict.only("unknown", "gfx-target", "torch", "libtorch_hip.so").blocks()
@@ -173,7 +198,9 @@ def test_other_layouts_of_tensile_files(root, names):
     rocm.rocblas(root, *TARGETS)
     rocm.torch(root, needs=["librocblas.so.4"])
     rocm.tensile(root, TENSILE)
-    root.judge().only("fail", "gfx-target", "torch", "no Tensile files for any GPU", "rocblas/library")
+    root.judge().only(
+        "fail", "gfx-target", "torch", "no Tensile files for any GPU", "rocblas/library"
+    )
     for name in names:
         root.write(f"{TENSILE}/{name}", "data")
     assert needed(root) == ("gfx942",)
@@ -186,7 +213,9 @@ def test_hipblaslt_counts_only_where_it_is_called(root):
     root.judge(on("gfx90a")).only("fail", "gfx-target", "torch", "libhipblaslt")
     assert needed(root) == ("gfx908", "gfx942")
     root.program("/usr/bin/bench", needs={"libhipblaslt.so.0": []})
-    root.judge(on("gfx908", 'commands = ["bench"]')).only("fail", "gfx-target", "bench", "libhipblaslt")
+    root.judge(on("gfx908", 'commands = ["bench"]')).only(
+        "fail", "gfx-target", "bench", "libhipblaslt"
+    )
 
 
 @pytest.mark.parametrize(
@@ -210,7 +239,9 @@ def test_the_override_changes_the_target(root):
     root.env[OVERRIDE] = "9.0.10"
     root.judge(on("MI300X")).only("warn", "gfx-target", OVERRIDE, "gfx90a")
     root.env[OVERRIDE] = "10.3.2"
-    root.judge(on("RX 6800")).only("fail", "gfx-target", "torch", f"{OVERRIDE}=10.3.2", f"Unset {OVERRIDE}")
+    root.judge(on("RX 6800")).only(
+        "fail", "gfx-target", "torch", f"{OVERRIDE}=10.3.2", f"Unset {OVERRIDE}"
+    )
     root.env[OVERRIDE] = "gfx1030"
     for matrix in ("", on("RX 6800")):
         root.judge(matrix).only("fail", "gfx-target", OVERRIDE, "refuses")
@@ -225,7 +256,9 @@ def test_an_override_for_one_node_is_known_only_on_the_node(root):
     for node, outcome in (("1", "pass"), ("2", "fail")):
         own = replace(verdict.facts.rocm, node_targets=("gfx1031",), nodes={node: "gfx1031"})
         findings = evaluate(replace(verdict.facts, rocm=own), Matrix())
-        assert [(f.outcome.value, f.host) for f in findings if f.rule == "gfx-target"] == [(outcome, "gfx1031")]
+        assert [(f.outcome.value, f.host) for f in findings if f.rule == "gfx-target"] == [
+            (outcome, "gfx1031")
+        ]
 
 
 @pytest.mark.parametrize(
@@ -238,8 +271,13 @@ def test_an_override_for_one_node_is_known_only_on_the_node(root):
 def test_the_gpus_of_a_node(root, env, expected):
     gpus = {0: "0", 1: f"90010\ncapability {0x2C07A280}", 2: "90402", 10: "100306"}
     for number, version in gpus.items():
-        root.write(f"{NODES}/{number}/properties", f"simd_count 416\ngfx_target_version {version}\nvendor_id 4098\n")
-    context = TargetContext(DirectoryFileSystem(str(root.folder)), Launch("node", env), Plan(), lambda step: None)
+        root.write(
+            f"{NODES}/{number}/properties",
+            f"simd_count 416\ngfx_target_version {version}\nvendor_id 4098\n",
+        )
+    context = TargetContext(
+        DirectoryFileSystem(str(root.folder)), Launch("node", env), Plan(), lambda step: None
+    )
     assert read_nodes(context) == expected
     assert root.judge().facts.rocm.node_targets == ()
 
@@ -258,8 +296,12 @@ def test_the_gpus_of_a_node(root, env, expected):
 )
 def test_the_driver_against_the_release(root, driver, release, outcome, words):
     root.write(f"{rocm.HOME}/.info/version", release)
-    root.judge(f'hosts.amd = {{ driver = "{driver}" }}').has(outcome, "amdgpu-driver", "rocm", words)
+    root.judge(f'hosts.amd = {{ driver = "{driver}" }}').has(
+        outcome, "amdgpu-driver", "rocm", words
+    )
 
 
 def test_the_table_of_drivers_names_known_releases_in_order():
-    assert all(ROCM_RELEASES.index(first) < ROCM_RELEASES.index(last) for first, last in DRIVERS.values())
+    assert all(
+        ROCM_RELEASES.index(first) < ROCM_RELEASES.index(last) for first, last in DRIVERS.values()
+    )

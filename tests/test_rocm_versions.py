@@ -7,7 +7,14 @@ from tests.support import rocm
 from tests.support.rdma import debian_package
 from tests.support.rocm import HOME, LIB, TARGETS
 
-DEBIAN = ("bookworm", "libamdhip64-5", "librocrand1", "rocm-cmake", "libhsa-runtime64-1", "libhsakmt1")
+DEBIAN = (
+    "bookworm",
+    "libamdhip64-5",
+    "librocrand1",
+    "rocm-cmake",
+    "libhsa-runtime64-1",
+    "libhsakmt1",
+)
 DEBIAN += ("libnuma1", "libdrm2", "libdrm-amdgpu1", "libelf1")
 
 
@@ -45,13 +52,24 @@ def test_amds_packages_in_their_own_spelling(root, tier):
     debian_package(root, "rocm-cmake", "0.14.0.60304-76~22.04", [cmake])
     debian_package(root, "rccl6.3.4", "2.21.5.60304-76~22.04", [f"{LIB}/{rocm.RCCL}"])
     debian_package(root, "miopen-hip", "3.3.0.60304-76~22.04", [f"{LIB}/libMIOpen.so.1.0.60304"])
-    exact = {"rocm": "6.3.4-76", "hip": "6.3.42134", "rccl": "2.21.5.60304-76", "hipblaslt": "0.15.0-8c69191d"}
-    exact |= {"amd-smi": "25.1.0+8dc45db", "miopen": "3.3.0.60304-76", "rocm-cmake": "0.14.0.60304-76"}
+    exact = {
+        "rocm": "6.3.4-76",
+        "hip": "6.3.42134",
+        "rccl": "2.21.5.60304-76",
+        "hipblaslt": "0.15.0-8c69191d",
+    }
+    exact |= {
+        "amd-smi": "25.1.0+8dc45db",
+        "miopen": "3.3.0.60304-76",
+        "rocm-cmake": "0.14.0.60304-76",
+    }
     required = "".join(f'{name} = "==={version}"\n' for name, version in exact.items())
     verdict = root.judge(f'extends = "rocm"\n[require]\nrocblas = "4.3"\n{required}', tier)
     verdict.is_clean()
     verdict.has("pass", "component-version", "rocm", "import torch loads ROCm 6.3.4-76", HOME)
-    root.judge('require = { rccl = ">=2.22" }').only("fail", "component-version", "rccl", "2.21.5.60304-76")
+    root.judge('require = { rccl = ">=2.22" }').only(
+        "fail", "component-version", "rccl", "2.21.5.60304-76"
+    )
 
 
 def test_a_file_name_is_not_rccls_release(root):
@@ -68,14 +86,18 @@ def test_a_torch_wheel_loads_its_own_rocm(root):
     verdict = root.judge('require = { rocm = "6.3.4" }')
     verdict.only("fail", "component-version", "rocm", "import torch loads ROCm 6.3.1")
     assert versions(verdict, "rocm") == {root.inside("torch"): "6.3.1", HOME: "6.3.4-76"}
-    assert versions(verdict, "hip")[root.inside("torch/lib/libamdhip64.so.6")] == "6.3.42134-a9a80e791"
+    assert (
+        versions(verdict, "hip")[root.inside("torch/lib/libamdhip64.so.6")] == "6.3.42134-a9a80e791"
+    )
 
 
 def test_of_releases_side_by_side_the_link_chooses(root):
     for release in ("6.2.4", "6.4.0"):
         root.write(f"/opt/rocm-{release}/.info/version", release)
     root.link("/opt/rocm", "rocm-6.2.4")
-    root.judge('require = { rocm = "6.4" }').only("fail", "component-version", "rocm", "6.2.4", "/opt/rocm-6.4.0")
+    root.judge('require = { rocm = "6.4" }').only(
+        "fail", "component-version", "rocm", "6.2.4", "/opt/rocm-6.4.0"
+    )
     root.env["ROCM_PATH"] = "/opt/rocm-6.4.0"
     root.judge('require = { rocm = "6.4" }').is_clean()
 

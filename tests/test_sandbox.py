@@ -41,9 +41,13 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
-PRINTS_ITS_USER = '#include <stdio.h>\n#include <unistd.h>\nint main(void) { printf("%d ", geteuid()); }'
+PRINTS_ITS_USER = (
+    '#include <stdio.h>\n#include <unistd.h>\nint main(void) { printf("%d ", geteuid()); }'
+)
 BECOMES_ROOT = "#include <unistd.h>\nint main(int n, char **argv) { return setuid(0) || execvp(argv[2], argv + 2); }"
-RESTRICTIONS = "grep NoNewPrivs /proc/self/status; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
+RESTRICTIONS = (
+    "grep NoNewPrivs /proc/self/status; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
+)
 
 
 def listing(root):
@@ -81,7 +85,9 @@ def test_a_setuid_program_that_was_added_keeps_its_privileges(images, tmp_path, 
     layer.program("/opt/tool/helper", PRINTS_ITS_USER)
     layer.at("/opt/tool/helper").chmod(mode)
     target = open_target(images.derive("bookworm", layer.folder, user="nobody"))
-    user, _, no_new_privileges, limit = target.run(["sh", "-c", f"/opt/tool/helper; {RESTRICTIONS}"]).stdout.split()
+    user, _, no_new_privileges, limit = target.run(
+        ["sh", "-c", f"/opt/tool/helper; {RESTRICTIONS}"]
+    ).stdout.split()
     assert ([user, no_new_privileges], limit) == (expected, str(MAX_PROCESSES))
 
 
@@ -90,29 +96,41 @@ def test_an_entrypoint_may_use_a_setuid_gosu(images, tmp_path):
     layer = Files(tmp_path / "layer", "/")
     layer.program("/usr/local/bin/gosu", BECOMES_ROOT)
     layer.at("/usr/local/bin/gosu").chmod(0o4755)
-    layer.write("/entry.sh", '#!/bin/sh\nset -e\ngosu root mkdir /work\nexport NCCL_DEBUG=INFO\nexec "$@"\n')
+    layer.write(
+        "/entry.sh", '#!/bin/sh\nset -e\ngosu root mkdir /work\nexport NCCL_DEBUG=INFO\nexec "$@"\n'
+    )
     image = images.derive("bookworm", layer.folder, user="nobody", entrypoint=["/entry.sh"])
     judge(image, tmp_path).has("pass", "entrypoint-environment", "ENTRYPOINT", "NCCL_DEBUG")
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("option", ["--security-opt=no-new-privileges", f"--pids-limit={MAX_PROCESSES}"])
+@pytest.mark.parametrize(
+    "option", ["--security-opt=no-new-privileges", f"--pids-limit={MAX_PROCESSES}"]
+)
 def test_an_engine_that_refuses_a_restriction_runs_the_image_without(tmp_path, monkeypatch, option):
     image = base_image("bookworm")
-    wrap_docker(tmp_path, monkeypatch, refuses={option: "docker: Error response from daemon: not here."})
+    wrap_docker(
+        tmp_path, monkeypatch, refuses={option: "docker: Error response from daemon: not here."}
+    )
     assert judge(image, tmp_path).facts.tier == "exec"
 
 
 def test_bubblewrap_gets_none_of_the_targets_variables(root, tmp_path, monkeypatch):
     need_sandbox()
     spy = Files(tmp_path / "spy", "/")
-    spy.write("bwrap", f'#!/bin/sh\n(export; echo "$@") >> {tmp_path}/seen\nexec {shutil.which("bwrap")} "$@"\n')
+    spy.write(
+        "bwrap",
+        f'#!/bin/sh\n(export; echo "$@") >> {tmp_path}/seen\nexec {shutil.which("bwrap")} "$@"\n',
+    )
     monkeypatch.setenv("PATH", str(spy.folder))
     root.write("/.singularity.d/env/90-environment.sh", "export OWN=hush-one\n")
     root.at("/usr/bin/python3.11").unlink()
 
     target = open_target(str(root.folder))
-    assert target.run(["sh", "-c", 'echo "$OWN $GIVEN"'], env={"GIVEN": "hush\ntwo"}).stdout == "hush-one hush\ntwo\n"
+    assert (
+        target.run(["sh", "-c", 'echo "$OWN $GIVEN"'], env={"GIVEN": "hush\ntwo"}).stdout
+        == "hush-one hush\ntwo\n"
+    )
     assert "hush" not in (tmp_path / "seen").read_text()
     with pytest.raises(TargetError, match="NUL"):
         target.run(["true"], env={"GIVEN": "a\0--version"})
@@ -134,7 +152,9 @@ def test_a_value_with_line_breaks_arrives_whole(value):
     assert len(as_env_file(variables).splitlines()) == len(variables)
 
     entries = subprocess.run(argv, env=variables, capture_output=True).stdout.decode().split("\0")
-    assert [entry for entry in entries if entry.startswith(("VALUE", "ENVCHECK"))] == [f"VALUE={value}"]
+    assert [entry for entry in entries if entry.startswith(("VALUE", "ENVCHECK"))] == [
+        f"VALUE={value}"
+    ]
 
 
 @pytest.mark.parametrize("name", ["A\nHOME", "#A", "A B", ""])
@@ -145,7 +165,9 @@ def test_a_name_that_an_env_file_would_misread_is_refused(name):
 
 def test_a_daemon_ends_with_the_command_that_started_it():
     with subprocess.Popen(["sleep", "1000"]) as bystander:
-        done = open_target("node").run(["sh", "-c", "setsid env -i sleep 999 >&- 2>&- & echo $!; sleep 0.1"])
+        done = open_target("node").run(
+            ["sh", "-c", "setsid env -i sleep 999 >&- 2>&- & echo $!; sleep 0.1"]
+        )
         assert bystander.poll() is None
         bystander.kill()
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -153,16 +175,24 @@ def test_a_daemon_ends_with_the_command_that_started_it():
 
 
 def processes_of(container):
-    return sorted(line.split(None, 1)[1] for line in run("docker", "top", container, "-o", "pid,args").splitlines()[1:])
+    return sorted(
+        line.split(None, 1)[1]
+        for line in run("docker", "top", container, "-o", "pid,args").splitlines()[1:]
+    )
 
 
 @pytest.mark.integration
 @pytest.mark.parametrize("ctypes", [True, False])
 def test_no_daemon_outlives_an_import_in_a_running_container(images, ctypes):
-    files = {"/app/quick.py": LEAVES_A_DAEMON, "/app/stuck.py": LEAVES_A_DAEMON + "os.system('sleep 998')"}
+    files = {
+        "/app/quick.py": LEAVES_A_DAEMON,
+        "/app/stuck.py": LEAVES_A_DAEMON + "os.system('sleep 998')",
+    }
     if not ctypes:
         files["/usr/lib/python3.11/ctypes/__init__.py"] = "raise ImportError"
-    name = images.start(images.derive("bookworm", files, env={"PYTHONPATH": "/app"}), "sleep", "2000")
+    name = images.start(
+        images.derive("bookworm", files, env={"PYTHONPATH": "/app"}), "sleep", "2000"
+    )
     run("docker", "exec", "--detach", name, "setsid", "sleep", "2001")
 
     open_target(f"container://{name}").gather(Plan("exec", imports=("quick", "stuck"), timeout=5))
@@ -173,7 +203,9 @@ def test_no_daemon_outlives_an_import_in_a_running_container(images, ctypes):
 @pytest.mark.integration
 def test_no_daemon_outlives_a_killed_envcheck(images, start):  # noqa: F811
     files = {"/app/stuck.py": LEAVES_A_DAEMON + "os.system('sleep 998')"}
-    name = images.start(images.derive("bookworm", files, env={"PYTHONPATH": "/app"}), "sleep", "2000")
+    name = images.start(
+        images.derive("bookworm", files, env={"PYTHONPATH": "/app"}), "sleep", "2000"
+    )
     process = start(f"container://{name}", "import")
     eventually(lambda: "sleep 998" in processes_of(name))
     process.kill()
@@ -196,5 +228,8 @@ def test_an_import_in_a_root_directory_may_read_its_cgroup_limits(root):
 
 
 def test_the_exit_of_a_forked_child_is_not_the_imports(root):
-    root.package("forks", source="import os, sys\nif os.fork() == 0: sys.exit(3)\nassert os.wait()[1] == 3 << 8")
+    root.package(
+        "forks",
+        source="import os, sys\nif os.fork() == 0: sys.exit(3)\nassert os.wait()[1] == 3 << 8",
+    )
     root.judge('imports = ["forks"]', tier="exec", timeout=20).is_clean()

@@ -36,10 +36,18 @@ def judge(tmp_path):
     """`saved` is a JSON value, or a file's bytes."""
 
     def judge(saved, matrix="", **options):
-        (tmp_path / "saved.json").write_bytes(saved if isinstance(saved, bytes) else json.dumps(saved).encode())
-        (tmp_path / "m.toml").write_text(matrix if matrix.startswith("schema") else f"schema = 1\n{matrix}")
+        (tmp_path / "saved.json").write_bytes(
+            saved if isinstance(saved, bytes) else json.dumps(saved).encode()
+        )
+        (tmp_path / "m.toml").write_text(
+            matrix if matrix.startswith("schema") else f"schema = 1\n{matrix}"
+        )
         options = pipeline.Options(matrix=[str(tmp_path / "m.toml")], **options)
-        return Verdict(pipeline.validate([str(tmp_path / "saved.json")], options, options.load_matrix(), silent))
+        return Verdict(
+            pipeline.validate(
+                [str(tmp_path / "saved.json")], options, options.load_matrix(), silent
+            )
+        )
 
     return judge
 
@@ -51,14 +59,21 @@ def nameless(report):
 def is_within(old, new):
     if isinstance(old, dict):
         return all(key in new and is_within(value, new[key]) for key, value in old.items())
-    return len(old) == len(new) and all(map(is_within, old, new)) if isinstance(old, list) else old == new
+    return (
+        len(old) == len(new) and all(map(is_within, old, new))
+        if isinstance(old, list)
+        else old == new
+    )
 
 
 def test_a_report_of_the_first_format_opens_whole(stored, judge):
     """The stored file is never written again. If this fails, the format has been broken."""
     now = judge(stored, MATRIX.read_text()).report.to_json()
     assert is_within(stored["targets"][0]["facts"], now["targets"][0]["facts"])
-    then, again = ({(f["rule"], f["subject"], f["outcome"]) for f in each["findings"]} for each in (stored, now))
+    then, again = (
+        {(f["rule"], f["subject"], f["outcome"]) for f in each["findings"]}
+        for each in (stored, now)
+    )
     assert then <= again
     assert (now["verdict"], now["targets"][0]["origin"]) == ("fail", "root")
 
@@ -72,7 +87,11 @@ def test_the_findings_are_those_of_the_time_in_every_form(root, judge, tier):
     data = then.to_json()
     text = json.dumps(data, indent=1).replace("\n", "\r\n")
     inspected = {"schema": 1, "targets": [then.targets[0].to_json()]}
-    encoded = [text.encode("utf-8-sig"), text.encode("utf-16"), codecs.BOM_UTF16_BE + text.encode("utf-16-be")]
+    encoded = [
+        text.encode("utf-8-sig"),
+        text.encode("utf-16"),
+        codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    ]
     for saved in (data, inspected, data["targets"][0]["facts"], *encoded):
         assert nameless(judge(saved, MATRIX.read_text()).report) == nameless(then)
 
@@ -90,7 +109,11 @@ def test_a_tier_that_was_named_then_still_counts(root, judge):
         ('commands = ["ls"]', "command", "ls"),
         ("[env]\nUNASKED = false", "environment-variable", "UNASKED"),
         ('[[check]]\nname = "new"\nrun = ["true"]', "check", "new"),
-        ('[[check]]\nname = "speed"\nrun = ["echo", "speed 42"]\nforbid = ["42"]', "check", "speed"),
+        (
+            '[[check]]\nname = "speed"\nrun = ["echo", "speed 42"]\nforbid = ["42"]',
+            "check",
+            "speed",
+        ),
     ],
 )
 def test_what_was_not_gathered_is_unknown_and_fails(stored, judge, matrix, rule, subject):
@@ -101,20 +124,29 @@ def test_the_figure_of_a_changed_check_is_not_used(stored, judge):
     matrix = MATRIX.read_text().replace("value = 50", "value = 42")
     judge(stored, matrix).is_clean()
     verdict = judge(stored, matrix.replace("speed 42", "speed 1"))
-    assert {(f.rule, f.outcome.value) for f in verdict.complaints} == {("check", "unknown"), ("reference", "unknown")}
+    assert {(f.rule, f.outcome.value) for f in verdict.complaints} == {
+        ("check", "unknown"),
+        ("reference", "unknown"),
+    }
 
 
 def test_a_package_that_was_only_discovered_is_not_passed_as_declared(root, judge):
     stacks.nccl(root, "/usr/lib/libnccl.so.2", "2.21.5")
     declared = stacks.needing(root, {"libnccl.so.2": []})
     root.extension("trainer/_late.abi3.so", needs={"libgone.so.1": []})
-    assert judge(root.judge().report.to_json(), declared).only("unknown", "saved-facts", "import trainer").blocks()
+    assert (
+        judge(root.judge().report.to_json(), declared)
+        .only("unknown", "saved-facts", "import trainer")
+        .blocks()
+    )
     then = root.judge(declared).report
     assert nameless(judge(then.to_json(), declared).report) == nameless(then)
 
 
 def test_a_deeper_tier_is_unknown_and_a_shallower_one_hides_nothing(root, stored, judge):
-    judge(root.judge().report.to_json(), tier="exec").only("unknown", "tier", "exec", "saved at tier static")
+    judge(root.judge().report.to_json(), tier="exec").only(
+        "unknown", "tier", "exec", "saved at tier static"
+    )
     assert judge(stored, tier="gpu").only("unknown", "gpu-missing", "gpu").blocks()
     judge(stored, MATRIX.read_text(), tier="static").only("fail", "reference", "speed")
 
@@ -162,7 +194,9 @@ FACTS = ("targets", 0, "facts")
 def test_a_bad_file_exits_3_and_names_the_part(judge, saved, words):
     report = judge(saved).report
     assert report.exit_status == 3
-    assert [words in found.message and "saved.json" in found.message for found in report.findings] == [True]
+    assert [
+        words in found.message and "saved.json" in found.message for found in report.findings
+    ] == [True]
 
 
 def test_edited_facts_never_give_a_traceback(tmp_path, capsys):
@@ -170,7 +204,9 @@ def test_edited_facts_never_give_a_traceback(tmp_path, capsys):
     for seed in range(30):
         chance, data = random.Random(seed), json.loads(text)
         for container, key in chance.sample(list(places(data["targets"][0]["facts"])), 25):
-            container[key] = {str: chance.choice(["", "x"]), int: -1}.get(type(container[key]), container[key])
+            container[key] = {str: chance.choice(["", "x"]), int: -1}.get(
+                type(container[key]), container[key]
+            )
         (tmp_path / "f.json").write_text(json.dumps(data))
         statuses.add(main(["validate", str(tmp_path / "f.json"), "-v", "--matrix", str(MATRIX)]))
         statuses.add(main(["inspect", str(tmp_path / "f.json"), "-v"]))
@@ -184,29 +220,47 @@ def test_a_later_release_may_add_fields_and_components(stored, judge):
 
 
 def test_one_damaged_node_does_not_hide_the_others(tmp_path):
-    data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
+    data = json.loads(
+        (
+            tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})
+        ).read_text()
+    )
     data["targets"][0]["facts"]["gaps"] = 1
     (tmp_path / "c").write_text(json.dumps(data))
     report = pipeline.validate([str(tmp_path / "c")], pipeline.Options(), Matrix(), silent)
-    assert [(t.name, report.verdict_of(t)) for t in report.targets] == [("slurm://n1", "error"), ("slurm://n2", "pass")]
+    assert [(t.name, report.verdict_of(t)) for t in report.targets] == [
+        ("slurm://n1", "error"),
+        ("slurm://n2", "pass"),
+    ]
 
 
 def test_a_node_that_was_down_reads_the_same_however_often_it_is_saved(tmp_path):
     path = fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: None})
     first = pipeline.validate([path], pipeline.Options(), Matrix(), silent)
     (tmp_path / "c").write_text(json.dumps(first.to_json()))
-    assert pipeline.validate([path], pipeline.Options(), Matrix(), silent).targets[1].error == first.targets[1].error
+    assert (
+        pipeline.validate([path], pipeline.Options(), Matrix(), silent).targets[1].error
+        == first.targets[1].error
+    )
 
 
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[fleet.STORED.read_bytes()], daemon=True).start()
+    threading.Thread(
+        target=(tmp_path / "pipe").write_bytes, args=[fleet.STORED.read_bytes()], daemon=True
+    ).start()
     assert main(["validate", str(tmp_path / "pipe"), "-q"]) == 0
 
 
 def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
-    data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
-    failure = Finding("job-allreduce", "nodes", Outcome.FAIL, "It hung.", (), "Mend it.", target="slurm://gpu")
+    data = json.loads(
+        (
+            tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})
+        ).read_text()
+    )
+    failure = Finding(
+        "job-allreduce", "nodes", Outcome.FAIL, "It hung.", (), "Mend it.", target="slurm://gpu"
+    )
     data["findings"] = [{**vars(failure), "evidence": []}]
 
     def outcomes(saved, matrix):
@@ -214,7 +268,9 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
         (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
         options = pipeline.Options(matrix=[str(tmp_path / "m.toml")])
         report = pipeline.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
-        return report, [f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule]
+        return report, [
+            f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule
+        ]
 
     waiver = '[[waive]]\nrule = "job-allreduce"\nreason = "known"'
     assert outcomes(data, "")[1] == ["fail"]
@@ -229,10 +285,18 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
 
 
 def test_hosts_that_were_saved_apart_do_not_pass_as_one_job(tmp_path):
-    data = json.loads((tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})).read_text())
+    data = json.loads(
+        (
+            tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})
+        ).read_text()
+    )
     (apart,) = allreduce.not_asked_for(Matrix(commands=("mpirun",)))
-    (tmp_path / "c").write_text(json.dumps({**data, "findings": [{**vars(apart), "target": "n1 and n2"}]}))
-    report = pipeline.validate([str(tmp_path / "c")], pipeline.Options(), Matrix(job={"together": True}), silent)
+    (tmp_path / "c").write_text(
+        json.dumps({**data, "findings": [{**vars(apart), "target": "n1 and n2"}]})
+    )
+    report = pipeline.validate(
+        [str(tmp_path / "c")], pipeline.Options(), Matrix(job={"together": True}), silent
+    )
     assert [(f.rule, f.subject) for f in report.findings if f.blocks()] == [("saved-facts", "job")]
 
 
@@ -247,8 +311,12 @@ def test_a_saved_cluster_is_held_to_one_build_once_it_is_declared_a_job(tmp_path
     fleet.as_one_file(path, {1: holding(1, "0.28.1"), 2: holding(2, version)})
     worked = Finding("job-allreduce", "mpi", Outcome.PASS, "It worked.", target="slurm://gpu")
     path.write_text(json.dumps({**json.loads(path.read_text()), "findings": [vars(worked)]}))
-    report = pipeline.validate([str(path)], pipeline.Options(), Matrix(job={"together": True}), silent)
-    judged = [f for f in report.about("slurm://gpu") if (f.rule, f.subject) == ("job-builds", "horovod")]
+    report = pipeline.validate(
+        [str(path)], pipeline.Options(), Matrix(job={"together": True}), silent
+    )
+    judged = [
+        f for f in report.about("slurm://gpu") if (f.rule, f.subject) == ("job-builds", "horovod")
+    ]
     assert [f.outcome.value for f in judged] == [outcome]
 
 
@@ -259,7 +327,9 @@ def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
         return pipeline.inspect(name, pipeline.Options(), Matrix(), silent)
 
     assert inspect(f"{path}#n2").facts.system.hostname == "n2.cluster.example"
-    with pytest.raises(UsageError, match=r"3 targets \(slurm://n\[1-3\]\). Name one, such as .*c.json#slurm://n1"):
+    with pytest.raises(
+        UsageError, match=r"3 targets \(slurm://n\[1-3\]\). Name one, such as .*c.json#slurm://n1"
+    ):
         inspect(path)
     with pytest.raises(TargetError, match=r"no targets called 'n4'. It holds slurm://n\[1-3\]"):
         inspect(f"{path}#n4")
@@ -267,7 +337,9 @@ def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
         inspect(f"{path}#n3")
 
 
-@pytest.mark.parametrize("words", [["validate", "--report-dir", "."], ["inspect", "--json", "./report.json"]])
+@pytest.mark.parametrize(
+    "words", [["validate", "--report-dir", "."], ["inspect", "--json", "./report.json"]]
+)
 def test_a_report_does_not_replace_the_facts_that_it_is_about(tmp_path, monkeypatch, capsys, words):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "report.json").write_bytes(fleet.STORED.read_bytes())

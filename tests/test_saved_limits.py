@@ -70,7 +70,12 @@ def three_nodes(tmp_path_factory):
     ("module", "limit", "value", "words"),
     [
         (saved_json, "MAX_VALUES", 1000, "it goes past the limit of 1,000 values"),
-        (saved_json, "MAX_PART_VALUES", 100, r"targets\[0\] goes past the limit of 64 MiB or 100 values"),
+        (
+            saved_json,
+            "MAX_PART_VALUES",
+            100,
+            r"targets\[0\] goes past the limit of 64 MiB or 100 values",
+        ),
         (saved_json, "MAX_PART_LENGTH", 1000, r"targets\[0\] goes past the limit"),
         (saved_json, "MAX_STRING", 20, "has a string that goes past the limit"),
         (saved, "MAX_TARGETS", 2, "the limit of 2 targets"),
@@ -102,6 +107,8 @@ def test_a_pipe_of_facts_is_not_copied_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(pipes, "CHUNK", 512)
     monkeypatch.setattr(pipes, "MAX_BYTES", 1024)
     os.mkfifo(tmp_path / "pipe")
-    threading.Thread(target=(tmp_path / "pipe").write_text, args=["[" + "0," * 1000], daemon=True).start()
+    threading.Thread(
+        target=(tmp_path / "pipe").write_text, args=["[" + "0," * 1000], daemon=True
+    ).start()
     with pytest.raises(TargetError, match=r"limit of .* for saved facts"):
         open_target(str(tmp_path / "pipe"))

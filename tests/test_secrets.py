@@ -57,7 +57,9 @@ def test_a_hostile_image_gets_no_secret_into_any_format(images, tmp_path, capfd,
     outputs = {path.name: path.read_text() for path in Path(tmp_path, "out").iterdir()}
     outputs["terminal"] = "".join(capfd.readouterr())
     assert len(outputs) == 5
-    assert [(name, kind) for name, text in outputs.items() for kind in SECRETS if SECRETS[kind] in text] == []
+    assert [
+        (name, kind) for name, text in outputs.items() for kind in SECRETS if SECRETS[kind] in text
+    ] == []
     for text in outputs.values():
         assert "mirror.invalid" in text or tier == "static"  # where no program prints it
         assert "ncclCommRegister" in text
@@ -66,7 +68,9 @@ def test_a_hostile_image_gets_no_secret_into_any_format(images, tmp_path, capfd,
 
 def test_a_password_that_is_a_common_word_changes_no_verdict(root):
     stacks.torch(root)
-    root.env.update(VNC_PASSWORD="nvidia", TLS_KEY="/usr/local/lib/python3.11", ROOT_PASSWORD="import")
+    root.env.update(
+        VNC_PASSWORD="nvidia", TLS_KEY="/usr/local/lib/python3.11", ROOT_PASSWORD="import"
+    )
     verdict = root.judge('[require]\nnccl = "2.21"\n[packages]\nnvidia-nccl-cu12 = "2.21.5"')
     verdict.is_clean()
     assert verdict.facts.components["nccl"].installations[0].path == root.inside(stacks.NCCL_WHEEL)
@@ -90,14 +94,20 @@ def test_a_mistyped_command_line_is_not_quoted_with_its_secret(words, tmp_path, 
     assert ("envcheck" in said, "hf_abc123" in said, "\x1b" in said) == (True, False, False)
 
 
-@pytest.mark.parametrize("command", ["validate {0} --html=out.html", "inspect {0}", "diff {0} {0} -v"])
-def test_a_secret_in_the_command_of_a_check_is_hidden_where_it_prints_it(command, root, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "command", ["validate {0} --html=out.html", "inspect {0}", "diff {0} {0} -v"]
+)
+def test_a_secret_in_the_command_of_a_check_is_hidden_where_it_prints_it(
+    command, root, tmp_path, monkeypatch, capsys
+):
     need_sandbox()
     monkeypatch.chdir(tmp_path)
     run = '["sh", "-c", "echo refused $2; exit 1", "sh", "--password", "swordfish"]'
     Path("m.toml").write_text(f'schema = 1\n[[check]]\nname = "login"\nrun = {run}\n')
 
-    main([*command.format(root.folder).split(), "--matrix=m.toml", "--tier=exec", "--json=out.json"])
+    main(
+        [*command.format(root.folder).split(), "--matrix=m.toml", "--tier=exec", "--json=out.json"]
+    )
 
     written = "".join(path.read_text() for path in tmp_path.glob("out.*"))
     assert "refused <hidden>" in written
@@ -114,7 +124,11 @@ def test_a_secret_is_hidden_before_a_long_line_of_a_check_is_cut(root):
 
 @pytest.mark.parametrize("value", ["nvidia-nccl-cu12", "2.21.5+cu124"])
 def test_a_key_that_holds_a_packages_name_or_version_changes_no_verdict(value, root):
-    root.write(f"{root.site}/nccl.dist-info/METADATA", "Name: nvidia-nccl-cu12\nVersion: 2.21.5+cu124\n")
+    root.write(
+        f"{root.site}/nccl.dist-info/METADATA", "Name: nvidia-nccl-cu12\nVersion: 2.21.5+cu124\n"
+    )
     root.env["CACHE_KEY"] = value
 
-    root.judge('[packages]\nnvidia-nccl-cu12 = ">=2.21"').has("pass", "package-version", "nvidia-nccl-cu12")
+    root.judge('[packages]\nnvidia-nccl-cu12 = ">=2.21"').has(
+        "pass", "package-version", "nvidia-nccl-cu12"
+    )

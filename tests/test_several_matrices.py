@@ -30,7 +30,11 @@ def test_they_merge_as_extends_does():
     merged = load("first.toml", "second.toml")
 
     assert replace(merged, name="both.toml") == load("both.toml")
-    assert (merged.require["cuda"].text, merged.imports, merged.fabric) == ("12", ("absent",), "efa")
+    assert (merged.require["cuda"].text, merged.imports, merged.fabric) == (
+        "12",
+        ("absent",),
+        "efa",
+    )
 
 
 def test_init_extends_all_and_fails_by_the_first(tmp_path, capsys):
@@ -50,14 +54,18 @@ def test_a_bundle_holds_both():
 
 
 def test_health_reads_the_first_too(pytester):
-    result = pytester.run(sys.executable, "-m", "envcheck", "health", "--matrix=missing.toml", "--matrix=cuda-12")
+    result = pytester.run(
+        sys.executable, "-m", "envcheck", "health", "--matrix=missing.toml", "--matrix=cuda-12"
+    )
 
     assert result.ret == 1
     assert "missing.toml" in result.stdout.str()
 
 
 def test_the_pytest_plugin_reads_the_first_too(pytester):
-    result = pytester.runpytest("--envcheck=node", "--envcheck-matrix=missing.toml", "--envcheck-matrix=cuda-12")
+    result = pytester.runpytest(
+        "--envcheck=node", "--envcheck-matrix=missing.toml", "--envcheck-matrix=cuda-12"
+    )
 
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert "missing.toml" in result.stderr.str()

@@ -16,11 +16,18 @@ def test_an_older_nccl_on_the_path_hides_the_wheel(root, tier):
     verdict = root.judge(tier=tier)
     verdict.only(
         *("fail", "library-shadowed", "libnccl.so.2"),
-        *("libtorch_cuda.so needs ncclCommRegister, which NCCL 2.14.3 lacks", OLD_NCCL, "LD_LIBRARY_PATH, entry 2"),
+        *(
+            "libtorch_cuda.so needs ncclCommRegister, which NCCL 2.14.3 lacks",
+            OLD_NCCL,
+            "LD_LIBRARY_PATH, entry 2",
+        ),
         *(root.inside(stacks.NCCL_WHEEL), "2.21.5", "RUNPATH of libtorch_cuda.so"),
         "Remove /opt/conda/lib from LD_LIBRARY_PATH",
     )
-    assert tier == "static" or "undefined symbol: ncclCommRegister" in verdict.entry("torch").probe.error
+    assert (
+        tier == "static"
+        or "undefined symbol: ncclCommRegister" in verdict.entry("torch").probe.error
+    )
 
 
 @pytest.mark.parametrize(("kind", "fails"), [("rpath", False), ("runpath", True)])
@@ -39,7 +46,9 @@ def test_a_preload_rescues_or_breaks(root, tier):
     root.env["LD_PRELOAD"] = "/opt/new/libnccl.so.2"
     root.judge('[require]\nnccl = "2.27"', tier).is_clean()
     root.env["LD_PRELOAD"] = OLD_NCCL
-    root.judge(tier=tier).only("fail", "library-shadowed", "libnccl.so.2", f"Remove {OLD_NCCL} from LD_PRELOAD")
+    root.judge(tier=tier).only(
+        "fail", "library-shadowed", "libnccl.so.2", f"Remove {OLD_NCCL} from LD_PRELOAD"
+    )
 
 
 @pytest.mark.parametrize("version", ["2.19.3", "2.27.3"])
@@ -66,7 +75,10 @@ def test_what_was_observed_beats_what_was_predicted(root):
     stacks.nccl(root, OLD_NCCL, "2.14.3")
     stacks.nccl(root, "/opt/new/libnccl.so.2", "2.21.5")
     first = "import ctypes; ctypes.CDLL('/opt/new/libnccl.so.2')"
-    matrix = stacks.needing(root, {"libnccl.so.2": ["ncclCommRegister"]}, source=first) + '[require]\nnccl = "2.21"'
+    matrix = (
+        stacks.needing(root, {"libnccl.so.2": ["ncclCommRegister"]}, source=first)
+        + '[require]\nnccl = "2.21"'
+    )
     root.env["LD_LIBRARY_PATH"] = "/opt/conda/lib"
     assert root.judge(matrix).report.exit_status == 1
     verdict = root.judge(matrix, "exec")
@@ -113,12 +125,16 @@ def cublas(root, other_version, other_symbols):
 
 def test_an_older_cublaslt_lacks_a_symbol(root, tier):
     cublas(root, "11.2.1.74", [])
-    root.judge(tier=tier).only("fail", "library-shadowed", "libcublasLt.so.11", "cublasLtGetStatusString", "11.2.1")
+    root.judge(tier=tier).only(
+        "fail", "library-shadowed", "libcublasLt.so.11", "cublasLtGetStatusString", "11.2.1"
+    )
 
 
 def test_cublas_and_cublaslt_of_two_releases(root, tier):
     cublas(root, "11.11.3.6", ["cublasLtGetStatusString"])
-    root.judge(tier=tier).only("fail", "library-family", "cublas", "11.10.3 and 11.11.3", "LD_LIBRARY_PATH")
+    root.judge(tier=tier).only(
+        "fail", "library-family", "cublas", "11.10.3 and 11.11.3", "LD_LIBRARY_PATH"
+    )
 
 
 def test_two_folders_of_one_release_are_one_family(root):
@@ -133,7 +149,11 @@ def test_a_family_from_two_folders_whose_release_cannot_be_told(root):
 
 def cudnn(root, *parts):
     folder = "nvidia/cudnn/lib"
-    root.library(f"{folder}/libcudnn.so.9", text="libcudnn_graph.so libcudnn_ops.so libcudnn_adv.so", runpath="$ORIGIN")
+    root.library(
+        f"{folder}/libcudnn.so.9",
+        text="libcudnn_graph.so libcudnn_ops.so libcudnn_adv.so",
+        runpath="$ORIGIN",
+    )
     for part in parts:
         root.library(f"{folder}/libcudnn_{part}.so.9")
     root.distribution("nvidia-cudnn-cu12", "9.1.0.70", root.below(folder))
@@ -142,7 +162,9 @@ def cudnn(root, *parts):
 
 def test_a_part_that_cudnn_opens_late_comes_from_another_release(root, tier):
     cudnn(root, "graph", "ops")
-    root.library("/opt/cudnn/libcudnn_graph.so.9", source="const int cudnn_graph_version = 0x090801;")
+    root.library(
+        "/opt/cudnn/libcudnn_graph.so.9", source="const int cudnn_graph_version = 0x090801;"
+    )
     root.judge(tier=tier).is_clean()
     root.env["LD_LIBRARY_PATH"] = "/opt/cudnn"
     root.judge(tier=tier).only("fail", "library-family", "cudnn", "9.1.0 and 9.8.1", "/opt/cudnn")
@@ -150,7 +172,9 @@ def test_a_part_that_cudnn_opens_late_comes_from_another_release(root, tier):
 
 def test_an_essential_part_of_cudnn_is_gone(root, tier):
     cudnn(root, "graph")
-    root.judge(tier=tier).only("fail", "library-missing", "libcudnn_ops.so.9", "once it uses the GPU")
+    root.judge(tier=tier).only(
+        "fail", "library-missing", "libcudnn_ops.so.9", "once it uses the GPU"
+    )
 
 
 @pytest.mark.parametrize("version", ["12.1.105", "12.9.86"])
@@ -160,7 +184,9 @@ def test_nvjitlink_is_at_least_as_new_as_the_runtime(root, version):
     if version == "12.9.86":
         root.judge().is_clean()
     else:
-        root.judge().only("warn", "library-family", "nvjitlink", "nvJitLink 12.1.105", "CUDA 12.4.127")
+        root.judge().only(
+            "warn", "library-family", "nvjitlink", "nvJitLink 12.1.105", "CUDA 12.4.127"
+        )
 
 
 def test_a_newer_glibc_is_needed(root, tier):
@@ -173,8 +199,12 @@ def test_a_newer_glibc_is_needed(root, tier):
 def test_an_old_libstdcxx_is_harmless_until_something_needs_more(root, tier):
     root.library("/opt/conda/lib/libstdc++.so.6", ["_ZSt9terminatev"], version="GLIBCXX_3.4.9")
     root.env["LD_LIBRARY_PATH"] = "/opt/conda/lib"
-    root.judge(stacks.needing(root, {"libstdc++.so.6": ["_ZSt9terminatev@GLIBCXX_3.4.9"]}), tier).is_clean()
-    matrix = stacks.needing(root, {"libstdc++.so.6": ["_ZSt21__glibcxx_assert_failPKciS0_S0_@GLIBCXX_3.4.30"]})
+    root.judge(
+        stacks.needing(root, {"libstdc++.so.6": ["_ZSt9terminatev@GLIBCXX_3.4.9"]}), tier
+    ).is_clean()
+    matrix = stacks.needing(
+        root, {"libstdc++.so.6": ["_ZSt21__glibcxx_assert_failPKciS0_S0_@GLIBCXX_3.4.30"]}
+    )
     root.judge(matrix, tier).only(
         "fail", "library-shadowed", "libstdc++.so.6", "GLIBCXX_3.4.30", "3.4.9", "ld.so.cache"
     )
@@ -184,22 +214,34 @@ def test_condas_python_takes_its_own_libstdcxx(tmp_path, tier):
     root = Root(tmp_path, "py37")
     root.env["PATH"] = "/opt/conda/bin:/usr/bin"
     root.library("/opt/conda/lib/libstdc++.so.6", version="GLIBCXX_3.4.9")
-    matrix = stacks.needing(root, {"libstdc++.so.6": ["_ZSt21__glibcxx_assert_failPKciS0_S0_@GLIBCXX_3.4.30"]})
-    root.judge(matrix, tier).only("fail", "library-shadowed", "libstdc++.so.6", "RPATH of python3.7", "LD_PRELOAD")
+    matrix = stacks.needing(
+        root, {"libstdc++.so.6": ["_ZSt21__glibcxx_assert_failPKciS0_S0_@GLIBCXX_3.4.30"]}
+    )
+    root.judge(matrix, tier).only(
+        "fail", "library-shadowed", "libstdc++.so.6", "RPATH of python3.7", "LD_PRELOAD"
+    )
 
 
 def test_a_symbol_that_no_copy_has(root, tier):
     stacks.nccl(root, "/usr/lib/libnccl.so.2", "2.21.5")
     root.judge(stacks.needing(root, {"libnccl.so.2": ["ncclAllReduce"]}), tier).is_clean()
     matrix = stacks.needing(root, {"libnccl.so.2": ["ncclCommShrink"]})
-    root.judge(matrix, tier).only("fail", "symbol-missing", "libnccl.so.2", "ncclCommShrink", "NCCL 2.21.5 lacks")
+    root.judge(matrix, tier).only(
+        "fail", "symbol-missing", "libnccl.so.2", "ncclCommShrink", "NCCL 2.21.5 lacks"
+    )
 
 
 def test_weak_symbols_and_the_drivers_are_not_missing(root):
     weak = "__attribute__((weak)) int maybe(void); int call(void) { return maybe(); }"
-    root.extension("trainer.abi3.so", weak, needs={"libcuda.so.1": ["cuInit"], "libnvidia-ml.so.1": ["nvmlInit_v2"]})
+    root.extension(
+        "trainer.abi3.so",
+        weak,
+        needs={"libcuda.so.1": ["cuInit"], "libnvidia-ml.so.1": ["nvmlInit_v2"]},
+    )
     verdict = root.judge('imports = ["trainer"]')
     verdict.is_clean()
     assert verdict.entry("trainer").host_provided == ("libcuda.so.1", "libnvidia-ml.so.1")
     root.extension("trainer.abi3.so", needs={"libcuda.so.1": ["cuInit"]}, uses=["cudaMalloc"])
-    root.judge('imports = ["trainer"]').only("fail", "symbol-missing", "trainer.abi3.so", "cudaMalloc")
+    root.judge('imports = ["trainer"]').only(
+        "fail", "symbol-missing", "trainer.abi3.so", "cudaMalloc"
+    )

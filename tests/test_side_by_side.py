@@ -65,7 +65,9 @@ def opening(monkeypatch):
     return opening
 
 
-def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_open(opening, monkeypatch):
+def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_open(
+    opening, monkeypatch
+):
     everyone = threading.Barrier(19, timeout=60)
     cluster = Cluster([Remote(number, everyone.wait) for number in range(1, 21)])
     opening(gpu=cluster, again=Cluster([Remote(1)]))
@@ -77,11 +79,17 @@ def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_o
 
     monkeypatch.setattr(multinode, "judge", judge)
     report = pipeline.validate(
-        ["gpu", "again"], pipeline.Options(), Matrix(waive=(Waiver("nccl-allreduce", "known"),)), silent
+        ["gpu", "again"],
+        pipeline.Options(),
+        Matrix(waive=(Waiver("nccl-allreduce", "known"),)),
+        silent,
     )
     assert (calls, cluster.is_open) == ([(True, "gpu", {"gpu"}, 19)], False)
-    assert [(each["name"], each["group"], each["digest"]) for each in report.to_json()["targets"]] == [
-        (f"slurm://n{number}", "gpu", None if number == 2 else f"sha256:{number}") for number in range(1, 21)
+    assert [
+        (each["name"], each["group"], each["digest"]) for each in report.to_json()["targets"]
+    ] == [
+        (f"slurm://n{number}", "gpu", None if number == 2 else f"sha256:{number}")
+        for number in range(1, 21)
     ]
     assert [(found.target, found.message) for found in report.findings if found.blocks()] == [
         ("slurm://n2", "n2 is drained")
@@ -166,14 +174,32 @@ def test_progress_counts_and_names_the_slowest(monkeypatch):
 
 def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
     stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
-    names = [images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)]
+    names = [
+        images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)
+    ]
     (tmp_path / "m.toml").write_text('schema = 1\nimports = ["stuck"]')
     start = "import runpy, signal; signal.signal(2, signal.default_int_handler); "
     start += "runpy.run_module('envcheck', run_name='__main__')"
-    argv = [sys.executable, "-c", start, "validate", *names, "--matrix", tmp_path / "m.toml", "--timeout=1000"]
-    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    argv = [
+        sys.executable,
+        "-c",
+        start,
+        "validate",
+        *names,
+        "--matrix",
+        tmp_path / "m.toml",
+        "--timeout=1000",
+    ]
+    with subprocess.Popen(
+        argv, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         try:
-            eventually(lambda: ["sleep 999" in ask("top", each) for each in containers(process.pid)] == [True, True])
+            eventually(
+                lambda: (
+                    ["sleep 999" in ask("top", each) for each in containers(process.pid)]
+                    == [True, True]
+                )
+            )
             helpers = psutil.Process(process.pid).children()
             os.killpg(process.pid, signal.SIGINT)
             said = process.communicate(timeout=60)[1]
@@ -186,7 +212,9 @@ def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
 @pytest.mark.parametrize("scheme", ["ftp://", "container://", "docker://!"])
 def test_a_login_in_a_targets_name_is_in_no_message(scheme, capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")  # so that no engine is asked
-    assert main(["validate", f"{scheme}me:hunter22@localhost/a", "--report-dir", str(tmp_path)]) in (2, 3)
+    assert main(
+        ["validate", f"{scheme}me:hunter22@localhost/a", "--report-dir", str(tmp_path)]
+    ) in (2, 3)
     said = "".join([*capsys.readouterr(), *(path.read_text() for path in tmp_path.iterdir())])
     assert "<hidden>@localhost/a" in said
     assert "hunter22" not in said
@@ -210,8 +238,14 @@ def test_the_users_tests_run_on_each_node(pytester, opening):
 
 
 def test_saved_facts_reach_the_workers_and_commands_are_skipped(pytester):
-    path = fleet.as_one_file(pytester.path / "c.json", {1: fleet.node(1), 2: fleet.node(2, driver="550.90")})
+    path = fleet.as_one_file(
+        pytester.path / "c.json", {1: fleet.node(1), 2: fleet.node(2, driver="550.90")}
+    )
     pytester.makepyfile(OWN_TESTS)
-    result = pytester.runpytest_subprocess(f"--envcheck={path}", "-n1", "-k", "test_facts or test_command or differs")
+    result = pytester.runpytest_subprocess(
+        f"--envcheck={path}", "-n1", "-k", "test_facts or test_command or differs"
+    )
     result.assert_outcomes(passed=2 + 1, skipped=2)
-    result.stdout.fnmatch_lines(["WARN node-differs  driver  (slurm://gpu)", "n2 has driver 550.90*"])
+    result.stdout.fnmatch_lines(
+        ["WARN node-differs  driver  (slurm://gpu)", "n2 has driver 550.90*"]
+    )

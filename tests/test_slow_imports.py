@@ -17,7 +17,9 @@ def test_one_that_is_still_loading_is_unknown_and_stops_the_run(root):
     for number in range(200):
         root.write(f"trainer/m{number}.py")
     root.package("trainer", source=SLOW)
-    found = root.judge(DECLARED, "exec", timeout=3).only("unknown", "python-import", "trainer", "is slow", "--timeout")
+    found = root.judge(DECLARED, "exec", timeout=3).only(
+        "unknown", "python-import", "trainer", "is slow", "--timeout"
+    )
     assert found.blocks()
 
 
@@ -32,9 +34,15 @@ def test_trying_one_module_over_and_over_is_a_hang(root):
         pytest.param(lambda t: min(t, 5), lambda t: 0, 0.0, "", id="sleeps"),
         pytest.param(lambda t: min(t, 5), lambda t: 0, 1.0, "", id="spins"),
         pytest.param(lambda t: min(t, 5), lambda t: 0, 0.2, "", id="spins on a busy machine"),
-        pytest.param(lambda t: min(t, 5), lambda t: 0, 0.02, "it was waiting for a CPU", id="starved"),
-        pytest.param(lambda t: t // 40, lambda t: 0, 0.0, "it was still loading", id="a module now and then"),
-        pytest.param(lambda t: 1, lambda t: t, 0.0, "it was still loading", id="one library from a slow disk"),
+        pytest.param(
+            lambda t: min(t, 5), lambda t: 0, 0.02, "it was waiting for a CPU", id="starved"
+        ),
+        pytest.param(
+            lambda t: t // 40, lambda t: 0, 0.0, "it was still loading", id="a module now and then"
+        ),
+        pytest.param(
+            lambda t: 1, lambda t: t, 0.0, "it was still loading", id="one library from a slow disk"
+        ),
     ],
 )
 def test_what_counts_as_a_hang(beats, pages, cpu, excuse, monkeypatch):

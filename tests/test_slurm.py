@@ -54,12 +54,16 @@ def reach(tmp_path, monkeypatch):
 def test_every_command_asks_the_cluster_that_was_named(reach, env, options):
     names, calls = reach("slurm://gpu", env, *options)
     assert names == ["far-1"]
-    assert {(call[0], call[1]) for call in calls if "hostnames" not in call} == {(name, "far") for name in COMMANDS}
+    assert {(call[0], call[1]) for call in calls if "hostnames" not in call} == {
+        (name, "far") for name in COMMANDS
+    }
 
 
 @pytest.mark.parametrize("cluster", ["home", "far"])
 def test_the_current_allocation_is_in_its_own_cluster(reach, cluster):
-    names, _ = reach("slurm://", {"SLURM_CLUSTERS": "other", "SLURM_CLUSTER_NAME": cluster, **IN_A_JOB})
+    names, _ = reach(
+        "slurm://", {"SLURM_CLUSTERS": "other", "SLURM_CLUSTER_NAME": cluster, **IN_A_JOB}
+    )
     assert names == [f"{cluster}-1"]
 
 
@@ -76,6 +80,11 @@ def test_a_partition_in_the_options_is_not_dropped(reach):
 
 
 def test_the_user_s_settings_are_kept_and_those_of_an_outer_job_are_not(monkeypatch):
-    own = {"SLURM_CONF_SERVER": "ctl", "SLURM_SACK_SOCKET": "/s", "SLURM_ACCOUNT": "ml", "SRUN_EXPORT_ENV": "ALL"}
+    own = {
+        "SLURM_CONF_SERVER": "ctl",
+        "SLURM_SACK_SOCKET": "/s",
+        "SLURM_ACCOUNT": "ml",
+        "SRUN_EXPORT_ENV": "ALL",
+    }
     monkeypatch.setattr(os, "environ", {**own, "SLURM_NTASKS": "64", "SINFO_PARTITION": "cpu"})
     assert slurm_tools.environment() == {**own, "SALLOC_ACCOUNT": "ml"}

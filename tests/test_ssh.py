@@ -23,7 +23,22 @@ from envcheck.targets.transport.remote import in_sh
 from tests.support.cluster import Ssh, free_port, until
 from tests.support.needs import need_tool
 
-AWKWARD = ["", "a b", "it's", '"$HOME"', "`id`", "!!", "a\\", "\\n\\0101\\c", "x\ny\n", "%s", "*", "-n", "é", "{a,b}"]
+AWKWARD = [
+    "",
+    "a b",
+    "it's",
+    '"$HOME"',
+    "`id`",
+    "!!",
+    "a\\",
+    "\\n\\0101\\c",
+    "x\ny\n",
+    "%s",
+    "*",
+    "-n",
+    "é",
+    "{a,b}",
+]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +65,9 @@ def stand_in(lab, name, script):
 
 def test_a_hostfile_s_nodes_are_judged_in_their_own_environment_and_one_is_down(lab):
     (lab.folder / "hostfile").write_text("good slots=8\ndown slots=8\n")
-    result = lab.validate("ssh://./hostfile", lab.option, "--env=NCCL_ALGO=Ring", NCCL_PROTO="of the login node")
+    result = lab.validate(
+        "ssh://./hostfile", lab.option, "--env=NCCL_ALGO=Ring", NCCL_PROTO="of the login node"
+    )
     assert result.status == 3, result.text
     result.has("unknown", "target-error", "ssh://down", "Connection refused")
     facts = next(each["facts"] for each in result.report["targets"] if each["name"] == "ssh://good")
@@ -69,19 +86,28 @@ def test_a_command_gets_its_words_and_the_path_from_before_the_interpreter_s_shi
     assert "shim-bin" in path
 
 
-@pytest.mark.parametrize("shell", ["sh", "bash", "tcsh", pytest.param("fish", marks=pytest.mark.integration)])
+@pytest.mark.parametrize(
+    "shell", ["sh", "bash", "tcsh", pytest.param("fish", marks=pytest.mark.integration)]
+)
 def test_any_login_shell_hands_every_word_on(shell, tmp_path):
     choose = random.Random(5)
-    words = AWKWARD + ["".join(choose.choices("'\"\\!$` \n\t%;&|(){}*?~#^ab0", k=8)) for _ in range(100)]
+    words = AWKWARD + [
+        "".join(choose.choices("'\"\\!$` \n\t%;&|(){}*?~#^ab0", k=8)) for _ in range(100)
+    ]
     command = for_any_shell(in_sh(["printf", "%s\\0", *words], {}))
     env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "LANG": "C.UTF-8"}
-    done = subprocess.run([need_tool(shell), "-c", command], capture_output=True, env=env, cwd=tmp_path, check=True)
+    done = subprocess.run(
+        [need_tool(shell), "-c", command], capture_output=True, env=env, cwd=tmp_path, check=True
+    )
     assert done.stdout.decode().split("\0")[:-1] == words
 
 
 @pytest.mark.parametrize(
     ("option", "words"),
-    [("-oUserKnownHostsFile=/dev/null", "accept-new"), ("-oPubkeyAuthentication=no", "never prompts")],
+    [
+        ("-oUserKnownHostsFile=/dev/null", "accept-new"),
+        ("-oPubkeyAuthentication=no", "never prompts"),
+    ],
 )
 def test_it_never_prompts(lab, monkeypatch, option, words):
     asker = lab.folder / "askpass"
@@ -133,10 +159,17 @@ def test_nodes_behind_a_crowded_jump_host_are_reached_and_one_is_down(lab, monke
 
 @pytest.mark.parametrize(
     ("said", "attempts"),
-    [("kex_exchange_identification: read: Connection reset by peer", 6), ("me@n1: Permission denied (publickey).", 1)],
+    [
+        ("kex_exchange_identification: read: Connection reset by peer", 6),
+        ("me@n1: Permission denied (publickey).", 1),
+    ],
 )
-def test_only_a_dropped_login_is_tried_again_and_not_for_ever(tmp_path, monkeypatch, said, attempts):
-    (tmp_path / "ssh").write_text(f"#!/bin/sh\necho >> {tmp_path}/attempts; echo '{said}' >&2; exit 255\n")
+def test_only_a_dropped_login_is_tried_again_and_not_for_ever(
+    tmp_path, monkeypatch, said, attempts
+):
+    (tmp_path / "ssh").write_text(
+        f"#!/bin/sh\necho >> {tmp_path}/attempts; echo '{said}' >&2; exit 255\n"
+    )
     (tmp_path / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(ssh_logins, "LONGEST_PAUSE", 0)
@@ -153,7 +186,9 @@ def test_variables_are_neither_arguments_nor_the_environment_of_ssh(lab):
 
 
 @pytest.mark.integration
-def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is_not(lab, monkeypatch):
+def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is_not(
+    lab, monkeypatch
+):
     monkeypatch.setattr(transport, "LEAST_STILLNESS", 5)
     # As on a dead mount: its main thread sleeps in the kernel, and its other threads go on.
     stuck = "import os,sys,time;os.scandir=os.listdir=lambda *a:time.sleep(99);exec(sys.argv[-1])"
@@ -180,7 +215,9 @@ def test_nothing_stays_on_the_node_when_envcheck_is_killed(lab):
     with subprocess.Popen([sys.executable, "-c", code]) as caller:
         sleeper = int(until(lambda: note.exists() and note.read_text()))
         os.kill(caller.pid, signal.SIGKILL)
-    until(lambda: not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie", 20)
+    until(
+        lambda: not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie", 20
+    )
 
 
 @pytest.mark.parametrize("text", ["n1", "me@n1.example:2222", "me@corp@n1", "[::1]:22", "10.0.0.1"])
@@ -188,16 +225,32 @@ def test_a_login_keeps_its_spelling(text):
     assert str(read_login(text)) == text
 
 
-@pytest.mark.parametrize("text", ["", "-oProxyCommand=x", "-l@n1", "a b", "n1;id", "$(id)", "n1:0", "n1:99999", "n1\n"])
+@pytest.mark.parametrize(
+    "text", ["", "-oProxyCommand=x", "-l@n1", "a b", "n1;id", "$(id)", "n1:0", "n1:99999", "n1\n"]
+)
 def test_what_is_no_host(text):
     with pytest.raises(UsageError, match="not the name of a host"):
         open_target(f"ssh://{text}")
 
 
 def test_the_forms_of_a_hostfile(tmp_path):
-    lines = ["# all", "a slots=4 max_slots = 8 # first", "", "b:4", "b:4", "c:2 user=me binding=rr", "you@d port=2222"]
+    lines = [
+        "# all",
+        "a slots=4 max_slots = 8 # first",
+        "",
+        "b:4",
+        "b:4",
+        "c:2 user=me binding=rr",
+        "you@d port=2222",
+    ]
     (tmp_path / "hosts").write_text("\r\n".join([*lines, "e", "^e", "fd00::1 slots=2"]))
-    assert list(map(str, read_hostfile(f"{tmp_path}/hosts"))) == ["a", "b", "me@c", "you@d:2222", "[fd00::1]"]
+    assert list(map(str, read_hostfile(f"{tmp_path}/hosts"))) == [
+        "a",
+        "b",
+        "me@c",
+        "you@d:2222",
+        "[fd00::1]",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -16,12 +16,18 @@ FLAVOURS = ("cpu", "cuda-mpi", "cuda-nccl")
 EXTENSION = "horovod/torch/mpi_lib_v2.abi3.so"
 MPI = {"libmpi.so.40": ["MPI_Init"]}
 CUDA = {"libcudart.so.12": ["cudaMalloc"]}
-LINKED = {"cpu": MPI, "cuda-mpi": MPI | CUDA, "cuda-nccl": MPI | CUDA | {"libnccl.so.2": ["ncclAllReduce"]}}
+LINKED = {
+    "cpu": MPI,
+    "cuda-mpi": MPI | CUDA,
+    "cuda-nccl": MPI | CUDA | {"libnccl.so.2": ["ncclAllReduce"]},
+}
 
 
 def horovod(root, needs, built_with="2.6.0", symbol=stacks.GET_TYPE):
     kernels = fatbin("sm_80", "sm_90") if "libcudart.so.12" in needs else ""
-    root.extension(EXTENSION, kernels, needs={"libc10.so": [symbol], **needs}, runpath="/opt/openmpi/lib")
+    root.extension(
+        EXTENSION, kernels, needs={"libc10.so": [symbol], **needs}, runpath="/opt/openmpi/lib"
+    )
     root.write("horovod/torch/__init__.py", "import torch\nfrom . import mpi_lib_v2\n")
     root.write("horovod/tensorflow/__init__.py", "import tensorflow\nfrom . import mpi_lib\n")
     root.write("horovod/metadata.json", json.dumps({"pytorch": built_with}))
@@ -49,7 +55,9 @@ def install(root, built):
     def install(flavour):
         run("cp", "-a", "--remove-destination", f"{built(flavour)}/.", root.folder)
         root.env["PATH"] = f"/opt/openmpi/bin:{DOCKER_PATH}"
-        return lambda more="", **options: root.judge(f'extends = "horovod-{flavour}"\n{more}', **options)
+        return lambda more="", **options: root.judge(
+            f'extends = "horovod-{flavour}"\n{more}', **options
+        )
 
     return install
 
@@ -65,7 +73,9 @@ def test_each_flavour_passes(install, flavour):
 def test_built_without_nccl(root, install):
     judge = install("cuda-nccl")
     horovod(root, LINKED["cuda-mpi"])
-    judge().only("fail", "gpu-support", "horovod.torch", "without NCCL", "HOROVOD_GPU_OPERATIONS=NCCL")
+    judge().only(
+        "fail", "gpu-support", "horovod.torch", "without NCCL", "HOROVOD_GPU_OPERATIONS=NCCL"
+    )
 
 
 def test_built_without_cuda(root, install):
@@ -84,7 +94,9 @@ def test_built_without_mpi(root, install):
 
 def test_an_mpi_that_is_not_cuda_aware(root, install):
     install("cuda-nccl")
-    root.judge('extends = "horovod-cuda-mpi"').only("fail", "mpi-gpu-aware", "cuda", "built without CUDA")
+    root.judge('extends = "horovod-cuda-mpi"').only(
+        "fail", "mpi-gpu-aware", "cuda", "built without CUDA"
+    )
 
 
 def test_built_without_the_framework(root, install):
@@ -113,7 +125,9 @@ def test_no_framework(root, install):
     judge = install("cpu")
     root.at("torch").rename(root.at("/opt/torch"))
     root.at("torch-2.6.0.dist-info").rename(root.at("/opt/torch-2.6.0"))
-    assert [(found.outcome.value, found.rule) for found in judge().complaints] == [("fail", "version-matrix")]
+    assert [(found.outcome.value, found.rule) for found in judge().complaints] == [
+        ("fail", "version-matrix")
+    ]
 
 
 def test_ssh_must_load_and_can_be_required(root, install):

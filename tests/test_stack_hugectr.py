@@ -64,7 +64,9 @@ def built(tmp_path_factory):
     mpi.mpi4py(root, version="3.0.3")
     root.package("cudf", "21.6.1")
     root.program(f"{CONDA}/bin/cmake")
-    root.write(f"{CONDA}/conda-meta/cmake-3.19.6-h3020d66_0.json", json.dumps({"files": ["bin/cmake"]}))
+    root.write(
+        f"{CONDA}/conda-meta/cmake-3.19.6-h3020d66_0.json", json.dumps({"files": ["bin/cmake"]})
+    )
     hugectr(root)
     return root.folder
 
@@ -103,7 +105,9 @@ def test_the_verbs_link_dangles_once_the_base_moves_on(root):
     for old in [*root.at(LIB).glob("libmlx5*"), *root.at(f"{LIB}/libibverbs").iterdir()]:
         old.unlink()
     rdma.rdma_core(root, "36.0")
-    root.judge(RELEASE + 'fabric = "infiniband"').only("warn", "link-dangling", "libibverbs.so", "1.11.32.1")
+    root.judge(RELEASE + 'fabric = "infiniband"').only(
+        "warn", "link-dangling", "libibverbs.so", "1.11.32.1"
+    )
 
 
 def test_the_libtinfo_link_dangles_once_the_base_moves_on(root):
@@ -113,7 +117,9 @@ def test_the_libtinfo_link_dangles_once_the_base_moves_on(root):
     root.judge(DEV).only("warn", "link-dangling", "libtinfo.so.6", "libtinfo.so.6.2")
 
 
-@pytest.mark.parametrize(("name", "old", "new"), [("nccl", "2.9.9", "2.10.3"), ("cudnn", "8.2.1", "8.2.2")])
+@pytest.mark.parametrize(
+    ("name", "old", "new"), [("nccl", "2.9.9", "2.10.3"), ("cudnn", "8.2.1", "8.2.2")]
+)
 def test_the_two_copies_differ(root, name, old, new):
     pinned(root, LIB, **{name: new})
     root.judge(RELEASE).only("fail", "component-copies", name, old, new)
@@ -129,13 +135,17 @@ def test_open_mpi_is_built_without_cuda(root):
 
 def test_hwloc_lacks_cuda(root):
     mpi.hwloc(root, CONDA, "2.4.1", cuda=False)
-    assert [(found.outcome.value, found.rule) for found in root.judge(DEV).complaints] == [("fail", "hwloc-gpu")]
+    assert [(found.outcome.value, found.rule) for found in root.judge(DEV).complaints] == [
+        ("fail", "hwloc-gpu")
+    ]
 
 
 def test_the_kernels_lack_a_gpu(root):
     hugectr(root, TARGETS[:-1])
     verdict = root.judge(RELEASE)
-    assert [(f.outcome.value, f.rule, f.host) for f in verdict.complaints] == [("fail", "gpu-arch", "sm80")], verdict
+    assert [(f.outcome.value, f.rule, f.host) for f in verdict.complaints] == [
+        ("fail", "gpu-arch", "sm80")
+    ], verdict
 
 
 def test_a_variable_is_lost(root):

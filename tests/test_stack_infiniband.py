@@ -14,7 +14,9 @@ def torch(root):
 
 
 def test_torch_needs_verbs(root, tier):
-    root.judge(MATRIX, tier).only("fail", "verbs-library", "libibverbs", "NCCL 2.21.5", "TCP", "import torch")
+    root.judge(MATRIX, tier).only(
+        "fail", "verbs-library", "libibverbs", "NCCL 2.21.5", "TCP", "import torch"
+    )
     rdma.rdma_core(root)
     root.judge(MATRIX, tier).is_clean()
 

@@ -15,11 +15,18 @@ KERNELS = fatbin("sm_60", "sm_70", "sm_75", "compute_75:6.4")
 CUDART = {"libcudart.so.10.1": ["cudaMalloc"]}
 BOOST = "libboost_filesystem.so.1.74.0"
 PATH_OLD = "_ZN5boost10filesystem4path6appendERKSs"
-PATH_NEW = "_ZN5boost10filesystem4path6appendERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+PATH_NEW = (
+    "_ZN5boost10filesystem4path6appendERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+)
 
 
 def pyrannc(root, built_with="1.6.0", symbol=stacks.CHECK_OLD):
-    needs = {"libc10.so": [symbol], BOOST: [PATH_OLD], "libmpi.so.40": ["MPI_Init"], "libnccl.so.2": ["ncclAllReduce"]}
+    needs = {
+        "libc10.so": [symbol],
+        BOOST: [PATH_OLD],
+        "libmpi.so.40": ["MPI_Init"],
+        "libnccl.so.2": ["ncclAllReduce"],
+    }
     root.extension("pyrannc/_pyrannc.abi3.so", needs=needs | CUDART)
     root.write("pyrannc/torch_version.py", f"BUILD_TORCH_VER = '{built_with}'\n")
     root.package("pyrannc", "0.5.0", "import torch\nfrom . import _pyrannc\n")
@@ -36,8 +43,12 @@ def base_image(root):
         root.link(f"{folder}/libcudart.so.10.1", "libcudart.so.10.1.243")
     mpi.versioned(root, "/usr/lib/x86_64-linux-gnu", "libcudnn", "7.6.5")
     root.library("torch/lib/libc10.so", [stacks.GET_TYPE, stacks.CHECK_OLD])
-    root.library("torch/lib/libtorch_cuda.so", needs=CUDART, rpath="$ORIGIN/../../../..", source=KERNELS)
-    root.extension("torch/_C.abi3.so", needs={"libc10.so": [], "libtorch_cuda.so": []}, rpath="$ORIGIN/lib")
+    root.library(
+        "torch/lib/libtorch_cuda.so", needs=CUDART, rpath="$ORIGIN/../../../..", source=KERNELS
+    )
+    root.extension(
+        "torch/_C.abi3.so", needs={"libc10.so": [], "libtorch_cuda.so": []}, rpath="$ORIGIN/lib"
+    )
     root.write("torch/version.py", "__version__ = '1.6.0'\ncuda = '10.1'\nhip = None\n")
     root.package("torch", "1.6.0", "from torch import _C\n")
 
@@ -86,7 +97,9 @@ def test_pyrannc_is_not_installed(root):
 
 def test_pyrannc_is_built_for_another_torch(root, tier):
     pyrannc(root, "1.7.1", "_ZN2at5newerEv")
-    root.judge(RANNC, tier).only("fail", "torch-extension", "pyrannc", "built for torch 1.7.1", "1.6.0", "at::newer")
+    root.judge(RANNC, tier).only(
+        "fail", "torch-extension", "pyrannc", "built for torch 1.7.1", "1.6.0", "at::newer"
+    )
 
 
 def test_pyrannc_has_the_other_string_abi(root, tier):
@@ -97,7 +110,11 @@ def test_pyrannc_has_the_other_string_abi(root, tier):
 def test_boost_has_the_other_string_abi(root):
     boost(root, PATH_NEW)
     root.judge(RANNC).only(
-        "fail", "symbol-missing", "libboost_filesystem.so.1.74.0", "boost::filesystem", "old std::string ABI"
+        "fail",
+        "symbol-missing",
+        "libboost_filesystem.so.1.74.0",
+        "boost::filesystem",
+        "old std::string ABI",
     )
 
 
@@ -112,7 +129,9 @@ def test_the_loader_does_not_find_a_library(root, name):
 def test_without_the_variables_of_its_environment_section(root):
     del root.env["LD_LIBRARY_PATH"]
     found = {(each.outcome.value, each.rule, each.subject) for each in root.judge(RANNC).complaints}
-    assert found == {("fail", "ld-cache-stale", name) for name in (BOOST, "libmpi.so.40", "libnccl.so.2")}
+    assert found == {
+        ("fail", "ld-cache-stale", name) for name in (BOOST, "libmpi.so.40", "libnccl.so.2")
+    }
     root.ldconfig()
     root.judge(RANNC).is_clean()
 
@@ -128,7 +147,9 @@ def test_cudnn_root_dir_is_gone_with_the_build(root):
     root.env["CUDNN_ROOT_DIR"] = "/usr"
     root.judge(RANNC).is_clean()
     root.env["CUDNN_ROOT_DIR"] = "/root/cudnn"
-    root.judge(RANNC).only("warn", "variable-path", "CUDNN_ROOT_DIR", "/root/cudnn", "does not exist")
+    root.judge(RANNC).only(
+        "warn", "variable-path", "CUDNN_ROOT_DIR", "/root/cudnn", "does not exist"
+    )
 
 
 def test_lib_is_written_for_lib64(root):

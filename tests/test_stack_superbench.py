@@ -26,25 +26,41 @@ def botocore(root, urllib3):
     shutil.rmtree(root.at("urllib3"), ignore_errors=True)
     for info in root.at("").glob("urllib3-*"):
         shutil.rmtree(info)
-    for name in ("botocore==1.22.12", "jmespath==0.10.0", "python-dateutil==2.9.0.post0", "six==1.17.0", urllib3):
+    for name in (
+        "botocore==1.22.12",
+        "jmespath==0.10.0",
+        "python-dateutil==2.9.0.post0",
+        "six==1.17.0",
+        urllib3,
+    ):
         rocm.real_wheel(root, name)
 
 
 def superbench(root):
-    root.write("/usr/lib/os-release", 'ID=ubuntu\nVERSION_ID="22.04"\nPRETTY_NAME="Ubuntu 22.04.5 LTS"\n')
+    root.write(
+        "/usr/lib/os-release", 'ID=ubuntu\nVERSION_ID="22.04"\nPRETTY_NAME="Ubuntu 22.04.5 LTS"\n'
+    )
     rocm.runtime(root)
     rocm.rocblas(root, "gfx908:xnack-", "gfx90a:xnack+", "gfx90a:xnack-", "gfx942")
     rocm.rccl(root, *TARGETS)
     rocm.hipblaslt(root, "gfx90a", "gfx942")
     rocm.amd_smi(root)
-    root.write(f"{HOME}/share/rocm/cmake/ROCMConfigVersion.cmake", 'set(PACKAGE_VERSION "0.14.0")\n')
+    root.write(
+        f"{HOME}/share/rocm/cmake/ROCMConfigVersion.cmake", 'set(PACKAGE_VERSION "0.14.0")\n'
+    )
     rocm.torch(root, needs=["librocblas.so.4", "librccl.so.1", "libhipblaslt.so.0"])
     rocm.extension(root, "transformer_engine", *TARGETS, version="1.14.0+2f85f5f2")
     rocm.extension(root, "flash_attn", *TARGETS, version="3.0.0.post1")
     root.write("botocore/httpsession.py")
     root.write("botocore/__init__.py")
     mpi.openmpi(root, "/opt/ompi", "4.0.7rc2")
-    mpi.versioned(root, UBUNTU_MPI, "libmpi", "40.30.2", [*mpi.CALLS, "ompi_mpi_comm_self", "MPI_Added_In_4_1"])
+    mpi.versioned(
+        root,
+        UBUNTU_MPI,
+        "libmpi",
+        "40.30.2",
+        [*mpi.CALLS, "ompi_mpi_comm_self", "MPI_Added_In_4_1"],
+    )
     mpi.mpi4py(root)
     rdma.ofed(root)
     rdma.rdma_core(root)
@@ -70,7 +86,9 @@ def test_the_image_passes_with_ubuntus_mpi4py_on_the_open_mpi_in_opt(root):
     verdict = root.judge(SUPERBENCH)
     verdict.is_clean()
     assert {f.host for f in verdict.report.findings if f.rule == "gfx-target"} == set(TARGETS)
-    assert "/opt/ompi/lib/libmpi.so.40.20.5" in [each.copy.path for each in verdict.entry("mpi4py.MPI").libraries]
+    assert "/opt/ompi/lib/libmpi.so.40.20.5" in [
+        each.copy.path for each in verdict.entry("mpi4py.MPI").libraries
+    ]
 
 
 def test_mpi4py_is_a_fault_if_a_symbol_is_missing(root):
@@ -87,7 +105,9 @@ def test_botocore_beside_a_newer_urllib3(tmp_path):
     root.judge(matrix, "exec").is_clean()
     botocore(root, "urllib3==2.6.3")
     root.judge(matrix).only("warn", "python-requirement", "botocore", "2.6.3")
-    root.judge(matrix, "exec").only("fail", "python-requirement", "botocore", "2.6.3", "DEFAULT_CIPHERS")
+    root.judge(matrix, "exec").only(
+        "fail", "python-requirement", "botocore", "2.6.3", "DEFAULT_CIPHERS"
+    )
 
 
 def test_an_older_ofed_was_kept(root):

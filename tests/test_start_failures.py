@@ -35,7 +35,9 @@ def test_a_python_that_starts_and_cannot_run_the_collector_is_unknown(root):
 def test_a_root_for_another_cpu_is_no_crash(root):
     for path in ("/usr/bin/python3.11", "/usr/bin/dash"):
         program = root.at(path).read_bytes()
-        root.write(path, program[:18] + (243).to_bytes(2, "little") + program[20:])  # e_machine: RISC-V
+        root.write(
+            path, program[:18] + (243).to_bytes(2, "little") + program[20:]
+        )  # e_machine: RISC-V
         root.at(path).chmod(0o755)
     verdict = root.judge("", "exec")
     verdict.has("unknown", "tier", "exec", "another CPU")
@@ -44,8 +46,14 @@ def test_a_root_for_another_cpu_is_no_crash(root):
 
 def test_an_engine_that_starts_nothing_stops_the_run(tmp_path, monkeypatch):
     image = base_image("busybox")
-    wrap_docker(tmp_path, monkeypatch, refuses={"run": "docker: Error response from daemon: no cgroups."})
-    assert judge(image, tmp_path).has("unknown", "tier", "exec", "no cgroups", "--tier static").blocks()
+    wrap_docker(
+        tmp_path, monkeypatch, refuses={"run": "docker: Error response from daemon: no cgroups."}
+    )
+    assert (
+        judge(image, tmp_path)
+        .has("unknown", "tier", "exec", "no cgroups", "--tier static")
+        .blocks()
+    )
     judge(image, tmp_path, tier="static").has("skip", "tier", "exec")
 
 
@@ -59,7 +67,9 @@ def test_an_image_whose_python_dies_fails_at_any_tier(images, tmp_path, tier):
 @pytest.mark.integration
 @pytest.mark.parametrize("tier", [None, "static"])
 def test_the_jobs_python_fails_although_another_runs_the_collector(images, tmp_path, tier):
-    image = images.derive("bookworm", {"/usr/local/bin/python3": "#!/bin/sh\necho damaged >&2; exit 1\n"})
+    image = images.derive(
+        "bookworm", {"/usr/local/bin/python3": "#!/bin/sh\necho damaged >&2; exit 1\n"}
+    )
     judge(image, tmp_path, tier=tier).only("fail", "python-interpreter", "python", "damaged")
 
 
@@ -110,5 +120,7 @@ def test_an_entrypoint_under_which_no_job_starts(images, tmp_path, line, outcome
 def test_a_preload_that_kills_python_and_the_entrypoint_gives_one_finding(images, tmp_path):
     layer = Files(tmp_path / "layer", "/")
     layer.library("/opt/libcrash.so.1", source=CRASHES_ON_LOAD)
-    image = images.derive("bookworm", layer.folder, entrypoint=["env"], env={"LD_PRELOAD": "/opt/libcrash.so.1"})
+    image = images.derive(
+        "bookworm", layer.folder, entrypoint=["env"], env={"LD_PRELOAD": "/opt/libcrash.so.1"}
+    )
     judge(image, tmp_path).only("fail", "python-interpreter", "python", "SIGSEGV")

@@ -48,7 +48,9 @@ def test_too_many_entries_are_refused_early(tmp_path, fully_read, form, pack, co
 @pytest.mark.parametrize("form", ["folder", "plain", "gzip"])
 def test_an_image_within_the_limits_is_read_after_its_census(tmp_path, fully_read, form):
     layout = Layout()
-    path = write(tmp_path / "a", layout.holding(layout.image([layer(140), layer(70, "e")], "zstd")), form)
+    path = write(
+        tmp_path / "a", layout.holding(layout.image([layer(140), layer(70, "e")], "zstd")), form
+    )
     assert judge(path).facts.system.os == "Lab"
 
 
@@ -86,5 +88,9 @@ def test_a_census_finds_the_files_that_tarfile_does(format):
     data = buffer.getvalue()
 
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        expected = [(member.name.encode(), member.offset_data, member.size) for member in archive if member.size]
+        expected = [
+            (member.name.encode(), member.offset_data, member.size)
+            for member in archive
+            if member.size
+        ]
     assert list(Census().walk(lambda offset, length: data[offset : offset + length])) == expected

@@ -21,7 +21,13 @@ FILES = {
     "/own": "c",
     LONG: "long",
 }
-LINKS = {"lib": "usr/lib", "absolute": "/lib/liba.so.1", "up": "../../../etc", "loop": "loop", "gone": "none"}
+LINKS = {
+    "lib": "usr/lib",
+    "absolute": "/lib/liba.so.1",
+    "up": "../../../etc",
+    "loop": "loop",
+    "gone": "none",
+}
 RIGHTS = {"./private": (0o700, 0, 0), "./video": (0o640, 0, 44), "./own": (0o600, 1000, 0)}
 
 
@@ -64,7 +70,8 @@ def test_it_agrees_with_the_folder(root, file):
 
 
 @pytest.mark.parametrize(
-    ("user", "readable"), [("", "abc"), ("app", "bc"), ("1000", "bc"), ("app:users", "c"), ("7:video", "b"), ("7", "")]
+    ("user", "readable"),
+    [("", "abc"), ("app", "bc"), ("1000", "bc"), ("app:users", "c"), ("7:video", "b"), ("7", "")],
 )
 def test_a_user_reads_what_the_modes_allow(file, user, readable):
     tree = as_user(file, user)

@@ -15,7 +15,11 @@ OS_RELEASE = {"etc/os-release": "PRETTY_NAME=Lab\n"}
 def targets(tmp_path):
     return {
         "root": write(tmp_path / "root", OS_RELEASE, "folder"),
-        "sandbox": write(tmp_path / "sandbox", {**OS_RELEASE, ".singularity.d/env/90-environment.sh": ""}, "folder"),
+        "sandbox": write(
+            tmp_path / "sandbox",
+            {**OS_RELEASE, ".singularity.d/env/90-environment.sh": ""},
+            "folder",
+        ),
         "facts": str(fleet.STORED),
         "fleet": fleet.as_one_file(tmp_path / "fleet.json", {1: fleet.node(1), 2: fleet.node(2)}),
         "arm": write(tmp_path / "arm.tar", saved([tar(OS_RELEASE)], architecture="arm64")),
@@ -47,7 +51,11 @@ def test_an_engine_option_that_reaches_no_program_is_bad_usage(targets, capsys, 
 
 @pytest.mark.parametrize(
     ("name", "engine", "options"),
-    [("container://a", None, ["--gpus=all"]), ("ssh://n1", "docker", []), ("slurm://gpu", "docker", [])],
+    [
+        ("container://a", None, ["--gpus=all"]),
+        ("ssh://n1", "docker", []),
+        ("slurm://gpu", "docker", []),
+    ],
 )
 def test_one_target_that_takes_an_option_is_enough(name, engine, options):
     with pytest.raises(UsageError, match="cannot apply"):

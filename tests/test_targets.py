@@ -24,7 +24,10 @@ def root(tmp_path_factory):
 
 def need_bubblewrap():
     need_tool("bwrap", "bubblewrap")
-    need(works("bwrap", "--ro-bind", "/", "/", "--unshare-net", "true"), "bubblewrap needs namespaces")
+    need(
+        works("bwrap", "--ro-bind", "/", "/", "--unshare-net", "true"),
+        "bubblewrap needs namespaces",
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,7 +60,11 @@ def test_bad_names(tmp_path, monkeypatch, text, error, words):
 def test_the_word_node_comes_before_a_path(tmp_path, monkeypatch):
     (tmp_path / "node/usr/bin").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
-    assert [open_target(text).default_tier for text in (None, "node", "./node")] == ["exec", "exec", "static"]
+    assert [open_target(text).default_tier for text in (None, "node", "./node")] == [
+        "exec",
+        "exec",
+        "static",
+    ]
 
 
 def test_a_stopped_engine(tmp_path, monkeypatch):
@@ -70,13 +77,17 @@ def test_a_stopped_engine(tmp_path, monkeypatch):
 def test_a_socket_that_is_not_for_this_user(tmp_path, monkeypatch):
     need_tool("docker")
     monkeypatch.chdir(tmp_path)
-    without_privilege = [need_tool("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    without_privilege = (
+        [need_tool("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    )
     code = "from envcheck.targets.schemes import open_target; open_target('an-image:1')"
     with socket.socket(socket.AF_UNIX) as closed:
         closed.bind("own.sock")
         os.chmod("own.sock", 0)
         monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/own.sock")
-        done = subprocess.run([*without_privilege, sys.executable, "-c", code], capture_output=True, text=True)
+        done = subprocess.run(
+            [*without_privilege, sys.executable, "-c", code], capture_output=True, text=True
+        )
     assert "permission denied" in done.stderr
     assert "group docker" in done.stderr
 
@@ -95,7 +106,9 @@ def test_a_missing_image_is_pulled_and_the_failure_named():
 def test_the_node_has_this_processs_variables_and_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("A", "mine")
-    done = open_target(None).run(["sh", "-c", "echo $A $B $PWD; cat; exit 3"], env={"B": "b"}, input="é")
+    done = open_target(None).run(
+        ["sh", "-c", "echo $A $B $PWD; cat; exit 3"], env={"B": "b"}, input="é"
+    )
     assert (done.returncode, done.stdout) == (3, f"mine b {tmp_path}\né")
 
 

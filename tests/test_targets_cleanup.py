@@ -74,7 +74,9 @@ def start():
 
     def start(name, work):
         argv = [sys.executable, "-c", START + WORK[work], name]
-        started.append(subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True))
+        started.append(
+            subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True)
+        )
         return started[-1]
 
     yield start
@@ -138,5 +140,7 @@ def test_a_killed_container_is_an_error(image_for, start):
 @pytest.mark.parametrize("work", ["import", "export"])
 def test_success_leaves_no_container(image_for, work):
     during = []
-    open_target(image_for[work]).gather(Plan(), lambda _: during or during.extend(containers(os.getpid())))
+    open_target(image_for[work]).gather(
+        Plan(), lambda _: during or during.extend(containers(os.getpid()))
+    )
     assert (len(during), containers(os.getpid())) == (1, [])

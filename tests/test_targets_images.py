@@ -55,10 +55,17 @@ def test_the_images_own_python_collects_with_its_env_user_and_workdir(images, ba
     facts = target.gather(EXEC, lines.append)
     assert (facts.tier, facts.tier_limit, probe(facts).result) == ("exec", "", "ok")
     assert facts.python.version.startswith(version)
-    assert (facts.env["MARK"], facts.env["HOME"], facts.system.workdir) == ("a b", "/nonexistent", "/var")
+    assert (facts.env["MARK"], facts.env["HOME"], facts.system.workdir) == (
+        "a b",
+        "/nonexistent",
+        "/var",
+    )
     assert target.run(["sh", "-c", "echo $(id -un) $PWD $MARK"]).stdout == "nobody /var a b\n"
     assert lines
-    assert (target.id, run("docker", "image", "inspect", image)) == (json.loads(before)[0]["Id"], before)
+    assert (target.id, run("docker", "image", "inspect", image)) == (
+        json.loads(before)[0]["Id"],
+        before,
+    )
 
 
 def test_no_python_gives_the_static_tier_as_the_images_user(images, tmp_path):
@@ -75,12 +82,18 @@ def test_no_python_gives_the_static_tier_as_the_images_user(images, tmp_path):
 
 def test_a_command_runs_without_python_inside_the_entrypoint(images):
     target = open_target(images.derive("busybox", entrypoint=["env", "A=wrapped"], user="7"))
-    done = target.run(["sh", "-c", 'echo $A $(id -u) "$B" "$C"; cat'], env={"B": "b", "C": "c\nd"}, input="in")
+    done = target.run(
+        ["sh", "-c", 'echo $A $(id -u) "$B" "$C"; cat'], env={"B": "b", "C": "c\nd"}, input="in"
+    )
     assert (done.returncode, done.stdout) == (0, "wrapped 7 b c\nd\nin")
 
 
 def test_no_shell_and_no_python3_on_path(images):
-    gone = {"/usr/bin/.wh.sh": "", "/usr/bin/.wh.dash": "", "/usr/bin/.wh.bash": ""}  # OCI whiteouts
+    gone = {
+        "/usr/bin/.wh.sh": "",
+        "/usr/bin/.wh.dash": "",
+        "/usr/bin/.wh.bash": "",
+    }  # OCI whiteouts
     facts = gather(images.derive("bookworm", gone, env={"PATH": "/nowhere"}))
     assert (facts.tier, facts.tier_limit) == ("exec", "")
 
@@ -99,7 +112,9 @@ def test_noise_on_stdout_does_no_harm(images):
 
 
 def test_an_empty_library_breaks_the_job_and_not_the_collector(images):
-    facts = gather(images.derive("bookworm", {"/opt/bad/libz.so.1": ""}, env={"LD_LIBRARY_PATH": "/opt/bad"}))
+    facts = gather(
+        images.derive("bookworm", {"/opt/bad/libz.so.1": ""}, env={"LD_LIBRARY_PATH": "/opt/bad"})
+    )
     assert (facts.tier, facts.env["LD_LIBRARY_PATH"]) == ("exec", "/opt/bad")
     assert [p.kind for entry in facts.entry_points for p in entry.problems][:1] == ["empty"]
 
@@ -148,13 +163,21 @@ def test_a_venv_is_activated_or_named(venv):
     assert facts.python.path.startswith("/opt/venv/bin/")
     named = target.gather(Plan()).activation
     assert (named.applied, named.python) == (False, "/opt/venv/bin/python")
-    assert target.run(["python", "-c", "import sys; print(sys.prefix)"]).stdout == "Welcome\n/opt/venv\n"
+    assert (
+        target.run(["python", "-c", "import sys; print(sys.prefix)"]).stdout
+        == "Welcome\n/opt/venv\n"
+    )
 
 
 def test_micromamba_activates_a_python_that_is_not_on_path(images):
     script = '#!/bin/bash\neval "$(micromamba shell hook -s bash)"\nmicromamba activate /opt/conda\nexec "$@"\n'
-    files = {"/entry.sh": script, "/usr/local/bin/micromamba": Path(need_tool("micromamba")).resolve()}
-    facts = gather(images.derive("py37", files, env={"PATH": DOCKER_PATH}, entrypoint=["/entry.sh"]))
+    files = {
+        "/entry.sh": script,
+        "/usr/local/bin/micromamba": Path(need_tool("micromamba")).resolve(),
+    }
+    facts = gather(
+        images.derive("py37", files, env={"PATH": DOCKER_PATH}, entrypoint=["/entry.sh"])
+    )
     assert (facts.activation.applied, facts.env["CONDA_PREFIX"]) == (True, "/opt/conda")
     assert (facts.python.version[:3], probe(facts).result) == ("3.7", "ok")
 
@@ -164,7 +187,9 @@ def test_an_application_entrypoint_is_not_run(images):
         "/app/train.py": "open('/app/ran', 'w')",
         "/app/check.py": "assert not __import__('glob').glob('/app/ran')",
     }
-    image = images.derive("bookworm", files, env={"PYTHONPATH": "/app"}, entrypoint=["python3", "/app/train.py"])
+    image = images.derive(
+        "bookworm", files, env={"PYTHONPATH": "/app"}, entrypoint=["python3", "/app/train.py"]
+    )
     target = open_target(image)
     facts = target.gather(Plan("exec", imports=("check",)))
     assert (facts.activation, probe(facts, "check").result) == (None, "ok")
@@ -175,12 +200,21 @@ def test_an_application_entrypoint_is_not_run(images):
 def test_a_running_container_has_its_main_processs_environment(images, venv, init):
     options = ["--read-only", "--user=nobody", *init]
     name = images.start(venv, "sh", "-c", "export MARK=late; sleep 1000; true", options=options)
-    while not re.search(r"\d +sleep 1000$", run("docker", "top", name, "-o", "pid,args"), re.MULTILINE):
+    while not re.search(
+        r"\d +sleep 1000$", run("docker", "top", name, "-o", "pid,args"), re.MULTILINE
+    ):
         time.sleep(0.05)
     target = open_target(f"container://{name}")
     facts = target.gather(EXEC)
-    assert (facts.activation.applied, facts.env["MARK"], probe(facts).result) == (True, "late", "ok")
-    assert target.run(["sh", "-c", "echo $VIRTUAL_ENV; cat /dev/shm/ran"]).stdout == "/opt/venv\nonce\n"
+    assert (facts.activation.applied, facts.env["MARK"], probe(facts).result) == (
+        True,
+        "late",
+        "ok",
+    )
+    assert (
+        target.run(["sh", "-c", "echo $VIRTUAL_ENV; cat /dev/shm/ran"]).stdout
+        == "/opt/venv\nonce\n"
+    )
 
 
 @pytest.mark.integration
@@ -195,9 +229,14 @@ def test_a_container_is_left_as_it_was(images):
 
 
 def test_containers_without_python_stopped_and_missing(images):
-    name = images.start("busybox", "sleep", "1000", options=["--volume=/usr/local", "--volume=/data"])
+    name = images.start(
+        "busybox", "sleep", "1000", options=["--volume=/usr/local", "--volume=/data"]
+    )
     facts = gather(f"container://{name}")
-    assert (facts.tier_limit, [gap.subject for gap in facts.gaps]) == ("it has no Python", ["/usr/local"])
+    assert (facts.tier_limit, [gap.subject for gap in facts.gaps]) == (
+        "it has no Python",
+        ["/usr/local"],
+    )
     run("docker", "kill", name)
     run("docker", "wait", name)
     with pytest.raises(TargetError, match="is not running"):
@@ -226,7 +265,9 @@ def test_podman_gives_facts_whether_or_not_it_can_start_containers(tmp_path, mon
     need_tool("podman")
     storage = tmp_path / "storage.conf"
     with tempfile.TemporaryDirectory() as short:  # Podman limits the length of runroot
-        storage.write_text(f'[storage]\ndriver="vfs"\nrunroot="{short}/run"\ngraphroot="{short}/graph"\n')
+        storage.write_text(
+            f'[storage]\ndriver="vfs"\nrunroot="{short}/run"\ngraphroot="{short}/graph"\n'
+        )
         monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(storage))
         run("podman", "import", "--change=ENV MARK=podman", base_tar("busybox"), "localhost/tiny:1")
         try:

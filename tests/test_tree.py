@@ -69,10 +69,23 @@ def make(root: Path, files: dict[str, str]) -> DirectoryFileSystem:
 
 def test_links_never_leave_the_root(tmp_path: Path) -> None:
     make(tmp_path, {"file": "outside", "only-outside": "outside"})
-    links = {"absolute": "->/file", "up": "->../file", "deep/up": "->../../../../file", "top": "->.."}
+    links = {
+        "absolute": "->/file",
+        "up": "->../file",
+        "deep/up": "->../../../../file",
+        "top": "->..",
+    }
     escapes = {"host": f"->{tmp_path}/file", "beside": "->../only-outside"}
     tree = make(tmp_path / "root", {"file": "inside", **links, **escapes})
-    for path in ("/absolute", "/up", "/deep/up", "/top/file", "/top/../file", "/../file", "../../file"):
+    for path in (
+        "/absolute",
+        "/up",
+        "/deep/up",
+        "/top/file",
+        "/top/../file",
+        "/../file",
+        "../../file",
+    ):
         assert (tree.real(path), tree.text(path)) == ("/file", "inside"), path
     for path in ("/host", "/beside", "/../only-outside", "/top/only-outside"):
         assert (tree.real(path), tree.read(path)) == (None, None), path
@@ -127,24 +140,39 @@ def grow(folder: Path, chance: random.Random, base: Path, depth: int) -> None:
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["short first", "long first"])
-def test_the_limit_on_links_does_not_depend_on_what_was_asked_before(tmp_path: Path, order: int) -> None:
+def test_the_limit_on_links_does_not_depend_on_what_was_asked_before(
+    tmp_path: Path, order: int
+) -> None:
     lengths = range(1, MAX_LINKS + 3)
     tree = make(tmp_path, {"0": "end", **{str(length): f"->{length - 1}" for length in lengths}})
     for length in lengths[::order]:
-        assert tree.is_file(f"/{length}") == (tmp_path / str(length)).exists() == (length <= MAX_LINKS)
+        assert (
+            tree.is_file(f"/{length}") == (tmp_path / str(length)).exists() == (length <= MAX_LINKS)
+        )
 
 
 def test_a_loop_is_told_from_a_dangling_link(tmp_path: Path) -> None:
     tree = make(tmp_path, {"a": "->b", "b": "->/a", "twice": "->twice/twice", "dangling": "->gone"})
     for path in ("/a", "/b/below", "/twice", "/dangling"):
-        assert (tree.real(path), tree.entries(path), tree.loops(path)) == (None, {}, path != "/dangling")
+        assert (tree.real(path), tree.entries(path), tree.loops(path)) == (
+            None,
+            {},
+            path != "/dangling",
+        )
     assert tree.lstat("/a") == (LINK, 0, "b", False, None, None)
 
 
-@pytest.mark.parametrize("path", ["/gone", "/file/below", "/file/", "/file/..", "/a\0b", "/" + "n" * 300])
+@pytest.mark.parametrize(
+    "path", ["/gone", "/file/below", "/file/", "/file/..", "/a\0b", "/" + "n" * 300]
+)
 def test_what_is_not_there_is_absent(tmp_path: Path, path: str) -> None:
     tree = make(tmp_path, {"file": "text"})
-    assert (tree.stat(path), tree.lstat(path), tree.read(path), tree.entries(path)) == (None, None, None, {})
+    assert (tree.stat(path), tree.lstat(path), tree.read(path), tree.entries(path)) == (
+        None,
+        None,
+        None,
+        {},
+    )
 
 
 def test_a_fifo_is_never_opened(tmp_path: Path) -> None:
@@ -162,8 +190,22 @@ def guarded() -> Iterator[Path]:
     """Outside pytest's own folder, which only its owner may enter."""
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        make(root, {"secret": "x", "link": "->shut/file", **{f"{f}/file": "x" for f in ("shut", "blind", "ajar")}})
-        modes = {".": 0o755, "secret": 0, "blind/file": 0o644, "shut": 0, "blind": 0o111, "ajar": 0o444}
+        make(
+            root,
+            {
+                "secret": "x",
+                "link": "->shut/file",
+                **{f"{f}/file": "x" for f in ("shut", "blind", "ajar")},
+            },
+        )
+        modes = {
+            ".": 0o755,
+            "secret": 0,
+            "blind/file": 0o644,
+            "shut": 0,
+            "blind": 0o111,
+            "ajar": 0o444,
+        }
         for path, mode in modes.items():
             (root / path).chmod(mode)
         yield root
@@ -215,7 +257,16 @@ def test_bytes_that_are_not_utf_8_survive(tmp_path: Path) -> None:
 
 
 def test_glob_takes_its_folder_literally_and_drops_dead_links(tmp_path: Path) -> None:
-    tree = make(tmp_path, {"[x]/b/1.so": "", "[x]/a/2.so": "", "[x]/a/3.so": "->gone", "[x]/c": "->b", "x/a/4.so": ""})
+    tree = make(
+        tmp_path,
+        {
+            "[x]/b/1.so": "",
+            "[x]/a/2.so": "",
+            "[x]/a/3.so": "->gone",
+            "[x]/c": "->b",
+            "x/a/4.so": "",
+        },
+    )
     assert tree.glob("/[x]", "*/*.so") == ["/[x]/a/2.so", "/[x]/b/1.so", "/[x]/c/1.so"]
     assert tree.glob("/[x]", "?/2.so") == ["/[x]/a/2.so"]
 
@@ -230,7 +281,10 @@ def test_a_blob_stays_inside_its_stretch(tmp_path: Path) -> None:
     (tmp_path / "file").write_bytes(b"0123456789")
     with (tmp_path / "file").open("rb") as file:
         blob = Blob(file.fileno(), size=4, start=3)
-        reads = [blob.read(*span) for span in ((0, 1 << 70), (3, 2), (4, 1), (-1, 2), (1 << 70, 1), (0, -1))]
+        reads = [
+            blob.read(*span)
+            for span in ((0, 1 << 70), (3, 2), (4, 1), (-1, 2), (1 << 70, 1), (0, -1))
+        ]
     assert reads == [b"3456", b"6", b"", b"", b"", b""]
 
 

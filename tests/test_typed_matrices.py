@@ -47,10 +47,14 @@ TYPED = {
 @pytest.fixture
 def findings(tmp_path):
     def run(*options):
-        status = main(["validate", str(STORED), *map(str, options), "--json", str(tmp_path / "report.json")])
+        status = main(
+            ["validate", str(STORED), *map(str, options), "--json", str(tmp_path / "report.json")]
+        )
         assert status in (0, 1)
         found = json.loads((tmp_path / "report.json").read_text())["findings"]
-        return status, [(each["rule"], each["subject"], each["outcome"], each["message"]) for each in found]
+        return status, [
+            (each["rule"], each["subject"], each["outcome"], each["message"]) for each in found
+        ]
 
     return run
 
@@ -85,8 +89,14 @@ def test_all_at_once_saved_on_windows(findings, tmp_path, encoding):
     ("typed", "clean"),
     [
         ("a100", "gpu=A100"),
-        (" GPU = NVIDIA H100 80GB HBM3 , Driver = v550.54.15, runtime=CDI,", "gpu=H100,driver=550.54.15,runtime=cdi"),
-        ("NVIDIA A100-SXM4-80GB, 535.104.05", "gpu=A100,driver=535.104.05"),  # as nvidia-smi prints them
+        (
+            " GPU = NVIDIA H100 80GB HBM3 , Driver = v550.54.15, runtime=CDI,",
+            "gpu=H100,driver=550.54.15,runtime=cdi",
+        ),
+        (
+            "NVIDIA A100-SXM4-80GB, 535.104.05",
+            "gpu=A100,driver=535.104.05",
+        ),  # as nvidia-smi prints them
         ("gpu=A100 driver=470.82.01", "gpu=A100,driver=470.82.01"),
         ("gpu=A100;driver=470.82.01", "gpu=A100,driver=470.82.01"),
         ("gpu='Tesla V100-SXM2-32GB',driver=\"R470\"", "gpu=V100,driver=470"),
@@ -98,7 +108,12 @@ def test_all_at_once_saved_on_windows(findings, tmp_path, encoding):
 def test_hosts(findings, typed, clean):
     def verdicts(spec):
         host = with_hosts(Matrix(), [spec]).hosts[spec.strip()]
-        return host.gpu, host.driver, host.runtime, [found[:3] for found in findings("--host", spec)[1]]
+        return (
+            host.gpu,
+            host.driver,
+            host.runtime,
+            [found[:3] for found in findings("--host", spec)[1]],
+        )
 
     assert verdicts(typed) == verdicts(clean)
 
@@ -122,11 +137,36 @@ def test_a_host_that_is_ambiguous_is_refused(capsys, spec, words):
 @pytest.mark.parametrize(
     "name",
     [
-        *("NVIDIA A100 80GB PCIe", "NVIDIA A100-PG509-200", "Tesla V100-SXM2-32GB-LS", "NVIDIA GH200 144G HBM3e"),
-        *("NVIDIA H20-3e", "NVIDIA H100 NVL", "NVIDIA GeForce GTX 1650 Ti with Max-Q Design", "NVIDIA A10-24Q"),
-        *("NVIDIA RTX PRO 6000 Blackwell Server Edition", "GRID A100-7-40C", "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"),
-        *("nvidia-h100-mega-80gb", "a100_80gb", "A100 (80 GB)", "H100 MIG 1g.10gb+me", "Jetson AGX Orin 64GB"),
-        *("AMD Instinct MI300X VF", "AMD Instinct MI60 / MI50", "AMD Radeon RX 7900 XTX", "gfx90a:xnack+"),
+        *(
+            "NVIDIA A100 80GB PCIe",
+            "NVIDIA A100-PG509-200",
+            "Tesla V100-SXM2-32GB-LS",
+            "NVIDIA GH200 144G HBM3e",
+        ),
+        *(
+            "NVIDIA H20-3e",
+            "NVIDIA H100 NVL",
+            "NVIDIA GeForce GTX 1650 Ti with Max-Q Design",
+            "NVIDIA A10-24Q",
+        ),
+        *(
+            "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+            "GRID A100-7-40C",
+            "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb",
+        ),
+        *(
+            "nvidia-h100-mega-80gb",
+            "a100_80gb",
+            "A100 (80 GB)",
+            "H100 MIG 1g.10gb+me",
+            "Jetson AGX Orin 64GB",
+        ),
+        *(
+            "AMD Instinct MI300X VF",
+            "AMD Instinct MI60 / MI50",
+            "AMD Radeon RX 7900 XTX",
+            "gfx90a:xnack+",
+        ),
     ],
 )
 def test_a_products_name_is_one_gpu(name):
@@ -146,9 +186,33 @@ def test_a_products_name_is_one_gpu(name):
             "A100 apptainer",
             "A100 sm_90",
         ),
-        *("2xA100", "2x A100", "A100 x8", "A100:8", "A100 8", "A100+", ">=A100", "not A100", "A100 или H100"),
-        *("A100/H100", "A100 or newer", "A6000 Ada", "MI250X:xnack+", "Radeon HD 7700", "gpu=A100,driver=470 docker"),
-        *("gpu=A100,GPU=H100", "gpu=", "gpu=A100,driver=", "gpu=A100,nodes=", "gpu=A100,nodes=n* 470", "gpu=A100,470"),
+        *(
+            "2xA100",
+            "2x A100",
+            "A100 x8",
+            "A100:8",
+            "A100 8",
+            "A100+",
+            ">=A100",
+            "not A100",
+            "A100 или H100",
+        ),
+        *(
+            "A100/H100",
+            "A100 or newer",
+            "A6000 Ada",
+            "MI250X:xnack+",
+            "Radeon HD 7700",
+            "gpu=A100,driver=470 docker",
+        ),
+        *(
+            "gpu=A100,GPU=H100",
+            "gpu=",
+            "gpu=A100,driver=",
+            "gpu=A100,nodes=",
+            "gpu=A100,nodes=n* 470",
+            "gpu=A100,470",
+        ),
     ],
 )
 def test_no_part_of_a_host_is_dropped(spec):
@@ -163,13 +227,19 @@ REFERENCE = '[[reference]]\nfigure = "gpu-memory"\nvalue = 80\n%s\n'
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('hosts.old.gpu = "A100 470"', 'hosts.old: "A100 470" holds more than a GPU, and "470" is not understood'),
+        (
+            'hosts.old.gpu = "A100 470"',
+            'hosts.old: "A100 470" holds more than a GPU, and "470" is not understood',
+        ),
         ('hosts.old.nodes = ""', "hosts.old.nodes: empty"),
         ('hosts."".gpu = "A100"', "a host needs a name"),
         ('hosts.A100.driver = "470"', "--host: A100: that is also the name of"),
         ('vendor.gpus.NVIDIA.arch = "sm_90"', "expected the name of a model"),
         (CHECK % "false" + CHECK % "true", "rows 1 and 2 have the same name"),
-        (REFERENCE % 'below = "1%"' + REFERENCE % 'above = "1%"', "rows 1 and 2 have the same figure and host"),
+        (
+            REFERENCE % 'below = "1%"' + REFERENCE % 'above = "1%"',
+            "rows 1 and 2 have the same figure and host",
+        ),
     ],
 )
 def test_no_part_of_a_matrix_is_dropped(tmp_path, text, words):

@@ -41,10 +41,15 @@ def test_a_hollow_root_says_so_and_fails_strict(hollow, capsys):
 
 def test_an_unchecked_host_is_unknown_in_every_report(hollow, tmp_path, capsys):
     reports = tmp_path / "reports"
-    assert main(["validate", hollow, "--tier=static", "--host=gpu=A100", f"--report-dir={reports}"]) == 0
+    assert (
+        main(["validate", hollow, "--tier=static", "--host=gpu=A100", f"--report-dir={reports}"])
+        == 0
+    )
 
     assert capsys.readouterr().out.partition("Hosts\n")[2].split()[:2] == ["gpu=A100", "UNKNOWN"]
-    assert json.loads((reports / "report.json").read_text())["targets"][0]["hosts"] == {"gpu=A100": "unknown"}
+    assert json.loads((reports / "report.json").read_text())["targets"][0]["hosts"] == {
+        "gpu=A100": "unknown"
+    }
     for pattern in ("*.md", "*.html", "*.xml"):
         (path,) = reports.glob(pattern)
         assert "No GPU code was checked against" in path.read_text()
@@ -92,7 +97,10 @@ def test_nvidias_own_libraries_are_no_checked_code(root):
 
 
 def test_a_host_is_unknown_if_minor_code_cannot_be_read(root):
-    root.extension("ops/_C.abi3.so", '__attribute__((section(".nv_fatbin"), used)) static const char c[64] = "junk";')
+    root.extension(
+        "ops/_C.abi3.so",
+        '__attribute__((section(".nv_fatbin"), used)) static const char c[64] = "junk";',
+    )
     root.package("ops")
 
     verdict = root.judge(hosts=["gpu=A100"])
@@ -127,7 +135,8 @@ def test_a_condition_that_cannot_be_decided_fails_if_its_block_would(root, block
 
 
 @pytest.mark.parametrize(
-    ("line", "key"), [('providers = ["bnxt_re"]', "providers"), ('accelerator = "cuda"', "accelerator")]
+    ("line", "key"),
+    [('providers = ["bnxt_re"]', "providers"), ('accelerator = "cuda"', "accelerator")],
 )
 def test_a_key_without_effect_is_unknown(bare, line, key):
     bare.judge(f'imports = ["json"]\n{line}').only("unknown", "matrix-unused", key)
@@ -139,11 +148,15 @@ def test_directories_cannot_be_one_job(hollow, bare, tmp_path):
 
     report = validate([hollow, str(bare.folder)], options, options.load_matrix(), lambda step: None)
 
-    unused = [(found.target, found.subject) for found in report.findings if found.rule == "matrix-unused"]
+    unused = [
+        (found.target, found.subject) for found in report.findings if found.rule == "matrix-unused"
+    ]
     assert unused == [(target.name, "job.together") for target in report.targets]
 
 
-@pytest.mark.parametrize(("names", "subjects"), [(["w2"], []), (["w3"], ["job.addresses"]), (["w1", "w2", "w3"], [])])
+@pytest.mark.parametrize(
+    ("names", "subjects"), [(["w2"], []), (["w3"], ["job.addresses"]), (["w1", "w2", "w3"], [])]
+)
 def test_an_address_under_a_misspelt_name_is_unknown(names, subjects):
     matrix = Matrix(job={"addresses": dict.fromkeys(names, "10.0.0.2")})
     assert [found.subject for found in report_unused_addresses(matrix, ["w1", "w2"])] == subjects
@@ -156,4 +169,8 @@ def test_the_advice_of_a_targets_error_is_its_fix(monkeypatch):
     monkeypatch.setattr(Options, "open", refuse)
     (found,) = validate(["train:1"], Options(), Matrix(), lambda step: None).findings
 
-    assert (found.rule, found.message, found.fix) == ("target-error", "The engine does not answer.", "Start it.")
+    assert (found.rule, found.message, found.fix) == (
+        "target-error",
+        "The engine does not answer.",
+        "Start it.",
+    )

@@ -30,7 +30,11 @@ def here(tmp_path, monkeypatch):
 
 def broken_cases(path):
     cases = ElementTree.parse(path).iter("testcase")
-    return [case.get("name") for case in cases if case.find("failure") is not None or case.find("error") is not None]
+    return [
+        case.get("name")
+        for case in cases
+        if case.find("failure") is not None or case.find("error") is not None
+    ]
 
 
 @pytest.mark.parametrize(
@@ -39,12 +43,23 @@ def broken_cases(path):
         ("import sys\nsys.exit(0)", "conftest.py:2 by SystemExit"),
         ("import os\nos._exit(0)", "exited with status 0 before it had finished"),
         ("def pytest_collection_modifyitems():\n    1 / 0", "conftest.py:2 by ZeroDivisionError"),
-        ("import pytest\ndef pytest_configure():\n    raise pytest.UsageError('x')", "conftest.py:3 by UsageError"),
+        (
+            "import pytest\ndef pytest_configure():\n    raise pytest.UsageError('x')",
+            "conftest.py:3 by UsageError",
+        ),
         pytest.param("def f(:", "conftest.py:1 by SyntaxError", marks=slow),
         pytest.param("import absent", "conftest.py:1 by ModuleNotFoundError", marks=slow),
         pytest.param("import os\nos.kill(os.getpid(), 9)", "killed by signal 9", marks=slow),
-        pytest.param("import pytest\ndef pytest_runtest_teardown():\n    pytest.exit('x', 0)", "by Exit", marks=slow),
-        pytest.param("def pytest_collection_modifyitems(items):\n    items.clear()", "none of them ran", marks=slow),
+        pytest.param(
+            "import pytest\ndef pytest_runtest_teardown():\n    pytest.exit('x', 0)",
+            "by Exit",
+            marks=slow,
+        ),
+        pytest.param(
+            "def pytest_collection_modifyitems(items):\n    items.clear()",
+            "none of them ran",
+            marks=slow,
+        ),
     ],
 )
 def test_a_conftest_that_stops_pytest_fails_the_run_and_says_why(conftest, said, capsys):
@@ -96,8 +111,19 @@ def test_pytests_own_options_replace_no_file_of_the_users(words, capsys):
 
 @slow
 def test_pytests_own_options_replace_what_they_wrote():
-    Path("t/test_a.py").write_text("import logging\ndef test_a(tmp_path):\n    logging.error('x')\n")
-    words = ["validate", "tiny", "--", "t", "--junitxml=j.xml", "--log-file=log", "--debug=trace", "--basetemp=temp"]
+    Path("t/test_a.py").write_text(
+        "import logging\ndef test_a(tmp_path):\n    logging.error('x')\n"
+    )
+    words = [
+        "validate",
+        "tiny",
+        "--",
+        "t",
+        "--junitxml=j.xml",
+        "--log-file=log",
+        "--debug=trace",
+        "--basetemp=temp",
+    ]
     assert [main(words), main(words)] == [0, 0]
 
 
@@ -106,7 +132,22 @@ def test_junitxml_after_the_dashes_is_an_output_like_junit():
     earlier = '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite name="envcheck"/></testsuites>'
     Path("j.xml").write_text(earlier)
 
-    assert main(["validate", "tiny", *FAILING, "--report-dir=out", "--", "--junitxml", "j.xml", "t", "-k_a"]) == 1
+    assert (
+        main(
+            [
+                "validate",
+                "tiny",
+                *FAILING,
+                "--report-dir=out",
+                "--",
+                "--junitxml",
+                "j.xml",
+                "t",
+                "-k_a",
+            ]
+        )
+        == 1
+    )
     assert broken_cases("j.xml") == ["component-version[nccl]"]
     assert Path("j.xml").read_text() == Path("out/junit.xml").read_text()
 
@@ -115,7 +156,9 @@ def test_junitxml_after_the_dashes_is_an_output_like_junit():
 
 
 def test_ctrl_c_in_a_test_leaves_no_verdict():
-    Path("t/test_a.py").write_text("import os, time\ndef test_a():\n    os.killpg(0, 2)\n    time.sleep(60)\n")
+    Path("t/test_a.py").write_text(
+        "import os, time\ndef test_a():\n    os.killpg(0, 2)\n    time.sleep(60)\n"
+    )
 
     done = subprocess.run(
         [*COMMAND, "validate", "tiny", "--report-dir=out", "--", "t"],
@@ -179,9 +222,17 @@ def test_shows_everything(envcheck_run, record_property):
     [
         "envcheck validate {root} --env=GIVEN_TOKEN={given} --junit=j.xml -- t -l",
         "pytest --envcheck={root} --envcheck-env=GIVEN_TOKEN={given} --junitxml=j.xml t -s",
-        pytest.param("envcheck validate {root} --env=GIVEN_TOKEN={given} --junit=j.xml -- t -s -vv", marks=slow),
-        pytest.param("envcheck validate {root} --env=GIVEN_TOKEN={given} --junit=j.xml -- t -n2", marks=slow),
-        pytest.param("pytest --envcheck={root} --envcheck-env=GIVEN_TOKEN={given} --junitxml=j.xml t -n2", marks=slow),
+        pytest.param(
+            "envcheck validate {root} --env=GIVEN_TOKEN={given} --junit=j.xml -- t -s -vv",
+            marks=slow,
+        ),
+        pytest.param(
+            "envcheck validate {root} --env=GIVEN_TOKEN={given} --junit=j.xml -- t -n2", marks=slow
+        ),
+        pytest.param(
+            "pytest --envcheck={root} --envcheck-env=GIVEN_TOKEN={given} --junitxml=j.xml t -n2",
+            marks=slow,
+        ),
     ],
 )
 def test_a_failing_test_shows_no_secret_and_no_workflow_command(route, root):
@@ -212,13 +263,17 @@ def test_plain_pytest_shows_no_secret_in_a_warning_a_log_or_a_tests_name():
     done = subprocess.run([sys.executable, "-m", *words], env=env, capture_output=True, text=True)
 
     assert done.returncode == 0
-    assert all(shown in done.stdout for shown in ("warned <hidden>", "logged <hidden>", "test_a[<hidden>]"))
+    assert all(
+        shown in done.stdout for shown in ("warned <hidden>", "logged <hidden>", "test_a[<hidden>]")
+    )
     assert "logged <hidden>" in Path("log").read_text()
     assert "Zz9" not in done.stdout
     assert not [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
 
 
-def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(images, tmp_path, capsys):
+def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(
+    images, tmp_path, capsys
+):
     image = images.derive("bookworm", tmp_path / "t", env={"DB_PASSWORD": "swordfish"})
     test = "def test_a(envcheck_run):\n    assert envcheck_run(['printenv', 'DB_PASSWORD']).stdout == 'other'\n"
     Path("t/test_a.py").write_text(test)
@@ -231,7 +286,9 @@ def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(image
 
 
 def test_junit_has_only_what_the_schema_of_jenkins_allows():
-    Path("t/test_a.py").write_text("def test_a(record_property):\n    record_property('speed', 3)\n")
+    Path("t/test_a.py").write_text(
+        "def test_a(record_property):\n    record_property('speed', 3)\n"
+    )
     assert main(["validate", "tiny", *FAILING, "--report-dir=out", "--", "t"]) == 1
 
     suites = ElementTree.parse("out/junit.xml").getroot()
@@ -241,5 +298,10 @@ def test_junit_has_only_what_the_schema_of_jenkins_allows():
     assert {child.tag for case in cases for child in case} == {"failure", "skipped", "system-out"}
     assert "speed=3" in "".join(cases[-1].itertext())
 
-    outcomes = [finding["outcome"] for finding in json.loads(Path("out/report.json").read_text())["findings"]]
-    assert [case[0].get("type") or case[0].text.split()[0].lower() for case in cases[:-1]] == outcomes
+    outcomes = [
+        finding["outcome"]
+        for finding in json.loads(Path("out/report.json").read_text())["findings"]
+    ]
+    assert [
+        case[0].get("type") or case[0].text.split()[0].lower() for case in cases[:-1]
+    ] == outcomes

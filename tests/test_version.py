@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 from envcheck.core.version import Range, RangeError, numbers
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
-COMPARE = {"": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+COMPARE = {
+    "": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 prefixes = st.lists(st.integers(0, 3), min_size=1, max_size=3).map(tuple)
 clauses = st.lists(st.tuples(st.sampled_from(sorted(COMPARE)), prefixes), min_size=1, max_size=3)
 # Every release that a range of `clauses` can tell from its neighbours.
@@ -120,13 +127,19 @@ def test_two_exact_versions_have_nothing_in_common():
 @given(clauses, prefixes)
 def test_agrees_with_comparing_every_release(parts, known):
     text = ",".join(sign + dotted(prefix) for sign, prefix in parts)
-    inside = {r for r in RELEASES if all(COMPARE[sign](r[: len(prefix)], prefix) for sign, prefix in parts)}
+    inside = {
+        r
+        for r in RELEASES
+        if all(COMPARE[sign](r[: len(prefix)], prefix) for sign, prefix in parts)
+    }
     if not inside:
         with pytest.raises(RangeError, match="no version can satisfy"):
             Range.parse(text)
         return
     possible = {release in inside for release in RELEASES if release[: len(known)] == known}
-    assert Range.parse(text).accepts(dotted(known)) is (possible.pop() if len(possible) == 1 else None)
+    assert Range.parse(text).accepts(dotted(known)) is (
+        possible.pop() if len(possible) == 1 else None
+    )
     assert Range.parse(text).accepts(dotted(known), complete=True) is ((*known, 0, 0)[:3] in inside)
 
 

@@ -11,7 +11,9 @@ from tests.support.device import bundle, fatbin
 from tests.support.roots import Root
 
 TODAY = date(2027, 3, 1)
-FAULT = Finding("library-missing", "libx[1].so", Outcome.FAIL, "It is missing.", declared=True, target="a")
+FAULT = Finding(
+    "library-missing", "libx[1].so", Outcome.FAIL, "It is missing.", declared=True, target="a"
+)
 WAIVER = Waiver("library-missing", "not used")
 
 
@@ -22,9 +24,13 @@ def outcomes(findings, *waivers):
 @pytest.mark.parametrize("outcome", [Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN])
 @pytest.mark.parametrize("subject", [None, "libx[1].so", "libx*"])
 def test_a_waived_finding_keeps_its_message_and_gains_the_reason(outcome, subject):
-    (found,) = apply_waivers([replace(FAULT, outcome=outcome)], [replace(WAIVER, subject=subject)], TODAY)
+    (found,) = apply_waivers(
+        [replace(FAULT, outcome=outcome)], [replace(WAIVER, subject=subject)], TODAY
+    )
     note = " Waived: not used."
-    assert found == replace(FAULT, outcome=Outcome.WAIVED, message=f"It is missing.{note}", waiver_note=note)
+    assert found == replace(
+        FAULT, outcome=Outcome.WAIVED, message=f"It is missing.{note}", waiver_note=note
+    )
     assert not found.blocks(strict=True)
 
 
@@ -34,13 +40,18 @@ def test_a_waiver_of_what_does_not_fail_is_unused(outcome):
     assert outcomes([replace(FAULT, outcome=outcome)], WAIVER) == expected
 
 
-@pytest.mark.parametrize("waiver", [replace(WAIVER, subject="libx"), replace(WAIVER, rule="import-fails")])
+@pytest.mark.parametrize(
+    "waiver", [replace(WAIVER, subject="libx"), replace(WAIVER, rule="import-fails")]
+)
 def test_another_subject_or_rule_is_not_waived(waiver):
     assert outcomes([FAULT], waiver) == [("library-missing", "fail"), ("waiver-unused", "warn")]
 
 
 def test_an_unused_waiver_lists_the_subjects_that_it_missed():
-    assert FAULT.subject in apply_waivers([FAULT], [replace(WAIVER, subject="libx")], TODAY)[1].evidence[-1]
+    assert (
+        FAULT.subject
+        in apply_waivers([FAULT], [replace(WAIVER, subject="libx")], TODAY)[1].evidence[-1]
+    )
 
 
 def test_a_waiver_holds_on_its_last_day_and_fails_after_it():
@@ -77,7 +88,10 @@ def shared_root(tmp_path_factory):
 
 
 def waiving(rule, *subjects):
-    return "".join(f'[[waive]]\nrule = "{rule}"\nsubject = "{subject}"\nreason = "known"\n' for subject in subjects)
+    return "".join(
+        f'[[waive]]\nrule = "{rule}"\nsubject = "{subject}"\nreason = "known"\n'
+        for subject in subjects
+    )
 
 
 def verdicts(verdict):
@@ -94,7 +108,9 @@ def test_a_waiver_covers_only_the_library_that_it_names(shared_root, subject):
     assert NCCL not in verdict.has("fail", "library-missing", f"{CUDNN}, {UCX}").message
 
 
-@pytest.mark.parametrize("subjects", [["libnccl*", CUDNN], [GROUP.subject], ["lib*"], [GROUP.subject, NCCL]])
+@pytest.mark.parametrize(
+    "subjects", [["libnccl*", CUDNN], [GROUP.subject], ["lib*"], [GROUP.subject, NCCL]]
+)
 def test_waivers_that_together_name_all_waive_all(shared_root, subjects):
     matrix = stacks.needing(shared_root, {CUDNN: [], NCCL: []})
 
@@ -172,7 +188,9 @@ def test_a_waiver_for_one_import_does_not_cover_another_that_fails_alike(root):
     for name in ("first", "second"):
         root.package(name, source="import shared")
 
-    verdict = root.judge('imports = ["first", "second"]\n' + waiving("python-import", "first"), tier="exec")
+    verdict = root.judge(
+        'imports = ["first", "second"]\n' + waiving("python-import", "first"), tier="exec"
+    )
 
     assert verdicts(verdict) == [("fail", "second"), ("waived", "first")]
 
@@ -201,16 +219,27 @@ def test_gpu_code_is_waived_library_by_library(root, rule, code, gpu):
     def judge(*subjects):
         waivers = "".join(waiving(rule, subject) for subject in subjects)
         verdict = root.judge(f'imports = ["ops"]\n{waivers}', hosts=[f"gpu={gpu}"])
-        return sorted((found.outcome.value, found.subject) for found in verdict.complaints if found.rule == rule)
+        return sorted(
+            (found.outcome.value, found.subject)
+            for found in verdict.complaints
+            if found.rule == rule
+        )
 
     assert judge("libfast") == [("fail", "ops"), ("waived", "libfast.so.1 in ops")]
-    assert judge("libfast", "_c.abi3.so") == [("waived", "_c.abi3.so in ops"), ("waived", "libfast.so.1 in ops")]
+    assert judge("libfast", "_c.abi3.so") == [
+        ("waived", "_c.abi3.so in ops"),
+        ("waived", "libfast.so.1 in ops"),
+    ]
     assert judge("op*") == [("waived", "ops")]
 
 
 @pytest.mark.parametrize(
     ("subjects", "outcome"),
-    [(["libcuda"], "fail"), (["libcuda.so.1", "libnvidia-ml.so.535.104.05"], "waived"), (["driv*"], "waived")],
+    [
+        (["libcuda"], "fail"),
+        (["libcuda.so.1", "libnvidia-ml.so.535.104.05"], "waived"),
+        (["driv*"], "waived"),
+    ],
 )
 def test_a_baked_driver_is_waived_by_all_of_its_libraries(root, subjects, outcome):
     for stem in ("libcuda", "libnvidia-ml"):
@@ -223,14 +252,18 @@ def test_a_baked_driver_is_waived_by_all_of_its_libraries(root, subjects, outcom
 
 
 def test_two_mpis_are_waived_by_both_of_their_sonames(root):
-    root.library("/usr/lib/libmpi.so.40.30.4", ["MPI_Init", "ompi_mpi_comm_world"], text="Open MPI v4.1.4")
+    root.library(
+        "/usr/lib/libmpi.so.40.30.4", ["MPI_Init", "ompi_mpi_comm_world"], text="Open MPI v4.1.4"
+    )
     root.link("/usr/lib/libmpi.so.40", "libmpi.so.40.30.4")
     root.library("/usr/lib/libmpich.so.12", ["MPI_Init"], text="MPICH Version: 4.0.2")
     matrix = stacks.needing(root, {"libmpi.so.40": [], "libmpich.so.12": []}, "ops")
     matrix += waiving("mpi-mixed", "libmpi.so.40")
 
     assert verdicts(root.judge(matrix)) == [("fail", "import ops")]
-    assert verdicts(root.judge(matrix + waiving("mpi-mixed", "libmpich"))) == [("waived", "import ops")]
+    assert verdicts(root.judge(matrix + waiving("mpi-mixed", "libmpich"))) == [
+        ("waived", "import ops")
+    ]
 
 
 def test_a_plugins_list_of_libraries_is_waived_name_by_name():

@@ -33,12 +33,26 @@ def main():
 def _arguments():
     stacks = {stack.name: stack for stack in STACKS}
     parser = argparse.ArgumentParser(prog="nox -s corpus --", description=__doc__)
-    parser.add_argument("stacks", nargs="*", metavar="STACK", help=f"any of {', '.join(stacks)}; by default all")
-    parser.add_argument("--only", default="", metavar="PATTERN", help="only the breakages whose names match")
-    parser.add_argument("--drop", action="store_true", help="delete each stack's files once it is done")
-    parser.add_argument("--resume", action="store_true", help="keep the results that are already there")
-    parser.add_argument("--keep-judge", action="store_true", help="keep the judge's verdicts, and run envcheck again")
-    parser.add_argument("--results", type=Path, default=Path("reports/corpus"), metavar="DIR", help="%(default)s")
+    parser.add_argument(
+        "stacks", nargs="*", metavar="STACK", help=f"any of {', '.join(stacks)}; by default all"
+    )
+    parser.add_argument(
+        "--only", default="", metavar="PATTERN", help="only the breakages whose names match"
+    )
+    parser.add_argument(
+        "--drop", action="store_true", help="delete each stack's files once it is done"
+    )
+    parser.add_argument(
+        "--resume", action="store_true", help="keep the results that are already there"
+    )
+    parser.add_argument(
+        "--keep-judge",
+        action="store_true",
+        help="keep the judge's verdicts, and run envcheck again",
+    )
+    parser.add_argument(
+        "--results", type=Path, default=Path("reports/corpus"), metavar="DIR", help="%(default)s"
+    )
     options = parser.parse_args()
     for name in set(options.stacks) - set(stacks):
         parser.error(f"there is no stack {name}; there are {', '.join(stacks)}")

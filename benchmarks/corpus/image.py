@@ -53,7 +53,9 @@ class Image:
                 self._undo.pop()()
 
     def set(self, **variables):
-        self.env.update({name: value.format(site=self.root.site) for name, value in variables.items()})
+        self.env.update(
+            {name: value.format(site=self.root.site) for name, value in variables.items()}
+        )
         return self
 
     def remove(self, pattern):
@@ -79,7 +81,11 @@ class Image:
 
     def put(self, source, path):
         """A file of this machine, or all that is in a folder."""
-        files = [each for each in source.rglob("*") if each.is_symlink() or each.is_file()] if source.is_dir() else []
+        files = (
+            [each for each in source.rglob("*") if each.is_symlink() or each.is_file()]
+            if source.is_dir()
+            else []
+        )
         for file in files or [source.resolve()]:
             place = self.root.at(path) / file.relative_to(source) if files else self.root.at(path)
             self._make(place, lambda place, file=file: os.link(file, place, follow_symlinks=False))
@@ -88,7 +94,10 @@ class Image:
     def move(self, pattern, folder):
         for path in self._matches(pattern):
             aside = self._move_aside(path)
-            self._make(self.root.at(folder) / path.name, lambda place, aside=aside: run("cp", "-al", aside, place))
+            self._make(
+                self.root.at(folder) / path.name,
+                lambda place, aside=aside: run("cp", "-al", aside, place),
+            )
         return self
 
     def uninstall(self, *names):
@@ -101,17 +110,32 @@ class Image:
     def install(self, wheels, only="", python=None):
         """`pip install --no-deps` of what `parts.wheels` gives, or of those whose names start with `only`."""
         site = parts.wheels(wheels, python or self.python)
-        new = {name: info for name, info in parts.distributions(site).items() if name.startswith(only)}
+        new = {
+            name: info for name, info in parts.distributions(site).items() if name.startswith(only)
+        }
         self.uninstall(*(new.keys() & parts.distributions(self.root.at("")).keys()))
         for file in (file for info in new.values() for file in _recorded(info)):
-            self._make(self.root.at("") / file.relative_to(site), lambda place, file=file: os.link(file, place))
+            self._make(
+                self.root.at("") / file.relative_to(site),
+                lambda place, file=file: os.link(file, place),
+            )
         return self
 
     def conda_remove(self, name):
         """`conda remove --force`"""
-        (record,) = (p for p in self._matches(f"/opt/conda/conda-meta/{name}-*") if p.stem.rsplit("-", 2)[0] == name)
+        (record,) = (
+            p
+            for p in self._matches(f"/opt/conda/conda-meta/{name}-*")
+            if p.stem.rsplit("-", 2)[0] == name
+        )
         self._delete(
-            [record, *(self.root.at(f"/opt/conda/{file}") for file in json.loads(record.read_text())["files"])]
+            [
+                record,
+                *(
+                    self.root.at(f"/opt/conda/{file}")
+                    for file in json.loads(record.read_text())["files"]
+                ),
+            ]
         )
         return self
 
@@ -124,13 +148,38 @@ class Image:
         """With no network, and a stub where a host would mount its driver."""
         restore = len(self._undo)
         self.put(parts.driver_stub(), DRIVER)
-        mounts = ("--ro-bind", self.root.folder, "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
+        mounts = (
+            "--ro-bind",
+            self.root.folder,
+            "/",
+            "--dev",
+            "/dev",
+            "--proc",
+            "/proc",
+            "--tmpfs",
+            "/tmp",
+        )
         bytecode = ("--bind", self._bytecode, "/tmp/bytecode")
-        env = {"PATH": DOCKER_PATH, "HOME": "/tmp", "PYTHONPYCACHEPREFIX": "/tmp/bytecode", **self.env}
+        env = {
+            "PATH": DOCKER_PATH,
+            "HOME": "/tmp",
+            "PYTHONPYCACHEPREFIX": "/tmp/bytecode",
+            **self.env,
+        }
         settings = [word for pair in env.items() for word in ("--setenv", *pair)]
-        sandbox = ("bwrap", *mounts, *bytecode, "--unshare-all", "--die-with-parent", "--clearenv", *settings)
+        sandbox = (
+            "bwrap",
+            *mounts,
+            *bytecode,
+            "--unshare-all",
+            "--die-with-parent",
+            "--clearenv",
+            *settings,
+        )
         try:
-            return subprocess.run([*sandbox, *command], capture_output=True, text=True, errors="replace", timeout=900)
+            return subprocess.run(
+                [*sandbox, *command], capture_output=True, text=True, errors="replace", timeout=900
+            )
         finally:
             while len(self._undo) > restore:
                 self._undo.pop()()
@@ -146,7 +195,9 @@ class Image:
         for file in files:
             self._move_aside(file)
         parents = {file.parent for file in files}
-        for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}, reverse=True):
+        for folder in sorted(
+            {above for parent in parents for above in (parent, *parent.parents)}, reverse=True
+        ):
             if folder.is_dir() and not any(folder.iterdir()):
                 self._move_aside(folder)
 
@@ -162,7 +213,11 @@ class Image:
             self._make(path.parent, Path.mkdir)
         self._move_aside(path)
         make(path)
-        self._undo.append(lambda: shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink())
+        self._undo.append(
+            lambda: (
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            )
+        )
 
 
 def _recorded(info):

@@ -21,11 +21,25 @@ SHARED = {
 def wheels(name, python="3.11"):
     """A folder of wheels: those of a file in `pins`, or one requirement such as `numpy==1.26.4`."""
     wanted = (name,) if "==" in name else ("--requirement", PINS / f"{name}.txt")
-    options = ("--no-deps", "--only-binary=:all:", "--link-mode=hardlink", "--python-platform=x86_64-manylinux_2_36")
-    install = ("uv", "pip", "install", "--native-tls", f"--python={sys.executable}", f"--python-version={python}")
+    options = (
+        "--no-deps",
+        "--only-binary=:all:",
+        "--link-mode=hardlink",
+        "--python-platform=x86_64-manylinux_2_36",
+    )
+    install = (
+        "uv",
+        "pip",
+        "install",
+        "--native-tls",
+        f"--python={sys.executable}",
+        f"--python-version={python}",
+    )
     return cached(
         SHARED.get(name, f"corpus-{name}-{python}"),
-        lambda path: run(*install, *options, "--cache-dir", _downloads() / "uv", "--target", path, *wanted),
+        lambda path: run(
+            *install, *options, "--cache-dir", _downloads() / "uv", "--target", path, *wanted
+        ),
     )
 
 
@@ -35,7 +49,14 @@ def conda(name):
 
     def make(path):
         env = ("env", "CONDA_OVERRIDE_CUDA=12.9", f"CONDA_PKGS_DIRS={path.with_name('packages')}")
-        create = ("micromamba", "create", "--yes", "--quiet", "--channel=conda-forge", "--relocate-prefix=/opt/conda")
+        create = (
+            "micromamba",
+            "create",
+            "--yes",
+            "--quiet",
+            "--channel=conda-forge",
+            "--relocate-prefix=/opt/conda",
+        )
         run(*env, *create, "--prefix", path, *wanted)
 
     return cached(SHARED.get(name, f"corpus-conda-{name}"), make)
@@ -64,7 +85,11 @@ def scratch():
 
 def drop(keep):
     """Delete what only the corpus uses, but for the downloads of the files in `pins` that `keep` names."""
-    needed = {line.partition("==")[0] for name in keep for line in (PINS / f"{name}.txt").read_text().split()}
+    needed = {
+        line.partition("==")[0]
+        for name in keep
+        for line in (PINS / f"{name}.txt").read_text().split()
+    }
     for path in scratch().parent.glob("corpus-*"):
         if path not in (scratch(), _downloads()):
             unneeded = distributions(path).keys() - needed

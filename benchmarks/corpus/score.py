@@ -5,7 +5,16 @@ from collections import Counter
 from benchmarks.corpus.breakages import BREAKAGES
 
 MOST_WARNINGS = 3
-COLUMNS = ("Stack", "Versions", "Failures", "Warnings", "Breakages", "Confirmed", "Caught", "Right cause first")
+COLUMNS = (
+    "Stack",
+    "Versions",
+    "Failures",
+    "Warnings",
+    "Breakages",
+    "Confirmed",
+    "Caught",
+    "Right cause first",
+)
 
 
 def counts(stack, record):
@@ -41,24 +50,35 @@ def misses(stack, record):
 def table(records):
     """Markdown, from each stack's record."""
     figures = {stack: counts(stack, record) for stack, record in records.items()}
-    rows = [(stack.name, _versions(stack, records[stack]), *each) for stack, each in figures.items()]
+    rows = [
+        (stack.name, _versions(stack, records[stack]), *each) for stack, each in figures.items()
+    ]
     rows.append(("all", "", *map(sum, zip(*figures.values(), strict=True))))
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows))
+    return "\n".join(
+        "| " + " | ".join(map(str, row)) + " |" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows)
+    )
 
 
 def _tried(stack, record):
-    return [(each, record["broken"][each.name]) for each in BREAKAGES[stack.name] if each.name in record["broken"]]
+    return [
+        (each, record["broken"][each.name])
+        for each in BREAKAGES[stack.name]
+        if each.name in record["broken"]
+    ]
 
 
 def _is_right(breakage, look):
     return look["status"] == 1 and any(
-        (first["outcome"], first["rule"]) == ("fail", breakage.rule) and breakage.subject in first["subject"]
+        (first["outcome"], first["rule"]) == ("fail", breakage.rule)
+        and breakage.subject in first["subject"]
         for first in look["findings"][:1]
     )
 
 
 def _said(findings):
-    return next((f"{f['outcome']} {f['rule']} {f['subject']}: {f['message']}" for f in findings), "nothing")
+    return next(
+        (f"{f['outcome']} {f['rule']} {f['subject']}: {f['message']}" for f in findings), "nothing"
+    )
 
 
 def _versions(stack, record):

@@ -86,12 +86,17 @@ class Stack(NamedTuple):
     conda: str = ""
     python: str = "3.11"
     ranks: bool = False  # the job runs under mpirun
-    warnings: tuple[tuple[str, str], ...] = ()  # the rule and subject of those that were checked, and are true
+    warnings: tuple[
+        tuple[str, str], ...
+    ] = ()  # the rule and subject of those that were checked, and are true
 
     def build(self, folder):
         """The image, and the versions that are really in it."""
         base = "nopython" if self.python == "3.8" else "bookworm"
-        image, versions = Image(folder, base, self.python, parts.scratch() / "bytecode" / self.name), {}
+        image, versions = (
+            Image(folder, base, self.python, parts.scratch() / "bytecode" / self.name),
+            {},
+        )
         if self.conda:
             image.add_conda(parts.conda(self.conda))
             versions |= parts.versions(parts.conda(self.conda))
@@ -102,14 +107,23 @@ class Stack(NamedTuple):
 
     @property
     def command(self):
-        launcher = ("env", *map("=".join, OPEN_MPI.items()), "mpirun", "-n", "2") if self.ranks else ()
+        launcher = (
+            ("env", *map("=".join, OPEN_MPI.items()), "mpirun", "-n", "2") if self.ranks else ()
+        )
         return (*launcher, "python3", "-c", self.job)
 
 
 STACKS = (
     Stack("torch-cu13", "torch torchvision triton", TORCH + VISION + TRITON, "torch-cu13"),
-    Stack("torch-cu12", "torch torchvision torchaudio triton", TORCH + VISION + AUDIO + TRITON, "torch-cu12"),
-    Stack("torch-py38", "python torch torchvision", TORCH + VISION, "torch-py38", "python38", "3.8"),
+    Stack(
+        "torch-cu12",
+        "torch torchvision torchaudio triton",
+        TORCH + VISION + AUDIO + TRITON,
+        "torch-cu12",
+    ),
+    Stack(
+        "torch-py38", "python torch torchvision", TORCH + VISION, "torch-py38", "python38", "3.8"
+    ),
     Stack("tensorflow", "tensorflow nvidia-cudnn-cu12", TENSORFLOW, "tensorflow"),
     Stack("jax", "jax nvidia-cudnn-cu12", JAX, "jax"),
     Stack("onnxruntime", "onnxruntime-gpu", ONNXRUNTIME, "onnxruntime", warnings=(NEEDS_PRELOAD,)),
@@ -117,7 +131,13 @@ STACKS = (
     Stack("vllm", "vllm xformers torch ray", TORCH + VLLM, "vllm"),
     Stack("conda-torch", "pytorch cuda-version", TORCH + ANY_VISION, conda="conda-torch"),
     Stack(
-        "horovod", "horovod pytorch mpich", HOROVOD, conda="horovod", python="3.9", ranks=True, warnings=(OTHER_TORCH,)
+        "horovod",
+        "horovod pytorch mpich",
+        HOROVOD,
+        conda="horovod",
+        python="3.9",
+        ranks=True,
+        warnings=(OTHER_TORCH,),
     ),
     Stack("openmpi-ucx", "openmpi ucx mpi4py", MPI, conda="openmpi-ucx", ranks=True),
 )

@@ -40,7 +40,9 @@ def _look(stack, image, judged):
 def _judge(stack, image):
     """How the job ends, if it fails."""
     done = image.run(*stack.command)
-    return f"exit status {done.returncode}\n{done.stderr[-1500:].strip()}" if done.returncode else ""
+    return (
+        f"exit status {done.returncode}\n{done.stderr[-1500:].strip()}" if done.returncode else ""
+    )
 
 
 def _validate(image):
@@ -48,14 +50,31 @@ def _validate(image):
     report = image.root.folder.with_name("report.json")
     report.unlink(missing_ok=True)
     variables = [f"--env={name}={value}" for name, value in image.env.items()]
-    command = [sys.executable, "-m", "envcheck", "validate", image.root.folder, "--tier=static", "--json", report]
+    command = [
+        sys.executable,
+        "-m",
+        "envcheck",
+        "validate",
+        image.root.folder,
+        "--tier=static",
+        "--json",
+        report,
+    ]
     done = subprocess.run([*command, *variables], capture_output=True, text=True)
     if done.returncode not in (0, 1) or not report.exists():
         raise RuntimeError(f"envcheck ended with {done.returncode}:\n{done.stdout}{done.stderr}")
     findings = json.loads(report.read_text())["findings"]
-    return {"status": done.returncode, "findings": [found for found in findings if found["outcome"] in COMPLAINTS]}
+    return {
+        "status": done.returncode,
+        "findings": [found for found in findings if found["outcome"] in COMPLAINTS],
+    }
 
 
 def _tell(stack, name, look):
-    first = next((f"{f['outcome']} {f['rule']} {f['subject']}" for f in look["findings"]), "nothing")
-    print(f"{stack}, {name}: the job {'fails' if look['error'] else 'runs'}; envcheck says {first}", flush=True)
+    first = next(
+        (f"{f['outcome']} {f['rule']} {f['subject']}" for f in look["findings"]), "nothing"
+    )
+    print(
+        f"{stack}, {name}: the job {'fails' if look['error'] else 'runs'}; envcheck says {first}",
+        flush=True,
+    )

@@ -31,8 +31,12 @@ CORES = 2
 def main() -> int:
     known = {**ROWS, **ON_REQUEST}
     parser = argparse.ArgumentParser(prog="nox -s bench --", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(known)}; default: all but fleet")
-    parser.add_argument("--remove", action="store_true", help="remove the cached roots, image, archive and tools")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"{', '.join(known)}; default: all but fleet"
+    )
+    parser.add_argument(
+        "--remove", action="store_true", help="remove the cached roots, image, archive and tools"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in known]:
         parser.error(f"there is no row {unknown[0]}; choose from {', '.join(known)}")
@@ -45,12 +49,17 @@ def main() -> int:
         started = time.monotonic()
         try:
             results.append(known[name]())
-        except (SystemExit, pytest.skip.Exception) as error:  # the other rows took minutes, and still count
+        except (
+            SystemExit,
+            pytest.skip.Exception,
+        ) as error:  # the other rows took minutes, and still count
             print(f"{name} was not measured: {error}", file=sys.stderr)
             is_whole = False
         print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
     print(machine, render(results), sep="\n\n")
-    return int(not is_whole or not all(verdict.met for result in results for verdict in result.verdicts))
+    return int(
+        not is_whole or not all(verdict.met for result in results for verdict in result.verdicts)
+    )
 
 
 def _machine() -> str:

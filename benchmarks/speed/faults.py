@@ -32,12 +32,18 @@ class Fault(NamedTuple):
     def _build(self, folder: Path) -> None:
         self.plant(inputs.copy_of_root(folder))
         _works_when_healthy(self.proof)
-        once(Command(self.title, [*sandbox(folder, self.env), "python3", "-c", self.proof], "Error", (1,)))
+        once(
+            Command(
+                self.title, [*sandbox(folder, self.env), "python3", "-c", self.proof], "Error", (1,)
+            )
+        )
 
 
 @functools.cache
 def _works_when_healthy(proof: str) -> None:
-    once(Command(f"`{proof}` on the healthy root", [*sandbox(inputs.root()), "python3", "-c", proof]))
+    once(
+        Command(f"`{proof}` on the healthy root", [*sandbox(inputs.root()), "python3", "-c", proof])
+    )
 
 
 def _only(root: Files, pattern: str) -> Path:
@@ -77,7 +83,12 @@ FAULTS = (
         _second_nccl,
         env={"LD_PRELOAD": "/opt/nccl/nvidia/nccl/lib/libnccl.so.2"},
     ),
-    Fault("nccl-overwritten", "NCCL's cu11 wheel overwrote it", "nccl", lambda root: rdma.install_nccl(root, OLD_NCCL)),
+    Fault(
+        "nccl-overwritten",
+        "NCCL's cu11 wheel overwrote it",
+        "nccl",
+        lambda root: rdma.install_nccl(root, OLD_NCCL),
+    ),
     Fault(
         "cuda-major",
         "CUDA 12's runtime in place of 13's",
@@ -112,5 +123,10 @@ FAULTS = (
         lambda root: _uninstall(root, "typing_extensions"),
     ),
     # NVIDIA's release notes are the judge here: CUDA 13 needs driver 580.
-    Fault("old-driver", "A host whose driver ends at CUDA 12.2", r"535|12\.2", driver=("535.104.05", "12020")),
+    Fault(
+        "old-driver",
+        "A host whose driver ends at CUDA 12.2",
+        r"535|12\.2",
+        driver=("535.104.05", "12020"),
+    ),
 )

@@ -54,7 +54,17 @@ def root() -> Path:
         made = Root(folder)
         made.at("").mkdir(parents=True, exist_ok=True)
         run("cp", "-al", f"{installed('torch', 'torchvision')}/.", made.at(""))
-        writable = ("--bind", made.folder, "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
+        writable = (
+            "--bind",
+            made.folder,
+            "/",
+            "--dev",
+            "/dev",
+            "--proc",
+            "/proc",
+            "--tmpfs",
+            "/tmp",
+        )
         run("bwrap", "--unshare-all", *writable, "/usr/bin/python3", "-Ic", _FIRST_USE)
 
     return kept("torch", make) / "root"
@@ -112,12 +122,34 @@ def syft(*arguments: str) -> list[str | Path]:
         "--proc",
         "/proc",
     ]
-    scratch = ["--tmpfs", "/dev/shm", "--setenv", "TMPDIR", "/dev/shm", "--setenv", "HOME", "/dev/shm"]
-    return [*isolated, *scratch, "--setenv", "SYFT_CHECK_FOR_APP_UPDATE", "false", program, "--quiet", *arguments]
+    scratch = [
+        "--tmpfs",
+        "/dev/shm",
+        "--setenv",
+        "TMPDIR",
+        "/dev/shm",
+        "--setenv",
+        "HOME",
+        "/dev/shm",
+    ]
+    return [
+        *isolated,
+        *scratch,
+        "--setenv",
+        "SYFT_CHECK_FOR_APP_UPDATE",
+        "false",
+        program,
+        "--quiet",
+        *arguments,
+    ]
 
 
 def _has_image() -> bool:
-    return bool(shutil.which("docker") and works("docker", "version") and run("docker", "images", "--quiet", IMAGE))
+    return bool(
+        shutil.which("docker")
+        and works("docker", "version")
+        and run("docker", "images", "--quiet", IMAGE)
+    )
 
 
 @contextlib.contextmanager

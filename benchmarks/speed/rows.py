@@ -13,30 +13,67 @@ from tests.support.images import run
 
 HOST = "--host=gpu=H100,driver=580.65.06"
 PASSES = r"^PASS  (\d+ (pass|skip)(, )?)+$"
-DRIVER = {"LD_LIBRARY_PATH": "/tmp/driver", "DOUBLE_NVML_DRIVER": "580.65.06", "DOUBLE_NVML_CUDA": "13000"}
+DRIVER = {
+    "LD_LIBRARY_PATH": "/tmp/driver",
+    "DOUBLE_NVML_DRIVER": "580.65.06",
+    "DOUBLE_NVML_CUDA": "13000",
+}
 
 
-def validating(label: str, target: str | Path, tier: str = "static", says: str = "", host: str = HOST) -> Command:
-    argv = envcheck("validate", target, "--tier", tier, host, "--strict", *["--verbose"] * bool(says))
+def validating(
+    label: str, target: str | Path, tier: str = "static", says: str = "", host: str = HOST
+) -> Command:
+    argv = envcheck(
+        "validate", target, "--tier", tier, host, "--strict", *["--verbose"] * bool(says)
+    )
     return Command(label, argv, f"(?s){says}.*{PASSES}")
 
 
 def static() -> Result:
     root = inputs.root()
-    names = run("find", root, "-type", "f", "(", "-name", "*.so", "-o", "-name", "*.so.*", ")", "-printf", "/%P\n")
+    names = run(
+        "find",
+        root,
+        "-type",
+        "f",
+        "(",
+        "-name",
+        "*.so",
+        "-o",
+        "-name",
+        "*.so.*",
+        ")",
+        "-printf",
+        "/%P\n",
+    )
     libraries = [name for name in names.splitlines() if _is_elf(root / name[1:])]
     with tempfile.NamedTemporaryFile("w") as listing:
         print(*libraries, sep="\n", file=listing, flush=True)
-        each = ["xargs", "--arg-file=/tmp/list", "--delimiter=\n", "--max-procs=2", "--max-args=16", "ldd", "-r"]
+        each = [
+            "xargs",
+            "--arg-file=/tmp/list",
+            "--delimiter=\n",
+            "--max-procs=2",
+            "--max-args=16",
+            "ldd",
+            "-r",
+        ]
         argv = [*sandbox(root, binds={"/tmp/list": Path(listing.name)}), *each]
         # 123 says that ldd refused some file.
-        ldd = Command(f"`ldd -r` on {len(libraries)} libraries", argv, "libtorch_cpu.so =>", (0, 123))
+        ldd = Command(
+            f"`ldd -r` on {len(libraries)} libraries", argv, "libtorch_cpu.so =>", (0, 123)
+        )
         costs = in_turns([validating("`static`, folder", root), ldd], 5)
     ours, theirs = costs.values()
     work = "Tier `static`, one host"
     return Result(
         [
-            Verdict(work, "no slower than `ldd -r`", f"{ours.wall / theirs.wall:.2f} of it", ours.wall <= theirs.wall),
+            Verdict(
+                work,
+                "no slower than `ldd -r`",
+                f"{ours.wall / theirs.wall:.2f} of it",
+                ours.wall <= theirs.wall,
+            ),
             Verdict(work, "under 300 MB", f"{ours.megabytes:.0f} MB", ours.megabytes < 300),
         ],
         costs,
@@ -45,12 +82,23 @@ def static() -> Result:
 
 def image() -> Result:
     name = inputs.image()
-    empty = Command("`docker run`, doing nothing", ["docker", "run", "--rm", "--network=none", name, "true"])
-    commands = [validating("`static`, image", name), validating("`static`, folder, beside it", inputs.root()), empty]
+    empty = Command(
+        "`docker run`, doing nothing", ["docker", "run", "--rm", "--network=none", name, "true"]
+    )
+    commands = [
+        validating("`static`, image", name),
+        validating("`static`, folder, beside it", inputs.root()),
+        empty,
+    ]
     costs = in_turns(commands, 5)
     in_docker, folder, _ = costs.values()
     more = in_docker.wall - folder.wall
-    verdict = Verdict("Tier `static`, Docker image", "at most 1.5 s over the folder", f"{more:+.2f} s", more <= 1.5)
+    verdict = Verdict(
+        "Tier `static`, Docker image",
+        "at most 1.5 s over the folder",
+        f"{more:+.2f} s",
+        more <= 1.5,
+    )
     return Result([verdict], costs)
 
 
@@ -85,14 +133,26 @@ def health() -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         management.nvml(scratch)
         once(Command("bundle", envcheck("bundle", "-o", Path(scratch, "envcheck.pyz"))))
-        python = [*sandbox(inputs.root(), {**DRIVER, "DOUBLE_GPUS": "8"}, {"/tmp/driver": Path(scratch)}), "python3"]
-        check = Command("`envcheck.pyz health`", [*python, "/tmp/driver/envcheck.pyz", "health"], "^healthy: 8 x")
+        python = [
+            *sandbox(inputs.root(), {**DRIVER, "DOUBLE_GPUS": "8"}, {"/tmp/driver": Path(scratch)}),
+            "python3",
+        ]
+        check = Command(
+            "`envcheck.pyz health`",
+            [*python, "/tmp/driver/envcheck.pyz", "health"],
+            "^healthy: 8 x",
+        )
         costs = in_turns([check, Command("`import torch`", [*python, "-c", "import torch"])], 5)
     ours, torch = costs.values()
     ratio = torch.wall / ours.wall
     return Result(
         [
-            Verdict("`health`", "at least 10 times faster than `import torch`", f"{ratio:.1f} times", ratio >= 10),
+            Verdict(
+                "`health`",
+                "at least 10 times faster than `import torch`",
+                f"{ratio:.1f} times",
+                ratio >= 10,
+            ),
             Verdict("`health`", "under 40 MB", f"{ours.megabytes:.0f} MB", ours.megabytes < 40),
         ],
         costs,
@@ -101,7 +161,9 @@ def health() -> Result:
 
 def fleet() -> Result:
     done = once(Command("fleet", [sys.executable, "-m", "benchmarks.fleet"], "^1000 nodes", (0, 1)))
-    verdict = Verdict("Ten times the nodes", "at most 15 times the time and memory", "see below", not done.status)
+    verdict = Verdict(
+        "Ten times the nodes", "at most 15 times the time and memory", "see below", not done.status
+    )
     return Result([verdict], details=f"```\n{done.output}```")
 
 

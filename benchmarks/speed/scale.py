@@ -24,10 +24,15 @@ def scale() -> Result:
     }
     verdicts, costs = [], {}
     for what, roots in pairs.items():
-        measured = in_turns([validating(f"`static`, {what}: {count:,}", root) for count, root in roots.items()], 3)
+        measured = in_turns(
+            [validating(f"`static`, {what}: {count:,}", root) for count, root in roots.items()], 3
+        )
         small, large = measured.values()
         time, memory = large.wall / small.wall, large.megabytes / small.megabytes
-        target, figures = "at most 10 times the time and memory", f"{time:.1f} and {memory:.1f} times"
+        target, figures = (
+            "at most 10 times the time and memory",
+            f"{time:.1f} and {memory:.1f} times",
+        )
         verdicts.append(Verdict(f"Ten times the {what}", target, figures, max(time, memory) <= 10))
         costs.update(measured)
     return Result(verdicts, costs)
@@ -50,8 +55,12 @@ def _extensions(count: int) -> Path:
         for number in range(count):
             name = f"pkg{number:05}"
             for path, content in model.items():
-                root.write(path.replace(_MODEL, name), content.replace(_MODEL.encode(), name.encode()))
-            root.package(name, source="import torch\nfrom . import _native\n", requires=["torch>=2"])
+                root.write(
+                    path.replace(_MODEL, name), content.replace(_MODEL.encode(), name.encode())
+                )
+            root.package(
+                name, source="import torch\nfrom . import _native\n", requires=["torch>=2"]
+            )
 
     return inputs.kept(f"extensions-{count}", make) / "root"
 
@@ -60,7 +69,9 @@ def _model_package() -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         files = Files(scratch, "/")
         library, cudart = f"lib{_MODEL}.so.1", {"libcudart.so.12": ["cudaMalloc"]}
-        files.library(f"{_MODEL}/{library}", ["launch"], needs=cudart, source=fatbin("sm_80", "sm_90"))
+        files.library(
+            f"{_MODEL}/{library}", ["launch"], needs=cudart, source=fatbin("sm_80", "sm_90")
+        )
         needs = {library: ["launch"], "libc10.so": [stacks.GET_TYPE], **cudart}
         files.extension(f"{_MODEL}/_native.abi3.so", needs=needs, runpath="$ORIGIN")
         for number in range(MODULES):

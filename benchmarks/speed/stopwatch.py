@@ -24,7 +24,9 @@ def resident(pid: int | str) -> int:
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             for child in words(f"/proc/{pid}/task/{thread}/children"):
-                total += sum(map(int, words(f"/proc/{child}/statm")[1:2])) * resource.getpagesize() + resident(child)
+                total += sum(
+                    map(int, words(f"/proc/{child}/statm")[1:2])
+                ) * resource.getpagesize() + resident(child)
     return total
 
 
@@ -39,7 +41,9 @@ def main(report: str, *command: str) -> None:
     started, peak = time.perf_counter(), 0
     pid = os.posix_spawnp(command[0], command, os.environ)
     ended = os.pidfd_open(pid)
-    while not select.select([ended], [], [], min(0.1, 0.005 + (time.perf_counter() - started) / 20))[0]:
+    while not select.select(
+        [ended], [], [], min(0.1, 0.005 + (time.perf_counter() - started) / 20)
+    )[0]:
         peak = max(peak, resident("self"))
     wall = time.perf_counter() - started
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

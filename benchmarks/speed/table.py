@@ -25,7 +25,11 @@ def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def render(results: Sequence[Result]) -> str:
-    verdicts = [(*each[:3], "met" if each.met else "**missed**") for result in results for each in result.verdicts]
+    verdicts = [
+        (*each[:3], "met" if each.met else "**missed**")
+        for result in results
+        for each in result.verdicts
+    ]
     costs = [
         (label, f"{cost.wall:.2f} s", f"{cost.cpu:.2f} s", f"{cost.megabytes:.0f} MB")
         for result in results

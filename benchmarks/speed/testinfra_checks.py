@@ -11,7 +11,9 @@ print("cudnn", torch.backends.cudnn.version(), "\\nnccl", torch.cuda.nccl.versio
 def test_imports_and_versions(host):
     done = host.run("python3 -c %s", VERSIONS)
     assert done.succeeded, done.stderr
-    changed = set(done.stdout.splitlines()) ^ set(Path(__file__).with_name("versions.txt").read_text().splitlines())
+    changed = set(done.stdout.splitlines()) ^ set(
+        Path(__file__).with_name("versions.txt").read_text().splitlines()
+    )
     assert not changed, changed
 
 

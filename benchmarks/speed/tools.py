@@ -22,12 +22,16 @@ from tests.support.images import run
 ENV_DOCTOR = ("env-doctor==0.3.5", "nvidia-ml-py==11.495.46")
 TESTINFRA = ("pytest-testinfra==10.2.2",)
 FOUND, VAGUE, MISSED = "found", "symptom only", "no"
-_CHANGES_ANYWAY = re.compile(r'"(timestamp|machine_id|hostname|reported_at)".*| in [\d.]+s\b.*|/\S*bench-[\w/-]+|\s')
+_CHANGES_ANYWAY = re.compile(
+    r'"(timestamp|machine_id|hostname|reported_at)".*| in [\d.]+s\b.*|/\S*bench-[\w/-]+|\s'
+)
 
 
 class Tool(NamedTuple):
     name: str
-    argv: Callable[[Fault, Path], list[str | Path]]  # the path is a folder with the driver and the configuration
+    argv: Callable[
+        [Fault, Path], list[str | Path]
+    ]  # the path is a folder with the driver and the configuration
     healthy: str  # a pattern for its output on the healthy root
     lines: int = 0  # of configuration
 
@@ -43,7 +47,10 @@ def tools() -> Result:
     }
     rows = [(fault.title, *cells) for fault, *cells in zip(FAULTS, *marks.values(), strict=True)]
     rows += [
-        ("**Faults found**", *(f"{cells.count(FOUND)} of {len(FAULTS)}" for cells in marks.values())),
+        (
+            "**Faults found**",
+            *(f"{cells.count(FOUND)} of {len(FAULTS)}" for cells in marks.values()),
+        ),
         ("**Lines of configuration**", *(str(tool.lines) for tool in _tools())),
         ("**Time, healthy root**", *(f"{each[0].cost.wall:.1f} s" for each in runs.values())),
         (
@@ -52,9 +59,15 @@ def tools() -> Result:
         ),
     ]
     failed = sum(
-        mark == FOUND and done.status == 1 for mark, done in zip(marks["envcheck"], runs["envcheck"][1:], strict=True)
+        mark == FOUND and done.status == 1
+        for mark, done in zip(marks["envcheck"], runs["envcheck"][1:], strict=True)
     )
-    verdict = Verdict("Broken roots", "each fails and is named", f"{failed} of {len(FAULTS)}", failed == len(FAULTS))
+    verdict = Verdict(
+        "Broken roots",
+        "each fails and is named",
+        f"{failed} of {len(FAULTS)}",
+        failed == len(FAULTS),
+    )
     return Result([verdict], details=markdown(("Fault", *runs), rows))
 
 
@@ -69,27 +82,54 @@ def _tools() -> list[Tool]:
 
 def _envcheck(fault: Fault, _: Path) -> list[str | Path]:
     variables = (f"--env={name}={value}" for name, value in fault.env.items())
-    return envcheck("validate", fault.root(), "--quiet", f"--host=gpu=H100,driver={fault.driver[0]}", *variables)
+    return envcheck(
+        "validate", fault.root(), "--quiet", f"--host=gpu=H100,driver={fault.driver[0]}", *variables
+    )
 
 
 def _env_doctor(fault: Fault, folder: Path) -> list[str | Path]:
     # A fresh copy of its table keeps it from asking GitHub for one.
     tables = {"compatibility": "cache", "inference_engines": "engines_cache"}
-    fresh = "".join(f"cp /tmp/tool/env_doctor/data/{a}.json ~/.env_doctor_{b}.json; " for a, b in tables.items())
-    return _inside(fault, folder, ENV_DOCTOR, "env_doctor.cli:main", "check", "--json", before=fresh)
+    fresh = "".join(
+        f"cp /tmp/tool/env_doctor/data/{a}.json ~/.env_doctor_{b}.json; " for a, b in tables.items()
+    )
+    return _inside(
+        fault, folder, ENV_DOCTOR, "env_doctor.cli:main", "check", "--json", before=fresh
+    )
 
 
 def _testinfra(fault: Fault, folder: Path) -> list[str | Path]:
     # Only the messages are shown: the source of the tests would hold every clue.
-    options = ("-q", "--assert=plain", "--tb=no", "-rf", "-p", "no:cacheprovider", "--show-capture=no")
+    options = (
+        "-q",
+        "--assert=plain",
+        "--tb=no",
+        "-rf",
+        "-p",
+        "no:cacheprovider",
+        "--show-capture=no",
+    )
     return _inside(fault, folder, TESTINFRA, "pytest:main", *options, "/tmp/driver/test_image.py")
 
 
 def _inside(
-    fault: Fault, folder: Path, requirements: tuple[str, ...], entry: str, *arguments: str, before: str = ""
+    fault: Fault,
+    folder: Path,
+    requirements: tuple[str, ...],
+    entry: str,
+    *arguments: str,
+    before: str = "",
 ) -> list[str | Path]:
     """In the root's own Python, on a machine with an H100. The tool's packages are seen by its process alone."""
-    pip = (sys.executable, "-m", "pip", "install", "--python-version=3.11", "--only-binary=:all:", *requirements)
+    pip = (
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--python-version=3.11",
+        "--only-binary=:all:",
+        *requirements,
+    )
     site = inputs.kept(requirements[0], lambda path: run(*pip, "--target", path))
     driver = dict(zip(("DOUBLE_NVML_DRIVER", "DOUBLE_NVML_CUDA"), fault.driver, strict=True))
     # CI keeps pytest from cutting its messages short.
@@ -103,7 +143,9 @@ def _inside(
 def _prepare(folder: Path) -> None:
     management.nvml(folder)
     shutil.copy(testinfra_checks.__file__, folder / "test_image.py")
-    (folder / "versions.txt").write_text(run(*sandbox(inputs.root()), "python3", "-c", testinfra_checks.VERSIONS))
+    (folder / "versions.txt").write_text(
+        run(*sandbox(inputs.root()), "python3", "-c", testinfra_checks.VERSIONS)
+    )
 
 
 def _runs(tool: Tool, folder: Path) -> list[Done]:
@@ -111,7 +153,10 @@ def _runs(tool: Tool, folder: Path) -> list[Done]:
     return [
         once(
             Command(
-                f"{tool.name}, {fault.name}", tool.argv(fault, folder), tool.healthy * (fault is HEALTHY), (0, 1, 2)
+                f"{tool.name}, {fault.name}",
+                tool.argv(fault, folder),
+                tool.healthy * (fault is HEALTHY),
+                (0, 1, 2),
             )
         )
         for fault in (HEALTHY, *FAULTS)
@@ -120,7 +165,10 @@ def _runs(tool: Tool, folder: Path) -> list[Done]:
 
 def _mark(fault: Fault, done: Done, control: Done) -> str:
     """Only lines that differ from the healthy root's count."""
-    before, after = ({_CHANGES_ANYWAY.sub("", line) for line in each.output.splitlines()} for each in (control, done))
+    before, after = (
+        {_CHANGES_ANYWAY.sub("", line) for line in each.output.splitlines()}
+        for each in (control, done)
+    )
     changed = "\n".join(before ^ after).strip()
     return FOUND if re.search(fault.clue, changed, re.IGNORECASE) else VAGUE if changed else MISSED
 

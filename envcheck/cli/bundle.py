@@ -17,7 +17,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|FILE",
         help="a shipped matrix, or a TOML file; several are merged in order",
     )
-    parser.add_argument("-o", "--output", action="append", required=True, metavar="FILE", help="such as envcheck.pyz")
+    parser.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="such as envcheck.pyz",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -30,15 +30,22 @@ _OTHER_COMMANDS = {
 def find_outputs(words: Sequence[str]) -> OutputSet:
     """Return the outputs of a command line. A command that is misspelt is taken for `push`, which has the most."""
     command = words[0] if words else ""
-    gate = {**{option: kind for option, (kind, _) in REPORTS.items()}, "--digest-file": OutputKind.DIGEST}
+    gate = {
+        **{option: kind for option, (kind, _) in REPORTS.items()},
+        "--digest-file": OutputKind.DIGEST,
+    }
     kinds = _OTHER_COMMANDS.get(command, gate)
     junit_paths, words = take_pytests_junit(words)
     named, other_words = _pick_options(words, [*kinds, "--report-dir"])
 
-    outputs = [Output(option, path, kind) for option, kind in kinds.items() for path in named[option]]
+    outputs = [
+        Output(option, path, kind) for option, kind in kinds.items() for path in named[option]
+    ]
     displaced = []
     if kinds is gate:
-        for directory, (option, (kind, name)) in itertools.product(named["--report-dir"], REPORTS.items()):
+        for directory, (option, (kind, name)) in itertools.product(
+            named["--report-dir"], REPORTS.items()
+        ):
             output = Output("--report-dir", directory / name, kind)
             if named[option]:
                 displaced.append(output)
@@ -46,10 +53,16 @@ def find_outputs(words: Sequence[str]) -> OutputSet:
                 outputs.append(output)
 
         named_already = [output.path for output in outputs if output.kind is OutputKind.JUNIT]
-        outputs += [Output("--junitxml", path, OutputKind.JUNIT) for path in junit_paths if path not in named_already]
+        outputs += [
+            Output("--junitxml", path, OutputKind.JUNIT)
+            for path in junit_paths
+            if path not in named_already
+        ]
 
     values = [re.sub(r"^--[\w-]+=", "", word) for word in other_words]
-    return OutputSet(outputs=outputs, inputs=[*values, *_find_swallowed_targets(words)], displaced=displaced)
+    return OutputSet(
+        outputs=outputs, inputs=[*values, *_find_swallowed_targets(words)], displaced=displaced
+    )
 
 
 def take_pytests_junit(words: Sequence[str]) -> tuple[list[Path], list[str]]:
@@ -69,7 +82,9 @@ def take_pytests_junit(words: Sequence[str]) -> tuple[list[Path], list[str]]:
     return [Path(name) for name in dict.fromkeys(names)], [*words[:start], *other_words]
 
 
-def _pick_options(words: Sequence[str], options: Sequence[str]) -> tuple[dict[str, list[Path]], list[str]]:
+def _pick_options(
+    words: Sequence[str], options: Sequence[str]
+) -> tuple[dict[str, list[Path]], list[str]]:
     """Return the paths that each of these options names, and all other words."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for option in options:
@@ -91,7 +106,9 @@ def _find_swallowed_targets(words: Sequence[str]) -> Iterator[str]:
     It may be an earlier report, but not one of this command: a report on saved facts says where they came from.
     """
     for option, first, second in zip(words, words[1:], words[2:], strict=False):
-        are_siblings = Path(first).parent == Path(second).parent and Path(first).suffix == Path(second).suffix
+        are_siblings = (
+            Path(first).parent == Path(second).parent and Path(first).suffix == Path(second).suffix
+        )
         are_files = os.path.isfile(first) and os.path.isfile(second)
         if option == "--json" and are_siblings and are_files and _holds_first_hand_facts(first):
             yield first
@@ -100,6 +117,9 @@ def _find_swallowed_targets(words: Sequence[str]) -> Iterator[str]:
 def _holds_first_hand_facts(name: str) -> bool:
     try:
         with open(name, "rb") as file:
-            return any(line.startswith(b'   "origin": null') for line in iter(lambda: file.readline(4096), b""))
+            return any(
+                line.startswith(b'   "origin": null')
+                for line in iter(lambda: file.readline(4096), b"")
+            )
     except OSError:
         return False

@@ -46,7 +46,9 @@ def execute(arguments: argparse.Namespace) -> int:
     with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
         before, after = _inspect_alike(names, options, matrix, progress)
     with pipeline.blame_saved_facts([before, after]):
-        difference = diff.compare(before, after, matrix, options.tier, options.strict, rules=load_plugins().rules)
+        difference = diff.compare(
+            before, after, matrix, options.tier, options.strict, rules=load_plugins().rules
+        )
     difference = _redact(difference, arguments.redactor)
     if arguments.json:
         arguments.outputs.write({OutputKind.DIFFERENCE: secrets.render_json(difference.to_json())})
@@ -65,12 +67,19 @@ def _redact(difference: Difference, redactor: Redactor) -> Difference:
     return rewritten(difference, cache(redactor.name))
 
 
-def _inspect_alike(names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
+def _inspect_alike(
+    names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress
+) -> list[Inspected]:
     """Beside a side at tier static, whose ENTRYPOINT was not run, the other is read without its own as well."""
     # --env and --python are for the live side. Saved facts got theirs when they were gathered.
     as_saved = options if all(map(is_saved, names)) else replace(options, env={}, python=None)
-    targets = [pipeline.inspect(name, as_saved if is_saved(name) else options, matrix, progress) for name in names]
-    if options.tier or not any(target.facts and target.facts.tier == "static" for target in targets):
+    targets = [
+        pipeline.inspect(name, as_saved if is_saved(name) else options, matrix, progress)
+        for name in names
+    ]
+    if options.tier or not any(
+        target.facts and target.facts.tier == "static" for target in targets
+    ):
         return targets
     static = replace(options, tier="static")
     return [

@@ -40,6 +40,10 @@ def execute(arguments: argparse.Namespace) -> int:
         with pipeline.blame_saved_facts(targets):
             show_inspection(terminal.console(sys.stdout), report, arguments.verbose)
     if errors:
-        unseen = ranges((target.name for target in report.targets if target.facts is None), terminal.MOST_RANGES)
-        raise TargetError(errors[0] if len(errors) == 1 else f"{unseen} could not be inspected. {errors[0]}")
+        unseen = ranges(
+            (target.name for target in report.targets if target.facts is None), terminal.MOST_RANGES
+        )
+        raise TargetError(
+            errors[0] if len(errors) == 1 else f"{unseen} could not be inspected. {errors[0]}"
+        )
     return 0

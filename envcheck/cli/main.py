@@ -108,7 +108,9 @@ def _execute(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
     own_words, pytest_words = _split_at_dashes(words)
     arguments = _parse(own_words)
     if pytest_words and "pytest" not in arguments:
-        raise UsageError(f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest.")
+        raise UsageError(
+            f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest."
+        )
 
     outputs.check()
     _, remaining_words = take_pytests_junit(words)
@@ -131,11 +133,15 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
     layout = argparse.RawDescriptionHelpFormatter
     about = "Tells whether a GPU image or node will run your job."
-    parser: argparse.ArgumentParser = Parser(prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout)
+    parser: argparse.ArgumentParser = Parser(
+        prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout
+    )
     parser.add_argument("--version", action="version", version=f"envcheck {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, formatter_class=layout, allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=summary, formatter_class=layout, allow_abbrev=False
+        )
         if words[:1] == [name]:
             module = importlib.import_module(f"envcheck.cli.{name}")
             command.description = f"{summary[0].upper()}{summary[1:]}."

@@ -8,11 +8,17 @@ from envcheck.matrix import files, flat
 from envcheck.report import terminal
 from envcheck.run.pipeline import waivable
 
-EXAMPLES = ("envcheck matrix", "envcheck matrix horovod-cuda-nccl", "envcheck matrix envcheck.toml > resolved.toml")
+EXAMPLES = (
+    "envcheck matrix",
+    "envcheck matrix horovod-cuda-nccl",
+    "envcheck matrix envcheck.toml > resolved.toml",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("matrix", nargs="?", metavar="NAME|FILE", help="a shipped matrix, or a TOML file")
+    parser.add_argument(
+        "matrix", nargs="?", metavar="NAME|FILE", help="a shipped matrix, or a TOML file"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -22,7 +22,11 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
     )
     parser.add_argument("--tier", choices=TIERS, help="default: the deepest that the target allows")
     parser.add_argument(
-        "--env", action="append", default=[], metavar="KEY=VALUE", help="a variable as the job would have it"
+        "--env",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a variable as the job would have it",
     )
     parser.add_argument("--python", metavar="PATH", help="the job's Python, in the target")
     parser.add_argument("--engine", choices=ENGINES, help="default: the one that is installed")
@@ -46,7 +50,9 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
     parser.add_argument("--json", action="append", metavar="FILE", help="write JSON")
     loudness = parser.add_mutually_exclusive_group()
     loudness.add_argument("-v", "--verbose", action="store_true", help=verbose)
-    loudness.add_argument("-q", "--quiet", action="store_true", help="show no progress, and only what fails")
+    loudness.add_argument(
+        "-q", "--quiet", action="store_true", help="show no progress, and only what fails"
+    )
 
 
 def add_verdict_options(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +70,9 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
 def options_of(arguments: argparse.Namespace) -> pipeline.Options:
     """An argument sets the field of its own name."""
     given = {
-        field.name: getattr(arguments, field.name) for field in fields(pipeline.Options) if field.name in arguments
+        field.name: getattr(arguments, field.name)
+        for field in fields(pipeline.Options)
+        if field.name in arguments
     }
     return pipeline.Options(**{**given, "env": pipeline.parse_env(arguments.env)})
 
@@ -72,7 +80,9 @@ def options_of(arguments: argparse.Namespace) -> pipeline.Options:
 def _engine_option(text: str) -> str:
     """A bare word would be taken for the image."""
     if not text.startswith("-") or text in ("-", "--") or " " in text.partition("=")[0]:
-        raise argparse.ArgumentTypeError(f"{text!r} is not one option; write it as --engine-option=--name=value")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not one option; write it as --engine-option=--name=value"
+        )
     return text
 
 

@@ -14,7 +14,11 @@ class _StoreOnce(argparse.Action):
         self._was_given = False
 
     def __call__(
-        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option: str | None = None,
     ) -> None:
         if self._was_given and getattr(namespace, self.dest) != values:
             raise argparse.ArgumentError(self, "it is given twice, and takes one value")

@@ -20,10 +20,21 @@ EXAMPLES = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s IMAGE [options] [-- PYTEST ARGS]"
-    parser.add_argument("image", metavar="IMAGE", help="an image that the engine has; it is never pulled")
-    parser.add_argument("--to", metavar="NAME:TAG", help="push it under this name instead of its own")
-    parser.add_argument("--digest-file", action="append", metavar="FILE", help="write NAME@DIGEST there, once pushed")
-    parser.add_argument("--skopeo", action="store_true", help="push by id with skopeo, where Docker goes by name")
+    parser.add_argument(
+        "image", metavar="IMAGE", help="an image that the engine has; it is never pulled"
+    )
+    parser.add_argument(
+        "--to", metavar="NAME:TAG", help="push it under this name instead of its own"
+    )
+    parser.add_argument(
+        "--digest-file",
+        action="append",
+        metavar="FILE",
+        help="write NAME@DIGEST there, once pushed",
+    )
+    parser.add_argument(
+        "--skopeo", action="store_true", help="push by id with skopeo, where Docker goes by name"
+    )
     validate.add_options(parser)
 
 
@@ -34,7 +45,9 @@ def execute(arguments: argparse.Namespace) -> int:
     image = find_image(engine, arguments.image, arguments.to, arguments.platform)
     pinned = f"docker://{image.id}"
     try:
-        status = validate.judge(arguments, [pinned], lambda report: _renamed(report, pinned, arguments.image))
+        status = validate.judge(
+            arguments, [pinned], lambda report: _renamed(report, pinned, arguments.image)
+        )
         if status == 0:
             streams.require_written()
     except EnvcheckError as error:
@@ -63,4 +76,8 @@ def _renamed(report: Report, pinned: str, name: str) -> Report:
         )
         for found in report.findings
     )
-    return replace(report, targets=tuple(replace(each, name=name) for each in report.targets), findings=tuple(findings))
+    return replace(
+        report,
+        targets=tuple(replace(each, name=name) for each in report.targets),
+        findings=tuple(findings),
+    )

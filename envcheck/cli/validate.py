@@ -39,8 +39,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
     names = ", ".join(name for _, name in REPORTS.values())
     parser.add_argument("--junit", action="append", metavar="FILE", help="write JUnit XML")
-    parser.add_argument("--html", action="append", metavar="FILE", help="write one page that needs no network")
-    parser.add_argument("--markdown", action="append", metavar="FILE", help="write a summary for a pull request")
+    parser.add_argument(
+        "--html", action="append", metavar="FILE", help="write one page that needs no network"
+    )
+    parser.add_argument(
+        "--markdown", action="append", metavar="FILE", help="write a summary for a pull request"
+    )
     parser.add_argument("--report-dir", action="append", metavar="DIR", help=f"write {names} there")
     parser.set_defaults(pytest=[])
 
@@ -50,7 +54,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def judge(
-    arguments: argparse.Namespace, names: Sequence[str], relabel: Callable[[Report], Report] = lambda report: report
+    arguments: argparse.Namespace,
+    names: Sequence[str],
+    relabel: Callable[[Report], Report] = lambda report: report,
 ) -> int:
     """Validate the targets, write the reports, show the verdict and return the exit status."""
     options = options_of(arguments)
@@ -78,7 +84,9 @@ def judge(
     return report.exit_status or int(not tests.passed)
 
 
-def _run_tests(report: Report, options: pipeline.Options, pytest_words: Sequence[str], redactor: Redactor) -> TestRun:
+def _run_tests(
+    report: Report, options: pipeline.Options, pytest_words: Sequence[str], redactor: Redactor
+) -> TestRun:
     # A test may print this machine's variables. Elsewhere they are left alone: CACHE_KEY may be an image's tag.
     tests_redactor = Redactor()
     tests_redactor.add_spellings(redactor.secrets)
@@ -86,7 +94,9 @@ def _run_tests(report: Report, options: pipeline.Options, pytest_words: Sequence
 
     tests = run_pytest(report, options, pytest_words, tests_redactor)
     problem = printable_error(tests.problem, tests_redactor)
-    return replace(tests, problem=problem, junit=junit.merged(report, tests.junit, problem, tests_redactor))
+    return replace(
+        tests, problem=problem, junit=junit.merged(report, tests.junit, problem, tests_redactor)
+    )
 
 
 def _show_verdict(report: Report, tests: TestRun, arguments: argparse.Namespace) -> None:
@@ -109,5 +119,9 @@ def _render(kind: OutputKind, report: Report, matrix: Matrix, tests: TestRun) ->
         from envcheck.report.overview import Overview
 
         overview = Overview(report, matrix, tests.passed)
-        text = html.render(overview, load_plugins().rules) if kind is OutputKind.HTML else markdown.render(overview)
+        text = (
+            html.render(overview, load_plugins().rules)
+            if kind is OutputKind.HTML
+            else markdown.render(overview)
+        )
     return text.encode("utf-8", "backslashreplace")

@@ -49,7 +49,9 @@ class Output:
     status: int | None  # None if it ran out of time
     stdout: str
     stderr: str
-    secrets: tuple[str, ...] = ()  # the secret values among the job's variables, for the host to hide
+    secrets: tuple[
+        str, ...
+    ] = ()  # the secret values among the job's variables, for the host to hide
 
 
 class NeedsPrivileges(Exception):
@@ -97,7 +99,9 @@ def serve(mark: str, data: Any) -> NoReturn:
 
 def describe(error: BaseException) -> str:
     """An unexpected exception, and where it came from, in one line."""
-    where = [f" ({frame.filename}:{frame.lineno})" for frame in traceback.extract_tb(error.__traceback__)]
+    where = [
+        f" ({frame.filename}:{frame.lineno})" for frame in traceback.extract_tb(error.__traceback__)
+    ]
     return f"{type(error).__name__}: {error}{''.join(where[-1:])}"
 
 
@@ -111,7 +115,9 @@ def _answer(request: Request, channel: _Channel) -> object:
         raise NeedsPrivileges
     if request.argv:
         return _run(request, launch)
-    return collect(DirectoryFileSystem("/"), launch, request.plan, lambda line: channel.send("progress", line))
+    return collect(
+        DirectoryFileSystem("/"), launch, request.plan, lambda line: channel.send("progress", line)
+    )
 
 
 def _inherited() -> dict[str, str]:
@@ -136,7 +142,9 @@ def _run(request: Request, launch: Launch) -> Output:
     argv, launch = as_job(DirectoryFileSystem("/"), launch, request.plan, request.argv)
     stdin, timeout = request.input.encode("utf-8", "surrogateescape"), request.plan.timeout
     try:
-        ended = run_child(argv, env=launch.env, cwd=launch.workdir, timeout=timeout, stdin=stdin, keep=MAX_OUTPUT)
+        ended = run_child(
+            argv, env=launch.env, cwd=launch.workdir, timeout=timeout, stdin=stdin, keep=MAX_OUTPUT
+        )
     except OSError as error:  # the statuses are a shell's
         return Output(127 if isinstance(error, FileNotFoundError) else 126, "", f"{error}\n")
     stdout, stderr = (data.decode("utf-8", "replace") for data in (ended.stdout, ended.stderr))

@@ -57,8 +57,12 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
     if located is None:
         stack = python.without_python(context, analyzer)
     else:
-        stack = python.examine(context, inventory, packages, analyzer, located, head_start.during_imports)
-    stack, other_python = examine_others(context, inventory, packages, configured, stack, head_start.during_imports)
+        stack = python.examine(
+            context, inventory, packages, analyzer, located, head_start.during_imports
+        )
+    stack, other_python = examine_others(
+        context, inventory, packages, configured, stack, head_start.during_imports
+    )
     entries = [*stack.entries, *replay_commands(context, stack.process)]
     versions = Versions(context, packages, stack.claims, stack.answered)
     collector = CollectorContext(
@@ -68,8 +72,12 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
 
     progress("reading versions")
     search = stack.process.process.search
-    used = {posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries}
-    amiss = search_path.examine(context, search, configured, sorted(used), stack.process.ignored_preloads)
+    used = {
+        posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries
+    }
+    amiss = search_path.examine(
+        context, search, configured, sorted(used), stack.process.ignored_preloads
+    )
     components = Components(collector).all(stack.python, stack.evidence)
     facts = replace(
         subjects,
@@ -117,7 +125,12 @@ def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Fac
 
     collectives = run(
         "collectives",
-        partial(collect_collectives, mpi=mpi or Mpi(), kernels=kernels or Kernels(), finished=head_start.results),
+        partial(
+            collect_collectives,
+            mpi=mpi or Mpi(),
+            kernels=kernels or Kernels(),
+            finished=head_start.results,
+        ),
     )
     if mpi and collectives:
         mpi = with_observed_transfers(mpi, collectives.runs)
@@ -142,15 +155,23 @@ def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Fac
 def _without_package_names(env: dict[str, str], facts: Facts) -> dict[str, str]:
     """Leave out a value, such as a CACHE_KEY's, that is a package's name or version. Rules need to read those."""
     distributions = facts.python.distributions if facts.python else ()
-    public = {text for distribution in distributions for text in (distribution.name, distribution.version)}
+    public = {
+        text for distribution in distributions for text in (distribution.name, distribution.version)
+    }
     return {name: value for name, value in env.items() if value not in public}
 
 
-def _take_inventory(context: TargetContext, located: python.Located | None, configured: tuple[str, ...]) -> Inventory:
+def _take_inventory(
+    context: TargetContext, located: python.Located | None, configured: tuple[str, ...]
+) -> Inventory:
     context.progress("listing libraries")
     inventory = Inventory(context)
     search = context.search_for(located.python.binary if located else None)
-    for folder in (*(place.folder for place in search.library_path()), *configured, *search.default):
+    for folder in (
+        *(place.folder for place in search.library_path()),
+        *configured,
+        *search.default,
+    ):
         inventory.add(folder, deep=False)
     if located is not None:
         python.list_libraries(inventory, located)

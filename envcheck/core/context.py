@@ -18,7 +18,9 @@ _LOADERS = ("lib64/ld*.so.*", "lib/ld*.so.*")
 
 
 class TargetContext:
-    def __init__(self, tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]
+    ) -> None:
         self.tree = tree
         self.launch = launch
         self.env = launch.env
@@ -44,7 +46,9 @@ class TargetContext:
             self.miss(topic, subject, str(error))
 
     def path_folders(self) -> list[str]:
-        return [absolute(folder, self.launch.workdir) for folder in self.env.get("PATH", "").split(":")]
+        return [
+            absolute(folder, self.launch.workdir) for folder in self.env.get("PATH", "").split(":")
+        ]
 
     def which(self, name: str, folders: list[str] | None = None) -> str | None:
         """As execvp finds a program. Raises Unreadable only for a folder that the job itself could enter."""
@@ -65,14 +69,20 @@ class TargetContext:
         """The command that a script's first line names, through `env`; empty if it is no script."""
         with self.tree.open(path) as blob:
             line = blob.read(0, 512).partition(b"\n")[0]
-        words = line[2:].decode("utf-8", "surrogateescape").split() if line.startswith(b"#!") else []
+        words = (
+            line[2:].decode("utf-8", "surrogateescape").split() if line.startswith(b"#!") else []
+        )
         if words and posixpath.basename(words[0]) == "env":
             return [word for word in words[1:] if not word.startswith("-") and "=" not in word]
         return words
 
     def search_for(self, program: Binary | None) -> Search:
         """The search that a program's own loader makes; the system's, for None."""
-        loader = self.binaries.get(program.elf.interpreter) if program and program.elf.interpreter else None
+        loader = (
+            self.binaries.get(program.elf.interpreter)
+            if program and program.elf.interpreter
+            else None
+        )
         if program is None:
             loader = self._system_loader()
         witness = program or loader

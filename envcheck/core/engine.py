@@ -83,7 +83,9 @@ class Registry(Mapping[str, Rule]):
         for selector in rule.explained_by:
             causes = self.select(selector)
             if not causes:
-                raise ValueError(f"{rule.name} is explained by {selector}, and there is no such rule")
+                raise ValueError(
+                    f"{rule.name} is explained by {selector}, and there is no such rule"
+                )
 
             for cause in causes:
                 self._check_explanations(cause, path=(*path, rule.name))
@@ -93,7 +95,9 @@ class Registry(Mapping[str, Rule]):
 ErrorHandler = Callable[[Rule, BaseException], Finding]
 
 
-def run_guarded(rule: Rule, check: Callable[[], Iterable[Finding]], on_error: ErrorHandler) -> list[Finding]:
+def run_guarded(
+    rule: Rule, check: Callable[[], Iterable[Finding]], on_error: ErrorHandler
+) -> list[Finding]:
     """Return the findings of a check. If it raises, what it had found stands, and the handler's finding follows."""
     findings = []
     try:
@@ -108,7 +112,9 @@ def run_guarded(rule: Rule, check: Callable[[], Iterable[Finding]], on_error: Er
 class Evaluation:
     """The rules of a registry, applied to one case."""
 
-    def __init__(self, registry: Registry, case: object, *, may_explain: FindingTest, on_error: ErrorHandler) -> None:
+    def __init__(
+        self, registry: Registry, case: object, *, may_explain: FindingTest, on_error: ErrorHandler
+    ) -> None:
         """`may_explain` tells the findings that stop the job on this very machine, and so can be a cause."""
         self.registry = registry
         self.may_explain = may_explain
@@ -126,7 +132,9 @@ class Evaluation:
 
     def with_case(self, case: object) -> Evaluation:
         """Return an evaluation of the same rules on another case."""
-        return Evaluation(self.registry, case, may_explain=self.may_explain, on_error=self._on_error)
+        return Evaluation(
+            self.registry, case, may_explain=self.may_explain, on_error=self._on_error
+        )
 
     def _run(self, rule: Rule) -> Iterable[Finding]:
         if rule.check is None:

@@ -61,7 +61,9 @@ class FileSystem(ABC):
         # Where a name in a real folder leads, and through how many links
         self._resolved: dict[str, tuple[str | None, int]] = {}
         self._folders = {"/"}
-        self.damaged: list[str] = []  # paths at which the medium failed, which is no matter of rights
+        self.damaged: list[
+            str
+        ] = []  # paths at which the medium failed, which is no matter of rights
 
     @abstractmethod
     def _lstat(self, path: str) -> FileInfo:
@@ -117,7 +119,12 @@ class FileSystem(ABC):
         paths = [folder]
         for part in pattern.split("/"):
             if any(mark in part for mark in "*?["):
-                paths = [posixpath.join(p, n) for p in paths for n in self.entries(p) if fnmatchcase(n, part)]
+                paths = [
+                    posixpath.join(p, n)
+                    for p in paths
+                    for n in self.entries(p)
+                    if fnmatchcase(n, part)
+                ]
             else:
                 paths = [posixpath.join(p, part) for p in paths]
         return [path for path in paths if self.real(path) is not None]
@@ -169,7 +176,9 @@ class FileSystem(ABC):
             return self._step(path, links_left)
         current: str | None = "/"
         for name in path.split("/"):
-            if current is None or current not in self._folders:  # not even `..` or a slash may follow a file
+            if (
+                current is None or current not in self._folders
+            ):  # not even `..` or a slash may follow a file
                 return None
             if name == "..":
                 current = posixpath.dirname(current)
@@ -225,9 +234,17 @@ class DirectoryFileSystem(FileSystem):
         info = os.lstat(self._root + path)
         if stat.S_ISLNK(info.st_mode):
             return FileInfo(LINK, target=os.readlink(self._root + path))
-        kind = FILE if stat.S_ISREG(info.st_mode) else DIRECTORY if stat.S_ISDIR(info.st_mode) else OTHER
+        kind = (
+            FILE
+            if stat.S_ISREG(info.st_mode)
+            else DIRECTORY
+            if stat.S_ISDIR(info.st_mode)
+            else OTHER
+        )
         mode = stat.S_IMODE(info.st_mode)
-        return FileInfo(kind, info.st_size, "", bool(mode & 0o111), (info.st_dev, info.st_ino), mode)
+        return FileInfo(
+            kind, info.st_size, "", bool(mode & 0o111), (info.st_dev, info.st_ino), mode
+        )
 
     def _list(self, folder: str) -> dict[str, str]:
         with os.scandir(self._root + folder) as found:

@@ -58,9 +58,13 @@ class Finding:
     host: str | None = None
     # The plain names in a subject that lists several or decorates one, as "cudnn for torch" does. Waivers match these.
     subjects: tuple[str, ...] = ()
-    paths: tuple[str, ...] = ()  # the files and directories that may be at fault, the likeliest first
+    paths: tuple[
+        str, ...
+    ] = ()  # the files and directories that may be at fault, the likeliest first
     variables: tuple[str, ...] = ()  # those that it rests on
-    packages: tuple[str, ...] = ()  # the Python distributions that may be at fault, beside its subject
+    packages: tuple[
+        str, ...
+    ] = ()  # the Python distributions that may be at fault, beside its subject
     explains: tuple[str, ...] = ()  # the labels of the entry points whose failure it reports
     code: str = ""  # a fixed word, where other code must tell this finding from others of its rule
     waiver_note: str = ""  # what a waiver has added to the end of the message
@@ -97,7 +101,9 @@ def best(findings: Iterable[Finding]) -> Finding:
     return max(findings, key=lambda found: found.outcome.rank)
 
 
-def line(label: str, *values: str, paths: Iterable[str] = (), variables: Iterable[str] = ()) -> Evidence:
+def line(
+    label: str, *values: str, paths: Iterable[str] = (), variables: Iterable[str] = ()
+) -> Evidence:
     """Return a line of evidence."""
     return Evidence(label, values, tuple(paths), tuple(variables))
 

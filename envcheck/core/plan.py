@@ -34,12 +34,20 @@ class Launch:
     as_job_user: bool = True
     # Whether process 1 is the container's own, so that its environment is the job's.
     own_init: bool = False
-    with_gpus: bool = False  # of an image: its container was given the machine's GPUs, and so its driver
+    with_gpus: bool = (
+        False  # of an image: its container was given the machine's GPUs, and so its driver
+    )
     hostname: str = ""  # of the machine, where the container has one of its own
-    remote: bool = False  # the job gets the variables and the folder that the collector was started with
+    remote: bool = (
+        False  # the job gets the variables and the folder that the collector was started with
+    )
     apptainer: EnvScripts | None = None  # of a SIF file or sandbox
-    image_env: dict[str, str] | None = None  # `env` before the ENTRYPOINT, once that has been applied
-    no_new_privileges: bool = False  # of an image: envcheck has asked that setuid programs gain nothing in it
+    image_env: dict[str, str] | None = (
+        None  # `env` before the ENTRYPOINT, once that has been applied
+    )
+    no_new_privileges: bool = (
+        False  # of an image: envcheck has asked that setuid programs gain nothing in it
+    )
 
     @property
     def at_rest(self) -> bool:

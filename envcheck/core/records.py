@@ -16,7 +16,12 @@ from typing import Any, Callable, TypeVar, cast
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
-_SCALARS: dict[str, tuple[type, ...]] = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
+_SCALARS: dict[str, tuple[type, ...]] = {
+    "str": (str,),
+    "int": (int,),
+    "float": (int, float),
+    "bool": (bool,),
+}
 _PLAIN = frozenset((str, int, float, bool, type(None)))
 
 
@@ -82,7 +87,11 @@ def _record(record: Any, data: Any) -> Any:
 
 def _required_names(record: Any) -> list[str]:
     missing = dataclasses.MISSING
-    return [field.name for field in dataclasses.fields(record) if field.default is field.default_factory is missing]
+    return [
+        field.name
+        for field in dataclasses.fields(record)
+        if field.default is field.default_factory is missing
+    ]
 
 
 def _reader(annotation: str, names: dict[str, Any]) -> _Reader:

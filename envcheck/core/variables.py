@@ -28,7 +28,10 @@ def kept_variables(env: dict[str, str], asked: Iterable[str]) -> dict[str, str]:
     """Return the variables that bear on what loads and those that were asked for, without their secrets."""
     names = {name for name in env if _KEPT.fullmatch(name)} | (set(asked) & set(env))
     redactor = Redactor(env)
-    return {name: HIDDEN if is_secret_name(name) else redactor.value(env[name]) for name in sorted(names)}
+    return {
+        name: HIDDEN if is_secret_name(name) else redactor.value(env[name])
+        for name in sorted(names)
+    }
 
 
 def without_secrets(facts: T, env: Mapping[str, str]) -> T:

@@ -16,7 +16,9 @@ from typing import NamedTuple
 _DOTTED = r"[0-9]{1,30}(?:\.[0-9]{1,30})*"
 _LEADING = re.compile(rf"\s*(?:[0-9]+:(?=[0-9]))?[vV]?({_DOTTED})")  # "1:" is a Debian epoch
 _CLAUSE = re.compile(rf"(==|!=|~=|<=|>=|<|>|=)?v?({_DOTTED})((?:\.[x*])*)", re.IGNORECASE)
-_SIGNS = str.maketrans({"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u2013": "-", "\u2014": "-"})
+_SIGNS = str.maketrans(
+    {"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u2013": "-", "\u2014": "-"}
+)
 _MISSPELT = {"=>": ">=", "=<": "<=", "<>": "!=", "=!": "!=", "=~": "~=", ">>": ">", "<<": "<"}
 _EXAMPLES = 'write a range such as "12.4", ">=12.4,<13" or "*"'
 _NAME_EXAMPLES = 'write one such as "gnu", "!=gnu" for any other, or "*"'
@@ -68,7 +70,9 @@ class Range:
         for word in words:
             result &= _clause(word, cleaned)
         if not result.spans:
-            raise RangeError(f'no version can satisfy "{cleaned}"; {_contradiction(cleaned, words)}')
+            raise RangeError(
+                f'no version can satisfy "{cleaned}"; {_contradiction(cleaned, words)}'
+            )
         return result
 
     @classmethod
@@ -82,17 +86,25 @@ class Range:
                 raise RangeError(f'"{text}" is not a name; {_NAME_EXAMPLES}')
             operator, name = match.groups()
             if name:
-                result &= cls(f"!={name}", refused=(name,)) if operator == "!=" else cls(name, exact=name)
+                result &= (
+                    cls(f"!={name}", refused=(name,)) if operator == "!=" else cls(name, exact=name)
+                )
         if not result.spans or result.exact in result.refused:
-            raise RangeError(f'no name can satisfy "{cleaned}"; for alternatives, give each an [[allow]] row')
+            raise RangeError(
+                f'no name can satisfy "{cleaned}"; for alternatives, give each an [[allow]] row'
+            )
         return result
 
     def __and__(self, other: Range) -> Range:
         clauses = dict.fromkeys(c for c in f"{self.text},{other.text}".split(",") if c != "*")
         exacts = {self.exact, other.exact} - {None}
-        overlaps = (_Span(max(a.start, b.start), min(a.end, b.end)) for a in self.spans for b in other.spans)
+        overlaps = (
+            _Span(max(a.start, b.start), min(a.end, b.end)) for a in self.spans for b in other.spans
+        )
         spans = tuple(span for span in overlaps if span.start < span.end) if len(exacts) < 2 else ()
-        return Range(",".join(clauses) or "*", spans, self.exact or other.exact, self.refused + other.refused)
+        return Range(
+            ",".join(clauses) or "*", spans, self.exact or other.exact, self.refused + other.refused
+        )
 
     def accepts(self, version: str | None, *, complete: bool = False) -> bool | None:
         """Whether the version is in the range; None if too little of it is known to tell.
@@ -161,7 +173,9 @@ def _likely(word: str, whole: str) -> str:
     """What to write in place of a range that has this bad word in it."""
     pair = re.fullmatch(rf"v?({_DOTTED})\s*(?:-|\.\.+|to)\s*v?({_DOTTED})", whole)
     if pair and numbers(pair.group(1)) < numbers(pair.group(2)):
-        return 'write ">={0},<={1}" to include {1}, or ">={0},<{1}" to leave it out'.format(*pair.groups())
+        return 'write ">={0},<={1}" to include {1}, or ">={0},<{1}" to leave it out'.format(
+            *pair.groups()
+        )
     if word[:2] in _MISSPELT:
         return f'did you mean "{whole.replace(word[:2], _MISSPELT[word[:2]])}"?'
     if "|" in whole or word.lower() == "or":
@@ -175,7 +189,9 @@ def _likely(word: str, whole: str) -> str:
     if operator in ("^", "~"):
         return f'write "{digits}" for that release, or ">={digits},<{numbers(digits)[0] + 1}"'
     if re.match(r"[-+~_]\w|\.?(?![xX]\b)[A-Za-z]", rest):
-        exact = f', or "==={digits}{rest}" for that very build' if operator in ("", "=", "==") else ""
+        exact = (
+            f', or "==={digits}{rest}" for that very build' if operator in ("", "=", "==") else ""
+        )
         return f'only the leading numbers are compared: write "{operator}{digits}"{exact}'
     return _EXAMPLES
 

@@ -53,7 +53,11 @@ def compare(
     found = verdicts(pair, rules, asked_tier)
     changes = _ranked([each for each in results if isinstance(each, Change)], found.new)
     unseen = [each for each in results if isinstance(each, Unseen)]
-    unseen += [Unseen(gap.subject, f"in {side.name}, {gap.reason}") for side in pair for gap in side.facts.gaps]
+    unseen += [
+        Unseen(gap.subject, f"in {side.name}, {gap.reason}")
+        for side in pair
+        for gap in side.facts.gaps
+    ]
     return Difference(before, after, changes, *found, tuple(dict.fromkeys(unseen)), strict)
 
 
@@ -62,7 +66,11 @@ def _ranked(changes: Sequence[Change], new: Sequence[Finding]) -> tuple[Change, 
     names_by_finding = [(found, _names_in(found)) for found in new]
     rows = []
     for change in changes:
-        naming = [found for found, names in names_by_finding if not names.isdisjoint((change.subject, *change.clues))]
+        naming = [
+            found
+            for found, names in names_by_finding
+            if not names.isdisjoint((change.subject, *change.clues))
+        ]
         weight = min(((not f.blocks(), is_of_the_matrix(f)) for f in naming), default=(2, False))
         labels = tuple(dict.fromkeys(f"{found.rule} {found.subject}" for found in naming))
         rank = (weight, change.routine, list(TOPICS).index(change.topic), not _is_a_loss(change))
@@ -72,7 +80,13 @@ def _ranked(changes: Sequence[Change], new: Sequence[Finding]) -> tuple[Change, 
 
 def _names_in(finding: Finding) -> set[str]:
     """Return the subjects, files, variables, packages and entry points that a finding is about."""
-    names = {finding.subject, *finding.subjects, *finding.variables, *finding.packages, *finding.explains}
+    names = {
+        finding.subject,
+        *finding.subjects,
+        *finding.variables,
+        *finding.packages,
+        *finding.explains,
+    }
     names.update(finding.paths)
     names.update(map(posixpath.basename, finding.paths))
     if finding.host:
@@ -82,4 +96,8 @@ def _names_in(finding: Finding) -> set[str]:
 
 def _is_a_loss(change: Change) -> bool:
     """A removal, a downgrade, or another copy in the place of the one that loaded."""
-    return change.after is None or bool(change.details) or software.is_downgrade(change.before, change.after)
+    return (
+        change.after is None
+        or bool(change.details)
+        or software.is_downgrade(change.before, change.after)
+    )

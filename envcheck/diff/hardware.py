@@ -29,29 +29,58 @@ def driver(pair: Pair) -> Compared:
     was, now = toolkit_of(pair.before.case, old.version), toolkit_of(pair.after.case, new.version)
     if was is None or now is None:
         if old.version != new.version:
-            yield Unseen("the lowest driver", f"{(new if was else old).clause}, which is not in envcheck's table")
+            yield Unseen(
+                "the lowest driver",
+                f"{(new if was else old).clause}, which is not in envcheck's table",
+            )
         return
     if was.floor != now.floor:
         details = (format_line("was", old.clause), format_line("now", new.clause))
         lower = numbers(now.floor) < numbers(was.floor)
-        yield Change("driver", "lowest driver", was.floor, now.floor, details, (_DRIVER_SUBJECT,), routine=lower)
+        yield Change(
+            "driver",
+            "lowest driver",
+            was.floor,
+            now.floor,
+            details,
+            (_DRIVER_SUBJECT,),
+            routine=lower,
+        )
     (before, _, _), (after, _, why) = (vendor_floor(side.case) for side in pair)
     if before and after and before != after:
         subject = "lowest GPU of NVIDIA's libraries"
-        yield Change("gpu", subject, f"sm_{before}", f"sm_{after}", (format_line("now", why),), routine=after < before)
+        yield Change(
+            "gpu",
+            subject,
+            f"sm_{before}",
+            f"sm_{after}",
+            (format_line("now", why),),
+            routine=after < before,
+        )
 
 
 def machine(pair: Pair) -> Compared:
     """Of two live targets. An image has no driver or GPU of its own."""
     old, new = map(_machine, pair)
-    for subject in (subject for subject in old if old[subject] and new[subject] not in ("", old[subject])):
-        yield Change("driver", subject, old[subject], new[subject], clues=(_DRIVER_SUBJECT, *new[subject].split(", ")))
+    for subject in (
+        subject for subject in old if old[subject] and new[subject] not in ("", old[subject])
+    ):
+        yield Change(
+            "driver",
+            subject,
+            old[subject],
+            new[subject],
+            clues=(_DRIVER_SUBJECT, *new[subject].split(", ")),
+        )
 
 
 def _machine(side: Side) -> dict[str, str]:
     nvidia, rocm = side.facts.nvidia, side.facts.rocm
     gpus = {*(nvidia.models if nvidia else ()), *(rocm.node_targets if rocm else ())}
-    return {"kernel driver": nvidia.kernel_driver if nvidia else "", "GPUs": ", ".join(sorted(gpus))}
+    return {
+        "kernel driver": nvidia.kernel_driver if nvidia else "",
+        "GPUs": ", ".join(sorted(gpus)),
+    }
 
 
 def coverage(pair: Pair) -> Compared:
@@ -72,7 +101,15 @@ def coverage(pair: Pair) -> Compared:
             *(format_line(verb, _spelt(targets)) for verb, targets in moves if targets),
             format_line("in", listed(files)),
         )
-        yield Change("gpu", owner, _spelt(before), _spelt(after), details, tuple(files), routine=before < after)
+        yield Change(
+            "gpu",
+            owner,
+            _spelt(before),
+            _spelt(after),
+            details,
+            tuple(files),
+            routine=before < after,
+        )
     for side in (side for side in pair if side.facts.device is None and (old or new)):
         yield Unseen("GPU coverage", f"the facts of {side.name} do not cover it")
 
@@ -81,7 +118,9 @@ def _code(side: Side) -> Iterator[tuple[tuple[str, str], _Code]]:
     """By owner, and by the name of the file up to its version or ABI tag."""
     for owned in device_code(side.case, "cuda"):
         runnable = (code for code in owned.code.code if code.kind != "lto")
-        targets = frozenset(f"PTX {code.target}" if code.kind == "ptx" else code.target for code in runnable)
+        targets = frozenset(
+            f"PTX {code.target}" if code.kind == "ptx" else code.target for code in runnable
+        )
         yield (owned.owner, _stem(owned.code.path)), _Code(targets, owned.code.unknown)
     for kernels in loaded_kernels(side.case):
         file = _stem(kernels.path) + ("'s Tensile files" if kernels.tensile else "")
@@ -93,5 +132,7 @@ def _stem(path: str) -> str:
 
 
 def _spelt(targets: Iterable[str]) -> str:
-    ordered = sorted(targets, key=lambda each: (each.startswith("PTX"), numbers(each.partition("_")[2]), each))
+    ordered = sorted(
+        targets, key=lambda each: (each.startswith("PTX"), numbers(each.partition("_")[2]), each)
+    )
     return ", ".join(ordered) or "no code"

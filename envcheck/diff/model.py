@@ -29,12 +29,16 @@ class Change:
     before: str | None  # None is "not there"
     after: str | None
     details: tuple[str, ...] = ()
-    clues: tuple[str, ...] = ()  # the subjects, paths and packages by which a finding would name it, beside `subject`
+    clues: tuple[
+        str, ...
+    ] = ()  # the subjects, paths and packages by which a finding would name it, beside `subject`
     routine: bool = False  # it is seldom a cause: an addition, or a later patch release
     findings: tuple[str, ...] = ()  # the new ones that name it, as rule and subject
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in encode(self).items() if key not in ("clues", "routine")}
+        return {
+            key: value for key, value in encode(self).items() if key not in ("clues", "routine")
+        }
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class Difference:
     changes: tuple[Change, ...]  # the likeliest cause first
     new: tuple[Finding, ...]
     gone: tuple[Finding, ...]
-    unmatched: tuple[Finding, ...]  # of `after`, where `before` could not be judged on the same point
+    unmatched: tuple[
+        Finding, ...
+    ]  # of `after`, where `before` could not be judged on the same point
     standing: tuple[Finding, ...]  # of both
     unseen: tuple[Unseen, ...]
     strict: bool = False
@@ -75,4 +81,8 @@ class Difference:
 
 
 def _side(target: Inspected) -> dict[str, str | None]:
-    return {"name": target.name, "id": target.id, "tier": target.facts.tier if target.facts else None}
+    return {
+        "name": target.name,
+        "id": target.id,
+        "tier": target.facts.tier if target.facts else None,
+    }

@@ -18,7 +18,9 @@ def variables(pair: Pair) -> Compared:
         if reason and (before != after or before == HIDDEN):
             hidden.setdefault(reason, []).append(name)
         elif before != after:
-            yield Change("variable", name, before, after, tuple(_elements(name, before or "", after or "")))
+            yield Change(
+                "variable", name, before, after, tuple(_elements(name, before or "", after or ""))
+            )
     yield from (Unseen(listed(names), reason) for reason, names in hidden.items())
 
 
@@ -30,7 +32,9 @@ def _doubt(pair: Pair, name: str) -> str:
     for side in (side for side in pair if name not in side.facts.env):
         if not kept_variables({name: ""}, side.facts.variables):
             return f"not recorded in the facts of {side.name}"
-        if side.facts.system.kind == "folder" and any(other.facts.system.kind != "folder" for other in pair):
+        if side.facts.system.kind == "folder" and any(
+            other.facts.system.kind != "folder" for other in pair
+        ):
             return f"{side.name} is a root folder, which has no variables but those of --env"
     return ""
 
@@ -40,17 +44,25 @@ def _elements(name: str, before: str, after: str) -> Iterator[str]:
     if not (name.endswith(("PATH", "PRELOAD")) and before and after and ":" in before + after):
         return
     old, new = ([element or "(empty)" for element in value.split(":")] for value in (before, after))
-    if gained := [f"{element} (entry {at})" for at, element in enumerate(new, 1) if element not in old]:
+    if gained := [
+        f"{element} (entry {at})" for at, element in enumerate(new, 1) if element not in old
+    ]:
         yield format_line("gains", ", ".join(gained))
     if lost := [element for element in old if element not in new]:
         yield format_line("loses", ", ".join(lost))
-    kept = zip((each for each in old if each in new), (each for each in new if each in old), strict=False)
-    yield from [format_line("order", f"{now} now comes before {was}") for was, now in kept if was != now][:1]
+    kept = zip(
+        (each for each in old if each in new), (each for each in new if each in old), strict=False
+    )
+    yield from [
+        format_line("order", f"{now} now comes before {was}") for was, now in kept if was != now
+    ][:1]
 
 
 def system(pair: Pair) -> Compared:
     old, new = map(_system, pair)
-    for subject in (subject for subject in old if old[subject] and new[subject] not in ("", old[subject])):
+    for subject in (
+        subject for subject in old if old[subject] and new[subject] not in ("", old[subject])
+    ):
         yield Change("system", subject, old[subject], new[subject])
 
 
@@ -65,8 +77,13 @@ def modules(pair: Pair) -> Compared:
     if not all(side.facts.modules for side in pair) or "LOADEDMODULES" in pair.activated:
         return
     old, new = (
-        {each.name.partition("/")[0]: each.name for each in (side.facts.modules.loaded if side.facts.modules else ())}
+        {
+            each.name.partition("/")[0]: each.name
+            for each in (side.facts.modules.loaded if side.facts.modules else ())
+        }
         for side in pair
     )
     for name in (name for name in old | new if old.get(name) != new.get(name)):
-        yield Change("system", f"module {name}", old.get(name), new.get(name), clues=(new.get(name, name),))
+        yield Change(
+            "system", f"module {name}", old.get(name), new.get(name), clues=(new.get(name, name),)
+        )

@@ -66,16 +66,30 @@ class Pair:
             tiers = ", and ".join(f"{side.name} at tier {side.facts.tier}" for side in self)
             yield Unseen(f"anything beyond tier {self.tier}", f"envcheck looked at {tiers}")
         if self.other_jobs:
-            yield Unseen("what loads, and Python's packages", "the ENTRYPOINT picks them, and was run on one side only")
+            yield Unseen(
+                "what loads, and Python's packages",
+                "the ENTRYPOINT picks them, and was run on one side only",
+            )
 
 
 def at_tier(facts: Facts, tier: Tier) -> Facts:
     """Without what only running something beyond that tier showed."""
     if facts.tier == tier:
         return facts
-    facts = replace(facts, tier=tier, kernels=None, collectives=None, node=None, checks=(), figures=(), gpu_limit="")
+    facts = replace(
+        facts,
+        tier=tier,
+        kernels=None,
+        collectives=None,
+        node=None,
+        checks=(),
+        figures=(),
+        gpu_limit="",
+    )
     if tier != "static":
         return facts
     entries = (replace(entry, probe=None, observed=False) for entry in facts.entry_points)
-    tools = facts.tools and replace(facts.tools, found=tuple(replace(each, error="") for each in facts.tools.found))
+    tools = facts.tools and replace(
+        facts.tools, found=tuple(replace(each, error="") for each in facts.tools.found)
+    )
     return replace(facts, entry_points=tuple(entries), tools=tools)

@@ -24,9 +24,15 @@ _BASE = ("glibc", "libstdc++", "cmake", "docker", "hwloc", "rocm-cmake")
 
 def components(pair: Pair) -> Compared:
     names = dict.fromkeys(name for side in pair for name in side.facts.components)
-    found = {name: list(_component(pair, BY_NAME[name])) for name in names if BY_NAME[name].source != "os"}
+    found = {
+        name: list(_component(pair, BY_NAME[name]))
+        for name in names
+        if BY_NAME[name].source != "os"
+    }
     # "mpi" stands for an implementation, which has a row of its own.
-    implementations = {each.implementation for side in pair if side.facts.mpi for each in side.facts.mpi.libraries}
+    implementations = {
+        each.implementation for side in pair if side.facts.mpi for each in side.facts.mpi.libraries
+    }
     if any(found.get(name) for name in implementations):
         found.pop("mpi", None)
     return (each for results in found.values() for each in results)
@@ -35,7 +41,9 @@ def components(pair: Pair) -> Compared:
 def _component(pair: Pair, spec: ComponentSpec) -> Compared:
     if pair.other_jobs and spec.source not in ("library", "subject"):
         return
-    by_load = not pair.other_jobs and (pair.level or not any(_only_observed(side.facts, spec.name) for side in pair))
+    by_load = not pair.other_jobs and (
+        pair.level or not any(_only_observed(side.facts, spec.name) for side in pair)
+    )
     old, new = (
         effective_installations(side.facts, spec.name)[0]
         if by_load
@@ -50,15 +58,31 @@ def _component(pair: Pair, spec: ComponentSpec) -> Compared:
         for reason in () if sure else unseen_reasons(side.facts, spec.name)[:1]:
             yield Unseen(spec.title, f"in {side.name}, {reason}")
             return
-    moved = by_load and spec.source != "distribution" and _places(pair.before, old) != _places(pair.after, new)
+    moved = (
+        by_load
+        and spec.source != "distribution"
+        and _places(pair.before, old) != _places(pair.after, new)
+    )
     if before != after and not moved and _may_be_equal(old, new, spec):
         yield Unseen(spec.title, f"its version is known as {before} and as {after}")
     elif before != after or moved:
-        details = (*_where("was", pair.before, old), *_where("now", pair.after, new)) if moved and old else ()
+        details = (
+            (*_where("was", pair.before, old), *_where("now", pair.after, new))
+            if moved and old
+            else ()
+        )
         paths = (copy.path for copy in (*old, *new) if copy.soname)
         clues = (*paths, *spec.names * (spec.source == "distribution"))
         routine = spec.name in _BASE or (is_routine(before, after) and not (moved and old))
-        yield Change("component", spec.name, before, after, details, (*clues, *(c.soname for c in old)), routine)
+        yield Change(
+            "component",
+            spec.name,
+            before,
+            after,
+            details,
+            (*clues, *(c.soname for c in old)),
+            routine,
+        )
 
 
 def _only_observed(facts: Facts, name: str) -> bool:
@@ -72,7 +96,12 @@ def _loaded(facts: Facts) -> Iterator[Copy]:
 
 
 def _versions(copies: Copies) -> str | None:
-    return ", ".join(sorted({copy.version or "unknown" for copy in copies}, key=lambda v: (numbers(v), v))) or None
+    return (
+        ", ".join(
+            sorted({copy.version or "unknown" for copy in copies}, key=lambda v: (numbers(v), v))
+        )
+        or None
+    )
 
 
 def _may_be_equal(old: Copies, new: Copies, spec: ComponentSpec) -> bool:
@@ -80,9 +109,13 @@ def _may_be_equal(old: Copies, new: Copies, spec: ComponentSpec) -> bool:
 
     def fits(one: Installation, other: Installation) -> bool:
         short, long = sorted((one.version or "", other.version or ""), key=len)
-        return short in ("", long) or (spec.source != "distribution" and long.startswith(f"{short}."))
+        return short in ("", long) or (
+            spec.source != "distribution" and long.startswith(f"{short}.")
+        )
 
-    return all(any(fits(one, other) for other in b) for a, b in ((old, new), (new, old)) for one in a)
+    return all(
+        any(fits(one, other) for other in b) for a, b in ((old, new), (new, old)) for one in a
+    )
 
 
 def _places(side: Side, copies: Copies) -> set[str]:
@@ -134,17 +167,29 @@ def libraries(pair: Pair) -> Compared:
     if pair.other_jobs:
         return
     old, new = (
-        {(entry.label, each.name): each.copy for entry in side.case.entry_points for each in entry.libraries}
+        {
+            (entry.label, each.name): each.copy
+            for entry in side.case.entry_points
+            for each in entry.libraries
+        }
         for side in pair
     )
     swaps: dict[tuple[str, str, str], list[tuple[str, Copy, Copy]]] = {}
     for (label, name), was in old.items():
         now = new.get((label, name), was)
         paths = short_path(pair.before.facts, was.path), short_path(pair.after.facts, now.path)
-        if was is not now and paths[0] != paths[1] and (pair.level or "observed" not in (was.via, now.via)):
+        if (
+            was is not now
+            and paths[0] != paths[1]
+            and (pair.level or "observed" not in (was.via, now.via))
+        ):
             swaps.setdefault((name, *paths), []).append((label, was, now))
     counted = [
-        {c.path for name in side.facts.components for c in effective_installations(side.facts, name)[0]}
+        {
+            c.path
+            for name in side.facts.components
+            for c in effective_installations(side.facts, name)[0]
+        }
         for side in pair
     ]
     for (name, before, after), users in swaps.items():
@@ -153,10 +198,23 @@ def libraries(pair: Pair) -> Compared:
             continue
         clues = (was.path, now.path)
         if before.rpartition("/")[0] == after.rpartition("/")[0]:
-            old_version, new_version = version_of(pair.before.facts, was.path), version_of(pair.after.facts, now.path)
-            yield Change("library", name, old_version or before, new_version or after, (), clues, routine=True)
+            old_version, new_version = (
+                version_of(pair.before.facts, was.path),
+                version_of(pair.after.facts, now.path),
+            )
+            yield Change(
+                "library",
+                name,
+                old_version or before,
+                new_version or after,
+                (),
+                clues,
+                routine=True,
+            )
         else:
-            why = format_line("by", f"{route(now)} (was {route(was)}), for {listed([user[0] for user in users])}")
+            why = format_line(
+                "by", f"{route(now)} (was {route(was)}), for {listed([user[0] for user in users])}"
+            )
             yield Change("library", name, before, after, (why,), clues)
 
 
@@ -165,35 +223,55 @@ def entry_points(pair: Pair) -> Compared:
     if pair.other_jobs:
         return
     old, new = (
-        {entry.label: entry for entry in side.facts.entry_points if entry.kind in ("import", "command")}
+        {
+            entry.label: entry
+            for entry in side.facts.entry_points
+            if entry.kind in ("import", "command")
+        }
         for side in pair
     )
     for label, entry in (old | new).items():
         was, now = (side.get(label) for side in (old, new))
         before, after = (each.path if each else None for each in (was, now))
-        blind = any(each.unknown for each in (was, now) if each) or any(s.gap("python", "programs") for s in pair)
+        blind = any(each.unknown for each in (was, now) if each) or any(
+            s.gap("python", "programs") for s in pair
+        )
         # Saved facts hold a declared entry point only if their own matrix named it.
         unasked = None in (was, now) and entry.origin == "declared"
-        came_with = entry.kind == "import" and len({_has_package(side, entry.package) for side in pair}) > 1
+        came_with = (
+            entry.kind == "import" and len({_has_package(side, entry.package) for side in pair}) > 1
+        )
         if bool(before) != bool(after) and not (blind or unasked or came_with):
-            shown = before and short_path(pair.before.facts, before), after and short_path(pair.after.facts, after)
+            shown = (
+                before and short_path(pair.before.facts, before),
+                after and short_path(pair.after.facts, after),
+            )
             yield Change("entry-point", label, *shown, clues=(entry.name,), routine=not before)
 
 
 def _has_package(side: Side, module: str) -> bool:
-    return any(module in each.modules for each in (side.facts.python.distributions if side.facts.python else ()))
+    return any(
+        module in each.modules
+        for each in (side.facts.python.distributions if side.facts.python else ())
+    )
 
 
 def packages(pair: Pair) -> Compared:
     if pair.other_jobs:
         return
     old, new = (
-        {each.name: each for each in (side.facts.python.distributions if side.facts.python else ()) if each.active}
+        {
+            each.name: each
+            for each in (side.facts.python.distributions if side.facts.python else ())
+            if each.active
+        }
         for side in pair
     )
     hidden: dict[str, list[str]] = {}
     for name in sorted({*old, *new}):
-        before, after = (side[name].version or "unknown" if name in side else None for side in (old, new))
+        before, after = (
+            side[name].version or "unknown" if name in side else None for side in (old, new)
+        )
         if before == after or _is_told_as_a_component(pair, name):
             continue
         lacking = pair.before if before is None else pair.after if after is None else None
@@ -206,4 +284,6 @@ def packages(pair: Pair) -> Compared:
 
 
 def _is_told_as_a_component(pair: Pair, name: str) -> bool:
-    return name in BY_NAME and BY_NAME[name].names == (name,) and any(_component(pair, BY_NAME[name]))
+    return (
+        name in BY_NAME and BY_NAME[name].names == (name,) and any(_component(pair, BY_NAME[name]))
+    )

@@ -18,7 +18,9 @@ _WIDEST_SUBJECT = 32
 Block = list[str]  # a row, and the lines below it
 
 
-def show_difference(out: Console, difference: Difference, verbose: bool = False, quiet: bool = False) -> None:
+def show_difference(
+    out: Console, difference: Difference, verbose: bool = False, quiet: bool = False
+) -> None:
     if not quiet:
         out.print(f"{_heading(difference.before)} -> {_heading(difference.after)}\n", style="bold")
     for title, blocks, most in _sections(difference, verbose, quiet):
@@ -27,7 +29,11 @@ def show_difference(out: Console, difference: Difference, verbose: bool = False,
         shown = blocks if verbose or len(blocks) == most + 1 else blocks[:most]
         out.print(title, style="bold")
         for first, *rest in shown:
-            out.print("\n".join([f"  {printable(first)}".rstrip(), *(f"    {printable(text)}" for text in rest)]))
+            out.print(
+                "\n".join(
+                    [f"  {printable(first)}".rstrip(), *(f"    {printable(text)}" for text in rest)]
+                )
+            )
         if len(shown) < len(blocks):
             out.print(f"  and {len(blocks) - len(shown)} more; -v lists all", style="dim")
         out.print()
@@ -36,35 +42,56 @@ def show_difference(out: Console, difference: Difference, verbose: bool = False,
 
 
 def _heading(target: Inspected) -> str:
-    about = [(target.id or "").removeprefix("sha256:")[:12], f"tier {target.facts.tier}" if target.facts else ""]
+    about = [
+        (target.id or "").removeprefix("sha256:")[:12],
+        f"tier {target.facts.tier}" if target.facts else "",
+    ]
     return printable(f"{target.name} ({', '.join(filter(None, about))})")
 
 
-def _sections(difference: Difference, verbose: bool, quiet: bool) -> Iterator[tuple[str, list[Block], int]]:
+def _sections(
+    difference: Difference, verbose: bool, quiet: bool
+) -> Iterator[tuple[str, list[Block], int]]:
     def listing(findings: Sequence[Finding], full: bool = True) -> list[Block]:
         shown = (found for found in findings if not quiet or found.blocks(difference.strict))
-        return [_finding(found, verbose) if full or verbose else _finding(found, False)[:1] for found in shown]
+        return [
+            _finding(found, verbose) if full or verbose else _finding(found, False)[:1]
+            for found in shown
+        ]
 
     topics = [] if quiet else list(dict.fromkeys(change.topic for change in difference.changes))
     for topic in topics:
         most = FIRST_ROWS if topic == topics[0] else ROWS
         changes = [change for change in difference.changes if change.topic == topic]
-        width = min(max(len(change.subject) for change in changes[: None if verbose else most + 1]), _WIDEST_SUBJECT)
+        width = min(
+            max(len(change.subject) for change in changes[: None if verbose else most + 1]),
+            _WIDEST_SUBJECT,
+        )
         yield TOPICS[topic], [_change(change, width, verbose) for change in changes], most
     yield "New findings", listing(difference.new), ROWS
     yield "Findings that cannot be compared", listing(difference.unmatched), ROWS
     if not quiet:
         yield "Findings that are gone", listing(difference.gone, full=False), ROWS
         yield "Findings of both", listing(difference.standing, full=False), ROWS
-        yield "Not compared", [[f"{each.subject}: {each.reason}"] for each in difference.unseen], ROWS
+        yield (
+            "Not compared",
+            [[f"{each.subject}: {each.reason}"] for each in difference.unseen],
+            ROWS,
+        )
 
 
 def _change(change: Change, width: int, verbose: bool) -> Block:
     absent = "unset" if change.topic == "variable" else "absent"
-    before, after = (absent if value is None else value or '""' for value in (change.before, change.after))
+    before, after = (
+        absent if value is None else value or '""' for value in (change.before, change.after)
+    )
     if not verbose and change.topic == "variable":
-        before, after = (value if len(value) <= _VALUE else f"{value[:_VALUE]}..." for value in (before, after))
-    values = f"{after}, from another place" if change.before == change.after else f"{before} -> {after}"
+        before, after = (
+            value if len(value) <= _VALUE else f"{value[:_VALUE]}..." for value in (before, after)
+        )
+    values = (
+        f"{after}, from another place" if change.before == change.after else f"{before} -> {after}"
+    )
     return [f"{change.subject:{width}}  {values}", *change.details]
 
 
@@ -72,7 +99,11 @@ def _finding(found: Finding, verbose: bool) -> Block:
     title = f"{found.outcome.value.upper()} {found.rule}  {found.subject}" + (
         f"  on {found.host}" if found.host else ""
     )
-    return [title, found.message, *(details(found) if verbose else [format_line("fix", found.fix)] * bool(found.fix))]
+    return [
+        title,
+        found.message,
+        *(details(found) if verbose else [format_line("fix", found.fix)] * bool(found.fix)),
+    ]
 
 
 def _tally(difference: Difference) -> str:

@@ -30,15 +30,27 @@ class _Judged:
     def __init__(self, side: Side, rules: Registry, tier: Tier, asked_tier: Tier | None) -> None:
         self.found = _judge(side, rules, side.facts, asked_tier)
         # What it would have been at the tier of the other side
-        self.shallow = self.found if side.facts.tier == tier else _judge(side, rules, at_tier(side.facts, tier), None)
-        self.complaints = {name: found for name, found in self.found.items() if found.blocks(strict=True)}
+        self.shallow = (
+            self.found
+            if side.facts.tier == tier
+            else _judge(side, rules, at_tier(side.facts, tier), None)
+        )
+        self.complaints = {
+            name: found for name, found in self.found.items() if found.blocks(strict=True)
+        }
         self.gaps = {gap.subject for gap in side.facts.gaps}
-        self._doubts = {name[1:] for name, found in self.found.items() if found.outcome is Outcome.UNKNOWN}
+        self._doubts = {
+            name[1:] for name, found in self.found.items() if found.outcome is Outcome.UNKNOWN
+        }
 
     def is_known_to_lack(self, name: Name, other: "_Judged") -> bool:
         """Whether it is really free of a complaint of the other side."""
         own, there = self.found.get(name), other.shallow.get(name)
-        if there is None or there.outcome is not other.found[name].outcome or there.outcome is Outcome.UNKNOWN:
+        if (
+            there is None
+            or there.outcome is not other.found[name].outcome
+            or there.outcome is Outcome.UNKNOWN
+        ):
             return False
         if name in self.shallow and self.shallow[name].outcome is there.outcome:
             return False
@@ -52,7 +64,10 @@ def verdicts(pair: Pair, rules: Registry, asked_tier: Tier | None = None) -> Ver
     new, unmatched, standing = [], [], []
     for name, found in now.complaints.items():
         was = old.complaints.get(name)
-        if was and (was.outcome is found.outcome or (was.outcome is Outcome.FAIL and found.outcome is Outcome.WARN)):
+        if was and (
+            was.outcome is found.outcome
+            or (was.outcome is Outcome.FAIL and found.outcome is Outcome.WARN)
+        ):
             standing.append(found)
         elif not pair.other_jobs and old.is_known_to_lack(name, now):
             new.append(found)
@@ -66,18 +81,27 @@ def verdicts(pair: Pair, rules: Registry, asked_tier: Tier | None = None) -> Ver
     return Verdicts(*map(_ordered, (new, gone, unmatched, standing)))
 
 
-def _judge(side: Side, rules: Registry, facts: Facts, asked_tier: Tier | None) -> dict[Name, Finding]:
+def _judge(
+    side: Side, rules: Registry, facts: Facts, asked_tier: Tier | None
+) -> dict[Name, Finding]:
     """Each node is its own host, under a name of its own, so a host counts only if it is declared."""
     findings = [
         replace(found, target=side.name)
-        for found in evaluate(facts, side.matrix, rules=rules, asked_tier=asked_tier, is_saved=side.is_saved)
+        for found in evaluate(
+            facts, side.matrix, rules=rules, asked_tier=asked_tier, is_saved=side.is_saved
+        )
     ]
     waived = apply_waivers(findings, side.matrix.waive, date.today())[: len(findings)]
-    return {(f.rule, f.subject, f.host if side.matrix.hosts else None): f for f in reversed(_ordered(waived))}
+    return {
+        (f.rule, f.subject, f.host if side.matrix.hosts else None): f
+        for f in reversed(_ordered(waived))
+    }
 
 
 def _ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda found: (urgency(found), is_of_the_matrix(found), found.rule)))
+    return tuple(
+        sorted(findings, key=lambda found: (urgency(found), is_of_the_matrix(found), found.rule))
+    )
 
 
 def is_of_the_matrix(found: Finding) -> bool:

@@ -34,7 +34,12 @@ _WORD = re.compile(r"[A-Za-z0-9]([\w.-]{0,80}[A-Za-z0-9])?", re.ASCII)
 def propose(facts: Facts, base: Matrix, everything: bool = False) -> list[MatrixLine]:
     """Without what `base` already says: replacing that could hide a failure."""
     case = Case(facts, base)
-    lines = [*_top(case), *_components(facts, everything), *_packages(case, everything), *_mpi(case)]
+    lines = [
+        *_top(case),
+        *_components(facts, everything),
+        *_packages(case, everything),
+        *_mpi(case),
+    ]
     return [line for line in lines if line.key not in getattr(base, line.table, ())]
 
 
@@ -42,12 +47,16 @@ def host_lines(declared: Matrix, base: Matrix) -> list[MatrixLine]:
     """The hosts of the command line, under short names."""
     lines: dict[str, MatrixLine] = {}
     for host in (host for name, host in declared.hosts.items() if name not in base.hosts):
-        name = "-".join(re.findall("[a-z0-9_]+", (host.model or host.driver or host.runtime).lower()))
+        name = "-".join(
+            re.findall("[a-z0-9_]+", (host.model or host.driver or host.runtime).lower())
+        )
         while name in lines or name in base.hosts:
             name += "-2"
         runtime = None if host.runtime == "docker" else host.runtime
         keys = {"gpu": host.model, "driver": host.driver, "runtime": runtime, "nodes": host.nodes}
-        lines[name] = MatrixLine("hosts", name, {key: value for key, value in keys.items() if value})
+        lines[name] = MatrixLine(
+            "hosts", name, {key: value for key, value in keys.items() if value}
+        )
     return list(lines.values())
 
 
@@ -55,8 +64,14 @@ def _top(case: Case) -> Iterator[MatrixLine]:
     used = stacks_used(case)
     if len(used) == 1 and case.matrix.accelerator is None:
         yield MatrixLine("", "accelerator", used.pop(), "a build without it fails")
-    sound = [entry for entry in case.entry_points if entry.path and not entry.problems and not case.declares(entry)]
-    frameworks = (entry.name for entry in sound if entry.kind == "import" and entry.name in BY_MODULE)
+    sound = [
+        entry
+        for entry in case.entry_points
+        if entry.path and not entry.problems and not case.declares(entry)
+    ]
+    frameworks = (
+        entry.name for entry in sound if entry.kind == "import" and entry.name in BY_MODULE
+    )
     if imports := [name for name in frameworks if not BY_MODULE[name].incidental]:
         yield MatrixLine("", "imports", imports, "add your job's own modules")
     found = [entry.name for entry in sound if entry.kind == "command" and entry.name in LAUNCHERS]
@@ -71,8 +86,14 @@ def _components(facts: Facts, everything: bool) -> Iterator[MatrixLine]:
         minor = spec.name in _FOLLOWERS or (spec.name in (*_MPIS, "mpi") and spec.name not in mpis)
         if copies and (everything or not minor):
             # Of copies that nothing loads, one in the range is enough.
-            counted = copies if basis == "loaded" else [max(copies, key=lambda copy: numbers(copy.version or ""))]
-            yield MatrixLine("require", spec.name, _wanted(spec, counted), _found(facts, spec, counted, basis))
+            counted = (
+                copies
+                if basis == "loaded"
+                else [max(copies, key=lambda copy: numbers(copy.version or ""))]
+            )
+            yield MatrixLine(
+                "require", spec.name, _wanted(spec, counted), _found(facts, spec, counted, basis)
+            )
 
 
 def _wanted(spec: ComponentSpec, copies: Sequence[Installation]) -> str:
@@ -88,7 +109,10 @@ def series(versions: Sequence[str], digits: int = 2) -> str:
     if not digits:
         return "*"
     # From the text, which keeps the zero of 22.04
-    parts = (re.findall("[0-9]+", re.sub(r"^\s*[0-9]+:(?=[0-9])", "", version))[:digits] for version in versions)
+    parts = (
+        re.findall("[0-9]+", re.sub(r"^\s*[0-9]+:(?=[0-9])", "", version))[:digits]
+        for version in versions
+    )
     found = sorted({".".join(part[:30] for part in each) for each in parts}, key=numbers)
     return found[0] if len(found) == 1 else f">={found[0]},<={found[-1]}"
 
@@ -103,8 +127,12 @@ def _found(facts: Facts, spec: ComponentSpec, copies: Sequence[Installation], ba
 
 def _packages(case: Case, everything: bool) -> list[MatrixLine]:
     """Those that are compiled against the GPU stack, and so are the first to break."""
-    compiled = {entry.package for entry in case.of_kind("extension") if {"cuda", "rocm"} & set(entry.traits)}
-    components = {name for spec in COMPONENTS if spec.source == "distribution" for name in spec.names}
+    compiled = {
+        entry.package for entry in case.of_kind("extension") if {"cuda", "rocm"} & set(entry.traits)
+    }
+    components = {
+        name for spec in COMPONENTS if spec.source == "distribution" for name in spec.names
+    }
     lines = [
         MatrixLine("packages", found.name, series([found.version]), found.version)
         for found in (case.facts.python.distributions if case.facts.python else ())
@@ -115,6 +143,8 @@ def _packages(case: Case, everything: bool) -> list[MatrixLine]:
 
 
 def _mpi(case: Case) -> Iterator[MatrixLine]:
-    support = [library.gpu.get(stack) for library in in_use(case, idle=False) for stack in stacks(case)]
+    support = [
+        library.gpu.get(stack) for library in in_use(case, idle=False) for stack in stacks(case)
+    ]
     if support and all(each and each.built and each.enabled for each in support):
         yield MatrixLine("mpi", "gpu_aware", True, "an MPI that takes no GPU buffers fails")

@@ -28,7 +28,9 @@ class Draft:
     report: Report  # of validating the target against it
 
 
-def draft(name: str, options: pipeline.Options, progress: Progress, everything: bool = False) -> Draft:
+def draft(
+    name: str, options: pipeline.Options, progress: Progress, everything: bool = False
+) -> Draft:
     """A matrix that extends `options.matrix` and declares `options.hosts`. Raises TargetError or UsageError."""
     extended = replace(options, hosts=()).load_matrix()
     hosts = host_lines(with_hosts(extended, options.hosts), extended)
@@ -40,7 +42,9 @@ def draft(name: str, options: pipeline.Options, progress: Progress, everything: 
         lines = tried(facts, base, propose(facts, base, everything))
     matrix = applied(base, lines)
     if not target.origin and (target.group or matrix.job or name.startswith("slurm://")):
-        report = pipeline.validate([name], options, matrix, progress)  # what is judged of a job is not in the facts
+        report = pipeline.validate(
+            [name], options, matrix, progress
+        )  # what is judged of a job is not in the facts
     else:
         report = pipeline.judge(target, options, matrix)
     return Draft((*lines, *hosts), matrix, facts, report)
@@ -69,8 +73,16 @@ def _evaluate(facts: Facts, matrix: Matrix) -> list[Finding]:
 
 
 def _new(findings: Iterable[Finding], before: Iterable[Finding]) -> list[Finding]:
-    known = {(found.rule, found.subject, found.host, found.blocks()) for found in before if _complains(found)}
-    return [f for f in findings if _complains(f) and (f.rule, f.subject, f.host, f.blocks()) not in known]
+    known = {
+        (found.rule, found.subject, found.host, found.blocks())
+        for found in before
+        if _complains(found)
+    }
+    return [
+        f
+        for f in findings
+        if _complains(f) and (f.rule, f.subject, f.host, f.blocks()) not in known
+    ]
 
 
 def _complains(found: Finding) -> bool:

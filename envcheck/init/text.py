@@ -20,7 +20,10 @@ _HEADINGS = {
     "mpi": "",
     "hosts": "the machines that it must work on",
 }
-_EXAMPLE_HOSTS = {"cuda": 'h100 = { gpu = "H100", driver = "580.65.06" }', "rocm": 'mi300x = { gpu = "MI300X" }'}
+_EXAMPLE_HOSTS = {
+    "cuda": 'h100 = { gpu = "H100", driver = "580.65.06" }',
+    "rocm": 'mi300x = { gpu = "MI300X" }',
+}
 
 
 def as_toml(draft: Draft, name: str, options: Options) -> str:
@@ -34,7 +37,11 @@ def as_toml(draft: Draft, name: str, options: Options) -> str:
         pairs = [_pair(line.key, line.value) for line in lines]
         width = max((len(pair) for pair in pairs if len(pair) <= 32), default=0)
         for line, pair in zip(lines, pairs, strict=True):
-            text = f"{pair:{width}}  {comment(line.comment)}" if line.comment not in ("", line.value) else pair
+            text = (
+                f"{pair:{width}}  {comment(line.comment)}"
+                if line.comment not in ("", line.value)
+                else pair
+            )
             yield text if line.active else f"# {text}"
 
     own = [MatrixLine("", "schema", SCHEMA)]
@@ -43,7 +50,10 @@ def as_toml(draft: Draft, name: str, options: Options) -> str:
     elif options.matrix:
         own.append(MatrixLine("", "extends", list(options.matrix)))
 
-    rows = [*map(comment, _header(draft, name, options)), *block([*own, *(e for e in draft.lines if not e.table)])]
+    rows = [
+        *map(comment, _header(draft, name, options)),
+        *block([*own, *(e for e in draft.lines if not e.table)]),
+    ]
     for table, about in _HEADINGS.items():
         if lines := [line for line in draft.lines if line.table == table]:
             heading = "[[allow]]" if table == "allow" else f"[{table}]"
@@ -63,7 +73,9 @@ def _header(draft: Draft, name: str, options: Options) -> Iterator[str]:
 
 
 def _about_hosts(draft: Draft) -> Iterator[str]:
-    needs = {found.subject: found.evidence for found in draft.report.findings if found.rule == HOST_NEEDS}
+    needs = {
+        found.subject: found.evidence for found in draft.report.findings if found.rule == HOST_NEEDS
+    }
     if needs:
         yield "Declare your machines, for a verdict on each. The target needs:"
         yield from (f"  {text}" for evidence in needs.values() for text in evidence)

@@ -39,7 +39,9 @@ def merged(name: str, tables: Iterable[tuple[dict[str, object], KeyLocation]]) -
     return with_hosts(matrix)
 
 
-def layers(*names: str, rules: Collection[str] | None = None) -> list[tuple[dict[str, object], KeyLocation]]:
+def layers(
+    *names: str, rules: Collection[str] | None = None
+) -> list[tuple[dict[str, object], KeyLocation]]:
     """Return the keys of each file of these matrices as they are written, bases first."""
     tables: list[tuple[dict[str, object], KeyLocation]] = []
     done: set[Path] = set()
@@ -76,7 +78,9 @@ def _locate(reference: str, folder: Path, asker: str) -> Path:
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
-        beside = [os.path.join(os.path.dirname(reference), name) for name in _toml_files(path.parent)]
+        beside = [
+            os.path.join(os.path.dirname(reference), name) for name in _toml_files(path.parent)
+        ]
         advice = suggest(reference, shipped() + beside)
         raise UsageError(
             f'{asker}: "{reference}" is not a shipped matrix, and there is no file {path}; {advice}'
@@ -88,7 +92,11 @@ def _locate(reference: str, folder: Path, asker: str) -> Path:
 
 def _toml_files(folder: Path) -> list[str]:
     try:
-        return [name for name in os.listdir(folder) if name.endswith(".toml") and name != "pyproject.toml"]
+        return [
+            name
+            for name in os.listdir(folder)
+            if name.endswith(".toml") and name != "pyproject.toml"
+        ]
     except OSError:
         return []
 
@@ -112,7 +120,9 @@ def _top_level(raw: dict[str, object], place: KeyLocation) -> dict[str, object]:
     # A newer schema has keys of its own, so it is named before any of them is refused.
     schema = next((value for key, value in raw.items() if key.strip().lower() == "schema"), None)
     if re.fullmatch(r"[0-9]{1,9}", str(schema)) and int(str(schema)) > SCHEMA:
-        raise place.at("schema").error(f"{schema} is newer than this envcheck reads ({SCHEMA}); upgrade it")
+        raise place.at("schema").error(
+            f"{schema} is newer than this envcheck reads ({SCHEMA}); upgrade it"
+        )
     table = place.fields(raw, _TOP_KEYS)
     if schema is None:
         raise place.at("schema").error(f"missing; start the file with schema = {SCHEMA}")

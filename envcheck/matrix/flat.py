@@ -29,7 +29,9 @@ def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
         if written:
             table[name] = _surviving(name, getattr(matrix, name), written)
     if files.merged(name_or_path, [(table, KeyLocation(name_or_path))]) != matrix:
-        raise UsageError(f"{name_or_path}: its files cannot be merged into one. Please report this, with the files.")
+        raise UsageError(
+            f"{name_or_path}: its files cannot be merged into one. Please report this, with the files."
+        )
     return tomli_w.dumps({"schema": files.SCHEMA, **table})
 
 
@@ -38,11 +40,18 @@ def _surviving(name: str, final: object, written: Written) -> object:
     if isinstance(final, Vendor):
         return _vendor(written)
     if isinstance(final, dict):
-        entries = {key: item for value, at in written for each in value.items() for key, item in _keyed(name, each, at)}
+        entries = {
+            key: item
+            for value, at in written
+            for each in value.items()
+            for key, item in _keyed(name, each, at)
+        }
         return {key: entries[key] for key in final}
     if isinstance(final, tuple) and all(isinstance(value, list) for value, _ in written):
         items = [(read([item], at)[0], item) for value, at in written for item in value]
-        return [next(item for meaning, item in reversed(items) if meaning == kept) for kept in final]
+        return [
+            next(item for meaning, item in reversed(items) if meaning == kept) for kept in final
+        ]
     return written[-1][0]
 
 

@@ -71,7 +71,9 @@ def unexplained_words(name: str, gpu: Gpu, known: Sequence[Gpu]) -> list[str]:
     explained.update(word for word, archs in _GENERATIONS.items() if re.fullmatch(archs, gpu.arch))
 
     text = _NUMBERED_VARIANT.sub(" ", name.lower())
-    words = [word for word in model_words(text) if word not in explained and not _VARIANT.fullmatch(word)]
+    words = [
+        word for word in model_words(text) if word not in explained and not _VARIANT.fullmatch(word)
+    ]
     signs = re.findall(r"[^a-z0-9\s_./()+®™-]+|\+(?!me)", text)
     return [sign for sign in signs if sign not in gpu.model.lower()] + words
 

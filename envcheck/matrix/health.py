@@ -14,4 +14,6 @@ def expected_of(matrix: Matrix) -> Expected:
     # A range without a lower bound says nothing of the driver that is needed.
     cuda = () if _MAJORS[0] in majors else majors
 
-    return with_frameworks(Expected(matrix.accelerator, matrix.gpus, matrix.fabric, cuda=cuda, waive=waivers))
+    return with_frameworks(
+        Expected(matrix.accelerator, matrix.gpus, matrix.fabric, cuda=cuda, waive=waivers)
+    )

@@ -19,7 +19,10 @@ _DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")
 
 
 def read_hosts(value: object, place: KeyLocation) -> dict[str, Host]:
-    return {name: _host(name, item, at) for name, item, at in place.entries(value, lambda key, _: key.strip())}
+    return {
+        name: _host(name, item, at)
+        for name, item, at in place.entries(value, lambda key, _: key.strip())
+    }
 
 
 def read_gpus(value: object, place: KeyLocation) -> tuple[Gpu, ...]:
@@ -51,7 +54,9 @@ def read_toolkits(value: object, place: KeyLocation) -> tuple[Toolkit, ...]:
         lowest = parse_arch(at.at("lowest_gpu").text(table["lowest_gpu"])) or ""
         if not lowest.startswith("sm_"):
             raise at.at("lowest_gpu").error('expected "sm_NN"')
-        driver, ptx, floor = (_version(table[key], at.at(key)) for key in ("driver", "ptx", "floor"))
+        driver, ptx, floor = (
+            _version(table[key], at.at(key)) for key in ("driver", "ptx", "floor")
+        )
         rows.append(Toolkit(release, driver, ptx, floor, int(lowest[3:])))
     return tuple(rows)
 
@@ -66,10 +71,14 @@ def with_hosts(matrix: Matrix, specs: Sequence[str] = ()) -> Matrix:
     for host in map(_from_spec, specs):
         if host.name in matrix.hosts:
             place = KeyLocation("--host", host.name)
-            raise place.error(f"that is also the name of {hosts[host.name].source}; rename it, or leave this one out")
+            raise place.error(
+                f"that is also the name of {hosts[host.name].source}; rename it, or leave this one out"
+            )
         hosts[host.name] = host
 
-    return replace(matrix, hosts={name: _resolve(host, matrix.vendor.all_gpus) for name, host in hosts.items()})
+    return replace(
+        matrix, hosts={name: _resolve(host, matrix.vendor.all_gpus) for name, host in hosts.items()}
+    )
 
 
 def _host(name: str, value: object, place: KeyLocation) -> Host:
@@ -86,7 +95,12 @@ def _host(name: str, value: object, place: KeyLocation) -> Host:
     model = place.at("gpu").text(table["gpu"]).strip() if "gpu" in table else None
     nodes = _host_names(table["nodes"], place.at("nodes")) if "nodes" in table else None
     return Host(
-        name=name, model=model, driver=driver, runtime=runtime, source=f"{place.file}: {place.key}", nodes=nodes
+        name=name,
+        model=model,
+        driver=driver,
+        runtime=runtime,
+        source=f"{place.file}: {place.key}",
+        nodes=nodes,
     )
 
 
@@ -120,7 +134,9 @@ def _check_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], place: KeyLocation
 
     other = find_gpu(" ".join(rest), known)
     if other is not None and other.model != other.arch:
-        raise place.error(f'"{name}" names two GPUs, {gpu.model} and {other.model}; declare a host for each')
+        raise place.error(
+            f'"{name}" names two GPUs, {gpu.model} and {other.model}; declare a host for each'
+        )
 
     raise place.error(
         f'"{name}" holds more than a GPU, and "{" ".join(rest)}" is not understood. Write the model alone, '
@@ -136,7 +152,9 @@ def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
     if gpu is None:
         models = {" ".join(model_words(each.model)): each.model for each in known}
         near = [name for name in models if {*model_words(host.model)} <= {*name.split()}][:6]
-        near = near or difflib.get_close_matches(" ".join(model_words(host.model)), models, n=4, cutoff=0.3)
+        near = near or difflib.get_close_matches(
+            " ".join(model_words(host.model)), models, n=4, cutoff=0.3
+        )
         nearest = f"the nearest are {', '.join(models[name] for name in near)}. " if near else ""
         raise place.error(
             f'unknown GPU "{host.model}"; {nearest}Any GPU can be given as sm_NN (sm_90) or gfxNNN (gfx942), '
@@ -145,7 +163,9 @@ def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
     _check_one_gpu(host.model, gpu, known, place)
     if host.driver and gpu.stack != replace(host, gpu=None).stack:
         example = "550.54.15" if gpu.stack == "cuda" else "6.4"
-        raise place.error(f'driver "{host.driver}" is not one for {gpu.model}; write it as {example}')
+        raise place.error(
+            f'driver "{host.driver}" is not one for {gpu.model}; write it as {example}'
+        )
     return replace(host, gpu=gpu)
 
 

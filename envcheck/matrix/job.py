@@ -8,7 +8,9 @@ from envcheck.matrix.place import KeyLocation
 
 def read_job(value: object, place: KeyLocation) -> dict[str, Any]:
     readers = {"together": _flag, "ssh_port": _port, "addresses": _addresses}
-    return {key: readers[key](item, place.at(key)) for key, item in place.fields(value, readers).items()}
+    return {
+        key: readers[key](item, place.at(key)) for key, item in place.fields(value, readers).items()
+    }
 
 
 def _flag(value: object, place: KeyLocation) -> bool:
@@ -22,7 +24,10 @@ def _port(value: object, place: KeyLocation) -> int:
 
 
 def _addresses(value: object, place: KeyLocation) -> dict[str, str]:
-    table = {name: (at.text(item).strip(), at) for name, item, at in place.entries(value, lambda key, _: key.strip())}
+    table = {
+        name: (at.text(item).strip(), at)
+        for name, item, at in place.entries(value, lambda key, _: key.strip())
+    }
     for address, at in table.values():
         if not re.fullmatch(r"\w[\w.-]*", address, re.ASCII):
             raise at.error("expected a host name or an IPv4 address")

@@ -39,7 +39,9 @@ def _distinct(read: Reader, key: Callable[[Any], object], what: str) -> Reader:
         for index, row in enumerate(rows):
             first = first_with_key.setdefault(key(row), index)
             if rows[first] != row:
-                raise place.error(f"rows {first + 1} and {index + 1} have the same {what}; merge them, or change one")
+                raise place.error(
+                    f"rows {first + 1} and {index + 1} have the same {what}; merge them, or change one"
+                )
 
         return rows
 
@@ -99,7 +101,9 @@ def _vendor(value: object, place: KeyLocation) -> Vendor:
 
 def _later_rows_first(earlier: Vendor, later: Vendor) -> Vendor:
     gpus = (gpu for gpu in earlier.gpus if all(gpu.model != other.model for other in later.gpus))
-    cuda = (row for row in earlier.cuda if all(row.release != other.release for other in later.cuda))
+    cuda = (
+        row for row in earlier.cuda if all(row.release != other.release for other in later.cuda)
+    )
     return Vendor((*later.gpus, *gpus), (*later.cuda, *cuda))
 
 
@@ -115,7 +119,8 @@ KEYS: dict[str, Key] = {
     "gpus": Key(values.count, _later),
     "check": Key(_distinct(measurements.read_check, _CHECK_KEY, "name"), _replacing(_CHECK_KEY)),
     "reference": Key(
-        _distinct(measurements.read_reference, _REFERENCE_KEY, "figure and host"), _replacing(_REFERENCE_KEY)
+        _distinct(measurements.read_reference, _REFERENCE_KEY, "figure and host"),
+        _replacing(_REFERENCE_KEY),
     ),
     "job": Key(job.read_job, _by_key),
     "agree": Key(_each(values.component), _append),
@@ -135,7 +140,9 @@ KEYS: dict[str, Key] = {
 def extend(base: Matrix, table: dict[str, object], place: KeyLocation) -> Matrix:
     """`base` with the keys of one file read and laid over it."""
     read = {name: KEYS[name].read(value, place.at(name)) for name, value in table.items()}
-    return replace(base, **{name: KEYS[name].extend(getattr(base, name), new) for name, new in read.items()})
+    return replace(
+        base, **{name: KEYS[name].extend(getattr(base, name), new) for name, new in read.items()}
+    )
 
 
 def constrain(matrix: Matrix, when: When) -> Matrix:
@@ -144,5 +151,9 @@ def constrain(matrix: Matrix, when: When) -> Matrix:
     One value cannot always stand for two (a range and "absent", two lists of rows), so the fields are a
     summary, and rules judge `Matrix.layers`.
     """
-    added = {name: key.add(getattr(matrix, name), getattr(when.then, name)) for name, key in KEYS.items() if key.add}
+    added = {
+        name: key.add(getattr(matrix, name), getattr(when.then, name))
+        for name, key in KEYS.items()
+        if key.add
+    }
     return replace(matrix, applied=(*matrix.layers, when), **added)

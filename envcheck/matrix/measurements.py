@@ -13,7 +13,9 @@ MAX_SECONDS = 86400
 
 
 def read_check(value: object, place: KeyLocation) -> Check:
-    table = place.fields(value, ("name", "run", "tier", "timeout", "find", "forbid", "distinct", "figures"))
+    table = place.fields(
+        value, ("name", "run", "tier", "timeout", "find", "forbid", "distinct", "figures")
+    )
     for key in ("name", "run"):
         if not table.get(key):
             raise place.at(key).error("missing; a check needs a name, and a command to run")
@@ -29,7 +31,9 @@ def read_check(value: object, place: KeyLocation) -> Check:
         timeout=timeout,
         find=_patterns(table.get("find", []), place.at("find")),
         forbid=_patterns(table.get("forbid", []), place.at("forbid")),
-        distinct=_pattern(table["distinct"], place.at("distinct"), groups=1) if "distinct" in table else None,
+        distinct=_pattern(table["distinct"], place.at("distinct"), groups=1)
+        if "distinct" in table
+        else None,
         figures={name: _pattern(item, at, groups=1) for name, item, at in figures},
     )
 
@@ -39,7 +43,9 @@ def read_reference(value: object, place: KeyLocation) -> Reference:
     for key in ("figure", "value"):
         if key not in table:
             raise place.at(key).error("missing; a reference needs a figure and a value")
-    sides = {side: key for side in ("below", "above") for key in ("tolerance", side) if key in table}
+    sides = {
+        side: key for side in ("below", "above") for key in ("tolerance", side) if key in table
+    }
     if not sides:
         raise place.error('no tolerance; add below = "10%", above, or tolerance for both')
     expected = _number(table["value"], place.at("value"))
@@ -64,7 +70,9 @@ def check_names(matrix: Matrix) -> None:
         if reference.figure not in figures:
             raise place.at("figure").unknown("figure", reference.figure, figures)
         if reference.host is not None and reference.host not in matrix.hosts:
-            raise place.at("host").error(f"there is no [hosts.{reference.host}]; declare it, with its gpu or nodes")
+            raise place.at("host").error(
+                f"there is no [hosts.{reference.host}]; declare it, with its gpu or nodes"
+            )
 
 
 def _command(value: object, place: KeyLocation) -> tuple[str, ...]:
@@ -108,7 +116,9 @@ def _number(value: object, place: KeyLocation) -> float:
 
 def _slack(value: object, expected: float, place: KeyLocation) -> float:
     """A bare 0.1 could mean a tenth or 0.1 of the unit, so a share must be written as a percentage."""
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *%", value.strip()) if isinstance(value, str) else None
+    found = (
+        re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *%", value.strip()) if isinstance(value, str) else None
+    )
     if found is None:
         raise place.error('expected a percentage in quotes, such as "10%"')
     return abs(expected) * float(found[1]) / 100

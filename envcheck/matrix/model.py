@@ -71,7 +71,9 @@ class Waiver:
             return True
 
         # A soname also names the file behind it: libmpi.so.40 names libmpi.so.40.30.4.
-        return any(".so." in pattern and file_name.startswith(f"{pattern}.") for pattern in patterns)
+        return any(
+            ".so." in pattern and file_name.startswith(f"{pattern}.") for pattern in patterns
+        )
 
 
 @dataclass(frozen=True)
@@ -179,17 +181,28 @@ class Matrix:
 
     def note(self, entry_point: str) -> str:
         """`When.note` for an import or command that only a `when` asks for; otherwise empty."""
-        asking = (layer for layer in self.layers if entry_point in layer.then.imports + layer.then.commands)
+        asking = (
+            layer
+            for layer in self.layers
+            if entry_point in layer.then.imports + layer.then.commands
+        )
         return next((layer.note for layer in asking), "")
 
     def waivers_of(self, rule: str, subject: str) -> tuple[Waiver, ...]:
         """Return the waivers that name this subject of a rule. One that has expired counts: it fails the run itself."""
-        return tuple(waiver for waiver in self.waive if waiver.rule == rule and waiver.names(subject))
+        return tuple(
+            waiver for waiver in self.waive if waiver.rule == rule and waiver.names(subject)
+        )
 
     def plan_names(self) -> PlanNames:
         """What the collector must look at, before anything tells which conditions hold."""
         parts = (self, *(when.then for when in self.when))
-        variables = (each for part in parts for name, value in part.env.items() for each in (name, *references(value)))
+        variables = (
+            each
+            for part in parts
+            for name, value in part.env.items()
+            for each in (name, *references(value))
+        )
         return PlanNames(
             tuple(dict.fromkeys(name for part in parts for name in part.imports)),
             tuple(dict.fromkeys(name for part in parts for name in part.commands)),
@@ -200,12 +213,19 @@ class Matrix:
 def references(setting: Setting) -> list[str]:
     """The variables that a value in `env` refers to, as $NAME or ${NAME}."""
     texts = setting.elements if isinstance(setting, Contains) else (setting or "",)
-    return [bare or braced for text in texts for bare, braced in _REFERENCE.findall(text) if bare or braced]
+    return [
+        bare or braced
+        for text in texts
+        for bare, braced in _REFERENCE.findall(text)
+        if bare or braced
+    ]
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
     """With each reference replaced. `$$` is a dollar sign."""
-    return _REFERENCE.sub(lambda found: "$" if found[0] == "$$" else env[found[1] or found[2]], text)
+    return _REFERENCE.sub(
+        lambda found: "$" if found[0] == "$$" else env[found[1] or found[2]], text
+    )
 
 
 def spell(versions: Versions) -> str:

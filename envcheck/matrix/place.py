@@ -56,7 +56,9 @@ class KeyLocation:
     def items(self, value: object, read: Callable[[object, KeyLocation], T]) -> tuple[T, ...]:
         if not isinstance(value, list):
             raise self.error(f"expected a list, found {_kind(value)}{self._as_list(value)}")
-        return tuple(read(item, replace(self, key=f"{self.key}[{n}]")) for n, item in enumerate(value, 1))
+        return tuple(
+            read(item, replace(self, key=f"{self.key}[{n}]")) for n, item in enumerate(value, 1)
+        )
 
     def entries(
         self, value: object, name: Callable[[str, KeyLocation], str]
@@ -91,14 +93,18 @@ class KeyLocation:
         if isinstance(value, dict):
             return "; a list of tables has [[double brackets]]"
         if isinstance(value, str):
-            return "; write [{}]".format(", ".join(f'"{word.strip()}"' for word in value.split(",")))
+            return "; write [{}]".format(
+                ", ".join(f'"{word.strip()}"' for word in value.split(","))
+            )
         return ""
 
 
 def suggest(word: str, known: Collection[str]) -> str:
     """The likely spelling of a word, or else all that it could be."""
     close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f'did you mean "{close[0]}"?' if close else f"expected one of: {', '.join(sorted(known))}"
+    return (
+        f'did you mean "{close[0]}"?' if close else f"expected one of: {', '.join(sorted(known))}"
+    )
 
 
 def _kind(value: object) -> str:
@@ -106,4 +112,10 @@ def _kind(value: object) -> str:
         return str(value).lower()
     if isinstance(value, str):
         return f'the string "{value}"'
-    return "a table" if isinstance(value, dict) else "a list" if isinstance(value, list) else str(value)
+    return (
+        "a table"
+        if isinstance(value, dict)
+        else "a list"
+        if isinstance(value, list)
+        else str(value)
+    )

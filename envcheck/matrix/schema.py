@@ -23,28 +23,45 @@ _ABSENT = {"const": False, "description": "It must not be there."}
 def matrix_schema(rules: Collection[str]) -> Schema:
     """`rules` are those that a waiver may name."""
     keys = _requirements() | _machines() | _modules() | _measurements() | {"waive": _waivers(rules)}
-    keys["when"] = _conditions({name: keys[name] for name, key in KEYS.items() if key.add and name in keys})
+    keys["when"] = _conditions(
+        {name: keys[name] for name, key in KEYS.items() if key.add and name in keys}
+    )
     base = _text("A shipped matrix, or a path relative to this file.", examples=files.shipped())
     own = {
         "schema": {"const": files.SCHEMA, "description": "The version of this format."},
-        "extends": {"description": "The matrices that this one adds to.", "anyOf": [base, _list("In order.", base)]},
+        "extends": {
+            "description": "The matrices that this one adds to.",
+            "anyOf": [base, _list("In order.", base)],
+        },
     }
     properties = own | {name: keys.get(name, {}) for name in KEYS}
-    top = _table("What a target must have, on top of the checks that always run.", properties, ["schema"])
+    top = _table(
+        "What a target must have, on top of the checks that always run.", properties, ["schema"]
+    )
     return {"$schema": DRAFT, "title": "envcheck matrix", **top, "definitions": _definitions()}
 
 
 def _definitions() -> Schema:
     pattern = rf"^ *(=== *[^ ,]+|{_CLAUSE}([ ,]+{_CLAUSE})*) *$"
-    versions = _text('A range: "12.4", ">=12.4,<13", or "*" for any.', pattern=pattern, maxLength=values.MAX_RANGE)
+    versions = _text(
+        'A range: "12.4", ">=12.4,<13", or "*" for any.',
+        pattern=pattern,
+        maxLength=values.MAX_RANGE,
+    )
     name = {"anyOf": [_text('A name, "!=name" or "*".', examples=list(PRGENVS)), _ABSENT]}
     known = {
-        word: _about(f"{spec.title}{'' if word == spec.name else f' (the same as {spec.name})'}.", value)
+        word: _about(
+            f"{spec.title}{'' if word == spec.name else f' (the same as {spec.name})'}.", value
+        )
         for word, spec in BY_WORD.items()
         for value in [name if spec.named else _ref("range")]
     }
-    loaded = _entries('The versions of loaded environment modules: module.gcc = ">=9".', _ref("range"))
-    components = _table("Components, each with a range or false.", {**known, "module": loaded, "modules": loaded})
+    loaded = _entries(
+        'The versions of loaded environment modules: module.gcc = ">=9".', _ref("range")
+    )
+    components = _table(
+        "Components, each with a range or false.", {**known, "module": loaded, "modules": loaded}
+    )
     return {
         "range": {"anyOf": [versions, _ABSENT]},
         "components": {**components, "patternProperties": {r"^module\.": _ref("range")}},
@@ -53,9 +70,18 @@ def _definitions() -> Schema:
 
 def _requirements() -> Schema:
     element = _text("An element between its colons. It may be a glob.", pattern="^[^:]+$")
-    contains = {"description": "Elements that the path must have.", "anyOf": [element, _list("All of them.", element)]}
+    contains = {
+        "description": "Elements that the path must have.",
+        "anyOf": [element, _list("All of them.", element)],
+    }
     value = _text('Its value, in which $NAME is another variable, or "*" for any.')
-    setting = {"anyOf": [value, _ABSENT, _table("A list with colons.", {"contains": contains}, ["contains"])]}
+    setting = {
+        "anyOf": [
+            value,
+            _ABSENT,
+            _table("A list with colons.", {"contains": contains}, ["contains"]),
+        ]
+    }
     mpi = {
         "gpu_aware": _flag("MPI is built and enabled for GPU buffers; at tier gpu, seen to work."),
         "gpu_topology": _flag("hwloc can see the GPUs."),
@@ -65,13 +91,23 @@ def _requirements() -> Schema:
         "fabric": _choice("The network that NCCL must be able to use.", values.FABRICS),
         "providers": _list("Verbs providers, where they are not the fabric's usual one.", _word()),
         "mpi": _table("What MPI must support.", mpi),
-        "agree": _list("Components whose copies must all be of one version.", _choice("A component.", BY_WORD)),
-        "imports": _list("Python modules that must import.", _text("A module.", pattern=r"^[^ /-]+$")),
-        "commands": _list("Programs that must load.", _text("A name on PATH, or a path.", minLength=1)),
-        "require": _about("The versions of components. The copy that loads is judged.", _ref("components")),
+        "agree": _list(
+            "Components whose copies must all be of one version.", _choice("A component.", BY_WORD)
+        ),
+        "imports": _list(
+            "Python modules that must import.", _text("A module.", pattern=r"^[^ /-]+$")
+        ),
+        "commands": _list(
+            "Programs that must load.", _text("A name on PATH, or a path.", minLength=1)
+        ),
+        "require": _about(
+            "The versions of components. The copy that loads is judged.", _ref("components")
+        ),
         "packages": _entries("The versions of Python distributions.", _ref("range")),
         "env": _entries("Variables that the job must have, or must not.", setting),
-        "allow": _list("Combinations of components, of which one must match.", _row("A combination.")),
+        "allow": _list(
+            "Combinations of components, of which one must match.", _row("A combination.")
+        ),
     }
 
 
@@ -80,7 +116,9 @@ def _machines() -> Schema:
         return _text(about, pattern=r"^[rRvV]?[0-9]+(\.[0-9]+){0,3}$")
 
     host = {
-        "gpu": _text("A model, sm_NN or gfxNNN.", examples=list(dict.fromkeys(gpu.model for gpu in GPUS))),
+        "gpu": _text(
+            "A model, sm_NN or gfxNNN.", examples=list(dict.fromkeys(gpu.model for gpu in GPUS))
+        ),
         "driver": version('The driver, such as "550.54.15", or "6.4" for AMD.'),
         "runtime": _choice("How its containers get the GPUs.", hosts.RUNTIMES),
         "nodes": _text("A glob for the names of its machines."),
@@ -99,13 +137,25 @@ def _machines() -> Schema:
     address = _text("A host name or an IPv4 address.", pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
     job = {
         "together": _flag("Whether the targets of a run are the members of one job."),
-        "ssh_port": {"type": "integer", "minimum": 1, "maximum": 65535, "description": "Of the members' sshd."},
+        "ssh_port": {
+            "type": "integer",
+            "minimum": 1,
+            "maximum": 65535,
+            "description": "Of the members' sshd.",
+        },
         "addresses": _entries("Where the launcher reaches each member, by its name.", address),
     }
     return {
         "job": _table("A job across several targets.", job),
-        "gpus": {"type": "integer", "minimum": 1, "maximum": 9999, "description": "How many GPUs the job must see."},
-        "hosts": _entries("Machines that the target must work on, by name.", _table("A kind of machine.", host)),
+        "gpus": {
+            "type": "integer",
+            "minimum": 1,
+            "maximum": 9999,
+            "description": "How many GPUs the job must see.",
+        },
+        "hosts": _entries(
+            "Machines that the target must work on, by name.", _table("A kind of machine.", host)
+        ),
         "vendor": _table("A site's own rows for the vendor tables.", vendor),
     }
 
@@ -135,8 +185,12 @@ def _measurements() -> Schema:
         "timeout": {**seconds, "description": "In seconds."},
         "find": texts("Patterns that its output must match."),
         "forbid": texts("Patterns that its output must not match."),
-        "distinct": _text("A pattern with one group, whose matches must be two or more, and all differ."),
-        "figures": _entries("Figures to read from its output, by name.", _text("A pattern with one group.")),
+        "distinct": _text(
+            "A pattern with one group, whose matches must be two or more, and all differ."
+        ),
+        "figures": _entries(
+            "Figures to read from its output, by name.", _text("A pattern with one group.")
+        ),
     }
     reference = {
         "figure": _text("One of envcheck's figures, or of a check's.", examples=list(FIGURES)),
@@ -148,23 +202,33 @@ def _measurements() -> Schema:
     }
     tolerant = {"anyOf": [{"required": [key]} for key in ("tolerance", "below", "above")]}
     return {
-        "check": _list("Commands of your own, run in the target.", _table("A command.", check, ["name", "run"])),
+        "check": _list(
+            "Commands of your own, run in the target.", _table("A command.", check, ["name", "run"])
+        ),
         "reference": _list(
-            "Values that measured figures are held to.", _table("A value.", reference, ["figure", "value"]) | tolerant
+            "Values that measured figures are held to.",
+            _table("A value.", reference, ["figure", "value"]) | tolerant,
         ),
     }
 
 
 def _conditions(conditional: Schema) -> Schema:
-    own = {"if": _row("Components that must all be as stated."), "reason": _text("Repeated by its findings.")}
+    own = {
+        "if": _row("Components that must all be as stated."),
+        "reason": _text("Repeated by its findings."),
+    }
     adds = {"anyOf": [{"required": [name]} for name in conditional]}
-    return _list("Further keys, under a condition.", _table("A condition.", own | conditional, ["if"]) | adds)
+    return _list(
+        "Further keys, under a condition.", _table("A condition.", own | conditional, ["if"]) | adds
+    )
 
 
 def _waivers(rules: Collection[str]) -> Schema:
     waiver = {
         "rule": _choice("The rule, as `envcheck explain` lists it.", sorted(rules)),
-        "subject": _text("The finding's subject, exact or a glob; without it, every subject.", minLength=1),
+        "subject": _text(
+            "The finding's subject, exact or a glob; without it, every subject.", minLength=1
+        ),
         "reason": _text("Why this is acceptable.", minLength=1),
         "until": _text("The last day on which it holds.", format="date"),
     }
@@ -172,7 +236,12 @@ def _waivers(rules: Collection[str]) -> Schema:
 
 
 def _table(about: str, properties: Schema, required: Iterable[str] = ()) -> Schema:
-    table = {"description": about, "type": "object", "properties": properties, "additionalProperties": False}
+    table = {
+        "description": about,
+        "type": "object",
+        "properties": properties,
+        "additionalProperties": False,
+    }
     return table | ({"required": list(required)} if required else {})
 
 

@@ -58,7 +58,11 @@ def module(value: object, place: KeyLocation) -> str:
     if _is_module(name):
         return name
     likely = name.removeprefix("import ").removesuffix(".py").replace("-", "_").replace("/", ".")
-    advice = f'did you mean "{likely}"?' if _is_module(likely) else 'write what follows "import" in Python'
+    advice = (
+        f'did you mean "{likely}"?'
+        if _is_module(likely)
+        else 'write what follows "import" in Python'
+    )
     raise place.error(f'"{name}" is not a module name; {advice}')
 
 
@@ -66,7 +70,9 @@ def environment_module(value: object, place: KeyLocation) -> str:
     """A name or glob, in which `{component}` stands for that component's version."""
     name = word(value, place).rstrip("/")
     if not name or re.search("[{}:]", PLACEHOLDER.sub("", name)):
-        raise place.error('not the name of a module; write one such as "gcc", "gcc/9.*" or "app/1.0-{cray-cdt}"')
+        raise place.error(
+            'not the name of a module; write one such as "gcc", "gcc/9.*" or "app/1.0-{cray-cdt}"'
+        )
     return PLACEHOLDER.sub(lambda found: f"{{{_component(found[1], place)}}}", name)
 
 
@@ -86,7 +92,9 @@ def components(value: object, place: KeyLocation) -> Versions:
         if name == MODULE:
             versions |= _modules(item, at)
         else:
-            versions[name] = _name(item, at) if name in BY_NAME and BY_NAME[name].named else _range(item, at)
+            versions[name] = (
+                _name(item, at) if name in BY_NAME and BY_NAME[name].named else _range(item, at)
+            )
     return versions
 
 
@@ -114,7 +122,9 @@ def waiver(value: object, place: KeyLocation) -> Waiver:
     table = place.fields(value, ("rule", "subject", "reason", "until"))
     rule = sentence(table.get("rule", ""), place.at("rule")).lower().replace("_", "-")
     if not rule:
-        raise place.at("rule").error("missing; name the rule to waive, as `envcheck explain` lists it")
+        raise place.at("rule").error(
+            "missing; name the rule to waive, as `envcheck explain` lists it"
+        )
     if place.rules is not None and rule not in place.rules:
         raise place.at("rule").unknown("rule", rule, place.rules)
     reason = sentence(table.get("reason", ""), place.at("reason"))
@@ -135,14 +145,20 @@ def _component(key: str, place: KeyLocation) -> str:
         raise place.misplaced(key)
     if spelt not in BY_WORD:
         advice = suggest(key, BY_WORD)
-        raise place.error(f'unknown component "{key}"; {advice} (Python distributions go in [packages])')
+        raise place.error(
+            f'unknown component "{key}"; {advice} (Python distributions go in [packages])'
+        )
     return BY_WORD[spelt].name
 
 
 def _component_or_module(key: str, place: KeyLocation) -> str:
     if key.strip().lower() in ("module", "modules"):
         return MODULE
-    return _module(key.removeprefix(MODULE), place) if key.startswith(MODULE) else _component(key, place)
+    return (
+        _module(key.removeprefix(MODULE), place)
+        if key.startswith(MODULE)
+        else _component(key, place)
+    )
 
 
 def _modules(value: object, place: KeyLocation) -> Versions:
@@ -153,8 +169,14 @@ def _modules(value: object, place: KeyLocation) -> Versions:
 
 
 def _module(key: str, place: KeyLocation) -> str:
-    if not re.fullmatch(r"[^\s:*?\[{}]+", key) or re.search(r"/([0-9]|$)", key) or not key.isprintable():
-        raise place.error('write the name of the module without a version or glob: module.gcc = ">=9"')
+    if (
+        not re.fullmatch(r"[^\s:*?\[{}]+", key)
+        or re.search(r"/([0-9]|$)", key)
+        or not key.isprintable()
+    ):
+        raise place.error(
+            'write the name of the module without a version or glob: module.gcc = ">=9"'
+        )
     return MODULE + key
 
 
@@ -180,7 +202,9 @@ def _name(value: object, place: KeyLocation) -> Range | None:
 
 def _distribution(key: str, place: KeyLocation) -> str:
     if not _DISTRIBUTION.fullmatch(key.strip()):
-        raise place.error('not the name of a distribution; write it as pip lists it: torch = ">=2.6"')
+        raise place.error(
+            'not the name of a distribution; write it as pip lists it: torch = ">=2.6"'
+        )
     return canonicalize_name(key.strip())
 
 
@@ -196,9 +220,13 @@ def _range(value: object, place: KeyLocation) -> Range | None:
     if value is True:
         raise place.error('write "*" for any version, or false for "must be absent"')
     if isinstance(value, list):
-        raise place.error("expected one range, found a list; for alternatives, give each an [[allow]] row")
+        raise place.error(
+            "expected one range, found a list; for alternatives, give each an [[allow]] row"
+        )
     if isinstance(value, dict):
-        raise place.error('expected a range, found a table; a name with a dot needs quotes: "zope.event"')
+        raise place.error(
+            'expected a range, found a table; a name with a dot needs quotes: "zope.event"'
+        )
     text = place.text(value)
     if text.strip().lower() == "false":
         raise place.error('for "must be absent", write false without quotes')
@@ -212,16 +240,24 @@ def _range(value: object, place: KeyLocation) -> Range | None:
 
 def _setting(value: object, place: KeyLocation) -> Setting:
     if isinstance(value, dict):
-        return _contains(place.fields(value, ("contains",)).get("contains", []), place.at("contains"))
+        return _contains(
+            place.fields(value, ("contains",)).get("contains", []), place.at("contains")
+        )
     if value is True:
         raise place.error('write "*" for "set to anything", or "true" for that very value')
     return None if value is False else place.text(value)
 
 
 def _contains(value: object, place: KeyLocation) -> Contains:
-    texts = place.items(value, lambda item, at: at.text(item)) if isinstance(value, list) else (place.text(value),)
+    texts = (
+        place.items(value, lambda item, at: at.text(item))
+        if isinstance(value, list)
+        else (place.text(value),)
+    )
     if not texts or not all(text and ":" not in text for text in texts):
-        raise place.error('expected one element of the path, or a list of them: { contains = "/opt/lib" }')
+        raise place.error(
+            'expected one element of the path, or a list of them: { contains = "/opt/lib" }'
+        )
     return Contains(texts)
 
 
@@ -243,4 +279,6 @@ def _day(value: object, place: KeyLocation) -> date:
     try:
         return datetime.strptime(str(value).strip(), "%Y-%m-%d").date()
     except ValueError:
-        raise place.error(f'"{value}" is not a day; write year-month-day, such as 2027-03-01') from None
+        raise place.error(
+            f'"{value}" is not a day; write year-month-day, such as 2027-03-01'
+        ) from None

@@ -37,9 +37,15 @@ class Case:
     def entry_points(self) -> list[EntryPoint]:
         """Without those that only a `when` that does not hold asked for, and ssh if nothing declared needs it."""
         needs_ssh = any(name in self.matrix.commands for name in ("ssh", *THROUGH_SSH))
-        entries = [e for e in self.facts.entry_points if needs_ssh or e.name != "ssh" or e.kind != "command"]
+        entries = [
+            e
+            for e in self.facts.entry_points
+            if needs_ssh or e.name != "ssh" or e.kind != "command"
+        ]
         unasked = {e.package for e in entries if e.kind == "import"} - {
-            e.package for e in entries if e.kind == "import" and (e.origin != "declared" or self.declares(e))
+            e.package
+            for e in entries
+            if e.kind == "import" and (e.origin != "declared" or self.declares(e))
         }
         return [
             entry
@@ -49,7 +55,11 @@ class Case:
 
     @property
     def builds(self) -> dict[str, Build]:
-        return {build.framework: build for build in self.facts.python.builds} if self.facts.python else {}
+        return (
+            {build.framework: build for build in self.facts.python.builds}
+            if self.facts.python
+            else {}
+        )
 
     def hosts(self, stack: Stack) -> list[Host]:
         """The machines with NVIDIA (cuda) or AMD (rocm) GPUs that the target must work on.

@@ -63,7 +63,9 @@ def state(facts: Facts, name: str) -> str:
     if not copies:
         return f"no {title} is loaded" if is_module(name) else f"{title} is not installed"
     if basis == "loaded":
-        return " and ".join(f"{loaders(facts, copy)} {title} {version_text(copy)}" for copy in copies)
+        return " and ".join(
+            f"{loaders(facts, copy)} {title} {version_text(copy)}" for copy in copies
+        )
     versions = " and ".join(dict.fromkeys(version_text(copy) for copy in copies))
     searched = basis == "default" and spec_of(name).source == "library"
     clause = f"{'the default search finds' if searched else 'the target has'} {title} {versions}"
@@ -82,10 +84,17 @@ def component_of(facts: Facts, name: str) -> Component:
     if not name.startswith(MODULE):
         return facts.components.get(name, Component())
     package = f"{name.removeprefix(MODULE)}/"
-    loaded = (each for each in (facts.modules.loaded if facts.modules else ()) if f"{each.name}/".startswith(package))
+    loaded = (
+        each
+        for each in (facts.modules.loaded if facts.modules else ())
+        if f"{each.name}/".startswith(package)
+    )
     # A dot before the version hides a module, and is no part of the number.
     return Component(
-        tuple(Installation(each.file or each.name, each.name[len(package) :].lstrip(".") or None) for each in loaded)
+        tuple(
+            Installation(each.file or each.name, each.name[len(package) :].lstrip(".") or None)
+            for each in loaded
+        )
     )
 
 
@@ -107,7 +116,9 @@ def unseen_reasons(facts: Facts, name: str) -> tuple[str, ...]:
 def unapplied_loads(facts: Facts) -> tuple[str, ...]:
     """Why the job may have other modules than the variables say."""
     lines = facts.unapplied.evidence if facts.unapplied else ()
-    return tuple(f"the ENTRYPOINT, which was not run, has `{line}`" for line in lines if _LOADS.search(line))
+    return tuple(
+        f"the ENTRYPOINT, which was not run, has `{line}`" for line in lines if _LOADS.search(line)
+    )
 
 
 def version_text(copy: Installation) -> str:

@@ -22,7 +22,9 @@ def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Undecid
     applied = replace(matrix, when=())
     undecided = []
 
-    for subject, when in zip(numbered(when.label for when in matrix.when), matrix.when, strict=True):
+    for subject, when in zip(
+        numbered(when.label for when in matrix.when), matrix.when, strict=True
+    ):
         answers = {name: satisfied(facts, name, wanted) for name, wanted in when.condition.items()}
         holds = every(answers.values())
         if holds:

@@ -21,14 +21,18 @@ def declared_launchers(case: Case) -> list[str]:
 def launchers(case: Case) -> list[Launcher]:
     """Those that the matrix names, or else those on PATH."""
     names = declared_launchers(case) or ["mpirun", "mpiexec"]
-    return [each for each in case.facts.mpi.launchers if each.name in names] if case.facts.mpi else []
+    return (
+        [each for each in case.facts.mpi.launchers if each.name in names] if case.facts.mpi else []
+    )
 
 
 def in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
     """Those that entry points load; else the launcher's; else what the default search finds; else, with `idle`, all."""
     libraries = case.facts.mpi.libraries if case.facts.mpi else ()
     entries = case.entry_points
-    named = {each.copy.path for entry in entries if case.relies_on(entry) for each in entry.libraries}
+    named = {
+        each.copy.path for entry in entries if case.relies_on(entry) for each in entry.libraries
+    }
     loaded = {each.copy.path for entry in entries for each in entry.libraries}
     started = {(launcher.prefix, launcher.family) for launcher in launchers(case)}
     choices = (
@@ -55,7 +59,9 @@ def stacks(case: Case) -> list[Stack]:
         {build.accelerator for build in builds},
         {host.stack for host in case.matrix.hosts.values()},
     )
-    return next(filter(None, ([stack for stack in STACKS if stack in choice] for choice in choices)), [])
+    return next(
+        filter(None, ([stack for stack in STACKS if stack in choice] for choice in choices)), []
+    )
 
 
 def is_required(case: Case, *components: str) -> bool:
@@ -70,7 +76,11 @@ def title(mpi: MpiLibrary | Launcher) -> str:
 
 
 def spelled(setting: Setting) -> str:
-    return f"{setting.name} = {setting.value} in {setting.file}" if setting.file else f"{setting.name}={setting.value}"
+    return (
+        f"{setting.name} = {setting.value} in {setting.file}"
+        if setting.file
+        else f"{setting.name}={setting.value}"
+    )
 
 
 def removal(setting: Setting) -> str:
@@ -79,11 +89,17 @@ def removal(setting: Setting) -> str:
 
 def why_not_loaded(plugin: Plugin) -> tuple[str, str]:
     """A clause and a fix, for a plugin that has problems."""
-    missing = list(dict.fromkeys(problem.name for problem in plugin.problems if problem.kind == "missing"))
+    missing = list(
+        dict.fromkeys(problem.name for problem in plugin.problems if problem.kind == "missing")
+    )
     first = plugin.problems[0]
     if missing:
         better = [copy.path for problem in plugin.problems for copy in problem.better]
-        fix = f"Add {posixpath.dirname(better[0])} to LD_LIBRARY_PATH." if better else f"Install {listed(missing)}."
+        fix = (
+            f"Add {posixpath.dirname(better[0])} to LD_LIBRARY_PATH."
+            if better
+            else f"Install {listed(missing)}."
+        )
         return f"{base(plugin.path)} needs {listed(missing)}, which the loader does not find", fix
     provider = first.provider.path if first.provider else first.name or "the libraries beside it"
     if first.lacks:
@@ -107,9 +123,15 @@ def summary(facts: Facts) -> list[tuple[str, str, str]]:
     """Title, version and GPU support of each MPI in use, for the table of the stack."""
     rows = []
     for library in in_use(Case(facts, Matrix())):
-        notes = [f"{STACKS[stack]}: {states(each)}" for stack, each in library.gpu.items() if each.built is not False]
+        notes = [
+            f"{STACKS[stack]}: {states(each)}"
+            for stack, each in library.gpu.items()
+            if each.built is not False
+        ]
         note = "; ".join(notes) or ("not GPU-aware" if library.gpu else "")
-        rows.append((BY_NAME[library.implementation or "mpi"].title, library.version or "unknown", note))
+        rows.append(
+            (BY_NAME[library.implementation or "mpi"].title, library.version or "unknown", note)
+        )
     return list(dict.fromkeys(rows))
 
 

@@ -11,7 +11,9 @@ from envcheck.model.nvidia.own_gpus import own_driver, visible_models
 
 def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
     """A node with GPUs is its own host, unless others are declared."""
-    return replace(matrix, hosts=matrix.hosts or {host.name: host for host in own_hosts(facts, matrix)})
+    return replace(
+        matrix, hosts=matrix.hosts or {host.name: host for host in own_hosts(facts, matrix)}
+    )
 
 
 def own_hosts(facts: Facts, matrix: Matrix) -> list[Host]:

@@ -33,18 +33,30 @@ class Inspected:
     @property
     def fleet(self) -> str | None:
         """The name of the nodes that it is compared and folded with; None if it is no node."""
-        is_node = self.facts.system.kind == "node" if self.facts else self.name.startswith(("ssh://", "slurm://"))
+        is_node = (
+            self.facts.system.kind == "node"
+            if self.facts
+            else self.name.startswith(("ssh://", "slurm://"))
+        )
         return self.group or (NODES if is_node else None)
 
     def to_json(self) -> dict[str, Any]:
         labels = {label: getattr(self, label) for label in _LABELS}
         tier = self.facts and self.facts.tier
-        return {"name": self.name, "id": self.id, "tier": tier, **labels, "facts": encode(self.facts)}
+        return {
+            "name": self.name,
+            "id": self.id,
+            "tier": tier,
+            **labels,
+            "facts": encode(self.facts),
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Inspected":
         facts = data["facts"] and decode(Facts, data["facts"])
-        return cls(data["name"], data["id"], facts, tuple(data.get("hosts", ())), *map(data.get, _LABELS))
+        return cls(
+            data["name"], data["id"], facts, tuple(data.get("hosts", ())), *map(data.get, _LABELS)
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,11 @@ class Report:
     def verdict_of(self, target: Inspected) -> Verdict:
         if target.facts is None:
             return "error"
-        return "fail" if any(found.blocks(self.strict) for found in self.about(target.name)) else "pass"
+        return (
+            "fail"
+            if any(found.blocks(self.strict) for found in self.about(target.name))
+            else "pass"
+        )
 
     def on_host(self, target: Inspected, host: str) -> tuple[HostVerdict, list[Finding]]:
         """Return a host's verdict, and what is not well on it.
@@ -93,11 +109,17 @@ class Report:
         """
         own = [found for found in self.about(target.name) if found.host in (host, None)]
         blocking = [found for found in own if found.blocks(self.strict)]
-        doubts = [found for found in own if found.host and found.outcome in (Outcome.WARN, Outcome.UNKNOWN)]
+        doubts = [
+            found
+            for found in own
+            if found.host and found.outcome in (Outcome.WARN, Outcome.UNKNOWN)
+        ]
         if not blocking:
             is_unknown = any(found.outcome is Outcome.UNKNOWN for found in doubts)
             return "unknown" if is_unknown else "pass", doubts
-        return "unknown" if all(found.outcome is Outcome.UNKNOWN for found in blocking) else "fail", blocking
+        return "unknown" if all(
+            found.outcome is Outcome.UNKNOWN for found in blocking
+        ) else "fail", blocking
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -105,7 +127,9 @@ class Report:
             "verdict": self.verdict,
             "strict": self.strict,
             "findings": [finding_to_json(finding) for finding in self.ordered()],
-            "targets": [{**target.to_json(), "hosts": self._verdicts(target)} for target in self.targets],
+            "targets": [
+                {**target.to_json(), "hosts": self._verdicts(target)} for target in self.targets
+            ],
         }
 
     def _verdicts(self, target: Inspected) -> dict[str, str]:

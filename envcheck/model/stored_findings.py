@@ -9,7 +9,9 @@ from envcheck.core.records import RecordError, decode, encode
 NOT_ONE_JOB = "not-one-job"  # the `code` of an all-reduce that nobody asked for
 
 # How release 0.1.0 said what is now data
-_NOT_ONE_JOB_MESSAGE = "No all-reduce was run across these targets: nothing says that they are one job."
+_NOT_ONE_JOB_MESSAGE = (
+    "No all-reduce was run across these targets: nothing says that they are one job."
+)
 _WAIVER_NOTE_START = " Waived"
 
 

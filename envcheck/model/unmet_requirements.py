@@ -37,7 +37,9 @@ class Unmet:
         library = re.sub("^lib|lt$", "", stem(problem.name).lower()).replace("cudart", "runtime")
         words = {library, *map(framework_of, problem.lacks)} - {""}
         name = normalise(self.requirement.name)
-        is_about = name in words or (name.startswith("nvidia-") and bool(words & set(name.split("-"))))
+        is_about = name in words or (
+            name.startswith("nvidia-") and bool(words & set(name.split("-")))
+        )
         return is_about and entry.package in self.owner.modules
 
     def explains_import(self, case: Case, entry: EntryPoint) -> bool:
@@ -54,9 +56,15 @@ class Unmet:
             return False
         if self.installed is None:
             return name in entry.lacking
-        floors = (numbers(each.version)[:2] for each in self.requirement.specifier if each.operator == ">=")
+        floors = (
+            numbers(each.version)[:2]
+            for each in self.requirement.specifier
+            if each.operator == ">="
+        )
         is_below = any(numbers(self.has)[:2] < floor for floor in floors)
-        enforced = BY_PACKAGE[entry.package].enforced.get(name) if entry.package in BY_PACKAGE else None
+        enforced = (
+            BY_PACKAGE[entry.package].enforced.get(name) if entry.package in BY_PACKAGE else None
+        )
         return enforced == "range" or (enforced == "floor" and is_below)
 
     def explains(self, probe: Probe) -> bool:
@@ -67,9 +75,12 @@ class Unmet:
         if self.installed is None:
             name = normalise(probe.missing_module.partition(".")[0])
             return bool(name) and (
-                name == normalise(self.requirement.name) or (in_owner and name in normalise(self.requirement.name))
+                name == normalise(self.requirement.name)
+                or (in_owner and name in normalise(self.requirement.name))
             )
-        named = any(re.search(rf"\b{re.escape(module)}\b", probe.error) for module in self.installed.modules)
+        named = any(
+            re.search(rf"\b{re.escape(module)}\b", probe.error) for module in self.installed.modules
+        )
         return _passes_through(probe.frames, self.owner) and (
             named or _passes_through(probe.frames[-1:], self.installed)
         )
@@ -77,7 +88,9 @@ class Unmet:
 
 def _passes_through(frames: tuple[str, ...], distribution: Distribution) -> bool:
     return any(
-        f"/{module}/" in frame or f"/{module}.py:" in frame for frame in frames for module in distribution.modules
+        f"/{module}/" in frame or f"/{module}.py:" in frame
+        for frame in frames
+        for module in distribution.modules
     )
 
 
@@ -88,12 +101,18 @@ def unmet_requirements(case: Case) -> list[Unmet]:
     if python is None:
         return []
     packages = {entry.package for entry in case.entry_points}
-    frames = tuple(f for e in case.entry_points if e.probe and e.probe.result != "ok" for f in e.probe.frames)
+    frames = tuple(
+        f for e in case.entry_points if e.probe and e.probe.result != "ok" for f in e.probe.frames
+    )
     waiting = [
         (found, "")
         for found in python.distributions
         if found.active
-        and (packages & set(found.modules) or case.matrix.packages.get(found.name) or _passes_through(frames, found))
+        and (
+            packages & set(found.modules)
+            or case.matrix.packages.get(found.name)
+            or _passes_through(frames, found)
+        )
     ]
     markers = _markers(python, case.facts.system.machine)
     lacking = {name for entry in case.entry_points for name in entry.lacking}
@@ -104,7 +123,9 @@ def unmet_requirements(case: Case) -> list[Unmet]:
         for requirement in _requirements(owner.requires, (*markers.items(), ("extra", extra))):
             installed = active.get(normalise(requirement.name))
             if normalise(requirement.name) in lacking or not _is_met(owner, requirement, installed):
-                unmet.setdefault((owner.name, str(requirement)), Unmet(owner, requirement, installed))
+                unmet.setdefault(
+                    (owner.name, str(requirement)), Unmet(owner, requirement, installed)
+                )
             for wanted in ("", *sorted(requirement.extras)) if installed else ():
                 if installed and (installed.name, wanted) not in queued:
                     queued.add((installed.name, wanted))
@@ -129,12 +150,18 @@ def _markers(python: Python, machine: str) -> dict[str, str]:
     }
 
 
-@functools.lru_cache(maxsize=4096)  # several rules ask, and a cluster's nodes have the same packages
-def _requirements(texts: tuple[str, ...], markers: tuple[tuple[str, str], ...]) -> tuple[Requirement, ...]:
+@functools.lru_cache(
+    maxsize=4096
+)  # several rules ask, and a cluster's nodes have the same packages
+def _requirements(
+    texts: tuple[str, ...], markers: tuple[tuple[str, str], ...]
+) -> tuple[Requirement, ...]:
     applying = []
     for text in texts:
         # pip refuses to install such metadata, and nothing reads it at run time.
-        with contextlib.suppress(InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName):
+        with contextlib.suppress(
+            InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName
+        ):
             requirement = Requirement(text)
             if requirement.marker is None or requirement.marker.evaluate(dict(markers)):
                 applying.append(requirement)
@@ -143,10 +170,15 @@ def _requirements(texts: tuple[str, ...], markers: tuple[tuple[str, str], ...]) 
 
 def _is_met(owner: Distribution, requirement: Requirement, installed: Distribution | None) -> bool:
     if installed is None:
-        return owner.installer != "pip"  # conda and Debian name and split their packages in their own way
+        return (
+            owner.installer != "pip"
+        )  # conda and Debian name and split their packages in their own way
     try:
         version = Version(installed.version)
     except InvalidVersion:
         return True
     # Vendors build from a release's branch: 2.8.0a0+git7d205b2 stands for 2.8.0.
-    return any(requirement.specifier.contains(each, prereleases=True) for each in (version, version.base_version))
+    return any(
+        requirement.specifier.contains(each, prereleases=True)
+        for each in (version, version.base_version)
+    )

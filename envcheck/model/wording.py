@@ -50,14 +50,22 @@ def titled(facts: Facts, path: str) -> str:
 
 def copies(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[Evidence]:
     """Return a line with the path, the version and the route of each copy."""
-    return [copy_line(label, copy, version_of(facts, copy.path), route(copy)) for label, copy in rows]
+    return [
+        copy_line(label, copy, version_of(facts, copy.path), route(copy)) for label, copy in rows
+    ]
 
 
 def copy_line(label: str, copy: Copy, *notes: str) -> Evidence:
     """Return a line about a copy, which blames it and the setting that leads to it, unless it is the good one."""
     if label in _LABELS_OF_GOOD_COPIES:
         return line(label, copy.path, *notes)
-    return line(label, copy.path, *notes, paths=filter(None, [copy.path, copy.folder]), variables=variables_of(copy))
+    return line(
+        label,
+        copy.path,
+        *notes,
+        paths=filter(None, [copy.path, copy.folder]),
+        variables=variables_of(copy),
+    )
 
 
 def variables_of(copy: Copy) -> list[str]:

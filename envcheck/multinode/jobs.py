@@ -57,7 +57,11 @@ class PlannedAllReduce(NamedTuple):
 
 def apart(gathered: Sequence[JobMember]) -> list[JobMember]:
     """Containers and hosts that were named one by one."""
-    return [each for each in gathered if each.target.as_job_node() and not each.node.scheduler and each.is_named_alone]
+    return [
+        each
+        for each in gathered
+        if each.target.as_job_node() and not each.node.scheduler and each.is_named_alone
+    ]
 
 
 def find_jobs(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Job]:
@@ -88,9 +92,13 @@ def choose(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
             if key not in offers:
                 offers[key] = PlannedAllReduce(way, [], _is_used(way, node.facts, matrix))
             offers[key].nodes.append(node)
-    by_slurm = job.nodes[0].node.scheduler is not None  # there a framework's ranks are MPI's, started by srun
+    by_slurm = (
+        job.nodes[0].node.scheduler is not None
+    )  # there a framework's ranks are MPI's, started by srun
     able = [
-        each for each in offers.values() if len(each.nodes) > 1 and not (by_slurm and each.way.kind in RANK_LAUNCHERS)
+        each
+        for each in offers.values()
+        if len(each.nodes) > 1 and not (by_slurm and each.way.kind in RANK_LAUNCHERS)
     ]
     able.sort(key=lambda each: (not each.used, _ORDER.index(each.way.kind), -len(each.nodes)))
     on_cpu = [each for each in able if not each.way.on_gpu]
@@ -113,7 +121,8 @@ def _is_used(way: CollectiveConfig, facts: Facts, matrix: Matrix) -> bool:
     users = [entry for entry in case.entry_points if entry.label in way.entries]
     if way.kind in RANK_LAUNCHERS:
         return bool(users) and (
-            not declared_launchers(case) or RANK_LAUNCHERS[way.kind].name in map(base, case.matrix.commands)
+            not declared_launchers(case)
+            or RANK_LAUNCHERS[way.kind].name in map(base, case.matrix.commands)
         )
     if way.kind != "mpi":
         return bool(users) or way.on_gpu

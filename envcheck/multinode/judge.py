@@ -21,15 +21,23 @@ from envcheck.rules.engine.errors import run_rule
 from envcheck.rules.multinode import allreduce, builds, gpus, logins
 
 
-def judge(gathered: Sequence[JobMember], plan: Plan, matrix: Matrix, progress: Progress) -> list[Finding]:
+def judge(
+    gathered: Sequence[JobMember], plan: Plan, matrix: Matrix, progress: Progress
+) -> list[Finding]:
     """Called once in a run, while the members are open. A finding's target is the name of its group or set."""
     findings = []
-    for job in find_jobs(gathered, Matrix()):  # each node owes its GPUs, also where the nodes are not one job
+    for job in find_jobs(
+        gathered, Matrix()
+    ):  # each node owes its GPUs, also where the nodes are not one job
         findings += [replace(found, target=job.name) for found in _granted_gpus(job, matrix)]
     for job in find_jobs(gathered, matrix):
-        findings += [replace(found, target=job.name) for found in _judge(job, plan, matrix, progress)]
+        findings += [
+            replace(found, target=job.name) for found in _judge(job, plan, matrix, progress)
+        ]
     if len(singles := [each.group for each in apart(gathered)]) > 1:
-        findings += [replace(found, target=listed(singles)) for found in allreduce.not_asked_for(matrix)]
+        findings += [
+            replace(found, target=listed(singles)) for found in allreduce.not_asked_for(matrix)
+        ]
     return findings
 
 
@@ -38,14 +46,20 @@ def _granted_gpus(job: Job, matrix: Matrix) -> Iterator[Finding]:
     if scheduler and scheduler.gpus_each:
         facts = {node.label: node.facts for node in job.nodes}
         findings = {node.label: node.findings for node in job.nodes}
-        yield from run_rule(gpus.SLURM_GPUS, partial(gpus.judge, facts, findings, scheduler.gpus_each, matrix))
+        yield from run_rule(
+            gpus.SLURM_GPUS, partial(gpus.judge, facts, findings, scheduler.gpus_each, matrix)
+        )
 
 
 def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
     facts = {node.label: node.facts for node in job.nodes}
     first = job.nodes[0]
     if len(facts) < 2:
-        yield from [allreduce.alone(first.label)] if job.declared or first.group != first.target.name else ()
+        yield from (
+            [allreduce.alone(first.label)]
+            if job.declared or first.group != first.target.name
+            else ()
+        )
         return
     differences = run_rule(builds.JOB_BUILDS, partial(builds.judge, facts)) if job.declared else []
     yield from differences
@@ -58,6 +72,8 @@ def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator
         progress(f"running an all-reduce across {count(len(choice.nodes), 'node')} of {job.name}")
         trial = trials.perform(choice, plan, matrix)
         yield from run_rule(logins.JOB_SSH, partial(logins.judge, trial))
-        yield from run_rule(allreduce.JOB_ALLREDUCE, partial(allreduce.judge, trial, facts, matrix, job.declared))
+        yield from run_rule(
+            allreduce.JOB_ALLREDUCE, partial(allreduce.judge, trial, facts, matrix, job.declared)
+        )
         if trial.lost or (trial.logins and "" in trial.logins.refused.values()):
             return

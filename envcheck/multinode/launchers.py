@@ -29,11 +29,20 @@ HELLO_SECONDS = 20.0
 _SSH_ARGUMENTS = ("OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args", "HYDRA_LAUNCHER_EXTRA_ARGS")
 _SSH_ARGUMENTS_OF_INTEL = "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"
 # Of the step that mpirun itself runs in, which has one task. Hydra would also hand the node's name to every rank.
-_OF_ONE_TASK = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_ID", "SLURM_STEPID", "SLURM_DISTRIBUTION", "SLURM_MPI_TYPE")
+_OF_ONE_TASK = (
+    "SLURM_NTASKS",
+    "SLURM_NPROCS",
+    "SLURM_STEP_ID",
+    "SLURM_STEPID",
+    "SLURM_DISTRIBUTION",
+    "SLURM_MPI_TYPE",
+)
 
 
 class RankStarter:
-    def __init__(self, way: CollectiveConfig, nodes: Sequence[JobMember], peers: Peers, plan: Plan) -> None:
+    def __init__(
+        self, way: CollectiveConfig, nodes: Sequence[JobMember], peers: Peers, plan: Plan
+    ) -> None:
         self._way, self._nodes, self._peers = way, nodes, peers
         # The ranks' time runs while their steps start, which a task prolog can make slow.
         starts = [each.node.start_seconds for each in nodes if each.node.scheduler]
@@ -45,7 +54,11 @@ class RankStarter:
 
     @property
     def can_start(self) -> bool:
-        return self._way.kind != "mpi" or bool(self._allocation) or self._family in ("openmpi", "mpich")
+        return (
+            self._way.kind != "mpi"
+            or bool(self._allocation)
+            or self._family in ("openmpi", "mpich")
+        )
 
     def attempts(self) -> Iterator[Callable[[], Run]]:
         """Each way in which a job may start these ranks, the likeliest first."""
@@ -62,10 +75,17 @@ class RankStarter:
         return len(self._by_launcher(plan, kind="hello").ranks) == len(self._nodes)
 
     def _under_slurm(self, options: Sequence[str]) -> Iterator[Callable[[], Run]]:
-        is_chosen = "SLURM_MPI_TYPE" in os.environ or any(option.startswith("--mpi") for option in options)
+        is_chosen = "SLURM_MPI_TYPE" in os.environ or any(
+            option.startswith("--mpi") for option in options
+        )
         has_launcher = self._family in ("openmpi", "mpich")
         declared = set(map(base, self._plan.commands))
-        if has_launcher and base(self._way.launcher) in declared and "srun" not in declared and not is_chosen:
+        if (
+            has_launcher
+            and base(self._way.launcher) in declared
+            and "srun" not in declared
+            and not is_chosen
+        ):
             yield self._by_launcher
             return
         yield partial(self._by_srun, None)
@@ -75,7 +95,9 @@ class RankStarter:
 
     def _plugins(self) -> list[str]:
         with contextlib.suppress(TargetError):
-            output = output_of(Command(["srun", "--mpi=list"], slurm_tools.environment()), "", slurm_tools.PATIENCE)
+            output = output_of(
+                Command(["srun", "--mpi=list"], slurm_tools.environment()), "", slurm_tools.PATIENCE
+            )
             listed = re.findall(r"\w+", output.stdout + output.stderr)
             order = ("pmix", "pmi2") if self._way.is_open_mpi else ("pmi2", "pmix")
             return [plugin for plugin in order if plugin in listed]
@@ -88,19 +110,29 @@ class RankStarter:
     def _step(self, ranks: Ranks, plugin: str | None) -> Output:
         """srun hands its stdin to every task, so no variable's value shows on the login node's list of processes."""
         assert self._allocation is not None
-        command = self._allocation.step([each.node.host for each in self._nodes], ["/bin/sh", "-s"], plugin)
+        command = self._allocation.step(
+            [each.node.host for each in self._nodes], ["/bin/sh", "-s"], plugin
+        )
         return output_of(command, in_sh(ranks.argv(), ranks.env) + "\n", self._plan.timeout)
 
     def _directly(self) -> Run:
         """torch.distributed and NCCL need no launcher: the ranks meet at the first node."""
         meeting = {"master": self._peers.address(self._nodes[0]), "port": self._peers.free_port()}
         if self._allocation:
-            ranks = Ranks(self._way, len(self._nodes), self._plan, order=[n.label for n in self._nodes], **meeting)
+            ranks = Ranks(
+                self._way,
+                len(self._nodes),
+                self._plan,
+                order=[n.label for n in self._nodes],
+                **meeting,
+            )
             return ranks.read([self._step(ranks, "none")], "srun")
         ranks = Ranks(self._way, len(self._nodes), self._plan, **meeting)
 
         def start(rank: int) -> Output:
-            return run_on(self._nodes[rank].target, ranks.argv(rank=rank), ranks.env, self._plan.timeout)
+            return run_on(
+                self._nodes[rank].target, ranks.argv(rank=rank), ranks.env, self._plan.timeout
+            )
 
         with ThreadPoolExecutor(len(self._nodes)) as pool:
             return ranks.read(list(pool.map(start, range(len(self._nodes)))), "")
@@ -121,18 +153,40 @@ class RankStarter:
             env = {**self._as_a_batch(), **env}
         else:
             env = {**self._ssh_settings(), **env}
-        return ranks.read([run_on(self._nodes[0].target, argv, env, ranks.plan.timeout)], self._way.launcher)
+        return ranks.read(
+            [run_on(self._nodes[0].target, argv, env, ranks.plan.timeout)], self._way.launcher
+        )
 
     def _launcher(self, ranks: Ranks, variables: Sequence[str]) -> list[str]:
-        name, count, hosts = self._way.launcher, str(ranks.count), list(map(self._peers.for_launcher, self._nodes))
+        name, count, hosts = (
+            self._way.launcher,
+            str(ranks.count),
+            list(map(self._peers.for_launcher, self._nodes)),
+        )
         if self._own_launcher:
-            return [name, *self._own_launcher.arguments([(host, 1) for host in hosts], self._peers.ssh_port)]
+            return [
+                name,
+                *self._own_launcher.arguments([(host, 1) for host in hosts], self._peers.ssh_port),
+            ]
         if self._family == "mpich":
             return [name, "-n", count, "-ppn", "1", "-hosts", ",".join(hosts)]
         # Hydra and horovodrun pass every variable on, and Open MPI only those that it is told of.
-        names = [*(each for each in ("PATH", "LD_LIBRARY_PATH") if each in self._nodes[0].facts.env), *variables]
+        names = [
+            *(each for each in ("PATH", "LD_LIBRARY_PATH") if each in self._nodes[0].facts.env),
+            *variables,
+        ]
         passed = [word for each in dict.fromkeys(names) for word in ("-x", each)]
-        return [name, "--allow-run-as-root", "-n", count, "--host", ",".join(hosts), "--map-by", "node", *passed]
+        return [
+            name,
+            "--allow-run-as-root",
+            "-n",
+            count,
+            "--host",
+            ",".join(hosts),
+            "--map-by",
+            "node",
+            *passed,
+        ]
 
     def _ssh_settings(self) -> dict[str, str]:
         """A framework's launcher makes its own."""

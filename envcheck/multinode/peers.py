@@ -30,7 +30,9 @@ class Peers:
         self._python, self._plan, self._first = python, plan, nodes[0]
         self._stated = matrix.job.get("addresses", {})
         ports = {each.node.ssh_port for each in nodes}
-        self.ssh_port: int | None = matrix.job.get("ssh_port") or (ports.pop() if len(ports) == 1 else None)
+        self.ssh_port: int | None = matrix.job.get("ssh_port") or (
+            ports.pop() if len(ports) == 1 else None
+        )
         with ThreadPoolExecutor(AT_ONCE) as pool:
             known = list(pool.map(self._addresses, nodes))
         # A container has an address on each of its networks, and the nearest to the first's is on a shared one.
@@ -58,18 +60,24 @@ class Peers:
         """Why the first node cannot log in to each of these that it cannot."""
         ssh = ["ssh", "-oBatchMode=yes", "-oConnectTimeout=10", *ssh_options]
         ssh += ["-p", str(self.ssh_port)] if self.ssh_port else []
-        said = self._ask(self._first, [[*ssh, "--", self.for_launcher(node), "true"] for node in nodes])["refusals"]
+        said = self._ask(
+            self._first, [[*ssh, "--", self.for_launcher(node), "true"] for node in nodes]
+        )["refusals"]
         return {node.label: reason for node, reason in zip(nodes, said, strict=True) if reason}
 
     @contextlib.contextmanager
-    def variable_files(self, nodes: Sequence[JobMember], variables: Mapping[str, str]) -> Iterator[list[str]]:
+    def variable_files(
+        self, nodes: Sequence[JobMember], variables: Mapping[str, str]
+    ) -> Iterator[list[str]]:
         """Keep the variables in a private file on each node until the exit, and yield the paths."""
         saved: list[tuple[JobMember, str]] = []
 
         def save(node: JobMember) -> None:
             path = self._ask(node, save=variables)["path"]
             if not path:
-                raise TargetError(f"{node.label} has no room in /tmp or /dev/shm for the values of --env")
+                raise TargetError(
+                    f"{node.label} has no room in /tmp or /dev/shm for the values of --env"
+                )
             saved.append((node, path))
 
         def remove(node: JobMember, path: str) -> None:
@@ -101,13 +109,17 @@ class Peers:
         try:
             return json.loads(output.stdout.partition(mark)[2].partition("\n")[0])
         except ValueError:
-            raise TargetError(f"{node.label} no longer answers ({last_line(output.stderr) or 'it hangs'})") from None
+            raise TargetError(
+                f"{node.label} no longer answers ({last_line(output.stderr) or 'it hangs'})"
+            ) from None
 
 
 def _nearest(own: Sequence[str], others: Sequence[str]) -> str:
     numeric = [each for each in others if re.fullmatch(r"\d+(\.\d+){3}", each)]
 
     def distance(address: str) -> int:
-        return min((int(IPv4Address(address)) ^ int(IPv4Address(each)) for each in numeric), default=0)
+        return min(
+            (int(IPv4Address(address)) ^ int(IPv4Address(each)) for each in numeric), default=0
+        )
 
     return min(own, key=distance) if len(own) > 1 else "".join(own)

@@ -52,7 +52,9 @@ class Ranks:
     def argv(self, **more: Any) -> list[str]:
         """With no blank in any word, which some launchers would split."""
         request = json.dumps({**self._task, **more})
-        source = f"import sys;sys.argv.append({request!r})\n" + script("subjects.collectives.allreduce_probe")
+        source = f"import sys;sys.argv.append({request!r})\n" + script(
+            "subjects.collectives.allreduce_probe"
+        )
         code = f"exec(__import__('zlib').decompress(bytes.fromhex('{zlib.compress(source.encode()).hex()}')))"
         return [self.way.python, *(() if self.way.kind in BY_PACKAGE else ("-I", "-S")), "-c", code]
 
@@ -62,15 +64,26 @@ class Ranks:
         statuses = [each.status for each in outputs]
         status = next(filter(None, statuses), None if None in statuses else 0)
         env = {**os.environ, **self.env}
-        run = Run(self.way.kind, self.way.variant, self.way.entries, self.way.library, launcher, self.count)
+        run = Run(
+            self.way.kind,
+            self.way.variant,
+            self.way.entries,
+            self.way.library,
+            launcher,
+            self.count,
+        )
         answer = "\n".join(found[2] for found in said.finditer(text))
         run = read_run(run, answer, status, self.plan.timeout, env)
         log = redact(re.sub(r"[0-9a-f]{200,}", "...", said.sub("", text)), env)
         seconds = round(time.monotonic() - self._started, 2)
-        return replace(run, seconds=seconds, network=network(log), output=excerpt(log) if run.failed else "")
+        return replace(
+            run, seconds=seconds, network=network(log), output=excerpt(log) if run.failed else ""
+        )
 
 
-def run_on(target: Target, argv: Sequence[str], env: Mapping[str, str], seconds: float, input: str = "") -> Output:
+def run_on(
+    target: Target, argv: Sequence[str], env: Mapping[str, str], seconds: float, input: str = ""
+) -> Output:
     """A node that has gone since it was gathered is one more way for the command to fail."""
     try:
         done = target.run(argv, env=env, timeout=seconds, input=input)

@@ -25,12 +25,20 @@ def perform(choice: PlannedAllReduce, plan: Plan, matrix: Matrix) -> AllReduceRe
     try:
         peers = Peers(choice.nodes, choice.way.python, plan, matrix)
         if not RankStarter(choice.way, choice.nodes, peers, plan).can_start:
-            return replace(trial, skipped="there is no mpirun or mpiexec on PATH that starts ranks over ssh")
+            return replace(
+                trial, skipped="there is no mpirun or mpiexec on PATH that starts ranks over ssh"
+            )
         trial = replace(trial, logins=_try_logins(choice, peers, plan))
-        nodes = [node for node in choice.nodes if not trial.logins or node.label not in trial.logins.refused]
+        nodes = [
+            node
+            for node in choice.nodes
+            if not trial.logins or node.label not in trial.logins.refused
+        ]
         if nodes[:1] != choice.nodes[:1]:
             return trial
-        rounds = (_round(RankStarter(choice.way, some, peers, plan), some) for some in in_rounds(nodes))
+        rounds = (
+            _round(RankStarter(choice.way, some, peers, plan), some) for some in in_rounds(nodes)
+        )
         return replace(trial, rounds=tuple(rounds))
     except TargetError as error:
         return replace(trial, lost=str(error))
@@ -40,7 +48,10 @@ def in_rounds(nodes: Sequence[JobMember]) -> list[list[JobMember]]:
     """Of nearly equal size. The first node is in each, which joins them."""
     count = math.ceil((len(nodes) - 1) / (MAX_RANKS - 1))
     others = len(nodes) - 1
-    return [[nodes[0], *nodes[1 + n * others // count : 1 + (n + 1) * others // count]] for n in range(count)]
+    return [
+        [nodes[0], *nodes[1 + n * others // count : 1 + (n + 1) * others // count]]
+        for n in range(count)
+    ]
 
 
 def _try_logins(choice: PlannedAllReduce, peers: Peers, plan: Plan) -> Logins | None:

@@ -17,7 +17,9 @@ _MCA_OF_THE_LAUNCHER = (
     r"(PRTE|PMIX)_MCA_\w+"
     r"|OMPI_MCA_(ess|grpcomm|hwloc|if|iof|mca|odls|oob|opal_net|opal_if|orte|plm|pmix|ras|regx|rmaps|routed|rtc)(_\w+)?"
 )
-_OF_ANY_LAUNCHER = r"\w*PATH|HOME|TMPDIR|SSH_AUTH_SOCK|PYTHON\w+|(LD|HYDRA|I_MPI|OPAL|OMPI_ALLOW)_\w+"
+_OF_ANY_LAUNCHER = (
+    r"\w*PATH|HOME|TMPDIR|SSH_AUTH_SOCK|PYTHON\w+|(LD|HYDRA|I_MPI|OPAL|OMPI_ALLOW)_\w+"
+)
 
 
 def select_private(variables: Mapping[str, str], launcher: RankLauncher | None) -> dict[str, str]:

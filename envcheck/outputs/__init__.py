@@ -32,7 +32,9 @@ class OutputSet:
     """The outputs of one run."""
 
     outputs: Sequence[Output]
-    inputs: Sequence[str] = ()  # the words of the command line that may name a file that the run reads
+    inputs: Sequence[
+        str
+    ] = ()  # the words of the command line that may name a file that the run reads
     # The reports of a --report-dir that go elsewhere in this run. An earlier run's must not stay beside the new ones.
     displaced: Sequence[Output] = ()
     _written: dict[Path, os.stat_result] = field(default_factory=dict, init=False)
@@ -96,7 +98,9 @@ class OutputSet:
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         paths = [output.path for output in (*self.outputs, *self.displaced)]
-        return locks.locked({files.resolve(path).parent for path in paths if not files.is_stream(path)})
+        return locks.locked(
+            {files.resolve(path).parent for path in paths if not files.is_stream(path)}
+        )
 
     def _remove_earlier(self) -> None:
         for output in (*self.outputs, *self.displaced):
@@ -112,7 +116,9 @@ class OutputSet:
             return
 
         if self._is_input(path):
-            raise UsageError(f"{output.option} would replace {path}, which this run reads. Name another path.")
+            raise UsageError(
+                f"{output.option} would replace {path}, which this run reads. Name another path."
+            )
         if not holds_only(path, output.kind):
             raise UsageError(
                 f"{output.option} would replace {path}, which is not {output.kind.value} that envcheck wrote. "
@@ -138,7 +144,9 @@ class OutputSet:
             for other, option in options.items():
                 if path.is_relative_to(other) or other.is_relative_to(path):
                     shared = min(path, other)
-                    raise UsageError(f"{option} and {output.option} both need {shared}. Give each its own file.")
+                    raise UsageError(
+                        f"{option} and {output.option} both need {shared}. Give each its own file."
+                    )
             options[path] = output.option
 
 

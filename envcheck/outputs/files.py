@@ -48,7 +48,10 @@ def write(path: Path, data: bytes) -> None:
 
     descriptor = _find_descriptor(path)
     # A reader that has left, as `head` does, wants no more.
-    with contextlib.suppress(BrokenPipeError), open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+    with (
+        contextlib.suppress(BrokenPipeError),
+        open(path if descriptor is None else os.dup(descriptor), "wb") as stream,
+    ):
         stream.write(data)
 
 
@@ -87,7 +90,9 @@ def _replace(path: Path, data: bytes) -> None:
 def _find_descriptor(path: Path) -> int | None:
     """Return the number behind /dev/stdout and the like. Opening it anew would empty a file that it is sent to."""
     for _ in range(_MAX_LINKS):
-        if re.fullmatch("[0-9]{1,9}", path.name) and resolve(path.parent) == resolve(Path("/dev/fd")):
+        if re.fullmatch("[0-9]{1,9}", path.name) and resolve(path.parent) == resolve(
+            Path("/dev/fd")
+        ):
             return int(path.name)
         if not os.path.islink(path):
             break

@@ -26,9 +26,15 @@ _STARTS_AND_ENDS = {
     OutputKind.REPORT: (_JSON + _VERDICT + r'"strict":\s*\w+,\s*"findings":', r"\]\s*\}"),
     OutputKind.FACTS: (_JSON + r'"targets":\s*\[\s*\{\s*"name":.*?"tier":', r"\]\s*\}"),
     OutputKind.DIFFERENCE: (_JSON + _VERDICT + '"before":', r"\]\s*\}"),
-    OutputKind.JUNIT: (r'<\?xml[^>]*>\s*(?:<testsuites[^>]*><testsuite|<testsuites) name="envcheck"', "</testsuites>"),
+    OutputKind.JUNIT: (
+        r'<\?xml[^>]*>\s*(?:<testsuites[^>]*><testsuite|<testsuites) name="envcheck"',
+        "</testsuites>",
+    ),
     OutputKind.MARKDOWN: (r"## \S+ envcheck: [A-Z]+", r"<sub>envcheck \S+</sub>"),
-    OutputKind.HTML: (r"\s*<!doctype html>.*?<title>[A-Z]+ [^<]*(?: · envcheck</title>|\Z)", "</html>"),
+    OutputKind.HTML: (
+        r"\s*<!doctype html>.*?<title>[A-Z]+ [^<]*(?: · envcheck</title>|\Z)",
+        "</html>",
+    ),
     OutputKind.DIGEST: (r"\S+@sha\d+:[0-9a-f]{64,}\s*\Z", ""),
 }
 _BUNDLE_MEMBERS = {"__main__.py", "matrix.json", "envcheck/core/agent.py"}
@@ -48,7 +54,9 @@ def holds_only(path: Path, kind: OutputKind) -> bool:
         return _is_bundle(path)
 
     start_pattern, end_pattern = _STARTS_AND_ENDS[kind]
-    return bool(re.match(start_pattern, start, re.DOTALL) and re.search(rf"{end_pattern}\s*\Z", end))
+    return bool(
+        re.match(start_pattern, start, re.DOTALL) and re.search(rf"{end_pattern}\s*\Z", end)
+    )
 
 
 def _is_bundle(path: Path) -> bool:

@@ -41,7 +41,9 @@ class AddedRule:
 
     def as_rule(self, package: str) -> Rule:
         description = f"{self.description}\n\nFrom the plugin {package}."
-        return Rule(name=self.name, check=self._checked_findings, description=description, plugin=package)
+        return Rule(
+            name=self.name, check=self._checked_findings, description=description, plugin=package
+        )
 
     def _checked_findings(self, case: Case) -> Iterator[Finding]:
         """Yield the plugin's findings, with a number after a subject that it repeats."""
@@ -62,7 +64,9 @@ def rule(name: str) -> Callable[[Check], AddedRule]:
     def make(check: Check) -> AddedRule:
         description = inspect.getdoc(check) or ""
         if not re.match(r"(?s).+\n\nCause: .+\n\nFix: .+", description):
-            raise UsageError(f'the docstring of the rule {name} needs a summary, then "Cause:" and "Fix:" paragraphs')
+            raise UsageError(
+                f'the docstring of the rule {name} needs a summary, then "Cause:" and "Fix:" paragraphs'
+            )
         return AddedRule(name, description, check)
 
     return make
@@ -92,15 +96,21 @@ def component(
     }
     sources = [source for source, value in given.items() if value]
     if len(sources) != 1:
-        raise UsageError(f"the component {name} needs exactly one of library, program and distribution")
+        raise UsageError(
+            f"the component {name} needs exactly one of library, program and distribution"
+        )
     if any(".so" in stem or "/" in stem for stem in (library, *_texts(parts))):
-        raise UsageError(f'the component {name} must name each library up to its ".so", such as "libnccl"')
+        raise UsageError(
+            f'the component {name} must name each library up to its ".so", such as "libnccl"'
+        )
     if bool(header) != bool(macros):
         raise UsageError(f"the component {name} needs both of header and macros, or neither")
     try:
         re.compile(_texts([packages])[0])
         if embedded and re.compile(_texts([embedded])[0].encode()).groups != 1:
-            raise UsageError(f"the pattern `embedded` of the component {name} needs one group, for the version")
+            raise UsageError(
+                f"the pattern `embedded` of the component {name} needs one group, for the version"
+            )
     except re.error as error:
         raise UsageError(f"the component {name} has a bad pattern: {error}") from None
     return AddedComponent(
@@ -126,7 +136,9 @@ def copies(facts: Facts, name: str) -> tuple[Installation, ...] | None:
 
 def _name(kind: str, name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
-        raise UsageError(f'the name of a {kind} is lower-case words with hyphens, such as "site-{kind}", not {name!r}')
+        raise UsageError(
+            f'the name of a {kind} is lower-case words with hyphens, such as "site-{kind}", not {name!r}'
+        )
     return name
 
 

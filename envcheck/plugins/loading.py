@@ -53,7 +53,9 @@ def _load_once() -> Plugins | UsageError:
             loader.add(_import(entry), package)
         except UsageError as error:
             advice = f"Fix or uninstall {package}."
-            return UsageError(f"The plugin {package} ({entry.value}) cannot be used: {error}. {advice}")
+            return UsageError(
+                f"The plugin {package} ({entry.value}) cannot be used: {error}. {advice}"
+            )
 
     return Plugins(Registry(loader.rules.values()), tuple(loader.components))
 
@@ -104,7 +106,9 @@ class _Loader:
         components.add(component.spec())
         self.components.append(component)
 
-    def _claim(self, kind: str, names: Iterable[str], *, taken: Iterable[str], package: str) -> None:
+    def _claim(
+        self, kind: str, names: Iterable[str], *, taken: Iterable[str], package: str
+    ) -> None:
         for name in names:
             if name in taken:
                 owner = self._owners.get((kind, name), "envcheck")

@@ -28,7 +28,14 @@ _PYTESTS_FILES = r"/(_pytest|pluggy|xdist)/|^<"
 _OWN_ARGUMENTS = (
     *("-q", "-c", os.devnull, "--rootdir", "."),
     *("-p", "no:cacheprovider", "-p", "envcheck.pytest_plugin.hooks", "-p", "xdist.plugin"),
-    *("-o", "junit_suite_name=envcheck", "-o", "junit_logging=system-out", "-o", "junit_family=xunit1"),
+    *(
+        "-o",
+        "junit_suite_name=envcheck",
+        "-o",
+        "junit_logging=system-out",
+        "-o",
+        "junit_family=xunit1",
+    ),
 )
 
 
@@ -44,7 +51,9 @@ class _Witness:
         self._junit_path: Path | None = None
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
         own_files.require_replaceable(early_config)
 
         try:
@@ -59,7 +68,9 @@ class _Witness:
             return (yield)
         except pytest.UsageError as error:
             # One that a conftest raises is no fault of the arguments, and must not cost the verdict.
-            if not re.search(_PYTESTS_FILES, traceback.extract_tb(error.__traceback__)[-1].filename):
+            if not re.search(
+                _PYTESTS_FILES, traceback.extract_tb(error.__traceback__)[-1].filename
+            ):
                 self.note_exception(error)
             raise
 
@@ -68,7 +79,9 @@ class _Witness:
         # With no path among the arguments, pytest would collect whatever is in the working directory.
         self._checks.only_findings = config.args_source != pytest.Config.ArgsSource.ARGS
 
-        self._junit_path = Path(os.path.expanduser(os.path.expandvars(config.option.xmlpath))).absolute()
+        self._junit_path = Path(
+            os.path.expanduser(os.path.expandvars(config.option.xmlpath))
+        ).absolute()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -97,7 +110,9 @@ class _Witness:
         if isinstance(error, SyntaxError) and error.filename:
             place = f" at {error.filename}:{error.lineno}"
 
-        self._problem = self._problem or f"pytest was stopped{place} by {type(error).__name__}: {error}"
+        self._problem = (
+            self._problem or f"pytest was stopped{place} by {type(error).__name__}: {error}"
+        )
 
     def conclude(self, status: int | None) -> TestRun:
         """Return the result, given pytest's exit status if it gave one."""
@@ -112,9 +127,13 @@ class _Witness:
         if self._one_failed:
             return TestRun(Ending.FAILED, junit=junit)
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-            return TestRun(Ending.BROKEN, problem=f"pytest ended with status {int(status or 0)}.", junit=junit)
+            return TestRun(
+                Ending.BROKEN, problem=f"pytest ended with status {int(status or 0)}.", junit=junit
+            )
         if not self._checks.only_findings and not self._one_ran:
-            problem = "Tests were named after --, and none of them ran. Check their paths, and -k or -m."
+            problem = (
+                "Tests were named after --, and none of them ran. Check their paths, and -k or -m."
+            )
             return TestRun(Ending.BROKEN, problem=problem, junit=junit)
         return TestRun(Ending.PASSED, junit=junit)
 

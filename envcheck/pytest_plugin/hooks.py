@@ -24,22 +24,56 @@ _NO_TARGET = "needs a target: run pytest with --envcheck TARGET"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("envcheck", "validating GPU images and nodes")
-    group.addoption("--envcheck", metavar="TARGET", action="append", help="as in `envcheck validate`; repeatable")
-    group.addoption("--envcheck-matrix", metavar="NAME|FILE", action="append", default=[], help="a matrix; repeatable")
-    group.addoption("--envcheck-host", metavar="SPEC", action="append", default=[], help="a machine it must work on")
+    group.addoption(
+        "--envcheck",
+        metavar="TARGET",
+        action="append",
+        help="as in `envcheck validate`; repeatable",
+    )
+    group.addoption(
+        "--envcheck-matrix",
+        metavar="NAME|FILE",
+        action="append",
+        default=[],
+        help="a matrix; repeatable",
+    )
+    group.addoption(
+        "--envcheck-host",
+        metavar="SPEC",
+        action="append",
+        default=[],
+        help="a machine it must work on",
+    )
     group.addoption("--envcheck-tier", choices=TIERS, help="how deep to look")
-    group.addoption("--envcheck-env", metavar="KEY=VALUE", action="append", default=[], help="a variable of the job")
+    group.addoption(
+        "--envcheck-env",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="a variable of the job",
+    )
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")
     group.addoption("--envcheck-engine", choices=("docker", "podman"), help="the container engine")
-    group.addoption("--envcheck-engine-option", metavar="OPTION", action="append", default=[], help="for the engine")
-    group.addoption("--envcheck-platform", metavar="PLATFORM", help="of a multi-platform image, such as linux/arm64")
+    group.addoption(
+        "--envcheck-engine-option",
+        metavar="OPTION",
+        action="append",
+        default=[],
+        help="for the engine",
+    )
+    group.addoption(
+        "--envcheck-platform",
+        metavar="PLATFORM",
+        help="of a multi-platform image, such as linux/arm64",
+    )
     group.addoption("--envcheck-strict", action="store_true", help="fail on warnings too")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "envcheck: a finding of envcheck")
     config.addinivalue_line(
-        "markers", "envcheck_requires(**ranges): skip unless the target's components are in these ranges"
+        "markers",
+        "envcheck_requires(**ranges): skip unless the target's components are in these ranges",
     )
     if not config.pluginmanager.has_plugin(NAME) and not config.getoption("help"):
         workers = getattr(config, "workerinput", {})
@@ -67,7 +101,9 @@ def facts(request: pytest.FixtureRequest, envcheck_target: str) -> Facts:
 
 
 @pytest.fixture(scope="session")
-def envcheck_run(request: pytest.FixtureRequest, envcheck_target: str) -> Callable[..., CompletedProcess[str]]:
+def envcheck_run(
+    request: pytest.FixtureRequest, envcheck_target: str
+) -> Callable[..., CompletedProcess[str]]:
     """Runs a command in the target: `envcheck_run(argv, env=None, timeout=60, input=None)`."""
     return _checks(request.config).runner(envcheck_target)
 

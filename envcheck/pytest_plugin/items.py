@@ -70,7 +70,9 @@ class Findings(pytest.Collector):
 class Checks:
     """The plugin that is registered once there is a target."""
 
-    def __init__(self, report: Report, options: Options, redactor: Redactor, only_findings: bool = False) -> None:
+    def __init__(
+        self, report: Report, options: Options, redactor: Redactor, only_findings: bool = False
+    ) -> None:
         self.__name__ = NAME
         self.report = report
         self._options = options
@@ -97,7 +99,9 @@ class Checks:
             named = {name: config.getoption(f"envcheck_{name}") for name in plain}
             named["engine_options"] = config.getoption("envcheck_engine_option")
             options = Options(
-                env=parse_env(config.getoption("envcheck_env")), hosts=config.getoption("envcheck_host"), **named
+                env=parse_env(config.getoption("envcheck_env")),
+                hosts=config.getoption("envcheck_host"),
+                **named,
             )
             matrix = options.load_matrix()
             with terminal.showing_progress(terminal.console(sys.stderr)) as progress:
@@ -126,13 +130,17 @@ class Checks:
         if judged.origin:
             pytest.skip(f"nothing can be run in {printable(name)}: these are saved facts")
         if judged.group:
-            target = self._members(judged.group).get(name) or pytest.fail(f"{name} is no longer there", pytrace=False)
+            target = self._members(judged.group).get(name) or pytest.fail(
+                f"{name} is no longer there", pytrace=False
+            )
         else:
             in_an_engine = kind == "image" and judged.id and not is_path(name)
             target = self._options.open(f"docker://{judged.id}" if in_an_engine else name, silent)
             (target,) = self._open.enter_context(target.members())
 
-        def run(argv: list[str], *, env: dict[str, str] | None = None, **rest: Any) -> CompletedProcess[str]:
+        def run(
+            argv: list[str], *, env: dict[str, str] | None = None, **rest: Any
+        ) -> CompletedProcess[str]:
             self._redactor.add_variables((env or {}).items())
             try:
                 done = target.run(argv, env={**self._options.env, **(env or {})}, **rest)
@@ -158,11 +166,14 @@ class Checks:
 
     def skip_unless_satisfied(self, item: pytest.Item) -> None:
         callspec = getattr(item, "callspec", None)
-        facts = self.facts((callspec and callspec.params.get("envcheck_target")) or self.report.targets[0].name)
+        facts = self.facts(
+            (callspec and callspec.params.get("envcheck_target")) or self.report.targets[0].name
+        )
         for marker in item.iter_markers("envcheck_requires"):
             try:
                 asked = components(
-                    {**dict.fromkeys(marker.args, "*"), **marker.kwargs}, KeyLocation(item.nodeid, marker.name)
+                    {**dict.fromkeys(marker.args, "*"), **marker.kwargs},
+                    KeyLocation(item.nodeid, marker.name),
                 )
             except EnvcheckError as error:
                 pytest.fail(str(error), pytrace=False)
@@ -174,7 +185,12 @@ class Checks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        sent = [self.report.to_json(), asdict(self._options), self._redactor.secrets, self.only_findings]
+        sent = [
+            self.report.to_json(),
+            asdict(self._options),
+            self._redactor.secrets,
+            self.only_findings,
+        ]
         node.workerinput[NAME] = json.dumps(sent)
 
     def pytest_ignore_collect(self) -> bool | None:
@@ -189,7 +205,10 @@ class Checks:
                 metafunc.fixturenames.append("envcheck_target")
             if "envcheck_target" in metafunc.fixturenames:
                 metafunc.parametrize(
-                    "envcheck_target", [t.name for t in self.report.targets], indirect=True, scope="session"
+                    "envcheck_target",
+                    [t.name for t in self.report.targets],
+                    indirect=True,
+                    scope="session",
                 )
 
     @pytest.hookimpl(wrapper=True)
@@ -206,13 +225,21 @@ class Checks:
             (section, found, names)
             for section in sections(self.report)
             for found, names in section.shared
-            if found.outcome in (Outcome.WARN, Outcome.UNKNOWN) and not found.blocks(self.report.strict)
+            if found.outcome in (Outcome.WARN, Outcome.UNKNOWN)
+            and not found.blocks(self.report.strict)
         ]
         if mild:
             terminalreporter.section("envcheck warnings", yellow=True)
         for section, found, names in mild:
-            where = ranges(names, terminal.MOST_RANGES) or section.name if len(self.report.targets) > 1 else ""
-            heading = f"{found.outcome.value.upper()} {found.rule}  {found.subject}" + f"  ({where})" * bool(where)
+            where = (
+                ranges(names, terminal.MOST_RANGES) or section.name
+                if len(self.report.targets) > 1
+                else ""
+            )
+            heading = (
+                f"{found.outcome.value.upper()} {found.rule}  {found.subject}"
+                + f"  ({where})" * bool(where)
+            )
             terminalreporter.line(f"{printable(heading)}\n{as_text(found)}")
 
     def _collectors(self, session: pytest.Session) -> Iterator[Findings]:
@@ -220,5 +247,9 @@ class Checks:
         for target, own in self.report.by_target.items():
             name = names[target]
             yield Findings.from_parent(
-                session, name=name, nodeid=f"envcheck::{name}", findings=own, strict=self.report.strict
+                session,
+                name=name,
+                nodeid=f"envcheck::{name}",
+                findings=own,
+                strict=self.report.strict,
             )

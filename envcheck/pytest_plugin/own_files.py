@@ -53,4 +53,6 @@ def _holds_other_files(directory: Path) -> bool:
 
 
 def _refusal(option: str, path: Path | str, kind: str) -> pytest.UsageError:
-    return pytest.UsageError(f"{option} would replace {path}, which is not {kind}. Name another path.")
+    return pytest.UsageError(
+        f"{option} would replace {path}, which is not {kind}. Name another path."
+    )

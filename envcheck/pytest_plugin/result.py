@@ -33,6 +33,8 @@ class TestRun:
         """Return the result, or None if the child did not get to write one."""
         try:
             fields = json.loads(text)
-            return cls(ending=Ending(fields["ending"]), problem=fields["problem"], junit=fields["junit"])
+            return cls(
+                ending=Ending(fields["ending"]), problem=fields["problem"], junit=fields["junit"]
+            )
         except (ValueError, KeyError):
             return None

@@ -26,20 +26,23 @@ from envcheck.run.pipeline import Options
 
 _USERS_SETTINGS = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
 # The child gets our sys.path. With `python -m`, a module in the working directory could take the place of ours.
-_START_CHILD = (
-    "import sys; sys.path[:] = sys.argv[2:]; from envcheck.pytest_plugin.child import main; main(sys.argv[1])"
-)
+_START_CHILD = "import sys; sys.path[:] = sys.argv[2:]; from envcheck.pytest_plugin.child import main; main(sys.argv[1])"
 _CLEAN_UP_TIMEOUT = 10.0
 
 
-def run_pytest(report: Report, options: Options, arguments: Sequence[str], redactor: Redactor) -> TestRun:
+def run_pytest(
+    report: Report, options: Options, arguments: Sequence[str], redactor: Redactor
+) -> TestRun:
     """Run the findings and the user's tests. The user's pytest configuration is ignored."""
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         arguments = ["--color=yes", *arguments]
 
     try:
         # The request holds secrets, so its file has no name. The child writes its answer over it.
-        with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch, tempfile.TemporaryFile("w+") as exchange:
+        with (
+            tempfile.TemporaryDirectory(prefix="envcheck-") as scratch,
+            tempfile.TemporaryFile("w+") as exchange,
+        ):
             request = {
                 "report": report.to_json(),
                 "options": asdict(options),
@@ -55,7 +58,10 @@ def run_pytest(report: Report, options: Options, arguments: Sequence[str], redac
             exchange.seek(0)
             result = _read_result(exchange.read(), status)
     except OSError as error:
-        return TestRun(Ending.BROKEN, problem=f"pytest could not be run: {error.strerror}. Is there room in TMPDIR?")
+        return TestRun(
+            Ending.BROKEN,
+            problem=f"pytest could not be run: {error.strerror}. Is there room in TMPDIR?",
+        )
 
     if result.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt
@@ -71,7 +77,9 @@ def _run_child(descriptor: int, redactor: Redactor) -> int:
     env["PYTHONIOENCODING"] = "utf-8:backslashreplace"
     command = [sys.executable, "-u", "-c", _START_CHILD, str(descriptor), *sys.path]
 
-    child = subprocess.Popen(command, env=env, pass_fds=[descriptor], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    child = subprocess.Popen(
+        command, env=env, pass_fds=[descriptor], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
     with child:
         try:
             relay_output(child, redactor)
@@ -104,4 +112,7 @@ def _read_result(answer: str, status: int) -> TestRun:
         return result
 
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return TestRun(Ending.BROKEN, problem=f"pytest {how} before it had finished. A conftest or a test ended it.")
+    return TestRun(
+        Ending.BROKEN,
+        problem=f"pytest {how} before it had finished. A conftest or a test ended it.",
+    )

@@ -86,7 +86,9 @@ def sections(report: Report) -> list[Section]:
         is_alone = len(folds) == 1 and len(folds[0].targets) == 1 and not first.group
         name = first.fleet if first.fleet and not is_alone else folds[0].name
         made.append(_section(name, folds, wide.pop(name, []), likeness))
-    return made + [_section(name, [], wide[name], likeness) for name in sorted(wide, key=lambda name: not name)]
+    return made + [
+        _section(name, [], wide[name], likeness) for name in sorted(wide, key=lambda name: not name)
+    ]
 
 
 def _section(name: str, folds: list[Fold], own: list[Finding], likeness: "_Likeness") -> Section:
@@ -95,8 +97,15 @@ def _section(name: str, folds: list[Fold], own: list[Finding], likeness: "_Liken
         for found in fold.findings:
             names = holders.setdefault(likeness.of_finding(found), (found, []))[1]
             names += (target.name for target in fold.targets)
-    shared = [Shared(found, tuple(names)) for found, names in holders.values()] + [Shared(each, ()) for each in own]
-    return Section(name, tuple(folds), tuple(own), tuple(sorted(shared, key=lambda each: urgency(each.finding))))
+    shared = [Shared(found, tuple(names)) for found, names in holders.values()] + [
+        Shared(each, ()) for each in own
+    ]
+    return Section(
+        name,
+        tuple(folds),
+        tuple(own),
+        tuple(sorted(shared, key=lambda each: urgency(each.finding))),
+    )
 
 
 class _Likeness:
@@ -123,7 +132,13 @@ class _Likeness:
 
         if found.subject == found.target:
             texts = [text.replace(found.target, "") for text in texts]
-        return found.rule, found.outcome, found.host, found.declared, *map(self._without_particulars, texts)
+        return (
+            found.rule,
+            found.outcome,
+            found.host,
+            found.declared,
+            *map(self._without_particulars, texts),
+        )
 
     def _without_particulars(self, text: str) -> str:
         if text not in self._plain:
@@ -135,7 +150,10 @@ class _Likeness:
 def _without_figures(finding: Finding) -> str:
     """Return the message without the figure that it quotes from its `measured` evidence."""
     figures = [
-        re.escape(value) for detail in finding.details if detail.label == "measured" for value in detail.values[:1]
+        re.escape(value)
+        for detail in finding.details
+        if detail.label == "measured"
+        for value in detail.values[:1]
     ]
     if not figures:
         return finding.message
@@ -145,6 +163,8 @@ def _without_figures(finding: Finding) -> str:
 def _stack(facts: Facts) -> Hashable:
     present = (name for name, component in facts.components.items() if component.installations)
     copies = frozenset(
-        (name, copy.version, copy.path) for name in present for copy in effective_installations(facts, name)[0]
+        (name, copy.version, copy.path)
+        for name in present
+        for copy in effective_installations(facts, name)[0]
     )
     return facts.tier, facts.system.os, facts.system.machine, copies

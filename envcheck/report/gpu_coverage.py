@@ -19,7 +19,18 @@ from envcheck.model.stacks import device_code
 from envcheck.model.wording import base
 
 # GPUs that get a column only where a host has one
-_RARE = ("sm_30", "sm_35", "sm_37", "sm_50", "sm_52", "gfx900", "gfx1031", "gfx1032", "gfx1102", "gfx1200")
+_RARE = (
+    "sm_30",
+    "sm_35",
+    "sm_37",
+    "sm_50",
+    "sm_52",
+    "gfx900",
+    "gfx1031",
+    "gfx1032",
+    "gfx1102",
+    "gfx1200",
+)
 
 
 class Column(NamedTuple):
@@ -61,17 +72,24 @@ def _columns(case: Case, stack: Stack) -> list[Column]:
     for gpu in case.matrix.vendor.all_gpus:
         if gpu.stack == stack and gpu.line != "jetson" and gpu.arch not in _RARE:
             columns.setdefault(gpu.arch, Column(gpu, False))
-    return sorted(columns.values(), key=lambda column: (len(column.gpu.arch.partition(":")[0]), column.gpu.arch))
+    return sorted(
+        columns.values(),
+        key=lambda column: (len(column.gpu.arch.partition(":")[0]), column.gpu.arch),
+    )
 
 
 def _nvidia(case: Case, gpus: list[Gpu]) -> Iterator[Row]:
     for owned in sorted(device_code(case, "cuda"), key=lambda each: not each.vital):
         cells = [_of_fit(fit(case, owned.code, gpu, None)) for gpu in gpus]
-        yield Row(base(owned.code.path), owned.owner, f"{owned.code.path}: {targets(owned.code)}", cells)
+        yield Row(
+            base(owned.code.path), owned.owner, f"{owned.code.path}: {targets(owned.code)}", cells
+        )
     lowest, _, clause = vendor_floor(case)
     if lowest:
         cells = [_of_vendor(case, gpu, lowest) for gpu in gpus]
-        yield Row("NVIDIA's libraries", "by the vendor's table", f"{clause}: sm_{lowest} and later", cells)
+        yield Row(
+            "NVIDIA's libraries", "by the vendor's table", f"{clause}: sm_{lowest} and later", cells
+        )
 
 
 def _of_vendor(case: Case, gpu: Gpu, lowest: int) -> Cell:
@@ -80,7 +98,10 @@ def _of_vendor(case: Case, gpu: Gpu, lowest: int) -> Cell:
     first = FIRST_RELEASE.get(gpu.sm // 10 * 10)
     for use in [use for use in uses(case) if use.relied_on][:1]:
         if first and not at_least(use.version, first):
-            return Cell("unknown", f"(CUDA {use.version} is older than this GPU, and runs only as far as it has PTX)")
+            return Cell(
+                "unknown",
+                f"(CUDA {use.version} is older than this GPU, and runs only as far as it has PTX)",
+            )
     return Cell("supported")
 
 
@@ -105,4 +126,8 @@ def _of_kernels(kernels: AmdKernels, gpu: GfxTarget) -> Cell:
         return Cell("native")
     if not kernels.is_used_on(gpu):
         return Cell("unused")
-    return Cell("unknown", kernels.unknown) if kernels.unknown else Cell("none" if answer is False else "depends")
+    return (
+        Cell("unknown", kernels.unknown)
+        if kernels.unknown
+        else Cell("none" if answer is False else "depends")
+    )

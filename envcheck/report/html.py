@@ -23,7 +23,15 @@ from envcheck.report.text import printable
 MOST_DETAILED = 20  # lines of the grid whose stack, GPUs and libraries are shown
 MOST_MINOR = 2000  # findings that pass or were skipped
 # Each state has a shape and a word, so that none depends on colour.
-_MARKS = {"fail": "✕", "error": "!", "unknown": "?", "warn": "▲", "waived": "≈", "skip": "○", "pass": "✓"}
+_MARKS = {
+    "fail": "✕",
+    "error": "!",
+    "unknown": "?",
+    "warn": "▲",
+    "waived": "≈",
+    "skip": "○",
+    "pass": "✓",
+}
 _FITS = {
     "native": ("●", "compiled for it"),
     "supported": ("■", "supported"),
@@ -53,7 +61,9 @@ def render(overview: Overview, rules: Mapping[str, Rule]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(marks=_MARKS, fits=_FITS, steps=routes.STEPS, rules=rules, count=count)
+    environment.globals.update(
+        marks=_MARKS, fits=_FITS, steps=routes.STEPS, rules=rules, count=count
+    )
     environment.filters["aligned"] = align_evidence
     inspected = [line for line in overview.lines if line.fold and line.fold.first.facts]
     return environment.get_template("page.html").render(
@@ -74,7 +84,9 @@ def _details(overview: Overview, lines: Sequence[Line]) -> Iterator[Detail]:
     for line in lines:
         if line.fold and (facts := line.fold.first.facts):
             charts = gpu_coverage.charts(facts, overview.matrix)
-            yield Detail(line, line.fold.first, list(stack_rows(facts)), charts, routes.choices(facts))
+            yield Detail(
+                line, line.fold.first, list(stack_rows(facts)), charts, routes.choices(facts)
+            )
 
 
 def _as_text(value: object) -> object:

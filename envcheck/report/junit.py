@@ -47,7 +47,9 @@ def merged(report: Report, pytests: str | None, problem: str, redactor: Redactor
         ran = list(suite.iter("testcase"))
         selected = set(map(_key, ran))
         findings = set(map(_key, cases))
-        cases = [case for case in cases if _key(case) in selected or case.find("failure") is not None]
+        cases = [
+            case for case in cases if _key(case) in selected or case.find("failure") is not None
+        ]
         cases += [_users_case(case, redactor) for case in ran if _key(case) not in findings]
         seconds = suite.get("time", seconds)
 
@@ -73,7 +75,9 @@ class Properties:
 
     def pytest_sessionstart(self, session: Any) -> None:
         for plugin in session.config.pluginmanager.get_plugins():
-            for name, value in properties(self._report) if hasattr(plugin, "add_global_property") else ():
+            for name, value in (
+                properties(self._report) if hasattr(plugin, "add_global_property") else ()
+            ):
                 plugin.add_global_property(name, value)
 
 
@@ -84,7 +88,9 @@ def properties(report: Report) -> Iterator[tuple[str, str]]:
     classes = class_names(report)
     for target in report.targets:
         prefix = f"{classes[target.name]}." if len(report.targets) > 1 else ""
-        yield from ((prefix + printable(name), printable(value)) for name, value in _about(target) if value)
+        yield from (
+            (prefix + printable(name), printable(value)) for name, value in _about(target) if value
+        )
 
 
 def _about(target: Inspected) -> Iterator[tuple[str, str | None]]:
@@ -98,7 +104,11 @@ def _about(target: Inspected) -> Iterator[tuple[str, str | None]]:
     for name in facts.components:
         yield (
             f"version.{name}",
-            ", ".join(dict.fromkeys(c.version for c in effective_installations(facts, name)[0] if c.version)),
+            ", ".join(
+                dict.fromkeys(
+                    c.version for c in effective_installations(facts, name)[0] if c.version
+                )
+            ),
         )
 
 
@@ -116,7 +126,9 @@ def class_names(report: Report) -> dict[str, str]:
 def _cases(report: Report) -> Iterator[Element]:
     classes = class_names(report)
     for target, findings in report.by_target.items():
-        yield from (_case(found, f"envcheck.{classes[target]}", report.strict) for found in findings)
+        yield from (
+            _case(found, f"envcheck.{classes[target]}", report.strict) for found in findings
+        )
 
 
 def _key(case: Element) -> tuple[str | None, str | None]:
@@ -138,7 +150,9 @@ def _case(found: Finding, classname: str, strict: bool) -> Element:
 
 def _users_case(case: Element, redactor: Redactor) -> Element:
     """Return the case of a user's test, redacted, and with what the schema has no place for moved to its output."""
-    case.attrib = {name: value for name, value in case.attrib.items() if name in ("classname", "name", "time")}
+    case.attrib = {
+        name: value for name, value in case.attrib.items() if name in ("classname", "name", "time")
+    }
     for recorded in case.findall("properties"):
         case.remove(recorded)
         lines = [f"{item.get('name')}={item.get('value')}\n" for item in recorded]
@@ -152,12 +166,25 @@ def _users_case(case: Element, redactor: Redactor) -> Element:
 
 def _document(report: Report, cases: list[Element], seconds: str) -> str:
     tags = Counter(child.tag for case in cases for child in case)
-    counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-    totals = {"name": "envcheck", **{name: str(number) for name, number in counts.items()}, "time": seconds}
-    root = Element("testsuites", {name: value for name, value in totals.items() if name != "skipped"})
+    counts = {
+        "tests": len(cases),
+        "failures": tags["failure"],
+        "errors": tags["error"],
+        "skipped": tags["skipped"],
+    }
+    totals = {
+        "name": "envcheck",
+        **{name: str(number) for name, number in counts.items()},
+        "time": seconds,
+    }
+    root = Element(
+        "testsuites", {name: value for name, value in totals.items() if name != "skipped"}
+    )
     suite = SubElement(root, "testsuite", totals)
     listed = SubElement(suite, "properties")
-    listed.extend([Element("property", name=name, value=value) for name, value in properties(report)])
+    listed.extend(
+        [Element("property", name=name, value=value) for name, value in properties(report)]
+    )
     suite.extend(cases)
     for node in suite:
         node.tail = "\n"

@@ -25,13 +25,21 @@ _PLAIN = re.compile(r"(?![0-9a-fA-F]{7})(?:[A-Za-z]+(?:-[a-z]+|'s)?|\d+(?:\.\d+)
 
 def render(overview: Overview) -> str:
     items = overview.items
-    mild = [item for item in items if not item.blocks and item.finding.outcome not in (Outcome.PASS, Outcome.SKIP)]
+    mild = [
+        item
+        for item in items
+        if not item.blocks and item.finding.outcome not in (Outcome.PASS, Outcome.SKIP)
+    ]
     skipped = (item.finding.message for item in items if item.finding.outcome is Outcome.SKIP)
     several = len(overview.report.targets) > 1
-    failures = _fitted([_finding(item, several) for item in items if item.blocks], "failures", "failure")
+    failures = _fitted(
+        [_finding(item, several) for item in items if item.blocks], "failures", "failure"
+    )
     warnings = _fitted([_finding(item, several) for item in mild], "warnings", "finding")
     stacks = _fitted(list(_stacks(overview)), "stacks", "stack")
-    unchecked = _fitted([f"- SKIP {_prose(text)}\n" for text in dict.fromkeys(skipped)], "unchecked", "note")
+    unchecked = _fitted(
+        [f"- SKIP {_prose(text)}\n" for text in dict.fromkeys(skipped)], "unchecked", "note"
+    )
     tally = ", ".join(f"{number} {outcome}" for outcome, number in overview.tally.items())
     parts = [
         f"## {_MARKS[overview.verdict]} envcheck: {overview.verdict.upper()} {_code(overview.title)}\n",
@@ -48,13 +56,22 @@ def render(overview: Overview) -> str:
 
 def _finding(item: Item, with_target: bool) -> str:
     found = item.finding
-    places = [f"in {_code(item.where)}"] * bool(with_target and item.where not in ("", found.subject))
+    places = [f"in {_code(item.where)}"] * bool(
+        with_target and item.where not in ("", found.subject)
+    )
     places += [f"on {_code(found.host)}"] if found.host else []
-    heading = [_MARKS[found.outcome.value], found.outcome.value.upper(), _code(found.rule), _code(found.subject)]
+    heading = [
+        _MARKS[found.outcome.value],
+        found.outcome.value.upper(),
+        _code(found.rule),
+        _code(found.subject),
+    ]
     paragraphs = [f"#### {' '.join([*heading, *places])}", f"**Cause:** {_prose(found.message)}"]
     if found.evidence:
         more = len(found.evidence) - _MOST_EVIDENCE
-        paragraphs.append(_block([*found.evidence[:_MOST_EVIDENCE], *[f"... and {more} more"] * (more > 0)]))
+        paragraphs.append(
+            _block([*found.evidence[:_MOST_EVIDENCE], *[f"... and {more} more"] * (more > 0)])
+        )
     if found.fix:
         paragraphs.append(f"**Fix:** {_prose(found.fix)}")
     return "\n\n".join(paragraphs) + "\n\n"
@@ -66,12 +83,19 @@ def _grid(overview: Overview) -> str:
         return ""
     if len(hosts) > _MOST_HOSTS:
         head = ["Target", "Host", "Verdict"]
-        pairs = [(line, *pair) for line in lines for pair in line.on_hosts.items() or [("", line.overall)]]
+        pairs = [
+            (line, *pair)
+            for line in lines
+            for pair in line.on_hosts.items() or [("", line.overall)]
+        ]
         pairs.sort(key=lambda each: each[2].verdict == "pass")
         rows = [[_code(line.name), _code(host), _cell(cell)] for line, host, cell in pairs]
     else:
         head = ["Target", "Overall", *map(_code, hosts)]
-        rows = [[_code(line.name), *map(_cell, [line.overall, *map(line.on_hosts.get, hosts)])] for line in lines]
+        rows = [
+            [_code(line.name), *map(_cell, [line.overall, *map(line.on_hosts.get, hosts)])]
+            for line in lines
+        ]
     return _fitted([_row(head) + _row("---" for _ in head), *map(_row, rows)], "grid", "row")
 
 
@@ -99,7 +123,9 @@ def _fitted(blocks: Sequence[str], part: str, noun: str) -> str:
     for block in blocks:
         room -= len(block.encode())
         if room < 0:
-            kept.append(f"\n**{count(len(blocks) - len(kept), f'more {noun}')} did not fit.** See the other reports.\n")
+            kept.append(
+                f"\n**{count(len(blocks) - len(kept), f'more {noun}')} did not fit.** See the other reports.\n"
+            )
             break
         kept.append(block)
     return "".join(kept).strip("\n") + "\n" if kept else ""
@@ -132,7 +158,9 @@ def _code(text: str, most: int = 200) -> str:
 
 
 def _block(lines: Iterable[str]) -> str:
-    return "\n".join(["```text", *(_clipped(line, 300).replace("``", r"\x60\x60") for line in lines), "```"])
+    return "\n".join(
+        ["```text", *(_clipped(line, 300).replace("``", r"\x60\x60") for line in lines), "```"]
+    )
 
 
 def _clipped(text: str, most: int) -> str:

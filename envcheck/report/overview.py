@@ -46,19 +46,33 @@ class Overview:
         self.tests_passed = tests_passed
         self.sections = sections(report)
         self.verdict = report.verdict if tests_passed or report.exit_status else "fail"
-        self._folds = [(index, fold) for index, section in enumerate(self.sections) for fold in section.folds]
-        self._line_of = {target.name: line for line, (_, fold) in enumerate(self._folds) for target in fold.targets}
+        self._folds = [
+            (index, fold) for index, section in enumerate(self.sections) for fold in section.folds
+        ]
+        self._line_of = {
+            target.name: line
+            for line, (_, fold) in enumerate(self._folds)
+            for target in fold.targets
+        }
 
     @cached_property
     def items(self) -> list[Item]:
         """What fails the run first."""
-        shared = [(index, each) for index, section in enumerate(self.sections) for each in section.shared]
+        shared = [
+            (index, each) for index, section in enumerate(self.sections) for each in section.shared
+        ]
         strict = self.report.strict
-        shared.sort(key=lambda pair: (not pair[1].finding.blocks(strict), pair[1].finding.outcome.rank))
+        shared.sort(
+            key=lambda pair: (not pair[1].finding.blocks(strict), pair[1].finding.outcome.rank)
+        )
         items = []
         for number, (index, (found, names)) in enumerate(shared):
             lines = tuple(sorted({self._line_of[name] for name in names}))
-            items.append(Item(number, found, found.blocks(strict), ranges(names) or found.target, index, lines))
+            items.append(
+                Item(
+                    number, found, found.blocks(strict), ranges(names) or found.target, index, lines
+                )
+            )
         return items
 
     @cached_property
@@ -69,10 +83,17 @@ class Overview:
         for item in troubles:
             for line in item.lines or [len(self._folds) + item.section]:
                 own.setdefault(line, []).append(item)
-        lines = [self._line(line, index, fold, own.pop(line, [])) for line, (index, fold) in enumerate(self._folds)]
+        lines = [
+            self._line(line, index, fold, own.pop(line, []))
+            for line, (index, fold) in enumerate(self._folds)
+        ]
         for line, causes in own.items():
             index = causes[0].section
-            name = f"{self.sections[index].name}, as a whole" if self.sections[index].name else "the matrix"
+            name = (
+                f"{self.sections[index].name}, as a whole"
+                if self.sections[index].name
+                else "the matrix"
+            )
             lines.append(Line(line, name, index, None, _cell(causes), {}))
         return sorted(lines, key=lambda line: _WORST_FIRST.index(line.overall.verdict))
 
@@ -95,9 +116,13 @@ class Overview:
         report = self.report
         verdicts = Counter(map(report.verdict_of, report.targets))
         blocking = sum(item.blocks for item in self.items if item.finding.rule != TARGET_ERROR)
-        parts = [f"{count(verdicts['error'], 'target')} could not be inspected."] * bool(verdicts["error"])
+        parts = [f"{count(verdicts['error'], 'target')} could not be inspected."] * bool(
+            verdicts["error"]
+        )
         if blocking:
-            strictly = "" if any(found.blocks() for found in report.findings) else ", because of --strict"
+            strictly = (
+                "" if any(found.blocks() for found in report.findings) else ", because of --strict"
+            )
             parts.append(f"{count(blocking, 'finding fails', 'findings fail')} the run{strictly}.")
         parts += ["The run of your own tests failed."] * (not self.tests_passed)
         parts = parts or ["Nothing that was checked fails."]
@@ -109,14 +134,22 @@ class Overview:
         """Each target's name and verdict, in the order named."""
         names = {target.name for target in section.targets}
         verdicts = {line.number: line.overall.verdict for line in self.lines}
-        return [(each.name, verdicts[self._line_of[each.name]]) for each in self.report.targets if each.name in names]
+        return [
+            (each.name, verdicts[self._line_of[each.name]])
+            for each in self.report.targets
+            if each.name in names
+        ]
 
     def _line(self, number: int, section: int, fold: Fold, causes: list[Item]) -> Line:
         on_hosts = {}
         for host in fold.first.hosts:
             verdict, findings = self.report.on_host(fold.first, host)
             named = {(found.rule, found.outcome, found.host) for found in findings}
-            own = [item for item in causes if (item.finding.rule, item.finding.outcome, item.finding.host) in named]
+            own = [
+                item
+                for item in causes
+                if (item.finding.rule, item.finding.outcome, item.finding.host) in named
+            ]
             own.sort(key=lambda item: not item.finding.host)
             on_hosts[host] = Cell("warn" if verdict == "pass" and findings else verdict, own)
         overall = Cell("error", causes) if fold.verdict == "error" else _cell(causes)

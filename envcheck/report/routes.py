@@ -38,13 +38,20 @@ def choices(facts: Facts) -> list[LibraryChoice]:
     for entry in facts.entry_points:
         for library in entry.libraries:
             users.setdefault((library.name, library.copy, library.hidden), {})[entry.label] = None
-    found = [_choice(facts, Library(name, copy, hidden=hidden), list(by)) for (name, copy, hidden), by in users.items()]
+    found = [
+        _choice(facts, Library(name, copy, hidden=hidden), list(by))
+        for (name, copy, hidden), by in users.items()
+    ]
     return sorted(found, key=lambda choice: (not choice.hidden, choice.name))
 
 
 def _choice(facts: Facts, library: Library, users: list[str]) -> LibraryChoice:
     copy = library.copy
-    notable = bool(library.hidden or facts.installation(copy.path) or copy.via in ("preload", "ld_library_path"))
+    notable = bool(
+        library.hidden
+        or facts.installation(copy.path)
+        or copy.via in ("preload", "ld_library_path")
+    )
     hidden = [_place(facts, each) for each in library.hidden]
     return LibraryChoice(library.name, _place(facts, copy), hidden, listed(users), notable)
 

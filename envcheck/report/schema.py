@@ -26,7 +26,16 @@ _RELEASED_NAMES: dict[type, str] = {
     CollectiveConfig: "collectives.Way",
     Node: "records.Node",
 }
-_ALWAYS_IN_A_FINDING = ["target", "rule", "subject", "outcome", "host", "message", "evidence", "fix"]
+_ALWAYS_IN_A_FINDING = [
+    "target",
+    "rule",
+    "subject",
+    "outcome",
+    "host",
+    "message",
+    "evidence",
+    "fix",
+]
 
 
 def report_schema() -> Schema:
@@ -36,10 +45,21 @@ def report_schema() -> Schema:
     records[_name(Finding)]["required"] = _ALWAYS_IN_A_FINDING
     properties = {
         "schema": {"const": SCHEMA, "description": "The version of this format."},
-        "verdict": {"enum": ["pass", "fail", "error"], "description": "error: a target could not be inspected."},
+        "verdict": {
+            "enum": ["pass", "fail", "error"],
+            "description": "error: a target could not be inspected.",
+        },
         "strict": {"type": "boolean", "description": "Whether warnings fail the run."},
-        "findings": {"type": "array", "items": finding, "description": "What fails the run comes first."},
-        "targets": {"type": "array", "items": _target(records), "description": "What was looked at."},
+        "findings": {
+            "type": "array",
+            "items": finding,
+            "description": "What fails the run comes first.",
+        },
+        "targets": {
+            "type": "array",
+            "items": _target(records),
+            "description": "What was looked at.",
+        },
     }
     return {
         "$schema": DRAFT,
@@ -60,11 +80,20 @@ def _target(records: Schema) -> Schema:
         "id": {"type": ["string", "null"], "description": "Of the image or container."},
         "tier": {"enum": [*TIERS, None], "description": "How deep it was looked at."},
         "group": {"type": ["string", "null"], "description": "The cluster whose node it is."},
-        "digest": {"type": ["string", "null"], "description": "Of the manifest, as a registry knows it."},
-        "origin": {"type": ["string", "null"], "description": "Of saved facts: the target that they came from."},
+        "digest": {
+            "type": ["string", "null"],
+            "description": "Of the manifest, as a registry knows it.",
+        },
+        "origin": {
+            "type": ["string", "null"],
+            "description": "Of saved facts: the target that they came from.",
+        },
         "error": {"type": ["string", "null"], "description": "Why there are no facts."},
         "hosts": {**verdicts, "description": "The verdict on each host."},
-        "facts": {**_of(Facts | None, records), "description": "null if it could not be inspected."},
+        "facts": {
+            **_of(Facts | None, records),
+            "description": "null if it could not be inspected.",
+        },
     }
     return {"type": "object", "properties": properties, "required": ["name", "id", "tier", "facts"]}
 
@@ -98,7 +127,9 @@ def _record(kind: Any, records: Schema) -> Schema:
         **({} if about.startswith(f"{kind.__name__}(") else {"description": about}),
         "type": "object",
         "properties": {field.name: _of(hints[field.name], records) for field in fields},
-        "required": [f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING],
+        "required": [
+            f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING
+        ],
     }
 
 

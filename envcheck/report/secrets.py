@@ -34,7 +34,10 @@ def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Fi
         finding = replace(
             finding,
             message=in_text(finding.message),
-            details=tuple(replace(detail, values=rewritten(detail.values, in_text)) for detail in finding.details),
+            details=tuple(
+                replace(detail, values=rewritten(detail.values, in_text))
+                for detail in finding.details
+            ),
             waiver_note=in_text(finding.waiver_note),
             fix=in_text(finding.fix),
         )
@@ -49,7 +52,11 @@ def redact_report(report: Report, redactor: Redactor) -> Report:
     in_text = cache(redactor.text)
 
     def redact_check(check: Checked) -> Checked:
-        return replace(check, output=rewritten(check.output, in_text), forbidden=rewritten(check.forbidden, in_text))
+        return replace(
+            check,
+            output=rewritten(check.output, in_text),
+            forbidden=rewritten(check.forbidden, in_text),
+        )
 
     def redact_target(target: Inspected) -> Inspected:
         # Facts are large. What needs no known value is hidden where a part of them is shown or written.

@@ -46,7 +46,14 @@ def console(stream: TextIO) -> Console:
     """Long lines are left to the terminal, so that a path can be copied whole."""
     # Under NO_COLOR, rich by itself would still embolden and dim.
     colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
-    return Console(file=stream, color_system=colours, soft_wrap=True, markup=False, emoji=False, highlight=False)
+    return Console(
+        file=stream,
+        color_system=colours,
+        soft_wrap=True,
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
 
 
 @contextlib.contextmanager
@@ -78,8 +85,14 @@ def show_report(out: Console, report: Report, verbose: bool = False, quiet: bool
     findings = report.findings
     tally = Counter(found.outcome for found in findings)
     counts = ", ".join(f"{tally[outcome]} {outcome.value}" for outcome in Outcome if tally[outcome])
-    strict = " (--strict: warnings fail)" if report.verdict == "fail" and not any(f.blocks() for f in findings) else ""
-    out.print(Text.assemble((report.verdict.upper(), _STYLES[report.verdict]), f"  {counts}{strict}"))
+    strict = (
+        " (--strict: warnings fail)"
+        if report.verdict == "fail" and not any(f.blocks() for f in findings)
+        else ""
+    )
+    out.print(
+        Text.assemble((report.verdict.upper(), _STYLES[report.verdict]), f"  {counts}{strict}")
+    )
 
 
 def show_heading(out: Console, target: Inspected) -> None:
@@ -99,19 +112,28 @@ def show_table(out: Console, title: str, rows: Sequence[tuple[str, ...]]) -> Non
         return
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    has_room = not out.file.isatty() or 2 + sum(width + 2 for width in widths[:-1]) <= out.width // 2
+    has_room = (
+        not out.file.isatty() or 2 + sum(width + 2 for width in widths[:-1]) <= out.width // 2
+    )
     out.print(printable(title), style="bold")
     for row in cells:
         text = "  ".join(map(str.ljust, row, widths) if has_room else row).rstrip()
         out.print(
-            _wrapped(out, text, 2, 4 if len(row) == 1 or not has_room else 2 + sum(widths[:-1]) + 2 * len(row[1:]))
+            _wrapped(
+                out,
+                text,
+                2,
+                4 if len(row) == 1 or not has_room else 2 + sum(widths[:-1]) + 2 * len(row[1:]),
+            )
         )
     out.print()
 
 
 def show_prose(out: Console, text: str) -> None:
     """Paragraphs of our own, filled anew for a window."""
-    paragraphs = (_wrapped(out, " ".join(paragraph.split()), 0, 0) for paragraph in text.split("\n\n"))
+    paragraphs = (
+        _wrapped(out, " ".join(paragraph.split()), 0, 0) for paragraph in text.split("\n\n")
+    )
     out.print("\n\n".join(paragraphs) if out.file.isatty() else text)
 
 
@@ -119,7 +141,9 @@ def _wrapped(out: Console, text: str, first: int, rest: int) -> str:
     """Broken between words, for a window. A word is never broken, so a path stays one line to copy."""
     if not out.file.isatty() or first + len(text) <= out.width:
         return " " * first + text
-    wrapper = textwrap.TextWrapper(out.width, " " * first, " " * rest, break_long_words=False, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(
+        out.width, " " * first, " " * rest, break_long_words=False, break_on_hyphens=False
+    )
     return wrapper.fill(text)
 
 
@@ -135,7 +159,9 @@ def _show_title(out: Console, section: Section, verbose: bool) -> None:
     elif targets:
         names, is_group = _names(targets, verbose), bool(targets[0].group)
         size = count(len(targets), "node" if targets[0].fleet else "target")
-        size += " that agree" * _agree(section) + f" ({names})" * (is_group and len(section.folds) == 1)
+        size += " that agree" * _agree(section) + f" ({names})" * (
+            is_group and len(section.folds) == 1
+        )
         tiers = dict.fromkeys(f"tier {target.facts.tier}" for target in targets if target.facts)
         _show_line(out, section.name if is_group else names, [size, *tiers])
     elif section.name:
@@ -143,8 +169,12 @@ def _show_title(out: Console, section: Section, verbose: bool) -> None:
 
 
 def _agree(section: Section) -> bool:
-    is_one_fold = len(section.folds) == 1 and len(section.targets) > 1 and section.folds[0].verdict != "error"
-    return is_one_fold and all(found.subject == EVERYTHING for found in section.findings if found.rule == NODE_DIFFERS)
+    is_one_fold = (
+        len(section.folds) == 1 and len(section.targets) > 1 and section.folds[0].verdict != "error"
+    )
+    return is_one_fold and all(
+        found.subject == EVERYTHING for found in section.findings if found.rule == NODE_DIFFERS
+    )
 
 
 def _show_section(out: Console, report: Report, section: Section, verbose: bool) -> None:
@@ -154,41 +184,78 @@ def _show_section(out: Console, report: Report, section: Section, verbose: bool)
     if len(section.folds) > 1:
         show_table(out, "Nodes", list(_nodes(section, verbose)))
     across = [found for found in section.findings if found.outcome is Outcome.PASS]
-    across = [found for found in across if verbose or (found.rule, found.subject) != (NODE_DIFFERS, EVERYTHING)]
-    show_table(out, "Together", [(text,) for found in across for text in (found.message, *found.evidence * verbose)])
+    across = [
+        found
+        for found in across
+        if verbose or (found.rule, found.subject) != (NODE_DIFFERS, EVERYTHING)
+    ]
+    show_table(
+        out,
+        "Together",
+        [(text,) for found in across for text in (found.message, *found.evidence * verbose)],
+    )
     seen = [fold for fold in section.folds if fold.first.facts]
     for fold in seen if verbose else seen[:1]:
         of = f" of {_names(fold.targets, verbose)}" if len(section.folds) > 1 else ""
-        show_table(out, f"Stack{of}", list(stack_rows(fold.first.facts)) if fold.first.facts else [])
+        show_table(
+            out, f"Stack{of}", list(stack_rows(fold.first.facts)) if fold.first.facts else []
+        )
         show_table(out, f"Hosts{of}", list(_hosts(report, fold.first)))
-        needs = [(text,) for found in fold.findings if found.rule == HOST_NEEDS for text in found.evidence]
+        needs = [
+            (text,)
+            for found in fold.findings
+            if found.rule == HOST_NEEDS
+            for text in found.evidence
+        ]
         show_table(out, "Needs of a host", needs)
-    passed = [each for each in section.shared if each.finding.outcome is Outcome.PASS and each.names and verbose]
+    passed = [
+        each
+        for each in section.shared
+        if each.finding.outcome is Outcome.PASS and each.names and verbose
+    ]
     _show_brief(out, "Passed", section, passed)
-    _show_brief(out, "Not checked", section, [each for each in section.shared if each.finding.outcome is Outcome.SKIP])
+    _show_brief(
+        out,
+        "Not checked",
+        section,
+        [each for each in section.shared if each.finding.outcome is Outcome.SKIP],
+    )
 
 
-def _show_findings(out: Console, report: Report, section: Section, findings: list[Shared], verbose: bool) -> None:
+def _show_findings(
+    out: Console, report: Report, section: Section, findings: list[Shared], verbose: bool
+) -> None:
     for found, names in findings:
         outcome = found.outcome.value
         is_one_node = found.subject == found.target and len(section.targets) > 1
         libraries = found.subject.split(", ")
-        subject = found.subject if verbose or len(libraries) <= MOST_NAMED else listed(libraries, MOST_NAMED)
+        subject = (
+            found.subject
+            if verbose or len(libraries) <= MOST_NAMED
+            else listed(libraries, MOST_NAMED)
+        )
         out.print(
             Text.assemble(
                 (outcome.upper(), _STYLES.get(outcome, "bold")),
                 f" {found.rule}",
                 ("" if is_one_node else f"  {printable(subject)}", "bold"),
                 printable(f"  on {found.host}") if found.host else "",
-                printable(f"  ({_where(section, names, verbose)})") if names and len(section.targets) > 1 else "",
+                printable(f"  ({_where(section, names, verbose)})")
+                if names and len(section.targets) > 1
+                else "",
             )
         )
         out.print(_wrapped(out, printable(found.message), 2, 2))
         # Evidence and fixes hold commands, which a line break would spoil.
         for text in details(found) if found.outcome is not Outcome.WAIVED else ():
             out.print(f"  {text}")
-        if len(names) > 1 and not all(replace(found, target=name) in report.about(name) for name in names):
-            out.print(f"  {format_line('as on', printable(found.target))}; --json has each node's own", style="dim")
+        if len(names) > 1 and not all(
+            replace(found, target=name) in report.about(name) for name in names
+        ):
+            out.print(
+                f"  {format_line('as on', printable(found.target))}; --json has each node's own",
+                style="dim",
+            )
         out.print()
 
 
@@ -227,9 +294,14 @@ def _hosts(report: Report, target: Inspected) -> Iterator[tuple[str, ...]]:
     for host in target.hosts:
         verdict, causes = report.on_host(target, host)
         names = dict.fromkeys(
-            f"{found.rule} {found.subject}" for found in sorted(causes, key=lambda found: not found.host)
+            f"{found.rule} {found.subject}"
+            for found in sorted(causes, key=lambda found: not found.host)
         )
-        yield host, verdict.upper(), ("warned: " if verdict == "pass" and names else "") + listed(list(names))
+        yield (
+            host,
+            verdict.upper(),
+            ("warned: " if verdict == "pass" and names else "") + listed(list(names)),
+        )
 
 
 def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
@@ -244,7 +316,11 @@ def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
         component = facts.components.get(spec.name)
         copies, basis = effective_installations(facts, spec.name)
         if not copies and spec.always_shown:
-            yield spec.title, "not seen" if component is None or component.unseen else "not installed", ""
+            yield (
+                spec.title,
+                "not seen" if component is None or component.unseen else "not installed",
+                "",
+            )
         others = len(component.installations) - len(copies) if component else 0
         for copy in copies:
             notes = [
@@ -254,12 +330,18 @@ def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
             ]
             note = "; ".join(filter(None, notes))
             where = "" if spec.source == "distribution" else short_path(facts, copy.path)
-            yield spec.title, copy.version or "version unknown", where + (f"  ({note})" if note else "")
+            yield (
+                spec.title,
+                copy.version or "version unknown",
+                where + (f"  ({note})" if note else ""),
+            )
 
 
 def _why(facts: Facts, spec: ComponentSpec, copy: Installation, basis: str) -> str:
     if spec.source != "library":
         return ""
     loaded = (library.copy for entry in facts.entry_points for library in entry.libraries)
-    how = next((route(each) for each in loaded if each.path == copy.path and each.via != "cache"), "")
+    how = next(
+        (route(each) for each in loaded if each.path == copy.path and each.via != "cache"), ""
+    )
     return {"installed": "on no search path", "default": "no entry point loads it"}.get(basis, how)

@@ -32,7 +32,8 @@ def printable_error(message: str, redactor: Redactor) -> str:
 def details(finding: Finding) -> list[str]:
     """The evidence and the fix, a line each."""
     return [
-        printable(text) for text in (*finding.evidence, *([format_line("fix", finding.fix)] if finding.fix else []))
+        printable(text)
+        for text in (*finding.evidence, *([format_line("fix", finding.fix)] if finding.fix else []))
     ]
 
 
@@ -42,5 +43,9 @@ def as_text(finding: Finding) -> str:
 
 def short_path(facts: Facts, path: str) -> str:
     """Below site-packages, the same for every Python."""
-    sites = (site for site in (facts.python.sys_path if facts.python else ()) if site.endswith("-packages"))
+    sites = (
+        site
+        for site in (facts.python.sys_path if facts.python else ())
+        if site.endswith("-packages")
+    )
     return next((f"...{path[len(site) :]}" for site in sites if path.startswith(f"{site}/")), path)

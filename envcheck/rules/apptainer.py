@@ -10,7 +10,12 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import within
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.formats.sonames import stem
-from envcheck.core.subjects.apptainer.data import DISTRIBUTION_LIBRARIES, ENV_FOLDER, HOST_GLIBC, LIBS_FOLDER
+from envcheck.core.subjects.apptainer.data import (
+    DISTRIBUTION_LIBRARIES,
+    ENV_FOLDER,
+    HOST_GLIBC,
+    LIBS_FOLDER,
+)
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
@@ -25,10 +30,14 @@ _WHERE = "with ENV or in %environment"
 
 def _hosts(case: Case) -> list[Host | None]:
     """None stands for whatever machine runs a SIF file or sandbox."""
-    declared: list[Host | None] = [host for host in case.matrix.hosts.values() if host.runtime == "apptainer"]
+    declared: list[Host | None] = [
+        host for host in case.matrix.hosts.values() if host.runtime == "apptainer"
+    ]
     if case.facts.system.kind == "node":
         return []
-    return declared or [None] * (case.facts.apptainer is not None and case.facts.apptainer.environment is not None)
+    return declared or [None] * (
+        case.facts.apptainer is not None and case.facts.apptainer.environment is not None
+    )
 
 
 def _judged(case: Case) -> list[tuple[Apptainer, Host | None]]:
@@ -54,8 +63,14 @@ def apptainer_environment(case: Case) -> Iterator[Finding]:
         return
     evidence = [line("line", text) for text in scripts.code]
     if scripts.failure:
-        effect = "skips a whole script, with all its variables" if scripts.applied else "starts no command"
-        message = f"`apptainer exec` {effect}, because of a fault in {ENV_FOLDER}: {scripts.failure}"
+        effect = (
+            "skips a whole script, with all its variables"
+            if scripts.applied
+            else "starts no command"
+        )
+        message = (
+            f"`apptainer exec` {effect}, because of a fault in {ENV_FOLDER}: {scripts.failure}"
+        )
         fix = "Mend that line of %environment, or the ENV that it comes from, and rebuild."
         yield finding("%environment", Outcome.FAIL, message, evidence, fix)
     elif scripts.code and not scripts.applied:
@@ -63,7 +78,9 @@ def apptainer_environment(case: Case) -> Iterator[Finding]:
         fix = "Run with --tier exec on a machine with Apptainer, or write the variables out as plain exports."
         yield finding("%environment", Outcome.UNKNOWN, message, evidence, fix)
     elif scripts.code:
-        yield finding("%environment", Outcome.PASS, "Apptainer ran the environment scripts.", evidence)
+        yield finding(
+            "%environment", Outcome.PASS, "Apptainer ran the environment scripts.", evidence
+        )
 
 
 @rule("apptainer-access", tags=[Tag.BACKGROUND])
@@ -80,7 +97,11 @@ def apptainer_access(case: Case) -> Iterator[Finding]:
     for host in _hosts(case):
         record = case.facts.apptainer
         if record is None or record.unseen:
-            unseen = record.unseen if record else {"the image": "these facts hold nothing about Apptainer"}
+            unseen = (
+                record.unseen
+                if record
+                else {"the image": "these facts hold nothing about Apptainer"}
+            )
             evidence = [line("unseen", f"{path}: {reason}") for path, reason in unseen.items()]
             message = "Whether any user can read what the job needs is not known."
             fix = "Gather the facts again, as a user who may read the whole image."
@@ -91,14 +112,21 @@ def apptainer_access(case: Case) -> Iterator[Finding]:
             message, fix = _obstacle(barrier)
             message = f"Under Apptainer, {listed([entry.label for entry in entries])} will fail: {message}."
             outcome = _gravity(case, entries)
-            yield finding(barrier.path, outcome, message, [file_line("needs", barrier.file)], fix, host=host)
+            yield finding(
+                barrier.path, outcome, message, [file_line("needs", barrier.file)], fix, host=host
+            )
         if record and not barriers and not record.unseen:
-            yield finding("files", Outcome.PASS, "Any user can read what the entry points load.", host=host)
+            yield finding(
+                "files", Outcome.PASS, "Any user can read what the entry points load.", host=host
+            )
 
 
 def _obstacle(barrier: Barrier) -> tuple[str, str]:
     if barrier.kind == "covered":
-        return f"the host's {barrier.path} is mounted over the image's", "Install it under /opt or /usr/local."
+        return (
+            f"the host's {barrier.path} is mounted over the image's",
+            "Install it under /opt or /usr/local.",
+        )
     if barrier.kind == "home":
         return (
             f"HOME is the caller's, so Python does not look in {barrier.path}",
@@ -128,7 +156,8 @@ def apptainer_activation(case: Case) -> Iterator[Finding]:
     labels = {entry.label: entry for entry in case.entry_points}
     for record, host in _judged(case):
         skipped = next((s for s in record.skipped if s.packages), None) or next(
-            (s for s in record.skipped if record.python is None or not s.source.startswith("/")), None
+            (s for s in record.skipped if record.python is None or not s.source.startswith("/")),
+            None,
         )
         if skipped:
             yield _inactive(record, skipped, host)
@@ -139,7 +168,10 @@ def apptainer_activation(case: Case) -> Iterator[Finding]:
                     f"{lost.variable}."
                 )
                 fix = f"Add {lost.folder} to {lost.variable} {_WHERE}."
-                subject, outcome = f"{lost.variable} {lost.folder}", _gravity(case, [labels[lost.by]])
+                subject, outcome = (
+                    f"{lost.variable} {lost.folder}",
+                    _gravity(case, [labels[lost.by]]),
+                )
                 yield finding(
                     subject,
                     outcome,
@@ -154,7 +186,9 @@ def apptainer_activation(case: Case) -> Iterator[Finding]:
 def _inactive(record: Apptainer, skipped: Skipped, host: Host | None) -> Finding:
     source = skipped.source if skipped.source.startswith("/") else f"the {skipped.source}"
     gets = f"gets {record.python}" if record.python else "finds no Python"
-    lacks = f", which lacks {listed(skipped.packages)}" if skipped.packages and record.python else ""
+    lacks = (
+        f", which lacks {listed(skipped.packages)}" if skipped.packages and record.python else ""
+    )
     message = f"Only {source} activates {skipped.python}. `apptainer exec` does not run that, and {gets}{lacks}."
     fix = (
         f"Put {posixpath.dirname(skipped.python)} first on PATH {_WHERE}. "
@@ -203,7 +237,12 @@ def apptainer_host_libraries(case: Case) -> Iterator[Finding]:
 
     Fix: Use a base image as new as the host's, or put the image's own folder on LD_LIBRARY_PATH.
     """
-    replaced = [(entry, each) for entry in case.entry_points for each in entry.libraries if _is_replaced(entry, each)]
+    replaced = [
+        (entry, each)
+        for entry in case.entry_points
+        for each in entry.libraries
+        if _is_replaced(entry, each)
+    ]
     glibc = _glibc(case)
     for _, host in _judged(case) if replaced else ():
         if host.stack == "rocm" if host else "cuda" not in stacks_used(case):
@@ -218,15 +257,29 @@ def apptainer_host_libraries(case: Case) -> Iterator[Finding]:
             yield finding("--nv", Outcome.WARN, message, evidence, fix, host=host)
         else:
             message += ", and what the host's files need is not known here."
-            yield finding("--nv", Outcome.SKIP, message, evidence, "Run with --tier gpu on that host.", host=host)
+            yield finding(
+                "--nv",
+                Outcome.SKIP,
+                message,
+                evidence,
+                "Run with --tier gpu on that host.",
+                host=host,
+            )
 
 
 def _is_replaced(entry: EntryPoint, library: Library) -> bool:
     """The host's folder is last on LD_LIBRARY_PATH, and so ahead of RUNPATH and of the cache."""
-    late = library.copy.via in ("runpath", "cache", "default") and not within(library.copy.path, LIBS_FOLDER)
+    late = library.copy.via in ("runpath", "cache", "default") and not within(
+        library.copy.path, LIBS_FOLDER
+    )
     return late and entry.kind != "installed" and stem(library.name) in DISTRIBUTION_LIBRARIES
 
 
 def _glibc(case: Case) -> str:
-    paths = (each.copy.path for entry in case.entry_points for each in entry.libraries if each.name == "libc.so.6")
+    paths = (
+        each.copy.path
+        for entry in case.entry_points
+        for each in entry.libraries
+        if each.name == "libc.so.6"
+    )
     return next(filter(None, (version_of(case.facts, path) for path in paths)), "")

@@ -44,19 +44,29 @@ def evaluate(
     known = {finding.key for finding in findings}
     for block in undecided:
         with_block = replace(case, matrix=constrain(case.matrix, block.when))
-        added = [finding for finding in _run_rules(with_block, rules, on_error) if finding.key not in known]
+        added = [
+            finding
+            for finding in _run_rules(with_block, rules, on_error)
+            if finding.key not in known
+        ]
         findings.append(judge_undecided(facts, block, added, case.matrix.waive))
 
     findings = causes_first(findings, rules)
     findings = blame_layers(findings, facts)
 
-    unused = run_guarded(MATRIX_UNUSED, partial(report_unused_keys, case, findings, rules), on_error)
-    unchecked = run_guarded(NOTHING_CHECKED, partial(report_unchecked, case, findings, rules), on_error)
+    unused = run_guarded(
+        MATRIX_UNUSED, partial(report_unused_keys, case, findings, rules), on_error
+    )
+    unchecked = run_guarded(
+        NOTHING_CHECKED, partial(report_unchecked, case, findings, rules), on_error
+    )
 
     return [replace(finding, target=target) for finding in (*findings, *unused, *unchecked)]
 
 
-def start_evaluation(case: Case, rules: Registry = RULES, on_error: ErrorHandler = report_error) -> Evaluation:
+def start_evaluation(
+    case: Case, rules: Registry = RULES, on_error: ErrorHandler = report_error
+) -> Evaluation:
     """Return an evaluation that runs each rule when its findings are first asked for."""
     return Evaluation(rules, case, may_explain=partial(may_explain, case.matrix), on_error=on_error)
 

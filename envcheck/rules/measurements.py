@@ -32,7 +32,9 @@ def reference(case: Case) -> Iterator[Finding]:
         tier = checks[0].tier if checks else FIGURES[row.figure]
         if case.leaves_out(tier):
             message = f"{row.figure} was not measured: it needs tier {tier}."
-            yield finding(row.figure, Outcome.SKIP, message, (), f"Run with --tier {tier}.", host=host)
+            yield finding(
+                row.figure, Outcome.SKIP, message, (), f"Run with --tier {tier}.", host=host
+            )
         elif host and not _is_this_machine(case, host):
             message = f"{row.figure} was not held to the reference of {host.name}, since this machine is not one."
             yield finding(row.figure, Outcome.SKIP, message, host=host)
@@ -40,17 +42,23 @@ def reference(case: Case) -> Iterator[Finding]:
             yield from _compare(case, row, host, checks)
 
 
-def _compare(case: Case, row: Reference, host: Host | None, checks: list[Check]) -> Iterator[Finding]:
+def _compare(
+    case: Case, row: Reference, host: Host | None, checks: list[Check]
+) -> Iterator[Finding]:
     figures = [figure for figure in case.facts.figures if figure.name == row.figure]
     if not figures:
-        if not any(ran.name == each.name for each in checks for ran in case.facts.checks):  # which then failed
+        if not any(
+            ran.name == each.name for each in checks for ran in case.facts.checks
+        ):  # which then failed
             message = f"{row.figure} has a reference, and was not measured."
             fix = "Mend what kept it from being measured, or give the reference a host on which it can be."
             yield finding(row.figure, Outcome.UNKNOWN, message, (), fix, declared=True, host=host)
         return
     off = [figure for figure in figures if not _within(row, figure.value)]
     bounds = [
-        f"{word} {bound:g}" for word, bound in (("at least", row.lowest), ("at most", row.highest)) if bound is not None
+        f"{word} {bound:g}"
+        for word, bound in (("at least", row.lowest), ("at most", row.highest))
+        if bound is not None
     ]
     shown = (off or figures)[0]
     where = f" on {listed([figure.of for figure in off or figures])}" if shown.of else ""
@@ -60,7 +68,9 @@ def _compare(case: Case, row: Reference, host: Host | None, checks: list[Check])
     )
     evidence = [line("measured", f"{figure.value:g}", figure.unit, figure.of) for figure in figures]
     fix = "Find what changed on this node or in this image, or update the reference." if off else ""
-    yield finding(row.figure, Outcome.FAIL if off else Outcome.PASS, message, evidence, fix, host=host)
+    yield finding(
+        row.figure, Outcome.FAIL if off else Outcome.PASS, message, evidence, fix, host=host
+    )
 
 
 def _within(row: Reference, value: float) -> bool:
@@ -83,7 +93,9 @@ def _is_this_machine(case: Case, host: Host) -> bool:
     # AMD's topology gives only the target, and a host may be declared by its architecture alone.
     by_arch = host.gpu.model == host.gpu.arch or host.gpu.stack == "rocm"
     return any(
-        gpu.arch.partition(":")[0] == host.gpu.arch.partition(":")[0] if by_arch else gpu.model == host.gpu.model
+        gpu.arch.partition(":")[0] == host.gpu.arch.partition(":")[0]
+        if by_arch
+        else gpu.model == host.gpu.model
         for gpu in _own_gpus(case)
     )
 
@@ -91,8 +103,12 @@ def _is_this_machine(case: Case, host: Host) -> bool:
 def _own_gpus(case: Case) -> list[Gpu]:
     """The job's own, where they were asked. /proc/driver has all of the host's, and under WSL or gVisor none."""
     node, kernels = case.facts.node, case.facts.kernels
-    names = [gpu.model for driver in (node.drivers if node else ()) for gpu in driver.gpus if gpu.seen]
+    names = [
+        gpu.model for driver in (node.drivers if node else ()) for gpu in driver.gpus if gpu.seen
+    ]
     tried = [gpu for driver in (kernels.drivers if kernels else ()) for gpu in driver.gpus]
     names += [name for gpu in tried for name in (gpu.model, gpu.arch)]
-    found = [gpu for name in filter(None, names) if (gpu := find_gpu(name, case.matrix.vendor.all_gpus))]
+    found = [
+        gpu for name in filter(None, names) if (gpu := find_gpu(name, case.matrix.vendor.all_gpus))
+    ]
     return found or [own.gpu for own in own_hosts(case.facts, case.matrix) if own.gpu]

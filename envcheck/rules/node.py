@@ -73,7 +73,14 @@ def gpu_count(case: Case) -> Iterator[Finding]:
         message = f"Whether the job sees {case.matrix.gpus} GPUs is told only at tier gpu."
         yield finding("gpus", Outcome.SKIP, message, (), "Run with --tier gpu where the job runs.")
     elif node is None:
-        yield finding("gpus", Outcome.UNKNOWN, "The GPUs were not looked at.", (), "Validate again.", declared=True)
+        yield finding(
+            "gpus",
+            Outcome.UNKNOWN,
+            "The GPUs were not looked at.",
+            (),
+            "Validate again.",
+            declared=True,
+        )
     else:
         yield from (_as_started(case, node, found) for found in gpus.gpu_count(node, expected))
 
@@ -151,7 +158,9 @@ def gpudirect(case: Case) -> Iterator[Finding]:
         return
     if _gpus(case, node) and any(port.state == "ACTIVE" for port in node.ports):
         if node.gpudirect:
-            yield finding("cuda", Outcome.PASS, f"The kernel offers GPUDirect RDMA through {node.gpudirect}.")
+            yield finding(
+                "cuda", Outcome.PASS, f"The kernel offers GPUDirect RDMA through {node.gpudirect}."
+            )
         else:
             message = "GPUDirect RDMA is off: nvidia_peermem is not loaded, and this kernel and driver lack DMA-BUF."
             fix = "Run `modprobe nvidia-peermem` on the host, or use the open kernel module on Linux 5.12 or later."
@@ -195,10 +204,20 @@ def shared_memory(case: Case) -> Iterator[Finding]:
             yield finding("/dev/shm", Outcome.WARN, message, (), fix)
         elif limits.shm <= DOCKER_SHM:
             yield finding(
-                "/dev/shm", Outcome.FAIL, message + ' Collectives fail with "No space left on device".', (), fix
+                "/dev/shm",
+                Outcome.FAIL,
+                message + ' Collectives fail with "No space left on device".',
+                (),
+                fix,
             )
         elif limits.shm < GIB:
-            yield finding("/dev/shm", Outcome.WARN, message + " Collectives and data loaders may run out.", (), fix)
+            yield finding(
+                "/dev/shm",
+                Outcome.WARN,
+                message + " Collectives and data loaders may run out.",
+                (),
+                fix,
+            )
         else:
             yield finding("/dev/shm", Outcome.PASS, message)
 
@@ -216,10 +235,16 @@ def locked_memory(case: Case) -> Iterator[Finding]:
         if not _uses_rdma(case, node):
             continue
         if limits.memlock == UNLIMITED or limits.ipc_lock:
-            why = "memlock is unlimited" if limits.memlock == UNLIMITED else "the job has CAP_IPC_LOCK"
+            why = (
+                "memlock is unlimited"
+                if limits.memlock == UNLIMITED
+                else "the job has CAP_IPC_LOCK"
+            )
             yield finding("memlock", Outcome.PASS, f"RDMA can register memory: {why}.")
         else:
-            outcome, when = (Outcome.FAIL, "") if limits.memlock < GIB else (Outcome.WARN, " beyond that")
+            outcome, when = (
+                (Outcome.FAIL, "") if limits.memlock < GIB else (Outcome.WARN, " beyond that")
+            )
             message = (
                 f"memlock is {_size(limits.memlock)} and the job lacks CAP_IPC_LOCK, "
                 f'so ibv_reg_mr fails{when} with "Cannot allocate memory".'
@@ -243,7 +268,13 @@ def open_files(case: Case) -> Iterator[Finding]:
             message = f"The hard limit on open files is {most}."
             if 0 <= limits.open_files <= FEW_FILES:
                 fix = "Use --ulimit nofile=65536, or raise LimitNOFILE for the service that starts the job."
-                yield finding("nofile", Outcome.WARN, message + ' Large jobs fail with "Too many open files".', (), fix)
+                yield finding(
+                    "nofile",
+                    Outcome.WARN,
+                    message + ' Large jobs fail with "Too many open files".',
+                    (),
+                    fix,
+                )
             else:
                 yield finding("nofile", Outcome.PASS, message)
 
@@ -260,7 +291,9 @@ def _node(case: Case) -> Node | None:
         if driver.state != "absent" or tried is None or not tried.gpus:
             return driver
         seen = tuple(Gpu(gpu.index, gpu.model, bus=gpu.bus) for gpu in tried.gpus)
-        return Driver(driver.stack, "CUDA" if driver.stack == "cuda" else "HIP", "answered", gpus=seen)
+        return Driver(
+            driver.stack, "CUDA" if driver.stack == "cuda" else "HIP", "answered", gpus=seen
+        )
 
     return replace(node, drivers=tuple(map(completed, node.drivers)))
 
@@ -285,10 +318,14 @@ def _gpus(case: Case, node: Node) -> int:
     expected = _expected(case)
     if node.drivers:
         return len(gpus.used(node, expected))  # NCCL does not join the MIG instances of one
-    nvidia = sum(not refusal for refusal in devices.matching(node, devices.GROUPS["cuda"][1]).values())
+    nvidia = sum(
+        not refusal for refusal in devices.matching(node, devices.GROUPS["cuda"][1]).values()
+    )
     chosen = case.facts.env.get("CUDA_VISIBLE_DEVICES")
     if chosen is not None:
-        nvidia = min(nvidia, len([word for word in chosen.split(",") if word.strip() not in ("", "-1")]))
+        nvidia = min(
+            nvidia, len([word for word in chosen.split(",") if word.strip() not in ("", "-1")])
+        )
     amd = len(case.facts.rocm.nodes) if case.facts.rocm and "/dev/kfd" in node.devices else 0
     return {None: nvidia or amd, "cuda": nvidia, "rocm": amd}.get(expected.accelerator, 0)
 
@@ -312,7 +349,11 @@ def _uses_rdma(case: Case, node: Node) -> bool:
     """NCCL takes any active port by itself, with or without a `fabric` in the matrix."""
     opens = not all(devices.matching(node, devices.GROUPS["verbs"][0]).values())
     linked = not node.ports or any(port.state == "ACTIVE" for port in node.ports)
-    return opens and linked and (bool(case.matrix.fabric) or nccl_setting(case, "NCCL_IB_DISABLE") != "1")
+    return (
+        opens
+        and linked
+        and (bool(case.matrix.fabric) or nccl_setting(case, "NCCL_IB_DISABLE") != "1")
+    )
 
 
 def _size(size: int) -> str:

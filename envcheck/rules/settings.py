@@ -21,9 +21,17 @@ def variable_path(case: Case) -> Iterator[Finding]:
     Fix: Correct the variable, or unset it.
     """
     for name, folder in case.facts.settings.absent_roots.items():
-        private = ", and is under /root, which other users cannot read" if folder.startswith("/root/") else ""
+        private = (
+            ", and is under /root, which other users cannot read"
+            if folder.startswith("/root/")
+            else ""
+        )
         yield finding(
-            name, Outcome.WARN, f"{name} is {folder}, which does not exist{private}.", (), f"Correct or unset {name}."
+            name,
+            Outcome.WARN,
+            f"{name} is {folder}, which does not exist{private}.",
+            (),
+            f"Correct or unset {name}.",
         )
     misspelt = case.facts.settings.misspelt
     if misspelt:
@@ -31,7 +39,13 @@ def variable_path(case: Case) -> Iterator[Finding]:
             f"LD_LIBRARY_PATH names {listed(list(misspelt))}, "
             f"but the libraries are in {listed(list(misspelt.values()))}."
         )
-        yield finding("LD_LIBRARY_PATH", Outcome.WARN, message, (), f"Write {listed(list(misspelt.values()))} instead.")
+        yield finding(
+            "LD_LIBRARY_PATH",
+            Outcome.WARN,
+            message,
+            (),
+            f"Write {listed(list(misspelt.values()))} instead.",
+        )
 
 
 @rule("login-environment")
@@ -79,7 +93,13 @@ def component_copies(case: Case) -> Iterator[Finding]:
                 f"The copies of {title} differ: "
                 f"{listed(sorted({copy.version or 'unknown' for copy in found}, key=numbers))}."
             )
-            yield finding(name, Outcome.FAIL, message, evidence, "Pin them to one version, or remove all but one.")
+            yield finding(
+                name,
+                Outcome.FAIL,
+                message,
+                evidence,
+                "Pin them to one version, or remove all but one.",
+            )
         elif (
             component is None
             or component.unseen

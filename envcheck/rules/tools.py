@@ -31,7 +31,9 @@ def jit_tools(case: Case) -> Iterator[Finding]:
     Fix: Install what the finding names. Slim and runtime base images have none of it.
     """
     users = {
-        package: framework for package, framework in BY_PACKAGE.items() if framework.compiles_for(case.declared_imports)
+        package: framework
+        for package, framework in BY_PACKAGE.items()
+        if framework.compiles_for(case.declared_imports)
     }
     tools = case.facts.tools
     for user in sorted(users):
@@ -61,8 +63,15 @@ def jit_tools(case: Case) -> Iterator[Finding]:
 
 
 def _lacking(user: str, tools: list[Tool]) -> Finding:
-    states = [f"{tool.path} fails ({tool.error})" if tool.error else f"it finds no {tool.name}" for tool in tools]
-    evidence = [line("searched", f"{tool.name}: {', '.join(tool.searched)}") for tool in tools if not tool.error]
+    states = [
+        f"{tool.path} fails ({tool.error})" if tool.error else f"it finds no {tool.name}"
+        for tool in tools
+    ]
+    evidence = [
+        line("searched", f"{tool.name}: {', '.join(tool.searched)}")
+        for tool in tools
+        if not tool.error
+    ]
     fix = " ".join(dict.fromkeys(_INSTALL[tool.name] for tool in tools))
     return finding(
         user,
@@ -83,7 +92,11 @@ def _judge_linking(case: Case, framework: Framework, tools: Tools) -> Iterator[F
                 f"and Python loads a libstdc++ with only {copy.version}."
             )
             yield finding(
-                "libstdc++", Outcome.WARN, message, [file_line("loads", copy.path)], f"Upgrade or remove {copy.path}."
+                "libstdc++",
+                Outcome.WARN,
+                message,
+                [file_line("loads", copy.path)],
+                f"Upgrade or remove {copy.path}.",
             )
     searches = case.facts.nvidia.searches if case.facts.nvidia else ()
     has_link = any(search.files for search in searches if search.name == "libcuda.so")

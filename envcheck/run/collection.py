@@ -26,7 +26,9 @@ class TargetRun:
     seen: Inspected
 
     def failed(self, cause: str) -> "TargetRun":
-        return replace(self, seen=replace(self.seen, facts=None, error=without_login(cause, self.typed)))
+        return replace(
+            self, seen=replace(self.seen, facts=None, error=without_login(cause, self.typed))
+        )
 
 
 @contextlib.contextmanager
@@ -43,9 +45,14 @@ def members_of(
         except TargetError as error:
             return error
 
-    parents = side_by_side([PoolTask(without_login(name, name), 1.0) for name in typed], opened, progress, "found")
+    parents = side_by_side(
+        [PoolTask(without_login(name, name), 1.0) for name in typed], opened, progress, "found"
+    )
     with contextlib.ExitStack() as stack:
-        entered = (_enter(name, parent, stack, progress) for name, parent in zip(typed, parents, strict=True))
+        entered = (
+            _enter(name, parent, stack, progress)
+            for name, parent in zip(typed, parents, strict=True)
+        )
         yield list(_distinct([member for members in entered for member in members]))
 
 
@@ -71,9 +78,15 @@ def gather(
         except TargetError as error:
             return member.failed(str(error))
         facts = facts if isinstance(target, Saved) else _stamped(facts, plan, tier)
-        return replace(member, seen=replace(member.seen, id=target.id, facts=facts, digest=target.digest))
+        return replace(
+            member, seen=replace(member.seen, id=target.id, facts=facts, digest=target.digest)
+        )
 
-    return side_by_side([PoolTask(member.seen.name, _weight(member.target)) for member in members], gathered, progress)
+    return side_by_side(
+        [PoolTask(member.seen.name, _weight(member.target)) for member in members],
+        gathered,
+        progress,
+    )
 
 
 def _enter(
@@ -90,14 +103,19 @@ def _enter(
         return [unopened.failed(str(error))]
     if not targets:
         return [unopened.failed(f"{name} has no nodes.")]
-    return [TargetRun(typed, parent, target, _labelled(typed, parent, target, len(targets))) for target in targets]
+    return [
+        TargetRun(typed, parent, target, _labelled(typed, parent, target, len(targets)))
+        for target in targets
+    ]
 
 
 def _labelled(typed: str, parent: Target, target: Target, count: int) -> Inspected:
     name = without_login(typed if target is parent else target.name, typed)
     if isinstance(target, Saved):
         group = target.group if isinstance(parent, SavedRun) else None
-        return Inspected(name, target.id, None, group=group, digest=target.digest, origin=target.origin)
+        return Inspected(
+            name, target.id, None, group=group, digest=target.digest, origin=target.origin
+        )
     group = without_login(typed, typed)
     return Inspected(name, None, None, group=None if count == 1 and name == group else group)
 
@@ -124,7 +142,10 @@ def _distinct(members: list[TargetRun]) -> Iterator[TargetRun]:
             if address in reached:
                 continue
             reached.add(address)
-        yield replace(member, seen=replace(seen, name=unique(seen.name), group=groups[member.typed, seen.group]))
+        yield replace(
+            member,
+            seen=replace(seen, name=unique(seen.name), group=groups[member.typed, seen.group]),
+        )
 
 
 @contextlib.contextmanager

@@ -74,7 +74,9 @@ def parse_env(settings: Sequence[str]) -> dict[str, str]:
     pairs = [setting.partition("=") for setting in settings]
     for name, equals, _ in pairs:
         if not (name and equals):
-            which = repr(name) if re.fullmatch(r"[A-Z][A-Z_]*", name) else "one of them"  # or it may be a value
+            which = (
+                repr(name) if re.fullmatch(r"[A-Z][A-Z_]*", name) else "one of them"
+            )  # or it may be a value
             raise UsageError(f"--env takes KEY=VALUE, and {which} has no {'=' if name else 'KEY'}.")
     return {name: value for name, _, value in pairs}
 
@@ -97,7 +99,10 @@ def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> 
 def inspect_all(name: str, options: Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
     """Everything that a name stands for. One that could not be inspected has an `error`."""
     with _open([name], options, progress) as members:
-        return [_with_hosts(member.seen, matrix) for member in _gather(members, options, matrix, progress)]
+        return [
+            _with_hosts(member.seen, matrix)
+            for member in _gather(members, options, matrix, progress)
+        ]
 
 
 def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:
@@ -108,9 +113,16 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
         together = _across(members, [own for _, own in judged], options, matrix, progress)
     targets = tuple(target for target, _ in judged)
     findings = (
-        [found for _, own in judged for found in own] + together + carried_over(members, matrix) + _compared(targets)
+        [found for _, own in judged for found in own]
+        + together
+        + carried_over(members, matrix)
+        + _compared(targets)
     )
-    errors = [report_target_error(target.name, target.error) for target in targets if target.error is not None]
+    errors = [
+        report_target_error(target.name, target.error)
+        for target in targets
+        if target.error is not None
+    ]
     waived = apply_waivers(findings, matrix.waive, date.today())
     # Whether a waiver is needed cannot be told while a target is unseen.
     kept = [found for found in waived if not (errors and found.rule == UNUSED.name)]
@@ -122,7 +134,9 @@ def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
     target, findings = _judge(TargetRun(target.name, None, None, target), options, matrix)
     if target.error is not None:
         raise TargetError(target.error)
-    return Report((target,), tuple(apply_waivers(findings, matrix.waive, date.today())), options.strict)
+    return Report(
+        (target,), tuple(apply_waivers(findings, matrix.waive, date.today())), options.strict
+    )
 
 
 def _plan(options: Options, matrix: Matrix) -> Plan:
@@ -147,13 +161,21 @@ def _open(
     return members_of(names, options.open, progress)
 
 
-def _gather(members: list[TargetRun], options: Options, matrix: Matrix, progress: Progress) -> list[TargetRun]:
-    members = gather(members, _plan(options, matrix), options.tier, bool(matrix.reference), progress)
+def _gather(
+    members: list[TargetRun], options: Options, matrix: Matrix, progress: Progress
+) -> list[TargetRun]:
+    members = gather(
+        members, _plan(options, matrix), options.tier, bool(matrix.reference), progress
+    )
     return check_platform(members, options.beside, options.platform)
 
 
 def _across(
-    members: list[TargetRun], node_findings: list[list[Finding]], options: Options, matrix: Matrix, progress: Progress
+    members: list[TargetRun],
+    node_findings: list[list[Finding]],
+    options: Options,
+    matrix: Matrix,
+    progress: Progress,
 ) -> list[Finding]:
     """Saved facts take no part: nothing can be run there."""
     gathered = [
@@ -161,13 +183,21 @@ def _across(
         for member, own in zip(members, node_findings, strict=True)
         if member.target and member.seen.facts and not member.seen.origin
     ]
-    tier = options.tier or max((each.facts.tier for each in gathered), key=TIERS.index, default="static")
-    findings = multinode.judge(gathered, replace(_plan(options, matrix), tier=tier), matrix, progress)
+    tier = options.tier or max(
+        (each.facts.tier for each in gathered), key=TIERS.index, default="static"
+    )
+    findings = multinode.judge(
+        gathered, replace(_plan(options, matrix), tier=tier), matrix, progress
+    )
     return [*findings, *report_unused_job_keys(gathered, matrix)]
 
 
 def _with_hosts(target: Inspected, matrix: Matrix) -> Inspected:
-    return replace(target, hosts=tuple(with_own_host(target.facts, matrix).hosts)) if target.facts else target
+    return (
+        replace(target, hosts=tuple(with_own_host(target.facts, matrix).hosts))
+        if target.facts
+        else target
+    )
 
 
 def _judge(member: TargetRun, options: Options, matrix: Matrix) -> tuple[Inspected, list[Finding]]:

@@ -20,7 +20,10 @@ T = TypeVar("T")
 MEMORY_EACH = 1 << 30  # importing a framework takes about half of this
 DESCRIPTORS_EACH, MOST_AT_ONCE = 8, 256
 TICK = 2.0  # seconds between two lines of progress
-GRACE, PATIENCE = 1.5, 10.0  # after Ctrl-C: until processes are killed, and until threads are left behind
+GRACE, PATIENCE = (
+    1.5,
+    10.0,
+)  # after Ctrl-C: until processes are killed, and until threads are left behind
 
 
 class PoolTask(NamedTuple):
@@ -35,12 +38,17 @@ class _Stopped(BaseException):
 def capacity() -> float:
     """The total weight that may run at once. Most of a target's time is spent waiting, so it is at least two."""
     process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    cores = (
+        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    )
     return float(max(2, min(cores, psutil.virtual_memory().available // MEMORY_EACH)))
 
 
 def side_by_side(
-    jobs: Sequence[PoolTask], work: Callable[[int, Progress], T], progress: Progress, done: str = "done"
+    jobs: Sequence[PoolTask],
+    work: Callable[[int, Progress], T],
+    progress: Progress,
+    done: str = "done",
 ) -> list[T]:
     """The result of `work` for the index of each job, in order. An exception ends the rest, and is raised."""
     if len(jobs) < 2:
@@ -49,7 +57,9 @@ def side_by_side(
 
 
 class _Pool(Generic[T]):
-    def __init__(self, jobs: Sequence[PoolTask], work: Callable[[int, Progress], T], done: str) -> None:
+    def __init__(
+        self, jobs: Sequence[PoolTask], work: Callable[[int, Progress], T], done: str
+    ) -> None:
         self._jobs, self._work, self._done = jobs, work, done
         self._room = capacity()
         self._waiting = deque(range(len(jobs)))
@@ -86,7 +96,11 @@ class _Pool(Generic[T]):
 
     def _start_what_fits(self) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        most = MOST_AT_ONCE if descriptors < 0 else min(MOST_AT_ONCE, descriptors // DESCRIPTORS_EACH - 8)
+        most = (
+            MOST_AT_ONCE
+            if descriptors < 0
+            else min(MOST_AT_ONCE, descriptors // DESCRIPTORS_EACH - 8)
+        )
         while self._waiting:
             load = sum(self._jobs[index].weight for index in (*self._steps, self._waiting[0]))
             if self._steps and (load > self._room or len(self._steps) >= most):

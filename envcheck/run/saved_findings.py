@@ -75,4 +75,6 @@ def _never_together(members: list[TargetRun]) -> Iterator[Finding]:
     fix = "Save them with `envcheck validate --json` and this matrix, all in one run."
     for seen in (member.seen for member in members):
         if seen.origin and seen.facts and seen.facts.system.kind in ("node", "container"):
-            yield Finding(SAVED_FACTS, "job", Outcome.UNKNOWN, message, (), fix, True, seen.group or NODES)
+            yield Finding(
+                SAVED_FACTS, "job", Outcome.UNKNOWN, message, (), fix, True, seen.group or NODES
+            )

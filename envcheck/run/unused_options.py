@@ -16,14 +16,18 @@ _TAKE_ENGINE_OPTIONS = {Kind.IMAGE, Kind.SSH, Kind.SLURM}
 _CHOOSE_A_PLATFORM = {Kind.IMAGE, Kind.ARCHIVE, Kind.PIPE}
 
 
-def check_engine_options(names: Sequence[str], engine: str | None, engine_options: Sequence[str]) -> None:
+def check_engine_options(
+    names: Sequence[str], engine: str | None, engine_options: Sequence[str]
+) -> None:
     """Raise UsageError if --engine or --engine-option would reach no program."""
     if not (engine or engine_options):
         return
 
     kinds = {kind_of(name) for name in names}
     if engine and not kinds & _USE_AN_ENGINE:
-        raise UsageError("--engine cannot apply: no target is an engine's image or container. Leave it out.")
+        raise UsageError(
+            "--engine cannot apply: no target is an engine's image or container. Leave it out."
+        )
 
     runs_apptainer = Kind.APPTAINER in kinds and find_runtime() is not None
     if engine_options and not (kinds & _TAKE_ENGINE_OPTIONS or runs_apptainer):
@@ -32,7 +36,9 @@ def check_engine_options(names: Sequence[str], engine: str | None, engine_option
         )
 
 
-def check_platform(members: Sequence[TargetRun], beside: Sequence[str], platform: str | None) -> list[TargetRun]:
+def check_platform(
+    members: Sequence[TargetRun], beside: Sequence[str], platform: str | None
+) -> list[TargetRun]:
     """Return the gathered members, with an error for each that is not of the platform and cannot choose it."""
     if platform is None:
         return list(members)

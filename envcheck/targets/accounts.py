@@ -43,4 +43,6 @@ def _is_id(text: str) -> bool:
 
 
 def _missing(user: str, name: str, table: str) -> TargetError:
-    return TargetError(f"its USER {user} does not exist ({table} has no {name}). Add it, or use a number.")
+    return TargetError(
+        f"its USER {user} does not exist ({table} has no {name}). Add it, or use a number."
+    )

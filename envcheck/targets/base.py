@@ -27,16 +27,22 @@ class Target(Protocol):
 
     name: str
     id: str | None  # of the image or container
-    digest: str | None  # of the image's manifest or index, as a registry names it; known after `gather`
+    digest: (
+        str | None
+    )  # of the image's manifest or index, as a registry names it; known after `gather`
     weight: float  # how many cores of this machine gathering it keeps busy
     secrets: Sequence[str]  # the job's secret values, known once a command has run
-    chooses_platform: bool  # it holds several platforms, or could, and takes the one that --platform names
+    chooses_platform: (
+        bool  # it holds several platforms, or could, and takes the one that --platform names
+    )
 
     @property
     def default_tier(self) -> Tier:
         """The tier to use if the user names none."""
 
-    def members(self, progress: Progress = silent) -> contextlib.AbstractContextManager[Sequence[Target]]:
+    def members(
+        self, progress: Progress = silent
+    ) -> contextlib.AbstractContextManager[Sequence[Target]]:
         """Open what to gather facts from: the target itself, or a cluster's nodes.
 
         Each member has a name of its own, and they may be gathered from several threads. Raises TargetError.
@@ -91,7 +97,9 @@ class BaseTarget(ABC):
         input: str | None = None,
     ) -> subprocess.CompletedProcess[str]:
         if isinstance(argv, str) or not argv:
-            raise UsageError(f'a command is a list of words, such as ["python3", "-V"], not {argv!r}')
+            raise UsageError(
+                f'a command is a list of words, such as ["python3", "-V"], not {argv!r}'
+            )
 
         with self._failures():
             plan = Plan(tier="exec", env=dict(env or {}), timeout=timeout)

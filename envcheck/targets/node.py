@@ -19,7 +19,9 @@ from envcheck.targets.transport.prefix import PrefixTarget
 class LocalNode(PrefixTarget):
     def __init__(self) -> None:
         if not sys.platform.startswith("linux"):
-            raise TargetError(f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image.")
+            raise TargetError(
+                f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image."
+            )
         hostname = os.environ.get("SLURMD_NODENAME", "")
         super().__init__("node", Launch("node", dict(os.environ), os.getcwd(), hostname=hostname))
         self.default_tier = "gpu" if has_gpu() else "exec"

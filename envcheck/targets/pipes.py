@@ -52,11 +52,15 @@ def _drain(path: str) -> int:
             if not file.tell():
                 is_json = starts_as_json(chunk)
             if is_json and file.tell() >= MAX_BYTES:
-                raise TargetError(f"it goes past the limit of {MAX_BYTES >> 30} GiB for saved facts. Save fewer nodes.")
+                raise TargetError(
+                    f"it goes past the limit of {MAX_BYTES >> 30} GiB for saved facts. Save fewer nodes."
+                )
 
             disk.take(len(chunk))
             file.write(chunk)
         if not file.tell():
-            raise TargetError("nothing came through the pipe. Look at the command that writes to it.")
+            raise TargetError(
+                "nothing came through the pipe. Look at the command that writes to it."
+            )
         file.flush()
         return os.dup(file.fileno())

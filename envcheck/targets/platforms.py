@@ -34,7 +34,11 @@ def explain_other_platform(facts: Facts, wanted: str | None) -> str | None:
         return None
 
     machine = facts.system.machine
-    own = f"linux/{architecture_of(machine)}" if machine.isidentifier() else "a platform that is not known"
+    own = (
+        f"linux/{architecture_of(machine)}"
+        if machine.isidentifier()
+        else "a platform that is not known"
+    )
     if is_platform(own, wanted):
         return None
     return f"--platform {wanted} cannot apply: it is {own}, and has no other to choose. Leave --platform out."

@@ -28,14 +28,24 @@ LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")
 
 
 def open_image(
-    name: str, reference: str, engine: str | None, platform: str | None, progress: Progress, options: Sequence[str]
+    name: str,
+    reference: str,
+    engine: str | None,
+    platform: str | None,
+    progress: Progress,
+    options: Sequence[str],
 ) -> Target:
     """Through the engine, or else through skopeo."""
     try:
         return Image(name, reference, Engine(engine), platform, progress, options)
     except NoEngine as lack:
         # With a stopped engine, a short name most likely means a local build, and not Docker Hub's of that name.
-        if engine or options or not shutil.which("skopeo") or (lack.installed and not _HOST.match(reference)):
+        if (
+            engine
+            or options
+            or not shutil.which("skopeo")
+            or (lack.installed and not _HOST.match(reference))
+        ):
             raise
         return Fetched(name, reference, platform)
 
@@ -52,7 +62,9 @@ class Fetched(Archive):
         # The tag may move at any moment, so all else goes by the digest.
         tagged, _, digest = self._reference.partition("@")
         pinned = f"docker://{repository(tagged)}@"
-        document = self._skopeo("inspect", "--raw", pinned + digest if digest else f"docker://{tagged}")
+        document = self._skopeo(
+            "inspect", "--raw", pinned + digest if digest else f"docker://{tagged}"
+        )
         digest = digest or sha256_of(document)
 
         source, platform = pinned + digest, self._platform
@@ -69,7 +81,10 @@ class Fetched(Archive):
             self._skopeo("copy", "--quiet", source, f"oci:{folder}:image", held=held)
             facts = self._read(folder, platform, plan, progress)
 
-        self.id, self.digest = identity, digest  # the layout's own differ, if skopeo had to convert the image
+        self.id, self.digest = (
+            identity,
+            digest,
+        )  # the layout's own differ, if skopeo had to convert the image
         return replace(facts, other_platforms=tuple(sorted(other_platforms)))
 
     def _skopeo(self, verb: str, *words: str, held: int | None = None) -> bytes:
@@ -92,14 +107,20 @@ class Fetched(Archive):
 def _images_in_index(document: bytes) -> list[Descriptor]:
     """Return the image for each platform, or nothing if the document is the manifest of one image."""
     descriptors = parse(Manifest, "its manifest", document).manifests or ()
-    return [descriptor for descriptor in descriptors if descriptor.platform and not descriptor.is_attestation]
+    return [
+        descriptor
+        for descriptor in descriptors
+        if descriptor.platform and not descriptor.is_attestation
+    ]
 
 
 def _choose(images: Sequence[Descriptor], wanted: str) -> Descriptor:
     fitting = [image for image in images if is_platform(str(image.platform), wanted)]
     if not fitting:
         platforms = listed(sorted({str(image.platform) for image in images}), 10)
-        raise TargetError(f"it has no image for {wanted}, only for {platforms}. Choose one with --platform.")
+        raise TargetError(
+            f"it has no image for {wanted}, only for {platforms}. Choose one with --platform."
+        )
     return min(fitting, key=lambda image: distance(str(image.platform), wanted))
 
 

@@ -7,7 +7,10 @@ from envcheck import Case, Finding, Outcome, finding
 
 # An in-house library that writes checkpoints. It holds a string such as "checkpoint library 3.2.1".
 CHECKPOINT = envcheck.component(
-    "checkpoint", "Checkpoint library", library="libcheckpoint", embedded=r"checkpoint library (\d+\.\d+\.\d+)"
+    "checkpoint",
+    "Checkpoint library",
+    library="libcheckpoint",
+    embedded=r"checkpoint library (\d+\.\d+\.\d+)",
 )
 
 
@@ -28,4 +31,6 @@ def checkpoint_location(case: Case) -> Iterator[Finding]:
             yield finding("libcheckpoint", Outcome.PASS, f"{copy.path} is the site's build.")
         else:
             fix = f"Remove {copy.path}, or put /opt/site/lib first on LD_LIBRARY_PATH."
-            yield finding("libcheckpoint", Outcome.FAIL, f"{copy.path} is not the site's build.", fix=fix)
+            yield finding(
+                "libcheckpoint", Outcome.FAIL, f"{copy.path} is not the site's build.", fix=fix
+            )

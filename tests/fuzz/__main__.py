@@ -25,15 +25,25 @@ def fuzz(name, harness, seconds):
     with tempfile.TemporaryDirectory() as scratch:
         for number, seed in enumerate(harness.seeds(Path(scratch))):
             (corpus / f"seed-{number}").write_bytes(seed)
-    argv = [name, str(corpus), f"-max_total_time={seconds}", f"-artifact_prefix={corpus}-", "-print_final_stats=1"]
-    child = multiprocessing.get_context("fork").Process(target=_run, args=(harness, [*argv, *LIMITS], log))
+    argv = [
+        name,
+        str(corpus),
+        f"-max_total_time={seconds}",
+        f"-artifact_prefix={corpus}-",
+        "-print_final_stats=1",
+    ]
+    child = multiprocessing.get_context("fork").Process(
+        target=_run, args=(harness, [*argv, *LIMITS], log)
+    )
     before = os.times()
     child.start()
     child.join()
     spent = sum(os.times()[2:4]) - sum(before[2:4])
     runs = re.findall(r"number_of_executed_units: (\d+)", log.read_text(errors="replace")) or ["0"]
     verdict = f"FAILED: see {log}" if child.exitcode else "ok"
-    print(f"{name:24}{int(runs[-1]):>10,} inputs in {spent:4.0f} CPU-seconds  {verdict}", flush=True)
+    print(
+        f"{name:24}{int(runs[-1]):>10,} inputs in {spent:4.0f} CPU-seconds  {verdict}", flush=True
+    )
     return not child.exitcode
 
 
@@ -48,7 +58,9 @@ def _run(harness, argv, log):
 
 def main():
     parser = argparse.ArgumentParser(prog="nox -s fuzz --")
-    parser.add_argument("seconds", nargs="?", type=int, default=60, help="for each harness (default: 60)")
+    parser.add_argument(
+        "seconds", nargs="?", type=int, default=60, help="for each harness (default: 60)"
+    )
     parser.add_argument("harness", nargs="*", default=[], help="default: all")
     asked = parser.parse_args()
     print("Instrumenting envcheck", flush=True)

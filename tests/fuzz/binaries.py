@@ -26,9 +26,16 @@ _PLAIN = plain_bundle("gfx90a:xnack+", "gfx942")
 
 def _libraries(folder):
     """Without padding between segments, so that most changes hit a table."""
-    linker, tight = Linker(folder), ("-s", "-z", "noseparate-code", "-z", "norelro", "-z", "max-page-size=64")
-    library = Module("libx.so.2", ("X1", "X2"), _DEFINES, _USES, (_PROVIDER,), runpath="$ORIGIN:/opt/x")
-    styles = [replace(library, options=(*tight, f"--hash-style={style}")) for style in ("gnu", "sysv")]
+    linker, tight = (
+        Linker(folder),
+        ("-s", "-z", "noseparate-code", "-z", "norelro", "-z", "max-page-size=64"),
+    )
+    library = Module(
+        "libx.so.2", ("X1", "X2"), _DEFINES, _USES, (_PROVIDER,), runpath="$ORIGIN:/opt/x"
+    )
+    styles = [
+        replace(library, options=(*tight, f"--hash-style={style}")) for style in ("gnu", "sysv")
+    ]
     silent = Module(uses=_USES, needs=(_PROVIDER,), options=(*tight, "--hash-style=gnu"))
     program = linker.program(Module(uses=_USES[:2], needs=(_PROVIDER,), options=tight))
     return [*map(linker.library, (*styles, silent)), program]
@@ -58,20 +65,27 @@ def elf(data):
     symbols.names(blob)
 
 
-@harness([container(entry("sm_80"), group(entry("sm_90a"), entry("compute_90:8.4"))) * 2], CodeError)
+@harness(
+    [container(entry("sm_80"), group(entry("sm_90a"), entry("compute_90:8.4"))) * 2], CodeError
+)
 def fatbin(data):
     listing = Listing()
     read_fatbins(Span.of(data), listing)
     assert len(listing.code) <= len(data) // 48
 
 
-@harness([_PLAIN * 2, *(compress(_PLAIN, n, how) * 2 for n in (1, 2, 3) for how in ("zlib", "zstd"))], CodeError)
+@harness(
+    [_PLAIN * 2, *(compress(_PLAIN, n, how) * 2 for n in (1, 2, 3) for how in ("zlib", "zstd"))],
+    CodeError,
+)
 def offload_bundle(data):
     """The collector's half, then the host's."""
     listing, starts = Listing(), []
     read_bundles(Span.of(data), listing, lambda start: starts.append(start.read(0, start.size)))
     packed = tuple(base64.b64encode(start).decode() for start in starts)
-    sent = Facts(device=Device((DeviceCode("/lib.so", "rocm", listing.code, listing.unknown, packed),)))
+    sent = Facts(
+        device=Device((DeviceCode("/lib.so", "rocm", listing.code, listing.unknown, packed),))
+    )
     for found in unpack_bundles(sent).device.libraries:
         assert not found.packed
         assert all(code.target.startswith("gfx") for code in found.code)

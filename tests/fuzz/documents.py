@@ -22,7 +22,14 @@ def matrix(data):
         assert isinstance(load(path), Matrix)
 
 
-@harness(["gpu=NVIDIA H100 80GB HBM3,driver=535.104.05,runtime=cdi", "gfx90a:xnack+", "sm_90a,driver=R550"], UsageError)
+@harness(
+    [
+        "gpu=NVIDIA H100 80GB HBM3,driver=535.104.05,runtime=cdi",
+        "gfx90a:xnack+",
+        "sm_90a,driver=R550",
+    ],
+    UsageError,
+)
 def host(data):
     assert len(with_hosts(Matrix(), [as_text(data)]).hosts) == 1
 

@@ -17,8 +17,17 @@ from tests.support.archives import PACK, Layout, Link, files_of, hard, saved, ta
 from tests.support.files import Files
 from tests.support.needs import need_tool
 
-_LOWER = tar({"usr": None, "usr/lib/a.so": "a", "lib": Link("usr/lib"), "etc/b": "b", "etc/c": hard("etc/b")})
-_UPPER = tar({"etc/.wh.b": "", "usr/lib/.wh..wh..opq": "", "lib/" + "long" * 30: "c", "up": Link("../../etc")})
+_LOWER = tar(
+    {"usr": None, "usr/lib/a.so": "a", "lib": Link("usr/lib"), "etc/b": "b", "etc/c": hard("etc/b")}
+)
+_UPPER = tar(
+    {
+        "etc/.wh.b": "",
+        "usr/lib/.wh..wh..opq": "",
+        "lib/" + "long" * 30: "c",
+        "up": Link("../../etc"),
+    }
+)
 _BLOCK, _CHECKSUM = 512, slice(148, 156)
 
 
@@ -52,13 +61,21 @@ def _archives(folder):
     for pack in ("gzip", "zstd"):
         layout = Layout()
         files.append(layout.holding(layout.index(layout.image(layers, pack))))
-    return [*(_trimmed(tar(each)) for each in (saved(layers), *files)), PACK["gzip"](tar(saved(layers)))]
+    return [
+        *(_trimmed(tar(each)) for each in (saved(layers), *files)),
+        PACK["gzip"](tar(saved(layers))),
+    ]
 
 
 def _documents(folder):
     layout = Layout()
-    layout.holding(layout.image([_LOWER], history=["ENV A=1"], Env=["A=1"], Entrypoint=["sh"], User="0"))
-    return [saved([_LOWER])["manifest.json"].encode(), *(data for data in layout.files.values() if data[:1] == b"{")]
+    layout.holding(
+        layout.image([_LOWER], history=["ENV A=1"], Env=["A=1"], Entrypoint=["sh"], User="0")
+    )
+    return [
+        saved([_LOWER])["manifest.json"].encode(),
+        *(data for data in layout.files.values() if data[:1] == b"{"),
+    ]
 
 
 def _sifs(folder):
@@ -66,14 +83,25 @@ def _sifs(folder):
     files.write("/etc/a b\nc", "text")
     files.link("/lib", "etc")
     (files.folder / "hard").hardlink_to(files.at("/etc/a b\nc"))
-    return [apptainer.sif(files.folder, folder / "a.sif", identity=bytes(16), overlay=True).read_bytes()]
+    return [
+        apptainer.sif(files.folder, folder / "a.sif", identity=bytes(16), overlay=True).read_bytes()
+    ]
 
 
 def _listings(folder):
     _sifs(folder)
     unsquashfs = need_tool("unsquashfs", "squashfs-tools")
     subprocess.run(
-        [unsquashfs, "-quiet", "-no-progress", "-offset", str(apptainer.DATA), "-pf", "names", "a.sif"],
+        [
+            unsquashfs,
+            "-quiet",
+            "-no-progress",
+            "-offset",
+            str(apptainer.DATA),
+            "-pf",
+            "names",
+            "a.sif",
+        ],
         cwd=folder,
         check=True,
     )
@@ -99,7 +127,11 @@ def archive(data):
 def image_document(data):
     """In an archive, a digest refuses these before they are parsed."""
     record = (
-        documents.SavedImages if data[:1] == b"[" else documents.Config if b"rootfs" in data else documents.Manifest
+        documents.SavedImages
+        if data[:1] == b"["
+        else documents.Config
+        if b"rootfs" in data
+        else documents.Manifest
     )
     assert isinstance(documents.parse(record, "name", data), record)
 

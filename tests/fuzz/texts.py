@@ -16,10 +16,10 @@ from envcheck.errors import TargetError
 from envcheck.targets.accounts import find_account
 from tests.fuzz.harness import Memory, as_text, harness
 
-_METADATA = (
-    "Name: Flash_Attn\r\nVersion: 2.7.0+cu12\nRequires-Dist: torch>=2; extra == 'a'\nRequires-Dist: a @ b\n\nText"
+_METADATA = "Name: Flash_Attn\r\nVersion: 2.7.0+cu12\nRequires-Dist: torch>=2; extra == 'a'\nRequires-Dist: a @ b\n\nText"
+_RECORD = (
+    'a/__init__.py,sha256=AA,10\n"a/lib,x.so.1.2",sha256=BB,2048\nb.abi3.so,,\n../../bin/c,,\n'
 )
-_RECORD = 'a/__init__.py,sha256=AA,10\n"a/lib,x.so.1.2",sha256=BB,2048\nb.abi3.so,,\n../../bin/c,,\n'
 _REQUIRES = "numpy>=1\n\n[gpu:python_version < '3.9']\ncupy\n"
 _STATUS = "Package: python3-a\nStatus: install ok installed\nVersion: 1:2.0+dfsg-3\n\nPackage: b\nVersion: 1\n"
 _LISTS = '/usr/lib/python3/dist-packages/a/__init__.py\n{"files": ["lib/python3.11/site-packages/torch/_C.so"]}'
@@ -65,7 +65,9 @@ class Files(FileSystem):
 
 def _context(data, *paths):
     """Of a target in which all these files hold the data."""
-    return TargetContext(Files(dict.fromkeys(paths, data)), Launch("folder", {}), Plan(), lambda step: None)
+    return TargetContext(
+        Files(dict.fromkeys(paths, data)), Launch("folder", {}), Plan(), lambda step: None
+    )
 
 
 @harness([_METADATA, _RECORD, _REQUIRES])
@@ -88,7 +90,11 @@ def dpkg_and_conda(data):
 
 
 @harness(
-    ['ID="debian"\n# a = b\nhome = /usr/bin\n', '#define A (9)\n # define B "1.2+x"\n', "a: str = '1'\nb = {1: [-2]}"]
+    [
+        'ID="debian"\n# a = b\nhome = /usr/bin\n',
+        '#define A (9)\n # define B "1.2+x"\n',
+        "a: str = '1'\nb = {1: [-2]}",
+    ]
 )
 def settings_and_constants(data):
     text = as_text(data)
@@ -116,21 +122,37 @@ def nvidia_require(data):
         return term.value == "nvidia" if term.key == "brand" else term.holds_for_version((12, 2))
 
     answer = evaluate(as_text(data), judge)
-    assert evaluate(as_text(data), lambda term: None if term.key == "brand" else judge(term)) in (answer, None)
+    assert evaluate(as_text(data), lambda term: None if term.key == "brand" else judge(term)) in (
+        answer,
+        None,
+    )
 
 
 @harness([_MODULERC, "/opt/modules:\ngcc/\ngcc/9.3(default:new) <H>\ncc(@gcc/9.3)\n"])
 def modulerc(data):
     text = as_text(data)
-    assert {found.kind for found in modulefiles.statements(text, "gcc")} <= {"alias", "virtual", "hide", "forbid"}
+    assert {found.kind for found in modulefiles.statements(text, "gcc")} <= {
+        "alias",
+        "virtual",
+        "hide",
+        "forbid",
+    }
     assert all(found.name for found in modulefiles.listing(text))
     modulefiles.release(text)
 
 
-@harness(["pml = ucx # x\n/* a */ --mca btl '^tcp,self'\n-x A\n", "[a]\nUCX_TLS=rc,\\cuda ; x\nCPU model=1\nUCX_A=0"])
+@harness(
+    [
+        "pml = ucx # x\n/* a */ --mca btl '^tcp,self'\n-x A\n",
+        "[a]\nUCX_TLS=rc,\\cuda ; x\nCPU model=1\nUCX_A=0",
+    ]
+)
 def mpi_parameters(data):
     text = as_text(data)
-    for value in (*mpi_settings.mca_parameters(text).values(), *mpi_settings.ucx_parameters(text).values()):
+    for value in (
+        *mpi_settings.mca_parameters(text).values(),
+        *mpi_settings.ucx_parameters(text).values(),
+    ):
         assert value in text
         mpi_settings.mca_boolean(value)
         mpi_settings.admits(value, "cuda_copy", {"cuda": ["cuda_copy"]})
@@ -143,7 +165,9 @@ def shell(data):
     assert reading.prefix in (None, ("/entry.sh",))
 
 
-@harness(["root:x:0:0::/root:/bin/sh\napp:x:1000:100::/home/app:\nusers:x:100:app,b\n"], TargetError)
+@harness(
+    ["root:x:0:0::/root:/bin/sh\napp:x:1000:100::/home/app:\nusers:x:100:app,b\n"], TargetError
+)
 def accounts(data):
     tree = Files({"/etc/passwd": data, "/etc/group": data})
     assert all(find_account(tree, user).home for user in ("", "app", "1000:users"))

@@ -18,7 +18,9 @@ def test_nccl_or_rccl_reduces_over_every_gpu(facts):
     assert runs, "there is no working GPU, or no NCCL or RCCL"
     for run in runs:
         assert run.worked, run
-        assert run.expected == len(facts.kernels.driver("cuda" if run.kind == "nccl" else "rocm").gpus)
+        assert run.expected == len(
+            facts.kernels.driver("cuda" if run.kind == "nccl" else "rocm").gpus
+        )
         assert run.network, "its log names no network"
         assert bool(run.transports) == bool(run.bandwidth) == (run.expected > 1), run
 

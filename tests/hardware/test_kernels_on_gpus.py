@@ -35,4 +35,6 @@ def test_every_installed_framework_computes(verdict):
 
 @pytest.mark.usefixtures("verdict")
 def test_hidden_gpus_are_missing():
-    judge(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1").has("fail", "gpu-missing", "gpu", "hides them all")
+    judge(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1").has(
+        "fail", "gpu-missing", "gpu", "hides them all"
+    )

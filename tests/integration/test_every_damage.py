@@ -14,7 +14,9 @@ def test_no_damage_ends_the_run(root):
     for path in files:
         trials = {how: damage.damaged(root, path, how) for how in damage.DAMAGE}
         # Without its environment, nothing about a sandbox can be told.
-        trials |= {} if path.startswith("/.singularity.d/env/") else {"closed": damage.closed(root, path)}
+        trials |= (
+            {} if path.startswith("/.singularity.d/env/") else {"closed": damage.closed(root, path)}
+        )
         for how, trial in trials.items():
             with trial:
                 report = root.judge(damage.MATRIX).report

@@ -36,10 +36,22 @@ DOCKER_ENV = {"PYTHONNOUSERSITE": "1", "LD_LIBRARY_PATH": "/opt/lib", "ODD": "a 
 
 @pytest.fixture(scope="module", autouse=True)
 def _apptainer():
-    folder = cached("conda-apptainer-1.4.5", Path.mkdir)  # its programs hold their own path, so it cannot be moved
+    folder = cached(
+        "conda-apptainer-1.4.5", Path.mkdir
+    )  # its programs hold their own path, so it cannot be moved
     if not (folder / "bin/apptainer").exists():
         shutil.rmtree(folder)
-        run(need_tool("micromamba"), "create", "-y", "-q", "-c", "conda-forge", "-p", folder, "apptainer=1.4.5")
+        run(
+            need_tool("micromamba"),
+            "create",
+            "-y",
+            "-q",
+            "-c",
+            "conda-forge",
+            "-p",
+            folder,
+            "apptainer=1.4.5",
+        )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
         patch.setenv("APPTAINER_DISABLE_CACHE", "1")
@@ -92,9 +104,14 @@ def test_one_root_gives_the_same_static_findings(built, tmp_path):
     run("cp", "-a", "--remove-destination", f"{layer.folder}/.", root.folder)
     root.env = DOCKER_ENV
     expected = root.judge(matrix, hosts=HOST)
-    assert sorted(found.rule for found in expected.complaints) == ["apptainer-access", "symbol-missing"]
+    assert sorted(found.rule for found in expected.complaints) == [
+        "apptainer-access",
+        "symbol-missing",
+    ]
     for target in (image, folder / "sandbox", folder / "image.sif"):
-        assert said(judge(target, tmp_path, matrix, tier="static", hosts=HOST)) == said(expected), target
+        assert said(judge(target, tmp_path, matrix, tier="static", hosts=HOST)) == said(expected), (
+            target
+        )
 
 
 def test_the_header_is_read_as_apptainer_reads_it(built, box, tmp_path):
@@ -122,11 +139,16 @@ def test_the_scripts_run_at_tier_exec_alone(box, tmp_path, temp):
     (tmp_path / "out").mkdir()
     box.write(f"{ENV}/00-first.sh", "echo noise; echo ran >> /mnt/marks\n")
     box.write(f"{ENV}/90-environment.sh", "export NCCL_ALGO=$(echo Ring)\n")
-    path, how = packed(box, "-a b:c,'$(x)'.sif"), {"engine_options": [f"--bind={tmp_path}/out:/mnt"]}
+    path, how = (
+        packed(box, "-a b:c,'$(x)'.sif"),
+        {"engine_options": [f"--bind={tmp_path}/out:/mnt"]},
+    )
     steps = []
     open_target(str(path)).gather(Plan("static"), steps.append)
     assert {"unpacking" in step for step in steps} == {False}
-    judge(path, tmp_path, tier="static", **how).only("unknown", "apptainer-environment", "%environment", "00-first.sh")
+    judge(path, tmp_path, tier="static", **how).only(
+        "unknown", "apptainer-environment", "%environment", "00-first.sh"
+    )
     assert not (tmp_path / "out/marks").exists()
     verdict = judge(path, tmp_path, 'imports = ["trainer"]\n[env]\nNCCL_ALGO = "Ring"', **how)
     verdict.is_clean()
@@ -143,10 +165,17 @@ def test_nothing_of_the_callers_and_no_entrypoint_gets_in(box, tmp_path, monkeyp
     target = open_target("box")
     script = f"env | grep NCCL; ls -A $HOME {Path.home()}/.cache {tmp_path} 2>/dev/null; echo $OWN"
     assert target.run(["sh", "-c", script], env={"OWN": "$(x) y"}).stdout == "/tmp/home:\n$(x) y\n"
-    assert target.run(["python3", "-c", "import socket as s; print(s.gethostbyname('localhost'))"]).returncode == 0
+    assert (
+        target.run(
+            ["python3", "-c", "import socket as s; print(s.gethostbyname('localhost'))"]
+        ).returncode
+        == 0
+    )
 
 
-@pytest.mark.parametrize(("script", "words"), [("exit 7", "status 7"), ("if true; then", "skips a whole script")])
+@pytest.mark.parametrize(
+    ("script", "words"), [("exit 7", "status 7"), ("if true; then", "skips a whole script")]
+)
 def test_broken_scripts(box, tmp_path, script, words):
     box.write(f"{ENV}/90-environment.sh", script)
     judge(box.folder, tmp_path).only("fail", "apptainer-environment", "%environment", words)
@@ -163,7 +192,9 @@ def test_without_python(box, tmp_path):
 
 
 def test_where_it_cannot_start_a_container(built, tmp_path):
-    verdict = judge(built[0] / "image.sif", tmp_path, engine_options=[f"--bind={tmp_path}/absent:/mnt"])
+    verdict = judge(
+        built[0] / "image.sif", tmp_path, engine_options=[f"--bind={tmp_path}/absent:/mnt"]
+    )
     assert verdict.has("unknown", "tier", "exec", "cannot start a container", "absent").blocks()
     assert verdict.entry("torch").libraries
     with pytest.raises(UsageError, match="--nonsense"):
@@ -172,7 +203,16 @@ def test_where_it_cannot_start_a_container(built, tmp_path):
 
 def test_damage_that_only_reading_shows(box, tmp_path):
     box.library("/opt/lib/libown.so.1", ["own"], text="marker-" * 40_000)
-    path = sif(box.folder, tmp_path / "a.sif", "-comp", "gzip", "-Xcompression-level", "1", "-sort", _first(tmp_path))
+    path = sif(
+        box.folder,
+        tmp_path / "a.sif",
+        "-comp",
+        "gzip",
+        "-Xcompression-level",
+        "1",
+        "-sort",
+        _first(tmp_path),
+    )
     with path.open("r+b") as file:
         file.seek(read_sif(path).offset + 200)
         file.write(bytes(64))
@@ -186,14 +226,18 @@ def _first(folder):
 
 
 @pytest.mark.parametrize(
-    ("marks", "option"), [(("dev/nvidiactl", "proc/driver/nvidia/version"), "--nv"), (("dev/kfd",), "--rocm")]
+    ("marks", "option"),
+    [(("dev/nvidiactl", "proc/driver/nvidia/version"), "--nv"), (("dev/kfd",), "--rocm")],
 )
 def test_the_gpu_option_goes_with_tier_gpu(box, tmp_path, monkeypatch, marks, option):
     machine = Files(tmp_path / "machine", "/")
     for mark in marks:
         machine.write(mark)
     monkeypatch.setattr(gpus, "ROOT", machine.folder)
-    machine.write("bin/apptainer", f'#!/bin/sh\necho "$*" >> {tmp_path}/calls\nexec {shutil.which("apptainer")} "$@"\n')
+    machine.write(
+        "bin/apptainer",
+        f'#!/bin/sh\necho "$*" >> {tmp_path}/calls\nexec {shutil.which("apptainer")} "$@"\n',
+    )
     monkeypatch.setenv("PATH", f"{machine.at('bin')}:{os.environ['PATH']}")
     assert judge(box.folder, tmp_path, tier="exec").facts.tier == "exec"
     assert f" {option} " not in (tmp_path / "calls").read_text()
@@ -209,18 +253,27 @@ def test_nothing_is_left_after_a_signal(box, tmp_path, temp, number, place):
     else:
         box.write(f"{ENV}/90-environment.sh", ALONE + "sleep 600")
     path, mounts = packed(box), Path("/proc/self/mounts").read_text()
-    with psutil.Popen([sys.executable, "-m", "envcheck", "validate", path], stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(
+        [sys.executable, "-m", "envcheck", "validate", path], stdout=subprocess.DEVNULL
+    ) as process:
         _wait(lambda: any(child.name() == "sleep" for child in process.children(recursive=True)))
         children = process.children(recursive=True)
         process.send_signal(number)
     try:
-        _wait(lambda: not any(c.is_running() and c.status() != "zombie" for c in children) and not any(temp.iterdir()))
+        _wait(
+            lambda: (
+                not any(c.is_running() and c.status() != "zombie" for c in children)
+                and not any(temp.iterdir())
+            )
+        )
     finally:
         for child in children:
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.kill()
     assert [
-        row for row in Path("/proc/self/mounts").read_text().splitlines() if "apptainer" in row and row not in mounts
+        row
+        for row in Path("/proc/self/mounts").read_text().splitlines()
+        if "apptainer" in row and row not in mounts
     ] == []
 
 
@@ -229,14 +282,29 @@ def test_the_examples_test_section(images, tmp_path):
     definition = (Path(__file__).parents[2] / "examples/apptainer.def").read_text()
     (tmp_path / "train.def").write_text(definition.replace("train:1.4", images.derive("bookworm")))
     bundle(tmp_path, "gpus = 1").rename(tmp_path / "envcheck.pyz")
-    subprocess.run(["apptainer", "build", "--notest", FAST, "train.sif", "train.def"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["apptainer", "build", "--notest", FAST, "train.sif", "train.def"], cwd=tmp_path, check=True
+    )
     driver = management.nvml(tmp_path / "driver")
-    test = ["apptainer", "test", "--no-privs", "--cleanenv", f"--bind={driver}:/.singularity.d/libs/{driver.name}"]
+    test = [
+        "apptainer",
+        "test",
+        "--no-privs",
+        "--cleanenv",
+        f"--bind={driver}:/.singularity.d/libs/{driver.name}",
+    ]
     ends = [
-        subprocess.run([*test, f"--env=DOUBLE_GPUS={count}", tmp_path / "train.sif"], capture_output=True, text=True)
+        subprocess.run(
+            [*test, f"--env=DOUBLE_GPUS={count}", tmp_path / "train.sif"],
+            capture_output=True,
+            text=True,
+        )
         for count in (1, 0)
     ]
-    assert [(end.returncode, end.stdout.partition(":")[0]) for end in ends] == [(0, "healthy"), (1, "unhealthy")], ends
+    assert [(end.returncode, end.stdout.partition(":")[0]) for end in ends] == [
+        (0, "healthy"),
+        (1, "unhealthy"),
+    ], ends
 
 
 def _wait(condition):
@@ -250,10 +318,17 @@ def _wait(condition):
 
 
 def test_an_import_may_do_what_it_could_under_a_plain_exec(box, tmp_path):
-    box.package("habits", source=LOOKS_ITSELF_UP + WRITES_AT_HOME + "open('in-the-working-directory', 'w').close()")
-    judge(box.folder, tmp_path, 'imports = ["habits"]', tier="exec").has("pass", "python-import", "habits", "works")
+    box.package(
+        "habits",
+        source=LOOKS_ITSELF_UP + WRITES_AT_HOME + "open('in-the-working-directory', 'w').close()",
+    )
+    judge(box.folder, tmp_path, 'imports = ["habits"]', tier="exec").has(
+        "pass", "python-import", "habits", "works"
+    )
 
 
 def test_a_python_that_dies_at_start_fails(box, tmp_path):
     box.write("/usr/lib/python3.11/encodings/__init__.py", "raise SystemError('damaged')")
-    judge(box.folder, tmp_path, tier="exec").has("fail", "python-interpreter", "python", "does not start")
+    judge(box.folder, tmp_path, tier="exec").has(
+        "fail", "python-interpreter", "python", "does not start"
+    )

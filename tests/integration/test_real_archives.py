@@ -29,7 +29,12 @@ def test_each_form_agrees_with_the_collector_inside_the_container(image, form):
 
 def test_an_aarch64_image(tmp_path):
     def unpack(path):
-        options = ("--quiet", "--variant=extract", "--architectures=arm64", "--include=python3-numpy")
+        options = (
+            "--quiet",
+            "--variant=extract",
+            "--architectures=arm64",
+            "--include=python3-numpy",
+        )
         run(need_tool("mmdebstrap"), *options, "--format=tar", "bookworm", path)
 
     base = cached("bookworm-arm64-numpy.tar", unpack).read_bytes()
@@ -41,7 +46,9 @@ def test_an_aarch64_image(tmp_path):
         arm = layout.image([base], "zstd", architecture="arm64", Env=env)
         path = write(tmp_path / "a.tar", layout.holding(layout.index(layout.image([tar({})]), arm)))
         verdict = judge(path, platform="linux/arm64", matrix=[str(tmp_path / "matrix.toml")])
-        assert (verdict.facts.system.machine, verdict.report.exit_status) == ("aarch64", status), verdict
+        assert (verdict.facts.system.machine, verdict.report.exit_status) == ("aarch64", status), (
+            verdict
+        )
 
 
 def torch_layouts(folder):
@@ -52,10 +59,17 @@ def torch_layouts(folder):
     plain, packed = [base_tar("bookworm"), site], [folder / "base.zst", folder / "site.zst"]
     for source, target in zip(plain, packed, strict=True):
         run(need_tool("zstd"), "-1", "--quiet", source, "-o", target)
-    described = {**config([]), "rootfs": {"type": "layers", "diff_ids": [_described(f)["digest"] for f in plain]}}
+    described = {
+        **config([]),
+        "rootfs": {"type": "layers", "diff_ids": [_described(f)["digest"] for f in plain]},
+    }
     for name, files in (("plain", plain), ("zstd", packed)):
         layout, layers = Layout(), list(map(_described, files))
-        manifest = {"schemaVersion": 2, "config": layout.blob(described, "config.v1+json"), "layers": layers}
+        manifest = {
+            "schemaVersion": 2,
+            "config": layout.blob(described, "config.v1+json"),
+            "layers": layers,
+        }
         write(folder / name, layout.holding(layout.blob(manifest, "manifest.v1+json")), "folder")
         for file, layer in zip(files, layers, strict=True):
             run("cp", *["--link"] * (file.parent == folder), file, folder / name / blob_path(layer))
@@ -68,7 +82,11 @@ def _described(path):
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     kind = "application/vnd.oci.image.layer.v1.tar" + "+zstd" * (path.suffix == ".zst")
-    return {"mediaType": kind, "digest": f"sha256:{digest.hexdigest()}", "size": path.stat().st_size}
+    return {
+        "mediaType": kind,
+        "digest": f"sha256:{digest.hexdigest()}",
+        "size": path.stat().st_size,
+    }
 
 
 def test_what_is_kept_of_torch_gives_the_same_facts_within_the_memory_limit(tmp_path):

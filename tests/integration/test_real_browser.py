@@ -42,9 +42,13 @@ def browser():
 
 @pytest.fixture(scope="module")
 def rich(tmp_path_factory):
-    first, matrix = reports.judged(reports.nvidia(Root(tmp_path_factory.mktemp("nvidia"))), "train:1.4")
+    first, matrix = reports.judged(
+        reports.nvidia(Root(tmp_path_factory.mktemp("nvidia"))), "train:1.4"
+    )
     second, _ = reports.judged(reports.amd(Root(tmp_path_factory.mktemp("amd"))), "train:1.4-rocm")
-    return replace(first, targets=first.targets + second.targets, findings=first.findings + second.findings), matrix
+    return replace(
+        first, targets=first.targets + second.targets, findings=first.findings + second.findings
+    ), matrix
 
 
 @pytest.fixture
@@ -58,7 +62,9 @@ def show(browser, tmp_path):
         page = browser.new_page(**options)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda seen: events.append(seen))
-        page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
+        page.on(
+            "request", lambda request: request.url == path.as_uri() or events.append(request.url)
+        )
         page.goto(path.as_uri())
         return page
 

@@ -19,7 +19,9 @@ def test_debian_s_two_mpis(debian):  # noqa: F811
     debian.env.update(OF_A_CLUSTER)
     debian.judge(tier="exec").has("pass", "mpi-allreduce", "mpirun", "Open MPI", *SUMS)
     declared = 'commands = ["mpirun.mpich"]'
-    debian.judge(declared, "exec").only("fail", "mpi-launcher", "mpirun.mpich", "nothing was exchanged")
+    debian.judge(declared, "exec").only(
+        "fail", "mpi-launcher", "mpirun.mpich", "nothing was exchanged"
+    )
     run(
         "rm",
         "-r",
@@ -32,7 +34,9 @@ def test_debian_s_two_mpis(debian):  # noqa: F811
 @pytest.mark.parametrize("user", ["root", "nobody", "4321"])
 @pytest.mark.parametrize("launcher", ["mpirun.openmpi", "mpirun.mpich"])
 def test_in_a_container_as_any_user(debian, images, launcher, user):  # noqa: F811
-    image = images.derive("mpi", {"/usr/lib/python3/dist-packages/mpi4py/__init__.py": ""}, user=user)
+    image = images.derive(
+        "mpi", {"/usr/lib/python3/dist-packages/mpi4py/__init__.py": ""}, user=user
+    )
     matrix = debian.folder.with_name("matrix.toml")
     matrix.write_text(f'schema = 1\ncommands = ["{launcher}"]')
     options = Options(matrix=[str(matrix)], tier="exec")

@@ -26,7 +26,15 @@ GENCODE = [
 
 
 @pytest.mark.parametrize(
-    "options", ["--no-compress", "--compress-mode=size", "--concat", "--concat -G", "-rdc=true", "-rdc=true --concat"]
+    "options",
+    [
+        "--no-compress",
+        "--compress-mode=size",
+        "--concat",
+        "--concat -G",
+        "-rdc=true",
+        "-rdc=true --concat",
+    ],
 )
 def test_what_nvcc_makes(root, tmp_path, options):
     sources = [tmp_path / f"{name}.cu" for name in ("first", "second")]
@@ -50,7 +58,9 @@ def test_what_nvcc_makes(root, tmp_path, options):
 
 
 def test_lto_ir_from_nvcc(root, tmp_path):
-    source, compiled, library = (tmp_path / name for name in ("kernel.cu", "kernel.o", "libkernels.so"))
+    source, compiled, library = (
+        tmp_path / name for name in ("kernel.cu", "kernel.o", "libkernels.so")
+    )
     source.write_text(CUDA.format(name="kernel"))
     run(
         gpu_tools.nvcc(),
@@ -78,22 +88,44 @@ def test_real_wheels(root, requirements, expected):
     libraries = root.judge().facts.device.libraries
     assert [name for name in expected if not any(name in found.path for found in libraries)] == []
     for found in libraries:
-        assert (gpu_tools.rows(found), found.unknown) == (gpu_tools.cuobjdump(root.at(found.path)), ""), found.path
+        assert (gpu_tools.rows(found), found.unknown) == (
+            gpu_tools.cuobjdump(root.at(found.path)),
+            "",
+        ), found.path
 
 
 @pytest.mark.parametrize(("release", "version"), [(22, None), (22, 3), (22, 2), (18, 1)])
 def test_what_clang_makes(root, tmp_path, monkeypatch, release, version):
     llvm, library, expected = gpu_tools.llvm(release), tmp_path / "libkernels.so", set()
     monkeypatch.setenv("COMPRESSED_BUNDLE_FORMAT_VERSION", str(version or 3))
-    hip = (llvm / "clang", "-xhip", "-nogpulib", "-nogpuinc", "-fPIC", "-c", *["--offload-compress"] * bool(version))
-    units = {"first": ["gfx908", "gfx90a:xnack+"], "second": ["gfx942", "gfx11-generic" if release > 18 else "gfx1100"]}
+    hip = (
+        llvm / "clang",
+        "-xhip",
+        "-nogpulib",
+        "-nogpuinc",
+        "-fPIC",
+        "-c",
+        *["--offload-compress"] * bool(version),
+    )
+    units = {
+        "first": ["gfx908", "gfx90a:xnack+"],
+        "second": ["gfx942", "gfx11-generic" if release > 18 else "gfx1100"],
+    }
     for name, targets in units.items():
-        source, compiled, section = (tmp_path / f"{name}.{suffix}" for suffix in ("hip", "o", "bundle"))
-        source.write_text(HIP.format(name=name, numbers=",".join(str(n * n % 9973) for n in range(100_000))))
+        source, compiled, section = (
+            tmp_path / f"{name}.{suffix}" for suffix in ("hip", "o", "bundle")
+        )
+        source.write_text(
+            HIP.format(name=name, numbers=",".join(str(n * n % 9973) for n in range(100_000)))
+        )
         run(*hip, *(f"--offload-arch={target}" for target in targets), source, "-o", compiled)
         run(need_tool("objcopy", "binutils"), "-Obinary", "-j.hip_fatbin", compiled, section)
-        assert section.read_bytes().startswith(b"CCOB" + bytes([version]) if version else b"__CLANG")
-        expected |= gpu_tools.gfx_rows(run(llvm / "clang-offload-bundler", "--list", "--type=o", f"--input={section}"))
+        assert section.read_bytes().startswith(
+            b"CCOB" + bytes([version]) if version else b"__CLANG"
+        )
+        expected |= gpu_tools.gfx_rows(
+            run(llvm / "clang-offload-bundler", "--list", "--type=o", f"--input={section}")
+        )
     run(need_tool("gcc"), "-shared", *tmp_path.glob("*.o"), "-o", library)
     assert gpu_tools.listed(root, gpu_tools.install(root, library)) == expected
     assert len(expected) == 4

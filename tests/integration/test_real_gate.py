@@ -24,7 +24,9 @@ from tests.support.registry import PASSWORD, USER, registry
 pytestmark = pytest.mark.integration
 
 
-def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(lab, monkeypatch, capsys):
+def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(
+    lab, monkeypatch, capsys
+):
     run("docker", "tag", lab.good, lab.name)
     moving_the_tag(lab, monkeypatch, before="push")
     assert lab.push() == 3
@@ -52,7 +54,10 @@ def test_an_unchecked_image_is_named_even_if_it_cannot_be_replaced(lab, monkeypa
     client.write_text(client.read_text().replace("sh\n", "sh\n" + too_late + fails, 1))
     assert lab.push() == 3
     image, digest = lab.arrived()
-    assert (image, f"{digest} went out unchecked" in capsys.readouterr().err) == (id_of(lab.bad), True)
+    assert (image, f"{digest} went out unchecked" in capsys.readouterr().err) == (
+        id_of(lab.bad),
+        True,
+    )
 
 
 def test_a_registry_that_wants_a_login(lab, tmp_path, monkeypatch, capsys):
@@ -66,7 +71,11 @@ def test_a_registry_that_wants_a_login(lab, tmp_path, monkeypatch, capsys):
 def test_the_action_pushes_only_what_passes(lab):
     inputs = {"matrix": "m.toml", "push": "true", "args": f" --to={lab.name}\n\n--tier=static\r\n"}
     failed = actions.check_step(target=lab.bad, **inputs)
-    assert (failed.status, failed.outputs, lab.arrived()) == (1, {"verdict": "fail", "digest": ""}, None)
+    assert (failed.status, failed.outputs, lab.arrived()) == (
+        1,
+        {"verdict": "fail", "digest": ""},
+        None,
+    )
     assert "envcheck: FAIL" in failed.summary
     passed = actions.check_step(target=lab.good, **inputs)
     assert (passed.status, passed.outputs["verdict"]) == (0, "pass")
@@ -77,25 +86,45 @@ def test_the_action_pushes_only_what_passes(lab):
 @pytest.mark.parametrize("engine", ["podman", "docker"])
 def test_podman_pushes_the_id_under_either_name(lab, monkeypatch, engine):
     need_tool("podman")
-    Path("registries.conf").write_text(f'[[registry]]\nlocation = "{lab.address}"\ninsecure = true\n')
+    Path("registries.conf").write_text(
+        f'[[registry]]\nlocation = "{lab.address}"\ninsecure = true\n'
+    )
     monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", os.path.abspath("registries.conf"))
     run("docker", "save", "--output=images.tar", lab.good, lab.bad)
     run("podman", "load", "--input=images.tar")
     Path("bin").mkdir()
-    Path("bin/docker").write_text('#!/bin/sh\necho "Emulate Docker CLI using podman." >&2\nexec podman "$@"\n')
+    Path("bin/docker").write_text(
+        '#!/bin/sh\necho "Emulate Docker CLI using podman." >&2\nexec podman "$@"\n'
+    )
     Path("bin/docker").chmod(0o755)
     try:
         with monkeypatch.context() as patch:
             patch.setenv("PATH", f"{Path.cwd()}/bin:{os.environ['PATH']}")
-            assert (lab.push(lab.bad, "--to", lab.name, f"--engine={engine}"), lab.arrived()) == (1, None)
-            assert lab.push(lab.good, "--to", lab.name, f"--engine={engine}", "--digest-file=digest") == 0
+            assert (lab.push(lab.bad, "--to", lab.name, f"--engine={engine}"), lab.arrived()) == (
+                1,
+                None,
+            )
+            assert (
+                lab.push(lab.good, "--to", lab.name, f"--engine={engine}", "--digest-file=digest")
+                == 0
+            )
     finally:
         run("podman", "rmi", lab.good, lab.bad)
     assert lab.arrived() == (id_of(lab.good), Path("digest").read_text().strip().partition("@")[2])
 
 
 def test_nox(lab):
-    nox = [sys.executable, "-m", "nox", "-f", PROJECT / "noxfile.py", "--envdir", Path.cwd() / "nox", "-s", "push"]
+    nox = [
+        sys.executable,
+        "-m",
+        "nox",
+        "-f",
+        PROJECT / "noxfile.py",
+        "--envdir",
+        Path.cwd() / "nox",
+        "-s",
+        "push",
+    ]
     options = ["--", lab.name, "--matrix=m.toml", "--tier=static", "--report-dir=out"]
     for image, status in ((lab.bad, 1), (lab.good, 0)):
         assert lab.arrived() is None
@@ -118,10 +147,17 @@ def test_the_gitlab_job(lab, tmp_path):
     Path("context/Dockerfile").write_text(f"FROM {lab.good}\n")
     with registry(tmp_path / "locked", login=True) as address:
         lab.name = f"{address}/train:abc"
-        env = {"CI_REGISTRY": address, "CI_REGISTRY_USER": USER, "CI_REGISTRY_PASSWORD": PASSWORD, "IMAGE": lab.name}
+        env = {
+            "CI_REGISTRY": address,
+            "CI_REGISTRY_USER": USER,
+            "CI_REGISTRY_PASSWORD": PASSWORD,
+            "IMAGE": lab.name,
+        }
         env |= {"ENVCHECK_SOURCE": PROJECT, "DOCKER_CONFIG": tmp_path / "login", "TMPDIR": tmp_path}
         script = ["bash", "-eo", "pipefail", "-c", "\n".join(job["before_script"] + job["script"])]
-        done = subprocess.run(script, env={**os.environ, **env}, cwd="context", capture_output=True, text=True)
+        done = subprocess.run(
+            script, env={**os.environ, **env}, cwd="context", capture_output=True, text=True
+        )
     assert (done.returncode, f"PUSHED  {address}/train@sha256:" in done.stdout) == (0, True), done
     artifacts = [*job["artifacts"]["paths"], job["artifacts"]["reports"]["junit"]]
     assert all(Path("context", path).is_file() for path in artifacts)
@@ -141,7 +177,11 @@ def test_actionlint_and_shellcheck(tmp_path):
     for folder in (".git", ".github/workflows", "action"):
         (tmp_path / folder).mkdir(parents=True)
     shutil.copy(PROJECT / "action.yml", tmp_path / "action")
-    example = (PROJECT / "examples/github-workflow.yml").read_text().replace("OWNER/envcheck@REF", "./action")
+    example = (
+        (PROJECT / "examples/github-workflow.yml")
+        .read_text()
+        .replace("OWNER/envcheck@REF", "./action")
+    )
 
     def complaints(workflow):
         (tmp_path / ".github/workflows/image.yml").write_text(workflow)
@@ -152,4 +192,6 @@ def test_actionlint_and_shellcheck(tmp_path):
     assert complaints(example) == ""
     assert 'input "host" is not defined' in complaints(example.replace("hosts:", "host:"))
     for step in actions.ACTION["runs"]["steps"]:  # which actionlint does not look into
-        subprocess.run([tools / "shellcheck", "--shell=bash", "-"], input=step["run"], text=True, check=True)
+        subprocess.run(
+            [tools / "shellcheck", "--shell=bash", "-"], input=step["run"], text=True, check=True
+        )

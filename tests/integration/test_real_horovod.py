@@ -30,7 +30,8 @@ def test_it_passes_the_cpu_flavour(root, tier):
 
 
 @pytest.mark.parametrize(
-    ("flavour", "lack"), [("cuda-mpi", ("mpi-gpu-aware", "cuda")), ("cuda-nccl", ("component-version", "nccl"))]
+    ("flavour", "lack"),
+    [("cuda-mpi", ("mpi-gpu-aware", "cuda")), ("cuda-nccl", ("component-version", "nccl"))],
 )
 def test_it_fails_the_cuda_flavours_as_a_cpu_build(root, tier, flavour, lack):
     verdict = root.judge(f'extends = "horovod-{flavour}"', tier)

@@ -15,7 +15,9 @@ from tests.support.needs import need_docker, need_tool
 from tests.support.registry import registry
 
 pytestmark = pytest.mark.integration
-MANIFEST_TYPES = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json"
+MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json"
+)
 
 
 class Store:
@@ -48,7 +50,10 @@ class Store:
         accepted = MANIFEST_TYPES + ", application/vnd.docker.distribution.manifest.v2+json"
         with opener.open(urllib.request.Request(url, headers={"Accept": accepted})) as answer:
             digest, manifest = answer.headers["Docker-Content-Digest"], json.load(answer)
-        return next((name for name, descriptor in self.digests.items() if descriptor["digest"] == digest), manifest)
+        return next(
+            (name for name, descriptor in self.digests.items() if descriptor["digest"] == digest),
+            manifest,
+        )
 
 
 @pytest.fixture
@@ -61,7 +66,12 @@ def store(tmp_path, monkeypatch):
     with registry(tmp_path / "registry") as address:
         made = Store(address)
         yield made
-    run("docker", "rmi", "--force", *set(run("docker", "images", "--quiet", made.repository).split()))
+    run(
+        "docker",
+        "rmi",
+        "--force",
+        *set(run("docker", "images", "--quiet", made.repository).split()),
+    )
 
 
 def test_an_index_of_one_platform_goes_out_whole_over_an_older_local_tag(store):
@@ -73,15 +83,21 @@ def test_an_index_of_one_platform_goes_out_whole_over_an_older_local_tag(store):
 
 
 @pytest.mark.parametrize(
-    ("options", "judged", "other"), [([], "amd64", "linux/arm64"), (["--platform=arm64"], "arm64", "linux/amd64")]
+    ("options", "judged", "other"),
+    [([], "amd64", "linux/arm64"), (["--platform=arm64"], "arm64", "linux/amd64")],
 )
-def test_only_the_judged_platform_goes_out_and_the_other_is_named(store, monkeypatch, options, judged, other):
+def test_only_the_judged_platform_goes_out_and_the_other_is_named(
+    store, monkeypatch, options, judged, other
+):
     monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "linux/arm64")
     assert store.push(store.load("1", "amd64", "arm64"), *options) == 0
     assert store.arrived("1") == judged
 
     (target,) = json.loads(Path("report.json").read_text())["targets"]
-    assert (target["id"], target["facts"]["other_platforms"]) == (store.digests["index"]["digest"], [other])
+    assert (target["id"], target["facts"]["other_platforms"]) == (
+        store.digests["index"]["digest"],
+        [other],
+    )
 
 
 def test_one_platform_of_a_pulled_index(store):
@@ -96,5 +112,7 @@ def test_one_platform_of_a_pulled_index(store):
 def test_skopeo_sends_the_judged_platform(store):
     need_tool("skopeo")
     assert store.push(store.load("1", "amd64", "arm64"), "--platform=linux/arm64", "--skopeo") == 0
-    described = run("skopeo", "inspect", "--tls-verify=false", "--config", f"docker://{store.repository}:1")
+    described = run(
+        "skopeo", "inspect", "--tls-verify=false", "--config", f"docker://{store.repository}:1"
+    )
     assert json.loads(described)["architecture"] == "arm64"

@@ -28,7 +28,9 @@ ASK = "import importlib.machinery as m, json, sys; print(json.dumps([sys.path, m
 
 
 def predicted(python, env):
-    context = TargetContext(DirectoryFileSystem("/"), Launch("node", env), Plan(), lambda step: None)
+    context = TargetContext(
+        DirectoryFileSystem("/"), Launch("node", env), Plan(), lambda step: None
+    )
     described = interpreter.describe(context, python, "--python")
     if find_start_problem(context, described):
         return None

@@ -44,13 +44,21 @@ def test_open_mpi_gives_its_ranks_a_variable_that_no_command_line_shows(ssh):
     wrapper.write_text(wrapper.read_text().replace("exec ", f'echo "$@" >> {log}; exec '))
     files_before = set(Path("/tmp").glob("envcheck-????????"))
 
-    result = ssh.validate("ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=127.0.0.0/8")
+    result = ssh.validate(
+        "ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=127.0.0.0/8"
+    )
     result.has("pass", "job-allreduce")
     assert "orted" in log.read_text()
     assert "127.0.0.0/8" not in log.read_text()
-    assert not [path for path in set(Path("/tmp").glob("envcheck-????????")) - files_before if path.is_file()]
+    assert not [
+        path
+        for path in set(Path("/tmp").glob("envcheck-????????")) - files_before
+        if path.is_file()
+    ]
 
-    result = ssh.validate("ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=nosuch0", "--timeout=20")
+    result = ssh.validate(
+        "ssh://./hostfile", ssh.option, "--env=OMPI_MCA_btl_tcp_if_include=nosuch0", "--timeout=20"
+    )
     result.has("warn", "job-allreduce", "nosuch0")
 
 
@@ -63,12 +71,16 @@ def test_many_nodes_behind_a_jump_host_with_default_settings(ssh):
     (ssh.folder / "many").write_text("\n".join(names))
 
     result = ssh.validate("ssh://./many", ssh.option, "--engine-option=-Jjump", "--tier=static")
-    assert [target["name"] for target in result.report["targets"] if target["facts"]] == [f"ssh://{n}" for n in names]
+    assert [target["name"] for target in result.report["targets"] if target["facts"]] == [
+        f"ssh://{n}" for n in names
+    ]
 
 
 def test_two_hosts_of_one_name(ssh):
     two_hosts(ssh, "mpich", ("same", "same"))
-    ssh.validate("ssh://./hostfile", ssh.option).has("fail", "job-placement", "2 of them are on same")
+    ssh.validate("ssh://./hostfile", ssh.option).has(
+        "fail", "job-placement", "2 of them are on same"
+    )
 
 
 @pytest.mark.parametrize("kind", ["mpich", "openmpi"])
@@ -90,9 +102,16 @@ def image(images, tmp_path_factory):
     key = tmp_path_factory.mktemp("key") / "id_ed25519"
     run(need_tool("ssh-keygen", "openssh-client"), "-q", "-t", "ed25519", "-N", "", "-f", key)
     files = {"/root/.ssh/id_ed25519": key, "/root/.ssh/authorized_keys": key.with_suffix(".pub")}
-    files["/etc/ssh/ssh_config.d/job.conf"] = "StrictHostKeyChecking no\nPort 12345\n"  # MPICH refuses horovodrun's -p
-    env = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}  # UCX takes loopback for one machine's own
-    return images.derive("sshd", files, env={"PATH": f"/opt/conda/bin:{SYSTEM_PATH}:/usr/sbin", **env})
+    files["/etc/ssh/ssh_config.d/job.conf"] = (
+        "StrictHostKeyChecking no\nPort 12345\n"  # MPICH refuses horovodrun's -p
+    )
+    env = {
+        "MPIR_CVAR_CH4_NETMOD": "ofi",
+        "FI_PROVIDER": "tcp",
+    }  # UCX takes loopback for one machine's own
+    return images.derive(
+        "sshd", files, env={"PATH": f"/opt/conda/bin:{SYSTEM_PATH}:/usr/sbin", **env}
+    )
 
 
 @pytest.fixture
@@ -106,9 +125,16 @@ def start(images, image):
 
     def worker(name, *more, sshd=True):
         serve = f"mkdir -p /run/sshd; /usr/sbin/sshd -oListenAddress={WORKERS[name]}:12345;" * sshd
-        how = (f"--network=container:{started[0]}", "--cap-add=SYS_ADMIN", f"--volume={prefix}:/opt/conda:ro", *more)
+        how = (
+            f"--network=container:{started[0]}",
+            "--cap-add=SYS_ADMIN",
+            f"--volume={prefix}:/opt/conda:ro",
+            *more,
+        )
         script = f"hostname {name}; {serve} touch /up; exec sleep 1h"
-        started.append(run("docker", "run", "--detach", "--init", *how, image, "sh", "-c", script)[:12])
+        started.append(
+            run("docker", "run", "--detach", "--init", *how, image, "sh", "-c", script)[:12]
+        )
         until(lambda: "up" in run("docker", "exec", started[-1], "ls", "/").split())
         return f"container://{started[-1]}"
 
@@ -117,8 +143,12 @@ def start(images, image):
 
 
 def test_horovod_across_containers(start, tmp_path):
-    result = Lab(tmp_path).validate(start("w1"), start("w2"), "--timeout=300", "--env=PRIVATE=value", matrix=HOROVOD)
-    result.has("pass", "job-allreduce", "horovod.torch under horovodrun", "on w1, sum 3", "on w2, sum 3")
+    result = Lab(tmp_path).validate(
+        start("w1"), start("w2"), "--timeout=300", "--env=PRIVATE=value", matrix=HOROVOD
+    )
+    result.has(
+        "pass", "job-allreduce", "horovod.torch under horovodrun", "on w1, sum 3", "on w2, sum 3"
+    )
     result.has("pass", "job-builds", "Horovod 0.28.1")
     result.has("pass", "job-ssh")
     assert result.status == 0, result.text

@@ -28,19 +28,39 @@ COMPILE = (
 
 @pytest.fixture(scope="module")
 def hip():
-    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge", "--prefix")
-    return cached("conda-hip-with-comgr-6.3.3", lambda prefix: run(*create, prefix, "hip-runtime-amd=6.3.3")) / "lib"
+    create = (
+        need_tool("micromamba"),
+        "create",
+        "--yes",
+        "--quiet",
+        "--channel=conda-forge",
+        "--prefix",
+    )
+    return (
+        cached(
+            "conda-hip-with-comgr-6.3.3",
+            lambda prefix: run(*create, prefix, "hip-runtime-amd=6.3.3"),
+        )
+        / "lib"
+    )
 
 
 def on_this_node(python=None, **env):
-    options = Options(tier="gpu", env={name: str(value) for name, value in env.items()}, python=python)
+    options = Options(
+        tier="gpu", env={name: str(value) for name, value in env.items()}, python=python
+    )
     return Verdict(validate(["node"], options, options.load_matrix(), lambda step: None))
 
 
 @pytest.mark.parametrize("library", ["libhiprtc.so.6", "libamdhip64.so.6"])
 @pytest.mark.parametrize("target", ["gfx908", "gfx90a:sramecc+:xnack-", "gfx942"])
 def test_hiprtc_compiles_the_kernel(hip, library, target):
-    ended = run_child([sys.executable, "-c", COMPILE, str(hip / library), target], env=os.environ, cwd=".", timeout=120)
+    ended = run_child(
+        [sys.executable, "-c", COMPILE, str(hip / library), target],
+        env=os.environ,
+        cwd=".",
+        timeout=120,
+    )
     assert ended.stdout.startswith(b"\x7fELF"), ended.stderr
     assert f"amdhsa--{target}".encode() in ended.stdout
     assert f"{ENTRY}.kd".encode() in ended.stdout
@@ -48,12 +68,28 @@ def test_hiprtc_compiles_the_kernel(hip, library, target):
 
 def test_hip_finds_no_gpu(hip):
     verdict = on_this_node(LD_LIBRARY_PATH=hip, ROCR_VISIBLE_DEVICES="-1")
-    verdict.has("fail", "gpu-missing", "gpu", "hipInit returned error 100", "ROCR_VISIBLE_DEVICES='-1' hides")
+    verdict.has(
+        "fail",
+        "gpu-missing",
+        "gpu",
+        "hipInit returned error 100",
+        "ROCR_VISIBLE_DEVICES='-1' hides",
+    )
 
 
 def probe(site, framework, device):
-    request = {"framework": framework, "code": probe_code(BY_MODULE[framework], "Compute"), "device": device}
-    argv = [need_tool("python3.11"), "-B", "-c", script("subjects.kernels.framework_probe"), json.dumps(request)]
+    request = {
+        "framework": framework,
+        "code": probe_code(BY_MODULE[framework], "Compute"),
+        "device": device,
+    }
+    argv = [
+        need_tool("python3.11"),
+        "-B",
+        "-c",
+        script("subjects.kernels.framework_probe"),
+        json.dumps(request),
+    ]
     env = {**os.environ, "PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
     ended = run_child(argv, env=env, cwd="/", timeout=300)
     assert ended.status == 0, ended.stderr
@@ -69,7 +105,9 @@ def probe(site, framework, device):
         ("cupy", ("cupy-cuda13x",), "error"),
     ],
 )
-def test_the_arithmetic_is_right_and_the_cpu_is_never_taken_for_a_gpu(framework, requirements, without_gpu):
+def test_the_arithmetic_is_right_and_the_cpu_is_never_taken_for_a_gpu(
+    framework, requirements, without_gpu
+):
     site = installed(*requirements)
     said = probe(site, framework, "cpu")
     assert (said["result"], len(said["checked"])) == ("ok", 2 if framework == "cupy" else 3), said

@@ -17,16 +17,28 @@ SWITCH = "OMPI_MCA_opal_cuda_support"
 @pytest.fixture
 def debian(tmp_path, monkeypatch):
     make = images.BASES["bookworm"][0]
-    monkeypatch.setitem(images.BASES, "mpi", (make, "bookworm", "python3,openmpi-bin,mpich,python3-mpi4py"))
+    monkeypatch.setitem(
+        images.BASES, "mpi", (make, "bookworm", "python3,openmpi-bin,mpich,python3-mpi4py")
+    )
     monkeypatch.setitem(roots.SITES, "mpi", roots.SITES["bookworm"])
     return roots.Root(tmp_path, "mpi")
 
 
 def conda(root, name, *packages):
     """An environment at /opt/conda, first on PATH."""
-    create = ("env", "CONDA_OVERRIDE_CUDA=12.9", need_tool("micromamba"), "create", "--yes", "--channel=conda-forge")
+    create = (
+        "env",
+        "CONDA_OVERRIDE_CUDA=12.9",
+        need_tool("micromamba"),
+        "create",
+        "--yes",
+        "--channel=conda-forge",
+    )
     made = images.cached(
-        f"conda-{name}", lambda path: images.run(*create, "--prefix", path, "--relocate-prefix=/opt/conda", *packages)
+        f"conda-{name}",
+        lambda path: images.run(
+            *create, "--prefix", path, "--relocate-prefix=/opt/conda", *packages
+        ),
     )
     images.run("cp", "-a", "--reflink=auto", made, root.at("/opt/conda"))
     root.env["PATH"] = "/opt/conda/bin:/usr/bin"
@@ -44,7 +56,10 @@ def inside(root, *argv):
 def ompi_info(root):
     """Version, built and enabled."""
     text = inside(root, "ompi_info", "--parsable", "--all").stdout
-    values = (re.search(rf"param:opal_{name}_support:value:(\w+)", text)[1] for name in ("built_with_cuda", "cuda"))
+    values = (
+        re.search(rf"param:opal_{name}_support:value:(\w+)", text)[1]
+        for name in ("built_with_cuda", "cuda")
+    )
     return re.search(r"ompi:version:full:(.*)", text)[1], *(value == "true" for value in values)
 
 
@@ -64,13 +79,17 @@ def test_debian_s_two_launchers(debian, tier):
     debian.judge('commands = ["mpirun.mpich"]', tier).only("fail", "mpi-launcher", "mpirun.mpich")
     for name in ("mpirun", "mpiexec"):
         debian.link(f"/etc/alternatives/{name}", f"/usr/bin/{name}.mpich")
-    debian.judge(tier=tier).only("fail", "mpi-launcher", "mpirun", "--set mpirun /usr/bin/mpirun.openmpi")
+    debian.judge(tier=tier).only(
+        "fail", "mpi-launcher", "mpirun", "--set mpirun /usr/bin/mpirun.openmpi"
+    )
 
 
 def test_debian_s_open_mpi_is_not_cuda_aware(debian, tier):
     assert predicted(debian) == ompi_info(debian)
     debian.judge(AWARE, tier).only("fail", "mpi-gpu-aware", "cuda", "without CUDA")
-    debian.judge("[mpi]\ngpu_topology = true", tier).only("fail", "hwloc-gpu", "hwloc", "hwloc 2.9.0")
+    debian.judge("[mpi]\ngpu_topology = true", tier).only(
+        "fail", "hwloc-gpu", "hwloc", "hwloc 2.9.0"
+    )
     debian.write("/etc/openmpi/openmpi-mca-params.conf", "opal_cuda_support = 1\n")
     debian.judge(tier=tier).only("fail", "mpi-cuda-setting", "opal_cuda_support", "/etc/openmpi/")
     assert inside(debian, "ompi_info", "--all").returncode != 0
@@ -82,15 +101,22 @@ def test_conda_s_open_mpi_is_built_with_cuda_and_ships_switched_off(root, releas
     for tier in ("static", "exec"):
         verdict = root.judge(tier=tier)
         verdict.is_clean()
-        assert summary(verdict.facts) == [("Open MPI", ompi_info(root)[0], "CUDA: built, not enabled")]
+        assert summary(verdict.facts) == [
+            ("Open MPI", ompi_info(root)[0], "CUDA: built, not enabled")
+        ]
     root.judge(AWARE).only("fail", "mpi-gpu-aware", "cuda", "not enabled")
     root.env[SWITCH] = "true"
     root.judge(AWARE, "exec").is_clean()
 
-    user, override = "/root/.openmpi/mca-params.conf", "/opt/conda/etc/openmpi-mca-params-override.conf"
+    user, override = (
+        "/root/.openmpi/mca-params.conf",
+        "/opt/conda/etc/openmpi-mca-params-override.conf",
+    )
     steps = (
         lambda: root.env.pop(SWITCH),
-        lambda: root.write(user, "opal_cuda_support = 0\nopal_cuda_support=enabled\n/*\nopal_cuda_support=0\n*/\n"),
+        lambda: root.write(
+            user, "opal_cuda_support = 0\nopal_cuda_support=enabled\n/*\nopal_cuda_support=0\n*/\n"
+        ),
         lambda: root.env.update({SWITCH: "no"}),
         lambda: root.write(user, "--mca mpi_cuda_support 1\n"),
         lambda: root.write(override, "opal_cuda_support = 0\n"),
@@ -127,7 +153,9 @@ def test_mvapich(root, tier):
     conda(root, "mvapich", "mvapich=4.1")
     verdict = root.judge(tier=tier)
     assert summary(verdict.facts) == [("MVAPICH", "4.1", "not GPU-aware")]
-    assert {(each.implementation, each.version) for each in verdict.facts.mpi.launchers} == {("mvapich", "4.1")}
+    assert {(each.implementation, each.version) for each in verdict.facts.mpi.launchers} == {
+        ("mvapich", "4.1")
+    }
 
 
 def test_an_hwloc_with_cuda(root):

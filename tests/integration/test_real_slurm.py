@@ -42,7 +42,9 @@ def gathered(result):
 
 def occupy(slurm, nodes):
     count = len(nodes.split(","))
-    slurm.call("sbatch", "--exclusive", f"-N{count}", f"-w{nodes}", "-o/dev/null", "--wrap=sleep 300")
+    slurm.call(
+        "sbatch", "--exclusive", f"-N{count}", f"-w{nodes}", "-o/dev/null", "--wrap=sleep 300"
+    )
     until(lambda: slurm.jobs() == ["RUNNING"])
 
 
@@ -52,9 +54,17 @@ def test_one_node_is_drained_and_one_differs(slurm, mpich):
     result = slurm.validate("slurm://debug", matrix="[env]\nNCCL_IB_DISABLE = false", PATH=mpich)
     assert result.status == 3, result.text
     result.has("unknown", "target-error", "slurm://n3", "drained (fan 2 | ticket 7)")
-    assert {each["target"] for each in result.report["findings"] if each["outcome"] == "fail"} == {"slurm://n2"}
+    assert {each["target"] for each in result.report["findings"] if each["outcome"] == "fail"} == {
+        "slurm://n2"
+    }
     assert [facts["system"]["hostname"] for facts in gathered(result).values()] == ["n1", "n2"]
-    result.has("pass", "job-allreduce", "srun --mpi=pmi2", "rank 0 of 2 on n1, sum 3", "rank 1 of 2 on n2, sum 3")
+    result.has(
+        "pass",
+        "job-allreduce",
+        "srun --mpi=pmi2",
+        "rank 0 of 2 on n1, sum 3",
+        "rank 1 of 2 on n2, sum 3",
+    )
     result.has("pass", "job-placement", "2 different nodes")
     assert not slurm.jobs()
 
@@ -63,13 +73,19 @@ def test_the_wrong_plugin_makes_worlds_of_one(slurm, mpich):
     result = slurm.validate("slurm://n[1-2]", "--engine-option=--mpi=none", PATH=mpich)
     assert result.status == 1
     result.has("fail", "job-allreduce", "rank 0 of its own world", "--mpi=list")
-    slurm.validate("slurm://n1,n2", matrix='commands = ["srun"]', PATH=mpich).has("warn", "job-allreduce", "MpiDefault")
+    slurm.validate("slurm://n1,n2", matrix='commands = ["srun"]', PATH=mpich).has(
+        "warn", "job-allreduce", "MpiDefault"
+    )
 
 
 @pytest.mark.parametrize("family", ["mpich", "openmpi"])
 def test_a_job_that_uses_mpirun(slurm, tmp_path, family):
-    result = slurm.validate("slurm://debug", matrix='commands = ["mpirun"]', **stack(family, tmp_path))
-    result.has("pass", "job-allreduce", "under mpirun", "on n1", "on n2", "rank 2 of 3 on n3, sum 6")
+    result = slurm.validate(
+        "slurm://debug", matrix='commands = ["mpirun"]', **stack(family, tmp_path)
+    )
+    result.has(
+        "pass", "job-allreduce", "under mpirun", "on n1", "on n2", "rank 2 of 3 on n3, sum 6"
+    )
 
 
 def test_torch_distributed_where_there_is_no_mpi(slurm, tmp_path):
@@ -86,7 +102,9 @@ def test_a_busy_node_does_not_hold_up_the_rest(slurm):
     result.has("unknown", "target-error", "slurm://n1", "busy")
     assert list(gathered(result)) == ["slurm://n2", "slurm://n3"]
     result.has("skip", "job-allreduce", "no two of them have a working MPI")
-    slurm.validate("slurm://n1", "--engine-option=--immediate=2").has("unknown", "target-error", "busy")
+    slurm.validate("slurm://n1", "--engine-option=--immediate=2").has(
+        "unknown", "target-error", "busy"
+    )
     assert slurm.jobs() == ["RUNNING"]
 
 
@@ -103,7 +121,17 @@ def test_a_node_that_hangs_and_one_that_is_down(slurm):
 @pytest.mark.parametrize("name", ["slurm://", "slurm://n[1-2]"])
 def test_the_current_allocation_is_used_and_kept(slurm, mpich, name):
     script = '"$@" && test "$(squeue -h -o%i)" = "$SLURM_JOB_ID"'
-    inside = ("salloc", "--exclusive", "-N2", "-wn[1-2]", "--ntasks-per-node=2", "sh", "-c", script, "sh")
+    inside = (
+        "salloc",
+        "--exclusive",
+        "-N2",
+        "-wn[1-2]",
+        "--ntasks-per-node=2",
+        "sh",
+        "-c",
+        script,
+        "sh",
+    )
     result = slurm.validate(name, inside=inside, PATH=mpich)
     assert (result.status, list(gathered(result))) == (0, ["slurm://n1", "slurm://n2"]), result.text
     result.has("pass", "job-allreduce", "across 2 nodes")
@@ -120,7 +148,9 @@ def test_no_job_is_left(slurm, number, state):
         f'schema = 1\n[[check]]\nname = "slow"\nrun = ["sh", "-c", "touch {slurm.folder}/{number}; sleep 99"]'
     )
     words = ("validate", "slurm://n1", f"--matrix={matrix}", "--engine-option=--immediate=600")
-    with subprocess.Popen([*slurm.enter, sys.executable, "-m", "envcheck", *words], env=slurm.env) as process:
+    with subprocess.Popen(
+        [*slurm.enter, sys.executable, "-m", "envcheck", *words], env=slurm.env
+    ) as process:
         until(lambda: state in slurm.jobs() and (others or (slurm.folder / str(number)).exists()))
         process.send_signal(number)
     until(lambda: slurm.jobs() == others, 30)
@@ -141,7 +171,9 @@ def test_nccl_across_a_share_of_the_gpus(slurm, tmp_path):
     result = slurm.validate("slurm://", inside=inside, **env)
     result.has("pass", "slurm-gpus", "1 GPU")
     result.has("pass", "job-allreduce", "NCCL 2.21.5", "rank 1 of 2 on g2, sum 3", "Socket")
-    result = slurm.validate("slurm://", inside=inside, DOUBLE_FAULT="ncclCommInitRank:wrong@1", **env)
+    result = slurm.validate(
+        "slurm://", inside=inside, DOUBLE_FAULT="ncclCommInitRank:wrong@1", **env
+    )
     result.has("fail", "job-allreduce", "rank 1 got a wrong sum", "NCCL_SOCKET_IFNAME")
 
 
@@ -160,16 +192,25 @@ def test_what_slurm_refuses(slurm, words, status, said):
     assert (result.status, said in result.text) == (status, True), result.text
 
 
-@pytest.mark.parametrize(("flags", "fault"), [("", "fails"), ("Alloc", "fails"), ("Alloc", "hangs")])
+@pytest.mark.parametrize(
+    ("flags", "fault"), [("", "fails"), ("Alloc", "fails"), ("Alloc", "hangs")]
+)
 def test_one_node_s_prolog_does_not_take_the_others_with_it(tmp_path, flags, fault):
     (tmp_path / "prolog").write_text(f'#!/bin/sh\n[ "$SLURMD_NODENAME {fault}" != "n2 fails" ]\n')
     (tmp_path / "prolog").chmod(0o755)
-    with Slurm(tmp_path, f"Prolog={tmp_path}/prolog\n" + f"PrologFlags={flags}" * bool(flags)) as slurm:
+    with Slurm(
+        tmp_path, f"Prolog={tmp_path}/prolog\n" + f"PrologFlags={flags}" * bool(flags)
+    ) as slurm:
         if fault == "hangs":
             slurm.slurmd["n2"].send_signal(signal.SIGSTOP)
         result = slurm.validate("slurm://debug", "--tier=static")
     assert list(gathered(result)) == ["slurm://n1", "slurm://n3"], result.text
-    result.has("unknown", "target-error", "slurm://n2", "Prolog error" if fault == "fails" else "not responding")
+    result.has(
+        "unknown",
+        "target-error",
+        "slurm://n2",
+        "Prolog error" if fault == "fails" else "not responding",
+    )
 
 
 def test_a_step_that_takes_over_a_minute_to_start(tmp_path):
@@ -184,7 +225,16 @@ def test_the_prolog_example_drains_a_node_that_fails(tmp_path, matrix):
     (tmp_path / "node.toml").write_text(f"schema = 1\n{matrix}")
     bundle = tmp_path / "envcheck.pyz"
     subprocess.run(
-        [sys.executable, "-m", "envcheck", "bundle", f"--matrix={tmp_path}/node.toml", "-o", bundle], check=True
+        [
+            sys.executable,
+            "-m",
+            "envcheck",
+            "bundle",
+            f"--matrix={tmp_path}/node.toml",
+            "-o",
+            bundle,
+        ],
+        check=True,
     )
     example = (Path(__file__).parents[2] / "examples/slurm-prolog.sh").read_text()
     (tmp_path / "prolog").write_text(example.replace("/usr/local/bin/envcheck.pyz", str(bundle)))

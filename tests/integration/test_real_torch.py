@@ -19,8 +19,19 @@ ASK_TORCH = (
 
 def installed(*requirements):
     """A folder of packages for Debian 12's Python."""
-    pip = (sys.executable, "-m", "pip", "install", "--python-version=3.11", "--only-binary=:all:", "--no-compile")
-    return cached("site-" + "-".join(requirements), lambda folder: run(*pip, "--target", folder, *requirements))
+    pip = (
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--python-version=3.11",
+        "--only-binary=:all:",
+        "--no-compile",
+    )
+    return cached(
+        "site-" + "-".join(requirements),
+        lambda folder: run(*pip, "--target", folder, *requirements),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +41,9 @@ def image(images):
 
 @pytest.mark.parametrize("tier", ["exec", "static"])
 def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier):
-    done = envcheck("validate", image, "--strict", "--tier", tier, "--json", tmp_path / "report.json")
+    done = envcheck(
+        "validate", image, "--strict", "--tier", tier, "--json", tmp_path / "report.json"
+    )
     assert done.returncode == 0, done.stdout
     report = json.loads((tmp_path / "report.json").read_text())
     passed = {
@@ -42,10 +55,14 @@ def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier
     components = report["targets"][0]["facts"]["components"]
 
     def loaded(name):
-        (version,) = [copy["version"] for copy in components[name]["installations"] if copy["loaded_by"]]
+        (version,) = [
+            copy["version"] for copy in components[name]["installations"] if copy["loaded_by"]
+        ]
         return numbers(version)
 
-    cuda, cudnn, nccl = json.loads(run("docker", "run", "--rm", "--network=none", image, "python3", "-c", ASK_TORCH))
+    cuda, cudnn, nccl = json.loads(
+        run("docker", "run", "--rm", "--network=none", image, "python3", "-c", ASK_TORCH)
+    )
     assert loaded("cuda")[:2] == numbers(cuda)
     assert loaded("cudnn") == (cudnn // 10000, cudnn // 100 % 100, cudnn % 100)
     assert loaded("nccl") == tuple(nccl[:3])
@@ -54,12 +71,19 @@ def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier
 def test_each_host_has_its_own_verdict(image, tmp_path):
     hosts = ("gpu=V100", "driver=535.104.05", "gpu=H100,driver=580")
     done = envcheck(
-        "validate", image, "--tier=static", *(f"--host={host}" for host in hosts), "--json", tmp_path / "r.json"
+        "validate",
+        image,
+        "--tier=static",
+        *(f"--host={host}" for host in hosts),
+        "--json",
+        tmp_path / "r.json",
     )
     assert done.returncode == 1
     report = json.loads((tmp_path / "r.json").read_text())
     complaints = {
-        (f["host"], f["rule"], f["outcome"]) for f in report["findings"] if f["outcome"] not in ("pass", "skip")
+        (f["host"], f["rule"], f["outcome"])
+        for f in report["findings"]
+        if f["outcome"] not in ("pass", "skip")
     }
     assert complaints == {(hosts[0], "gpu-arch", "fail"), (hosts[1], "driver-version", "fail")}
     assert report["targets"][0]["hosts"] == dict(zip(hosts, ("fail", "fail", "pass"), strict=True))

@@ -23,15 +23,26 @@ class Step(NamedTuple):
 
 def run_step(name, inputs, context=()):
     """Its files are below the working directory."""
-    values = {f"inputs.{key}": inputs.get(key, spec.get("default")) for key, spec in ACTION["inputs"].items()}
+    values = {
+        f"inputs.{key}": inputs.get(key, spec.get("default"))
+        for key, spec in ACTION["inputs"].items()
+    }
     values.update(context)
     step = next(step for step in ACTION["runs"]["steps"] if step["id"] == name)
     scratch = Path(tempfile.mkdtemp(dir=Path.cwd()))
     script, output, summary = (scratch / name for name in ("script", "output", "summary"))
     for path, text in ((script, step["run"]), (output, ""), (summary, "")):
         path.write_text(text)
-    env = {key: re.sub(r"\$\{\{ (\S+) }}", lambda found: values[found[1]], text) for key, text in step["env"].items()}
-    env.update(RUNNER_TEMP=scratch, GITHUB_ACTION_PATH=PROJECT, GITHUB_OUTPUT=output, GITHUB_STEP_SUMMARY=summary)
+    env = {
+        key: re.sub(r"\$\{\{ (\S+) }}", lambda found: values[found[1]], text)
+        for key, text in step["env"].items()
+    }
+    env.update(
+        RUNNER_TEMP=scratch,
+        GITHUB_ACTION_PATH=PROJECT,
+        GITHUB_OUTPUT=output,
+        GITHUB_STEP_SUMMARY=summary,
+    )
     command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", script]
     done = subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
     outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())

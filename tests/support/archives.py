@@ -22,7 +22,11 @@ from tests.support.roots import Verdict
 
 OCI = "application/vnd.oci.image"
 NAME = "org.opencontainers.image.ref.name"
-PACK = {"plain": bytes, "gzip": lambda data: gzip.compress(data, 1, mtime=0), "zstd": zstandard.compress}
+PACK = {
+    "plain": bytes,
+    "gzip": lambda data: gzip.compress(data, 1, mtime=0),
+    "zstd": zstandard.compress,
+}
 
 
 class Link(NamedTuple):
@@ -63,7 +67,13 @@ def config(layers, history=(), architecture="amd64", **settings):
     """In `history`, an ENV makes no layer."""
     steps = [{"created_by": step, "empty_layer": "ENV " in step} for step in history]
     rootfs = {"type": "layers", "diff_ids": list(map(digest, layers))}
-    return {"os": "linux", "architecture": architecture, "config": settings, "rootfs": rootfs, "history": steps}
+    return {
+        "os": "linux",
+        "architecture": architecture,
+        "config": settings,
+        "rootfs": rootfs,
+        "history": steps,
+    }
 
 
 def saved(layers, tag="lab:1", **how):
@@ -83,7 +93,12 @@ class Layout:
 
     def blob(self, content, kind, **more):
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
-        descriptor = {"mediaType": f"{OCI}.{kind}", "digest": digest(data), "size": len(data), **more}
+        descriptor = {
+            "mediaType": f"{OCI}.{kind}",
+            "digest": digest(data),
+            "size": len(data),
+            **more,
+        }
         self.files[blob_path(descriptor)] = data
         return descriptor
 
@@ -98,7 +113,8 @@ class Layout:
 
     def index(self, *manifests):
         return self.blob(
-            {"schemaVersion": 2, "mediaType": f"{OCI}.index.v1+json", "manifests": manifests}, "index.v1+json"
+            {"schemaVersion": 2, "mediaType": f"{OCI}.index.v1+json", "manifests": manifests},
+            "index.v1+json",
         )
 
     def holding(self, *manifests):
@@ -129,7 +145,9 @@ def files_of(path):
     """The merged tree of an archive."""
     with contextlib.ExitStack() as stack:
         store = Store(str(path), stack)
-        yield stack.enter_context(stacked(store, find_image(store, None, None)[2], lambda step: None))
+        yield stack.enter_context(
+            stacked(store, find_image(store, None, None)[2], lambda step: None)
+        )
 
 
 def judge(target, **options):
@@ -141,7 +159,12 @@ def judge(target, **options):
 def in_docker(folder, layers, **how):
     need_docker()
     tag = f"envcheck-test:{uuid.uuid4().hex[:12]}"
-    run("docker", "load", "--input", write(folder / "load.tar", saved(layers, tag, Labels={LABEL: tag}, **how)))
+    run(
+        "docker",
+        "load",
+        "--input",
+        write(folder / "load.tar", saved(layers, tag, Labels={LABEL: tag}, **how)),
+    )
     try:
         yield tag
     finally:
@@ -158,7 +181,15 @@ def real_forms(folder, tag):
     run(*skopeo, "--dest-compress-format=zstd", source, f"oci-archive:{folder}/oci-zstd:lab")
     run(*podman, "load", "--input", folder / "docker")
     run(*podman, "save", "--output", folder / "podman-docker", tag)
-    run(*podman, "save", "--format=oci-dir", "--uncompressed", "--output", folder / "podman-layout", tag)
+    run(
+        *podman,
+        "save",
+        "--format=oci-dir",
+        "--uncompressed",
+        "--output",
+        folder / "podman-layout",
+        tag,
+    )
     for name, pack in (("docker", "gzip"), ("podman-docker", "zstd"), ("oci-zstd", "gzip")):
         (folder / f"{name}-then-{pack}").write_bytes(PACK[pack]((folder / name).read_bytes()))
     return {name: folder / name for name in FORMS}

@@ -38,25 +38,47 @@ def environment(prefix, *requirements):
     run("/usr/bin/python3", "-m", "venv", "--without-pip", prefix)
     if requirements:
         wheels = [wheel(each, "--python-version=3.11") for each in requirements]
-        run(sys.executable, "-m", "pip", "--python", f"{prefix}/bin/python3", "install", "--no-deps", *wheels)
+        run(
+            sys.executable,
+            "-m",
+            "pip",
+            "--python",
+            f"{prefix}/bin/python3",
+            "install",
+            "--no-deps",
+            *wheels,
+        )
     return f"{prefix}/bin:{SYSTEM_PATH}"
 
 
 def conda(name, *packages):
     """A conda environment that works where it is kept."""
     create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge")
-    return cached(name, lambda p: run(*create, "--prefix", p, f"--relocate-prefix={p.parent.parent / name}", *packages))
+    return cached(
+        name,
+        lambda p: run(
+            *create, "--prefix", p, f"--relocate-prefix={p.parent.parent / name}", *packages
+        ),
+    )
 
 
 def stack(name, folder):
     """The variables under which a job uses a real MPI, or PyTorch with none."""
     if name == "mpich":
-        return {"PATH": environment(folder / "mpich", "mpich==5.0.2", "mpi4py==4.1.2"), "HYDRA_IFACE": "lo"}
+        return {
+            "PATH": environment(folder / "mpich", "mpich==5.0.2", "mpi4py==4.1.2"),
+            "HYDRA_IFACE": "lo",
+        }
     if name == "torch":
         prefix = conda("cluster-torch-py39", "python=3.9", "pytorch=2.1=cpu*", "numpy<2")
         return {"PATH": f"{prefix}/bin:{SYSTEM_PATH}", "GLOO_SOCKET_IFNAME": "lo"}
     prefix = conda("cluster-openmpi-4.1", "openmpi=4.1")
-    settings = {"pml": "ob1", "btl": "self,tcp", "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+    settings = {
+        "pml": "ob1",
+        "btl": "self,tcp",
+        "btl_tcp_if_include": "lo",
+        "oob_tcp_if_include": "lo",
+    }
     settings = {f"OMPI_MCA_{key}": value for key, value in settings.items()}
     return {"PATH": f"{prefix}/bin:{SYSTEM_PATH}", "LD_LIBRARY_PATH": f"{prefix}/lib", **settings}
 
@@ -66,14 +88,19 @@ class Result:
 
     def __init__(self, done, report):
         self.status, self.text = done.returncode, done.stdout + done.stderr
-        self.report = json.loads(report.read_text()) if report.exists() and report.stat().st_size else {}
+        self.report = (
+            json.loads(report.read_text()) if report.exists() and report.stat().st_size else {}
+        )
 
     def of(self, rule):
         return [found for found in self.report.get("findings", ()) if found["rule"] == rule]
 
     def has(self, outcome, rule, *words):
         texts = [json.dumps(found) for found in self.of(rule) if found["outcome"] == outcome]
-        assert any(all(word in text for word in words) for text in texts), (self.of(rule), self.text)
+        assert any(all(word in text for word in words) for text in texts), (
+            self.of(rule),
+            self.text,
+        )
 
 
 class Lab:
@@ -87,7 +114,9 @@ class Lab:
             need(works("unshare", "--net", "--uts", "true"), "needs network namespaces")
             # Slurm resolves nothing unless there is a second address.
             setup = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && hostname localhost && : > up"
-            holder = self.daemon("network", "unshare", "--net", "--uts", "sh", "-c", f"{setup} && exec sleep 1d")
+            holder = self.daemon(
+                "network", "unshare", "--net", "--uts", "sh", "-c", f"{setup} && exec sleep 1d"
+            )
             until((self.folder / "up").exists)
             self.enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts"]
 
@@ -104,7 +133,13 @@ class Lab:
 
     def daemon(self, name, *argv):
         with open(self.folder / f"{name}.out", "w") as log:
-            how = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "cwd": self.folder, "env": self.env}
+            how = {
+                "stdin": subprocess.DEVNULL,
+                "stdout": log,
+                "stderr": log,
+                "cwd": self.folder,
+                "env": self.env,
+            }
             self._daemons.append(subprocess.Popen([*self.enter, *map(str, argv)], **how))
         return self._daemons[-1]
 
@@ -157,7 +192,11 @@ class Ssh(Lab):
             f"AuthorizedKeysFile {self.folder}/key.pub\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
             f"SetEnv {variables}\n"
         )
-        renamed = ("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', hostname) if hostname else ()
+        renamed = (
+            ("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', hostname)
+            if hostname
+            else ()
+        )
         self.daemon(name, *renamed, self._sshd, "-D", "-e", "-f", home / "sshd_config")
         until((home / "pid").exists)
         self.alias(name, address, port)
@@ -174,28 +213,45 @@ class Slurm(Lab):
     NODES = ("n1", "n2", "n3", "g1", "g2")
 
     def __init__(self, folder, settings=""):
-        for tool, package in (("munged", "munge"), ("slurmctld",) * 2, ("slurmd",) * 2, ("srun", "slurm-client")):
+        for tool, package in (
+            ("munged", "munge"),
+            ("slurmctld",) * 2,
+            ("slurmd",) * 2,
+            ("srun", "slurm-client"),
+        ):
             need_tool(tool, package)
         super().__init__(folder, private=True)
-        self.env = {"PATH": f"{SYSTEM_PATH}:/usr/sbin", "HOME": str(folder), "SLURM_CONF": f"{folder}/slurm.conf"}
+        self.env = {
+            "PATH": f"{SYSTEM_PATH}:/usr/sbin",
+            "HOME": str(folder),
+            "SLURM_CONF": f"{folder}/slurm.conf",
+        }
         self._configure(settings)
         run("mungekey", "--create", f"--keyfile={folder}/munge.key")
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
-        self.daemon("munged", "munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
+        self.daemon(
+            "munged", "munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files
+        )
         until((self.folder / "munge.sock").exists)
         self.daemon("slurmctld", "slurmctld", "-D", "-c")
         self.slurmd = {name: self.daemon(name, "slurmd", "-D", "-N", name) for name in self.NODES}
         self.wait_until_idle()
 
     def wait_until_idle(self):
-        until(lambda: self.call("sinfo", "-h", "-N", "-o%T").stdout.split() == ["idle"] * len(self.NODES))
+        until(
+            lambda: (
+                self.call("sinfo", "-h", "-N", "-o%T").stdout.split() == ["idle"] * len(self.NODES)
+            )
+        )
 
     def jobs(self):
         return self.call("squeue", "-h", "-o%T").stdout.split()
 
     def set(self, node, **env):
         """Variables that tasks get on this node alone."""
-        (self.folder / f"{node}.env").write_text("".join(f"export {name}={value}\n" for name, value in env.items()))
+        (self.folder / f"{node}.env").write_text(
+            "".join(f"export {name}={value}\n" for name, value in env.items())
+        )
 
     def _configure(self, settings):
         folder = self.folder
@@ -205,8 +261,12 @@ class Slurm(Lab):
             (folder / "spool" / name).mkdir(parents=True)
             self.set(name)
         for index in range(4):
-            (folder / f"gpu{index}").symlink_to(("/dev/null", "/dev/zero", "/dev/full", "/dev/urandom")[index])
-        gres = (f"NodeName=g{n} Name=gpu Type=fake File={folder}/gpu[0-{2 * n - 1}]\n" for n in (1, 2))
+            (folder / f"gpu{index}").symlink_to(
+                ("/dev/null", "/dev/zero", "/dev/full", "/dev/urandom")[index]
+            )
+        gres = (
+            f"NodeName=g{n} Name=gpu Type=fake File={folder}/gpu[0-{2 * n - 1}]\n" for n in (1, 2)
+        )
         (folder / "gres.conf").write_text("".join(gres))
         node = "NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2"
         (folder / "slurm.conf").write_text(f"""

@@ -33,7 +33,9 @@ DAMAGE = {
     "empty": lambda place, data: place.write_bytes(b""),
     "cut short": lambda place, data: place.write_bytes(data[: len(data) // 2]),
     "garbage": lambda place, data: place.write_bytes(NOISE),
-    "zeros after its start": lambda place, data: place.write_bytes(data[:700] + bytes(max(len(data) - 700, 9))),
+    "zeros after its start": lambda place, data: place.write_bytes(
+        data[:700] + bytes(max(len(data) - 700, 9))
+    ),
     "long numbers": lambda place, data: place.write_bytes(data.replace(b"1", b"1" * 5000, 9)),
     "a terabyte": _sparse(1 << 40),
     "a FIFO": lambda place, data: os.mkfifo(place),
@@ -46,16 +48,30 @@ DAMAGE = {
 
 def furnish(root):
     """Debian's own files are thinned out, so that a run is quick."""
-    for folder in ("/usr/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib/python3.11", "/usr/share", "/var/lib/dpkg/info"):
+    for folder in (
+        "/usr/lib",
+        "/usr/lib/x86_64-linux-gnu",
+        "/usr/lib/python3.11",
+        "/usr/share",
+        "/var/lib/dpkg/info",
+    ):
         for path in root.at(folder).iterdir():
-            if not path.name.startswith((*_KEPT, "x86_64", "python3", "os", "site.py", "encodings")):
+            if not path.name.startswith(
+                (*_KEPT, "x86_64", "python3", "os", "site.py", "encodings")
+            ):
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
     root.write("/var/lib/dpkg/status", "Package: libc6\nVersion: 2.36-9\n")
     stacks.torch(root)
     stacks.needing(root, {"libc10.so": [stacks.GET_TYPE]}, source="import torch")
-    root.write("nvidia/nccl/include/nccl.h", "#define NCCL_MAJOR 2\n#define NCCL_MINOR 21\n#define NCCL_PATCH 5\n")
+    root.write(
+        "nvidia/nccl/include/nccl.h",
+        "#define NCCL_MAJOR 2\n#define NCCL_MINOR 21\n#define NCCL_PATCH 5\n",
+    )
     root.write("extra.pth", "/opt/extra\n")
-    root.write("/usr/conda-meta/pytorch-2.6.0-py311.json", '{"files": ["lib/python3.11/site-packages/torch/a.py"]}')
+    root.write(
+        "/usr/conda-meta/pytorch-2.6.0-py311.json",
+        '{"files": ["lib/python3.11/site-packages/torch/a.py"]}',
+    )
     rdma.ofed(root)
     rdma.debian_package(root, "libibverbs1", "54.0-1", [rdma.rdma_core(root)])
     mpi.openmpi(root, "/usr/local", "4.1.6", cuda=True, enabled=True)
@@ -85,7 +101,9 @@ def files_read(root):
     ):
         root.judge(MATRIX)
     tree = DirectoryFileSystem(str(root.folder))
-    return sorted(path for path in seen if not tree.is_folder(path) and tree.is_folder(os.path.dirname(path)))
+    return sorted(
+        path for path in seen if not tree.is_folder(path) and tree.is_folder(os.path.dirname(path))
+    )
 
 
 @contextlib.contextmanager
@@ -109,7 +127,9 @@ def closed(root, path):
 
 @contextlib.contextmanager
 def damaged(root, path, how):
-    place = root.at(DirectoryFileSystem(str(root.folder)).real(os.path.dirname(path))) / os.path.basename(path)
+    place = root.at(
+        DirectoryFileSystem(str(root.folder)).real(os.path.dirname(path))
+    ) / os.path.basename(path)
     before, aside = set(place.parent.iterdir()), root.folder.with_name("aside")
     data, mode = (place.read_bytes(), place.stat().st_mode) if place.is_file() else (b"1\n", 0o644)
     if place in before:

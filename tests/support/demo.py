@@ -18,7 +18,16 @@ from tests.support import stacks
 from tests.support.files import Files
 
 RELEASE = f"python{sys.version_info.major}.{sys.version_info.minor}"
-UNNEEDED = ("*-packages", "__pycache__", "test", "idlelib", "tkinter", "ensurepip", "config-*", "_tkinter*")
+UNNEEDED = (
+    "*-packages",
+    "__pycache__",
+    "test",
+    "idlelib",
+    "tkinter",
+    "ensurepip",
+    "config-*",
+    "_tkinter*",
+)
 IMAGES = (("broken", "LD_LIBRARY_PATH=/opt/conda/lib", 1), ("repaired", "LD_LIBRARY_PATH=", 0))
 
 
@@ -28,11 +37,15 @@ def copy_python(root):
     shutil.copytree(sysconfig.get_path("stdlib"), stdlib, ignore=shutil.ignore_patterns(*UNNEEDED))
     shutil.copy(program, root.fresh(f"/usr/local/bin/{RELEASE}"))
     root.link("/usr/local/bin/python3", RELEASE)
-    listing = subprocess.run(["ldd", program, *stdlib.glob("lib-dynload/*.so")], capture_output=True, text=True)
+    listing = subprocess.run(
+        ["ldd", program, *stdlib.glob("lib-dynload/*.so")], capture_output=True, text=True
+    )
     libraries = set(re.findall(r"(/\S+) \(0x", listing.stdout))
     folder = os.path.dirname(next(path for path in libraries if path.endswith("/libc.so.6")))
     for path in libraries:
-        shutil.copy(path, root.fresh(path if "/ld" in path else f"{folder}/{os.path.basename(path)}"))
+        shutil.copy(
+            path, root.fresh(path if "/ld" in path else f"{folder}/{os.path.basename(path)}")
+        )
 
 
 def main():
@@ -53,12 +66,17 @@ def main():
 def show(archive, site, name, variable, expected):
     tag = f"envcheck-demo:{name}"
     variables = f"ENV PATH=/usr/local/bin PYTHONPATH={site} {variable}"
-    made = subprocess.run(["docker", "import", "--change", variables, archive, tag], stdout=subprocess.DEVNULL)
+    made = subprocess.run(
+        ["docker", "import", "--change", variables, archive, tag], stdout=subprocess.DEVNULL
+    )
     if made.returncode:
         sys.exit("Docker could not make the image; its message is above.")
     try:
         print(f"\n$ envcheck validate {tag}    # ENV {variable}\n", flush=True)
-        return subprocess.run([sys.executable, "-m", "envcheck", "validate", tag]).returncode == expected
+        return (
+            subprocess.run([sys.executable, "-m", "envcheck", "validate", tag]).returncode
+            == expected
+        )
     finally:
         subprocess.run(["docker", "rmi", tag], stdout=subprocess.DEVNULL)
 

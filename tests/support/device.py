@@ -27,7 +27,12 @@ def bundle(*targets, compressed=False):
 
 def section(name, data, align=8):
     rows = (",".join(map(str, data[start : start + 64])) for start in range(0, len(data), 64))
-    lines = [f'.pushsection {name},\\"a\\"', f".balign {align}", *(f".byte {row}" for row in rows), ".popsection"]
+    lines = [
+        f'.pushsection {name},\\"a\\"',
+        f".balign {align}",
+        *(f".byte {row}" for row in rows),
+        ".popsection",
+    ]
     return "__asm__(" + "".join(f'"{line}\\n"\n' for line in lines) + ");\n"
 
 
@@ -49,7 +54,12 @@ def entry(target, kind=None, payload=bytes(8)):
 def group(*members, count=None):
     table = b"".join(member[:64] for member in members)
     fixed = struct.pack("<HHIQ48x", 0x100, 0x101, 72 + len(table), 8)
-    return fixed + struct.pack("<II", len(members) if count is None else count, 8 + len(table)) + table + bytes(8)
+    return (
+        fixed
+        + struct.pack("<II", len(members) if count is None else count, 8 + len(table))
+        + table
+        + bytes(8)
+    )
 
 
 def plain_bundle(*targets, payload=bytes(8), prefix="hipv4-amdgcn-amd-amdhsa--"):
@@ -69,7 +79,9 @@ def compress(plain, version=2, method="zstd"):
         2: struct.pack("<II", 24 + len(packed), len(plain)),
         3: struct.pack("<QQ", 32 + len(packed), len(plain)),
     }
-    return b"CCOB" + struct.pack("<HH", version, method == "zstd") + sizes[version] + bytes(8) + packed
+    return (
+        b"CCOB" + struct.pack("<HH", version, method == "zstd") + sizes[version] + bytes(8) + packed
+    )
 
 
 def kpack_reference(*paths):
@@ -77,7 +89,13 @@ def kpack_reference(*paths):
 
     def text(value):
         size = len(value)
-        head = bytes([0xA0 + size] if size < 32 else [0xD9, size] if size < 256 else [0xDA, size >> 8, size & 255])
+        head = bytes(
+            [0xA0 + size]
+            if size < 32
+            else [0xD9, size]
+            if size < 256
+            else [0xDA, size >> 8, size & 255]
+        )
         return head + value.encode()
 
     searched = text("kpack_search_paths") + bytes([0x90 + len(paths)]) + b"".join(map(text, paths))

@@ -56,15 +56,28 @@ class Files:
 
     def extension(self, path, source="", **how):
         name = os.path.basename(path).partition(".")[0]
-        self._build(self.fresh(path), (), ["-shared"], None, source=source + MODULE.format(name=name), **how)
+        self._build(
+            self.fresh(path), (), ["-shared"], None, source=source + MODULE.format(name=name), **how
+        )
 
     def program(self, path, source="int main(void) { return 0; }", **how):
-        self._build(self.fresh(path), (), ["-Wl,--unresolved-symbols=ignore-all"], None, source=source, **how)
+        self._build(
+            self.fresh(path),
+            (),
+            ["-Wl,--unresolved-symbols=ignore-all"],
+            None,
+            source=source,
+            **how,
+        )
 
     def distribution(self, name, version, files=(), requires=()):
         """Metadata for files that are already there."""
         info = f"{name.replace('-', '_')}-{version}.dist-info"
-        lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {each}" for each in requires)]
+        lines = [
+            f"Name: {name}",
+            f"Version: {version}",
+            *(f"Requires-Dist: {each}" for each in requires),
+        ]
         self.write(f"{info}/METADATA", "\n".join(lines) + "\n\nName: not a field\n")
         self.write(f"{info}/RECORD", "".join(self._record(path) for path in files))
 
@@ -73,14 +86,31 @@ class Files:
         self.distribution(name, version, self.below(name), requires)
 
     def below(self, folder):
-        return [str(p.relative_to(self.at(""))) for p in sorted(self.at(folder).rglob("*")) if p.is_file()]
+        return [
+            str(p.relative_to(self.at("")))
+            for p in sorted(self.at(folder).rglob("*"))
+            if p.is_file()
+        ]
 
     def _record(self, path):
         data = self.at(path).read_bytes()
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
         return f"{path},sha256={digest},{len(data)}\n"
 
-    def _build(self, output, defines, flags, version, /, *, needs=None, uses=(), text="", source="", **paths):
+    def _build(
+        self,
+        output,
+        defines,
+        flags,
+        version,
+        /,
+        *,
+        needs=None,
+        uses=(),
+        text="",
+        source="",
+        **paths,
+    ):
         """`needs` gives each soname's functions, as `f` or `f@VERSION`. `uses` are linked against nothing."""
         with tempfile.TemporaryDirectory() as scratch:
             called = list(uses)
@@ -98,8 +128,22 @@ class Files:
                 flags = [*flags, f"-Wl,{tags},-rpath,{paths.pop(kind)}"] if kind in paths else flags
             code = "".join(f"int {name}(void) {{ return 0; }}\n" for name in defines)
             code += "".join(f"int {name}(void);\n" for name in called)
-            code += "__attribute__((used)) static void calls(void) {" + "".join(f"{n}();" for n in called) + "}\n"
+            code += (
+                "__attribute__((used)) static void calls(void) {"
+                + "".join(f"{n}();" for n in called)
+                + "}\n"
+            )
             code += f'__attribute__((used)) static const char text[] = "{text}";\n' + source
-            command = [need_tool("gcc"), "-fPIC", "-o", output, "-xc", "-", "-xnone", *flags, *paths.pop("flags", ())]
+            command = [
+                need_tool("gcc"),
+                "-fPIC",
+                "-o",
+                output,
+                "-xc",
+                "-",
+                "-xnone",
+                *flags,
+                *paths.pop("flags", ()),
+            ]
             assert not paths, paths
             subprocess.run(command, input=code, text=True, check=True)

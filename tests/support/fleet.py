@@ -18,25 +18,55 @@ STORED = Path(__file__).parent.parent / "stored" / "report-1.json"
 BASE = decode(Facts, json.loads(STORED.read_text())["targets"][0]["facts"])
 
 
-def node(number, *, driver="550.54.15", model="NVIDIA H100 80GB HBM3", gpus=8, rates=(400, 400), ecc=0, packages=None):
+def node(
+    number,
+    *,
+    driver="550.54.15",
+    model="NVIDIA H100 80GB HBM3",
+    gpus=8,
+    rates=(400, 400),
+    ecc=0,
+    packages=None,
+):
     """Its host name, UUIDs and figures are its own."""
     cards = tuple(
-        Gpu(index, model, f"GPU-{number:08x}-{index:04x}", f"0000:{index:02x}:00.0", 80 << 30, ecc * (index == 0))
+        Gpu(
+            index,
+            model,
+            f"GPU-{number:08x}-{index:04x}",
+            f"0000:{index:02x}:00.0",
+            80 << 30,
+            ecc * (index == 0),
+        )
         for index in range(gpus)
     )
-    ports = tuple(Port(f"mlx5_{index}", 1, "infiniband", "ACTIVE", "LinkUp", rate) for index, rate in enumerate(rates))
+    ports = tuple(
+        Port(f"mlx5_{index}", 1, "infiniband", "ACTIVE", "LinkUp", rate)
+        for index, rate in enumerate(rates)
+    )
     runs = tuple(GpuRun(card.index, model, "sm_90", card.bus) for card in cards)
-    added = tuple(Distribution(name, version, f"/site/{name}") for name, version in (packages or {}).items())
-    copies = (Measurement("copy-to-device", 50 + number / 1000, "GB/s", f"cuda:{card.index}") for card in cards)
+    added = tuple(
+        Distribution(name, version, f"/site/{name}") for name, version in (packages or {}).items()
+    )
+    copies = (
+        Measurement("copy-to-device", 50 + number / 1000, "GB/s", f"cuda:{card.index}")
+        for card in cards
+    )
     library = DriverFile(Copy("/usr/lib/libcuda.so.1", "cache"), "driver", driver, cached=True)
     return replace(
         BASE,
         tier="gpu",
         system=replace(BASE.system, kind="node", hostname=f"n{number}.cluster.example"),
         python=replace(BASE.python, distributions=BASE.python.distributions + added),
-        nvidia=Nvidia((DriverSearch("libcuda.so.1", "", (library,)),), None, driver, (model,)) if gpus else Nvidia(),
+        nvidia=Nvidia((DriverSearch("libcuda.so.1", "", (library,)),), None, driver, (model,))
+        if gpus
+        else Nvidia(),
         node=Node(
-            (Driver("cuda", "NVML", "answered", version=driver, cuda="12.4", gpus=cards) if gpus else Driver(),),
+            (
+                Driver("cuda", "NVML", "answered", version=driver, cuda="12.4", gpus=cards)
+                if gpus
+                else Driver(),
+            ),
             driver if gpus else "",
             live=True,
             ports=ports,
@@ -51,7 +81,13 @@ def node(number, *, driver="550.54.15", model="NVIDIA H100 80GB HBM3", gpus=8, r
 def as_one_file(path, nodes, group="slurm://gpu"):
     """`nodes` gives the facts by number, or None for a node that was down."""
     targets = [
-        Inspected(f"slurm://n{n}", None, facts, group=group, error=None if facts else f"slurm://n{n}: n{n} is down")
+        Inspected(
+            f"slurm://n{n}",
+            None,
+            facts,
+            group=group,
+            error=None if facts else f"slurm://n{n}: n{n} is down",
+        )
         for n, facts in nodes.items()
     ]
     _write(path, targets)

@@ -34,7 +34,9 @@ class Lab:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with opener.open(urllib.request.Request(url, headers={"Accept": accept})) as answer:
-                return json.load(answer)["config"]["digest"], answer.headers["Docker-Content-Digest"]
+                return json.load(answer)["config"]["digest"], answer.headers[
+                    "Docker-Content-Digest"
+                ]
         except urllib.error.HTTPError as error:
             error.close()
             if error.code != 404:
@@ -49,7 +51,10 @@ def id_of(name):
 @pytest.fixture(scope="module", name="served")
 def served_fixture(images, tmp_path_factory):
     with registry(tmp_path_factory.mktemp("registry")) as address:
-        yield address, *(images.derive("busybox", env={"STATE": state}) for state in ("good", "bad"))
+        yield (
+            address,
+            *(images.derive("busybox", env={"STATE": state}) for state in ("good", "bad")),
+        )
 
 
 @pytest.fixture(name="lab")
@@ -62,7 +67,11 @@ def lab_fixture(served, tmp_path, monkeypatch):
     # A push leaves a NAME@DIGEST on the image, which outlives the tag if that has moved.
     repository = made.name.rpartition(":")[0]
     form = "--format={{.Repository}}:{{.Tag}} {{.Repository}}@{{.Digest}}"
-    names = [name for name in run(docker, "images", "--digests", form, repository).split() if "<none>" not in name]
+    names = [
+        name
+        for name in run(docker, "images", "--digests", form, repository).split()
+        if "<none>" not in name
+    ]
     subprocess.run([docker, "rmi", *names], capture_output=True)
     assert not run(docker, "images", "--quiet", repository)
 

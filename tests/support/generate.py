@@ -21,14 +21,20 @@ RULES_PAGE = """<!-- Written by `nox -s generate` from the rules' docstrings. Ed
 def markdown(text):
     """A docstring's paragraph. Outside its code spans, what Markdown would act on is escaped."""
     parts = re.split(r"(`[^`]*`)", " ".join(text.split()))
-    parts[::2] = [re.sub(r"[\\*<\[$|]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", part) for part in parts[::2]]
+    parts[::2] = [
+        re.sub(r"[\\*<\[$|]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", part)
+        for part in parts[::2]
+    ]
     return re.sub(r"^(Cause|Fix):", r"**\1:**", "".join(parts))
 
 
 def rules_page():
     rules = sorted(RULES.items())
     index = "".join(f"| [`{name}`](#{name}) | {markdown(rule.summary)} |\n" for name, rule in rules)
-    sections = ("\n\n".join([f"## {name}", *map(markdown, rule.description.split("\n\n"))]) for name, rule in rules)
+    sections = (
+        "\n\n".join([f"## {name}", *map(markdown, rule.description.split("\n\n"))])
+        for name, rule in rules
+    )
     return RULES_PAGE + index + "".join(f"\n{section}\n" for section in sections)
 
 

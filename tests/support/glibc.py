@@ -19,8 +19,14 @@ _FAILURES = (
     ("version", r"(\S+): version `(\S+)' not found \(required by (\S+)\)"),
     ("symbol", r"(\S+): undefined symbol: (\w+)"),
     ("assertion", r"Inconsistency detected by ld\.so: (dl-lookup|dl-version)\.c"),
-    ("refused", r"(\S+): (?:file too short|invalid ELF header|cannot read file data|cannot dynamically load)"),
-    ("refused", r"(\S+): (?:ELF file|nonzero padding|only ET_DYN|object file has no|shared object cannot be dlopen)"),
+    (
+        "refused",
+        r"(\S+): (?:file too short|invalid ELF header|cannot read file data|cannot dynamically load)",
+    ),
+    (
+        "refused",
+        r"(\S+): (?:ELF file|nonzero padding|only ET_DYN|object file has no|shared object cannot be dlopen)",
+    ),
 )
 
 
@@ -47,13 +53,17 @@ class Step:
     """A start or a dlopen that went through."""
 
     files: list[str] = field(default_factory=list)  # new ones, in order, without ld.so
-    lazy: set[tuple[str, str]] = field(default_factory=set)  # files, and functions that they cannot call
+    lazy: set[tuple[str, str]] = field(
+        default_factory=set
+    )  # files, and functions that they cannot call
 
 
 @dataclass
 class Observation:
     steps: list[Step]
-    failure: tuple[str, ...]  # of the next step: the kind, then the names in the message; empty if none
+    failure: tuple[
+        str, ...
+    ]  # of the next step: the kind, then the names in the message; empty if none
     ignored_preloads: set[str]
 
 
@@ -63,7 +73,10 @@ class Glibc:
     def __init__(self, folder: Path, source: Path = Path("/")) -> None:
         self._folder = folder
         for name in ("ld-linux-x86-64.so.2", "libc.so.6"):
-            shutil.copy(_first(source, ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "lib64"), name), folder)
+            shutil.copy(
+                _first(source, ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "lib64"), name),
+                folder,
+            )
         self._ldconfig = find_ldconfig(source)
         said = run(folder / "ld-linux-x86-64.so.2", "--list-diagnostics")
         self.default_folders: list[str] = re.findall(r'system_dirs\[\w+\]="(.*)/"', said)
@@ -109,13 +122,17 @@ def find_ldconfig(root: Path = Path("/")) -> Path:
 
 
 def _first(root: Path, folders: tuple[str, ...], *names: str) -> Path:
-    found = [path for name in names for folder in folders if (path := root / folder / name).exists()]
+    found = [
+        path for name in names for folder in folders if (path := root / folder / name).exists()
+    ]
     need(found, f"needs {names[-1]} under {root}")
     return found[0]
 
 
 def _words(step: Open) -> list[str]:
-    mode = (os.RTLD_NOW if step.now else os.RTLD_LAZY) | (os.RTLD_GLOBAL if step.share else os.RTLD_LOCAL)
+    mode = (os.RTLD_NOW if step.now else os.RTLD_LAZY) | (
+        os.RTLD_GLOBAL if step.share else os.RTLD_LOCAL
+    )
     return [step.name, str(mode), str(step.caller)]
 
 

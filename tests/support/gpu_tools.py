@@ -28,17 +28,26 @@ def nvidia_tool(name):
 
 def nvcc():
     pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--only-binary=:all:", "--target")
-    return cached(f"site-{NVCC}", lambda folder: run(*pip, folder, NVCC, *NVCC_NEEDS)) / "nvidia/cu13/bin/nvcc"
+    return (
+        cached(f"site-{NVCC}", lambda folder: run(*pip, folder, NVCC, *NVCC_NEEDS))
+        / "nvidia/cu13/bin/nvcc"
+    )
 
 
 def cuobjdump(path):
     """Kind, target and the oldest PTX ISA, of every entry in a file."""
     printed = run(nvidia_tool("cuobjdump"), "--all-fatbin", path)
-    entries = re.findall(r"Fatbin (\w+) code:\s+=+\s+arch = (\w+)\s+code version = \[(\d+),(\d+)\]", printed)
+    entries = re.findall(
+        r"Fatbin (\w+) code:\s+=+\s+arch = (\w+)\s+code version = \[(\d+),(\d+)\]", printed
+    )
     assert len(entries) == printed.count("arch = sm_"), printed
     oldest = {}
-    for kind, target, major, minor in sorted(entries, key=lambda entry: numbers(".".join(entry[2:]))):
-        oldest.setdefault((CUOBJDUMP_KINDS[kind], target), f"{major}.{minor}" if kind == "ptx" else "")
+    for kind, target, major, minor in sorted(
+        entries, key=lambda entry: numbers(".".join(entry[2:]))
+    ):
+        oldest.setdefault(
+            (CUOBJDUMP_KINDS[kind], target), f"{major}.{minor}" if kind == "ptx" else ""
+        )
     return {(*key, isa) for key, isa in oldest.items()}
 
 
@@ -49,7 +58,12 @@ def rocrand():
     def unpack(folder):
         scratch = folder.with_name("apt")
         (scratch / "partial").mkdir(parents=True)
-        apt = (need_tool("apt-get"), "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}")
+        apt = (
+            need_tool("apt-get"),
+            "-qq",
+            f"-oDir::State::Lists={scratch}",
+            f"-oDir::Cache={scratch}",
+        )
         run(*apt, "update")
         run("env", "-C", scratch, *apt, "download", *packages)
         for package in scratch.glob("*.deb"):
@@ -60,12 +74,26 @@ def rocrand():
 
 def roc_obj_ls(path):
     need_tool("objdump", "binutils")
-    return gfx_rows(run(need_tool("perl"), f"-I{rocrand()}/usr/share/perl5", rocrand() / "usr/bin/roc-obj-ls", path))
+    return gfx_rows(
+        run(
+            need_tool("perl"),
+            f"-I{rocrand()}/usr/share/perl5",
+            rocrand() / "usr/bin/roc-obj-ls",
+            path,
+        )
+    )
 
 
 def llvm(release):
     """The folder of conda-forge's clang, lld and clang-offload-bundler."""
-    create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge", "--prefix")
+    create = (
+        need_tool("micromamba"),
+        "create",
+        "--yes",
+        "--quiet",
+        "--channel=conda-forge",
+        "--prefix",
+    )
     packages = [f"{name}={release}" for name in ("clang", "clang-tools", "lld")]
     return cached(f"llvm-{release}", lambda prefix: run(*create, prefix, *packages)) / "bin"
 
@@ -76,7 +104,9 @@ def gfx_rows(printed):
 
 def listed(root, path):
     """What envcheck finds in a file of a root, as rows to compare with the tools'."""
-    (found,) = [found for found in root.judge().facts.device.libraries if found.path == root.inside(path)]
+    (found,) = [
+        found for found in root.judge().facts.device.libraries if found.path == root.inside(path)
+    ]
     assert found.unknown == ""
     return rows(found)
 

@@ -20,7 +20,15 @@ T = TypeVar("T")
 PROGRAM = "/app/bin/main"
 SYMBOLS = (("f0", "g0"), ("f1", "d1"), ("f2", "g2"), ("f3", "t3"), ("f4", "d4"), ("f5", "g5"))
 LIBRARIES = range(len(SYMBOLS))
-FOLDERS = ("/opt/a/lib", "/opt/a/peer", "/opt/b/lib", "/opt/b/peer", "/app/lib", "/work", "/work/rel")
+FOLDERS = (
+    "/opt/a/lib",
+    "/opt/a/peer",
+    "/opt/b/lib",
+    "/opt/b/peer",
+    "/app/lib",
+    "/work",
+    "/work/rel",
+)
 LINKS = {
     "/links/a": "/opt/a/lib",
     "/links/b": "../../../opt/b/lib",
@@ -30,9 +38,32 @@ LINKS = {
 ELEMENTS = (
     *FOLDERS,
     *("/links/a", "/links/b/", "/links/a/../peer", "/links/loop", "/nowhere", "/nowhere/../work"),
-    *("$ORIGIN", "${ORIGIN}", "$ORIGIN/../peer", "${ORIGIN}/../peer", "$ORIGIN/../lib", "${ORIGIN}/../lib"),
-    *("/links/a", "/links/b", "$ORIGIN", "$ORIGIN/../peer", "${ORIGIN}/../peer", ""),  # again, for weight
-    *("/opt/$LIB", "/opt/${LIB}", "$ORIGINAL", "", ".", "rel", "../links/loop", f"{PROGRAM}/../../lib"),
+    *(
+        "$ORIGIN",
+        "${ORIGIN}",
+        "$ORIGIN/../peer",
+        "${ORIGIN}/../peer",
+        "$ORIGIN/../lib",
+        "${ORIGIN}/../lib",
+    ),
+    *(
+        "/links/a",
+        "/links/b",
+        "$ORIGIN",
+        "$ORIGIN/../peer",
+        "${ORIGIN}/../peer",
+        "",
+    ),  # again, for weight
+    *(
+        "/opt/$LIB",
+        "/opt/${LIB}",
+        "$ORIGINAL",
+        "",
+        ".",
+        "rel",
+        "../links/loop",
+        f"{PROGRAM}/../../lib",
+    ),
 )
 # The versions of a release, and what follows the names of its two symbols. None: the symbol is not there.
 RELEASES: dict[tuple[tuple[str, ...], tuple[str | None, str | None]], int] = {
@@ -63,7 +94,15 @@ KINDS = {
     "debug information": 1,
 }
 # Big-endian, an ELF version, FreeBSD's ABI, an ABI version, padding, an object file, a second ELF version
-BAD_HEADERS = ((5, b"\2"), (6, b"\2"), (7, b"\x09"), (8, b"\x20"), (12, b"\1"), (16, b"\1"), (20, b"\2"))
+BAD_HEADERS = (
+    (5, b"\2"),
+    (6, b"\2"),
+    (7, b"\x09"),
+    (8, b"\x20"),
+    (12, b"\1"),
+    (16, b"\1"),
+    (20, b"\2"),
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +147,12 @@ class _Builder:
         if self._maybe(0.1):
             env["LD_BIND_NOW"] = self.chance.choice(("1", ""))
         opens = tuple(
-            Open(self._name(library, 0.3), self._maybe(0.5), self._maybe(0.5), self.chance.randrange(6))
+            Open(
+                self._name(library, 0.3),
+                self._maybe(0.5),
+                self._maybe(0.5),
+                self.chance.randrange(6),
+            )
             for library in self.chance.choices(LIBRARIES, k=5)
         )
         program = self.chance.choice((PROGRAM, "/links/main"))
@@ -116,12 +160,25 @@ class _Builder:
 
     def _paths(self, library: int) -> list[str]:
         """The first is a sound file, and nearly always where the loader looks unasked."""
-        home = self._weighted({tuple(self.glibc.default_folders): 14, tuple(self.configured): 5, FOLDERS: 1})
-        folders = [self.chance.choice(home), *self.chance.sample(self.folders, self.chance.randint(2, 4))]
+        home = self._weighted(
+            {tuple(self.glibc.default_folders): 14, tuple(self.configured): 5, FOLDERS: 1}
+        )
+        folders = [
+            self.chance.choice(home),
+            *self.chance.sample(self.folders, self.chance.randint(2, 4)),
+        ]
         return [f"{folder}/{_file_name(library)}" for folder in dict.fromkeys(folders)]
 
     def _lay_out(self) -> None:
-        for folder in (*self.folders, "/app/bin", "/links", "/store", "/etc", "/usr/lib", "/usr/lib64"):
+        for folder in (
+            *self.folders,
+            "/app/bin",
+            "/links",
+            "/store",
+            "/etc",
+            "/usr/lib",
+            "/usr/lib64",
+        ):
             (self.root / folder[1:]).mkdir(parents=True, exist_ok=True)
         if self._maybe(0.5):
             (self.root / "lib").symlink_to("usr/lib")
@@ -139,7 +196,11 @@ class _Builder:
         elif kind == "symlink":
             stored = f"/store/{len(self.modules)}.so"
             self._library(library, stored)
-            file.symlink_to(self.chance.choice((stored, home, posixpath.relpath(stored, posixpath.dirname(path)))))
+            file.symlink_to(
+                self.chance.choice(
+                    (stored, home, posixpath.relpath(stored, posixpath.dirname(path)))
+                )
+            )
         elif kind == "hard link":
             os.link(self.root / home[1:], file)
             self.modules[path] = self.modules[self._real(home)]
@@ -153,9 +214,9 @@ class _Builder:
             alias = file.with_name(_alias(library))
             if kind == "file" and self._maybe(0.5):
                 os.link(file, alias)
-                self.modules[self._real(posixpath.join(posixpath.dirname(path), alias.name))] = self.modules[
-                    self._real(path)
-                ]
+                self.modules[self._real(posixpath.join(posixpath.dirname(path), alias.name))] = (
+                    self.modules[self._real(path)]
+                )
             else:
                 alias.symlink_to(file.name)
 
@@ -175,11 +236,17 @@ class _Builder:
         }[kind]
 
     def _library(self, library: int, path: str) -> None:
-        later = [other for other in LIBRARIES if other > library or (other < library and self._maybe(0.15))]
+        later = [
+            other
+            for other in LIBRARIES
+            if other > library or (other < library and self._maybe(0.15))
+        ]
         needed = self.chance.sample(later, min(len(later), self.chance.choice((0, 1, 1, 2))))
         strangers = [other for other in LIBRARIES if other != library and other not in needed]
         underlinked = [self.chance.choice(strangers)] if self._maybe(0.15) else []
-        soname = self._weighted({_file_name(library): 16, None: 3, "libother.so": 1, _file_name(strangers[0]): 1})
+        soname = self._weighted(
+            {_file_name(library): 16, None: 3, "libother.so": 1, _file_name(strangers[0]): 1}
+        )
         release = _release(library, soname, *self._weighted(RELEASES))
         module = self._linked(release, needed, underlinked)
         if self._maybe(0.02):
@@ -189,14 +256,19 @@ class _Builder:
         module = replace(module, weak_versions=self._maybe(0.25))
         self.modules[self._real(path)] = module
         data = self.linker.library(module)
-        self._write(path, without_sections(data) if path != self.paths[library][0] and self._maybe(0.3) else data)
+        self._write(
+            path,
+            without_sections(data) if path != self.paths[library][0] and self._maybe(0.3) else data,
+        )
 
     def _program(self) -> bytes:
         needed = self.chance.sample(LIBRARIES, self.chance.choice((0, 0, 1, 1, 2)))
         spare = [name for other in LIBRARIES if other not in needed for name in SYMBOLS[other]]
         module = self._linked(Module(defines=(self.chance.choice(spare),)), needed, [])
         # Only a position-independent program looks up the address of a function when it starts.
-        pie = self._maybe(0.7) or any(how != "call" and name[0] in "fg" for name, how in module.uses)
+        pie = self._maybe(0.7) or any(
+            how != "call" and name[0] in "fg" for name, how in module.uses
+        )
         self.modules[PROGRAM] = module
         return self.linker.program(module, pie=pie)
 
@@ -210,15 +282,26 @@ class _Builder:
                 release = LINKED_RELEASES[0]
             needs += [_release(other, name, *release)] if other in needed else []
             for symbol in self.chance.sample(SYMBOLS[other], self.chance.choice((0, 1, 1, 2, 2))):
-                ways = {"call": 6 * (symbol[0] in "fg"), "address": 2, "weak": 2 * (other in underlinked)}
+                ways = {
+                    "call": 6 * (symbol[0] in "fg"),
+                    "address": 2,
+                    "weak": 2 * (other in underlinked),
+                }
                 uses.append((symbol, self._weighted(ways)))
         options = [f"--hash-style={self.chance.choice(('gnu', 'gnu', 'sysv', 'both'))}"]
         for keyword, odds in (("now", 0.15), ("nodefaultlib", 0.04)):
             options += ["-z", keyword] if self._maybe(odds) else []
         tags = self._weighted({(): 2, ("rpath",): 5, ("runpath",): 3, ("rpath", "runpath"): 1})
-        rpath, runpath = (self._search_path(":") or "." if tag in tags else None for tag in ("rpath", "runpath"))
+        rpath, runpath = (
+            self._search_path(":") or "." if tag in tags else None for tag in ("rpath", "runpath")
+        )
         return replace(
-            module, needs=tuple(needs), uses=tuple(uses), rpath=rpath, runpath=runpath, options=tuple(options)
+            module,
+            needs=tuple(needs),
+            uses=tuple(uses),
+            rpath=rpath,
+            runpath=runpath,
+            options=tuple(options),
         )
 
     def _cache(self) -> None:
@@ -229,7 +312,9 @@ class _Builder:
         elif layout != "none":
             self.glibc.ldconfig(self.root, "-X", "-c", layout)
         for path in self.chance.sample([path for paths in self.paths for path in paths[1:]], 3):
-            if posixpath.dirname(path) in self.configured and not os.path.isdir(self.root / path[1:]):
+            if posixpath.dirname(path) in self.configured and not os.path.isdir(
+                self.root / path[1:]
+            ):
                 (self.root / path[1:]).unlink()
 
     def _name(self, library: int, odds_of_path: float) -> str:
@@ -268,6 +353,10 @@ def _alias(library: int) -> str:
     return f"lib{library}.so"
 
 
-def _release(library: int, soname: str | None, versions: tuple[str, ...], marks: tuple[str | None, ...]) -> Module:
-    defines = (name + mark for name, mark in zip(SYMBOLS[library], marks, strict=True) if mark is not None)
+def _release(
+    library: int, soname: str | None, versions: tuple[str, ...], marks: tuple[str | None, ...]
+) -> Module:
+    defines = (
+        name + mark for name, mark in zip(SYMBOLS[library], marks, strict=True) if mark is not None
+    )
     return Module(soname, versions, tuple(defines))

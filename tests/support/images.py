@@ -34,9 +34,13 @@ Files = Path | Mapping[str, str | bytes | Path]
 
 
 def run(*argv: str | Path) -> str:
-    done = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=900)
+    done = subprocess.run(
+        argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=900
+    )
     if done.returncode:
-        raise RuntimeError(f"{' '.join(map(str, argv))} ended with {done.returncode}:\n{done.stderr[-4000:]}")
+        raise RuntimeError(
+            f"{' '.join(map(str, argv))} ended with {done.returncode}:\n{done.stderr[-4000:]}"
+        )
     return done.stdout.strip()
 
 
@@ -53,9 +57,19 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 
 def wheel(requirement: str, *options: str) -> Path:
     """The wheel of a pinned requirement. `options` go to pip, such as `--python-version=3.7`."""
-    download = (sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", *options)
+    download = (
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--no-deps",
+        "--only-binary=:all:",
+        *options,
+    )
     name = "-".join(["wheel", requirement, *options]).replace("/", "_")
-    return next(cached(name, lambda folder: run(*download, "-d", folder, requirement)).glob("*.whl"))
+    return next(
+        cached(name, lambda folder: run(*download, "-d", folder, requirement)).glob("*.whl")
+    )
 
 
 def base_tar(name: str) -> Path:
@@ -72,7 +86,16 @@ def base_image(name: str) -> str:
     path = "/opt/conda/bin:" * (name == "py37") + DOCKER_PATH
     with _lock("import-" + name):
         if not run("docker", "images", "--quiet", tag):
-            run("docker", "import", "--change", f"ENV PATH={path}", "--change", 'CMD ["sh"]', tar, tag)
+            run(
+                "docker",
+                "import",
+                "--change",
+                f"ENV PATH={path}",
+                "--change",
+                'CMD ["sh"]',
+                tar,
+                tag,
+            )
     return tag
 
 
@@ -117,7 +140,11 @@ class Images:
         tag = f"envcheck-test:{uuid.uuid4().hex[:12]}"
         layer = self._folder / tag.partition(":")[2]
         digests = [*parent["RootFS"]["Layers"], _write_layer(layer, files or {})]
-        image = {"os": "linux", "architecture": architecture or parent["Architecture"], "config": settings}
+        image = {
+            "os": "linux",
+            "architecture": architecture or parent["Architecture"],
+            "config": settings,
+        }
         layers = [*([base_tar(base)] if base in BASES else self._layers[base]), layer]
         self._load(tag, {**image, "rootfs": {"type": "layers", "diff_ids": digests}}, layers)
         self._layers[tag] = layers
@@ -131,7 +158,9 @@ class Images:
         return name
 
     def close(self) -> None:
-        containers = run("docker", "ps", "--all", "--quiet", "--filter", f"label={self._label}").split()
+        containers = run(
+            "docker", "ps", "--all", "--quiet", "--filter", f"label={self._label}"
+        ).split()
         if containers:
             run("docker", "rm", "--force", "--volumes", *containers)
         if self._layers:
@@ -139,7 +168,11 @@ class Images:
         shutil.rmtree(self._folder)
 
     def _load(self, tag: str, image: Mapping[str, object], layers: list[Path]) -> None:
-        manifest = {"Config": "config.json", "RepoTags": [tag], "Layers": [layer.name for layer in layers]}
+        manifest = {
+            "Config": "config.json",
+            "RepoTags": [tag],
+            "Layers": [layer.name for layer in layers],
+        }
         with tempfile.NamedTemporaryFile(dir=self._folder) as file:
             with tarfile.open(file.name, "w") as archive:
                 _add(archive, "config.json", json.dumps(image))
@@ -167,7 +200,9 @@ def _lock(name: str) -> Iterator[None]:
 
 def _write_layer(path: Path, files: Files) -> str:
     """Returns the layer's digest."""
-    contents = {f"/{entry.name}": entry for entry in files.iterdir()} if isinstance(files, Path) else files
+    contents = (
+        {f"/{entry.name}": entry for entry in files.iterdir()} if isinstance(files, Path) else files
+    )
     with tarfile.open(path, "w") as archive:
         for name, content in contents.items():
             _add(archive, name, content)
@@ -199,9 +234,19 @@ def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def _debian(path: Path, suite: str, packages: str) -> None:
     need_tool("mmdebstrap")
-    need(os.geteuid() == 0 or works("unshare", "--user", "true"), "mmdebstrap needs root or user namespaces")
+    need(
+        os.geteuid() == 0 or works("unshare", "--user", "true"),
+        "mmdebstrap needs root or user namespaces",
+    )
     with path.open("wb") as file:
-        command = ["mmdebstrap", "--quiet", "--variant=essential", f"--include={packages}", suite, "-"]
+        command = [
+            "mmdebstrap",
+            "--quiet",
+            "--variant=essential",
+            f"--include={packages}",
+            suite,
+            "-",
+        ]
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=file, check=True)
 
 
@@ -214,7 +259,11 @@ def _without(path: Path, base: str, word: str) -> None:
             file = source.extractfile(member) if member.isfile() else None
             if file and member.name.endswith("var/lib/dpkg/status"):
                 stanzas = file.read().decode().split("\n\n")
-                _add(archive, member.name, "\n\n".join(s for s in stanzas if word not in s.split("\n")[0]))
+                _add(
+                    archive,
+                    member.name,
+                    "\n\n".join(s for s in stanzas if word not in s.split("\n")[0]),
+                )
             else:
                 archive.addfile(member, file)
 

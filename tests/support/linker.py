@@ -41,7 +41,9 @@ class Module:
 
 
 def run(*command: str | Path, text: str | None = None) -> str:
-    done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=120, check=False)
+    done = subprocess.run(
+        command, input=text, capture_output=True, text=True, timeout=120, check=False
+    )
     assert done.returncode == 0, f"{command} failed: {done.stderr}"
     return done.stdout
 
@@ -69,7 +71,15 @@ class Linker:
         driver = self._compile('#include "driver.c"', "-fPIE")
         inputs = [driver, "-Wl,--no-as-needed", *self._inputs(module, "-fPIE")]
         passed = [word for option in options for word in ("-Xlinker", option)]
-        run("gcc", "-fno-use-linker-plugin", "-pie" if pie else "-no-pie", "-o", output, *inputs, *passed)
+        run(
+            "gcc",
+            "-fno-use-linker-plugin",
+            "-pie" if pie else "-no-pie",
+            "-o",
+            output,
+            *inputs,
+            *passed,
+        )
         return _finish(output.read_bytes(), module)
 
     def library_32(self, soname: str) -> bytes:
@@ -84,8 +94,15 @@ class Linker:
         return output.read_bytes()
 
     def _inputs(self, module: Module, model: str) -> list[Path]:
-        sources = ['#include "hooks.c"', *map(_definition, module.defines), *(_use(*use) for use in module.uses)]
-        return [*(self._compile(source, model) for source in sources), *map(self._stub, module.needs)]
+        sources = [
+            '#include "hooks.c"',
+            *map(_definition, module.defines),
+            *(_use(*use) for use in module.uses),
+        ]
+        return [
+            *(self._compile(source, model) for source in sources),
+            *map(self._stub, module.needs),
+        ]
 
     def _options(self, module: Module) -> list[str]:
         options = ["-z", "lazy", "-z", "start-stop-visibility=hidden", *module.options]
@@ -95,7 +112,9 @@ class Linker:
             options += ["--version-script", str(self._script(module.versions))]
         if module.runpath is not None:
             options += ["--enable-new-dtags", "-rpath", module.runpath]
-            if module.rpath is not None:  # ld writes only one of the two; `_finish` renames this tag
+            if (
+                module.rpath is not None
+            ):  # ld writes only one of the two; `_finish` renames this tag
                 options += ["--audit", module.rpath]
         elif module.rpath is not None:
             options += ["--disable-new-dtags", "-rpath", module.rpath]
@@ -128,7 +147,9 @@ class Linker:
 
 def _definition(symbol: str) -> str:
     name = symbol.replace("@", "_")
-    source = {"d": f"int {name} = 7;", "t": f"__thread int {name};"}.get(name[0], f"void {name}(void) {{}}")
+    source = {"d": f"int {name} = 7;", "t": f"__thread int {name};"}.get(
+        name[0], f"void {name}(void) {{}}"
+    )
     return source + (f'__asm__(".symver {name}, {symbol}, remove");' if "@" in symbol else "")
 
 
@@ -144,12 +165,20 @@ def _finish(data: bytes, module: Module) -> bytes:
     """What ld has no option for."""
     if module.rpath is not None and module.runpath is not None:
         data = data.replace(struct.pack("<Q", DT_AUDIT), struct.pack("<Q", DT_RPATH))
-    needs = ELFFile(io.BytesIO(data)).get_section_by_name(".gnu.version_r") if module.weak_versions else None
+    needs = (
+        ELFFile(io.BytesIO(data)).get_section_by_name(".gnu.version_r")
+        if module.weak_versions
+        else None
+    )
     if needs is not None:
         at = needs["sh_offset"]
         for library, _ in needs.iter_versions():
             for position in range(library["vn_cnt"]):
-                data = patched(data, at + library["vn_aux"] + 16 * position + 4, struct.pack("<H", VER_FLG_WEAK))
+                data = patched(
+                    data,
+                    at + library["vn_aux"] + 16 * position + 4,
+                    struct.pack("<H", VER_FLG_WEAK),
+                )
             at += library["vn_next"]
     return data
 
@@ -164,7 +193,9 @@ def damaged(data: bytes, chance: random.Random, spans: list[range]) -> bytes:
         return data[: chance.randrange(len(data))]
     for _ in range(chance.randint(1, 4)):
         width = chance.choice((1, 2, 4, 8))
-        value = chance.choice((bytes(width), b"\xff" * width, b"\1".ljust(width, b"\0"), chance.randbytes(width)))
+        value = chance.choice(
+            (bytes(width), b"\xff" * width, b"\1".ljust(width, b"\0"), chance.randbytes(width))
+        )
         data = patched(data, chance.choice(chance.choice(spans)) // width * width, value)
     return data
 

@@ -11,7 +11,16 @@ _TCL_PACKAGES = ("tcl", "tcl8.6", "libtcl8.6")
 # The packages that the base lacks, and the command
 SYSTEMS = {
     "lmod": (
-        ("lmod", "lua5.3", "lua-filesystem", "lua-json", "lua-lpeg", "lua-posix", "lua-term", *_TCL_PACKAGES),
+        (
+            "lmod",
+            "lua5.3",
+            "lua-filesystem",
+            "lua-json",
+            "lua-lpeg",
+            "lua-posix",
+            "lua-term",
+            *_TCL_PACKAGES,
+        ),
         "/usr/share/lmod/lmod/libexec/lmod",
     ),
     "environment-modules": (("environment-modules", *_TCL_PACKAGES), "/usr/lib/modulecmd.tcl"),
@@ -33,7 +42,13 @@ def _extract(path, packages):
     apt = 'APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get -qq'
     hook = f"cd {debs} && {apt} update && {apt} download {' '.join(packages)}"
     options = ("--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/chrootless")
-    run(need_tool("mmdebstrap"), *options, f"--setup-hook={hook}", "bookworm", path.with_name("empty"))
+    run(
+        need_tool("mmdebstrap"),
+        *options,
+        f"--setup-hook={hook}",
+        "bookworm",
+        path.with_name("empty"),
+    )
     for deb in debs.glob("*.deb"):
         run("dpkg-deb", "--extract", deb, path)
 
@@ -42,9 +57,21 @@ def really_load(root, system, *names):
     """The variables that the real `module load` sets; none if it refuses."""
     need_sandbox()
     script = f'eval "$({SYSTEMS[system][1]} sh load "$@")" && env -0'
-    sandbox = ["bwrap", "--ro-bind", root.folder, "/", "--tmpfs", "/tmp", "--dev", "/dev", "--unshare-all"]
+    sandbox = [
+        "bwrap",
+        "--ro-bind",
+        root.folder,
+        "/",
+        "--tmpfs",
+        "/tmp",
+        "--dev",
+        "/dev",
+        "--unshare-all",
+    ]
     env = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", **root.env}
-    done = subprocess.run([*sandbox, "sh", "-c", script, "sh", *names], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [*sandbox, "sh", "-c", script, "sh", *names], env=env, capture_output=True, text=True
+    )
     return dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry)
 
 

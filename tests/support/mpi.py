@@ -5,7 +5,11 @@ import zipfile
 from tests.support.images import wheel
 
 CALLS = ("MPI_Init", "MPI_Get_version", "MPI_Allreduce")
-OPEN_MPI_FILES = {"4.0": ("40.20.5", "40.20.5"), "4.1": ("40.30.4", "40.30.2"), "5.0": ("40.40.7", "80.0.5")}
+OPEN_MPI_FILES = {
+    "4.0": ("40.20.5", "40.20.5"),
+    "4.1": ("40.30.4", "40.30.2"),
+    "5.0": ("40.40.7", "80.0.5"),
+}
 MPICH_FILES = {"3": "12.1.12", "4": "12.4.3", "5": "12.6.0"}
 CUDA_MODULES = ("uct_cma", "uct_cuda", "ucm_cuda", "uct_ib")
 LIBRARY_VERSION = """
@@ -34,36 +38,72 @@ def openmpi(root, prefix, version, *, cuda=False, enabled=None, rocm=False, ucx=
     flags += f'const char opal_version_string[] = "{version}";\n'
     versioned(root, lib, "libopen-pal", pal_file, ["opal_init"], source=flags)
     source = f'char ompi_mpi_comm_self[8], ompi_mpi_comm_world[8];\nconst char ompi_version_string[] = "{version}";\n'
-    source += LIBRARY_VERSION.format(f"Open MPI v{version}, package: Open MPI Distribution, ident: {version}")
-    versioned(root, lib, "libmpi", mpi_file, [*CALLS, *defines], needs=pal, runpath=lib, source=source)
-    parts = dict(zip(("MAJOR", "MINOR", "RELEASE"), version.partition("rc")[0].split("."), strict=True))
+    source += LIBRARY_VERSION.format(
+        f"Open MPI v{version}, package: Open MPI Distribution, ident: {version}"
+    )
+    versioned(
+        root, lib, "libmpi", mpi_file, [*CALLS, *defines], needs=pal, runpath=lib, source=source
+    )
+    parts = dict(
+        zip(("MAJOR", "MINOR", "RELEASE"), version.partition("rc")[0].split("."), strict=True)
+    )
     root.write(
         f"{prefix}/include/mpi.h",
-        "#define OPEN_MPI 1\n" + "".join(f"#define OMPI_{part}_VERSION {value}\n" for part, value in parts.items()),
+        "#define OPEN_MPI 1\n"
+        + "".join(f"#define OMPI_{part}_VERSION {value}\n" for part, value in parts.items()),
     )
-    root.write(f"{prefix}/include/openmpi/mpiext/mpiext_cuda_c.h", f"#define MPIX_CUDA_AWARE_SUPPORT {int(cuda)}\n")
+    root.write(
+        f"{prefix}/include/openmpi/mpiext/mpiext_cuda_c.h",
+        f"#define MPIX_CUDA_AWARE_SUPPORT {int(cuda)}\n",
+    )
     setting = "" if enabled is None else f"opal_cuda_support = {int(enabled)}\n"
-    root.write(f"{prefix}/etc/openmpi-mca-params.conf", "# The default values of MCA parameters\n" + setting)
-    for name, built in (("btl_smcuda", cuda), ("accelerator_cuda", cuda and modern), ("accelerator_rocm", rocm)):
+    root.write(
+        f"{prefix}/etc/openmpi-mca-params.conf",
+        "# The default values of MCA parameters\n" + setting,
+    )
+    for name, built in (
+        ("btl_smcuda", cuda),
+        ("accelerator_cuda", cuda and modern),
+        ("accelerator_rocm", rocm),
+    ):
         if built:
             root.library(f"{lib}/openmpi/mca_{name}.so", [f"mca_{name}_component"])
     if ucx:
         needs = {"libucp.so.0": ["ucp_init_version"]}
-        root.library(f"{lib}/openmpi/mca_pml_ucx.so", ["mca_pml_ucx_component"], needs=needs, runpath=f"{ucx}/lib")
+        root.library(
+            f"{lib}/openmpi/mca_pml_ucx.so",
+            ["mca_pml_ucx_component"],
+            needs=needs,
+            runpath=f"{ucx}/lib",
+        )
     program = "mpirun" if modern else "orterun"
-    root.program(f"{prefix}/bin/{program}", needs=pal, runpath=lib, text="no-prterun-found" if modern else "")
+    root.program(
+        f"{prefix}/bin/{program}", needs=pal, runpath=lib, text="no-prterun-found" if modern else ""
+    )
     for name in {"mpirun", "mpiexec"} - {program}:
         root.link(f"{prefix}/bin/{name}", program)
 
 
-def mpich(root, prefix, version, *, cuda=False, banner="MPICH Version:      {}", macros=None, stem="libmpi"):
+def mpich(
+    root,
+    prefix,
+    version,
+    *,
+    cuda=False,
+    banner="MPICH Version:      {}",
+    macros=None,
+    stem="libmpi",
+):
     """`banner` and `macros` make it one of MPICH's derivatives."""
     source = LIBRARY_VERSION.format(banner.format(version))
     number = MPICH_FILES.get(version.partition(".")[0], "12.0.0")
     uses = {"needs": {"libcuda.so.1": ["cuPointerGetAttribute"]}} if cuda else {}
     versioned(root, f"{prefix}/lib", stem, number, [*CALLS, "MPIR_Dup_fn"], source=source, **uses)
     defined = macros or {"MPICH_VERSION": version}
-    root.write(f"{prefix}/include/mpi.h", "".join(f'#define {name} "{value}"\n' for name, value in defined.items()))
+    root.write(
+        f"{prefix}/include/mpi.h",
+        "".join(f'#define {name} "{value}"\n' for name, value in defined.items()),
+    )
     root.program(f"{prefix}/bin/mpiexec.hydra", text="HYDRA build details:")
     for name in ("mpirun", "mpiexec"):
         root.link(f"{prefix}/bin/{name}", "mpiexec.hydra")
@@ -77,7 +117,9 @@ def ucx(root, prefix, version, modules=CUDA_MODULES):
     versioned(root, lib, "libuct", "0.0.0", ["uct_init"], needs={"libucs.so.0": []}, runpath=lib)
     source = f'const char *ucp_get_version_string(void) {{ return "{version}"; }}\n'
     needs = {"libuct.so.0": [], "libucs.so.0": []}
-    versioned(root, lib, "libucp", "0.0.0", ["ucp_init_version"], needs=needs, runpath=lib, source=source)
+    versioned(
+        root, lib, "libucp", "0.0.0", ["ucp_init_version"], needs=needs, runpath=lib, source=source
+    )
     major, minor = version.split(".")[:2]
     header = f"#define UCP_API_MAJOR {major}\n#define UCP_API_MINOR {minor}\n"
     root.write(f"{prefix}/include/ucp/api/ucp_version.h", header)
@@ -85,7 +127,14 @@ def ucx(root, prefix, version, modules=CUDA_MODULES):
         stem = module.removeprefix("lib").partition(".")[0]
         stem = stem if stem.startswith(("uct_", "ucm_")) else f"uct_{stem}"
         driver = {"libcuda.so.1": ["cuInit"]} if "cuda" in stem else {}
-        versioned(root, f"{lib}/ucx", f"lib{stem}", "0.0.0", needs={"libucs.so.0": [], **driver}, runpath=lib)
+        versioned(
+            root,
+            f"{lib}/ucx",
+            f"lib{stem}",
+            "0.0.0",
+            needs={"libucs.so.0": [], **driver},
+            runpath=lib,
+        )
 
 
 def hwloc(root, prefix, version, *, cuda, plugin=False):
@@ -93,10 +142,16 @@ def hwloc(root, prefix, version, *, cuda, plugin=False):
     built_in = {"needs": {"libnvidia-ml.so.1": ["nvmlInit_v2"]}} if cuda and not plugin else {}
     versioned(root, f"{prefix}/lib", "libhwloc", "15.4.1", ["hwloc_topology_init"], **built_in)
     if cuda and plugin:
-        root.library(f"{prefix}/lib/hwloc/hwloc_cuda.so", ["hwloc_cuda_component"], needs={"libcuda.so.1": ["cuInit"]})
+        root.library(
+            f"{prefix}/lib/hwloc/hwloc_cuda.so",
+            ["hwloc_cuda_component"],
+            needs={"libcuda.so.1": ["cuInit"]},
+        )
     parts = zip(("MAJOR", "MINOR", "RELEASE"), version.split("."), strict=True)
     header = "".join(f"#define HWLOC_VERSION_{part} {value}\n" for part, value in parts)
-    root.write(f"{prefix}/include/hwloc/autogen/config.h", f'#define HWLOC_VERSION "{version}"\n{header}')
+    root.write(
+        f"{prefix}/include/hwloc/autogen/config.h", f'#define HWLOC_VERSION "{version}"\n{header}'
+    )
 
 
 def mpi4py(root, soname="libmpi.so.40", version="3.1.4", calls=("MPI_Init",), **how):

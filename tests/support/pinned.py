@@ -35,7 +35,9 @@ def load_pinned():
             table = tomllib.loads(case.get("matrix", ""))
             matrix = merged("pinned", [(table, KeyLocation(path.name))])
             facts = decode(Facts, case["facts"])
-            cases.append(Pinned(path.stem, case["case"], facts, matrix, case.get("tier"), case["findings"]))
+            cases.append(
+                Pinned(path.stem, case["case"], facts, matrix, case.get("tier"), case["findings"])
+            )
 
     return cases
 

@@ -12,7 +12,14 @@ CONDA = "/opt/conda"
 LIB = "/usr/lib/x86_64-linux-gnu"
 CONFIG = "/etc/libibverbs.d"
 # The public and the private ABI of some releases
-ABIS = {"28.0": (8, 25), "32.1": (11, 25), "36.0": (14, 34), "44.0": (14, 34), "54.0": (14, 34), "59.0": (15, 59)}
+ABIS = {
+    "28.0": (8, 25),
+    "32.1": (11, 25),
+    "36.0": (14, 34),
+    "44.0": (14, 34),
+    "54.0": (14, 34),
+    "59.0": (15, 59),
+}
 OFED_INFO = """#!/bin/sh
 if [ "X$1" = "X-n" ]; then echo {version}; exit; fi
 if [ "$1" = "-s" ]; then echo {name}-{version}:; exit; fi
@@ -32,7 +39,10 @@ def ofed(root, version="24.10-1.1.4.0", name="MLNX_OFED_LINUX"):
 
 def debian_package(root, name, version, files=()):
     status = root.at("/var/lib/dpkg/status").read_text()
-    root.write("/var/lib/dpkg/status", f"{status}\nPackage: {name}\nStatus: install ok installed\nVersion: {version}\n")
+    root.write(
+        "/var/lib/dpkg/status",
+        f"{status}\nPackage: {name}\nStatus: install ok installed\nVersion: {version}\n",
+    )
     root.write(f"/var/lib/dpkg/info/{name}.list", "".join(f"{path}\n" for path in files))
 
 
@@ -56,8 +66,14 @@ def verbs(root, release="54.0", lib=LIB, config=CONFIG, built_in=(), **how):
     )
     root.library(
         f"{lib}/{name}",
-        ["ibv_get_device_list", f"verbs_register_driver_{private}", *(f"verbs_provider_{each}" for each in built_in)],
-        text="" if built_in else f"\\0{config}\\0{lib}/libibverbs/{pattern}\\0{pattern}\\0RDMAV_DRIVERS",
+        [
+            "ibv_get_device_list",
+            f"verbs_register_driver_{private}",
+            *(f"verbs_provider_{each}" for each in built_in),
+        ],
+        text=""
+        if built_in
+        else f"\\0{config}\\0{lib}/libibverbs/{pattern}\\0{pattern}\\0RDMAV_DRIVERS",
         flags=[f"-Wl,--version-script={script}"],
         **how,
     )
@@ -68,8 +84,13 @@ def verbs(root, release="54.0", lib=LIB, config=CONFIG, built_in=(), **how):
 def provider(root, name="mlx5", release="54.0", lib=LIB, needs=None):
     private = ABIS[release][1]
     file = f"lib{name}.so.1.24.{release}"
-    needs = {"libibverbs.so.1": [f"verbs_register_driver_{private}@IBVERBS_PRIVATE_{private}"], **(needs or {})}
-    root.library(f"{lib}/{file}", [f"{name}dv_query_device"], version=f"{name.upper()}_1.0", needs=needs)
+    needs = {
+        "libibverbs.so.1": [f"verbs_register_driver_{private}@IBVERBS_PRIVATE_{private}"],
+        **(needs or {}),
+    }
+    root.library(
+        f"{lib}/{file}", [f"{name}dv_query_device"], version=f"{name.upper()}_1.0", needs=needs
+    )
     root.link(f"{lib}/lib{name}.so.1", file)
     root.link(f"{lib}/libibverbs/lib{name}-rdmav{private}.so", f"../{file}")
 
@@ -80,8 +101,16 @@ def plugin(root, path, version=8, needs=None, **how):
 
 def libfabric(root, lib=LIB, provider="efa"):
     """With the EFA provider, it links libefa and libibverbs; with Slingshot's, libcxi."""
-    needs = {"efa": {"libefa.so.1": [], "libibverbs.so.1": []}, "cxi": {"libcxi.so.1": []}}.get(provider)
-    root.library(f"{lib}/libfabric.so.1", ["fi_getinfo"], version="FABRIC_1.0", needs=needs, text="provider_path")
+    needs = {"efa": {"libefa.so.1": [], "libibverbs.so.1": []}, "cxi": {"libcxi.so.1": []}}.get(
+        provider
+    )
+    root.library(
+        f"{lib}/libfabric.so.1",
+        ["fi_getinfo"],
+        version="FABRIC_1.0",
+        needs=needs,
+        text="provider_path",
+    )
 
 
 def install_debian(root, *packages):
@@ -90,9 +119,16 @@ def install_debian(root, *packages):
     def unpack(folder):
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "partial").mkdir()
-            apt = (need_tool("apt-get"), "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}")
+            apt = (
+                need_tool("apt-get"),
+                "-qq",
+                f"-oDir::State::Lists={scratch}",
+                f"-oDir::Cache={scratch}",
+            )
             run(*apt, "update")
-            subprocess.run([*apt, "download", *packages], cwd=scratch, check=True, capture_output=True)
+            subprocess.run(
+                [*apt, "download", *packages], cwd=scratch, check=True, capture_output=True
+            )
             for deb in Path(scratch).glob("*.deb"):
                 run("dpkg-deb", "--extract", deb, folder)
 
@@ -103,7 +139,11 @@ def install_conda(root, *packages):
     """Real conda-forge packages, at /opt/conda."""
     create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge")
     name = "-".join(["conda", *packages])
-    overlay(cached(name, lambda at: run(*create, "-p", at, f"--relocate-prefix={CONDA}", *packages)), root, CONDA)
+    overlay(
+        cached(name, lambda at: run(*create, "-p", at, f"--relocate-prefix={CONDA}", *packages)),
+        root,
+        CONDA,
+    )
 
 
 def install_nccl(root, requirement):
@@ -121,5 +161,7 @@ def overlay(folder, root, top="/"):
             target = root.at(f"{top}/{source.name}")
             target.mkdir(parents=True, exist_ok=True)
             copy = ("cp", "-a", "--remove-destination", f"{source}/.", f"{target}/")
-            if subprocess.run([*copy, "--link"], capture_output=True).returncode:  # on another file system
+            if subprocess.run(
+                [*copy, "--link"], capture_output=True
+            ).returncode:  # on another file system
                 run(*copy)

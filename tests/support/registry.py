@@ -29,7 +29,10 @@ def registry(folder, login=False):
         settings["auth"] = {"htpasswd": {"realm": "lab", "path": str(folder / "htpasswd")}}
     (folder / "config.yml").write_text(json.dumps(settings))
     command = [need_tool("docker-registry"), "serve", folder / "config.yml"]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as server,
+    ):
         try:
             yield _address(server, folder / "log")
         finally:

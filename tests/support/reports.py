@@ -22,7 +22,11 @@ def nvidia(root):
     """Its NCCL is shadowed, and its libraries cover different GPUs."""
     stacks.torch(root, device=fatbin("sm_75", "sm_80", "sm_86", "sm_90", "compute_90:8.4"))
     stacks.nccl(root, "/opt/conda/lib/libnccl.so.2", "2.14.3")
-    root.extension("flash_attn/_kernels.abi3.so", fatbin("sm_80", "sm_90a"), needs={"libcudart.so.12": ["cudaMalloc"]})
+    root.extension(
+        "flash_attn/_kernels.abi3.so",
+        fatbin("sm_80", "sm_90a"),
+        needs={"libcudart.so.12": ["cudaMalloc"]},
+    )
     root.package("flash_attn", "2.7.4", "import torch")
     root.env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib64:/opt/conda/lib"
     return root
@@ -42,12 +46,17 @@ def judged(root, name, hosts=HOSTS):
     matrix = options.load_matrix()
     report = validate([str(root.folder)], options, matrix, lambda step: None)
     findings = tuple(replace(found, target=name) for found in report.findings)
-    return Report((replace(report.targets[0], name=name, id="sha256:" + "3f9a" * 16),), findings), matrix
+    return Report(
+        (replace(report.targets[0], name=name, id="sha256:" + "3f9a" * 16),), findings
+    ), matrix
 
 
 def cluster(report, size, odd=()):
     """Nodes that have the report's passes. Those in `odd` have a failure each of their own, and the last is down."""
-    facts, passes = report.targets[0].facts, [f for f in report.findings if f.outcome is Outcome.PASS and not f.host]
+    facts, passes = (
+        report.targets[0].facts,
+        [f for f in report.findings if f.outcome is Outcome.PASS and not f.host],
+    )
     targets, findings = [], []
     for number in range(1, size):
         name = f"slurm://n{number}"
@@ -55,16 +64,29 @@ def cluster(report, size, odd=()):
         findings += [replace(found, target=name) for found in passes]
         if number in odd:
             message = f"GPU {number % 8} has {number} uncorrected ECC errors."
-            findings.append(Finding("gpu-health", "GPU", Outcome.FAIL, message, (), "Drain the node.", target=name))
+            findings.append(
+                Finding(
+                    "gpu-health", "GPU", Outcome.FAIL, message, (), "Drain the node.", target=name
+                )
+            )
     down = f"slurm://n{size}"
     targets.append(Inspected(down, None, None, group="slurm://gpu", error="it is down"))
-    findings.append(Finding("target-error", down, Outcome.UNKNOWN, "It is down.", (), "Resume it.", True, down))
+    findings.append(
+        Finding("target-error", down, Outcome.UNKNOWN, "It is down.", (), "Resume it.", True, down)
+    )
     return Report(tuple(targets), tuple(findings)), matrices.Matrix()
 
 
 def saying(text, outcome=Outcome.FAIL):
     """A report with `text` wherever a target or a user can put any."""
     found = Finding(
-        "library-missing", text, outcome, text, (line("loads", text), parse_line(text)), text, target=text, host=text
+        "library-missing",
+        text,
+        outcome,
+        text,
+        (line("loads", text), parse_line(text)),
+        text,
+        target=text,
+        host=text,
     )
     return Report((Inspected(text, text, None, (text,)), Inspected("other", None, None)), (found,))

@@ -27,7 +27,10 @@ def library(root, name, defines=(), *, lib=LIB, **how):
 
 def header(root, path, prefix, version, home=HOME, **more):
     parts = {**dict(zip(("MAJOR", "MINOR", "PATCH"), version.split("."), strict=True)), **more}
-    root.write(f"{home}/include/{path}", "".join(f"#define {prefix}{name} {value}\n" for name, value in parts.items()))
+    root.write(
+        f"{home}/include/{path}",
+        "".join(f"#define {prefix}{name} {value}\n" for name, value in parts.items()),
+    )
 
 
 def runtime(root):
@@ -47,16 +50,36 @@ def tensile(root, folder, *targets):
 
 
 def rocblas(root, *targets):
-    library(root, ROCBLAS, ["rocblas_sgemm"], needs=HIP, source=bundle(*targets), text="/TensileLibrary_lazy_")
+    library(
+        root,
+        ROCBLAS,
+        ["rocblas_sgemm"],
+        needs=HIP,
+        source=bundle(*targets),
+        text="/TensileLibrary_lazy_",
+    )
     tensile(root, f"{LIB}/rocblas/library", *(target.partition(":")[0] for target in targets))
 
 
 def rccl(root, *targets):
-    library(root, RCCL, ["ncclAllReduce"], needs=HIP, source=bundle(*targets), text="RCCL version : 2.21.5")
+    library(
+        root,
+        RCCL,
+        ["ncclAllReduce"],
+        needs=HIP,
+        source=bundle(*targets),
+        text="RCCL version : 2.21.5",
+    )
 
 
 def hipblaslt(root, *targets):
-    library(root, "libhipblaslt.so.0.15", needs=HIP, source=bundle(*targets), text="/TensileLibrary_lazy_")
+    library(
+        root,
+        "libhipblaslt.so.0.15",
+        needs=HIP,
+        source=bundle(*targets),
+        text="/TensileLibrary_lazy_",
+    )
     header(root, "hipblaslt/hipblaslt-version.h", "HIPBLASLT_VERSION_", "0.15.0", TWEAK="8c69191d")
     tensile(root, f"{LIB}/hipblaslt/library", *targets)
 
@@ -69,9 +92,18 @@ def torch(root, device=None, needs=(), cuda_source="", version="2.8.0a0+git7d205
     """`cuda_source` is torch/cuda/__init__.py, where real releases import amdsmi."""
     root.library("torch/lib/libc10.so", [stacks.GET_TYPE])
     linked = {**HIP, **{name: [] for name in needs}}
-    root.library("torch/lib/libtorch_hip.so", needs=linked, runpath="$ORIGIN", source=device or bundle(*TARGETS))
-    root.extension("torch/_C.abi3.so", needs={"libc10.so": [], "libtorch_hip.so": []}, runpath="$ORIGIN/lib")
-    root.write("torch/version.py", f"__version__ = '{version}'\ncuda = None\nhip = '6.3.42134-a9a80e791'\n")
+    root.library(
+        "torch/lib/libtorch_hip.so",
+        needs=linked,
+        runpath="$ORIGIN",
+        source=device or bundle(*TARGETS),
+    )
+    root.extension(
+        "torch/_C.abi3.so", needs={"libc10.so": [], "libtorch_hip.so": []}, runpath="$ORIGIN/lib"
+    )
+    root.write(
+        "torch/version.py", f"__version__ = '{version}'\ncuda = None\nhip = '6.3.42134-a9a80e791'\n"
+    )
     root.write("torch/cuda/__init__.py", cuda_source)
     root.package("torch", version, "from torch import _C, cuda\n")
 
@@ -84,7 +116,9 @@ def extension(root, package, *targets, version="1.0", name="_kernels", eager=Fal
 def real_wheel(root, requirement):
     """Unpacked into site-packages, without botocore's thousands of data files."""
     with zipfile.ZipFile(wheel(requirement)) as archive:
-        archive.extractall(root.at(""), [name for name in archive.namelist() if "/data/" not in name])
+        archive.extractall(
+            root.at(""), [name for name in archive.namelist() if "/data/" not in name]
+        )
 
 
 def debs(suite, *packages):
@@ -96,7 +130,12 @@ def debs(suite, *packages):
         keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
         sources = folder.with_name("sources.list")
         sources.write_text(f"deb [signed-by={keyring}] http://deb.debian.org/debian {suite} main\n")
-        apt = [need_tool("apt-get"), "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}"]
+        apt = [
+            need_tool("apt-get"),
+            "-qq",
+            f"-oDir::State::Lists={scratch}",
+            f"-oDir::Cache={scratch}",
+        ]
         apt += [
             f"-oDir::Etc::SourceList={sources}",
             "-oDir::Etc::SourceParts=/dev/null",
@@ -106,8 +145,13 @@ def debs(suite, *packages):
         run("env", "-C", scratch, *apt, "download", *packages)
         (folder / "var/lib/dpkg/info").mkdir(parents=True)
         for package in scratch.glob("*.deb"):
-            files = [name.removeprefix(".") for name in run("dpkg-deb", "--vextract", package, folder).splitlines()]
-            (folder / f"var/lib/dpkg/info/{package.name.partition('_')[0]}.list").write_text("\n".join(files) + "\n")
+            files = [
+                name.removeprefix(".")
+                for name in run("dpkg-deb", "--vextract", package, folder).splitlines()
+            ]
+            (folder / f"var/lib/dpkg/info/{package.name.partition('_')[0]}.list").write_text(
+                "\n".join(files) + "\n"
+            )
             with (folder / "stanzas").open("a") as file:
                 file.write(f"\n{run('dpkg-deb', '--field', package, 'Package', 'Version')}\n")
                 file.write("Status: install ok installed\n")
@@ -120,7 +164,10 @@ def install(root, unpacked):
     for path in sorted(unpacked.rglob("*")):
         inside = "/" + str(path.relative_to(unpacked))
         if inside == "/stanzas":
-            root.write("/var/lib/dpkg/status", root.at("/var/lib/dpkg/status").read_text() + path.read_text())
+            root.write(
+                "/var/lib/dpkg/status",
+                root.at("/var/lib/dpkg/status").read_text() + path.read_text(),
+            )
         elif path.is_symlink():
             root.link(inside, path.readlink())
         elif path.is_file():
@@ -135,7 +182,20 @@ def conda_hip():
     """conda-forge's HIP runtime in /opt/conda, without what it depends on."""
 
     def create(folder):
-        command = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge", "--no-deps")
-        run(*command, "--prefix", folder / "opt/conda", "--relocate-prefix=/opt/conda", "hip-runtime-amd=6.3.3")
+        command = (
+            need_tool("micromamba"),
+            "create",
+            "--yes",
+            "--quiet",
+            "--channel=conda-forge",
+            "--no-deps",
+        )
+        run(
+            *command,
+            "--prefix",
+            folder / "opt/conda",
+            "--relocate-prefix=/opt/conda",
+            "hip-runtime-amd=6.3.3",
+        )
 
     return cached("conda-hip-runtime-amd-6.3.3", create)

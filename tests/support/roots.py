@@ -50,7 +50,9 @@ class Root(Files):
         path = self.folder.with_name("matrix.toml")
         path.write_text(f"schema = 1\n{matrix}")
         options = Options(matrix=[str(path)], tier=tier, env=self.env, **options)
-        return Verdict(validate([str(self.folder)], options, options.load_matrix(), lambda step: None), options)
+        return Verdict(
+            validate([str(self.folder)], options, options.load_matrix(), lambda step: None), options
+        )
 
 
 class Verdict:
@@ -67,7 +69,9 @@ class Verdict:
         assert all(found.fix for found in self.complaints if found.rule != TARGET_ERROR.name)
 
     def __repr__(self):
-        return "\n".join(f"{f.outcome.value} {f.rule} {f.subject}: {as_text(f)}" for f in self.report.ordered())
+        return "\n".join(
+            f"{f.outcome.value} {f.rule} {f.subject}: {as_text(f)}" for f in self.report.ordered()
+        )
 
     def is_clean(self):
         assert not self.complaints, self
@@ -83,23 +87,36 @@ class Verdict:
             options = replace(self.options, matrix=(), hosts=())
             draft = drafting.draft(name, options, lambda step: None)
             matrix = reloaded(as_toml(draft, name, options))
-            facts, findings = draft.facts, validate([name], options, matrix, lambda step: None).findings
+            facts, findings = (
+                draft.facts,
+                validate([name], options, matrix, lambda step: None).findings,
+            )
         else:
             lines = drafting.tried(facts, Matrix(), drafting.propose(facts, Matrix()))
-            draft = drafting.Draft(tuple(lines), drafting.applied(Matrix(), lines), facts, self.report)
+            draft = drafting.Draft(
+                tuple(lines), drafting.applied(Matrix(), lines), facts, self.report
+            )
             findings = evaluate(replace(facts, asked=None), reloaded(as_toml(draft, name, options)))
         text = as_toml(draft, name, options)
-        assert failures(findings) == failures(evaluate(facts, Matrix(), asked_tier=options.tier)), text
+        assert failures(findings) == failures(evaluate(facts, Matrix(), asked_tier=options.tier)), (
+            text
+        )
         assert all(line.active for line in draft.lines if line.table == "require"), text
 
     def only(self, outcome, rule, subject, *words):
         """One cause gives one finding, which names all of these."""
-        assert [(f.outcome.value, f.rule, f.subject) for f in self.complaints] == [(outcome, rule, subject)], self
+        assert [(f.outcome.value, f.rule, f.subject) for f in self.complaints] == [
+            (outcome, rule, subject)
+        ], self
         assert self.report.exit_status == int(self.complaints[0].blocks())
         return self.has(outcome, rule, subject, *words)
 
     def has(self, outcome, rule, subject, *words):
-        found = [f for f in self.report.findings if (f.outcome.value, f.rule, f.subject) == (outcome, rule, subject)]
+        found = [
+            f
+            for f in self.report.findings
+            if (f.outcome.value, f.rule, f.subject) == (outcome, rule, subject)
+        ]
         assert found, self
         assert [word for word in words if word not in as_text(found[0])] == [], self
         return found[0]
@@ -108,7 +125,8 @@ class Verdict:
         """What is not well on each host, as outcome and rule."""
         (target,) = self.report.targets
         return {
-            host: [f"{f.outcome.value} {f.rule}" for f in self.complaints if f.host == host] for host in target.hosts
+            host: [f"{f.outcome.value} {f.rule}" for f in self.complaints if f.host == host]
+            for host in target.hosts
         }
 
     def entry(self, name):
@@ -127,9 +145,21 @@ def failures(findings):
 
 def need_sandbox():
     need_tool("bwrap", "bubblewrap")
-    need(works("bwrap", "--ro-bind", "/", "/", "--unshare-all", "true"), "needs a bubblewrap that may make namespaces")
+    need(
+        works("bwrap", "--ro-bind", "/", "/", "--unshare-all", "true"),
+        "needs a bubblewrap that may make namespaces",
+    )
 
 
 def _unpack(tar, path):
     path.mkdir()
-    run("tar", "--extract", "--file", tar, "--directory", path, "--exclude=./dev/*", "--exclude=./usr/share/[dlmz]*")
+    run(
+        "tar",
+        "--extract",
+        "--file",
+        tar,
+        "--directory",
+        path,
+        "--exclude=./dev/*",
+        "--exclude=./usr/share/[dlmz]*",
+    )

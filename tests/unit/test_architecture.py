@@ -53,7 +53,11 @@ def framework_names_in(tree):
     # These are public: the names of rules, and a field of stored facts.
     released = {*RULES, *(name.replace("-", "_") for name in RULES), "triton_links_libcuda"}
 
-    return [word for word in words_in_code(tree) if re.search(packages, word, re.IGNORECASE) and word not in released]
+    return [
+        word
+        for word in words_in_code(tree)
+        if re.search(packages, word, re.IGNORECASE) and word not in released
+    ]
 
 
 def test_only_a_frameworks_own_modules_name_it():
@@ -68,7 +72,9 @@ def test_only_a_frameworks_own_modules_name_it():
 
 
 def test_every_rule_is_registered():
-    modules = [importlib.import_module(name) for name in MODULES if name.startswith("envcheck.rules.")]
+    modules = [
+        importlib.import_module(name) for name in MODULES if name.startswith("envcheck.rules.")
+    ]
 
     assert {rule.name for module in modules for rule in rules_in(module)} == set(RULES)
 

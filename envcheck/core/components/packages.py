@@ -32,11 +32,21 @@ class Packages:
             self._debian = []
             with self._context.looking("libraries"):
                 lists = {
-                    re.split(r":|\.list$", n)[0]: n for n in self._tree.entries(DPKG + "/info") if n.endswith(".list")
+                    re.split(r":|\.list$", n)[0]: n
+                    for n in self._tree.entries(DPKG + "/info")
+                    if n.endswith(".list")
                 }
                 self._debian = [
-                    Package("Debian", name, upstream_version(version), "", f"{DPKG}/info/{lists.get(name, '')}")
-                    for name, version in dpkg_versions(self._tree.text(DPKG + "/status") or "").items()
+                    Package(
+                        "Debian",
+                        name,
+                        upstream_version(version),
+                        "",
+                        f"{DPKG}/info/{lists.get(name, '')}",
+                    )
+                    for name, version in dpkg_versions(
+                        self._tree.text(DPKG + "/status") or ""
+                    ).items()
                 ]
         return self._debian
 
@@ -51,8 +61,12 @@ class Packages:
         while prefix != "/" and not self._tree.is_folder(prefix + "/conda-meta"):
             prefix = posixpath.dirname(prefix)
         # Debian lists a file under /lib or /usr/lib, whichever it was before the two were merged.
-        listed = f'"{path[len(prefix) + 1 :]}"' if prefix != "/" else re.sub("^/usr", "", path) + "\n"
+        listed = (
+            f'"{path[len(prefix) + 1 :]}"' if prefix != "/" else re.sub("^/usr", "", path) + "\n"
+        )
         for package in self.conda(prefix) if prefix != "/" else self.debian():
-            if re.fullmatch(pattern, normalise(package.name)) and listed in (self._tree.text(package.listing) or ""):
+            if re.fullmatch(pattern, normalise(package.name)) and listed in (
+                self._tree.text(package.listing) or ""
+            ):
                 return package
         return None

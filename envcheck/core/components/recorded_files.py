@@ -20,4 +20,7 @@ def matches(tree: FileSystem, path: str, recorded: Recorded) -> bool:
     with tree.open(path) as blob:
         for offset in range(0, blob.size, _CHUNK):
             digest.update(blob.read(offset, _CHUNK))
-    return expected.rstrip("=") in (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
+    return expected.rstrip("=") in (
+        base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="),
+        digest.hexdigest(),
+    )

@@ -17,11 +17,17 @@ from envcheck.core.subjects.rocm import data as rocm
 
 def _component_of(framework: Framework) -> ComponentSpec:
     return ComponentSpec(
-        framework.package, framework.title, "distribution", aliases=framework.aliases, names=framework.distributions
+        framework.package,
+        framework.title,
+        "distribution",
+        aliases=framework.aliases,
+        names=framework.distributions,
     )
 
 
-_CUDNN_8 = tuple(f"libcudnn_{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train"))
+_CUDNN_8 = tuple(
+    f"libcudnn_{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train")
+)
 _CUDNN_9 = tuple(
     f"libcudnn_{part}"
     for part in (
@@ -115,7 +121,13 @@ _SHIPPED = (
     *rdma.COMPONENTS,
     *modules.COMPONENTS,
     ComponentSpec("cmake", "CMake", "program", names=("cmake",), packages="cmake"),
-    ComponentSpec("docker", "Docker client", "program", names=("docker",), packages=r"docker(-io|-ce-cli|-cli)"),
+    ComponentSpec(
+        "docker",
+        "Docker client",
+        "program",
+        names=("docker",),
+        packages=r"docker(-io|-ce-cli|-cli)",
+    ),
     *(_component_of(framework) for framework in BY_PACKAGE.values() if framework.distributions),
     ComponentSpec("numpy", "NumPy", "distribution", names=("numpy",)),
 )
@@ -132,7 +144,9 @@ def add(*specs: ComponentSpec) -> None:
         COMPONENTS.append(spec)
         BY_NAME[spec.name] = spec
         BY_WORD.update({word.lower(): spec for word in (spec.name, *spec.aliases)})
-        BY_LIBRARY.update(dict.fromkeys(spec.names + spec.parts if spec.source == "library" else (), spec))
+        BY_LIBRARY.update(
+            dict.fromkeys(spec.names + spec.parts if spec.source == "library" else (), spec)
+        )
 
 
 add(*_SHIPPED)

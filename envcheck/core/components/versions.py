@@ -19,7 +19,9 @@ Clue = Tuple[str, str]  # a version, and where it was read
 
 
 class Versions:
-    def __init__(self, context: TargetContext, packages: Packages, claims: Claims, answered: dict[str, str]) -> None:
+    def __init__(
+        self, context: TargetContext, packages: Packages, claims: Claims, answered: dict[str, str]
+    ) -> None:
         self._context = context
         self._tree = context.tree
         self._packages = packages
@@ -45,7 +47,9 @@ class Versions:
         names = []
         with self._context.looking("versions", path):
             names = [source for _, source in self._beside(spec, path)] if spec.opens_parts else []
-        return next((major for name in names for major in re.findall(r"-cu(?:da-)?(\d\d)$", name)), "")
+        return next(
+            (major for name in names for major in re.findall(r"-cu(?:da-)?(\d\d)$", name)), ""
+        )
 
     def _clues(self, spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
         if binary.path in self._answered and spec.call:
@@ -66,7 +70,9 @@ class Versions:
         """What is said about a file, which holds only while it is the file that was installed."""
         claims = self._claims.get(path, [])
         node = self._tree.stat(path)
-        owners = [(owner, line) for owner, line in claims if node and line.size in (None, node.size)]
+        owners = [
+            (owner, line) for owner, line in claims if node and line.size in (None, node.size)
+        ]
         if len({line.digest for _, line in owners}) > 1:
             owners = [(owner, line) for owner, line in owners if matches(self._tree, path, line)]
         if claims and not owners:
@@ -76,7 +82,9 @@ class Versions:
         for owner, _ in owners:
             if re.fullmatch(spec.packages, owner.name):
                 yield owner.version, f"wheel {owner.name}"
-        package = self._packages.owner(path, spec.packages) if spec.packages and not claims else None
+        package = (
+            self._packages.owner(path, spec.packages) if spec.packages and not claims else None
+        )
         if package:
             yield package.version, f"{package.manager} package {package.name}"
 
@@ -85,7 +93,11 @@ class Versions:
             defined = macros(self._tree.text(f"{posixpath.dirname(folder)}/include/{header}") or "")
             values = [defined.get(name, "") for name in spec.macros]
             if all(value.isdecimal() and len(value) < 20 for value in values):
-                version = spec.code.version(int(values[0])) if spec.code and len(values) == 1 else ".".join(values)
+                version = (
+                    spec.code.version(int(values[0]))
+                    if spec.code and len(values) == 1
+                    else ".".join(values)
+                )
                 yield from [(version, f"header {header}")] if version else []
                 return
 
@@ -106,7 +118,9 @@ def from_bytes(spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
 def newest_version(binary: Binary, prefix: str) -> str | None:
     """By number, not by spelling: 3.4.30 is newer than 3.4.9."""
     defined = [
-        name for name in binary.symbols.defined_versions.values() if re.fullmatch(re.escape(prefix) + r"[\d.]+", name)
+        name
+        for name in binary.symbols.defined_versions.values()
+        if re.fullmatch(re.escape(prefix) + r"[\d.]+", name)
     ]
     return max(defined, key=lambda name: numbers(name[len(prefix) :]), default=None)
 

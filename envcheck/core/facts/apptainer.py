@@ -19,9 +19,13 @@ class Environment:
 
     applied: bool = False  # Apptainer ran them; otherwise they were read
     code: tuple[str, ...] = ()  # their lines that are more than plain exports
-    failure: str = ""  # why one of them does not parse (if applied), or why no command starts after them
+    failure: str = (
+        ""  # why one of them does not parse (if applied), or why no command starts after them
+    )
     guessed: tuple[str, ...] = ()  # the variables that code which was not run may set otherwise
-    rival_sites: tuple[str, ...] = ()  # site-packages off sys.path, with a framework or declared import of their own
+    rival_sites: tuple[
+        str, ...
+    ] = ()  # site-packages off sys.path, with a framework or declared import of their own
 
 
 @dataclass(frozen=True)

@@ -12,4 +12,6 @@ class Asked:
     tier: Tier | None = None  # if the user named one
     imports: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
-    checks: dict[str, str] = field(default_factory=dict)  # a hash of each one's definition, which may hold a secret
+    checks: dict[str, str] = field(
+        default_factory=dict
+    )  # a hash of each one's definition, which may hold a secret

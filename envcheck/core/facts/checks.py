@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-TIMED_OUT = "did not end within"  # how stored facts start the error of a command that ran out of time
+TIMED_OUT = (
+    "did not end within"  # how stored facts start the error of a command that ran out of time
+)
 
 
 @dataclass(frozen=True)

@@ -55,11 +55,15 @@ class Run:
     @property
     def one_world(self) -> bool:
         seen = [(each.rank, each.size) for each in self.ranks]
-        return len(seen) == self.expected and set(seen) == {(rank, self.expected) for rank in range(self.expected)}
+        return len(seen) == self.expected and set(seen) == {
+            (rank, self.expected) for rank in range(self.expected)
+        }
 
     @property
     def worked(self) -> bool:
-        right = all(each.step == "done" and each.sum == self.total and each.uniform for each in self.ranks)
+        right = all(
+            each.step == "done" and each.sum == self.total and each.uniform for each in self.ranks
+        )
         return self.one_world and right and bool(self.ranks)
 
     @property

@@ -23,5 +23,9 @@ class Setting:
 @dataclass(frozen=True)
 class History:
     layers: tuple[Layer, ...] = ()  # the lowest first; none where the layers were not at hand
-    files: dict[str, int] = field(default_factory=dict)  # those that the facts name, and their layer, from 1
-    variables: dict[str, tuple[Setting, ...]] = field(default_factory=dict)  # the last of each gave the value
+    files: dict[str, int] = field(
+        default_factory=dict
+    )  # those that the facts name, and their layer, from 1
+    variables: dict[str, tuple[Setting, ...]] = field(
+        default_factory=dict
+    )  # the last of each gave the value

@@ -22,7 +22,9 @@ Route = Literal[
     "elsewhere",  # it is on no search path
 ]
 
-ProblemKind = Literal["missing", "empty", "invalid", "unreadable", "version", "symbol", "execstack", "obstacle"]
+ProblemKind = Literal[
+    "missing", "empty", "invalid", "unreadable", "version", "symbol", "execstack", "obstacle"
+]
 
 # Why a search went past a file
 PassedOver = Literal[
@@ -110,7 +112,9 @@ class Obstacle(str, Enum):
     NO_INIT_FUNCTION = "no-init-function"  # the function
     NO_STDLIB = "no-stdlib"
     INCOMPLETE_STDLIB = "incomplete-stdlib"  # the file that it lacks
-    NO_DRIVER = "no-driver"  # the driver's library. Only rules make this one, as it depends on the matrix
+    NO_DRIVER = (
+        "no-driver"  # the driver's library. Only rules make this one, as it depends on the matrix
+    )
 
 
 @dataclass(frozen=True)
@@ -187,7 +191,9 @@ class Probe:
     missing_module: str = ""
     frames: tuple[str, ...] = ()  # "file:line in function", innermost last
     stderr: str = ""
-    answers: dict[str, str] = field(default_factory=dict)  # to the framework's questions, or "error: ..."
+    answers: dict[str, str] = field(
+        default_factory=dict
+    )  # to the framework's questions, or "error: ..."
     unclean_exit: UncleanExit | None = None
 
 
@@ -201,7 +207,9 @@ class EntryPoint:
     path: str | None = None  # None if it does not exist
     package: str = ""  # top-level Python package
     files: tuple[str, ...] = ()  # the package's own native files that it opens
-    libraries: tuple[Library, ...] = ()  # in load order, without those of the interpreter and framework
+    libraries: tuple[
+        Library, ...
+    ] = ()  # in load order, without those of the interpreter and framework
     after: tuple[str, ...] = ()  # the imports that are loaded first
     host_provided: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
@@ -209,12 +217,16 @@ class EntryPoint:
     probe: Probe | None = None
     unknown: str = ""  # why it could not be replayed
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
-    variants: tuple[str, ...] = ()  # builds of this extension for other stacks, of which its package picks one
+    variants: tuple[
+        str, ...
+    ] = ()  # builds of this extension for other stacks, of which its package picks one
     # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that stack),
     # nccl, mpi, and the package of a framework that it is built against
     traits: tuple[str, ...] = ()
     numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
-    lacking: tuple[str, ...] = ()  # distributions that it requires, imports without condition, and does not find
+    lacking: tuple[
+        str, ...
+    ] = ()  # distributions that it requires, imports without condition, and does not find
     # Of `host_provided`, those without which it does not start, each with the file that needs it. None if not recorded
     host_provided_at_start: dict[str, str] | None = None
 
@@ -234,4 +246,6 @@ class SearchPath:
     stale: tuple[str, ...] = ()  # in ld.so.cache, and gone
     uncached: tuple[str, ...] = ()  # in a configured folder, and not in ld.so.cache
     cache_error: str = ""
-    ignored_preloads: dict[str, str] = field(default_factory=dict)  # name: the setting that asks for it
+    ignored_preloads: dict[str, str] = field(
+        default_factory=dict
+    )  # name: the setting that asks for it

@@ -21,8 +21,12 @@ class Catalogue:
     origin: str = ""  # MODULEPATH, or the file from which a login shell sets it
     modules: dict[str, str] = field(default_factory=dict)  # name: the folder that has it
     hidden: tuple[str, ...] = ()  # those of `modules` that load only by their whole name
-    aliases: dict[str, str] = field(default_factory=dict)  # name: what it stands for; gcc/default is one
-    refused: dict[str, str] = field(default_factory=dict)  # name: why a file of that name is no module
+    aliases: dict[str, str] = field(
+        default_factory=dict
+    )  # name: what it stands for; gcc/default is one
+    refused: dict[str, str] = field(
+        default_factory=dict
+    )  # name: why a file of that name is no module
     unseen: tuple[str, ...] = ()  # why there may be more
     asked: bool = False  # `modules` is the answer of the module command itself
     error: str = ""  # what that command said when it failed
@@ -46,7 +50,9 @@ class Substitute:
     name: str = ""
     loads: Copy | None = None
     wanted: str = ""  # the file on CRAY_LD_LIBRARY_PATH
-    breaks: tuple[Problem, ...] = ()  # those of the entry point's problems that the module's copy would end
+    breaks: tuple[
+        Problem, ...
+    ] = ()  # those of the entry point's problems that the module's copy would end
 
 
 @dataclass(frozen=True)

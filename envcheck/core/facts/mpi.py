@@ -41,7 +41,9 @@ class GpuSupport:
     setting: Setting | None = None  # for `enabled`; None if the default holds
     switch: str = ""  # the assignment that enables it
     refused: bool = False  # the setting has a value that the library does not accept
-    plugin: Plugin | None = None  # Open MPI's accelerator component; without a path if it is missing
+    plugin: Plugin | None = (
+        None  # Open MPI's accelerator component; without a path if it is missing
+    )
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,9 @@ class Ucx:
     path: str = ""  # of libucs, which opens the modules
     version: str | None = None
     folders: tuple[str, ...] = ()  # where it looks for them
-    modules: dict[str, Plugin] = field(default_factory=dict)  # those that are there, of cuda, rocm and ib
+    modules: dict[str, Plugin] = field(
+        default_factory=dict
+    )  # those that are there, of cuda, rocm and ib
     transports: Setting | None = None  # UCX_TLS
 
 
@@ -83,14 +87,18 @@ class Ucx:
 class Hwloc:
     path: str = ""
     folders: tuple[str, ...] = ()  # of its plugins
-    backends: dict[str, Plugin] = field(default_factory=dict)  # those that are there, of cuda, nvml and rsmi
+    backends: dict[str, Plugin] = field(
+        default_factory=dict
+    )  # those that are there, of cuda, nvml and rsmi
 
 
 @dataclass(frozen=True)
 class Mpi:
     libraries: tuple[MpiLibrary, ...] = ()
     launchers: tuple[Launcher, ...] = ()
-    ucx: tuple[Ucx, ...] = ()  # those that an MPI or an entry point loads, or else the default search finds
+    ucx: tuple[
+        Ucx, ...
+    ] = ()  # those that an MPI or an entry point loads, or else the default search finds
     hwloc: tuple[Hwloc, ...] = ()
     in_slurm_step: bool = False  # srun started the job
 

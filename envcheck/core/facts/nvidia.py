@@ -27,7 +27,9 @@ class DriverFile:
     branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
     ahead: bool = False  # its folder comes before the system's in ld.so.conf
     cached: bool = False  # the target's own ld.so.cache, or a default folder, leads to it
-    by_toolkit: bool = False  # a compat library that the container toolkit has mounted into the system's folder
+    by_toolkit: bool = (
+        False  # a compat library that the container toolkit has mounted into the system's folder
+    )
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,12 @@ class Build:
     accelerator: Accelerator | None  # None if that cannot be told
     accelerator_version: str = ""
     evidence: tuple[str, ...] = ()
-    stamps: dict[str, str] = field(default_factory=dict)  # versions of distributions that it was built with
-    libraries: dict[str, str] = field(default_factory=dict)  # releases of components that it must not be below
+    stamps: dict[str, str] = field(
+        default_factory=dict
+    )  # versions of distributions that it was built with
+    libraries: dict[str, str] = field(
+        default_factory=dict
+    )  # releases of components that it must not be below
     opens: tuple[str, ...] = ()  # the libraries that it opens once it uses a GPU
 
 

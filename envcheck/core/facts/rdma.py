@@ -100,7 +100,9 @@ class Consumer:
 
     path: str = ""
     problems: tuple[Problem, ...] = ()
-    transport: bool = False  # an RDMA module of MPI, UCX or libfabric, which the job uses, on its search path
+    transport: bool = (
+        False  # an RDMA module of MPI, UCX or libfabric, which the job uses, on its search path
+    )
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,9 @@ class SmiLoad:
     importer: str = ""  # the import that brings it in; "amdsmi" for a process of its own
     library: Copy | None = None  # None if no candidate loads
     tried: tuple[str, ...] = ()  # the candidates before it, each with why it does not load
-    lacks: tuple[str, ...] = ()  # functions that the binding looks up, and the library does not export
+    lacks: tuple[
+        str, ...
+    ] = ()  # functions that the binding looks up, and the library does not export
     survives: bool = False  # the importer catches the error, and goes on without amdsmi
     others: tuple[str, ...] = ()  # other builds of the library in the same process
 
@@ -45,4 +47,6 @@ class Rocm:
     # Of a node or a running container: the GPUs that the job may use, such as gfx90a:sramecc+
     node_targets: tuple[str, ...] = ()
     nodes: dict[str, str] = field(default_factory=dict)  # the same, by the number of their KFD node
-    patched_hip: bool = False  # the HIP that loads is Debian's, which runs some GPUs' code on their relatives
+    patched_hip: bool = (
+        False  # the HIP that loads is Debian's, which runs some GPUs' code on their relatives
+    )

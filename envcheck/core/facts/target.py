@@ -96,7 +96,9 @@ class EntrypointFailure(str, Enum):
     """How an ENTRYPOINT that wraps its arguments failed when it was run."""
 
     CRASHED = "crashed"  # a signal ended it, or it cannot be started at all
-    STOPPED = "stopped"  # it exited or waited, as it may for lack of a secret, a volume or the network
+    STOPPED = (
+        "stopped"  # it exited or waited, as it may for lack of a secret, a volume or the network
+    )
 
 
 @dataclass(frozen=True)
@@ -107,16 +109,24 @@ class Activation:
     applied: bool
     reason: str = ""  # why it was not applied
     evidence: tuple[str, ...] = ()  # the lines that change the environment
-    python: str | None = None  # the interpreter of the environment that it activates, if that can be told
+    python: str | None = (
+        None  # the interpreter of the environment that it activates, if that can be told
+    )
     changed: tuple[str, ...] = ()  # the variables that it set
     failure: EntrypointFailure | None = None  # `reason` has the details
 
 
 @dataclass(frozen=True)
 class Settings:
-    absent_roots: dict[str, str] = field(default_factory=dict)  # variables like CUDA_HOME that name no folder
-    misspelt: dict[str, str] = field(default_factory=dict)  # an absent lib on LD_LIBRARY_PATH, and its lib64
-    login: dict[str, str] = field(default_factory=dict)  # the search paths that /etc/environment repeats
+    absent_roots: dict[str, str] = field(
+        default_factory=dict
+    )  # variables like CUDA_HOME that name no folder
+    misspelt: dict[str, str] = field(
+        default_factory=dict
+    )  # an absent lib on LD_LIBRARY_PATH, and its lib64
+    login: dict[str, str] = field(
+        default_factory=dict
+    )  # the search paths that /etc/environment repeats
 
 
 @dataclass(frozen=True)
@@ -161,8 +171,12 @@ class Facts:
     figures: tuple[Measurement, ...] = ()
     history: History | None = None  # of an image, added on the host
     asked: Asked | None = None  # added on the host
-    other_platforms: tuple[str, ...] = ()  # of the same image, such as linux/arm64; added on the host
-    other_python: OtherPython | None = None  # a second interpreter, whose frameworks were judged too
+    other_platforms: tuple[
+        str, ...
+    ] = ()  # of the same image, such as linux/arm64; added on the host
+    other_python: OtherPython | None = (
+        None  # a second interpreter, whose frameworks were judged too
+    )
     fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
 
     @property

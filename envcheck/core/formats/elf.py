@@ -16,10 +16,21 @@ MAGIC = b"\x7fELF"
 MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 MAX_TABLE = 256 << 20
 MAX_NAME, MAX_SECTION_NAME = 1 << 20, 256
-MAX_NAMES = 128 << 20  # bytes in the names that are kept of one file; they may overlap, so its size is no bound
+MAX_NAMES = (
+    128 << 20
+)  # bytes in the names that are kept of one file; they may overlap, so its size is no bound
 ET_EXEC, ET_DYN = 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
-DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_BIND_NOW, DT_RUNPATH, DT_FLAGS = (1, 5, 10, 14, 15, 24, 29, 30)
+DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_BIND_NOW, DT_RUNPATH, DT_FLAGS = (
+    1,
+    5,
+    10,
+    14,
+    15,
+    24,
+    29,
+    30,
+)
 DT_FLAGS_1 = 0x6FFFFFFB
 DF_BIND_NOW, DF_1_NOW, DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 0x8, 0x1, 0x40, 0x800, 0x8000000
 SHT_NOBITS = 8
@@ -126,7 +137,9 @@ def read_elf(blob: Blob) -> Elf:
         needed=tuple(names.read(blob, value) for tag, value in entries if tag == DT_NEEDED),
         rpath=None if DT_RUNPATH in tags else named(DT_RPATH),
         runpath=named(DT_RUNPATH),
-        bind_now=bool(DT_BIND_NOW in tags or tags.get(DT_FLAGS, 0) & DF_BIND_NOW or flags & DF_1_NOW),
+        bind_now=bool(
+            DT_BIND_NOW in tags or tags.get(DT_FLAGS, 0) & DF_BIND_NOW or flags & DF_1_NOW
+        ),
         no_default_folders=bool(flags & DF_1_NODEFLIB),
         executable_stack=bool(by_kind[PT_GNU_STACK].flags & 1) if PT_GNU_STACK in by_kind else None,
         segments=tuple(segment for segment in segments if segment.kind == PT_LOAD),
@@ -158,7 +171,9 @@ def _header(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
         raise ForeignElf(f"built for ELF machine {machine}")
     if kind not in (ET_EXEC, ET_DYN) or size != 56:
         raise ElfError("neither a program nor a shared library")
-    segments = tuple(Segment(*row) for row in struct.iter_unpack("<IIQQ8xQ16x", table(blob, start, 56 * count)))
+    segments = tuple(
+        Segment(*row) for row in struct.iter_unpack("<IIQQ8xQ16x", table(blob, start, 56 * count))
+    )
     if any(s.kind == PT_LOAD and s.size and s.offset + s.size > blob.size for s in segments):
         raise ElfError("the file is cut short")
     return kind, machine, segments
@@ -182,7 +197,9 @@ def _check_identity(head: bytes) -> None:
 
 def _dynamic(blob: Blob, segment: Segment) -> list[tuple[int, int]]:
     entries = []
-    for tag, value in struct.iter_unpack("<QQ", table(blob, segment.offset, min(segment.size, 1 << 20) // 16 * 16)):
+    for tag, value in struct.iter_unpack(
+        "<QQ", table(blob, segment.offset, min(segment.size, 1 << 20) // 16 * 16)
+    ):
         if not tag:
             break
         entries.append((tag, value))

@@ -12,7 +12,17 @@ from array import array
 from typing import Iterator, NamedTuple
 
 from envcheck.core.filesystem import Blob
-from envcheck.core.formats.elf import DT_STRSZ, DT_STRTAB, Elf, ElfError, Names, read_sections, string, table, unpack
+from envcheck.core.formats.elf import (
+    DT_STRSZ,
+    DT_STRTAB,
+    Elf,
+    ElfError,
+    Names,
+    read_sections,
+    string,
+    table,
+    unpack,
+)
 
 DT_PLTRELSZ, DT_HASH, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_JMPREL = 2, 4, 6, 7, 8, 23
 DT_GNU_HASH, DT_VERSYM, DT_RELACOUNT, DT_VERDEF, DT_VERNEED = (
@@ -100,9 +110,13 @@ class Symbols:
         for position in [i for i, section in enumerate(sections) if not section or i in copied]:
             name, info = struct.unpack_from("<IB", rows, 24 * position)
             if info >> 4 == STB_GLOBAL:
-                need = self.needs.get(self._version_index(blob, position) & ~VERSION_HIDDEN, NO_NEED)
+                need = self.needs.get(
+                    self._version_index(blob, position) & ~VERSION_HIDDEN, NO_NEED
+                )
                 text = self._kept.read(blob, name)
-                found.append(Reference(text, need.version, need.library, position, position in copied))
+                found.append(
+                    Reference(text, need.version, need.library, position, position in copied)
+                )
         return tuple(found)
 
     def candidates(self, name: str) -> list[int]:
@@ -129,7 +143,9 @@ class Symbols:
                 index = self._version_index(blob, position)
                 number = index & ~VERSION_HIDDEN
                 # A program's copy of some data has the version that the program needs.
-                version = self.defined_versions.get(number) or self.needs.get(number, NO_NEED).version
+                version = (
+                    self.defined_versions.get(number) or self.needs.get(number, NO_NEED).version
+                )
                 yield Definition(version, index != number, number < 3, address, size)
 
     def names(self, blob: Blob) -> bytes:
@@ -175,7 +191,9 @@ class Symbols:
         start += 16 + 8 * bloom_words
         self._buckets.frombytes(table(blob, start, 4 * buckets))
         last = max(self._buckets, default=0)
-        if last < max(self._first, 1):  # nothing is exported, and then GNU ld does not count the rest
+        if last < max(
+            self._first, 1
+        ):  # nothing is exported, and then GNU ld does not count the rest
             listed = read_sections(blob).get(".dynsym")
             return listed.size // 24 if listed else 1 + max(set().union([0], *self.relocated(blob)))
         start += 4 * buckets
@@ -186,7 +204,9 @@ class Symbols:
         else:
             raise ElfError("its symbol hash table has no end")
         chains = table(blob, start, 4 * (last + 1 - self._first))
-        if bytes(MAX_CHAIN) in chains[::4].translate(_ENDS_A_CHAIN):  # or each lookup would walk through the damage
+        if bytes(MAX_CHAIN) in chains[::4].translate(
+            _ENDS_A_CHAIN
+        ):  # or each lookup would walk through the damage
             raise ElfError("its symbol hash table has no end")
         self._chains.frombytes(chains)
         return last + 1
@@ -217,7 +237,10 @@ class Symbols:
                 total += 1
                 if total > MAX_VERSIONS:
                     raise ElfError("its list of symbol versions has no end")
-                yield index & ~VERSION_HIDDEN, Need(library, self._kept.read(blob, name), bool(flags & VER_FLG_WEAK))
+                yield (
+                    index & ~VERSION_HIDDEN,
+                    Need(library, self._kept.read(blob, name), bool(flags & VER_FLG_WEAK)),
+                )
 
     @property
     def has_versions(self) -> bool:

@@ -6,7 +6,12 @@ HEAD = 512  # bytes that suffice for all of these
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # Mach-O in 64 and 32 bits and as a universal binary, and the DOS header of a PE file
-_SYSTEMS = {b"\xcf\xfa\xed\xfe": "macOS", b"\xce\xfa\xed\xfe": "macOS", b"\xca\xfe\xba\xbe": "macOS", b"MZ": "Windows"}
+_SYSTEMS = {
+    b"\xcf\xfa\xed\xfe": "macOS",
+    b"\xce\xfa\xed\xfe": "macOS",
+    b"\xca\xfe\xba\xbe": "macOS",
+    b"MZ": "Windows",
+}
 # The first magic number of each release's bytecode. From 3.11 on, release 3.N starts at 2900 + 50 N.
 _FIRST_MAGIC = {3430: "3.10", 3420: "3.9", 3400: "3.8", 3390: "3.7", 3360: "3.6"}
 

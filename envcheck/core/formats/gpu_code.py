@@ -77,6 +77,14 @@ class Listing:
 
 
 def _order(code: Code) -> tuple[object, ...]:
-    number = re.sub(r"^\D+|[-:].*", "", code.target)  # gfx90a is between gfx908 and gfx942, so digits are hex
+    number = re.sub(
+        r"^\D+|[-:].*", "", code.target
+    )  # gfx90a is between gfx908 and gfx942, so digits are hex
     digits = number.rstrip("af") if code.kind != "gfx" else number
-    return code.kind, len(digits), digits, code.target, [int(part) for part in re.findall(r"\d+", code.ptx_version)]
+    return (
+        code.kind,
+        len(digits),
+        digits,
+        code.target,
+        [int(part) for part in re.findall(r"\d+", code.ptx_version)],
+    )

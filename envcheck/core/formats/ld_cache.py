@@ -27,7 +27,9 @@ def read_cache(data: bytes) -> list[CacheEntry]:
     try:
         return list(_entries(data))
     except (struct.error, ValueError) as error:
-        raise CacheError(str(error) if isinstance(error, CacheError) else "it is cut short") from None
+        raise CacheError(
+            str(error) if isinstance(error, CacheError) else "it is cut short"
+        ) from None
 
 
 def _entries(data: bytes) -> Iterator[CacheEntry]:
@@ -48,4 +50,6 @@ def _entries(data: bytes) -> Iterator[CacheEntry]:
 
 
 def _string(data: bytes, offset: int) -> str:
-    return data[offset : data.index(b"\0", offset, offset + 4096)].decode("utf-8", "surrogateescape")
+    return data[offset : data.index(b"\0", offset, offset + 4096)].decode(
+        "utf-8", "surrogateescape"
+    )

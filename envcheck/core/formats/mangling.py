@@ -29,10 +29,20 @@ def other_string_abi(symbols: Sequence[str], table: bytes) -> str:
     The two spellings number their back-references differently, so functions are matched by qualified name.
     """
     for symbol in filter(takes_string, symbols):
-        start, abi = symbol[: _qualified(symbol)[1]].encode("utf-8", "surrogateescape"), _abi(symbol)
-        found = [name.decode("latin-1") for name in re.findall(re.escape(start) + rb"(?!\d)[^\0]*", table)]
+        start, abi = (
+            symbol[: _qualified(symbol)[1]].encode("utf-8", "surrogateescape"),
+            _abi(symbol),
+        )
+        found = [
+            name.decode("latin-1")
+            for name in re.findall(re.escape(start) + rb"(?!\d)[^\0]*", table)
+        ]
         spellings = {_abi(name) or "old-abi" for name in found if name not in symbols}
-        if spellings and abi not in spellings and (abi == "old-abi" or not _lacks_string(found, symbols)):
+        if (
+            spellings
+            and abi not in spellings
+            and (abi == "old-abi" or not _lacks_string(found, symbols))
+        ):
             return abi
     return ""
 
@@ -56,7 +66,9 @@ def _qualified(symbol: str) -> tuple[list[str], int]:
     at = start.end() if start else len(symbol)
     while True:
         length = re.compile(r"\d{1,4}").match(symbol, at)
-        if length is None or (names and not symbol.startswith("N", 2) and not symbol.startswith("N", 4)):
+        if length is None or (
+            names and not symbol.startswith("N", 2) and not symbol.startswith("N", 4)
+        ):
             return names, at
         at = length.end() + int(length.group())
         names.append(symbol[length.end() : at])

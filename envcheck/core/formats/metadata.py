@@ -28,7 +28,9 @@ def normalise(name: str) -> str:
 def headers(text: str) -> dict[str, list[str]]:
     """The fields before the first empty line of METADATA, PKG-INFO or a dpkg stanza, by lower-case name."""
     fields: dict[str, list[str]] = {}
-    for name, value in re.findall(r"(?m)^([\w-]+):[ \t]*(.*?)\r?$", re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]):
+    for name, value in re.findall(
+        r"(?m)^([\w-]+):[ \t]*(.*?)\r?$", re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
+    ):
         fields.setdefault(name.lower(), []).append(value.strip())
     return fields
 
@@ -39,7 +41,9 @@ def egg_requirements(text: str) -> Iterator[str]:
     for line in filter(None, map(str.strip, text.splitlines())):
         if line.startswith("["):
             extra, _, condition = line.strip("[]").partition(":")
-            marker = " and ".join(filter(None, (condition and f"({condition})", extra and f'extra == "{extra}"')))
+            marker = " and ".join(
+                filter(None, (condition and f"({condition})", extra and f'extra == "{extra}"'))
+            )
         else:
             yield f"{line} ; {marker}" if marker else line
 

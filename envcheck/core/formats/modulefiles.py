@@ -9,7 +9,9 @@ import re
 from typing import Iterator, NamedTuple
 
 COOKIE = b"#%Module"
-_TCL = re.compile(r"(module-(?:version|alias|virtual|hide|forbid)|hide-version|set\s+ModulesVersion)\s+([^#;]*)")
+_TCL = re.compile(
+    r"(module-(?:version|alias|virtual|hide|forbid)|hide-version|set\s+ModulesVersion)\s+([^#;]*)"
+)
 _LUA = re.compile(r"(module_version|module_alias|hide_version)\s*\((.*)")
 _LISTED = re.compile(r"(\S+?)(?:\(([^()]*)\))?(?:\s+<([^<>]*)>)?")
 
@@ -36,7 +38,10 @@ def statements(text: str, package: str = "") -> Iterator[Statement]:
         if tcl:
             verb, words = tcl.group(1), [word.strip('"{}') for word in tcl.group(2).split()]
         elif lua:
-            verb, words = lua.group(1), re.findall(r"""["']([^"']*)["']""", lua.group(2).partition(")")[0])
+            verb, words = (
+                lua.group(1),
+                re.findall(r"""["']([^"']*)["']""", lua.group(2).partition(")")[0]),
+            )
         else:
             continue
         if words and not any(re.search(r"[$\[]", word) for word in words):
@@ -66,18 +71,28 @@ def release(first_line: str) -> str | None:
 
 
 def _statement(verb: list[str], words: list[str], package: str) -> Iterator[Statement]:
-    names = [re.sub(r"^\.?/", lambda _: package + "/", word) for word in words if word and not word.startswith("--")]
+    names = [
+        re.sub(r"^\.?/", lambda _: package + "/", word)
+        for word in words
+        if word and not word.startswith("--")
+    ]
     options = {word for word in words if word.startswith("--")}
     if not names:
         return
     if verb[0] == "set":
         yield Statement("alias", f"{package}/default", f"{package}/{names[0]}")
     elif verb == ["module", "version"]:
-        yield from (Statement("alias", f"{names[0].rpartition('/')[0]}/{each}", names[0]) for each in names[1:])
+        yield from (
+            Statement("alias", f"{names[0].rpartition('/')[0]}/{each}", names[0])
+            for each in names[1:]
+        )
     elif verb[1] in ("alias", "virtual"):
         yield from (Statement(verb[1], names[0], target) for target in names[1:2])
     elif options <= {"--hard"}:  # the others limit it to some users or dates
-        yield from (Statement("forbid" if options or verb[1] == "forbid" else "hide", name) for name in names)
+        yield from (
+            Statement("forbid" if options or verb[1] == "forbid" else "hide", name)
+            for name in names
+        )
 
 
 def _restricts(statement: Statement) -> bool:

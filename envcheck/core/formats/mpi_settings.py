@@ -45,13 +45,18 @@ def selects(value: str, name: str) -> bool:
     return admits(value, name, {})
 
 
-def admits(value: str, name: str, aliases: Mapping[str, Iterable[str]], negation: bool = True) -> bool:
+def admits(
+    value: str, name: str, aliases: Mapping[str, Iterable[str]], negation: bool = True
+) -> bool:
     """As `selects`, for UCX_TLS. A backslash turns an alias off, and "name:aux" admits it for set-up only."""
     negated = negation and value.startswith("^")
     words = [word.strip() for word in value[negated:].split(",")]
     if words == [""] or "all" in words:
         return not negated
-    return any(word in (name, "\\" + name) or name in aliases.get(word, ()) for word in words) != negated
+    return (
+        any(word in (name, "\\" + name) or name in aliases.get(word, ()) for word in words)
+        != negated
+    )
 
 
 def ucx_parameters(text: str) -> dict[str, str]:

@@ -34,7 +34,11 @@ class Term(NamedTuple):
         """Parts that are left out count as zero."""
         wanted = tuple(int(part) for part in self.value.split(".") if part)
         width = max(len(version), len(wanted))
-        return bool(_OPERATORS[self.comparison](*((*each, *(0,) * width)[:width] for each in (version, wanted))))
+        return bool(
+            _OPERATORS[self.comparison](
+                *((*each, *(0,) * width)[:width] for each in (version, wanted))
+            )
+        )
 
 
 Judge = Callable[[Term], Optional[bool]]  # None if the host does not say

@@ -24,8 +24,12 @@ MAX_INFLATED = 4 << 30  # version 1 states its size in 32 bits
 CHUNK = 1 << 16
 TARGET = r"gfx(?:[0-9a-f]{3,4}|\d+(?:-\d+)?-generic)(?::\w+[+-])*"
 # Newer compilers spell the architecture as amdgpu9.42.
-_DEVICE_ID = re.compile(rf"hip(?:v\d+)?-(?:amdgcn|amdgpu[\w.]*)-amd-amdhsa-(?:\w*-)?({TARGET})", re.ASCII)
-_KPACK_PATH = re.compile(rb"(?:[\xa0-\xbf]|\xd9.|\xda..)([ -~]+\.kpack)", re.DOTALL)  # a string in MessagePack
+_DEVICE_ID = re.compile(
+    rf"hip(?:v\d+)?-(?:amdgcn|amdgpu[\w.]*)-amd-amdhsa-(?:\w*-)?({TARGET})", re.ASCII
+)
+_KPACK_PATH = re.compile(
+    rb"(?:[\xa0-\xbf]|\xd9.|\xda..)([ -~]+\.kpack)", re.DOTALL
+)  # a string in MessagePack
 
 
 def read_bundles(section: Span, listing: Listing, defer: Callable[[Span], None]) -> None:
@@ -77,7 +81,9 @@ def _add(name: str, listing: Listing) -> None:
 def _read_compressed(bundle: Span, listing: Listing, defer: Callable[[Span], None]) -> int:
     version, method = bundle.unpack("<HH", len(COMPRESSED_MAGIC))
     if version not in HEADERS or method not in (ZLIB, ZSTD):
-        raise CodeError(f"it holds a compressed bundle of version {version} and method {method}, which is not known")
+        raise CodeError(
+            f"it holds a compressed bundle of version {version} and method {method}, which is not known"
+        )
     header, layout = HEADERS[version]
     total: int = bundle.unpack(layout, 8)[0] if layout else bundle.size
     stream = bundle.part(0, total).after(header)
@@ -94,7 +100,9 @@ def _zstd_length(frame: Span, wanted: int | None) -> int:
     if magic != ZSTD_MAGIC:
         raise CodeError(f"there is no zstd frame at byte {frame.start}")
     single_segment = flags >> 5 & 1
-    position = 5 + (not single_segment) + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
+    position = (
+        5 + (not single_segment) + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
+    )
     held: int = 0
     while wanted is None or held < wanted:
         block = int.from_bytes(frame.read(position, 3), "little")
@@ -123,7 +131,9 @@ def _zlib_length(stream: Span) -> int:
     for piece, used in _inflate(stream):
         inflated, length = inflated + len(piece), used
         if inflated > MAX_INFLATED:
-            raise CodeError(f"the zlib stream at byte {stream.start} is larger than a bundle can be")
+            raise CodeError(
+                f"the zlib stream at byte {stream.start} is larger than a bundle can be"
+            )
     return length
 
 

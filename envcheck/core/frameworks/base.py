@@ -35,7 +35,9 @@ class Distributed(NamedTuple):
     module: str
     cpu_backend: str
     gpu_backend: str
-    gpu_libraries: Mapping[Stack, str]  # how the name of the library with each stack's backend starts
+    gpu_libraries: Mapping[
+        Stack, str
+    ]  # how the name of the library with each stack's backend starts
 
 
 class RankLauncher:
@@ -44,7 +46,9 @@ class RankLauncher:
     name: str
     modules: tuple[str, ...]  # one of these must be installed
     ssh_options: tuple[str, ...] = ()  # that it gives ssh
-    own_variables: str = ""  # a pattern for the variables that it reads itself. It shows all on command lines
+    own_variables: str = (
+        ""  # a pattern for the variables that it reads itself. It shows all on command lines
+    )
 
     def arguments(self, hosts: Sequence[tuple[str, int]], ssh_port: int | None = None) -> list[str]:
         """Return what stands between its name and the command of a rank. Each host comes with its ranks."""
@@ -58,7 +62,9 @@ class Framework:
     title: str
 
     # How it is installed
-    distributions: tuple[str, ...] = ()  # best first. With any, it is a component that a matrix can name
+    distributions: tuple[
+        str, ...
+    ] = ()  # best first. With any, it is a component that a matrix can name
     aliases: tuple[str, ...] = ()  # other names for that component
     conda_name = ""  # of its conda package, if that is not its own
     only_with = ""  # it counts as installed only if a file of this pattern is, or was
@@ -69,14 +75,20 @@ class Framework:
     # What its import does
     after: tuple[str, ...] = ()  # the frameworks that it imports first
     loads: tuple[str, ...] = ()  # the files that it opens, in this order
-    then: tuple[str, ...] = ()  # its modules that it imports under an `if`, whenever its native code is there
+    then: tuple[
+        str, ...
+    ] = ()  # its modules that it imports under an `if`, whenever its native code is there
     alternatives = ""  # how the names start of the extensions among which it chooses one
-    companions: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # native modules that it loads, by their distribution
+    companions: ClassVar[
+        Mapping[str, tuple[str, ...]]
+    ] = {}  # native modules that it loads, by their distribution
     enforced: ClassVar[Mapping[str, Enforcement]] = {}  # the requirements that it checks itself
     amdsmi_sources: tuple[str, ...] = ()  # its files that may import amdsmi
     variables = ""  # a pattern for its variables that bear on what loads
     probe_env: ClassVar[Mapping[str, str]] = {}  # is set for a trial import
-    questions: tuple[tuple[str, str], ...] = ()  # names, and expressions to evaluate after that import
+    questions: tuple[
+        tuple[str, str], ...
+    ] = ()  # names, and expressions to evaluate after that import
 
     # What it opens when it first uses a GPU
     needs: tuple[str, ...] = ()  # its own files, which are never optional
@@ -84,37 +96,57 @@ class Framework:
     opener = ""  # the file from which it opens the libraries of `Build.opens`
     preload_call = ""  # it finds NVIDIA's wheels only if the job calls this
     opens_nccl: NcclSearch | None = None
-    skip_version_check = ""  # with this variable set to 1, it accepts older libraries than it was built against
+    skip_version_check = (
+        ""  # with this variable set to 1, it accepts older libraries than it was built against
+    )
 
     # Its GPU code
     uses_gpu = True
-    gpu_optional = False  # its one wheel serves machines with and without a GPU, so it may well lack CUDA
+    gpu_optional = (
+        False  # its one wheel serves machines with and without a GPU, so it may well lack CUDA
+    )
     gpu_only = False  # it has no build for the CPU
-    main = ""  # a pattern for the files that must have code for a GPU; by default, those that it opens
+    main = (
+        ""  # a pattern for the files that must have code for a GPU; by default, those that it opens
+    )
     rocm_kernels = ""  # a pattern for the files that hold its kernels for AMD's GPUs
     cuda_marker: CudaMarker | None = None
     bundles_rocm = False  # its wheel has ROCm's libraries in `lib`
 
     # Extensions that are built against it
-    links = ""  # a pattern for its libraries. An extension that needs one is loaded after the framework
+    links = (
+        ""  # a pattern for its libraries. An extension that needs one is loaded after the framework
+    )
     symbols = ""  # a pattern for the symbols that only it defines
-    hosts_extensions = False  # packages ship an extension for each of its GPU backends and CUDA releases
-    gpu_libraries: ClassVar[Mapping[Stack, str]] = {}  # a pattern for the libraries of each backend, without "lib"
-    gpu_extensions: tuple[str, ...] = ()  # packages that quietly build without GPU code if they find no nvcc
+    hosts_extensions = (
+        False  # packages ship an extension for each of its GPU backends and CUDA releases
+    )
+    gpu_libraries: ClassVar[
+        Mapping[Stack, str]
+    ] = {}  # a pattern for the libraries of each backend, without "lib"
+    gpu_extensions: tuple[
+        str, ...
+    ] = ()  # packages that quietly build without GPU code if they find no nvcc
 
     # What it compiles while the job runs
     toolchain: Toolchain | None = None
-    compiling_imports: tuple[str, ...] = ()  # its toolchain is checked if the matrix declares one of these
+    compiling_imports: tuple[
+        str, ...
+    ] = ()  # its toolchain is checked if the matrix declares one of these
 
     # The smoke tests. `probe_code` says how a module supplies the code that they run in the job's Python.
     computes = False  # its module has a class `Compute`
     compute_env: ClassVar[Mapping[str, str]] = {}
     platform_variables: tuple[str, ...] = ()  # through which a job can keep it on the CPU
-    distributed: Distributed | None = None  # with this or the next, its module has a function `run_rank`
+    distributed: Distributed | None = (
+        None  # with this or the next, its module has a function `run_rank`
+    )
     rank_launcher: RankLauncher | None = None
 
     # In a job of several processes
-    job_variables = ""  # a pattern for the variables that tie a process to a job that is already running
+    job_variables = (
+        ""  # a pattern for the variables that tie a process to a job that is already running
+    )
     starts_mpi = False  # its import calls MPI_Init
     links_mpi_anyway = False  # it links MPI whether or not a job uses that
     same_on_every_node = False  # ranks of different releases cannot work together
@@ -128,7 +160,9 @@ class Framework:
 
     def compiles_for(self, imports: Sequence[str]) -> bool:
         """Return whether a job that declares these imports uses its toolchain."""
-        return any(f"{name}.".startswith(f"{own}.") for name in imports for own in self.compiling_imports)
+        return any(
+            f"{name}.".startswith(f"{own}.") for name in imports for own in self.compiling_imports
+        )
 
     def read_build(self, tree: FileSystem, directory: str) -> Build | None:
         """Return what it was built for, from the files in which it says so. None of them may be run."""

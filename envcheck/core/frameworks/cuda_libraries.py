@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 
 # The soname numbers of each CUDA major. 11.0's cuSOLVER is 10, and no supported framework is built for it.
 CUDA_SONAMES = {
-    11: {"cudart": "11.0", "cublas": "11", "cufft": "10", "cusolver": "11", "cusparse": "11", "nvrtc": "11.2"},
+    11: {
+        "cudart": "11.0",
+        "cublas": "11",
+        "cufft": "10",
+        "cusolver": "11",
+        "cusparse": "11",
+        "nvrtc": "11.2",
+    },
     12: {
         "cudart": "12",
         "cublas": "12",
@@ -39,7 +46,9 @@ CUDA_SONAMES = {
 }
 
 
-def cuda_sonames(libraries: Iterable[str], cuda: str, stated: Mapping[str, str] | None = None) -> tuple[str, ...]:
+def cuda_sonames(
+    libraries: Iterable[str], cuda: str, stated: Mapping[str, str] | None = None
+) -> tuple[str, ...]:
     """Return the sonames of libraries such as "cublas" in a CUDA release, leaving out those that are not known.
 
     `stated` has the numbers that the framework itself gives.
@@ -61,5 +70,7 @@ def read_cudnn_floor(tree: FileSystem, directory: str, distribution: str) -> dic
     paths = tree.glob(posixpath.dirname(directory), f"{distribution}-*.dist-info/METADATA")
     metadata = tree.text(paths[0]) if paths else None
 
-    floor = re.search(r"(?m)^Requires-Dist: nvidia-cudnn-cu\d+[^;\n]*?[>=]=(\d+\.\d+)", metadata or "")
+    floor = re.search(
+        r"(?m)^Requires-Dist: nvidia-cudnn-cu\d+[^;\n]*?[>=]=(\d+\.\d+)", metadata or ""
+    )
     return {"cudnn": floor.group(1)} if floor else {}

@@ -48,7 +48,13 @@ class CuPy(Framework):
             match = re.match(r"cupy_cuda(\d\d)x", name)
             if match:
                 major = match.group(1)
-                return Build("cupy", "cuda", major, evidence=(wheel,), opens=cuda_sonames(["nvrtc", "cublas"], major))
+                return Build(
+                    "cupy",
+                    "cuda",
+                    major,
+                    evidence=(wheel,),
+                    opens=cuda_sonames(["nvrtc", "cublas"], major),
+                )
 
         return Build("cupy", None)
 
@@ -67,7 +73,9 @@ class CuPy(Framework):
             return None
 
         toolkits = filter(None, map(simulation.env.get, _TOOLKIT_VARIABLES))
-        paths = (path for toolkit in toolkits for path in simulation.tree.glob(toolkit, f"lib*/{name}"))
+        paths = (
+            path for toolkit in toolkits for path in simulation.tree.glob(toolkit, f"lib*/{name}")
+        )
         return next(paths, None)
 
     def optional_libraries(self, build: Build) -> Sequence[str]:

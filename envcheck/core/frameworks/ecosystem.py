@@ -19,12 +19,18 @@ MODULE_OF = {"protobuf": "google", "pillow": "pil", "pyyaml": "yaml", "absl-py":
 # These start their other ranks through ssh, which then meets the job's LD_LIBRARY_PATH.
 THROUGH_SSH = ("mpirun", "mpiexec", *(launcher.name for launcher in RANK_LAUNCHERS.values()))
 LAUNCHERS = tuple(
-    dict.fromkeys([*THROUGH_SSH, *(framework.launcher for framework in FRAMEWORKS if framework.launcher)])
+    dict.fromkeys(
+        [*THROUGH_SSH, *(framework.launcher for framework in FRAMEWORKS if framework.launcher)]
+    )
 )
 
 
 def _library_pattern(vendors: str, stack: Stack) -> str:
-    of_frameworks = [framework.gpu_libraries[stack] for framework in FRAMEWORKS if stack in framework.gpu_libraries]
+    of_frameworks = [
+        framework.gpu_libraries[stack]
+        for framework in FRAMEWORKS
+        if stack in framework.gpu_libraries
+    ]
     return f"lib({'|'.join([vendors, *of_frameworks])})[.-]"
 
 
@@ -34,9 +40,13 @@ CUDA_LIBRARIES = _library_pattern(
     r"|npp\w+|nvJitLink|nvToolsExt|nvcuvid|nvidia-ml|nvinfer\w*|nvjpeg|nvrtc|nvshmem\w*",
     "cuda",
 )
-ROCM_LIBRARIES = _library_pattern(r"amdhip64|hip[a-z]+|roc(blas|fft|rand|solver|sparse)|rccl|MIOpen", "rocm")
+ROCM_LIBRARIES = _library_pattern(
+    r"amdhip64|hip[a-z]+|roc(blas|fft|rand|solver|sparse)|rccl|MIOpen", "rocm"
+)
 _FRAMEWORK_LIBRARIES = [framework.links for framework in FRAMEWORKS if framework.links]
-STACK_LIBRARIES = re.compile("|".join([CUDA_LIBRARIES, ROCM_LIBRARIES, r"libmpi(ch)?[._-]", *_FRAMEWORK_LIBRARIES]))
+STACK_LIBRARIES = re.compile(
+    "|".join([CUDA_LIBRARIES, ROCM_LIBRARIES, r"libmpi(ch)?[._-]", *_FRAMEWORK_LIBRARIES])
+)
 # Folders of plugins, which their host program tries and does without, and of vendors' libraries.
 NOT_EXTENSIONS = ("openmpi", "ucx", "ucc", "pmix", "prte", "libibverbs", "libfabric", "stubs")
 # Packages that are of little use without device code, and that build without it when no GPU or nvcc is found.

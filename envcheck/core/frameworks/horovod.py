@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 _REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps horovod"
-_STAMPS = {"torch": "pytorch", "tensorflow": "tensorflow"}  # the key of each framework in metadata.json
+_STAMPS = {
+    "torch": "pytorch",
+    "tensorflow": "tensorflow",
+}  # the key of each framework in metadata.json
 
 
 class Horovodrun(RankLauncher):
@@ -45,7 +48,9 @@ class Horovod(Framework):
     programs = ("horovodrun",)
     launcher = "horovodrun"
 
-    questions = tuple((f"{name}_built", f"int(module.{name}_built())") for name in ("nccl", "cuda", "rocm", "mpi"))
+    questions = tuple(
+        (f"{name}_built", f"int(module.{name}_built())") for name in ("nccl", "cuda", "rocm", "mpi")
+    )
 
     rank_launcher = Horovodrun()
 
@@ -95,7 +100,11 @@ def run_rank(rank: Rank) -> None:
         result = hvd.allreduce(framework.tensor(values), **as_sum)
     else:
         result = hvd.allreduce(framework.constant(values), **as_sum)
-        result = result.numpy() if hasattr(result, "numpy") else framework.compat.v1.Session().run(result)
+        result = (
+            result.numpy()
+            if hasattr(result, "numpy")
+            else framework.compat.v1.Session().run(result)
+        )
 
     rank.finish(result.tolist())
     hvd.shutdown()

@@ -20,7 +20,15 @@ if TYPE_CHECKING:
     from envcheck.core.frameworks.protocols import ImportSimulation
 
 
-_OPENS = ("cudart", "cublas", "cupti", "cusparse", "cusolver", "cufft", "cudnn")  # before it will use a GPU at all
+_OPENS = (
+    "cudart",
+    "cublas",
+    "cupti",
+    "cusparse",
+    "cusolver",
+    "cufft",
+    "cudnn",
+)  # before it will use a GPU at all
 _FIRST_WITH_CUDNN_9 = (0, 4, 29)
 
 
@@ -29,7 +37,9 @@ class Jax(Framework):
     title = "JAX"
     distributions = ("jax",)
 
-    companions: ClassVar[Mapping[str, tuple[str, ...]]] = {"jaxlib": ("jaxlib._jax", "jaxlib.xla_extension")}
+    companions: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "jaxlib": ("jaxlib._jax", "jaxlib.xla_extension")
+    }
     # jax/_src/lib/__init__.py compares the two releases.
     enforced: ClassVar[Mapping[str, Enforcement]] = {"jaxlib": "range"}
 
@@ -64,7 +74,11 @@ class Jax(Framework):
                 return Build("jax", stack, evidence=(built_in[0],))
 
         has_jaxlib = tree.is_folder(f"{site}/jaxlib")
-        return Build("jax", "none" if has_jaxlib else None, evidence=(f"{site}/jax_plugins holds no GPU plugin",))
+        return Build(
+            "jax",
+            "none" if has_jaxlib else None,
+            evidence=(f"{site}/jax_plugins holds no GPU plugin",),
+        )
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:
         return True

@@ -58,7 +58,11 @@ def _stated_abi(env: Mapping[str, str]) -> str:
 
 def _detect_abi(simulation: ImportSimulation) -> str:
     """Return the ABI of the MPI that is already in the process, or else of the one that it opens."""
-    preloaded = (binary for binary in simulation.loaded(only_global=True) if binary.defines("MPI_Get_version"))
+    preloaded = (
+        binary
+        for binary in simulation.loaded(only_global=True)
+        if binary.defines("MPI_Get_version")
+    )
     library = next(preloaded, None)
 
     if library is None:

@@ -34,7 +34,9 @@ class Paddle(Framework):
     opener = "libs/libphi.so"
 
     main = r"lib(paddle|phi\w*)\.so"
-    cuda_marker = CudaMarker(r"""(?m)^cuda_version *= *['"]([0-9]+\.[0-9]+)""", file="paddle/version/__init__.py")
+    cuda_marker = CudaMarker(
+        r"""(?m)^cuda_version *= *['"]([0-9]+\.[0-9]+)""", file="paddle/version/__init__.py"
+    )
 
     computes = True
 

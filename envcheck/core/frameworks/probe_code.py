@@ -22,7 +22,9 @@ from envcheck.core.process.protocol import source
 def probe_code(framework: Framework, name: str) -> str:
     """Return the text of the class or function of this name in a framework's module."""
     lines = source(type(framework).__module__).splitlines(keepends=True)
-    start = next(index for index, line in enumerate(lines) if re.match(rf"(class|def) {name}\b", line))
+    start = next(
+        index for index, line in enumerate(lines) if re.match(rf"(class|def) {name}\b", line)
+    )
 
     return "".join(inspect.getblock(lines[start:]))
 

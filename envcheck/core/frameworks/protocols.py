@@ -41,7 +41,9 @@ class ImportSimulation(Protocol):
     def loaded(self, only_global: bool = False) -> list[Binary]:
         """Return what is in the process, or in its global scope."""
 
-    def open(self, name: str, via: Route | None = None, blame_package: bool = False) -> Binary | None:
+    def open(
+        self, name: str, via: Route | None = None, blame_package: bool = False
+    ) -> Binary | None:
         """Open a library. With `blame_package`, a failure names the framework as the one that needs it."""
 
     def open_global(self, path: str) -> None:

@@ -23,4 +23,6 @@ class RaNNC(Framework):
         path = f"{directory}/torch_version.py"
         version = literals(tree.text(path) or "").get("BUILD_TORCH_VER")
 
-        return Build("pyrannc", None, evidence=(path,), stamps={"torch": str(version)} if version else {})
+        return Build(
+            "pyrannc", None, evidence=(path,), stamps={"torch": str(version)} if version else {}
+        )

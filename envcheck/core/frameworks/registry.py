@@ -43,20 +43,28 @@ BY_MODULE = {framework.module: framework for framework in FRAMEWORKS}
 BY_PACKAGE = {framework.package: framework for framework in FRAMEWORKS}
 
 # The packages that show which interpreter an image is for. One that uses no GPU shows less.
-MAIN_FRAMEWORKS = tuple(package for package, framework in BY_PACKAGE.items() if not framework.incidental)
+MAIN_FRAMEWORKS = tuple(
+    package for package, framework in BY_PACKAGE.items() if not framework.incidental
+)
 GPU_FRAMEWORKS = tuple(package for package in MAIN_FRAMEWORKS if BY_PACKAGE[package].uses_gpu)
 
 EXTENSION_HOSTS = tuple(framework for framework in FRAMEWORKS if framework.hosts_extensions)
 RANK_LAUNCHERS = {
-    package: framework.rank_launcher for package, framework in BY_PACKAGE.items() if framework.rank_launcher
+    package: framework.rank_launcher
+    for package, framework in BY_PACKAGE.items()
+    if framework.rank_launcher
 }
 
 # What to import when a matrix names only the package
-STANDS_FOR = {framework.package: framework.module for framework in FRAMEWORKS if not framework.only_with}
+STANDS_FOR = {
+    framework.package: framework.module for framework in FRAMEWORKS if not framework.only_with
+}
 
 PROBE_ENV = {name: value for framework in FRAMEWORKS for name, value in framework.probe_env.items()}
 
-_SYMBOLS = {framework.module: re.compile(framework.symbols) for framework in FRAMEWORKS if framework.symbols}
+_SYMBOLS = {
+    framework.module: re.compile(framework.symbols) for framework in FRAMEWORKS if framework.symbols
+}
 
 
 def framework_of(symbol: str) -> str:

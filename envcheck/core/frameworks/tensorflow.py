@@ -17,7 +17,14 @@ if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
 
 
-_OPENS = ("cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn")  # before it will use a GPU at all
+_OPENS = (
+    "cudart",
+    "cublas",
+    "cufft",
+    "cusolver",
+    "cusparse",
+    "cudnn",
+)  # before it will use a GPU at all
 _SETTING = re.compile(r"""['"]?(\w+)['"]?\s*[,:=]\s*['"]?(True|False|\d[\d.]*)""")
 _CUDA_CONFIGS = (
     "include/third_party/gpus/cuda/cuda_config.h",
@@ -28,7 +35,13 @@ _CUDA_CONFIGS = (
 class TensorFlow(Framework):
     module = "tensorflow"
     title = "TensorFlow"
-    distributions = ("tensorflow", "tensorflow-gpu", "tensorflow-rocm", "tensorflow-cpu", "tf-nightly")
+    distributions = (
+        "tensorflow",
+        "tensorflow-gpu",
+        "tensorflow-rocm",
+        "tensorflow-cpu",
+        "tf-nightly",
+    )
 
     loads = ("python/_pywrap_tensorflow_internal.so",)
     # Generated code needs the protobuf that it was made with.
@@ -60,7 +73,11 @@ class TensorFlow(Framework):
         if "is_cuda_build" not in info:
             return Build("tensorflow", None)
         if info["is_cuda_build"] != "True":
-            return Build("tensorflow", "rocm" if info.get("is_rocm_build") == "True" else "none", evidence=(path,))
+            return Build(
+                "tensorflow",
+                "rocm" if info.get("is_rocm_build") == "True" else "none",
+                evidence=(path,),
+            )
 
         headers = [header for pattern in _CUDA_CONFIGS for header in tree.glob(directory, pattern)]
         config = macros(tree.text(headers[0]) or "") if headers else {}
@@ -98,7 +115,9 @@ class Compute:
 
     def convolve(self, image: Any, filters: Any) -> Any:
         transpose = self.module.transpose
-        result = self.module.nn.conv2d(transpose(image, [0, 2, 3, 1]), transpose(filters, [2, 3, 1, 0]), 1, "VALID")
+        result = self.module.nn.conv2d(
+            transpose(image, [0, 2, 3, 1]), transpose(filters, [2, 3, 1, 0]), 1, "VALID"
+        )
         return transpose(result, [0, 3, 1, 2])
 
     def on_gpu(self, result: Any) -> bool:

@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 _WHEEL_PRELOAD = re.compile(r"""["'](\w+)["']\s*[,:]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")
-_ACCELERATORS: dict[str, Accelerator] = {"cuda": "cuda", "hip": "rocm", "xpu": "xpu"}  # by their name in version.py
+_ACCELERATORS: dict[str, Accelerator] = {
+    "cuda": "cuda",
+    "hip": "rocm",
+    "xpu": "xpu",
+}  # by their name in version.py
 
 
 class Torch(Framework):
@@ -46,13 +50,18 @@ class Torch(Framework):
 
     main = r"libtorch_(cuda|hip)(_cu|_cpp)?\.so"
     rocm_kernels = "libtorch_hip"
-    cuda_marker = CudaMarker(r"""(?m)^cuda\b[^=\n]*= *['"]([0-9]+\.[0-9]+)""", file="torch/version.py")
+    cuda_marker = CudaMarker(
+        r"""(?m)^cuda\b[^=\n]*= *['"]([0-9]+\.[0-9]+)""", file="torch/version.py"
+    )
     bundles_rocm = True
 
     links = r"lib(torch|c10)"
     symbols = r"_Z(T[VIS])?N?K?(2at|3c10|5torch|6caffe2)\d|(aoti_)?torch_"
     hosts_extensions = True
-    gpu_libraries: ClassVar[Mapping[Stack, str]] = {"cuda": r"c10_cuda|torch_cuda\w*", "rocm": "c10_hip|torch_hip"}
+    gpu_libraries: ClassVar[Mapping[Stack, str]] = {
+        "cuda": r"c10_cuda|torch_cuda\w*",
+        "rocm": "c10_hip|torch_hip",
+    }
     gpu_extensions = (
         "apex",
         "detectron2",
@@ -85,18 +94,26 @@ class Torch(Framework):
         prefix = directory.partition("/lib/python")[0]
         conda_records = tree.glob(prefix, "conda-meta/pytorch-[0-9]*.json")
 
-        quoted = ", ".join(f"{key} = {stated[key]!r}" for key in ("__version__", "cuda", "hip") if key in stated)
+        quoted = ", ".join(
+            f"{key} = {stated[key]!r}" for key in ("__version__", "cuda", "hip") if key in stated
+        )
         evidence = [f"{directory}/version.py: {quoted}"] if quoted else []
         evidence += conda_records
 
         backend = next((name for name in _ACCELERATORS if stated.get(name)), None)
         if backend is None:
-            is_cpu = "cuda" in stated or any("cpu" in posixpath.basename(path) for path in conda_records)
+            is_cpu = "cuda" in stated or any(
+                "cpu" in posixpath.basename(path) for path in conda_records
+            )
             return Build("torch", "none" if is_cpu else None, evidence=tuple(evidence))
 
         library = f"lib/libtorch_{backend}*.so"
         if not (tree.glob(directory, library) or tree.glob(prefix, library)):
-            return Build("torch", "none", evidence=(*evidence, f"{directory}/lib/libtorch_{backend}.so is missing"))
+            return Build(
+                "torch",
+                "none",
+                evidence=(*evidence, f"{directory}/lib/libtorch_{backend}.so is missing"),
+            )
 
         options = tree.text(f"{directory}/include/caffe2/core/macros.h") or ""
         cudnn = re.findall(r'"CUDNN_VERSION", "(\d[\d.]+)"', options)
@@ -124,7 +141,9 @@ class Torch(Framework):
         simulation.open_global(global_deps)
 
         # If the CUDA runtime came from a wheel, it opens further libraries from wheels too.
-        runtime = next((binary.path for binary in simulation.loaded() if stem(binary.path) == "libcudart"), "")
+        runtime = next(
+            (binary.path for binary in simulation.loaded() if stem(binary.path) == "libcudart"), ""
+        )
         wheel_path = re.search(r'"([^"\n]+)" not in _maps', on_success)
         if runtime and wheel_path and wheel_path.group(1) in runtime:
             _preload(simulation, _WHEEL_PRELOAD.findall(on_success) or all_wheels)
@@ -135,14 +154,18 @@ class Torch(Framework):
 
         in_version = "".join(re.findall(r"\+rocm(\d+(?:\.\d+)+)", stated.get("__version__", "")))
         return BundledRocm(
-            hip=stated.get("hip", ""), release=stated.get("rocm") or in_version, source="torch/version.py"
+            hip=stated.get("hip", ""),
+            release=stated.get("rocm") or in_version,
+            source="torch/version.py",
         )
 
 
 def _preload(simulation: ImportSimulation, wheels: list[tuple[str, str]]) -> None:
     build = simulation.builds.get("torch")
     majors = numbers(build.accelerator_version)[:1] if build else ()
-    shared_wheels = [f"cu{major}" for major in majors]  # from CUDA 13 on, the wheels share one directory
+    shared_wheels = [
+        f"cu{major}" for major in majors
+    ]  # from CUDA 13 on, the wheels share one directory
 
     for wheel, pattern in wheels:
         path = simulation.wheel_library(pattern, [wheel, *shared_wheels])
@@ -208,7 +231,9 @@ def run_rank(rank: Rank) -> None:
         store = f"tcp://{host}:{request['port']}"
     else:  # torch's TCP store listens on every interface
         store = f"file://{request['report']}.store"
-    distributed.init_process_group(backend, init_method=store, rank=number, world_size=request["ranks"])
+    distributed.init_process_group(
+        backend, init_method=store, rank=number, world_size=request["ranks"]
+    )
 
     number = distributed.get_rank()
     rank.say(step="all_reduce", rank=number, size=distributed.get_world_size())

@@ -27,5 +27,8 @@ class Triton(Framework):
     compiling_imports = ("triton", "torch._inductor")
 
     def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
-        sources = [*tree.glob(directory, "backends/nvidia/driver.py"), *tree.glob(directory, "common/build.py")]
+        sources = [
+            *tree.glob(directory, "backends/nvidia/driver.py"),
+            *tree.glob(directory, "common/build.py"),
+        ]
         return any(_LINKS_LIBCUDA.search(tree.text(path) or "") for path in sources)

@@ -46,7 +46,11 @@ def load(folder: str) -> Any:
     try:
         return importlib.import_module("amdsmi")
     except Exception as error:
-        say(driver={"detail": f"amdsmi in {folder} does not import ({type(error).__name__}: {error})"})
+        say(
+            driver={
+                "detail": f"amdsmi in {folder} does not import ({type(error).__name__}: {error})"
+            }
+        )
         for name in [name for name in sys.modules if name.partition(".")[0] == "amdsmi"]:
             del sys.modules[name]
         sys.path.remove(folder)
@@ -78,11 +82,22 @@ def report_binding(smi: Any) -> bool:
             "index": index,
             "model": text(dig(ask(smi, "amdsmi_get_gpu_asic_info", handle), "market_name")),
             "bus": text(ask(smi, "amdsmi_get_gpu_device_bdf", handle)),
-            "memory": number(ask(smi, "amdsmi_get_gpu_memory_total", handle, smi.AmdSmiMemoryType.VRAM)),
-            "ecc": number(dig(ask(smi, "amdsmi_get_gpu_total_ecc_count", handle), "uncorrectable_count")),
+            "memory": number(
+                ask(smi, "amdsmi_get_gpu_memory_total", handle, smi.AmdSmiMemoryType.VRAM)
+            ),
+            "ecc": number(
+                dig(ask(smi, "amdsmi_get_gpu_total_ecc_count", handle), "uncorrectable_count")
+            ),
         }
         say(gpu=gpu)
-    say(driver={"state": "answered", "version": text(version), "detail": "", "library": smi.__path__[0]})
+    say(
+        driver={
+            "state": "answered",
+            "version": text(version),
+            "detail": "",
+            "library": smi.__path__[0],
+        }
+    )
     return True
 
 
@@ -91,12 +106,18 @@ def rows(command: str, *arguments: str) -> list[Any] | None:
     say(step=f"amd-smi {arguments[0]}")
     try:
         argv = [command, *arguments, "--json"]
-        data = json.loads(subprocess.run(argv, capture_output=True, check=True, preexec_fn=end_at_deadline).stdout)
+        data = json.loads(
+            subprocess.run(argv, capture_output=True, check=True, preexec_fn=end_at_deadline).stdout
+        )
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         say(driver={"detail": f"amd-smi {arguments[0]} gives no answer ({error})"})
         return None
     data = data.get("gpu_data", [data]) if isinstance(data, dict) else data
-    return [row for row in data if number(dig(row, "gpu")) is not None] if isinstance(data, list) else None
+    return (
+        [row for row in data if number(dig(row, "gpu")) is not None]
+        if isinstance(data, list)
+        else None
+    )
 
 
 def report_command(command: str) -> bool:

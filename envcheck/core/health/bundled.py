@@ -29,7 +29,9 @@ def main(words: list[str], loader: Any) -> int:
 
     def load(names: tuple[str, ...]) -> Expected:
         if names:
-            raise command.Refused("A bundle has its matrix inside. Give --matrix to `envcheck bundle` instead.")
+            raise command.Refused(
+                "A bundle has its matrix inside. Give --matrix to `envcheck bundle` instead."
+            )
         return Expected(**json.loads(loader.get_data("matrix.json"))["matrix"])
 
     if words == ["--version"]:

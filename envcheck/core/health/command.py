@@ -68,7 +68,9 @@ def main(words: Sequence[str], load: Load) -> int:
     worker = threading.Thread(target=lambda: verdicts.append(_guarded(options, load)), daemon=True)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    reason = f"The check did not end in {options.timeout:g} s; the GPU driver or a file system hangs."
+    reason = (
+        f"The check did not end in {options.timeout:g} s; the GPU driver or a file system hangs."
+    )
     try:
         worker.start()
         worker.join(options.timeout)
@@ -88,7 +90,9 @@ def say(healthy: bool, text: str) -> int:
     printable = "".join(character if character.isprintable() else " " for character in text)
     line = escape_ci_commands(" ".join(printable.split()))
     line = line if len(line) <= MAX_LINE else line[:MAX_LINE] + "..."
-    with contextlib.suppress(OSError):  # past Python's buffer, whose failure at exit would change the status
+    with contextlib.suppress(
+        OSError
+    ):  # past Python's buffer, whose failure at exit would change the status
         os.write(1, f"{'healthy' if healthy else 'unhealthy'}: {line}\n".encode())
     return int(not healthy)
 
@@ -129,7 +133,9 @@ def _guarded(options: HealthOptions, load: Load) -> tuple[bool, str]:
     # Probes get a little less than all, so that a hang is reported with the call in which it happened.
     deadline = time.monotonic() + options.timeout - min(0.5, options.timeout / 4)
     try:
-        return _check(load(options.matrix), options.kernel, Timeouts(deadline, options.call_timeout))
+        return _check(
+            load(options.matrix), options.kernel, Timeouts(deadline, options.call_timeout)
+        )
     except Refused as error:
         return False, str(error)
     except BaseException as error:
@@ -155,7 +161,11 @@ def _ask_drivers(expected: Expected, timeouts: Timeouts) -> tuple[Driver, ...]:
     )
     no_nvidia = all(each.state in ("absent", "answered") and not each.gpus for each in asked)
     if expected.accelerator in (None, "rocm") and no_nvidia:
-        asked.append(drivers.ask_amd(os.environ, machine.working_directory(), timeouts, filter(None, sys.path)))
+        asked.append(
+            drivers.ask_amd(
+                os.environ, machine.working_directory(), timeouts, filter(None, sys.path)
+            )
+        )
     return tuple(asked)
 
 
@@ -164,7 +174,10 @@ def _verdict(findings: list[Finding], node: Node, expected: Expected) -> tuple[b
     if faults:
         others = "".join(f" Also {found.rule}: {found.message}" for found in faults[1:])
         return False, f"{faults[0].rule}: {faults[0].message} {faults[0].fix}{others}"
-    parts = [gpus.describe(gpus.used(node, expected)) or "no GPU" + " expected" * (expected.accelerator == "none")]
+    parts = [
+        gpus.describe(gpus.used(node, expected))
+        or "no GPU" + " expected" * (expected.accelerator == "none")
+    ]
     for driver in gpus.relevant(node, expected):
         parts += [f"driver {driver.version}"] * bool(driver.version)
         parts += [f"CUDA {driver.cuda}"] * driver.cuda[:1].isdecimal()
@@ -174,5 +187,9 @@ def _verdict(findings: list[Finding], node: Node, expected: Expected) -> tuple[b
         for found in findings
         if found.rule in ("fabric-ports", "gpu-kernel") and found.outcome not in notes
     ]
-    told += [f"({notes[found.outcome]}) {found.rule}: {found.message}" for found in findings if found.outcome in notes]
+    told += [
+        f"({notes[found.outcome]}) {found.rule}: {found.message}"
+        for found in findings
+        if found.outcome in notes
+    ]
     return True, " ".join([", ".join(parts) + ".", *told])

@@ -17,7 +17,9 @@ GROUPS = {
     "verbs": ("/dev/infiniband/uverbs[0-9]+",),
     "slingshot": ("/dev/cxi[0-9]+",),
 }
-_LINK = "Check the cable and the switch port; on InfiniBand, a port in INIT waits for a subnet manager."
+_LINK = (
+    "Check the cable and the switch port; on InfiniBand, a port in INIT waits for a subnet manager."
+)
 
 
 def matching(node: Node, pattern: str) -> dict[str, str]:
@@ -26,14 +28,20 @@ def matching(node: Node, pattern: str) -> dict[str, str]:
 
 def has_nvidia(node: Node) -> bool:
     """/dev/nvidiactl alone proves nothing: run as root, libcuda makes it even where there is no driver."""
-    return "/dev/nvidiactl" in node.devices and bool(node.module or matching(node, GROUPS["cuda"][1]))
+    return "/dev/nvidiactl" in node.devices and bool(
+        node.module or matching(node, GROUPS["cuda"][1])
+    )
 
 
 def fabric_ports(node: Node, expected: Expected, hca: str = "") -> Iterator[Finding]:
     """`hca` is NCCL_IB_HCA."""
     if expected.fabric:
-        outcome, message, fix = _ports(node, expected.fabric, hca if expected.fabric in ("infiniband", "roce") else "")
-        evidence = tuple(line("port", _spell(port), TITLES.get(port.fabric, "")) for port in node.ports)
+        outcome, message, fix = _ports(
+            node, expected.fabric, hca if expected.fabric in ("infiniband", "roce") else ""
+        )
+        evidence = tuple(
+            line("port", _spell(port), TITLES.get(port.fabric, "")) for port in node.ports
+        )
         yield Finding("fabric-ports", expected.fabric, outcome, message, evidence, fix, True)
 
 
@@ -46,27 +54,63 @@ def _ports(node: Node, fabric: FabricName, hca: str) -> tuple[Outcome, str, str]
     if not ports:
         others = " and ".join(sorted({TITLES[port.fabric] for port in node.ports}))
         fix = "Load the adapter's kernel driver and give the job the adapter, or correct `fabric` in the matrix."
-        return Outcome.FAIL, f"There is no {title} port" + (f", only {others}." if others else "."), fix
+        return (
+            Outcome.FAIL,
+            f"There is no {title} port" + (f", only {others}." if others else "."),
+            fix,
+        )
     entries = [entry.split(":") for entry in hca.lstrip("^=").split(",") if entry]
     exact, excluding = hca.lstrip("^").startswith("="), hca.startswith("^")
-    chosen = [port for port in ports if not entries or any(_names(e, port, exact) for e in entries) != excluding]
+    chosen = [
+        port
+        for port in ports
+        if not entries or any(_names(e, port, exact) for e in entries) != excluding
+    ]
     if not chosen:
-        return Outcome.FAIL, f"NCCL_IB_HCA={hca} selects none of the {title} ports.", "Correct or unset NCCL_IB_HCA."
+        return (
+            Outcome.FAIL,
+            f"NCCL_IB_HCA={hca} selects none of the {title} ports.",
+            "Correct or unset NCCL_IB_HCA.",
+        )
     active = [port for port in chosen if port.state == "ACTIVE"]
     if not active and not all(port.state for port in chosen):
         if fabric == "slingshot":
-            return Outcome.SKIP, "The Slingshot adapters are there; their links cannot be seen from this network.", ""
-        return Outcome.UNKNOWN, f"The state of the {title} ports cannot be read.", "Let this user read /sys/class."
+            return (
+                Outcome.SKIP,
+                "The Slingshot adapters are there; their links cannot be seen from this network.",
+                "",
+            )
+        return (
+            Outcome.UNKNOWN,
+            f"The state of the {title} ports cannot be read.",
+            "Let this user read /sys/class.",
+        )
     if not active:
         return Outcome.FAIL, f"No {title} port is active: {', '.join(map(_spell, chosen))}.", _LINK
-    dead = [entry for entry in entries if not excluding and not any(_names(entry, port, True) for port in active)]
+    dead = [
+        entry
+        for entry in entries
+        if not excluding and not any(_names(entry, port, True) for port in active)
+    ]
     named = [port for port in chosen if any(_names(entry, port, True) for entry in dead)]
     if named:
-        return Outcome.FAIL, f"NCCL_IB_HCA names ports that are not active: {', '.join(map(_spell, named))}.", _LINK
+        return (
+            Outcome.FAIL,
+            f"NCCL_IB_HCA names ports that are not active: {', '.join(map(_spell, named))}.",
+            _LINK,
+        )
     # A port that is down may simply have no cable. One with a link was meant to be used.
-    stuck = [port for port in chosen if port.state != "ACTIVE" and port.physical in ("LinkUp", "LinkErrorRecovery")]
+    stuck = [
+        port
+        for port in chosen
+        if port.state != "ACTIVE" and port.physical in ("LinkUp", "LinkErrorRecovery")
+    ]
     if stuck:
-        return Outcome.WARN, f"{title} ports have a link and are not active: {', '.join(map(_spell, stuck))}.", _LINK
+        return (
+            Outcome.WARN,
+            f"{title} ports have a link and are not active: {', '.join(map(_spell, stuck))}.",
+            _LINK,
+        )
     return Outcome.PASS, f"{len(active)} of {len(chosen)} {title} ports active.", ""
 
 
@@ -77,7 +121,9 @@ def _names(entry: list[str], port: Port, exact: bool) -> bool:
 
 def _spell(port: Port) -> str:
     detail = f"{port.rate:g} Gb/s" if port.state == "ACTIVE" and port.rate else port.physical
-    return f"{port.device}:{port.number} {port.state or 'unread'}" + (f" ({detail})" if detail else "")
+    return f"{port.device}:{port.number} {port.state or 'unread'}" + (
+        f" ({detail})" if detail else ""
+    )
 
 
 def device_access(node: Node, expected: Expected) -> Iterator[Finding]:
@@ -102,19 +148,31 @@ def _needs_missing_uvm(node: Node) -> bool:
 def _access(node: Node, kind: str, needed: bool) -> Finding:
     groups = {pattern.replace("[0-9]+", "*"): matching(node, pattern) for pattern in GROUPS[kind]}
     # Of NVIDIA's device files that are missing, only that of UVM lets NVML work and stops CUDA.
-    closed = {name: found for name, found in groups.items() if all(found.values()) and (found or kind != "cuda")}
+    closed = {
+        name: found
+        for name, found in groups.items()
+        if all(found.values()) and (found or kind != "cuda")
+    }
     if not closed and kind == "cuda" and _needs_missing_uvm(node):
-        message = "There is no /dev/nvidia-uvm, and the job cannot make it. So CUDA fails with error 999."
+        message = (
+            "There is no /dev/nvidia-uvm, and the job cannot make it. So CUDA fails with error 999."
+        )
         fix = (
             "Run `nvidia-modprobe -u -c=0` as root on the host. Then start the container again, with the driver "
             "capability compute or with --device /dev/nvidia-uvm."
         )
-        return Finding(rule="device-access", subject=kind, outcome=Outcome.FAIL, message=message, fix=fix)
+        return Finding(
+            rule="device-access", subject=kind, outcome=Outcome.FAIL, message=message, fix=fix
+        )
     if not closed:
         names = ", ".join(name for name, found in groups.items() if found)
         return Finding("device-access", kind, Outcome.PASS, f"The job can open {names}.")
-    reasons = [f"{name}: {next(iter(found.values()), 'not there')}" for name, found in closed.items()]
-    effect = "has no GPU" if kind in ("cuda", "rocm") else "cannot use RDMA, and NCCL falls back to TCP"
+    reasons = [
+        f"{name}: {next(iter(found.values()), 'not there')}" for name, found in closed.items()
+    ]
+    effect = (
+        "has no GPU" if kind in ("cuda", "rocm") else "cannot use RDMA, and NCCL falls back to TCP"
+    )
     fix = (
         "Pass the device to the container (--device), and put the job's user in the group that owns it, "
         "by number (--group-add, or supplementalGroups in a pod)."
@@ -122,4 +180,6 @@ def _access(node: Node, kind: str, needed: bool) -> Finding:
     if kind == "cuda":
         fix += " A container that could open it before has lost its devices, as when systemd reloads: restart it."
     message = f"The job cannot open {'; '.join(reasons)}. So it {effect}."
-    return Finding("device-access", kind, Outcome.FAIL if needed else Outcome.WARN, message, (), fix)
+    return Finding(
+        "device-access", kind, Outcome.FAIL if needed else Outcome.WARN, message, (), fix
+    )

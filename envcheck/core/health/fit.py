@@ -12,7 +12,9 @@ from envcheck.core.health.records import Driver, Expected
 MINOR_COMPATIBLE = 11  # from this CUDA on, a driver runs every release of its major
 
 
-def cuda_used(expected: Expected, env: Mapping[str, str], sites: Sequence[str]) -> tuple[tuple[int, ...], str]:
+def cuda_used(
+    expected: Expected, env: Mapping[str, str], sites: Sequence[str]
+) -> tuple[tuple[int, ...], str]:
     """The CUDA of the image and what says so, or (). A wheel brings its own, so it comes before the toolkit."""
     majors = expected.cuda
     if len(majors) == 1:
@@ -32,9 +34,20 @@ def driver_fits(driver: Driver, needed: tuple[int, ...], basis: str) -> Iterator
     uses = f"The image uses CUDA {'.'.join(map(str, needed))} ({basis})"
     if driver.cuda == "none":
         fix = "Start the container with the driver capability compute."
-        yield Finding("driver-path", "libcuda.so.1", Outcome.FAIL, f"{uses}, and libcuda.so.1 is not found.", (), fix)
-    elif driver.cuda and _numbers(driver.cuda) < (needed[:1] if needed[0] >= MINOR_COMPATIBLE else needed):
-        from envcheck.core.subjects.nvidia.data import TOOLKITS  # a healthy run need not compile the table
+        yield Finding(
+            "driver-path",
+            "libcuda.so.1",
+            Outcome.FAIL,
+            f"{uses}, and libcuda.so.1 is not found.",
+            (),
+            fix,
+        )
+    elif driver.cuda and _numbers(driver.cuda) < (
+        needed[:1] if needed[0] >= MINOR_COMPATIBLE else needed
+    ):
+        from envcheck.core.subjects.nvidia.data import (
+            TOOLKITS,  # a healthy run need not compile the table
+        )
 
         floors = [row.floor for row in TOOLKITS if _numbers(row.release)[: len(needed)] == needed]
         has = f"driver {driver.version}" if driver.version else driver.library
@@ -55,16 +68,25 @@ def _frameworks(expected: Expected, sites: Sequence[str]) -> Iterator[tuple[tupl
             path = next(filter(text, paths), "")
             matches = {path: re.search(pattern, text(path))} if path else {}
         else:
-            matches = {f"{site}/{name}": re.fullmatch(pattern, name) for site in sites for name in names(site)}
+            matches = {
+                f"{site}/{name}": re.fullmatch(pattern, name)
+                for site in sites
+                for name in names(site)
+            }
 
         for path, match in matches.items():
             if match:
                 yield _numbers(match.group(1)), path
 
 
-def _runtimes(env: Mapping[str, str], sites: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str]]:
+def _runtimes(
+    env: Mapping[str, str], sites: Sequence[str]
+) -> Iterator[tuple[tuple[int, ...], str]]:
     wheels = [f"{site}/nvidia/{name}/lib" for site in sites for name in names(site + "/nvidia")]
-    toolkits = [f"{env.get('CUDA_HOME') or '/usr/local/cuda'}/lib64", f"{env.get('CONDA_PREFIX') or '/opt/conda'}/lib"]
+    toolkits = [
+        f"{env.get('CUDA_HOME') or '/usr/local/cuda'}/lib64",
+        f"{env.get('CONDA_PREFIX') or '/opt/conda'}/lib",
+    ]
     for folder in (*wheels, *env.get("LD_LIBRARY_PATH", "").split(":"), *toolkits):
         for name in names(folder):
             found = re.fullmatch(r"libcudart\.so\.([0-9]+(?:\.[0-9]+)?)", name)

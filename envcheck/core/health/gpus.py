@@ -25,9 +25,17 @@ _REBOOT = "Drain the node and reboot it."
 _RECOVERY_ACTIONS = {
     1: (Outcome.FAIL, "a reset", RESET),
     2: (Outcome.FAIL, "a reboot of the node", _REBOOT),
-    3: (Outcome.FAIL, "an end to its peer-to-peer traffic", "End the jobs that use it, then check it again."),
+    3: (
+        Outcome.FAIL,
+        "an end to its peer-to-peer traffic",
+        "End the jobs that use it, then check it again.",
+    ),
     4: (Outcome.FAIL, "a drain and a reset", RESET),
-    5: (Outcome.WARN, "a recovery of its IMEX domain", "Restart nvidia-imex on the nodes of this NVLink domain."),
+    5: (
+        Outcome.WARN,
+        "a recovery of its IMEX domain",
+        "Restart nvidia-imex on the nodes of this NVLink domain.",
+    ),
     6: (Outcome.FAIL, "a reset of its PCIe bus", _REBOOT),
     7: (Outcome.FAIL, "a reboot of the system", _REBOOT),
 }
@@ -37,7 +45,11 @@ def relevant(node: Node, expected: Expected) -> list[Driver]:
     """The drivers of the job's GPUs. With no accelerator named, NVIDIA's come before a CPU's built-in Radeon."""
     if expected.accelerator:
         return [driver for driver in node.drivers if driver.stack == expected.accelerator]
-    present = [driver for driver in node.drivers if driver.gpus or driver.state in ("error", "crash", "hang", "slow")]
+    present = [
+        driver
+        for driver in node.drivers
+        if driver.gpus or driver.state in ("error", "crash", "hang", "slow")
+    ]
     return present[:1] or list(node.drivers)
 
 
@@ -58,7 +70,9 @@ def describe(gpus: list[Gpu]) -> str:
 def hidden(driver: Driver) -> list[str]:
     """Why the job sees fewer GPUs than the driver has."""
     empty = [
-        f"GPU {gpu.index} is in MIG mode and has no instance" for gpu in driver.gpus if gpu.mig and not gpu.instances
+        f"GPU {gpu.index} is in MIG mode and has no instance"
+        for gpu in driver.gpus
+        if gpu.mig and not gpu.instances
     ]
     total = sum(len(gpu.instances) if gpu.mig else 1 for gpu in driver.gpus)
     seen = sum(gpu.seen for gpu in driver.gpus)
@@ -67,19 +81,38 @@ def hidden(driver: Driver) -> list[str]:
 
 def driver_answers(node: Node, expected: Expected) -> Iterator[Finding]:
     for driver in relevant(node, expected):
-        vendor, evidence = VENDORS[driver.stack], (file_line("library", driver.library),) * bool(driver.library)
+        vendor, evidence = (
+            VENDORS[driver.stack],
+            (file_line("library", driver.library),) * bool(driver.library),
+        )
         if driver.state == "answered" and driver.gpus:
             title = f"{vendor}'s driver {driver.version}".rstrip()
             message = f"{title} answers through {driver.source}."
-            yield Finding("gpu-driver", driver.stack, Outcome.PASS, message, evidence + tuple(map(_row, driver.gpus)))
+            yield Finding(
+                "gpu-driver",
+                driver.stack,
+                Outcome.PASS,
+                message,
+                evidence + tuple(map(_row, driver.gpus)),
+            )
         elif driver.state == "unknown":
             message = f"{vendor}'s driver could not be asked: {driver.detail}."
             fix = "Remove that cause. The probe needs a Python with ctypes that starts in the job's environment."
             declared = bool(expected.accelerator or expected.gpus)
-            yield Finding("gpu-driver", driver.stack, Outcome.UNKNOWN, message, evidence, fix, declared)
+            yield Finding(
+                "gpu-driver", driver.stack, Outcome.UNKNOWN, message, evidence, fix, declared
+            )
         elif driver.state == "slow":
             message = f"{vendor}'s driver has not answered yet: {driver.detail}."
-            yield Finding("gpu-driver", driver.stack, Outcome.UNKNOWN, message, evidence, SLOW_FIX, declared=True)
+            yield Finding(
+                "gpu-driver",
+                driver.stack,
+                Outcome.UNKNOWN,
+                message,
+                evidence,
+                SLOW_FIX,
+                declared=True,
+            )
         elif driver.state in ("error", "crash", "hang") and not _refused(driver):
             message, fix = _explain_failure(driver)
             yield Finding("gpu-driver", driver.stack, Outcome.FAIL, message, evidence, fix)
@@ -90,8 +123,13 @@ def _explain_failure(driver: Driver) -> tuple[str, str]:
     if driver.step == BEFORE_FIRST_STEP:
         return f"{vendor}'s driver could not be asked: {driver.detail}.", START_FIX
     if driver.step == EXIT:
-        fix = "Check LD_PRELOAD, and that the driver's libraries are of the kernel module's release."
-        return f"A process that has used {vendor}'s driver does not end cleanly: {driver.detail}.", fix
+        fix = (
+            "Check LD_PRELOAD, and that the driver's libraries are of the kernel module's release."
+        )
+        return (
+            f"A process that has used {vendor}'s driver does not end cleanly: {driver.detail}.",
+            fix,
+        )
 
     fix = _FIXES.get(driver.code or 0, _LOGS) if driver.source == "NVML" else _LOGS
     return f"{vendor}'s driver does not answer: {driver.detail}.", fix
@@ -100,12 +138,20 @@ def _explain_failure(driver: Driver) -> tuple[str, str]:
 def driver_matches(node: Node, expected: Expected) -> Iterator[Finding]:
     if expected.accelerator not in (None, "cuda"):
         return
-    odd = {path: version for path, version in node.libraries.items() if node.module and version != node.module}
+    odd = {
+        path: version
+        for path, version in node.libraries.items()
+        if node.module and version != node.module
+    }
     refused = [driver for driver in node.drivers if _refused(driver)]
-    evidence = tuple(file_line("library", path, version) for path, version in node.libraries.items())
+    evidence = tuple(
+        file_line("library", path, version) for path, version in node.libraries.items()
+    )
     if odd or refused:
         culprits = [f"{path} is {version}" for path, version in odd.items()]
-        culprits = culprits or [f"{refused[0].library or 'NVML'} is of another release (NVML error {MISMATCH})"]
+        culprits = culprits or [
+            f"{refused[0].library or 'NVML'} is of another release (NVML error {MISMATCH})"
+        ]
         module = f"is {node.module}" if node.module else "is of one release"
         message = f"Driver/library version mismatch: NVIDIA's kernel module {module}, and {' and '.join(culprits)}."
         fix = "After an upgrade of the driver, reboot or reload its modules. In a container, remove the image's copy."
@@ -128,7 +174,9 @@ def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
         fix = "Give the job only its own GPUs, or correct `gpus` in the matrix."
         yield Finding("gpu-count", "gpus", Outcome.WARN, message + ".", (), fix, True)
     else:
-        reasons = "; ".join(reason for driver in relevant(node, expected) for reason in hidden(driver))
+        reasons = "; ".join(
+            reason for driver in relevant(node, expected) for reason in hidden(driver)
+        )
         fix = "Give the job all of its GPUs. If the host itself has too few, look in its kernel log for a lost one."
         message += f": {reasons}." if reasons else "."
         yield Finding("gpu-count", "gpus", Outcome.FAIL, message, tuple(map(_row, gpus)), fix, True)
@@ -137,7 +185,9 @@ def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
 def gpu_state(node: Node, expected: Expected) -> Iterator[Finding]:
     for gpu in used(node, expected):
         outcome, text, fix = _state(gpu)
-        yield Finding("gpu-state", f"GPU {gpu.index}", outcome, f"GPU {gpu.index} {text}.", (_row(gpu),), fix)
+        yield Finding(
+            "gpu-state", f"GPU {gpu.index}", outcome, f"GPU {gpu.index} {text}.", (_row(gpu),), fix
+        )
 
 
 def _refused(driver: Driver) -> bool:
@@ -150,7 +200,11 @@ def _state(gpu: Gpu) -> tuple[Outcome, str, str]:
         return Outcome.FAIL, f"is lost or needs a reset: {gpu.error}", RESET
     if gpu.ecc:
         errors = "error" if gpu.ecc == 1 else "errors"
-        return Outcome.FAIL, f"has had {gpu.ecc} uncorrected ECC {errors} since the driver was loaded", RESET
+        return (
+            Outcome.FAIL,
+            f"has had {gpu.ecc} uncorrected ECC {errors} since the driver was loaded",
+            RESET,
+        )
     if gpu.remapping == "failed":
         return Outcome.FAIL, "has faulty memory that it could not remap", RESET
 

@@ -15,14 +15,25 @@ from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX,
 from envcheck.core.kinds import Stack
 from envcheck.core.subjects.kernels.data import by_code
 
-_BUSY = (2, 46)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
+_BUSY = (
+    2,
+    46,
+)  # out of memory, and held in exclusive mode: what the container's own job does to a sound GPU
 _FIX = "Look in the host's kernel log for Xid or amdgpu errors."
-_LACKS = "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
+_LACKS = (
+    "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
+)
 
 
-def run_kernel(stack: Stack, rocm_wheels: Sequence[str], cwd: str, timeouts: Timeouts) -> list[Finding]:
+def run_kernel(
+    stack: Stack, rocm_wheels: Sequence[str], cwd: str, timeouts: Timeouts
+) -> list[Finding]:
     library = "libcuda.so.1" if stack == "cuda" else _in_rocm("libamdhip64", rocm_wheels)
-    request = {"stack": stack, "library": library, "compilers": [_in_rocm("libhiprtc", rocm_wheels), library]}
+    request = {
+        "stack": stack,
+        "library": library,
+        "compilers": [_in_rocm("libhiprtc", rocm_wheels), library],
+    }
 
     def ask(gpu: int | None) -> dict[str, Any]:
         return _ask({**request, "gpu": gpu, "deadline": timeouts.deadline}, cwd, timeouts)
@@ -34,8 +45,14 @@ def run_kernel(stack: Stack, rocm_wheels: Sequence[str], cwd: str, timeouts: Tim
         return [Finding("gpu-missing", "gpu", Outcome.FAIL, f"{library} counts no GPU.", (), _FIX)]
     with ThreadPoolExecutor(start["count"]) as pool:
         runs = list(pool.map(ask, range(start["count"])))
-    bad = [_trouble("gpu-kernel", f"{stack}:{at}", run, stack) for at, run in enumerate(runs) if run["result"] != "ok"]
-    return bad or [Finding("gpu-kernel", stack, Outcome.PASS, "A kernel gave the right values on each.")]
+    bad = [
+        _trouble("gpu-kernel", f"{stack}:{at}", run, stack)
+        for at, run in enumerate(runs)
+        if run["result"] != "ok"
+    ]
+    return bad or [
+        Finding("gpu-kernel", stack, Outcome.PASS, "A kernel gave the right values on each.")
+    ]
 
 
 def _in_rocm(stem: str, rocm_wheels: Sequence[str]) -> str:
@@ -50,12 +67,22 @@ def _in_rocm(stem: str, rocm_wheels: Sequence[str]) -> str:
 def _rocm_directories(rocm_wheels: Sequence[str]) -> list[str]:
     """Wheels come first, since they load their own copy: a framework's, or the one in AMD's rocm-sdk-core."""
     wheels = [f"{site}/{package}" for site in sys.path for package in rocm_wheels]
-    wheels += [f"{site}/{name}" for site in sys.path for name in names(site) if name.startswith("_rocm_sdk_core")]
+    wheels += [
+        f"{site}/{name}"
+        for site in sys.path
+        for name in names(site)
+        if name.startswith("_rocm_sdk_core")
+    ]
     homes = [os.environ.get("ROCM_PATH"), os.environ.get("ROCM_HOME"), "/opt/rocm"]
 
     directories = [f"{prefix}/lib" for prefix in (*wheels, *homes) if prefix]
     directories += os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    return [*directories, f"{sys.prefix}/lib", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"]
+    return [
+        *directories,
+        f"{sys.prefix}/lib",
+        f"/usr/lib/{os.uname().machine}-linux-gnu",
+        "/usr/lib64",
+    ]
 
 
 def _ask(request: dict[str, object], cwd: str, timeouts: Timeouts) -> dict[str, Any]:
@@ -77,7 +104,9 @@ def _trouble(rule: str, subject: str, said: dict[str, Any], stack: Stack) -> Fin
     if said["result"] == "wrong":
         text = f"wrong values from {step}: {detail}."
     elif code:
-        text = f"{step} gives {known.label}. {known.cause}" if known else f"{step} gives error {code}."
+        text = (
+            f"{step} gives {known.label}. {known.cause}" if known else f"{step} gives error {code}."
+        )
     else:
         text = f"{detail}."
     outcome = Outcome.WARN if code in _BUSY else Outcome.FAIL

@@ -22,10 +22,16 @@ _DEVICES = {
     "/dev/infiniband": r"uverbs\d+",
 }
 _PEER_MEMORY = {
-    "nvidia_peermem": ("/sys/module/nvidia_peermem/version", "/sys/kernel/mm/memory_peers/nv_mem_nc/version"),
+    "nvidia_peermem": (
+        "/sys/module/nvidia_peermem/version",
+        "/sys/kernel/mm/memory_peers/nv_mem_nc/version",
+    ),
     "nv_peer_mem": ("/sys/kernel/mm/memory_peers/nv_mem/version",),
 }
-_LINK_LAYERS: dict[str, PortFabric] = {"InfiniBand": "infiniband", "Ethernet": "roce"}  # EFA names none
+_LINK_LAYERS: dict[str, PortFabric] = {
+    "InfiniBand": "infiniband",
+    "Ethernet": "roce",
+}  # EFA names none
 _KFD_NODES = "/sys/class/kfd/kfd/topology/nodes"
 # A Jetson up to Orin computes through nvgpu. NVIDIA's other kernel module only drives its display, and it has no UVM.
 _NVGPU_DEVICES = ("/dev/nvgpu", "/dev/nvhost-ctrl-gpu")
@@ -50,7 +56,12 @@ def names(folder: str) -> list[str]:
 
 def read_machine(root: str = "", *, opens: bool = False) -> Node:
     """Without `opens`, the kernel is only asked whether it would open each device."""
-    paths = [f"{at}/{name}" for at, shape in _DEVICES.items() for name in names(root + at) if re.fullmatch(shape, name)]
+    paths = [
+        f"{at}/{name}"
+        for at, shape in _DEVICES.items()
+        for name in names(root + at)
+        if re.fullmatch(shape, name)
+    ]
     paths = [path for path in paths if "/dev/kfd" in paths or not path.startswith("/dev/dri/")]
     adapters = root + "/sys/class/infiniband"
     hidden = [folder for folder in (root + "/sys/class", adapters) if _is_closed(folder)]
@@ -59,7 +70,11 @@ def read_machine(root: str = "", *, opens: bool = False) -> Node:
         live=True,
         devices={path: _refusal(root + path, opens) for path in paths},
         ports=(*_verbs_ports(adapters), *_slingshot_ports(root + "/sys/class/cxi")),
-        unread=f"{hidden[0]} may not be read" if hidden else "" if names(root + "/sys") else "/sys is not mounted",
+        unread=f"{hidden[0]} may not be read"
+        if hidden
+        else ""
+        if names(root + "/sys")
+        else "/sys is not mounted",
         gpudirect=_gpudirect(root),
         limits=_limits(root),
         lacks_uvm=_lacks_uvm(root, paths),
@@ -134,16 +149,26 @@ def read_kfd(root: str = "") -> tuple[Gpu, ...]:
     for number in names(root + _KFD_NODES) if os.path.exists(root + "/dev/kfd") else ():
         folder = f"{root}{_KFD_NODES}/{number}"
         stated = _properties(folder)
-        version, render = stated.get("gfx_target_version"), f"renderD{stated.get('drm_render_minor')}"
+        version, render = (
+            stated.get("gfx_target_version"),
+            f"renderD{stated.get('drm_render_minor')}",
+        )
         if version and os.path.exists(f"{root}/dev/dri/{render}"):
             device = f"{root}/sys/class/drm/{render}/device"
-            counters = [text(f"{device}/ras/{name}") for name in names(device + "/ras") if name.endswith("_err_count")]
+            counters = [
+                text(f"{device}/ras/{name}")
+                for name in names(device + "/ras")
+                if name.endswith("_err_count")
+            ]
             errors = re.findall(r"(?m)^ue: *([0-9]{1,20})$", "\n".join(counters))
             gpu = Gpu(
                 len(gpus),
-                text(device + "/product_name") or f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}",
+                text(device + "/product_name")
+                or f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}",
                 f"GPU-{stated['unique_id']:016x}" if stated.get("unique_id") else "",
-                _bus(stated.get("domain", 0), stated["location_id"]) if "location_id" in stated else "",
+                _bus(stated.get("domain", 0), stated["location_id"])
+                if "location_id" in stated
+                else "",
                 memory=_properties(folder + "/mem_banks/0").get("size_in_bytes"),
                 ecc=sum(map(int, errors)) if errors else None,
             )
@@ -156,7 +181,10 @@ def _bus(domain: int, location: int) -> str:
 
 
 def _properties(folder: str) -> dict[str, int]:
-    return {name: int(value) for name, value in re.findall(r"(?m)^(\w+) ([0-9]{1,20})$", text(folder + "/properties"))}
+    return {
+        name: int(value)
+        for name, value in re.findall(r"(?m)^(\w+) ([0-9]{1,20})$", text(folder + "/properties"))
+    }
 
 
 def _is_closed(folder: str) -> bool:
@@ -179,12 +207,23 @@ def _verbs_ports(adapters: str) -> list[Port]:
     for device in names(adapters):
         for number in filter(str.isdecimal, names(f"{adapters}/{device}/ports")):
             layer, state, physical, rate = (
-                text(f"{adapters}/{device}/ports/{number}/{name}").rpartition(": ")[2]  # "4: ACTIVE"
+                text(f"{adapters}/{device}/ports/{number}/{name}").rpartition(": ")[
+                    2
+                ]  # "4: ACTIVE"
                 for name in ("link_layer", "state", "phys_state", "rate")
             )
             speed = re.match(r"[0-9]{1,9}(\.[0-9]+)?", rate)
             fabric = _LINK_LAYERS.get(layer, "efa") if layer else ""
-            ports.append(Port(device, int(number), fabric, state, physical, float(speed.group()) if speed else 0))
+            ports.append(
+                Port(
+                    device,
+                    int(number),
+                    fabric,
+                    state,
+                    physical,
+                    float(speed.group()) if speed else 0,
+                )
+            )
     return ports
 
 
@@ -194,7 +233,14 @@ def _slingshot_ports(adapters: str) -> list[Port]:
     for device in names(adapters):
         folder = f"{adapters}/{device}/device/net"
         states = {text(f"{folder}/{name}/operstate") for name in names(folder)}
-        ports.append(Port(device, 1, "slingshot", "ACTIVE" if "up" in states else "DOWN" if "down" in states else ""))
+        ports.append(
+            Port(
+                device,
+                1,
+                "slingshot",
+                "ACTIVE" if "up" in states else "DOWN" if "down" in states else "",
+            )
+        )
     return ports
 
 
@@ -217,7 +263,10 @@ def _limits(root: str) -> Limits:
     # A capability that is held only in a user namespace, as under rootless Podman, does not lift the limit.
     initial = _in_initial_user_namespace(root)
     ipc_lock = bool(effective and initial and int(effective.group(1), 16) >> CAP_IPC_LOCK & 1)
-    limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0], resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    limits = (
+        resource.getrlimit(resource.RLIMIT_MEMLOCK)[0],
+        resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+    )
     memlock, files = (UNLIMITED if limit == resource.RLIM_INFINITY else limit for limit in limits)
     return Limits(shm, memlock, ipc_lock, files)
 

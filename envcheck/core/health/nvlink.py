@@ -30,7 +30,9 @@ def nvlink(node: Node, expected: Expected) -> Iterator[Finding]:
     if fabric and fabric.outcome is Outcome.FAIL:
         return
 
-    links = _judge_links([gpu for gpu in gpus if not gpu.mig], driver)  # MIG mode switches the links off
+    links = _judge_links(
+        [gpu for gpu in gpus if not gpu.mig], driver
+    )  # MIG mode switches the links off
     if links:
         yield links
 
@@ -42,25 +44,32 @@ def _judge_fabric(gpus: Sequence[Gpu], driver: Driver) -> Finding | None:
     states = ", ".join(f"GPU {gpu.index}: {gpu.fabric}" for gpu in gpus if gpu.fabric in _NOT_READY)
     if states:
         message = f"The NVSwitch fabric is not ready ({states}), so CUDA fails with error 802 or has no NVLink."
-        fix = (
-            f"On the host, start nvidia-fabricmanager of the driver's very version, {driver.version}, and read its log."
-        )
+        fix = f"On the host, start nvidia-fabricmanager of the driver's very version, {driver.version}, and read its log."
         return verdict(Outcome.FAIL, message, fix)
 
     degraded = _name([gpu for gpu in gpus if gpu.fabric == "degraded"])
     if degraded and any(gpu.fabric == "completed" for gpu in driver.gpus):
-        return verdict(Outcome.FAIL, f"The driver has left {degraded} out of the NVSwitch fabric, as degraded.")
+        return verdict(
+            Outcome.FAIL, f"The driver has left {degraded} out of the NVSwitch fabric, as degraded."
+        )
     if degraded:
-        message = f"No GPU is in the NVSwitch fabric: {degraded} may be degraded, or was given no NVLink."
+        message = (
+            f"No GPU is in the NVSwitch fabric: {degraded} may be degraded, or was given no NVLink."
+        )
         return verdict(Outcome.UNKNOWN, message)
 
     unhealthy = _name([gpu for gpu in gpus if gpu.fabric_health == "unhealthy"])
     if unhealthy:
-        return verdict(Outcome.FAIL, f"The driver reports the NVSwitch fabric of {unhealthy} as unhealthy.")
+        return verdict(
+            Outcome.FAIL, f"The driver reports the NVSwitch fabric of {unhealthy} as unhealthy."
+        )
 
     limited = _name([gpu for gpu in gpus if gpu.fabric_health == "limited"])
     if limited:
-        return verdict(Outcome.WARN, f"The NVSwitch fabric of {limited} has limited capacity, which slows collectives.")
+        return verdict(
+            Outcome.WARN,
+            f"The NVSwitch fabric of {limited} has limited capacity, which slows collectives.",
+        )
 
     if any(gpu.fabric for gpu in gpus):
         return verdict(Outcome.PASS, "The NVSwitch fabric is ready.", fix="")
@@ -79,18 +88,25 @@ def _judge_links(gpus: Sequence[Gpu], driver: Driver) -> Finding | None:
     wired = [gpu for gpu in counted if gpu.links or gpu.fabric or _BOARD_MODEL.search(gpu.model)]
 
     short = [gpu for gpu in wired if (gpu.links or 0) < most_links(gpu)]
-    counts = ", ".join(f"GPU {gpu.index} has {gpu.links or 0} of {most_links(gpu)}" for gpu in short)
+    counts = ", ".join(
+        f"GPU {gpu.index} has {gpu.links or 0} of {most_links(gpu)}" for gpu in short
+    )
     if len(gpus) > 1 and not all(gpu.links for gpu in short):
         return verdict(
-            Outcome.FAIL, f"A GPU has lost all of its NVLinks, and so holds back every collective: {counts}."
+            Outcome.FAIL,
+            f"A GPU has lost all of its NVLinks, and so holds back every collective: {counts}.",
         )
     if short:
         return verdict(Outcome.WARN, f"NVLinks are down, which slows collectives: {counts}.")
 
     if any(gpu.links for gpu in wired):
-        return verdict(Outcome.PASS, "No GPU has fewer active NVLinks than another of its model.", fix="")
+        return verdict(
+            Outcome.PASS, "No GPU has fewer active NVLinks than another of its model.", fix=""
+        )
     if len(wired) > 1:  # some virtual machines are set up so
-        return verdict(Outcome.WARN, f"No NVLink of {_name(wired)} is active, so collectives go over PCIe.")
+        return verdict(
+            Outcome.WARN, f"No NVLink of {_name(wired)} is active, so collectives go over PCIe."
+        )
     return None
 
 

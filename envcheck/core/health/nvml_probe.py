@@ -22,13 +22,25 @@ if TYPE_CHECKING:
 
 # nvmlReturn_t
 NOT_SUPPORTED, NO_PERMISSION, NO_LIBRARY, NO_FUNCTION = 3, 4, 12, 13
-NO_ANSWER = (2, NOT_SUPPORTED, NO_PERMISSION, 6, NO_FUNCTION, 21, 22, 25, 26)  # what healthy GPUs say too
+NO_ANSWER = (
+    2,
+    NOT_SUPPORTED,
+    NO_PERMISSION,
+    6,
+    NO_FUNCTION,
+    21,
+    22,
+    25,
+    26,
+)  # what healthy GPUs say too
 UNUSABLE = (15, 16)  # lost, and in need of a reset
 ABSENT = (6, 9, NO_LIBRARY, 28)
 CUDA_ABSENT = (34, 100)  # CUresult: a stub, and no device
 FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
 FABRIC_SUMMARIES = {1: "healthy", 2: "unhealthy", 3: "limited"}
-RECOVERY_ACTION_FIELD = 230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of pynvml do not name
+RECOVERY_ACTION_FIELD = (
+    230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of pynvml do not name
+)
 CUDA_NOT_READY = 802
 # From the newest, which tells the most. A driver refuses a version of the structure that it does not know.
 FABRIC_CALLS = (
@@ -67,7 +79,9 @@ def reachable(source: str) -> str:
     while pending:
         for name in by_name.keys() & re.findall(r"\w+", pending.pop()):
             pending += by_name.pop(name)
-    return "".join(text for text, defined, assigned in statements if (defined or assigned) not in by_name)
+    return "".join(
+        text for text, defined, assigned in statements if (defined or assigned) not in by_name
+    )
 
 
 def load(source: str) -> Any:
@@ -117,13 +131,23 @@ class Nvml:
         return None
 
     def explain(self, error: Any) -> str:
-        names = (name for name, value in vars(self.binding).items() if "NVML_ERROR_" in name and value == error.value)
+        names = (
+            name
+            for name, value in vars(self.binding).items()
+            if "NVML_ERROR_" in name and value == error.value
+        )
         return f"{self.step} gives error {error.value} ({next(names, 'not a known one')})"
 
     def report(self) -> None:
         try:
             self.call("nvmlInit")
-            say(driver={"version": self.driver_version(), "cuda": self.cuda(), "library": mapped("libnvidia-ml")})
+            say(
+                driver={
+                    "version": self.driver_version(),
+                    "cuda": self.cuda(),
+                    "library": mapped("libnvidia-ml"),
+                }
+            )
 
             gpus = list(filter(None, map(self.read_gpu, range(self.call("nvmlDeviceGetCount")))))
             if may_lack_fabric_manager(gpus) and start_cuda()[1] == CUDA_NOT_READY:
@@ -140,7 +164,14 @@ class Nvml:
                 if "libcuda" in sys.argv[2:] and report_libcuda():
                     return
                 detail = why_not_loaded("libnvidia-ml.so.1")
-            say(driver={"state": state, "code": error.value, "detail": detail, "library": mapped("libnvidia-ml")})
+            say(
+                driver={
+                    "state": state,
+                    "code": error.value,
+                    "detail": detail,
+                    "library": mapped("libnvidia-ml"),
+                }
+            )
 
     def driver_version(self) -> str:
         try:
@@ -204,8 +235,13 @@ class Nvml:
         if not (self.ask("nvmlDeviceGetMigMode", handle) or [0])[0]:
             return {}
         slots = range(self.ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)
-        handles = filter(None, [self.ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots])
-        return {"mig": True, "instances": [self.ask("nvmlDeviceGetUUID", each) or "" for each in handles]}
+        handles = filter(
+            None, [self.ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
+        )
+        return {
+            "mig": True,
+            "instances": [self.ask("nvmlDeviceGetUUID", each) or "" for each in handles],
+        }
 
     def links(self, handle: object) -> int | None:
         numbers = range(self.binding.NVML_NVLINK_MAX_LINKS)
@@ -223,7 +259,9 @@ class Nvml:
 
 
 def read_fabric(info: Any) -> dict[str, str]:
-    state = FABRIC_STATES.get(info.state & 0xFF, "")  # one byte in nvml.h; pynvml reads the padding too
+    state = FABRIC_STATES.get(
+        info.state & 0xFF, ""
+    )  # one byte in nvml.h; pynvml reads the padding too
     if state != "completed":
         return {"fabric": state}
     if info.status:
@@ -231,7 +269,10 @@ def read_fabric(info: Any) -> dict[str, str]:
         return {"fabric": "degraded" if info.status == NOT_SUPPORTED else "failed"}
 
     summary = FABRIC_SUMMARIES.get(getattr(info, "healthSummary", 0))
-    return {"fabric": state, "fabric_health": summary or summarize_health(getattr(info, "healthMask", 0))}
+    return {
+        "fabric": state,
+        "fabric_health": summary or summarize_health(getattr(info, "healthMask", 0)),
+    }
 
 
 def summarize_health(mask: int) -> str:
@@ -281,7 +322,9 @@ def read_cuda_buses() -> list[str]:
 
     buses = []
     for number in range(count.value):
-        if cuda.cuDeviceGet(ctypes.byref(device), number) or cuda.cuDeviceGetPCIBusId(bus, len(bus), device):
+        if cuda.cuDeviceGet(ctypes.byref(device), number) or cuda.cuDeviceGetPCIBusId(
+            bus, len(bus), device
+        ):
             return []
         buses.append(os.fsdecode(bus.value))
     return buses
@@ -304,7 +347,11 @@ def report_libcuda() -> bool:
         return False
     say(driver={"source": "libcuda", "library": mapped("libcuda")})
     version, count = ctypes.c_int(), ctypes.c_int()
-    calls = {"cuInit": 0, "cuDriverGetVersion": ctypes.byref(version), "cuDeviceGetCount": ctypes.byref(count)}
+    calls = {
+        "cuInit": 0,
+        "cuDriverGetVersion": ctypes.byref(version),
+        "cuDeviceGetCount": ctypes.byref(count),
+    }
     for name, argument in calls.items():
         say(step=name)
         code = getattr(cuda, name)(argument)
@@ -322,4 +369,6 @@ if __name__ == "__main__":
     signal.setitimer(signal.ITIMER_REAL, max(0.001, float(sys.argv[1]) - time.monotonic()))
     Nvml(load(sys.stdin.buffer.read().decode())).report()
     say(step="exit")
-    ctypes.CDLL(None).exit(0)  # runs the libraries' exit handlers, as a job does, and skips Python's slow teardown
+    ctypes.CDLL(None).exit(
+        0
+    )  # runs the libraries' exit handlers, as a job does, and skips Python's slow teardown

@@ -45,13 +45,21 @@ class Failure(NamedTuple):
 
 
 def run_probe(
-    probe: str, arguments: Sequence[str], *, env: Mapping[str, str], cwd: str, timeouts: Timeouts, stdin: str = ""
+    probe: str,
+    arguments: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    timeouts: Timeouts,
+    stdin: str = "",
 ) -> tuple[list[dict[str, Any]], Failure | None]:
     """Return the lines of the probe's answer, and what kept it from a clean exit. Raises OSError if it cannot start."""
     argv = [sys.executable, "-I", "-S", "-B", "-c", script(probe), *arguments]
     clock = _StepClock(timeouts.call)
     allowed = max(0.0, timeouts.deadline - clock.started)
-    ended = run_child(argv, env=env, cwd=cwd, timeout=allowed, stdin=stdin.encode(), keep=4096, watch=clock.watch)
+    ended = run_child(
+        argv, env=env, cwd=cwd, timeout=allowed, stdin=stdin.encode(), keep=4096, watch=clock.watch
+    )
 
     lines = answers(ended.answer.decode("utf-8", "replace"))
     step = _last_step(lines)
@@ -76,7 +84,10 @@ class _StepClock:
         if time.monotonic() - self.step_started < self._call_timeout:
             return
 
-        if _last_step(answers(answer.decode("utf-8", "replace"))) not in (BEFORE_FIRST_STEP, *_SLOW_STEPS):
+        if _last_step(answers(answer.decode("utf-8", "replace"))) not in (
+            BEFORE_FIRST_STEP,
+            *_SLOW_STEPS,
+        ):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGALRM)
 

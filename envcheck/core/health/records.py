@@ -41,7 +41,9 @@ class Gpu:
     doubts: tuple[str, ...] = ()  # questions that it should have answered
     seen: int = 1  # how many of the job's devices it gives
     fabric_health: FabricHealth = ""
-    recovery: int = 0  # what the driver says that it needs, as nvmlDeviceGpuRecoveryAction_t; 0 is nothing
+    recovery: int = (
+        0  # what the driver says that it needs, as nvmlDeviceGpuRecoveryAction_t; 0 is nothing
+    )
     retirement_pending: bool = False  # a faulty page of memory is still in use
 
 
@@ -60,7 +62,9 @@ class Driver:
     gpus: tuple[Gpu, ...] = ()
     selection: str = ""  # the variables that choose among the GPUs, as NAME=value
     step: str = ""  # in which the probe crashed or ran out of time
-    cuda_buses: tuple[str, ...] = ()  # of the GPUs that CUDA sees; asked only where its order may not be NVML's
+    cuda_buses: tuple[
+        str, ...
+    ] = ()  # of the GPUs that CUDA sees; asked only where its order may not be NVML's
 
 
 @dataclass(frozen=True)
@@ -87,15 +91,21 @@ class Node:
 
     drivers: tuple[Driver, ...] = ()  # empty below tier gpu
     module: str = ""  # the version of NVIDIA's kernel module
-    libraries: dict[str, str] = field(default_factory=dict)  # the versions of those that must equal it, by path
+    libraries: dict[str, str] = field(
+        default_factory=dict
+    )  # the versions of those that must equal it, by path
     # The rest is looked at only on a node or in a running container.
     live: bool = False
-    devices: dict[str, str] = field(default_factory=dict)  # why each cannot be opened; empty if it can
+    devices: dict[str, str] = field(
+        default_factory=dict
+    )  # why each cannot be opened; empty if it can
     ports: tuple[Port, ...] = ()
     unread: str = ""  # why the ports could not be listed
     gpudirect: str = ""  # nvidia_peermem, nv_peer_mem or DMA-BUF
     limits: Limits | None = None
-    lacks_uvm: bool = False  # CUDA needs /dev/nvidia-uvm, which is not there, and which this job cannot make
+    lacks_uvm: bool = (
+        False  # CUDA needs /dev/nvidia-uvm, which is not there, and which this job cannot make
+    )
 
 
 class Expected(NamedTuple):

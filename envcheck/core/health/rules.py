@@ -87,25 +87,40 @@ def _driver_version(case: LiveCase) -> Iterable[Finding]:
 def _fabric_ports(case: LiveCase) -> Iterable[Finding]:
     if not case.expected.fabric:
         return []
-    return devices.fabric_ports(case.node, case.expected, machine.nccl_setting("NCCL_IB_HCA", os.environ))
+    return devices.fabric_ports(
+        case.node, case.expected, machine.nccl_setting("NCCL_IB_HCA", os.environ)
+    )
 
 
 def _gpu_kernel(case: LiveCase, causes: Causes) -> Iterable[Finding]:
     if case.kernel_timeouts is None or case.driver is None or causes.first_failure():
         return []
 
-    from envcheck.core.health.kernel import run_kernel  # it brings in much that is otherwise not needed
+    from envcheck.core.health.kernel import (
+        run_kernel,  # it brings in much that is otherwise not needed
+    )
 
-    return run_kernel(case.driver.stack, case.expected.rocm_wheels, machine.working_directory(), case.kernel_timeouts)
+    return run_kernel(
+        case.driver.stack,
+        case.expected.rocm_wheels,
+        machine.working_directory(),
+        case.kernel_timeouts,
+    )
 
 
 def _missing(node: Node, expected: Expected) -> list[Finding]:
     if expected.accelerator == "none" or gpus.used(node, expected):
         return []
     asked = gpus.relevant(node, expected)
-    reasons = [reason for each in asked for reason in (gpus.hidden(each) or [each.detail]) if reason]
-    reasons = reasons or ["the driver lists none" if asked[0].state == "answered" else "/dev/kfd gives none"]
-    fix = 'Give the container its GPUs, or if it needs none, set accelerator = "none" in the matrix.'
+    reasons = [
+        reason for each in asked for reason in (gpus.hidden(each) or [each.detail]) if reason
+    ]
+    reasons = reasons or [
+        "the driver lists none" if asked[0].state == "answered" else "/dev/kfd gives none"
+    ]
+    fix = (
+        'Give the container its GPUs, or if it needs none, set accelerator = "none" in the matrix.'
+    )
     if any(driver.gpus and driver.selection for driver in asked):
         fix = "List each of the job's GPUs once, by its number or a UUID that fits no other, or unset the variable."
     message = f"There is no GPU: {'; '.join(reasons)}."
@@ -118,7 +133,10 @@ def _waived(found: Finding, expected: Expected) -> Finding:
     if subjects and found.outcome in (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN):
         from fnmatch import fnmatchcase
 
-        if any(each in (None, found.subject) or fnmatchcase(found.subject, each or "") for each in subjects):
+        if any(
+            each in (None, found.subject) or fnmatchcase(found.subject, each or "")
+            for each in subjects
+        ):
             return replace(found, outcome=Outcome.WAIVED)
     return found
 
@@ -126,11 +144,15 @@ def _waived(found: Finding, expected: Expected) -> Finding:
 _WITHOUT_KERNEL = (
     Rule("device-access", _device_access),
     Rule("driver-mismatch", _on_node(gpus.driver_matches)),
-    Rule("gpu-driver", _unless_gpus_are_closed(gpus.driver_answers), explained_by=("device-access",)),
+    Rule(
+        "gpu-driver", _unless_gpus_are_closed(gpus.driver_answers), explained_by=("device-access",)
+    ),
     Rule("gpu-state", _on_node(gpus.gpu_state)),
     Rule("gpu-count", _unless_gpus_are_closed(gpus.gpu_count), explained_by=("device-access",)),
     Rule("nvlink", _on_node(nvlink)),
-    Rule("gpu-missing", _gpu_missing, explained_by=("device-access", "driver-mismatch", "gpu-driver")),
+    Rule(
+        "gpu-missing", _gpu_missing, explained_by=("device-access", "driver-mismatch", "gpu-driver")
+    ),
     Rule("driver-version", _driver_version),
     Rule("fabric-ports", _fabric_ports),
 )

@@ -28,9 +28,15 @@ def select(driver: Driver, env: Mapping[str, str]) -> Driver:
         return driver
 
     names = _variables_in_effect(driver.stack, env)
-    devices = [Device(gpu, uuid) for gpu in driver.gpus for uuid in (gpu.instances if gpu.mig else (gpu.uuid,))]
+    devices = [
+        Device(gpu, uuid)
+        for gpu in driver.gpus
+        for uuid in (gpu.instances if gpu.mig else (gpu.uuid,))
+    ]
     seen_by_cuda = [
-        device for device in devices if _bus_address(device.gpu.bus) in map(_bus_address, driver.cuda_buses)
+        device
+        for device in devices
+        if _bus_address(device.gpu.bus) in map(_bus_address, driver.cuda_buses)
     ]
 
     if seen_by_cuda and len(seen_by_cuda) == len(driver.cuda_buses):
@@ -40,7 +46,9 @@ def select(driver: Driver, env: Mapping[str, str]) -> Driver:
             devices = _choose(devices, env[name], driver.stack)
 
     gpus = [replace(gpu, seen=sum(device.gpu is gpu for device in devices)) for gpu in driver.gpus]
-    return replace(driver, gpus=tuple(gpus), selection=" ".join(f"{name}={env[name]}" for name in names))
+    return replace(
+        driver, gpus=tuple(gpus), selection=" ".join(f"{name}={env[name]}" for name in names)
+    )
 
 
 def _variables_in_effect(stack: Stack, env: Mapping[str, str]) -> list[str]:
@@ -99,9 +107,13 @@ def _match_uuid(devices: Sequence[Device], word: str) -> list[int]:
 
     # A GPU in MIG mode stands for its instances, as does the older form MIG-GPU-UUID/INSTANCE/PART.
     parent = word[len("MIG-") :].partition("/")[0] if word.startswith("MIG-GPU-") else word
-    instances = [index for index, device in enumerate(devices) if device.gpu.uuid.startswith(parent)]
+    instances = [
+        index for index, device in enumerate(devices) if device.gpu.uuid.startswith(parent)
+    ]
     if instances:
         parents = {devices[index].gpu.uuid for index in instances}
         return instances if len(parents) == 1 else []
 
-    return [index for index, device in enumerate(devices) if not device.uuid]  # any that gave no UUID may be meant
+    return [
+        index for index, device in enumerate(devices) if not device.uuid
+    ]  # any that gave no UUID may be meant

@@ -29,8 +29,17 @@ _DUMP = "print('{mark}',open('/proc/self/environ','rb').read().hex(),__import__(
 # The first file marks where the second starts, since the ENTRYPOINT may print too.
 _DUMP_WITH_CAT = ("cat", "/proc/self/cmdline", "/proc/self/environ")
 # The loader's words, where the command itself cannot start under the ENTRYPOINT's variables
-_LOADER_ERROR = re.compile(rb"(?m)^(\S*/)?python[\d.]*: (error while loading shared libraries|symbol lookup error)")
-_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
+_LOADER_ERROR = re.compile(
+    rb"(?m)^(\S*/)?python[\d.]*: (error while loading shared libraries|symbol lookup error)"
+)
+_CRASH_SIGNALS = (
+    signal.SIGSEGV,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGKILL,
+)
 
 
 class _NotApplied(Exception):
@@ -43,7 +52,11 @@ class _NotApplied(Exception):
 
 def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Activation | None]:
     """The launch with the job's variables and working folder, and what the ENTRYPOINT had to do with them."""
-    launch = _with_scripts(tree, launch, plan) if launch.apptainer else replace(launch, env={**launch.env, **plan.env})
+    launch = (
+        _with_scripts(tree, launch, plan)
+        if launch.apptainer
+        else replace(launch, env={**launch.env, **plan.env})
+    )
     command = launch.entrypoint + launch.cmd
     if not command and not launch.own_init:
         return launch, None
@@ -52,7 +65,9 @@ def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Acti
         return _of_container(launch, plan, whole)
     wrapper = read_wrapper(tree, launch, plan.variables)
     if wrapper.prefix is None:
-        return launch, _named(command, whole, "the ENTRYPOINT is the application itself, so it is never run")
+        return launch, _named(
+            command, whole, "the ENTRYPOINT is the application itself, so it is never run"
+        )
     try:
         job = _through(wrapper, launch, plan) if launch.entrypoint else launch
     except _NotApplied as error:
@@ -61,15 +76,23 @@ def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Acti
         if wrapper.evidence:
             return launch, _named(launch.entrypoint, wrapper, str(error))
         job = launch
-    later = replace(whole, evidence=tuple(line for line in whole.evidence if line not in wrapper.evidence))
-    named = _named(command, later, "the change is part of the image's own command, which is never run")
+    later = replace(
+        whole, evidence=tuple(line for line in whole.evidence if line not in wrapper.evidence)
+    )
+    named = _named(
+        command, later, "the change is part of the image's own command, which is never run"
+    )
     return job, named or _applied(launch.entrypoint, wrapper, launch, job)
 
 
-def as_job(tree: FileSystem, launch: Launch, plan: Plan, argv: Sequence[str]) -> tuple[list[str], Launch]:
+def as_job(
+    tree: FileSystem, launch: Launch, plan: Plan, argv: Sequence[str]
+) -> tuple[list[str], Launch]:
     """A command line, and the launch to start it with, that put `argv` in the job's place. Runs nothing."""
     launch, _ = activate(tree, launch, replace(plan, tier="static"))
-    return list(argv) if launch.kind == "container" else read_wrapper(tree, launch).around(argv), launch
+    return list(argv) if launch.kind == "container" else read_wrapper(tree, launch).around(
+        argv
+    ), launch
 
 
 def failed_entrypoint(tree: FileSystem, launch: Launch, plan: Plan, ended: Ended) -> Activation:
@@ -81,7 +104,12 @@ def failed_entrypoint(tree: FileSystem, launch: Launch, plan: Plan, ended: Ended
 def _with_scripts(tree: FileSystem, launch: Launch, plan: Plan) -> Launch:
     """As `apptainer exec --env`, which keeps the folder of the host's libraries on LD_LIBRARY_PATH."""
     scripts = launch.apptainer
-    env = {**(read_exports(scripts.texts, tree).env if scripts and not scripts.applied else launch.env), **plan.env}
+    env = {
+        **(
+            read_exports(scripts.texts, tree).env if scripts and not scripts.applied else launch.env
+        ),
+        **plan.env,
+    }
     if plan.env.get("LD_LIBRARY_PATH"):
         env["LD_LIBRARY_PATH"] = with_host_libraries(plan.env["LD_LIBRARY_PATH"])
     return replace(launch, env=env)
@@ -94,13 +122,17 @@ def _of_container(launch: Launch, plan: Plan, reading: Reading) -> tuple[Launch,
     try:
         process = main_process()
     except OSError as error:
-        return launch, _named(command, reading, f"its main process cannot be read: {error.strerror}")
+        return launch, _named(
+            command, reading, f"its main process cannot be read: {error.strerror}"
+        )
     if "PATH" not in process.env:  # as after setproctitle(3)
         return launch, _named(command, reading, "its main process has overwritten its environment")
     job = _moved(launch, {**process.env, **plan.env}, process.workdir)
     applied = _applied(command, reading, launch, job)
     if applied is None and process.is_shell:
-        return job, _named(command, reading, "its main process is a shell, whose variables cannot be read")
+        return job, _named(
+            command, reading, "its main process is a shell, whose variables cannot be read"
+        )
     return job, applied
 
 
@@ -109,8 +141,12 @@ def _through(wrapper: Reading, launch: Launch, plan: Plan) -> Launch:
         raise _NotApplied("the static tier does not run the ENTRYPOINT")
 
     mark = os.urandom(8).hex()
-    ended = _run_wrapped(wrapper, [sys.executable, "-I", "-S", "-B", "-c", _DUMP.format(mark=mark)], launch, plan)
-    answer = re.search(f"{mark}:((?:[0-9a-f]{{2}})*):((?:[0-9a-f]{{2}})+):{mark}".encode(), ended.stdout)
+    ended = _run_wrapped(
+        wrapper, [sys.executable, "-I", "-S", "-B", "-c", _DUMP.format(mark=mark)], launch, plan
+    )
+    answer = re.search(
+        f"{mark}:((?:[0-9a-f]{{2}})*):((?:[0-9a-f]{{2}})+):{mark}".encode(), ended.stdout
+    )
     if answer is not None and not _has_crashed(ended):
         environ, workdir = (bytes.fromhex(part.decode()) for part in answer.groups())
         return _moved(launch, parse_environ(environ), os.fsdecode(workdir))
@@ -122,7 +158,9 @@ def _through(wrapper: Reading, launch: Launch, plan: Plan) -> Launch:
     return _moved(launch, env, env.get("PWD", launch.workdir))
 
 
-def _read_environment_with_cat(wrapper: Reading, launch: Launch, plan: Plan) -> dict[str, str] | None:
+def _read_environment_with_cat(
+    wrapper: Reading, launch: Launch, plan: Plan
+) -> dict[str, str] | None:
     ended = _run_wrapped(wrapper, _DUMP_WITH_CAT, launch, plan)
     _, mark, environ = ended.stdout.rpartition("\0".join(_DUMP_WITH_CAT).encode() + b"\0")
     if not mark or ended.status != 0:
@@ -132,7 +170,9 @@ def _read_environment_with_cat(wrapper: Reading, launch: Launch, plan: Plan) -> 
 
 def _run_wrapped(wrapper: Reading, argv: Sequence[str], launch: Launch, plan: Plan) -> Ended:
     try:
-        return run_child(wrapper.around(argv), env=launch.env, cwd=launch.workdir, timeout=plan.timeout)
+        return run_child(
+            wrapper.around(argv), env=launch.env, cwd=launch.workdir, timeout=plan.timeout
+        )
     except OSError as error:
         reason = f"the ENTRYPOINT could not be started: {error.strerror}"
         raise _NotApplied(reason, EntrypointFailure.CRASHED) from None
@@ -168,11 +208,17 @@ def _moved(launch: Launch, env: dict[str, str], workdir: str) -> Launch:
     return replace(launch, env={**kept, **new}, workdir=workdir, image_env=launch.env)
 
 
-def _applied(command: tuple[str, ...], reading: Reading, before: Launch, after: Launch) -> Activation | None:
-    changed = tuple(sorted(n for n in {*before.env, *after.env} if before.env.get(n) != after.env.get(n)))
+def _applied(
+    command: tuple[str, ...], reading: Reading, before: Launch, after: Launch
+) -> Activation | None:
+    changed = tuple(
+        sorted(n for n in {*before.env, *after.env} if before.env.get(n) != after.env.get(n))
+    )
     if not changed:
         return None
-    return Activation(Redactor(after.env).words(command), True, "", reading.evidence, reading.python, changed)
+    return Activation(
+        Redactor(after.env).words(command), True, "", reading.evidence, reading.python, changed
+    )
 
 
 def _failed(command: tuple[str, ...], reading: Reading, error: _NotApplied) -> Activation:

@@ -13,7 +13,13 @@ from envcheck.core.job.tokens import LITERAL_DOLLAR
 from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
 
 _HOOK = re.compile(r"\b(conda|mamba|micromamba|pixi|spack|pyenv|direnv|modulecmd|lmod)\b")
-_LOADS = (["module", "load"], ["module", "add"], ["spack", "load"], ["spack", "env"], ["pyenv", "activate"])
+_LOADS = (
+    ["module", "load"],
+    ["module", "add"],
+    ["spack", "load"],
+    ["spack", "env"],
+    ["pyenv", "activate"],
+)
 
 
 class Changes:
@@ -61,7 +67,9 @@ class Changes:
             return False
         folder = posixpath.dirname(path)
         self._scope.conda_roots.append(posixpath.dirname(folder))
-        self.python = self._scope.conda_python(arguments[0]) if arguments else self._scope.python_in([folder])
+        self.python = (
+            self._scope.conda_python(arguments[0]) if arguments else self._scope.python_in([folder])
+        )
         return True
 
     def evaluate(self, text: str) -> None:
@@ -72,7 +80,9 @@ class Changes:
         if "l" in letters or "i" in letters:
             self._note([name, "-" + letters, "(reads its start-up files)"], written=False)
         elif name == "bash" and self._scope.variables.get("BASH_ENV"):
-            self._note(["bash", "sources", self._scope.variables["BASH_ENV"], "(BASH_ENV)"], written=False)
+            self._note(
+                ["bash", "sources", self._scope.variables["BASH_ENV"], "(BASH_ENV)"], written=False
+            )
 
     def manage(self, argv: list[str]) -> bool:
         """Whether the command is an environment manager's."""

@@ -77,10 +77,14 @@ def _replay(context: TargetContext, default: LoadSimulation, entry: EntryPoint) 
 
 def _successor(context: TargetContext, program: Binary) -> Binary | None:
     """Open MPI 5's mpirun becomes prterun, which has libraries of its own (ompi/tools/mpirun/main.c)."""
-    if program.name not in ("mpirun", "mpiexec", "mpirun.openmpi") or not program.search(rb"no-prterun-found"):
+    if program.name not in ("mpirun", "mpiexec", "mpirun.openmpi") or not program.search(
+        rb"no-prterun-found"
+    ):
         return None
     folders = [posixpath.dirname(program.path), *context.path_folders()]
-    return context.binaries.get(context.which(context.env.get("OMPI_PRTERUN", "prterun"), folders) or "/")
+    return context.binaries.get(
+        context.which(context.env.get("OMPI_PRTERUN", "prterun"), folders) or "/"
+    )
 
 
 def _near(context: TargetContext, name: str) -> Iterator[str]:

@@ -29,7 +29,9 @@ _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 
 @dataclass(frozen=True)
 class Reading:
-    prefix: tuple[str, ...] | None  # what goes before a command; None unless it only wraps its arguments
+    prefix: (
+        tuple[str, ...] | None
+    )  # what goes before a command; None unless it only wraps its arguments
     joined: bool  # it takes the command as one string of shell
     evidence: tuple[str, ...]
     python: str | None
@@ -39,7 +41,11 @@ class Reading:
         """A command line as it is given to this wrapper; unchanged, if this is none."""
         if self.prefix is None:
             return list(argv)
-        return [*self.prefix, " ".join(map(shlex.quote, argv))] if self.joined else [*self.prefix, *argv]
+        return (
+            [*self.prefix, " ".join(map(shlex.quote, argv))]
+            if self.joined
+            else [*self.prefix, *argv]
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,9 @@ class _Frame:
     zero: str = ""
     depth: int = 0
     reach: float = ALWAYS
-    sourced: bool = False  # the line that sources the file is the evidence, not the file's own lines
+    sourced: bool = (
+        False  # the line that sources the file is the evidence, not the file's own lines
+    )
     final: bool = True  # the command takes over the process
 
 
@@ -59,7 +67,9 @@ def read_wrapper(tree: FileSystem, launch: Launch, watched: Sequence[str] = ()) 
     return read_command(tree, launch, [*launch.entrypoint, ARGUMENTS], watched)
 
 
-def read_command(tree: FileSystem, launch: Launch, argv: Sequence[str], watched: Sequence[str] = ()) -> Reading:
+def read_command(
+    tree: FileSystem, launch: Launch, argv: Sequence[str], watched: Sequence[str] = ()
+) -> Reading:
     reader = _Reader(Scope(tree, launch), watched)
     try:
         reader.command(list(argv), _Frame())
@@ -75,7 +85,9 @@ def read_command(tree: FileSystem, launch: Launch, argv: Sequence[str], watched:
     )
 
 
-def read_statement(tree: FileSystem, launch: Launch, statement: Statement) -> tuple[dict[str, str], str | None]:
+def read_statement(
+    tree: FileSystem, launch: Launch, statement: Statement
+) -> tuple[dict[str, str], str | None]:
     """The variables after one line of a script, and the interpreter that it selects."""
     scope = Scope(tree, launch)
     reader = _Reader(scope, ())
@@ -98,7 +110,9 @@ class _Reader:
         frame = replace(frame, depth=frame.depth + 1)
         argv = self._assign(argv, frame)
         if argv and not argv[0].startswith("$("):
-            argv = argv[0].split() + argv[1:]  # a variable may hold a command with its options, or nothing
+            argv = (
+                argv[0].split() + argv[1:]
+            )  # a variable may hold a command with its options, or nothing
         if frame.depth > MAX_DEPTH:
             self.application = True
         elif argv[:1] == [ARGUMENTS]:
@@ -160,7 +174,9 @@ class _Reader:
         """Follow a command if it is a shell script. Those of the system are tools like any other."""
         path = self._scope.find(argv[0])
         if path is None or (
-            posixpath.dirname(path) in programs.SYSTEM_FOLDERS and not frame.final and ARGUMENTS not in argv
+            posixpath.dirname(path) in programs.SYSTEM_FOLDERS
+            and not frame.final
+            and ARGUMENTS not in argv
         ):
             return False
         text = self._scope.text(path)
@@ -179,7 +195,9 @@ class _Reader:
             self.changes.start_shell(name, letters)
         if "c" in letters and rest:
             self._inline(rest[0], rest[1:], frame)
-        elif not rest or not self._file(rest[0], rest[1:], replace(frame, zero=self._scope.path(rest[0]))):
+        elif not rest or not self._file(
+            rest[0], rest[1:], replace(frame, zero=self._scope.path(rest[0]))
+        ):
             self.application = True
 
     def _inline(self, text: str, words: list[str], frame: _Frame) -> None:

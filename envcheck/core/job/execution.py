@@ -24,7 +24,9 @@ _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 # These take a carriage return for part of an option. Perl does not.
 _STRICT_INTERPRETERS = re.compile(r"python[\d.t]*|(ba|da|a|k|z)?sh")
 # How pip and conda start a Python whose path is too long for a first line, or has a blank
-_EXEC_LINE = re.compile(rb"""#!/bin/sh\n'''exec' (?:"(/[^"$`\n]+)"|'(/[^'\n]+)'|(/[^\s"'$`]+)) "\$0" """)
+_EXEC_LINE = re.compile(
+    rb"""#!/bin/sh\n'''exec' (?:"(/[^"$`\n]+)"|'(/[^'\n]+)'|(/[^\s"'$`]+)) "\$0" """
+)
 _ENV_VALUED_OPTIONS = ("-u", "--unset", "-C", "--chdir", "-a", "--argv0")
 # The ELF machine of the 32-bit programs that each 64-bit CPU may also run
 _NARROW_MACHINES = {"x86_64": 3, "aarch64": 40}
@@ -60,7 +62,9 @@ def find_program(context: TargetContext, command: str) -> Binary:
             scripts = 0
 
 
-def find_unusable(context: TargetContext, name: str, folders: list[str] | None = None) -> str | None:
+def find_unusable(
+    context: TargetContext, name: str, folders: list[str] | None = None
+) -> str | None:
     """Return a file of this name that a search of PATH passes over, such as one that is not executable."""
     if "/" in name:
         paths = [absolute(name, context.launch.workdir)]
@@ -91,7 +95,9 @@ def _read_executable(context: TargetContext, command: str, path: str) -> bytes:
         return blob.read(0, HEAD)
 
 
-def _find_interpreter(context: TargetContext, command: str, script: str, head: bytes) -> tuple[str, bool]:
+def _find_interpreter(
+    context: TargetContext, command: str, script: str, head: bytes
+) -> tuple[str, bool]:
     """Return the file that runs a script, and whether `env` or a shell starts it with an execve of its own."""
     line = re.split(rb"[\n\0]", head[2:MAX_LINE])[0]
     words = re.split(r"[ \t]+", _decode(line).strip(" \t"), maxsplit=1)
@@ -110,7 +116,9 @@ def _find_interpreter(context: TargetContext, command: str, script: str, head: b
         raise CannotStart(obstructed(Obstacle.CARRIAGE_RETURN, command, script))
 
     if posixpath.basename(name) == "env":
-        env = _load_program(context, command, interpreter, _read_executable(context, command, interpreter))
+        env = _load_program(
+            context, command, interpreter, _read_executable(context, command, interpreter)
+        )
         return _find_through_env(context, command, script, env, argument), True
 
     exec_line = _EXEC_LINE.match(head)
@@ -123,7 +131,9 @@ def _find_interpreter(context: TargetContext, command: str, script: str, head: b
     return interpreter, False
 
 
-def _find_through_env(context: TargetContext, command: str, script: str, env: Binary, argument: str) -> str:
+def _find_through_env(
+    context: TargetContext, command: str, script: str, env: Binary, argument: str
+) -> str:
     """Return the program that `env` starts. It gets the rest of the line as one word, unless -S splits that."""
     split = re.match(r"-[iv]*S|--split-string=", argument)
     if split and not env.search(rb"split-string"):
@@ -137,8 +147,13 @@ def _find_through_env(context: TargetContext, command: str, script: str, env: Bi
     else:
         name = argument
 
-    folders = [absolute(folder, context.launch.workdir) for folder in variables.get("PATH", "/bin:/usr/bin").split(":")]
-    program = context.which(name, folders) or find_unusable(context, name, folders) if name else None
+    folders = [
+        absolute(folder, context.launch.workdir)
+        for folder in variables.get("PATH", "/bin:/usr/bin").split(":")
+    ]
+    program = (
+        context.which(name, folders) or find_unusable(context, name, folders) if name else None
+    )
     if program is not None and context.tree.real(program):
         return program
 
@@ -191,7 +206,9 @@ def _load_program(context: TargetContext, command: str, path: str, head: bytes) 
         if _may_run_in_32_bits(context, head, system.machine):
             raise ElfError(f"{path} is a 32-bit program") from None
         name = posixpath.basename(command)
-        raise CannotStart(Problem("invalid", path, name, Copy(path, "path"), detail=str(error))) from None
+        raise CannotStart(
+            Problem("invalid", path, name, Copy(path, "path"), detail=str(error))
+        ) from None
 
     # Some shared objects do run: those that name a loader, and those that need none, as ld.so itself.
     has_entry_point = any(head[24:32])
@@ -202,7 +219,9 @@ def _load_program(context: TargetContext, command: str, path: str, head: bytes) 
 
 def _may_run_in_32_bits(context: TargetContext, head: bytes, machine: str) -> bool:
     """Whether an ELF file is for the 32-bit form of this CPU, and has the loader that it names."""
-    is_narrow = head[4:5] == b"\1" and int.from_bytes(head[18:20], "little") == _NARROW_MACHINES.get(machine)
+    is_narrow = head[4:5] == b"\1" and int.from_bytes(
+        head[18:20], "little"
+    ) == _NARROW_MACHINES.get(machine)
     loader = re.search(rb"/lib/ld-[\w.-]+", head)
     return is_narrow and (loader is None or context.tree.is_file(_decode(loader.group())))
 

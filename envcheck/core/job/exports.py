@@ -30,14 +30,18 @@ _BRACES = re.compile(r"\$\{([A-Za-z_]\w*)(?:(:?)([-+])(.*))?\}", re.DOTALL | re.
 _CODE = re.compile(r"`|\$[(\d@*#?$!-]")
 _SETTERS = ("export", "unset")
 # Any other bare command may be a builtin or a function, such as `source`, `conda` or `module`, which sets anything.
-_SETS_NOTHING = re.compile(r".*/.*|echo|printf|cat|mkdir|touch|ln|rm|cp|chmod|ulimit|umask|true|:|exit|return")
+_SETS_NOTHING = re.compile(
+    r".*/.*|echo|printf|cat|mkdir|touch|ln|rm|cp|chmod|ulimit|umask|true|:|exit|return"
+)
 
 
 class Exports(NamedTuple):
     env: dict[str, str]
     code: tuple[str, ...]
     guessed: frozenset[str]  # the variables that the code sets, and those that are made from them
-    settled: frozenset[str] | None  # after code that may set any variable, those that are known again
+    settled: (
+        frozenset[str] | None
+    )  # after code that may set any variable, those that are known again
 
     def is_known(self, name: str) -> bool:
         return name not in self.guessed and (self.settled is None or name in self.settled)
@@ -56,7 +60,11 @@ def read_scripts(tree: FileSystem) -> dict[str, str]:
 def _script(tree: FileSystem, path: str) -> str:
     """One that is too large stands as a line that takes a shell, so what it sets is not known."""
     node = tree.stat(path)
-    return f"source {shlex.quote(path)}" if node and node.size > MAX_SCRIPT else tree.text(path, MAX_SCRIPT) or ""
+    return (
+        f"source {shlex.quote(path)}"
+        if node and node.size > MAX_SCRIPT
+        else tree.text(path, MAX_SCRIPT) or ""
+    )
 
 
 def read_exports(scripts: Mapping[str, str], tree: FileSystem | None = None) -> Exports:
@@ -66,12 +74,16 @@ def read_exports(scripts: Mapping[str, str], tree: FileSystem | None = None) -> 
         if name == "90-environment.sh" and "PATH" not in shell.variables:
             shell.export("PATH", DOCKER_PATH)
         if name == "99-base.sh":
-            shell.export("LD_LIBRARY_PATH", with_host_libraries(shell.variables.get("LD_LIBRARY_PATH", "")))
+            shell.export(
+                "LD_LIBRARY_PATH", with_host_libraries(shell.variables.get("LD_LIBRARY_PATH", ""))
+            )
         elif name not in _INERT:
             shell.read(f"{ENV_FOLDER}/{name}", scripts[name])
         if name in _FROM_DOCKER:
             folders = shell.variables["PATH"].split(":") if shell.variables.get("PATH") else []
-            shell.export("PATH", ":".join(folders + [f for f in DOCKER_PATH.split(":") if f not in folders]))
+            shell.export(
+                "PATH", ":".join(folders + [f for f in DOCKER_PATH.split(":") if f not in folders])
+            )
     env = {name: value for name, value in shell.variables.items() if name in shell.exported}
     code = tuple(Redactor(env).command(line)[:300] for line in shell.code[:MAX_SHOWN])
     settled = None if shell.settled is None else frozenset(shell.settled)
@@ -102,7 +114,11 @@ class _Shell:
             try:
                 self._plain(statement)
             except (_NotPlain, RecursionError):
-                self.code.append(f"{path}: {' '.join(Redactor().words(statement.words))}".replace(LITERAL_DOLLAR, "$"))
+                self.code.append(
+                    f"{path}: {' '.join(Redactor().words(statement.words))}".replace(
+                        LITERAL_DOLLAR, "$"
+                    )
+                )
                 self._doubt(statement.words)
                 self._guess(statement)
 
@@ -122,7 +138,9 @@ class _Shell:
             if verb == "export":
                 self.exported.add(name)
             if operator or verb == "unset":
-                self._settle(name, re.findall(r"\$\{?(\w+)", value or "") + [name] * (operator == "+="))
+                self._settle(
+                    name, re.findall(r"\$\{?(\w+)", value or "") + [name] * (operator == "+=")
+                )
 
     def _settle(self, name: str, made_from: list[str]) -> None:
         if self._may_have_ended or self.guessed.intersection(made_from):
@@ -130,7 +148,11 @@ class _Shell:
             return
         self.guessed.discard(name)
         if self.settled is not None:
-            self.settled = self.settled | {name} if self.settled.issuperset(made_from) else self.settled - {name}
+            self.settled = (
+                self.settled | {name}
+                if self.settled.issuperset(made_from)
+                else self.settled - {name}
+            )
 
     def _doubt(self, words: list[str]) -> None:
         """Take note of what a line of code may change."""
@@ -158,7 +180,10 @@ class _Shell:
             elif name:
                 piece, end = self.variables.get(name.group(1), ""), name.end()
             else:
-                piece, end = "" if raw and text[at] == '"' else text[at].replace(LITERAL_DOLLAR, "$"), at + 1
+                piece, end = (
+                    "" if raw and text[at] == '"' else text[at].replace(LITERAL_DOLLAR, "$"),
+                    at + 1,
+                )
             result.append(piece)
             at = end
         return _bounded("".join(result))

@@ -20,7 +20,9 @@ _OF_BASE_IMAGES = frozenset(
     """.split()  # noqa: SIM905
 )
 # These hold most of an image's files, and no setuid program.
-_NOT_SEARCHED = frozenset(("site-packages", "dist-packages", "__pycache__", "node_modules", "include", "share"))
+_NOT_SEARCHED = frozenset(
+    ("site-packages", "dist-packages", "__pycache__", "node_modules", "include", "share")
+)
 
 
 def may_gain_privileges(launch: Launch) -> bool:

@@ -24,7 +24,9 @@ def main_process() -> Process:
         names = _names(pid)
         if names[0] in _INITS:
             pid = children[pid][0]  # later children are orphans that it adopted
-        elif names[0] in _WAITING or (names[0].startswith("python") and names[1] in programs.WRAPPERS):
+        elif names[0] in _WAITING or (
+            names[0].startswith("python") and names[1] in programs.WRAPPERS
+        ):
             pid = children[pid][-1]  # earlier children run in the background
         else:
             break

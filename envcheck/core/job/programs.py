@@ -17,7 +17,9 @@ class Wrapper(NamedTuple):
     verb: str = ""  # the subcommand, for a manager of environments
 
 
-_CONDA = Wrapper(("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-a", "-e"), verb="run")
+_CONDA = Wrapper(
+    ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-a", "-e"), verb="run"
+)
 _INIT = Wrapper(("-p", "-e", "-r", "--rewrite"))
 INITS = ("tini", "tini-static", "docker-init", "podman-init", "dumb-init", "catatonit")
 CONDAS = ("conda", "mamba", "micromamba")
@@ -77,7 +79,9 @@ def unwrap(argv: list[str]) -> tuple[dict[str, str], list[str]] | None:
     return options, rest[wrapper.operands :]
 
 
-def split_options(words: list[str], valued: tuple[str, ...] = ()) -> tuple[dict[str, str], list[str]]:
+def split_options(
+    words: list[str], valued: tuple[str, ...] = ()
+) -> tuple[dict[str, str], list[str]]:
     options = {}
     rest = list(words)
     while rest and rest[0].startswith(("-", "+")):

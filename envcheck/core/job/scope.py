@@ -15,7 +15,15 @@ _ALL_ARGUMENTS = re.compile(r"\$[@*]|\$\{[@*](?::?-[^}]*)?\}|\$\{1\+\"?\$@\"?\}"
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\d)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
 _OWN_FOLDER = re.compile(r"\$\((?:cd \"?\$\()?dirname .*\$\{?(?:0|BASH_SOURCE).*\)")
 _CONDA_VARIABLES = ("MAMBA_ROOT_PREFIX", "CONDA_DIR", "CONDA_ROOT")
-_CONDA_FOLDERS = ("conda", ".conda", "miniconda3", "miniconda", "miniforge3", "anaconda3", "micromamba")
+_CONDA_FOLDERS = (
+    "conda",
+    ".conda",
+    "miniconda3",
+    "miniconda",
+    "miniforge3",
+    "anaconda3",
+    "micromamba",
+)
 
 
 class Endless(Exception):
@@ -44,7 +52,9 @@ class Scope:
                 expanded += map(self._counted, arguments)
                 continue
             word = _OWN_FOLDER.sub(lambda _: posixpath.dirname(zero), word)
-            word = _VARIABLE.sub(value, _ALL_ARGUMENTS.sub(lambda _: self._counted(" ".join(arguments)), word))
+            word = _VARIABLE.sub(
+                value, _ALL_ARGUMENTS.sub(lambda _: self._counted(" ".join(arguments)), word)
+            )
             word = self.variables.get("HOME", "~") + word[1:] if word.startswith("~/") else word
             expanded.append(word.replace(LITERAL_DOLLAR, "$"))
         return expanded
@@ -54,7 +64,9 @@ class Scope:
 
     def find(self, name: str, *, here_too: bool = False) -> str | None:
         """The file that a command name stands for."""
-        folders = [""] if "/" in name else self.variables.get("PATH", "").split(":") + [""] * here_too
+        folders = (
+            [""] if "/" in name else self.variables.get("PATH", "").split(":") + [""] * here_too
+        )
         return self._first([self.path(posixpath.join(folder, name)) for folder in folders])
 
     def text(self, path: str) -> str | None:
@@ -72,7 +84,9 @@ class Scope:
             return []
 
     def python_in(self, folders: list[str]) -> str | None:
-        return self._first([self.path(f"{f}/{name}") for f in folders if f for name in ("python", "python3")])
+        return self._first(
+            [self.path(f"{f}/{name}") for f in folders if f for name in ("python", "python3")]
+        )
 
     def conda_python(self, environment: str) -> str | None:
         """The interpreter of a conda environment, given by name or by path."""
@@ -80,7 +94,9 @@ class Scope:
             return self.python_in([environment + "/bin"])
         parents = (self.variables.get("HOME", "/root"), "/opt", "/usr/local", "")
         roots = [self.variables[name] for name in _CONDA_VARIABLES if name in self.variables]
-        roots += self.conda_roots + [f"{parent}/{name}" for parent in parents for name in _CONDA_FOLDERS]
+        roots += self.conda_roots + [
+            f"{parent}/{name}" for parent in parents for name in _CONDA_FOLDERS
+        ]
         below = "bin" if environment == "base" else f"envs/{environment}/bin"
         return self.python_in([f"{root}/{below}" for root in roots])
 

@@ -91,7 +91,9 @@ class Script:
             words.append(self._take())
         if first in ("[", "test"):
             return _test(words[1:-1] if first == "[" else words[1:])
-        self.statements.append(Statement(words, min(reach, MAYBE) if self._next_is("&", "|") else reach))
+        self.statements.append(
+            Statement(words, min(reach, MAYBE) if self._next_is("&", "|") else reach)
+        )
         return ALWAYS if first == "export" else MAYBE
 
     def _if(self, reach: float) -> None:

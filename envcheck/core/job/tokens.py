@@ -21,7 +21,9 @@ def tokens(text: str) -> list[str]:
     documents: list[str] = []  # the end marks of here-documents that start on the next line
     at = 0
     while at < len(text):
-        blank, redirection, operator = (p.match(text, at) for p in (_BLANK, _REDIRECTION, _OPERATOR))
+        blank, redirection, operator = (
+            p.match(text, at) for p in (_BLANK, _REDIRECTION, _OPERATOR)
+        )
         if blank:
             at = blank.end()
         elif redirection:

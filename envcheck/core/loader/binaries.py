@@ -70,7 +70,11 @@ class Binary:
         if not likely:
             return []
         with self._tree.open(self.path) as blob:
-            return [r for r in likely if any(d.satisfies(r.version) for d in symbols.definitions(blob, r.name))]
+            return [
+                r
+                for r in likely
+                if any(d.satisfies(r.version) for d in symbols.definitions(blob, r.name))
+            ]
 
     def defines(self, name: str) -> bool:
         return bool(self.supplies([Reference(name, "", "", 0)]))
@@ -83,7 +87,9 @@ class Binary:
         with self._tree.open(self.path) as blob:
             for found in self.symbols.definitions(blob, name):
                 if 0 < found.size <= 8:
-                    return int.from_bytes(blob.read(self.elf.offset(found.address), found.size), "little")
+                    return int.from_bytes(
+                        blob.read(self.elf.offset(found.address), found.size), "little"
+                    )
         return None
 
     def code(self, name: str, size: int) -> bytes:
@@ -112,7 +118,9 @@ class Binary:
     def _matches(self, pattern: bytes) -> Generator[Match[bytes], None, None]:
         compiled = re.compile(pattern)
         with self._tree.open(self.path) as blob:
-            start, size = self.sections.get(".rodata", Section(0, 0 if self.sections else blob.size))
+            start, size = self.sections.get(
+                ".rodata", Section(0, 0 if self.sections else blob.size)
+            )
             for offset in range(0, min(size, MAX_SEARCHED), CHUNK):
                 chunk = blob.read(start + offset, min(CHUNK + OVERLAP, size - offset))
                 yield from (match for match in compiled.finditer(chunk) if match.start() < CHUNK)

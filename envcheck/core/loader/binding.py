@@ -56,13 +56,20 @@ class Binder:
         now = now or bool(process.search.env.get("LD_BIND_NOW"))
         found: list[Unbound] = []
         for mapped in load.mapped:
-            for unbound in [*_unversioned(process, mapped, load), *self._missing_symbols(mapped, load, absent)]:
+            for unbound in [
+                *_unversioned(process, mapped, load),
+                *self._missing_symbols(mapped, load, absent),
+            ]:
                 found.extend(_by_time(unbound, now))
         return found
 
     def _missing_symbols(self, mapped: Mapped, load: Load, absent: list[str]) -> Iterator[Unbound]:
         in_scope = {other.binary for other in load.scope}
-        wanted = {r for r in mapped.binary.references if r.copied or self._supplier.get(r[:2]) not in in_scope}
+        wanted = {
+            r
+            for r in mapped.binary.references
+            if r.copied or self._supplier.get(r[:2]) not in in_scope
+        }
         # Whether any file supplies a symbol does not depend on the order, so try the likely ones first.
         for other in mapped.needs + load.scope:
             if not wanted:
@@ -70,7 +77,9 @@ class Binder:
             for reference in _supplied(other, wanted) if other is not mapped else ():
                 self._supplier[reference[:2]] = other.binary
                 wanted.remove(reference)
-        missing = sorted(r for r in wanted if not any(is_host_symbol(name, r.name) for name in absent))
+        missing = sorted(
+            r for r in wanted if not any(is_host_symbol(name, r.name) for name in absent)
+        )
         if missing:
             yield Unbound(mapped, references=tuple(missing))
 
@@ -96,7 +105,9 @@ def _by_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
     if now or binary.elf.bind_now:
         at_load |= at_call
     for lazy, positions in ((False, at_load), (True, at_call - at_load)):
-        references = tuple(reference for reference in unbound.references if reference.position in positions)
+        references = tuple(
+            reference for reference in unbound.references if reference.position in positions
+        )
         if references:
             yield unbound._replace(references=references, lazy=lazy)
 
@@ -124,7 +135,11 @@ def _unversioned(process: Process, mapped: Mapped, load: Load) -> Iterator[Unbou
     loader = process.search.loader
     for library in dict.fromkeys(need.library for need in mapped.binary.symbols.needs.values()):
         provider = process.by_name.get(library)
-        if provider is None or provider not in load.scope or provider.binary.symbols.has_version_table:
+        if (
+            provider is None
+            or provider not in load.scope
+            or provider.binary.symbols.has_version_table
+        ):
             continue
         found = _supplied(provider, {r for r in mapped.binary.references if r.library == library})
         for earlier in load.scope[: load.scope.index(provider)]:

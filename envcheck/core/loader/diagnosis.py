@@ -27,7 +27,9 @@ _ENVIRONMENT = re.compile(r".*/(site-packages|dist-packages|envs/[^/]+)(?=/)")
 
 
 class LoadErrorAnalyzer:
-    def __init__(self, context: TargetContext, inventory: Inventory, configured: tuple[str, ...]) -> None:
+    def __init__(
+        self, context: TargetContext, inventory: Inventory, configured: tuple[str, ...]
+    ) -> None:
         self._context = context
         self._inventory = inventory
         self._configured = configured
@@ -38,7 +40,9 @@ class LoadErrorAnalyzer:
         name = posixpath.basename(problem.name)
         elsewhere = list(self._elsewhere(process, name))
         known = {copy.path for copy in problem.better}
-        problem = replace(problem, better=problem.better + tuple(c for c in elsewhere if c.path not in known))
+        problem = replace(
+            problem, better=problem.better + tuple(c for c in elsewhere if c.path not in known)
+        )
         if problem.kind != "missing":
             return problem
         denied = [path for path, state in problem.passed.items() if state == "denied"]
@@ -46,13 +50,23 @@ class LoadErrorAnalyzer:
             return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
         problem = replace(problem, detail=self._barrier(denied[0])) if denied else problem
         passed = dict(problem.passed)
-        cached = [self._real(folder) for folder in self._configured] if name not in process.search.cache else []
+        cached = (
+            [self._real(folder) for folder in self._configured]
+            if name not in process.search.cache
+            else []
+        )
         passed.update({c.path: "uncached" for c in elsewhere if c.folder in cached})
-        others = [path for path in self._inventory.of_stem(stem(name)) if self._usable(process, path)]
+        others = [
+            path for path in self._inventory.of_stem(stem(name)) if self._usable(process, path)
+        ]
         sonames = {self._soname(path): self._real(path) for path in others}
-        return replace(problem, passed=passed, others=tuple(path for so, path in sonames.items() if so != name))
+        return replace(
+            problem, passed=passed, others=tuple(path for so, path in sonames.items() if so != name)
+        )
 
-    def of_symbols(self, process: Process, unbound: Unbound, scope: list[Mapped]) -> Iterator[Problem]:
+    def of_symbols(
+        self, process: Process, unbound: Unbound, scope: list[Mapped]
+    ) -> Iterator[Problem]:
         consumer = unbound.consumer
         if unbound.provider is not None:
             yield self._of_versions(process, unbound, unbound.provider)
@@ -65,7 +79,11 @@ class LoadErrorAnalyzer:
         for provider in dict.fromkeys(consumer.needs + scope) if missing else ():
             copies = self._alternatives(process, consumer, provider)
             supplied = {found for copy in copies for found in self._supplies(copy, missing)}
-            its = [r for r in missing if r in supplied or _belongs(r, provider, provider in consumer.needs)]
+            its = [
+                r
+                for r in missing
+                if r in supplied or _belongs(r, provider, provider in consumer.needs)
+            ]
             if its:
                 blamed[provider] = its
                 missing = [reference for reference in missing if reference not in its]
@@ -80,10 +98,14 @@ class LoadErrorAnalyzer:
         """With a library missing the loader never gets to symbols, but no other could have had a framework's."""
         for mapped in load.mapped[:1]:
             if not any(is_framework_library(name) for each in load.scope for name in each.absent):
-                missing = {r for r in mapped.binary.references if r.name[0] == "_" and framework_of(r.name)}
+                missing = {
+                    r for r in mapped.binary.references if r.name[0] == "_" and framework_of(r.name)
+                }
                 for other in load.scope:
                     missing -= set(other.binary.supplies(missing))
-                yield from self.of_symbols(process, Unbound(mapped, references=tuple(sorted(missing))), load.scope)
+                yield from self.of_symbols(
+                    process, Unbound(mapped, references=tuple(sorted(missing))), load.scope
+                )
 
     def _of_references(
         self,
@@ -93,9 +115,17 @@ class LoadErrorAnalyzer:
         references: list[Reference],
         scope: list[Mapped],
     ) -> Problem:
-        names = sorted((reference.name for reference in references), key=lambda name: not framework_of(name))
+        names = sorted(
+            (reference.name for reference in references), key=lambda name: not framework_of(name)
+        )
         problem = Problem(
-            "symbol", unbound.consumer.binary.path, "", None, tuple(names[:MAX_NAMED]), len(names), unbound.lazy
+            "symbol",
+            unbound.consumer.binary.path,
+            "",
+            None,
+            tuple(names[:MAX_NAMED]),
+            len(names),
+            unbound.lazy,
         )
         # The C++ library itself has both spellings of every function.
         for other in scope if any(map(takes_string, problem.lacks)) else ():
@@ -106,11 +136,17 @@ class LoadErrorAnalyzer:
                     break
         if provider is None:
             return problem
-        better = self._better(process, unbound, provider, lambda b: len(b.supplies(references)) == len(references))
-        return replace(problem, name=provider.library.name, provider=provider.library.copy, better=better)
+        better = self._better(
+            process, unbound, provider, lambda b: len(b.supplies(references)) == len(references)
+        )
+        return replace(
+            problem, name=provider.library.name, provider=provider.library.copy, better=better
+        )
 
     def _of_versions(self, process: Process, unbound: Unbound, provider: Mapped) -> Problem:
-        versions = unbound.versions or tuple(dict.fromkeys(reference.version for reference in unbound.references))
+        versions = unbound.versions or tuple(
+            dict.fromkeys(reference.version for reference in unbound.references)
+        )
         consumer, library = unbound.consumer.binary.path, provider.library
         if unbound.aborts == "token":
             return Problem(
@@ -121,9 +157,14 @@ class LoadErrorAnalyzer:
                 detail="ld.so cannot take versions from a name with $ORIGIN",
             )
         better = self._better(
-            process, unbound, provider, lambda b: b.symbols.has_versions and not any(map(b.lacks_version, versions))
+            process,
+            unbound,
+            provider,
+            lambda b: b.symbols.has_versions and not any(map(b.lacks_version, versions)),
         )
-        newest = newest_version(provider.binary, versions[0].rstrip("0123456789.")) if versions else None
+        newest = (
+            newest_version(provider.binary, versions[0].rstrip("0123456789.")) if versions else None
+        )
         return Problem(
             "version",
             consumer,
@@ -137,7 +178,11 @@ class LoadErrorAnalyzer:
         )
 
     def _better(
-        self, process: Process, unbound: Unbound, provider: Mapped, would_do: Callable[[Binary], bool]
+        self,
+        process: Process,
+        unbound: Unbound,
+        provider: Mapped,
+        would_do: Callable[[Binary], bool],
     ) -> tuple[Copy, ...]:
         better = []
         for copy in self._alternatives(process, unbound.consumer, provider):
@@ -150,7 +195,11 @@ class LoadErrorAnalyzer:
         name = posixpath.basename(provider.library.name)
         hits = process.search.hits(name, consumer.requester, process.program)
         copies: dict[str, Copy] = {}
-        for copy in (*(h.copy for h in hits if h.binary), *provider.library.hidden, *self._elsewhere(process, name)):
+        for copy in (
+            *(h.copy for h in hits if h.binary),
+            *provider.library.hidden,
+            *self._elsewhere(process, name),
+        ):
             copies.setdefault(copy.path, copy)
         copies.pop(provider.binary.path, None)
         return list(copies.values())
@@ -208,5 +257,7 @@ def _belongs(reference: Reference, provider: Mapped, direct: bool) -> bool:
         return True
     own = re.sub("^lib", "", stem(provider.library.name)).lower().replace("cudart", "cuda")
     return (
-        direct and len(own) > 2 and re.match(rf"_*(?i:{re.escape(own)})[A-Z_](?<!cublasL)", reference.name) is not None
+        direct
+        and len(own) > 2
+        and re.match(rf"_*(?i:{re.escape(own)})[A-Z_](?<!cublasL)", reference.name) is not None
     )

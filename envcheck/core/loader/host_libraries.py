@@ -16,7 +16,10 @@ HOST_LIBRARIES = (
     ("libnvidia-encode", r"NvEncodeAPI"),
     ("libnvidia-opticalflow", r"NvOF"),
     ("libnvoptix", r"optix"),
-    (r"libcudadebugger|libnvidia-(?!container)[\w-]+|lib(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia", r"_*[nN][vV]"),
+    (
+        r"libcudadebugger|libnvidia-(?!container)[\w-]+|lib(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia",
+        r"_*[nN][vV]",
+    ),
 )
 DRIVER_NAMES = ("libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so")
 # How the names start of those that programs link, and that the legacy hook brings only with a capability
@@ -31,7 +34,12 @@ GKE_FOLDER = "/usr/local/nvidia/lib64"
 # A GPU is within reach if all of one row exist. Run as root, libcuda makes /dev/nvidiactl even with no driver, and
 # every container on a GPU machine sees /proc/driver. gVisor gives only `params` there.
 # WSL has /dev/dxg for the GPU of any vendor. NVIDIA's shows by its libcuda: WSL's own, or one put into a container.
-_WSL_DIRECTORIES = ("/usr/lib/wsl/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
+_WSL_DIRECTORIES = (
+    "/usr/lib/wsl/lib",
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+)
 NVIDIA_MARKS = (
     ("/dev/nvidiactl", "/proc/driver/nvidia/version"),
     ("/dev/nvidiactl", "/proc/driver/nvidia/params"),
@@ -50,4 +58,7 @@ def is_host_symbol(library: str, symbol: str) -> bool:
 
 
 def _symbols_of(name: str) -> str | None:
-    return next((symbols for stem, symbols in HOST_LIBRARIES if re.match(rf"(?:{stem})\.so(\.|$)", name)), None)
+    return next(
+        (symbols for stem, symbols in HOST_LIBRARIES if re.match(rf"(?:{stem})\.so(\.|$)", name)),
+        None,
+    )

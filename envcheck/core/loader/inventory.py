@@ -12,9 +12,20 @@ from envcheck.core.formats.sonames import stem
 SOFTWARE = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local", "/opt")
 # Caches, sources and cross-compilers' roots, whose libraries no job loads.
 _SKIPPED_NAMES = frozenset(
-    ("__pycache__", ".cache", ".git", ".conda-pkgs", "conda-meta", "include", "node_modules", "sysroot")
+    (
+        "__pycache__",
+        ".cache",
+        ".git",
+        ".conda-pkgs",
+        "conda-meta",
+        "include",
+        "node_modules",
+        "sysroot",
+    )
 )
-_SKIPPED_PATHS = frozenset(("/proc", "/sys", "/dev", "/run", "/var/cache", "/var/lib", "/usr/share", "/usr/src"))
+_SKIPPED_PATHS = frozenset(
+    ("/proc", "/sys", "/dev", "/run", "/var/cache", "/var/lib", "/usr/share", "/usr/src")
+)
 LIVE_SECONDS = 30.0  # a node's /opt may be a whole site's software, on a network file system
 
 
@@ -42,7 +53,9 @@ class Inventory:
             with self._context.looking("libraries"):
                 real = self._tree.real(folder)
                 if real is not None and not self._walk(real, True, deadline, used=False):
-                    self._context.miss("libraries", folder, f"not searched to the end in {LIVE_SECONDS:.0f} s")
+                    self._context.miss(
+                        "libraries", folder, f"not searched to the end in {LIVE_SECONDS:.0f} s"
+                    )
 
     def of_stem(self, name: str) -> list[str]:
         return self._by_stem.get(name, [])
@@ -62,7 +75,9 @@ class Inventory:
             if folder in self._walked:
                 continue
             entries = self._entries(folder, used)
-            if folder.endswith("/pkgs") and "urls.txt" in entries:  # conda's cache, also in ~/.conda or on its own
+            if (
+                folder.endswith("/pkgs") and "urls.txt" in entries
+            ):  # conda's cache, also in ~/.conda or on its own
                 continue
             if deep:
                 self._walked.add(folder)
@@ -83,7 +98,10 @@ class Inventory:
             return self._tree.entries(folder)
         except Unreadable as error:
             # What the job's own user may not enter, off its search paths, holds nothing for the job.
-            if used or (not self._context.launch.as_job_user and any(within(folder, top) for top in SOFTWARE)):
+            if used or (
+                not self._context.launch.as_job_user
+                and any(within(folder, top) for top in SOFTWARE)
+            ):
                 self._context.miss("libraries", folder, error.reason)
             return {}
 

@@ -91,7 +91,11 @@ class Process:
     def fork(self) -> Process:
         twin = copy.copy(self)
         twin._fallback_resolver = None
-        twin.mapped, twin.global_scope, twin.by_name = (list(self.mapped), list(self.global_scope), dict(self.by_name))
+        twin.mapped, twin.global_scope, twin.by_name = (
+            list(self.mapped),
+            list(self.global_scope),
+            dict(self.by_name),
+        )
         return twin
 
     def start(self, program: Binary) -> Load:
@@ -107,16 +111,29 @@ class Process:
         self._started = True
         return load
 
-    def dlopen(self, name: str, *, caller: Mapped | None = None, share: bool = False, via: Route | None = None) -> Load:
+    def dlopen(
+        self,
+        name: str,
+        *,
+        caller: Mapped | None = None,
+        share: bool = False,
+        via: Route | None = None,
+    ) -> Load:
         """Open a library by name or path. `share` is RTLD_GLOBAL; `via` says why it is opened by path."""
         load = Load()
-        root = self._find(name, caller.requester if caller else self.program, load, name, inherit=False)
+        root = self._find(
+            name, caller.requester if caller else self.program, load, name, inherit=False
+        )
         if root is None:
             return load
         if via and root in load.mapped:
-            root.library = replace(root.library, name=root.binary.soname, copy=Copy(root.binary.path, via))
+            root.library = replace(
+                root.library, name=root.binary.soname, copy=Copy(root.binary.path, via)
+            )
         closure = self._close_over([root], load)
-        load.scope = self.global_scope + [mapped for mapped in closure if mapped not in self.global_scope]
+        load.scope = self.global_scope + [
+            mapped for mapped in closure if mapped not in self.global_scope
+        ]
         if share:
             self.global_scope = load.scope
         return load
@@ -125,7 +142,14 @@ class Process:
         """The file that the program would get under a name: one that it has already, or else the first found."""
         if name in self.by_name:
             return self.by_name[name].binary
-        return next((hit.binary for hit in self.search.hits(name, self.program, self.program) if hit.binary), None)
+        return next(
+            (
+                hit.binary
+                for hit in self.search.hits(name, self.program, self.program)
+                if hit.binary
+            ),
+            None,
+        )
 
     def needed_name(self, mapped: Mapped, name: str) -> str:
         """The name that a DT_NEEDED goes by in the process. A preload or a dlopen keeps its tokens."""
@@ -136,7 +160,9 @@ class Process:
             listed = re.sub("#.*", "", self.search.tree.text(PRELOAD_FILE) or "")
         except Unreadable:
             listed = ""
-        named = [(name, "LD_PRELOAD") for name in re.split("[ :]", self.search.env.get("LD_PRELOAD", ""))]
+        named = [
+            (name, "LD_PRELOAD") for name in re.split("[ :]", self.search.env.get("LD_PRELOAD", ""))
+        ]
         named += [(name, PRELOAD_FILE) for name in re.split(r"[\s:]", listed)]
         return [pair for pair in named if pair[0]]
 
@@ -146,7 +172,9 @@ class Process:
         if attempt.problems:  # the loader prints a line and goes on
             load.ignored_preloads[name] = setting
         if found is not None and attempt.mapped:
-            found.library = replace(found.library, copy=Copy(found.binary.path, "preload", name, setting))
+            found.library = replace(
+                found.library, copy=Copy(found.binary.path, "preload", name, setting)
+            )
             load.mapped.append(found)
         return found
 
@@ -165,7 +193,12 @@ class Process:
         return order
 
     def _find(
-        self, name: str, requester: Requester | None, load: Load, known_as: str, inherit: bool = True
+        self,
+        name: str,
+        requester: Requester | None,
+        load: Load,
+        known_as: str,
+        inherit: bool = True,
     ) -> Mapped | None:
         if known_as in self.by_name:
             return self.by_name[known_as]
@@ -177,12 +210,16 @@ class Process:
             self.by_name[known_as] = twin
             return twin
         if self._started and taken and taken.binary and taken.binary.elf.no_dlopen:
-            taken = taken._replace(state="invalid", detail="it was linked with -z nodlopen", binary=None)
+            taken = taken._replace(
+                state="invalid", detail="it was linked with -z nodlopen", binary=None
+            )
         if taken is None or taken.binary is None:
             self._fail(name, consumer, taken, hits, requester, load)
             return None
         library = Library(name, taken.copy, consumer, self._other_files(hits, taken))
-        found = Requester(taken.binary, posixpath.dirname(taken.opened), requester if inherit else None)
+        found = Requester(
+            taken.binary, posixpath.dirname(taken.opened), requester if inherit else None
+        )
         return self._add(found, library, load, (known_as,))
 
     def _choose(self, name: str, hits: list[Hit]) -> Hit | None:
@@ -194,25 +231,48 @@ class Process:
         return taken if path is None else self.search.examine(path, SearchDirectory("", "package"))
 
     def _fail(
-        self, name: str, consumer: str, taken: Hit | None, hits: list[Hit], requester: Requester | None, load: Load
+        self,
+        name: str,
+        consumer: str,
+        taken: Hit | None,
+        hits: list[Hit],
+        requester: Requester | None,
+        load: Load,
     ) -> None:
         if taken is not None and taken.state in _FATAL:
             better = self._other_files(hits, taken)
             load.problems.append(
-                Problem(_FATAL[taken.state], consumer, name, taken.copy, better=better, detail=taken.detail)
+                Problem(
+                    _FATAL[taken.state],
+                    consumer,
+                    name,
+                    taken.copy,
+                    better=better,
+                    detail=taken.detail,
+                )
             )
         elif is_host_provided(name):
             load.host_provided.append(name)
         else:
             stages = [] if "/" in name else self.search.stages(name, requester, self.program)
-            searched = dict.fromkeys(posixpath.normpath(place.folder) for stage in stages for place in stage)
-            passed = {hit.opened: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER}
-            load.problems.append(Problem("missing", consumer, name, searched=tuple(searched), passed=passed))
+            searched = dict.fromkeys(
+                posixpath.normpath(place.folder) for stage in stages for place in stage
+            )
+            passed = {
+                hit.opened: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER
+            }
+            load.problems.append(
+                Problem("missing", consumer, name, searched=tuple(searched), passed=passed)
+            )
 
-    def _add(self, requester: Requester, library: Library, load: Load, names: tuple[str, ...]) -> Mapped:
+    def _add(
+        self, requester: Requester, library: Library, load: Load, names: tuple[str, ...]
+    ) -> Mapped:
         mapped = Mapped(requester, library)
         soname = requester.binary.elf.soname or ""
-        for name in filter(None, (*names, "" if "$" in soname else soname)):  # no DT_NEEDED keeps its tokens
+        for name in filter(
+            None, (*names, "" if "$" in soname else soname)
+        ):  # no DT_NEEDED keeps its tokens
             self.by_name.setdefault(name, mapped)
         self.mapped.append(mapped)
         load.mapped.append(mapped)
@@ -226,8 +286,12 @@ class Process:
         return tuple(others.values())
 
     def _same_file(self, binary: Binary) -> Mapped | None:
-        return next((mapped for mapped in self.mapped if mapped.binary.identity == binary.identity), None)
+        return next(
+            (mapped for mapped in self.mapped if mapped.binary.identity == binary.identity), None
+        )
 
     def _is_same(self, path: str, other: str) -> bool:
         one, two = self.search.binaries.get(path), self.search.binaries.get(other)
-        return path == other or (one is not None and two is not None and one.identity == two.identity)
+        return path == other or (
+            one is not None and two is not None and one.identity == two.identity
+        )

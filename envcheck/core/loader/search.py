@@ -62,7 +62,12 @@ class Search:
     """The search as one loader and one environment make it."""
 
     def __init__(
-        self, binaries: Binaries, loader: Binary | None, machine: str, env: dict[str, str], workdir: str
+        self,
+        binaries: Binaries,
+        loader: Binary | None,
+        machine: str,
+        env: dict[str, str],
+        workdir: str,
     ) -> None:
         self.binaries = binaries
         self.tree = binaries.tree
@@ -76,11 +81,17 @@ class Search:
         self._places: dict[tuple[str, str, str, str], list[SearchDirectory]] = {}
         self._listings: dict[str, dict[str, str] | None] = {}
 
-    def hits(self, name: str, requester: Requester | None, program: Requester | None) -> Iterator[Hit]:
+    def hits(
+        self, name: str, requester: Requester | None, program: Requester | None
+    ) -> Iterator[Hit]:
         """All that answers to `name`, in the loader's order. It takes the first that is not passed over."""
         if "/" in name:
             path = self.expand(name, requester.origin if requester else "")
-            hit = self.examine(absolute(path, self.workdir), SearchDirectory("", "path")) if path else None
+            hit = (
+                self.examine(absolute(path, self.workdir), SearchDirectory("", "path"))
+                if path
+                else None
+            )
             yield from [hit] if hit else []
             return
         for places in self.stages(name, requester, program):
@@ -120,8 +131,16 @@ class Search:
     def examine(self, path: str, place: SearchDirectory) -> Hit | None:
         """What the loader makes of one path; None if nothing is there."""
 
-        def hit(state: HitState, real: str = path, detail: str = "", binary: Binary | None = None) -> Hit:
-            return Hit(path, Copy(real, place.via, place.written, place.owner, place.entry), state, detail, binary)
+        def hit(
+            state: HitState, real: str = path, detail: str = "", binary: Binary | None = None
+        ) -> Hit:
+            return Hit(
+                path,
+                Copy(real, place.via, place.written, place.owner, place.entry),
+                state,
+                detail,
+                binary,
+            )
 
         try:
             real, node = self.tree.real(path), self.tree.lstat(path)
@@ -145,7 +164,9 @@ class Search:
         if binary.elf.is_program:
             return hit("invalid", real, "it is a program, not a library")
         if not binary.elf.tags:
-            return hit("invalid", real, "it has no dynamic section, like a file of debug information")
+            return hit(
+                "invalid", real, "it has no dynamic section, like a file of debug information"
+            )
         return hit("usable", real, binary=binary)
 
     def _in_cache(self, name: str) -> Hit | None:
@@ -167,22 +188,37 @@ class Search:
             if hit and hit.state in ("usable", "empty", "invalid"):
                 return hit
         # The loader drops an absolute folder that leads nowhere, but tries a relative one each time.
-        if listing is not None and name not in listing and (listing or _ABSOLUTE.match(place.written)):
+        if (
+            listing is not None
+            and name not in listing
+            and (listing or _ABSOLUTE.match(place.written))
+        ):
             return None
         return self.examine(posixpath.join(place.folder, name), place)
 
-    def _split(self, via: Route, value: str | None, owner: Requester | None) -> list[SearchDirectory]:
+    def _split(
+        self, via: Route, value: str | None, owner: Requester | None
+    ) -> list[SearchDirectory]:
         if not value:
             return []
         from_env = via == "ld_library_path"
-        key = (via, value, owner.origin if owner else "", owner.binary.path if owner and not from_env else "")
+        key = (
+            via,
+            value,
+            owner.origin if owner else "",
+            owner.binary.path if owner and not from_env else "",
+        )
         if key not in self._places:
             self._places[key] = []
             for entry, written in enumerate(re.split("[:;]" if from_env else ":", value), 1):
                 folder = self.expand(written, key[2])
                 if folder is not None:
                     place = SearchDirectory(
-                        absolute(folder, self.workdir), via, written, key[3], entry if from_env else 0
+                        absolute(folder, self.workdir),
+                        via,
+                        written,
+                        key[3],
+                        entry if from_env else 0,
                     )
                     self._places[key].append(place)
         return self._places[key]
@@ -206,7 +242,14 @@ def _default_folders(loader: Binary | None, machine: str) -> tuple[str, ...]:
     if found:
         return tuple(folder.rstrip("/") for folder in found.group().decode().split("\0")[:-1])
     multiarch = f"{machine.replace('ppc', 'powerpc')}-linux-gnu"
-    return (f"/lib/{multiarch}", f"/usr/lib/{multiarch}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+    return (
+        f"/lib/{multiarch}",
+        f"/usr/lib/{multiarch}",
+        "/lib64",
+        "/usr/lib64",
+        "/lib",
+        "/usr/lib",
+    )
 
 
 def _hwcaps(loader: Binary | None, machine: str) -> tuple[str, ...]:
@@ -217,7 +260,9 @@ def _hwcaps(loader: Binary | None, machine: str) -> tuple[str, ...]:
     return tuple(f"glibc-hwcaps/{level}" for level in _HWCAPS.get(machine, ()) if known)
 
 
-def _read_cache(tree: FileSystem, machine: str, hwcaps: tuple[str, ...]) -> tuple[dict[str, str], str]:
+def _read_cache(
+    tree: FileSystem, machine: str, hwcaps: tuple[str, ...]
+) -> tuple[dict[str, str], str]:
     try:
         data = tree.read(CACHE)
         entries = [] if data is None else read_cache(data)
@@ -228,5 +273,9 @@ def _read_cache(tree: FileSystem, machine: str, hwcaps: tuple[str, ...]) -> tupl
     native = [entry for entry in reversed(entries) if entry.flags == FLAGS.get(machine)]
     cache = {entry.name: entry.path for entry in native if not entry.hwcap}
     for subfolder in reversed(hwcaps):
-        cache.update((entry.name, entry.path) for entry in native if entry.hwcap and f"/{subfolder}/" in entry.path)
+        cache.update(
+            (entry.name, entry.path)
+            for entry in native
+            if entry.hwcap and f"/{subfolder}/" in entry.path
+        )
     return cache, ""

@@ -41,7 +41,9 @@ def examine(
                 node = tree.lstat(path)
                 if node is not None and kind == LINK:
                     # The host brings the file that a link to the driver ends at.
-                    if tree.real(path) is None and not is_host_provided(posixpath.basename(node.target)):
+                    if tree.real(path) is None and not is_host_provided(
+                        posixpath.basename(node.target)
+                    ):
                         dangling[path] = node.target
                 elif node is not None and not node.size:
                     empty.append(path)
@@ -50,14 +52,18 @@ def examine(
         default=search.default,
         empty=tuple(empty),
         dangling=dangling,
-        stale=tuple(path for name, path in sorted(search.cache.items()) if _is_stale(tree, name, path)),
+        stale=tuple(
+            path for name, path in sorted(search.cache.items()) if _is_stale(tree, name, path)
+        ),
         uncached=tuple(_uncached(context, search, configured)),
         cache_error=search.cache_error,
         ignored_preloads=ignored_preloads,
     )
 
 
-def _read_configuration(tree: FileSystem, path: str, seen: set[str], depth: int = 0) -> Iterator[str]:
+def _read_configuration(
+    tree: FileSystem, path: str, seen: set[str], depth: int = 0
+) -> Iterator[str]:
     if depth > MAX_INCLUDES:
         raise Unreadable(CONFIGURATION, f"its includes go more than {MAX_INCLUDES} files deep")
     seen.add(tree.real(path) or path)
@@ -109,7 +115,11 @@ def _uncached(context: TargetContext, search: Search, configured: tuple[str, ...
     for folder in _real_folders(context.tree, configured):
         for path, _ in () if folder in default + on_path else _libraries(context, folder):
             binary = None if posixpath.basename(path) in seen else context.binaries.get(path)
-            if binary is not None and binary.machine == search.machine and not binary.elf.is_program:
+            if (
+                binary is not None
+                and binary.machine == search.machine
+                and not binary.elf.is_program
+            ):
                 soname = binary.soname
                 if soname not in seen and not is_host_provided(soname):
                     seen.add(soname)

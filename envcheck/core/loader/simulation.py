@@ -130,13 +130,20 @@ class LoadSimulation:
             if not (spec and spec.opens_parts and name and name.stem in spec.names and main):
                 continue
             for part in spec.parts:
-                names = [f"{part}.so.{suffix}" for suffix in (name.suffix, name.suffix.partition(".")[0])]
+                names = [
+                    f"{part}.so.{suffix}" for suffix in (name.suffix, name.suffix.partition(".")[0])
+                ]
                 found = next((n for n in names if self.finds(n, main)), None)
-                if found or (part in ESSENTIAL_PARTS and main.binary.search(re.escape(part).encode() + rb"\.so")):
+                if found or (
+                    part in ESSENTIAL_PARTS
+                    and main.binary.search(re.escape(part).encode() + rb"\.so")
+                ):
                     before = len(self.problems)
                     self.open(found or names[1], caller=main, late=True)
                     if part not in ESSENTIAL_PARTS:
-                        self.problems[before:] = [p for p in self.problems[before:] if p.kind != "missing"]
+                        self.problems[before:] = [
+                            p for p in self.problems[before:] if p.kind != "missing"
+                        ]
 
     def entry(self, entry: EntryPoint) -> EntryPoint:
         self.finished[entry.kind, entry.name] = self
@@ -180,29 +187,47 @@ class LoadSimulation:
         try:
             for unbound in self._binder.unbound(self.process, load, now):
                 problems += self._analyzer.of_symbols(self.process, unbound, load.scope)
-            if problems and all(problem.kind == "missing" and not problem.others for problem in problems):
+            if problems and all(
+                problem.kind == "missing" and not problem.others for problem in problems
+            ):
                 problems += self._analyzer.of_framework(self.process, load)
         except Damaged as error:
             library = error.mapped.library
-            problems.append(Problem("unreadable", library.needed_by, library.name, library.copy, detail=str(error)))
+            problems.append(
+                Problem(
+                    "unreadable", library.needed_by, library.name, library.copy, detail=str(error)
+                )
+            )
         except (ElfError, Unreadable) as error:
-            problems.append(Problem("unreadable", "", load.mapped[0].library.name, detail=str(error)))
+            problems.append(
+                Problem("unreadable", "", load.mapped[0].library.name, detail=str(error))
+            )
         return problems
 
     def _stack_is_fixed(self, start: Load) -> bool:
         libc = self.process.by_name.get("libc.so.6")
         release = (
-            next((numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary)), ()) if libc else ()
+            next((numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary)), ())
+            if libc
+            else ()
         )
-        forced = re.search(r"(^|:)glibc\.rtld\.execstack=2(:|$)", self._context.env.get("GLIBC_TUNABLES", ""))
-        return release >= REFUSES_EXECSTACK and not forced and not any(_wants_execstack(m.binary) for m in start.mapped)
+        forced = re.search(
+            r"(^|:)glibc\.rtld\.execstack=2(:|$)", self._context.env.get("GLIBC_TUNABLES", "")
+        )
+        return (
+            release >= REFUSES_EXECSTACK
+            and not forced
+            and not any(_wants_execstack(m.binary) for m in start.mapped)
+        )
 
     def _executable_stacks(self, load: Load) -> Iterator[Problem]:
         for mapped in load.mapped if self._refuses_execstack else ():
             if _wants_execstack(mapped.binary):
                 library = mapped.library
                 detail = "marked" if mapped.binary.elf.executable_stack else "unmarked"
-                yield Problem("execstack", library.needed_by, library.name, library.copy, detail=detail)
+                yield Problem(
+                    "execstack", library.needed_by, library.name, library.copy, detail=detail
+                )
 
 
 def _wants_execstack(binary: Binary) -> bool:

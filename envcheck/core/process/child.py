@@ -89,7 +89,9 @@ def end_all() -> None:
             _groups.changed.wait_for(lambda: not _groups.leaders, GRACE)
 
 
-def _start(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+def _start(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str
+) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
     # Children inherit the limit. Setting it between fork and exec is not safe beside other threads.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     with _groups.changed:
@@ -144,8 +146,12 @@ def _signal(leader: int, number: int) -> None:
 class _Pipes:
     """Feeds a child's input and reads its outputs, and blocks on neither."""
 
-    def __init__(self, process: subprocess.Popen[bytes], answer: IO[bytes], stdin: bytes, keep: int) -> None:
-        self._stdin, stdout, stderr = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
+    def __init__(
+        self, process: subprocess.Popen[bytes], answer: IO[bytes], stdin: bytes, keep: int
+    ) -> None:
+        self._stdin, stdout, stderr = cast(
+            "list[IO[bytes]]", [process.stdin, process.stdout, process.stderr]
+        )
         self._unsent = memoryview(stdin)
         self._limits = {answer: MAX_ANSWER, stdout: keep, stderr: keep}
         self._kept = {pipe: bytearray() for pipe in self._limits}

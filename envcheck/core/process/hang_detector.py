@@ -84,6 +84,10 @@ def _main_thread(pid: int) -> tuple[int, float, bool]:
     try:
         with open(f"/proc/{pid}/task/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
-        return int(fields[9]), (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), fields[0] == b"R"
+        return (
+            int(fields[9]),
+            (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"),
+            fields[0] == b"R",
+        )
     except (OSError, ValueError, IndexError):
         return 0, 0.0, False

@@ -27,7 +27,9 @@ class Descendants:
     def __init__(self) -> None:
         mark = (1 << 48) + int.from_bytes(os.urandom(6), "big")
         self._mark = re.compile(rb"(?m)^Max file locks +%d " % mark)
-        with contextlib.suppress(OSError, ValueError):  # under a lower hard limit, only the adopted are found
+        with contextlib.suppress(
+            OSError, ValueError
+        ):  # under a lower hard limit, only the adopted are found
             resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
         _adopt_orphans()
@@ -36,7 +38,9 @@ class Descendants:
         """Kill them, and those that they start meanwhile."""
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
-            killed = [pid for pid in _other_processes() if self._is_running_descendant(pid) and _kill(pid)]
+            killed = [
+                pid for pid in _other_processes() if self._is_running_descendant(pid) and _kill(pid)
+            ]
             reaped = _reap_children()
             if not killed and not reaped:
                 return
@@ -44,7 +48,9 @@ class Descendants:
 
     def _is_running_descendant(self, pid: int) -> bool:
         try:
-            fields = _read(pid, "stat").rpartition(b")")[2].split()  # proc_pid_stat(5), from field 3 on
+            fields = (
+                _read(pid, "stat").rpartition(b")")[2].split()
+            )  # proc_pid_stat(5), from field 3 on
             state, parent, threads = fields[0], int(fields[1]), int(fields[17])
             if state == b"Z" and threads <= 1:
                 return False

@@ -16,7 +16,9 @@ def source(module: str) -> str:
     spec: Any = importlib.util.find_spec(module)
     if spec is None:
         raise ImportError(f"{module} is not installed")
-    if not hasattr(spec.loader, "get_source"):  # pytest's, which takes over the modules of its plugins
+    if not hasattr(
+        spec.loader, "get_source"
+    ):  # pytest's, which takes over the modules of its plugins
         return str(spec.loader.get_data(spec.origin).decode())
     return str(spec.loader.get_source(module))
 

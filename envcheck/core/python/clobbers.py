@@ -22,7 +22,9 @@ def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]
         winner = None
         with context.looking("distributions"):
             winner = _winner(context.tree, files)
-        clobbers.append(Clobber(labels, tuple(sorted(files)), None if winner is None else labels[winner]))
+        clobbers.append(
+            Clobber(labels, tuple(sorted(files)), None if winner is None else labels[winner])
+        )
     return tuple(clobbers)
 
 

@@ -37,6 +37,8 @@ def lacking(site: PythonEnvironment, module: str) -> tuple[str, ...]:
 
 
 def _required(site: PythonEnvironment, package: str) -> list[str]:
-    owners = (found for found in site.distributions.found if found.active and package in found.modules)
+    owners = (
+        found for found in site.distributions.found if found.active and package in found.modules
+    )
     matches = (_UNCONDITIONAL.fullmatch(text) for owner in owners for text in owner.requires)
     return list(dict.fromkeys(normalise(match.group(1)) for match in matches if match))

@@ -17,7 +17,9 @@ from envcheck.core.frameworks.registry import FRAMEWORKS
 
 DEBIAN_SITE = "/usr/lib/python3/dist-packages"
 _INSTALLERS: dict[str, Installer] = {"conda": "conda", "Debian": "debian"}
-CONDA_NAMES = {framework.conda_name: framework.package for framework in FRAMEWORKS if framework.conda_name}
+CONDA_NAMES = {
+    framework.conda_name: framework.package for framework in FRAMEWORKS if framework.conda_name
+}
 
 
 class Distributions:
@@ -34,7 +36,9 @@ class Distributions:
         names: list[str] = []
         with self._context.looking("distributions"):
             names = [
-                name for name in self._tree.entries(folder) if name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
+                name
+                for name in self._tree.entries(folder)
+                if name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
             ]
         # pip leaves "~orch-2.1.dist-info" behind when it is interrupted.
         for name in (name for name in names if not name.startswith("~")):
@@ -47,7 +51,9 @@ class Distributions:
             for package in packages.conda(prefix):
                 self._credit(package, prefix)
                 if "py" in package.build:
-                    self._add_package(package, CONDA_NAMES.get(package.name, package.name), "site-packages/")
+                    self._add_package(
+                        package, CONDA_NAMES.get(package.name, package.name), "site-packages/"
+                    )
             for package in packages.debian() if DEBIAN_SITE in folders else ():
                 if package.name.startswith("python3-"):
                     self._add_package(package, package.name[len("python3-") :], DEBIAN_SITE + "/")
@@ -62,18 +68,35 @@ class Distributions:
     def _add_package(self, package: Package, name: str, site: str) -> None:
         name = normalise(name)
         listing = "" if name in self._active_in else self._tree.text(package.listing) or ""
-        modules = tuple(sorted(set(re.findall(re.escape(site) + r"([A-Za-z]\w*)(?:/|\.py|\.[\w.-]*so)", listing))))
-        if (modules or name in CONDA_NAMES.values()) and listing and not re.search(r"\.(dist|egg)-info", listing):
+        modules = tuple(
+            sorted(
+                set(re.findall(re.escape(site) + r"([A-Za-z]\w*)(?:/|\.py|\.[\w.-]*so)", listing))
+            )
+        )
+        if (
+            (modules or name in CONDA_NAMES.values())
+            and listing
+            and not re.search(r"\.(dist|egg)-info", listing)
+        ):
             self._active_in[name] = package.listing
             self.found.append(
-                Distribution(name, package.version, package.listing, _INSTALLERS[package.manager], (), modules)
+                Distribution(
+                    name,
+                    package.version,
+                    package.listing,
+                    _INSTALLERS[package.manager],
+                    (),
+                    modules,
+                )
             )
 
     def _read(self, folder: str, location: str) -> None:
         def text(name: str) -> str:
             return self._tree.text(f"{location}/{name}") or ""
 
-        fields = metadata.headers(text("METADATA") or text("PKG-INFO") or self._tree.text(location) or "")
+        fields = metadata.headers(
+            text("METADATA") or text("PKG-INFO") or self._tree.text(location) or ""
+        )
         named = posixpath.basename(location).rpartition(".")[0].split("-")
         name = normalise(fields.get("name", named)[0])
         version = fields.get("version", named[1:] or [""])[0]
@@ -84,9 +107,19 @@ class Distributions:
             name=name,
             version=version,
             location=location,
-            installer="debian" if folder == DEBIAN_SITE else "conda" if text("INSTALLER").strip() == "conda" else "pip",
-            requires=tuple(_needed(fields.get("requires-dist") or metadata.egg_requirements(text("requires.txt")))),
-            modules=tuple(sorted({*metadata.recorded_modules(record), *text("top_level.txt").split()})),
+            installer="debian"
+            if folder == DEBIAN_SITE
+            else "conda"
+            if text("INSTALLER").strip() == "conda"
+            else "pip",
+            requires=tuple(
+                _needed(
+                    fields.get("requires-dist") or metadata.egg_requirements(text("requires.txt"))
+                )
+            ),
+            modules=tuple(
+                sorted({*metadata.recorded_modules(record), *text("top_level.txt").split()})
+            ),
             editable=bool(re.search(r'"editable"\s*:\s*true', text("direct_url.json"))),
             active=self._active_in.setdefault(name, location) == location,
         )

@@ -39,26 +39,41 @@ class Imports:
         self._interpreter = interpreter
         self._extensions = Extensions(site)
         self._replays: dict[str, LoadSimulation] = {}
-        self._numpy = next((d for d in site.distributions.found if d.name == "numpy" and d.active), None)
-        self._declared = tuple(dict.fromkeys(STANDS_FOR.get(name, name) for name in site.context.plan.imports))
-        for module in filter(None, (self._importer.find(name.partition(".")[0]) for name in self._declared)):
+        self._numpy = next(
+            (d for d in site.distributions.found if d.name == "numpy" and d.active), None
+        )
+        self._declared = tuple(
+            dict.fromkeys(STANDS_FOR.get(name, name) for name in site.context.plan.imports)
+        )
+        for module in filter(
+            None, (self._importer.find(name.partition(".")[0]) for name in self._declared)
+        ):
             for folder in module.folders:
                 self._extensions.add_package(folder)
         self._core = [framework.module for framework in FRAMEWORKS if self._is_installed(framework)]
-        self._owner = {p: m for m in reversed(self._core) for p in site.siblings(BY_MODULE[m].package)}
+        self._owner = {
+            p: m for m in reversed(self._core) for p in site.siblings(BY_MODULE[m].package)
+        }
         self._origins = self._choose()
 
     def to_run(self) -> dict[str, tuple[str, ...]]:
         """Each module, and those that a job would import before it."""
         modules = ((name, self._importer.find(name)) for name in self._origins)
-        return {name: self._after(name) if module and module.is_extension else () for name, module in modules}
+        return {
+            name: self._after(name) if module and module.is_extension else ()
+            for name, module in modules
+        }
 
     def replay(self, sightings: dict[str, ImportResult]) -> Iterator[EntryPoint]:
         self._site.context.progress("replaying the loader")
         for name, origin in self._origins.items():
             sighting = sightings.get(name)
             entry = EntryPoint(
-                name, "import", origin, package=name.partition(".")[0], probe=sighting.probe if sighting else None
+                name,
+                "import",
+                origin,
+                package=name.partition(".")[0],
+                probe=sighting.probe if sighting else None,
             )
             try:
                 yield self._replay_import(entry, sighting)
@@ -91,12 +106,19 @@ class Imports:
         modules = [self._importer.find(name) for name in (framework.package, *framework.after)]
         folder = self._folder(framework)
         if not framework.only_with:
-            recorded = (found for found in self._site.distributions.found if found.active and not found.editable)
-            return folder is not None or any(_is_build_of(framework.package, found) for found in recorded)
+            recorded = (
+                found
+                for found in self._site.distributions.found
+                if found.active and not found.editable
+            )
+            return folder is not None or any(
+                _is_build_of(framework.package, found) for found in recorded
+            )
         if folder is None or not all(modules):
             return False
         was_there = any(
-            fnmatchcase(path, f"{folder}/{framework.only_with}") for path in self._site.distributions.claims
+            fnmatchcase(path, f"{folder}/{framework.only_with}")
+            for path in self._site.distributions.claims
         )
         return was_there or bool(self._site.tree.glob(folder, framework.only_with))
 
@@ -110,8 +132,15 @@ class Imports:
             wanted = list(BY_MODULE[name].after)
         else:
             eager = self._importer.eager(name)
-            wanted = [self._owner.get(package, "") for package in (name.partition(".")[0], *eager.packages)]
-            wanted += [framework for path in eager.extensions for framework in self._extensions.frameworks_of(path)]
+            wanted = [
+                self._owner.get(package, "")
+                for package in (name.partition(".")[0], *eager.packages)
+            ]
+            wanted += [
+                framework
+                for path in eager.extensions
+                for framework in self._extensions.frameworks_of(path)
+            ]
         return tuple(module for module in self._core if module in wanted and module != name)
 
     def _base(self, after: tuple[str, ...]) -> LoadSimulation:
@@ -154,13 +183,27 @@ class Imports:
             replay_first_use(self._site, replay, framework, folder)
         replay.open_parts()
         self._replays[entry.name] = replay
-        entry = replace(entry, after=after, traits=self._extensions.traits(replay.files), numpy1=self._numpy1(replay))
+        entry = replace(
+            entry,
+            after=after,
+            traits=self._extensions.traits(replay.files),
+            numpy1=self._numpy1(replay),
+        )
         return replay.entry(self._locate(entry, replay))
 
     def _of_frameworks(self, name: str, after: tuple[str, ...]) -> str | None:
         """A framework's own library, which its import has loaded even where the replay could not follow how."""
-        folders = [folder for folder in (self._folder(BY_MODULE[module]) for module in after) if folder]
-        return next((path for path in self._site.inventory.named(name) if any(within(path, f) for f in folders)), None)
+        folders = [
+            folder for folder in (self._folder(BY_MODULE[module]) for module in after) if folder
+        ]
+        return next(
+            (
+                path
+                for path in self._site.inventory.named(name)
+                if any(within(path, f) for f in folders)
+            ),
+            None,
+        )
 
     def _replay_eager(self, replay: LoadSimulation, entry: EntryPoint) -> None:
         eager = self._importer.eager(entry.name)
@@ -168,7 +211,9 @@ class Imports:
         if package is None:
             return
         # Python code often opens a library by path just before the extension that needs it.
-        doubt = eager.loads_libraries or (entry.name not in self._declared and not package.is_extension)
+        doubt = eager.loads_libraries or (
+            entry.name not in self._declared and not package.is_extension
+        )
 
         def find_fallback(name: str) -> str | None:
             path = self._site.installed_library(name, (*package.folders, package.path)[0])
@@ -194,7 +239,9 @@ class Imports:
             unusable = self._importer.find_unusable(name)
             if unusable is not None and not self._is_built_in(name):
                 replay.files.append(tree.real(unusable) or unusable)
-                misfit = obstructed(Obstacle.OTHER_PYTHON, unusable, unusable, self._importer.misfit(unusable))
+                misfit = obstructed(
+                    Obstacle.OTHER_PYTHON, unusable, unusable, self._importer.misfit(unusable)
+                )
                 replay.fail(check_kind(tree, unusable) or misfit)
             return
 
@@ -221,7 +268,9 @@ class Imports:
         known = len(attempt.libraries)
         attempt.open(opened, via="path" if "/" in opened else None, by=entry.package)
         replay.fail(*attempt.problems)
-        replay.libraries += [library for library in attempt.libraries[known:] if library not in replay.libraries]
+        replay.libraries += [
+            library for library in attempt.libraries[known:] if library not in replay.libraries
+        ]
 
     def _numpy1(self, replay: LoadSimulation) -> tuple[str, ...]:
         if self._numpy is None or numbers(self._numpy.version) < (2,):
@@ -248,7 +297,10 @@ class Imports:
     def _provides(self, parent: Module, name: str) -> bool:
         """As `os` makes `os.path`: by code, under a name that its source holds."""
         source = self._site.tree.text(parent.path) if parent.path.endswith(".py") else ""
-        return parent.is_extension or re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", source or "") is not None
+        return (
+            parent.is_extension
+            or re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", source or "") is not None
+        )
 
     def _is_built_in(self, name: str) -> bool:
         core = (mapped.binary for mapped in self._interpreter.process.mapped)

@@ -24,7 +24,12 @@ from envcheck.core.python.sys_path import SysPath
 
 class PythonEnvironment:
     def __init__(
-        self, context: TargetContext, inventory: Inventory, packages: Packages, python: Interpreter, path: SysPath
+        self,
+        context: TargetContext,
+        inventory: Inventory,
+        packages: Packages,
+        python: Interpreter,
+        path: SysPath,
     ) -> None:
         self.context = context
         self.tree = context.tree
@@ -76,7 +81,9 @@ class PythonEnvironment:
             return
 
         # A framework also opens some of its files as plain libraries, which need no such function.
-        problem = check_init_function(path, (each.binary for each in mapped.closure()), self.python.release)
+        problem = check_init_function(
+            path, (each.binary for each in mapped.closure()), self.python.release
+        )
         if problem is not None and path in self.importer.eager(module).extensions:
             replay.fail(problem)
 
@@ -95,19 +102,39 @@ class PythonEnvironment:
     def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
         """The first file that matches in NVIDIA's wheels."""
         places = [
-            place for folder in folders for place in (f"nvidia/{folder}/lib", f"{folder}/lib") if place != "*/lib"
+            place
+            for folder in folders
+            for place in (f"nvidia/{folder}/lib", f"{folder}/lib")
+            if place != "*/lib"
         ]
         return next(
-            (path for site in self.folders for place in places for path in self.tree.glob(site, f"{place}/{pattern}")),
+            (
+                path
+                for site in self.folders
+                for place in places
+                for path in self.tree.glob(site, f"{place}/{pattern}")
+            ),
             None,
         )
 
     def installed_library(self, name: str, near: str) -> str | None:
         """A file that Python code could open by path: in the package itself, in NVIDIA's wheels, or in another."""
-        paths = [p for p in self.inventory.named(name) if self.context.binaries.get(p) and "/stubs/" not in p]
-        own = [path for path in paths if within(path, near) or posixpath.dirname(path) == near + ".libs"]
+        paths = [
+            p
+            for p in self.inventory.named(name)
+            if self.context.binaries.get(p) and "/stubs/" not in p
+        ]
+        own = [
+            path
+            for path in paths
+            if within(path, near) or posixpath.dirname(path) == near + ".libs"
+        ]
         others = [path for path in paths if any(within(path, folder) for folder in self.folders)]
-        return next(iter(own), None) or self.wheel_library(name) or next(iter(others), None) if stem(name) else None
+        return (
+            next(iter(own), None) or self.wheel_library(name) or next(iter(others), None)
+            if stem(name)
+            else None
+        )
 
     def siblings(self, package: str) -> set[str]:
         """The top-level packages that come with this one."""

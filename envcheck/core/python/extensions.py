@@ -8,7 +8,12 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.filesystem import FILE, Unreadable, within
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.frameworks.ecosystem import CUDA_LIBRARIES, NOT_EXTENSIONS, ROCM_LIBRARIES, STACK_LIBRARIES
+from envcheck.core.frameworks.ecosystem import (
+    CUDA_LIBRARIES,
+    NOT_EXTENSIONS,
+    ROCM_LIBRARIES,
+    STACK_LIBRARIES,
+)
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.python.environment import PythonEnvironment
@@ -44,7 +49,9 @@ class Extensions:
         with site.context.looking("libraries"):
             for marker in (
                 site.tree.glob(launch.workdir, "*/__init__.py")
-                if launch.kind != "node" and launch.workdir != "/" and site.importer.path.has_workdir
+                if launch.kind != "node"
+                and launch.workdir != "/"
+                and site.importer.path.has_workdir
                 else ()
             ):
                 self.add_package(posixpath.dirname(marker))
@@ -70,7 +77,11 @@ class Extensions:
                 else (
                     any(map(STACK_LIBRARIES.match, binary.elf.needed))
                     or bool(_device_code(binary))
-                    or any(self.in_stack(inner) for name in binary.elf.needed for inner in self._beside(name))
+                    or any(
+                        self.in_stack(inner)
+                        for name in binary.elf.needed
+                        for inner in self._beside(name)
+                    )
                 )
             )
         return self._in_stack[path]
@@ -79,7 +90,11 @@ class Extensions:
         """Those that must be imported before an extension, which has no path of its own to their libraries."""
         binary = self._binaries.get(path)
         needed = binary.elf.needed if binary else ()
-        return tuple(f.module for f in FRAMEWORKS if f.links and any(re.match(f.links, name) for name in needed))
+        return tuple(
+            f.module
+            for f in FRAMEWORKS
+            if f.links and any(re.match(f.links, name) for name in needed)
+        )
 
     def traits(self, paths: list[str]) -> tuple[str, ...]:
         found: set[str] = set()
@@ -92,7 +107,9 @@ class Extensions:
         """NumPy 2's `import_array` tries the new name of its core module first; NumPy 1's knows only the old."""
         try:
             binary = self._binaries.load(path)
-            imports = any(reference.name == "PyCapsule_GetPointer" for reference in binary.references)
+            imports = any(
+                reference.name == "PyCapsule_GetPointer" for reference in binary.references
+            )
             uses = imports and binary.search(rb"module compiled against ABI version") is not None
             return uses and binary.search(rb"numpy\._core\._multiarray_umath") is None
         except (ElfError, Unreadable):  # the replay reports the file
@@ -108,7 +125,10 @@ class Extensions:
             ("rocm", ROCM_LIBRARIES, r"_*hip[A-Z]"),
             ("nccl", r"lib[nr]ccl\.", r"nccl[A-Z]"),
             ("mpi", r"libmpi", r"MPI_[A-Z]"),
-            *((framework.package, framework.links, framework.symbols) for framework in EXTENSION_HOSTS),
+            *(
+                (framework.package, framework.links, framework.symbols)
+                for framework in EXTENSION_HOSTS
+            ),
         ):
             if any(re.match(libraries, name) for name in binary.elf.needed) or any(
                 map(re.compile(symbols).match, names)
@@ -116,7 +136,8 @@ class Extensions:
                 yield trait
         # A communication layer may link NCCL statically.
         is_of_layer = any(
-            framework.is_communication_layer and framework.package in binary.path for framework in FRAMEWORKS
+            framework.is_communication_layer and framework.package in binary.path
+            for framework in FRAMEWORKS
         )
         if is_of_layer and binary.search(rb"NCCL version|ncclCommInitRank"):
             yield "nccl"
@@ -127,17 +148,31 @@ class Extensions:
             name = path[len(site.rstrip("/")) + 1 :]
             *folders, file = name.split("/")
             package = folders[0] if folders else file.partition(".")[0]
-            if not (file.endswith(".so") and package.isidentifier()) or self._site.importer.prefers_another_build(path):
+            if not (
+                file.endswith(".so") and package.isidentifier()
+            ) or self._site.importer.prefers_another_build(path):
                 continue
             has_backends = any(framework.package == package for framework in EXTENSION_HOSTS)
-            vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (_VENDORS.match(file) and not has_backends)
-            if vendors or set(folders) & set(NOT_EXTENSIONS) or any(within(path, other) for other in inner):
+            vendors = (package == "nvidia" and folders[2:3] == ["lib"]) or (
+                _VENDORS.match(file) and not has_backends
+            )
+            if (
+                vendors
+                or set(folders) & set(NOT_EXTENSIONS)
+                or any(within(path, other) for other in inner)
+            ):
                 continue
             module = self._site.importer.find(package)
-            if module is None or path == module.path or any(within(path, place) for place in module.folders):
+            if (
+                module is None
+                or path == module.path
+                or any(within(path, place) for place in module.folders)
+            ):
                 natives = self.by_package.setdefault(package, [])
                 natives += (
-                    [] if any(native.path == path for native in natives) else [ExtensionFile(path, name, package)]
+                    []
+                    if any(native.path == path for native in natives)
+                    else [ExtensionFile(path, name, package)]
                 )
 
     def _is_damaged(self, path: str) -> bool:
@@ -160,7 +195,11 @@ class Extensions:
         """Where a package keeps its own libraries: in site-packages, or in its conda prefix."""
         prefix = self._site.python.prefix + "/lib"
         paths = self._site.inventory.named(name)
-        return [p for p in paths if posixpath.dirname(p) == prefix or any(within(p, f) for f in self._site.folders)][:1]
+        return [
+            p
+            for p in paths
+            if posixpath.dirname(p) == prefix or any(within(p, f) for f in self._site.folders)
+        ][:1]
 
 
 def _device_code(binary: Binary) -> list[str]:

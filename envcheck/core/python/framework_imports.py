@@ -15,15 +15,21 @@ from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 
 
-def replay_import(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> None:
+def replay_import(
+    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
+) -> None:
     framework.prepare_import(FrameworkImport(site, replay, framework, folder))
 
     for pattern in framework.loads:
-        for path in _own_files(site, replay, folder, pattern, required=pattern == framework.only_with):
+        for path in _own_files(
+            site, replay, folder, pattern, required=pattern == framework.only_with
+        ):
             site.open_for_import(replay, path, framework.module)
 
 
-def replay_first_use(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> None:
+def replay_first_use(
+    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
+) -> None:
     """Open what a framework opens once it turns to the GPU, which no import on a machine without one shows."""
     simulation = FrameworkImport(site, replay, framework, folder)
     prefers_wheels = framework.prefers_wheels(simulation)
@@ -33,7 +39,11 @@ def replay_first_use(site: PythonEnvironment, replay: LoadSimulation, framework:
         return wheel or framework.find_elsewhere(simulation, name)
 
     with replay.process.falling_back_on(find_fallback):
-        needed = [path for pattern in framework.needs for path in _own_files(site, replay, folder, pattern, late=True)]
+        needed = [
+            path
+            for pattern in framework.needs
+            for path in _own_files(site, replay, folder, pattern, late=True)
+        ]
         if needed and not _open_shared_files(site, replay, framework, folder):
             return  # the rest would only lack their symbols
 
@@ -46,14 +56,20 @@ def replay_first_use(site: PythonEnvironment, replay: LoadSimulation, framework:
 
         opener = _opener(site, replay, framework, folder) if build.opens else None
         for name in (*build.opens, *framework.optional_libraries(build)):
-            wheel = site.wheel_library(name) if prefers_wheels and name not in replay.process.by_name else None
+            wheel = (
+                site.wheel_library(name)
+                if prefers_wheels and name not in replay.process.by_name
+                else None
+            )
             if wheel:
                 replay.open(wheel, caller=opener, via="package", late=True, by=folder)
             elif name in build.opens or replay.finds(name, opener):
                 replay.open(name, caller=opener, late=True, by=folder)
 
 
-def _open_shared_files(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> bool:
+def _open_shared_files(
+    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
+) -> bool:
     """Open the files that a framework shares with its others, and return whether they all loaded."""
     known_problems = len(replay.problems)
 
@@ -77,31 +93,48 @@ def _own_files(
     """Builds differ in which files they have, so one is missing only if it was installed, or is the point."""
     paths = site.tree.glob(folder, pattern)
     paths = _usable_builds(site, paths)
-    recorded = [path for path in site.distributions.claims if fnmatchcase(path, f"{folder}/{pattern}")]
+    recorded = [
+        path for path in site.distributions.claims if fnmatchcase(path, f"{folder}/{pattern}")
+    ]
     if not paths and (recorded or required):
         detail = "installed" if recorded else "unbuilt"
-        replay.fail(Problem("missing", folder, (*recorded, f"{folder}/{pattern}")[0], lazy=late, detail=detail))
+        replay.fail(
+            Problem(
+                "missing", folder, (*recorded, f"{folder}/{pattern}")[0], lazy=late, detail=detail
+            )
+        )
     return paths
 
 
 def _usable_builds(site: PythonEnvironment, paths: list[str]) -> list[str]:
     """Return the files that this interpreter would take. If there is none, one of the others stands for all."""
     importer = site.importer
-    usable = [path for path in paths if not importer.misfit(path) and not importer.prefers_another_build(path)]
+    usable = [
+        path
+        for path in paths
+        if not importer.misfit(path) and not importer.prefers_another_build(path)
+    ]
     return usable or paths[:1]
 
 
-def _opener(site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str) -> Mapped | None:
+def _opener(
+    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
+) -> Mapped | None:
     for path in site.tree.glob(folder, framework.opener)[-1:] if framework.opener else ():
         replay.open_own(posixpath.normpath(path), late=True)
-        return next((mapped for mapped in replay.process.mapped if mapped.binary.path == replay.files[-1]), None)
+        return next(
+            (mapped for mapped in replay.process.mapped if mapped.binary.path == replay.files[-1]),
+            None,
+        )
     return None
 
 
 class FrameworkImport:
     """The `ImportSimulation` that a framework's module is handed. That protocol describes each method."""
 
-    def __init__(self, site: PythonEnvironment, replay: LoadSimulation, framework: Framework, directory: str) -> None:
+    def __init__(
+        self, site: PythonEnvironment, replay: LoadSimulation, framework: Framework, directory: str
+    ) -> None:
         self._site = site
         self._replay = replay
         self._framework = framework
@@ -110,7 +143,9 @@ class FrameworkImport:
         self.env: Mapping[str, str] = site.context.env
         self.directory = directory
         self.builds: Mapping[str, Build] = site.builds
-        self.prefixes: Sequence[str] = [prefix for prefix in (site.python.venv, site.python.prefix) if prefix]
+        self.prefixes: Sequence[str] = [
+            prefix for prefix in (site.python.venv, site.python.prefix) if prefix
+        ]
 
     def find_module(self, name: str) -> str | None:
         module = self._site.importer.find(name)
@@ -135,9 +170,13 @@ class FrameworkImport:
 
     def loaded(self, only_global: bool = False) -> list[Binary]:
         process = self._replay.process
-        return [mapped.binary for mapped in (process.global_scope if only_global else process.mapped)]
+        return [
+            mapped.binary for mapped in (process.global_scope if only_global else process.mapped)
+        ]
 
-    def open(self, name: str, via: Route | None = None, blame_package: bool = False) -> Binary | None:
+    def open(
+        self, name: str, via: Route | None = None, blame_package: bool = False
+    ) -> Binary | None:
         self._replay.open(name, via=via, by=self.directory if blame_package else "")
 
         mapped = self._replay.process.by_name.get(name)

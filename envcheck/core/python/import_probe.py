@@ -32,7 +32,9 @@ class Beats:
             self._loaded, self._due = len(sys.modules), monotonic() + BEAT_SECONDS
             try:
                 os.write(self._descriptor, b"\0")
-            except OSError:  # the package has closed it, which must not become the error of its import
+            except (
+                OSError
+            ):  # the package has closed it, which must not become the error of its import
                 return
 
 
@@ -48,7 +50,9 @@ def mapped_files() -> "list[str] | None":
             fields = [os.fsdecode(line).rstrip("\n").split(None, 5) for line in maps]
     except OSError:
         return None
-    return sorted({row[5] for row in fields if len(row) == 6 and "x" in row[1] and row[5].startswith("/")})
+    return sorted(
+        {row[5] for row in fields if len(row) == 6 and "x" in row[1] and row[5].startswith("/")}
+    )
 
 
 def describe(error: BaseException) -> "dict[str, object]":
@@ -66,8 +70,14 @@ def describe(error: BaseException) -> "dict[str, object]":
         while trace is not None:
             frame = trace.tb_frame
             if cause is error:
-                frames.append(f"{frame.f_code.co_filename}:{trace.tb_lineno} in {frame.f_code.co_name}")
-            if trace.tb_next is None and frame.f_globals.get("__name__") == "ctypes" and isinstance(cause, OSError):
+                frames.append(
+                    f"{frame.f_code.co_filename}:{trace.tb_lineno} in {frame.f_code.co_name}"
+                )
+            if (
+                trace.tb_next is None
+                and frame.f_globals.get("__name__") == "ctypes"
+                and isinstance(cause, OSError)
+            ):
                 opened = opened or str(frame.f_locals.get("name") or "")
             trace = trace.tb_next
     return {
@@ -82,7 +92,9 @@ def describe(error: BaseException) -> "dict[str, object]":
 def check_contents(module: object) -> None:
     """Any folder imports, as a namespace package: one that may not be read too, or that an uninstall left."""
     folders = () if getattr(module, "__file__", None) else getattr(module, "__path__", ())
-    if folders and not any(name != "__pycache__" for folder in folders for name in os.listdir(folder)):
+    if folders and not any(
+        name != "__pycache__" for folder in folders for name in os.listdir(folder)
+    ):
         name = getattr(module, "__name__", "")
         raise ModuleNotFoundError(f"{name} is only an empty folder", name=name)
 

@@ -15,7 +15,9 @@ from envcheck.core.python.sys_path import SysPath
 MAX_SOURCES = 300
 _STRINGS = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
 # An import in the first column is under no `if`, `try` or `def`. Patterns read any version's syntax.
-_IMPORT = re.compile(r"^(?:import[ \t]+([^\n;]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|[^\n;]+))", re.M)
+_IMPORT = re.compile(
+    r"^(?:import[ \t]+([^\n;]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|[^\n;]+))", re.M
+)
 _LOADS_LIBRARIES = re.compile(r"CDLL|LoadLibrary|dlopen|load_\w*lib|preload", re.I)
 
 
@@ -39,7 +41,9 @@ class StaticImports(NamedTuple):
     extensions: tuple[str, ...] = ()  # in order
     packages: tuple[str, ...] = ()  # other top-level packages
     loads_libraries: bool = False  # it may open libraries by path, which cannot be followed
-    absent: tuple[str, ...] = ()  # other top-level modules that are in no folder, such as those built into Python
+    absent: tuple[
+        str, ...
+    ] = ()  # other top-level modules that are in no folder, such as those built into Python
     sources: tuple[str, ...] = ()  # its .py and .pyc files
 
 
@@ -122,7 +126,10 @@ class Importer:
     def _file(self, folder: str, child: str) -> str | None:
         names = self._files(folder).get(child.partition(".")[0], ())
         # If the interpreter's own suffixes cannot be told, any may be its.
-        known = self._python.suffixes or (*(s for s in map(suffixes.tagged_suffix, names) if s.endswith(".so")), ".so")
+        known = self._python.suffixes or (
+            *(s for s in map(suffixes.tagged_suffix, names) if s.endswith(".so")),
+            ".so",
+        )
 
         for name in (child + suffix for suffix in (*known, ".py", ".pyc")):
             path = posixpath.join(folder, name)
@@ -180,7 +187,11 @@ class Importer:
                 sources.append(module.file)
                 source = self._source(module)
                 loads = loads or bool(_LOADS_LIBRARIES.search(source))
-                waiting += [step for imported in _imports(module, source) for step in _with_parents(imported)][::-1]
+                waiting += [
+                    step
+                    for imported in _imports(module, source)
+                    for step in _with_parents(imported)
+                ][::-1]
 
         return StaticImports(
             extensions=tuple(dict.fromkeys(extensions)),
@@ -199,7 +210,10 @@ class Importer:
         package = self.find(parent) if parent and name not in _with_parents(imported) else None
         if package is None:
             return False
-        return re.search(rf"^[ \t]*{re.escape(child)}\s*=\s*[\w.]+\(", self._source(package), re.M) is not None
+        return (
+            re.search(rf"^[ \t]*{re.escape(child)}\s*=\s*[\w.]+\(", self._source(package), re.M)
+            is not None
+        )
 
     def _source(self, module: Module) -> str:
         try:
@@ -218,12 +232,16 @@ def _with_parents(name: str) -> list[str]:
 def _imports(module: Module, source: str) -> Iterator[str]:
     package = module.name.split(".") if module.folders else module.name.split(".")[:-1]
     for plain, origin, names in _IMPORT.findall(source):
-        listed = [words[0] for words in map(str.split, (plain or names).strip("()").split(",")) if words]
+        listed = [
+            words[0] for words in map(str.split, (plain or names).strip("()").split(",")) if words
+        ]
         if plain:
             yield from listed
             continue
         dots = len(origin) - len(origin.lstrip("."))
-        base = ".".join(filter(None, [*(package[: len(package) - dots + 1] if dots else []), origin[dots:]]))
+        base = ".".join(
+            filter(None, [*(package[: len(package) - dots + 1] if dots else []), origin[dots:]])
+        )
         if base:
             yield base
             yield from (f"{base}.{name}" for name in listed if name != "*")

@@ -28,7 +28,9 @@ class Interpreter(NamedTuple):
     venv: str | None
     stdlib: str | None
     release: str  # 3.11, or 3.13t; empty if it cannot be told
-    suffixes: tuple[str, ...] = ()  # of the extensions that it imports, in its order; empty if they cannot be told
+    suffixes: tuple[
+        str, ...
+    ] = ()  # of the extensions that it imports, in its order; empty if they cannot be told
     is_recognised: bool = False  # its program says that it is CPython of that release
     core: tuple[Binary, ...] = ()  # its program and its libpython
 
@@ -47,7 +49,11 @@ def choose(context: TargetContext) -> tuple[str, str] | None:
             path = context.which(name) if _PYTHON.fullmatch(posixpath.basename(name)) else None
             if path is not None:
                 return _unshim(context, path), "ENTRYPOINT" if launch.entrypoint else "CMD"
-    found = [context.which(name, [folder]) for folder in context.path_folders() for name in ("python3", "python")]
+    found = [
+        context.which(name, [folder])
+        for folder in context.path_folders()
+        for name in ("python3", "python")
+    ]
     paths = [_unshim(context, path) for path in found if path]
     paths.sort(key=lambda path: "python2" in posixpath.basename(context.tree.real(path) or ""))
     return (paths[0], "PATH") if paths else None
@@ -87,7 +93,9 @@ def describe(context: TargetContext, path: str, chosen_by: str) -> Interpreter:
         venv=venv,
         stdlib=stdlib,
         release=release,
-        suffixes=embedded if is_recognised else suffixes.predict(release, binary or context.search_for(None).loader),
+        suffixes=embedded
+        if is_recognised
+        else suffixes.predict(release, binary or context.search_for(None).loader),
         is_recognised=is_recognised,
         core=tuple(core),
     )
@@ -97,11 +105,20 @@ def _core_binaries(context: TargetContext, program: Binary | None) -> list[Binar
     """Return the program, and the libpython that it loads."""
     if program is None:
         return []
-    if not any(name.startswith("libpython") for name in map(posixpath.basename, program.elf.needed)):
+    if not any(
+        name.startswith("libpython") for name in map(posixpath.basename, program.elf.needed)
+    ):
         return [program]
 
     load = Process(context.search_for(program)).start(program)
-    return [program, *(mapped.binary for mapped in load.mapped if stem(mapped.binary.path).startswith("libpython"))]
+    return [
+        program,
+        *(
+            mapped.binary
+            for mapped in load.mapped
+            if stem(mapped.binary.path).startswith("libpython")
+        ),
+    ]
 
 
 def _stated_release(program: str, config: dict[str, str]) -> str:
@@ -115,7 +132,12 @@ def _stated_release(program: str, config: dict[str, str]) -> str:
 
 
 def _find_stdlib(
-    context: TargetContext, program: str, venv_home: str, core: list[Binary], release: str, own_release: str
+    context: TargetContext,
+    program: str,
+    venv_home: str,
+    core: list[Binary],
+    release: str,
+    own_release: str,
 ) -> tuple[str, str | None]:
     """Return the prefix, and the standard library in it if there is one."""
     libdir = "lib*"
@@ -202,12 +224,16 @@ def _unshim(context: TargetContext, path: str) -> str:
     if posixpath.basename(folder) != "shims":
         return path
     root = posixpath.dirname(folder)
-    files = [posixpath.join(place, ".python-version") for place in _ancestors(context.launch.workdir)]
+    files = [
+        posixpath.join(place, ".python-version") for place in _ancestors(context.launch.workdir)
+    ]
     texts = (context.tree.text(file) for file in (*files, root + "/version"))
     selected = context.env.get("PYENV_VERSION") or next(filter(None, texts), "system")
     for version in selected.replace(":", " ").split():
         others = [place for place in context.path_folders() if place != folder]
-        found = context.which(name, others if version == "system" else [f"{root}/versions/{version}/bin"])
+        found = context.which(
+            name, others if version == "system" else [f"{root}/versions/{version}/bin"]
+        )
         if found:
             return found
     return path

@@ -65,7 +65,9 @@ def check_init_function(path: str, loaded: Iterable[Binary], release: str) -> Pr
     module = file.partition(".")[0]
     if module == "__init__":
         module = posixpath.basename(folder)
-    if not module.isascii() or not release.startswith("3."):  # their functions are named in other ways
+    if not module.isascii() or not release.startswith(
+        "3."
+    ):  # their functions are named in other ways
         return None
 
     functions = (f"PyInit_{module}", f"PyModExport_{module}")  # the second is from PEP 793

@@ -63,7 +63,15 @@ def examine_others(
     main, second = job, None
     if only is not None and only.python is not None:
         takes_over = only.has_gpu_framework and _is_only_a_default(context, job)
-        stack = _examine(context, inventory, packages, configured, only.python, beside_imports, in_full=takes_over)
+        stack = _examine(
+            context,
+            inventory,
+            packages,
+            configured,
+            only.python,
+            beside_imports,
+            in_full=takes_over,
+        )
         if stack is None:
             second = _without_program(context, only.python)
         elif takes_over:
@@ -86,7 +94,9 @@ def _choose_only(
     if context.plan.python or context.launch.kind == "node":
         return None
 
-    installed = {entry.package for entry in job.entries if entry.kind == "import" and entry.origin == "core"}
+    installed = {
+        entry.package for entry in job.entries if entry.kind == "import" and entry.origin == "core"
+    }
     if installed.intersection(GPU_FRAMEWORKS):
         return None
 
@@ -111,7 +121,9 @@ def _is_only_a_default(context: TargetContext, job: PythonStack) -> bool:
     )
     if job.python.chosen_by != "PATH" and not is_prompt:
         return False
-    return all(entry.kind == "interpreter" or entry.package in MAIN_FRAMEWORKS for entry in job.entries)
+    return all(
+        entry.kind == "interpreter" or entry.package in MAIN_FRAMEWORKS for entry in job.entries
+    )
 
 
 def _examine(
@@ -134,7 +146,9 @@ def _examine(
 
     python.list_libraries(inventory, located)
     analyzer = LoadErrorAnalyzer(context, inventory, configured)
-    return python.examine(context, inventory, packages, analyzer, located, beside_imports if in_full else None)
+    return python.examine(
+        context, inventory, packages, analyzer, located, beside_imports if in_full else None
+    )
 
 
 def _without_program(context: TargetContext, path: str) -> OtherPython | None:
@@ -150,10 +164,14 @@ def _without_program(context: TargetContext, path: str) -> OtherPython | None:
 def _as_other(stack: PythonStack) -> OtherPython | None:
     if stack.python is None:
         return None
-    return OtherPython(path=stack.python.path, python=stack.python, entry_points=tuple(stack.entries))
+    return OtherPython(
+        path=stack.python.path, python=stack.python, entry_points=tuple(stack.entries)
+    )
 
 
-def _find_environments(context: TargetContext, inventory: Inventory, job: PythonStack) -> list[OtherEnvironment]:
+def _find_environments(
+    context: TargetContext, inventory: Inventory, job: PythonStack
+) -> list[OtherEnvironment]:
     own = job.python.sys_path if job.python else ()
     environments: dict[str, OtherEnvironment] = {}
 
@@ -161,7 +179,11 @@ def _find_environments(context: TargetContext, inventory: Inventory, job: Python
         if site in own:
             continue
         with context.looking("versions"):
-            frameworks = tuple(name for name in MAIN_FRAMEWORKS if context.tree.is_file(f"{site}/{name}/__init__.py"))
+            frameworks = tuple(
+                name
+                for name in MAIN_FRAMEWORKS
+                if context.tree.is_file(f"{site}/{name}/__init__.py")
+            )
             if frameworks:
                 path = _find_interpreter(context, site)
                 environment = environments.setdefault(path or site, OtherEnvironment(path, {}))
@@ -174,7 +196,9 @@ def _unlisted_sites(context: TargetContext) -> Iterator[str]:
     for prefix in _UNLISTED_PREFIXES if context.launch.kind != "node" else ():
         try:
             sites = context.tree.glob("/", f"{prefix}/lib/python3*/site-packages")
-        except Unreadable:  # as for the inventory, a closed folder off the job's paths holds nothing for it
+        except (
+            Unreadable
+        ):  # as for the inventory, a closed folder off the job's paths holds nothing for it
             continue
         yield from filter(None, map(context.tree.real, sites))
 
@@ -188,12 +212,18 @@ def _find_interpreter(context: TargetContext, site: str) -> str | None:
     prefix, tree = layout["prefix"], context.tree
     names = ("python3", "python", f"python{layout['release']}")
     is_venv = tree.is_file(f"{prefix}/pyvenv.cfg")
-    folders = [f"{prefix}/bin"] if is_venv else [f"{prefix}/bin", *context.path_folders(), "/usr/bin"]
+    folders = (
+        [f"{prefix}/bin"] if is_venv else [f"{prefix}/bin", *context.path_folders(), "/usr/bin"]
+    )
 
-    for path in filter(None, (context.which(name, [folder]) for folder in folders for name in names)):
+    for path in filter(
+        None, (context.which(name, [folder]) for folder in folders for name in names)
+    ):
         described = interpreter.describe(context, path, BY_FRAMEWORK)
         if described.binary is not None and site in sys_path.predict(context, described).folders:
             return path
 
     links = (f"{prefix}/bin/{name}" for name in names)
-    return next((link for link in links if is_venv and tree.lstat(link) and not tree.real(link)), None)
+    return next(
+        (link for link in links if is_venv and tree.lstat(link) and not tree.real(link)), None
+    )

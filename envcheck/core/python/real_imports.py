@@ -35,15 +35,26 @@ class ImportResult:
     probe: Probe
     maps: tuple[str, ...] | None = None  # the files mapped as code; None if that could not be seen
     opened: str = ""  # the library whose load failed
-    versions: dict[str, str] = field(default_factory=dict)  # what libraries said of themselves, by path
-    startup: dict[str, Any] = field(default_factory=dict)  # executable, path, suffixes, version and env
+    versions: dict[str, str] = field(
+        default_factory=dict
+    )  # what libraries said of themselves, by path
+    startup: dict[str, Any] = field(
+        default_factory=dict
+    )  # executable, path, suffixes, version and env
     was_asked: bool = False  # the probe did more in the process than the import
 
 
-def run_imports(context: TargetContext, python: str, wanted: dict[str, tuple[str, ...]]) -> dict[str, ImportResult]:
+def run_imports(
+    context: TargetContext, python: str, wanted: dict[str, tuple[str, ...]]
+) -> dict[str, ImportResult]:
     """`wanted` gives, for each module, those to import before it."""
     with ThreadPoolExecutor(min(MAX_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
-        return dict(zip(wanted, pool.map(lambda name: run_import(context, python, (*wanted[name], name)), wanted)))
+        return dict(
+            zip(
+                wanted,
+                pool.map(lambda name: run_import(context, python, (*wanted[name], name)), wanted),
+            )
+        )
 
 
 def run_import(context: TargetContext, python: str, modules: tuple[str, ...]) -> ImportResult:
@@ -58,7 +69,9 @@ def run_import(context: TargetContext, python: str, modules: tuple[str, ...]) ->
     return replace(sighting, probe=replace(plain, answers=sighting.probe.answers))
 
 
-def _run_probe(context: TargetContext, python: str, modules: tuple[str, ...], ask: bool) -> ImportResult:
+def _run_probe(
+    context: TargetContext, python: str, modules: tuple[str, ...], ask: bool
+) -> ImportResult:
     """With `ask`, the framework and the libraries that were loaded are asked about themselves afterwards."""
     timeout = context.plan.timeout
     framework = BY_MODULE.get(modules[-1]) if modules else None
@@ -73,7 +86,9 @@ def _run_probe(context: TargetContext, python: str, modules: tuple[str, ...], as
     argv = [python, "-c", script("python.import_probe"), json.dumps(request)]
     pace = HangDetector(timeout)
     try:
-        ended = run_child(argv, env=env, cwd=context.launch.workdir, timeout=timeout, watch=pace.watch)
+        ended = run_child(
+            argv, env=env, cwd=context.launch.workdir, timeout=timeout, watch=pace.watch
+        )
     except OSError as error:
         return ImportResult(Probe("error", error=f"{error.filename or python}: {error.strerror}"))
     return _read(context, ended, pace)
@@ -82,8 +97,12 @@ def _run_probe(context: TargetContext, python: str, modules: tuple[str, ...], as
 def _read(context: TargetContext, ended: Ended, pace: HangDetector) -> ImportResult:
     text = ended.answer.replace(BEAT, b"").decode("utf-8", "replace")
     lines = answers(text)
-    outcome = next((line for line in lines if "result" in line), None) or _unanswered(context, ended, text, pace)
-    errors = "\ncaused by ".join(error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4])
+    outcome = next((line for line in lines if "result" in line), None) or _unanswered(
+        context, ended, text, pace
+    )
+    errors = "\ncaused by ".join(
+        error.strip()[: MAX_TEXT // 4] for error in outcome.get("errors", [])[:4]
+    )
     stderr = _excerpt(ended.stderr.decode("utf-8", "replace"))
     result = outcome["result"]
     if _lacked_gpu(context, outcome, stderr):
@@ -95,7 +114,11 @@ def _read(context: TargetContext, ended: Ended, pace: HangDetector) -> ImportRes
         missing_module=outcome.get("missing_module", ""),
         frames=_own_frames(outcome.get("frames", ())),
         stderr=redact(stderr, context.env),
-        answers={line["question"]: redact(line["answer"], context.env) for line in lines if "question" in line},
+        answers={
+            line["question"]: redact(line["answer"], context.env)
+            for line in lines
+            if "question" in line
+        },
         unclean_exit=_read_exit(context, ended, text, stderr) if result == "ok" else None,
     )
     maps = outcome.get("maps")
@@ -156,10 +179,14 @@ def _last_words(outcome: dict[str, Any], stderr: str) -> str:
         return "" if outcome["missing_module"] else "\n".join(outcome["errors"])
     if outcome["result"] == "exit":
         return f"{outcome['errors'][0]}\n{last}"
-    return last if outcome.get("errors") == ["SIGABRT"] and "what():" in last else ""  # an uncaught C++ exception
+    return (
+        last if outcome.get("errors") == ["SIGABRT"] and "what():" in last else ""
+    )  # an uncaught C++ exception
 
 
-def _unanswered(context: TargetContext, ended: Ended, text: str, pace: HangDetector) -> dict[str, Any]:
+def _unanswered(
+    context: TargetContext, ended: Ended, text: str, pace: HangDetector
+) -> dict[str, Any]:
     if ended.timed_out and ended.status is not None and pace.excuse():
         result, error = "slow", f"{pace.excuse()} after {context.plan.timeout:g} s"
     else:
@@ -173,7 +200,11 @@ def _excerpt(stderr: str) -> str:
     if complaint is None or len(stderr) <= MAX_TEXT:
         return stderr[-MAX_TEXT:]
     start = stderr.rfind("\n", 0, complaint.start()) + 1
-    return stderr[max(start, complaint.start() - 200) :][: MAX_TEXT // 4] + "\n...\n" + stderr[-MAX_TEXT:]
+    return (
+        stderr[max(start, complaint.start() - 200) :][: MAX_TEXT // 4]
+        + "\n...\n"
+        + stderr[-MAX_TEXT:]
+    )
 
 
 def _versions(lines: list[dict[str, Any]]) -> dict[str, str]:
@@ -181,7 +212,9 @@ def _versions(lines: list[dict[str, Any]]) -> dict[str, str]:
     for line in lines:
         spec = BY_LIBRARY.get(stem(line.get("library", "")))
         answer = line.get("version")
-        version = spec.code.version(answer) if spec and spec.code and isinstance(answer, int) else answer
+        version = (
+            spec.code.version(answer) if spec and spec.code and isinstance(answer, int) else answer
+        )
         if spec and isinstance(version, str):
             versions[line["library"]] = version
     return versions

@@ -66,9 +66,13 @@ def locate_at(context: TargetContext, program: str, chosen_by: str) -> Located |
         told = startup.startup if startup else {}
         wrapped = told.get("executable") and context.binaries.get(program) is None
         if wrapped:  # the job has what the wrapper sets
-            context.env.update({name: value for name, value in told["env"].items() if name not in PROBE_ENV})
+            context.env.update(
+                {name: value for name, value in told["env"].items() if name not in PROBE_ENV}
+            )
 
-        python = interpreter.describe(context, told["executable"] if wrapped else program, chosen_by)
+        python = interpreter.describe(
+            context, told["executable"] if wrapped else program, chosen_by
+        )
         path = sys_path.predict(context, python)
         if told:
             python = python._replace(suffixes=tuple(told["suffixes"]))
@@ -86,9 +90,12 @@ def list_libraries(inventory: Inventory, located: Located) -> None:
 
 
 def without_python(context: TargetContext, analyzer: LoadErrorAnalyzer) -> PythonStack:
-    unknown = next((f"{gap.subject}: {gap.reason}" for gap in context.gaps if gap.topic == "python"), "")
+    unknown = next(
+        (f"{gap.subject}: {gap.reason}" for gap in context.gaps if gap.topic == "python"), ""
+    )
     entries = [
-        EntryPoint(STANDS_FOR.get(name, name), "import", "declared", unknown=unknown) for name in context.plan.imports
+        EntryPoint(STANDS_FOR.get(name, name), "import", "declared", unknown=unknown)
+        for name in context.plan.imports
     ]
     named = context.plan.python or (not unknown and (interpreter.choose(context) or ("",))[0])
     if named:
@@ -113,7 +120,9 @@ def examine(
     started = startup is not None and startup.probe.result == "ok"
     if started:
         process.problems[:] = [problem for problem in process.problems if problem.lazy]
-    own = EntryPoint("python", "interpreter", "core", python.path, probe=startup.probe if startup else None)
+    own = EntryPoint(
+        "python", "interpreter", "core", python.path, probe=startup.probe if startup else None
+    )
     if not started:
         own = _check_start(context, own, python, process)
     imports = Imports(site, process)
@@ -133,11 +142,17 @@ def examine(
         clobbers=find_clobbers(context, site.distributions.claims),
         builds=tuple(site.builds.values()),
     )
-    answered = {path: told for sighting in sightings.values() for path, told in sighting.versions.items()}
-    return PythonStack(process, analyzer, entries, facts, evidence, site.distributions.claims, answered, site)
+    answered = {
+        path: told for sighting in sightings.values() for path, told in sighting.versions.items()
+    }
+    return PythonStack(
+        process, analyzer, entries, facts, evidence, site.distributions.claims, answered, site
+    )
 
 
-def _check_start(context: TargetContext, own: EntryPoint, python: Interpreter, process: LoadSimulation) -> EntryPoint:
+def _check_start(
+    context: TargetContext, own: EntryPoint, python: Interpreter, process: LoadSimulation
+) -> EntryPoint:
     """Judge an interpreter that was not seen to start from its files. A wrapper that runs cannot be judged."""
     try:
         problem = find_start_problem(context, python)

@@ -52,8 +52,15 @@ def _may_start_without_stdlib(context: TargetContext, python: Interpreter) -> bo
     real = tree.real(python.path) or python.path
     folder = real.rpartition("/")[0]
 
-    markers = [*pythonpath_entries(context), f"{python.path}._pth", f"{real}._pth", f"{folder}/pybuilddir.txt"]
-    if any(map(tree.is_file, markers)) or tree.glob(python.prefix, f"lib*/python{python.release.replace('.', '')}.zip"):
+    markers = [
+        *pythonpath_entries(context),
+        f"{python.path}._pth",
+        f"{real}._pth",
+        f"{folder}/pybuilddir.txt",
+    ]
+    if any(map(tree.is_file, markers)) or tree.glob(
+        python.prefix, f"lib*/python{python.release.replace('.', '')}.zip"
+    ):
         return True
 
     # An empty os.py is only a landmark, put there to fix the prefix.

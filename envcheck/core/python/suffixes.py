@@ -15,7 +15,9 @@ from envcheck.core.loader.binaries import Binary
 from envcheck.core.version import numbers
 
 _EMBEDDED = rb"\.(?:cpython-\d{2,3}[a-z]{0,3}|abi3t?)(?:-[\w-]{1,80})?\.so\0"
-_CPYTHON = re.compile(r"\.cpython-(?P<major>\d)(?P<minor>\d+)(?P<flags>[a-z]*)(?:-(?P<platform>[\w-]+))?\.")
+_CPYTHON = re.compile(
+    r"\.cpython-(?P<major>\d)(?P<minor>\d+)(?P<flags>[a-z]*)(?:-(?P<platform>[\w-]+))?\."
+)
 # A suffix that ties a file to some interpreters. A bare .so does not.
 _TAGGED = re.compile(r"\.(?:cpython-|abi3|pypy|graalpy|pyston)[\w-]*\.so$|(?:\.[\w-]+)?\.pyd$")
 _TRIPLET_CPUS = {"ppc64le": "powerpc64le"}
@@ -44,7 +46,10 @@ def predict(release: str, program: Binary | None) -> tuple[str, ...]:
 
     suffixes = [f".cpython-{tag}-{platform}.so"]
     if version < (3, 15) or not release.endswith("t"):
-        if version >= (3, 13):  # Debian has had this one since 3.13, and CPython since 3.15 (gh-122931)
+        if version >= (
+            3,
+            13,
+        ):  # Debian has had this one since 3.13, and CPython since 3.15 (gh-122931)
             suffixes.append(f".abi3-{platform}.so")
         suffixes.append(".abi3.so")
     if version >= (3, 15):
@@ -76,7 +81,9 @@ def explain_misfit(path: str, suffixes: Sequence[str]) -> str:
 
     built, own = _CPYTHON.match(suffix), _CPYTHON.match(suffixes[0])
     if built is None or own is None:
-        return f"{MISFIT} builds that import *{suffix}, and the job's imports *{', *'.join(suffixes)}"
+        return (
+            f"{MISFIT} builds that import *{suffix}, and the job's imports *{', *'.join(suffixes)}"
+        )
 
     built_for, job_has = _describe_build(built), _describe_build(own)
     if built["platform"] != own["platform"]:

@@ -39,7 +39,9 @@ class SysPath(NamedTuple):
 def predict(context: TargetContext, python: Interpreter) -> SysPath:
     entries = pythonpath_entries(context)
     if python.release:
-        entries += context.tree.glob(python.prefix, f"lib*/python{python.release.replace('.', '')}.zip")
+        entries += context.tree.glob(
+            python.prefix, f"lib*/python{python.release.replace('.', '')}.zip"
+        )
     if python.stdlib:
         entries += [python.stdlib, _find_dynload(context, python.stdlib)]
 
@@ -68,7 +70,10 @@ def with_entries(context: TargetContext, path: SysPath, entries: list[str]) -> S
                 folders.append(context.tree.real(entry) or entry)
             elif context.tree.is_file(entry):
                 archives.append(entry)
-    return path._replace(folders=tuple(dict.fromkeys(folders)), opaque=tuple(dict.fromkeys((*path.opaque, *archives))))
+    return path._replace(
+        folders=tuple(dict.fromkeys(folders)),
+        opaque=tuple(dict.fromkeys((*path.opaque, *archives))),
+    )
 
 
 def has_user_site(tree: FileSystem, python: Interpreter, env: dict[str, str]) -> bool:
@@ -111,7 +116,9 @@ def _site_folders(context: TargetContext, python: Interpreter) -> Iterator[str]:
         return
 
     user_site = has_user_site(context.tree, python, context.env)
-    base = context.env.get("PYTHONUSERBASE") or (context.env.get("HOME") and context.env["HOME"] + "/.local")
+    base = context.env.get("PYTHONUSERBASE") or (
+        context.env.get("HOME") and context.env["HOME"] + "/.local"
+    )
     if base and user_site:
         yield f"{base}/lib/python{python.release}/site-packages"
 
@@ -131,7 +138,9 @@ def _has_cpythons_own_site(context: TargetContext, python: Interpreter) -> bool:
     return False
 
 
-def _sites_of_prefix(context: TargetContext, python: Interpreter, prefix: str, source: str) -> Iterator[str]:
+def _sites_of_prefix(
+    context: TargetContext, python: Interpreter, prefix: str, source: str
+) -> Iterator[str]:
     """`source` is that of site.py. Without it, the folders of both CPython and Debian count."""
     name = f"python{python.release}"
     is_debians = "dist-packages" in source
@@ -188,7 +197,11 @@ class _PathBuilder:
     def _imports_other_code(self, source: str, stdlib: str | None) -> bool:
         """Whether it imports something that is installed and is no part of the standard library."""
         folders = [entry for entry in self.entries if entry != stdlib]
-        names = {name for groups in _IMPORTED.findall(source) for name in re.findall(r"\w+", " ".join(groups))}
+        names = {
+            name
+            for groups in _IMPORTED.findall(source)
+            for name in re.findall(r"\w+", " ".join(groups))
+        }
         return any(self._find(name, folders) for name in names.difference(_HARMLESS_IMPORTS))
 
     def _find(self, module: str, folders: list[str]) -> str | None:
@@ -197,12 +210,16 @@ class _PathBuilder:
         return next(filter(self._tree.is_file, paths), None)
 
 
-def _read_pth(tree: FileSystem, pth: str, mapped: dict[str, str], opaque: list[str]) -> Iterator[str]:
+def _read_pth(
+    tree: FileSystem, pth: str, mapped: dict[str, str], opaque: list[str]
+) -> Iterator[str]:
     site = posixpath.dirname(pth)
     for line in (tree.text(pth) or "").lstrip("\ufeff").splitlines():
         if line.startswith(("import ", "import\t")):
             finder = re.match(r"import (__editable__\w+)", line)
-            mapping = finder and literals(tree.text(f"{site}/{finder.group(1)}.py") or "").get("MAPPING")
+            mapping = finder and literals(tree.text(f"{site}/{finder.group(1)}.py") or "").get(
+                "MAPPING"
+            )
             if isinstance(mapping, dict):
                 mapped.update({str(name): str(place) for name, place in mapping.items()})
             elif not _HARMLESS_HOOKS.match(posixpath.basename(pth)):

@@ -60,7 +60,9 @@ class Redactor:
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
         """Learn values that are known to be secret."""
-        self.add_spellings([spelling for secret in secrets for spelling in values.spellings(secret)])
+        self.add_spellings(
+            [spelling for secret in secrets for spelling in values.spellings(secret)]
+        )
 
     def add_spellings(self, spellings: Sequence[str]) -> None:
         """Learn the `secrets` of another redactor."""
@@ -68,7 +70,9 @@ class Redactor:
             return
 
         # The longest goes first, since a shorter one may be a part of it.
-        self._secrets = sorted({*spellings, *self._secrets}, key=lambda secret: (-len(secret), secret))
+        self._secrets = sorted(
+            {*spellings, *self._secrets}, key=lambda secret: (-len(secret), secret)
+        )
         self._distinctive = [secret for secret in self._secrets if values.is_distinctive(secret)]
 
     def name(self, text: str) -> str:

@@ -22,7 +22,9 @@ _SURELY_SECRET = (
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Return whether a variable or an option of this name may hold a secret."""
-    with_word_breaks = re.sub("(?<=[a-z])(?=[A-Z][a-z]+$)", "_", name)  # dbPass, but not MaxAuthTries
+    with_word_breaks = re.sub(
+        "(?<=[a-z])(?=[A-Z][a-z]+$)", "_", name
+    )  # dbPass, but not MaxAuthTries
     return any(re.search(_SECRET, _normalise(spelling)) for spelling in (name, with_word_breaks))
 
 

@@ -16,7 +16,9 @@ class Pattern(NamedTuple):
 
     hint: str  # a short expression that every text with such a secret matches, once it is in lower case
     expression: str  # marks the secret with the group `secret`
-    accepts_name: Callable[[str], bool] | None = None  # judges the group `name`, which comes before the secret
+    accepts_name: Callable[[str], bool] | None = (
+        None  # judges the group `name`, which comes before the secret
+    )
 
     def find_spans(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield where each secret starts and ends."""

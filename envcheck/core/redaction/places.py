@@ -28,10 +28,14 @@ _IS_LONG_WORD = r"(?=[\w-]{16,200}(?![^\s\"';]))"
 _IS_SENTENCE = r"[A-Za-z][a-z]*[,:]? [A-Za-z(]"
 # A library or an exception, which follows a program's or a module's name in an error
 _IS_CAUSE = r"lib[\w+.-]{1,80}\.so\b|[A-Z][A-Za-z]{1,60}Error\b"
-_IS_VERSION = r"=?\d+\.[\d*][\d.*]{0,30}(?:(?:[-+~]|a|b|rc|post|dev)[\w.*+~=-]{0,30})?(?:[\s\"';,]|$)"
+_IS_VERSION = (
+    r"=?\d+\.[\d*][\d.*]{0,30}(?:(?:[-+~]|a|b|rc|post|dev)[\w.*+~=-]{0,30})?(?:[\s\"';,]|$)"
+)
 
 _ECHO = rf"\b(?:echo|printf){_GAP}"
-_READS_A_SECRET = r"(?:chpasswd|passwd|login|--password-stdin|--with-token|ngc config set|sudo -S)\b"
+_READS_A_SECRET = (
+    r"(?:chpasswd|passwd|login|--password-stdin|--with-token|ngc config set|sudo -S)\b"
+)
 _SECRET_WORDS = "token|secret|pass|pat(?![a-z])|cred|key|pw|psw|auth|bearer|cookie|jwt|webhook"
 
 
@@ -125,14 +129,23 @@ LOGINS = (
     _argument(r"htpasswd -\w{0,5}b\w{0,5}", skipped=2),
     _argument("mc (?:alias set|config host add)", skipped=3),
     # Any other tool's `login KEY`, and Python's login("KEY")
-    Pattern("login", rf"\blogin(?:{_GAP}--[\w-]{{1,40}}){{0,8}}{_GAP}{_IS_LONG_WORD}{_IS_RANDOM}{_VALUE}"),
+    Pattern(
+        "login",
+        rf"\blogin(?:{_GAP}--[\w-]{{1,40}}){{0,8}}{_GAP}{_IS_LONG_WORD}{_IS_RANDOM}{_VALUE}",
+    ),
     Pattern("login", rf"""\blogin\((?=["']){_VALUE}"""),
     # A secret on standard input
-    Pattern("echo|printf", rf"{_ECHO}(?P<secret>[^;&|\n]{{1,1000}}?)\s?\|(?!\|){_ARGUMENTS}{_READS_A_SECRET}"),
+    Pattern(
+        "echo|printf",
+        rf"{_ECHO}(?P<secret>[^;&|\n]{{1,1000}}?)\s?\|(?!\|){_ARGUMENTS}{_READS_A_SECRET}",
+    ),
     Pattern("<<<", rf"{_READS_A_SECRET}{_ARGUMENTS}<<<\s?{_VALUE}"),
     # An entry of .netrc, and user:password@host with no scheme
     Pattern("password", rf"\blogin\s\S{{1,200}}(?:\s|\\n){{1,9}}password\s{_VALUE}"),
-    Pattern("@", r"(?<![^\s=\"'])[\w.-]{1,80}:(?P<secret>[^\s:@/]{1,200})@(?!sha\d+:)[A-Za-z0-9][\w-]{0,60}[.:/]"),
+    Pattern(
+        "@",
+        r"(?<![^\s=\"'])[\w.-]{1,80}:(?P<secret>[^\s:@/]{1,200})@(?!sha\d+:)[A-Za-z0-9][\w-]{0,60}[.:/]",
+    ),
 )
 
 
@@ -142,10 +155,21 @@ def _is_no_search_variable(name: str) -> bool:
 
 ONLY_IN_COMMANDS = (
     # Any assignment but that of a search path or a version
-    Pattern("=", r"(?<=\x1f)(?P<name>[\w-]{1,80})=(?P<secret>[^\x1f]+)", accepts_name=_is_no_search_variable),
-    Pattern("=", rf"(?<![\w-])(?P<name>[\w-]{{1,80}})=(?!{_IS_VERSION}){_VALUE}", accepts_name=_is_no_search_variable),
+    Pattern(
+        "=",
+        r"(?<=\x1f)(?P<name>[\w-]{1,80})=(?P<secret>[^\x1f]+)",
+        accepts_name=_is_no_search_variable,
+    ),
+    Pattern(
+        "=",
+        rf"(?<![\w-])(?P<name>[\w-]{{1,80}})=(?!{_IS_VERSION}){_VALUE}",
+        accepts_name=_is_no_search_variable,
+    ),
     # What is echoed into a file
-    Pattern("echo|printf", rf"{_ECHO}(?P<secret>[^;&|>]{{1,4000}}?)\s?(?:>(?!&)|\|\s?(?:sudo )?(?:base64|tee)\b)"),
+    Pattern(
+        "echo|printf",
+        rf"{_ECHO}(?P<secret>[^;&|>]{{1,4000}}?)\s?(?:>(?!&)|\|\s?(?:sudo )?(?:base64|tee)\b)",
+    ),
     # A long word of capitals, small letters and digits
     Pattern(
         "[a-z0-9+]{20}",

@@ -25,7 +25,9 @@ _TOKEN = (
     r"|(?<![_-])eyJ[\w-]{10,}(?:\.[\w-]+)*"  # JSON in base64, as in a JWT
     r")"
 )
-_PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?P<secret>(?:[\w\s+/=\\:,]|-(?!-))+)"
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?P<secret>(?:[\w\s+/=\\:,]|-(?!-))+)"
+)
 
 # People leave @ and / unquoted in passwords. ssh's user is no secret, and an image's digest also follows an @.
 URL_LOGIN = (

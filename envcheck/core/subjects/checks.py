@@ -19,7 +19,11 @@ LAST_LINES, LONGEST_LINE, MOST_VALUES = 8, 300, 10000
 def collect_checks(collector: CollectorContext) -> tuple[Checked, ...]:
     """One after another, so that they do not disturb each other's figures."""
     plan = collector.context.plan
-    return tuple(_run(collector, check) for check in plan.checks if TIERS.index(check.tier) <= TIERS.index(plan.tier))
+    return tuple(
+        _run(collector, check)
+        for check in plan.checks
+        if TIERS.index(check.tier) <= TIERS.index(plan.tier)
+    )
 
 
 def _run(collector: CollectorContext, check: Check) -> Checked:
@@ -27,14 +31,22 @@ def _run(collector: CollectorContext, check: Check) -> Checked:
     context.progress(f"running {check.name}")
     timeout = check.timeout or context.plan.timeout
     try:
-        ended = run_child(check.argv, env=context.env, cwd=context.launch.workdir, timeout=timeout, keep=KEPT_OUTPUT)
+        ended = run_child(
+            check.argv,
+            env=context.env,
+            cwd=context.launch.workdir,
+            timeout=timeout,
+            keep=KEPT_OUTPUT,
+        )
     except (OSError, ValueError) as refusal:
         return Checked(check.name, f"cannot be started: {getattr(refusal, 'strerror', refusal)}")
     text = b"\n".join((ended.stdout, ended.stderr)).decode("utf-8", "replace")
     error = _error(ended, timeout)
     measured = {name: _last_number(pattern, text) for name, pattern in check.figures.items()}
     collector.figures += [
-        Measurement(name, value) for name, value in measured.items() if value is not None and not error
+        Measurement(name, value)
+        for name, value in measured.items()
+        if value is not None and not error
     ]
     missing = [pattern for pattern in check.find if not re.search(pattern, text, re.M)]
     missing += [check.figures[name] for name, value in measured.items() if value is None]
@@ -63,7 +75,11 @@ def _error(ended: Ended, timeout: float) -> str:
     if ended.timed_out or ended.status is None:
         return f"{TIMED_OUT} {timeout:g} s"
     if ended.status:
-        return f"was ended by signal {-ended.status}" if ended.status < 0 else f"exited with status {ended.status}"
+        return (
+            f"was ended by signal {-ended.status}"
+            if ended.status < 0
+            else f"exited with status {ended.status}"
+        )
     if max(len(ended.stdout), len(ended.stderr)) >= KEPT_OUTPUT:
         return f"printed more than the {KEPT_OUTPUT >> 20} MiB that are searched"
     return ""

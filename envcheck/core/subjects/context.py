@@ -40,7 +40,9 @@ class CollectorContext:
     packages: Packages
     analyzer: LoadErrorAnalyzer
     versions: Versions
-    default: LoadSimulation  # the interpreter's process, or else an empty one with the system's loader
+    default: (
+        LoadSimulation  # the interpreter's process, or else an empty one with the system's loader
+    )
     site: PythonEnvironment | None
     entries: list[EntryPoint]
     # Of components whose source is "subject", by name. Collectors fill it.
@@ -55,8 +57,12 @@ class CollectorContext:
         """Each entry point that itself brings in a library of one of these names, such as "libnccl"."""
         for entry in self.entries:
             replay = self.replay(entry)
-            own = {library.copy.path for library in entry.libraries if stem(library.copy.path) in stems}
+            own = {
+                library.copy.path for library in entry.libraries if stem(library.copy.path) in stems
+            }
             if replay is not None and own:
                 yield from (
-                    LibraryUse(entry, replay, mapped) for mapped in replay.process.mapped if mapped.binary.path in own
+                    LibraryUse(entry, replay, mapped)
+                    for mapped in replay.process.mapped
+                    if mapped.binary.path in own
                 )

@@ -27,8 +27,12 @@ def collect_tools(collector: CollectorContext) -> Tools:
     if site is None:
         return Tools()
 
-    packages = {entry.package for entry in collector.entries if entry.kind == "import" and entry.path}
-    installed = [framework for package, framework in sorted(BY_PACKAGE.items()) if package in packages]
+    packages = {
+        entry.package for entry in collector.entries if entry.kind == "import" and entry.path
+    }
+    installed = [
+        framework for package, framework in sorted(BY_PACKAGE.items()) if package in packages
+    ]
 
     tools = Tools()
     for framework in installed:
@@ -51,9 +55,16 @@ def _c_toolchain(site: PythonEnvironment, framework: Framework) -> Iterator[Tool
     names = [context.env["CC"]] if context.env.get("CC") else ["gcc", "clang"]
     compiler = next(filter(None, map(context.which, names)), None)
     include = f"{python.prefix.rstrip('/')}/include/python{python.release}"
-    header = next(iter(site.tree.glob(posixpath.dirname(include), f"python{python.release}*/Python.h")), None)
+    header = next(
+        iter(site.tree.glob(posixpath.dirname(include), f"python{python.release}*/Python.h")), None
+    )
     # Trying the compiler takes a second, so it is left to those who declare that the job compiles.
-    tried = compiler and header and context.plan.executes and framework.compiles_for(context.plan.imports)
+    tried = (
+        compiler
+        and header
+        and context.plan.executes
+        and framework.compiles_for(context.plan.imports)
+    )
     error = _compile(site, str(compiler), posixpath.dirname(str(header))) if tried else ""
     yield Tool(framework.package, "compiler", compiler, tuple(names), error)
     yield Tool(framework.package, "Python.h", header, (include,))
@@ -63,11 +74,16 @@ def _compile(site: PythonEnvironment, compiler: str, include: str) -> str:
     context = site.context
     argv = [compiler, "-shared", "-fPIC", "-pipe", "-I", include, "-o", "/dev/null", "-xc", "-"]
     try:
-        ended = run_child(argv, env=context.env, cwd="/", timeout=context.plan.timeout, stdin=_ONE_LINE)
+        ended = run_child(
+            argv, env=context.env, cwd="/", timeout=context.plan.timeout, stdin=_ONE_LINE
+        )
     except OSError as error:
         return f"{shlex.quote(compiler)}: {error.strerror}"
     lines = ended.stderr.decode("utf-8", "replace").strip().splitlines()
-    said = next((line for line in lines if "error" in line), lines[-1] if lines else f"status {ended.status}")
+    said = next(
+        (line for line in lines if "error" in line),
+        lines[-1] if lines else f"status {ended.status}",
+    )
     return redact(said[:500], context.env) if ended.status != 0 else ""
 
 
@@ -77,7 +93,11 @@ def _compiler_libstdcxx(site: PythonEnvironment) -> str:
     if not real:
         return ""
     links = site.tree.glob(posixpath.dirname(posixpath.dirname(real)), "lib*/gcc/*/*/libstdc++.so")
-    versions = [newest_version(binary, "GLIBCXX_") or "" for binary in map(site.context.binaries.get, links) if binary]
+    versions = [
+        newest_version(binary, "GLIBCXX_") or ""
+        for binary in map(site.context.binaries.get, links)
+        if binary
+    ]
     return max((version.partition("_")[2] for version in versions), key=numbers, default="")
 
 
@@ -94,7 +114,11 @@ def _xla(site: PythonEnvironment, user: str) -> Iterator[Tool]:
     ]
     stated = [env[name] for name in ("CUDA_ROOT", "CUDA_DIR", "CUDA_HOME") if env.get(name)]
     roots = (*flagged, *stated, *wheels, *_XLA_ROOTS, site.python.prefix)
-    ptxas = site.context.which("ptxas", [*(root + "/bin" for root in roots), *site.context.path_folders()])
+    ptxas = site.context.which(
+        "ptxas", [*(root + "/bin" for root in roots), *site.context.path_folders()]
+    )
     yield Tool(user, "ptxas", ptxas, (*roots, "PATH"))
-    paths = (path for root in roots for path in site.tree.glob(root, "nvvm/libdevice/libdevice*.bc"))
+    paths = (
+        path for root in roots for path in site.tree.glob(root, "nvvm/libdevice/libdevice*.bc")
+    )
     yield Tool(user, "libdevice", next(paths, None), roots)

@@ -61,4 +61,11 @@ def _models_seen(driver: Driver) -> Models:
 
 def _nvml_answer(facts: Facts) -> Driver | None:
     drivers = facts.node.drivers if facts.node else ()
-    return next((each for each in drivers if each.source == "NVML" and each.state == "answered" and each.gpus), None)
+    return next(
+        (
+            each
+            for each in drivers
+            if each.source == "NVML" and each.state == "answered" and each.gpus
+        ),
+        None,
+    )

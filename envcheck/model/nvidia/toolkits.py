@@ -30,21 +30,40 @@ def uses(case: Case) -> list[CudaUse]:
     found = found or list(_of_ptx(case))
     if not found and basis in ("default", "installed"):
         oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
-        found = [CudaUse(oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True)]
+        found = [
+            CudaUse(
+                oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True
+            )
+        ]
     return sorted(found, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
 
 
 def _of_entry(case: Case, entry: EntryPoint) -> Iterator[CudaUse]:
     relied_on = case.relies_on(entry)
     component = case.facts.components.get("cuda")
-    runtimes = [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
+    runtimes = [
+        copy
+        for copy in (component.installations if component else ())
+        if entry.label in copy.loaded_by
+    ]
     for copy in runtimes:
-        yield CudaUse(copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on)
+        yield CudaUse(
+            copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on
+        )
     build = case.builds.get(entry.package) if entry.kind == "import" and not runtimes else None
-    on_cpu = build and build.opens and all(any(p.name == name for p in entry.problems) for name in build.opens)
+    on_cpu = (
+        build
+        and build.opens
+        and all(any(p.name == name for p in entry.problems) for name in build.opens)
+    )
     if build and build.accelerator == "cuda" and build.accelerator_version and not on_cpu:
         version = build.accelerator_version
-        yield CudaUse(version, f"{build.framework} is built for CUDA {version}", "".join(build.evidence[:1]), relied_on)
+        yield CudaUse(
+            version,
+            f"{build.framework} is built for CUDA {version}",
+            "".join(build.evidence[:1]),
+            relied_on,
+        )
 
 
 def _of_ptx(case: Case) -> Iterator[CudaUse]:
@@ -69,7 +88,11 @@ def first_driver(case: Case, gpu: Gpu) -> str:
 def toolkit_of(case: Case, version: str) -> Toolkit | None:
     """None for a release that the table lacks. A bare major stands for its most demanding release."""
     wanted = numbers(version)[:2]
-    rows = [row for row in case.matrix.vendor.toolkits if wanted and numbers(row.release)[: len(wanted)] == wanted]
+    rows = [
+        row
+        for row in case.matrix.vendor.toolkits
+        if wanted and numbers(row.release)[: len(wanted)] == wanted
+    ]
     return max(rows, key=lambda row: numbers(row.floor), default=None)
 
 
@@ -79,7 +102,9 @@ def toolkit_of_driver(case: Case, driver: str) -> Toolkit | None:
         if numbers(driver)[0] == numbers(first)[0] and numbers(driver) >= numbers(first):
             return toolkit_of(case, release)
 
-    rows = [row for row in case.matrix.vendor.toolkits if numbers(row.driver)[0] <= numbers(driver)[0]]
+    rows = [
+        row for row in case.matrix.vendor.toolkits if numbers(row.driver)[0] <= numbers(driver)[0]
+    ]
     return rows[-1] if rows else None
 
 

@@ -30,7 +30,9 @@ class AmdKernels:
     unknown: str
     entry: EntryPoint
     essential: bool  # the job cannot do without it
-    only_on: tuple[str, ...] | None = None  # the processors on which it is called at all, if not on every one
+    only_on: tuple[str, ...] | None = (
+        None  # the processors on which it is called at all, if not on every one
+    )
     tensile: Tensile | None = None
 
     @property
@@ -44,18 +46,37 @@ class AmdKernels:
 def loaded_kernels(case: Case) -> list[AmdKernels]:
     """Each once, under the first entry point that cannot do without it, or else the first that loads it."""
     facts = case.facts
-    inside = {each.path: each for each in facts.device.libraries if each.stack == "rocm"} if facts.device else {}
+    inside = (
+        {each.path: each for each in facts.device.libraries if each.stack == "rocm"}
+        if facts.device
+        else {}
+    )
     beside = {each.library: each for each in facts.rocm.tensile} if facts.rocm else {}
     found = []
     for use in _uses(case, {*inside, *beside}):
         if device := inside.get(use.path):
             code = tuple(GfxTarget.parse(each.target) for each in device.code if each.kind == "gfx")
-            strange = [each.processor for each in code if "generic" in each.processor and each.processor not in GENERIC]
-            unknown = device.unknown or (f"the GPUs of {strange[0]} are not known" if strange else "")
+            strange = [
+                each.processor
+                for each in code
+                if "generic" in each.processor and each.processor not in GENERIC
+            ]
+            unknown = device.unknown or (
+                f"the GPUs of {strange[0]} are not known" if strange else ""
+            )
             found += [replace(use, code=code, unknown=unknown)] if code or unknown else []
         if files := beside.get(use.path):
-            found.append(replace(use, code=tuple(map(GfxTarget, files.targets)), unknown=files.unknown, tensile=files))
-    return _join_variants(list(map(_with_substitutes, found)) if facts.rocm and facts.rocm.patched_hip else found)
+            found.append(
+                replace(
+                    use,
+                    code=tuple(map(GfxTarget, files.targets)),
+                    unknown=files.unknown,
+                    tensile=files,
+                )
+            )
+    return _join_variants(
+        list(map(_with_substitutes, found)) if facts.rocm and facts.rocm.patched_hip else found
+    )
 
 
 def _with_substitutes(kernels: AmdKernels) -> AmdKernels:
@@ -63,7 +84,11 @@ def _with_substitutes(kernels: AmdKernels) -> AmdKernels:
     table = HIP_SUBSTITUTES
     if kernels.tensile:
         table = TENSILE_SUBSTITUTES if kernels.path.startswith("/usr/lib/") else {}
-    more = (each._replace(processor=name) for each in kernels.code for name in table.get(each.processor, ()))
+    more = (
+        each._replace(processor=name)
+        for each in kernels.code
+        for name in table.get(each.processor, ())
+    )
     return replace(kernels, code=tuple(dict.fromkeys((*kernels.code, *more))))
 
 
@@ -91,11 +116,17 @@ def _uses(case: Case, paths: set[str]) -> list[AmdKernels]:
     for entry in case.entry_points:
         before = preloaded if entry.kind in ("import", "extension") else []
         for use in _uses_of(case, entry, [*before, *entry.libraries], paths):
-            uses[use.path] = max(uses.get(use.path, use), use, key=lambda each: (each.essential, each.only_on is None))
+            uses[use.path] = max(
+                uses.get(use.path, use),
+                use,
+                key=lambda each: (each.essential, each.only_on is None),
+            )
     return list(uses.values())
 
 
-def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set[str]) -> Iterator[AmdKernels]:
+def _uses_of(
+    case: Case, entry: EntryPoint, libraries: list[Library], paths: set[str]
+) -> Iterator[AmdKernels]:
     declared = _is_declared_code(case, entry)
     framework = entry.kind == "import" and entry.origin == "core"
     has_main = any(re.fullmatch(MAIN_LIBRARIES, stem(path)) for path in entry.files)
@@ -106,7 +137,12 @@ def _uses_of(case: Case, entry: EntryPoint, libraries: list[Library], paths: set
         own = framework and path in entry.files and not library.late
         vendors = bool(re.fullmatch(MATH_LIBRARIES, name)) or name in SELECTIVE_LIBRARIES
         main = bool(re.fullmatch(MAIN_LIBRARIES, name))
-        essential = declared or own or main or (vendors and (framework or has_main or entry.kind == "installed"))
+        essential = (
+            declared
+            or own
+            or main
+            or (vendors and (framework or has_main or entry.kind == "installed"))
+        )
         yield AmdKernels(path, (), "", entry, essential, _only_on(library, declared))
 
 
@@ -133,7 +169,12 @@ def _join_variants(found: list[AmdKernels]) -> list[AmdKernels]:
         key = (re.sub(PROCESSOR, "gfx*", each.path) if variant else each.path, each.tensile is None)
         first = joined.get(key)
         joined[key] = (
-            replace(first, path=key[0], code=first.code + each.code, unknown=first.unknown or each.unknown)
+            replace(
+                first,
+                path=key[0],
+                code=first.code + each.code,
+                unknown=first.unknown or each.unknown,
+            )
             if first
             else each
         )

@@ -23,7 +23,9 @@ class GfxTarget(NamedTuple):
         return cls(text.partition(":")[0], **features)
 
     def __str__(self) -> str:
-        return self.processor + "".join(f":{name}{value}" for name, value in self.features.items() if value)
+        return self.processor + "".join(
+            f":{name}{value}" for name, value in self.features.items() if value
+        )
 
     @property
     def features(self) -> dict[str, str]:
@@ -44,8 +46,13 @@ class GfxTarget(NamedTuple):
 
     def refinements(self) -> list["GfxTarget"]:
         """Itself, then with one more feature stated, then with both."""
-        choices = itertools.product([self.sramecc] if self.sramecc else _ANY, [self.xnack] if self.xnack else _ANY)
-        return sorted((GfxTarget(self.processor, *choice) for choice in choices), key=lambda each: len("".join(each)))
+        choices = itertools.product(
+            [self.sramecc] if self.sramecc else _ANY, [self.xnack] if self.xnack else _ANY
+        )
+        return sorted(
+            (GfxTarget(self.processor, *choice) for choice in choices),
+            key=lambda each: len("".join(each)),
+        )
 
     def in_job(self, env: Mapping[str, str]) -> "GfxTarget":
         """xnack is a mode of the process, which HSA_XNACK chooses where the GPU lets it."""
@@ -59,7 +66,10 @@ def runs(code: Iterable[GfxTarget], gpu: GfxTarget) -> bool | None:
     """None if it depends on a feature that `gpu` does not state."""
     fitting = [each for each in code if gpu.processor in each.processors]
     answers = {
-        any(each.sramecc in ("", setting.sramecc) and each.xnack in ("", setting.xnack) for each in fitting)
+        any(
+            each.sramecc in ("", setting.sramecc) and each.xnack in ("", setting.xnack)
+            for each in fitting
+        )
         for setting in gpu.settings()
     }
     return answers.pop() if len(answers) == 1 else None
@@ -67,4 +77,6 @@ def runs(code: Iterable[GfxTarget], gpu: GfxTarget) -> bool | None:
 
 def in_order(targets: Iterable[GfxTarget]) -> list[str]:
     """gfx908 comes before gfx1030."""
-    return [str(target) for target in sorted(set(targets), key=lambda each: (len(each.processor), each))]
+    return [
+        str(target) for target in sorted(set(targets), key=lambda each: (len(each.processor), each))
+    ]

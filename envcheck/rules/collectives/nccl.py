@@ -21,12 +21,17 @@ GPU_CAUSES = (Tag.GPU_CODE, Tag.LAUNCH_LIMITS, "driver-stub", "amdgpu-driver")
 _SAME_GPU = ("Duplicate GPU", "using the same GPU")
 # By what the error or the log says, the most telling first
 _FIXES = (
-    (("/dev/shm", "shared memory"), "Give the container more shared memory: --shm-size=1g, or --ipc=host."),
+    (
+        ("/dev/shm", "shared memory"),
+        "Give the container more shared memory: --shm-size=1g, or --ipc=host.",
+    ),
     (("ibv_reg_mr", "ibv_create_"), "Raise the limit on locked memory: --ulimit memlock=-1."),
     (_SAME_GPU, "List each GPU only once in CUDA_VISIBLE_DEVICES."),
     (("invalid device function",), "Install a build that has code for this GPU."),
 )
-_PEER_TO_PEER = "If it passes with --env NCCL_P2P_DISABLE=1, switch off PCIe ACS or the IOMMU on this host."
+_PEER_TO_PEER = (
+    "If it passes with --env NCCL_P2P_DISABLE=1, switch off PCIe ACS or the IOMMU on this host."
+)
 
 
 @rule("nccl-allreduce", explained_by=[*GPU_CAUSES])
@@ -40,7 +45,11 @@ def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     hardware's path from the library.
     """
     for kind in ("nccl", "rccl"):
-        runs = [run for run in gpu_runs(case, kind) if not (run.failed and is_explained_on_gpus(causes, run))]
+        runs = [
+            run
+            for run in gpu_runs(case, kind)
+            if not (run.failed and is_explained_on_gpus(causes, run))
+        ]
         if runs:
             yield worst(_judge_nccl(case, run) for run in runs)
 
@@ -75,7 +84,9 @@ def judge_run(
     evidence = [*first, *ranks.evidence(run)]
     if not run.worked:
         message = f"An all-reduce with {name} failed: {ranks.what_happened(run)}."
-        return ranks.unless_slow(run, f"with {name}", finding(subject, bad, message, evidence, fix, declared=declared))
+        return ranks.unless_slow(
+            run, f"with {name}", finding(subject, bad, message, evidence, fix, declared=declared)
+        )
     if run.expected == 1:
         message = f"An all-reduce with {name} worked on one GPU. Nothing was sent between GPUs."
         return finding(subject, Outcome.PASS, message, evidence)
@@ -86,9 +97,14 @@ def judge_run(
 
 
 def _judge_nccl(case: Case, run: Run) -> Finding:
-    evidence = [file_line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
+    evidence = [
+        file_line("library", run.library),
+        *([line("for", listed(run.entries))] if run.entries else []),
+    ]
     evidence += [line("network", run.network)] if run.network else []
-    has_sent = run.expected > 1 and any(each.step in ("ncclAllReduce", "done") for each in run.ranks)
+    has_sent = run.expected > 1 and any(
+        each.step in ("ncclAllReduce", "done") for each in run.ranks
+    )
     fix = "Run the job with NCCL_DEBUG=INFO for the whole log, and install a build that fits this driver and GPU."
     known = known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
     fix = known or (_PEER_TO_PEER if has_sent and run.ended != "crash" else fix)
@@ -104,7 +120,12 @@ def _judge_network(case: Case, run: Run) -> Finding:
         return finding(run.kind, Outcome.UNKNOWN, message, evidence, fix, declared=True)
     over_sockets = run.provider in SOCKET_PROVIDERS and run.network.lower() != "ib"
     if run.network.lower() != "socket" and not over_sockets:
-        return finding(run.kind, Outcome.PASS, f"{name} chose the network {run.network}, and not sockets.", evidence)
+        return finding(
+            run.kind,
+            Outcome.PASS,
+            f"{name} chose the network {run.network}, and not sockets.",
+            evidence,
+        )
     adapters = case.facts.collectives is not None and case.facts.collectives.adapters
     fix = "Give the job the adapters: --device /dev/infiniband, or /dev/cxi0 on Slingshot."
     if not adapters and case.facts.system.kind == "image" and case.asked_tier != "gpu":
@@ -112,7 +133,11 @@ def _judge_network(case: Case, run: Run) -> Finding:
         return finding(run.kind, Outcome.SKIP, message, evidence, fix)
     if adapters:
         fix = "Check that a port is active, that this user may open the adapters, and that NCCL_IB_HCA names them."
-    chosen = "the network Socket" if run.network.lower() == "socket" else f"libfabric's provider {run.provider}"
+    chosen = (
+        "the network Socket"
+        if run.network.lower() == "socket"
+        else f"libfabric's provider {run.provider}"
+    )
     message = f"The matrix declares {fabric}, and {name} chose {chosen}: TCP between nodes."
     return finding(run.kind, Outcome.FAIL, message, evidence, fix)
 
@@ -123,7 +148,11 @@ def is_explained_on_gpus(causes: Causes, run: Run) -> bool:
 
 def gpu_runs(case: Case, *kinds: str) -> list[Run]:
     """NCCL takes two MIG instances of one GPU for the same GPU, and refuses. The node is none the worse for it."""
-    parted = any(gpu.seen > 1 for driver in (case.facts.node.drivers if case.facts.node else ()) for gpu in driver.gpus)
+    parted = any(
+        gpu.seen > 1
+        for driver in (case.facts.node.drivers if case.facts.node else ())
+        for gpu in driver.gpus
+    )
     return [
         replace(run, ended="skipped", detail="it does not join MIG instances of one GPU")
         if parted and run.failed and any(sign in _said(run) for sign in _SAME_GPU)

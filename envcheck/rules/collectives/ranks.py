@@ -14,7 +14,11 @@ def runs(case: Case, *kinds: str) -> list[Run]:
     """Without those that only a `when` that does not hold asked for, and those that found no GPU."""
     labels = {entry.label for entry in case.entry_points}
     found = case.facts.collectives.of_kind(*kinds) if case.facts.collectives else []
-    return [run for run in found if run.ended != "no-gpu" and (not run.entries or labels.intersection(run.entries))]
+    return [
+        run
+        for run in found
+        if run.ended != "no-gpu" and (not run.entries or labels.intersection(run.entries))
+    ]
 
 
 def is_declared(case: Case, run: Run) -> bool:
@@ -57,7 +61,10 @@ def what_happened(run: Run) -> str:
     if run.worked:
         return f"{count(run.expected, 'rank')} got the right sum"
     if is_slow(run):
-        step = next((rank.step for rank in run.ranks if rank.step not in ("", "done")), "the start of the ranks")
+        step = next(
+            (rank.step for rank in run.ranks if rank.step not in ("", "done")),
+            "the start of the ranks",
+        )
         return f"{run.detail}, in {step}"
     if not run.ranks:
         return f"no rank started ({run.detail})"
@@ -81,7 +88,9 @@ def what_happened(run: Run) -> str:
 
 
 def evidence(run: Run) -> list[Evidence]:
-    lines = [line("process", _state(each)) for each in run.ranks[:MAX_RANKS] if each.size is not None]
+    lines = [
+        line("process", _state(each)) for each in run.ranks[:MAX_RANKS] if each.size is not None
+    ]
     return lines + [line("output", text) for text in run.output.splitlines()[:MAX_LINES]]
 
 

@@ -35,7 +35,9 @@ def tier(case: Case) -> Iterator[Finding]:
         yield finding("gpu", Outcome.FAIL if fails else Outcome.WARN, message, (), fix)
     elif facts.tier != "gpu":
         message = "No GPU was opened, so no kernel or GPU collective was run."
-        yield finding("gpu", Outcome.SKIP, message, (), "Run with --tier gpu on a machine that has one.")
+        yield finding(
+            "gpu", Outcome.SKIP, message, (), "Run with --tier gpu on a machine that has one."
+        )
 
 
 def _nothing_was_run(case: Case) -> Finding:
@@ -58,7 +60,9 @@ def _nothing_was_run(case: Case) -> Finding:
         fix = "Remove that cause, or run with --tier static."
         return finding("exec", Outcome.UNKNOWN, message, fix=fix, declared=was_asked_for)
 
-    return finding("exec", Outcome.SKIP, message, fix="" if facts.tier_limit else "Run with --tier exec.")
+    return finding(
+        "exec", Outcome.SKIP, message, fix="" if facts.tier_limit else "Run with --tier exec."
+    )
 
 
 def _python_does_not_start(case: Case) -> bool:
@@ -94,14 +98,18 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
         return
     message = f"The environment that the ENTRYPOINT activates was not applied: {activation.reason.removesuffix('.')}."
     named = python is not None and python.chosen_by == "--python"
-    other = not named and activation.python is not None and (python is None or activation.python != python.path)
+    other = (
+        not named
+        and activation.python is not None
+        and (python is None or activation.python != python.path)
+    )
     if other:
         message += f" The job runs {activation.python}, and {python.path if python else 'no Python'} was checked."
-    fix = (
-        f"Pass --python {activation.python or 'PATH'}, and --env for its variables, or set them with ENV in the image."
-    )
+    fix = f"Pass --python {activation.python or 'PATH'}, and --env for its variables, or set them with ENV in the image."
     left_out = named or (case.facts.tier == "static" and not other)
-    yield finding("ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix)
+    yield finding(
+        "ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix
+    )
 
 
 def _entrypoint_failed(case: Case, activation: Activation, evidence: list[Evidence]) -> Finding:

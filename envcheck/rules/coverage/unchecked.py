@@ -32,7 +32,9 @@ NOTHING_CHECKED = describe(
 )
 
 _VERDICTS = (Outcome.PASS, Outcome.FAIL)
-_NAME_THE_JOB = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
+_NAME_THE_JOB = (
+    "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
+)
 
 
 def report_unchecked(case: Case, findings: Sequence[Finding], rules: Registry) -> Iterator[Finding]:
@@ -61,7 +63,10 @@ def _was_anything_checked(case: Case, findings: Sequence[Finding], rules: Regist
     if any(map(_is_part_of_a_job, case.entry_points)):
         return True
 
-    return any(found.outcome in _VERDICTS and not rules.has_tag(found.rule, Tag.BACKGROUND) for found in findings)
+    return any(
+        found.outcome in _VERDICTS and not rules.has_tag(found.rule, Tag.BACKGROUND)
+        for found in findings
+    )
 
 
 def _is_part_of_a_job(entry: EntryPoint) -> bool:
@@ -115,7 +120,9 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
 
 def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Finding]) -> bool:
     """Return whether a host needs no GPU, and was checked: it has a reference, or the matrix says there is none."""
-    rules = {found.rule for found in findings if found.host == host.name and found.outcome in _VERDICTS}
+    rules = {
+        found.rule for found in findings if found.host == host.name and found.outcome in _VERDICTS
+    }
     if case.matrix.accelerator == "none":
         return bool(rules)
     return host.driver is None and "reference" in rules

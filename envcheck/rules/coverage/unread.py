@@ -27,7 +27,11 @@ def not_inspected(case: Case) -> Iterator[Finding]:
         problem = group[0].problem
         path = problem.path
         message = f"Whether {group[0].entry.label} loads cannot be told: {problem.detail.removesuffix('.')}."
-        return message, [file_line("file", path)], "Make the file readable, or reinstall it if it is damaged."
+        return (
+            message,
+            [file_line("file", path)],
+            "Make the file readable, or reinstall it if it is damaged.",
+        )
 
     yield from report(case, grouped(case, "not-inspected"), wording)
     gaps = case.facts.gaps
@@ -35,7 +39,10 @@ def not_inspected(case: Case) -> Iterator[Finding]:
     new = [gap for gap in gaps if not any(within(gap.subject, path) for path in denied if path)]
     unread = {gap.subject: gap.reason for gap in new if gap.topic != "frameworks"}
     if unread:
-        evidence = [line("unread", f"{subject}: {reason}", paths=[subject]) for subject, reason in unread.items()]
+        evidence = [
+            line("unread", f"{subject}: {reason}", paths=[subject])
+            for subject, reason in unread.items()
+        ]
         message = f"What {listed(list(unread))} holds is not known."
         yield finding(
             "files",

@@ -26,7 +26,9 @@ MATRIX_UNUSED = describe(
 )
 
 
-def report_unused_keys(case: Case, findings: Sequence[Finding], rules: Registry) -> Iterator[Finding]:
+def report_unused_keys(
+    case: Case, findings: Sequence[Finding], rules: Registry
+) -> Iterator[Finding]:
     """Yield a finding for each key that had no effect on one target, given what the other rules found."""
     matrix = case.matrix
     if matrix.providers and matrix.fabric is None:
@@ -40,7 +42,9 @@ def report_unused_keys(case: Case, findings: Sequence[Finding], rules: Registry)
         yield _unused("accelerator", message, fix)
 
 
-def _was_accelerator_judged(case: Case, stack: Stack, findings: Sequence[Finding], rules: Registry) -> bool:
+def _was_accelerator_judged(
+    case: Case, stack: Stack, findings: Sequence[Finding], rules: Registry
+) -> bool:
     if stack in stacks_used(case) or case.hosts(stack):
         return True
 
@@ -51,7 +55,9 @@ def _was_accelerator_judged(case: Case, stack: Stack, findings: Sequence[Finding
 def report_outside_the_job() -> Finding:
     """Return the finding for a target that `together` cannot join with the others."""
     message = "The matrix says that the targets are one job, and no all-reduce can reach this one."
-    return _unused("job.together", message, fix="Name running containers, ssh hosts or Slurm nodes.")
+    return _unused(
+        "job.together", message, fix="Name running containers, ssh hosts or Slurm nodes."
+    )
 
 
 def report_unused_addresses(matrix: Matrix, nodes: Collection[str]) -> Iterator[Finding]:
@@ -62,8 +68,14 @@ def report_unused_addresses(matrix: Matrix, nodes: Collection[str]) -> Iterator[
 
     if unused and without_address and len(nodes) > 1:
         message = f"The address of {listed(unused)} was not used: no target has that name."
-        yield _unused("job.addresses", message, fix=f"Correct the name. These have none: {listed(without_address)}.")
+        yield _unused(
+            "job.addresses",
+            message,
+            fix=f"Correct the name. These have none: {listed(without_address)}.",
+        )
 
 
 def _unused(key: str, message: str, fix: str) -> Finding:
-    return Finding(rule=MATRIX_UNUSED.name, subject=key, outcome=Outcome.UNKNOWN, message=message, fix=fix)
+    return Finding(
+        rule=MATRIX_UNUSED.name, subject=key, outcome=Outcome.UNKNOWN, message=message, fix=fix
+    )

@@ -26,7 +26,9 @@ def may_explain(matrix: Matrix, finding: Finding) -> bool:
 
 def is_explained(rule: Rule, findings: Iterable[Finding], matrix: Matrix) -> bool:
     """Return whether these findings hold a cause for a rule that has no check, and so is given no `Causes`."""
-    return any(finding.rule in rule.explained_by and may_explain(matrix, finding) for finding in findings)
+    return any(
+        finding.rule in rule.explained_by and may_explain(matrix, finding) for finding in findings
+    )
 
 
 def causes_first(findings: list[Finding], registry: Registry) -> list[Finding]:

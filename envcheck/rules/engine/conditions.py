@@ -27,14 +27,24 @@ CONDITION = describe(
 _OFTEN_UNKNOWN = {"cray-cdt"}
 
 
-def judge_undecided(facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]) -> Finding:
+def judge_undecided(
+    facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]
+) -> Finding:
     """Return the verdict on an undecided block. `added` are the findings that applying it would add."""
     doubts = "; ".join(state(facts, name) for name in block.components)
     question = f"Whether the block for {block.when.label} applies cannot be told: {doubts}."
-    complaints = [found for found in added if found.blocks(strict=True) and not is_waived(found, waivers)]
+    complaints = [
+        found for found in added if found.blocks(strict=True) and not is_waived(found, waivers)
+    ]
     if not complaints:
         message = f"{question} It would add no failure or warning."
-        return Finding(rule=CONDITION.name, subject=block.subject, outcome=Outcome.PASS, message=message, declared=True)
+        return Finding(
+            rule=CONDITION.name,
+            subject=block.subject,
+            outcome=Outcome.PASS,
+            message=message,
+            declared=True,
+        )
 
     would_fail = any(found.blocks() for found in complaints)
     return Finding(

@@ -24,7 +24,11 @@ RestsOn = Callable[[Facts, Finding], Iterable[str]]
 
 
 def rule(
-    name: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = (), rests_on: RestsOn | None = None
+    name: str,
+    *,
+    explained_by: Sequence[Selector] = (),
+    tags: Sequence[Tag] = (),
+    rests_on: RestsOn | None = None,
 ) -> Callable[[Check], Rule]:
     """Make a rule of a check. With `explained_by`, the check takes `Causes` as its second argument."""
 
@@ -41,7 +45,9 @@ def rule(
     return make_rule
 
 
-def describe(name: str, description: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = ()) -> Rule:
+def describe(
+    name: str, description: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = ()
+) -> Rule:
     """Return a rule without a check, for findings that are about several targets or about other findings."""
     return Rule(
         name=name,

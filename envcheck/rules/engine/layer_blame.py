@@ -72,7 +72,9 @@ def _describe_layers(files: list[str], history: History) -> Iterator[Evidence]:
         yield line("layer", text)
 
 
-def _describe_steps(variables: list[str], directories: list[str], history: History) -> Iterator[Evidence]:
+def _describe_steps(
+    variables: list[str], directories: list[str], history: History
+) -> Iterator[Evidence]:
     """Yield for each variable the step that added one of these directories to it, or else the last that set it."""
     for name in variables:
         steps = history.variables.get(name)

@@ -4,11 +4,17 @@ from enum import Enum, auto
 
 
 class Tag(Enum):
-    INSTALLATION = auto()  # the installation itself is wrong, so its failures are listed before all others
+    INSTALLATION = (
+        auto()
+    )  # the installation itself is wrong, so its failures are listed before all others
     LOADING = auto()  # it reports problems of the dynamic loader
     IMPORTS = auto()  # it judges whether Python starts and imports, apart from those problems
-    BACKGROUND = auto()  # it passes on a bare operating system too, so its verdict says nothing about a job
-    ACCELERATOR = auto()  # it judges the matrix's `accelerator`, even where no framework or runtime shows one
+    BACKGROUND = (
+        auto()
+    )  # it passes on a bare operating system too, so its verdict says nothing about a job
+    ACCELERATOR = (
+        auto()
+    )  # it judges the matrix's `accelerator`, even where no framework or runtime shows one
     VERSIONS = auto()  # its failure says that a version moved, and not that something broke
     MULTINODE = auto()  # it judges a run across nodes, which the facts of those nodes do not hold
 

@@ -47,7 +47,9 @@ def mark_uncertain(findings: list[Finding], facts: Facts, registry: Registry) ->
     marked = []
     for finding in findings:
         rests_on = registry[finding.rule].rests_on or failures_rest_on()
-        guessed = [name for name in dict.fromkeys(rests_on(facts, finding)) if name in scripts.guessed]
+        guessed = [
+            name for name in dict.fromkeys(rests_on(facts, finding)) if name in scripts.guessed
+        ]
         marked.append(_as_unknown(finding, guessed) if guessed else finding)
 
     return marked

@@ -131,7 +131,18 @@ def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> I
             yield Finding(EXPIRED.name, name, Outcome.FAIL, message, (reason,), fix, declared=True)
         elif not used:
             for_all = replace(waiver, subject=None)
-            others = [line("subject", other) for found in findings for other in _covered_by(for_all, found)]
-            fix = "Delete it, or correct its subject to one of those listed." if others else "Delete it."
-            message, evidence = f"The waiver of {name} matches no finding.", (reason, *dict.fromkeys(others))
+            others = [
+                line("subject", other)
+                for found in findings
+                for other in _covered_by(for_all, found)
+            ]
+            fix = (
+                "Delete it, or correct its subject to one of those listed."
+                if others
+                else "Delete it."
+            )
+            message, evidence = (
+                f"The waiver of {name} matches no finding.",
+                (reason, *dict.fromkeys(others)),
+            )
             yield Finding(UNUSED.name, name, Outcome.WARN, message, evidence, fix, declared=True)

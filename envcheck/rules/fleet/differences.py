@@ -40,7 +40,9 @@ def compare(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
     if len(nodes) < 2:
         return []
     names = short(list(nodes))
-    found = list(_Fleet({names[name]: facts for name, facts in nodes.items()}, target).differences())
+    found = list(
+        _Fleet({names[name]: facts for name, facts in nodes.items()}, target).differences()
+    )
     message = f"The {len(nodes)} nodes agree in all that was seen of their hardware and software."
     return found or [Finding(DIFFERS.name, EVERYTHING, Outcome.PASS, message, target=target)]
 
@@ -49,7 +51,9 @@ class _Fleet:
     def __init__(self, nodes: dict[str, Facts], target: str) -> None:
         self._nodes, self._target = nodes, target
         self._hardware = {name: traits.hardware(facts) for name, facts in nodes.items()}
-        self._kinds = _grouped((name, (each.machine, each.model)) for name, each in self._hardware.items())
+        self._kinds = _grouped(
+            (name, (each.machine, each.model)) for name, each in self._hardware.items()
+        )
         self._alike = " of that kind" * (len(self._kinds) > 1)
 
     def differences(self) -> Iterator[Finding]:
@@ -64,26 +68,40 @@ class _Fleet:
         for trait, values in by_trait.items():
             yield from self._finding(trait.subject, self._within_kinds(trait.title, values), _ALIGN)
         for subject, read in (("packages", traits.packages), ("variables", traits.variables)):
-            tables = {name: table for name, facts in self._nodes.items() if (table := read(facts)) is not None}
+            tables = {
+                name: table
+                for name, facts in self._nodes.items()
+                if (table := read(facts)) is not None
+            }
             yield from self._finding(subject, self._of_tables(tables), _ALIGN)
 
     def _gpus(self) -> Iterator[Finding]:
         models = {name: each.model for name, each in self._hardware.items()}
         without = sum(model == NONE for model in models.values())
         differences = [_Difference(_sentence("GPU", models), _are_few(without, len(models)))]
-        yield from self._finding("gpu-model", differences, _LOST.format("why the driver did not load"))
+        yield from self._finding(
+            "gpu-model", differences, _LOST.format("why the driver did not load")
+        )
         differences = []
         for kind in self._kinds:
             counts = {name: number for name in kind if (number := self._hardware[name].gpus)}
             words = {name: count(number, "GPU") for name, number in counts.items()}
-            fewer = [number for number in counts.values() if number < max(counts.values())] if _differ(words) else []
+            fewer = (
+                [number for number in counts.values() if number < max(counts.values())]
+                if _differ(words)
+                else []
+            )
             # Nobody builds a node with seven GPUs.
             is_odd = any(number % 2 and number > 3 for number in fewer) or _lag(counts)
             differences.append(_Difference(_sentence("", words, self._alike), is_odd))
-        yield from self._finding("gpu-count", differences, _LOST.format("a GPU that fell off the bus"))
+        yield from self._finding(
+            "gpu-count", differences, _LOST.format("a GPU that fell off the bus")
+        )
 
     def _ports(self) -> Iterator[Finding]:
-        seen = {name: ports for name, facts in self._nodes.items() if (ports := traits.ports(facts))}
+        seen = {
+            name: ports for name, facts in self._nodes.items() if (ports := traits.ports(facts))
+        }
         builds: list[tuple[str, Hardware]] = [(name, self._hardware[name]) for name in seen]
         differences = [
             _Difference(
@@ -92,26 +110,39 @@ class _Fleet:
             )
             for alike in _grouped(builds)
         ]
-        yield from self._finding("ports", differences, _LOST.format("a link that is down or slow; `ibstat` shows it"))
+        yield from self._finding(
+            "ports", differences, _LOST.format("a link that is down or slow; `ibstat` shows it")
+        )
 
     def _within_kinds(self, title: str, values: Values) -> list[_Difference]:
         if not _differ(values):
             return []
-        sentences = (_sentence(title, {name: values.get(name) for name in kind}, self._alike) for kind in self._kinds)
+        sentences = (
+            _sentence(title, {name: values.get(name) for name in kind}, self._alike)
+            for kind in self._kinds
+        )
         odd = [_Difference(sentence, True) for sentence in sentences if sentence]
         return odd or [_Difference(_sentence(title, values), False)]
 
     def _of_tables(self, tables: dict[str, dict[str, str]]) -> list[_Difference]:
         distinct = {frozenset(table.items()) for table in tables.values()}
-        uneven = frozenset.union(*distinct) - frozenset.intersection(*distinct) if distinct else frozenset()
+        uneven = (
+            frozenset.union(*distinct) - frozenset.intersection(*distinct)
+            if distinct
+            else frozenset()
+        )
         return [
             difference
             for key in sorted({key for key, _ in uneven})
-            for difference in self._within_kinds(key, {name: table.get(key, NONE) for name, table in tables.items()})
+            for difference in self._within_kinds(
+                key, {name: table.get(key, NONE) for name, table in tables.items()}
+            )
         ]
 
     def _finding(self, subject: str, differences: list[_Difference], fix: str) -> Iterator[Finding]:
-        real = sorted((each for each in differences if each.sentence), key=lambda each: not each.is_odd)
+        real = sorted(
+            (each for each in differences if each.sentence), key=lambda each: not each.is_odd
+        )
         if not real:
             return
         first, *others = real
@@ -131,7 +162,9 @@ class _Fleet:
 
 def _sentence(title: str, values: Values, others: str = "") -> str:
     """Such as "n17 has driver 535.54, the other 127 have 550.54". Empty if they agree."""
-    groups = sorted(_grouped(pair for pair in values.items() if pair[1] is not None), key=len, reverse=True)
+    groups = sorted(
+        _grouped(pair for pair in values.items() if pair[1] is not None), key=len, reverse=True
+    )
     if len(groups) < 2:
         return ""
     usual, *odd = groups
@@ -143,7 +176,9 @@ def _sentence(title: str, values: Values, others: str = "") -> str:
         if group is usual and len(odd) > MOST_VALUES:
             clauses.append(f"{sum(map(len, odd[MOST_VALUES:]))} more differ too")
         who = f"the other {len(group)}{others}" if is_the_rest else ranges(group, MOST_RANGES)
-        what = f"no {title}" if value == NONE else value if is_titled else f"{title} {value}".lstrip()
+        what = (
+            f"no {title}" if value == NONE else value if is_titled else f"{title} {value}".lstrip()
+        )
         is_titled = True
         clauses.append(f"{who} {'has' if len(group) == 1 else 'have'} {what}")
     return ", ".join(clauses)

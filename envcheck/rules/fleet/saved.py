@@ -22,13 +22,27 @@ def saved_facts(case: Case) -> Iterator[Finding]:
     asked = case.facts.asked
     if asked is None:
         return
-    known = {"import": [STANDS_FOR.get(name, name) for name in asked.imports], "command": list(asked.commands)}
-    known["command"] += [entry.name for entry in case.of_kind("command") if not _was_passed_over(case, entry.name)]
+    known = {
+        "import": [STANDS_FOR.get(name, name) for name in asked.imports],
+        "command": list(asked.commands),
+    }
+    known["command"] += [
+        entry.name for entry in case.of_kind("command") if not _was_passed_over(case, entry.name)
+    ]
     for entry in case.entry_points:
-        if entry.origin == "discovered" and case.declares(entry) and entry.name not in known.get(entry.kind, ()):
+        if (
+            entry.origin == "discovered"
+            and case.declares(entry)
+            and entry.name not in known.get(entry.kind, ())
+        ):
             message = f"{entry.name} is declared, and was looked at only in part when these facts were gathered."
             yield finding(
-                entry.label, Outcome.UNKNOWN, message, (), "Gather them again with this matrix.", declared=True
+                entry.label,
+                Outcome.UNKNOWN,
+                message,
+                (),
+                "Gather them again with this matrix.",
+                declared=True,
             )
 
 
@@ -36,4 +50,6 @@ def _was_passed_over(case: Case, command: str) -> bool:
     """Unless another is declared, only the first MPI launcher on PATH is run. Any command's files are all read."""
     launchers = case.facts.mpi.launchers if case.facts.mpi and case.facts.tier != "static" else ()
     first = [(each.family, each.prefix) for each in launchers[:1]]
-    return any((each.family, each.prefix) not in first for each in launchers if each.name == command)
+    return any(
+        (each.family, each.prefix) not in first for each in launchers if each.name == command
+    )

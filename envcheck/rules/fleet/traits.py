@@ -14,7 +14,9 @@ from envcheck.model.components import effective_installations
 
 NONE = "none"
 # Those that change how ranks talk to each other, or which libraries they load
-_VARIABLES = re.compile(r"(NCCL|RCCL|UCX|FI|OMPI_MCA_(pml|btl|coll|osc|mtl))(_\w+)?|LD_LIBRARY_PATH|LD_PRELOAD")
+_VARIABLES = re.compile(
+    r"(NCCL|RCCL|UCX|FI|OMPI_MCA_(pml|btl|coll|osc|mtl))(_\w+)?|LD_LIBRARY_PATH|LD_PRELOAD"
+)
 _OF_ONE_NODE = re.compile(r"_(HOSTID|COMM_ID|FILE|VNIS|SVC_IDS)$")
 
 
@@ -36,9 +38,16 @@ def hardware(facts: Facts) -> Hardware:
     # Below tier gpu the driver is not asked, and NVIDIA's files name each model only once.
     count = len(gpus) or (len(amd) if models is amd else 0)
     node = facts.node
-    has_none = node and node.live and not node.module and all(driver.state == "absent" for driver in node.drivers)
+    has_none = (
+        node
+        and node.live
+        and not node.module
+        and all(driver.state == "absent" for driver in node.drivers)
+    )
     return Hardware(
-        facts.system.machine, " and ".join(sorted(set(models))) or (NONE if has_none else None), count or None
+        facts.system.machine,
+        " and ".join(sorted(set(models))) or (NONE if has_none else None),
+        count or None,
     )
 
 
@@ -53,12 +62,21 @@ def software(facts: Facts) -> Iterator[tuple[Trait, str | None]]:
         if component and spec.source not in ("os", "distribution") and spec.name != "mpi":
             copies = effective_installations(facts, spec.name)[0] if component.installations else ()
             known = sorted({copy.version or "of unknown version" for copy in copies})
-            yield Trait(spec.name, spec.title), " and ".join(known) or (None if component.unseen else NONE)
+            yield (
+                Trait(spec.name, spec.title),
+                " and ".join(known) or (None if component.unseen else NONE),
+            )
     if node and node.limits:
         memlock = node.limits.memlock
-        yield Trait("memlock", "memlock"), "unlimited" if memlock == UNLIMITED else f"{memlock >> 10} KiB"
+        yield (
+            Trait("memlock", "memlock"),
+            "unlimited" if memlock == UNLIMITED else f"{memlock >> 10} KiB",
+        )
     if node and node.module and any(port.state == "ACTIVE" for port in node.ports):
-        yield Trait("gpudirect", "GPUDirect RDMA"), f"through {node.gpudirect}" if node.gpudirect else NONE
+        yield (
+            Trait("gpudirect", "GPUDirect RDMA"),
+            f"through {node.gpudirect}" if node.gpudirect else NONE,
+        )
 
 
 def packages(facts: Facts) -> dict[str, str] | None:
@@ -68,7 +86,9 @@ def packages(facts: Facts) -> dict[str, str] | None:
 
 
 def variables(facts: Facts) -> dict[str, str]:
-    names = (name for name in facts.env if _VARIABLES.fullmatch(name) and not _OF_ONE_NODE.search(name))
+    names = (
+        name for name in facts.env if _VARIABLES.fullmatch(name) and not _OF_ONE_NODE.search(name)
+    )
     return {name: f'"{facts.env[name]}"' for name in names if facts.env[name] != HIDDEN}
 
 
@@ -81,7 +101,9 @@ def ports(facts: Facts) -> tuple[float, str] | None:
 
 
 def _counted(rates: Iterable[float]) -> str:
-    return " and ".join(f"{count} x {rate:g} Gb/s" for rate, count in sorted(Counter(rates).items(), reverse=True))
+    return " and ".join(
+        f"{count} x {rate:g} Gb/s" for rate, count in sorted(Counter(rates).items(), reverse=True)
+    )
 
 
 def _drivers(facts: Facts) -> list[Driver]:

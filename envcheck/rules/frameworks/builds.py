@@ -15,7 +15,11 @@ from envcheck.rules.loader.symbols import abi_flag, lack, lack_evidence, string_
 
 def _installed(case: Case, name: str) -> str:
     component = case.facts.components.get(name)
-    return next((copy.version or "" for copy in component.installations if copy.default), "") if component else ""
+    return (
+        next((copy.version or "" for copy in component.installations if copy.default), "")
+        if component
+        else ""
+    )
 
 
 @rule("torch-extension", tags=[Tag.LOADING])
@@ -53,7 +57,11 @@ def torch_extension(case: Case) -> Iterator[Finding]:
             )
         built = f"{framework} {stamp}" if stamp else f"another {framework} release"
         message = f"{lack(case, group[0])} It was built for {built}, and {installed} is installed."
-        return (message, lack_evidence(case, problem), f"{rebuild}, or install the {framework} that it was built for.")
+        return (
+            message,
+            lack_evidence(case, problem),
+            f"{rebuild}, or install the {framework} that it was built for.",
+        )
 
     yield from report(case, grouped(case, "torch-extension"), wording)
 
@@ -67,7 +75,11 @@ def build_stamp(case: Case) -> Iterator[Finding]:
 
     Fix: Rebuild the package against the framework that is installed.
     """
-    failing = {(f.subject, built_for_other(f.entry, f.problem)) for f in faults(case) if f.outcome is Outcome.FAIL}
+    failing = {
+        (f.subject, built_for_other(f.entry, f.problem))
+        for f in faults(case)
+        if f.outcome is Outcome.FAIL
+    }
     for build in case.builds.values():
         for framework, stamp in build.stamps.items():
             installed = _installed(case, framework)

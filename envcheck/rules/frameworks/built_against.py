@@ -31,15 +31,27 @@ def built_against(case: Case) -> Iterator[Finding]:
             f"so it stops at its first use of {title}."
         )
         library = next(each for each in entry.libraries if each.copy.path == copy.path)
-        evidence = copies(case.facts, [("loads", library.copy), *(("hidden", each) for each in library.hidden)])
-        fix = prefer(library.copy, library.hidden[0]) if library.hidden else f"Install {title} {wanted} or later."
+        evidence = copies(
+            case.facts, [("loads", library.copy), *(("hidden", each) for each in library.hidden)]
+        )
+        fix = (
+            prefer(library.copy, library.hidden[0])
+            if library.hidden
+            else f"Install {title} {wanted} or later."
+        )
         yield finding(f"{name} for {build}", Outcome.FAIL, message, evidence, fix, subjects=[name])
     overwritten = {
-        path for clobber in (case.facts.python.clobbers if case.facts.python else ()) for path in clobber.files
+        path
+        for clobber in (case.facts.python.clobbers if case.facts.python else ())
+        for path in clobber.files
     }
     for entry in case.of_kind("import"):
         build_of = case.builds.get(entry.package)
-        major = build_of.accelerator_version.partition(".")[0] if build_of and build_of.accelerator == "cuda" else ""
+        major = (
+            build_of.accelerator_version.partition(".")[0]
+            if build_of and build_of.accelerator == "cuda"
+            else ""
+        )
         for copy in _loaded(case, entry, "cudnn") if major else ():
             if copy.built_for and copy.built_for != major and copy.path not in overwritten:
                 message = f"{entry.package} is built for CUDA {major}, and loads a cuDNN for CUDA {copy.built_for}."
@@ -60,7 +72,9 @@ def older_than_built(case: Case) -> Iterator[tuple[str, EntryPoint, str, Install
     for entry in case.of_kind("import"):
         build = case.builds.get(entry.name)
         for name, wanted in (
-            build.libraries.items() if build and not _skips_version_check(case, build.framework) else ()
+            build.libraries.items()
+            if build and not _skips_version_check(case, build.framework)
+            else ()
         ):
             for copy in _loaded(case, entry, name):
                 loaded = numbers(copy.version or "")[:2]
@@ -75,10 +89,16 @@ def _skips_version_check(case: Case, package: str) -> bool:
 
 def _loaded(case: Case, entry: EntryPoint, name: str) -> list[Installation]:
     component = None if _stays_on_cpu(case, entry) else case.facts.components.get(name)
-    return [copy for copy in (component.installations if component else ()) if entry.label in copy.loaded_by]
+    return [
+        copy
+        for copy in (component.installations if component else ())
+        if entry.label in copy.loaded_by
+    ]
 
 
 def _stays_on_cpu(case: Case, entry: EntryPoint) -> bool:
     """TensorFlow without its CUDA, where that is no failure, never uses the cuDNN that it would find."""
-    own = (fault for fault in faults(case) if fault.entry is entry and fault.problem.kind == "missing")
+    own = (
+        fault for fault in faults(case) if fault.entry is entry and fault.problem.kind == "missing"
+    )
     return is_gpu_optional(entry) and any(fault.outcome is not Outcome.FAIL for fault in own)

@@ -13,7 +13,13 @@ from envcheck.rules.engine.define import rule
 
 @rule(
     "horovod-allreduce",
-    explained_by=["mpi-launcher", "mpi-mixed", "mpi-cuda-setting", "mpi-allreduce", "torch-extension"],
+    explained_by=[
+        "mpi-launcher",
+        "mpi-mixed",
+        "mpi-cuda-setting",
+        "mpi-allreduce",
+        "torch-extension",
+    ],
 )
 def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """`horovodrun -np 2` does not complete an all-reduce with the right sum.
@@ -28,5 +34,13 @@ def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
         if run.failed and causes.first_failure():
             continue
         fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
-        outcome = Outcome.UNKNOWN if ranks.is_silent(run) else Outcome.FAIL if run.ranks or declared else Outcome.WARN
-        yield judge_run(run, run.variant, f"{run.variant} under horovodrun", [], fix, outcome, declared)
+        outcome = (
+            Outcome.UNKNOWN
+            if ranks.is_silent(run)
+            else Outcome.FAIL
+            if run.ranks or declared
+            else Outcome.WARN
+        )
+        yield judge_run(
+            run, run.variant, f"{run.variant} under horovodrun", [], fix, outcome, declared
+        )

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from envcheck.core.engine import Causes
 from envcheck.core.findings import Finding
 from envcheck.model.case import Case
-from envcheck.rules.collectives.nccl import GPU_CAUSES, gpu_runs, is_explained_on_gpus, judge_run, known_fix
+from envcheck.rules.collectives.nccl import (
+    GPU_CAUSES,
+    gpu_runs,
+    is_explained_on_gpus,
+    judge_run,
+    known_fix,
+)
 from envcheck.rules.engine.define import rule
 
 
@@ -28,10 +34,16 @@ def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
             continue
         build = case.builds.get("torch")
         fix = known_fix(run, build.accelerator if build and run.variant == "nccl" else None)
-        fix = fix or "Mend what the error names, or reinstall torch with the dependencies that it pins."
+        fix = (
+            fix
+            or "Mend what the error names, or reinstall torch with the dependencies that it pins."
+        )
         yield judge_run(run, run.variant, f"torch.distributed and {run.variant}", [], fix)
 
 
 def _torch_failed(case: Case) -> bool:
     frameworks = case.facts.kernels.frameworks if case.facts.kernels else ()
-    return any(each.framework == "torch" and each.ending.result not in ("ok", "unable") for each in frameworks)
+    return any(
+        each.framework == "torch" and each.ending.result not in ("ok", "unable")
+        for each in frameworks
+    )

@@ -29,7 +29,9 @@ def host_needs(case: Case) -> Iterator[Finding]:
         return
     fix = "For a verdict, declare your machines: --host gpu=H100,driver=580.65.06"
     if "cuda" in stacks_used(case):
-        yield finding("cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix)
+        yield finding(
+            "cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix
+        )
     gfx = needs(case)
     if gfx is not None:
         evidence = [line("GPUs", ", ".join(gfx) or "none is known to have code in every library")]
@@ -62,11 +64,15 @@ def _driver(case: Case) -> Iterator[Evidence]:
 def _gpus(case: Case) -> Iterator[Evidence]:
     owned = device_code(case, "cuda")
     owned = [each for each in owned if each.vital] or owned
-    libraries = [each.code for each in owned if not is_specialised(case, each)] or [each.code for each in owned]
+    libraries = [each.code for each in owned if not is_specialised(case, each)] or [
+        each.code for each in owned
+    ]
     lowest = vendor_floor(case)[0]
     if not libraries:
         if lowest:
-            yield line("GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found")
+            yield line(
+                "GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found"
+            )
         return
     models: dict[str, Gpu] = {}
     for gpu in case.matrix.vendor.all_gpus:

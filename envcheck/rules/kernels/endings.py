@@ -17,7 +17,9 @@ _ALARMING = re.compile(r"error|fail|fault|unable|cannot|could not|^[EFW]\d{4} ",
 def finds_none(driver: Driver) -> bool:
     """Whether it has no GPU for want of a library or a device, and not because it broke."""
     start = driver.start
-    return not driver.gpus and (start.result in ("ok", "absent") or start.code in NO_DEVICE[driver.stack])
+    return not driver.gpus and (
+        start.result in ("ok", "absent") or start.code in NO_DEVICE[driver.stack]
+    )
 
 
 def explained(stack: Stack, ending: Ending) -> tuple[str, str]:
@@ -27,7 +29,10 @@ def explained(stack: Stack, ending: Ending) -> tuple[str, str]:
     if known:
         return f"{step} returned {known.label}. {known.cause}", known.fix
     if ending.result == "error" and ending.code is None:
-        return f"{step} could not be called: {ending.detail}.", "Put the vendor's own library in this file's place."
+        return (
+            f"{step} could not be called: {ending.detail}.",
+            "Put the vendor's own library in this file's place.",
+        )
     if ending.result == "error":
         header = "cuda.h" if stack == "cuda" else "hip_runtime_api.h"
         return f"{step} returned error {ending.code}.", f"{header} describes this code. {log}."
@@ -37,9 +42,13 @@ def explained(stack: Stack, ending: Ending) -> tuple[str, str]:
     if step == BEFORE_FIRST_STEP:
         return stopped(ending), START_FIX
     if step.startswith("hiprtc"):
-        return stopped(ending), "Use a ROCm that supports this GPU: hiprtc crashes on a target that it does not know."
+        return stopped(
+            ending
+        ), "Use a ROCm that supports this GPU: hiprtc crashes on a target that it does not know."
     slow = " If the machine is only slow, raise --timeout." * (ending.result == "hang")
-    return stopped(ending), f"{log}, and check that the library is of the kernel driver's release.{slow}"
+    return stopped(
+        ending
+    ), f"{log}, and check that the library is of the kernel driver's release.{slow}"
 
 
 def too_slow(subject: str, question: str, ending: Ending) -> Finding:
@@ -49,7 +58,9 @@ def too_slow(subject: str, question: str, ending: Ending) -> Finding:
 
 
 def stopped(ending: Ending) -> str:
-    verb = {"crash": "crashed", "hang": "hung", "exit": "ended the process"}.get(ending.result, "failed")
+    verb = {"crash": "crashed", "hang": "hung", "exit": "ended the process"}.get(
+        ending.result, "failed"
+    )
     return f"{ending.step} {verb}: {first_line(ending.detail).removesuffix('.')}."
 
 

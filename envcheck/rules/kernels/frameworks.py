@@ -42,10 +42,19 @@ def framework_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
 def _judge(case: Case, causes: Causes, run: FrameworkRun) -> Finding:
     name, ending = run.framework, run.ending
     if ending.result == "ok":
-        return finding(name, Outcome.PASS, f"On {run.gpu}, {name}'s {listed(run.checked)} are right.")
+        return finding(
+            name, Outcome.PASS, f"On {run.gpu}, {name}'s {listed(run.checked)} are right."
+        )
     if ending.result == "unable":
         message = f"Whether {name} computes on {run.gpu} is not known: {first_line(ending.detail)}"
-        return finding(name, Outcome.UNKNOWN, message, (), "Make the job's Python start.", declared=is_asked(case))
+        return finding(
+            name,
+            Outcome.UNKNOWN,
+            message,
+            (),
+            "Make the job's Python start.",
+            declared=is_asked(case),
+        )
     if ending.result == "slow":
         return too_slow(name, f"{name} computes on {run.gpu}", ending)
 
@@ -68,14 +77,19 @@ def _explained(run: FrameworkRun) -> tuple[str, str]:
     if ending.result == "cpu":
         message = f"{name} falls back to the CPU although {run.gpu} works: {ending.detail}."
         if run.platforms.partition("=")[2].startswith("cpu"):
-            return f"{message} The job sets {run.platforms}.", f"Unset {run.platforms.partition('=')[0]}."
+            return (
+                f"{message} The job sets {run.platforms}.",
+                f"Unset {run.platforms.partition('=')[0]}.",
+            )
     else:
         message = f"With {name} on {run.gpu}, {stopped(ending)}"
     # An exception names its own cause. Only without one is stderr, where frameworks chatter, the best evidence.
     known = in_message(run.stack, ending.detail if ending.result == "error" else ending.stderr)
     if known:
         return f"{message} That is {known.label}. {known.cause}", known.fix
-    return message, fix + " If the machine is only slow, raise --timeout." * (ending.result == "hang")
+    return message, fix + " If the machine is only slow, raise --timeout." * (
+        ending.result == "hang"
+    )
 
 
 def _concerns(framework: str, cause: Finding) -> bool:

@@ -17,7 +17,15 @@ from envcheck.model.stacks import stacks_used
 from envcheck.model.wording import base, count, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.kernels.endings import APIS, deferred, explained, finds_none, first_line, printed, too_slow
+from envcheck.rules.kernels.endings import (
+    APIS,
+    deferred,
+    explained,
+    finds_none,
+    first_line,
+    printed,
+    too_slow,
+)
 
 _STUB = 34  # CUDA_ERROR_STUB_LIBRARY
 # What explains each error with which CUDA does not start
@@ -31,7 +39,15 @@ _UNCORRECTABLE = 214  # in both CUDA and HIP
 
 
 @rule(
-    "gpu-missing", explained_by=["device-access", "gpu-driver", "gpu-state", "driver-path", "driver-baked", Tag.LOADING]
+    "gpu-missing",
+    explained_by=[
+        "device-access",
+        "gpu-driver",
+        "gpu-state",
+        "driver-path",
+        "driver-baked",
+        Tag.LOADING,
+    ],
 )
 def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
     """Tier `gpu` finds no driver, or no GPU.
@@ -48,14 +64,27 @@ def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
         return
     if case.facts.kernels is None or not case.facts.kernels.drivers:
         message = "Whether there is a GPU is not known: these facts do not cover it."
-        yield finding("gpu", Outcome.UNKNOWN, message, (), "Validate the target itself again.", declared=is_asked(case))
+        yield finding(
+            "gpu",
+            Outcome.UNKNOWN,
+            message,
+            (),
+            "Validate the target itself again.",
+            declared=is_asked(case),
+        )
         return
     drivers = _relevant(case)
-    working = [f"{APIS[driver.stack]} sees {count(len(driver.gpus), 'GPU')}" for driver in drivers if driver.gpus]
+    working = [
+        f"{APIS[driver.stack]} sees {count(len(driver.gpus), 'GPU')}"
+        for driver in drivers
+        if driver.gpus
+    ]
     if working:
         yield finding("gpu", Outcome.PASS, f"{listed(working)}.")
     elif all(map(finds_none, drivers)):
-        yield _missing(case, causes, min(drivers, key=lambda driver: ("/" not in driver.library, driver.stack)))
+        yield _missing(
+            case, causes, min(drivers, key=lambda driver: ("/" not in driver.library, driver.stack))
+        )
 
 
 def is_asked(case: Case) -> bool:
@@ -68,13 +97,20 @@ def _wanted(case: Case) -> set[Stack]:
 
 def _relevant(case: Case) -> list[Driver]:
     """Those of the stacks that the target uses. One that uses neither may have either."""
-    tried = {driver.stack: driver for driver in (case.facts.kernels.drivers if case.facts.kernels else ())}
+    tried = {
+        driver.stack: driver
+        for driver in (case.facts.kernels.drivers if case.facts.kernels else ())
+    }
     no_hip = Driver("rocm", "libamdhip64.so", Ending("absent"))
     return [tried.get(stack, no_hip) for stack in sorted(_wanted(case) or tried)] if tried else []
 
 
 def _missing(case: Case, causes: Causes, driver: Driver) -> Finding:
-    why, fix = _why_absent(case, driver) if driver.start.result == "absent" else _why_no_device(case, driver)
+    why, fix = (
+        _why_absent(case, driver)
+        if driver.start.result == "absent"
+        else _why_no_device(case, driver)
+    )
     message = f"No GPU can be used: {why}"
     cause = (
         _cause_of_absence(case, causes, driver)
@@ -85,7 +121,14 @@ def _missing(case: Case, causes: Causes, driver: Driver) -> Finding:
         return deferred("gpu", message, cause)
     variables = [name for name in _choosers(driver.stack) if name in case.facts.env]
     outcome = Outcome.FAIL if is_asked(case) else Outcome.WARN if _wanted(case) else Outcome.SKIP
-    return finding("gpu", outcome, message, _evidence(driver), f"{fix} Or run with --tier exec.", variables=variables)
+    return finding(
+        "gpu",
+        outcome,
+        message,
+        _evidence(driver),
+        f"{fix} Or run with --tier exec.",
+        variables=variables,
+    )
 
 
 def _listed(case: Case, stack: Stack) -> node.Driver:
@@ -109,13 +152,20 @@ def _cause_of_absence(case: Case, causes: Causes, driver: Driver) -> Finding | N
         for problem in problems
         if "libamdhip64" in (stem(problem.name), stem(problem.consumer))
     }
-    return causes.first_failure(Tag.LOADING, about=lambda cause: not names.isdisjoint(cause.plain_subjects))
+    return causes.first_failure(
+        Tag.LOADING, about=lambda cause: not names.isdisjoint(cause.plain_subjects)
+    )
 
 
 def _why_absent(case: Case, driver: Driver) -> tuple[str, str]:
     detail = driver.start.detail
-    if detail and not detail.startswith(f"{driver.library}: cannot open shared object file: No such file"):
-        return f"{driver.library} does not load: {first_line(detail)}.", "Reinstall it, with the libraries it needs."
+    if detail and not detail.startswith(
+        f"{driver.library}: cannot open shared object file: No such file"
+    ):
+        return (
+            f"{driver.library} does not load: {first_line(detail)}.",
+            "Reinstall it, with the libraries it needs.",
+        )
     if driver.stack == "rocm":
         return "there is no libamdhip64.so.", "Install the HIP runtime."
     either = "" if _wanted(case) else " There is no libamdhip64.so either."
@@ -137,12 +187,21 @@ def _why_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     start, env = driver.start, case.facts.env
     known = by_code(driver.stack, start.code or NO_DEVICE[driver.stack][0])
     assert known is not None
-    said = f"{start.step} returned {known.label}." if start.code else f"{APIS[driver.stack]} counts 0 GPUs."
+    said = (
+        f"{start.step} returned {known.label}."
+        if start.code
+        else f"{APIS[driver.stack]} counts 0 GPUs."
+    )
     names = _choosers(driver.stack)
     chosen = {name: f"{name}={env[name]!r}" for name in names if name in env}
-    hiding = [name for name in chosen if not env[name].strip().startswith((*"0123456789", "GPU-", "MIG-"))]
+    hiding = [
+        name for name in chosen if not env[name].strip().startswith((*"0123456789", "GPU-", "MIG-"))
+    ]
     if hiding:
-        return f"{said} {chosen[hiding[0]]} hides them all.", f"Unset {hiding[0]}, or list the job's GPUs in it."
+        return (
+            f"{said} {chosen[hiding[0]]} hides them all.",
+            f"Unset {hiding[0]}, or list the job's GPUs in it.",
+        )
     managed = _listed(case, driver.stack)
     if any(gpu.mig and not gpu.instances for gpu in managed.gpus):
         fix = "Create instances with `nvidia-smi mig -cgi PROFILE -C` and give the job one, or switch MIG off."
@@ -152,7 +211,15 @@ def _why_no_device(case: Case, driver: Driver) -> tuple[str, str]:
 
 
 @rule(
-    "gpu-start", explained_by=["device-access", "gpu-driver", "gpu-state", "driver-stub", "nvlink", Tag.DRIVER_MISMATCH]
+    "gpu-start",
+    explained_by=[
+        "device-access",
+        "gpu-driver",
+        "gpu-state",
+        "driver-stub",
+        "nvlink",
+        Tag.DRIVER_MISMATCH,
+    ],
 )
 def gpu_start(case: Case, causes: Causes) -> Iterator[Finding]:
     """The CUDA driver or HIP loads, and does not start.
@@ -187,11 +254,17 @@ def _not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
         return finding(driver.stack, Outcome.UNKNOWN, message, (), fix, declared=is_asked(case))
 
     # NVML brings the GPUs up just as CUDA does. If the time was too short for it, it is for CUDA too.
-    if start.result == "slow" or (start.result == "hang" and _listed(case, driver.stack).state == "slow"):
+    if start.result == "slow" or (
+        start.result == "hang" and _listed(case, driver.stack).state == "slow"
+    ):
         return too_slow(driver.stack, f"{api} starts", start)
 
     why, fix = explained(driver.stack, start)
-    message = f"{api} does not end cleanly: {why}" if start.step == EXIT else f"{api} does not start: {why}"
+    message = (
+        f"{api} does not end cleanly: {why}"
+        if start.step == EXIT
+        else f"{api} does not start: {why}"
+    )
     cause = None
     if driver.stack == "cuda" and start.code in _CAUSE_OF_ERROR:
         cause = causes.first_failure(_CAUSE_OF_ERROR[start.code])
@@ -225,7 +298,9 @@ def gpu_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
     for driver in case.facts.kernels.drivers if case.facts.kernels else ():
         for gpu in driver.gpus:
             found = _on_gpu(case, causes, driver, gpu)
-            harmless = found.outcome is not Outcome.PASS and driver.stack not in (_wanted(case) or APIS)
+            harmless = found.outcome is not Outcome.PASS and driver.stack not in (
+                _wanted(case) or APIS
+            )
             yield replace(found, outcome=Outcome.WARN) if harmless else found
 
 
@@ -233,18 +308,26 @@ def _on_gpu(case: Case, causes: Causes, driver: Driver, gpu: GpuRun) -> Finding:
     name, ending = driver.name(gpu), gpu.ending
     about = ", ".join(filter(None, (gpu.model, gpu.arch, gpu.bus)))
     title = f"GPU {gpu.index}" + f" ({about})" * bool(about)
-    figures = [each for each in case.facts.figures if each.of == name and each.name.startswith("copy-")]
+    figures = [
+        each for each in case.facts.figures if each.of == name and each.name.startswith("copy-")
+    ]
     evidence = [
         file_line("library", driver.library),
         *(line("measured", f"{f.name} {f.value:g} {f.unit}") for f in figures),
     ]
     if ending.result == "ok":
-        return finding(name, Outcome.PASS, f"{title} ran a kernel, and its values are right.", evidence)
+        return finding(
+            name, Outcome.PASS, f"{title} ran a kernel, and its values are right.", evidence
+        )
     if ending.result == "unable":
         message = f"No kernel could be made for {title}: {first_line(ending.detail)}"
         fix = "Install hiprtc and comgr of a ROCm that supports this GPU, and make TMPDIR writable."
-        fix = fix if driver.stack == "rocm" else "Free some memory on the machine, and run it again."
-        return finding(name, Outcome.UNKNOWN, message, evidence + printed(ending), fix, declared=is_asked(case))
+        fix = (
+            fix if driver.stack == "rocm" else "Free some memory on the machine, and run it again."
+        )
+        return finding(
+            name, Outcome.UNKNOWN, message, evidence + printed(ending), fix, declared=is_asked(case)
+        )
     if ending.result == "slow":
         return too_slow(name, f"{title} runs a kernel", ending)
 

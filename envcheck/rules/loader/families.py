@@ -32,14 +32,27 @@ def library_family(case: Case) -> Iterator[Finding]:
             said.add(name)
             yield _split(case, name, entry, members)
     for entry in case.entry_points:
-        loaded = {known[0]: copy for copy in _in_process(case, entry) if (known := case.facts.installation(copy.path))}
+        loaded = {
+            known[0]: copy
+            for copy in _in_process(case, entry)
+            if (known := case.facts.installation(copy.path))
+        }
         linker, runtime = loaded.get("nvjitlink"), loaded.get("cuda")
-        if linker and runtime and not entry.problems and _is_older_minor(case.facts, linker.path, runtime.path):
+        if (
+            linker
+            and runtime
+            and not entry.problems
+            and _is_older_minor(case.facts, linker.path, runtime.path)
+        ):
             older, newer = titled(case.facts, linker.path), titled(case.facts, runtime.path)
             message = f"{entry.label} loads {older} beside {newer}. It cannot link code from a newer toolkit."
             evidence = copies(case.facts, [("loads", linker), ("loads", runtime)])
             yield finding(
-                "nvjitlink", Outcome.WARN, message, evidence, f"{undo(linker)}, so that nvJitLink is at least as new."
+                "nvjitlink",
+                Outcome.WARN,
+                message,
+                evidence,
+                f"{undo(linker)}, so that nvJitLink is at least as new.",
             )
             return
 
@@ -60,10 +73,14 @@ def split_families(case: Case) -> Iterator[tuple[str, EntryPoint, dict[str, Copy
         for copy in _in_process(case, entry):
             known, name = case.facts.installation(copy.path), library_name(copy.path)
             if known and name and not name.private and BY_NAME[known[0]].parts:
-                families.setdefault((known[0], known[1].soname.partition(".so")[2]), {})[copy.path] = copy
+                families.setdefault((known[0], known[1].soname.partition(".so")[2]), {})[
+                    copy.path
+                ] = copy
         for (family, _), members in families.items():
             folders = {posixpath.dirname(path) for path in members}
-            vague = len(folders) > 1 and not all("." in _release(case.facts, path) for path in members)
+            vague = len(folders) > 1 and not all(
+                "." in _release(case.facts, path) for path in members
+            )
             if (_differ(case.facts, members) or vague) and not blamed & set(members):
                 yield family, entry, members
 
@@ -80,17 +97,31 @@ def _differ(facts: Facts, members: dict[str, Copy]) -> bool:
 
 def _split(case: Case, name: str, entry: EntryPoint, members: dict[str, Copy]) -> Finding:
     facts, title = case.facts, BY_NAME[name].title
-    stray = next((copy for copy in members.values() if copy.via in ("ld_library_path", "preload")), None)
+    stray = next(
+        (copy for copy in members.values() if copy.via in ("ld_library_path", "preload")), None
+    )
     fix = f"{undo(stray) if stray else 'Reinstall ' + title}, so that all of {title} comes from one installation."
     evidence = copies(facts, (("loads", copy) for copy in members.values()))
     if not _differ(facts, members):
         message = f"{entry.label} loads parts of {title} from different folders, and their releases cannot be told."
         return finding(name, Outcome.UNKNOWN, message, evidence, fix, declared=case.declares(entry))
-    releases = listed(sorted({release for path in members if "." in (release := _release(facts, path))}, key=numbers))
-    return finding(name, Outcome.FAIL, f"{entry.label} loads parts of {title} {releases} together.", evidence, fix)
+    releases = listed(
+        sorted(
+            {release for path in members if "." in (release := _release(facts, path))}, key=numbers
+        )
+    )
+    return finding(
+        name,
+        Outcome.FAIL,
+        f"{entry.label} loads parts of {title} {releases} together.",
+        evidence,
+        fix,
+    )
 
 
 def compare(facts: Facts, one: str, other: str, parts: int = 3) -> int:
     """By the digits that are known of both versions."""
-    pairs = zip(numbers(version_of(facts, one))[:parts], numbers(version_of(facts, other)), strict=False)
+    pairs = zip(
+        numbers(version_of(facts, one))[:parts], numbers(version_of(facts, other)), strict=False
+    )
     return next((a - b for a, b in pairs if a != b), 0)

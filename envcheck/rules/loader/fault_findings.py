@@ -13,14 +13,18 @@ from envcheck.rules.engine.causes import LATE_EXTENSION, LOADING
 from envcheck.rules.engine.define import finding
 from envcheck.rules.loader.faults import Fault, FaultRule, faults
 
-Wording = Callable[[Case, list[Fault]], tuple[str, list[Evidence], str]]  # message, evidence and fix
+Wording = Callable[
+    [Case, list[Fault]], tuple[str, list[Evidence], str]
+]  # message, evidence and fix
 
 
 def grouped(case: Case, rule: FaultRule) -> list[list[Fault]]:
     """The faults of a rule by subject, the worst of each first. What is skipped is listed with its extension."""
     groups: dict[str, list[Fault]] = {}
     for fault in faults(case):
-        if fault.rule == rule and not (fault.outcome is Outcome.SKIP and fault.entry.kind == "extension"):
+        if fault.rule == rule and not (
+            fault.outcome is Outcome.SKIP and fault.entry.kind == "extension"
+        ):
             groups.setdefault(fault.subject, []).append(fault)
     return list(groups.values())
 
@@ -39,7 +43,9 @@ def report(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[
             wanted = " ".join(repr(requirement.wanted) for requirement in unmet)
             fix = f"Run pip install {wanted}. Or: {fix}"
 
-        others = list(dict.fromkeys(fault.entry.label for fault in group if fault.entry is not first.entry))
+        others = list(
+            dict.fromkeys(fault.entry.label for fault in group if fault.entry is not first.entry)
+        )
         if others:
             evidence.append(line("also", listed(others, 5)))
 
@@ -69,7 +75,9 @@ def link_to_faults(case: Case, result: Finding, group: Sequence[Fault]) -> Findi
             explained.append(entry.label)
 
     position = min((_position(case, fault) for fault in failing), default=())
-    packages = dict.fromkeys([*result.packages, *(fault.entry.package for fault in group if fault.entry.package)])
+    packages = dict.fromkeys(
+        [*result.packages, *(fault.entry.package for fault in group if fault.entry.package)]
+    )
 
     return replace(result, packages=tuple(packages), explains=tuple(explained), position=position)
 
@@ -91,8 +99,14 @@ def _shows_in(fault: Fault, probe: Probe) -> bool:
     problem = fault.problem
     if problem.obstacle is Obstacle.NO_DRIVER:
         return probe.result == "driver"
-    names = filter(None, (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer)))
-    if problem.kind == "invalid" and f"'{base(problem.name).partition('.')[0]}'" in probe.error.replace(".", "'"):
+    names = filter(
+        None,
+        (base(problem.name), *problem.lacks, base(problem.consumer) * (".so" in problem.consumer)),
+    )
+    if (
+        problem.kind == "invalid"
+        and f"'{base(problem.name).partition('.')[0]}'" in probe.error.replace(".", "'")
+    ):
         return True  # to Python, an extension for another Python is a module that is not there
     said = probe.error + (probe.stderr if probe.result != "exception" else "")
     # Frameworks swallow the loader's message, and fail further on for want of what was not loaded.
@@ -124,4 +138,10 @@ def _position(case: Case, fault: Fault) -> tuple[int, ...]:
     index = next(index for index, other in enumerate(case.entry_points) if other is entry)
 
     # Of the faults of one entry point, a damaged file explains the others best, and then a wrong build.
-    return stage, fault.problem.lazy, index, fault.rule != "library-damaged", not is_for_other_framework
+    return (
+        stage,
+        fault.problem.lazy,
+        index,
+        fault.rule != "library-damaged",
+        not is_for_other_framework,
+    )

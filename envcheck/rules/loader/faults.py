@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from envcheck.core.facts.loading import EntryKind, EntryPoint, Obstacle, Problem, ProblemKind, obstructed
+from envcheck.core.facts.loading import (
+    EntryKind,
+    EntryPoint,
+    Obstacle,
+    Problem,
+    ProblemKind,
+    obstructed,
+)
 from envcheck.core.facts.python import Clobber
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
@@ -16,7 +23,10 @@ from envcheck.core.loader.host_libraries import DRIVER_NAMES
 from envcheck.model.case import Case, once_per_case
 from envcheck.model.wording import base
 
-_TOOLKIT = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names} | {"libcublasLt", "libcurand"}
+_TOOLKIT = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names} | {
+    "libcublasLt",
+    "libcurand",
+}
 
 # The rules among which problems are shared out. No rule is named "driver-files": a problem with one of the driver's
 # libraries is judged again with the host's driver in place, by the rules of `nvidia`.
@@ -48,7 +58,10 @@ _RULES: dict[ProblemKind, FaultRule] = {
     "version": "symbol-version",
     "symbol": "symbol-missing",
 }
-_OBSTACLE_RULES: dict[EntryKind, FaultRule] = {"command": "command", "interpreter": "python-interpreter"}
+_OBSTACLE_RULES: dict[EntryKind, FaultRule] = {
+    "command": "command",
+    "interpreter": "python-interpreter",
+}
 
 
 @dataclass(frozen=True)
@@ -66,7 +79,9 @@ class Fault:
         if entry.kind == "extension":
             return f"{entry.name} cannot load"
         if entry.kind != "import":
-            return f"{entry.name} will fail {'at the first call' if self.problem.lazy else 'to start'}"
+            return (
+                f"{entry.name} will fail {'at the first call' if self.problem.lazy else 'to start'}"
+            )
         if self.problem.lazy:
             return f"{entry.name} will fail once it uses the GPU"
         if entry.probe is None or entry.probe.result in ("driver", "slow"):
@@ -94,7 +109,10 @@ def _driver_problems(case: Case, entry: EntryPoint) -> list[Problem]:
         needed.update(_absent_driver_needs(entry))
 
     path = entry.path or entry.name
-    return [obstructed(Obstacle.NO_DRIVER, path, consumer or path, name) for name, consumer in needed.items()]
+    return [
+        obstructed(Obstacle.NO_DRIVER, path, consumer or path, name)
+        for name, consumer in needed.items()
+    ]
 
 
 def _absent_driver_needs(entry: EntryPoint) -> dict[str, str]:
@@ -109,10 +127,16 @@ def _absent_driver_needs(entry: EntryPoint) -> dict[str, str]:
 def _injected_driver_needs(facts: Facts, entry: EntryPoint) -> dict[str, str]:
     """The same for those that it found only because the checking machine's driver was mounted into the image."""
     searches = facts.nvidia.searches if facts.nvidia else ()
-    injected = {file.copy.path for search in searches for file in search.files if file.kind == "injected"}
+    injected = {
+        file.copy.path for search in searches for file in search.files if file.kind == "injected"
+    }
 
     # What was merely seen in the process, or is opened late, may be optional.
-    linked = {library.copy.path for library in entry.libraries if library.copy.via == "path" and not library.late}
+    linked = {
+        library.copy.path
+        for library in entry.libraries
+        if library.copy.via == "path" and not library.late
+    }
     needed = {}
     for library in entry.libraries:
         if library.needed_by in linked and not library.late and library.copy.via != "path":
@@ -125,7 +149,11 @@ def _injected_driver_needs(facts: Facts, entry: EntryPoint) -> dict[str, str]:
 def _traced(case: Case, found: list[Fault]) -> Iterator[Fault]:
     """Where a framework's own file is damaged or gone, what loads after it stops for that, whatever else it shows."""
     wrecking = [fault for fault in reversed(found) if _wrecks_framework(fault)]
-    roots = {fault.entry.name: fault for fault in wrecking if not case.matrix.waivers_of(fault.rule, fault.subject)}
+    roots = {
+        fault.entry.name: fault
+        for fault in wrecking
+        if not case.matrix.waivers_of(fault.rule, fault.subject)
+    }
     for fault in found:
         root = next((roots[name] for name in fault.entry.after if name in roots), None)
         yield replace(root, entry=fault.entry) if root and fault.outcome is Outcome.FAIL else fault
@@ -133,10 +161,14 @@ def _traced(case: Case, found: list[Fault]) -> Iterator[Fault]:
 
 def _wrecks_framework(fault: Fault) -> bool:
     entry, problem = fault.entry, fault.problem
-    links = BY_MODULE[entry.name].links if entry.kind == "import" and entry.name in BY_MODULE else ""
+    links = (
+        BY_MODULE[entry.name].links if entry.kind == "import" and entry.name in BY_MODULE else ""
+    )
     if not links or fault.outcome is not Outcome.FAIL or problem.lazy or entry.path is None:
         return False
-    is_own = re.match(links, base(problem.name)) or problem.name.startswith(entry.path.rpartition("/")[0] + "/")
+    is_own = re.match(links, base(problem.name)) or problem.name.startswith(
+        entry.path.rpartition("/")[0] + "/"
+    )
     return bool(is_own) and problem.kind in ("missing", "empty", "invalid")
 
 
@@ -169,10 +201,18 @@ def _cause(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[FaultRule
         return "driver-files", name
     if facts.modules and facts.modules.cray.explains(problem):
         return "cray-default-library", name
-    clobber = clobber_of(facts, problem) if problem.kind in ("symbol", "version") or problem.others else None
+    clobber = (
+        clobber_of(facts, problem)
+        if problem.kind in ("symbol", "version") or problem.others
+        else None
+    )
     if clobber:
         return "package-clobbered", clobber_subject(clobber)
-    if problem.provider and problem.provider.via == "ld_library_path" and not problem.provider.folder:
+    if (
+        problem.provider
+        and problem.provider.via == "ld_library_path"
+        and not problem.provider.folder
+    ):
         return "empty-path-element", "LD_LIBRARY_PATH"
     if built_for_other(entry, problem):
         return "torch-extension", entry.package
@@ -192,21 +232,35 @@ def built_for_other(entry: EntryPoint, problem: Problem) -> str:
     """The framework of which an extension needs another build or release; otherwise empty."""
     if problem.kind == "missing":
         hosts = (framework for framework in EXTENSION_HOSTS if framework.module in entry.after)
-        owner = next((framework.module for framework in hosts if re.match(framework.links, problem.name)), "")
+        owner = next(
+            (framework.module for framework in hosts if re.match(framework.links, problem.name)), ""
+        )
         return owner if is_absent(problem) else ""
     reachable = any(copy.via != "elsewhere" for copy in problem.better)
-    frameworks = (framework_of(name) for name in problem.lacks if problem.kind == "symbol" and not reachable)
+    frameworks = (
+        framework_of(name) for name in problem.lacks if problem.kind == "symbol" and not reachable
+    )
     return next((name for name in frameworks if name in entry.after), "")
 
 
 def _outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
-    if problem.kind == "unreadable" or (problem.better and problem.kind == "missing" and case.facts.unapplied):
+    if problem.kind == "unreadable" or (
+        problem.better and problem.kind == "missing" and case.facts.unapplied
+    ):
         return Outcome.UNKNOWN
     if entry.kind == "extension":
         return _of_extension(case, entry, problem)
-    if problem.obstacle is Obstacle.NO_DRIVER and entry.kind == "import" and not case.relies_on(entry):
+    if (
+        problem.obstacle is Obstacle.NO_DRIVER
+        and entry.kind == "import"
+        and not case.relies_on(entry)
+    ):
         return Outcome.WARN  # a job on the CPU may well never import it
-    if problem.obstacle is Obstacle.NO_SHEBANG and entry.kind == "command" and not case.declares(entry):
+    if (
+        problem.obstacle is Obstacle.NO_SHEBANG
+        and entry.kind == "command"
+        and not case.declares(entry)
+    ):
         return Outcome.WARN  # a shell runs such a launcher as a script of its own
     if not problem.lazy:
         return Outcome.FAIL
@@ -236,10 +290,18 @@ def _of_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
     """
     opens = case.builds[entry.package].opens if entry.package in case.builds else ()
     missing = [problem for problem in entry.problems if problem.name in opens]
-    is_alone = not any(build.accelerator == "cuda" for name, build in case.builds.items() if name != entry.package)
-    if 2 * len(missing) < len(opens) or (is_alone and 2 * sum(bool(each.others) for each in missing) >= len(opens)):
+    is_alone = not any(
+        build.accelerator == "cuda" for name, build in case.builds.items() if name != entry.package
+    )
+    if 2 * len(missing) < len(opens) or (
+        is_alone and 2 * sum(bool(each.others) for each in missing) >= len(opens)
+    ):
         return Outcome.FAIL
-    return Outcome.SKIP if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env else Outcome.WARN
+    return (
+        Outcome.SKIP
+        if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env
+        else Outcome.WARN
+    )
 
 
 def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
@@ -251,7 +313,9 @@ def _of_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
         return Outcome.WARN  # perhaps left over from an earlier build
     if is_absent(problem) or any(stem(other.name) not in _TOOLKIT for other in absent):
         return _of_absent_feature(case, entry, absent)
-    guessed = problem.kind == "symbol" and not problem.name and not any(map(framework_of, problem.lacks))
+    guessed = (
+        problem.kind == "symbol" and not problem.name and not any(map(framework_of, problem.lacks))
+    )
     return Outcome.WARN if guessed and "python" not in entry.traits else Outcome.FAIL
 
 
@@ -263,7 +327,11 @@ def _of_other_backend(case: Case, framework: str, problem: Problem) -> Outcome:
         return Outcome.FAIL
     # With a CPU build that nothing asked for, gpu-support names the cause.
     is_meant = case.matrix.accelerator is not None or "CUDA_VERSION" in case.facts.env
-    return Outcome.WARN if built == "none" and backend.group() == "cuda" and not is_meant else Outcome.SKIP
+    return (
+        Outcome.WARN
+        if built == "none" and backend.group() == "cuda" and not is_meant
+        else Outcome.SKIP
+    )
 
 
 def _of_absent_feature(case: Case, entry: EntryPoint, absent: list[Problem]) -> Outcome:
@@ -272,4 +340,8 @@ def _of_absent_feature(case: Case, entry: EntryPoint, absent: list[Problem]) -> 
     # A package that the user relies on: unless some of its native code works, none of it does.
     siblings = [other for other in case.entry_points if other.package == entry.package]
     works = any(other.files and not other.problems for other in siblings)
-    return Outcome.WARN if works and not any(stem(other.name) in _TOOLKIT for other in absent) else Outcome.FAIL
+    return (
+        Outcome.WARN
+        if works and not any(stem(other.name) in _TOOLKIT for other in absent)
+        else Outcome.FAIL
+    )

@@ -61,10 +61,16 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
     names = listed([base(each.name) for each in problems])
     needs = f"{first.effect}: {base(problem.consumer)} needs {names}"
     verb = "is" if len(problems) == 1 else "are"
-    evidence = [text for each in problems for text in search_evidence(case, each, searched=each is problem)]
+    evidence = [
+        text for each in problems for text in search_evidence(case, each, searched=each is problem)
+    ]
     if first.outcome is Outcome.SKIP:
         fix = 'To require it, set accelerator = "cuda" in a matrix.'
-        return f"{first.entry.name} was not checked for the GPU: {names} {verb} not installed.", [], fix
+        return (
+            f"{first.entry.name} was not checked for the GPU: {names} {verb} not installed.",
+            [],
+            fix,
+        )
     if problem.absence == "interpreter":
         message = f"{first.effect}: its first line names {problem.name}, which does not exist."
         return (
@@ -97,18 +103,36 @@ def _missing(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         there = listed(list(dict.fromkeys(titled(case.facts, each.others[0]) for each in problems)))
         fix = f"Install a build of {first.entry.package or first.entry.name} for what is there, or install {names}."
         return f"{needs}, but what is installed is {there}.", evidence, fix
-    return f"{needs}, which {verb} not installed.", evidence, f"Install the package that provides {names}."
+    return (
+        f"{needs}, which {verb} not installed.",
+        evidence,
+        f"Install the package that provides {names}.",
+    )
 
 
 def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list[Evidence]:
-    variables = ["LD_LIBRARY_PATH"] if problem.better else []  # which could lead to the copy that is there
-    evidence = [line("needed", f"{problem.name} by {problem.consumer}", paths=[problem.consumer], variables=variables)]
-    evidence += [
-        line("passed", f"{path} {_PASSED.get(state, state)}", paths=[path]) for path, state in problem.passed.items()
+    variables = (
+        ["LD_LIBRARY_PATH"] if problem.better else []
+    )  # which could lead to the copy that is there
+    evidence = [
+        line(
+            "needed",
+            f"{problem.name} by {problem.consumer}",
+            paths=[problem.consumer],
+            variables=variables,
+        )
     ]
-    evidence += copies(case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed))
+    evidence += [
+        line("passed", f"{path} {_PASSED.get(state, state)}", paths=[path])
+        for path, state in problem.passed.items()
+    ]
+    evidence += copies(
+        case.facts, (("found", copy) for copy in problem.better if copy.path not in problem.passed)
+    )
     evidence += [file_line("other", path) for path in problem.others]
-    return evidence + ([line("searched", listed(problem.searched, 12))] if searched and problem.searched else [])
+    return evidence + (
+        [line("searched", listed(problem.searched, 12))] if searched and problem.searched else []
+    )
 
 
 @rule("library-damaged", tags=[Tag.LOADING])
@@ -123,7 +147,9 @@ def library_damaged(case: Case) -> Iterator[Finding]:
     """
     groups = grouped(case, "library-damaged")
     yield from report(case, groups, _damaged)
-    loaded = {fault.problem.provider.path for group in groups for fault in group if fault.problem.provider}
+    loaded = {
+        fault.problem.provider.path for group in groups for fault in group if fault.problem.provider
+    }
     loaded |= set(baked_files(case))
     orphans = [path for path in case.facts.search_path.empty if path not in loaded]
     yield from _report_unused_empty_files(case, orphans)
@@ -141,7 +167,9 @@ def _report_unused_empty_files(case: Case, paths: list[str]) -> Iterator[Finding
 
     for waivers, group in groups.items():
         names = list(dict.fromkeys(map(base, group)))
-        message = f"Empty on the library search path, though no entry point loads them: {listed(names)}."
+        message = (
+            f"Empty on the library search path, though no entry point loads them: {listed(names)}."
+        )
         evidence = [file_line("empty", path) for path in group]
 
         if waivers == general_waivers:
@@ -156,7 +184,11 @@ def _damaged(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
     path = problem.path
     if problem.is_for_other_python:
         fix = f"Reinstall {group[0].entry.package} with the job's Python."
-        return f"{group[0].effect}: {base(path)} is of no use, as {problem.detail}.", [file_line("file", path)], fix
+        return (
+            f"{group[0].effect}: {base(path)} is of no use, as {problem.detail}.",
+            [file_line("file", path)],
+            fix,
+        )
     state = "is empty" if problem.kind == "empty" else f"cannot be loaded ({problem.detail})"
     rows = [
         *(("loads", copy) for copy in filter(None, [problem.provider])),
@@ -184,7 +216,11 @@ def executable_stack(case: Case) -> Iterator[Finding]:
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         path = problem.path
-        mark = "is executable" if problem.marks_executable_stack else "is absent, which on x86-64 means executable"
+        mark = (
+            "is executable"
+            if problem.marks_executable_stack
+            else "is absent, which on x86-64 means executable"
+        )
         message = f"{group[0].effect}: {base(path)} asks for an executable stack, which glibc 2.41 and later refuse."
         return (
             message,
@@ -209,14 +245,20 @@ def library_preload(case: Case) -> Iterator[Finding]:
         call = BY_MODULE[entry.name].preload_call if entry.name in BY_MODULE else ""
         rescued = [library for library in entry.libraries if library.copy.via == "package"]
         if call and rescued and case.matrix.accelerator != "none":
-            folders = ":".join(dict.fromkeys(posixpath.dirname(library.copy.path) for library in rescued))
+            folders = ":".join(
+                dict.fromkeys(posixpath.dirname(library.copy.path) for library in rescued)
+            )
             message = (
                 f"{entry.name} finds {listed([each.name for each in rescued])} only after {call}, "
                 "and otherwise falls back to the CPU."
             )
             evidence = [file_line("found", library.copy.path) for library in rescued]
             yield finding(
-                entry.name, Outcome.WARN, message, evidence, f"Call {call} first, or add {folders} to LD_LIBRARY_PATH."
+                entry.name,
+                Outcome.WARN,
+                message,
+                evidence,
+                f"Call {call} first, or add {folders} to LD_LIBRARY_PATH.",
             )
     yield from _ignored_preloads(case.facts.search_path.ignored_preloads)
 

@@ -11,14 +11,20 @@ _WORDING = {
         "{file} is a link to {detail}, which leads nowhere",
         "Copy the link's target into the image too, or reinstall what the link belongs to.",
     ),
-    Obstacle.NOT_A_FILE: ("{file} is a {detail}", "Remove it, and install the real file in its place."),
+    Obstacle.NOT_A_FILE: (
+        "{file} is a {detail}",
+        "Remove it, and install the real file in its place.",
+    ),
     Obstacle.NOT_EXECUTABLE: ("{file} is not executable", "Run: chmod a+x {quoted}"),
     Obstacle.EMPTY: ("{file} is empty", "Copy or install it again."),
     Obstacle.LFS_POINTER: (
         "{file} is a Git LFS pointer, not the file itself",
         "Run git lfs pull in the checkout before the image is built.",
     ),
-    Obstacle.OTHER_SYSTEM: ("{file} is a program for {detail}", "Install a build for Linux, or build it in the image."),
+    Obstacle.OTHER_SYSTEM: (
+        "{file} is a program for {detail}",
+        "Install a build for Linux, or build it in the image.",
+    ),
     Obstacle.SHARED_LIBRARY: (
         "{file} is a shared library, not a program",
         "Install the program itself, or link it without -shared.",
@@ -51,7 +57,10 @@ _WORDING = {
         "its interpreters are scripts that go round or nest too deeply for Linux, up to {file}",
         "Name a real program in the script's first line.",
     ),
-    Obstacle.OTHER_PYTHON: ("{file} is of no use, as {detail}", "Build or install it for {python}."),
+    Obstacle.OTHER_PYTHON: (
+        "{file} is of no use, as {detail}",
+        "Build or install it for {python}.",
+    ),
     Obstacle.NOT_SOURCE: (
         "{file} holds NUL bytes, so it is no Python source",
         "Copy or install it again. If it was saved as UTF-16, save it as UTF-8.",
@@ -73,7 +82,10 @@ _WORDING = {
         "Install a build for the CPU, or declare the accelerator that the hosts have.",
     ),
 }
-_STDLIB_VARIABLES = {"PYTHONHOME": "this Python's prefix", "PYTHONPLATLIBDIR": "the directory of its standard library"}
+_STDLIB_VARIABLES = {
+    "PYTHONHOME": "this Python's prefix",
+    "PYTHONPLATLIBDIR": "the directory of its standard library",
+}
 
 
 def describe_obstacle(case: Case, problem: Problem) -> tuple[str, str]:

@@ -23,7 +23,11 @@ def lack(case: Case, fault: Fault) -> str:
     """ "import torch will fail: libtorch_cuda.so needs ncclCommRegister, which NCCL 2.14.3 lacks." """
     problem = fault.problem
     names = listed([readable(name) for name in problem.lacks], 2, problem.lacks_count)
-    lacking = f"{titled(case.facts, problem.provider.path)} lacks" if problem.provider else "no loaded library defines"
+    lacking = (
+        f"{titled(case.facts, problem.provider.path)} lacks"
+        if problem.provider
+        else "no loaded library defines"
+    )
     if _is_of_python(case, fault):
         lacking = f"Python {case.facts.python and case.facts.python.version} lacks"
     return f"{fault.effect}: {base(problem.consumer)} needs {names}, which {lacking}."
@@ -68,16 +72,27 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
             meant = _newer_and_meant(case.facts, library)
             if meant and library.name not in said and library.copy.path not in split:
                 said.add(library.name)
-                older, newer = titled(case.facts, library.copy.path), version_of(case.facts, meant.path)
-                message = f"{entry.label} loads {older}, though {base(meant.owner)} comes with {newer}."
+                older, newer = (
+                    titled(case.facts, library.copy.path),
+                    version_of(case.facts, meant.path),
+                )
+                message = (
+                    f"{entry.label} loads {older}, though {base(meant.owner)} comes with {newer}."
+                )
                 message += "" if entry.unknown or entry.problems else " Its symbols resolve."
                 evidence = copies(case.facts, [("loads", library.copy), ("hidden", meant)])
-                yield finding(library.name, Outcome.WARN, message, evidence, prefer(library.copy, meant))
+                yield finding(
+                    library.name, Outcome.WARN, message, evidence, prefer(library.copy, meant)
+                )
 
 
 def _newer_and_meant(facts: Facts, library: Library) -> Copy | None:
     known = facts.installation(library.copy.path)
-    if not known or not BY_NAME[known[0]].release_in_name or library.copy.via not in ("ld_library_path", "preload"):
+    if (
+        not known
+        or not BY_NAME[known[0]].release_in_name
+        or library.copy.via not in ("ld_library_path", "preload")
+    ):
         return None
     meant = (copy for copy in library.hidden if copy.via in ("rpath", "runpath"))
     return next((copy for copy in meant if compare(facts, library.copy.path, copy.path) < 0), None)
@@ -95,13 +110,19 @@ def symbol_version(case: Case) -> Iterator[Finding]:
     def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
         problem = group[0].problem
         newest = max(problem.lacks, key=lambda name: numbers(name.rpartition("_")[2]), default="")
-        evidence = lack_evidence(case, problem) + ([line("has", f"up to {problem.detail}")] if problem.detail else [])
+        evidence = lack_evidence(case, problem) + (
+            [line("has", f"up to {problem.detail}")] if problem.detail else []
+        )
         upgrade = (
             f"Use a base image with glibc {newest[6:]} or later"
             if newest.startswith("GLIBC_")
             else f"Install a {problem.name} that has {newest}"
         )
-        return (lack(case, group[0]), evidence, f"{upgrade}, or rebuild {base(problem.consumer)} on this image.")
+        return (
+            lack(case, group[0]),
+            evidence,
+            f"{upgrade}, or rebuild {base(problem.consumer)} on this image.",
+        )
 
     yield from report(case, grouped(case, "symbol-version"), wording)
 
@@ -129,9 +150,15 @@ def symbol_missing(case: Case) -> Iterator[Finding]:
                 f"To match, {rebuild} with {abi_flag(problem)}.",
             )
         install = (
-            f"Install a {problem.name} that has it" if problem.name else "Install the release that it was built against"
+            f"Install a {problem.name} that has it"
+            if problem.name
+            else "Install the release that it was built against"
         )
-        return message, lack_evidence(case, problem), f"{install}, or {rebuild} against what is installed."
+        return (
+            message,
+            lack_evidence(case, problem),
+            f"{install}, or {rebuild} against what is installed.",
+        )
 
     yield from report(case, grouped(case, "symbol-missing"), wording)
 

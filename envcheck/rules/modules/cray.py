@@ -42,14 +42,23 @@ def cray_gtl(case: Case) -> Iterator[Finding]:
             continue
         kind = _GTL_KINDS.get(case.matrix.accelerator or "", "")
         if user.gtl and kind not in base(user.gtl.path):
-            message = f"{entry.label} has {base(user.gtl.path)}, which is for the other vendor's GPUs."
+            message = (
+                f"{entry.label} has {base(user.gtl.path)}, which is for the other vendor's GPUs."
+            )
             fix = "Link it again with the craype-accel module of this GPU loaded."
             yield finding(
-                entry.name, Outcome.FAIL, message, [file_line("loads", user.gtl.path)], fix, variables=[SWITCH]
+                entry.name,
+                Outcome.FAIL,
+                message,
+                [file_line("loads", user.gtl.path)],
+                fix,
+                variables=[SWITCH],
             )
         elif user.gtl:
             message = f"{entry.label} has {base(user.gtl.path)}, which {SWITCH}={value} needs."
-            yield finding(entry.name, Outcome.PASS, message, [copy_line("loads", user.gtl, route(user.gtl))])
+            yield finding(
+                entry.name, Outcome.PASS, message, [copy_line("loads", user.gtl, route(user.gtl))]
+            )
         elif not user.links_gtl:  # otherwise it is a library that is missing
             yield _unlinked(case, cray, entry, user, value)
 
@@ -99,7 +108,11 @@ def cray_default_library(case: Case) -> Iterator[Finding]:
     taken = [each for each in cray.substitutes if each.entry in labels]
     if not taken:
         if cray.compared:
-            yield finding("CRAY_LD_LIBRARY_PATH", Outcome.PASS, "No default library takes a loaded module's place.")
+            yield finding(
+                "CRAY_LD_LIBRARY_PATH",
+                Outcome.PASS,
+                "No default library takes a loaded module's place.",
+            )
         return
 
     groups: dict[tuple[Waiver, ...], list[Substitute]] = {}
@@ -116,12 +129,17 @@ def _report_substitutes(case: Case, taken: list[Substitute]) -> Finding:
     names = sorted({each.name for each in taken})
     if broken:
         fault, culprit = broken[0]
-        outcome, message = Outcome.WARN if fault.outcome is Outcome.SKIP else fault.outcome, _breaks(fault, culprit)
+        outcome, message = (
+            Outcome.WARN if fault.outcome is Outcome.SKIP else fault.outcome,
+            _breaks(fault, culprit),
+        )
     else:
         users = list(dict.fromkeys(each.entry for each in taken))
         outcome = Outcome.WARN
         message = f"{listed(users)} will take {listed(names)} from the system's default release."
-    message += " The loaded module's copy is only on CRAY_LD_LIBRARY_PATH, which the loader ignores."
+    message += (
+        " The loaded module's copy is only on CRAY_LD_LIBRARY_PATH, which the loader ignores."
+    )
     declared = any(case.declares(fault.entry) for fault, _ in broken)
     result = finding(
         ", ".join(names),
@@ -138,7 +156,11 @@ def _report_substitutes(case: Case, taken: list[Substitute]) -> Finding:
 
 def _breaks(fault: Fault, culprit: Substitute) -> str:
     problem = fault.problem
-    why = f"needs {problem.name}, which is not found" if problem.kind == "missing" else "cannot be loaded"
+    why = (
+        f"needs {problem.name}, which is not found"
+        if problem.kind == "missing"
+        else "cannot be loaded"
+    )
     if problem.lacks:
         lacks_itself = problem.provider is not None and problem.provider == culprit.loads
         why = f"{'lacks' if lacks_itself else 'needs'} {listed(problem.lacks, total=problem.lacks_count)}"
@@ -149,7 +171,9 @@ def _evidence(taken: list[Substitute]) -> list[Evidence]:
     rows = []
     for each in taken:
         if each.loads:
-            folder = "" if each.loads.via in ("observed", "preload") else f"{each.loads.folder}, by "
+            folder = (
+                "" if each.loads.via in ("observed", "preload") else f"{each.loads.folder}, by "
+            )
             rows.append(copy_line("loads", each.loads, folder + route(each.loads)))
             rows.append(line("module", each.wanted, "CRAY_LD_LIBRARY_PATH", paths=[each.wanted]))
     return list(dict.fromkeys(rows))

@@ -12,7 +12,14 @@ from envcheck.model.wording import listed
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.uncertain_env import MODULE_VARIABLES, failures_rest_on
 from envcheck.rules.modules.available import loadable
-from envcheck.rules.modules.names import GET_SYSTEM, NO_SYSTEM, each_name, matches, resolved, similar
+from envcheck.rules.modules.names import (
+    GET_SYSTEM,
+    NO_SYSTEM,
+    each_name,
+    matches,
+    resolved,
+    similar,
+)
 from envcheck.rules.requirements.answers import Answer
 
 
@@ -37,7 +44,10 @@ def module_forbidden(case: Case) -> Iterator[Finding]:
 
     Fix: Unload it, or change what the matrix's condition names, such as the release.
     """
-    forbidden = {found.subject: found for found in each_name(case, lambda part: part.forbid_modules, _unwanted)}
+    forbidden = {
+        found.subject: found
+        for found in each_name(case, lambda part: part.forbid_modules, _unwanted)
+    }
     yield from forbidden.values()
     for found in each_name(case, lambda part: part.avoid_modules, _unwanted):
         if found.subject not in forbidden:
@@ -56,14 +66,24 @@ def _required(facts: Facts, modules: Modules, pattern: str) -> Answer:
         return Answer(False, f"{asks}; {NO_SYSTEM}.", (), GET_SYSTEM)
     names = [module.name for module in modules.loaded]
     others, catalogue = similar(pattern, names), modules.catalogue
-    has = f"LOADEDMODULES has {listed(others)}" if others else "it is not" if names else "no module is"
+    has = (
+        f"LOADEDMODULES has {listed(others)}"
+        if others
+        else "it is not"
+        if names
+        else "no module is"
+    )
     offered = loadable(catalogue, pattern)
     name = offered[0] if len(offered) == 1 else pattern
-    rival = next((other for other in others if other.partition("/")[0] == name.partition("/")[0]), None)
+    rival = next(
+        (other for other in others if other.partition("/")[0] == name.partition("/")[0]), None
+    )
     fix = f"Run: module swap {rival} {name}" if rival else f"Run: module load {name}"
     if catalogue.modules and not offered:
         fix = f"Install {pattern}, or add its folder with `module use`, and load it: MODULEPATH has no such module."
-    return Answer(False, f"{asks}; {has}.", (line("loaded", listed(names, 40)),) if names else (), fix)
+    return Answer(
+        False, f"{asks}; {has}.", (line("loaded", listed(names, 40)),) if names else (), fix
+    )
 
 
 def _unwanted(facts: Facts, modules: Modules, pattern: str) -> Answer:
@@ -78,7 +98,11 @@ def _unwanted(facts: Facts, modules: Modules, pattern: str) -> Answer:
 
 def _matching(modules: Modules, pattern: str) -> list[Loaded]:
     meant = resolved(pattern, modules.catalogue.aliases)
-    return [module for module in modules.loaded if matches(pattern, module.name) or matches(meant, module.name)]
+    return [
+        module
+        for module in modules.loaded
+        if matches(pattern, module.name) or matches(meant, module.name)
+    ]
 
 
 def _files(found: list[Loaded]) -> tuple[Evidence, ...]:

@@ -56,14 +56,23 @@ def answer(facts: Facts, written: str, judge: Judge) -> Answer:
     """The answer for a name as the matrix has it, once its placeholders are filled in."""
     if facts.modules is None:
         why = "; ".join(facts.unseen("modules"))
-        return Answer(None, f"Modules were not looked at ({why or 'these facts do not cover them'}).", (), LOOK_AGAIN)
+        return Answer(
+            None,
+            f"Modules were not looked at ({why or 'these facts do not cover them'}).",
+            (),
+            LOOK_AGAIN,
+        )
     pattern = written
     for component in PLACEHOLDER.findall(written):
         versions = {copy.version for copy in effective_installations(facts, component)[0]}
         version = versions.pop() if len(versions) == 1 else None
         if version is None:
             message = f"Which module {written} means cannot be told: {state(facts, component)}."
-            fix = doubt_fix(facts, component) if component == "cray-cdt" else "Write the version out in the matrix."
+            fix = (
+                doubt_fix(facts, component)
+                if component == "cray-cdt"
+                else "Write the version out in the matrix."
+            )
             return Answer(None, message, (), fix)
         pattern = pattern.replace(f"{{{component}}}", version)
     return judge(facts, facts.modules, pattern)

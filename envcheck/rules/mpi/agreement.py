@@ -43,18 +43,24 @@ def mpi_mixed(case: Case) -> Iterator[Finding]:
         cause = (paths, case.matrix.waivers_of("mpi-mixed", entry))
         if cause not in said:
             said.add(cause)
-            message = f"{entry} loads {listed([title(use.library) for use in uses])} into one process."
+            message = (
+                f"{entry} loads {listed([title(use.library) for use in uses])} into one process."
+            )
             outcome = Outcome.FAIL if len(_families(uses)) > 1 else Outcome.WARN
             names = dict.fromkeys(base(use.library.path) for use in uses)
             yield finding(entry, outcome, message, _loads(uses), _rebuild(uses), subjects=names)
     uses = _consumers(case)
     imports = [use for use in uses if use.entry.kind == "import"]
-    if len(_families(imports)) > 1 and not any(each.family in _families(imports) for each in _starters(case)):
+    if len(_families(imports)) > 1 and not any(
+        each.family in _families(imports) for each in _starters(case)
+    ):
         users = listed([f"{use.entry.label} loads {title(use.library)}" for use in imports])
         message = f"{users}. A job that imports more than one of them will crash."
         yield finding("imports", Outcome.WARN, message, _loads(imports), _rebuild(imports))
     elif uses and not mixed:
-        yield finding("imports", Outcome.PASS, "No entry point loads more than one MPI.", _loads(uses))
+        yield finding(
+            "imports", Outcome.PASS, "No entry point loads more than one MPI.", _loads(uses)
+        )
 
 
 @rule("mpi-launcher", rests_on=failures_rest_on(*SEARCH_VARIABLES))
@@ -85,10 +91,20 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
 
 def _without_consumers(case: Case) -> Iterator[Finding]:
     """With no MPI program to go by, the library that LD_LIBRARY_PATH offers is the one that a job would get."""
-    folders = [folder.rstrip("/") for folder in case.facts.env.get("LD_LIBRARY_PATH", "").split(":")]
-    found = [each for each in (case.facts.mpi.libraries if case.facts.mpi else ()) if each.default and each.family]
+    folders = [
+        folder.rstrip("/") for folder in case.facts.env.get("LD_LIBRARY_PATH", "").split(":")
+    ]
+    found = [
+        each
+        for each in (case.facts.mpi.libraries if case.facts.mpi else ())
+        if each.default and each.family
+    ]
     offered = [each for each in found if posixpath.dirname(each.path) in folders]
-    for launcher in [each for each in _starters(case) if each.family][:1] if offered and not _mixed(case) else ():
+    for launcher in (
+        [each for each in _starters(case) if each.family][:1]
+        if offered and not _mixed(case)
+        else ()
+    ):
         same = [each for each in found if each.family == launcher.family]
         if not any(each.prefix == launcher.prefix or each.family != "openmpi" for each in same):
             library = (same or offered)[0]
@@ -106,7 +122,11 @@ def doubts(case: Case, run: Run) -> bool:
     """Whether the files already speak against this pair, so that mpi-launcher reports the run."""
     starters = [each for each in _starters(case) if each.name == run.launcher]
     uses = [use for use in _consumers(case) if use.library.path == run.library]
-    return any(_compare(case, launcher, use)[0] is not Outcome.PASS for launcher in starters for use in uses)
+    return any(
+        _compare(case, launcher, use)[0] is not Outcome.PASS
+        for launcher in starters
+        for use in uses
+    )
 
 
 def _own(case: Case, entry: EntryPoint) -> list[MpiUse]:
@@ -131,7 +151,9 @@ def _mixed(case: Case) -> dict[str, list[MpiUse]]:
 @once_per_case
 def _consumers(case: Case) -> list[MpiUse]:
     mixed = {label for label, uses in _mixed(case).items() if len(_families(uses)) > 1}
-    return [use for entry in case.entry_points if entry.label not in mixed for use in _own(case, entry)]
+    return [
+        use for entry in case.entry_points if entry.label not in mixed for use in _own(case, entry)
+    ]
 
 
 def _families(uses: list[MpiUse]) -> set[Family]:
@@ -152,7 +174,11 @@ def _starters(case: Case) -> list[Launcher]:
 
 def _judge(case: Case, launcher: Launcher, uses: list[MpiUse]) -> Finding:
     evidence = [
-        line("runs", " -> ".join((launcher.path, *launcher.steps)), paths=[launcher.path, *launcher.steps]),
+        line(
+            "runs",
+            " -> ".join((launcher.path, *launcher.steps)),
+            paths=[launcher.path, *launcher.steps],
+        ),
         *_loads(uses),
     ]
     declared = bool(declared_launchers(case))
@@ -160,17 +186,28 @@ def _judge(case: Case, launcher: Launcher, uses: list[MpiUse]) -> Finding:
     for use in uses:
         outcome, message, fix = _compare(case, launcher, use)
         predicted = finding(launcher.name, outcome, message, evidence, fix, declared=declared)
-        verdicts.append(predicted if outcome is Outcome.PASS else _as_observed(case, launcher, use, predicted))
+        verdicts.append(
+            predicted if outcome is Outcome.PASS else _as_observed(case, launcher, use, predicted)
+        )
     found = worst(verdicts)
     if found.outcome is Outcome.FAIL and case.facts.unapplied:
-        message = f"{found.message} The ENTRYPOINT, which was not applied, may put another first on PATH."
+        message = (
+            f"{found.message} The ENTRYPOINT, which was not applied, may put another first on PATH."
+        )
         return replace(found, outcome=Outcome.UNKNOWN, message=message)
     return found
 
 
 def _as_observed(case: Case, launcher: Launcher, use: MpiUse, predicted: Finding) -> Finding:
     pair = ("host", launcher.name, use.library.path)
-    run = next((run for run in ranks.runs(case, "mpi") if (run.variant, run.launcher, run.library) == pair), None)
+    run = next(
+        (
+            run
+            for run in ranks.runs(case, "mpi")
+            if (run.variant, run.launcher, run.library) == pair
+        ),
+        None,
+    )
     if run is None or run.ended == "skipped" or ranks.is_silent(run) or ranks.is_slow(run):
         return predicted
     evidence = (*predicted.details, *ranks.evidence(run))
@@ -213,14 +250,18 @@ def _is_launched(case: Case, launcher: Launcher, use: MpiUse) -> bool:
     """Whether this launcher will start this code."""
     if declared_launchers(case):
         return True
-    other_fits = launcher.name != "mpirun" and any(each.family == use.library.family for each in launchers(case))
+    other_fits = launcher.name != "mpirun" and any(
+        each.family == use.library.family for each in launchers(case)
+    )
     return not other_fits and calls_mpi(use.entry)
 
 
 def _switch(launcher: Launcher, library: MpiLibrary, copy: Copy | None = None) -> str:
     if not library.launcher:
         fix = f"Install the launcher of {title(library)}, and put it first on PATH"
-    elif library.prefix == "/usr" and any(step.startswith("/etc/alternatives/") for step in launcher.steps):
+    elif library.prefix == "/usr" and any(
+        step.startswith("/etc/alternatives/") for step in launcher.steps
+    ):
         fix = f"Run `update-alternatives --set mpirun {library.launcher}`"
     elif library.prefix == launcher.prefix:
         fix = f"Start the job with {library.launcher}"
@@ -232,12 +273,19 @@ def _switch(launcher: Launcher, library: MpiLibrary, copy: Copy | None = None) -
 
 
 def _loads(uses: list[MpiUse]) -> list[Evidence]:
-    lines = [copy_line("loads", use.copy, title(use.library), route(use.copy), f"for {_user(use)}") for use in uses]
+    lines = [
+        copy_line("loads", use.copy, title(use.library), route(use.copy), f"for {_user(use)}")
+        for use in uses
+    ]
     return list(dict.fromkeys(lines))
 
 
 def _user(use: MpiUse) -> str:
-    is_own = use.entry.kind == "command" or use.needed_by in use.entry.files or ".so" not in use.needed_by
+    is_own = (
+        use.entry.kind == "command"
+        or use.needed_by in use.entry.files
+        or ".so" not in use.needed_by
+    )
     return use.entry.label if is_own else base(use.needed_by)
 
 

@@ -31,16 +31,25 @@ def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
             found.setdefault(run.launcher or "mpirun", []).append(_judge(case, run))
     yield from map(worst, found.values())
     if not case.matrix.mpi.get("gpu_aware"):  # with it, mpi-gpu-aware has the verdict
-        aware = [(each, stack) for each in usage.in_use(case) for stack, has in each.gpu.items() if has.built]
+        aware = [
+            (each, stack)
+            for each in usage.in_use(case)
+            for stack, has in each.gpu.items()
+            if has.built
+        ]
         for stack in STACKS:
-            sent = transfer(case, causes, [each for each, own in aware if own == stack], stack, required=False)
+            sent = transfer(
+                case, causes, [each for each, own in aware if own == stack], stack, required=False
+            )
             yield from [sent] if sent else []
 
 
 def _is_judged(case: Case, causes: Causes, run: Run) -> bool:
     if run.launcher not in ("", *(each.name for each in usage.launchers(case))):
         return False
-    return not (run.failed and (doubts(case, run) or causes.first_failure("mpi-mixed", "mpi-cuda-setting")))
+    return not (
+        run.failed and (doubts(case, run) or causes.first_failure("mpi-mixed", "mpi-cuda-setting"))
+    )
 
 
 def _judge(case: Case, run: Run) -> Finding:
@@ -48,20 +57,27 @@ def _judge(case: Case, run: Run) -> Finding:
     subject, name = run.launcher or "mpirun", usage.title(library) if library else run.library
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"No all-reduce was run with {name}: {run.detail}.")
-    evidence = [file_line("library", run.library), *([line("for", listed(run.entries))] if run.entries else [])]
+    evidence = [
+        file_line("library", run.library),
+        *([line("for", listed(run.entries))] if run.entries else []),
+    ]
     evidence += ranks.evidence(run)
     message = f"An all-reduce with {name} was run under {run.launcher}: {ranks.what_happened(run)}."
     if run.worked:
         return finding(subject, Outcome.PASS, message, evidence)
     if ranks.is_silent(run):
         fix = f"Check that `{run.launcher} -n 2 hostname` prints two lines."
-        return finding(subject, Outcome.UNKNOWN, message, evidence, fix, declared=ranks.is_declared(case, run))
+        return finding(
+            subject, Outcome.UNKNOWN, message, evidence, fix, declared=ranks.is_declared(case, run)
+        )
     own = f" Its own is {library.launcher}." if library and library.launcher else ""
     if ranks.is_split(run):
         fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for.{own}"
     else:
         fix = f"Mend what the output names, or reinstall {name} together with its launcher."
-    failure = finding(subject, Outcome.FAIL if _is_used(case, run) else Outcome.WARN, message, evidence, fix)
+    failure = finding(
+        subject, Outcome.FAIL if _is_used(case, run) else Outcome.WARN, message, evidence, fix
+    )
     return ranks.unless_slow(run, f"with {name} under {run.launcher}", failure)
 
 

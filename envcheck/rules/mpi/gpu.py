@@ -34,7 +34,11 @@ def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
 
     Fix: Install an Open MPI that was configured --with-cuda, or remove the setting.
     """
-    found = [_setting(library, library.gpu["cuda"]) for library in usage.in_use(case, idle=False) if _is_asked(library)]
+    found = [
+        _setting(library, library.gpu["cuda"])
+        for library in usage.in_use(case, idle=False)
+        if _is_asked(library)
+    ]
     if found:
         yield worst(found)
 
@@ -60,10 +64,21 @@ def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
         return  # mpi-cuda-setting has the cause
     stacks = usage.stacks(case)
     pick = worst if usage.in_use(case, idle=False) or not wanted else best
-    verdicts = {stack: pick(_judge(library, stack, wanted) for library in libraries) for stack in stacks or STACKS}
+    verdicts = {
+        stack: pick(_judge(library, stack, wanted) for library in libraries)
+        for stack in stacks or STACKS
+    }
     if not stacks:  # either will do, and the one that was built is the one meant
-        built = [stack for stack in STACKS if any(_support(library, stack).built for library in libraries)]
-        chosen = best(verdicts[stack] for stack in built or STACKS) if wanted else worst(verdicts.values())
+        built = [
+            stack
+            for stack in STACKS
+            if any(_support(library, stack).built for library in libraries)
+        ]
+        chosen = (
+            best(verdicts[stack] for stack in built or STACKS)
+            if wanted
+            else worst(verdicts.values())
+        )
         verdicts = {stack: verdict for stack, verdict in verdicts.items() if verdict is chosen}
 
     for stack, verdict in verdicts.items():
@@ -74,7 +89,9 @@ def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
             yield transfer(case, causes, libraries, stack, required=True) or unseen
 
 
-def transfer(case: Case, causes: Causes, libraries: list[MpiLibrary], stack: Stack, required: bool) -> Finding | None:
+def transfer(
+    case: Case, causes: Causes, libraries: list[MpiLibrary], stack: Stack, required: bool
+) -> Finding | None:
     """The verdict on the all-reduces of GPU buffers, if one was tried and no other rule has its cause."""
     found = []
     for library in libraries:
@@ -82,7 +99,9 @@ def transfer(case: Case, causes: Causes, libraries: list[MpiLibrary], stack: Sta
             if (run.variant, run.library) == (stack, library.path):
                 found.append(_sent(library, stack, run, required))
     failed = any(each.outcome is Outcome.FAIL for each in found)
-    return worst(found) if found and not (failed and causes.first_failure("ucx-transport")) else None
+    return (
+        worst(found) if found and not (failed and causes.first_failure("ucx-transport")) else None
+    )
 
 
 def _sent(library: MpiLibrary, stack: Stack, run: Run, required: bool) -> Finding:
@@ -90,14 +109,16 @@ def _sent(library: MpiLibrary, stack: Stack, run: Run, required: bool) -> Findin
     what = f"An all-reduce of {STACKS[stack]} buffers with {title(library)}"
     evidence = [*_evidence(library, support), *ranks.evidence(run)]
     if run.worked:
-        return finding(subject, Outcome.PASS, f"{what} worked: {ranks.what_happened(run)}.", evidence)
+        return finding(
+            subject, Outcome.PASS, f"{what} worked: {ranks.what_happened(run)}.", evidence
+        )
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"{what} was not run: {run.detail}.")
     if support.seen is None and not ranks.is_slow(run):
-        message = (
-            f"{what} was not reached. With the job's own transports and only loopback, {ranks.what_happened(run)}."
+        message = f"{what} was not reached. With the job's own transports and only loopback, {ranks.what_happened(run)}."
+        fix = (
+            "Run it where the job's adapters are, or choose transports within one node with --env."
         )
-        fix = "Run it where the job's adapters are, or choose transports within one node with --env."
         outcome = Outcome.UNKNOWN if required else Outcome.SKIP
         return finding(subject, outcome, message, evidence, fix, declared=required)
     fix = "Make every layer GPU-aware: the transport that MPI selects (UCX or libfabric), and its collectives."
@@ -112,23 +133,39 @@ def _support(library: MpiLibrary, stack: Stack) -> GpuSupport:
 
 def _is_asked(library: MpiLibrary) -> bool:
     cuda = _support(library, "cuda")
-    return library.family == "openmpi" and cuda.setting is not None and bool(cuda.enabled or cuda.refused)
+    return (
+        library.family == "openmpi"
+        and cuda.setting is not None
+        and bool(cuda.enabled or cuda.refused)
+    )
 
 
 def _stops(library: MpiLibrary) -> bool:
-    return _is_asked(library) and (library.gpu["cuda"].refused or library.gpu["cuda"].built is False)
+    return _is_asked(library) and (
+        library.gpu["cuda"].refused or library.gpu["cuda"].built is False
+    )
 
 
 def _setting(library: MpiLibrary, cuda: GpuSupport) -> Finding:
     assert cuda.setting is not None
     asks, name = spelled(cuda.setting), f"{title(library)} in {library.prefix}"
     if cuda.refused:
-        outcome, message = Outcome.FAIL, f"MPI_Init will fail: {name} does not take {asks} for a boolean."
+        outcome, message = (
+            Outcome.FAIL,
+            f"MPI_Init will fail: {name} does not take {asks} for a boolean.",
+        )
         fix = f"Set {cuda.setting.name} to true or false, in lower case."
     elif cuda.built:
-        outcome, message, fix = Outcome.PASS, f"{asks} asks for CUDA, and {name} was built with it.", ""
+        outcome, message, fix = (
+            Outcome.PASS,
+            f"{asks} asks for CUDA, and {name} was built with it.",
+            "",
+        )
     elif cuda.built is None:
-        outcome, message = Outcome.UNKNOWN, f"{asks} asks for CUDA. Whether {name} was built with it cannot be told."
+        outcome, message = (
+            Outcome.UNKNOWN,
+            f"{asks} asks for CUDA. Whether {name} was built with it cannot be told.",
+        )
         fix = "Run with --tier exec, which asks ompi_info."
     else:
         outcome = Outcome.FAIL
@@ -143,15 +180,21 @@ def _without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
         message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(unseen)})."
         yield finding("mpi", Outcome.UNKNOWN, message, (), LOOK_AGAIN, declared=True)
     elif not wanted:
-        yield finding("mpi", Outcome.PASS, "The matrix forbids a GPU-aware MPI, and no MPI is installed.")
+        yield finding(
+            "mpi", Outcome.PASS, "The matrix forbids a GPU-aware MPI, and no MPI is installed."
+        )
     elif not usage.is_required(case, "mpi", *BY_IMPLEMENTATION):
         message = "The matrix requires a GPU-aware MPI, and no MPI is installed."
-        yield finding("mpi", Outcome.FAIL, message, (), "Install an MPI that was built with GPU support.")
+        yield finding(
+            "mpi", Outcome.FAIL, message, (), "Install an MPI that was built with GPU support."
+        )
 
 
 def _judge(library: MpiLibrary, stack: Stack, wanted: bool) -> Finding:
     support = _support(library, stack)
-    outcome, clause, fix = _must_be(library, stack, support) if wanted else _must_not_be(stack, support)
+    outcome, clause, fix = (
+        _must_be(library, stack, support) if wanted else _must_not_be(stack, support)
+    )
     asks = f"The matrix {'requires' if wanted else 'forbids'} a {STACKS[stack]}-aware MPI"
     message = f"{asks}, and {title(library)} in {library.prefix} {clause}."
     return finding(stack, outcome, message, _evidence(library, support), fix, declared=True)
@@ -162,18 +205,34 @@ def _must_be(library: MpiLibrary, stack: Stack, support: GpuSupport) -> Verdict:
     if support.seen:
         return Outcome.PASS, f"has {name} built and enabled", ""
     if support.built is None:
-        return Outcome.UNKNOWN, f"may or may not be built with {name}", "Run with --tier exec, which asks it."
+        return (
+            Outcome.UNKNOWN,
+            f"may or may not be built with {name}",
+            "Run with --tier exec, which asks it.",
+        )
     if not support.built:
         fix = f"Install a build with {name} support, or {_OPTIONS[library.family, stack]}."
         return Outcome.FAIL, f"was built without {name}", fix
     if support.enabled is None:
-        return Outcome.UNKNOWN, f"is built with {name}, and may or may not have it on", f"Set {support.switch}."
+        return (
+            Outcome.UNKNOWN,
+            f"is built with {name}, and may or may not have it on",
+            f"Set {support.switch}.",
+        )
     if not support.enabled:
-        reason = f"{spelled(support.setting)} switches it off" if support.setting else "it is off by default"
+        reason = (
+            f"{spelled(support.setting)} switches it off"
+            if support.setting
+            else "it is off by default"
+        )
         return Outcome.FAIL, f"is built with {name}, but not enabled: {reason}", _switch_on(support)
     if plugin is not None and not plugin.path:
         fix = f"Install mca_accelerator_{stack}.so, from the same build."
-        return Outcome.FAIL, f"is built with {name}, but its component accelerator_{stack} is not installed", fix
+        return (
+            Outcome.FAIL,
+            f"is built with {name}, but its component accelerator_{stack} is not installed",
+            fix,
+        )
     if plugin is not None and plugin.problems:
         clause, fix = usage.why_not_loaded(plugin)
         return Outcome.FAIL, f"is built with {name}, but {clause}", fix
@@ -184,16 +243,30 @@ def _must_not_be(stack: Stack, support: GpuSupport) -> Verdict:
     if support.built is False or support.enabled is False:
         return Outcome.PASS, f"has {STACKS[stack]} {usage.states(support)}", ""
     variable, _, value = support.switch.partition("=")
-    off = f"{variable}={'0' if value in ('1', 'true') else '^' + value}" if value else f"OMPI_MCA_accelerator=^{stack}"
+    off = (
+        f"{variable}={'0' if value in ('1', 'true') else '^' + value}"
+        if value
+        else f"OMPI_MCA_accelerator=^{stack}"
+    )
     if support.built and support.enabled:
-        return Outcome.FAIL, f"has {STACKS[stack]} built and enabled", f"Set {off}, or install a build without it."
-    return Outcome.UNKNOWN, f"may or may not have {STACKS[stack]} on", f"Set {off}." if value else LOOK_AGAIN
+        return (
+            Outcome.FAIL,
+            f"has {STACKS[stack]} built and enabled",
+            f"Set {off}, or install a build without it.",
+        )
+    return (
+        Outcome.UNKNOWN,
+        f"may or may not have {STACKS[stack]} on",
+        f"Set {off}." if value else LOOK_AGAIN,
+    )
 
 
 def _switch_on(support: GpuSupport) -> str:
     """Setting the usual variable beats neither the override file nor another name for the same thing."""
     setting = support.setting
-    is_usual = setting is not None and support.switch.startswith((f"{setting.name}=", f"OMPI_MCA_{setting.name}="))
+    is_usual = setting is not None and support.switch.startswith(
+        (f"{setting.name}=", f"OMPI_MCA_{setting.name}=")
+    )
     if setting is None or (is_usual and not setting.file.endswith("-override.conf")):
         return f"Set {support.switch}."
     return f"{removal(setting)}, and set {support.switch}."
@@ -202,7 +275,10 @@ def _switch_on(support: GpuSupport) -> str:
 def _evidence(library: MpiLibrary, support: GpuSupport) -> list[Evidence]:
     words = {True: "yes", False: "no", None: "not observed"}
     source = spelled(support.setting) if support.setting else "the default"
-    variables = [*usage.variables_among(support.setting), *filter(None, [support.switch.partition("=")[0]])]
+    variables = [
+        *usage.variables_among(support.setting),
+        *filter(None, [support.switch.partition("=")[0]]),
+    ]
 
     return [
         file_line("library", library.path),

@@ -29,38 +29,68 @@ def hwloc_gpu(case: Case) -> Iterator[Finding]:
         return
     copies, basis = effective_installations(case.facts, "hwloc")
     known = {hwloc.path: hwloc for hwloc in case.facts.mpi.hwloc} if case.facts.mpi else {}
-    unseen = case.facts.components["hwloc"].unseen if case.facts.mpi else ("hwloc was not looked at",)
+    unseen = (
+        case.facts.components["hwloc"].unseen if case.facts.mpi else ("hwloc was not looked at",)
+    )
     if any(copy.path not in known for copy in copies) or (unseen and not copies):
         message = f"Whether hwloc sees GPUs cannot be told ({'; '.join(unseen) or 'it could not be read'})."
         yield finding("hwloc", Outcome.UNKNOWN, message, (), LOOK_AGAIN, declared=True)
     elif copies:
         pick = worst if basis == "loaded" or not wanted else best
-        yield pick(_judge(copy, known[copy.path], usage.stacks(case) or list(STACKS), wanted) for copy in copies)
+        yield pick(
+            _judge(copy, known[copy.path], usage.stacks(case) or list(STACKS), wanted)
+            for copy in copies
+        )
     elif not wanted:
-        yield finding("hwloc", Outcome.PASS, "The matrix forbids an hwloc that sees GPUs, and none is installed.")
+        yield finding(
+            "hwloc",
+            Outcome.PASS,
+            "The matrix forbids an hwloc that sees GPUs, and none is installed.",
+        )
     elif not usage.is_required(case, "hwloc"):
         message = "The matrix requires an hwloc that sees GPUs, and none is installed."
-        yield finding("hwloc", Outcome.FAIL, message, (), "Install an hwloc that was built with GPU support.")
+        yield finding(
+            "hwloc", Outcome.FAIL, message, (), "Install an hwloc that was built with GPU support."
+        )
 
 
 def _judge(copy: Installation, hwloc: Hwloc, stacks: list[Stack], wanted: bool) -> Finding:
     names = [name for name, backend in HWLOC_BACKENDS.items() if backend.stack in stacks]
     present = {name: hwloc.backends[name] for name in names if name in hwloc.backends}
-    working = [name for name, backend in present.items() if not backend.problems and not backend.excluded]
+    working = [
+        name for name, backend in present.items() if not backend.problems and not backend.excluded
+    ]
     title = f"hwloc {copy.version or ''}".rstrip()
     first = next(iter(present.values()), None)
     if working:
-        clause, fix = f"{title} has its {listed(working)} backend", f"Set HWLOC_COMPONENTS=-{',-'.join(working)}."
+        clause, fix = (
+            f"{title} has its {listed(working)} backend",
+            f"Set HWLOC_COMPONENTS=-{',-'.join(working)}.",
+        )
     elif first is None:
         clause = f"{title} was built without {' or '.join(STACKS[stack] for stack in stacks)}"
         options = " or ".join(f"--enable-{name}" for name in names)
         fix = f"Replace {hwloc.path} with an hwloc that was configured with {options}."
     elif first.excluded:
-        clause, fix = f"{usage.spelled(first.excluded)} switches that off", f"{usage.removal(first.excluded)}."
+        clause, fix = (
+            f"{usage.spelled(first.excluded)} switches that off",
+            f"{usage.removal(first.excluded)}.",
+        )
     else:
         clause, fix = usage.why_not_loaded(first)
     holds = bool(working) == wanted
-    message = f"The matrix {'requires' if wanted else 'forbids'} an hwloc that sees GPUs, and {clause}."
-    evidence = [file_line("library", hwloc.path), *(file_line(name, backend.path) for name, backend in present.items())]
-    evidence += [] if present else [line("plugins", f"none for GPUs in {listed(hwloc.folders) or 'any folder'}")]
-    return finding("hwloc", Outcome.PASS if holds else Outcome.FAIL, message, evidence, "" if holds else fix)
+    message = (
+        f"The matrix {'requires' if wanted else 'forbids'} an hwloc that sees GPUs, and {clause}."
+    )
+    evidence = [
+        file_line("library", hwloc.path),
+        *(file_line(name, backend.path) for name, backend in present.items()),
+    ]
+    evidence += (
+        []
+        if present
+        else [line("plugins", f"none for GPUs in {listed(hwloc.folders) or 'any folder'}")]
+    )
+    return finding(
+        "hwloc", Outcome.PASS if holds else Outcome.FAIL, message, evidence, "" if holds else fix
+    )

@@ -6,7 +6,13 @@ from dataclasses import replace
 from envcheck.core.facts.mpi import Ucx
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.formats.mpi_settings import admits
-from envcheck.core.subjects.mpi.data import STACKS, UCX_ALIASES, UCX_LISTS_SINCE, UCX_MLX5_SINCE, UCX_TRANSPORTS
+from envcheck.core.subjects.mpi.data import (
+    STACKS,
+    UCX_ALIASES,
+    UCX_LISTS_SINCE,
+    UCX_MLX5_SINCE,
+    UCX_TRANSPORTS,
+)
 from envcheck.core.version import numbers
 from envcheck.model import mpi as usage
 from envcheck.model.case import Case
@@ -35,8 +41,14 @@ def ucx_transport(case: Case) -> Iterator[Finding]:
     """
     for feature in ("cuda", "rocm", "ib"):
         required = _required(case, feature)
-        found = [_judge(ucx, feature) for ucx in required if not _is_for_rdma_rules(case, ucx, feature)]
-        found += [_half_listed(ucx, feature) for ucx in _in_use(case) if not required and _is_half_listed(ucx, feature)]
+        found = [
+            _judge(ucx, feature) for ucx in required if not _is_for_rdma_rules(case, ucx, feature)
+        ]
+        found += [
+            _half_listed(ucx, feature)
+            for ucx in _in_use(case)
+            if not required and _is_half_listed(ucx, feature)
+        ]
         if found:
             verdict = worst(found)
             is_idle = feature == "ib" and verdict.outcome is Outcome.FAIL and not _is_used(case)
@@ -44,7 +56,9 @@ def ucx_transport(case: Case) -> Iterator[Finding]:
 
 
 def _is_used(case: Case) -> bool:
-    return bool(usage.in_use(case)) or any(copy.loaded_by for copy in case.facts.components["ucx"].installations)
+    return bool(usage.in_use(case)) or any(
+        copy.loaded_by for copy in case.facts.components["ucx"].installations
+    )
 
 
 def _in_use(case: Case) -> list[Ucx]:
@@ -67,14 +81,20 @@ def _required(case: Case, feature: str) -> list[Ucx]:
         return []
     if not libraries:
         return _in_use(case) if stacks or feature == "cuda" else []
-    paths = {library.ucx for library in libraries if feature in library.gpu and library.gpu[feature].built}
+    paths = {
+        library.ucx
+        for library in libraries
+        if feature in library.gpu and library.gpu[feature].built
+    }
     return [ucx for ucx in _in_use(case) if ucx.path in paths]
 
 
 def _is_for_rdma_rules(case: Case, ucx: Ucx, feature: str) -> bool:
     """A target with no verbs at all has that one fault."""
     module, verbs = ucx.modules.get(feature), case.facts.components.get("rdma-core")
-    lacks = module is not None and any(problem.name.startswith("libibverbs.") for problem in module.problems)
+    lacks = module is not None and any(
+        problem.name.startswith("libibverbs.") for problem in module.problems
+    )
     return lacks and verbs is not None and not verbs.installations
 
 
@@ -93,13 +113,23 @@ def _admitted(ucx: Ucx, transports: tuple[str, ...]) -> list[str]:
 
 def _is_half_listed(ucx: Ucx, feature: str) -> bool:
     """A list that names GPU transports was meant for GPUs."""
-    is_named = feature in STACKS and ucx.transports is not None and not ucx.transports.value.startswith("^")
-    return is_named and bool(_admitted(ucx, UCX_ALIASES[feature])) and not _admitted(ucx, UCX_TRANSPORTS[feature])
+    is_named = (
+        feature in STACKS
+        and ucx.transports is not None
+        and not ucx.transports.value.startswith("^")
+    )
+    return (
+        is_named
+        and bool(_admitted(ucx, UCX_ALIASES[feature]))
+        and not _admitted(ucx, UCX_TRANSPORTS[feature])
+    )
 
 
 def _half_listed(ucx: Ucx, feature: str) -> Finding:
     clause, fix = _left_out(ucx, feature)
-    return finding(feature, Outcome.WARN, f"{_EFFECTS[feature]}: {clause}.", _evidence(ucx, feature), fix)
+    return finding(
+        feature, Outcome.WARN, f"{_EFFECTS[feature]}: {clause}.", _evidence(ucx, feature), fix
+    )
 
 
 def _judge(ucx: Ucx, feature: str) -> Finding:
@@ -111,7 +141,10 @@ def _judge(ucx: Ucx, feature: str) -> Finding:
     elif module.problems:
         clause, fix = usage.why_not_loaded(module)
     elif module.excluded:
-        clause, fix = f"{spelled(module.excluded)} keeps {file} from loading", f"{removal(module.excluded)}."
+        clause, fix = (
+            f"{spelled(module.excluded)} keeps {file} from loading",
+            f"{removal(module.excluded)}.",
+        )
     elif not _admitted(ucx, UCX_TRANSPORTS[feature]):
         clause, fix = _left_out(ucx, feature)
     elif feature == "ib" and ucx.transports and _lacks_mlx5(ucx):
@@ -120,12 +153,16 @@ def _judge(ucx: Ucx, feature: str) -> Finding:
     else:
         message = f"{_title(ucx)} has its {feature} module, which loads and is not switched off."
         return finding(feature, Outcome.PASS, message, _evidence(ucx, feature))
-    return finding(feature, Outcome.FAIL, f"{_EFFECTS[feature]}: {clause}.", _evidence(ucx, feature), fix)
+    return finding(
+        feature, Outcome.FAIL, f"{_EFFECTS[feature]}: {clause}.", _evidence(ucx, feature), fix
+    )
 
 
 def _lacks_mlx5(ucx: Ucx) -> bool:
     is_needed = all(name.endswith("_mlx5") for name in _admitted(ucx, UCX_TRANSPORTS["ib"]))
-    return is_needed and numbers(ucx.version or "") >= UCX_MLX5_SINCE and "ib_mlx5" not in ucx.modules
+    return (
+        is_needed and numbers(ucx.version or "") >= UCX_MLX5_SINCE and "ib_mlx5" not in ucx.modules
+    )
 
 
 def _left_out(ucx: Ucx, feature: str) -> tuple[str, str]:
@@ -135,7 +172,10 @@ def _left_out(ucx: Ucx, feature: str) -> tuple[str, str]:
     if not ucx.transports.value.startswith("^"):
         return clause, f"Add {name} to UCX_TLS."
     if not _has_negation(ucx):
-        return f'{clause}, since {_title(ucx)} does not know "^"', "List the transports to use in UCX_TLS."
+        return (
+            f'{clause}, since {_title(ucx)} does not know "^"',
+            "List the transports to use in UCX_TLS.",
+        )
     return clause, f"{removal(ucx.transports)}, or stop it from excluding {name}."
 
 

@@ -66,7 +66,9 @@ def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
 
 
 def alone(node: str) -> Finding:
-    message = f"No all-reduce was run across nodes: {node} is the only one of its job or allocation."
+    message = (
+        f"No all-reduce was run across nodes: {node} is the only one of its job or allocation."
+    )
     return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message)
 
 
@@ -79,7 +81,9 @@ def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
     return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message, (), fix)
 
 
-def judge(trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool) -> Iterator[Finding]:
+def judge(
+    trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool
+) -> Iterator[Finding]:
     subject, name = _subject(trial.way), _name(trial.way, nodes[trial.nodes[0]])
     if trial.skipped:
         message = f"No all-reduce was run across nodes with {name}: {trial.skipped}."
@@ -87,20 +91,32 @@ def judge(trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, de
     if trial.lost:
         message = f"No all-reduce could be started with {name}: {trial.lost}."
         yield Finding(
-            JOB_ALLREDUCE.name, subject, Outcome.UNKNOWN, message, (), "Check that node, and run again.", True
+            JOB_ALLREDUCE.name,
+            subject,
+            Outcome.UNKNOWN,
+            message,
+            (),
+            "Check that node, and run again.",
+            True,
         )
     if not trial.rounds:
         return
     placed = [each for each in trial.rounds if each.run.ranks]
     crowded = next(filter(None, map(_crowded, placed)), None)
     if crowded:
-        yield replace(crowded, subject=subject, outcome=Outcome.FAIL if trial.used else Outcome.WARN)
+        yield replace(
+            crowded, subject=subject, outcome=Outcome.FAIL if trial.used else Outcome.WARN
+        )
         return
     found = worst(_judge(trial, each, name, matrix) for each in trial.rounds)
     if found.outcome is Outcome.PASS:
         total = len({node for each in trial.rounds for node in each.nodes})
-        yield Finding(JOB_PLACEMENT.name, subject, Outcome.PASS, f"The ranks were on {total} different nodes.")
-        found = _with_coverage(found, trial, [node for node in nodes if node not in trial.nodes], declared)
+        yield Finding(
+            JOB_PLACEMENT.name, subject, Outcome.PASS, f"The ranks were on {total} different nodes."
+        )
+        found = _with_coverage(
+            found, trial, [node for node in nodes if node not in trial.nodes], declared
+        )
     yield replace(found, subject=subject)
 
 
@@ -110,22 +126,35 @@ def _crowded(round: Round) -> Finding | None:
         return None
     message = f"One rank was started for each of {listed(round.nodes)}, and {number} of them are on {node}."
     fix = "Name each machine once, give each a host name of its own, and check the launcher's remote shell."
-    return Finding(JOB_PLACEMENT.name, "", Outcome.FAIL, message, tuple(ranks.evidence(round.run)), fix)
+    return Finding(
+        JOB_PLACEMENT.name, "", Outcome.FAIL, message, tuple(ranks.evidence(round.run)), fix
+    )
 
 
 def _judge(trial: AllReduceResult, round: Round, name: str, matrix: Matrix) -> Finding:
     run = round.run
     if run.ended in ("skipped", "no-gpu"):
         return Finding(
-            JOB_ALLREDUCE.name, "", Outcome.SKIP, f"No all-reduce was run across nodes with {name}: {run.detail}."
+            JOB_ALLREDUCE.name,
+            "",
+            Outcome.SKIP,
+            f"No all-reduce was run across nodes with {name}: {run.detail}.",
         )
-    how = f"across {count(len(round.nodes), 'node')} with {name}" + (f" under {run.launcher}" if run.launcher else "")
+    how = f"across {count(len(round.nodes), 'node')} with {name}" + (
+        f" under {run.launcher}" if run.launcher else ""
+    )
     tried = [_attempt(each) for each in round.runs if each is not run]
-    evidence = (*tried, *([line("network", run.network)] if run.network else []), *ranks.evidence(run))
+    evidence = (
+        *tried,
+        *([line("network", run.network)] if run.network else []),
+        *ranks.evidence(run),
+    )
     if not run.worked:
         message = f"An all-reduce {how} failed: {ranks.what_happened(run)}.{_stragglers(round)}"
         outcome = Outcome.FAIL if trial.used else Outcome.WARN
-        failure = Finding(JOB_ALLREDUCE.name, "", outcome, message, evidence, _fix(trial.way, run, name))
+        failure = Finding(
+            JOB_ALLREDUCE.name, "", outcome, message, evidence, _fix(trial.way, run, name)
+        )
         return ranks.unless_slow(run, how, failure)
     message = f"An all-reduce {how} worked: {ranks.what_happened(run)}."
     if not tried:
@@ -142,27 +171,42 @@ def _attempt(run: Run) -> Evidence:
     return line("tried", f"{run.launcher}: {ranks.what_happened(run)}{said}")
 
 
-def _with_coverage(found: Finding, trial: AllReduceResult, absent: list[str], declared: bool) -> Finding:
+def _with_coverage(
+    found: Finding, trial: AllReduceResult, absent: list[str], declared: bool
+) -> Finding:
     if len(trial.rounds) > 1:
-        found = replace(found, message=f"{found.message} So did all {len(trial.rounds)} rounds, over every node.")
+        found = replace(
+            found,
+            message=f"{found.message} So did all {len(trial.rounds)} rounds, over every node.",
+        )
     if not absent:
         return found
     message = f"{found.message} {listed(absent)} took no part, for want of a working copy at the same path."
     fix = "Install the same software at the same paths on every node."
-    return replace(found, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=declared and trial.used)
+    return replace(
+        found, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=declared and trial.used
+    )
 
 
 def _stragglers(round: Round) -> str:
     """Where ranks go by the names that the nodes were given, those that never reported."""
     heard = {each.node for each in round.run.ranks}
     silent = [node for node in round.nodes if node not in heard]
-    return f" No rank started on {listed(silent)}." if heard and silent and heard <= set(round.nodes) else ""
+    return (
+        f" No rank started on {listed(silent)}."
+        if heard and silent and heard <= set(round.nodes)
+        else ""
+    )
 
 
 def _fix(way: CollectiveConfig, run: Run, name: str) -> str:
-    if ranks.is_split(run) or (run.launcher.startswith("srun") and way.kind == "mpi" and "PMI" in run.output):
+    if ranks.is_split(run) or (
+        run.launcher.startswith("srun") and way.kind == "mpi" and "PMI" in run.output
+    ):
         plugin = " `srun --mpi=list` shows Slurm's, and --engine-option=--mpi=NAME picks one."
-        fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."
+        fix = (
+            f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."
+        )
         return fix + plugin * run.launcher.startswith("srun")
     if "unrecognized argument bootstrap-exec-args" in run.output:
         return "MPICH refuses horovodrun's -p. Set Port in the nodes' ssh_config, and remove `ssh_port` from [job]."
@@ -187,4 +231,10 @@ def _name(way: CollectiveConfig, facts: Facts) -> str:
     if distributed:
         return f"{distributed.module} and {way.variant}"
     library = facts.mpi.library(way.library) if facts.mpi else None
-    return usage.title(library) if library else titled(facts, way.library) if way.library else way.variant
+    return (
+        usage.title(library)
+        if library
+        else titled(facts, way.library)
+        if way.library
+        else way.variant
+    )

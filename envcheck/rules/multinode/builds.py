@@ -50,14 +50,30 @@ def _compare(name: str, holders: dict[str, list[str]], is_used: bool) -> Finding
     if not others:
         if "of unknown version" in usual:
             message = f"Whether the job's nodes hold the same {title} cannot be told: it states no version."
-            return Finding(JOB_BUILDS.name, name, Outcome.UNKNOWN, message, (), "Compare the images' digests.")
-        return Finding(JOB_BUILDS.name, name, Outcome.PASS, f"All {len(most)} nodes of the job hold {title} {usual}.")
+            return Finding(
+                JOB_BUILDS.name, name, Outcome.UNKNOWN, message, (), "Compare the images' digests."
+            )
+        return Finding(
+            JOB_BUILDS.name,
+            name,
+            Outcome.PASS,
+            f"All {len(most)} nodes of the job hold {title} {usual}.",
+        )
     odd, odd_nodes = others[0]
     sides = f"{odd or 'none'} on {listed(odd_nodes)}, and {usual or 'none'} on {listed(most)}"
-    evidence = tuple(line("holds", f"{listed(some)}: {build or 'none'}") for build, some in holders.items())
+    evidence = tuple(
+        line("holds", f"{listed(some)}: {build or 'none'}") for build, some in holders.items()
+    )
     outcome = Outcome.FAIL if is_used else Outcome.WARN
     message = f"The job's nodes hold different builds of {title}: {sides}."
-    return Finding(JOB_BUILDS.name, name, outcome, message, evidence[:MAX_LINES], "Start all of them from one image.")
+    return Finding(
+        JOB_BUILDS.name,
+        name,
+        outcome,
+        message,
+        evidence[:MAX_LINES],
+        "Start all of them from one image.",
+    )
 
 
 def _build(facts: Facts, name: str) -> str:
@@ -68,7 +84,9 @@ def _build(facts: Facts, name: str) -> str:
         kinds = {each.implementation for copy in copies if (each := facts.mpi.library(copy.path))}
         return versions + "".join(f" ({spec_of(kind).title})" for kind in sorted(kinds - {""}))
     if name in BY_PACKAGE and BY_PACKAGE[name].is_communication_layer and versions:
-        traits = {trait for entry in facts.entry_points if entry.package == name for trait in entry.traits}
+        traits = {
+            trait for entry in facts.entry_points if entry.package == name for trait in entry.traits
+        }
         built = [title for trait, title in _TRAITS.items() if trait in traits]
         return versions + (f" with {listed(built, len(built))}" if built else "")
     return versions

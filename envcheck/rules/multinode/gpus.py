@@ -26,26 +26,48 @@ SLURM_GPUS = describe(
 
 
 def judge(
-    nodes: Mapping[str, Facts], findings: Mapping[str, Sequence[Finding]], granted: int, matrix: Matrix
+    nodes: Mapping[str, Facts],
+    findings: Mapping[str, Sequence[Finding]],
+    granted: int,
+    matrix: Matrix,
 ) -> Iterator[Finding]:
-    seen = {name: _seen(facts) for name, facts in nodes.items() if facts.tier == "gpu" and facts.kernels}
+    seen = {
+        name: _seen(facts) for name, facts in nodes.items() if facts.tier == "gpu" and facts.kernels
+    }
     short = {name: number for name, number in seen.items() if number < granted}
     given = f"Slurm gave the job {count(granted, 'GPU')} on each node"
     if seen and not short:
         yield Finding(SLURM_GPUS.name, "gpus", Outcome.PASS, f"{given}, and it sees them.")
-    short = {name: number for name, number in short.items() if not is_explained(SLURM_GPUS, findings[name], matrix)}
+    short = {
+        name: number
+        for name, number in short.items()
+        if not is_explained(SLURM_GPUS, findings[name], matrix)
+    }
     if short:
         none = [name for name, number in short.items() if not number]
-        message = f"{given}, and it sees {'none' if none else 'fewer'} on {listed(none or [*short])}."
-        evidence = tuple(line("sees", f"{name}: {count(number, 'GPU')}") for name, number in short.items())
+        message = (
+            f"{given}, and it sees {'none' if none else 'fewer'} on {listed(none or [*short])}."
+        )
+        evidence = tuple(
+            line("sees", f"{name}: {count(number, 'GPU')}") for name, number in short.items()
+        )
         fix = "Drain those nodes, and compare nvidia-smi or amd-smi there with gres.conf."
         yield Finding(
-            SLURM_GPUS.name, "gpus", Outcome.FAIL if none else Outcome.WARN, message, evidence[:MAX_LINES], fix
+            SLURM_GPUS.name,
+            "gpus",
+            Outcome.FAIL if none else Outcome.WARN,
+            message,
+            evidence[:MAX_LINES],
+            fix,
         )
 
 
 def _seen(facts: Facts) -> int:
     """The driver's own count serves a node that has no HIP, whose jobs bring theirs in a container."""
     by_runtime = [len(driver.gpus) for driver in facts.kernels.drivers] if facts.kernels else []
-    by_driver = [sum(gpu.seen for gpu in driver.gpus) for driver in facts.node.drivers] if facts.node else []
+    by_driver = (
+        [sum(gpu.seen for gpu in driver.gpus) for driver in facts.node.drivers]
+        if facts.node
+        else []
+    )
     return max(by_runtime + by_driver, default=0)

@@ -22,9 +22,18 @@ JOB_SSH = describe(
 )
 _FIXES = (
     ("cannot be started", "Install OpenSSH's client on {origin}."),
-    ("Connection refused", "Start sshd on {nodes} at {port}, or state its port as `ssh_port` under [job]."),
-    ("Permission denied", "Put the public key of {origin} in ~/.ssh/authorized_keys on {nodes}, with no passphrase."),
-    ("Host key", "Add the host key of {nodes} to known_hosts on {origin}, or set StrictHostKeyChecking accept-new."),
+    (
+        "Connection refused",
+        "Start sshd on {nodes} at {port}, or state its port as `ssh_port` under [job].",
+    ),
+    (
+        "Permission denied",
+        "Put the public key of {origin} in ~/.ssh/authorized_keys on {nodes}, with no passphrase.",
+    ),
+    (
+        "Host key",
+        "Add the host key of {nodes} to known_hosts on {origin}, or set StrictHostKeyChecking accept-new.",
+    ),
     ("resolve", "Use names that {origin} resolves, or state `addresses` under [job]."),
     ("", "Put the nodes on one network, and open {port} between them."),
 )
@@ -37,16 +46,26 @@ def judge(trial: AllReduceResult) -> Iterator[Finding]:
     port = f"port {trial.logins.port}" if trial.logins.port else "ssh's port"
     if not refused:
         others = count(len(trial.nodes) - 1, "other node")
-        yield Finding(JOB_SSH.name, "ssh", Outcome.PASS, f"{origin} logs in to the {others} of the job.")
+        yield Finding(
+            JOB_SSH.name, "ssh", Outcome.PASS, f"{origin} logs in to the {others} of the job."
+        )
         return
     outcome = Outcome.FAIL if trial.used else Outcome.WARN
     nodes, reason = listed([*refused]), next(iter(refused.values()))
     if not reason:
-        message = f"The job's nodes cannot reach each other: there is no network address for {nodes}."
+        message = (
+            f"The job's nodes cannot reach each other: there is no network address for {nodes}."
+        )
         fix = "Start the containers on one network (--network NAME), or state `addresses` under [job]."
         yield Finding(JOB_SSH.name, "ssh", outcome, message, (), fix)
         return
-    message = f"{trial.way.launcher} cannot start its ranks: {origin} cannot log in to {nodes} over ssh."
-    evidence = tuple(line("ssh", f"{node}: {said}") for node, said in list(refused.items())[:MAX_LINES])
-    fix = next(fix for sign, fix in _FIXES if sign in reason).format(origin=origin, nodes=nodes, port=port)
+    message = (
+        f"{trial.way.launcher} cannot start its ranks: {origin} cannot log in to {nodes} over ssh."
+    )
+    evidence = tuple(
+        line("ssh", f"{node}: {said}") for node, said in list(refused.items())[:MAX_LINES]
+    )
+    fix = next(fix for sign, fix in _FIXES if sign in reason).format(
+        origin=origin, nodes=nodes, port=port
+    )
     yield Finding(JOB_SSH.name, "ssh", outcome, message, evidence, fix)

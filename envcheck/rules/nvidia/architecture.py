@@ -9,7 +9,14 @@ from envcheck.core.subjects.nvidia.data import FIRST_RELEASE
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.nvidia.architecture import _WORST_FIRST, Fit, fit, is_specialised, targets, vendor_floor
+from envcheck.model.nvidia.architecture import (
+    _WORST_FIRST,
+    Fit,
+    fit,
+    is_specialised,
+    targets,
+    vendor_floor,
+)
 from envcheck.model.nvidia.toolkits import ADD_ROW, at_least, toolkit_of, uses
 from envcheck.model.stacks import Owned, device_code
 from envcheck.model.wording import base, listed
@@ -47,7 +54,9 @@ def gpu_arch(case: Case) -> Iterator[Finding]:
             yield from _newer_than_the_toolkit(case, host, host.gpu) if not failed else ()
 
 
-def _unsupported(host: Host, gpu: Gpu, lowest: int, component: str, clause: str, failed: list[Finding]) -> Finding:
+def _unsupported(
+    host: Host, gpu: Gpu, lowest: int, component: str, clause: str, failed: list[Finding]
+) -> Finding:
     message = f"{clause}, which has no code for {_named(gpu)}: it serves sm_{lowest} and later."
     older = {75: "12", 50: "11"}.get(lowest, "10")
     fix = (
@@ -56,7 +65,12 @@ def _unsupported(host: Host, gpu: Gpu, lowest: int, component: str, clause: str,
         else f"Install a cuDNN that serves {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
     )
     return finding(
-        component, Outcome.FAIL, message, [text for found in failed for text in found.details], fix, host=host
+        component,
+        Outcome.FAIL,
+        message,
+        [text for found in failed for text in found.details],
+        fix,
+        host=host,
     )
 
 
@@ -111,7 +125,8 @@ def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         waived = {
             base(owned.code.path): (owned, state)
             for owned, state in rows
-            if state.state not in ("cubin", "ptx") and is_waived_apart(case.matrix, "gpu-arch", owner, owned.code.path)
+            if state.state not in ("cubin", "ptx")
+            and is_waived_apart(case.matrix, "gpu-arch", owner, owned.code.path)
         }
         for name, row in waived.items():
             yield about_library(_verdict(host, gpu, driver, owner, [row]), name)
@@ -122,13 +137,17 @@ def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
 
         verdict = _verdict(host, gpu, driver, owner, rows)
         # What is built on a framework that has no code for the GPU was built for the same GPUs.
-        if verdict.outcome is Outcome.PASS or not any(failed & set(owned.entry.after) for owned, _ in rows):
+        if verdict.outcome is Outcome.PASS or not any(
+            failed & set(owned.entry.after) for owned, _ in rows
+        ):
             yield verdict
         if verdict.outcome is Outcome.FAIL and not case.matrix.waivers_of("gpu-arch", owner):
             failed.add(owner)
 
 
-def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tuple[Owned, Fit]]) -> Finding:
+def _verdict(
+    host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tuple[Owned, Fit]]
+) -> Finding:
     bad = [(owned, state) for owned, state in rows if state.state not in ("cubin", "ptx")]
     bad = [row for row in bad if row[0].vital] or bad
     if not bad:
@@ -137,7 +156,10 @@ def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tu
         return finding(owner, Outcome.PASS, f"{owner} has code for {_named(gpu)}{jit}.", host=host)
     bad.sort(key=lambda row: _WORST_FIRST.index(row[1].state))
     owned, state = bad[0]
-    evidence = [line("has", f"{each.code.path}: {targets(each.code)}", paths=[each.code.path]) for each, _ in bad[:8]]
+    evidence = [
+        line("has", f"{each.code.path}: {targets(each.code)}", paths=[each.code.path])
+        for each, _ in bad[:8]
+    ]
     names = listed([base(each.code.path) for each, other in bad if other.state == state.state])
     outcome = Outcome.FAIL if owned.vital else Outcome.WARN
     rebuild = (
@@ -147,7 +169,12 @@ def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tu
     if state.state == "unknown":
         message = f"Whether {names} runs on {_named(gpu)} cannot be told: {state.why}."
         unknown = finding(
-            owner, Outcome.UNKNOWN, message, evidence, "Run it on that GPU, and waive this finding.", host=host
+            owner,
+            Outcome.UNKNOWN,
+            message,
+            evidence,
+            "Run it on that GPU, and waive this finding.",
+            host=host,
         )
         return unknown if owned.vital else replace(unknown, declared=False)
     if state.state == "none":
@@ -163,7 +190,14 @@ def _verdict(host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tu
         f"{owner} has only PTX {state.why} for {_named(gpu)} in {names}, "
         f"which driver {driver} cannot compile (error 222)."
     )
-    return finding(owner, outcome, message, evidence, f"{rebuild}, or upgrade the driver to {state.driver}.", host=host)
+    return finding(
+        owner,
+        outcome,
+        message,
+        evidence,
+        f"{rebuild}, or upgrade the driver to {state.driver}.",
+        host=host,
+    )
 
 
 def _named(gpu: Gpu) -> str:

@@ -18,16 +18,22 @@ from envcheck.rules.engine.define import finding, rule
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # Go's strconv.ParseBool
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
-_SEMVER = re.compile(r"v?([0-9]+)(\.[0-9]+)?(\.[0-9]+)?(-[\w.-]+)?(\+[\w.-]+)?", re.ASCII)  # Masterminds/semver's
+_SEMVER = re.compile(
+    r"v?([0-9]+)(\.[0-9]+)?(\.[0-9]+)?(-[\w.-]+)?(\+[\w.-]+)?", re.ASCII
+)  # Masterminds/semver's
 
 
 def requirements(env: dict[str, str]) -> dict[str, str]:
     if env.get("NVIDIA_DISABLE_REQUIRE") in _TRUE:
         return {}
-    found = {name: value for name, value in env.items() if re.match("NVIDIA_REQUIRE_(?!JETPACK)", name)}
+    found = {
+        name: value for name, value in env.items() if re.match("NVIDIA_REQUIRE_(?!JETPACK)", name)
+    }
     if _is_legacy(env):
         version = _SEMVER.fullmatch(env["CUDA_VERSION"])
-        found["CUDA_VERSION"] = "cuda>=" + (version[1] + (version[2] or ".0") if version else env["CUDA_VERSION"])
+        found["CUDA_VERSION"] = "cuda>=" + (
+            version[1] + (version[2] or ".0") if version else env["CUDA_VERSION"]
+        )
     return {name: value for name, value in found.items() if value.strip()}
 
 
@@ -53,7 +59,14 @@ def _requirement(case: Case, host: Host, name: str, expression: str) -> Finding:
     evidence = [line("value", expression if len(expression) < 300 else expression[:300] + "...")]
     if name == "CUDA_VERSION" and not _SEMVER.fullmatch(case.facts.env[name]):
         message = 'The container will not start ("invalid CUDA version"): CUDA_VERSION is not of the form 12.4.1.'
-        return finding(name, Outcome.FAIL, message, evidence, f"Correct {name}, or set NVIDIA_REQUIRE_CUDA.", host=host)
+        return finding(
+            name,
+            Outcome.FAIL,
+            message,
+            evidence,
+            f"Correct {name}, or set NVIDIA_REQUIRE_CUDA.",
+            host=host,
+        )
     try:
         holds = evaluate(expression, partial(_holds, case, host))
     except RequirementError as error:
@@ -62,10 +75,14 @@ def _requirement(case: Case, host: Host, name: str, expression: str) -> Finding:
     if holds:
         return finding(name, Outcome.PASS, f"{host.name} meets {name}.", evidence, host=host)
     if holds is None:
-        message = f"Whether the container starts depends on what {host.name} does not state: {name}."
+        message = (
+            f"Whether the container starts depends on what {host.name} does not state: {name}."
+        )
         unstated = host.driver is None or host.gpu is None
         fix = "State the host's GPU by model, and its driver in full."
-        return finding(name, Outcome.SKIP if unstated else Outcome.UNKNOWN, message, evidence, fix, host=host)
+        return finding(
+            name, Outcome.SKIP if unstated else Outcome.UNKNOWN, message, evidence, fix, host=host
+        )
     toolkit = toolkit_of_driver(case, host.driver) if host.driver else None
     has = listed(
         [
@@ -74,7 +91,9 @@ def _requirement(case: Case, host: Host, name: str, expression: str) -> Finding:
         ]
     )
     said = f"unsatisfied condition: {expression.split()[0]}"
-    message = f'The container will not start ("{said}"): {name} does not admit {has or "this host"}.'
+    message = (
+        f'The container will not start ("{said}"): {name} does not admit {has or "this host"}.'
+    )
     fix = "Upgrade the driver, use an older base image, or set NVIDIA_DISABLE_REQUIRE=true if the other checks pass."
     return finding(name, Outcome.FAIL, message, evidence, fix, host=host)
 
@@ -82,7 +101,11 @@ def _requirement(case: Case, host: Host, name: str, expression: str) -> Finding:
 def _holds(case: Case, host: Host, term: Term) -> bool | None:
     if term.key == "brand":
         known = host.gpu is not None and bool(host.gpu.line)
-        return (term.value.lower() in BRANDS[host.gpu.line]) == (term.comparison == "=") if known and host.gpu else None
+        return (
+            (term.value.lower() in BRANDS[host.gpu.line]) == (term.comparison == "=")
+            if known and host.gpu
+            else None
+        )
     if term.key == "arch":
         return term.holds_for_version(divmod(host.gpu.sm, 10)) if host.gpu else None
     if host.driver is None:
@@ -101,7 +124,11 @@ def _holds(case: Case, host: Host, term: Term) -> bool | None:
 
 def _between(term: Term, version: tuple[int, ...], complete: bool) -> bool | None:
     """A bare branch stands for any of its releases."""
-    return term.holds_for_version(version) if complete else _agreed(term, (*version, 0, 1), (*version, 1 << 30))
+    return (
+        term.holds_for_version(version)
+        if complete
+        else _agreed(term, (*version, 0, 1), (*version, 1 << 30))
+    )
 
 
 def _agreed(term: Term, lowest: tuple[int, ...], highest: tuple[int, ...]) -> bool | None:
@@ -126,9 +153,13 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
         hosts = [None]
     value = case.facts.env.get(_CAPABILITIES, "")
     legacy = _CAPABILITIES not in case.facts.env and _is_legacy(case.facts.env)
-    given = {word.strip() for word in (value or ("all" if legacy else "utility,compute")).split(",")} - {""}
+    given = {
+        word.strip() for word in (value or ("all" if legacy else "utility,compute")).split(",")
+    } - {""}
     needed = {"compute": "CUDA"} if "cuda" in (*stacks_used(case), case.matrix.accelerator) else {}
-    if needed and case.matrix.require.get("nccl") is not None:  # it opens NVML by name, and stops without it
+    if (
+        needed and case.matrix.require.get("nccl") is not None
+    ):  # it opens NVML by name, and stops without it
         needed["utility"] = "NCCL"
     for entry in filter(case.declares, case.entry_points):
         for capability, libraries in CAPABILITY_LIBRARIES.items():

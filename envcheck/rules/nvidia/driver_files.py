@@ -33,12 +33,20 @@ def driver_stub(case: Case) -> Iterator[Finding]:
         if found and not (said and name == "libcuda.so"):
             said = True
             yield _stub(case, name, *found)
-    loaded = {each.name: (entry, each) for entry in case.entry_points[::-1] for each in entry.libraries}
+    loaded = {
+        each.name: (entry, each) for entry in case.entry_points[::-1] for each in entry.libraries
+    }
     for name, (entry, library) in loaded.items():
         if "/stubs/" in library.copy.path and name not in DRIVER_NAMES:
-            message = f"{entry.label} loads the link-time stub of {name}, whose functions do nothing."
+            message = (
+                f"{entry.label} loads the link-time stub of {name}, whose functions do nothing."
+            )
             yield finding(
-                name, Outcome.FAIL, message, copies(case.facts, [("loads", library.copy)]), f"{undo(library.copy)}."
+                name,
+                Outcome.FAIL,
+                message,
+                copies(case.facts, [("loads", library.copy)]),
+                f"{undo(library.copy)}.",
             )
 
 
@@ -52,8 +60,15 @@ def _stubs(case: Case, name: str) -> Iterator[tuple[DriverSearch, DriverFile]]:
 
 def _stub(case: Case, name: str, search: DriverSearch, file: DriverFile) -> Finding:
     evidence = copies(case.facts, [("loads", file.copy)])
-    in_stubs = "stubs" in file.copy.folder.split("/") and file.copy.via in ("ld_library_path", "cache")
-    fix = f"{undo(file.copy)}." if in_stubs else f"Delete {name} from {file.copy.folder or file.copy.path}."
+    in_stubs = "stubs" in file.copy.folder.split("/") and file.copy.via in (
+        "ld_library_path",
+        "cache",
+    )
+    fix = (
+        f"{undo(file.copy)}."
+        if in_stubs
+        else f"Delete {name} from {file.copy.folder or file.copy.path}."
+    )
     if name == "libcuda.so":
         message = (
             "libcuda.so resolves to the link-time stub. Programs that open that name, and not libcuda.so.1, "
@@ -61,9 +76,7 @@ def _stub(case: Case, name: str, search: DriverSearch, file: DriverFile) -> Find
         )
         return finding(name, Outcome.WARN, message, evidence, fix)
     error = "error 34" if name == "libcuda.so.1" else '"Driver Not Loaded"'
-    message = (
-        f"{search.by or 'A job'} gets the link-time stub of {name} ahead of the host's driver, and fails with {error}."
-    )
+    message = f"{search.by or 'A job'} gets the link-time stub of {name} ahead of the host's driver, and fails with {error}."
     return finding(name, Outcome.FAIL, message, evidence, fix)
 
 
@@ -81,7 +94,11 @@ def driver_baked(case: Case) -> Iterator[Finding]:
     if baked:
         names = listed([base(path) for path in baked])
         versions = listed(sorted({file.version for file in baked.values() if file.version}))
-        state = "empty files" if all(file.kind == "empty" for file in baked.values()) else f"driver {versions}".strip()
+        state = (
+            "empty files"
+            if all(file.kind == "empty" for file in baked.values())
+            else f"driver {versions}".strip()
+        )
         message = f"The image has its own {names} ({state}) on the search path, where the host's driver belongs."
         evidence = copies(case.facts, (("baked", file.copy) for file in baked.values()))
         yield finding(
@@ -102,8 +119,17 @@ def _name_for_waivers(case: Case, path: str) -> str:
 
 def baked_files(case: Case) -> dict[str, DriverFile]:
     at_rest = case.facts.system.at_rest
-    files = (file for name in DRIVER_NAMES[:2] for search in searches(case, name) for file in search.files)
-    return {file.copy.path: file for file in files if file.kind == "empty" or (at_rest and file.kind == "driver")}
+    files = (
+        file
+        for name in DRIVER_NAMES[:2]
+        for search in searches(case, name)
+        for file in search.files
+    )
+    return {
+        file.copy.path: file
+        for file in files
+        if file.kind == "empty" or (at_rest and file.kind == "driver")
+    }
 
 
 @rule("driver-path")
@@ -115,20 +141,33 @@ def driver_path(case: Case) -> Iterator[Finding]:
 
     Fix: Add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH. If the pod sets that, pass it with `--env`.
     """
-    for host in case.hosts("cuda") if "cuda" in (*stacks_used(case), case.matrix.accelerator) else ():
+    for host in (
+        case.hosts("cuda") if "cuda" in (*stacks_used(case), case.matrix.accelerator) else ()
+    ):
         evidence = [
-            line("value", f"LD_LIBRARY_PATH={case.facts.env.get('LD_LIBRARY_PATH', '')}", variables=["LD_LIBRARY_PATH"])
+            line(
+                "value",
+                f"LD_LIBRARY_PATH={case.facts.env.get('LD_LIBRARY_PATH', '')}",
+                variables=["LD_LIBRARY_PATH"],
+            )
         ]
         if case.facts.nvidia is None:
             message = "Which libcuda.so.1 the job gets could not be looked at."
-            yield finding("libcuda.so.1", Outcome.UNKNOWN, message, (), "Make the library folders readable.", host=host)
+            yield finding(
+                "libcuda.so.1",
+                Outcome.UNKNOWN,
+                message,
+                (),
+                "Make the library folders readable.",
+                host=host,
+            )
         elif all(found.found for found in winners(case, host)):
             if host.runtime == "gke":
-                yield finding("libcuda.so.1", Outcome.PASS, f"{GKE_FOLDER} is on the search path.", host=host)
+                yield finding(
+                    "libcuda.so.1", Outcome.PASS, f"{GKE_FOLDER} is on the search path.", host=host
+                )
         elif host.runtime == "gke":
-            message = (
-                f"GKE mounts the driver at {GKE_FOLDER}, which is not on LD_LIBRARY_PATH, so libcuda.so.1 is not found."
-            )
+            message = f"GKE mounts the driver at {GKE_FOLDER}, which is not on LD_LIBRARY_PATH, so libcuda.so.1 is not found."
             fix = f"Add {GKE_FOLDER} to LD_LIBRARY_PATH. If the pod sets that, pass it with --env."
             yield finding("libcuda.so.1", Outcome.FAIL, message, evidence, fix, host=host)
         else:

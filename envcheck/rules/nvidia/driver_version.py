@@ -9,12 +9,26 @@ from envcheck.core.subjects.nvidia.data import LAST_BRANCH
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.nvidia.toolkits import ADD_ROW, CudaUse, at_least, first_driver, toolkit_of, toolkit_of_driver, uses
+from envcheck.model.nvidia.toolkits import (
+    ADD_ROW,
+    CudaUse,
+    at_least,
+    first_driver,
+    toolkit_of,
+    toolkit_of_driver,
+    uses,
+)
 from envcheck.model.stacks import device_code
 from envcheck.model.wording import copy_line, listed, route, undo
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.nvidia.overlay import Winner, compat_accepts, effective_driver, searches, winners
+from envcheck.rules.nvidia.overlay import (
+    Winner,
+    compat_accepts,
+    effective_driver,
+    searches,
+    winners,
+)
 
 
 @rule("driver-version", tags=[Tag.GPU_CODE])
@@ -29,7 +43,9 @@ def driver_version(case: Case) -> Iterator[Finding]:
     """
     needs = uses(case)
     yield from _impossible_hosts(case)
-    is_built = device_code(case, "cuda") or any(build.accelerator == "cuda" for build in case.builds.values())
+    is_built = device_code(case, "cuda") or any(
+        build.accelerator == "cuda" for build in case.builds.values()
+    )
     for host in (host for host in case.hosts("cuda") if host.driver and is_built and not needs):
         message = f"Whether driver {host.driver} is new enough cannot be told: nothing says which CUDA the code is for."
         fix = "Check that it was compiled by a CUDA major that this driver runs."
@@ -39,7 +55,12 @@ def driver_version(case: Case) -> Iterator[Finding]:
         if driver is None:
             toolkit = toolkit_of(case, needs[0].version)
             floor = f", which needs {toolkit.floor} or later" if toolkit else ""
-            yield finding("cuda", Outcome.SKIP, f"{host.name} states no driver; {needs[0].clause}{floor}.", host=host)
+            yield finding(
+                "cuda",
+                Outcome.SKIP,
+                f"{host.name} states no driver; {needs[0].clause}{floor}.",
+                host=host,
+            )
         else:
             yield worst(_judge(case, host, driver, use) for use in needs)
 
@@ -52,22 +73,34 @@ def _impossible_hosts(case: Case) -> Iterator[Finding]:
             if not at_least(host.driver, first) or (last and numbers(host.driver)[0] > last):
                 span = f"up to {last}" if at_least(host.driver, first) else f"from {first}"
                 message = f"Driver {host.driver} does not run the {host.gpu.model}, whose drivers are those {span}."
-                yield finding("gpu", Outcome.WARN, message, (), "Correct the host's declaration.", host=host)
+                yield finding(
+                    "gpu", Outcome.WARN, message, (), "Correct the host's declaration.", host=host
+                )
 
 
 def too_old(case: Case, host: Host) -> bool:
     driver = effective_driver(case, host)
-    return driver is not None and any(_judge(case, host, driver, use).outcome is Outcome.FAIL for use in uses(case))
+    return driver is not None and any(
+        _judge(case, host, driver, use).outcome is Outcome.FAIL for use in uses(case)
+    )
 
 
 def _judge(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
     toolkit, evidence = toolkit_of(case, use.version), [file_line("from", use.evidence)]
-    has = f"driver {driver}" if driver == host.driver else f"the forward-compatibility driver {driver}"
+    has = (
+        f"driver {driver}"
+        if driver == host.driver
+        else f"the forward-compatibility driver {driver}"
+    )
     if toolkit is None:
-        message = f"Which driver it needs is not known: {use.clause}, which is not in envcheck's table."
+        message = (
+            f"Which driver it needs is not known: {use.clause}, which is not in envcheck's table."
+        )
         return finding("cuda", Outcome.UNKNOWN, message, evidence, ADD_ROW, host=host)
     if at_least(driver, toolkit.floor):
-        return finding("cuda", Outcome.PASS, f"{use.clause}, which runs on {has}.", evidence, host=host)
+        return finding(
+            "cuda", Outcome.PASS, f"{use.clause}, which runs on {has}.", evidence, host=host
+        )
     highest = toolkit_of_driver(case, driver)
     older = (
         ", install builds for CUDA "
@@ -75,11 +108,17 @@ def _judge(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
         if highest
         else ""
     )
-    compat = ", or add cuda-compat to the image" if host.gpu is None or host.gpu.line in ("data-center", "") else ""
+    compat = (
+        ", or add cuda-compat to the image"
+        if host.gpu is None or host.gpu.line in ("data-center", "")
+        else ""
+    )
     message = f"{use.clause}, which needs driver {toolkit.floor} or later. With {has}, CUDA fails with error 35."
     optional = not use.relied_on and any(other.relied_on for other in uses(case))
     fix = f"Upgrade the driver to {toolkit.floor} or later{older}{compat}."
-    return finding("cuda", Outcome.WARN if optional else Outcome.FAIL, message, evidence, fix, host=host)
+    return finding(
+        "cuda", Outcome.WARN if optional else Outcome.FAIL, message, evidence, fix, host=host
+    )
 
 
 @rule("forward-compatibility", tags=[Tag.DRIVER_MISMATCH])
@@ -114,7 +153,12 @@ def forward_compatibility(case: Case) -> Iterator[Finding]:
 def _on_host(case: Case, host: Host, compat: DriverFile, found: Winner) -> Finding:
     def verdict(outcome: Outcome, text: str, fix: str = "") -> Finding:
         return finding(
-            "libcuda.so.1", outcome, f"{_title(compat)} loads{text}", _evidence(compat, found.by_hook), fix, host=host
+            "libcuda.so.1",
+            outcome,
+            f"{_title(compat)} loads{text}",
+            _evidence(compat, found.by_hook),
+            fix,
+            host=host,
         )
 
     remove = (
@@ -130,16 +174,28 @@ def _on_host(case: Case, host: Host, compat: DriverFile, found: Winner) -> Findi
     if accepted is False and host.driver:
         accepts = f"it accepts only the branches {listed([str(b) for b in compat.branches], 9)}"
         why = accepts if at_least(compat.version, host.driver) else "it is older"
-        return verdict(Outcome.FAIL, f" over driver {host.driver}, and {why}. CUDA fails with error 803.", remove)
+        return verdict(
+            Outcome.FAIL,
+            f" over driver {host.driver}, and {why}. CUDA fails with error 803.",
+            remove,
+        )
     if host.gpu and host.gpu.line in ("geforce", "titan"):
         return verdict(
-            Outcome.FAIL, f", and the {host.gpu.model} has no forward compatibility. CUDA fails with error 804.", remove
+            Outcome.FAIL,
+            f", and the {host.gpu.model} has no forward compatibility. CUDA fails with error 804.",
+            remove,
         )
     if host.driver is None or (host.gpu and not host.gpu.line):
         fix = f"State the host's driver and its GPU by model. Or: {remove}"
-        return verdict(Outcome.UNKNOWN, ", and whether it fits depends on the host's driver and GPU model.", fix)
+        return verdict(
+            Outcome.UNKNOWN,
+            ", and whether it fits depends on the host's driver and GPU model.",
+            fix,
+        )
     if accepted is None:
-        return verdict(Outcome.UNKNOWN, f", and does not say whether it accepts driver {host.driver}.", remove)
+        return verdict(
+            Outcome.UNKNOWN, f", and does not say whether it accepts driver {host.driver}.", remove
+        )
     return verdict(Outcome.PASS, f", and accepts driver {host.driver}.")
 
 
@@ -151,10 +207,16 @@ def _has_run_a_kernel(case: Case, compat: DriverFile) -> bool:
 def _under_cdi(case: Case, host: Host) -> list[Finding]:
     """The legacy hook puts its own driver ahead of ld.so.conf, and CDI, which is replacing it, does not."""
     found = winners(case, replace(host, runtime="cdi")) if host.runtime == "docker" else ()
-    verdicts = [_on_host(case, host, each.file, each) for each in found if each.file and each.file.kind == "compat"]
+    verdicts = [
+        _on_host(case, host, each.file, each)
+        for each in found
+        if each.file and each.file.kind == "compat"
+    ]
     return [
         replace(
-            verdict, outcome=Outcome.WARN, message=f"The legacy hook is safe, but not CDI. There: {verdict.message}"
+            verdict,
+            outcome=Outcome.WARN,
+            message=f"The legacy hook is safe, but not CDI. There: {verdict.message}",
         )
         for verdict in verdicts
         if verdict.outcome is Outcome.FAIL

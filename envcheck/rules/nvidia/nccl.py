@@ -17,7 +17,9 @@ def nccl_setting(case: Case, name: str) -> str:
         return case.facts.env[name]
 
     networks = case.facts.rdma.networks if case.facts.rdma else ()
-    return next((network.settings[name].value for network in networks if name in network.settings), "")
+    return next(
+        (network.settings[name].value for network in networks if name in network.settings), ""
+    )
 
 
 def avoids_dev_shm(case: Case) -> bool:
@@ -30,7 +32,9 @@ def avoids_dev_shm(case: Case) -> bool:
     copies, _ = effective_installations(case.facts, "nccl")
     if not copies or any(numbers(copy.version or "") < first_nccl for copy in copies):
         return False
-    if any(numbers(use.version) < (12,) for use in uses(case)[:1]):  # a build for CUDA 11 lacks the code
+    if any(
+        numbers(use.version) < (12,) for use in uses(case)[:1]
+    ):  # a build for CUDA 11 lacks the code
         return False
 
     driver_cuda = _cuda_of_driver(case)

@@ -34,13 +34,21 @@ def searches(case: Case, name: str = LIBCUDA) -> list[DriverSearch]:
 
 def winner(case: Case, search: DriverSearch, host: Host) -> Winner:
     # On a live system the driver that is there is its own host's, which a declared host would replace.
-    own = ("driver", "injected") if case.facts.system.kind in ("node", "container") else ("injected",)
-    files = [file for file in search.files if host.runtime == "none" or not (file.kind in own or file.by_toolkit)]
+    own = (
+        ("driver", "injected") if case.facts.system.kind in ("node", "container") else ("injected",)
+    )
+    files = [
+        file
+        for file in search.files
+        if host.runtime == "none" or not (file.kind in own or file.by_toolkit)
+    ]
     early = [file for file in files if file.copy.via not in ("cache", "default")]
     if host.runtime == "apptainer":
         return Winner(next((file for file in early if file.copy.via != "runpath"), None))
     if host.runtime in ("gke", "none"):
-        return _without_ldconfig(search, [file for file in files if file in early or file.cached], host)
+        return _without_ldconfig(
+            search, [file for file in files if file in early or file.cached], host
+        )
     if early:
         return Winner(early[0])
     hook = case.facts.nvidia.hook_compat if case.facts.nvidia and search.name == LIBCUDA else None
@@ -76,7 +84,10 @@ def compat_accepts(case: Case, compat: DriverFile, driver: str) -> bool | None:
 
 def effective_driver(case: Case, host: Host) -> str | None:
     """The user-mode driver, which decides what CUDA and PTX run. With several, the oldest."""
-    compat = (found.file.version if found.file and found.file.kind == "compat" else "" for found in winners(case, host))
+    compat = (
+        found.file.version if found.file and found.file.kind == "compat" else ""
+        for found in winners(case, host)
+    )
     versions = [version or host.driver for version in compat] or [host.driver]
     return None if None in versions else min(filter(None, versions), key=numbers)
 
@@ -91,7 +102,12 @@ def _hook_takes(compat: DriverFile, driver: str) -> bool:
 def _without_ldconfig(search: DriverSearch, files: list[DriverFile], host: Host) -> Winner:
     if host.runtime == "gke" and (search.gke_entry or search.gke_rpath):
         before = ("preload", "rpath", *(() if search.gke_entry else ("ld_library_path",)))
-        return Winner(next((f for f in files if f.copy.via in before or 0 < f.copy.entry < search.gke_entry), None))
+        return Winner(
+            next(
+                (f for f in files if f.copy.via in before or 0 < f.copy.entry < search.gke_entry),
+                None,
+            )
+        )
     if files and files[0].kind in ("driver", "injected") and host.runtime == "none":
         return Winner(None)
     return Winner(files[0], by_hook=files[0].by_toolkit) if files else Winner(None, found=False)

@@ -23,18 +23,35 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
 
     Fix: Uninstall both, then install only the one that is needed. Uninstalling one deletes the other's files.
     """
-    clobbers = {clobber_subject(c): c for c in (case.facts.python.clobbers if case.facts.python else ())}
+    clobbers = {
+        clobber_subject(c): c for c in (case.facts.python.clobbers if case.facts.python else ())
+    }
     groups = {group[0].subject: group for group in grouped(case, "package-clobbered")}
     for subject, clobber in clobbers.items():
-        loser = next((label for label in clobber.distributions if clobber.winner and label != clobber.winner), None)
+        loser = next(
+            (
+                label
+                for label in clobber.distributions
+                if clobber.winner and label != clobber.winner
+            ),
+            None,
+        )
         state = (
-            f"{clobber.winner} overwrote {loser}" if loser else f"{listed(clobber.distributions)} overwrote each other"
+            f"{clobber.winner} overwrote {loser}"
+            if loser
+            else f"{listed(clobber.distributions)} overwrote each other"
         )
         evidence = [file_line("shared", path) for path in clobber.files[:6]]
-        evidence += [line("and", f"{len(clobber.files) - 6} more")] if len(clobber.files) > 6 else []
+        evidence += (
+            [line("and", f"{len(clobber.files) - 6} more")] if len(clobber.files) > 6 else []
+        )
         names = [label.partition(" ")[0] for label in clobber.distributions]
         victim = _needs_loser(case, clobber, loser) if loser else ""
-        keep = loser.replace(" ", "==") if loser and (victim or subject in groups) else "the one that is needed"
+        keep = (
+            loser.replace(" ", "==")
+            if loser and (victim or subject in groups)
+            else "the one that is needed"
+        )
         fix = f"Run pip uninstall {' '.join(names)}, then install {keep} alone."
         if subject in groups:
             first = groups[subject][0]
@@ -43,11 +60,20 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
                 if first.problem.lacks
                 else f"{first.effect}: {base(first.problem.consumer)} needs {first.problem.name}."
             )
-            result = finding(subject, first.outcome, f"{cause} {state}.", evidence, fix, subjects=names)
+            result = finding(
+                subject, first.outcome, f"{cause} {state}.", evidence, fix, subjects=names
+            )
             yield link_to_faults(case, result, groups[subject])
         else:
             message = f"{state} in {count(len(clobber.files), 'library', 'libraries')}{victim}."
-            yield finding(subject, Outcome.FAIL if victim else Outcome.WARN, message, evidence, fix, subjects=names)
+            yield finding(
+                subject,
+                Outcome.FAIL if victim else Outcome.WARN,
+                message,
+                evidence,
+                fix,
+                subjects=names,
+            )
 
 
 def _needs_loser(case: Case, clobber: Clobber, loser: str) -> str:
@@ -57,7 +83,11 @@ def _needs_loser(case: Case, clobber: Clobber, loser: str) -> str:
     for entry in case.of_kind("import"):
         if not {library.copy.path for library in entry.libraries} & set(clobber.files):
             continue
-        major = builds[entry.package].accelerator_version.partition(".")[0] if entry.package in builds else ""
+        major = (
+            builds[entry.package].accelerator_version.partition(".")[0]
+            if entry.package in builds
+            else ""
+        )
         if major and _cuda_major(lost) == major and _cuda_major(won) not in ("", major):
             return f", so {entry.label}, built for CUDA {major}, loads a build for CUDA {_cuda_major(won)}"
         if (

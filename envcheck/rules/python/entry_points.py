@@ -66,12 +66,16 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
             yield _works(case, entry)
         else:
             waivers = case.matrix.waivers_of("python-import", entry.name)
-            failures.setdefault((waivers, failed.result, failed.error, *failed.frames[-1:]), []).append(entry)
+            failures.setdefault(
+                (waivers, failed.result, failed.error, *failed.frames[-1:]), []
+            ).append(entry)
 
     for group in failures.values():
         yield _failure(case, group)
 
-    for name in sorted(set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}):
+    for name in sorted(
+        set(case.declared_imports) - {entry.name for entry in case.of_kind("import")}
+    ):
         yield _not_gathered(name)
 
 
@@ -92,17 +96,28 @@ def _report_obstacle(case: Case, fault: Fault) -> Finding:
     evidence = [file_line("file", fault.problem.name)]
     if probe is not None:
         evidence += [line("error", text) for text in probe.error.splitlines()[:1]]
-        evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
+        evidence += [
+            line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()
+        ]
 
     if entry.kind == "interpreter":
         effect = f"{entry.path} {'does' if probe else 'will'} not start"
         return link_to_faults(
             case,
-            finding("python", fault.outcome, f"{effect}: {cause}.", evidence, fix, paths=filter(None, [entry.path])),
+            finding(
+                "python",
+                fault.outcome,
+                f"{effect}: {cause}.",
+                evidence,
+                fix,
+                paths=filter(None, [entry.path]),
+            ),
             [fault],
         )
     message = f"{fault.effect}: {cause}.{case.matrix.note(entry.name)}"
-    result = finding(entry.name, fault.outcome, message, evidence, fix, declared=case.declares(entry))
+    result = finding(
+        entry.name, fault.outcome, message, evidence, fix, declared=case.declares(entry)
+    )
     return link_to_faults(case, result, [fault])
 
 
@@ -129,9 +144,7 @@ def _not_installed(case: Case, entry: EntryPoint) -> Finding:
     )
     evidence += [line("sys.path", listed(python.sys_path, 8))] if python else []
     if case.facts.unapplied and entry.near:
-        message = (
-            f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
-        )
+        message = f"{entry.name} {where}, but the ENTRYPOINT, which was not applied, may activate the copy that was found."
         return finding(entry.name, Outcome.UNKNOWN, message, evidence, fix, declared=True)
     return finding(
         entry.name,
@@ -165,7 +178,13 @@ def _works(case: Case, entry: EntryPoint) -> Finding:
     if probe is None:
         return finding(entry.name, Outcome.PASS, f"{entry.name} was not imported; {resolved}.")
     message = f"{entry.label} stops for want of a GPU driver, so it was judged from its files: {resolved}."
-    return finding(entry.name, Outcome.SKIP, message, [line("error", probe.error)], "To run it, use a node with a GPU.")
+    return finding(
+        entry.name,
+        Outcome.SKIP,
+        message,
+        [line("error", probe.error)],
+        "To run it, use a node with a GPU.",
+    )
 
 
 def _slow(subject: str, label: str, probe: Probe, blocks: bool) -> Finding:
@@ -182,20 +201,33 @@ def _failure(case: Case, group: list[EntryPoint]) -> Finding:
     what, fix = _describe(case, entry, probe)
     evidence = frame_lines(probe.frames)
     evidence += [line("error", text) for text in probe.error.splitlines()[1:8] if text.strip()]
-    evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
-    evidence += [line("also", listed([e.label for e in group if e is not entry], 5))] if len(group) > 1 else []
+    evidence += [
+        line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()
+    ]
+    evidence += (
+        [line("also", listed([e.label for e in group if e is not entry], 5))]
+        if len(group) > 1
+        else []
+    )
     outcome = Outcome.FAIL if case.relies_on(entry) else Outcome.WARN
-    return finding(entry.name, outcome, f"{entry.label} {what}{case.matrix.note(entry.name)}", evidence, fix)
+    return finding(
+        entry.name, outcome, f"{entry.label} {what}{case.matrix.note(entry.name)}", evidence, fix
+    )
 
 
 def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
     error = probe.error.partition("\n")[0].removesuffix(".")
     python = case.facts.python.path if case.facts.python else "python"
     where = f" in {probe.frames[-1].rpartition(' in ')[0]}" if probe.frames else ""
-    again = f"{python} -X faulthandler -c 'import {entry.name}'" if entry.kind == "import" else f"{python} -v -c pass"
+    again = (
+        f"{python} -X faulthandler -c 'import {entry.name}'"
+        if entry.kind == "import"
+        else f"{python} -v -c pass"
+    )
     if probe.result == "crash":
         return f"crashes with {error}{where}.", _CRASHES.get(
-            error, f"Reinstall the native code that this line loads. To debug it: gdb --args {again}"
+            error,
+            f"Reinstall the native code that this line loads. To debug it: gdb --args {again}",
         )
     if probe.result == "hang":
         return (
@@ -203,7 +235,10 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
             "Keep the import from waiting on the network, a lock or a device. If it is only slow, raise --timeout.",
         )
     if probe.result == "exit":
-        return (f"ends the process ({error}){where}.", f"Mend what its last output names. To see all of it: {again}")
+        return (
+            f"ends the process ({error}){where}.",
+            f"Mend what its last output names. To see all of it: {again}",
+        )
     if probe.result == "driver":
         return (
             f'needs a GPU driver, and the matrix says accelerator = "none": {error}{where}.',
@@ -217,7 +252,10 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
     if error.startswith("PermissionError"):
         return f"raises {error}{where}.", "Make that path readable by the job's user: chmod -R a+rX"
     if probe.missing_module:
-        return f"raises {error}{where}.", f"Install the package that provides {probe.missing_module}."
+        return (
+            f"raises {error}{where}.",
+            f"Install the package that provides {probe.missing_module}.",
+        )
     return (
         f"raises {error}{where}.",
         f"Mend what the error names, or reinstall {entry.package}. For the whole traceback: {again}",
@@ -226,7 +264,14 @@ def _describe(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
 
 def _not_gathered(name: str) -> Finding:
     message = f"{name} is declared, and these facts were gathered without it."
-    return finding(name, Outcome.UNKNOWN, message, (), "Gather the facts again with this matrix.", declared=True)
+    return finding(
+        name,
+        Outcome.UNKNOWN,
+        message,
+        (),
+        "Gather the facts again with this matrix.",
+        declared=True,
+    )
 
 
 @rule(
@@ -260,7 +305,12 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
             evidence = [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:]]
             path = entry.path or entry.name
             yield finding(
-                "python", Outcome.FAIL, f"{path} does not start: it {what}", evidence, unset or fix, paths=[path]
+                "python",
+                Outcome.FAIL,
+                f"{path} does not start: it {what}",
+                evidence,
+                unset or fix,
+                paths=[path],
             )
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)
@@ -268,7 +318,9 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
             message = f"{entry.path} will not start: PYTHONHOME holds no standard library for it."
             yield finding("python", Outcome.FAIL, message, (), unset)
         elif entry.unknown and probe is None:
-            message = f"{entry.path or entry.name} could not be judged from its files: {entry.unknown}."
+            message = (
+                f"{entry.path or entry.name} could not be judged from its files: {entry.unknown}."
+            )
             yield finding(
                 "python",
                 Outcome.UNKNOWN,
@@ -290,7 +342,11 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
             reason = f"by {python.chosen_by}"
             if python.chosen_by == BY_FRAMEWORK:
                 reason = "as no other has a GPU framework"
-            yield finding("python", Outcome.PASS, f"The job's Python is {python.path}, {python.version}, {reason}.")
+            yield finding(
+                "python",
+                Outcome.PASS,
+                f"The job's Python is {python.path}, {python.version}, {reason}.",
+            )
 
 
 @rule("python-extension")
@@ -308,7 +364,11 @@ def python_extension(case: Case) -> Iterator[Finding]:
     for entry in case.of_kind("extension"):
         packages.setdefault(entry.package, []).append(entry)
     for package, entries in packages.items():
-        skipped = [f for f in known if f.entry in entries and f.outcome is Outcome.SKIP and is_absent(f.problem)]
+        skipped = [
+            f
+            for f in known
+            if f.entry in entries and f.outcome is Outcome.SKIP and is_absent(f.problem)
+        ]
         unknown = next((entry.unknown for entry in entries if entry.unknown), "")
         sound = [entry for entry in entries if not entry.problems]
         if unknown:
@@ -323,12 +383,22 @@ def python_extension(case: Case) -> Iterator[Finding]:
             names = list(dict.fromkeys(fault.problem.name for fault in skipped))
             number = count(len({fault.entry.name for fault in skipped}), "optional extension")
             message = f"{number} of {package} cannot load without {listed(names)}, which no package here provides."
-            evidence = [line("needs", f"{fault.problem.name} for {fault.entry.name}") for fault in skipped]
+            evidence = [
+                line("needs", f"{fault.problem.name} for {fault.entry.name}") for fault in skipped
+            ]
             yield finding(
-                package, Outcome.SKIP, message, evidence, "If the job uses that feature, install the library."
+                package,
+                Outcome.SKIP,
+                message,
+                evidence,
+                "If the job uses that feature, install the library.",
             )
         elif len(sound) == len(entries):
-            yield finding(package, Outcome.PASS, f"{count(len(sound), 'late extension')} of {package} can load.")
+            yield finding(
+                package,
+                Outcome.PASS,
+                f"{count(len(sound), 'late extension')} of {package} can load.",
+            )
 
 
 @rule("command")
@@ -376,6 +446,12 @@ def command(case: Case) -> Iterator[Finding]:
                 declared=True,
             )
         elif not entry.problems:
-            yield finding(entry.name, Outcome.PASS, f"{entry.name} is {entry.path}, and its libraries resolve.")
-    for name in sorted(set(case.matrix.commands) - {entry.name for entry in case.of_kind("command")}):
+            yield finding(
+                entry.name,
+                Outcome.PASS,
+                f"{entry.name} is {entry.path}, and its libraries resolve.",
+            )
+    for name in sorted(
+        set(case.matrix.commands) - {entry.name for entry in case.of_kind("command")}
+    ):
         yield _not_gathered(name)

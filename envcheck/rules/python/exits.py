@@ -27,7 +27,11 @@ def report_unclean_exit(case: Case, entry: EntryPoint) -> Finding:
     python = case.facts.python.path if case.facts.python else "python"
     code = f"import {entry.name}" if entry.kind == "import" else "pass"
     again = f"{python} -X faulthandler -c '{code}'"
-    start = f"{entry.label} works, but its process" if entry.kind == "import" else f"{entry.path} starts, but"
+    start = (
+        f"{entry.label} works, but its process"
+        if entry.kind == "import"
+        else f"{entry.path} starts, but"
+    )
 
     if ending.result == "hang":
         message = f"{start} does not exit: {ending.error}. A job that never ends keeps its GPUs."
@@ -39,11 +43,15 @@ def report_unclean_exit(case: Case, entry: EntryPoint) -> Finding:
             f"To debug it: gdb --args {again}"
         )
     else:
-        message = f"{start} ends with {ending.error}, so a job that has done its work counts as failed."
+        message = (
+            f"{start} ends with {ending.error}, so a job that has done its work counts as failed."
+        )
         fix = f"Fix or remove the exit handler that sets this status. To see its output: {again}"
 
     evidence = frame_lines(ending.frames)
-    evidence += [line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()]
+    evidence += [
+        line("stderr", text) for text in probe.stderr.strip().splitlines()[-6:] if text.strip()
+    ]
     outcome = Outcome.FAIL if ending.result != "hang" and case.relies_on(entry) else Outcome.WARN
     subject = entry.name if entry.kind == "import" else "python"
     return finding(subject, outcome, message + case.matrix.note(entry.name), evidence, fix)

@@ -36,20 +36,28 @@ def _report_off_path(case: Case, python: Python) -> Finding:
     """It fails if the matrix asks for a framework, which the Python that a job gets by default does not have."""
     frameworks = _gpu_frameworks(case)
     default = case.facts.other_python
-    lacking = f"The Python on PATH, {default.path}, has none" if default else "There is no python or python3 on PATH"
+    lacking = (
+        f"The Python on PATH, {default.path}, has none"
+        if default
+        else "There is no python or python3 on PATH"
+    )
     message = f"{python.path} was checked, as only it has a GPU framework ({listed(frameworks)}). {lacking}."
     fix = f"Put {posixpath.dirname(python.path)} first on PATH. If the job names it, pass --python {python.path}."
 
     matrix = case.matrix
     asked = {name.partition(".")[0] for name in matrix.imports}
-    asked.update(name for name, wanted in (*matrix.packages.items(), *matrix.require.items()) if wanted)
+    asked.update(
+        name for name, wanted in (*matrix.packages.items(), *matrix.require.items()) if wanted
+    )
     outcome = Outcome.FAIL if asked.intersection(frameworks) else Outcome.WARN
     return finding("PATH", outcome, message, fix=fix, paths=[python.path])
 
 
 def _judge_imports(case: Case, causes: Causes, other: OtherPython) -> Iterator[Finding]:
     """Yield the failures that the second interpreter would have as the job's, and that the first does not share."""
-    facts = replace(case.facts, python=other.python, entry_points=other.entry_points, other_python=None)
+    facts = replace(
+        case.facts, python=other.python, entry_points=other.entry_points, other_python=None
+    )
     other_case = Case(facts, Matrix(accelerator=case.matrix.accelerator))
 
     failures: dict[str, Finding] = {}
@@ -87,7 +95,11 @@ def report_unchecked_frameworks(case: Case) -> Iterator[Finding]:
 
     evidence = []
     for gap in gaps:
-        extent = f"only the imports were checked, with {other.path}" if other and gap.subject in imported else ""
+        extent = (
+            f"only the imports were checked, with {other.path}"
+            if other and gap.subject in imported
+            else ""
+        )
         evidence.append(line("found", f"{gap.reason} in {gap.subject}: {extent or 'not checked'}"))
 
     job = f"The job's Python is {python.path}" if python else "No Python is on PATH"
@@ -95,7 +107,9 @@ def report_unchecked_frameworks(case: Case) -> Iterator[Finding]:
     fix = "Name the job's Python with --python. To check another, run again and name that one."
 
     matters = any(_may_be_the_jobs(case, gap, was_imported=gap.subject in imported) for gap in gaps)
-    yield finding("frameworks", Outcome.UNKNOWN if matters else Outcome.SKIP, message, evidence, fix)
+    yield finding(
+        "frameworks", Outcome.UNKNOWN if matters else Outcome.SKIP, message, evidence, fix
+    )
 
 
 def _may_be_the_jobs(case: Case, gap: Gap, was_imported: bool) -> bool:

@@ -30,12 +30,16 @@ def python_requirement(case: Case) -> Iterator[Finding]:
     by_owner: dict[str, list[Unmet]] = {}
     failing = [fault for fault in faults(case) if fault.outcome is Outcome.FAIL]
     for unmet in unmet_requirements(case):
-        if not any(unmet.is_behind(fault.entry, fault.problem) for fault in failing):  # which then names it
+        if not any(
+            unmet.is_behind(fault.entry, fault.problem) for fault in failing
+        ):  # which then names it
             by_owner.setdefault(unmet.owner.name, []).append(unmet)
     for name, group in by_owner.items():
         broken = [(u, e) for u in group for e in case.of_kind("import") if u.stops(e)]
         first = broken[0][0] if broken else group[0]
-        there = f"{first.installed.version} is installed" if first.installed else "it is not installed"
+        there = (
+            f"{first.installed.version} is installed" if first.installed else "it is not installed"
+        )
         message = f"{name} {first.owner.version} requires {first.wanted}, but {there}."
         evidence = [line("requires", f"{u.wanted}, has {u.has}") for u in group]
         evidence += [line("error", entry.probe.error) for _, entry in broken[:1] if entry.probe]
@@ -45,7 +49,9 @@ def python_requirement(case: Case) -> Iterator[Finding]:
             verb = "fails" if broken[0][1].probe else "will fail"
             message = f"{listed(list(dict.fromkeys(entry.label for _, entry in broken)))} {verb}: {message}"
         fails = any(case.relies_on(entry) for _, entry in broken)
-        explained = [e.label for u in group for e in case.of_kind("import") if u.explains_import(case, e)]
+        explained = [
+            e.label for u in group for e in case.of_kind("import") if u.explains_import(case, e)
+        ]
         outcome = Outcome.FAIL if fails else Outcome.WARN
         packages = [canonicalize_name(unmet.requirement.name) for unmet in group]
         yield finding(name, outcome, message, evidence, fix, explains=explained, packages=packages)
@@ -58,7 +64,11 @@ def _numpy_complaint(case: Case, entry: EntryPoint) -> str:
         return ""
     if probe is None or probe.result in ("driver", "slow"):
         return next((f"{path} was compiled against NumPy 1" for path in entry.numpy1), "")
-    said = (text.strip() for text in f"{probe.error}\n{probe.stderr}".splitlines() if NUMPY_ABI.search(text))
+    said = (
+        text.strip()
+        for text in f"{probe.error}\n{probe.stderr}".splitlines()
+        if NUMPY_ABI.search(text)
+    )
     answer = probe.answers.get("numpy", "")
     return next(said, answer if re.match(r"error: .*\bnumpy\b(?!')", answer, re.I) else "")
 
@@ -72,7 +82,11 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
 
     Fix: Install `numpy<2`, or upgrade the module.
     """
-    affected = {entry.label: said for entry in case.of_kind("import") if (said := _numpy_complaint(case, entry))}
+    affected = {
+        entry.label: said
+        for entry in case.of_kind("import")
+        if (said := _numpy_complaint(case, entry))
+    }
     numpy = case.facts.python.distribution("numpy") if case.facts.python else None
     if affected and numpy:
         message = f"{listed(list(affected))} loads code that was compiled for another NumPy than {numpy.version}."

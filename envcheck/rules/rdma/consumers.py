@@ -17,15 +17,22 @@ def judge_consumers(case: Case) -> Iterator[Finding]:
     fabric = FABRICS.get(case.matrix.fabric or "")
     reported = {fault.problem.name for fault in faults(case) if fault.problem.kind == "version"}
     groups: dict[str, list[Consumer]] = {}
-    for consumer in sorted(case.facts.rdma.consumers if case.facts.rdma else (), key=lambda each: not each.transport):
+    for consumer in sorted(
+        case.facts.rdma.consumers if case.facts.rdma else (), key=lambda each: not each.transport
+    ):
         if consumer.problems[0].name not in reported:
             groups.setdefault(consumer.problems[0].name, []).append(consumer)
     for name, (first, *others) in groups.items():
         cause = of_problem(case, first.problems[0])
-        evidence = [*cause.evidence, *([line("also", listed([base(each.path) for each in others]))] if others else [])]
+        evidence = [
+            *cause.evidence,
+            *([line("also", listed([base(each.path) for each in others]))] if others else []),
+        ]
         if fabric and not fabric.libfabric and first.transport:
             message = f"What uses {base(first.path)} for {fabric.title} would silently fall back to TCP: {cause.text}."
             yield finding(name, Outcome.FAIL, message, evidence, cause.fix, declared=True)
         else:
-            message = f"{cause.text}. No entry point loads it, but whatever opens it later will fail to."
+            message = (
+                f"{cause.text}. No entry point loads it, but whatever opens it later will fail to."
+            )
             yield finding(name, Outcome.WARN, message, evidence, cause.fix)

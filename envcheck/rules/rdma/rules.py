@@ -36,7 +36,9 @@ def verbs_provider(case: Case) -> Iterator[Finding]:
 
     Fix: Install ibverbs-providers (libibverbs on RHEL, rdma-core on conda-forge), or set RDMAV_DRIVERS.
     """
-    yield from _worst(found for route in routes(case) for found in judge_providers(route, mismatched=False))
+    yield from _worst(
+        found for route in routes(case) for found in judge_providers(route, mismatched=False)
+    )
 
 
 @rule("verbs-abi", tags=[Tag.FABRIC])
@@ -49,7 +51,9 @@ def verbs_abi(case: Case) -> Iterator[Finding]:
 
     Fix: Take libibverbs and its providers from one release, and rebuild what was linked against another.
     """
-    yield from _worst(found for route in routes(case) for found in judge_providers(route, mismatched=True))
+    yield from _worst(
+        found for route in routes(case) for found in judge_providers(route, mismatched=True)
+    )
     yield from judge_consumers(case)
 
 
@@ -92,4 +96,6 @@ def _unseen(case: Case, subject: str, through_plugin: bool) -> Iterator[Finding]
     if fabric and bool(fabric.libfabric) == through_plugin and not routes(case):
         reasons = [line("unseen", reason) for reason in case.facts.unseen("rdma")]
         message = f"Whether NCCL can use {fabric.title} is not known: the network libraries were not looked at."
-        yield finding(subject, Outcome.UNKNOWN, message, reasons, "Inspect the target again.", declared=True)
+        yield finding(
+            subject, Outcome.UNKNOWN, message, reasons, "Inspect the target again.", declared=True
+        )

@@ -15,7 +15,9 @@ def judge_settings(route: FabricRoute) -> Iterator[Finding]:
     effects = dict(_effects(route, route.fabric.libfabric))
     for name, effect in effects.items():
         file = route.network.settings[name].file
-        message = f"{route.nccl} would {effect} in place of {title}, because of {route.spelt(name)}."
+        message = (
+            f"{route.nccl} would {effect} in place of {title}, because of {route.spelt(name)}."
+        )
         fix = f"Remove {name} from {file or 'the environment'}."
         yield finding(name, Outcome.FAIL, message, (), fix, declared=True)
     if not effects:
@@ -38,7 +40,10 @@ def _effects(route: FabricRoute, provider: str) -> Iterator[tuple[str, str]]:
 def _plugin_serves(route: FabricRoute) -> bool:
     """Whether a plugin that does not read NCCL_IB_DISABLE reaches the adapters, and is left to."""
     plugin = route.plugin
-    if not (plugin and plugin.own_switch and plugin.verbs) or route.value("NCCL_NET").lower() == "ib":
+    if (
+        not (plugin and plugin.own_switch and plugin.verbs)
+        or route.value("NCCL_NET").lower() == "ib"
+    ):
         return False
     working = {name for name, provider in plugin.verbs.providers.items() if provider.works}
     return working.issuperset(route.providers) and not is_nonzero(route.value("NCCL_IBEXT_DISABLE"))

@@ -23,7 +23,11 @@ def judge_library(route: FabricRoute) -> Iterator[Finding]:
         yield route.fails("libibverbs", why_not(route.case, route.network.attempts, _INSTALL))
     elif not verbs.genuine:
         text = f"it opens {verbs.name} first, which leads to {verbs.copy.path} and is no libibverbs"
-        fix = "Unset NCCL_IBVERBS_LIB." if _by_variable(route, verbs) else f"Delete that {verbs.name}."
+        fix = (
+            "Unset NCCL_IBVERBS_LIB."
+            if _by_variable(route, verbs)
+            else f"Delete that {verbs.name}."
+        )
         yield route.fails("libibverbs", Cause(text, fix, _evidence(route, verbs)))
     else:
         opens = f"{route.nccl} opens {titled(route.case.facts, verbs.copy.path)} as {verbs.name}."
@@ -43,7 +47,10 @@ def judge_providers(route: FabricRoute, mismatched: bool) -> Iterator[Finding]:
         if provider.works:
             yield route.holds(name, *_sound(verbs, provider, mismatched))
         elif mismatched == (mismatch is not None):
-            yield route.fails(name, _with_way_out(route, verbs, [name], mismatch or _absence(route, verbs, provider)))
+            yield route.fails(
+                name,
+                _with_way_out(route, verbs, [name], mismatch or _absence(route, verbs, provider)),
+            )
 
 
 def _verbs(route: FabricRoute) -> Verbs | None:
@@ -51,14 +58,22 @@ def _verbs(route: FabricRoute) -> Verbs | None:
     plugin = route.plugin
     if route.needs_plugin:
         return plugin.verbs if plugin and plugin.libfabric and _has_own_provider(route) else None
-    if plugin and plugin.verbs and plugin.links_verbs and route.fabric and _serves(plugin.verbs, route.providers):
+    if (
+        plugin
+        and plugin.verbs
+        and plugin.links_verbs
+        and route.fabric
+        and _serves(plugin.verbs, route.providers)
+    ):
         return plugin.verbs
     return route.network.verbs
 
 
 def _has_own_provider(route: FabricRoute) -> bool:
     libfabric = route.plugin and route.plugin.libfabric
-    return bool(libfabric and route.fabric and route.fabric.libfabric in (libfabric.providers or ()))
+    return bool(
+        libfabric and route.fabric and route.fabric.libfabric in (libfabric.providers or ())
+    )
 
 
 def _serves(verbs: Verbs, names: Sequence[str]) -> bool:
@@ -66,10 +81,16 @@ def _serves(verbs: Verbs, names: Sequence[str]) -> bool:
 
 
 def _sound(verbs: Verbs, provider: Provider, about_abi: bool) -> tuple[str, list[Evidence]]:
-    path = provider.present or next(each.copy.path for each in provider.attempts if each.loads and each.copy)
+    path = provider.present or next(
+        each.copy.path for each in provider.attempts if each.loads and each.copy
+    )
     if about_abi:
-        return f"The {provider.name} provider fits libibverbs" + (f", ABI {verbs.abi}." if verbs.abi else "."), []
-    why = f"{provider.listed_by} lists it" if not provider.present else "it is in the process already"
+        return f"The {provider.name} provider fits libibverbs" + (
+            f", ABI {verbs.abi}." if verbs.abi else "."
+        ), []
+    why = (
+        f"{provider.listed_by} lists it" if not provider.present else "it is in the process already"
+    )
     return f"libibverbs has the {provider.name} provider: {why}.", [file_line("provider", path)]
 
 
@@ -85,7 +106,9 @@ def _undeclared(route: FabricRoute, verbs: Verbs) -> Iterator[Finding]:
     if causes:
         names = sorted(causes, key=lambda name: name != "mlx5")
         effect = f"On {listed(names)} adapters, {route.nccl} would silently fall back to TCP"
-        yield route.warns(names[0], effect, _with_way_out(route, verbs, names[:1], causes[names[0]]))
+        yield route.warns(
+            names[0], effect, _with_way_out(route, verbs, names[:1], causes[names[0]])
+        )
 
 
 def _mismatch(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause | None:
@@ -98,8 +121,13 @@ def _mismatch(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause | N
             f"{provider.name} registers with {provider.registers_with}, which the process has already loaded, "
             f"and {verbs.name} leads to a second copy, {verbs.copy.path}"
         )
-        return Cause(text, f"Make {verbs.name} lead to {provider.registers_with}, or delete the link.")
-    problem = next((each for attempt in provider.attempts for each in attempt.problems if _is_of_abi(each)), None)
+        return Cause(
+            text, f"Make {verbs.name} lead to {provider.registers_with}, or delete the link."
+        )
+    problem = next(
+        (each for attempt in provider.attempts for each in attempt.problems if _is_of_abi(each)),
+        None,
+    )
     if problem:
         return of_problem(route.case, problem)._replace(fix=fix)
     wanted = f"lib{provider.name}-rdmav{verbs.abi}.so"
@@ -120,7 +148,10 @@ def _absence(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause:
     install = "Install ibverbs-providers (libibverbs on RHEL, rdma-core on conda-forge)."
     if provider.loads:
         text = f"no file in {verbs.config} lists the {name} provider, so libibverbs never opens it"
-        return Cause(text, f"Write `driver {name}` to {verbs.config}/{name}.driver, or set RDMAV_DRIVERS={name}.")
+        return Cause(
+            text,
+            f"Write `driver {name}` to {verbs.config}/{name}.driver, or set RDMAV_DRIVERS={name}.",
+        )
     if is_found(provider.attempts):
         cause = why_not(route.case, provider.attempts, install)
         return cause._replace(text=f"the {name} provider cannot load, since {cause.text}")
@@ -130,7 +161,11 @@ def _absence(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause:
     if there:
         fix = f"Add {posixpath.dirname(there)} to LD_LIBRARY_PATH"
         fix += "." if provider.listed_by else f", and set RDMAV_DRIVERS={name}."
-        return Cause(f"libibverbs does not look for the {name} provider in {posixpath.dirname(there)}", fix, tried)
+        return Cause(
+            f"libibverbs does not look for the {name} provider in {posixpath.dirname(there)}",
+            fix,
+            tried,
+        )
     working = [each.name for each in verbs.providers.values() if each.works]
     hint = " For other adapters, name theirs with `providers` in the matrix." if working else ""
     has = [line("has", listed(working, 20))] if working else []
@@ -139,7 +174,10 @@ def _absence(route: FabricRoute, verbs: Verbs, provider: Provider) -> Cause:
 
 def _with_way_out(route: FabricRoute, verbs: Verbs, names: Sequence[str], cause: Cause) -> Cause:
     """If a later libibverbs has the providers, the fix is to let that one load."""
-    evidence = [*_evidence(route, verbs), *(detail for detail in cause.evidence if detail.label != "loads")]
+    evidence = [
+        *_evidence(route, verbs),
+        *(detail for detail in cause.evidence if detail.label != "loads"),
+    ]
     hidden = route.network.hidden if verbs is route.network.verbs else ()
     other = next((each for each in hidden if _serves(each, names)), None)
     if other is None or other.copy is None or verbs.copy is None:
@@ -152,7 +190,9 @@ def _with_way_out(route: FabricRoute, verbs: Verbs, names: Sequence[str], cause:
         fix = f"{route.network.title} tries libibverbs.so first: point {link} at {better.path}, or delete it."
     else:
         fix = prefer(verbs.copy, better)
-    return cause._replace(fix=fix, evidence=[*evidence, *copies(route.case.facts, [("hidden", better)])])
+    return cause._replace(
+        fix=fix, evidence=[*evidence, *copies(route.case.facts, [("hidden", better)])]
+    )
 
 
 def _by_variable(route: FabricRoute, verbs: Verbs) -> bool:
@@ -160,5 +200,7 @@ def _by_variable(route: FabricRoute, verbs: Verbs) -> bool:
 
 
 def _evidence(route: FabricRoute, verbs: Verbs) -> list[Evidence]:
-    setting = [line("setting", route.spelt("NCCL_IBVERBS_LIB"))] if _by_variable(route, verbs) else []
+    setting = (
+        [line("setting", route.spelt("NCCL_IBVERBS_LIB"))] if _by_variable(route, verbs) else []
+    )
     return copies(route.case.facts, [("loads", verbs.copy)] if verbs.copy else []) + setting

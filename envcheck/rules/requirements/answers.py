@@ -34,12 +34,22 @@ def per_name(
 def answered(subject: str, answer: Answer, layer: When) -> Finding:
     message, fix = answer.message + layer.note, "" if answer.holds else answer.fix
     return finding(
-        subject, _OUTCOMES[answer.holds], message, answer.evidence, fix, declared=True, variables=answer.variables
+        subject,
+        _OUTCOMES[answer.holds],
+        message,
+        answer.evidence,
+        fix,
+        declared=True,
+        variables=answer.variables,
     )
 
 
 def demand(title: str, wanted: Range | None) -> str:
-    return f"The matrix forbids {title}" if wanted is None else f"The matrix requires {titled_range(title, wanted)}"
+    return (
+        f"The matrix forbids {title}"
+        if wanted is None
+        else f"The matrix requires {titled_range(title, wanted)}"
+    )
 
 
 def titled_range(title: str, wanted: Range) -> str:

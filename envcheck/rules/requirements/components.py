@@ -32,7 +32,9 @@ from envcheck.rules.requirements.answers import Answer, demand, per_name, titled
 def _rests_on(facts: Facts, finding: Finding) -> Iterable[str]:
     """No variable can select another copy of a component that has only one. For Python, only the job's is known."""
     component = facts.components.get(finding.subject)
-    is_only_copy = component is not None and len(component.installations) == 1 and finding.subject != "python"
+    is_only_copy = (
+        component is not None and len(component.installations) == 1 and finding.subject != "python"
+    )
 
     variables = () if is_only_copy else SEARCH_VARIABLES
     return failures_rest_on(*variables)(facts, finding)
@@ -57,7 +59,13 @@ def _component(facts: Facts, name: str, wanted: Range | None) -> Answer:
     evidence = [_listing(facts, name, copy) for copy in copies]
     evidence += [line("unseen", reason) for reason in unseen_reasons(facts, name)]
     message = f"{demand(spec_of(name).title, wanted)}; {state(facts, name)}."
-    fix = doubt_fix(facts, name) if holds is None else "" if holds else _component_fix(facts, name, wanted)
+    fix = (
+        doubt_fix(facts, name)
+        if holds is None
+        else ""
+        if holds
+        else _component_fix(facts, name, wanted)
+    )
     return Answer(holds, message, tuple(evidence), fix)
 
 

@@ -24,17 +24,23 @@ def version_matrix(case: Case) -> Iterator[Finding]:
     Fix: Change what differs from the nearest row, or add a row for this combination once it is tested.
     """
     layers = [layer for layer in case.matrix.layers if layer.then.allow]
-    subjects = numbered(f"allow if {layer.label}" if layer.condition else "allow" for layer in layers)
+    subjects = numbered(
+        f"allow if {layer.label}" if layer.condition else "allow" for layer in layers
+    )
     for subject, layer in zip(subjects, layers, strict=True):
         yield answered(subject, _rows(case.facts, layer.then.allow), layer)
 
 
 def _rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
-    answers = [{name: satisfied(facts, name, wanted) for name, wanted in row.items()} for row in rows]
+    answers = [
+        {name: satisfied(facts, name, wanted) for name, wanted in row.items()} for row in rows
+    ]
     holds = some(every(row.values()) for row in answers)
     nearest = min(range(len(rows)), key=lambda index: _distance(answers[index]))
     row, label = rows[nearest], f"row {nearest + 1} ({spell(rows[nearest])})"
-    evidence = tuple(line(f"row {n + 1}", spell(rows[n]), _verdict(each)) for n, each in enumerate(answers))
+    evidence = tuple(
+        line(f"row {n + 1}", spell(rows[n]), _verdict(each)) for n, each in enumerate(answers)
+    )
     off = [name for name, answer in answers[nearest].items() if answer is holds]
     found = "; ".join(state(facts, name) for name in off)
     if holds:
@@ -43,7 +49,9 @@ def _rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
         message = f"Whether the target matches [[allow]] {label} cannot be told: {found}."
         return Answer(None, message, evidence, doubt_fix(facts, off[0]))
     fix = f"Change the target to have {spell({name: row[name] for name in off})}, or add a row that it matches."
-    return Answer(False, f"No [[allow]] row matches. The nearest is {label}, but {found}.", evidence, fix)
+    return Answer(
+        False, f"No [[allow]] row matches. The nearest is {label}, but {found}.", evidence, fix
+    )
 
 
 def _distance(answers: dict[str, bool | None]) -> tuple[int, int, int]:
@@ -54,4 +62,6 @@ def _distance(answers: dict[str, bool | None]) -> tuple[int, int, int]:
 def _verdict(answers: dict[str, bool | None]) -> str:
     holds = every(answers.values())
     names = ", ".join(name for name, answer in answers.items() if answer is holds)
-    return "matches" if holds else f"cannot tell {names}" if holds is None else f"differs in {names}"
+    return (
+        "matches" if holds else f"cannot tell {names}" if holds is None else f"differs in {names}"
+    )

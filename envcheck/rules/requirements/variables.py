@@ -56,7 +56,10 @@ def _compare(facts: Facts, name: str, wanted: Setting) -> Answer:
     has = "unset" if value is None else "set" if value == HIDDEN else f'"{value}"'
     if wanted is None:
         return Answer(
-            value is None, f"{asks}; it is {has}.", (), f"Remove the ENV line, module or script that sets {name}."
+            value is None,
+            f"{asks}; it is {has}.",
+            (),
+            f"Remove the ENV line, module or script that sets {name}.",
         )
     unset = [other for other in references(wanted) if other not in facts.env]
     if unset and (value is not None or _is_public(wanted)):
@@ -64,10 +67,15 @@ def _compare(facts: Facts, name: str, wanted: Setting) -> Answer:
         return Answer(False, f"{asks}; it is {has}, and {unset[0]} is unset.", (), fix)
     if isinstance(wanted, Contains):
         lacking = _lacking(value or "", [expand(element, facts.env) for element in wanted.elements])
-        wanting = [f"a folder that matches {text}" if re.search(r"[*?\[]", text) else text for text in lacking]
+        wanting = [
+            f"a folder that matches {text}" if re.search(r"[*?\[]", text) else text
+            for text in lacking
+        ]
         return Answer(not lacking, f"{asks}; it is {has}.", (), f"Add {listed(wanting)} to {name}.")
     holds = value is not None and (wanted == ANY or value == expand(wanted, facts.env))
-    others = [f'{other} is "{facts.env[other]}"' for other in references(wanted) if other not in unset]
+    others = [
+        f'{other} is "{facts.env[other]}"' for other in references(wanted) if other not in unset
+    ]
     fix = f"Set {name} as the matrix has it, with ENV in the image or, if the launcher sets it, with --env."
     return Answer(holds, f"{asks}; {', and '.join([f'it is {has}', *others])}.", (), fix)
 
@@ -78,12 +86,19 @@ def _expected(value: str | None, wanted: Setting) -> str:
     if isinstance(wanted, Contains):
         return f"to contain {listed(wanted.elements)}"
     # The expected value is shown only beside a visible one: an unset variable may be a secret as well.
-    return "to have a certain value" if value in (None, HIDDEN) and not _is_public(wanted) else f'to be "{wanted}"'
+    return (
+        "to have a certain value"
+        if value in (None, HIDDEN) and not _is_public(wanted)
+        else f'to be "{wanted}"'
+    )
 
 
 def _is_public(wanted: str | Contains) -> bool:
     """A path, or another variable's value, is no secret that the matrix holds."""
-    return isinstance(wanted, Contains) or re.fullmatch(r"\$\{?[A-Z_][A-Z_0-9]*\}?(/.*)?", wanted) is not None
+    return (
+        isinstance(wanted, Contains)
+        or re.fullmatch(r"\$\{?[A-Z_][A-Z_0-9]*\}?(/.*)?", wanted) is not None
+    )
 
 
 def _doubt(facts: Facts, name: str, called: str, compared: bool) -> Answer | None:
@@ -95,11 +110,16 @@ def _doubt(facts: Facts, name: str, called: str, compared: bool) -> Answer | Non
     if lines := _unapplied(facts, name):
         fix = f"Pass the value that the job has with --env {name}=VALUE, or set it with ENV alone."
         return Answer(
-            None, f"the ENTRYPOINT changes {called}, and was not run", tuple(line("line", text) for text in lines), fix
+            None,
+            f"the ENTRYPOINT changes {called}, and was not run",
+            tuple(line("line", text) for text in lines),
+            fix,
         )
     if value == HIDDEN and compared:
         fix = f'Ask only that it is set, with {name} = "*".'
-        return Answer(None, f"{called} is set, but looks secret, so its value was not collected", (), fix)
+        return Answer(
+            None, f"{called} is set, but looks secret, so its value was not collected", (), fix
+        )
     return None
 
 
@@ -107,7 +127,9 @@ def _lacking(value: str, wanted: list[str]) -> list[str]:
     elements = [posixpath.normpath(element) for element in value.split(":") if element]
     patterns = {text: posixpath.normpath(text) for text in wanted}
     return [
-        text for text, pattern in patterns.items() if not any(e == pattern or fnmatchcase(e, pattern) for e in elements)
+        text
+        for text, pattern in patterns.items()
+        if not any(e == pattern or fnmatchcase(e, pattern) for e in elements)
     ]
 
 

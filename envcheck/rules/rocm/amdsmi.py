@@ -30,14 +30,20 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
     if binding.unknown:
         message = f"Whether {binding.wrapper} fits its library cannot be told: {binding.unknown}."
         fix = "Reinstall amdsmi if it is damaged, or add it to `imports` and run with --tier exec."
-        yield finding(SUBJECT, Outcome.UNKNOWN, message, (), fix, declared=bool(_importing(case, SUBJECT)))
+        yield finding(
+            SUBJECT, Outcome.UNKNOWN, message, (), fix, declared=bool(_importing(case, SUBJECT))
+        )
         return
     broken = _broken(case, binding)
     doubled = next((load for load in binding.loads if load.others), None)
     if broken:
-        yield replace(_mismatch(case, binding, broken), explains=tuple(_failed_imports(case, binding, broken)))
+        yield replace(
+            _mismatch(case, binding, broken), explains=tuple(_failed_imports(case, binding, broken))
+        )
     elif doubled and doubled.library:
-        message = f"import {doubled.importer} loads two builds of AMD SMI, whose global state may clash."
+        message = (
+            f"import {doubled.importer} loads two builds of AMD SMI, whose global state may clash."
+        )
         evidence = [
             *copies(case.facts, [("binding", doubled.library)]),
             *(file_line("also", p) for p in doubled.others),
@@ -69,7 +75,10 @@ def _broken(case: Case, binding: SmiBinding) -> list[SmiLoad]:
         load
         for load in binding.loads
         if (load.lacks or load.library is None)
-        and (load.survives or not any(e.probe and e.probe.result == "ok" for e in _importing(case, load.importer)))
+        and (
+            load.survives
+            or not any(e.probe and e.probe.result == "ok" for e in _importing(case, load.importer))
+        )
     ]
 
 
@@ -77,7 +86,9 @@ def _stopped_by(binding: SmiBinding, load: SmiLoad, probe: Probe) -> bool:
     if probe.result != "exception":
         return False
     if load.library is None:
-        return "libamd_smi" in probe.error or any(frame.startswith(binding.wrapper) for frame in probe.frames[-1:])
+        return "libamd_smi" in probe.error or any(
+            frame.startswith(binding.wrapper) for frame in probe.frames[-1:]
+        )
     return any(name in probe.error for name in load.lacks)
 
 
@@ -96,19 +107,35 @@ def _mismatch(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Finding
     if entry:
         effect = f"{entry.label} {'fails' if entry.probe else 'will fail'}"
     else:
-        effect = f"import {load.importer} goes on without amdsmi" if load.survives else "import amdsmi will fail"
+        effect = (
+            f"import {load.importer} goes on without amdsmi"
+            if load.survives
+            else "import amdsmi will fail"
+        )
     outcome = Outcome.FAIL if entry else Outcome.WARN
     package = case.facts.python.distribution(SUBJECT) if case.facts.python else None
-    evidence = [line("binding", f"{binding.wrapper}  {package.version if package else ''}", paths=[binding.wrapper])]
+    evidence = [
+        line(
+            "binding",
+            f"{binding.wrapper}  {package.version if package else ''}",
+            paths=[binding.wrapper],
+        )
+    ]
     evidence += [line("tried", text) for text in load.tried]
     if load.library is None:
-        if not entry and not any(effective_installations(case.facts, name)[0] for name in ("rocm", "amd-smi")):
-            return finding(SUBJECT, Outcome.SKIP, "amdsmi is installed without ROCm, and no entry point needs it.")
+        if not entry and not any(
+            effective_installations(case.facts, name)[0] for name in ("rocm", "amd-smi")
+        ):
+            return finding(
+                SUBJECT,
+                Outcome.SKIP,
+                "amdsmi is installed without ROCm, and no entry point needs it.",
+            )
         fix = "Install amd-smi-lib, set ROCM_PATH to the ROCm that has it, or uninstall amdsmi."
-        return finding(SUBJECT, outcome, f"{effect}: amdsmi finds no libamd_smi.so that loads.", evidence, fix)
-    message = (
-        f"{effect}: the binding looks up {listed(load.lacks)}, which {titled(case.facts, load.library.path)} lacks."
-    )
+        return finding(
+            SUBJECT, outcome, f"{effect}: amdsmi finds no libamd_smi.so that loads.", evidence, fix
+        )
+    message = f"{effect}: the binding looks up {listed(load.lacks)}, which {titled(case.facts, load.library.path)} lacks."
     evidence += copies(case.facts, [("loads", load.library)])
     return finding(SUBJECT, outcome, message, evidence, _reinstall(load.library.path))
 
@@ -116,5 +143,7 @@ def _mismatch(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Finding
 def _reinstall(library: str) -> str:
     prefix, found, _ = library.rpartition("/lib/libamd_smi")
     if found and "-packages" not in prefix:
-        return f"Install the binding that comes with this library: pip install {prefix}/share/amd_smi"
+        return (
+            f"Install the binding that comes with this library: pip install {prefix}/share/amd_smi"
+        )
     return f"Install the amdsmi of the ROCm release that {library} is from, or uninstall amdsmi."

@@ -49,19 +49,27 @@ def _on_host(case: Case, host: Host, kernels: list[AmdKernels]) -> Iterator[Find
     gpu = GfxTarget.parse(host.gpu.arch if host.gpu else "")
     if case.facts.device is None or case.facts.rocm is None:
         message = f"Whether there is code for {gpu} cannot be told: these facts do not cover it."
-        yield finding("code", Outcome.UNKNOWN, message, (), "Validate the target itself again.", host=host)
+        yield finding(
+            "code", Outcome.UNKNOWN, message, (), "Validate the target itself again.", host=host
+        )
         return
     if refused := list(override.malformed(case, host)):
         yield from refused
         return
     if not kernels:
         fix = "Name what the job runs with `imports` and `commands` in a matrix."
-        yield finding("code", Outcome.SKIP, "No entry point loads code for an AMD GPU.", (), fix, host=host)
+        yield finding(
+            "code", Outcome.SKIP, "No entry point loads code for an AMD GPU.", (), fix, host=host
+        )
         return
     targets = override.presented(case, host, gpu)
-    misfits = [found for pair in targets.items() if (found := override.misfit(case, host, gpu, *pair))]
+    misfits = [
+        found for pair in targets.items() if (found := override.misfit(case, host, gpu, *pair))
+    ]
     verdicts = [list(_on_target(case, host, kernels, *pair)) for pair in targets.items()]
-    if len(targets) > 1 and (misfits or len({tuple(found.outcome for found in each) for each in verdicts}) > 1):
+    if len(targets) > 1 and (
+        misfits or len({tuple(found.outcome for found in each) for each in verdicts}) > 1
+    ):
         message = f"Variables for single nodes may make {gpu} any of {listed(in_order(targets))}, and it matters which."
         fix = f"Unset each {OVERRIDE}_N in the image, and set it only on the hosts that need it."
         yield finding(OVERRIDE, Outcome.UNKNOWN, message, (), fix, host=host)
@@ -76,18 +84,32 @@ def _on_no_gpu(kernels: list[AmdKernels]) -> Iterator[Finding]:
     bare = [each for each in kernels if each.tensile and not each.code and not each.unknown]
     for subject, group in _by_subject(bare).items():
         breaks = any(each.essential and each.only_on is None for each in group)
-        message = (
-            f"{_label(group)} loads {listed([base(each.path) for each in group])} with no Tensile files for any GPU."
-        )
+        message = f"{_label(group)} loads {listed([base(each.path) for each in group])} with no Tensile files for any GPU."
         evidence = [_evidence("lacks", each) for each in group]
-        yield finding(subject, Outcome.FAIL if breaks else Outcome.WARN, message, evidence, _restore(group[0], "them"))
+        yield finding(
+            subject,
+            Outcome.FAIL if breaks else Outcome.WARN,
+            message,
+            evidence,
+            _restore(group[0], "them"),
+        )
 
 
-def _on_target(case: Case, host: Host, kernels: list[AmdKernels], gpu: GfxTarget, variable: str) -> Iterator[Finding]:
-    told = [line("as", f"{gpu}, by {variable}={case.facts.env[variable]}", variables=[variable])] if variable else []
+def _on_target(
+    case: Case, host: Host, kernels: list[AmdKernels], gpu: GfxTarget, variable: str
+) -> Iterator[Finding]:
+    told = (
+        [line("as", f"{gpu}, by {variable}={case.facts.env[variable]}", variables=[variable])]
+        if variable
+        else []
+    )
     if gpu.xnack and "HSA_XNACK" in case.facts.env:
         told.append(
-            line("as", f"xnack{gpu.xnack}, with HSA_XNACK={case.facts.env['HSA_XNACK']}", variables=["HSA_XNACK"])
+            line(
+                "as",
+                f"xnack{gpu.xnack}, with HSA_XNACK={case.facts.env['HSA_XNACK']}",
+                variables=["HSA_XNACK"],
+            )
         )
     for subject, group in _by_subject([each for each in kernels if each.is_used_on(gpu)]).items():
         verdicts = sorted((_judge(case, each, gpu) for each in group), key=_rank)
@@ -95,23 +117,33 @@ def _on_target(case: Case, host: Host, kernels: list[AmdKernels], gpu: GfxTarget
         waived: dict[str, list[_Verdict]] = {}
         rest = []
         for verdict in verdicts:
-            if verdict.why and is_waived_apart(case.matrix, "gfx-target", subject, verdict.kernels.path):
+            if verdict.why and is_waived_apart(
+                case.matrix, "gfx-target", subject, verdict.kernels.path
+            ):
                 waived.setdefault(base(verdict.kernels.path), []).append(verdict)
             else:
                 rest.append(verdict)
 
         for name, own in waived.items():
-            yield about_library(_report(own, host=host, gpu=gpu, variable=variable, told=told), name)
+            yield about_library(
+                _report(own, host=host, gpu=gpu, variable=variable, told=told), name
+            )
         if not waived or any(verdict.why for verdict in rest):
             yield _report(rest, host=host, gpu=gpu, variable=variable, told=told)
 
 
-def _report(verdicts: list[_Verdict], *, host: Host, gpu: GfxTarget, variable: str, told: list[Evidence]) -> Finding:
+def _report(
+    verdicts: list[_Verdict], *, host: Host, gpu: GfxTarget, variable: str, told: list[Evidence]
+) -> Finding:
     """Return one finding for the verdicts on a subject's libraries, of which the worst comes first."""
     worst = [each.kernels for each in verdicts if each[1:] == verdicts[0][1:]]
     outcome, why = verdicts[0][1:]
     message, fix = _wording(worst, why, gpu, outcome)
-    fix = f"Unset {variable} if the GPU's own target is covered. Otherwise: {fix}" if variable and fix else fix
+    fix = (
+        f"Unset {variable} if the GPU's own target is covered. Otherwise: {fix}"
+        if variable and fix
+        else fix
+    )
 
     evidence = [_evidence(each.why, each.kernels) for each in verdicts if each.why]
     found = finding(worst[0].subject, outcome, message, told + evidence, fix, host=host)
@@ -140,21 +172,35 @@ def _judge(case: Case, kernels: AmdKernels, gpu: GfxTarget) -> _Verdict:
     if answer is False:
         return _Verdict(kernels, Outcome.FAIL if kernels.essential else Outcome.WARN, "lacks")
     # xnack is off unless a site or a job switches it on, and AMD builds for some GPUs in no other way.
-    by_default = case.facts.env.get("HSA_XNACK") != "1" and runs(kernels.code, gpu._replace(xnack=gpu.xnack or "-"))
+    by_default = case.facts.env.get("HSA_XNACK") != "1" and runs(
+        kernels.code, gpu._replace(xnack=gpu.xnack or "-")
+    )
     return _Verdict(kernels, Outcome.WARN if by_default else Outcome.UNKNOWN, "unstated")
 
 
-def _wording(group: list[AmdKernels], why: str, gpu: GfxTarget, outcome: Outcome) -> tuple[str, str]:
+def _wording(
+    group: list[AmdKernels], why: str, gpu: GfxTarget, outcome: Outcome
+) -> tuple[str, str]:
     label, paths = _label(group), list(dict.fromkeys(each.path for each in group))
     names, has = listed([base(path) for path in paths]), "has" if len(paths) == 1 else "have"
     if why == "unread":
-        message = f"Whether {label} runs on {gpu} cannot be told: the code of {names} could not be read."
-        return message, "Reinstall the library if it is damaged. Otherwise try it on that GPU, and waive this."
+        message = (
+            f"Whether {label} runs on {gpu} cannot be told: the code of {names} could not be read."
+        )
+        return (
+            message,
+            "Reinstall the library if it is damaged. Otherwise try it on that GPU, and waive this.",
+        )
     if why == "unstated":
-        built = in_order(code for each in group for code in each.code if gpu.processor in code.processors)
+        built = in_order(
+            code for each in group for code in each.code if gpu.processor in code.processors
+        )
         message = f"{label} runs on {gpu} in some settings only: {names} {has} {listed(built)}."
         example = next(each for each in gpu.refinements() if runs(group[0].code, each))
-        return message, f"State the host's features as rocminfo prints them, such as --host gpu={example}."
+        return (
+            message,
+            f"State the host's features as rocminfo prints them, such as --host gpu={example}.",
+        )
     if why == "lacks":
         return _lacking(group, gpu, outcome)
     return f"{label} has code for {gpu} in {count(len(paths), 'library', 'libraries')}.", ""
@@ -162,7 +208,9 @@ def _wording(group: list[AmdKernels], why: str, gpu: GfxTarget, outcome: Outcome
 
 def _lacking(group: list[AmdKernels], gpu: GfxTarget, outcome: Outcome) -> tuple[str, str]:
     inside = [each for each in group if each.tensile is None]
-    beside = [each for each in group if each.tensile and all(each.path != other.path for other in inside)]
+    beside = [
+        each for each in group if each.tensile and all(each.path != other.path for other in inside)
+    ]
     clauses = [
         f"{listed([base(each.path) for each in part])} {'has' if len(part) == 1 else 'have'} no {what} for it"
         for part, what in ((inside, "code"), (beside, "Tensile files"))
@@ -172,7 +220,8 @@ def _lacking(group: list[AmdKernels], gpu: GfxTarget, outcome: Outcome) -> tuple
     fixes = [_restore(each, f"those for {gpu.processor}") for each in beside[:1]]
     if inside:
         fixes.insert(
-            0, f"Install a build for {gpu}, or build with it in PYTORCH_ROCM_ARCH, GPU_TARGETS or --offload-arch."
+            0,
+            f"Install a build for {gpu}, or build with it in PYTORCH_ROCM_ARCH, GPU_TARGETS or --offload-arch.",
         )
     return f"{_label(group)} {effect} on {gpu}: {', and '.join(clauses)}.", " ".join(fixes)
 
@@ -180,7 +229,9 @@ def _lacking(group: list[AmdKernels], gpu: GfxTarget, outcome: Outcome) -> tuple
 def _restore(kernels: AmdKernels, which: str) -> str:
     files = kernels.tensile
     if files and files.variable:
-        return f"Unset {files.variable}, or point it at a folder of Tensile files that holds {which}."
+        return (
+            f"Unset {files.variable}, or point it at a folder of Tensile files that holds {which}."
+        )
     return f"Install a {base(kernels.path)} with its Tensile files, or restore {which} to {files and files.folder}."
 
 
@@ -193,7 +244,13 @@ def _evidence(label: str, kernels: AmdKernels) -> Evidence:
     files = kernels.tensile
     place = files.folder + (f" (by {files.variable})" if files.variable else "") if files else ""
     variables = [files.variable] if files and files.variable else []
-    held = f"has {', '.join(in_order(kernels.code))}" if kernels.code else "" if kernels.unknown else "has none"
+    held = (
+        f"has {', '.join(in_order(kernels.code))}"
+        if kernels.code
+        else ""
+        if kernels.unknown
+        else "has none"
+    )
     return line(
         label,
         f"{place or kernels.path}  {'; '.join(filter(None, (held, kernels.unknown)))}",

@@ -24,7 +24,11 @@ def presented(case: Case, host: Host, gpu: GfxTarget) -> dict[GfxTarget, str]:
     overrides = _overrides(case)
     general = OVERRIDE if OVERRIDE in overrides else ""
     nodes = case.facts.rocm.nodes if case.facts.rocm and host.runtime == "none" else {}
-    own = [f"{OVERRIDE}_{n}" for n, target in nodes.items() if GfxTarget.parse(target).processor == gpu.processor]
+    own = [
+        f"{OVERRIDE}_{n}"
+        for n, target in nodes.items()
+        if GfxTarget.parse(target).processor == gpu.processor
+    ]
     # The node numbers of a declared host are not known, so any variable for one node may be this GPU's.
     names = [name if name in overrides else general for name in own] or [general, *overrides]
     targets: dict[GfxTarget, str] = {}
@@ -35,16 +39,28 @@ def presented(case: Case, host: Host, gpu: GfxTarget) -> dict[GfxTarget, str]:
     return targets
 
 
-def misfit(case: Case, host: Host, gpu: GfxTarget, target: GfxTarget, variable: str) -> Finding | None:
+def misfit(
+    case: Case, host: Host, gpu: GfxTarget, target: GfxTarget, variable: str
+) -> Finding | None:
     """GPUs that share a generic target share their instructions. Those of different generations do not."""
-    if not variable or any({gpu.processor, target.processor} <= set(family) for family in GENERIC.values()):
+    if not variable or any(
+        {gpu.processor, target.processor} <= set(family) for family in GENERIC.values()
+    ):
         return None
     message = f"{variable}={case.facts.env[variable]} makes {gpu.processor} run code for {target.processor}"
     fix = f"Unset {variable} in the image, and set it only on the hosts that need it."
     if gpu.generation != target.generation:
-        return finding(variable, Outcome.FAIL, f"{message}, a GPU of another generation.", (), fix, host=host)
-    return finding(variable, Outcome.WARN, f"{message}, whose instructions differ in part.", (), fix, host=host)
+        return finding(
+            variable, Outcome.FAIL, f"{message}, a GPU of another generation.", (), fix, host=host
+        )
+    return finding(
+        variable, Outcome.WARN, f"{message}, whose instructions differ in part.", (), fix, host=host
+    )
 
 
 def _overrides(case: Case) -> dict[str, str]:
-    return {name: value for name, value in case.facts.env.items() if re.fullmatch(rf"{OVERRIDE}(_\d+)?", name)}
+    return {
+        name: value
+        for name, value in case.facts.env.items()
+        if re.fullmatch(rf"{OVERRIDE}(_\d+)?", name)
+    }

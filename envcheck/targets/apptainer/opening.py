@@ -26,7 +26,9 @@ def open_apptainer(path: str, options: Sequence[str] = ()) -> Target | None:
             return None
         runtime = find_runtime()
         return (
-            Sandbox(path, runtime, options) if runtime else Folder(path, launch_of("folder", DirectoryFileSystem(path)))
+            Sandbox(path, runtime, options)
+            if runtime
+            else Folder(path, launch_of("folder", DirectoryFileSystem(path)))
         )
     except Unreadable as error:
         raise TargetError(f"{path} cannot be read: {error}") from None

@@ -14,7 +14,9 @@ from envcheck.errors import TargetError
 
 _MAGIC, _MAGIC_AT = b"SIF_MAGIC\0", 32
 _HEADER = struct.Struct("<32x10x3s3x16s24xqq24x")  # version, id, how many descriptors, and where
-_DESCRIPTOR = struct.Struct("<i?I8xqq40x128xii3s373x")  # type, used, id, offset, size, and a partition's three
+_DESCRIPTOR = struct.Struct(
+    "<i?I8xqq40x128xii3s373x"
+)  # type, used, id, offset, size, and a partition's three
 _SUPERBLOCK = struct.Struct("<4s24xH10xQ")  # of squashfs: magic, major version, bytes used
 _PARTITION, _OCI_INDEX = 0x4004, 0x400A
 _PRIMARY, _OVERLAY = 2, 4
@@ -72,13 +74,20 @@ def _read(blob: Blob) -> Sif:
     if not header.startswith(_MAGIC, _MAGIC_AT) or not 0 < count <= _MAX_DESCRIPTORS:
         raise TargetError(f"the SIF file's header is damaged. {_AGAIN}")
     if version != b"01\0":
-        raise TargetError(f"the SIF file's header has version {version[:2].decode('latin-1')!r}, and only 01 is known.")
+        raise TargetError(
+            f"the SIF file's header has version {version[:2].decode('latin-1')!r}, and only 01 is known."
+        )
     _expect(blob, "descriptor table", start, count * _DESCRIPTOR.size)
     table = blob.read(start, count * _DESCRIPTOR.size)
     used = [each for each in map(_Descriptor._make, _DESCRIPTOR.iter_unpack(table)) if each.used]
     root = _root(used)
     for each in (root, *used):
-        _expect(blob, "root file system" if each is root else f"data object {each.number}", each.offset, each.size)
+        _expect(
+            blob,
+            "root file system" if each is root else f"data object {each.number}",
+            each.offset,
+            each.size,
+        )
     _check_squashfs(blob, root)
     name = str(uuid.UUID(bytes=identity)) if any(identity) else _fingerprint(blob, root, table)
     machine = _MACHINES.get(root.machine[:2], "")
@@ -88,11 +97,17 @@ def _read(blob: Blob) -> Sif:
 def _root(used: list[_Descriptor]) -> _Descriptor:
     root = next((each for each in used if each.has_role(_PRIMARY)), None)
     if root is None and any(each.kind == _OCI_INDEX for each in used):
-        raise TargetError("it is an OCI-SIF file, which envcheck cannot read. Name the image that it was pulled from.")
+        raise TargetError(
+            "it is an OCI-SIF file, which envcheck cannot read. Name the image that it was pulled from."
+        )
     if root is None:
-        raise TargetError("the SIF file's descriptor table lists no root file system. Name a container's image.")
+        raise TargetError(
+            "the SIF file's descriptor table lists no root file system. Name a container's image."
+        )
     if root.system in _ENCRYPTED:
-        raise TargetError("the SIF file's root file system is encrypted. Check a build without --encrypt.")
+        raise TargetError(
+            "the SIF file's root file system is encrypted. Check a build without --encrypt."
+        )
     if root.system != _SQUASHFS:
         kind = "ext3" if root.system == _EXT3 else f"of type {root.system}"
         raise TargetError(
@@ -103,7 +118,9 @@ def _root(used: list[_Descriptor]) -> _Descriptor:
 
 def _expect(blob: Blob, part: str, offset: int, size: int) -> None:
     if offset < 0 or size < 0:
-        raise TargetError(f"the SIF file is damaged: its {part} has a negative offset or size. {_AGAIN}")
+        raise TargetError(
+            f"the SIF file is damaged: its {part} has a negative offset or size. {_AGAIN}"
+        )
     if offset + size > blob.size:
         raise TargetError(
             f"the SIF file is cut off: its {part} ends at byte {offset + size:,}, and it has {blob.size:,}. {_AGAIN}"
@@ -111,12 +128,18 @@ def _expect(blob: Blob, part: str, offset: int, size: int) -> None:
 
 
 def _check_squashfs(blob: Blob, root: _Descriptor) -> None:
-    magic, major, size = _SUPERBLOCK.unpack(blob.read(root.offset, _SUPERBLOCK.size).ljust(_SUPERBLOCK.size))
+    magic, major, size = _SUPERBLOCK.unpack(
+        blob.read(root.offset, _SUPERBLOCK.size).ljust(_SUPERBLOCK.size)
+    )
     if (magic, major) != (b"hsqs", 4) or size > root.size:
-        raise TargetError(f"the SIF file's root file system has a damaged squashfs superblock. {_AGAIN}")
+        raise TargetError(
+            f"the SIF file's root file system has a damaged squashfs superblock. {_AGAIN}"
+        )
 
 
 def _fingerprint(blob: Blob, root: _Descriptor, table: bytes) -> str:
     """For a reproducible build, which has no UUID. A squashfs ends with the tables of its files and blocks."""
     length = min(root.size, 4 << 20)
-    return hashlib.sha256(table + blob.read(root.offset + root.size - length, length)).hexdigest()[:32]
+    return hashlib.sha256(table + blob.read(root.offset + root.size - length, length)).hexdigest()[
+        :32
+    ]

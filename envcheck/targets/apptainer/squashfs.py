@@ -24,7 +24,9 @@ from envcheck.targets.transport.collector import last_line
 
 MAX_NAMES = 4_000_000
 _START_OF_DATA = b"# START OF DATA - DO NOT MODIFY\n"
-_LINE = re.compile(rb"((?:\\.|[^\\ ])+) (?:L (.+)|([DRSBCI]) -?\d+ ([0-7]+) -?\d+ -?\d+ ?(.*))\n", re.DOTALL)
+_LINE = re.compile(
+    rb"((?:\\.|[^\\ ])+) (?:L (.+)|([DRSBCI]) -?\d+ ([0-7]+) -?\d+ -?\d+ ?(.*))\n", re.DOTALL
+)
 _ONLY_A_NAME = re.compile(rb"(?:\\.|[^\\ ])+", re.DOTALL)
 _KINDS = {b"D": DIRECTORY, b"R": FILE, b"S": LINK}
 
@@ -70,13 +72,27 @@ class Unpacked(FileSystem):
 def unpacked(program: str, path: str, offset: int, *only: str) -> Iterator[FileSystem]:
     """All of the squashfs at `offset`, or `only` these folders. Raises TargetError."""
     # Not /dev/stdout: when it fails, unsquashfs removes the file that it was told to write.
-    argv = [program, "-quiet", "-no-progress", "-no-xattrs", "-offset", str(offset), "-pf", "/proc/self/fd/1", path]
+    argv = [
+        program,
+        "-quiet",
+        "-no-progress",
+        "-no-xattrs",
+        "-offset",
+        str(offset),
+        "-pf",
+        "/proc/self/fd/1",
+        path,
+    ]
     with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as errors:
         tree = Unpacked(file)
-        with subprocess.Popen([*argv, *only], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as run:
+        with subprocess.Popen(
+            [*argv, *only], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
+        ) as run:
             try:
                 stream = cast(IO[bytes], run.stdout)
-                whole = _read_names(stream, tree) and _copy(stream, file, tree, Limits(os.path.getsize(path)))
+                whole = _read_names(stream, tree) and _copy(
+                    stream, file, tree, Limits(os.path.getsize(path))
+                )
                 run.wait()
             finally:
                 run.kill()
@@ -92,14 +108,21 @@ def _read_names(stream: IO[bytes], tree: Unpacked) -> bool:
         line = stream.readline()
         if line in (b"", _START_OF_DATA):
             return stream.readline() == b"#\n"
-        while line != b"#\n" and _ONLY_A_NAME.fullmatch(line) and (more := stream.readline()):  # with a line break
+        while (
+            line != b"#\n" and _ONLY_A_NAME.fullmatch(line) and (more := stream.readline())
+        ):  # with a line break
             line += more
         tree.add(line)
-    raise TargetError(f"its root file system has more than {MAX_NAMES:,} files, which is the limit for unpacking.")
+    raise TargetError(
+        f"its root file system has more than {MAX_NAMES:,} files, which is the limit for unpacking."
+    )
 
 
 def _copy(stream: IO[bytes], file: IO[bytes], tree: Unpacked, limits: Limits) -> bool:
-    folder, needs = tempfile.gettempdir(), f"its root file system unpacks to {tree.size / 2**30:,.1f} GiB"
+    folder, needs = (
+        tempfile.gettempdir(),
+        f"its root file system unpacks to {tree.size / 2**30:,.1f} GiB",
+    )
     limits.expansion.expect(tree.size)
     limits.disk.expect(tree.size)
     if tree.size > shutil.disk_usage(folder).free:
@@ -108,7 +131,9 @@ def _copy(stream: IO[bytes], file: IO[bytes], tree: Unpacked, limits: Limits) ->
         shutil.copyfileobj(stream, file, 1 << 20)
         file.flush()
     except OSError as error:
-        raise TargetError(f"{needs}, and {folder} failed: {error.strerror}. Set TMPDIR to a larger disk.") from None
+        raise TargetError(
+            f"{needs}, and {folder} failed: {error.strerror}. Set TMPDIR to a larger disk."
+        ) from None
     return file.tell() == tree.size
 
 
@@ -116,15 +141,21 @@ def _failure(program: str, status: int, said: str) -> TargetError:
     if re.search("SYNTAX:|invalid option", said):
         return TargetError(f"{program} is too old to read it. Install squashfs-tools 4.5 or later.")
     if "unsupported by this version" in said:
-        return TargetError(f"{program} lacks its root file system's compression. Install Apptainer's, or Debian's.")
+        return TargetError(
+            f"{program} lacks its root file system's compression. Install Apptainer's, or Debian's."
+        )
     cause = last_line(said) or f"status {status}"
-    return TargetError(f"the SIF file's root file system is damaged (unsquashfs: {cause}). Copy or build it again.")
+    return TargetError(
+        f"the SIF file's root file system is damaged (unsquashfs: {cause}). Copy or build it again."
+    )
 
 
 def _node(letter: bytes, mode: int, rest: bytes) -> FileInfo:
     kind = _KINDS.get(letter, OTHER)
     if kind != FILE:
-        return FileInfo(kind, 0, os.fsdecode(rest) if kind == LINK else "", bool(mode & 0o111), None, mode)
+        return FileInfo(
+            kind, 0, os.fsdecode(rest) if kind == LINK else "", bool(mode & 0o111), None, mode
+        )
     size, offset = map(int, rest.split()[:2])
     return FileInfo(kind, size, "", bool(mode & 0o111), (offset, size), mode)
 

@@ -22,7 +22,13 @@ from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
-from envcheck.targets.apptainer.runtime import Runtime, chooses_gpus, gpu_options, scratch_folder, tied
+from envcheck.targets.apptainer.runtime import (
+    Runtime,
+    chooses_gpus,
+    gpu_options,
+    scratch_folder,
+    tied,
+)
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
 from envcheck.targets.transport.collector import Command, NotStarted, last_line
@@ -41,15 +47,21 @@ def launch_of(kind: TargetKind, tree: FileSystem) -> Launch:
         texts = read_scripts(tree)
     except Unreadable as error:
         raise TargetError(f"its environment cannot be read: {error}") from None
-    return Launch(kind, read_exports(texts).env, hostname=os.uname().nodename, apptainer=EnvScripts(texts))
+    return Launch(
+        kind, read_exports(texts).env, hostname=os.uname().nodename, apptainer=EnvScripts(texts)
+    )
 
 
 class _ApptainerTarget(PrefixTarget):
-    def __init__(self, name: str, launch: Launch, runtime: Runtime | None, options: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, launch: Launch, runtime: Runtime | None, options: Sequence[str]
+    ) -> None:
         super().__init__(name, launch)
         if runtime and options:
             runtime.check_options(options)
-        self._path = os.path.realpath(name)  # or it could pass for an option or docker://, or be /dev/stdin
+        self._path = os.path.realpath(
+            name
+        )  # or it could pass for an option or docker://, or be /dev/stdin
         self._as_read = launch
         self._runtime = runtime
         self._users_options = tuple(options)
@@ -66,7 +78,9 @@ class _ApptainerTarget(PrefixTarget):
             return super()._gather(plan, progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
-        with self._session(replace(plan, tier=self.default_tier, timeout=STARTUP), lambda line: None):
+        with self._session(
+            replace(plan, tier=self.default_tier, timeout=STARTUP), lambda line: None
+        ):
             return super()._run(argv, plan, input)
 
     @contextlib.contextmanager
@@ -75,7 +89,9 @@ class _ApptainerTarget(PrefixTarget):
         with scratch_folder() if self._runtime else contextlib.nullcontext(Path()) as self._scratch:
             on_gpu = self._gpu_options if plan.tier == "gpu" else ()
             self._options = [*on_gpu, *self._users_options]
-            self._launch = replace(self._as_read, with_gpus=bool(on_gpu) or chooses_gpus(self._users_options))
+            self._launch = replace(
+                self._as_read, with_gpus=bool(on_gpu) or chooses_gpus(self._users_options)
+            )
             if plan.executes:
                 # As under a plain `apptainer exec`, the job may write to these and to its working directory.
                 self._options += [f"--bind={self._scratch}{path}:{path}" for path in HOST_FOLDERS]
@@ -92,14 +108,23 @@ class _ApptainerTarget(PrefixTarget):
         _, mark, environ = ended.stdout.rpartition(_DUMP_MARK)
         if mark and ended.status == 0:
             unparsed = "; ".join(_UNPARSED.findall(ended.stderr))[:1000]
-            env = {name: value for name, value in parse_environ(environ.encode()).items() if name not in _BOOKKEEPING}
-            return replace(launch, env=env, apptainer=replace(scripts, applied=True, failure=unparsed))
+            env = {
+                name: value
+                for name, value in parse_environ(environ.encode()).items()
+                if name not in _BOOKKEEPING
+            }
+            return replace(
+                launch, env=env, apptainer=replace(scripts, applied=True, failure=unparsed)
+            )
         if '"cat"' in ended.stderr or not read_exports(scripts.texts).code:
             return launch  # what plain exports break, the loader's rules name
         if output_of(self._start(_DUMP, {"PATH": DOCKER_PATH}), "", STARTUP).status != 0:
             return launch  # it is no fault of the scripts
         said = last_line(ended.stderr) or f"status {ended.status}"
-        return replace(launch, apptainer=replace(scripts, failure="they hang" if ended.status is None else said))
+        return replace(
+            launch,
+            apptainer=replace(scripts, failure="they hang" if ended.status is None else said),
+        )
 
     @contextlib.contextmanager
     def _command(
@@ -121,12 +146,19 @@ class _ApptainerTarget(PrefixTarget):
             return
 
         reason = f"{name} cannot start a container here ({' '.join(said[-1].split())[:500]})"
-        raise CannotRun(reason, Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE)
+        raise CannotRun(
+            reason, Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE
+        )
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         with self._tree(progress) as tree:
-            yield tree, replace(self._launch, as_job_user=False, with_gpus=False, workdir=self._as_read.workdir)
+            yield (
+                tree,
+                replace(
+                    self._launch, as_job_user=False, with_gpus=False, workdir=self._as_read.workdir
+                ),
+            )
 
 
 class Sandbox(_ApptainerTarget):
@@ -141,7 +173,9 @@ class Sandbox(_ApptainerTarget):
 
 
 class SifFile(_ApptainerTarget):
-    def __init__(self, name: str, sif: Sif, runtime: Runtime | None, options: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, sif: Sif, runtime: Runtime | None, options: Sequence[str]
+    ) -> None:
         self.id = sif.id
         self._sif = sif
         self._unsquashfs = _find_unsquashfs(runtime)
@@ -153,12 +187,16 @@ class SifFile(_ApptainerTarget):
         damaged = [*(facts.apptainer.damaged if facts.apptainer else ())]
         damaged += [gap.subject for gap in facts.gaps if gap.reason == os.strerror(errno.EIO)]
         if damaged:
-            raise TargetError(f"the SIF file's root file system is damaged at {damaged[0]}. Copy or build it again.")
+            raise TargetError(
+                f"the SIF file's root file system is damaged at {damaged[0]}. Copy or build it again."
+            )
         return facts
 
     def _start(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
         if self._sif.machine not in ("", os.uname().machine):
-            raise CannotRun(f"it is built for {self._sif.machine}, and this machine is {os.uname().machine}")
+            raise CannotRun(
+                f"it is built for {self._sif.machine}, and this machine is {os.uname().machine}"
+            )
         return super()._start(argv, env)
 
     def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]:
@@ -172,7 +210,9 @@ class SifFile(_ApptainerTarget):
 
 
 def _find_unsquashfs(runtime: Runtime | None) -> str:
-    program = (runtime and shutil.which("unsquashfs", path=runtime.own_tools)) or shutil.which("unsquashfs")
+    program = (runtime and shutil.which("unsquashfs", path=runtime.own_tools)) or shutil.which(
+        "unsquashfs"
+    )
     if not program:
         raise TargetError(
             "reading a SIF file takes unsquashfs, which is missing. Install Apptainer, or squashfs-tools 4.5 or later."

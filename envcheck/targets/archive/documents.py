@@ -41,7 +41,9 @@ class Descriptor:
     def is_attestation(self) -> bool:
         """Whether it stands for a statement about an image, which BuildKit lists as if it were a platform."""
         reference_type = (self.annotations or {}).get("vnd.docker.reference.type")
-        return reference_type == "attestation-manifest" or bool(self.platform and self.platform.os == "unknown")
+        return reference_type == "attestation-manifest" or bool(
+            self.platform and self.platform.os == "unknown"
+        )
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,9 @@ def sha256_of(document: bytes) -> str:
     return f"sha256:{hashlib.sha256(document).hexdigest()}"
 
 
-def read_bytes(store: Store, path: str, digest: str | None = None, size: int | None = None) -> bytes:
+def read_bytes(
+    store: Store, path: str, digest: str | None = None, size: int | None = None
+) -> bytes:
     with naming(path):
         check_size(store.size(path), size)
         data = store.tree.read(path, MAX_DOCUMENT) or b""

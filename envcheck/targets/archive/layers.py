@@ -72,7 +72,12 @@ class SpooledLayer:
     """Read once, from start to end. `method` is its compression, if it has any."""
 
     def __init__(
-        self, stored: Iterable[bytes], method: str | None, algorithms: Sequence[str], spool: Spool, limits: Limits
+        self,
+        stored: Iterable[bytes],
+        method: str | None,
+        algorithms: Sequence[str],
+        spool: Spool,
+        limits: Limits,
     ) -> None:
         self._stored = self._tar = Digests(algorithms)
         source = self._stored.passing(stored)
@@ -81,7 +86,9 @@ class SpooledLayer:
             source = self._tar.passing(decompressed(source, method, limits))
         stream = Stream(source)
         self.known_entries = 0
-        for path, entry in counted(read_entries(stream, end_mark=False, watch=limits.watch), limits):
+        for path, entry in counted(
+            read_entries(stream, end_mark=False, watch=limits.watch), limits
+        ):
             self.known_entries += 1
             with naming(path):
                 spool.add(path, entry, stream)

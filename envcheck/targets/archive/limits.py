@@ -46,7 +46,9 @@ class Limits:
         """`stored` is the size of all that may be decompressed."""
         allowed = _setting(EXPANSION, FREE_EXPANSION + EXPANSION_RATIO * stored)
         self.expansion = Quota(allowed, EXPANSION, "the archive expands to")
-        self.disk = Quota(_setting(DISK, DEFAULT_DISK), DISK, "the archive's temporary files would take")
+        self.disk = Quota(
+            _setting(DISK, DEFAULT_DISK), DISK, "the archive's temporary files would take"
+        )
         self.entries = itertools.count()  # of all compressed layers
         self.watch = watch
         self.stop = threading.Event()

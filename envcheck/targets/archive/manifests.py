@@ -28,7 +28,11 @@ from envcheck.targets.platforms import distance, is_platform
 INDEX, SAVED = "index.json", "manifest.json"
 MAX_MANIFESTS, MAX_DEPTH = 1000, 8
 _NAMES = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
-_CONFIGS = ("", "application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
+_CONFIGS = (
+    "",
+    "application/vnd.oci.image.config.v1+json",
+    "application/vnd.docker.container.image.v1+json",
+)
 
 _Stored = tuple[str, str | None, int | None]  # a layer's path, digest and size
 
@@ -59,11 +63,15 @@ class _Absent(NamedTuple):
     names: tuple[str, ...]
 
 
-def find_image(store: Store, name: str | None, platform: str | None) -> tuple[Found, Config, list[Wanted]]:
+def find_image(
+    store: Store, name: str | None, platform: str | None
+) -> tuple[Found, Config, list[Wanted]]:
     walk = _Walk(store)
     images = list(walk.indexed()) if store.tree.is_file(INDEX) else []
     # Docker 25.0.0 wrote OCI manifests with no layers, beside a sound manifest.json.
-    if store.tree.is_file(SAVED) and (not images or any(len(each.stored) != each.diff_ids for each in images)):
+    if store.tree.is_file(SAVED) and (
+        not images or any(len(each.stored) != each.diff_ids for each in images)
+    ):
         images = list(walk.saved())
     if not images and walk.absent:
         raise TargetError(f"{walk.absent[0].path}: this manifest is missing from the archive")
@@ -120,24 +128,37 @@ class _Walk:
         data = read_bytes(self._store, path, descriptor.digest, descriptor.size)
         manifest = parse(Manifest, path, data)
         for image in self._in_manifest(path, manifest, names, depth):
-            yield replace(image, platform=platform) if platform and not manifest.manifests else image
+            yield (
+                replace(image, platform=platform) if platform and not manifest.manifests else image
+            )
 
-    def _in_manifest(self, path: str, manifest: Manifest, names: tuple[str, ...], depth: int) -> Iterator[Found]:
+    def _in_manifest(
+        self, path: str, manifest: Manifest, names: tuple[str, ...], depth: int
+    ) -> Iterator[Found]:
         for descriptor in manifest.manifests or ():
             yield from self._below(descriptor, names, depth + 1)
 
         config, layers = manifest.config, manifest.layers or ()
         if any(layer.mediaType.endswith("+encrypted") for layer in layers):
             raise TargetError(f"{path}: its layers are encrypted. Decrypt them with `skopeo copy`.")
-        if config and config.mediaType in _CONFIGS and all(".tar" in (each.mediaType or ".tar") for each in layers):
-            stored = tuple((self._path_of(layer), layer.digest, layer.size) for layer in layers[: MAX_LAYERS + 1])
+        if (
+            config
+            and config.mediaType in _CONFIGS
+            and all(".tar" in (each.mediaType or ".tar") for each in layers)
+        ):
+            stored = tuple(
+                (self._path_of(layer), layer.digest, layer.size)
+                for layer in layers[: MAX_LAYERS + 1]
+            )
             yield self._image(self._path_of(config), config.digest, config.size, stored)
 
     def _path_of(self, descriptor: Descriptor) -> str:
         algorithm, _, digits = checked(descriptor.digest).partition(":")
         return digits if self._is_flat else f"blobs/{algorithm}/{digits}"
 
-    def _image(self, path: str, digest: str | None, size: int | None, stored: tuple[_Stored, ...]) -> Found:
+    def _image(
+        self, path: str, digest: str | None, size: int | None, stored: tuple[_Stored, ...]
+    ) -> Found:
         data = read_bytes(self._store, path, digest, size)
         config = parse(Config, path, data)
         return Found(sha256_of(data), path, str(config), stored, len(config.rootfs.diff_ids or ()))
@@ -145,7 +166,9 @@ class _Walk:
     def _counted(self, depth: int) -> None:
         self._count += 1
         if self._count > MAX_MANIFESTS or depth > MAX_DEPTH:
-            raise TargetError(f"it goes past the limit of {MAX_MANIFESTS} manifests, nested {MAX_DEPTH} deep")
+            raise TargetError(
+                f"it goes past the limit of {MAX_MANIFESTS} manifests, nested {MAX_DEPTH} deep"
+            )
 
 
 def _named(images: list[Found], name: str | None) -> list[Found]:
@@ -169,7 +192,10 @@ def _answers_to(image: Found, name: str) -> bool:
 def _choose(images: list[Found], platform: str | None, absent: list[_Absent]) -> Found:
     """Without --platform: the only one, or else this machine's, as an engine would choose."""
     platforms = list(dict.fromkeys(image.platform for image in images))
-    if platform is None and len({frozenset(i.id for i in images if i.names == each.names) for each in images}) > 1:
+    if (
+        platform is None
+        and len({frozenset(i.id for i in images if i.names == each.names) for each in images}) > 1
+    ):
         raise _several(images)
     wanted = platform or (os.uname().machine if len(platforms) > 1 else None)
     fitting = [image for image in images if wanted is None or is_platform(image.platform, wanted)]
@@ -181,7 +207,9 @@ def _choose(images: list[Found], platform: str | None, absent: list[_Absent]) ->
         )
     best = min(fitting, key=lambda image: distance(image.platform, wanted or ""))
     rivals = [image for image in fitting if image.platform == best.platform and image.id != best.id]
-    if any(image.digest is None or image.digest != best.digest for image in rivals):  # in one index, the first wins
+    if any(
+        image.digest is None or image.digest != best.digest for image in rivals
+    ):  # in one index, the first wins
         raise _several([best, *rivals])
     return best
 
@@ -192,12 +220,16 @@ def _other_platforms(image: Found, listed_images: Sequence[Found | _Absent]) -> 
 
 
 def _several(images: list[Found]) -> TargetError:
-    return TargetError(f"it holds several images: {_labels(images)}. Name one as PATH:{images[0].label}.")
+    return TargetError(
+        f"it holds several images: {_labels(images)}. Name one as PATH:{images[0].label}."
+    )
 
 
 def _labels(images: list[Found]) -> str:
     shared = len({image.label for image in images}) == 1 and len({image.id for image in images}) > 1
-    return listed(list(dict.fromkeys(f"{i.label} ({i.id[:19]})" if shared else i.label for i in images)), 10)
+    return listed(
+        list(dict.fromkeys(f"{i.label} ({i.id[:19]})" if shared else i.label for i in images)), 10
+    )
 
 
 def _layers(image: Found, config: Config) -> list[Wanted]:
@@ -207,6 +239,8 @@ def _layers(image: Found, config: Config) -> list[Wanted]:
     if len(image.stored) > MAX_LAYERS:
         raise TargetError(f"the image has more than the limit of {MAX_LAYERS} layers")
     if len(diff_ids) != len(image.stored):
-        raise TargetError(f"it is damaged: it lists {len(diff_ids)} layers, and its manifest {len(image.stored)}")
+        raise TargetError(
+            f"it is damaged: it lists {len(diff_ids)} layers, and its manifest {len(image.stored)}"
+        )
     pairs = zip(image.stored, diff_ids, strict=True)
     return [Wanted(path, checked(diff_id), digest, size) for (path, digest, size), diff_id in pairs]

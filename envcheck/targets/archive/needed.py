@@ -10,7 +10,16 @@ import contextlib
 import posixpath
 
 from envcheck.core.filesystem import MAX_TEXT, Blob
-from envcheck.core.formats.elf import ET_DYN, ET_EXEC, MACHINES, MAGIC, ElfError, Section, read_elf, read_sections
+from envcheck.core.formats.elf import (
+    ET_DYN,
+    ET_EXEC,
+    MACHINES,
+    MAGIC,
+    ElfError,
+    Section,
+    read_elf,
+    read_sections,
+)
 from envcheck.core.formats.elf_symbols import Symbols
 from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
@@ -20,7 +29,20 @@ HEAD = 512  # of every file: its magic number, or its first line
 SMALL = 4 << 10
 LARGE_LIBRARY = 16 << 20
 LOOKAHEAD = 1 << 20  # how far past the start of a name the ELF reader looks for its end
-_DATA = (".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".html", ".js", ".map", ".svg", ".xml", ".ipynb", ".sql")
+_DATA = (
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".ndjson",
+    ".log",
+    ".html",
+    ".js",
+    ".map",
+    ".svg",
+    ".xml",
+    ".ipynb",
+    ".sql",
+)
 _MAYBE_DATA, _MAX_MAYBE_DATA = (".txt", ".json"), 4 << 20
 _CACHE_MAGIC = (b"ld.so-1.7.0", b"glibc-ld.so.cache")
 _UNREAD_SECTIONS = (".debug", ".zdebug", ".eh_frame", ".gcc_except_table")
@@ -51,7 +73,9 @@ def library_ranges(library: Blob) -> list[Range]:
     try:
         sections, watched = read_sections(library), _Watched(library)
         symbols = Symbols(library, read_elf(library))
-        is_driver = any(symbols.definitions(library, "cuInit"))  # whose code tells a stub from the real one
+        is_driver = any(
+            symbols.definitions(library, "cuInit")
+        )  # whose code tells a stub from the real one
     except ElfError:
         return [(0, library.size)]
     unread = [place for name, place in sections.items() if name.startswith(_UNREAD_SECTIONS)]
@@ -90,9 +114,13 @@ def _walk(name: str, section: Span) -> None:
 
 
 def _without(sections: list[Section], size: int) -> list[Range]:
-    holes = _joined([(min(start, size), min(start + length, size)) for start, length in sections], gap=0)
+    holes = _joined(
+        [(min(start, size), min(start + length, size)) for start, length in sections], gap=0
+    )
     holes = [(start + LOOKAHEAD, end) for start, end in holes if start + LOOKAHEAD < end]
-    return list(zip([0, *(end for _, end in holes)], [*(start for start, _ in holes), size], strict=True))
+    return list(
+        zip([0, *(end for _, end in holes)], [*(start for start, _ in holes), size], strict=True)
+    )
 
 
 def _joined(ranges: list[Range], gap: int = _GAP) -> list[Range]:

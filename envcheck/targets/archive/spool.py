@@ -24,7 +24,9 @@ from envcheck.targets.archive.streams import Stream, chunks
 from envcheck.targets.archive.tar_index import Entry
 
 NOT_KEPT = "it is in a compressed archive, and this part of it was not kept (an uncompressed one is read whole)"
-_HEADER = struct.Struct("<IIQ")  # the length of the path and entry, the number of ranges, and their bytes
+_HEADER = struct.Struct(
+    "<IIQ"
+)  # the length of the path and entry, the number of ranges, and their bytes
 _RANGE = struct.Struct("<QQ")
 
 
@@ -76,11 +78,15 @@ class Spool:
             file.writelines(data)
             library = _blob(file, entry.size)
             ranges = needed.library_ranges(library)
-            pieces = (chunk for start, end in ranges for chunk in chunks(library, start, end - start))
+            pieces = (
+                chunk for start, end in ranges for chunk in chunks(library, start, end - start)
+            )
             self._write(path, entry, ranges, pieces)
         self._limits.disk.take(-entry.size)
 
-    def _write(self, path: str, entry: Entry, ranges: list[needed.Range], data: Iterable[bytes]) -> None:
+    def _write(
+        self, path: str, entry: Entry, ranges: list[needed.Range], data: Iterable[bytes]
+    ) -> None:
         described, held = marshal.dumps((path, *entry)), sum(end - start for start, end in ranges)
         table = b"".join(itertools.starmap(_RANGE.pack, ranges))
         header = _HEADER.pack(len(described), len(ranges), held) + described + table
@@ -100,7 +106,9 @@ class _Kept(Blob):
 
     def __init__(self, spool: Blob, start: int, ranges: list[needed.Range], size: int) -> None:
         self._spool, self._ranges, self.size = spool, ranges, size
-        self._places = list(itertools.accumulate((end - begin for begin, end in ranges), initial=start))
+        self._places = list(
+            itertools.accumulate((end - begin for begin, end in ranges), initial=start)
+        )
 
     def read(self, offset: int, length: int) -> bytes:
         length = min(length, self.size - offset)

@@ -22,20 +22,29 @@ MAX_THREADS = 3  # each may hold a zstd window of 128 MiB
 @contextlib.contextmanager
 def stacked(store: Store, wanted: Sequence[Wanted], progress: Progress) -> Iterator[TarFileSystem]:
     """Leaving it waits for the digests, so nothing that was read from a wrong layer gets out."""
-    titles = {each: f"layer {wanted.index(each) + 1} of {len(wanted)} ({each.path})" for each in wanted}
+    titles = {
+        each: f"layer {wanted.index(each) + 1} of {len(wanted)} ({each.path})" for each in wanted
+    }
     sizes = {each: _as(title, store.size, each.path) for each, title in titles.items()}
     limits = store.limits(wanted)
     largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
     pool = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
     try:
         progress("reading layers")
-        opening = {each: pool.submit(_as, titles[each], store.layer, each, limits) for each in largest_first}
+        opening = {
+            each: pool.submit(_as, titles[each], store.layer, each, limits)
+            for each in largest_first
+        }
         _finish(list(opening.values()))
         layers: dict[Wanted, Layer] = {each: future.result() for each, future in opening.items()}
-        if sum(layers[each].known_entries for each in wanted) > MAX_ENTRIES:  # a layer may come many times
+        if (
+            sum(layers[each].known_entries for each in wanted) > MAX_ENTRIES
+        ):  # a layer may come many times
             raise too_many_files()
 
-        checks = [pool.submit(_as, titles[each], layer.check, each) for each, layer in layers.items()]
+        checks = [
+            pool.submit(_as, titles[each], layer.check, each) for each, layer in layers.items()
+        ]
         try:
             index = Index()
             for each in wanted:

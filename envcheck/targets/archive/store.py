@@ -10,11 +10,25 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.core.filesystem import FILE, Blob, DirectoryFileSystem, FileSystem
 from envcheck.errors import TargetError
-from envcheck.targets.archive.layers import Layer, PlainLayer, SpooledLayer, Wanted, check_size, counted
+from envcheck.targets.archive.layers import (
+    Layer,
+    PlainLayer,
+    SpooledLayer,
+    Wanted,
+    check_size,
+    counted,
+)
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.needed import HEAD
 from envcheck.targets.archive.spool import NoRoom, Spool
-from envcheck.targets.archive.streams import Stream, chunks, compression, decompressed, is_tar, naming
+from envcheck.targets.archive.streams import (
+    Stream,
+    chunks,
+    compression,
+    decompressed,
+    is_tar,
+    naming,
+)
 from envcheck.targets.archive.tar import TarFileSystem, open_tar, read_entries
 from envcheck.targets.archive.tar_census import Census, Watch
 from envcheck.targets.archive.tar_index import Entry, Index, TooLarge
@@ -33,9 +47,13 @@ class Store:
 
     def __init__(self, path: str, stack: contextlib.ExitStack) -> None:
         self._stack = stack
-        self._passed: dict[object, Layer | TargetError] = {}  # the layers of a compressed tar, by identity
+        self._passed: dict[
+            object, Layer | TargetError
+        ] = {}  # the layers of a compressed tar, by identity
         self._limits: Limits | None = None
-        self.tree: FileSystem = DirectoryFileSystem(path) if os.path.isdir(path) else self._open_file(path)
+        self.tree: FileSystem = (
+            DirectoryFileSystem(path) if os.path.isdir(path) else self._open_file(path)
+        )
 
     def limits(self, layers: Sequence[Wanted]) -> Limits:
         """Return the limits for reading these layers. A compressed tar has drawn on them already."""
@@ -43,7 +61,9 @@ class Store:
             paths = {layer.path for layer in layers}
             stored = sum(map(self.size, paths))
             compressed = sum(self.size(path) for path in paths if self._is_compressed(path))
-            self._limits = Limits(stored, Watch(lambda census: self._count_layers(census, layers, stored), compressed))
+            self._limits = Limits(
+                stored, Watch(lambda census: self._count_layers(census, layers, stored), compressed)
+            )
         return self._limits
 
     def size(self, path: str) -> int:
@@ -65,7 +85,9 @@ class Store:
         method = compression(blob.read(0, HEAD))
         if method is None:
             return PlainLayer(blob, limits)
-        return SpooledLayer(chunks(blob, 0, blob.size), method, wanted.algorithms, self._spool(limits), limits)
+        return SpooledLayer(
+            chunks(blob, 0, blob.size), method, wanted.algorithms, self._spool(limits), limits
+        )
 
     def _is_compressed(self, path: str) -> bool:
         with self.tree.open(path) as blob:
@@ -76,7 +98,9 @@ class Store:
         for layer in layers:
             with self.tree.open(layer.path) as blob, _ignoring_damage():
                 if method := compression(blob.read(0, HEAD)):
-                    census.count(Stream(decompressed(chunks(blob, 0, blob.size), method, own_limits)).read)
+                    census.count(
+                        Stream(decompressed(chunks(blob, 0, blob.size), method, own_limits)).read
+                    )
                 else:
                     census.count(blob.read)
 
@@ -106,12 +130,19 @@ class Store:
             path = posixpath.normpath("/" + name.lstrip("/"))
             is_root = is_root or bool(_ROOT_PATH.match(path))
             with naming(name):
-                may_be = not is_root and entry.kind == FILE and not entry.sparse and _LAYER_PATH.fullmatch(path)
+                may_be = (
+                    not is_root
+                    and entry.kind == FILE
+                    and not entry.sparse
+                    and _LAYER_PATH.fullmatch(path)
+                )
                 head = stream.read(entry.offset, min(HEAD, entry.size)) if may_be else b""
                 is_layer = bool(is_tar(head) or compression(head) or (head and not any(head)))
                 place = spool.add(name, entry, stream, contents=not is_layer).offset
                 if is_layer:
-                    self._passed[0, place] = self._take_in(path, entry, stream, compression(head), limits)
+                    self._passed[0, place] = self._take_in(
+                        path, entry, stream, compression(head), limits
+                    )
         stream.finish()
 
     def _take_in(
@@ -146,7 +177,11 @@ def _count_compressed_tar(census: Census, whole: Blob, method: str) -> None:
             head = outer.read(offset, min(HEAD, size))
             with _ignoring_damage():
                 if inner_method := compression(head):
-                    census.count(Stream(decompressed(chunks(outer, offset, size), inner_method, own_limits)).read)
+                    census.count(
+                        Stream(
+                            decompressed(chunks(outer, offset, size), inner_method, own_limits)
+                        ).read
+                    )
                 elif is_tar(head):
                     census.count(Stream(chunks(outer, offset, size)).read)
 
@@ -164,7 +199,9 @@ def _ignoring_damage() -> Iterator[None]:
 def check_start(path: str) -> None:
     """Refuses a file that is plainly no archive. Raises TargetError or OSError."""
     if not os.path.isfile(path):
-        raise TargetError("it is no regular file, and an archive is read by offset. Save it to a file.")
+        raise TargetError(
+            "it is no regular file, and an archive is read by offset. Save it to a file."
+        )
     with open(path, "rb") as file:
         head = file.read(HEAD)
     if not compression(head):

@@ -18,7 +18,11 @@ from envcheck.targets.archive.tar import Reader
 CHUNK = 1 << 20
 MAX_WINDOW = 128 << 20  # zstd's own default
 GZIP, ZSTD = "gzip", "zstd"
-_MAGIC = {GZIP: rb"\x1f\x8b\x08", ZSTD: rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "xz": rb"\xfd7zXZ\0"}
+_MAGIC = {
+    GZIP: rb"\x1f\x8b\x08",
+    ZSTD: rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "xz": rb"\xfd7zXZ\0",
+}
 _MAGIC["bzip2"] = rb"BZh[1-9]1AY&SY"
 
 
@@ -101,7 +105,9 @@ class Stream:
 
 def decompressed(source: Iterable[bytes], method: str, limits: Limits) -> Iterator[bytes]:
     if method not in (GZIP, ZSTD):
-        raise TargetError(f"it is compressed with {method}, and envcheck reads gzip and zstd. Decompress it first.")
+        raise TargetError(
+            f"it is compressed with {method}, and envcheck reads gzip and zstd. Decompress it first."
+        )
     try:
         for chunk in _gunzip(source) if method == GZIP else _unzstd(source):
             limits.go_on()
@@ -109,7 +115,9 @@ def decompressed(source: Iterable[bytes], method: str, limits: Limits) -> Iterat
             yield chunk
     except (zlib.error, zstandard.ZstdError) as error:
         if "too much memory" in str(error):
-            raise TargetError(f"its zstd window is over {MAX_WINDOW >> 20} MiB. Decompress it first.") from None
+            raise TargetError(
+                f"its zstd window is over {MAX_WINDOW >> 20} MiB. Decompress it first."
+            ) from None
         raise TargetError(f"its {method} data is damaged: {error}") from None
 
 
@@ -139,5 +147,7 @@ class _File:
 def _unzstd(source: Iterable[bytes]) -> Iterator[bytes]:
     """A frame that is cut off just ends. The tar's end mark or the digest shows that."""
     decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW)
-    reader = decompressor.stream_reader(cast(IO[bytes], _File(source)), CHUNK, read_across_frames=True, closefd=False)
+    reader = decompressor.stream_reader(
+        cast(IO[bytes], _File(source)), CHUNK, read_across_frames=True, closefd=False
+    )
     yield from iter(lambda: reader.read(CHUNK), b"")

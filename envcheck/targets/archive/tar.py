@@ -70,7 +70,9 @@ class _Headers:
         return self.last
 
 
-def read_entries(reader: Reader, *, end_mark: bool = True, watch: Watch | None = None) -> Iterator[tuple[str, Entry]]:
+def read_entries(
+    reader: Reader, *, end_mark: bool = True, watch: Watch | None = None
+) -> Iterator[tuple[str, Entry]]:
     """Raises TargetError. Engines take a layer with no end mark, since its digest shows that it is whole."""
     headers, place = _Headers(reader, watch), "at its start"
     if not end_mark and not reader.read(0, 1):
@@ -86,7 +88,9 @@ def read_entries(reader: Reader, *, end_mark: bool = True, watch: Watch | None =
         raise TargetError(f"it is cut off or damaged {place}: {error}") from None
     # tarfile takes a missing or broken header for the end of the archive.
     if any(headers.last) or (end_mark and len(headers.last) < tarfile.BLOCKSIZE):
-        raise TargetError(f"it is cut off or damaged {place}: neither a header nor the end mark follows")
+        raise TargetError(
+            f"it is cut off or damaged {place}: neither a header nor the end mark follows"
+        )
 
 
 def in_place(tar: Blob) -> Contents:
@@ -96,7 +100,9 @@ def in_place(tar: Blob) -> Contents:
 class TarFileSystem(FileSystem):
     """What `account` would see of the files, by their owners and modes; root sees all."""
 
-    def __init__(self, index: Index, layers: Sequence[Contents], account: Account | None = None) -> None:
+    def __init__(
+        self, index: Index, layers: Sequence[Contents], account: Account | None = None
+    ) -> None:
         super().__init__()
         self.index = index
         self._layers = layers
@@ -106,12 +112,21 @@ class TarFileSystem(FileSystem):
         """The files and the HOME that the launch's user gets."""
         account = find_account(self, launch.user)
         env = {"HOME": account.home, **launch.env}
-        return TarFileSystem(self.index, self._layers, account), replace(launch, env=env, own_init=False)
+        return TarFileSystem(self.index, self._layers, account), replace(
+            launch, env=env, own_init=False
+        )
 
     def _lstat(self, path: str) -> FileInfo:
         entry = self._find(path)
         identity = (entry.source, entry.offset) if entry.kind == FILE else path
-        return FileInfo(entry.kind, entry.size, entry.target, bool(entry.mode & 0o111), identity, entry.mode & 0o7777)
+        return FileInfo(
+            entry.kind,
+            entry.size,
+            entry.target,
+            bool(entry.mode & 0o111),
+            identity,
+            entry.mode & 0o7777,
+        )
 
     def _list(self, folder: str) -> dict[str, str]:
         self._enter(folder, _READ)
@@ -140,7 +155,9 @@ class TarFileSystem(FileSystem):
         self._check(entry, right)
 
     def _check(self, entry: Entry, right: int) -> None:
-        shift = 6 if entry.uid == self._account.uid else 3 if entry.gid in self._account.groups else 0
+        shift = (
+            6 if entry.uid == self._account.uid else 3 if entry.gid in self._account.groups else 0
+        )
         if self._account.uid != 0 and not (entry.mode >> shift) & right:
             raise _error(errno.EACCES)
 
@@ -166,7 +183,9 @@ def _entry(member: tarfile.TarInfo) -> Entry:
     others = {tarfile.DIRTYPE: DIRECTORY, tarfile.SYMTYPE: LINK, tarfile.LNKTYPE: HARD_LINK}
     kind = FILE if member.isreg() else others.get(member.type, OTHER)
     place = member.size, member.offset_data
-    return Entry(kind, member.mode, member.uid, member.gid, *place, member.linkname, member.issparse())
+    return Entry(
+        kind, member.mode, member.uid, member.gid, *place, member.linkname, member.issparse()
+    )
 
 
 def _error(number: int) -> OSError:

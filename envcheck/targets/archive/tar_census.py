@@ -16,14 +16,22 @@ from envcheck.targets.archive import tar_index
 from envcheck.targets.archive.tar_index import TooLarge, least_memory, too_many_files
 
 MAX_EXTENDED = 512 << 20  # bytes in all pax headers and long names
-_LEAST_HEADER, _LEAST_RECORD = 128, 32  # what one of each counts for, since a tiny one is no quicker to read
+_LEAST_HEADER, _LEAST_RECORD = (
+    128,
+    32,
+)  # what one of each counts for, since a tiny one is no quicker to read
 FREE_HEADERS = 4 << 20  # bytes that are read before a census is worth its time
-_COMPRESSED_PER_HEADER_BYTE = 8  # decompressing so many bytes takes as long as reading one byte of a header
+_COMPRESSED_PER_HEADER_BYTE = (
+    8  # decompressing so many bytes takes as long as reading one byte of a header
+)
 
 _BLOCK = tarfile.BLOCKSIZE
 _END = bytes(_BLOCK)
 _NAME, _SIZE, _TYPE, _PREFIX = slice(0, 100), slice(124, 136), slice(156, 157), slice(345, 500)
-_MORE_AFTER_HEADER, _MORE_AFTER_BLOCK = 482, 504  # the flags with which GNU's map of a sparse file goes on
+_MORE_AFTER_HEADER, _MORE_AFTER_BLOCK = (
+    482,
+    504,
+)  # the flags with which GNU's map of a sparse file goes on
 _EXTENDED_TYPES = frozenset((b"x", b"X", b"g", b"L", b"K"))
 _TYPES_WITHOUT_DATA = frozenset((b"1", b"2", b"3", b"4", b"5", b"6"))
 _PAX_SETTING = re.compile(rb" (path|size)=(.*)")

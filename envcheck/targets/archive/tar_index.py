@@ -17,7 +17,9 @@ HARD_LINK = "hard link"
 MAX_MEMORY = 300 << 20
 MAX_ENTRIES = 4_000_000  # with those that later layers replace
 MAX_IN_A_LAYER = 1_500_000
-MAX_HEADERS = 1 << 20  # bytes for one entry: tarfile reads whatever length a long name or a pax header claims
+MAX_HEADERS = (
+    1 << 20
+)  # bytes for one entry: tarfile reads whatever length a long name or a pax header claims
 _FILE_COST, _FOLDER_COST = 140, 360  # bytes that CPython takes for one, beside its name and record
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _AUFS_LINKS = ".wh..wh.plnk"  # where AUFS keeps the files that hard links lead to
@@ -85,7 +87,9 @@ class Index:
             else:
                 self._put(folder, name, self._stamped(path, entry))
         for folder, name in hidden:
-            self._hide(folder, list(folder.names) if name == _OPAQUE else [name.removeprefix(_WHITEOUT)])
+            self._hide(
+                folder, list(folder.names) if name == _OPAQUE else [name.removeprefix(_WHITEOUT)]
+            )
         self._root.names.pop(_AUFS_LINKS, None)
 
     def get(self, path: str) -> Entry | None:
@@ -111,7 +115,9 @@ class Index:
         folder = self._walk(parents, making=False)
         original = folder and folder.names.get(name)
         if not isinstance(original, bytes):
-            raise TargetError(f"it is damaged: {path} is a hard link to {entry.target}, which is no file in it")
+            raise TargetError(
+                f"it is damaged: {path} is a hard link to {entry.target}, which is no file in it"
+            )
         return _unpack(original)._replace(layer=self._layer)
 
     def _put(self, folder: _Folder, name: str, entry: Entry) -> None:
@@ -141,7 +147,11 @@ class Index:
                 trail.append(found)
             elif name in ("", ".", ".."):
                 trail = (trail[:-1] or trail) if name == ".." else trail
-            elif found and (link := _unpack(found)).kind == LINK and (link.layer == self._layer or not making):
+            elif (
+                found
+                and (link := _unpack(found)).kind == LINK
+                and (link.layer == self._layer or not making)
+            ):
                 links += 1
                 if links > MAX_LINKS:
                     return None
@@ -159,7 +169,9 @@ class Index:
         while waiting:
             folder, names = waiting.pop()
             for name, node in _present(folder, names):
-                if (node.touched if isinstance(node, _Folder) else _unpack(node).layer) < self._layer:
+                if (
+                    node.touched if isinstance(node, _Folder) else _unpack(node).layer
+                ) < self._layer:
                     del folder.names[name]
                 elif isinstance(node, _Folder):
                     waiting.append((node, list(node.names)))

@@ -39,7 +39,9 @@ class Archive(BaseTarget):
     default_tier = "exec"
     _limit = "an archive is only read; load it into Docker or Podman for more"
 
-    def __init__(self, name: str, path: str, image: str | None = None, platform: str | None = None) -> None:
+    def __init__(
+        self, name: str, path: str, image: str | None = None, platform: str | None = None
+    ) -> None:
         """`image` chooses among several. The work is left to `gather`, which targets do side by side."""
         self.name = name
         self._path, self._image, self._platform = path, image, platform
@@ -63,20 +65,29 @@ class Archive(BaseTarget):
             elif not is_root(store.tree):
                 raise TargetError(f"it has no {INDEX}, {SAVED} or /usr/bin, so {NO_IMAGE}")
             elif self._image:
-                raise TargetError(f"it is a root file system, and holds no image named {self._image}")
+                raise TargetError(
+                    f"it is a root file system, and holds no image named {self._image}"
+                )
             else:
                 facts = collect(
-                    store.tree, Launch("folder", {"PATH": DOCKER_PATH}, as_job_user=False), static, progress
+                    store.tree,
+                    Launch("folder", {"PATH": DOCKER_PATH}, as_job_user=False),
+                    static,
+                    progress,
                 )
                 if cause := explain_other_platform(facts, platform):
                     raise TargetError(cause)
         return replace(facts, tier_limit=self._limit if plan.executes else "")
 
-    def _of_image(self, store: Store, platform: str | None, plan: Plan, progress: Progress) -> Facts:
+    def _of_image(
+        self, store: Store, platform: str | None, plan: Plan, progress: Progress
+    ) -> Facts:
         image, config, layers = find_image(store, self._image, platform)
         self.id, self.digest = image.id, image.digest
         with stacked(store, layers, progress) as files:
-            tree, launch = files.for_job(launch_of("image", asdict(config.config) if config.config else {}))
+            tree, launch = files.for_job(
+                launch_of("image", asdict(config.config) if config.config else {})
+            )
             facts = collect(tree, launch, plan, progress)
             history = trace(facts, plan, _recipe(config, layers, launch.env), files)
             return replace(facts, history=history, other_platforms=image.other_platforms)
@@ -98,7 +109,12 @@ def _holds_images(tree: FileSystem) -> bool:
 def _recipe(config: Config, layers: Sequence[Wanted], env: Mapping[str, str]) -> Recipe:
     history = config.history or ()
     making = [number for number, step in enumerate(history) if not step.empty_layer]
-    return Recipe([step.created_by or "" for step in history], env, [layer.diff_id for layer in layers], making)
+    return Recipe(
+        [step.created_by or "" for step in history],
+        env,
+        [layer.diff_id for layer in layers],
+        making,
+    )
 
 
 @contextlib.contextmanager

@@ -21,7 +21,9 @@ from envcheck.targets.transport.collector import Command, last_line, running, sw
 ENGINES = ("docker", "podman")
 LABEL = "envcheck.pid"  # on every container that envcheck makes
 PATIENCE = 120.0  # seconds for a call that moves no image
-_NOT_FOUND = re.compile(r"no such (image|container|object)|not known|failed to find image", re.IGNORECASE)
+_NOT_FOUND = re.compile(
+    r"no such (image|container|object)|not known|failed to find image", re.IGNORECASE
+)
 
 
 class NoEngine(TargetError):
@@ -44,7 +46,9 @@ class Engine:
         side = version.get("Server") or version["Client"]  # a local Podman has no server
         self.architecture: str = side.get("Arch") or side["OsArch"].partition("/")[2]
 
-    def call(self, *words: str, timeout: float | None = PATIENCE) -> subprocess.CompletedProcess[str]:
+    def call(
+        self, *words: str, timeout: float | None = PATIENCE
+    ) -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
                 [self.program, *words],
@@ -55,7 +59,9 @@ class Engine:
                 timeout=timeout,
             )
         except subprocess.TimeoutExpired:
-            raise TargetError(f"`{self.name} {words[0]}` did not answer within {timeout:g} s") from None
+            raise TargetError(
+                f"`{self.name} {words[0]}` did not answer within {timeout:g} s"
+            ) from None
         except OSError as error:
             raise TargetError(f"{self.name} could not be started: {error.strerror}") from None
 
@@ -89,12 +95,17 @@ class Engine:
     def has_containerd_store(self) -> bool:
         if self.name != "docker":
             return False
-        return "io.containerd.snapshotter" in self.call("info", "--format={{json .DriverStatus}}").stdout
+        return (
+            "io.containerd.snapshotter"
+            in self.call("info", "--format={{json .DriverStatus}}").stdout
+        )
 
     def history(self, image: str, *options: str) -> list[str]:
         """The instructions that built an image, oldest first. It only adds to the evidence, so it may be empty."""
         with contextlib.suppress(TargetError, ValueError):
-            done = self.call("history", "--no-trunc", "--format={{json .CreatedBy}}", *options, "--", image)
+            done = self.call(
+                "history", "--no-trunc", "--format={{json .CreatedBy}}", *options, "--", image
+            )
             lines = filter(None, done.stdout.split("\n") if done.returncode == 0 else ())
             return [str(json.loads(line)) for line in lines][::-1]
         return []
@@ -108,7 +119,9 @@ class Engine:
                 process.kill()
         if process.returncode:
             cause = last_line(said) or f"status {process.returncode}"
-            fix = " Free some space, or set TMPDIR to a larger disk." * ("no space left" in said.lower())
+            fix = " Free some space, or set TMPDIR to a larger disk." * (
+                "no space left" in said.lower()
+            )
             raise TargetError(f"`{self.name} {command.argv[1]}` failed: {cause}.{fix}")
 
     @contextlib.contextmanager
@@ -120,7 +133,12 @@ class Engine:
 
     @contextlib.contextmanager
     def client(
-        self, head: Sequence[str], tail: Sequence[str], blank: Sequence[str], env: Mapping[str, str], *held: int
+        self,
+        head: Sequence[str],
+        tail: Sequence[str],
+        blank: Sequence[str],
+        env: Mapping[str, str],
+        *held: int,
     ) -> Iterator[Command]:
         """A `run` or `exec` with variables set. Values stay off the command line, which anyone can read."""
         options = [f"--env={name}=" for name in blank]
@@ -137,7 +155,9 @@ class Engine:
         try:
             return json.loads(text)
         except ValueError:
-            raise TargetError(f"{self.name} answered with something other than JSON: {text[:200]!r}") from None
+            raise TargetError(
+                f"{self.name} answered with something other than JSON: {text[:200]!r}"
+            ) from None
 
     def _unreachable(self, cause: str) -> str:
         if "permission denied" in cause.lower():

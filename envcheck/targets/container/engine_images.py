@@ -87,7 +87,9 @@ def list_manifests(engine: Engine, record: Record) -> list[Manifest] | None:
     # The client shows these only in a tree for people to read.
     answer = engine.get(f"/images/{record['Id']}/json?manifests=1") or {}
     images = [entry for entry in answer.get("Manifests") or () if entry.get("Kind") == "image"]
-    return [Manifest(platform_of(entry["ImageData"]["Platform"]), entry["ID"]) for entry in images] or None
+    return [
+        Manifest(platform_of(entry["ImageData"]["Platform"]), entry["ID"]) for entry in images
+    ] or None
 
 
 def read_saved_manifests(engine: Engine, image: str) -> list[Manifest]:
@@ -100,17 +102,25 @@ def read_saved_manifests(engine: Engine, image: str) -> list[Manifest]:
                 document = member and archive.extractfile(member)
                 index = json.loads(document.read(_MAX_INDEX_SIZE)) if document else {}
         except (tarfile.TarError, ValueError) as error:
-            raise TargetError(f"`{engine.name} save` does not show which platforms {image} has: {error}") from None
+            raise TargetError(
+                f"`{engine.name} save` does not show which platforms {image} has: {error}"
+            ) from None
         finally:
             process.kill()
 
     entries = index.get("manifests", ())
-    manifests = [Manifest(platform_of(entry.get("platform", {})), entry["digest"]) for entry in entries]
-    return [manifest for manifest in manifests if manifest.platform != "unknown/unknown"]  # an attestation
+    manifests = [
+        Manifest(platform_of(entry.get("platform", {})), entry["digest"]) for entry in entries
+    ]
+    return [
+        manifest for manifest in manifests if manifest.platform != "unknown/unknown"
+    ]  # an attestation
 
 
 def other_platforms(manifests: list[Manifest], own: str) -> tuple[str, ...]:
-    others = (manifest.platform for manifest in manifests if not is_same_platform(manifest.platform, own))
+    others = (
+        manifest.platform for manifest in manifests if not is_same_platform(manifest.platform, own)
+    )
     return tuple(dict.fromkeys(others))
 
 

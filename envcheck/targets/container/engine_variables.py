@@ -17,7 +17,9 @@ def as_env_file(env: Mapping[str, str]) -> str:
     return "".join(f"{name}={value}\n" for name, value in env.items())
 
 
-def without_line_breaks(argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+def without_line_breaks(
+    argv: Sequence[str], env: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
     """Return a command and variables that an env file can hold.
 
     A value with line breaks travels line by line, and the container's shell joins the lines before it starts `argv`.

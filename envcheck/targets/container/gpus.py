@@ -36,7 +36,11 @@ def chooses_gpus(options: Sequence[str]) -> bool:
 
 def access(engine: str, given: Sequence[str] = ()) -> Access:
     """What to put before the user's own options. Empty with no GPU, or an engine on another machine."""
-    shared = () if any(option.startswith(("--shm-size", "--ipc")) for option in given) else (_SHARED_MEMORY,)
+    shared = (
+        ()
+        if any(option.startswith(("--shm-size", "--ipc")) for option in given)
+        else (_SHARED_MEMORY,)
+    )
     if chooses_gpus(given):
         return Access(shared)
     remote = os.environ.get("DOCKER_HOST" if engine == "docker" else "CONTAINER_HOST", "unix://")
@@ -75,7 +79,9 @@ def container_has_gpu(record: Mapping[str, Any]) -> bool:
     config = record["HostConfig"]
     devices = " ".join(str(device.get("PathOnHost")) for device in config.get("Devices") or ())
     asked = config.get("DeviceRequests") or re.search("/dev/(kfd|nvidia)", devices)
-    return bool(asked or (has_gpu() and (config.get("Runtime") == "nvidia" or config.get("Privileged"))))
+    return bool(
+        asked or (has_gpu() and (config.get("Runtime") == "nvidia" or config.get("Privileged")))
+    )
 
 
 def _devices(*paths: str) -> list[str]:
@@ -87,7 +93,10 @@ def _devices(*paths: str) -> list[str]:
         for node in (sorted((ROOT / path).iterdir()) if (ROOT / path).is_dir() else [ROOT / path])
     ]
     groups = sorted({node.stat().st_gid for node in nodes} - {0})
-    return [*(f"--device=/{path}" for path in present), *(f"--group-add={group}" for group in groups)]
+    return [
+        *(f"--device=/{path}" for path in present),
+        *(f"--group-add={group}" for group in groups),
+    ]
 
 
 def _with_callers_groups(options: Sequence[str], given: Sequence[str]) -> list[str]:
@@ -96,11 +105,20 @@ def _with_callers_groups(options: Sequence[str], given: Sequence[str]) -> list[s
     `keep-groups` goes with no other --group-add, and a remote client refuses it (podman-run(1)).
     """
     devices = [option for option in options if not option.startswith("--group-add")]
-    if not devices or "CONTAINER_HOST" in os.environ or any(option.startswith("--group-add") for option in given):
+    if (
+        not devices
+        or "CONTAINER_HOST" in os.environ
+        or any(option.startswith("--group-add") for option in given)
+    ):
         return devices
     return [*devices, "--group-add=keep-groups"]
 
 
 def _has_cdi() -> bool:
-    files = (file for folder in _CDI_FOLDERS for file in (ROOT / folder).glob("*") if os.access(file, os.R_OK))
+    files = (
+        file
+        for folder in _CDI_FOLDERS
+        for file in (ROOT / folder).glob("*")
+        if os.access(file, os.R_OK)
+    )
     return any(b"nvidia.com/gpu" in file.read_bytes() for file in files if file.is_file())

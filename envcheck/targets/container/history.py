@@ -36,12 +36,23 @@ def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarFileSystem | None 
     # Squashing and appending tools leave histories that do not add up. No instruction is better than a wrong one.
     adds_up = len(recipe.making) == len(recipe.layers)
     told = [shown(steps[step], redactor) for step in recipe.making] if adds_up else None
-    layers = tuple(Layer(digest, told[number] if told else "") for number, digest in enumerate(recipe.layers))
+    layers = tuple(
+        Layer(digest, told[number] if told else "") for number, digest in enumerate(recipe.layers)
+    )
     overridden = {*plan.env, *(facts.activation.changed if facts.activation else ())}
-    own = {name: value for name, value in facts.env.items() if name in recipe.env and name not in overridden}
+    own = {
+        name: value
+        for name, value in facts.env.items()
+        if name in recipe.env and name not in overridden
+    }
     assigned = [settings(step) for step in steps]
-    variables = {name: tuple(_settings(name, value, recipe.env[name], assigned)) for name, value in own.items()}
-    history = History(layers, _files(facts, files) if files else {}, {k: v for k, v in variables.items() if v})
+    variables = {
+        name: tuple(_settings(name, value, recipe.env[name], assigned))
+        for name, value in own.items()
+    }
+    history = History(
+        layers, _files(facts, files) if files else {}, {k: v for k, v in variables.items() if v}
+    )
     return without_secrets(history, recipe.env)
 
 
@@ -69,7 +80,9 @@ def _layer_of(tree: TarFileSystem, path: str) -> int | None:
     return max(own.layer, file.layer) + 1 if own and file else None
 
 
-def _settings(name: str, kept: str, value: str, assigned: list[dict[str, str]]) -> Iterator[Setting]:
+def _settings(
+    name: str, kept: str, value: str, assigned: list[dict[str, str]]
+) -> Iterator[Setting]:
     """The last ENV of a variable, after those that brought each folder of a search path."""
     written = [(number + 1, each[name]) for number, each in enumerate(assigned) if name in each]
     if not written or not (f"{value} ".startswith(written[-1][1] + " ") or "$" in written[-1][1]):
@@ -82,7 +95,11 @@ def _settings(name: str, kept: str, value: str, assigned: list[dict[str, str]]) 
         if step in brought:
             yield Setting(step, _assignment(name, text), tuple(brought[step]))
     step, text = written[-1]
-    instruction = shortened(f"ENV {name}={kept}") if text == value or HIDDEN in kept else _assignment(name, text)
+    instruction = (
+        shortened(f"ENV {name}={kept}")
+        if text == value or HIDDEN in kept
+        else _assignment(name, text)
+    )
     yield Setting(step, instruction, tuple(brought.get(step, ())))
 
 

@@ -45,4 +45,7 @@ def settings(instruction: str) -> dict[str, str]:
     if plain := re.fullmatch(r"\s+(\w+)\s+(.*)", text, re.DOTALL):
         return {plain[1]: plain[2].strip("\"'")}
     pieces = re.split(r"\s(\w+)=", text)
-    return {name: value.strip().strip("\"'") for name, value in zip(pieces[1::2], pieces[2::2], strict=True)}
+    return {
+        name: value.strip().strip("\"'")
+        for name, value in zip(pieces[1::2], pieces[2::2], strict=True)
+    }

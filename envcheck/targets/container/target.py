@@ -41,8 +41,12 @@ from envcheck.targets.transport.prefix import CannotRun, PrefixTarget, TryAgain
 __all__ = ["Container", "Image", "architecture_of", "familiar", "launch_of", "repository"]
 
 _ENGINE_SPEAKS = re.compile(r"Error response from daemon|OCI runtime|^Error: ", re.MULTILINE)
-_GPUS_REFUSED = re.compile(r"device driver|nvidia-container|CDI|GPU vendor|device information", re.IGNORECASE)
-_OPTION_REFUSED = re.compile(r"unknown (shorthand )?flag|invalid argument|flag needs an argument|conflicting options")
+_GPUS_REFUSED = re.compile(
+    r"device driver|nvidia-container|CDI|GPU vendor|device information", re.IGNORECASE
+)
+_OPTION_REFUSED = re.compile(
+    r"unknown (shorthand )?flag|invalid argument|flag needs an argument|conflicting options"
+)
 _ENGINE_FAILED = 125  # the status of `run` and `exec`
 # Threads count too. Eight ranks with several pools of one thread a core stay below it on the largest nodes.
 MAX_PROCESSES = 16384
@@ -63,22 +67,32 @@ class _GpusRefused(Exception):
 
 
 class _EngineTarget(PrefixTarget):
-    def __init__(self, name: str, engine: Engine, record: Mapping[str, Any], launch: Launch) -> None:
+    def __init__(
+        self, name: str, engine: Engine, record: Mapping[str, Any], launch: Launch
+    ) -> None:
         super().__init__(name, launch)
-        self.engine_id: str = record["Id"] if launch.kind == "container" else "sha256:" + record["Id"].split(":")[-1]
+        self.engine_id: str = (
+            record["Id"] if launch.kind == "container" else "sha256:" + record["Id"].split(":")[-1]
+        )
         self.id = self.engine_id
         self._engine = engine
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
         if re.search("unable to find (user|group)", failure.output):
-            raise TargetError(f"its USER {self._launch.user} does not exist ({failure}). Add it, or use a number.")
-        if re.search("no space left|cannot connect|error during connect|is not running", failure.output, re.I):
+            raise TargetError(
+                f"its USER {self._launch.user} does not exist ({failure}). Add it, or use a number."
+            )
+        if re.search(
+            "no space left|cannot connect|error during connect|is not running", failure.output, re.I
+        ):
             raise TargetError(f"{self._engine.name} failed: {failure}")
 
         is_from_engine = failure.status == _ENGINE_FAILED or _ENGINE_SPEAKS.search(failure.output)
         is_about_program = re.search(f'["`]{re.escape(program)}["`]', failure.output)
         if is_from_engine and not is_about_program:
-            raise CannotRun(f"{self._engine.name} cannot start a process there ({failure})", Fallback.ENGINE)
+            raise CannotRun(
+                f"{self._engine.name} cannot start a process there ({failure})", Fallback.ENGINE
+            )
 
     @contextlib.contextmanager
     def _exported(self, container: str, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
@@ -106,7 +120,9 @@ class Image(_EngineTarget):
     ) -> None:
         record = _local_or_pulled(engine, reference, platform, progress)
         if record.get("Os", "linux") != "linux":
-            raise TargetError(f"{reference} is an image for {record['Os']}, and envcheck checks Linux.")
+            raise TargetError(
+                f"{reference} is an image for {record['Os']}, and envcheck checks Linux."
+            )
         super().__init__(name, engine, record, launch_of("image", record.get("Config") or {}))
         self.digest = _repo_digest(reference, record.get("RepoDigests") or ())
         self._architecture = record.get("Architecture") or engine.architecture
@@ -133,7 +149,11 @@ class Image(_EngineTarget):
         history_options = [f"--platform={platform}"] if is_index(self._record) else []
         recipe = Recipe(self._engine.history(self.engine_id, *history_options), self._launch.env)
         manifests = list_manifests(self._engine, self._record) or []
-        return replace(facts, history=trace(facts, plan, recipe), other_platforms=other_platforms(manifests, platform))
+        return replace(
+            facts,
+            history=trace(facts, plan, recipe),
+            other_platforms=other_platforms(manifests, platform),
+        )
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         try:
@@ -146,7 +166,9 @@ class Image(_EngineTarget):
         """If the GPUs cannot be handed over, everything else is still checked."""
         limit = self._access.lacking if plan.tier == "gpu" else ""
         if plan.tier == "gpu" and not limit:
-            self._launch = replace(self._launch, with_gpus=self._chooses_gpus or bool(self._gpu_options))
+            self._launch = replace(
+                self._launch, with_gpus=self._chooses_gpus or bool(self._gpu_options)
+            )
             try:
                 return super()._gather(plan, progress)
             except _GpusRefused as refusal:
@@ -160,7 +182,9 @@ class Image(_EngineTarget):
 
     def _give_up_gpus(self, refusal: _GpusRefused) -> None:
         if self._chooses_gpus:
-            raise TargetError(f"{refusal}. Check --engine-option, and the NVIDIA Container Toolkit.") from None
+            raise TargetError(
+                f"{refusal}. Check --engine-option, and the NVIDIA Container Toolkit."
+            ) from None
         self._gpu_options = ()
 
     def _restrict(self, is_restricted: bool) -> None:
@@ -170,7 +194,9 @@ class Image(_EngineTarget):
     def _restrictions(self) -> list[str]:
         """Return the options that restrict the container, less those that the user has set."""
         options = []
-        if self._launch.no_new_privileges and not any("no-new-privileges" in each for each in self._users_options):
+        if self._launch.no_new_privileges and not any(
+            "no-new-privileges" in each for each in self._users_options
+        ):
             options.append("--security-opt=no-new-privileges")
         # Podman has a limit of its own. Docker ignores ours where the kernel has no pids controller.
         if self._is_restricted and self._engine.name == "docker":
@@ -196,7 +222,9 @@ class Image(_EngineTarget):
         except CannotRun:
             self._try_without_restrictions()
             if self._gpu_options and not self._chooses_gpus:
-                raise _GpusRefused(f"{self._engine.name} refused to pass the GPUs on ({failure})") from None
+                raise _GpusRefused(
+                    f"{self._engine.name} refused to pass the GPUs on ({failure})"
+                ) from None
             raise
 
         # Under no-new-privileges, AppArmor and SELinux may forbid the change to the container's profile.
@@ -213,11 +241,20 @@ class Image(_EngineTarget):
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
         if self._architecture != self._engine.architecture:
-            raise CannotRun(f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}")
+            raise CannotRun(
+                f"it is built for {self._architecture}, and the engine runs {self._engine.architecture}"
+            )
 
         argv, variables = without_line_breaks(argv, env or {})
         with self._engine.new_container() as (name, held):
-            head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}", *self._options]
+            head = [
+                "run",
+                "--rm",
+                "--interactive",
+                "--log-driver=none",
+                f"--name={name}",
+                *self._options,
+            ]
             head += [*self._restrictions(), *self._gpu_options, *self._users_options]
             tail = [f"--entrypoint={argv[0]}", self.engine_id, *argv[1:]]
             with self._engine.client(head, tail, blank, variables, held) as command:
@@ -226,7 +263,13 @@ class Image(_EngineTarget):
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         with self._engine.new_container() as (name, held):
-            create = ["create", f"--name={name}", *self._options, "--entrypoint=/never-started", self.engine_id]
+            create = [
+                "create",
+                f"--name={name}",
+                *self._options,
+                "--entrypoint=/never-started",
+                self.engine_id,
+            ]
             self._engine.finish(Command([self._engine.program, *create], descriptors=(held,)))
             with self._exported(name, progress) as files:
                 yield files
@@ -242,7 +285,9 @@ class Container(_EngineTarget):
         self.host = reference
         record = engine.inspect("container", reference)
         if record is None:
-            raise TargetError(f"{engine.name} has no container {reference}. `{engine.name} ps` lists them.")
+            raise TargetError(
+                f"{engine.name} has no container {reference}. `{engine.name} ps` lists them."
+            )
         status = record["State"]["Status"]
         if status != "running":
             verb = "unpause" if status == "paused" else "start"
@@ -255,7 +300,9 @@ class Container(_EngineTarget):
         entrypoint = words[: len(words) - len(record["Config"].get("Cmd") or ())]
         launch = launch_of("container", {**record["Config"], "Entrypoint": entrypoint})
         own_init = record["HostConfig"].get("PidMode") in (None, "", "private")
-        super().__init__(name, engine, record, replace(launch, own_init=own_init, hostname=os.uname().nodename))
+        super().__init__(
+            name, engine, record, replace(launch, own_init=own_init, hostname=os.uname().nodename)
+        )
         self.default_tier = "gpu" if gpus.container_has_gpu(record) else "exec"
         self._mounts = [mount["Destination"] for mount in record.get("Mounts") or ()]
 
@@ -285,16 +332,30 @@ class Container(_EngineTarget):
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
         argv, variables = without_line_breaks(argv, env or {})
-        return self._engine.client(["exec", "--interactive"], [self.engine_id, *argv], blank, variables)
+        return self._engine.client(
+            ["exec", "--interactive"], [self.engine_id, *argv], blank, variables
+        )
 
     def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
         """Ending the client leaves the command running, so it carries a mark by which a second command finds it."""
         mark = uuid.uuid4().hex
-        kill_marked = [self._engine.program, "exec", self.engine_id, "/bin/sh", "-c", _KILL_MARKED, mark]
+        kill_marked = [
+            self._engine.program,
+            "exec",
+            self.engine_id,
+            "/bin/sh",
+            "-c",
+            _KILL_MARKED,
+            mark,
+        ]
         with swept(kill_marked, patience=PATIENCE):
-            return super()._run_without_agent(argv, replace(plan, env={**plan.env, "ENVCHECK_RUN": mark}), input)
+            return super()._run_without_agent(
+                argv, replace(plan, env={**plan.env, "ENVCHECK_RUN": mark}), input
+            )
 
-    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
+    def _files(
+        self, progress: Progress
+    ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         return self._exported(self.engine_id, progress)
 
 
@@ -321,7 +382,11 @@ def _network_options(engine: Engine, users_options: Sequence[str]) -> list[str]:
     if engine.name == "podman":  # which lists the name itself
         return ["--network=none"]
 
-    named = [option.removeprefix("--hostname=") for option in users_options if option.startswith("--hostname=")]
+    named = [
+        option.removeprefix("--hostname=")
+        for option in users_options
+        if option.startswith("--hostname=")
+    ]
     if named:
         return ["--network=none", f"--add-host={named[-1]}:{OWN_ADDRESS}"]
     if _has_option(users_options, "--uts=host"):
@@ -331,7 +396,9 @@ def _network_options(engine: Engine, users_options: Sequence[str]) -> list[str]:
     return ["--network=none", f"--hostname={hostname}", f"--add-host={hostname}:{OWN_ADDRESS}"]
 
 
-def _local_or_pulled(engine: Engine, reference: str, platform: str | None, progress: Progress) -> Record:
+def _local_or_pulled(
+    engine: Engine, reference: str, platform: str | None, progress: Progress
+) -> Record:
     local = engine.inspect("image", reference)
     record = local and select_platform(engine, local, platform)
     if record:
@@ -346,7 +413,12 @@ def _local_or_pulled(engine: Engine, reference: str, platform: str | None, progr
 
     progress(f"pulling {reference}")
     done = engine.call(
-        "pull", "--quiet", *([f"--platform={platform}"] if platform else []), "--", reference, timeout=None
+        "pull",
+        "--quiet",
+        *([f"--platform={platform}"] if platform else []),
+        "--",
+        reference,
+        timeout=None,
     )
     record = None if done.returncode else _local(engine, reference, platform)
     if record is None:

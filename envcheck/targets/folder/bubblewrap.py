@@ -24,7 +24,14 @@ from envcheck.targets.transport.collector import Command
 
 MAX_MOUNTS = 400  # bubblewrap reads the whole mount table for each one
 MAX_ENTRIES = 1000  # of a directory such as /tmp, which is made writable even beyond that
-_ISOLATED = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
+_ISOLATED = (
+    "--unshare-net",
+    "--unshare-pid",
+    "--unshare-ipc",
+    "--die-with-parent",
+    "--cap-drop",
+    "ALL",
+)
 # As in a container, root may write to a directory of any mode. Red Hat's /root has 0550.
 _AS_ROOT = ("--cap-add", "CAP_DAC_OVERRIDE")
 _BECOME_ROOT = ("--unshare-user", "--uid", "0", "--gid", "0")
@@ -58,7 +65,9 @@ class Bubblewrap:
             if _has_no_links(self._root, "/etc"):
                 options += ["--ro-bind-data", str(hosts), "/etc/hosts"]
             options += ["--args", str(variables), "--chdir", "/"]
-            yield Command([self._program, *options, "--", *argv], env={}, descriptors=(variables, hosts))
+            yield Command(
+                [self._program, *options, "--", *argv], env={}, descriptors=(variables, hosts)
+            )
 
     def _identity(self) -> Sequence[str]:
         if os.geteuid() == 0:
@@ -127,7 +136,9 @@ class Bubblewrap:
 @functools.cache
 def _usage(program: str) -> str:
     try:
-        return subprocess.run([program, "--help"], env={}, capture_output=True, text=True, errors="replace").stdout
+        return subprocess.run(
+            [program, "--help"], env={}, capture_output=True, text=True, errors="replace"
+        ).stdout
     except OSError as error:
         raise TargetError(f"{program} could not be started: {error.strerror}") from None
 
@@ -139,8 +150,13 @@ def _suits_an_overlay(root: Path) -> bool:
     if not all(_has_no_links(root, path) for path in ("/dev", "/proc", "/etc/hosts")):
         return False
 
-    mount_points = [line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
-    unescaped = [re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point) for point in mount_points]
+    mount_points = [
+        line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines()
+    ]
+    unescaped = [
+        re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
+        for point in mount_points
+    ]
     return not any(root in Path(os.fsdecode(point)).parents for point in unescaped)
 
 
@@ -167,7 +183,9 @@ def _is_absent(root: Path, path: str) -> bool:
 def _as_arguments(env: Mapping[str, str]) -> str:
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
-            raise TargetError(f"the variable {name!r} cannot be set: its name is invalid, or it holds a NUL byte.")
+            raise TargetError(
+                f"the variable {name!r} cannot be set: its name is invalid, or it holds a NUL byte."
+            )
     return "".join(f"--setenv\0{name}\0{value}\0" for name, value in env.items())
 
 

@@ -20,7 +20,14 @@ from envcheck.targets.folder.bubblewrap import Bubblewrap
 from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.prefix import PrefixTarget, TryAgain
 
-_SIGNS_OF_A_ROOT = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local", "/etc/os-release", "/bin/sh")
+_SIGNS_OF_A_ROOT = (
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local",
+    "/etc/os-release",
+    "/bin/sh",
+)
 
 
 def is_root(tree: FileSystem) -> bool:
@@ -32,7 +39,9 @@ class Folder(PrefixTarget):
     default_tier = "static"
 
     def __init__(self, name: str, launch: Launch | None = None) -> None:
-        super().__init__(name, replace(launch or Launch("folder", {"PATH": DOCKER_PATH}), as_job_user=False))
+        super().__init__(
+            name, replace(launch or Launch("folder", {"PATH": DOCKER_PATH}), as_job_user=False)
+        )
         self._root = Path(name).resolve()
         self._sandbox: Bubblewrap | None = None
         self._home = "/"
@@ -80,14 +89,21 @@ class Folder(PrefixTarget):
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
         self._sandbox = self._sandbox or Bubblewrap(self._root)
-        variables = {"HOME": self._home, **self._launch.env, **dict.fromkeys(blank, ""), **(env or {})}
+        variables = {
+            "HOME": self._home,
+            **self._launch.env,
+            **dict.fromkeys(blank, ""),
+            **(env or {}),
+        }
         return self._sandbox.command(argv, variables, self._home)
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
         if not str(failure).startswith("bwrap: ") or "execvp" in str(failure):
             return
 
-        if self._sandbox and self._sandbox.uses_overlay:  # not every kernel and file system allows one
+        if (
+            self._sandbox and self._sandbox.uses_overlay
+        ):  # not every kernel and file system allows one
             self._sandbox.uses_overlay = False
             raise TryAgain
         raise TargetError(f"bubblewrap cannot start a sandbox here ({failure}). Use --tier static.")

@@ -48,7 +48,10 @@ class _Part:
     values: int = 0
 
     def is_too_large(self, more_length: int = 0, more_values: int = 0) -> bool:
-        return self.length + more_length > MAX_PART_LENGTH or self.values + more_values > MAX_PART_VALUES
+        return (
+            self.length + more_length > MAX_PART_LENGTH
+            or self.values + more_values > MAX_PART_VALUES
+        )
 
     def refuse(self) -> NoReturn:
         limit = f"{MAX_PART_LENGTH >> 20} MiB or {MAX_PART_VALUES:,} values"
@@ -150,7 +153,9 @@ class _Parser:
         if part.is_too_large():
             part.refuse()
         if _has_long_string(text):
-            raise PastLimit(f"{part.name} has a string that goes past the limit of {MAX_STRING >> 20} MiB")
+            raise PastLimit(
+                f"{part.name} has a string that goes past the limit of {MAX_STRING >> 20} MiB"
+            )
 
         self._position = end
         return value
@@ -163,7 +168,9 @@ class _Parser:
                 if self._is_at_end or end < len(self._text) - _MARGIN:
                     return value, end
             except json.JSONDecodeError as error:
-                is_cut_short = error.pos >= len(self._text) - _MARGIN or error.msg.startswith("Unterminated")
+                is_cut_short = error.pos >= len(self._text) - _MARGIN or error.msg.startswith(
+                    "Unterminated"
+                )
                 if self._is_at_end or not is_cut_short:
                     self._fail(error.msg, error.pos)
             self._read_more(part)

@@ -56,9 +56,15 @@ class _Label:
 class Saved(BaseTarget):
     """The facts of one target, or why it had none."""
 
-    def __init__(self, name: str, label: _Label, facts: Facts | str, findings: Sequence[Finding] = ()) -> None:
+    def __init__(
+        self, name: str, label: _Label, facts: Facts | str, findings: Sequence[Finding] = ()
+    ) -> None:
         self.name, self.id, self.group, self.digest = name, label.id, label.group, label.digest
-        self.stored_name, self.origin, self.findings = label.name, label.origin or label.name, tuple(findings)
+        self.stored_name, self.origin, self.findings = (
+            label.name,
+            label.origin or label.name,
+            tuple(findings),
+        )
         self.default_tier = facts.tier if isinstance(facts, Facts) else "static"
         self._facts = facts
 
@@ -66,12 +72,20 @@ class Saved(BaseTarget):
         """All that was seen counts, whatever the tier: a failure does not go away for being asked about less."""
         if plan.env or plan.python:
             option = "--env" if plan.env else "--python"
-            raise UsageError(f"{self.name}: {option} cannot change saved facts. Give it to the run that saves them.")
+            raise UsageError(
+                f"{self.name}: {option} cannot change saved facts. Give it to the run that saves them."
+            )
         if isinstance(self._facts, str):
             raise TargetError(self._facts)
         facts, asked = self._facts, self._facts.asked or Asked()
-        same = {check.name for check in plan.checks if asked.checks.get(check.name) == fingerprint(check)}
-        others = {figure for check in plan.checks if check.name not in same for figure in check.figures}
+        same = {
+            check.name
+            for check in plan.checks
+            if asked.checks.get(check.name) == fingerprint(check)
+        }
+        others = {
+            figure for check in plan.checks if check.name not in same for figure in check.figures
+        }
         too_shallow = facts.tier == "static" and plan.executes
         return replace(
             facts,
@@ -125,7 +139,9 @@ def is_saved(text: str) -> bool:
             start = file.read(512)
     except (OSError, ValueError):
         return False
-    return starts_as_json(start) or (path.endswith(".json") and start.isascii() and not is_tar(start))
+    return starts_as_json(start) or (
+        path.endswith(".json") and start.isascii() and not is_tar(start)
+    )
 
 
 def starts_as_json(start: bytes) -> bool:
@@ -144,10 +160,16 @@ def open_saved(text: str, copy: str | None = None) -> Target:
         raise TargetError(f"{path}: {error}") from None
     if path != text:
         wanted = text[len(path) + 1 :]
-        chosen = [entry for entry in entries if wanted in (entry[0].name, entry[0].name.rpartition("/")[2])]
+        chosen = [
+            entry
+            for entry in entries
+            if wanted in (entry[0].name, entry[0].name.rpartition("/")[2])
+        ]
         if len(chosen) != 1:
             held = ranges((label.name for label, _ in entries), 8)
-            raise TargetError(f"{path} has {len(chosen) or 'no'} targets called {wanted!r}. It holds {held}.")
+            raise TargetError(
+                f"{path} has {len(chosen) or 'no'} targets called {wanted!r}. It holds {held}."
+            )
         return Saved(text, *chosen[0])
     if len(entries) == 1 and not entries[0][0].group:
         return Saved(text, *entries[0], findings)
@@ -181,7 +203,9 @@ def _load(path: str) -> dict[str, Any]:
         raise RecordError(f"it goes past the limit of this process's memory. {_SMALLER}") from None
 
     if not {"targets", "tier", "system"} & set(data):
-        raise RecordError(f"it is JSON, but neither a report (with `targets`) nor facts (with `system`). {_AGAIN}")
+        raise RecordError(
+            f"it is JSON, but neither a report (with `targets`) nor facts (with `system`). {_AGAIN}"
+        )
     return data
 
 
@@ -232,12 +256,16 @@ def _facts(data: Any, where: str) -> Facts:
     facts: Facts = _decoded(Facts, data, where)
     for part, tier in (("tier", facts.tier), ("asked.tier", facts.asked and facts.asked.tier)):
         if tier is not None and tier not in TIERS:
-            raise RecordError(f"{where}.{part} is {tier!r}, and not one of {', '.join(TIERS)}. {_AGAIN}")
+            raise RecordError(
+                f"{where}.{part} is {tier!r}, and not one of {', '.join(TIERS)}. {_AGAIN}"
+            )
     if not all(math.isfinite(figure.value) for figure in facts.figures):
         raise RecordError(f"{where}.figures has a value that is no number. {_AGAIN}")
 
     # A later release, or an add-on, may know components that no matrix here can name.
-    return replace(facts, components={name: each for name, each in facts.components.items() if name in BY_NAME})
+    return replace(
+        facts, components={name: each for name, each in facts.components.items() if name in BY_NAME}
+    )
 
 
 def _check_schema(data: dict[str, Any], newest: int, where: str) -> None:
@@ -245,7 +273,9 @@ def _check_schema(data: dict[str, Any], newest: int, where: str) -> None:
     if type(schema) is not int or schema < 1:
         raise RecordError(f"{where} has no valid `schema`. {_AGAIN}")
     if schema > newest:
-        raise RecordError(f"{where} has schema {schema}, and this envcheck reads up to {newest}. Upgrade envcheck.")
+        raise RecordError(
+            f"{where} has schema {schema}, and this envcheck reads up to {newest}. Upgrade envcheck."
+        )
 
 
 def _decoded(record: type, data: Any, where: str) -> Any:

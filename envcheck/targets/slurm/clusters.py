@@ -19,8 +19,14 @@ _VARIABLES = ("SLURM_CLUSTERS", "SALLOC_CLUSTERS")  # the first wins, as in sall
 
 def named_cluster(options: Sequence[str]) -> str:
     """Return the cluster that the user's options or variables name. Raises UsageError if they name several."""
-    namings = [("--clusters", match[1]) for match in map(CLUSTER_OPTION.fullmatch, reversed(options)) if match]
-    namings += [(variable, os.environ[variable]) for variable in _VARIABLES if os.environ.get(variable)]
+    namings = [
+        ("--clusters", match[1])
+        for match in map(CLUSTER_OPTION.fullmatch, reversed(options))
+        if match
+    ]
+    namings += [
+        (variable, os.environ[variable]) for variable in _VARIABLES if os.environ.get(variable)
+    ]
     if not namings:
         return ""
 

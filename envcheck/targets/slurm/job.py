@@ -20,9 +20,13 @@ from envcheck.targets.transport.collector import Command, running, swept
 
 WAIT = 60  # seconds in the queue
 MINUTES, FEWEST_MINUTES = 60, 10  # the job's own limit, and how far backfill may lower it
-_FOR_STEPS = re.compile(r"--(mpi|export|chdir|cpu-bind|propagate|task-(pro|epi)log|(no-)?container|environment|uenv)")
+_FOR_STEPS = re.compile(
+    r"--(mpi|export|chdir|cpu-bind|propagate|task-(pro|epi)log|(no-)?container|environment|uenv)"
+)
 _NAMES_A_SHARE = re.compile(r"--(gres=|gpus|cpus-per|oversubscribe|exclusive|tres-per)|-[Gcs]")
-_BAD_OPTION = re.compile(r".*(unrecognized option|invalid option|requires an argument|is ambiguous).*")
+_BAD_OPTION = re.compile(
+    r".*(unrecognized option|invalid option|requires an argument|is ambiguous).*"
+)
 # salloc gives the job back when this ends, and this ends when envcheck's end of the pipe closes.
 _HOLD = ("/bin/sh", "-c", 'echo "envcheck-job=$SLURM_JOB_ID."; read -r nothing')
 
@@ -47,9 +51,16 @@ class Allocation:
             option.startswith(("--gres=", "--gpus", "-G")) for option in self.options
         ):
             words.append(f"--gres=gpu:{self.gpus_each}" if self.gpus_each else "--gres=none")
-        words += [f"--jobid={self.job}", "--overlap", f"--nodelist={hostlist}", f"--nodes={len(nodes)}"]
+        words += [
+            f"--jobid={self.job}",
+            "--overlap",
+            f"--nodelist={hostlist}",
+            f"--nodes={len(nodes)}",
+        ]
         words += [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--kill-on-bad-exit=1"]
-        return Command([*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment(self.cluster))
+        return Command(
+            [*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment(self.cluster)
+        )
 
 
 def check_options(program: str, said: str) -> None:
@@ -64,18 +75,32 @@ def for_steps(options: Sequence[str]) -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def allocated(
-    wanted: Sequence[NodeState], others: Sequence[str], options: Sequence[str], *, cluster: str, timeout: float
+    wanted: Sequence[NodeState],
+    others: Sequence[str],
+    options: Sequence[str],
+    *,
+    cluster: str,
+    timeout: float,
 ) -> Iterator[Allocation]:
     """One job on as many of these nodes as are free. They are alike, and `others` are the rest of their partition.
 
     Their prologs may take `timeout` seconds.
     """
     own = [option for option in options if not _FOR_STEPS.match(option)]
-    others = [*others, *(option.partition("=")[2] for option in own if option.startswith("--exclude="))]
+    others = [
+        *others,
+        *(option.partition("=")[2] for option in own if option.startswith("--exclude=")),
+    ]
     name = f"envcheck-{uuid.uuid4().hex[:12]}"  # by which the job is cancelled, even while it is in the queue
     cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
     with swept(cancel, slurm.environment(cluster), slurm.PATIENCE) as held:
-        argv = ["salloc", *_request(wanted, own), *own, f"--job-name={name}", f"--partition={wanted[0].partition}"]
+        argv = [
+            "salloc",
+            *_request(wanted, own),
+            *own,
+            f"--job-name={name}",
+            f"--partition={wanted[0].partition}",
+        ]
         argv += [f"--exclude={slurm.fold(others)}"] if others else []
         with running(Command([*argv, *_HOLD], slurm.environment(cluster), (held,))) as process:
             job = _granted(process, _seconds_in_queue(argv), max(slurm.PATIENCE, timeout))
@@ -94,7 +119,9 @@ def _request(wanted: Sequence[NodeState], own: Sequence[str]) -> list[str]:
 
 
 def _seconds_in_queue(argv: Sequence[str]) -> int:
-    return max(int(found[1]) for word in argv if (found := re.fullmatch(r"(?:--immediate=|-I)(\d+)", word)))
+    return max(
+        int(found[1]) for word in argv if (found := re.fullmatch(r"(?:--immediate=|-I)(\d+)", word))
+    )
 
 
 def _granted(process: subprocess.Popen[bytes], queue_seconds: float, prolog_seconds: float) -> str:
@@ -111,5 +138,7 @@ def _granted(process: subprocess.Popen[bytes], queue_seconds: float, prolog_seco
             pipes.remove(ready[0])
     check_options("salloc", said)
     if pipes:
-        raise TargetError(f"the job's nodes were not ready within {prolog_seconds:g} s, which --timeout raises")
+        raise TargetError(
+            f"the job's nodes were not ready within {prolog_seconds:g} s, which --timeout raises"
+        )
     raise TargetError(slurm.complaint(said))

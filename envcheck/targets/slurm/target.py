@@ -25,7 +25,9 @@ from envcheck.targets.transport.remote_shell import SHELL_SCRIPT
 
 AT_ONCE = 64
 _FORMS = "Write slurm://PARTITION, slurm://n[1-3], or slurm:// inside an allocation."
-_TASK_ENDED = re.compile(r"(?m)^srun: (error: \S+ task \d+: Exited with exit code|(launch/\S+ \S+ )?Terminating).*$")
+_TASK_ENDED = re.compile(
+    r"(?m)^srun: (error: \S+ task \d+: Exited with exit code|(launch/\S+ \S+ )?Terminating).*$"
+)
 _PARTITION_OPTION = re.compile(r"(?:--partition=|-p)(.+)")
 _SHARE = "Run again later, or share it: --engine-option=--gpus-per-node=1."
 
@@ -62,7 +64,10 @@ class SlurmNode(Remote):
         slurm_job.check_options("srun", said)
         now = self.state
         with contextlib.suppress(TargetError):
-            now = next(iter(slurm_tools.nodes(f"--nodes={self.host}", cluster=self.allocation.cluster)), now)
+            now = next(
+                iter(slurm_tools.nodes(f"--nodes={self.host}", cluster=self.allocation.cluster)),
+                now,
+            )
         known = "" if now.may_run else f" Slurm now lists it as {now}."
         if status is None:
             return f"it hangs: srun ran no command there within {self.start_timeout:g} s.{known} {HANGS}"
@@ -74,7 +79,9 @@ class SlurmNode(Remote):
 
 
 class Slurm(Cluster):
-    def __init__(self, name: str, wanted: str, options: Sequence[str], timeout: float = 0.0) -> None:
+    def __init__(
+        self, name: str, wanted: str, options: Sequence[str], timeout: float = 0.0
+    ) -> None:
         if not re.fullmatch(r"([\w\[][\w.,\[\]+-]*)?", wanted, re.ASCII):
             raise UsageError(f"{wanted!r} is not a partition or a list of nodes. {_FORMS}")
         self._job = os.environ.get("SLURM_JOB_ID", "")
@@ -84,7 +91,9 @@ class Slurm(Cluster):
         self.name, self._wanted, self._timeout = name, wanted, timeout
         self._options = [option for option in options if not CLUSTER_OPTION.fullmatch(option)]
         if not wanted and len(self._options) < len(options):
-            raise UsageError(f"--clusters cannot apply to slurm://, which is the current allocation. {_FORMS}")
+            raise UsageError(
+                f"--clusters cannot apply to slurm://, which is the current allocation. {_FORMS}"
+            )
         self._cluster = named_cluster(options) if wanted else ""
 
         with self._failures():
@@ -104,9 +113,13 @@ class Slurm(Cluster):
         known = slurm_tools.nodes(cluster=self._cluster)
         chosen = self._choose(known, own)
         found: dict[str, BaseTarget] = {}
-        queues: dict[tuple[str, int], list[NodeState]] = {}  # a job asks the same of each of its nodes
+        queues: dict[
+            tuple[str, int], list[NodeState]
+        ] = {}  # a job asks the same of each of its nodes
         for node in chosen:
-            if own and node.name in own.gpus and node.word != "down":  # a draining node still runs its jobs
+            if (
+                own and node.name in own.gpus and node.word != "down"
+            ):  # a draining node still runs its jobs
                 found[node.name] = SlurmNode(node, own, self._timeout)
             elif node.may_run and node.is_open:
                 queues.setdefault((node.partition, node.gpus), []).append(node)
@@ -114,10 +127,14 @@ class Slurm(Cluster):
                 found[node.name] = _absent(node)
         for (partition, _), nodes in queues.items():
             progress(f"waiting for nodes of {partition}")
-            found |= self._take(nodes, [node.name for node in known if node.partition == partition], jobs)
+            found |= self._take(
+                nodes, [node.name for node in known if node.partition == partition], jobs
+            )
         return [found[node.name] for node in chosen]
 
-    def _take(self, nodes: list[NodeState], partition: list[str], jobs: contextlib.ExitStack) -> dict[str, BaseTarget]:
+    def _take(
+        self, nodes: list[NodeState], partition: list[str], jobs: contextlib.ExitStack
+    ) -> dict[str, BaseTarget]:
         """One node whose prolog fails or hangs ends the whole job. The others are then asked for again."""
         names = {node.name for node in nodes}
         others = [name for name in partition if name not in names]
@@ -128,7 +145,9 @@ class Slurm(Cluster):
                 )
                 job = attempt.enter_context(request)
                 members: dict[str, BaseTarget] = {
-                    node.name: SlurmNode(node, job, self._timeout) if node.name in job.gpus else _absent(node)
+                    node.name: SlurmNode(node, job, self._timeout)
+                    if node.name in job.gpus
+                    else _absent(node)
                     for node in nodes
                 }
                 _start_prologs(members.values(), job)
@@ -171,10 +190,14 @@ class Slurm(Cluster):
             partitions = ", ".join(sorted({node.partition for node in known})[:20])
             lacks = unknown[0] if unknown else self._wanted
             if any(map(_PARTITION_OPTION.fullmatch, self._options)):
-                raise TargetError(f"{lacks} is not in {partitions}, the partition that --engine-option names.")
+                raise TargetError(
+                    f"{lacks} is not in {partitions}, the partition that --engine-option names."
+                )
 
             slurm = f"Slurm's cluster {self._cluster}" if self._cluster else "Slurm"
-            raise TargetError(f"{slurm} has no partition or node {lacks}. Its partitions are {partitions}.")
+            raise TargetError(
+                f"{slurm} has no partition or node {lacks}. Its partitions are {partitions}."
+            )
         return [best[name] for name in names]
 
 
@@ -185,7 +208,9 @@ def _start_prologs(members: Iterable[Target], job: Allocation) -> None:
     try:
         reached = list(pool.map(SlurmNode.is_reached, nodes))
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, the end of the job ends those under way
+        pool.shutdown(
+            wait=False, cancel_futures=True
+        )  # after Ctrl-C, the end of the job ends those under way
     if not all(reached):
         slurm_tools.shares(job.job, job.cluster)
 
@@ -206,7 +231,9 @@ def _in_fewest_partitions(known: list[NodeState], names: set[str]) -> dict[str, 
     """Each node in the open partition that has most of them; among equals, the default."""
     rows = [node for node in known if node.name in names]
     sizes = Counter(node.partition for node in rows)
-    rows.sort(key=lambda node: (node.is_open, sizes[node.partition], node.is_default, node.partition))
+    rows.sort(
+        key=lambda node: (node.is_open, sizes[node.partition], node.is_default, node.partition)
+    )
     return {node.name: node for node in rows}
 
 
@@ -217,7 +244,9 @@ def _absent(node: NodeState, refusal: str = "") -> Absent:
         reason = f"Slurm lists it as {node}. {fix}"
     elif not node.is_open:
         reason = f"its partition {node.partition} is not up. Name another, or wait until it is."
-    elif node.is_busy and (not refusal or "busy" in refusal or "Unable to allocate resources" in refusal):
+    elif node.is_busy and (
+        not refusal or "busy" in refusal or "Unable to allocate resources" in refusal
+    ):
         reason = f"it is busy with other jobs, and was not checked. {_SHARE}"
     else:
         cause = f": {refusal}" if refusal else f" (it is {node})"

@@ -15,7 +15,9 @@ from envcheck.targets.transport.prefix import output_of
 PATIENCE = 60.0
 _CHUNK = 2000  # names, well within what Linux allows one argument
 # Slurm's commands read these as options, so those of an outer job or step would shape ours.
-_OF_A_JOB = re.compile(r"(SLURM|SLURMD|SRUN|SINFO|SQUEUE|SCANCEL|PMI)_\w+|PMIX_(?!MCA_|INSTALL_|PREFIX)\w+")
+_OF_A_JOB = re.compile(
+    r"(SLURM|SLURMD|SRUN|SINFO|SQUEUE|SCANCEL|PMI)_\w+|PMIX_(?!MCA_|INSTALL_|PREFIX)\w+"
+)
 # These choose the cluster, the credentials, the account or the job's environment. No job sets them for its steps.
 _OF_THE_USER = re.compile(
     r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+|ACCOUNT|QOS|RESERVATION|WCKEY|MPI_TYPE|EXPORT_ENV|NETWORK|TREE_WIDTH"
@@ -23,7 +25,12 @@ _OF_THE_USER = re.compile(
 )
 # A user who starts jobs with srun has set these as SLURM_NAME, and salloc reads only SALLOC_NAME.
 _ALSO_FOR_SALLOC = ("ACCOUNT", "QOS", "RESERVATION", "WCKEY")
-_FLAGS = {"*": "not responding", "~": "powered down", "%": "powering down", "!": "about to power down"}
+_FLAGS = {
+    "*": "not responding",
+    "~": "powered down",
+    "%": "powering down",
+    "!": "about to power down",
+}
 _FLAGS |= {"#": "powering up", "$": "in maintenance", "@": "waiting for a reboot", "^": "rebooting"}
 _BUSY = ("allocated", "mixed", "completing", "planned", "blocked")
 _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(]+)*?:(\d+)(?=[(,]|$)")
@@ -80,20 +87,30 @@ def environment(cluster: str = "") -> dict[str, str]:
 def require(*programs: str) -> None:
     for program in programs:
         if not shutil.which(program):
-            raise TargetError(f"there is no {program} on PATH. Run envcheck on a login node, or use ssh://.")
+            raise TargetError(
+                f"there is no {program} on PATH. Run envcheck on a login node, or use ssh://."
+            )
 
 
 def call(*argv: str, cluster: str = "") -> str:
     output = output_of(Command(argv, environment(cluster)), "", PATIENCE)
     if output.status != 0:
-        cause = f"no answer in {PATIENCE:g} s" if output.status is None else complaint(output.stderr or output.stdout)
-        raise TargetError(f"{argv[0]} failed: {cause}. `scontrol ping` tells whether the controller is up.")
+        cause = (
+            f"no answer in {PATIENCE:g} s"
+            if output.status is None
+            else complaint(output.stderr or output.stdout)
+        )
+        raise TargetError(
+            f"{argv[0]} failed: {cause}. `scontrol ping` tells whether the controller is up."
+        )
     return output.stdout
 
 
 def complaint(said: str) -> str:
     """Slurm names the cause first, and its consequences after."""
-    errors = re.findall(r"error: (.+)", said) or said.strip().splitlines()[-1:] or ["it gave no reason"]
+    errors = (
+        re.findall(r"error: (.+)", said) or said.strip().splitlines()[-1:] or ["it gave no reason"]
+    )
     return "; ".join(list(dict.fromkeys(error.strip().rstrip(".") for error in errors))[:2])[:500]
 
 
@@ -105,9 +122,13 @@ def nodes(*options: str, cluster: str = "") -> list[NodeState]:
 
 
 def _node(*fields: str) -> NodeState:
-    name, partition, available, limit, state, gres, address, reason = (field.strip() for field in fields)
+    name, partition, available, limit, state, gres, address, reason = (
+        field.strip() for field in fields
+    )
     about = partition.rstrip("*"), partition.endswith("*"), available == "up", minutes(limit)
-    return NodeState(name, *about, state, gpus(gres), address, "" if reason in ("none", "(null)") else reason)
+    return NodeState(
+        name, *about, state, gpus(gres), address, "" if reason in ("none", "(null)") else reason
+    )
 
 
 def minutes(limit: str) -> int | None:
@@ -134,7 +155,10 @@ def shares(job: str, cluster: str = "") -> dict[str, int]:
     """The nodes of a running job, and how many GPUs it has on each."""
     record = call("scontrol", "--details", "show", "job", job, cluster=cluster)
     # A job array's first task has the array's number, and all its tasks are shown.
-    record = next((each for each in re.split(r"(?m)^(?=JobId=)", record) if each.startswith(f"JobId={job} ")), record)
+    record = next(
+        (each for each in re.split(r"(?m)^(?=JobId=)", record) if each.startswith(f"JobId={job} ")),
+        record,
+    )
     state = re.search(r"\bJobState=(\w+)", record)
     if not state or state[1] not in ("RUNNING", "CONFIGURING"):
         raise TargetError(f"job {job} is {state[1].lower() if state else 'gone'}, and not running")

@@ -22,9 +22,13 @@ AT_ONCE = 8
 LONGEST_TURN = 5.0  # seconds; a node that hangs must not hold up the others
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 2.0
 MOST_DROPS = 6  # in a row, while no other login gets through
-_DROPPED = re.compile(r"(kex|ssh)_exchange_identification|Connection (closed|reset) by \S+ port|MaxStartups")
+_DROPPED = re.compile(
+    r"(kex|ssh)_exchange_identification|Connection (closed|reset) by \S+ port|MaxStartups"
+)
 # Behind a jump host, every failure ends with the same words as a drop.
-_OTHER_CAUSE = re.compile(r"open failed|denied|Host key|Could not resolve|connect to host|timed out|pam_")
+_OTHER_CAUSE = re.compile(
+    r"open failed|denied|Host key|Could not resolve|connect to host|timed out|pam_"
+)
 
 
 class Logins:
@@ -80,4 +84,8 @@ class Logins:
 
 def was_dropped(failure: NoShell) -> bool:
     """Return whether sshd closed the connection with no reason, as it does when too many log in."""
-    return failure.status == FAILED and bool(_DROPPED.search(failure.said)) and not _OTHER_CAUSE.search(failure.said)
+    return (
+        failure.status == FAILED
+        and bool(_DROPPED.search(failure.said))
+        and not _OTHER_CAUSE.search(failure.said)
+    )

@@ -13,7 +13,9 @@ from envcheck.errors import TargetError, UsageError
 MAX_HOSTFILE = 8 << 20
 HOST = r"\w[\w.-]*"
 _IPV6 = r"[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(?:%\w+)?"
-_LOGIN = re.compile(rf"(?:(\w[\w.@\\$-]*)@)?(?:(?:({HOST})|\[({_IPV6})\])(?::(\d{{1,9}}))?|({_IPV6}))", re.ASCII)
+_LOGIN = re.compile(
+    rf"(?:(\w[\w.@\\$-]*)@)?(?:(?:({HOST})|\[({_IPV6})\])(?::(\d{{1,9}}))?|({_IPV6}))", re.ASCII
+)
 _FORMS = "Write ssh://[USER@]HOST[:PORT], or ssh://./FILE for an MPI hostfile."
 
 
@@ -24,11 +26,16 @@ class Login(NamedTuple):
 
     @property
     def options(self) -> list[str]:
-        return [*(["-l", self.user] if self.user else []), *(["-p", str(self.port)] if self.port else [])]
+        return [
+            *(["-l", self.user] if self.user else []),
+            *(["-p", str(self.port)] if self.port else []),
+        ]
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return (f"{self.user}@" if self.user else "") + host + (f":{self.port}" if self.port else "")
+        return (
+            (f"{self.user}@" if self.user else "") + host + (f":{self.port}" if self.port else "")
+        )
 
 
 def read_login(text: str) -> Login:
@@ -47,7 +54,9 @@ def read_hostfile(path: str) -> list[Login]:
             login = _entry(entry.removeprefix("^"))
             if login is None:
                 shown = shlex.quote(entry[:60])
-                raise TargetError(f"{path}, line {number}: {shown} is no host, as in `n1 slots=8` or `n1:8`.")
+                raise TargetError(
+                    f"{path}, line {number}: {shown} is no host, as in `n1 slots=8` or `n1:8`."
+                )
             excluded.add(login.host) if entry.startswith("^") else logins.append(login)
     kept = [login for login in dict.fromkeys(logins) if login.host not in excluded]
     if not kept:
@@ -60,7 +69,9 @@ def _read_text(path: str) -> str:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_HOSTFILE + 1)
     except OSError as error:
-        raise TargetError(f"the hostfile {path} cannot be read: {error.strerror}. {_FORMS}") from None
+        raise TargetError(
+            f"the hostfile {path} cannot be read: {error.strerror}. {_FORMS}"
+        ) from None
     if len(data) > MAX_HOSTFILE:
         raise TargetError(f"{path} is no hostfile: it is larger than {MAX_HOSTFILE >> 20} MB.")
 
@@ -80,7 +91,11 @@ def _entry(line: str) -> Login | None:
     port = settings.get("port")
     if port is not None and not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536):
         return None
-    return Login(login.host, user, int(port) if port else None) if not user or _split(f"{user}@host") else None
+    return (
+        Login(login.host, user, int(port) if port else None)
+        if not user or _split(f"{user}@host")
+        else None
+    )
 
 
 def _split(text: str) -> Login | None:

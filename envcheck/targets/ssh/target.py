@@ -22,18 +22,36 @@ from envcheck.targets.transport.remote_shell import SHELL_SCRIPT, escape_for_pri
 
 # ssh takes the first value that it is given for an option, so the user's come between these two.
 _FIXED = ("-T", "-oBatchMode=yes", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
-_DEFAULTS = ("-oConnectTimeout=20", "-oServerAliveInterval=15", "-oServerAliveCountMax=4", "-oLogLevel=INFO")
-_BAD_OPTION = re.compile(r"^(command-line.*|.*(unknown|illegal) option.*|Can't open user config.*)", re.MULTILINE)
+_DEFAULTS = (
+    "-oConnectTimeout=20",
+    "-oServerAliveInterval=15",
+    "-oServerAliveCountMax=4",
+    "-oLogLevel=INFO",
+)
+_BAD_OPTION = re.compile(
+    r"^(command-line.*|.*(unknown|illegal) option.*|Can't open user config.*)", re.MULTILINE
+)
 # The last line then only says that the connection was closed.
-_FROM_JUMP_HOST = re.compile(r"^(channel \d+: open failed|ssh: |\S+: Permission denied).{0,400}", re.MULTILINE)
+_FROM_JUMP_HOST = re.compile(
+    r"^(channel \d+: open failed|ssh: |\S+: Permission denied).{0,400}", re.MULTILINE
+)
 _FIXES = (
-    ("Permission denied", "envcheck never prompts: load your key with ssh-add, or name it in ~/.ssh/config."),
-    ("HAS CHANGED", "Its host key has changed. If that is expected, remove the old one with ssh-keygen -R."),
+    (
+        "Permission denied",
+        "envcheck never prompts: load your key with ssh-add, or name it in ~/.ssh/config.",
+    ),
+    (
+        "HAS CHANGED",
+        "Its host key has changed. If that is expected, remove the old one with ssh-keygen -R.",
+    ),
     ("Host key verif", "Log in once, or pass --engine-option=-oStrictHostKeyChecking=accept-new."),
     ("Could not resolve", "Check the name, and ~/.ssh/config."),
     ("pam_slurm", "Without a job there, Slurm lets nobody in. Use slurm:// instead."),
     ("open failed", "Check that the node is up, and that the jump host reaches its sshd."),
-    ("_exchange_identification", "Its sshd, or the jump host's, turns connections away: see that log."),
+    (
+        "_exchange_identification",
+        "Its sshd, or the jump host's, turns connections away: see that log.",
+    ),
     ("", "Check that the node is up, and that sshd listens on that port."),
 )
 _logins = Logins()
@@ -44,7 +62,11 @@ def open_ssh(text: str, name: str, options: Sequence[str], timeout: float) -> Ta
     logins = read_hostfile(name) if is_file else [read_login(name)]
     if not shutil.which("ssh"):
         raise TargetError(f"{text}: there is no ssh on PATH. Install OpenSSH's client.")
-    return Hostfile(text, logins, options, timeout) if is_file else SshHost(text, logins[0], options, timeout)
+    return (
+        Hostfile(text, logins, options, timeout)
+        if is_file
+        else SshHost(text, logins[0], options, timeout)
+    )
 
 
 def for_any_shell(script: str) -> str:
@@ -61,7 +83,9 @@ class SshHost(Remote):
     scheduler = None
     hardware = ""
 
-    def __init__(self, name: str, login: Login, options: Sequence[str], timeout: float = 0.0) -> None:
+    def __init__(
+        self, name: str, login: Login, options: Sequence[str], timeout: float = 0.0
+    ) -> None:
         super().__init__(name, login.host, timeout=timeout)
         self.login = login
         self.ssh_port = login.port
@@ -83,7 +107,17 @@ class SshHost(Remote):
         return _logins.start(command, self.start_timeout)
 
     def _ssh(self, *first: str, command: Sequence[str] = ()) -> Command:
-        argv = ["ssh", *first, *_FIXED, *self.login.options, *self._options, *_DEFAULTS, "--", self.host, *command]
+        argv = [
+            "ssh",
+            *first,
+            *_FIXED,
+            *self.login.options,
+            *self._options,
+            *_DEFAULTS,
+            "--",
+            self.host,
+            *command,
+        ]
         # The ssh of a ProxyJump is not told of BatchMode. It has no terminal, and so this is its last way to ask.
         return Command(argv, {**os.environ, "SSH_ASKPASS_REQUIRE": "never"})
 
@@ -106,7 +140,9 @@ class SshHost(Remote):
 
 
 class Hostfile(Cluster):
-    def __init__(self, name: str, logins: Sequence[Login], options: Sequence[str], timeout: float) -> None:
+    def __init__(
+        self, name: str, logins: Sequence[Login], options: Sequence[str], timeout: float
+    ) -> None:
         self.name = name
         self._hosts = [SshHost(f"ssh://{login}", login, options, timeout) for login in logins]
 

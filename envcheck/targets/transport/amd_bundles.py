@@ -19,7 +19,9 @@ _MAX_WINDOW = 1 << 31
 def unpack_bundles(facts: Facts) -> Facts:
     if facts.device is None:
         return facts
-    libraries = (found for found in map(_unpack, facts.device.libraries) if found.code or found.unknown)
+    libraries = (
+        found for found in map(_unpack, facts.device.libraries) if found.code or found.unknown
+    )
     return replace(facts, device=replace(facts.device, libraries=tuple(libraries)))
 
 

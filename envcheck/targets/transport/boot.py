@@ -36,11 +36,16 @@ class Sources:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        exec(compile(self.get_source(name), str(self._file(name)), "exec", dont_inherit=True), vars(module))
+        exec(
+            compile(self.get_source(name), str(self._file(name)), "exec", dont_inherit=True),
+            vars(module),
+        )
 
     def _file(self, name: str) -> str | None:
         stem = name.replace(".", "/")
-        return next((file for file in (f"{stem}/__init__.py", f"{stem}.py") if file in self._files), None)
+        return next(
+            (file for file in (f"{stem}/__init__.py", f"{stem}.py") if file in self._files), None
+        )
 
 
 def main() -> None:

@@ -27,7 +27,9 @@ from envcheck.model.progress import Progress
 from envcheck.targets.transport import sweeper
 
 SILENCE = 600.0  # seconds without a word from the collector, beyond the deadlines of its children
-LEAST_STILLNESS = 20.0  # seconds without a pulse from a remote node, if half of a child's deadline is less
+LEAST_STILLNESS = (
+    20.0  # seconds without a pulse from a remote node, if half of a child's deadline is less
+)
 GRACE = 3.0
 _PACKAGE = Path(__file__).parents[2]
 _TAIL = 8192
@@ -99,7 +101,9 @@ def ask(command: Command, request: Request, progress: Progress) -> Any:
     if not ready:
         raise NotStarted(process.returncode, output)
     said = f": {last_line(output)}" if output.strip() else ""
-    raise TargetError(f"the collector ended with status {process.returncode} before it had an answer{said}")
+    raise TargetError(
+        f"the collector ended with status {process.returncode} before it had an answer{said}"
+    )
 
 
 def _patience(request: Request) -> tuple[float, str]:
@@ -113,7 +117,9 @@ def _patience(request: Request) -> tuple[float, str]:
 
 
 @contextlib.contextmanager
-def running(command: Command, stdout: int | IO[bytes] = subprocess.PIPE) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: Command, stdout: int | IO[bytes] = subprocess.PIPE
+) -> Iterator[subprocess.Popen[bytes]]:
     """A process that is ended afterwards, in steps: close its stdin, terminate it, kill it."""
     process = command.start(stdout)
     try:
@@ -157,7 +163,9 @@ def last_line(output: str) -> str:
 
 
 class _Exchange:
-    def __init__(self, process: subprocess.Popen[bytes], mark: bytes, patience: float, silence: str) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], mark: bytes, patience: float, silence: str
+    ) -> None:
         self.noise = b""  # the tail of all that is no message
         pipes = cast(list[IO[bytes]], [process.stdin, process.stdout, process.stderr])
         self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in pipes)
@@ -235,5 +243,7 @@ def sources(*, nvml: bool) -> dict[str, str]:
 @functools.cache
 def _sources() -> dict[str, str]:
     files = sorted((_PACKAGE / "core").rglob("*.py"))
-    texts = {file.relative_to(_PACKAGE.parent).as_posix(): file.read_text("utf-8") for file in files}
+    texts = {
+        file.relative_to(_PACKAGE.parent).as_posix(): file.read_text("utf-8") for file in files
+    }
     return {"envcheck/__init__.py": "", **texts}

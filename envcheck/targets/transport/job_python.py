@@ -39,13 +39,17 @@ def start_job_python(facts: Facts, tree: FileSystem, launch: Launch, plan: Plan,
         return facts
 
     if wrapped != alone and _has_started(run(alone)):
-        return replace(facts, activation=failed_entrypoint(tree, job_launch, plan, _as_ended(output)))
+        return replace(
+            facts, activation=failed_entrypoint(tree, job_launch, plan, _as_ended(output))
+        )
     return _with_failed_start(facts, python, _as_probe(output, job_launch, plan))
 
 
 def start_bare_python(facts: Facts, launch: Launch, plan: Plan, run: Run) -> Facts:
     """Do the same at tier static, which runs neither the ENTRYPOINT nor start-up hooks."""
-    if facts.python is None or facts.activation:  # what the ENTRYPOINT sets may be all that the interpreter lacks
+    if (
+        facts.python is None or facts.activation
+    ):  # what the ENTRYPOINT sets may be all that the interpreter lacks
         return facts
 
     output = run([facts.python.path, "-B", "-S", "-c", _PROGRAM])

@@ -31,7 +31,12 @@ from envcheck.targets.transport.job_python import start_bare_python, start_job_p
 
 STARTUP = 60.0  # seconds that a target may take to start a command
 MAX_INTERPRETERS = 6
-_WITHOUT_A_SHELL = ("python", "/usr/bin/python3", "/usr/local/bin/python3", "/opt/conda/bin/python3")
+_WITHOUT_A_SHELL = (
+    "python",
+    "/usr/bin/python3",
+    "/usr/local/bin/python3",
+    "/opt/conda/bin/python3",
+)
 # One start lists every interpreter. It needs nothing but the shell's own commands.
 _LIST_PYTHONS = """
 IFS=:
@@ -71,7 +76,9 @@ class PrefixTarget(BaseTarget):
     def __init__(self, name: str, launch: Launch) -> None:
         self.name = name
         self._launch = launch
-        self._python: tuple[str, bool] | None = None  # the one that started, and whether without LD_*
+        self._python: tuple[str, bool] | None = (
+            None  # the one that started, and whether without LD_*
+        )
         self._has_python_died = False  # while one was looked for
 
     @abstractmethod
@@ -81,7 +88,9 @@ class PrefixTarget(BaseTarget):
         """`argv` in the target, with the variables `blank` empty and `env` set. May raise CannotRun."""
 
     @abstractmethod
-    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
+    def _files(
+        self, progress: Progress
+    ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         """The target's files, to be read from here."""
 
     @abstractmethod
@@ -98,7 +107,9 @@ class PrefixTarget(BaseTarget):
 
         # A crash that was seen is followed up, even at tier static. On a node, only the agent has the job's variables.
         if self._has_python_died and not plan.executes and self._launch.kind != "node":
-            return start_bare_python(facts, self._launch, plan, lambda argv: self._run_without_agent(argv, plan, ""))
+            return start_bare_python(
+                facts, self._launch, plan, lambda argv: self._run_without_agent(argv, plan, "")
+            )
         return facts
 
     def _read_after(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
@@ -108,7 +119,9 @@ class PrefixTarget(BaseTarget):
 
         with self._files(progress) as (tree, launch):
             facts = collect(tree, launch, replace(plan, tier="static"), progress)
-            return start_job_python(facts, tree, launch, plan, lambda argv: self._run_without_agent(argv, plan, ""))
+            return start_job_python(
+                facts, tree, launch, plan, lambda argv: self._run_without_agent(argv, plan, "")
+            )
 
     def _read(self, plan: Plan, progress: Progress) -> Facts:
         with self._files(progress) as (tree, launch):
@@ -117,7 +130,9 @@ class PrefixTarget(BaseTarget):
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         try:
             try:
-                output = decode(Output, self._ask(Request(self._launch, plan, tuple(argv), input), silent))
+                output = decode(
+                    Output, self._ask(Request(self._launch, plan, tuple(argv), input), silent)
+                )
             except NoPython:
                 output = self._run_bare(argv, plan, input)
         except CannotRun as reason:
@@ -136,7 +151,9 @@ class PrefixTarget(BaseTarget):
         return self._run_without_agent(argv, plan, input)
 
     def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
-        if self._launch.user or self._launch.entrypoint:  # only the agent can tell that they need no setuid program
+        if (
+            self._launch.user or self._launch.entrypoint
+        ):  # only the agent can tell that they need no setuid program
             self._launch = replace(self._launch, no_new_privileges=False)
         with self._command(argv, env=plan.env) as command:
             return output_of(command, input, plan.timeout)
@@ -174,20 +191,26 @@ class PrefixTarget(BaseTarget):
         if not failures:
             return NoPython("it has no Python")
 
-        if all(OTHER_CPU.search(failure.output) for failure in failures.values()) and not self._shell_starts():
+        if (
+            all(OTHER_CPU.search(failure.output) for failure in failures.values())
+            and not self._shell_starts()
+        ):
             return CannotRun("its programs are built for another CPU")
 
         are_all_old = all(_TOO_OLD.search(failure.output) for failure in failures.values())
         tried = "; ".join(f"{python}: {failure}" for python, failure in failures.items())
         return NoPython(
-            f"no Python 3.7 or later starts there ({tried})", Fallback.EXPECTED if are_all_old else Fallback.COLLECTOR
+            f"no Python 3.7 or later starts there ({tried})",
+            Fallback.EXPECTED if are_all_old else Fallback.COLLECTOR,
         )
 
     def _shell_starts(self) -> bool:
         with self._command(["/bin/sh", "-c", ":"], self._loader_variables()) as command:
             return output_of(command, "", STARTUP).status == 0
 
-    def _attempts(self, plan: Plan, failures: Mapping[str, NotStarted]) -> Iterator[tuple[str, bool]]:
+    def _attempts(
+        self, plan: Plan, failures: Mapping[str, NotStarted]
+    ) -> Iterator[tuple[str, bool]]:
         """Each interpreter without LD_*, which may be broken, then with them, for its libpython."""
         if self._python is not None:
             yield self._python
@@ -206,7 +229,9 @@ class PrefixTarget(BaseTarget):
         yield from [python for python in others if python not in first][:MAX_INTERPRETERS]
 
     def _loader_variables(self) -> list[str]:
-        return [name for name, value in self._launch.env.items() if name.startswith("LD_") and value]
+        return [
+            name for name, value in self._launch.env.items() if name.startswith("LD_") and value
+        ]
 
 
 def _is_a_death(failure: NotStarted) -> bool:

@@ -28,12 +28,18 @@ HANGS = (
     "Look for a stuck file system or a login script that waits, or take the node out of service. "
     "If it is only slow, raise --timeout."
 )
-_HAS_GPU = " || ".join("{ " + " && ".join(f"[ -e {path} ]" for path in row) + "; }" for row in GPU_MARKS)
+_HAS_GPU = " || ".join(
+    "{ " + " && ".join(f"[ -e {path} ]" for path in row) + "; }" for row in GPU_MARKS
+)
 _GREET = f"if {_HAS_GPU}; then echo envcheck-gpu; fi"
 # A shell cannot set a variable of any other name, and bash not these few.
-_EXPORTABLE = re.compile(r"(?!(E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)$)[A-Za-z_]\w*", re.ASCII)
+_EXPORTABLE = re.compile(
+    r"(?!(E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)$)[A-Za-z_]\w*", re.ASCII
+)
 # The agent puts these back for the job. A shim such as pyenv's changes PATH on the way to the interpreter.
-_KEEP = "".join(f'[ -z "${{{name}+set}}" ] || export {KEPT_PREFIX}{name}="${name}"; ' for name in KEPT)
+_KEEP = "".join(
+    f'[ -z "${{{name}+set}}" ] || export {KEPT_PREFIX}{name}="${name}"; ' for name in KEPT
+)
 
 
 def in_sh(argv: Sequence[str], env: Mapping[str, str]) -> str:
@@ -83,7 +89,9 @@ class Remote(PrefixTarget):
             except NoShell as failure:
                 raise TargetError(self._unreached(failure.status, failure.said)) from None
 
-        return RemoteCommand(argv=command.argv, env=command.env, script=script, start_shell=start_shell)
+        return RemoteCommand(
+            argv=command.argv, env=command.env, script=script, start_shell=start_shell
+        )
 
     @property
     def default_tier(self) -> Tier:  # type: ignore[override]
@@ -123,7 +131,9 @@ class Remote(PrefixTarget):
         unset = f"unset {' '.join(blank)}; " if blank else ""
         yield self._script(_KEEP + unset + in_sh(argv, env or {}))
 
-    def _files(self, progress: Progress) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
+    def _files(
+        self, progress: Progress
+    ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         raise TargetError(
             "no Python 3.7 or later starts there, and a node's files cannot be read from here. "
             "Name one with --python, such as that of the job's conda environment."
@@ -168,5 +178,7 @@ class Cluster(BaseTarget):
 
     def _only(self, members: Sequence[BaseTarget]) -> BaseTarget:
         if len(members) > 1:
-            raise UsageError(f"{self.name} has {len(members)} nodes, and this takes one, such as {members[0].name}.")
+            raise UsageError(
+                f"{self.name} has {len(members)} nodes, and this takes one, such as {members[0].name}."
+            )
         return members[0]

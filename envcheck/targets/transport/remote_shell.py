@@ -20,7 +20,9 @@ from envcheck.targets.transport.collector import GRACE, Command
 _READY = "envcheck-ready"
 _TAIL = 8192
 # `read` takes one line, and leaves the rest of stdin to the script.
-SHELL_SCRIPT = f'echo {_READY}; IFS= read -r envcheck_script && eval "$(printf %b "$envcheck_script")"'
+SHELL_SCRIPT = (
+    f'echo {_READY}; IFS= read -r envcheck_script && eval "$(printf %b "$envcheck_script")"'
+)
 
 
 class NoShell(Exception):
@@ -43,7 +45,9 @@ class RemoteCommand(Command):
         process = self.start_shell()
 
         stdin = cast(IO[bytes], process.stdin)
-        with contextlib.suppress(BrokenPipeError):  # the caller then finds that the process has ended
+        with contextlib.suppress(
+            BrokenPipeError
+        ):  # the caller then finds that the process has ended
             stdin.write(os.fsencode(escape_for_printf(self.script)) + b"\n")
             stdin.flush()
         return process

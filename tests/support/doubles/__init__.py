@@ -43,7 +43,9 @@ def build(folder, soname, source, *flags):
     texts = [path.read_text() for path in (HERE / source, *sorted(HERE.glob("*.h")))]
     key = hashlib.sha256(repr([*texts, *map(str, flags)]).encode()).hexdigest()[:12]
     gcc = (need_tool("gcc"), "-shared", "-fPIC", "-O1", "-Wall", "-Werror", f"-Wl,-soname,{soname}")
-    built = cached(f"double-{key}-{soname}", lambda path: run(*gcc, "-o", path, HERE / source, *flags))
+    built = cached(
+        f"double-{key}-{soname}", lambda path: run(*gcc, "-o", path, HERE / source, *flags)
+    )
     place = Path(folder, soname)
     place.parent.mkdir(parents=True, exist_ok=True)
     place.unlink(missing_ok=True)

@@ -16,7 +16,9 @@ wait $first && wait $!
 
 def libnccl(folder, soname="libnccl.so.2", source="libnccl.c"):
     """RCCL has the same interface, as librccl.so.1."""
-    return build(folder, soname, source, "-O3", "-isystem", HERE / "without_cuda", "-isystem", headers(NCCL))
+    return build(
+        folder, soname, source, "-O3", "-isystem", HERE / "without_cuda", "-isystem", headers(NCCL)
+    )
 
 
 def mpich(files, prefix, *, cuda=False):

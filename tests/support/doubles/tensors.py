@@ -19,14 +19,20 @@ class Tensor:
         self.values = values
 
     def __add__(self, other):
-        return Tensor([list(map(float.__add__, row, other.values[i])) for i, row in enumerate(self.values)])
+        return Tensor(
+            [list(map(float.__add__, row, other.values[i])) for i, row in enumerate(self.values)]
+        )
 
     def __mul__(self, other):
-        return Tensor([list(map(float.__mul__, row, other.values[i])) for i, row in enumerate(self.values)])
+        return Tensor(
+            [list(map(float.__mul__, row, other.values[i])) for i, row in enumerate(self.values)]
+        )
 
     def __matmul__(self, other):
         columns = [[row[j] for row in other.values] for j in range(len(other.values[0]))]
-        product = [[sum(map(float.__mul__, row, column)) for column in columns] for row in self.values]
+        product = [
+            [sum(map(float.__mul__, row, column)) for column in columns] for row in self.values
+        ]
         product[1][2] += float("nan") if FAULT == "wrong" else 0
         return Tensor(product)
 
@@ -53,10 +59,16 @@ def _conv2d(images, filters):
     places = range(len(image[0]) - len(filters.values[0][0]) + 1)
 
     def at(weights, y, x):
-        rows = ((row, image[c][y + i][x:]) for c, plane in enumerate(weights) for i, row in enumerate(plane))
+        rows = (
+            (row, image[c][y + i][x:])
+            for c, plane in enumerate(weights)
+            for i, row in enumerate(plane)
+        )
         return sum(sum(map(float.__mul__, *pair)) for pair in rows)
 
-    return Tensor([[[[at(weights, y, x) for x in places] for y in places] for weights in filters.values]])
+    return Tensor(
+        [[[[at(weights, y, x) for x in places] for y in places] for weights in filters.values]]
+    )
 
 
 cuda = SimpleNamespace(init=_init)

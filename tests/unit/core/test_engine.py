@@ -32,7 +32,8 @@ def unless_explained(case, causes):
 
 @pytest.mark.parametrize("selector", ["full", Tag.DISK])
 @pytest.mark.parametrize(
-    ("cause", "is_explained"), [(found("/data"), True), (found("/data", Outcome.WARN), False), (found("/tmp"), False)]
+    ("cause", "is_explained"),
+    [(found("/data"), True), (found("/data", Outcome.WARN), False), (found("/tmp"), False)],
 )
 def test_only_a_failure_about_the_same_thing_explains(selector, cause, is_explained):
     consequence = Rule("write", unless_explained, explained_by=(selector,))
@@ -56,7 +57,10 @@ def test_a_finding_explains_the_entry_points_that_it_lists():
 
     library = Rule("library", lambda case: [found("liba.so", explains=("import a",))])
 
-    assert run(Rule("import", imports, explained_by=("library",)), library)[0] == ("import", "import b")
+    assert run(Rule("import", imports, explained_by=("library",)), library)[0] == (
+        "import",
+        "import b",
+    )
 
 
 @pytest.mark.parametrize("error", [KeyError, SystemExit, RecursionError])
@@ -74,7 +78,11 @@ def test_a_rule_cannot_ask_for_a_cause_that_it_did_not_declare():
     def curious(case, causes):
         return causes.findings("other")
 
-    rules = [Rule("curious", curious, explained_by=("own",)), Rule("own", None), Rule("other", None)]
+    rules = [
+        Rule("curious", curious, explained_by=("own",)),
+        Rule("own", None),
+        Rule("other", None),
+    ]
 
     assert run(*rules) == [("curious", "ValueError")]
 
@@ -85,7 +93,10 @@ def test_a_rule_cannot_ask_for_a_cause_that_it_did_not_declare():
         ([Rule("a", None), Rule("a", None)], "two rules are named a"),
         ([Rule("a", None, explained_by=("typo",))], "typo"),
         ([Rule("a", None, explained_by=(Tag.DISK,))], "DISK"),
-        ([Rule("a", None, explained_by=("b",)), Rule("b", None, explained_by=("a",))], "each other: a, b"),
+        (
+            [Rule("a", None, explained_by=("b",)), Rule("b", None, explained_by=("a",))],
+            "each other: a, b",
+        ),
     ],
 )
 def test_a_registry_refuses_rules_that_do_not_fit_together(rules, words):

@@ -12,7 +12,13 @@ from envcheck.rules.evaluation import evaluate
 from tests.support.pinned import PINNED
 
 STORED = json.loads((Path(__file__).parents[2] / "stored/report-1.json").read_text("utf-8"))
-OLD = {"rule": "job-allreduce", "subject": "all-reduce", "outcome": "skip", "message": "Some.", "evidence": []}
+OLD = {
+    "rule": "job-allreduce",
+    "subject": "all-reduce",
+    "outcome": "skip",
+    "message": "Some.",
+    "evidence": [],
+}
 
 
 def test_a_stored_report_keeps_every_field_of_every_finding():
@@ -22,7 +28,9 @@ def test_a_stored_report_keeps_every_field_of_every_finding():
         assert stored.items() <= finding_to_json(finding_from_json(stored)).items()
 
 
-@pytest.mark.parametrize("text", ["loads    /lib/a.so  1.2", "a plugin's own line", "         indented", "x", ""])
+@pytest.mark.parametrize(
+    "text", ["loads    /lib/a.so  1.2", "a plugin's own line", "         indented", "x", ""]
+)
 def test_old_evidence_reads_as_it_did(text):
     assert finding_from_json({**OLD, "evidence": [text]}).evidence == (text,)
 
@@ -35,7 +43,9 @@ def test_old_evidence_gets_its_label():
 
 def test_what_an_old_message_said_becomes_data():
     message = "No all-reduce was run across these targets: nothing says that they are one job."
-    waived = finding_from_json({**OLD, "outcome": "waived", "message": "It hung. Waived: slow lab."})
+    waived = finding_from_json(
+        {**OLD, "outcome": "waived", "message": "It hung. Waived: slow lab."}
+    )
 
     assert finding_from_json({**OLD, "message": message}).code == NOT_ONE_JOB
     assert finding_from_json(OLD).code == ""
@@ -51,4 +61,6 @@ def test_evidence_of_another_shape_is_refused(evidence):
 def test_todays_findings_come_back_whole():
     findings = [finding for case in PINNED for finding in evaluate(case.facts, case.matrix)]
 
-    assert [finding_from_json(json.loads(json.dumps(finding_to_json(each)))) for each in findings] == findings
+    assert [
+        finding_from_json(json.loads(json.dumps(finding_to_json(each)))) for each in findings
+    ] == findings

@@ -34,7 +34,9 @@ def test_the_loaders_faults_are_worked_out_once(monkeypatch):
     case = next(case for case in PINNED if case.rule == "library-shadowed")
     real_fault = faults.Fault
     made = []
-    monkeypatch.setattr(faults, "Fault", lambda *args, **kwargs: made.append(args) or real_fault(*args, **kwargs))
+    monkeypatch.setattr(
+        faults, "Fault", lambda *args, **kwargs: made.append(args) or real_fault(*args, **kwargs)
+    )
 
     evaluate(case.facts, case.matrix)
 

@@ -38,7 +38,9 @@ def replace_all_text(monkeypatch):
 
 def as_built_image(facts):
     steps = {name: (Setting(step=1, instruction=f"ENV {name}"),) for name in VARIABLES}
-    return replace(facts, history=History(layers=(Layer("sha256:1"),), files={LIBRARY: 1}, variables=steps))
+    return replace(
+        facts, history=History(layers=(Layer("sha256:1"),), files={LIBRARY: 1}, variables=steps)
+    )
 
 
 def with_guessed_variables(facts):
@@ -55,7 +57,10 @@ def outcomes(case, facts):
     hosts = [report.on_host(target, host)[0] for host in case.matrix.hosts]
 
     # The labels show which layers and steps were blamed.
-    rows = [(finding.key, finding.declared, [detail.label for detail in finding.details]) for finding in findings]
+    rows = [
+        (finding.key, finding.declared, [detail.label for detail in finding.details])
+        for finding in findings
+    ]
     return report.exit_status, hosts, rows
 
 

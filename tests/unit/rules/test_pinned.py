@@ -15,5 +15,7 @@ def test_findings(case):
     listed = [finding for finding in findings if finding.rule != "tier" or case.rule == "tier"]
     assert list(map(name_of, listed)) == case.findings
 
-    complaints = [finding for finding in findings if finding.outcome in (Outcome.FAIL, Outcome.WARN)]
+    complaints = [
+        finding for finding in findings if finding.outcome in (Outcome.FAIL, Outcome.WARN)
+    ]
     assert all(finding.fix for finding in complaints)

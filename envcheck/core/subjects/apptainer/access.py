@@ -24,8 +24,14 @@ class Access:
         self.unseen: dict[str, str] = {}
         self._collector = collector
         self._tree = collector.context.tree
-        self._lstat = functools.lru_cache(maxsize=256)(self._tree.lstat)  # every walk passes the same folders
-        moves = env.get("HOME") and not env.get("PYTHONUSERBASE") and collector.context.launch.apptainer is None
+        self._lstat = functools.lru_cache(maxsize=256)(
+            self._tree.lstat
+        )  # every walk passes the same folders
+        moves = (
+            env.get("HOME")
+            and not env.get("PYTHONUSERBASE")
+            and collector.context.launch.apptainer is None
+        )
         self._user_base = posixpath.join(env["HOME"], ".local/lib") if moves else None
         self._known: dict[tuple[str, int], Barrier | None] = {}
 
@@ -36,7 +42,9 @@ class Access:
                 barrier = self._barrier(path, rights)
                 if barrier is not None and (barrier.path in found or len(found) < MAX_KEPT):
                     first = found.setdefault(barrier.path, replace(barrier, file=path))
-                    found[barrier.path] = replace(first, by=tuple(dict.fromkeys((*first.by, entry.label))))
+                    found[barrier.path] = replace(
+                        first, by=tuple(dict.fromkeys((*first.by, entry.label)))
+                    )
         return tuple(found.values())
 
     def _needs(self, entry: EntryPoint) -> Iterator[tuple[str, int]]:
@@ -49,7 +57,11 @@ class Access:
             yield from ((path, READ) for path in self._modules(entry.path))
         yield from ((path, READ) for path in entry.files)
         for library in entry.libraries:
-            if library.copy.folder.startswith("/") and "$" not in library.copy.folder and "/" not in library.name:
+            if (
+                library.copy.folder.startswith("/")
+                and "$" not in library.copy.folder
+                and "/" not in library.name
+            ):
                 yield posixpath.join(library.copy.folder, library.name), READ
             yield library.copy.path, READ
         site = self._collector.site
@@ -96,7 +108,9 @@ class Access:
                 return Barrier(here, "covered", path)
             if node.mode is None:
                 self._miss(here, "its mode is not known")
-            elif node.mode & wanted != wanted and here != "/":  # the root's own mode is the builder's to set
+            elif (
+                node.mode & wanted != wanted and here != "/"
+            ):  # the root's own mode is the builder's to set
                 return Barrier(here, "closed", path, mode=node.mode)
             folder = here
         return None

@@ -12,7 +12,12 @@ from envcheck.core.plan import Plan
 from envcheck.core.python.sys_path import has_user_site
 from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
 from envcheck.core.subjects.apptainer.access import Access
-from envcheck.core.subjects.apptainer.startup import lost_files, packages_in, plain_python, skipped_scripts
+from envcheck.core.subjects.apptainer.startup import (
+    lost_files,
+    packages_in,
+    plain_python,
+    skipped_scripts,
+)
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.variables import kept_variables
 
@@ -52,7 +57,9 @@ def _guessed(exports: Exports, plan: Plan) -> tuple[str, ...]:
     """Code that may set anything is taken to set the search paths, the modules and what the matrix asks about."""
     kept = kept_variables(dict.fromkeys(exports.guessed, ""), ())
     watched = {*SEARCH_VARIABLES, "LOADEDMODULES", *plan.variables, *kept}
-    return tuple(sorted(name for name in watched if not exports.is_known(name) and name not in plan.env))
+    return tuple(
+        sorted(name for name in watched if not exports.is_known(name) and name not in plan.env)
+    )
 
 
 def _rival_sites(collector: CollectorContext) -> Iterator[str]:
@@ -60,8 +67,15 @@ def _rival_sites(collector: CollectorContext) -> Iterator[str]:
     if context.plan.python and "/" in context.plan.python:
         return
     with contextlib.suppress(Unreadable):
-        own = {context.tree.real(folder) for folder in (collector.site.folders if collector.site else ())}
-        yield from (site for site in collector.inventory.sites if site not in own and packages_in(context, [site]))
+        own = {
+            context.tree.real(folder)
+            for folder in (collector.site.folders if collector.site else ())
+        }
+        yield from (
+            site
+            for site in collector.inventory.sites
+            if site not in own and packages_in(context, [site])
+        )
 
 
 def _has_user_site(collector: CollectorContext, env: dict[str, str]) -> bool:

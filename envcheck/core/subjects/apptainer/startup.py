@@ -18,7 +18,13 @@ from envcheck.core.job.entrypoint import read_command
 from envcheck.core.subjects.apptainer.data import RUNSCRIPT
 from envcheck.core.subjects.context import CollectorContext
 
-_SHELL_FILES = ("root/.bashrc", "home/*/.bashrc", "etc/bash.bashrc", "etc/bashrc", "etc/profile.d/*.sh")
+_SHELL_FILES = (
+    "root/.bashrc",
+    "home/*/.bashrc",
+    "etc/bash.bashrc",
+    "etc/bashrc",
+    "etc/profile.d/*.sh",
+)
 _MAY_ACTIVATE = re.compile(r"activate|PATH=")
 MAX_LOST = 20
 
@@ -35,17 +41,27 @@ def plain_python(context: TargetContext, env: dict[str, str]) -> str | None:
     return None
 
 
-def skipped_scripts(context: TargetContext, env: dict[str, str], plain: str | None) -> Iterator[Skipped]:
-    if context.plan.python and "/" in context.plan.python:  # the job names its interpreter, whatever PATH says
+def skipped_scripts(
+    context: TargetContext, env: dict[str, str], plain: str | None
+) -> Iterator[Skipped]:
+    if (
+        context.plan.python and "/" in context.plan.python
+    ):  # the job names its interpreter, whatever PATH says
         return
     launch = replace(context.launch, env={**env, "HOME": env.get("HOME", "/root")})
     seen = {posixpath.dirname(plain or "")}
     for source, argv in _scripts(context):
         reading = read_command(context.tree, launch, argv)
-        python = reading.python or (_applied_python(context, plain) if source == "ENTRYPOINT" else None)
+        python = reading.python or (
+            _applied_python(context, plain) if source == "ENTRYPOINT" else None
+        )
         if python and posixpath.dirname(python) not in seen:
             seen.add(posixpath.dirname(python))
-            own = [name for name in _packages(context, python) if not plain or name not in _packages(context, plain)]
+            own = [
+                name
+                for name in _packages(context, python)
+                if not plain or name not in _packages(context, plain)
+            ]
             yield Skipped(source, reading.evidence, python, tuple(own))
 
 
@@ -54,7 +70,11 @@ def lost_files(collector: CollectorContext, env: dict[str, str]) -> list[Lost]:
     found: dict[tuple[str, str], Lost] = {}
     for variable in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
         kept = env.get(variable, "").split(":")
-        added = [f for f in collector.context.env.get(variable, "").split(":") if f.startswith("/") and f not in kept]
+        added = [
+            f
+            for f in collector.context.env.get(variable, "").split(":")
+            if f.startswith("/") and f not in kept
+        ]
         for folder in added:
             for entry in collector.entries:
                 file = _through(collector.context, entry, variable, folder, kept)
@@ -63,13 +83,23 @@ def lost_files(collector: CollectorContext, env: dict[str, str]) -> list[Lost]:
     return list(found.values())[:MAX_LOST]
 
 
-def _through(context: TargetContext, entry: EntryPoint, variable: str, folder: str, kept: list[str]) -> str | None:
+def _through(
+    context: TargetContext, entry: EntryPoint, variable: str, folder: str, kept: list[str]
+) -> str | None:
     if variable == "LD_LIBRARY_PATH" and entry.kind != "installed":
-        only = (each.copy for each in entry.libraries if each.copy.via == "ld_library_path" and not each.hidden)
+        only = (
+            each.copy
+            for each in entry.libraries
+            if each.copy.via == "ld_library_path" and not each.hidden
+        )
         return next((copy.path for copy in only if copy.folder == folder), None)
     if variable == "PYTHONPATH" and entry.kind == "import" and entry.path:
         return entry.path if within(entry.path, context.tree.real(folder) or folder) else None
-    if variable == "PATH" and entry.kind == "command" and entry.path == posixpath.join(folder, entry.name):
+    if (
+        variable == "PATH"
+        and entry.kind == "command"
+        and entry.path == posixpath.join(folder, entry.name)
+    ):
         return None if context.which(entry.name, kept) else entry.path
     return None
 
@@ -86,8 +116,14 @@ def _scripts(context: TargetContext) -> Iterator[tuple[str, list[str]]]:
     with contextlib.suppress(Unreadable, ValueError):
         yield from _runscript(tree) if launch.apptainer else ()
     for pattern in _SHELL_FILES:
-        with contextlib.suppress(Unreadable):  # what the image's user may not read activates nothing for it
-            paths = [path for path in tree.glob("/", pattern) if _MAY_ACTIVATE.search(tree.text(path) or "")]
+        with contextlib.suppress(
+            Unreadable
+        ):  # what the image's user may not read activates nothing for it
+            paths = [
+                path
+                for path in tree.glob("/", pattern)
+                if _MAY_ACTIVATE.search(tree.text(path) or "")
+            ]
             yield from ((path, ["sh", path]) for path in paths)
 
 
@@ -107,7 +143,9 @@ def _runscript(tree: FileSystem) -> Iterator[tuple[str, list[str]]]:
 
 def packages_in(context: TargetContext, sites: list[str]) -> list[str]:
     """The frameworks and declared imports in these folders. Raises Unreadable."""
-    names = dict.fromkeys([*(each.package for each in FRAMEWORKS), *(n.split(".")[0] for n in context.plan.imports)])
+    names = dict.fromkeys(
+        [*(each.package for each in FRAMEWORKS), *(n.split(".")[0] for n in context.plan.imports)]
+    )
     there = {name.partition(".")[0] for site in sites for name in context.tree.entries(site)}
     return [name for name in names if name in there]
 
@@ -115,6 +153,10 @@ def packages_in(context: TargetContext, sites: list[str]) -> list[str]:
 def _packages(context: TargetContext, python: str) -> list[str]:
     prefix = posixpath.dirname(posixpath.dirname(python))
     with contextlib.suppress(Unreadable):
-        sites = [s for lib in ("lib*", "local/lib") for s in context.tree.glob(prefix, f"{lib}/python3*/*-packages")]
+        sites = [
+            s
+            for lib in ("lib*", "local/lib")
+            for s in context.tree.glob(prefix, f"{lib}/python3*/*-packages")
+        ]
         return packages_in(context, sites)
     return []

@@ -47,7 +47,11 @@ class Report:
         if mark:
             self.out = os.dup(1)
         else:
-            self.out = os.open(path, os.O_WRONLY | os.O_APPEND) if path else int(os.environ.pop("ENVCHECK_ANSWER_FD"))
+            self.out = (
+                os.open(path, os.O_WRONLY | os.O_APPEND)
+                if path
+                else int(os.environ.pop("ENVCHECK_ANSWER_FD"))
+            )
         self.name, self.mark = os.urandom(8).hex(), mark
         self.node = (os.environ.get("SLURMD_NODENAME") or socket.gethostname()) if mark else ""
         self.began = self.last_said = began
@@ -55,7 +59,12 @@ class Report:
     def say(self, **fields: object) -> None:
         self.last_said = time.monotonic()
         fields["elapsed"] = round(self.last_said - self.began, 2)
-        os.write(self.out, (self.mark + json.dumps({"id": self.name, "node": self.node, **fields}) + "\n").encode())
+        os.write(
+            self.out,
+            (
+                self.mark + json.dumps({"id": self.name, "node": self.node, **fields}) + "\n"
+            ).encode(),
+        )
         if self.mark and fields.get("step") == "done":
             signal.alarm(LINGER)
 
@@ -67,7 +76,10 @@ class Heartbeat:
         self.report, self.modules = report, 0
 
     def find_spec(self, *_: object) -> None:
-        if len(sys.modules) > self.modules and time.monotonic() - self.report.last_said >= HEARTBEAT_INTERVAL:
+        if (
+            len(sys.modules) > self.modules
+            and time.monotonic() - self.report.last_said >= HEARTBEAT_INTERVAL
+        ):
             self.modules = len(sys.modules)
             self.report.say()
 
@@ -91,7 +103,9 @@ def fork_ranks(count: int, report: Report) -> None:
 
 
 def pattern(factor: float, size: int = 4 * PERIOD) -> bytes:
-    return array.array("f", [factor * (index + 1) for index in range(PERIOD)]).tobytes() * (size // (4 * PERIOD))
+    return array.array("f", [factor * (index + 1) for index in range(PERIOD)]).tobytes() * (
+        size // (4 * PERIOD)
+    )
 
 
 def outcome(data: bytes) -> "dict[str, Any]":
@@ -167,7 +181,9 @@ class Gpus:
 
     def get(self, pointer: Any, size: int) -> bytes:
         data = ctypes.create_string_buffer(size)
-        self.call("cuMemcpyDtoH_v2", "hipMemcpyDtoH", data, pointer, ctypes.c_size_t(size), error=Refused)
+        self.call(
+            "cuMemcpyDtoH_v2", "hipMemcpyDtoH", data, pointer, ctypes.c_size_t(size), error=Refused
+        )
         return bytes(data.raw)
 
     def wait(self, error: type = Refused) -> None:
@@ -195,9 +211,15 @@ def mpi(request: "dict[str, Any]", report: Report) -> None:
     # Some MPIs bind to the GPU that is current in MPI_Init, before the rank is known.
     gpus = Gpus(request["stack"], request["runtime"]) if request.get("stack") else None
     if gpus:
-        local = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("MPI_LOCALRANKID") or "0"
+        local = (
+            os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("MPI_LOCALRANKID") or "0"
+        )
         gpus.use(int(local) % gpus.count)
-    rank, size, received = ctypes.c_int(-1), ctypes.c_int(-1), ctypes.create_string_buffer(4 * PERIOD)
+    rank, size, received = (
+        ctypes.c_int(-1),
+        ctypes.c_int(-1),
+        ctypes.create_string_buffer(4 * PERIOD),
+    )
     call("MPI_Init", None, None)
     call("MPI_Comm_rank", world, ctypes.byref(rank))
     call("MPI_Comm_size", world, ctypes.byref(size))
@@ -207,7 +229,15 @@ def mpi(request: "dict[str, Any]", report: Report) -> None:
     data = received.raw
     if gpus:
         buffers = gpus.put(sent), gpus.put(bytes(len(sent)))
-        call("MPI_Allreduce", *buffers, PERIOD, datatype, operation, world, step="MPI_Allreduce on GPU buffers")
+        call(
+            "MPI_Allreduce",
+            *buffers,
+            PERIOD,
+            datatype,
+            operation,
+            world,
+            step="MPI_Allreduce on GPU buffers",
+        )
         gpus.wait()
         data = gpus.get(buffers[1], len(sent))
     report.say(step="done", **outcome(data))
@@ -221,7 +251,9 @@ def call_nccl(library: Any, name: str, *arguments: object) -> None:
         if describe is not None:
             describe.restype = ctypes.c_char_p
         text = describe(code) if describe is not None else None
-        raise Refused(f"{name} returned {code}" + (f": {text.decode('utf-8', 'replace')}" if text else ""))
+        raise Refused(
+            f"{name} returned {code}" + (f": {text.decode('utf-8', 'replace')}" if text else "")
+        )
 
 
 class Nccl:
@@ -232,10 +264,14 @@ class Nccl:
         self.buffers = []
         for index in range(gpus.count):
             gpus.use(index)
-            self.buffers.append((gpus.put(pattern(index + 1, NCCL_BYTES)), gpus.put(bytes(NCCL_BYTES))))
+            self.buffers.append(
+                (gpus.put(pattern(index + 1, NCCL_BYTES)), gpus.put(bytes(NCCL_BYTES)))
+            )
         handles = (ctypes.c_void_p * gpus.count)()
         report.say(step="ncclCommInitAll")
-        self.call("ncclCommInitAll", handles, gpus.count, (ctypes.c_int * gpus.count)(*range(gpus.count)))
+        self.call(
+            "ncclCommInitAll", handles, gpus.count, (ctypes.c_int * gpus.count)(*range(gpus.count))
+        )
         self.comms = [ctypes.c_void_p(handle) for handle in handles]
 
     def call(self, name: str, *arguments: object) -> None:
@@ -248,7 +284,9 @@ class Nccl:
             self.call("ncclGroupStart")
             for index, comm in enumerate(self.comms):
                 self.gpus.use(index)
-                self.call("ncclAllReduce", *self.buffers[index], count, NCCL_FLOAT32, NCCL_SUM, comm, None)
+                self.call(
+                    "ncclAllReduce", *self.buffers[index], count, NCCL_FLOAT32, NCCL_SUM, comm, None
+                )
             self.call("ncclGroupEnd")
         for index in range(len(self.comms)):
             self.gpus.use(index)
@@ -260,7 +298,11 @@ class Nccl:
         self.call("ncclCommUserRank", self.comms[index], ctypes.byref(rank))
         self.call("ncclCommCount", self.comms[index], ctypes.byref(size))
         self.gpus.use(index)
-        return {"rank": rank.value, "size": size.value, **outcome(self.gpus.get(self.buffers[index][1], NCCL_BYTES))}
+        return {
+            "rank": rank.value,
+            "size": size.value,
+            **outcome(self.gpus.get(self.buffers[index][1], NCCL_BYTES)),
+        }
 
 
 def nccl(request: "dict[str, Any]", report: Report) -> None:
@@ -273,7 +315,14 @@ def nccl(request: "dict[str, Any]", report: Report) -> None:
     report.say(step="ncclAllReduce")
     ranks.reduce(1)  # it connects at first use
     if gpus.count > 1:
-        report.say(bandwidth=NCCL_BYTES / ranks.reduce(NCCL_ROUNDS) / 1e9 * 2 * (gpus.count - 1) / gpus.count)
+        report.say(
+            bandwidth=NCCL_BYTES
+            / ranks.reduce(NCCL_ROUNDS)
+            / 1e9
+            * 2
+            * (gpus.count - 1)
+            / gpus.count
+        )
     for index, result in enumerate([ranks.result(index) for index in range(gpus.count)]):
         report.say(id=f"gpu{index}" if index else report.name, step="done", **result)
     ctypes.CDLL(None).fflush(None)  # its log
@@ -301,20 +350,32 @@ def hand_round(request: "dict[str, Any]", data: bytes) -> bytes:
 
 def nccl_across(request: "dict[str, Any]", report: Report, library: Any, gpus: Gpus) -> None:
     """One rank for each node, on its first GPU."""
-    identity = type("Id", (ctypes.Structure,), {"_fields_": [("internal", ctypes.c_ubyte * NCCL_ID_BYTES)]})()
-    own, comm, rank, size = own_rank(request, report), ctypes.c_void_p(), ctypes.c_int(-1), ctypes.c_int(-1)
+    identity = type(
+        "Id", (ctypes.Structure,), {"_fields_": [("internal", ctypes.c_ubyte * NCCL_ID_BYTES)]}
+    )()
+    own, comm, rank, size = (
+        own_rank(request, report),
+        ctypes.c_void_p(),
+        ctypes.c_int(-1),
+        ctypes.c_int(-1),
+    )
     gpus.use(0)
     buffers = gpus.put(pattern(own + 1, NCCL_BYTES)), gpus.put(bytes(NCCL_BYTES))
     report.say(step=f"the meeting at {request['master']}, port {request['port']}")
     if own == 0:
         call_nccl(library, "ncclGetUniqueId", ctypes.byref(identity))
-    identity = type(identity).from_buffer_copy(hand_round(request, bytes(identity) if own == 0 else b""))
+    identity = type(identity).from_buffer_copy(
+        hand_round(request, bytes(identity) if own == 0 else b"")
+    )
     report.say(step="ncclCommInitRank")
     call_nccl(library, "ncclCommInitRank", ctypes.byref(comm), request["ranks"], identity, own)
     call_nccl(library, "ncclCommUserRank", comm, ctypes.byref(rank))
     call_nccl(library, "ncclCommCount", comm, ctypes.byref(size))
     report.say(step="ncclAllReduce", rank=rank.value, size=size.value)
-    for is_last in (False, True):  # the second keeps each rank there until all have the first's result
+    for is_last in (
+        False,
+        True,
+    ):  # the second keeps each rank there until all have the first's result
         count = ctypes.c_size_t(1 if is_last else NCCL_BYTES // 4)
         call_nccl(library, "ncclAllReduce", *buffers, count, NCCL_FLOAT32, NCCL_SUM, comm, None)
         gpus.wait()
@@ -378,7 +439,9 @@ def main() -> None:
         with open(text) as file:
             text = file.read()
     request = json.loads(text)
-    report = Report(request.get("report", ""), request.get("mark", ""), request.get("began", time.monotonic()))
+    report = Report(
+        request.get("report", ""), request.get("mark", ""), request.get("began", time.monotonic())
+    )
     sys.meta_path.insert(0, Heartbeat(report))
     signal.alarm(request.get("seconds", 0))  # on another node, nothing else may be left to end it
     if not sys.flags.isolated:
@@ -392,7 +455,11 @@ def main() -> None:
     except NoGpu as error:
         report.say(ended="no-gpu", detail=str(error))
     except Exception as error:
-        report.say(error=(str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}")[:1000])
+        report.say(
+            error=(
+                str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}"
+            )[:1000]
+        )
     else:
         os._exit(0)
     os._exit(1)

@@ -41,13 +41,17 @@ def collect_collectives(
     measured = [run for run in runs if run.worked and run.bandwidth is not None]
     for run in measured:
         of = run.library if len(measured) > 1 else ""
-        collector.figures.append(Measurement(f"{run.kind}-bus-bandwidth", run.bandwidth or 0.0, "GB/s", of))
+        collector.figures.append(
+            Measurement(f"{run.kind}-bus-bandwidth", run.bandwidth or 0.0, "GB/s", of)
+        )
 
     has_adapters = any(map(context.tree.real, FABRIC_DEVICES))
     return Collectives(tuple(runs), has_adapters, ways.find(collector, mpi, jobs, runs))
 
 
-def _on_gpus(collector: CollectorContext, mpi: Mpi, kernels: Kernels, host_runs: list[Run]) -> list[AllReduceTask]:
+def _on_gpus(
+    collector: CollectorContext, mpi: Mpi, kernels: Kernels, host_runs: list[Run]
+) -> list[AllReduceTask]:
     jobs: list[AllReduceTask] = []
     for driver in nccl.working_drivers(kernels):
         jobs += nccl.jobs(collector, driver)

@@ -11,9 +11,18 @@ import re
 
 from envcheck.core.frameworks.registry import FRAMEWORKS
 
-SCRATCH = "@SCRATCH@"  # the ranks' own temporary folder, as subjects/collectives/ranks_probe.py spells it
+SCRATCH = (
+    "@SCRATCH@"  # the ranks' own temporary folder, as subjects/collectives/ranks_probe.py spells it
+)
 MPI_CALLS = ("MPI_Init", "MPI_Comm_rank", "MPI_Comm_size", "MPI_Allreduce", "MPI_Finalize")
-NCCL_CALLS = ("ncclCommInitAll", "ncclCommCount", "ncclCommUserRank", "ncclAllReduce", "ncclGroupStart", "ncclGroupEnd")
+NCCL_CALLS = (
+    "ncclCommInitAll",
+    "ncclCommCount",
+    "ncclCommUserRank",
+    "ncclAllReduce",
+    "ncclGroupStart",
+    "ncclGroupEnd",
+)
 FABRIC_DEVICES = ("/dev/infiniband", "/dev/cxi0")
 
 # What ties a process to the allocation or the launcher that envcheck itself runs under, or to other machines
@@ -72,7 +81,11 @@ ON_THE_CPU = {
     "MV2_USE_ROCM": "0",
     "MVP_ENABLE_GPU": "0",
 }
-ACROSS_NODES = {"PYTHONDONTWRITEBYTECODE": "1", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+ACROSS_NODES = {
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
 NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": "/dev/stderr"}
 FOR_NCCL = {
     **NCCL_LOG,
@@ -86,8 +99,14 @@ NOT_FOR_NCCL = ("NCCL_COMM_ID", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE")
 OF_THE_TEST = (
     (r"attempt to run as root", "the launcher refuses to run as root"),
     (r"not enough slots", "the launcher has no two slots here"),
-    (r"getpwuid|[Uu]nable to get the user home|could not.* home directory", "this user has no account"),
-    (r"No space left on device|not enough space|Read-only file system", "it needs room to write, and has none"),
+    (
+        r"getpwuid|[Uu]nable to get the user home|could not.* home directory",
+        "this user has no account",
+    ),
+    (
+        r"No space left on device|not enough space|Read-only file system",
+        "it needs room to write, and has none",
+    ),
     (
         r"gethostbyname failed|unable to get host address|[Nn]o network interfaces were found|Network is unreachable"
         r"|No (IB|RDMA|HCA) device|No active HCAs|OFI.*(addrinfo|getinfo).*failed",
@@ -96,8 +115,15 @@ OF_THE_TEST = (
 )
 
 # Before 2.6 there is no "Using network", and only the network that was taken says "Using".
-NCCL_NETWORK = (re.compile(r"NCCL INFO Using network (.+)"), re.compile(r"NCCL INFO NET/(\w+) : Using[ \[]"))
-NCCL_OFI_PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")  # as aws-ofi-nccl logs it
+NCCL_NETWORK = (
+    re.compile(r"NCCL INFO Using network (.+)"),
+    re.compile(r"NCCL INFO NET/(\w+) : Using[ \[]"),
+)
+NCCL_OFI_PROVIDER = re.compile(
+    r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)"
+)  # as aws-ofi-nccl logs it
 SOCKET_PROVIDERS = ("tcp", "sockets", "udp")  # of libfabric
-NCCL_TRANSPORT = re.compile(r"NCCL INFO (?:Ring|Channel) .* via (P2P|SHM|NET/[^/\s]+|direct shared memory)")
+NCCL_TRANSPORT = re.compile(
+    r"NCCL INFO (?:Ring|Channel) .* via (P2P|SHM|NET/[^/\s]+|direct shared memory)"
+)
 NCCL_WARNING = re.compile(r"NCCL WARN .*")

@@ -21,7 +21,9 @@ from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.kernels.frameworks import may_run
 
 RANKS = 2
-_DISTRIBUTED = {framework.module: framework.distributed for framework in FRAMEWORKS if framework.distributed}
+_DISTRIBUTED = {
+    framework.module: framework.distributed for framework in FRAMEWORKS if framework.distributed
+}
 
 
 class HeadStart:
@@ -35,17 +37,25 @@ class HeadStart:
 
     @contextlib.contextmanager
     def during_imports(self, site: PythonEnvironment, modules: Container[str]) -> Iterator[None]:
-        jobs = [_job(site, module, distributed) for module, distributed in _DISTRIBUTED.items() if module in modules]
+        jobs = [
+            _job(site, module, distributed)
+            for module, distributed in _DISTRIBUTED.items()
+            if module in modules
+        ]
 
         attempts = {}
         with ThreadPoolExecutor(1) as pool:
             for job in jobs:
                 if job.task is not None:
-                    forked = job._replace(task={**job.task, "fork": True}, seconds=site.context.plan.timeout / 4)
+                    forked = job._replace(
+                        task={**job.task, "fork": True}, seconds=site.context.plan.timeout / 4
+                    )
                     attempts[job.run] = pool.submit(perform, site.context, forked)
             yield
 
-        self.results = {run: attempt.result() for run, attempt in attempts.items() if attempt.result().worked}
+        self.results = {
+            run: attempt.result() for run, attempt in attempts.items() if attempt.result().worked
+        }
 
 
 def on_cpu(collector: CollectorContext, mpi: Mpi) -> Iterator[AllReduceTask]:
@@ -75,7 +85,11 @@ def on_gpus(collector: CollectorContext, stack: Stack, gpus: int) -> Iterator[Al
 
 
 def _job(
-    site: PythonEnvironment, module: str, distributed: Distributed, ranks: int = RANKS, on_gpu: bool = False
+    site: PythonEnvironment,
+    module: str,
+    distributed: Distributed,
+    ranks: int = RANKS,
+    on_gpu: bool = False,
 ) -> AllReduceTask:
     backend = distributed.gpu_backend if on_gpu else distributed.cpu_backend
     label = EntryPoint(module, "import", "core").label
@@ -83,21 +97,31 @@ def _job(
 
     if site.importer.find(distributed.module) is None:
         return skipped(run, f"this {module} has no {distributed.module}")
-    return AllReduceTask(run, task={"kind": module, "backend": backend}, argv=(site.python.path,), on_gpu=on_gpu)
+    return AllReduceTask(
+        run, task={"kind": module, "backend": backend}, argv=(site.python.path,), on_gpu=on_gpu
+    )
 
 
 def _under_launcher(
-    collector: CollectorContext, site: PythonEnvironment, mpi: Mpi, entry: EntryPoint, launcher: RankLauncher
+    collector: CollectorContext,
+    site: PythonEnvironment,
+    mpi: Mpi,
+    entry: EntryPoint,
+    launcher: RankLauncher,
 ) -> Iterator[AllReduceTask]:
     commands = [other for other in collector.entries if other.kind == "command"]
-    own_commands = [command for command in commands if posixpath.basename(command.name) == launcher.name]
+    own_commands = [
+        command for command in commands if posixpath.basename(command.name) == launcher.name
+    ]
     if not all(map(loads, own_commands)):
         return
 
-    run = Run(kind=entry.package, variant=entry.name, entries=(entry.label,), launcher=launcher.name)
-    path = next((command.path for command in own_commands if command.path), None) or collector.context.which(
-        launcher.name
+    run = Run(
+        kind=entry.package, variant=entry.name, entries=(entry.label,), launcher=launcher.name
     )
+    path = next(
+        (command.path for command in own_commands if command.path), None
+    ) or collector.context.which(launcher.name)
 
     if path is None:
         yield skipped(run, f"there is no {launcher.name} on PATH")

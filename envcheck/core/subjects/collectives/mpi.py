@@ -27,19 +27,36 @@ def on_host(collector: CollectorContext, mpi: Mpi) -> Iterator[AllReduceTask]:
         if users[library.path]:
             for launcher in launchers or [Launcher()]:
                 yield from _job(collector, mpi, launcher, library, users[library.path])
-    if not any(mpi.library(each.copy.path) for entry in collector.entries for each in entry.libraries):
-        for launcher in launchers:  # with nothing built on it, a launcher stands for its own library
-            own = [each for each in mpi.libraries if (each.prefix, each.family) == (launcher.prefix, launcher.family)]
+    if not any(
+        mpi.library(each.copy.path) for entry in collector.entries for each in entry.libraries
+    ):
+        for (
+            launcher
+        ) in launchers:  # with nothing built on it, a launcher stands for its own library
+            own = [
+                each
+                for each in mpi.libraries
+                if (each.prefix, each.family) == (launcher.prefix, launcher.family)
+            ]
             for library in sorted(own, key=lambda each: not each.default)[:1]:
                 yield from _job(collector, mpi, launcher, library, ())
 
 
-def on_gpus(collector: CollectorContext, mpi: Mpi, driver: Driver, runs: list[Run]) -> Iterator[AllReduceTask]:
+def on_gpus(
+    collector: CollectorContext, mpi: Mpi, driver: Driver, runs: list[Run]
+) -> Iterator[AllReduceTask]:
     """Once for each library that works on the host and may be GPU-aware. Any other would crash, as it should."""
     stack = driver.stack
     for library in mpi.libraries:
         support = library.gpu.get(stack)
-        run = next((run for run in runs if (run.kind, run.library) == ("mpi", library.path) and run.worked), None)
+        run = next(
+            (
+                run
+                for run in runs
+                if (run.kind, run.library) == ("mpi", library.path) and run.worked
+            ),
+            None,
+        )
         if run and support and False not in (support.built, support.enabled):
             launcher = next(each for each in mpi.launchers if each.name == run.launcher)
             for job in _job(collector, mpi, launcher, library, run.entries):
@@ -64,7 +81,9 @@ def with_observed_transfers(mpi: Mpi, runs: Sequence[Run]) -> Mpi:
 
 
 def _has_sent_gpu_buffers(run: Run) -> bool:
-    got_that_far = any(rank.step.endswith("GPU buffers") or rank.step == "done" for rank in run.ranks)
+    got_that_far = any(
+        rank.step.endswith("GPU buffers") or rank.step == "done" for rank in run.ranks
+    )
     return run.worked or (run.failed and run.ended != "slow" and got_that_far)
 
 
@@ -76,7 +95,9 @@ def obstacle(collector: CollectorContext, mpi: Mpi, launcher: Launcher, library:
         return f"{library.path} has no {lacks[0]}"
     if not library.family:
         return f"the ABI of {library.path} is not known"
-    in_step = mpi.in_slurm_step or "srun" in map(posixpath.basename, collector.context.plan.commands)
+    in_step = mpi.in_slurm_step or "srun" in map(
+        posixpath.basename, collector.context.plan.commands
+    )
     is_own = (launcher.prefix, launcher.family) == (library.prefix, library.family)
     if (
         launcher.family == "scheduler"
@@ -89,20 +110,34 @@ def obstacle(collector: CollectorContext, mpi: Mpi, launcher: Launcher, library:
 
 
 def _users(collector: CollectorContext, path: str) -> tuple[str, ...]:
-    return tuple(e.label for e in collector.entries if loads(e) and any(each.copy.path == path for each in e.libraries))
+    return tuple(
+        e.label
+        for e in collector.entries
+        if loads(e) and any(each.copy.path == path for each in e.libraries)
+    )
 
 
 def _launchers(collector: CollectorContext, mpi: Mpi) -> list[Launcher]:
     """One of each installation that the plan names, or else the first on PATH."""
     declared = launchers_among(collector.context.plan.commands)
-    found = [each for each in mpi.launchers if each.name in declared] if declared else mpi.launchers[:1]
+    found = (
+        [each for each in mpi.launchers if each.name in declared] if declared else mpi.launchers[:1]
+    )
     return list({(each.family, each.prefix): each for each in reversed(found)}.values())
 
 
 def _job(
-    collector: CollectorContext, mpi: Mpi, launcher: Launcher, library: MpiLibrary, entries: tuple[str, ...]
+    collector: CollectorContext,
+    mpi: Mpi,
+    launcher: Launcher,
+    library: MpiLibrary,
+    entries: tuple[str, ...],
 ) -> Iterator[AllReduceTask]:
-    if not all(loads(entry) for entry in collector.entries if (entry.kind, entry.name) == ("command", launcher.name)):
+    if not all(
+        loads(entry)
+        for entry in collector.entries
+        if (entry.kind, entry.name) == ("command", launcher.name)
+    ):
         return
     run = Run("mpi", "host", entries, library.path, launcher.name)
     reason = obstacle(collector, mpi, launcher, library)
@@ -120,11 +155,18 @@ def _job(
 def task(collector: CollectorContext, library: MpiLibrary) -> dict[str, object] | None:
     """The request of a rank, or None if the probe could not call this library."""
     binary = collector.context.binaries.load(library.path)
-    mapped = LoadedMpi(collector, binary).mapped if library.family and all(map(binary.defines, MPI_CALLS)) else None
+    mapped = (
+        LoadedMpi(collector, binary).mapped
+        if library.family and all(map(binary.defines, MPI_CALLS))
+        else None
+    )
     if mapped is None:
         return None
     abi = "standard" if stem(library.path) == "libmpi_abi" else library.family
     request = {"kind": "mpi", "abi": abi, **opening(mapped)}
     if mapped.library.copy.via in ("ld_library_path", "runpath", "cache", "default"):
-        request.update(soname=mapped.library.name, searched=collector.context.env.get("LD_LIBRARY_PATH", "").split(":"))
+        request.update(
+            soname=mapped.library.name,
+            searched=collector.context.env.get("LD_LIBRARY_PATH", "").split(":"),
+        )
     return request

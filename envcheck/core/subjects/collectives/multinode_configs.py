@@ -33,15 +33,25 @@ def _mpi_task(collector: CollectorContext, record: Mpi, run: Run) -> dict[str, o
     return mpi.task(collector, library) if library and run.variant == "host" else None
 
 
-def _without_a_launcher(collector: CollectorContext, record: Mpi, runs: list[Run]) -> Iterator[CollectiveConfig]:
-    used = any(record.library(each.copy.path) for entry in collector.entries for each in entry.libraries)
+def _without_a_launcher(
+    collector: CollectorContext, record: Mpi, runs: list[Run]
+) -> Iterator[CollectiveConfig]:
+    used = any(
+        record.library(each.copy.path) for entry in collector.entries for each in entry.libraries
+    )
     if not used and not any(run.kind == "mpi" for run in runs):
         for library in [each for each in record.libraries if each.default][:1]:
             task = mpi.task(collector, library)
-            yield from [_way(collector, Run("mpi", "host", library=library.path), task)] if task else []
+            yield from (
+                [_way(collector, Run("mpi", "host", library=library.path), task)] if task else []
+            )
 
 
 def _way(collector: CollectorContext, run: Run, task: dict[str, object]) -> CollectiveConfig:
-    python = collector.site.python.path if collector.site and run.kind in BY_PACKAGE else sys.executable
+    python = (
+        collector.site.python.path if collector.site and run.kind in BY_PACKAGE else sys.executable
+    )
     request = Redactor(collector.context.env).value(json.dumps(task))
-    return CollectiveConfig(run.kind, run.variant, run.entries, run.library, run.launcher, python, request)
+    return CollectiveConfig(
+        run.kind, run.variant, run.entries, run.library, run.launcher, python, request
+    )

@@ -42,13 +42,32 @@ def jobs(collector: CollectorContext, driver: Driver) -> Iterator[AllReduceTask]
         entries = tuple(use.entry.label for use in working if use.library.binary.path == path)
         run = Run(kind, entries=entries, library=path, expected=len(driver.gpus))
         lacks = [name for name in NCCL_CALLS if not library.binary.defines(name)]
-        task = {"kind": "nccl", "stack": stack, "runtime": runtime(driver, library), **opening(library)}
-        yield skipped(run, f"{path} has no {lacks[0]}") if lacks else AllReduceTask(run, task, on_gpu=True)
+        task = {
+            "kind": "nccl",
+            "stack": stack,
+            "runtime": runtime(driver, library),
+            **opening(library),
+        }
+        yield (
+            skipped(run, f"{path} has no {lacks[0]}")
+            if lacks
+            else AllReduceTask(run, task, on_gpu=True)
+        )
 
 
 def _opened_by_name(collector: CollectorContext, soname: str) -> Mapped | None:
-    frameworks = {entry.package for entry in collector.entries if entry.kind == "import" and loads(entry)}
-    searches = {BY_PACKAGE[package].opens_nccl for package in frameworks if package in BY_PACKAGE} - {None}
+    frameworks = {
+        entry.package for entry in collector.entries if entry.kind == "import" and loads(entry)
+    }
+    searches = {
+        BY_PACKAGE[package].opens_nccl for package in frameworks if package in BY_PACKAGE
+    } - {None}
     folders = collector.site.folders if collector.site and searches else ()
-    wheels = [path for path in collector.inventory.named(soname) if any(within(path, f"{f}/nvidia") for f in folders)]
-    return open_first(collector.default, (*wheels, soname) if "wheel" in searches else (soname, *wheels), None).library
+    wheels = [
+        path
+        for path in collector.inventory.named(soname)
+        if any(within(path, f"{f}/nvidia") for f in folders)
+    ]
+    return open_first(
+        collector.default, (*wheels, soname) if "wheel" in searches else (soname, *wheels), None
+    ).library

@@ -36,12 +36,16 @@ def log_in(argv: "list[str]", seconds: float) -> str:
     """Why that failed, or nothing."""
     try:
         nothing = subprocess.DEVNULL
-        done = subprocess.run(argv, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE, timeout=seconds)
+        done = subprocess.run(
+            argv, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE, timeout=seconds
+        )
     except OSError as error:
         return f"ssh cannot be started: {error.strerror}"
     except subprocess.TimeoutExpired:
         return f"no answer in {seconds:g} s"
-    lines = done.stderr.decode("utf-8", "replace").strip().splitlines() or [f"exit status {done.returncode}"]
+    lines = done.stderr.decode("utf-8", "replace").strip().splitlines() or [
+        f"exit status {done.returncode}"
+    ]
     return lines[-1][:300] if done.returncode else ""
 
 

@@ -36,7 +36,10 @@ class Unable(Exception):
 
 def is_up(name: str) -> bool:
     with socket.socket() as handle:
-        return bool(_IFREQ.unpack(fcntl.ioctl(handle, SIOCGIFFLAGS, _IFREQ.pack(name.encode(), 0)))[1] & IFF_UP)
+        return bool(
+            _IFREQ.unpack(fcntl.ioctl(handle, SIOCGIFFLAGS, _IFREQ.pack(name.encode(), 0)))[1]
+            & IFF_UP
+        )
 
 
 def confine(libc: Any) -> None:
@@ -45,8 +48,14 @@ def confine(libc: Any) -> None:
     user, group = os.geteuid(), os.getegid()
     if libc.unshare(CLONE_NEWNET):
         if libc.unshare(CLONE_NEWUSER | CLONE_NEWNET):
-            raise Unable("its launcher would listen on the network, and this user may not make a network namespace")
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+            raise Unable(
+                "its launcher would listen on the network, and this user may not make a network namespace"
+            )
+        for name, text in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{user} {user} 1"),
+            ("gid_map", f"{group} {group} 1"),
+        ):
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
     with socket.socket() as handle:
@@ -91,10 +100,15 @@ def start(request: dict[str, Any], scratch: str) -> list[subprocess.Popen[bytes]
     argv = [word.replace(SCRATCH, scratch) for word in request["argv"]]
     env = {name: value.replace(SCRATCH, scratch) for name, value in request["env"].items()}
     # The pipe stays open and empty: Hydra dies of SIGPIPE if it passes on an end of input to ranks that have left.
-    return [subprocess.Popen(argv, env={**env, **own}, stdin=subprocess.PIPE) for own in request["copies"]]
+    return [
+        subprocess.Popen(argv, env={**env, **own}, stdin=subprocess.PIPE)
+        for own in request["copies"]
+    ]
 
 
-def watch(request: dict[str, Any], processes: list[subprocess.Popen[bytes]], report: str) -> int | None:
+def watch(
+    request: dict[str, Any], processes: list[subprocess.Popen[bytes]], report: str
+) -> int | None:
     """The exit status, or None at the deadline."""
     deadline, done = time.monotonic() + request["seconds"], False
     while time.monotonic() < deadline:
@@ -112,7 +126,9 @@ def run(request: dict[str, Any]) -> bytes:
     import ctypes
 
     libc = ctypes.CDLL(None)
-    if libc.prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) or not os.path.exists("/proc/self/stat"):
+    if libc.prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) or not os.path.exists(
+        "/proc/self/stat"
+    ):
         raise Unable("the processes that it starts could not be followed")
     if request["confine"]:
         confine(libc)

@@ -31,7 +31,9 @@ RANK = (f"{known.SCRATCH}/rank.py", f"{known.SCRATCH}/task")
 class AllReduceTask(NamedTuple):
     run: Run  # as it stands before the start; with no task, as it stays
     task: dict[str, Any] | None = None  # the request of allreduce_probe
-    argv: tuple[str, ...] = ()  # of the launcher, or else of each rank; empty if one process holds all ranks
+    argv: tuple[
+        str, ...
+    ] = ()  # of the launcher, or else of each rank; empty if one process holds all ranks
     on_gpu: bool = False
     seconds: float = math.inf  # if it has less time than the plan allows
 
@@ -41,7 +43,9 @@ def skipped(run: Run, reason: str) -> AllReduceTask:
 
 
 def loads(entry: EntryPoint) -> bool:
-    return not any(not problem.lazy for problem in entry.problems) and (not entry.probe or entry.probe.result == "ok")
+    return not any(not problem.lazy for problem in entry.problems) and (
+        not entry.probe or entry.probe.result == "ok"
+    )
 
 
 def opening(library: Mapped) -> dict[str, Any]:
@@ -66,16 +70,27 @@ def perform(context: TargetContext, job: AllReduceTask) -> Run:
     timeout = min(job.seconds, context.plan.timeout)
     pace = HangDetector(timeout)
     try:
-        ended = _launch(context, job, job.task, pace) if job.argv else _in_one_process(context, job, pace)
+        ended = (
+            _launch(context, job, job.task, pace)
+            if job.argv
+            else _in_one_process(context, job, pace)
+        )
     except OSError as error:
-        return replace(job.run, ended="skipped", detail=f"{error.filename or sys.executable}: {error.strerror}")
+        return replace(
+            job.run, ended="skipped", detail=f"{error.filename or sys.executable}: {error.strerror}"
+        )
     output = (ended.stdout + b"\n" + ended.stderr).decode("utf-8", "replace")
-    answer, status = ended.answer.decode("utf-8", "replace"), None if ended.timed_out else ended.status
+    answer, status = (
+        ended.answer.decode("utf-8", "replace"),
+        None if ended.timed_out else ended.status,
+    )
     was_at_work = ended.status is not None and bool(pace.excuse())
     run = read_run(job.run, answer, status, timeout, context.env, was_at_work=was_at_work)
     run = replace(run, seconds=round(ended.seconds, 2))
     if job.on_gpu:
-        run = replace(run, network=redact(network(output), context.env), transports=transports(output))
+        run = replace(
+            run, network=redact(network(output), context.env), transports=transports(output)
+        )
         provider = known.NCCL_OFI_PROVIDER.search(output)
         if provider:
             run = replace(run, provider=provider.group(1))
@@ -92,40 +107,72 @@ def network(log: str) -> str:
 
 
 def transports(log: str) -> tuple[str, ...]:
-    return tuple(sorted({name.replace("direct shared memory", "SHM") for name in known.NCCL_TRANSPORT.findall(log)}))
+    return tuple(
+        sorted(
+            {
+                name.replace("direct shared memory", "SHM")
+                for name in known.NCCL_TRANSPORT.findall(log)
+            }
+        )
+    )
 
 
 def _environment(context: TargetContext, job: AllReduceTask) -> dict[str, str]:
-    env = {name: value for name, value in context.env.items() if not known.OF_THE_ALLOCATION.fullmatch(name)}
+    env = {
+        name: value
+        for name, value in context.env.items()
+        if not known.OF_THE_ALLOCATION.fullmatch(name)
+    }
     if job.argv:
         env = {**env, **known.ON_ONE_MACHINE}
         env["HOME"] = env["HOME"] if os.path.isdir(env.get("HOME", "")) else known.SCRATCH
     if job.on_gpu:
-        return {**{name: value for name, value in env.items() if name not in known.NOT_FOR_NCCL}, **known.FOR_NCCL}
+        return {
+            **{name: value for name, value in env.items() if name not in known.NOT_FOR_NCCL},
+            **known.FOR_NCCL,
+        }
     env = {name: value for name, value in env.items() if not known.OF_THE_HARDWARE.fullmatch(name)}
     return {**env, **known.ON_THE_CPU}
 
 
 def _in_one_process(context: TargetContext, job: AllReduceTask, pace: HangDetector) -> Ended:
-    argv = [sys.executable, "-I", "-S", "-c", script("subjects.collectives.allreduce_probe"), json.dumps(job.task)]
+    argv = [
+        sys.executable,
+        "-I",
+        "-S",
+        "-c",
+        script("subjects.collectives.allreduce_probe"),
+        json.dumps(job.task),
+    ]
     env = _environment(context, job)
     return run_child(
-        argv, env=env, cwd=context.launch.workdir, timeout=context.plan.timeout, keep=MAX_LOG, watch=pace.watch
+        argv,
+        env=env,
+        cwd=context.launch.workdir,
+        timeout=context.plan.timeout,
+        keep=MAX_LOG,
+        watch=pace.watch,
     )
 
 
-def _launch(context: TargetContext, job: AllReduceTask, task: dict[str, Any], pace: HangDetector) -> Ended:
+def _launch(
+    context: TargetContext, job: AllReduceTask, task: dict[str, Any], pace: HangDetector
+) -> Ended:
     launched = bool(job.run.launcher)
     request = {
         "script": script("subjects.collectives.allreduce_probe"),
         "task": {**with_rank_code(task), "ranks": job.run.expected},
         "argv": [*job.argv, *RANK],
         "env": _environment(context, job),
-        "copies": [{}] if launched or task.get("fork") else [{"RANK": str(rank)} for rank in range(job.run.expected)],
+        "copies": [{}]
+        if launched or task.get("fork")
+        else [{"RANK": str(rank)} for rank in range(job.run.expected)],
         "confine": launched,
         "linger": LINGER if launched else 0,
         "seconds": min(job.seconds, context.plan.timeout),
-        "folders": list(dict.fromkeys(("/tmp", "/dev/shm", context.env.get("TMPDIR") or "/tmp", "/var/tmp"))),
+        "folders": list(
+            dict.fromkeys(("/tmp", "/dev/shm", context.env.get("TMPDIR") or "/tmp", "/var/tmp"))
+        ),
     }
     return run_child(
         [sys.executable, "-I", "-S", "-c", script("subjects.collectives.ranks_probe")],
@@ -139,7 +186,12 @@ def _launch(context: TargetContext, job: AllReduceTask, task: dict[str, Any], pa
 
 
 def read_run(
-    run: Run, answer: str, status: int | None, timeout: float, env: dict[str, str], was_at_work: bool = False
+    run: Run,
+    answer: str,
+    status: int | None,
+    timeout: float,
+    env: dict[str, str],
+    was_at_work: bool = False,
 ) -> Run:
     """`run` with what its ranks said. The status is None if it ran out of time.
 
@@ -151,7 +203,9 @@ def read_run(
         said.update(line)
         if "id" in line:
             by_process.setdefault(line["id"], {}).update(line)
-    ranks = sorted((_rank(env, fields) for fields in by_process.values()), key=lambda each: each.rank or 0)
+    ranks = sorted(
+        (_rank(env, fields) for fields in by_process.values()), key=lambda each: each.rank or 0
+    )
     how, detail = ending(said["status"], timeout)
     run = replace(
         run,
@@ -163,7 +217,11 @@ def read_run(
     )
 
     last_move = max((fields.get("elapsed", 0) for fields in by_process.values()), default=0)
-    if run.ended == "hang" and (was_at_work or last_move > timeout * STILL) and not _shows_a_fault(run):
+    if (
+        run.ended == "hang"
+        and (was_at_work or last_move > timeout * STILL)
+        and not _shows_a_fault(run)
+    ):
         return replace(run, ended="slow", detail=f"it was still at work after {timeout:g} s")
     return run
 
@@ -171,7 +229,10 @@ def read_run(
 def _shows_a_fault(run: Run) -> bool:
     """Return whether a rank has already reported an error, a wrong world or a wrong sum."""
     return any(
-        rank.error or rank.size not in (None, run.expected) or rank.sum not in (None, run.total) or not rank.uniform
+        rank.error
+        or rank.size not in (None, run.expected)
+        or rank.sum not in (None, run.total)
+        or not rank.uniform
         for rank in run.ranks
     )
 
@@ -187,7 +248,9 @@ def excerpt(output: str) -> str:
     lines = known.NCCL_WARNING.findall(output) or output.splitlines()
     kept = (line.strip() for line in lines if re.search(r"\w", line) and "NCCL INFO" not in line)
     text = "\n".join(dict.fromkeys(kept))
-    return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]}\n...\n{text[-MAX_TEXT // 2 :]}"
+    return (
+        text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]}\n...\n{text[-MAX_TEXT // 2 :]}"
+    )
 
 
 def _excuse(run: Run) -> str:
@@ -195,7 +258,16 @@ def _excuse(run: Run) -> str:
     if any(each.size is not None for each in run.ranks):
         return ""
     errors = "\n".join(each.error for each in run.ranks)
-    unloadable = "\n".join(line for line in run.output.splitlines() if "error while loading shared" in line)
+    unloadable = "\n".join(
+        line for line in run.output.splitlines() if "error while loading shared" in line
+    )
     if re.search(NO_GPU, f"{errors}\n{unloadable}"):
         return "it loads only with a GPU's driver"
-    return next((reason for text, reason in known.OF_THE_TEST if re.search(text, f"{errors}\n{run.output}")), "")
+    return next(
+        (
+            reason
+            for text, reason in known.OF_THE_TEST
+            if re.search(text, f"{errors}\n{run.output}")
+        ),
+        "",
+    )

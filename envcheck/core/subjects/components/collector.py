@@ -52,7 +52,9 @@ class Components:
         specs = {spec.name: spec for spec in (*COMPONENTS, *added)}.values()
         for spec in specs:
             if spec.source == "library":
-                found[spec.name] = Component(self._libraries(spec, spec.names), self._libraries(spec, spec.parts))
+                found[spec.name] = Component(
+                    self._libraries(spec, spec.names), self._libraries(spec, spec.parts)
+                )
             elif spec.source == "os":
                 found[spec.name] = Component(tuple(self._os(spec)))
             elif spec.source == "program":
@@ -101,16 +103,22 @@ class Components:
         paths = [path for name in stems for path in self._inventory.of_stem(name)]
         paths += [path for path in self._loaded_by if stem(path) in stems]
         binaries = [
-            b for b in map(self._context.binaries.get, paths) if b and b.machine == self._process.search.machine
+            b
+            for b in map(self._context.binaries.get, paths)
+            if b and b.machine == self._process.search.machine
         ]
         # Wheels store links as full copies, so one soname in one folder is one installation.
         chosen: dict[tuple[str, str | None], Binary] = {}
         for binary in sorted(
-            dict.fromkeys(binaries), key=lambda b: (b.path not in self._loaded_by, not self._is_default(b))
+            dict.fromkeys(binaries),
+            key=lambda b: (b.path not in self._loaded_by, not self._is_default(b)),
         ):
             if "/stubs/" not in binary.path or binary.path in self._loaded_by:
                 chosen.setdefault((posixpath.dirname(binary.path), binary.soname), binary)
-        shared_loads = any(binary.path in self._loaded_by and not is_private(binary.path) for binary in chosen.values())
+        shared_loads = any(
+            binary.path in self._loaded_by and not is_private(binary.path)
+            for binary in chosen.values()
+        )
         return tuple(
             Installation(
                 binary.path,
@@ -137,9 +145,18 @@ class Components:
         named = [d for name in spec.names for d in python.distributions if d.name == name]
         winner = next((distribution for distribution in named if distribution.active), None)
         for distribution in named:
-            users = [e.label for e in self._entries if e.kind == "import" and e.path and e.package == spec.name]
+            users = [
+                e.label
+                for e in self._entries
+                if e.kind == "import" and e.path and e.package == spec.name
+            ]
             evidence = (f"{distribution.installer} package {distribution.name}",)
             wins = distribution is winner
             yield Installation(
-                distribution.location, distribution.version, evidence, "", tuple(users) if wins else (), wins
+                distribution.location,
+                distribution.version,
+                evidence,
+                "",
+                tuple(users) if wins else (),
+                wins,
             )

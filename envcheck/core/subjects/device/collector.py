@@ -24,7 +24,10 @@ from envcheck.core.subjects.device.data import is_nvidias
 MAX_PACKED_FILE, MAX_PACKED = 32 << 20, 128 << 20
 _KPACK, _KPACK_TARGET = ".rocm_kpack_ref", "@GFXARCH@"
 _KPACK_VARIABLES = ("ROCM_KPACK_PATH", "ROCM_KPACK_PATH_PREFIX")
-_SECTIONS: dict[Stack, tuple[str, ...]] = {"cuda": (".nv_fatbin", "__nv_relfatbin"), "rocm": (".hip_fatbin", _KPACK)}
+_SECTIONS: dict[Stack, tuple[str, ...]] = {
+    "cuda": (".nv_fatbin", "__nv_relfatbin"),
+    "rocm": (".hip_fatbin", _KPACK),
+}
 _REGISTERS: dict[str, Stack] = {"__cudaRegisterFatBinary": "cuda", "__hipRegisterFatBinary": "rocm"}
 
 
@@ -32,7 +35,9 @@ def collect_device(collector: CollectorContext) -> Device:
     context = collector.context
     context.progress("reading GPU code")
     paths = dict.fromkeys(path for entry in collector.entries for path in _loaded_by(entry))
-    binaries = dict.fromkeys(filter(None, map(context.binaries.get, paths)))  # the replay reports the others
+    binaries = dict.fromkeys(
+        filter(None, map(context.binaries.get, paths))
+    )  # the replay reports the others
     reader = _Reader(context)
     return Device(tuple(found for binary in binaries for found in reader.read(binary)))
 
@@ -66,7 +71,9 @@ class _Reader:
         for name in [_KPACK] if _KPACK in sections else sections:
             try:
                 with self._context.tree.open(path) as blob:
-                    self._read_section(path, name, Span(blob.read, *sections[name]), listing, packed)
+                    self._read_section(
+                        path, name, Span(blob.read, *sections[name]), listing, packed
+                    )
             except (CodeError, Unreadable) as error:
                 listing.doubt(f"{name}: {error}")
         if listing.found and all(code.kind == "lto" for code in listing.found):
@@ -74,7 +81,9 @@ class _Reader:
         self._room -= packed.size
         return DeviceCode(path, stack, listing.code, listing.unknown, tuple(packed.starts))
 
-    def _read_section(self, path: str, name: str, section: Span, listing: Listing, packed: _Packed) -> None:
+    def _read_section(
+        self, path: str, name: str, section: Span, listing: Listing, packed: _Packed
+    ) -> None:
         if not section.size:
             raise CodeError("the section is empty")
         if name == _KPACK:
@@ -89,7 +98,9 @@ class _Reader:
         for pattern in patterns:
             parent, name = posixpath.split(posixpath.join(folder, pattern))
             if _KPACK_TARGET not in name:
-                listing.doubt(f"its code is in the kpack archive {pattern}, whose name does not tell the targets")
+                listing.doubt(
+                    f"its code is in the kpack archive {pattern}, whose name does not tell the targets"
+                )
                 continue
             named = re.compile(f"({TARGET})".join(map(re.escape, name.split(_KPACK_TARGET, 1))))
             for archive in filter(None, map(named.fullmatch, self._context.tree.entries(parent))):
@@ -98,7 +109,9 @@ class _Reader:
         for variable in filter(self._context.env.get, _KPACK_VARIABLES):
             listing.doubt(f"its code is in kpack archives, and {variable} names others")
         if not listing.found:
-            listing.doubt(f"its code was moved to kpack archives ({', '.join(patterns)}), and none is installed")
+            listing.doubt(
+                f"its code was moved to kpack archives ({', '.join(patterns)}), and none is installed"
+            )
 
 
 class _Packed:
@@ -112,8 +125,12 @@ class _Packed:
 
     def add(self, start: Span) -> None:
         if self.size + start.size > self._limit:
-            limits = f"{MAX_PACKED_FILE >> 20} MiB for a file and {MAX_PACKED >> 20} MiB for a target"
-            self._listing.doubt(f"the tables of its compressed bundles go past the limit of {limits}")
+            limits = (
+                f"{MAX_PACKED_FILE >> 20} MiB for a file and {MAX_PACKED >> 20} MiB for a target"
+            )
+            self._listing.doubt(
+                f"the tables of its compressed bundles go past the limit of {limits}"
+            )
             return
         self.starts[base64.b64encode(start.read(0, start.size)).decode()] = None
         self.size += start.size
@@ -132,4 +149,7 @@ def _without_sections(binary: Binary) -> list[DeviceCode]:
         stacks = [_REGISTERS[found.name] for found in binary.references if found.name in _REGISTERS]
     except (ElfError, Unreadable):  # the replay reports the file
         return []
-    return [DeviceCode(binary.path, stack, unknown="it has GPU code, and no table of sections") for stack in stacks]
+    return [
+        DeviceCode(binary.path, stack, unknown="it has GPU code, and no table of sections")
+        for stack in stacks
+    ]

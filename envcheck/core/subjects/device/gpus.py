@@ -64,14 +64,22 @@ _MODELS = (
     ("sm_87", "jetson", "Jetson Orin"),
     ("sm_89", "data-center", "L4, L2, L20, L40, L40S"),
     ("sm_89", "geforce", "RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 4090"),
-    ("sm_89", "workstation", "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada"),
+    (
+        "sm_89",
+        "workstation",
+        "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada",
+    ),
     ("sm_89", "workstation", "RTX 4000 SFF Ada, RTX 5880 Ada"),
     ("sm_90", "data-center", "H100, H200, GH200, H20, H800"),
     ("sm_100", "data-center", "B200, GB200"),
     ("sm_103", "data-center", "B300, GB300"),
     ("sm_110", "jetson", "Jetson T4000, Jetson T5000"),
     ("sm_120", "geforce", "RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX 5090"),
-    ("sm_120", "workstation", "RTX PRO 2000, RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000"),
+    (
+        "sm_120",
+        "workstation",
+        "RTX PRO 2000, RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000",
+    ),
     ("sm_121", "", "GB10"),
     ("gfx900", "data-center", "MI25"),
     ("gfx906", "data-center", "MI50, MI60"),
@@ -89,4 +97,6 @@ _MODELS = (
     ("gfx1200", "", "RX 9060"),
     ("gfx1201", "", "RX 9070"),
 )
-GPUS = tuple(Gpu(model, arch, line) for arch, line, models in _MODELS for model in models.split(", "))
+GPUS = tuple(
+    Gpu(model, arch, line) for arch, line, models in _MODELS for model in models.split(", ")
+)

@@ -28,7 +28,9 @@ class GpuError(NamedTuple):
         return f"error {self.code} ({self.names[0]})"
 
 
-def _cuda(code: int, driver: str, runtime: str, text: str, cause: str, fix: str, also: str = "") -> GpuError:
+def _cuda(
+    code: int, driver: str, runtime: str, text: str, cause: str, fix: str, also: str = ""
+) -> GpuError:
     names = (f"CUDA_ERROR_{driver}",) * bool(driver) + (f"cudaError{runtime}",)
     return GpuError("cuda", code, names, text, cause, fix, also)
 
@@ -139,7 +141,10 @@ ERRORS = (
 # What starting the driver returns where there is no GPU. HIP 5 says 101.
 NO_DEVICE = {"cuda": (100,), "rocm": (100, 101)}
 # The variables that choose among the GPUs. The first that is set counts, after ROCR_VISIBLE_DEVICES on ROCm.
-CHOOSERS = {"cuda": ("CUDA_VISIBLE_DEVICES",), "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")}
+CHOOSERS = {
+    "cuda": ("CUDA_VISIBLE_DEVICES",),
+    "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+}
 
 
 def by_code(stack: Stack, code: int | None) -> GpuError | None:
@@ -151,6 +156,8 @@ def in_message(stack: Stack, message: str) -> GpuError | None:
     found = []
     for error in ERRORS:
         patterns = [*(rf"\b{name}\b" for name in error.names), re.escape(error.text), error.also]
-        match = re.search("|".join(filter(None, patterns)), message) if error.stack == stack else None
+        match = (
+            re.search("|".join(filter(None, patterns)), message) if error.stack == stack else None
+        )
         found += [(match.start(), error)] if match else []
     return min(found)[1] if found else None

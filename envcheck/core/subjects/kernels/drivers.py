@@ -26,8 +26,15 @@ def try_drivers(collector: CollectorContext) -> Iterator[Driver]:
 
 
 class _Trial:
-    def __init__(self, collector: CollectorContext, stack: Stack, library: str, compilers: list[str]) -> None:
-        self._collector, self._stack, self._library, self._compilers = collector, stack, library, compilers
+    def __init__(
+        self, collector: CollectorContext, stack: Stack, library: str, compilers: list[str]
+    ) -> None:
+        self._collector, self._stack, self._library, self._compilers = (
+            collector,
+            stack,
+            library,
+            compilers,
+        )
 
     def run(self) -> Driver:
         self._collector.context.progress(f"starting {posixpath.basename(self._library)}")
@@ -36,9 +43,15 @@ class _Trial:
 
         gpus = []
         for index, (ending, told) in enumerate(self._ask_each(count)):
-            gpus.append(GpuRun(index, told.get("model", ""), told.get("arch", ""), told.get("bus", ""), ending))
+            gpus.append(
+                GpuRun(
+                    index, told.get("model", ""), told.get("arch", ""), told.get("bus", ""), ending
+                )
+            )
             for name, value in told.get("figures", {}).items():
-                self._collector.figures.append(Measurement(name, round(value, 2), "GB/s", f"{self._stack}:{index}"))
+                self._collector.figures.append(
+                    Measurement(name, round(value, 2), "GB/s", f"{self._stack}:{index}")
+                )
         return Driver(self._stack, self._library, start, tuple(gpus))
 
     def _ask_each(self, count: int) -> list[tuple[Ending, dict[str, Any]]]:
@@ -58,21 +71,43 @@ class _Trial:
         # The probe has only PTX, whatever the job has, and leaves nothing in the driver's cache.
         env = {name: value for name, value in context.env.items() if name != "CUDA_DISABLE_PTX_JIT"}
         env["CUDA_CACHE_DISABLE"] = "1"
-        request = {"stack": self._stack, "library": self._library, "compilers": self._compilers, "gpu": gpu}
-        return ask(context, [sys.executable, "-I", "-S", "-B"], "subjects.kernels.kernel_probe", request, env)
+        request = {
+            "stack": self._stack,
+            "library": self._library,
+            "compilers": self._compilers,
+            "gpu": gpu,
+        }
+        return ask(
+            context,
+            [sys.executable, "-I", "-S", "-B"],
+            "subjects.kernels.kernel_probe",
+            request,
+            env,
+        )
 
 
 def _libcuda(collector: CollectorContext) -> str:
     """The one that an entry point links, or that its CUDA runtime opens. The real loader has the last word."""
     linked = next((use.library.binary.path for use in collector.uses("libcuda")), None)
-    opened = (_resolve(use.replay.process, LIBCUDA, use.library) for use in collector.uses("libcudart"))
-    return linked or next(filter(None, opened), None) or _resolve(collector.default.process, LIBCUDA) or LIBCUDA
+    opened = (
+        _resolve(use.replay.process, LIBCUDA, use.library) for use in collector.uses("libcudart")
+    )
+    return (
+        linked
+        or next(filter(None, opened), None)
+        or _resolve(collector.default.process, LIBCUDA)
+        or LIBCUDA
+    )
 
 
 def _libamdhip(collector: CollectorContext) -> str | None:
     """ROCm is often on no search path, since programs find it by RUNPATH, so one that is installed will do."""
     used = next((use.library.binary.path for use in collector.uses("libamdhip64")), None)
-    installed = [path for path in _newest_first(collector, "libamdhip64") if collector.context.binaries.get(path)]
+    installed = [
+        path
+        for path in _newest_first(collector, "libamdhip64")
+        if collector.context.binaries.get(path)
+    ]
     found = (_resolve(collector.default.process, posixpath.basename(path)) for path in installed)
     return used or next(filter(None, found), None) or next(iter(installed), None)
 
@@ -86,7 +121,11 @@ def _compilers(collector: CollectorContext, hip: str) -> list[str]:
 
 
 def _newest_first(collector: CollectorContext, stem: str) -> list[str]:
-    return sorted(collector.inventory.of_stem(stem), key=lambda path: numbers(path.rpartition(".so.")[2]), reverse=True)
+    return sorted(
+        collector.inventory.of_stem(stem),
+        key=lambda path: numbers(path.rpartition(".so.")[2]),
+        reverse=True,
+    )
 
 
 def _resolve(process: Process, name: str, caller: Mapped | None = None) -> str | None:

@@ -50,7 +50,9 @@ def filled(seed: int, *shape: int) -> Any:
 
 
 def flat(values: Any) -> list[float]:
-    return [value for part in values for value in flat(part)] if isinstance(values, list) else [values]
+    return (
+        [value for part in values for value in flat(part)] if isinstance(values, list) else [values]
+    )
 
 
 def operations(framework: Any) -> Any:
@@ -60,10 +62,15 @@ def operations(framework: Any) -> Any:
     product = [sum(row[k] * right[k][j] for k in range(32)) for row in left for j in range(24)]
     yield "matrix product", lambda a, b: a @ b, [left, right], product
     if framework.convolve:
-        image, filters = filled(3, CHANNELS, SIDE, SIDE), filled(4, CHANNELS, CHANNELS, WINDOW, WINDOW)
+        image, filters = (
+            filled(3, CHANNELS, SIDE, SIDE),
+            filled(4, CHANNELS, CHANNELS, WINDOW, WINDOW),
+        )
         taps = list(itertools.product(range(CHANNELS), range(WINDOW), range(WINDOW)))
         places = itertools.product(filters, range(SIDE - WINDOW + 1), range(SIDE - WINDOW + 1))
-        convolved = [sum(image[c][y + i][x + j] * each[c][i][j] for c, i, j in taps) for each, y, x in places]
+        convolved = [
+            sum(image[c][y + i][x + j] * each[c][i][j] for c, i, j in taps) for each, y, x in places
+        ]
         yield "convolution", framework.convolve, [[image], filters], convolved
 
 
@@ -71,7 +78,9 @@ def difference(operation: str, found: list[float], expected: list[float]) -> str
     if len(found) != len(expected):
         return f"it has {len(found)} values, not {len(expected)}"
     tolerance = CONVOLUTION_TOLERANCE if operation == "convolution" else TOLERANCE
-    wrong = [index for index, value in enumerate(found) if not abs(value - expected[index]) <= tolerance]
+    wrong = [
+        index for index, value in enumerate(found) if not abs(value - expected[index]) <= tolerance
+    ]
     if not wrong:
         return ""
     return f"value {wrong[0]} is {found[wrong[0]]:g}, not {expected[wrong[0]]:g} ({len(wrong)} of {len(found)} differ)"

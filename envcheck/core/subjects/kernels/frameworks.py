@@ -19,7 +19,9 @@ from envcheck.core.subjects.kernels.run_probe import ask
 _MODEST = {name: value for framework in FRAMEWORKS for name, value in framework.compute_env.items()}
 
 
-def try_frameworks(collector: CollectorContext, drivers: tuple[Driver, ...]) -> Iterator[FrameworkRun]:
+def try_frameworks(
+    collector: CollectorContext, drivers: tuple[Driver, ...]
+) -> Iterator[FrameworkRun]:
     if collector.site is None:
         return
     built = {build.framework: build.accelerator for build in collector.site.builds.values()}
@@ -36,7 +38,11 @@ def try_frameworks(collector: CollectorContext, drivers: tuple[Driver, ...]) -> 
 
 
 def may_run(entry: EntryPoint) -> bool:
-    return entry.probe is not None and entry.probe.result in ("ok", "driver") and lacks_only_the_driver(entry)
+    return (
+        entry.probe is not None
+        and entry.probe.result in ("ok", "driver")
+        and lacks_only_the_driver(entry)
+    )
 
 
 def lacks_only_the_driver(entry: EntryPoint) -> bool:
@@ -44,13 +50,24 @@ def lacks_only_the_driver(entry: EntryPoint) -> bool:
     return all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
 
 
-def _try(collector: CollectorContext, python: str, framework: Framework, driver: Driver) -> FrameworkRun:
+def _try(
+    collector: CollectorContext, python: str, framework: Framework, driver: Driver
+) -> FrameworkRun:
     context = collector.context
     gpu = driver.sound[0]
     context.progress(f"running {framework.module} on {driver.name(gpu)}")
 
-    env = {**context.env, **_MODEST, "PYTHONDONTWRITEBYTECODE": "1", **_only(context.env, driver.stack, gpu.index)}
-    request = {"framework": framework.module, "code": probe_code(framework, "Compute"), "device": "gpu"}
+    env = {
+        **context.env,
+        **_MODEST,
+        "PYTHONDONTWRITEBYTECODE": "1",
+        **_only(context.env, driver.stack, gpu.index),
+    }
+    request = {
+        "framework": framework.module,
+        "code": probe_code(framework, "Compute"),
+        "device": "gpu",
+    }
     ending, said = ask(context, [python], "subjects.kernels.framework_probe", request, env)
 
     return FrameworkRun(
@@ -59,7 +76,9 @@ def _try(collector: CollectorContext, python: str, framework: Framework, driver:
         gpu=driver.name(gpu),
         checked=tuple(said.get("checked", ())),
         ending=ending,
-        platforms=next((f"{name}={env[name]}" for name in framework.platform_variables if env.get(name)), ""),
+        platforms=next(
+            (f"{name}={env[name]}" for name in framework.platform_variables if env.get(name)), ""
+        ),
     )
 
 
@@ -67,4 +86,6 @@ def _only(env: dict[str, str], stack: Stack, index: int) -> dict[str, str]:
     """Hides the other GPUs. TensorFlow and JAX open all that they see, and would fail again for a bad one."""
     names = [name for name in CHOOSERS[stack] if env.get(name)]
     listed = env[names[0]].split(",") if names else []
-    return dict.fromkeys(names or CHOOSERS[stack][:1], listed[index] if index < len(listed) else str(index))
+    return dict.fromkeys(
+        names or CHOOSERS[stack][:1], listed[index] if index < len(listed) else str(index)
+    )

@@ -15,7 +15,18 @@ import signal
 import sys
 import time
 from array import array
-from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer, memmove, memset
+from ctypes import (
+    CDLL,
+    byref,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_uint,
+    c_void_p,
+    create_string_buffer,
+    memmove,
+    memset,
+)
 from ctypes import addressof as address_of
 from ctypes import string_at as bytes_at
 from typing import Any
@@ -122,7 +133,9 @@ class Cuda(Library):
     launch, synchronize = "cuLaunchKernel", "cuCtxSynchronize"
 
     def arch(self, device: int) -> str:
-        return "sm_" + "".join(str(self.get(c_int, "cuDeviceGetAttribute", part, device).value) for part in CAPABILITY)
+        return "sm_" + "".join(
+            str(self.get(c_int, "cuDeviceGetAttribute", part, device).value) for part in CAPABILITY
+        )
 
     def open(self, device: int) -> None:
         self.call("cuCtxSetCurrent", self.get(c_void_p, "cuDevicePrimaryCtxRetain", device))
@@ -171,13 +184,25 @@ def compile_hip(compiler: Library, arch: str) -> bytes:
     program, size = c_void_p(), c_size_t()
     options = [f"--gpu-architecture={arch}".encode()] if arch else []
     try:
-        compiler.call("hiprtcCreateProgram", byref(program), HIP_SOURCE.encode(), b"envcheck.hip", 0, None, None)
-        compiler.call("hiprtcCompileProgram", program, len(options), (c_char_p * len(options))(*options))
+        compiler.call(
+            "hiprtcCreateProgram",
+            byref(program),
+            HIP_SOURCE.encode(),
+            b"envcheck.hip",
+            0,
+            None,
+            None,
+        )
+        compiler.call(
+            "hiprtcCompileProgram", program, len(options), (c_char_p * len(options))(*options)
+        )
         compiler.call("hiprtcGetCodeSize", program, byref(size))
         code = create_string_buffer(size.value)
         compiler.call("hiprtcGetCode", program, code)
     except Stop as stop:
-        raise Stop("unable", f"hiprtc gave error {stop.answer['code']}. {compiler_log(compiler, program)}") from None
+        raise Stop(
+            "unable", f"hiprtc gave error {stop.answer['code']}. {compiler_log(compiler, program)}"
+        ) from None
     return code.raw
 
 
@@ -204,7 +229,12 @@ def check_copies(api: Cuda | Hip) -> None:
     say(step="the copies")
     if bytes_at(host, COPY_BYTES) != sent:
         raise Stop("wrong", f"{COPY_BYTES >> 20} MiB came back from the GPU changed")
-    say(figures={"copy-to-device": COPY_BYTES / there / 1e9, "copy-to-host": COPY_BYTES / back / 1e9})
+    say(
+        figures={
+            "copy-to-device": COPY_BYTES / there / 1e9,
+            "copy-to-host": COPY_BYTES / back / 1e9,
+        }
+    )
 
 
 def timed(api: Cuda | Hip, copy: str, *arguments: Any) -> float:
@@ -218,7 +248,9 @@ def timed(api: Cuda | Hip, copy: str, *arguments: Any) -> float:
 def check_kernel(api: Cuda | Hip, code: bytes) -> None:
     """The result has one value more than the kernel may write, which must stay as it was."""
     values = array("I", (index * 2654435761 % (1 << 32) for index in range(1, COUNT + 2)))
-    expected = [(value * FACTOR + index) % (1 << 32) for index, value in enumerate(values[:COUNT])] + [values[COUNT]]
+    expected = [
+        (value * FACTOR + index) % (1 << 32) for index, value in enumerate(values[:COUNT])
+    ] + [values[COUNT]]
     host, size = c_void_p(values.buffer_info()[0]), c_size_t(len(values) * values.itemsize)
     source, result = (api.get(c_void_p, api.allocate, size) for _ in range(2))
     for buffer in (source, result):
@@ -234,7 +266,10 @@ def check_kernel(api: Cuda | Hip, code: bytes) -> None:
     wrong = [index for index, value in enumerate(values) if value != expected[index]]
     if wrong:
         first = wrong[0]
-        raise Stop("wrong", f"value {first} is {values[first]}, not {expected[first]} ({len(wrong)} of {COUNT} differ)")
+        raise Stop(
+            "wrong",
+            f"value {first} is {values[first]}, not {expected[first]} ({len(wrong)} of {COUNT} differ)",
+        )
 
 
 def run(request: dict[str, Any]) -> None:
@@ -246,7 +281,10 @@ def run(request: dict[str, Any]) -> None:
         say(count=api.get(c_int, api.count).value)
         return
     device = api.get(c_int, api.prefix + "DeviceGet", request["gpu"]).value
-    say(model=api.text(api.prefix + "DeviceGetName", device), bus=api.text(api.prefix + "DeviceGetPCIBusId", device))
+    say(
+        model=api.text(api.prefix + "DeviceGetName", device),
+        bus=api.text(api.prefix + "DeviceGetPCIBusId", device),
+    )
     arch = api.arch(device)
     say(arch=arch)
     api.open(device)

@@ -17,17 +17,31 @@ MAX_TEXT = 4000
 
 
 def ask(
-    context: TargetContext, python: Sequence[str], probe: str, request: Mapping[str, object], env: Mapping[str, str]
+    context: TargetContext,
+    python: Sequence[str],
+    probe: str,
+    request: Mapping[str, object],
+    env: Mapping[str, str],
 ) -> tuple[Ending, dict[str, Any]]:
     """How it ended, and the last value that it gave for each key."""
     argv = [*python, "-c", script(probe), json.dumps(request)]
     pace = HangDetector(context.plan.timeout)
     try:
-        ended = run_child(argv, env=env, cwd=context.launch.workdir, timeout=context.plan.timeout, watch=pace.watch)
+        ended = run_child(
+            argv,
+            env=env,
+            cwd=context.launch.workdir,
+            timeout=context.plan.timeout,
+            watch=pace.watch,
+        )
     except OSError as error:
         return Ending("unable", detail=f"{error.filename or python[0]}: {error.strerror}"), {}
 
-    said = {key: value for line in answers(ended.answer.decode("utf-8", "replace")) for key, value in line.items()}
+    said = {
+        key: value
+        for line in answers(ended.answer.decode("utf-8", "replace"))
+        for key, value in line.items()
+    }
     step = said.get("step", BEFORE_FIRST_STEP)
     if said.get("result", "ok") != "ok":
         result, detail = said["result"], said.get("detail", "")
@@ -39,8 +53,12 @@ def ask(
     stderr = redact(ended.stderr.decode("utf-8", "replace"), context.env)[-MAX_TEXT:]
     if step == BEFORE_FIRST_STEP and result not in ("crash", "slow"):
         last = stderr.strip().rpartition("\n")[2]
-        return Ending("unable", detail=f"{python[0]} did not start the probe: {last or detail}"), said
-    return Ending(result, step, said.get("code"), redact(detail, context.env)[:MAX_TEXT], stderr), said
+        return Ending(
+            "unable", detail=f"{python[0]} did not start the probe: {last or detail}"
+        ), said
+    return Ending(
+        result, step, said.get("code"), redact(detail, context.env)[:MAX_TEXT], stderr
+    ), said
 
 
 def _how_it_ended(context: TargetContext, ended: Ended, pace: HangDetector) -> tuple[str, str]:

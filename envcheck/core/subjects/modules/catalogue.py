@@ -52,17 +52,25 @@ class _Reader:
 
     def search_path(self) -> tuple[tuple[str, ...], str]:
         folders, origin = elements(self._context.env.get("MODULEPATH", "")), "MODULEPATH"
-        for path in self._system.path_files if self._system and "MODULEPATH" not in self._context.env else ():
+        for path in (
+            self._system.path_files
+            if self._system and "MODULEPATH" not in self._context.env
+            else ()
+        ):
             with self._looking():
                 text = self._tree.text(path, MAX_RC)
                 if text and not folders:
                     folders, origin = re.sub("#.*", "", text).replace(":", " ").split(), path
-        whole = (absolute(folder, self._context.launch.workdir).rstrip("/") or "/" for folder in folders)
+        whole = (
+            absolute(folder, self._context.launch.workdir).rstrip("/") or "/" for folder in folders
+        )
         return tuple(dict.fromkeys(whole)), origin
 
     def shared_files(self) -> list[str]:
         env = self._context.env
-        named = (self._system is not TCL and env.get("LMOD_MODULERCFILE")) or env.get("MODULERCFILE", "")
+        named = (self._system is not TCL and env.get("LMOD_MODULERCFILE")) or env.get(
+            "MODULERCFILE", ""
+        )
         own = [f"{env['HOME']}/{name}" for name in _RC_FILES[1:]] if env.get("HOME") else []
         return [path for path in elements(named) + own if is_file(self._context, path)]
 
@@ -84,7 +92,11 @@ class _Reader:
 
     def read_rc(self, path: str, package: str) -> None:
         with self._looking():
-            text = "" if self._system is TCL and path.endswith(".lua") else self._tree.text(path, MAX_RC)
+            text = (
+                ""
+                if self._system is TCL and path.endswith(".lua")
+                else self._tree.text(path, MAX_RC)
+            )
             for kind, name, target in statements(text or "", package):
                 if kind == "alias":
                     self._aliases[name] = target
@@ -96,11 +108,32 @@ class _Reader:
                     self._forbidden[name] = f"{path} forbids it"
 
     def catalogue(self, folders: tuple[str, ...], origin: str) -> Catalogue:
-        forbidden = {n: self._forbidden[p] for n in self._modules for p in _prefixes(n) if p in self._forbidden}
-        modules = {name: folder for name, folder in sorted(self._modules.items()) if name not in forbidden}
-        hidden = tuple(name for name in modules if "/." in f"/{name}" or self._hidden.intersection(_prefixes(name)))
-        refused = {name: why for name, why in {**self._refused, **forbidden}.items() if name not in modules}
-        return Catalogue(folders, origin, modules, hidden, self._aliases, refused, tuple(dict.fromkeys(self._unseen)))
+        forbidden = {
+            n: self._forbidden[p]
+            for n in self._modules
+            for p in _prefixes(n)
+            if p in self._forbidden
+        }
+        modules = {
+            name: folder for name, folder in sorted(self._modules.items()) if name not in forbidden
+        }
+        hidden = tuple(
+            name
+            for name in modules
+            if "/." in f"/{name}" or self._hidden.intersection(_prefixes(name))
+        )
+        refused = {
+            name: why for name, why in {**self._refused, **forbidden}.items() if name not in modules
+        }
+        return Catalogue(
+            folders,
+            origin,
+            modules,
+            hidden,
+            self._aliases,
+            refused,
+            tuple(dict.fromkeys(self._unseen)),
+        )
 
     def _visit(self, top: str, name: str, kind: str, above: tuple[str, ...]) -> None:
         path = posixpath.join(top, name)
@@ -108,7 +141,9 @@ class _Reader:
         if real is None:
             self._refused[_bare(name)] = f"{path} is a link that leads nowhere"
         elif kind == LINK and name.endswith("/default") and self._system is not TCL:
-            self._aliases[name] = posixpath.join(posixpath.dirname(name), _bare(posixpath.basename(real)))
+            self._aliases[name] = posixpath.join(
+                posixpath.dirname(name), _bare(posixpath.basename(real))
+            )
         elif self._tree.is_folder(real):
             self.walk(top, name, above)
         elif name.endswith(".lua") and self._system is not TCL:

@@ -20,5 +20,10 @@ def collect_modules(collector: CollectorContext) -> Modules:
     loaded = loaded_modules(context.env)
     variables = tuple(name for name in VARIABLES if name in context.env)
     return Modules(
-        system.title if system else "", command, variables, loaded, catalogue, collect_cray(collector, loaded)
+        system.title if system else "",
+        command,
+        variables,
+        loaded,
+        catalogue,
+        collect_cray(collector, loaded),
     )

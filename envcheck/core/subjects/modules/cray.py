@@ -29,17 +29,29 @@ def collect_cray(collector: CollectorContext, loaded: tuple[Loaded, ...]) -> Cra
     defaults.prefer_loaded_copies()
     users = tuple(_mpi_users(collector))
     present = bool(found or suites or users or defaults.folders or _has_folder(context))
-    return Cray(present, no_release, _gtl_files(collector, defaults.folders), users, defaults.compared, substitutes)
+    return Cray(
+        present,
+        no_release,
+        _gtl_files(collector, defaults.folders),
+        users,
+        defaults.compared,
+        substitutes,
+    )
 
 
 def _release(context: TargetContext, loaded: tuple[Loaded, ...]) -> tuple[Installation | None, str]:
     """The default release counts only where nothing selects another."""
-    paths = [absolute(path, context.launch.workdir) for path in elements(context.env.get("MODULERCFILE", ""))]
+    paths = [
+        absolute(path, context.launch.workdir)
+        for path in elements(context.env.get("MODULERCFILE", ""))
+    ]
     # Under Lmod, the module of a release leaves MODULERCFILE unset.
     for module in () if paths else reversed(loaded):
         name, _, version = module.name.partition("/")
         if name in known.RELEASE_MODULES and re.match(r"[0-9]+\.[0-9]", version):
-            return Installation(module.file or module.name, version, (f"module {module.name}",), default=True), ""
+            return Installation(
+                module.file or module.name, version, (f"module {module.name}",), default=True
+            ), ""
     reasons = [] if paths else ["MODULERCFILE is unset"]
     for path in paths or known.RELEASE_FILES:
         try:
@@ -66,7 +78,9 @@ def _suites(env: dict[str, str], loaded: tuple[Loaded, ...]) -> Iterator[Install
         found = re.match(r"PrgEnv-([^/]+)", module.name, re.IGNORECASE)
         if found:
             path = module.file or module.name
-            yield Installation(path, found.group(1).lower(), (f"module {module.name}",), default=True)
+            yield Installation(
+                path, found.group(1).lower(), (f"module {module.name}",), default=True
+            )
             return
     if re.fullmatch(r"[\w-]+", env.get("PE_ENV", "")):
         yield Installation("PE_ENV", env["PE_ENV"].lower(), ("variable PE_ENV",), default=True)
@@ -85,11 +99,24 @@ def _mpi_users(collector: CollectorContext) -> Iterator[MpiUser]:
         if replay is None or entry.kind == "interpreter" or entry.unknown:
             continue
         process, paths = replay.process.mapped, {library.copy.path for library in entry.libraries}
-        reached = (each for mapped in process if mapped.binary.path in paths for each in (mapped, *mapped.needs))
-        mpi = next((each.binary.path for each in reached if _is_mpi(each.library.name, each.binary.path)), None)
+        reached = (
+            each
+            for mapped in process
+            if mapped.binary.path in paths
+            for each in (mapped, *mapped.needs)
+        )
+        mpi = next(
+            (each.binary.path for each in reached if _is_mpi(each.library.name, each.binary.path)),
+            None,
+        )
         if mpi:
             gtl = next(
-                (each.library.copy for each in process if _is_gtl(each.binary.elf.soname or each.binary.path)), None
+                (
+                    each.library.copy
+                    for each in process
+                    if _is_gtl(each.binary.elf.soname or each.binary.path)
+                ),
+                None,
             )
             sought = any(_is_gtl(name) for each in process for name in each.absent)
             yield MpiUser(entry.label, mpi, gtl, sought or gtl is not None)

@@ -23,7 +23,9 @@ class System(NamedTuple):
     below_home: tuple[str, ...]  # its command, below MODULESHOME
     commands: tuple[str, ...]  # where packages put it
     path_files: tuple[str, ...]  # from which a login shell sets MODULEPATH
-    listings: tuple[tuple[str, ...], ...]  # arguments that list every module; later ones are for older releases
+    listings: tuple[
+        tuple[str, ...], ...
+    ]  # arguments that list every module; later ones are for older releases
     ignored: str  # a pattern for the names that it passes over
 
 
@@ -31,7 +33,10 @@ LMOD = System(
     "Lmod",
     "LMOD_CMD",
     ("libexec/lmod",),
-    tuple(f"{top}/lmod/lmod/libexec/lmod" for top in ("/usr/share", "/usr/local", "/opt/cray/pe", "/opt/apps", "/opt")),
+    tuple(
+        f"{top}/lmod/lmod/libexec/lmod"
+        for top in ("/usr/share", "/usr/local", "/opt/cray/pe", "/opt/apps", "/opt")
+    ),
     ("/etc/lmod/modulespath", "/etc/lmod/.modulespath"),
     (("sh", "-t", "--show_hidden", "avail"),),
     r"\.(git|gitignore|svn|lua|DS_Store)|(#|\.#|__).*|.*[~#]|\..*\.swp",

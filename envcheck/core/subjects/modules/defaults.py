@@ -25,29 +25,45 @@ class Defaults:
         self._collector = collector
         self._context = collector.context
         written = elements(collector.context.env.get("CRAY_LD_LIBRARY_PATH", ""))
-        self.folders = [f for f in map(posixpath.normpath, written) if f.startswith("/") and f not in DEFAULT_FOLDERS]
+        self.folders = [
+            f
+            for f in map(posixpath.normpath, written)
+            if f.startswith("/") and f not in DEFAULT_FOLDERS
+        ]
         self.compared = False
 
     def substitutes(self) -> Iterator[Substitute]:
         for entry in self._collector.entries if self.folders else ():
             pairs = [(library, self._of_module(library.name)) for library in entry.libraries]
             self.compared |= any(wanted for _, wanted in pairs)
-            taken = [(library, wanted) for library, wanted in pairs if wanted and self._stands_in(library, wanted)]
+            taken = [
+                (library, wanted)
+                for library, wanted in pairs
+                if wanted and self._stands_in(library, wanted)
+            ]
             ended = self._ended(entry) if taken and entry.problems else []
             for library, wanted in taken:
-                breaks = tuple(problem for problem in ended if _stems_from(entry, problem, library.copy.path))
-                yield Substitute(entry.label, posixpath.basename(library.name), library.copy, wanted.path, breaks)
+                breaks = tuple(
+                    problem for problem in ended if _stems_from(entry, problem, library.copy.path)
+                )
+                yield Substitute(
+                    entry.label, posixpath.basename(library.name), library.copy, wanted.path, breaks
+                )
 
     def prefer_loaded_copies(self) -> None:
         """Of the many releases that have a missing library, the one to advise is the loaded module's."""
         for index, entry in enumerate(self._collector.entries if self.folders else ()):
-            self._collector.entries[index] = replace(entry, problems=tuple(map(self._advised, entry.problems)))
+            self._collector.entries[index] = replace(
+                entry, problems=tuple(map(self._advised, entry.problems))
+            )
 
     def _advised(self, problem: Problem) -> Problem:
         wanted = self._of_module(problem.name) if problem.kind == "missing" else None
         if wanted is None:
             return problem
-        return replace(problem, better=(wanted, *(copy for copy in problem.better if copy.path != wanted.path)))
+        return replace(
+            problem, better=(wanted, *(copy for copy in problem.better if copy.path != wanted.path))
+        )
 
     def _of_module(self, name: str) -> Copy | None:
         for folder in self.folders:
@@ -68,7 +84,10 @@ class Defaults:
             defaults = (self._file(folder, library.name) for folder in DEFAULT_FOLDERS)
             return any(binary and binary.path == copy.path for binary in defaults)
         if copy.via == "preload" and "/" not in copy.folder:
-            return any(self._file(folder, library.name) is binaries.load(copy.path) for folder in DEFAULT_FOLDERS)
+            return any(
+                self._file(folder, library.name) is binaries.load(copy.path)
+                for folder in DEFAULT_FOLDERS
+            )
         folder = posixpath.dirname(copy.folder) if copy.via == "preload" else copy.folder
         return posixpath.normpath(folder) in DEFAULT_FOLDERS
 
@@ -85,7 +104,11 @@ class Defaults:
         for file in entry.files:
             again.open(file)
         left = {(problem.kind, problem.name) for problem in again.problems}
-        return [self._advised(problem) for problem in entry.problems if (problem.kind, problem.name) not in left]
+        return [
+            self._advised(problem)
+            for problem in entry.problems
+            if (problem.kind, problem.name) not in left
+        ]
 
 
 def _stems_from(entry: EntryPoint, problem: Problem, path: str) -> bool:

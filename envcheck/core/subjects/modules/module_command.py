@@ -32,7 +32,11 @@ def ask(context: TargetContext, system: System, command: str, read: Catalogue) -
         seconds = min(SECONDS, context.plan.timeout)
         try:
             ended = run_child(
-                [command, *arguments], env=env, cwd=context.launch.workdir, timeout=seconds, keep=MAX_LISTING
+                [command, *arguments],
+                env=env,
+                cwd=context.launch.workdir,
+                timeout=seconds,
+                keep=MAX_LISTING,
             )
         except OSError as error:
             return replace(read, error=f"it cannot be started: {error.strerror}")
@@ -41,7 +45,10 @@ def ask(context: TargetContext, system: System, command: str, read: Catalogue) -
         said = ended.stderr.decode("utf-8", "surrogateescape")
         if ended.status == 0 and not _FAILED.search(ended.stdout):
             return _merged(read, list(listing(said)))
-        errors.append(" ".join(redact(said, context.env).split())[-300:] or f"it ended with status {ended.status}")
+        errors.append(
+            " ".join(redact(said, context.env).split())[-300:]
+            or f"it ended with status {ended.status}"
+        )
     return replace(read, error=errors[-1])
 
 
@@ -60,8 +67,12 @@ def _merged(read: Catalogue, rows: list[Listed]) -> Catalogue:
         elif not (row.alias and row.name in aliases):
             modules[row.name] = row.folder
             hidden.update([row.name] if "H" in row.tags else [])
-            aliases.update({f"{row.name.rpartition('/')[0]}/{symbol}": row.name for symbol in row.symbols})
-    refused.update({name: "`module avail` does not list it" for name in read.modules if name not in refused})
+            aliases.update(
+                {f"{row.name.rpartition('/')[0]}/{symbol}": row.name for symbol in row.symbols}
+            )
+    refused.update(
+        {name: "`module avail` does not list it" for name in read.modules if name not in refused}
+    )
     return replace(
         read,
         modules=dict(sorted(modules.items())),

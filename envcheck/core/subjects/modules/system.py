@@ -20,7 +20,9 @@ def find_system(context: TargetContext) -> tuple[System | None, str]:
 
 
 def loaded_modules(env: dict[str, str]) -> tuple[Loaded, ...]:
-    names, files = (elements(redact(env.get(name, ""), env)) for name in ("LOADEDMODULES", "_LMFILES_"))
+    names, files = (
+        elements(redact(env.get(name, ""), env)) for name in ("LOADEDMODULES", "_LMFILES_")
+    )
     if "LOADEDMODULES" not in env:
         names = [_name_of(file, elements(env.get("MODULEPATH", ""))) for file in files]
     return tuple(map(Loaded, names, files if len(files) == len(names) else [""] * len(names)))
@@ -39,17 +41,25 @@ def is_file(context: TargetContext, path: str) -> bool:
 
 
 def _in_use(env: dict[str, str]) -> list[System]:
-    return [system for system in SYSTEMS if env.get(system.variable)] or [LMOD] * ("LMOD_VERSION" in env)
+    return [system for system in SYSTEMS if env.get(system.variable)] or [LMOD] * (
+        "LMOD_VERSION" in env
+    )
 
 
 def _candidates(env: dict[str, str]) -> Iterator[tuple[System, str]]:
     systems, home = _in_use(env) or SYSTEMS, env.get("MODULESHOME")
     yield from ((system, env.get(system.variable, "")) for system in systems)
-    yield from ((system, f"{home}/{path}") for system in systems for path in system.below_home if home)
+    yield from (
+        (system, f"{home}/{path}") for system in systems for path in system.below_home if home
+    )
     yield from ((system, path) for system in systems for path in system.commands)
 
 
 def _name_of(file: str, folders: list[str]) -> str:
-    folder = max((folder.rstrip("/") for folder in folders if within(file, folder.rstrip("/"))), key=len, default="")
+    folder = max(
+        (folder.rstrip("/") for folder in folders if within(file, folder.rstrip("/"))),
+        key=len,
+        default="",
+    )
     name = file[len(folder) + 1 :] if folder else "/".join(file.split("/")[-2:])
     return name[: -len(".lua")] if name.endswith(".lua") else name

@@ -25,17 +25,29 @@ def collect_mpi(collector: CollectorContext) -> Mpi:
             libraries.append(identify(collector, binary))
     launchers = find_launchers(collector, libraries)
     ucxs = Ucxs(collector)
-    likely = [each for each in libraries if loaded_by(collector, each.path) or _is_default(each, launchers)]
+    likely = [
+        each
+        for each in libraries
+        if loaded_by(collector, each.path) or _is_default(each, launchers)
+    ]
     for library in likely or libraries[:MAX_IDLE]:
         with collector.context.looking("mpi", library.path):
             libraries[libraries.index(library)] = _examine(collector, library, ucxs)
     for library in libraries:
         _install(collector, library, _is_default(library, launchers))
-    return Mpi(tuple(libraries), launchers, ucxs.all(), find_hwloc(collector), "SLURM_STEP_ID" in collector.context.env)
+    return Mpi(
+        tuple(libraries),
+        launchers,
+        ucxs.all(),
+        find_hwloc(collector),
+        "SLURM_STEP_ID" in collector.context.env,
+    )
 
 
 def _is_default(library: MpiLibrary, launchers: tuple[Launcher, ...]) -> bool:
-    return library.default or any((each.prefix, each.family) == (library.prefix, library.family) for each in launchers)
+    return library.default or any(
+        (each.prefix, each.family) == (library.prefix, library.family) for each in launchers
+    )
 
 
 def _examine(collector: CollectorContext, library: MpiLibrary, ucxs: Ucxs) -> MpiLibrary:
@@ -52,7 +64,12 @@ def _examine(collector: CollectorContext, library: MpiLibrary, ucxs: Ucxs) -> Mp
 def _install(collector: CollectorContext, library: MpiLibrary, default: bool) -> None:
     soname = collector.context.binaries.load(library.path).elf.soname or ""
     copy = Installation(
-        library.path, library.version, library.evidence, soname, loaded_by(collector, library.path), default
+        library.path,
+        library.version,
+        library.evidence,
+        soname,
+        loaded_by(collector, library.path),
+        default,
     )
     for name in filter(None, ("mpi", library.implementation)):
         collector.installations.setdefault(name, []).append(copy)

@@ -166,7 +166,10 @@ SWITCHES = {
     "mvapich": Switch(("MVP_ENABLE_GPU", *_CVARS), None),
     "cray-mpich": Switch(("MPICH_GPU_SUPPORT_ENABLED",), False),
 }
-MVAPICH2_SWITCHES = {"cuda": Switch(("MV2_USE_CUDA",), False), "rocm": Switch(("MV2_USE_ROCM",), False)}
+MVAPICH2_SWITCHES = {
+    "cuda": Switch(("MV2_USE_CUDA",), False),
+    "rocm": Switch(("MV2_USE_ROCM",), False),
+}
 
 # A UCX module serves a feature only through one of these transports.
 UCX_TRANSPORTS = {

@@ -24,7 +24,9 @@ def find_hwloc(collector: CollectorContext) -> tuple[Hwloc, ...]:
 def _read(collector: CollectorContext, binary: Binary) -> Hwloc:
     context = collector.context
     listed = context.env.get("HWLOC_PLUGINS_PATH", posixpath.dirname(binary.path) + "/hwloc")
-    folders = tuple(absolute(folder, context.launch.workdir) for folder in listed.split(":") if folder)
+    folders = tuple(
+        absolute(folder, context.launch.workdir) for folder in listed.split(":") if folder
+    )
     backends = {}
     for name, backend in HWLOC_BACKENDS.items():
         excluded = _excluding(variable(context, "HWLOC_COMPONENTS"), name)

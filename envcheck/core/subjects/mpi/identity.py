@@ -23,7 +23,14 @@ from envcheck.core.subjects.mpi.data import (
     VERSION,
     Implementation,
 )
-from envcheck.core.subjects.mpi.loaded import by_default, embedded, links, native, prefix_of, run_tool
+from envcheck.core.subjects.mpi.loaded import (
+    by_default,
+    embedded,
+    links,
+    native,
+    prefix_of,
+    run_tool,
+)
 
 _OPEN_MPI_MACROS = ("OMPI_MAJOR_VERSION", "OMPI_MINOR_VERSION", "OMPI_RELEASE_VERSION")
 _LONGEST_VERSION = 64
@@ -32,9 +39,15 @@ _LONGEST_VERSION = 64
 def find_libraries(collector: CollectorContext) -> list[Binary]:
     """One for each installation. Wheels store links as copies, and ship a second library for the standard ABI."""
     loaded = [library.copy.path for entry in collector.entries for library in entry.libraries]
-    paths = [p for p in (*loaded, *collector.inventory.paths) if "/libmpi" in p and re.fullmatch(LIBRARY, stem(p))]
+    paths = [
+        p
+        for p in (*loaded, *collector.inventory.paths)
+        if "/libmpi" in p and re.fullmatch(LIBRARY, stem(p))
+    ]
     chosen: dict[tuple[str, str], Binary] = {}
-    for binary in sorted(native(collector, paths), key=lambda b: (b.path not in loaded, b.soname != b.name, b.name)):
+    for binary in sorted(
+        native(collector, paths), key=lambda b: (b.path not in loaded, b.soname != b.name, b.name)
+    ):
         folder = posixpath.dirname(binary.path)
         spare = stem(binary.path) == "libmpi_abi" and any(folder == known for known, _ in chosen)
         if binary.path in loaded or not spare:
@@ -48,7 +61,9 @@ def identify(collector: CollectorContext, binary: Binary, ask: bool = False) -> 
     answer = _ask(collector, binary) if ask else ""
     header = macros(collector.context.tree.text(posixpath.join(prefix, "include/mpi.h")) or "")
     row = marked(answer) or _by_content(binary) or _by_surroundings(collector, binary, header)
-    version, source = next(_clues(collector, binary, row, answer, header), (None, "")) if row else (None, "")
+    version, source = (
+        next(_clues(collector, binary, row, answer, header), (None, "")) if row else (None, "")
+    )
     family = row.family if row else "mpich" if _has_mpich_abi(binary) else ""
     return MpiLibrary(
         path=binary.path,
@@ -69,7 +84,10 @@ def marked(text: str) -> Implementation | None:
 def marked_inside(binary: Binary) -> Implementation | None:
     """MPICH's help texts mention Open MPI, so that one is tried last."""
     rows = sorted(IMPLEMENTATIONS, key=lambda row: row.family == "openmpi")
-    return next((row for row in rows if any(binary.search(text.encode()) for text in _choices(row.marker))), None)
+    return next(
+        (row for row in rows if any(binary.search(text.encode()) for text in _choices(row.marker))),
+        None,
+    )
 
 
 def announced(row: Implementation, text: str) -> str | None:
@@ -88,18 +106,26 @@ def _choices(marker: str) -> list[str]:
 
 def _ask(collector: CollectorContext, binary: Binary) -> str:
     python = collector.site.python.path if collector.site else sys.executable
-    return run_tool(collector.context, [python, "-I", "-S", "-c", script("subjects.mpi.mpi_probe"), binary.path])
+    return run_tool(
+        collector.context, [python, "-I", "-S", "-c", script("subjects.mpi.mpi_probe"), binary.path]
+    )
 
 
 def _by_content(binary: Binary) -> Implementation | None:
-    if binary.defines("ompi_mpi_comm_self") or binary.defines("ompi_mpi_comm_world") or links(binary, ["libopen-pal"]):
+    if (
+        binary.defines("ompi_mpi_comm_self")
+        or binary.defines("ompi_mpi_comm_world")
+        or links(binary, ["libopen-pal"])
+    ):
         return BY_IMPLEMENTATION["openmpi"]
     if re.fullmatch(CRAY_LIBRARY, stem(binary.path)):
         return BY_IMPLEMENTATION["cray-mpich"]
     return marked_inside(binary)
 
 
-def _by_surroundings(collector: CollectorContext, binary: Binary, header: dict[str, str]) -> Implementation | None:
+def _by_surroundings(
+    collector: CollectorContext, binary: Binary, header: dict[str, str]
+) -> Implementation | None:
     if re.search(r"\.so\.[24]0$", binary.soname):
         return BY_IMPLEMENTATION["openmpi"]
     for row in IMPLEMENTATIONS:
@@ -110,7 +136,9 @@ def _by_surroundings(collector: CollectorContext, binary: Binary, header: dict[s
             or collector.packages.owner(binary.path, row.packages)
         ):
             return row
-    return BY_IMPLEMENTATION.get("mpich" if stem(binary.path) == "libmpich" else _by_file_name(binary)[0])
+    return BY_IMPLEMENTATION.get(
+        "mpich" if stem(binary.path) == "libmpich" else _by_file_name(binary)[0]
+    )
 
 
 def _has_mpich_abi(binary: Binary) -> bool:
@@ -125,7 +153,11 @@ def _by_file_name(binary: Binary) -> tuple[str, str]:
 
 
 def _clues(
-    collector: CollectorContext, binary: Binary, row: Implementation, answer: str, header: dict[str, str]
+    collector: CollectorContext,
+    binary: Binary,
+    row: Implementation,
+    answer: str,
+    header: dict[str, str],
 ) -> Iterator[Clue]:
     """Best first, and each read only if those before it gave nothing."""
 
@@ -160,4 +192,9 @@ def _exported_text(collector: CollectorContext, binary: Binary, name: str) -> st
 def _own_launcher(collector: CollectorContext, prefix: str, family: Family) -> str:
     """Debian's MPIs share one prefix, where plain `mpirun` is an alternative that may be the other's."""
     names = [f"mpirun.{family}"] + ["mpirun", "mpiexec"] * (prefix != "/usr")
-    return next(filter(None, (collector.context.which(posixpath.join(prefix, "bin", name)) for name in names)), "")
+    return next(
+        filter(
+            None, (collector.context.which(posixpath.join(prefix, "bin", name)) for name in names)
+        ),
+        "",
+    )

@@ -19,14 +19,20 @@ from envcheck.core.subjects.context import CollectorContext
 
 TOOL_SECONDS = 30.0
 # Debian keeps part of each MPI in a folder of its own, and Intel one build for each use.
-_BELOW_PREFIX = re.compile(r"/(bin(64)?(/\.bin)?|lib(64)?(/\w+-linux-gnu(/\w+/lib)?|/release\w*|/debug\w*)?)$")
+_BELOW_PREFIX = re.compile(
+    r"/(bin(64)?(/\.bin)?|lib(64)?(/\w+-linux-gnu(/\w+/lib)?|/release\w*|/debug\w*)?)$"
+)
 
 
 class LoadedMpi:
     """A library in the process of the first entry point that loads it, or else in the job's Python."""
 
-    def __init__(self, collector: CollectorContext, binary: Binary, host: LoadSimulation | None = None) -> None:
-        users = (use.replay for use in collector.uses(stem(binary.path)) if use.library.binary is binary)
+    def __init__(
+        self, collector: CollectorContext, binary: Binary, host: LoadSimulation | None = None
+    ) -> None:
+        users = (
+            use.replay for use in collector.uses(stem(binary.path)) if use.library.binary is binary
+        )
         self.binary = binary
         self.replay = (host or next(users, collector.default)).fork()
         self.replay.open(binary.path, share=True)
@@ -44,18 +50,33 @@ class LoadedMpi:
 
 
 def loaded_by(collector: CollectorContext, path: str) -> tuple[str, ...]:
-    return tuple(entry.label for entry in collector.entries if any(each.copy.path == path for each in entry.libraries))
+    return tuple(
+        entry.label
+        for entry in collector.entries
+        if any(each.copy.path == path for each in entry.libraries)
+    )
 
 
 def native(collector: CollectorContext, paths: Iterable[str]) -> list[Binary]:
     """The libraries among these files that the job's loader could take, each once."""
     binaries = dict.fromkeys(map(collector.context.binaries.get, paths))
-    return [binary for binary in binaries if binary and binary.machine == collector.default.process.search.machine]
+    return [
+        binary
+        for binary in binaries
+        if binary and binary.machine == collector.default.process.search.machine
+    ]
 
 
 def by_default(collector: CollectorContext, name: str) -> Binary | None:
     process = collector.default.process
-    return next((hit.binary for hit in process.search.hits(name, process.program, process.program) if hit.binary), None)
+    return next(
+        (
+            hit.binary
+            for hit in process.search.hits(name, process.program, process.program)
+            if hit.binary
+        ),
+        None,
+    )
 
 
 def links(binary: Binary, stems: Sequence[str]) -> str | None:
@@ -67,7 +88,9 @@ def prefix_of(path: str) -> str:
 
 
 def first_file(context: TargetContext, folders: Iterable[str], name: str) -> str | None:
-    return next(filter(context.tree.is_file, (posixpath.join(folder, name) for folder in folders)), None)
+    return next(
+        filter(context.tree.is_file, (posixpath.join(folder, name) for folder in folders)), None
+    )
 
 
 def embedded(binary: Binary, pattern: str) -> str | None:
@@ -84,12 +107,22 @@ def home(context: TargetContext) -> str:
 def account_home(context: TargetContext) -> str:
     user = context.launch.user.partition(":")[0] or "0"
     accounts = (line.split(":") for line in (context.tree.text("/etc/passwd") or "").splitlines())
-    return next((fields[5] for fields in accounts if len(fields) > 5 and user in (fields[0], fields[2])), "/")
+    return next(
+        (fields[5] for fields in accounts if len(fields) > 5 and user in (fields[0], fields[2])),
+        "/",
+    )
 
 
 def variable(context: TargetContext, *names: str) -> Setting | None:
     """The first of them that is set."""
-    return next((Setting(name, redact(context.env[name], context.env)) for name in names if name in context.env), None)
+    return next(
+        (
+            Setting(name, redact(context.env[name], context.env))
+            for name in names
+            if name in context.env
+        ),
+        None,
+    )
 
 
 def read_settings(
@@ -109,13 +142,21 @@ def read_settings(
     return found
 
 
-def run_tool(context: TargetContext, argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+def run_tool(
+    context: TargetContext, argv: Sequence[str], env: Mapping[str, str] | None = None
+) -> str:
     """What a program answers or else prints. Empty at tier static, and if it fails: the files then decide."""
     if not context.plan.executes:
         return ""
     timeout = min(context.plan.timeout, TOOL_SECONDS)
     try:
-        ended = run_child(argv, env={**context.env, **(env or {})}, cwd=context.launch.workdir, timeout=timeout)
+        ended = run_child(
+            argv, env={**context.env, **(env or {})}, cwd=context.launch.workdir, timeout=timeout
+        )
     except OSError:
         return ""
-    return (ended.answer or ended.stdout + ended.stderr).decode("utf-8", "replace") if ended.status == 0 else ""
+    return (
+        (ended.answer or ended.stdout + ended.stderr).decode("utf-8", "replace")
+        if ended.status == 0
+        else ""
+    )

@@ -7,7 +7,13 @@ from envcheck.core.formats.mpi_settings import is_nonzero
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.mpi.data import MVAPICH2_SWITCHES, RUNTIME_CALLS, RUNTIMES, STACKS, SWITCHES
+from envcheck.core.subjects.mpi.data import (
+    MVAPICH2_SWITCHES,
+    RUNTIME_CALLS,
+    RUNTIMES,
+    STACKS,
+    SWITCHES,
+)
 from envcheck.core.subjects.mpi.loaded import LoadedMpi, links, variable
 from envcheck.core.subjects.mpi.ucx import Ucxs
 from envcheck.core.version import numbers
@@ -16,12 +22,18 @@ from envcheck.core.version import numbers
 def examine(
     collector: CollectorContext, library: MpiLibrary, loaded: LoadedMpi, ucxs: Ucxs
 ) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
-    return {stack: _support(collector, library, loaded.binary, stack) for stack in STACKS}, ucxs.under(loaded)
+    return {
+        stack: _support(collector, library, loaded.binary, stack) for stack in STACKS
+    }, ucxs.under(loaded)
 
 
-def _support(collector: CollectorContext, library: MpiLibrary, binary: Binary, stack: Stack) -> GpuSupport:
+def _support(
+    collector: CollectorContext, library: MpiLibrary, binary: Binary, stack: Stack
+) -> GpuSupport:
     is_mvapich2 = library.implementation == "mvapich" and numbers(library.version or "")[:1] == (2,)
-    switch = MVAPICH2_SWITCHES[stack] if is_mvapich2 else SWITCHES[library.implementation or "mpich"]
+    switch = (
+        MVAPICH2_SWITCHES[stack] if is_mvapich2 else SWITCHES[library.implementation or "mpich"]
+    )
     built, evidence = _built(library, binary, stack)
     setting = variable(collector.context, *switch.names)
     enabled = is_nonzero(setting.value) if setting else built and switch.default

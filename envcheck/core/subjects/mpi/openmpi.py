@@ -15,14 +15,27 @@ from envcheck.core.formats.mpi_settings import mca_boolean, mca_parameters, sele
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.mpi.loaded import LoadedMpi, embedded, first_file, home, read_settings, run_tool, variable
+from envcheck.core.subjects.mpi.loaded import (
+    LoadedMpi,
+    embedded,
+    first_file,
+    home,
+    read_settings,
+    run_tool,
+    variable,
+)
 from envcheck.core.subjects.mpi.ucx import Ucxs
 from envcheck.core.version import numbers
 
 # The old name is registered later, so it wins wherever it is set.
 _CUDA_SUPPORT = ("mpi_cuda_support", "opal_cuda_support")
 _PLUGIN_FOLDERS = ("openmpi", "openmpi3", "openmpi/lib/openmpi3")
-_HEADER_FOLDERS = ("include/openmpi/mpiext", "include/openmpi/ompi/mpiext/cuda/c", "include/mpiext", "include")
+_HEADER_FOLDERS = (
+    "include/openmpi/mpiext",
+    "include/openmpi/ompi/mpiext/cuda/c",
+    "include/mpiext",
+    "include",
+)
 
 
 class Parameters:
@@ -31,18 +44,25 @@ class Parameters:
     def __init__(self, context: TargetContext, folder: str) -> None:
         self._context = context
         listed = variable(context, "OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_param_files")
-        files = [posixpath.join(home(context), ".openmpi/mca-params.conf"), f"{folder}/openmpi-mca-params.conf"]
+        files = [
+            posixpath.join(home(context), ".openmpi/mca-params.conf"),
+            f"{folder}/openmpi-mca-params.conf",
+        ]
         override = [f"{folder}/openmpi-mca-params-override.conf"]
         if listed and listed.value == "none":
             files = override = []
         elif listed:
-            files = [absolute(path, context.launch.workdir) for path in listed.value.split(",") if path]
+            files = [
+                absolute(path, context.launch.workdir) for path in listed.value.split(",") if path
+            ]
         self._override = read_settings(context, override, mca_parameters)
         self._files = read_settings(context, files, mca_parameters)
 
     def get(self, *names: str) -> Setting | None:
         found = [self._override.get(name) for name in names]
-        found += [variable(self._context, f"OMPI_MCA_{name}") or self._files.get(name) for name in names]
+        found += [
+            variable(self._context, f"OMPI_MCA_{name}") or self._files.get(name) for name in names
+        ]
         return next(filter(None, found), None)
 
     def excluding(self, framework: str, component: str) -> Setting | None:
@@ -67,13 +87,17 @@ class _Build:
         self._loaded = loaded
         folder = posixpath.dirname(library.path)
         opal = loaded.needs("libopen-pal")
-        beside = filter(None, map(context.binaries.get, context.tree.glob(folder, "libopen-pal.so*")))
+        beside = filter(
+            None, map(context.binaries.get, context.tree.glob(folder, "libopen-pal.so*"))
+        )
         self._opal = opal.binary if opal else next(beside, loaded.binary)
         self.parameters = Parameters(context, self._settings_folder())
         listed = self.parameters.get("mca_base_component_path", "mca_component_path")
         usual = [f"{folder}/{name}" for name in _PLUGIN_FOLDERS]
         self._folders = (
-            [absolute(each, context.launch.workdir) for each in listed.value.split(":")] if listed else usual
+            [absolute(each, context.launch.workdir) for each in listed.value.split(":")]
+            if listed
+            else usual
         )
 
     def cuda(self) -> GpuSupport:
@@ -82,7 +106,9 @@ class _Build:
         enabled = mca_boolean(setting.value) if setting else built
         switch = "OMPI_MCA_opal_cuda_support=true"
         refused = setting is not None and enabled is None
-        return self._with_accelerator("cuda", GpuSupport(built, enabled, None, evidence, setting, switch, refused))
+        return self._with_accelerator(
+            "cuda", GpuSupport(built, enabled, None, evidence, setting, switch, refused)
+        )
 
     def rocm(self, ucx: Ucx | None, excluded: Setting | None) -> GpuSupport:
         """Before release 5, Open MPI knows nothing of ROCm and leaves such buffers to UCX."""
@@ -90,18 +116,28 @@ class _Build:
         if stated is None and self._component("accelerator_rocm"):
             stated = True, "it has the component accelerator_rocm"
         if stated is not None:
-            return self._with_accelerator("rocm", GpuSupport(stated[0], stated[0], evidence=stated[1]))
+            return self._with_accelerator(
+                "rocm", GpuSupport(stated[0], stated[0], evidence=stated[1])
+            )
         if numbers(self._library.version or "") >= (5,):
             return GpuSupport(False, False, evidence="it has no component accelerator_rocm")
         built = ucx is not None and "rocm" in ucx.modules
-        has = f"{ucx.path} has {'its' if built else 'no'} ROCm module" if ucx else "it has no component pml_ucx"
+        has = (
+            f"{ucx.path} has {'its' if built else 'no'} ROCm module"
+            if ucx
+            else "it has no component pml_ucx"
+        )
         evidence = f"this release leaves ROCm to UCX, and {has}"
-        return GpuSupport(built, built and not excluded, None, evidence, excluded, "OMPI_MCA_pml=ucx")
+        return GpuSupport(
+            built, built and not excluded, None, evidence, excluded, "OMPI_MCA_pml=ucx"
+        )
 
     def ucx(self, ucxs: Ucxs) -> Ucx | None:
         path = self._component("pml_ucx")
         if path is not None:
-            return ucxs.under(LoadedMpi(self._collector, self._context.binaries.load(path), self._loaded.replay))
+            return ucxs.under(
+                LoadedMpi(self._collector, self._context.binaries.load(path), self._loaded.replay)
+            )
         if self._loaded.needs("libucs"):
             return ucxs.under(self._loaded)
         # Every build has ob1. Where not even that is in sight, neither would pml_ucx be.
@@ -111,11 +147,19 @@ class _Build:
         env = self._context.env
         fixed = embedded(self._opal, r"\0(/etc/openmpi[\w-]*)\0")
         prefix = env.get("OPAL_PREFIX") or self._library.prefix
-        return env.get("OPAL_SYSCONFDIR") or fixed or ("/etc/openmpi" if prefix == "/usr" else f"{prefix}/etc")
+        return (
+            env.get("OPAL_SYSCONFDIR")
+            or fixed
+            or ("/etc/openmpi" if prefix == "/usr" else f"{prefix}/etc")
+        )
 
     def _component(self, name: str) -> str | None:
         """The file that holds it, which may be one of the two main libraries."""
-        inside = (each.path for each in (self._loaded.binary, self._opal) if each.defines(f"mca_{name}_component"))
+        inside = (
+            each.path
+            for each in (self._loaded.binary, self._opal)
+            if each.defines(f"mca_{name}_component")
+        )
         return next(inside, None) or first_file(self._context, self._folders, f"mca_{name}.so")
 
     def _with_accelerator(self, stack: Stack, support: GpuSupport) -> GpuSupport:
@@ -126,7 +170,9 @@ class _Build:
         support = replace(support, plugin=self._loaded.plugin(path) if path else Plugin())
         excluded = self.parameters.excluding("accelerator", stack)
         if excluded and support.enabled:
-            return replace(support, enabled=False, setting=excluded, switch=f"OMPI_MCA_accelerator={stack}")
+            return replace(
+                support, enabled=False, setting=excluded, switch=f"OMPI_MCA_accelerator={stack}"
+            )
         return support
 
     def _built(self, stack: Stack) -> tuple[bool, str] | None:
@@ -151,7 +197,11 @@ class _Build:
 
     def _cuda_by_plugins(self) -> tuple[bool | None, str]:
         path = self._component("accelerator_cuda") or self._component("btl_smcuda")
-        return (True, f"it has {path}") if path else (None, "it has no flag, header or component that tells")
+        return (
+            (True, f"it has {path}")
+            if path
+            else (None, "it has no flag, header or component that tells")
+        )
 
 
 def _flag(binary: Binary, name: str) -> bool:

@@ -44,8 +44,14 @@ class Ucxs:
     def default(self, prefix: str = "") -> Ucx | None:
         """The one in a prefix, or else the one that the default search finds."""
         for name in ("libucp", "libucs"):
-            paths = [path for path in self._collector.inventory.of_stem(name) if prefix_of(path) == prefix]
-            binary = next(iter(native(self._collector, paths)), None) or by_default(self._collector, f"{name}.so.0")
+            paths = [
+                path
+                for path in self._collector.inventory.of_stem(name)
+                if prefix_of(path) == prefix
+            ]
+            binary = next(iter(native(self._collector, paths)), None) or by_default(
+                self._collector, f"{name}.so.0"
+            )
             if binary is not None:
                 return self.under(LoadedMpi(self._collector, binary))
         return None
@@ -60,7 +66,11 @@ class Ucxs:
 
     def _read(self, loaded: LoadedMpi, services: Mapped) -> Ucx:
         protocols = loaded.needs("libucp")
-        version = self._collector.versions.read(BY_NAME["ucx"], protocols.binary)[0] if protocols else None
+        version = (
+            self._collector.versions.read(BY_NAME["ucx"], protocols.binary)[0]
+            if protocols
+            else None
+        )
         files = self._files(services) if not version or numbers(version) >= UCX_LISTS_SINCE else []
         stated = read_settings(self._context, files, ucx_parameters)
 
@@ -68,8 +78,16 @@ class Ucxs:
             return variable(self._context, name) or stated.get(name)
 
         named = setting("UCX_MODULE_DIR")
-        other = absolute(named.value, self._context.launch.workdir) if named else _compiled(services.binary, "lib")
-        folders = tuple(dict.fromkeys(filter(None, (f"{posixpath.normpath(services.requester.origin)}/ucx", other))))
+        other = (
+            absolute(named.value, self._context.launch.workdir)
+            if named
+            else _compiled(services.binary, "lib")
+        )
+        folders = tuple(
+            dict.fromkeys(
+                filter(None, (f"{posixpath.normpath(services.requester.origin)}/ucx", other))
+            )
+        )
         modules = dict(self._modules(loaded, services, folders, setting("UCX_MODULES")))
         return Ucx(services.binary.path, version, folders, modules, setting("UCX_TLS"))
 
@@ -78,7 +96,9 @@ class Ucxs:
         workdir, named = self._context.launch.workdir, self._context.env.get("UCX_CONFIG_DIR")
         beside = posixpath.normpath(f"{services.requester.origin}/../etc/ucx")
         folders = (workdir, named, home(self._context), beside, _compiled(services.binary, "etc"))
-        return [posixpath.join(absolute(folder, workdir), "ucx.conf") for folder in folders if folder]
+        return [
+            posixpath.join(absolute(folder, workdir), "ucx.conf") for folder in folders if folder
+        ]
 
     def _modules(
         self, loaded: LoadedMpi, services: Mapped, folders: tuple[str, ...], allowed: Setting | None
@@ -89,7 +109,12 @@ class Ucxs:
         for name, runtimes in UCX_BUILT_IN.items():
             path = first_file(self._context, folders, f"libuct_{name}.{ending}")
             if path is not None:
-                yield name, loaded.plugin(path, allowed if allowed and not selects(allowed.value, name) else None)
+                yield (
+                    name,
+                    loaded.plugin(
+                        path, allowed if allowed and not selects(allowed.value, name) else None
+                    ),
+                )
             elif transports and links(transports.binary, runtimes):
                 yield name, Plugin(transports.binary.path)
         mlx5 = first_file(self._context, folders, f"libuct_ib_mlx5.{ending}")

@@ -17,7 +17,9 @@ from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
 
 
-def collect_node(collector: CollectorContext, *, nvidia: Nvidia | None, rocm: Rocm | None) -> Node | None:
+def collect_node(
+    collector: CollectorContext, *, nvidia: Nvidia | None, rocm: Rocm | None
+) -> Node | None:
     """None where the files are read from outside, so that the kernel and the limits here are not the job's."""
     context = collector.context
     on_gpu = context.plan.tier == "gpu"
@@ -25,8 +27,14 @@ def collect_node(collector: CollectorContext, *, nvidia: Nvidia | None, rocm: Ro
         return Node()
     if not _is_own_root(context.tree):
         return None
-    node = Node(module=machine.module_version()) if context.launch.at_rest else machine.read_machine(opens=on_gpu)
-    computes_with_module = node.module and context.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
+    node = (
+        Node(module=machine.module_version())
+        if context.launch.at_rest
+        else machine.read_machine(opens=on_gpu)
+    )
+    computes_with_module = (
+        node.module and context.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
+    )
     if context.launch.on_hardware and computes_with_module:
         node = replace(node, libraries=dict(_driver_libraries(nvidia)))
     if on_gpu:
@@ -36,14 +44,25 @@ def collect_node(collector: CollectorContext, *, nvidia: Nvidia | None, rocm: Ro
 
 
 def _is_own_root(tree: FileSystem) -> bool:
-    return isinstance(tree, DirectoryFileSystem) and tree.stat("/") == DirectoryFileSystem("/").stat("/")
+    return isinstance(tree, DirectoryFileSystem) and tree.stat("/") == DirectoryFileSystem(
+        "/"
+    ).stat("/")
 
 
 def _driver_libraries(nvidia: Nvidia | None) -> Iterator[tuple[str, str]]:
     """Those that load. A forward-compatibility libcuda differs from the kernel module by design."""
     for search in nvidia.searches if nvidia else ():
-        found = [file for file in search.files if file.cached or file.copy.via not in ("cache", "default")]
-        if search.name.endswith(".1") and found and found[0].kind in ("driver", "injected") and found[0].version:
+        found = [
+            file
+            for file in search.files
+            if file.cached or file.copy.via not in ("cache", "default")
+        ]
+        if (
+            search.name.endswith(".1")
+            and found
+            and found[0].kind in ("driver", "injected")
+            and found[0].version
+        ):
             yield found[0].copy.path, found[0].version
 
 
@@ -53,8 +72,12 @@ def _ask_drivers(collector: CollectorContext, rocm: Rocm | None) -> Iterator[Dri
     binding = rocm.binding if rocm else None
     sites = [posixpath.dirname(posixpath.dirname(binding.wrapper))] if binding else []
 
-    nvidia = drivers.ask_nvidia(context.env, context.launch.workdir, Timeouts.after(context.plan.timeout))
-    amd = drivers.ask_amd(context.env, context.launch.workdir, Timeouts.after(context.plan.timeout), sites)
+    nvidia = drivers.ask_nvidia(
+        context.env, context.launch.workdir, Timeouts.after(context.plan.timeout)
+    )
+    amd = drivers.ask_amd(
+        context.env, context.launch.workdir, Timeouts.after(context.plan.timeout), sites
+    )
     for driver in (nvidia, amd):
         yield replace(driver, detail=redact(driver.detail, context.env))
 
@@ -62,7 +85,9 @@ def _ask_drivers(collector: CollectorContext, rocm: Rocm | None) -> Iterator[Dri
 def _figures(node: Node) -> Iterator[Measurement]:
     for gpu in next((driver.gpus for driver in node.drivers if driver.gpus), ()):
         if gpu.seen and gpu.memory:
-            yield Measurement("gpu-memory", round(gpu.memory / (1 << 30), 1), "GiB", f"GPU {gpu.index}")
+            yield Measurement(
+                "gpu-memory", round(gpu.memory / (1 << 30), 1), "GiB", f"GPU {gpu.index}"
+            )
         if gpu.seen and gpu.links is not None:
             yield Measurement("nvlinks", gpu.links, "", f"GPU {gpu.index}")
     for port in node.ports:

@@ -14,5 +14,7 @@ def collect_rdma(collector: CollectorContext) -> Rdma:
     collector.installations["ofed"] = find_ofed(collector)
     collector.installations["rdma-core"] = find_rdma_core(collector)
     networks = find_networks(collector)
-    plugins = [path for path in collector.inventory.paths if "ccl-net" in path and "ccl-net" in stem(path)]
+    plugins = [
+        path for path in collector.inventory.paths if "ccl-net" in path and "ccl-net" in stem(path)
+    ]
     return Rdma(networks, tuple(find_consumers(collector, networks)), tuple(plugins))

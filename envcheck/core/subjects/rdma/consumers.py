@@ -14,11 +14,15 @@ from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rdma.data import TRANSPORT_MODULES, TRANSPORT_USERS, VERBS_LIBRARIES
 
 
-def find_consumers(collector: CollectorContext, networks: tuple[Network, ...]) -> Iterator[Consumer]:
+def find_consumers(
+    collector: CollectorContext, networks: tuple[Network, ...]
+) -> Iterator[Consumer]:
     if not any(map(collector.inventory.of_stem, VERBS_LIBRARIES)):
         return
     loaded = {library.copy.path for entry in collector.entries for library in entry.libraries}
-    attempts = [attempt for network in networks for plugin in network.plugins for attempt in plugin.attempts]
+    attempts = [
+        attempt for network in networks for plugin in network.plugins for attempt in plugin.attempts
+    ]
     judged = loaded | {problem.consumer for attempt in attempts for problem in attempt.problems}
     empty = LoadSimulation(collector.context, collector.analyzer, None)
     for binary in _linking_verbs(collector):
@@ -35,16 +39,26 @@ def find_consumers(collector: CollectorContext, networks: tuple[Network, ...]) -
         )
         if problems:
             yield Consumer(
-                binary.path, problems, _is_transport(binary.path) and _in_reach(collector, binary.path, loaded)
+                binary.path,
+                problems,
+                _is_transport(binary.path) and _in_reach(collector, binary.path, loaded),
             )
 
 
 def _linking_verbs(collector: CollectorContext) -> list[Binary]:
     """On a live system, whose software may be a whole site's, only the transport modules are opened."""
     at_rest = collector.context.launch.at_rest
-    paths = [path for path in collector.inventory.paths if "-rdmav" not in path and (at_rest or _is_transport(path))]
+    paths = [
+        path
+        for path in collector.inventory.paths
+        if "-rdmav" not in path and (at_rest or _is_transport(path))
+    ]
     binaries = dict.fromkeys(filter(None, map(collector.context.binaries.get, paths)))
-    return [binary for binary in binaries if any(stem(name) in VERBS_LIBRARIES for name in binary.elf.needed)]
+    return [
+        binary
+        for binary in binaries
+        if any(stem(name) in VERBS_LIBRARIES for name in binary.elf.needed)
+    ]
 
 
 def _is_transport(path: str) -> bool:

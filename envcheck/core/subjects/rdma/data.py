@@ -12,8 +12,12 @@ from typing import NamedTuple
 from envcheck.core.components.spec import ComponentSpec
 
 COMPONENTS: tuple[ComponentSpec, ...] = (
-    ComponentSpec("ofed", "OFED", "subject", aliases=("mlnx-ofed", "doca-ofed", "mofed"), names=("ofed",)),
-    ComponentSpec("rdma-core", "rdma-core", "subject", aliases=("libibverbs",), names=("libraries",)),
+    ComponentSpec(
+        "ofed", "OFED", "subject", aliases=("mlnx-ofed", "doca-ofed", "mofed"), names=("ofed",)
+    ),
+    ComponentSpec(
+        "rdma-core", "rdma-core", "subject", aliases=("libibverbs",), names=("libraries",)
+    ),
 )
 
 
@@ -61,7 +65,5 @@ OWN_SWITCH = rb"NCCL_IBEXT_DISABLE"  # which the plugin of HPC-X reads in place 
 
 VERBS_LIBRARIES = ("libibverbs", "librdmacm", "libibumad", "libmlx4", "libmlx5", "libefa")
 # What MPI, UCX, libfabric and NVSHMEM open to reach a verbs device
-TRANSPORT_MODULES = (
-    r"libuct_(ib|rdmacm)\w*|mca_(btl_openib|common_verbs)|libfabric|lib(verbs|efa)-fi|nvshmem_transport_ib\w+"
-)
+TRANSPORT_MODULES = r"libuct_(ib|rdmacm)\w*|mca_(btl_openib|common_verbs)|libfabric|lib(verbs|efa)-fi|nvshmem_transport_ib\w+"
 TRANSPORT_USERS = ("libmpi", "libmpich", "libopen-pal", "libuct", "libfabric", "libnvshmem_host")

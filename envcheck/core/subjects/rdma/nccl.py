@@ -39,7 +39,9 @@ class Nccl:
         self.library = library
         self.kind = "rccl" if library and stem(library.binary.path) == "librccl" else "nccl"
         spec = BY_NAME.get(self.kind)
-        self.version = (collector.versions.read(spec, library.binary)[0] if spec and library else None) or ""
+        self.version = (
+            collector.versions.read(spec, library.binary)[0] if spec and library else None
+        ) or ""
         self.settings = self._read_settings()
 
     def since(self, release: tuple[int, int]) -> bool:
@@ -58,12 +60,20 @@ class Nccl:
         if self.library is None:
             return []
         dated = len(numbers(self.version)) > 1 and self.since(rdma.OPENS_MLX5)
-        return ["libmlx5.so", "libmlx5.so.1"] if dated or self.library.binary.search(rb"libmlx5\.so") else []
+        return (
+            ["libmlx5.so", "libmlx5.so.1"]
+            if dated or self.library.binary.search(rb"libmlx5\.so")
+            else []
+        )
 
     def plugin_names(self) -> Iterator[list[str]]:
         """For each plugin that it would load, the names that it tries."""
         prefixes = [f"lib{self.kind}-net"] if self.library else ["libnccl-net", "librccl-net"]
-        if self.library and self.kind == "rccl" and self.library.binary.search(rb"\0libnccl-net(\.so)?\0"):
+        if (
+            self.library
+            and self.kind == "rccl"
+            and self.library.binary.search(rb"\0libnccl-net(\.so)?\0")
+        ):
             prefixes.append("libnccl-net")
         value = self.value("NCCL_NET_PLUGIN")
         if not self.since(rdma.PLUGINS) or value.lower() == "none":
@@ -75,7 +85,9 @@ class Nccl:
             if not self.since(rdma.PLUGIN_BY_NAME):
                 yield suffixed
             elif name.upper() != "STATIC_PLUGIN":
-                yield [name] if "/" in name or re.fullmatch(r"lib.*\.so", name) else [name, *suffixed]
+                yield (
+                    [name] if "/" in name or re.fullmatch(r"lib.*\.so", name) else [name, *suffixed]
+                )
             elif self.library is not None:  # the plugin is linked into the process
                 yield []
 

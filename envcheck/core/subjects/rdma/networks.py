@@ -23,16 +23,24 @@ SONAME = "libibverbs.so.1"
 
 def find_networks(collector: CollectorContext) -> tuple[Network, ...]:
     uses = [
-        use for use in collector.uses("libnccl", "librccl") if use.entry.kind != "extension" or not use.entry.problems
+        use
+        for use in collector.uses("libnccl", "librccl")
+        if use.entry.kind != "extension" or not use.entry.problems
     ]
-    networks = [replace(_network(collector, use.replay, use.library), entry=use.entry.label) for use in uses]
-    if all(use.entry.origin == "declared" for use in uses):  # another matrix may declare none of them
+    networks = [
+        replace(_network(collector, use.replay, use.library), entry=use.entry.label) for use in uses
+    ]
+    if all(
+        use.entry.origin == "declared" for use in uses
+    ):  # another matrix may declare none of them
         opened = open_first(collector.default, ("libnccl.so.2", "librccl.so.1"), None)
         networks.append(_network(collector, opened.replay, opened.library))
     return tuple(networks)
 
 
-def _network(collector: CollectorContext, replay: LoadSimulation, library: Mapped | None) -> Network:
+def _network(
+    collector: CollectorContext, replay: LoadSimulation, library: Mapped | None
+) -> Network:
     network = Network(library=library.binary.path if library else "", unknown=replay.unknown)
     if network.unknown:
         return network
@@ -49,7 +57,9 @@ def _network(collector: CollectorContext, replay: LoadSimulation, library: Mappe
             verbs=_verbs(collector, nccl, opened),
             hidden=tuple(_hidden(collector, nccl, replay, opened)),
             plugins=plugins,
-            accepts=nccl.accepted_plugins() if any(a.loads for plugin in plugins for a in plugin.attempts) else (),
+            accepts=nccl.accepted_plugins()
+            if any(a.loads for plugin in plugins for a in plugin.attempts)
+            else (),
         )
     except (ElfError, Unreadable) as error:
         return replace(network, unknown=str(error))
@@ -62,19 +72,29 @@ def _verbs(collector: CollectorContext, nccl: Nccl, opened: Opened) -> Verbs | N
     return examine_verbs(collector, replay, opened.library, opened.attempts[-1].name)
 
 
-def _hidden(collector: CollectorContext, nccl: Nccl, replay: LoadSimulation, opened: Opened) -> Iterator[Verbs]:
+def _hidden(
+    collector: CollectorContext, nccl: Nccl, replay: LoadSimulation, opened: Opened
+) -> Iterator[Verbs]:
     if opened.library is None:
         return
     process, seen = replay.process, {opened.library.binary.identity}
     caller = nccl.library.requester if nccl.library else process.program
-    for index, hit in enumerate(each for each in process.search.hits(SONAME, caller, process.program) if each.binary):
+    for index, hit in enumerate(
+        each for each in process.search.hits(SONAME, caller, process.program) if each.binary
+    ):
         if hit.binary and hit.binary.identity not in seen:
             seen.add(hit.binary.identity)
             verbs = _verbs(collector, nccl, open_first(replay, [hit.opened], nccl.library))
-            yield from [replace(verbs, name=hit.opened if index else SONAME, copy=hit.copy)] if verbs else []
+            yield from (
+                [replace(verbs, name=hit.opened if index else SONAME, copy=hit.copy)]
+                if verbs
+                else []
+            )
 
 
-def _plugin(collector: CollectorContext, replay: LoadSimulation, nccl: Mapped | None, names: list[str]) -> Plugin:
+def _plugin(
+    collector: CollectorContext, replay: LoadSimulation, nccl: Mapped | None, names: list[str]
+) -> Plugin:
     opened = open_first(replay, names, nccl) if names else _linked_plugin(replay)
     if opened.library is None:
         return Plugin(opened.attempts)
@@ -93,12 +113,18 @@ def _plugin(collector: CollectorContext, replay: LoadSimulation, nccl: Mapped | 
 def _linked_plugin(replay: LoadSimulation) -> Opened:
     """For STATIC_PLUGIN, NCCL looks in the global scope."""
     library = next((each for each in replay.process.global_scope if _offers(each)), None)
-    return Opened((Attempt("STATIC_PLUGIN", library.library.copy if library else None),), replay, library)
+    return Opened(
+        (Attempt("STATIC_PLUGIN", library.library.copy if library else None),), replay, library
+    )
 
 
 def _offers(library: Mapped) -> list[int]:
     versions = re.findall(rb"ncclNetPlugin_v(\d\d?)\0", library.binary.symbol_names())
-    return [int(version) for version in versions if library.binary.defines(f"ncclNetPlugin_v{int(version)}")]
+    return [
+        int(version)
+        for version in versions
+        if library.binary.defines(f"ncclNetPlugin_v{int(version)}")
+    ]
 
 
 def _libfabric(collector: CollectorContext, library: Mapped) -> Libfabric:
@@ -118,7 +144,9 @@ def _libfabric(collector: CollectorContext, library: Mapped) -> Libfabric:
             or binary.search(mark)
             or collector.inventory.of_stem(f"lib{name}-fi")
             or any(
-                collector.context.tree.is_file(f"{folder.lstrip('@+')}/lib{name}-fi.so") for folder in folders if folder
+                collector.context.tree.is_file(f"{folder.lstrip('@+')}/lib{name}-fi.so")
+                for folder in folders
+                if folder
             )
         ),
     )

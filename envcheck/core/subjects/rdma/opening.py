@@ -22,8 +22,12 @@ def open_first(replay: LoadSimulation, names: Iterable[str], caller: Mapped | No
         trial = replay.fork()
         trial.open(name, caller=caller)
         library = trial.process.by_name.get(name)
-        refused = next((problem.provider for problem in trial.problems if problem.name == name), None)
-        attempts.append(Attempt(name, library.library.copy if library else refused, tuple(trial.problems)))
+        refused = next(
+            (problem.provider for problem in trial.problems if problem.name == name), None
+        )
+        attempts.append(
+            Attempt(name, library.library.copy if library else refused, tuple(trial.problems))
+        )
         if library and not trial.problems:
             return Opened(tuple(attempts), trial, library)
     return Opened(tuple(attempts), replay, None)
@@ -31,4 +35,7 @@ def open_first(replay: LoadSimulation, names: Iterable[str], caller: Mapped | No
 
 def named(libraries: Iterable[Mapped], name: str) -> Mapped | None:
     """The first whose soname, or else file name, has this stem."""
-    return next((each for each in libraries if stem(each.binary.elf.soname or each.binary.path) == name), None)
+    return next(
+        (each for each in libraries if stem(each.binary.elf.soname or each.binary.path) == name),
+        None,
+    )

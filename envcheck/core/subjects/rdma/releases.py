@@ -19,8 +19,15 @@ from envcheck.core.version import numbers
 MAX_SCRIPT = 4 << 20
 _RELEASE = r"(\d+\.\d+(?:-\d+(?:\.\d+)*)?)"
 # MLNX_OFED's installer puts its own name in front of the internal one, which DOCA leaves alone.
-_OFED_NAMES = tuple(rf"(?<![\w-]){name}-{_RELEASE}" for name in ("MLNX_OFED_LINUX", "OFED-internal", "OFED"))
-_OFED_PACKAGES = ("ofed-scripts", "mlnx-ofed-kernel-utils", "mlnx-ofed-kernel-dkms", "mlnx-ofed-kernel-modules")
+_OFED_NAMES = tuple(
+    rf"(?<![\w-]){name}-{_RELEASE}" for name in ("MLNX_OFED_LINUX", "OFED-internal", "OFED")
+)
+_OFED_PACKAGES = (
+    "ofed-scripts",
+    "mlnx-ofed-kernel-utils",
+    "mlnx-ofed-kernel-dkms",
+    "mlnx-ofed-kernel-modules",
+)
 _VERBS_PACKAGES = r"rdma-core|libibverbs1?"
 
 
@@ -48,8 +55,15 @@ def find_ofed(collector: CollectorContext) -> list[Installation]:
 def _from_script(context: TargetContext, script: str) -> Iterator[Clue]:
     if context.plan.executes:
         try:
-            ended = run_child([script, "-s"], env=context.env, cwd=context.launch.workdir, timeout=context.plan.timeout)
-            printed = ofed_release(ended.stdout.decode(errors="replace")) if ended.status == 0 else None
+            ended = run_child(
+                [script, "-s"],
+                env=context.env,
+                cwd=context.launch.workdir,
+                timeout=context.plan.timeout,
+            )
+            printed = (
+                ofed_release(ended.stdout.decode(errors="replace")) if ended.status == 0 else None
+            )
         except OSError:  # its text still tells
             printed = None
         if printed:
@@ -67,7 +81,9 @@ def _from_packages(collector: CollectorContext) -> Iterator[Clue]:
     for name in filter(versions.__contains__, _OFED_PACKAGES):
         # 24.10.OFED.24.10.1.1.4, 5.9-OFED.5.9.0.5.6, or the release alone
         version = versions[name]
-        found = re.search(r"OFED\.(\d+\.\d+)\.(\d+\.\d+\.\d+)", version) or re.match(r"(\d+\.\d+)", version)
+        found = re.search(r"OFED\.(\d+\.\d+)\.(\d+\.\d+\.\d+)", version) or re.match(
+            r"(\d+\.\d+)", version
+        )
         if found:
             yield "-".join(found.groups()), f"Debian package {name}"
 
@@ -81,7 +97,9 @@ def find_rdma_core(collector: CollectorContext) -> list[Installation]:
     process.dlopen("libibverbs.so.1")
     default = process.by_name.get("libibverbs.so.1")
     binaries = dict.fromkeys(
-        map(collector.context.binaries.get, [*collector.inventory.of_stem("libibverbs"), *loaded_by])
+        map(
+            collector.context.binaries.get, [*collector.inventory.of_stem("libibverbs"), *loaded_by]
+        )
     )
     return [
         Installation(
@@ -96,7 +114,9 @@ def find_rdma_core(collector: CollectorContext) -> list[Installation]:
     ]
 
 
-def _rdma_core_release(collector: CollectorContext, binary: Binary) -> tuple[str | None, tuple[str, ...]]:
+def _rdma_core_release(
+    collector: CollectorContext, binary: Binary
+) -> tuple[str | None, tuple[str, ...]]:
     clues: list[Clue] = []
     # libibverbs.so.1.A.R.P is release R.P. The libibverbs from before rdma-core is libibverbs.so.1.0.0.
     named = re.search(r"\.so\.1\.\d+\.(\d\d+(?:\.\d+)?)$", binary.name)
@@ -115,4 +135,6 @@ def _settle(clues: list[Clue]) -> tuple[str | None, tuple[str, ...]]:
     if not clues:
         return None, ()
     version = clues[0][0]
-    return version, tuple(source for found, source in clues if numbers(found)[:2] == numbers(version)[:2])
+    return version, tuple(
+        source for found, source in clues if numbers(found)[:2] == numbers(version)[:2]
+    )

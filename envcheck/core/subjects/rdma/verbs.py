@@ -40,7 +40,8 @@ def read_layout(binary: Binary) -> Layout:
     return Layout(
         suffix or private,
         text(rb"(/[^\0]{0,400}libibverbs\.d)/?\0") or "/etc/libibverbs.d",
-        text(rb"(/[^\0]{0,400})/lib%s-rdmav\d+\.so") or posixpath.dirname(binary.path) + "/libibverbs",
+        text(rb"(/[^\0]{0,400})/lib%s-rdmav\d+\.so")
+        or posixpath.dirname(binary.path) + "/libibverbs",
         bool(suffix),
     )
 
@@ -59,14 +60,18 @@ def read_settings_file(context: TargetContext, path: str) -> str:
         raise
 
 
-def examine_verbs(collector: CollectorContext, replay: LoadSimulation, verbs: Mapped, name: str) -> Verbs:
+def examine_verbs(
+    collector: CollectorContext, replay: LoadSimulation, verbs: Mapped, name: str
+) -> Verbs:
     binary, copy = verbs.binary, verbs.library.copy
     if not (named([verbs], "libibverbs") or binary.defines("ibv_get_device_list")):
         return Verbs(name, copy, genuine=False)
     layout = read_layout(binary)
     listed: dict[str, list[tuple[str, str]]] = {}
     for written, source in _listed(collector.context, layout.config):
-        short = re.sub("^lib", "", posixpath.basename(written)) if written.startswith("/") else written
+        short = (
+            re.sub("^lib", "", posixpath.basename(written)) if written.startswith("/") else written
+        )
         listed.setdefault(short, []).append((written, source))
     files = _provider_files(collector)
     built_in = _built_in(binary, layout)
@@ -77,14 +82,19 @@ def examine_verbs(collector: CollectorContext, replay: LoadSimulation, verbs: Ma
         if present:
             providers[short] = Provider(short, present=present)
         elif short in listed or own:
-            tries = [_load(replay, verbs, layout, short, own, *line) for line in listed.get(short, [(short, "")])]
+            tries = [
+                _load(replay, verbs, layout, short, own, *line)
+                for line in listed.get(short, [(short, "")])
+            ]
             providers[short] = next((provider for provider in tries if provider.loads), tries[0])
     return Verbs(name, copy, True, layout.abi, layout.config, providers)
 
 
 def _listed(context: TargetContext, config: str) -> Iterator[tuple[str, str]]:
     variable = next((name for name in ("RDMAV_DRIVERS", "IBV_DRIVERS") if name in context.env), "")
-    yield from ((name, variable) for name in re.split("[:;]", context.env.get(variable, "")) if name)
+    yield from (
+        (name, variable) for name in re.split("[:;]", context.env.get(variable, "")) if name
+    )
     try:
         paths = [posixpath.join(config, name) for name in context.tree.entries(config)]
     except Unreadable:
@@ -108,7 +118,11 @@ def _built_in(binary: Binary, layout: Layout) -> list[str]:
     exported = re.findall(rb"\0verbs_provider_(\w+)(?=\0)", binary.symbol_names())
     names = [name.decode() for name in exported]
     # A static build has no code to open providers, and may hide their symbols.
-    hidden = [name for name in _USUAL_PROVIDERS if not layout.dynamic and binary.search(b"\0%s\0" % name.encode())]
+    hidden = [
+        name
+        for name in _USUAL_PROVIDERS
+        if not layout.dynamic and binary.search(b"\0%s\0" % name.encode())
+    ]
     return [name for name in names if binary.defines(f"verbs_provider_{name}")] + hidden
 
 
@@ -119,11 +133,25 @@ def _already_loaded(replay: LoadSimulation, verbs: Mapped, name: str) -> str:
 
 
 def _load(
-    replay: LoadSimulation, verbs: Mapped, layout: Layout, name: str, files: tuple[str, ...], written: str, source: str
+    replay: LoadSimulation,
+    verbs: Mapped,
+    layout: Layout,
+    name: str,
+    files: tuple[str, ...],
+    written: str,
+    source: str,
 ) -> Provider:
-    abis = [layout.abi] if layout.abi else [path.rpartition("-rdmav")[2][: -len(".so")] for path in files] or ["NN"]
-    starts = [written] if written.startswith("/") else [f"{layout.folder}/lib{written}", f"lib{written}"]
-    opened = open_first(replay, (f"{start}-rdmav{abi}.so" for abi in abis for start in starts), verbs)
+    abis = (
+        [layout.abi]
+        if layout.abi
+        else [path.rpartition("-rdmav")[2][: -len(".so")] for path in files] or ["NN"]
+    )
+    starts = (
+        [written] if written.startswith("/") else [f"{layout.folder}/lib{written}", f"lib{written}"]
+    )
+    opened = open_first(
+        replay, (f"{start}-rdmav{abi}.so" for abi in abis for start in starts), verbs
+    )
     bound = named(opened.library.closure(), "libibverbs") if opened.library else None
     other = bound.binary.path if bound and bound is not verbs else ""
     return Provider(name, source, attempts=opened.attempts, registers_with=other, files=files)

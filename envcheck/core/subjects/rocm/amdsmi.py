@@ -25,7 +25,9 @@ class _Importer(NamedTuple):
     name: str
     replay: LoadSimulation
     step: sources.Step | None = None  # its import statement, where that may be guarded
-    redirects: tuple[str, ...] = ()  # what it opens when the wrapper asks for a file of the plain name
+    redirects: tuple[
+        str, ...
+    ] = ()  # what it opens when the wrapper asks for a file of the plain name
 
 
 def read_binding(collector: CollectorContext) -> SmiBinding | None:
@@ -39,7 +41,8 @@ def read_binding(collector: CollectorContext) -> SmiBinding | None:
         names = sources.bound_names(source)
         candidates = list(_candidates(collector.site, module.path, source))
         loads = [
-            _load(collector.site, importer, candidates, names) for importer in _importers(collector, collector.site)
+            _load(collector.site, importer, candidates, names)
+            for importer in _importers(collector, collector.site)
         ]
     except (sources.SourceError, ElfError, Unreadable) as error:
         return SmiBinding(module.path, unknown=str(error))
@@ -66,7 +69,9 @@ def _candidates(site: PythonEnvironment, wrapper: str, source: str) -> Iterator[
 
 def _in_home(site: PythonEnvironment) -> str:
     home = site.context.env.get("ROCM_HOME", site.context.env.get("ROCM_PATH"))
-    return posixpath.join(absolute(home, site.context.launch.workdir), "lib", LIBRARY) if home else ""
+    return (
+        posixpath.join(absolute(home, site.context.launch.workdir), "lib", LIBRARY) if home else ""
+    )
 
 
 def _importers(collector: CollectorContext, site: PythonEnvironment) -> Iterator[_Importer]:
@@ -81,7 +86,9 @@ def _importers(collector: CollectorContext, site: PythonEnvironment) -> Iterator
     yield _Importer("amdsmi", collector.default)
 
 
-def _in_framework(site: PythonEnvironment, entry: EntryPoint, replay: LoadSimulation) -> Iterator[_Importer]:
+def _in_framework(
+    site: PythonEnvironment, entry: EntryPoint, replay: LoadSimulation
+) -> Iterator[_Importer]:
     """Releases differ in whether a CUDA build imports it, in what they catch, and in whether they redirect CDLL."""
     build = site.builds.get(entry.package)
     for name in BY_MODULE[entry.name].amdsmi_sources if entry.path else ():
@@ -89,26 +96,38 @@ def _in_framework(site: PythonEnvironment, entry: EntryPoint, replay: LoadSimula
         step = sources.import_of_amdsmi(source)
         if step and (not step.conditional or (build and build.accelerator == "rocm")):
             wheels = site.importer.find("_rocm_sdk_core") if "_rocm_sdk_core" in source else None
-            last = site.tree.glob(wheels.folders[0], f"lib/{LIBRARY}*") if wheels and wheels.folders else []
+            last = (
+                site.tree.glob(wheels.folders[0], f"lib/{LIBRARY}*")
+                if wheels and wheels.folders
+                else []
+            )
             redirects = (_in_home(site), LIBRARY, *last) if "amdsmi_cdll_hook" in source else ()
             yield _Importer(entry.name, replay, step, tuple(filter(None, redirects)))
             return
 
 
-def _load(site: PythonEnvironment, importer: _Importer, candidates: list[str], names: tuple[str, ...]) -> SmiLoad:
+def _load(
+    site: PythonEnvironment, importer: _Importer, candidates: list[str], names: tuple[str, ...]
+) -> SmiLoad:
     tried = []
     redirected = [
-        each for path in candidates for each in (*importer.redirects * (posixpath.basename(path) == LIBRARY), path)
+        each
+        for path in candidates
+        for each in (*importer.redirects * (posixpath.basename(path) == LIBRARY), path)
     ]
     for candidate in dict.fromkeys(redirected):
         attempt = importer.replay.fork()
         attempt.open(candidate)
         mapped = attempt.process.by_name.get(candidate)
         if mapped is None or attempt.problems:
-            tried.append(redact(f"{candidate}: {_why(candidate, attempt.problems)}", site.context.env))
+            tried.append(
+                redact(f"{candidate}: {_why(candidate, attempt.problems)}", site.context.env)
+            )
             continue
         scope = [mapped, *mapped.needs]  # dlsym goes on to what a library needs
-        lacks = tuple(name for name in names if not any(each.binary.defines(name) for each in scope))
+        lacks = tuple(
+            name for name in names if not any(each.binary.defines(name) for each in scope)
+        )
         survives = importer.step is not None and importer.step.survives("AttributeError")
         others = tuple(_other_builds(site, mapped, attempt))
         return SmiLoad(importer.name, mapped.library.copy, tuple(tried), lacks, survives, others)
@@ -126,7 +145,9 @@ def _why(candidate: str, problems: list[Problem]) -> str:
     return f"it needs {problem.lacks[0]}" if problem.lacks else problem.detail or problem.kind
 
 
-def _other_builds(site: PythonEnvironment, library: Mapped, replay: LoadSimulation) -> Iterator[str]:
+def _other_builds(
+    site: PythonEnvironment, library: Mapped, replay: LoadSimulation
+) -> Iterator[str]:
     """The library that wheels bundle has a name of its own, and is made to live beside another."""
     own = library.binary.path
     for path in (mapped.binary.path for mapped in replay.process.mapped if mapped is not library):

@@ -21,20 +21,31 @@ def collect_rocm(collector: CollectorContext) -> Rocm:
     collector.installations.update(find_installations(collector, binding))
     nodes = read_nodes(collector.context) if collector.context.launch.on_hardware else {}
     _add_idle_libraries(collector)
-    return Rocm(read_tensile(collector), binding, tuple(dict.fromkeys(nodes.values())), nodes, _is_patched(collector))
+    return Rocm(
+        read_tensile(collector),
+        binding,
+        tuple(dict.fromkeys(nodes.values())),
+        nodes,
+        _is_patched(collector),
+    )
 
 
 def _is_patched(collector: CollectorContext) -> bool:
     name, since = PATCHED_HIP
     with collector.context.looking("rocm"):
-        owners = [collector.packages.owner(use.library.binary.path, name) for use in collector.uses("libamdhip64")]
+        owners = [
+            collector.packages.owner(use.library.binary.path, name)
+            for use in collector.uses("libamdhip64")
+        ]
         return bool(owners) and all(owner and numbers(owner.version) >= since for owner in owners)
     return False
 
 
 def _add_idle_libraries(collector: CollectorContext) -> None:
     """In a base image nothing loads ROCm yet, and its math libraries decide which GPUs a job could use."""
-    has_framework = collector.site is not None and any(build.accelerator for build in collector.site.builds.values())
+    has_framework = collector.site is not None and any(
+        build.accelerator for build in collector.site.builds.values()
+    )
     if has_framework or next(collector.uses("libamdhip64", *TENSILE), None):
         return
     replay = collector.default.fork()

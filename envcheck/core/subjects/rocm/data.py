@@ -25,7 +25,9 @@ class RocmLibrary(NamedTuple):
     header: str
     macros: tuple[str, ...]  # alternatives, each with a name for every part
     embedded: bytes = b""
-    named_from: tuple[int, ...] = ()  # from this version on, the file name begins with its major and minor
+    named_from: tuple[
+        int, ...
+    ] = ()  # from this version on, the file name begins with its major and minor
 
 
 def _parts(prefix: str, parts: str = "MAJOR MINOR PATCH") -> str:
@@ -71,7 +73,12 @@ LIBRARIES = (
         named_from=(0, 6),
     ),
     RocmLibrary(
-        "miopen", "MIOpen", "libMIOpen", r"(lib)?miopen(-hip)?", "miopen/version.h", (_parts("MIOPEN_VERSION_"),)
+        "miopen",
+        "MIOpen",
+        "libMIOpen",
+        r"(lib)?miopen(-hip)?",
+        "miopen/version.h",
+        (_parts("MIOPEN_VERSION_"),),
     ),
     RocmLibrary(
         "amd-smi",
@@ -79,7 +86,10 @@ LIBRARIES = (
         "libamd_smi",
         r"amd-smi-lib|(lib)?amd-?smi",
         "amd_smi/amdsmi.h",
-        (_parts("AMDSMI_LIB_VERSION_", "YEAR MAJOR MINOR"), _parts("AMDSMI_LIB_VERSION_", "MAJOR MINOR RELEASE")),
+        (
+            _parts("AMDSMI_LIB_VERSION_", "YEAR MAJOR MINOR"),
+            _parts("AMDSMI_LIB_VERSION_", "MAJOR MINOR RELEASE"),
+        ),
         named_from=(23,),
     ),
 )
@@ -87,7 +97,9 @@ _GAPS = ("libraries", "rocm")
 COMPONENTS: tuple[ComponentSpec, ...] = (
     ComponentSpec("rocm", "ROCm", "subject", names=_GAPS),
     *(
-        ComponentSpec(row.name, row.title, "subject", ("amdsmi",) if row.name == "amd-smi" else (), _GAPS)
+        ComponentSpec(
+            row.name, row.title, "subject", ("amdsmi",) if row.name == "amd-smi" else (), _GAPS
+        )
         for row in LIBRARIES
     ),
     ComponentSpec("rocm-cmake", "rocm-cmake", "subject", names=_GAPS),
@@ -99,7 +111,9 @@ TENSILE = {
     "libhipblaslt": ("HIPBLASLT_TENSILE_LIBPATH", "hipblaslt"),
 }
 # The files that hold a framework's own kernels
-MAIN_LIBRARIES = "|".join(framework.rocm_kernels for framework in FRAMEWORKS if framework.rocm_kernels)
+MAIN_LIBRARIES = "|".join(
+    framework.rocm_kernels for framework in FRAMEWORKS if framework.rocm_kernels
+)
 MATH_LIBRARIES = r"lib((roc|hip)(blas|fft|rand|solver|sparse)|rccl|MIOpen)"
 # These are built for few GPUs by design. Frameworks, rocBLAS and MIOpen link them, and call them only on those.
 SELECTIVE_LIBRARIES = {"libhipblaslt": ("gfx90a", "gfx942", "gfx950"), "libhipsparselt": ()}
@@ -127,7 +141,9 @@ TENSILE_SUBSTITUTES = {
     "gfx1030": GENERIC["gfx10-3-generic"],
 }
 HIP_SUBSTITUTES = {
-    **dict.fromkeys(("gfx900", "gfx902", "gfx909", "gfx90c"), ("gfx900", "gfx902", "gfx906", "gfx909", "gfx90c")),
+    **dict.fromkeys(
+        ("gfx900", "gfx902", "gfx909", "gfx90c"), ("gfx900", "gfx902", "gfx906", "gfx909", "gfx90c")
+    ),
     "gfx1010": GENERIC["gfx10-1-generic"],
     **dict.fromkeys(GENERIC["gfx10-3-generic"], GENERIC["gfx10-3-generic"]),
 }
@@ -136,7 +152,15 @@ WITH_SRAMECC = ("gfx906", "gfx908", *XNACK_PER_PROCESS)
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 # The releases that AMD's table of drivers covers. It leaves out the previews from 7.9 to 7.13.
-ROCM_RELEASES = (*(f"5.{n}" for n in range(1, 8)), *(f"6.{n}" for n in range(5)), "7.0", "7.1", "7.2", "7.14", "10.0")
+ROCM_RELEASES = (
+    *(f"5.{n}" for n in range(1, 8)),
+    *(f"6.{n}" for n in range(5)),
+    "7.0",
+    "7.1",
+    "7.2",
+    "7.14",
+    "10.0",
+)
 # The package version of the amdgpu driver, and the first and last release that AMD supports on it
 DRIVERS = {
     "5.3": ("5.1", "5.5"),
@@ -166,4 +190,8 @@ def overridden_processor(value: str) -> str | None:
     """What HSA_OVERRIDE_GFX_VERSION names; None where the runtime's `sscanf("%u.%u.%u%c")` refuses it."""
     found = re.fullmatch(r"\.".join([r"\s*\+?([0-9]{1,9})"] * 3), value)
     major, minor, stepping = map(int, found.groups()) if found else (0, 0, 0)
-    return processor(major, minor, stepping) if found and major < 64 and max(minor, stepping) < 256 else None
+    return (
+        processor(major, minor, stepping)
+        if found and major < 64 and max(minor, stepping) < 256
+        else None
+    )

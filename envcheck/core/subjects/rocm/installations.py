@@ -18,7 +18,9 @@ from envcheck.core.subjects.rocm.data import LIBRARIES, RocmLibrary
 from envcheck.core.subjects.rocm.version_detection import Clues, prefix_of, settle, split_name
 
 
-def find_installations(collector: CollectorContext, binding: SmiBinding | None) -> dict[str, list[Installation]]:
+def find_installations(
+    collector: CollectorContext, binding: SmiBinding | None
+) -> dict[str, list[Installation]]:
     finder = _Finder(collector, binding)
     found = {row.name: finder.libraries(row) for row in LIBRARIES}
     found["rocm"] = finder.releases(found)
@@ -71,14 +73,25 @@ class _Finder:
             for library in libraries[row.name]:
                 prefix = prefix_of(library.path)
                 if row.name == "hip" or (prefix not in known and split_name(library.path)[1]):
-                    version, evidence = self._settle(prefix, self._clues.of_release(prefix, row, library.path))
+                    version, evidence = self._settle(
+                        prefix, self._clues.of_release(prefix, row, library.path)
+                    )
                     counts = row.name == "hip" or not libraries["hip"]
-                    loaded_by, default = (library.loaded_by, library.default) if counts else ((), False)
-                    found.setdefault((prefix, version), Installation(prefix, version, evidence, "", loaded_by, default))
+                    loaded_by, default = (
+                        (library.loaded_by, library.default) if counts else ((), False)
+                    )
+                    found.setdefault(
+                        (prefix, version),
+                        Installation(prefix, version, evidence, "", loaded_by, default),
+                    )
         homes = self._homes()
         for prefix in homes:
-            if all(prefix != known for known, _ in found) and self._tree.is_file(prefix + "/.info/version"):
-                found[prefix, ""] = Installation(prefix, *self._settle(prefix, self._clues.of_release(prefix)))
+            if all(prefix != known for known, _ in found) and self._tree.is_file(
+                prefix + "/.info/version"
+            ):
+                found[prefix, ""] = Installation(
+                    prefix, *self._settle(prefix, self._clues.of_release(prefix))
+                )
         return self._with_default(list(found.values()), homes) or self._only_packaged("rocm-core")
 
     def cmake(self, releases: list[str]) -> list[Installation]:
@@ -88,17 +101,27 @@ class _Finder:
             with self._context.looking("rocm"):
                 path = self._clues.cmake_file(prefix)
                 if path:
-                    found.append(Installation(path, *self._settle(path, self._clues.of_cmake(path))))
+                    found.append(
+                        Installation(path, *self._settle(path, self._clues.of_cmake(path)))
+                    )
         return found or self._only_packaged("rocm-cmake")
 
     def _homes(self) -> list[str]:
         """The folders where AMD's packages may be, without links. The one that tools would take comes first."""
         named = filter(None, map(self._context.env.get, ("ROCM_PATH", "ROCM_HOME")))
-        folders = [*(absolute(folder, self._context.launch.workdir) for folder in named), "/opt/rocm"]
+        folders = [
+            *(absolute(folder, self._context.launch.workdir) for folder in named),
+            "/opt/rocm",
+        ]
         real: list[str | None] = []
         with self._context.looking("rocm"):
             real.extend(map(self._tree.real, folders))
-            real.extend(map(self._tree.real, self._tree.glob("/opt", "rocm*") + self._tree.glob("/opt/rocm", "core*")))
+            real.extend(
+                map(
+                    self._tree.real,
+                    self._tree.glob("/opt", "rocm*") + self._tree.glob("/opt/rocm", "core*"),
+                )
+            )
         return list(dict.fromkeys(filter(None, real)))
 
     def _with_default(self, found: list[Installation], homes: list[str]) -> list[Installation]:
@@ -110,7 +133,9 @@ class _Finder:
         return [replace(each, default=each.path == chosen) for each in found]
 
     def _only_packaged(self, name: str) -> list[Installation]:
-        return [Installation(DPKG + "/status", *settle([clue])) for clue in self._clues.packages(name)]
+        return [
+            Installation(DPKG + "/status", *settle([clue])) for clue in self._clues.packages(name)
+        ]
 
     def _default(self, soname: str) -> str | None:
         """The folder of the copy that the default search finds."""

@@ -39,7 +39,9 @@ def _uuid(properties: str) -> str:
 
 def node_target(properties: str) -> str | None:
     """None for a CPU, whose version is 0. xnack is a mode of the process, and is not there to read."""
-    stated = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) ([0-9]{1,20})\s*$", properties)}
+    stated = {
+        name: int(value) for name, value in re.findall(r"(?m)^(\w+) ([0-9]{1,20})\s*$", properties)
+    }
     version = stated.get("gfx_target_version")
     if not version:
         return None
@@ -53,6 +55,8 @@ def _properties(context: TargetContext, path: str) -> str:
     try:
         return context.tree.text(path) or ""
     except Unreadable as error:
-        if error.reason != os.strerror(errno.EPERM):  # which is KFD's answer for a GPU that a container was not given
+        if error.reason != os.strerror(
+            errno.EPERM
+        ):  # which is KFD's answer for a GPU that a container was not given
             context.miss("kfd", path, error.reason)
         return ""

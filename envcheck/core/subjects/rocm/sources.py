@@ -41,7 +41,11 @@ class Step(NamedTuple):
 
 def bound_names(source: str) -> tuple[str, ...]:
     """The functions whose absence from the library stops the import of a wrapper."""
-    steps = (step for step in _steps(source) if not step.conditional and not step.survives("AttributeError"))
+    steps = (
+        step
+        for step in _steps(source)
+        if not step.conditional and not step.survives("AttributeError")
+    )
     names = (_looked_up(node) for step in steps for node in ast.walk(step.statement))
     return tuple(dict.fromkeys(name for name in names if name.startswith("amdsmi_")))
 
@@ -77,9 +81,17 @@ def versioned_name(source: str) -> str | None:
 
 def _looked_up(node: ast.AST) -> str:
     # The generator binds what it did not find in the library to a stub of this name.
-    if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and "FIXME_STUB" not in ast.dump(node.value):
+    if (
+        isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Load)
+        and "FIXME_STUB" not in ast.dump(node.value)
+    ):
         return node.attr
-    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "getattr" and len(node.args) == 2:
+    if (
+        isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") == "getattr"
+        and len(node.args) == 2
+    ):
         fields = vars(node.args[1])
         name = fields.get("value", fields.get("s"))  # Python 3.7 has `s`
         return name if isinstance(name, str) else ""
@@ -103,7 +115,12 @@ def _walk(body: list[ast.stmt], caught: frozenset[str], conditional: bool) -> It
             yield from _walk(node.orelse, caught, True)
             yield from _walk(node.finalbody, caught, conditional)
         elif isinstance(node, ast.With):
-            named = {name.id for item in node.items for name in ast.walk(item) if isinstance(name, ast.Name)}
+            named = {
+                name.id
+                for item in node.items
+                for name in ast.walk(item)
+                if isinstance(name, ast.Name)
+            }
             yield from _walk(node.body, caught | named, conditional)  # contextlib.suppress
         elif isinstance(node, (ast.If, ast.For, ast.While)):
             yield from _walk(node.body + node.orelse, caught, True)

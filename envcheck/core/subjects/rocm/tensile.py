@@ -17,13 +17,17 @@ from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm.data import PROCESSOR, TENSILE
 
 _TARGET = rf"(gfx[\d-]+-generic|{PROCESSOR})"
-_INDEX = re.compile(rf"TensileLibrary(?:_lazy)?(?:_{_TARGET}(?:-xnack[+-])?)?\.(?:dat|yaml)(?:\.zlib)?")
+_INDEX = re.compile(
+    rf"TensileLibrary(?:_lazy)?(?:_{_TARGET}(?:-xnack[+-])?)?\.(?:dat|yaml)(?:\.zlib)?"
+)
 _CODE = re.compile(rf".*?{_TARGET}(?:-xnack[+-])?\.(?:co|hsaco)")
 
 
 def read_tensile(collector: CollectorContext) -> tuple[Tensile, ...]:
     libraries = {use.library.binary.path: use.library for use in collector.uses(*TENSILE)}
-    return tuple(filter(None, (_read(collector.context, library) for library in libraries.values())))
+    return tuple(
+        filter(None, (_read(collector.context, library) for library in libraries.values()))
+    )
 
 
 def _read(context: TargetContext, library: Mapped) -> Tensile | None:
@@ -33,7 +37,9 @@ def _read(context: TargetContext, library: Mapped) -> Tensile | None:
     try:
         if variable in context.env:
             folder = absolute(context.env[variable] or "/", context.launch.workdir)
-            return Tensile(path, redact(folder, context.env), variable, _targets(context.tree, folder))
+            return Tensile(
+                path, redact(folder, context.env), variable, _targets(context.tree, folder)
+            )
         folders = list(_folders(library, parent))
         found = next(filter(None, map(context.tree.real, folders)), None)
         if found is None and not library.binary.search(rb"TensileLibrary"):
@@ -45,7 +51,9 @@ def _read(context: TargetContext, library: Mapped) -> Tensile | None:
 
 def _folders(library: Mapped, parent: str) -> Iterator[str]:
     """Older releases start from the path as it was opened, and newer ones from the file itself."""
-    patched = library.binary.search(rb"/(%s/\d[\d.]*/library)\0" % parent.encode())  # as Debian's builds are
+    patched = library.binary.search(
+        rb"/(%s/\d[\d.]*/library)\0" % parent.encode()
+    )  # as Debian's builds are
     for origin in (library.requester.origin, posixpath.dirname(library.binary.path)):
         if patched:
             yield f"{origin}/{patched.group(1).decode()}"
@@ -60,7 +68,9 @@ def _targets(tree: FileSystem, folder: str) -> tuple[str, ...]:
     for place in (folder, *own):
         names = list(tree.entries(place))
         indexes = [
-            found.group(1) for found in map(_INDEX.fullmatch, names) if found and tree.is_file(f"{place}/{found[0]}")
+            found.group(1)
+            for found in map(_INDEX.fullmatch, names)
+            if found and tree.is_file(f"{place}/{found[0]}")
         ]
         targets.update(filter(None, indexes))
         if None in indexes:

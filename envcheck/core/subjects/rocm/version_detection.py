@@ -22,7 +22,10 @@ from envcheck.core.subjects.rocm.data import RocmLibrary
 from envcheck.core.version import agree, numbers
 
 SIDE_BY_SIDE = r"(-rpath)?[\d.-]*"  # ends the name of a package: rccl6.3.4, libamdhip64-5
-_CMAKE_FILES = ("share/rocmcmakebuildtools/cmake/*ConfigVersion.cmake", "share/rocm/cmake/ROCMConfigVersion.cmake")
+_CMAKE_FILES = (
+    "share/rocmcmakebuildtools/cmake/*ConfigVersion.cmake",
+    "share/rocm/cmake/ROCMConfigVersion.cmake",
+)
 
 
 def settle(clues: Iterable[Clue]) -> tuple[str | None, tuple[str, ...]]:
@@ -62,8 +65,12 @@ class Clues:
     def of_library(self, row: RocmLibrary, binary: Binary) -> Iterator[Clue]:
         prefix = prefix_of(binary.path)
         named = split_name(binary.path)[0]
-        in_name = [(named, "file name")] if row.named_from and numbers(named) >= row.named_from else []
-        yield from in_name if row.name != "hipblaslt" else ()  # whose file name may lag behind its version
+        in_name = (
+            [(named, "file name")] if row.named_from and numbers(named) >= row.named_from else []
+        )
+        yield from (
+            in_name if row.name != "hipblaslt" else ()
+        )  # whose file name may lag behind its version
         embedded = binary.search(row.embedded) if row.embedded else None
         if embedded:
             yield embedded.group(1).decode(), "embedded string"
@@ -77,11 +84,19 @@ class Clues:
             yield bundled.hip, bundled.source
         if row.name == "amd-smi":
             for folder in (posixpath.dirname(binary.path), prefix + "/share/amd_smi/amdsmi"):
-                yield self._literals(folder + "/_version.py").get("__version__", ""), "amdsmi/_version.py"
+                yield (
+                    self._literals(folder + "/_version.py").get("__version__", ""),
+                    "amdsmi/_version.py",
+                )
 
-    def of_release(self, prefix: str, row: RocmLibrary | None = None, path: str = "") -> Iterator[Clue]:
+    def of_release(
+        self, prefix: str, row: RocmLibrary | None = None, path: str = ""
+    ) -> Iterator[Clue]:
         """`path` is a library in the installation, where it has any."""
-        yield (self._tree.text(prefix + "/.info/version") or "").strip().partition("\n")[0], ".info/version"
+        yield (
+            (self._tree.text(prefix + "/.info/version") or "").strip().partition("\n")[0],
+            ".info/version",
+        )
         yield split_name(path)[1], f"suffix of {posixpath.basename(path)}"
         package = self._owner(row, path) if row else None
         if package and not _is_amds(package):
@@ -92,28 +107,41 @@ class Clues:
         yield bundled.release, bundled.source
         if prefix.endswith("/_rocm_sdk_core"):
             for info in self._tree.glob(posixpath.dirname(prefix), "rocm_sdk_core-*.dist-info"):
-                yield info.rpartition("rocm_sdk_core-")[2][: -len(".dist-info")], "wheel rocm-sdk-core"
+                yield (
+                    info.rpartition("rocm_sdk_core-")[2][: -len(".dist-info")],
+                    "wheel rocm-sdk-core",
+                )
         hip = numbers(bundled.hip or (split_name(path)[0] if row and row.name == "hip" else ""))
         if (3,) <= hip < (7,):  # the previews of ROCm 7 number HIP differently
             yield ".".join(map(str, hip[:2])), "version of HIP"
 
     def cmake_file(self, prefix: str) -> str | None:
-        return next((path for pattern in _CMAKE_FILES for path in self._tree.glob(prefix, pattern)), None)
+        return next(
+            (path for pattern in _CMAKE_FILES for path in self._tree.glob(prefix, pattern)), None
+        )
 
     def of_cmake(self, path: str) -> Iterator[Clue]:
-        for version in re.findall(r'set\(PACKAGE_VERSION "([^"]+)"', self._tree.text(path) or "")[:1]:
+        for version in re.findall(r'set\(PACKAGE_VERSION "([^"]+)"', self._tree.text(path) or "")[
+            :1
+        ]:
             yield version, posixpath.basename(path)
         yield from self.packages("rocm-cmake", path)
 
     def packages(self, name: str, path: str | None = None) -> Iterator[Clue]:
         """Debian packages of this name: those that installed `path`, or all."""
         for package in self._collector.packages.debian():
-            if re.fullmatch(name + SIDE_BY_SIDE, package.name) and (path is None or self._installed(package, path)):
+            if re.fullmatch(name + SIDE_BY_SIDE, package.name) and (
+                path is None or self._installed(package, path)
+            ):
                 yield self._packaged(package)
 
     def _owner(self, row: RocmLibrary, path: str) -> Package | None:
         pattern = f"({row.packages}){SIDE_BY_SIDE}"
-        named = (package for package in self._collector.packages.debian() if re.fullmatch(pattern, package.name))
+        named = (
+            package
+            for package in self._collector.packages.debian()
+            if re.fullmatch(pattern, package.name)
+        )
         return self._collector.packages.owner(path, pattern) or next(
             (p for p in named if self._installed(p, path)), None
         )
@@ -129,7 +157,9 @@ class Clues:
         """With AMD's build, as in 2.21.5.60304-76, and without the distribution that follows it."""
         if self._dpkg is None:
             self._dpkg = dpkg_versions(self._tree.text(DPKG + "/status") or "")
-        return self._dpkg.get(package.name, package.version).partition("~")[0], f"Debian package {package.name}"
+        return self._dpkg.get(package.name, package.version).partition("~")[
+            0
+        ], f"Debian package {package.name}"
 
     def _header(self, row: RocmLibrary, prefix: str) -> Iterator[Clue]:
         defined = macros(self._tree.text(f"{prefix}/include/{row.header}") or "")
@@ -146,7 +176,11 @@ class Clues:
         return framework.read_bundled_rocm(self._tree, prefix) if framework else BundledRocm()
 
     def _literals(self, path: str) -> dict[str, str]:
-        return {name: value for name, value in literals(self._tree.text(path) or "").items() if isinstance(value, str)}
+        return {
+            name: value
+            for name, value in literals(self._tree.text(path) or "").items()
+            if isinstance(value, str)
+        }
 
 
 def _is_amds(package: Package) -> bool:
