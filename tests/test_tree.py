@@ -33,7 +33,7 @@ from tests.support.needs import need
 AS_A_USER = """
 import json, os, sys
 from envcheck.core.loader.binaries import Binaries
-from envcheck.core.search import Search
+from envcheck.core.loader.search import Search
 from envcheck.core.filesystem import DirectoryFileSystem, Unreadable
 
 if os.geteuid() == 0:
