@@ -10,12 +10,13 @@ from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.kernels import Driver, GpuRun, Kernels
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.target import Facts
+from envcheck.core.frameworks.horovod import Horovodrun
 from envcheck.core.plan import Plan
 from envcheck.core.subjects.collectives.allreduce_probe import PERIOD
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
-from envcheck.multinode.jobs import choose, find_jobs
-from envcheck.multinode.judge import Gathered, judge
+from envcheck.multinode.jobs import JobMember, choose, find_jobs
+from envcheck.multinode.judge import judge
 from envcheck.multinode.trials import MAX_RANKS, in_rounds
 from envcheck.multinode.variables import select_private
 from envcheck.rules.multinode import allreduce, gpus, logins
@@ -35,7 +36,7 @@ TORCH = EntryPoint("torch", "import", "core", package="torch")
 
 
 def node(name, facts=None, group=None):
-    return Gathered(
+    return JobMember(
         group or f"ssh://{name}",
         SshHost(f"ssh://{name}", Login(name), ()),
         facts or Facts(tier="exec"),
@@ -144,7 +145,7 @@ def test_a_login_that_fails_names_its_fix():
 @pytest.mark.parametrize(("seen", "outcome"), [(2, "pass"), (1, "warn"), (0, "fail")])
 def test_the_gpus_that_slurm_gave(seen, outcome):
     facts = Facts(tier="gpu", kernels=Kernels((Driver(gpus=(GpuRun(),) * seen),)))
-    assert verdicts(gpus.judge({"g1": facts}, 2, Matrix())) == [("slurm-gpus", outcome)]
+    assert verdicts(gpus.judge({"g1": facts}, {"g1": []}, 2, Matrix())) == [("slurm-gpus", outcome)]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_what_is_no_partition(monkeypatch, name):
 def test_nodes_owe_their_gpus_even_if_they_are_not_one_job():
     state = slurm_tools.NodeState("g1", "gpu", True, True, None, "idle", 2, "g1", "")
     target = SlurmNode(state, Allocation("7", {"g1": 2}))
-    nodes = [Gathered("slurm://gpu", target, Facts(tier="gpu", kernels=Kernels()))]
+    nodes = [JobMember("slurm://gpu", target, Facts(tier="gpu", kernels=Kernels()))]
     assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), silent)) == [
         ("slurm-gpus", "fail")
     ]
@@ -176,8 +177,8 @@ def test_a_launcher_gets_only_the_variables_that_it_needs_or_passes_on_unseen():
     env = dict.fromkeys(
         ("HF_TOKEN", "LD_LIBRARY_PATH", "OMPI_MCA_btl", "OMPI_MCA_oob_tcp_if_include"), "x"
     )
-    assert list(select_private(env, by_horovodrun=False)) == ["OMPI_MCA_btl"]
-    assert list(select_private(env, by_horovodrun=True)) == ["HF_TOKEN", "OMPI_MCA_btl"]
+    assert list(select_private(env, launcher=None)) == ["OMPI_MCA_btl"]
+    assert list(select_private(env, launcher=Horovodrun())) == ["HF_TOKEN", "OMPI_MCA_btl"]
 
 
 def test_slurm_s_spellings():
