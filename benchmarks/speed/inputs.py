@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envcheck.core.plan import DOCKER_PATH
-from tests.integration.test_real_torch import installed
 from tests.support.archives import config
 from tests.support.files import Files
 from tests.support.images import cached, run
 from tests.support.needs import need_docker, need_tool, works
+from tests.support.real_wheels import installed
 from tests.support.roots import SITES, Root, need_sandbox
 
 SITE = SITES["bookworm"]

@@ -2,10 +2,8 @@
 
 import json
 import os
-import random
 import shutil
 import subprocess
-import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -20,23 +18,13 @@ from envcheck.rules.evaluation import evaluate
 from envcheck.targets.archive import needed
 from envcheck.targets.schemes import open_target
 from tests.support import archives, device, stacks
+from tests.support.archive_forms import ENV, HOSTS, NCCL, in_every_form, piped, plain_findings
 from tests.support.archives import FORMS, PACK, Layout, files_of, judge, tar, write
 from tests.support.files import Files
-from tests.support.images import base_tar, run
+from tests.support.images import run
 from tests.support.registry import logged_in, registry
 from tests.support.roots import SITES
 
-NCCL = "/opt/conda/lib/libnccl.so.2"
-ENV = {"PATH": "/usr/bin", "LD_LIBRARY_PATH": "/opt/app/lib:/opt/conda/lib"}
-HISTORY = [
-    "/bin/sh -c #(nop) ADD file:0123 in / ",
-    "RUN |1 PIP_TOKEN=hunter2222 /bin/sh -c pip install torch==2.6.0 # buildkit",
-    "ENV LD_LIBRARY_PATH=/opt/conda/lib",
-    "RUN /bin/sh -c conda install -c https://me:hunter2222@conda.example nccl=2.14.3 # buildkit",
-    "ENV LD_LIBRARY_PATH=/opt/app/lib:/opt/conda/lib",
-    "/bin/sh -c rm /opt/conda/lib/libcudart.so.12",
-]
-HOSTS = ["gpu=H100,driver=550.54.15", "gpu=B200,driver=570.86.10"]
 # Enough of Debian to be read, though not to be run
 SMALL = [
     "./lib",
@@ -59,44 +47,6 @@ SMALL += [
 ]
 
 
-def build(folder, base_files):
-    """Four layers, and the root that they add up to. The last layer removes a library that would do harm."""
-    parts = [Files(folder / name, SITES["bookworm"]) for name in ("base", "torch", "conda")]
-    parts[0].folder.mkdir()
-    run(
-        "tar",
-        "-xf",
-        base_tar("bookworm"),
-        "-C",
-        parts[0].folder,
-        "--exclude=./dev/*",
-        "--wildcards",
-        *base_files,
-    )
-    kernels = (
-        device.entry(target, payload=random.Random(1).randbytes(20_000))
-        for target in ("sm_80", "sm_90")
-    )
-    stacks.torch(parts[1], device=device.section(".nv_fatbin", device.container(*kernels)))
-    stacks.nccl(parts[2], NCCL, "2.14.3")
-    for part in parts:
-        shutil.copytree(part.folder, folder / "root", symlinks=True, dirs_exist_ok=True)
-    parts[2].write("/opt/conda/lib/libcudart.so.12")
-    return [
-        *(tar({".": part.folder}) for part in parts),
-        tar({"opt/conda/lib/.wh.libcudart.so.12": ""}),
-    ]
-
-
-def in_every_form(folder, base_files):
-    layers, env = build(folder, base_files), [f"{name}={value}" for name, value in ENV.items()]
-    with archives.in_docker(folder, layers, history=HISTORY, Env=env) as tag:
-        forms = archives.real_forms(folder, tag)
-        yield SimpleNamespace(
-            tag=tag, root=folder / "root", forms=forms, verdict=judge(tag, hosts=HOSTS)
-        )
-
-
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
     yield from in_every_form(tmp_path_factory.mktemp("forms"), SMALL)
@@ -107,17 +57,6 @@ def trimming(monkeypatch):
     """Treats the small libraries of the tests as large ones. Their names are short."""
     monkeypatch.setattr(needed, "LARGE_LIBRARY", 1024)
     monkeypatch.setattr(needed, "LOOKAHEAD", 256)
-
-
-def plain_findings(verdict):
-    return [
-        replace(
-            found,
-            target="",
-            details=tuple(e for e in found.details if e.label not in ("layer", "set by")),
-        )
-        for found in verdict.report.findings
-    ]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -243,33 +182,11 @@ def test_a_clobbered_library_that_was_not_kept_whole_is_unknown(image, tmp_path,
         verdict.has("unknown", "not-inspected", "files", "libown.so", "not kept")
 
 
-def piped(path, data):
-    os.mkfifo(path)
-    threading.Thread(target=path.write_bytes, args=[data], daemon=True).start()
-    return path
-
-
 @pytest.mark.parametrize("form", ["docker", "docker-then-gzip"])
 def test_an_archive_may_come_through_a_pipe_and_be_opened_again(image, tmp_path, form):
     pipe = piped(tmp_path / "pipe", image.forms[form].read_bytes())
     for _ in range(2):
         assert plain_findings(judge(pipe, hosts=HOSTS)) == plain_findings(image.verdict)
-
-
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (b"", "nothing came"),
-        (b"text", "no image"),
-        (b"#!/usr/bin/env run-singularity\n", "SIF"),
-        (bytes(2000), "limit"),
-    ],
-    ids=["empty", "text", "sif", "large"],
-)
-def test_what_a_pipe_may_not_hold(tmp_path, monkeypatch, data, words):
-    monkeypatch.setenv("ENVCHECK_DISK_LIMIT", "0.000001")
-    with pytest.raises(TargetError, match=f"pipe: .*{words}"):
-        open_target(str(piped(tmp_path / "pipe", data)))
 
 
 @pytest.fixture(scope="module")

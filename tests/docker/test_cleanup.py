@@ -2,48 +2,17 @@
 
 import os
 import signal
-import subprocess
-import sys
-import time
 
 import psutil
 import pytest
 
 from envcheck.core.plan import Plan
-from envcheck.targets.container.engine import LABEL
 from envcheck.targets.schemes import open_target
 from tests.support.images import run
+from tests.support.processes import ask, containers, eventually, is_alive
+from tests.support.processes import start as start
 
 VOLUME = {"Volumes": {"/data": {}}}
-START = """
-import signal, sys, time
-from envcheck.core.plan import Plan
-from envcheck.targets.schemes import open_target
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-target = open_target(sys.argv[1])
-"""
-WORK = {
-    "import": "target.gather(Plan('exec', imports=('stuck',), timeout=1000))",
-    "export": "target.gather(Plan(), lambda line: time.sleep(1000))",
-    "command": "target.run(['sleep', '1000'], timeout=1000)",
-}
-
-
-def eventually(look):
-    for _ in range(600):
-        if found := look():
-            return found
-        time.sleep(0.1)
-    pytest.fail("it never happened")
-
-
-def containers(pid):
-    return run("docker", "ps", "--all", "--quiet", "--filter", f"label={LABEL}={pid}").split()
-
-
-def ask(*words):
-    return subprocess.run(["docker", *words], capture_output=True, text=True).stdout
 
 
 def busy_container(pid, work):
@@ -68,23 +37,6 @@ def image_for(images):
     }
 
 
-@pytest.fixture
-def start():
-    started = []
-
-    def start(name, work):
-        argv = [sys.executable, "-c", START + WORK[work], name]
-        started.append(
-            subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True)
-        )
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
 @pytest.mark.parametrize(
     ("work", "number"),
     [
@@ -103,13 +55,6 @@ def test_a_signal_leaves_no_container_or_volume(image_for, start, work, number):
     assert process.wait(60) == -number
     eventually(lambda: not containers(process.pid) and volume not in run("docker", "volume", "ls"))
     eventually(lambda: not any(is_alive(helper) for helper in helpers))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_kill_while_the_container_is_being_made(image_for, start):

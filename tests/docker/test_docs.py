@@ -12,53 +12,28 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import unquote
 
 import nox.registry
 import pytest
-from markdown_it import MarkdownIt
 
 import noxfile
 from envcheck.cli import main as cli
 from envcheck.cli.options import options_of
 from envcheck.matrix import document
-from envcheck.run import pipeline
 from tests.support import apptainer, archives, fleet, stacks
+from tests.support.docs import COMMANDS
+from tests.support.docs import here as here
 from tests.support.files import Files
 from tests.support.gate import (
     lab_fixture,  # noqa: F401 (fixtures)
     served_fixture,  # noqa: F401 (fixtures)
 )
 from tests.support.images import run as run_program
+from tests.support.project import PROJECT
 from tests.support.roots import Root, need_sandbox
 
-PROJECT = Path(__file__).parent.parent
-PAGES = {
-    path: MarkdownIt().enable("table").parse(path.read_text("utf-8"))
-    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md"))
-}
-# At the start of a line, or after a prompt, a separator or the quote of a CI step
-COMMAND = re.compile(
-    r"(?:^\s*|\$ |[;&|] |(')|run: )((?:envcheck|pytest|nox) (?(1)[^']*|.*))", re.MULTILINE
-)
 OF_CLUSTERS = ("ssh://", "slurm://", "container://")
 PLUGIN = PROJECT / "examples/envcheck-plugin"
-
-
-def blocks(*languages):
-    for path, tokens in sorted(PAGES.items()):
-        for token in tokens:
-            if token.type in ("fence", "code_block") and (not languages or token.info in languages):
-                yield path.name, token.content
-
-
-def commands(text):
-    for _, line in COMMAND.findall(re.sub(r" *\\\n *", " ", text)):
-        # A table of commands sets each off from its description by spaces.
-        yield shlex.join(shlex.split(re.split(" {3}", line)[0], comments=True))
-
-
-COMMANDS = list(dict.fromkeys(command for _, text in blocks() for command in commands(text)))
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +60,6 @@ def places(tmp_path_factory):
         "images.tar:train:1.4": f"{saved}:train:1.4",
         "build/oci": archives.write(folder / "oci", layout.holding(platforms), "folder"),
     }
-
-
-@pytest.fixture
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    apptainer.without_apptainer(monkeypatch)
-    for name in ("envcheck.toml", "site.toml", "job.toml"):
-        Path(name).write_text("schema = 1\n")
 
 
 def placed(words, places):
@@ -135,7 +102,7 @@ def through_nox(verb, words):
 
 
 def with_the_plugin(words):
-    """A process loads its plugins once, so this needs a new one. tests/test_addons.py has pip install it."""
+    """A process loads its plugins once, so this needs a new one. tests/rootfs/plugins has pip install it."""
     entries = document.read(PLUGIN / "pyproject.toml")["project"]["entry-points"][
         "envcheck.plugins"
     ]
@@ -195,56 +162,3 @@ def test_a_command_gives_a_verdict(command, places, request, capfd):
     assert status in (0, 1), err
     last = {"validate": "PASS|FAIL", "diff": "PASS|FAIL", "push": "PUSHED"}.get(words[0])
     assert last is None or re.match(last, out.splitlines()[-1])
-
-
-def test_commands_are_found_wherever_they_stand():
-    text = "$ envcheck a   # b\ncd x && nox -s c \\\n d\n  sh 'envcheck e \"$F\"'\n# by envcheck g\nenvcheck: h"
-    assert list(commands(text)) == ["envcheck a", "nox -s c d", "envcheck e '$F'"]
-    assert {command.split()[1] for command in COMMANDS} >= {
-        "validate",
-        "push",
-        "init",
-        "diff",
-        "--envcheck",
-        "-s",
-    }
-
-
-@pytest.mark.usefixtures("here")
-def test_every_matrix_loads():
-    """A block may be a part of one, without the first line."""
-    matrices = [(page, text) for page, text in blocks("toml") if "[project" not in text]
-    for page, text in matrices:
-        Path(page).write_text(
-            text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8"
-        )
-        pipeline.Options(matrix=[f"./{page}"]).load_matrix()
-    assert len(matrices) > 5
-
-
-def anchors(page):
-    """As GitHub makes them of the headings."""
-    titles = (
-        "".join(child.content for child in title.children)
-        for opening, title in zip(PAGES[page], PAGES[page][1:], strict=False)
-        if opening.type == "heading_open"
-    )
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-
-
-def test_every_link_leads_somewhere():
-    links = [
-        (page, unquote(child.attrs.get("href") or child.attrs["src"]))
-        for page, tokens in PAGES.items()
-        for token in tokens
-        for child in token.children or ()
-        if child.type in ("link_open", "image")
-    ]
-    broken, reached = [], {PROJECT / "README.md"}
-    for page, link in (each for each in links if "://" not in each[1]):
-        name, _, anchor = link.partition("#")
-        place = Path(os.path.normpath(page.parent / name)) if name else page
-        reached.add(place)
-        if not place.exists() or (anchor and anchor not in anchors(place)):
-            broken.append(f"{page.name}: {link}")
-    assert (broken, set(PAGES) - reached) == ([], set())

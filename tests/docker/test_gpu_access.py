@@ -6,123 +6,11 @@ import os
 import pytest
 
 from envcheck.cli.main import main
-from envcheck.core.collect import collect
-from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.matrix import Matrix
-from envcheck.rules.evaluation import evaluate
-from envcheck.targets.container import gpus
 from envcheck.targets.schemes import open_target
-from tests.support import stacks
 from tests.support.engines import wrap_docker
-from tests.support.files import Files
+from tests.support.gpu_access import install_toolkit
+from tests.support.gpu_access import machine as machine
 from tests.support.images import base_image
-from tests.support.needs import need_root
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    files = Files(tmp_path / "machine", "/")
-    monkeypatch.setattr(gpus, "ROOT", files.folder)
-    monkeypatch.setenv("PATH", f"{files.at('/bin')}:{os.environ['PATH']}")
-    monkeypatch.setattr(gpus, "_HOOKS", ("envcheck-test-hook",))
-    return files
-
-
-def install_toolkit(machine):
-    machine.write("/bin/envcheck-test-hook", "#!/bin/sh\n")
-
-
-def test_the_options_follow_what_the_machine_has(machine, monkeypatch):
-    install_toolkit(machine)
-    assert gpus.access("docker") == gpus.Access()
-    assert open_target("node").default_tier == "exec"
-    machine.write("/dev/nvidiactl")  # libcuda makes this one, when root runs it with no driver
-    assert open_target("node").default_tier == "exec"
-    machine.write("/proc/driver/nvidia/version")
-    assert open_target("node").default_tier == "gpu"
-    assert gpus.access("docker").options == ("--gpus=all", "--shm-size=1g")
-    assert "CDI" in gpus.access("podman").lacking
-    machine.write("/etc/cdi/nvidia.yaml", "kind: nvidia.com/gpu\n")
-    machine.write("/dev/infiniband/uverbs0")
-    assert {"--device=nvidia.com/gpu=all", "--device=/dev/infiniband", "--cap-add=IPC_LOCK"} < {
-        *gpus.access("podman").options
-    }
-    monkeypatch.setenv("DOCKER_HOST", "tcp://127.0.0.1:1")
-    assert gpus.access("docker") == gpus.Access()
-
-
-def test_gvisor_has_gpus_and_no_version_of_the_driver(machine):
-    machine.write("/proc/driver/nvidia/params")
-    assert not gpus.has_gpu()
-    machine.write("/dev/nvidiactl")
-    assert gpus.has_gpu()
-
-
-def test_only_an_option_for_gpus_takes_their_choice_over():
-    choosing = (
-        "--gpus=device=0",
-        "--runtime=nvidia",
-        "--device=nvidia.com/gpu=0",
-        "--device=amd.com/gpu=all",
-    )
-    others = (
-        "--mount=type=bind,src=/opt/nvidia,dst=/n",
-        "--env=PATH=/usr/local/nvidia/bin",
-        "-v/nvidia:/n",
-    )
-    assert [option for option in (*choosing, *others) if gpus.chooses_gpus([option])] == list(
-        choosing
-    )
-
-
-def test_a_users_choice_of_gpus_keeps_the_shared_memory(machine):
-    assert gpus.access("docker", ["--gpus=device=0,1"]).options == ("--shm-size=1g",)
-    assert gpus.access("docker", ["--gpus=device=0,1", "--ipc=host"]).options == ()
-
-
-def test_amds_devices_come_with_their_groups(machine):
-    need_root()
-    for path, group in (("/dev/kfd", 109), ("/dev/dri/renderD128", 109), ("/dev/dri/card0", 44)):
-        machine.write(path)
-        os.chown(machine.at(path), 0, group)
-    assert gpus.access("docker").options[:4] == (
-        "--device=/dev/kfd",
-        "--device=/dev/dri",
-        "--group-add=44",
-        "--group-add=109",
-    )
-
-
-def test_rootless_podman_keeps_the_callers_groups(machine, monkeypatch):
-    need_root()
-    machine.write("/dev/kfd")
-    os.chown(machine.at("/dev/kfd"), 0, 109)
-    assert "--group-add=109" in gpus.access("podman").options
-
-    monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    assert gpus.access("podman").options == (
-        "--device=/dev/kfd",
-        "--group-add=keep-groups",
-        "--shm-size=1g",
-    )
-    assert gpus.access("podman", ["--group-add=video"]).options == (
-        "--device=/dev/kfd",
-        "--shm-size=1g",
-    )
-    assert "--group-add=109" in gpus.access("docker").options
-
-
-@pytest.mark.parametrize(
-    ("config", "has"),
-    [
-        ({"DeviceRequests": [{"Count": -1}]}, True),
-        ({"Devices": [{"PathOnHost": "/dev/kfd"}]}, True),
-        ({"Privileged": True}, False),
-    ],
-)
-def test_a_running_container_with_gpus(machine, config, has):
-    assert gpus.container_has_gpu({"HostConfig": config}) == has
 
 
 def judged(tmp_path, *arguments):
@@ -215,30 +103,3 @@ def test_further_engine_options(tmp_path, capsys):
     assert "no-such-thing" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="2"):
         main([*arguments, "--engine-option=alpine"])
-
-
-@pytest.mark.parametrize("mounted", [True, False])
-def test_an_injected_driver_is_not_a_baked_one(root, mounted):
-    stacks.torch(root)
-    driver = "/usr/lib/x86_64-linux-gnu/libcuda.so.580.65.06"
-    root.library(driver, soname="libcuda.so.1")
-    root.link("/usr/lib/x86_64-linux-gnu/libcuda.so.1", driver)
-    root.write("/dev/nvidiactl")
-    root.write(
-        "/proc/driver/nvidia/version",
-        "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06  Sun\n",
-    )
-    root.write(
-        "/proc/self/mountinfo",
-        f"91 80 8:1 {driver} {driver} ro,nosuid - ext4 /dev/sda1 rw\n" * mounted,
-    )
-    facts = collect(
-        DirectoryFileSystem(str(root.folder)),
-        Launch("image", {"PATH": DOCKER_PATH}, with_gpus=True),
-        Plan(),
-        print,
-    )
-    found = {
-        (f.rule, f.outcome.value) for f in evaluate(facts, Matrix()) if f.rule.startswith("driver-")
-    }
-    assert found == {("driver-version", "pass"), *([] if mounted else [("driver-baked", "fail")])}

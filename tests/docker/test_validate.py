@@ -1,14 +1,13 @@
 """The command on real Docker images, with NVIDIA's real NCCL."""
 
 import json
-import subprocess
-import sys
 import xml.etree.ElementTree as ElementTree
 import zipfile
 
 import pytest
 
 from tests.support import demo, stacks
+from tests.support.command import envcheck
 from tests.support.files import Files
 from tests.support.images import cached, wheel
 from tests.support.needs import need_docker
@@ -23,12 +22,6 @@ def unpacked(requirement):
             archive.extractall(folder)
 
     return cached(f"unpacked-{requirement}", unpack)
-
-
-def envcheck(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "envcheck", *map(str, arguments)], capture_output=True, text=True
-    )
 
 
 @pytest.mark.parametrize("base", ["py37", "trixie"])

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from envcheck.run.pipeline import Options, validate
+from tests.support.health import bundle
 from tests.support.images import run
-from tests.test_health import bundle
 
 pytestmark = pytest.mark.gpu
 

@@ -23,11 +23,12 @@ from tests.support import stacks
 from tests.support.apptainer import ALONE, ENV, HOST, judge, said, sif
 from tests.support.doubles import management
 from tests.support.files import Files
+from tests.support.health import bundle
 from tests.support.images import cached, run
 from tests.support.needs import need_tool
+from tests.support.project import PROJECT
 from tests.support.roots import SITES, Root
-from tests.test_health import bundle
-from tests.test_sandbox import LOOKS_ITSELF_UP, WRITES_AT_HOME
+from tests.support.sandbox import LOOKS_ITSELF_UP, WRITES_AT_HOME
 
 pytestmark = pytest.mark.integration
 FAST = "--mksquashfs-args=-noI -noD -noF"
@@ -279,7 +280,7 @@ def test_nothing_is_left_after_a_signal(box, tmp_path, temp, number, place):
 
 def test_the_examples_test_section(images, tmp_path):
     """The definition as it is, over an image of the tests, with a double of the driver where --nv would put it."""
-    definition = (Path(__file__).parents[2] / "examples/apptainer.def").read_text()
+    definition = (PROJECT / "examples/apptainer.def").read_text()
     (tmp_path / "train.def").write_text(definition.replace("train:1.4", images.derive("bookworm")))
     bundle(tmp_path, "gpus = 1").rename(tmp_path / "envcheck.pyz")
     subprocess.run(

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.speed.timing import Command, once
-from tests.integration.test_real_torch import installed
+from tests.support.archive_forms import HOSTS, in_every_form, plain_findings
 from tests.support.archives import FORMS, Layout, blob_path, config, judge, tar, write
 from tests.support.images import base_tar, cached, run
 from tests.support.needs import need_tool
+from tests.support.real_wheels import installed
 from tests.support.roots import SITES
-from tests.test_archives import HOSTS, in_every_form, plain_findings
 
 pytestmark = pytest.mark.integration
 

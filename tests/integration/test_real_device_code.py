@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.integration.test_real_torch import installed
 from tests.support import gpu_tools
 from tests.support.images import run
 from tests.support.needs import need_tool
+from tests.support.real_wheels import installed
 from tests.support.roots import SITES
 
 pytestmark = pytest.mark.integration

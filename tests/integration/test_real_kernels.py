@@ -13,10 +13,10 @@ from envcheck.core.process.protocol import answers, script
 from envcheck.core.subjects.kernels.data import in_message
 from envcheck.core.subjects.kernels.kernel_probe import ENTRY
 from envcheck.run.pipeline import Options, validate
-from tests.integration.test_real_torch import installed
 from tests.support import doubles
 from tests.support.images import cached, run
 from tests.support.needs import need_tool
+from tests.support.real_wheels import installed
 from tests.support.roots import Verdict
 
 pytestmark = pytest.mark.integration

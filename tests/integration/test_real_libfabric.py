@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import rdma
 from tests.support.rdma import LIB
-from tests.test_rdma_real import debian, job
+from tests.support.rdma_jobs import debian, job
 
 pytestmark = pytest.mark.integration
 

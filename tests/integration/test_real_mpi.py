@@ -1,56 +1,17 @@
 """Real builds of MPI, UCX and hwloc, held to what their own tools say."""
 
 import re
-import subprocess
 
 import pytest
 
 from envcheck.model.mpi import summary
-from tests.support import images, mpi, roots
-from tests.support.needs import need_tool
+from tests.support import mpi
+from tests.support.real_mpi import conda, inside
+from tests.support.real_mpi import debian as debian
 
 pytestmark = pytest.mark.integration
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'
 SWITCH = "OMPI_MCA_opal_cuda_support"
-
-
-@pytest.fixture
-def debian(tmp_path, monkeypatch):
-    make = images.BASES["bookworm"][0]
-    monkeypatch.setitem(
-        images.BASES, "mpi", (make, "bookworm", "python3,openmpi-bin,mpich,python3-mpi4py")
-    )
-    monkeypatch.setitem(roots.SITES, "mpi", roots.SITES["bookworm"])
-    return roots.Root(tmp_path, "mpi")
-
-
-def conda(root, name, *packages):
-    """An environment at /opt/conda, first on PATH."""
-    create = (
-        "env",
-        "CONDA_OVERRIDE_CUDA=12.9",
-        need_tool("micromamba"),
-        "create",
-        "--yes",
-        "--channel=conda-forge",
-    )
-    made = images.cached(
-        f"conda-{name}",
-        lambda path: images.run(
-            *create, "--prefix", path, "--relocate-prefix=/opt/conda", *packages
-        ),
-    )
-    images.run("cp", "-a", "--reflink=auto", made, root.at("/opt/conda"))
-    root.env["PATH"] = "/opt/conda/bin:/usr/bin"
-
-
-def inside(root, *argv):
-    roots.need_sandbox()
-    mounts = ("--ro-bind", root.folder, "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
-    env = {"PATH": "/usr/bin", "HOME": "/root", **root.env}
-    settings = [word for pair in env.items() for word in ("--setenv", *pair)]
-    command = ["bwrap", *mounts, "--unshare-all", "--clearenv", *settings, *argv]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
 def ompi_info(root):

@@ -3,13 +3,13 @@
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import doubles
 from tests.support.cluster import Slurm, stack, until
 from tests.support.doubles import collectives
+from tests.support.project import PROJECT
 
 pytestmark = pytest.mark.integration
 
@@ -236,7 +236,7 @@ def test_the_prolog_example_drains_a_node_that_fails(tmp_path, matrix):
         ],
         check=True,
     )
-    example = (Path(__file__).parents[2] / "examples/slurm-prolog.sh").read_text()
+    example = (PROJECT / "examples/slurm-prolog.sh").read_text()
     (tmp_path / "prolog").write_text(example.replace("/usr/local/bin/envcheck.pyz", str(bundle)))
     (tmp_path / "prolog").chmod(0o755)
     with Slurm(tmp_path, f"Prolog={tmp_path}/prolog") as slurm:

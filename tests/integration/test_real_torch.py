@@ -1,37 +1,20 @@
 """PyPI's CUDA build of torch and torchvision, in a real image."""
 
 import json
-import sys
 
 import pytest
 
 from envcheck.core.version import numbers
-from tests.support.images import cached, run
+from tests.support.command import envcheck
+from tests.support.images import run
+from tests.support.real_wheels import installed
 from tests.support.roots import SITES
-from tests.test_main_job import envcheck
 
 pytestmark = pytest.mark.integration
 ASK_TORCH = (
     "import json, torch; print(json.dumps("
     "[torch.version.cuda, torch.backends.cudnn.version(), torch.cuda.nccl.version()]))"
 )
-
-
-def installed(*requirements):
-    """A folder of packages for Debian 12's Python."""
-    pip = (
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--python-version=3.11",
-        "--only-binary=:all:",
-        "--no-compile",
-    )
-    return cached(
-        "site-" + "-".join(requirements),
-        lambda folder: run(*pip, "--target", folder, *requirements),
-    )
 
 
 @pytest.fixture(scope="module")

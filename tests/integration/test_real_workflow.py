@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.integration.test_real_torch import installed
+from tests.support.command import envcheck
 from tests.support.images import run
 from tests.support.needs import need
-from tests.test_main_job import envcheck
+from tests.support.real_wheels import installed
 
 pytestmark = pytest.mark.integration
 

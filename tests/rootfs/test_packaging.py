@@ -1,6 +1,5 @@
 """The package as users get it, and the limits that `envcheck.core` lives under."""
 
-import ast
 import json
 import shutil
 import sys
@@ -12,10 +11,8 @@ from envcheck.matrix import shipped
 from tests.support import stacks
 from tests.support.images import run
 from tests.support.needs import need_tool
+from tests.support.project import CORE, PROJECT
 from tests.support.roots import Root
-
-PROJECT = Path(__file__).parent.parent
-CORE = sorted((PROJECT / "envcheck" / "core").rglob("*.py"))
 
 
 def built_wheel(source):
@@ -79,14 +76,6 @@ def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     )
     assert listed.split() == shipped()
     assert "Python" in run(envcheck, "inspect", "node")
-
-
-def test_the_core_imports_only_the_standard_library_and_itself():
-    nodes = [node for path in CORE for node in ast.walk(ast.parse(path.read_text()))]
-    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    outside = {name for name in names if name.partition(".")[0] not in sys.stdlib_module_names}
-    assert [name for name in outside if not name.startswith("envcheck.core")] == []
 
 
 def test_the_core_runs_on_python_3_7(tmp_path):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import yaml
 
-PROJECT = Path(__file__).parents[2]
+from tests.support.project import PROJECT
+
 ACTION = yaml.safe_load((PROJECT / "action.yml").read_text())
 
 

@@ -5,6 +5,8 @@ import shutil
 import struct
 import uuid
 
+import pytest
+
 from envcheck.run.pipeline import Options, validate
 from tests.support.images import run
 from tests.support.needs import need_tool
@@ -86,3 +88,8 @@ def said(verdict):
         (f.rule, f.subject, f.outcome, f.message, f.evidence, f.fix)
         for f in verdict.report.ordered()
     ]
+
+
+@pytest.fixture(autouse=True)
+def no_apptainer(monkeypatch):
+    without_apptainer(monkeypatch)

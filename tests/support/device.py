@@ -100,3 +100,6 @@ def kpack_reference(*paths):
 
     searched = text("kpack_search_paths") + bytes([0x90 + len(paths)]) + b"".join(map(text, paths))
     return b"\x82" + searched + text("kernel_name") + text("lib/libkernels.so")
+
+
+NATIVE = "trainer/_native.abi3.so"

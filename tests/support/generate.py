@@ -1,12 +1,11 @@
-"""`nox -s generate`: writes the files that are derived from the code. tests/test_generated.py holds them to it."""
+"""`nox -s generate`: writes the files that are derived from the code. tests/unit/test_generated.py holds them to it."""
 
 import re
-from pathlib import Path
 
 from envcheck.cli.schema import as_json
 from envcheck.rules.builtin import RULES
+from tests.support.project import PROJECT
 
-PROJECT = Path(__file__).parents[2]
 RULES_PAGE = """<!-- Written by `nox -s generate` from the rules' docstrings. Edit those. -->
 # Rules
 

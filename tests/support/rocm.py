@@ -199,3 +199,16 @@ def conda_hip():
         )
 
     return cached("conda-hip-runtime-amd-6.3.3", create)
+
+
+IMPORTS_IT = "try:\n    import amdsmi\nexcept ImportError:\n    pass\n"
+BESIDE = """import ctypes
+from pathlib import Path
+_libraries = {}
+_libraries['libamd_smi.so'] = ctypes.CDLL(Path(__file__).resolve().parent / "libamd_smi.so")
+amdsmi_init = _libraries['libamd_smi.so'].amdsmi_init
+try:
+    amdsmi_optional = _libraries['libamd_smi.so'].amdsmi_optional
+except AttributeError:
+    pass
+"""

@@ -13,13 +13,9 @@ from envcheck.matrix import document, load, shipped
 from envcheck.matrix.keys import KEYS
 from envcheck.matrix.place import KeyLocation
 from envcheck.rules.builtin import RULES
-from tests.support import mpi, stacks
-from tests.support.generate import PROJECT, generated, markdown
+from tests.support.generate import PROJECT, markdown
+from tests.support.schemas import GENERATED, MATRIX, REPORT, errors, tables
 
-GENERATED = generated()
-MATRIX, REPORT = (
-    json.loads(GENERATED[f"schemas/{name}.schema.json"]) for name in ("matrix", "report")
-)
 EVERY_KEY = r"""
 schema = 1
 extends = ["cuda-12"]
@@ -94,24 +90,6 @@ BAD = [
 ]
 
 
-def errors(schema, data):
-    """Editors hand a TOML date to the validator as a string."""
-    return [
-        error.message
-        for error in Draft7Validator(schema).iter_errors(json.loads(json.dumps(data, default=str)))
-    ]
-
-
-def tables(schema):
-    """Each object of a schema that has named properties."""
-    if isinstance(schema, dict) and schema.get("type") == "object" and "properties" in schema:
-        yield schema
-    for inner in (
-        schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
-    ):
-        yield from tables(inner)
-
-
 @pytest.fixture
 def saved(tmp_path):
     def saved(text, name="matrix.toml"):
@@ -169,32 +147,6 @@ def test_the_schema_and_the_loader_both_refuse(text, saved):
     assert errors(MATRIX, document.read(saved(text)))
     with pytest.raises(UsageError):
         load(str(saved(text)), rules=RULES)
-
-
-def test_real_reports_fit_the_schema_and_have_no_field_that_it_lacks(root, tmp_path):
-    stacks.torch(root)
-    mpi.openmpi(root, "/usr/local", "4.1.4", cuda=True)
-    closed = json.loads(json.dumps(REPORT))
-    for table in list(tables(closed)):
-        table["additionalProperties"] = False
-    for command in (
-        ["inspect"],
-        ["validate", "--host=gpu=B200,driver=470", str(tmp_path / "absent")],
-    ):
-        path = tmp_path / f"{command[0]}.json"
-        main([*command, str(root.folder), "--json", str(path)])
-        report = json.loads(path.read_text())
-        assert errors(closed, report) == []
-    assert set(report) == set(REPORT["properties"])
-    assert set(report["targets"][1]) == set(REPORT["properties"]["targets"]["items"]["properties"])
-    finding, target = report["findings"][0], {**report["targets"][1], "facts": None}
-    for wrong in (
-        {"verdict": "fine"},
-        {"findings": [{**finding, "outcome": "bad"}]},
-        {"findings": [{key: value for key, value in finding.items() if key != "fix"}]},
-        {"targets": [{**target, "facts": {"entry_points": [{"name": 3}]}}]},
-    ):
-        assert errors(REPORT, {**report, "targets": [target], **wrong})
 
 
 @pytest.mark.parametrize("name", [*shipped(), "base.toml", "over.toml"])

@@ -1,7 +1,6 @@
 """`envcheck init`: the target passes what it prints, and a changed target does not."""
 
 import json
-import random
 import shutil
 from dataclasses import replace
 
@@ -10,14 +9,11 @@ import pytest
 from envcheck.cli.main import main
 from envcheck.core.version import Range
 from envcheck.init import draft as drafting
-from envcheck.init.choices import series
 from envcheck.matrix import Matrix, load
 from envcheck.rules.evaluation import evaluate
 from envcheck.run import pipeline
 from envcheck.targets.folder.target import Folder
-from tests import test_stack_horovod as horovod
-from tests import test_stack_superbench as superbench
-from tests.support import modules, mpi, stacks
+from tests.support import horovod, modules, mpi, stacks, superbench
 from tests.support.roots import Root, need_sandbox
 
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
@@ -258,19 +254,3 @@ def test_saved_facts_give_the_same_matrix(root, init, tmp_path, capsys):
     capsys.readouterr()
     assert main(["init", str(tmp_path / "good.json")]) == 0
     assert capsys.readouterr().out.partition("schema")[2] == text.partition("schema")[2]
-
-
-def test_nothing_is_printed_for_a_target_that_is_not_there(tmp_path, capsys):
-    assert main(["init", str(tmp_path / "absent")]) == 3
-    assert capsys.readouterr().out == ""
-
-
-def test_a_range_accepts_the_versions_that_it_was_made_from():
-    pick = random.Random(6).choice
-
-    def version():
-        digits = ".".join(pick(["0", "2", "04", "12", "100"]) for _ in range(pick([0, 1, 2, 3, 4])))
-        return pick(["", "", "1:", "v"]) + digits + pick(["", "", "-1.1.4", "a0+git7", "rc2"])
-
-    for versions in ([version() for _ in range(pick([1, 2, 3]))] for _ in range(1000)):
-        assert all(Range.parse(series(versions)).accepts(each) for each in versions), versions

@@ -11,21 +11,13 @@ from pathlib import Path
 import pytest
 
 from envcheck.cli.main import main
-from tests.support.files import Files
 from tests.support.roots import need_sandbox
+from tests.support.user_tests import here as here
 
 COMMAND = [sys.executable, "-m", "envcheck"]
 FAILING = ["--matrix", "fails.toml"]
 PASSING_TEST = "def test_a():\n    assert True\n"
 slow = pytest.mark.integration
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Files(tmp_path / "tiny", "/opt").write("/etc/os-release", "ID=debian\n")
-    Path("fails.toml").write_text('schema = 1\n[require]\nnccl = "2"\n')
-    Path("t").mkdir()
 
 
 def broken_cases(path):
@@ -269,20 +261,6 @@ def test_plain_pytest_shows_no_secret_in_a_warning_a_log_or_a_tests_name():
     assert "logged <hidden>" in Path("log").read_text()
     assert "Zz9" not in done.stdout
     assert not [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
-
-
-def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(
-    images, tmp_path, capsys
-):
-    image = images.derive("bookworm", tmp_path / "t", env={"DB_PASSWORD": "swordfish"})
-    test = "def test_a(envcheck_run):\n    assert envcheck_run(['printenv', 'DB_PASSWORD']).stdout == 'other'\n"
-    Path("t/test_a.py").write_text(test)
-
-    assert main(["validate", image, "--tier=static", "--junit=j.xml", "--", "t"]) == 1
-
-    output = capsys.readouterr().out + Path("j.xml").read_text()
-    assert "<hidden>" in output
-    assert "swordfish" not in output
 
 
 def test_junit_has_only_what_the_schema_of_jenkins_allows():

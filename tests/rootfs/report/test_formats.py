@@ -3,53 +3,18 @@
 import re
 import xml.etree.ElementTree as ElementTree
 from dataclasses import replace
-from html.parser import HTMLParser
 
-import cmarkgfm
 import pytest
-from cmarkgfm.cmark import Options as Cmark
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix
 from envcheck.model.report import Inspected, Report
-from envcheck.report import gpu_coverage, html, junit, markdown, routes
+from envcheck.report import gpu_coverage, junit, markdown, routes
 from envcheck.report.overview import Overview
-from envcheck.report.text import as_text, printable
-from envcheck.rules.builtin import RULES
+from envcheck.report.text import as_text
 from tests.support import reports
-from tests.support.reports import HOSTILE, SHOWN
+from tests.support.pages import in_html, on_github
 from tests.support.roots import Root
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.text, self.prose, self._in_code = [], "", "", False
-        self.feed(source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, *(name for name, _ in attributes)))
-        self._in_code |= tag == "code"
-
-    def handle_endtag(self, tag):
-        self._in_code &= tag != "code"
-
-    def handle_data(self, data):
-        self.text += data
-        self.prose += " " if self._in_code else data
-
-
-def on_github(report, matrix=None):
-    """With raw HTML let through, so that none can hide behind the renderer's own filter."""
-    source = markdown.render(Overview(report, matrix or Matrix()))
-    assert len(source.encode()) < 65536
-    return Page(cmarkgfm.github_flavored_markdown_to_html(source, options=Cmark.CMARK_OPT_UNSAFE))
-
-
-def in_html(report, matrix=None):
-    return Page(html.render(Overview(report, matrix or Matrix()), RULES))
 
 
 @pytest.fixture(scope="module")
@@ -180,41 +145,6 @@ def test_markdown_that_does_not_fit_says_what_is_left_out(broken):
     )
 
 
-def test_hostile_text_adds_no_element_to_the_html():
-    page = in_html(reports.saying(HOSTILE))
-    assert page.tags == in_html(reports.saying("tame")).tags
-    assert SHOWN in page.text
-
-
-PIECES = [
-    *"`\\|*_~[]()<>&#@:$!-+=.'\"/ \n\t\xa0",
-    "```",
-    "1.",
-    "www.a.bc",
-    "http://a.bc",
-    "a@b.cd",
-    "GH-1",
-    "deadbeef",
-]
-
-
-@settings(max_examples=80, derandomize=True, deadline=None, database=None)
-@given(
-    st.lists(st.sampled_from([*PIECES, "word", "<b>", "</details>", "&lt;"]), min_size=1).map(
-        "".join
-    )
-)
-@example(HOSTILE)
-@example("`" * 200 + " <b>")
-def test_no_text_becomes_markup_a_link_or_a_mention_on_github(text):
-    page, tame = (on_github(reports.saying(each)) for each in (text, "tame"))
-    assert [tag for tag in page.tags if tag[0] != "code"] == [
-        tag for tag in tame.tags if tag[0] != "code"
-    ]
-    # GitHub makes mentions, references, emoji and formulas of what is outside code.
-    assert not re.search(r"[@#$]|:\w+:|GH-1|deadbeef", page.prose)
-
-
 def test_junit_has_the_cause_and_the_fix_where_each_reader_looks(broken):
     report = broken[0]
     report = replace(report, targets=(replace(report.targets[0], digest="sha256:abc"),))
@@ -233,21 +163,3 @@ def test_junit_has_the_cause_and_the_fix_where_each_reader_looks(broken):
         "envcheck.verdict": "fail",
     }
     assert wanted.items() <= properties.items()
-
-
-@pytest.mark.parametrize("outcome", [Outcome.FAIL, Outcome.WARN, Outcome.SKIP])
-def test_hostile_text_in_junit(outcome):
-    source = junit.render(reports.saying(HOSTILE, outcome))
-    (case,) = ElementTree.fromstring(source.encode()).iter("testcase")
-    assert case.get("name") == f"library-missing[{SHOWN} on {SHOWN}]"
-    assert SHOWN[:60] in case[0].text
-    assert "[[ATTACHMENT|" not in case[0].text
-
-
-def test_every_character_is_fit_for_xml_and_for_a_terminal():
-    shown = printable("".join(map(chr, range(0x10000))))
-    element = ElementTree.Element("a")
-    element.text = shown
-    assert ElementTree.fromstring(ElementTree.tostring(element, encoding="utf-8")).text == shown
-    assert shown.splitlines() == [shown]
-    assert not set(shown) & set("\x1b\x9b\x08\u202e\u200f")

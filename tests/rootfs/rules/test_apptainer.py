@@ -6,24 +6,18 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.facts.target import Facts
-from envcheck.core.job.exports import read_exports
-from envcheck.core.plan import DOCKER_PATH, Plan
+from envcheck.core.plan import Plan
 from envcheck.core.records import decode, encode
 from envcheck.rules.evaluation import evaluate
 from envcheck.run.pipeline import Options
 from envcheck.targets.schemes import open_target
 from tests.support import stacks
-from tests.support.apptainer import ALONE, ENV, HOST, judge, sandbox, without_apptainer
-from tests.support.files import Files
+from tests.support.apptainer import ALONE, ENV, HOST, sandbox, without_apptainer
+from tests.support.apptainer import no_apptainer as no_apptainer
 from tests.support.roots import need_sandbox
 
 LIBS = "/usr/lib/x86_64-linux-gnu"
 TRAINER = 'imports = ["trainer"]\n'
-
-
-@pytest.fixture(autouse=True)
-def _alone(monkeypatch):
-    without_apptainer(monkeypatch)
 
 
 def venv(files, place="/opt/venv", system_packages="false"):
@@ -43,46 +37,6 @@ def later(facts, *hosts):
     return [
         (f.outcome.value, f.rule, f.subject) for f in findings if f.rule.startswith("apptainer")
     ]
-
-
-@pytest.mark.parametrize(
-    ("script", "value"),
-    [
-        ("export X=1", "1"),
-        ("X=1\nexport X", "1"),
-        ("X=1", None),
-        ("export X=1; unset X", None),
-        ("A=/opt; export X=$A/a:${A}/b:'$A':$UNSET", "/opt/a:/opt/b:$A:"),
-        ("export X=/a${X:+:$X} && export X=/b${X:+:$X}", "/b:/a"),
-        (r'export X="${X:-"a \"b\" \$c \`d\` }"}"', 'a "b" $c `d` }'),
-        ("export X=~/a", "/tmp/home/a"),
-        ("export X=$PATH", DOCKER_PATH),
-    ],
-)
-def test_plain_exports(script, value):
-    found = read_exports({"90-environment.sh": script})
-    assert (found.env.get("X"), found.code) == (value, ())
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "export X=$(cat /x)",
-        "export X=`id`",
-        "[ -d /x ] && export X=1",
-        "export X=${PATH%%:*}",
-        ". /opt/env.sh",
-        "X=1 program",
-        'export X="open\nexport Y=1',
-        "export X=aa\n" + "X=$X$X\n" * 40,
-        "(" * 5000,
-    ],
-    ids=lambda script: script[:24],
-)
-def test_shell_code(script):
-    assert (
-        read_exports({"90-environment.sh": script}).code[0].startswith(f"{ENV}/90-environment.sh: ")
-    )
 
 
 def test_a_sandbox_has_its_own_variables(root, monkeypatch):
@@ -116,23 +70,6 @@ def test_shell_code_is_unknown_and_followed_as_far_as_it_can_be(root):
     )
     assert verdict.facts.python.path == "/opt/venv/bin/python3"
     assert "hf_abcdefgh" not in json.dumps(encode(verdict.facts))
-
-
-@pytest.mark.parametrize(
-    ("script", "known"),
-    [
-        ("export X=$(cat /x)", "YZ"),
-        ("X=`id`; export Y=$X/lib", "Z"),
-        ("X=`id`; X=1; Y=$X", "XYZ"),
-        ("[ -d /x ] && unset X", "YZ"),
-        ("echo hello; mkdir -p /tmp/a; /opt/bin/start; X=1 true", "XYZ"),
-        ("X=1; . /opt/env.sh; Y=1; Z=$Z:$Y", "Y"),
-        ("export $(cat /x)", ""),
-        ("X=1; [ -d /x ] || return; Y=1", "XZ"),
-    ],
-)
-def test_which_variables_shell_code_leaves_known(script, known):
-    assert "".join(filter(read_exports({"90-environment.sh": script}).is_known, "XYZ")) == known
 
 
 def test_a_failure_that_rests_on_a_guess_is_unknown(root):
@@ -274,20 +211,6 @@ def test_a_bashrc_that_activates_what_the_job_does_not_use(root):
     venv(sandbox(root))
     root.write("/root/.bashrc", "source /opt/venv/bin/activate\n")
     root.judge().is_clean()
-
-
-def test_an_image_whose_entrypoint_finds_its_library(images, tmp_path):
-    files = Files(tmp_path / "layer", "/usr/local/lib/python3.11/dist-packages")
-    files.library("/opt/lib/libown.so.1", ["own"])
-    matrix = stacks.needing(files, {"libown.so.1": ["own"]})
-    files.write("/start", '#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/lib\nexec "$@"\n')
-    how = {"entrypoint": ["/start"], "env": {"PYTHONNOUSERSITE": "1"}}
-    verdict = judge(images.derive("bookworm", files.folder, **how), tmp_path, matrix, hosts=HOST)
-    verdict.only(
-        "fail", "apptainer-activation", "LD_LIBRARY_PATH /opt/lib", "import trainer", "libown.so.1"
-    )
-    how["env"]["LD_LIBRARY_PATH"] = "/opt/lib"
-    judge(images.derive("bookworm", files.folder, **how), tmp_path, matrix, hosts=HOST).is_clean()
 
 
 def test_nv_replaces_the_images_opengl(root):

@@ -1,7 +1,6 @@
 """The three Horovod matrices: a root that passes each, and a twin for each defect."""
 
 import functools
-import json
 
 import pytest
 
@@ -9,29 +8,11 @@ from envcheck.core.plan import DOCKER_PATH
 from tests.support import mpi, stacks
 from tests.support.device import fatbin
 from tests.support.files import Files
+from tests.support.horovod import EXTENSION, LINKED, MPI, horovod
 from tests.support.images import run
 from tests.support.roots import SITES
 
 FLAVOURS = ("cpu", "cuda-mpi", "cuda-nccl")
-EXTENSION = "horovod/torch/mpi_lib_v2.abi3.so"
-MPI = {"libmpi.so.40": ["MPI_Init"]}
-CUDA = {"libcudart.so.12": ["cudaMalloc"]}
-LINKED = {
-    "cpu": MPI,
-    "cuda-mpi": MPI | CUDA,
-    "cuda-nccl": MPI | CUDA | {"libnccl.so.2": ["ncclAllReduce"]},
-}
-
-
-def horovod(root, needs, built_with="2.6.0", symbol=stacks.GET_TYPE):
-    kernels = fatbin("sm_80", "sm_90") if "libcudart.so.12" in needs else ""
-    root.extension(
-        EXTENSION, kernels, needs={"libc10.so": [symbol], **needs}, runpath="/opt/openmpi/lib"
-    )
-    root.write("horovod/torch/__init__.py", "import torch\nfrom . import mpi_lib_v2\n")
-    root.write("horovod/tensorflow/__init__.py", "import tensorflow\nfrom . import mpi_lib\n")
-    root.write("horovod/metadata.json", json.dumps({"pytorch": built_with}))
-    root.package("horovod", "0.28.1")
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,6 @@ from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.schemes import open_target
 from envcheck.targets.ssh import logins as ssh_logins
-from envcheck.targets.ssh.names import read_hostfile, read_login
 from envcheck.targets.ssh.target import for_any_shell
 from envcheck.targets.transport import collector as transport
 from envcheck.targets.transport import remote
@@ -218,55 +217,3 @@ def test_nothing_stays_on_the_node_when_envcheck_is_killed(lab):
     until(
         lambda: not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie", 20
     )
-
-
-@pytest.mark.parametrize("text", ["n1", "me@n1.example:2222", "me@corp@n1", "[::1]:22", "10.0.0.1"])
-def test_a_login_keeps_its_spelling(text):
-    assert str(read_login(text)) == text
-
-
-@pytest.mark.parametrize(
-    "text", ["", "-oProxyCommand=x", "-l@n1", "a b", "n1;id", "$(id)", "n1:0", "n1:99999", "n1\n"]
-)
-def test_what_is_no_host(text):
-    with pytest.raises(UsageError, match="not the name of a host"):
-        open_target(f"ssh://{text}")
-
-
-def test_the_forms_of_a_hostfile(tmp_path):
-    lines = [
-        "# all",
-        "a slots=4 max_slots = 8 # first",
-        "",
-        "b:4",
-        "b:4",
-        "c:2 user=me binding=rr",
-        "you@d port=2222",
-    ]
-    (tmp_path / "hosts").write_text("\r\n".join([*lines, "e", "^e", "fd00::1 slots=2"]))
-    assert list(map(str, read_hostfile(f"{tmp_path}/hosts"))) == [
-        "a",
-        "b",
-        "me@c",
-        "you@d:2222",
-        "[fd00::1]",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (None, "cannot be read"),
-        ("# none", "names no host"),
-        ("a\n-oProxyCommand=x", "line 2"),
-        ("a user=-x", "line 1"),
-        ("a port=ssh", "line 1"),
-        ("a b", "line 1"),
-        ("\x7fELF\0", "not a text file"),
-    ],
-)
-def test_what_is_no_hostfile(tmp_path, text, words):
-    if text is not None:
-        (tmp_path / "hosts").write_text(text)
-    with pytest.raises(TargetError, match=words):
-        open_target(f"ssh://{tmp_path}/hosts")

@@ -5,18 +5,15 @@ from __future__ import annotations
 import errno
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from envcheck.core.filesystem import (
-    DIRECTORY,
     FILE,
     LINK,
     MAX_LINKS,
@@ -27,7 +24,6 @@ from envcheck.core.filesystem import (
     absolute,
     within,
 )
-from tests.support.needs import need
 
 # Permissions do not bind root, so the child gives it up, once it has imported what it needs.
 AS_A_USER = """
@@ -97,46 +93,6 @@ def test_above_the_root_is_the_root(tmp_path: Path, path: str) -> None:
     tree = make(tmp_path / "root", {"top": "->.."})
     assert tree.lstat(path) == tree.stat(path) == tree.stat("/")
     assert tree.entries(path) == {"top": LINK}
-
-
-def test_random_paths_lead_where_the_kernel_says(tmp_path: Path) -> None:
-    outcomes: Counter[object] = Counter()
-    for seed in range(60):
-        chance, base = random.Random(seed), tmp_path.resolve() / str(seed)
-        grow(base, chance, base, depth=2)
-        tree = DirectoryFileSystem("/")
-        for _ in range(100):
-            path = f"{base}/{random_path(chance)}"
-            for ours, kernels in ((tree.lstat, os.lstat), (tree.stat, os.stat)):
-                try:
-                    info, failure = kernels(path), 0
-                except OSError as error:
-                    info, failure = None, error.errno
-                node = ours(path)
-                assert (node is None) == (info is None), path
-                if node and info and node.kind != LINK:
-                    assert node.identity == (info.st_dev, info.st_ino), path
-            assert tree.loops(path) == (failure == errno.ELOOP), path
-            assert tree.real(path) == (None if failure else os.path.realpath(path)), path
-            outcomes[failure] += 1
-    assert min(outcomes[each] for each in (0, errno.ENOENT, errno.ENOTDIR, errno.ELOOP)) > 100
-
-
-def random_path(chance: random.Random) -> str:
-    rest = chance.choices(["a", "b", "c", "..", ".", ""], k=chance.randrange(4))
-    return "/".join([chance.choice("abc"), *rest])
-
-
-def grow(folder: Path, chance: random.Random, base: Path, depth: int) -> None:
-    folder.mkdir()
-    for name in "abc":
-        kind = chance.choice((FILE, LINK, LINK, DIRECTORY, DIRECTORY, None))
-        if kind == FILE:
-            (folder / name).touch()
-        elif kind == LINK:
-            os.symlink(chance.choice(("", "../", f"{base}/")) + random_path(chance), folder / name)
-        elif kind == DIRECTORY and depth:
-            grow(folder / name, chance, base, depth - 1)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["short first", "long first"])
@@ -240,13 +196,6 @@ def test_a_file_over_the_limit_is_unreadable(tmp_path: Path) -> None:
     assert (tree.read("/file", limit=5), tree.read("/empty")) == (b"12345", b"")
     with pytest.raises(Unreadable, match="larger than 4 bytes"):
         tree.read("/file", limit=4)
-
-
-def test_files_of_proc_are_not_empty() -> None:
-    need(Path("/proc/version").exists(), "needs /proc")
-    assert DirectoryFileSystem().read("/proc/version") == Path("/proc/version").read_bytes() != b""
-    with pytest.raises(Unreadable, match="larger than 4 bytes"):
-        DirectoryFileSystem().read("/proc/version", limit=4)
 
 
 def test_bytes_that_are_not_utf_8_survive(tmp_path: Path) -> None:

@@ -8,7 +8,6 @@ import random
 import types
 import typing
 from collections import Counter
-from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -19,6 +18,7 @@ from envcheck.core.facts.target import Facts, System
 from envcheck.core.findings import Finding
 from envcheck.core.plan import Plan
 from envcheck.core.records import RecordError, decode, encode, stored_fields
+from tests.support.records import places
 
 RECORDS = (Facts, Finding, Plan)
 SCALARS = {
@@ -50,15 +50,6 @@ def sample(kind: Any, chance: random.Random) -> Any:
     if kind is types.NoneType:
         return None
     return chance.choice(list(kind) if issubclass(kind, Enum) else SCALARS[kind])
-
-
-def places(data: Any) -> Iterator[tuple[Any, Any]]:
-    """Every container and key."""
-    for key in (
-        data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
-    ):
-        yield data, key
-        yield from places(data[key])
 
 
 @pytest.mark.parametrize("record", RECORDS)

@@ -1,15 +1,15 @@
 import re
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 
 import pytest
 
 from envcheck.core.version import Range
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix, Waiver, load, shipped
+from tests.support.project import PROJECT
 
-DOCS = (Path(__file__).parents[1] / "docs" / "matrix.md").read_text(encoding="utf-8")
+DOCS = (PROJECT / "docs" / "matrix.md").read_text(encoding="utf-8")
 EXAMPLE = re.search(r"```toml\n(.*?)```", DOCS, re.DOTALL)[1]
 WAIVER = '[[waive]]\nrule = "package-version"\nreason = "r"\n'
 

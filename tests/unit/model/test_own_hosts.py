@@ -4,72 +4,24 @@ from dataclasses import replace
 
 import pytest
 
-from envcheck.core.collect import collect
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.kernels import Driver as KernelDriver
-from envcheck.core.facts.kernels import GpuRun, Kernels
-from envcheck.core.facts.node import Driver, Gpu, Limits, Node, Port
+from envcheck.core.facts.node import Driver, Gpu, Node, Port
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.plan import DOCKER_PATH, Launch, Plan
+from envcheck.core.plan import Launch, Plan
 from envcheck.core.subjects.rocm.node import NODES, read_nodes
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.nvidia.toolkits import compiles_ptx, toolkit_of_driver
 from envcheck.model.own_hosts import own_hosts
-from envcheck.rules.evaluation import evaluate
 from envcheck.targets.container import gpus
-from tests.support import stacks
-from tests.support.files import Files
-
-SYSTEM = "/usr/lib/x86_64-linux-gnu"
-H100, P100 = "NVIDIA H100 80GB HBM3", "Tesla P100-PCIE-16GB"
-
-
-@pytest.fixture
-def machine(tmp_path):
-    return Files(tmp_path / "machine", "/")
-
-
-def gather(files, **env):
-    launch = Launch("container", {"PATH": DOCKER_PATH, **env})
-    return collect(DirectoryFileSystem(str(files.folder)), launch, Plan(), lambda step: None)
-
-
-def add_gpus(files, *models, driver="535.104.05"):
-    files.write("/dev/nvidiactl")
-    files.write(
-        "/proc/driver/nvidia/version",
-        f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Sat\n",
-    )
-    for minor, model in enumerate(models):
-        information = (
-            f"Model: \t\t {model}\nGPU UUID: \t GPU-{minor}abc\nDevice Minor: \t {minor}\n"
-        )
-        files.write(f"/proc/driver/nvidia/gpus/0000:1{minor}:00.0/information", information)
-        files.write(f"/dev/nvidia{minor}")
-
-
-def outcomes(facts, rule, **matrix):
-    return [
-        found.outcome.value for found in evaluate(facts, Matrix(**matrix)) if found.rule == rule
-    ]
+from tests.support.own_hosts import H100, P100, add_gpus, four_gpus, gather, outcomes
+from tests.support.own_hosts import machine as machine
 
 
 def host_names(facts):
     return [host.name for host in own_hosts(facts, Matrix())]
-
-
-def test_a_hidden_gpu_does_not_fail_gpu_arch(root):
-    stacks.torch(root)
-    root.library("/usr/lib/libcuda.so.1")
-    add_gpus(root, H100, P100)
-    facts = gather(root)
-
-    assert "fail" in outcomes(facts, "gpu-arch")
-    assert "fail" in outcomes(replace(facts, env={"CUDA_VISIBLE_DEVICES": "1"}), "gpu-arch")
-    assert outcomes(replace(facts, env={"CUDA_VISIBLE_DEVICES": "0"}), "gpu-arch") == ["pass"]
 
 
 @pytest.mark.parametrize(
@@ -116,33 +68,6 @@ def test_an_amd_gpu_may_be_chosen_by_its_uuid(machine):
     assert read_nodes(context) == {"2": "gfx942"}
 
 
-def test_a_compat_library_that_the_toolkit_has_mounted_is_no_mismatch(root, monkeypatch):
-    monkeypatch.setattr("envcheck.core.subjects.node.collector._is_own_root", lambda tree: True)
-    monkeypatch.setattr("envcheck.core.health.machine.module_version", lambda root="": "535.104.05")
-    add_gpus(root, H100)
-    root.library(f"{SYSTEM}/libcuda.so.535.104.05")
-    root.library(f"{SYSTEM}/libcuda.so.550.54.15")
-    root.link(f"{SYSTEM}/libcuda.so.1", "libcuda.so.550.54.15")
-    assert outcomes(gather(root), "driver-mismatch") == ["fail"]
-
-    root.library("/usr/local/cuda/compat/libcuda.so.550.54.15")
-    facts = gather(root)
-    assert outcomes(facts, "driver-mismatch") == []
-    assert outcomes(facts, "forward-compatibility") == ["pass"]
-
-    on_geforce = replace(
-        facts, nvidia=replace(facts.nvidia, gpus=(Gpu(model="NVIDIA GeForce RTX 4090"),))
-    )
-    (found,) = [
-        found for found in evaluate(on_geforce, Matrix()) if found.rule == "forward-compatibility"
-    ]
-    assert found.outcome.value == "fail"
-    assert "remove cuda-compat from the image" in found.fix
-
-    ran = Kernels((KernelDriver(library=f"{SYSTEM}/libcuda.so.550.54.15", gpus=(GpuRun(),)),))
-    assert outcomes(replace(on_geforce, kernels=ran), "forward-compatibility") == ["pass"]
-
-
 @pytest.mark.parametrize(
     ("driver", "cuda"), [("540.3.0", "12.2"), ("540.4.0", "12.6"), ("545.23.08", "12.3")]
 )
@@ -160,32 +85,6 @@ def test_wsls_device_is_nvidias_only_with_its_library(machine, monkeypatch):
 
     machine.write("/usr/lib/wsl/lib/libcuda.so.1")
     assert gpus.has_gpu()
-
-
-def four_gpus(driver, shm=64 << 20, **more):
-    devices = dict.fromkeys(("/dev/nvidiactl", *(f"/dev/nvidia{minor}" for minor in range(4))), "")
-    return Node(module=driver, live=True, devices=devices, limits=Limits(shm=shm), **more)
-
-
-@pytest.mark.parametrize(
-    ("nccl", "driver", "conf", "expected"),
-    [
-        ("2.27.3", "570.124.06", "", ["warn"]),
-        ("2.23.4", "570.124.06", "", ["fail"]),
-        ("2.27.3", "550.54.15", "", ["fail"]),
-        ("2.23.4", "550.54.15", "NCCL_CUMEM_HOST_ENABLE=1", ["warn"]),
-        ("2.27.3", "570.124.06", "NCCL_CUMEM_HOST_ENABLE=0", ["fail"]),
-        ("2.27.3", "570.124.06", "NCCL_CUMEM_ENABLE=0", ["fail"]),
-        ("2.21.5", "570.124.06", "NCCL_SHM_DISABLE=1", []),
-    ],
-)
-def test_a_small_dev_shm_fails_only_an_nccl_that_needs_it(machine, nccl, driver, conf, expected):
-    stacks.nccl(machine, "/usr/lib/libnccl.so.2", nccl)
-    machine.write("/etc/nccl.conf", conf + "\n")
-    facts = gather(machine)
-
-    assert outcomes(replace(facts, node=four_gpus(driver)), "shared-memory") == expected
-    assert "warn" not in outcomes(replace(facts, node=four_gpus(driver, shm=0)), "shared-memory")
 
 
 def test_the_ports_that_nccl_conf_names_must_be_active(machine):

@@ -1,7 +1,6 @@
 """Findings as JSON, of this release and of 0.1.0."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +9,9 @@ from envcheck.core.records import RecordError
 from envcheck.model.stored_findings import NOT_ONE_JOB, finding_from_json, finding_to_json
 from envcheck.rules.evaluation import evaluate
 from tests.support.pinned import PINNED
+from tests.support.project import PROJECT
 
-STORED = json.loads((Path(__file__).parents[2] / "stored/report-1.json").read_text("utf-8"))
+STORED = json.loads((PROJECT / "tests/stored/report-1.json").read_text("utf-8"))
 OLD = {
     "rule": "job-allreduce",
     "subject": "all-reduce",

@@ -14,51 +14,16 @@ from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.rules import node as node_rules
 from envcheck.rules.builtin import RULES
-from envcheck.run.pipeline import Options, validate
-from tests.support import doubles
-from tests.support.doubles import management
-from tests.support.files import Files
-from tests.support.roots import Verdict
+from tests.support.nodes import KFD, MIB, ROOMY
+from tests.support.nodes import host as host
 from tests.support.rules import findings_of
 
-MIB = 1 << 20
 OWN = [
     name
     for name, rule in RULES.items()
     if rule.check and rule.check.__module__ == node_rules.__name__
 ]
-ROOMY = Limits(shm=8192 * MIB)
-KFD = "/sys/class/kfd/kfd/topology/nodes"
 NVRM = "NVRM version: NVIDIA UNIX {}x86_64 Kernel Module  570.124.06  Wed Feb 26 02:12:04 UTC 2025\nGCC version: 12\n"
-
-
-class Machine(Files):
-    def port(self, device, state="4: ACTIVE", physical="5: LinkUp", layer="InfiniBand"):
-        values = {
-            "state": state,
-            "phys_state": physical,
-            "link_layer": layer,
-            "rate": "400 Gb/sec (4X NDR)",
-        }
-        for name, value in values.items():
-            self.write(f"/sys/class/infiniband/{device}/ports/1/{name}", value + "\n")
-        self.write("/dev/infiniband/uverbs0")
-
-    def gpus(self, count):
-        for name in ("ctl", "-uvm", *range(count)):
-            self.write(f"/dev/nvidia{name}")
-
-    def read(self, **changes):
-        return replace(
-            machine.read_machine(str(self.folder), opens=True), **{"limits": ROOMY, **changes}
-        )
-
-
-@pytest.fixture
-def host(tmp_path):
-    made = Machine(tmp_path / "host", "/")
-    made.write("/sys/class/net/lo/operstate", "unknown")
-    return made
 
 
 def judge(node, env=(), **matrix):
@@ -255,37 +220,6 @@ def test_kfd_answers_where_there_is_no_amd_smi(host):
     assert complaints(Node((driver,)), gpus=1) == ["fail gpu-state"]
 
 
-def test_amd_smi_lists_the_hosts_gpus_and_kfd_says_which_are_the_jobs(host, tmp_path):
-    management.amd_smi(tmp_path / "rocm")
-    env = {"ROCM_PATH": str(tmp_path / "rocm"), "DOUBLE_GPUS": "3", "DOUBLE_AMDSMI_ECC": "0,0,5"}
-
-    def node(number, bus, function=0):
-        stated = f"drm_render_minor {127 + number}\nlocation_id {bus << 8 | function}\nunique_id {number}\n"
-        host.write(f"{KFD}/{number}/properties", f"gfx_target_version 90402\n{stated}")
-
-    def ask(**chosen):
-        driver = drivers.ask_amd({**env, **chosen}, "/", Timeouts.after(60), (), str(host.folder))
-        return driver, [(gpu.index, gpu.ecc) for gpu in driver.gpus if gpu.seen]
-
-    for number, bus in ((1, 3), (2, 1), (3, 2)):
-        node(number, bus)
-    driver, seen = ask()
-    assert (driver.state, seen, "lacks /dev/kfd" in driver.detail) == ("absent", [], True)
-    for path in ("/dev/kfd", "/dev/dri/renderD128", "/dev/dri/renderD129"):
-        host.write(path)
-    assert ask()[1] == [(2, 5), (0, 0)]
-    assert (
-        ask(ROCR_VISIBLE_DEVICES="1")[1]
-        == ask(ROCR_VISIBLE_DEVICES="GPU-0000000000000002")[1]
-        == [(0, 0)]
-    )
-    node(2, 3, 1)  # a second partition of the first
-    assert [(gpu.model, gpu.bus) for gpu in ask()[0].gpus] == [
-        ("gfx942", "0000:03:00.0"),
-        ("gfx942", "0000:03:00.1"),
-    ]
-
-
 def test_damaged_kernel_files_raise_nothing(host):
     host.port("mlx5_0")
     host.write("/dev/kfd")
@@ -315,49 +249,6 @@ def test_damaged_kernel_files_raise_nothing(host):
         )
 
 
-def run_validate(tmp_path, target, matrix, tier, env):
-    (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
-    options = Options(matrix=[str(tmp_path / "m.toml")], tier=tier, env=env)
-    return Verdict(validate([target], options, options.load_matrix(), lambda step: None))
-
-
-def test_a_real_container_with_poor_settings(images, host, tmp_path):
-    """Python 3.7 gets pynvml through the transport. The device files are plain ones, which only root may open."""
-    management.nvml(host.at("/driver"))
-    doubles.libcuda(host.at("/driver"))
-    host.port("mlx5_0")
-    host.at("/dev/infiniband/uverbs0").chmod(0o666)
-    mounts = [
-        f"--volume={host.at(path)}:{path}" for path in ("/driver", "/sys/class", "/dev/infiniband")
-    ]
-    env = {"LD_LIBRARY_PATH": "/driver", "DOUBLE_GPUS": "2"}
-
-    def start(*options):
-        return "container://" + images.start(
-            "py37", "sleep", "300", options=[*mounts, "--user=12345", *options]
-        )
-
-    poor = run_validate(
-        tmp_path, start("--ulimit=memlock=65536", "--ulimit=nofile=1024"), "gpus = 3", "gpu", env
-    )
-    poor.has("fail", "shared-memory", "/dev/shm", "64 MiB", "2 GPUs")
-    poor.has("fail", "locked-memory", "memlock", "64 KiB")
-    poor.has("warn", "open-files", "nofile")
-    poor.has("fail", "gpu-count", "gpus", "2 x NVIDIA H100")
-    poor.has("pass", "gpu-driver", "cuda", "550.54.15", "80 GiB", "00000000:02:00.0")
-    assert {("port-rate", 400), ("gpu-memory", 80)} <= {
-        (each.name, each.value) for each in poor.facts.figures
-    }
-
-    host.at("/dev/infiniband/uverbs0").chmod(0o600)
-    crashing = {**env, "DOUBLE_NVML_FAULT": "nvmlInit:crash"}
-    closed = run_validate(tmp_path, start(), 'gpus = 2\nfabric = "infiniband"', "static", crashing)
-    closed.has("fail", "device-access", "verbs", "/dev/infiniband/uverbs*: Permission denied")
-    closed.has("pass", "fabric-ports", "infiniband", "400 Gb/s")
-    closed.has("skip", "gpu-count", "gpus")
-    assert closed.facts.node.drivers == ()
-
-
 def test_amd_devices_are_tested_and_not_their_groups():
     node = Node(
         live=True,
@@ -375,12 +266,3 @@ def test_amd_devices_are_tested_and_not_their_groups():
     assert complaints(replace(node, devices={"/dev/kfd": ""}), accelerator="rocm") == [
         "fail device-access"
     ]
-
-
-def test_an_image_gets_no_launch_verdict_and_libcuda_counts_without_nvml(root):
-    doubles.libcuda(root.at("/driver"))
-    root.env = {"LD_LIBRARY_PATH": "/driver", "DOUBLE_GPUS": "2"}
-    waiver = '[[waive]]\nrule = "driver-baked"\nreason = "a double"'
-    verdict = root.judge(f"gpus = 2\n{waiver}", tier="gpu")
-    verdict.has("pass", "gpu-count", "gpus")
-    assert (verdict.facts.node.limits, verdict.report.exit_status) == (None, 0)

@@ -1,24 +1,20 @@
 """Several targets in one run."""
 
 import contextlib
-import os
-import signal
 import subprocess
-import sys
 import threading
 
-import psutil
 import pytest
 
 from envcheck.cli.main import main
 from envcheck.core.findings import Finding, Outcome
-from envcheck.errors import TargetError, UsageError
+from envcheck.errors import TargetError
 from envcheck.matrix import Matrix, Waiver
 from envcheck.multinode import judge as multinode
 from envcheck.run import pipeline, pool
 from envcheck.targets.base import BaseTarget, silent
 from tests.support import fleet
-from tests.test_targets_cleanup import ask, containers, eventually, is_alive
+from tests.support.side_by_side import OWN_TESTS
 
 
 class Remote(BaseTarget):
@@ -143,23 +139,6 @@ def test_local_targets_do_not_share_the_gpus(opening):
     assert met == [False, False]
 
 
-def test_an_error_in_one_job_ends_the_processes_of_the_others():
-    started = threading.Event()
-    statuses = []
-
-    def work(index, progress):
-        if index:
-            started.wait(60)
-            raise UsageError("bad")
-        with subprocess.Popen(["sleep", "600"]) as process:
-            started.set()
-        statuses.append(process.returncode)
-
-    with pytest.raises(UsageError):
-        pool.side_by_side([pool.PoolTask("a", 1), pool.PoolTask("b", 1)], work, silent)
-    assert statuses == [-signal.SIGTERM]
-
-
 def test_progress_counts_and_names_the_slowest(monkeypatch):
     monkeypatch.setattr(pool, "TICK", 0.01)
     wanted, seen = "1 of 2 done; slow: importing torch", threading.Event()
@@ -170,43 +149,6 @@ def test_progress_counts_and_names_the_slowest(monkeypatch):
 
     jobs = [pool.PoolTask("slow", 1), pool.PoolTask("fast", 1)]
     assert pool.side_by_side(jobs, work, lambda line: line == wanted and seen.set()) == [True, 1]
-
-
-def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
-    stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
-    names = [
-        images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)
-    ]
-    (tmp_path / "m.toml").write_text('schema = 1\nimports = ["stuck"]')
-    start = "import runpy, signal; signal.signal(2, signal.default_int_handler); "
-    start += "runpy.run_module('envcheck', run_name='__main__')"
-    argv = [
-        sys.executable,
-        "-c",
-        start,
-        "validate",
-        *names,
-        "--matrix",
-        tmp_path / "m.toml",
-        "--timeout=1000",
-    ]
-    with subprocess.Popen(
-        argv, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
-        try:
-            eventually(
-                lambda: (
-                    ["sleep 999" in ask("top", each) for each in containers(process.pid)]
-                    == [True, True]
-                )
-            )
-            helpers = psutil.Process(process.pid).children()
-            os.killpg(process.pid, signal.SIGINT)
-            said = process.communicate(timeout=60)[1]
-        finally:
-            process.kill()
-    assert (process.returncode, "Traceback" in said, "interrupted" in said) == (130, False, True)
-    eventually(lambda: not containers(process.pid) and not any(map(is_alive, helpers)))
 
 
 @pytest.mark.parametrize("scheme", ["ftp://", "container://", "docker://!"])
@@ -220,32 +162,9 @@ def test_a_login_in_a_targets_name_is_in_no_message(scheme, capsys, monkeypatch,
     assert "hunter22" not in said
 
 
-OWN_TESTS = """
-def test_facts(facts, envcheck_target):
-    assert facts.system.hostname.startswith(envcheck_target.removeprefix("slurm://"))
-
-def test_command(envcheck_run, envcheck_target):
-    assert envcheck_run(["hostname"]).stdout == envcheck_target
-"""
-
-
 def test_the_users_tests_run_on_each_node(pytester, opening):
     cluster = Cluster([Remote(1), Remote(3)])
     opening(gpu=cluster)
     pytester.makepyfile(OWN_TESTS)
     pytester.runpytest_inprocess("--envcheck=gpu", "-m", "not envcheck").assert_outcomes(passed=4)
     assert not cluster.is_open
-
-
-def test_saved_facts_reach_the_workers_and_commands_are_skipped(pytester):
-    path = fleet.as_one_file(
-        pytester.path / "c.json", {1: fleet.node(1), 2: fleet.node(2, driver="550.90")}
-    )
-    pytester.makepyfile(OWN_TESTS)
-    result = pytester.runpytest_subprocess(
-        f"--envcheck={path}", "-n1", "-k", "test_facts or test_command or differs"
-    )
-    result.assert_outcomes(passed=2 + 1, skipped=2)
-    result.stdout.fnmatch_lines(
-        ["WARN node-differs  driver  (slurm://gpu)", "n2 has driver 550.90*"]
-    )

@@ -8,11 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
-from envcheck.core.loader.binaries import Binaries
-from envcheck.core.loader.search import Search
 from tests.support.glibc import find_ldconfig
+from tests.support.ld_cache import search_in
 from tests.support.linker import Linker, Module, patched, run
 from tests.support.needs import need
 
@@ -42,10 +40,6 @@ def root(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def cache_of(root: Path, layout: str) -> Path:
     run(find_ldconfig(), "-r", root, "-X", "-c", layout)
     return root / "etc/ld.so.cache"
-
-
-def search_in(root: Path) -> Search:
-    return Search(Binaries(DirectoryFileSystem(str(root))), None, "x86_64", {}, "/")
 
 
 def assert_reads_as_ldconfig(cache: Path) -> None:
@@ -83,28 +77,6 @@ def test_the_cache_of_this_machine_reads_as_in_ldconfig() -> None:
 def test_the_search_takes_the_first_entry_that_every_cpu_can_use(root: Path, layout: str) -> None:
     cache_of(root, layout)
     assert search_in(root).cache["libx.so.1"] == "/first/libx.so.1"
-
-
-@pytest.mark.parametrize(
-    ("data", "reason"),
-    [
-        (b"", "not a cache"),
-        (b"/usr/lib\n", "not a cache"),
-        (b"ld.so-1.7.0", "cut"),
-        (b"glibc-ld.so.cache1.1", "cut"),
-    ],
-)
-def test_the_search_says_why_it_has_no_cache(tmp_path: Path, data: bytes, reason: str) -> None:
-    (tmp_path / "etc").mkdir()
-    (tmp_path / "etc/ld.so.cache").write_bytes(data)
-    search = search_in(tmp_path)
-    assert search.cache == {}
-    assert reason in search.cache_error
-
-
-def test_no_cache_is_no_error(tmp_path: Path) -> None:
-    search = search_in(tmp_path)
-    assert (search.cache, search.cache_error) == ({}, "")
 
 
 @pytest.mark.parametrize(("layout", "offset"), [("new", 20), ("compat", 12), ("old", 12)])

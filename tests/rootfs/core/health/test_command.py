@@ -1,27 +1,23 @@
 """`health` and `bundle`, over doubles of the drivers."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
-import zipfile
 
 import psutil
 import pytest
 
-from envcheck.cli.main import main
 from envcheck.core.frameworks.health import with_frameworks
-from envcheck.core.health import command, fit, machine, nvml_probe
+from envcheck.core.health import command, fit, machine
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Expected, Node, Port
-from envcheck.core.process import protocol
 from tests.support import doubles
 from tests.support.doubles import management
-from tests.support.images import run
-from tests.test_driver_files import conda
+from tests.support.drivers import conda
+from tests.support.health import bundle, one_line
 
 AMD_SMI = """#!/bin/sh
 case $1 in
@@ -29,25 +25,6 @@ static) echo '{open}[{{"gpu": 0, "asic": {{"market_name": "MI250X"}}, "driver": 
 metric) echo '{open}[{{"gpu": 0, "ecc": {{"total_uncorrectable_count": '$ECC'}}}}]{close}';;
 esac
 """
-
-
-def bundle(folder, matrix=""):
-    (folder / "m.toml").write_text(f"schema = 1\n{matrix}")
-    assert (
-        main(["bundle", "--matrix", str(folder / "m.toml"), "-o", str(folder / "envcheck.pyz")])
-        == 0
-    )
-    return folder / "envcheck.pyz"
-
-
-def one_line(*argv, **env):
-    env = {"PATH": "/usr/bin:/bin", **{name: str(value) for name, value in env.items()}}
-    done = subprocess.run(
-        [sys.executable, *argv], env=env, capture_output=True, text=True, timeout=60
-    )
-    assert (done.stdout.count("\n"), done.stderr) == (1, "")
-    assert done.returncode == {"healthy": 0, "unhealthy": 1}[done.stdout.partition(":")[0]]
-    return done.stdout
 
 
 @pytest.fixture
@@ -242,12 +219,6 @@ def test_a_waiver_for_the_fabric_hides_no_missing_gpu(monkeypatch, tmp_path):
     assert (healthy, line.partition(":")[0]) == (False, "gpu-missing")
 
 
-def test_a_kernel_gets_more_time_unless_the_time_is_stated():
-    assert [
-        command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])
-    ] == [55, 160, 3]
-
-
 def test_the_deadline_covers_files_too(health, tmp_path):
     (tmp_path / "torch").mkdir()
     os.mkfifo(tmp_path / "torch/version.py")
@@ -353,19 +324,6 @@ def test_which_cuda_the_image_uses(health, tmp_path):
     assert health('[require]\ncuda = "<14"').startswith("healthy")
 
 
-@pytest.mark.parametrize(
-    "words", [[], ["health", "--nope"], ["health", "--timeout", "nan"], ["health", "--matrix=x"]]
-)
-def test_bad_usage_of_a_bundle_is_unhealthy(tmp_path, words):
-    assert one_line(bundle(tmp_path, 'accelerator = "none"'), *words).startswith("unhealthy")
-
-
-def test_the_line_holds_no_secret(tmp_path):
-    line = one_line(bundle(tmp_path), "health", "--token=abc123xyz")
-    assert "--token=" in line
-    assert "abc123xyz" not in line
-
-
 def test_the_installed_command(tmp_path):
     health = ("-m", "envcheck", "health", "--matrix", tmp_path / "m.toml")
     (tmp_path / "m.toml").write_text("schema = 1\ngpus = 1")
@@ -374,52 +332,3 @@ def test_the_installed_command(tmp_path):
     )
     (tmp_path / "m.toml").write_text("schema = 1\ngpus = 'many'")
     assert "gpus" in one_line(*health)
-
-
-def test_an_internal_error_is_unhealthy(tmp_path):
-    path = bundle(tmp_path)
-    path.write_bytes(path.read_bytes().replace(b'"matrix": {', b'"matrix": ['))
-    assert "envcheck itself failed: JSONDecodeError" in one_line(path, "health")
-
-
-def test_a_bundle_is_reproducible_and_whole(tmp_path):
-    first = bundle(tmp_path, "gpus = 4")
-    data = first.read_bytes()
-    run(
-        sys.executable,
-        "-m",
-        "envcheck",
-        "bundle",
-        "--matrix",
-        tmp_path / "m.toml",
-        "-o",
-        tmp_path / "new/b.pyz",
-    )
-    assert (tmp_path / "new/b.pyz").read_bytes() == data
-    assert first.stat().st_mode & 0o777 == 0o755
-    with zipfile.ZipFile(first) as archive:
-        assert json.loads(archive.read("matrix.json"))["matrix"]["gpus"] == 4
-        assert archive.read("pynvml.py").decode() == protocol.source("pynvml")
-    assert main(["bundle", "--matrix", "no-such-matrix", "-o", str(first)]) == 2
-    assert (
-        main(["bundle", "-o", str(tmp_path)]) == main(["bundle", "-o", str(first / "below")]) == 2
-    )
-    assert first.read_bytes() == data
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["envcheck.pyz", "m.toml", "new"]
-
-
-def test_little_of_pynvml_is_compiled_and_nothing_that_is_used_is_lost():
-    whole = protocol.source("pynvml")
-    part = nvml_probe.reachable(whole)
-    assert len(part) < len(whole) / 5
-    assert set(nvml_probe.USED.split()) <= set(compile(part, "pynvml", "exec").co_names)
-
-
-def test_health_imports_neither_the_collector_nor_the_facts():
-    code = "import sys, envcheck.core.health.command; print(*sys.modules)"
-    imported = run(sys.executable, "-c", code).split()
-    assert [
-        name
-        for name in imported
-        if name.startswith(("envcheck.core.facts", "envcheck.core.frameworks"))
-    ] == []

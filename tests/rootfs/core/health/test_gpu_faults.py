@@ -1,16 +1,14 @@
 """Faults of GPUs beside their healthy twins. The check runs in this process, and its probes over the doubles."""
 
-import sys
-
 import pytest
 
-from envcheck.core.health import command, kernel, machine, probing
+from envcheck.core.health import command, machine
 from envcheck.core.health.probing import Timeouts
-from envcheck.core.health.records import Driver, Expected, Gpu, Node, Port
-from envcheck.core.health.selection import select
+from envcheck.core.health.records import Expected, Node, Port
 from tests.support import doubles
 from tests.support.doubles import management
 from tests.support.files import Files
+from tests.support.health import container as container
 
 H100, A100_SXM, A100_CARD = 0, 1, 2
 REGISTERED = {"NVML_FABRIC": 3, "NVML_LINKS": 18}
@@ -166,50 +164,6 @@ def test_among_mixed_models_a_number_means_the_gpu_that_cuda_gives_it(check):
     assert check(**mixed, CUDA_DEVICE_ORDER="PCI_BUS_ID").startswith("unhealthy: gpu-state: GPU 0")
 
 
-THREE = tuple(
-    Gpu(index, uuid=uuid) for index, uuid in enumerate(("GPU-aa11", "GPU-aa22", "GPU-bb33"))
-)
-
-
-@pytest.mark.parametrize(
-    ("value", "seen"),
-    [
-        ("2,0", [0, 2]),
-        (" 1, +2", [1, 2]),
-        ("01,2gpu", [1, 2]),
-        ("0,-1,0", [0]),
-        ("0,0", []),
-        ("0,1,00", []),
-        ("GPU-aa1,GPU-b", [0, 2]),
-        ("GPU-aa", []),
-        ("GPU-b,GPU-aa,GPU-aa1", [2]),
-        ("GPU-b,GPU-bb33", []),
-        ("GPU-b,0", [2]),
-        ("NoDevFiles", []),
-    ],
-)
-def test_cuda_visible_devices(value, seen):
-    driver = select(Driver(gpus=THREE), {"CUDA_VISIBLE_DEVICES": value})
-    assert [gpu.index for gpu in driver.gpus if gpu.seen] == seen
-
-
-def test_a_repeated_mig_instance_leaves_none():
-    def seen(value):
-        parted = Gpu(uuid="GPU-aa", mig=True, instances=("MIG-11", "MIG-12"))
-        return select(Driver(gpus=(parted,)), {"CUDA_VISIBLE_DEVICES": value}).gpus[0].seen
-
-    assert [seen("MIG-11,MIG-12"), seen("MIG-GPU-aa/1/0,MIG-GPU-aa/2/0"), seen("GPU-aa")] == [
-        2,
-        2,
-        1,
-    ]
-    assert [seen("MIG-11,MIG-11"), seen("MIG-1"), seen("MIG-GPU-aa/1/0,MIG-GPU-aa/1/0")] == [
-        0,
-        0,
-        0,
-    ]
-
-
 def test_a_start_has_more_time_than_another_call(check):
     def timeouts():
         return Timeouts.after(60)._replace(call=1.0)
@@ -228,21 +182,6 @@ def test_a_start_that_is_cut_short_is_no_hang_and_no_pass(check):
     assert "reboot" not in line
 
 
-@pytest.mark.parametrize(
-    ("step", "waited", "state"),
-    [
-        ("nvmlInit", 40, "slow"),
-        ("cuInit", 40, "slow"),
-        ("nvmlInit", 54, "hang"),
-        ("exit", 54, "hang"),
-        ("nvmlDeviceGetName", 1, "slow"),
-        ("nvmlDeviceGetName", 10, "hang"),
-    ],
-)
-def test_what_counts_as_a_hang(step, waited, state):
-    assert probing._explain_timeout(step, waited, hang_after=10).state == state
-
-
 def test_a_probe_that_crashes_at_its_start_is_a_fault(check, tmp_path):
     files = Files(tmp_path, "/")
     files.library(
@@ -253,17 +192,6 @@ def test_a_probe_that_crashes_at_its_start_is_a_fault(check, tmp_path):
     assert line.startswith("unhealthy: gpu-driver: ")
     assert "the probe's start crashes" in line
     assert "LD_PRELOAD" in line
-
-
-@pytest.fixture
-def container(tmp_path):
-    """A container of root's with one GPU, and without the device of UVM."""
-    files = Files(tmp_path, "/")
-    files.write("/dev/nvidiactl")
-    files.write("/dev/nvidia0")
-    files.write("/proc/self/mounts", "overlay / overlay rw 0 0\ntmpfs /dev tmpfs rw,nosuid 0 0\n")
-    files.write("/proc/self/status", "Uid:\t0\t0\t0\t0\nNoNewPrivs:\t0\n")
-    return files
 
 
 def test_cuda_needs_the_device_of_uvm(check, container):
@@ -277,28 +205,6 @@ def test_cuda_needs_the_device_of_uvm(check, container):
 
     container.write("/dev/nvidia-uvm")
     assert check(node=machine.read_machine(str(container.folder))).startswith("healthy")
-
-
-def test_a_jetson_has_no_uvm(container):
-    container.write("/dev/nvgpu/igpu0/ctrl")
-    assert not machine.read_machine(str(container.folder)).lacks_uvm
-
-
-def test_on_a_host_root_or_the_setuid_helper_makes_the_device_of_uvm(container):
-    def lacks_uvm():
-        return machine.read_machine(str(container.folder)).lacks_uvm
-
-    container.write("/proc/self/mounts", "udev /dev devtmpfs rw 0 0\n")
-    assert not lacks_uvm()
-
-    container.write("/proc/self/status", "Uid:\t1000\t1000\t1000\t1000\nNoNewPrivs:\t0\n")
-    container.write("/usr/bin/nvidia-modprobe")
-    assert lacks_uvm()
-    container.at("/usr/bin/nvidia-modprobe").chmod(0o4644)
-    assert not lacks_uvm()
-
-    container.write("/proc/self/status", "Uid:\t1000\t1000\t1000\t1000\nNoNewPrivs:\t1\n")
-    assert lacks_uvm()
 
 
 def test_the_adapters_may_be_chosen_in_nccl_conf(check, tmp_path):
@@ -315,16 +221,3 @@ def test_the_adapters_may_be_chosen_in_nccl_conf(check, tmp_path):
         "unhealthy: fabric-ports: NCCL_IB_HCA names ports that are not active"
     )
     assert check(**settings, NCCL_IB_HCA="mlx5_0").startswith("healthy")
-
-
-def test_hip_is_found_in_the_wheel_of_the_rocm_sdk(tmp_path, monkeypatch):
-    files = Files(tmp_path, "/site")
-    monkeypatch.setattr(sys, "path", [str(files.at("/site"))])
-    monkeypatch.setenv("ROCM_PATH", str(files.at("/rocm")))
-    files.write("/rocm/lib/libamdhip64.so.6")
-    assert kernel._in_rocm("libamdhip64", []) == str(files.at("/rocm/lib/libamdhip64.so.6"))
-
-    files.write("_rocm_sdk_core/lib/libamdhip64.so.7")
-    assert kernel._in_rocm("libamdhip64", []) == str(
-        files.at("_rocm_sdk_core/lib/libamdhip64.so.7")
-    )

@@ -1,51 +1,12 @@
 """Entrypoints, run by the real shells of this machine. `@` in a script stands for the test's folder."""
 
-import os
-import re
-import sys
-
 import pytest
 
 from envcheck.core.facts.target import EntrypointFailure
-from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.job.activation import activate
-from envcheck.core.plan import DOCKER_PATH, Launch, Plan
+from envcheck.core.plan import DOCKER_PATH
+from tests.support.entrypoints import ACTIVATE
+from tests.support.entrypoints import lab as lab
 from tests.support.needs import need_tool
-
-ACTIVATE = ". @/venv/bin/activate\n"
-
-
-class Lab:
-    """A folder with a venv, and an application that leaves a trace if it is run."""
-
-    def __init__(self, root):
-        self.root = root
-        self.write("venv/bin/activate", "export PATH=@/venv/bin:$PATH\n")
-        (root / "venv/bin/python").symlink_to(os.path.realpath(sys.executable))
-        self.write("train.py", "#!@/venv/bin/python\nopen('@/ran', 'w').close()\n")
-
-    def fill(self, text):
-        return re.sub(r"@(?=/)", str(self.root), text)
-
-    def write(self, name, text):
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.fill(text))
-        path.chmod(0o755)
-        return str(path)
-
-    def script(self, text):
-        return [self.write("entry.sh", f"#!/bin/bash\n{text}\n")]
-
-    def activate(self, entrypoint, cmd=(), tier="exec", kind="image", **plan):
-        entrypoint, cmd = (tuple(map(self.fill, words)) for words in (entrypoint, cmd))
-        launch = Launch(kind, {"PATH": DOCKER_PATH, "HOME": str(self.root)}, "/", entrypoint, cmd)
-        return activate(DirectoryFileSystem(), launch, Plan(tier, **plan))
-
-
-@pytest.fixture
-def lab(tmp_path):
-    return Lab(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -75,36 +36,6 @@ def test_a_wrapper_is_applied(lab, ending):
     assert launch.env["PATH"].startswith(lab.fill("@/venv/bin:"))
     assert "PATH" in activation.changed
     assert not (lab.root / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    "ending",
-    [
-        "exec python @/train.py",
-        'exec python @/train.py "$@"',
-        'exec @/train.py "$@"',
-        'python @/train.py; exec "$@"',
-        '@/train.py &\nexec "$@"',
-        'set -- python @/train.py "$@"; exec "$@"',
-        'run() { "$@"; }\nrun python @/train.py',
-        'args=("$@")\npython @/train.py "${args[@]}"',
-        '# exec "$@"\necho \'exec "$@"\'\npython @/train.py',
-        'if [ "$MODE" = debug ]; then exec "$@"; else exec python @/train.py; fi',
-        'if [ "$1" = bash ]; then exec "$@"; else exec python @/train.py "$@"; fi',
-        'case "$1" in sh) exec "$@" ;; *) python @/train.py ;; esac',
-        'APP="python @/train.py"\nif [ -n "$DEBUG" ]; then APP=; fi\nexec $APP "$@"',
-        'exec "$0" "$@"',
-        "( " * 5000,
-    ],
-    ids=lambda text: text[:60],
-)
-def test_an_application_is_named_and_never_run(lab, ending):
-    launch, activation = lab.activate(lab.script("touch @/ran\n" + ACTIVATE + ending))
-    assert not (lab.root / "ran").exists()
-    assert launch.env["PATH"] == DOCKER_PATH
-    if not ending.startswith("( "):
-        assert (activation.applied, activation.python) == (False, lab.fill("@/venv/bin/python"))
-        assert "never run" in activation.reason
 
 
 @pytest.mark.parametrize(
@@ -161,23 +92,6 @@ def test_micromamba_run(lab):
     assert (activation.applied, launch.env["UCX_MEM_EVENTS"]) == (True, "no")
     _, activation = lab.activate([*entrypoint, "python", "@/train.py"])
     assert (activation.applied, activation.python) == (False, lab.fill("@/envs/gpu/bin/python"))
-
-
-@pytest.mark.parametrize(
-    "lines",
-    [
-        "source @/c/etc/profile.d/conda.sh\nconda activate gpu",
-        "ROOT=@/c\nsource $ROOT/bin/activate gpu",
-        'eval "$(@/c/bin/conda shell.bash hook)"\nconda activate @/c/envs/gpu',
-        'export PATH="@/c/envs/gpu/bin:${PATH}"',
-    ],
-)
-def test_the_static_tier_names_the_interpreter_and_runs_nothing(lab, lines):
-    python = lab.write("c/envs/gpu/bin/python", "")
-    _, activation = lab.activate(lab.script(f'touch @/ran\n{lines}\nexec "$@"'), tier="static")
-    assert (activation.applied, activation.python) == (False, python)
-    assert activation.evidence[-1].endswith(lab.fill(lines).splitlines()[-1].replace('"', ""))
-    assert not (lab.root / "ran").exists()
 
 
 def test_the_plan_goes_in_first_and_the_entrypoint_has_the_last_word(lab):
@@ -249,11 +163,3 @@ def test_no_secret_reaches_the_record(lab):
     )
     assert "hush" not in repr([failed, named])
     assert all("PYTHONPATH=/app" in activation.evidence[0] for activation in (failed, named))
-
-
-def test_a_containers_entrypoint_is_not_run_again(lab):
-    _, activation = lab.activate(
-        lab.script(f'touch @/ran\n{ACTIVATE}exec "$@"'), ["sleep"], kind="container"
-    )
-    assert not activation.applied
-    assert not (lab.root / "ran").exists()

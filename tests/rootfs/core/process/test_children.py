@@ -1,8 +1,6 @@
 """Children are bounded in time and output, and leave nothing behind."""
 
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -10,7 +8,7 @@ import pytest
 
 from envcheck.core.plan import DOCKER_PATH
 from envcheck.core.process.child import run_child
-from tests.test_targets_cleanup import eventually, is_alive
+from tests.support.processes import eventually, is_alive
 
 
 def bash(script, timeout=60, **options):
@@ -77,28 +75,3 @@ def test_threads_get_their_own_answers():
     with ThreadPoolExecutor(8) as pool:
         answers = pool.map(lambda n: int(bash(f"echo {n} >&$ENVCHECK_ANSWER_FD").answer), range(32))
     assert list(answers) == list(range(32))
-
-
-END_ALL = """
-import os, sys
-from concurrent.futures import ThreadPoolExecutor
-from envcheck.core.process.child import end_all, run_child
-
-def start(script):
-    return run_child(["/bin/sh", "-c", script], env=os.environ, cwd="/", timeout=1000)
-
-os.mkfifo(sys.argv[1])
-running = ThreadPoolExecutor().submit(start, f"echo > {sys.argv[1]}; sleep 1000")
-open(sys.argv[1]).read()
-end_all()
-print(running.result().status)
-start("true")
-"""
-
-
-def test_end_all_ends_children_and_refuses_new_ones(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", END_ALL, tmp_path / "up"], capture_output=True, text=True
-    )
-    assert done.stdout == "-15\n"
-    assert "the collector is stopping" in done.stderr

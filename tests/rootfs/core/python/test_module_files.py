@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
-from envcheck.core.formats.file_kinds import bytecode_release
 from envcheck.matrix import Matrix
 from envcheck.report.text import as_text
 from envcheck.rules.evaluation import evaluate
@@ -120,13 +119,6 @@ def test_an_import_fails_with_its_cause_or_passes(verdict, name):
 
 def test_each_cause_gives_one_finding(verdict):
     assert len(verdict.complaints) == sum(words is not None for words in EXPECTED.values()), verdict
-
-
-@pytest.mark.parametrize(
-    ("magic", "release"), [(3394, "3.7"), (3439, "3.10"), (3495, "3.11"), (3666, "3.15")]
-)
-def test_the_release_that_wrote_bytecode(magic, release):
-    assert bytecode_release(magic.to_bytes(2, "little") + b"\r\n") == release
 
 
 @pytest.mark.integration

@@ -1,14 +1,13 @@
 """Which files' GPU code is collected, and that the lists are those of the vendors' tools."""
 
-import json
 import random
 
 import pytest
 
 from envcheck.core.subjects.device import collector as device
-from envcheck.core.subjects.device.data import is_nvidias
 from tests.support import gpu_tools, stacks
 from tests.support.device import (
+    NATIVE,
     bundle,
     compress,
     container,
@@ -18,13 +17,9 @@ from tests.support.device import (
     plain_bundle,
     section,
 )
-from tests.support.files import Files
 from tests.support.images import run
 from tests.support.linker import without_sections
-from tests.support.roots import SITES
-from tests.test_main_job import envcheck
 
-NATIVE = "trainer/_native.abi3.so"
 NO_BITS = '__asm__(".pushsection .hip_fatbin,\\"aw\\",@nobits\\n.zero 4096\\n.popsection");\n'
 PTX = ".version {isa}\n.target {target}\n.address_size 64\n.visible .entry kernel() {{ ret; }}\n"
 
@@ -70,12 +65,6 @@ def test_nvidias_own_libraries_are_left_to_the_vendor_table(root):
     root.library("/usr/lib/libfft.so", soname="libcufft.so.12", source=fatbin("sm_75"))
     matrix = stacks.needing(root, {name: [] for name in (*names, "libfft.so")})
     assert list(collected(root, matrix)) == [("libcudf.so", "cuda")]
-
-
-def test_which_names_are_nvidias():
-    own = "libcudnn_ops.so.9 libnppicc.so.12 libnccl.so.2 libcudart.faf08d9a.so.13 libcuda.so.1 libnvidia-ml.so.1"
-    others = "libcuml++.so libnccl-net.so libtorch_cuda.so libtorch_nvshmem.so cufft.abi3.so librccl.so.1 bench"
-    assert [name for name in f"{own} {others}".split() if is_nvidias(name)] == own.split()
 
 
 def test_relocatable_code_counts_and_damage_elsewhere_is_named(root):
@@ -135,21 +124,6 @@ def test_past_the_limit_the_rest_is_unknown(root, monkeypatch, limit):
     found = only(root, source)
     assert targets(found) == ["gfx90a"]
     assert "past the limit" in found.unknown
-
-
-def test_compressed_bundles_in_an_image_with_python_37(images, tmp_path):
-    files = Files(tmp_path / "files", SITES["py37"])
-    with_zlib = section(".hip_fatbin", compress(plain_bundle("gfx908"), 1, "zlib"))
-    files.extension(NATIVE, bundle("gfx90a", "gfx942", compressed=True) + with_zlib)
-    files.package("trainer", source="from . import _native")
-    image = images.derive("py37", {files.inside("trainer"): files.at("trainer")})
-    done = envcheck("validate", image, "--json", tmp_path / "report.json")
-    assert done.returncode == 0, done
-    (found,) = json.loads((tmp_path / "report.json").read_text())["targets"][0]["facts"]["device"][
-        "libraries"
-    ]
-    assert [code["target"] for code in found["code"]] == ["gfx908", "gfx90a", "gfx942"]
-    assert (found["unknown"], found["packed"]) == ("", [])
 
 
 @pytest.fixture(scope="module")

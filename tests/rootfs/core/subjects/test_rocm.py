@@ -1,8 +1,5 @@
 """The installations of ROCm and its libraries: AMD's layout, a torch wheel, and real packages."""
 
-import pytest
-
-from envcheck.core.subjects.rocm.version_detection import split_name
 from tests.support import rocm
 from tests.support.rdma import debian_package
 from tests.support.rocm import HOME, LIB, TARGETS
@@ -20,21 +17,6 @@ DEBIAN += ("libnuma1", "libdrm2", "libdrm-amdgpu1", "libelf1")
 
 def versions(verdict, name):
     return {copy.path: copy.version for copy in verdict.facts.components[name].installations}
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("libamdhip64.so.6.3.60304", ("6.3", "6.3.4")),
-        ("libamdhip64.so.6.3.42134-9a63ab0", ("6.3.42134-9a63ab0", "")),
-        ("libamdhip64.so.7.1.52802", ("7.1.52802", "")),
-        ("librccl.so.1.0.71400", ("1.0", "7.14.0")),
-        ("librccl.so.1.0.100001", ("1.0", "10.0.1")),
-        ("librccl.so", ("", "")),
-    ],
-)
-def test_the_release_in_a_file_name(name, expected):
-    assert split_name(name) == expected
 
 
 def test_amds_packages_in_their_own_spelling(root, tier):

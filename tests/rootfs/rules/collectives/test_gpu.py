@@ -2,11 +2,10 @@
 
 import pytest
 
-from envcheck.core.subjects.collectives.running import network, transports
 from envcheck.model.mpi import summary
 from tests.support import doubles, rdma, stacks
+from tests.support.collectives import DISTRIBUTED, TENSOR
 from tests.support.doubles import collectives
-from tests.test_collectives import DISTRIBUTED, TENSOR
 
 WAIVER = '\n[[waive]]\nrule = "driver-baked"\nreason = "a double"\n'
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'
@@ -188,33 +187,3 @@ def test_gpu_buffers_in_mpi_are_seen_to_work_or_to_fail(node):
     assert judge(node).named == [("warn", "mpi-allreduce")]
     node.env["MPIR_CVAR_ENABLE_GPU"] = "0"
     assert [run.variant for run in judge(node).facts.collectives.runs] == ["host"]
-
-
-@pytest.mark.parametrize(
-    ("lines", "chosen", "used"),
-    [
-        (
-            [
-                "NET/IB : Using [0]mlx5_0:1/IB ; OOB lo:127.0.0.1<0>",
-                "Ring 00 : 0[0] -> 1[1] via P2P/IPC",
-            ],
-            "IB",
-            ["P2P"],
-        ),
-        (["NET/IB : No device found.", "NET/Socket : Using [0]lo:127.0.0.1<0>"], "Socket", []),
-        (
-            ["Using network IB", "Channel 00 : 0[1a0] -> 1[1b0] via direct shared memory"],
-            "IB",
-            ["SHM"],
-        ),
-        (
-            ["Using network AWS Libfabric", "Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"],
-            "AWS Libfabric",
-            ["SHM"],
-        ),
-        (["Channel 01/0 : 0[0] -> 1[1] [send] via NET/Socket/0"], "", ["NET/Socket"]),
-    ],
-)
-def test_the_log_of_each_release(lines, chosen, used):
-    log = "".join(f"node:1:1 [0] NCCL INFO {text}\n" for text in lines)
-    assert (network(log), list(transports(log))) == (chosen, used)

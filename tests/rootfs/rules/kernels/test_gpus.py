@@ -5,62 +5,20 @@ import shutil
 import sys
 import uuid
 import zipfile
-from dataclasses import replace
 
 import psutil
 import pytest
 
-from envcheck.core.context import TargetContext
-from envcheck.core.facts import node
-from envcheck.core.facts.kernels import Driver, Ending, Kernels
-from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.plan import Launch, Plan
+from envcheck.core.facts.kernels import Kernels
 from envcheck.core.subjects.kernels import kernel_probe
-from envcheck.core.subjects.kernels.data import ERRORS, by_code, in_message
+from envcheck.core.subjects.kernels.data import ERRORS
 from envcheck.core.subjects.kernels.run_probe import ask
-from envcheck.matrix import Matrix
-from envcheck.report.text import as_text
-from envcheck.rules.evaluation import evaluate
 from tests.support import doubles, rocm
+from tests.support.drivers import STUBS, conda
 from tests.support.gpu_tools import nvidia_tool
 from tests.support.images import cached, run, wheel
+from tests.support.kernels import HOST_DRIVER, alone, failures, outcomes, survey_of, with_gpus
 from tests.support.roots import Root
-from tests.test_driver_files import STUBS, conda
-
-RULES = ("gpu-missing", "gpu-start", "gpu-kernel", "framework-kernel")
-HOST_DRIVER = 'waive = [{ rule = "driver-baked", reason = "it stands for the injected driver" }]\n'
-
-
-def with_gpus(root, count, *faults, double=doubles.libcuda):
-    double(root.at("/opt/driver"))
-    root.env.update(
-        LD_LIBRARY_PATH="/opt/driver", DOUBLE_GPUS=str(count), DOUBLE_FAULT=",".join(faults)
-    )
-    return root
-
-
-def outcomes(findings):
-    return {
-        f"{found.rule} {found.subject}": found.outcome.value
-        for found in findings
-        if found.rule in RULES
-    }
-
-
-def failures(verdict):
-    return list(outcomes(verdict.complaints))
-
-
-def alone(verdict, rule, subject, *words):
-    """The one complaint of all rules, apart from what is waived."""
-    heard = [
-        (found.rule, found.subject)
-        for found in verdict.complaints
-        if found.outcome.value != "waived"
-    ]
-    assert heard == [(rule, subject)], verdict
-    verdict.has("fail", rule, subject, *words)
 
 
 def test_every_gpu_runs_a_kernel_with_only_python_37_and_the_driver(tmp_path):
@@ -143,11 +101,6 @@ def test_a_driver_that_does_not_start(root, fault, words):
     alone(verdict, "gpu-start", "cuda", "/opt/driver/libcuda.so.1", *words)
 
 
-def survey_of(directory, timeout):
-    launch = Launch("node", {}, workdir=str(directory))
-    return TargetContext(DirectoryFileSystem("/"), launch, Plan(timeout=timeout), lambda step: None)
-
-
 def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):
     env = {"DOUBLE_FAULT": "cuMemcpyHtoD:sleep0.4,cuMemcpyDtoH:sleep0.4"}
     request = {
@@ -164,21 +117,6 @@ def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):
         env,
     )
     assert ending.result == "slow"
-
-
-def test_a_probe_that_crashes_before_its_first_step_has_crashed(tmp_path):
-    crashing = ["/bin/sh", "-c", "kill -SEGV $$"]
-    ending, _ = ask(
-        survey_of(tmp_path, timeout=60), crashing, "subjects.kernels.kernel_probe", {}, {}
-    )
-    facts = Facts(tier="gpu", kernels=Kernels((Driver(start=ending),)))
-
-    (found,) = [found for found in evaluate(facts, Matrix()) if found.rule == "gpu-start"]
-    assert (found.outcome.value, "SIGSEGV" in found.message, "LD_PRELOAD" in found.fix) == (
-        "fail",
-        True,
-        True,
-    )
 
 
 def test_a_variable_that_hides_every_gpu(root):
@@ -253,49 +191,6 @@ def test_debians_real_hip_finds_no_gpu(root):
     verdict.has("fail", "gpu-missing", "gpu", "hipInit returned error 101", "/dev/kfd")
 
 
-def judged(start, matrix=None, asked="gpu", tier="gpu"):
-    facts = Facts(
-        tier=tier, kernels=Kernels((Driver("cuda", "/lib/libcuda.so.1", start),) * (tier == "gpu"))
-    )
-    return [
-        found
-        for found in evaluate(facts, matrix or Matrix(), asked_tier=asked)
-        if found.rule in RULES
-    ]
-
-
-@pytest.mark.parametrize("code", [34, 35, 36, 802, 803, 804, 999])
-def test_an_error_at_the_start_has_its_cause_and_fix(code):
-    (found,) = judged(Ending("error", "cuInit", code))
-    assert (found.rule, found.blocks(), found.fix) == ("gpu-start", True, by_code("cuda", code).fix)
-    assert by_code("cuda", code).cause in found.message
-
-
-def test_a_fabric_that_is_not_ready_is_reported_once():
-    late = node.Driver("cuda", state="answered", gpus=(node.Gpu(0, seen=1, fabric="not started"),))
-    kernels = Kernels((Driver("cuda", "/lib/libcuda.so.1", Ending("error", "cuInit", 802)),))
-    findings = evaluate(
-        Facts(tier="gpu", kernels=kernels, node=node.Node(drivers=(late,))), Matrix()
-    )
-    assert [found.rule for found in findings if found.blocks()] == ["nvlink"]
-
-
-def test_a_missing_gpu_fails_only_where_one_was_asked_for():
-    none, cuda = Ending("error", "cuInit", 100), Matrix(accelerator="cuda")
-    assert outcomes(judged(none, asked=None)) == {"gpu-missing gpu": "skip"}
-    assert outcomes(judged(none, cuda, asked=None)) == {"gpu-missing gpu": "warn"}
-    assert outcomes(judged(none, replace(cuda, gpus=8), asked=None)) == {"gpu-missing gpu": "fail"}
-    assert "no libamdhip64.so" in as_text(*judged(none, Matrix(accelerator="rocm")))
-
-
-def test_what_could_not_be_tried_is_no_pass():
-    for (found,) in (
-        judged(Ending("unable", detail="No module named '_ctypes'")),
-        judged(Ending(), tier="exec"),
-    ):
-        assert (found.outcome.value, found.blocks()) == ("unknown", True)
-
-
 def test_the_table_and_the_probe_agree_with_the_vendors_headers():
     cuda = doubles.headers(doubles.CUDA_RUNTIME)
     hip = rocm.debs("trixie", "libamdhip64-dev") / "usr/include/hip/hip_runtime_api.h"
@@ -308,20 +203,6 @@ def test_the_table_and_the_probe_agree_with_the_vendors_headers():
         stated[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR")
     )
     assert tuple(parts) == kernel_probe.CAPABILITY
-
-
-def test_each_error_is_told_by_its_own_words_and_the_first_counts():
-    for error in ERRORS:
-        assert {
-            in_message(error.stack, f"failed: {words}.")
-            for words in (*error.names, error.text)
-            if words
-        } == {error}
-    assert (
-        in_message("cuda", "Error 802: system not yet initialized\nNo CUDA GPUs are available").code
-        == 802
-    )
-    assert in_message("cuda", "Unable to load cuPTI. Is it installed?") is None
 
 
 def old_ptxas():

@@ -1,39 +1,19 @@
 """Loaded and available modules, and the release and suite of the Cray PE."""
 
-import random
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from envcheck.core.facts.target import Activation
-from envcheck.core.formats.modulefiles import listing, release, statements
 from envcheck.errors import UsageError
 from envcheck.matrix import load
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.modules.names import matches
 from tests.support.modules import PE, TCL, cray
+from tests.support.project import PROJECT
 
 HOROVOD = "Horovod/0.21.0-CrayGNU-{cray-cdt}-tf-2.4.0"
 WHEN = '[[when]]\nif = { cray-cdt = "<21.05", prgenv = "nvidia" }\nforbid_modules = ["cray-hdf5"]\nreason = "too old"'
-
-
-@pytest.mark.parametrize(
-    ("pattern", "name", "expected"),
-    [
-        ("gcc", "gcc/9.3.0", True),
-        ("gcc", "gcc", True),
-        ("gcc/9", "gcc/9.3.0", True),
-        ("gcc/9", "gcc/90", False),
-        ("gcc", "GCC/9", False),
-        ("cray-hdf5", "cray-hdf5-parallel/1.12", False),
-        ("craype-accel-*", "craype-accel-nvidia60", True),
-        ("mpi/openmpi", "mpi/openmpi/4.1", True),
-    ],
-)
-def test_names(pattern, name, expected):
-    assert matches(pattern, name) is expected
 
 
 def test_no_module_system_is_no_finding_until_a_module_is_required(root):
@@ -209,28 +189,7 @@ def test_bad_input(root, text, advice):
 
 
 def test_the_documented_example(root):
-    page = (Path(__file__).parents[1] / "docs" / "modules.md").read_text(encoding="utf-8")
+    page = (PROJECT / "docs" / "modules.md").read_text(encoding="utf-8")
     loaded = ("PrgEnv-gnu/6.0.9", "gcc/9.3.0", "craype-accel-nvidia60", "cray-python/3.8.5.0")
     cray(root, "20.11", *loaded, HOROVOD.replace("{cray-cdt}", "20.11"))
     root.judge(re.search(r"```toml\nschema = 1\n(.*?)```", page, re.DOTALL)[1]).is_clean()
-
-
-def test_any_text_can_be_parsed():
-    words = [
-        "module-version",
-        "module-alias",
-        "module-hide",
-        "set ModulesVersion",
-        "hide_version(",
-        "module_version(",
-    ]
-    words += ["#%Module CDT", "--hard", "/", "a/1", "20.06", "\\1", *"\"'{}()<>@:,\n\n   \0"]
-    chance, kinds = random.Random(1), set()
-    for _ in range(3000):
-        text = "".join(
-            chance.choice(words) + chance.choice(("", " ")) for _ in range(chance.randrange(8))
-        )
-        kinds.update(statement.kind for statement in statements(text, "\\g"))
-        assert all(row.name for row in listing(text))
-        assert (release(text) or "") in text
-    assert kinds == {"alias", "hide", "forbid"}

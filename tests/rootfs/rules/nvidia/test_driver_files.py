@@ -5,26 +5,9 @@ import shutil
 import pytest
 
 from tests.support import stacks
-from tests.support.images import cached, run
-from tests.support.needs import need_tool
+from tests.support.drivers import STUBS, conda
 
 COMPAT = "/usr/local/cuda/compat"
-STUBS = "/usr/local/cuda/lib64/stubs"
-
-
-def conda(*packages):
-    create = (
-        need_tool("micromamba"),
-        "create",
-        "--yes",
-        "--quiet",
-        "--channel=conda-forge",
-        "--no-deps",
-    )
-    return cached(
-        "conda-" + "-".join(packages),
-        lambda path: run(*create, "--always-copy", "--prefix", path, *packages),
-    )
 
 
 @pytest.fixture

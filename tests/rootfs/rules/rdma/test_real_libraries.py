@@ -10,10 +10,9 @@ import pytest
 
 from tests.support import rdma, stacks
 from tests.support.rdma import CONDA, CONFIG, LIB
+from tests.support.rdma_jobs import NEW, OLD, debian, job
 from tests.support.roots import need_sandbox
 
-DEBIAN = ("libibverbs1", "ibverbs-providers", "libnl-3-200", "libnl-route-3-200")
-OLD, NEW = "nvidia-nccl-cu11==2.14.3", "nvidia-nccl-cu12==2.21.5"
 ADAPTER = {
     "infiniband_verbs/abi_version": "6",
     "infiniband_verbs/uverbs0/ibdev": "mlx5_0",
@@ -57,15 +56,6 @@ def inside(root, *arguments, **variables):
     device = ["--ro-bind", root.at("/etc/passwd"), "/dev/infiniband/uverbs0"]
     command = [*sandbox, *device, "/usr/bin/python3", "-c", *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-
-
-def job(root, requirement=NEW):
-    rdma.install_nccl(root, requirement)
-    stacks.needing(root, {"libnccl.so.2": ["ncclAllReduce"]}, runpath="$ORIGIN/../nvidia/nccl/lib")
-
-
-def debian(root):
-    rdma.install_debian(root, *DEBIAN)
 
 
 def conda(root):

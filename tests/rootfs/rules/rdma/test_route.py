@@ -1,15 +1,10 @@
 """NCCL's way to each fabric, on stand-ins: a broken case and a healthy twin for each rule."""
 
-import random
 from dataclasses import replace
 
 import pytest
 
-from envcheck.core.subjects.rdma.nccl import conf_settings
-from envcheck.core.subjects.rdma.releases import ofed_release
-from envcheck.core.subjects.rdma.verbs import driver_names
 from envcheck.matrix import Matrix
-from envcheck.rules.rdma.settings import admits, is_nonzero
 from tests.support import rdma, stacks
 from tests.support.rdma import CONFIG, LIB
 from tests.support.rules import findings_of
@@ -395,33 +390,3 @@ def test_a_configuration_file_that_cannot_be_read_is_not_a_pass(root):
     rdma.rdma_core(root)
     root.write("/etc/nccl.conf", "#" * (2 << 20))
     root.judge(INFINIBAND).only("unknown", "verbs-library", "libibverbs", "/etc/nccl.conf")
-
-
-def test_settings_are_read_as_their_owners_read_them():
-    assert [is_nonzero(v) for v in ("1", " 2", "0x1", "01", "0", "", "true", "0x0")] == [
-        True
-    ] * 4 + [False] * 4
-    values = ("", "efa", "shm,EFA", "^tcp", "tcp", "^efa,tcp")
-    assert [admits(value, "efa") for value in values] == [True] * 4 + [False] * 2
-    assert conf_settings("A=1\n#B=2\nA=3\nC = 4") == {"A": "1", "#B": "2", "C ": " 4"}
-    installed = 'if [ "$1" == "-s" ]; then echo MLNX_OFED_LINUX-5.9-0.5.6.0:; exit; fi\n'
-    assert (
-        ofed_release(f"# MLNX_OFED_LINUX-4.0\nOFED-internal-5.9-0.5.6:\n{installed}")
-        == "5.9-0.5.6.0"
-    )
-
-
-def test_damaged_text_yields_only_what_it_holds():
-    chance = random.Random(7)
-    whole = (
-        rdma.OFED_INFO.format(name="MLNX_OFED_LINUX", version="24.10-1.1.4.0")
-        + "driver mlx5\nNCCL_NET=IB\n"
-    )
-    for _ in range(500):
-        text = "".join(
-            chance.choice("\0\n= -.9\udcff") if chance.random() < 0.05 else letter
-            for letter in whole
-        )
-        assert (ofed_release(text) or "") in text
-        assert all(name in text for name in driver_names(text))
-        assert all(f"{name}={value}" in text for name, value in conf_settings(text).items())

@@ -1,29 +1,15 @@
 """The amdsmi binding against the library that it loads."""
 
-import contextlib
-import random
 import re
 
 import pytest
 
-from envcheck.core.subjects.rocm import sources
 from tests.support import rocm, stacks
-from tests.support.rocm import HOME, LIB, NEWER_SMI
+from tests.support.rocm import BESIDE, HOME, IMPORTS_IT, LIB, NEWER_SMI
 
 WRAPPER = "amdsmi/amdsmi_wrapper.py"
 DECLARED = 'imports = ["amdsmi"]'
-IMPORTS_IT = "try:\n    import amdsmi\nexcept ImportError:\n    pass\n"
 GOES_WITHOUT = "try:\n    import amdsmi\nexcept (KeyError, AttributeError):\n    pass\n"
-BESIDE = """import ctypes
-from pathlib import Path
-_libraries = {}
-_libraries['libamd_smi.so'] = ctypes.CDLL(Path(__file__).resolve().parent / "libamd_smi.so")
-amdsmi_init = _libraries['libamd_smi.so'].amdsmi_init
-try:
-    amdsmi_optional = _libraries['libamd_smi.so'].amdsmi_optional
-except AttributeError:
-    pass
-"""
 
 
 @pytest.fixture
@@ -131,19 +117,3 @@ def test_a_wrapper_that_cannot_be_parsed_is_unknown(root):
     root.write(WRAPPER, "def broken(:\n")
     root.package("amdsmi")
     assert root.judge(DECLARED).only("unknown", "amdsmi-binding", "amdsmi", WRAPPER).blocks()
-
-
-def test_damaged_source_raises_only_the_parsers_own_error():
-    chance = random.Random(3)
-    parsed = 0
-    for _ in range(400):
-        text = list(BESIDE + IMPORTS_IT)
-        for _ in range(chance.randint(1, 3)):
-            text[chance.randrange(len(text))] = chance.choice("\0\n (']\\x\udcff")
-        source = "".join(text)
-        assert sources.search_order(source)
-        with contextlib.suppress(sources.SourceError):
-            assert all(name.startswith("amdsmi_") for name in sources.bound_names(source))
-            sources.import_of_amdsmi(source)
-            parsed += 1
-    assert parsed

@@ -7,12 +7,10 @@ import pytest
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES, overridden_processor
 from envcheck.core.subjects.rocm.node import NODES, read_nodes
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.rocm.kernels import needs
-from envcheck.model.rocm.targets import GfxTarget, runs
 from envcheck.rules.evaluation import evaluate
 from tests.support import rocm
 from tests.support.device import bundle, section
@@ -34,30 +32,6 @@ def needed(root):
 def root(root):
     rocm.runtime(root)
     return root
-
-
-@pytest.mark.parametrize(
-    ("code", "gpu", "expected"),
-    [
-        ("gfx90a", "gfx90a:sramecc+:xnack-", True),
-        ("gfx90a", "gfx942", False),
-        ("gfx1030", "gfx1031", False),
-        ("gfx10-3-generic", "gfx1031", True),
-        ("gfx9-generic", "gfx90a", False),
-        ("gfx11-generic", "gfx1154", True),
-        ("gfx11-generic", "gfx1170", False),
-        ("gfx12-5-generic", "gfx1250", True),
-        ("gfx9-4-generic:xnack+", "gfx950:xnack-", False),
-        ("gfx90a:xnack+", "gfx90a:xnack+", True),
-        ("gfx90a:xnack+", "gfx90a:xnack-", False),
-        ("gfx90a:xnack+", "gfx90a", None),
-        ("gfx90a:xnack+ gfx90a:xnack-", "gfx90a", True),
-        ("gfx90a:sramecc+:xnack-", "gfx90a:xnack-", None),
-        ("gfx90a:sramecc+:xnack- gfx90a:sramecc-:xnack+", "gfx90a:xnack-:sramecc-", False),
-    ],
-)
-def test_which_code_runs_on_which_gpu(code, gpu, expected):
-    assert runs(map(GfxTarget.parse, code.split()), GfxTarget.parse(gpu)) is expected
 
 
 def test_libraries_that_lack_a_target_share_one_finding(root, tier):
@@ -218,18 +192,6 @@ def test_hipblaslt_counts_only_where_it_is_called(root):
     )
 
 
-@pytest.mark.parametrize(
-    ("value", "expected"),
-    [
-        ("9.0.10", "gfx90a"),
-        (" 10.3.0", "gfx1030"),
-        *((bad, None) for bad in ("", "10.3", "9.0.a", "11.0.0 ", "64.0.0")),
-    ],
-)
-def test_the_override_is_read_as_the_runtime_reads_it(value, expected):
-    assert overridden_processor(value) == expected
-
-
 def test_the_override_changes_the_target(root):
     rocm.torch(root, bundle("gfx1030", "gfx90a", "gfx942"))
     root.judge(on("RX 6700")).only("fail", "gfx-target", "torch", "gfx1031")
@@ -298,10 +260,4 @@ def test_the_driver_against_the_release(root, driver, release, outcome, words):
     root.write(f"{rocm.HOME}/.info/version", release)
     root.judge(f'hosts.amd = {{ driver = "{driver}" }}').has(
         outcome, "amdgpu-driver", "rocm", words
-    )
-
-
-def test_the_table_of_drivers_names_known_releases_in_order():
-    assert all(
-        ROCM_RELEASES.index(first) < ROCM_RELEASES.index(last) for first, last in DRIVERS.values()
     )

@@ -13,14 +13,10 @@ from envcheck.targets.apptainer import squashfs
 from envcheck.targets.apptainer.sif import read_sif
 from envcheck.targets.schemes import open_target
 from tests.support import stacks
-from tests.support.apptainer import DATA, judge, said, sandbox, sif, without_apptainer
+from tests.support.apptainer import DATA, judge, said, sandbox, sif
+from tests.support.apptainer import no_apptainer as no_apptainer
 from tests.support.files import Files
 from tests.support.needs import need_tool
-
-
-@pytest.fixture(autouse=True)
-def _alone(monkeypatch):
-    without_apptainer(monkeypatch)
 
 
 @pytest.fixture

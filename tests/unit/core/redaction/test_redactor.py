@@ -3,13 +3,13 @@
 import base64
 import json
 import shlex
-from pathlib import Path
 
 import pytest
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.redaction import Redactor, is_secret_name, redact
 from envcheck.rules.builtin import RULES
+from tests.support.project import PROJECT
 
 WORD, RANDOM = "swordfish", "q7Zx41mPa9"
 BODY = "Zq81xMadeUpForThisTest7w3kLp0Rb5Ys2v"
@@ -172,7 +172,7 @@ def test_ordinary_text_is_left_alone(text):
 
 def test_nothing_is_hidden_in_the_rules_descriptions_or_in_a_stored_report():
     stored = json.dumps(
-        json.loads(Path(__file__).with_name("stored").joinpath("report-1.json").read_text()),
+        json.loads((PROJECT / "tests/stored/report-1.json").read_text()),
         indent=1,
     )
     lines = [

@@ -26,7 +26,7 @@ from tests.support.archives import (
     tar,
     write,
 )
-from tests.test_main_job import envcheck
+from tests.support.command import envcheck
 
 NOISE = random.Random(0).randbytes(30_000)
 CONTAINERS = ["folder", *PACK]

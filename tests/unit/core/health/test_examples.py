@@ -1,0 +1,13 @@
+"""The files of examples/, run as far as they can be here: the Dockerfile's lines in a real container."""
+
+import re
+
+from envcheck.core.health.command import TIMEOUT
+from tests.support.project import EXAMPLES
+
+
+def test_docker_waits_for_the_checks_own_deadline():
+    seconds = re.search(
+        r"(?m)^HEALTHCHECK --timeout=(\d+)s ", (EXAMPLES / "Dockerfile").read_text()
+    )[1]
+    assert int(seconds) > TIMEOUT + 2

@@ -1,0 +1,23 @@
+"""One root gives the same static findings in every form, and an archive's findings name their layer."""
+
+import pytest
+
+from envcheck.errors import TargetError
+from envcheck.targets.schemes import open_target
+from tests.support.archive_forms import piped
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "nothing came"),
+        (b"text", "no image"),
+        (b"#!/usr/bin/env run-singularity\n", "SIF"),
+        (bytes(2000), "limit"),
+    ],
+    ids=["empty", "text", "sif", "large"],
+)
+def test_what_a_pipe_may_not_hold(tmp_path, monkeypatch, data, words):
+    monkeypatch.setenv("ENVCHECK_DISK_LIMIT", "0.000001")
+    with pytest.raises(TargetError, match=f"pipe: .*{words}"):
+        open_target(str(piped(tmp_path / "pipe", data)))
