@@ -1,1 +1,1 @@
-"""What facts can be gathered from. `schemes` opens a target, and `base` says what each offers."""
+"""The things that facts are gathered from. `schemes` opens one, and `base` defines them."""

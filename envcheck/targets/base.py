@@ -1,4 +1,4 @@
-"""What every target offers."""
+"""The interface of a target, and the base class of its implementations."""
 
 from __future__ import annotations
 
@@ -19,22 +19,20 @@ from envcheck.targets.transport.amd_bundles import unpack_bundles
 
 
 def silent(line: str) -> None:
-    """Shows no progress."""
+    """Discard a line of progress."""
 
 
 class Target(Protocol):
-    """Something that facts can be gathered from. `BaseTarget` has what all implementations share."""
+    """Something that facts can be gathered from. Implementations derive from `BaseTarget`."""
 
     name: str
     id: str | None  # of the image or container
-    digest: (
-        str | None
-    )  # of the image's manifest or index, as a registry names it; known after `gather`
-    weight: float  # how many cores of this machine gathering it keeps busy
+    # The digest of the image's manifest or index, as a registry names it. Known after `gather`.
+    digest: str | None
+    weight: float  # how many of this machine's cores are busy while its facts are gathered
     secrets: Sequence[str]  # the job's secret values, known once a command has run
-    chooses_platform: (
-        bool  # it holds several platforms, or could, and takes the one that --platform names
-    )
+    # Whether it can hold several platforms, and so takes the one that --platform names
+    chooses_platform: bool
 
     @property
     def default_tier(self) -> Tier:
@@ -45,7 +43,8 @@ class Target(Protocol):
     ) -> contextlib.AbstractContextManager[Sequence[Target]]:
         """Open what to gather facts from: the target itself, or a cluster's nodes.
 
-        Each member has a name of its own, and they may be gathered from several threads. Raises TargetError.
+        Each member has a name of its own, and they may be gathered from several threads.
+        Raises TargetError.
         """
 
     def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
@@ -59,10 +58,10 @@ class Target(Protocol):
         timeout: float = 60,
         input: str | None = None,
     ) -> subprocess.CompletedProcess[str]:
-        """Run a command as the job would: with the target's ENV and USER, inside a wrapping ENTRYPOINT.
+        """Run a command as the job would: with the ENV and USER, inside a wrapping ENTRYPOINT.
 
-        `env` is set over the target's variables. A command that is not there has status 127. One that runs
-        out of time is ended, and raises `subprocess.TimeoutExpired`.
+        `env` is set over the target's variables. A command that is not there has status 127. One
+        that runs out of time is ended, and raises `subprocess.TimeoutExpired`.
         """
 
     def as_job_node(self) -> JobNode | None:
@@ -86,7 +85,8 @@ class BaseTarget(ABC):
 
     def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
         with self._failures():
-            return unpack_bundles(self._gather(plan, progress))
+            facts = self._gather(plan, progress)
+            return unpack_bundles(facts)
 
     def run(
         self,
@@ -103,19 +103,23 @@ class BaseTarget(ABC):
 
         with self._failures():
             plan = Plan(tier="exec", env=dict(env or {}), timeout=timeout)
-            return self._run([str(word) for word in argv], plan, input or "")
+            words = [str(word) for word in argv]
+            return self._run(words, plan, input or "")
 
     def as_job_node(self) -> JobNode | None:
         return None
 
     @abstractmethod
-    def _gather(self, plan: Plan, progress: Progress) -> Facts: ...
+    def _gather(self, plan: Plan, progress: Progress) -> Facts:
+        """Return the facts. An error need not name the target."""
 
     @abstractmethod
-    def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]: ...
+    def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
+        """Run a command as the job would, with the plan's variables and timeout."""
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
+        """Put the target's name before a TargetError, and turn an unexpected error into one."""
         try:
             yield
         except TargetError as error:

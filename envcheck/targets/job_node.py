@@ -1,4 +1,4 @@
-"""What an all-reduce across nodes needs of a target. Containers, ssh hosts and Slurm nodes offer it."""
+"""What an all-reduce across nodes needs from a container, an ssh host or a Slurm node."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -7,7 +7,7 @@ from envcheck.targets.transport.collector import Command
 
 
 class Scheduler(Protocol):
-    """One allocation. Nodes that share one are a job, and it starts their ranks."""
+    """A scheduler's allocation. The nodes that share one form a job, and it starts their ranks."""
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -18,29 +18,34 @@ class Scheduler(Protocol):
         """How many GPUs the job was given on each node."""
 
     def step(self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none") -> Command:
-        """Return the command that runs one task on each node. With `mpi` None, the site's choice holds."""
+        """Return the command that runs one task on each node.
+
+        If `mpi` is None, the site's default MPI plugin is used.
+        """
 
 
 class JobNode(Protocol):
+    """A target as one node of a job."""
+
     @property
     def host(self) -> str:
-        """Its name, as the user or the scheduler gives it."""
+        """The node's name, as the user or the scheduler gives it."""
 
     @property
     def ssh_port(self) -> int | None:
-        """The port at which envcheck reaches it, if the user named one."""
+        """The port at which envcheck reaches the node, if the user named one."""
 
     @property
     def scheduler(self) -> Scheduler | None:
-        """What starts its ranks, if that is no launcher over ssh."""
+        """The allocation that starts the node's ranks, or None if a launcher does so over ssh."""
 
     @property
     def hardware(self) -> str:
-        """A few words that tell it from other kinds of node under the same name."""
+        """A few words that tell the node from other kinds of node in the same target."""
 
     @property
     def start_seconds(self) -> float:
-        """How long it takes to start a rank there, where that counts against the ranks' own time."""
+        """How long a rank takes to start there, where that counts against the ranks' own time."""
 
     def address(self) -> str | None:
-        """Return the address at which other nodes reach it, or None if only the node itself can tell."""
+        """Return the address at which other nodes reach this one, or None if only it can tell."""

@@ -11,12 +11,13 @@ from enum import Enum, auto
 
 from envcheck.core.subjects.apptainer.data import ENV_FOLDER
 from envcheck.targets.apptainer.sif import is_sif
-from envcheck.targets.archive.target import is_layout
+from envcheck.targets.archive.target import is_image_layout
 from envcheck.targets.pipes import is_pipe
 from envcheck.targets.saved.target import file_of, is_saved
 
-_SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
-_FILE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".sif", ".json")
+_SCHEME_AND_REST = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
+_COLON_BEFORE_NAME = re.compile(":(?=.)")
+_FILE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".sif", ".json")
 
 
 class Kind(Enum):
@@ -30,56 +31,78 @@ class Kind(Enum):
     SAVED = auto()
     ARCHIVE = auto()
     APPTAINER = auto()
-    ROOT = auto()  # or a path at which there is nothing
+    ROOT = auto()  # a root directory, or a path at which there is nothing
 
 
-_SCHEMES = {"docker": Kind.IMAGE, "container": Kind.CONTAINER, "ssh": Kind.SSH, "slurm": Kind.SLURM}
+_KIND_BY_SCHEME = {
+    "docker": Kind.IMAGE,
+    "container": Kind.CONTAINER,
+    "ssh": Kind.SSH,
+    "slurm": Kind.SLURM,
+}
 
 
 def kind_of(text: str) -> Kind:
+    """Return the kind of target that the user's text names."""
     scheme, _ = split_scheme(text)
     if scheme:
-        return _SCHEMES.get(scheme, Kind.UNKNOWN_SCHEME)
+        return _KIND_BY_SCHEME.get(scheme, Kind.UNKNOWN_SCHEME)
     if text == "node":
         return Kind.NODE
+
     if is_pipe(file_of(text)):
         return Kind.PIPE
     if is_saved(text):
         return Kind.SAVED
     if split_image_in_archive(text):
         return Kind.ARCHIVE
-    if os.path.lexists(text) or _looks_like_a_path(text):
-        return _kind_of_path(text)
+    if os.path.lexists(text) or _is_written_as_path(text):
+        return _classify_path(text)
+
     return Kind.IMAGE
 
 
 def split_scheme(text: str) -> tuple[str, str]:
     """Return the scheme, which is empty if there is none, and the rest."""
-    match = _SCHEME.fullmatch(text)
-    return (match[1], match[2]) if match else ("", text)
+    match = _SCHEME_AND_REST.fullmatch(text)
+    if match is None:
+        return "", text
+    return match[1], match[2]
 
 
 def split_image_in_archive(text: str) -> tuple[str, str] | None:
-    """Split PATH:NAME. The path must look like one, or a file named `train` would hide the image train:1.4."""
+    """Split PATH:NAME into an archive's path and an image's name. Return None for other text.
+
+    The path must be written as one, or a file named `train` would hide the image train:1.4.
+    """
     if os.path.lexists(text):
         return None
 
-    for colon in re.finditer(":(?=.)", text):
-        path, name = text[: colon.start()], text[colon.end() :]
-        if _looks_like_a_path(path) and (os.path.isfile(path) or is_layout(path)):
-            return path, name
+    for colon in _COLON_BEFORE_NAME.finditer(text):
+        path = text[: colon.start()]
+        image_name = text[colon.end() :]
+        if _is_written_as_path(path) and (os.path.isfile(path) or is_image_layout(path)):
+            return path, image_name
     return None
 
 
-def _looks_like_a_path(text: str) -> bool:
-    return text.startswith(("/", ".", "~")) or (text.endswith(_FILE_ENDINGS) and ":" not in text)
+def _is_written_as_path(text: str) -> bool:
+    if text.startswith(("/", ".", "~")):
+        return True
+    return text.endswith(_FILE_SUFFIXES) and ":" not in text
 
 
-def _kind_of_path(path: str) -> Kind:
+def _classify_path(path: str) -> Kind:
     if not os.path.exists(path):
         return Kind.ROOT
+
     if not os.path.isdir(path):
-        return Kind.APPTAINER if os.path.isfile(path) and is_sif(path) else Kind.ARCHIVE
+        if os.path.isfile(path) and is_sif(path):
+            return Kind.APPTAINER
+        return Kind.ARCHIVE
+
     if os.path.lexists(path + ENV_FOLDER):
         return Kind.APPTAINER
-    return Kind.ARCHIVE if is_layout(path) else Kind.ROOT
+    if is_image_layout(path):
+        return Kind.ARCHIVE
+    return Kind.ROOT

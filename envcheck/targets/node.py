@@ -1,4 +1,4 @@
-"""This machine, or the container that envcheck runs in."""
+"""The target `node`: this machine, or the container that envcheck runs in."""
 
 from __future__ import annotations
 
@@ -17,27 +17,38 @@ from envcheck.targets.transport.prefix import PrefixTarget
 
 
 class LocalNode(PrefixTarget):
+    """This machine. Commands run with no prefix, and the collector on envcheck's own Python."""
+
     def __init__(self) -> None:
         if not sys.platform.startswith("linux"):
             raise TargetError(
                 f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image."
             )
-        hostname = os.environ.get("SLURMD_NODENAME", "")
-        super().__init__("node", Launch("node", dict(os.environ), os.getcwd(), hostname=hostname))
+
+        launch = Launch(
+            kind="node",
+            env=dict(os.environ),
+            workdir=os.getcwd(),
+            hostname=os.environ.get("SLURMD_NODENAME", ""),
+        )
+        super().__init__("node", launch)
         self.default_tier = "gpu" if has_gpu() else "exec"
 
-    def _interpreters(self, plan: Plan) -> Iterator[str]:
+    def _find_interpreters(self, plan: Plan) -> Iterator[str]:
         yield sys.executable
 
     @contextlib.contextmanager
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
-        yield Command(argv, {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})})
+        variables = dict(self._launch.env)
+        variables.update(dict.fromkeys(blank, ""))
+        variables.update(env or {})
+        yield Command(argv, variables)
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         yield DirectoryFileSystem("/"), self._launch
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        """There is no prefix to fail."""
+        """Do nothing, because there is no prefix that could have failed."""

@@ -3,42 +3,46 @@
 from __future__ import annotations
 
 from envcheck.core.facts.target import Facts
-from envcheck.targets.container.engine_images import architecture_of
-
-# What a platform with no variant stands for (OCI image specification, image-index.md; containerd's platforms package).
-_DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8", "arm": "v7"}
+from envcheck.targets.container.engine_images import DEFAULT_VARIANTS, parse_architecture
 
 
-def is_platform(platform: str, wanted: str) -> bool:
+def is_wanted_platform(platform: str, wanted: str) -> bool:
     """Return whether `platform` is the wanted one. If that names no variant, any will do."""
-    system, architecture, variant = (platform + "//").split("/")[:3]
-    if system != "linux" or architecture != architecture_of(wanted):
+    system, _, rest = platform.partition("/")
+    architecture, _, rest = rest.partition("/")
+    variant = rest.partition("/")[0] or DEFAULT_VARIANTS.get(architecture)
+    if system != "linux" or architecture != parse_architecture(wanted):
         return False
 
-    return variant_of(wanted) in ("", variant or _DEFAULT_VARIANTS.get(architecture))
+    wanted_variant = _parse_variant(wanted)
+    return not wanted_variant or wanted_variant == variant
 
 
-def distance(platform: str, wanted: str) -> tuple[bool, str]:
+def rank_platform(platform: str, wanted: str) -> tuple[bool, str]:
     """Return a key that sorts the wanted variant first, and then the one that runs on most CPUs."""
-    return variant_of(platform) != variant_of(wanted), variant_of(platform)
-
-
-def variant_of(platform: str) -> str:
-    last = platform.rpartition("/")[2]
-    return last if last.startswith("v") else ""
+    variant = _parse_variant(platform)
+    return variant != _parse_variant(wanted), variant
 
 
 def explain_other_platform(facts: Facts, wanted: str | None) -> str | None:
-    """Return why --platform cannot apply to a target that has only one platform, or None if it is that one."""
+    """Return why --platform cannot apply to a target with one platform, or None if it matches."""
     if wanted is None:
         return None
 
     machine = facts.system.machine
-    own = (
-        f"linux/{architecture_of(machine)}"
-        if machine.isidentifier()
-        else "a platform that is not known"
-    )
-    if is_platform(own, wanted):
+    if machine.isidentifier():
+        actual = f"linux/{parse_architecture(machine)}"
+    else:
+        actual = "a platform that is not known"
+
+    if is_wanted_platform(actual, wanted):
         return None
-    return f"--platform {wanted} cannot apply: it is {own}, and has no other to choose. Leave --platform out."
+    return (
+        f"--platform {wanted} cannot apply: it is {actual}, and has no other to choose. "
+        "Leave --platform out."
+    )
+
+
+def _parse_variant(platform: str) -> str:
+    last_part = platform.rpartition("/")[2]
+    return last_part if last_part.startswith("v") else ""

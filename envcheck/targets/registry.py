@@ -1,4 +1,7 @@
-"""An image in a registry, fetched by skopeo where there is no engine. skopeo finds the user's logins itself."""
+"""An image in a registry, fetched by skopeo where there is no engine.
+
+skopeo finds the user's logins itself.
+"""
 
 from __future__ import annotations
 
@@ -15,97 +18,137 @@ from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.model.wording import listed
-from envcheck.targets.archive.documents import Descriptor, Manifest, checked, parse, sha256_of
+from envcheck.targets.archive.documents import (
+    Descriptor,
+    Manifest,
+    compute_digest,
+    parse,
+    validate_digest,
+)
 from envcheck.targets.archive.target import Archive
 from envcheck.targets.base import Target
-from envcheck.targets.container.engine import PATIENCE, Engine, NoEngine
-from envcheck.targets.container.target import Image, repository
-from envcheck.targets.platforms import distance, is_platform
+from envcheck.targets.container.engine import CALL_TIMEOUT, Engine, NoEngine
+from envcheck.targets.container.target import Image, parse_repository
+from envcheck.targets.platforms import is_wanted_platform, rank_platform
 from envcheck.targets.transport.collector import Command, last_line, running, swept
 
-_HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
+# The start of a reference that names a registry, and of one that names a registry on this machine
+_REGISTRY_HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
 LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")
+# What surrounds the message in a line of skopeo's log
+_LOG_DECORATION = re.compile(r'^time="[^"]*" level=\w+ msg="|"$')
+_MAX_LISTED_PLATFORMS = 10
 
 
 def open_image(
     name: str,
     reference: str,
+    *,
     engine: str | None,
     platform: str | None,
     progress: Progress,
     options: Sequence[str],
 ) -> Target:
-    """Through the engine, or else through skopeo."""
+    """Open an image through the engine, or through skopeo if no engine can be reached."""
     try:
-        return Image(name, reference, Engine(engine), platform, progress, options)
-    except NoEngine as lack:
-        # With a stopped engine, a short name most likely means a local build, and not Docker Hub's of that name.
-        if (
-            engine
-            or options
-            or not shutil.which("skopeo")
-            or (lack.installed and not _HOST.match(reference))
-        ):
+        return Image(
+            name,
+            reference,
+            engine=Engine(engine),
+            platform=platform,
+            progress=progress,
+            options=options,
+        )
+    except NoEngine as error:
+        if engine or options or not shutil.which("skopeo"):
             raise
-        return Fetched(name, reference, platform)
+
+        # With a stopped engine, a short name most likely means a local build, and not the image of
+        # that name on Docker Hub.
+        if error.is_installed and not _REGISTRY_HOST.match(reference):
+            raise
+
+        return RegistryImage(name, reference, platform)
 
 
-class Fetched(Archive):
-    _limit = "no engine could be reached, so skopeo fetched the image and it was only read"
+class RegistryImage(Archive):
+    """An image that skopeo copies to a temporary OCI layout, which is then read as an archive."""
+
+    _tier_limit = "no engine could be reached, so skopeo fetched the image and it was only read"
 
     def __init__(self, name: str, reference: str, platform: str | None) -> None:
         self.name = name
-        self._reference, self._image, self._platform = reference, None, platform
+        self._reference = reference
+        self._image_name = None
+        self._platform = platform
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         progress(f"fetching {self._reference}")
-        # The tag may move at any moment, so all else goes by the digest.
-        tagged, _, digest = self._reference.partition("@")
-        pinned = f"docker://{repository(tagged)}@"
-        document = self._skopeo(
-            "inspect", "--raw", pinned + digest if digest else f"docker://{tagged}"
-        )
-        digest = digest or sha256_of(document)
+        # The tag may move at any moment, so everything after this step goes by the digest.
+        digest, manifest = self._fetch_manifest()
 
-        source, platform = pinned + digest, self._platform
+        source = self._format_source(digest)
+        platform = self._platform
         other_platforms: set[str] = set()
-        if images := _images_in_index(document):
-            chosen = _choose(images, self._platform or f"linux/{os.uname().machine}")
-            source = pinned + checked(chosen.digest)
+        if images := _list_index_images(manifest):
+            chosen = _choose_image(images, self._platform or f"linux/{os.uname().machine}")
+            source = self._format_source(validate_digest(chosen.digest))
             other_platforms = {str(image.platform) for image in images} - {str(chosen.platform)}
             platform = None  # the index has decided, and a configuration often lacks the variant
 
-        identity = sha256_of(self._skopeo("inspect", "--raw", "--config", source))
-        folder = tempfile.mkdtemp(prefix="envcheck-")
-        with swept(["rm", "-rf", "--", folder]) as held:
-            self._skopeo("copy", "--quiet", source, f"oci:{folder}:image", held=held)
-            facts = self._read(folder, platform, plan, progress)
+        config = self._run_skopeo("inspect", "--raw", "--config", source)
+        directory = tempfile.mkdtemp(prefix="envcheck-")
+        with swept(["rm", "-rf", "--", directory]) as keep_alive:
+            destination = f"oci:{directory}:image"
+            self._run_skopeo("copy", "--quiet", source, destination, descriptors=(keep_alive,))
+            facts = self._read_archive(directory, platform, plan, progress)
 
-        self.id, self.digest = (
-            identity,
-            digest,
-        )  # the layout's own differ, if skopeo had to convert the image
+        # The layout's own id and digest differ from these if skopeo had to convert the image.
+        self.id = compute_digest(config)
+        self.digest = digest
         return replace(facts, other_platforms=tuple(sorted(other_platforms)))
 
-    def _skopeo(self, verb: str, *words: str, held: int | None = None) -> bytes:
-        # Docker too takes plain HTTP from this machine's own registries, and from no others.
-        plain = ["--src-tls-verify=false" if verb == "copy" else "--tls-verify=false"]
-        options = [verb, *(plain if LOOPBACK.match(self._reference) else ())]
-        command = Command(["skopeo", *options, *words], descriptors=() if held is None else (held,))
-        with running(command) as process:
+    def _fetch_manifest(self) -> tuple[str, bytes]:
+        """Return the digest and the bytes of the manifest or index that the reference names."""
+        tagged_name, _, digest = self._reference.partition("@")
+        if digest:
+            return digest, self._run_skopeo("inspect", "--raw", self._format_source(digest))
+
+        manifest = self._run_skopeo("inspect", "--raw", f"docker://{tagged_name}")
+        return compute_digest(manifest), manifest
+
+    def _format_source(self, digest: str) -> str:
+        """Return skopeo's name for the manifest of this digest in the image's repository."""
+        return f"docker://{parse_repository(self._reference)}@{digest}"
+
+    def _run_skopeo(self, verb: str, *arguments: str, descriptors: tuple[int, ...] = ()) -> bytes:
+        """Run skopeo and return its output, or raise TargetError."""
+        is_copy = verb == "copy"
+        timeout = None if is_copy else CALL_TIMEOUT
+
+        argv = ["skopeo", verb]
+        # Docker too accepts plain HTTP from this machine's own registries, and from no others.
+        if LOOPBACK.match(self._reference):
+            argv.append("--src-tls-verify=false" if is_copy else "--tls-verify=false")
+        argv.extend(arguments)
+
+        with running(Command(argv, descriptors=descriptors)) as process:
             try:
-                answer, said = process.communicate(timeout=None if verb == "copy" else PATIENCE)
+                stdout, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
-                raise TargetError(f"`skopeo {verb}` did not answer within {PATIENCE:g} s") from None
+                raise TargetError(
+                    f"`skopeo {verb}` did not answer within {CALL_TIMEOUT:g} s"
+                ) from None
             finally:
                 process.kill()
+
         if process.returncode:
-            raise TargetError(_failure(said.decode("utf-8", "replace")))
-        return answer
+            raise TargetError(_explain_skopeo_failure(stderr.decode("utf-8", "replace")))
+        return stdout
 
 
-def _images_in_index(document: bytes) -> list[Descriptor]:
-    """Return the image for each platform, or nothing if the document is the manifest of one image."""
+def _list_index_images(document: bytes) -> list[Descriptor]:
+    """Return the image for each platform, or nothing if the document is one image's manifest."""
     descriptors = parse(Manifest, "its manifest", document).manifests or ()
     return [
         descriptor
@@ -114,19 +157,23 @@ def _images_in_index(document: bytes) -> list[Descriptor]:
     ]
 
 
-def _choose(images: Sequence[Descriptor], wanted: str) -> Descriptor:
-    fitting = [image for image in images if is_platform(str(image.platform), wanted)]
-    if not fitting:
-        platforms = listed(sorted({str(image.platform) for image in images}), 10)
+def _choose_image(images: Sequence[Descriptor], wanted: str) -> Descriptor:
+    matching = [image for image in images if is_wanted_platform(str(image.platform), wanted)]
+    if not matching:
+        platforms = sorted({str(image.platform) for image in images})
+        available = listed(platforms, _MAX_LISTED_PLATFORMS)
         raise TargetError(
-            f"it has no image for {wanted}, only for {platforms}. Choose one with --platform."
+            f"it has no image for {wanted}, only for {available}. Choose one with --platform."
         )
-    return min(fitting, key=lambda image: distance(str(image.platform), wanted))
+
+    return min(matching, key=lambda image: rank_platform(str(image.platform), wanted))
 
 
-def _failure(said: str) -> str:
-    cause = re.sub(r'^time="[^"]*" level=\w+ msg="|"$', "", last_line(said)).replace('\\"', '"')
-    if "no space left" in said.lower():
+def _explain_skopeo_failure(stderr: str) -> str:
+    quoted_cause = _LOG_DECORATION.sub("", last_line(stderr))
+    cause = quoted_cause.replace('\\"', '"')
+
+    if "no space left" in stderr.lower():
         fix = "Free some space, or set TMPDIR to a larger disk."
     else:
         fix = "Check the name, tag and --platform, or run `skopeo login`."

@@ -1,10 +1,14 @@
-"""Turns what a user names into something that facts can be gathered from."""
+"""Opens the target that a user names.
+
+A new kind of target is a `Kind`, which `kinds.kind_of` recognises, and a row in `_OPENERS`.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
@@ -13,22 +17,38 @@ from envcheck.targets.apptainer.sif import is_sif
 from envcheck.targets.archive.target import Archive
 from envcheck.targets.base import Target, silent
 from envcheck.targets.container.engine import Engine
-from envcheck.targets.container.engine_images import architecture_of
-from envcheck.targets.container.target import Container
+from envcheck.targets.container.engine_images import parse_architecture
+from envcheck.targets.container.running_container import Container
 from envcheck.targets.folder.target import Folder
 from envcheck.targets.kinds import Kind, kind_of, split_image_in_archive, split_scheme
 from envcheck.targets.node import LocalNode
-from envcheck.targets.pipes import copy_of
+from envcheck.targets.pipes import copy_pipe
 from envcheck.targets.registry import open_image
 from envcheck.targets.saved.target import file_of, is_saved, open_saved
 from envcheck.targets.slurm.target import Slurm
 from envcheck.targets.ssh.target import open_ssh
 
 KINDS = (
-    "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, a SIF file, "
-    "saved facts, ssh://HOST, slurm://PARTITION, or node"
+    "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, "
+    "a SIF file, saved facts, ssh://HOST, slurm://PARTITION, or node"
 )
-_KINDS = f"A target is {KINDS}."
+_TARGET_HINT = f"A target is {KINDS}."
+# The name of an image or container. The brackets are for a registry's IPv6 address.
+_REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A target as the user named it, and the options for opening it."""
+
+    text: str
+    scheme: str
+    name: str  # the text without its scheme
+    engine: str | None
+    platform: str | None
+    progress: Progress
+    engine_options: Sequence[str]
+    timeout: float
 
 
 def open_target(
@@ -40,55 +60,116 @@ def open_target(
     engine_options: Sequence[str] = (),
     timeout: float = 0.0,
 ) -> Target:
-    """Find a target, and pull it if it is an image that is absent. Raises TargetError or UsageError.
+    """Find a target, and pull it if it is an absent image. Raises TargetError or UsageError.
 
-    A remote node may take `timeout` seconds to start a command, and always a minute.
+    A remote node may take `timeout` seconds to start a command, or a minute if that is longer.
     """
     if platform is not None:
-        architecture_of(platform)
+        parse_architecture(platform)  # raises UsageError if the platform is invalid
+    if text is None:
+        text = "node"
 
-    text = "node" if text is None else text
-    kind = kind_of(text)
     scheme, name = split_scheme(text)
-    if kind is Kind.NODE:
-        return LocalNode()
-    if kind is Kind.SSH:
-        return open_ssh(text, name, engine_options, timeout)
-    if kind is Kind.SLURM:
-        return Slurm(text, name, engine_options, timeout)
-    if kind is Kind.UNKNOWN_SCHEME:
-        raise UsageError(f"{text}: there is no scheme {scheme}://. {_KINDS}")
+    request = _Request(
+        text=text,
+        scheme=scheme,
+        name=name,
+        engine=engine,
+        platform=platform,
+        progress=progress,
+        engine_options=engine_options,
+        timeout=timeout,
+    )
 
-    if kind is Kind.PIPE:
-        return _open_copy(text, copy_of(file_of(text), progress), platform)
-    if kind is Kind.SAVED:
-        return open_saved(text)
-    if kind is Kind.ARCHIVE:
-        path, image = split_image_in_archive(text) or (text, None)
-        return Archive(text, path, image, platform)
-    if kind in (Kind.APPTAINER, Kind.ROOT):
-        return open_apptainer(text, engine_options) or _open_root(text)
-
-    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", name, re.ASCII):
-        raise UsageError(f"{name!r} is not the name of an image or container. {_KINDS}")
-    if kind is Kind.CONTAINER:
-        return Container(text, name, Engine(engine))
-    return open_image(text, name, engine, platform, progress, engine_options)
+    opener = _OPENERS[kind_of(text)]
+    return opener(request)
 
 
 def is_path(text: str) -> bool:
+    """Return whether a target's name is a path that exists, or an image in an archive that does."""
     return os.path.lexists(text) or split_image_in_archive(text) is not None
 
 
-def _open_copy(text: str, copy: str, platform: str | None) -> Target:
-    if is_sif(copy):
-        raise TargetError(f"{text}: a SIF file cannot be read from a pipe. Save it to a file.")
-    return open_saved(text, copy) if is_saved(copy) else Archive(text, copy, None, platform)
+def _open_node(request: _Request) -> Target:
+    return LocalNode()
 
 
-def _open_root(text: str) -> Target:
+def _open_image(request: _Request) -> Target:
+    _check_reference(request.name)
+    return open_image(
+        request.text,
+        request.name,
+        engine=request.engine,
+        platform=request.platform,
+        progress=request.progress,
+        options=request.engine_options,
+    )
+
+
+def _open_container(request: _Request) -> Target:
+    _check_reference(request.name)
+    return Container(request.text, request.name, Engine(request.engine))
+
+
+def _open_ssh(request: _Request) -> Target:
+    return open_ssh(request.text, request.name, request.engine_options, request.timeout)
+
+
+def _open_slurm(request: _Request) -> Target:
+    return Slurm(request.text, request.name, request.engine_options, request.timeout)
+
+
+def _refuse_unknown_scheme(request: _Request) -> Target:
+    raise UsageError(f"{request.text}: there is no scheme {request.scheme}://. {_TARGET_HINT}")
+
+
+def _open_pipe(request: _Request) -> Target:
+    copy_path = copy_pipe(file_of(request.text), request.progress)
+    if is_sif(copy_path):
+        raise TargetError(
+            f"{request.text}: a SIF file cannot be read from a pipe. Save it to a file."
+        )
+
+    if is_saved(copy_path):
+        return open_saved(request.text, copy_path)
+    return Archive(request.text, copy_path, platform=request.platform)
+
+
+def _open_saved(request: _Request) -> Target:
+    return open_saved(request.text)
+
+
+def _open_archive(request: _Request) -> Target:
+    path, image_name = split_image_in_archive(request.text) or (request.text, None)
+    return Archive(request.text, path, image_name, request.platform)
+
+
+def _open_apptainer_or_root(request: _Request) -> Target:
+    if target := open_apptainer(request.text, request.engine_options):
+        return target
+
     try:
-        os.stat(text)
+        os.stat(request.text)
     except OSError as error:
-        raise TargetError(f"{text}: {error.strerror}. {_KINDS}") from None
-    return Folder(text)
+        raise TargetError(f"{request.text}: {error.strerror}. {_TARGET_HINT}") from None
+    return Folder(request.text)
+
+
+def _check_reference(name: str) -> None:
+    if not _REFERENCE.fullmatch(name):
+        raise UsageError(f"{name!r} is not the name of an image or container. {_TARGET_HINT}")
+
+
+_OPENERS: dict[Kind, Callable[[_Request], Target]] = {
+    Kind.NODE: _open_node,
+    Kind.IMAGE: _open_image,
+    Kind.CONTAINER: _open_container,
+    Kind.SSH: _open_ssh,
+    Kind.SLURM: _open_slurm,
+    Kind.UNKNOWN_SCHEME: _refuse_unknown_scheme,
+    Kind.PIPE: _open_pipe,
+    Kind.SAVED: _open_saved,
+    Kind.ARCHIVE: _open_archive,
+    Kind.APPTAINER: _open_apptainer_or_root,
+    Kind.ROOT: _open_apptainer_or_root,
+}

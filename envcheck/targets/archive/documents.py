@@ -12,10 +12,10 @@ from envcheck.core.records import decode
 from envcheck.errors import TargetError
 from envcheck.targets.archive.layers import check_size
 from envcheck.targets.archive.store import Store
-from envcheck.targets.archive.streams import Digests, naming
+from envcheck.targets.archive.streams import Digests, prefixing_errors
 
 T = TypeVar("T")
-MAX_DOCUMENT = 4 << 20  # what registries allow a manifest
+MAX_DOCUMENT_SIZE = 4 << 20  # what registries allow a manifest
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 
 
@@ -31,6 +31,8 @@ class Platform:
 
 @dataclass(frozen=True)
 class Descriptor:
+    """A reference to a manifest, a configuration or a layer."""
+
     digest: str
     size: int | None = None
     mediaType: str = ""
@@ -39,16 +41,16 @@ class Descriptor:
 
     @property
     def is_attestation(self) -> bool:
-        """Whether it stands for a statement about an image, which BuildKit lists as if it were a platform."""
-        reference_type = (self.annotations or {}).get("vnd.docker.reference.type")
-        return reference_type == "attestation-manifest" or bool(
-            self.platform and self.platform.os == "unknown"
-        )
+        """Whether it refers to a statement about an image, which BuildKit lists as a platform."""
+        annotations = self.annotations or {}
+        if annotations.get("vnd.docker.reference.type") == "attestation-manifest":
+            return True
+        return self.platform is not None and self.platform.os == "unknown"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """Or an index, which has `manifests`."""
+    """An image's manifest, which has `config` and `layers`, or an index, which has `manifests`."""
 
     manifests: tuple[Descriptor, ...] | None = None
     config: Descriptor | None = None
@@ -56,7 +58,7 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedImage:
     """An image in the manifest.json of `docker save`."""
 
     Config: str
@@ -66,11 +68,15 @@ class Saved:
 
 @dataclass(frozen=True)
 class SavedImages:
-    items: tuple[Saved, ...] | None
+    """The manifest.json of `docker save`, which is a bare list."""
+
+    items: tuple[SavedImage, ...] | None
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
+    """How a container of the image is started."""
+
     Env: tuple[str, ...] | None = None
     Entrypoint: tuple[str, ...] | None = None
     Cmd: tuple[str, ...] | None = None
@@ -80,49 +86,60 @@ class Settings:
 
 @dataclass(frozen=True)
 class RootFs:
-    diff_ids: tuple[str, ...] | None = None
+    diff_ids: tuple[str, ...] | None = None  # the digest of each layer's uncompressed tar
 
 
 @dataclass(frozen=True)
-class Made:
+class HistoryEntry:
     created_by: str | None = None
     empty_layer: bool | None = None
 
 
 @dataclass(frozen=True)
 class Config(Platform):
+    """An image's configuration."""
+
     rootfs: RootFs = RootFs()
-    config: Settings | None = None
-    history: tuple[Made, ...] | None = None
+    config: RunSettings | None = None
+    history: tuple[HistoryEntry, ...] | None = None
 
 
-def checked(digest: str) -> str:
-    """It becomes a path, and the name of an algorithm."""
+def validate_digest(digest: str) -> str:
+    """Return a digest, or raise TargetError if it is invalid.
+
+    A digest must be checked before use, because it becomes a path and the name of an algorithm.
+    """
     if not _DIGEST.fullmatch(digest):
         raise TargetError(f"{digest[:150]!r} is no SHA-256 or SHA-512 digest")
     return digest
 
 
-def sha256_of(document: bytes) -> str:
+def compute_digest(document: bytes) -> str:
     return f"sha256:{hashlib.sha256(document).hexdigest()}"
 
 
-def read_bytes(
+def read_document(
     store: Store, path: str, digest: str | None = None, size: int | None = None
 ) -> bytes:
-    with naming(path):
-        check_size(store.size(path), size)
-        data = store.tree.read(path, MAX_DOCUMENT) or b""
+    """Return a file of the archive, checked against the digest and size if they are given."""
+    with prefixing_errors(path):
+        check_size(store.get_file_size(path), size)
+        document = store.tree.read(path, MAX_DOCUMENT_SIZE) or b""
+
         if digest:
-            digests = Digests([digest.partition(":")[0]])
-            list(digests.passing([data]))
+            algorithm = digest.partition(":")[0]
+            digests = Digests([algorithm])
+            digests.update(document)
             digests.check(digest)
-        return data
+        return document
 
 
 def parse(record: type[T], path: str, data: bytes) -> T:
+    """Return JSON as a record of this type, or raise a TargetError that names `path`."""
     try:
         value: Any = json.loads(data)
-        return decode(record, {"items": value} if record is SavedImages else value)
+        if record is SavedImages:
+            value = {"items": value}
+        return decode(record, value)
     except (ValueError, RecursionError) as error:
         raise TargetError(f"{path}: it is damaged: {error}") from None

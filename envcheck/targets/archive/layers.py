@@ -1,4 +1,4 @@
-"""One layer: its entries, its files' contents and its digests."""
+"""One layer of an image: its entries, its files' contents and its digests."""
 
 from __future__ import annotations
 
@@ -11,15 +11,26 @@ from envcheck.core.filesystem import Blob
 from envcheck.errors import TargetError
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.spool import Spool
-from envcheck.targets.archive.streams import Digests, Stream, chunks, decompressed, naming
-from envcheck.targets.archive.tar import Part, read_entries
-from envcheck.targets.archive.tar_index import MAX_ENTRIES, MAX_IN_A_LAYER, Entry, too_many_files
+from envcheck.targets.archive.streams import (
+    Digests,
+    Stream,
+    decompress,
+    prefixing_errors,
+    read_chunks,
+)
+from envcheck.targets.archive.tar import BlobSlice, read_entries
+from envcheck.targets.archive.tar_index import (
+    MAX_ENTRIES,
+    MAX_IN_A_LAYER,
+    Entry,
+    too_many_files_error,
+)
 
-_HASHED_AT_ONCE = 8 << 20  # each chunk costs two waits for the interpreter's lock
+_HASH_CHUNK_SIZE = 8 << 20  # large, because each chunk costs two waits for the interpreter's lock
 
 
 @dataclass(frozen=True)
-class Wanted:
+class LayerDescription:
     """A layer, as the image describes it."""
 
     path: str
@@ -33,91 +44,121 @@ class Wanted:
 
 
 class Layer(Protocol):
-    known_entries: int  # how many it has, if it has been read already
+    """A layer that has been opened."""
 
-    def entries(self) -> Iterator[tuple[str, Entry]]: ...
+    known_entry_count: int  # 0 if its entries have not been read yet
 
-    def contents(self, entry: Entry) -> Blob: ...
+    def read_entries(self) -> Iterator[tuple[str, Entry]]:
+        """Yield the path and the entry of everything in the layer."""
 
-    def check(self, wanted: Wanted) -> None:
-        """Raises TargetError if a digest is wrong. This may take long, and runs beside the collector."""
+    def open_contents(self, entry: Entry) -> Blob:
+        """Return the contents of one of the layer's files."""
+
+    def check_digests(self, description: LayerDescription) -> None:
+        """Raise TargetError if a digest is wrong. It may be slow, and runs beside the collector."""
 
 
 class PlainLayer:
-    """Read where it lies."""
+    """An uncompressed layer, which is read in place."""
 
-    known_entries = 0
+    known_entry_count = 0
 
     def __init__(self, tar: Blob, limits: Limits) -> None:
         self._tar = tar
         self._limits = limits
 
-    def entries(self) -> Iterator[tuple[str, Entry]]:
-        return read_entries(self._tar, end_mark=False, watch=self._limits.watch)
+    def read_entries(self) -> Iterator[tuple[str, Entry]]:
+        return read_entries(self._tar, end_mark=False, census_trigger=self._limits.census_trigger)
 
-    def contents(self, entry: Entry) -> Blob:
-        return Part(self._tar, entry.offset, entry.size)
+    def open_contents(self, entry: Entry) -> Blob:
+        return BlobSlice(self._tar, entry.offset, entry.size)
 
-    def check(self, wanted: Wanted) -> None:
-        digests = Digests(wanted.algorithms)
-        source = chunks(self._tar, 0, self._tar.size, _HASHED_AT_ONCE)
-        with ThreadPoolExecutor(1) as reader:
-            for _ in digests.passing(_one_ahead(source, reader)):
-                self._limits.go_on()
-        for expected in filter(None, (wanted.digest, wanted.diff_id)):
-            digests.check(expected)
+    def check_digests(self, description: LayerDescription) -> None:
+        digests = Digests(description.algorithms)
+        chunks = read_chunks(self._tar, 0, self._tar.size, _HASH_CHUNK_SIZE)
+
+        # Hashing cannot be split between cores, so its core does not also read.
+        with ThreadPoolExecutor(1) as executor:
+            for chunk in _read_ahead(chunks, executor):
+                digests.update(chunk)
+                self._limits.raise_if_cancelled()
+
+        if description.digest:
+            digests.check(description.digest)
+        digests.check(description.diff_id)
 
 
 class SpooledLayer:
-    """Read once, from start to end. `method` is its compression, if it has any."""
+    """A layer that is read once, from start to end. What is needed of it goes to a spool."""
 
     def __init__(
         self,
-        stored: Iterable[bytes],
-        method: str | None,
+        stored_chunks: Iterable[bytes],
+        *,
+        compression: str | None,
         algorithms: Sequence[str],
         spool: Spool,
         limits: Limits,
     ) -> None:
-        self._stored = self._tar = Digests(algorithms)
-        source = self._stored.passing(stored)
-        if method:
-            self._tar = Digests(algorithms)
-            source = self._tar.passing(decompressed(source, method, limits))
-        stream = Stream(source)
-        self.known_entries = 0
-        for path, entry in counted(
-            read_entries(stream, end_mark=False, watch=limits.watch), limits
-        ):
-            self.known_entries += 1
-            with naming(path):
+        self._spool = spool
+        self._is_compressed = compression is not None
+        self._stored_digests = Digests(algorithms)
+        self._tar_digests = self._stored_digests
+
+        chunks = self._stored_digests.hash_chunks(stored_chunks)
+        if compression is not None:
+            self._tar_digests = Digests(algorithms)
+            chunks = self._tar_digests.hash_chunks(decompress(chunks, compression, limits))
+
+        stream = Stream(chunks)
+        entries = read_entries(stream, end_mark=False, census_trigger=limits.census_trigger)
+        self.known_entry_count = 0
+        for path, entry in limit_entries(entries, limits):
+            self.known_entry_count += 1
+            with prefixing_errors(path):
                 spool.add(path, entry, stream)
-        stream.finish()
-        self.entries, self.contents = spool.entries, spool.contents
 
-    def check(self, wanted: Wanted) -> None:
-        if wanted.digest:
-            self._stored.check(wanted.digest)
-        self._tar.check(wanted.diff_id, "its" if self._tar is self._stored else "decompressed, its")
+        stream.read_to_end()
+
+    def read_entries(self) -> Iterator[tuple[str, Entry]]:
+        return self._spool.read_entries()
+
+    def open_contents(self, entry: Entry) -> Blob:
+        return self._spool.open_contents(entry)
+
+    def check_digests(self, description: LayerDescription) -> None:
+        if description.digest:
+            self._stored_digests.check(description.digest)
+
+        subject = "decompressed, its" if self._is_compressed else "its"
+        self._tar_digests.check(description.diff_id, subject)
 
 
-def _one_ahead(source: Iterator[bytes], reader: ThreadPoolExecutor) -> Iterator[bytes]:
-    """A digest cannot be split between cores, so its core does nothing else."""
-    coming = reader.submit(next, source, b"")
-    while chunk := coming.result():
-        coming = reader.submit(next, source, b"")
+def _read_ahead(chunks: Iterator[bytes], executor: ThreadPoolExecutor) -> Iterator[bytes]:
+    """Yield the same chunks, while another thread reads the next one."""
+    next_chunk = executor.submit(next, chunks, b"")
+    while chunk := next_chunk.result():
+        next_chunk = executor.submit(next, chunks, b"")
         yield chunk
 
 
-def counted(entries: Iterable[tuple[str, Entry]], limits: Limits) -> Iterator[tuple[str, Entry]]:
-    """The index sees a compressed tar only once all of it has passed, so what it must refuse is refused here."""
-    for number, each in enumerate(entries):
-        if number == MAX_IN_A_LAYER or next(limits.entries) >= MAX_ENTRIES:
-            raise too_many_files()
-        yield each
+def limit_entries(
+    entries: Iterable[tuple[str, Entry]], limits: Limits
+) -> Iterator[tuple[str, Entry]]:
+    """Yield the entries of a compressed tar, and raise TooLarge once there are too many.
+
+    The index has the same limits, but it sees such a tar only after all of it has been read.
+    """
+    for number, path_and_entry in enumerate(entries):
+        if number == MAX_IN_A_LAYER or next(limits.entry_counter) >= MAX_ENTRIES:
+            raise too_many_files_error()
+        yield path_and_entry
 
 
-def check_size(found: int, expected: int | None) -> None:
-    if expected is not None and found != expected:
-        state = "is cut off" if found < expected else "is damaged"
-        raise TargetError(f"it {state}: it has {found:,} bytes, and should have {expected:,}")
+def check_size(actual: int, expected: int | None) -> None:
+    """Raise TargetError if a file's size is not the one that a manifest states."""
+    if expected is None or actual == expected:
+        return
+
+    problem = "is cut off" if actual < expected else "is damaged"
+    raise TargetError(f"it {problem}: it has {actual:,} bytes, and should have {expected:,}")

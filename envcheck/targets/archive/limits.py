@@ -8,62 +8,88 @@ import os
 import threading
 
 from envcheck.errors import UsageError
-from envcheck.targets.archive.tar_census import Watch
+from envcheck.targets.archive.tar_census import CensusTrigger
 from envcheck.targets.archive.tar_index import TooLarge
 
 GIB = 1 << 30
-DISK, EXPANSION = "ENVCHECK_DISK_LIMIT", "ENVCHECK_EXPANSION_LIMIT"  # both in GiB
-DEFAULT_DISK = 16 * GIB
-FREE_EXPANSION, EXPANSION_RATIO = 4 * GIB, 50  # software compresses 2 to 5 times
+# The variables with which a user sets the limits, in GiB
+DISK_VARIABLE = "ENVCHECK_DISK_LIMIT"
+EXPANSION_VARIABLE = "ENVCHECK_EXPANSION_LIMIT"
+
+DEFAULT_DISK_LIMIT = 16 * GIB
+BASE_EXPANSION_LIMIT = 4 * GIB
+MAX_EXPANSION_RATIO = 50  # software compresses 2 to 5 times
 
 
-class Stopped(Exception):
+class Cancelled(Exception):
     """The work of this thread is no longer wanted."""
 
 
 class Quota:
-    """Bytes that several threads draw on."""
+    """A number of bytes that several threads draw on."""
 
-    def __init__(self, limit: float, variable: str, excess: str) -> None:
+    def __init__(self, limit: float, variable: str, subject: str) -> None:
+        """`subject` starts the error's message, and `variable` is what raises the limit."""
         self._limit = limit
-        self._message = f"{excess} more than the limit of {limit / GIB:.3g} GiB. To allow more, set {variable} (GiB)."
+        self._message = (
+            f"{subject} more than the limit of {limit / GIB:.3g} GiB. "
+            f"To allow more, set {variable} (GiB)."
+        )
         self._used = 0
         self._lock = threading.Lock()
 
     def expect(self, size: int) -> None:
-        """Refuse at once what is bound to go past the limit."""
+        """Raise TooLarge at once if taking this many bytes would go past the limit."""
         if self._used + size > self._limit:
             raise TooLarge(self._message)
 
     def take(self, size: int) -> None:
+        """Use up this many bytes, or raise TooLarge."""
         with self._lock:
             self.expect(size)
             self._used += size
 
+    def release(self, size: int) -> None:
+        with self._lock:
+            self._used -= size
+
 
 class Limits:
-    def __init__(self, stored: int, watch: Watch | None = None) -> None:
-        """`stored` is the size of all that may be decompressed."""
-        allowed = _setting(EXPANSION, FREE_EXPANSION + EXPANSION_RATIO * stored)
-        self.expansion = Quota(allowed, EXPANSION, "the archive expands to")
-        self.disk = Quota(
-            _setting(DISK, DEFAULT_DISK), DISK, "the archive's temporary files would take"
-        )
-        self.entries = itertools.count()  # of all compressed layers
-        self.watch = watch
-        self.stop = threading.Event()
+    """The quotas and counters that are shared by all threads that read one archive."""
 
-    def go_on(self) -> None:
-        if self.stop.is_set():
-            raise Stopped
+    def __init__(self, stored_size: int, census_trigger: CensusTrigger | None = None) -> None:
+        """`stored_size` is the size of all that may be decompressed."""
+        default_expansion = BASE_EXPANSION_LIMIT + MAX_EXPANSION_RATIO * stored_size
+        expansion_limit = _read_limit(EXPANSION_VARIABLE, default_expansion)
+        self.expansion = Quota(expansion_limit, EXPANSION_VARIABLE, "the archive expands to")
+
+        disk_limit = _read_limit(DISK_VARIABLE, DEFAULT_DISK_LIMIT)
+        self.disk = Quota(disk_limit, DISK_VARIABLE, "the archive's temporary files would take")
+
+        self.entry_counter = itertools.count()  # of all compressed layers
+        self.census_trigger = census_trigger
+        self._cancelled = threading.Event()
+
+    def cancel(self) -> None:
+        """Ask the threads that are still reading to stop."""
+        self._cancelled.set()
+
+    def raise_if_cancelled(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
 
 
-def _setting(variable: str, default: int) -> float:
+def _read_limit(variable: str, default: int) -> float:
+    """Return the limit in bytes that a variable sets. Raises UsageError."""
     text = os.environ.get(variable)
+    if not text:
+        return default
+
     try:
-        size = float(text) * GIB if text else default
+        limit = float(text) * GIB
     except ValueError:
-        size = math.nan
-    if not size > 0:
+        limit = math.nan
+
+    if math.isnan(limit) or limit <= 0:
         raise UsageError(f"{variable} is a number of GiB, such as 32 or 0.5, not {text!r}")
-    return size
+    return limit

@@ -1,4 +1,4 @@
-"""Bytes that pass once: read, decompressed and hashed a chunk at a time, in constant memory."""
+"""Reads, decompresses and hashes bytes in one pass, a chunk at a time and in constant memory."""
 
 from __future__ import annotations
 
@@ -16,138 +16,182 @@ from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.tar import Reader
 
 CHUNK = 1 << 20
-MAX_WINDOW = 128 << 20  # zstd's own default
-GZIP, ZSTD = "gzip", "zstd"
-_MAGIC = {
+MAX_ZSTD_WINDOW = 128 << 20  # zstd's own default
+GZIP = "gzip"
+ZSTD = "zstd"
+
+_MAGIC_BY_COMPRESSION = {
     GZIP: rb"\x1f\x8b\x08",
-    ZSTD: rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    ZSTD: rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # a frame, or a skippable frame
     "xz": rb"\xfd7zXZ\0",
+    "bzip2": rb"BZh[1-9]1AY&SY",
 }
-_MAGIC["bzip2"] = rb"BZh[1-9]1AY&SY"
+_TAR_MAGIC_FIELD = slice(257, 262)
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # makes zlib expect gzip's header and checksum
+_MAX_INFLATED_CHUNK = 4 * CHUNK
 
 
-def compression(head: bytes) -> str | None:
-    """By content: media types are often wrong, and `docker save` has none."""
-    return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+def detect_compression(head: bytes) -> str | None:
+    """Return the compression of a file from its first bytes, or None if it has none.
+
+    Media types are often wrong, and `docker save` has none.
+    """
+    for compression, magic in _MAGIC_BY_COMPRESSION.items():
+        if re.match(magic, head):
+            return compression
+    return None
 
 
 def is_tar(head: bytes) -> bool:
-    return head[257:262] == b"ustar"
+    """Return whether these are the first bytes of an uncompressed tar."""
+    return head[_TAR_MAGIC_FIELD] == b"ustar"
 
 
 @contextlib.contextmanager
-def naming(part: str) -> Iterator[None]:
-    """Says in which part of the archive a failure is."""
+def prefixing_errors(part: str) -> Iterator[None]:
+    """Put the name of a part of the archive before the message of any TargetError."""
     try:
         yield
     except TargetError as error:
         raise type(error)(f"{part}: {error}") from None
 
 
-def chunks(reader: Reader, start: int, size: int, step: int = CHUNK) -> Iterator[bytes]:
-    for offset in range(0, size, step):
-        wanted = min(step, size - offset)
-        data = reader.read(start + offset, wanted)
-        if len(data) < wanted:
-            raise TargetError(f"it is cut off after {offset + len(data):,} of {size:,} bytes")
-        yield data
+def read_chunks(reader: Reader, start: int, size: int, chunk_size: int = CHUNK) -> Iterator[bytes]:
+    """Yield `size` bytes from `start` on. Raises TargetError if there are fewer."""
+    for offset in range(0, size, chunk_size):
+        length = min(chunk_size, size - offset)
+        chunk = reader.read(start + offset, length)
+        if len(chunk) < length:
+            raise TargetError(f"it is cut off after {offset + len(chunk):,} of {size:,} bytes")
+        yield chunk
 
 
 class Digests:
-    """Of the chunks that have passed."""
+    """The digests of the same bytes under one or more algorithms."""
 
     def __init__(self, algorithms: Iterable[str]) -> None:
-        self._hashes = [hashlib.new(name) for name in set(algorithms)]
+        self._hashers = [hashlib.new(name) for name in set(algorithms)]
 
-    def passing(self, source: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in source:
-            for each in self._hashes:
-                each.update(chunk)
+    def update(self, chunk: bytes) -> None:
+        for hasher in self._hashers:
+            hasher.update(chunk)
+
+    def hash_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Yield the same chunks, and hash each as it passes."""
+        for chunk in chunks:
+            self.update(chunk)
             yield chunk
 
-    def check(self, expected: str, what: str = "its") -> None:
-        found = [f"{each.name}:{each.hexdigest()}" for each in self._hashes]
-        if expected not in found:
-            actual = next((digest for digest in found if digest[:7] == expected[:7]), found[0])
-            raise TargetError(f"{what} digest is wrong: it is {actual}, and should be {expected}")
+    def check(self, expected: str, subject: str = "its") -> None:
+        """Raise TargetError unless the bytes so far have this digest."""
+        digests = {hasher.name: f"{hasher.name}:{hasher.hexdigest()}" for hasher in self._hashers}
+        if expected in digests.values():
+            return
+
+        algorithm = expected.partition(":")[0]
+        actual = digests.get(algorithm) or next(iter(digests.values()))
+        raise TargetError(f"{subject} digest is wrong: it is {actual}, and should be {expected}")
 
 
 class Stream:
-    """Chunks as a `Reader`. What lies before the last offset that was asked for is gone."""
+    """A `Reader` over chunks. What lies before the last offset that was asked for is gone."""
 
-    def __init__(self, source: Iterable[bytes]) -> None:
-        self._source = iter(source)
-        self._held, self._start = b"", 0
-        self.failure: TargetError | None = None
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = iter(chunks)
+        self._buffer = b""
+        self._buffer_start = 0
+        self.failure: TargetError | None = None  # once it is set, every later read raises it
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset < self._start:
+        if offset < self._buffer_start:
             raise TargetError("it is damaged: its entries overlap")
-        while self._start + len(self._held) < offset + length and (chunk := self._next()):
-            passed = min(offset - self._start, len(self._held))
-            self._held, self._start = self._held[passed:] + chunk, self._start + passed
-        return self._held[offset - self._start : offset - self._start + length]
 
-    def finish(self) -> None:
-        """Checksums and digests cover the padding too."""
-        while self._next():
+        while self._buffer_start + len(self._buffer) < offset + length:
+            chunk = self._read_next_chunk()
+            if not chunk:
+                break
+
+            skipped = min(offset - self._buffer_start, len(self._buffer))
+            self._buffer = self._buffer[skipped:] + chunk
+            self._buffer_start += skipped
+
+        start = offset - self._buffer_start
+        return self._buffer[start : start + length]
+
+    def read_to_end(self) -> None:
+        """Read and drop the rest, because checksums and digests cover the padding too."""
+        while self._read_next_chunk():
             pass
 
-    def _next(self) -> bytes:
+    def _read_next_chunk(self) -> bytes:
+        """Return the next chunk that is not empty, or an empty one at the end."""
         if self.failure:
             raise self.failure
+
         try:
-            return next(filter(None, self._source), b"")
+            return next(filter(None, self._chunks), b"")
         except TargetError as error:
             self.failure = error
             raise
 
 
-def decompressed(source: Iterable[bytes], method: str, limits: Limits) -> Iterator[bytes]:
-    if method not in (GZIP, ZSTD):
+def decompress(chunks: Iterable[bytes], compression: str, limits: Limits) -> Iterator[bytes]:
+    """Yield the decompressed chunks, within the limits. Raises TargetError."""
+    if compression not in (GZIP, ZSTD):
         raise TargetError(
-            f"it is compressed with {method}, and envcheck reads gzip and zstd. Decompress it first."
+            f"it is compressed with {compression}, and envcheck reads gzip and zstd. "
+            "Decompress it first."
         )
+
+    decompress_chunks = _decompress_gzip if compression == GZIP else _decompress_zstd
     try:
-        for chunk in _gunzip(source) if method == GZIP else _unzstd(source):
-            limits.go_on()
+        for chunk in decompress_chunks(chunks):
+            limits.raise_if_cancelled()
             limits.expansion.take(len(chunk))
             yield chunk
     except (zlib.error, zstandard.ZstdError) as error:
         if "too much memory" in str(error):
             raise TargetError(
-                f"its zstd window is over {MAX_WINDOW >> 20} MiB. Decompress it first."
+                f"its zstd window is over {MAX_ZSTD_WINDOW >> 20} MiB. Decompress it first."
             ) from None
-        raise TargetError(f"its {method} data is damaged: {error}") from None
+        raise TargetError(f"its {compression} data is damaged: {error}") from None
 
 
-def _gunzip(source: Iterable[bytes]) -> Iterator[bytes]:
-    """The gzip module feeds zlib 8 KiB at a time before Python 3.12, so its threads wait on each other."""
-    inflater = zlib.decompressobj(wbits=31)
-    for data in source:
-        while data := data.lstrip(b"\0") if inflater.eof else data:
-            if inflater.eof:  # eStargz has a member for each file
-                inflater = zlib.decompressobj(wbits=31)
-            yield inflater.decompress(data, 4 * CHUNK)
-            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+def _decompress_gzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    # The gzip module is not used. Before Python 3.12 it feeds zlib 8 KiB at a time, so that threads
+    # wait on each other.
+    inflater = zlib.decompressobj(wbits=_GZIP_WBITS)
+    for pending in chunks:
+        while pending:
+            if inflater.eof:
+                # Padding or another member follows. eStargz has a member for each file.
+                pending = pending.lstrip(b"\0")
+                if not pending:
+                    break
+                inflater = zlib.decompressobj(wbits=_GZIP_WBITS)
+
+            yield inflater.decompress(pending, _MAX_INFLATED_CHUNK)
+            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+
     if not inflater.eof:
         raise TargetError("its gzip data is cut off")
 
 
-class _File:
-    """Chunks of at most CHUNK bytes, as zstandard wants them."""
+class _ChunkFile:
+    """Chunks of at most CHUNK bytes, as the file that zstandard reads from."""
 
-    def __init__(self, source: Iterable[bytes]) -> None:
-        self._source = iter(source)
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = iter(chunks)
 
     def read(self, length: int) -> bytes:
-        return next(self._source, b"")
+        return next(self._chunks, b"")
 
 
-def _unzstd(source: Iterable[bytes]) -> Iterator[bytes]:
-    """A frame that is cut off just ends. The tar's end mark or the digest shows that."""
-    decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW)
-    reader = decompressor.stream_reader(
-        cast(IO[bytes], _File(source)), CHUNK, read_across_frames=True, closefd=False
-    )
-    yield from iter(lambda: reader.read(CHUNK), b"")
+def _decompress_zstd(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    # A frame that is cut off just ends. The tar's end mark or the digest shows that.
+    decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_ZSTD_WINDOW)
+    file = cast(IO[bytes], _ChunkFile(chunks))
+    reader = decompressor.stream_reader(file, CHUNK, read_across_frames=True, closefd=False)
+
+    while chunk := reader.read(CHUNK):
+        yield chunk

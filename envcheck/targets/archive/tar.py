@@ -15,14 +15,21 @@ from envcheck.core.filesystem import DIRECTORY, FILE, LINK, OTHER, Blob, FileInf
 from envcheck.core.plan import Launch
 from envcheck.errors import TargetError
 from envcheck.targets.accounts import Account, find_account
-from envcheck.targets.archive.tar_census import Watch
-from envcheck.targets.archive.tar_index import HARD_LINK, MAX_HEADERS, Entry, Index
+from envcheck.targets.archive.tar_census import CensusTrigger
+from envcheck.targets.archive.tar_index import HARD_LINK, MAX_HEADER_BYTES, Entry, Index
 
 MAX_PATH = 4096  # Linux's PATH_MAX
+_MAX_OFFSET = 1 << 62
 _MAX_GLOBAL_KEYS = 64
-_READ, _SEARCH = 4, 1
+_KIND_BY_TYPE = {tarfile.DIRTYPE: DIRECTORY, tarfile.SYMTYPE: LINK, tarfile.LNKTYPE: HARD_LINK}
 
-Contents = Callable[[Entry], Blob]  # of one tar's files. Raises OSError
+# Permission bits, and how far those of the owner and of the group are shifted in a mode
+_READ = 4
+_SEARCH = 1
+_OWNER_SHIFT = 6
+_GROUP_SHIFT = 3
+
+ContentOpener = Callable[[Entry], Blob]  # returns the contents of a tar's file, or raises OSError
 
 
 class Reader(Protocol):
@@ -31,26 +38,30 @@ class Reader(Protocol):
     def read(self, offset: int, length: int) -> bytes: ...
 
 
-class Part(Blob):
-    """A stretch of another blob."""
+class BlobSlice(Blob):
+    """A range of another blob."""
 
     def __init__(self, whole: Blob, start: int, size: int) -> None:
-        self._whole, self._start, self.size = whole, start, size
+        self._whole = whole
+        self._start = start
+        self.size = size
 
     def read(self, offset: int, length: int) -> bytes:
         length = min(length, self.size - offset)
-        return self._whole.read(self._start + offset, length) if offset >= 0 and length > 0 else b""
+        if offset < 0 or length <= 0:
+            return b""
+        return self._whole.read(self._start + offset, length)
 
 
-class _Headers:
-    """What tarfile takes for a file."""
+class _HeaderFile:
+    """A `Reader` as the file from which tarfile reads headers. It limits how much is read."""
 
-    def __init__(self, reader: Reader, watch: Watch | None) -> None:
+    def __init__(self, reader: Reader, census_trigger: CensusTrigger | None) -> None:
         self._reader = reader
-        self._watch = watch
+        self._census_trigger = census_trigger
         self._position = 0
-        self.allowance = MAX_HEADERS
-        self.last = b""
+        self.bytes_left = MAX_HEADER_BYTES  # for the headers of the current entry
+        self.last_read = b""
 
     def tell(self) -> int:
         return self._position
@@ -59,119 +70,57 @@ class _Headers:
         self._position = position
 
     def read(self, length: int) -> bytes:
-        self.allowance -= length
-        if length < 0 or self.allowance < 0:
-            raise tarfile.TarError(f"the headers of an entry take more than {MAX_HEADERS} bytes")
-        if self._watch:
-            self._watch.note_headers(length)
+        self.bytes_left -= length
+        if length < 0 or self.bytes_left < 0:
+            raise tarfile.TarError(
+                f"the headers of an entry take more than {MAX_HEADER_BYTES} bytes"
+            )
+        if self._census_trigger:
+            self._census_trigger.note_headers(length)
 
-        self.last = self._reader.read(self._position, length)
-        self._position += len(self.last)
-        return self.last
+        self.last_read = self._reader.read(self._position, length)
+        self._position += len(self.last_read)
+        return self.last_read
 
 
 def read_entries(
-    reader: Reader, *, end_mark: bool = True, watch: Watch | None = None
+    reader: Reader, *, end_mark: bool = True, census_trigger: CensusTrigger | None = None
 ) -> Iterator[tuple[str, Entry]]:
-    """Raises TargetError. Engines take a layer with no end mark, since its digest shows that it is whole."""
-    headers, place = _Headers(reader, watch), "at its start"
+    """Yield the path and the entry of each member of a tar. Raises TargetError.
+
+    `end_mark` says whether the tar must end with one. Engines accept a layer that does not, because
+    its digest shows that it is whole.
+    """
     if not end_mark and not reader.read(0, 1):
         return
+
+    headers = _HeaderFile(reader, census_trigger)
+    location = "at its start"
     try:
         with tarfile.open(fileobj=cast(IO[bytes], headers), mode="r:", encoding="utf-8") as archive:
             while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # or tarfile keeps every header
+                # tarfile would otherwise keep every header.
+                archive.members.clear()  # type: ignore[attr-defined]
                 _check(member, archive)
-                place, headers.allowance = f"in or after {member.name}", MAX_HEADERS
-                yield member.name, _entry(member)
+
+                location = f"in or after {member.name}"
+                headers.bytes_left = MAX_HEADER_BYTES
+                yield member.name, _convert_member(member)
     except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
-        raise TargetError(f"it is cut off or damaged {place}: {error}") from None
+        raise TargetError(f"it is cut off or damaged {location}: {error}") from None
+
     # tarfile takes a missing or broken header for the end of the archive.
-    if any(headers.last) or (end_mark and len(headers.last) < tarfile.BLOCKSIZE):
+    has_broken_header = any(headers.last_read)
+    lacks_end_mark = end_mark and len(headers.last_read) < tarfile.BLOCKSIZE
+    if has_broken_header or lacks_end_mark:
         raise TargetError(
-            f"it is cut off or damaged {place}: neither a header nor the end mark follows"
+            f"it is cut off or damaged {location}: neither a header nor the end mark follows"
         )
-
-
-def in_place(tar: Blob) -> Contents:
-    return lambda entry: Part(tar, entry.offset, entry.size)
-
-
-class TarFileSystem(FileSystem):
-    """What `account` would see of the files, by their owners and modes; root sees all."""
-
-    def __init__(
-        self, index: Index, layers: Sequence[Contents], account: Account | None = None
-    ) -> None:
-        super().__init__()
-        self.index = index
-        self._layers = layers
-        self._account = account or Account()
-
-    def for_job(self, launch: Launch) -> tuple[TarFileSystem, Launch]:
-        """The files and the HOME that the launch's user gets."""
-        account = find_account(self, launch.user)
-        env = {"HOME": account.home, **launch.env}
-        return TarFileSystem(self.index, self._layers, account), replace(
-            launch, env=env, own_init=False
-        )
-
-    def _lstat(self, path: str) -> FileInfo:
-        entry = self._find(path)
-        identity = (entry.source, entry.offset) if entry.kind == FILE else path
-        return FileInfo(
-            entry.kind,
-            entry.size,
-            entry.target,
-            bool(entry.mode & 0o111),
-            identity,
-            entry.mode & 0o7777,
-        )
-
-    def _list(self, folder: str) -> dict[str, str]:
-        self._enter(folder, _READ)
-        return self.index.kinds(folder)
-
-    @contextlib.contextmanager
-    def _open(self, path: str) -> Iterator[Blob]:
-        entry = self._find(path)
-        self._check(entry, _READ)
-        if entry.sparse:
-            raise OSError(errno.ENOTSUP, "stored as a sparse file")
-        yield self._layers[entry.source](entry)
-
-    def _find(self, path: str) -> Entry:
-        if path != "/":
-            self._enter(posixpath.dirname(path), _SEARCH)
-        entry = self.index.get(path)
-        if entry is None:
-            raise _error(errno.ENOENT)
-        return entry
-
-    def _enter(self, folder: str, right: int) -> None:
-        entry = self.index.get(folder)
-        if entry is None or entry.kind != DIRECTORY:
-            raise _error(errno.ENOTDIR)
-        self._check(entry, right)
-
-    def _check(self, entry: Entry, right: int) -> None:
-        shift = (
-            6 if entry.uid == self._account.uid else 3 if entry.gid in self._account.groups else 0
-        )
-        if self._account.uid != 0 and not (entry.mode >> shift) & right:
-            raise _error(errno.EACCES)
-
-
-def open_tar(file: IO[bytes]) -> TarFileSystem:
-    """An uncompressed tar, which must stay open. Raises TargetError."""
-    tar, index = Blob(file.fileno(), os.fstat(file.fileno()).st_size), Index()
-    watch = Watch(lambda census: census.count(tar.read))
-    index.add_layer(read_entries(tar, watch=watch))
-    return TarFileSystem(index, [in_place(tar)])
 
 
 def _check(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
-    if member.size < 0 or not member.offset_data <= archive.offset < 1 << 62:
+    """Raise TarError if the member that was just read is invalid."""
+    if member.size < 0 or not member.offset_data <= archive.offset < _MAX_OFFSET:
         raise tarfile.TarError("an entry has an impossible size")
     if max(len(member.name), len(member.linkname)) > MAX_PATH:
         raise tarfile.TarError(f"a path is longer than {MAX_PATH} characters")
@@ -179,14 +128,109 @@ def _check(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
         raise tarfile.TarError("its global headers do not end")
 
 
-def _entry(member: tarfile.TarInfo) -> Entry:
-    others = {tarfile.DIRTYPE: DIRECTORY, tarfile.SYMTYPE: LINK, tarfile.LNKTYPE: HARD_LINK}
-    kind = FILE if member.isreg() else others.get(member.type, OTHER)
-    place = member.size, member.offset_data
+def _convert_member(member: tarfile.TarInfo) -> Entry:
+    kind = FILE if member.isreg() else _KIND_BY_TYPE.get(member.type, OTHER)
     return Entry(
-        kind, member.mode, member.uid, member.gid, *place, member.linkname, member.issparse()
+        kind=kind,
+        mode=member.mode,
+        uid=member.uid,
+        gid=member.gid,
+        size=member.size,
+        offset=member.offset_data,
+        target=member.linkname,
+        sparse=member.issparse(),
     )
 
 
-def _error(number: int) -> OSError:
+class TarFileSystem(FileSystem):
+    """The files that `account` would see, by their owners and modes. Root sees all of them."""
+
+    def __init__(
+        self, index: Index, layers: Sequence[ContentOpener], account: Account | None = None
+    ) -> None:
+        super().__init__()
+        self.index = index
+        self._layers = layers
+        self._account = account or Account()
+
+    def for_job(self, launch: Launch) -> tuple[TarFileSystem, Launch]:
+        """Return the files as the launch's user sees them, and the launch with that user's HOME."""
+        account = find_account(self, launch.user)
+        files = TarFileSystem(self.index, self._layers, account)
+
+        env = {"HOME": account.home, **launch.env}
+        return files, replace(launch, env=env, own_init=False)
+
+    def _lstat(self, path: str) -> FileInfo:
+        entry = self._find_entry(path)
+        identity = (entry.contents_layer, entry.offset) if entry.kind == FILE else path
+        return FileInfo(
+            kind=entry.kind,
+            size=entry.size,
+            target=entry.target,
+            executable=bool(entry.mode & 0o111),
+            identity=identity,
+            mode=entry.mode & 0o7777,
+        )
+
+    def _list(self, directory: str) -> dict[str, str]:
+        self._check_directory_access(directory, _READ)
+        return self.index.list_directory(directory)
+
+    @contextlib.contextmanager
+    def _open(self, path: str) -> Iterator[Blob]:
+        entry = self._find_entry(path)
+        self._check_permission(entry, _READ)
+        if entry.sparse:
+            raise OSError(errno.ENOTSUP, "stored as a sparse file")
+
+        open_contents = self._layers[entry.contents_layer]
+        yield open_contents(entry)
+
+    def _find_entry(self, path: str) -> Entry:
+        if path != "/":
+            self._check_directory_access(posixpath.dirname(path), _SEARCH)
+
+        entry = self.index.get(path)
+        if entry is None:
+            raise _os_error(errno.ENOENT)
+        return entry
+
+    def _check_directory_access(self, directory: str, permission: int) -> None:
+        entry = self.index.get(directory)
+        if entry is None or entry.kind != DIRECTORY:
+            raise _os_error(errno.ENOTDIR)
+        self._check_permission(entry, permission)
+
+    def _check_permission(self, entry: Entry, permission: int) -> None:
+        if self._account.uid == 0:
+            return
+
+        if entry.uid == self._account.uid:
+            granted = entry.mode >> _OWNER_SHIFT
+        elif entry.gid in self._account.groups:
+            granted = entry.mode >> _GROUP_SHIFT
+        else:
+            granted = entry.mode
+
+        if not granted & permission:
+            raise _os_error(errno.EACCES)
+
+
+def open_tar(file: IO[bytes]) -> TarFileSystem:
+    """Return the files of an uncompressed tar, which must stay open. Raises TargetError."""
+    tar = Blob(file.fileno(), os.fstat(file.fileno()).st_size)
+    census_trigger = CensusTrigger(lambda census: census.count(tar.read))
+
+    index = Index()
+    index.add_layer(read_entries(tar, census_trigger=census_trigger))
+    return TarFileSystem(index, [in_place(tar)])
+
+
+def in_place(tar: Blob) -> ContentOpener:
+    """Return a function that reads the contents of a file straight from an uncompressed tar."""
+    return lambda entry: BlobSlice(tar, entry.offset, entry.size)
+
+
+def _os_error(number: int) -> OSError:
     return OSError(number, os.strerror(number))

@@ -1,4 +1,4 @@
-"""The names in a stack of tars, merged as a container engine does (OCI image specification, layer.md).
+"""The names in a stack of tars, merged as an engine does (OCI image specification, layer.md).
 
 Nothing is unpacked, and `..` stops at the root, so no name leads outside.
 """
@@ -7,21 +7,26 @@ from __future__ import annotations
 
 import marshal
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from envcheck.core.filesystem import DIRECTORY, FILE, LINK, MAX_LINKS
 from envcheck.errors import TargetError
 
 HARD_LINK = "hard link"
+
 MAX_MEMORY = 300 << 20
 MAX_ENTRIES = 4_000_000  # with those that later layers replace
 MAX_IN_A_LAYER = 1_500_000
-MAX_HEADERS = (
-    1 << 20
-)  # bytes for one entry: tarfile reads whatever length a long name or a pax header claims
-_FILE_COST, _FOLDER_COST = 140, 360  # bytes that CPython takes for one, beside its name and record
-_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+# For one entry. tarfile reads whatever length a long name or a pax header claims.
+MAX_HEADER_BYTES = 1 << 20
+
+# The bytes that CPython takes for one node, beside its name and its record
+_FILE_COST = 140
+_DIRECTORY_COST = 360
+
+_WHITEOUT_PREFIX = ".wh."  # hides the name that follows
+_OPAQUE_WHITEOUT = ".wh..wh..opq"  # hides everything in its directory
 _AUFS_LINKS = ".wh..wh.plnk"  # where AUFS keeps the files that hard links lead to
 
 
@@ -29,180 +34,249 @@ class TooLarge(TargetError):
     """An archive goes past one of the limits."""
 
 
-def too_many_files() -> TooLarge:
+def too_many_files_error() -> TooLarge:
     return TooLarge(
-        f"the image has too many files: the limits are {MAX_IN_A_LAYER:,} entries in a layer, {MAX_ENTRIES:,} in all, "
-        f"and {MAX_MEMORY >> 20} MiB for their names. Check it in Docker or Podman, or as a root folder."
+        f"the image has too many files: the limits are {MAX_IN_A_LAYER:,} entries in a layer, "
+        f"{MAX_ENTRIES:,} in all, and {MAX_MEMORY >> 20} MiB for their names. "
+        "Check it in Docker or Podman, or as a root folder."
     )
 
 
-def least_memory(name_length: int, is_directory: bool) -> int:
-    """Return the least that the index charges for a new name."""
-    return (_FOLDER_COST if is_directory else _FILE_COST) + _LEAST_RECORD + name_length
-
-
 class Entry(NamedTuple):
+    """A member of a tar. The index fills in the last two fields."""
+
     kind: str
     mode: int = 0o755
     uid: int = 0
     gid: int = 0
     size: int = 0
     offset: int = 0  # of the contents
-    target: str = ""
+    target: str = ""  # of a link
     sparse: bool = False
-    source: int = 0  # the layer that holds the contents
+    contents_layer: int = 0  # the layer that holds the contents
     layer: int = 0  # the layer that made the name; for a hard link it may be a later one
 
 
-_LEAST_RECORD = len(marshal.dumps(tuple(Entry(FILE))))
+_MIN_RECORD_SIZE = len(marshal.dumps(tuple(Entry(FILE))))
 
 
-class _Folder:
-    __slots__ = ("names", "record", "touched")
+def estimate_min_memory(name_length: int, is_directory: bool) -> int:
+    """Return the least that the index charges for a new name."""
+    node_cost = _DIRECTORY_COST if is_directory else _FILE_COST
+    return node_cost + _MIN_RECORD_SIZE + name_length
+
+
+class _Directory:
+    __slots__ = ("children", "last_layer", "record")
 
     def __init__(self, record: bytes, layer: int) -> None:
         self.record = record
-        self.touched = layer  # the last layer that has anything in it
-        self.names: dict[str, _Folder | bytes] = {}
+        self.last_layer = layer  # the last layer that has anything in it
+        self.children: dict[str, _Node] = {}
+
+
+# Anything but a directory is only its record, which is its marshalled `Entry`. That halves the
+# memory that a million files take.
+_Node = _Directory | bytes
 
 
 class Index:
-    """Entries are held marshalled, which halves the memory that a million files take."""
+    """The directory tree that results from the layers that have been added."""
 
     def __init__(self) -> None:
-        self._root = _Folder(_pack(Entry(DIRECTORY)), 0)
-        self._layer = -1
-        self._memory = self._entries = 0
+        self._root = _Directory(_pack(Entry(DIRECTORY)), layer=0)
+        self._layer = -1  # the one that is being added
+        self._memory = 0
+        self._entry_count = 0
 
     def add_layer(self, entries: Iterable[tuple[str, Entry]]) -> None:
-        """Whiteouts hide only what lower layers hold, wherever in the layer they stand, so they come last."""
+        """Lay the entries of a tar over the tree. Raises TargetError."""
         self._layer += 1
-        hidden: dict[tuple[_Folder, str], None] = {}
+
+        whiteouts: dict[tuple[_Directory, str], None] = {}  # as an ordered set
         for path, entry in entries:
-            *parents, name = _parts(path) or [""]
-            folder = self._make_folders(parents)
-            if name.startswith(_WHITEOUT):
-                hidden[folder, name] = None
-                self._charge(_FOLDER_COST + len(name))
+            parents, name = _split_path(path)
+            directory = self._make_directories(parents)
+            if name.startswith(_WHITEOUT_PREFIX):
+                whiteouts[directory, name] = None
+                self._charge_entry(_DIRECTORY_COST + len(name))
+            elif entry.kind == HARD_LINK:
+                self._insert(directory, name, self._resolve_hard_link(path, entry))
             else:
-                self._put(folder, name, self._stamped(path, entry))
-        for folder, name in hidden:
-            self._hide(
-                folder, list(folder.names) if name == _OPAQUE else [name.removeprefix(_WHITEOUT)]
-            )
-        self._root.names.pop(_AUFS_LINKS, None)
+                # This sets the two layers, and is faster than `_replace`.
+                self._insert(directory, name, Entry._make((*entry[:-2], self._layer, self._layer)))
+
+        # Whiteouts come last, because they hide only what lower layers hold, wherever in the layer
+        # they stand.
+        for directory, name in whiteouts:
+            if name == _OPAQUE_WHITEOUT:
+                self._hide_lower_layers(directory, list(directory.children))
+            else:
+                self._hide_lower_layers(directory, [name.removeprefix(_WHITEOUT_PREFIX)])
+
+        self._root.children.pop(_AUFS_LINKS, None)
 
     def get(self, path: str) -> Entry | None:
-        """By a path that is free of links."""
-        found = self._find(path)
-        return None if found is None else _unpack(found)
+        """Return the entry at a path, or None. No link on the way is followed."""
+        node = self._find_node(path)
+        if node is None:
+            return None
+        return _unpack(node)
 
-    def kinds(self, path: str) -> dict[str, str]:
-        found = self._find(path)
-        names = found.names if isinstance(found, _Folder) else {}
-        return {name: marshal.loads(_record(node))[0] for name, node in names.items()}
+    def list_directory(self, path: str) -> dict[str, str]:
+        """Return the kind of each entry in a directory, by name."""
+        node = self._find_node(path)
+        if not isinstance(node, _Directory):
+            return {}
 
-    def _find(self, path: str) -> _Folder | bytes | None:
-        found: _Folder | bytes | None = self._root
+        # The kind is the first field.
+        return {name: marshal.loads(_get_record(child))[0] for name, child in node.children.items()}
+
+    def _find_node(self, path: str) -> _Node | None:
+        node: _Node | None = self._root
         for name in filter(None, path.split("/")):
-            found = found.names.get(name) if isinstance(found, _Folder) else None
-        return found
+            if not isinstance(node, _Directory):
+                return None
+            node = node.children.get(name)
+        return node
 
-    def _stamped(self, path: str, entry: Entry) -> Entry:
-        if entry.kind != HARD_LINK:
-            return Entry(*entry[:8], self._layer, self._layer)
-        *parents, name = _parts(entry.target) or [""]
-        folder = self._walk(parents, making=False)
-        original = folder and folder.names.get(name)
+    def _resolve_hard_link(self, path: str, link: Entry) -> Entry:
+        """Return the entry of the file that a hard link leads to, as one of this layer."""
+        parents, name = _split_path(link.target)
+        directory = self._walk_to_directory(parents, create=False)
+        original = directory and directory.children.get(name)
         if not isinstance(original, bytes):
             raise TargetError(
-                f"it is damaged: {path} is a hard link to {entry.target}, which is no file in it"
+                f"it is damaged: {path} is a hard link to {link.target}, which is no file in it"
             )
+
         return _unpack(original)._replace(layer=self._layer)
 
-    def _put(self, folder: _Folder, name: str, entry: Entry) -> None:
-        record, old = _pack(entry), folder.names.get(name) if name else folder
-        if isinstance(old, _Folder) and entry.kind == DIRECTORY:
-            old.record, old.touched = record, self._layer
-            self._charge(0)
-        elif name:
-            folder.names[name] = _Folder(record, self._layer) if entry.kind == DIRECTORY else record
-            cost = _FOLDER_COST if entry.kind == DIRECTORY else _FILE_COST if old is None else 0
-            self._charge(cost + len(record) + (_width(name) if old is None else -len(_record(old))))
+    def _insert(self, directory: _Directory, name: str, entry: Entry) -> None:
+        """Put an entry in a directory. An empty name stands for the directory itself."""
+        record = _pack(entry)
+        previous = directory.children.get(name) if name else directory
 
-    def _make_folders(self, parts: list[str]) -> _Folder:
-        folder = self._walk(parts, making=True)
-        if folder is None:
+        if isinstance(previous, _Directory) and entry.kind == DIRECTORY:
+            previous.record = record
+            previous.last_layer = self._layer
+            self._charge_entry(memory=0)
+            return
+        if not name:
+            return
+
+        memory = len(record)
+        if entry.kind == DIRECTORY:
+            directory.children[name] = _Directory(record, self._layer)
+            memory += _DIRECTORY_COST
+        else:
+            directory.children[name] = record
+            if previous is None:
+                memory += _FILE_COST
+
+        if previous is None:
+            memory += _estimate_name_memory(name)
+        else:
+            memory -= len(_get_record(previous))
+        self._charge_entry(memory)
+
+    def _make_directories(self, parts: list[str]) -> _Directory:
+        """Return the directory at a path, creating it if need be. A tar need not list them."""
+        directory = self._walk_to_directory(parts, create=True)
+        if directory is None:
             raise TargetError(f"it is damaged: the links on the way to /{'/'.join(parts)} go round")
-        return folder
+        return directory
 
-    def _walk(self, parts: list[str], making: bool) -> _Folder | None:
-        """A tar need not list its folders. A layer is unpacked by itself, so it follows only its own links."""
-        trail, waiting, links = [self._root], parts[::-1], 0
-        while waiting:
-            name = waiting.pop()
-            found = trail[-1].names.get(name)
-            if isinstance(found, _Folder):
-                found.touched = self._layer if making else found.touched
-                trail.append(found)
+    def _walk_to_directory(self, parts: list[str], create: bool) -> _Directory | None:
+        """Return the directory at a path, or None if there is none or its links go round."""
+        trail = [self._root]  # the directories from the root down to the current one
+        remaining = parts[::-1]  # a stack, with the next name on top
+        link_count = 0
+
+        while remaining:
+            name = remaining.pop()
+            node = trail[-1].children.get(name)
+
+            if isinstance(node, _Directory):
+                if create:
+                    node.last_layer = self._layer
+                trail.append(node)
             elif name in ("", ".", ".."):
-                trail = (trail[:-1] or trail) if name == ".." else trail
-            elif (
-                found
-                and (link := _unpack(found)).kind == LINK
-                and (link.layer == self._layer or not making)
-            ):
-                links += 1
-                if links > MAX_LINKS:
+                if name == ".." and len(trail) > 1:
+                    trail.pop()
+            elif node and (link := self._find_link_to_follow(node, create)):
+                link_count += 1
+                if link_count > MAX_LINKS:
                     return None
-                trail = trail[:1] if link.target.startswith("/") else trail
-                waiting += link.target.split("/")[::-1]
-            elif making:
-                self._put(trail[-1], name, Entry(DIRECTORY, layer=self._layer))
-                waiting.append(name)
+                if link.target.startswith("/"):
+                    trail = [self._root]
+                remaining += reversed(link.target.split("/"))
+            elif create:
+                self._insert(trail[-1], name, Entry(DIRECTORY, layer=self._layer))
+                remaining.append(name)
             else:
                 return None
+
         return trail[-1]
 
-    def _hide(self, top: _Folder, names: list[str]) -> None:
-        waiting = [(top, names)]
-        while waiting:
-            folder, names = waiting.pop()
-            for name, node in _present(folder, names):
-                if (
-                    node.touched if isinstance(node, _Folder) else _unpack(node).layer
-                ) < self._layer:
-                    del folder.names[name]
-                elif isinstance(node, _Folder):
-                    waiting.append((node, list(node.names)))
+    def _find_link_to_follow(self, record: bytes, create: bool) -> Entry | None:
+        """Return a record's entry if it is a link that a walk follows.
 
-    def _charge(self, memory: int) -> None:
+        A layer is unpacked by itself, so to create something it follows only its own links.
+        """
+        entry = _unpack(record)
+        if entry.kind == LINK and (entry.layer == self._layer or not create):
+            return entry
+        return None
+
+    def _hide_lower_layers(self, top: _Directory, top_names: list[str]) -> None:
+        """Remove all that lower layers hold at or below these names of a directory."""
+        pending = [(top, top_names)]
+        while pending:
+            directory, names = pending.pop()
+            for name in names:
+                node = directory.children.get(name)
+                if node is None:
+                    continue
+
+                if _get_last_layer(node) < self._layer:
+                    del directory.children[name]
+                elif isinstance(node, _Directory):
+                    pending.append((node, list(node.children)))
+
+    def _charge_entry(self, memory: int) -> None:
         self._memory += memory
-        self._entries += 1
-        if self._memory > MAX_MEMORY or self._entries > MAX_ENTRIES:
-            raise too_many_files()
+        self._entry_count += 1
+        if self._memory > MAX_MEMORY or self._entry_count > MAX_ENTRIES:
+            raise too_many_files_error()
 
 
-def _present(folder: _Folder, names: list[str]) -> Iterator[tuple[str, _Folder | bytes]]:
-    return ((name, folder.names[name]) for name in names if name in folder.names)
+def _split_path(path: str) -> tuple[list[str], str]:
+    """Return the names of a path's directories, and its last name, which is empty for the root."""
+    absolute_path = posixpath.normpath("/" + path.lstrip("/"))
+    *parents, name = absolute_path[1:].split("/")
+    return parents, name
 
 
-def _parts(path: str) -> list[str]:
-    clean = posixpath.normpath("/" + path.lstrip("/"))
-    return clean[1:].split("/") if clean != "/" else []
+def _estimate_name_memory(name: str) -> int:
+    if name.isascii():
+        return len(name)
+    return 32 + 4 * len(name)  # a larger header, and up to four bytes for each character
 
 
-def _width(name: str) -> int:
-    return len(name) if name.isascii() else 32 + 4 * len(name)
+def _get_last_layer(node: _Node) -> int:
+    if isinstance(node, _Directory):
+        return node.last_layer
+    return _unpack(node).layer
+
+
+def _get_record(node: _Node) -> bytes:
+    return node.record if isinstance(node, _Directory) else node
 
 
 def _pack(entry: Entry) -> bytes:
     return marshal.dumps(tuple(entry))
 
 
-def _record(node: _Folder | bytes) -> bytes:
-    return node.record if isinstance(node, _Folder) else node
-
-
-def _unpack(node: _Folder | bytes) -> Entry:
-    return Entry._make(marshal.loads(_record(node)))
+def _unpack(node: _Node) -> Entry:
+    return Entry._make(marshal.loads(_get_record(node)))

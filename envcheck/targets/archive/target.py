@@ -1,8 +1,14 @@
-"""Images that are read with no engine: `docker save` archives, OCI tars and layouts, and tars of a root.
+"""Images that are read with no engine: `docker save` archives, OCI tars and layouts, and root tars.
 
-    store (the archive's own files) -> manifests (which image) -> layers -> stacking (one tree) -> the collector
+The steps, by module:
 
-A plain layer is read where it lies. A compressed one passes once, and `needed` says what the `spool` keeps of it.
+    store       opens the archive's own files
+    manifests   chooses one of the images that `image_search` lists
+    layers      opens each layer of that image
+    stacking    merges them into one file system, which the collector reads
+
+An uncompressed layer is read in place. A compressed one is read once, and `needed` says what the
+`spool` keeps of it.
 """
 
 from __future__ import annotations
@@ -20,105 +26,129 @@ from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.archive.documents import Config
-from envcheck.targets.archive.layers import Wanted
-from envcheck.targets.archive.manifests import INDEX, SAVED, find_image
+from envcheck.targets.archive.image_search import INDEX_FILE, MANIFEST_FILE
+from envcheck.targets.archive.layers import LayerDescription
+from envcheck.targets.archive.manifests import find_image
 from envcheck.targets.archive.stacking import stacked
-from envcheck.targets.archive.store import NO_IMAGE, Store, check_start
+from envcheck.targets.archive.store import NOT_AN_IMAGE, Store, check_archive_format
 from envcheck.targets.base import BaseTarget
+from envcheck.targets.container.engine_target import build_launch
 from envcheck.targets.container.history import Recipe, trace
-from envcheck.targets.container.target import launch_of
 from envcheck.targets.folder.target import is_root
 from envcheck.targets.platforms import explain_other_platform
 
-__all__ = ["Archive", "is_layout"]
-
 
 class Archive(BaseTarget):
+    """An archive or layout. Its files are read, and nothing is run in it."""
+
     chooses_platform = True
-    # As for an image with no Python: the tier is static, and the report says why.
+    # As for an image with no Python, the facts come out at tier static and the report says why.
     default_tier = "exec"
-    _limit = "an archive is only read; load it into Docker or Podman for more"
+    _tier_limit = "an archive is only read; load it into Docker or Podman for more"
 
     def __init__(
         self, name: str, path: str, image: str | None = None, platform: str | None = None
     ) -> None:
-        """`image` chooses among several. The work is left to `gather`, which targets do side by side."""
+        """Check only the file's format, and leave the rest to `gather`, which runs in parallel.
+
+        `image` names one of several images in the archive.
+        """
         self.name = name
-        self._path, self._image, self._platform = path, image, platform
+        self._path = path
+        self._image_name = image
+        self._platform = platform
+
         if not os.path.isdir(path):
-            with self._failures(), _reading():
-                check_start(path)
+            with self._failures(), _reporting_read_errors():
+                check_archive_format(path)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        return self._read(self._path, self._platform, plan, progress)
+        return self._read_archive(self._path, self._platform, plan, progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> NoReturn:
-        raise TargetError(f"nothing can be run there: {self._limit}")
+        raise TargetError(f"nothing can be run there: {self._tier_limit}")
 
-    def _read(self, path: str, platform: str | None, plan: Plan, progress: Progress) -> Facts:
-        static = replace(plan, tier="static")
-        with contextlib.ExitStack() as stack, _reading():
+    def _read_archive(
+        self, path: str, platform: str | None, plan: Plan, progress: Progress
+    ) -> Facts:
+        static_plan = replace(plan, tier="static")
+
+        with contextlib.ExitStack() as stack, _reporting_read_errors():
             progress(f"reading {self.name}")
             store = Store(path, stack)
-            if _holds_images(store.tree):
-                facts = self._of_image(store, platform, static, progress)
-            elif not is_root(store.tree):
-                raise TargetError(f"it has no {INDEX}, {SAVED} or /usr/bin, so {NO_IMAGE}")
-            elif self._image:
-                raise TargetError(
-                    f"it is a root file system, and holds no image named {self._image}"
-                )
+            if _has_images(store.tree):
+                facts = self._read_image(store, platform, static_plan, progress)
             else:
-                facts = collect(
-                    store.tree,
-                    Launch("folder", {"PATH": DOCKER_PATH}, as_job_user=False),
-                    static,
-                    progress,
-                )
-                if cause := explain_other_platform(facts, platform):
-                    raise TargetError(cause)
-        return replace(facts, tier_limit=self._limit if plan.executes else "")
+                facts = self._read_root(store.tree, platform, static_plan, progress)
 
-    def _of_image(
+        tier_limit = self._tier_limit if plan.executes else ""
+        return replace(facts, tier_limit=tier_limit)
+
+    def _read_image(
         self, store: Store, platform: str | None, plan: Plan, progress: Progress
     ) -> Facts:
-        image, config, layers = find_image(store, self._image, platform)
-        self.id, self.digest = image.id, image.digest
+        image, config, layers = find_image(store, self._image_name, platform)
+        self.id = image.id
+        self.digest = image.digest
+
+        settings = asdict(config.config) if config.config else {}
         with stacked(store, layers, progress) as files:
-            tree, launch = files.for_job(
-                launch_of("image", asdict(config.config) if config.config else {})
-            )
+            tree, launch = files.for_job(build_launch("image", settings))
             facts = collect(tree, launch, plan, progress)
-            history = trace(facts, plan, _recipe(config, layers, launch.env), files)
+
+            recipe = _build_recipe(config, layers, launch.env)
+            history = trace(facts, plan, recipe, files)
             return replace(facts, history=history, other_platforms=image.other_platforms)
 
+    def _read_root(
+        self, tree: FileSystem, platform: str | None, plan: Plan, progress: Progress
+    ) -> Facts:
+        if not is_root(tree):
+            raise TargetError(
+                f"it has no {INDEX_FILE}, {MANIFEST_FILE} or /usr/bin, so {NOT_AN_IMAGE}"
+            )
+        if self._image_name:
+            raise TargetError(
+                f"it is a root file system, and holds no image named {self._image_name}"
+            )
 
-def is_layout(path: str) -> bool:
-    """Whether a folder is an OCI layout, skopeo's dir: layout or an unpacked `docker save`."""
+        launch = Launch(kind="folder", env={"PATH": DOCKER_PATH}, as_job_user=False)
+        facts = collect(tree, launch, plan, progress)
+
+        if mismatch := explain_other_platform(facts, platform):
+            raise TargetError(mismatch)
+        return facts
+
+
+def is_image_layout(path: str) -> bool:
+    """Return whether a directory is an OCI or skopeo dir: layout, or an unpacked `docker save`."""
     try:
-        return _holds_images(DirectoryFileSystem(path))
+        return _has_images(DirectoryFileSystem(path))
     except Unreadable:
         return False
 
 
-def _holds_images(tree: FileSystem) -> bool:
-    """A root may have a manifest.json of its own."""
-    return any(map(tree.is_file, ("oci-layout", INDEX, SAVED))) and not is_root(tree)
+def _has_images(tree: FileSystem) -> bool:
+    has_image_file = any(map(tree.is_file, ("oci-layout", INDEX_FILE, MANIFEST_FILE)))
+    return has_image_file and not is_root(tree)  # a root may have a manifest.json of its own
 
 
-def _recipe(config: Config, layers: Sequence[Wanted], env: Mapping[str, str]) -> Recipe:
-    history = config.history or ()
-    making = [number for number, step in enumerate(history) if not step.empty_layer]
-    return Recipe(
-        [step.created_by or "" for step in history],
-        env,
-        [layer.diff_id for layer in layers],
-        making,
-    )
+def _build_recipe(
+    config: Config, layers: Sequence[LayerDescription], env: Mapping[str, str]
+) -> Recipe:
+    steps = []
+    layer_steps = []
+    for index, entry in enumerate(config.history or ()):
+        steps.append(entry.created_by or "")
+        if not entry.empty_layer:
+            layer_steps.append(index)
+
+    diff_ids = [layer.diff_id for layer in layers]
+    return Recipe(steps=steps, env=env, layers=diff_ids, layer_steps=layer_steps)
 
 
 @contextlib.contextmanager
-def _reading() -> Iterator[None]:
+def _reporting_read_errors() -> Iterator[None]:
     try:
         yield
     except Unreadable as error:

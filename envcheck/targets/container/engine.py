@@ -17,41 +17,54 @@ from typing import IO, Any, cast
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.container.engine_variables import as_env_file
 from envcheck.targets.transport.collector import Command, last_line, running, swept
+from envcheck.targets.transport.command_log import log_command
 
 ENGINES = ("docker", "podman")
 LABEL = "envcheck.pid"  # on every container that envcheck makes
-PATIENCE = 120.0  # seconds for a call that moves no image
+CALL_TIMEOUT = 120.0  # seconds for a call that moves no image
 _NOT_FOUND = re.compile(
     r"no such (image|container|object)|not known|failed to find image", re.IGNORECASE
 )
 
 
 class NoEngine(TargetError):
-    """There is none, or the one that is `installed` does not answer."""
+    """No engine is installed, or the installed one does not answer."""
 
-    def __init__(self, message: str, installed: bool = False) -> None:
+    def __init__(self, message: str, is_installed: bool = False) -> None:
         super().__init__(message)
-        self.installed = installed
+        self.is_installed = is_installed
 
 
 class Engine:
+    """The client of an engine that has answered."""
+
     def __init__(self, name: str | None = None) -> None:
-        self.program = self.name = _choose(name)
-        done = self.call("version", "--format", "{{json .}}")
-        if done.returncode:
-            raise NoEngine(self._unreachable(last_line(done.stderr)), installed=True)
-        version = self._json(done.stdout)
-        if "OsArch" in (version.get("Client") or {}):  # podman-docker installs Podman as `docker`
+        """Reach the named engine, or else the first that is installed. Raises NoEngine."""
+        self.program = _find_program(name)
+        self.name = self.program
+
+        result = self.call("version", "--format", "{{json .}}")
+        if result.returncode:
+            raise NoEngine(self._explain_unreachable(last_line(result.stderr)), is_installed=True)
+        version = self._parse_json(result.stdout)
+
+        client = version.get("Client") or {}
+        if "OsArch" in client:  # podman-docker installs Podman as `docker`
             self.name = "podman"
-        side = version.get("Server") or version["Client"]  # a local Podman has no server
-        self.architecture: str = side.get("Arch") or side["OsArch"].partition("/")[2]
+
+        server = version.get("Server") or version["Client"]  # a local Podman has no server
+        self.architecture: str = server.get("Arch") or server["OsArch"].partition("/")[2]
 
     def call(
-        self, *words: str, timeout: float | None = PATIENCE
+        self, *words: str, timeout: float | None = CALL_TIMEOUT
     ) -> subprocess.CompletedProcess[str]:
+        """Run the client with these arguments. Raises TargetError if it hangs or cannot start."""
+        argv = [self.program, *words]
+        log_command(argv)
+
         try:
             return subprocess.run(
-                [self.program, *words],
+                argv,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -66,92 +79,112 @@ class Engine:
             raise TargetError(f"{self.name} could not be started: {error.strerror}") from None
 
     def inspect(self, kind: str, name: str, *options: str) -> dict[str, Any] | None:
-        """The engine's record of an image or container; None if it has none."""
-        done = self.call(kind, "inspect", *options, "--", name)
-        if done.returncode == 0:
-            return dict(self._json(done.stdout)[0])
-        if _NOT_FOUND.search(done.stderr):
-            return None
-        raise TargetError(f"{self.name} cannot inspect {name}: {last_line(done.stderr)}")
+        """Return the engine's record of an image or container, or None if it has none."""
+        result = self.call(kind, "inspect", *options, "--", name)
+        if result.returncode == 0:
+            records = self._parse_json(result.stdout)
+            return dict(records[0])
 
-    def get(self, path: str) -> Any:
-        """Return the answer of Docker's API, over the client's own connection. Return None if there is none."""
+        if _NOT_FOUND.search(result.stderr):
+            return None
+        raise TargetError(f"{self.name} cannot inspect {name}: {last_line(result.stderr)}")
+
+    def query_api(self, path: str) -> Any:
+        """Return the answer of Docker's API over the client's own connection, or else None."""
         request = f"GET {path} HTTP/1.0\r\nHost: docker\r\n\r\n".encode()
+
         with running(Command([self.program, "system", "dial-stdio"])) as process:
-            stdin, stdout = cast(list[IO[bytes]], [process.stdin, process.stdout])
-            deadline = threading.Timer(PATIENCE, process.kill)
-            deadline.start()
+            watchdog = threading.Timer(CALL_TIMEOUT, process.kill)
+            watchdog.start()
             try:
-                # The daemon drops a request whose sender has closed its side, so stdin stays open.
-                stdin.write(request)
-                stdin.flush()
-                head, _, body = stdout.read().partition(b"\r\n\r\n")
-                return json.loads(body) if head.split()[1:2] == [b"200"] else None
+                return _send_http_request(process, request)
             except (OSError, ValueError):
                 return None
             finally:
-                deadline.cancel()
+                watchdog.cancel()
 
     def has_containerd_store(self) -> bool:
         if self.name != "docker":
             return False
-        return (
-            "io.containerd.snapshotter"
-            in self.call("info", "--format={{json .DriverStatus}}").stdout
-        )
 
-    def history(self, image: str, *options: str) -> list[str]:
-        """The instructions that built an image, oldest first. It only adds to the evidence, so it may be empty."""
-        with contextlib.suppress(TargetError, ValueError):
-            done = self.call(
-                "history", "--no-trunc", "--format={{json .CreatedBy}}", *options, "--", image
-            )
-            lines = filter(None, done.stdout.split("\n") if done.returncode == 0 else ())
-            return [str(json.loads(line)) for line in lines][::-1]
-        return []
+        driver_status = self.call("info", "--format={{json .DriverStatus}}").stdout
+        return "io.containerd.snapshotter" in driver_status
 
-    def finish(self, command: Command, stdout: int | IO[bytes] = subprocess.DEVNULL) -> None:
-        """Run a client to its end, however long the image takes to copy."""
+    def read_history(self, image: str, *options: str) -> list[str]:
+        """Return the instructions that built an image, oldest first.
+
+        They only add to the evidence, so the list is empty if they cannot be read.
+        """
+        arguments = ["--no-trunc", "--format={{json .CreatedBy}}", *options, "--", image]
+        try:
+            result = self.call("history", *arguments)
+            if result.returncode:
+                return []
+
+            lines = result.stdout.split("\n")
+            return [str(json.loads(line)) for line in reversed(lines) if line]
+        except (TargetError, ValueError):
+            return []
+
+    def run_to_completion(
+        self, command: Command, stdout: int | IO[bytes] = subprocess.DEVNULL
+    ) -> None:
+        """Run a client to its end, however long the image takes to copy. Raises TargetError."""
         with running(command, stdout) as process:
             try:
-                said = process.communicate()[1].decode("utf-8", "replace")
+                _, raw_stderr = process.communicate()
             finally:
                 process.kill()
-        if process.returncode:
-            cause = last_line(said) or f"status {process.returncode}"
-            fix = " Free some space, or set TMPDIR to a larger disk." * (
-                "no space left" in said.lower()
-            )
-            raise TargetError(f"`{self.name} {command.argv[1]}` failed: {cause}.{fix}")
+
+        if process.returncode == 0:
+            return
+
+        stderr = raw_stderr.decode("utf-8", "replace")
+        cause = last_line(stderr) or f"status {process.returncode}"
+        message = f"`{self.name} {command.argv[1]}` failed: {cause}."
+        if "no space left" in stderr.lower():
+            message += " Free some space, or set TMPDIR to a larger disk."
+        raise TargetError(message)
 
     @contextlib.contextmanager
-    def new_container(self) -> Iterator[tuple[str, int]]:
-        """A name whose container is removed afterwards, and a descriptor that its maker must inherit."""
+    def reserve_container(self) -> Iterator[tuple[str, int]]:
+        """Yield a name for a new container, and a descriptor that its creator must inherit.
+
+        The container of that name is removed afterwards.
+        """
         name = f"envcheck-{uuid.uuid4().hex[:12]}"
-        with swept([self.program, "rm", "--force", "--volumes", name], patience=PATIENCE) as held:
-            yield name, held
+        remove_argv = [self.program, "rm", "--force", "--volumes", name]
+        with swept(remove_argv, patience=CALL_TIMEOUT) as keep_alive:
+            yield name, keep_alive
 
     @contextlib.contextmanager
-    def client(
+    def build_command(
         self,
         head: Sequence[str],
         tail: Sequence[str],
+        *,
         blank: Sequence[str],
         env: Mapping[str, str],
-        *held: int,
+        descriptors: tuple[int, ...] = (),
     ) -> Iterator[Command]:
-        """A `run` or `exec` with variables set. Values stay off the command line, which anyone can read."""
-        options = [f"--env={name}=" for name in blank]
+        """Yield a `run` or `exec` command, with options for variables between `head` and `tail`.
+
+        The variables that `blank` names are emptied. Those of `env` are set through a file, because
+        anyone can read a command line.
+        """
+        env_options = [f"--env={name}=" for name in blank]
+
         with contextlib.ExitStack() as stack:
             if env:
-                file = stack.enter_context(tempfile.TemporaryFile())
-                file.write(os.fsencode(as_env_file(env)))
-                file.seek(0)
-                options.append(f"--env-file=/dev/fd/{file.fileno()}")
-                held = (*held, file.fileno())
-            yield Command([self.program, *head, *options, *tail], descriptors=held)
+                env_file = stack.enter_context(tempfile.TemporaryFile())
+                env_file.write(os.fsencode(as_env_file(env)))
+                env_file.seek(0)
+                env_options.append(f"--env-file=/dev/fd/{env_file.fileno()}")
+                descriptors = (*descriptors, env_file.fileno())
 
-    def _json(self, text: str) -> Any:
+            yield Command([self.program, *head, *env_options, *tail], descriptors=descriptors)
+
+    def _parse_json(self, text: str) -> Any:
         try:
             return json.loads(text)
         except ValueError:
@@ -159,9 +192,12 @@ class Engine:
                 f"{self.name} answered with something other than JSON: {text[:200]!r}"
             ) from None
 
-    def _unreachable(self, cause: str) -> str:
+    def _explain_unreachable(self, cause: str) -> str:
         if "permission denied" in cause.lower():
-            fix = "Run as a user who may use it (for Docker, a member of the group docker), or go rootless."
+            fix = (
+                "Run as a user who may use it (for Docker, a member of the group docker), "
+                "or go rootless."
+            )
         elif self.name == "docker":
             fix = "Start it (systemctl start docker), check DOCKER_HOST, or use --engine podman."
         else:
@@ -169,14 +205,37 @@ class Engine:
         return f"the {self.name} engine cannot be reached: {cause}\n{fix}"
 
 
-def _choose(name: str | None) -> str:
+def has_option(options: Sequence[str], *prefixes: str) -> bool:
+    """Return whether any of the engine options starts with one of these prefixes."""
+    return any(option.startswith(prefixes) for option in options)
+
+
+def _find_program(name: str | None) -> str:
     if name is not None and name not in ENGINES:
         raise UsageError(f"the engine is {' or '.join(ENGINES)}, not {name!r}")
-    wanted = [name] if name else ENGINES
-    for candidate in wanted:
+
+    candidates = [name] if name else ENGINES
+    for candidate in candidates:
         if shutil.which(candidate):
             return candidate
+
     raise NoEngine(
-        f"images and containers need an engine, and there is no {' or '.join(wanted)} on PATH. "
+        f"images and containers need an engine, and there is no {' or '.join(candidates)} on PATH. "
         "Install one, or skopeo for an image in a registry, or name an archive of the image."
     )
+
+
+def _send_http_request(process: subprocess.Popen[bytes], request: bytes) -> Any:
+    """Send a request over a process's pipes. Return the JSON body, or None unless it succeeded."""
+    stdin = cast(IO[bytes], process.stdin)
+    stdout = cast(IO[bytes], process.stdout)
+
+    # The daemon drops a request whose sender has closed its side, so stdin stays open.
+    stdin.write(request)
+    stdin.flush()
+
+    head, _, body = stdout.read().partition(b"\r\n\r\n")
+    words = head.split()
+    if len(words) < 2 or words[1] != b"200":
+        return None
+    return json.loads(body)

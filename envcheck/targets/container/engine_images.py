@@ -1,12 +1,11 @@
-"""Which image, and which of its platforms, a name stands for in an engine.
+"""Finds which image, and which of its platforms, a name stands for in an engine.
 
-In Docker's containerd store one id may stand for an index of several platforms. In its classic store and in
-Podman, an id is one image.
+In Docker's containerd store one id may stand for an index of several platforms. In its classic
+store and in Podman, an id is one image.
 """
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 import tarfile
@@ -14,93 +13,156 @@ from collections.abc import Mapping
 from typing import IO, Any, NamedTuple, cast
 
 from envcheck.errors import TargetError, UsageError
+from envcheck.model.progress import Progress
 from envcheck.targets.container.engine import Engine
-from envcheck.targets.transport.collector import Command, running
+from envcheck.targets.transport.collector import Command, last_line, running
 
-Record = Mapping[str, Any]  # what `image inspect` prints
+Record = Mapping[str, Any]  # what `image inspect` or `container inspect` prints
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8", "arm": "v7"}
+# What a platform with no variant stands for (OCI image specification, image-index.md; containerd's
+# platforms package)
+DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8", "arm": "v7"}
+ATTESTATION_PLATFORM = "unknown/unknown"
+
+_ARCHITECTURE_BY_MACHINE = {"x86_64": "amd64", "aarch64": "arm64"}
+_PLATFORM = re.compile(r"(?:linux/)?(?P<architecture>\w+)(?:/v\w+)?")
+_VARIANT = re.compile(r"/(v\w+)$")
 _MAX_INDEX_SIZE = 1 << 20
 
 
-class Manifest(NamedTuple):
+class PlatformManifest(NamedTuple):
     """One platform's image in an index."""
 
     platform: str  # such as linux/arm64
     digest: str
 
 
-def architecture_of(platform: str) -> str:
-    match = re.fullmatch(r"(?:linux/)?(\w+)(?:/v\w+)?", platform)
+def parse_architecture(platform: str) -> str:
+    """Return a platform's architecture, as engines name it. Raises UsageError."""
+    match = _PLATFORM.fullmatch(platform)
     if match is None:
         raise UsageError(f"a platform is written as linux/amd64 or linux/arm64, not {platform!r}")
-    return _ARCHITECTURES.get(match[1], match[1])
+
+    architecture = match["architecture"]
+    return _ARCHITECTURE_BY_MACHINE.get(architecture, architecture)
 
 
 def platform_of(record: Record) -> str:
     """Return the platform of an engine's record, or of an entry in an index."""
     fields = {key.lower(): value for key, value in record.items()}
     parts = [fields.get("os") or "linux", fields.get("architecture"), fields.get("variant")]
-    return "/".join(part for part in parts if part)
+    return "/".join(filter(None, parts))
 
 
-def is_for_platform(record: Record, platform: str) -> bool:
-    architecture = architecture_of(platform)
-    if record.get("Architecture") != architecture:
-        return False
+def find_or_pull_image(
+    engine: Engine, reference: str, platform: str | None, progress: Progress
+) -> Record:
+    """Return the record of an image for a platform. It is pulled if the engine lacks it."""
+    local_record = engine.inspect("image", reference)
+    if local_record:
+        if record := select_platform(engine, local_record, platform):
+            return record
 
-    wanted_variant = re.search(r"/(v\w+)$", platform)
-    variant = record.get("Variant") or _DEFAULT_VARIANTS.get(architecture)
-    return wanted_variant is None or wanted_variant[1] == variant
+        # A pull would take the name from an image that was built here, and another image would be
+        # checked.
+        if not local_record.get("RepoDigests"):
+            raise TargetError(
+                f"--platform {platform} cannot apply: "
+                f"{reference} is built for {platform_of(local_record)}.\n"
+                f"Build it for {platform}, or leave --platform out."
+            )
+
+    progress(f"pulling {reference}")
+    return _pull_image(engine, reference, platform)
+
+
+def _pull_image(engine: Engine, reference: str, platform: str | None) -> Record:
+    options = ["--quiet"]
+    if platform:
+        options.append(f"--platform={platform}")
+    result = engine.call("pull", *options, "--", reference, timeout=None)
+
+    if result.returncode == 0:
+        pulled_record = engine.inspect("image", reference)
+        if pulled_record and (record := select_platform(engine, pulled_record, platform)):
+            return record
+
+    wanted = f"{reference} for {platform}" if platform else reference
+    cause = last_line(result.stderr) or "the registry has none"
+    raise TargetError(
+        f"{engine.name} has no image {wanted}, and could not pull it: {cause}\n"
+        f"Check the name and tag, build the image, or run `{engine.name} login`."
+    )
 
 
 def select_platform(engine: Engine, record: Record, platform: str | None) -> Record | None:
-    """Return the record of this platform of an image, under the image's id. Return None if the engine lacks it."""
-    if platform is None or is_for_platform(record, platform):
+    """Return the record of one platform of an image, or None if the engine lacks that platform.
+
+    The record keeps the id of the whole image.
+    """
+    if platform is None or _is_for_platform(record, platform):
         return record
 
     selected = inspect_platform(engine, record["Id"], platform)
-    if selected is None or not is_for_platform(selected, platform):
+    if selected is None or not _is_for_platform(selected, platform):
         return None
     return {**selected, "Id": record["Id"], "Descriptor": record.get("Descriptor")}
 
 
+def _is_for_platform(record: Record, platform: str) -> bool:
+    architecture = parse_architecture(platform)
+    if record.get("Architecture") != architecture:
+        return False
+
+    wanted_variant = _VARIANT.search(platform)
+    variant = record.get("Variant") or DEFAULT_VARIANTS.get(architecture)
+    return wanted_variant is None or wanted_variant[1] == variant
+
+
 def inspect_platform(engine: Engine, image: str, platform: str) -> Record | None:
-    """Return the record whose id is the digest of this platform's manifest. Engines before Docker 28.1 have none."""
-    with contextlib.suppress(TargetError):
+    """Return the record whose id is the digest of this platform's manifest.
+
+    Engines before Docker 28.1 have no such record, and give None.
+    """
+    try:
         return engine.inspect("image", image, f"--platform={platform}")
-    return None
+    except TargetError:
+        return None
 
 
 def is_index(record: Record) -> bool:
-    """Docker says so from release 28 on."""
-    media_type = (record.get("Descriptor") or {}).get("mediaType", "")
+    """Return whether a record is of an index of platforms. Docker tells from release 28 on."""
+    descriptor = record.get("Descriptor") or {}
+    media_type = descriptor.get("mediaType", "")
     return "index" in media_type or "manifest.list" in media_type
 
 
-def list_manifests(engine: Engine, record: Record) -> list[Manifest] | None:
-    """Return the platforms that an image's index names, pulled or not. Return None if the engine does not tell."""
+def list_manifests(engine: Engine, record: Record) -> list[PlatformManifest] | None:
+    """Return the manifests in an image's index, pulled or not, or None if the engine gives none."""
     if not is_index(record):
         return None
 
     # The client shows these only in a tree for people to read.
-    answer = engine.get(f"/images/{record['Id']}/json?manifests=1") or {}
-    images = [entry for entry in answer.get("Manifests") or () if entry.get("Kind") == "image"]
-    return [
-        Manifest(platform_of(entry["ImageData"]["Platform"]), entry["ID"]) for entry in images
-    ] or None
+    answer = engine.query_api(f"/images/{record['Id']}/json?manifests=1") or {}
+
+    manifests = []
+    for entry in answer.get("Manifests") or ():
+        if entry.get("Kind") == "image":
+            platform = platform_of(entry["ImageData"]["Platform"])
+            manifests.append(PlatformManifest(platform, entry["ID"]))
+
+    return manifests or None
 
 
-def read_saved_manifests(engine: Engine, image: str) -> list[Manifest]:
-    """Return the same from `docker save`, for a containerd store before Docker 28. It reads the whole image."""
-    name = "blobs/" + image.replace(":", "/")
+def read_saved_manifests(engine: Engine, image: str) -> list[PlatformManifest]:
+    """Return the manifests in an image's index, from the output of `docker save`.
+
+    This reads the whole image. It is for a containerd store before Docker 28.
+    """
+    index_path = "blobs/" + image.replace(":", "/")
     with running(Command([engine.program, "save", "--", image])) as process:
         try:
-            with tarfile.open(fileobj=cast(IO[bytes], process.stdout), mode="r|") as archive:
-                member = next((member for member in archive if member.name == name), None)
-                document = member and archive.extractfile(member)
-                index = json.loads(document.read(_MAX_INDEX_SIZE)) if document else {}
+            index = _read_index_from_tar(cast(IO[bytes], process.stdout), index_path)
         except (tarfile.TarError, ValueError) as error:
             raise TargetError(
                 f"`{engine.name} save` does not show which platforms {image} has: {error}"
@@ -108,28 +170,43 @@ def read_saved_manifests(engine: Engine, image: str) -> list[Manifest]:
         finally:
             process.kill()
 
-    entries = index.get("manifests", ())
-    manifests = [
-        Manifest(platform_of(entry.get("platform", {})), entry["digest"]) for entry in entries
-    ]
-    return [
-        manifest for manifest in manifests if manifest.platform != "unknown/unknown"
-    ]  # an attestation
+    manifests = []
+    for entry in index.get("manifests", ()):
+        platform = platform_of(entry.get("platform", {}))
+        if platform != ATTESTATION_PLATFORM:
+            manifests.append(PlatformManifest(platform, entry["digest"]))
+
+    return manifests
 
 
-def other_platforms(manifests: list[Manifest], own: str) -> tuple[str, ...]:
-    others = (
-        manifest.platform for manifest in manifests if not is_same_platform(manifest.platform, own)
-    )
-    return tuple(dict.fromkeys(others))
+def _read_index_from_tar(stream: IO[bytes], index_path: str) -> Any:
+    """Return the JSON document at a path in a tar, or an empty one if there is no such file."""
+    with tarfile.open(fileobj=stream, mode="r|") as archive:
+        for member in archive:
+            if member.name != index_path:
+                continue
+
+            file = archive.extractfile(member)
+            if file is None:
+                break
+            return json.loads(file.read(_MAX_INDEX_SIZE))
+
+    return {}
+
+
+def other_platforms(manifests: list[PlatformManifest], own: str) -> tuple[str, ...]:
+    """Return each platform of these manifests once, leaving out the image's `own`."""
+    platforms = dict.fromkeys(manifest.platform for manifest in manifests)
+    return tuple(platform for platform in platforms if not is_same_platform(platform, own))
 
 
 def is_same_platform(first: str, second: str) -> bool:
-    return _without_default_variant(first) == _without_default_variant(second)
+    """Return whether two names stand for one platform, as linux/arm64 and linux/arm64/v8 do."""
+    return _strip_default_variant(first) == _strip_default_variant(second)
 
 
-def _without_default_variant(platform: str) -> str:
-    for architecture, variant in _DEFAULT_VARIANTS.items():
+def _strip_default_variant(platform: str) -> str:
+    for architecture, variant in DEFAULT_VARIANTS.items():
         if platform.endswith(f"/{architecture}/{variant}"):
             return platform.removesuffix(f"/{variant}")
     return platform

@@ -1,4 +1,7 @@
-"""Sets variables in a container. Their values reach neither a command line nor the client's own environment."""
+"""Sets variables in a container.
+
+Their values reach neither a command line nor the environment of the engine's client.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +11,28 @@ from collections.abc import Mapping, Sequence
 
 from envcheck.errors import UsageError
 
+_VARIABLE_NAME = re.compile(r"[^\s#=][^\s=]*")
+_LINE_AND_BREAKS = re.compile(r"([^\r\n]*)([\r\n]+|\Z)")
+
 
 def as_env_file(env: Mapping[str, str]) -> str:
     """Return the text for --env-file. No value may hold a line break."""
-    for name in env:
-        if not re.fullmatch(r"[^\s#=][^\s=]*", name):
+    lines = []
+    for name, value in env.items():
+        if not _VARIABLE_NAME.fullmatch(name):
             raise UsageError(f"{name!r} cannot be the name of a variable in a container.")
-    return "".join(f"{name}={value}\n" for name, value in env.items())
+        lines.append(f"{name}={value}\n")
+
+    return "".join(lines)
 
 
 def without_line_breaks(
     argv: Sequence[str], env: Mapping[str, str]
 ) -> tuple[list[str], dict[str, str]]:
-    """Return a command and variables that an env file can hold.
+    """Return an equivalent command, with variables that an env file can hold.
 
-    A value with line breaks travels line by line, and the container's shell joins the lines before it starts `argv`.
+    A value with line breaks travels as one variable for each line. The container's shell joins the
+    lines before it starts `argv`.
     """
     variables: dict[str, str] = {}
     script = ""
@@ -31,13 +41,15 @@ def without_line_breaks(
             variables[name] = value
             continue
 
-        joined, parts = "", []
-        for text, line_break in re.findall(r"([^\r\n]*)([\r\n]+|\Z)", value):
-            part = f"ENVCHECK_LINE_{len(variables)}"
-            variables[part] = text
-            parts.append(part)
-            joined += f"${{{part}}}{line_break}"
-        script += f'export {shlex.quote(name)}="{joined}"; unset {" ".join(parts)}; '
+        expression = ""
+        line_variables = []
+        for line, breaks in _LINE_AND_BREAKS.findall(value):
+            line_variable = f"ENVCHECK_LINE_{len(variables)}"
+            variables[line_variable] = line
+            line_variables.append(line_variable)
+            expression += f"${{{line_variable}}}{breaks}"
+
+        script += f'export {shlex.quote(name)}="{expression}"; unset {" ".join(line_variables)}; '
 
     if not script:
         return list(argv), variables

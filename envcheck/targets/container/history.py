@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -16,9 +15,10 @@ from envcheck.core.redaction import Redactor
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.core.variables import without_secrets
 from envcheck.targets.archive.tar import TarFileSystem
-from envcheck.targets.container.instructions import normalised, settings, shortened, shown
+from envcheck.targets.archive.tar_index import Entry
+from envcheck.targets.container.instructions import normalised, parse_env, shorten, shown
 
-_METADATA = ("METADATA", "PKG-INFO")
+_PACKAGE_METADATA_FILES = ("METADATA", "PKG-INFO")
 
 
 class Recipe(NamedTuple):
@@ -27,90 +27,180 @@ class Recipe(NamedTuple):
     steps: Sequence[str]  # as the builder recorded them, oldest first
     env: Mapping[str, str]
     layers: Sequence[str] = ()  # their digests
-    making: Sequence[int] = ()  # the steps that made a layer
+    layer_steps: Sequence[int] = ()  # the indexes of the steps that made a layer
+
+
+class _Assignment(NamedTuple):
+    """The value that one ENV instruction gives to a variable."""
+
+    step: int  # from 1
+    text: str  # as the builder recorded it
 
 
 def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarFileSystem | None = None) -> History:
-    steps = [normalised(step) for step in recipe.steps]
-    redactor = Redactor(recipe.env)
-    # Squashing and appending tools leave histories that do not add up. No instruction is better than a wrong one.
-    adds_up = len(recipe.making) == len(recipe.layers)
-    told = [shown(steps[step], redactor) for step in recipe.making] if adds_up else None
-    layers = tuple(
-        Layer(digest, told[number] if told else "") for number, digest in enumerate(recipe.layers)
-    )
-    overridden = {*plan.env, *(facts.activation.changed if facts.activation else ())}
-    own = {
-        name: value
-        for name, value in facts.env.items()
-        if name in recipe.env and name not in overridden
-    }
-    assigned = [settings(step) for step in steps]
-    variables = {
-        name: tuple(_settings(name, value, recipe.env[name], assigned))
-        for name, value in own.items()
-    }
-    history = History(
-        layers, _files(facts, files) if files else {}, {k: v for k, v in variables.items() if v}
-    )
+    """Return which step of the build set each variable and, given `files`, brought each file."""
+    instructions = [normalised(step) for step in recipe.steps]
+    layers = _describe_layers(recipe, instructions)
+    variables = _trace_variables(facts, plan, recipe, instructions)
+    file_layers = _trace_files(facts, files) if files else {}
+
+    history = History(layers=layers, files=file_layers, variables=variables)
     return without_secrets(history, recipe.env)
 
 
-def _files(facts: Facts, tree: TarFileSystem) -> dict[str, int]:
-    found = {path: _layer_of(tree, path) for path in sorted(set(_paths(encode(facts))))}
-    return {path: layer for path, layer in found.items() if layer}
+def _describe_layers(recipe: Recipe, instructions: list[str]) -> tuple[Layer, ...]:
+    # Tools that squash or append layers leave histories that do not add up. It is better to show no
+    # instruction than a wrong one.
+    if len(recipe.layer_steps) != len(recipe.layers):
+        return tuple(map(Layer, recipe.layers))
+
+    redactor = Redactor(recipe.env)
+    layers = []
+    for digest, step in zip(recipe.layers, recipe.layer_steps, strict=True):
+        layers.append(Layer(digest, shown(instructions[step], redactor)))
+
+    return tuple(layers)
 
 
-def _paths(value: object) -> Iterator[str]:
-    if isinstance(value, str) and value.startswith("/"):
-        yield value
-    elif isinstance(value, (list, dict)):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _paths(item)
+def _trace_files(facts: Facts, tree: TarFileSystem) -> dict[str, int]:
+    """Return the layer, counted from 1, of each file that the facts name."""
+    paths = set(_find_paths(encode(facts)))
+    file_layers = {}
+    for path in sorted(paths):
+        if layer := _find_layer(tree, path):
+            file_layers[path] = layer
+
+    return file_layers
 
 
-def _layer_of(tree: TarFileSystem, path: str) -> int | None:
-    """A link counts by itself only if it came after its file, or leads nowhere. Folders belong to many layers."""
-    folder, real = tree.real(posixpath.dirname(path)), tree.real(path)
-    own = tree.index.get(posixpath.join(folder, posixpath.basename(path))) if folder else None
-    file = tree.index.get(real) if real else own
-    if real and file and file.kind == DIRECTORY:
-        inside = (tree.index.get(f"{real}/{name}") for name in _METADATA)
-        file = own = next((entry for entry in inside if entry and entry.kind == FILE), None)
-    return max(own.layer, file.layer) + 1 if own and file else None
+def _find_paths(value: object) -> Iterator[str]:
+    """Yield every absolute path in a JSON value."""
+    if isinstance(value, str):
+        if value.startswith("/"):
+            yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _find_paths(item)
+    elif isinstance(value, dict):
+        yield from _find_paths([*value, *value.values()])
 
 
-def _settings(
-    name: str, kept: str, value: str, assigned: list[dict[str, str]]
-) -> Iterator[Setting]:
-    """The last ENV of a variable, after those that brought each folder of a search path."""
-    written = [(number + 1, each[name]) for number, each in enumerate(assigned) if name in each]
-    if not written or not (f"{value} ".startswith(written[-1][1] + " ") or "$" in written[-1][1]):
-        return  # it was set in a way that leaves no history
-    brought: dict[int, list[str]] = {}
-    for folder in filter(None, kept.split(":")) if ":" in kept and HIDDEN not in kept else ():
-        with contextlib.suppress(ValueError):
-            brought.setdefault(min(_holding(name, folder, written)), []).append(folder)
-    for step, text in written[:-1]:
-        if step in brought:
-            yield Setting(step, _assignment(name, text), tuple(brought[step]))
-    step, text = written[-1]
-    instruction = (
-        shortened(f"ENV {name}={kept}")
-        if text == value or HIDDEN in kept
-        else _assignment(name, text)
-    )
-    yield Setting(step, instruction, tuple(brought.get(step, ())))
+def _find_layer(tree: TarFileSystem, path: str) -> int | None:
+    """Return the layer, counted from 1, that brought a path.
+
+    A link's own layer counts only if the link came after its file, or leads nowhere. A directory
+    belongs to many layers, so it has one only if it holds a package's metadata.
+    """
+    real_parent = tree.real(posixpath.dirname(path))
+    real_path = tree.real(path)
+
+    name_entry = None
+    if real_parent:
+        name_entry = tree.index.get(posixpath.join(real_parent, posixpath.basename(path)))
+
+    file_entry = name_entry
+    if real_path:
+        file_entry = tree.index.get(real_path)
+        if file_entry and file_entry.kind == DIRECTORY:
+            file_entry = name_entry = _find_package_metadata(tree, real_path)
+
+    if name_entry is None or file_entry is None:
+        return None
+    return max(name_entry.layer, file_entry.layer) + 1
 
 
-def _holding(name: str, folder: str, written: list[tuple[int, str]]) -> Iterator[int]:
-    """The steps since which the variable has had the folder. Buildah records a value before it is expanded."""
-    for step, text in reversed(written):
-        if folder in text.split(":"):
-            yield step
-        elif f"${name}" not in text.replace("${", "$"):
-            return
+def _find_package_metadata(tree: TarFileSystem, directory: str) -> Entry | None:
+    for name in _PACKAGE_METADATA_FILES:
+        entry = tree.index.get(f"{directory}/{name}")
+        if entry and entry.kind == FILE:
+            return entry
+    return None
 
 
-def _assignment(name: str, text: str) -> str:
-    return shortened(f"ENV {name}={shown(text, Redactor())}")
+def _trace_variables(
+    facts: Facts, plan: Plan, recipe: Recipe, instructions: list[str]
+) -> dict[str, tuple[Setting, ...]]:
+    """Return the ENV instructions behind each variable whose value the job gets from the image."""
+    overridden = set(plan.env)
+    if facts.activation:
+        overridden.update(facts.activation.changed)
+
+    assignments_by_name: dict[str, list[_Assignment]] = {}
+    for step, instruction in enumerate(instructions, start=1):
+        for name, text in parse_env(instruction).items():
+            assignments_by_name.setdefault(name, []).append(_Assignment(step, text))
+
+    variables = {}
+    for name, redacted_value in facts.env.items():
+        if name not in recipe.env or name in overridden:
+            continue
+
+        # A variable can also be set in a way that leaves no history.
+        assignments = assignments_by_name.get(name)
+        if assignments and _is_source_of_value(assignments[-1], recipe.env[name]):
+            variables[name] = _list_settings(name, recipe.env[name], redacted_value, assignments)
+
+    return variables
+
+
+def _is_source_of_value(assignment: _Assignment, value: str) -> bool:
+    """Return whether an assignment can have given a variable this value."""
+    is_unexpanded = "$" in assignment.text
+    return is_unexpanded or f"{value} ".startswith(assignment.text + " ")
+
+
+def _list_settings(
+    name: str, value: str, redacted_value: str, assignments: list[_Assignment]
+) -> tuple[Setting, ...]:
+    """Return the last ENV of a variable, after those that added a directory to its search path."""
+    directories_by_step = _group_directories_by_step(name, redacted_value, assignments)
+    *earlier, last = assignments
+
+    settings = []
+    for assignment in earlier:
+        if directories := directories_by_step.get(assignment.step):
+            instruction = _format_env(name, assignment.text)
+            settings.append(Setting(assignment.step, instruction, tuple(directories)))
+
+    if last.text == value or HIDDEN in redacted_value:
+        instruction = shorten(f"ENV {name}={redacted_value}")
+    else:
+        instruction = _format_env(name, last.text)
+
+    last_directories = directories_by_step.get(last.step, [])
+    settings.append(Setting(last.step, instruction, tuple(last_directories)))
+    return tuple(settings)
+
+
+def _group_directories_by_step(
+    name: str, redacted_value: str, assignments: list[_Assignment]
+) -> dict[int, list[str]]:
+    """Return the directories that each step added, if the value is a search path."""
+    if ":" not in redacted_value or HIDDEN in redacted_value:
+        return {}
+
+    directories_by_step: dict[int, list[str]] = {}
+    for directory in filter(None, redacted_value.split(":")):
+        step = _find_adding_step(name, directory, assignments)
+        if step is not None:
+            directories_by_step.setdefault(step, []).append(directory)
+
+    return directories_by_step
+
+
+def _find_adding_step(name: str, directory: str, assignments: list[_Assignment]) -> int | None:
+    """Return the step since which a variable has had a directory without a break."""
+    adding_step = None
+    for assignment in reversed(assignments):
+        # Buildah records a value before it is expanded.
+        keeps_earlier_value = f"${name}" in assignment.text.replace("${", "$")
+        if directory in assignment.text.split(":"):
+            adding_step = assignment.step
+        elif not keeps_earlier_value:
+            break
+
+    return adding_step
+
+
+def _format_env(name: str, text: str) -> str:
+    return shorten(f"ENV {name}={shown(text, Redactor())}")

@@ -1,4 +1,4 @@
-"""An entry of an image's history as a Dockerfile would have it, without what may be a secret."""
+"""Turns an entry of an image's history into a Dockerfile instruction that holds no secret."""
 
 from __future__ import annotations
 
@@ -7,45 +7,66 @@ import re
 from envcheck.core.redaction import Redactor
 
 MAX_LENGTH = 200
-_MAX_READ = 4000
+_MAX_LENGTH_TO_REDACT = 4000
+
+# A shell with its options, up to the command: `/bin/bash -o pipefail -c `
 _SHELL = r"/(?:usr/)?bin/(?:ba|da)?sh (?:-\w+ (?:\w+ )?)*?-\w*c "
+_RUN_PREFIX = re.compile(rf"^(?:RUN )?{_SHELL}")
+# What Docker's classic builder and Buildah put before an instruction that runs nothing
+_NO_OP_PREFIX = re.compile(rf"{_SHELL}#\(nop\)\s*")
 # Builders put the values of build arguments before a command: `|2 A=x B=y /bin/sh -c ...`.
-_ARGUMENTS = re.compile(rf"^(?:RUN )?\|\d+ (?:.*?(?={_SHELL})|(?:\w+=\S* )*)", re.DOTALL)
+_BUILD_ARGUMENTS = re.compile(rf"^(?:RUN )?\|\d+ (?:.*?(?={_SHELL})|(?:\w+=\S* )*)", re.DOTALL)
+
+# The two forms of what follows ENV: ` NAME value`, and ` NAME=value NAME=value`
+_NAME_AND_VALUE = re.compile(r"\s+(\w+)\s+(.*)", re.DOTALL)
+_NAME_AND_EQUALS = re.compile(r"\s(\w+)=")
+_QUOTES = "\"'"
 
 
 def normalised(created_by: str) -> str:
-    """From the spellings of Docker's classic builder, BuildKit, Buildah and Kaniko."""
+    """Return the instruction behind a history entry, without the values of build arguments.
+
+    The entry may come from Docker's classic builder, BuildKit, Buildah or Kaniko.
+    """
     text = created_by.removesuffix("# buildkit").strip()
-    had_arguments = _ARGUMENTS.match(text)
-    text = _ARGUMENTS.sub("", text)
-    if found := re.match(rf"{_SHELL}#\(nop\)\s*", text):
-        return text[found.end() :]
-    command, shells = re.subn(rf"^(?:RUN )?{_SHELL}", "", text)
-    return f"RUN {command}" if shells or had_arguments else text
+    text, had_arguments = _BUILD_ARGUMENTS.subn("", text)
+
+    if no_op := _NO_OP_PREFIX.match(text):
+        return text[no_op.end() :]
+
+    command, had_shell = _RUN_PREFIX.subn("", text)
+    if had_shell or had_arguments:
+        return f"RUN {command}"
+    return text
 
 
 def shown(instruction: str, redactor: Redactor) -> str:
     """Return the instruction on one line, redacted and then shortened."""
-    words = instruction[:_MAX_READ].split()
-    if len(instruction) > _MAX_READ:
+    words = instruction[:_MAX_LENGTH_TO_REDACT].split()
+    if len(instruction) > _MAX_LENGTH_TO_REDACT:
         words.pop()  # half a token would not be recognised
 
-    return shortened(redactor.command(" ".join(words)))
+    return shorten(redactor.command(" ".join(words)))
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= MAX_LENGTH else text[: MAX_LENGTH - 3] + "..."
+def shorten(text: str) -> str:
+    if len(text) <= MAX_LENGTH:
+        return text
+    return text[: MAX_LENGTH - len("...")] + "..."
 
 
-def settings(instruction: str) -> dict[str, str]:
-    """What an ENV sets. Builders drop the quotes, so a value runs up to the next NAME=."""
+def parse_env(instruction: str) -> dict[str, str]:
+    """Return the variables that an ENV instruction sets. Any other instruction sets none."""
     if not instruction.startswith("ENV "):
         return {}
-    text = instruction[3:].rstrip()
-    if plain := re.fullmatch(r"\s+(\w+)\s+(.*)", text, re.DOTALL):
-        return {plain[1]: plain[2].strip("\"'")}
-    pieces = re.split(r"\s(\w+)=", text)
-    return {
-        name: value.strip().strip("\"'")
-        for name, value in zip(pieces[1::2], pieces[2::2], strict=True)
-    }
+
+    arguments = instruction.removeprefix("ENV").rstrip()
+    if match := _NAME_AND_VALUE.fullmatch(arguments):
+        name, value = match.groups()
+        return {name: value.strip(_QUOTES)}
+
+    # Builders drop the quotes, so a value runs up to the next NAME=.
+    pieces = _NAME_AND_EQUALS.split(arguments)
+    names = pieces[1::2]
+    values = [value.strip().strip(_QUOTES) for value in pieces[2::2]]
+    return dict(zip(names, values, strict=True))

@@ -1,4 +1,4 @@
-"""The first thing that the target's Python runs: it imports `envcheck.core` from sources that come on stdin.
+"""The first thing that the target's Python runs: it imports `envcheck.core` from text on stdin.
 
 This file travels as text, so it keeps to Python 3.7 and the standard library.
 """
@@ -20,41 +20,45 @@ class Sources:
         self._files = files
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        file = self._file(name)
-        if file is None:
+        file_name = self._find_file(name)
+        if file_name is None:
             return None
-        return ModuleSpec(name, self, origin=file, is_package=file.endswith("/__init__.py"))  # type: ignore[arg-type]
+
+        is_package = file_name.endswith("/__init__.py")
+        return ModuleSpec(name, self, origin=file_name, is_package=is_package)  # type: ignore[arg-type]
 
     def get_source(self, name: str) -> str:
-        file = self._file(name)
-        if file is None:
+        file_name = self._find_file(name)
+        if file_name is None:
             raise ImportError(f"no source for {name}", name=name)
-        return self._files[file]
+        return self._files[file_name]
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """Asks for an ordinary module."""
+        """Return None, which asks the import system for an ordinary module."""
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        exec(
-            compile(self.get_source(name), str(self._file(name)), "exec", dont_inherit=True),
-            vars(module),
-        )
+        source = self.get_source(module.__name__)
+        file_name = str(self._find_file(module.__name__))
+        code = compile(source, file_name, "exec", dont_inherit=True)
+        exec(code, vars(module))
 
-    def _file(self, name: str) -> str | None:
-        stem = name.replace(".", "/")
-        return next(
-            (file for file in (f"{stem}/__init__.py", f"{stem}.py") if file in self._files), None
-        )
+    def _find_file(self, module_name: str) -> str | None:
+        stem = module_name.replace(".", "/")
+        for file_name in (f"{stem}/__init__.py", f"{stem}.py"):
+            if file_name in self._files:
+                return file_name
+        return None
 
 
 def main() -> None:
     message = json.loads(sys.stdin.buffer.readline())
     sys.meta_path.insert(0, Sources(message["files"]))
+
     gc.disable()  # compiling leaves no cycles, and looking for them takes a tenth of the start
     agent = importlib.import_module("envcheck.core.agent")
     gc.freeze()
     gc.enable()
+
     agent.serve(message["mark"], message["request"])
 
 

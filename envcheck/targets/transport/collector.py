@@ -1,6 +1,6 @@
-"""Sends the core and one request to a Python's stdin, and reads the messages of `core/agent.py` back.
+"""Sends the core and one request to a Python's stdin, and reads the messages of `core/agent.py`.
 
-Nothing here knows what is between: an engine, a sandbox, or nothing at all.
+Nothing here knows what lies between: an engine, a sandbox, or nothing at all.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ import contextlib
 import functools
 import json
 import os
-import selectors
 import signal
 import subprocess
 import sys
@@ -25,26 +24,32 @@ from envcheck.core.records import encode
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.transport import sweeper
+from envcheck.targets.transport.command_log import log_command
+from envcheck.targets.transport.exchange import Exchange, SilenceLimit
 
-SILENCE = 600.0  # seconds without a word from the collector, beyond the deadlines of its children
-LEAST_STILLNESS = (
-    20.0  # seconds without a pulse from a remote node, if half of a child's deadline is less
-)
-GRACE = 3.0
-_PACKAGE = Path(__file__).parents[2]
-_TAIL = 8192
+SILENCE = 600.0  # seconds with no output from the collector, beyond the timeouts of its children
+# Seconds with no heartbeat from a remote node, if half of a child's timeout is less
+MIN_HEARTBEAT_TIMEOUT = 20.0
+EXIT_TIMEOUT = 3.0  # seconds for a process to end, after each step that is taken to stop it
+
+_PACKAGE_DIRECTORY = Path(__file__).parents[2]
+_MAX_LINE_LENGTH = 500
+# As subprocess reports it, and as a shell or an engine does
+_KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 @dataclass(frozen=True)
 class Command:
-    """A process of this machine that reaches into a target."""
+    """A program to start on this machine, such as a client that reaches into a target."""
 
     argv: Sequence[str]
     env: Mapping[str, str] | None = None
-    descriptors: tuple[int, ...] = ()
+    descriptors: tuple[int, ...] = ()  # those that it inherits
 
     def start(self, stdout: int | IO[bytes] = subprocess.PIPE) -> subprocess.Popen[bytes]:
-        # In a session of its own, so that Ctrl-C cannot stop an engine's client half way.
+        """Start the program with pipes for stdin and stderr, or raise TargetError."""
+        log_command(self.argv)
+
         try:
             return subprocess.Popen(
                 self.argv,
@@ -53,10 +58,70 @@ class Command:
                 stdin=subprocess.PIPE,
                 stdout=stdout,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
+                start_new_session=True,  # so that Ctrl-C cannot stop an engine's client half way
             )
         except OSError as error:
             raise TargetError(f"{self.argv[0]} could not be started: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def running(
+    command: Command, stdout: int | IO[bytes] = subprocess.PIPE
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a process, and stop it afterwards in steps: close its stdin, terminate it, kill it."""
+    process = command.start(stdout)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(BrokenPipeError):
+            cast(IO[bytes], process.stdin).close()
+        wait_for_exit(process)
+
+        for stop_signal in (signal.SIGTERM, signal.SIGKILL):
+            process.send_signal(stop_signal)
+            wait_for_exit(process)
+
+        for pipe in (process.stdout, process.stderr):
+            if pipe is not None:
+                pipe.close()
+
+
+def wait_for_exit(process: subprocess.Popen[bytes]) -> None:
+    """Wait a few seconds for a process to end. It is no error if it does not."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(EXIT_TIMEOUT)
+
+
+@contextlib.contextmanager
+def swept(
+    remove: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    patience: float = sweeper.SWEEP_TIMEOUT,
+) -> Iterator[int]:
+    """Run the command `remove` afterwards, and wait up to `patience` seconds for it.
+
+    A separate process runs it, so that it also runs when this one is killed. Whatever creates the
+    thing to be removed must inherit the descriptor that is yielded, which keeps that process alive.
+    """
+    read_end, keep_alive = os.pipe()
+    argv = [sys.executable, "-I", "-S", sweeper.__file__, str(read_end), *remove]
+    process = Command(argv, env, descriptors=(read_end,)).start(subprocess.DEVNULL)
+    os.close(read_end)
+
+    try:
+        yield keep_alive
+    finally:
+        os.close(keep_alive)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=patience)
+
+
+def last_line(output: str) -> str:
+    """Return the line of a tool's output that most likely names its error."""
+    for line in reversed(output.splitlines()):
+        if line.strip() and "--help'" not in line:
+            return line.strip()[:_MAX_LINE_LENGTH]
+    return ""
 
 
 class NotStarted(Exception):
@@ -68,24 +133,28 @@ class NotStarted(Exception):
         self.output = output
 
 
-def python_arguments() -> list[str]:
-    """What follows the interpreter on the command line."""
-    boot = (
-        "import sys;sys.version_info<(3,7) and sys.exit('Python %d.%d is too old'%sys.version_info[:2]);"
-        f"exec(sys.stdin.buffer.read({len(_boot())}))"
+def build_collector_argv(python: str) -> list[str]:
+    """Return the command line on which an interpreter reads `boot.py` from stdin and runs it."""
+    program = (
+        "import sys;"
+        "sys.version_info<(3,7) and sys.exit('Python %d.%d is too old'%sys.version_info[:2]);"
+        f"exec(sys.stdin.buffer.read({len(_read_boot_source())}))"
     )
-    return ["-I", "-S", "-B", "-c", boot]
+    return [python, "-I", "-S", "-B", "-c", program]
 
 
-def ask(command: Command, request: Request, progress: Progress) -> Any:
-    """The agent's answer, as JSON values. Raises NotStarted, NeedsPrivileges or TargetError."""
+def send_request(command: Command, request: Request, progress: Progress) -> Any:
+    """Send a request to the agent, and return its answer as JSON values.
+
+    Raises NotStarted, NeedsPrivileges or TargetError.
+    """
     mark = uuid.uuid4().hex
-    files = sources(nvml=request.plan.tier == "gpu")
-    message = json.dumps({"mark": mark, "files": files, "request": encode(request)})
-    ready = False
+    payload = _build_payload(request, mark)
+
+    has_started = False
     with running(command) as process:
-        exchange = _Exchange(process, mark.encode(), *_patience(request))
-        for kind, value in exchange.messages(_boot() + message.encode() + b"\n"):
+        exchange = Exchange(process, mark.encode(), _choose_silence_limit(request))
+        for kind, value in exchange.send_and_receive(payload):
             if kind == "answer":
                 return value
             if kind == "error":
@@ -94,156 +163,61 @@ def ask(command: Command, request: Request, progress: Progress) -> Any:
                 raise NeedsPrivileges
             if kind == "progress":
                 progress(value)
-            ready = True
+            has_started = True
+
     output = exchange.noise.decode("utf-8", "replace")
-    if process.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        raise TargetError("the collector was killed: its container was stopped, or memory ran out")
-    if not ready:
-        raise NotStarted(process.returncode, output)
-    said = f": {last_line(output)}" if output.strip() else ""
-    raise TargetError(
-        f"the collector ended with status {process.returncode} before it had an answer{said}"
-    )
+    raise _explain_missing_answer(process.returncode, output, has_started)
 
 
-def _patience(request: Request) -> tuple[float, str]:
-    """How long the collector may be silent, and what to say after that."""
+def _build_payload(request: Request, mark: str) -> bytes:
+    files = sources(nvml=request.plan.tier == "gpu")
+    message = json.dumps({"mark": mark, "files": files, "request": encode(request)})
+    return _read_boot_source() + message.encode() + b"\n"
+
+
+def _choose_silence_limit(request: Request) -> SilenceLimit:
     if not request.launch.remote:
-        seconds = SILENCE + 2 * request.plan.longest_child
-        return seconds, f"the collector has been silent for {seconds:g} s"
-    seconds = max(LEAST_STILLNESS, request.plan.timeout / 2)
+        timeout = SILENCE + 2 * request.plan.longest_child
+        return SilenceLimit(timeout, f"the collector has been silent for {timeout:g} s")
+
+    timeout = max(MIN_HEARTBEAT_TIMEOUT, request.plan.timeout / 2)
     fix = "Look for a stuck file system there. If the node is only slow, raise --timeout."
-    return seconds, f"it hangs: the collector has not moved for {seconds:g} s. {fix}"
+    return SilenceLimit(timeout, f"it hangs: the collector has not moved for {timeout:g} s. {fix}")
 
 
-@contextlib.contextmanager
-def running(
-    command: Command, stdout: int | IO[bytes] = subprocess.PIPE
-) -> Iterator[subprocess.Popen[bytes]]:
-    """A process that is ended afterwards, in steps: close its stdin, terminate it, kill it."""
-    process = command.start(stdout)
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(BrokenPipeError):
-            cast(IO[bytes], process.stdin).close()
-        for step in (None, signal.SIGTERM, signal.SIGKILL):
-            if step is not None:
-                process.send_signal(step)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(GRACE)
-        for pipe in filter(None, (process.stdout, process.stderr)):
-            pipe.close()
+def _explain_missing_answer(status: int, output: str, has_started: bool) -> Exception:
+    if status in _KILLED_STATUSES:
+        return TargetError("the collector was killed: its container was stopped, or memory ran out")
+    if not has_started:
+        return NotStarted(status, output)
 
-
-@contextlib.contextmanager
-def swept(
-    remove: Sequence[str], env: Mapping[str, str] | None = None, patience: float = sweeper.PATIENCE
-) -> Iterator[int]:
-    """Runs `remove` afterwards. Whatever makes the thing to be removed must inherit the descriptor.
-
-    A process of its own does the removing, so that it also happens when this one is killed.
-    """
-    watched, held = os.pipe()
-    argv = [sys.executable, "-I", "-S", sweeper.__file__, str(watched), *remove]
-    process = Command(argv, env, (watched,)).start(subprocess.DEVNULL)
-    os.close(watched)
-    try:
-        yield held
-    finally:
-        os.close(held)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=patience)
-
-
-def last_line(output: str) -> str:
-    """The line of a tool's output that most likely names its trouble."""
-    lines = [line.strip() for line in output.splitlines() if line.strip() and "--help'" not in line]
-    return lines[-1][:500] if lines else ""
-
-
-class _Exchange:
-    def __init__(
-        self, process: subprocess.Popen[bytes], mark: bytes, patience: float, silence: str
-    ) -> None:
-        self.noise = b""  # the tail of all that is no message
-        pipes = cast(list[IO[bytes]], [process.stdin, process.stdout, process.stderr])
-        self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in pipes)
-        self._mark = mark
-        self._patience, self._silence = patience, silence
-
-    def messages(self, payload: bytes) -> Iterator[Any]:
-        pending = bytearray()
-        for data in self._output(memoryview(payload)):
-            pending += data
-            if b"\n" not in data:
-                continue
-            *lines, pending = pending.split(b"\n")
-            for line in lines:
-                if line.startswith(self._mark):
-                    yield _parse(line[len(self._mark) :])
-                elif line:
-                    self._overhear(line + b"\n")
-
-    def _output(self, unsent: memoryview) -> Iterator[bytes]:
-        os.set_blocking(self._stdin, False)
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._stdin, selectors.EVENT_WRITE)
-            selector.register(self._stdout, selectors.EVENT_READ)
-            selector.register(self._stderr, selectors.EVENT_READ)
-            while {self._stdout, self._stderr} & set(selector.get_map()):
-                events = selector.select(self._patience)
-                if not events:
-                    raise TargetError(self._silence)
-                for key, _ in events:
-                    if key.fd == self._stdin:
-                        unsent = self._write(unsent)
-                        if not unsent:
-                            selector.unregister(key.fd)
-                    elif not (data := os.read(key.fd, 1 << 16)):
-                        selector.unregister(key.fd)
-                    elif key.fd == self._stdout:
-                        yield data
-                    else:
-                        self._overhear(data)
-
-    def _write(self, unsent: memoryview) -> memoryview:
-        try:
-            return unsent[os.write(self._stdin, unsent) :]
-        except BlockingIOError:
-            return unsent
-        except BrokenPipeError:
-            return unsent[:0]
-
-    def _overhear(self, data: bytes | bytearray) -> None:
-        self.noise = (self.noise + data)[-_TAIL:]
-
-
-def _parse(line: bytearray) -> Any:
-    try:
-        return json.loads(line)
-    except ValueError:
-        raise TargetError("the collector's answer was cut off or damaged on the way") from None
-
-
-@functools.cache
-def _boot() -> bytes:
-    return Path(__file__).with_name("boot.py").read_bytes()
+    message = f"the collector ended with status {status} before it had an answer"
+    if output.strip():
+        message += f": {last_line(output)}"
+    return TargetError(message)
 
 
 def sources(*, nvml: bool) -> dict[str, str]:
-    """What travels, by file name. pynvml is large, and below tier gpu nothing has a use for it."""
+    """Return the source files that are sent to a target, by name.
+
+    `nvml` adds pynvml, which is large and has no use below tier gpu.
+    """
     files = dict(_sources())
     if nvml:
-        with contextlib.suppress(ImportError):  # which the node's facts then tell of
+        with contextlib.suppress(ImportError):  # the node's facts then say that it is missing
             files["pynvml.py"] = source("pynvml")
     return files
 
 
 @functools.cache
 def _sources() -> dict[str, str]:
-    files = sorted((_PACKAGE / "core").rglob("*.py"))
-    texts = {
-        file.relative_to(_PACKAGE.parent).as_posix(): file.read_text("utf-8") for file in files
-    }
-    return {"envcheck/__init__.py": "", **texts}
+    files = {"envcheck/__init__.py": ""}
+    for path in sorted((_PACKAGE_DIRECTORY / "core").rglob("*.py")):
+        name = path.relative_to(_PACKAGE_DIRECTORY.parent).as_posix()
+        files[name] = path.read_text("utf-8")
+    return files
+
+
+@functools.cache
+def _read_boot_source() -> bytes:
+    return Path(__file__).with_name("boot.py").read_bytes()

@@ -1,4 +1,7 @@
-"""Where the collector could not try the job's Python, it is started by itself, to tell a crash from an old Python."""
+"""Starts the job's Python by itself, where the collector could not run on it.
+
+That tells a Python that crashes from one that is only too old for the collector.
+"""
 
 from __future__ import annotations
 
@@ -16,62 +19,73 @@ from envcheck.core.process.protocol import ending, killed_by
 from envcheck.core.redaction import redact
 
 MAX_STDERR = 4000
-_STARTED = "envcheck-started"
+_STARTED_ANSWER = "envcheck-started"
 # Python 2 runs it too. It has no blanks, so that an ENTRYPOINT with a bare $@ keeps it whole.
-_PROGRAM = "print('envcheck-'+'started')"
+_TEST_PROGRAM = "print('envcheck-'+'started')"
+
+RunInTarget = Callable[[Sequence[str]], Output]
 
 
-Run = Callable[[Sequence[str]], Output]
-
-
-def start_job_python(facts: Facts, tree: FileSystem, launch: Launch, plan: Plan, run: Run) -> Facts:
-    """Return the facts of the files, with the failure of the job's Python or of its ENTRYPOINT if there is one."""
+def check_job_python(
+    facts: Facts, *, tree: FileSystem, launch: Launch, plan: Plan, run: RunInTarget
+) -> Facts:
+    """Return the facts, with the failure of the job's Python or its ENTRYPOINT if there is one."""
     python = _find_job_python(facts, plan)
     if python is None:
         return facts
 
-    alone = [python, "-B", "-c", _PROGRAM]
-    wrapped, _ = as_job(tree, launch, plan, alone)
-    job_launch = replace(launch, env={**launch.env, **plan.env})
-
-    output = run(wrapped)
+    bare_argv = [python, "-B", "-c", _TEST_PROGRAM]
+    job_argv, _ = as_job(tree, launch, plan, bare_argv)
+    output = run(job_argv)
     if _has_started(output):
         return facts
 
-    if wrapped != alone and _has_started(run(alone)):
-        return replace(
-            facts, activation=failed_entrypoint(tree, job_launch, plan, _as_ended(output))
-        )
-    return _with_failed_start(facts, python, _as_probe(output, job_launch, plan))
+    job_launch = _with_plan_variables(launch, plan)
+    has_entrypoint = job_argv != bare_argv
+    if has_entrypoint and _has_started(run(bare_argv)):
+        activation = failed_entrypoint(tree, job_launch, plan, _convert_to_ended(output))
+        return replace(facts, activation=activation)
+
+    probe = _convert_to_probe(output, job_launch, plan)
+    return _with_failed_start(facts, python, probe)
 
 
-def start_bare_python(facts: Facts, launch: Launch, plan: Plan, run: Run) -> Facts:
-    """Do the same at tier static, which runs neither the ENTRYPOINT nor start-up hooks."""
-    if (
-        facts.python is None or facts.activation
-    ):  # what the ENTRYPOINT sets may be all that the interpreter lacks
+def check_bare_python(facts: Facts, *, launch: Launch, plan: Plan, run: RunInTarget) -> Facts:
+    """Return the facts, with the failure of the job's Python if it does not start.
+
+    This is for tier static, so it runs neither the ENTRYPOINT nor start-up hooks.
+    """
+    if facts.python is None:
+        return facts
+    if facts.activation:  # what the ENTRYPOINT sets may be all that the interpreter lacks
         return facts
 
-    output = run([facts.python.path, "-B", "-S", "-c", _PROGRAM])
+    output = run([facts.python.path, "-B", "-S", "-c", _TEST_PROGRAM])
     if _has_started(output):
         return facts
 
-    job_launch = replace(launch, env={**launch.env, **plan.env})
-    return _with_failed_start(facts, facts.python.path, _as_probe(output, job_launch, plan))
+    probe = _convert_to_probe(output, _with_plan_variables(launch, plan), plan)
+    return _with_failed_start(facts, facts.python.path, probe)
 
 
 def _find_job_python(facts: Facts, plan: Plan) -> str | None:
     activation = facts.unapplied
     if activation and activation.python and not plan.python:
         return activation.python
-    return facts.python.path if facts.python else None
+    if facts.python:
+        return facts.python.path
+    return None
 
 
 def _has_started(output: Output) -> bool:
-    return output.status == 0 and _STARTED in output.stdout
+    return output.status == 0 and _STARTED_ANSWER in output.stdout
 
 
-def _as_ended(output: Output) -> Ended:
+def _with_plan_variables(launch: Launch, plan: Plan) -> Launch:
+    return replace(launch, env={**launch.env, **plan.env})
+
+
+def _convert_to_ended(output: Output) -> Ended:
     return Ended(
         status=output.status,
         timed_out=output.status is None,
@@ -82,19 +96,25 @@ def _as_ended(output: Output) -> Ended:
     )
 
 
-def _as_probe(output: Output, launch: Launch, plan: Plan) -> Probe:
-    signal_number = killed_by(output.status)
-    status = -signal_number if signal_number else output.status
+def _convert_to_probe(output: Output, launch: Launch, plan: Plan) -> Probe:
+    status = output.status
+    if signal_number := killed_by(status):
+        status = -signal_number
+
     result, error = ending(status, plan.timeout)
-    return Probe(result=result, error=error, stderr=redact(output.stderr, launch.env)[-MAX_STDERR:])
+    stderr = redact(output.stderr, launch.env)
+    return Probe(result=result, error=error, stderr=stderr[-MAX_STDERR:])
 
 
 def _with_failed_start(facts: Facts, python: str, probe: Probe) -> Facts:
+    """Return the facts with this Python, and its failed probe, as their only interpreter."""
     interpreter = EntryPoint(name="python", kind="interpreter", origin="core", path=python)
-    others = []
-    for entry in facts.entry_points:
-        if entry.kind != "interpreter":
-            others.append(entry)
-        elif entry.path == python:
-            interpreter = entry
-    return replace(facts, entry_points=(replace(interpreter, probe=probe), *others))
+    other_entry_points = []
+    for entry_point in facts.entry_points:
+        if entry_point.kind != "interpreter":
+            other_entry_points.append(entry_point)
+        elif entry_point.path == python:
+            interpreter = entry_point
+
+    failed_interpreter = replace(interpreter, probe=probe)
+    return replace(facts, entry_points=(failed_interpreter, *other_entry_points))

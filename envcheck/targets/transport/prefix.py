@@ -1,19 +1,22 @@
-"""A target that is reached by putting something before a command: `docker run`, `bwrap`, or nothing.
+"""A target that is reached by a prefix before each command: `docker run`, `bwrap`, or nothing.
 
-The collector runs on the target's own Python. If none starts, it runs here, over the target's files, and the facts
-say whether that is to be expected.
-A new kind of target says how to run a command there (`_command`) and how to get at the files (`_files`).
+The collector runs on the target's own Python. If none starts, the collector runs on this machine,
+over the target's files, and the facts say whether that was to be expected.
+
+A new kind of target says how to run a command there (`_command`), how to read its files (`_files`)
+and how to recognise that its prefix failed (`_check_start`).
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import subprocess
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from envcheck.core.agent import NeedsPrivileges, Output, Request
 from envcheck.core.collect import collect
@@ -26,23 +29,31 @@ from envcheck.core.redaction import Redactor
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.base import BaseTarget, silent
-from envcheck.targets.transport.collector import Command, NotStarted, ask, python_arguments, running
-from envcheck.targets.transport.job_python import start_bare_python, start_job_python
+from envcheck.targets.transport.collector import (
+    Command,
+    NotStarted,
+    build_collector_argv,
+    running,
+    send_request,
+)
+from envcheck.targets.transport.job_python import check_bare_python, check_job_python
 
 STARTUP = 60.0  # seconds that a target may take to start a command
-MAX_INTERPRETERS = 6
-_WITHOUT_A_SHELL = (
+MAX_INTERPRETERS = 6  # how many are tried after --python and python3
+
+# The interpreters to try in a target that has no shell to list them
+_USUAL_PYTHONS = (
     "python",
     "/usr/bin/python3",
     "/usr/local/bin/python3",
     "/opt/conda/bin/python3",
 )
-# One start lists every interpreter. It needs nothing but the shell's own commands.
-_LIST_PYTHONS = """
+# Lists every interpreter in one start. It needs nothing but the shell's built-in commands.
+_LIST_PYTHONS_SCRIPT = """
 IFS=:
-for folder in $PATH /usr/local/bin /usr/bin /opt/*/bin /opt/*/envs/*/bin /*conda*/bin /*venv/bin \\
+for dir in $PATH /usr/local/bin /usr/bin /opt/*/bin /opt/*/envs/*/bin /*conda*/bin /*venv/bin \\
     /*/.venv/bin "$HOME"/*conda*/bin "$HOME"/miniforge3/bin "$HOME"/.pyenv/versions/*/bin; do
-  for file in "$folder"/python3 "$folder"/python "$folder"/python3.[1-9][0-9] "$folder"/python3.[7-9]; do
+  for file in "$dir"/python3 "$dir"/python "$dir"/python3.[1-9][0-9] "$dir"/python3.[7-9]; do
     if [ -x "$file" ]; then
       for seen; do [ "$file" -ef "$seen" ] && continue 2; done
       set -- "$@" "$file"; echo "python=$file"
@@ -51,13 +62,15 @@ for folder in $PATH /usr/local/bin /usr/bin /opt/*/bin /opt/*/envs/*/bin /*conda
 done
 echo listed
 """
-_ABSENT = re.compile(r"executable file .*not found|(stat|execvp) .*no such file", re.IGNORECASE)
+
+# What is printed when an interpreter does not start
+_NOT_FOUND = re.compile(r"executable file .*not found|(stat|execvp) .*no such file", re.IGNORECASE)
 _TOO_OLD = re.compile(r"^Python \d\.\d+ is too old|^Unknown option: -I", re.MULTILINE)
 OTHER_CPU = re.compile(r"exec format error|image targets '\w+', cannot run on", re.IGNORECASE)
 
 
 class CannotRun(Exception):
-    """Why the collector cannot run in the target."""
+    """The collector cannot run in the target. The message says why."""
 
     def __init__(self, reason: str, fallback: Fallback = Fallback.EXPECTED) -> None:
         super().__init__(reason)
@@ -65,76 +78,80 @@ class CannotRun(Exception):
 
 
 class NoPython(CannotRun):
-    """Other programs may still run there."""
+    """No Python in the target runs the collector. Other programs may still run there."""
 
 
 class TryAgain(Exception):
     """The prefix failed, and the target has changed it for one that may work."""
 
 
+class _Attempt(NamedTuple):
+    """One way of starting the collector."""
+
+    python: str
+    clears_loader_variables: bool
+
+
 class PrefixTarget(BaseTarget):
     def __init__(self, name: str, launch: Launch) -> None:
         self.name = name
         self._launch = launch
-        self._python: tuple[str, bool] | None = (
-            None  # the one that started, and whether without LD_*
-        )
-        self._has_python_died = False  # while one was looked for
+        self._working_attempt: _Attempt | None = None
+        self._has_python_crashed = False  # during the search for an interpreter
 
     @abstractmethod
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
-        """`argv` in the target, with the variables `blank` empty and `env` set. May raise CannotRun."""
+        """Yield the command that runs `argv` in the target. May raise CannotRun.
+
+        The variables that `blank` names are emptied, and those of `env` are set.
+        """
 
     @abstractmethod
     def _files(
         self, progress: Progress
     ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
-        """The target's files, to be read from here."""
+        """Yield the target's files, to be read from this machine, and how its job is launched."""
 
     @abstractmethod
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        """Raise CannotRun, TryAgain or TargetError if it was the prefix that failed, and not `program`."""
+        """Raise CannotRun, TryAgain or TargetError if the prefix failed, and not `program`."""
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         try:
-            facts = decode(Facts, self._ask(Request(self._launch, plan), progress))
+            answer = self._ask_agent(Request(self._launch, plan), progress)
+            facts = decode(Facts, answer)
         except CannotRun as reason:
-            facts = self._read_after(reason, plan, progress)
+            facts = self._gather_without_agent(reason, plan, progress)
             if plan.executes:
                 return replace(facts, tier_limit=str(reason), fallback=reason.fallback)
 
-        # A crash that was seen is followed up, even at tier static. On a node, only the agent has the job's variables.
-        if self._has_python_died and not plan.executes and self._launch.kind != "node":
-            return start_bare_python(
-                facts, self._launch, plan, lambda argv: self._run_without_agent(argv, plan, "")
-            )
+        # A crash that was seen is followed up, even at tier static. A node is left out, because
+        # there only the agent has the job's variables.
+        if self._has_python_crashed and not plan.executes and self._launch.kind != "node":
+            run = functools.partial(self._run_without_agent, plan=plan, input="")
+            return check_bare_python(facts, launch=self._launch, plan=plan, run=run)
         return facts
 
-    def _read_after(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
-        """Read the files. If the collector found no Python to run on, also see whether the job's starts."""
-        if not (isinstance(reason, NoPython) and plan.executes):
+    def _gather_without_agent(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
+        """Read the files. If no Python ran the collector, also see whether the job's starts."""
+        if not isinstance(reason, NoPython) or not plan.executes:
             return self._read(plan, progress)
 
         with self._files(progress) as (tree, launch):
             facts = collect(tree, launch, replace(plan, tier="static"), progress)
-            return start_job_python(
-                facts, tree, launch, plan, lambda argv: self._run_without_agent(argv, plan, "")
-            )
+            run = functools.partial(self._run_without_agent, plan=plan, input="")
+            return check_job_python(facts, tree=tree, launch=launch, plan=plan, run=run)
 
     def _read(self, plan: Plan, progress: Progress) -> Facts:
+        """Collect the facts of tier static on this machine, from the target's files."""
         with self._files(progress) as (tree, launch):
             return collect(tree, launch, replace(plan, tier="static"), progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         try:
-            try:
-                output = decode(
-                    Output, self._ask(Request(self._launch, plan, tuple(argv), input), silent)
-                )
-            except NoPython:
-                output = self._run_bare(argv, plan, input)
+            output = self._run_as_job(argv, plan, input)
         except CannotRun as reason:
             raise TargetError(f"nothing can be run there: {reason}") from None
 
@@ -143,111 +160,138 @@ class PrefixTarget(BaseTarget):
             raise subprocess.TimeoutExpired(argv, plan.timeout, output.stdout, output.stderr)
         return subprocess.CompletedProcess(argv, output.status, output.stdout, output.stderr)
 
-    def _run_bare(self, argv: list[str], plan: Plan, input: str) -> Output:
-        """Run a command with no agent at the far end."""
+    def _run_as_job(self, argv: list[str], plan: Plan, input: str) -> Output:
+        """Run a command through the agent, or directly if the target has no Python for it."""
+        request = Request(self._launch, plan, argv=tuple(argv), input=input)
+        with contextlib.suppress(NoPython):
+            return decode(Output, self._ask_agent(request, silent))
+
         if self._launch.entrypoint and self._launch.kind != "container":
             with self._files(silent) as (tree, launch):
                 argv, _ = as_job(tree, launch, plan, argv)
         return self._run_without_agent(argv, plan, input)
 
     def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
-        if (
-            self._launch.user or self._launch.entrypoint
-        ):  # only the agent can tell that they need no setuid program
+        # Only the agent can tell that a USER or an ENTRYPOINT needs no setuid program.
+        if self._launch.user or self._launch.entrypoint:
             self._launch = replace(self._launch, no_new_privileges=False)
+
         with self._command(argv, env=plan.env) as command:
             return output_of(command, input, plan.timeout)
 
-    def _ask(self, request: Request, progress: Progress) -> Any:
+    def _ask_agent(self, request: Request, progress: Progress) -> Any:
+        """Return the agent's answer from the first interpreter that starts, or raise CannotRun."""
         failures: dict[str, NotStarted] = {}
-        for python, clean in self._attempts(request.plan, failures):
+        for attempt in self._generate_attempts(request.plan, failures):
             try:
-                answer = self._ask_python(python, clean, request, progress)
+                answer = self._ask_with_attempt(attempt, request, progress)
             except NotStarted as failure:
-                if not _ABSENT.search(failure.output):
-                    failures.setdefault(python, failure)
-                    self._has_python_died = self._has_python_died or _is_a_death(failure)
-            else:
-                self._python = python, clean
-                return answer
-        raise self._explain(failures)
+                if _NOT_FOUND.search(failure.output):
+                    continue
 
-    def _ask_python(self, python: str, clean: bool, request: Request, progress: Progress) -> Any:
-        """Raises NotStarted if it was the interpreter that failed."""
-        blank = self._loader_variables() if clean else []
+                failures.setdefault(attempt.python, failure)
+                if _is_crash(failure):
+                    self._has_python_crashed = True
+            else:
+                self._working_attempt = attempt
+                return answer
+
+        raise self._explain_python_failures(failures)
+
+    def _ask_with_attempt(self, attempt: _Attempt, request: Request, progress: Progress) -> Any:
+        """Return the agent's answer, or raise NotStarted if it was the interpreter that failed."""
+        argv = build_collector_argv(attempt.python)
+        blank = []
+        if attempt.clears_loader_variables:
+            blank = self._list_loader_variables()
+
         while True:
             try:
-                with self._command([python, *python_arguments()], blank) as command:
-                    return ask(command, replace(request, launch=self._launch), progress)
+                with self._command(argv, blank) as command:
+                    return send_request(command, replace(request, launch=self._launch), progress)
             except NeedsPrivileges:
                 self._launch = replace(self._launch, no_new_privileges=False)
             except NotStarted as failure:
-                with contextlib.suppress(TryAgain):
-                    self._check_start(python, failure)
-                    raise
+                try:
+                    self._check_start(attempt.python, failure)
+                except TryAgain:
+                    continue
+                raise
 
-    def _explain(self, failures: Mapping[str, NotStarted]) -> CannotRun:
+    def _explain_python_failures(self, failures: Mapping[str, NotStarted]) -> CannotRun:
         """Return why none of the interpreters ran the collector."""
         if not failures:
             return NoPython("it has no Python")
 
-        if (
-            all(OTHER_CPU.search(failure.output) for failure in failures.values())
-            and not self._shell_starts()
-        ):
+        outputs = [failure.output for failure in failures.values()]
+        if all(map(OTHER_CPU.search, outputs)) and not self._has_working_shell():
             return CannotRun("its programs are built for another CPU")
 
-        are_all_old = all(_TOO_OLD.search(failure.output) for failure in failures.values())
-        tried = "; ".join(f"{python}: {failure}" for python, failure in failures.items())
-        return NoPython(
-            f"no Python 3.7 or later starts there ({tried})",
-            Fallback.EXPECTED if are_all_old else Fallback.COLLECTOR,
-        )
+        are_all_too_old = all(map(_TOO_OLD.search, outputs))
+        fallback = Fallback.EXPECTED if are_all_too_old else Fallback.COLLECTOR
+        details = "; ".join(f"{python}: {failure}" for python, failure in failures.items())
+        return NoPython(f"no Python 3.7 or later starts there ({details})", fallback)
 
-    def _shell_starts(self) -> bool:
-        with self._command(["/bin/sh", "-c", ":"], self._loader_variables()) as command:
-            return output_of(command, "", STARTUP).status == 0
-
-    def _attempts(
+    def _generate_attempts(
         self, plan: Plan, failures: Mapping[str, NotStarted]
-    ) -> Iterator[tuple[str, bool]]:
-        """Each interpreter without LD_*, which may be broken, then with them, for its libpython."""
-        if self._python is not None:
-            yield self._python
-        for python in self._interpreters(plan):
-            yield python, True
-            if python in failures and self._loader_variables():
-                yield python, False
+    ) -> Iterator[_Attempt]:
+        """Yield the ways to start the collector. The caller fills `failures` as it tries them.
 
-    def _interpreters(self, plan: Plan) -> Iterator[str]:
-        first = [*filter(None, [plan.python]), "python3"]
-        yield from first
-        with self._command(["/bin/sh", "-c", _LIST_PYTHONS], self._loader_variables()) as command:
-            lines = output_of(command, "", STARTUP).stdout.splitlines()
-        listed = [line.removeprefix("python=") for line in lines if line.startswith("python=")]
-        others = listed if "listed" in lines else _WITHOUT_A_SHELL
-        yield from [python for python in others if python not in first][:MAX_INTERPRETERS]
+        Each interpreter is tried without the LD_* variables, which may be broken. If it fails, it
+        is tried with them, because it may need them to find its libpython.
+        """
+        if self._working_attempt is not None:
+            yield self._working_attempt
 
-    def _loader_variables(self) -> list[str]:
-        return [
-            name for name, value in self._launch.env.items() if name.startswith("LD_") and value
-        ]
+        for python in self._find_interpreters(plan):
+            yield _Attempt(python, clears_loader_variables=True)
+            if python in failures and self._list_loader_variables():
+                yield _Attempt(python, clears_loader_variables=False)
+
+    def _find_interpreters(self, plan: Plan) -> Iterator[str]:
+        """Yield the interpreters to try. The target is searched only if the first ones fail."""
+        preferred = ["python3"]
+        if plan.python:
+            preferred.insert(0, plan.python)
+        yield from preferred
+
+        others = [python for python in self._list_installed_pythons() if python not in preferred]
+        yield from others[:MAX_INTERPRETERS]
+
+    def _list_installed_pythons(self) -> Sequence[str]:
+        lines = self._run_shell_script(_LIST_PYTHONS_SCRIPT).stdout.splitlines()
+        if "listed" not in lines:
+            return _USUAL_PYTHONS
+        return [line.removeprefix("python=") for line in lines if line.startswith("python=")]
+
+    def _has_working_shell(self) -> bool:
+        return self._run_shell_script(":").status == 0
+
+    def _run_shell_script(self, script: str) -> Output:
+        with self._command(["/bin/sh", "-c", script], self._list_loader_variables()) as command:
+            return output_of(command, input="", timeout=STARTUP)
+
+    def _list_loader_variables(self) -> list[str]:
+        """Return the names of the LD_* variables that the job has."""
+        env = self._launch.env
+        return [name for name, value in env.items() if name.startswith("LD_") and value]
 
 
-def _is_a_death(failure: NotStarted) -> bool:
+def _is_crash(failure: NotStarted) -> bool:
     return not _TOO_OLD.search(failure.output) and not OTHER_CPU.search(failure.output)
 
 
 def output_of(command: Command, input: str, timeout: float) -> Output:
-    """Run a command to its end or its deadline."""
+    """Run a command and return its output. The status is None if it ran out of time."""
     with running(command) as process:
         try:
-            streams = process.communicate(input.encode("utf-8", "surrogateescape"), timeout)
+            stdout, stderr = process.communicate(input.encode("utf-8", "surrogateescape"), timeout)
         except subprocess.TimeoutExpired as expired:
             process.kill()
-            status, streams = None, (expired.stdout or b"", expired.stderr or b"")
+            status = None
+            stdout = expired.stdout or b""
+            stderr = expired.stderr or b""
         else:
             status = process.returncode
 
-    stdout, stderr = (data.decode("utf-8", "replace") for data in streams)
-    return Output(status, stdout, stderr)
+    return Output(status, stdout.decode("utf-8", "replace"), stderr.decode("utf-8", "replace"))

@@ -1,4 +1,7 @@
-"""A node that is reached over the network. A job there gets the node's own environment, and the node may hang."""
+"""Nodes that are reached over the network, and clusters of them.
+
+A job there gets the node's own environment, and the node may hang.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import subprocess
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from envcheck.core.agent import KEPT, KEPT_PREFIX
 from envcheck.core.facts.target import Facts
@@ -28,108 +32,138 @@ HANGS = (
     "Look for a stuck file system or a login script that waits, or take the node out of service. "
     "If it is only slow, raise --timeout."
 )
-_HAS_GPU = " || ".join(
-    "{ " + " && ".join(f"[ -e {path} ]" for path in row) + "; }" for row in GPU_MARKS
-)
-_GREET = f"if {_HAS_GPU}; then echo envcheck-gpu; fi"
-# A shell cannot set a variable of any other name, and bash not these few.
-_EXPORTABLE = re.compile(
+_GPU_ANSWER = "envcheck-gpu"
+# A shell cannot set a variable whose name is not an identifier, and bash cannot set these few.
+_EXPORTABLE_NAME = re.compile(
     r"(?!(E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)$)[A-Za-z_]\w*", re.ASCII
 )
-# The agent puts these back for the job. A shim such as pyenv's changes PATH on the way to the interpreter.
-_KEEP = "".join(
+# Copies the variables that the agent puts back for the job. A shim such as pyenv's changes PATH on
+# the way to the interpreter.
+_SAVE_VARIABLES_SCRIPT = "".join(
     f'[ -z "${{{name}+set}}" ] || export {KEPT_PREFIX}{name}="${name}"; ' for name in KEPT
 )
 
 
 def in_sh(argv: Sequence[str], env: Mapping[str, str]) -> str:
-    """Return a script for /bin/sh. It exports what it can, since the arguments of env(1) can be read by anyone."""
+    """Return a script for /bin/sh that runs a command with these variables set.
+
+    It exports all that it can, because anyone can read the arguments of env(1).
+    """
     exports = ""
-    others = []
+    env_arguments = []
     for name, value in env.items():
-        if _EXPORTABLE.fullmatch(name):
+        if _EXPORTABLE_NAME.fullmatch(name):
             exports += f"export {name}={shlex.quote(value)}; "
         else:
-            others.append(f"{name}={value}")
+            env_arguments.append(f"{name}={value}")
 
-    if others:
-        argv = ["/usr/bin/env", "--", *others, *argv]
+    if env_arguments:
+        argv = ["/usr/bin/env", "--", *env_arguments, *argv]
     return f"{exports}exec {shlex.join(argv)}"
 
 
+def _build_gpu_test_script() -> str:
+    """Return a script that prints `_GPU_ANSWER` on a node that has a GPU."""
+    alternatives = []
+    for paths in GPU_MARKS:
+        all_exist = " && ".join(f"[ -e {path} ]" for path in paths)
+        alternatives.append("{ " + all_exist + "; }")
+
+    has_gpu = " || ".join(alternatives)
+    return f"if {has_gpu}; then echo {_GPU_ANSWER}; fi"
+
+
+class _FirstContact(NamedTuple):
+    """What the first command on a node has shown."""
+
+    has_gpu: bool = False
+    error: str = ""  # why the node cannot be reached
+
+
 class Remote(PrefixTarget):
+    """One node. A subclass says how to start a shell there, and explains why none started."""
+
     weight = 0.03
 
     def __init__(self, name: str, host: str, hostname: str = "", timeout: float = 0.0) -> None:
-        super().__init__(name, Launch("node", {}, hostname=hostname, remote=True))
+        super().__init__(name, Launch(kind="node", env={}, hostname=hostname, remote=True))
         self.host = host  # as the user or the scheduler calls it
         self.start_timeout = max(GREETING, timeout)
         self.start_seconds = 0.0  # how long its first command took
-        self._greeted: tuple[bool, str] | None = None
-
-    @abstractmethod
-    def _shell(self) -> Command:
-        """Return the command that has /bin/sh run `startup.SHELL_SCRIPT` on the node."""
-
-    @abstractmethod
-    def _unreached(self, status: int | None, said: str) -> str:
-        """The cause and the fix, where no command ran. The status is None if it hung."""
-
-    def _start_shell(self, command: Command) -> subprocess.Popen[bytes]:
-        """Return the process once its shell is ready. Raises NoShell."""
-        return start_and_wait(command, self.start_timeout)
-
-    def _script(self, script: str) -> Command:
-        """Return a command that runs a script on the node. Starting it raises TargetError if no shell answers."""
-        command = self._shell()
-
-        def start_shell() -> subprocess.Popen[bytes]:
-            try:
-                return self._start_shell(command)
-            except NoShell as failure:
-                raise TargetError(self._unreached(failure.status, failure.said)) from None
-
-        return RemoteCommand(
-            argv=command.argv, env=command.env, script=script, start_shell=start_shell
-        )
+        self._first_contact: _FirstContact | None = None
 
     @property
     def default_tier(self) -> Tier:  # type: ignore[override]
-        return "gpu" if self._may_use_gpus(self._greeting[0]) else "exec"
+        has_gpu = self._contact_once().has_gpu
+        return "gpu" if self._may_use_gpus(has_gpu) else "exec"
 
     def is_reached(self) -> bool:
-        return not self._greeting[1]
+        """Return whether a command can be run on the node."""
+        return not self._contact_once().error
+
+    @abstractmethod
+    def _shell(self) -> Command:
+        """Return the command that has /bin/sh run `remote_shell.SHELL_SCRIPT` on the node."""
+
+    @abstractmethod
+    def _unreached(self, status: int | None, stderr: str, /) -> str:
+        """Return the cause and the fix when no command ran. The status is None if it hung."""
+
+    def _start_shell(self, command: Command) -> subprocess.Popen[bytes]:
+        """Start the command, and return its process once the shell is ready. Raises NoShell."""
+        return start_and_wait(command, self.start_timeout)
 
     def _may_use_gpus(self, present: bool) -> bool:
+        """Return whether the job may use GPUs, given whether the node has any."""
         return present
 
-    @property
-    def _greeting(self) -> tuple[bool, str]:
-        """Whether it has a GPU, and why it cannot be reached. A node that hangs is waited for only once."""
-        if self._greeted is None:
-            self._greeted = self._greet()
-        return self._greeted
+    def _build_script_command(self, script: str) -> Command:
+        """Return a command that runs a script on the node.
 
-    def _greet(self) -> tuple[bool, str]:
+        Starting it raises TargetError if no shell answers.
+        """
+        shell = self._shell()
+
+        def start_shell() -> subprocess.Popen[bytes]:
+            try:
+                return self._start_shell(shell)
+            except NoShell as failure:
+                raise TargetError(self._unreached(failure.status, failure.said)) from None
+
+        return RemoteCommand(argv=shell.argv, env=shell.env, script=script, start_shell=start_shell)
+
+    def _contact_once(self) -> _FirstContact:
+        """Return what the first command showed. A node that hangs is waited for only once."""
+        if self._first_contact is None:
+            self._first_contact = self._make_first_contact()
+        return self._first_contact
+
+    def _make_first_contact(self) -> _FirstContact:
         started = time.monotonic()
         try:
-            output = output_of(self._script(_GREET), "", self.start_timeout)
+            command = self._build_script_command(_build_gpu_test_script())
+            output = output_of(command, input="", timeout=self.start_timeout)
         except TargetError as error:
-            return False, str(error)
+            return _FirstContact(error=str(error))
+
         if output.status is None:
-            return False, self._unreached(None, output.stderr)
+            return _FirstContact(error=self._unreached(output.status, output.stderr))
 
         self.start_seconds = time.monotonic() - started
-        return "envcheck-gpu" in output.stdout, ""
+        return _FirstContact(has_gpu=_GPU_ANSWER in output.stdout)
 
     @contextlib.contextmanager
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
         if not self.is_reached():
-            raise TargetError(self._greeting[1])
-        unset = f"unset {' '.join(blank)}; " if blank else ""
-        yield self._script(_KEEP + unset + in_sh(argv, env or {}))
+            raise TargetError(self._contact_once().error)
+
+        script = _SAVE_VARIABLES_SCRIPT
+        if blank:
+            script += f"unset {' '.join(blank)}; "
+        script += in_sh(argv, env or {})
+        yield self._build_script_command(script)
 
     def _files(
         self, progress: Progress
@@ -139,20 +173,21 @@ class Remote(PrefixTarget):
             "Name one with --python, such as that of the job's conda environment."
         )
 
-    def _loader_variables(self) -> list[str]:
+    def _list_loader_variables(self) -> list[str]:
         return [name for name in KEPT if name.startswith("LD_")]
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        """The greeting has shown that commands start there."""
+        """Do nothing, because the first contact has shown that commands start on the node."""
 
 
 class Absent(BaseTarget):
-    """A node of a cluster that cannot be asked."""
+    """A node of a cluster that is unavailable. Any use of it raises TargetError with the reason."""
 
     weight = 0.0
 
     def __init__(self, name: str, reason: str) -> None:
-        self.name, self._reason = name, reason
+        self.name = name
+        self._reason = reason
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         raise TargetError(self._reason)
@@ -162,7 +197,7 @@ class Absent(BaseTarget):
 
 
 class Cluster(BaseTarget):
-    """Nodes under one name. Where one target is needed, a cluster of one node will do."""
+    """Nodes under one name. Where a single target is needed, a cluster of one node will do."""
 
     @abstractmethod
     @contextlib.contextmanager
@@ -170,15 +205,16 @@ class Cluster(BaseTarget):
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         with self.members(progress) as members:
-            return self._only(members)._gather(plan, progress)
+            return self._require_single_node(members)._gather(plan, progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         with self.members() as members:
-            return self._only(members)._run(argv, plan, input)
+            return self._require_single_node(members)._run(argv, plan, input)
 
-    def _only(self, members: Sequence[BaseTarget]) -> BaseTarget:
+    def _require_single_node(self, members: Sequence[BaseTarget]) -> BaseTarget:
         if len(members) > 1:
             raise UsageError(
-                f"{self.name} has {len(members)} nodes, and this takes one, such as {members[0].name}."
+                f"{self.name} has {len(members)} nodes, and this takes one, "
+                f"such as {members[0].name}."
             )
         return members[0]

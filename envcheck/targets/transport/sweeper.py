@@ -1,9 +1,10 @@
-"""Removes a container, a temporary folder or a Slurm job once envcheck is done with it, or has been killed.
+"""Removes a container, a temporary directory or a Slurm job once envcheck is done or is killed.
 
     python sweeper.py DESCRIPTOR COMMAND...
 
-It waits for its stdin to close, then runs the command that removes the thing. DESCRIPTOR stays open while
-a process lives that may still be making it, so it goes on until that closes too.
+It waits for its stdin to close, and then runs the command that removes the thing. DESCRIPTOR is a
+pipe that stays open as long as any process that may still be creating the thing. So the command is
+repeated until that pipe closes too.
 """
 
 from __future__ import annotations
@@ -13,19 +14,22 @@ import subprocess
 import sys
 import time
 
-PATIENCE = 600.0
-PAUSE = 0.2
+SWEEP_TIMEOUT = 600.0
+RETRY_INTERVAL = 0.2
 
 
-def main(clients: int, remove: list[str]) -> None:
+def main(creators_pipe: int, remove_argv: list[str]) -> None:
     sys.stdin.buffer.read()
-    deadline = time.monotonic() + PATIENCE
+
+    deadline = time.monotonic() + SWEEP_TIMEOUT
     while time.monotonic() < deadline:
-        clients_gone = select.select([clients], [], [], PAUSE)[0]
-        said = subprocess.run(remove, capture_output=True, timeout=PATIENCE).stderr
-        if b"in progress" in said:  # the engine is removing it, as --rm asked
-            time.sleep(PAUSE)
-        elif clients_gone:
+        # Nothing is written to the pipe, so it becomes readable only when it closes.
+        closed_pipes, _, _ = select.select([creators_pipe], [], [], RETRY_INTERVAL)
+        removal = subprocess.run(remove_argv, capture_output=True, timeout=SWEEP_TIMEOUT)
+
+        if b"in progress" in removal.stderr:  # the engine is removing it, as --rm asked
+            time.sleep(RETRY_INTERVAL)
+        elif closed_pipes:
             return
 
 
