@@ -1,4 +1,4 @@
-"""All-reduces that were really run with NCCL or RCCL, and what those of frameworks share with them."""
+"""Rules about all-reduces with NCCL or RCCL, and the parts that frameworks' all-reduces share."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,21 +16,28 @@ from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 
-# What explains an all-reduce on the GPUs that does not get to its end
+# The rules that can explain why an all-reduce on the GPUs does not finish
 GPU_CAUSES = (Tag.GPU_CODE, Tag.LAUNCH_LIMITS, "driver-stub", "amdgpu-driver")
-_SAME_GPU = ("Duplicate GPU", "using the same GPU")
-# By what the error or the log says, the most telling first
-_FIXES = (
+
+_KINDS = ("nccl", "rccl")
+_SAME_GPU_SIGNS = ("Duplicate GPU", "using the same GPU")
+
+# Phrases of an error or a log, and the fix for them. The most telling come first.
+_FIXES_BY_SIGNS = (
     (
         ("/dev/shm", "shared memory"),
         "Give the container more shared memory: --shm-size=1g, or --ipc=host.",
     ),
     (("ibv_reg_mr", "ibv_create_"), "Raise the limit on locked memory: --ulimit memlock=-1."),
-    (_SAME_GPU, "List each GPU only once in CUDA_VISIBLE_DEVICES."),
+    (_SAME_GPU_SIGNS, "List each GPU only once in CUDA_VISIBLE_DEVICES."),
     (("invalid device function",), "Install a build that has code for this GPU."),
 )
-_PEER_TO_PEER = (
+_PEER_TO_PEER_FIX = (
     "If it passes with --env NCCL_P2P_DISABLE=1, switch off PCIe ACS or the IOMMU on this host."
+)
+_GENERAL_FIX = (
+    "Run the job with NCCL_DEBUG=INFO for the whole log, "
+    "and install a build that fits this driver and GPU."
 )
 
 
@@ -38,36 +45,105 @@ _PEER_TO_PEER = (
 def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL does not complete an all-reduce over this machine's GPUs with the right sum.
 
-    Cause: The library does not fit the driver or the GPUs, /dev/shm or locked memory is too small, or transfers
-    between GPUs are lost or corrupted, as PCIe ACS and an IOMMU can cause.
+    Cause: The library does not fit the driver or the GPUs, /dev/shm or locked memory is too small,
+    or transfers between GPUs are lost or corrupted, as PCIe ACS and an IOMMU can cause.
 
-    Fix: Follow NCCL's warning in the finding. For a hang or a wrong sum, try NCCL_P2P_DISABLE=1 to tell the
-    hardware's path from the library.
+    Fix: Follow NCCL's warning in the finding. For a hang or a wrong sum, try NCCL_P2P_DISABLE=1 to
+    tell the hardware's path from the library.
     """
-    for kind in ("nccl", "rccl"):
-        runs = [
-            run
-            for run in gpu_runs(case, kind)
-            if not (run.failed and is_explained_on_gpus(causes, run))
-        ]
-        if runs:
-            yield worst(_judge_nccl(case, run) for run in runs)
+    for kind in _KINDS:
+        verdicts = []
+        for run in gpu_runs(case, kind):
+            if run.failed and is_explained_on_gpus(causes, run):
+                continue
+            verdicts.append(_judge_nccl_run(case, run))
+
+        if verdicts:
+            yield worst(verdicts)
+
+
+def _judge_nccl_run(case: Case, run: Run) -> Finding:
+    evidence = [file_line("library", run.library)]
+    if run.entries:
+        evidence.append(line("for", listed(run.entries)))
+    if run.network:
+        evidence.append(line("network", run.network))
+
+    name = titled(case.facts, run.library)
+    return judge_run(run, subject=run.kind, name=name, first=evidence, fix=_choose_nccl_fix(run))
+
+
+def _choose_nccl_fix(run: Run) -> str:
+    fix = known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
+    if fix:
+        return fix
+
+    reached_transfer = any(rank.step in ("ncclAllReduce", "done") for rank in run.ranks)
+    if run.expected > 1 and reached_transfer and run.ended != "crash":
+        return _PEER_TO_PEER_FIX
+    return _GENERAL_FIX
 
 
 @rule("nccl-transport", explained_by=[Tag.FABRIC])
 def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL chose TCP sockets, and the matrix declares a `fabric`.
 
-    Cause: It picks its network when it starts, even within one node, and silently takes sockets if it finds no
-    adapter with an active port, or no plugin. A job on several nodes then runs many times slower.
+    Cause: It picks its network when it starts, even within one node, and silently takes sockets if
+    it finds no adapter with an active port, or no plugin. A job on several nodes then runs many
+    times slower.
 
     Fix: Give the job the adapters (`--device /dev/infiniband`), and check that a port is active.
     """
-    for kind in ("nccl", "rccl") if case.matrix.fabric else ():
-        runs = [run for run in ranks.runs(case, kind) if run.worked]
-        found = worst(_judge_network(case, run) for run in runs) if runs else None
-        if found and not (found.outcome is Outcome.FAIL and causes.first_failure()):
-            yield found
+    if not case.matrix.fabric:
+        return
+
+    for kind in _KINDS:
+        verdicts = [_judge_network(case, run) for run in ranks.runs(case, kind) if run.worked]
+        if not verdicts:
+            continue
+
+        verdict = worst(verdicts)
+        is_explained = verdict.outcome is Outcome.FAIL and causes.first_failure() is not None
+        if not is_explained:
+            yield verdict
+
+
+def _judge_network(case: Case, run: Run) -> Finding:
+    name = titled(case.facts, run.library)
+    fabric = FABRICS[case.matrix.fabric or ""].title
+    evidence = [file_line("library", run.library)]
+
+    if not run.network:
+        message = f"Whether {name} would use {fabric} cannot be told: its log names no network."
+        fix = "Read the job's own log with NCCL_DEBUG=INFO, and waive this finding."
+        return finding(run.kind, Outcome.UNKNOWN, message, evidence, fix=fix, declared=True)
+
+    if run.network.lower() == "socket":
+        chosen = "the network Socket"
+    elif run.provider in SOCKET_PROVIDERS and run.network.lower() != "ib":
+        chosen = f"libfabric's provider {run.provider}"
+    else:
+        message = f"{name} chose the network {run.network}, and not sockets."
+        return finding(run.kind, Outcome.PASS, message, evidence)
+
+    has_adapters = case.facts.collectives is not None and case.facts.collectives.adapters
+    if has_adapters:
+        fix = (
+            "Check that a port is active, that this user may open the adapters, "
+            "and that NCCL_IB_HCA names them."
+        )
+    else:
+        fix = "Give the job the adapters: --device /dev/infiniband, or /dev/cxi0 on Slingshot."
+
+    if not has_adapters and case.facts.system.kind == "image" and case.asked_tier != "gpu":
+        message = (
+            f"Whether {name} would use {fabric} was not observed: "
+            "the container was given no adapter."
+        )
+        return finding(run.kind, Outcome.SKIP, message, evidence, fix=fix)
+
+    message = f"The matrix declares {fabric}, and {name} chose {chosen}: TCP between nodes."
+    return finding(run.kind, Outcome.FAIL, message, evidence, fix=fix)
 
 
 def judge_run(
@@ -79,94 +155,83 @@ def judge_run(
     bad: Outcome = Outcome.FAIL,
     declared: bool = False,
 ) -> Finding:
+    """Return the finding about one all-reduce with the library or framework called `name`.
+
+    `first` is evidence to show before that of the ranks. `bad` is the outcome if the run failed.
+    """
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"No all-reduce was run with {name}: {run.detail}.")
+
     evidence = [*first, *ranks.evidence(run)]
     if not run.worked:
         message = f"An all-reduce with {name} failed: {ranks.what_happened(run)}."
-        return ranks.unless_slow(
-            run, f"with {name}", finding(subject, bad, message, evidence, fix, declared=declared)
-        )
+        failure = finding(subject, bad, message, evidence, fix=fix, declared=declared)
+        return ranks.unless_slow(run, f"with {name}", failure)
+
     if run.expected == 1:
         message = f"An all-reduce with {name} worked on one GPU. Nothing was sent between GPUs."
         return finding(subject, Outcome.PASS, message, evidence)
-    over = f" over {listed(run.transports)}" if run.transports else ""
-    speed = f", at a bus bandwidth of {run.bandwidth:g} GB/s" if run.bandwidth is not None else ""
-    message = f"An all-reduce with {name} worked: {ranks.what_happened(run)}{over}{speed}."
-    return finding(subject, Outcome.PASS, message, evidence)
 
+    result = ranks.what_happened(run)
+    if run.transports:
+        result += f" over {listed(run.transports)}"
+    if run.bandwidth is not None:
+        result += f", at a bus bandwidth of {run.bandwidth:g} GB/s"
 
-def _judge_nccl(case: Case, run: Run) -> Finding:
-    evidence = [
-        file_line("library", run.library),
-        *([line("for", listed(run.entries))] if run.entries else []),
-    ]
-    evidence += [line("network", run.network)] if run.network else []
-    has_sent = run.expected > 1 and any(
-        each.step in ("ncclAllReduce", "done") for each in run.ranks
-    )
-    fix = "Run the job with NCCL_DEBUG=INFO for the whole log, and install a build that fits this driver and GPU."
-    known = known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
-    fix = known or (_PEER_TO_PEER if has_sent and run.ended != "crash" else fix)
-    return judge_run(run, run.kind, titled(case.facts, run.library), evidence, fix)
-
-
-def _judge_network(case: Case, run: Run) -> Finding:
-    name, fabric = titled(case.facts, run.library), FABRICS[case.matrix.fabric or ""].title
-    evidence = [file_line("library", run.library)]
-    if not run.network:
-        message = f"Whether {name} would use {fabric} cannot be told: its log names no network."
-        fix = "Read the job's own log with NCCL_DEBUG=INFO, and waive this finding."
-        return finding(run.kind, Outcome.UNKNOWN, message, evidence, fix, declared=True)
-    over_sockets = run.provider in SOCKET_PROVIDERS and run.network.lower() != "ib"
-    if run.network.lower() != "socket" and not over_sockets:
-        return finding(
-            run.kind,
-            Outcome.PASS,
-            f"{name} chose the network {run.network}, and not sockets.",
-            evidence,
-        )
-    adapters = case.facts.collectives is not None and case.facts.collectives.adapters
-    fix = "Give the job the adapters: --device /dev/infiniband, or /dev/cxi0 on Slingshot."
-    if not adapters and case.facts.system.kind == "image" and case.asked_tier != "gpu":
-        message = f"Whether {name} would use {fabric} was not observed: the container was given no adapter."
-        return finding(run.kind, Outcome.SKIP, message, evidence, fix)
-    if adapters:
-        fix = "Check that a port is active, that this user may open the adapters, and that NCCL_IB_HCA names them."
-    chosen = (
-        "the network Socket"
-        if run.network.lower() == "socket"
-        else f"libfabric's provider {run.provider}"
-    )
-    message = f"The matrix declares {fabric}, and {name} chose {chosen}: TCP between nodes."
-    return finding(run.kind, Outcome.FAIL, message, evidence, fix)
+    return finding(subject, Outcome.PASS, f"An all-reduce with {name} worked: {result}.", evidence)
 
 
 def is_explained_on_gpus(causes: Causes, run: Run) -> bool:
-    return not any(each.step == "done" for each in run.ranks) and causes.first_failure() is not None
+    """Return whether no rank finished, and another rule has a failure that can be the reason."""
+    if any(rank.step == "done" for rank in run.ranks):
+        return False
+    return causes.first_failure() is not None
 
 
 def gpu_runs(case: Case, *kinds: str) -> list[Run]:
-    """NCCL takes two MIG instances of one GPU for the same GPU, and refuses. The node is none the worse for it."""
-    parted = any(
-        gpu.seen > 1
-        for driver in (case.facts.node.drivers if case.facts.node else ())
-        for gpu in driver.gpus
-    )
-    return [
-        replace(run, ended="skipped", detail="it does not join MIG instances of one GPU")
-        if parted and run.failed and any(sign in _said(run) for sign in _SAME_GPU)
-        else run
-        for run in ranks.runs(case, *kinds)
-    ]
+    """Return the all-reduces of these kinds, with those that MIG ruled out marked as skipped.
+
+    NCCL takes two MIG instances of one GPU for the same GPU, and refuses. That is no fault of the
+    node.
+    """
+    runs = ranks.runs(case, *kinds)
+    if not _has_instances_of_one_gpu(case):
+        return runs
+
+    return [_skip_if_on_same_gpu(run) for run in runs]
 
 
-def _said(run: Run) -> str:
-    return "\n".join((run.output, *(each.error for each in run.ranks)))
+def _has_instances_of_one_gpu(case: Case) -> bool:
+    if case.facts.node is None:
+        return False
+    return any(gpu.seen > 1 for driver in case.facts.node.drivers for gpu in driver.gpus)
+
+
+def _skip_if_on_same_gpu(run: Run) -> Run:
+    if run.failed and _has_sign(_join_output_and_errors(run), _SAME_GPU_SIGNS):
+        return replace(run, ended="skipped", detail="it does not join MIG instances of one GPU")
+    return run
 
 
 def known_fix(run: Run, stack: Accelerator | None) -> str:
-    text = _said(run)
-    known = in_message(stack, text) if stack == "cuda" or stack == "rocm" else None
-    vendors = f"{known.cause} {known.fix}" if known else ""
-    return next((fix for signs, fix in _FIXES if any(sign in text for sign in signs)), vendors)
+    """Return the fix for an error of NCCL or of the GPU's runtime that the run printed, or ""."""
+    text = _join_output_and_errors(run)
+    for signs, fix in _FIXES_BY_SIGNS:
+        if _has_sign(text, signs):
+            return fix
+
+    if stack == "cuda" or stack == "rocm":
+        error = in_message(stack, text)
+        if error:
+            return f"{error.cause} {error.fix}"
+
+    return ""
+
+
+def _join_output_and_errors(run: Run) -> str:
+    errors = [rank.error for rank in run.ranks]
+    return "\n".join([run.output, *errors])
+
+
+def _has_sign(text: str, signs: tuple[str, ...]) -> bool:
+    return any(sign in text for sign in signs)

@@ -1,23 +1,26 @@
-"""Whether MPI takes buffers in GPU memory: built, enabled and seen to work are three facts."""
+"""Rules about whether MPI takes buffers in GPU memory.
+
+That the support is built, that it is enabled and that it was seen to work are three separate facts.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from envcheck.core.engine import Causes
-from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
-from envcheck.core.findings import Evidence, Finding, Outcome, best, file_line, line, worst
+from envcheck.core.findings import Finding, Outcome, best, worst
 from envcheck.core.kinds import Stack
 from envcheck.core.subjects.mpi.data import BY_IMPLEMENTATION, STACKS
-from envcheck.model import mpi as usage
+from envcheck.model import mpi
 from envcheck.model.case import Case
 from envcheck.model.components import LOOK_AGAIN
-from envcheck.model.mpi import removal, spelled, title
-from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
+from envcheck.rules.mpi.gpu_support import describe_support, get_support
+from envcheck.rules.mpi.transfer import judge_transfers
 
-Verdict = tuple[Outcome, str, str]  # with a clause and a fix
-_OPTIONS = {
+# How to build each family of MPI for each kind of GPU
+_BUILD_ADVICE = {
     ("openmpi", "cuda"): "configure it --with-cuda",
     ("openmpi", "rocm"): "configure UCX, and Open MPI from release 5, --with-rocm",
     ("mpich", "cuda"): "configure it --with-cuda",
@@ -25,264 +28,235 @@ _OPTIONS = {
 }
 
 
+class _Verdict(NamedTuple):
+    outcome: Outcome
+    clause: str  # it follows the library's name: "was built without CUDA"
+    fix: str = ""
+
+
 @rule("mpi-cuda-setting")
 def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
     """Open MPI is asked for CUDA support that it was built without.
 
-    Cause: `opal_cuda_support` is true, in a variable or a parameter file, and the Open MPI that loads has no CUDA
-    support. MPI_Init then aborts or crashes, and so does ompi_info. A value that is no boolean stops it too.
+    Cause: `opal_cuda_support` is true, in a variable or a parameter file, and the Open MPI that
+    loads has no CUDA support. MPI_Init then aborts or crashes, and so does ompi_info. A value that
+    is no boolean stops it too.
 
     Fix: Install an Open MPI that was configured --with-cuda, or remove the setting.
     """
-    found = [
-        _setting(library, library.gpu["cuda"])
-        for library in usage.in_use(case, idle=False)
-        if _is_asked(library)
-    ]
-    if found:
-        yield worst(found)
+    libraries = mpi.in_use(case, idle=False)
+    verdicts = [_judge_setting(library) for library in libraries if _is_asked_for_cuda(library)]
+    if verdicts:
+        yield worst(verdicts)
+
+
+def _is_asked_for_cuda(library: MpiLibrary) -> bool:
+    cuda = get_support(library, "cuda")
+    if library.family != "openmpi" or cuda.setting is None:
+        return False
+    return bool(cuda.enabled or cuda.refused)
+
+
+def _is_stopped_by_setting(library: MpiLibrary) -> bool:
+    cuda = get_support(library, "cuda")
+    return _is_asked_for_cuda(library) and (cuda.refused or cuda.built is False)
+
+
+def _judge_setting(library: MpiLibrary) -> Finding:
+    cuda = library.gpu["cuda"]
+    assert cuda.setting is not None
+    setting = mpi.spelled(cuda.setting)
+    name = f"{mpi.title(library)} in {library.prefix}"
+
+    if cuda.refused:
+        outcome = Outcome.FAIL
+        message = f"MPI_Init will fail: {name} does not take {setting} for a boolean."
+        fix = f"Set {cuda.setting.name} to true or false, in lower case."
+    elif cuda.built:
+        outcome = Outcome.PASS
+        message = f"{setting} asks for CUDA, and {name} was built with it."
+        fix = ""
+    elif cuda.built is None:
+        outcome = Outcome.UNKNOWN
+        message = f"{setting} asks for CUDA. Whether {name} was built with it cannot be told."
+        fix = "Run with --tier exec, which asks ompi_info."
+    else:
+        outcome = Outcome.FAIL
+        message = f"MPI_Init will crash: {setting} asks for CUDA, and {name} was built without it."
+        removal = mpi.removal(cuda.setting)
+        fix = f"{removal}, or install an Open MPI that was configured --with-cuda."
+
+    evidence = describe_support(library, "cuda")
+    return finding("opal_cuda_support", outcome, message, evidence, fix=fix)
 
 
 @rule("mpi-gpu-aware", explained_by=["ucx-transport"], tags=[Tag.ACCELERATOR])
 def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
     """MPI is GPU-aware, or is not, as `gpu_aware` under [mpi] asks.
 
-    Cause: The library was built without support for the accelerator, or has it switched off. conda-forge's Open
-    MPI ships switched off. Such an MPI reads a device pointer as host memory, and crashes. At tier gpu, two ranks
-    also reduce buffers in GPU memory.
+    Cause: The library was built without support for the accelerator, or has it switched off.
+    conda-forge's Open MPI ships switched off. Such an MPI reads a device pointer as host memory,
+    and crashes. At tier gpu, two ranks also reduce buffers in GPU memory.
 
     Fix: Set the variable that the finding names, or install a build with GPU support.
     """
     wanted = case.matrix.mpi.get("gpu_aware")
     if wanted is None:
         return
-    libraries = usage.in_use(case)
+
+    libraries = mpi.in_use(case)
     if not libraries:
-        yield from _without_mpi(case, wanted)
+        yield from _judge_without_mpi(case, wanted)
         return
-    if wanted and any(map(_stops, usage.in_use(case, idle=False))):
-        return  # mpi-cuda-setting has the cause
-    stacks = usage.stacks(case)
-    pick = worst if usage.in_use(case, idle=False) or not wanted else best
-    verdicts = {
-        stack: pick(_judge(library, stack, wanted) for library in libraries)
-        for stack in stacks or STACKS
-    }
-    if not stacks:  # either will do, and the one that was built is the one meant
-        built = [
-            stack
-            for stack in STACKS
-            if any(_support(library, stack).built for library in libraries)
-        ]
-        chosen = (
-            best(verdicts[stack] for stack in built or STACKS)
-            if wanted
-            else worst(verdicts.values())
-        )
-        verdicts = {stack: verdict for stack, verdict in verdicts.items() if verdict is chosen}
 
-    for stack, verdict in verdicts.items():
+    if wanted and any(map(_is_stopped_by_setting, mpi.in_use(case, idle=False))):
+        return  # mpi-cuda-setting reports the cause
+
+    for stack, verdict in _judge_stacks(case, libraries, wanted).items():
         yield verdict
+
         if wanted and verdict.outcome is Outcome.PASS:
-            message = f"Whether it works was not observed: no {STACKS[stack]} buffer was sent."
-            unseen = finding(f"{stack} transfer", Outcome.SKIP, message)
-            yield transfer(case, causes, libraries, stack, required=True) or unseen
+            transfer = judge_transfers(case, causes, libraries, stack, required=True)
+            yield transfer or _report_no_transfer(stack)
 
 
-def transfer(
-    case: Case, causes: Causes, libraries: list[MpiLibrary], stack: Stack, required: bool
-) -> Finding | None:
-    """The verdict on the all-reduces of GPU buffers, if one was tried and no other rule has its cause."""
-    found = []
-    for library in libraries:
-        for run in ranks.runs(case, "mpi"):
-            if (run.variant, run.library) == (stack, library.path):
-                found.append(_sent(library, stack, run, required))
-    failed = any(each.outcome is Outcome.FAIL for each in found)
-    return (
-        worst(found) if found and not (failed and causes.first_failure("ucx-transport")) else None
-    )
+def _report_no_transfer(stack: Stack) -> Finding:
+    message = f"Whether it works was not observed: no {STACKS[stack]} buffer was sent."
+    return finding(f"{stack} transfer", Outcome.SKIP, message)
 
 
-def _sent(library: MpiLibrary, stack: Stack, run: Run, required: bool) -> Finding:
-    subject, support = f"{stack} transfer", _support(library, stack)
-    what = f"An all-reduce of {STACKS[stack]} buffers with {title(library)}"
-    evidence = [*_evidence(library, support), *ranks.evidence(run)]
-    if run.worked:
-        return finding(
-            subject, Outcome.PASS, f"{what} worked: {ranks.what_happened(run)}.", evidence
-        )
-    if run.ended == "skipped":
-        return finding(subject, Outcome.SKIP, f"{what} was not run: {run.detail}.")
-    if support.seen is None and not ranks.is_slow(run):
-        message = f"{what} was not reached. With the job's own transports and only loopback, {ranks.what_happened(run)}."
-        fix = (
-            "Run it where the job's adapters are, or choose transports within one node with --env."
-        )
-        outcome = Outcome.UNKNOWN if required else Outcome.SKIP
-        return finding(subject, outcome, message, evidence, fix, declared=required)
-    fix = "Make every layer GPU-aware: the transport that MPI selects (UCX or libfabric), and its collectives."
-    message = f"{what} failed, though host buffers work: {ranks.what_happened(run)}."
-    failure = finding(subject, Outcome.FAIL if required else Outcome.WARN, message, evidence, fix)
-    return ranks.unless_slow(run, f"of {STACKS[stack]} buffers with {title(library)}", failure)
-
-
-def _support(library: MpiLibrary, stack: Stack) -> GpuSupport:
-    return library.gpu.get(stack, GpuSupport(evidence="it was not examined"))
-
-
-def _is_asked(library: MpiLibrary) -> bool:
-    cuda = _support(library, "cuda")
-    return (
-        library.family == "openmpi"
-        and cuda.setting is not None
-        and bool(cuda.enabled or cuda.refused)
-    )
-
-
-def _stops(library: MpiLibrary) -> bool:
-    return _is_asked(library) and (
-        library.gpu["cuda"].refused or library.gpu["cuda"].built is False
-    )
-
-
-def _setting(library: MpiLibrary, cuda: GpuSupport) -> Finding:
-    assert cuda.setting is not None
-    asks, name = spelled(cuda.setting), f"{title(library)} in {library.prefix}"
-    if cuda.refused:
-        outcome, message = (
-            Outcome.FAIL,
-            f"MPI_Init will fail: {name} does not take {asks} for a boolean.",
-        )
-        fix = f"Set {cuda.setting.name} to true or false, in lower case."
-    elif cuda.built:
-        outcome, message, fix = (
-            Outcome.PASS,
-            f"{asks} asks for CUDA, and {name} was built with it.",
-            "",
-        )
-    elif cuda.built is None:
-        outcome, message = (
-            Outcome.UNKNOWN,
-            f"{asks} asks for CUDA. Whether {name} was built with it cannot be told.",
-        )
-        fix = "Run with --tier exec, which asks ompi_info."
-    else:
-        outcome = Outcome.FAIL
-        message = f"MPI_Init will crash: {asks} asks for CUDA, and {name} was built without it."
-        fix = f"{removal(cuda.setting)}, or install an Open MPI that was configured --with-cuda."
-    return finding("opal_cuda_support", outcome, message, _evidence(library, cuda), fix)
-
-
-def _without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
-    unseen = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not looked at",)
-    if unseen:
-        message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(unseen)})."
-        yield finding("mpi", Outcome.UNKNOWN, message, (), LOOK_AGAIN, declared=True)
+def _judge_without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
+    reasons = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not looked at",)
+    if reasons:
+        message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(reasons)})."
+        yield finding("mpi", Outcome.UNKNOWN, message, fix=LOOK_AGAIN, declared=True)
     elif not wanted:
-        yield finding(
-            "mpi", Outcome.PASS, "The matrix forbids a GPU-aware MPI, and no MPI is installed."
-        )
-    elif not usage.is_required(case, "mpi", *BY_IMPLEMENTATION):
+        message = "The matrix forbids a GPU-aware MPI, and no MPI is installed."
+        yield finding("mpi", Outcome.PASS, message)
+    elif not mpi.is_required(case, "mpi", *BY_IMPLEMENTATION):
         message = "The matrix requires a GPU-aware MPI, and no MPI is installed."
-        yield finding(
-            "mpi", Outcome.FAIL, message, (), "Install an MPI that was built with GPU support."
-        )
+        fix = "Install an MPI that was built with GPU support."
+        yield finding("mpi", Outcome.FAIL, message, fix=fix)
 
 
-def _judge(library: MpiLibrary, stack: Stack, wanted: bool) -> Finding:
-    support = _support(library, stack)
-    outcome, clause, fix = (
-        _must_be(library, stack, support) if wanted else _must_not_be(stack, support)
+def _judge_stacks(case: Case, libraries: list[MpiLibrary], wanted: bool) -> dict[Stack, Finding]:
+    """Return a verdict for each kind of GPU that the job uses, or for one if that is not known."""
+    # Among libraries that nothing uses, one that is GPU-aware is enough.
+    is_one_enough = wanted and not mpi.in_use(case, idle=False)
+    choose = best if is_one_enough else worst
+    stacks = mpi.stacks(case)
+
+    verdicts = {}
+    for stack in stacks or STACKS:
+        verdicts[stack] = choose(_judge_library(library, stack, wanted) for library in libraries)
+
+    if stacks:
+        return verdicts
+
+    if wanted:
+        # Either kind will do, and the one that was built is the one meant.
+        built = [stack for stack in STACKS if _is_any_built_for(libraries, stack)]
+        chosen = best(verdicts[stack] for stack in built or STACKS)
+    else:
+        chosen = worst(verdicts.values())
+
+    return {stack: verdict for stack, verdict in verdicts.items() if verdict is chosen}
+
+
+def _is_any_built_for(libraries: list[MpiLibrary], stack: Stack) -> bool:
+    return any(get_support(library, stack).built for library in libraries)
+
+
+def _judge_library(library: MpiLibrary, stack: Stack, wanted: bool) -> Finding:
+    if wanted:
+        demand = f"The matrix requires a {STACKS[stack]}-aware MPI"
+        verdict = _judge_required(library, stack)
+    else:
+        demand = f"The matrix forbids a {STACKS[stack]}-aware MPI"
+        verdict = _judge_forbidden(library, stack)
+
+    return finding(
+        subject=stack,
+        outcome=verdict.outcome,
+        message=f"{demand}, and {mpi.title(library)} in {library.prefix} {verdict.clause}.",
+        evidence=describe_support(library, stack),
+        fix=verdict.fix,
+        declared=True,
     )
-    asks = f"The matrix {'requires' if wanted else 'forbids'} a {STACKS[stack]}-aware MPI"
-    message = f"{asks}, and {title(library)} in {library.prefix} {clause}."
-    return finding(stack, outcome, message, _evidence(library, support), fix, declared=True)
 
 
-def _must_be(library: MpiLibrary, stack: Stack, support: GpuSupport) -> Verdict:
-    name, plugin = STACKS[stack], support.plugin
+def _judge_required(library: MpiLibrary, stack: Stack) -> _Verdict:
+    name = STACKS[stack]
+    support = get_support(library, stack)
+    passed = _Verdict(Outcome.PASS, f"has {name} built and enabled")
     if support.seen:
-        return Outcome.PASS, f"has {name} built and enabled", ""
+        return passed
+
     if support.built is None:
-        return (
-            Outcome.UNKNOWN,
-            f"may or may not be built with {name}",
-            "Run with --tier exec, which asks it.",
-        )
+        fix = "Run with --tier exec, which asks it."
+        return _Verdict(Outcome.UNKNOWN, f"may or may not be built with {name}", fix)
     if not support.built:
-        fix = f"Install a build with {name} support, or {_OPTIONS[library.family, stack]}."
-        return Outcome.FAIL, f"was built without {name}", fix
+        fix = f"Install a build with {name} support, or {_BUILD_ADVICE[library.family, stack]}."
+        return _Verdict(Outcome.FAIL, f"was built without {name}", fix)
+
     if support.enabled is None:
-        return (
-            Outcome.UNKNOWN,
-            f"is built with {name}, and may or may not have it on",
-            f"Set {support.switch}.",
-        )
+        clause = f"is built with {name}, and may or may not have it on"
+        return _Verdict(Outcome.UNKNOWN, clause, f"Set {support.switch}.")
     if not support.enabled:
-        reason = (
-            f"{spelled(support.setting)} switches it off"
-            if support.setting
-            else "it is off by default"
-        )
-        return Outcome.FAIL, f"is built with {name}, but not enabled: {reason}", _switch_on(support)
+        clause = f"is built with {name}, but not enabled: {_explain_disabled(support)}"
+        return _Verdict(Outcome.FAIL, clause, _suggest_enabling(support))
+
+    plugin = support.plugin
     if plugin is not None and not plugin.path:
+        clause = f"is built with {name}, but its component accelerator_{stack} is not installed"
         fix = f"Install mca_accelerator_{stack}.so, from the same build."
-        return (
-            Outcome.FAIL,
-            f"is built with {name}, but its component accelerator_{stack} is not installed",
-            fix,
-        )
+        return _Verdict(Outcome.FAIL, clause, fix)
     if plugin is not None and plugin.problems:
-        clause, fix = usage.why_not_loaded(plugin)
-        return Outcome.FAIL, f"is built with {name}, but {clause}", fix
-    return Outcome.PASS, f"has {name} built and enabled", ""
+        reason, fix = mpi.why_not_loaded(plugin)
+        return _Verdict(Outcome.FAIL, f"is built with {name}, but {reason}", fix)
+
+    return passed
 
 
-def _must_not_be(stack: Stack, support: GpuSupport) -> Verdict:
-    if support.built is False or support.enabled is False:
-        return Outcome.PASS, f"has {STACKS[stack]} {usage.states(support)}", ""
-    variable, _, value = support.switch.partition("=")
-    off = (
-        f"{variable}={'0' if value in ('1', 'true') else '^' + value}"
-        if value
-        else f"OMPI_MCA_accelerator=^{stack}"
-    )
-    if support.built and support.enabled:
-        return (
-            Outcome.FAIL,
-            f"has {STACKS[stack]} built and enabled",
-            f"Set {off}, or install a build without it.",
-        )
-    return (
-        Outcome.UNKNOWN,
-        f"may or may not have {STACKS[stack]} on",
-        f"Set {off}." if value else LOOK_AGAIN,
-    )
+def _explain_disabled(support: GpuSupport) -> str:
+    if support.setting:
+        return f"{mpi.spelled(support.setting)} switches it off"
+    return "it is off by default"
 
 
-def _switch_on(support: GpuSupport) -> str:
-    """Setting the usual variable beats neither the override file nor another name for the same thing."""
+def _suggest_enabling(support: GpuSupport) -> str:
     setting = support.setting
-    is_usual = setting is not None and support.switch.startswith(
-        (f"{setting.name}=", f"OMPI_MCA_{setting.name}=")
-    )
-    if setting is None or (is_usual and not setting.file.endswith("-override.conf")):
+    if setting is None:
         return f"Set {support.switch}."
-    return f"{removal(setting)}, and set {support.switch}."
+
+    # The usual variable beats neither the override file nor another name for the same parameter.
+    is_usual_name = support.switch.startswith((f"{setting.name}=", f"OMPI_MCA_{setting.name}="))
+    if is_usual_name and not setting.file.endswith("-override.conf"):
+        return f"Set {support.switch}."
+    return f"{mpi.removal(setting)}, and set {support.switch}."
 
 
-def _evidence(library: MpiLibrary, support: GpuSupport) -> list[Evidence]:
-    words = {True: "yes", False: "no", None: "not observed"}
-    source = spelled(support.setting) if support.setting else "the default"
-    variables = [
-        *usage.variables_among(support.setting),
-        *filter(None, [support.switch.partition("=")[0]]),
-    ]
+def _judge_forbidden(library: MpiLibrary, stack: Stack) -> _Verdict:
+    name = STACKS[stack]
+    support = get_support(library, stack)
+    if support.built is False or support.enabled is False:
+        return _Verdict(Outcome.PASS, f"has {name} {mpi.states(support)}")
 
-    return [
-        file_line("library", library.path),
-        line("built", f"{words[support.built]}: {support.evidence}"),
-        line("enabled", f"{words[support.enabled]}: {source}", variables=variables),
-        line("works", words[support.seen]),
-    ]
+    off_switch = _negate_switch(support.switch)
+    if support.built and support.enabled:
+        off_switch = off_switch or f"OMPI_MCA_accelerator=^{stack}"
+        fix = f"Set {off_switch}, or install a build without it."
+        return _Verdict(Outcome.FAIL, f"has {name} built and enabled", fix)
+
+    fix = f"Set {off_switch}." if off_switch else LOOK_AGAIN
+    return _Verdict(Outcome.UNKNOWN, f"may or may not have {name} on", fix)
+
+
+def _negate_switch(switch: str) -> str | None:
+    """Return the assignment that undoes one such as NAME=1, or None if it assigns nothing."""
+    variable, _, value = switch.partition("=")
+    if not value:
+        return None
+    if value in ("1", "true"):
+        return f"{variable}=0"
+    return f"{variable}=^{value}"

@@ -1,13 +1,13 @@
-"""Whether hwloc sees GPUs."""
+"""The rule about whether hwloc sees GPUs."""
 
 from collections.abc import Iterator
 
 from envcheck.core.facts.components import Installation
-from envcheck.core.facts.mpi import Hwloc
-from envcheck.core.findings import Finding, Outcome, best, file_line, line, worst
+from envcheck.core.facts.mpi import Hwloc, Plugin
+from envcheck.core.findings import Evidence, Finding, Outcome, best, file_line, line, worst
 from envcheck.core.kinds import Stack
 from envcheck.core.subjects.mpi.data import HWLOC_BACKENDS, STACKS
-from envcheck.model import mpi as usage
+from envcheck.model import mpi
 from envcheck.model.case import Case
 from envcheck.model.components import LOOK_AGAIN, effective_installations
 from envcheck.model.wording import listed
@@ -19,78 +19,90 @@ from envcheck.rules.engine.tags import Tag
 def hwloc_gpu(case: Case) -> Iterator[Finding]:
     """hwloc sees GPUs, or does not, as `gpu_topology` under [mpi] asks.
 
-    Cause: hwloc finds GPUs through its cuda, nvml or rsmi backend, built in or as a plugin. Distributions build
-    it without them, and a job then cannot bind a rank to the cores and network card nearest its GPU.
+    Cause: hwloc finds GPUs through its cuda, nvml or rsmi backend, built in or as a plugin.
+    Distributions build it without them, and a job then cannot bind a rank to the cores and network
+    card nearest its GPU.
 
     Fix: Install an hwloc that was configured with one of them, where the loader finds it first.
     """
     wanted = case.matrix.mpi.get("gpu_topology")
     if wanted is None:
         return
+
     copies, basis = effective_installations(case.facts, "hwloc")
-    known = {hwloc.path: hwloc for hwloc in case.facts.mpi.hwloc} if case.facts.mpi else {}
-    unseen = (
-        case.facts.components["hwloc"].unseen if case.facts.mpi else ("hwloc was not looked at",)
-    )
-    if any(copy.path not in known for copy in copies) or (unseen and not copies):
-        message = f"Whether hwloc sees GPUs cannot be told ({'; '.join(unseen) or 'it could not be read'})."
-        yield finding("hwloc", Outcome.UNKNOWN, message, (), LOOK_AGAIN, declared=True)
+    if case.facts.mpi:
+        examined = {hwloc.path: hwloc for hwloc in case.facts.mpi.hwloc}
+        unseen = case.facts.components["hwloc"].unseen
+    else:
+        examined = {}
+        unseen = ("hwloc was not looked at",)
+
+    if any(copy.path not in examined for copy in copies) or (unseen and not copies):
+        reason = "; ".join(unseen) or "it could not be read"
+        message = f"Whether hwloc sees GPUs cannot be told ({reason})."
+        yield finding("hwloc", Outcome.UNKNOWN, message, fix=LOOK_AGAIN, declared=True)
     elif copies:
-        pick = worst if basis == "loaded" or not wanted else best
-        yield pick(
-            _judge(copy, known[copy.path], usage.stacks(case) or list(STACKS), wanted)
-            for copy in copies
-        )
+        stacks = mpi.stacks(case) or list(STACKS)
+        verdicts = [_judge_copy(copy, examined[copy.path], stacks, wanted) for copy in copies]
+
+        # Among copies that nothing loads, one that sees GPUs is enough.
+        is_one_enough = wanted and basis != "loaded"
+        yield best(verdicts) if is_one_enough else worst(verdicts)
     elif not wanted:
-        yield finding(
-            "hwloc",
-            Outcome.PASS,
-            "The matrix forbids an hwloc that sees GPUs, and none is installed.",
-        )
-    elif not usage.is_required(case, "hwloc"):
+        message = "The matrix forbids an hwloc that sees GPUs, and none is installed."
+        yield finding("hwloc", Outcome.PASS, message)
+    elif not mpi.is_required(case, "hwloc"):
         message = "The matrix requires an hwloc that sees GPUs, and none is installed."
-        yield finding(
-            "hwloc", Outcome.FAIL, message, (), "Install an hwloc that was built with GPU support."
-        )
+        fix = "Install an hwloc that was built with GPU support."
+        yield finding("hwloc", Outcome.FAIL, message, fix=fix)
 
 
-def _judge(copy: Installation, hwloc: Hwloc, stacks: list[Stack], wanted: bool) -> Finding:
+def _judge_copy(copy: Installation, hwloc: Hwloc, stacks: list[Stack], wanted: bool) -> Finding:
+    title = f"hwloc {copy.version or ''}".rstrip()
     names = [name for name, backend in HWLOC_BACKENDS.items() if backend.stack in stacks]
     present = {name: hwloc.backends[name] for name in names if name in hwloc.backends}
-    working = [
-        name for name, backend in present.items() if not backend.problems and not backend.excluded
-    ]
-    title = f"hwloc {copy.version or ''}".rstrip()
-    first = next(iter(present.values()), None)
+    working = [name for name, backend in present.items() if _is_working(backend)]
+
     if working:
-        clause, fix = (
-            f"{title} has its {listed(working)} backend",
-            f"Set HWLOC_COMPONENTS=-{',-'.join(working)}.",
-        )
-    elif first is None:
-        clause = f"{title} was built without {' or '.join(STACKS[stack] for stack in stacks)}"
-        options = " or ".join(f"--enable-{name}" for name in names)
-        fix = f"Replace {hwloc.path} with an hwloc that was configured with {options}."
-    elif first.excluded:
-        clause, fix = (
-            f"{usage.spelled(first.excluded)} switches that off",
-            f"{usage.removal(first.excluded)}.",
-        )
+        clause = f"{title} has its {listed(working)} backend"
+        fix = f"Set HWLOC_COMPONENTS=-{',-'.join(working)}."
+    elif present:
+        first_backend = next(iter(present.values()))
+        clause, fix = _explain_unused_backend(first_backend)
     else:
-        clause, fix = usage.why_not_loaded(first)
-    holds = bool(working) == wanted
-    message = (
-        f"The matrix {'requires' if wanted else 'forbids'} an hwloc that sees GPUs, and {clause}."
-    )
-    evidence = [
-        file_line("library", hwloc.path),
-        *(file_line(name, backend.path) for name, backend in present.items()),
-    ]
-    evidence += (
-        []
-        if present
-        else [line("plugins", f"none for GPUs in {listed(hwloc.folders) or 'any folder'}")]
-    )
-    return finding(
-        "hwloc", Outcome.PASS if holds else Outcome.FAIL, message, evidence, "" if holds else fix
-    )
+        stack_names = " or ".join(STACKS[stack] for stack in stacks)
+        options = " or ".join(f"--enable-{name}" for name in names)
+        clause = f"{title} was built without {stack_names}"
+        fix = f"Replace {hwloc.path} with an hwloc that was configured with {options}."
+
+    verb = "requires" if wanted else "forbids"
+    message = f"The matrix {verb} an hwloc that sees GPUs, and {clause}."
+    evidence = _describe_backends(hwloc, present)
+
+    if bool(working) == wanted:
+        return finding("hwloc", Outcome.PASS, message, evidence)
+    return finding("hwloc", Outcome.FAIL, message, evidence, fix=fix)
+
+
+def _is_working(backend: Plugin) -> bool:
+    return not backend.problems and not backend.excluded
+
+
+def _explain_unused_backend(backend: Plugin) -> tuple[str, str]:
+    """Return a clause that says why an installed backend does not work, and the fix."""
+    if backend.excluded:
+        clause = f"{mpi.spelled(backend.excluded)} switches that off"
+        return clause, f"{mpi.removal(backend.excluded)}."
+    return mpi.why_not_loaded(backend)
+
+
+def _describe_backends(hwloc: Hwloc, backends: dict[str, Plugin]) -> list[Evidence]:
+    evidence = [file_line("library", hwloc.path)]
+    for name, backend in backends.items():
+        evidence.append(file_line(name, backend.path))
+
+    if not backends:
+        directories = listed(hwloc.folders) or "any folder"
+        evidence.append(line("plugins", f"none for GPUs in {directories}"))
+
+    return evidence

@@ -1,9 +1,10 @@
-"""Whether the target has code for each host's GPU."""
+"""The rule that the target must have device code for each NVIDIA host's GPU."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from envcheck.core.findings import Finding, Outcome, file_line, line
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import FIRST_RELEASE
 from envcheck.core.version import numbers
@@ -23,182 +24,247 @@ from envcheck.model.wording import base, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import about_library, is_waived_apart
-from envcheck.rules.nvidia.driver_version import too_old
-from envcheck.rules.nvidia.overlay import effective_driver
+from envcheck.rules.nvidia.driver_version import is_driver_too_old
+from envcheck.rules.nvidia.overlay import find_effective_driver
+
+_MAX_LIBRARIES_SHOWN = 8
+
+# By the lowest compute capability that a CUDA major serves: the major before it
+_PREVIOUS_MAJOR = {75: "12", 50: "11"}
+
+
+class _Library(NamedTuple):
+    """A library with device code, and how that code fits one GPU."""
+
+    owned: Owned
+    fit: Fit
+
+    @property
+    def path(self) -> str:
+        return self.owned.code.path
+
+    @property
+    def runs(self) -> bool:
+        return self.fit.state in ("cubin", "ptx")
+
+
+class _Machine(NamedTuple):
+    """What the code has to run on."""
+
+    host: Host
+    gpu: Gpu
+    driver: str | None  # the one that compiles PTX; None if it is not to be checked
 
 
 @rule("gpu-arch", tags=[Tag.GPU_CODE])
 def gpu_arch(case: Case) -> Iterator[Finding]:
     """A library has no code that a host's NVIDIA GPU can run.
 
-    Cause: A cubin runs on its own major, from its minor up; an `a` target on exactly its own GPU; PTX on any
-    later GPU, if the driver knows its version. Otherwise the first kernel fails with error 209 or 222. This
-    fails for a framework's main library and for what is declared, and warns for the rest. NVIDIA's own
-    libraries are judged by the vendor's table.
+    Cause: A cubin runs on its own major, from its minor up; an `a` target on exactly its own GPU;
+    PTX on any later GPU, if the driver knows its version. Otherwise the first kernel fails with
+    error 209 or 222. This fails for a framework's main library and for what is declared, and warns
+    for the rest. NVIDIA's own libraries are judged by the vendor's table.
 
-    Fix: Install a build for that GPU, or rebuild with its architecture in TORCH_CUDA_ARCH_LIST or -gencode.
+    Fix: Install a build for that GPU, or rebuild with its architecture in TORCH_CUDA_ARCH_LIST or
+    -gencode.
     """
     for host in case.hosts("cuda"):
-        if host.gpu is None:
-            continue
-        verdicts = list(_packages(case, host, host.gpu))
-        failed = [found for found in verdicts if found.outcome is Outcome.FAIL]
-        lowest, component, clause = vendor_floor(case)
-        if host.gpu.sm < lowest:
-            yield _unsupported(host, host.gpu, lowest, component, clause, failed)
-            # A waiver for NVIDIA's library does not speak for the packages.
-            if case.matrix.waivers_of("gpu-arch", component):
-                yield from (found for found in verdicts if found.subject != component)
-        else:
-            yield from verdicts
-            yield from _newer_than_the_toolkit(case, host, host.gpu) if not failed else ()
+        if host.gpu is not None:
+            yield from _judge_host(case, host, host.gpu)
 
 
-def _unsupported(
-    host: Host, gpu: Gpu, lowest: int, component: str, clause: str, failed: list[Finding]
-) -> Finding:
-    message = f"{clause}, which has no code for {_named(gpu)}: it serves sm_{lowest} and later."
-    older = {75: "12", 50: "11"}.get(lowest, "10")
-    fix = (
-        f"Install builds for CUDA {older} that include {gpu.arch}."
-        if component == "cuda"
-        else f"Install a cuDNN that serves {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
-    )
-    return finding(
-        component,
-        Outcome.FAIL,
-        message,
-        [text for found in failed for text in found.details],
-        fix,
+def _judge_host(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
+    verdicts = list(_judge_packages(case, host, gpu))
+    failures = [verdict for verdict in verdicts if verdict.outcome is Outcome.FAIL]
+
+    lowest_sm, component, clause = vendor_floor(case)
+    if gpu.sm >= lowest_sm:
+        yield from verdicts
+        if not failures:
+            yield from _check_toolkit_knows_gpu(case, host, gpu)
+        return
+
+    # NVIDIA's own libraries have dropped this GPU, which is the one cause to report.
+    yield finding(
+        subject=component,
+        outcome=Outcome.FAIL,
+        message=(
+            f"{clause}, which has no code for {_name_gpu(gpu)}: it serves sm_{lowest_sm} and later."
+        ),
+        evidence=[detail for failure in failures for detail in failure.details],
+        fix=_suggest_older_release(gpu, component, lowest_sm),
         host=host,
     )
 
+    # A waiver for NVIDIA's library does not cover the packages.
+    if case.matrix.waivers_of("gpu-arch", component):
+        for verdict in verdicts:
+            if verdict.subject != component:
+                yield verdict
 
-def _newer_than_the_toolkit(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
-    first = FIRST_RELEASE.get(gpu.sm // 10 * 10)
-    for use in [use for use in uses(case) if use.relied_on][:1]:
-        if toolkit_of(case, use.version) is None:
+
+def _suggest_older_release(gpu: Gpu, component: str, lowest_sm: int) -> str:
+    if component == "cuda":
+        major = _PREVIOUS_MAJOR.get(lowest_sm, "10")
+        return f"Install builds for CUDA {major} that include {gpu.arch}."
+    return f"Install a cuDNN that serves {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
+
+
+def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
+    """Yield a finding if the job's CUDA is older than the GPU, or may be."""
+    relied_on = [use for use in uses(case) if use.relied_on]
+    if not relied_on:
+        return
+    use = relied_on[0]
+
+    if toolkit_of(case, use.version) is None:
+        if host.driver is None:  # otherwise driver-version reports it
             message = (
-                f"Whether NVIDIA's libraries serve {_named(gpu)} is not known: {use.clause}, "
+                f"Whether NVIDIA's libraries serve {_name_gpu(gpu)} is not known: {use.clause}, "
                 "which is not in envcheck's table."
             )
-            if host.driver is None:  # with one, driver-version says so
-                yield finding("cuda", Outcome.UNKNOWN, message, (), ADD_ROW, host=host)
-        elif first and not at_least(use.version, first):
-            message = (
-                f"{use.clause}, which is older than {_named(gpu)}. "
-                "NVIDIA's libraries run there only as far as they carry PTX."
-            )
-            yield finding(
-                "cuda",
-                Outcome.WARN,
-                message,
-                [file_line("from", use.evidence)],
-                f"Install builds for CUDA {first} or later.",
-                host=host,
-            )
+            yield finding("cuda", Outcome.UNKNOWN, message, fix=ADD_ROW, host=host)
+        return
 
-
-def _packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
-    if case.facts.device is None:
-        yield finding(
-            "device code",
-            Outcome.UNKNOWN,
-            "Device code could not be read.",
-            (),
-            "Make the libraries readable.",
-            host=host,
+    generation = gpu.sm // 10 * 10
+    first_release = FIRST_RELEASE.get(generation)
+    if first_release and not at_least(use.version, first_release):
+        message = (
+            f"{use.clause}, which is older than {_name_gpu(gpu)}. "
+            "NVIDIA's libraries run there only as far as they carry PTX."
         )
-    # With a driver that is too old for the runtime, that its PTX is too new is no second cause.
-    driver = None if too_old(case, host) else effective_driver(case, host)
-    by_owner: dict[str, list[tuple[Owned, Fit]]] = {}
-    for owned in device_code(case, "cuda"):
-        by_owner.setdefault(owned.owner, []).append((owned, fit(case, owned.code, gpu, driver)))
-    failed: set[str] = set()
-    for owner, rows in by_owner.items():
-        runs = any(state.state in ("cubin", "ptx") for _, state in rows)
-        rows = [
-            (owned, state)
-            for owned, state in rows
-            if not (runs and state.state == "none" and is_specialised(case, owned))
-        ]
-        waived = {
-            base(owned.code.path): (owned, state)
-            for owned, state in rows
-            if state.state not in ("cubin", "ptx")
-            and is_waived_apart(case.matrix, "gpu-arch", owner, owned.code.path)
-        }
-        for name, row in waived.items():
-            yield about_library(_verdict(host, gpu, driver, owner, [row]), name)
+        evidence = [file_line("from", use.evidence)]
+        fix = f"Install builds for CUDA {first_release} or later."
+        yield finding("cuda", Outcome.WARN, message, evidence, fix=fix, host=host)
 
-        rows = [(owned, state) for owned, state in rows if base(owned.code.path) not in waived]
-        if waived and all(state.state in ("cubin", "ptx") for _, state in rows):
+
+def _judge_packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
+    if case.facts.device is None:
+        message = "Device code could not be read."
+        fix = "Make the libraries readable."
+        yield finding("device code", Outcome.UNKNOWN, message, fix=fix, host=host)
+
+    # If the driver is too old for the runtime, PTX that is too new for it is no second cause.
+    driver = None if is_driver_too_old(case, host) else find_effective_driver(case, host)
+    machine = _Machine(host, gpu, driver)
+
+    failed_owners: set[str] = set()
+    for owner, libraries in _group_by_owner(case, machine).items():
+        libraries = _drop_specialised(case, libraries)
+
+        waived = _find_waived(case, owner, libraries)
+        for name, library in waived.items():
+            yield about_library(_judge_owner(machine, owner, [library]), name)
+
+        remaining = [library for library in libraries if base(library.path) not in waived]
+        if waived and all(library.runs for library in remaining):
             continue
 
-        verdict = _verdict(host, gpu, driver, owner, rows)
         # What is built on a framework that has no code for the GPU was built for the same GPUs.
-        if verdict.outcome is Outcome.PASS or not any(
-            failed & set(owned.entry.after) for owned, _ in rows
-        ):
+        verdict = _judge_owner(machine, owner, remaining)
+        if verdict.outcome is Outcome.PASS or not _is_built_on(remaining, failed_owners):
             yield verdict
+
         if verdict.outcome is Outcome.FAIL and not case.matrix.waivers_of("gpu-arch", owner):
-            failed.add(owner)
+            failed_owners.add(owner)
 
 
-def _verdict(
-    host: Host, gpu: Gpu, driver: str | None, owner: str, rows: list[tuple[Owned, Fit]]
-) -> Finding:
-    bad = [(owned, state) for owned, state in rows if state.state not in ("cubin", "ptx")]
-    bad = [row for row in bad if row[0].vital] or bad
-    if not bad:
-        needs = max((state.driver or "" for _, state in rows), key=numbers, default="")
-        jit = f", through PTX, which driver {needs} or later compiles at first use" if needs else ""
-        return finding(owner, Outcome.PASS, f"{owner} has code for {_named(gpu)}{jit}.", host=host)
-    bad.sort(key=lambda row: _WORST_FIRST.index(row[1].state))
-    owned, state = bad[0]
-    evidence = [
-        line("has", f"{each.code.path}: {targets(each.code)}", paths=[each.code.path])
-        for each, _ in bad[:8]
+def _group_by_owner(case: Case, machine: _Machine) -> dict[str, list[_Library]]:
+    by_owner: dict[str, list[_Library]] = {}
+    for owned in device_code(case, "cuda"):
+        library = _Library(owned, fit(case, owned.code, machine.gpu, machine.driver))
+        by_owner.setdefault(owned.owner, []).append(library)
+
+    return by_owner
+
+
+def _drop_specialised(case: Case, libraries: list[_Library]) -> list[_Library]:
+    """Leave out the libraries that are for other GPUs by design, provided that another one runs."""
+    if not any(library.runs for library in libraries):
+        return libraries
+
+    return [
+        library
+        for library in libraries
+        if library.fit.state != "none" or not is_specialised(case, library.owned)
     ]
-    names = listed([base(each.code.path) for each, other in bad if other.state == state.state])
-    outcome = Outcome.FAIL if owned.vital else Outcome.WARN
-    rebuild = (
-        f"Install a build of {owner} for {gpu.arch}, or rebuild it with {gpu.arch[3:-1]}.{gpu.arch[-1]} among its "
-        "architectures"
-    )
-    if state.state == "unknown":
-        message = f"Whether {names} runs on {_named(gpu)} cannot be told: {state.why}."
-        unknown = finding(
-            owner,
-            Outcome.UNKNOWN,
-            message,
-            evidence,
-            "Run it on that GPU, and waive this finding.",
-            host=host,
+
+
+def _find_waived(case: Case, owner: str, libraries: list[_Library]) -> dict[str, _Library]:
+    """Return, by file name, the libraries that may not run and have a waiver of their own."""
+    waived = {}
+    for library in libraries:
+        if not library.runs and is_waived_apart(case.matrix, "gpu-arch", owner, library.path):
+            waived[base(library.path)] = library
+
+    return waived
+
+
+def _is_built_on(libraries: list[_Library], frameworks: set[str]) -> bool:
+    return any(frameworks.intersection(library.owned.entry.after) for library in libraries)
+
+
+def _judge_owner(machine: _Machine, owner: str, libraries: list[_Library]) -> Finding:
+    """Return one verdict on the libraries of a package or a command."""
+    unfit = [library for library in libraries if not library.runs]
+    if unfit:
+        vital = [library for library in unfit if library.owned.vital]
+        return _report_unfit(machine, owner, vital or unfit)
+
+    message = f"{owner} has code for {_name_gpu(machine.gpu)}"
+    ptx_drivers = [library.fit.driver or "" for library in libraries]
+    needed_driver = max(ptx_drivers, key=numbers, default="")
+    if needed_driver:
+        message += f", through PTX, which driver {needed_driver} or later compiles at first use"
+
+    return finding(owner, Outcome.PASS, f"{message}.", host=machine.host)
+
+
+def _report_unfit(machine: _Machine, owner: str, libraries: list[_Library]) -> Finding:
+    host, gpu, driver = machine
+    libraries = sorted(libraries, key=lambda library: _WORST_FIRST.index(library.fit.state))
+    worst = libraries[0]
+
+    equally_bad = [library for library in libraries if library.fit.state == worst.fit.state]
+    names = listed([base(library.path) for library in equally_bad])
+    evidence = [_describe_code(library) for library in libraries[:_MAX_LIBRARIES_SHOWN]]
+
+    if worst.fit.state == "unknown":
+        message = f"Whether {names} runs on {_name_gpu(gpu)} cannot be told: {worst.fit.why}."
+        fix = "Run it on that GPU, and waive this finding."
+        unknown = finding(owner, Outcome.UNKNOWN, message, evidence, fix=fix, host=host)
+        return replace(unknown, declared=unknown.declared and worst.owned.vital)
+
+    if worst.fit.state == "none":
+        message = (
+            f"{owner} has no code for {_name_gpu(gpu)} in {names}. Its kernels fail with error 209."
         )
-        return unknown if owned.vital else replace(unknown, declared=False)
-    if state.state == "none":
-        return finding(
-            owner,
-            outcome,
-            f"{owner} has no code for {_named(gpu)} in {names}. Its kernels fail with error 209.",
-            evidence,
-            f"{rebuild}.",
-            host=host,
+        fix = f"{_suggest_rebuild(owner, gpu)}."
+    else:
+        message = (
+            f"{owner} has only PTX {worst.fit.why} for {_name_gpu(gpu)} in {names}, "
+            f"which driver {driver} cannot compile (error 222)."
         )
-    message = (
-        f"{owner} has only PTX {state.why} for {_named(gpu)} in {names}, "
-        f"which driver {driver} cannot compile (error 222)."
-    )
-    return finding(
-        owner,
-        outcome,
-        message,
-        evidence,
-        f"{rebuild}, or upgrade the driver to {state.driver}.",
-        host=host,
+        fix = f"{_suggest_rebuild(owner, gpu)}, or upgrade the driver to {worst.fit.driver}."
+
+    outcome = Outcome.FAIL if worst.owned.vital else Outcome.WARN
+    return finding(owner, outcome, message, evidence, fix=fix, host=host)
+
+
+def _describe_code(library: _Library) -> Evidence:
+    return line("has", f"{library.path}: {targets(library.owned.code)}", paths=[library.path])
+
+
+def _suggest_rebuild(owner: str, gpu: Gpu) -> str:
+    digits = gpu.arch.removeprefix("sm_")
+    capability = f"{digits[:-1]}.{digits[-1]}"
+    return (
+        f"Install a build of {owner} for {gpu.arch}, "
+        f"or rebuild it with {capability} among its architectures"
     )
 
 
-def _named(gpu: Gpu) -> str:
-    return gpu.arch if gpu.model == gpu.arch else f"the {gpu.model} ({gpu.arch})"
+def _name_gpu(gpu: Gpu) -> str:
+    if gpu.model == gpu.arch:
+        return gpu.arch
+    return f"the {gpu.model} ({gpu.arch})"

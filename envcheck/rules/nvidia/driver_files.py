@@ -1,4 +1,4 @@
-"""Files in the target that take the place of the host's driver, and hosts whose driver is not found."""
+"""Rules about files that take the place of the host's driver, and a driver that is not found."""
 
 from collections.abc import Iterator
 
@@ -12,165 +12,197 @@ from envcheck.model.stacks import stacks_used
 from envcheck.model.wording import base, copies, listed, undo
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.nvidia.overlay import searches, winner, winners
+from envcheck.rules.nvidia.overlay import LIBCUDA, find_searches, resolve_libcuda, resolve_search
 
-_ANY_HOST = Host("any", runtime="cdi")  # on which the most of the target's own files win
+# The runtime under which the most of the target's own files win over the host's
+_ANY_HOST = Host("any", runtime="cdi")
+
+_UNVERSIONED_LIBCUDA = "libcuda.so"
+_DRIVER_SONAMES = DRIVER_NAMES[:2]  # all but the unversioned name
 
 
 @rule("driver-stub")
 def driver_stub(case: Case) -> Iterator[Finding]:
     """A link-time stub loads in place of the driver, or of another CUDA library.
 
-    Cause: A `stubs` folder is on LD_LIBRARY_PATH, in an RPATH or in ld.so.conf, or a stub was linked or copied
-    to `libcuda.so.1`. CUDA then fails with error 34 on a machine whose driver is sound. If only the unversioned
-    `libcuda.so` is a stub, just the programs that open that name fail, so that warns.
+    Cause: A `stubs` folder is on LD_LIBRARY_PATH, in an RPATH or in ld.so.conf, or a stub was
+    linked or copied to `libcuda.so.1`. CUDA then fails with error 34 on a machine whose driver is
+    sound. If only the unversioned `libcuda.so` is a stub, just the programs that open that name
+    fail, so that warns.
 
-    Fix: Keep stubs on LIBRARY_PATH, which only the linker reads, and delete links to them after the build.
+    Fix: Keep stubs on LIBRARY_PATH, which only the linker reads, and delete links to them after the
+    build.
     """
-    said = False
+    yield from _report_driver_stubs(case)
+    yield from _report_library_stubs(case)
+
+
+def _report_driver_stubs(case: Case) -> Iterator[Finding]:
+    has_reported = False
     for name in DRIVER_NAMES:
-        found = next(_stubs(case, name), None)
-        if found and not (said and name == "libcuda.so"):
-            said = True
-            yield _stub(case, name, *found)
-    loaded = {
-        each.name: (entry, each) for entry in case.entry_points[::-1] for each in entry.libraries
-    }
-    for name, (entry, library) in loaded.items():
-        if "/stubs/" in library.copy.path and name not in DRIVER_NAMES:
-            message = (
-                f"{entry.label} loads the link-time stub of {name}, whose functions do nothing."
-            )
-            yield finding(
-                name,
-                Outcome.FAIL,
-                message,
-                copies(case.facts, [("loads", library.copy)]),
-                f"{undo(library.copy)}.",
-            )
+        if has_reported and name == _UNVERSIONED_LIBCUDA:
+            continue
+
+        for search in find_searches(case, name):
+            stub = _find_winning_stub(case, search)
+            if stub:
+                has_reported = True
+                yield _report_driver_stub(case, search, stub)
+                break
 
 
-def _stubs(case: Case, name: str) -> Iterator[tuple[DriverSearch, DriverFile]]:
-    for search in searches(case, name):
-        for host in (*case.hosts("cuda"), _ANY_HOST):
-            file = winner(case, search, host).file
-            if file and file.kind == "stub":
-                yield search, file
+def _find_winning_stub(case: Case, search: DriverSearch) -> DriverFile | None:
+    """Return the stub in which the search ends on some host, if there is one."""
+    for host in (*case.hosts("cuda"), _ANY_HOST):
+        file = resolve_search(case, search, host).file
+        if file and file.kind == "stub":
+            return file
+    return None
 
 
-def _stub(case: Case, name: str, search: DriverSearch, file: DriverFile) -> Finding:
-    evidence = copies(case.facts, [("loads", file.copy)])
-    in_stubs = "stubs" in file.copy.folder.split("/") and file.copy.via in (
-        "ld_library_path",
-        "cache",
-    )
-    fix = (
-        f"{undo(file.copy)}."
-        if in_stubs
-        else f"Delete {name} from {file.copy.folder or file.copy.path}."
-    )
-    if name == "libcuda.so":
+def _report_driver_stub(case: Case, search: DriverSearch, stub: DriverFile) -> Finding:
+    name = search.name
+    copy = stub.copy
+    evidence = copies(case.facts, [("loads", copy)])
+
+    if "stubs" in copy.folder.split("/") and copy.via in ("ld_library_path", "cache"):
+        fix = f"{undo(copy)}."
+    else:
+        fix = f"Delete {name} from {copy.folder or copy.path}."
+
+    if name == _UNVERSIONED_LIBCUDA:
         message = (
-            "libcuda.so resolves to the link-time stub. Programs that open that name, and not libcuda.so.1, "
-            "get error 34."
+            "libcuda.so resolves to the link-time stub. "
+            "Programs that open that name, and not libcuda.so.1, get error 34."
         )
-        return finding(name, Outcome.WARN, message, evidence, fix)
-    error = "error 34" if name == "libcuda.so.1" else '"Driver Not Loaded"'
-    message = f"{search.by or 'A job'} gets the link-time stub of {name} ahead of the host's driver, and fails with {error}."
-    return finding(name, Outcome.FAIL, message, evidence, fix)
+        return finding(name, Outcome.WARN, message, evidence, fix=fix)
+
+    error = "error 34" if name == LIBCUDA else '"Driver Not Loaded"'
+    message = (
+        f"{search.by or 'A job'} gets the link-time stub of {name} ahead of the host's driver, "
+        f"and fails with {error}."
+    )
+    return finding(name, Outcome.FAIL, message, evidence, fix=fix)
+
+
+def _report_library_stubs(case: Case) -> Iterator[Finding]:
+    """Yield a failure for each stub of a library, other than the driver's, that is loaded."""
+    first_loads = {}
+    for entry in reversed(case.entry_points):
+        for library in entry.libraries:
+            first_loads[library.name] = (entry, library.copy)
+
+    for name, (entry, copy) in first_loads.items():
+        if "/stubs/" not in copy.path or name in DRIVER_NAMES:
+            continue
+
+        message = f"{entry.label} loads the link-time stub of {name}, whose functions do nothing."
+        evidence = copies(case.facts, [("loads", copy)])
+        yield finding(name, Outcome.FAIL, message, evidence, fix=f"{undo(copy)}.")
 
 
 @rule("driver-baked", tags=[Tag.DRIVER_MISMATCH])
 def driver_baked(case: Case) -> Iterator[Finding]:
     """An image holds files of an NVIDIA driver.
 
-    Cause: A driver package was installed in the image, or a GPU container was committed, which leaves empty
-    files where the driver was mounted. The user-mode driver must match the host's kernel module exactly, so
-    the image breaks on any other host. On a node, and in a running container, these files are right.
+    Cause: A driver package was installed in the image, or a GPU container was committed, which
+    leaves empty files where the driver was mounted. The user-mode driver must match the host's
+    kernel module exactly, so the image breaks on any other host. On a node, and in a running
+    container, these files are right.
 
-    Fix: Remove the driver's packages or files from the image. The container runtime brings the host's.
+    Fix: Remove the driver's packages or files from the image. The container runtime brings the
+    host's.
     """
     baked = baked_files(case)
-    if baked:
-        names = listed([base(path) for path in baked])
-        versions = listed(sorted({file.version for file in baked.values() if file.version}))
-        state = (
-            "empty files"
-            if all(file.kind == "empty" for file in baked.values())
-            else f"driver {versions}".strip()
-        )
-        message = f"The image has its own {names} ({state}) on the search path, where the host's driver belongs."
-        evidence = copies(case.facts, (("baked", file.copy) for file in baked.values()))
-        yield finding(
-            "driver",
-            Outcome.FAIL,
-            message,
-            evidence,
-            "Remove these files and their links, or the package that installed them, and run ldconfig.",
-            subjects=dict.fromkeys(_name_for_waivers(case, path) for path in baked),
-        )
+    if not baked:
+        return
 
-
-def _name_for_waivers(case: Case, path: str) -> str:
-    """Return the file's name, or its soname if a waiver uses that: libcuda.so.535.104.05 is loaded as libcuda.so.1."""
-    soname = f"{stem(path)}.so.1"
-    return soname if case.matrix.waivers_of("driver-baked", soname) else base(path)
+    files = list(baked.values())
+    names = listed([base(path) for path in baked])
+    yield finding(
+        subject="driver",
+        outcome=Outcome.FAIL,
+        message=(
+            f"The image has its own {names} ({_describe_contents(files)}) on the search path, "
+            "where the host's driver belongs."
+        ),
+        evidence=copies(case.facts, [("baked", file.copy) for file in files]),
+        fix=(
+            "Remove these files and their links, or the package that installed them, "
+            "and run ldconfig."
+        ),
+        subjects=dict.fromkeys(_choose_name_for_waivers(case, path) for path in baked),
+    )
 
 
 def baked_files(case: Case) -> dict[str, DriverFile]:
-    at_rest = case.facts.system.at_rest
-    files = (
-        file
-        for name in DRIVER_NAMES[:2]
-        for search in searches(case, name)
-        for file in search.files
-    )
-    return {
-        file.copy.path: file
-        for file in files
-        if file.kind == "empty" or (at_rest and file.kind == "driver")
-    }
+    """Return, by path, an image's own driver files and the empty files that a mount has left."""
+    baked = {}
+    for name in _DRIVER_SONAMES:
+        for search in find_searches(case, name):
+            for file in search.files:
+                if file.kind == "empty" or (file.kind == "driver" and case.facts.system.at_rest):
+                    baked[file.copy.path] = file
+
+    return baked
+
+
+def _describe_contents(files: list[DriverFile]) -> str:
+    if all(file.kind == "empty" for file in files):
+        return "empty files"
+
+    versions = sorted({file.version for file in files if file.version})
+    return f"driver {listed(versions)}".strip()
+
+
+def _choose_name_for_waivers(case: Case, path: str) -> str:
+    """Return the file's name, or its soname if a waiver uses that.
+
+    For example, libcuda.so.535.104.05 is loaded as libcuda.so.1.
+    """
+    soname = f"{stem(path)}.so.1"
+    if case.matrix.waivers_of("driver-baked", soname):
+        return soname
+    return base(path)
 
 
 @rule("driver-path")
 def driver_path(case: Case) -> Iterator[Finding]:
     """The host's driver is put where the job does not look.
 
-    Cause: GKE mounts the driver at /usr/local/nvidia/lib64 and does not run ldconfig, so only LD_LIBRARY_PATH
-    finds it. Docker, CDI and Apptainer each put theirs where it is found.
+    Cause: GKE mounts the driver at /usr/local/nvidia/lib64 and does not run ldconfig, so only
+    LD_LIBRARY_PATH finds it. Docker, CDI and Apptainer each put theirs where it is found.
 
     Fix: Add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH. If the pod sets that, pass it with `--env`.
     """
-    for host in (
-        case.hosts("cuda") if "cuda" in (*stacks_used(case), case.matrix.accelerator) else ()
-    ):
-        evidence = [
-            line(
-                "value",
-                f"LD_LIBRARY_PATH={case.facts.env.get('LD_LIBRARY_PATH', '')}",
-                variables=["LD_LIBRARY_PATH"],
-            )
-        ]
+    if "cuda" not in stacks_used(case) and case.matrix.accelerator != "cuda":
+        return
+
+    for host in case.hosts("cuda"):
         if case.facts.nvidia is None:
             message = "Which libcuda.so.1 the job gets could not be looked at."
-            yield finding(
-                "libcuda.so.1",
-                Outcome.UNKNOWN,
-                message,
-                (),
-                "Make the library folders readable.",
-                host=host,
-            )
-        elif all(found.found for found in winners(case, host)):
-            if host.runtime == "gke":
-                yield finding(
-                    "libcuda.so.1", Outcome.PASS, f"{GKE_FOLDER} is on the search path.", host=host
-                )
+            fix = "Make the library folders readable."
+            yield finding(LIBCUDA, Outcome.UNKNOWN, message, fix=fix, host=host)
+        elif not all(resolution.is_found for resolution in resolve_libcuda(case, host)):
+            yield _report_driver_not_found(case, host)
         elif host.runtime == "gke":
-            message = f"GKE mounts the driver at {GKE_FOLDER}, which is not on LD_LIBRARY_PATH, so libcuda.so.1 is not found."
-            fix = f"Add {GKE_FOLDER} to LD_LIBRARY_PATH. If the pod sets that, pass it with --env."
-            yield finding("libcuda.so.1", Outcome.FAIL, message, evidence, fix, host=host)
-        else:
-            message = f"The kernel driver is {host.driver}, and libcuda.so.1 is on no search path."
-            fix = "Install the driver's user-mode libraries, or start the container with the capability compute."
-            yield finding("libcuda.so.1", Outcome.FAIL, message, evidence, fix, host=host)
+            yield finding(LIBCUDA, Outcome.PASS, f"{GKE_FOLDER} is on the search path.", host=host)
+
+
+def _report_driver_not_found(case: Case, host: Host) -> Finding:
+    if host.runtime == "gke":
+        message = (
+            f"GKE mounts the driver at {GKE_FOLDER}, which is not on LD_LIBRARY_PATH, "
+            "so libcuda.so.1 is not found."
+        )
+        fix = f"Add {GKE_FOLDER} to LD_LIBRARY_PATH. If the pod sets that, pass it with --env."
+    else:
+        message = f"The kernel driver is {host.driver}, and libcuda.so.1 is on no search path."
+        fix = (
+            "Install the driver's user-mode libraries, "
+            "or start the container with the capability compute."
+        )
+
+    library_path = case.facts.env.get("LD_LIBRARY_PATH", "")
+    evidence = [line("value", f"LD_LIBRARY_PATH={library_path}", variables=["LD_LIBRARY_PATH"])]
+    return finding(LIBCUDA, Outcome.FAIL, message, evidence, fix=fix, host=host)

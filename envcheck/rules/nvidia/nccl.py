@@ -1,14 +1,18 @@
-"""How the job's NCCL is set up, as far as that bears on the node."""
+"""How the job's NCCL is set up, as far as that matters to the rules about the node."""
 
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.nvidia.toolkits import toolkit_of_driver, uses
 
-# The first NCCL, and the first CUDA of the driver, that take cuMem host memory in place of /dev/shm: by default,
-# and with NCCL_CUMEM_HOST_ENABLE=1. Source: NVIDIA/nccl 2.30, src/misc/cudawrap.cc. Read on 2026-12-29.
-_BY_DEFAULT = ((2, 24), (12, 6))
-_ON_REQUEST = ((2, 23), (12, 2))
+# The first NCCL, and the first CUDA of the driver, that use cuMem host memory in place of /dev/shm:
+# by default, and with NCCL_CUMEM_HOST_ENABLE=1.
+# Source: NVIDIA/nccl 2.30, src/misc/cudawrap.cc. Read on 2026-12-29.
+_CUMEM_BY_DEFAULT = ((2, 24), (12, 6))
+_CUMEM_ON_REQUEST = ((2, 23), (12, 2))
+
+# A build of NCCL for an older CUDA lacks the code.
+_FIRST_CUDA_BUILD_WITH_CUMEM = (12,)
 
 
 def nccl_setting(case: Case, name: str) -> str:
@@ -16,32 +20,35 @@ def nccl_setting(case: Case, name: str) -> str:
     if name in case.facts.env:
         return case.facts.env[name]
 
-    networks = case.facts.rdma.networks if case.facts.rdma else ()
-    return next(
-        (network.settings[name].value for network in networks if name in network.settings), ""
-    )
+    if case.facts.rdma:
+        for network in case.facts.rdma.networks:
+            if name in network.settings:
+                return network.settings[name].value
+
+    return ""
 
 
 def avoids_dev_shm(case: Case) -> bool:
-    """Whether every NCCL of the job keeps its large buffers elsewhere, if the system lets it."""
+    """Return whether every NCCL of the job keeps its large buffers out of /dev/shm, if allowed."""
     requested = nccl_setting(case, "NCCL_CUMEM_HOST_ENABLE")
-    if "0" in (requested, nccl_setting(case, "NCCL_CUMEM_ENABLE")):
+    if requested == "0" or nccl_setting(case, "NCCL_CUMEM_ENABLE") == "0":
         return False
-    first_nccl, first_cuda = _ON_REQUEST if requested == "1" else _BY_DEFAULT
+
+    first_nccl, first_cuda = _CUMEM_ON_REQUEST if requested == "1" else _CUMEM_BY_DEFAULT
 
     copies, _ = effective_installations(case.facts, "nccl")
     if not copies or any(numbers(copy.version or "") < first_nccl for copy in copies):
         return False
-    if any(
-        numbers(use.version) < (12,) for use in uses(case)[:1]
-    ):  # a build for CUDA 11 lacks the code
+
+    cuda_uses = uses(case)
+    if cuda_uses and numbers(cuda_uses[0].version) < _FIRST_CUDA_BUILD_WITH_CUMEM:
         return False
 
-    driver_cuda = _cuda_of_driver(case)
+    driver_cuda = _find_cuda_of_driver(case)
     return not driver_cuda or driver_cuda >= first_cuda
 
 
-def _cuda_of_driver(case: Case) -> tuple[int, ...]:
+def _find_cuda_of_driver(case: Case) -> tuple[int, ...]:
     """Return the newest CUDA that this machine's driver runs, or () if that is not known."""
     node = case.facts.node
     if node is None:
@@ -51,5 +58,9 @@ def _cuda_of_driver(case: Case) -> tuple[int, ...]:
         if driver.cuda[:1].isdecimal():
             return numbers(driver.cuda)
 
-    toolkit = toolkit_of_driver(case, node.module) if node.module else None
-    return numbers(toolkit.release) if toolkit else ()
+    if node.module:
+        toolkit = toolkit_of_driver(case, node.module)
+        if toolkit:
+            return numbers(toolkit.release)
+
+    return ()

@@ -1,16 +1,18 @@
-"""Which libcuda a job gets, once a host's runtime has put its driver beside what the target holds.
+"""Which libcuda a job gets, once a host's runtime has added its driver to the target's files.
 
-docker     The legacy hook mounts the driver into the system's folder and names that to ldconfig first.
-cdi        The same folder, at its own place in ld.so.conf. Both first enable /usr/local/cuda/compat, if it fits.
+docker     The legacy hook mounts the driver into the system's directory, and names that to
+           ldconfig first.
+cdi        The driver is in the same directory, which keeps its own place in ld.so.conf.
 gke        /usr/local/nvidia/lib64 is mounted, and ldconfig is not run.
 apptainer  /.singularity.d/libs is appended to LD_LIBRARY_PATH.
+
+Both docker and cdi first enable /usr/local/cuda/compat, if it fits the host's driver.
 """
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
+from envcheck.core.facts.nvidia import DriverFile, DriverSearch
 from envcheck.core.subjects.nvidia.data import LAST_COMPAT, LONG_LIVED
 from envcheck.core.version import numbers
 from envcheck.matrix import Host
@@ -20,94 +22,162 @@ from envcheck.model.nvidia.toolkits import at_least, toolkit_of_driver
 LIBCUDA = "libcuda.so.1"
 
 
-class Winner(NamedTuple):
+class Resolution(NamedTuple):
+    """Where the search for one of the driver's libraries ends on a host."""
+
     file: DriverFile | None  # None for the host's own
-    by_hook: bool = False
-    found: bool = True  # False if no libcuda is found at all
+    by_hook: bool = False  # the NVIDIA Container Toolkit enables the file
+    is_found: bool = True  # False if there is no such library at all
 
-
-def searches(case: Case, name: str = LIBCUDA) -> list[DriverSearch]:
-    """Those of the entry points, or else the default one."""
-    named = [search for search in (case.facts.nvidia or Nvidia()).searches if search.name == name]
-    return [search for search in named if search.by] or named
-
-
-def winner(case: Case, search: DriverSearch, host: Host) -> Winner:
-    # On a live system the driver that is there is its own host's, which a declared host would replace.
-    own = (
-        ("driver", "injected") if case.facts.system.kind in ("node", "container") else ("injected",)
-    )
-    files = [
-        file
-        for file in search.files
-        if host.runtime == "none" or not (file.kind in own or file.by_toolkit)
-    ]
-    early = [file for file in files if file.copy.via not in ("cache", "default")]
-    if host.runtime == "apptainer":
-        return Winner(next((file for file in early if file.copy.via != "runpath"), None))
-    if host.runtime in ("gke", "none"):
-        return _without_ldconfig(
-            search, [file for file in files if file in early or file.cached], host
-        )
-    if early:
-        return Winner(early[0])
-    hook = case.facts.nvidia.hook_compat if case.facts.nvidia and search.name == LIBCUDA else None
-    if hook and host.driver and _hook_takes(hook, host.driver):
-        return Winner(hook, by_hook=True)
-    return Winner(next((file for file in files if file.ahead and host.runtime == "cdi"), None))
-
-
-def winners(case: Case, host: Host) -> Iterator[Winner]:
-    yield from dict.fromkeys(winner(case, search, host) for search in searches(case))
-
-
-def compat_accepts(case: Case, compat: DriverFile, driver: str) -> bool | None:
-    """Whether a forward-compatibility library runs on a kernel driver."""
-    if not compat.version:
+    @property
+    def compat(self) -> DriverFile | None:
+        """The file, if it is a forward-compatibility library."""
+        if self.file and self.file.kind == "compat":
+            return self.file
         return None
-    if not at_least(compat.version, driver):
-        return False
-    branch = numbers(driver)[0]
-    if compat.branches or branch == numbers(compat.version)[0]:
-        return branch in (*compat.branches, numbers(compat.version)[0])
-    toolkit = toolkit_of_driver(case, compat.version)
-    # NVIDIA lists the branches that an image works on.
-    listed = re.search(rf"driver>={branch}\b", case.facts.env.get("NVIDIA_REQUIRE_CUDA", ""))
+
+
+_HOST_DRIVER = Resolution(file=None)
+_NOT_FOUND = Resolution(file=None, is_found=False)
+
+
+def find_searches(case: Case, name: str = LIBCUDA) -> list[DriverSearch]:
+    """Return the entry points' searches for a library, or else the default search."""
+    if case.facts.nvidia is None:
+        return []
+
+    searches = [search for search in case.facts.nvidia.searches if search.name == name]
+    of_entry_points = [search for search in searches if search.by]
+    return of_entry_points or searches
+
+
+def resolve_libcuda(case: Case, host: Host) -> list[Resolution]:
+    """Return the different places in which the job's searches for libcuda end on a host."""
+    resolutions = [resolve_search(case, search, host) for search in find_searches(case)]
+    return list(dict.fromkeys(resolutions))
+
+
+def resolve_search(case: Case, search: DriverSearch, host: Host) -> Resolution:
+    """Return where one search ends on a host."""
+    files = _list_remaining_files(case, search, host)
+    before_cache = [file for file in files if file.copy.via not in ("cache", "default")]
+
+    if host.runtime == "apptainer":
+        for file in before_cache:
+            if file.copy.via != "runpath":
+                return Resolution(file)
+        return _HOST_DRIVER
+
+    if host.runtime in ("gke", "none"):
+        reachable = [file for file in files if file in before_cache or file.cached]
+        return _resolve_without_ldconfig(search, reachable, host)
+
+    if before_cache:
+        return Resolution(before_cache[0])
+
+    compat = case.facts.nvidia.hook_compat if case.facts.nvidia else None
     if (
-        listed
-        or branch in LONG_LIVED
-        or (toolkit and numbers(toolkit.release) <= numbers(LAST_COMPAT.get(branch, "0")))
+        search.name == LIBCUDA
+        and compat
+        and host.driver
+        and _is_enabled_by_hook(compat, host.driver)
     ):
+        return Resolution(compat, by_hook=True)
+
+    if host.runtime == "cdi":
+        for file in files:
+            if file.ahead:
+                return Resolution(file)
+
+    return _HOST_DRIVER
+
+
+def _list_remaining_files(case: Case, search: DriverSearch, host: Host) -> list[DriverFile]:
+    """Return the files of a search that would still be there on this host."""
+    if host.runtime == "none":
+        return list(search.files)
+
+    # The driver on a live system is that of its own host, which a declared host would replace.
+    replaced_kinds = ["injected"]
+    if case.facts.system.kind in ("node", "container"):
+        replaced_kinds.append("driver")
+
+    return [file for file in search.files if not (file.kind in replaced_kinds or file.by_toolkit)]
+
+
+def _resolve_without_ldconfig(
+    search: DriverSearch, files: list[DriverFile], host: Host
+) -> Resolution:
+    if host.runtime == "gke" and (search.gke_entry or search.gke_rpath):
+        for file in files:
+            if _is_before_gke_directory(file, search):
+                return Resolution(file)
+        return _HOST_DRIVER
+
+    if not files:
+        return _NOT_FOUND
+
+    first = files[0]
+    if host.runtime == "none" and first.kind in ("driver", "injected"):
+        return _HOST_DRIVER
+    return Resolution(first, by_hook=first.by_toolkit)
+
+
+def _is_before_gke_directory(file: DriverFile, search: DriverSearch) -> bool:
+    if file.copy.via in ("preload", "rpath"):
         return True
-    return None
+    if search.gke_entry:
+        return 0 < file.copy.entry < search.gke_entry
+    return file.copy.via == "ld_library_path"
 
 
-def effective_driver(case: Case, host: Host) -> str | None:
-    """The user-mode driver, which decides what CUDA and PTX run. With several, the oldest."""
-    compat = (
-        found.file.version if found.file and found.file.kind == "compat" else ""
-        for found in winners(case, host)
-    )
-    versions = [version or host.driver for version in compat] or [host.driver]
-    return None if None in versions else min(filter(None, versions), key=numbers)
+def _is_enabled_by_hook(compat: DriverFile, driver: str) -> bool:
+    """Return whether the NVIDIA Container Toolkit enables this library, whatever the GPU.
 
-
-def _hook_takes(compat: DriverFile, driver: str) -> bool:
-    """cmd/nvidia-cdi-hook/cudacompat in NVIDIA/nvidia-container-toolkit. It does not look at the GPU."""
+    Source: cmd/nvidia-cdi-hook/cudacompat in NVIDIA/nvidia-container-toolkit.
+    """
     if compat.branches:
         return numbers(driver)[0] in compat.branches and not at_least(driver, compat.version)
     return numbers(compat.version)[:1] > numbers(driver)[:1]
 
 
-def _without_ldconfig(search: DriverSearch, files: list[DriverFile], host: Host) -> Winner:
-    if host.runtime == "gke" and (search.gke_entry or search.gke_rpath):
-        before = ("preload", "rpath", *(() if search.gke_entry else ("ld_library_path",)))
-        return Winner(
-            next(
-                (f for f in files if f.copy.via in before or 0 < f.copy.entry < search.gke_entry),
-                None,
-            )
-        )
-    if files and files[0].kind in ("driver", "injected") and host.runtime == "none":
-        return Winner(None)
-    return Winner(files[0], by_hook=files[0].by_toolkit) if files else Winner(None, found=False)
+def compat_accepts(case: Case, compat: DriverFile, driver: str) -> bool | None:
+    """Return whether a forward-compatibility library runs on a kernel driver. None is unknown."""
+    if not compat.version:
+        return None
+    if not at_least(compat.version, driver):
+        return False
+
+    branch = numbers(driver)[0]
+    if branch == numbers(compat.version)[0]:
+        return True
+    if compat.branches:
+        return branch in compat.branches
+
+    # NVIDIA's images list the branches that they work on.
+    requirement = case.facts.env.get("NVIDIA_REQUIRE_CUDA", "")
+    if re.search(rf"driver>={branch}\b", requirement) or branch in LONG_LIVED:
+        return True
+
+    toolkit = toolkit_of_driver(case, compat.version)
+    if toolkit and numbers(toolkit.release) <= numbers(LAST_COMPAT.get(branch, "0")):
+        return True
+
+    return None
+
+
+def find_effective_driver(case: Case, host: Host) -> str | None:
+    """Return the version of the user-mode driver, which decides what CUDA and PTX run.
+
+    If entry points get different drivers, return the oldest. Return None if one is not known.
+    """
+    versions = []
+    for resolution in resolve_libcuda(case, host):
+        if resolution.compat and resolution.compat.version:
+            versions.append(resolution.compat.version)
+        elif host.driver is None:
+            return None
+        else:
+            versions.append(host.driver)
+
+    return min(versions, key=numbers, default=host.driver)
