@@ -1,1 +1,1 @@
-"""What happened when the GPUs were really used."""
+"""Rules about what happened when the GPUs were really used."""

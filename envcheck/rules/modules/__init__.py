@@ -1,1 +1,1 @@
-"""Environment modules and the Cray PE."""
+"""Rules about environment modules and the Cray PE."""

@@ -1,4 +1,4 @@
-"""Modules that a job must be able to load."""
+"""The rule about modules that a job must be able to load."""
 
 from collections.abc import Iterator
 
@@ -11,122 +11,174 @@ from envcheck.model.components import LOOK_AGAIN, unapplied_loads
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import rule
 from envcheck.rules.modules.names import (
-    GET_SYSTEM,
-    NO_SYSTEM,
-    each_name,
+    NO_MODULE_SYSTEM,
+    NO_MODULE_SYSTEM_FIX,
+    find_similar,
+    judge_names,
     matches,
-    resolved,
-    similar,
+    resolve_alias,
 )
 from envcheck.rules.requirements.answers import Answer
+
+_MAX_LINES = 5
 
 
 @rule("module-available")
 def module_available(case: Case) -> Iterator[Finding]:
     """A module under `available_modules` can be found by `module load`.
 
-    Cause: No folder of MODULEPATH has it, often because it was not rebuilt for a new release. Its file may
-    be no modulefile, or forbidden, or its default may name a version that is gone. A hidden module counts
-    only by its whole name.
+    Cause: No folder of MODULEPATH has it, often because it was not rebuilt for a new release. Its
+    file may be no modulefile, or forbidden, or its default may name a version that is gone. A
+    hidden module counts only by its whole name.
 
-    Fix: Install it, or add its folder with `module use`. In a hierarchy, load its compiler or MPI first.
+    Fix: Install it, or add its folder with `module use`. In a hierarchy, load its compiler or MPI
+    first.
     """
-    return each_name(case, lambda part: part.available_modules, _available)
+    return judge_names(case, lambda matrix: matrix.available_modules, _judge_available)
 
 
-def loadable(catalogue: Catalogue, pattern: str) -> list[str]:
-    """The modules that a name could load, the default first."""
-    hidden, aliases = set(catalogue.hidden), catalogue.aliases
-    meant = [resolved(name, aliases) for name in (f"{pattern}/default", pattern)]
-    meant += [resolved(alias, aliases) for alias in aliases if matches(pattern, alias)]
-    exact = [name for name in meant if name in catalogue.modules]
-    # As in a shell, a glob matches a leading dot only if it is written.
-    shown = (name for name in catalogue.modules if name not in hidden or "/." in f"/{pattern}")
-    return list(
-        dict.fromkeys(
-            exact + [name for name in shown if matches(pattern, name) or matches(meant[1], name)]
-        )
-    )
+def find_loadable(catalogue: Catalogue, pattern: str) -> list[str]:
+    """Return the modules that a name could load, the default first."""
+    aliases = catalogue.aliases
+    target = resolve_alias(pattern, aliases)
+
+    whole_names = [resolve_alias(f"{pattern}/default", aliases), target]
+    for alias in aliases:
+        if matches(pattern, alias):
+            whole_names.append(resolve_alias(alias, aliases))
+    loadable = [name for name in whole_names if name in catalogue.modules]
+
+    # As in a shell, a glob matches a leading dot only if the dot is written.
+    has_leading_dot = "/." in f"/{pattern}"
+    hidden = set(catalogue.hidden)
+    for name in catalogue.modules:
+        is_visible = has_leading_dot or name not in hidden
+        if is_visible and (matches(pattern, name) or matches(target, name)):
+            loadable.append(name)
+
+    return list(dict.fromkeys(loadable))
 
 
-def _available(facts: Facts, modules: Modules, pattern: str) -> Answer:
-    asks, catalogue = f"The matrix requires module {pattern} to be available", modules.catalogue
+def _judge_available(facts: Facts, modules: Modules, pattern: str) -> Answer:
+    """Return the answer about one name. The functions that it calls give only the second clause."""
+    answer = _look_up(facts, modules, pattern)
+    message = f"The matrix requires module {pattern} to be available; {answer.message}."
+    return answer._replace(message=message)
+
+
+def _look_up(facts: Facts, modules: Modules, pattern: str) -> Answer:
     if not modules.present and not unapplied_loads(facts):
-        return Answer(False, f"{asks}; {NO_SYSTEM}.", (), GET_SYSTEM)
+        return Answer(holds=False, message=NO_MODULE_SYSTEM, fix=NO_MODULE_SYSTEM_FIX)
+
+    catalogue = modules.catalogue
     if catalogue.error:
-        evidence = (file_line("command", modules.command), line("error", catalogue.error))
         return Answer(
-            None,
-            f"{asks}; `module avail` fails.",
-            evidence,
-            f"Repair {modules.system} or the file it names.",
+            holds=None,
+            message="`module avail` fails",
+            evidence=(file_line("command", modules.command), line("error", catalogue.error)),
+            fix=f"Repair {modules.system} or the file it names.",
         )
-    found = loadable(catalogue, pattern)
-    if not found:
-        return _absent(facts, catalogue, pattern, asks)
-    default = resolved(f"{pattern}/default", catalogue.aliases)
+
+    names = find_loadable(catalogue, pattern)
+    if not names:
+        answer = _explain_absent(facts, catalogue, pattern)
+        return answer._replace(evidence=_describe_search(catalogue) + answer.evidence)
+
+    missing_default = _find_missing_default(modules, pattern)
+    if missing_default is not None:
+        return _explain_missing_default(catalogue, missing_default, replacement=names[0])
+
+    source = f"{modules.system} lists" if catalogue.asked else f"{catalogue.origin} has"
+    evidence = tuple(_describe_location(catalogue, name) for name in names[:_MAX_LINES])
+    return Answer(holds=True, message=f"{source} {listed(names)}", evidence=evidence)
+
+
+def _find_missing_default(modules: Modules, pattern: str) -> str | None:
+    """Return the default version of a module, if it is gone and `module load` fails for that."""
+    catalogue = modules.catalogue
+    alias = f"{pattern}/default"
+
     # Lmod falls back to the highest version.
-    if (
-        modules.system == TCL.title
-        and f"{pattern}/default" in catalogue.aliases
-        and not loadable(catalogue, default)
-    ):
-        fix = f"Make {found[0]} the default in its .version or modulerc file, or load it by its whole name."
-        holds = None if catalogue.unseen else False
-        return Answer(
-            holds, f"{asks}; its default is {default}, which is not there.", _unseen(catalogue), fix
-        )
-    has = f"{modules.system} lists" if catalogue.asked else f"{catalogue.origin} has"
-    where = tuple(
-        line("found", f"{name} in {catalogue.modules[name] or 'a modulerc'}") for name in found[:5]
+    if modules.system != TCL.title or alias not in catalogue.aliases:
+        return None
+
+    default = resolve_alias(alias, catalogue.aliases)
+    if find_loadable(catalogue, default):
+        return None
+    return default
+
+
+def _explain_missing_default(catalogue: Catalogue, default: str, *, replacement: str) -> Answer:
+    return Answer(
+        holds=None if catalogue.unseen else False,
+        message=f"its default is {default}, which is not there",
+        evidence=_describe_unseen(catalogue),
+        fix=(
+            f"Make {replacement} the default in its .version or modulerc file, "
+            "or load it by its whole name."
+        ),
     )
-    return Answer(True, f"{asks}; {has} {listed(found)}.", where)
 
 
-def _absent(facts: Facts, catalogue: Catalogue, pattern: str, asks: str) -> Answer:
-    searched = (line("searched", listed(catalogue.folders, 12)),) if catalogue.folders else ()
-    refused = [why for name, why in catalogue.refused.items() if matches(pattern, name)]
-    hidden = [
-        name
-        for name in catalogue.hidden
-        if matches(pattern, name) or matches(pattern, name.replace("/.", "/"))
-    ]
+def _explain_absent(facts: Facts, catalogue: Catalogue, pattern: str) -> Answer:
     if catalogue.unseen and not catalogue.asked:
-        return Answer(
-            None,
-            f"{asks}; not all of MODULEPATH could be read.",
-            searched + _unseen(catalogue),
-            LOOK_AGAIN,
-        )
+        clause = "not all of MODULEPATH could be read"
+        evidence = _describe_unseen(catalogue)
+        return Answer(holds=None, message=clause, evidence=evidence, fix=LOOK_AGAIN)
+
+    hidden = [name for name in catalogue.hidden if _is_hidden_match(pattern, name)]
     if hidden:
-        return Answer(
-            False,
-            f"{asks}; only the hidden {listed(hidden)} is.",
-            searched,
-            f"Ask for {hidden[0]}, or unhide it.",
-        )
-    if refused:
-        return Answer(
-            False,
-            f"{asks}; {refused[0]}.",
-            searched,
-            "Correct that file, or ask for another module.",
-        )
-    if unapplied_loads(facts) or catalogue.origin != "MODULEPATH" or not catalogue.folders:
-        why = next(
-            iter(unapplied_loads(facts)), "MODULEPATH is not set, and the job's shell may set it"
-        )
-        return Answer(
-            None,
-            f"{asks}; it was not found, but {why}.",
-            searched,
-            "Pass the job's with --env MODULEPATH=...",
-        )
-    others = similar(pattern, (name for name in catalogue.modules if name not in catalogue.hidden))
-    has = f"MODULEPATH has only {listed(others)}" if others else "no folder of MODULEPATH has it"
-    fix = f"Install {pattern}, or add its folder with `module use`. In a hierarchy, load its compiler or MPI first."
-    return Answer(False, f"{asks}; {has}.", searched, fix)
+        clause = f"only the hidden {listed(hidden)} is"
+        return Answer(holds=False, message=clause, fix=f"Ask for {hidden[0]}, or unhide it.")
+
+    for name, reason in catalogue.refused.items():
+        if matches(pattern, name):
+            fix = "Correct that file, or ask for another module."
+            return Answer(holds=False, message=reason, fix=fix)
+
+    doubt = _explain_uncertain_path(facts, catalogue)
+    if doubt:
+        fix = "Pass the job's with --env MODULEPATH=..."
+        return Answer(holds=None, message=f"it was not found, but {doubt}", fix=fix)
+
+    visible = [name for name in catalogue.modules if name not in catalogue.hidden]
+    similar = find_similar(pattern, visible)
+    clause = "no folder of MODULEPATH has it"
+    if similar:
+        clause = f"MODULEPATH has only {listed(similar)}"
+
+    fix = (
+        f"Install {pattern}, or add its folder with `module use`. "
+        "In a hierarchy, load its compiler or MPI first."
+    )
+    return Answer(holds=False, message=clause, fix=fix)
 
 
-def _unseen(catalogue: Catalogue) -> tuple[Evidence, ...]:
-    return tuple(line("unseen", reason) for reason in catalogue.unseen[:5])
+def _is_hidden_match(pattern: str, name: str) -> bool:
+    """Return whether a pattern matches a hidden module, with or without the dot that hides it."""
+    return matches(pattern, name) or matches(pattern, name.replace("/.", "/"))
+
+
+def _explain_uncertain_path(facts: Facts, catalogue: Catalogue) -> str | None:
+    """Return why the job may have another MODULEPATH than was searched, if it may."""
+    reasons = unapplied_loads(facts)
+    if reasons:
+        return reasons[0]
+
+    if catalogue.origin != "MODULEPATH" or not catalogue.folders:
+        return "MODULEPATH is not set, and the job's shell may set it"
+    return None
+
+
+def _describe_location(catalogue: Catalogue, name: str) -> Evidence:
+    return line("found", f"{name} in {catalogue.modules[name] or 'a modulerc'}")
+
+
+def _describe_search(catalogue: Catalogue) -> tuple[Evidence, ...]:
+    if not catalogue.folders:
+        return ()
+    return (line("searched", listed(catalogue.folders, most=12)),)
+
+
+def _describe_unseen(catalogue: Catalogue) -> tuple[Evidence, ...]:
+    return tuple(line("unseen", reason) for reason in catalogue.unseen[:_MAX_LINES])

@@ -1,4 +1,4 @@
-"""What the name of a module in a matrix stands for, and what keeps any such name from being judged."""
+"""Match the names of modules in a matrix, and judge each name that it lists."""
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,71 +13,100 @@ from envcheck.model.case import Case
 from envcheck.model.components import LOOK_AGAIN, doubt_fix, effective_installations, state
 from envcheck.rules.requirements.answers import Answer, answered
 
-NO_SYSTEM = "the target has no module system: neither Lmod nor Environment Modules was found, and MODULEPATH is unset"
-GET_SYSTEM = "Install Lmod or Environment Modules. If the job's shell sets one up, run envcheck from that shell."
+NO_MODULE_SYSTEM = (
+    "the target has no module system: neither Lmod nor Environment Modules was found, "
+    "and MODULEPATH is unset"
+)
+NO_MODULE_SYSTEM_FIX = (
+    "Install Lmod or Environment Modules. "
+    "If the job's shell sets one up, run envcheck from that shell."
+)
 
-Names = Callable[[Matrix], tuple[str, ...]]
-Judge = Callable[[Facts, Modules, str], Answer]
+_MIN_SIMILARITY = 0.85  # on difflib's scale from 0 to 1
+
+# It returns the names under one key of a matrix.
+NameGetter = Callable[[Matrix], tuple[str, ...]]
+
+# It returns whether the requirement holds for one name.
+NameJudge = Callable[[Facts, Modules, str], Answer]
 
 
 def matches(pattern: str, name: str) -> bool:
-    """As `module load` reads a name: gcc is any version of it, and gcc/9 is 9.3.0 but not 90."""
-    endings = ("", "/*", "[.-]*") if "/" in pattern else ("", "/*")
-    return name == pattern or any(fnmatchcase(name, pattern + ending) for ending in endings)
+    """Return whether `module load` takes a pattern for the module of this name.
+
+    gcc is any version of it, and gcc/9 is gcc/9.3.0 but not gcc/90.
+    """
+    if name == pattern:
+        return True
+
+    globs = [pattern, f"{pattern}/*"]
+    if "/" in pattern:
+        globs.append(f"{pattern}[.-]*")
+
+    return any(fnmatchcase(name, glob) for glob in globs)
 
 
-def resolved(pattern: str, aliases: dict[str, str]) -> str:
-    """What an alias stands for in the end; anything else stands for itself."""
-    left = dict(aliases) if pattern in aliases else {}
-    while pattern in left:
-        pattern = left.pop(pattern)
-    return pattern
+def resolve_alias(name: str, aliases: dict[str, str]) -> str:
+    """Return what an alias stands for in the end. Any other name stands for itself."""
+    followed = set()
+    while name in aliases and name not in followed:
+        followed.add(name)
+        name = aliases[name]
+
+    return name
 
 
-def similar(pattern: str, names: Iterable[str]) -> list[str]:
-    """Other versions of the same module, or else the modules whose name is closest."""
-    packages: dict[str, list[str]] = {}
+def strip_version(name: str) -> str:
+    """Return "gcc" for "gcc/9.3.0"."""
+    return name.partition("/")[0]
+
+
+def find_similar(pattern: str, names: Iterable[str]) -> list[str]:
+    """Return the other versions of the same module, or else those of the closest name."""
+    by_package: dict[str, list[str]] = {}
     for name in names:
-        packages.setdefault(name.partition("/")[0].lower(), []).append(name)
-    close = difflib.get_close_matches(pattern.partition("/")[0].lower(), packages, n=1, cutoff=0.85)
-    return packages[close[0]] if close else []
+        by_package.setdefault(strip_version(name).lower(), []).append(name)
+
+    package = strip_version(pattern).lower()
+    closest = difflib.get_close_matches(package, by_package, n=1, cutoff=_MIN_SIMILARITY)
+    return by_package[closest[0]] if closest else []
 
 
-def asking(case: Case, names: Names) -> dict[str, When]:
-    """Each name, with the first layer that has it."""
-    layers: dict[str, When] = {}
+def judge_names(case: Case, get_names: NameGetter, judge: NameJudge) -> Iterator[Finding]:
+    """Yield one finding for each name under a key of the matrix, however many layers list it."""
+    first_layers: dict[str, When] = {}
     for layer in case.matrix.layers:
-        for name in names(layer.then):
-            layers.setdefault(name, layer)
-    return layers
+        for name in get_names(layer.then):
+            first_layers.setdefault(name, layer)
+
+    for name, layer in first_layers.items():
+        yield answered(name, _judge_name(case.facts, name, judge), layer)
 
 
-def answer(facts: Facts, written: str, judge: Judge) -> Answer:
-    """The answer for a name as the matrix has it, once its placeholders are filled in."""
+def _judge_name(facts: Facts, name: str, judge: NameJudge) -> Answer:
+    """Return the answer for a name as the matrix has it, once its placeholders are filled in."""
     if facts.modules is None:
-        why = "; ".join(facts.unseen("modules"))
-        return Answer(
-            None,
-            f"Modules were not looked at ({why or 'these facts do not cover them'}).",
-            (),
-            LOOK_AGAIN,
-        )
-    pattern = written
-    for component in PLACEHOLDER.findall(written):
-        versions = {copy.version for copy in effective_installations(facts, component)[0]}
-        version = versions.pop() if len(versions) == 1 else None
+        reason = "; ".join(facts.unseen("modules")) or "these facts do not cover them"
+        return Answer(holds=None, message=f"Modules were not looked at ({reason}).", fix=LOOK_AGAIN)
+
+    pattern = name
+    for component in PLACEHOLDER.findall(name):
+        version = _find_only_version(facts, component)
         if version is None:
-            message = f"Which module {written} means cannot be told: {state(facts, component)}."
-            fix = (
-                doubt_fix(facts, component)
-                if component == "cray-cdt"
-                else "Write the version out in the matrix."
-            )
-            return Answer(None, message, (), fix)
-        pattern = pattern.replace(f"{{{component}}}", version)
+            return _answer_unknown_placeholder(facts, name, component)
+        pattern = pattern.replace("{" + component + "}", version)
+
     return judge(facts, facts.modules, pattern)
 
 
-def each_name(case: Case, names: Names, judge: Judge) -> Iterator[Finding]:
-    for written, layer in asking(case, names).items():
-        yield answered(written, answer(case.facts, written, judge), layer)
+def _find_only_version(facts: Facts, component: str) -> str | None:
+    copies, _ = effective_installations(facts, component)
+    versions = {copy.version for copy in copies}
+    return versions.pop() if len(versions) == 1 else None
+
+
+def _answer_unknown_placeholder(facts: Facts, name: str, component: str) -> Answer:
+    message = f"Which module {name} means cannot be told: {state(facts, component)}."
+    if component == "cray-cdt":
+        return Answer(holds=None, message=message, fix=doubt_fix(facts, component))
+    return Answer(holds=None, message=message, fix="Write the version out in the matrix.")

@@ -1,1 +1,1 @@
-"""Rules about verbs, network plugins and NCCL's way to the fabric."""
+"""Rules about verbs, network plugins and how NCCL reaches the fabric."""

@@ -1,129 +1,181 @@
-"""NCCL's network plugin."""
+"""Judge NCCL's network plugin."""
 
 from collections.abc import Iterator
 
-from envcheck.core.facts.rdma import Plugin
+from envcheck.core.facts.rdma import Network, Plugin
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.subjects.rdma.data import PLUGIN_BY_NAME, PLUGIN_BY_SUFFIX
 from envcheck.core.version import numbers
+from envcheck.model.case import Case
 from envcheck.model.wording import base, copies, listed
-from envcheck.rules.rdma.route import HOST_MOUNTS, Cause, FabricRoute, is_found, why_not
+from envcheck.rules.rdma.obstacles import HOST_MOUNT_HINT, Obstacle, explain_attempts, has_candidate
+from envcheck.rules.rdma.route import FabricRoute
 
-SUBJECT = "plugin"
-VARIABLE = "NCCL_NET_PLUGIN"
+_SUBJECT = "plugin"
+_VARIABLE = "NCCL_NET_PLUGIN"
 
 
-def judge_plugins(route: FabricRoute) -> Iterator[Finding]:
+def judge_plugin(route: FabricRoute) -> Iterator[Finding]:
+    """Yield a verdict if a plugin is loaded, selected or needed."""
     if route.network.unknown:
-        yield from [route.unseen(SUBJECT)] if route.needs_plugin else []
+        if route.needs_plugin:
+            yield route.report_unreadable(_SUBJECT)
         return
+
     plugin = route.plugin
-    cause = _wrong_fabric(route, plugin) if plugin else _unusable(route)
-    if plugin and cause is None:
-        yield route.holds(
-            SUBJECT,
-            f"{route.nccl} loads the plugin {plugin.attempts[-1].name}.",
-            _loads(route, plugin),
+    if plugin:
+        yield _judge_loaded_plugin(route, plugin)
+    elif route.needs_plugin:
+        yield route.report_failure(_SUBJECT, _explain_no_plugin(route))
+    elif _is_plugin_selected(route):
+        effect = (
+            f"{route.nccl} would pass over its network plugin, "
+            "and use its own verbs or silently fall back to TCP"
         )
-    elif cause and route.needs_plugin:
-        yield route.fails(SUBJECT, cause)
-    elif cause and _is_selected(route):
-        effect = f"{route.nccl} would pass over its network plugin, and use its own verbs or silently fall back to TCP"
-        yield route.warns(SUBJECT, effect, cause)
+        yield route.report_warning(_SUBJECT, effect, _explain_no_plugin(route))
 
 
-def _is_selected(route: FabricRoute) -> bool:
-    """By the variable, or by being there under the default name."""
+def _is_plugin_selected(route: FabricRoute) -> bool:
+    """Return whether the variable names a plugin, or one is there under the default name."""
     plugins = route.network.plugins
-    return bool(plugins) and (bool(route.value(VARIABLE)) or is_found(plugins[0].attempts))
+    if not plugins:
+        return False
+    return bool(route.get_setting(_VARIABLE)) or has_candidate(plugins[0].attempts)
 
 
-def _unusable(route: FabricRoute) -> Cause:
-    network = route.network
-    if not network.plugins and VARIABLE in network.settings:
-        return Cause(
-            f"{route.spelt(VARIABLE)} turns plugins off",
-            f"Remove {VARIABLE}, or make it name the plugin.",
-        )
-    if not network.plugins:
-        return Cause("this release takes no network plugin", f"Upgrade {network.title}.")
-    plugin = next((each for each in network.plugins if is_found(each.attempts)), network.plugins[0])
-    setting = [line("setting", route.spelt(VARIABLE))] if VARIABLE in network.settings else []
-    if plugin.attempts[-1].loads:
-        offers = (
-            f"offers only version {_versions(plugin.offers)}"
-            if plugin.offers
-            else "offers no version"
-        )
-        text = f"{plugin.attempts[-1].name} {offers} of ncclNetPlugin, and it takes {_versions(network.accepts)}"
-        return Cause(
-            text,
-            f"Install a release of the plugin that supports {route.nccl}.",
-            _loads(route, plugin),
-        )
-    install = (
-        "Install aws-ofi-nccl."
-        if route.needs_plugin
-        else f"Install the plugin, or remove {VARIABLE}."
-    )
-    cause = why_not(route.case, plugin.attempts, install)
-    if cause.problem is None:
-        cause = _misnamed(route, cause)
-    return cause._replace(evidence=[*setting, *cause.evidence])
+def _judge_loaded_plugin(route: FabricRoute, plugin: Plugin) -> Finding:
+    obstacle = _check_supports_fabric(route, plugin)
+    if obstacle:
+        return route.report_failure(_SUBJECT, obstacle)
+
+    message = f"{route.nccl} loads the plugin {plugin.attempts[-1].name}."
+    return route.report_pass(_SUBJECT, message, _describe_plugin(route, plugin))
 
 
-def _misnamed(route: FabricRoute, cause: Cause) -> Cause:
-    files = route.case.facts.rdma.plugin_files if route.case.facts.rdma else ()
-    files = tuple(path for path in files if path.endswith(".so")) or files
-    if not files:
-        return cause
-    path = next(
-        (each for each in files if base(each) == base(route.value(VARIABLE)) or "ofi" in each),
-        files[0],
-    )
-    release = numbers(route.network.version)[:2]
-    default = f"lib{route.network.title.lower()}-net.so"
-    if len(release) < 2 or release >= PLUGIN_BY_NAME:
-        fix = f"Set {VARIABLE}={path}."
-    else:
-        reads = (
-            f"takes {VARIABLE} only as the x of {default[:-3]}-x.so"
-            if release >= PLUGIN_BY_SUFFIX
-            else ""
-        )
-        fix = (
-            f"This release {reads or f'does not read {VARIABLE}'}: "
-            f"leave it unset, and make {path} available as {default} on the library search path."
-        )
-    return cause._replace(
-        fix=fix, evidence=[*cause.evidence, *(file_line("other", each) for each in files)]
-    )
-
-
-def _wrong_fabric(route: FabricRoute, plugin: Plugin) -> Cause | None:
-    if route.fabric is None or not route.needs_plugin:
+def _check_supports_fabric(route: FabricRoute, plugin: Plugin) -> Obstacle | None:
+    """Return why a plugin that loads cannot reach the declared fabric, if it cannot."""
+    fabric = route.fabric
+    if fabric is None or not route.needs_plugin:
         return None
-    libfabric, wanted, title = plugin.libfabric, route.fabric.libfabric, route.fabric.title
+
+    libfabric = plugin.libfabric
     if libfabric is None and plugin.links_verbs:
-        text = f"the plugin that it finds is one for InfiniBand, and {title} needs one that uses libfabric"
-        return Cause(
-            text, f"Install aws-ofi-nccl, and make {VARIABLE} name it.", _loads(route, plugin)
+        clause = (
+            "the plugin that it finds is one for InfiniBand, "
+            f"and {fabric.title} needs one that uses libfabric"
         )
-    if libfabric and libfabric.providers is not None and wanted not in libfabric.providers:
-        text = f"the plugin loads {libfabric.path}, which was built without the {wanted} provider"
-        fix = f"Put a libfabric with {title} support first on the search path. {HOST_MOUNTS}"
-        return Cause(text, fix, _loads(route, plugin))
+        fix = f"Install aws-ofi-nccl, and make {_VARIABLE} name it."
+        return Obstacle(clause, fix, _describe_plugin(route, plugin))
+
+    provider = fabric.libfabric
+    if libfabric and libfabric.providers is not None and provider not in libfabric.providers:
+        clause = (
+            f"the plugin loads {libfabric.path}, which was built without the {provider} provider"
+        )
+        fix = f"Put a libfabric with {fabric.title} support first on the search path."
+        return Obstacle(clause, f"{fix} {HOST_MOUNT_HINT}", _describe_plugin(route, plugin))
+
     return None
 
 
-def _loads(route: FabricRoute, plugin: Plugin) -> list[Evidence]:
-    rows = [
-        ("loads", attempt.copy) for attempt in plugin.attempts if attempt.loads and attempt.copy
-    ]
-    return copies(route.case.facts, rows) + (
-        [file_line("with", plugin.libfabric.path)] if plugin.libfabric else []
+def _explain_no_plugin(route: FabricRoute) -> Obstacle:
+    """Return why NCCL ends up without a plugin."""
+    network = route.network
+    if not network.plugins and _VARIABLE in network.settings:
+        clause = f"{route.format_setting(_VARIABLE)} turns plugins off"
+        return Obstacle(clause, f"Remove {_VARIABLE}, or make it name the plugin.")
+    if not network.plugins:
+        return Obstacle("this release takes no network plugin", f"Upgrade {network.title}.")
+
+    plugin = _choose_plugin_to_explain(network)
+    if plugin.attempts[-1].loads:
+        return _explain_interface_mismatch(route, plugin)
+
+    if route.needs_plugin:
+        install_fix = "Install aws-ofi-nccl."
+    else:
+        install_fix = f"Install the plugin, or remove {_VARIABLE}."
+
+    obstacle = explain_attempts(route.case, plugin.attempts, install_fix)
+    if obstacle.problem is None:
+        obstacle = _point_to_installed_plugin(route, obstacle)
+
+    if _VARIABLE in network.settings:
+        setting = line("setting", route.format_setting(_VARIABLE))
+        obstacle = obstacle._replace(evidence=[setting, *obstacle.evidence])
+
+    return obstacle
+
+
+def _choose_plugin_to_explain(network: Network) -> Plugin:
+    for plugin in network.plugins:
+        if has_candidate(plugin.attempts):
+            return plugin
+    return network.plugins[0]
+
+
+def _explain_interface_mismatch(route: FabricRoute, plugin: Plugin) -> Obstacle:
+    offered = f"only version {_list_versions(plugin.offers)}" if plugin.offers else "no version"
+    clause = (
+        f"{plugin.attempts[-1].name} offers {offered} of ncclNetPlugin, "
+        f"and it takes {_list_versions(route.network.accepts)}"
+    )
+    fix = f"Install a release of the plugin that supports {route.nccl}."
+    return Obstacle(clause, fix, _describe_plugin(route, plugin))
+
+
+def _list_versions(versions: tuple[int, ...]) -> str:
+    return listed([str(version) for version in versions], most=12)
+
+
+def _point_to_installed_plugin(route: FabricRoute, obstacle: Obstacle) -> Obstacle:
+    """Return the obstacle with a better fix, if a plugin is installed under another name."""
+    paths = _list_plugin_files(route.case)
+    if not paths:
+        return obstacle
+
+    selected_name = base(route.get_setting(_VARIABLE))
+    likely = [path for path in paths if base(path) == selected_name or "ofi" in path]
+    fix = _suggest_selecting(route.network, (likely or paths)[0])
+
+    others = [file_line("other", path) for path in paths]
+    return obstacle._replace(fix=fix, evidence=[*obstacle.evidence, *others])
+
+
+def _list_plugin_files(case: Case) -> list[str]:
+    """Return the target's plugins, and only the unversioned names if there are any."""
+    if case.facts.rdma is None:
+        return []
+
+    paths = list(case.facts.rdma.plugin_files)
+    unversioned = [path for path in paths if path.endswith(".so")]
+    return unversioned or paths
+
+
+def _suggest_selecting(network: Network, path: str) -> str:
+    release = numbers(network.version)[:2]
+    if len(release) < 2 or release >= PLUGIN_BY_NAME:
+        return f"Set {_VARIABLE}={path}."
+
+    default_stem = f"lib{network.title.lower()}-net"
+    if release >= PLUGIN_BY_SUFFIX:
+        limit = f"takes {_VARIABLE} only as the x of {default_stem}-x.so"
+    else:
+        limit = f"does not read {_VARIABLE}"
+
+    return (
+        f"This release {limit}: leave it unset, "
+        f"and make {path} available as {default_stem}.so on the library search path."
     )
 
 
-def _versions(versions: tuple[int, ...]) -> str:
-    return listed([str(version) for version in versions], 12)
+def _describe_plugin(route: FabricRoute, plugin: Plugin) -> list[Evidence]:
+    rows = [
+        ("loads", attempt.copy) for attempt in plugin.attempts if attempt.loads and attempt.copy
+    ]
+
+    evidence = copies(route.case.facts, rows)
+    if plugin.libfabric:
+        evidence.append(file_line("with", plugin.libfabric.path))
+
+    return evidence

@@ -1,227 +1,149 @@
-"""One NCCL on its way to the declared fabric, and the words that the findings about it share."""
+"""One NCCL's route to the declared fabric, and the wording that the findings about it share."""
 
-import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from envcheck.core.facts.loading import Problem
-from envcheck.core.facts.rdma import Attempt, Network, Plugin
+from envcheck.core.facts.rdma import Network, Plugin
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.core.formats.mangling import readable
 from envcheck.core.formats.sonames import stem
 from envcheck.core.subjects.rdma.data import FABRICS, VERBS_LIBRARIES, Fabric
 from envcheck.model.case import Case
-from envcheck.model.wording import base, listed, prefer, titled
 from envcheck.rules.engine.define import finding
-from envcheck.rules.loader.libraries import search_evidence
-from envcheck.rules.loader.symbols import lack_evidence
-
-HOST_MOUNTS = "If the host mounts it, validate a running container instead."
-
-
-class Cause(NamedTuple):
-    text: str  # a clause
-    fix: str
-    evidence: Sequence[Evidence] = ()
-    problem: Problem | None = None
+from envcheck.rules.rdma.obstacles import Obstacle
 
 
 @dataclass(frozen=True)
 class FabricRoute:
+    """What one NCCL or RCCL finds when it looks for a network, and what the matrix expects."""
+
     case: Case
     network: Network
 
     @property
     def fabric(self) -> Fabric | None:
-        return FABRICS.get(self.case.matrix.fabric or "")
+        return get_fabric(self.case)
 
     @property
     def needs_plugin(self) -> bool:
+        """Whether NCCL can reach the fabric only through a libfabric plugin."""
         return self.fabric is not None and bool(self.fabric.libfabric)
 
     @property
     def providers(self) -> tuple[str, ...]:
-        return (self.case.matrix.providers or self.fabric.providers) if self.fabric else ()
+        """The names of the verbs providers that the fabric's adapters need."""
+        if self.fabric is None:
+            return ()
+        return self.case.matrix.providers or self.fabric.providers
 
     @property
     def nccl(self) -> str:
+        """The library's name and version, such as "NCCL 2.21.5"."""
         return f"{self.network.title} {self.network.version}".rstrip()
 
     @property
     def plugin(self) -> Plugin | None:
-        """The first that loads and shares an interface version with NCCL."""
-        accepts = set(self.network.accepts)
-        loading = (
-            plugin for plugin in self.network.plugins if any(each.loads for each in plugin.attempts)
-        )
-        return next(
-            (plugin for plugin in loading if not accepts or accepts & set(plugin.offers)), None
-        )
+        """The first plugin that loads and shares an interface version with NCCL."""
+        accepted = set(self.network.accepts)
+        for plugin in self.network.plugins:
+            loads = any(attempt.loads for attempt in plugin.attempts)
+            if loads and (not accepted or accepted.intersection(plugin.offers)):
+                return plugin
+        return None
 
     @property
-    def stops_at_verbs(self) -> bool:
-        """Whether the entry point itself fails on a verbs library, which the loader's rules report."""
-        problems = [
-            p
-            for entry in self.case.entry_points
-            if entry.label == self.network.entry
-            for p in entry.problems
-        ]
-        return any(
-            stem(name) in VERBS_LIBRARIES
-            for problem in problems
-            for name in (problem.name, problem.consumer)
-        )
+    def entry_fails_on_verbs(self) -> bool:
+        """Whether the entry point itself fails on a verbs library. The loader's rules report it."""
+        for entry in self.case.entry_points:
+            if entry.label == self.network.entry and any(map(_is_about_verbs, entry.problems)):
+                return True
+        return False
 
-    def value(self, name: str) -> str:
-        return self.network.settings[name].value if name in self.network.settings else ""
+    def get_setting(self, name: str) -> str:
+        """Return the value of one of NCCL's variables, or "" if it is not set."""
+        setting = self.network.settings.get(name)
+        return setting.value if setting else ""
 
-    def spelt(self, name: str) -> str:
+    def format_setting(self, name: str) -> str:
+        """Return "NAME=value" for a variable that is set, with the file that sets it, if any."""
         setting = self.network.settings[name]
-        return f"{name}={setting.value}" + (f" in {setting.file}" if setting.file else "")
+        if setting.file:
+            return f"{name}={setting.value} in {setting.file}"
+        return f"{name}={setting.value}"
 
-    def holds(self, subject: str, message: str, evidence: Iterable[Evidence] = ()) -> Finding:
-        return finding(subject, Outcome.PASS, message, [*evidence, *self._whose()], declared=True)
+    def report_pass(self, subject: str, message: str, evidence: Iterable[Evidence] = ()) -> Finding:
+        lines = [*evidence, self._describe_nccl()]
+        return finding(subject, Outcome.PASS, message, lines, declared=True)
 
-    def warns(self, subject: str, effect: str, cause: Cause) -> Finding:
-        return finding(
-            subject,
-            Outcome.WARN,
-            f"{effect}: {cause.text}.",
-            [*cause.evidence, *self._whose()],
-            cause.fix,
-        )
+    def report_warning(self, subject: str, effect: str, obstacle: Obstacle) -> Finding:
+        message = f"{effect}: {obstacle.clause}."
+        lines = [*obstacle.evidence, self._describe_nccl()]
+        return finding(subject, Outcome.WARN, message, lines, fix=obstacle.fix)
 
-    def fails(self, subject: str, cause: Cause) -> Finding:
-        message = f"{self.nccl} would silently fall back to TCP: {cause.text}."
-        if self.value("NCCL_NET").lower() not in ("", "socket"):
-            forbids = f"since {self.spelt('NCCL_NET')} forbids it to silently fall back to TCP"
-            message = f"{self.nccl} would stop with an error, {forbids}: {cause.text}."
-        outcome, problem = Outcome.FAIL, cause.problem
+    def report_failure(self, subject: str, obstacle: Obstacle) -> Finding:
+        """Return a failure, or an `unknown` if the job may not meet the obstacle."""
+        problem = obstacle.problem
         if problem and problem.kind == "unreadable":
-            outcome, message = (
-                Outcome.UNKNOWN,
-                f"Whether {self.nccl} can use the fabric is not known: {cause.text}.",
-            )
-        elif problem and problem.kind == "missing" and problem.better and self.case.facts.unapplied:
+            return self._report_unknown(subject, obstacle)
+
+        outcome = Outcome.FAIL
+        message = f"{self.nccl} would {self._describe_effect()}: {obstacle.clause}."
+
+        is_off_search_path = problem and problem.kind == "missing" and problem.better
+        if is_off_search_path and self.case.facts.unapplied:
             outcome = Outcome.UNKNOWN
             message += " The ENTRYPOINT, which was not applied, may put it on the search path."
-        return finding(
-            subject, outcome, message, [*cause.evidence, *self._whose()], cause.fix, declared=True
-        )
 
-    def unseen(self, subject: str) -> Finding:
-        reason = Problem("unreadable", "", "")
-        return self.fails(
-            subject, Cause(self.network.unknown, "Run envcheck where it can read this.", (), reason)
-        )
+        lines = [*obstacle.evidence, self._describe_nccl()]
+        return finding(subject, outcome, message, lines, fix=obstacle.fix, declared=True)
 
-    def _whose(self) -> list[Evidence]:
+    def report_unreadable(self, subject: str) -> Finding:
+        """Return the `unknown` for an NCCL whose search for a network could not be simulated."""
+        obstacle = Obstacle(self.network.unknown, "Run envcheck where it can read this.")
+        return self._report_unknown(subject, obstacle)
+
+    def _report_unknown(self, subject: str, obstacle: Obstacle) -> Finding:
+        message = f"Whether {self.nccl} can use the fabric is not known: {obstacle.clause}."
+        lines = [*obstacle.evidence, self._describe_nccl()]
+        return finding(subject, Outcome.UNKNOWN, message, lines, fix=obstacle.fix, declared=True)
+
+    def _describe_effect(self) -> str:
+        """Return what NCCL does when it cannot use the fabric."""
+        if self.get_setting("NCCL_NET").lower() in ("", "socket"):
+            return "silently fall back to TCP"
+
+        setting = self.format_setting("NCCL_NET")
+        return f"stop with an error, since {setting} forbids it to silently fall back to TCP"
+
+    def _describe_nccl(self) -> Evidence:
         network = self.network
         if not network.library:
-            return [
-                line(
-                    "NCCL",
-                    "none is loaded as a library, so the default search was followed",
-                    variables=network.settings,
-                )
-            ]
-        return [
-            line(
-                network.title,
-                network.library + (f", loaded by {network.entry}" if network.entry else ""),
-                paths=[network.library],
-                variables=network.settings,
-            )
-        ]
+            text = "none is loaded as a library, so the default search was followed"
+            return line("NCCL", text, variables=network.settings)
+
+        text = network.library
+        if network.entry:
+            text += f", loaded by {network.entry}"
+        return line(network.title, text, paths=[network.library], variables=network.settings)
 
 
-def routes(case: Case) -> list[FabricRoute]:
-    """Those of the entry points, or else that of the default search."""
-    networks = case.facts.rdma.networks if case.facts.rdma else ()
+def get_fabric(case: Case) -> Fabric | None:
+    """Return the fabric that the matrix declares, if any."""
+    return FABRICS.get(case.matrix.fabric or "")
+
+
+def find_routes(case: Case) -> list[FabricRoute]:
+    """Return a route for each NCCL that an entry point loads, or else for the default search."""
+    if case.facts.rdma is None:
+        return []
+
     labels = {entry.label for entry in case.entry_points}
-    used = [network for network in networks if network.entry in labels]
-    return [
-        FabricRoute(case, network)
-        for network in used or networks
-        if network.entry in labels or not network.entry
-    ]
+    networks = [network for network in case.facts.rdma.networks if network.entry in labels]
+    if not networks:
+        networks = [network for network in case.facts.rdma.networks if not network.entry]
+
+    return [FabricRoute(case, network) for network in networks]
 
 
-def is_found(attempts: Sequence[Attempt]) -> bool:
-    """Whether a file answers to one of the names, or may."""
-    return any(
-        each.copy or any(problem.kind != "missing" for problem in each.problems)
-        for each in attempts
-    )
-
-
-def why_not(case: Case, attempts: Sequence[Attempt], install: str) -> Cause:
-    """Why none of the names loads. `install` is the fix if nothing of the kind is there."""
-    found = [attempt for attempt in attempts if is_found([attempt]) and attempt.problems]
-    if found:
-        return of_problem(case, found[0].problems[0])
-    problems = [problem for attempt in attempts for problem in attempt.problems]
-    names = " or ".join(attempt.name for attempt in attempts)
-    evidence = [
-        text for each in problems for text in search_evidence(case, each, each is problems[-1])[1:]
-    ]
-    elsewhere = next(
-        (problem for problem in problems if problem.better and "/" not in problem.name), None
-    )
-    if elsewhere is None:
-        return Cause(
-            f"it finds no {names}", f"{install} {HOST_MOUNTS}", list(dict.fromkeys(evidence))
-        )
-    text = f"it finds no {names}, though {elsewhere.better[0].path} is installed"
-    return Cause(text, _reach(elsewhere), list(dict.fromkeys(evidence)), elsewhere)
-
-
-def of_problem(case: Case, problem: Problem) -> Cause:
-    consumer, provider = base(problem.consumer), problem.provider
-    path = problem.path
-    if problem.kind == "missing":
-        where = "is on no search path" if problem.better else "is not installed"
-        fix = (
-            _reach(problem)
-            if problem.better
-            else f"Install the package that provides {problem.name}. {HOST_MOUNTS}"
-        )
-        return Cause(
-            f"{consumer} needs {problem.name}, which {where}",
-            fix,
-            search_evidence(case, problem),
-            problem,
-        )
-    if problem.kind in ("symbol", "version"):
-        names = listed([readable(name) for name in problem.lacks], 2, problem.lacks_count)
-        lacking = f"{titled(case.facts, path)} lacks" if provider else "no loaded library defines"
-        fix = f"Install the {problem.name or 'libraries'} that {consumer} was built against, or rebuild it here."
-        fix = prefer(provider, problem.better[0]) if provider and problem.better else fix
-        return Cause(
-            f"{consumer} needs {names}, which {lacking}", fix, lack_evidence(case, problem), problem
-        )
-    if problem.kind == "unreadable":
-        return Cause(
-            f"{path} could not be read ({problem.detail})",
-            "Make it readable, or reinstall it.",
-            (),
-            problem,
-        )
-    state = {
-        "empty": "is empty",
-        "execstack": "asks for an executable stack, which this glibc refuses",
-    }
-    text = f"{path} {state.get(problem.kind, f'cannot be loaded ({problem.detail})')}"
-    return Cause(text, f"Reinstall or upgrade the package of {path}.", (), problem)
-
-
-def _reach(problem: Problem) -> str:
-    copy = problem.better[0]
-    broken = [path for path, state in problem.passed.items() if state == "dangling"]
-    if "uncached" in problem.passed.values():
-        return "Run ldconfig."
-    if broken or copy.folder in problem.searched:
-        return f"Run: ln -sf {copy.path} {broken[0] if broken else posixpath.join(copy.folder, problem.name)}"
-    return f"Add {copy.folder} to LD_LIBRARY_PATH, or to /etc/ld.so.conf.d and run ldconfig."
+def _is_about_verbs(problem: Problem) -> bool:
+    return stem(problem.name) in VERBS_LIBRARIES or stem(problem.consumer) in VERBS_LIBRARIES

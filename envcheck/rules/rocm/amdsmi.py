@@ -1,148 +1,174 @@
-"""The amdsmi binding against its library."""
+"""The rule that the amdsmi Python binding must fit the library that it loads."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envcheck.core.facts.loading import EntryPoint, Probe
+from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
-from envcheck.core.findings import Finding, Outcome, file_line, line
+from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.wording import copies, listed, titled
 from envcheck.rules.engine.define import finding, rule
 
-SUBJECT = "amdsmi"
+_AMDSMI = "amdsmi"
 
 
 @rule("amdsmi-binding")
 def amdsmi_binding(case: Case) -> Iterator[Finding]:
     """The amdsmi Python package does not fit the libamd_smi.so that it loads.
 
-    Cause: Its wrapper looks up every function when it is imported, so one that the library lacks stops the
-    import, and with it `import torch` in many releases. The binding may be too old as well as too new. This
-    fails where an entry point stops, and warns where none does or where two builds meet in one process.
+    Cause: Its wrapper looks up every function when it is imported, so one that the library lacks
+    stops the import, and with it `import torch` in many releases. The binding may be too old as
+    well as too new. This fails where an entry point stops, and warns where none does or where two
+    builds meet in one process.
 
     Fix: Install the binding that comes with the library, from share/amd_smi in its ROCm.
     """
-    binding = _binding(case)
-    if binding is None:
+    if case.facts.rocm is None or case.facts.rocm.binding is None:
         return
+    binding = case.facts.rocm.binding
+
     if binding.unknown:
         message = f"Whether {binding.wrapper} fits its library cannot be told: {binding.unknown}."
         fix = "Reinstall amdsmi if it is damaged, or add it to `imports` and run with --tier exec."
-        yield finding(
-            SUBJECT, Outcome.UNKNOWN, message, (), fix, declared=bool(_importing(case, SUBJECT))
-        )
+        is_imported = bool(_find_imports(case, _AMDSMI))
+        yield finding(_AMDSMI, Outcome.UNKNOWN, message, fix=fix, declared=is_imported)
         return
-    broken = _broken(case, binding)
-    doubled = next((load for load in binding.loads if load.others), None)
+
+    broken = [load for load in binding.loads if _is_broken(case, load)]
     if broken:
-        yield replace(
-            _mismatch(case, binding, broken), explains=tuple(_failed_imports(case, binding, broken))
-        )
-    elif doubled and doubled.library:
-        message = (
-            f"import {doubled.importer} loads two builds of AMD SMI, whose global state may clash."
-        )
-        evidence = [
-            *copies(case.facts, [("binding", doubled.library)]),
-            *(file_line("also", p) for p in doubled.others),
-        ]
-        yield finding(SUBJECT, Outcome.WARN, message, evidence, _reinstall(doubled.others[0]))
+        verdict = _report_broken(case, binding, broken)
+        yield replace(verdict, explains=_list_failed_imports(case, binding, broken))
+        return
+
+    doubled = [load for load in binding.loads if load.others]
+    if doubled and doubled[0].library:
+        yield _report_two_builds(case, doubled[0], doubled[0].library)
     elif library := binding.loads[0].library:
-        yield finding(SUBJECT, Outcome.PASS, f"amdsmi finds what it binds in {library.path}.")
+        yield finding(_AMDSMI, Outcome.PASS, f"amdsmi finds what it binds in {library.path}.")
 
 
-def _failed_imports(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Iterator[str]:
-    """Yield the label of each import that really failed for one of these loads."""
-    for entry in case.of_kind("import"):
-        if entry.probe and any(_stopped_by(binding, load, entry.probe) for load in broken):
-            yield entry.label
-
-
-def _binding(case: Case) -> SmiBinding | None:
-    return case.facts.rocm.binding if case.facts.rocm else None
-
-
-def _importing(case: Case, name: str) -> list[EntryPoint]:
-    """The entry points that are this import. Any module of amdsmi imports all of it."""
+def _find_imports(case: Case, name: str) -> list[EntryPoint]:
+    """Return the entry points that import this name. Any module of amdsmi imports all of it."""
     return [entry for entry in case.of_kind("import") if name in (entry.name, entry.package)]
 
 
-def _broken(case: Case, binding: SmiBinding) -> list[SmiLoad]:
-    """Without those that a real import has shown to work."""
-    return [
-        load
-        for load in binding.loads
-        if (load.lacks or load.library is None)
-        and (
-            load.survives
-            or not any(e.probe and e.probe.result == "ok" for e in _importing(case, load.importer))
-        )
-    ]
-
-
-def _stopped_by(binding: SmiBinding, load: SmiLoad, probe: Probe) -> bool:
-    if probe.result != "exception":
+def _is_broken(case: Case, load: SmiLoad) -> bool:
+    """Return whether the binding is predicted to fail, and no real import has shown otherwise."""
+    if load.library is not None and not load.lacks:
         return False
-    if load.library is None:
-        return "libamd_smi" in probe.error or any(
-            frame.startswith(binding.wrapper) for frame in probe.frames[-1:]
-        )
-    return any(name in probe.error for name in load.lacks)
+    if load.survives:  # then a successful import shows nothing
+        return True
+
+    imports = _find_imports(case, load.importer)
+    return not any(entry.probe and entry.probe.result == "ok" for entry in imports)
 
 
-def _stopped(case: Case, binding: SmiBinding, load: SmiLoad) -> Iterator[EntryPoint]:
-    """The entry points that the job relies on, and that this load stops."""
+def _has_failed_on(entry: EntryPoint, binding: SmiBinding, load: SmiLoad) -> bool:
+    """Return whether an import was really run, and raised because of this load."""
+    probe = entry.probe
+    if probe is None or probe.result != "exception":
+        return False
+
+    if load.library is not None:
+        return any(name in probe.error for name in load.lacks)
+
+    raised_in_wrapper = bool(probe.frames) and probe.frames[-1].startswith(binding.wrapper)
+    return raised_in_wrapper or "libamd_smi" in probe.error
+
+
+def _list_failed_imports(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> tuple[str, ...]:
+    """Return the label of each import that really failed because of one of these loads."""
+    labels = []
     for entry in case.of_kind("import"):
-        predicted = not load.survives and entry in _importing(case, load.importer)
-        seen = entry.probe is not None and _stopped_by(binding, load, entry.probe)
-        if (predicted or seen) and case.relies_on(entry):
-            yield entry
+        if any(_has_failed_on(entry, binding, load) for load in broken):
+            labels.append(entry.label)
+
+    return tuple(labels)
 
 
-def _mismatch(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Finding:
-    stopped = [(entry, load) for load in broken for entry in _stopped(case, binding, load)]
-    entry, load = stopped[0] if stopped else (None, broken[0])
-    if entry:
-        effect = f"{entry.label} {'fails' if entry.probe else 'will fail'}"
+def _find_stopped_entry(case: Case, binding: SmiBinding, load: SmiLoad) -> EntryPoint | None:
+    """Return the first entry point that the job relies on, and that this load stops."""
+    importers = _find_imports(case, load.importer)
+
+    for entry in filter(case.relies_on, case.of_kind("import")):
+        is_predicted = not load.survives and entry in importers
+        if is_predicted or _has_failed_on(entry, binding, load):
+            return entry
+
+    return None
+
+
+def _report_broken(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Finding:
+    """Return a failure if one of the loads stops an entry point, and otherwise a milder finding."""
+    for load in broken:
+        entry = _find_stopped_entry(case, binding, load)
+        if entry:
+            effect = f"{entry.label} fails" if entry.probe else f"{entry.label} will fail"
+            return _report_load(case, binding, load, outcome=Outcome.FAIL, effect=effect)
+
+    load = broken[0]
+    if load.library is None and not _has_rocm(case):
+        message = "amdsmi is installed without ROCm, and no entry point needs it."
+        return finding(_AMDSMI, Outcome.SKIP, message)
+
+    if load.survives:
+        effect = f"import {load.importer} goes on without amdsmi"
     else:
-        effect = (
-            f"import {load.importer} goes on without amdsmi"
-            if load.survives
-            else "import amdsmi will fail"
-        )
-    outcome = Outcome.FAIL if entry else Outcome.WARN
-    package = case.facts.python.distribution(SUBJECT) if case.facts.python else None
-    evidence = [
-        line(
-            "binding",
-            f"{binding.wrapper}  {package.version if package else ''}",
-            paths=[binding.wrapper],
-        )
-    ]
-    evidence += [line("tried", text) for text in load.tried]
+        effect = "import amdsmi will fail"
+    return _report_load(case, binding, load, outcome=Outcome.WARN, effect=effect)
+
+
+def _has_rocm(case: Case) -> bool:
+    for component in ("rocm", "amd-smi"):
+        installations, _ = effective_installations(case.facts, component)
+        if installations:
+            return True
+    return False
+
+
+def _report_load(
+    case: Case, binding: SmiBinding, load: SmiLoad, *, outcome: Outcome, effect: str
+) -> Finding:
+    evidence = [_describe_binding(case, binding)]
+    evidence += [line("tried", candidate) for candidate in load.tried]
+
     if load.library is None:
-        if not entry and not any(
-            effective_installations(case.facts, name)[0] for name in ("rocm", "amd-smi")
-        ):
-            return finding(
-                SUBJECT,
-                Outcome.SKIP,
-                "amdsmi is installed without ROCm, and no entry point needs it.",
-            )
+        message = f"{effect}: amdsmi finds no libamd_smi.so that loads."
         fix = "Install amd-smi-lib, set ROCM_PATH to the ROCm that has it, or uninstall amdsmi."
-        return finding(
-            SUBJECT, outcome, f"{effect}: amdsmi finds no libamd_smi.so that loads.", evidence, fix
+    else:
+        library_title = titled(case.facts, load.library.path)
+        message = (
+            f"{effect}: the binding looks up {listed(load.lacks)}, which {library_title} lacks."
         )
-    message = f"{effect}: the binding looks up {listed(load.lacks)}, which {titled(case.facts, load.library.path)} lacks."
-    evidence += copies(case.facts, [("loads", load.library)])
-    return finding(SUBJECT, outcome, message, evidence, _reinstall(load.library.path))
+        fix = _suggest_matching_binding(load.library.path)
+        evidence += copies(case.facts, [("loads", load.library)])
+
+    return finding(_AMDSMI, outcome, message, evidence, fix=fix)
 
 
-def _reinstall(library: str) -> str:
-    prefix, found, _ = library.rpartition("/lib/libamd_smi")
-    if found and "-packages" not in prefix:
+def _describe_binding(case: Case, binding: SmiBinding) -> Evidence:
+    package = case.facts.python.distribution(_AMDSMI) if case.facts.python else None
+    version = package.version if package else ""
+    return line("binding", f"{binding.wrapper}  {version}", paths=[binding.wrapper])
+
+
+def _report_two_builds(case: Case, load: SmiLoad, library: Copy) -> Finding:
+    message = f"import {load.importer} loads two builds of AMD SMI, whose global state may clash."
+
+    evidence = copies(case.facts, [("binding", library)])
+    evidence += [file_line("also", path) for path in load.others]
+
+    fix = _suggest_matching_binding(load.others[0])
+    return finding(_AMDSMI, Outcome.WARN, message, evidence, fix=fix)
+
+
+def _suggest_matching_binding(library: str) -> str:
+    prefix, separator, _ = library.rpartition("/lib/libamd_smi")
+    is_in_rocm_prefix = bool(separator) and "-packages" not in prefix
+
+    if is_in_rocm_prefix:
         return (
             f"Install the binding that comes with this library: pip install {prefix}/share/amd_smi"
         )

@@ -1,81 +1,128 @@
-"""The amdgpu driver of a host against the target's ROCm."""
+"""The rule that each host's amdgpu driver should support the target's ROCm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.facts.components import Installation
+from envcheck.core.findings import Finding, Outcome, best, line, worst
 from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES
 from envcheck.core.version import numbers
+from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 
+_LOOK_UP_FIX = "Look the pair up in AMD's support matrix, and waive this."
+
+
+class _Verdict(NamedTuple):
+    outcome: Outcome
+    message: str
+    fix: str = ""
+
 
 @rule("amdgpu-driver")
 def amdgpu_driver(case: Case) -> Iterator[Finding]:
     """AMD does not support the target's ROCm on the amdgpu driver of a host.
 
-    Cause: The two are further apart than AMD's table allows. Such a pair is untested and often works, so
-    this only warns. A driver or a release that the table lacks is unknown.
+    Cause: The two are further apart than AMD's table allows. Such a pair is untested and often
+    works, so this only warns. A driver or a release that the table lacks is unknown.
 
-    Fix: Move the driver or ROCm into the range that the finding names. State a driver by the version of
-    its package, such as 6.4 or 30.10, and not by the number in /sys/module/amdgpu/version.
+    Fix: Move the driver or ROCm into the range that the finding names. State a driver by the
+    version of its package, such as 6.4 or 30.10, and not by the number in
+    /sys/module/amdgpu/version.
     """
     copies, basis = effective_installations(case.facts, "rocm")
+
+    # All the copies that load must fit. Among copies that nothing loads, one is enough.
+    choose = worst if basis == "loaded" else best
+
+    for host in case.hosts("rocm"):
+        if not host.driver:
+            continue
+
+        if copies:
+            yield choose(_judge_copies(host, host.driver, copies))
+        elif loaded_kernels(case):
+            yield _report_unknown_rocm(host)
+        elif case.facts.rocm is None:
+            message = "Which ROCm the target has cannot be told: these facts do not cover it."
+            fix = "Validate the target itself again."
+            yield finding("rocm", Outcome.UNKNOWN, message, fix=fix, host=host)
+
+
+def _report_unknown_rocm(host: Host) -> Finding:
+    message = (
+        f"Whether amdgpu {host.driver} supports the target cannot be told: "
+        "nothing says which ROCm it has."
+    )
+    unknown = finding("rocm", Outcome.UNKNOWN, message, fix=_LOOK_UP_FIX, host=host)
+    return replace(unknown, declared=False)
+
+
+def _judge_copies(host: Host, driver: str, copies: Sequence[Installation]) -> Iterator[Finding]:
     evidence = [
         line("ROCm", f"{copy.path}  {copy.version or '(version unknown)'}") for copy in copies
     ]
-    for host in case.hosts("rocm"):
-        if host.driver and copies:
-            answers = [_supported(host.driver, copy.version) for copy in copies]
-            choose = (
-                min if basis == "loaded" else max
-            )  # all that load must fit, and of the rest any one
-            outcome, message, fix = choose(answers, key=lambda answer: answer[0].rank)
-            yield finding("rocm", outcome, message, evidence, fix, host=host)
-        elif host.driver and loaded_kernels(case):
-            message = f"Whether amdgpu {host.driver} supports the target cannot be told: nothing says which ROCm it has."
-            fix = "Look the pair up in AMD's support matrix, and waive this."
-            yield replace(
-                finding("rocm", Outcome.UNKNOWN, message, (), fix, host=host), declared=False
-            )
-        elif host.driver and case.facts.rocm is None:
-            message = "Which ROCm the target has cannot be told: these facts do not cover it."
-            yield finding(
-                "rocm", Outcome.UNKNOWN, message, (), "Validate the target itself again.", host=host
-            )
+
+    for copy in copies:
+        outcome, message, fix = _judge_pair(driver, copy.version)
+        yield finding("rocm", outcome, message, evidence, fix=fix, host=host)
 
 
-def _supported(driver: str, version: str | None) -> tuple[Outcome, str, str]:
+def _judge_pair(driver: str, version: str | None) -> _Verdict:
+    """Return whether AMD supports this version of ROCm on this driver."""
+    supported = DRIVERS.get(_format_release(numbers(driver)[:2]))
+    if supported is None:
+        return _explain_unlisted_driver(driver)
+
     release = numbers(version or "")[:2]
-    span = DRIVERS.get(_spell(numbers(driver)[:2]))
-    if span is None:
-        message = f"amdgpu {driver} is not in envcheck's table, which runs from {next(iter(DRIVERS))} to {[*DRIVERS][-1]}."
-        fix = "State the version of the driver's package, such as 6.4 or 30.10. If it is newer, leave the driver out."
-        return Outcome.UNKNOWN, message, fix
-    if len(release) < 2 or (
-        _spell(release) not in ROCM_RELEASES and release > numbers(ROCM_RELEASES[0])
-    ):
-        what = (
-            f"ROCm {version} is not in envcheck's table"
-            if len(release) == 2
-            else "its release is not known"
-        )
-        message = f"Whether amdgpu {driver} supports this ROCm cannot be told: {what}."
-        return Outcome.UNKNOWN, message, "Look the pair up in AMD's support matrix, and waive this."
-    if _within(release, span):
-        return Outcome.PASS, f"amdgpu {driver} supports ROCm {version}.", ""
-    fitting = [name for name, other in DRIVERS.items() if _within(release, other)]
-    message = f"AMD supports ROCm {span[0]} to {span[1]} on amdgpu {driver}, and not ROCm {version}. It may still work."
-    drivers = f", or a driver for this one: {listed(fitting, len(fitting))}" if fitting else ""
-    return Outcome.WARN, message, f"Use a ROCm in that range{drivers}."
+    doubt = f"Whether amdgpu {driver} supports this ROCm cannot be told"
+    if len(release) < 2:
+        return _Verdict(Outcome.UNKNOWN, f"{doubt}: its release is not known.", _LOOK_UP_FIX)
+    if _format_release(release) not in ROCM_RELEASES and release > numbers(ROCM_RELEASES[0]):
+        message = f"{doubt}: ROCm {version} is not in envcheck's table."
+        return _Verdict(Outcome.UNKNOWN, message, _LOOK_UP_FIX)
+
+    if _is_within(release, supported):
+        return _Verdict(Outcome.PASS, f"amdgpu {driver} supports ROCm {version}.")
+
+    oldest, newest = supported
+    message = (
+        f"AMD supports ROCm {oldest} to {newest} on amdgpu {driver}, and not ROCm {version}. "
+        "It may still work."
+    )
+    return _Verdict(Outcome.WARN, message, _suggest_supported_pair(release))
 
 
-def _within(release: tuple[int, ...], span: tuple[str, str]) -> bool:
-    return numbers(span[0]) <= release <= numbers(span[1])
+def _explain_unlisted_driver(driver: str) -> _Verdict:
+    known = list(DRIVERS)
+    message = (
+        f"amdgpu {driver} is not in envcheck's table, which runs from {known[0]} to {known[-1]}."
+    )
+    fix = (
+        "State the version of the driver's package, such as 6.4 or 30.10. "
+        "If it is newer, leave the driver out."
+    )
+    return _Verdict(Outcome.UNKNOWN, message, fix)
 
 
-def _spell(parts: tuple[int, ...]) -> str:
-    return ".".join(map(str, parts))
+def _suggest_supported_pair(release: tuple[int, ...]) -> str:
+    drivers = [driver for driver, supported in DRIVERS.items() if _is_within(release, supported)]
+    if not drivers:
+        return "Use a ROCm in that range."
+
+    names = listed(drivers, most=len(drivers))
+    return f"Use a ROCm in that range, or a driver for this one: {names}."
+
+
+def _is_within(release: tuple[int, ...], span: tuple[str, str]) -> bool:
+    oldest, newest = span
+    return numbers(oldest) <= release <= numbers(newest)
+
+
+def _format_release(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, release))

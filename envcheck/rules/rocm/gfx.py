@@ -1,8 +1,8 @@
-"""Whether what entry points load has code for each AMD host."""
+"""The rule that what entry points load must have code for each AMD host's GPU."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.subjects.rocm.data import OVERRIDE
@@ -11,249 +11,248 @@ from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.rocm.kernels import AmdKernels, loaded_kernels
 from envcheck.model.rocm.targets import GfxTarget, in_order, runs
-from envcheck.model.wording import base, count, listed
+from envcheck.model.wording import base, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import about_library, is_waived_apart
-from envcheck.rules.rocm import override
+from envcheck.rules.rocm import gfx_wording
+from envcheck.rules.rocm.override import (
+    check_override,
+    find_apparent_targets,
+    report_invalid_overrides,
+)
+
+# Why a library may not run on a GPU. It is also the label of the library's line of evidence.
+_Flaw = Literal[
+    "lacks",  # it has no code for the GPU
+    "unread",  # its code could not be read
+    "unstated",  # it depends on a feature, such as xnack, that the host does not state
+    "",  # it runs
+]
 
 
 class _Verdict(NamedTuple):
     kernels: AmdKernels
     outcome: Outcome
-    why: str = ""  # lacks, unread or unstated
+    flaw: _Flaw = ""
+
+
+class _ApparentGpu(NamedTuple):
+    """A host's GPU as the runtime sees it."""
+
+    host: Host
+    target: GfxTarget
+    override: str  # the variable that makes it this target, if any
 
 
 @rule("gfx-target", tags=[Tag.GPU_CODE])
 def gfx_target(case: Case) -> Iterator[Finding]:
     """A library has no code for the GPU of an AMD host.
 
-    Cause: ROCm compiles nothing at run time, so a library needs code for the very gfx target or its generic
-    family, with the same xnack and sramecc. rocBLAS and hipBLASLt also need their Tensile files for it.
-    HSA_OVERRIDE_GFX_VERSION changes the target. A framework's main library, declared code and the ROCm
-    libraries that they load fail; anything else warns.
+    Cause: ROCm compiles nothing at run time, so a library needs code for the very gfx target or its
+    generic family, with the same xnack and sramecc. rocBLAS and hipBLASLt also need their Tensile
+    files for it. HSA_OVERRIDE_GFX_VERSION changes the target. A framework's main library, declared
+    code and the ROCm libraries that they load fail; anything else warns.
 
     Fix: Install or build the library for that target, or restore its Tensile files.
     """
-    kernels = loaded_kernels(case)
+    libraries = loaded_kernels(case)
+
     hosts = [host for host in case.hosts("rocm") if host.gpu]
     for host in hosts:
-        yield from _on_host(case, host, kernels)
+        assert host.gpu is not None
+        yield from _judge_host(case, host, GfxTarget.parse(host.gpu.arch), libraries)
+
     if not hosts and case.matrix.accelerator != "none":
-        if kernels or effective_installations(case.facts, "hip")[0]:
-            yield from override.malformed(case, None)
-        yield from _on_no_gpu(kernels)
+        hip_copies, _ = effective_installations(case.facts, "hip")
+        if libraries or hip_copies:
+            yield from report_invalid_overrides(case)
+
+        yield from _report_no_tensile_files(libraries)
 
 
-def _on_host(case: Case, host: Host, kernels: list[AmdKernels]) -> Iterator[Finding]:
-    gpu = GfxTarget.parse(host.gpu.arch if host.gpu else "")
+def _report_no_tensile_files(libraries: list[AmdKernels]) -> Iterator[Finding]:
+    """Yield the findings about libraries without any Tensile file, which run on no GPU at all."""
+    empty = [
+        kernels
+        for kernels in libraries
+        if kernels.tensile and not (kernels.code or kernels.unknown)
+    ]
+
+    for subject, group in _group_by_subject(empty).items():
+        is_fatal = any(kernels.essential and kernels.only_on is None for kernels in group)
+        message, fix = gfx_wording.explain_no_tensile_files(group)
+        evidence = [gfx_wording.describe_kernels("lacks", kernels) for kernels in group]
+
+        outcome = Outcome.FAIL if is_fatal else Outcome.WARN
+        yield finding(subject, outcome, message, evidence, fix=fix)
+
+
+def _judge_host(
+    case: Case, host: Host, gpu: GfxTarget, libraries: list[AmdKernels]
+) -> list[Finding]:
     if case.facts.device is None or case.facts.rocm is None:
         message = f"Whether there is code for {gpu} cannot be told: these facts do not cover it."
-        yield finding(
-            "code", Outcome.UNKNOWN, message, (), "Validate the target itself again.", host=host
-        )
-        return
-    if refused := list(override.malformed(case, host)):
-        yield from refused
-        return
-    if not kernels:
+        fix = "Validate the target itself again."
+        return [finding("code", Outcome.UNKNOWN, message, fix=fix, host=host)]
+
+    invalid_overrides = report_invalid_overrides(case, host)
+    if invalid_overrides:
+        return invalid_overrides
+
+    if not libraries:
+        message = "No entry point loads code for an AMD GPU."
         fix = "Name what the job runs with `imports` and `commands` in a matrix."
-        yield finding(
-            "code", Outcome.SKIP, "No entry point loads code for an AMD GPU.", (), fix, host=host
+        return [finding("code", Outcome.SKIP, message, fix=fix, host=host)]
+
+    return _judge_apparent_targets(case, host, gpu, libraries)
+
+
+def _judge_apparent_targets(
+    case: Case, host: Host, gpu: GfxTarget, libraries: list[AmdKernels]
+) -> list[Finding]:
+    """Return the findings for the target that the runtime takes the GPU for, if that is clear."""
+    targets = find_apparent_targets(case, host, gpu)
+
+    bad_overrides = []
+    findings_per_target = []
+    for target, variable in targets.items():
+        bad_override = check_override(case, host, gpu, target, variable=variable)
+        if bad_override:
+            bad_overrides.append(bad_override)
+
+        apparent = _ApparentGpu(host, target, variable)
+        findings_per_target.append(list(_judge_target(case, apparent, libraries)))
+
+    if len(targets) > 1 and (bad_overrides or _has_different_outcomes(findings_per_target)):
+        message = (
+            f"Variables for single nodes may make {gpu} any of {listed(in_order(targets))}, "
+            "and it matters which."
         )
-        return
-    targets = override.presented(case, host, gpu)
-    misfits = [
-        found for pair in targets.items() if (found := override.misfit(case, host, gpu, *pair))
-    ]
-    verdicts = [list(_on_target(case, host, kernels, *pair)) for pair in targets.items()]
-    if len(targets) > 1 and (
-        misfits or len({tuple(found.outcome for found in each) for each in verdicts}) > 1
-    ):
-        message = f"Variables for single nodes may make {gpu} any of {listed(in_order(targets))}, and it matters which."
         fix = f"Unset each {OVERRIDE}_N in the image, and set it only on the hosts that need it."
-        yield finding(OVERRIDE, Outcome.UNKNOWN, message, (), fix, host=host)
-        return
-    yield from misfits
-    if not any(found.outcome is Outcome.FAIL for found in misfits):
-        yield from verdicts[0]
+        return [finding(OVERRIDE, Outcome.UNKNOWN, message, fix=fix, host=host)]
+
+    if any(override.outcome is Outcome.FAIL for override in bad_overrides):
+        return bad_overrides
+    return bad_overrides + findings_per_target[0]
 
 
-def _on_no_gpu(kernels: list[AmdKernels]) -> Iterator[Finding]:
-    """Without any Tensile file, it does not matter which GPU it is."""
-    bare = [each for each in kernels if each.tensile and not each.code and not each.unknown]
-    for subject, group in _by_subject(bare).items():
-        breaks = any(each.essential and each.only_on is None for each in group)
-        message = f"{_label(group)} loads {listed([base(each.path) for each in group])} with no Tensile files for any GPU."
-        evidence = [_evidence("lacks", each) for each in group]
-        yield finding(
-            subject,
-            Outcome.FAIL if breaks else Outcome.WARN,
-            message,
-            evidence,
-            _restore(group[0], "them"),
-        )
+def _has_different_outcomes(findings_per_target: list[list[Finding]]) -> bool:
+    outcomes = set()
+    for findings in findings_per_target:
+        outcomes.add(tuple(verdict.outcome for verdict in findings))
+
+    return len(outcomes) > 1
 
 
-def _on_target(
-    case: Case, host: Host, kernels: list[AmdKernels], gpu: GfxTarget, variable: str
-) -> Iterator[Finding]:
-    told = (
-        [line("as", f"{gpu}, by {variable}={case.facts.env[variable]}", variables=[variable])]
-        if variable
-        else []
-    )
-    if gpu.xnack and "HSA_XNACK" in case.facts.env:
-        told.append(
-            line(
-                "as",
-                f"xnack{gpu.xnack}, with HSA_XNACK={case.facts.env['HSA_XNACK']}",
-                variables=["HSA_XNACK"],
-            )
-        )
-    for subject, group in _by_subject([each for each in kernels if each.is_used_on(gpu)]).items():
-        verdicts = sorted((_judge(case, each, gpu) for each in group), key=_rank)
+def _judge_target(case: Case, gpu: _ApparentGpu, libraries: list[AmdKernels]) -> Iterator[Finding]:
+    """Yield a finding for each subject, and one for each library that has a waiver of its own."""
+    used = [kernels for kernels in libraries if kernels.is_used_on(gpu.target)]
+
+    for subject, group in _group_by_subject(used).items():
+        verdicts = [_judge_kernels(case, kernels, gpu.target) for kernels in group]
 
         waived: dict[str, list[_Verdict]] = {}
-        rest = []
-        for verdict in verdicts:
-            if verdict.why and is_waived_apart(
-                case.matrix, "gfx-target", subject, verdict.kernels.path
-            ):
-                waived.setdefault(base(verdict.kernels.path), []).append(verdict)
+        remaining = []
+        for verdict in sorted(verdicts, key=_rank_verdict):
+            path = verdict.kernels.path
+            if verdict.flaw and is_waived_apart(case.matrix, "gfx-target", subject, path):
+                waived.setdefault(base(path), []).append(verdict)
             else:
-                rest.append(verdict)
+                remaining.append(verdict)
 
-        for name, own in waived.items():
-            yield about_library(
-                _report(own, host=host, gpu=gpu, variable=variable, told=told), name
-            )
-        if not waived or any(verdict.why for verdict in rest):
-            yield _report(rest, host=host, gpu=gpu, variable=variable, told=told)
+        for name, library_verdicts in waived.items():
+            yield about_library(_report_verdicts(case, gpu, library_verdicts), name)
 
-
-def _report(
-    verdicts: list[_Verdict], *, host: Host, gpu: GfxTarget, variable: str, told: list[Evidence]
-) -> Finding:
-    """Return one finding for the verdicts on a subject's libraries, of which the worst comes first."""
-    worst = [each.kernels for each in verdicts if each[1:] == verdicts[0][1:]]
-    outcome, why = verdicts[0][1:]
-    message, fix = _wording(worst, why, gpu, outcome)
-    fix = (
-        f"Unset {variable} if the GPU's own target is covered. Otherwise: {fix}"
-        if variable and fix
-        else fix
-    )
-
-    evidence = [_evidence(each.why, each.kernels) for each in verdicts if each.why]
-    found = finding(worst[0].subject, outcome, message, told + evidence, fix, host=host)
-    return replace(found, declared=found.declared and any(each.essential for each in worst))
+        if not waived or any(verdict.flaw for verdict in remaining):
+            yield _report_verdicts(case, gpu, remaining)
 
 
-def _by_subject(kernels: list[AmdKernels]) -> dict[str, list[AmdKernels]]:
+def _group_by_subject(libraries: list[AmdKernels]) -> dict[str, list[AmdKernels]]:
     groups: dict[str, list[AmdKernels]] = {}
-    for each in kernels:
-        groups.setdefault(each.subject, []).append(each)
+    for kernels in libraries:
+        groups.setdefault(kernels.subject, []).append(kernels)
+
     return groups
 
 
-def _rank(verdict: _Verdict) -> tuple[bool, int]:
-    """A doubt about what the job can do without must not hide what is known to be lacking."""
-    minor_doubt = verdict.outcome is Outcome.UNKNOWN and not verdict.kernels.essential
-    return not verdict.why, (Outcome.SKIP if minor_doubt else verdict.outcome).rank
-
-
-def _judge(case: Case, kernels: AmdKernels, gpu: GfxTarget) -> _Verdict:
-    answer = runs(kernels.code, gpu)
-    if answer:
+def _judge_kernels(case: Case, kernels: AmdKernels, target: GfxTarget) -> _Verdict:
+    does_run = runs(kernels.code, target)
+    if does_run:
         return _Verdict(kernels, Outcome.PASS)
     if kernels.unknown:
         return _Verdict(kernels, Outcome.UNKNOWN, "unread")
-    if answer is False:
+    if does_run is False:
         return _Verdict(kernels, Outcome.FAIL if kernels.essential else Outcome.WARN, "lacks")
-    # xnack is off unless a site or a job switches it on, and AMD builds for some GPUs in no other way.
-    by_default = case.facts.env.get("HSA_XNACK") != "1" and runs(
-        kernels.code, gpu._replace(xnack=gpu.xnack or "-")
+
+    # xnack is off unless a site or a job switches it on, and AMD builds for some GPUs in no other
+    # way.
+    default_target = target._replace(xnack=target.xnack or "-")
+    if case.facts.env.get("HSA_XNACK") != "1" and runs(kernels.code, default_target):
+        return _Verdict(kernels, Outcome.WARN, "unstated")
+    return _Verdict(kernels, Outcome.UNKNOWN, "unstated")
+
+
+def _rank_verdict(verdict: _Verdict) -> tuple[bool, int]:
+    """Return the key that sorts the worst verdict first."""
+    outcome = verdict.outcome
+
+    # A doubt about what the job can do without must not hide what is known to be lacking.
+    if outcome is Outcome.UNKNOWN and not verdict.kernels.essential:
+        outcome = Outcome.SKIP
+
+    return not verdict.flaw, outcome.rank
+
+
+def _report_verdicts(case: Case, gpu: _ApparentGpu, verdicts: list[_Verdict]) -> Finding:
+    """Return one finding for the verdicts on a subject's libraries, the worst of which is first."""
+    worst = verdicts[0]
+    equally_bad = [
+        verdict.kernels
+        for verdict in verdicts
+        if verdict.outcome is worst.outcome and verdict.flaw == worst.flaw
+    ]
+
+    message, fix = _explain_verdict(worst, equally_bad, gpu.target)
+    if gpu.override and fix:
+        fix = f"Unset {gpu.override} if the GPU's own target is covered. Otherwise: {fix}"
+
+    evidence = _describe_apparent_gpu(case, gpu)
+    for verdict in verdicts:
+        if verdict.flaw:
+            evidence.append(gfx_wording.describe_kernels(verdict.flaw, verdict.kernels))
+
+    report = finding(
+        worst.kernels.subject, worst.outcome, message, evidence, fix=fix, host=gpu.host
     )
-    return _Verdict(kernels, Outcome.WARN if by_default else Outcome.UNKNOWN, "unstated")
+    is_essential = any(kernels.essential for kernels in equally_bad)
+    return replace(report, declared=report.declared and is_essential)
 
 
-def _wording(
-    group: list[AmdKernels], why: str, gpu: GfxTarget, outcome: Outcome
+def _explain_verdict(
+    verdict: _Verdict, group: list[AmdKernels], target: GfxTarget
 ) -> tuple[str, str]:
-    label, paths = _label(group), list(dict.fromkeys(each.path for each in group))
-    names, has = listed([base(path) for path in paths]), "has" if len(paths) == 1 else "have"
-    if why == "unread":
-        message = (
-            f"Whether {label} runs on {gpu} cannot be told: the code of {names} could not be read."
-        )
-        return (
-            message,
-            "Reinstall the library if it is damaged. Otherwise try it on that GPU, and waive this.",
-        )
-    if why == "unstated":
-        built = in_order(
-            code for each in group for code in each.code if gpu.processor in code.processors
-        )
-        message = f"{label} runs on {gpu} in some settings only: {names} {has} {listed(built)}."
-        example = next(each for each in gpu.refinements() if runs(group[0].code, each))
-        return (
-            message,
-            f"State the host's features as rocminfo prints them, such as --host gpu={example}.",
-        )
-    if why == "lacks":
-        return _lacking(group, gpu, outcome)
-    return f"{label} has code for {gpu} in {count(len(paths), 'library', 'libraries')}.", ""
+    """Return the message and the fix for a group of libraries that share this verdict."""
+    if verdict.flaw == "unread":
+        return gfx_wording.explain_unreadable(group, target)
+    if verdict.flaw == "unstated":
+        return gfx_wording.explain_unstated_features(group, target)
+    if verdict.flaw == "lacks":
+        is_fatal = verdict.outcome is Outcome.FAIL
+        return gfx_wording.explain_missing_code(group, target, is_fatal=is_fatal)
+    return gfx_wording.explain_covered(group, target)
 
 
-def _lacking(group: list[AmdKernels], gpu: GfxTarget, outcome: Outcome) -> tuple[str, str]:
-    inside = [each for each in group if each.tensile is None]
-    beside = [
-        each for each in group if each.tensile and all(each.path != other.path for other in inside)
-    ]
-    clauses = [
-        f"{listed([base(each.path) for each in part])} {'has' if len(part) == 1 else 'have'} no {what} for it"
-        for part, what in ((inside, "code"), (beside, "Tensile files"))
-        if part
-    ]
-    effect = "will fail" if outcome is Outcome.FAIL else "has parts that cannot run"
-    fixes = [_restore(each, f"those for {gpu.processor}") for each in beside[:1]]
-    if inside:
-        fixes.insert(
-            0,
-            f"Install a build for {gpu}, or build with it in PYTORCH_ROCM_ARCH, GPU_TARGETS or --offload-arch.",
-        )
-    return f"{_label(group)} {effect} on {gpu}: {', and '.join(clauses)}.", " ".join(fixes)
+def _describe_apparent_gpu(case: Case, gpu: _ApparentGpu) -> list[Evidence]:
+    """Return a line for each variable that changes what the runtime takes the GPU for."""
+    env = case.facts.env
 
+    evidence = []
+    if gpu.override:
+        text = f"{gpu.target}, by {gpu.override}={env[gpu.override]}"
+        evidence.append(line("as", text, variables=[gpu.override]))
+    if gpu.target.xnack and "HSA_XNACK" in env:
+        text = f"xnack{gpu.target.xnack}, with HSA_XNACK={env['HSA_XNACK']}"
+        evidence.append(line("as", text, variables=["HSA_XNACK"]))
 
-def _restore(kernels: AmdKernels, which: str) -> str:
-    files = kernels.tensile
-    if files and files.variable:
-        return (
-            f"Unset {files.variable}, or point it at a folder of Tensile files that holds {which}."
-        )
-    return f"Install a {base(kernels.path)} with its Tensile files, or restore {which} to {files and files.folder}."
-
-
-def _label(group: list[AmdKernels]) -> str:
-    entry = group[0].entry
-    return entry.package if entry.kind == "extension" else entry.label
-
-
-def _evidence(label: str, kernels: AmdKernels) -> Evidence:
-    files = kernels.tensile
-    place = files.folder + (f" (by {files.variable})" if files.variable else "") if files else ""
-    variables = [files.variable] if files and files.variable else []
-    held = (
-        f"has {', '.join(in_order(kernels.code))}"
-        if kernels.code
-        else ""
-        if kernels.unknown
-        else "has none"
-    )
-    return line(
-        label,
-        f"{place or kernels.path}  {'; '.join(filter(None, (held, kernels.unknown)))}",
-        paths=[kernels.path],
-        variables=variables,
-    )
+    return evidence
