@@ -1,3 +1,5 @@
+"""Lets `python -m envcheck` run the command."""
+
 import sys
 
 from envcheck.cli.main import main

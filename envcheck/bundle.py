@@ -1,4 +1,4 @@
-"""`envcheck bundle`: the core, pynvml and a resolved matrix in one file that any Python 3.7+ runs."""
+"""Builds a bundle: the core, pynvml and a resolved matrix in one file that any Python 3.7+ runs."""
 
 import io
 import json
@@ -11,28 +11,39 @@ from envcheck.matrix.health import expected_of
 from envcheck.release import VERSION
 from envcheck.targets.transport.collector import sources
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE_DIRECTORY = Path(__file__).parent
+_SHEBANG = b"#!/usr/bin/env python3\n"
+_ZIP_MADE_ON_UNIX = 3
+_ZIP_REGULAR_FILE = 0o100644 << 16  # a zip file keeps the Unix mode in the upper 16 bits
 
 
-def build(matrix: Matrix) -> bytes:
-    """The same bytes for the same envcheck, pynvml and matrix. Nothing is compressed, so the target needs no zlib."""
+def build_bundle(matrix: Matrix) -> bytes:
+    """Return the bundle. The same envcheck, pynvml and matrix always give the same bytes."""
+    settings = {"envcheck": VERSION, "matrix": expected_of(matrix)._asdict()}
     files = {
         **sources(nvml=True),
-        "__main__.py": (_PACKAGE / "core/health/bundled.py").read_text("utf-8"),
-        "boot.py": (_PACKAGE / "targets/transport/boot.py").read_text("utf-8"),
-        "matrix.json": json.dumps(
-            {"envcheck": VERSION, "matrix": expected_of(matrix)._asdict()}, indent=1
-        ),
+        "__main__.py": (_PACKAGE_DIRECTORY / "core/health/bundled.py").read_text("utf-8"),
+        "boot.py": (_PACKAGE_DIRECTORY / "targets/transport/boot.py").read_text("utf-8"),
+        "matrix.json": json.dumps(settings, indent=1),
     }
     if "pynvml.py" not in files:
         raise UsageError(
             "A bundle carries pynvml, which is not installed here. Install nvidia-ml-py."
         )
-    data = io.BytesIO()
-    data.write(b"#!/usr/bin/env python3\n")
-    with zipfile.ZipFile(data, "w") as archive:
+
+    return _make_executable_zip(files)
+
+
+def _make_executable_zip(files: dict[str, str]) -> bytes:
+    """Return a zip file that Python can run. It is not compressed, so the target needs no zlib."""
+    buffer = io.BytesIO()
+    buffer.write(_SHEBANG)
+
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, text in sorted(files.items()):
             member = zipfile.ZipInfo(name)  # dated 1980
-            member.create_system, member.external_attr = 3, 0o100644 << 16
+            member.create_system = _ZIP_MADE_ON_UNIX
+            member.external_attr = _ZIP_REGULAR_FILE
             archive.writestr(member, text)
-    return data.getvalue()
+
+    return buffer.getvalue()

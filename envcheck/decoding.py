@@ -14,24 +14,30 @@ _ENCODINGS = [
     "utf_32_le",
     "utf_32_be",
 ]
-_PREFERENCE = {"utf_8": 0, "cp1252": 1}
+_PREFERENCE = {"utf_8": 0, "cp1252": 1}  # the lowest wins, and the others come after these
+_BYTE_ORDER_MARK = "\ufeff"
+_DOS_END_OF_FILE = "\x1a"  # Ctrl-Z
 
 
 def decode_text(data: bytes) -> str | None:
-    """Return the text of UTF-8, UTF-16, UTF-32 or Windows-1252 bytes, or None if they are no text."""
-    # The library is tuned for prose. Left to itself, it rejects a short file that is mostly punctuation,
-    # and may rank Windows-1252 above valid UTF-8.
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252. Return None if the bytes are not text."""
+    # The library is tuned for prose. Left to itself, it rejects a short file that is mostly
+    # punctuation, and may rank Windows-1252 above valid UTF-8.
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
+
     # It groups texts by their hash, which is the same for some bytes in Windows-1252 and in UTF-16.
-    readings = [reading for match in matches for reading in (match, *match.submatch)]
+    readings = []
+    for match in matches:
+        readings += [match, *match.submatch]
+
     plausible = [reading for reading in readings if _is_plausible(str(reading))]
     if not plausible:
         return None
 
     best = min(plausible, key=lambda reading: _PREFERENCE.get(reading.encoding, len(_PREFERENCE)))
-    return str(best).lstrip("\ufeff").removesuffix("\x1a")  # DOS ends a file with Ctrl-Z
+    return str(best).lstrip(_BYTE_ORDER_MARK).removesuffix(_DOS_END_OF_FILE)
 
 
 def _is_plausible(text: str) -> bool:

@@ -1,69 +1,120 @@
-"""The names of targets: many of them in few words."""
+"""Shortens the names of targets, so that a list of many nodes fits on one line."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 _NUMBER = re.compile(r"([0-9]{1,18})")
 
+# The text before and after a node's number. A name without a number is the only item.
+_Affixes = tuple[str, ...]
+
+
+class _Range(NamedTuple):
+    affixes: _Affixes
+    text: str  # such as "1-16" or "7"; empty for a name without a number
+    size: int
+
 
 def ranges(names: Iterable[str], most: int | None = None) -> str:
-    """Such as "n[1-16,18-128], login". After `most` ranges, the rest are only counted."""
-    spans = [
-        (family, *span) for family, numbers in _families(names).items() for span in _spans(numbers)
-    ]
-    shown: dict[tuple[str, ...], list[str]] = {}
-    for family, text, _ in spans[:most]:
-        shown.setdefault(family, []).append(text)
-    words = []
-    for (before, *after), texts in shown.items():
-        inside = ",".join(texts)
-        words.append(
-            "".join([before, inside if inside.isdecimal() or not inside else f"[{inside}]", *after])
-        )
-    more = sum(size for _, _, size in spans[most:]) if most is not None else 0
-    return ", ".join(words) + (f" and {more} more" if more else "")
+    """Return the names with their numbers as ranges, such as "n[1-16,18-128], login".
 
+    After `most` ranges, the remaining names are only counted.
+    """
+    all_ranges = _find_ranges(names)
+    shown = all_ranges[:most]
 
-def _families(names: Iterable[str]) -> dict[tuple[str, ...], list[str]]:
-    """Numbers, by the text before and after them. Of several numbers in a name, the one that varies most counts."""
-    shapes: dict[tuple[str, ...], list[list[str]]] = {}
-    for name in dict.fromkeys(names):
-        parts = _NUMBER.split(name)
-        shapes.setdefault(tuple(parts[::2]), []).append(parts)
-    families: dict[tuple[str, ...], list[str]] = {}
-    for shape, alike in shapes.items():
-        if len(shape) == 1:
-            families[shape] = [""]
-            continue
-        variety = {
-            place: len({parts[place] for parts in alike}) for place in range(1, len(alike[0]), 2)
-        }
-        place = max(reversed(variety), key=variety.__getitem__)
-        for parts in alike:
-            families.setdefault(("".join(parts[:place]), "".join(parts[place + 1 :])), []).append(
-                parts[place]
-            )
-    return families
+    texts_by_affixes: dict[_Affixes, list[str]] = {}
+    for number_range in shown:
+        texts_by_affixes.setdefault(number_range.affixes, []).append(number_range.text)
 
+    patterns = [_format_pattern(affixes, texts) for affixes, texts in texts_by_affixes.items()]
+    text = ", ".join(patterns)
 
-def _spans(numbers: list[str]) -> Iterator[tuple[str, int]]:
-    runs: list[list[str]] = []
-    for number in sorted(numbers, key=lambda number: (len(number), number)):
-        if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
-            runs[-1].append(number)
-        else:
-            runs.append([number])
-    for run in runs:
-        yield run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}", len(run)
+    left_out = sum(number_range.size for number_range in all_ranges[len(shown) :])
+    if left_out:
+        text += f" and {left_out} more"
+    return text
 
 
 def short(names: Sequence[str]) -> dict[str, str]:
-    """Each node's name without its scheme, or its file's without the folder and `.json`, if they stay distinct."""
-    folder = os.path.commonprefix(list(names)).rpartition("/")[0]  # noqa: RUF071 (it is cut at a slash)
-    bare = {name: name.removeprefix(f"{folder}/").removesuffix(".json") for name in names}
-    return (
-        bare
-        if all(bare.values()) and len(set(bare.values())) == len(bare)
-        else {name: name for name in names}
-    )
+    """Map each name to a shorter one, without the common scheme or directory and without `.json`.
+
+    If the shorter names would be empty or not distinct, each name maps to itself.
+    """
+    common_start = os.path.commonprefix(list(names))  # noqa: RUF071 (it is cut at a slash)
+    directory = common_start.rpartition("/")[0]
+    shortened = {name: name.removeprefix(f"{directory}/").removesuffix(".json") for name in names}
+
+    are_distinct = len(set(shortened.values())) == len(shortened)
+    if are_distinct and all(shortened.values()):
+        return shortened
+    return {name: name for name in names}
+
+
+def _find_ranges(names: Iterable[str]) -> list[_Range]:
+    number_ranges = []
+    for affixes, numbers in _group_numbers(names).items():
+        for run in _split_into_runs(numbers):
+            text = run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}"
+            number_ranges.append(_Range(affixes, text, len(run)))
+    return number_ranges
+
+
+def _format_pattern(affixes: _Affixes, range_texts: list[str]) -> str:
+    numbers = ",".join(range_texts)
+    if numbers and not numbers.isdecimal():
+        numbers = f"[{numbers}]"
+
+    prefix, *suffix = affixes
+    return "".join([prefix, numbers, *suffix])
+
+
+def _group_numbers(names: Iterable[str]) -> dict[_Affixes, list[str]]:
+    """Return the numbers in the names, grouped by the text before and after them."""
+    # A split name has its text at the even indexes, and its numbers at the odd ones.
+    names_by_text: dict[tuple[str, ...], list[list[str]]] = {}
+    for name in dict.fromkeys(names):
+        parts = _NUMBER.split(name)
+        names_by_text.setdefault(tuple(parts[::2]), []).append(parts)
+
+    groups: dict[_Affixes, list[str]] = {}
+    for texts, split_names in names_by_text.items():
+        if len(texts) == 1:
+            groups[texts] = [""]
+            continue
+
+        index = _find_most_varied_number(split_names)
+        for parts in split_names:
+            prefix = "".join(parts[:index])
+            suffix = "".join(parts[index + 1 :])
+            groups.setdefault((prefix, suffix), []).append(parts[index])
+
+    return groups
+
+
+def _find_most_varied_number(split_names: list[list[str]]) -> int:
+    """Return the index of the number that varies most between the names. The last wins a tie."""
+
+    def count_values(index: int) -> int:
+        return len({parts[index] for parts in split_names})
+
+    indexes = range(1, len(split_names[0]), 2)
+    return max(reversed(indexes), key=count_values)
+
+
+def _split_into_runs(numbers: list[str]) -> list[list[str]]:
+    """Return the numbers in order, as runs of consecutive ones with the same zero padding."""
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda number: (len(number), number)):
+        if runs and number == _next_in_run(runs[-1]):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return runs
+
+
+def _next_in_run(run: list[str]) -> str:
+    width = len(run[0])
+    return str(int(run[-1]) + 1).zfill(width)

@@ -1,6 +1,6 @@
 """Standard output and standard error, as the command writes to them.
 
-What passes here holds no known secret and no command for a CI runner. A reader that has left, or a disk that is full,
+What passes here holds no known secret and no command for a CI runner. A closed pipe or a full disk
 does not stop the run: its reports and its exit status still count.
 """
 
@@ -18,7 +18,7 @@ from envcheck.errors import UsageError
 
 
 class GuardedStream:
-    """A text stream that redacts what is written, and remembers a failure instead of raising it."""
+    """A text stream that redacts what is written, and records a failure instead of raising it."""
 
     def __init__(self, stream: TextIO, redact: Callable[[str], str]) -> None:
         self._stream = stream
@@ -34,7 +34,10 @@ class GuardedStream:
         return len(text)
 
     def write_document(self, text: str) -> None:
-        """Write TOML or JSON that is meant to be saved. It is UTF-8 in any locale, and its meaning is kept."""
+        """Write TOML or JSON that is meant to be saved.
+
+        It is written as UTF-8 in any locale. It is not redacted, which could change its meaning.
+        """
         with self._catching_failure():
             self._stream.flush()
             self._stream.buffer.write(escape_ci_commands(text).encode())
@@ -51,19 +54,21 @@ class GuardedStream:
             if not isinstance(error, BrokenPipeError):
                 self.failure = error
 
-            # Python would try what is still in the buffer again at exit, and then change the exit status.
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+            # At exit, Python would retry what is left in the buffer, and change the exit status.
+            with open(os.devnull, "wb") as devnull:
+                os.dup2(devnull.fileno(), self._stream.fileno())
 
 
 @contextlib.contextmanager
-def guarded(redact: Callable[[str], str]) -> Iterator[None]:
-    """Put a `GuardedStream` in the place of `sys.stdout` and of `sys.stderr`."""
+def guard_streams(redact: Callable[[str], str]) -> Iterator[None]:
+    """Replace `sys.stdout` and `sys.stderr` with a `GuardedStream` each, until the block ends."""
+    redirections = (
+        (sys.stdout, contextlib.redirect_stdout),
+        (sys.stderr, contextlib.redirect_stderr),
+    )
+
     with contextlib.ExitStack() as stack:
-        for stream, redirect in (
-            (sys.stdout, contextlib.redirect_stdout),
-            (sys.stderr, contextlib.redirect_stderr),
-        ):
+        for stream, redirect in redirections:
             if stream is None:  # the descriptor is closed
                 stream = stack.enter_context(open(os.devnull, "w"))
             if isinstance(stream, io.TextIOWrapper):
@@ -72,6 +77,7 @@ def guarded(redact: Callable[[str], str]) -> Iterator[None]:
             guard = GuardedStream(stream, redact)
             stack.enter_context(redirect(cast(TextIO, guard)))
             stack.callback(guard.flush)
+
         yield
 
 
@@ -82,10 +88,12 @@ def print_document(text: str) -> None:
 
 
 def require_written() -> None:
-    """Raise UsageError if some of what was printed is lost, and not because its reader had left."""
+    """Raise UsageError if some of standard output was lost, other than to a closed pipe."""
     stdout = cast(GuardedStream, sys.stdout)
     stdout.flush()
+
     if stdout.failure is not None:
         raise UsageError(
-            f"Standard output cannot be written: {stdout.failure.strerror}. Send it to a disk with room."
+            f"Standard output cannot be written: {stdout.failure.strerror}. "
+            "Send it to a disk with room."
         )

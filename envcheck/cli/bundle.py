@@ -1,22 +1,17 @@
-"""`envcheck bundle`."""
+"""`envcheck bundle`: write the health check and a matrix as one file."""
 
 import argparse
 
-from envcheck import bundle
+from envcheck.bundle import build_bundle
+from envcheck.cli.options import add_matrix_option
 from envcheck.outputs import OutputKind
-from envcheck.run import pipeline
+from envcheck.run.pipeline import Options
 
 EXAMPLES = ("envcheck bundle --matrix envcheck.toml -o envcheck.pyz",)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--matrix",
-        action="append",
-        default=[],
-        metavar="NAME|FILE",
-        help="a shipped matrix, or a TOML file; several are merged in order",
-    )
+    add_matrix_option(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -28,6 +23,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    matrix = pipeline.Options(matrix=arguments.matrix).load_matrix()
-    arguments.outputs.write({OutputKind.BUNDLE: bundle.build(matrix)})
+    matrix = Options(matrix=arguments.matrix).load_matrix()
+    arguments.outputs.write({OutputKind.BUNDLE: build_bundle(matrix)})
     return 0

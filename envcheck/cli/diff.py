@@ -1,14 +1,19 @@
-"""`envcheck diff`."""
+"""`envcheck diff`: show what changed between two targets."""
 
 import argparse
 import sys
 from dataclasses import replace
 from functools import cache
 
-from envcheck.cli.options import add_target_options, add_verdict_options, options_of
+from envcheck.cli.options import (
+    add_output_options,
+    add_target_options,
+    add_verdict_options,
+    options_of,
+)
 from envcheck.core.redaction import Redactor
 from envcheck.core.variables import rewritten
-from envcheck.diff import compare as diff
+from envcheck.diff.compare import compare
 from envcheck.diff.model import Difference
 from envcheck.diff.terminal import show_difference
 from envcheck.matrix import Matrix
@@ -16,13 +21,15 @@ from envcheck.model.progress import Progress
 from envcheck.model.report import Inspected
 from envcheck.outputs import OutputKind
 from envcheck.plugins.loading import load_plugins
-from envcheck.report import secrets, terminal
+from envcheck.report import secrets
+from envcheck.report.console import make_console, showing_progress
 from envcheck.run import pipeline
 from envcheck.targets.saved.target import is_saved
 
 EXAMPLES = (
     "envcheck diff train:1.4 train:1.5",
-    "envcheck diff good.json train:1.5 --matrix envcheck.toml    # good.json: from inspect or validate --json",
+    "envcheck diff good.json train:1.5 --matrix envcheck.toml"
+    "    # good.json: from inspect or validate --json",
     "envcheck diff ssh://gpu01 ssh://gpu02 -v",
 )
 
@@ -34,29 +41,84 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("before", metavar="A", help="the target that works, or its saved facts")
     parser.add_argument("after", metavar="B", help="the one to compare with it")
-    add_target_options(parser, "cut no list, and show each finding's evidence")
+    add_target_options(parser)
+    add_output_options(parser, verbose_help="cut no list, and show each finding's evidence")
     add_verdict_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    names, options = [arguments.before, arguments.after], options_of(arguments)
-    options = replace(options, beside=names)  # an option may be meant for the other side
+    names = [arguments.before, arguments.after]
+    # Each side is inspected alone, but an option may be meant for the other side.
+    options = replace(options_of(arguments), other_targets=names)
     matrix = options.load_matrix()
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
-    with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
-        before, after = _inspect_alike(names, options, matrix, progress)
+
+    with showing_progress(quiet=arguments.quiet) as progress:
+        before, after = _inspect_comparably(names, options, matrix, progress)
+
     with pipeline.blame_saved_facts([before, after]):
-        difference = diff.compare(
-            before, after, matrix, options.tier, options.strict, rules=load_plugins().rules
+        difference = compare(
+            before,
+            after,
+            matrix,
+            asked_tier=options.tier,
+            strict=options.strict,
+            rules=load_plugins().rules,
         )
-    difference = _redact(difference, arguments.redactor)
+    difference = _redact_difference(difference, arguments.redactor)
+
     if arguments.json:
         arguments.outputs.write({OutputKind.DIFFERENCE: secrets.render_json(difference.to_json())})
-    show_difference(terminal.console(sys.stdout), difference, arguments.verbose, arguments.quiet)
+
+    console = make_console(sys.stdout)
+    show_difference(console, difference, verbose=arguments.verbose, quiet=arguments.quiet)
     return difference.exit_status
 
 
-def _redact(difference: Difference, redactor: Redactor) -> Difference:
+def _inspect_comparably(
+    names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress
+) -> list[Inspected]:
+    """Inspect both sides, so that either both have had their ENTRYPOINT run or neither has."""
+    targets = _inspect_sides(names, options, matrix, progress)
+
+    has_static_side = any(target.facts and target.facts.tier == "static" for target in targets)
+    if options.tier or not has_static_side:
+        return targets
+
+    # At tier static no ENTRYPOINT is run, so the other side is read again without its own.
+    static_options = replace(options, tier="static")
+    for index, name in enumerate(names):
+        if _has_run_entrypoint(targets[index]):
+            targets[index] = pipeline.inspect(name, static_options, matrix, progress)
+
+    return targets
+
+
+def _inspect_sides(
+    names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress
+) -> list[Inspected]:
+    # If one side is live, --env and --python are meant for it. Saved facts got theirs when they
+    # were collected.
+    saved_options = options
+    if not all(map(is_saved, names)):
+        saved_options = replace(options, env={}, python=None)
+
+    targets = []
+    for name in names:
+        side_options = saved_options if is_saved(name) else options
+        targets.append(pipeline.inspect(name, side_options, matrix, progress))
+    return targets
+
+
+def _has_run_entrypoint(target: Inspected) -> bool:
+    """Return whether a live target's facts were collected inside its ENTRYPOINT."""
+    facts = target.facts
+    if target.origin or not facts or facts.tier == "static":
+        return False
+    return bool(facts.activation and facts.activation.applied)
+
+
+def _redact_difference(difference: Difference, redactor: Redactor) -> Difference:
     difference = replace(
         difference,
         new=secrets.redact_findings(difference.new, redactor),
@@ -65,29 +127,3 @@ def _redact(difference: Difference, redactor: Redactor) -> Difference:
         standing=secrets.redact_findings(difference.standing, redactor),
     )
     return rewritten(difference, cache(redactor.name))
-
-
-def _inspect_alike(
-    names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress
-) -> list[Inspected]:
-    """Beside a side at tier static, whose ENTRYPOINT was not run, the other is read without its own as well."""
-    # --env and --python are for the live side. Saved facts got theirs when they were gathered.
-    as_saved = options if all(map(is_saved, names)) else replace(options, env={}, python=None)
-    targets = [
-        pipeline.inspect(name, as_saved if is_saved(name) else options, matrix, progress)
-        for name in names
-    ]
-    if options.tier or not any(
-        target.facts and target.facts.tier == "static" for target in targets
-    ):
-        return targets
-    static = replace(options, tier="static")
-    return [
-        pipeline.inspect(name, static, matrix, progress) if _was_activated(target) else target
-        for name, target in zip(names, targets, strict=True)
-    ]
-
-
-def _was_activated(target: Inspected) -> bool:
-    facts = None if target.origin else target.facts
-    return bool(facts and facts.tier != "static" and facts.activation and facts.activation.applied)

@@ -1,12 +1,13 @@
-"""`envcheck explain`."""
+"""`envcheck explain`: describe a rule, or list them all."""
 
 import argparse
 import difflib
 import sys
+from collections.abc import Iterable
 
 from envcheck.errors import UsageError
 from envcheck.plugins.loading import load_plugins
-from envcheck.report import terminal
+from envcheck.report.console import make_console, show_paragraphs, show_table
 
 EXAMPLES = ("envcheck explain", "envcheck explain library-shadowed")
 
@@ -19,15 +20,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     rules = load_plugins().rules
+    console = make_console(sys.stdout)
+
     if arguments.rule is None:
-        rows: list[tuple[str, ...]] = [(name, rule.summary) for name, rule in sorted(rules.items())]
-        terminal.show_table(terminal.console(sys.stdout), "Rules", rows)
-    elif arguments.rule in rules:
-        terminal.show_prose(
-            terminal.console(sys.stdout), f"{arguments.rule}: {rules[arguments.rule].description}"
-        )
-    else:
-        near = difflib.get_close_matches(arguments.rule, rules, cutoff=0.5)
-        hint = f"Did you mean {near[0]}?" if near else "`envcheck explain` lists them."
+        rows = [(name, rule.summary) for name, rule in sorted(rules.items())]
+        show_table(console, "Rules", rows)
+        return 0
+
+    if arguments.rule not in rules:
+        hint = _suggest_rule(arguments.rule, rules)
         raise UsageError(f"There is no rule {arguments.rule!r}. {hint}")
+
+    show_paragraphs(console, f"{arguments.rule}: {rules[arguments.rule].description}")
     return 0
+
+
+def _suggest_rule(typed_name: str, rule_names: Iterable[str]) -> str:
+    close_names = difflib.get_close_matches(typed_name, rule_names, cutoff=0.5)
+    if close_names:
+        return f"Did you mean {close_names[0]}?"
+    return "`envcheck explain` lists them."

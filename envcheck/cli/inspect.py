@@ -1,15 +1,16 @@
-"""`envcheck inspect`."""
+"""`envcheck inspect`: show a target's facts, without judging them."""
 
 import argparse
 import sys
 
-from envcheck.cli.options import TARGET, add_target_options, options_of
+from envcheck.cli.options import TARGET_HELP, add_output_options, add_target_options, options_of
 from envcheck.errors import TargetError
 from envcheck.model.report import SCHEMA, Report
-from envcheck.node_names import ranges
 from envcheck.outputs import OutputKind
-from envcheck.report import secrets, terminal
+from envcheck.report import secrets
+from envcheck.report.console import make_console, showing_progress
 from envcheck.report.inspection import show_inspection
+from envcheck.report.text import format_names
 from envcheck.run import pipeline
 
 EXAMPLES = (
@@ -21,29 +22,40 @@ EXAMPLES = (
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", nargs="?", default="node", metavar="TARGET", help=TARGET)
-    add_target_options(parser, "also list every library of every entry point")
+    parser.add_argument("target", nargs="?", default="node", metavar="TARGET", help=TARGET_HELP)
+    add_target_options(parser)
+    add_output_options(parser, verbose_help="also list every library of every entry point")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
     matrix = options.load_matrix()
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
-    with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
+
+    with showing_progress(quiet=arguments.quiet) as progress:
         targets = pipeline.inspect_all(arguments.target, options, matrix, progress)
-    report = secrets.redact_report(Report(tuple(targets), ()), arguments.redactor)
-    errors = [target.error for target in report.targets if target.error is not None]
-    if arguments.json and len(errors) < len(targets):
-        saved = {"schema": SCHEMA, "targets": [target.to_json() for target in report.targets]}
-        arguments.outputs.write({OutputKind.FACTS: secrets.render_json(saved)})
+    report = secrets.redact_report(Report(tuple(targets), findings=()), arguments.redactor)
+
+    has_any_facts = any(target.error is None for target in report.targets)
+    if arguments.json and has_any_facts:
+        document = {"schema": SCHEMA, "targets": [target.to_json() for target in report.targets]}
+        arguments.outputs.write({OutputKind.FACTS: secrets.render_json(document)})
+
     if not arguments.quiet:
         with pipeline.blame_saved_facts(targets):
-            show_inspection(terminal.console(sys.stdout), report, arguments.verbose)
-    if errors:
-        unseen = ranges(
-            (target.name for target in report.targets if target.facts is None), terminal.MOST_RANGES
-        )
-        raise TargetError(
-            errors[0] if len(errors) == 1 else f"{unseen} could not be inspected. {errors[0]}"
-        )
+            show_inspection(make_console(sys.stdout), report, verbose=arguments.verbose)
+
+    _require_all_inspected(report)
     return 0
+
+
+def _require_all_inspected(report: Report) -> None:
+    """Raise TargetError with the first error, if any target has one."""
+    errors = [target.error for target in report.targets if target.error is not None]
+    if not errors:
+        return
+    if len(errors) == 1:
+        raise TargetError(errors[0])
+
+    names = format_names(target.name for target in report.targets if target.facts is None)
+    raise TargetError(f"{names} could not be inspected. {errors[0]}")

@@ -1,6 +1,7 @@
 """The `envcheck` command. Errors become a message and an exit status here, and nowhere else.
 
-`health` runs every few seconds, so this module imports next to nothing until it knows the subcommand.
+`health` runs every few seconds, so this module imports next to nothing until it knows the
+subcommand.
 """
 
 from __future__ import annotations
@@ -45,39 +46,47 @@ exit status:
   1  failed
   2  bad usage or matrix
   3  a target could not be inspected"""
+_INTERRUPTED_STATUS = 128 + signal.SIGINT  # as a shell reports it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's own, and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if words[:1] == ["health"]:  # which has exit statuses of its own, for bad usage too
+
+    # `health` has exit statuses of its own, for bad usage too.
+    if words[:1] == ["health"]:
         from envcheck.cli import health
 
         return health.main(words[1:])
 
     try:
-        status = _run(words)
+        return _run_and_report_errors(words)
     except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
+        return _INTERRUPTED_STATUS
     finally:
         if argv is None:  # this process is ending, and Ctrl-C could now only add a traceback
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-    return status
 
 
-def _run(words: list[str]) -> int:
+def _run_and_report_errors(words: list[str]) -> int:
+    """Run the command with its output redacted, and turn an error into one line and a status."""
     from envcheck import streams
     from envcheck.cli.destinations import find_outputs
+    from envcheck.cli.parser import split_at_dashes
     from envcheck.core.redaction import Redactor
 
+    # This comes before parsing, so that even bad usage leaves no earlier run's verdict behind.
     outputs = find_outputs(words)
-    if not _asks_for_help(words):
+    own_words, _ = split_at_dashes(words)
+    if "-h" not in own_words and "--help" not in own_words:
         outputs.remove_earlier()
 
     redactor = Redactor()
     redactor.add_command_line(words)
-    with streams.guarded(redactor.name):
+
+    with streams.guard_streams(redactor.name):
         try:
-            status = _execute(words, outputs, redactor)
+            status = _execute_command(words, outputs, redactor)
             if status == 0:
                 streams.require_written()
             return status
@@ -93,19 +102,12 @@ def _run(words: list[str]) -> int:
             raise
 
 
-def _asks_for_help(words: list[str]) -> bool:
-    return any(word in ("-h", "--help") for word in _split_at_dashes(words)[0])
+def _execute_command(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
+    """Parse the command line, check its outputs, and call the subcommand's `execute`."""
+    from envcheck.cli.destinations import take_pytest_junit_paths
+    from envcheck.cli.parser import split_at_dashes
 
-
-def _split_at_dashes(words: list[str]) -> tuple[list[str], list[str]]:
-    end = words.index("--") if "--" in words else len(words)
-    return words[:end], words[end + 1 :]
-
-
-def _execute(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
-    from envcheck.cli.destinations import take_pytests_junit
-
-    own_words, pytest_words = _split_at_dashes(words)
+    own_words, pytest_words = split_at_dashes(words)
     arguments = _parse(own_words)
     if pytest_words and "pytest" not in arguments:
         raise UsageError(
@@ -113,8 +115,9 @@ def _execute(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
         )
 
     outputs.check()
-    _, remaining_words = take_pytests_junit(words)
-    arguments.pytest = _split_at_dashes(remaining_words)[1]
+
+    _, words_without_junit = take_pytest_junit_paths(words)
+    _, arguments.pytest = split_at_dashes(words_without_junit)
     arguments.outputs = outputs
     arguments.redactor = redactor
     return int(arguments.execute(arguments))
@@ -127,31 +130,55 @@ def _print_error(message: str, redactor: Redactor) -> None:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    """Return the arguments that come before `--`. On bad usage, print it and exit with status 2."""
+    parser, command_parsers = _make_parsers()
+
+    command = words[0] if words else ""
+    if command in command_parsers:
+        _configure_command(command, command_parsers[command])
+
+    # argparse leaves a positional argument over if an option has come between it and the last one.
+    arguments, leftovers = parser.parse_known_args(words)
+    if not leftovers:
+        return arguments
+
+    has_unknown_option = any(word.startswith("-") for word in leftovers)
+    if has_unknown_option or "targets" not in arguments:
+        message = f"unrecognized arguments: {' '.join(leftovers)}"
+        command_parsers.get(command, parser).error(message)
+
+    arguments.targets += leftovers
+    return arguments
+
+
+def _make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Return the main parser, and a parser with no arguments yet for each subcommand."""
     import argparse
 
     from envcheck.cli.parser import Parser
 
-    layout = argparse.RawDescriptionHelpFormatter
-    about = "Tells whether a GPU image or node will run your job."
+    formatter = argparse.RawDescriptionHelpFormatter
     parser: argparse.ArgumentParser = Parser(
-        prog="envcheck", description=about, epilog=_EPILOG, formatter_class=layout
+        prog="envcheck",
+        description="Tells whether a GPU image or node will run your job.",
+        epilog=_EPILOG,
+        formatter_class=formatter,
     )
     parser.add_argument("--version", action="version", version=f"envcheck {VERSION}")
+
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, formatter_class=layout, allow_abbrev=False
-        )
-        if words[:1] == [name]:
-            module = importlib.import_module(f"envcheck.cli.{name}")
-            command.description = f"{summary[0].upper()}{summary[1:]}."
-            command.epilog = "\n  ".join(["examples:", *module.EXAMPLES])
-            command.set_defaults(execute=module.execute)
-            module.configure(command)
-    # argparse takes no positional argument once an option has come between two of them.
-    arguments, rest = parser.parse_known_args(words)
-    if rest and ("targets" not in arguments or any(word.startswith("-") for word in rest)):
-        commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        arguments.targets += rest
-    return arguments
+        commands.add_parser(name, help=summary, formatter_class=formatter, allow_abbrev=False)
+
+    return parser, commands.choices
+
+
+def _configure_command(name: str, parser: argparse.ArgumentParser) -> None:
+    """Import a subcommand's module, and let it add its arguments."""
+    module = importlib.import_module(f"envcheck.cli.{name}")
+    summary = COMMANDS[name]
+
+    parser.description = f"{summary[0].upper()}{summary[1:]}."
+    parser.epilog = "\n  ".join(["examples:", *module.EXAMPLES])
+    parser.set_defaults(execute=module.execute)
+    module.configure(parser)

@@ -1,12 +1,12 @@
-"""`envcheck matrix`."""
+"""`envcheck matrix`: print a matrix with `extends` resolved, or list the shipped ones."""
 
 import argparse
 import sys
 
 from envcheck import streams
 from envcheck.matrix import files, flat
-from envcheck.report import terminal
-from envcheck.run.pipeline import waivable
+from envcheck.report.console import make_console, show_table
+from envcheck.run.pipeline import list_waivable_rules
 
 EXAMPLES = (
     "envcheck matrix",
@@ -23,8 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.matrix is None:
-        rows: list[tuple[str, ...]] = [(name, files.summary(name)) for name in files.shipped()]
-        terminal.show_table(terminal.console(sys.stdout), "Shipped matrices", rows)
-        return 0
-    streams.print_document(flat.resolved(arguments.matrix, waivable()))
+        rows = [(name, files.summary(name)) for name in files.shipped()]
+        show_table(make_console(sys.stdout), "Shipped matrices", rows)
+    else:
+        streams.print_document(flat.resolved(arguments.matrix, list_waivable_rules()))
+
     return 0

@@ -1,18 +1,20 @@
-"""The arguments that say how a target is looked at, which several commands share."""
+"""The options that several commands share."""
 
 import argparse
 import math
 from dataclasses import fields
 
 from envcheck.core.plan import TIERS, Plan
-from envcheck.run import pipeline
+from envcheck.run.pipeline import Options, parse_env
 from envcheck.targets.container.engine import ENGINES
 from envcheck.targets.schemes import KINDS
 
-TARGET = f"{KINDS} (the default)"
+TARGET_HELP = f"{KINDS} (the default)"
+_MAX_TIMEOUT = 86400  # seconds: one day
 
 
-def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
+def add_matrix_option(parser: argparse.ArgumentParser) -> None:
+    """Add --matrix."""
     parser.add_argument(
         "--matrix",
         action="append",
@@ -20,6 +22,11 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
         metavar="NAME|FILE",
         help="a shipped matrix, or a TOML file; several are merged in order",
     )
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how a target is inspected."""
+    add_matrix_option(parser)
     parser.add_argument("--tier", choices=TIERS, help="default: the deepest that the target allows")
     parser.add_argument(
         "--env",
@@ -29,33 +36,41 @@ def add_target_options(parser: argparse.ArgumentParser, verbose: str) -> None:
         help="a variable as the job would have it",
     )
     parser.add_argument("--python", metavar="PATH", help="the job's Python, in the target")
+
     parser.add_argument("--engine", choices=ENGINES, help="default: the one that is installed")
     parser.add_argument(
         "--engine-option",
         action="append",
         default=[],
         dest="engine_options",
-        type=_engine_option,
+        type=_parse_engine_option,
         metavar="OPTION",
         help="for the engine, Apptainer, ssh or Slurm, such as --engine-option=--gpus=device=0",
     )
     parser.add_argument("--platform", help="of a multi-platform image, such as linux/arm64")
+
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=_parse_timeout,
         default=Plan.timeout,
         metavar="SECONDS",
         help="for each import (default: %(default)g)",
     )
+
+
+def add_output_options(parser: argparse.ArgumentParser, verbose_help: str) -> None:
+    """Add --json, --verbose and --quiet."""
     parser.add_argument("--json", action="append", metavar="FILE", help="write JSON")
-    loudness = parser.add_mutually_exclusive_group()
-    loudness.add_argument("-v", "--verbose", action="store_true", help=verbose)
-    loudness.add_argument(
+
+    verbosity = parser.add_mutually_exclusive_group()
+    verbosity.add_argument("-v", "--verbose", action="store_true", help=verbose_help)
+    verbosity.add_argument(
         "-q", "--quiet", action="store_true", help="show no progress, and only what fails"
     )
 
 
 def add_verdict_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how a target is judged."""
     parser.add_argument(
         "--host",
         action="append",
@@ -67,29 +82,35 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
-def options_of(arguments: argparse.Namespace) -> pipeline.Options:
-    """An argument sets the field of its own name."""
-    given = {
-        field.name: getattr(arguments, field.name)
-        for field in fields(pipeline.Options)
-        if field.name in arguments
-    }
-    return pipeline.Options(**{**given, "env": pipeline.parse_env(arguments.env)})
+def options_of(arguments: argparse.Namespace) -> Options:
+    """Return the options of a run. Each argument sets the field of the same name."""
+    values = {}
+    for field in fields(Options):
+        if field.name in arguments:
+            values[field.name] = getattr(arguments, field.name)
+
+    values["env"] = parse_env(arguments.env)
+    return Options(**values)
 
 
-def _engine_option(text: str) -> str:
-    """A bare word would be taken for the image."""
-    if not text.startswith("-") or text in ("-", "--") or " " in text.partition("=")[0]:
+def _parse_engine_option(text: str) -> str:
+    """Accept exactly one option. The engine would take a bare word for the image."""
+    name = text.partition("=")[0]
+    if not text.startswith("-") or text in ("-", "--") or " " in name:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not one option; write it as --engine-option=--name=value"
         )
     return text
 
 
-def _seconds(text: str) -> float:
+def _parse_timeout(text: str) -> float:
     try:
-        if math.isfinite(float(text)) and 0 < float(text) <= 86400:
-            return float(text)
+        seconds = float(text)
     except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds between 0 and 86400")
+        seconds = math.nan  # which is in no range
+
+    if not 0 < seconds <= _MAX_TIMEOUT:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number of seconds between 0 and {_MAX_TIMEOUT}"
+        )
+    return seconds

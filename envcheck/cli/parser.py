@@ -1,13 +1,23 @@
 """The parser of the command line, which drops nothing that was typed and quotes no secret."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from envcheck.core.redaction import Redactor
 
 
+def split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the words before `--`, which are envcheck's, and pytest's words after it."""
+    if "--" not in words:
+        return list(words), []
+
+    index = words.index("--")
+    return list(words[:index]), list(words[index + 1 :])
+
+
 class _StoreOnce(argparse.Action):
-    """argparse by itself keeps the last of two values, and says nothing."""
+    """Stores an option's value, and refuses a second one. argparse would silently keep the last."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -28,9 +38,11 @@ class _StoreOnce(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
+    """An ArgumentParser that refuses a repeated option, and redacts its error messages."""
+
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self.register("action", None, _StoreOnce)
+        self.register("action", None, _StoreOnce)  # the default action
         self._redactor = Redactor()
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:

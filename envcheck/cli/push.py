@@ -1,15 +1,16 @@
-"""`envcheck push`: the gate."""
+"""`envcheck push`: judge an image, and push it only if it passes."""
 
 import argparse
 import shutil
 from dataclasses import replace
+from functools import partial
 
 from envcheck import streams
 from envcheck.cli import validate
 from envcheck.errors import EnvcheckError, TargetError, UsageError
 from envcheck.model.report import Report
 from envcheck.outputs import OutputKind
-from envcheck.push import find_image, push
+from envcheck.push import PinnedImage, find_image, push_image
 from envcheck.targets.container.engine import Engine
 
 EXAMPLES = (
@@ -35,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--skopeo", action="store_true", help="push by id with skopeo, where Docker goes by name"
     )
+
     validate.add_options(parser)
 
 
@@ -42,42 +44,52 @@ def execute(arguments: argparse.Namespace) -> int:
     engine = Engine(arguments.engine)
     if arguments.skopeo and engine.name == "docker" and not shutil.which("skopeo"):
         raise UsageError("--skopeo needs skopeo on PATH, so nothing was pushed. Install it.")
+
     image = find_image(engine, arguments.image, arguments.to, arguments.platform)
-    pinned = f"docker://{image.id}"
+
+    status = _validate_image(image, arguments)
+    if status:
+        print(f"NOT PUSHED  {image.destination}")
+        return status
+
+    print(f"pushing {image.id} as {image.destination}", flush=True)
+    reference = push_image(engine, image, with_skopeo=arguments.skopeo)
+    print(f"PUSHED  {reference}", flush=True)
+
     try:
-        status = validate.judge(
-            arguments, [pinned], lambda report: _renamed(report, pinned, arguments.image)
-        )
+        arguments.outputs.write({OutputKind.DIGEST: f"{reference}\n".encode()})
+        streams.require_written()
+    except UsageError as error:
+        # The exit status of a UsageError would say that nothing was pushed.
+        raise TargetError(f"{reference} was pushed. {error}") from None
+
+    return 0
+
+
+def _validate_image(image: PinnedImage, arguments: argparse.Namespace) -> int:
+    """Validate the image by its id, since its name may move, and return the exit status."""
+    pinned_name = f"docker://{image.id}"
+    # The report has the user's name for the image, so that it matches a report of `validate`.
+    rename = partial(_rename_target, old_name=pinned_name, new_name=arguments.image)
+
+    try:
+        status = validate.validate_and_report(arguments, [pinned_name], rename_targets=rename)
         if status == 0:
             streams.require_written()
     except EnvcheckError as error:
         raise type(error)(f"{error}\nNothing was pushed.") from None
-    if status:
-        print(f"NOT PUSHED  {image.destination}")
-        return status
-    print(f"pushing {image.id} as {image.destination}", flush=True)
-    pushed = push(engine, image, arguments.skopeo)
-    print(f"PUSHED  {pushed}", flush=True)
-    try:
-        arguments.outputs.write({OutputKind.DIGEST: f"{pushed}\n".encode()})
-        streams.require_written()
-    except UsageError as error:  # whose exit status would say that nothing was pushed
-        raise TargetError(f"{pushed} was pushed. {error}") from None
-    return 0
+
+    return status
 
 
-def _renamed(report: Report, pinned: str, name: str) -> Report:
-    """Under the user's name for it, so that its cases are those of `validate`."""
-    findings = (
-        replace(
-            found,
-            target=name if found.target == pinned else found.target,
-            subject=name if found.subject == pinned else found.subject,
-        )
-        for found in report.findings
-    )
-    return replace(
-        report,
-        targets=tuple(replace(each, name=name) for each in report.targets),
-        findings=tuple(findings),
-    )
+def _rename_target(report: Report, old_name: str, new_name: str) -> Report:
+    findings = []
+    for finding in report.findings:
+        if finding.target == old_name:
+            finding = replace(finding, target=new_name)
+        if finding.subject == old_name:
+            finding = replace(finding, subject=new_name)
+        findings.append(finding)
+
+    targets = tuple(replace(target, name=new_name) for target in report.targets)
+    return replace(report, targets=targets, findings=tuple(findings))

@@ -1,11 +1,11 @@
-"""`envcheck schema`."""
+"""`envcheck schema`: print the JSON Schema of matrices or of reports."""
 
 import argparse
 import json
 
 from envcheck.matrix.schema import matrix_schema
 from envcheck.report.schema import report_schema
-from envcheck.run.pipeline import waivable
+from envcheck.run.pipeline import list_waivable_rules
 
 EXAMPLES = ("envcheck schema matrix > envcheck.schema.json", "envcheck schema report")
 
@@ -20,5 +20,6 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def as_json(name: str) -> str:
-    schema = matrix_schema(waivable()) if name == "matrix" else report_schema()
+    """Return the schema of the format "matrix" or "report", as the text of a JSON file."""
+    schema = matrix_schema(list_waivable_rules()) if name == "matrix" else report_schema()
     return json.dumps(schema, indent=1) + "\n"

@@ -1,4 +1,4 @@
-"""`envcheck validate`."""
+"""`envcheck validate`: judge targets, write the reports and show the verdict."""
 
 import argparse
 import os
@@ -6,8 +6,14 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from envcheck.cli.destinations import REPORTS
-from envcheck.cli.options import TARGET, add_target_options, add_verdict_options, options_of
+from envcheck.cli.destinations import REPORT_FORMATS
+from envcheck.cli.options import (
+    TARGET_HELP,
+    add_output_options,
+    add_target_options,
+    add_verdict_options,
+    options_of,
+)
 from envcheck.core.redaction import Redactor
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
@@ -17,6 +23,7 @@ from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.pytest_plugin.runner import run_pytest
 from envcheck.report import junit, secrets, terminal
+from envcheck.report.console import make_console, showing_progress
 from envcheck.report.text import printable_error
 from envcheck.run import pipeline
 
@@ -29,15 +36,16 @@ EXAMPLES = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [TARGET...] [options] [-- PYTEST ARGS]"
-    parser.add_argument("targets", nargs="*", metavar="TARGET", help=TARGET)
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=TARGET_HELP)
     add_options(parser)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_target_options(parser, "also list what passed")
+    """Add the options of `validate`, which `push` has too."""
+    add_target_options(parser)
+    add_output_options(parser, verbose_help="also list what passed")
     add_verdict_options(parser)
 
-    names = ", ".join(name for _, name in REPORTS.values())
     parser.add_argument("--junit", action="append", metavar="FILE", help="write JUnit XML")
     parser.add_argument(
         "--html", action="append", metavar="FILE", help="write one page that needs no network"
@@ -45,18 +53,23 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--markdown", action="append", metavar="FILE", help="write a summary for a pull request"
     )
-    parser.add_argument("--report-dir", action="append", metavar="DIR", help=f"write {names} there")
-    parser.set_defaults(pytest=[])
+
+    file_names = ", ".join(report.file_name for report in REPORT_FORMATS)
+    parser.add_argument(
+        "--report-dir", action="append", metavar="DIR", help=f"write {file_names} there"
+    )
+
+    parser.set_defaults(pytest=[])  # the command takes words after --
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    return judge(arguments, arguments.targets or ["node"])
+    return validate_and_report(arguments, arguments.targets or ["node"])
 
 
-def judge(
+def validate_and_report(
     arguments: argparse.Namespace,
     names: Sequence[str],
-    relabel: Callable[[Report], Report] = lambda report: report,
+    rename_targets: Callable[[Report], Report] | None = None,
 ) -> int:
     """Validate the targets, write the reports, show the verdict and return the exit status."""
     options = options_of(arguments)
@@ -64,16 +77,22 @@ def judge(
     redactor: Redactor = arguments.redactor
     secrets.add_given_secrets(redactor, options.env, matrix)
 
-    with terminal.showing_progress(terminal.console(sys.stderr), arguments.quiet) as progress:
+    with showing_progress(quiet=arguments.quiet) as progress:
         report = pipeline.validate(names, options, matrix, progress)
-    report = secrets.redact_report(relabel(report), redactor)
+
+    if rename_targets:
+        report = rename_targets(report)
+    report = secrets.redact_report(report, redactor)
 
     tests = TestRun(Ending.PASSED)
     if arguments.pytest:
         tests = _run_tests(report, options, arguments.pytest, redactor)
 
-    kinds = [kind for kind in arguments.outputs.kinds if kind is not OutputKind.DIGEST]
-    contents = {kind: _render(kind, report, matrix, tests) for kind in kinds}
+    contents = {}
+    for kind in arguments.outputs.kinds:
+        if kind is not OutputKind.DIGEST:  # `push` writes that one afterwards
+            contents[kind] = _render_report(kind, report, matrix, tests)
+
     try:
         arguments.outputs.write(contents)
     except UsageError:
@@ -81,34 +100,29 @@ def judge(
         raise
 
     _show_verdict(report, tests, arguments)
-    return report.exit_status or int(not tests.passed)
+    if report.exit_status:
+        return report.exit_status
+    return 0 if tests.passed else 1
 
 
 def _run_tests(
     report: Report, options: pipeline.Options, pytest_words: Sequence[str], redactor: Redactor
 ) -> TestRun:
-    # A test may print this machine's variables. Elsewhere they are left alone: CACHE_KEY may be an image's tag.
-    tests_redactor = Redactor()
-    tests_redactor.add_spellings(redactor.secrets)
-    tests_redactor.add_environment(os.environ)
+    """Run pytest with the words after `--`, and return its result with the merged JUnit report."""
+    # A test may print this machine's variables, so their secrets are hidden in its output. They are
+    # not hidden elsewhere, since the value of CACHE_KEY, say, may be an image's tag.
+    test_redactor = Redactor()
+    test_redactor.add_spellings(redactor.secrets)
+    test_redactor.add_environment(os.environ)
 
-    tests = run_pytest(report, options, pytest_words, tests_redactor)
-    problem = printable_error(tests.problem, tests_redactor)
-    return replace(
-        tests, problem=problem, junit=junit.merged(report, tests.junit, problem, tests_redactor)
-    )
+    tests = run_pytest(report, options, pytest_words, test_redactor)
 
-
-def _show_verdict(report: Report, tests: TestRun, arguments: argparse.Namespace) -> None:
-    if tests.problem:
-        print(f"envcheck: {tests.problem}")
-
-    terminal.show_report(terminal.console(sys.stdout), report, arguments.verbose, arguments.quiet)
-    if not tests.passed and not report.exit_status:
-        print("FAIL  envcheck's own checks passed, and pytest's run did not.")
+    problem = printable_error(tests.problem, test_redactor)
+    merged_junit = junit.render_with_tests(report, tests.junit, problem, test_redactor)
+    return replace(tests, problem=problem, junit=merged_junit)
 
 
-def _render(kind: OutputKind, report: Report, matrix: Matrix, tests: TestRun) -> bytes:
+def _render_report(kind: OutputKind, report: Report, matrix: Matrix, tests: TestRun) -> bytes:
     if kind is OutputKind.REPORT:
         return secrets.render_json(report.to_json())
 
@@ -118,10 +132,21 @@ def _render(kind: OutputKind, report: Report, matrix: Matrix, tests: TestRun) ->
         from envcheck.report import html, markdown  # Jinja takes long to import
         from envcheck.report.overview import Overview
 
-        overview = Overview(report, matrix, tests.passed)
-        text = (
-            html.render(overview, load_plugins().rules)
-            if kind is OutputKind.HTML
-            else markdown.render(overview)
-        )
+        overview = Overview(report, matrix, tests_passed=tests.passed)
+        if kind is OutputKind.HTML:
+            text = html.render(overview, load_plugins().rules)
+        else:
+            text = markdown.render(overview)
+
     return text.encode("utf-8", "backslashreplace")
+
+
+def _show_verdict(report: Report, tests: TestRun, arguments: argparse.Namespace) -> None:
+    if tests.problem:
+        print(f"envcheck: {tests.problem}")
+
+    console = make_console(sys.stdout)
+    terminal.show_report(console, report, arguments.verbose, arguments.quiet)
+
+    if not tests.passed and not report.exit_status:
+        print("FAIL  envcheck's own checks passed, and pytest's run did not.")

@@ -9,7 +9,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-_MAX_LINKS = 40
+_MAX_LINKS = 40  # as many symbolic links as Linux follows in one path
+_DESCRIPTOR_NUMBER = re.compile("[0-9]{1,9}")
 
 
 def resolve(path: Path) -> Path:
@@ -18,7 +19,7 @@ def resolve(path: Path) -> Path:
 
 
 def is_stream(path: Path) -> bool:
-    """Return whether the path is an open descriptor, a pipe or a device, none of which may be replaced."""
+    """Return whether the path is an open descriptor, a pipe or a device, which is not replaced."""
     if _find_descriptor(path) is not None:
         return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
@@ -43,15 +44,14 @@ def check_writable(path: Path) -> None:
 def write(path: Path, data: bytes) -> None:
     """Write the data, or raise OSError."""
     if not is_stream(path):
-        _replace(resolve(path), data)
+        _replace_atomically(resolve(path), data)
         return
 
     descriptor = _find_descriptor(path)
-    # A reader that has left, as `head` does, wants no more.
-    with (
-        contextlib.suppress(BrokenPipeError),
-        open(path if descriptor is None else os.dup(descriptor), "wb") as stream,
-    ):
+    destination = path if descriptor is None else os.dup(descriptor)
+
+    # A reader that has closed the pipe, as `head` does, wants no more.
+    with contextlib.suppress(BrokenPipeError), open(destination, "wb") as stream:
         stream.write(data)
 
 
@@ -72,29 +72,33 @@ def _check_file(path: Path) -> None:
         probe.write(b"\n")  # a full disk still takes an empty file
 
 
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".envcheck-{uuid.uuid4().hex[:12]}")
+def _replace_atomically(path: Path, data: bytes) -> None:
+    temporary = path.with_name(f".envcheck-{uuid.uuid4().hex[:12]}")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())  # NFS and quotas may report a full disk only now
 
         if data.startswith(b"#!"):
-            draft.chmod(0o755)  # COPY keeps the mode, and any user may have to run it
-        draft.replace(path)
+            temporary.chmod(0o755)  # COPY keeps the mode, and any user may have to run it
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _find_descriptor(path: Path) -> int | None:
-    """Return the number behind /dev/stdout and the like. Opening it anew would empty a file that it is sent to."""
+    """Return the file descriptor behind a path such as /dev/stdout, or None if there is none.
+
+    Opening such a path again would empty the file that the descriptor is redirected to.
+    """
     for _ in range(_MAX_LINKS):
-        if re.fullmatch("[0-9]{1,9}", path.name) and resolve(path.parent) == resolve(
-            Path("/dev/fd")
-        ):
+        is_number = _DESCRIPTOR_NUMBER.fullmatch(path.name)
+        if is_number and resolve(path.parent) == resolve(Path("/dev/fd")):
             return int(path.name)
+
         if not os.path.islink(path):
             break
         path = path.parent / path.readlink()
+
     return None

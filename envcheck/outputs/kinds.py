@@ -1,14 +1,16 @@
-"""The kinds of file that envcheck writes, and how an earlier one is told from a file that is the user's."""
+"""The kinds of file that envcheck writes, and how to tell them from the user's own files."""
 
 import re
 import zipfile
 from enum import Enum
 from pathlib import Path
 
-_ENDS = 4096  # bytes that are read at each end of a file
+_SAMPLE_SIZE = 4096  # bytes that are read at each end of a file
 
 
 class OutputKind(Enum):
+    """A kind of output. Its value is how messages describe it."""
+
     REPORT = "a JSON report"
     FACTS = "a file of saved facts"
     DIFFERENCE = "a JSON diff"
@@ -44,19 +46,19 @@ def holds_only(path: Path, kind: OutputKind) -> bool:
     """Return whether a file holds nothing but an output of this kind. An empty file does."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        start = file.read(_ENDS).decode("utf-8", "replace")
-        file.seek(max(0, size - _ENDS))
-        end = file.read(_ENDS).decode("utf-8", "replace")
+        start = file.read(_SAMPLE_SIZE).decode("utf-8", "replace")
+        file.seek(max(0, size - _SAMPLE_SIZE))
+        end = file.read(_SAMPLE_SIZE).decode("utf-8", "replace")
 
-    if size <= _ENDS and not start.strip():
+    if size <= _SAMPLE_SIZE and not start.strip():
         return True
     if kind is OutputKind.BUNDLE:
         return _is_bundle(path)
 
     start_pattern, end_pattern = _STARTS_AND_ENDS[kind]
-    return bool(
-        re.match(start_pattern, start, re.DOTALL) and re.search(rf"{end_pattern}\s*\Z", end)
-    )
+    if not re.match(start_pattern, start, re.DOTALL):
+        return False
+    return bool(re.search(rf"{end_pattern}\s*\Z", end))
 
 
 def _is_bundle(path: Path) -> bool:

@@ -6,18 +6,21 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-# A file, because NFS cannot lock a directory, and a script may hold the directory's own lock around envcheck.
-_NAME = ".envcheck-lock"
+# The lock is on a file, because NFS cannot lock a directory, and a script may hold the directory's
+# own lock around envcheck.
+_LOCK_FILE = ".envcheck-lock"
 
 
 @contextlib.contextmanager
-def locked(directories: Collection[Path]) -> Iterator[None]:
-    """Hold the lock of each directory. Every run takes them in the same order, which rules out a deadlock."""
+def lock_directories(directories: Collection[Path]) -> Iterator[None]:
+    """Hold the lock of each directory until the block ends."""
     with contextlib.ExitStack() as stack:
+        # Every run takes the locks in the same order, which rules out a deadlock.
         for directory in sorted(directories):
-            # A directory that is absent or read-only is reported by whatever writes to it. Lustre may have no locks.
+            # A directory that is absent or read-only is reported by whatever writes to it.
+            # Lustre may have no locks.
             with contextlib.suppress(OSError):
-                _acquire(directory / _NAME, stack)
+                _acquire(directory / _LOCK_FILE, stack)
         yield
 
 
@@ -27,19 +30,19 @@ def _acquire(path: Path, stack: contextlib.ExitStack) -> None:
         stack.callback(_release, path, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
 
-        # The run that held it has removed the file, and a third may have made a new one.
-        if _is_at(path, descriptor):
+        # If another run held the lock, it has removed the file. A third may have made a new one.
+        if _is_same_file(path, descriptor):
             return
 
 
 def _release(path: Path, descriptor: int) -> None:
     with contextlib.suppress(OSError):
-        if _is_at(path, descriptor):
+        if _is_same_file(path, descriptor):
             path.unlink()
     os.close(descriptor)
 
 
-def _is_at(path: Path, descriptor: int) -> bool:
+def _is_same_file(path: Path, descriptor: int) -> bool:
     try:
         return os.path.samestat(path.stat(), os.fstat(descriptor))
     except FileNotFoundError:

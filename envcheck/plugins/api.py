@@ -1,4 +1,8 @@
-"""What a plugin calls. Nothing here registers anything, so a plugin's own tests can import it freely."""
+"""The functions that a plugin calls.
+
+Nothing here registers anything, so a plugin's own tests can import it freely. Plugins may not be
+type-checked, so what they pass is checked here.
+"""
 
 import inspect
 import re
@@ -25,6 +29,9 @@ __all__ = ["Case", "Facts", "Finding", "Outcome", "component", "copies", "findin
 
 Check = Callable[[Case], Iterable[Finding]]
 
+_HYPHENATED_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
+_SUMMARY_CAUSE_AND_FIX = re.compile(r"(?s).+\n\nCause: .+\n\nFix: .+")
+
 
 @dataclass(frozen=True)
 class AddedRule:
@@ -35,21 +42,20 @@ class AddedRule:
     check: Check
 
     def on(self, facts: Facts) -> list[Finding]:
-        """Return its findings with no matrix, for a plugin's own tests."""
+        """Return the rule's findings on these facts with no matrix, for a plugin's own tests."""
         case = Case(facts, Matrix())
-        return run_rule(self.as_rule("its package"), lambda: self._checked_findings(case))
+        return run_rule(self.as_rule("its package"), lambda: self._run_check(case))
 
     def as_rule(self, package: str) -> Rule:
+        """Return the rule as the engine takes it, marked as coming from this package."""
         description = f"{self.description}\n\nFrom the plugin {package}."
-        return Rule(
-            name=self.name, check=self._checked_findings, description=description, plugin=package
-        )
+        return Rule(name=self.name, check=self._run_check, description=description, plugin=package)
 
-    def _checked_findings(self, case: Case) -> Iterator[Finding]:
+    def _run_check(self, case: Case) -> Iterator[Finding]:
         """Yield the plugin's findings, with a number after a subject that it repeats."""
         repeats: Counter[tuple[str | None, str]] = Counter()
 
-        for result in map(_checked, self.check(case)):
+        for result in map(_normalize_finding, self.check(case)):
             repeats[result.host, result.subject] += 1
             number = repeats[result.host, result.subject]
             subject = result.subject if number == 1 else f"{result.subject} ({number})"
@@ -58,18 +64,22 @@ class AddedRule:
 
 
 def rule(name: str) -> Callable[[Check], AddedRule]:
-    """Makes a rule of a generator of findings. Its docstring is a summary, then "Cause:" and "Fix:" paragraphs."""
-    _name("rule", name)
+    """Return a decorator that makes a rule of a generator of findings.
 
-    def make(check: Check) -> AddedRule:
+    The generator's docstring is a summary, then a "Cause:" and a "Fix:" paragraph.
+    """
+    _require_name("rule", name)
+
+    def make_rule(check: Check) -> AddedRule:
         description = inspect.getdoc(check) or ""
-        if not re.match(r"(?s).+\n\nCause: .+\n\nFix: .+", description):
+        if not _SUMMARY_CAUSE_AND_FIX.match(description):
             raise UsageError(
-                f'the docstring of the rule {name} needs a summary, then "Cause:" and "Fix:" paragraphs'
+                f"the docstring of the rule {name} needs a summary, "
+                'then "Cause:" and "Fix:" paragraphs'
             )
         return AddedRule(name, description, check)
 
-    return make
+    return make_rule
 
 
 def component(
@@ -87,82 +97,117 @@ def component(
     packages: str = "",
     release_in_name: bool = True,
 ) -> AddedComponent:
-    """A component that is a library, a program on PATH or a Python distribution. docs/extending.md has the rest."""
-    _name("component", name)
-    given: dict[Source, str] = {
-        "library": library,
-        "program": program,
-        "distribution": distribution and canonicalize_name(distribution),
-    }
-    sources = [source for source, value in given.items() if value]
-    if len(sources) != 1:
-        raise UsageError(
-            f"the component {name} needs exactly one of library, program and distribution"
-        )
-    if any(".so" in stem or "/" in stem for stem in (library, *_texts(parts))):
-        raise UsageError(
-            f'the component {name} must name each library up to its ".so", such as "libnccl"'
-        )
+    """Return a component that is a library, a program on PATH or a Python distribution.
+
+    docs/extending.md describes the parameters.
+    """
+    _require_name("component", name)
+    source, source_name = _choose_source(name, library, program, distribution)
+    _require_library_stems(name, [library, *_as_strings(parts)])
     if bool(header) != bool(macros):
         raise UsageError(f"the component {name} needs both of header and macros, or neither")
-    try:
-        re.compile(_texts([packages])[0])
-        if embedded and re.compile(_texts([embedded])[0].encode()).groups != 1:
-            raise UsageError(
-                f"the pattern `embedded` of the component {name} needs one group, for the version"
-            )
-    except re.error as error:
-        raise UsageError(f"the component {name} has a bad pattern: {error}") from None
+    _require_valid_patterns(name, packages, embedded)
+
     return AddedComponent(
         name=name,
-        title=_texts([title or name])[0],
-        source=sources[0],
-        names=_texts([given[sources[0]]]),
-        aliases=tuple(_name("component", alias) for alias in _texts(aliases)),
-        parts=_texts(parts),
+        title=_as_string(title or name),
+        source=source,
+        names=(_as_string(source_name),),
+        aliases=tuple(_require_name("component", alias) for alias in _as_strings(aliases)),
+        parts=_as_strings(parts),
         embedded=embedded,
         release_in_name=bool(release_in_name),
-        headers=_texts([header] if header else []),
-        macros=_texts(macros),
+        headers=(_as_string(header),) if header else (),
+        macros=_as_strings(macros),
         packages=packages,
     )
 
 
 def copies(facts: Facts, name: str) -> tuple[Installation, ...] | None:
-    """The copies of a component that `[require]` would judge. None if there is none in sight, and may be one."""
-    counted, _ = effective_installations(facts, name)
-    return None if not counted and unseen_reasons(facts, name) else counted
+    """Return the copies of a component that `[require]` would judge.
+
+    Return None if no copy was seen, but there may be one where the collector could not look.
+    """
+    installations, _ = effective_installations(facts, name)
+    if not installations and unseen_reasons(facts, name):
+        return None
+    return installations
 
 
-def _name(kind: str, name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
+def _choose_source(name: str, library: str, program: str, distribution: str) -> tuple[Source, str]:
+    """Return what kind of thing a component is, and the name to look for."""
+    sources: list[tuple[Source, str]] = []
+    if library:
+        sources.append(("library", library))
+    if program:
+        sources.append(("program", program))
+    if distribution:
+        sources.append(("distribution", canonicalize_name(distribution)))
+
+    if len(sources) != 1:
         raise UsageError(
-            f'the name of a {kind} is lower-case words with hyphens, such as "site-{kind}", not {name!r}'
+            f"the component {name} needs exactly one of library, program and distribution"
+        )
+    return sources[0]
+
+
+def _require_library_stems(name: str, stems: Sequence[str]) -> None:
+    if any(".so" in stem or "/" in stem for stem in stems):
+        raise UsageError(
+            f'the component {name} must name each library up to its ".so", such as "libnccl"'
+        )
+
+
+def _require_valid_patterns(name: str, packages: str, embedded: str) -> None:
+    try:
+        re.compile(_as_string(packages))
+        if embedded and re.compile(_as_string(embedded).encode()).groups != 1:
+            raise UsageError(
+                f"the pattern `embedded` of the component {name} needs one group, for the version"
+            )
+    except re.error as error:
+        raise UsageError(f"the component {name} has a bad pattern: {error}") from None
+
+
+def _require_name(kind: str, name: object) -> str:
+    if not isinstance(name, str) or not _HYPHENATED_NAME.fullmatch(name):
+        raise UsageError(
+            f"the name of a {kind} is lower-case words with hyphens, "
+            f'such as "site-{kind}", not {name!r}'
         )
     return name
 
 
-def _texts(values: Iterable[object]) -> tuple[str, ...]:
-    texts = (values,) if isinstance(values, str) else tuple(values)
-    for text in texts:
-        if not isinstance(text, str):
-            raise TypeError(f"expected a string, not {text!r}")
-    return tuple(map(str, texts))
+def _as_string(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"expected a string, not {value!r}")
+    return str(value)
 
 
-def _checked(found: object) -> Finding:
-    """Outcomes are compared by identity, so a plain "fail" would not fail the run."""
-    if not isinstance(found, Finding):
-        raise TypeError(f"a rule yields envcheck.finding(...), not {found!r}")
-    _texts([found.subject, found.message, found.fix, found.host or ""])
+def _as_strings(values: Iterable[object]) -> tuple[str, ...]:
+    """Return the values as a tuple of strings. A single string counts as one value."""
+    if isinstance(values, str):
+        values = [values]
+    return tuple(map(_as_string, values))
+
+
+def _normalize_finding(result: object) -> Finding:
+    """Return what a plugin's rule yielded, with each field of the right type. Raises TypeError."""
+    if not isinstance(result, Finding):
+        raise TypeError(f"a rule yields envcheck.finding(...), not {result!r}")
+
+    for text in (result.subject, result.message, result.fix, result.host or ""):
+        _as_string(text)
+
     return replace(
-        found,
-        outcome=Outcome(found.outcome),
-        details=tuple(map(as_evidence, found.details)),
-        paths=_texts(found.paths),
-        variables=_texts(found.variables),
-        packages=_texts(found.packages),
-        explains=_texts(found.explains),
-        declared=bool(found.declared),
-        subjects=_texts(found.subjects),
+        result,
+        # Outcomes are compared by identity, so a plain "fail" would not fail the run.
+        outcome=Outcome(result.outcome),
+        details=tuple(map(as_evidence, result.details)),
+        paths=_as_strings(result.paths),
+        variables=_as_strings(result.variables),
+        packages=_as_strings(result.packages),
+        explains=_as_strings(result.explains),
+        declared=bool(result.declared),
+        subjects=_as_strings(result.subjects),
     )

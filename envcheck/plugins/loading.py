@@ -1,7 +1,7 @@
-"""Rules and components of other packages, found through the entry points of the group `envcheck.plugins`.
+"""Loads other packages' rules and components, from the entry points of `envcheck.plugins`.
 
-An entry point names a module, and every rule and component at its top level is taken. A plugin that cannot be
-used stops the run, since a gate that silently lost a rule would pass what it should not.
+An entry point names a module, and every rule and component at its top level is taken. A plugin that
+cannot be used stops the run, since a gate that silently lost a rule would pass what it should not.
 """
 
 import contextlib
@@ -20,17 +20,22 @@ from envcheck.plugins.api import AddedRule
 from envcheck.rules.builtin import RULES
 from envcheck.rules.engine.errors import describe_error
 
-GROUP = "envcheck.plugins"
+_ENTRY_POINT_GROUP = "envcheck.plugins"
 
 
 @dataclass(frozen=True)
 class Plugins:
+    """The rules and components that a run has once the installed plugins are loaded."""
+
     rules: Registry  # envcheck's own, and then those of the plugins
     components: tuple[AddedComponent, ...]
 
 
 def load_plugins() -> Plugins:
-    """Return what the installed plugins add, and make their components known to matrices. Raises UsageError."""
+    """Return what the installed plugins add, and make their components known to matrices.
+
+    Raises UsageError if a plugin cannot be used.
+    """
     result = _load_once()
     if isinstance(result, UsageError):
         raise result
@@ -39,28 +44,34 @@ def load_plugins() -> Plugins:
 
 @functools.cache
 def _load_once() -> Plugins | UsageError:
-    """A refusal is kept too, since the components that were added before it would clash with themselves."""
+    """Load the plugins, or return why they cannot be loaded.
+
+    The error is returned so that it is cached too. In a second attempt, the components that were
+    added before it would clash with themselves.
+    """
     try:
-        entries = sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value))
+        entries = sorted(
+            entry_points(group=_ENTRY_POINT_GROUP), key=lambda entry: (entry.name, entry.value)
+        )
     except Exception as error:
-        advice = "Reinstall the package whose entry_points.txt is damaged."
-        return UsageError(f"Plugins could not be looked for: {error}. {advice}")
+        fix = "Reinstall the package whose entry_points.txt is damaged."
+        return UsageError(f"Plugins could not be looked for: {error}. {fix}")
 
     loader = _Loader()
     for entry in entries:
         package = entry.dist.name if entry.dist else entry.name
         try:
-            loader.add(_import(entry), package)
+            loader.add(_import_plugin(entry), package)
         except UsageError as error:
-            advice = f"Fix or uninstall {package}."
+            fix = f"Fix or uninstall {package}."
             return UsageError(
-                f"The plugin {package} ({entry.value}) cannot be used: {error}. {advice}"
+                f"The plugin {package} ({entry.value}) cannot be used: {error}. {fix}"
             )
 
     return Plugins(Registry(loader.rules.values()), tuple(loader.components))
 
 
-def _import(entry: EntryPoint) -> ModuleType:
+def _import_plugin(entry: EntryPoint) -> ModuleType:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # stdout may be a matrix or a report
             module = entry.load()
@@ -75,7 +86,7 @@ def _import(entry: EntryPoint) -> ModuleType:
 
 
 class _Loader:
-    """Gathers rules and components, and refuses a name that is taken."""
+    """Collects rules and components, and refuses a name that is taken."""
 
     def __init__(self) -> None:
         self.rules: dict[str, Rule] = dict(RULES)
@@ -83,30 +94,38 @@ class _Loader:
         self._owners: dict[tuple[str, str], str] = {}  # by kind and name
 
     def add(self, module: ModuleType, package: str) -> None:
-        values = {id(value): value for value in vars(module).values()}.values()
-        added = [value for value in values if isinstance(value, AddedRule | AddedComponent)]
-        if not added:
+        """Add every rule and component at the top level of a plugin's module."""
+        additions: dict[int, AddedRule | AddedComponent] = {}  # by id, since one may have two names
+        for value in vars(module).values():
+            if isinstance(value, AddedRule | AddedComponent):
+                additions[id(value)] = value
+
+        if not additions:
             raise UsageError("it has no @envcheck.rule and no envcheck.component at its top level")
 
-        for value in added:
-            if isinstance(value, AddedRule):
-                self._claim("rule", [value.name], taken=self.rules, package=package)
-                self.rules[value.name] = value.as_rule(package)
+        for addition in additions.values():
+            if isinstance(addition, AddedRule):
+                self._add_rule(addition, package)
             else:
-                self._add_component(value, package)
+                self._add_component(addition, package)
+
+    def _add_rule(self, rule: AddedRule, package: str) -> None:
+        self._claim_names("rule", [rule.name], taken=self.rules, package=package)
+        self.rules[rule.name] = rule.as_rule(package)
 
     def _add_component(self, component: AddedComponent, package: str) -> None:
-        words = [*components.BY_WORD, "module", "modules"]
-        self._claim("component", [component.name, *component.aliases], taken=words, package=package)
+        names = [component.name, *component.aliases]
+        taken = [*components.BY_WORD, "module", "modules"]
+        self._claim_names("component", names, taken=taken, package=package)
 
         if component.source == "library":
             libraries = [*component.names, *component.parts]
-            self._claim("library", libraries, taken=components.BY_LIBRARY, package=package)
+            self._claim_names("library", libraries, taken=components.BY_LIBRARY, package=package)
 
         components.add(component.spec())
         self.components.append(component)
 
-    def _claim(
+    def _claim_names(
         self, kind: str, names: Iterable[str], *, taken: Iterable[str], package: str
     ) -> None:
         for name in names:

@@ -1,1 +1,8 @@
-"""pytest: the plugin's hooks and fixtures, the items for findings, and the child that runs the user's tests."""
+"""envcheck and pytest, in both directions.
+
+`pytest --envcheck TARGET` starts at `hooks.py`. That registers the plugin of `checks.py`, which
+validates the targets and adds an item for each finding (`items.py`).
+
+`envcheck validate -- TESTS` starts at `runner.py`. That runs pytest in a child (`child.py`), with
+the same plugin and the report that the command has already made.
+"""

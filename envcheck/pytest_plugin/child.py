@@ -1,4 +1,4 @@
-"""The process in which pytest runs for the command."""
+"""The process in which pytest runs for the command. `runner.py` starts it."""
 
 from __future__ import annotations
 
@@ -19,34 +19,30 @@ from envcheck.core.redaction import Redactor
 from envcheck.model.report import Report
 from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin import own_files
-from envcheck.pytest_plugin.items import Checks
+from envcheck.pytest_plugin.checks import ChecksPlugin
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.run.pipeline import Options
 
-_PR_SET_PDEATHSIG = 1
-_PYTESTS_FILES = r"/(_pytest|pluggy|xdist)/|^<"
-_OWN_ARGUMENTS = (
+_PR_SET_PDEATHSIG = 1  # see prctl(2)
+# The files of pytest itself, and code without a file, such as <frozen importlib._bootstrap>
+_PYTEST_FILES = re.compile(r"/(_pytest|pluggy|xdist)/|^<")
+_FIXED_ARGUMENTS = (
     *("-q", "-c", os.devnull, "--rootdir", "."),
     *("-p", "no:cacheprovider", "-p", "envcheck.pytest_plugin.hooks", "-p", "xdist.plugin"),
-    *(
-        "-o",
-        "junit_suite_name=envcheck",
-        "-o",
-        "junit_logging=system-out",
-        "-o",
-        "junit_family=xunit1",
-    ),
+    *("-o", "junit_suite_name=envcheck"),
+    *("-o", "junit_logging=system-out"),
+    *("-o", "junit_family=xunit1"),
 )
 
 
-class _Witness:
-    """A plugin that sees what really happened. pytest's exit status can be set by any conftest."""
+class _ResultRecorder:
+    """A plugin that records what really happened, since a conftest can set any exit status."""
 
-    def __init__(self, checks: Checks) -> None:
+    def __init__(self, checks: ChecksPlugin) -> None:
         self._checks = checks
-        self._one_ran = False
-        self._one_failed = False
-        self._interrupted = False
+        self._has_run_user_test = False
+        self._has_failure = False
+        self._is_interrupted = False
         self._problem = ""
         self._junit_path: Path | None = None
 
@@ -59,7 +55,7 @@ class _Witness:
         try:
             yield
         except Exception as error:
-            self.note_exception(error.__cause__ or error)
+            self.record_exception(error.__cause__ or error)
             raise SystemExit from None
 
     @pytest.hookimpl(wrapper=True)
@@ -67,56 +63,50 @@ class _Witness:
         try:
             return (yield)
         except pytest.UsageError as error:
-            # One that a conftest raises is no fault of the arguments, and must not cost the verdict.
-            if not re.search(
-                _PYTESTS_FILES, traceback.extract_tb(error.__traceback__)[-1].filename
-            ):
-                self.note_exception(error)
+            # If a conftest raised it, the arguments are not at fault, and the verdict must stand.
+            raising_frame = traceback.extract_tb(error.__traceback__)[-1]
+            if not _PYTEST_FILES.search(raising_frame.filename):
+                self.record_exception(error)
             raise
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        # With no path among the arguments, pytest would collect whatever is in the working directory.
+        # With no path among the arguments, pytest would collect the whole working directory.
         self._checks.only_findings = config.args_source != pytest.Config.ArgsSource.ARGS
 
-        self._junit_path = Path(
-            os.path.expanduser(os.path.expandvars(config.option.xmlpath))
-        ).absolute()
+        self._junit_path = own_files.expand_path(config.option.xmlpath).absolute()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._one_ran |= not report.nodeid.startswith("envcheck::")
-        self._one_failed |= report.failed
+        self._has_run_user_test |= not report.nodeid.startswith("envcheck::")
+        self._has_failure |= report.failed
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._one_failed |= report.failed
+        self._has_failure |= report.failed
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        # pytest stops itself with subclasses of KeyboardInterrupt, as after an error in collection.
+        # pytest also stops itself with subclasses of KeyboardInterrupt, as when collection fails.
         if excinfo.type is KeyboardInterrupt:
-            self._interrupted = True
+            self._is_interrupted = True
         elif excinfo.type is pytest.exit.Exception:
-            self.note_exception(excinfo.value)
+            self.record_exception(excinfo.value)
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.note_exception(excinfo.value)
+        self.record_exception(excinfo.value)
 
-    def note_exception(self, error: BaseException) -> None:
+    def record_exception(self, error: BaseException) -> None:
         """Remember the first exception that stopped pytest."""
-        frames = traceback.extract_tb(error.__traceback__)
-        own_frames = [frame for frame in frames if not re.search(_PYTESTS_FILES, frame.filename)]
-        place = f" at {own_frames[-1].filename}:{own_frames[-1].lineno}" if own_frames else ""
-        if isinstance(error, SyntaxError) and error.filename:
-            place = f" at {error.filename}:{error.lineno}"
+        if self._problem:
+            return
 
-        self._problem = (
-            self._problem or f"pytest was stopped{place} by {type(error).__name__}: {error}"
-        )
+        location = _locate_exception(error)
+        where = f" at {location}" if location else ""
+        self._problem = f"pytest was stopped{where} by {type(error).__name__}: {error}"
 
     def conclude(self, status: int | None) -> TestRun:
         """Return the result, given pytest's exit status if it gave one."""
-        if self._interrupted:
+        if self._is_interrupted:
             return TestRun(Ending.INTERRUPTED)
         if self._problem:
             return TestRun(Ending.BROKEN, problem=self._problem)
@@ -124,17 +114,19 @@ class _Witness:
             return TestRun(Ending.REFUSED)
 
         junit = self._read_junit()
-        if self._one_failed:
+        if self._has_failure:
             return TestRun(Ending.FAILED, junit=junit)
+
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-            return TestRun(
-                Ending.BROKEN, problem=f"pytest ended with status {int(status or 0)}.", junit=junit
-            )
-        if not self._checks.only_findings and not self._one_ran:
+            problem = f"pytest ended with status {int(status or 0)}."
+            return TestRun(Ending.BROKEN, problem=problem, junit=junit)
+
+        if not self._checks.only_findings and not self._has_run_user_test:
             problem = (
                 "Tests were named after --, and none of them ran. Check their paths, and -k or -m."
             )
             return TestRun(Ending.BROKEN, problem=problem, junit=junit)
+
         return TestRun(Ending.PASSED, junit=junit)
 
     def _read_junit(self) -> str | None:
@@ -143,35 +135,52 @@ class _Witness:
         return self._junit_path.read_text(encoding="utf-8")
 
 
+def _locate_exception(error: BaseException) -> str | None:
+    """Return FILE:LINE of the last place outside pytest that an exception passed, if any."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}"
+
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not _PYTEST_FILES.search(frame.filename):
+            return f"{frame.filename}:{frame.lineno}"
+
+    return None
+
+
 def main(descriptor: str) -> None:
     """Read the request from an open file, and write the result over it."""
-    if sys.platform == "linux":
+    if sys.platform == "linux":  # end this process if the command dies
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
     with open(int(descriptor), "r+") as exchange:
-        result = _run(json.load(exchange))
+        result = _run_pytest(json.load(exchange))
 
         exchange.seek(0)
         exchange.truncate()
         exchange.write(result.to_json())
 
 
-def _run(request: dict[str, Any]) -> TestRun:
+def _run_pytest(request: dict[str, Any]) -> TestRun:
     load_plugins()
+
     redactor = Redactor()
     redactor.add_spellings(request["secrets"])
-    checks = Checks(Report.from_json(request["report"]), Options(**request["options"]), redactor)
-    witness = _Witness(checks)
 
-    arguments = [*_OWN_ARGUMENTS, f"--junitxml={request['junit']}", *request["arguments"]]
-    if not any(os.path.exists(word.partition("::")[0]) for word in request["arguments"]):
+    report = Report.from_json(request["report"])
+    checks = ChecksPlugin(report, Options(**request["options"]), redactor)
+    recorder = _ResultRecorder(checks)
+
+    arguments = [*_FIXED_ARGUMENTS, f"--junitxml={request['junit']}", *request["arguments"]]
+    names_tests = any(os.path.exists(word.partition("::")[0]) for word in request["arguments"])
+    if not names_tests:
         arguments.insert(0, "--noconftest")
 
     try:
-        status = pytest.main(arguments, plugins=[checks, witness])
+        status = pytest.main(arguments, plugins=[checks, recorder])
     except KeyboardInterrupt:
         return TestRun(Ending.INTERRUPTED)
     except BaseException as error:
-        witness.note_exception(error)
+        recorder.record_exception(error)
         status = None
-    return witness.conclude(status)
+
+    return recorder.conclude(status)

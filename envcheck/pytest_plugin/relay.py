@@ -10,13 +10,16 @@ from typing import IO, TextIO, cast
 from envcheck.core.redaction import Redactor
 from envcheck.report.text import escape_unprintable
 
-_PAUSE = 0.2  # seconds
+_POLL_INTERVAL = 0.2  # seconds
+_READ_SIZE = 1 << 20  # all that a pipe can hold
 _KEPT_CONTROLS = re.compile(r"(\t|\x1b\[[0-9;]*m)")  # tabs and colours
-# A line is held until it is whole, since a secret may be written in pieces. These are shown at once.
+# pytest's marks of progress and the debugger's prompt, which are shown before their line is whole
 _PROGRESS_OR_PROMPT = re.compile(rb"(?:[.sxXFE]|\x1b\[[0-9;]*m)+|\(Pdb\) ")
 
 
 class _Relay:
+    """Relays one stream. It holds a line until it is whole, as a secret may come in pieces."""
+
     def __init__(self, destination: TextIO, redactor: Redactor) -> None:
         self._destination = destination
         self._redactor = redactor
@@ -37,7 +40,8 @@ class _Relay:
 
     def _show(self, data: bytes) -> None:
         text = self._redactor.text(data.decode("utf-8", "backslashreplace"))
-        # In place of this traceback, the command says in one line what was raised.
+
+        # In place of pytest's own traceback, the command says in one line what was raised.
         lines = [line for line in re.split(r"\r?\n", text) if not line.startswith("INTERNALERROR>")]
 
         self._destination.write("\n".join(map(_escape_line, lines)))
@@ -45,30 +49,36 @@ class _Relay:
 
 
 def relay_output(child: subprocess.Popen[bytes], redactor: Redactor) -> None:
-    """Relay both of the child's streams until it has ended, even if something that it started still holds them."""
-    relays = [_Relay(sys.stdout, redactor), _Relay(sys.stderr, redactor)]
+    """Relay the child's stdout and stderr until it has ended.
+
+    Something that the child started may keep the pipes open for longer. That is not waited for.
+    """
+    stdout_relay = _Relay(sys.stdout, redactor)
+    stderr_relay = _Relay(sys.stderr, redactor)
+
     with selectors.DefaultSelector() as selector:
-        for pipe, relay in zip((child.stdout, child.stderr), relays, strict=True):
-            selector.register(cast(IO[bytes], pipe), selectors.EVENT_READ, relay)
+        selector.register(cast(IO[bytes], child.stdout), selectors.EVENT_READ, stdout_relay)
+        selector.register(cast(IO[bytes], child.stderr), selectors.EVENT_READ, stderr_relay)
 
         has_ended = False
         while selector.get_map() and not has_ended:
             has_ended = child.poll() is not None
-            events = selector.select(_PAUSE)
+            events = selector.select(_POLL_INTERVAL)
             if not events:
-                relays[0].show_progress()
+                stdout_relay.show_progress()
 
             for key, _ in events:
-                data = os.read(key.fd, 1 << 20)  # all that a pipe can hold
+                data = os.read(key.fd, _READ_SIZE)
                 key.data.add(data)
                 if not data:
                     selector.unregister(key.fileobj)
 
-    for relay in relays:
-        relay.finish()
+    stdout_relay.finish()
+    stderr_relay.finish()
 
 
 def _escape_line(line: str) -> str:
-    pieces = _KEPT_CONTROLS.split(line)
+    """Escape a line's control characters, except for tabs and colours."""
+    pieces = _KEPT_CONTROLS.split(line)  # those are at the odd indexes
     pieces[::2] = map(escape_unprintable, pieces[::2])
     return "".join(pieces)

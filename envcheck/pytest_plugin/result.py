@@ -1,4 +1,4 @@
-"""How pytest's run ended, as the child tells it to the command."""
+"""How pytest's run ended, as the child reports it to the command."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from enum import Enum
 
 
 class Ending(str, Enum):
+    """The ways in which a run of pytest can end."""
+
     PASSED = "passed"
     FAILED = "failed"  # an item failed
     BROKEN = "broken"  # the tests that were named did not all run
@@ -17,6 +19,8 @@ class Ending(str, Enum):
 
 @dataclass(frozen=True)
 class TestRun:
+    """The result of a run of pytest."""
+
     ending: Ending
     problem: str = ""  # why it is broken
     junit: str | None = None  # as pytest wrote it
@@ -26,6 +30,7 @@ class TestRun:
         return self.ending is Ending.PASSED
 
     def to_json(self) -> str:
+        """Return the result as the child writes it."""
         return json.dumps(asdict(self))
 
     @classmethod

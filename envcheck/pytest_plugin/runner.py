@@ -1,7 +1,7 @@
 """Runs pytest for the command, with what follows `--`.
 
-pytest runs in a child, so that nothing in a conftest or a test can change the verdict or the exit status, and so that
-all it prints is redacted on its way out.
+pytest runs in a child, so that nothing in a conftest or a test can change the verdict or the exit
+status, and so that all it prints is redacted on its way out.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -24,9 +24,16 @@ from envcheck.pytest_plugin.relay import relay_output
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.run.pipeline import Options
 
-_USERS_SETTINGS = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
-# The child gets our sys.path. With `python -m`, a module in the working directory could take the place of ours.
-_START_CHILD = "import sys; sys.path[:] = sys.argv[2:]; from envcheck.pytest_plugin.child import main; main(sys.argv[1])"
+_IGNORED_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
+# The child gets our sys.path. With `python -m`, a module in the working directory could take the
+# place of ours.
+_START_CHILD = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from envcheck.pytest_plugin.child import main; main(sys.argv[1])"
+)
+
+# Seconds after Ctrl-C: for pytest to stop by itself, and then to stop once it is sent SIGINT
+_SELF_STOP_TIMEOUT = 1.0
 _CLEAN_UP_TIMEOUT = 10.0
 
 
@@ -38,11 +45,7 @@ def run_pytest(
         arguments = ["--color=yes", *arguments]
 
     try:
-        # The request holds secrets, so its file has no name. The child writes its answer over it.
-        with (
-            tempfile.TemporaryDirectory(prefix="envcheck-") as scratch,
-            tempfile.TemporaryFile("w+") as exchange,
-        ):
+        with tempfile.TemporaryDirectory(prefix="envcheck-") as scratch:
             request = {
                 "report": report.to_json(),
                 "options": asdict(options),
@@ -50,18 +53,10 @@ def run_pytest(
                 "arguments": list(arguments),
                 "junit": str(Path(scratch, "junit.xml")),
             }
-            json.dump(request, exchange)
-            exchange.seek(0)
-
-            status = _run_child(exchange.fileno(), redactor)
-
-            exchange.seek(0)
-            result = _read_result(exchange.read(), status)
+            result = _send_request(request, redactor)
     except OSError as error:
-        return TestRun(
-            Ending.BROKEN,
-            problem=f"pytest could not be run: {error.strerror}. Is there room in TMPDIR?",
-        )
+        problem = f"pytest could not be run: {error.strerror}. Is there room in TMPDIR?"
+        return TestRun(Ending.BROKEN, problem=problem)
 
     if result.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt
@@ -70,30 +65,49 @@ def run_pytest(
     return result
 
 
+def _send_request(request: Mapping[str, object], redactor: Redactor) -> TestRun:
+    """Have a child run pytest as the request says, and return its answer."""
+    # The request holds secrets, so its file has no name. The child writes its answer over it.
+    with tempfile.TemporaryFile("w+") as exchange:
+        json.dump(request, exchange)
+        exchange.seek(0)
+
+        status = _run_child(exchange.fileno(), redactor)
+
+        exchange.seek(0)
+        return _read_result(exchange.read(), status)
+
+
 def _run_child(descriptor: int, redactor: Redactor) -> int:
-    env = {name: value for name, value in os.environ.items() if name not in _USERS_SETTINGS}
+    """Run the child with the request's file open, relay its output, and return its exit status."""
+    env = {name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     env["COLUMNS"] = str(shutil.get_terminal_size().columns)
     env["PYTHONIOENCODING"] = "utf-8:backslashreplace"
-    command = [sys.executable, "-u", "-c", _START_CHILD, str(descriptor), *sys.path]
 
+    command = [sys.executable, "-u", "-c", _START_CHILD, str(descriptor), *sys.path]
     child = subprocess.Popen(
         command, env=env, pass_fds=[descriptor], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
+
     with child:
         try:
             relay_output(child, redactor)
         except KeyboardInterrupt:
-            _stop(child)
+            _stop_child(child)
             raise
+
     return child.returncode
 
 
-def _stop(child: subprocess.Popen[bytes]) -> None:
-    """Let pytest tear down its fixtures. A terminal has sent it the Ctrl-C too, but `kill` has not."""
+def _stop_child(child: subprocess.Popen[bytes]) -> None:
+    """End pytest after an interrupt, and give it time to tear down its fixtures.
+
+    After Ctrl-C, the terminal has interrupted pytest too. After `kill -INT`, nothing has.
+    """
     try:
         try:
-            child.communicate(timeout=1)
+            child.communicate(timeout=_SELF_STOP_TIMEOUT)
         except subprocess.TimeoutExpired:
             child.send_signal(signal.SIGINT)
             child.communicate(timeout=_CLEAN_UP_TIMEOUT)
@@ -112,7 +126,5 @@ def _read_result(answer: str, status: int) -> TestRun:
         return result
 
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return TestRun(
-        Ending.BROKEN,
-        problem=f"pytest {how} before it had finished. A conftest or a test ended it.",
-    )
+    problem = f"pytest {how} before it had finished. A conftest or a test ended it."
+    return TestRun(Ending.BROKEN, problem=problem)

@@ -1,1 +1,1 @@
-"""Shows a report. Nothing here decides a verdict."""
+"""Shows a report on a terminal, or as JUnit, Markdown or HTML. Nothing here decides a verdict."""

@@ -1,15 +1,16 @@
-"""Says once what many nodes have in common.
+"""Groups the targets that are alike, so that a report says once what many nodes have in common.
 
 `sections(report)` holds every target and every finding of a report, in the order named:
 
-    for section in sections(report):       an image, a cluster, or what concerns the matrix ("")
-        for fold in section.folds:         its nodes with the same findings and stack, the largest fold first
-            fold.name, fold.verdict        "slurm://n[1-16,18-128]", "pass"
-            fold.first, fold.findings      the node that stands for the others, and its findings
-        section.findings                   about the set as a whole, such as node-differs
-        section.shared                     all of the above, each finding once, with the nodes that have it
+    for section in sections(report):    an image, a cluster, or what concerns the matrix ("")
+        for fold in section.folds:      its nodes with the same findings and stack, largest first
+            fold.name, fold.verdict     "slurm://n[1-16,18-128]", "pass"
+            fold.first, fold.findings   the node that stands for the others, and its findings
+        section.findings                about the section as a whole, such as node-differs
+        section.shared                  each of the above findings once, with the nodes that have it
 
-Findings are the same if they differ only in a host name, a time, a measured figure or a program's own output.
+Findings count as the same if they differ only in a host name, a time, a measurement or a program's
+own output.
 """
 
 import re
@@ -24,18 +25,21 @@ from envcheck.model.components import effective_installations
 from envcheck.model.report import Inspected, Report, urgency
 from envcheck.node_names import ranges, short
 
-__all__ = ["Fold", "Section", "Shared", "ranges", "sections"]
-
 _WORD = re.compile(r"[\w-]+")
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
-_VARYING = re.compile(
-    rf"(?<![\w.]){_NUMBER}(?= ?(?:m?s|[GM]i?[Bb]/s)\b)|\b(?:GPU|MIG)-[0-9a-f-]{{8,}}|\b0x[0-9a-f]{{8,}}"
+_VARIES_BY_NODE = re.compile(
+    rf"(?<![\w.]){_NUMBER}(?= ?(?:m?s|[GM]i?[Bb]/s)\b)"  # a time or a bandwidth
+    r"|\b(?:GPU|MIG)-[0-9a-f-]{8,}"  # a GPU's UUID
+    r"|\b0x[0-9a-f]{8,}"  # an address
 )
-_OWN_TO_A_NODE = ("output", "stderr", "measured")  # labels of evidence
+_LABELS_THAT_VARY_BY_NODE = ("output", "stderr", "measured")  # of evidence
+_MASK = "\0"  # stands for what may differ between findings that count as the same
 
 
 @dataclass(frozen=True)
 class Fold:
+    """Targets with the same findings and the same stack."""
+
     targets: tuple[Inspected, ...]
     findings: tuple[Finding, ...]  # of the first target, in order
     verdict: str  # pass, fail or error
@@ -49,122 +53,186 @@ class Fold:
         return ranges(target.name for target in self.targets)
 
 
-class Shared(NamedTuple):
+class SharedFinding(NamedTuple):
+    """A finding, once for all the targets of a section that have it."""
+
     finding: Finding  # as the first of them has it
-    names: tuple[str, ...]  # of the targets that have it; empty for a finding about the set
+    names: tuple[str, ...]  # of those targets; empty for a finding about the section as a whole
 
 
 @dataclass(frozen=True)
 class Section:
+    """The part of a report on one image, on one cluster, or on the matrix."""
+
     name: str
     folds: tuple[Fold, ...]  # none if the findings' target is not one that was inspected
-    findings: tuple[Finding, ...]
-    shared: tuple[Shared, ...]  # in order
+    findings: tuple[Finding, ...]  # about the section as a whole
+    shared: tuple[SharedFinding, ...]  # the most urgent first
 
     @cached_property
     def targets(self) -> list[Inspected]:
-        return [target for fold in self.folds for target in fold.targets]
+        targets: list[Inspected] = []
+        for fold in self.folds:
+            targets += fold.targets
+        return targets
 
 
 def sections(report: Report) -> list[Section]:
-    likeness = _Likeness(report.targets)
-    sets: dict[Hashable, dict[Hashable, list[Inspected]]] = {}
-    for target in report.targets:
-        key = likeness.of_target(target, report.about(target.name))
-        # Saved images fold only where they are alike, and those that were looked at just now never do.
-        home = target.fleet or (key if target.origin else (target.name,))
-        sets.setdefault(home, {}).setdefault(key, []).append(target)
-    names = {target.name for target in report.targets}
-    wide = {name: found for name, found in report.by_target.items() if name not in names}
-    made = []
-    for alike in sets.values():
-        folds = [
-            Fold(tuple(own), tuple(report.about(own[0].name)), report.verdict_of(own[0]))
-            for own in sorted(alike.values(), key=lambda own: (own[0].facts is None, -len(own)))
-        ]
-        first = folds[0].first
-        is_alone = len(folds) == 1 and len(folds[0].targets) == 1 and not first.group
-        name = first.fleet if first.fleet and not is_alone else folds[0].name
-        made.append(_section(name, folds, wide.pop(name, []), likeness))
-    return made + [
-        _section(name, [], wide[name], likeness) for name in sorted(wide, key=lambda name: not name)
-    ]
+    """Return the sections of a report. Those without a target come last."""
+    keys = _FoldingKeys(report.targets)
+
+    target_names = {target.name for target in report.targets}
+    group_findings = {
+        name: findings for name, findings in report.by_target.items() if name not in target_names
+    }
+
+    all_sections = []
+    for target_groups in _group_targets(report, keys):
+        folds = _make_folds(report, target_groups)
+        name = _name_section(folds)
+        all_sections.append(_make_section(name, folds, group_findings.pop(name, []), keys))
+
+    matrix_last = sorted(group_findings, key=lambda name: name == "")
+    for name in matrix_last:
+        all_sections.append(_make_section(name, [], group_findings[name], keys))
+
+    return all_sections
 
 
-def _section(name: str, folds: list[Fold], own: list[Finding], likeness: "_Likeness") -> Section:
-    holders: dict[Hashable, tuple[Finding, list[str]]] = {}
-    for fold in folds:
-        for found in fold.findings:
-            names = holders.setdefault(likeness.of_finding(found), (found, []))[1]
-            names += (target.name for target in fold.targets)
-    shared = [Shared(found, tuple(names)) for found, names in holders.values()] + [
-        Shared(each, ()) for each in own
-    ]
-    return Section(
-        name,
-        tuple(folds),
-        tuple(own),
-        tuple(sorted(shared, key=lambda each: urgency(each.finding))),
-    )
-
-
-class _Likeness:
-    """Keys that are equal for what may be folded."""
+class _FoldingKeys:
+    """Makes keys that are equal for the targets, or the findings, that may be folded into one."""
 
     def __init__(self, targets: Iterable[Inspected]) -> None:
-        nodes = [target for target in targets if target.fleet]
-        names = [*short([node.name for node in nodes]).values(), *(node.name for node in nodes)]
-        names += (node.facts.system.hostname for node in nodes if node.facts)
-        # Every node's name is masked on every node, so that one called "gpu" does not set itself apart.
-        labels = (re.split("[/@]", name)[-1].partition(".")[0] for name in names)
-        self._hosts = {label for label in labels if not label.isdecimal()}
-        self._plain: dict[str, str] = {}
+        # Every node's name is masked on every node, so that one called "gpu" does not stand apart.
+        self._host_names = _list_host_names([target for target in targets if target.fleet])
+        self._masked_texts: dict[str, str] = {}
 
-    def of_target(self, target: Inspected, findings: list[Finding]) -> Hashable:
-        return frozenset(map(self.of_finding, findings)), target.facts and _stack(target.facts)
+    def make_target_key(self, target: Inspected, findings: list[Finding]) -> Hashable:
+        finding_keys = frozenset(map(self.make_finding_key, findings))
+        stack_key = target.facts and _make_stack_key(target.facts)
+        return finding_keys, stack_key
 
-    def of_finding(self, found: Finding) -> Hashable:
-        is_shown = found.outcome not in (Outcome.PASS, Outcome.SKIP)
-        texts = [found.subject, _without_figures(found), found.fix]
-        for detail in found.details:
-            if is_shown and detail.label not in _OWN_TO_A_NODE:
+    def make_finding_key(self, finding: Finding) -> Hashable:
+        texts = [finding.subject, _mask_measurement(finding), finding.fix]
+
+        shows_evidence = finding.outcome not in (Outcome.PASS, Outcome.SKIP)
+        for detail in finding.details:
+            if shows_evidence and detail.label not in _LABELS_THAT_VARY_BY_NODE:
                 texts += [detail.label or "", *detail.values]
 
-        if found.subject == found.target:
-            texts = [text.replace(found.target, "") for text in texts]
-        return (
-            found.rule,
-            found.outcome,
-            found.host,
-            found.declared,
-            *map(self._without_particulars, texts),
-        )
+        if finding.subject == finding.target:
+            texts = [text.replace(finding.target, "") for text in texts]
 
-    def _without_particulars(self, text: str) -> str:
-        if text not in self._plain:
-            nameless = _WORD.sub(lambda word: "\0" if word[0] in self._hosts else word[0], text)
-            self._plain[text] = _VARYING.sub("\0", nameless)
-        return self._plain[text]
+        masked_texts = map(self._mask_text, texts)
+        return finding.rule, finding.outcome, finding.host, finding.declared, *masked_texts
+
+    def _mask_text(self, text: str) -> str:
+        """Return the text without host names, times, bandwidths, UUIDs and addresses."""
+        if text not in self._masked_texts:
+            without_hosts = _WORD.sub(self._mask_host_name, text)
+            self._masked_texts[text] = _VARIES_BY_NODE.sub(_MASK, without_hosts)
+        return self._masked_texts[text]
+
+    def _mask_host_name(self, match: re.Match[str]) -> str:
+        word = match.group()
+        return _MASK if word in self._host_names else word
 
 
-def _without_figures(finding: Finding) -> str:
-    """Return the message without the figure that it quotes from its `measured` evidence."""
-    figures = [
-        re.escape(value)
-        for detail in finding.details
-        if detail.label == "measured"
-        for value in detail.values[:1]
-    ]
-    if not figures:
+def _group_targets(report: Report, keys: _FoldingKeys) -> list[list[list[Inspected]]]:
+    """Return the targets by section, and within each section by fold."""
+    groups: dict[Hashable, dict[Hashable, list[Inspected]]] = {}
+    for target in report.targets:
+        fold_key = keys.make_target_key(target, report.about(target.name))
+
+        section_key: Hashable
+        if target.fleet:
+            section_key = target.fleet
+        elif target.origin:
+            section_key = fold_key  # saved images share a section only if they are alike
+        else:
+            section_key = (target.name,)  # an image that was inspected just now never does
+
+        groups.setdefault(section_key, {}).setdefault(fold_key, []).append(target)
+
+    return [list(targets_by_fold.values()) for targets_by_fold in groups.values()]
+
+
+def _make_folds(report: Report, target_groups: list[list[Inspected]]) -> list[Fold]:
+    """Return a fold for each group, the largest first and those without facts last."""
+    folds = []
+    for targets in target_groups:
+        first = targets[0]
+        findings = tuple(report.about(first.name))
+        folds.append(Fold(tuple(targets), findings, report.verdict_of(first)))
+
+    return sorted(folds, key=lambda fold: (fold.first.facts is None, -len(fold.targets)))
+
+
+def _name_section(folds: list[Fold]) -> str:
+    first = folds[0].first
+    is_lone_target = len(folds) == 1 and len(folds[0].targets) == 1 and not first.group
+    if first.fleet and not is_lone_target:
+        return first.fleet
+    return folds[0].name
+
+
+def _make_section(
+    name: str, folds: list[Fold], group_findings: list[Finding], keys: _FoldingKeys
+) -> Section:
+    first_findings: dict[Hashable, Finding] = {}
+    holder_names: dict[Hashable, list[str]] = {}
+    for fold in folds:
+        fold_names = [target.name for target in fold.targets]
+        for finding in fold.findings:
+            key = keys.make_finding_key(finding)
+            first_findings.setdefault(key, finding)
+            holder_names.setdefault(key, []).extend(fold_names)
+
+    shared_findings = []
+    for key, finding in first_findings.items():
+        shared_findings.append(SharedFinding(finding, tuple(holder_names[key])))
+    for finding in group_findings:
+        shared_findings.append(SharedFinding(finding, names=()))
+
+    shared_findings.sort(key=lambda shared: urgency(shared.finding))
+    return Section(name, tuple(folds), tuple(group_findings), tuple(shared_findings))
+
+
+def _list_host_names(nodes: list[Inspected]) -> set[str]:
+    """Return the bare names by which a message may call these nodes, such as "n1"."""
+    target_names = [node.name for node in nodes]
+    names = [*short(target_names).values(), *target_names]
+    names += [node.facts.system.hostname for node in nodes if node.facts]
+
+    host_names = set()
+    for name in names:
+        without_scheme_or_user = re.split("[/@]", name)[-1]
+        without_domain = without_scheme_or_user.partition(".")[0]
+        if not without_domain.isdecimal():
+            host_names.add(without_domain)
+
+    return host_names
+
+
+def _mask_measurement(finding: Finding) -> str:
+    """Return the message without the number that it quotes from its `measured` evidence."""
+    measurements = []
+    for detail in finding.details:
+        if detail.label == "measured" and detail.values:
+            measurements.append(re.escape(detail.values[0]))
+
+    if not measurements:
         return finding.message
-    return re.sub(rf"(?<![\w.])({'|'.join(figures)})(?![\w.])", "\0", finding.message, count=1)
+
+    pattern = rf"(?<![\w.])({'|'.join(measurements)})(?![\w.])"
+    return re.sub(pattern, _MASK, finding.message, count=1)
 
 
-def _stack(facts: Facts) -> Hashable:
-    present = (name for name, component in facts.components.items() if component.installations)
-    copies = frozenset(
-        (name, copy.version, copy.path)
-        for name in present
-        for copy in effective_installations(facts, name)[0]
-    )
-    return facts.tier, facts.system.os, facts.system.machine, copies
+def _make_stack_key(facts: Facts) -> Hashable:
+    copies = set()
+    for name, component in facts.components.items():
+        if component.installations:
+            installations, _ = effective_installations(facts, name)
+            copies.update({(name, copy.version, copy.path) for copy in installations})
+
+    return facts.tier, facts.system.os, facts.system.machine, frozenset(copies)

@@ -1,6 +1,9 @@
-"""Which GPUs each library has code for, by the logic of the rules gpu-arch and gfx-target."""
+"""For the HTML report: which GPUs each library has code for.
 
-from collections.abc import Iterable, Iterator
+The charts use the logic of the rules gpu-arch and gfx-target, so they agree with the findings.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
@@ -18,116 +21,153 @@ from envcheck.model.rocm.targets import GfxTarget, in_order, runs
 from envcheck.model.stacks import device_code
 from envcheck.model.wording import base
 
-# GPUs that get a column only where a host has one
-_RARE = (
-    "sm_30",
-    "sm_35",
-    "sm_37",
-    "sm_50",
-    "sm_52",
-    "gfx900",
-    "gfx1031",
-    "gfx1032",
-    "gfx1102",
-    "gfx1200",
+# These get a column only if a host has one.
+_RARE_ARCHITECTURES = (
+    *("sm_30", "sm_35", "sm_37", "sm_50", "sm_52"),
+    *("gfx900", "gfx1031", "gfx1032", "gfx1102", "gfx1200"),
 )
 
 
 class Column(NamedTuple):
+    """One GPU architecture."""
+
     gpu: Gpu
-    is_a_hosts: bool
+    is_a_hosts: bool  # whether one of the hosts has it
 
 
 class Cell(NamedTuple):
-    state: str  # native, ptx, supported (says a table), depends (on xnack or sramecc), unknown, unused or none
+    """How one library runs on one architecture."""
+
+    # native, ptx, supported (by the vendor's table), depends (on xnack or sramecc), unknown,
+    # unused or none
+    state: str
     note: str = ""
 
 
 class Row(NamedTuple):
+    """One library."""
+
     name: str
     owner: str
-    holds: str
+    holds: str  # its path, and the architectures that it has code for
     cells: list[Cell]
 
 
 class Chart(NamedTuple):
+    """The libraries for one vendor's GPUs, against that vendor's architectures."""
+
     vendor: str
     columns: list[Column]
     rows: list[Row]
 
 
 def charts(facts: Facts, matrix: Matrix) -> list[Chart]:
-    case = Case(facts, with_own_host(facts, apply_conditions(facts, matrix)[0]))
-    nvidia, amd = _columns(case, "cuda"), _columns(case, "rocm")
-    both = [
-        Chart("NVIDIA", nvidia, list(_nvidia(case, [column.gpu for column in nvidia]))),
-        Chart("AMD", amd, list(_amd(case, [column.gpu for column in amd]))),
-    ]
-    return [chart for chart in both if chart.rows]
+    """Return a chart for each vendor that the target has GPU code for."""
+    applied_matrix, _ = apply_conditions(facts, matrix)
+    case = Case(facts, with_own_host(facts, applied_matrix))
+
+    nvidia_columns = _list_columns(case, "cuda")
+    nvidia = Chart("NVIDIA", nvidia_columns, list(_list_nvidia_rows(case, nvidia_columns)))
+
+    amd_columns = _list_columns(case, "rocm")
+    amd = Chart("AMD", amd_columns, list(_list_amd_rows(case, amd_columns)))
+
+    return [chart for chart in (nvidia, amd) if chart.rows]
 
 
-def _columns(case: Case, stack: Stack) -> list[Column]:
-    """One for each architecture, under the name of a host's model or else of the table's first."""
-    columns = {host.gpu.arch: Column(host.gpu, True) for host in case.hosts(stack) if host.gpu}
+def _list_columns(case: Case, stack: Stack) -> list[Column]:
+    """Return a column for each architecture, named after a host's GPU or the first in the table."""
+    columns = {}
+    for host in case.hosts(stack):
+        if host.gpu:
+            columns[host.gpu.arch] = Column(host.gpu, is_a_hosts=True)
+
     for gpu in case.matrix.vendor.all_gpus:
-        if gpu.stack == stack and gpu.line != "jetson" and gpu.arch not in _RARE:
-            columns.setdefault(gpu.arch, Column(gpu, False))
-    return sorted(
-        columns.values(),
-        key=lambda column: (len(column.gpu.arch.partition(":")[0]), column.gpu.arch),
-    )
+        if gpu.stack == stack and gpu.line != "jetson" and gpu.arch not in _RARE_ARCHITECTURES:
+            columns.setdefault(gpu.arch, Column(gpu, is_a_hosts=False))
+
+    return sorted(columns.values(), key=_column_order)
 
 
-def _nvidia(case: Case, gpus: list[Gpu]) -> Iterator[Row]:
-    for owned in sorted(device_code(case, "cuda"), key=lambda each: not each.vital):
-        cells = [_of_fit(fit(case, owned.code, gpu, None)) for gpu in gpus]
+def _column_order(column: Column) -> tuple[int, str]:
+    """Sort shorter names first, so that sm_90 comes before sm_100."""
+    without_features = column.gpu.arch.partition(":")[0]
+    return len(without_features), column.gpu.arch
+
+
+def _list_nvidia_rows(case: Case, columns: list[Column]) -> Iterator[Row]:
+    vital_first = sorted(device_code(case, "cuda"), key=lambda library: not library.vital)
+    for library in vital_first:
+        code = library.code
+        fits = [fit(case, code, column.gpu, driver=None) for column in columns]
         yield Row(
-            base(owned.code.path), owned.owner, f"{owned.code.path}: {targets(owned.code)}", cells
+            name=base(code.path),
+            owner=library.owner,
+            holds=f"{code.path}: {targets(code)}",
+            cells=list(map(_make_fit_cell, fits)),
         )
-    lowest, _, clause = vendor_floor(case)
-    if lowest:
-        cells = [_of_vendor(case, gpu, lowest) for gpu in gpus]
+
+    lowest_sm, _, clause = vendor_floor(case)
+    if lowest_sm:
         yield Row(
-            "NVIDIA's libraries", "by the vendor's table", f"{clause}: sm_{lowest} and later", cells
+            name="NVIDIA's libraries",
+            owner="by the vendor's table",
+            holds=f"{clause}: sm_{lowest_sm} and later",
+            cells=[_make_vendor_cell(case, column.gpu, lowest_sm) for column in columns],
         )
 
 
-def _of_vendor(case: Case, gpu: Gpu, lowest: int) -> Cell:
-    if gpu.sm < lowest:
+def _make_fit_cell(code_fit: Fit) -> Cell:
+    if code_fit.state == "ptx":
+        return Cell("ptx", code_fit.driver or "")
+    if code_fit.state == "cubin":
+        return Cell("native", code_fit.why)
+    return Cell(code_fit.state, code_fit.why)
+
+
+def _make_vendor_cell(case: Case, gpu: Gpu, lowest_sm: int) -> Cell:
+    """Return how NVIDIA's own libraries run on a GPU, going by the CUDA release."""
+    if gpu.sm < lowest_sm:
         return Cell("none")
-    first = FIRST_RELEASE.get(gpu.sm // 10 * 10)
-    for use in [use for use in uses(case) if use.relied_on][:1]:
-        if first and not at_least(use.version, first):
-            return Cell(
-                "unknown",
-                f"(CUDA {use.version} is older than this GPU, and runs only as far as it has PTX)",
-            )
+
+    generation = gpu.sm // 10 * 10
+    first_release = FIRST_RELEASE.get(generation)
+    toolkit = next((use for use in uses(case) if use.relied_on), None)
+    if toolkit is not None and first_release and not at_least(toolkit.version, first_release):
+        note = f"CUDA {toolkit.version} is older than this GPU, and runs only as far as it has PTX"
+        return Cell("unknown", f"({note})")
+
     return Cell("supported")
 
 
-def _of_fit(found: Fit) -> Cell:
-    if found.state == "ptx":
-        return Cell("ptx", found.driver or "")
-    return Cell("native" if found.state == "cubin" else found.state, found.why)
+def _list_amd_rows(case: Case, columns: list[Column]) -> Iterator[Row]:
+    gpus = [GfxTarget.parse(column.gpu.arch).in_job(case.facts.env) for column in columns]
+
+    essential_first = sorted(loaded_kernels(case), key=lambda kernels: not kernels.essential)
+    for kernels in essential_first:
+        location = kernels.path
+        owner = kernels.subject
+        if kernels.tensile:
+            location = kernels.tensile.folder
+            owner += ", Tensile files"
+
+        architectures = ", ".join(in_order(kernels.code)) or "nothing readable"
+        yield Row(
+            name=base(kernels.path),
+            owner=owner,
+            holds=f"{location}: {architectures}",
+            cells=[_make_amd_cell(kernels, gpu) for gpu in gpus],
+        )
 
 
-def _amd(case: Case, gpus: Iterable[Gpu]) -> Iterator[Row]:
-    in_job = [GfxTarget.parse(gpu.arch).in_job(case.facts.env) for gpu in gpus]
-    for each in sorted(loaded_kernels(case), key=lambda each: not each.essential):
-        place = each.tensile.folder if each.tensile else each.path
-        holds = f"{place}: {', '.join(in_order(each.code)) or 'nothing readable'}"
-        owner = f"{each.subject}, Tensile files" if each.tensile else each.subject
-        yield Row(base(each.path), owner, holds, [_of_kernels(each, gpu) for gpu in in_job])
-
-
-def _of_kernels(kernels: AmdKernels, gpu: GfxTarget) -> Cell:
-    answer = runs(kernels.code, gpu)
-    if answer:
+def _make_amd_cell(kernels: AmdKernels, gpu: GfxTarget) -> Cell:
+    does_run = runs(kernels.code, gpu)  # None if it depends on xnack or sramecc
+    if does_run:
         return Cell("native")
     if not kernels.is_used_on(gpu):
         return Cell("unused")
-    return (
-        Cell("unknown", kernels.unknown)
-        if kernels.unknown
-        else Cell("none" if answer is False else "depends")
-    )
+    if kernels.unknown:
+        return Cell("unknown", kernels.unknown)
+    if does_run is False:
+        return Cell("none")
+    return Cell("depends")

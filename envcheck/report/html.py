@@ -1,4 +1,4 @@
-"""One page that needs no network, and no script to be read. Its templates are in `templates/`."""
+"""The HTML report: one page that needs no network, and no script to be read. See `templates/`."""
 
 import base64
 import hashlib
@@ -16,12 +16,13 @@ from envcheck.model.report import Inspected
 from envcheck.model.wording import count
 from envcheck.release import VERSION
 from envcheck.report import gpu_coverage, routes
-from envcheck.report.overview import Line, Overview
-from envcheck.report.terminal import stack_rows
+from envcheck.report.overview import GridLine, Overview
+from envcheck.report.stack import StackRow, list_stack_rows
 from envcheck.report.text import printable
 
-MOST_DETAILED = 20  # lines of the grid whose stack, GPUs and libraries are shown
-MOST_MINOR = 2000  # findings that pass or were skipped
+_MAX_DETAILED_LINES = 20  # lines of the grid whose stack, GPUs and libraries are shown
+_MAX_MINOR_FINDINGS = 2000  # findings that pass or were skipped
+
 # Each state has a shape and a word, so that none depends on colour.
 _MARKS = {
     "fail": "✕",
@@ -32,7 +33,8 @@ _MARKS = {
     "skip": "○",
     "pass": "✓",
 }
-_FITS = {
+# The mark and the words for each state of a `gpu_coverage.Cell`
+_COVERAGE_LEGEND = {
     "native": ("●", "compiled for it"),
     "supported": ("■", "supported"),
     "ptx": ("◐", "through PTX, from the driver shown"),
@@ -43,60 +45,91 @@ _FITS = {
 }
 
 
-class Detail(NamedTuple):
-    line: Line
-    target: Inspected
-    stack: list[tuple[str, ...]]
+class TargetDetails(NamedTuple):
+    """What the page shows under "What loads" for one line of the grid."""
+
+    line: GridLine
+    target: Inspected  # the one that stands for the line
+    stack: list[StackRow]
     charts: list[gpu_coverage.Chart]
     choices: list[routes.LibraryChoice]
 
 
 def render(overview: Overview, rules: Mapping[str, Rule]) -> str:
-    style, script = _asset("page.css"), _asset("page.js")
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(
-        marks=_MARKS, fits=_FITS, steps=routes.STEPS, rules=rules, count=count
-    )
-    environment.filters["aligned"] = align_evidence
-    inspected = [line for line in overview.lines if line.fold and line.fold.first.facts]
-    return environment.get_template("page.html").render(
+    """Return the report as one HTML page."""
+    style = _read_template("page.css")
+    script = _read_template("page.js")
+
+    inspected_lines = [line for line in overview.lines if line.fold and line.fold.first.facts]
+    details = list(_list_details(overview, inspected_lines[:_MAX_DETAILED_LINES]))
+
+    page = _make_environment(rules).get_template("page.html")
+    return page.render(
         view=overview,
-        details=list(_details(overview, inspected[:MOST_DETAILED])),
-        undetailed=len(inspected[MOST_DETAILED:]),
-        most_minor=MOST_MINOR,
+        details=details,
+        undetailed=len(inspected_lines) - len(details),
+        most_minor=_MAX_MINOR_FINDINGS,
         version=VERSION,
         written=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
         style=Markup(style),
         script=Markup(script),
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; img-src data:; "
-        "base-uri 'none'; form-action 'none'",
+        policy=_make_security_policy(style, script),
     )
 
 
-def _details(overview: Overview, lines: Sequence[Line]) -> Iterator[Detail]:
+def _make_environment(rules: Mapping[str, Rule]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read_template),
+        autoescape=True,
+        finalize=_make_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+    environment.globals.update(
+        marks=_MARKS, fits=_COVERAGE_LEGEND, steps=routes.SEARCH_STEPS, rules=rules, count=count
+    )
+    environment.filters["aligned"] = align_evidence
+    return environment
+
+
+def _list_details(overview: Overview, lines: Sequence[GridLine]) -> Iterator[TargetDetails]:
     for line in lines:
         if line.fold and (facts := line.fold.first.facts):
-            charts = gpu_coverage.charts(facts, overview.matrix)
-            yield Detail(
-                line, line.fold.first, list(stack_rows(facts)), charts, routes.choices(facts)
+            yield TargetDetails(
+                line=line,
+                target=line.fold.first,
+                stack=list_stack_rows(facts),
+                charts=gpu_coverage.charts(facts, overview.matrix),
+                choices=routes.choices(facts),
             )
 
 
-def _as_text(value: object) -> object:
-    """Every value passes through here on its way to being escaped."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+def _make_printable(value: object) -> object:
+    """Make text safe to show. Jinja passes every value through here before it escapes it."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value)
+    return value
 
 
-def _asset(name: str) -> str:
+def _read_template(name: str) -> str:
     return (resources.files("envcheck.report") / "templates" / name).read_text("utf-8")
 
 
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _make_security_policy(style: str, script: str) -> str:
+    """Return a Content-Security-Policy that allows only the page's own style and script."""
+    directives = [
+        "default-src 'none'",
+        f"style-src {_hash_source(style)}",
+        f"script-src {_hash_source(script)}",
+        "img-src data:",
+        "base-uri 'none'",
+        "form-action 'none'",
+    ]
+    return "; ".join(directives)
+
+
+def _hash_source(text: str) -> str:
+    digest = hashlib.sha256(text.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"

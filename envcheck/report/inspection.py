@@ -1,4 +1,4 @@
-"""`envcheck inspect`: what is there, which copy loads, and why."""
+"""What `envcheck inspect` prints: what is there, which copy loads, and why."""
 
 from collections.abc import Iterator
 
@@ -6,109 +6,176 @@ from rich.console import Console
 
 from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
-from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.target import Facts
-from envcheck.model.report import Inspected, Report
+from envcheck.model.report import Report
 from envcheck.model.wording import count, listed, route
-from envcheck.node_names import ranges
+from envcheck.report.console import TableRow, show_list, show_table
 from envcheck.report.folding import sections
-from envcheck.report.terminal import MOST_RANGES, show_heading, show_table
+from envcheck.report.terminal import show_target_heading
+from envcheck.report.text import format_names
+
+_MAX_PROBLEMS = 3  # of one entry point
 
 
-def show_inspection(out: Console, report: Report, verbose: bool) -> None:
-    """Of nodes with the same stack, the first is shown."""
-    for fold in (fold for section in sections(report) for fold in section.folds):
-        if fold.first.facts is not None:
-            others = ranges(
-                (target.name for target in fold.targets[1:]), None if verbose else MOST_RANGES
-            )
-            show_facts(out, fold.first, fold.first.facts, verbose)
-            show_table(out, "With the same OS and components", [(others,)] * bool(others))
+def show_inspection(console: Console, report: Report, *, verbose: bool) -> None:
+    """Print the facts of each target. Of several nodes with one stack, only the first is shown."""
+    for section in sections(report):
+        for fold in section.folds:
+            first, *others = fold.targets
+            if first.facts is None:
+                continue
+
+            show_target_heading(console, first)
+            _show_facts(console, first.facts, verbose)
+
+            other_names = format_names((target.name for target in others), verbose=verbose)
+            if other_names:
+                show_list(console, "With the same OS and components", [other_names])
 
 
-def show_facts(out: Console, target: Inspected, facts: Facts, verbose: bool) -> None:
-    show_heading(out, target)
-    show_table(out, "System", list(_system(facts)))
-    for spec in COMPONENTS:
-        component = facts.components.get(spec.name)
-        if component and spec.source in ("library", "subject", "program"):
-            rows = [row for copy in component.installations for row in _installation(facts, copy)]
-            show_table(
-                out,
-                spec.title,
-                rows
-                or [("not seen" if component.unseen else "not installed",)] * spec.always_shown,
-            )
-    shown = [
-        entry
-        for entry in facts.entry_points
-        if verbose or entry.kind != "extension" or entry.problems
-    ]
-    show_table(out, "Entry points", [(entry.label, entry.origin, _state(entry)) for entry in shown])
-    for entry in shown if verbose else ():
-        show_table(
-            out,
-            entry.label,
-            [(each.name, each.copy.path, route(each.copy)) for each in entry.libraries],
-        )
-    distributions = sorted(
-        facts.python.distributions if facts.python else (), key=lambda found: found.name
-    )
-    rows = [
-        (d.name, d.version, d.installer + " (editable)" * d.editable + " (hidden)" * (not d.active))
-        for d in distributions
-    ]
-    show_table(out, "Python distributions", list(rows))
-    show_table(out, "Variables", list(facts.env.items()))
-    show_table(out, "Not seen", [(gap.subject, gap.reason) for gap in facts.gaps])
+def _show_facts(console: Console, facts: Facts, verbose: bool) -> None:
+    show_table(console, "System", _list_system_rows(facts))
+    _show_components(console, facts)
+    _show_entry_points(console, facts, verbose)
+    show_table(console, "Python distributions", _list_distribution_rows(facts))
+    show_table(console, "Variables", facts.env.items())
+    show_table(console, "Not seen", [(gap.subject, gap.reason) for gap in facts.gaps])
 
 
-def _system(facts: Facts) -> Iterator[tuple[str, ...]]:
-    system, python, activation = facts.system, facts.python, facts.activation
+def _list_system_rows(facts: Facts) -> Iterator[TableRow]:
+    system = facts.system
     yield "OS", f"{system.os or 'not known'}, {system.machine}"
-    yield (
-        "Python",
-        f"{python.version}  {python.path}, by {python.chosen_by}" if python else "none on PATH",
-    )
+
+    python = facts.python
+    if python:
+        yield "Python", f"{python.version}  {python.path}, by {python.chosen_by}"
+    else:
+        yield "Python", "none on PATH"
+
     if system.user:
         yield "User", system.user
-    if activation:
-        yield "ENTRYPOINT", "applied" if activation.applied else f"not applied: {activation.reason}"
+
+    activation = facts.activation
+    if activation and activation.applied:
+        yield "ENTRYPOINT", "applied"
+    elif activation:
+        yield "ENTRYPOINT", f"not applied: {activation.reason}"
+
     if facts.tier_limit:
         yield "Static only", facts.tier_limit
 
 
-def _installation(facts: Facts, copy: Installation) -> Iterator[tuple[str, ...]]:
+def _show_components(console: Console, facts: Facts) -> None:
+    for spec in COMPONENTS:
+        component = facts.components.get(spec.name)
+        if not component or spec.source not in ("library", "subject", "program"):
+            continue
+
+        rows: list[TableRow] = []
+        for copy in component.installations:
+            rows += _list_installation_rows(facts, copy)
+
+        if rows:
+            show_table(console, spec.title, rows)
+        elif spec.always_shown:
+            show_list(console, spec.title, ["not seen" if component.unseen else "not installed"])
+
+
+def _list_installation_rows(facts: Facts, copy: Installation) -> Iterator[TableRow]:
     yield copy.version or "unknown", copy.path
-    libraries = [(entry, library) for entry in facts.entry_points for library in entry.libraries]
-    how = next(
-        (route(library.copy) for _, library in libraries if library.copy.path == copy.path), ""
-    )
-    hider = next(
-        (library for _, library in libraries if any(h.path == copy.path for h in library.hidden)),
-        None,
-    )
-    if copy.loaded_by:
-        yield "", f"loaded by {listed(copy.loaded_by)}: {how}"
-    elif hider:
-        yield "", f"hidden by {hider.copy.path}: {route(hider.copy)}"
-    elif how:
-        yield "", "a private copy of the package that bundles it"
-    else:
-        yield "", "the default; no entry point loads it" if copy.default else "not loaded"
+    yield "", _describe_loading(facts, copy)
     if copy.evidence:
         yield "", f"version from: {', '.join(copy.evidence)}"
 
 
-def _state(entry: EntryPoint) -> str:
-    if entry.path is None and not (entry.probe and entry.probe.result == "ok"):
+def _describe_loading(facts: Facts, copy: Installation) -> str:
+    """Return what loads this copy and how, or why nothing does."""
+    how_loaded = _find_route(facts, copy.path)
+    if copy.loaded_by:
+        return f"loaded by {listed(copy.loaded_by)}: {how_loaded}"
+
+    hiding_library = _find_hiding_library(facts, copy.path)
+    if hiding_library:
+        return f"hidden by {hiding_library.copy.path}: {route(hiding_library.copy)}"
+
+    if how_loaded:
+        return "a private copy of the package that bundles it"
+    if copy.default:
+        return "the default; no entry point loads it"
+    return "not loaded"
+
+
+def _find_route(facts: Facts, path: str) -> str:
+    """Return how the loader finds this file, or "" if no entry point loads it."""
+    for library in _list_loaded_libraries(facts):
+        if library.copy.path == path:
+            return route(library.copy)
+    return ""
+
+
+def _find_hiding_library(facts: Facts, path: str) -> Library | None:
+    """Return a library that the loader finds before it reaches this file."""
+    for library in _list_loaded_libraries(facts):
+        if any(hidden.path == path for hidden in library.hidden):
+            return library
+    return None
+
+
+def _list_loaded_libraries(facts: Facts) -> Iterator[Library]:
+    for entry in facts.entry_points:
+        yield from entry.libraries
+
+
+def _show_entry_points(console: Console, facts: Facts, verbose: bool) -> None:
+    entries = [
+        entry
+        for entry in facts.entry_points
+        if verbose or entry.kind != "extension" or entry.problems
+    ]
+    rows = [(entry.label, entry.origin, _describe_entry_point(entry)) for entry in entries]
+    show_table(console, "Entry points", rows)
+
+    if not verbose:
+        return
+
+    for entry in entries:
+        library_rows = [
+            (library.name, library.copy.path, route(library.copy)) for library in entry.libraries
+        ]
+        show_table(console, entry.label, library_rows)
+
+
+def _describe_entry_point(entry: EntryPoint) -> str:
+    has_run = entry.probe and entry.probe.result == "ok"
+    if entry.path is None and not has_run:
         return entry.unknown or "not found"
-    notes = [
-        f"{count(len(entry.libraries), 'library', 'libraries')}, {'observed' if entry.observed else 'predicted'}"
-    ]
-    notes += [f"ran: {entry.probe.result} in {entry.probe.seconds:g} s"] if entry.probe else []
-    notes += [f"from the host: {listed(entry.host_provided)}"] if entry.host_provided else []
-    notes += [
-        f"{problem.kind}: {problem.name or listed(problem.lacks)}" for problem in entry.problems[:3]
-    ]
-    return "; ".join([*notes, *filter(None, [entry.unknown])])
+
+    basis = "observed" if entry.observed else "predicted"
+    notes = [f"{count(len(entry.libraries), 'library', 'libraries')}, {basis}"]
+
+    if entry.probe:
+        notes.append(f"ran: {entry.probe.result} in {entry.probe.seconds:g} s")
+    if entry.host_provided:
+        notes.append(f"from the host: {listed(entry.host_provided)}")
+    for problem in entry.problems[:_MAX_PROBLEMS]:
+        notes.append(f"{problem.kind}: {problem.name or listed(problem.lacks)}")
+    if entry.unknown:
+        notes.append(entry.unknown)
+
+    return "; ".join(notes)
+
+
+def _list_distribution_rows(facts: Facts) -> Iterator[TableRow]:
+    if not facts.python:
+        return
+
+    by_name = sorted(facts.python.distributions, key=lambda distribution: distribution.name)
+    for distribution in by_name:
+        note: str = distribution.installer
+        if distribution.editable:
+            note += " (editable)"
+        if not distribution.active:
+            note += " (hidden)"
+
+        yield distribution.name, distribution.version, note

@@ -1,14 +1,14 @@
 """JUnit XML: one case for each finding, named as the items of `envcheck.pytest_plugin.items` are.
 
-GitLab shows a failure's text, dorny/test-reporter its `message`, and Jenkins both, so each holds the cause and the fix.
-The file keeps to junit-10.xsd, which Jenkins' xUnit plugin enforces: a case has no properties, and no file or line.
+GitLab shows a failure's text, dorny/test-reporter its `message`, and Jenkins both, so each holds
+the cause and the fix. The file keeps to junit-10.xsd, which Jenkins' xUnit plugin enforces: a case
+has no properties, and no file or line.
 """
 
 import re
-import xml.etree.ElementTree as ElementTree
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from envcheck.core.findings import Finding, Outcome
@@ -18,174 +18,195 @@ from envcheck.model.report import Inspected, Report
 from envcheck.release import VERSION
 from envcheck.report.text import as_text, printable
 
-_SKIPPED = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)
+SKIPPED_OUTCOMES = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)  # unless they fail the run
 
-
-def _class_name(target: str) -> str:
-    """JUnit readers split a class name at its dots, and pytest a node id at "::", "/" and "["."""
-    return re.sub(r"[^\w:@+-]|::", "_", target, flags=re.ASCII) or "matrix"
-
-
-def case_name(found: Finding) -> str:
-    return f"{found.rule}[{printable(' on '.join(filter(None, (found.subject, found.host))))}]"
+_NO_TIME = "0.000"
+_CASE_ATTRIBUTES = ("classname", "name", "time")  # what is kept of a case that pytest wrote
+# JUnit readers split a class name at its dots, and pytest splits a node id at "::", "/" and "[".
+_UNSAFE_IN_CLASS_NAME = re.compile(r"[^\w:@+-]|::", re.ASCII)
 
 
 def render(report: Report) -> str:
-    return _document(report, list(_cases(report)), "0.000")
+    """Return the report as JUnit XML."""
+    return _render_document(report, _make_cases(report), seconds=_NO_TIME)
 
 
-def merged(report: Report, pytests: str | None, problem: str, redactor: Redactor) -> str:
-    """Return the findings that pytest selected or that fail the run, and the user's tests as pytest wrote them.
+def render_with_tests(
+    report: Report, pytest_xml: str | None, problem: str, redactor: Redactor
+) -> str:
+    """Return JUnit XML with the findings and the user's own tests, which pytest ran.
 
-    `problem` says why pytest did not run all of the tests, if it did not.
+    It has the findings that pytest selected or that fail the run, and the user's tests as pytest
+    wrote them. `problem` says why pytest did not run all of the tests, if it did not.
     """
-    cases = list(_cases(report))
-    seconds = "0.000"
+    cases = _make_cases(report)
+    seconds = _NO_TIME
 
-    suite = _parse_suite(pytests)
-    if suite is not None:
-        ran = list(suite.iter("testcase"))
-        selected = set(map(_key, ran))
-        findings = set(map(_key, cases))
-        cases = [
-            case for case in cases if _key(case) in selected or case.find("failure") is not None
-        ]
-        cases += [_users_case(case, redactor) for case in ran if _key(case) not in findings]
-        seconds = suite.get("time", seconds)
+    pytest_suite = _parse_suite(pytest_xml)
+    if pytest_suite is not None:
+        cases = _merge_cases(cases, list(pytest_suite.iter("testcase")), redactor)
+        seconds = pytest_suite.get("time", seconds)
 
     if problem:
-        case = Element("testcase", classname="envcheck.pytest", name="pytest", time="0.000")
+        case = Element("testcase", classname="envcheck.pytest", name="pytest", time=_NO_TIME)
         SubElement(case, "error", message=problem).text = problem
         cases.append(case)
-    return _document(report, cases, seconds)
+
+    return _render_document(report, cases, seconds)
 
 
-def _parse_suite(text: str | None) -> Element | None:
-    try:
-        return next(ElementTree.fromstring(text or "").iter("testsuite"), None)
-    except ElementTree.ParseError:
-        return None
+def make_case_name(finding: Finding) -> str:
+    """Return the name of a finding's case, such as "gpu-arch[torch on A100]"."""
+    about = " on ".join(filter(None, (finding.subject, finding.host)))
+    return f"{finding.rule}[{printable(about)}]"
 
 
-class Properties:
-    """A plugin for pytest's own --junitxml. Its public way to these is a fixture, which items and xdist cannot use."""
+def make_class_names(report: Report) -> dict[str, str]:
+    """Return the JUnit class name for each target.
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    GitLab keeps only one of two cases with the same names, so clashing classes, such as those of
+    the targets a.b and a_b, are numbered.
+    """
+    target_names = [*report.by_target, *(target.name for target in report.targets)]
 
-    def pytest_sessionstart(self, session: Any) -> None:
-        for plugin in session.config.pluginmanager.get_plugins():
-            for name, value in (
-                properties(self._report) if hasattr(plugin, "add_global_property") else ()
-            ):
-                plugin.add_global_property(name, value)
+    uses: Counter[str] = Counter()
+    class_names = {}
+    for target_name in dict.fromkeys(target_names):
+        class_name = _UNSAFE_IN_CLASS_NAME.sub("_", target_name) or "matrix"
+        uses[class_name] += 1
+        if uses[class_name] > 1:
+            class_name += f"~{uses[class_name]}"
+        class_names[target_name] = class_name
+
+    return class_names
 
 
-def properties(report: Report) -> Iterator[tuple[str, str]]:
-    """With several targets, each one's are prefixed with its class."""
+def list_properties(report: Report) -> Iterator[tuple[str, str]]:
+    """Yield the suite's properties. If there are several targets, each one's have a prefix."""
     yield "envcheck.version", VERSION
     yield "envcheck.verdict", report.verdict
-    classes = class_names(report)
+
+    class_names = make_class_names(report)
     for target in report.targets:
-        prefix = f"{classes[target.name]}." if len(report.targets) > 1 else ""
-        yield from (
-            (prefix + printable(name), printable(value)) for name, value in _about(target) if value
-        )
+        prefix = f"{class_names[target.name]}." if len(report.targets) > 1 else ""
+        for name, value in _list_target_properties(target):
+            if value:
+                yield prefix + printable(name), printable(value)
 
 
-def _about(target: Inspected) -> Iterator[tuple[str, str | None]]:
+def _list_target_properties(target: Inspected) -> Iterator[tuple[str, str | None]]:
     yield "target", target.name
     yield "id", target.id
     yield "digest", target.digest
-    if (facts := target.facts) is None:
+
+    facts = target.facts
+    if facts is None:
         return
+
     yield "tier", facts.tier
     yield "os", facts.system.os
     for name in facts.components:
-        yield (
-            f"version.{name}",
-            ", ".join(
-                dict.fromkeys(
-                    c.version for c in effective_installations(facts, name)[0] if c.version
-                )
-            ),
-        )
+        copies, _ = effective_installations(facts, name)
+        versions = dict.fromkeys(copy.version for copy in copies if copy.version)
+        yield f"version.{name}", ", ".join(versions)
 
 
-def class_names(report: Report) -> dict[str, str]:
-    """Of two cases with the same names GitLab keeps one, so targets such as a.b and a_b are numbered."""
-    seen: Counter[str] = Counter()
-    classes = {}
-    for target in dict.fromkeys([*report.by_target, *(each.name for each in report.targets)]):
-        name = _class_name(target)
-        seen[name] += 1
-        classes[target] = name if seen[name] == 1 else f"{name}~{seen[name]}"
-    return classes
+def _make_cases(report: Report) -> list[Element]:
+    class_names = make_class_names(report)
+
+    cases = []
+    for target_name, findings in report.by_target.items():
+        class_name = f"envcheck.{class_names[target_name]}"
+        for finding in findings:
+            cases.append(_make_case(finding, class_name, report.strict))
+    return cases
 
 
-def _cases(report: Report) -> Iterator[Element]:
-    classes = class_names(report)
-    for target, findings in report.by_target.items():
-        yield from (
-            _case(found, f"envcheck.{classes[target]}", report.strict) for found in findings
-        )
+def _make_case(finding: Finding, class_name: str, strict: bool) -> Element:
+    case = Element("testcase", classname=class_name, name=make_case_name(finding), time=_NO_TIME)
+    outcome = finding.outcome.value
+    # GitLab and a plugin of Jenkins take this mark for a file to attach.
+    text = as_text(finding).replace("[[ATTACHMENT|", "[ [ATTACHMENT|")
+
+    if finding.blocks(strict):
+        SubElement(case, "failure", type=outcome, message=text).text = text
+    elif finding.outcome in SKIPPED_OUTCOMES:
+        SubElement(case, "skipped", type=outcome, message=text).text = text
+    else:
+        SubElement(case, "system-out").text = f"{outcome.upper()} {text}\n"
+
+    return case
 
 
-def _key(case: Element) -> tuple[str | None, str | None]:
+def _parse_suite(xml: str | None) -> Element | None:
+    try:
+        root = ElementTree.fromstring(xml or "")
+    except ElementTree.ParseError:
+        return None
+    return next(root.iter("testsuite"), None)
+
+
+def _merge_cases(
+    finding_cases: list[Element], pytest_cases: list[Element], redactor: Redactor
+) -> list[Element]:
+    """Return the findings that pytest selected or that fail, and then the user's own tests."""
+    selected_ids = set(map(_identify_case, pytest_cases))
+    finding_ids = set(map(_identify_case, finding_cases))
+
+    cases = []
+    for case in finding_cases:
+        if _identify_case(case) in selected_ids or case.find("failure") is not None:
+            cases.append(case)
+
+    for case in pytest_cases:
+        if _identify_case(case) not in finding_ids:
+            _clean_user_case(case, redactor)
+            cases.append(case)
+
+    return cases
+
+
+def _identify_case(case: Element) -> tuple[str | None, str | None]:
     return case.get("classname"), case.get("name")
 
 
-def _case(found: Finding, classname: str, strict: bool) -> Element:
-    case = Element("testcase", classname=classname, name=case_name(found), time="0.000")
-    # GitLab and a plugin of Jenkins take this mark for a file to attach.
-    text = as_text(found).replace("[[ATTACHMENT|", "[ [ATTACHMENT|")
-    if found.blocks(strict):
-        SubElement(case, "failure", type=found.outcome.value, message=text).text = text
-    elif found.outcome in _SKIPPED:
-        SubElement(case, "skipped", type=found.outcome.value, message=text).text = text
-    else:
-        SubElement(case, "system-out").text = f"{found.outcome.value.upper()} {text}\n"
-    return case
+def _clean_user_case(case: Element, redactor: Redactor) -> None:
+    """Redact the case of a user's test, and make it fit the schema."""
+    case.attrib = {name: value for name, value in case.attrib.items() if name in _CASE_ATTRIBUTES}
 
-
-def _users_case(case: Element, redactor: Redactor) -> Element:
-    """Return the case of a user's test, redacted, and with what the schema has no place for moved to its output."""
-    case.attrib = {
-        name: value for name, value in case.attrib.items() if name in ("classname", "name", "time")
-    }
-    for recorded in case.findall("properties"):
-        case.remove(recorded)
-        lines = [f"{item.get('name')}={item.get('value')}\n" for item in recorded]
+    # The schema has no place for a case's properties, so they become its output.
+    for properties in case.findall("properties"):
+        case.remove(properties)
+        lines = [f"{item.get('name')}={item.get('value')}\n" for item in properties]
         SubElement(case, "system-out").text = "".join(lines)
 
-    for node in case.iter():
-        node.text = node.text and redactor.text(node.text)
-        node.attrib = {name: redactor.text(value) for name, value in node.attrib.items()}
-    return case
+    for element in case.iter():
+        if element.text:
+            element.text = redactor.text(element.text)
+        element.attrib = {name: redactor.text(value) for name, value in element.attrib.items()}
 
 
-def _document(report: Report, cases: list[Element], seconds: str) -> str:
-    tags = Counter(child.tag for case in cases for child in case)
-    counts = {
-        "tests": len(cases),
-        "failures": tags["failure"],
-        "errors": tags["error"],
-        "skipped": tags["skipped"],
-    }
+def _render_document(report: Report, cases: list[Element], seconds: str) -> str:
+    tags: Counter[str] = Counter()
+    for case in cases:
+        tags.update(child.tag for child in case)
+
     totals = {
         "name": "envcheck",
-        **{name: str(number) for name, number in counts.items()},
-        "time": seconds,
+        "tests": str(len(cases)),
+        "failures": str(tags["failure"]),
+        "errors": str(tags["error"]),
     }
-    root = Element(
-        "testsuites", {name: value for name, value in totals.items() if name != "skipped"}
-    )
-    suite = SubElement(root, "testsuite", totals)
-    listed = SubElement(suite, "properties")
-    listed.extend(
-        [Element("property", name=name, value=value) for name, value in properties(report)]
-    )
+    root = Element("testsuites", totals, time=seconds)
+    suite = SubElement(root, "testsuite", totals, skipped=str(tags["skipped"]), time=seconds)
+
+    properties = SubElement(suite, "properties")
+    for name, value in list_properties(report):
+        SubElement(properties, "property", name=name, value=value)
+
     suite.extend(cases)
-    for node in suite:
-        node.tail = "\n"
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+    for element in suite:
+        element.tail = "\n"
+
+    xml = ElementTree.tostring(root, encoding="unicode")
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{xml}\n'

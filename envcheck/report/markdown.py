@@ -1,168 +1,242 @@
 """Markdown for a pull request or a job summary, failures first.
 
-Text from a target stands in code, where GitHub and GitLab make no links, mentions, references or emoji. Escaping
-with backslashes would not do, since they look for those after rendering. Only plain words are left as prose.
+Text from a target is set as code, where GitHub and GitLab make no links, mentions, references or
+emoji. Escaping with backslashes would not do, since they look for those after rendering. Only plain
+words are left as prose.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
+from envcheck.model.report import Inspected
 from envcheck.model.wording import count
+from envcheck.node_names import ranges
 from envcheck.release import VERSION
-from envcheck.report.folding import ranges
-from envcheck.report.overview import Cell, Item, Overview
-from envcheck.report.terminal import stack_rows
+from envcheck.report.overview import GridCell, ListedFinding, Overview
+from envcheck.report.stack import list_stack_rows
 from envcheck.report.text import printable
 
-# GitHub takes 65,536 characters in a comment, and 1 MiB in a job summary. The parts add up to less, in bytes.
-_ROOM = {"failures": 34_000, "grid": 8_000, "warnings": 7_000, "stacks": 6_000, "unchecked": 3_000}
-_MOST_HOSTS, _MOST_EVIDENCE = 8, 12
+# GitHub takes 65,536 characters in a comment, and 1 MiB in a job summary. These add up to less.
+_FAILURES_BYTES = 34_000
+_GRID_BYTES = 8_000
+_WARNINGS_BYTES = 7_000
+_STACKS_BYTES = 6_000
+_SKIPPED_BYTES = 3_000
+
+_MAX_HOST_COLUMNS = 8
+_MAX_EVIDENCE_LINES = 12
+_MAX_PROSE_LENGTH = 1000
+_MAX_CODE_LENGTH = 200
+_MAX_EVIDENCE_LENGTH = 300
+
 _MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "unknown": "❓", "warn": "⚠️", "waived": "☑️"}
+# An opening bracket, then a word or a `quoted phrase`, then closing punctuation
 _WORD = re.compile(r"(\(?)(`[^`]+`|\S+?)([,.;:)]{0,3})(?= |$)")
-_PLAIN = re.compile(r"(?![0-9a-fA-F]{7})(?:[A-Za-z]+(?:-[a-z]+|'s)?|\d+(?:\.\d+){0,2})", re.ASCII)
+# An ordinary word or a number. Seven hexadecimal digits would be linked to a commit.
+_PLAIN_WORD = re.compile(
+    r"(?![0-9a-fA-F]{7})(?:[A-Za-z]+(?:-[a-z]+|'s)?|\d+(?:\.\d+){0,2})", re.ASCII
+)
 
 
 def render(overview: Overview) -> str:
-    items = overview.items
-    mild = [
-        item
-        for item in items
-        if not item.blocks and item.finding.outcome not in (Outcome.PASS, Outcome.SKIP)
-    ]
-    skipped = (item.finding.message for item in items if item.finding.outcome is Outcome.SKIP)
-    several = len(overview.report.targets) > 1
-    failures = _fitted(
-        [_finding(item, several) for item in items if item.blocks], "failures", "failure"
-    )
-    warnings = _fitted([_finding(item, several) for item in mild], "warnings", "finding")
-    stacks = _fitted(list(_stacks(overview)), "stacks", "stack")
-    unchecked = _fitted(
-        [f"- SKIP {_prose(text)}\n" for text in dict.fromkeys(skipped)], "unchecked", "note"
-    )
+    """Return the report as Markdown."""
+    mark = _MARKS[overview.verdict]
     tally = ", ".join(f"{number} {outcome}" for outcome, number in overview.tally.items())
+
     parts = [
-        f"## {_MARKS[overview.verdict]} envcheck: {overview.verdict.upper()} {_code(overview.title)}\n",
+        f"## {mark} envcheck: {overview.verdict.upper()} {_as_code(overview.title)}\n",
         f"{overview.sentence} Findings: {tally or 'none'}.\n",
-        failures,
-        _grid(overview),
-        _folded(f"Warnings and waivers ({len(mild)})", warnings),
-        _folded("Stack", stacks),
-        _folded("Not checked", unchecked),
+        _render_failures(overview),
+        _render_grid(overview),
+        _render_warnings(overview),
+        _render_stacks(overview),
+        _render_skipped(overview),
         f"<sub>envcheck {VERSION}</sub>\n",
     ]
     return "\n".join(filter(None, parts))
 
 
-def _finding(item: Item, with_target: bool) -> str:
-    found = item.finding
-    places = [f"in {_code(item.where)}"] * bool(
-        with_target and item.where not in ("", found.subject)
-    )
-    places += [f"on {_code(found.host)}"] if found.host else []
-    heading = [
-        _MARKS[found.outcome.value],
-        found.outcome.value.upper(),
-        _code(found.rule),
-        _code(found.subject),
+def _render_failures(overview: Overview) -> str:
+    blocks = [_render_finding(overview, item) for item in overview.items if item.blocks]
+    return _fit_blocks(blocks, _FAILURES_BYTES, noun="failure")
+
+
+def _render_warnings(overview: Overview) -> str:
+    blocks = []
+    for item in overview.items:
+        if not item.blocks and item.finding.outcome not in (Outcome.PASS, Outcome.SKIP):
+            blocks.append(_render_finding(overview, item))
+
+    body = _fit_blocks(blocks, _WARNINGS_BYTES, noun="finding")
+    return _collapse(f"Warnings and waivers ({len(blocks)})", body)
+
+
+def _render_skipped(overview: Overview) -> str:
+    messages = [
+        item.finding.message for item in overview.items if item.finding.outcome is Outcome.SKIP
     ]
-    paragraphs = [f"#### {' '.join([*heading, *places])}", f"**Cause:** {_prose(found.message)}"]
-    if found.evidence:
-        more = len(found.evidence) - _MOST_EVIDENCE
-        paragraphs.append(
-            _block([*found.evidence[:_MOST_EVIDENCE], *[f"... and {more} more"] * (more > 0)])
-        )
-    if found.fix:
-        paragraphs.append(f"**Fix:** {_prose(found.fix)}")
+    blocks = [f"- SKIP {_as_prose(message)}\n" for message in dict.fromkeys(messages)]
+    return _collapse("Not checked", _fit_blocks(blocks, _SKIPPED_BYTES, noun="note"))
+
+
+def _render_finding(overview: Overview, item: ListedFinding) -> str:
+    finding = item.finding
+    outcome = finding.outcome.value
+
+    heading = [_MARKS[outcome], outcome.upper(), _as_code(finding.rule), _as_code(finding.subject)]
+    if len(overview.report.targets) > 1 and item.where not in ("", finding.subject):
+        heading.append(f"in {_as_code(item.where)}")
+    if finding.host:
+        heading.append(f"on {_as_code(finding.host)}")
+
+    paragraphs = [f"#### {' '.join(heading)}", f"**Cause:** {_as_prose(finding.message)}"]
+    if finding.evidence:
+        paragraphs.append(_render_evidence(finding.evidence))
+    if finding.fix:
+        paragraphs.append(f"**Fix:** {_as_prose(finding.fix)}")
+
     return "\n\n".join(paragraphs) + "\n\n"
 
 
-def _grid(overview: Overview) -> str:
-    hosts, lines = overview.hosts, overview.lines
-    if not hosts and len(lines) < 2:
+def _render_evidence(evidence: Sequence[str]) -> str:
+    lines = []
+    for line in evidence[:_MAX_EVIDENCE_LINES]:
+        lines.append(_clip(line, _MAX_EVIDENCE_LENGTH).replace("``", r"\x60\x60"))
+
+    if len(evidence) > _MAX_EVIDENCE_LINES:
+        lines.append(f"... and {len(evidence) - _MAX_EVIDENCE_LINES} more")
+
+    return "\n".join(["```text", *lines, "```"])
+
+
+def _render_grid(overview: Overview) -> str:
+    """Return the table of verdicts, or "" if it would only repeat the heading."""
+    if not overview.hosts and len(overview.lines) < 2:
         return ""
-    if len(hosts) > _MOST_HOSTS:
-        head = ["Target", "Host", "Verdict"]
-        pairs = [
-            (line, *pair)
-            for line in lines
-            for pair in line.on_hosts.items() or [("", line.overall)]
-        ]
-        pairs.sort(key=lambda each: each[2].verdict == "pass")
-        rows = [[_code(line.name), _code(host), _cell(cell)] for line, host, cell in pairs]
+
+    if len(overview.hosts) > _MAX_HOST_COLUMNS:
+        header, *rows = _tabulate_hosts_as_rows(overview)
     else:
-        head = ["Target", "Overall", *map(_code, hosts)]
-        rows = [
-            [_code(line.name), *map(_cell, [line.overall, *map(line.on_hosts.get, hosts)])]
-            for line in lines
-        ]
-    return _fitted([_row(head) + _row("---" for _ in head), *map(_row, rows)], "grid", "row")
+        header, *rows = _tabulate_hosts_as_columns(overview)
+
+    head = _render_row(header) + _render_row(["---"] * len(header))
+    return _fit_blocks([head, *map(_render_row, rows)], _GRID_BYTES, noun="row")
 
 
-def _cell(cell: Cell | None) -> str:
-    return f"{_MARKS[cell.verdict]} {cell.verdict}" if cell else ""
+def _tabulate_hosts_as_columns(overview: Overview) -> list[list[str]]:
+    table = [["Target", "Overall", *map(_as_code, overview.hosts)]]
+    for line in overview.lines:
+        cells = [line.overall, *map(line.on_hosts.get, overview.hosts)]
+        table.append([_as_code(line.name), *map(_render_cell, cells)])
+    return table
 
 
-def _stacks(overview: Overview) -> Iterator[str]:
-    """Nodes that differ only in their findings share a table."""
-    holders: dict[str, list[str]] = {}
-    for fold in (fold for section in overview.sections for fold in section.folds):
-        if facts := fold.first.facts:
-            names = [("id", fold.first.id), ("digest", fold.first.digest), ("tier", facts.tier)]
-            about = ", ".join(f"{label} {_code(value)}" for label, value in names if value)
-            rows = "".join(_row(map(_code, row)) for row in stack_rows(facts))
-            table = f"{about}\n\n| Component | Version | Where |\n|---|---|---|\n{rows}\n"
-            holders.setdefault(table, []).extend(target.name for target in fold.targets)
-    return (f"Target {_code(ranges(names))}: {table}" for table, names in holders.items())
+def _tabulate_hosts_as_rows(overview: Overview) -> list[list[str]]:
+    """Return a header and a row for each target on each host, with those that pass last."""
+    passing_rows = []
+    other_rows = []
+    for line in overview.lines:
+        cells_by_host = line.on_hosts or {"": line.overall}
+        for host, cell in cells_by_host.items():
+            row = [_as_code(line.name), _as_code(host), _render_cell(cell)]
+            if cell.verdict == "pass":
+                passing_rows.append(row)
+            else:
+                other_rows.append(row)
+
+    return [["Target", "Host", "Verdict"], *other_rows, *passing_rows]
 
 
-def _fitted(blocks: Sequence[str], part: str, noun: str) -> str:
-    """Whole blocks, as many as there is room for, and how many are left out."""
-    room = _ROOM[part]
+def _render_cell(cell: GridCell | None) -> str:
+    if cell is None:
+        return ""
+    return f"{_MARKS[cell.verdict]} {cell.verdict}"
+
+
+def _render_stacks(overview: Overview) -> str:
+    # Nodes that differ only in their findings share a table.
+    names_by_table: dict[str, list[str]] = {}
+    for section in overview.sections:
+        for fold in section.folds:
+            if fold.first.facts:
+                table = _render_stack(fold.first, fold.first.facts)
+                names_by_table.setdefault(table, []).extend(target.name for target in fold.targets)
+
+    blocks = [
+        f"Target {_as_code(ranges(names))}: {table}" for table, names in names_by_table.items()
+    ]
+    return _collapse("Stack", _fit_blocks(blocks, _STACKS_BYTES, noun="stack"))
+
+
+def _render_stack(target: Inspected, facts: Facts) -> str:
+    labels = {"id": target.id, "digest": target.digest, "tier": facts.tier}
+    identity = ", ".join(f"{label} {_as_code(value)}" for label, value in labels.items() if value)
+
+    rows = "".join(_render_row(map(_as_code, row)) for row in list_stack_rows(facts))
+    return f"{identity}\n\n| Component | Version | Where |\n|---|---|---|\n{rows}\n"
+
+
+def _fit_blocks(blocks: Sequence[str], max_bytes: int, noun: str) -> str:
+    """Return as many whole blocks as there is room for, and a note on how many are left out."""
+    if not blocks:
+        return ""
+
+    room = max_bytes
     kept: list[str] = []
     for block in blocks:
         room -= len(block.encode())
         if room < 0:
-            kept.append(
-                f"\n**{count(len(blocks) - len(kept), f'more {noun}')} did not fit.** See the other reports.\n"
-            )
+            left_out = count(len(blocks) - len(kept), f"more {noun}")
+            kept.append(f"\n**{left_out} did not fit.** See the other reports.\n")
             break
         kept.append(block)
-    return "".join(kept).strip("\n") + "\n" if kept else ""
+
+    return "".join(kept).strip("\n") + "\n"
 
 
-def _folded(title: str, body: str) -> str:
-    return body and f"<details><summary>{title}</summary>\n\n{body}\n</details>\n"
+def _collapse(title: str, body: str) -> str:
+    """Return the body as a section that opens on a click, or "" if it is empty."""
+    if not body:
+        return ""
+    return f"<details><summary>{title}</summary>\n\n{body}\n</details>\n"
 
 
-def _row(cells: Iterable[str]) -> str:
-    """Renderers disagree on a bar that follows a backslash, so none is left in a cell."""
-    return "| " + " | ".join(cell.replace("|", r"\x7c") for cell in cells) + " |\n"
+def _render_row(cells: Iterable[str]) -> str:
+    # Renderers disagree on a bar that follows a backslash, so no bar is left in a cell.
+    escaped_cells = [cell.replace("|", r"\x7c") for cell in cells]
+    return f"| {' | '.join(escaped_cells)} |\n"
 
 
-def _prose(text: str) -> str:
-    """Never for the start of a line, where a number would begin a list."""
+def _as_prose(text: str) -> str:
+    """Return the text with all but its plain words set as code.
 
-    def word(found: re.Match[str]) -> str:
-        before, middle, after = found.groups()
-        unquoted = middle[1:-1] if re.fullmatch("`[^`]+`", middle) else middle
-        return before + (middle if _PLAIN.fullmatch(middle) else _code(unquoted, 1000)) + after
-
-    return _WORD.sub(word, " ".join(_clipped(text, 1000).split()))
+    Do not put it at the start of a line, where a number would begin a list.
+    """
+    one_line = " ".join(_clip(text, _MAX_PROSE_LENGTH).split())
+    return _WORD.sub(_protect_word, one_line)
 
 
-def _code(text: str, most: int = 200) -> str:
-    """cmark gives up on long runs of backticks, so a longer delimiter would not be safe."""
-    inside = _clipped(text, most).replace("`", r"\x60").strip()
-    return f"`{inside}`" if inside else ""
+def _protect_word(match: re.Match[str]) -> str:
+    opening, word, closing = match.groups()
+    if _PLAIN_WORD.fullmatch(word):
+        return match.group()
+
+    if re.fullmatch("`[^`]+`", word):
+        word = word[1:-1]
+    return opening + _as_code(word, _MAX_PROSE_LENGTH) + closing
 
 
-def _block(lines: Iterable[str]) -> str:
-    return "\n".join(
-        ["```text", *(_clipped(line, 300).replace("``", r"\x60\x60") for line in lines), "```"]
-    )
+def _as_code(text: str, max_length: int = _MAX_CODE_LENGTH) -> str:
+    # Backticks are escaped. A longer delimiter is not safe, as cmark gives up on long runs of them.
+    code = _clip(text, max_length).replace("`", r"\x60").strip()
+    return f"`{code}`" if code else ""
 
 
-def _clipped(text: str, most: int) -> str:
-    shown = printable(text)
-    return shown if len(shown) <= most else shown[: most - 1] + "…"
+def _clip(text: str, max_length: int) -> str:
+    """Return the text made printable, and cut to this length."""
+    text = printable(text)
+    if len(text) <= max_length:
+        return text
+    return text[: max_length - 1] + "…"

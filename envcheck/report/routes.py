@@ -1,4 +1,4 @@
-"""Where in the loader's search each library was found, and which copies came too late."""
+"""For the HTML report: where the loader's search found each library, and which copies it hid."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ from envcheck.core.facts.loading import Copy, Library, Route
 from envcheck.core.facts.target import Facts
 from envcheck.model.wording import listed, route, version_of
 
-# In the order in which glibc tries them
-STEPS = {
+# The title of each step of the search, in the order in which glibc tries them
+SEARCH_STEPS = {
     "preload": "Preload",
     "rpath": "RPATH",
     "ld_library_path": "LD_LIBRARY_PATH",
@@ -17,44 +17,57 @@ STEPS = {
 }
 
 
-class SearchStep(NamedTuple):
+class LibraryCopy(NamedTuple):
+    """One copy of a library, and the step of the search that reaches it."""
+
     path: str
     version: str
     via: Route
-    how: str
+    how: str  # `via` in words, such as "LD_LIBRARY_PATH, entry 2"
 
 
 class LibraryChoice(NamedTuple):
+    """The copy of a library that the loader chose, and the copies that came later in its search."""
+
     name: str
-    loaded: SearchStep
-    hidden: list[SearchStep]
-    users: str
-    notable: bool  # a component's, hiding another copy, or chosen by a variable
+    loaded: LibraryCopy
+    hidden: list[LibraryCopy]
+    users: str  # the entry points that load it
+    notable: bool  # it is a component's, hides another copy, or was chosen by a variable
 
 
 def choices(facts: Facts) -> list[LibraryChoice]:
-    """Each once, however many entry points make it. Those that hide another copy come first."""
-    users: dict[tuple[str, Copy, tuple[Copy, ...]], dict[str, None]] = {}
+    """Return each choice once, however many entry points make it.
+
+    Those that hide another copy come first.
+    """
+    users_by_choice: dict[tuple[str, Copy, tuple[Copy, ...]], list[str]] = {}
     for entry in facts.entry_points:
         for library in entry.libraries:
-            users.setdefault((library.name, library.copy, library.hidden), {})[entry.label] = None
-    found = [
-        _choice(facts, Library(name, copy, hidden=hidden), list(by))
-        for (name, copy, hidden), by in users.items()
-    ]
-    return sorted(found, key=lambda choice: (not choice.hidden, choice.name))
+            key = (library.name, library.copy, library.hidden)
+            users_by_choice.setdefault(key, []).append(entry.label)
+
+    all_choices = []
+    for (name, copy, hidden), users in users_by_choice.items():
+        library = Library(name, copy, hidden=hidden)
+        all_choices.append(_describe_choice(facts, library, list(dict.fromkeys(users))))
+
+    return sorted(all_choices, key=lambda choice: (not choice.hidden, choice.name))
 
 
-def _choice(facts: Facts, library: Library, users: list[str]) -> LibraryChoice:
+def _describe_choice(facts: Facts, library: Library, users: list[str]) -> LibraryChoice:
     copy = library.copy
-    notable = bool(
-        library.hidden
-        or facts.installation(copy.path)
-        or copy.via in ("preload", "ld_library_path")
+    is_chosen_by_variable = copy.via in ("preload", "ld_library_path")
+
+    return LibraryChoice(
+        name=library.name,
+        loaded=_describe_copy(facts, copy),
+        hidden=[_describe_copy(facts, hidden_copy) for hidden_copy in library.hidden],
+        users=listed(users),
+        notable=bool(library.hidden or facts.installation(copy.path) or is_chosen_by_variable),
     )
-    hidden = [_place(facts, each) for each in library.hidden]
-    return LibraryChoice(library.name, _place(facts, copy), hidden, listed(users), notable)
 
 
-def _place(facts: Facts, copy: Copy) -> SearchStep:
-    return SearchStep(copy.path, version_of(facts, copy.path), copy.via, route(copy))
+def _describe_copy(facts: Facts, copy: Copy) -> LibraryCopy:
+    version = version_of(facts, copy.path)
+    return LibraryCopy(path=copy.path, version=version, via=copy.via, how=route(copy))

@@ -19,14 +19,19 @@ from envcheck.core.records import stored_fields
 from envcheck.matrix.schema import DRAFT, Schema
 from envcheck.model.report import SCHEMA
 
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+# Users refer to a definition by its name, so it stays when the class moves or is renamed.
 _RELEASED_NAMES: dict[type, str] = {
-    **{kind: f"facts.{kind.__name__}" for kind in (Facts, Activation, Gap, Settings, System)},
+    Facts: "facts.Facts",
+    Activation: "facts.Activation",
+    Gap: "facts.Gap",
+    Settings: "facts.Settings",
+    System: "facts.System",
     Measurement: "facts.Figure",
     CollectiveConfig: "collectives.Way",
     Node: "records.Node",
 }
-_ALWAYS_IN_A_FINDING = [
+_REQUIRED_IN_A_FINDING = [
     "target",
     "rule",
     "subject",
@@ -39,10 +44,8 @@ _ALWAYS_IN_A_FINDING = [
 
 
 def report_schema() -> Schema:
-    records: Schema = {}
-    finding = _of(Finding, records)
-    records[_name(Finding)]["properties"]["evidence"] = _of(tuple[str, ...], records)
-    records[_name(Finding)]["required"] = _ALWAYS_IN_A_FINDING
+    """Return the JSON Schema of what `validate --json` and `inspect --json` write."""
+    definitions: Schema = {}
     properties = {
         "schema": {"const": SCHEMA, "description": "The version of this format."},
         "verdict": {
@@ -52,28 +55,32 @@ def report_schema() -> Schema:
         "strict": {"type": "boolean", "description": "Whether warnings fail the run."},
         "findings": {
             "type": "array",
-            "items": finding,
+            "items": _describe_finding(definitions),
             "description": "What fails the run comes first.",
         },
         "targets": {
             "type": "array",
-            "items": _target(records),
+            "items": _describe_target(definitions),
             "description": "What was looked at.",
         },
     }
+
     return {
         "$schema": DRAFT,
         "title": "envcheck report",
-        "description": "What `envcheck validate --json` writes. `envcheck inspect --json` has no verdict or findings.",
+        "description": (
+            "What `envcheck validate --json` writes. "
+            "`envcheck inspect --json` has no verdict or findings."
+        ),
         "type": "object",
         "properties": properties,
         "required": ["schema", "targets"],
         "dependencies": {"verdict": ["findings"], "findings": ["verdict"]},
-        "definitions": dict(sorted(records.items())),
+        "definitions": dict(sorted(definitions.items())),
     }
 
 
-def _target(records: Schema) -> Schema:
+def _describe_target(definitions: Schema) -> Schema:
     verdicts = {"type": "object", "additionalProperties": {"enum": ["pass", "fail", "unknown"]}}
     properties = {
         "name": {"type": "string", "description": "As it was given, and as its findings name it."},
@@ -91,48 +98,75 @@ def _target(records: Schema) -> Schema:
         "error": {"type": ["string", "null"], "description": "Why there are no facts."},
         "hosts": {**verdicts, "description": "The verdict on each host."},
         "facts": {
-            **_of(Facts | None, records),
+            **_describe_type(Facts | None, definitions),
             "description": "null if it could not be inspected.",
         },
     }
+
     return {"type": "object", "properties": properties, "required": ["name", "id", "tier", "facts"]}
 
 
-def _of(kind: Any, records: Schema) -> Schema:
-    """For each annotation that `core/records.py` can store. Dataclasses are added to `records`."""
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if kind in _SCALARS:
-        return {"type": _SCALARS[kind]}
+def _describe_finding(definitions: Schema) -> Schema:
+    reference = _describe_type(Finding, definitions)
+
+    definition = definitions[_name_definition(Finding)]
+    definition["properties"]["evidence"] = _describe_type(tuple[str, ...], definitions)
+    definition["required"] = _REQUIRED_IN_A_FINDING
+    return reference
+
+
+def _describe_type(annotation: Any, definitions: Schema) -> Schema:
+    """Return the schema of any annotation that `core/records.py` can store.
+
+    A dataclass is added to `definitions`, and a reference to it is returned.
+    """
+    if annotation in _JSON_TYPES:
+        return {"type": _JSON_TYPES[annotation]}
+
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
-        return {"anyOf": [_of(each, records) for each in inner]}
+        return {"anyOf": [_describe_type(argument, definitions) for argument in arguments]}
     if origin is typing.Literal:
-        return {"type": "string"}  # a report of the same `schema` may gain words too
+        return {"type": "string"}  # a report of the same `schema` may gain values too
     if origin is tuple:
-        return {"type": "array", "items": _of(inner[0], records)}
+        return {"type": "array", "items": _describe_type(arguments[0], definitions)}
     if origin is dict:
-        return {"type": "object", "additionalProperties": _of(inner[1], records)}
-    if issubclass(kind, Enum):
-        return {"enum": [member.value for member in kind]}
-    if _name(kind) not in records:
-        records[_name(kind)] = {}  # a record may hold its own kind
-        records[_name(kind)] = _record(kind, records)
-    return {"$ref": f"#/definitions/{_name(kind)}"}
+        return {"type": "object", "additionalProperties": _describe_type(arguments[1], definitions)}
+
+    if issubclass(annotation, Enum):
+        return {"enum": [member.value for member in annotation]}
+
+    name = _name_definition(annotation)
+    if name not in definitions:
+        definitions[name] = {}  # this ends the recursion if a record holds its own type
+        definitions[name] = _describe_record(annotation, definitions)
+    return {"$ref": f"#/definitions/{name}"}
 
 
-def _record(kind: Any, records: Schema) -> Schema:
-    hints, fields = typing.get_type_hints(kind), stored_fields(kind)
-    about = (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
-    return {
-        # A dataclass without a docstring is given its signature as one.
-        **({} if about.startswith(f"{kind.__name__}(") else {"description": about}),
-        "type": "object",
-        "properties": {field.name: _of(hints[field.name], records) for field in fields},
-        "required": [
-            f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING
-        ],
-    }
+def _describe_record(record_type: Any, definitions: Schema) -> Schema:
+    annotations = typing.get_type_hints(record_type)
+
+    properties = {}
+    required = []
+    for field in stored_fields(record_type):
+        properties[field.name] = _describe_type(annotations[field.name], definitions)
+        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:
+            required.append(field.name)
+
+    schema: Schema = {"type": "object", "properties": properties, "required": required}
+
+    docstring = inspect.getdoc(record_type) or ""
+    summary = docstring.partition("\n\n")[0].replace("\n", " ")
+    if summary.startswith(f"{record_type.__name__}("):
+        return schema  # a dataclass without a docstring is given its signature as one
+    return {"description": summary, **schema}
 
 
-def _name(kind: Any) -> str:
-    """Return the name of a record's definition. Users refer to it, so it stays when the class moves or is renamed."""
-    return _RELEASED_NAMES.get(kind) or f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
+def _name_definition(record_type: Any) -> str:
+    """Return the name of a record's definition, such as "loading.Library"."""
+    if record_type in _RELEASED_NAMES:
+        return _RELEASED_NAMES[record_type]
+
+    module = record_type.__module__.rpartition(".")[2]
+    return f"{module}.{record_type.__name__}"

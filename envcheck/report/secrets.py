@@ -1,13 +1,17 @@
-"""Gives the redactor the secrets that the user typed, and applies it to a report. The collector knows the target's."""
+"""Keeps the secrets that the user gave out of a report.
+
+They are in --env and in the matrix. The target's own secrets are hidden by the collector.
+"""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.facts.checks import Checked
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.redaction import Redactor
 from envcheck.core.variables import rewritten
@@ -15,78 +19,99 @@ from envcheck.matrix import Matrix
 from envcheck.matrix.model import Contains, references
 from envcheck.model.report import Inspected, Report
 
+_Redact = Callable[[str], str]
+
 
 def add_given_secrets(redactor: Redactor, env: Mapping[str, str], matrix: Matrix) -> None:
-    """Teach the redactor the secrets of --env, and those that the matrix asserts or gives to a command."""
-    redactor.add_variables([*env.items(), *_asserted_variables(matrix)])
+    """Teach the redactor the secrets in --env, and in the matrix's variables and commands."""
+    parts = [matrix, *(when.then for when in matrix.when)]
 
-    for part in (matrix, *(when.then for when in matrix.when)):
+    redactor.add_variables(env.items())
+    for part in parts:
+        redactor.add_variables(_list_asserted_variables(part))
         for check in part.check:
             redactor.add_command_line(check.argv)
 
 
-def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Finding, ...]:
-    """Return the findings without their secrets."""
-    in_name = cache(redactor.name)
-    in_text = cache(redactor.text)
-
-    def redact_finding(finding: Finding) -> Finding:
-        finding = replace(
-            finding,
-            message=in_text(finding.message),
-            details=tuple(
-                replace(detail, values=rewritten(detail.values, in_text))
-                for detail in finding.details
-            ),
-            waiver_note=in_text(finding.waiver_note),
-            fix=in_text(finding.fix),
-        )
-        return rewritten(finding, in_name)
-
-    return tuple(map(redact_finding, findings))
-
-
 def redact_report(report: Report, redactor: Redactor) -> Report:
-    """Return the report without its secrets. This comes after the verdict, so it cannot change one."""
-    in_name = cache(redactor.name)
-    in_text = cache(redactor.text)
-
-    def redact_check(check: Checked) -> Checked:
-        return replace(
-            check,
-            output=rewritten(check.output, in_text),
-            forbidden=rewritten(check.forbidden, in_text),
-        )
+    """Return the report without its secrets. The verdict is made before, so it cannot change."""
+    redact_name = cache(redactor.name)
+    redact_text = cache(redactor.text)
 
     def redact_target(target: Inspected) -> Inspected:
-        # Facts are large. What needs no known value is hidden where a part of them is shown or written.
+        # Facts are large, so they are rewritten only if there is a known value to hide. A secret
+        # that is told by its look is hidden later, where a part of them is shown or written.
         if redactor.changes_names:
-            target = rewritten(target, in_name)
+            target = rewritten(target, redact_name)
 
-        facts = target.facts
-        if facts and facts.activation:  # an earlier release may have saved them
-            activation = replace(facts.activation, command=redactor.words(facts.activation.command))
-            facts = replace(facts, activation=activation)
-        if facts and facts.checks:
-            facts = replace(facts, checks=tuple(map(redact_check, facts.checks)))
-
-        error = target.error and in_text(target.error)
-        return replace(target, name=in_name(target.name), facts=facts, error=error)
+        return replace(
+            target,
+            name=redact_name(target.name),
+            facts=target.facts and _redact_commands(target.facts, redactor, redact_text),
+            error=target.error and redact_text(target.error),
+        )
 
     targets = tuple(map(redact_target, report.targets))
     findings = redact_findings(report.findings, redactor)
     return replace(report, targets=targets, findings=findings)
 
 
+def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Finding, ...]:
+    """Return the findings without their secrets."""
+    redact_name = cache(redactor.name)
+    redact_text = cache(redactor.text)
+
+    def redact_finding(finding: Finding) -> Finding:
+        details = tuple(
+            replace(detail, values=rewritten(detail.values, redact_text))
+            for detail in finding.details
+        )
+        finding = replace(
+            finding,
+            message=redact_text(finding.message),
+            details=details,
+            waiver_note=redact_text(finding.waiver_note),
+            fix=redact_text(finding.fix),
+        )
+        return rewritten(finding, redact_name)
+
+    return tuple(map(redact_finding, findings))
+
+
 def render_json(data: Any) -> bytes:
     """Return plain values as JSON that holds no secret and no command for a CI runner."""
     redacted = rewritten(data, cache(Redactor().text))
-    return escape_ci_commands(json.dumps(redacted, indent=1) + "\n").encode()
+    text = json.dumps(redacted, indent=1) + "\n"
+    return escape_ci_commands(text).encode()
 
 
-def _asserted_variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
-    for part in (matrix, *(when.then for when in matrix.when)):
-        for name, wanted in part.env.items():
-            for value in wanted.elements if isinstance(wanted, Contains) else [wanted or ""]:
-                if not (value.startswith("$") and references(value)):
-                    yield from [(name, value), (name, value.replace("$$", "$"))]
+def _redact_commands(facts: Facts, redactor: Redactor, redact_text: _Redact) -> Facts:
+    """Return the facts with the ENTRYPOINT and the output of the matrix's checks redacted."""
+    if facts.activation:  # an earlier release may have saved it with its secrets
+        command = redactor.words(facts.activation.command)
+        facts = replace(facts, activation=replace(facts.activation, command=command))
+
+    if facts.checks:
+        checks = tuple(_redact_check(check, redact_text) for check in facts.checks)
+        facts = replace(facts, checks=checks)
+
+    return facts
+
+
+def _redact_check(check: Checked, redact_text: _Redact) -> Checked:
+    return replace(
+        check,
+        output=rewritten(check.output, redact_text),
+        forbidden=rewritten(check.forbidden, redact_text),
+    )
+
+
+def _list_asserted_variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
+    """Yield each variable of `[env]`, with each literal value that it is compared with."""
+    for name, wanted in matrix.env.items():
+        values = wanted.elements if isinstance(wanted, Contains) else [wanted or ""]
+        for value in values:
+            is_reference = value.startswith("$") and references(value)
+            if not is_reference:
+                yield name, value
+                yield name, value.replace("$$", "$")

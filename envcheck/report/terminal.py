@@ -1,38 +1,24 @@
-"""The report on a terminal: failures first, then the stack, what was not checked, and the verdict."""
+"""The report on a terminal: failures, then the stack, what was not checked, and the verdict."""
 
-import contextlib
-import os
-import re
-import textwrap
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, TextIO
 
 from rich.console import Console
 from rich.text import Text
 
-from envcheck.core.components.spec import ComponentSpec
-from envcheck.core.components.table import COMPONENTS
-from envcheck.core.facts.components import Installation
-from envcheck.core.facts.target import Facts
-from envcheck.core.findings import Outcome, format_line
-from envcheck.model.components import effective_installations
-from envcheck.model.mpi import summary
-from envcheck.model.progress import Progress
+from envcheck.core.findings import Finding, Outcome, format_line
 from envcheck.model.report import Inspected, Report
 from envcheck.model.rule_names import EVERYTHING, HOST_NEEDS, NODE_DIFFERS
-from envcheck.model.wording import count, listed, route
-from envcheck.node_names import ranges
-from envcheck.report.folding import Section, Shared, sections
-from envcheck.report.text import details, printable, short_path
+from envcheck.model.wording import count, listed
+from envcheck.report.console import TableRow, show_heading, show_list, show_table, wrap_text
+from envcheck.report.folding import Fold, Section, SharedFinding, sections
+from envcheck.report.stack import list_stack_rows
+from envcheck.report.text import details, format_names, printable
 
-MOST_NAMED = 8  # of the libraries in one subject; Abseil alone has eighty
-QUIET_SECONDS = 5.0  # in a log, progress is shown only once the work has taken this long
-MOST_RANGES = 8  # in one list of names, unless --verbose
-_SLOW = re.compile(r"(^|: )(pulling|exporting) |^importing ")
-_WELL = (Outcome.PASS, Outcome.SKIP)
+_MAX_LIBRARIES_NAMED = 8  # in one subject; Abseil alone has eighty
+_SHORT_ID_LENGTH = 12  # as Docker shows an id
+_HARMLESS = (Outcome.PASS, Outcome.SKIP)
 _STYLES = {
     "fail": "bold red",
     "error": "bold red",
@@ -42,306 +28,261 @@ _STYLES = {
 }
 
 
-def console(stream: TextIO) -> Console:
-    """Long lines are left to the terminal, so that a path can be copied whole."""
-    # Under NO_COLOR, rich by itself would still embolden and dim.
-    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
-    return Console(
-        file=stream,
-        color_system=colours,
-        soft_wrap=True,
-        markup=False,
-        emoji=False,
-        highlight=False,
-    )
-
-
-@contextlib.contextmanager
-def showing_progress(out: Console, quiet: bool = False) -> Iterator[Progress]:
-    """One line that is erased afterwards or, in a log, a line for each step of slow work."""
-    started = time.monotonic()
-
-    def log(step: str) -> None:
-        elapsed = time.monotonic() - started
-        if not quiet and (elapsed >= QUIET_SECONDS or _SLOW.search(step)):
-            out.print(f"[{elapsed:3.0f} s] {printable(step)}")
-
-    # FORCE_COLOR makes a terminal of a CI log, which has no cursor to move.
-    if quiet or not out.file.isatty() or out.color_system is None:
-        yield log
-        return
-    with out.status(Text("starting")) as status:
-        yield lambda step: status.update(Text(printable(step), no_wrap=True, overflow="ellipsis"))
-
-
-def show_report(out: Console, report: Report, verbose: bool = False, quiet: bool = False) -> None:
-    """`quiet` leaves what fails the run, and the verdict."""
-    for section in sections(report):
-        if not quiet:
-            _show_section(out, report, section, verbose)
-        elif failing := [each for each in section.shared if each.finding.blocks(report.strict)]:
-            _show_title(out, section, verbose)
-            _show_findings(out, report, section, failing, verbose)
-    findings = report.findings
-    tally = Counter(found.outcome for found in findings)
-    counts = ", ".join(f"{tally[outcome]} {outcome.value}" for outcome in Outcome if tally[outcome])
-    strict = (
-        " (--strict: warnings fail)"
-        if report.verdict == "fail" and not any(f.blocks() for f in findings)
-        else ""
-    )
-    out.print(
-        Text.assemble((report.verdict.upper(), _STYLES[report.verdict]), f"  {counts}{strict}")
-    )
-
-
-def show_heading(out: Console, target: Inspected) -> None:
-    about = [
-        (target.id or "").removeprefix("sha256:")[:12],
-        f"tier {target.facts.tier}" if target.facts else "",
-        f"saved facts of {target.origin}"
-        if target.origin not in (None, target.name)
-        else "saved" * bool(target.origin),
-    ]
-    _show_line(out, target.name, about)
-
-
-def show_table(out: Console, title: str, rows: Sequence[tuple[str, ...]]) -> None:
-    """In a window that is too narrow for the columns, a row goes on in further lines."""
-    if not rows:
-        return
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    has_room = (
-        not out.file.isatty() or 2 + sum(width + 2 for width in widths[:-1]) <= out.width // 2
-    )
-    out.print(printable(title), style="bold")
-    for row in cells:
-        text = "  ".join(map(str.ljust, row, widths) if has_room else row).rstrip()
-        out.print(
-            _wrapped(
-                out,
-                text,
-                2,
-                4 if len(row) == 1 or not has_room else 2 + sum(widths[:-1]) + 2 * len(row[1:]),
-            )
-        )
-    out.print()
-
-
-def show_prose(out: Console, text: str) -> None:
-    """Paragraphs of our own, filled anew for a window."""
-    paragraphs = (
-        _wrapped(out, " ".join(paragraph.split()), 0, 0) for paragraph in text.split("\n\n")
-    )
-    out.print("\n\n".join(paragraphs) if out.file.isatty() else text)
-
-
-def _wrapped(out: Console, text: str, first: int, rest: int) -> str:
-    """Broken between words, for a window. A word is never broken, so a path stays one line to copy."""
-    if not out.file.isatty() or first + len(text) <= out.width:
-        return " " * first + text
-    wrapper = textwrap.TextWrapper(
-        out.width, " " * first, " " * rest, break_long_words=False, break_on_hyphens=False
-    )
-    return wrapper.fill(text)
-
-
-def _show_line(out: Console, name: str, about: list[str]) -> None:
-    notes = printable(", ".join(filter(None, about)))
-    out.print(Text.assemble((printable(name), "bold"), (f"  {notes}" * bool(notes), "dim"), "\n"))
-
-
-def _show_title(out: Console, section: Section, verbose: bool) -> None:
-    targets = section.targets
-    if len(targets) == 1 and targets[0].name == section.name:
-        show_heading(out, targets[0])
-    elif targets:
-        names, is_group = _names(targets, verbose), bool(targets[0].group)
-        size = count(len(targets), "node" if targets[0].fleet else "target")
-        size += " that agree" * _agree(section) + f" ({names})" * (
-            is_group and len(section.folds) == 1
-        )
-        tiers = dict.fromkeys(f"tier {target.facts.tier}" for target in targets if target.facts)
-        _show_line(out, section.name if is_group else names, [size, *tiers])
-    elif section.name:
-        _show_line(out, section.name, [])
-
-
-def _agree(section: Section) -> bool:
-    is_one_fold = (
-        len(section.folds) == 1 and len(section.targets) > 1 and section.folds[0].verdict != "error"
-    )
-    return is_one_fold and all(
-        found.subject == EVERYTHING for found in section.findings if found.rule == NODE_DIFFERS
-    )
-
-
-def _show_section(out: Console, report: Report, section: Section, verbose: bool) -> None:
-    _show_title(out, section, verbose)
-    unwell = [each for each in section.shared if each.finding.outcome not in _WELL]
-    _show_findings(out, report, section, unwell, verbose)
-    if len(section.folds) > 1:
-        show_table(out, "Nodes", list(_nodes(section, verbose)))
-    across = [found for found in section.findings if found.outcome is Outcome.PASS]
-    across = [
-        found
-        for found in across
-        if verbose or (found.rule, found.subject) != (NODE_DIFFERS, EVERYTHING)
-    ]
-    show_table(
-        out,
-        "Together",
-        [(text,) for found in across for text in (found.message, *found.evidence * verbose)],
-    )
-    seen = [fold for fold in section.folds if fold.first.facts]
-    for fold in seen if verbose else seen[:1]:
-        of = f" of {_names(fold.targets, verbose)}" if len(section.folds) > 1 else ""
-        show_table(
-            out, f"Stack{of}", list(stack_rows(fold.first.facts)) if fold.first.facts else []
-        )
-        show_table(out, f"Hosts{of}", list(_hosts(report, fold.first)))
-        needs = [
-            (text,)
-            for found in fold.findings
-            if found.rule == HOST_NEEDS
-            for text in found.evidence
-        ]
-        show_table(out, "Needs of a host", needs)
-    passed = [
-        each
-        for each in section.shared
-        if each.finding.outcome is Outcome.PASS and each.names and verbose
-    ]
-    _show_brief(out, "Passed", section, passed)
-    _show_brief(
-        out,
-        "Not checked",
-        section,
-        [each for each in section.shared if each.finding.outcome is Outcome.SKIP],
-    )
-
-
-def _show_findings(
-    out: Console, report: Report, section: Section, findings: list[Shared], verbose: bool
+def show_report(
+    console: Console, report: Report, verbose: bool = False, quiet: bool = False
 ) -> None:
-    for found, names in findings:
-        outcome = found.outcome.value
-        is_one_node = found.subject == found.target and len(section.targets) > 1
-        libraries = found.subject.split(", ")
-        subject = (
-            found.subject
-            if verbose or len(libraries) <= MOST_NAMED
-            else listed(libraries, MOST_NAMED)
-        )
-        out.print(
-            Text.assemble(
-                (outcome.upper(), _STYLES.get(outcome, "bold")),
-                f" {found.rule}",
-                ("" if is_one_node else f"  {printable(subject)}", "bold"),
-                printable(f"  on {found.host}") if found.host else "",
-                printable(f"  ({_where(section, names, verbose)})")
-                if names and len(section.targets) > 1
-                else "",
-            )
-        )
-        out.print(_wrapped(out, printable(found.message), 2, 2))
-        # Evidence and fixes hold commands, which a line break would spoil.
-        for text in details(found) if found.outcome is not Outcome.WAIVED else ():
-            out.print(f"  {text}")
-        if len(names) > 1 and not all(
-            replace(found, target=name) in report.about(name) for name in names
-        ):
-            out.print(
-                f"  {format_line('as on', printable(found.target))}; --json has each node's own",
-                style="dim",
-            )
-        out.print()
+    """Print the report. With `quiet`, print only what fails the run, and the verdict."""
+    for section in sections(report):
+        printer = _SectionPrinter(console, report, section, verbose=verbose)
+        if quiet:
+            printer.show_failures()
+        else:
+            printer.show_all()
+
+    _show_verdict(console, report)
 
 
-def _show_brief(out: Console, title: str, section: Section, findings: list[Shared]) -> None:
-    everywhere = (0, len(section.targets))
-    rows = (
-        found.message
-        + (f" {found.fix}" if found.rule == HOST_NEEDS else "")
-        + ("" if len(names) in everywhere else f" ({_where(section, names, False)})")
-        for found, names in findings
+def show_target_heading(console: Console, target: Inspected) -> None:
+    """Print a target's name, with its id, its tier and whether it is saved facts."""
+    notes = []
+
+    short_id = (target.id or "").removeprefix("sha256:")[:_SHORT_ID_LENGTH]
+    if short_id:
+        notes.append(short_id)
+    if target.facts:
+        notes.append(f"tier {target.facts.tier}")
+
+    if target.origin not in (None, target.name):
+        notes.append(f"saved facts of {target.origin}")
+    elif target.origin:
+        notes.append("saved")
+
+    show_heading(console, target.name, notes)
+
+
+def _show_verdict(console: Console, report: Report) -> None:
+    tally = Counter(finding.outcome for finding in report.findings)
+    summary = ", ".join(
+        f"{tally[outcome]} {outcome.value}" for outcome in Outcome if tally[outcome]
     )
-    show_table(out, title, [(row,) for row in dict.fromkeys(rows)])
+
+    fails_without_strict = any(finding.blocks() for finding in report.findings)
+    if report.verdict == "fail" and not fails_without_strict:
+        summary += " (--strict: warnings fail)"
+
+    verdict = (report.verdict.upper(), _STYLES[report.verdict])
+    console.print(Text.assemble(verdict, f"  {summary}"))
 
 
-def _where(section: Section, names: tuple[str, ...], verbose: bool) -> str:
-    if len(names) == len(section.targets):
-        return f"all {len(names)}"
-    return ranges(names, None if verbose else MOST_RANGES)
+class _SectionPrinter:
+    """Prints one section of a report: an image, a cluster, or what concerns the matrix."""
+
+    def __init__(self, console: Console, report: Report, section: Section, verbose: bool) -> None:
+        self._console = console
+        self._report = report
+        self._section = section
+        self._verbose = verbose
+
+    def show_failures(self) -> None:
+        """Print the title and the findings that fail the run, if there are any."""
+        strict = self._report.strict
+        failures = [shared for shared in self._section.shared if shared.finding.blocks(strict)]
+        if not failures:
+            return
+
+        self._show_title()
+        for shared in failures:
+            self._show_finding(shared)
+
+    def show_all(self) -> None:
+        """Print the whole section."""
+        self._show_title()
+        for shared in self._section.shared:
+            if shared.finding.outcome not in _HARMLESS:
+                self._show_finding(shared)
+
+        if len(self._section.folds) > 1:
+            show_table(self._console, "Nodes", self._list_node_rows())
+        show_list(self._console, "Together", self._list_joint_passes())
+
+        folds = [fold for fold in self._section.folds if fold.first.facts]
+        if not self._verbose:
+            folds = folds[:1]
+        for fold in folds:
+            self._show_fold(fold)
+
+        if self._verbose:
+            # What passed for the section as a whole is under "Together".
+            passed = [shared for shared in self._select(Outcome.PASS) if shared.names]
+            self._show_briefly("Passed", passed)
+        self._show_briefly("Not checked", self._select(Outcome.SKIP))
+
+    def _select(self, outcome: Outcome) -> list[SharedFinding]:
+        return [shared for shared in self._section.shared if shared.finding.outcome is outcome]
+
+    def _show_title(self) -> None:
+        section = self._section
+        targets = section.targets
+
+        if len(targets) == 1 and targets[0].name == section.name:
+            show_target_heading(self._console, targets[0])
+        elif targets:
+            self._show_group_title()
+        elif section.name:
+            show_heading(self._console, section.name)
+
+    def _show_group_title(self) -> None:
+        section = self._section
+        targets = section.targets
+        names = self._format_targets(targets)
+        is_cluster = bool(targets[0].group)
+
+        size = count(len(targets), "node" if targets[0].fleet else "target")
+        if _are_all_alike(section):
+            size += " that agree"
+        if is_cluster and len(section.folds) == 1:
+            size += f" ({names})"
+
+        title = section.name if is_cluster else names
+        tiers = dict.fromkeys(f"tier {target.facts.tier}" for target in targets if target.facts)
+        show_heading(self._console, title, [size, *tiers])
+
+    def _show_finding(self, shared: SharedFinding) -> None:
+        console = self._console
+        finding = shared.finding
+
+        console.print(self._format_finding_heading(shared))
+        console.print(wrap_text(console, printable(finding.message), indent=2, hanging_indent=2))
+
+        # Evidence and fixes are not wrapped. They hold commands, which a line break would spoil.
+        if finding.outcome is not Outcome.WAIVED:
+            for line in details(finding):
+                console.print(f"  {line}")
+
+        if self._differs_between_nodes(shared):
+            source = format_line("as on", printable(finding.target))
+            console.print(f"  {source}; --json has each node's own", style="dim")
+
+        console.print()
+
+    def _format_finding_heading(self, shared: SharedFinding) -> Text:
+        finding = shared.finding
+        outcome = finding.outcome.value
+        has_several_targets = len(self._section.targets) > 1
+
+        heading = Text()
+        heading.append(outcome.upper(), _STYLES.get(outcome, "bold"))
+        heading.append(f" {finding.rule}")
+
+        # If the subject is one of several nodes, the list of nodes at the end names it.
+        if not (has_several_targets and finding.subject == finding.target):
+            heading.append(f"  {printable(self._format_subject(finding))}", "bold")
+        if finding.host:
+            heading.append(printable(f"  on {finding.host}"))
+        if shared.names and has_several_targets:
+            where = self._format_holders(shared.names, verbose=self._verbose)
+            heading.append(printable(f"  ({where})"))
+
+        return heading
+
+    def _format_subject(self, finding: Finding) -> str:
+        libraries = finding.subject.split(", ")
+        if self._verbose or len(libraries) <= _MAX_LIBRARIES_NAMED:
+            return finding.subject
+        return listed(libraries, _MAX_LIBRARIES_NAMED)
+
+    def _differs_between_nodes(self, shared: SharedFinding) -> bool:
+        """Return whether the nodes that share a finding have it in slightly different words."""
+        finding, names = shared
+        if len(names) < 2:
+            return False
+        return any(replace(finding, target=name) not in self._report.about(name) for name in names)
+
+    def _list_node_rows(self) -> Iterator[TableRow]:
+        """Yield a row for each verdict and its causes. One row may stand for several folds."""
+        targets_by_result: dict[tuple[str, str], list[Inspected]] = {}
+        for fold in self._section.folds:
+            rules = [finding.rule for finding in fold.findings if finding.outcome not in _HARMLESS]
+            causes = listed(list(dict.fromkeys(rules)))
+            targets_by_result.setdefault((fold.verdict, causes), []).extend(fold.targets)
+
+        for (verdict, causes), targets in targets_by_result.items():
+            names = self._format_targets(targets)
+            if causes:
+                names += f"  ({causes})"
+            yield verdict.upper(), str(len(targets)), names
+
+    def _list_joint_passes(self) -> Iterator[str]:
+        """Yield the lines on what passed for the section as a whole, such as an all-reduce."""
+        for finding in self._section.findings:
+            if finding.outcome is not Outcome.PASS:
+                continue
+
+            if self._verbose:
+                yield finding.message
+                yield from finding.evidence
+            elif (finding.rule, finding.subject) != (NODE_DIFFERS, EVERYTHING):
+                yield finding.message
+
+    def _show_fold(self, fold: Fold) -> None:
+        """Print the stack and the hosts of the target that stands for a fold."""
+        suffix = ""
+        if len(self._section.folds) > 1:
+            suffix = f" of {self._format_targets(fold.targets)}"
+
+        if fold.first.facts:
+            show_table(self._console, f"Stack{suffix}", list_stack_rows(fold.first.facts))
+        show_table(self._console, f"Hosts{suffix}", _list_host_rows(self._report, fold.first))
+
+        host_needs: list[str] = []
+        for finding in fold.findings:
+            if finding.rule == HOST_NEEDS:
+                host_needs += finding.evidence
+        show_list(self._console, "Needs of a host", host_needs)
+
+    def _show_briefly(self, title: str, findings: list[SharedFinding]) -> None:
+        """Print one line for each finding, without its evidence."""
+        lines = []
+        for finding, names in findings:
+            line = finding.message
+            if finding.rule == HOST_NEEDS:
+                line += f" {finding.fix}"
+            if names and len(names) != len(self._section.targets):
+                line += f" ({self._format_holders(names, verbose=False)})"
+            lines.append(line)
+
+        show_list(self._console, title, dict.fromkeys(lines))
+
+    def _format_holders(self, names: Sequence[str], *, verbose: bool) -> str:
+        """Return which of the section's targets have a finding."""
+        if len(names) == len(self._section.targets):
+            return f"all {len(names)}"
+        return format_names(names, verbose=verbose)
+
+    def _format_targets(self, targets: Sequence[Inspected]) -> str:
+        return format_names((target.name for target in targets), verbose=self._verbose)
 
 
-def _names(targets: Sequence[Inspected], verbose: bool) -> str:
-    return ranges((target.name for target in targets), None if verbose else MOST_RANGES)
+def _are_all_alike(section: Section) -> bool:
+    """Return whether a section has several targets, all inspected, with no difference reported."""
+    if len(section.folds) != 1 or len(section.targets) < 2:
+        return False
+    if section.folds[0].verdict == "error":
+        return False
+
+    comparisons = [finding for finding in section.findings if finding.rule == NODE_DIFFERS]
+    return all(finding.subject == EVERYTHING for finding in comparisons)
 
 
-def _nodes(section: Section, verbose: bool) -> Iterator[tuple[str, ...]]:
-    """A row for each verdict and its causes, which may stand for several folds."""
-    rows: dict[tuple[str, str], list[Inspected]] = {}
-    for fold in section.folds:
-        causes = dict.fromkeys(found.rule for found in fold.findings if found.outcome not in _WELL)
-        rows.setdefault((fold.verdict.upper(), listed(list(causes))), []).extend(fold.targets)
-    for (verdict, rules), targets in rows.items():
-        yield verdict, str(len(targets)), _names(targets, verbose) + f"  ({rules})" * bool(rules)
-
-
-def _hosts(report: Report, target: Inspected) -> Iterator[tuple[str, ...]]:
+def _list_host_rows(report: Report, target: Inspected) -> Iterator[TableRow]:
+    """Yield each host with the target's verdict on it, and the findings behind that verdict."""
     for host in target.hosts:
-        verdict, causes = report.on_host(target, host)
-        names = dict.fromkeys(
-            f"{found.rule} {found.subject}"
-            for found in sorted(causes, key=lambda found: not found.host)
-        )
-        yield (
-            host,
-            verdict.upper(),
-            ("warned: " if verdict == "pass" and names else "") + listed(list(names)),
-        )
+        verdict, findings = report.on_host(target, host)
 
+        host_specific_first = sorted(findings, key=lambda finding: not finding.host)
+        labels = [f"{finding.rule} {finding.subject}" for finding in host_specific_first]
+        causes = listed(list(dict.fromkeys(labels)))
+        if verdict == "pass" and labels:
+            causes = f"warned: {causes}"
 
-def stack_rows(facts: Facts) -> Iterator[tuple[str, ...]]:
-    gpu_support = {title: note for title, _, note in summary(facts)}
-    for spec in COMPONENTS:
-        # `inspect` lists build tools, and "MPI" stands for an implementation that has a row of its own.
-        if spec.source == "program" or (spec.name == "mpi" and spec.title not in gpu_support):
-            continue
-        if spec.source == "os":
-            yield from [("OS", facts.system.os or "not known", "")] if spec.always_shown else []
-            continue
-        component = facts.components.get(spec.name)
-        copies, basis = effective_installations(facts, spec.name)
-        if not copies and spec.always_shown:
-            yield (
-                spec.title,
-                "not seen" if component is None or component.unseen else "not installed",
-                "",
-            )
-        others = len(component.installations) - len(copies) if component else 0
-        for copy in copies:
-            notes = [
-                _why(facts, spec, copy, basis),
-                gpu_support.get(spec.title, ""),
-                count(others, "other copy", "other copies") if others else "",
-            ]
-            note = "; ".join(filter(None, notes))
-            where = "" if spec.source == "distribution" else short_path(facts, copy.path)
-            yield (
-                spec.title,
-                copy.version or "version unknown",
-                where + (f"  ({note})" if note else ""),
-            )
-
-
-def _why(facts: Facts, spec: ComponentSpec, copy: Installation, basis: str) -> str:
-    if spec.source != "library":
-        return ""
-    loaded = (library.copy for entry in facts.entry_points for library in entry.libraries)
-    how = next(
-        (route(each) for each in loaded if each.path == copy.path and each.via != "cache"), ""
-    )
-    return {"installed": "on no search path", "default": "no entry point loads it"}.get(basis, how)
+        yield host, verdict.upper(), causes

@@ -1,51 +1,73 @@
-"""Findings as plain text."""
+"""Findings, names and paths as plain text that is safe to print."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, format_line
 from envcheck.core.redaction import Redactor, redact
+from envcheck.node_names import ranges
 
-# Control characters, the marks that reorder or hide text, and what is not Unicode at all or not allowed in XML
+_MAX_RANGES = 8  # in one list of names, unless --verbose
 _UNPRINTABLE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff\ufffe\uffff]"
+    "["
+    "\x00-\x1f\x7f-\x9f"  # control characters
+    "\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"  # marks that reorder or hide text
+    "\ud800-\udfff\ufffe\uffff"  # not Unicode at all, or not allowed in XML
+    "]"
 )
 
 
 @lru_cache(maxsize=4096)
 def printable(text: str) -> str:
-    """Return text from a target on one line, unable to move a cursor, command a CI runner or show a secret."""
+    """Return text from a target on one line that is safe to print.
+
+    It cannot move a cursor, command a CI runner or show a secret.
+    """
     return escape_ci_commands(escape_unprintable(redact(text)))
 
 
 def escape_unprintable(text: str) -> str:
+    """Return the text with each control or invisible character as its backslash escape."""
     return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
 def printable_error(message: str, redactor: Redactor) -> str:
-    """Return an error on one line. It may quote the command line, where a secret can be in any place."""
-    return " ".join(map(printable, redactor.text(message).splitlines()))
+    """Return an error message on one line that is safe to print.
+
+    It takes the run's redactor, since it may quote the command line, where any word can be secret.
+    """
+    lines = redactor.text(message).splitlines()
+    return " ".join(map(printable, lines))
 
 
 def details(finding: Finding) -> list[str]:
-    """The evidence and the fix, a line each."""
-    return [
-        printable(text)
-        for text in (*finding.evidence, *([format_line("fix", finding.fix)] if finding.fix else []))
-    ]
+    """Return the printable lines of a finding's evidence, and then its fix."""
+    lines = list(finding.evidence)
+    if finding.fix:
+        lines.append(format_line("fix", finding.fix))
+    return [printable(line) for line in lines]
 
 
 def as_text(finding: Finding) -> str:
+    """Return a finding's message, evidence and fix as printable lines in one string."""
     return "\n".join([printable(finding.message), *details(finding)])
 
 
+def format_names(names: Iterable[str], *, verbose: bool = False) -> str:
+    """Return the names of targets as ranges. A long list is cut short, unless `verbose`."""
+    return ranges(names, most=None if verbose else _MAX_RANGES)
+
+
 def short_path(facts: Facts, path: str) -> str:
-    """Below site-packages, the same for every Python."""
-    sites = (
-        site
-        for site in (facts.python.sys_path if facts.python else ())
-        if site.endswith("-packages")
-    )
-    return next((f"...{path[len(site) :]}" for site in sites if path.startswith(f"{site}/")), path)
+    """Return the path with "..." for its site-packages, so that it is the same for every Python."""
+    if not facts.python:
+        return path
+
+    for directory in facts.python.sys_path:
+        if directory.endswith("-packages") and path.startswith(f"{directory}/"):
+            return "..." + path.removeprefix(directory)
+
+    return path

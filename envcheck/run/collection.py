@@ -1,4 +1,9 @@
-"""From the names that the user typed to the facts of every member, in the order named."""
+"""Opens the targets that the user named, and collects the facts of each.
+
+One name may stand for several targets, as `slurm://gpu` does for its nodes. A target that cannot be
+opened or read does not stop the others: its `TargetRun` carries the error. The order is always the
+one in which the targets were named.
+"""
 
 import contextlib
 import threading
@@ -17,151 +22,231 @@ from envcheck.run.pool import PoolTask, side_by_side
 from envcheck.targets.base import BaseTarget, Target
 from envcheck.targets.saved.target import Saved, SavedRun, fingerprint
 
+OpenTarget = Callable[[str, Progress], Target]
+
 
 @dataclass(frozen=True)
 class TargetRun:
-    typed: str  # the name that it came under, which may hold a login
-    parent: Target | None  # what that name opened
-    target: Target | None  # None if the name could not be opened
-    seen: Inspected
+    """One target on its way through a run."""
 
-    def failed(self, cause: str) -> "TargetRun":
-        return replace(
-            self, seen=replace(self.seen, facts=None, error=without_login(cause, self.typed))
-        )
+    typed_name: str  # what the user typed, which may hold a login
+    parent: Target | None  # what that name opened: the target itself, or its cluster
+    target: Target | None  # None if the name could not be opened
+    inspected: Inspected  # what the report will say about it
+
+    def with_error(self, cause: str) -> "TargetRun":
+        """Return a copy that has this error, and no facts."""
+        error = without_login(cause, self.typed_name)
+        return replace(self, inspected=replace(self.inspected, facts=None, error=error))
 
 
 @contextlib.contextmanager
-def members_of(
-    names: Sequence[str], open_target: Callable[[str, Progress], Target], progress: Progress
+def open_targets(
+    names: Sequence[str], open_target: OpenTarget, progress: Progress
 ) -> Iterator[list[TargetRun]]:
-    """Everything that the names stand for, which can be reached until the exit. Nothing is gathered yet."""
-    typed = list(dict.fromkeys(names))
+    """Open every target that the names stand for, until the block ends. None has facts yet."""
+    typed_names = list(dict.fromkeys(names))
+    parents = _open_parents(typed_names, open_target, progress)
 
-    def opened(index: int, note: Progress) -> Target | TargetError:
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for typed_name, parent in zip(typed_names, parents, strict=True):
+            runs += _open_members(typed_name, parent, stack, progress)
+
+        yield _make_names_unique(runs)
+
+
+def collect_facts(
+    runs: list[TargetRun],
+    plan: Plan,
+    *,
+    asked_tier: Tier | None,
+    has_measurements: bool,
+    progress: Progress,
+) -> list[TargetRun]:
+    """Return the runs with their facts, or with the reason why they have none."""
+    gpu_lock = threading.Lock()
+
+    def gather(target: Target, task_progress: Progress) -> Facts:
+        target_plan = replace(plan, tier=asked_tier or target.default_tier)
+
+        is_on_this_machine = target.weight >= 1
+        uses_gpus = has_measurements or target_plan.tier == "gpu"
+        if not (is_on_this_machine and uses_gpus):
+            return target.gather(target_plan, task_progress)
+
+        # Two targets on this machine would share its GPUs, and spoil each other's measurements.
+        with gpu_lock:
+            if len(runs) > 1:
+                task_progress("starting")  # this raises if the run was stopped during the wait
+            return target.gather(target_plan, task_progress)
+
+    def collect(index: int, task_progress: Progress) -> TargetRun:
+        run = runs[index]
+        target = run.target
+        if target is None:
+            return run
+
         try:
-            with _masking(typed[index], note) as masked:
-                return open_target(typed[index], masked)
+            with _hiding_login(run.typed_name, task_progress) as safe_progress:
+                facts = gather(target, safe_progress)
+        except TargetError as error:
+            return run.with_error(str(error))
+
+        if not isinstance(target, Saved):
+            facts = _record_what_was_asked(facts, plan, asked_tier)
+
+        inspected = replace(run.inspected, id=target.id, facts=facts, digest=target.digest)
+        return replace(run, inspected=inspected)
+
+    tasks = [_make_task(run) for run in runs]
+    return side_by_side(tasks, collect, progress)
+
+
+def _open_parents(
+    typed_names: list[str], open_target: OpenTarget, progress: Progress
+) -> list[Target | TargetError]:
+    """Return what each name opens, or the error that opening it raised."""
+
+    def open_parent(index: int, task_progress: Progress) -> Target | TargetError:
+        typed_name = typed_names[index]
+        try:
+            with _hiding_login(typed_name, task_progress) as safe_progress:
+                return open_target(typed_name, safe_progress)
         except TargetError as error:
             return error
 
-    parents = side_by_side(
-        [PoolTask(without_login(name, name), 1.0) for name in typed], opened, progress, "found"
-    )
-    with contextlib.ExitStack() as stack:
-        entered = (
-            _enter(name, parent, stack, progress)
-            for name, parent in zip(typed, parents, strict=True)
-        )
-        yield list(_distinct([member for members in entered for member in members]))
+    tasks = [PoolTask(_public_name(name), weight=1.0) for name in typed_names]
+    return side_by_side(tasks, open_parent, progress, done="found")
 
 
-def gather(
-    members: list[TargetRun], plan: Plan, tier: Tier | None, measures: bool, progress: Progress
+def _open_members(
+    typed_name: str, parent: Target | TargetError, stack: contextlib.ExitStack, progress: Progress
 ) -> list[TargetRun]:
-    """With their facts, or why they have none. `tier` is the one that the user named."""
-    machine = threading.Lock()
-
-    def gathered(index: int, note: Progress) -> TargetRun:
-        member, target = members[index], members[index].target
-        if target is None:
-            return member
-        try:
-            with _masking(member.typed, note) as masked:
-                own = replace(plan, tier=tier or target.default_tier)
-                # Two targets on this machine would share its GPUs, and spoil each other's figures.
-                is_alone = target.weight >= 1 and (measures or own.tier == "gpu")
-                with machine if is_alone else contextlib.nullcontext():
-                    if is_alone and len(members) > 1:
-                        masked("starting")  # which ends here if the run was stopped meanwhile
-                    facts = target.gather(own, masked)
-        except TargetError as error:
-            return member.failed(str(error))
-        facts = facts if isinstance(target, Saved) else _stamped(facts, plan, tier)
-        return replace(
-            member, seen=replace(member.seen, id=target.id, facts=facts, digest=target.digest)
-        )
-
-    return side_by_side(
-        [PoolTask(member.seen.name, _weight(member.target)) for member in members],
-        gathered,
-        progress,
-    )
-
-
-def _enter(
-    typed: str, parent: Target | TargetError, stack: contextlib.ExitStack, progress: Progress
-) -> list[TargetRun]:
-    name = without_login(typed, typed)
-    unopened = TargetRun(typed, None, None, Inspected(name, None, None))
+    """Return a run for each target behind one name, or a single run with the error."""
+    name = _public_name(typed_name)
+    inspected = Inspected(name, id=None, facts=None)
+    unopened = TargetRun(typed_name, parent=None, target=None, inspected=inspected)
     if isinstance(parent, TargetError):
-        return [unopened.failed(str(parent))]
+        return [unopened.with_error(str(parent))]
+
     try:
-        with _masking(typed, progress) as masked:
-            targets = stack.enter_context(parent.members(masked))
+        with _hiding_login(typed_name, progress) as safe_progress:
+            targets = stack.enter_context(parent.members(safe_progress))
     except TargetError as error:
-        return [unopened.failed(str(error))]
+        return [unopened.with_error(str(error))]
+
     if not targets:
-        return [unopened.failed(f"{name} has no nodes.")]
-    return [
-        TargetRun(typed, parent, target, _labelled(typed, parent, target, len(targets)))
-        for target in targets
-    ]
+        return [unopened.with_error(f"{name} has no nodes.")]
+
+    runs = []
+    for target in targets:
+        inspected = _describe_target(typed_name, parent, target, is_only_member=len(targets) == 1)
+        runs.append(TargetRun(typed_name, parent, target, inspected))
+    return runs
 
 
-def _labelled(typed: str, parent: Target, target: Target, count: int) -> Inspected:
-    name = without_login(typed if target is parent else target.name, typed)
+def _describe_target(
+    typed_name: str, parent: Target, target: Target, *, is_only_member: bool
+) -> Inspected:
+    """Return the target's entry in the report, without facts."""
+    name = without_login(_address_of(typed_name, parent, target), typed_name)
+
     if isinstance(target, Saved):
-        group = target.group if isinstance(parent, SavedRun) else None
         return Inspected(
-            name, target.id, None, group=group, digest=target.digest, origin=target.origin
+            name,
+            id=target.id,
+            facts=None,
+            group=target.group if isinstance(parent, SavedRun) else None,
+            digest=target.digest,
+            origin=target.origin,
         )
-    group = without_login(typed, typed)
-    return Inspected(name, None, None, group=None if count == 1 and name == group else group)
+
+    group = _public_name(typed_name)
+    if is_only_member and name == group:
+        return Inspected(name, id=None, facts=None)
+    return Inspected(name, id=None, facts=None, group=group)
 
 
-def _distinct(members: list[TargetRun]) -> Iterator[TargetRun]:
-    """A node that two names lead to is gathered once. Anything else that shares a name gets a number."""
-    taken = {NODES: 1}
+def _make_names_unique(runs: list[TargetRun]) -> list[TargetRun]:
+    """Drop a node that is reached twice, and number any other target or group that repeats."""
+    unique_names = _UniqueNames()
 
-    def unique(name: str) -> str:
-        numbered = name
-        while numbered in taken:
-            taken[name] += 1
-            numbered = f"{name} ({taken[name]})"
-        taken[numbered] = 1
-        return numbered
+    group_names: dict[tuple[str, str | None], str | None] = {}
+    for run in runs:
+        group = run.inspected.group
+        if (run.typed_name, group) not in group_names:
+            group_names[run.typed_name, group] = group and unique_names.claim(group)
 
-    pairs = dict.fromkeys((member.typed, member.seen.group) for member in members)
-    groups = {(typed, group): group and unique(group) for typed, group in pairs}
-    reached: set[str] = set()
-    for member in members:
-        seen, target = member.seen, member.target
-        if target is not None and not isinstance(target, Saved):
-            address = member.typed if target is member.parent else target.name
-            if address in reached:
+    renamed_runs = []
+    for run in _drop_repeated_targets(runs):
+        name = unique_names.claim(run.inspected.name)
+        group = group_names[run.typed_name, run.inspected.group]
+        inspected = replace(run.inspected, name=name, group=group)
+        renamed_runs.append(replace(run, inspected=inspected))
+
+    return renamed_runs
+
+
+class _UniqueNames:
+    """Hands out each name once. The second "a" becomes "a (2)"."""
+
+    def __init__(self) -> None:
+        self._last_number = {NODES: 1}  # reports use that name for the nodes of no group
+
+    def claim(self, name: str) -> str:
+        candidate = name
+        while candidate in self._last_number:
+            self._last_number[name] += 1
+            candidate = f"{name} ({self._last_number[name]})"
+
+        self._last_number[candidate] = 1
+        return candidate
+
+
+def _drop_repeated_targets(runs: list[TargetRun]) -> Iterator[TargetRun]:
+    """Yield the runs, with only the first for a live target that several names lead to."""
+    addresses: set[str] = set()
+    for run in runs:
+        if run.target is not None and not isinstance(run.target, Saved):
+            address = _address_of(run.typed_name, run.parent, run.target)
+            if address in addresses:
                 continue
-            reached.add(address)
-        yield replace(
-            member,
-            seen=replace(seen, name=unique(seen.name), group=groups[member.typed, seen.group]),
-        )
+            addresses.add(address)
+
+        yield run
+
+
+def _address_of(typed_name: str, parent: Target | None, target: Target) -> str:
+    """Return the name that leads to this one target. It may hold a login."""
+    return typed_name if target is parent else target.name
+
+
+def _public_name(typed_name: str) -> str:
+    return without_login(typed_name, typed_name)
 
 
 @contextlib.contextmanager
-def _masking(typed: str, progress: Progress) -> Iterator[Progress]:
-    """Keeps a login in the target's name out of its progress and its errors."""
+def _hiding_login(typed_name: str, progress: Progress) -> Iterator[Progress]:
+    """Keep the login in a target's name out of the block's errors, and out of its progress."""
+
+    def safe_progress(step: str) -> None:
+        progress(without_login(step, typed_name))
+
     try:
-        yield lambda step: progress(without_login(step, typed))
+        yield safe_progress
     except EnvcheckError as error:
-        error.args = (without_login(str(error), typed),)
+        error.args = (without_login(str(error), typed_name),)
         raise
 
 
-def _stamped(facts: Facts, plan: Plan, tier: Tier | None) -> Facts:
+def _record_what_was_asked(facts: Facts, plan: Plan, asked_tier: Tier | None) -> Facts:
+    """Store the request with the facts, since they may be saved and judged by another matrix."""
     checks = {check.name: fingerprint(check) for check in plan.checks}
-    return replace(facts, asked=Asked(tier, plan.imports, plan.commands, checks))
+    asked = Asked(tier=asked_tier, imports=plan.imports, commands=plan.commands, checks=checks)
+    return replace(facts, asked=asked)
 
 
-def _weight(target: Target | None) -> float:
-    return target.weight if target else BaseTarget.weight
+def _make_task(run: TargetRun) -> PoolTask:
+    weight = run.target.weight if run.target else BaseTarget.weight
+    return PoolTask(run.inspected.name, weight)

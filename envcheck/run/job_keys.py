@@ -1,4 +1,4 @@
-"""The keys of `[job]` that had no effect on the targets of a run."""
+"""Reports the keys of `[job]` that had no effect on the targets of a run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,18 +9,23 @@ from envcheck.multinode.jobs import JobMember, find_jobs
 from envcheck.rules.coverage.unused import report_outside_the_job, report_unused_addresses
 
 
-def report_unused_job_keys(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Finding]:
-    """Yield a finding for each target that `together` cannot join, and each job with a misnamed address."""
-    if len(gathered) < 2:
+def report_unused_job_keys(members: Sequence[JobMember], matrix: Matrix) -> Iterator[Finding]:
+    """Yield a finding for each target that `together` cannot join, and each misnamed address."""
+    if len(members) < 2:
         return
 
-    jobs = list(find_jobs(gathered, matrix))
-    joined = {id(node) for job in jobs for node in job.nodes}
-    for node in gathered:
-        if matrix.job.get("together") and id(node) not in joined:
-            yield replace(report_outside_the_job(), target=node.group)
+    jobs = list(find_jobs(members, matrix))
+
+    if matrix.job.get("together"):
+        joined_ids: set[int] = set()
+        for job in jobs:
+            joined_ids.update(map(id, job.nodes))
+
+        for member in members:
+            if id(member) not in joined_ids:
+                yield replace(report_outside_the_job(), target=member.group)
 
     for job in jobs:
-        names = [gathered_node.node.host for gathered_node in job.nodes]
-        for found in report_unused_addresses(matrix, names):
-            yield replace(found, target=job.name)
+        hosts = [member.node.host for member in job.nodes]
+        for finding in report_unused_addresses(matrix, hosts):
+            yield replace(finding, target=job.name)

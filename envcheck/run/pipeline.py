@@ -1,4 +1,14 @@
-"""One run: from the user's choices to a report. The command and the pytest plugin both go through here."""
+"""One run, from the user's options to a report. The command and the pytest plugin both use it.
+
+`validate` is the whole run:
+
+1. Open the targets, and collect the facts of each (`collection.py`).
+2. Evaluate the rules on each target's facts (`envcheck.rules.evaluation`).
+3. Judge the nodes together (`envcheck.multinode`), and compare them with each other.
+4. Apply the matrix's waivers.
+
+`inspect` and `inspect_all` stop after the first step, and `judge` takes one target on from there.
+"""
 
 import contextlib
 import re
@@ -6,15 +16,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from envcheck import matrix as matrices
-from envcheck.core.agent import describe as what_failed
+from envcheck.core.agent import describe
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS, Plan
 from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError, UsageError
-from envcheck.matrix import Matrix
+from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts
 from envcheck.model.own_hosts import with_own_host
 from envcheck.model.progress import Progress
@@ -27,17 +36,21 @@ from envcheck.rules.engine.waivers import UNUSED, apply_waivers
 from envcheck.rules.evaluation import evaluate
 from envcheck.rules.fleet.differences import compare
 from envcheck.rules.target_error import TARGET_ERROR, report_target_error
-from envcheck.run.collection import TargetRun, gather, members_of
+from envcheck.run.collection import TargetRun, collect_facts, open_targets
 from envcheck.run.job_keys import report_unused_job_keys
-from envcheck.run.saved_findings import carried_over
+from envcheck.run.saved_findings import restore_saved_findings
 from envcheck.run.unused_options import check_engine_options, check_platform
 from envcheck.targets.base import Target
 from envcheck.targets.saved.target import SavedRun
 from envcheck.targets.schemes import open_target
 
+_VARIABLE_NAME = re.compile(r"[A-Z][A-Z_]*")
+
 
 @dataclass(frozen=True)
 class Options:
+    """What the user chose for a run, on envcheck's command line or on pytest's."""
+
     matrix: Sequence[str] = ()  # names or paths, merged in this order
     hosts: Sequence[str] = ()
     tier: Tier | None = None
@@ -48,14 +61,21 @@ class Options:
     platform: str | None = None
     timeout: float = Plan.timeout
     strict: bool = False
-    beside: Sequence[str] = ()  # the command's other targets, which an option may be meant for
+    # The command's other targets, which an option may be meant for
+    other_targets: Sequence[str] = ()
 
     def load_matrix(self) -> Matrix:
+        """Return the named matrices as one, with the named hosts added. Raises UsageError."""
         load_plugins()  # a matrix may name a plugin's components
-        matrix = matrices.load(*self.matrix, rules=waivable()) if self.matrix else Matrix()
+
+        matrix = Matrix()
+        if self.matrix:
+            matrix = load(*self.matrix, rules=list_waivable_rules())
+
         return with_hosts(matrix, self.hosts)
 
     def open(self, name: str, progress: Progress) -> Target:
+        """Return the target of this name. Raises TargetError."""
         return open_target(
             name,
             engine=self.engine,
@@ -66,81 +86,130 @@ class Options:
         )
 
 
-def waivable() -> set[str]:
+def list_waivable_rules() -> set[str]:
+    """Return the names of the rules that a matrix may waive."""
     return set(load_plugins().rules) - {TARGET_ERROR.name}
 
 
 def parse_env(settings: Sequence[str]) -> dict[str, str]:
-    pairs = [setting.partition("=") for setting in settings]
-    for name, equals, _ in pairs:
+    """Return the variables that the KEY=VALUE settings of --env give. Raises UsageError."""
+    env = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
         if not (name and equals):
-            which = (
-                repr(name) if re.fullmatch(r"[A-Z][A-Z_]*", name) else "one of them"
-            )  # or it may be a value
-            raise UsageError(f"--env takes KEY=VALUE, and {which} has no {'=' if name else 'KEY'}.")
-    return {name: value for name, _, value in pairs}
+            # What does not look like a name may be a secret value, so it is not quoted.
+            culprit = repr(name) if _VARIABLE_NAME.fullmatch(name) else "one of them"
+            missing = "=" if name else "KEY"
+            raise UsageError(f"--env takes KEY=VALUE, and {culprit} has no {missing}.")
 
+        env[name] = value
 
-def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> Inspected:
-    """One target, or a cluster of one node. Raises TargetError, and UsageError if the name stands for several."""
-    with _open([name], options, progress) as members:
-        if len(members) > 1:
-            names = [member.seen.name for member in members]
-            example = f"{name}#{names[0]}" if isinstance(members[0].parent, SavedRun) else names[0]
-            message = f"{name} stands for {len(names)} targets ({ranges(names, 4)}). Name one, such as {example}"
-            raise UsageError(without_login(message, name))
-        (member,) = _gather(members, options, matrix, progress)
-    seen = _with_hosts(member.seen, matrix)
-    if seen.error is not None:
-        raise TargetError(seen.error)
-    return seen
-
-
-def inspect_all(name: str, options: Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
-    """Everything that a name stands for. One that could not be inspected has an `error`."""
-    with _open([name], options, progress) as members:
-        return [
-            _with_hosts(member.seen, matrix)
-            for member in _gather(members, options, matrix, progress)
-        ]
+    return env
 
 
 def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:
-    """A target that cannot be inspected is a finding, and the others are still judged."""
-    with _open(names, options, progress) as members:
-        members = _gather(members, options, matrix, progress)
-        judged = [_judge(member, options, matrix) for member in members]
-        together = _across(members, [own for _, own in judged], options, matrix, progress)
-    targets = tuple(target for target, _ in judged)
-    findings = (
-        [found for _, own in judged for found in own]
-        + together
-        + carried_over(members, matrix)
-        + _compared(targets)
-    )
-    errors = [
-        report_target_error(target.name, target.error)
-        for target in targets
-        if target.error is not None
-    ]
-    waived = apply_waivers(findings, matrix.waive, date.today())
-    # Whether a waiver is needed cannot be told while a target is unseen.
-    kept = [found for found in waived if not (errors and found.rule == UNUSED.name)]
-    return Report(targets, tuple(errors + kept), options.strict)
+    """Inspect and judge the targets, and return the report.
+
+    A target that cannot be inspected becomes a finding, and the others are still judged.
+    """
+    with _open_targets(names, options, progress) as runs:
+        runs = _collect_facts(runs, options, matrix, progress)
+
+        targets = []
+        findings = []
+        job_members = []
+        for run in runs:
+            target, target_findings = _evaluate_target(run, options, matrix)
+            targets.append(target)
+            findings += target_findings
+
+            # Saved facts take no part in a job, since nothing can be run there.
+            facts = run.inspected.facts
+            if run.target and facts and not target.origin:
+                group = target.group or target.name
+                job_members.append(JobMember(group, run.target, facts, target_findings))
+
+        findings += _judge_jobs(job_members, options, matrix, progress)
+
+    findings += restore_saved_findings(runs, matrix)
+    findings += _compare_nodes(targets)
+    return _make_report(targets, findings, options, matrix)
+
+
+def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> Inspected:
+    """Return one target with its facts. A cluster of one node counts as one target.
+
+    Raises TargetError if it cannot be inspected, and UsageError if the name stands for several.
+    """
+    with _open_targets([name], options, progress) as runs:
+        _require_one_target(name, runs)
+        (run,) = _collect_facts(runs, options, matrix, progress)
+
+    target = _add_hosts(run.inspected, matrix)
+    if target.error is not None:
+        raise TargetError(target.error)
+    return target
+
+
+def inspect_all(name: str, options: Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
+    """Return every target that a name stands for, each with its facts or its `error`."""
+    with _open_targets([name], options, progress) as runs:
+        runs = _collect_facts(runs, options, matrix, progress)
+        return [_add_hosts(run.inspected, matrix) for run in runs]
 
 
 def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
-    """The report on facts that `inspect` gathered, which may have been for another matrix."""
-    target, findings = _judge(TargetRun(target.name, None, None, target), options, matrix)
+    """Return the report on a target from `inspect`, which may have been given another matrix."""
+    run = TargetRun(target.name, parent=None, target=None, inspected=target)
+    target, findings = _evaluate_target(run, options, matrix)
     if target.error is not None:
         raise TargetError(target.error)
-    return Report(
-        (target,), tuple(apply_waivers(findings, matrix.waive, date.today())), options.strict
+
+    return _make_report([target], findings, options, matrix)
+
+
+@contextlib.contextmanager
+def blame_saved_facts(targets: Sequence[Inspected]) -> Iterator[None]:
+    """Turn a crash in the block into a TargetError, if any of the targets is saved facts.
+
+    A file of facts may have the right shape and still hold impossible values.
+    """
+    try:
+        yield
+    except Exception as error:
+        saved_names = " or ".join(target.name for target in targets if target.origin)
+        if not saved_names or isinstance(error, EnvcheckError | OSError):
+            raise
+
+        cause = f"these facts cannot be judged, and may have been edited ({describe(error)})."
+        raise TargetError(f"{saved_names}: {cause}") from None
+
+
+def _open_targets(
+    names: Sequence[str], options: Options, progress: Progress
+) -> contextlib.AbstractContextManager[list[TargetRun]]:
+    check_engine_options([*names, *options.other_targets], options.engine, options.engine_options)
+    return open_targets(names, options.open, progress)
+
+
+def _require_one_target(name: str, runs: Sequence[TargetRun]) -> None:
+    if len(runs) <= 1:
+        return
+
+    names = [run.inspected.name for run in runs]
+    example = names[0]
+    if isinstance(runs[0].parent, SavedRun):
+        example = f"{name}#{example}"
+
+    message = (
+        f"{name} stands for {len(names)} targets ({ranges(names, most=4)}). "
+        f"Name one, such as {example}"
     )
+    raise UsageError(without_login(message, name))
 
 
-def _plan(options: Options, matrix: Matrix) -> Plan:
-    """Each member gets its own tier, unless one is named."""
+def _make_plan(options: Options, matrix: Matrix) -> Plan:
+    """Return what the collector is to look at. The tier is set later, for each target."""
     wanted = matrix.plan_names()
     return Plan(
         python=options.python,
@@ -154,57 +223,32 @@ def _plan(options: Options, matrix: Matrix) -> Plan:
     )
 
 
-def _open(
-    names: Sequence[str], options: Options, progress: Progress
-) -> contextlib.AbstractContextManager[list[TargetRun]]:
-    check_engine_options([*names, *options.beside], options.engine, options.engine_options)
-    return members_of(names, options.open, progress)
-
-
-def _gather(
-    members: list[TargetRun], options: Options, matrix: Matrix, progress: Progress
+def _collect_facts(
+    runs: list[TargetRun], options: Options, matrix: Matrix, progress: Progress
 ) -> list[TargetRun]:
-    members = gather(
-        members, _plan(options, matrix), options.tier, bool(matrix.reference), progress
+    runs = collect_facts(
+        runs,
+        _make_plan(options, matrix),
+        asked_tier=options.tier,
+        has_measurements=bool(matrix.reference),
+        progress=progress,
     )
-    return check_platform(members, options.beside, options.platform)
+    return check_platform(runs, options.other_targets, options.platform)
 
 
-def _across(
-    members: list[TargetRun],
-    node_findings: list[list[Finding]],
-    options: Options,
-    matrix: Matrix,
-    progress: Progress,
-) -> list[Finding]:
-    """Saved facts take no part: nothing can be run there."""
-    gathered = [
-        JobMember(member.seen.group or member.seen.name, member.target, member.seen.facts, own)
-        for member, own in zip(members, node_findings, strict=True)
-        if member.target and member.seen.facts and not member.seen.origin
-    ]
-    tier = options.tier or max(
-        (each.facts.tier for each in gathered), key=TIERS.index, default="static"
-    )
-    findings = multinode.judge(
-        gathered, replace(_plan(options, matrix), tier=tier), matrix, progress
-    )
-    return [*findings, *report_unused_job_keys(gathered, matrix)]
-
-
-def _with_hosts(target: Inspected, matrix: Matrix) -> Inspected:
-    return (
-        replace(target, hosts=tuple(with_own_host(target.facts, matrix).hosts))
-        if target.facts
-        else target
-    )
-
-
-def _judge(member: TargetRun, options: Options, matrix: Matrix) -> tuple[Inspected, list[Finding]]:
-    target, facts = member.seen, member.seen.facts
+def _evaluate_target(
+    run: TargetRun, options: Options, matrix: Matrix
+) -> tuple[Inspected, list[Finding]]:
+    """Return the target as the report will have it, and the findings on that target alone."""
+    target = run.inspected
+    facts = target.facts
     if facts is None:
         return target, []
-    tier = options.tier or (facts.asked.tier if facts.asked else None)
+
+    asked_tier = options.tier
+    if not asked_tier and facts.asked:
+        asked_tier = facts.asked.tier
+
     try:
         with blame_saved_facts([target]):
             findings = evaluate(
@@ -212,30 +256,61 @@ def _judge(member: TargetRun, options: Options, matrix: Matrix) -> tuple[Inspect
                 matrix,
                 rules=load_plugins().rules,
                 target=target.name,
-                asked_tier=tier,
+                asked_tier=asked_tier,
                 is_saved=bool(target.origin),
             )
-            return _with_hosts(target, matrix), findings
+            return _add_hosts(target, matrix), findings
     except TargetError as error:
-        return member.failed(str(error)).seen, []
+        return run.with_error(str(error)).inspected, []
 
 
-@contextlib.contextmanager
-def blame_saved_facts(targets: Sequence[Inspected]) -> Iterator[None]:
-    """Blames a crash on saved facts, if there are any: a file may have the right shape and impossible values."""
-    try:
-        yield
-    except Exception as error:
-        saved = " or ".join(target.name for target in targets if target.origin)
-        if not saved or isinstance(error, EnvcheckError | OSError):
-            raise
-        cause = f"these facts cannot be judged, and may have been edited ({what_failed(error)})."
-        raise TargetError(f"{saved}: {cause}") from None
+def _add_hosts(target: Inspected, matrix: Matrix) -> Inspected:
+    """Return the target with the names of the hosts that it is judged for."""
+    if not target.facts:
+        return target
+
+    hosts = with_own_host(target.facts, matrix).hosts
+    return replace(target, hosts=tuple(hosts))
 
 
-def _compared(targets: Sequence[Inspected]) -> list[Finding]:
+def _judge_jobs(
+    members: list[JobMember], options: Options, matrix: Matrix, progress: Progress
+) -> list[Finding]:
+    """Return the findings on targets that work together, such as on an all-reduce across them."""
+    tiers = (member.facts.tier for member in members)
+    tier = options.tier or max(tiers, key=TIERS.index, default="static")
+    plan = replace(_make_plan(options, matrix), tier=tier)
+
+    findings = multinode.judge(members, plan, matrix, progress)
+    return [*findings, *report_unused_job_keys(members, matrix)]
+
+
+def _compare_nodes(targets: Sequence[Inspected]) -> list[Finding]:
+    """Return the findings on how the nodes of each cluster differ from each other."""
     fleets: dict[str, dict[str, Facts]] = {}
     for target in targets:
         if target.fleet and target.facts:
             fleets.setdefault(target.fleet, {})[target.name] = target.facts
-    return [found for name, nodes in fleets.items() for found in compare(nodes, name)]
+
+    findings: list[Finding] = []
+    for fleet_name, facts_by_node in fleets.items():
+        findings += compare(facts_by_node, fleet_name)
+    return findings
+
+
+def _make_report(
+    targets: Sequence[Inspected], findings: list[Finding], options: Options, matrix: Matrix
+) -> Report:
+    """Return the report, with the waivers applied and a finding for each target with an error."""
+    errors = [
+        report_target_error(target.name, target.error)
+        for target in targets
+        if target.error is not None
+    ]
+
+    findings = apply_waivers(findings, matrix.waive, date.today())
+    if errors:
+        # A waiver that seems unused may be needed for the target that could not be inspected.
+        findings = [finding for finding in findings if finding.rule != UNUSED.name]
+
+    return Report(tuple(targets), (*errors, *findings), strict=options.strict)

@@ -1,4 +1,8 @@
-"""What a saved run found across its nodes, such as an all-reduce. Their facts do not tell it, so it is kept."""
+"""Restores what a saved run found across its nodes, such as the result of an all-reduce.
+
+Other findings are made again from the saved facts. These cannot be, so they are taken from the
+saved report.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,65 +20,114 @@ from envcheck.run.collection import TargetRun
 from envcheck.targets.saved.target import Saved, SavedRun
 
 
-def carried_over(members: Sequence[TargetRun], matrix: Matrix) -> list[Finding]:
-    """Under the names that their targets have in this run."""
-    files: dict[str, list[TargetRun]] = {}
-    for member in members:
-        files.setdefault(member.typed, []).append(member)
-    findings: dict[tuple[str, str, str], Finding] = {}
-    for own in files.values():
-        kept = list(_kept(own))
+def restore_saved_findings(runs: Sequence[TargetRun], matrix: Matrix) -> list[Finding]:
+    """Return the saved multinode findings, under the names that their targets have in this run."""
+    runs_by_file: dict[str, list[TargetRun]] = {}
+    for run in runs:
+        runs_by_file.setdefault(run.typed_name, []).append(run)
+
+    findings = []
+    for file_runs in runs_by_file.values():
+        file_findings = list(_read_multinode_findings(file_runs))
         if matrix.job.get("together"):
-            kept = list(_as_one_job(kept, own))
-        for found in kept:
-            name = found.target, found.rule, found.subject
-            if name not in findings or (found.blocks() and not findings[name].blocks()):
-                findings[name] = found
-    return list(findings.values())
+            file_findings = _judge_as_one_job(file_findings, file_runs)
+        findings += file_findings
+
+    return _drop_duplicates(findings)
 
 
-def _kept(members: list[TargetRun]) -> Iterator[Finding]:
-    parent = members[0].parent
-    saved = [(member.target, member.seen) for member in members if isinstance(member.target, Saved)]
-    renamed = {target.group: seen.group for target, seen in saved} | {
-        target.stored_name: seen.name for target, seen in saved
-    }
-    for found in parent.findings if isinstance(parent, Saved | SavedRun) else ():
-        if RULES.has_tag(found.rule, Tag.MULTINODE):
-            yield replace(_unwaived(found), target=renamed.get(found.target) or found.target)
+def _drop_duplicates(findings: list[Finding]) -> list[Finding]:
+    """Keep one finding for each target, rule and subject: the first that blocks, or the first."""
+    kept: dict[tuple[str, str, str], Finding] = {}
+    for finding in findings:
+        key = (finding.target, finding.rule, finding.subject)
+        if key not in kept or (finding.blocks() and not kept[key].blocks()):
+            kept[key] = finding
+    return list(kept.values())
 
 
-def _unwaived(found: Finding) -> Finding:
-    """The waivers that count are this matrix's, and how bad it was is no longer known."""
-    if found.outcome is not Outcome.WAIVED:
-        return found
-    message = found.message.removesuffix(found.waiver_note)
-    return replace(found, outcome=Outcome.UNKNOWN, message=message, waiver_note="", declared=True)
+def _read_multinode_findings(runs: list[TargetRun]) -> Iterator[Finding]:
+    """Yield the multinode findings in the file that these runs all come from."""
+    parent = runs[0].parent
+    if not isinstance(parent, Saved | SavedRun):
+        return
+
+    new_names = _map_saved_names(runs)
+    for finding in parent.findings:
+        if RULES.has_tag(finding.rule, Tag.MULTINODE):
+            target = new_names.get(finding.target) or finding.target
+            yield replace(_undo_waiver(finding), target=target)
 
 
-def _as_one_job(kept: list[Finding], members: list[TargetRun]) -> Iterator[Finding]:
-    """The saved run may have taken them for separate machines, or for a job that nobody had declared."""
-    tried = [found for found in kept if found.code != NOT_ONE_JOB]
-    yield from tried
-    rules = {found.rule for found in tried}
+def _map_saved_names(runs: list[TargetRun]) -> dict[str | None, str | None]:
+    """Map the name that each group and target has in the file to its name in this run."""
+    groups: dict[str | None, str | None] = {}
+    targets: dict[str | None, str | None] = {}
+    for run in runs:
+        if isinstance(run.target, Saved):
+            groups[run.target.group] = run.inspected.group
+            targets[run.target.stored_name] = run.inspected.name
+
+    return groups | targets
+
+
+def _undo_waiver(finding: Finding) -> Finding:
+    """Return a waived finding as `unknown`, since its outcome before the waiver was not saved.
+
+    Only the waivers of this run's matrix count.
+    """
+    if finding.outcome is not Outcome.WAIVED:
+        return finding
+
+    message = finding.message.removesuffix(finding.waiver_note)
+    return replace(finding, outcome=Outcome.UNKNOWN, message=message, waiver_note="", declared=True)
+
+
+def _judge_as_one_job(saved_findings: list[Finding], runs: list[TargetRun]) -> list[Finding]:
+    """Return the findings for a matrix which says that the nodes are one job.
+
+    The saved run may have taken them for separate machines, or for a job that nobody had declared.
+    """
+    findings = [finding for finding in saved_findings if finding.code != NOT_ONE_JOB]
+    rules = {finding.rule for finding in findings}
+
     if builds.JOB_BUILDS.name in rules:
-        return
-    if allreduce.JOB_ALLREDUCE.name not in rules:
-        yield from _never_together(members)
-        return
+        return findings
+    if allreduce.JOB_ALLREDUCE.name in rules:
+        return [*findings, *_compare_builds(runs)]
+    return [*findings, *_report_never_run_together(runs)]
+
+
+def _compare_builds(runs: list[TargetRun]) -> Iterator[Finding]:
     groups: dict[str, dict[str, Facts]] = {}
-    for seen in (member.seen for member in members):
-        if seen.group and seen.facts:
-            groups.setdefault(seen.group, {})[seen.name.rpartition("/")[2]] = seen.facts
-    for group, nodes in groups.items():
-        yield from (replace(found, target=group) for found in builds.judge(nodes) if len(nodes) > 1)
+    for run in runs:
+        target = run.inspected
+        if target.group and target.facts:
+            node_name = target.name.rpartition("/")[2]
+            groups.setdefault(target.group, {})[node_name] = target.facts
+
+    for group, facts_by_node in groups.items():
+        if len(facts_by_node) < 2:
+            continue
+        for finding in builds.judge(facts_by_node):
+            yield replace(finding, target=group)
 
 
-def _never_together(members: list[TargetRun]) -> Iterator[Finding]:
-    message = "The matrix says that the nodes are one job, and these facts were saved without a run across them."
-    fix = "Save them with `envcheck validate --json` and this matrix, all in one run."
-    for seen in (member.seen for member in members):
-        if seen.origin and seen.facts and seen.facts.system.kind in ("node", "container"):
+def _report_never_run_together(runs: list[TargetRun]) -> Iterator[Finding]:
+    message = (
+        "The matrix says that the nodes are one job, "
+        "and these facts were saved without a run across them."
+    )
+
+    for run in runs:
+        target = run.inspected
+        if target.origin and target.facts and target.facts.system.kind in ("node", "container"):
             yield Finding(
-                SAVED_FACTS, "job", Outcome.UNKNOWN, message, (), fix, True, seen.group or NODES
+                rule=SAVED_FACTS,
+                subject="job",
+                outcome=Outcome.UNKNOWN,
+                message=message,
+                fix="Save them with `envcheck validate --json` and this matrix, all in one run.",
+                declared=True,
+                target=target.group or NODES,
             )

@@ -32,25 +32,35 @@ def check_engine_options(
     runs_apptainer = Kind.APPTAINER in kinds and find_runtime() is not None
     if engine_options and not (kinds & _TAKE_ENGINE_OPTIONS or runs_apptainer):
         raise UsageError(
-            "--engine-option cannot apply: no target is started by an engine, Apptainer, ssh or Slurm. Leave it out."
+            "--engine-option cannot apply: "
+            "no target is started by an engine, Apptainer, ssh or Slurm. Leave it out."
         )
 
 
 def check_platform(
-    members: Sequence[TargetRun], beside: Sequence[str], platform: str | None
+    runs: Sequence[TargetRun], other_targets: Sequence[str], platform: str | None
 ) -> list[TargetRun]:
-    """Return the gathered members, with an error for each that is not of the platform and cannot choose it."""
-    if platform is None:
-        return list(members)
+    """Return the runs, with an error for each target of a platform other than --platform.
 
-    names = {*beside, *(member.typed for member in members)}
-    choosers = {name for name in names if kind_of(name) in _CHOOSE_A_PLATFORM}
-    checked = []
-    for member in members:
-        has_chosen = member.target is not None and member.target.chooses_platform
-        is_for_another = bool(choosers - {member.typed})
-        cause = None
-        if member.seen.facts and not has_chosen and not is_for_another:
-            cause = explain_other_platform(member.seen.facts, platform)
-        checked.append(member.failed(f"{member.seen.name}: {cause}") if cause else member)
-    return checked
+    A target is left alone if it chose its platform, or if the option may be meant for another.
+    """
+    if platform is None:
+        return list(runs)
+
+    names = {run.typed_name for run in runs}.union(other_targets)
+    choosing_names = {name for name in names if kind_of(name) in _CHOOSE_A_PLATFORM}
+
+    checked_runs = []
+    for run in runs:
+        facts = run.inspected.facts
+        has_chosen = run.target is not None and run.target.chooses_platform
+        is_for_another = bool(choosing_names - {run.typed_name})
+
+        if facts and not has_chosen and not is_for_another:
+            cause = explain_other_platform(facts, platform)
+            if cause:
+                run = run.with_error(f"{run.inspected.name}: {cause}")
+
+        checked_runs.append(run)
+
+    return checked_runs
