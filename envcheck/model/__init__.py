@@ -1,1 +1,1 @@
-"""Results and queries on facts, which the rules and the reports share. Nothing here judges or prints."""
+"""Results, and queries on facts, that rules and reports share. Nothing here judges or prints."""

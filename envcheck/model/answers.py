@@ -5,22 +5,35 @@ from collections.abc import Iterable, Iterator
 
 from envcheck.core.version import Range
 
-PRESENT = Range.parse("*")
+PRESENT = Range.parse("*")  # any version will do
 
 
 def every(answers: Iterable[bool | None]) -> bool | None:
-    given = set(answers)
-    return False if False in given else None if None in given else True
+    """Return whether all answers are True, or None if that depends on an unknown one."""
+    distinct = set(answers)
+    if False in distinct:
+        return False
+    if None in distinct:
+        return None
+    return True
 
 
 def some(answers: Iterable[bool | None]) -> bool | None:
-    given = set(answers)
-    return True if True in given else None if None in given else False
+    """Return whether any answer is True, or None if that depends on an unknown one."""
+    distinct = set(answers)
+    if True in distinct:
+        return True
+    if None in distinct:
+        return None
+    return False
 
 
 def numbered(subjects: Iterable[str]) -> Iterator[str]:
-    """The subjects, with a number after each repeat, since no two findings may have the same name."""
+    """Yield the subjects with a number after each repeat, as no two findings may share a name."""
     seen: Counter[str] = Counter()
     for subject in subjects:
         seen[subject] += 1
-        yield subject if seen[subject] == 1 else f"{subject} ({seen[subject]})"
+        if seen[subject] == 1:
+            yield subject
+        else:
+            yield f"{subject} ({seen[subject]})"

@@ -4,6 +4,7 @@ A loaded environment module, `module.gcc`, is a component here too.
 """
 
 import re
+from typing import Literal
 
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import BY_NAME
@@ -13,112 +14,159 @@ from envcheck.core.version import Range
 from envcheck.matrix.model import MODULE
 from envcheck.model.answers import PRESENT, every, some
 
-_LOADS = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
+# Why some copies of a component count, and others do not
+Basis = Literal["loaded", "default", "installed", "absent"]
+
+LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
+
+# A line of a script that runs Environment Modules or Lmod
+_MODULE_COMMAND = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
 
 
-def effective_installations(facts: Facts, name: str) -> tuple[tuple[Installation, ...], str]:
-    """The copies of a component that count, and why they do: loaded, default, installed or absent."""
+def effective_installations(facts: Facts, name: str) -> tuple[tuple[Installation, ...], Basis]:
+    """Return the copies of a component that count, and why they do.
+
+    Copies that are loaded come before the one that the default search finds, and that one before
+    those that are merely installed.
+    """
     copies = component_of(facts, name).installations
-    named = {entry.label for entry in facts.entry_points if entry.origin != "discovered"}
-    choices = (
-        (tuple(copy for copy in copies if named.intersection(copy.loaded_by)), "loaded"),
-        (tuple(copy for copy in copies if copy.loaded_by), "loaded"),
-        (tuple(copy for copy in copies if copy.default), "default"),
-        (copies, "installed"),
-    )
-    return next((choice for choice in choices if choice[0]), ((), "absent"))
+    if not copies:
+        return (), "absent"
+
+    loaded = tuple(copy for copy in copies if copy.loaded_by)
+    if loaded:
+        relied_on = {entry.label for entry in facts.entry_points if entry.origin != "discovered"}
+        needed = tuple(copy for copy in loaded if relied_on.intersection(copy.loaded_by))
+        return needed or loaded, "loaded"
+
+    default = tuple(copy for copy in copies if copy.default)
+    if default:
+        return default, "default"
+
+    return copies, "installed"
 
 
 def satisfied(facts: Facts, name: str, wanted: Range | None) -> bool | None:
-    """Whether a component is in a range or, for None, absent."""
-    copies, basis = effective_installations(facts, name)
-    unseen = unseen_reasons(facts, name)
+    """Return whether a component is in a range or, if `wanted` is None, absent.
+
+    The answer is None if it cannot be told.
+    """
     if name == "cray-cdt" and wanted is None and facts.modules and not facts.modules.cray.present:
         return True  # no release can be read here, but then nothing else is a Cray's either
-    if not copies:
-        return None if unseen else wanted is None
-    if unseen and is_module(name):  # it may be swapped or unloaded
+
+    copies, basis = effective_installations(facts, name)
+    unseen = unseen_reasons(facts, name)
+
+    if unseen and not copies:
         return None
+    if not copies:
+        return wanted is None
+    if unseen and is_module(name):
+        return None  # it may be swapped or unloaded
     if wanted is None:
         return False
+
     answers = [accepts(name, wanted, copy) for copy in copies]
     if basis == "loaded":
         return every(answers)
-    # A copy out of sight may be the one that satisfies, or be found ahead of one that is merely installed.
+
+    # A copy out of sight may be the one that satisfies, or be found ahead of one that is merely
+    # installed.
     if unseen and wanted != PRESENT and (basis == "installed" or True not in answers):
         return None
     return some(answers)
 
 
 def state(facts: Facts, name: str) -> str:
-    """What the target has of a component, as a clause: "import torch loads NCCL 2.21.5"."""
+    """Return what the target has of a component, as a clause: "import torch loads NCCL 2.21.5"."""
     copies, basis = effective_installations(facts, name)
-    title, unseen = spec_of(name).title, "; ".join(unseen_reasons(facts, name))
-    if not copies and unseen:
-        return (
-            f"the {title} release is not known ({unseen})"
-            if name == "cray-cdt"
-            else f"{title} could not be looked for ({unseen})"
-        )
+    spec = spec_of(name)
+    unseen = "; ".join(unseen_reasons(facts, name))
+
     if not copies:
-        return f"no {title} is loaded" if is_module(name) else f"{title} is not installed"
+        return _describe_absence(name, unseen)
+
     if basis == "loaded":
-        return " and ".join(
-            f"{loaders(facts, copy)} {title} {version_text(copy)}" for copy in copies
-        )
-    versions = " and ".join(dict.fromkeys(version_text(copy) for copy in copies))
-    searched = basis == "default" and spec_of(name).source == "library"
-    clause = f"{'the default search finds' if searched else 'the target has'} {title} {versions}"
-    return f"{clause}, and there may be more ({unseen})" if unseen else clause
+        clauses = [f"{loaders(facts, copy)} {spec.title} {version_text(copy)}" for copy in copies]
+        return " and ".join(clauses)
+
+    versions = " and ".join(dict.fromkeys(map(version_text, copies)))
+    if basis == "default" and spec.source == "library":
+        clause = f"the default search finds {spec.title} {versions}"
+    else:
+        clause = f"the target has {spec.title} {versions}"
+
+    if unseen:
+        clause += f", and there may be more ({unseen})"
+    return clause
+
+
+def _describe_absence(name: str, unseen: str) -> str:
+    title = spec_of(name).title
+    if unseen and name == "cray-cdt":
+        return f"the {title} release is not known ({unseen})"
+    if unseen:
+        return f"{title} could not be looked for ({unseen})"
+    if is_module(name):
+        return f"no {title} is loaded"
+    return f"{title} is not installed"
 
 
 def spec_of(name: str) -> ComponentSpec:
-    return (
-        ComponentSpec(name, f"module {name.removeprefix(MODULE)}", "subject")
-        if name.startswith(MODULE)
-        else BY_NAME[name]
-    )
+    """Return a component's row of the table. That of an environment module is made up here."""
+    if name.startswith(MODULE):
+        return ComponentSpec(name, f"module {name.removeprefix(MODULE)}", "subject")
+    return BY_NAME[name]
 
 
 def component_of(facts: Facts, name: str) -> Component:
+    """Return all that the target has of a component, which may be nothing."""
     if not name.startswith(MODULE):
         return facts.components.get(name, Component())
-    package = f"{name.removeprefix(MODULE)}/"
-    loaded = (
-        each
-        for each in (facts.modules.loaded if facts.modules else ())
-        if f"{each.name}/".startswith(package)
-    )
-    # A dot before the version hides a module, and is no part of the number.
-    return Component(
-        tuple(
-            Installation(each.file or each.name, each.name[len(package) :].lstrip(".") or None)
-            for each in loaded
-        )
-    )
+    if facts.modules is None:
+        return Component()
+
+    prefix = f"{name.removeprefix(MODULE)}/"
+    installations = []
+    for module in facts.modules.loaded:
+        if f"{module.name}/".startswith(prefix):
+            # A dot before the version hides a module, and is no part of the number.
+            version = module.name[len(prefix) :].lstrip(".")
+            installations.append(Installation(module.file or module.name, version or None))
+
+    return Component(tuple(installations))
 
 
 def is_module(name: str) -> bool:
-    """Whether a component is there by being loaded."""
+    """Return whether a component is an environment module, which is present only while loaded."""
     return name == "prgenv" or name.startswith(MODULE)
 
 
 def unseen_reasons(facts: Facts, name: str) -> tuple[str, ...]:
+    """Return the reasons why the target may have a copy of a component that the facts lack."""
     if name.startswith(MODULE):
-        return unapplied_loads(facts) if facts.modules else ("these facts do not cover modules",)
+        if facts.modules is None:
+            return ("these facts do not cover modules",)
+        return unapplied_loads(facts)
+
     if name not in facts.components:
         return ("these facts do not cover it",)
     if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
         return (facts.modules.cray.no_release,)
-    return facts.components[name].unseen + (unapplied_loads(facts) if is_module(name) else ())
+
+    reasons = facts.components[name].unseen
+    if is_module(name):
+        reasons += unapplied_loads(facts)
+    return reasons
 
 
 def unapplied_loads(facts: Facts) -> tuple[str, ...]:
-    """Why the job may have other modules than the variables say."""
-    lines = facts.unapplied.evidence if facts.unapplied else ()
-    return tuple(
-        f"the ENTRYPOINT, which was not run, has `{line}`" for line in lines if _LOADS.search(line)
-    )
+    """Return the reasons why the job may have other modules than the variables say."""
+    if facts.unapplied is None:
+        return ()
+
+    commands = filter(_MODULE_COMMAND.search, facts.unapplied.evidence)
+    return tuple(f"the ENTRYPOINT, which was not run, has `{command}`" for command in commands)
 
 
 def version_text(copy: Installation) -> str:
@@ -126,27 +174,44 @@ def version_text(copy: Installation) -> str:
 
 
 def accepts(name: str, wanted: Range, copy: Installation) -> bool | None:
-    return wanted.accepts(copy.version, complete=spec_of(name).source == "distribution")
+    """Return whether a copy is in a range, or None if too little of its version is known."""
+    is_complete = spec_of(name).source == "distribution"
+    return wanted.accepts(copy.version, complete=is_complete)
 
 
 def loaders(facts: Facts, copy: Installation) -> str:
-    """Who loads a copy, with its verb. An entry point that was not merely discovered is named first."""
+    """Return who loads a copy, with the verb: "import torch and 2 more load".
+
+    An entry point that was not merely discovered is named first.
+    """
     discovered = {entry.label for entry in facts.entry_points if entry.origin == "discovered"}
-    first, more = min(copy.loaded_by, key=discovered.__contains__), len(copy.loaded_by) - 1
-    return f"{first} and {more} more load" if more else f"{first} loads"
+    first = min(copy.loaded_by, key=lambda label: label in discovered)
 
-
-LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
+    others = len(copy.loaded_by) - 1
+    if others:
+        return f"{first} and {others} more load"
+    return f"{first} loads"
 
 
 def doubt_fix(facts: Facts, name: str) -> str:
+    """Return the fix for a component of which `satisfied` cannot tell."""
     if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
-        return "Load the cdt or cpe module of the release, or pass --env MODULERCFILE=PATH with its modulerc file."
+        return (
+            "Load the cdt or cpe module of the release, "
+            "or pass --env MODULERCFILE=PATH with its modulerc file."
+        )
     if is_module(name) and unapplied_loads(facts):
         return "Pass the job's modules with --env LOADEDMODULES=NAME:NAME."
-    if name not in facts.components and not (is_module(name) and facts.modules):
+
+    is_covered = name in facts.components or (is_module(name) and facts.modules is not None)
+    if not is_covered:
         return "Validate the target itself, or save its facts again with this version of envcheck."
-    if unseen_reasons(facts, name) and effective_installations(facts, name)[1] != "loaded":
+
+    _, basis = effective_installations(facts, name)
+    if unseen_reasons(facts, name) and basis != "loaded":
         return LOOK_AGAIN
-    title = spec_of(name).title
-    return f'Ask for no more digits than are known (or "*"), or install a {title} that states its version.'
+
+    return (
+        'Ask for no more digits than are known (or "*"), '
+        f"or install a {spec_of(name).title} that states its version."
+    )

@@ -18,15 +18,15 @@ class Undecided(NamedTuple):
 
 
 def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Undecided]]:
-    """Return the matrix with every `when` that holds applied, and the blocks that cannot be decided."""
+    """Return the matrix with every `when` that holds applied, and the undecided blocks."""
     applied = replace(matrix, when=())
     undecided = []
 
-    for subject, when in zip(
-        numbered(when.label for when in matrix.when), matrix.when, strict=True
-    ):
+    subjects = numbered(when.label for when in matrix.when)
+    for subject, when in zip(subjects, matrix.when, strict=True):
         answers = {name: satisfied(facts, name, wanted) for name, wanted in when.condition.items()}
         holds = every(answers.values())
+
         if holds:
             applied = constrain(applied, when)
         elif holds is None:

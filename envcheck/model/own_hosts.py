@@ -10,20 +10,24 @@ from envcheck.model.nvidia.own_gpus import own_driver, visible_models
 
 
 def with_own_host(facts: Facts, matrix: Matrix) -> Matrix:
-    """A node with GPUs is its own host, unless others are declared."""
-    return replace(
-        matrix, hosts=matrix.hosts or {host.name: host for host in own_hosts(facts, matrix)}
-    )
+    """Return the matrix with the inspected machine as its host, unless it declares others."""
+    hosts = matrix.hosts or {host.name: host for host in own_hosts(facts, matrix)}
+    return replace(matrix, hosts=hosts)
 
 
 def own_hosts(facts: Facts, matrix: Matrix) -> list[Host]:
-    """The machine on which the facts were gathered, once for each model of GPU that the job sees."""
+    """Return the inspected machine as a host, once for each model of GPU that the job sees."""
     hosts = []
+
     driver = own_driver(facts)
     if driver:
         for model in visible_models(facts, matrix):
             gpu = find_gpu(model, matrix.vendor.all_gpus) if model else None
-            hosts.append(Host(model or "NVIDIA GPU", model, gpu, driver, "none"))
-    for target in dict.fromkeys(facts.rocm.node_targets if facts.rocm else ()):
-        hosts.append(Host(target, target, Gpu(target, target), None, "none"))
+            name = model or "NVIDIA GPU"
+            hosts.append(Host(name=name, model=model, gpu=gpu, driver=driver, runtime="none"))
+
+    if facts.rocm:
+        for target in dict.fromkeys(facts.rocm.node_targets):
+            hosts.append(Host(name=target, model=target, gpu=Gpu(target, target), runtime="none"))
+
     return hosts

@@ -12,15 +12,17 @@ from envcheck.model.stored_findings import finding_from_json, finding_to_json
 
 SCHEMA = 1
 NODES = "nodes"  # the target of a finding about the nodes that belong to no group
+
 Verdict = Literal["pass", "fail", "error"]
 HostVerdict = Literal["pass", "fail", "unknown"]
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": TargetError.exit_status}
-_LABELS = ("group", "digest", "origin", "error")
 
 
 @dataclass(frozen=True)
 class Inspected:
+    """One target of a run, with its facts or the reason why there are none."""
+
     name: str  # no other target of the run has it
     id: str | None
     facts: Facts | None  # None if it could not be inspected
@@ -32,22 +34,25 @@ class Inspected:
 
     @property
     def fleet(self) -> str | None:
-        """The name of the nodes that it is compared and folded with; None if it is no node."""
-        is_node = (
-            self.facts.system.kind == "node"
-            if self.facts
-            else self.name.startswith(("ssh://", "slurm://"))
-        )
-        return self.group or (NODES if is_node else None)
+        """The name of the nodes that it is compared and folded with, or None if it is no node."""
+        if self.group:
+            return self.group
+
+        if self.facts:
+            is_node = self.facts.system.kind == "node"
+        else:
+            is_node = self.name.startswith(("ssh://", "slurm://"))
+        return NODES if is_node else None
 
     def to_json(self) -> dict[str, Any]:
-        labels = {label: getattr(self, label) for label in _LABELS}
-        tier = self.facts and self.facts.tier
         return {
             "name": self.name,
             "id": self.id,
-            "tier": tier,
-            **labels,
+            "tier": self.facts and self.facts.tier,
+            "group": self.group,
+            "digest": self.digest,
+            "origin": self.origin,
+            "error": self.error,
             "facts": encode(self.facts),
         }
 
@@ -55,13 +60,23 @@ class Inspected:
     def from_json(cls, data: dict[str, Any]) -> "Inspected":
         facts = data["facts"] and decode(Facts, data["facts"])
         return cls(
-            data["name"], data["id"], facts, tuple(data.get("hosts", ())), *map(data.get, _LABELS)
+            name=data["name"],
+            id=data["id"],
+            facts=facts,
+            hosts=tuple(data.get("hosts", ())),
+            group=data.get("group"),
+            digest=data.get("digest"),
+            origin=data.get("origin"),
+            error=data.get("error"),
         )
 
 
 @dataclass(frozen=True)
 class Report:
-    """A finding's target is the name of one of `targets`, or of a set of them, or "" for the matrix itself."""
+    """The targets and the findings of a run.
+
+    A finding's target is the name of one of `targets`, or of a set of them, or "" for the matrix.
+    """
 
     targets: tuple[Inspected, ...]
     findings: tuple[Finding, ...]
@@ -71,55 +86,60 @@ class Report:
     def verdict(self) -> Verdict:
         if any(target.facts is None for target in self.targets):
             return "error"
-        return "fail" if any(found.blocks(self.strict) for found in self.findings) else "pass"
+        if any(finding.blocks(self.strict) for finding in self.findings):
+            return "fail"
+        return "pass"
 
     @property
     def exit_status(self) -> int:
         return _EXIT_STATUS[self.verdict]
 
     def ordered(self) -> list[Finding]:
-        """What fails the run first, then by outcome."""
+        """Return the findings: first those that fail the run, and then by outcome."""
         return sorted(self.findings, key=urgency)
 
     @cached_property
     def by_target(self) -> dict[str, list[Finding]]:
         """The findings under the name of their target, each list in order."""
         index: dict[str, list[Finding]] = {}
-        for found in self.ordered():
-            index.setdefault(found.target, []).append(found)
+        for finding in self.ordered():
+            index.setdefault(finding.target, []).append(finding)
         return index
 
     def about(self, name: str) -> list[Finding]:
+        """Return the findings about one target, in order."""
         return self.by_target.get(name, [])
 
     def verdict_of(self, target: Inspected) -> Verdict:
         if target.facts is None:
             return "error"
-        return (
-            "fail"
-            if any(found.blocks(self.strict) for found in self.about(target.name))
-            else "pass"
-        )
+        if any(finding.blocks(self.strict) for finding in self.about(target.name)):
+            return "fail"
+        return "pass"
 
     def on_host(self, target: Inspected, host: str) -> tuple[HostVerdict, list[Finding]]:
-        """Return a host's verdict, and what is not well on it.
+        """Return a target's verdict on one host, and the findings that speak against it there.
 
-        What fails on every host fails on this one. A host with an `unknown` of its own is never a pass, even where
-        the run is one.
+        What fails on every host fails on this one. A host with an `unknown` of its own is never a
+        pass, even where the run is one.
         """
-        own = [found for found in self.about(target.name) if found.host in (host, None)]
-        blocking = [found for found in own if found.blocks(self.strict)]
-        doubts = [
-            found
-            for found in own
-            if found.host and found.outcome in (Outcome.WARN, Outcome.UNKNOWN)
-        ]
-        if not blocking:
-            is_unknown = any(found.outcome is Outcome.UNKNOWN for found in doubts)
-            return "unknown" if is_unknown else "pass", doubts
-        return "unknown" if all(
-            found.outcome is Outcome.UNKNOWN for found in blocking
-        ) else "fail", blocking
+        blocking = []
+        doubts = []
+        for finding in self.about(target.name):
+            if finding.host not in (host, None):
+                continue
+            if finding.blocks(self.strict):
+                blocking.append(finding)
+            elif finding.host and finding.outcome in (Outcome.WARN, Outcome.UNKNOWN):
+                doubts.append(finding)
+
+        if any(finding.outcome is not Outcome.UNKNOWN for finding in blocking):
+            return "fail", blocking
+        if blocking:
+            return "unknown", blocking
+        if any(finding.outcome is Outcome.UNKNOWN for finding in doubts):
+            return "unknown", doubts
+        return "pass", doubts
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -127,20 +147,23 @@ class Report:
             "verdict": self.verdict,
             "strict": self.strict,
             "findings": [finding_to_json(finding) for finding in self.ordered()],
-            "targets": [
-                {**target.to_json(), "hosts": self._verdicts(target)} for target in self.targets
-            ],
+            "targets": [self._target_to_json(target) for target in self.targets],
         }
 
-    def _verdicts(self, target: Inspected) -> dict[str, str]:
-        return {host: self.on_host(target, host)[0] for host in target.hosts}
+    def _target_to_json(self, target: Inspected) -> dict[str, Any]:
+        verdicts = {}
+        for host in target.hosts:
+            verdicts[host], _ = self.on_host(target, host)
+
+        return {**target.to_json(), "hosts": verdicts}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
         targets = tuple(map(Inspected.from_json, data["targets"]))
-        return cls(targets, tuple(map(finding_from_json, data["findings"])), data["strict"])
+        findings = tuple(map(finding_from_json, data["findings"]))
+        return cls(targets, findings, strict=data["strict"])
 
 
 def urgency(found: Finding) -> tuple[bool, int]:
-    """The key by which findings are put in order."""
+    """Return the sort key that puts first what fails the run, and then the worst outcome."""
     return not found.blocks(), found.outcome.rank

@@ -1,22 +1,29 @@
-"""Which GPU stacks the target uses, and whose device code each library is."""
+"""Which GPU stacks the target uses, and which entry point each library's device code belongs to."""
 
 import re
 from typing import NamedTuple
 
 from envcheck.core.facts.device import DeviceCode
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.model.case import Case, once_per_case
 from envcheck.model.components import effective_installations
 from envcheck.model.wording import base
 
-_RUNTIMES: dict[Stack, str] = {"cuda": "cuda", "rocm": "hip"}  # the component of each
+# How messages name each accelerator
+TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
+
+_RUNTIME_COMPONENTS: dict[Stack, str] = {"cuda": "cuda", "rocm": "hip"}
+_CUDA_IMAGE_VARIABLES = ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA")
 
 
 class Owned(NamedTuple):
+    """The device code of one library, with the entry point that it is reported under."""
+
     code: DeviceCode
-    entry: EntryPoint  # the first that loads it
+    entry: EntryPoint  # the first to which it is vital, or else the first that loads it
     vital: bool  # a framework's main library, or part of something declared
 
     @property
@@ -25,74 +32,102 @@ class Owned(NamedTuple):
 
 
 def device_code(case: Case, stack: Stack) -> list[Owned]:
-    """Without that of entry points that cannot load, whose missing library is the cause to name."""
-    by_path = {
-        code.path: code
-        for code in (case.facts.device.libraries if case.facts.device else ())
-        if code.stack == stack
-    }
+    """Return the device code for one stack that the entry points load.
+
+    An entry point that cannot load is left out, as its missing library is the cause to name.
+    """
+    libraries = case.facts.device.libraries if case.facts.device else ()
+    code_by_path = {code.path: code for code in libraries if code.stack == stack}
+
     owned: dict[str, Owned] = {}
-    loads = (entry for entry in case.entry_points if not _lacks_a_library(case, entry))
-    for entry in loads:
-        for path in (
-            *filter(None, [entry.path]),
-            *entry.files,
-            *(library.copy.path for library in entry.libraries),
-        ):
-            if path in by_path and (
-                path not in owned or (not owned[path].vital and _is_vital(case, entry, path))
-            ):
-                owned[path] = Owned(by_path[path], entry, _is_vital(case, entry, path))
+    for entry in case.entry_points:
+        if _lacks_a_library(case, entry):
+            continue
+
+        for path in _loaded_paths(entry):
+            if path not in code_by_path or (path in owned and owned[path].vital):
+                continue
+
+            is_vital = _is_vital(case, entry, path)
+            if is_vital or path not in owned:
+                owned[path] = Owned(code_by_path[path], entry, is_vital)
+
     return list(owned.values())
 
 
+def _loaded_paths(entry: EntryPoint) -> list[str]:
+    paths = [entry.path] if entry.path else []
+    paths += entry.files
+    paths += [library.copy.path for library in entry.libraries]
+    return paths
+
+
 def _lacks_a_library(case: Case, entry: EntryPoint) -> bool:
-    """Return whether a missing library stops it. One that is waived is taken to be there when the job runs."""
-    missing = [
-        base(problem.name)
-        for problem in entry.problems
-        if problem.kind == "missing" and not problem.lazy
-    ]
-    return any(not case.matrix.waivers_of("library-missing", name) for name in missing)
+    """Return whether a missing library stops an entry point.
+
+    A library that is waived is taken to be there when the job runs.
+    """
+    for problem in entry.problems:
+        if problem.kind != "missing" or problem.lazy:
+            continue
+        if not case.matrix.waivers_of("library-missing", base(problem.name)):
+            return True
+    return False
 
 
 def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
-    framework = BY_MODULE.get(entry.name) if entry.kind == "import" else None
-    if framework is not None:
-        is_main = (
-            re.match(framework.main, base(path)) is not None
-            if framework.main
-            else path in entry.files
-        )
-        return is_main and (entry.origin == "core" or case.declares(entry))
-    return case.declares(entry) or entry.package in case.own_packages or entry.kind == "command"
+    framework = BY_MODULE.get(entry.name)
+    if entry.kind != "import" or framework is None:
+        return case.declares(entry) or entry.package in case.own_packages or entry.kind == "command"
+
+    if framework.main:
+        is_main = re.match(framework.main, base(path)) is not None
+    else:
+        is_main = path in entry.files
+    return is_main and (entry.origin == "core" or case.declares(entry))
 
 
 @once_per_case
 def stacks_used(case: Case) -> set[Stack]:
-    """cuda and rocm. The frameworks decide; without any, the extensions do, and then what is installed."""
+    """Return which of cuda and rocm the target uses.
+
+    The frameworks decide. Without any, the extensions do, and then what is installed.
+    """
     imported = {entry.package for entry in case.of_kind("import")}
-    built = {
-        build.accelerator
-        for build in case.builds.values()
-        if build.framework in imported and build.accelerator
-    }
-    sound = [
-        entry for entry in case.entry_points if entry.kind != "extension" or not entry.problems
-    ]
-    declared = {trait for entry in sound if case.declares(entry) for trait in entry.traits}
-    if built:
-        return {stack for stack in GPU_STACKS if stack in built | declared}
-    traits = {trait for entry in sound for trait in entry.traits}
+    built_for = set()
+    for build in case.builds.values():
+        if build.framework in imported and build.accelerator:
+            built_for.add(build.accelerator)
+
+    traits: set[str] = set()
+    declared_traits: set[str] = set()
+    for entry in case.entry_points:
+        if entry.kind == "extension" and entry.problems:
+            continue
+        traits.update(entry.traits)
+        if case.declares(entry):
+            declared_traits.update(entry.traits)
+
+    if built_for:
+        return {stack for stack in GPU_STACKS if stack in built_for or stack in declared_traits}
+
     linked = {stack for stack in GPU_STACKS if stack in traits or device_code(case, stack)}
-    installed = {
-        stack for stack, name in _RUNTIMES.items() if effective_installations(case.facts, name)[0]
-    }
-    compat = case.facts.nvidia is not None and case.facts.nvidia.hook_compat is not None
-    meant = compat or any(
-        case.facts.env.get(name) for name in ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA")
-    )
-    return linked or installed or ({"cuda"} if meant else set())
+    return linked or _installed_stacks(case.facts)
 
 
-TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
+def _installed_stacks(facts: Facts) -> set[Stack]:
+    """Return the stacks whose runtime is installed, or else cuda for one of NVIDIA's images."""
+    installed: set[Stack] = set()
+    for stack, component in _RUNTIME_COMPONENTS.items():
+        copies, _ = effective_installations(facts, component)
+        if copies:
+            installed.add(stack)
+
+    if not installed and _is_cuda_image(facts):
+        return {"cuda"}
+    return installed
+
+
+def _is_cuda_image(facts: Facts) -> bool:
+    has_compat = facts.nvidia is not None and facts.nvidia.hook_compat is not None
+    return has_compat or any(map(facts.env.get, _CUDA_IMAGE_VARIABLES))

@@ -1,4 +1,7 @@
-"""A finding as JSON. `evidence` is the text that `details` is shown as, for programs that only print it."""
+"""A finding as JSON.
+
+`evidence` is the text that `details` is shown as, for programs that only print it.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -20,7 +23,7 @@ def finding_to_json(finding: Finding) -> dict[str, Any]:
 
 
 def finding_from_json(data: Any) -> Finding:
-    """Return a finding of any release. Raises RecordError."""
+    """Return a finding that any release of envcheck stored, or raise RecordError."""
     finding = decode(Finding, data)
     if "details" in data:
         return finding
@@ -28,7 +31,10 @@ def finding_from_json(data: Any) -> Finding:
 
 
 def _migrate(finding: Finding, evidence: object) -> Finding:
-    """Complete a finding of release 0.1.0 from its text. No other code reads a message or a line of evidence."""
+    """Complete a finding of release 0.1.0 from its text.
+
+    No other code reads a message or a line of evidence.
+    """
     if not isinstance(evidence, list) or not all(isinstance(text, str) for text in evidence):
         raise RecordError("Finding.evidence should be a list of str")
     finding = replace(finding, details=tuple(map(parse_line, evidence)))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+from collections import deque
 from dataclasses import dataclass
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -17,123 +18,176 @@ from envcheck.core.frameworks.registry import BY_PACKAGE, framework_of
 from envcheck.core.version import numbers
 from envcheck.model.case import Case, once_per_case
 
+# pip refuses to install metadata that raises one of these, and nothing reads it at run time.
+_METADATA_ERRORS = (
+    InvalidRequirement,
+    InvalidVersion,
+    UndefinedComparison,
+    UndefinedEnvironmentName,
+)
+_NO_EXTRA = ""
+
 
 @dataclass(frozen=True)
-class Unmet:
+class UnmetRequirement:
+    """A requirement of `owner`, with what is installed under that name."""
+
     owner: Distribution
     requirement: Requirement
     installed: Distribution | None
 
     @property
+    def name(self) -> str:
+        """The normalised name of the distribution that is required."""
+        return normalise(self.requirement.name)
+
+    @property
     def wanted(self) -> str:
+        """The requirement without its extras and marker, such as "numpy<2"."""
         return f"{self.requirement.name}{self.requirement.specifier}"
 
     @property
-    def has(self) -> str:
+    def installed_version(self) -> str:
         return self.installed.version if self.installed else "none"
 
-    def is_behind(self, entry: EntryPoint, problem: Problem) -> bool:
-        """Whether a load stops at the very library, or framework, that the entry point's distribution requires."""
-        library = re.sub("^lib|lt$", "", stem(problem.name).lower()).replace("cudart", "runtime")
+    def explains_problem(self, entry: EntryPoint, problem: Problem) -> bool:
+        """Return whether a load of the owner stops at the library or framework that is required."""
+        if entry.package not in self.owner.modules:
+            return False
+
+        # As in the names of NVIDIA's wheels: libcublasLt is in "cublas", libcudart in "runtime".
+        library = re.sub("^lib|lt$", "", stem(problem.name).lower())
+        library = library.replace("cudart", "runtime")
         words = {library, *map(framework_of, problem.lacks)} - {""}
-        name = normalise(self.requirement.name)
-        is_about = name in words or (
-            name.startswith("nvidia-") and bool(words & set(name.split("-")))
-        )
-        return is_about and entry.package in self.owner.modules
+
+        if self.name in words:
+            return True
+        return self.name.startswith("nvidia-") and not words.isdisjoint(self.name.split("-"))
 
     def explains_import(self, case: Case, entry: EntryPoint) -> bool:
-        """Whether this is what is wrong with an import."""
+        """Return whether this is what is wrong with an import."""
         probe = case.failed_probe(entry)
-        return self.explains(probe) if probe else self.stops(entry)
+        if probe:
+            return self._explains_probe(probe)
+        return self.stops_import(entry)
 
-    def stops(self, entry: EntryPoint) -> bool:
-        """Whether an import fails for this. One that was not run to its end is judged from its files."""
+    def stops_import(self, entry: EntryPoint) -> bool:
+        """Return whether an import fails because of this.
+
+        One that was not run to its end is judged from its files.
+        """
         if entry.probe is not None and entry.probe.result not in ("driver", "slow"):
-            return self.explains(entry.probe)
-        name = normalise(self.requirement.name)
+            return self._explains_probe(entry.probe)
+
         if entry.package not in self.owner.modules or self.requirement.marker:
             return False
         if self.installed is None:
-            return name in entry.lacking
-        floors = (
-            numbers(each.version)[:2]
-            for each in self.requirement.specifier
-            if each.operator == ">="
-        )
-        is_below = any(numbers(self.has)[:2] < floor for floor in floors)
-        enforced = (
-            BY_PACKAGE[entry.package].enforced.get(name) if entry.package in BY_PACKAGE else None
-        )
-        return enforced == "range" or (enforced == "floor" and is_below)
+            return self.name in entry.lacking
+        if entry.package not in BY_PACKAGE:
+            return False
 
-    def explains(self, probe: Probe) -> bool:
-        """Whether an import stopped in, or for want of, what the requirement is about."""
+        enforced = BY_PACKAGE[entry.package].enforced.get(self.name)
+        return enforced == "range" or (enforced == "floor" and self._is_below_floor())
+
+    def _is_below_floor(self) -> bool:
+        installed = numbers(self.installed_version)[:2]
+        return any(
+            clause.operator == ">=" and installed < numbers(clause.version)[:2]
+            for clause in self.requirement.specifier
+        )
+
+    def _explains_probe(self, probe: Probe) -> bool:
+        """Return whether an import stopped inside what is required, or because it is absent."""
         if probe.result in ("ok", "driver", "slow"):
             return False
-        in_owner = _passes_through(probe.frames[-1:], self.owner)
+        innermost = probe.frames[-1:]
+
         if self.installed is None:
-            name = normalise(probe.missing_module.partition(".")[0])
-            return bool(name) and (
-                name == normalise(self.requirement.name)
-                or (in_owner and name in normalise(self.requirement.name))
-            )
-        named = any(
+            missing = normalise(probe.missing_module.partition(".")[0])
+            if not missing:
+                return False
+            is_raised_by_owner = _passes_through(innermost, self.owner)
+            return missing == self.name or (is_raised_by_owner and missing in self.name)
+
+        if not _passes_through(probe.frames, self.owner):
+            return False
+        is_named = any(
             re.search(rf"\b{re.escape(module)}\b", probe.error) for module in self.installed.modules
         )
-        return _passes_through(probe.frames, self.owner) and (
-            named or _passes_through(probe.frames[-1:], self.installed)
-        )
+        return is_named or _passes_through(innermost, self.installed)
 
 
 def _passes_through(frames: tuple[str, ...], distribution: Distribution) -> bool:
-    return any(
-        f"/{module}/" in frame or f"/{module}.py:" in frame
-        for frame in frames
-        for module in distribution.modules
-    )
+    """Return whether a frame of a traceback is in one of a distribution's modules."""
+    for frame in frames:
+        for module in distribution.modules:
+            if f"/{module}/" in frame or f"/{module}.py:" in frame:
+                return True
+    return False
 
 
 @once_per_case
-def unmet_requirements(case: Case) -> list[Unmet]:
-    """Within what the entry points and the matrix's packages require, and what a failed import went through."""
+def unmet_requirements(case: Case) -> list[UnmetRequirement]:
+    """Return the unmet requirements of the job's distributions, and of all that those require."""
     python = case.facts.python
     if python is None:
         return []
-    packages = {entry.package for entry in case.entry_points}
-    frames = tuple(
-        f for e in case.entry_points if e.probe and e.probe.result != "ok" for f in e.probe.frames
-    )
-    waiting = [
-        (found, "")
-        for found in python.distributions
-        if found.active
-        and (
-            packages & set(found.modules)
-            or case.matrix.packages.get(found.name)
-            or _passes_through(frames, found)
-        )
-    ]
-    markers = _markers(python, case.facts.system.machine)
+
+    markers = _marker_environment(python, case.facts.system.machine)
     lacking = {name for entry in case.entry_points for name in entry.lacking}
-    unmet: dict[tuple[str, str], Unmet] = {}
-    queued = {(found.name, extra) for found, extra in waiting}
-    active = {found.name: found for found in reversed(python.distributions) if found.active}
-    for owner, extra in waiting:
-        for requirement in _requirements(owner.requires, (*markers.items(), ("extra", extra))):
-            installed = active.get(normalise(requirement.name))
-            if normalise(requirement.name) in lacking or not _is_met(owner, requirement, installed):
-                unmet.setdefault(
-                    (owner.name, str(requirement)), Unmet(owner, requirement, installed)
-                )
-            for wanted in ("", *sorted(requirement.extras)) if installed else ():
-                if installed and (installed.name, wanted) not in queued:
-                    queued.add((installed.name, wanted))
-                    waiting.append((installed, wanted))
+    active = {dist.name: dist for dist in reversed(python.distributions) if dist.active}
+
+    # A distribution is visited once by itself, and once for each extra that something asks of it.
+    queue = deque((dist, _NO_EXTRA) for dist in _find_used_distributions(case, python))
+    queued = {(dist.name, extra) for dist, extra in queue}
+    unmet: dict[tuple[str, str], UnmetRequirement] = {}
+
+    while queue:
+        owner, extra = queue.popleft()
+        environment = (*markers.items(), ("extra", extra))
+
+        for requirement in _applicable_requirements(owner.requires, environment):
+            name = normalise(requirement.name)
+            installed = active.get(name)
+
+            if name in lacking or not _is_met(owner, requirement, installed):
+                key = (owner.name, str(requirement))
+                unmet.setdefault(key, UnmetRequirement(owner, requirement, installed))
+
+            if installed is None:
+                continue
+            for wanted_extra in (_NO_EXTRA, *sorted(requirement.extras)):
+                if (installed.name, wanted_extra) not in queued:
+                    queued.add((installed.name, wanted_extra))
+                    queue.append((installed, wanted_extra))
+
     return list(unmet.values())
 
 
-def _markers(python: Python, machine: str) -> dict[str, str]:
+def _find_used_distributions(case: Case, python: Python) -> list[Distribution]:
+    """Return those of the entry points, of the matrix, and in the traceback of a failed import."""
+    packages = {entry.package for entry in case.entry_points}
+
+    frames: tuple[str, ...] = ()
+    for entry in case.entry_points:
+        if entry.probe and entry.probe.result != "ok":
+            frames += entry.probe.frames
+
+    used = []
+    for distribution in python.distributions:
+        if not distribution.active:
+            continue
+
+        is_imported = not packages.isdisjoint(distribution.modules)
+        is_declared = bool(case.matrix.packages.get(distribution.name))
+        if is_imported or is_declared or _passes_through(frames, distribution):
+            used.append(distribution)
+
+    return used
+
+
+def _marker_environment(python: Python, machine: str) -> dict[str, str]:
+    """Return the values of the environment markers (PEP 508) on the target."""
     version = python.version or "3"
     return {
         "python_version": ".".join(version.split(".")[:2]),
@@ -150,35 +204,34 @@ def _markers(python: Python, machine: str) -> dict[str, str]:
     }
 
 
-@functools.lru_cache(
-    maxsize=4096
-)  # several rules ask, and a cluster's nodes have the same packages
-def _requirements(
-    texts: tuple[str, ...], markers: tuple[tuple[str, str], ...]
+# Cached, because the nodes of a cluster have the same packages.
+@functools.lru_cache(maxsize=4096)
+def _applicable_requirements(
+    texts: tuple[str, ...], environment: tuple[tuple[str, str], ...]
 ) -> tuple[Requirement, ...]:
-    applying = []
+    """Parse requirements, and return the valid ones whose marker holds."""
+    applicable = []
     for text in texts:
-        # pip refuses to install such metadata, and nothing reads it at run time.
-        with contextlib.suppress(
-            InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName
-        ):
+        with contextlib.suppress(*_METADATA_ERRORS):
             requirement = Requirement(text)
-            if requirement.marker is None or requirement.marker.evaluate(dict(markers)):
-                applying.append(requirement)
-    return tuple(applying)
+            if requirement.marker is None or requirement.marker.evaluate(dict(environment)):
+                applicable.append(requirement)
+
+    return tuple(applicable)
 
 
 def _is_met(owner: Distribution, requirement: Requirement, installed: Distribution | None) -> bool:
     if installed is None:
-        return (
-            owner.installer != "pip"
-        )  # conda and Debian name and split their packages in their own way
+        # conda and Debian name and split their packages in their own way.
+        return owner.installer != "pip"
+
     try:
         version = Version(installed.version)
     except InvalidVersion:
         return True
+
+    if requirement.specifier.contains(version, prereleases=True):
+        return True
+
     # Vendors build from a release's branch: 2.8.0a0+git7d205b2 stands for 2.8.0.
-    return any(
-        requirement.specifier.contains(each, prereleases=True)
-        for each in (version, version.base_version)
-    )
+    return requirement.specifier.contains(version.base_version, prereleases=True)

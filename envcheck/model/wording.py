@@ -20,55 +20,95 @@ _ROUTES = {
 _LABELS_OF_GOOD_COPIES = ("hidden", "sound")
 
 
-def route(copy: Copy) -> str:
-    """The setting through which the loader gets to a file."""
-    if copy.via == "ld_library_path":
-        return f"LD_LIBRARY_PATH, entry {copy.entry}" + ("" if copy.folder else " (empty)")
-    if copy.via in ("rpath", "runpath"):
-        return f"{copy.via.upper()} of {base(copy.owner)}"
-    return copy.owner if copy.via == "preload" else _ROUTES.get(copy.via, copy.via)
-
-
 def base(path: str) -> str:
     return posixpath.basename(path)
 
 
+def listed(names: Sequence[str], most: int = 3, total: int = 0) -> str:
+    """Return at most `most` names as a phrase, such as "a, b and 4 more".
+
+    `total` is how many there are, where `names` holds only the first few.
+    """
+    shown = list(names[:most])
+    left_out = max(total, len(names)) - len(shown)
+    if left_out > 0:
+        shown.append(f"{left_out} more")
+
+    if not shown:
+        return ""
+
+    *leading, last = shown
+    return " and ".join(filter(None, [", ".join(leading), last]))
+
+
+def count(number: int, one: str, many: str = "") -> str:
+    """Return a number with its noun. The plural is `many`, or else `one` with an s."""
+    if number == 1:
+        return f"{number} {one}"
+
+    plural = many or f"{one}s"
+    return f"{number} {plural}"
+
+
+def route(copy: Copy) -> str:
+    """Return the setting through which the loader gets to a file, in words."""
+    if copy.via == "ld_library_path":
+        element = f"LD_LIBRARY_PATH, entry {copy.entry}"
+        return element if copy.folder else f"{element} (empty)"
+
+    if copy.via in ("rpath", "runpath"):
+        return f"{copy.via.upper()} of {base(copy.owner)}"
+    if copy.via == "preload":
+        return copy.owner
+    return _ROUTES.get(copy.via, copy.via)
+
+
 def version_of(facts: Facts, path: str) -> str:
-    """A component's version, or else what the file name says."""
-    known = facts.installation(path)
-    if known and known[1].version:
-        return known[1].version
+    """Return the version of a file's component, or else what the file's name says, or nothing."""
+    owner = facts.installation(path)
+    if owner:
+        _, installation = owner
+        if installation.version:
+            return installation.version
+
     name = library_name(path)
-    return name.suffix if name and "." in name.suffix else ""
+    if name and "." in name.suffix:
+        return name.suffix
+    return ""
 
 
 def titled(facts: Facts, path: str) -> str:
-    """ "NCCL 2.14.3", or the path of a file that is no component's."""
-    known = facts.installation(path)
-    return f"{BY_NAME[known[0]].title} {known[1].version}" if known and known[1].version else path
+    """Return a file's component and version, such as "NCCL 2.14.3", or else its path."""
+    owner = facts.installation(path)
+    if owner is None:
+        return path
+
+    component, installation = owner
+    if not installation.version:
+        return path
+    return f"{BY_NAME[component].title} {installation.version}"
 
 
 def copies(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[Evidence]:
-    """Return a line with the path, the version and the route of each copy."""
+    """Return for each label and copy a line with the copy's path, version and route."""
     return [
         copy_line(label, copy, version_of(facts, copy.path), route(copy)) for label, copy in rows
     ]
 
 
 def copy_line(label: str, copy: Copy, *notes: str) -> Evidence:
-    """Return a line about a copy, which blames it and the setting that leads to it, unless it is the good one."""
+    """Return a line about a copy.
+
+    The line blames the copy and the setting that leads to it, unless the label marks a good copy.
+    """
     if label in _LABELS_OF_GOOD_COPIES:
         return line(label, copy.path, *notes)
-    return line(
-        label,
-        copy.path,
-        *notes,
-        paths=filter(None, [copy.path, copy.folder]),
-        variables=variables_of(copy),
-    )
+
+    paths = filter(None, [copy.path, copy.folder])
+    return line(label, copy.path, *notes, paths=paths, variables=_route_variables(copy))
 
 
-def variables_of(copy: Copy) -> list[str]:
+def _route_variables(copy: Copy) -> list[str]:
     """Return the variable through which the loader gets to a file, if there is one."""
     if copy.via == "ld_library_path":
         return ["LD_LIBRARY_PATH"]
@@ -77,41 +117,32 @@ def variables_of(copy: Copy) -> list[str]:
     return []
 
 
-def listed(names: Sequence[str], most: int = 3, total: int = 0) -> str:
-    """ "a, b and 4 more"."""
-    more = max(total, len(names)) - min(most, len(names))
-    shown = [*names[:most], *([f"{more} more"] if more > 0 else [])]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
-def count(number: int, one: str, many: str = "") -> str:
-    return f"{number} {one if number == 1 else many or one + 's'}"
-
-
 def undo(copy: Copy) -> str:
-    """How to stop the loader from taking a file, as the start of a sentence."""
-    folder = copy.folder or posixpath.dirname(copy.path)
+    """Return how to stop the loader from taking a file, as the start of a sentence."""
+    directory = copy.folder or posixpath.dirname(copy.path)
+
     if copy.via == "ld_library_path":
-        return f"Remove {folder} from LD_LIBRARY_PATH"
+        return f"Remove {directory} from LD_LIBRARY_PATH"
     if copy.via == "preload":
-        return f"Remove {folder} from {copy.owner}"
+        return f"Remove {directory} from {copy.owner}"
     if copy.via == "cache":
-        return f"Take {folder} out of /etc/ld.so.conf.d and run ldconfig"
+        return f"Take {directory} out of /etc/ld.so.conf.d and run ldconfig"
     return f"Remove or upgrade {copy.path}"
 
 
 def prefer(winner: Copy, better: Copy) -> str:
-    """How to make `better` load instead. LD_LIBRARY_PATH comes too late to beat an RPATH or a preload."""
-    folder = better.folder if better.via == "elsewhere" else posixpath.dirname(better.path)
+    """Return the fix that makes the loader take `better` instead of `winner`."""
     if winner.via == "ld_library_path" and better.via != "elsewhere":
         return f"{undo(winner)}, or uninstall {winner.path}."
+
     if winner.via in ("ld_library_path", "runpath", "cache", "default"):
-        return f"Put {folder} first on LD_LIBRARY_PATH, or upgrade {winner.path}."
+        directory = better.folder if better.via == "elsewhere" else posixpath.dirname(better.path)
+        return f"Put {directory} first on LD_LIBRARY_PATH, or upgrade {winner.path}."
+
+    # LD_LIBRARY_PATH comes too late to beat a preload or an RPATH.
     if winner.via == "preload":
         return f"{undo(winner)}."
-    return f"{undo(winner)}, or set LD_PRELOAD={better.path}. LD_LIBRARY_PATH cannot override how it is found."
-
-
-def frame_lines(frames: Sequence[str]) -> list[Evidence]:
-    """Return a line for each of the innermost frames of a traceback. A frame reads "file:line in function"."""
-    return [line("at", frame, paths=[frame.rpartition(":")[0]]) for frame in frames[-4:]]
+    return (
+        f"{undo(winner)}, or set LD_PRELOAD={better.path}. "
+        "LD_LIBRARY_PATH cannot override how it is found."
+    )

@@ -1,7 +1,7 @@
 """Whether a library's device code runs on an NVIDIA GPU."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from envcheck.core.facts.device import Code, DeviceCode
 from envcheck.core.frameworks.registry import BY_MODULE
@@ -19,95 +19,142 @@ from envcheck.model.nvidia.toolkits import (
 )
 from envcheck.model.stacks import Owned, device_code
 
-_WORST_FIRST = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
+FitState = Literal["none", "ptx-too-new", "unknown", "ptx", "cubin"]
+_WORST_FIRST: tuple[FitState, ...] = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
+
+# A target with the suffix "a" runs on that one architecture, and one with "f" on its family.
+_SUFFIXES = "af"
+_TARGET = re.compile(r"sm_(\d+)([af]?)")
 
 
 class Fit(NamedTuple):
-    state: str  # one of _WORST_FIRST
-    why: str = ""
-    driver: str | None = None  # that its PTX needs
+    """How a library runs on a GPU, if it does."""
+
+    state: FitState
+    why: str = ""  # why it is unknown, or the version of the PTX that is too new
+    driver: str | None = None  # the one that its PTX needs
+
+
+class Floor(NamedTuple):
+    """The lowest compute capability that a component serves."""
+
+    sm: int
+    component: str
+    reason: str  # "import torch loads cuDNN 9.11.0"
 
 
 def runs_on(code: Code, sm: int) -> bool:
-    found = re.fullmatch(r"sm_(\d+)([af]?)", code.target)
-    if found is None:
+    """Return whether a cubin or PTX runs on a GPU of this compute capability."""
+    match = _TARGET.fullmatch(code.target)
+    if match is None:
         return False
-    built = int(found.group(1))
-    if found.group(2) == "a":
-        return built == sm
-    return built <= sm and (built // 10 == sm // 10 or (code.kind == "ptx" and not found.group(2)))
+
+    built_for = int(match.group(1))
+    suffix = match.group(2)
+    if suffix == "a":
+        return built_for == sm
+
+    is_same_major = built_for // 10 == sm // 10
+    is_portable = code.kind == "ptx" and not suffix
+    return built_for <= sm and (is_same_major or is_portable)
 
 
 def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
+    """Return how a library runs on a GPU. If `driver` is None, any driver is taken to do."""
     usable = [code for code in library.code if runs_on(code, gpu.sm)]
     cubins = [code for code in usable if code.kind == "cubin"]
-    if cubins and (
-        gpu.line != "jetson" or any(code.target.rstrip("af") == gpu.arch for code in cubins)
-    ):
+    if any(gpu.line != "jetson" or code.target.rstrip(_SUFFIXES) == gpu.arch for code in cubins):
         return Fit("cubin")
-    ptx = min(
-        (code.ptx_version for code in usable if code.kind == "ptx"), key=numbers, default=None
-    )
-    needed = None if ptx is None else driver_for_ptx(case, ptx)
-    if ptx and needed and (driver is None or compiles_ptx(case, driver, ptx)):
-        return Fit("ptx", driver=max(needed, first_driver(case, gpu), key=numbers))
-    if library.unknown or cubins:
-        return Fit(
-            "unknown", library.unknown or "whether a Jetson runs another chip's cubin is not known"
-        )
+
+    ptx_versions = [code.ptx_version for code in usable if code.kind == "ptx"]
+    ptx = min(ptx_versions, key=numbers, default=None)
+    needed_driver = _lowest_driver(case, gpu, ptx)
+    if ptx and needed_driver and (driver is None or compiles_ptx(case, driver, ptx)):
+        return Fit("ptx", driver=needed_driver)
+
+    if library.unknown:
+        return Fit("unknown", library.unknown)
+    if cubins:
+        return Fit("unknown", "whether a Jetson runs another chip's cubin is not known")
     if ptx is None:
         return Fit("none")
-    return (
-        Fit("ptx-too-new", ptx, max(needed, first_driver(case, gpu), key=numbers))
-        if needed
-        else Fit("unknown", f"its PTX {ptx} is newer than envcheck's table")
-    )
+    if needed_driver:
+        return Fit("ptx-too-new", ptx, needed_driver)
+    return Fit("unknown", f"its PTX {ptx} is newer than envcheck's table")
 
 
-def vendor_floor(case: Case) -> tuple[int, str, str]:
-    """The lowest compute capability that NVIDIA's own libraries serve, with the component and the reason.
+def _lowest_driver(case: Case, gpu: Gpu, ptx: str | None) -> str | None:
+    """Return the first driver branch that both compiles this PTX and runs the GPU."""
+    if ptx is None:
+        return None
 
-    Their fatbins say little: cuFFT holds one token cubin, and makes its kernels at run time.
+    compiling_driver = driver_for_ptx(case, ptx)
+    if compiling_driver is None:
+        return None
+    return max(compiling_driver, first_driver(case, gpu), key=numbers)
+
+
+def vendor_floor(case: Case) -> Floor:
+    """Return the lowest compute capability that NVIDIA's own libraries serve, or 0 if not known.
+
+    It comes from tables, as their fatbins say little: cuFFT holds one token cubin, and makes its
+    kernels at run time.
     """
-    floors = [(0, "", "")]
-    for use in (use for use in uses(case) if use.relied_on):
+    floors = [Floor(sm=0, component="", reason="")]
+
+    for use in uses(case):
         toolkit = toolkit_of(case, use.version)
-        floors += [(toolkit.lowest_sm, "cuda", use.clause)] if toolkit else []
+        if use.relied_on and toolkit:
+            floors.append(Floor(toolkit.lowest_sm, "cuda", use.clause))
+
     copies, basis = effective_installations(case.facts, "cudnn")
-    for copy in copies if basis == "loaded" else ():
-        lowest = next(
-            (sm for since, sm in CUDNN_LOWEST_SM if numbers(copy.version or "") >= since), 0
-        )
-        floors.append((lowest, "cudnn", f"{copy.loaded_by[0]} loads cuDNN {copy.version}"))
-    return max(floors, key=lambda floor: floor[0])
+    if basis == "loaded":
+        for copy in copies:
+            reason = f"{copy.loaded_by[0]} loads cuDNN {copy.version}"
+            floors.append(Floor(_lowest_sm_of_cudnn(copy.version or ""), "cudnn", reason))
+
+    return max(floors, key=lambda floor: floor.sm)
+
+
+def _lowest_sm_of_cudnn(version: str) -> int:
+    for since, sm in CUDNN_LOWEST_SM:
+        if numbers(version) >= since:
+            return sm
+    return 0
 
 
 def is_specialised(case: Case, owned: Owned) -> bool:
-    """For one generation by design, as FlashAttention 3 is, in a package that has another library for the rest."""
-    targets = {code.target for code in owned.code.code}
-    is_the_point = owned.code.path == owned.entry.path or (
-        owned.vital and owned.entry.name in BY_MODULE
-    )
-    if (is_the_point and owned.entry.kind != "extension") or len(
-        {each.rstrip("af")[:-1] for each in targets}
-    ) != 1:
+    """Return whether a library is for one GPU generation by design, as FlashAttention 3 is.
+
+    Its package must have another library, for the other GPUs.
+    """
+    entry = owned.entry
+    is_main = owned.code.path == entry.path or (owned.vital and entry.name in BY_MODULE)
+    if is_main and entry.kind != "extension":
         return False
-    others = (
-        each
-        for each in device_code(case, "cuda")
-        if each.owner == owned.owner and each.code != owned.code
+
+    names = {code.target for code in owned.code.code}
+    generations = {name.rstrip(_SUFFIXES)[:-1] for name in names}
+    if len(generations) != 1 or not any(name[-1] in _SUFFIXES for name in names):
+        return False
+
+    return any(
+        other.owner == owned.owner and other.code != owned.code
+        for other in device_code(case, "cuda")
     )
-    return any(each[-1] in "af" for each in targets) and any(others)
 
 
 def targets(library: DeviceCode) -> str:
-    ordered = sorted(
-        library.code, key=lambda code: (code.kind, numbers(code.target[3:]), code.target)
-    )
-    return (
-        ", ".join(
-            c.target if c.kind == "cubin" else f"PTX {c.ptx_version} for {c.target}"
-            for c in ordered
-        )
-        or "nothing readable"
-    )
+    """Return what a library has code for, such as "sm_80, sm_90, PTX 8.4 for sm_90"."""
+
+    def sort_key(code: Code) -> tuple[str, tuple[int, ...], str]:
+        return code.kind, numbers(code.target[len("sm_") :]), code.target
+
+    names = []
+    for code in sorted(library.code, key=sort_key):
+        if code.kind == "cubin":
+            names.append(code.target)
+        else:
+            names.append(f"PTX {code.ptx_version} for {code.target}")
+
+    return ", ".join(names) or "nothing readable"

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.python import Build
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import FIRST_RELEASE, JETPACK_RELEASES, Toolkit
 from envcheck.core.version import numbers
 from envcheck.model.case import Case
-from envcheck.model.components import effective_installations
+from envcheck.model.components import component_of, effective_installations
 from envcheck.model.stacks import device_code
 
 ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
@@ -24,106 +25,142 @@ class CudaUse(NamedTuple):
 
 
 def uses(case: Case) -> list[CudaUse]:
-    """What entry points load or were built for; with none, the runtime that is installed."""
-    found = [use for entry in case.entry_points for use in _of_entry(case, entry)]
-    copies, basis = effective_installations(case.facts, "cuda")
-    found = found or list(_of_ptx(case))
-    if not found and basis in ("default", "installed"):
-        oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
-        found = [
-            CudaUse(
-                oldest.version or "", f"the CUDA runtime is {oldest.version}", oldest.path, True
-            )
-        ]
-    return sorted(found, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
+    """Return the CUDA releases that the target needs: those relied on first, then the newest.
+
+    They are what entry points load or were built for, or else the runtime that is installed.
+    """
+    cuda_uses: list[CudaUse] = []
+    for entry in case.entry_points:
+        cuda_uses += _find_uses_by_entry(case, entry)
+
+    if not cuda_uses:
+        cuda_uses += _infer_uses_from_ptx(case)
+    if not cuda_uses:
+        cuda_uses += _find_installed_runtime(case)
+
+    return sorted(cuda_uses, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
 
 
-def _of_entry(case: Case, entry: EntryPoint) -> Iterator[CudaUse]:
+def _find_uses_by_entry(case: Case, entry: EntryPoint) -> Iterator[CudaUse]:
+    """Yield the runtimes that an entry point loads, or else the one that it was built for."""
     relied_on = case.relies_on(entry)
-    component = case.facts.components.get("cuda")
-    runtimes = [
-        copy
-        for copy in (component.installations if component else ())
-        if entry.label in copy.loaded_by
-    ]
+
+    installations = component_of(case.facts, "cuda").installations
+    runtimes = [copy for copy in installations if entry.label in copy.loaded_by]
     for copy in runtimes:
-        yield CudaUse(
-            copy.version or "", f"{entry.label} loads CUDA {copy.version}", copy.path, relied_on
-        )
-    build = case.builds.get(entry.package) if entry.kind == "import" and not runtimes else None
-    on_cpu = (
-        build
-        and build.opens
-        and all(any(p.name == name for p in entry.problems) for name in build.opens)
-    )
-    if build and build.accelerator == "cuda" and build.accelerator_version and not on_cpu:
-        version = build.accelerator_version
-        yield CudaUse(
-            version,
-            f"{build.framework} is built for CUDA {version}",
-            "".join(build.evidence[:1]),
-            relied_on,
-        )
+        clause = f"{entry.label} loads CUDA {copy.version}"
+        yield CudaUse(copy.version or "", clause, copy.path, relied_on)
+
+    if runtimes or entry.kind != "import":
+        return
+
+    build = case.builds.get(entry.package)
+    if build is None or build.accelerator != "cuda" or not build.accelerator_version:
+        return
+
+    if not _falls_back_to_cpu(entry, build):
+        clause = f"{build.framework} is built for CUDA {build.accelerator_version}"
+        evidence = build.evidence[0] if build.evidence else ""
+        yield CudaUse(build.accelerator_version, clause, evidence, relied_on)
 
 
-def _of_ptx(case: Case) -> Iterator[CudaUse]:
-    """nvcc links the runtime statically unless told otherwise. The PTX version then shows which nvcc it was."""
+def _falls_back_to_cpu(entry: EntryPoint, build: Build) -> bool:
+    """Return whether a framework can load none of the libraries that it opens to use a GPU."""
+    unloadable = {problem.name for problem in entry.problems}
+    return bool(build.opens) and unloadable.issuperset(build.opens)
+
+
+def _infer_uses_from_ptx(case: Case) -> Iterator[CudaUse]:
+    """Yield the release that compiled each library, which the version of its PTX shows.
+
+    No runtime need be loaded, because nvcc links it statically unless told otherwise.
+    """
     for owned in device_code(case, "cuda"):
         ptx = max((numbers(code.ptx_version) for code in owned.code.code), default=())
-        for toolkit in [row for row in case.matrix.vendor.toolkits if numbers(row.ptx) == ptx][:1]:
-            yield CudaUse(
-                toolkit.release,
-                f"{owned.entry.label} was compiled by CUDA {toolkit.release}",
-                owned.code.path,
-                owned.vital,
-            )
+
+        for toolkit in case.matrix.vendor.toolkits:
+            if numbers(toolkit.ptx) == ptx:
+                clause = f"{owned.entry.label} was compiled by CUDA {toolkit.release}"
+                yield CudaUse(toolkit.release, clause, owned.code.path, owned.vital)
+                break
+
+
+def _find_installed_runtime(case: Case) -> Iterator[CudaUse]:
+    copies, basis = effective_installations(case.facts, "cuda")
+    if basis in ("default", "installed"):
+        oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
+        clause = f"the CUDA runtime is {oldest.version}"
+        yield CudaUse(oldest.version or "", clause, oldest.path, relied_on=True)
 
 
 def first_driver(case: Case, gpu: Gpu) -> str:
-    """The first branch that runs a GPU, which came with the first CUDA that knows it; "0" if that is not known."""
+    """Return the first driver branch that runs a GPU, or "0" if that is not known.
+
+    It is the branch that came with the first CUDA release that knows the GPU.
+    """
     toolkit = toolkit_of(case, FIRST_RELEASE.get(gpu.sm, ""))
-    return str(numbers(toolkit.driver)[0]) if toolkit and gpu.line != "jetson" else "0"
+    if toolkit is None or gpu.line == "jetson":
+        return "0"
+    return str(_branch(toolkit.driver))
 
 
 def toolkit_of(case: Case, version: str) -> Toolkit | None:
-    """None for a release that the table lacks. A bare major stands for its most demanding release."""
+    """Return the table's row for a CUDA release, or None if it has none.
+
+    A bare major stands for its most demanding release.
+    """
     wanted = numbers(version)[:2]
-    rows = [
-        row
-        for row in case.matrix.vendor.toolkits
-        if wanted and numbers(row.release)[: len(wanted)] == wanted
-    ]
+    if not wanted:
+        return None
+
+    toolkits = case.matrix.vendor.toolkits
+    rows = [row for row in toolkits if numbers(row.release)[: len(wanted)] == wanted]
     return max(rows, key=lambda row: numbers(row.floor), default=None)
 
 
 def toolkit_of_driver(case: Case, driver: str) -> Toolkit | None:
-    """The newest release that came with this branch or an earlier one."""
+    """Return the newest CUDA release that came with this driver's branch or an earlier one."""
+    branch = _branch(driver)
+
     for first, release in reversed(JETPACK_RELEASES):
-        if numbers(driver)[0] == numbers(first)[0] and numbers(driver) >= numbers(first):
+        if branch == _branch(first) and numbers(driver) >= numbers(first):
             return toolkit_of(case, release)
 
-    rows = [
-        row for row in case.matrix.vendor.toolkits if numbers(row.driver)[0] <= numbers(driver)[0]
-    ]
-    return rows[-1] if rows else None
+    for toolkit in reversed(case.matrix.vendor.toolkits):
+        if _branch(toolkit.driver) <= branch:
+            return toolkit
+    return None
 
 
 def is_past_the_table(case: Case, driver: str) -> bool:
-    return numbers(driver)[0] > numbers(case.matrix.vendor.toolkits[-1].driver)[0]
+    """Return whether a driver is of a later branch than any that the table knows."""
+    newest = case.matrix.vendor.toolkits[-1]
+    return _branch(driver) > _branch(newest.driver)
 
 
 def driver_for_ptx(case: Case, ptx: str) -> str | None:
-    """The first branch that compiles this PTX."""
-    rows = (row for row in case.matrix.vendor.toolkits if numbers(row.ptx) >= numbers(ptx))
-    return next((str(numbers(row.driver)[0]) for row in rows), None)
+    """Return the first driver branch that compiles this version of PTX."""
+    for toolkit in case.matrix.vendor.toolkits:
+        if numbers(toolkit.ptx) >= numbers(ptx):
+            return str(_branch(toolkit.driver))
+    return None
 
 
 def compiles_ptx(case: Case, driver: str, ptx: str) -> bool:
+    """Return whether a driver compiles this version of PTX."""
     toolkit = toolkit_of_driver(case, driver)
     return toolkit is not None and numbers(toolkit.ptx) >= numbers(ptx)
 
 
 def at_least(version: str, floor: str) -> bool:
-    """To the precision that both have, so that a bare branch stands for its releases."""
+    """Return whether a version is `floor` or later.
+
+    Only the parts that both have are compared, so that a bare branch stands for its releases.
+    """
     width = min(len(numbers(version)), len(numbers(floor)))
     return numbers(version)[:width] >= numbers(floor)[:width]
+
+
+def _branch(driver: str) -> int:
+    """Return 580 for the driver 580.65.06."""
+    return numbers(driver)[0]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from envcheck.core.facts.device import DeviceCode
 from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.rocm import Tensile
 from envcheck.core.formats.sonames import stem
@@ -27,155 +28,209 @@ class AmdKernels:
 
     path: str
     code: tuple[GfxTarget, ...]
-    unknown: str
+    unknown: str  # why some of the code cannot be judged
     entry: EntryPoint
     essential: bool  # the job cannot do without it
-    only_on: tuple[str, ...] | None = (
-        None  # the processors on which it is called at all, if not on every one
-    )
+    # The processors on which it is called at all, if not on every one
+    only_on: tuple[str, ...] | None = None
     tensile: Tensile | None = None
 
     @property
     def subject(self) -> str:
-        return self.entry.package if self.entry.kind == "extension" else self.entry.name
+        if self.entry.kind == "extension":
+            return self.entry.package
+        return self.entry.name
 
     def is_used_on(self, gpu: GfxTarget) -> bool:
         return self.only_on is None or gpu.processor in self.only_on
 
 
 def loaded_kernels(case: Case) -> list[AmdKernels]:
-    """Each once, under the first entry point that cannot do without it, or else the first that loads it."""
+    """Return the AMD GPU code that the entry points load.
+
+    Each library is listed under the first entry point that cannot do without it, or else under the
+    first that loads it.
+    """
     facts = case.facts
-    inside = (
-        {each.path: each for each in facts.device.libraries if each.stack == "rocm"}
-        if facts.device
-        else {}
-    )
-    beside = {each.library: each for each in facts.rocm.tensile} if facts.rocm else {}
-    found = []
-    for use in _uses(case, {*inside, *beside}):
-        if device := inside.get(use.path):
-            code = tuple(GfxTarget.parse(each.target) for each in device.code if each.kind == "gfx")
-            strange = [
-                each.processor
-                for each in code
-                if "generic" in each.processor and each.processor not in GENERIC
-            ]
-            unknown = device.unknown or (
-                f"the GPUs of {strange[0]} are not known" if strange else ""
-            )
-            found += [replace(use, code=code, unknown=unknown)] if code or unknown else []
-        if files := beside.get(use.path):
-            found.append(
-                replace(
-                    use,
-                    code=tuple(map(GfxTarget, files.targets)),
-                    unknown=files.unknown,
-                    tensile=files,
-                )
-            )
-    return _join_variants(
-        list(map(_with_substitutes, found)) if facts.rocm and facts.rocm.patched_hip else found
-    )
+
+    device_code = {}
+    if facts.device:
+        device_code = {code.path: code for code in facts.device.libraries if code.stack == "rocm"}
+
+    tensile_files = {}
+    if facts.rocm:
+        tensile_files = {tensile.library: tensile for tensile in facts.rocm.tensile}
+
+    loaded = []
+    for use in _find_uses(case, {*device_code, *tensile_files}):
+        if use.path in device_code:
+            kernels = _with_device_code(use, device_code[use.path])
+            if kernels.code or kernels.unknown:
+                loaded.append(kernels)
+
+        if use.path in tensile_files:
+            tensile = tensile_files[use.path]
+            code = tuple(map(GfxTarget, tensile.targets))
+            loaded.append(replace(use, code=code, unknown=tensile.unknown, tensile=tensile))
+
+    if facts.rocm and facts.rocm.patched_hip:
+        loaded = list(map(_with_substitutes, loaded))
+    return _join_variants(loaded)
+
+
+def _with_device_code(use: AmdKernels, library: DeviceCode) -> AmdKernels:
+    targets = tuple(GfxTarget.parse(code.target) for code in library.code if code.kind == "gfx")
+    unknown = library.unknown or _describe_unknown_generic(targets)
+    return replace(use, code=targets, unknown=unknown)
+
+
+def _describe_unknown_generic(targets: tuple[GfxTarget, ...]) -> str:
+    for target in targets:
+        if "generic" in target.processor and target.processor not in GENERIC:
+            return f"the GPUs of {target.processor} are not known"
+    return ""
 
 
 def _with_substitutes(kernels: AmdKernels) -> AmdKernels:
-    """Tensile files are chosen by rocBLAS itself, so they go further only in Debian's own."""
-    table = HIP_SUBSTITUTES
-    if kernels.tensile:
-        table = TENSILE_SUBSTITUTES if kernels.path.startswith("/usr/lib/") else {}
-    more = (
-        each._replace(processor=name)
-        for each in kernels.code
-        for name in table.get(each.processor, ())
-    )
-    return replace(kernels, code=tuple(dict.fromkeys((*kernels.code, *more))))
+    """Add the processors on which a patched HIP runtime runs this code too."""
+    if kernels.tensile is None:
+        substitutes = HIP_SUBSTITUTES
+    elif kernels.path.startswith("/usr/lib/"):
+        # rocBLAS itself chooses its Tensile files, so they go further only in Debian's own.
+        substitutes = TENSILE_SUBSTITUTES
+    else:
+        substitutes = {}
+
+    code = list(kernels.code)
+    for target in kernels.code:
+        for processor in substitutes.get(target.processor, ()):
+            code.append(target._replace(processor=processor))
+
+    return replace(kernels, code=tuple(dict.fromkeys(code)))
 
 
 def needs(case: Case) -> tuple[str, ...] | None:
-    """The targets on which all essential code is known to run; None if no entry point loads AMD GPU code.
+    """Return the targets on which all essential code is known to run.
 
-    Where nothing is essential, all code counts. The result is empty if some of that code cannot be read at all.
+    Where nothing is essential, all code counts. The result is None if no entry point loads AMD GPU
+    code, and empty if some of that code cannot be read at all.
     """
-    loaded = [each for each in loaded_kernels(case) if each.only_on != ()]
-    counted = [each for each in loaded if each.essential] or loaded
+    called = [kernels for kernels in loaded_kernels(case) if kernels.only_on != ()]
+    counted = [kernels for kernels in called if kernels.essential] or called
     if not counted:
         return None
-    found: list[GfxTarget] = []
-    for name in {name for each in counted for target in each.code for name in target.processors}:
-        used = [each for each in counted if each.is_used_on(GfxTarget(name))]
-        for gpu in GfxTarget(name).refinements():
-            if not runs(found, gpu) and all(runs(each.code, gpu) for each in used):
-                found.append(gpu)
-    return tuple(in_order(found))
+
+    processors: set[str] = set()
+    for kernels in counted:
+        for target in kernels.code:
+            processors.update(target.processors)
+
+    supported: list[GfxTarget] = []
+    for processor in processors:
+        used = [kernels for kernels in counted if kernels.is_used_on(GfxTarget(processor))]
+
+        for gpu in GfxTarget(processor).refinements():
+            is_covered = runs(supported, gpu)
+            if not is_covered and all(runs(kernels.code, gpu) for kernels in used):
+                supported.append(gpu)
+
+    return tuple(in_order(supported))
 
 
-def _uses(case: Case, paths: set[str]) -> list[AmdKernels]:
+def _find_uses(case: Case, paths: set[str]) -> list[AmdKernels]:
+    """Return the most demanding use of each of these libraries, as yet without its code."""
     preloaded = [library for entry in case.of_kind("interpreter") for library in entry.libraries]
+
     uses: dict[str, AmdKernels] = {}
     for entry in case.entry_points:
-        before = preloaded if entry.kind in ("import", "extension") else []
-        for use in _uses_of(case, entry, [*before, *entry.libraries], paths):
-            uses[use.path] = max(
-                uses.get(use.path, use),
-                use,
-                key=lambda each: (each.essential, each.only_on is None),
-            )
+        libraries = list(entry.libraries)
+        if entry.kind in ("import", "extension"):
+            libraries = preloaded + libraries
+
+        for use in _find_uses_by_entry(case, entry, libraries, paths):
+            if use.path not in uses or _demand(use) > _demand(uses[use.path]):
+                uses[use.path] = use
+
     return list(uses.values())
 
 
-def _uses_of(
+def _demand(use: AmdKernels) -> tuple[bool, bool]:
+    return use.essential, use.only_on is None
+
+
+def _find_uses_by_entry(
     case: Case, entry: EntryPoint, libraries: list[Library], paths: set[str]
 ) -> Iterator[AmdKernels]:
-    declared = _is_declared_code(case, entry)
-    framework = entry.kind == "import" and entry.origin == "core"
-    has_main = any(re.fullmatch(MAIN_LIBRARIES, stem(path)) for path in entry.files)
+    is_declared = _is_declared_code(case, entry)
+
     for library in libraries:
-        path, name = library.copy.path, stem(library.copy.path)
-        if path not in paths:
-            continue
-        own = framework and path in entry.files and not library.late
-        vendors = bool(re.fullmatch(MATH_LIBRARIES, name)) or name in SELECTIVE_LIBRARIES
-        main = bool(re.fullmatch(MAIN_LIBRARIES, name))
-        essential = (
-            declared
-            or own
-            or main
-            or (vendors and (framework or has_main or entry.kind == "installed"))
-        )
-        yield AmdKernels(path, (), "", entry, essential, _only_on(library, declared))
+        if library.copy.path in paths:
+            yield AmdKernels(
+                path=library.copy.path,
+                code=(),
+                unknown="",
+                entry=entry,
+                essential=is_declared or _is_essential(entry, library),
+                only_on=_calling_processors(library, is_declared),
+            )
 
 
 def _is_declared_code(case: Case, entry: EntryPoint) -> bool:
-    """Declaring a framework does not make each of its optional parts essential."""
+    """Return whether the user asked for all of an entry point's code.
+
+    Declaring a framework does not make each of its optional parts essential.
+    """
     if entry.kind == "extension":
         return entry.package in case.own_packages
     return entry.kind != "interpreter" and entry.origin != "core" and case.declares(entry)
 
 
-def _only_on(library: Library, declared: bool) -> tuple[str, ...] | None:
-    """A declared program that links hipBLASLt itself is taken to call it. ROCm's libraries fall back."""
-    name, needer = stem(library.copy.path), stem(library.needed_by)
-    if name not in SELECTIVE_LIBRARIES or (declared and not re.fullmatch(MATH_LIBRARIES, needer)):
+def _is_essential(entry: EntryPoint, library: Library) -> bool:
+    """Return whether an entry point cannot do without a library, even if it is not declared."""
+    path = library.copy.path
+    if _is_main_library(path):
+        return True
+
+    is_framework = entry.kind == "import" and entry.origin == "core"
+    if is_framework and path in entry.files and not library.late:
+        return True
+
+    if _is_math_library(path) or stem(path) in SELECTIVE_LIBRARIES:
+        return is_framework or entry.kind == "installed" or any(map(_is_main_library, entry.files))
+    return False
+
+
+def _is_main_library(path: str) -> bool:
+    return re.fullmatch(MAIN_LIBRARIES, stem(path)) is not None
+
+
+def _is_math_library(path: str) -> bool:
+    return re.fullmatch(MATH_LIBRARIES, stem(path)) is not None
+
+
+def _calling_processors(library: Library, is_declared: bool) -> tuple[str, ...] | None:
+    """Return the only processors on which a library is called, or None if it is called on all."""
+    # A declared program that links hipBLASLt itself is taken to call it. ROCm's own libraries fall
+    # back to something else.
+    if is_declared and not _is_math_library(library.needed_by):
         return None
-    return SELECTIVE_LIBRARIES[name]
+    return SELECTIVE_LIBRARIES.get(stem(library.copy.path))
 
 
-def _join_variants(found: list[AmdKernels]) -> list[AmdKernels]:
-    """A package with one late extension for each GPU picks among them, so together they are one library."""
+def _join_variants(loaded: list[AmdKernels]) -> list[AmdKernels]:
+    """Join the late extensions of a package that has one for each GPU, and picks among them."""
     joined: dict[tuple[str, bool], AmdKernels] = {}
-    for each in found:
-        variant = each.entry.kind == "extension" and re.search(PROCESSOR, base(each.path))
-        key = (re.sub(PROCESSOR, "gfx*", each.path) if variant else each.path, each.tensile is None)
-        first = joined.get(key)
-        joined[key] = (
-            replace(
-                first,
-                path=key[0],
-                code=first.code + each.code,
-                unknown=first.unknown or each.unknown,
-            )
-            if first
-            else each
-        )
+    for kernels in loaded:
+        path = kernels.path
+        if kernels.entry.kind == "extension" and re.search(PROCESSOR, base(path)):
+            path = re.sub(PROCESSOR, "gfx*", path)
+
+        key = (path, kernels.tensile is None)
+        if key in joined:
+            first = joined[key]
+            unknown = first.unknown or kernels.unknown
+            joined[key] = replace(first, path=path, code=first.code + kernels.code, unknown=unknown)
+        else:
+            joined[key] = kernels
+
     return list(joined.values())

@@ -14,8 +14,8 @@ INSTALLATION, LOADING, OTHER, LATE_EXTENSION = range(4)
 def may_explain(matrix: Matrix, finding: Finding) -> bool:
     """Return whether a finding can be the reason why something that was really run has failed.
 
-    A failure on a declared host is about another machine. A rule that may be waived explains nothing either,
-    so that the real run still fails.
+    A failure on a declared host is about another machine. A rule that may be waived explains
+    nothing either, so that the real run still fails.
     """
     host = matrix.hosts.get(finding.host) if finding.host else None
     is_elsewhere = host is not None and bool(host.source)
@@ -25,7 +25,10 @@ def may_explain(matrix: Matrix, finding: Finding) -> bool:
 
 
 def is_explained(rule: Rule, findings: Iterable[Finding], matrix: Matrix) -> bool:
-    """Return whether these findings hold a cause for a rule that has no check, and so is given no `Causes`."""
+    """Return whether these findings hold a cause for a rule.
+
+    This serves rules that have no check, and so are given no `Causes`.
+    """
     return any(
         finding.rule in rule.explained_by and may_explain(matrix, finding) for finding in findings
     )

@@ -14,12 +14,13 @@ CONDITION = describe(
     "matrix-condition",
     """Whether a [[when]] block applies cannot be told, and the target does not meet it.
 
-    Cause: A component of its condition could not be looked for, or its version is known to fewer digits than
-    the condition asks about. The outcome is `unknown`, and fails the run if the block would. Where only a Cray's
-    release is not known, it fails only with `--strict`. A block that the target meets anyway passes.
+    Cause: A component of its condition could not be looked for, or its version is known to fewer
+    digits than the condition asks about. The outcome is `unknown`, and fails the run if the block
+    would. Where only a Cray's release is not known, it fails only with `--strict`. A block that the
+    target meets anyway passes.
 
-    Fix: Meet the block, write the condition with no more digits than are known, or remove what kept envcheck
-    from looking.
+    Fix: Meet the block, write the condition with no more digits than are known, or remove what kept
+    envcheck from looking.
     """,
 )
 
@@ -30,29 +31,31 @@ _OFTEN_UNKNOWN = {"cray-cdt"}
 def judge_undecided(
     facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]
 ) -> Finding:
-    """Return the verdict on an undecided block. `added` are the findings that applying it would add."""
+    """Return the verdict on an undecided block. Applying it would add the findings in `added`."""
     doubts = "; ".join(state(facts, name) for name in block.components)
     question = f"Whether the block for {block.when.label} applies cannot be told: {doubts}."
-    complaints = [
-        found for found in added if found.blocks(strict=True) and not is_waived(found, waivers)
-    ]
+
+    complaints = []
+    for finding in added:
+        if finding.blocks(strict=True) and not is_waived(finding, waivers):
+            complaints.append(finding)
+
     if not complaints:
-        message = f"{question} It would add no failure or warning."
         return Finding(
             rule=CONDITION.name,
             subject=block.subject,
             outcome=Outcome.PASS,
-            message=message,
+            message=f"{question} It would add no failure or warning.",
             declared=True,
         )
 
-    would_fail = any(found.blocks() for found in complaints)
+    would_fail = any(complaint.blocks() for complaint in complaints)
     return Finding(
         rule=CONDITION.name,
         subject=block.subject,
         outcome=Outcome.UNKNOWN,
         message=f"{question} If it does, the target does not meet it.",
-        details=tuple(line("if so", found.message) for found in complaints),
+        details=tuple(line("if so", complaint.message) for complaint in complaints),
         fix=f"{doubt_fix(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
         declared=would_fail and not _OFTEN_UNKNOWN.issuperset(block.components),
     )

@@ -1,12 +1,12 @@
 """How a rule is written.
 
-A rule is a generator of findings under `@rule("its-name")`. Its docstring is what `envcheck explain` prints:
-a one-line summary, then a paragraph that starts with "Cause:" and one that starts with "Fix:". It reads its
-`Case`, opens no file and starts no process. List its module in `envcheck/rules/builtin.py`, and run
-`nox -s generate`, which puts it in docs/rules.md.
+A rule is a generator of findings under `@rule("its-name")`. Its docstring is what
+`envcheck explain` prints: a one-line summary, then a paragraph that starts with "Cause:" and one
+that starts with "Fix:". It reads its `Case`, opens no file and starts no process. List its module
+in `envcheck/rules/builtin.py`, and run `nox -s generate`, which puts it in docs/rules.md.
 
-A rule that reports several libraries or packages in one finding groups them by `Matrix.waivers_of` too, so that a
-waiver for one never hides another.
+A rule that reports several libraries or packages in one finding groups them by `Matrix.waivers_of`
+too, so that a waiver for one never hides another.
 """
 
 import inspect
@@ -30,7 +30,7 @@ def rule(
     tags: Sequence[Tag] = (),
     rests_on: RestsOn | None = None,
 ) -> Callable[[Check], Rule]:
-    """Make a rule of a check. With `explained_by`, the check takes `Causes` as its second argument."""
+    """Make a rule of a check. With `explained_by`, the check's second argument is `Causes`."""
 
     def make_rule(check: Check) -> Rule:
         return Rule(
@@ -48,7 +48,7 @@ def rule(
 def describe(
     name: str, description: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = ()
 ) -> Rule:
-    """Return a rule without a check, for findings that are about several targets or about other findings."""
+    """Return a rule without a check, for findings about several targets or about other findings."""
     return Rule(
         name=name,
         check=None,
@@ -77,17 +77,22 @@ def finding(
     lines = [evidence] if isinstance(evidence, str) else evidence
     details = tuple(map(as_evidence, lines))
 
-    all_paths = [*paths, *(path for detail in details for path in detail.paths)]
-    all_variables = [*variables, *(name for detail in details for name in detail.variables)]
+    all_paths = list(paths)
+    all_variables = list(variables)
+    for detail in details:
+        all_paths += detail.paths
+        all_variables += detail.variables
+
+    is_about_declared_host = host is not None and bool(host.source)
 
     return Finding(
-        rule="",
+        rule="",  # the engine fills it in
         subject=subject,
         outcome=outcome,
         message=message,
         details=details,
         fix=fix,
-        declared=declared or (host is not None and bool(host.source)),
+        declared=declared or is_about_declared_host,
         host=host.name if host else None,
         subjects=tuple(subjects),
         paths=tuple(dict.fromkeys(all_paths)),
@@ -98,6 +103,7 @@ def finding(
 
 
 def as_evidence(item: Evidence | str) -> Evidence:
+    """Return a line of evidence, which a plugin may give as plain text."""
     if isinstance(item, str):
         return parse_line(item)
     if not isinstance(item, Evidence):

@@ -27,23 +27,27 @@ def report_error(rule: Rule, error: BaseException) -> Finding:
 
 
 def raise_unless_plugin(rule: Rule, error: BaseException) -> Finding:
-    """Handle an error on saved facts. They may have been edited, which the caller reports for the whole file."""
+    """Handle a rule's error on saved facts, by raising it again unless the rule is a plugin's.
+
+    The facts may have been edited, which the caller reports for the whole file.
+    """
     if not rule.plugin:
         raise error
     return report_error(rule, error)
 
 
 def run_rule(rule: Rule, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """Return the findings for a rule that has no check of its own, guarded as those of any other rule are."""
+    """Return the findings for a rule that has no check of its own, guarded like any other rule."""
     return run_guarded(rule, check, report_error)
 
 
 def describe_error(error: BaseException) -> str:
-    """Return an exception in one line, with the last place outside envcheck and Python's import machinery."""
-    place = ""
+    """Return an exception in one line, with its last frame outside envcheck and importlib."""
+    location = ""
     for frame, line_number in traceback.walk_tb(error.__traceback__):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in ("envcheck", "importlib"):
-            place = f" ({frame.f_code.co_filename}:{line_number})"
+            location = f" ({frame.f_code.co_filename}:{line_number})"
 
-    return " ".join(f"{type(error).__name__}: {error}{place}".split())
+    text = f"{type(error).__name__}: {error}{location}"
+    return " ".join(text.split())

@@ -1,23 +1,23 @@
-"""Adds to a failure or a warning the image's layers and instructions that brought its files and variables."""
+"""Adds to a finding the image's layers and build steps that brought its files and variables."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.facts.history import History
+from envcheck.core.facts.history import History, Setting
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.model.wording import listed
 
 MAX_LAYERS = 3
 MAX_VARIABLES = 2
-_SHORT_DIGEST = len("sha256:") + 12
+_SHORT_DIGEST_LENGTH = len("sha256:") + 12
 
 
 def blame_layers(findings: list[Finding], facts: Facts) -> list[Finding]:
-    """Return the findings, with evidence of the layers and the steps behind those that are not well."""
+    """Return the findings, with the layers and steps behind each that is not a pass or a skip."""
     if facts.history is None:
         return findings
     return [_blame(finding, facts, facts.history) for finding in findings]
@@ -41,14 +41,14 @@ def _blame(finding: Finding, facts: Facts, history: History) -> Finding:
 
 
 def _find_files_by_name(finding: Finding, facts: Facts, history: History) -> list[str]:
-    """Return the only file of each library that a finding is about, and the metadata of each distribution."""
+    """Return the only file of each library that a finding names, and each package's metadata."""
     files = []
     for name in (*finding.plain_subjects, *finding.packages):
-        namesakes = [path for path in history.files if path.endswith(f"/{name}")]
+        same_name = [path for path in history.files if path.endswith(f"/{name}")]
         distribution = facts.python and facts.python.distribution(canonicalize_name(name))
 
-        if ".so" in name and len(namesakes) == 1:
-            files += namesakes
+        if ".so" in name and len(same_name) == 1:
+            files += same_name
         elif distribution and distribution.location in history.files:
             files.append(distribution.location)
 
@@ -66,7 +66,9 @@ def _describe_layers(files: list[str], history: History) -> Iterator[Evidence]:
             continue
 
         layer = history.layers[number - 1]
-        text = f"{number} of {total} ({layer.digest[:_SHORT_DIGEST]}) brought {listed(paths, 1)}"
+        digest = layer.digest[:_SHORT_DIGEST_LENGTH]
+
+        text = f"{number} of {total} ({digest}) brought {listed(paths, most=1)}"
         if layer.instruction:
             text += f": {layer.instruction}"
         yield line("layer", text)
@@ -75,12 +77,18 @@ def _describe_layers(files: list[str], history: History) -> Iterator[Evidence]:
 def _describe_steps(
     variables: list[str], directories: list[str], history: History
 ) -> Iterator[Evidence]:
-    """Yield for each variable the step that added one of these directories to it, or else the last that set it."""
+    """Yield a line for each of these variables that a step of the image's build set."""
     for name in variables:
         steps = history.variables.get(name)
-        if not steps:
-            continue
+        if steps:
+            step = _find_step_to_blame(steps, directories)
+            yield line("set by", f"step {step.step}: {step.instruction}")
 
-        adding = (step for directory in directories for step in steps if directory in step.folders)
-        step = next(adding, steps[-1])
-        yield line("set by", f"step {step.step}: {step.instruction}")
+
+def _find_step_to_blame(steps: Sequence[Setting], directories: list[str]) -> Setting:
+    """Return the step that added one of these directories to a variable, or else the last one."""
+    for directory in directories:
+        for step in steps:
+            if directory in step.folders:
+                return step
+    return steps[-1]

@@ -1,22 +1,29 @@
-"""The groups that a rule can belong to. Other code asks for a tag, and keeps no list of rule names."""
+"""The groups that a rule can belong to. Other code asks for a tag, and lists no rule names."""
 
 from enum import Enum, auto
 
 
 class Tag(Enum):
-    INSTALLATION = (
-        auto()
-    )  # the installation itself is wrong, so its failures are listed before all others
-    LOADING = auto()  # it reports problems of the dynamic loader
-    IMPORTS = auto()  # it judges whether Python starts and imports, apart from those problems
-    BACKGROUND = (
-        auto()
-    )  # it passes on a bare operating system too, so its verdict says nothing about a job
-    ACCELERATOR = (
-        auto()
-    )  # it judges the matrix's `accelerator`, even where no framework or runtime shows one
-    VERSIONS = auto()  # its failure says that a version moved, and not that something broke
-    MULTINODE = auto()  # it judges a run across nodes, which the facts of those nodes do not hold
+    # The installation itself is wrong, so the rule's failures are listed before all others.
+    INSTALLATION = auto()
+
+    # The rule reports problems of the dynamic loader.
+    LOADING = auto()
+
+    # It judges whether Python starts and imports, apart from those problems.
+    IMPORTS = auto()
+
+    # It passes on a bare operating system too, so its verdict says nothing about a job.
+    BACKGROUND = auto()
+
+    # It judges the matrix's `accelerator`, even where no framework or runtime shows one.
+    ACCELERATOR = auto()
+
+    # Its failure says that a version moved, and not that something broke.
+    VERSIONS = auto()
+
+    # It judges a run across nodes, which the facts of those nodes do not hold.
+    MULTINODE = auto()
 
     # A failure of these is a reason why a real run on the GPUs fails.
     DRIVER_MISMATCH = auto()  # libcuda does not fit the kernel module

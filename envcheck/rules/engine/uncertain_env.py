@@ -1,6 +1,7 @@
-"""Findings that rest on a variable whose value is only a guess, because shell code in %environment was not run.
+"""Findings that rest on a variable whose value is only a guess.
 
-Such a finding becomes `unknown`. It still stops the run, since nothing has shown that the job works.
+It is a guess if shell code in Apptainer's %environment was not run. Such a finding becomes
+`unknown`. It still stops the run, since nothing has shown that the job works.
 """
 
 from dataclasses import replace
@@ -20,7 +21,10 @@ _FIX = "Run with --tier exec on a machine with Apptainer, or give the job's valu
 
 
 def failures_rest_on(*names: str) -> RestsOn:
-    """Return the `rests_on` of a rule whose failures depend on these variables, beside those that they name."""
+    """Return the `rests_on` of a rule whose failures depend on these variables.
+
+    A failure also rests on the variables that it names itself.
+    """
 
     def rests_on(facts: Facts, finding: Finding) -> list[str]:
         if finding.outcome is not Outcome.FAIL:
@@ -28,7 +32,7 @@ def failures_rest_on(*names: str) -> RestsOn:
 
         variables = [finding.subject, *finding.variables, *names]
 
-        # If the scripts may select another Python, any failure may be one of the wrong environment.
+        # If the scripts may select another Python, any failure may be that of the wrong one.
         scripts = facts.apptainer.environment if facts.apptainer else None
         if scripts and scripts.rival_sites:
             variables += PYTHON_VARIABLES
@@ -47,15 +51,23 @@ def mark_uncertain(findings: list[Finding], facts: Facts, registry: Registry) ->
     marked = []
     for finding in findings:
         rests_on = registry[finding.rule].rests_on or failures_rest_on()
-        guessed = [
-            name for name in dict.fromkeys(rests_on(facts, finding)) if name in scripts.guessed
-        ]
-        marked.append(_as_unknown(finding, guessed) if guessed else finding)
+        variables = dict.fromkeys(rests_on(facts, finding))
+        guessed = [name for name in variables if name in scripts.guessed]
+
+        if guessed:
+            marked.append(_as_unknown(finding, guessed))
+        else:
+            marked.append(finding)
 
     return marked
 
 
 def _as_unknown(finding: Finding, guessed: list[str]) -> Finding:
-    message = f"{finding.message} But code in %environment, which was not run, may change {listed(guessed)}."
-    fix = f"{_FIX} If it stays so: {finding.fix}" if finding.fix else _FIX
+    doubt = f"But code in %environment, which was not run, may change {listed(guessed)}."
+    message = f"{finding.message} {doubt}"
+
+    fix = _FIX
+    if finding.fix:
+        fix += f" If it stays so: {finding.fix}"
+
     return replace(finding, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=True)

@@ -1,4 +1,4 @@
-"""`[[waive]]`: findings that the owner of a matrix has accepted, for a reason and perhaps for a time."""
+"""`[[waive]]`: findings that a matrix's owner has accepted, for a reason and perhaps for a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,8 +26,8 @@ UNUSED = describe(
     "waiver-unused",
     """A waiver matches no finding.
 
-    Cause: On no target of this run does its rule fail, warn or stay unknown for its subject. The fault was
-    mended, or the subject is misspelt.
+    Cause: On no target of this run does its rule fail, warn or stay unknown for its subject. The
+    fault was mended, or the subject is misspelt.
 
     Fix: Delete the waiver, or correct its subject.
     """,
@@ -35,19 +35,17 @@ UNUSED = describe(
 
 
 def apply_waivers(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> list[Finding]:
-    """The findings of a whole run with the waivers applied, then those about the waivers themselves."""
-    valid = [waiver for waiver in waivers if not _expired(waiver, today)]
-    return [*(_waive(found, valid) for found in findings), *_audit(findings, waivers, today)]
+    """Return a whole run's findings with the waivers applied, then findings about the waivers."""
+    valid = [waiver for waiver in waivers if not _is_expired(waiver, today)]
+    waived = [_waive(finding, valid) for finding in findings]
+
+    return [*waived, *_audit_waivers(findings, waivers, today)]
 
 
-def _expired(waiver: Waiver, today: date) -> bool:
-    return waiver.until is not None and waiver.until < today
-
-
-def is_waived(found: Finding, waivers: Sequence[Waiver]) -> bool:
+def is_waived(finding: Finding, waivers: Sequence[Waiver]) -> bool:
     """Return whether these waivers together cover all that a finding is about."""
-    covered = {name for waiver in waivers for name in _covered_by(waiver, found)}
-    return covered == set(_plain_names(found))
+    covered = {name for waiver in waivers for name in _covered_names(waiver, finding)}
+    return covered == set(_plain_names(finding))
 
 
 def fails_the_run(found: Finding, waivers: Sequence[Waiver]) -> bool:
@@ -61,88 +59,128 @@ def is_waived_apart(matrix: Matrix, rule: str, package: str, path: str) -> bool:
 
 
 def about_library(found: Finding, path: str) -> Finding:
-    """Return a package's finding as one about a single library of it, which a waiver can then name."""
-    return replace(found, subject=f"{base(path)} in {found.subject}", subjects=(base(path),))
+    """Return a package's finding as one about a single library of it, which a waiver can name."""
+    library = base(path)
+    return replace(found, subject=f"{library} in {found.subject}", subjects=(library,))
 
 
-def _plain_names(found: Finding) -> tuple[str, ...]:
-    names = found.subjects or (found.subject,)
-    return tuple(part for name in names for part in _split_libraries(name))
+def _is_expired(waiver: Waiver, today: date) -> bool:
+    return waiver.until is not None and waiver.until < today
 
 
-def _split_libraries(name: str) -> list[str]:
-    """Return each library of a list such as "liba.so.1, libb.so.2", which a plugin's rule may give as one subject."""
-    parts = name.split(", ")
-    return parts if all(map(library_name, parts)) else [name]
+def _plain_names(finding: Finding) -> list[str]:
+    """Return the names that a finding is about, each of which a waiver can cover alone."""
+    names = []
+    for subject in finding.plain_subjects:
+        # A plugin's rule may give a list such as "liba.so.1, libb.so.2" as one subject.
+        parts = subject.split(", ")
+        if all(map(library_name, parts)):
+            names += parts
+        else:
+            names.append(subject)
+
+    return names
 
 
-def _covered_by(waiver: Waiver, found: Finding) -> tuple[str, ...]:
+def _covered_names(waiver: Waiver, finding: Finding) -> list[str]:
     """Return those of a finding's plain names that a waiver covers."""
-    if found.rule != waiver.rule or found.outcome not in _WAIVABLE:
-        return ()
+    if finding.rule != waiver.rule or finding.outcome not in _WAIVABLE:
+        return []
 
-    names = _plain_names(found)
-    if waiver.subject == found.subject:
+    names = _plain_names(finding)
+    if waiver.subject == finding.subject:
         return names
 
-    # A glob is never tried on a list of names: "libcudnn*" would match the libraries after the first too.
-    is_a_list = len(names) > 1 and any(name in found.subject for name in names)
-    if not is_a_list and waiver.names(found.subject):
+    # A glob is never tried on a list: "libcudnn*" would match the libraries after the first too.
+    is_a_list = len(names) > 1 and any(name in finding.subject for name in names)
+    if not is_a_list and waiver.names(finding.subject):
         return names
 
-    return tuple(name for name in names if waiver.names(name))
+    return list(filter(waiver.names, names))
 
 
-def _waive(found: Finding, waivers: list[Waiver]) -> Finding:
+def _waive(finding: Finding, waivers: list[Waiver]) -> Finding:
+    """Return a finding as waived, or with a note if the waivers cover only part of it."""
     # Where several waivers name one subject, the first gives the reason.
     waiver_by_name: dict[str, Waiver] = {}
     for waiver in waivers:
-        for name in _covered_by(waiver, found):
+        for name in _covered_names(waiver, finding):
             waiver_by_name.setdefault(name, waiver)
 
     if not waiver_by_name:
-        return found
+        return finding
 
-    rest = [name for name in _plain_names(found) if name not in waiver_by_name]
-    if rest:
-        note = f"A waiver covers {listed(list(waiver_by_name))}, and none covers {listed(rest)}."
-        return replace(found, message=f"{found.message} {note}")
+    uncovered = [name for name in _plain_names(finding) if name not in waiver_by_name]
+    if uncovered:
+        covered = list(waiver_by_name)
+        note = f"A waiver covers {listed(covered)}, and none covers {listed(uncovered)}."
+        return replace(finding, message=f"{finding.message} {note}")
 
-    reasons = dict.fromkeys(map(_reason_of, waiver_by_name.values()))
+    reasons = dict.fromkeys(map(_format_reason, waiver_by_name.values()))
     note = f" Waived{'; and'.join(reasons)}."
-    return replace(found, outcome=Outcome.WAIVED, message=found.message + note, waiver_note=note)
+    message = finding.message + note
+    return replace(finding, outcome=Outcome.WAIVED, message=message, waiver_note=note)
 
 
-def _reason_of(waiver: Waiver) -> str:
+def _format_reason(waiver: Waiver) -> str:
     """Return the words that follow "Waived", such as " until 2027-03-01: the host mounts it"."""
-    until = f" until {waiver.until}" if waiver.until else ""
-    return f"{until}: {waiver.reason.removesuffix('.')}"
+    reason = waiver.reason.removesuffix(".")
+    if waiver.until:
+        return f" until {waiver.until}: {reason}"
+    return f": {reason}"
 
 
-def _audit(findings: list[Finding], waivers: Sequence[Waiver], today: date) -> Iterator[Finding]:
+def _audit_waivers(
+    findings: list[Finding], waivers: Sequence[Waiver], today: date
+) -> Iterator[Finding]:
+    """Yield a finding for each waiver that has expired or is unused."""
     names = numbered(f"{waiver.rule} {waiver.subject or ''}".rstrip() for waiver in waivers)
+
     for name, waiver in zip(names, waivers, strict=True):
-        used = any(_covered_by(waiver, found) for found in findings)
-        reason = line("reason", waiver.reason)
-        if _expired(waiver, today):
-            message = f"The waiver of {name} held until {waiver.until}, and now waives nothing."
-            fix = "Mend what it covered and delete it, or set a later `until`."
-            fix = fix if used else "Delete it: nothing needs it any more."
-            yield Finding(EXPIRED.name, name, Outcome.FAIL, message, (reason,), fix, declared=True)
-        elif not used:
-            for_all = replace(waiver, subject=None)
-            others = [
-                line("subject", other)
-                for found in findings
-                for other in _covered_by(for_all, found)
-            ]
-            fix = (
-                "Delete it, or correct its subject to one of those listed."
-                if others
-                else "Delete it."
-            )
-            message, evidence = (
-                f"The waiver of {name} matches no finding.",
-                (reason, *dict.fromkeys(others)),
-            )
-            yield Finding(UNUSED.name, name, Outcome.WARN, message, evidence, fix, declared=True)
+        is_used = any(_covered_names(waiver, finding) for finding in findings)
+        if _is_expired(waiver, today):
+            yield _report_expired(name, waiver, is_used)
+        elif not is_used:
+            yield _report_unused(name, waiver, findings)
+
+
+def _report_expired(name: str, waiver: Waiver, is_used: bool) -> Finding:
+    if is_used:
+        fix = "Mend what it covered and delete it, or set a later `until`."
+    else:
+        fix = "Delete it: nothing needs it any more."
+
+    return Finding(
+        rule=EXPIRED.name,
+        subject=name,
+        outcome=Outcome.FAIL,
+        message=f"The waiver of {name} held until {waiver.until}, and now waives nothing.",
+        details=(line("reason", waiver.reason),),
+        fix=fix,
+        declared=True,
+    )
+
+
+def _report_unused(name: str, waiver: Waiver, findings: list[Finding]) -> Finding:
+    for_any_subject = replace(waiver, subject=None)
+    candidates = []
+    for finding in findings:
+        candidates += _covered_names(for_any_subject, finding)
+
+    details = [line("reason", waiver.reason)]
+    details += [line("subject", candidate) for candidate in dict.fromkeys(candidates)]
+
+    if candidates:
+        fix = "Delete it, or correct its subject to one of those listed."
+    else:
+        fix = "Delete it."
+
+    return Finding(
+        rule=UNUSED.name,
+        subject=name,
+        outcome=Outcome.WARN,
+        message=f"The waiver of {name} matches no finding.",
+        details=tuple(details),
+        fix=fix,
+        declared=True,
+    )

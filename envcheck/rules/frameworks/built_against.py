@@ -1,6 +1,7 @@
 """What frameworks were built against, compared with what they load."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.components import Installation
@@ -11,94 +12,143 @@ from envcheck.core.version import numbers
 from envcheck.model.case import Case
 from envcheck.model.wording import copies, prefer
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.loader.faults import faults, is_gpu_optional
+from envcheck.rules.loader.faults import faults, find_faulty_providers
+from envcheck.rules.loader.problems import is_gpu_optional
+
+
+class OutdatedLibrary(NamedTuple):
+    """A library that is older than the release that a framework was built against."""
+
+    entry: EntryPoint  # the framework's import
+    component: str
+    copy: Installation
+    wanted: str
 
 
 @rule("built-against")
 def built_against(case: Case) -> Iterator[Finding]:
     """A framework loads an older library, or another CUDA major, than it was built against.
 
-    Cause: Symbols resolve, so the import passes. torch, TensorFlow and JAX check cuDNN's release at the first
-    convolution, and stop if its minor is older than theirs. A cuDNN for another CUDA major opens that
-    major's libraries.
+    Cause: Symbols resolve, so the import passes. torch, TensorFlow and JAX check cuDNN's release at
+    the first convolution, and stop if its minor is older than theirs. A cuDNN for another CUDA
+    major opens that major's libraries.
 
-    Fix: Install the release that the framework's wheel requires, and keep older copies off the search path.
+    Fix: Install the release that the framework's wheel requires, and keep older copies off the
+    search path.
     """
-    for build, entry, name, copy in older_than_built(case):
-        title, wanted = BY_NAME[name].title, case.builds[build].libraries[name]
-        message = (
-            f"{build} was built against {title} {wanted} and loads {copy.version}, "
-            f"so it stops at its first use of {title}."
-        )
-        library = next(each for each in entry.libraries if each.copy.path == copy.path)
-        evidence = copies(
-            case.facts, [("loads", library.copy), *(("hidden", each) for each in library.hidden)]
-        )
-        fix = (
-            prefer(library.copy, library.hidden[0])
-            if library.hidden
-            else f"Install {title} {wanted} or later."
-        )
-        yield finding(f"{name} for {build}", Outcome.FAIL, message, evidence, fix, subjects=[name])
-    overwritten = {
-        path
-        for clobber in (case.facts.python.clobbers if case.facts.python else ())
-        for path in clobber.files
-    }
+    for outdated in find_outdated_libraries(case):
+        yield _report_outdated(case, outdated)
+
     for entry in case.of_kind("import"):
-        build_of = case.builds.get(entry.package)
-        major = (
-            build_of.accelerator_version.partition(".")[0]
-            if build_of and build_of.accelerator == "cuda"
-            else ""
-        )
-        for copy in _loaded(case, entry, "cudnn") if major else ():
-            if copy.built_for and copy.built_for != major and copy.path not in overwritten:
-                message = f"{entry.package} is built for CUDA {major}, and loads a cuDNN for CUDA {copy.built_for}."
-                yield finding(
-                    f"cudnn of {entry.package}",
-                    Outcome.FAIL,
-                    message,
-                    [file_line("loads", copy.path)],
-                    f"Install cuDNN for CUDA {major} in its place.",
-                    subjects=["cudnn"],
-                )
+        yield from _report_cudnn_for_other_cuda(case, entry)
 
 
-def older_than_built(case: Case) -> Iterator[tuple[str, EntryPoint, str, Installation]]:
+def find_outdated_libraries(case: Case) -> Iterator[OutdatedLibrary]:
+    """Yield the libraries whose minor is too old for a framework, and that no fault blames."""
     if case.matrix.accelerator == "none":
         return
-    blamed = {fault.problem.provider.path for fault in faults(case) if fault.problem.provider}
+    blamed = find_faulty_providers(case)
+
     for entry in case.of_kind("import"):
         build = case.builds.get(entry.name)
-        for name, wanted in (
-            build.libraries.items()
-            if build and not _skips_version_check(case, build.framework)
-            else ()
-        ):
-            for copy in _loaded(case, entry, name):
-                loaded = numbers(copy.version or "")[:2]
-                if len(loaded) == 2 and loaded < numbers(wanted)[:2] and copy.path not in blamed:
-                    yield entry.name, entry, name, copy
+        if build is None or _is_version_check_off(case, build.framework):
+            continue
+
+        for component, wanted in build.libraries.items():
+            for copy in _find_used_copies(case, entry, component):
+                if _is_older_minor(copy, wanted) and copy.path not in blamed:
+                    yield OutdatedLibrary(entry, component, copy, wanted)
 
 
-def _skips_version_check(case: Case, package: str) -> bool:
-    variable = BY_PACKAGE[package].skip_version_check if package in BY_PACKAGE else ""
+def _is_older_minor(copy: Installation, wanted: str) -> bool:
+    loaded = numbers(copy.version or "")[:2]
+    return len(loaded) == 2 and loaded < numbers(wanted)[:2]
+
+
+def _report_outdated(case: Case, outdated: OutdatedLibrary) -> Finding:
+    entry, component, copy, wanted = outdated
+    title = BY_NAME[component].title
+
+    library = next(library for library in entry.libraries if library.copy.path == copy.path)
+    rows = [("loads", library.copy)]
+    rows += [("hidden", hidden) for hidden in library.hidden]
+
+    if library.hidden:
+        fix = prefer(library.copy, library.hidden[0])
+    else:
+        fix = f"Install {title} {wanted} or later."
+
+    return finding(
+        subject=f"{component} for {entry.name}",
+        outcome=Outcome.FAIL,
+        message=(
+            f"{entry.name} was built against {title} {wanted} and loads {copy.version}, "
+            f"so it stops at its first use of {title}."
+        ),
+        evidence=copies(case.facts, rows),
+        fix=fix,
+        subjects=[component],
+    )
+
+
+def _report_cudnn_for_other_cuda(case: Case, entry: EntryPoint) -> Iterator[Finding]:
+    build = case.builds.get(entry.package)
+    if build is None or build.accelerator != "cuda":
+        return
+
+    major = build.accelerator_version.partition(".")[0]
+    if not major:
+        return
+
+    for copy in _find_used_copies(case, entry, "cudnn"):
+        if not copy.built_for or copy.built_for == major or _is_clobbered(case, copy.path):
+            continue
+
+        yield finding(
+            subject=f"cudnn of {entry.package}",
+            outcome=Outcome.FAIL,
+            message=(
+                f"{entry.package} is built for CUDA {major}, "
+                f"and loads a cuDNN for CUDA {copy.built_for}."
+            ),
+            evidence=[file_line("loads", copy.path)],
+            fix=f"Install cuDNN for CUDA {major} in its place.",
+            subjects=["cudnn"],
+        )
+
+
+def _is_clobbered(case: Case, path: str) -> bool:
+    python = case.facts.python
+    return python is not None and any(path in clobber.files for clobber in python.clobbers)
+
+
+def _is_version_check_off(case: Case, package: str) -> bool:
+    """Return whether the job sets the variable that turns a framework's version check off."""
+    if package not in BY_PACKAGE:
+        return False
+
+    variable = BY_PACKAGE[package].skip_version_check
     return bool(variable) and case.facts.env.get(variable) == "1"
 
 
-def _loaded(case: Case, entry: EntryPoint, name: str) -> list[Installation]:
-    component = None if _stays_on_cpu(case, entry) else case.facts.components.get(name)
-    return [
-        copy
-        for copy in (component.installations if component else ())
-        if entry.label in copy.loaded_by
-    ]
+def _find_used_copies(case: Case, entry: EntryPoint, name: str) -> list[Installation]:
+    """Return the copies of a component that an import loads and will use."""
+    component = case.facts.components.get(name)
+    if component is None or _stays_on_cpu(case, entry):
+        return []
+    return [copy for copy in component.installations if entry.label in copy.loaded_by]
 
 
 def _stays_on_cpu(case: Case, entry: EntryPoint) -> bool:
-    """TensorFlow without its CUDA, where that is no failure, never uses the cuDNN that it would find."""
-    own = (
-        fault for fault in faults(case) if fault.entry is entry and fault.problem.kind == "missing"
-    )
-    return is_gpu_optional(entry) and any(fault.outcome is not Outcome.FAIL for fault in own)
+    """Return whether a framework lacks its CUDA, where that is no failure.
+
+    TensorFlow then never uses the cuDNN that it would find.
+    """
+    if not is_gpu_optional(entry):
+        return False
+
+    for fault in faults(case):
+        is_missing = fault.entry is entry and fault.problem.kind == "missing"
+        if is_missing and fault.outcome is not Outcome.FAIL:
+            return True
+    return False

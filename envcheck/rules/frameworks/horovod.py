@@ -24,23 +24,35 @@ from envcheck.rules.engine.define import rule
 def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """`horovodrun -np 2` does not complete an all-reduce with the right sum.
 
-    Cause: horovodrun does not recognise the mpirun on PATH or lacks a Python package, or Horovod was built for
-    another MPI or framework. If it starts no rank, this only warns unless `commands` names horovodrun.
+    Cause: horovodrun does not recognise the mpirun on PATH or lacks a Python package, or Horovod
+    was built for another MPI or framework. If it starts no rank, this only warns unless `commands`
+    names horovodrun.
 
-    Fix: Rebuild Horovod against the installed framework and MPI, with `pip install --no-cache-dir horovod`.
+    Fix: Rebuild Horovod against the installed framework and MPI, with
+    `pip install --no-cache-dir horovod`.
     """
-    declared = "horovodrun" in map(base, case.matrix.commands)
+    is_declared = "horovodrun" in map(base, case.matrix.commands)
+
     for run in ranks.runs(case, "horovod"):
         if run.failed and causes.first_failure():
             continue
-        fix = "Mend what the output names, or rebuild Horovod against the installed framework and the MPI on PATH."
-        outcome = (
-            Outcome.UNKNOWN
-            if ranks.is_silent(run)
-            else Outcome.FAIL
-            if run.ranks or declared
-            else Outcome.WARN
-        )
+
+        if ranks.is_silent(run):
+            outcome_if_failed = Outcome.UNKNOWN
+        elif run.ranks or is_declared:
+            outcome_if_failed = Outcome.FAIL
+        else:
+            outcome_if_failed = Outcome.WARN
+
         yield judge_run(
-            run, run.variant, f"{run.variant} under horovodrun", [], fix, outcome, declared
+            run,
+            subject=run.variant,
+            name=f"{run.variant} under horovodrun",
+            first=[],
+            fix=(
+                "Mend what the output names, "
+                "or rebuild Horovod against the installed framework and the MPI on PATH."
+            ),
+            bad=outcome_if_failed,
+            declared=is_declared,
         )

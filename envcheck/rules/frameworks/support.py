@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.python import Build
@@ -15,7 +13,8 @@ from envcheck.model.case import Case
 from envcheck.model.stacks import TITLES
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.faults import clobber_subject, faults
+from envcheck.rules.loader.fault_rules import clobber_subject
+from envcheck.rules.loader.faults import faults
 
 # Variables that the vendors' base images set
 _IMAGE_HINTS = {
@@ -26,209 +25,293 @@ _IMAGE_HINTS = {
 }
 
 
+class _Expectation(NamedTuple):
+    """The accelerator that the builds should be for, and what says so."""
+
+    accelerator: str
+    reason: str  # "the matrix asks for"
+    outcome: Outcome  # of a build for something else
+    variables: tuple[str, ...] = ()  # those that it rests on
+
+
 @rule("gpu-support", tags=[Tag.ACCELERATOR])
 def gpu_support(case: Case) -> Iterator[Finding]:
     """A framework or a declared GPU package was built without the accelerator.
 
-    Cause: The solver or index supplied a CPU build, or the build found no GPU or nvcc and quietly left the
-    kernels out. With `accelerator` in the matrix this fails. Without it, a CUDA or ROCm base image makes it a
-    warning. The files decide; `is_available()` is false on any machine without a GPU.
+    Cause: The solver or index supplied a CPU build, or the build found no GPU or nvcc and quietly
+    left the kernels out. With `accelerator` in the matrix this fails. Without it, a CUDA or ROCm
+    base image makes it a warning. The files decide; `is_available()` is false on any machine
+    without a GPU.
 
     Fix: Install the GPU build, or rebuild with the toolkit present and FORCE_CUDA=1.
     """
-    hint = (
-        next((name for name in _IMAGE_HINTS if case.facts.env.get(name)), None)
-        if case.facts.system.kind != "node"
-        else None
-    )
-    wanted = case.matrix.accelerator or (_IMAGE_HINTS[hint] if hint else "none")
-    if wanted == "none":
+    expected = _find_expectation(case)
+    if expected is None:
         return
-    reason = (
-        "the matrix asks for" if case.matrix.accelerator else f"{hint} says that the image is for"
-    )
-    outcome = Outcome.FAIL if case.matrix.accelerator else Outcome.WARN
-    variables = (hint,) if hint and not case.matrix.accelerator else ()
-    imported = {entry.package for entry in case.of_kind("import")}
-    overwritten = (
-        " ".join(clobber_subject(c) for c in case.facts.python.clobbers)
-        if case.facts.python
-        else ""
-    )
-    frameworks = [
-        b
-        for b in case.builds.values()
-        if b.framework in imported and b.framework in BY_MODULE and not b.stamps
-    ]
+
+    frameworks = _find_framework_builds(case)
     for build in frameworks:
-        explained = f"{build.framework}-" in overwritten or _lacks_its_backend(
-            case, build.framework
-        )
-        if build.accelerator == wanted or not explained:
-            yield from (
-                replace(verdict, variables=variables)
-                for verdict in _framework(case, build, wanted, reason, outcome)
-            )
-    if case.matrix.accelerator and all(
-        b.accelerator == wanted for b in frameworks if BY_MODULE[b.framework].hosts_extensions
-    ):
-        for entry in case.of_kind("import"):
-            yield from _package(case, entry, wanted)
+        if build.accelerator == expected.accelerator:
+            yield _report_right_build(build, expected)
+        elif not _is_explained(case, build.framework):
+            yield from _report_wrong_build(case, build, expected)
+
+    # Packages are judged only if the frameworks that they extend are the right builds.
+    hosts = [build for build in frameworks if BY_MODULE[build.framework].hosts_extensions]
+    has_wrong_host = any(build.accelerator != expected.accelerator for build in hosts)
+    if has_wrong_host or not case.matrix.accelerator:
+        return
+
+    for entry in case.of_kind("import"):
+        if _is_communication_layer(entry):
+            yield from _judge_communication_layer(case, entry, expected.accelerator)
+        else:
+            yield from _judge_package(case, entry, expected.accelerator)
 
 
-def _lacks_its_backend(case: Case, module: str) -> bool:
-    """Return whether a framework looks like a CPU build only because its GPU library is gone, as is reported."""
+def _find_expectation(case: Case) -> _Expectation | None:
+    """Return the GPU that the matrix asks for, or else that the base image is for, if any."""
+    accelerator = case.matrix.accelerator
+    if accelerator == "none":
+        return None
+    if accelerator:
+        return _Expectation(accelerator, "the matrix asks for", Outcome.FAIL)
+
+    if case.facts.system.kind == "node":
+        return None
+
+    for variable, stack in _IMAGE_HINTS.items():
+        if case.facts.env.get(variable):
+            reason = f"{variable} says that the image is for"
+            return _Expectation(stack, reason, Outcome.WARN, variables=(variable,))
+    return None
+
+
+def _find_framework_builds(case: Case) -> list[Build]:
+    """Return the builds of the imported frameworks, without those that are built on another."""
+    imported = {entry.package for entry in case.of_kind("import")}
+
+    builds = []
+    for build in case.builds.values():
+        if build.framework in imported and build.framework in BY_MODULE and not build.stamps:
+            builds.append(build)
+
+    return builds
+
+
+def _is_explained(case: Case, module: str) -> bool:
+    """Return whether another rule reports why a framework looks like the wrong build.
+
+    It does if another build overwrote this one, or if its GPU library is gone.
+    """
+    clobbers = case.facts.python.clobbers if case.facts.python else ()
+    if any(f"{module}-" in clobber_subject(clobber) for clobber in clobbers):
+        return True
+
     framework = BY_MODULE[module]
-    subjects = [fault.subject for fault in faults(case) if fault.entry.name == module]
     return framework.hosts_extensions and any(
-        re.match(framework.links, subject) for subject in subjects
+        fault.entry.name == module and re.match(framework.links, fault.subject)
+        for fault in faults(case)
     )
 
 
-def _framework(
-    case: Case, build: Build, wanted: str, reason: str, outcome: Outcome
-) -> Iterator[Finding]:
-    name, evidence = build.framework, [line("build", text) for text in build.evidence]
-    fix = f"Install the {TITLES[wanted]} build of {name}, and pin it so that a later install does not replace it."
-    if build.accelerator == wanted:
-        yield finding(
-            name,
-            Outcome.PASS,
-            f"{name} is built for {TITLES[wanted]} {build.accelerator_version}".rstrip() + ".",
-            evidence,
-        )
-    elif build.accelerator is not None:
-        # One GPU framework beside a CPU helper is common, and is told apart by declaring the imports.
-        beside = any(other.accelerator == wanted for other in case.builds.values())
-        declared = any(
-            case.declares(entry) for entry in case.of_kind("import") if entry.package == name
-        )
-        helper = beside and case.matrix.imports and not declared
-        message = f"{name} is built for {TITLES.get(build.accelerator, build.accelerator)}, and {reason} {TITLES[wanted]}."
-        yield finding(name, Outcome.WARN if helper else outcome, message, evidence, fix)
+def _report_right_build(build: Build, expected: _Expectation) -> Finding:
+    built_for = f"{TITLES[expected.accelerator]} {build.accelerator_version}".rstrip()
+    return finding(
+        subject=build.framework,
+        outcome=Outcome.PASS,
+        message=f"{build.framework} is built for {built_for}.",
+        evidence=[line("build", text) for text in build.evidence],
+        variables=expected.variables,
+    )
+
+
+def _report_wrong_build(case: Case, build: Build, expected: _Expectation) -> Iterator[Finding]:
+    """Yield the verdict on a framework that is built for something else, or may be."""
+    name = build.framework
+    title = TITLES[expected.accelerator]
+
+    if build.accelerator is not None:
+        built_for = TITLES.get(build.accelerator, build.accelerator)
+        message = f"{name} is built for {built_for}, and {expected.reason} {title}."
+        outcome = Outcome.WARN if _is_cpu_helper(case, name, expected) else expected.outcome
     elif case.matrix.accelerator and not BY_MODULE[name].gpu_only:
-        yield finding(
-            name,
-            Outcome.UNKNOWN,
-            f"What {name} was built for cannot be told from its files.",
-            evidence,
-            fix,
-            declared=True,
-        )
-
-
-def _package(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
-    if _is_communication_layer(entry):
-        yield from _judge_communication_layer(case, entry, wanted)
+        message = f"What {name} was built for cannot be told from its files."
+        outcome = Outcome.UNKNOWN
+    else:
         return
-    own = [other for other in case.entry_points if other.package == entry.package]
-    first = next(other for other in own if other.kind == "import")
-    known = entry.package in GPU_PACKAGES
-    named = {*case.matrix.require, *(name.replace("-", "_") for name in case.matrix.packages)}
-    declared = any(map(case.declares, own)) or entry.package in named
-    if (
-        first is not entry
-        or entry.path is None
-        or not (declared or known)
-        or entry.package in case.builds
-    ):
-        return
-    related = own + [e for e in case.entry_points if e.package in _siblings(case, entry.package)]
-    traits = {trait for other in related for trait in other.traits}
-    evidence = [file_line("file", path) for other in own for path in other.files]
-    fix = (
-        f"Rebuild {entry.package} with the {TITLES[wanted]} toolkit present, "
-        "FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
+
+    yield finding(
+        subject=name,
+        outcome=outcome,
+        message=message,
+        evidence=[line("build", text) for text in build.evidence],
+        fix=(
+            f"Install the {title} build of {name}, "
+            "and pin it so that a later install does not replace it."
+        ),
+        declared=outcome is Outcome.UNKNOWN,
+        variables=expected.variables,
     )
-    if wanted in traits:
-        yield finding(
-            entry.package, Outcome.PASS, f"{entry.package} has {TITLES[wanted]} code.", evidence
-        )
-    elif (known or any(host.package in traits for host in EXTENSION_HOSTS)) and not any(
-        other.problems for other in related
-    ):
-        what = "none of its extensions has" if evidence else "it has no extension with"
-        message = f"{entry.package} was built without GPU support: {what} device code or links {TITLES[wanted]}."
-        yield finding(
-            entry.package,
-            Outcome.FAIL if known and declared else Outcome.WARN,
-            message,
-            evidence,
-            fix,
-        )
 
 
-def _siblings(case: Case, package: str) -> set[str]:
-    distributions = case.facts.python.distributions if case.facts.python else ()
-    return {
-        module for found in distributions if package in found.modules for module in found.modules
-    }
+def _is_cpu_helper(case: Case, package: str, expected: _Expectation) -> bool:
+    """Return whether a framework only helps another one, which is built for the GPU.
+
+    That is common, and is told apart by declaring the imports.
+    """
+    if not case.matrix.imports:
+        return False
+
+    imports = [entry for entry in case.of_kind("import") if entry.package == package]
+    if any(map(case.declares, imports)):
+        return False
+    return any(build.accelerator == expected.accelerator for build in case.builds.values())
 
 
-def _judge_communication_layer(case: Case, entry: EntryPoint, wanted: str) -> Iterator[Finding]:
-    """GPU tensors may go through MPI, so NCCL is needed only if required."""
-    answers = entry.probe.answers if entry.probe else {}
-    built = partial(_is_built_with, entry)
+def _judge_package(case: Case, entry: EntryPoint, accelerator: str) -> Iterator[Finding]:
+    """Yield the verdict on a declared package or a known GPU package, at its first import."""
+    package = entry.package
+    entries = [other for other in case.entry_points if other.package == package]
+    first_import = next(other for other in entries if other.kind == "import")
+    if entry is not first_import or entry.path is None or package in case.builds:
+        return
+
+    is_gpu_package = package in GPU_PACKAGES
+    is_declared = any(map(case.declares, entries)) or _is_named_in_matrix(case, package)
+    if not is_gpu_package and not is_declared:
+        return
+
+    related = _find_related_entries(case, package)
+    traits = {trait for other in related for trait in other.traits}
+    files = [path for other in entries for path in other.files]
+
+    if accelerator in traits:
+        message = f"{package} has {TITLES[accelerator]} code."
+        evidence = [file_line("file", path) for path in files]
+        yield finding(package, Outcome.PASS, message, evidence=evidence)
+        return
+
+    extends_framework = any(host.package in traits for host in EXTENSION_HOSTS)
+    has_problems = any(other.problems for other in related)
+    if (is_gpu_package or extends_framework) and not has_problems:
+        outcome = Outcome.FAIL if is_gpu_package and is_declared else Outcome.WARN
+        yield _report_cpu_package(package, files, accelerator, outcome)
+
+
+def _is_named_in_matrix(case: Case, package: str) -> bool:
+    if package in case.matrix.require:
+        return True
+    return any(name.replace("-", "_") == package for name in case.matrix.packages)
+
+
+def _find_related_entries(case: Case, package: str) -> list[EntryPoint]:
+    """Return the entry points of a package, and of the other packages of its distribution."""
+    packages = {package}
+    if case.facts.python:
+        for distribution in case.facts.python.distributions:
+            if package in distribution.modules:
+                packages.update(distribution.modules)
+
+    return [entry for entry in case.entry_points if entry.package in packages]
+
+
+def _report_cpu_package(
+    package: str, files: list[str], accelerator: str, outcome: Outcome
+) -> Finding:
+    title = TITLES[accelerator]
+    lack = "none of its extensions has" if files else "it has no extension with"
+
+    return finding(
+        subject=package,
+        outcome=outcome,
+        message=f"{package} was built without GPU support: {lack} device code or links {title}.",
+        evidence=[file_line("file", path) for path in files],
+        fix=(
+            f"Rebuild {package} with the {title} toolkit present, "
+            "FORCE_CUDA=1 and the GPUs named in TORCH_CUDA_ARCH_LIST."
+        ),
+    )
+
+
+def _judge_communication_layer(
+    case: Case, entry: EntryPoint, accelerator: str
+) -> Iterator[Finding]:
+    """Yield the verdict on whether a layer such as Horovod can carry GPU tensors.
+
+    They may go through MPI, so NCCL is needed only if the matrix requires it.
+    """
     if not entry.files:
         return
-    evidence = [file_line("file", path) for path in entry.files] + [
-        line("says", f"{k}() = {v}") for k, v in answers.items()
-    ]
-    needs_nccl = any(case.matrix.require.get(name) for name in ("nccl", "rccl"))
-    through: Literal["NCCL", "MPI"] = (
-        "MPI" if case.matrix.mpi.get("gpu_aware") and not needs_nccl else "NCCL"
-    )
-    fix = f"Reinstall it with the toolkit present: {BY_MODULE[entry.name].rebuild_command(through, for_gpu=True)}"
-    if built("nccl") or (built(wanted) and not needs_nccl):
-        yield finding(
-            entry.name,
-            Outcome.PASS,
-            f"{entry.name} is built with {'NCCL' if built('nccl') else TITLES[wanted]}.",
-            evidence,
-        )
+
+    evidence = [file_line("file", path) for path in entry.files]
+    if entry.probe:
+        for question, answer in entry.probe.answers.items():
+            evidence.append(line("says", f"{question}() = {answer}"))
+
+    title = TITLES[accelerator]
+    needs_nccl = any(map(case.matrix.require.get, ("nccl", "rccl")))
+    has_nccl = _is_built_with(entry, "nccl")
+    has_accelerator = _is_built_with(entry, accelerator)
+
+    if has_nccl or (has_accelerator and not needs_nccl):
+        feature = "NCCL" if has_nccl else title
+        message = f"{entry.name} is built with {feature}."
+        yield finding(entry.name, Outcome.PASS, message, evidence=evidence)
+        return
+
+    if has_accelerator:
+        message = f"{entry.name} was built without NCCL, which the matrix requires."
     else:
-        without = (
-            "NCCL, which the matrix requires" if built(wanted) else f"NCCL or {TITLES[wanted]}"
-        )
-        yield finding(
-            entry.name, Outcome.FAIL, f"{entry.name} was built without {without}.", evidence, fix
-        )
+        message = f"{entry.name} was built without NCCL or {title}."
+
+    transport: Literal["NCCL", "MPI"] = "NCCL"
+    if case.matrix.mpi.get("gpu_aware") and not needs_nccl:
+        transport = "MPI"
+
+    command = BY_MODULE[entry.name].rebuild_command(transport, for_gpu=True)
+    fix = f"Reinstall it with the toolkit present: {command}"
+    yield finding(entry.name, Outcome.FAIL, message, evidence=evidence, fix=fix)
 
 
 def _is_communication_layer(entry: EntryPoint) -> bool:
     return entry.name in BY_MODULE and BY_MODULE[entry.name].is_communication_layer
 
 
-def _is_built_with(entry: EntryPoint, what: str) -> bool:
-    """Its own answer counts, if it was imported."""
-    answer = entry.probe.answers.get(f"{what}_built", "") if entry.probe else ""
-    return answer != "0" if answer.isdecimal() else what in entry.traits
+def _is_built_with(entry: EntryPoint, feature: str) -> bool:
+    """Return whether a layer has a feature, by its own answer or else by its files."""
+    answer = entry.probe.answers.get(f"{feature}_built", "") if entry.probe else ""
+    if answer.isdecimal():
+        return answer != "0"
+    return feature in entry.traits
 
 
 @rule("mpi-support")
 def mpi_support(case: Case) -> Iterator[Finding]:
     """Horovod was built without MPI, and the matrix asks for MPI.
 
-    Cause: Its build found no MPI, and quietly left it out. Under `mpirun`, each process is then a job of its own.
+    Cause: Its build found no MPI, and quietly left it out. Under `mpirun`, each process is then a
+    job of its own.
 
     Fix: Reinstall Horovod with MPI's headers present and HOROVOD_WITH_MPI=1.
     """
-    if not (
-        case.matrix.require.get("mpi")
-        or case.matrix.mpi.get("gpu_aware")
-        or "mpirun" in case.matrix.commands
-    ):
+    matrix = case.matrix
+    needs_mpi = (
+        matrix.require.get("mpi") or matrix.mpi.get("gpu_aware") or "mpirun" in matrix.commands
+    )
+    if not needs_mpi:
         return
-    for entry in case.of_kind("import"):
-        if _is_communication_layer(entry) and entry.files and not entry.problems:
-            evidence = [file_line("file", path) for path in entry.files]
-            if _is_built_with(entry, "mpi"):
-                yield finding(
-                    entry.name, Outcome.PASS, f"{entry.name} is built with MPI.", evidence
-                )
-            else:
-                command = BY_MODULE[entry.name].rebuild_command("MPI", for_gpu=False)
-                fix = f"Reinstall it with MPI's headers present: {command}"
-                yield finding(
-                    entry.name, Outcome.FAIL, f"{entry.name} was built without MPI.", evidence, fix
-                )
+
+    for entry in filter(_is_communication_layer, case.of_kind("import")):
+        if not entry.files or entry.problems:
+            continue
+        evidence = [file_line("file", path) for path in entry.files]
+
+        if _is_built_with(entry, "mpi"):
+            message = f"{entry.name} is built with MPI."
+            yield finding(entry.name, Outcome.PASS, message, evidence=evidence)
+        else:
+            message = f"{entry.name} was built without MPI."
+            command = BY_MODULE[entry.name].rebuild_command("MPI", for_gpu=False)
+            fix = f"Reinstall it with MPI's headers present: {command}"
+            yield finding(entry.name, Outcome.FAIL, message, evidence=evidence, fix=fix)

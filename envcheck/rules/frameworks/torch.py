@@ -14,36 +14,47 @@ from envcheck.rules.collectives.nccl import (
 )
 from envcheck.rules.engine.define import rule
 
+_DEFAULT_FIX = "Mend what the error names, or reinstall torch with the dependencies that it pins."
 
-@rule("torch-distributed", explained_by=[*GPU_CAUSES])
+
+@rule("torch-distributed", explained_by=GPU_CAUSES)
 def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
     """torch.distributed does not complete an all-reduce with the right sum.
 
-    Cause: The backend (gloo on the CPU, nccl on GPUs) cannot form a process group on this machine, or torch
-    loads a copy of it that it was not built for.
+    Cause: The backend (gloo on the CPU, nccl on GPUs) cannot form a process group on this machine,
+    or torch loads a copy of it that it was not built for.
 
     Fix: Read the error in the finding. Reinstall torch with the dependencies that it pins.
     """
-    nccl_failed = any(run.failed for run in gpu_runs(case, "nccl", "rccl"))
-    for run in {run.variant: run for run in gpu_runs(case, "torch")}.values():
-        if (
-            run.failed
-            and run.variant == "nccl"
-            and (nccl_failed or is_explained_on_gpus(causes, run) or _torch_failed(case))
-        ):
-            continue
-        build = case.builds.get("torch")
-        fix = known_fix(run, build.accelerator if build and run.variant == "nccl" else None)
-        fix = (
-            fix
-            or "Mend what the error names, or reinstall torch with the dependencies that it pins."
+    has_nccl_failed = any(run.failed for run in gpu_runs(case, "nccl", "rccl"))
+    last_run_by_backend = {run.variant: run for run in gpu_runs(case, "torch")}
+    build = case.builds.get("torch")
+
+    for backend, run in last_run_by_backend.items():
+        is_on_gpus = backend == "nccl"
+        if run.failed and is_on_gpus:
+            is_explained = (
+                has_nccl_failed or is_explained_on_gpus(causes, run) or _has_kernel_failed(case)
+            )
+            if is_explained:
+                continue
+
+        accelerator = build.accelerator if build and is_on_gpus else None
+        yield judge_run(
+            run,
+            subject=backend,
+            name=f"torch.distributed and {backend}",
+            first=[],
+            fix=known_fix(run, accelerator) or _DEFAULT_FIX,
         )
-        yield judge_run(run, run.variant, f"torch.distributed and {run.variant}", [], fix)
 
 
-def _torch_failed(case: Case) -> bool:
-    frameworks = case.facts.kernels.frameworks if case.facts.kernels else ()
+def _has_kernel_failed(case: Case) -> bool:
+    """Return whether torch already fails to compute on a single GPU."""
+    if case.facts.kernels is None:
+        return False
+
     return any(
-        each.framework == "torch" and each.ending.result not in ("ok", "unable")
-        for each in frameworks
+        run.framework == "torch" and run.ending.result not in ("ok", "unable")
+        for run in case.facts.kernels.frameworks
     )

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_PACKAGE
+from envcheck.core.kinds import Stack
+from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.stacks import TITLES, stacks_used
 from envcheck.model.wording import listed
@@ -14,71 +16,87 @@ from envcheck.rules.engine.define import finding, rule
 def host_accelerator(case: Case) -> Iterator[Finding]:
     """The target is not built for a host's kind of GPU.
 
-    Cause: Its frameworks are built for the other vendor or for the CPU alone. Or nothing in it uses a GPU, and
-    part of it could not be looked at.
+    Cause: Its frameworks are built for the other vendor or for the CPU alone. Or nothing in it uses
+    a GPU, and part of it could not be looked at.
 
     Fix: Install the build for that vendor, or take the host out of this image's matrix.
     """
     used = stacks_used(case)
-    evidence = [
-        line("build", text)
-        for build in case.builds.values()
-        for text in build.evidence[:1]
-        if build.accelerator
-    ]
+    builds = _describe_builds(case)
+
     for host in case.matrix.hosts.values():
         if host.model and host.gpu is None:
-            message = f"envcheck does not know the {host.model}, so device code was not judged."
-            yield finding(
-                "gpu",
-                Outcome.UNKNOWN,
-                message,
-                (),
-                "Add it under [vendor.gpus] in a matrix.",
-                host=host,
-            )
-        if (
-            host.stack is None
-            or host.stack in used
-            or (evidence and host.stack == case.matrix.accelerator)
-        ):
+            yield _report_unknown_gpu(host)
+
+        if host.stack is None or host.stack in used:
             continue
-        title = TITLES[host.stack]
-        if used or evidence:
-            message = (
-                f"{host.name} needs {title}, and the target is built for "
-                f"{listed([TITLES[s] for s in sorted(used)]) or TITLES['none']}."
-            )
-            outcome = Outcome.FAIL if host.source else Outcome.WARN
-            yield finding(
-                host.stack,
-                outcome,
-                message,
-                evidence,
-                f"Install the {title} builds of the frameworks.",
-                host=host,
-            )
+        if builds and host.stack == case.matrix.accelerator:
+            continue  # gpu-support reports these builds
+
+        if used or builds:
+            yield _report_other_stack(host, host.stack, used, builds)
         elif not host.source or _may_hide_gpu_code(case):  # otherwise nothing-checked says so
-            message = (
-                f"Nothing that uses {title} was found, so there is little to hold to {host.name}."
-            )
-            fix = "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
-            yield finding(
-                host.stack,
-                Outcome.UNKNOWN if host.source else Outcome.SKIP,
-                message,
-                (),
-                fix,
-                host=host,
-            )
+            yield _report_no_gpu_code(host, host.stack)
+
+
+def _describe_builds(case: Case) -> list[Evidence]:
+    """Return a line for each framework of which it is known what it was built for."""
+    evidence = []
+    for build in case.builds.values():
+        if build.accelerator and build.evidence:
+            evidence.append(line("build", build.evidence[0]))
+
+    return evidence
+
+
+def _report_unknown_gpu(host: Host) -> Finding:
+    return finding(
+        subject="gpu",
+        outcome=Outcome.UNKNOWN,
+        message=f"envcheck does not know the {host.model}, so device code was not judged.",
+        fix="Add it under [vendor.gpus] in a matrix.",
+        host=host,
+    )
+
+
+def _report_other_stack(
+    host: Host, needed: Stack, used: set[Stack], builds: list[Evidence]
+) -> Finding:
+    built_for = listed([TITLES[stack] for stack in sorted(used)]) or TITLES["none"]
+    return finding(
+        subject=needed,
+        outcome=Outcome.FAIL if host.source else Outcome.WARN,
+        message=f"{host.name} needs {TITLES[needed]}, and the target is built for {built_for}.",
+        evidence=builds,
+        fix=f"Install the {TITLES[needed]} builds of the frameworks.",
+        host=host,
+    )
+
+
+def _report_no_gpu_code(host: Host, needed: Stack) -> Finding:
+    return finding(
+        subject=needed,
+        outcome=Outcome.UNKNOWN if host.source else Outcome.SKIP,
+        message=(
+            f"Nothing that uses {TITLES[needed]} was found, "
+            f"so there is little to hold to {host.name}."
+        ),
+        fix=(
+            "Name what the job runs with `imports` and `commands` in a matrix, "
+            "or its Python with --python."
+        ),
+        host=host,
+    )
 
 
 def _may_hide_gpu_code(case: Case) -> bool:
-    """Return whether part of the target was not looked at. A framework that uses no GPU hides no GPU code."""
+    """Return whether a part of the target that may hold GPU code was not looked at."""
+    if case.facts.unapplied:
+        return True
+
     without_gpu = {package for package, framework in BY_PACKAGE.items() if not framework.uses_gpu}
-    gaps = [
-        gap
-        for gap in case.facts.gaps
-        if not (gap.frameworks and without_gpu.issuperset(gap.frameworks))
-    ]
-    return bool(gaps or case.facts.unapplied)
+    for gap in case.facts.gaps:
+        is_harmless = gap.frameworks and without_gpu.issuperset(gap.frameworks)
+        if not is_harmless:
+            return True
+    return False

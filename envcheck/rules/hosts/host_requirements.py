@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.facts.device import DeviceCode
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.version import numbers
@@ -15,82 +16,118 @@ from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.nvidia.container import requirements
 
+# Two of the ways in which a GPU is supported. The others are shown as they are worded.
+_NATIVE = "native"
+_NO_CODE = "no code"
+
 
 @rule(HOST_NEEDS)
 def host_needs(case: Case) -> Iterator[Finding]:
     """What the target needs of a host: its lowest driver, and the GPUs that it has code for.
 
-    Cause: No host is declared, so none was judged. The GPUs are those on which every framework's main
-    library, and everything declared, has code.
+    Cause: No host is declared, so none was judged. The GPUs are those on which every framework's
+    main library, and everything declared, has code.
 
     Fix: Declare your machines with `--host` or `[hosts.*]`, for a verdict on each.
     """
     if case.matrix.hosts:
         return
-    fix = "For a verdict, declare your machines: --host gpu=H100,driver=580.65.06"
+
     if "cuda" in stacks_used(case):
         yield finding(
-            "cuda", Outcome.SKIP, "No NVIDIA host is declared.", [*_driver(case), *_gpus(case)], fix
+            subject="cuda",
+            outcome=Outcome.SKIP,
+            message="No NVIDIA host is declared.",
+            evidence=[*_describe_driver(case), *_describe_nvidia_gpus(case)],
+            fix="For a verdict, declare your machines: --host gpu=H100,driver=580.65.06",
         )
-    gfx = needs(case)
-    if gfx is not None:
-        evidence = [line("GPUs", ", ".join(gfx) or "none is known to have code in every library")]
+
+    amd_targets = needs(case)
+    if amd_targets is not None:
+        gpus = ", ".join(amd_targets) or "none is known to have code in every library"
         yield finding(
-            "rocm",
-            Outcome.SKIP,
-            "No AMD host is declared.",
-            evidence,
-            "For a verdict, declare your machines: --host gpu=MI300X",
+            subject="rocm",
+            outcome=Outcome.SKIP,
+            message="No AMD host is declared.",
+            evidence=[line("GPUs", gpus)],
+            fix="For a verdict, declare your machines: --host gpu=MI300X",
         )
 
 
-def _driver(case: Case) -> Iterator[Evidence]:
-    for use in uses(case)[:1]:
+def _describe_driver(case: Case) -> Iterator[Evidence]:
+    """Yield the lowest NVIDIA driver for the target, and what its variables ask of the runtime."""
+    cuda_uses = uses(case)
+    if cuda_uses:
+        use = cuda_uses[0]
         toolkit = toolkit_of(case, use.version)
-        yield line(
-            "driver",
-            f"{toolkit.floor} or later: {use.clause}"
-            if toolkit
-            else f"not known: {use.clause}, which is not in the table",
-        )
-    for name, expression in requirements(case.facts.env).items():
-        yield line(
-            "runtime",
-            "Docker's legacy hook also asks for "
-            f"{expression.split()[0]}{' or a listed alternative' * (len(expression.split()) > 1)} ({name})",
-        )
+        if toolkit:
+            yield line("driver", f"{toolkit.floor} or later: {use.clause}")
+        else:
+            yield line("driver", f"not known: {use.clause}, which is not in the table")
+
+    for variable, expression in requirements(case.facts.env).items():
+        constraint, *alternatives = expression.split()
+        if alternatives:
+            constraint += " or a listed alternative"
+        yield line("runtime", f"Docker's legacy hook also asks for {constraint} ({variable})")
 
 
-def _gpus(case: Case) -> Iterator[Evidence]:
-    owned = device_code(case, "cuda")
-    owned = [each for each in owned if each.vital] or owned
-    libraries = [each.code for each in owned if not is_specialised(case, each)] or [
-        each.code for each in owned
-    ]
-    lowest = vendor_floor(case)[0]
+def _describe_nvidia_gpus(case: Case) -> Iterator[Evidence]:
+    """Yield the GPUs that the target runs on natively, and then those that it may run on."""
+    libraries = _find_deciding_libraries(case)
+    lowest_sm = vendor_floor(case).sm
+
     if not libraries:
-        if lowest:
-            yield line(
-                "GPUs", f"sm_{lowest} and later, by NVIDIA's table; no other device code was found"
-            )
+        if lowest_sm:
+            text = f"sm_{lowest_sm} and later, by NVIDIA's table; no other device code was found"
+            yield line("GPUs", text)
         return
-    models: dict[str, Gpu] = {}
+
+    gpus_by_support: dict[str, list[str]] = {}
+    for gpu in _choose_example_gpus(case, lowest_sm):
+        fits = [fit(case, library, gpu, driver=None) for library in libraries]
+        support = _describe_support(fits)
+        gpus_by_support.setdefault(support, []).append(f"{gpu.arch} ({gpu.model})")
+
+    native = gpus_by_support.pop(_NATIVE, ["none natively"])
+    yield line("GPUs", ", ".join(native))
+
+    for support, names in gpus_by_support.items():
+        if support != _NO_CODE:
+            yield line("", f"{support}: {listed(names, most=20)}")
+
+
+def _find_deciding_libraries(case: Case) -> list[DeviceCode]:
+    """Return the libraries that must have code for a GPU.
+
+    They are the vital ones that are not for a single generation, as far as there are such.
+    """
+    loaded = device_code(case, "cuda")
+    vital = [owned for owned in loaded if owned.vital] or loaded
+    general = [owned for owned in vital if not is_specialised(case, owned)] or vital
+
+    return [owned.code for owned in general]
+
+
+def _choose_example_gpus(case: Case, lowest_sm: int) -> list[Gpu]:
+    """Return one NVIDIA GPU for each architecture from `lowest_sm` on, the oldest first."""
+    gpu_by_arch: dict[str, Gpu] = {}
     for gpu in case.matrix.vendor.all_gpus:
-        if gpu.stack == "cuda" and gpu.line not in ("jetson", "") and gpu.sm >= lowest:
-            models.setdefault(gpu.arch, gpu)
-    groups: dict[str, list[str]] = {}
-    for arch, gpu in sorted(models.items(), key=lambda item: item[1].sm):
-        label = _label([fit(case, library, gpu, None) for library in libraries])
-        groups.setdefault(label, []).append(f"{arch} ({gpu.model})")
-    yield line("GPUs", ", ".join(groups.pop("", ["none natively"])))
-    for label, names in groups.items():
-        if label != "no code":
-            yield line("", f"{label}: {listed(names, 20)}")
+        if gpu.stack == "cuda" and gpu.line not in ("jetson", "") and gpu.sm >= lowest_sm:
+            gpu_by_arch.setdefault(gpu.arch, gpu)
+
+    return sorted(gpu_by_arch.values(), key=lambda gpu: gpu.sm)
 
 
-def _label(fits: list[Fit]) -> str:
-    states = {each.state for each in fits}
-    if states & {"none", "unknown"}:
-        return "no code" if "none" in states else "cannot be told"
-    driver = max((each.driver or "" for each in fits), key=numbers)
-    return f"through PTX, with driver {driver} or later" if driver else ""
+def _describe_support(fits: list[Fit]) -> str:
+    """Return how a GPU is supported, given how each library fits it."""
+    states = {library_fit.state for library_fit in fits}
+    if "none" in states:
+        return _NO_CODE
+    if "unknown" in states:
+        return "cannot be told"
+
+    driver = max((library_fit.driver or "" for library_fit in fits), key=numbers)
+    if driver:
+        return f"through PTX, with driver {driver} or later"
+    return _NATIVE

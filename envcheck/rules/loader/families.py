@@ -1,7 +1,8 @@
-"""Libraries that belong together."""
+"""Libraries that belong together, such as cuDNN and its parts."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.loading import Copy, EntryPoint
@@ -13,115 +14,173 @@ from envcheck.model.case import Case
 from envcheck.model.wording import copies, listed, titled, undo, version_of
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
-from envcheck.rules.loader.faults import faults
+from envcheck.rules.loader.faults import find_faulty_providers
+
+
+class Family(NamedTuple):
+    """The libraries of one component and one major that are in an entry point's process."""
+
+    component: str
+    entry: EntryPoint
+    members: dict[str, Copy]  # by path
 
 
 @rule("library-family", rests_on=failures_rest_on(*LOADER_VARIABLES))
 def library_family(case: Case) -> Iterator[Finding]:
     """Libraries that must be of one release load from different ones.
 
-    Cause: cuDNN and its parts, cuBLAS and cuBLASLt, and UCX's libraries each share private interfaces
-    whose symbols stay the same between releases. The search found some in one folder and some in another.
-    nvJitLink must be at least as new as the CUDA runtime beside it.
+    Cause: cuDNN and its parts, cuBLAS and cuBLASLt, and UCX's libraries each share private
+    interfaces whose symbols stay the same between releases. The search found some in one folder and
+    some in another. nvJitLink must be at least as new as the CUDA runtime beside it.
 
     Fix: Keep one installation, or make the whole of one come first in the search.
     """
-    said = set()
-    for name, entry, members in split_families(case):
-        if name not in said:
-            said.add(name)
-            yield _split(case, name, entry, members)
+    reported = set()
+    for family in find_split_families(case):
+        if family.component not in reported:
+            reported.add(family.component)
+            yield _report_split_family(case, family)
+
     for entry in case.entry_points:
-        loaded = {
-            known[0]: copy
-            for copy in _in_process(case, entry)
-            if (known := case.facts.installation(copy.path))
-        }
-        linker, runtime = loaded.get("nvjitlink"), loaded.get("cuda")
-        if (
-            linker
-            and runtime
-            and not entry.problems
-            and _is_older_minor(case.facts, linker.path, runtime.path)
-        ):
-            older, newer = titled(case.facts, linker.path), titled(case.facts, runtime.path)
-            message = f"{entry.label} loads {older} beside {newer}. It cannot link code from a newer toolkit."
-            evidence = copies(case.facts, [("loads", linker), ("loads", runtime)])
-            yield finding(
-                "nvjitlink",
-                Outcome.WARN,
-                message,
-                evidence,
-                f"{undo(linker)}, so that nvJitLink is at least as new.",
-            )
-            return
+        warning = _check_nvjitlink(case, entry)
+        if warning is not None:
+            yield warning
+            break
 
 
-def _is_older_minor(facts: Facts, one: str, other: str) -> bool:
-    return compare(facts, one, other, 1) == 0 and compare(facts, one, other, 2) < 0
+def find_split_families(case: Case) -> Iterator[Family]:
+    """Yield the families whose members are not of one release, or may not be.
 
-
-def _in_process(case: Case, entry: EntryPoint) -> list[Copy]:
-    return [library.copy for each in (*case.before(entry), entry) for library in each.libraries]
-
-
-def split_families(case: Case) -> Iterator[tuple[str, EntryPoint, dict[str, Copy]]]:
-    """Families whose members differ in version, or come from several folders with versions that are not known."""
-    blamed = {fault.problem.provider.path for fault in faults(case) if fault.problem.provider}
+    One is left out if a fault already blames one of its members.
+    """
+    blamed = find_faulty_providers(case)
     for entry in case.entry_points:
-        families: dict[tuple[str, str], dict[str, Copy]] = {}
-        for copy in _in_process(case, entry):
-            known, name = case.facts.installation(copy.path), library_name(copy.path)
-            if known and name and not name.private and BY_NAME[known[0]].parts:
-                families.setdefault((known[0], known[1].soname.partition(".so")[2]), {})[
-                    copy.path
-                ] = copy
-        for (family, _), members in families.items():
-            folders = {posixpath.dirname(path) for path in members}
-            vague = len(folders) > 1 and not all(
-                "." in _release(case.facts, path) for path in members
-            )
-            if (_differ(case.facts, members) or vague) and not blamed & set(members):
-                yield family, entry, members
+        for family in _find_families(case, entry):
+            if blamed.isdisjoint(family.members) and _is_split(case.facts, family):
+                yield family
+
+
+def _find_families(case: Case, entry: EntryPoint) -> Iterable[Family]:
+    families: dict[tuple[str, str], Family] = {}
+    for copy in _copies_in_process(case, entry):
+        owner = case.facts.installation(copy.path)
+        name = library_name(copy.path)
+        if owner is None or name is None or name.private:
+            continue
+
+        component, installation = owner
+        if BY_NAME[component].parts:
+            major = installation.soname.partition(".so")[2]
+            family = families.setdefault((component, major), Family(component, entry, {}))
+            family.members[copy.path] = copy
+
+    return families.values()
+
+
+def _copies_in_process(case: Case, entry: EntryPoint) -> list[Copy]:
+    entries = [*case.before(entry), entry]
+    return [library.copy for loaded in entries for library in loaded.libraries]
+
+
+def _is_split(facts: Facts, family: Family) -> bool:
+    if _has_mixed_releases(facts, family):
+        return True
+
+    directories = set(map(posixpath.dirname, family.members))
+    are_releases_known = all("." in _release(facts, path) for path in family.members)
+    return len(directories) > 1 and not are_releases_known
+
+
+def _has_mixed_releases(facts: Facts, family: Family) -> bool:
+    paths = [path for path in family.members if _release(facts, path)]
+    return any(compare_versions(facts, one, other) != 0 for one in paths for other in paths)
 
 
 def _release(facts: Facts, path: str) -> str:
-    known = facts.installation(path)
-    return (known and known[1].version) or ""
+    """Return the version that the facts record for a file, or nothing."""
+    owner = facts.installation(path)
+    if owner is None:
+        return ""
+
+    _, installation = owner
+    return installation.version or ""
 
 
-def _differ(facts: Facts, members: dict[str, Copy]) -> bool:
-    known = [path for path in members if _release(facts, path)]
-    return any(compare(facts, one, other) for one in known for other in known)
+def _report_split_family(case: Case, family: Family) -> Finding:
+    facts = case.facts
+    label = family.entry.label
+    title = BY_NAME[family.component].title
+    members = family.members.values()
 
+    strays = [copy for copy in members if copy.via in ("ld_library_path", "preload")]
+    action = undo(strays[0]) if strays else f"Reinstall {title}"
 
-def _split(case: Case, name: str, entry: EntryPoint, members: dict[str, Copy]) -> Finding:
-    facts, title = case.facts, BY_NAME[name].title
-    stray = next(
-        (copy for copy in members.values() if copy.via in ("ld_library_path", "preload")), None
-    )
-    fix = f"{undo(stray) if stray else 'Reinstall ' + title}, so that all of {title} comes from one installation."
-    evidence = copies(facts, (("loads", copy) for copy in members.values()))
-    if not _differ(facts, members):
-        message = f"{entry.label} loads parts of {title} from different folders, and their releases cannot be told."
-        return finding(name, Outcome.UNKNOWN, message, evidence, fix, declared=case.declares(entry))
-    releases = listed(
-        sorted(
-            {release for path in members if "." in (release := _release(facts, path))}, key=numbers
+    if _has_mixed_releases(facts, family):
+        versions = {_release(facts, path) for path in family.members}
+        releases = sorted((version for version in versions if "." in version), key=numbers)
+        outcome = Outcome.FAIL
+        message = f"{label} loads parts of {title} {listed(releases)} together."
+    else:
+        outcome = Outcome.UNKNOWN
+        message = (
+            f"{label} loads parts of {title} from different folders, "
+            "and their releases cannot be told."
         )
-    )
+
     return finding(
-        name,
-        Outcome.FAIL,
-        f"{entry.label} loads parts of {title} {releases} together.",
-        evidence,
-        fix,
+        subject=family.component,
+        outcome=outcome,
+        message=message,
+        evidence=copies(facts, [("loads", copy) for copy in members]),
+        fix=f"{action}, so that all of {title} comes from one installation.",
+        declared=outcome is Outcome.UNKNOWN and case.declares(family.entry),
     )
 
 
-def compare(facts: Facts, one: str, other: str, parts: int = 3) -> int:
-    """By the digits that are known of both versions."""
-    pairs = zip(
-        numbers(version_of(facts, one))[:parts], numbers(version_of(facts, other)), strict=False
+def _check_nvjitlink(case: Case, entry: EntryPoint) -> Finding | None:
+    """Return a warning if an entry point loads an nvJitLink that is older than its CUDA runtime."""
+    if entry.problems:
+        return None
+    facts = case.facts
+
+    loaded = {}
+    for copy in _copies_in_process(case, entry):
+        owner = facts.installation(copy.path)
+        if owner:
+            component, _ = owner
+            loaded[component] = copy
+
+    linker = loaded.get("nvjitlink")
+    runtime = loaded.get("cuda")
+    if linker is None or runtime is None or not _is_older_minor(facts, linker.path, runtime.path):
+        return None
+
+    return finding(
+        subject="nvjitlink",
+        outcome=Outcome.WARN,
+        message=(
+            f"{entry.label} loads {titled(facts, linker.path)} "
+            f"beside {titled(facts, runtime.path)}. It cannot link code from a newer toolkit."
+        ),
+        evidence=copies(facts, [("loads", linker), ("loads", runtime)]),
+        fix=f"{undo(linker)}, so that nvJitLink is at least as new.",
     )
-    return next((a - b for a, b in pairs if a != b), 0)
+
+
+def _is_older_minor(facts: Facts, one: str, other: str) -> bool:
+    is_same_major = compare_versions(facts, one, other, parts=1) == 0
+    return is_same_major and compare_versions(facts, one, other, parts=2) < 0
+
+
+def compare_versions(facts: Facts, one: str, other: str, parts: int = 3) -> int:
+    """Return a negative number if the file `one` is older than `other`, and 0 if they are alike.
+
+    Only the first `parts` numbers are compared, and only as far as both versions are known.
+    """
+    first = numbers(version_of(facts, one))[:parts]
+    second = numbers(version_of(facts, other))
+
+    for left, right in zip(first, second, strict=False):
+        if left != right:
+            return left - right
+    return 0

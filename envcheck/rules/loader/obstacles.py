@@ -5,7 +5,8 @@ import shlex
 from envcheck.core.facts.loading import Obstacle, Problem
 from envcheck.model.case import Case
 
-# The cause and the fix. `file` is the file at fault, `quoted` the same for a shell, and `detail` the problem's.
+# The cause and the fix. `file` is the file at fault, `quoted` the same for a shell, and `detail`
+# the problem's.
 _WORDING = {
     Obstacle.DANGLING_LINK: (
         "{file} is a link to {detail}, which leads nowhere",
@@ -31,7 +32,8 @@ _WORDING = {
     ),
     Obstacle.NO_SHEBANG: (
         "{file} is neither a Linux program nor a script whose first line names its interpreter",
-        "If it is a script, make its very first line one such as #!/bin/sh. Otherwise install it again.",
+        "If it is a script, make its very first line one such as #!/bin/sh. "
+        "Otherwise install it again.",
     ),
     Obstacle.LONG_SHEBANG: (
         "the first line of {file} is longer than the 255 characters that Linux reads",
@@ -42,12 +44,14 @@ _WORDING = {
         "Save it as UTF-8 without a BOM.",
     ),
     Obstacle.CARRIAGE_RETURN: (
-        "the first line of {file} ends in a carriage return, as the file has Windows line endings (CRLF)",
+        "the first line of {file} ends in a carriage return, "
+        "as the file has Windows line endings (CRLF)",
         r"Run: sed -i 's/\r$//' {quoted}",
     ),
     Obstacle.ENV_ARGUMENTS: (
         "the first line of {file} gives env '{detail}', in which env finds no program to run",
-        "Linux passes all that follows env as one word. Leave only the program's name, or start with env -S.",
+        "Linux passes all that follows env as one word. "
+        "Leave only the program's name, or start with env -S.",
     ),
     Obstacle.ENV_CANNOT_SPLIT: (
         "the first line of {file} uses env -S, and {detail} has no such option",
@@ -67,7 +71,8 @@ _WORDING = {
     ),
     Obstacle.NO_INIT_FUNCTION: (
         "{file} does not define {detail}, through which Python starts an extension",
-        "Give the file the name of the module that it was built as, or rebuild it with that function exported.",
+        "Give the file the name of the module that it was built as, "
+        "or rebuild it with that function exported.",
     ),
     Obstacle.NO_STDLIB: (
         "there is no standard library for it under {file}",
@@ -78,10 +83,13 @@ _WORDING = {
         "Reinstall Python, and keep that file when the image is slimmed.",
     ),
     Obstacle.NO_DRIVER: (
-        '{file} needs {detail}, which comes with a GPU driver, and the matrix says accelerator = "none"',
+        "{file} needs {detail}, which comes with a GPU driver, "
+        'and the matrix says accelerator = "none"',
         "Install a build for the CPU, or declare the accelerator that the hosts have.",
     ),
 }
+
+# The variables that move the standard library, and what each should point at
 _STDLIB_VARIABLES = {
     "PYTHONHOME": "this Python's prefix",
     "PYTHONPLATLIBDIR": "the directory of its standard library",
@@ -89,9 +97,10 @@ _STDLIB_VARIABLES = {
 
 
 def describe_obstacle(case: Case, problem: Problem) -> tuple[str, str]:
-    """Return the cause of a problem of the kind `obstacle`, as the end of a sentence, and its fix."""
+    """Return the cause of an obstacle, as the end of a sentence, and its fix."""
     assert problem.obstacle is not None
-    cause, fix = _WORDING[problem.obstacle]
+    cause_template, fix_template = _WORDING[problem.obstacle]
+
     python = case.facts.python
     values = {
         "file": problem.name,
@@ -99,9 +108,12 @@ def describe_obstacle(case: Case, problem: Problem) -> tuple[str, str]:
         "detail": problem.detail,
         "python": f"{python.path} (Python {python.version})" if python else "the job's Python",
     }
+    cause = cause_template.format(**values)
+    fix = fix_template.format(**values)
 
-    variable_fix = advise_on_stdlib_variable(case) if problem.obstacle is Obstacle.NO_STDLIB else ""
-    return cause.format(**values), variable_fix or fix.format(**values)
+    if problem.obstacle is Obstacle.NO_STDLIB:
+        fix = advise_on_stdlib_variable(case) or fix
+    return cause, fix
 
 
 def advise_on_stdlib_variable(case: Case) -> str:

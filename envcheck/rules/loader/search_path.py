@@ -1,129 +1,142 @@
-"""What is amiss in the loader's configuration."""
+"""What is wrong in the loader's configuration."""
 
 import re
 from collections.abc import Iterator
 
+from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
 from envcheck.model.wording import base, copies, listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import grouped, link_to_faults, report
+from envcheck.rules.loader.fault_findings import Description, grouped, link_to_faults, report
 from envcheck.rules.loader.faults import Fault, faults
 from envcheck.rules.loader.libraries import search_evidence
 
-_LDCONFIG = "Run ldconfig as the last step of the image's build."
+_CACHE = "/etc/ld.so.cache"
+_RUN_LDCONFIG = "Run ldconfig as the last step of the image's build."
+_MAX_CACHE_LINES = 20
 
 
 @rule("link-dangling", tags=[Tag.LOADING])
 def link_dangling(case: Case) -> Iterator[Finding]:
     """A library's link leads nowhere.
 
-    Cause: It was made by hand to a versioned file that an upgrade has since replaced. The loader passes over
-    it, so this fails only if an entry point needs the library and no other copy is found. Links to the
-    driver's libraries are left to the host.
+    Cause: It was made by hand to a versioned file that an upgrade has since replaced. The loader
+    passes over it, so this fails only if an entry point needs the library and no other copy is
+    found. Links to the driver's libraries are left to the host.
 
     Fix: Point the link at the file that is there now, reinstall its package, or delete it.
     """
-    dangling = case.facts.search_path.dangling
-
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
-        problem = group[0].problem
-        link = next(path for path, state in problem.passed.items() if state == "dangling")
-        target = next(
-            (target for path, target in dangling.items() if base(path) == base(link)), "nothing"
-        )
-        message = (
-            f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}, and {link} leads to {target}, "
-            "which does not exist."
-        )
-        fix = (
-            f"Run: ln -sf {problem.better[0].path} {link}"
-            if problem.better
-            else f"Reinstall the package that provides {problem.name}."
-        )
-        return message, search_evidence(case, problem), fix
-
     groups = grouped(case, "link-dangling")
-    yield from report(case, groups, wording)
-    needed = {group[0].subject for group in groups}
-    if case.matrix.fabric and "libibverbs.so.1" in map(
-        base, dangling
-    ):  # which verbs-library reports
-        needed |= {"libibverbs.so", "libibverbs.so.1"}
-    harmless = {path: target for path, target in dangling.items() if base(path) not in needed}
-    for name in dict.fromkeys(map(base, harmless)):
-        links = [
-            line("link", f"{path} -> {target}")
-            for path, target in harmless.items()
-            if base(path) == name
-        ]
-        message = f"{name} is a link that leads nowhere. No entry point needs it, but linking or dlopen by that name would."
+    yield from report(case, groups, _describe_dangling_link)
+
+    dangling = case.facts.search_path.dangling
+    reported = {group[0].subject for group in groups}
+    if case.matrix.fabric and "libibverbs.so.1" in map(base, dangling):
+        reported |= {"libibverbs.so", "libibverbs.so.1"}  # by verbs-library
+
+    links_by_name: dict[str, list[Evidence]] = {}
+    for path, target in dangling.items():
+        if base(path) not in reported:
+            links_by_name.setdefault(base(path), []).append(line("link", f"{path} -> {target}"))
+
+    for name, links in links_by_name.items():
         yield finding(
-            name,
-            Outcome.WARN,
-            message,
-            links,
-            "Point it at the file that is there now, or delete it.",
+            subject=name,
+            outcome=Outcome.WARN,
+            message=(
+                f"{name} is a link that leads nowhere. "
+                "No entry point needs it, but linking or dlopen by that name would."
+            ),
+            evidence=links,
+            fix="Point it at the file that is there now, or delete it.",
         )
+
+
+def _describe_dangling_link(case: Case, group: list[Fault]) -> Description:
+    fault = group[0]
+    problem = fault.problem
+
+    link = next(path for path, state in problem.passed.items() if state == "dangling")
+    target = _find_link_target(case, base(link))
+    message = f"{fault.unmet_need}, and {link} leads to {target}, which does not exist."
+
+    if problem.better:
+        fix = f"Run: ln -sf {problem.better[0].path} {link}"
+    else:
+        fix = f"Reinstall the package that provides {problem.name}."
+
+    return message, search_evidence(case, problem), fix
+
+
+def _find_link_target(case: Case, name: str) -> str:
+    for path, target in case.facts.search_path.dangling.items():
+        if base(path) == name:
+            return target
+    return "nothing"
 
 
 @rule("ld-cache-stale", tags=[Tag.LOADING])
 def ld_cache_stale(case: Case) -> Iterator[Finding]:
     """/etc/ld.so.cache does not match the libraries that are installed.
 
-    Cause: Libraries were added, moved or removed after the last `ldconfig`, as `make install` and COPY do.
-    The loader reads only the cache, never /etc/ld.so.conf. This fails if an entry point needs such a library.
+    Cause: Libraries were added, moved or removed after the last `ldconfig`, as `make install` and
+    COPY do. The loader reads only the cache, never /etc/ld.so.conf. This fails if an entry point
+    needs such a library.
 
     Fix: Run `ldconfig` as the last step of the image's build.
     """
-
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
-        problem = group[0].problem
-        needs = f"{group[0].effect}: {base(problem.consumer)} needs {problem.name}"
-        if "uncached" in problem.passed.values():
-            return (
-                f"{needs}, which was installed after the last ldconfig.",
-                search_evidence(case, problem),
-                _LDCONFIG,
-            )
-        fix = f"Add {problem.better[0].folder} to /etc/ld.so.conf.d and run ldconfig."
-        return (
-            f"{needs}, which has moved since the last ldconfig.",
-            search_evidence(case, problem),
-            fix,
-        )
-
     groups = grouped(case, "ld-cache-stale")
-    yield from report(case, groups, wording)
-    amiss = case.facts.search_path
-    named = {
-        base(path)
-        for entry in case.entry_points
-        for problem in entry.problems
-        for path in problem.passed
-    }
-    evidence = [file_line("gone", path) for path in amiss.stale if base(path) not in named]
-    evidence += [file_line("uncached", path) for path in amiss.uncached]
-    if amiss.cache_error:
-        yield finding(
-            "/etc/ld.so.cache",
-            Outcome.WARN,
-            f"The loader ignores the cache: {amiss.cache_error}.",
-            (),
-            _LDCONFIG,
-        )
-    elif evidence and not groups:
+    yield from report(case, groups, _describe_stale_cache)
+
+    error = case.facts.search_path.cache_error
+    if error:
+        message = f"The loader ignores the cache: {error}."
+        yield finding(_CACHE, Outcome.WARN, message, fix=_RUN_LDCONFIG)
+        return
+
+    evidence = _list_cache_differences(case)[:_MAX_CACHE_LINES]
+    if evidence and not groups:
         message = "The cache is out of date, though no entry point depends on that."
-        yield finding("/etc/ld.so.cache", Outcome.WARN, message, evidence[:20], _LDCONFIG)
+        yield finding(_CACHE, Outcome.WARN, message, evidence=evidence, fix=_RUN_LDCONFIG)
+
+
+def _describe_stale_cache(case: Case, group: list[Fault]) -> Description:
+    fault = group[0]
+    problem = fault.problem
+
+    if "uncached" in problem.passed.values():
+        message = f"{fault.unmet_need}, which was installed after the last ldconfig."
+        fix = _RUN_LDCONFIG
+    else:
+        message = f"{fault.unmet_need}, which has moved since the last ldconfig."
+        fix = f"Add {problem.better[0].folder} to /etc/ld.so.conf.d and run ldconfig."
+
+    return message, search_evidence(case, problem), fix
+
+
+def _list_cache_differences(case: Case) -> list[Evidence]:
+    """Return a line for each library that the cache lacks, or lists though it is gone."""
+    search_path = case.facts.search_path
+
+    # The finding about a failed search already names the files that it passed over.
+    reported: set[str] = set()
+    for entry in case.entry_points:
+        for problem in entry.problems:
+            reported.update(map(base, problem.passed))
+
+    gone = [file_line("gone", path) for path in search_path.stale if base(path) not in reported]
+    uncached = [file_line("uncached", path) for path in search_path.uncached]
+    return gone + uncached
 
 
 @rule("empty-path-element", tags=[Tag.LOADING])
 def empty_path_element(case: Case) -> Iterator[Finding]:
     """LD_LIBRARY_PATH has an empty element, which means the working directory.
 
-    Cause: `LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH` while the variable was unset. It is nearly always harmless,
-    and fails only if an entry point takes a library from the working directory.
+    Cause: `LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH` while the variable was unset. It is nearly always
+    harmless, and fails only if an entry point takes a library from the working directory.
 
     Fix: Remove the stray colon. To append safely, write `/x${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}`.
     """
@@ -131,32 +144,40 @@ def empty_path_element(case: Case) -> Iterator[Finding]:
     elements = re.split("[:;]", value)
     if not value or all(elements):
         return
+
     cleaned = ":".join(filter(None, elements))
     fix = f"Set LD_LIBRARY_PATH={cleaned}" if cleaned else "Unset LD_LIBRARY_PATH."
-    found = [(entry, library.copy) for entry in case.entry_points for library in entry.libraries]
-    found += [
-        (entry, problem.provider)
-        for entry in case.entry_points
-        for problem in entry.problems
-        if problem.provider
-    ]
-    taken = {
-        copy: entry
-        for entry, copy in reversed(found)
-        if copy.via == "ld_library_path" and not copy.folder
-    }
-    evidence = [line("value", value), *copies(case.facts, (("loads", copy) for copy in taken))]
+
+    taken = _find_copies_from_workdir(case)
+    evidence = [line("value", value)]
+    evidence += copies(case.facts, [("loads", copy) for copy in taken])
+
     message = "LD_LIBRARY_PATH has an empty element, so the loader searches the working directory"
     if taken:
+        entry = next(iter(taken.values()))
         names = listed([base(copy.path) for copy in taken])
-        message += f", and {next(iter(taken.values())).label} takes {names} from {case.facts.system.workdir}."
-    result = finding(
-        "LD_LIBRARY_PATH",
-        Outcome.FAIL if taken else Outcome.WARN,
-        message + "." * (not taken),
-        evidence,
-        fix,
-    )
-    yield link_to_faults(
-        case, result, [fault for fault in faults(case) if fault.rule == "empty-path-element"]
-    )
+        outcome = Outcome.FAIL
+        message += f", and {entry.label} takes {names} from {case.facts.system.workdir}."
+    else:
+        outcome = Outcome.WARN
+        message += "."
+
+    result = finding("LD_LIBRARY_PATH", outcome, message, evidence=evidence, fix=fix)
+    group = [fault for fault in faults(case) if fault.rule == "empty-path-element"]
+    yield link_to_faults(case, result, group)
+
+
+def _find_copies_from_workdir(case: Case) -> dict[Copy, EntryPoint]:
+    """Return the copies found through an empty element, last first, each with its first user."""
+    uses = []
+    for entry in case.entry_points:
+        uses += [(library.copy, entry) for library in entry.libraries]
+    for entry in case.entry_points:
+        uses += [(problem.provider, entry) for problem in entry.problems if problem.provider]
+
+    taken = {}
+    for copy, entry in reversed(uses):
+        if copy.via == "ld_library_path" and not copy.folder:
+            taken[copy] = entry
+
+    return taken

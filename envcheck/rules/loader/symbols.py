@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envcheck.core.components.table import BY_NAME
-from envcheck.core.facts.loading import Copy, Library, Problem
+from envcheck.core.facts.loading import Copy, EntryPoint, Library, Problem
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.formats.mangling import is_python_symbol, readable
@@ -13,38 +13,54 @@ from envcheck.model.wording import base, copies, listed, prefer, titled, version
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
-from envcheck.rules.frameworks.built_against import older_than_built
-from envcheck.rules.loader.families import compare, split_families
-from envcheck.rules.loader.fault_findings import grouped, report
+from envcheck.rules.frameworks.built_against import find_outdated_libraries
+from envcheck.rules.loader.families import compare_versions, find_split_families
+from envcheck.rules.loader.fault_findings import Description, grouped, report
 from envcheck.rules.loader.faults import Fault, faults
 
+_MAX_MANGLED_NAMES = 3
 
-def lack(case: Case, fault: Fault) -> str:
-    """ "import torch will fail: libtorch_cuda.so needs ncclCommRegister, which NCCL 2.14.3 lacks." """
+
+def describe_lacking_symbols(case: Case, fault: Fault) -> str:
+    """Return the sentence that says which file needs which symbols, and what lacks them.
+
+    For example: "import torch will fail: libtorch_cuda.so needs ncclCommRegister, which
+    NCCL 2.14.3 lacks."
+    """
     problem = fault.problem
-    names = listed([readable(name) for name in problem.lacks], 2, problem.lacks_count)
-    lacking = (
-        f"{titled(case.facts, problem.provider.path)} lacks"
-        if problem.provider
-        else "no loaded library defines"
-    )
-    if _is_of_python(case, fault):
-        lacking = f"Python {case.facts.python and case.facts.python.version} lacks"
+    names = listed(list(map(readable, problem.lacks)), most=2, total=problem.lacks_count)
+
+    if problem.provider:
+        lacking = f"{titled(case.facts, problem.provider.path)} lacks"
+    elif case.facts.python and _needs_python_symbols(fault):
+        lacking = f"Python {case.facts.python.version} lacks"
+    else:
+        lacking = "no loaded library defines"
+
     return f"{fault.effect}: {base(problem.consumer)} needs {names}, which {lacking}."
 
 
-def _is_of_python(case: Case, fault: Fault) -> bool:
-    """Whether the symbols are those that the job's interpreter should supply."""
-    if case.facts.python is None or fault.entry.kind == "command" or fault.problem.provider:
+def _needs_python_symbols(fault: Fault) -> bool:
+    """Return whether the lacking symbols are those that the job's interpreter should supply."""
+    if fault.entry.kind == "command" or fault.problem.provider:
         return False
     return all(map(is_python_symbol, fault.problem.lacks))
 
 
 def lack_evidence(case: Case, problem: Problem) -> list[Evidence]:
-    rows = [("loads", problem.provider)] if problem.provider else []
-    rows += [("hidden", copy) for copy in problem.better]
-    mangled = [line("symbol", name) for name in problem.lacks[:3] if readable(name) != name]
-    return [*copies(case.facts, rows), file_line("needs it", problem.consumer), *mangled]
+    """Return the copy that lacks symbols, those that it hides, and the file that needs them."""
+    rows = [("hidden", copy) for copy in problem.better]
+    if problem.provider:
+        rows.insert(0, ("loads", problem.provider))
+
+    evidence = copies(case.facts, rows)
+    evidence.append(file_line("needs it", problem.consumer))
+
+    for name in problem.lacks[:_MAX_MANGLED_NAMES]:
+        if readable(name) != name:
+            evidence.append(line("symbol", name))
+
+    return evidence
 
 
 @rule("library-shadowed", tags=[Tag.LOADING], rests_on=failures_rest_on(*LOADER_VARIABLES))
@@ -52,50 +68,73 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
     """An older copy of a library hides the one that the job needs.
 
     Cause: The loader takes the first copy that it finds: one that is already loaded, then RPATH,
-    LD_LIBRARY_PATH, RUNPATH, ld.so.cache and the default folders. It fails if that copy lacks a symbol or a
-    symbol version, and warns if it merely is older than the copy that a package ships for itself.
+    LD_LIBRARY_PATH, RUNPATH, ld.so.cache and the default folders. It fails if that copy lacks a
+    symbol or a symbol version, and warns if it merely is older than the copy that a package ships
+    for itself.
 
     Fix: Remove the older copy, or the setting that puts it first. The finding names both.
     """
+    yield from report(case, grouped(case, "library-shadowed"), _describe_shadowed)
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
-        problem = group[0].problem
-        fix = prefer(problem.provider, problem.better[0]) if problem.provider else ""
-        return lack(case, group[0]), lack_evidence(case, problem), fix
+    reported_names = {fault.subject for fault in faults(case)}
+    reported_paths = {outdated.copy.path for outdated in find_outdated_libraries(case)}
+    for family in find_split_families(case):
+        reported_paths.update(family.members)
 
-    yield from report(case, grouped(case, "library-shadowed"), wording)
-    said = {fault.subject for fault in faults(case)}
-    split = {path for _, _, members in split_families(case) for path in members}
-    split |= {copy.path for *_, copy in older_than_built(case)}
     for entry in case.entry_points:
         for library in entry.libraries:
-            meant = _newer_and_meant(case.facts, library)
-            if meant and library.name not in said and library.copy.path not in split:
-                said.add(library.name)
-                older, newer = (
-                    titled(case.facts, library.copy.path),
-                    version_of(case.facts, meant.path),
-                )
-                message = (
-                    f"{entry.label} loads {older}, though {base(meant.owner)} comes with {newer}."
-                )
-                message += "" if entry.unknown or entry.problems else " Its symbols resolve."
-                evidence = copies(case.facts, [("loads", library.copy), ("hidden", meant)])
-                yield finding(
-                    library.name, Outcome.WARN, message, evidence, prefer(library.copy, meant)
-                )
+            if library.name in reported_names or library.copy.path in reported_paths:
+                continue
+
+            bundled = _find_newer_bundled_copy(case.facts, library)
+            if bundled:
+                reported_names.add(library.name)
+                yield _report_older_copy(case.facts, entry, library, bundled)
 
 
-def _newer_and_meant(facts: Facts, library: Library) -> Copy | None:
-    known = facts.installation(library.copy.path)
-    if (
-        not known
-        or not BY_NAME[known[0]].release_in_name
-        or library.copy.via not in ("ld_library_path", "preload")
-    ):
+def _describe_shadowed(case: Case, group: list[Fault]) -> Description:
+    fault = group[0]
+    problem = fault.problem
+
+    fix = prefer(problem.provider, problem.better[0]) if problem.provider else ""
+    return describe_lacking_symbols(case, fault), lack_evidence(case, problem), fix
+
+
+def _find_newer_bundled_copy(facts: Facts, library: Library) -> Copy | None:
+    """Return a newer copy that a package ships for itself, and that a setting hides."""
+    if library.copy.via not in ("ld_library_path", "preload"):
         return None
-    meant = (copy for copy in library.hidden if copy.via in ("rpath", "runpath"))
-    return next((copy for copy in meant if compare(facts, library.copy.path, copy.path) < 0), None)
+
+    owner = facts.installation(library.copy.path)
+    if owner is None:
+        return None
+
+    component, _ = owner
+    if not BY_NAME[component].release_in_name:
+        return None
+
+    for hidden in library.hidden:
+        is_bundled = hidden.via in ("rpath", "runpath")
+        if is_bundled and compare_versions(facts, library.copy.path, hidden.path) < 0:
+            return hidden
+    return None
+
+
+def _report_older_copy(facts: Facts, entry: EntryPoint, library: Library, bundled: Copy) -> Finding:
+    older = titled(facts, library.copy.path)
+    newer = version_of(facts, bundled.path)
+
+    message = f"{entry.label} loads {older}, though {base(bundled.owner)} comes with {newer}."
+    if not entry.unknown and not entry.problems:
+        message += " Its symbols resolve."
+
+    return finding(
+        subject=library.name,
+        outcome=Outcome.WARN,
+        message=message,
+        evidence=copies(facts, [("loads", library.copy), ("hidden", bundled)]),
+        fix=prefer(library.copy, bundled),
+    )
 
 
 @rule("symbol-version", tags=[Tag.LOADING])
@@ -105,68 +144,80 @@ def symbol_version(case: Case) -> Iterator[Finding]:
     Cause: It was built on a newer system, or with a newer compiler, than the target has.
 
     Fix: Use a newer base image or libstdc++, or a build for this one.
-    """
+    """  # noqa: E501 (the summary is one line)
+    yield from report(case, grouped(case, "symbol-version"), _describe_symbol_version)
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
-        problem = group[0].problem
-        newest = max(problem.lacks, key=lambda name: numbers(name.rpartition("_")[2]), default="")
-        evidence = lack_evidence(case, problem) + (
-            [line("has", f"up to {problem.detail}")] if problem.detail else []
-        )
-        upgrade = (
-            f"Use a base image with glibc {newest[6:]} or later"
-            if newest.startswith("GLIBC_")
-            else f"Install a {problem.name} that has {newest}"
-        )
-        return (
-            lack(case, group[0]),
-            evidence,
-            f"{upgrade}, or rebuild {base(problem.consumer)} on this image.",
-        )
 
-    yield from report(case, grouped(case, "symbol-version"), wording)
+def _describe_symbol_version(case: Case, group: list[Fault]) -> Description:
+    fault = group[0]
+    problem = fault.problem
+
+    evidence = lack_evidence(case, problem)
+    if problem.detail:
+        evidence.append(line("has", f"up to {problem.detail}"))
+
+    newest = max(problem.lacks, key=lambda name: numbers(name.rpartition("_")[2]), default="")
+    if newest.startswith("GLIBC_"):
+        upgrade = f"Use a base image with glibc {newest.removeprefix('GLIBC_')} or later"
+    else:
+        upgrade = f"Install a {problem.name} that has {newest}"
+
+    fix = f"{upgrade}, or rebuild {base(problem.consumer)} on this image."
+    return describe_lacking_symbols(case, fault), evidence, fix
 
 
 @rule("symbol-missing", tags=[Tag.LOADING])
 def symbol_missing(case: Case) -> Iterator[Finding]:
     """A file needs a symbol that nothing in its process defines.
 
-    Cause: It was built against another release of a library or of Python, or for the other C++ string ABI, or
-    was linked without a library that it needs.
+    Cause: It was built against another release of a library or of Python, or for the other C++
+    string ABI, or was linked without a library that it needs.
 
     Fix: Install the release that it was built against, or rebuild it against what is installed.
     """
+    yield from report(case, grouped(case, "symbol-missing"), _describe_missing_symbol)
 
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
-        problem, message = group[0].problem, lack(case, group[0])
-        rebuild = f"rebuild {base(problem.consumer)}"
-        if _is_of_python(case, group[0]):
-            fix = f"It was built for another Python. Reinstall it with the job's, or {rebuild} against that one."
-            return message, lack_evidence(case, problem), fix
-        if problem.string_abi:
-            return (
-                f"{message} {string_abi(problem)}",
-                lack_evidence(case, problem),
-                f"To match, {rebuild} with {abi_flag(problem)}.",
-            )
-        install = (
-            f"Install a {problem.name} that has it"
-            if problem.name
-            else "Install the release that it was built against"
+
+def _describe_missing_symbol(case: Case, group: list[Fault]) -> Description:
+    fault = group[0]
+    problem = fault.problem
+    message = describe_lacking_symbols(case, fault)
+    rebuild = f"rebuild {base(problem.consumer)}"
+
+    if case.facts.python and _needs_python_symbols(fault):
+        fix = (
+            "It was built for another Python. "
+            f"Reinstall it with the job's, or {rebuild} against that one."
         )
-        return (
-            message,
-            lack_evidence(case, problem),
-            f"{install}, or {rebuild} against what is installed.",
+    elif problem.string_abi:
+        message += f" {describe_string_abi(problem)}"
+        fix = f"To match, {rebuild} with {choose_abi_flag(problem)}."
+    elif problem.name:
+        fix = f"Install a {problem.name} that has it, or {rebuild} against what is installed."
+    else:
+        fix = (
+            "Install the release that it was built against, "
+            f"or {rebuild} against what is installed."
         )
 
-    yield from report(case, grouped(case, "symbol-missing"), wording)
+    return message, lack_evidence(case, problem), fix
 
 
-def string_abi(problem: Problem) -> str:
-    own, other = ("old", "C++11") if problem.string_abi == "old-abi" else ("C++11", "old")
-    return f"It uses the {own} std::string ABI, and the library that has the function uses the {other} one."
+def describe_string_abi(problem: Problem) -> str:
+    """Return the sentence that says which std::string the consumer and its provider use."""
+    if problem.string_abi == "old-abi":
+        consumer_abi, provider_abi = "old", "C++11"
+    else:
+        consumer_abi, provider_abi = "C++11", "old"
+
+    return (
+        f"It uses the {consumer_abi} std::string ABI, "
+        f"and the library that has the function uses the {provider_abi} one."
+    )
 
 
-def abi_flag(problem: Problem) -> str:
-    return f"-D_GLIBCXX_USE_CXX11_ABI={int(problem.string_abi == 'old-abi')}"
+def choose_abi_flag(problem: Problem) -> str:
+    """Return the compiler flag that gives the consumer the std::string of its provider."""
+    if problem.string_abi == "old-abi":
+        return "-D_GLIBCXX_USE_CXX11_ABI=1"
+    return "-D_GLIBCXX_USE_CXX11_ABI=0"

@@ -1,1 +1,1 @@
-"""Rules about the interpreter, imports and distributions."""
+"""Rules about the interpreter, imports, extensions, commands and distributions."""

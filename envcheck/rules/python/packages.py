@@ -9,95 +9,140 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.ecosystem import NUMPY_ABI
 from envcheck.model.case import Case
-from envcheck.model.unmet_requirements import Unmet, unmet_requirements
+from envcheck.model.unmet_requirements import UnmetRequirement, unmet_requirements
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.loader.faults import faults
+
+# A probe's answer that is an error about NumPy. The quoted name, as in "No module named 'numpy'",
+# does not count.
+_NUMPY_ERROR = re.compile(r"error: .*\bnumpy\b(?!')", re.IGNORECASE)
 
 
 @rule("python-requirement", tags=[Tag.INSTALLATION, Tag.IMPORTS])
 def python_requirement(case: Case) -> Iterator[Finding]:
     """A Python distribution's requirement is not met.
 
-    Cause: A later install replaced or removed what an earlier one needs. Only what the entry points and the
-    matrix's packages depend on is judged. Working images often have such conflicts, so this fails only when
-    an import fails because of one. At tier `static` that is known of a package that is gone and is imported without
-    condition, of JAX's jaxlib, and of a protobuf that is too old for TensorFlow.
+    Cause: A later install replaced or removed what an earlier one needs. Only what the entry points
+    and the matrix's packages depend on is judged. Working images often have such conflicts, so this
+    fails only when an import fails because of one. At tier `static` that is known of a package that
+    is gone and is imported without condition, of JAX's jaxlib, and of a protobuf that is too old
+    for TensorFlow.
 
     Fix: Install versions that fit together, best in one `pip install`.
     """
-    by_owner: dict[str, list[Unmet]] = {}
     failing = [fault for fault in faults(case) if fault.outcome is Outcome.FAIL]
+
+    by_owner: dict[str, list[UnmetRequirement]] = {}
     for unmet in unmet_requirements(case):
-        if not any(
-            unmet.is_behind(fault.entry, fault.problem) for fault in failing
-        ):  # which then names it
-            by_owner.setdefault(unmet.owner.name, []).append(unmet)
-    for name, group in by_owner.items():
-        broken = [(u, e) for u in group for e in case.of_kind("import") if u.stops(e)]
-        first = broken[0][0] if broken else group[0]
-        there = (
-            f"{first.installed.version} is installed" if first.installed else "it is not installed"
-        )
-        message = f"{name} {first.owner.version} requires {first.wanted}, but {there}."
-        evidence = [line("requires", f"{u.wanted}, has {u.has}") for u in group]
-        evidence += [line("error", entry.probe.error) for _, entry in broken[:1] if entry.probe]
-        wanted = " ".join(f"'{unmet.wanted}'" for unmet in group)
-        fix = f"Run pip install {wanted}, or install a {name} that fits what is there."
-        if broken:
-            verb = "fails" if broken[0][1].probe else "will fail"
-            message = f"{listed(list(dict.fromkeys(entry.label for _, entry in broken)))} {verb}: {message}"
-        fails = any(case.relies_on(entry) for _, entry in broken)
-        explained = [
-            e.label for u in group for e in case.of_kind("import") if u.explains_import(case, e)
-        ]
-        outcome = Outcome.FAIL if fails else Outcome.WARN
-        packages = [canonicalize_name(unmet.requirement.name) for unmet in group]
-        yield finding(name, outcome, message, evidence, fix, explains=explained, packages=packages)
+        if any(unmet.explains_problem(fault.entry, fault.problem) for fault in failing):
+            continue  # the finding for that fault names it
+        by_owner.setdefault(unmet.owner.name, []).append(unmet)
+
+    for owner, group in by_owner.items():
+        yield _report_unmet(case, owner, group)
 
 
-def _numpy_complaint(case: Case, entry: EntryPoint) -> str:
-    """What shows that an import has code for another NumPy; empty if nothing does."""
-    probe, python = entry.probe, case.facts.python
-    if python is None or python.distribution("numpy") is None:
-        return ""
-    if probe is None or probe.result in ("driver", "slow"):
-        return next((f"{path} was compiled against NumPy 1" for path in entry.numpy1), "")
-    said = (
-        text.strip()
-        for text in f"{probe.error}\n{probe.stderr}".splitlines()
-        if NUMPY_ABI.search(text)
+def _report_unmet(case: Case, owner: str, group: list[UnmetRequirement]) -> Finding:
+    """Return the finding for the unmet requirements of one distribution."""
+    culprits = []
+    stopped = []
+    explained = []
+    for unmet in group:
+        for entry in case.of_kind("import"):
+            if unmet.stops_import(entry):
+                culprits.append(unmet)
+                stopped.append(entry)
+            if unmet.explains_import(case, entry):
+                explained.append(entry.label)
+
+    evidence = [
+        line("requires", f"{unmet.wanted}, has {unmet.installed_version}") for unmet in group
+    ]
+    if stopped and stopped[0].probe:
+        evidence.append(line("error", stopped[0].probe.error))
+
+    if stopped:
+        message = f"{_describe_stopped_imports(stopped)}: {_describe_unmet(culprits[0])}"
+    else:
+        message = _describe_unmet(group[0])
+
+    wanted = " ".join(f"'{unmet.wanted}'" for unmet in group)
+    return finding(
+        subject=owner,
+        outcome=Outcome.FAIL if any(map(case.relies_on, stopped)) else Outcome.WARN,
+        message=message,
+        evidence=evidence,
+        fix=f"Run pip install {wanted}, or install a {owner} that fits what is there.",
+        explains=explained,
+        packages=[canonicalize_name(unmet.requirement.name) for unmet in group],
     )
-    answer = probe.answers.get("numpy", "")
-    return next(said, answer if re.match(r"error: .*\bnumpy\b(?!')", answer, re.I) else "")
+
+
+def _describe_stopped_imports(stopped: list[EntryPoint]) -> str:
+    labels = listed(list(dict.fromkeys(entry.label for entry in stopped)))
+    if stopped[0].probe:
+        return f"{labels} fails"
+    return f"{labels} will fail"
+
+
+def _describe_unmet(unmet: UnmetRequirement) -> str:
+    requires = f"{unmet.owner.name} {unmet.owner.version} requires {unmet.wanted}"
+    if unmet.installed:
+        return f"{requires}, but {unmet.installed.version} is installed."
+    return f"{requires}, but it is not installed."
 
 
 @rule("numpy-abi", tags=[Tag.IMPORTS])
 def numpy_abi(case: Case) -> Iterator[Finding]:
     """A module was compiled for another NumPy than the one installed.
 
-    Cause: Modules built against NumPy 1 do not work with NumPy 2, and few of them say so in their metadata.
-    Some print a warning, finish the import, and fail at the first array.
+    Cause: Modules built against NumPy 1 do not work with NumPy 2, and few of them say so in their
+    metadata. Some print a warning, finish the import, and fail at the first array.
 
     Fix: Install `numpy<2`, or upgrade the module.
     """
-    affected = {
-        entry.label: said
-        for entry in case.of_kind("import")
-        if (said := _numpy_complaint(case, entry))
-    }
     numpy = case.facts.python.distribution("numpy") if case.facts.python else None
-    if affected and numpy:
-        message = f"{listed(list(affected))} loads code that was compiled for another NumPy than {numpy.version}."
-        other = "a newer numpy" if numpy.version.startswith("1.") else "'numpy<2'"
-        fix = f"Install {other}, or a build of the module for NumPy {numpy.version}."
-        yield finding(
-            "numpy",
-            Outcome.FAIL,
-            message,
-            [line("cause", said) for said in dict.fromkeys(affected.values())],
-            fix,
-            explains=affected,
-            paths=[path for entry in case.of_kind("import") for path in entry.numpy1],
-        )
+    if numpy is None:
+        return
+
+    sign_by_import = {}
+    paths: list[str] = []
+    for entry in case.of_kind("import"):
+        paths += entry.numpy1
+        sign = _find_sign_of_other_numpy(entry)
+        if sign:
+            sign_by_import[entry.label] = sign
+
+    if not sign_by_import:
+        return
+
+    labels = listed(list(sign_by_import))
+    other_numpy = "a newer numpy" if numpy.version.startswith("1.") else "'numpy<2'"
+
+    yield finding(
+        subject="numpy",
+        outcome=Outcome.FAIL,
+        message=f"{labels} loads code that was compiled for another NumPy than {numpy.version}.",
+        evidence=[line("cause", sign) for sign in dict.fromkeys(sign_by_import.values())],
+        fix=f"Install {other_numpy}, or a build of the module for NumPy {numpy.version}.",
+        explains=sign_by_import,
+        paths=paths,
+    )
+
+
+def _find_sign_of_other_numpy(entry: EntryPoint) -> str:
+    """Return what shows that an import has code for another NumPy, or nothing."""
+    probe = entry.probe
+    if probe is None or probe.result in ("driver", "slow"):
+        if entry.numpy1:
+            return f"{entry.numpy1[0]} was compiled against NumPy 1"
+        return ""
+
+    for text in f"{probe.error}\n{probe.stderr}".splitlines():
+        if NUMPY_ABI.search(text):
+            return text.strip()
+
+    answer = probe.answers.get("numpy", "")
+    return answer if _NUMPY_ERROR.match(answer) else ""

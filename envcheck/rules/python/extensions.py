@@ -1,0 +1,64 @@
+"""The verdict on the extensions that a package loads late, where no other rule reports them."""
+
+from collections.abc import Iterator
+
+from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.findings import Finding, Outcome, line
+from envcheck.model.case import Case
+from envcheck.model.wording import count, listed
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.problems import is_absent
+
+
+@rule("python-extension")
+def python_extension(case: Case) -> Iterator[Finding]:
+    """Native extensions that a package loads late resolve, or are for a feature that is not installed.
+
+    Cause: A passing import says nothing of the extensions that load at first use. Each one that
+    links the GPU or MPI stack, and each one of a declared package, is resolved after its framework.
+    One whose library is installed in no version is skipped; any other fault is reported by the rule
+    for its cause.
+
+    Fix: If the job needs a skipped extension, install its library, and add its module to `imports`.
+    """  # noqa: E501 (the summary is one line)
+    extensions_by_package: dict[str, list[EntryPoint]] = {}
+    for entry in case.of_kind("extension"):
+        extensions_by_package.setdefault(entry.package, []).append(entry)
+
+    all_skipped = list(filter(_is_for_absent_feature, faults(case)))
+
+    for package, extensions in extensions_by_package.items():
+        doubts = [entry.unknown for entry in extensions if entry.unknown]
+        skipped = [fault for fault in all_skipped if fault.entry in extensions]
+
+        if doubts:
+            message = f"The extensions of {package} could not be judged: {doubts[0]}."
+            fix = "Add their modules to `imports`, and run with --tier exec."
+            yield finding(package, Outcome.UNKNOWN, message, fix=fix)
+        elif skipped:
+            yield _report_skipped(package, skipped)
+        elif not any(entry.problems for entry in extensions):
+            message = f"{count(len(extensions), 'late extension')} of {package} can load."
+            yield finding(package, Outcome.PASS, message)
+
+
+def _is_for_absent_feature(fault: Fault) -> bool:
+    return fault.outcome is Outcome.SKIP and is_absent(fault.problem)
+
+
+def _report_skipped(package: str, skipped: list[Fault]) -> Finding:
+    libraries = []
+    extensions = set()
+    evidence = []
+    for fault in skipped:
+        libraries.append(fault.problem.name)
+        extensions.add(fault.entry.name)
+        evidence.append(line("needs", f"{fault.problem.name} for {fault.entry.name}"))
+
+    number = count(len(extensions), "optional extension")
+    names = listed(list(dict.fromkeys(libraries)))
+    message = f"{number} of {package} cannot load without {names}, which no package here provides."
+
+    fix = "If the job uses that feature, install the library."
+    return finding(package, Outcome.SKIP, message, evidence=evidence, fix=fix)

@@ -1,0 +1,195 @@
+"""The verdict on each import, where no other rule has named the cause."""
+
+from collections.abc import Iterator
+
+from envcheck.core.engine import Causes
+from envcheck.core.facts.loading import EntryPoint, Obstacle
+from envcheck.core.findings import Finding, Outcome, file_line, line
+from envcheck.core.frameworks.registry import BY_MODULE
+from envcheck.model.case import Case
+from envcheck.model.wording import count, listed
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
+from envcheck.rules.loader.fault_findings import explains_import
+from envcheck.rules.loader.faults import faults
+from envcheck.rules.python.entry_points import find_obstacle, report_not_gathered, report_obstacle
+from envcheck.rules.python.exits import has_own_unclean_exit, report_unclean_exit
+from envcheck.rules.python.probes import describe_failure, frame_lines, report_slow, stderr_lines
+
+_MAX_ERROR_LINES = 8
+
+
+@rule(
+    "python-import",
+    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi", "amdsmi-binding"],
+    tags=[Tag.IMPORTS],
+    rests_on=failures_rest_on(*PYTHON_VARIABLES),
+)
+def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
+    """A module cannot be imported.
+
+    Cause: It is not installed for the job's Python, or only as a file that this Python cannot
+    import. Or importing it raises an exception, crashes, exits or hangs, or its process crashes or
+    fails at exit. Each import runs in a process of its own. One that stops only because there is no
+    GPU driver is judged from its files, unless `accelerator` is "none". A package that was merely
+    discovered, and fails for a reason of its own, is a warning. One that is still loading at
+    `--timeout`, or waiting for a CPU, is `unknown`, and stops the run where a hang would.
+
+    Fix: The finding gives the error and the line that was running. Where the cause is a library or
+    a requirement, that rule reports it instead.
+    """
+    # Imports that fail in the same way share a finding.
+    failures: dict[tuple[object, ...], list[EntryPoint]] = {}
+
+    for entry in case.of_kind("import"):
+        obstacle = find_obstacle(case, entry)
+        failed = case.failed_probe(entry)
+
+        if obstacle is not None:
+            yield report_obstacle(case, obstacle)
+        elif _is_not_installed(entry):
+            if not _is_stdlib_reported_missing(case):
+                yield _report_not_installed(case, entry)
+        elif has_own_unclean_exit(case, entry):
+            yield report_unclean_exit(case, entry)
+        elif entry.probe is not None and entry.probe.result == "slow":
+            yield report_slow(entry.name, entry.label, entry.probe, blocks=case.relies_on(entry))
+        elif causes.explain(entry.label) or _is_a_consequence(case, entry):
+            continue
+        elif failed is None:
+            yield _report_no_failure(case, entry)
+        else:
+            waivers = case.matrix.waivers_of("python-import", entry.name)
+            key = (waivers, failed.result, failed.error, failed.frames[-1:])
+            failures.setdefault(key, []).append(entry)
+
+    for group in failures.values():
+        yield _report_failure(case, group)
+
+    yield from report_not_gathered(case, "import", case.declared_imports)
+
+
+def _is_not_installed(entry: EntryPoint) -> bool:
+    probe = entry.probe
+
+    # A framework's name may import as a namespace package, so there the files decide.
+    if probe is None or (probe.result == "ok" and entry.name in BY_MODULE):
+        return entry.path is None and not entry.unknown
+
+    return f"{entry.name}.".startswith(f"{probe.missing_module}.")
+
+
+def _is_stdlib_reported_missing(case: Case) -> bool:
+    """Return whether python-interpreter fails, unwaived, because there is no standard library."""
+    if case.matrix.waivers_of("python-interpreter", "python"):
+        return False
+    return any(fault.problem.obstacle is Obstacle.NO_STDLIB for fault in faults(case))
+
+
+def _is_a_consequence(case: Case, entry: EntryPoint) -> bool:
+    """Return whether an import stops at an earlier import's obstacle, or at a driver file.
+
+    The host replaces the driver's files.
+    """
+    candidates = [
+        fault for fault in faults(case) if fault.rule in ("python-import", "driver-files")
+    ]
+    return any(explains_import(case, fault, entry) for fault in candidates)
+
+
+def _report_not_installed(case: Case, entry: EntryPoint) -> Finding:
+    python = case.facts.python
+    evidence = [file_line("found", path) for path in entry.near]
+
+    if python is None:
+        absence = f"{entry.name} cannot be imported: no Python is on PATH"
+        fix = "Put the job's Python on PATH, or name it with --python."
+    else:
+        absence = f"{entry.name} is not installed for {python.path} (Python {python.version})"
+        evidence.append(line("sys.path", listed(python.sys_path, most=8)))
+        fix = f"Install it with {python.path} -m pip."
+        if entry.near:
+            fix += (
+                " Or, if the job runs the Python that has it, "
+                "put that one first on PATH or name it with --python."
+            )
+
+    if case.facts.unapplied and entry.near:
+        message = (
+            f"{absence}, but the ENTRYPOINT, which was not applied, "
+            "may activate the copy that was found."
+        )
+        return finding(
+            entry.name, Outcome.UNKNOWN, message, evidence=evidence, fix=fix, declared=True
+        )
+
+    message = f"{absence}.{case.matrix.note(entry.name)}"
+    return finding(
+        entry.name, Outcome.FAIL, message, evidence=evidence, fix=fix, variables=["PATH"]
+    )
+
+
+def _report_no_failure(case: Case, entry: EntryPoint) -> Finding:
+    """Return the verdict on an import that worked, was not run, or stopped at the GPU driver."""
+    probe = entry.probe
+    if probe is not None and probe.result == "ok":
+        return finding(entry.name, Outcome.PASS, f"{entry.label} works.")
+    if entry.unknown:
+        return _report_unjudged(case, entry)
+
+    if entry.libraries:
+        state = f"its {count(len(entry.libraries), 'library resolves', 'libraries resolve')}"
+    else:
+        state = "it is installed"
+
+    if probe is None:
+        return finding(entry.name, Outcome.PASS, f"{entry.name} was not imported; {state}.")
+
+    return finding(
+        subject=entry.name,
+        outcome=Outcome.SKIP,
+        message=(
+            f"{entry.label} stops for want of a GPU driver, "
+            f"so it was judged from its files: {state}."
+        ),
+        evidence=[line("error", probe.error)],
+        fix="To run it, use a node with a GPU.",
+    )
+
+
+def _report_unjudged(case: Case, entry: EntryPoint) -> Finding:
+    if entry.probe is None:
+        fix = "Run with --tier exec, which tries it."
+    else:
+        fix = "Run envcheck on a node with a GPU."
+
+    message = f"{entry.label} could not be judged from its files: {entry.unknown}."
+    return finding(entry.name, Outcome.UNKNOWN, message, fix=fix, declared=case.declares(entry))
+
+
+def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
+    """Return one finding for imports that fail alike, under the first that the job relies on."""
+    entry = next(filter(case.relies_on, group), group[0])
+    probe = entry.probe
+    assert probe is not None
+
+    behavior, fix = describe_failure(case, entry, probe)
+
+    # The error's first line is in the message.
+    error_lines = probe.error.splitlines()[1:_MAX_ERROR_LINES]
+    evidence = frame_lines(probe.frames)
+    evidence += [line("error", text) for text in error_lines if text.strip()]
+    evidence += stderr_lines(probe)
+
+    others = [other.label for other in group if other is not entry]
+    if others:
+        evidence.append(line("also", listed(others, most=5)))
+
+    return finding(
+        subject=entry.name,
+        outcome=Outcome.FAIL if case.relies_on(entry) else Outcome.WARN,
+        message=f"{entry.label} {behavior}{case.matrix.note(entry.name)}",
+        evidence=evidence,
+        fix=fix,
+    )

@@ -1,0 +1,116 @@
+"""How findings speak of an import, or a start of Python, that was really run."""
+
+from collections.abc import Sequence
+
+from envcheck.core.facts.loading import EntryPoint, Probe
+from envcheck.core.findings import Evidence, Finding, Outcome, line
+from envcheck.model.case import Case
+from envcheck.rules.engine.define import finding
+
+_MAX_FRAMES = 4
+_MAX_STDERR_LINES = 6
+
+_FIX_BY_SIGNAL = {
+    "SIGILL": (
+        "Install a build for this CPU: "
+        "this one uses instructions that the CPU, or its emulator, lacks."
+    ),
+    "SIGKILL": (
+        "Give the container more memory: the kernel ends a process this way when it runs out."
+    ),
+    "SIGBUS": (
+        "Reinstall the package: this is how a library file that is cut short shows. "
+        "A full /dev/shm does too."
+    ),
+}
+
+
+def frame_lines(frames: Sequence[str]) -> list[Evidence]:
+    """Return a line for each of the innermost frames of a traceback."""
+    evidence = []
+    for frame in frames[-_MAX_FRAMES:]:
+        path = frame.rpartition(":")[0]  # a frame reads "file:line in function"
+        evidence.append(line("at", frame, paths=[path]))
+
+    return evidence
+
+
+def stderr_lines(probe: Probe, *, keep_blank: bool = False) -> list[Evidence]:
+    """Return the last lines that a probe wrote to stderr."""
+    last_lines = probe.stderr.strip().splitlines()[-_MAX_STDERR_LINES:]
+    return [line("stderr", text) for text in last_lines if keep_blank or text.strip()]
+
+
+def python_command(case: Case) -> str:
+    """Return how the user runs the job's Python."""
+    return case.facts.python.path if case.facts.python else "python"
+
+
+def report_slow(subject: str, label: str, probe: Probe, *, blocks: bool) -> Finding:
+    """Return the `unknown` for a probe that ran out of time while it was still making progress."""
+    return finding(
+        subject=subject,
+        outcome=Outcome.UNKNOWN,
+        message=f"{label} is slow, so whether it works is not known: {probe.error}.",
+        evidence=frame_lines(probe.frames),
+        fix="Raise --timeout, or run envcheck on a machine that is less busy.",
+        declared=blocks,
+    )
+
+
+def describe_failure(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, str]:
+    """Return what a failed probe does, as a sentence without its subject, and the fix."""
+    error = probe.error.partition("\n")[0].removesuffix(".")
+    where = _describe_location(probe)
+    command = _command_to_reproduce(case, entry)
+
+    if probe.result == "crash":
+        fix = f"Reinstall the native code that this line loads. To debug it: gdb --args {command}"
+        return f"crashes with {error}{where}.", _FIX_BY_SIGNAL.get(error, fix)
+
+    if probe.result == "hang":
+        fix = (
+            "Keep the import from waiting on the network, a lock or a device. "
+            "If it is only slow, raise --timeout."
+        )
+        return f"hangs{where}: {error}.", fix
+
+    if probe.result == "exit":
+        fix = f"Mend what its last output names. To see all of it: {command}"
+        return f"ends the process ({error}){where}.", fix
+
+    if probe.result == "driver":
+        fix = "Install a build for the CPU, or declare the accelerator that the hosts have."
+        return f'needs a GPU driver, and the matrix says accelerator = "none": {error}{where}.', fix
+
+    if probe.result == "error":
+        fix = "Check the interpreter's path and permissions, and that WORKDIR exists."
+        return f"cannot be started: {error}.", fix
+
+    return f"raises {error}{where}.", _advise_on_exception(entry, probe, command)
+
+
+def _describe_location(probe: Probe) -> str:
+    """Return " in file:line" for the innermost frame, or nothing if there is none."""
+    if not probe.frames:
+        return ""
+
+    location = probe.frames[-1].rpartition(" in ")[0]
+    return f" in {location}"
+
+
+def _command_to_reproduce(case: Case, entry: EntryPoint) -> str:
+    if entry.kind == "import":
+        return f"{python_command(case)} -X faulthandler -c 'import {entry.name}'"
+    return f"{python_command(case)} -v -c pass"
+
+
+def _advise_on_exception(entry: EntryPoint, probe: Probe, command: str) -> str:
+    if probe.error.startswith("PermissionError"):
+        return "Make that path readable by the job's user: chmod -R a+rX"
+    if probe.missing_module:
+        return f"Install the package that provides {probe.missing_module}."
+    return (
+        f"Mend what the error names, or reinstall {entry.package}. "
+        f"For the whole traceback: {command}"
+    )
