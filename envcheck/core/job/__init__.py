@@ -1,1 +1,1 @@
-"""How the job starts: ENTRYPOINT, CMD, %environment, and the scripts and commands that they run."""
+"""How the job starts: ENTRYPOINT, CMD, %environment, and the scripts and commands they run."""

@@ -1,4 +1,7 @@
-"""Commands as entry points: those that the plan names, launchers, and the image's own if it is of the GPU stack."""
+"""Commands as entry points.
+
+They are those that the plan names, launchers, and the image's own if it is of the GPU stack.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,8 @@ from envcheck.core.job.execution import CannotStart, find_program, find_unusable
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.simulation import LoadSimulation
 
-_OFF_PATH = (
+# Where a command that is not on PATH may be installed
+_USUAL_BIN_DIRECTORIES = (
     "opt/*/bin",
     "opt/*/*/bin",
     "opt/*/envs/*/bin",
@@ -27,37 +31,52 @@ _OFF_PATH = (
 
 
 def replay_commands(context: TargetContext, default: LoadSimulation) -> Iterator[EntryPoint]:
-    origins: dict[str, Origin] = dict.fromkeys(_discover(context), "discovered")
-    origins.update({name: "declared" for name in context.plan.commands if name not in origins})
+    """Yield an entry point for each command, with what the loader would do to start it."""
+    origins: dict[str, Origin] = dict.fromkeys(_discover_commands(context), "discovered")
+    for name in context.plan.commands:
+        origins.setdefault(name, "declared")
+
     for name, origin in origins.items():
         entry = EntryPoint(name, "command", origin)
         try:
-            yield _replay(context, default, entry)
+            yield _simulate_start(context, default, entry)
         except (ElfError, Unreadable) as error:
             yield replace(entry, unknown=str(error))
 
 
-def _discover(context: TargetContext) -> list[str]:
+def _discover_commands(context: TargetContext) -> list[str]:
     names: list[str] = []
     with context.looking("libraries"):
-        names += filter(context.which, LAUNCHERS)
+        for name in LAUNCHERS:
+            if context.which(name):
+                names.append(name)
+
         # Even if no launcher is declared, so that saved facts serve a matrix that declares one.
         if set(names) & set(THROUGH_SSH) and context.which("ssh"):
             names.append("ssh")
-        for name in (*context.launch.entrypoint[:1], *context.launch.cmd[:1]):
-            binary = context.binaries.get(context.which(name) or "/")
-            if binary and (
-                any(map(STACK_LIBRARIES.match, binary.elf.needed))
-                or {".nv_fatbin", ".hip_fatbin"} & set(binary.sections)
-            ):
-                names.append(name)
+
+        for argv in (context.launch.entrypoint, context.launch.cmd):
+            if argv and _is_gpu_program(context, argv[0]):
+                names.append(argv[0])
+
     return names
 
 
-def _replay(context: TargetContext, default: LoadSimulation, entry: EntryPoint) -> EntryPoint:
+def _is_gpu_program(context: TargetContext, name: str) -> bool:
+    binary = context.binaries.get(context.which(name) or "/")
+    if not binary:
+        return False
+    if any(map(STACK_LIBRARIES.match, binary.elf.needed)):
+        return True
+    return ".nv_fatbin" in binary.sections or ".hip_fatbin" in binary.sections
+
+
+def _simulate_start(
+    context: TargetContext, default: LoadSimulation, entry: EntryPoint
+) -> EntryPoint:
     path = context.which(entry.name) or find_unusable(context, entry.name)
     if path is None:
-        return replace(entry, near=tuple(_near(context, entry.name)))
+        return replace(entry, near=_find_off_path(context, entry.name))
 
     entry = replace(entry, path=path)
     try:
@@ -67,32 +86,42 @@ def _replay(context: TargetContext, default: LoadSimulation, entry: EntryPoint) 
     except ElfError as error:
         return replace(entry, unknown=str(error))
 
-    replay = default.another(program)
-    replay.open_parts()
-    successor = _successor(context, program)
-    if successor is not None:
-        replay.fail(*default.another(successor).problems)
-    return replay.entry(entry)
+    simulation = default.another(program)
+    simulation.open_parts()
+
+    prterun = _find_prterun(context, program)
+    if prterun is not None:
+        simulation.fail(*default.another(prterun).problems)
+
+    return simulation.entry(entry)
 
 
-def _successor(context: TargetContext, program: Binary) -> Binary | None:
-    """Open MPI 5's mpirun becomes prterun, which has libraries of its own (ompi/tools/mpirun/main.c)."""
-    if program.name not in ("mpirun", "mpiexec", "mpirun.openmpi") or not program.search(
-        rb"no-prterun-found"
-    ):
+def _find_prterun(context: TargetContext, program: Binary) -> Binary | None:
+    """Return the prterun that this program becomes, if it is Open MPI 5's mpirun.
+
+    prterun has libraries of its own. See ompi/tools/mpirun/main.c.
+    """
+    if program.name not in ("mpirun", "mpiexec", "mpirun.openmpi"):
         return None
-    folders = [posixpath.dirname(program.path), *context.path_folders()]
-    return context.binaries.get(
-        context.which(context.env.get("OMPI_PRTERUN", "prterun"), folders) or "/"
-    )
+    if not program.search(rb"no-prterun-found"):
+        return None
+
+    directories = [posixpath.dirname(program.path), *context.path_folders()]
+    path = context.which(context.env.get("OMPI_PRTERUN", "prterun"), directories)
+    return context.binaries.get(path or "/")
 
 
-def _near(context: TargetContext, name: str) -> Iterator[str]:
-    for folder in _OFF_PATH if "/" not in name else ():
+def _find_off_path(context: TargetContext, name: str) -> tuple[str, ...]:
+    """Return the files of this name in the directories where programs are often installed."""
+    if "/" in name:
+        return ()
+
+    paths = []
+    for pattern in _USUAL_BIN_DIRECTORIES:
         with context.looking("versions"):
-            yield from (
-                path
-                for place in context.tree.glob("/", folder)
-                for path in [f"{place}/{name}"]
-                if context.tree.is_file(path)
-            )
+            for directory in context.tree.glob("/", pattern):
+                path = f"{directory}/{name}"
+                if context.tree.is_file(path):
+                    paths.append(path)
+
+    return tuple(paths)

@@ -1,6 +1,8 @@
-"""What the kernel does when asked to run a file: through which scripts it gets to a program, or why it does not.
+"""What the kernel does when it is asked to run a file.
 
-The first line of a script is read as Linux reads it (fs/binfmt_script.c), and `env` as GNU coreutils reads its words.
+It gets to a program, perhaps through scripts, or it fails for a reason that the files show. The
+first line of a script is read as Linux reads it (fs/binfmt_script.c), and the arguments of `env`
+as GNU coreutils reads them.
 """
 
 from __future__ import annotations
@@ -19,7 +21,8 @@ from envcheck.core.formats.file_kinds import HEAD, foreign_system, is_lfs_pointe
 from envcheck.core.loader.binaries import Binary
 
 MAX_SCRIPTS = 5  # in one execve; a sixth gives ELOOP
-MAX_LINE = 256  # BINPRM_BUF_SIZE
+MAX_SHEBANG = 256  # BINPRM_BUF_SIZE
+
 _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 # These take a carriage return for part of an option. Perl does not.
 _STRICT_INTERPRETERS = re.compile(r"python[\d.t]*|(ba|da|a|k|z)?sh")
@@ -27,9 +30,16 @@ _STRICT_INTERPRETERS = re.compile(r"python[\d.t]*|(ba|da|a|k|z)?sh")
 _EXEC_LINE = re.compile(
     rb"""#!/bin/sh\n'''exec' (?:"(/[^"$`\n]+)"|'(/[^'\n]+)'|(/[^\s"'$`]+)) "\$0" """
 )
-_ENV_VALUED_OPTIONS = ("-u", "--unset", "-C", "--chdir", "-a", "--argv0")
+_ENV_VALUE_OPTIONS = ("-u", "--unset", "-C", "--chdir", "-a", "--argv0")
+_ENV_SPLIT_OPTION = re.compile(r"-[iv]*S|--split-string=")
+
+# Fields of the ELF header
+_ELF_CLASS = slice(4, 5)
+_ELF_MACHINE = slice(18, 20)
+_ELF_ENTRY = slice(24, 32)
+_ELF_CLASS_32 = b"\1"
 # The ELF machine of the 32-bit programs that each 64-bit CPU may also run
-_NARROW_MACHINES = {"x86_64": 3, "aarch64": 40}
+_32_BIT_MACHINES = {"x86_64": 3, "aarch64": 40}
 
 
 class CannotStart(Exception):
@@ -45,36 +55,40 @@ def find_program(context: TargetContext, command: str) -> Binary:
 
     Raises CannotStart, Unreadable, or ElfError for a program that may run and cannot be parsed.
     """
-    path, scripts = command, 0
-    seen: set[str] = set()
+    path = command
+    script_count = 0  # in the current execve
+    visited: set[str] = set()
+
     while True:
         head = _read_executable(context, command, path)
         if not head.startswith(b"#!"):
             return _load_program(context, command, path, head)
 
-        scripts += 1
-        if scripts > MAX_SCRIPTS or path in seen:
+        script_count += 1
+        if script_count > MAX_SCRIPTS or path in visited:
             raise CannotStart(obstructed(Obstacle.NESTED_SCRIPTS, command, path))
-        seen.add(path)
+        visited.add(path)
 
         path, is_new_exec = _find_interpreter(context, command, path, head)
         if is_new_exec:
-            scripts = 0
+            script_count = 0
 
 
 def find_unusable(
-    context: TargetContext, name: str, folders: list[str] | None = None
+    context: TargetContext, name: str, directories: list[str] | None = None
 ) -> str | None:
-    """Return a file of this name that a search of PATH passes over, such as one that is not executable."""
+    """Return a file of this name that a search of PATH skips, such as a non-executable one."""
     if "/" in name:
         paths = [absolute(name, context.launch.workdir)]
     else:
-        paths = [posixpath.join(folder, name) for folder in folders or context.path_folders()]
+        directories = directories or context.path_folders()
+        paths = [posixpath.join(directory, name) for directory in directories]
 
     for path in paths:
         with contextlib.suppress(Unreadable):  # `which` has already raised this, where it matters
             if context.tree.lstat(path) is not None:
                 return path
+
     return None
 
 
@@ -98,72 +112,78 @@ def _read_executable(context: TargetContext, command: str, path: str) -> bytes:
 def _find_interpreter(
     context: TargetContext, command: str, script: str, head: bytes
 ) -> tuple[str, bool]:
-    """Return the file that runs a script, and whether `env` or a shell starts it with an execve of its own."""
-    line = re.split(rb"[\n\0]", head[2:MAX_LINE])[0]
+    """Return the file that runs a script, and whether it is started with a new execve.
+
+    That is so where `env` or a shell starts it.
+    """
+    line = re.split(rb"[\n\0]", head[2:MAX_SHEBANG])[0]
     words = re.split(r"[ \t]+", _decode(line).strip(" \t"), maxsplit=1)
-    name, argument = words[0], "".join(words[1:])
+    name = words[0]
+    argument = words[1] if len(words) > 1 else ""
 
     if not name:
         raise CannotStart(obstructed(Obstacle.NO_SHEBANG, command, script))
-    if len(line) == MAX_LINE - 2 and not re.search(rb"\S[ \t]", line):
+    if len(line) == MAX_SHEBANG - 2 and not re.search(rb"\S[ \t]", line):
         raise CannotStart(obstructed(Obstacle.LONG_SHEBANG, command, script))
 
     # The kernel does not search PATH: `#!python3` names a file in the working directory.
     interpreter = absolute(name, context.launch.workdir)
     if not context.tree.real(interpreter):
-        raise CannotStart(_absent(command, script, name, shown=interpreter))
+        raise CannotStart(_missing_interpreter(command, script, name, shown=interpreter))
     if argument.endswith("\r") and _STRICT_INTERPRETERS.fullmatch(posixpath.basename(name)):
         raise CannotStart(obstructed(Obstacle.CARRIAGE_RETURN, command, script))
 
     if posixpath.basename(name) == "env":
-        env = _load_program(
-            context, command, interpreter, _read_executable(context, command, interpreter)
-        )
-        return _find_through_env(context, command, script, env, argument), True
+        env_head = _read_executable(context, command, interpreter)
+        env = _load_program(context, command, interpreter, env_head)
+        program = _find_through_env(context, command, script, env=env, argument=argument)
+        return program, True
 
     exec_line = _EXEC_LINE.match(head)
     if exec_line:
         python = _decode(b"".join(exec_line.groups(b"")))
         if not context.tree.real(python):
-            raise CannotStart(_absent(command, script, python))
+            raise CannotStart(_missing_interpreter(command, script, python))
         return python, True
 
     return interpreter, False
 
 
 def _find_through_env(
-    context: TargetContext, command: str, script: str, env: Binary, argument: str
+    context: TargetContext, command: str, script: str, *, env: Binary, argument: str
 ) -> str:
-    """Return the program that `env` starts. It gets the rest of the line as one word, unless -S splits that."""
-    split = re.match(r"-[iv]*S|--split-string=", argument)
-    if split and not env.search(rb"split-string"):
+    """Return the program that `env` starts.
+
+    It gets the rest of the line as one word, unless -S splits that.
+    """
+    split_option = _ENV_SPLIT_OPTION.match(argument)
+    if split_option and not env.search(rb"split-string"):
         raise CannotStart(obstructed(Obstacle.ENV_CANNOT_SPLIT, command, script, env.path))
 
     variables = dict(context.env)
-    if split:
-        name = _read_split_string(argument[split.end() :], variables)
+    if split_option:
+        name = _read_split_string(argument[split_option.end() :], variables)
     elif argument.startswith("-") or "=" in argument:
         name = ""
     else:
         name = argument
 
-    folders = [
-        absolute(folder, context.launch.workdir)
-        for folder in variables.get("PATH", "/bin:/usr/bin").split(":")
-    ]
-    program = (
-        context.which(name, folders) or find_unusable(context, name, folders) if name else None
-    )
+    if not name:
+        raise CannotStart(obstructed(Obstacle.ENV_ARGUMENTS, command, script, argument))
+
+    search_path = variables.get("PATH", "/bin:/usr/bin").split(":")
+    directories = [absolute(directory, context.launch.workdir) for directory in search_path]
+    program = context.which(name, directories) or find_unusable(context, name, directories)
     if program is not None and context.tree.real(program):
         return program
 
-    if not name or (not split and re.search(r"[ \t]", name)):
+    if not split_option and re.search(r"[ \t]", name):
         raise CannotStart(obstructed(Obstacle.ENV_ARGUMENTS, command, script, argument))
-    raise CannotStart(_absent(command, script, name))
+    raise CannotStart(_missing_interpreter(command, script, name))
 
 
 def _read_split_string(text: str, variables: dict[str, str]) -> str:
-    """Return the program that the string of `env -S` names, and apply its assignments to `variables`."""
+    """Return the program that `env -S TEXT` names, and apply its assignments to `variables`."""
     try:
         words = shlex.split(text.replace("\\_", " "), comments=True)
     except ValueError:  # an open quote, which env refuses too
@@ -171,7 +191,7 @@ def _read_split_string(text: str, variables: dict[str, str]) -> str:
 
     expanded = iter([Template(word).safe_substitute(variables) for word in words])
     for word in expanded:
-        if word in _ENV_VALUED_OPTIONS:
+        if word in _ENV_VALUE_OPTIONS:
             next(expanded, None)
         elif word in ("-", "-i", "--ignore-environment"):
             variables.clear()
@@ -182,10 +202,11 @@ def _read_split_string(text: str, variables: dict[str, str]) -> str:
             variables[key] = value
         else:
             return word
+
     return ""
 
 
-def _absent(command: str, script: str, name: str, shown: str = "") -> Problem:
+def _missing_interpreter(command: str, script: str, name: str, shown: str = "") -> Problem:
     """Return the problem of a script whose interpreter does not exist."""
     if name.endswith("\r"):
         return obstructed(Obstacle.CARRIAGE_RETURN, command, script)
@@ -193,7 +214,7 @@ def _absent(command: str, script: str, name: str, shown: str = "") -> Problem:
 
 
 def _load_program(context: TargetContext, command: str, path: str, head: bytes) -> Binary:
-    """Return a file that is no script as a program, if it is one for this system."""
+    """Return a file that is not a script as a program, if it is one for this system."""
     if not head.startswith(MAGIC):
         raise CannotStart(_identify_other_file(command, path, head))
 
@@ -205,25 +226,32 @@ def _load_program(context: TargetContext, command: str, path: str, head: bytes) 
     except ElfError as error:
         if _may_run_in_32_bits(context, head, system.machine):
             raise ElfError(f"{path} is a 32-bit program") from None
-        name = posixpath.basename(command)
-        raise CannotStart(
-            Problem("invalid", path, name, Copy(path, "path"), detail=str(error))
-        ) from None
 
-    # Some shared objects do run: those that name a loader, and those that need none, as ld.so itself.
-    has_entry_point = any(head[24:32])
+        problem = Problem(
+            kind="invalid",
+            consumer=path,
+            name=posixpath.basename(command),
+            provider=Copy(path, "path"),
+            detail=str(error),
+        )
+        raise CannotStart(problem) from None
+
+    # Some shared objects do run: those that name a loader, and those that need none, such as ld.so.
+    has_entry_point = any(head[_ELF_ENTRY])
     if not program.elf.interpreter and (program.elf.needed or not has_entry_point):
         raise CannotStart(obstructed(Obstacle.SHARED_LIBRARY, command, path))
     return program
 
 
 def _may_run_in_32_bits(context: TargetContext, head: bytes, machine: str) -> bool:
-    """Whether an ELF file is for the 32-bit form of this CPU, and has the loader that it names."""
-    is_narrow = head[4:5] == b"\1" and int.from_bytes(
-        head[18:20], "little"
-    ) == _NARROW_MACHINES.get(machine)
+    """Return whether an ELF file is for the 32-bit form of this CPU, and its loader exists."""
+    if head[_ELF_CLASS] != _ELF_CLASS_32:
+        return False
+    if int.from_bytes(head[_ELF_MACHINE], "little") != _32_BIT_MACHINES.get(machine):
+        return False
+
     loader = re.search(rb"/lib/ld-[\w.-]+", head)
-    return is_narrow and (loader is None or context.tree.is_file(_decode(loader.group())))
+    return loader is None or context.tree.is_file(_decode(loader.group()))
 
 
 def _identify_other_file(command: str, path: str, head: bytes) -> Problem:

@@ -1,7 +1,7 @@
-"""The variables that `apptainer exec` takes from the scripts of /.singularity.d/env, with nothing run.
+"""The variables that `apptainer exec` takes from the scripts of /.singularity.d/env.
 
-Plain assignments, `export` and `unset` are worked out. Every other line is shell code: it is named, and what
-it does is at best guessed.
+Nothing is run. Plain assignments, `export` and `unset` are worked out. Every other line is shell
+code: it is reported, and what it does is at best guessed.
 """
 
 from __future__ import annotations
@@ -14,216 +14,302 @@ from typing import Mapping, NamedTuple
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.entrypoint import read_statement
 from envcheck.core.job.shell import ALWAYS, MAYBE, Script, Statement
-from envcheck.core.job.tokens import LITERAL_DOLLAR, after_group
+from envcheck.core.job.tokens import LITERAL_DOLLAR, skip_group
 from envcheck.core.plan import DOCKER_PATH, Launch
 from envcheck.core.redaction import Redactor
 from envcheck.core.subjects.apptainer.data import ENV_FOLDER, LIBS_FOLDER
 
 HOME = "/tmp/home"  # stands for the caller's, which is never the image's
-MAX_SHOWN = 20
-MAX_SCRIPT = 1 << 20
-_FROM_DOCKER = ("10-docker2singularity.sh", "10-docker.sh")
-_INERT = ("95-apps.sh", "99-runtimevars.sh")  # Apptainer's own, for --app and APPTAINERENV_*
-_WORD = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)(.*))?", re.DOTALL | re.ASCII)
-_NAME = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
-_BRACES = re.compile(r"\$\{([A-Za-z_]\w*)(?:(:?)([-+])(.*))?\}", re.DOTALL | re.ASCII)
-_CODE = re.compile(r"`|\$[(\d@*#?$!-]")
+MAX_SCRIPT_SIZE = 1 << 20
+MAX_SHOWN_LINES = 20
+MAX_SHOWN_LENGTH = 300
+MAX_GUESSED_LINES = 200
+# Linux starts no program with a longer variable (MAX_ARG_STRLEN), and a few lines can double one
+# for ever.
+MAX_VALUE_LENGTH = 128 << 10
+
+_DOCKER_SCRIPTS = ("10-docker2singularity.sh", "10-docker.sh")
+# Apptainer's own, for --app and APPTAINERENV_*
+_IGNORED_SCRIPTS = ("95-apps.sh", "99-runtimevars.sh")
+
+# NAME, NAME=value or NAME+=value
+_SETTING = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)(.*))?", re.DOTALL | re.ASCII)
+_BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
+# ${NAME}, ${NAME:-word} or ${NAME:+word}, with or without the colon
+_BRACED_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?:(:?)([-+])(.*))?\}", re.DOTALL | re.ASCII)
+# A command substitution, or a special parameter such as $1 or $$
+_DYNAMIC_EXPANSION = re.compile(r"`|\$[(\d@*#?$!-]")
+
 _SETTERS = ("export", "unset")
-# Any other bare command may be a builtin or a function, such as `source`, `conda` or `module`, which sets anything.
+# Any other bare command may be a builtin or a function, such as `source`, `conda` or `module`,
+# which can set any variable.
 _SETS_NOTHING = re.compile(
     r".*/.*|echo|printf|cat|mkdir|touch|ln|rm|cp|chmod|ulimit|umask|true|:|exit|return"
 )
 
 
 class Exports(NamedTuple):
+    """What the scripts export, and how far that can be trusted."""
+
     env: dict[str, str]
-    code: tuple[str, ...]
+    code: tuple[str, ...]  # the lines that need a shell
     guessed: frozenset[str]  # the variables that the code sets, and those that are made from them
-    settled: (
-        frozenset[str] | None
-    )  # after code that may set any variable, those that are known again
+    # After code that may set any variable, those that are known again. None without such code.
+    known_again: frozenset[str] | None
 
     def is_known(self, name: str) -> bool:
-        return name not in self.guessed and (self.settled is None or name in self.settled)
+        if name in self.guessed:
+            return False
+        return self.known_again is None or name in self.known_again
 
 
-class _NotPlain(Exception):
-    """It takes a shell to tell."""
+class _NeedsShell(Exception):
+    """Only a shell can tell what a statement does."""
 
 
 def read_scripts(tree: FileSystem) -> dict[str, str]:
-    """The scripts' texts, by name. Raises Unreadable."""
+    """Return the texts of the scripts, by name. Raises Unreadable."""
     paths = tree.glob(ENV_FOLDER, "[!.]*.sh")
-    return {posixpath.basename(path): _script(tree, path) for path in paths}
+    return {posixpath.basename(path): _read_script(tree, path) for path in paths}
 
 
-def _script(tree: FileSystem, path: str) -> str:
-    """One that is too large stands as a line that takes a shell, so what it sets is not known."""
+def _read_script(tree: FileSystem, path: str) -> str:
     node = tree.stat(path)
-    return (
-        f"source {shlex.quote(path)}"
-        if node and node.size > MAX_SCRIPT
-        else tree.text(path, MAX_SCRIPT) or ""
-    )
+    if node and node.size > MAX_SCRIPT_SIZE:
+        # This line needs a shell, so what the script sets counts as unknown.
+        return f"source {shlex.quote(path)}"
+    return tree.text(path, MAX_SCRIPT_SIZE) or ""
 
 
 def read_exports(scripts: Mapping[str, str], tree: FileSystem | None = None) -> Exports:
-    """With a tree, lines such as `conda activate` are followed as far as they can be."""
-    shell = _Shell(tree)
+    """Return what the scripts export.
+
+    With a file system, lines such as `conda activate` are followed as far as they can be.
+    """
+    shell = _StaticShell(tree)
     for name in sorted(scripts):
         if name == "90-environment.sh" and "PATH" not in shell.variables:
             shell.export("PATH", DOCKER_PATH)
+
         if name == "99-base.sh":
-            shell.export(
-                "LD_LIBRARY_PATH", with_host_libraries(shell.variables.get("LD_LIBRARY_PATH", ""))
-            )
-        elif name not in _INERT:
-            shell.read(f"{ENV_FOLDER}/{name}", scripts[name])
-        if name in _FROM_DOCKER:
-            folders = shell.variables["PATH"].split(":") if shell.variables.get("PATH") else []
-            shell.export(
-                "PATH", ":".join(folders + [f for f in DOCKER_PATH.split(":") if f not in folders])
-            )
-    env = {name: value for name, value in shell.variables.items() if name in shell.exported}
-    code = tuple(Redactor(env).command(line)[:300] for line in shell.code[:MAX_SHOWN])
-    settled = None if shell.settled is None else frozenset(shell.settled)
-    return Exports({"PATH": DOCKER_PATH, **env}, code, frozenset(shell.guessed), settled)
+            library_path = shell.variables.get("LD_LIBRARY_PATH", "")
+            shell.export("LD_LIBRARY_PATH", with_host_libraries(library_path))
+        elif name not in _IGNORED_SCRIPTS:
+            shell.read_script(f"{ENV_FOLDER}/{name}", scripts[name])
+
+        if name in _DOCKER_SCRIPTS:
+            shell.export("PATH", _with_default_directories(shell.variables.get("PATH", "")))
+
+    return shell.exports()
 
 
 def with_host_libraries(library_path: str) -> str:
+    """Return a value of LD_LIBRARY_PATH with the directory that --nv and --rocm fill."""
     return f"{library_path}:{LIBS_FOLDER}" if library_path else LIBS_FOLDER
 
 
-class _Shell:
+def _with_default_directories(path: str) -> str:
+    """Return a value of PATH with those of the default directories that it lacks."""
+    if not path:
+        return DOCKER_PATH
+
+    directories = path.split(":")
+    missing = [directory for directory in DOCKER_PATH.split(":") if directory not in directories]
+    return ":".join(directories + missing)
+
+
+class _StaticShell:
+    """Works out assignments without running anything, and tracks which values are uncertain."""
+
     def __init__(self, tree: FileSystem | None) -> None:
         self.variables = {"HOME": HOME}
-        self.exported = {"HOME"}
-        self.code: list[str] = []
-        self.guessed: set[str] = set()
-        self.settled: set[str] | None = None
-        self._may_have_ended = False
+        self._exported = {"HOME"}
+        self._code: list[str] = []
+        self._guessed: set[str] = set()
+        self._known_again: set[str] | None = None
+        self._script_may_have_ended = False
         self._tree = tree
+
+    def exports(self) -> Exports:
+        env = {name: value for name, value in self.variables.items() if name in self._exported}
+        shown_lines = self._code[:MAX_SHOWN_LINES]
+
+        return Exports(
+            env={"PATH": DOCKER_PATH, **env},
+            code=tuple(Redactor(env).command(line)[:MAX_SHOWN_LENGTH] for line in shown_lines),
+            guessed=frozenset(self._guessed),
+            known_again=None if self._known_again is None else frozenset(self._known_again),
+        )
 
     def export(self, name: str, value: str) -> None:
         self.variables[name] = value
-        self.exported.add(name)
+        self._exported.add(name)
 
-    def read(self, path: str, text: str) -> None:
-        self._may_have_ended = False
-        for statement in _statements(text):
+    def read_script(self, path: str, text: str) -> None:
+        self._script_may_have_ended = False
+
+        for statement in _parse_statements(text):
             try:
-                self._plain(statement)
-            except (_NotPlain, RecursionError):
-                self.code.append(
-                    f"{path}: {' '.join(Redactor().words(statement.words))}".replace(
-                        LITERAL_DOLLAR, "$"
-                    )
-                )
-                self._doubt(statement.words)
-                self._guess(statement)
+                self._apply_plain_statement(statement)
+            except (_NeedsShell, RecursionError):
+                line = " ".join(Redactor().words(statement.words))
+                self._code.append(f"{path}: {line}".replace(LITERAL_DOLLAR, "$"))
+                self._mark_uncertain(statement.words)
+                self._guess_effect(statement)
 
-    def _plain(self, statement: Statement) -> None:
-        verb = statement.words[0] if statement.words[0] in _SETTERS else ""
-        words = [_WORD.fullmatch(word) for word in statement.words[bool(verb) :]]
-        settings = [word.groups() for word in words if word and (verb or word.group(2))]
-        if statement.reach != ALWAYS or len(settings) != len(words):
-            raise _NotPlain
-        for name, operator, value in settings:
-            if verb == "unset":
+    def _apply_plain_statement(self, statement: Statement) -> None:
+        """Apply assignments, an `export` or an `unset`. Raise _NeedsShell for anything else."""
+        setter, words = _split_setter(statement.words)
+        settings, other_words = _split_settings(setter, words)
+        if statement.reach != ALWAYS or other_words:
+            raise _NeedsShell
+
+        for setting in settings:
+            name, operator, value = setting.groups("")
+            if setter == "unset":
                 self.variables.pop(name, None)
-                self.exported.discard(name)
+                self._exported.discard(name)
             elif operator:
-                before = self.variables.get(name, "") if operator == "+=" else ""
-                self.variables[name] = before + self._expand(re.sub(r"^~(?=/|$)", "$HOME", value))
-            if verb == "export":
-                self.exported.add(name)
-            if operator or verb == "unset":
-                self._settle(
-                    name, re.findall(r"\$\{?(\w+)", value or "") + [name] * (operator == "+=")
-                )
+                expanded = self._expand(re.sub(r"^~(?=/|$)", "$HOME", value))
+                if operator == "+=":
+                    expanded = self.variables.get(name, "") + expanded
+                self.variables[name] = expanded
 
-    def _settle(self, name: str, made_from: list[str]) -> None:
-        if self._may_have_ended or self.guessed.intersection(made_from):
-            self.guessed.add(name)
+            if setter == "export":
+                self._exported.add(name)
+
+            if operator or setter == "unset":
+                made_from = re.findall(r"\$\{?(\w+)", value)
+                if operator == "+=":
+                    made_from.append(name)
+                self._update_certainty(name, made_from)
+
+    def _update_certainty(self, name: str, made_from: list[str]) -> None:
+        """Make a variable that was just set as certain as those that its value is made from."""
+        if self._script_may_have_ended or self._guessed.intersection(made_from):
+            self._guessed.add(name)
             return
-        self.guessed.discard(name)
-        if self.settled is not None:
-            self.settled = (
-                self.settled | {name}
-                if self.settled.issuperset(made_from)
-                else self.settled - {name}
-            )
 
-    def _doubt(self, words: list[str]) -> None:
-        """Take note of what a line of code may change."""
-        is_setter = words[0] in _SETTERS
-        matches = [(word, _WORD.fullmatch(word)) for word in words[is_setter:]]
-        others = [word for word, match in matches if not (match and (is_setter or match.group(2)))]
-        if is_setter or not others:
-            self.guessed.update(match.group(1) for _, match in matches if match)
-        if others and (is_setter or not _SETS_NOTHING.fullmatch(others[0])):
-            self.settled = set()
-        self._may_have_ended = self._may_have_ended or others[:1] in (["return"], ["exit"])
+        self._guessed.discard(name)
+        if self._known_again is None:
+            return
 
-    def _expand(self, text: str, raw: bool = False) -> str:
-        """`raw` text stands inside ${...}, and still has its quotes and backslashes."""
-        result, at = [], 0
-        while at < len(text):
-            name = _NAME.match(text, at)
-            if raw and text[at] == "\\" and text[at + 1 : at + 2] in '"$`\\':
-                piece, end = text[at + 1 : at + 2], at + 2
-            elif _CODE.match(text, at):
-                raise _NotPlain
-            elif text.startswith("${", at):
-                end = after_group(text, at + 2)
-                piece = self._braces(text[at:end])
-            elif name:
-                piece, end = self.variables.get(name.group(1), ""), name.end()
+        if self._known_again.issuperset(made_from):
+            self._known_again.add(name)
+        else:
+            self._known_again.discard(name)
+
+    def _mark_uncertain(self, words: list[str]) -> None:
+        """Take note of the variables that a line of code may change."""
+        setter, words = _split_setter(words)
+        settings, other_words = _split_settings(setter, words)
+
+        if setter or not other_words:
+            for setting in settings:
+                self._guessed.add(setting.group(1))
+        if not other_words:
+            return
+
+        command = other_words[0]
+        if setter or not _SETS_NOTHING.fullmatch(command):
+            self._known_again = set()
+        if command in ("return", "exit"):
+            self._script_may_have_ended = True
+
+    def _expand(self, text: str, *, in_braces: bool = False) -> str:
+        """Return a text with its variables put in.
+
+        A text inside ${...} still has its quotes and backslashes.
+        """
+        pieces = []
+        position = 0
+        while position < len(text):
+            char = text[position]
+            next_char = text[position + 1 : position + 2]
+            variable = _BARE_VARIABLE.match(text, position)
+
+            if in_braces and char == "\\" and next_char in '"$`\\':
+                pieces.append(next_char)
+                position += 2
+            elif _DYNAMIC_EXPANSION.match(text, position):
+                raise _NeedsShell
+            elif text.startswith("${", position):
+                end = skip_group(text, position + 2)
+                pieces.append(self._expand_braces(text[position:end]))
+                position = end
+            elif variable:
+                pieces.append(self.variables.get(variable.group(1), ""))
+                position = variable.end()
+            elif in_braces and char == '"':
+                position += 1
             else:
-                piece, end = (
-                    "" if raw and text[at] == '"' else text[at].replace(LITERAL_DOLLAR, "$"),
-                    at + 1,
-                )
-            result.append(piece)
-            at = end
-        return _bounded("".join(result))
+                pieces.append(char.replace(LITERAL_DOLLAR, "$"))
+                position += 1
 
-    def _braces(self, text: str) -> str:
-        match = _BRACES.fullmatch(text)
+        expanded = "".join(pieces)
+        if len(expanded) > MAX_VALUE_LENGTH:
+            raise _NeedsShell
+        return expanded
+
+    def _expand_braces(self, text: str) -> str:
+        match = _BRACED_VARIABLE.fullmatch(text)
         if match is None or "\\\\" in text:  # Apptainer 1.4 takes a second round of backslashes off
-            raise _NotPlain
-        name, colon, sign, other = match.groups()
-        is_set = bool(self.variables.get(name)) if colon else name in self.variables
-        if sign and is_set == (sign == "+"):
-            return self._expand(other, raw=True)
-        return "" if sign == "+" else self.variables.get(name, "")
+            raise _NeedsShell
 
-    def _guess(self, statement: Statement) -> None:
-        if self._tree is None or len(self.code) > 10 * MAX_SHOWN:
+        name, colon, sign, word = match.groups()
+        value = self.variables.get(name, "")
+        is_set = bool(value) if colon else name in self.variables
+
+        if (sign == "+" and is_set) or (sign == "-" and not is_set):
+            return self._expand(word, in_braces=True)
+        return value
+
+    def _guess_effect(self, statement: Statement) -> None:
+        """Apply what a line of code seems to do, such as putting a conda environment on PATH."""
+        if self._tree is None or len(self._code) > MAX_GUESSED_LINES:
             return
+
         variables, python = read_statement(self._tree, Launch("image", self.variables), statement)
         for name, value in variables.items():
-            if value != self.variables.get(name) and not re.search("[`]|[$][(]", value):
-                with_unset = re.sub(r"\$\{[^}]*\}|\$\w+", "", value)
-                self.export(name, with_unset)
-        folder, path = posixpath.dirname(python or ""), self.variables.get("PATH", DOCKER_PATH)
-        if folder and path.split(":")[0] != folder:
-            self.export("PATH", f"{folder}:{path}")
+            has_substitution = "`" in value or "$(" in value
+            if value != self.variables.get(name) and not has_substitution:
+                without_unset_variables = re.sub(r"\$\{[^}]*\}|\$\w+", "", value)
+                self.export(name, without_unset_variables)
+
+        bin_directory = posixpath.dirname(python or "")
+        path = self.variables.get("PATH", DOCKER_PATH)
+        if bin_directory and path.split(":")[0] != bin_directory:
+            self.export("PATH", f"{bin_directory}:{path}")
 
 
-def _statements(text: str) -> list[Statement]:
-    """An open quote or bracket swallows the line that is added here."""
+def _parse_statements(text: str) -> list[Statement]:
+    # A line is added as a sentinel. An open quote or bracket swallows it.
     try:
         statements = Script(text + "\n\nexport").statements
     except RecursionError:
         statements = []
+
     if statements[-1:] == [Statement(["export"], ALWAYS)]:
         return statements[:-1]
     return [Statement(["(a quote, bracket or block is never closed)"], MAYBE)]
 
 
-def _bounded(value: str) -> str:
-    """Linux starts no program with a longer variable (MAX_ARG_STRLEN), and a few lines can double one for ever."""
-    if len(value) > 128 << 10:
-        raise _NotPlain
-    return value
+def _split_setter(words: list[str]) -> tuple[str, list[str]]:
+    """Return a statement's `export` or `unset`, if it has one, and its other words."""
+    if words[0] in _SETTERS:
+        return words[0], words[1:]
+    return "", words
+
+
+def _split_settings(setter: str, words: list[str]) -> tuple[list[re.Match[str]], list[str]]:
+    """Return the words that set a variable, and the others. A bare name counts after a setter."""
+    settings = []
+    other_words = []
+    for word in words:
+        match = _SETTING.fullmatch(word)
+        if match and (setter or match.group(2)):
+            settings.append(match)
+        else:
+            other_words.append(word)
+
+    return settings, other_words

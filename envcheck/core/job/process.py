@@ -8,59 +8,88 @@ from typing import NamedTuple
 from envcheck.core.job import programs
 
 _INITS = (*programs.INITS, "init")
-_WAITING = (*programs.SHELLS, *programs.WRAPPERS, "su")
+_WAITS_FOR_CHILD = (*programs.SHELLS, *programs.WRAPPERS, "su")
+
+# Indexes among the fields of /proc/PID/stat that follow the command's name. See proc(5).
+_STATE = 0
+_PARENT = 1
+_START_TIME = 19
 
 
-class Process(NamedTuple):
+class MainProcess(NamedTuple):
     env: dict[str, str]
     workdir: str
     is_shell: bool  # /proc shows what a process started with, not what a shell has exported since
 
 
-def main_process() -> Process:
-    """Process 1, or what it runs if it is an init, a shell or a wrapper. Raises OSError."""
-    children, pid = _children(), 1
-    while pid in children:
-        names = _names(pid)
-        if names[0] in _INITS:
-            pid = children[pid][0]  # later children are orphans that it adopted
-        elif names[0] in _WAITING or (
-            names[0].startswith("python") and names[1] in programs.WRAPPERS
-        ):
-            pid = children[pid][-1]  # earlier children run in the background
-        else:
-            break
-    env = parse_environ(_read(pid, "environ"))
-    return Process(env, os.readlink(f"/proc/{pid}/cwd"), _names(pid)[0] in programs.SHELLS)
+def read_main_process() -> MainProcess:
+    """Return process 1, or what it runs if it is an init, a shell or a wrapper. Raises OSError."""
+    pid = _find_main_pid()
+    env = parse_environ(_read_proc_file(pid, "environ"))
+    workdir = os.readlink(f"/proc/{pid}/cwd")
+    program, _ = _read_program_and_script(pid)
+    return MainProcess(env, workdir, is_shell=program in programs.SHELLS)
 
 
 def parse_environ(data: bytes) -> dict[str, str]:
-    pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0"))
-    return {name: value for name, equals, value in pairs if name and equals}
+    """Return the variables in the contents of /proc/PID/environ."""
+    env = {}
+    for entry in data.split(b"\0"):
+        name, equals, value = os.fsdecode(entry).partition("=")
+        if name and equals:
+            env[name] = value
+
+    return env
 
 
-def _children() -> dict[int, list[int]]:
-    """The living children of each process, oldest first."""
-    found = []
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+def _find_main_pid() -> int:
+    children = _list_children()
+
+    pid = 1
+    while pid in children:
+        program, script = _read_program_and_script(pid)
+        is_python_wrapper = program.startswith("python") and script in programs.WRAPPERS
+
+        if program in _INITS:
+            pid = children[pid][0]  # later children are orphans that it adopted
+        elif program in _WAITS_FOR_CHILD or is_python_wrapper:
+            pid = children[pid][-1]  # earlier children run in the background
+        else:
+            break
+
+    return pid
+
+
+def _list_children() -> dict[int, list[int]]:
+    """Return the living children of each process, oldest first."""
+    processes = []
+    for name in os.listdir("/proc"):
+        if not name.isdigit():
+            continue
+
+        pid = int(name)
         try:
-            fields = _read(pid, "stat").rpartition(b")")[2].split()  # proc(5), from field 3 on
+            fields = _read_proc_file(pid, "stat").rpartition(b")")[2].split()
         except OSError:  # it has ended
             continue
-        if fields and fields[0] != b"Z":
-            found.append((int(fields[19]), pid, int(fields[1])))
+
+        if fields and fields[_STATE] != b"Z":
+            processes.append((int(fields[_START_TIME]), pid, int(fields[_PARENT])))
+
     children: dict[int, list[int]] = {}
-    for _, pid, parent in sorted(found):
+    for _, pid, parent in sorted(processes):
         children.setdefault(parent, []).append(pid)
     return children
 
 
-def _names(pid: int) -> list[str]:
-    """The file names of a process's first two arguments."""
-    words = [*os.fsdecode(_read(pid, "cmdline")).split("\0"), ""][:2]
-    return [os.path.basename(word).lstrip("-") for word in words]
+def _read_program_and_script(pid: int) -> tuple[str, str]:
+    """Return the file names in the first two words of a command line, without leading dashes."""
+    cmdline = os.fsdecode(_read_proc_file(pid, "cmdline"))
+    program, _, arguments = cmdline.partition("\0")
+    script = arguments.partition("\0")[0]
+    return os.path.basename(program).lstrip("-"), os.path.basename(script).lstrip("-")
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read_proc_file(pid: int, name: str) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()

@@ -1,4 +1,7 @@
-"""What the programs that entrypoints call are known to do. A new wrapper is one row of `WRAPPERS`."""
+"""What the programs that entrypoints call are known to do.
+
+A new wrapper is one row of `WRAPPERS`.
+"""
 
 from __future__ import annotations
 
@@ -12,24 +15,32 @@ from envcheck.core.frameworks.registry import FRAMEWORKS
 class Wrapper(NamedTuple):
     """A program that runs the command which follows its own arguments."""
 
-    valued: tuple[str, ...] = ()  # options that take the next word
+    value_options: tuple[str, ...] = ()  # options that take the next word
     operands: int = 0  # words between the options and the command
-    verb: str = ""  # the subcommand, for a manager of environments
+    subcommand: str = ""  # only a manager of environments has one
 
 
-_CONDA = Wrapper(
-    ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-a", "-e"), verb="run"
-)
-_INIT = Wrapper(("-p", "-e", "-r", "--rewrite"))
+class WrappedCommand(NamedTuple):
+    """The command line of a wrapper, taken apart."""
+
+    options: dict[str, str]  # the wrapper's own
+    argv: list[str]  # what it runs
+
+
 INITS = ("tini", "tini-static", "docker-init", "podman-init", "dumb-init", "catatonit")
 CONDAS = ("conda", "mamba", "micromamba")
+
+_INIT = Wrapper(("-p", "-e", "-r", "--rewrite"))
+_CONDA = Wrapper(
+    ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-a", "-e"), subcommand="run"
+)
 WRAPPERS = {
     **dict.fromkeys(INITS, _INIT),
     **dict.fromkeys(CONDAS, _CONDA),
-    "pixi": Wrapper(("-e", "--environment", "--manifest-path"), verb="run"),
-    "pipenv": Wrapper(verb="run"),
-    "poetry": Wrapper(verb="run"),
-    "uv": Wrapper(("--project", "--directory", "--python", "--extra", "--group"), verb="run"),
+    "pixi": Wrapper(("-e", "--environment", "--manifest-path"), subcommand="run"),
+    "pipenv": Wrapper(subcommand="run"),
+    "poetry": Wrapper(subcommand="run"),
+    "uv": Wrapper(("--project", "--directory", "--python", "--extra", "--group"), subcommand="run"),
     "busybox": Wrapper(),
     "command": Wrapper(),
     "env": Wrapper(("-u", "--unset", "-C", "--chdir")),
@@ -45,63 +56,79 @@ WRAPPERS = {
     "sudo": Wrapper(("-u", "--user", "-g", "--group")),
     "time": Wrapper(),
 }
+
 USER_SWITCHERS = ("chroot", "doas", "fixuid", "gosu", "runuser", "setpriv", "su", "su-exec", "sudo")
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 # These may be given the arguments, and run none of them.
 PRINTERS = ("echo", "printf", "logger", ":", "true", "which", "type", "getopt", "getopts")
-SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/etc/init.d")
-_LAUNCHER = re.compile(
-    r"deepspeed|accelerate|mpi(run|exec).*|srun|ray|jupyter.*|uvicorn|gunicorn|streamlit|supervisord|.*\.py|"
+SYSTEM_DIRECTORIES = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/etc/init.d")
+
+_WORKLOAD = re.compile(
+    r"deepspeed|accelerate|mpi(run|exec).*|srun|ray"
+    r"|jupyter.*|uvicorn|gunicorn|streamlit|supervisord|.*\.py|"
     + "|".join(program for framework in FRAMEWORKS for program in framework.programs)
 )
 _INTERPRETER = re.compile(r"i?python[\d.]*|node|java|julia|Rscript")
 
 
-def starts_a_job(argv: list[str]) -> bool:
-    """Whether a command is, by its name, somebody's workload and no part of setting up."""
+def is_workload(argv: list[str]) -> bool:
+    """Return whether a command is, by its name, somebody's job and no part of setting up."""
     name = posixpath.basename(argv[0])
     if _INTERPRETER.fullmatch(name):
-        return not {"-c", "-V", "--version"} & set(argv[1:2])
-    return bool(_LAUNCHER.fullmatch(name))
+        return argv[1:2] not in (["-c"], ["-V"], ["--version"])
+    return bool(_WORKLOAD.fullmatch(name))
 
 
-def unwrap(argv: list[str]) -> tuple[dict[str, str], list[str]] | None:
-    """A wrapper's options and the command that it runs; None for any other command."""
+def unwrap(argv: list[str]) -> WrappedCommand | None:
+    """Return a wrapper's options and the command that it runs, or None for any other command."""
     wrapper = WRAPPERS.get(posixpath.basename(argv[0]))
     if wrapper is None or argv[:2] in (["command", "-v"], ["command", "-V"]):
         return None
-    options, rest = split_options(argv[1:], wrapper.valued)
-    if wrapper.verb:
-        if rest[:1] != [wrapper.verb]:
+
+    options, rest = split_options(argv[1:], wrapper.value_options)
+    if wrapper.subcommand:
+        if rest[:1] != [wrapper.subcommand]:
             return None
-        more, rest = split_options(rest[1:], wrapper.valued)
-        options.update(more)
-    return options, rest[wrapper.operands :]
+        subcommand_options, rest = split_options(rest[1:], wrapper.value_options)
+        options.update(subcommand_options)
+
+    return WrappedCommand(options, rest[wrapper.operands :])
 
 
 def split_options(
-    words: list[str], valued: tuple[str, ...] = ()
+    words: list[str], value_options: tuple[str, ...]
 ) -> tuple[dict[str, str], list[str]]:
+    """Return the leading options with their values, and the words after them."""
     options = {}
     rest = list(words)
     while rest and rest[0].startswith(("-", "+")):
         name, equals, value = rest.pop(0).partition("=")
         if name == "--":
             break
-        options[name] = rest.pop(0) if name in valued and rest and not equals else value
+
+        if name in value_options and rest and not equals:
+            value = rest.pop(0)
+        options[name] = value
+
     return options, rest
 
 
-def shell_options(words: list[str]) -> tuple[str, list[str]]:
-    """The letters of a shell's options, and the words after them."""
-    letters = ""
+def split_shell_options(words: list[str]) -> tuple[str, list[str]]:
+    """Return the letters of a shell's options, and the words after them."""
+    flags = ""
     rest = list(words)
     while rest and rest[0].startswith(("-", "+")):
         option = rest.pop(0)
         if option == "--":
             break
-        short = "l" if option == "--login" else "" if option.startswith("--") else option[1:]
-        letters += short
-        if short.endswith(("o", "O")) or option in ("--rcfile", "--init-file"):
+
+        if option == "--login":
+            flags += "l"
+        elif option in ("--rcfile", "--init-file"):
             del rest[:1]
-    return letters, rest
+        elif not option.startswith("--"):
+            flags += option[1:]
+            if option.endswith(("o", "O")):  # as in `-o pipefail`
+                del rest[:1]
+
+    return flags, rest

@@ -1,90 +1,124 @@
-"""Splits shell text into words and operators. Comments, redirections and here-documents are dropped."""
+"""Splits shell text into words and operators.
+
+Comments, redirections and here-documents are dropped.
+"""
 
 from __future__ import annotations
 
 import re
 
 LITERAL_DOLLAR = "\x01"  # a `$` that was quoted, and so starts no expansion
-_BLANK = re.compile(r"(?:[ \t\r]|\\\n)+|#.*")
+
+_BLANK_OR_COMMENT = re.compile(r"(?:[ \t\r]|\\\n)+|#.*")
 _OPERATOR = re.compile(r"&&|\|\||;;&?|;&|\([ \t]*\)|[;&|()\n]")
 _REDIRECTION = re.compile(r"(?:\d*(<<<|<<-?|>>|[<>]&|>\||[<>](?!\())|&>>?)[ \t]*")
-_OPENING = re.compile(r"[$<>=@?*+!]\(|\$\{|`")
-_CLOSING = {"(": ")", "{": "}", "`": "`"}
+# A group is a substitution, an array or an extended glob, such as $(...), ${...} or =(...).
+_GROUP_START = re.compile(r"[$<>=@?*+!]\(|\$\{|`")
+_CLOSING_BRACKET = {"(": ")", "{": "}", "`": "`"}
+_WORD_SEPARATORS = " \t\r\n;&|()<>"
 
 
 class Operator(str):
-    """Told apart from a quoted word of the same text."""
+    """An operator. Its type tells it apart from a quoted word of the same text."""
 
 
-def tokens(text: str) -> list[str]:
-    found: list[str] = []
-    documents: list[str] = []  # the end marks of here-documents that start on the next line
-    at = 0
-    while at < len(text):
-        blank, redirection, operator = (
-            p.match(text, at) for p in (_BLANK, _REDIRECTION, _OPERATOR)
-        )
+def tokenize(text: str) -> list[str]:
+    """Return the words and operators of a script."""
+    tokens: list[str] = []
+    delimiters: list[str] = []  # of the here-documents that start on the next line
+
+    position = 0
+    while position < len(text):
+        blank = _BLANK_OR_COMMENT.match(text, position)
+        redirection = _REDIRECTION.match(text, position)
+        operator = _OPERATOR.match(text, position)
+
         if blank:
-            at = blank.end()
+            position = blank.end()
         elif redirection:
-            word, at = _word(text, redirection.end())
+            word, position = _read_word(text, redirection.end())
             if redirection.group(1) in ("<<", "<<-"):
-                documents.append(word)
+                delimiters.append(word)
         elif operator:
-            found.append(Operator(re.sub(r"[ \t]", "", operator.group())))
-            at = operator.end()
-            while documents and operator.group() == "\n":
-                at = _after_document(text, at, documents.pop(0))
+            tokens.append(Operator(re.sub(r"[ \t]", "", operator.group())))
+            position = operator.end()
+            while delimiters and operator.group() == "\n":
+                position = _skip_here_document(text, position, delimiters.pop(0))
         else:
-            word, at = _word(text, at)
-            found.append(word)
-    return found
+            word, position = _read_word(text, position)
+            tokens.append(word)
+
+    return tokens
 
 
-def _after_document(text: str, at: int, mark: str) -> int:
-    end = re.compile(rf"^\t*{re.escape(mark)}$", re.MULTILINE).search(text, at)
-    return end.end() if end else len(text)
+def skip_group(text: str, position: int) -> int:
+    """Return where the group ends whose opening bracket is just before `position`."""
+    opening = text[position - 1]
+    closing = _CLOSING_BRACKET[opening]
+    depth = 1
+    in_quotes = False
 
+    while depth and position < len(text):
+        char = text[position]
+        position += 1
 
-def _word(text: str, at: int) -> tuple[str, int]:
-    """A word without its quotes, and where it ends. Substitutions stay as they are written."""
-    word, quoted = "", False
-    while at < len(text):
-        char, opening = text[at], _OPENING.match(text, at)
         if char == "\\":
-            word += text[at + 1 : at + 2].replace("\n", "").replace("$", LITERAL_DOLLAR)
-            at += 2
+            position += 1
         elif char == '"':
-            quoted, at = not quoted, at + 1
-        elif char == "'" and not quoted:
-            end = _after(text, "'", at + 1)
-            word, at = word + text[at + 1 : end - 1].replace("$", LITERAL_DOLLAR), end
-        elif opening and (char in "$`" or not quoted):
-            end = after_group(text, opening.end())
-            word, at = word + text[at:end], end
-        elif quoted or char not in " \t\r\n;&|()<>":
-            word, at = word + char, at + 1
+            in_quotes = not in_quotes
+        elif in_quotes:
+            continue
+        elif char == "'":
+            position = _skip_single_quoted(text, position)
+        elif char == closing:
+            depth -= 1
+        elif char == opening:
+            depth += 1
+
+    return position
+
+
+def _read_word(text: str, position: int) -> tuple[str, int]:
+    """Return a word without its quotes, and where it ends. Substitutions stay as written."""
+    word = ""
+    in_quotes = False
+
+    while position < len(text):
+        char = text[position]
+        group_start = _GROUP_START.match(text, position)
+
+        if char == "\\":
+            escaped = text[position + 1 : position + 2]
+            word += escaped.replace("\n", "").replace("$", LITERAL_DOLLAR)
+            position += 2
+        elif char == '"':
+            in_quotes = not in_quotes
+            position += 1
+        elif char == "'" and not in_quotes:
+            end = _skip_single_quoted(text, position + 1)
+            word += text[position + 1 : end - 1].replace("$", LITERAL_DOLLAR)
+            position = end
+        elif group_start and (char in "$`" or not in_quotes):
+            end = skip_group(text, group_start.end())
+            word += text[position:end]
+            position = end
+        elif in_quotes or char not in _WORD_SEPARATORS:
+            word += char
+            position += 1
         else:
             break
-    return word, at
+
+    return word, position
 
 
-def _after(text: str, char: str, at: int) -> int:
-    return text.find(char, at) + 1 or len(text)
+def _skip_here_document(text: str, position: int, delimiter: str) -> int:
+    last_line = re.compile(rf"^\t*{re.escape(delimiter)}$", re.MULTILINE)
+    match = last_line.search(text, position)
+    return match.end() if match else len(text)
 
 
-def after_group(text: str, at: int) -> int:
-    """The end of the group whose opening bracket is just before `at`."""
-    opening = text[at - 1]
-    depth, quoted = 1, False
-    while depth and at < len(text):
-        char, at = text[at], at + 1
-        if char == "\\":
-            at += 1
-        elif char == '"':
-            quoted = not quoted
-        elif not quoted and char == "'":
-            at = _after(text, "'", at)
-        elif not quoted:
-            depth += -1 if char == _CLOSING[opening] else char == opening
-    return at
+def _skip_single_quoted(text: str, position: int) -> int:
+    closing_quote = text.find("'", position)
+    if closing_quote < 0:
+        return len(text)
+    return closing_quote + 1
