@@ -1,9 +1,9 @@
-"""What the collector of one subject is given, once the entry points have been replayed.
+"""What the collector of one subject is given, once the entry points' loading has been simulated.
 
-A subject is a function from a `Scene` to its record in `envcheck.core.facts`. The record of another subject that it
-needs is a further parameter. It looks whatever the matrix
-says, since facts may be judged later against another. If it raises `Unreadable` or `ElfError`, its record is
-None and a gap says why.
+A collector is a function from a `CollectorContext` to its subject's record in
+`envcheck.core.facts`. The record of another subject that it needs is a further parameter. It
+runs regardless of what the matrix asks for, since facts may later be checked against another
+matrix. If it raises `Unreadable` or `ElfError`, its record is None and a gap says why.
 """
 
 from __future__ import annotations
@@ -35,34 +35,36 @@ class LibraryUse(NamedTuple):
 
 @dataclass
 class CollectorContext:
+    """What is known of a target so far. Every collector is given the same one."""
+
     context: TargetContext
     inventory: Inventory
     packages: Packages
     analyzer: LoadErrorAnalyzer
     versions: Versions
-    default: (
-        LoadSimulation  # the interpreter's process, or else an empty one with the system's loader
-    )
+    # The interpreter's process, or else an empty one with the system's loader
+    default: LoadSimulation
     site: PythonEnvironment | None
     entries: list[EntryPoint]
-    # Of components whose source is "subject", by name. Collectors fill it.
+
+    # Collectors fill these two. The installations are of components whose source is "subject".
     installations: dict[str, list[Installation]] = field(default_factory=dict)
     figures: list[Measurement] = field(default_factory=list)
 
     def replay(self, entry: EntryPoint) -> LoadSimulation | None:
-        """The process of an entry point, with all that was loaded before it; None if it has none."""
+        """Return an entry point's process, with all that was loaded before it, if it has one."""
         return self.default.finished.get((entry.kind, entry.name))
 
     def uses(self, *stems: str) -> Iterator[LibraryUse]:
-        """Each entry point that itself brings in a library of one of these names, such as "libnccl"."""
+        """Yield each library of these names, such as "libnccl", that an entry point brings in."""
         for entry in self.entries:
-            replay = self.replay(entry)
-            own = {
+            simulation = self.replay(entry)
+            paths = {
                 library.copy.path for library in entry.libraries if stem(library.copy.path) in stems
             }
-            if replay is not None and own:
-                yield from (
-                    LibraryUse(entry, replay, mapped)
-                    for mapped in replay.process.mapped
-                    if mapped.binary.path in own
-                )
+            if simulation is None or not paths:
+                continue
+
+            for mapped in simulation.process.mapped:
+                if mapped.binary.path in paths:
+                    yield LibraryUse(entry, simulation, mapped)

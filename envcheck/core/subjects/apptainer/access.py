@@ -1,4 +1,7 @@
-"""Whether a user who owns nothing in the image, and shares no group with it, gets at what the job needs."""
+"""Whether another user can get at the files that the job needs.
+
+That user owns nothing in the image, and shares no group with it.
+"""
 
 from __future__ import annotations
 
@@ -15,106 +18,146 @@ from envcheck.core.filesystem import DIRECTORY, LINK, MAX_LINKS, Unreadable, wit
 from envcheck.core.subjects.apptainer.data import HOST_FOLDERS
 from envcheck.core.subjects.context import CollectorContext
 
-READ, ENTER = stat.S_IROTH, stat.S_IXOTH
-MAX_KEPT = 50
+READ = stat.S_IROTH
+EXECUTE = stat.S_IXOTH
+MAX_REPORTED = 50
 
 
-class Access:
+class AccessChecker:
+    """Finds the files and directories that keep another user from what the entry points need."""
+
     def __init__(self, collector: CollectorContext, env: dict[str, str]) -> None:
-        self.unseen: dict[str, str] = {}
+        self.unseen: dict[str, str] = {}  # the paths that could not be checked, with the reason
         self._collector = collector
         self._tree = collector.context.tree
-        self._lstat = functools.lru_cache(maxsize=256)(
-            self._tree.lstat
-        )  # every walk passes the same folders
-        moves = (
-            env.get("HOME")
-            and not env.get("PYTHONUSERBASE")
-            and collector.context.launch.apptainer is None
-        )
-        self._user_base = posixpath.join(env["HOME"], ".local/lib") if moves else None
-        self._known: dict[tuple[str, int], Barrier | None] = {}
+        self._barrier_cache: dict[tuple[str, int], Barrier | None] = {}
 
-    def barriers(self) -> tuple[Barrier, ...]:
-        found: dict[str, Barrier] = {}
+        # Every walk passes the same directories.
+        self._lstat = functools.lru_cache(maxsize=256)(self._tree.lstat)
+
+        # Under Apptainer, HOME is the caller's, and Python's user site moves with it.
+        self._user_site_root: str | None = None
+        is_apptainer_image = collector.context.launch.apptainer is not None
+        if env.get("HOME") and not env.get("PYTHONUSERBASE") and not is_apptainer_image:
+            self._user_site_root = posixpath.join(env["HOME"], ".local/lib")
+
+    def find_barriers(self) -> tuple[Barrier, ...]:
+        """Return each barrier once, with the first file behind it and the entry points it stops."""
+        barriers: dict[str, Barrier] = {}
         for entry in self._collector.entries:
-            for path, rights in self._needs(entry) if entry.kind != "installed" else ():
-                barrier = self._barrier(path, rights)
-                if barrier is not None and (barrier.path in found or len(found) < MAX_KEPT):
-                    first = found.setdefault(barrier.path, replace(barrier, file=path))
-                    found[barrier.path] = replace(
-                        first, by=tuple(dict.fromkeys((*first.by, entry.label)))
-                    )
-        return tuple(found.values())
+            if entry.kind == "installed":
+                continue
 
-    def _needs(self, entry: EntryPoint) -> Iterator[tuple[str, int]]:
-        """Each path, as the job names it, and the rights that it takes."""
+            for path, permissions in self._required_access(entry):
+                barrier = self._find_barrier(path, permissions)
+                if barrier is None:
+                    continue
+                if barrier.path not in barriers and len(barriers) >= MAX_REPORTED:
+                    continue
+
+                first = barriers.setdefault(barrier.path, replace(barrier, file=path))
+                if entry.label not in first.by:
+                    barriers[barrier.path] = replace(first, by=(*first.by, entry.label))
+
+        return tuple(barriers.values())
+
+    def _required_access(self, entry: EntryPoint) -> Iterator[tuple[str, int]]:
+        """Yield each path, as the job names it, with the permissions that the job needs on it."""
         if entry.path is None:
             return
+
         if entry.kind in ("interpreter", "command"):
-            yield entry.path, ENTER
+            yield entry.path, EXECUTE
         else:
-            yield from ((path, READ) for path in self._modules(entry.path))
-        yield from ((path, READ) for path in entry.files)
+            for path in self._list_import_paths(entry.path):
+                yield path, READ
+
+        for path in entry.files:
+            yield path, READ
+
         for library in entry.libraries:
-            if (
-                library.copy.folder.startswith("/")
-                and "$" not in library.copy.folder
-                and "/" not in library.name
-            ):
-                yield posixpath.join(library.copy.folder, library.name), READ
+            directory = library.copy.folder
+            if directory.startswith("/") and "$" not in directory and "/" not in library.name:
+                yield posixpath.join(directory, library.name), READ
             yield library.copy.path, READ
-        site = self._collector.site
-        if site and entry.kind == "interpreter" and site.python.stdlib:
-            yield site.python.stdlib, READ
-            yield site.python.stdlib + "/os.py", READ
-        elif site and entry.kind == "import":
-            yield from ((folder, READ) for folder in site.folders if within(entry.path, folder))
 
-    def _modules(self, path: str) -> list[str]:
-        """Python lists a folder to import from it. Of a package's modules, those beside its __init__ count."""
-        folder, name = posixpath.split(path)
-        with contextlib.suppress(Unreadable):  # which the walk to the folder meets again
-            if name == "__init__.py":
-                return [path, folder, *self._tree.glob(folder, "*.py")]
-        return [path, folder]
+        environment = self._collector.site
+        if environment is None:
+            return
 
-    def _barrier(self, path: str, rights: int) -> Barrier | None:
-        if (path, rights) not in self._known:
-            self._known[path, rights] = None
+        if entry.kind == "interpreter" and environment.python.stdlib:
+            yield environment.python.stdlib, READ
+            yield environment.python.stdlib + "/os.py", READ
+        elif entry.kind == "import":
+            for directory in environment.folders:
+                if within(entry.path, directory):
+                    yield directory, READ
+
+    def _list_import_paths(self, module_path: str) -> list[str]:
+        """Return what Python reads to import a module.
+
+        It lists the directory too. Of a package's modules, those beside its __init__ count.
+        """
+        directory, name = posixpath.split(module_path)
+        paths = [module_path, directory]
+
+        if name == "__init__.py":
+            with contextlib.suppress(Unreadable):  # the walk to the directory meets it again
+                paths += self._tree.glob(directory, "*.py")
+        return paths
+
+    def _find_barrier(self, path: str, permissions: int) -> Barrier | None:
+        key = (path, permissions)
+        if key not in self._barrier_cache:
+            self._barrier_cache[key] = None
             try:
                 if self._tree.real(path) is not None:
-                    self._known[path, rights] = self._walk(path, rights)
+                    self._barrier_cache[key] = self._walk_path(path, permissions)
             except Unreadable as error:
-                self._miss(error.path, error.reason)
-        return self._known[path, rights]
+                self._record_unseen(error.path, error.reason)
 
-    def _walk(self, path: str, rights: int) -> Barrier | None:
-        """As the kernel does: the folders that a link leads through count too."""
-        if self._user_base and within(path, self._user_base):
-            return Barrier(posixpath.dirname(self._user_base), "home", path)
-        folder, names, links = "/", path.split("/")[::-1], 0
-        while names and links <= MAX_LINKS:
-            here = posixpath.normpath(posixpath.join(folder, names.pop()))
-            node = self._lstat(here)
+        return self._barrier_cache[key]
+
+    def _walk_path(self, path: str, permissions: int) -> Barrier | None:
+        """Return the first barrier on the way to a file.
+
+        As in the kernel, the directories that a link leads through count too.
+        """
+        if self._user_site_root and within(path, self._user_site_root):
+            return Barrier(posixpath.dirname(self._user_site_root), "home", path)
+
+        directory = "/"
+        remaining = path.split("/")[::-1]  # the next name is last
+        link_count = 0
+
+        while remaining and link_count <= MAX_LINKS:
+            current = posixpath.normpath(posixpath.join(directory, remaining.pop()))
+            node = self._lstat(current)
             if node is None:
                 break
+
             if node.kind == LINK:
-                folder, links = "/" if node.target.startswith("/") else folder, links + 1
-                names += node.target.split("/")[::-1]
+                link_count += 1
+                remaining += node.target.split("/")[::-1]
+                if node.target.startswith("/"):
+                    directory = "/"
                 continue
-            wanted = (ENTER if node.kind == DIRECTORY else 0) | (0 if names else rights)
-            if here in HOST_FOLDERS:
-                return Barrier(here, "covered", path)
+
+            if current in HOST_FOLDERS:
+                return Barrier(current, "covered", path)
+
+            required = 0 if remaining else permissions
+            if node.kind == DIRECTORY:
+                required |= EXECUTE
+
             if node.mode is None:
-                self._miss(here, "its mode is not known")
-            elif (
-                node.mode & wanted != wanted and here != "/"
-            ):  # the root's own mode is the builder's to set
-                return Barrier(here, "closed", path, mode=node.mode)
-            folder = here
+                self._record_unseen(current, "its mode is not known")
+            elif node.mode & required != required and current != "/":  # the builder sets the root's
+                return Barrier(current, "closed", path, mode=node.mode)
+            directory = current
+
         return None
 
-    def _miss(self, path: str, reason: str) -> None:
-        if path != "/" and len(self.unseen) < MAX_KEPT:
+    def _record_unseen(self, path: str, reason: str) -> None:
+        if path != "/" and len(self.unseen) < MAX_REPORTED:
             self.unseen[path] = reason

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Iterator
 
 from envcheck.core.facts.apptainer import Apptainer, Environment
 from envcheck.core.filesystem import Unreadable
@@ -11,71 +10,91 @@ from envcheck.core.job.exports import Exports, read_exports
 from envcheck.core.plan import Plan
 from envcheck.core.python.sys_path import has_user_site
 from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
-from envcheck.core.subjects.apptainer.access import Access
+from envcheck.core.subjects.apptainer.access import AccessChecker
 from envcheck.core.subjects.apptainer.startup import (
-    lost_files,
-    packages_in,
-    plain_python,
-    skipped_scripts,
+    find_lost_files,
+    find_packages_in,
+    find_python_on_path,
+    find_skipped_scripts,
+    names_python_by_path,
 )
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.variables import kept_variables
 
+MAX_EXAMPLES = 5
+
 
 def collect_apptainer(collector: CollectorContext) -> Apptainer | None:
-    launch = collector.context.launch
+    context = collector.context
+    launch = context.launch
     if launch.kind == "node":
         return None
+
+    # The variables as they are before the ENTRYPOINT runs
     env = launch.env if launch.image_env is None else launch.image_env
-    access = Access(collector, env)
-    python = plain_python(collector.context, env)
+    access = AccessChecker(collector, env)
+    python = find_python_on_path(context, env)
+
     return Apptainer(
-        environment=_environment(collector),
+        environment=_read_environment_scripts(collector),
         python=python,
-        skipped=tuple(skipped_scripts(collector.context, env, python)),
-        lost=tuple(lost_files(collector, env)),
-        barriers=access.barriers(),
+        skipped=find_skipped_scripts(context, env, python),
+        lost=find_lost_files(collector, env),
+        barriers=access.find_barriers(),
         unseen=access.unseen,
-        damaged=tuple(collector.context.tree.damaged[:5]),
+        damaged=tuple(context.tree.damaged[:MAX_EXAMPLES]),
         user_site=_has_user_site(collector, env),
     )
 
 
-def _environment(collector: CollectorContext) -> Environment | None:
+def _read_environment_scripts(collector: CollectorContext) -> Environment | None:
+    """Return how well the scripts of /.singularity.d/env are known, if the image has them."""
     launch = collector.context.launch
-    if launch.apptainer is None:
-        return None
     scripts = launch.apptainer
+    if scripts is None:
+        return None
+
     exports = read_exports(scripts.texts)
-    guessed = () if scripts.applied else _guessed(exports, collector.context.plan)
-    rivals = tuple(_rival_sites(collector))[:5] if guessed else ()
-    failure = Redactor(launch.env).command(scripts.failure)
-    return Environment(scripts.applied, exports.code, failure, guessed, rivals)
+    guessed: tuple[str, ...] = ()
+    if not scripts.applied:
+        guessed = _list_guessed_variables(exports, collector.context.plan)
 
-
-def _guessed(exports: Exports, plan: Plan) -> tuple[str, ...]:
-    """Code that may set anything is taken to set the search paths, the modules and what the matrix asks about."""
-    kept = kept_variables(dict.fromkeys(exports.guessed, ""), ())
-    watched = {*SEARCH_VARIABLES, "LOADEDMODULES", *plan.variables, *kept}
-    return tuple(
-        sorted(name for name in watched if not exports.is_known(name) and name not in plan.env)
+    return Environment(
+        applied=scripts.applied,
+        code=exports.code,
+        failure=Redactor(launch.env).command(scripts.failure),
+        guessed=guessed,
+        rival_sites=_find_other_sites(collector) if guessed else (),
     )
 
 
-def _rival_sites(collector: CollectorContext) -> Iterator[str]:
+def _list_guessed_variables(exports: Exports, plan: Plan) -> tuple[str, ...]:
+    """Return the variables that matter, and whose values only running the scripts would tell.
+
+    Code that may set anything is taken to set the search paths, the modules and what the matrix
+    asks about.
+    """
+    kept = kept_variables(dict.fromkeys(exports.guessed, ""), ())
+    watched = sorted({*SEARCH_VARIABLES, "LOADEDMODULES", *plan.variables, *kept})
+    return tuple(name for name in watched if not exports.is_known(name) and name not in plan.env)
+
+
+def _find_other_sites(collector: CollectorContext) -> tuple[str, ...]:
+    """Return the package directories of other interpreters that the job might really use."""
     context = collector.context
-    if context.plan.python and "/" in context.plan.python:
-        return
+    if names_python_by_path(context.plan):
+        return ()
+
+    other_sites = []
     with contextlib.suppress(Unreadable):
-        own = {
-            context.tree.real(folder)
-            for folder in (collector.site.folders if collector.site else ())
-        }
-        yield from (
-            site
-            for site in collector.inventory.sites
-            if site not in own and packages_in(context, [site])
-        )
+        sys_path = collector.site.folders if collector.site else ()
+        sites_in_use = set(map(context.tree.real, sys_path))
+
+        for site in collector.inventory.sites:
+            if site not in sites_in_use and find_packages_in(context, [site]):
+                other_sites.append(site)
+
+    return tuple(other_sites[:MAX_EXAMPLES])
 
 
 def _has_user_site(collector: CollectorContext, env: dict[str, str]) -> bool:

@@ -10,7 +10,9 @@ ENV_FOLDER = "/.singularity.d/env"
 LIBS_FOLDER = "/.singularity.d/libs"  # where --nv and --rocm put the host's libraries
 RUNSCRIPT = "/.singularity.d/runscript"
 HOST_FOLDERS = ("/tmp", "/var/tmp")  # by default the host's are mounted over the image's
-# What --nv takes from the host's distribution, and so is built for the host's glibc. NVIDIA's own need an old one.
+
+# What --nv takes from the host's distribution, and so is built for the host's glibc. NVIDIA's own
+# libraries need only an old glibc.
 DISTRIBUTION_LIBRARIES = (
     "libEGL",
     "libGL",

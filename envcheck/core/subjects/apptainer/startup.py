@@ -1,4 +1,7 @@
-"""What only the ENTRYPOINT, the runscript or a shell's start-up files set up, which `apptainer exec` skips."""
+"""What a job loses because `apptainer exec` skips the image's start-up scripts.
+
+Those are the ENTRYPOINT, the runscript and a shell's start-up files.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import replace
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.apptainer import Lost, Skipped
@@ -15,10 +18,12 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.filesystem import FileSystem, Unreadable, within
 from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.job.entrypoint import read_command
+from envcheck.core.plan import Plan
 from envcheck.core.subjects.apptainer.data import RUNSCRIPT
 from envcheck.core.subjects.context import CollectorContext
 
-_SHELL_FILES = (
+MAX_LOST = 20
+_SHELL_STARTUP_FILES = (
     "root/.bashrc",
     "home/*/.bashrc",
     "etc/bash.bashrc",
@@ -26,137 +31,185 @@ _SHELL_FILES = (
     "etc/profile.d/*.sh",
 )
 _MAY_ACTIVATE = re.compile(r"activate|PATH=")
-MAX_LOST = 20
+# The runscript of a Docker image holds its ENTRYPOINT as a quoted list of quoted words.
+_OCI_ENTRYPOINT = re.compile(r"(?ms)^OCI_ENTRYPOINT=(.*?)\nOCI_CMD=")
 
 
-def plain_python(context: TargetContext, env: dict[str, str]) -> str | None:
-    found = (
-        context.which(name, [folder])
-        for folder in env.get("PATH", "").split(":")
-        for name in ("python3", "python")
-        if folder
-    )
-    with contextlib.suppress(Unreadable):  # which is a gap of the interpreter's already
-        return next(filter(None, found), None)
+class _StartupScript(NamedTuple):
+    source: str  # "ENTRYPOINT", "runscript" or a path
+    argv: list[str]  # the command that would run it
+
+
+def names_python_by_path(plan: Plan) -> bool:
+    """Return whether the job names its interpreter, so that PATH has no say."""
+    return "/" in (plan.python or "")
+
+
+def find_python_on_path(context: TargetContext, env: dict[str, str]) -> str | None:
+    with contextlib.suppress(Unreadable):  # the search for the interpreter has recorded that gap
+        for directory in filter(None, env.get("PATH", "").split(":")):
+            for name in ("python3", "python"):
+                path = context.which(name, [directory])
+                if path:
+                    return path
+
     return None
 
 
-def skipped_scripts(
-    context: TargetContext, env: dict[str, str], plain: str | None
-) -> Iterator[Skipped]:
-    if (
-        context.plan.python and "/" in context.plan.python
-    ):  # the job names its interpreter, whatever PATH says
-        return
+def find_skipped_scripts(
+    context: TargetContext, env: dict[str, str], default_python: str | None
+) -> tuple[Skipped, ...]:
+    """Return the scripts that would select another interpreter than the one on PATH."""
+    if names_python_by_path(context.plan):
+        return ()
+
     launch = replace(context.launch, env={**env, "HOME": env.get("HOME", "/root")})
-    seen = {posixpath.dirname(plain or "")}
-    for source, argv in _scripts(context):
-        reading = read_command(context.tree, launch, argv)
-        python = reading.python or (
-            _applied_python(context, plain) if source == "ENTRYPOINT" else None
-        )
-        if python and posixpath.dirname(python) not in seen:
-            seen.add(posixpath.dirname(python))
-            own = [
-                name
-                for name in _packages(context, python)
-                if not plain or name not in _packages(context, plain)
-            ]
-            yield Skipped(source, reading.evidence, python, tuple(own))
+    seen_directories = {posixpath.dirname(default_python or "")}
+
+    skipped = []
+    for script in _find_startup_scripts(context):
+        analysis = read_command(context.tree, launch, script.argv)
+        python = analysis.python
+        if not python and script.source == "ENTRYPOINT":  # running it may have shown more
+            python = find_python_on_path(context, context.env)
+
+        if not python or posixpath.dirname(python) in seen_directories:
+            continue
+        seen_directories.add(posixpath.dirname(python))
+
+        packages = _find_packages_of(context, python)
+        if packages and default_python:
+            default_packages = _find_packages_of(context, default_python)
+            packages = [name for name in packages if name not in default_packages]
+        skipped.append(Skipped(script.source, analysis.evidence, python, tuple(packages)))
+
+    return tuple(skipped)
 
 
-def lost_files(collector: CollectorContext, env: dict[str, str]) -> list[Lost]:
-    """Known only where the ENTRYPOINT was applied. Elsewhere those files are already reported as missing."""
-    found: dict[tuple[str, str], Lost] = {}
+def find_lost_files(collector: CollectorContext, env: dict[str, str]) -> tuple[Lost, ...]:
+    """Return a file that the job needs from each directory that the ENTRYPOINT adds to a path.
+
+    This is known only where the ENTRYPOINT was applied. Elsewhere those files are already reported
+    as missing.
+    """
+    context = collector.context
+
+    lost: dict[tuple[str, str], Lost] = {}
     for variable in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
-        kept = env.get(variable, "").split(":")
-        added = [
-            f
-            for f in collector.context.env.get(variable, "").split(":")
-            if f.startswith("/") and f not in kept
-        ]
-        for folder in added:
+        image_directories = env.get(variable, "").split(":")
+
+        for directory in context.env.get(variable, "").split(":"):
+            if not directory.startswith("/") or directory in image_directories:
+                continue
+
             for entry in collector.entries:
-                file = _through(collector.context, entry, variable, folder, kept)
-                if file:
-                    found.setdefault((variable, folder), Lost(variable, folder, file, entry.label))
-    return list(found.values())[:MAX_LOST]
+                if variable == "PATH":
+                    file = _command_only_in(context, entry, directory, image_directories)
+                elif variable == "LD_LIBRARY_PATH":
+                    file = _library_only_in(entry, directory)
+                else:
+                    file = _module_in(context, entry, directory)
+
+                if file and (variable, directory) not in lost:
+                    lost[variable, directory] = Lost(variable, directory, file, entry.label)
+
+    return tuple(lost.values())[:MAX_LOST]
 
 
-def _through(
-    context: TargetContext, entry: EntryPoint, variable: str, folder: str, kept: list[str]
+def find_packages_in(context: TargetContext, sites: list[str]) -> list[str]:
+    """Return the frameworks and declared imports in these directories. Raises Unreadable."""
+    wanted = [framework.package for framework in FRAMEWORKS]
+    wanted += [name.partition(".")[0] for name in context.plan.imports]
+
+    installed = set()
+    for site in sites:
+        for name in context.tree.entries(site):
+            installed.add(name.partition(".")[0])
+
+    return [name for name in dict.fromkeys(wanted) if name in installed]
+
+
+def _find_packages_of(context: TargetContext, python: str) -> list[str]:
+    prefix = posixpath.dirname(posixpath.dirname(python))
+    try:
+        sites = [
+            *context.tree.glob(prefix, "lib*/python3*/*-packages"),
+            *context.tree.glob(prefix, "local/lib/python3*/*-packages"),
+        ]
+        return find_packages_in(context, sites)
+    except Unreadable:
+        return []
+
+
+def _command_only_in(
+    context: TargetContext, entry: EntryPoint, directory: str, image_directories: list[str]
 ) -> str | None:
-    if variable == "LD_LIBRARY_PATH" and entry.kind != "installed":
-        only = (
-            each.copy
-            for each in entry.libraries
-            if each.copy.via == "ld_library_path" and not each.hidden
-        )
-        return next((copy.path for copy in only if copy.folder == folder), None)
-    if variable == "PYTHONPATH" and entry.kind == "import" and entry.path:
-        return entry.path if within(entry.path, context.tree.real(folder) or folder) else None
-    if (
-        variable == "PATH"
-        and entry.kind == "command"
-        and entry.path == posixpath.join(folder, entry.name)
-    ):
-        return None if context.which(entry.name, kept) else entry.path
+    """Return a command's file if it is in this directory, and the image's PATH has no other."""
+    if entry.kind != "command" or entry.path != posixpath.join(directory, entry.name):
+        return None
+    if context.which(entry.name, image_directories):
+        return None
+    return entry.path
+
+
+def _library_only_in(entry: EntryPoint, directory: str) -> str | None:
+    """Return a library that an entry point finds only in this directory of LD_LIBRARY_PATH."""
+    if entry.kind == "installed":
+        return None
+
+    for library in entry.libraries:
+        copy = library.copy
+        if copy.via == "ld_library_path" and copy.folder == directory and not library.hidden:
+            return copy.path
     return None
 
 
-def _applied_python(context: TargetContext, plain: str | None) -> str | None:
-    python = plain_python(context, context.env)
-    return None if python == plain else python
+def _module_in(context: TargetContext, entry: EntryPoint, directory: str) -> str | None:
+    """Return an import's file if it is in this directory."""
+    if entry.kind != "import" or not entry.path:
+        return None
+
+    real_directory = context.tree.real(directory) or directory
+    return entry.path if within(entry.path, real_directory) else None
 
 
-def _scripts(context: TargetContext) -> Iterator[tuple[str, list[str]]]:
-    launch, tree = context.launch, context.tree
+def _find_startup_scripts(context: TargetContext) -> Iterator[_StartupScript]:
+    launch = context.launch
     if launch.entrypoint:
-        yield "ENTRYPOINT", [*launch.entrypoint, *launch.cmd]
-    with contextlib.suppress(Unreadable, ValueError):
-        yield from _runscript(tree) if launch.apptainer else ()
-    for pattern in _SHELL_FILES:
-        with contextlib.suppress(
-            Unreadable
-        ):  # what the image's user may not read activates nothing for it
-            paths = [
-                path
-                for path in tree.glob("/", pattern)
-                if _MAY_ACTIVATE.search(tree.text(path) or "")
-            ]
-            yield from ((path, ["sh", path]) for path in paths)
+        yield _StartupScript("ENTRYPOINT", [*launch.entrypoint, *launch.cmd])
+
+    if launch.apptainer:
+        with contextlib.suppress(Unreadable, ValueError):
+            runscript = _read_runscript(context.tree)
+            if runscript:
+                yield runscript
+
+    for pattern in _SHELL_STARTUP_FILES:
+        for path in _find_activating_files(context.tree, pattern):
+            yield _StartupScript(path, ["sh", path])
 
 
-def _runscript(tree: FileSystem) -> Iterator[tuple[str, list[str]]]:
-    """One that comes from a Docker image holds its ENTRYPOINT as a quoted list of quoted words."""
+def _find_activating_files(tree: FileSystem, pattern: str) -> list[str]:
+    try:
+        paths = tree.glob("/", pattern)
+        return [path for path in paths if _MAY_ACTIVATE.search(tree.text(path) or "")]
+    except Unreadable:  # what the image's user may not read activates nothing for it
+        return []
+
+
+def _read_runscript(tree: FileSystem) -> _StartupScript | None:
     text = tree.text(RUNSCRIPT)
     if text is None:
-        return
-    quoted = re.search(r"(?ms)^OCI_ENTRYPOINT=(.*?)\nOCI_CMD=", text)
-    if quoted is None:
-        yield "runscript", ["sh", RUNSCRIPT]
-        return
-    words = shlex.split(" ".join(shlex.split(quoted.group(1))))
-    if words:
-        yield "ENTRYPOINT", [re.sub(r"\\([$`])", r"\1", word) for word in words]
+        return None
 
+    entrypoint = _OCI_ENTRYPOINT.search(text)
+    if entrypoint is None:
+        return _StartupScript("runscript", ["sh", RUNSCRIPT])
 
-def packages_in(context: TargetContext, sites: list[str]) -> list[str]:
-    """The frameworks and declared imports in these folders. Raises Unreadable."""
-    names = dict.fromkeys(
-        [*(each.package for each in FRAMEWORKS), *(n.split(".")[0] for n in context.plan.imports)]
-    )
-    there = {name.partition(".")[0] for site in sites for name in context.tree.entries(site)}
-    return [name for name in names if name in there]
+    quoted_words = " ".join(shlex.split(entrypoint.group(1)))
+    words = shlex.split(quoted_words)
+    if not words:
+        return None
 
-
-def _packages(context: TargetContext, python: str) -> list[str]:
-    prefix = posixpath.dirname(posixpath.dirname(python))
-    with contextlib.suppress(Unreadable):
-        sites = [
-            s
-            for lib in ("lib*", "local/lib")
-            for s in context.tree.glob(prefix, f"{lib}/python3*/*-packages")
-        ]
-        return packages_in(context, sites)
-    return []
+    # shlex leaves the backslash before these two characters, and a shell does not.
+    return _StartupScript("ENTRYPOINT", [re.sub(r"\\([$`])", r"\1", word) for word in words])

@@ -4,60 +4,86 @@ from __future__ import annotations
 
 import posixpath
 import re
-from typing import Iterator
 
 from envcheck.core.components.spec import ComponentSpec
+from envcheck.core.components.versions import Clue
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
 from envcheck.core.process.child import run_child
 from envcheck.core.subjects.context import CollectorContext
 
+VERSION_TIMEOUT = 10
 
-def find_program(collector: CollectorContext, spec: ComponentSpec) -> Iterator[Installation]:
+
+def find_programs(collector: CollectorContext, spec: ComponentSpec) -> tuple[Installation, ...]:
+    """Return each copy of a program on PATH. The first is the default."""
     context = collector.context
-    paths = (
-        context.which(name, [folder]) for folder in context.path_folders() for name in spec.names
-    )
-    for index, real in enumerate(
-        dict.fromkeys(filter(None, (path and context.tree.real(path) for path in paths)))
-    ):
-        clues = [*_from_files(collector, spec, real)] or [*_from_running(collector, real)]
-        yield Installation(
-            real, clues[0][0] if clues else None, tuple(c[1] for c in clues[:1]), default=not index
-        )
+
+    installations: list[Installation] = []
+    for path in _find_on_path(context, spec.names):
+        is_first = not installations
+        clues = _read_versions_from_files(collector, spec, path)
+        clue = clues[0] if clues else _ask_for_version(context, path)
+
+        if clue:
+            version, source = clue
+            installations.append(Installation(path, version, (source,), default=is_first))
+        else:
+            installations.append(Installation(path, version=None, default=is_first))
+
+    return tuple(installations)
 
 
-def _from_files(
+def _find_on_path(context: TargetContext, names: tuple[str, ...]) -> list[str]:
+    """Return the distinct files that these names lead to, without links."""
+    real_paths = []
+    for directory in context.path_folders():
+        for name in names:
+            path = context.which(name, [directory])
+            real_path = path and context.tree.real(path)
+            if real_path and real_path not in real_paths:
+                real_paths.append(real_path)
+
+    return real_paths
+
+
+def _read_versions_from_files(
     collector: CollectorContext, spec: ComponentSpec, path: str
-) -> Iterator[tuple[str, str]]:
+) -> list[Clue]:
+    context = collector.context
+    clues = []
+
     package = collector.packages.owner(path, spec.packages)
     if package:
-        yield package.version, f"{package.manager} package {package.name}"
-    site = collector.site
-    if (
-        site
-        and collector.context.shebang(path)
-        and path.startswith(site.python.venv or site.python.prefix)
-    ):
-        yield from (
-            (d.version, f"pip package {d.name}")
-            for d in site.distributions.found
-            if d.name == spec.name
-        )
-    for folder in collector.context.tree.glob(
-        posixpath.dirname(posixpath.dirname(path)), f"share/{spec.name}-[0-9]*"
-    ):
-        yield folder.rpartition("-")[2], f"folder {posixpath.basename(folder)}"
+        clues.append((package.version, f"{package.manager} package {package.name}"))
+
+    environment = collector.site
+    if environment and context.shebang(path):
+        python = environment.python
+        if path.startswith(python.venv or python.prefix):
+            for distribution in environment.distributions.found:
+                if distribution.name == spec.name:
+                    clues.append((distribution.version, f"pip package {distribution.name}"))
+
+    prefix = posixpath.dirname(posixpath.dirname(path))
+    for directory in context.tree.glob(prefix, f"share/{spec.name}-[0-9]*"):
+        version = directory.rpartition("-")[2]
+        clues.append((version, f"folder {posixpath.basename(directory)}"))
+
+    return clues
 
 
-def _from_running(collector: CollectorContext, path: str) -> Iterator[tuple[str, str]]:
-    context = collector.context
+def _ask_for_version(context: TargetContext, path: str) -> Clue | None:
     if not context.plan.executes:
-        return
+        return None
+
+    timeout = min(context.plan.timeout, VERSION_TIMEOUT)
     try:
-        ended = run_child(
-            [path, "--version"], env=context.env, cwd="/", timeout=min(context.plan.timeout, 10)
-        )
+        ended = run_child([path, "--version"], env=context.env, cwd="/", timeout=timeout)
     except OSError:
-        return
-    found = re.search(rb"version (\d+(?:\.\d+)+)", ended.stdout)
-    yield from [(found.group(1).decode(), "--version")] if found else []
+        return None
+
+    match = re.search(rb"version (\d+(?:\.\d+)+)", ended.stdout)
+    if not match:
+        return None
+    return match.group(1).decode(), "--version"

@@ -20,136 +20,195 @@ from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.device.data import is_nvidias
 
-# Bytes of compressed bundles that are sent to the host
-MAX_PACKED_FILE, MAX_PACKED = 32 << 20, 128 << 20
-_KPACK, _KPACK_TARGET = ".rocm_kpack_ref", "@GFXARCH@"
+# Bytes of compressed bundles that are sent to the host, for one file and for one target
+MAX_PACKED_FILE = 32 << 20
+MAX_PACKED = 128 << 20
+
+# ROCm can move a library's GPU code into kpack archives. This section then names them.
+_KPACK_SECTION = ".rocm_kpack_ref"
+_KPACK_TARGET_PLACEHOLDER = "@GFXARCH@"
 _KPACK_VARIABLES = ("ROCM_KPACK_PATH", "ROCM_KPACK_PATH_PREFIX")
-_SECTIONS: dict[Stack, tuple[str, ...]] = {
+_MAX_KPACK_SECTION = 1 << 16
+
+_CODE_SECTIONS: dict[Stack, tuple[str, ...]] = {
     "cuda": (".nv_fatbin", "__nv_relfatbin"),
-    "rocm": (".hip_fatbin", _KPACK),
+    "rocm": (".hip_fatbin", _KPACK_SECTION),
 }
-_REGISTERS: dict[str, Stack] = {"__cudaRegisterFatBinary": "cuda", "__hipRegisterFatBinary": "rocm"}
+_REGISTER_FUNCTIONS: dict[str, Stack] = {
+    "__cudaRegisterFatBinary": "cuda",
+    "__hipRegisterFatBinary": "rocm",
+}
 
 
 def collect_device(collector: CollectorContext) -> Device:
     context = collector.context
     context.progress("reading GPU code")
-    paths = dict.fromkeys(path for entry in collector.entries for path in _loaded_by(entry))
-    binaries = dict.fromkeys(
-        filter(None, map(context.binaries.get, paths))
-    )  # the replay reports the others
-    reader = _Reader(context)
-    return Device(tuple(found for binary in binaries for found in reader.read(binary)))
+
+    paths = []
+    for entry in collector.entries:
+        paths += _list_loaded_files(entry)
+
+    # The load simulation reports the files that cannot be parsed.
+    binaries = filter(None, map(context.binaries.get, dict.fromkeys(paths)))
+
+    reader = _DeviceCodeReader(context)
+    libraries: list[DeviceCode] = []
+    for binary in dict.fromkeys(binaries):
+        libraries += reader.read(binary)
+    return Device(tuple(libraries))
 
 
-def _loaded_by(entry: EntryPoint) -> list[str]:
-    program = [entry.path] if entry.path and entry.kind == "command" else []
-    return [*program, *entry.files, *(library.copy.path for library in entry.libraries)]
+def _list_loaded_files(entry: EntryPoint) -> list[str]:
+    paths = []
+    if entry.kind == "command" and entry.path:
+        paths.append(entry.path)
+
+    paths += entry.files
+    paths += [library.copy.path for library in entry.libraries]
+    return paths
 
 
-class _Reader:
+class _DeviceCodeReader:
+    """Reads the GPU code of one target's files, which share a budget for compressed bundles."""
+
     def __init__(self, context: TargetContext) -> None:
         self._context = context
-        self._room = MAX_PACKED
+        self._packed_budget = MAX_PACKED
 
     def read(self, binary: Binary) -> Iterator[DeviceCode]:
+        """Yield a file's code for each stack for which it has any."""
         if is_nvidias(binary.name) or is_nvidias(binary.elf.soname or ""):
             return
-        sections = _sections(binary)
+
+        sections = _read_section_table(binary)
         if not sections:
-            yield from _without_sections(binary)
-        for stack, names in _SECTIONS.items():
-            held = {name: sections[name] for name in names if name in sections}
-            found = self._read_stack(binary.path, stack, held)
-            if found.code or found.unknown or found.packed:
-                yield found
+            yield from _detect_code_without_sections(binary)
+
+        for stack, names in _CODE_SECTIONS.items():
+            code_sections = {name: sections[name] for name in names if name in sections}
+            device_code = self._read_stack(binary.path, stack, code_sections)
+            if device_code.code or device_code.unknown or device_code.packed:
+                yield device_code
 
     def _read_stack(self, path: str, stack: Stack, sections: dict[str, Section]) -> DeviceCode:
+        if _KPACK_SECTION in sections:
+            # What is left of the bundles after their move to a kpack archive is not used.
+            sections = {_KPACK_SECTION: sections[_KPACK_SECTION]}
+
         listing = Listing()
-        packed = _Packed(listing, min(MAX_PACKED_FILE, self._room))
-        # What is left of the bundles after their move to a kpack archive is not used.
-        for name in [_KPACK] if _KPACK in sections else sections:
+        packed = _PackedBundles(listing, min(MAX_PACKED_FILE, self._packed_budget))
+        for name, section in sections.items():
             try:
                 with self._context.tree.open(path) as blob:
-                    self._read_section(
-                        path, name, Span(blob.read, *sections[name]), listing, packed
-                    )
+                    span = Span(blob.read, section.offset, section.size)
+                    self._read_section(path, name, span, listing=listing, packed=packed)
             except (CodeError, Unreadable) as error:
                 listing.doubt(f"{name}: {error}")
+
         if listing.found and all(code.kind == "lto" for code in listing.found):
             listing.doubt("it holds only LTO IR, which is linked at run time")
-        self._room -= packed.size
-        return DeviceCode(path, stack, listing.code, listing.unknown, tuple(packed.starts))
+
+        self._packed_budget -= packed.size
+        return DeviceCode(
+            path=path,
+            stack=stack,
+            code=listing.code,
+            unknown=listing.unknown,
+            packed=tuple(packed.starts),
+        )
 
     def _read_section(
-        self, path: str, name: str, section: Span, listing: Listing, packed: _Packed
+        self, path: str, name: str, section: Span, *, listing: Listing, packed: _PackedBundles
     ) -> None:
         if not section.size:
             raise CodeError("the section is empty")
-        if name == _KPACK:
-            self._list_kpacks(posixpath.dirname(path), kpack_paths(section.head(1 << 16)), listing)
-        elif name in _SECTIONS["cuda"]:
+
+        if name == _KPACK_SECTION:
+            patterns = kpack_paths(section.head(_MAX_KPACK_SECTION))
+            self._list_kpacks(posixpath.dirname(path), patterns, listing)
+        elif name in _CODE_SECTIONS["cuda"]:
             read_fatbins(section, listing)
         else:
             read_bundles(section, listing, packed.add)
 
-    def _list_kpacks(self, folder: str, patterns: list[str], listing: Listing) -> None:
-        """The runtime puts the GPU's target into each pattern, so the names of the archives tell the targets."""
+    def _list_kpacks(self, directory: str, patterns: list[str], listing: Listing) -> None:
+        """Add the targets for which a kpack archive is installed to the listing."""
         for pattern in patterns:
-            parent, name = posixpath.split(posixpath.join(folder, pattern))
-            if _KPACK_TARGET not in name:
+            parent, name = posixpath.split(posixpath.join(directory, pattern))
+            if _KPACK_TARGET_PLACEHOLDER not in name:
                 listing.doubt(
-                    f"its code is in the kpack archive {pattern}, whose name does not tell the targets"
+                    f"its code is in the kpack archive {pattern}, "
+                    "whose name does not tell the targets"
                 )
                 continue
-            named = re.compile(f"({TARGET})".join(map(re.escape, name.split(_KPACK_TARGET, 1))))
-            for archive in filter(None, map(named.fullmatch, self._context.tree.entries(parent))):
-                if self._context.tree.is_file(posixpath.join(parent, archive.string)):
-                    listing.found.add(Code("gfx", archive.group(1)))
-        for variable in filter(self._context.env.get, _KPACK_VARIABLES):
-            listing.doubt(f"its code is in kpack archives, and {variable} names others")
+
+            for target in self._find_kpack_targets(parent, name):
+                listing.found.add(Code("gfx", target))
+
+        for variable in _KPACK_VARIABLES:
+            if self._context.env.get(variable):
+                listing.doubt(f"its code is in kpack archives, and {variable} names others")
+
         if not listing.found:
             listing.doubt(
-                f"its code was moved to kpack archives ({', '.join(patterns)}), and none is installed"
+                f"its code was moved to kpack archives ({', '.join(patterns)}), "
+                "and none is installed"
             )
 
+    def _find_kpack_targets(self, directory: str, pattern: str) -> Iterator[str]:
+        """Yield the targets in the archives' names. The runtime puts the GPU's into the pattern."""
+        before, _, after = pattern.partition(_KPACK_TARGET_PLACEHOLDER)
+        archive_name = re.compile(f"{re.escape(before)}({TARGET}){re.escape(after)}")
 
-class _Packed:
-    """The starts of a file's zstd frames, as text."""
+        tree = self._context.tree
+        for name in tree.entries(directory):
+            match = archive_name.fullmatch(name)
+            if match and tree.is_file(posixpath.join(directory, name)):
+                yield match.group(1)
+
+
+class _PackedBundles:
+    """The starts of a file's zstd frames, in base64, for the host to decompress."""
 
     def __init__(self, listing: Listing, limit: int) -> None:
+        self.starts: dict[str, None] = {}  # an ordered set
+        self.size = 0
         self._listing = listing
         self._limit = limit
-        self.starts: dict[str, None] = {}
-        self.size = 0
 
     def add(self, start: Span) -> None:
         if self.size + start.size > self._limit:
-            limits = (
+            self._listing.doubt(
+                "the tables of its compressed bundles go past the limit of "
                 f"{MAX_PACKED_FILE >> 20} MiB for a file and {MAX_PACKED >> 20} MiB for a target"
             )
-            self._listing.doubt(
-                f"the tables of its compressed bundles go past the limit of {limits}"
-            )
             return
-        self.starts[base64.b64encode(start.read(0, start.size)).decode()] = None
+
+        encoded = base64.b64encode(start.read(0, start.size)).decode()
+        self.starts[encoded] = None
         self.size += start.size
 
 
-def _sections(binary: Binary) -> dict[str, Section]:
+def _read_section_table(binary: Binary) -> dict[str, Section]:
     try:
         return binary.sections
-    except (ElfError, Unreadable):  # the loader does not read them
+    except (ElfError, Unreadable):  # the loader does not read it, so the file may still load
         return {}
 
 
-def _without_sections(binary: Binary) -> list[DeviceCode]:
-    """A file with GPU code registers it with the runtime, which shows even once the section table is gone."""
+def _detect_code_without_sections(binary: Binary) -> Iterator[DeviceCode]:
+    """Yield a record for each stack with whose runtime a file registers GPU code.
+
+    That shows even once the section table is gone.
+    """
     try:
-        stacks = [_REGISTERS[found.name] for found in binary.references if found.name in _REGISTERS]
-    except (ElfError, Unreadable):  # the replay reports the file
-        return []
-    return [
-        DeviceCode(binary.path, stack, unknown="it has GPU code, and no table of sections")
-        for stack in stacks
-    ]
+        references = binary.references
+    except (ElfError, Unreadable):  # the load simulation reports the file
+        return
+
+    for reference in references:
+        stack = _REGISTER_FUNCTIONS.get(reference.name)
+        if stack:
+            yield DeviceCode(
+                binary.path, stack, unknown="it has GPU code, and no table of sections"
+            )

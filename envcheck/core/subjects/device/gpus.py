@@ -1,7 +1,8 @@
 """GPU models. A site adds its own under `[vendor.gpus]` in a matrix.
 
-Sources: developer.nvidia.com/cuda-gpus and /cuda-legacy-gpus; NVIDIA/open-gpu-kernel-modules, README.md, whose
-PCI IDs show which models share a generation; ROCm/ROCm, docs/reference/gpu-arch-specs.rst. Read on 2026-12-25.
+Sources: developer.nvidia.com/cuda-gpus and /cuda-legacy-gpus; NVIDIA/open-gpu-kernel-modules,
+README.md, whose PCI IDs show which models share a generation; ROCm/ROCm,
+docs/reference/gpu-arch-specs.rst. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ from typing import NamedTuple
 
 from envcheck.core.kinds import Stack
 
-# What `brand=` in NVIDIA_REQUIRE_* matches. NVML calls newer data-centre models "nvidia" and older ones "tesla".
+# What `brand=` in NVIDIA_REQUIRE_* matches, by product line. NVML calls newer data-centre models
+# "nvidia" and older ones "tesla".
 BRANDS = {
     "data-center": ("tesla", "nvidia"),
     "workstation": ("quadro", "quadrortx", "nvidiartx"),
@@ -21,6 +23,8 @@ BRANDS = {
 
 
 class Gpu(NamedTuple):
+    """A model of GPU."""
+
     model: str
     arch: str  # sm_80, or gfx90a with any of :xnack+ and :sramecc+
     line: str = ""  # a key of BRANDS; empty if it is not known, as for a bare sm_80
@@ -31,11 +35,12 @@ class Gpu(NamedTuple):
 
     @property
     def sm(self) -> int:
-        """Of an NVIDIA GPU: 80 for sm_80."""
+        """The compute capability of an NVIDIA GPU, such as 80 for sm_80."""
         return int(self.arch[len("sm_") :])
 
 
-# Reports name an architecture after its first model, so that is the best known.
+# Columns: architecture, product line, models. Reports name an architecture after its first model,
+# so the best known one comes first.
 _MODELS = (
     ("sm_30", "data-center", "K10"),
     ("sm_35", "data-center", "K20, K40"),
@@ -64,22 +69,15 @@ _MODELS = (
     ("sm_87", "jetson", "Jetson Orin"),
     ("sm_89", "data-center", "L4, L2, L20, L40, L40S"),
     ("sm_89", "geforce", "RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 4090"),
-    (
-        "sm_89",
-        "workstation",
-        "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada",
-    ),
-    ("sm_89", "workstation", "RTX 4000 SFF Ada, RTX 5880 Ada"),
+    ("sm_89", "workstation", "RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada"),
+    ("sm_89", "workstation", "RTX 6000 Ada, RTX 4000 SFF Ada, RTX 5880 Ada"),
     ("sm_90", "data-center", "H100, H200, GH200, H20, H800"),
     ("sm_100", "data-center", "B200, GB200"),
     ("sm_103", "data-center", "B300, GB300"),
     ("sm_110", "jetson", "Jetson T4000, Jetson T5000"),
     ("sm_120", "geforce", "RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX 5090"),
-    (
-        "sm_120",
-        "workstation",
-        "RTX PRO 2000, RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000",
-    ),
+    ("sm_120", "workstation", "RTX PRO 2000, RTX PRO 4000, RTX PRO 4500"),
+    ("sm_120", "workstation", "RTX PRO 5000, RTX PRO 6000"),
     ("sm_121", "", "GB10"),
     ("gfx900", "data-center", "MI25"),
     ("gfx906", "data-center", "MI50, MI60"),

@@ -12,92 +12,120 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Catalogue
 from envcheck.core.filesystem import LINK, Unreadable, absolute
 from envcheck.core.formats.modulefiles import COOKIE, statements
-from envcheck.core.subjects.modules.data import LMOD, TCL, System
-from envcheck.core.subjects.modules.system import elements, is_file
+from envcheck.core.subjects.modules.data import LMOD, TCL, ModuleSystem
+from envcheck.core.subjects.modules.system import is_visible_file, split_list, strip_lua_suffix
 
-SECONDS = 20.0  # a site's modules are on a network file system
+WALK_TIMEOUT = 20.0  # a site's modules are on a network file system
 MAX_DEPTH = 12
-MAX_RC = 1 << 20
-_RC_FILES = (".version", ".modulerc", ".modulerc.lua")  # a later one overrules
+MAX_RC_SIZE = 1 << 20
+
+_USER_RC_FILES = (".modulerc", ".modulerc.lua")
+_RC_FILES = (".version", *_USER_RC_FILES)  # a later one overrules an earlier one
 
 
-def read_catalogue(context: TargetContext, system: System | None) -> Catalogue:
-    reader = _Reader(context, system)
-    folders, origin = reader.search_path()
-    # A default in the site's or the user's file beats one beside the modules in Lmod, and loses in the other.
-    shared = reader.shared_files() if folders else []
-    for path in [] if system is LMOD else shared:
-        reader.read_rc(path, "")
-    for folder in reversed(folders):
-        reader.walk(folder, "", ())
-    for path in shared if system is LMOD else []:
-        reader.read_rc(path, "")
-    return reader.catalogue(folders, origin)
+def read_catalogue(context: TargetContext, system: ModuleSystem | None) -> Catalogue:
+    """Return the modules that a system would offer. Without a system, take what either would."""
+    reader = _CatalogueReader(context, system)
+    directories, origin = reader.read_search_path()
+    global_rc_files = reader.find_global_rc_files() if directories else []
+
+    # What is read later overrules. A default in the site's or the user's file beats one beside the
+    # modules in Lmod, and loses in Environment Modules.
+    if system is not LMOD:
+        for path in global_rc_files:
+            reader.read_rc_file(path, package="")
+
+    for directory in reversed(directories):
+        reader.walk(directory, package="", ancestors=())
+
+    if system is LMOD:
+        for path in global_rc_files:
+            reader.read_rc_file(path, package="")
+
+    return reader.build_catalogue(directories, origin)
 
 
-class _Reader:
-    """Without a system to go by, it takes what either would."""
+class _CatalogueReader:
+    """Gathers what module files and modulerc files say."""
 
-    def __init__(self, context: TargetContext, system: System | None) -> None:
+    def __init__(self, context: TargetContext, system: ModuleSystem | None) -> None:
         self._context = context
         self._tree = context.tree
         self._system = system
-        self._deadline = time.monotonic() + SECONDS
-        self._modules: dict[str, str] = {}
+        self._reads_lua = system is not TCL
+        self._ignored_names = (system or LMOD).ignored_names
+        self._deadline = time.monotonic() + WALK_TIMEOUT
+
+        self._modules: dict[str, str] = {}  # the directory of each
         self._aliases: dict[str, str] = {}
-        self._refused: dict[str, str] = {}
         self._hidden: set[str] = set()
-        self._forbidden: dict[str, str] = {}
+        self._refused: dict[str, str] = {}  # files that do not load, with the reason
+        self._forbidden: dict[str, str] = {}  # modules and whole packages, with the reason
         self._unseen: list[str] = []
 
-    def search_path(self) -> tuple[tuple[str, ...], str]:
-        folders, origin = elements(self._context.env.get("MODULEPATH", "")), "MODULEPATH"
-        for path in (
-            self._system.path_files
-            if self._system and "MODULEPATH" not in self._context.env
-            else ()
-        ):
-            with self._looking():
-                text = self._tree.text(path, MAX_RC)
-                if text and not folders:
-                    folders, origin = re.sub("#.*", "", text).replace(":", " ").split(), path
-        whole = (
-            absolute(folder, self._context.launch.workdir).rstrip("/") or "/" for folder in folders
-        )
-        return tuple(dict.fromkeys(whole)), origin
-
-    def shared_files(self) -> list[str]:
+    def read_search_path(self) -> tuple[tuple[str, ...], str]:
+        """Return the directories of modules, and the variable or file that names them."""
         env = self._context.env
-        named = (self._system is not TCL and env.get("LMOD_MODULERCFILE")) or env.get(
-            "MODULERCFILE", ""
-        )
-        own = [f"{env['HOME']}/{name}" for name in _RC_FILES[1:]] if env.get("HOME") else []
-        return [path for path in elements(named) + own if is_file(self._context, path)]
+        written = split_list(env.get("MODULEPATH", ""))
+        origin = "MODULEPATH"
 
-    def walk(self, top: str, package: str, above: tuple[str, ...]) -> None:
-        folder = posixpath.join(top, package)
-        with self._looking():
-            real = self._tree.real(folder)
-            if real is None or real in above or len(above) > MAX_DEPTH:
+        if self._system and "MODULEPATH" not in env:
+            for path in self._system.path_files:
+                with self._recording_unreadable():
+                    text = self._tree.text(path, MAX_RC_SIZE)
+                    if text and not written:
+                        written = re.sub("#.*", "", text).replace(":", " ").split()
+                        origin = path
+
+        workdir = self._context.launch.workdir
+        directories = [absolute(directory, workdir).rstrip("/") or "/" for directory in written]
+        return tuple(dict.fromkeys(directories)), origin
+
+    def find_global_rc_files(self) -> list[str]:
+        """Return the site's and the user's modulerc files."""
+        env = self._context.env
+        if self._system is not TCL and env.get("LMOD_MODULERCFILE"):
+            paths = split_list(env["LMOD_MODULERCFILE"])
+        else:
+            paths = split_list(env.get("MODULERCFILE", ""))
+
+        if env.get("HOME"):
+            paths += [f"{env['HOME']}/{name}" for name in _USER_RC_FILES]
+        return [path for path in paths if is_visible_file(self._context, path)]
+
+    def walk(self, root: str, package: str, ancestors: tuple[str, ...]) -> None:
+        """Read the directory `package` below a directory of MODULEPATH.
+
+        `ancestors` are the real paths of the directories above it, by which a loop is noticed.
+        """
+        directory = posixpath.join(root, package)
+        with self._recording_unreadable():
+            real_directory = self._tree.real(directory)
+            if real_directory is None or real_directory in ancestors or len(ancestors) > MAX_DEPTH:
                 return
-            entries = self._tree.entries(folder)
-            for name in filter(entries.__contains__, _RC_FILES):
-                self.read_rc(posixpath.join(folder, name), package)
+
+            entries = self._tree.entries(directory)
+            for name in _RC_FILES:
+                if name in entries:
+                    self.read_rc_file(posixpath.join(directory, name), package)
+
             for name, kind in entries.items():
                 if time.monotonic() > self._deadline:
-                    raise Unreadable(top, f"not read to the end in {SECONDS:.0f} s")
-                if name not in _RC_FILES and not re.fullmatch((self._system or LMOD).ignored, name):
-                    with self._looking():
-                        self._visit(top, posixpath.join(package, name), kind, (*above, real))
+                    raise Unreadable(root, f"not read to the end in {WALK_TIMEOUT:.0f} s")
+                if name in _RC_FILES or re.fullmatch(self._ignored_names, name):
+                    continue
 
-    def read_rc(self, path: str, package: str) -> None:
-        with self._looking():
-            text = (
-                ""
-                if self._system is TCL and path.endswith(".lua")
-                else self._tree.text(path, MAX_RC)
-            )
-            for kind, name, target in statements(text or "", package):
+                module_name = posixpath.join(package, name)
+                with self._recording_unreadable():
+                    self._read_entry(root, module_name, kind, (*ancestors, real_directory))
+
+    def read_rc_file(self, path: str, package: str) -> None:
+        if path.endswith(".lua") and not self._reads_lua:
+            return
+
+        with self._recording_unreadable():
+            text = self._tree.text(path, MAX_RC_SIZE) or ""
+            for kind, name, target in statements(text, package):
                 if kind == "alias":
                     self._aliases[name] = target
                 elif kind == "virtual":
@@ -107,70 +135,73 @@ class _Reader:
                 else:
                     self._forbidden[name] = f"{path} forbids it"
 
-    def catalogue(self, folders: tuple[str, ...], origin: str) -> Catalogue:
-        forbidden = {
-            n: self._forbidden[p]
-            for n in self._modules
-            for p in _prefixes(n)
-            if p in self._forbidden
-        }
-        modules = {
-            name: folder for name, folder in sorted(self._modules.items()) if name not in forbidden
-        }
-        hidden = tuple(
-            name
-            for name in modules
-            if "/." in f"/{name}" or self._hidden.intersection(_prefixes(name))
-        )
-        refused = {
-            name: why for name, why in {**self._refused, **forbidden}.items() if name not in modules
-        }
+    def build_catalogue(self, directories: tuple[str, ...], origin: str) -> Catalogue:
+        forbidden = {}
+        for name in self._modules:
+            for prefix in _list_prefixes(name):
+                if prefix in self._forbidden:
+                    forbidden[name] = self._forbidden[prefix]
+
+        modules = {name: root for name, root in self._modules.items() if name not in forbidden}
+        reasons = {**self._refused, **forbidden}
+
         return Catalogue(
-            folders,
-            origin,
-            modules,
-            hidden,
-            self._aliases,
-            refused,
-            tuple(dict.fromkeys(self._unseen)),
+            folders=directories,
+            origin=origin,
+            modules=dict(sorted(modules.items())),
+            hidden=tuple(filter(self._is_hidden, sorted(modules))),
+            aliases=self._aliases,
+            refused={name: reason for name, reason in reasons.items() if name not in modules},
+            unseen=tuple(dict.fromkeys(self._unseen)),
         )
 
-    def _visit(self, top: str, name: str, kind: str, above: tuple[str, ...]) -> None:
-        path = posixpath.join(top, name)
-        real = self._tree.real(path)
-        if real is None:
-            self._refused[_bare(name)] = f"{path} is a link that leads nowhere"
+    def _is_hidden(self, name: str) -> bool:
+        has_dot_part = "/." in f"/{name}"
+        return has_dot_part or not self._hidden.isdisjoint(_list_prefixes(name))
+
+    def _read_entry(self, root: str, name: str, kind: str, ancestors: tuple[str, ...]) -> None:
+        path = posixpath.join(root, name)
+        real_path = self._tree.real(path)
+
+        if real_path is None:
+            self._refused[strip_lua_suffix(name)] = f"{path} is a link that leads nowhere"
         elif kind == LINK and name.endswith("/default") and self._system is not TCL:
-            self._aliases[name] = posixpath.join(
-                posixpath.dirname(name), _bare(posixpath.basename(real))
-            )
-        elif self._tree.is_folder(real):
-            self.walk(top, name, above)
-        elif name.endswith(".lua") and self._system is not TCL:
-            self._modules[_bare(name)] = top
-        elif self._tree.is_file(real):
-            with self._tree.open(real) as blob:
-                is_tcl = blob.read(0, len(COOKIE)) == COOKIE
-            if is_tcl:
-                self._modules[name] = top
-            elif name.endswith(".lua"):
-                self._refused[_bare(name)] = f"{path} is in Lua, which {TCL.title} does not read"
-            else:
-                self._refused[name] = f"{path} does not start with {COOKIE.decode()}"
+            version = strip_lua_suffix(posixpath.basename(real_path))
+            self._aliases[name] = posixpath.join(posixpath.dirname(name), version)
+        elif self._tree.is_folder(real_path):
+            self.walk(root, name, ancestors)
+        elif name.endswith(".lua") and self._reads_lua:
+            self._modules[strip_lua_suffix(name)] = root
+        elif self._tree.is_file(real_path):
+            self._read_tcl_file(root, name, real_path)
+
+    def _read_tcl_file(self, root: str, name: str, real_path: str) -> None:
+        with self._tree.open(real_path) as blob:
+            is_tcl = blob.read(0, len(COOKIE)) == COOKIE
+
+        path = posixpath.join(root, name)
+        if is_tcl:
+            self._modules[name] = root
+        elif name.endswith(".lua"):
+            reason = f"{path} is in Lua, which {TCL.title} does not read"
+            self._refused[strip_lua_suffix(name)] = reason
+        else:
+            self._refused[name] = f"{path} does not start with {COOKIE.decode()}"
 
     @contextlib.contextmanager
-    def _looking(self) -> Iterator[None]:
-        """Sites keep licensed software's modules from most users, which is no gap unless one is asked for."""
+    def _recording_unreadable(self) -> Iterator[None]:
+        """Note what cannot be read in the catalogue, and go on.
+
+        Sites keep the modules of licensed software from most users. That is no gap, unless such a
+        module is asked for.
+        """
         try:
             yield
         except Unreadable as error:
             self._unseen.append(str(error))
 
 
-def _bare(name: str) -> str:
-    return name[: -len(".lua")] if name.endswith(".lua") else name
-
-
-def _prefixes(name: str) -> list[str]:
+def _list_prefixes(name: str) -> list[str]:
+    """Return "a", "a/b" and "a/b/c" for "a/b/c"."""
     parts = name.split("/")
     return ["/".join(parts[: count + 1]) for count in range(len(parts))]

@@ -8,136 +8,178 @@ from typing import Iterator
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
+from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.modules import Cray, Loaded, MpiUser
 from envcheck.core.filesystem import Unreadable, absolute, within
 from envcheck.core.formats.modulefiles import release
 from envcheck.core.formats.sonames import stem
+from envcheck.core.loader.process import Process
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.modules import data as known
-from envcheck.core.subjects.modules.defaults import Defaults
-from envcheck.core.subjects.modules.system import elements, is_file
+from envcheck.core.subjects.modules import data
+from envcheck.core.subjects.modules.defaults import DefaultReleaseChecker
+from envcheck.core.subjects.modules.system import is_visible_file, split_list
+
+_MAX_FIRST_LINE = 256
 
 
 def collect_cray(collector: CollectorContext, loaded: tuple[Loaded, ...]) -> Cray:
     context = collector.context
-    found, no_release = _release(context, loaded)
-    suites = list(_suites(context.env, loaded))
-    collector.installations.update({"cray-cdt": [found] if found else [], "prgenv": suites})
-    defaults = Defaults(collector)
-    substitutes = tuple(defaults.substitutes())
-    defaults.prefer_loaded_copies()
-    users = tuple(_mpi_users(collector))
-    present = bool(found or suites or users or defaults.folders or _has_folder(context))
+    pe_release, no_release_reason = _find_release(context, loaded)
+    prgenv = _find_prgenv(context.env, loaded)
+    collector.installations["cray-cdt"] = [pe_release] if pe_release else []
+    collector.installations["prgenv"] = [prgenv] if prgenv else []
+
+    checker = DefaultReleaseChecker(collector)
+    substitutes = checker.find_substitutes()
+    checker.recommend_module_copies()
+
+    mpi_users = tuple(_find_mpi_users(collector))
+    is_in_use = bool(pe_release or prgenv or mpi_users or checker.module_directories)
+
     return Cray(
-        present,
-        no_release,
-        _gtl_files(collector, defaults.folders),
-        users,
-        defaults.compared,
-        substitutes,
+        present=is_in_use or _has_pe_directory(context),
+        no_release=no_release_reason,
+        gtl_files=_find_gtl_files(context, checker.module_directories),
+        mpi_users=mpi_users,
+        compared=checker.has_compared,
+        substitutes=substitutes,
     )
 
 
-def _release(context: TargetContext, loaded: tuple[Loaded, ...]) -> tuple[Installation | None, str]:
-    """The default release counts only where nothing selects another."""
-    paths = [
-        absolute(path, context.launch.workdir)
-        for path in elements(context.env.get("MODULERCFILE", ""))
-    ]
-    # Under Lmod, the module of a release leaves MODULERCFILE unset.
-    for module in () if paths else reversed(loaded):
-        name, _, version = module.name.partition("/")
-        if name in known.RELEASE_MODULES and re.match(r"[0-9]+\.[0-9]", version):
-            return Installation(
-                module.file or module.name, version, (f"module {module.name}",), default=True
-            ), ""
-    reasons = [] if paths else ["MODULERCFILE is unset"]
-    for path in paths or known.RELEASE_FILES:
+def _find_release(
+    context: TargetContext, loaded: tuple[Loaded, ...]
+) -> tuple[Installation | None, str]:
+    """Return the release of the PE that is in use, or else the reason why none was found.
+
+    The default release counts only where nothing selects another.
+    """
+    rc_files = split_list(context.env.get("MODULERCFILE", ""))
+    if rc_files:
+        paths = [absolute(path, context.launch.workdir) for path in rc_files]
+        reasons = []
+    else:
+        # Under Lmod, the module of a release leaves MODULERCFILE unset.
+        for module in reversed(loaded):
+            name, _, version = module.name.partition("/")
+            if name in data.RELEASE_MODULES and re.match(r"[0-9]+\.[0-9]", version):
+                return _installation_from_module(module, version), ""
+
+        paths = list(data.RELEASE_FILES)
+        reasons = ["MODULERCFILE is unset"]
+
+    for path in paths:
         try:
-            found = _first_line_release(context, path)
+            stated_version = _read_release_file(context, path)
         except Unreadable as error:
             reasons.append(str(error))
             continue
-        if found:
-            return Installation(path, found, ("first line",), default=True), ""
+
+        if stated_version:
+            return Installation(path, stated_version, ("first line",), default=True), ""
         reasons.append(f'{path} does not start with "#%Module CDT" or "#%Module CPE" and a release')
+
     return None, redact("; ".join(reasons), context.env)
 
 
-def _first_line_release(context: TargetContext, path: str) -> str | None:
+def _read_release_file(context: TargetContext, path: str) -> str | None:
+    """Return the release that the first line of a modulerc file names. Raises Unreadable."""
     if context.tree.stat(path) is None:
         raise Unreadable(path, "no such file")
+
     with context.tree.open(path) as blob:
-        return release(blob.read(0, 256).decode("ascii", "replace"))
+        return release(blob.read(0, _MAX_FIRST_LINE).decode("ascii", "replace"))
 
 
-def _suites(env: dict[str, str], loaded: tuple[Loaded, ...]) -> Iterator[Installation]:
-    """PE_ENV is the fallback, for sites whose own modules take the place of PrgEnv's."""
+def _find_prgenv(env: dict[str, str], loaded: tuple[Loaded, ...]) -> Installation | None:
+    """Return the compiler suite that is in use."""
     for module in reversed(loaded):
-        found = re.match(r"PrgEnv-([^/]+)", module.name, re.IGNORECASE)
-        if found:
-            path = module.file or module.name
-            yield Installation(
-                path, found.group(1).lower(), (f"module {module.name}",), default=True
-            )
-            return
+        match = re.match(r"PrgEnv-([^/]+)", module.name, re.IGNORECASE)
+        if match:
+            return _installation_from_module(module, match.group(1).lower())
+
+    # At some sites, their own modules take the place of PrgEnv's.
     if re.fullmatch(r"[\w-]+", env.get("PE_ENV", "")):
-        yield Installation("PE_ENV", env["PE_ENV"].lower(), ("variable PE_ENV",), default=True)
+        return Installation("PE_ENV", env["PE_ENV"].lower(), ("variable PE_ENV",), default=True)
+    return None
 
 
-def _has_folder(context: TargetContext) -> bool:
+def _installation_from_module(module: Loaded, version: str) -> Installation:
+    evidence = (f"module {module.name}",)
+    return Installation(module.file or module.name, version, evidence, default=True)
+
+
+def _has_pe_directory(context: TargetContext) -> bool:
     try:
-        return context.tree.is_folder(known.CRAY_PE)
+        return context.tree.is_folder(data.CRAY_PE)
     except Unreadable:
         return True
 
 
-def _mpi_users(collector: CollectorContext) -> Iterator[MpiUser]:
+def _find_mpi_users(collector: CollectorContext) -> Iterator[MpiUser]:
+    """Yield the entry points that load Cray MPICH, with its GPU transport layer (GTL), if any."""
     for entry in collector.entries:
-        replay = collector.replay(entry)
-        if replay is None or entry.kind == "interpreter" or entry.unknown:
+        simulation = collector.replay(entry)
+        if simulation is None or entry.kind == "interpreter" or entry.unknown:
             continue
-        process, paths = replay.process.mapped, {library.copy.path for library in entry.libraries}
-        reached = (
-            each
-            for mapped in process
-            if mapped.binary.path in paths
-            for each in (mapped, *mapped.needs)
-        )
-        mpi = next(
-            (each.binary.path for each in reached if _is_mpi(each.library.name, each.binary.path)),
-            None,
-        )
-        if mpi:
-            gtl = next(
-                (
-                    each.library.copy
-                    for each in process
-                    if _is_gtl(each.binary.elf.soname or each.binary.path)
-                ),
-                None,
-            )
-            sought = any(_is_gtl(name) for each in process for name in each.absent)
-            yield MpiUser(entry.label, mpi, gtl, sought or gtl is not None)
+
+        process = simulation.process
+        mpi = _find_cray_mpi(entry, process)
+        if not mpi:
+            continue
+
+        gtl = _find_loaded_gtl(process)
+        links_gtl = gtl is not None or _is_gtl_missing(process)
+        yield MpiUser(entry=entry.label, mpi=mpi, gtl=gtl, links_gtl=links_gtl)
 
 
-def _is_mpi(name: str, path: str) -> bool:
-    if stem(name) == "libmpi" and within(path, known.MPI_FOLDER):
+def _find_cray_mpi(entry: EntryPoint, process: Process) -> str | None:
+    """Return the Cray MPICH that an entry point loads, or that one of its libraries needs."""
+    entry_paths = {library.copy.path for library in entry.libraries}
+    for mapped in process.mapped:
+        if mapped.binary.path not in entry_paths:
+            continue
+
+        for candidate in (mapped, *mapped.needs):
+            if _is_cray_mpi(candidate.library.name, candidate.binary.path):
+                return candidate.binary.path
+
+    return None
+
+
+def _is_cray_mpi(name: str, path: str) -> bool:
+    if stem(name) == "libmpi" and within(path, data.MPI_DIRECTORY):
         return True
-    return any(re.fullmatch(known.MPI_LIBRARY, stem(each)) for each in (name, path))
+    return bool(data.MPI_LIBRARY.fullmatch(stem(name)) or data.MPI_LIBRARY.fullmatch(stem(path)))
+
+
+def _find_loaded_gtl(process: Process) -> Copy | None:
+    for mapped in process.mapped:
+        if _is_gtl(mapped.binary.elf.soname or mapped.binary.path):
+            return mapped.library.copy
+    return None
+
+
+def _is_gtl_missing(process: Process) -> bool:
+    return any(_is_gtl(name) for mapped in process.mapped for name in mapped.absent)
 
 
 def _is_gtl(name: str) -> bool:
-    return re.fullmatch(known.GTL_LIBRARY, stem(name)) is not None
+    return data.GTL_LIBRARY.fullmatch(stem(name)) is not None
 
 
-def _gtl_files(collector: CollectorContext, folders: list[str]) -> tuple[str, ...]:
-    """Those of the loaded module, or else of the default release."""
-    root = collector.context.env.get("CRAY_MPICH_ROOTDIR")
-    for folder in (*folders, *([f"{root}/gtl/lib"] if root else []), known.DEFAULT_FOLDERS[0]):
-        paths = (posixpath.join(folder, f"libmpi_gtl_{kind}.so.0") for kind in ("cuda", "hsa"))
-        found = tuple(path for path in paths if is_file(collector.context, path))
-        if found:
-            return found
+def _find_gtl_files(context: TargetContext, module_directories: list[str]) -> tuple[str, ...]:
+    """Return the GTL libraries of the loaded module, or else those of the default release."""
+    directories = list(module_directories)
+    mpich_root = context.env.get("CRAY_MPICH_ROOTDIR")
+    if mpich_root:
+        directories.append(f"{mpich_root}/gtl/lib")
+    directories.append(data.DEFAULT_RELEASE_DIRECTORIES[0])
+
+    for directory in directories:
+        paths = [posixpath.join(directory, name) for name in data.GTL_FILES]
+        existing = tuple(path for path in paths if is_visible_file(context, path))
+        if existing:
+            return existing
+
     return ()

@@ -1,7 +1,7 @@
-"""The module command's own list, which takes in what modulerc programs and a site's hooks decide.
+"""The module command's own list, which includes what modulerc programs and a site's hooks decide.
 
-`module` is a shell function around a program that prints shell code. The list goes to stderr, and a failure
-may show only in that code, as a last line that is false.
+`module` is a shell function around a program that prints shell code. The list goes to stderr, and
+a failure may show only in that code, as a last line that is false.
 """
 
 from __future__ import annotations
@@ -14,70 +14,88 @@ from envcheck.core.facts.modules import Catalogue
 from envcheck.core.formats.modulefiles import Listed, listing
 from envcheck.core.process.child import run_child
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.modules.data import LISTING_ENV, System
+from envcheck.core.subjects.modules.data import LISTING_ENV, ModuleSystem
 
-SECONDS = 30.0
-MAX_LISTING = 16 << 20
-_FAILED = re.compile(rb"^(false|test 0 = 1);?$", re.MULTILINE)
+LISTING_TIMEOUT = 30.0
+MAX_LISTING_SIZE = 16 << 20
+MAX_ERROR_LENGTH = 300
+
+_FAILING_SHELL_CODE = re.compile(rb"^(false|test 0 = 1);?$", re.MULTILINE)
+_FORBIDDEN_TAG = "F"
+_HIDDEN_TAG = "H"
 
 
-def ask(context: TargetContext, system: System, command: str, read: Catalogue) -> Catalogue:
-    """`read` is what the files say, and stands if there is nothing to list or the command takes too long."""
-    if not (read.modules or read.aliases or read.refused):
-        return read
+def query_module_command(
+    context: TargetContext, system: ModuleSystem, command: str, from_files: Catalogue
+) -> Catalogue:
+    """Return the catalogue, corrected by what `module avail` lists.
+
+    What the files say stands if there is nothing to list, or if the command takes too long.
+    """
+    if not (from_files.modules or from_files.aliases or from_files.refused):
+        return from_files
+
     context.progress("listing modules")
-    env = {**context.env, **LISTING_ENV, "MODULEPATH": ":".join(read.folders)}
-    errors = []
-    for arguments in system.listings:
-        seconds = min(SECONDS, context.plan.timeout)
+    env = {**context.env, **LISTING_ENV, "MODULEPATH": ":".join(from_files.folders)}
+
+    last_error = ""
+    for arguments in system.listing_arguments:
         try:
             ended = run_child(
                 [command, *arguments],
                 env=env,
                 cwd=context.launch.workdir,
-                timeout=seconds,
-                keep=MAX_LISTING,
+                timeout=min(LISTING_TIMEOUT, context.plan.timeout),
+                keep=MAX_LISTING_SIZE,
             )
         except OSError as error:
-            return replace(read, error=f"it cannot be started: {error.strerror}")
+            return replace(from_files, error=f"it cannot be started: {error.strerror}")
         if ended.timed_out:
-            return read
-        said = ended.stderr.decode("utf-8", "surrogateescape")
-        if ended.status == 0 and not _FAILED.search(ended.stdout):
-            return _merged(read, list(listing(said)))
-        errors.append(
-            " ".join(redact(said, context.env).split())[-300:]
-            or f"it ended with status {ended.status}"
-        )
-    return replace(read, error=errors[-1])
+            return from_files
+
+        output = ended.stderr.decode("utf-8", "surrogateescape")
+        if ended.status == 0 and not _FAILING_SHELL_CODE.search(ended.stdout):
+            return _merge_listing(from_files, list(listing(output)))
+
+        one_line = " ".join(redact(output, context.env).split())
+        last_error = one_line[-MAX_ERROR_LENGTH:] or f"it ended with status {ended.status}"
+
+    return replace(from_files, error=last_error)
 
 
-def _merged(read: Catalogue, rows: list[Listed]) -> Catalogue:
+def _merge_listing(from_files: Catalogue, rows: list[Listed]) -> Catalogue:
     if not rows:  # a wrapper may have sent the list elsewhere
-        return read
+        return from_files
+
     # Old releases cannot list hidden modules, and load them all the same.
-    modules = {name: read.modules[name] for name in read.hidden}
-    hidden, aliases, refused = set(read.hidden), dict(read.aliases), dict(read.refused)
+    modules = {name: from_files.modules[name] for name in from_files.hidden}
+    hidden = set(from_files.hidden)
+    aliases = dict(from_files.aliases)
+    refused = dict(from_files.refused)
+
     for row in reversed(rows):
-        if "F" in row.tags:
+        if _FORBIDDEN_TAG in row.tags:
             modules.pop(row.name, None)
             refused.setdefault(row.name, "a modulerc file forbids it")
         elif row.target:
             aliases[row.name] = row.target
         elif not (row.alias and row.name in aliases):
             modules[row.name] = row.folder
-            hidden.update([row.name] if "H" in row.tags else [])
-            aliases.update(
-                {f"{row.name.rpartition('/')[0]}/{symbol}": row.name for symbol in row.symbols}
-            )
-    refused.update(
-        {name: "`module avail` does not list it" for name in read.modules if name not in refused}
-    )
+            if _HIDDEN_TAG in row.tags:
+                hidden.add(row.name)
+
+            package = row.name.rpartition("/")[0]
+            for symbol in row.symbols:
+                aliases[f"{package}/{symbol}"] = row.name
+
+    for name in from_files.modules:
+        refused.setdefault(name, "`module avail` does not list it")
+
     return replace(
-        read,
+        from_files,
         modules=dict(sorted(modules.items())),
         hidden=tuple(sorted(hidden.intersection(modules))),
         aliases=aliases,
-        refused={name: why for name, why in refused.items() if name not in modules},
+        refused={name: reason for name, reason in refused.items() if name not in modules},
         asked=True,
     )

@@ -6,6 +6,7 @@ import posixpath
 from dataclasses import replace
 from typing import Iterator
 
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.node import Driver, Node
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.rocm import Rocm
@@ -16,80 +17,102 @@ from envcheck.core.health.probing import Timeouts
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
 
+_GIB = 1 << 30
+
 
 def collect_node(
     collector: CollectorContext, *, nvidia: Nvidia | None, rocm: Rocm | None
 ) -> Node | None:
-    """None where the files are read from outside, so that the kernel and the limits here are not the job's."""
+    """Return what the machine offers to the job.
+
+    Return None where the files are read from outside, since the kernel and the limits here are then
+    not the job's.
+    """
     context = collector.context
-    on_gpu = context.plan.tier == "gpu"
-    if context.launch.at_rest and not on_gpu:
+    is_gpu_tier = context.plan.tier == "gpu"
+    if context.launch.at_rest and not is_gpu_tier:
         return Node()
     if not _is_own_root(context.tree):
         return None
-    node = (
-        Node(module=machine.module_version())
-        if context.launch.at_rest
-        else machine.read_machine(opens=on_gpu)
-    )
+
+    if context.launch.at_rest:
+        node = Node(module=machine.module_version())
+    else:
+        node = machine.read_machine(opens=is_gpu_tier)
+
     computes_with_module = (
         node.module and context.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
     )
     if context.launch.on_hardware and computes_with_module:
-        node = replace(node, libraries=dict(_driver_libraries(nvidia)))
-    if on_gpu:
-        node = replace(node, drivers=tuple(_ask_drivers(collector, rocm)))
-    collector.figures += _figures(node)
+        node = replace(node, libraries=_read_driver_library_versions(nvidia))
+    if is_gpu_tier:
+        node = replace(node, drivers=_query_drivers(context, rocm))
+
+    collector.figures += _list_measurements(node)
     return node
 
 
 def _is_own_root(tree: FileSystem) -> bool:
-    return isinstance(tree, DirectoryFileSystem) and tree.stat("/") == DirectoryFileSystem(
-        "/"
-    ).stat("/")
+    """Return whether a file system is the one that this process runs in."""
+    if not isinstance(tree, DirectoryFileSystem):
+        return False
+    return tree.stat("/") == DirectoryFileSystem("/").stat("/")
 
 
-def _driver_libraries(nvidia: Nvidia | None) -> Iterator[tuple[str, str]]:
-    """Those that load. A forward-compatibility libcuda differs from the kernel module by design."""
-    for search in nvidia.searches if nvidia else ():
-        found = [
+def _read_driver_library_versions(nvidia: Nvidia | None) -> dict[str, str]:
+    """Return the version of each driver library that loads, by path.
+
+    A forward-compatibility libcuda is left out. It differs from the kernel module by design.
+    """
+    if nvidia is None:
+        return {}
+
+    versions = {}
+    for search in nvidia.searches:
+        reachable = [
             file
             for file in search.files
             if file.cached or file.copy.via not in ("cache", "default")
         ]
-        if (
-            search.name.endswith(".1")
-            and found
-            and found[0].kind in ("driver", "injected")
-            and found[0].version
-        ):
-            yield found[0].copy.path, found[0].version
+        if not search.name.endswith(".1") or not reachable:
+            continue
+
+        loaded = reachable[0]
+        if loaded.kind in ("driver", "injected") and loaded.version:
+            versions[loaded.copy.path] = loaded.version
+
+    return versions
 
 
-def _ask_drivers(collector: CollectorContext, rocm: Rocm | None) -> Iterator[Driver]:
-    context = collector.context
+def _query_drivers(context: TargetContext, rocm: Rocm | None) -> tuple[Driver, ...]:
     context.progress("asking the GPU driver")
-    binding = rocm.binding if rocm else None
-    sites = [posixpath.dirname(posixpath.dirname(binding.wrapper))] if binding else []
 
-    nvidia = drivers.ask_nvidia(
-        context.env, context.launch.workdir, Timeouts.after(context.plan.timeout)
-    )
-    amd = drivers.ask_amd(
-        context.env, context.launch.workdir, Timeouts.after(context.plan.timeout), sites
-    )
-    for driver in (nvidia, amd):
-        yield replace(driver, detail=redact(driver.detail, context.env))
+    amdsmi_sites = []
+    if rocm and rocm.binding:
+        amdsmi_package = posixpath.dirname(rocm.binding.wrapper)
+        amdsmi_sites.append(posixpath.dirname(amdsmi_package))
+
+    env = context.env
+    workdir = context.launch.workdir
+    nvidia = drivers.ask_nvidia(env, workdir, Timeouts.after(context.plan.timeout))
+    amd = drivers.ask_amd(env, workdir, Timeouts.after(context.plan.timeout), amdsmi_sites)
+
+    return tuple(replace(driver, detail=redact(driver.detail, env)) for driver in (nvidia, amd))
 
 
-def _figures(node: Node) -> Iterator[Measurement]:
-    for gpu in next((driver.gpus for driver in node.drivers if driver.gpus), ()):
-        if gpu.seen and gpu.memory:
-            yield Measurement(
-                "gpu-memory", round(gpu.memory / (1 << 30), 1), "GiB", f"GPU {gpu.index}"
-            )
-        if gpu.seen and gpu.links is not None:
-            yield Measurement("nvlinks", gpu.links, "", f"GPU {gpu.index}")
+def _list_measurements(node: Node) -> Iterator[Measurement]:
+    gpus = next((driver.gpus for driver in node.drivers if driver.gpus), ())
+    for gpu in gpus:
+        if not gpu.seen:
+            continue
+
+        label = f"GPU {gpu.index}"
+        if gpu.memory:
+            yield Measurement("gpu-memory", round(gpu.memory / _GIB, 1), unit="GiB", of=label)
+        if gpu.links is not None:
+            yield Measurement("nvlinks", gpu.links, of=label)
+
     for port in node.ports:
         if port.state == "ACTIVE" and port.rate:
-            yield Measurement("port-rate", port.rate, "Gb/s", f"{port.device}:{port.number}")
+            label = f"{port.device}:{port.number}"
+            yield Measurement("port-rate", port.rate, unit="Gb/s", of=label)

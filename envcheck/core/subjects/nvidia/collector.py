@@ -1,218 +1,188 @@
-"""What stands where the host's NVIDIA driver will go: stubs, forward-compatibility libraries and leftovers."""
+"""The searches for NVIDIA's driver libraries, and the driver that is running.
+
+An image may have files where the host's driver will go: stubs, forward-compatibility libraries and
+leftovers.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import posixpath
-import re
 from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.node import Gpu
-from envcheck.core.facts.nvidia import DriverFile, DriverFileKind, DriverSearch, Nvidia
+from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.formats.sonames import library_name, stem
-from envcheck.core.health.machine import stated_module
-from envcheck.core.loader.binaries import Binary
+from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.host_libraries import COMPAT_FOLDER, DRIVER_NAMES, GKE_FOLDER
 from envcheck.core.loader.process import Process
 from envcheck.core.loader.search import Requester
 from envcheck.core.loader.search_path import configured_folders
 from envcheck.core.subjects.context import CollectorContext
+from envcheck.core.subjects.nvidia.driver_files import (
+    DRIVER_PROC,
+    DriverFileReader,
+    read_kernel_driver_version,
+)
 
-_NOTE = ".note.cuda.fwd_compatibility"
-_PROC = "/proc/driver/nvidia"
+# The last stages of the loader's search, which the system decides and the job does not
+_SYSTEM_ROUTES = ("cache", "default")
 
 
 def collect_nvidia(collector: CollectorContext) -> Nvidia:
-    reader = _Reader(collector)
+    context = collector.context
+    searcher = _DriverSearcher(collector)
+
+    # Searches that meet the same files are listed once.
     searches: dict[tuple[object, ...], DriverSearch] = {}
     for name in DRIVER_NAMES:
-        for label, process, requester in _searchers(collector, name):
-            search = reader.search(name, label, process, requester)
+        for label, process, requester in _find_requesters(collector, name):
+            search = searcher.search(name, label, process, requester)
             searches.setdefault((name, search.files, search.gke_rpath), search)
-    candidates = collector.context.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
-    hook = (
-        reader.file(Copy(candidates[0], "cache", COMPAT_FOLDER)) if len(candidates) == 1 else None
-    )
-    nvidia = Nvidia(searches=tuple(searches.values()), hook_compat=hook)
-    return _with_live_driver(collector, nvidia)
+
+    hook_compat = None
+    compat_files = context.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
+    if len(compat_files) == 1:
+        hook_compat = searcher.reader.read(Copy(compat_files[0], "cache", COMPAT_FOLDER))
+
+    nvidia = Nvidia(searches=tuple(searches.values()), hook_compat=hook_compat)
+    if context.launch.on_hardware and context.tree.real("/dev/nvidiactl") is not None:
+        return _with_running_driver(context.tree, nvidia)
+    return nvidia
 
 
-def _searchers(
+def _find_requesters(
     collector: CollectorContext, name: str
 ) -> Iterator[tuple[str, Process, Requester | None]]:
-    """The first file in each process that links the driver, or else its CUDA runtime, which opens it by name."""
+    """Yield the label and process of each entry point that needs a library, and the file that asks.
+
+    That is the first file that links it, or else the CUDA runtime, which opens it by name. The
+    default process comes last, without a label.
+    """
     for entry in collector.entries:
-        replay = collector.replay(entry)
-        own = {library.copy.path for library in entry.libraries}
-        mapped = (
-            [each for each in replay.process.mapped if each.binary.path in own] if replay else []
-        )
-        asking = [each for each in mapped if name in each.binary.elf.needed]
-        asking += [
-            each
-            for each in mapped
-            if stem(each.binary.path) == "libcudart" and name == "libcuda.so.1"
-        ]
-        if replay and asking:
-            yield entry.label, replay.process, asking[0].requester
+        simulation = collector.replay(entry)
+        if simulation is None:
+            continue
+
+        paths = {library.copy.path for library in entry.libraries}
+        libraries = [mapped for mapped in simulation.process.mapped if mapped.binary.path in paths]
+
+        users = [mapped for mapped in libraries if name in mapped.binary.elf.needed]
+        if not users and name == "libcuda.so.1":
+            users = [mapped for mapped in libraries if stem(mapped.binary.path) == "libcudart"]
+        if users:
+            yield entry.label, simulation.process, users[0].requester
+
     yield "", collector.default.process, collector.default.process.program
 
 
-class _Reader:
+class _DriverSearcher:
+    """Lists the files that the loader would meet in its search for a driver library."""
+
     def __init__(self, collector: CollectorContext) -> None:
-        self._collector = collector
-        self._tree = collector.context.tree
-        self._configured = configured_folders(collector.context)
-        # Container runtimes mount each file of the driver by itself.
-        mounts = (
-            self._tree.text("/proc/self/mountinfo") if collector.context.launch.with_gpus else ""
-        )
-        self._mounted = {word for line in (mounts or "").splitlines() for word in line.split()[4:5]}
+        self._context = collector.context
+        self._ldconfig_directories = configured_folders(collector.context)
+        self.reader = DriverFileReader(collector.context)
 
     def search(
         self, name: str, label: str, process: Process, requester: Requester | None
     ) -> DriverSearch:
-        search = process.search
-        hits = [
-            hit
-            for hit in search.hits(name, requester, process.program)
-            if hit.state in ("usable", "empty")
-        ]
-        preloaded = process.by_name.get(name)
-        copies = (
-            [preloaded.library.copy]
-            if preloaded and preloaded.library.copy.via == "preload"
-            else []
-        )
-        copies += [hit.copy for hit in hits if hit.copy.via not in ("cache", "default")]
-        reached = {hit.copy.path for hit in hits if hit.copy.via in ("cache", "default")}
-        files = [self.file(copy) for copy in copies]
-        files += [
-            self.file(copy, ahead, copy.path in reached)
-            for copy, ahead in self._rebuilt_cache(name, search.default)
-        ]
-        files += [
-            self.file(hit.copy, False, True) for hit in hits if hit.copy.via in ("cache", "default")
-        ]
-        places = [
-            place for stage in search.stages(name, requester, process.program) for place in stage
-        ]
-        gke = [place for place in places if posixpath.normpath(place.folder) == GKE_FOLDER]
+        files = self._list_files(name, process, requester)
+
+        gke_entry = 0
+        gke_rpath = False
+        for stage in process.search.stages(name, requester, process.program):
+            for directory in stage:
+                if posixpath.normpath(directory.folder) == GKE_FOLDER:
+                    gke_entry = gke_entry or directory.entry
+                    gke_rpath = gke_rpath or directory.via in ("rpath", "runpath")
+
         return DriverSearch(
-            name,
-            label,
-            _first_of_each(files),
-            gke_entry=next((place.entry for place in gke if place.entry), 0),
-            gke_rpath=any(place.via in ("rpath", "runpath") for place in gke),
+            name=name, by=label, files=files, gke_entry=gke_entry, gke_rpath=gke_rpath
         )
 
-    def file(self, copy: Copy, ahead: bool = False, cached: bool = False) -> DriverFile:
-        binary = self._collector.context.binaries.get(copy.path)
-        named = library_name(copy.path)
-        version = named.suffix if named and re.fullmatch(r"\d{3,}(\.\d+)+", named.suffix) else ""
-        if binary is None:
-            return DriverFile(copy, "empty", version, (), ahead, cached)
-        branches = self._branches(binary)
-        folders = [*copy.path.split("/")[:-1], *copy.folder.split("/")]
-        kind: DriverFileKind = "stub" if "stubs" in folders or self._is_stub(binary) else "driver"
-        if kind == "driver" and any(
-            re.fullmatch(r"(cuda-)?compat(-[\d.-]+)?", folder) for folder in folders
-        ):
-            kind = "compat"
-        if kind == "driver" and self._is_mounted_compat(binary.path, version):
-            return DriverFile(
-                copy, "compat", version, branches, ahead=ahead, cached=cached, by_toolkit=True
-            )
-        if kind == "driver" and binary.path in self._mounted:
-            kind = "injected"
-        told = (
-            None
-            if version or kind == "stub"
-            else binary.search(rb"Version (\d{3,}(?:\.\d+)+)\. Copyright")
-        )
-        return DriverFile(
-            copy, kind, told.group(1).decode() if told else version, branches, ahead, cached
-        )
+    def _list_files(
+        self, name: str, process: Process, requester: Requester | None
+    ) -> tuple[DriverFile, ...]:
+        """Return each file once, in the order in which it would be met after `ldconfig` has run."""
+        job_copies = []
+        preloaded = process.by_name.get(name)
+        if preloaded and preloaded.library.copy.via == "preload":
+            job_copies.append(preloaded.library.copy)
 
-    def _is_mounted_compat(self, path: str, version: str) -> bool:
-        """Up to 1.17.3, libnvidia-container mounts the image's compat libraries beside the host's (nvc_mount.c)."""
-        if self._collector.context.launch.at_rest and path not in self._mounted:
-            return False
-        has_original = (
-            self._tree.real(posixpath.join(COMPAT_FOLDER, posixpath.basename(path))) is not None
-        )
-        return bool(version) and has_original and version != _kernel_driver(self._tree)
+        system_copies = []
+        for hit in process.search.hits(name, requester, process.program):
+            if hit.state not in ("usable", "empty"):
+                continue
+            if hit.copy.via in _SYSTEM_ROUTES:
+                system_copies.append(hit.copy)
+            else:
+                job_copies.append(hit.copy)
 
-    def _rebuilt_cache(self, name: str, default: tuple[str, ...]) -> Iterator[tuple[Copy, bool]]:
-        """What `ldconfig` would find. It goes by soname, and so makes the link that a folder of stubs lacks."""
-        ahead, system = True, self._tree.real(default[0])
-        for folder in self._configured:
-            ahead = ahead and self._tree.real(folder) != system
-            for path in self._tree.glob(folder, stem(name) + ".so*")[::-1]:
-                binary = self._collector.context.binaries.get(path)
+        files = [self.reader.read(copy) for copy in job_copies]
+        cached_paths = {copy.path for copy in system_copies}
+        for copy, is_ahead in self._simulate_ldconfig(name, process.search.default[0]):
+            files.append(self.reader.read(copy, ahead=is_ahead, cached=copy.path in cached_paths))
+        for copy in system_copies:
+            files.append(self.reader.read(copy, cached=True))
+
+        first_by_path: dict[str, DriverFile] = {}
+        for file in files:
+            first_by_path.setdefault(file.copy.path, file)
+        return tuple(first_by_path.values())
+
+    def _simulate_ldconfig(self, name: str, system_directory: str) -> Iterator[tuple[Copy, bool]]:
+        """Yield what `ldconfig` would find, and whether it is ahead of the system's directory.
+
+        It goes by soname, and so makes the link that a directory of stubs lacks.
+        """
+        tree = self._context.tree
+        real_system_directory = tree.real(system_directory)
+
+        is_ahead = True
+        for directory in self._ldconfig_directories:
+            if is_ahead and tree.real(directory) == real_system_directory:
+                is_ahead = False
+
+            for path in reversed(tree.glob(directory, stem(name) + ".so*")):
+                binary = self._context.binaries.get(path)
                 if binary and name in (binary.elf.soname, posixpath.basename(path)):
-                    yield Copy(binary.path, "cache", folder), ahead
+                    yield Copy(binary.path, "cache", directory), is_ahead
                     break
 
-    def _is_stub(self, binary: Binary) -> bool:
-        """NVML's stub says so. In libcuda's, cuInit does nothing but return error 34 (on x86-64)."""
-        if stem(binary.elf.soname or "") == "libnvidia-ml":
-            return binary.search(rb"is a stub library") is not None
-        return (
-            re.match(rb"(\xf3\x0f\x1e\xfa)?\xb8\x22\0\0\0\xc3", binary.code("cuInit", 10))
-            is not None
-        )
 
-    def _branches(self, binary: Binary) -> tuple[int, ...]:
-        if _NOTE not in binary.sections:
-            return ()
-        with self._tree.open(binary.path) as blob:
-            note = re.search(rb"\{[^\0]*\}", blob.read(binary.sections[_NOTE].offset, 4096))
-        with contextlib.suppress(ValueError, TypeError):
-            stated = {
-                key.lower(): value
-                for key, value in json.loads(note.group() if note else "").items()
-            }
-            return tuple(int(branch) for branch in stated.get("driver", ()))
-        return ()
+def _with_running_driver(tree: FileSystem, nvidia: Nvidia) -> Nvidia:
+    """Add the kernel driver's version and its GPUs."""
+    all_gpus = []
+    for path in sorted(tree.glob(DRIVER_PROC, "gpus/*/information")):
+        fields = _read_gpu_information(tree, path)
+        if "Model" in fields:
+            all_gpus.append(fields)
 
-
-def _first_of_each(files: list[DriverFile]) -> tuple[DriverFile, ...]:
-    first: dict[str, DriverFile] = {}
-    for file in files:
-        first.setdefault(file.copy.path, file)
-    return tuple(first.values())
-
-
-def _with_live_driver(collector: CollectorContext, nvidia: Nvidia) -> Nvidia:
-    """Every container on a GPU machine sees /proc/driver, so the devices say which GPUs are for this one."""
-    tree = collector.context.tree
-    if not collector.context.launch.on_hardware or tree.real("/dev/nvidiactl") is None:
-        return nvidia
-
-    listed = [
-        _read_information(tree, path) for path in sorted(tree.glob(_PROC, "gpus/*/information"))
+    # Every container on a GPU machine sees /proc/driver, so the device files say which GPUs are for
+    # this one. On a node, they may not have been made yet.
+    with_device_file = [
+        fields for fields in all_gpus if tree.real(f"/dev/nvidia{fields.get('Device Minor')}")
     ]
-    listed = [fields for fields in listed if "Model" in fields]
-    given = [fields for fields in listed if tree.real(f"/dev/nvidia{fields.get('Device Minor')}")]
 
-    gpus: list[Gpu] = []
-    for fields in given or listed:  # on a node, the device files may not have been made yet
+    gpus = []
+    for index, fields in enumerate(with_device_file or all_gpus):
         uuid = fields.get("GPU UUID", "")
-        gpus.append(Gpu(index=len(gpus), model=fields["Model"], uuid="" if "?" in uuid else uuid))
+        gpus.append(Gpu(index=index, model=fields["Model"], uuid="" if "?" in uuid else uuid))
 
-    models = tuple(dict.fromkeys(fields["Model"] for fields in listed))
-    return replace(nvidia, kernel_driver=_kernel_driver(tree), models=models, gpus=tuple(gpus))
+    return replace(
+        nvidia,
+        kernel_driver=read_kernel_driver_version(tree),
+        models=tuple(dict.fromkeys(fields["Model"] for fields in all_gpus)),
+        gpus=tuple(gpus),
+    )
 
 
-def _kernel_driver(tree: FileSystem) -> str:
-    return stated_module(tree.text(_PROC + "/version") or "")
+def _read_gpu_information(tree: FileSystem, path: str) -> dict[str, str]:
+    fields = {}
+    for line in (tree.text(path) or "").splitlines():
+        name, _, value = line.partition(":")
+        fields[name] = value.strip()
 
-
-def _read_information(tree: FileSystem, path: str) -> dict[str, str]:
-    lines = (line.partition(":") for line in (tree.text(path) or "").splitlines())
-    return {name: value.strip() for name, _, value in lines}
+    return fields

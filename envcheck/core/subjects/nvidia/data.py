@@ -1,7 +1,10 @@
-"""CUDA releases and the drivers and GPUs that they go with. A site adds its own under `[vendor.cuda]` in a matrix.
+"""CUDA releases, and the drivers and GPUs that they go with.
 
-Sources: NVIDIA's CUDA release notes, docs.nvidia.com/deploy/cuda-compatibility and the cuDNN support matrices;
-JuliaGPU/CUDA.jl, CUDACore/src/compatibility.jl, for PTX and compute capabilities. Read on 2026-12-25.
+A site adds its own under `[vendor.cuda]` in a matrix.
+
+Sources: NVIDIA's CUDA release notes, docs.nvidia.com/deploy/cuda-compatibility and the cuDNN
+support matrices; JuliaGPU/CUDA.jl, CUDACore/src/compatibility.jl, for PTX and compute capabilities.
+Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -10,63 +13,52 @@ from typing import NamedTuple
 
 
 class Toolkit(NamedTuple):
+    """A release of the CUDA toolkit."""
+
     release: str
     driver: str  # the first that came with it, which is the first to know its PTX
     ptx: str
     floor: str  # the lowest driver on which it runs, through minor-version compatibility
-    lowest_sm: int  # that its math libraries serve
-
-
-def _major(floor: str, lowest_sm: int, *rows: str) -> tuple[Toolkit, ...]:
-    split = (row.split() for row in rows)
-    return tuple(
-        Toolkit(release, driver, ptx, floor or driver, lowest_sm) for release, driver, ptx in split
-    )
+    lowest_sm: int  # the lowest compute capability that its math libraries serve
 
 
 TOOLKITS = (
-    *_major("", 30, "9.0 384.81 6.0", "9.1 390.46 6.1", "9.2 396.26 6.2"),
-    *_major("", 30, "10.0 410.48 6.3", "10.1 418.39 6.4", "10.2 440.33 6.5"),
-    *_major("450.36.06", 35, "11.0 450.36.06 7.0"),
-    *_major(
-        "450.80.02",
-        35,
-        "11.1 455.23 7.1",
-        "11.2 460.27.03 7.2",
-        "11.3 465.19.01 7.3",
-        "11.4 470.42.01 7.4",
-    ),
-    *_major(
-        "450.80.02",
-        35,
-        "11.5 495.29.05 7.5",
-        "11.6 510.39.01 7.6",
-        "11.7 515.43.04 7.7",
-        "11.8 520.61.05 7.8",
-    ),
-    *_major(
-        "525.60.13",
-        50,
-        "12.0 525.60.13 8.0",
-        "12.1 530.30.02 8.1",
-        "12.2 535.54.03 8.2",
-        "12.3 545.23.06 8.3",
-    ),
-    *_major("525.60.13", 50, "12.4 550.54.14 8.4", "12.5 555.42.02 8.5", "12.6 560.28.03 8.5"),
+    Toolkit(release="9.0", driver="384.81", ptx="6.0", floor="384.81", lowest_sm=30),
+    Toolkit(release="9.1", driver="390.46", ptx="6.1", floor="390.46", lowest_sm=30),
+    Toolkit(release="9.2", driver="396.26", ptx="6.2", floor="396.26", lowest_sm=30),
+    Toolkit(release="10.0", driver="410.48", ptx="6.3", floor="410.48", lowest_sm=30),
+    Toolkit(release="10.1", driver="418.39", ptx="6.4", floor="418.39", lowest_sm=30),
+    Toolkit(release="10.2", driver="440.33", ptx="6.5", floor="440.33", lowest_sm=30),
+    Toolkit(release="11.0", driver="450.36.06", ptx="7.0", floor="450.36.06", lowest_sm=35),
+    Toolkit(release="11.1", driver="455.23", ptx="7.1", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.2", driver="460.27.03", ptx="7.2", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.3", driver="465.19.01", ptx="7.3", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.4", driver="470.42.01", ptx="7.4", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.5", driver="495.29.05", ptx="7.5", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.6", driver="510.39.01", ptx="7.6", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.7", driver="515.43.04", ptx="7.7", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="11.8", driver="520.61.05", ptx="7.8", floor="450.80.02", lowest_sm=35),
+    Toolkit(release="12.0", driver="525.60.13", ptx="8.0", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.1", driver="530.30.02", ptx="8.1", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.2", driver="535.54.03", ptx="8.2", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.3", driver="545.23.06", ptx="8.3", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.4", driver="550.54.14", ptx="8.4", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.5", driver="555.42.02", ptx="8.5", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.6", driver="560.28.03", ptx="8.5", floor="525.60.13", lowest_sm=50),
     # 12.7 is a driver branch for which no toolkit was released.
-    *_major("525.60.13", 50, "12.7 565 8.6", "12.8 570.26 8.7", "12.9 575.51.03 8.8"),
-    *_major(
-        "580",
-        75,
-        "13.0 580.65.06 9.0",
-        "13.1 590.44.01 9.1",
-        "13.2 595.45.04 9.2",
-        "13.3 610.43.02 9.3",
-    ),
-    *_major("580", 75, "13.4 615 9.4", "13.5 620 9.5"),
+    Toolkit(release="12.7", driver="565", ptx="8.6", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.8", driver="570.26", ptx="8.7", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="12.9", driver="575.51.03", ptx="8.8", floor="525.60.13", lowest_sm=50),
+    Toolkit(release="13.0", driver="580.65.06", ptx="9.0", floor="580", lowest_sm=75),
+    Toolkit(release="13.1", driver="590.44.01", ptx="9.1", floor="580", lowest_sm=75),
+    Toolkit(release="13.2", driver="595.45.04", ptx="9.2", floor="580", lowest_sm=75),
+    Toolkit(release="13.3", driver="610.43.02", ptx="9.3", floor="580", lowest_sm=75),
+    Toolkit(release="13.4", driver="615", ptx="9.4", floor="580", lowest_sm=75),
+    Toolkit(release="13.5", driver="620", ptx="9.5", floor="580", lowest_sm=75),
 )
 
-# JetPack 6 keeps branch 540 while its CUDA moves on. From each of these drivers on, the release that it runs.
+# JetPack 6 keeps branch 540 while its CUDA moves on. Columns: a driver, and the release that runs
+# from that driver on.
 # Source: published output of nvidia-smi on Orin, as in ollama/ollama#9503. Read on 2026-12-29.
 JETPACK_RELEASES = (("540.4", "12.6"),)
 
@@ -86,11 +78,15 @@ FIRST_RELEASE = {
     110: "13.0",
     107: "13.4",
 }
-# The last driver branch for GPUs up to each compute capability
+
+# Columns: a compute capability, and the last driver branch for GPUs up to it
 LAST_BRANCH = ((37, 470), (72, 580))
-# From this cuDNN on, the lowest compute capability
+
+# Columns: a version of cuDNN, and the lowest compute capability from that version on
 CUDNN_LOWEST_SM = (((9, 11), 75), ((9, 0), 50), ((8, 0), 35))
-# Where a forward-compatibility library does not list them itself: the last CUDA that each branch accepts one for
+
+# By driver branch, the last CUDA release whose forward-compatibility library it accepts. This is
+# for the libraries that do not list their branches themselves.
 LAST_COMPAT = {
     418: "11.6",
     440: "11.4",
@@ -101,5 +97,5 @@ LAST_COMPAT = {
     515: "12.1",
     525: "12.3",
 }
-# Branches that the 12.9 library still lists, and so that every older one accepts
+# The branches that the 12.9 library still lists, and that every older library therefore accepts
 LONG_LIVED = (535, 550, 560, 565, 570)

@@ -1,13 +1,17 @@
-"""The amdsmi binding, against the library that it loads in each process that imports it."""
+"""The amdsmi binding, checked against the library that it loads in each process that imports it.
+
+The binding's wrapper is the generated module that opens the library and looks up its functions.
+"""
 
 from __future__ import annotations
 
 import posixpath
 from typing import Iterator, NamedTuple
 
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
-from envcheck.core.filesystem import Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_MODULE
@@ -22,134 +26,202 @@ LIBRARY = "libamd_smi.so"
 
 
 class _Importer(NamedTuple):
+    """A module that imports amdsmi."""
+
     name: str
-    replay: LoadSimulation
-    step: sources.Step | None = None  # its import statement, where that may be guarded
-    redirects: tuple[
-        str, ...
-    ] = ()  # what it opens when the wrapper asks for a file of the plain name
+    simulation: LoadSimulation
+    statement: sources.ReachableStatement | None = None  # its import, where that may be guarded
+    # What it opens first when the wrapper asks for a file of the plain name
+    redirects: tuple[str, ...] = ()
+
+    def survives(self, *errors: str) -> bool:
+        """Return whether it catches one of these exceptions around its import of amdsmi."""
+        return self.statement is not None and self.statement.survives(*errors)
 
 
 def read_binding(collector: CollectorContext) -> SmiBinding | None:
-    module = collector.site.importer.find("amdsmi.amdsmi_wrapper") if collector.site else None
-    if collector.site is None or module is None:
+    """Return what happens when amdsmi is imported, or None if it is not installed."""
+    environment = collector.site
+    if environment is None:
+        return None
+
+    wrapper = environment.importer.find("amdsmi.amdsmi_wrapper")
+    if wrapper is None:
         return None
     if collector.default.unknown:
-        return SmiBinding(module.path, unknown=collector.default.unknown)
+        return SmiBinding(wrapper.path, unknown=collector.default.unknown)
+
+    context = environment.context
     try:
-        source = collector.context.tree.text(module.path) or ""
-        names = sources.bound_names(source)
-        candidates = list(_candidates(collector.site, module.path, source))
-        loads = [
-            _load(collector.site, importer, candidates, names)
-            for importer in _importers(collector, collector.site)
-        ]
+        source = context.tree.text(wrapper.path) or ""
+        functions = sources.bound_names(source)
+        candidates = _list_candidates(context, wrapper.path, source)
+
+        loads = []
+        for importer in _find_importers(collector, environment):
+            loads.append(_simulate_import(context, importer, candidates, functions))
     except (sources.SourceError, ElfError, Unreadable) as error:
-        return SmiBinding(module.path, unknown=str(error))
-    return SmiBinding(module.path, len(names), tuple(loads))
+        return SmiBinding(wrapper.path, unknown=str(error))
+
+    return SmiBinding(wrapper.path, binds=len(functions), loads=tuple(loads))
 
 
-def _candidates(site: PythonEnvironment, wrapper: str, source: str) -> Iterator[str]:
-    env = site.context.env
-    folder = posixpath.dirname(site.tree.real(wrapper) or wrapper)
-    soname = sources.versioned_name(source) or LIBRARY
+def _list_candidates(context: TargetContext, wrapper: str, source: str) -> list[str]:
+    """Return the paths and names that the wrapper tries to open, in order."""
+    directory = posixpath.dirname(context.tree.real(wrapper) or wrapper)
+    soname = sources.find_soname(source) or LIBRARY
     order = sources.search_order(source)
-    places = {
-        "override": env.get("AMDSMI_LIB_OVERRIDE", ""),
-        "bundled": folder + "/libamd_smi_python.so",
-        "prefix": posixpath.normpath(f"{folder}/../../../lib/{soname}"),
-        "home": _in_home(site),
+
+    by_location = {
+        "override": context.env.get("AMDSMI_LIB_OVERRIDE", ""),
+        "bundled": directory + "/libamd_smi_python.so",
+        "prefix": posixpath.normpath(f"{directory}/../../../lib/{soname}"),
+        "home": _library_in_rocm_home(context),
         "search": soname if "bundled" in order else LIBRARY,
-        "beside": f"{folder}/{LIBRARY}",
-        "cwd": posixpath.join(site.context.launch.workdir, LIBRARY),
-        "standard": f"{env.get('ROCM_PATH') or '/opt/rocm'}/lib/{LIBRARY}",
+        "beside": f"{directory}/{LIBRARY}",
+        "cwd": posixpath.join(context.launch.workdir, LIBRARY),
+        "standard": f"{context.env.get('ROCM_PATH') or '/opt/rocm'}/lib/{LIBRARY}",
     }
-    return filter(None, (places.get(place, place) for place in order))
+
+    candidates = []
+    for location in order:
+        candidate = by_location.get(location, location)  # any other location is a path
+        if candidate:
+            candidates.append(candidate)
+    return candidates
 
 
-def _in_home(site: PythonEnvironment) -> str:
-    home = site.context.env.get("ROCM_HOME", site.context.env.get("ROCM_PATH"))
-    return (
-        posixpath.join(absolute(home, site.context.launch.workdir), "lib", LIBRARY) if home else ""
-    )
+def _library_in_rocm_home(context: TargetContext) -> str:
+    home = context.env.get("ROCM_HOME", context.env.get("ROCM_PATH"))
+    if not home:
+        return ""
+    return posixpath.join(absolute(home, context.launch.workdir), "lib", LIBRARY)
 
 
-def _importers(collector: CollectorContext, site: PythonEnvironment) -> Iterator[_Importer]:
+def _find_importers(
+    collector: CollectorContext, environment: PythonEnvironment
+) -> Iterator[_Importer]:
+    """Yield each entry point that imports amdsmi, and last a plain `import amdsmi`."""
     for entry in collector.entries:
-        replay = collector.replay(entry)
-        if entry.kind != "import" or entry.package == "amdsmi" or replay is None:
+        simulation = collector.replay(entry)
+        if entry.kind != "import" or entry.package == "amdsmi" or simulation is None:
             continue
+
         if entry.name in BY_MODULE and BY_MODULE[entry.name].amdsmi_sources:
-            yield from _in_framework(site, entry, replay)
-        elif "amdsmi" in site.importer.eager(entry.name).packages:
-            yield _Importer(entry.name, replay)
+            importer = _read_framework_import(environment, entry, simulation)
+            if importer:
+                yield importer
+        elif "amdsmi" in environment.importer.eager(entry.name).packages:
+            yield _Importer(entry.name, simulation)
+
     yield _Importer("amdsmi", collector.default)
 
 
-def _in_framework(
-    site: PythonEnvironment, entry: EntryPoint, replay: LoadSimulation
-) -> Iterator[_Importer]:
-    """Releases differ in whether a CUDA build imports it, in what they catch, and in whether they redirect CDLL."""
-    build = site.builds.get(entry.package)
-    for name in BY_MODULE[entry.name].amdsmi_sources if entry.path else ():
-        source = site.tree.text(f"{posixpath.dirname(entry.path or '')}/{name}") or ""
-        step = sources.import_of_amdsmi(source)
-        if step and (not step.conditional or (build and build.accelerator == "rocm")):
-            wheels = site.importer.find("_rocm_sdk_core") if "_rocm_sdk_core" in source else None
-            last = (
-                site.tree.glob(wheels.folders[0], f"lib/{LIBRARY}*")
-                if wheels and wheels.folders
-                else []
-            )
-            redirects = (_in_home(site), LIBRARY, *last) if "amdsmi_cdll_hook" in source else ()
-            yield _Importer(entry.name, replay, step, tuple(filter(None, redirects)))
-            return
+def _read_framework_import(
+    environment: PythonEnvironment, entry: EntryPoint, simulation: LoadSimulation
+) -> _Importer | None:
+    """Return how a framework imports amdsmi, if it does.
+
+    Its source is read, since releases differ in whether a CUDA build imports it, in what they
+    catch, and in whether they redirect CDLL.
+    """
+    if not entry.path:
+        return None
+
+    build = environment.builds.get(entry.package)
+    is_rocm_build = build is not None and build.accelerator == "rocm"
+
+    for name in BY_MODULE[entry.name].amdsmi_sources:
+        source = environment.tree.text(f"{posixpath.dirname(entry.path)}/{name}") or ""
+        statement = sources.import_of_amdsmi(source)
+        if statement and (is_rocm_build or not statement.conditional):
+            redirects = _list_redirects(environment, source)
+            return _Importer(entry.name, simulation, statement, redirects)
+
+    return None
 
 
-def _load(
-    site: PythonEnvironment, importer: _Importer, candidates: list[str], names: tuple[str, ...]
+def _list_redirects(environment: PythonEnvironment, source: str) -> tuple[str, ...]:
+    """Return what a framework's hook on CDLL tries, if its source has such a hook."""
+    in_sdk_wheel = []
+    if "_rocm_sdk_core" in source:
+        sdk = environment.importer.find("_rocm_sdk_core")
+        if sdk and sdk.folders:
+            in_sdk_wheel = environment.tree.glob(sdk.folders[0], f"lib/{LIBRARY}*")
+
+    if "amdsmi_cdll_hook" not in source:
+        return ()
+
+    redirects = (_library_in_rocm_home(environment.context), LIBRARY, *in_sdk_wheel)
+    return tuple(filter(None, redirects))
+
+
+def _simulate_import(
+    context: TargetContext, importer: _Importer, candidates: list[str], functions: tuple[str, ...]
 ) -> SmiLoad:
-    tried = []
-    redirected = [
-        each
-        for path in candidates
-        for each in (*importer.redirects * (posixpath.basename(path) == LIBRARY), path)
-    ]
-    for candidate in dict.fromkeys(redirected):
-        attempt = importer.replay.fork()
+    """Return which library the wrapper loads in an importer's process, and what that lacks."""
+    with_redirects: list[str] = []
+    for candidate in candidates:
+        if posixpath.basename(candidate) == LIBRARY:
+            with_redirects += importer.redirects
+        with_redirects.append(candidate)
+
+    failures = []
+    for candidate in dict.fromkeys(with_redirects):
+        attempt = importer.simulation.fork()
         attempt.open(candidate)
-        mapped = attempt.process.by_name.get(candidate)
-        if mapped is None or attempt.problems:
-            tried.append(
-                redact(f"{candidate}: {_why(candidate, attempt.problems)}", site.context.env)
-            )
+
+        library = attempt.process.by_name.get(candidate)
+        if library is None or attempt.problems:
+            reason = _describe_failure(candidate, attempt.problems)
+            failures.append(redact(f"{candidate}: {reason}", context.env))
             continue
-        scope = [mapped, *mapped.needs]  # dlsym goes on to what a library needs
-        lacks = tuple(
-            name for name in names if not any(each.binary.defines(name) for each in scope)
+
+        return SmiLoad(
+            importer=importer.name,
+            library=library.library.copy,
+            tried=tuple(failures),
+            lacks=tuple(name for name in functions if not _has_symbol(library, name)),
+            survives=importer.survives("AttributeError"),
+            others=tuple(_find_other_builds(context.tree, library, attempt)),
         )
-        survives = importer.step is not None and importer.step.survives("AttributeError")
-        others = tuple(_other_builds(site, mapped, attempt))
-        return SmiLoad(importer.name, mapped.library.copy, tuple(tried), lacks, survives, others)
-    # The wrapper prints the loader's error and goes on, to stop at its first look into the table of libraries.
-    survives = importer.step is not None and importer.step.survives("KeyError", "LookupError")
-    return SmiLoad(importer.name, None, tuple(tried), survives=survives)
+
+    # The wrapper prints the loader's error and goes on. It stops at its first look into the table
+    # of libraries.
+    survives = importer.survives("KeyError", "LookupError")
+    return SmiLoad(importer.name, library=None, tried=tuple(failures), survives=survives)
 
 
-def _why(candidate: str, problems: list[Problem]) -> str:
-    if not problems or (problems[0].kind == "missing" and problems[0].name == candidate):
+def _has_symbol(library: Mapped, name: str) -> bool:
+    """Return whether dlsym finds a name. It goes on to the libraries that this one needs."""
+    return any(mapped.binary.defines(name) for mapped in (library, *library.needs))
+
+
+def _describe_failure(candidate: str, problems: list[Problem]) -> str:
+    if not problems:
         return "not found"
+
     problem = problems[0]
+    if problem.kind == "missing" and problem.name == candidate:
+        return "not found"
     if problem.kind == "missing":
         return f"it needs {problem.name}, which is not found"
-    return f"it needs {problem.lacks[0]}" if problem.lacks else problem.detail or problem.kind
+    if problem.lacks:
+        return f"it needs {problem.lacks[0]}"
+    return problem.detail or problem.kind
 
 
-def _other_builds(
-    site: PythonEnvironment, library: Mapped, replay: LoadSimulation
+def _find_other_builds(
+    tree: FileSystem, library: Mapped, simulation: LoadSimulation
 ) -> Iterator[str]:
-    """The library that wheels bundle has a name of its own, and is made to live beside another."""
-    own = library.binary.path
-    for path in (mapped.binary.path for mapped in replay.process.mapped if mapped is not library):
-        if stem(path) == stem(own) and site.tree.read(path) != site.tree.read(own):
-            yield path
+    """Yield the libraries in the process that have this one's name, and other contents.
+
+    The library that wheels bundle has a name of its own, and is made to live beside another.
+    """
+    path = library.binary.path
+    for mapped in simulation.process.mapped:
+        other_path = mapped.binary.path
+        if mapped is library or stem(other_path) != stem(path):
+            continue
+        if tree.read(other_path) != tree.read(path):
+            yield other_path

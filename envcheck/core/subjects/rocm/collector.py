@@ -9,7 +9,12 @@ from envcheck.core.facts.rocm import Rocm
 from envcheck.core.formats.sonames import stem
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm.amdsmi import read_binding
-from envcheck.core.subjects.rocm.data import MATH_LIBRARIES, PATCHED_HIP, TENSILE
+from envcheck.core.subjects.rocm.data import (
+    MATH_LIBRARIES,
+    PATCHED_HIP_PACKAGE,
+    PATCHED_HIP_SINCE,
+    TENSILE,
+)
 from envcheck.core.subjects.rocm.installations import find_installations
 from envcheck.core.subjects.rocm.node import read_nodes
 from envcheck.core.subjects.rocm.tensile import read_tensile
@@ -19,41 +24,52 @@ from envcheck.core.version import numbers
 def collect_rocm(collector: CollectorContext) -> Rocm:
     binding = read_binding(collector)
     collector.installations.update(find_installations(collector, binding))
+
     nodes = read_nodes(collector.context) if collector.context.launch.on_hardware else {}
-    _add_idle_libraries(collector)
+    _add_unused_math_libraries(collector)
+
     return Rocm(
-        read_tensile(collector),
-        binding,
-        tuple(dict.fromkeys(nodes.values())),
-        nodes,
-        _is_patched(collector),
+        tensile=read_tensile(collector),
+        binding=binding,
+        node_targets=tuple(dict.fromkeys(nodes.values())),
+        nodes=nodes,
+        patched_hip=_is_hip_patched(collector),
     )
 
 
-def _is_patched(collector: CollectorContext) -> bool:
-    name, since = PATCHED_HIP
+def _is_hip_patched(collector: CollectorContext) -> bool:
+    """Return whether HIP is loaded, and every copy that loads is Debian's patched one."""
     with collector.context.looking("rocm"):
-        owners = [
-            collector.packages.owner(use.library.binary.path, name)
-            for use in collector.uses("libamdhip64")
-        ]
-        return bool(owners) and all(owner and numbers(owner.version) >= since for owner in owners)
+        packages = []
+        for use in collector.uses("libamdhip64"):
+            packages.append(collector.packages.owner(use.library.binary.path, PATCHED_HIP_PACKAGE))
+
+        return bool(packages) and all(
+            package and numbers(package.version) >= PATCHED_HIP_SINCE for package in packages
+        )
     return False
 
 
-def _add_idle_libraries(collector: CollectorContext) -> None:
-    """In a base image nothing loads ROCm yet, and its math libraries decide which GPUs a job could use."""
-    has_framework = collector.site is not None and any(
-        build.accelerator for build in collector.site.builds.values()
-    )
-    if has_framework or next(collector.uses("libamdhip64", *TENSILE), None):
+def _add_unused_math_libraries(collector: CollectorContext) -> None:
+    """Add an entry point that loads ROCm's math libraries, if nothing else loads ROCm.
+
+    That is so in a base image, where those libraries decide which GPUs a job could use.
+    """
+    environment = collector.site
+    if environment and any(build.accelerator for build in environment.builds.values()):
         return
-    replay = collector.default.fork()
+    if any(collector.uses("libamdhip64", *TENSILE)):
+        return
+
+    simulation = collector.default.fork()
     paths = [path for path in collector.inventory.paths if re.fullmatch(MATH_LIBRARIES, stem(path))]
-    for binary in filter(None, map(collector.context.binaries.get, paths)):
-        name = binary.soname
-        if name not in replay.process.by_name:
-            replay.open(name if replay.finds(name) else binary.path)
-    replay.problems.clear()  # no job is known to meet them
-    if replay.libraries:
-        collector.entries.append(replay.entry(EntryPoint("ROCm", "installed", "discovered")))
+    for path in paths:
+        binary = collector.context.binaries.get(path)
+        if binary is None or binary.soname in simulation.process.by_name:
+            continue
+        simulation.open(binary.soname if simulation.finds(binary.soname) else binary.path)
+
+    simulation.problems.clear()  # no job is known to meet them
+    if simulation.libraries:
+        entry = EntryPoint(name="ROCm", kind="installed", origin="discovered")
+        collector.entries.append(simulation.entry(entry))

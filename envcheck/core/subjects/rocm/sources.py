@@ -1,4 +1,7 @@
-"""What amdsmi's wrapper, and a module that imports amdsmi, do when they are imported. Nothing is run."""
+"""What amdsmi's wrapper, and a module that imports amdsmi, do when they are imported.
+
+Their source is read, and nothing is run.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,25 @@ import re
 import warnings
 from typing import Iterator, NamedTuple
 
-_ANY_ERROR = frozenset(("Exception", "BaseException"))
+_CATCH_ALL = frozenset(("Exception", "BaseException"))
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_FILE = r"libamd_smi\.so[.\d]*"
-# How wrappers spell each place. Releases try different ones, each in the order in which its source names them.
-_PLACES = {
-    "home": r"""(getenv|environ\.get)\(\s*["']ROCM_HOME|(getenv|environ\.get)\(\s*["']ROCM_PATH["']\s*\)""",
-    "search": rf"""(?<!_libraries\[)(?<!/ )["']{_FILE}["']""",
+
+_LIBRARY_FILE = r"libamd_smi\.so[.\d]*"
+# How wrappers spell each location. Releases try different ones, each in the order in which its
+# source names them.
+_LOCATIONS = {
+    "home": (
+        r"""(getenv|environ\.get)\(\s*["']ROCM_HOME"""
+        r"""|(getenv|environ\.get)\(\s*["']ROCM_PATH["']\s*\)"""
+    ),
+    "search": rf"""(?<!_libraries\[)(?<!/ )["']{_LIBRARY_FILE}["']""",
     "prefix": r"__file__\)[\w.()]*(\.parent){4}|__file__\)[\w.()]*\.parents\[3\]",
-    "beside": r"__file__\)(\.resolve\(\))?\.parent\b(?!\.parent)|dirname\((os\.path\.\w+\()?__file__",
+    "beside": (
+        r"__file__\)(\.resolve\(\))?\.parent\b(?!\.parent)|dirname\((os\.path\.\w+\()?__file__"
+    ),
     "cwd": r"Path\.cwd\(\)|getcwd\(\)",
     "standard": r"""["']/opt/rocm(/lib)?/?["']""",
-    "literal": rf"""["'](/[^"'\s]*/{_FILE})["']""",
+    "literal": rf"""["'](/[^"'\s]*/{_LIBRARY_FILE})["']""",
 }
 _USUAL_ORDER = ("home", "search", "beside", "standard")
 _BUNDLING_ORDER = ("override", "bundled", "prefix", "search", "standard")
@@ -28,107 +38,128 @@ class SourceError(ValueError):
     """The text is not Python that this interpreter can parse."""
 
 
-class Step(NamedTuple):
+class ReachableStatement(NamedTuple):
     """A simple statement that importing a module may reach."""
 
-    statement: ast.stmt
+    node: ast.stmt
     caught: frozenset[str]  # the exceptions that the `try` blocks around it catch
     conditional: bool
 
     def survives(self, *errors: str) -> bool:
-        return bool(self.caught & (_ANY_ERROR | set(errors)))
+        """Return whether an exception that goes by one of these names would be caught."""
+        return bool(self.caught & (_CATCH_ALL | set(errors)))
 
 
 def bound_names(source: str) -> tuple[str, ...]:
-    """The functions whose absence from the library stops the import of a wrapper."""
-    steps = (
-        step
-        for step in _steps(source)
-        if not step.conditional and not step.survives("AttributeError")
-    )
-    names = (_looked_up(node) for step in steps for node in ast.walk(step.statement))
-    return tuple(dict.fromkeys(name for name in names if name.startswith("amdsmi_")))
+    """Return the functions whose absence from the library stops the import of a wrapper."""
+    names = []
+    for statement in _parse_statements(source):
+        if statement.conditional or statement.survives("AttributeError"):
+            continue
+
+        for node in ast.walk(statement.node):
+            name = _read_attribute_name(node)
+            if name.startswith("amdsmi_"):
+                names.append(name)
+
+    return tuple(dict.fromkeys(names))
 
 
-def import_of_amdsmi(source: str) -> Step | None:
-    for step in _steps(source) if "amdsmi" in source else ():
-        node = step.statement
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        names += [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
-        if any(name.partition(".")[0] == "amdsmi" for name in names):
-            return step
+def import_of_amdsmi(source: str) -> ReachableStatement | None:
+    """Return the first statement that imports amdsmi when this module is imported."""
+    if "amdsmi" not in source:
+        return None
+
+    for statement in _parse_statements(source):
+        for module in _list_imported_modules(statement.node):
+            if module.partition(".")[0] == "amdsmi":
+                return statement
     return None
 
 
 def search_order(source: str) -> tuple[str, ...]:
-    """Where a wrapper looks for its library: keys of `_PLACES`, "override", "bundled", or absolute paths."""
+    """Return where a wrapper looks for its library, in order.
+
+    Each location is a key of `_LOCATIONS`, "override", "bundled", or an absolute path.
+    """
     code = re.sub(r"(?m)^\s*#.*", "", source)
     if "libamd_smi_python.so" in code:
         return _BUNDLING_ORDER
-    marks = sorted(
-        (found.start(), found.group(1) if place == "literal" else place)
-        for place, pattern in _PLACES.items()
-        for found in re.finditer(pattern, code)
-    )
-    return tuple(dict.fromkeys(place for _, place in marks)) or _USUAL_ORDER
+
+    mentions = []
+    for name, pattern in _LOCATIONS.items():
+        for match in re.finditer(pattern, code):
+            location = match.group(1) if name == "literal" else name
+            mentions.append((match.start(), location))
+
+    locations = [location for _, location in sorted(mentions)]
+    return tuple(dict.fromkeys(locations)) or _USUAL_ORDER
 
 
-def versioned_name(source: str) -> str | None:
-    """The soname, in a wrapper that asks for one."""
-    found = re.search(r"""["'/](libamd_smi\.so\.\d+)["']""", source)
-    return found.group(1) if found else None
+def find_soname(source: str) -> str | None:
+    """Return the versioned name by which a wrapper asks for its library, if it uses one."""
+    match = re.search(r"""["'/](libamd_smi\.so\.\d+)["']""", source)
+    return match.group(1) if match else None
 
 
-def _looked_up(node: ast.AST) -> str:
-    # The generator binds what it did not find in the library to a stub of this name.
-    if (
-        isinstance(node, ast.Attribute)
-        and isinstance(node.ctx, ast.Load)
-        and "FIXME_STUB" not in ast.dump(node.value)
-    ):
-        return node.attr
-    if (
-        isinstance(node, ast.Call)
-        and getattr(node.func, "id", "") == "getattr"
-        and len(node.args) == 2
-    ):
+def _list_imported_modules(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and not node.level:
+        return [node.module or ""]
+    return []
+
+
+def _read_attribute_name(node: ast.AST) -> str:
+    """Return the name that `x.name` or `getattr(x, "name")` looks up, or else nothing."""
+    if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+        # The wrapper's generator binds what it did not find in the library to a stub of this name.
+        return "" if "FIXME_STUB" in ast.dump(node.value) else node.attr
+
+    if isinstance(node, ast.Call) and len(node.args) == 2:
+        is_getattr = isinstance(node.func, ast.Name) and node.func.id == "getattr"
         fields = vars(node.args[1])
         name = fields.get("value", fields.get("s"))  # Python 3.7 has `s`
-        return name if isinstance(name, str) else ""
+        if is_getattr and isinstance(name, str):
+            return name
+
     return ""
 
 
-def _steps(source: str) -> Iterator[Step]:
+def _parse_statements(source: str) -> Iterator[ReachableStatement]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise SourceError(str(error)) from None
-    return _walk(module.body, frozenset(), False)
+
+    return _walk_block(module.body, caught=frozenset(), conditional=False)
 
 
-def _walk(body: list[ast.stmt], caught: frozenset[str], conditional: bool) -> Iterator[Step]:
+def _walk_block(
+    body: list[ast.stmt], caught: frozenset[str], conditional: bool
+) -> Iterator[ReachableStatement]:
     for node in body:
         if isinstance(node, ast.Try):
-            yield from _walk(node.body, caught.union(*map(_catches, node.handlers)), conditional)
-            yield from _walk(node.orelse, caught, True)
-            yield from _walk(node.finalbody, caught, conditional)
+            handled = caught.union(*map(_list_caught_exceptions, node.handlers))
+            yield from _walk_block(node.body, handled, conditional)
+            yield from _walk_block(node.orelse, caught, conditional=True)
+            yield from _walk_block(node.finalbody, caught, conditional)
         elif isinstance(node, ast.With):
-            named = {
-                name.id
-                for item in node.items
-                for name in ast.walk(item)
-                if isinstance(name, ast.Name)
-            }
-            yield from _walk(node.body, caught | named, conditional)  # contextlib.suppress
+            suppressed = caught.union(*map(_list_names, node.items))  # as by contextlib.suppress
+            yield from _walk_block(node.body, suppressed, conditional)
         elif isinstance(node, (ast.If, ast.For, ast.While)):
-            yield from _walk(node.body + node.orelse, caught, True)
+            yield from _walk_block(node.body + node.orelse, caught, conditional=True)
         elif not isinstance(node, _DEFINITIONS):
-            yield Step(node, caught, conditional)
+            yield ReachableStatement(node, caught, conditional)
 
 
-def _catches(handler: ast.ExceptHandler) -> frozenset[str]:
+def _list_caught_exceptions(handler: ast.ExceptHandler) -> frozenset[str]:
     if handler.type is None:
-        return _ANY_ERROR
-    return frozenset(node.id for node in ast.walk(handler.type) if isinstance(node, ast.Name))
+        return _CATCH_ALL
+    return _list_names(handler.type)
+
+
+def _list_names(tree: ast.AST) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))

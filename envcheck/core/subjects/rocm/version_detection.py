@@ -1,7 +1,7 @@
-"""What says the version of a ROCm library, and the release of ROCm that it belongs to.
+"""Finds the version of a ROCm library, and the release of ROCm that it belongs to.
 
-The two differ: librccl.so.1.0.60304 is RCCL 2.21.5 of ROCm 6.3.4. AMD's packages bear the library's version,
-and those of Debian and conda-forge the release.
+The two differ: librccl.so.1.0.60304 is RCCL 2.21.5 of ROCm 6.3.4. AMD's packages bear the library's
+version, and those of Debian and conda-forge the release.
 """
 
 from __future__ import annotations
@@ -18,170 +18,220 @@ from envcheck.core.frameworks.base import BundledRocm
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.rocm.data import RocmLibrary
+from envcheck.core.subjects.rocm.data import RocmLibrary, split_packed_version
 from envcheck.core.version import agree, numbers
 
-SIDE_BY_SIDE = r"(-rpath)?[\d.-]*"  # ends the name of a package: rccl6.3.4, libamdhip64-5
+# What may end the name of a package, as in rccl6.3.4 and libamdhip64-5
+_PACKAGE_SUFFIX = r"(-rpath)?[\d.-]*"
+_LIBRARY_DIRECTORY = re.compile(r"(/hip)?/lib(64)?(/\w+-linux-gnu)?$")
+_PACKED_RELEASES = range(10000, 1000000)  # from 1.0.0 to 99.99.99
 _CMAKE_FILES = (
     "share/rocmcmakebuildtools/cmake/*ConfigVersion.cmake",
     "share/rocm/cmake/ROCMConfigVersion.cmake",
 )
 
 
-def settle(clues: Iterable[Clue]) -> tuple[str | None, tuple[str, ...]]:
-    """The first clue decides. A later one that agrees is evidence too, and may add digits or a build."""
-    version, evidence = "", []
-    for found, source in clues:
-        if numbers(found) and agree(version, found):
+def choose_version(clues: Iterable[Clue]) -> tuple[str | None, tuple[str, ...]]:
+    """Return the version that the clues give, and the sources that support it.
+
+    The first clue decides. A later one that agrees is evidence too, and may add digits or a build.
+    """
+    version = ""
+    evidence = []
+    for candidate, source in clues:
+        if numbers(candidate) and agree(version, candidate):
             evidence.append(source)
-            version = max(version, found, key=lambda text: (len(numbers(text)), len(text)))
+            version = max(version, candidate, key=_precision)
+
     return version or None, tuple(dict.fromkeys(evidence))
 
 
-def prefix_of(path: str) -> str:
-    """The installation that a library is in."""
-    return re.sub(r"(/hip)?/lib(64)?(/\w+-linux-gnu)?$", "", posixpath.dirname(path)) or "/"
+def installation_prefix(path: str) -> str:
+    """Return the top directory of the installation that a library is in."""
+    return _LIBRARY_DIRECTORY.sub("", posixpath.dirname(path)) or "/"
 
 
 def split_name(path: str) -> tuple[str, str]:
-    """The numbers of a library's file name, and apart from them the release, where AMD has appended it."""
+    """Return the version in a library's file name, and the release if AMD has appended it."""
     name = library_name(path)
     suffix = name.suffix if name else ""
     parts = numbers(suffix)
-    if len(parts) == 3 and 10000 <= parts[2] < 1000000:
-        release = (parts[2] // 10000, parts[2] // 100 % 100, parts[2] % 100)
-        # Other builds of HIP end in its own build number, such as 6.3.42134.
-        if stem(path) != "libamdhip64" or release[:2] == parts[:2]:
-            return "{}.{}".format(*parts), "{}.{}.{}".format(*release)
-    return suffix, ""
+    if len(parts) != 3 or parts[2] not in _PACKED_RELEASES:
+        return suffix, ""
+
+    # Other builds of HIP end in its own build number, such as 6.3.42134.
+    release = split_packed_version(parts[2])
+    if stem(path) == "libamdhip64" and release[:2] != parts[:2]:
+        return suffix, ""
+    return _join_numbers(parts[:2]), _join_numbers(release)
 
 
-class Clues:
+class VersionDetector:
+    """Reads the clues to versions. Each `*_clues` method yields the most reliable first.
+
+    A clue may have an empty version, which `choose_version` ignores.
+    """
+
     def __init__(self, collector: CollectorContext) -> None:
         self._collector = collector
         self._tree = collector.context.tree
-        self._dpkg: dict[str, str] | None = None
+        self._dpkg_versions: dict[str, str] | None = None
 
-    def of_library(self, row: RocmLibrary, binary: Binary) -> Iterator[Clue]:
-        prefix = prefix_of(binary.path)
-        named = split_name(binary.path)[0]
-        in_name = (
-            [(named, "file name")] if row.named_from and numbers(named) >= row.named_from else []
-        )
-        yield from (
-            in_name if row.name != "hipblaslt" else ()
-        )  # whose file name may lag behind its version
-        embedded = binary.search(row.embedded) if row.embedded else None
-        if embedded:
-            yield embedded.group(1).decode(), "embedded string"
-        yield from self._header(row, prefix)
-        package = self._owner(row, binary.path)
-        if package and _is_amds(package):
-            yield self._packaged(package)
-        yield from in_name
-        if row.name == "hip":
-            bundled = self._bundled(prefix)
+    def library_clues(self, spec: RocmLibrary, binary: Binary) -> Iterator[Clue]:
+        """Yield the clues to a library's own version."""
+        prefix = installation_prefix(binary.path)
+        name_version, _ = split_name(binary.path)
+        is_version_in_name = spec.in_name_since and numbers(name_version) >= spec.in_name_since
+
+        # hipBLASLt's file name may lag behind its version, so it only counts further down.
+        if is_version_in_name and spec.name != "hipblaslt":
+            yield name_version, "file name"
+
+        if spec.embedded:
+            match = binary.search(spec.embedded)
+            if match:
+                yield match.group(1).decode(), "embedded string"
+
+        yield from self._header_clues(spec, prefix)
+
+        package = self._find_owner(spec, binary.path)
+        if package and _is_amd_package(package):
+            yield self._read_package_version(package)
+
+        if is_version_in_name:
+            yield name_version, "file name"
+
+        if spec.name == "hip":
+            bundled = self._read_bundled_rocm(prefix)
             yield bundled.hip, bundled.source
-        if row.name == "amd-smi":
-            for folder in (posixpath.dirname(binary.path), prefix + "/share/amd_smi/amdsmi"):
-                yield (
-                    self._literals(folder + "/_version.py").get("__version__", ""),
-                    "amdsmi/_version.py",
-                )
 
-    def of_release(
-        self, prefix: str, row: RocmLibrary | None = None, path: str = ""
+        if spec.name == "amd-smi":
+            for directory in (posixpath.dirname(binary.path), prefix + "/share/amd_smi/amdsmi"):
+                yield self._read_python_version(directory + "/_version.py"), "amdsmi/_version.py"
+
+    def release_clues(
+        self, prefix: str, spec: RocmLibrary | None = None, path: str = ""
     ) -> Iterator[Clue]:
-        """`path` is a library in the installation, where it has any."""
-        yield (
-            (self._tree.text(prefix + "/.info/version") or "").strip().partition("\n")[0],
-            ".info/version",
-        )
-        yield split_name(path)[1], f"suffix of {posixpath.basename(path)}"
-        package = self._owner(row, path) if row else None
-        if package and not _is_amds(package):
-            yield package.version, f"{package.manager} package {package.name}"
-        for core in self.packages("rocm-core", prefix + "/.info/version"):
-            yield ".".join(map(str, numbers(core[0])[:3])), core[1]
-        bundled = self._bundled(prefix)
+        """Yield the clues to an installation's release.
+
+        `spec` and `path` are those of a library in it, where it has any.
+        """
+        version_file = prefix + "/.info/version"
+        text = self._tree.text(version_file) or ""
+        yield text.strip().partition("\n")[0], ".info/version"
+
+        name_version, name_release = split_name(path)
+        yield name_release, f"suffix of {posixpath.basename(path)}"
+
+        if spec:
+            package = self._find_owner(spec, path)
+            if package and not _is_amd_package(package):
+                yield package.version, f"{package.manager} package {package.name}"
+
+        for version, source in self.package_clues("rocm-core", version_file):
+            yield _join_numbers(numbers(version)[:3]), source
+
+        bundled = self._read_bundled_rocm(prefix)
         yield bundled.release, bundled.source
+
         if prefix.endswith("/_rocm_sdk_core"):
-            for info in self._tree.glob(posixpath.dirname(prefix), "rocm_sdk_core-*.dist-info"):
-                yield (
-                    info.rpartition("rocm_sdk_core-")[2][: -len(".dist-info")],
-                    "wheel rocm-sdk-core",
-                )
-        hip = numbers(bundled.hip or (split_name(path)[0] if row and row.name == "hip" else ""))
-        if (3,) <= hip < (7,):  # the previews of ROCm 7 number HIP differently
-            yield ".".join(map(str, hip[:2])), "version of HIP"
+            site = posixpath.dirname(prefix)
+            for dist_info in self._tree.glob(site, "rocm_sdk_core-*.dist-info"):
+                version = dist_info.rpartition("rocm_sdk_core-")[2][: -len(".dist-info")]
+                yield version, "wheel rocm-sdk-core"
 
-    def cmake_file(self, prefix: str) -> str | None:
-        return next(
-            (path for pattern in _CMAKE_FILES for path in self._tree.glob(prefix, pattern)), None
-        )
+        hip_version = bundled.hip
+        if not hip_version and spec and spec.name == "hip":
+            hip_version = name_version
+        if (3,) <= numbers(hip_version) < (7,):  # the previews of ROCm 7 number HIP differently
+            yield _join_numbers(numbers(hip_version)[:2]), "version of HIP"
 
-    def of_cmake(self, path: str) -> Iterator[Clue]:
-        for version in re.findall(r'set\(PACKAGE_VERSION "([^"]+)"', self._tree.text(path) or "")[
-            :1
-        ]:
-            yield version, posixpath.basename(path)
-        yield from self.packages("rocm-cmake", path)
+    def find_cmake_file(self, prefix: str) -> str | None:
+        """Return the file that states the version of an installation's rocm-cmake."""
+        for pattern in _CMAKE_FILES:
+            paths = self._tree.glob(prefix, pattern)
+            if paths:
+                return paths[0]
+        return None
 
-    def packages(self, name: str, path: str | None = None) -> Iterator[Clue]:
-        """Debian packages of this name: those that installed `path`, or all."""
+    def cmake_clues(self, path: str) -> Iterator[Clue]:
+        match = re.search(r'set\(PACKAGE_VERSION "([^"]+)"', self._tree.text(path) or "")
+        if match:
+            yield match.group(1), posixpath.basename(path)
+
+        yield from self.package_clues("rocm-cmake", path)
+
+    def package_clues(self, name: str, path: str | None = None) -> Iterator[Clue]:
+        """Yield the version of each Debian package of a name, or of each that installed `path`."""
         for package in self._collector.packages.debian():
-            if re.fullmatch(name + SIDE_BY_SIDE, package.name) and (
-                path is None or self._installed(package, path)
-            ):
-                yield self._packaged(package)
+            if not re.fullmatch(name + _PACKAGE_SUFFIX, package.name):
+                continue
+            if path is None or self._has_installed(package, path):
+                yield self._read_package_version(package)
 
-    def _owner(self, row: RocmLibrary, path: str) -> Package | None:
-        pattern = f"({row.packages}){SIDE_BY_SIDE}"
-        named = (
-            package
-            for package in self._collector.packages.debian()
-            if re.fullmatch(pattern, package.name)
-        )
-        return self._collector.packages.owner(path, pattern) or next(
-            (p for p in named if self._installed(p, path)), None
-        )
+    def _header_clues(self, spec: RocmLibrary, prefix: str) -> Iterator[Clue]:
+        defined = macros(self._tree.text(f"{prefix}/include/{spec.header}") or "")
+        for names in spec.macros:
+            values = [defined.get(name, "") for name in names]
+            if not all(map(str.isdecimal, values)):
+                continue
 
-    def _installed(self, package: Package, path: str) -> bool:
-        """Slimmed images drop dpkg's lists of files, and then AMD's folder is taken to be its packages'."""
+            version = ".".join(values)
+            commit = defined.get(names[0].replace("MAJOR", "TWEAK"), "")
+            if re.fullmatch("[0-9a-f]{7,40}", commit):
+                version += f"-{commit}"
+            yield version, f"header {spec.header}"
+
+    def _find_owner(self, spec: RocmLibrary, path: str) -> Package | None:
+        packages = self._collector.packages
+        debian_packages = packages.debian()
+        pattern = f"({spec.packages}){_PACKAGE_SUFFIX}"
+
+        owner = packages.owner(path, pattern)
+        if owner:
+            return owner
+
+        for package in debian_packages:
+            if re.fullmatch(pattern, package.name) and self._has_installed(package, path):
+                return package
+        return None
+
+    def _has_installed(self, package: Package, path: str) -> bool:
         listing = self._tree.text(package.listing)
         if listing is None:
-            return _is_amds(package) and path.startswith("/opt/rocm")
+            # Slimmed images drop dpkg's lists of files. AMD's packages then own AMD's directory.
+            return _is_amd_package(package) and path.startswith("/opt/rocm")
         return path + "\n" in listing
 
-    def _packaged(self, package: Package) -> Clue:
-        """With AMD's build, as in 2.21.5.60304-76, and without the distribution that follows it."""
-        if self._dpkg is None:
-            self._dpkg = dpkg_versions(self._tree.text(DPKG + "/status") or "")
-        return self._dpkg.get(package.name, package.version).partition("~")[
-            0
-        ], f"Debian package {package.name}"
+    def _read_package_version(self, package: Package) -> Clue:
+        """Return the version with AMD's build, as in 2.21.5.60304-76, and without the ~22.04."""
+        if self._dpkg_versions is None:
+            self._dpkg_versions = dpkg_versions(self._tree.text(DPKG + "/status") or "")
 
-    def _header(self, row: RocmLibrary, prefix: str) -> Iterator[Clue]:
-        defined = macros(self._tree.text(f"{prefix}/include/{row.header}") or "")
-        for names in row.macros:
-            values = [defined.get(name, "") for name in names.split()]
-            if all(value.isdecimal() for value in values):
-                commit = defined.get(names.split()[0].replace("MAJOR", "TWEAK"), "")
-                build = f"-{commit}" if re.fullmatch("[0-9a-f]{7,40}", commit) else ""
-                yield ".".join(values) + build, f"header {row.header}"
+        full_version = self._dpkg_versions.get(package.name, package.version)
+        return full_version.partition("~")[0], f"Debian package {package.name}"
 
-    def _bundled(self, prefix: str) -> BundledRocm:
+    def _read_bundled_rocm(self, prefix: str) -> BundledRocm:
         """Return what a framework's wheel says of the ROCm that it bundles."""
         framework = BY_PACKAGE.get(posixpath.basename(prefix))
-        return framework.read_bundled_rocm(self._tree, prefix) if framework else BundledRocm()
+        if framework is None:
+            return BundledRocm()
+        return framework.read_bundled_rocm(self._tree, prefix)
 
-    def _literals(self, path: str) -> dict[str, str]:
-        return {
-            name: value
-            for name, value in literals(self._tree.text(path) or "").items()
-            if isinstance(value, str)
-        }
+    def _read_python_version(self, path: str) -> str:
+        """Return the `__version__` that a Python file sets, or else nothing."""
+        version = literals(self._tree.text(path) or "").get("__version__")
+        return version if isinstance(version, str) else ""
 
 
-def _is_amds(package: Package) -> bool:
+def _is_amd_package(package: Package) -> bool:
+    """Return whether a package is AMD's own. Debian's have names that start with "lib"."""
     return package.manager == "Debian" and not package.name.startswith("lib")
+
+
+def _precision(version: str) -> tuple[int, int]:
+    return len(numbers(version)), len(version)
+
+
+def _join_numbers(parts: Iterable[int]) -> str:
+    return ".".join(map(str, parts))
