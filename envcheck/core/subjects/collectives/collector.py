@@ -1,4 +1,8 @@
-"""All-reduces that are really run: on the CPU from tier exec, side by side, and then on the GPUs, one at a time."""
+"""Runs the all-reduces.
+
+From tier exec, those on the CPU run side by side. At tier gpu, those on the GPUs follow, one at a
+time.
+"""
 
 from __future__ import annotations
 
@@ -9,52 +13,74 @@ from envcheck.core.facts.collectives import Collectives, Run
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Measurement
-from envcheck.core.subjects.collectives import frameworks, nccl
-from envcheck.core.subjects.collectives import multinode_configs as ways
 from envcheck.core.subjects.collectives.data import FABRIC_DEVICES
-from envcheck.core.subjects.collectives.mpi import on_gpus, on_host
-from envcheck.core.subjects.collectives.running import AllReduceTask, perform
+from envcheck.core.subjects.collectives.frameworks import (
+    plan_frameworks_on_cpu,
+    plan_frameworks_on_gpus,
+)
+from envcheck.core.subjects.collectives.mpi import plan_mpi_on_gpus, plan_mpi_on_host
+from envcheck.core.subjects.collectives.multinode_configs import find_multinode_configs
+from envcheck.core.subjects.collectives.nccl import plan_nccl
+from envcheck.core.subjects.collectives.run_allreduce import run_allreduce
+from envcheck.core.subjects.collectives.tasks import AllReduceTask
 from envcheck.core.subjects.context import CollectorContext
 
-MAX_AT_ONCE = 4
+MAX_PARALLEL_RUNS = 4
 
 
 def collect_collectives(
     collector: CollectorContext, *, mpi: Mpi, kernels: Kernels, finished: Mapping[Run, Run]
 ) -> Collectives:
-    """`finished` has the results of the runs that are already over, by how each stood before its start."""
+    """Run every all-reduce that the tier allows.
+
+    `finished` has the results of the runs that are already over, by their `AllReduceTask.run`.
+    """
     context = collector.context
     if not context.plan.executes:
         return Collectives()
 
-    jobs = [*frameworks.on_cpu(collector, mpi), *on_host(collector, mpi)]
-    with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
-        runs = list(pool.map(lambda job: finished.get(job.run) or perform(context, job), jobs))
+    def run_unless_finished(task: AllReduceTask) -> Run:
+        return finished.get(task.run) or run_allreduce(context, task)
 
-    if context.plan.tier != "gpu":
-        return Collectives(tuple(runs), ways=ways.find(collector, mpi, jobs, runs))
+    tasks = [*plan_frameworks_on_cpu(collector, mpi), *plan_mpi_on_host(collector, mpi)]
+    with ThreadPoolExecutor(MAX_PARALLEL_RUNS) as pool:
+        runs = list(pool.map(run_unless_finished, tasks))
 
-    gpu_jobs = _on_gpus(collector, mpi, kernels, runs)
-    jobs += gpu_jobs
-    runs += [perform(context, job) for job in gpu_jobs]
+    has_adapters = False
+    if context.plan.tier == "gpu":
+        gpu_tasks = _plan_gpu_tasks(collector, mpi, kernels, runs)
+        tasks += gpu_tasks
+        runs += [run_allreduce(context, task) for task in gpu_tasks]
 
-    measured = [run for run in runs if run.worked and run.bandwidth is not None]
-    for run in measured:
-        of = run.library if len(measured) > 1 else ""
-        collector.figures.append(
-            Measurement(f"{run.kind}-bus-bandwidth", run.bandwidth or 0.0, "GB/s", of)
-        )
+        _record_bandwidths(collector, runs)
+        has_adapters = any(map(context.tree.real, FABRIC_DEVICES))
 
-    has_adapters = any(map(context.tree.real, FABRIC_DEVICES))
-    return Collectives(tuple(runs), has_adapters, ways.find(collector, mpi, jobs, runs))
+    configs = find_multinode_configs(collector, mpi, tasks, runs)
+    return Collectives(runs=tuple(runs), adapters=has_adapters, ways=configs)
 
 
-def _on_gpus(
+def _plan_gpu_tasks(
     collector: CollectorContext, mpi: Mpi, kernels: Kernels, host_runs: list[Run]
 ) -> list[AllReduceTask]:
-    jobs: list[AllReduceTask] = []
-    for driver in nccl.working_drivers(kernels):
-        jobs += nccl.jobs(collector, driver)
-        jobs += frameworks.on_gpus(collector, driver.stack, len(driver.gpus))
-        jobs += on_gpus(collector, mpi, driver, host_runs)
-    return jobs
+    tasks: list[AllReduceTask] = []
+    for driver in kernels.drivers:
+        # If a kernel failed on one of the GPUs, that is to be the only finding.
+        if not driver.gpus or driver.sound != driver.gpus:
+            continue
+
+        tasks += plan_nccl(collector, driver)
+        tasks += plan_frameworks_on_gpus(collector, driver)
+        tasks += plan_mpi_on_gpus(collector, mpi, driver, host_runs)
+    return tasks
+
+
+def _record_bandwidths(collector: CollectorContext, runs: list[Run]) -> None:
+    measured = [run for run in runs if run.worked and run.bandwidth is not None]
+    for run in measured:
+        measurement = Measurement(
+            name=f"{run.kind}-bus-bandwidth",
+            value=run.bandwidth or 0.0,
+            unit="GB/s",
+            of=run.library if len(measured) > 1 else "",
+        )
+        collector.figures.append(measurement)

@@ -1,8 +1,11 @@
-"""What keeps a two-rank test on one machine, and how NCCL logs what it chose.
+"""The variables that keep a two-rank test on one machine, and how NCCL logs what it chose.
 
-Sources: Open MPI 4.1 and 5.0, MPICH 4.0 to 5.0, Intel MPI 2021, MVAPICH 4.1 and Horovod 0.28, each run with only a
-loopback interface; NVIDIA/nccl at v2.4.8, v2.7.8, v2.12.12, v2.18.5, v2.27.3 and its head (src/init.cc, src/debug.cc,
-src/transport/). Read on 2026-12-25.
+Sources, read on 2026-12-25:
+
+- Open MPI 4.1 and 5.0, MPICH 4.0 to 5.0, Intel MPI 2021, MVAPICH 4.1 and Horovod 0.28, each run
+  with only a loopback interface
+- NVIDIA/nccl at v2.4.8, v2.7.8, v2.12.12, v2.18.5, v2.27.3 and its head (src/init.cc, src/debug.cc,
+  src/transport/)
 """
 
 from __future__ import annotations
@@ -11,9 +14,9 @@ import re
 
 from envcheck.core.frameworks.registry import FRAMEWORKS
 
-SCRATCH = (
-    "@SCRATCH@"  # the ranks' own temporary folder, as subjects/collectives/ranks_probe.py spells it
-)
+SCRATCH = "@SCRATCH@"  # ranks_probe.py replaces this with the ranks' temporary directory
+
+# The functions that a library must have for the probe to use it
 MPI_CALLS = ("MPI_Init", "MPI_Comm_rank", "MPI_Comm_size", "MPI_Allreduce", "MPI_Finalize")
 NCCL_CALLS = (
     "ncclCommInitAll",
@@ -23,23 +26,33 @@ NCCL_CALLS = (
     "ncclGroupStart",
     "ncclGroupEnd",
 )
+
 FABRIC_DEVICES = ("/dev/infiniband", "/dev/cxi0")
 
-# What ties a process to the allocation or the launcher that envcheck itself runs under, or to other machines
-OF_THE_ALLOCATION = re.compile(
-    r"(SLURM|SLURMD|PBS|LSB|LSF|SGE|COBALT|LOADL|FLUX|PALS|ALPS|JSM|CSM|PMI|HYDRA|I_MPI_HYDRA|I_MPI_PMI)_\w+"
-    r"|PMIX_(?!MCA_|INSTALL_|\w+DIR$|PREFIX)\w+|OMPI_(COMM_|APP_|UNIVERSE_|NUM_|FIRST_|ARGV|COMMAND)\w*"
-    r"|(OMPI|PRTE)_MCA_(ess|ras|plm|rmaps|oob|pmix$|(orte|prte)_(hnp|local_daemon|ess|launch|default|precond))\w*"
-    r"|(OMPI|PRTE|PMIX)_MCA_\w*if_(in|ex)clude|I_MPI_PIN\w*|I_MPI_PMI|MPI_LOCAL\w+|PE_HOSTFILE|MPIEXEC_\w+"
+# Variables that tie a process to the allocation or the launcher that envcheck itself runs under, or
+# to other machines
+ALLOCATION_VARIABLES = re.compile(
+    r"(SLURM|SLURMD|PBS|LSB|LSF|SGE|COBALT|LOADL|FLUX|PALS|ALPS|JSM|CSM"
+    r"|PMI|HYDRA|I_MPI_HYDRA|I_MPI_PMI)_\w+"
+    r"|PMIX_(?!MCA_|INSTALL_|\w+DIR$|PREFIX)\w+"
+    r"|OMPI_(COMM_|APP_|UNIVERSE_|NUM_|FIRST_|ARGV|COMMAND)\w*"
+    r"|(OMPI|PRTE)_MCA_(ess|ras|plm|rmaps|oob|pmix$"
+    r"|(orte|prte)_(hnp|local_daemon|ess|launch|default|precond))\w*"
+    r"|(OMPI|PRTE|PMIX)_MCA_\w*if_(in|ex)clude"
+    r"|I_MPI_PIN\w*|I_MPI_PMI|MPI_LOCAL\w+|PE_HOSTFILE|MPIEXEC_\w+"
     r"|(LOCAL_|GROUP_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
     + "".join(f"|{framework.job_variables}" for framework in FRAMEWORKS if framework.job_variables)
 )
-# What selects a fabric or a GPU, which the machine that runs the test need not have
-OF_THE_HARDWARE = re.compile(
-    r"FI_(?!PROVIDER_PATH)\w+|I_MPI_OFI_PROVIDER|MPIR_CVAR_(OFI_USE_PROVIDER|NOLOCAL|CH4_OFI_\w+)"
+
+# Variables that select a fabric or a GPU, which the machine that runs the test need not have
+HARDWARE_VARIABLES = re.compile(
+    r"FI_(?!PROVIDER_PATH)\w+|I_MPI_OFI_PROVIDER"
+    r"|MPIR_CVAR_(OFI_USE_PROVIDER|NOLOCAL|CH4_OFI_\w+)"
     r"|OMPI_MCA_(mtl|osc|coll|accelerator|mpi_cuda_support)"
 )
-ON_ONE_MACHINE = {
+
+# For ranks that are processes of their own, on this machine
+SINGLE_NODE_ENV = {
     "TMPDIR": SCRATCH,
     "PYTHONDONTWRITEBYTECODE": "1",
     "OMP_NUM_THREADS": "1",
@@ -50,7 +63,7 @@ ON_ONE_MACHINE = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_mpi_yield_when_idle": "1",
-    # Open MPI 4 wants an ssh that it will never call.
+    # Open MPI 4 insists on an ssh, though it will never call it.
     "OMPI_MCA_plm_rsh_agent": "/proc/self/exe",
     "OMPI_MCA_orte_tmpdir_base": SCRATCH,
     "OMPI_MCA_btl_vader_backing_directory": SCRATCH,
@@ -64,7 +77,9 @@ ON_ONE_MACHINE = {
     "I_MPI_PIN": "0",
     "GLOO_SOCKET_IFNAME": "lo",
 }
-ON_THE_CPU = {
+
+# For an all-reduce that is to use neither a GPU nor a fabric
+CPU_ONLY_ENV = {
     "CUDA_VISIBLE_DEVICES": "",
     "HIP_VISIBLE_DEVICES": "",
     "OMPI_MCA_pml": "ob1",
@@ -81,22 +96,28 @@ ON_THE_CPU = {
     "MV2_USE_ROCM": "0",
     "MVP_ENABLE_GPU": "0",
 }
+
+# For an all-reduce across nodes
 ACROSS_NODES = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
+
+# Makes NCCL log what it chose
 NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": "/dev/stderr"}
-FOR_NCCL = {
+
+# For an all-reduce on the GPUs of this machine
+NCCL_ENV = {
     **NCCL_LOG,
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_FAMILY": "AF_INET",
     "NCCL_RAS_ENABLE": "0",  # it listens on a fixed port
 }
-NOT_FOR_NCCL = ("NCCL_COMM_ID", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE")
+NCCL_UNWANTED_VARIABLES = re.compile(r"NCCL_COMM_ID|NCCL_TOPO_DUMP_FILE|NCCL_GRAPH_DUMP_FILE")
 
-# How a launcher or an MPI says that it stopped for something of the test's conditions, and the reason to give
-OF_THE_TEST = (
+# What a launcher or an MPI prints when the conditions of the test stop it, and the reason to report
+SKIP_REASONS = (
     (r"attempt to run as root", "the launcher refuses to run as root"),
     (r"not enough slots", "the launcher has no two slots here"),
     (
@@ -108,22 +129,23 @@ OF_THE_TEST = (
         "it needs room to write, and has none",
     ),
     (
-        r"gethostbyname failed|unable to get host address|[Nn]o network interfaces were found|Network is unreachable"
+        r"gethostbyname failed|unable to get host address"
+        r"|[Nn]o network interfaces were found|Network is unreachable"
         r"|No (IB|RDMA|HCA) device|No active HCAs|OFI.*(addrinfo|getinfo).*failed",
         "it needs a network, and the test has only loopback",
     ),
 )
 
-# Before 2.6 there is no "Using network", and only the network that was taken says "Using".
-NCCL_NETWORK = (
+# Before 2.6, NCCL does not log "Using network", and only the network that it chose logs "Using".
+NCCL_NETWORKS = (
     re.compile(r"NCCL INFO Using network (.+)"),
     re.compile(r"NCCL INFO NET/(\w+) : Using[ \[]"),
 )
-NCCL_OFI_PROVIDER = re.compile(
-    r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)"
-)  # as aws-ofi-nccl logs it
-SOCKET_PROVIDERS = ("tcp", "sockets", "udp")  # of libfabric
 NCCL_TRANSPORT = re.compile(
     r"NCCL INFO (?:Ring|Channel) .* via (P2P|SHM|NET/[^/\s]+|direct shared memory)"
 )
 NCCL_WARNING = re.compile(r"NCCL WARN .*")
+
+# The provider of libfabric, as aws-ofi-nccl logs it
+NCCL_OFI_PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")
+SOCKET_PROVIDERS = ("tcp", "sockets", "udp")

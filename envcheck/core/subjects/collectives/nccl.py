@@ -1,73 +1,95 @@
-"""Which NCCL or RCCL the job would load, and whether there are GPUs to run it on."""
+"""Plans the all-reduce of each NCCL or RCCL that the job would load."""
 
 from __future__ import annotations
 
 from typing import Iterator
 
 from envcheck.core.facts.collectives import Run
-from envcheck.core.facts.kernels import Driver, Kernels
+from envcheck.core.facts.kernels import Driver
 from envcheck.core.filesystem import within
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.loader.process import Mapped
 from envcheck.core.subjects.collectives.data import NCCL_CALLS
-from envcheck.core.subjects.collectives.running import AllReduceTask, loads, opening, skipped
+from envcheck.core.subjects.collectives.tasks import (
+    AllReduceTask,
+    is_loadable,
+    make_load_request,
+    skip_run,
+)
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.kernels.frameworks import lacks_only_the_driver
-from envcheck.core.subjects.rdma.opening import named, open_first
+from envcheck.core.subjects.kernels.frameworks import has_only_lazy_driver_problems
+from envcheck.core.subjects.rdma.dlopen import find_by_stem, open_first
 
+# The kind of the run and the library's soname, by stack
 _LIBRARIES = {"cuda": ("nccl", "libnccl.so.2"), "rocm": ("rccl", "librccl.so.1")}
 
 
-def working_drivers(kernels: Kernels) -> list[Driver]:
-    """Return the drivers on all of whose GPUs a kernel ran. If one failed, that is the one finding."""
-    return [driver for driver in kernels.drivers if driver.gpus and driver.sound == driver.gpus]
-
-
-def runtime(driver: Driver, user: Mapped | None = None) -> str:
-    """The library that allocates device memory. A process can have only one HIP."""
-    own = named(user.closure(), "libamdhip64") if user and driver.stack == "rocm" else None
-    return own.binary.path if own else driver.library
-
-
-def jobs(collector: CollectorContext, driver: Driver) -> Iterator[AllReduceTask]:
-    stack = driver.stack
-    kind, soname = _LIBRARIES[stack]
+def plan_nccl(collector: CollectorContext, driver: Driver) -> Iterator[AllReduceTask]:
+    """Yield a task on all of a driver's GPUs for each copy of the library that the job uses."""
+    kind, soname = _LIBRARIES[driver.stack]
     uses = list(collector.uses(f"lib{kind}"))
-    working = [use for use in uses if loads(use.entry) and lacks_only_the_driver(use.entry)]
-    libraries = {use.library.binary.path: use.library for use in working}
+
     if not uses:
-        spare = _opened_by_name(collector, soname)
-        libraries = {spare.binary.path: spare} if spare else {}
+        library = _find_opened_by_name(collector, soname)
+        if library is not None:
+            yield _plan_task(driver, kind, library, entries=())
+        return
+
+    libraries = {}
+    labels: dict[str, list[str]] = {}
+    for use in uses:
+        if is_loadable(use.entry) and has_only_lazy_driver_problems(use.entry):
+            path = use.library.binary.path
+            libraries[path] = use.library
+            labels.setdefault(path, []).append(use.entry.label)
+
     for path, library in libraries.items():
-        entries = tuple(use.entry.label for use in working if use.library.binary.path == path)
-        run = Run(kind, entries=entries, library=path, expected=len(driver.gpus))
-        lacks = [name for name in NCCL_CALLS if not library.binary.defines(name)]
-        task = {
-            "kind": "nccl",
-            "stack": stack,
-            "runtime": runtime(driver, library),
-            **opening(library),
-        }
-        yield (
-            skipped(run, f"{path} has no {lacks[0]}")
-            if lacks
-            else AllReduceTask(run, task, on_gpu=True)
-        )
+        yield _plan_task(driver, kind, library, entries=tuple(labels[path]))
 
 
-def _opened_by_name(collector: CollectorContext, soname: str) -> Mapped | None:
-    frameworks = {
-        entry.package for entry in collector.entries if entry.kind == "import" and loads(entry)
+def _plan_task(
+    driver: Driver, kind: str, library: Mapped, entries: tuple[str, ...]
+) -> AllReduceTask:
+    path = library.binary.path
+    run = Run(kind=kind, entries=entries, library=path, expected=len(driver.gpus))
+
+    missing_calls = [name for name in NCCL_CALLS if not library.binary.defines(name)]
+    if missing_calls:
+        return skip_run(run, f"{path} has no {missing_calls[0]}")
+
+    request = {
+        "kind": "nccl",
+        "stack": driver.stack,
+        "runtime": _choose_runtime(driver, library),
+        **make_load_request(library),
     }
-    searches = {
-        BY_PACKAGE[package].opens_nccl for package in frameworks if package in BY_PACKAGE
-    } - {None}
-    folders = collector.site.folders if collector.site and searches else ()
-    wheels = [
-        path
-        for path in collector.inventory.named(soname)
-        if any(within(path, f"{f}/nvidia") for f in folders)
-    ]
-    return open_first(
-        collector.default, (*wheels, soname) if "wheel" in searches else (soname, *wheels), None
-    ).library
+    return AllReduceTask(run, request, on_gpu=True)
+
+
+def _choose_runtime(driver: Driver, library: Mapped) -> str:
+    """Return the library that is to allocate device memory."""
+    if driver.stack == "rocm":
+        # A process can have only one HIP, so it must be the one that RCCL loads.
+        hip = find_by_stem(library.closure(), "libamdhip64")
+        if hip is not None:
+            return hip.binary.path
+    return driver.library
+
+
+def _find_opened_by_name(collector: CollectorContext, soname: str) -> Mapped | None:
+    """Return the copy that a framework would open at run time, where nothing links one."""
+    searches = set()
+    for entry in collector.entries:
+        if entry.kind == "import" and is_loadable(entry) and entry.package in BY_PACKAGE:
+            searches.add(BY_PACKAGE[entry.package].opens_nccl)
+    searches.discard(None)
+
+    wheel_copies = []
+    if collector.site and searches:
+        wheel_directories = [f"{directory}/nvidia" for directory in collector.site.folders]
+        for path in collector.inventory.named(soname):
+            if any(within(path, directory) for directory in wheel_directories):
+                wheel_copies.append(path)
+
+    names = (*wheel_copies, soname) if "wheel" in searches else (soname, *wheel_copies)
+    return open_first(collector.default, names, caller=None).library

@@ -1,9 +1,9 @@
-"""What a launcher on this machine needs of the network: its own addresses, and logins on its peers.
+"""Finds what a launcher on this machine needs of the network: its addresses, and logins on peers.
 
-It also leaves variables for a rank in a private file, and removes that.
+On request it instead saves variables for a rank in a private file, or removes that file.
 
-The request is JSON on stdin, and the answer JSON on stdout after the request's mark. It runs in the job's Python too,
-which may be 3.6.
+The request is JSON on stdin, and the answer is JSON on stdout, after the request's mark. This
+script also runs in the job's Python, which may be 3.6.
 """
 
 import contextlib
@@ -16,41 +16,50 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-AT_ONCE = 32
+AT_ONCE = 32  # logins that are tried in parallel
+MAX_ERROR_LENGTH = 300
 
 
-def addresses() -> "list[str]":
+def find_addresses() -> "list[str]":
     try:
-        return socket.gethostbyname_ex(socket.gethostname())[2]
+        _, _, addresses = socket.gethostbyname_ex(socket.gethostname())
     except OSError:
         return []
+    return addresses
 
 
-def free_port() -> int:
+def find_free_port() -> int:
     with socket.socket() as handle:
         handle.bind(("", 0))  # it never listens
         return int(handle.getsockname()[1])
 
 
-def log_in(argv: "list[str]", seconds: float) -> str:
-    """Why that failed, or nothing."""
+def try_login(argv: "list[str]", timeout: float) -> str:
+    """Run an ssh command, and return why it failed, or "" if it worked."""
     try:
-        nothing = subprocess.DEVNULL
-        done = subprocess.run(
-            argv, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE, timeout=seconds
+        process = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            timeout=timeout,
         )
     except OSError as error:
         return f"ssh cannot be started: {error.strerror}"
     except subprocess.TimeoutExpired:
-        return f"no answer in {seconds:g} s"
-    lines = done.stderr.decode("utf-8", "replace").strip().splitlines() or [
-        f"exit status {done.returncode}"
-    ]
-    return lines[-1][:300] if done.returncode else ""
+        return f"no answer in {timeout:g} s"
+
+    if process.returncode == 0:
+        return ""
+
+    lines = process.stderr.decode("utf-8", "replace").strip().splitlines()
+    if not lines:
+        return f"exit status {process.returncode}"
+    return lines[-1][:MAX_ERROR_LENGTH]
 
 
-def save(variables: "dict[str, str]") -> str:
-    """Return the path of a new file that only this user may read, or nothing if none can be written."""
+def save_variables(variables: "dict[str, str]") -> str:
+    """Return the path of a new file that only this user may read, or "" if none can be written."""
     for directory in ("/tmp", "/dev/shm"):
         with contextlib.suppress(OSError):
             descriptor, path = tempfile.mkstemp(prefix="envcheck-", dir=directory)
@@ -60,18 +69,24 @@ def save(variables: "dict[str, str]") -> str:
     return ""
 
 
-def answer(request: "dict[str, Any]") -> "dict[str, Any]":
+def answer_request(request: "dict[str, Any]") -> "dict[str, Any]":
     if "save" in request:
-        return {"path": save(request["save"])}
+        return {"path": save_variables(request["save"])}
     if "remove" in request:
         os.unlink(request["remove"])
         return {}
 
+    timeout = request["seconds"]
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        refusals = list(pool.map(lambda argv: log_in(argv, request["seconds"]), request["logins"]))
-    return {"addresses": addresses(), "port": free_port(), "refusals": refusals}
+        refusals = list(pool.map(lambda argv: try_login(argv, timeout), request["logins"]))
+    return {"addresses": find_addresses(), "port": find_free_port(), "refusals": refusals}
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    answer = json.dumps(answer_request(request))
+    print(f"\n{request['mark']}{answer}")
 
 
 if __name__ == "__main__":
-    asked = json.load(sys.stdin)
-    print(f"\n{asked['mark']}{json.dumps(answer(asked))}")
+    main()

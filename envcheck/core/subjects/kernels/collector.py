@@ -1,4 +1,4 @@
-"""Kernels that were really run: envcheck's own on every GPU, then each framework's."""
+"""Runs kernels at tier gpu: envcheck's own on every GPU, and then each framework's."""
 
 from __future__ import annotations
 
@@ -11,5 +11,7 @@ from envcheck.core.subjects.kernels.frameworks import try_frameworks
 def collect_kernels(collector: CollectorContext) -> Kernels:
     if collector.context.plan.tier != "gpu":
         return Kernels()
+
     drivers = tuple(try_drivers(collector))
-    return Kernels(drivers, tuple(try_frameworks(collector, drivers)))
+    frameworks = tuple(try_frameworks(collector, drivers))
+    return Kernels(drivers, frameworks)

@@ -1,4 +1,7 @@
-"""Starts the CUDA driver and HIP that the job would get, and gives each GPU a child of its own."""
+"""Starts the CUDA driver and the HIP that the job would get, and runs a kernel on each GPU.
+
+Each GPU has a child process of its own.
+"""
 
 from __future__ import annotations
 
@@ -19,58 +22,76 @@ LIBCUDA = "libcuda.so.1"
 
 
 def try_drivers(collector: CollectorContext) -> Iterator[Driver]:
-    yield _Trial(collector, "cuda", _libcuda(collector), []).run()
-    hip = _libamdhip(collector)
+    """Yield the results for CUDA, and for HIP if it is installed."""
+    yield _DriverTest(collector, "cuda", _find_libcuda(collector), compilers=[]).run()
+
+    hip = _find_libamdhip(collector)
     if hip:
-        yield _Trial(collector, "rocm", hip, _compilers(collector, hip)).run()
+        compilers = _find_hip_compilers(collector, hip)
+        yield _DriverTest(collector, "rocm", hip, compilers).run()
 
 
-class _Trial:
+class _DriverTest:
+    """Runs kernel_probe with one driver library: once to count the GPUs, and once for each."""
+
     def __init__(
         self, collector: CollectorContext, stack: Stack, library: str, compilers: list[str]
     ) -> None:
-        self._collector, self._stack, self._library, self._compilers = (
-            collector,
-            stack,
-            library,
-            compilers,
-        )
+        self._collector = collector
+        self._stack = stack
+        self._library = library
+        self._compilers = compilers
 
     def run(self) -> Driver:
         self._collector.context.progress(f"starting {posixpath.basename(self._library)}")
-        start, said = self._ask(None)
-        count = said["count"] if start.result == "ok" else 0
+        start, answer = self._run_probe(gpu=None)
+        count = answer["count"] if start.result == "ok" else 0
 
         gpus = []
-        for index, (ending, told) in enumerate(self._ask_each(count)):
-            gpus.append(
-                GpuRun(
-                    index, told.get("model", ""), told.get("arch", ""), told.get("bus", ""), ending
-                )
+        for index, (ending, answer) in enumerate(self._run_on_each_gpu(count)):
+            gpu = GpuRun(
+                index=index,
+                model=answer.get("model", ""),
+                arch=answer.get("arch", ""),
+                bus=answer.get("bus", ""),
+                ending=ending,
             )
-            for name, value in told.get("figures", {}).items():
-                self._collector.figures.append(
-                    Measurement(name, round(value, 2), "GB/s", f"{self._stack}:{index}")
-                )
+            gpus.append(gpu)
+            self._record_bandwidths(index, answer.get("figures", {}))
+
         return Driver(self._stack, self._library, start, tuple(gpus))
 
-    def _ask_each(self, count: int) -> list[tuple[Ending, dict[str, Any]]]:
-        """One at a time, since GPUs share PCIe links. But the next starts once a GPU has had its share of one
-        deadline, so that each has a whole deadline, and all take at most two however many hang."""
+    def _record_bandwidths(self, index: int, bandwidths: dict[str, float]) -> None:
+        gpu_name = f"{self._stack}:{index}"
+        for name, value in bandwidths.items():
+            measurement = Measurement(name, round(value, 2), unit="GB/s", of=gpu_name)
+            self._collector.figures.append(measurement)
+
+    def _run_on_each_gpu(self, count: int) -> list[tuple[Ending, dict[str, Any]]]:
+        """Run the probe on one GPU at a time, since GPUs share PCIe links.
+
+        The next GPU starts anyway once this one has had its share of one timeout. So each has a
+        whole timeout, and together they take at most two, however many of them hang.
+        """
         context = self._collector.context
-        asked = []
+        futures = []
+
         with ThreadPoolExecutor(max(count, 1)) as pool:
             for index in range(count):
                 context.progress(f"running a kernel on {self._stack}:{index}")
-                asked.append(pool.submit(self._ask, index))
-                wait(asked[-1:], context.plan.timeout / count)
-        return [each.result() for each in asked]
+                future = pool.submit(self._run_probe, index)
+                futures.append(future)
+                wait([future], timeout=context.plan.timeout / count)
 
-    def _ask(self, gpu: int | None) -> tuple[Ending, dict[str, Any]]:
+        return [future.result() for future in futures]
+
+    def _run_probe(self, gpu: int | None) -> tuple[Ending, dict[str, Any]]:
         context = self._collector.context
-        # The probe has only PTX, whatever the job has, and leaves nothing in the driver's cache.
-        env = {name: value for name, value in context.env.items() if name != "CUDA_DISABLE_PTX_JIT"}
-        env["CUDA_CACHE_DISABLE"] = "1"
+
+        env = dict(context.env)
+        env.pop("CUDA_DISABLE_PTX_JIT", None)  # the probe has only PTX, whatever the job has
+        env["CUDA_CACHE_DISABLE"] = "1"  # and it is to leave nothing in the driver's cache
+
         request = {
             "stack": self._stack,
             "library": self._library,
@@ -79,56 +100,77 @@ class _Trial:
         }
         return ask(
             context,
-            [sys.executable, "-I", "-S", "-B"],
-            "subjects.kernels.kernel_probe",
-            request,
-            env,
+            python=[sys.executable, "-I", "-S", "-B"],
+            probe="subjects.kernels.kernel_probe",
+            request=request,
+            env=env,
         )
 
 
-def _libcuda(collector: CollectorContext) -> str:
-    """The one that an entry point links, or that its CUDA runtime opens. The real loader has the last word."""
-    linked = next((use.library.binary.path for use in collector.uses("libcuda")), None)
-    opened = (
-        _resolve(use.replay.process, LIBCUDA, use.library) for use in collector.uses("libcudart")
-    )
-    return (
-        linked
-        or next(filter(None, opened), None)
-        or _resolve(collector.default.process, LIBCUDA)
-        or LIBCUDA
-    )
+def _find_libcuda(collector: CollectorContext) -> str:
+    """Return the libcuda that an entry point links, or that its CUDA runtime opens.
+
+    If the simulation finds none, return the bare name, so that the real loader has the last word.
+    """
+    linked = _find_used(collector, "libcuda")
+    if linked:
+        return linked
+
+    for use in collector.uses("libcudart"):
+        opened = _resolve_dlopen(use.replay.process, LIBCUDA, caller=use.library)
+        if opened:
+            return opened
+
+    return _resolve_dlopen(collector.default.process, LIBCUDA) or LIBCUDA
 
 
-def _libamdhip(collector: CollectorContext) -> str | None:
-    """ROCm is often on no search path, since programs find it by RUNPATH, so one that is installed will do."""
-    used = next((use.library.binary.path for use in collector.uses("libamdhip64")), None)
+def _find_libamdhip(collector: CollectorContext) -> str | None:
+    """Return the HIP runtime that an entry point loads, or else one that is installed."""
+    used = _find_used(collector, "libamdhip64")
     installed = [
         path
-        for path in _newest_first(collector, "libamdhip64")
+        for path in _list_newest_first(collector, "libamdhip64")
         if collector.context.binaries.get(path)
     ]
-    found = (_resolve(collector.default.process, posixpath.basename(path)) for path in installed)
-    return used or next(filter(None, found), None) or next(iter(installed), None)
+    if used:
+        return used
+
+    for path in installed:
+        opened = _resolve_dlopen(collector.default.process, posixpath.basename(path))
+        if opened:
+            return opened
+
+    # ROCm is often on no search path, since programs find it by RUNPATH.
+    return installed[0] if installed else None
 
 
-def _compilers(collector: CollectorContext, hip: str) -> list[str]:
-    """The hiprtc beside this runtime; the runtime, which holds a copy in ROCm 5 and 6; then any other."""
-    installed = _newest_first(collector, "libhiprtc")
-    folder = posixpath.dirname(collector.context.tree.real(hip) or hip)
-    beside = [path for path in installed if posixpath.dirname(path) == folder]
-    return list(dict.fromkeys([*beside[:1], hip, *installed]))
+def _find_hip_compilers(collector: CollectorContext, hip: str) -> list[str]:
+    """Return the libraries that may hold hiprtc, best first.
+
+    They are the libhiprtc beside this runtime, then the runtime itself, which holds a copy in
+    ROCm 5 and 6, and then any other libhiprtc.
+    """
+    installed = _list_newest_first(collector, "libhiprtc")
+    directory = posixpath.dirname(collector.context.tree.real(hip) or hip)
+    beside_runtime = [path for path in installed if posixpath.dirname(path) == directory]
+    return list(dict.fromkeys([*beside_runtime[:1], hip, *installed]))
 
 
-def _newest_first(collector: CollectorContext, stem: str) -> list[str]:
-    return sorted(
-        collector.inventory.of_stem(stem),
-        key=lambda path: numbers(path.rpartition(".so.")[2]),
-        reverse=True,
-    )
+def _find_used(collector: CollectorContext, stem: str) -> str | None:
+    """Return the path of the first library of this name that an entry point loads."""
+    use = next(collector.uses(stem), None)
+    return use.library.binary.path if use else None
 
 
-def _resolve(process: Process, name: str, caller: Mapped | None = None) -> str | None:
+def _list_newest_first(collector: CollectorContext, stem: str) -> list[str]:
+    paths = collector.inventory.of_stem(stem)
+    return sorted(paths, key=lambda path: numbers(path.rpartition(".so.")[2]), reverse=True)
+
+
+def _resolve_dlopen(process: Process, name: str, caller: Mapped | None = None) -> str | None:
+    """Return the file that dlopen would load, and leave the process as it is."""
     fork = process.fork()
     fork.dlopen(name, caller=caller)
-    return fork.by_name[name].binary.path if name in fork.by_name else None
+
+    library = fork.by_name.get(name)
+    return library.binary.path if library else None

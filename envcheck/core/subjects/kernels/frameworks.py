@@ -1,4 +1,7 @@
-"""Each framework that is built for a GPU and imports, on the first GPU on which nothing went wrong."""
+"""Makes each framework compute that imports and is built for a GPU.
+
+It runs on the first GPU on which envcheck's own kernel met no fault.
+"""
 
 from __future__ import annotations
 
@@ -15,42 +18,57 @@ from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.kernels.data import CHOOSERS
 from envcheck.core.subjects.kernels.run_probe import ask
 
-# One framework may import another, so each is asked to be modest whichever is tried.
-_MODEST = {name: value for framework in FRAMEWORKS for name, value in framework.compute_env.items()}
+# One framework may import another, so the variables that restrain any of them are set for all.
+_COMPUTE_ENV = {
+    name: value for framework in FRAMEWORKS for name, value in framework.compute_env.items()
+}
 
 
 def try_frameworks(
     collector: CollectorContext, drivers: tuple[Driver, ...]
 ) -> Iterator[FrameworkRun]:
-    if collector.site is None:
+    """Yield the result of each framework for which there is a working GPU."""
+    environment = collector.site
+    if environment is None:
         return
-    built = {build.framework: build.accelerator for build in collector.site.builds.values()}
+
+    accelerators = {build.framework: build.accelerator for build in environment.builds.values()}
     for entry in collector.entries:
-        framework = BY_MODULE.get(entry.name) if entry.kind == "import" else None
-        if framework is None or not framework.computes or not may_run(entry):
+        if entry.kind != "import":
+            continue
+        framework = BY_MODULE.get(entry.name)
+        if framework is None or not framework.computes or not is_runnable_on_gpu(entry):
             continue
 
-        stacks = [built.get(entry.name)]
-        if framework.gpu_only and not built.get(entry.name):
-            stacks = list(GPU_STACKS)  # it does not say for which
-        for driver in [driver for driver in drivers if driver.stack in stacks and driver.sound][:1]:
-            yield _try(collector, collector.site.python.path, framework, driver)
+        accelerator = accelerators.get(entry.name)
+        stacks = [accelerator]
+        if framework.gpu_only and not accelerator:
+            stacks = list(GPU_STACKS)  # its build does not say which
+
+        usable = [driver for driver in drivers if driver.stack in stacks and driver.sound]
+        if usable:
+            yield _try_framework(collector, environment.python.path, framework, usable[0])
 
 
-def may_run(entry: EntryPoint) -> bool:
+def is_runnable_on_gpu(entry: EntryPoint) -> bool:
+    """Return whether an import was really run, and met no problem other than with the driver."""
     return (
         entry.probe is not None
         and entry.probe.result in ("ok", "driver")
-        and lacks_only_the_driver(entry)
+        and has_only_lazy_driver_problems(entry)
     )
 
 
-def lacks_only_the_driver(entry: EntryPoint) -> bool:
-    """A library that it opens late may want more of the driver than this one has. Only a run shows if that matters."""
+def has_only_lazy_driver_problems(entry: EntryPoint) -> bool:
+    """Return whether an entry point's problems, if any, are all with the driver and all lazy.
+
+    A library that it opens late may want more of the driver than this one has. Only a run shows
+    whether that matters.
+    """
     return all(problem.lazy and is_host_provided(problem.name) for problem in entry.problems)
 
 
-def _try(
+def _try_framework(
     collector: CollectorContext, python: str, framework: Framework, driver: Driver
 ) -> FrameworkRun:
     context = collector.context
@@ -59,33 +77,39 @@ def _try(
 
     env = {
         **context.env,
-        **_MODEST,
+        **_COMPUTE_ENV,
         "PYTHONDONTWRITEBYTECODE": "1",
-        **_only(context.env, driver.stack, gpu.index),
+        **_hide_other_gpus(context.env, driver.stack, gpu.index),
     }
     request = {
         "framework": framework.module,
         "code": probe_code(framework, "Compute"),
         "device": "gpu",
     }
-    ending, said = ask(context, [python], "subjects.kernels.framework_probe", request, env)
+    ending, answer = ask(
+        context, python=[python], probe="subjects.kernels.framework_probe", request=request, env=env
+    )
 
+    platforms = [f"{name}={env[name]}" for name in framework.platform_variables if env.get(name)]
     return FrameworkRun(
         framework=framework.module,
         stack=driver.stack,
         gpu=driver.name(gpu),
-        checked=tuple(said.get("checked", ())),
+        checked=tuple(answer.get("checked", ())),
         ending=ending,
-        platforms=next(
-            (f"{name}={env[name]}" for name in framework.platform_variables if env.get(name)), ""
-        ),
+        platforms=platforms[0] if platforms else "",
     )
 
 
-def _only(env: dict[str, str], stack: Stack, index: int) -> dict[str, str]:
-    """Hides the other GPUs. TensorFlow and JAX open all that they see, and would fail again for a bad one."""
+def _hide_other_gpus(env: dict[str, str], stack: Stack, index: int) -> dict[str, str]:
+    """Return the variables that leave only one GPU visible.
+
+    TensorFlow and JAX open every GPU that they see, and would fail again for a bad one.
+    """
     names = [name for name in CHOOSERS[stack] if env.get(name)]
-    listed = env[names[0]].split(",") if names else []
-    return dict.fromkeys(
-        names or CHOOSERS[stack][:1], listed[index] if index < len(listed) else str(index)
-    )
+    if not names:
+        return {CHOOSERS[stack][0]: str(index)}
+
+    visible = env[names[0]].split(",")
+    device = visible[index] if index < len(visible) else str(index)
+    return dict.fromkeys(names, device)

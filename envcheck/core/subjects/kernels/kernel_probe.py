@@ -1,8 +1,14 @@
 """Counts the GPUs, or runs copies and a kernel on one, through the CUDA driver API or HIP.
 
-Run with `-c` and a JSON request as its argument: stack, library, compilers (where hiprtc may be), gpu (null to
-count) and perhaps deadline (when it ends itself, on the monotonic clock). It answers in lines of JSON, and names
-each call before making it, since any may be its last.
+Run it with `-c`, and with a JSON request as its argument:
+
+- stack: cuda or rocm
+- library: the driver or the runtime to load
+- compilers: the libraries that may hold hiprtc
+- gpu: its index, or null to count the GPUs
+- deadline (optional): when this process ends itself, on the monotonic clock
+
+It answers in lines of JSON, and reports each call before it makes it, since any may be its last.
 """
 
 from __future__ import annotations
@@ -17,6 +23,7 @@ import time
 from array import array
 from ctypes import (
     CDLL,
+    addressof,
     byref,
     c_char_p,
     c_int,
@@ -26,19 +33,20 @@ from ctypes import (
     create_string_buffer,
     memmove,
     memset,
+    string_at,
 )
-from ctypes import addressof as address_of
-from ctypes import string_at as bytes_at
 from typing import Any
 
-# result[i] = source[i] * factor + i, in 32 bits. Every driver since CUDA 6.0 compiles this version of PTX.
+# The kernel computes result[i] = source[i] * factor + i, in 32 bits.
 ENTRY = "envcheck_affine"
+# Every driver since CUDA 6.0 compiles this version of PTX.
 PTX = """
 .version 4.0
 .target sm_30
 .address_size 64
 
-.visible .entry envcheck_affine(.param .u64 source, .param .u64 result, .param .u32 count, .param .u32 factor)
+.visible .entry envcheck_affine(.param .u64 source, .param .u64 result, \
+.param .u32 count, .param .u32 factor)
 {
     .reg .pred %p<1>;
     .reg .b32 %r<7>;
@@ -66,29 +74,56 @@ PTX = """
 }
 """
 HIP_SOURCE = """
-extern "C" __global__ void envcheck_affine(const unsigned *source, unsigned *result, unsigned count, unsigned factor) {
+extern "C" __global__ void envcheck_affine(const unsigned *source, unsigned *result, \
+unsigned count, unsigned factor) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < count) result[i] = source[i] * factor + i;
 }
 """
-COUNT, BLOCK, FACTOR = 10007, 256, 40503  # the last block is only partly used
-COPY_BYTES, COPIES = 32 << 20, 4
+VALUE_COUNT = 10007  # so that the last block is only partly used
+BLOCK_SIZE = 256
+FACTOR = 40503
+INPUT_MULTIPLIER = 2654435761  # spreads the inputs over all 32 bits
+UINT32_RANGE = 1 << 32
+
+COPY_BYTES = 32 << 20
+COPY_ROUNDS = 4
+COPY_PATTERN = bytes(range(1, 252))  # it has no zero, and its length is prime
+
 CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+NAME_BYTES = 256  # of a GPU's name, with which hipDeviceProp_t begins
+HIP_PROPERTIES_BYTES = 1 << 14  # enough for the hipDeviceProp_t of any release
+GFX_TARGET = rb"gfx[0-9a-f]{3,}(:[a-z]+[+-])*(?=\0)"  # such as gfx90a:sramecc+:xnack-
+
+HEARTBEAT = b"\0\n"  # the parent's HangDetector counts the NULs
 
 
 class Stop(Exception):
+    """Ends the probe with a result other than "ok"."""
+
     def __init__(self, result: str, detail: str = "", code: int | None = None) -> None:
-        self.answer = {"result": result, "detail": detail, "code": code}
+        self.result = result
+        self.detail = detail
+        self.code = code
 
 
 def say(**answer: object) -> None:
-    data = b"\0\n" + json.dumps(answer).encode() + b"\n"  # the NUL is a beat for `pace`
+    descriptor = int(os.environ["ENVCHECK_ANSWER_FD"])
+    data = HEARTBEAT + json.dumps(answer).encode() + b"\n"
     while data:
-        data = data[os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), data) :]
+        written = os.write(descriptor, data)
+        data = data[written:]
+
+
+def report_call(name: str) -> None:
+    say(step=name.replace("_v2", ""))
 
 
 class Library:
-    """Whatever is wider than an int is passed as a ctypes value. Device addresses are as wide as pointers."""
+    """A vendor's library, whose functions return an error code.
+
+    Pass whatever is wider than an int as a ctypes value. Device addresses are as wide as pointers.
+    """
 
     def __init__(self, path: str) -> None:
         say(step="dlopen")
@@ -97,211 +132,270 @@ class Library:
         except OSError as error:
             raise Stop("absent", str(error)) from None
 
-    def has(self, name: str) -> bool:
+    def has_function(self, name: str) -> bool:
         return hasattr(self.functions, name)
 
     def call(self, name: str, *arguments: Any) -> None:
-        say(step=name.replace("_v2", ""))
-        self.quietly(name, *arguments)
+        report_call(name)
+        self.call_quietly(name, *arguments)
 
-    def quietly(self, name: str, *arguments: Any) -> None:
-        if not self.has(name):
+    def call_quietly(self, name: str, *arguments: Any) -> None:
+        if not self.has_function(name):
             raise Stop("error", "the library has no such function")
+
         code = getattr(self.functions, name)(*arguments)
         if code:
             raise Stop("error", code=code)
 
-    def get(self, kind: Any, name: str, *arguments: Any) -> Any:
-        """What a function writes through its first argument."""
-        value = kind()
+    def get(self, value_type: Any, name: str, *arguments: Any) -> Any:
+        """Return the value that a function writes through its first argument."""
+        value = value_type()
         self.call(name, byref(value), *arguments)
         return value
 
-    def text(self, name: str, device: int) -> str:
-        """Only a label, so that an error here is left for the real work to meet."""
-        buffer = create_string_buffer(256)
+    def get_label(self, name: str, device: int) -> str:
+        """Return a text that describes a GPU. An error is left for the real work to meet."""
+        buffer = create_string_buffer(NAME_BYTES)
         with contextlib.suppress(Stop):
             self.call(name, buffer, len(buffer), device)
         return buffer.value.decode("utf-8", "replace")
 
 
 class Cuda(Library):
-    """cuda.h maps names to their `_v2`. The plain ones take 32-bit sizes and addresses."""
+    """The CUDA driver API."""
 
-    prefix, count = "cu", "cuDeviceGetCount"
-    allocate, to_device, to_host = "cuMemAlloc_v2", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2"
-    launch, synchronize = "cuLaunchKernel", "cuCtxSynchronize"
+    prefix = "cu"
+    count_devices = "cuDeviceGetCount"
+    launch = "cuLaunchKernel"
+    synchronize = "cuCtxSynchronize"
 
-    def arch(self, device: int) -> str:
-        return "sm_" + "".join(
-            str(self.get(c_int, "cuDeviceGetAttribute", part, device).value) for part in CAPABILITY
+    # cuda.h maps these names to their `_v2`. The plain ones take 32-bit sizes and addresses.
+    allocate = "cuMemAlloc_v2"
+    copy_to_device = "cuMemcpyHtoD_v2"
+    copy_to_host = "cuMemcpyDtoH_v2"
+
+    def read_arch(self, device: int) -> str:
+        major, minor = (
+            self.get(c_int, "cuDeviceGetAttribute", attribute, device) for attribute in CAPABILITY
         )
+        return f"sm_{major.value}{minor.value}"
 
-    def open(self, device: int) -> None:
-        self.call("cuCtxSetCurrent", self.get(c_void_p, "cuDevicePrimaryCtxRetain", device))
+    def select_device(self, device: int) -> None:
+        context = self.get(c_void_p, "cuDevicePrimaryCtxRetain", device)
+        self.call("cuCtxSetCurrent", context)
 
-    def pinned(self, size: int) -> Any:
+    def allocate_pinned(self, size: int) -> Any:
         return self.get(c_void_p, "cuMemAllocHost_v2", c_size_t(size))
 
     def code(self, arch: str, compilers: list[str]) -> bytes:
+        """Return the kernel's PTX, which the driver compiles itself."""
         return PTX.encode()
 
 
 class Hip(Library):
-    prefix, count = "hip", "hipGetDeviceCount"
-    allocate, to_device, to_host = "hipMalloc", "hipMemcpyHtoD", "hipMemcpyDtoH"
-    launch, synchronize = "hipModuleLaunchKernel", "hipDeviceSynchronize"
+    """The HIP runtime."""
 
-    def arch(self, device: int) -> str:
-        """hipDeviceProp_t changes between releases, so gcnArchName is found by its look, after the model's name."""
-        properties = create_string_buffer(1 << 14)
-        newer = "hipGetDevicePropertiesR0600"
-        self.call(newer if self.has(newer) else "hipGetDeviceProperties", properties, device)
-        found = re.search(rb"gfx[0-9a-f]{3,}(:[a-z]+[+-])*(?=\0)", properties.raw[256:])
-        return found.group().decode() if found else ""
+    prefix = "hip"
+    count_devices = "hipGetDeviceCount"
+    launch = "hipModuleLaunchKernel"
+    synchronize = "hipDeviceSynchronize"
 
-    def open(self, device: int) -> None:
+    allocate = "hipMalloc"
+    copy_to_device = "hipMemcpyHtoD"
+    copy_to_host = "hipMemcpyDtoH"
+
+    def read_arch(self, device: int) -> str:
+        function = "hipGetDevicePropertiesR0600"
+        if not self.has_function(function):
+            function = "hipGetDeviceProperties"
+
+        properties = create_string_buffer(HIP_PROPERTIES_BYTES)
+        self.call(function, properties, device)
+
+        # The layout changes between releases, so gcnArchName is searched for, after the GPU's name.
+        match = re.search(GFX_TARGET, properties.raw[NAME_BYTES:])
+        return match.group().decode() if match else ""
+
+    def select_device(self, device: int) -> None:
         self.call("hipSetDevice", device)
 
-    def pinned(self, size: int) -> Any:
+    def allocate_pinned(self, size: int) -> Any:
         return self.get(c_void_p, "hipHostMalloc", c_size_t(size), 0)
 
     def code(self, arch: str, compilers: list[str]) -> bytes:
+        """Return the kernel, compiled by the first of `compilers` that loads and holds hiprtc."""
         reason = "no libhiprtc was found"
         for path in compilers:
             try:
                 compiler = Library(path)
             except Stop as stop:
-                reason = str(stop.answer["detail"])
+                reason = stop.detail
                 continue
-            if compiler.has("hiprtcCreateProgram"):
+
+            if compiler.has_function("hiprtcCreateProgram"):
                 return compile_hip(compiler, arch)
+
         raise Stop("unable", reason)
 
 
 def compile_hip(compiler: Library, arch: str) -> bytes:
-    """Left to find the target itself, hiprtc opens libamdhip64.so, a link that only development packages have."""
-    program, size = c_void_p(), c_size_t()
+    # Left to find the target itself, hiprtc opens libamdhip64.so, a link that only development
+    # packages have.
     options = [f"--gpu-architecture={arch}".encode()] if arch else []
+    option_array = (c_char_p * len(options))(*options)
+
+    source = (HIP_SOURCE.encode(), b"envcheck.hip")
+    no_headers = (0, None, None)
+    program = c_void_p()
+    size = c_size_t()
+
     try:
-        compiler.call(
-            "hiprtcCreateProgram",
-            byref(program),
-            HIP_SOURCE.encode(),
-            b"envcheck.hip",
-            0,
-            None,
-            None,
-        )
-        compiler.call(
-            "hiprtcCompileProgram", program, len(options), (c_char_p * len(options))(*options)
-        )
+        compiler.call("hiprtcCreateProgram", byref(program), *source, *no_headers)
+        compiler.call("hiprtcCompileProgram", program, len(options), option_array)
         compiler.call("hiprtcGetCodeSize", program, byref(size))
         code = create_string_buffer(size.value)
         compiler.call("hiprtcGetCode", program, code)
     except Stop as stop:
-        raise Stop(
-            "unable", f"hiprtc gave error {stop.answer['code']}. {compiler_log(compiler, program)}"
-        ) from None
+        log = read_compiler_log(compiler, program)
+        raise Stop("unable", f"hiprtc gave error {stop.code}. {log}") from None
     return code.raw
 
 
-def compiler_log(compiler: Library, program: c_void_p) -> str:
+def read_compiler_log(compiler: Library, program: c_void_p) -> str:
+    if not program:
+        return ""
+
     size = c_size_t()
-    with contextlib.suppress(Stop):
-        if program:
-            compiler.quietly("hiprtcGetProgramLogSize", program, byref(size))
-            log = create_string_buffer(size.value + 1)
-            compiler.quietly("hiprtcGetProgramLog", program, log)
-            return log.value.decode("utf-8", "replace")
-    return ""
+    try:
+        compiler.call_quietly("hiprtcGetProgramLogSize", program, byref(size))
+        log = create_string_buffer(size.value + 1)
+        compiler.call_quietly("hiprtcGetProgramLog", program, log)
+    except Stop:
+        return ""
+    return log.value.decode("utf-8", "replace")
 
 
 def check_copies(api: Cuda | Hip) -> None:
-    """The best of a few copies each way, from pinned memory. What comes back must be what was sent."""
-    size = c_size_t(COPY_BYTES)
-    host, device = api.pinned(COPY_BYTES), api.get(c_void_p, api.allocate, size)
-    sent = (bytes(range(1, 252)) * (COPY_BYTES // 251 + 1))[:COPY_BYTES]
+    """Copy pinned memory to the GPU and back, check it, and report the bandwidth each way."""
+    host = api.allocate_pinned(COPY_BYTES)
+    device = api.get(c_void_p, api.allocate, c_size_t(COPY_BYTES))
+    sent = (COPY_PATTERN * (COPY_BYTES // len(COPY_PATTERN) + 1))[:COPY_BYTES]
+
     memmove(host, sent, COPY_BYTES)
-    there = min(timed(api, api.to_device, device, host, size) for _ in range(COPIES))
+    seconds_to_device = time_copy(api, api.copy_to_device, destination=device, source=host)
     memset(host, 0, COPY_BYTES)
-    back = min(timed(api, api.to_host, host, device, size) for _ in range(COPIES))
+    seconds_to_host = time_copy(api, api.copy_to_host, destination=host, source=device)
+
     say(step="the copies")
-    if bytes_at(host, COPY_BYTES) != sent:
+    if string_at(host, COPY_BYTES) != sent:
         raise Stop("wrong", f"{COPY_BYTES >> 20} MiB came back from the GPU changed")
-    say(
-        figures={
-            "copy-to-device": COPY_BYTES / there / 1e9,
-            "copy-to-host": COPY_BYTES / back / 1e9,
-        }
-    )
+
+    bandwidths = {
+        "copy-to-device": COPY_BYTES / seconds_to_device / 1e9,
+        "copy-to-host": COPY_BYTES / seconds_to_host / 1e9,
+    }
+    say(figures=bandwidths)
 
 
-def timed(api: Cuda | Hip, copy: str, *arguments: Any) -> float:
-    say(step=copy.replace("_v2", ""))
-    started = time.perf_counter()
-    api.quietly(copy, *arguments)
-    api.quietly(api.synchronize)
-    return time.perf_counter() - started
+def time_copy(api: Cuda | Hip, function: str, destination: Any, source: Any) -> float:
+    """Return the seconds that the fastest of a few copies took."""
+    size = c_size_t(COPY_BYTES)
+    durations = []
+
+    for _ in range(COPY_ROUNDS):
+        report_call(function)
+        started = time.perf_counter()
+        api.call_quietly(function, destination, source, size)
+        api.call_quietly(api.synchronize)
+        durations.append(time.perf_counter() - started)
+
+    return min(durations)
 
 
 def check_kernel(api: Cuda | Hip, code: bytes) -> None:
-    """The result has one value more than the kernel may write, which must stay as it was."""
-    values = array("I", (index * 2654435761 % (1 << 32) for index in range(1, COUNT + 2)))
-    expected = [
-        (value * FACTOR + index) % (1 << 32) for index, value in enumerate(values[:COUNT])
-    ] + [values[COUNT]]
-    host, size = c_void_p(values.buffer_info()[0]), c_size_t(len(values) * values.itemsize)
-    source, result = (api.get(c_void_p, api.allocate, size) for _ in range(2))
-    for buffer in (source, result):
-        api.call(api.to_device, buffer, host, size)
-    module = api.get(c_void_p, api.prefix + "ModuleLoadData", code)
-    function = api.get(c_void_p, api.prefix + "ModuleGetFunction", module, ENTRY.encode())
-    arguments = (source, result, c_uint(COUNT), c_uint(FACTOR))
-    pointers = (c_void_p * len(arguments))(*map(address_of, arguments))
-    api.call(api.launch, function, -(-COUNT // BLOCK), 1, 1, BLOCK, 1, 1, 0, None, pointers, None)
-    api.call(api.synchronize)
-    api.call(api.to_host, host, result, size)
+    """Run the kernel, and check the values that it computes."""
+    # There is one value more than the kernel may write, and it must stay as it was.
+    inputs = [index * INPUT_MULTIPLIER % UINT32_RANGE for index in range(1, VALUE_COUNT + 2)]
+    expected = list(inputs)
+    for index in range(VALUE_COUNT):
+        expected[index] = (inputs[index] * FACTOR + index) % UINT32_RANGE
+
+    actual = run_kernel(api, code, inputs)
+
     say(step="the kernel")
-    wrong = [index for index, value in enumerate(values) if value != expected[index]]
+    wrong = [index for index, value in enumerate(actual) if value != expected[index]]
     if wrong:
         first = wrong[0]
         raise Stop(
             "wrong",
-            f"value {first} is {values[first]}, not {expected[first]} ({len(wrong)} of {COUNT} differ)",
+            f"value {first} is {actual[first]}, not {expected[first]} "
+            f"({len(wrong)} of {VALUE_COUNT} differ)",
         )
 
 
-def run(request: dict[str, Any]) -> None:
+def run_kernel(api: Cuda | Hip, code: bytes, inputs: list[int]) -> list[int]:
+    """Return the kernel's result buffer, which starts as a copy of the inputs."""
+    values = array("I", inputs)
+    host = c_void_p(values.buffer_info()[0])
+    size = c_size_t(len(values) * values.itemsize)
+
+    source = api.get(c_void_p, api.allocate, size)
+    result = api.get(c_void_p, api.allocate, size)
+    api.call(api.copy_to_device, source, host, size)
+    api.call(api.copy_to_device, result, host, size)
+
+    module = api.get(c_void_p, api.prefix + "ModuleLoadData", code)
+    function = api.get(c_void_p, api.prefix + "ModuleGetFunction", module, ENTRY.encode())
+
+    arguments = (source, result, c_uint(VALUE_COUNT), c_uint(FACTOR))
+    pointers = (c_void_p * len(arguments))(*map(addressof, arguments))
+    grid = ((VALUE_COUNT + BLOCK_SIZE - 1) // BLOCK_SIZE, 1, 1)
+    block = (BLOCK_SIZE, 1, 1)
+    shared_bytes = 0
+    stream = extra = None
+    launch_arguments = (function, *grid, *block, shared_bytes, stream, pointers, extra)
+
+    api.call(api.launch, *launch_arguments)
+    api.call(api.synchronize)
+    api.call(api.copy_to_host, host, result, size)
+    return values.tolist()
+
+
+def run_request(request: dict[str, Any]) -> None:
     if "deadline" in request:
-        signal.setitimer(signal.ITIMER_REAL, max(0.001, request["deadline"] - time.monotonic()))
+        seconds_left = request["deadline"] - time.monotonic()
+        signal.setitimer(signal.ITIMER_REAL, max(0.001, seconds_left))  # 0 would turn it off
+
     api = Cuda(request["library"]) if request["stack"] == "cuda" else Hip(request["library"])
     api.call(api.prefix + "Init", 0)
     if request["gpu"] is None:
-        say(count=api.get(c_int, api.count).value)
+        say(count=api.get(c_int, api.count_devices).value)
         return
+
     device = api.get(c_int, api.prefix + "DeviceGet", request["gpu"]).value
-    say(
-        model=api.text(api.prefix + "DeviceGetName", device),
-        bus=api.text(api.prefix + "DeviceGetPCIBusId", device),
-    )
-    arch = api.arch(device)
+    model = api.get_label(api.prefix + "DeviceGetName", device)
+    bus = api.get_label(api.prefix + "DeviceGetPCIBusId", device)
+    say(model=model, bus=bus)
+
+    arch = api.read_arch(device)
     say(arch=arch)
-    api.open(device)
+
+    api.select_device(device)
     check_copies(api)
     check_kernel(api, api.code(arch, request["compilers"]))
 
 
 def main() -> None:
     try:
-        run(json.loads(sys.argv[1]))
+        run_request(json.loads(sys.argv[1]))
         say(result="ok", step="exit")
         return  # the libraries' exit handlers run, as they do in a job
     except Stop as stop:
-        say(**stop.answer)
+        say(result=stop.result, detail=stop.detail, code=stop.code)
     except Exception as error:
         say(result="unable", detail=f"{type(error).__name__}: {error}")
-    os._exit(0)  # the fault is known, and a sick driver's exit handlers may hang
+
+    os._exit(0)  # the fault is known, and a faulty driver's exit handlers may hang
 
 
 if __name__ == "__main__":

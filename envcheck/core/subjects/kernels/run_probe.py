@@ -1,4 +1,4 @@
-"""Runs a probe that names each step before taking it, so that a crash or a hang has a place."""
+"""Runs a probe that reports each step before it takes it, so that a crash or a hang has a place."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from envcheck.core.process.hang_detector import HangDetector
 from envcheck.core.process.protocol import answers, ending, script
 from envcheck.core.redaction import redact
 
-MAX_TEXT = 4000
+MAX_TEXT_LENGTH = 4000
 
 
 def ask(
@@ -23,48 +23,62 @@ def ask(
     request: Mapping[str, object],
     env: Mapping[str, str],
 ) -> tuple[Ending, dict[str, Any]]:
-    """How it ended, and the last value that it gave for each key."""
+    """Run a probe, and return how it ended and the last value that it gave for each key."""
     argv = [*python, "-c", script(probe), json.dumps(request)]
-    pace = HangDetector(context.plan.timeout)
+    timeout = context.plan.timeout
+    detector = HangDetector(timeout)
+
     try:
         ended = run_child(
-            argv,
-            env=env,
-            cwd=context.launch.workdir,
-            timeout=context.plan.timeout,
-            watch=pace.watch,
+            argv, env=env, cwd=context.launch.workdir, timeout=timeout, watch=detector.watch
         )
     except OSError as error:
         return Ending("unable", detail=f"{error.filename or python[0]}: {error.strerror}"), {}
 
-    said = {
-        key: value
-        for line in answers(ended.answer.decode("utf-8", "replace"))
-        for key, value in line.items()
-    }
-    step = said.get("step", BEFORE_FIRST_STEP)
-    if said.get("result", "ok") != "ok":
-        result, detail = said["result"], said.get("detail", "")
-    else:
-        result, detail = _how_it_ended(context, ended, pace)
+    answer: dict[str, Any] = {}
+    for line in answers(ended.answer.decode("utf-8", "replace")):
+        answer.update(line)
+
+    return _read_ending(context, ended, answer, detector=detector, python=python[0]), answer
+
+
+def _read_ending(
+    context: TargetContext,
+    ended: Ended,
+    answer: dict[str, Any],
+    *,
+    detector: HangDetector,
+    python: str,
+) -> Ending:
+    result = answer.get("result", "ok")
+    detail = answer.get("detail", "")
+    if result == "ok":  # the probe reported no fault of its own
+        result, detail = _describe_process_end(ended, detector, context.plan.timeout)
+
+    step = answer.get("step", BEFORE_FIRST_STEP)
     if step == EXIT and (ended.status == 0 or result == "slow"):
-        return Ending(), said
+        return Ending()
 
-    stderr = redact(ended.stderr.decode("utf-8", "replace"), context.env)[-MAX_TEXT:]
+    stderr = redact(ended.stderr.decode("utf-8", "replace"), context.env)[-MAX_TEXT_LENGTH:]
     if step == BEFORE_FIRST_STEP and result not in ("crash", "slow"):
-        last = stderr.strip().rpartition("\n")[2]
-        return Ending(
-            "unable", detail=f"{python[0]} did not start the probe: {last or detail}"
-        ), said
+        last_line = stderr.strip().rpartition("\n")[2]
+        return Ending("unable", detail=f"{python} did not start the probe: {last_line or detail}")
+
     return Ending(
-        result, step, said.get("code"), redact(detail, context.env)[:MAX_TEXT], stderr
-    ), said
+        result=result,
+        step=step,
+        code=answer.get("code"),
+        detail=redact(detail, context.env)[:MAX_TEXT_LENGTH],
+        stderr=stderr,
+    )
 
 
-def _how_it_ended(context: TargetContext, ended: Ended, pace: HangDetector) -> tuple[str, str]:
-    timeout = context.plan.timeout
+def _describe_process_end(ended: Ended, detector: HangDetector, timeout: float) -> tuple[str, str]:
+    """Return hang, slow, crash or exit, and the detail."""
     if ended.status is None:
         return "hang", f"no answer in {timeout:g} s, and SIGKILL did not end it"
-    if ended.timed_out and pace.excuse():
+    if ended.timed_out and detector.excuse():
         return "slow", f"it was still at work after {timeout:g} s"
-    return ending(None if ended.timed_out else ended.status, timeout)
+
+    status = None if ended.timed_out else ended.status
+    return ending(status, timeout)

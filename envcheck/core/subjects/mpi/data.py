@@ -1,9 +1,13 @@
-"""MPI implementations, UCX and hwloc: how each is told, and what makes it GPU-aware.
+"""How to recognise each MPI implementation, UCX and hwloc, and what makes each GPU-aware.
 
-Sources: open-mpi/ompi at v4.1.6 and v5.0.10 (VERSION, opal/mca/base/mca_base_var.c, ompi/runtime/ompi_mpi_params.c);
-openucx/ucx at v1.9.0 to v1.22.0 (src/ucp/core/ucp_context.c, src/ucs/sys/module.c, src/uct/ib/); the binaries of
-Debian 12, conda-forge and PyPI for Open MPI, MPICH, Intel MPI 2021, MVAPICH 4.1 and hwloc. The rows for Cray MPICH
-and MVAPICH2 come from site guides and job scripts. Read on 2026-12-25.
+Sources, read on 2026-12-25:
+
+- open-mpi/ompi at v4.1.6 and v5.0.10 (VERSION, opal/mca/base/mca_base_var.c,
+  ompi/runtime/ompi_mpi_params.c)
+- openucx/ucx at v1.9.0 to v1.22.0 (src/ucp/core/ucp_context.c, src/ucs/sys/module.c, src/uct/ib/)
+- the binaries of Debian 12, conda-forge and PyPI for Open MPI, MPICH, Intel MPI 2021, MVAPICH 4.1
+  and hwloc
+- site guides and job scripts, for the rows of Cray MPICH and MVAPICH2
 """
 
 from __future__ import annotations
@@ -17,18 +21,24 @@ from envcheck.core.facts.mpi import Family
 from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.kinds import Stack
 
-_HIDING = ("libraries", "mpi")
+
+def _mpi_component(name: str, title: str, aliases: tuple[str, ...] = ()) -> ComponentSpec:
+    gap_topics = ("libraries", "mpi")  # a gap in one of these could hide an MPI
+    return ComponentSpec(
+        name=name, title=title, source="subject", aliases=aliases, names=gap_topics
+    )
+
 
 COMPONENTS: tuple[ComponentSpec, ...] = (
-    ComponentSpec("mpi", "MPI", "subject", names=_HIDING),
-    ComponentSpec("openmpi", "Open MPI", "subject", ("ompi", "open-mpi"), _HIDING),
-    ComponentSpec("mpich", "MPICH", "subject", names=_HIDING),
-    ComponentSpec("intelmpi", "Intel MPI", "subject", ("impi", "intel-mpi"), _HIDING),
-    ComponentSpec("mvapich", "MVAPICH", "subject", ("mvapich2",), _HIDING),
-    ComponentSpec("cray-mpich", "Cray MPICH", "subject", names=_HIDING),
+    _mpi_component(name="mpi", title="MPI"),
+    _mpi_component(name="openmpi", title="Open MPI", aliases=("ompi", "open-mpi")),
+    _mpi_component(name="mpich", title="MPICH"),
+    _mpi_component(name="intelmpi", title="Intel MPI", aliases=("impi", "intel-mpi")),
+    _mpi_component(name="mvapich", title="MVAPICH", aliases=("mvapich2",)),
+    _mpi_component(name="cray-mpich", title="Cray MPICH"),
     ComponentSpec(
-        "hwloc",
-        "hwloc",
+        name="hwloc",
+        title="hwloc",
         names=("libhwloc",),
         embedded=rb"(?<![\w.%-])([12]\.\d+\.\d+)(?:rc\d+)?\0",
         release_in_name=False,
@@ -37,11 +47,11 @@ COMPONENTS: tuple[ComponentSpec, ...] = (
         packages=r"(lib)?hwloc\d*",
     ),
     ComponentSpec(
-        "ucx",
-        "UCX",
+        name="ucx",
+        title="UCX",
         names=("libucp",),
         parts=("libuct", "libucs", "libucm"),
-        call=Call("ucp_get_version_string", "text"),
+        call=Call(function="ucp_get_version_string", style="text"),
         embedded=rb"(?<![\d.-])(1\.(?:[5-9]|\d\d)\.\d+)\0",  # 1.2 and 1.3 would be a zlib inside
         release_in_name=False,
         headers=("ucp/api/ucp_version.h",),
@@ -50,86 +60,94 @@ COMPONENTS: tuple[ComponentSpec, ...] = (
     ),
 )
 
-VERSION = r"(\d+(?:\.\d+)+(?:(?:rc|a|b)\d+)?)"
+VERSION = r"(\d+(?:\.\d+)+(?:(?:rc|a|b)\d+)?)"  # such as 4.1.6 or 5.0.0rc3
 
 
 class Implementation(NamedTuple):
-    """Every pattern's group 1 is the version."""
+    """How to recognise an MPI and read its version. A pattern's group 1 is the version."""
 
     name: str  # of its component
     family: Family
-    marker: str  # text that its library, its answers and its launcher hold, and those of later rows do not
-    banner: str  # in the answer of MPI_Get_library_version or `mpirun --version`
+    # A pattern for text that its library, its output and its launcher hold, and that those of the
+    # later rows do not
+    marker: str
+    banner: str  # a pattern for the output of MPI_Get_library_version or `mpirun --version`
     macros: tuple[str, ...]  # of mpi.h; the first is its own, unless it shares it with a later row
-    packages: str
-    folder: str  # a prefix that is named after its release
-    symbols: tuple[str, ...] = ()  # exported strings that hold the version
-    bare: str = ""  # a string that is the version and nothing else, where no other looks like one
+    packages: str  # a pattern for the names of its packages
+    directory: str  # a pattern for a prefix that is named after its release
+    version_symbols: tuple[str, ...] = ()  # exported strings that hold the version
+    # A pattern for a string that is the version and nothing else, where no other looks like one
+    bare_version: str = ""
 
 
-_MPICH_SYMBOLS = ("MPII_Version_string", "MPIR_Version_string")
+_MPICH_VERSION_SYMBOLS = ("MPII_Version_string", "MPIR_Version_string")
 
 # MPICH comes last, since its derivatives keep its strings and macros.
 IMPLEMENTATIONS = (
     Implementation(
-        "openmpi",
-        "openmpi",
-        r"Open(?: MPI|RTE)",
-        rf"Open(?: MPI|RTE)(?: v|\) |: ){VERSION}",
-        ("OMPI_MAJOR_VERSION",),
-        r"(lib)?openmpi[\dt-]*(-bin)?",
-        rf"/openmpi[-/]{VERSION}",
-        ("ompi_version_string",),
+        name="openmpi",
+        family="openmpi",
+        marker=r"Open(?: MPI|RTE)",
+        banner=rf"Open(?: MPI|RTE)(?: v|\) |: ){VERSION}",
+        macros=("OMPI_MAJOR_VERSION",),
+        packages=r"(lib)?openmpi[\dt-]*(-bin)?",
+        directory=rf"/openmpi[-/]{VERSION}",
+        version_symbols=("ompi_version_string",),
     ),
     Implementation(
-        "cray-mpich",
-        "mpich",
-        r"CRAY MPICH",
-        rf"CRAY MPICH version {VERSION}",
-        ("CRAY_MPICH_VERSION",),
-        r"cray-mpich",
-        rf"/(?:cray/(?:pe/)?(?:mpich|mpt)/|cray-mpich[-/]){VERSION}",
+        name="cray-mpich",
+        family="mpich",
+        marker=r"CRAY MPICH",
+        banner=rf"CRAY MPICH version {VERSION}",
+        macros=("CRAY_MPICH_VERSION",),
+        packages=r"cray-mpich",
+        directory=rf"/(?:cray/(?:pe/)?(?:mpich|mpt)/|cray-mpich[-/]){VERSION}",
     ),
     Implementation(
-        "intelmpi",
-        "mpich",
-        r"Intel\(R\) MPI Library",
-        r"Intel\(R\) MPI Library (?:for Linux\* OS, Version )?(20\d\d(?:\.\d+| Update \d+)*)",
-        ("I_MPI_VERSION",),
-        r"impi-rt|intel-oneapi-mpi[\d-]*",
-        rf"/(?:oneapi/mpi|impi)/{VERSION}",
-        bare=r"(20[12]\d\.\d+(?:\.\d+)?)",
+        name="intelmpi",
+        family="mpich",
+        marker=r"Intel\(R\) MPI Library",
+        banner=(
+            r"Intel\(R\) MPI Library (?:for Linux\* OS, Version )?(20\d\d(?:\.\d+| Update \d+)*)"
+        ),
+        macros=("I_MPI_VERSION",),
+        packages=r"impi-rt|intel-oneapi-mpi[\d-]*",
+        directory=rf"/(?:oneapi/mpi|impi)/{VERSION}",
+        bare_version=r"(20[12]\d\.\d+(?:\.\d+)?)",
     ),
     Implementation(
-        "mvapich",
-        "mpich",
-        r"MVAPICH[\w-]* [Vv]ersion",
-        rf"MVAPICH[\w-]* [Vv]ersion\s*:?\s*{VERSION}",
-        ("MVAPICH2_VERSION", "MVAPICH_VERSION", "MPICH_VERSION"),
-        r"mvapich2?(-\w+)?",
-        rf"/mvapich2?[-/]{VERSION}",
-        _MPICH_SYMBOLS,
+        name="mvapich",
+        family="mpich",
+        marker=r"MVAPICH[\w-]* [Vv]ersion",
+        banner=rf"MVAPICH[\w-]* [Vv]ersion\s*:?\s*{VERSION}",
+        macros=("MVAPICH2_VERSION", "MVAPICH_VERSION", "MPICH_VERSION"),
+        packages=r"mvapich2?(-\w+)?",
+        directory=rf"/mvapich2?[-/]{VERSION}",
+        version_symbols=_MPICH_VERSION_SYMBOLS,
     ),
     Implementation(
-        "mpich",
-        "mpich",
-        r"MPICH Version|HYDRA build details",
-        rf"(?:MPICH Version|HYDRA build details:\s*Version):\s*{VERSION}",
-        ("MPICH_VERSION",),
-        r"(lib)?mpich\d*",
-        rf"/mpich[-/]{VERSION}",
-        _MPICH_SYMBOLS,
-        r"([3-9]\.\d\.\d+)",
+        name="mpich",
+        family="mpich",
+        marker=r"MPICH Version|HYDRA build details",
+        banner=rf"(?:MPICH Version|HYDRA build details:\s*Version):\s*{VERSION}",
+        macros=("MPICH_VERSION",),
+        packages=r"(lib)?mpich\d*",
+        directory=rf"/mpich[-/]{VERSION}",
+        version_symbols=_MPICH_VERSION_SYMBOLS,
+        bare_version=r"([3-9]\.\d\.\d+)",
     ),
 )
-BY_IMPLEMENTATION = {row.name: row for row in IMPLEMENTATIONS}
+BY_IMPLEMENTATION = {implementation.name: implementation for implementation in IMPLEMENTATIONS}
 
-# File names up to ".so". Cray's name the compiler and its version.
+# Patterns for file names, up to ".so". Cray's names hold the compiler and its version.
 CRAY_COMPILER = r"_(amd|aocc|cray|crayclang|gnu|intel|nvhpc|nvidia|pgi)(_\d+)?"
-CRAY_LIBRARY = rf"libmpi(ch)?{CRAY_COMPILER}"
-LIBRARY = rf"libmpi(ch|_abi)?|{CRAY_LIBRARY}"
-# The first two numbers after ".so", where they tell the release. 12.0 is Open MPI 1.10, MPICH 3.1 or Intel MPI.
-FILE_RELEASES = {
+CRAY_LIBRARY_NAME = rf"libmpi(ch)?{CRAY_COMPILER}"
+LIBRARY_NAME = rf"libmpi(ch|_abi)?|{CRAY_LIBRARY_NAME}"
+LAUNCHER_NAME = r"(?:mpirun|mpiexec|orterun|prterun)(?:[._]\w+)?"
+
+# The implementation and its release, by the first two numbers after ".so". 12.0 is left out,
+# because it may be Open MPI 1.10, MPICH 3.1 or Intel MPI.
+RELEASES_BY_FILE_SUFFIX = {
     ("20", "0"): ("openmpi", "2.0"),
     ("20", "10"): ("openmpi", "2.1"),
     ("40", "0"): ("openmpi", "3.0"),
@@ -144,31 +162,32 @@ FILE_RELEASES = {
     ("12", "5"): ("mpich", "4.3"),
     ("12", "6"): ("mpich", "5.0"),
 }
-LAUNCHER = r"(?:mpirun|mpiexec|orterun|prterun)(?:[._]\w+)?"
 
-STACKS: dict[Stack, str] = {"cuda": "CUDA", "rocm": "ROCm"}
-# What a library of MPICH's family links, or names as a string, only if it was built for the stack
-RUNTIMES = {"cuda": ("libcuda", "libcudart"), "rocm": ("libamdhip64",)}
+STACKS: dict[Stack, str] = {"cuda": "CUDA", "rocm": "ROCm"}  # the title of each
+
+# A library of MPICH's family links one of these, or names one of these calls in a string, only if
+# it was built for the stack.
+RUNTIME_LIBRARIES = {"cuda": ("libcuda", "libcudart"), "rocm": ("libamdhip64",)}
 RUNTIME_CALLS = {"cuda": rb"cu(?:da)?PointerGetAttribute", "rocm": rb"hipPointerGetAttribute"}
 
 
-class Switch(NamedTuple):
-    """Integer variables that turn GPU support on. The first that is set counts."""
+class GpuSwitch(NamedTuple):
+    """The integer variables that turn GPU support on. The first that is set counts."""
 
     names: tuple[str, ...]
-    default: bool | None
+    default: bool | None  # None if it is not known
 
 
-_CVARS = ("MPIR_CVAR_ENABLE_GPU", "MPIR_PARAM_ENABLE_GPU", "MPICH_ENABLE_GPU")
-SWITCHES = {
-    "mpich": Switch(_CVARS, True),
-    "intelmpi": Switch(("I_MPI_OFFLOAD",), False),
-    "mvapich": Switch(("MVP_ENABLE_GPU", *_CVARS), None),
-    "cray-mpich": Switch(("MPICH_GPU_SUPPORT_ENABLED",), False),
+_MPICH_SWITCH_NAMES = ("MPIR_CVAR_ENABLE_GPU", "MPIR_PARAM_ENABLE_GPU", "MPICH_ENABLE_GPU")
+GPU_SWITCHES = {
+    "mpich": GpuSwitch(names=_MPICH_SWITCH_NAMES, default=True),
+    "intelmpi": GpuSwitch(names=("I_MPI_OFFLOAD",), default=False),
+    "mvapich": GpuSwitch(names=("MVP_ENABLE_GPU", *_MPICH_SWITCH_NAMES), default=None),
+    "cray-mpich": GpuSwitch(names=("MPICH_GPU_SUPPORT_ENABLED",), default=False),
 }
-MVAPICH2_SWITCHES = {
-    "cuda": Switch(("MV2_USE_CUDA",), False),
-    "rocm": Switch(("MV2_USE_ROCM",), False),
+MVAPICH2_GPU_SWITCHES = {
+    "cuda": GpuSwitch(names=("MV2_USE_CUDA",), default=False),
+    "rocm": GpuSwitch(names=("MV2_USE_ROCM",), default=False),
 }
 
 # A UCX module serves a feature only through one of these transports.
@@ -177,6 +196,8 @@ UCX_TRANSPORTS = {
     "rocm": ("rocm_copy",),
     "ib": ("rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5", "dc_mlx5"),
 }
+
+# The transports that a word in UCX_TLS stands for
 UCX_ALIASES = {
     "cuda": ("cuda_copy", "cuda_ipc", "gdr_copy"),
     "rocm": ("rocm_copy", "rocm_ipc", "rocm_gdr"),
@@ -190,29 +211,46 @@ UCX_ALIASES = {
     "dc": ("dc_mlx5",),
     "dc_x": ("dc_mlx5",),
 }
-# What libuct itself links, in a release that has no modules
-UCX_BUILT_IN = {"cuda": RUNTIMES["cuda"], "rocm": ("libhsa-runtime64",), "ib": ("libibverbs",)}
+
+# What libuct itself links for each feature, in a release that has no modules
+UCX_BUILT_IN = {
+    "cuda": RUNTIME_LIBRARIES["cuda"],
+    "rocm": ("libhsa-runtime64",),
+    "ib": ("libibverbs",),
+}
 UCX_MLX5_SINCE = (1, 18)  # the mlx5 transports are a module of their own, libuct_ib_mlx5
-UCX_LISTS_SINCE = (1, 11)  # "^" in a list, and ucx.conf
+UCX_LISTS_SINCE = (1, 11)  # it knows "^" in a list, and reads ucx.conf
 
 
-class Backend(NamedTuple):
+class HwlocBackend(NamedTuple):
     """A part of hwloc that finds GPUs."""
 
     stack: Stack
-    links: tuple[str, ...]
-    text: bytes = b""  # for where its runtime is linked statically
+    links: tuple[str, ...]  # libhwloc links one of these if the backend is built in
+    marker: bytes = b""  # or else holds this, if the runtime is linked statically
 
 
 HWLOC_BACKENDS = {
-    "cuda": Backend("cuda", RUNTIMES["cuda"], rb"CUDAGlobalMemorySize"),
-    "nvml": Backend("cuda", ("libnvidia-ml",)),
-    "rsmi": Backend("rocm", ("librocm_smi64", "libamd_smi")),
+    "cuda": HwlocBackend(
+        stack="cuda", links=RUNTIME_LIBRARIES["cuda"], marker=rb"CUDAGlobalMemorySize"
+    ),
+    "nvml": HwlocBackend(stack="cuda", links=("libnvidia-ml",)),
+    "rsmi": HwlocBackend(stack="rocm", links=("librocm_smi64", "libamd_smi")),
 }
 
 
 def launchers_among(commands: Iterable[str]) -> list[str]:
-    """The MPI launchers that these commands are, or that a framework's own launcher starts."""
-    of_frameworks = [launcher.name for launcher in RANK_LAUNCHERS.values()]
-    names = ("mpirun" if name in of_frameworks else name for name in commands)
-    return [name for name in names if re.fullmatch(LAUNCHER, posixpath.basename(name))]
+    """Return the MPI launchers among some commands. A framework's launcher counts as mpirun."""
+    framework_launchers = [launcher.name for launcher in RANK_LAUNCHERS.values()]
+
+    launchers = []
+    for command in commands:
+        if command in framework_launchers:
+            launchers.append("mpirun")
+        elif is_launcher(command):
+            launchers.append(command)
+    return launchers
+
+
+def is_launcher(command: str) -> bool:
+    return re.fullmatch(LAUNCHER_NAME, posixpath.basename(command)) is not None

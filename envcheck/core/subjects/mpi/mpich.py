@@ -1,4 +1,7 @@
-"""The GPU support of MPICH and its derivatives. All of them export MPIX_Query_cuda_support, so that proves nothing."""
+"""Reads the GPU support of MPICH and its derivatives.
+
+All of them export MPIX_Query_cuda_support, so that symbol proves nothing.
+"""
 
 from __future__ import annotations
 
@@ -8,42 +11,60 @@ from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.data import (
-    MVAPICH2_SWITCHES,
+    GPU_SWITCHES,
+    MVAPICH2_GPU_SWITCHES,
     RUNTIME_CALLS,
-    RUNTIMES,
+    RUNTIME_LIBRARIES,
     STACKS,
-    SWITCHES,
+    GpuSwitch,
 )
-from envcheck.core.subjects.mpi.loaded import LoadedMpi, links, variable
-from envcheck.core.subjects.mpi.ucx import Ucxs
+from envcheck.core.subjects.mpi.loaded import LoadedLibrary
+from envcheck.core.subjects.mpi.lookup import find_linked
+from envcheck.core.subjects.mpi.settings import read_variable
+from envcheck.core.subjects.mpi.ucx import UcxFinder
 from envcheck.core.version import numbers
 
 
-def examine(
-    collector: CollectorContext, library: MpiLibrary, loaded: LoadedMpi, ucxs: Ucxs
+def examine_mpich(
+    collector: CollectorContext, library: MpiLibrary, loaded: LoadedLibrary, ucx_finder: UcxFinder
 ) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
-    return {
-        stack: _support(collector, library, loaded.binary, stack) for stack in STACKS
-    }, ucxs.under(loaded)
+    """Return a library's support for each kind of GPU, and the UCX that it sends through."""
+    support = {stack: _read_support(collector, library, loaded.binary, stack) for stack in STACKS}
+    return support, ucx_finder.find_loaded_by(loaded)
 
 
-def _support(
+def _read_support(
     collector: CollectorContext, library: MpiLibrary, binary: Binary, stack: Stack
 ) -> GpuSupport:
-    is_mvapich2 = library.implementation == "mvapich" and numbers(library.version or "")[:1] == (2,)
-    switch = (
-        MVAPICH2_SWITCHES[stack] if is_mvapich2 else SWITCHES[library.implementation or "mpich"]
+    switch = _find_switch(library, stack)
+    built, evidence = _detect_build_support(library, binary, stack)
+
+    setting = read_variable(collector.context, *switch.names)
+    enabled = built and switch.default
+    if setting is not None:
+        enabled = is_nonzero(setting.value)
+
+    return GpuSupport(
+        built=built,
+        enabled=enabled,
+        evidence=evidence,
+        setting=setting,
+        switch=f"{switch.names[0]}=1",
     )
-    built, evidence = _built(library, binary, stack)
-    setting = variable(collector.context, *switch.names)
-    enabled = is_nonzero(setting.value) if setting else built and switch.default
-    return GpuSupport(built, enabled, None, evidence, setting, f"{switch.names[0]}=1")
 
 
-def _built(library: MpiLibrary, binary: Binary, stack: Stack) -> tuple[bool, str]:
+def _find_switch(library: MpiLibrary, stack: Stack) -> GpuSwitch:
+    if library.implementation == "mvapich" and numbers(library.version or "")[:1] == (2,):
+        return MVAPICH2_GPU_SWITCHES[stack]
+    return GPU_SWITCHES[library.implementation or "mpich"]
+
+
+def _detect_build_support(library: MpiLibrary, binary: Binary, stack: Stack) -> tuple[bool, str]:
+    """Return whether a library was built for a stack, and the evidence."""
     if library.implementation == "cray-mpich":
         return True, "Cray MPICH leaves GPUs to its GTL library, which each program links"
-    runtime = links(binary, RUNTIMES[stack])
+
+    runtime = find_linked(binary, RUNTIME_LIBRARIES[stack])
     if runtime:
         return True, f"it links {runtime}"
     if binary.search(RUNTIME_CALLS[stack]):

@@ -1,4 +1,4 @@
-"""Open MPI's GPU support: what was built, and what its parameters leave on."""
+"""Reads Open MPI's GPU support: what was built, and what its parameters leave turned on."""
 
 from __future__ import annotations
 
@@ -15,22 +15,20 @@ from envcheck.core.formats.mpi_settings import mca_boolean, mca_parameters, sele
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.mpi.loaded import (
-    LoadedMpi,
-    embedded,
-    first_file,
-    home,
-    read_settings,
-    run_tool,
-    variable,
-)
-from envcheck.core.subjects.mpi.ucx import Ucxs
+from envcheck.core.subjects.mpi.loaded import LoadedLibrary
+from envcheck.core.subjects.mpi.lookup import find_embedded, find_file
+from envcheck.core.subjects.mpi.run_tool import run_tool
+from envcheck.core.subjects.mpi.settings import find_home, read_settings_files, read_variable
+from envcheck.core.subjects.mpi.ucx import UcxFinder
 from envcheck.core.version import numbers
 
-# The old name is registered later, so it wins wherever it is set.
-_CUDA_SUPPORT = ("mpi_cuda_support", "opal_cuda_support")
-_PLUGIN_FOLDERS = ("openmpi", "openmpi3", "openmpi/lib/openmpi3")
-_HEADER_FOLDERS = (
+# Two names of one parameter. The old name is registered later, so it wins wherever it is set.
+_CUDA_SUPPORT_NAMES = ("mpi_cuda_support", "opal_cuda_support")
+
+# Below the directory of the library
+_COMPONENT_DIRECTORIES = ("openmpi", "openmpi3", "openmpi/lib/openmpi3")
+# Below the prefix
+_HEADER_DIRECTORIES = (
     "include/openmpi/mpiext",
     "include/openmpi/ompi/mpiext/cuda/c",
     "include/mpiext",
@@ -38,173 +36,249 @@ _HEADER_FOLDERS = (
 )
 
 
-class Parameters:
-    """MCA parameters: the override file, then variables, then the user's file, then the installation's."""
+def examine_open_mpi(
+    collector: CollectorContext, library: MpiLibrary, loaded: LoadedLibrary, ucx_finder: UcxFinder
+) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
+    """Return a library's support for each kind of GPU, and the UCX that it sends through."""
+    installation = _OpenMpi(collector, library, loaded)
+    ucx = installation.find_ucx(ucx_finder)
+    ucx_excluded_by = installation.parameters.find_exclusion("pml", "ucx")
 
-    def __init__(self, context: TargetContext, folder: str) -> None:
+    support: dict[Stack, GpuSupport] = {
+        "cuda": installation.read_cuda_support(),
+        "rocm": installation.read_rocm_support(ucx, ucx_excluded_by),
+    }
+    if ucx_excluded_by:
+        return support, None
+    return support, ucx
+
+
+class _McaParameters:
+    """Open MPI's parameters.
+
+    The override file wins, then the variables, then the user's file, then the installation's.
+    """
+
+    def __init__(self, context: TargetContext, directory: str) -> None:
         self._context = context
-        listed = variable(context, "OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_param_files")
+
+        override_files = [f"{directory}/openmpi-mca-params-override.conf"]
         files = [
-            posixpath.join(home(context), ".openmpi/mca-params.conf"),
-            f"{folder}/openmpi-mca-params.conf",
+            posixpath.join(find_home(context), ".openmpi/mca-params.conf"),
+            f"{directory}/openmpi-mca-params.conf",
         ]
-        override = [f"{folder}/openmpi-mca-params-override.conf"]
+
+        listed = read_variable(context, "OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_param_files")
         if listed and listed.value == "none":
-            files = override = []
+            override_files = []
+            files = []
         elif listed:
-            files = [
-                absolute(path, context.launch.workdir) for path in listed.value.split(",") if path
-            ]
-        self._override = read_settings(context, override, mca_parameters)
-        self._files = read_settings(context, files, mca_parameters)
+            workdir = context.launch.workdir
+            files = [absolute(path, workdir) for path in listed.value.split(",") if path]
+
+        self._overrides = read_settings_files(context, override_files, mca_parameters)
+        self._from_files = read_settings_files(context, files, mca_parameters)
 
     def get(self, *names: str) -> Setting | None:
-        found = [self._override.get(name) for name in names]
-        found += [
-            variable(self._context, f"OMPI_MCA_{name}") or self._files.get(name) for name in names
-        ]
-        return next(filter(None, found), None)
+        """Return the setting that wins, given the names of one parameter."""
+        for name in names:
+            if name in self._overrides:
+                return self._overrides[name]
 
-    def excluding(self, framework: str, component: str) -> Setting | None:
+        for name in names:
+            setting = read_variable(self._context, f"OMPI_MCA_{name}") or self._from_files.get(name)
+            if setting is not None:
+                return setting
+        return None
+
+    def find_exclusion(self, framework: str, component: str) -> Setting | None:
+        """Return the setting that keeps an MCA framework from using one of its components."""
         setting = self.get(framework)
-        return setting if setting and not selects(setting.value, component) else None
+        if setting is None or selects(setting.value, component):
+            return None
+        return setting
 
 
-def examine(
-    collector: CollectorContext, library: MpiLibrary, loaded: LoadedMpi, ucxs: Ucxs
-) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
-    build = _Build(collector, library, loaded)
-    ucx = build.ucx(ucxs)
-    excluded = build.parameters.excluding("pml", "ucx")
-    return {"cuda": build.cuda(), "rocm": build.rocm(ucx, excluded)}, None if excluded else ucx
+class _OpenMpi:
+    """One installation: its two main libraries, its components and its parameters."""
 
-
-class _Build:
-    def __init__(self, collector: CollectorContext, library: MpiLibrary, loaded: LoadedMpi) -> None:
+    def __init__(
+        self, collector: CollectorContext, library: MpiLibrary, loaded: LoadedLibrary
+    ) -> None:
         self._collector = collector
-        self._context = context = collector.context
+        self._context = collector.context
         self._library = library
         self._loaded = loaded
-        folder = posixpath.dirname(library.path)
-        opal = loaded.needs("libopen-pal")
-        beside = filter(
-            None, map(context.binaries.get, context.tree.glob(folder, "libopen-pal.so*"))
-        )
-        self._opal = opal.binary if opal else next(beside, loaded.binary)
-        self.parameters = Parameters(context, self._settings_folder())
-        listed = self.parameters.get("mca_base_component_path", "mca_component_path")
-        usual = [f"{folder}/{name}" for name in _PLUGIN_FOLDERS]
-        self._folders = (
-            [absolute(each, context.launch.workdir) for each in listed.value.split(":")]
-            if listed
-            else usual
+
+        self._opal = self._find_opal()
+        self.parameters = _McaParameters(self._context, self._find_settings_directory())
+        self._component_directories = self._find_component_directories()
+
+    def read_cuda_support(self) -> GpuSupport:
+        built, evidence = (
+            self._read_build_flag("cuda")
+            or self._ask_ompi_info_for_cuda()
+            or self._infer_cuda_from_components()
         )
 
-    def cuda(self) -> GpuSupport:
-        built, evidence = self._built("cuda") or self._cuda_by_tool() or self._cuda_by_plugins()
-        setting = self.parameters.get(*_CUDA_SUPPORT)
+        setting = self.parameters.get(*_CUDA_SUPPORT_NAMES)
         enabled = mca_boolean(setting.value) if setting else built
-        switch = "OMPI_MCA_opal_cuda_support=true"
-        refused = setting is not None and enabled is None
-        return self._with_accelerator(
-            "cuda", GpuSupport(built, enabled, None, evidence, setting, switch, refused)
-        )
 
-    def rocm(self, ucx: Ucx | None, excluded: Setting | None) -> GpuSupport:
-        """Before release 5, Open MPI knows nothing of ROCm and leaves such buffers to UCX."""
-        stated = self._built("rocm")
-        if stated is None and self._component("accelerator_rocm"):
-            stated = True, "it has the component accelerator_rocm"
-        if stated is not None:
-            return self._with_accelerator(
-                "rocm", GpuSupport(stated[0], stated[0], evidence=stated[1])
-            )
+        support = GpuSupport(
+            built=built,
+            enabled=enabled,
+            evidence=evidence,
+            setting=setting,
+            switch="OMPI_MCA_opal_cuda_support=true",
+            refused=setting is not None and enabled is None,
+        )
+        return self._add_accelerator("cuda", support)
+
+    def read_rocm_support(self, ucx: Ucx | None, ucx_excluded_by: Setting | None) -> GpuSupport:
+        build_flag = self._read_build_flag("rocm")
+        if build_flag is None and self._find_component("accelerator_rocm"):
+            build_flag = True, "it has the component accelerator_rocm"
+
+        if build_flag is not None:
+            built, evidence = build_flag
+            support = GpuSupport(built=built, enabled=built, evidence=evidence)
+            return self._add_accelerator("rocm", support)
+
         if numbers(self._library.version or "") >= (5,):
-            return GpuSupport(False, False, evidence="it has no component accelerator_rocm")
-        built = ucx is not None and "rocm" in ucx.modules
-        has = (
-            f"{ucx.path} has {'its' if built else 'no'} ROCm module"
-            if ucx
-            else "it has no component pml_ucx"
-        )
-        evidence = f"this release leaves ROCm to UCX, and {has}"
-        return GpuSupport(
-            built, built and not excluded, None, evidence, excluded, "OMPI_MCA_pml=ucx"
-        )
+            evidence = "it has no component accelerator_rocm"
+            return GpuSupport(built=False, enabled=False, evidence=evidence)
 
-    def ucx(self, ucxs: Ucxs) -> Ucx | None:
-        path = self._component("pml_ucx")
+        return _read_rocm_support_of_ucx(ucx, ucx_excluded_by)
+
+    def find_ucx(self, ucx_finder: UcxFinder) -> Ucx | None:
+        path = self._find_component("pml_ucx")
         if path is not None:
-            return ucxs.under(
-                LoadedMpi(self._collector, self._context.binaries.load(path), self._loaded.replay)
-            )
-        if self._loaded.needs("libucs"):
-            return ucxs.under(self._loaded)
-        # Every build has ob1. Where not even that is in sight, neither would pml_ucx be.
-        return None if self._component("pml_ob1") else ucxs.default(self._library.prefix)
+            binary = self._context.binaries.load(path)
+            component = LoadedLibrary(self._collector, binary, parent=self._loaded.simulation)
+            return ucx_finder.find_loaded_by(component)
 
-    def _settings_folder(self) -> str:
+        if self._loaded.find_dependency("libucs"):
+            return ucx_finder.find_loaded_by(self._loaded)
+
+        # Every build has pml_ob1. Where not even that is in sight, pml_ucx would not be either.
+        if self._find_component("pml_ob1"):
+            return None
+        return ucx_finder.find_default(self._library.prefix)
+
+    def _find_opal(self) -> Binary:
+        """Return libopen-pal, or the MPI library itself if there is none."""
+        linked = self._loaded.find_dependency("libopen-pal")
+        nearby = self._context.tree.glob(posixpath.dirname(self._library.path), "libopen-pal.so*")
+        if linked is not None:
+            return linked.binary
+
+        for path in nearby:
+            binary = self._context.binaries.get(path)
+            if binary is not None:
+                return binary
+        return self._loaded.binary
+
+    def _find_settings_directory(self) -> str:
         env = self._context.env
-        fixed = embedded(self._opal, r"\0(/etc/openmpi[\w-]*)\0")
+        compiled_in = find_embedded(self._opal, r"\0(/etc/openmpi[\w-]*)\0")
+
         prefix = env.get("OPAL_PREFIX") or self._library.prefix
-        return (
-            env.get("OPAL_SYSCONFDIR")
-            or fixed
-            or ("/etc/openmpi" if prefix == "/usr" else f"{prefix}/etc")
-        )
+        default = "/etc/openmpi" if prefix == "/usr" else f"{prefix}/etc"
+        return env.get("OPAL_SYSCONFDIR") or compiled_in or default
 
-    def _component(self, name: str) -> str | None:
-        """The file that holds it, which may be one of the two main libraries."""
-        inside = (
-            each.path
-            for each in (self._loaded.binary, self._opal)
-            if each.defines(f"mca_{name}_component")
-        )
-        return next(inside, None) or first_file(self._context, self._folders, f"mca_{name}.so")
+    def _find_component_directories(self) -> list[str]:
+        setting = self.parameters.get("mca_base_component_path", "mca_component_path")
+        if setting is not None:
+            workdir = self._context.launch.workdir
+            return [absolute(directory, workdir) for directory in setting.value.split(":")]
 
-    def _with_accelerator(self, stack: Stack, support: GpuSupport) -> GpuSupport:
-        """From release 5, all GPU support goes through one component."""
-        path = self._component(f"accelerator_{stack}")
-        if not support.built or not (path or self._component("accelerator_null")):
+        library_directory = posixpath.dirname(self._library.path)
+        return [f"{library_directory}/{name}" for name in _COMPONENT_DIRECTORIES]
+
+    def _find_component(self, name: str) -> str | None:
+        """Return the file that holds a component, which may be one of the two main libraries."""
+        for binary in (self._loaded.binary, self._opal):
+            if binary.defines(f"mca_{name}_component"):
+                return binary.path
+        return find_file(self._context, self._component_directories, f"mca_{name}.so")
+
+    def _add_accelerator(self, stack: Stack, support: GpuSupport) -> GpuSupport:
+        """Return `support` with the accelerator component, which it needs from release 5 on."""
+        path = self._find_component(f"accelerator_{stack}")
+        if not support.built:
             return support
-        support = replace(support, plugin=self._loaded.plugin(path) if path else Plugin())
-        excluded = self.parameters.excluding("accelerator", stack)
-        if excluded and support.enabled:
-            return replace(
-                support, enabled=False, setting=excluded, switch=f"OMPI_MCA_accelerator={stack}"
-            )
+        if not path and not self._find_component("accelerator_null"):
+            return support  # this release has no accelerator components
+
+        plugin = self._loaded.try_plugin(path) if path else Plugin()
+        support = replace(support, plugin=plugin)
+
+        excluded_by = self.parameters.find_exclusion("accelerator", stack)
+        if excluded_by and support.enabled:
+            switch = f"OMPI_MCA_accelerator={stack}"
+            return replace(support, enabled=False, setting=excluded_by, switch=switch)
         return support
 
-    def _built(self, stack: Stack) -> tuple[bool, str] | None:
-        """The configure line and the list of MPI extensions name CUDA even in builds without it."""
-        name = f"opal_built_with_{stack}_support"
-        if self._opal.defines(name):
-            built = _flag(self._opal, name)
-            return built, f"{name} is {str(built).lower()} in {self._opal.path}"
-        folders = (posixpath.join(self._library.prefix, folder) for folder in _HEADER_FOLDERS)
-        header = first_file(self._context, folders, f"mpiext_{stack}_c.h")
+    def _read_build_flag(self, stack: Stack) -> tuple[bool, str] | None:
+        """Return whether a constant or a header says it was built for a stack, and the evidence.
+
+        The configure line and the list of MPI extensions are no use: they name CUDA even in builds
+        without it.
+        """
+        constant = f"opal_built_with_{stack}_support"
+        if self._opal.defines(constant):
+            built = _read_boolean_constant(self._opal, constant)
+            return built, f"{constant} is {str(built).lower()} in {self._opal.path}"
+
+        directories = [posixpath.join(self._library.prefix, name) for name in _HEADER_DIRECTORIES]
+        header = find_file(self._context, directories, f"mpiext_{stack}_c.h")
+        if header is None:
+            return None
+
         macro = f"MPIX_{stack.upper()}_AWARE_SUPPORT"
-        value = macros(self._context.tree.text(header) or "").get(macro) if header else None
-        return None if value is None else (value != "0", f"{macro} is {value} in {header}")
+        value = macros(self._context.tree.text(header) or "").get(macro)
+        if value is None:
+            return None
+        return value != "0", f"{macro} is {value} in {header}"
 
-    def _cuda_by_tool(self) -> tuple[bool, str] | None:
-        # Asked for CUDA, the ompi_info of a build without it crashes too.
-        calm = {f"OMPI_MCA_{name}": "0" for name in _CUDA_SUPPORT}
+    def _ask_ompi_info_for_cuda(self) -> tuple[bool, str] | None:
+        # If the job's settings ask for CUDA, the ompi_info of a build without it crashes too.
+        cuda_off = {f"OMPI_MCA_{name}": "0" for name in _CUDA_SUPPORT_NAMES}
         tool = posixpath.join(self._library.prefix, "bin/ompi_info")
-        answer = run_tool(self._context, [tool, "--parsable", "--all"], calm)
-        found = re.search(r"built_with_cuda_support:value:(true|false)", answer)
-        return (found.group(1) == "true", f"{tool} says {found.group()}") if found else None
+        output = run_tool(self._context, [tool, "--parsable", "--all"], extra_env=cuda_off)
 
-    def _cuda_by_plugins(self) -> tuple[bool | None, str]:
-        path = self._component("accelerator_cuda") or self._component("btl_smcuda")
-        return (
-            (True, f"it has {path}")
-            if path
-            else (None, "it has no flag, header or component that tells")
-        )
+        match = re.search(r"built_with_cuda_support:value:(true|false)", output)
+        if match is None:
+            return None
+        return match.group(1) == "true", f"{tool} says {match.group()}"
+
+    def _infer_cuda_from_components(self) -> tuple[bool | None, str]:
+        path = self._find_component("accelerator_cuda") or self._find_component("btl_smcuda")
+        if path:
+            return True, f"it has {path}"
+        return None, "it has no flag, header or component that tells"
 
 
-def _flag(binary: Binary, name: str) -> bool:
+def _read_rocm_support_of_ucx(ucx: Ucx | None, excluded_by: Setting | None) -> GpuSupport:
+    """Return the ROCm support of a release before 5, which leaves such buffers to UCX."""
+    built = ucx is not None and "rocm" in ucx.modules
+    if ucx is None:
+        reason = "it has no component pml_ucx"
+    elif built:
+        reason = f"{ucx.path} has its ROCm module"
+    else:
+        reason = f"{ucx.path} has no ROCm module"
+
+    return GpuSupport(
+        built=built,
+        enabled=built and not excluded_by,
+        evidence=f"this release leaves ROCm to UCX, and {reason}",
+        setting=excluded_by,
+        switch="OMPI_MCA_pml=ucx",
+    )
+
+
+def _read_boolean_constant(binary: Binary, name: str) -> bool:
     try:
         return bool(binary.constant(name))
     except ElfError:  # a false one lies in .bss, which the file does not hold

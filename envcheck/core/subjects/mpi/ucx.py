@@ -1,11 +1,14 @@
-"""UCX's modules and settings. `ucx_info -d` lists only what this machine's devices allow, so files are read."""
+"""Finds each UCX, with its modules and its settings.
+
+They are read from files, because `ucx_info -d` lists only what this machine's devices allow.
+"""
 
 from __future__ import annotations
 
 import posixpath
-from typing import Iterator
 
 from envcheck.core.components.table import BY_NAME
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.mpi import Plugin, Setting, Ucx
 from envcheck.core.filesystem import absolute
 from envcheck.core.formats.mpi_settings import selects, ucx_parameters
@@ -13,114 +16,159 @@ from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import Mapped
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.data import UCX_BUILT_IN, UCX_LISTS_SINCE
-from envcheck.core.subjects.mpi.loaded import (
-    LoadedMpi,
-    by_default,
-    embedded,
-    first_file,
-    home,
-    links,
-    native,
-    prefix_of,
-    read_settings,
-    variable,
+from envcheck.core.subjects.mpi.loaded import LoadedLibrary
+from envcheck.core.subjects.mpi.lookup import (
+    find_by_default_search,
+    find_embedded,
+    find_file,
+    find_linked,
+    install_prefix,
+    read_native_binaries,
 )
+from envcheck.core.subjects.mpi.settings import find_home, read_settings_files, read_variable
 from envcheck.core.version import numbers
 
 
-class Ucxs:
+class UcxFinder:
+    """Finds copies of UCX, and reads each only once."""
+
     def __init__(self, collector: CollectorContext) -> None:
         self._collector = collector
-        self._context = collector.context
-        self._found: dict[str, Ucx] = {}
+        self._by_path: dict[str, Ucx] = {}  # the path is that of libucs
 
-    def under(self, loaded: LoadedMpi) -> Ucx | None:
-        """The UCX that a library loads."""
-        services = loaded.needs("libucs")
-        if services is not None and services.binary.path not in self._found:
-            self._found[services.binary.path] = self._read(loaded, services)
-        return self._found[services.binary.path] if services else None
+    def find_loaded_by(self, loaded: LoadedLibrary) -> Ucx | None:
+        """Return the UCX that a library loads."""
+        libucs = loaded.find_dependency("libucs")
+        if libucs is None:
+            return None
 
-    def default(self, prefix: str = "") -> Ucx | None:
-        """The one in a prefix, or else the one that the default search finds."""
+        path = libucs.binary.path
+        if path not in self._by_path:
+            self._by_path[path] = _read_ucx(self._collector, loaded, libucs)
+        return self._by_path[path]
+
+    def find_default(self, prefix: str = "") -> Ucx | None:
+        """Return the UCX in a prefix, or else the one that the default search finds."""
         for name in ("libucp", "libucs"):
-            paths = [
-                path
-                for path in self._collector.inventory.of_stem(name)
-                if prefix_of(path) == prefix
-            ]
-            binary = next(iter(native(self._collector, paths)), None) or by_default(
-                self._collector, f"{name}.so.0"
-            )
+            binary = self._find_library(name, prefix)
             if binary is not None:
-                return self.under(LoadedMpi(self._collector, binary))
+                return self.find_loaded_by(LoadedLibrary(self._collector, binary))
         return None
 
-    def all(self) -> tuple[Ucx, ...]:
-        with self._context.looking("mpi", "UCX"):
-            for use in self._collector.uses("libucp"):
-                self.under(LoadedMpi(self._collector, use.library.binary))
-            if not self._found and self._collector.inventory.of_stem("libucs"):
-                self.default()
-        return tuple(self._found.values())
+    def find_all(self) -> tuple[Ucx, ...]:
+        """Return those found so far and those that entry points load, or else the default one."""
+        collector = self._collector
 
-    def _read(self, loaded: LoadedMpi, services: Mapped) -> Ucx:
-        protocols = loaded.needs("libucp")
-        version = (
-            self._collector.versions.read(BY_NAME["ucx"], protocols.binary)[0]
-            if protocols
-            else None
-        )
-        files = self._files(services) if not version or numbers(version) >= UCX_LISTS_SINCE else []
-        stated = read_settings(self._context, files, ucx_parameters)
+        with collector.context.looking("mpi", "UCX"):
+            for use in collector.uses("libucp"):
+                self.find_loaded_by(LoadedLibrary(collector, use.library.binary))
+            if not self._by_path and collector.inventory.of_stem("libucs"):
+                self.find_default()
 
-        def setting(name: str) -> Setting | None:
-            return variable(self._context, name) or stated.get(name)
+        return tuple(self._by_path.values())
 
-        named = setting("UCX_MODULE_DIR")
-        other = (
-            absolute(named.value, self._context.launch.workdir)
-            if named
-            else _compiled(services.binary, "lib")
-        )
-        folders = tuple(
-            dict.fromkeys(
-                filter(None, (f"{posixpath.normpath(services.requester.origin)}/ucx", other))
-            )
-        )
-        modules = dict(self._modules(loaded, services, folders, setting("UCX_MODULES")))
-        return Ucx(services.binary.path, version, folders, modules, setting("UCX_TLS"))
-
-    def _files(self, services: Mapped) -> list[str]:
-        """The one that wins comes first."""
-        workdir, named = self._context.launch.workdir, self._context.env.get("UCX_CONFIG_DIR")
-        beside = posixpath.normpath(f"{services.requester.origin}/../etc/ucx")
-        folders = (workdir, named, home(self._context), beside, _compiled(services.binary, "etc"))
-        return [
-            posixpath.join(absolute(folder, workdir), "ucx.conf") for folder in folders if folder
+    def _find_library(self, name: str, prefix: str) -> Binary | None:
+        collector = self._collector
+        paths = [
+            path for path in collector.inventory.of_stem(name) if install_prefix(path) == prefix
         ]
 
-    def _modules(
-        self, loaded: LoadedMpi, services: Mapped, folders: tuple[str, ...], allowed: Setting | None
-    ) -> Iterator[tuple[str, Plugin]]:
-        transports = loaded.needs("libuct")
-        # A module's name ends as that of libucs does.
-        ending = services.binary.soname.partition(".")[2]
-        for name, runtimes in UCX_BUILT_IN.items():
-            path = first_file(self._context, folders, f"libuct_{name}.{ending}")
-            if path is not None:
-                yield (
-                    name,
-                    loaded.plugin(
-                        path, allowed if allowed and not selects(allowed.value, name) else None
-                    ),
-                )
-            elif transports and links(transports.binary, runtimes):
-                yield name, Plugin(transports.binary.path)
-        mlx5 = first_file(self._context, folders, f"libuct_ib_mlx5.{ending}")
-        yield from [("ib_mlx5", Plugin(mlx5))] if mlx5 else []
+        in_prefix = read_native_binaries(collector, paths)
+        if in_prefix:
+            return in_prefix[0]
+        return find_by_default_search(collector, f"{name}.so.0")
 
 
-def _compiled(services: Binary, kind: str) -> str | None:
-    """The folder of modules (lib) or of settings (etc) that it was configured with."""
-    return embedded(services, rf"\0((?:/[\w.+-]+)*/{kind}(?:64|/\w+-linux-gnu)?/ucx)/?\0")
+def _read_ucx(collector: CollectorContext, loaded: LoadedLibrary, libucs: Mapped) -> Ucx:
+    context = collector.context
+
+    version = None
+    libucp = loaded.find_dependency("libucp")
+    if libucp is not None:
+        version, _ = collector.versions.read(BY_NAME["ucx"], libucp.binary)
+
+    file_settings = {}
+    if not version or numbers(version) >= UCX_LISTS_SINCE:
+        files = _list_settings_files(context, libucs)
+        file_settings = read_settings_files(context, files, ucx_parameters)
+
+    def get_setting(name: str) -> Setting | None:
+        return read_variable(context, name) or file_settings.get(name)
+
+    directories = _list_module_directories(context, libucs, get_setting("UCX_MODULE_DIR"))
+    modules = _find_modules(
+        context, loaded, libucs, directories=directories, selection=get_setting("UCX_MODULES")
+    )
+    return Ucx(
+        path=libucs.binary.path,
+        version=version,
+        folders=directories,
+        modules=modules,
+        transports=get_setting("UCX_TLS"),
+    )
+
+
+def _list_settings_files(context: TargetContext, libucs: Mapped) -> list[str]:
+    """Return the paths at which UCX looks for ucx.conf. The one that wins comes first."""
+    workdir = context.launch.workdir
+    directories = (
+        workdir,
+        context.env.get("UCX_CONFIG_DIR"),
+        find_home(context),
+        posixpath.normpath(f"{libucs.requester.origin}/../etc/ucx"),
+        _find_configured_directory(libucs.binary, "etc"),
+    )
+
+    return [
+        posixpath.join(absolute(directory, workdir), "ucx.conf")
+        for directory in directories
+        if directory
+    ]
+
+
+def _list_module_directories(
+    context: TargetContext, libucs: Mapped, module_dir: Setting | None
+) -> tuple[str, ...]:
+    """Return the directory beside libucs, and then UCX_MODULE_DIR or else the configured one."""
+    first = f"{posixpath.normpath(libucs.requester.origin)}/ucx"
+
+    if module_dir is None:
+        second = _find_configured_directory(libucs.binary, "lib")
+    else:
+        second = absolute(module_dir.value, context.launch.workdir)
+
+    if not second or second == first:
+        return (first,)
+    return first, second
+
+
+def _find_configured_directory(libucs: Binary, kind: str) -> str | None:
+    """Return the directory of modules ("lib") or of settings ("etc") that was compiled in."""
+    return find_embedded(libucs, rf"\0((?:/[\w.+-]+)*/{kind}(?:64|/\w+-linux-gnu)?/ucx)/?\0")
+
+
+def _find_modules(
+    context: TargetContext,
+    loaded: LoadedLibrary,
+    libucs: Mapped,
+    *,
+    directories: tuple[str, ...],
+    selection: Setting | None,
+) -> dict[str, Plugin]:
+    """Return the modules for GPUs and InfiniBand, by name. `selection` is UCX_MODULES."""
+    libuct = loaded.find_dependency("libuct")
+    suffix = libucs.binary.soname.partition(".")[2]  # a module's name ends as that of libucs does
+
+    modules = {}
+    for name, runtimes in UCX_BUILT_IN.items():
+        path = find_file(context, directories, f"libuct_{name}.{suffix}")
+        if path is not None:
+            is_excluded = selection is not None and not selects(selection.value, name)
+            modules[name] = loaded.try_plugin(path, excluded_by=selection if is_excluded else None)
+        elif libuct and find_linked(libuct.binary, runtimes):
+            modules[name] = Plugin(libuct.binary.path)
+
+    mlx5 = find_file(context, directories, f"libuct_ib_mlx5.{suffix}")
+    if mlx5:
+        modules["ib_mlx5"] = Plugin(mlx5)
+    return modules

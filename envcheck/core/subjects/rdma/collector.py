@@ -1,4 +1,4 @@
-"""Verbs and network plugins: what NCCL would open, replayed in the process that loads it."""
+"""Finds the verbs libraries and the network plugins that NCCL would open."""
 
 from __future__ import annotations
 
@@ -13,8 +13,12 @@ from envcheck.core.subjects.rdma.releases import find_ofed, find_rdma_core
 def collect_rdma(collector: CollectorContext) -> Rdma:
     collector.installations["ofed"] = find_ofed(collector)
     collector.installations["rdma-core"] = find_rdma_core(collector)
+
     networks = find_networks(collector)
-    plugins = [
-        path for path in collector.inventory.paths if "ccl-net" in path and "ccl-net" in stem(path)
-    ]
-    return Rdma(networks, tuple(find_consumers(collector, networks)), tuple(plugins))
+    plugin_files = tuple(filter(_is_network_plugin, collector.inventory.paths))
+    consumers = tuple(find_consumers(collector, networks))
+    return Rdma(networks=networks, consumers=consumers, plugin_files=plugin_files)
+
+
+def _is_network_plugin(path: str) -> bool:
+    return "ccl-net" in path and "ccl-net" in stem(path)  # the first test is only for speed

@@ -1,4 +1,7 @@
-"""Libraries that were built against another release of the verbs libraries, and that no entry point loads."""
+"""Finds the libraries that were built against another release of the verbs libraries.
+
+Only those that no entry point loads are looked at here.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import posixpath
 import re
 from typing import Iterator
 
+from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Consumer, Network
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
@@ -17,60 +21,76 @@ from envcheck.core.subjects.rdma.data import TRANSPORT_MODULES, TRANSPORT_USERS,
 def find_consumers(
     collector: CollectorContext, networks: tuple[Network, ...]
 ) -> Iterator[Consumer]:
+    """Yield each such library that needs a symbol version which its verbs library lacks."""
     if not any(map(collector.inventory.of_stem, VERBS_LIBRARIES)):
         return
+
     loaded = {library.copy.path for entry in collector.entries for library in entry.libraries}
-    attempts = [
-        attempt for network in networks for plugin in network.plugins for attempt in plugin.attempts
-    ]
-    judged = loaded | {problem.consumer for attempt in attempts for problem in attempt.problems}
-    empty = LoadSimulation(collector.context, collector.analyzer, None)
-    for binary in _linking_verbs(collector):
-        if binary.path in judged:
+    already_checked = loaded | _list_failed_in_plugins(networks)
+    empty_process = LoadSimulation(collector.context, collector.analyzer, None)
+
+    for binary in _list_linking_verbs(collector):
+        path = binary.path
+        if path in already_checked:
             continue
-        trial = empty.fork()
-        trial.open(binary.path)
-        problems = tuple(
-            problem
-            for problem in trial.problems
-            if (problem.kind, problem.consumer) == ("version", binary.path)
-            and stem(problem.name) in VERBS_LIBRARIES
-            and not any("_PRIVATE_" in version for version in problem.lacks)  # that is a provider
-        )
+
+        simulation = empty_process.fork()
+        simulation.open(path)
+        problems = [problem for problem in simulation.problems if _is_verbs_mismatch(problem, path)]
         if problems:
-            yield Consumer(
-                binary.path,
-                problems,
-                _is_transport(binary.path) and _in_reach(collector, binary.path, loaded),
-            )
+            is_in_use = _is_transport_module(path) and _is_reachable(collector, path, loaded)
+            yield Consumer(path, problems=tuple(problems), transport=is_in_use)
 
 
-def _linking_verbs(collector: CollectorContext) -> list[Binary]:
-    """On a live system, whose software may be a whole site's, only the transport modules are opened."""
-    at_rest = collector.context.launch.at_rest
-    paths = [
-        path
-        for path in collector.inventory.paths
-        if "-rdmav" not in path and (at_rest or _is_transport(path))
-    ]
-    binaries = dict.fromkeys(filter(None, map(collector.context.binaries.get, paths)))
-    return [
-        binary
-        for binary in binaries
-        if any(stem(name) in VERBS_LIBRARIES for name in binary.elf.needed)
-    ]
+def _list_failed_in_plugins(networks: tuple[Network, ...]) -> set[str]:
+    """Return the libraries that already have a problem on record as part of an NCCL plugin."""
+    paths: set[str] = set()
+    for network in networks:
+        for plugin in network.plugins:
+            for attempt in plugin.attempts:
+                paths.update(problem.consumer for problem in attempt.problems)
+    return paths
 
 
-def _is_transport(path: str) -> bool:
+def _list_linking_verbs(collector: CollectorContext) -> list[Binary]:
+    """Return the libraries that link a verbs library, other than providers."""
+    paths = [path for path in collector.inventory.paths if "-rdmav" not in path]
+    if not collector.context.launch.at_rest:
+        # A live system may hold a whole site's software, so only the transport modules are read.
+        paths = list(filter(_is_transport_module, paths))
+
+    binaries = dict.fromkeys(map(collector.context.binaries.get, paths))
+    return [binary for binary in binaries if binary and _is_linked_to_verbs(binary)]
+
+
+def _is_linked_to_verbs(binary: Binary) -> bool:
+    return any(stem(name) in VERBS_LIBRARIES for name in binary.elf.needed)
+
+
+def _is_verbs_mismatch(problem: Problem, path: str) -> bool:
+    """Return whether the library at `path` needs a public symbol version that verbs lacks."""
+    if problem.kind != "version" or problem.consumer != path:
+        return False
+
+    is_provider = any("_PRIVATE_" in version for version in problem.lacks)
+    return stem(problem.name) in VERBS_LIBRARIES and not is_provider
+
+
+def _is_transport_module(path: str) -> bool:
     return re.fullmatch(TRANSPORT_MODULES, stem(path)) is not None
 
 
-def _in_reach(collector: CollectorContext, path: str, loaded: set[str]) -> bool:
-    """Modules lie in the folder of their library, or one below."""
+def _is_reachable(collector: CollectorContext, module: str, loaded: set[str]) -> bool:
+    """Return whether the job loads a library that opens transport modules, and may find this."""
     if not any(stem(library) in TRANSPORT_USERS for library in loaded):
         return False
+
     search = collector.default.process.search
-    folders = {*map(posixpath.dirname, (*loaded, *search.cache.values())), *search.default}
-    folders.update(place.folder for place in search.library_path())
-    own = posixpath.dirname(path)
-    return not {own, posixpath.dirname(own)}.isdisjoint(map(collector.context.tree.real, folders))
+    directories = set(map(posixpath.dirname, (*loaded, *search.cache.values())))
+    directories.update(search.default)
+    directories.update(directory.folder for directory in search.library_path())
+
+    # A module lies in the directory of its library, or one below.
+    module_directory = posixpath.dirname(module)
+    candidates = {module_directory, posixpath.dirname(module_directory)}
+    return not candidates.isdisjoint(map(collector.context.tree.real, directories))

@@ -1,4 +1,4 @@
-"""What one build of NCCL or RCCL reads, and which names it tries."""
+"""Which settings one build of NCCL or RCCL reads, and which libraries it tries to open."""
 
 from __future__ import annotations
 
@@ -13,113 +13,163 @@ from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.process import Mapped
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.mpi.loaded import account_home, home
-from envcheck.core.subjects.rdma import data as rdma
-from envcheck.core.subjects.rdma.verbs import read_settings_file
+from envcheck.core.subjects.mpi.settings import find_account_home, find_home
+from envcheck.core.subjects.rdma import data
+from envcheck.core.subjects.rdma.verbs import read_config_file
 from envcheck.core.version import numbers
 
-_READ_SINCE = {
-    "NCCL_NET": rdma.NET_VARIABLE,
-    "NCCL_NET_PLUGIN": rdma.PLUGIN_BY_SUFFIX,
-    "NCCL_IBVERBS_LIB": rdma.VERBS_VARIABLE,
+# The first release that reads a setting, for those that not every release reads
+_SETTING_READ_SINCE = {
+    "NCCL_NET": data.NET_VARIABLE_SINCE,
+    "NCCL_NET_PLUGIN": data.PLUGIN_BY_SUFFIX,
+    "NCCL_IBVERBS_LIB": data.VERBS_VARIABLE_SINCE,
 }
+_FIRST_RELEASE = (2, 0)
 
 
 def conf_settings(text: str) -> dict[str, str]:
-    """As NCCL reads nccl.conf: nothing is trimmed or unquoted, and the first line for a name wins."""
-    lines = (line.partition("=") for line in reversed(text.split("\n")))
-    return {name: value for name, equals, value in lines if equals}
+    """Parse nccl.conf as NCCL does: nothing is trimmed or unquoted, and the first line wins."""
+    settings = {}
+    for line in reversed(text.split("\n")):
+        name, equals, value = line.partition("=")
+        if equals:
+            settings[name] = value
+    return settings
 
 
 class Nccl:
-    """With no library, or one whose release cannot be told, it does all that the newest release does."""
+    """One build of NCCL or RCCL.
+
+    With no library, or one whose release cannot be told, it does all that the newest release does.
+    """
 
     def __init__(self, collector: CollectorContext, library: Mapped | None) -> None:
         self._context = collector.context
         self.library = library
-        self.kind = "rccl" if library and stem(library.binary.path) == "librccl" else "nccl"
+
+        self.kind = "nccl"
+        if library and stem(library.binary.path) == "librccl":
+            self.kind = "rccl"
+
+        self.version = ""
         spec = BY_NAME.get(self.kind)
-        self.version = (
-            collector.versions.read(spec, library.binary)[0] if spec and library else None
-        ) or ""
+        if spec and library:
+            version, _ = collector.versions.read(spec, library.binary)
+            self.version = version or ""
+
         self.settings = self._read_settings()
 
-    def since(self, release: tuple[int, int]) -> bool:
-        known = numbers(self.version)[:2]
-        return len(known) < 2 or known[0] < 2 or known >= release
-
-    def value(self, name: str) -> str:
-        return self.settings[name].value if name in self.settings else ""
-
     def verbs_names(self) -> list[str]:
-        needed = self.library.binary.elf.needed if self.library else ()
-        linked = [name for name in needed if stem(name) == "libibverbs"]  # built with RDMA_CORE=1
-        return linked or [self.value("NCCL_IBVERBS_LIB"), "libibverbs.so", "libibverbs.so.1"]
+        """Return the names under which it tries to open libibverbs, in order."""
+        if self.library is not None:
+            linked = [name for name in self.library.binary.elf.needed if stem(name) == "libibverbs"]
+            if linked:  # it was built with RDMA_CORE=1
+                return linked
+        return [self._get_value("NCCL_IBVERBS_LIB"), "libibverbs.so", "libibverbs.so.1"]
 
     def mlx5_names(self) -> list[str]:
+        """Return the names under which it tries to open libmlx5 itself, if it does."""
         if self.library is None:
             return []
-        dated = len(numbers(self.version)) > 1 and self.since(rdma.OPENS_MLX5)
-        return (
-            ["libmlx5.so", "libmlx5.so.1"]
-            if dated or self.library.binary.search(rb"libmlx5\.so")
-            else []
-        )
+
+        has_version = len(numbers(self.version)) > 1
+        is_new_enough = has_version and self._is_at_least(data.OPENS_MLX5_SINCE)
+        if is_new_enough or self.library.binary.search(rb"libmlx5\.so"):
+            return ["libmlx5.so", "libmlx5.so.1"]
+        return []
 
     def plugin_names(self) -> Iterator[list[str]]:
-        """For each plugin that it would load, the names that it tries."""
-        prefixes = [f"lib{self.kind}-net"] if self.library else ["libnccl-net", "librccl-net"]
-        if (
-            self.library
-            and self.kind == "rccl"
-            and self.library.binary.search(rb"\0libnccl-net(\.so)?\0")
-        ):
-            prefixes.append("libnccl-net")
-        value = self.value("NCCL_NET_PLUGIN")
-        if not self.since(rdma.PLUGINS) or value.lower() == "none":
-            return
-        if "NCCL_NET_PLUGIN" not in self.settings or not (value or self.since(rdma.PLUGIN_LIST)):
-            yield [f"{prefix}.so" for prefix in prefixes]
-        for name in filter(None, value.split(",") if self.since(rdma.PLUGIN_LIST) else [value]):
-            suffixed = [f"{prefix}-{name}.so" for prefix in prefixes]
-            if not self.since(rdma.PLUGIN_BY_NAME):
-                yield suffixed
-            elif name.upper() != "STATIC_PLUGIN":
-                yield (
-                    [name] if "/" in name or re.fullmatch(r"lib.*\.so", name) else [name, *suffixed]
-                )
-            elif self.library is not None:  # the plugin is linked into the process
-                yield []
+        """Yield the names that it tries for each network plugin that it would load.
 
-    def accepted_plugins(self) -> tuple[int, ...]:
-        found: list[int] = []
-        while self.library is not None:
-            others = b"".join(rb"(?!%d\0)" % version for version in found)
-            match = self.library.binary.search(rb"ncclNetPlugin_v%s([1-9]\d?)\0" % others)
+        An empty list stands for a plugin that is linked into the process.
+        """
+        prefixes = self._list_plugin_prefixes()
+        value = self._get_value("NCCL_NET_PLUGIN")
+        if not self._is_at_least(data.PLUGINS_SINCE) or value.lower() == "none":
+            return
+
+        # Before the value was a list, an empty one meant the default too.
+        is_list = self._is_at_least(data.PLUGIN_LIST_SINCE)
+        if "NCCL_NET_PLUGIN" not in self.settings or not (value or is_list):
+            yield [f"{prefix}.so" for prefix in prefixes]
+
+        names = value.split(",") if is_list else [value]
+        for name in filter(None, names):
+            as_suffix = [f"{prefix}-{name}.so" for prefix in prefixes]
+            if not self._is_at_least(data.PLUGIN_BY_NAME):
+                yield as_suffix
+            elif name.upper() == "STATIC_PLUGIN":
+                if self.library is not None:
+                    yield []
+            elif "/" in name or re.fullmatch(r"lib.*\.so", name):
+                yield [name]
+            else:
+                yield [name, *as_suffix]
+
+    def find_accepted_plugin_versions(self) -> tuple[int, ...]:
+        """Return each N for which the library looks up the symbol ncclNetPlugin_vN."""
+        if self.library is None:
+            return ()
+
+        versions: list[int] = []
+        while True:
+            not_yet_seen = b"".join(rb"(?!%d\0)" % version for version in versions)
+            match = self.library.binary.search(rb"ncclNetPlugin_v%s([1-9]\d?)\0" % not_yet_seen)
             if match is None:
-                break
-            found.append(int(match.group(1)))
-        return tuple(sorted(found))
+                return tuple(sorted(versions))
+            versions.append(int(match.group(1)))
+
+    def _is_at_least(self, release: tuple[int, int]) -> bool:
+        version = numbers(self.version)[:2]
+        is_unknown = len(version) < 2 or version < _FIRST_RELEASE
+        return is_unknown or version >= release
+
+    def _get_value(self, name: str) -> str:
+        setting = self.settings.get(name)
+        return setting.value if setting else ""
+
+    def _list_plugin_prefixes(self) -> list[str]:
+        if self.library is None:
+            return ["libnccl-net", "librccl-net"]
+
+        prefixes = [f"lib{self.kind}-net"]
+        if self.kind == "rccl" and self.library.binary.search(rb"\0libnccl-net(\.so)?\0"):
+            prefixes.append("libnccl-net")
+        return prefixes
 
     def _read_settings(self) -> dict[str, Setting]:
+        """Return the settings that this release reads. The environment wins over the files."""
         env = self._context.env
-        sources = [("", env), *((path, self._read_file(path)) for path in self._files())]
-        return {
-            name: Setting(redact(values[name], env), path)
-            for path, values in reversed(sources)
-            for name in rdma.SETTINGS
-            if name in values and self.since(_READ_SINCE.get(name, (2, 0)))
-        }
+        sources = [("", env)]
+        for path in self._list_conf_files():
+            sources.append((path, self._read_conf_file(path)))
 
-    def _files(self) -> list[str]:
+        settings = {}
+        for path, values in reversed(sources):
+            for name in data.NCCL_SETTINGS:
+                read_since = _SETTING_READ_SINCE.get(name, _FIRST_RELEASE)
+                if name in values and self._is_at_least(read_since):
+                    settings[name] = Setting(value=redact(values[name], env), file=path)
+        return settings
+
+    def _list_conf_files(self) -> list[str]:
+        """Return the user's file, which wins, and then the system's."""
         launch = self._context.launch
-        # On a live system the job's account is not recorded, and HOME stands for its home.
-        by_account = launch.at_rest and not self.since(rdma.HOME_VARIABLE)
-        folder = account_home(self._context) if by_account else home(self._context)
-        chosen = launch.env.get("NCCL_CONF_FILE") if self.since(rdma.CONF_VARIABLE) else None
-        own = chosen or posixpath.join(folder, f".{self.kind}.conf")
-        return [absolute(path, launch.workdir) for path in (own, f"/etc/{self.kind}.conf")]
 
-    def _read_file(self, path: str) -> dict[str, str]:
-        text = read_settings_file(self._context, path)
-        return conf_settings(text.replace("\r\n", "\n") if self.since(rdma.CONF_CRLF) else text)
+        # On a live system the job's account is not recorded, and HOME stands for its home.
+        if launch.at_rest and not self._is_at_least(data.HOME_VARIABLE_SINCE):
+            home = find_account_home(self._context)
+        else:
+            home = find_home(self._context)
+
+        user_file = posixpath.join(home, f".{self.kind}.conf")
+        if self._is_at_least(data.CONF_VARIABLE_SINCE):
+            user_file = launch.env.get("NCCL_CONF_FILE") or user_file
+
+        return [absolute(path, launch.workdir) for path in (user_file, f"/etc/{self.kind}.conf")]
+
+    def _read_conf_file(self, path: str) -> dict[str, str]:
+        text = read_config_file(self._context, path)
+        if self._is_at_least(data.CONF_CRLF_SINCE):
+            text = text.replace("\r\n", "\n")
+        return conf_settings(text)

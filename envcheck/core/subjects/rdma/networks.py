@@ -1,4 +1,4 @@
-"""The plugins and the verbs that each NCCL would open."""
+"""Simulates how each NCCL opens its network plugins and libibverbs, in the process that has it."""
 
 from __future__ import annotations
 
@@ -13,140 +13,187 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.loader.process import Mapped
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.rdma.data import LIBFABRIC_MARKS, OWN_SWITCH
+from envcheck.core.subjects.rdma.data import HPCX_DISABLE_VARIABLE, LIBFABRIC_MARKERS
+from envcheck.core.subjects.rdma.dlopen import OpenResult, find_by_stem, open_first
 from envcheck.core.subjects.rdma.nccl import Nccl
-from envcheck.core.subjects.rdma.opening import Opened, named, open_first
 from envcheck.core.subjects.rdma.verbs import examine_verbs
 
-SONAME = "libibverbs.so.1"
+VERBS_SONAME = "libibverbs.so.1"
+NCCL_SONAMES = ("libnccl.so.2", "librccl.so.1")
 
 
 def find_networks(collector: CollectorContext) -> tuple[Network, ...]:
+    """Return what NCCL finds in each entry point that loads it, or else by the default search."""
     uses = [
         use
         for use in collector.uses("libnccl", "librccl")
         if use.entry.kind != "extension" or not use.entry.problems
     ]
-    networks = [
-        replace(_network(collector, use.replay, use.library), entry=use.entry.label) for use in uses
-    ]
-    if all(
-        use.entry.origin == "declared" for use in uses
-    ):  # another matrix may declare none of them
-        opened = open_first(collector.default, ("libnccl.so.2", "librccl.so.1"), None)
-        networks.append(_network(collector, opened.replay, opened.library))
+
+    networks = []
+    for use in uses:
+        network = _try_network(collector, use.replay, use.library)
+        networks.append(replace(network, entry=use.entry.label))
+
+    # The facts may be checked against another matrix, which declares none of these entry points.
+    if all(use.entry.origin == "declared" for use in uses):
+        opened = open_first(collector.default, NCCL_SONAMES, caller=None)
+        networks.append(_try_network(collector, opened.simulation, opened.library))
+
     return tuple(networks)
 
 
-def _network(
-    collector: CollectorContext, replay: LoadSimulation, library: Mapped | None
+def _try_network(
+    collector: CollectorContext, simulation: LoadSimulation, library: Mapped | None
 ) -> Network:
-    network = Network(library=library.binary.path if library else "", unknown=replay.unknown)
-    if network.unknown:
-        return network
+    """Return what one NCCL finds, or else why that is not known."""
+    path = library.binary.path if library else ""
+    if simulation.unknown:
+        return Network(library=path, unknown=simulation.unknown)
+
     try:
-        nccl = Nccl(collector, library)
-        plugins = tuple(_plugin(collector, replay, library, names) for names in nccl.plugin_names())
-        opened = open_first(replay, nccl.verbs_names(), library)
-        return replace(
-            network,
-            title=nccl.kind.upper(),
-            version=nccl.version,
-            settings=nccl.settings,
-            attempts=opened.attempts,
-            verbs=_verbs(collector, nccl, opened),
-            hidden=tuple(_hidden(collector, nccl, replay, opened)),
-            plugins=plugins,
-            accepts=nccl.accepted_plugins()
-            if any(a.loads for plugin in plugins for a in plugin.attempts)
-            else (),
-        )
+        network = _simulate_network(collector, simulation, Nccl(collector, library))
     except (ElfError, Unreadable) as error:
-        return replace(network, unknown=str(error))
+        return Network(library=path, unknown=str(error))
+    return replace(network, library=path)
 
 
-def _verbs(collector: CollectorContext, nccl: Nccl, opened: Opened) -> Verbs | None:
+def _simulate_network(
+    collector: CollectorContext, simulation: LoadSimulation, nccl: Nccl
+) -> Network:
+    plugins = tuple(
+        _open_plugin(collector, simulation, nccl, names) for names in nccl.plugin_names()
+    )
+
+    opened = open_first(simulation, nccl.verbs_names(), caller=nccl.library)
+    verbs = _examine_opened_verbs(collector, nccl, opened)
+    hidden: tuple[Verbs, ...] = ()
+    if opened.library is not None:
+        hidden = tuple(_find_hidden_verbs(collector, nccl, simulation, opened.library))
+
+    accepted_versions: tuple[int, ...] = ()
+    if any(attempt.loads for plugin in plugins for attempt in plugin.attempts):
+        accepted_versions = nccl.find_accepted_plugin_versions()
+
+    return Network(
+        title=nccl.kind.upper(),
+        version=nccl.version,
+        settings=nccl.settings,
+        attempts=opened.attempts,
+        verbs=verbs,
+        hidden=hidden,
+        plugins=plugins,
+        accepts=accepted_versions,
+    )
+
+
+def _examine_opened_verbs(
+    collector: CollectorContext, nccl: Nccl, opened: OpenResult
+) -> Verbs | None:
     if opened.library is None:
         return None
-    replay = open_first(opened.replay, nccl.mlx5_names(), nccl.library).replay
-    return examine_verbs(collector, replay, opened.library, opened.attempts[-1].name)
+
+    with_mlx5 = open_first(opened.simulation, nccl.mlx5_names(), caller=nccl.library).simulation
+    return examine_verbs(collector, with_mlx5, opened.library, name=opened.attempts[-1].name)
 
 
-def _hidden(
-    collector: CollectorContext, nccl: Nccl, replay: LoadSimulation, opened: Opened
+def _find_hidden_verbs(
+    collector: CollectorContext, nccl: Nccl, simulation: LoadSimulation, chosen: Mapped
 ) -> Iterator[Verbs]:
-    if opened.library is None:
-        return
-    process, seen = replay.process, {opened.library.binary.identity}
-    caller = nccl.library.requester if nccl.library else process.program
-    for index, hit in enumerate(
-        each for each in process.search.hits(SONAME, caller, process.program) if each.binary
-    ):
-        if hit.binary and hit.binary.identity not in seen:
-            seen.add(hit.binary.identity)
-            verbs = _verbs(collector, nccl, open_first(replay, [hit.opened], nccl.library))
-            yield from (
-                [replace(verbs, name=hit.opened if index else SONAME, copy=hit.copy)]
-                if verbs
-                else []
-            )
+    """Yield the copies of libibverbs in NCCL's search other than the one that it opens."""
+    process = simulation.process
+    requester = nccl.library.requester if nccl.library else process.program
+    seen = {chosen.binary.identity}
+    is_first = True
+
+    for hit in process.search.hits(VERBS_SONAME, requester, process.program):
+        if hit.binary is None:
+            continue
+
+        # The soname leads to the first copy. The others can be opened only by their paths.
+        name = VERBS_SONAME if is_first else hit.opened
+        is_first = False
+        if hit.binary.identity in seen:
+            continue
+        seen.add(hit.binary.identity)
+
+        opened = open_first(simulation, [hit.opened], caller=nccl.library)
+        verbs = _examine_opened_verbs(collector, nccl, opened)
+        if verbs is not None:
+            yield replace(verbs, name=name, copy=hit.copy)
 
 
-def _plugin(
-    collector: CollectorContext, replay: LoadSimulation, nccl: Mapped | None, names: list[str]
+def _open_plugin(
+    collector: CollectorContext, simulation: LoadSimulation, nccl: Nccl, names: list[str]
 ) -> Plugin:
-    opened = open_first(replay, names, nccl) if names else _linked_plugin(replay)
-    if opened.library is None:
+    """Return the plugin that the first of these names leads to. With none, it is linked in."""
+    if names:
+        opened = open_first(simulation, names, caller=nccl.library)
+    else:
+        opened = _find_static_plugin(simulation)
+
+    plugin = opened.library
+    if plugin is None:
         return Plugin(opened.attempts)
-    libraries = opened.library.closure()
-    verbs, libfabric = named(libraries, "libibverbs"), named(libraries, "libfabric")
+
+    libraries = plugin.closure()
+    versions = set()
+    for library in libraries:
+        versions.update(_list_plugin_versions(library))
+
+    verbs = None
+    libibverbs = find_by_stem(libraries, "libibverbs")
+    if libibverbs is not None:
+        name = libibverbs.library.name
+        verbs = examine_verbs(collector, opened.simulation, libibverbs, name)
+
+    libfabric = find_by_stem(libraries, "libfabric")
     return Plugin(
-        opened.attempts,
-        tuple(sorted({version for each in libraries for version in _offers(each)})),
-        verbs in opened.library.needs,
-        examine_verbs(collector, opened.replay, verbs, verbs.library.name) if verbs else None,
-        _libfabric(collector, libfabric) if libfabric else None,
-        opened.library.binary.search(OWN_SWITCH) is not None,
+        attempts=opened.attempts,
+        offers=tuple(sorted(versions)),
+        links_verbs=libibverbs in plugin.needs,
+        verbs=verbs,
+        libfabric=_examine_libfabric(collector, libfabric) if libfabric else None,
+        own_switch=plugin.binary.search(HPCX_DISABLE_VARIABLE) is not None,
     )
 
 
-def _linked_plugin(replay: LoadSimulation) -> Opened:
-    """For STATIC_PLUGIN, NCCL looks in the global scope."""
-    library = next((each for each in replay.process.global_scope if _offers(each)), None)
-    return Opened(
-        (Attempt("STATIC_PLUGIN", library.library.copy if library else None),), replay, library
-    )
+def _find_static_plugin(simulation: LoadSimulation) -> OpenResult:
+    """Return the plugin for STATIC_PLUGIN, which NCCL looks up in the global scope."""
+    for library in simulation.process.global_scope:
+        if _list_plugin_versions(library):
+            attempt = Attempt("STATIC_PLUGIN", copy=library.library.copy)
+            return OpenResult((attempt,), simulation, library)
+
+    return OpenResult((Attempt("STATIC_PLUGIN"),), simulation, library=None)
 
 
-def _offers(library: Mapped) -> list[int]:
-    versions = re.findall(rb"ncclNetPlugin_v(\d\d?)\0", library.binary.symbol_names())
-    return [
-        int(version)
-        for version in versions
-        if library.binary.defines(f"ncclNetPlugin_v{int(version)}")
-    ]
+def _list_plugin_versions(library: Mapped) -> list[int]:
+    """Return each N for which a library defines ncclNetPlugin_vN."""
+    mentioned = map(int, re.findall(rb"ncclNetPlugin_v(\d\d?)\0", library.binary.symbol_names()))
+    return [version for version in mentioned if library.binary.defines(f"ncclNetPlugin_v{version}")]
 
 
-def _libfabric(collector: CollectorContext, library: Mapped) -> Libfabric:
-    binary = library.binary
+def _examine_libfabric(collector: CollectorContext, libfabric: Mapped) -> Libfabric:
+    binary = libfabric.binary
     if not binary.search(rb"provider_path|FI_PROVIDER_PATH"):
-        return Libfabric(binary.path)
-    folders = (
-        *collector.context.env.get("FI_PROVIDER_PATH", "").split(":"),
-        posixpath.dirname(binary.path) + "/libfabric",
-    )
-    return Libfabric(
-        binary.path,
-        tuple(
-            name
-            for name, mark in LIBFABRIC_MARKS.items()
-            if named(library.needs, f"lib{name}")
-            or binary.search(mark)
-            or collector.inventory.of_stem(f"lib{name}-fi")
-            or any(
-                collector.context.tree.is_file(f"{folder.lstrip('@+')}/lib{name}-fi.so")
-                for folder in folders
-                if folder
-            )
-        ),
-    )
+        return Libfabric(binary.path)  # its providers cannot be told
+
+    providers = [name for name in LIBFABRIC_MARKERS if _has_provider(collector, libfabric, name)]
+    return Libfabric(binary.path, providers=tuple(providers))
+
+
+def _has_provider(collector: CollectorContext, libfabric: Mapped, name: str) -> bool:
+    """Return whether a provider is compiled into libfabric, or is installed as a plugin."""
+    binary = libfabric.binary
+    if find_by_stem(libfabric.needs, f"lib{name}") or binary.search(LIBFABRIC_MARKERS[name]):
+        return True
+    if collector.inventory.of_stem(f"lib{name}-fi"):
+        return True
+
+    directories = collector.context.env.get("FI_PROVIDER_PATH", "").split(":")
+    directories.append(posixpath.dirname(binary.path) + "/libfabric")
+    for directory in filter(None, directories):
+        if collector.context.tree.is_file(f"{directory.lstrip('@+')}/lib{name}-fi.so"):
+            return True
+    return False

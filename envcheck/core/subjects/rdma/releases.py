@@ -1,4 +1,4 @@
-"""Which releases of OFED and rdma-core are installed."""
+"""Finds which releases of OFED and rdma-core are installed."""
 
 from __future__ import annotations
 
@@ -16,125 +16,157 @@ from envcheck.core.process.child import run_child
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.version import numbers
 
-MAX_SCRIPT = 4 << 20
-_RELEASE = r"(\d+\.\d+(?:-\d+(?:\.\d+)*)?)"
-# MLNX_OFED's installer puts its own name in front of the internal one, which DOCA leaves alone.
-_OFED_NAMES = tuple(
-    rf"(?<![\w-]){name}-{_RELEASE}" for name in ("MLNX_OFED_LINUX", "OFED-internal", "OFED")
-)
+MAX_SCRIPT_BYTES = 4 << 20
+
+# Best first. MLNX_OFED's installer puts its own name in front of the internal one, which DOCA
+# leaves alone.
+_OFED_NAMES = ("MLNX_OFED_LINUX", "OFED-internal", "OFED")
+_OFED_RELEASE = r"(\d+\.\d+(?:-\d+(?:\.\d+)*)?)"  # such as 24.10-1.1.4.0
+# The line of ofed_info that handles the option -s
+_SHORT_OPTION_LINE = r"""[\s"']-s\b.*\b(echo|printf)\b"""
+
 _OFED_PACKAGES = (
     "ofed-scripts",
     "mlnx-ofed-kernel-utils",
     "mlnx-ofed-kernel-dkms",
     "mlnx-ofed-kernel-modules",
 )
+# The release and the build in a package's version: 24.10.OFED.24.10.1.1.4 or 5.9-OFED.5.9.0.5.6
+_OFED_PACKAGE_VERSION = r"OFED\.(\d+\.\d+)\.(\d+\.\d+\.\d+)"
+
 _VERBS_PACKAGES = r"rdma-core|libibverbs1?"
+# libibverbs.so.1.A.R.P is release R.P. The libibverbs from before rdma-core is libibverbs.so.1.0.0.
+_RELEASE_IN_VERBS_NAME = r"\.so\.1\.\d+\.(\d\d+(?:\.\d+)?)$"
+# This leaves out OFED's packages, whose versions begin with OFED's number, as 2410mlnx54 does.
+_RDMA_CORE_PACKAGE_VERSION = r"\d\d+(\.\d+)*"
 
 
 def ofed_release(text: str) -> str | None:
-    """From what `ofed_info -s` prints, or from the script's line that prints it."""
+    """Return the release in the output of `ofed_info -s`, or in the text of that script."""
     lines = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
-    short = [line for line in lines if re.search(r"""[\s"']-s\b.*\b(echo|printf)\b""", line)]
-    matches = (re.search(name, "\n".join(part)) for part in (short, lines) for name in _OFED_NAMES)
-    return next((match.group(1) for match in matches if match), None)
+    short_option_lines = [line for line in lines if re.search(_SHORT_OPTION_LINE, line)]
+
+    for part in ("\n".join(short_option_lines), "\n".join(lines)):
+        for name in _OFED_NAMES:
+            match = re.search(rf"(?<![\w-]){name}-{_OFED_RELEASE}", part)
+            if match:
+                return match.group(1)
+    return None
 
 
 def find_ofed(collector: CollectorContext) -> list[Installation]:
+    """Return the installation of OFED, if there is one."""
     context = collector.context
     script = None
     clues: list[Clue] = []
+
     with context.looking("ofed"):
         script = context.which("ofed_info") or context.which("/usr/bin/ofed_info")
-        clues.extend(_from_script(context, script) if script else ())
-    clues.extend(_from_packages(collector))
-    if not (script or clues):
+        if script:
+            clues.extend(_read_ofed_info(context, script))
+    clues.extend(_read_ofed_packages(collector))
+
+    if not script and not clues:
         return []
-    return [Installation(script or f"{DPKG}/status", *_settle(clues), default=True)]
+
+    version, evidence = _choose_version(clues)
+    return [Installation(script or f"{DPKG}/status", version, evidence, default=True)]
 
 
-def _from_script(context: TargetContext, script: str) -> Iterator[Clue]:
+def find_rdma_core(collector: CollectorContext) -> list[Installation]:
+    """Return an installation for each copy of libibverbs that the job's loader could take."""
+    users: dict[str, list[str]] = {}
+    for use in collector.uses("libibverbs"):
+        users.setdefault(use.library.binary.path, []).append(use.entry.label)
+    paths = [*collector.inventory.of_stem("libibverbs"), *users]
+
+    # A package's private copy counts as loaded only if no shared copy is.
+    users = {path: labels for path, labels in users.items() if not is_private(path)} or users
+
+    process = collector.default.process.fork()
+    process.dlopen("libibverbs.so.1")
+    default = process.by_name.get("libibverbs.so.1")
+
+    installations = []
+    for binary in dict.fromkeys(map(collector.context.binaries.get, paths)):
+        if binary is None or binary.machine != process.search.machine:
+            continue
+
+        version, evidence = _choose_version(_read_rdma_core_clues(collector, binary))
+        installation = Installation(
+            path=binary.path,
+            version=version,
+            evidence=evidence,
+            soname=binary.soname,
+            loaded_by=tuple(dict.fromkeys(users.get(binary.path, ()))),
+            default=default is not None and default.binary is binary,
+        )
+        installations.append(installation)
+    return installations
+
+
+def _read_ofed_info(context: TargetContext, script: str) -> Iterator[Clue]:
     if context.plan.executes:
-        try:
-            ended = run_child(
-                [script, "-s"],
-                env=context.env,
-                cwd=context.launch.workdir,
-                timeout=context.plan.timeout,
-            )
-            printed = (
-                ofed_release(ended.stdout.decode(errors="replace")) if ended.status == 0 else None
-            )
-        except OSError:  # its text still tells
-            printed = None
+        printed = _run_ofed_info(context, script)
         if printed:
             yield printed, "ofed_info -s"
-    written = ofed_release(context.tree.text(script, MAX_SCRIPT) or "")
+
+    written = ofed_release(context.tree.text(script, MAX_SCRIPT_BYTES) or "")
     if written:
         yield written, "text of ofed_info"
 
 
-def _from_packages(collector: CollectorContext) -> Iterator[Clue]:
+def _run_ofed_info(context: TargetContext, script: str) -> str | None:
+    """Return the release that `ofed_info -s` prints, or None if it fails."""
+    try:
+        ended = run_child(
+            [script, "-s"],
+            env=context.env,
+            cwd=context.launch.workdir,
+            timeout=context.plan.timeout,
+        )
+    except OSError:
+        return None
+
+    if ended.status != 0:
+        return None
+    return ofed_release(ended.stdout.decode(errors="replace"))
+
+
+def _read_ofed_packages(collector: CollectorContext) -> Iterator[Clue]:
     if not any(package.name in _OFED_PACKAGES for package in collector.packages.debian()):
         return
-    # Whole versions, since older packages have the build where Debian has its revision
+
+    # Whole versions are needed, since older packages have the build where Debian has its revision.
     versions = dpkg_versions(collector.context.tree.text(f"{DPKG}/status") or "")
-    for name in filter(versions.__contains__, _OFED_PACKAGES):
-        # 24.10.OFED.24.10.1.1.4, 5.9-OFED.5.9.0.5.6, or the release alone
-        version = versions[name]
-        found = re.search(r"OFED\.(\d+\.\d+)\.(\d+\.\d+\.\d+)", version) or re.match(
-            r"(\d+\.\d+)", version
-        )
-        if found:
-            yield "-".join(found.groups()), f"Debian package {name}"
+    for name in _OFED_PACKAGES:
+        version = versions.get(name, "")
+        match = re.search(_OFED_PACKAGE_VERSION, version) or re.match(r"(\d+\.\d+)", version)
+        if match:
+            yield "-".join(match.groups()), f"Debian package {name}"
 
 
-def find_rdma_core(collector: CollectorContext) -> list[Installation]:
-    loaded_by: dict[str, list[str]] = {}
-    for use in collector.uses("libibverbs"):
-        loaded_by.setdefault(use.library.binary.path, []).append(use.entry.label)
-    shared = {path: labels for path, labels in loaded_by.items() if not is_private(path)}
-    process = collector.default.process.fork()
-    process.dlopen("libibverbs.so.1")
-    default = process.by_name.get("libibverbs.so.1")
-    binaries = dict.fromkeys(
-        map(
-            collector.context.binaries.get, [*collector.inventory.of_stem("libibverbs"), *loaded_by]
-        )
-    )
-    return [
-        Installation(
-            binary.path,
-            *_rdma_core_release(collector, binary),
-            soname=binary.soname,
-            loaded_by=tuple(dict.fromkeys((shared or loaded_by).get(binary.path, ()))),
-            default=default is not None and default.binary is binary,
-        )
-        for binary in binaries
-        if binary and binary.machine == process.search.machine
-    ]
-
-
-def _rdma_core_release(
-    collector: CollectorContext, binary: Binary
-) -> tuple[str | None, tuple[str, ...]]:
+def _read_rdma_core_clues(collector: CollectorContext, binary: Binary) -> list[Clue]:
     clues: list[Clue] = []
-    # libibverbs.so.1.A.R.P is release R.P. The libibverbs from before rdma-core is libibverbs.so.1.0.0.
-    named = re.search(r"\.so\.1\.\d+\.(\d\d+(?:\.\d+)?)$", binary.name)
-    if named:
-        clues.append((named.group(1), "file name"))
+
+    match = re.search(_RELEASE_IN_VERBS_NAME, binary.name)
+    if match:
+        clues.append((match.group(1), "file name"))
+
     with collector.context.looking("versions", binary.path):
         package = collector.packages.owner(binary.path, _VERBS_PACKAGES)
-        # OFED's packages, such as 2410mlnx54, begin with OFED's number.
-        if package and re.fullmatch(r"\d\d+(\.\d+)*", package.version):
+        if package and re.fullmatch(_RDMA_CORE_PACKAGE_VERSION, package.version):
             clues.append((package.version, f"{package.manager} package {package.name}"))
-    return _settle(clues)
+
+    return clues
 
 
-def _settle(clues: list[Clue]) -> tuple[str | None, tuple[str, ...]]:
-    """The first clue decides, and those that agree with it are its evidence."""
+def _choose_version(clues: list[Clue]) -> tuple[str | None, tuple[str, ...]]:
+    """Return the version of the first clue, and the sources of all clues that agree with it."""
     if not clues:
         return None, ()
-    version = clues[0][0]
-    return version, tuple(
-        source for found, source in clues if numbers(found)[:2] == numbers(version)[:2]
-    )
+
+    chosen, _ = clues[0]
+    release = numbers(chosen)[:2]
+    evidence = tuple(source for version, source in clues if numbers(version)[:2] == release)
+    return chosen, evidence
