@@ -4,6 +4,7 @@
 Podman and skopeo can push an id. Docker can push only a name, so the name is watched meanwhile.
 """
 
+import logging
 import os
 import re
 import subprocess
@@ -28,6 +29,8 @@ from envcheck.targets.container.engine_images import (
 from envcheck.targets.container.target import familiar
 from envcheck.targets.registry import LOOPBACK
 from envcheck.targets.transport.collector import last_line, swept
+
+log = logging.getLogger(__name__)
 
 # An image's name is [HOST[:PORT]/]PATH[:TAG].
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::\d+)?"
@@ -105,6 +108,7 @@ def find_image(
         destination=destination or _own_tag(reference, record.get("RepoTags") or []),
         platform=platform_of(platform_record),
     )
+    log.debug("%s is %s, and goes to %s", reference, image.id, image.destination)
     return _add_manifests(engine, image, record)
 
 
@@ -243,6 +247,7 @@ def _repair_registry_tag(engine: Engine, image: PinnedImage) -> str:
     try:
         result = _tag_and_push(engine, image)
     except TargetError as error:
+        log.debug("Could not push the checked image again", exc_info=error)
         return (
             "may be the unchecked image, "
             f"since the checked one could not be pushed over it ({error})"

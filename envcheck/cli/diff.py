@@ -1,6 +1,7 @@
 """`envcheck diff`: show what changed between two targets."""
 
 import argparse
+import logging
 import sys
 from dataclasses import replace
 from functools import cache
@@ -25,6 +26,8 @@ from envcheck.report import secrets
 from envcheck.report.console import make_console, showing_progress
 from envcheck.run import pipeline
 from envcheck.targets.saved.target import is_saved
+
+log = logging.getLogger(__name__)
 
 EXAMPLES = (
     "envcheck diff train:1.4 train:1.5",
@@ -65,6 +68,8 @@ def execute(arguments: argparse.Namespace) -> int:
             strict=options.strict,
             rules=load_plugins().rules,
         )
+
+    log.debug("Evaluated and compared %s and %s", before.name, after.name)
     difference = _redact_difference(difference, arguments.redactor)
 
     if arguments.json:

@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
+    arguments.redactor.add_variables(options.env.items())  # for the log; the matrix's come later
 
     # What a plugin prints must not end up in the matrix.
     with (

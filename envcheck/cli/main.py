@@ -71,9 +71,29 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run_and_report_errors(words: list[str]) -> int:
     """Run the command with its output redacted, and turn an error into one line and a status."""
     from envcheck import streams
-    from envcheck.cli.destinations import find_outputs
     from envcheck.cli.parser import split_at_dashes
     from envcheck.core.redaction import Redactor
+    from envcheck.report.debug_log import configure_logging
+
+    redactor = Redactor()
+    redactor.add_command_line(words)
+
+    # --debug is looked for before parsing, so that it also covers what goes wrong until then.
+    own_words, _ = split_at_dashes(words)
+    debug = "--debug" in own_words
+
+    with streams.guard_streams(redactor.name), configure_logging(redactor, debug=debug):
+        try:
+            return _run_with_outputs(words, redactor)
+        except Exception as error:
+            return _report_error(error, redactor)
+
+
+def _run_with_outputs(words: list[str], redactor: Redactor) -> int:
+    """Run the command, and see that its outputs hold no verdict other than this run's."""
+    from envcheck import streams
+    from envcheck.cli.destinations import find_outputs
+    from envcheck.cli.parser import split_at_dashes
 
     # This comes before parsing, so that even bad usage leaves no earlier run's verdict behind.
     outputs = find_outputs(words)
@@ -81,25 +101,16 @@ def _run_and_report_errors(words: list[str]) -> int:
     if "-h" not in own_words and "--help" not in own_words:
         outputs.remove_earlier()
 
-    redactor = Redactor()
-    redactor.add_command_line(words)
-
-    with streams.guard_streams(redactor.name):
-        try:
-            status = _execute_command(words, outputs, redactor)
-            if status == 0:
-                streams.require_written()
-            return status
-        except EnvcheckError as error:
-            _print_error(str(error), redactor)
-            return error.exit_status
-        except OSError as error:
-            _print_error(f"{error}. Is there room in TMPDIR, and may it be written?", redactor)
-            return TargetError.exit_status
-        except KeyboardInterrupt:
-            outputs.remove_written()
-            print("envcheck: interrupted; there is no verdict.", file=sys.stderr)
-            raise
+    try:
+        status = _execute_command(words, outputs, redactor)
+        if status == 0:
+            streams.require_written()
+        return status
+    except KeyboardInterrupt as interrupt:
+        outputs.remove_written()
+        _log_exception("The command was interrupted", interrupt)
+        print("envcheck: interrupted; there is no verdict.", file=sys.stderr)
+        raise
 
 
 def _execute_command(words: list[str], outputs: OutputSet, redactor: Redactor) -> int:
@@ -123,10 +134,32 @@ def _execute_command(words: list[str], outputs: OutputSet, redactor: Redactor) -
     return int(arguments.execute(arguments))
 
 
-def _print_error(message: str, redactor: Redactor) -> None:
+def _report_error(error: Exception, redactor: Redactor) -> int:
+    """Print the error that ended the command as one line, and return the exit status."""
     from envcheck.report.text import printable_error
 
+    _log_exception("The command ended with an error", error)
+
+    status = TargetError.exit_status
+    if isinstance(error, EnvcheckError):
+        message = str(error)
+        status = error.exit_status
+    elif isinstance(error, OSError):
+        message = f"{error}. Is there room in TMPDIR, and may it be written?"
+    else:
+        message = (
+            f"unexpected {type(error).__name__}: {error}. "
+            "This is a bug in envcheck. Please run with --debug, and report the traceback."
+        )
+
     print("envcheck:", printable_error(message, redactor), file=sys.stderr)
+    return status
+
+
+def _log_exception(message: str, error: BaseException) -> None:
+    import logging
+
+    logging.getLogger(__name__).debug(message, exc_info=error)
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -182,3 +215,7 @@ def _configure_command(name: str, parser: argparse.ArgumentParser) -> None:
     parser.epilog = "\n  ".join(["examples:", *module.EXAMPLES])
     parser.set_defaults(execute=module.execute)
     module.configure(parser)
+
+    parser.add_argument(
+        "--debug", action="store_true", help="log each step and every traceback to stderr"
+    )

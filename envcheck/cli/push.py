@@ -1,6 +1,7 @@
 """`envcheck push`: judge an image, and push it only if it passes."""
 
 import argparse
+import logging
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,8 @@ from envcheck.model.report import Report
 from envcheck.outputs import OutputKind
 from envcheck.push import PinnedImage, find_image, push_image
 from envcheck.targets.container.engine import Engine
+
+log = logging.getLogger(__name__)
 
 EXAMPLES = (
     "envcheck push $REGISTRY/train:1.4 --matrix envcheck.toml",
@@ -54,6 +57,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     print(f"pushing {image.id} as {image.destination}", flush=True)
     reference = push_image(engine, image, with_skopeo=arguments.skopeo)
+    log.debug("Pushed %s", reference)
     print(f"PUSHED  {reference}", flush=True)
 
     try:

@@ -1,6 +1,7 @@
 """`envcheck validate`: judge targets, write the reports and show the verdict."""
 
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -26,6 +27,8 @@ from envcheck.report import junit, secrets, terminal
 from envcheck.report.console import make_console, showing_progress
 from envcheck.report.text import printable_error
 from envcheck.run import pipeline
+
+log = logging.getLogger(__name__)
 
 EXAMPLES = (
     "envcheck validate train:1.4",
@@ -116,6 +119,7 @@ def _run_tests(
     test_redactor.add_environment(os.environ)
 
     tests = run_pytest(report, options, pytest_words, test_redactor)
+    log.debug("Ran pytest: %s\n%s", tests.ending.value, test_redactor.text(tests.traceback))
 
     problem = printable_error(tests.problem, test_redactor)
     merged_junit = junit.render_with_tests(report, tests.junit, problem, test_redactor)

@@ -8,6 +8,7 @@ each is written whole (`files`).
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ from envcheck.outputs import files, locks
 from envcheck.outputs.kinds import OutputKind, holds_only
 
 __all__ = ["Output", "OutputKind", "OutputSet"]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class OutputSet:
                 try:
                     self._write_one(output, contents[output.kind])
                 except UsageError as error:
+                    log.debug("Could not write %s", output.path, exc_info=error)
                     problems.append(str(error))
 
         if problems:
@@ -101,6 +105,7 @@ class OutputSet:
         with _explaining_failure(output):
             self._require_replaceable(output)  # something may have been put there during the run
             files.write(output.path, data)
+            log.debug("Wrote %s to %s", output.kind.value, output.path)
 
             if files.is_regular(output.path):
                 self._written[files.resolve(output.path)] = output.path.stat()

@@ -6,6 +6,7 @@ cannot be used stops the run, since a gate that silently lost a rule would pass 
 
 import contextlib
 import functools
+import logging
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from envcheck.errors import UsageError
 from envcheck.plugins.api import AddedRule
 from envcheck.rules.builtin import RULES
 from envcheck.rules.engine.errors import describe_error
+
+log = logging.getLogger(__name__)
 
 _ENTRY_POINT_GROUP = "envcheck.plugins"
 
@@ -54,6 +57,7 @@ def _load_once() -> Plugins | UsageError:
             entry_points(group=_ENTRY_POINT_GROUP), key=lambda entry: (entry.name, entry.value)
         )
     except Exception as error:
+        log.debug("Could not look for plugins", exc_info=error)
         fix = "Reinstall the package whose entry_points.txt is damaged."
         return UsageError(f"Plugins could not be looked for: {error}. {fix}")
 
@@ -63,10 +67,13 @@ def _load_once() -> Plugins | UsageError:
         try:
             loader.add(_import_plugin(entry), package)
         except UsageError as error:
+            log.debug("Could not load the plugin %s", package, exc_info=error)
             fix = f"Fix or uninstall {package}."
             return UsageError(
                 f"The plugin {package} ({entry.value}) cannot be used: {error}. {fix}"
             )
+
+        log.debug("Loaded the plugin %s", package)
 
     return Plugins(Registry(loader.rules.values()), tuple(loader.components))
 

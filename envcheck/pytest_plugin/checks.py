@@ -26,6 +26,7 @@ from envcheck.pytest_plugin.names import CHECKS_PLUGIN_NAME
 from envcheck.pytest_plugin.redaction import RedactionPlugin
 from envcheck.report import junit, secrets
 from envcheck.report.console import showing_progress
+from envcheck.report.debug_log import configure_logging
 from envcheck.report.folding import sections
 from envcheck.report.text import as_text, format_names, printable, printable_error
 from envcheck.run.pipeline import Options, parse_env, validate
@@ -76,10 +77,12 @@ class ChecksPlugin:
         redactor.add_command_line(config.invocation_params.args)
 
         try:
-            options = _read_options(config)
-            matrix = options.load_matrix()
-            with showing_progress() as progress:
-                report = validate(config.getoption("envcheck"), options, matrix, progress)
+            # A conftest may have set up logging, which would show envcheck's log unredacted.
+            with configure_logging(redactor, debug=False):
+                options = _read_options(config)
+                matrix = options.load_matrix()
+                with showing_progress() as progress:
+                    report = validate(config.getoption("envcheck"), options, matrix, progress)
         except EnvcheckError as error:
             raise pytest.UsageError(f"envcheck: {printable_error(str(error), redactor)}") from None
 

@@ -21,6 +21,7 @@ from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin import own_files
 from envcheck.pytest_plugin.checks import ChecksPlugin
 from envcheck.pytest_plugin.result import Ending, TestRun
+from envcheck.report.debug_log import format_traceback
 from envcheck.run.pipeline import Options
 
 _PR_SET_PDEATHSIG = 1  # see prctl(2)
@@ -38,12 +39,14 @@ _FIXED_ARGUMENTS = (
 class _ResultRecorder:
     """A plugin that records what really happened, since a conftest can set any exit status."""
 
-    def __init__(self, checks: ChecksPlugin) -> None:
+    def __init__(self, checks: ChecksPlugin, redactor: Redactor) -> None:
         self._checks = checks
+        self._redactor = redactor
         self._has_run_user_test = False
         self._has_failure = False
         self._is_interrupted = False
         self._problem = ""
+        self._traceback = ""
         self._junit_path: Path | None = None
 
     @pytest.hookimpl(wrapper=True)
@@ -103,13 +106,14 @@ class _ResultRecorder:
         location = _locate_exception(error)
         where = f" at {location}" if location else ""
         self._problem = f"pytest was stopped{where} by {type(error).__name__}: {error}"
+        self._traceback = self._redactor.text(format_traceback(error))
 
     def conclude(self, status: int | None) -> TestRun:
         """Return the result, given pytest's exit status if it gave one."""
         if self._is_interrupted:
             return TestRun(Ending.INTERRUPTED)
         if self._problem:
-            return TestRun(Ending.BROKEN, problem=self._problem)
+            return TestRun(Ending.BROKEN, problem=self._problem, traceback=self._traceback)
         if status == pytest.ExitCode.USAGE_ERROR:
             return TestRun(Ending.REFUSED)
 
@@ -168,7 +172,7 @@ def _run_pytest(request: dict[str, Any]) -> TestRun:
 
     report = Report.from_json(request["report"])
     checks = ChecksPlugin(report, Options(**request["options"]), redactor)
-    recorder = _ResultRecorder(checks)
+    recorder = _ResultRecorder(checks, redactor)
 
     arguments = [*_FIXED_ARGUMENTS, f"--junitxml={request['junit']}", *request["arguments"]]
     names_tests = any(os.path.exists(word.partition("::")[0]) for word in request["arguments"])

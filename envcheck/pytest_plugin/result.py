@@ -24,6 +24,7 @@ class TestRun:
     ending: Ending
     problem: str = ""  # why it is broken
     junit: str | None = None  # as pytest wrote it
+    traceback: str = ""  # of the exception behind `problem`, for --debug
 
     @property
     def passed(self) -> bool:
@@ -39,7 +40,10 @@ class TestRun:
         try:
             fields = json.loads(text)
             return cls(
-                ending=Ending(fields["ending"]), problem=fields["problem"], junit=fields["junit"]
+                ending=Ending(fields["ending"]),
+                problem=fields["problem"],
+                junit=fields["junit"],
+                traceback=fields["traceback"],
             )
         except (ValueError, KeyError):
             return None

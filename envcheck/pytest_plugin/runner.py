@@ -22,6 +22,7 @@ from envcheck.errors import UsageError
 from envcheck.model.report import Report
 from envcheck.pytest_plugin.relay import relay_output
 from envcheck.pytest_plugin.result import Ending, TestRun
+from envcheck.report.debug_log import format_traceback
 from envcheck.run.pipeline import Options
 
 _IGNORED_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
@@ -56,7 +57,7 @@ def run_pytest(
             result = _send_request(request, redactor)
     except OSError as error:
         problem = f"pytest could not be run: {error.strerror}. Is there room in TMPDIR?"
-        return TestRun(Ending.BROKEN, problem=problem)
+        return TestRun(Ending.BROKEN, problem=problem, traceback=format_traceback(error))
 
     if result.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt

@@ -1,14 +1,19 @@
 """Findings, names and paths as plain text that is safe to print."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from envcheck.core.ci_commands import escape_ci_commands
-from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, format_line
 from envcheck.core.redaction import Redactor, redact
 from envcheck.node_names import ranges
+
+if TYPE_CHECKING:  # every command imports this module, and the facts are slow to import
+    from envcheck.core.facts.target import Facts
 
 _MAX_RANGES = 8  # in one list of names, unless --verbose
 _UNPRINTABLE = re.compile(

@@ -6,6 +6,7 @@ one in which the targets were named.
 """
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +19,12 @@ from envcheck.core.redaction.logins import without_login
 from envcheck.errors import EnvcheckError, TargetError
 from envcheck.model.progress import Progress
 from envcheck.model.report import NODES, Inspected
+from envcheck.model.wording import count
 from envcheck.run.pool import PoolTask, side_by_side
 from envcheck.targets.base import BaseTarget, Target
 from envcheck.targets.saved.target import Saved, SavedRun, fingerprint
+
+log = logging.getLogger(__name__)
 
 OpenTarget = Callable[[str, Progress], Target]
 
@@ -38,6 +42,11 @@ class TargetRun:
         """Return a copy that has this error, and no facts."""
         error = without_login(cause, self.typed_name)
         return replace(self, inspected=replace(self.inspected, facts=None, error=error))
+
+    def with_exception(self, error: TargetError) -> "TargetRun":
+        """Log the error's traceback, and return a copy that has its message, and no facts."""
+        log.debug("%s: could not be inspected", self.inspected.name, exc_info=error)
+        return self.with_error(str(error))
 
 
 @contextlib.contextmanager
@@ -67,11 +76,11 @@ def collect_facts(
     """Return the runs with their facts, or with the reason why they have none."""
     gpu_lock = threading.Lock()
 
-    def gather(target: Target, task_progress: Progress) -> Facts:
-        target_plan = replace(plan, tier=asked_tier or target.default_tier)
+    def gather(target: Target, tier: Tier, task_progress: Progress) -> Facts:
+        target_plan = replace(plan, tier=tier)
 
         is_on_this_machine = target.weight >= 1
-        uses_gpus = has_measurements or target_plan.tier == "gpu"
+        uses_gpus = has_measurements or tier == "gpu"
         if not (is_on_this_machine and uses_gpus):
             return target.gather(target_plan, task_progress)
 
@@ -87,12 +96,16 @@ def collect_facts(
         if target is None:
             return run
 
+        name = run.inspected.name
         try:
-            with _hiding_login(run.typed_name, task_progress) as safe_progress:
-                facts = gather(target, safe_progress)
+            with _reporting_on(name, run.typed_name, task_progress) as safe_progress:
+                tier = asked_tier or target.default_tier
+                log.debug("%s: chose tier %s%s", name, tier, "" if asked_tier else " by default")
+                facts = gather(target, tier, safe_progress)
         except TargetError as error:
-            return run.with_error(str(error))
+            return run.with_exception(error)
 
+        log.debug("%s: collected the facts, at tier %s", name, facts.tier)
         if not isinstance(target, Saved):
             facts = _record_what_was_asked(facts, plan, asked_tier)
 
@@ -110,8 +123,9 @@ def _open_parents(
 
     def open_parent(index: int, task_progress: Progress) -> Target | TargetError:
         typed_name = typed_names[index]
+        name = _public_name(typed_name)
         try:
-            with _hiding_login(typed_name, task_progress) as safe_progress:
+            with _reporting_on(name, typed_name, task_progress) as safe_progress:
                 return open_target(typed_name, safe_progress)
         except TargetError as error:
             return error
@@ -128,16 +142,20 @@ def _open_members(
     inspected = Inspected(name, id=None, facts=None)
     unopened = TargetRun(typed_name, parent=None, target=None, inspected=inspected)
     if isinstance(parent, TargetError):
-        return [unopened.with_error(str(parent))]
+        return [unopened.with_exception(parent)]
 
     try:
-        with _hiding_login(typed_name, progress) as safe_progress:
+        with _reporting_on(name, typed_name, progress) as safe_progress:
             targets = stack.enter_context(parent.members(safe_progress))
     except TargetError as error:
-        return [unopened.with_error(str(error))]
+        return [unopened.with_exception(error)]
 
     if not targets:
         return [unopened.with_error(f"{name} has no nodes.")]
+
+    log.debug(
+        "%s: opened as %s, with %s", name, type(parent).__name__, count(len(targets), "target")
+    )
 
     runs = []
     for target in targets:
@@ -227,11 +245,16 @@ def _public_name(typed_name: str) -> str:
 
 
 @contextlib.contextmanager
-def _hiding_login(typed_name: str, progress: Progress) -> Iterator[Progress]:
-    """Keep the login in a target's name out of the block's errors, and out of its progress."""
+def _reporting_on(name: str, typed_name: str, progress: Progress) -> Iterator[Progress]:
+    """Yield a function that logs and shows the steps of the work on one target.
+
+    A login in `typed_name` is kept out of those steps, and out of the block's errors.
+    """
 
     def safe_progress(step: str) -> None:
-        progress(without_login(step, typed_name))
+        step = without_login(step, typed_name)
+        log.debug("%s: %s", name, step)
+        progress(step)
 
     try:
         yield safe_progress

@@ -11,6 +11,7 @@
 """
 
 import contextlib
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,7 @@ from envcheck.matrix.hosts import with_hosts
 from envcheck.model.own_hosts import with_own_host
 from envcheck.model.progress import Progress
 from envcheck.model.report import Inspected, Report
+from envcheck.model.wording import count
 from envcheck.multinode import judge as multinode
 from envcheck.multinode.jobs import JobMember
 from envcheck.node_names import ranges
@@ -43,6 +45,8 @@ from envcheck.run.unused_options import check_engine_options, check_platform
 from envcheck.targets.base import Target
 from envcheck.targets.saved.target import SavedRun
 from envcheck.targets.schemes import open_target
+
+log = logging.getLogger(__name__)
 
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z_]*")
 
@@ -72,7 +76,9 @@ class Options:
         if self.matrix:
             matrix = load(*self.matrix, rules=list_waivable_rules())
 
-        return with_hosts(matrix, self.hosts)
+        matrix = with_hosts(matrix, self.hosts)
+        log.debug("Loaded the matrix: %s", ", ".join(self.matrix) or "none was named")
+        return matrix
 
     def open(self, name: str, progress: Progress) -> Target:
         """Return the target of this name. Raises TargetError."""
@@ -259,9 +265,12 @@ def _evaluate_target(
                 asked_tier=asked_tier,
                 is_saved=bool(target.origin),
             )
-            return _add_hosts(target, matrix), findings
+            target = _add_hosts(target, matrix)
     except TargetError as error:
-        return run.with_error(str(error)).inspected, []
+        return run.with_exception(error).inspected, []
+
+    log.debug("%s: evaluated the rules, with %s", target.name, count(len(findings), "finding"))
+    return target, findings
 
 
 def _add_hosts(target: Inspected, matrix: Matrix) -> Inspected:
@@ -281,7 +290,11 @@ def _judge_jobs(
     tier = options.tier or max(tiers, key=TIERS.index, default="static")
     plan = replace(_make_plan(options, matrix), tier=tier)
 
-    findings = multinode.judge(members, plan, matrix, progress)
+    def logged_progress(step: str) -> None:
+        log.debug("Across nodes: %s", step)
+        progress(step)
+
+    findings = multinode.judge(members, plan, matrix, logged_progress)
     return [*findings, *report_unused_job_keys(members, matrix)]
 
 
@@ -313,4 +326,6 @@ def _make_report(
         # A waiver that seems unused may be needed for the target that could not be inspected.
         findings = [finding for finding in findings if finding.rule != UNUSED.name]
 
-    return Report(tuple(targets), (*errors, *findings), strict=options.strict)
+    report = Report(tuple(targets), (*errors, *findings), strict=options.strict)
+    log.debug("Applied the waivers. The verdict is %s", report.verdict)
+    return report
