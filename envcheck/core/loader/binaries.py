@@ -11,8 +11,12 @@ from envcheck.core.filesystem import FileSystem, Unreadable
 from envcheck.core.formats.elf import MACHINES, ElfError, Section, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Reference, Symbols
 
-CHUNK, OVERLAP = 1 << 20, 512
-MAX_SEARCHED = 32 << 20
+# Constant data is searched in chunks. They overlap, so that a match may cross a boundary.
+CHUNK_BYTES = 1 << 20
+OVERLAP_BYTES = 512
+MAX_SEARCHED_BYTES = 32 << 20
+
+_MAX_INTEGER_BYTES = 8
 
 
 class Binary:
@@ -23,8 +27,11 @@ class Binary:
         self.path = path
         with tree.open(path) as blob:
             self.elf = read_elf(blob)
+
+        # It is the same for all the hard links to a file.
         node = tree.stat(path)
         self.identity = (node and node.identity) or path
+
         self._symbols: Symbols | None = None
         self._references: tuple[Reference, ...] | None = None
         self._sections: dict[str, Section] | None = None
@@ -35,7 +42,7 @@ class Binary:
 
     @property
     def soname(self) -> str:
-        """What it is known by in a process: its DT_SONAME, or else its file's name."""
+        """The name that it has in a process: its DT_SONAME, or else its file's name."""
         return self.elf.soname or self.name
 
     @property
@@ -51,6 +58,7 @@ class Binary:
 
     @property
     def references(self) -> tuple[Reference, ...]:
+        """The symbols that other files must define for it."""
         if self._references is None:
             with self._tree.open(self.path) as blob:
                 self._references = self.symbols.references(blob)
@@ -64,88 +72,111 @@ class Binary:
         return self._sections
 
     def supplies(self, references: Iterable[Reference]) -> list[Reference]:
-        """Those of the references that this file satisfies."""
+        """Return those of the references that this file satisfies."""
         symbols = self.symbols
         likely = [reference for reference in references if symbols.candidates(reference.name)]
         if not likely:
             return []
+
+        supplied = []
         with self._tree.open(self.path) as blob:
-            return [
-                r
-                for r in likely
-                if any(d.satisfies(r.version) for d in symbols.definitions(blob, r.name))
-            ]
+            for reference in likely:
+                for definition in symbols.definitions(blob, reference.name):
+                    if definition.satisfies(reference.version):
+                        supplied.append(reference)
+                        break
+
+        return supplied
 
     def defines(self, name: str) -> bool:
-        return bool(self.supplies([Reference(name, "", "", 0)]))
+        """Return whether it exports a symbol to a file that asks for no particular version."""
+        reference = Reference(name, version="", library="", position=0)
+        return bool(self.supplies([reference]))
 
     def lacks_version(self, version: str) -> bool:
+        """Return whether it defines symbol versions, and this one is not among them."""
         return self.symbols.has_versions and version not in self.symbols.defined_versions.values()
 
     def constant(self, name: str) -> int | None:
-        """The value of an exported integer."""
+        """Return the value of an exported integer."""
         with self._tree.open(self.path) as blob:
-            for found in self.symbols.definitions(blob, name):
-                if 0 < found.size <= 8:
-                    return int.from_bytes(
-                        blob.read(self.elf.offset(found.address), found.size), "little"
-                    )
+            for definition in self.symbols.definitions(blob, name):
+                if 0 < definition.size <= _MAX_INTEGER_BYTES:
+                    data = blob.read(self.elf.offset(definition.address), definition.size)
+                    return int.from_bytes(data, "little")
         return None
 
     def code(self, name: str, size: int) -> bytes:
-        """The first bytes of an exported function."""
+        """Return the first bytes of an exported function, or none if there is no such function."""
         with self._tree.open(self.path) as blob:
-            found = next(self.symbols.definitions(blob, name), None)
-            return blob.read(self.elf.offset(found.address), size) if found else b""
+            definition = next(self.symbols.definitions(blob, name), None)
+            if definition is None:
+                return b""
+            return blob.read(self.elf.offset(definition.address), size)
 
     def relocated(self) -> tuple[set[int], set[int]]:
+        """Return the positions of the symbols that are bound at load, and at their first call."""
         with self._tree.open(self.path) as blob:
             return self.symbols.relocated(blob)
 
     def symbol_names(self) -> bytes:
+        """Return the string table of its dynamic symbols."""
         with self._tree.open(self.path) as blob:
             return self.symbols.names(blob)
 
     def search(self, pattern: bytes) -> Match[bytes] | None:
-        """The first match, of at most OVERLAP bytes, in the first MAX_SEARCHED bytes of constant data."""
-        with contextlib.closing(self._matches(pattern)) as matches:
+        """Return the first match of a pattern in its constant data.
+
+        Only the first MAX_SEARCHED_BYTES are searched, for a match of at most OVERLAP_BYTES.
+        """
+        with contextlib.closing(self._iterate_matches(pattern)) as matches:
             return next(matches, None)
 
     def search_all(self, pattern: bytes) -> list[bytes]:
-        """The text of every match, within the limits of `search`."""
-        return [match.group() for match in self._matches(pattern)]
+        """Return the text of every match, within the limits of `search`."""
+        return [match.group() for match in self._iterate_matches(pattern)]
 
-    def _matches(self, pattern: bytes) -> Generator[Match[bytes], None, None]:
+    def _iterate_matches(self, pattern: bytes) -> Generator[Match[bytes], None, None]:
         compiled = re.compile(pattern)
+
         with self._tree.open(self.path) as blob:
-            start, size = self.sections.get(
-                ".rodata", Section(0, 0 if self.sections else blob.size)
-            )
-            for offset in range(0, min(size, MAX_SEARCHED), CHUNK):
-                chunk = blob.read(start + offset, min(CHUNK + OVERLAP, size - offset))
-                yield from (match for match in compiled.finditer(chunk) if match.start() < CHUNK)
+            if not self.sections:  # without section headers, constants may be anywhere
+                start, size = Section(offset=0, size=blob.size)
+            elif ".rodata" in self.sections:
+                start, size = self.sections[".rodata"]
+            else:
+                return
+
+            for offset in range(0, min(size, MAX_SEARCHED_BYTES), CHUNK_BYTES):
+                chunk = blob.read(start + offset, min(CHUNK_BYTES + OVERLAP_BYTES, size - offset))
+                for match in compiled.finditer(chunk):
+                    if match.start() < CHUNK_BYTES:  # a later one belongs to the next chunk
+                        yield match
 
 
 class Binaries:
+    """The cache of a target's parsed files, and of the errors of those that cannot be parsed."""
+
     def __init__(self, tree: FileSystem) -> None:
         self.tree = tree
-        self._read: dict[str, Binary | Exception] = {}
+        self._parsed: dict[str, Binary | Exception] = {}
 
     def load(self, path: str) -> Binary:
-        """Raises ElfError or Unreadable."""
-        real = self.tree.real(path) or path
-        if real not in self._read:
+        """Return the parsed file at a path, or raise ElfError or Unreadable."""
+        real_path = self.tree.real(path) or path
+        if real_path not in self._parsed:
             try:
-                self._read[real] = Binary(self.tree, real)
+                self._parsed[real_path] = Binary(self.tree, real_path)
             except (ElfError, Unreadable) as error:
-                self._read[real] = error
-        found = self._read[real]
-        if isinstance(found, Exception):
-            raise found.with_traceback(None)
-        return found
+                self._parsed[real_path] = error
+
+        result = self._parsed[real_path]
+        if isinstance(result, Exception):
+            raise result.with_traceback(None)
+        return result
 
     def get(self, path: str) -> Binary | None:
-        """For where a file that cannot be parsed is simply not a candidate."""
+        """Return the parsed file at a path, or None if it cannot be read or parsed."""
         try:
             return self.load(path)
         except (ElfError, Unreadable):

@@ -1,10 +1,11 @@
-"""Whether what a load mapped finds its symbol versions and its symbols."""
+"""Checks that the files which a load mapped find their symbol versions and their symbols."""
 
 from __future__ import annotations
 
 import contextlib
 from typing import Iterator, NamedTuple
 
+from envcheck.core.compat import Literal
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
@@ -12,21 +13,27 @@ from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.host_libraries import is_host_provided, is_host_symbol
 from envcheck.core.loader.process import Load, Mapped, Process
 
-# In `check_match` of elf/dl-lookup.c. glibc 2.36 has it and 2.41 does not, so the loader itself is asked.
-_ASSERTION = rb"version->filename == NULL"
+# The text of an assertion in `check_match` of elf/dl-lookup.c. glibc 2.36 has it and 2.41 does not,
+# so the loader's own file is searched for it.
+_UNVERSIONED_ASSERTION = rb"version->filename == NULL"
+
+# Why ld.so stops on an assertion, though the provider is mapped
+AbortReason = Literal[
+    "",  # it does not
+    "token",  # the versions are asked of a name with `$ORIGIN` in it
+    "unversioned",  # the provider has no version table at all
+]
 
 
 class Unbound(NamedTuple):
-    """What one file needs and does not get."""
+    """The versions or symbols that one file needs and does not get."""
 
     consumer: Mapped
-    provider: Mapped | None = None  # of the versions
+    provider: Mapped | None = None  # the file that should have the versions
     versions: tuple[str, ...] = ()
     references: tuple[Reference, ...] = ()
     lazy: bool = False  # the references are bound at their first call
-    # Why ld.so stops on an assertion, though the provider is mapped. "token": the versions are asked of a
-    # name with `$ORIGIN` in it. "unversioned": the provider has no version table at all.
-    aborts: str = ""
+    aborts: AbortReason = ""
 
 
 class Damaged(Exception):
@@ -38,72 +45,98 @@ class Damaged(Exception):
 
 
 class Binder:
-    """Remembers who supplied each symbol, since most extensions ask for the same ones."""
+    """Binds symbols. It remembers who supplied each, since most extensions need the same ones."""
 
     def __init__(self) -> None:
-        self._supplier: dict[tuple[str, str], Binary] = {}
+        self._suppliers: dict[tuple[str, str], Binary] = {}  # by the symbol's name and version
 
     def unbound(self, process: Process, load: Load, now: bool) -> list[Unbound]:
-        """`now` is RTLD_NOW, which Python's import and ctypes both use. Raises Damaged."""
-        for mapped in load.mapped + load.scope:
-            with _reading(mapped):
-                mapped.binary.references  # noqa: B018 (parses the tables)
-        versions = [found for mapped in load.mapped for found in _missing_versions(process, mapped)]
-        absent = [name for mapped in load.scope for name in mapped.absent]
-        # The loader stops at a missing file or version, and which symbols it would have brought is not known.
-        if versions or not all(map(is_host_provided, absent)):
-            return versions
-        now = now or bool(process.search.env.get("LD_BIND_NOW"))
-        found: list[Unbound] = []
-        for mapped in load.mapped:
-            for unbound in [
-                *_unversioned(process, mapped, load),
-                *self._missing_symbols(mapped, load, absent),
-            ]:
-                found.extend(_by_time(unbound, now))
-        return found
+        """Return what the newly mapped files of a load do not get, or raise Damaged.
 
-    def _missing_symbols(self, mapped: Mapped, load: Load, absent: list[str]) -> Iterator[Unbound]:
-        in_scope = {other.binary for other in load.scope}
+        `now` is RTLD_NOW, which Python's import and ctypes both use.
+        """
+        for mapped in load.mapped + load.scope:
+            with _blaming_damage_on(mapped):
+                mapped.binary.references  # noqa: B018 (parses the tables)
+
+        missing_versions: list[Unbound] = []
+        for mapped in load.mapped:
+            missing_versions += _find_missing_versions(process, mapped)
+
+        # The loader stops at a missing file or version, and nobody knows which symbols that would
+        # have brought.
+        absent = [name for mapped in load.scope for name in mapped.absent]
+        if missing_versions or not all(map(is_host_provided, absent)):
+            return missing_versions
+
+        now = now or bool(process.search.env.get("LD_BIND_NOW"))
+        results: list[Unbound] = []
+        for mapped in load.mapped:
+            failures = list(_find_unversioned_providers(process, mapped, load))
+            missing_symbols = self._find_missing_symbols(mapped, load, absent)
+            if missing_symbols:
+                failures.append(Unbound(mapped, references=missing_symbols))
+
+            for failure in failures:
+                results += _split_by_binding_time(failure, now)
+
+        return results
+
+    def _find_missing_symbols(
+        self, consumer: Mapped, load: Load, absent: list[str]
+    ) -> tuple[Reference, ...]:
+        """Return the references that neither the scope nor an absent host library satisfies."""
+        in_scope = {mapped.binary for mapped in load.scope}
         wanted = {
-            r
-            for r in mapped.binary.references
-            if r.copied or self._supplier.get(r[:2]) not in in_scope
+            reference
+            for reference in consumer.binary.references
+            if reference.copied
+            or self._suppliers.get((reference.name, reference.version)) not in in_scope
         }
-        # Whether any file supplies a symbol does not depend on the order, so try the likely ones first.
-        for other in mapped.needs + load.scope:
+
+        # Whether any file supplies a symbol does not depend on the order, so the likely go first.
+        for provider in consumer.needs + load.scope:
             if not wanted:
-                return
-            for reference in _supplied(other, wanted) if other is not mapped else ():
-                self._supplier[reference[:2]] = other.binary
+                break
+            if provider is consumer:
+                continue
+
+            for reference in _select_supplied(provider, wanted):
+                self._suppliers[reference.name, reference.version] = provider.binary
                 wanted.remove(reference)
-        missing = sorted(
-            r for r in wanted if not any(is_host_symbol(name, r.name) for name in absent)
-        )
-        if missing:
-            yield Unbound(mapped, references=tuple(missing))
+
+        missing = []
+        for reference in sorted(wanted):
+            if not any(is_host_symbol(library, reference.name) for library in absent):
+                missing.append(reference)
+
+        return tuple(missing)
 
 
 @contextlib.contextmanager
-def _reading(mapped: Mapped) -> Iterator[None]:
+def _blaming_damage_on(mapped: Mapped) -> Iterator[None]:
     try:
         yield
     except (ElfError, Unreadable) as error:
         raise Damaged(mapped, str(error)) from None
 
 
-def _supplied(mapped: Mapped, references: set[Reference]) -> set[Reference]:
-    with _reading(mapped):
-        return set(mapped.binary.supplies(references))
+def _select_supplied(provider: Mapped, references: set[Reference]) -> set[Reference]:
+    with _blaming_damage_on(provider):
+        return set(provider.binary.supplies(references))
 
 
-def _by_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
-    """The references bound at load, then those that wait for a call. The rest are never looked up."""
+def _split_by_binding_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
+    """Yield the references that are bound at load, then those that wait for their first call.
+
+    The rest have no relocation, so they are never looked up.
+    """
     binary = unbound.consumer.binary
-    with _reading(unbound.consumer):
+    with _blaming_damage_on(unbound.consumer):
         at_load, at_call = binary.relocated()
     if now or binary.elf.bind_now:
         at_load |= at_call
+
     for lazy, positions in ((False, at_load), (True, at_call - at_load)):
         references = tuple(
             reference for reference in unbound.references if reference.position in positions
@@ -112,39 +145,65 @@ def _by_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
             yield unbound._replace(references=references, lazy=lazy)
 
 
-def _missing_versions(process: Process, mapped: Mapped) -> Iterator[Unbound]:
-    lacking: dict[tuple[Mapped, str], list[str]] = {}
-    for need in mapped.binary.symbols.needs.values():
+def _find_missing_versions(process: Process, consumer: Mapped) -> Iterator[Unbound]:
+    """Yield, for each library of a file, the symbol versions that the file cannot get from it."""
+    missing: dict[tuple[Mapped, AbortReason], list[str]] = {}
+
+    for need in consumer.binary.symbols.needs.values():
         provider = process.by_name.get(need.library)
         if provider is None:  # `find_needed` in elf/dl-version.c expands no token
-            provider = process.by_name.get(process.needed_name(mapped, need.library))
+            provider = process.by_name.get(process.expand_needed_name(consumer, need.library))
             if provider is not None:
-                lacking.setdefault((provider, "token"), []).append(need.version)
-        elif not need.weak and _lacks(provider.binary, need.version):
-            lacking.setdefault((provider, ""), []).append(need.version)
-    for (provider, aborts), versions in lacking.items():
-        yield Unbound(mapped, provider, tuple(versions), aborts=aborts)
+                missing.setdefault((provider, "token"), []).append(need.version)
+        elif not need.weak and _lacks_version(provider.binary, need.version):
+            missing.setdefault((provider, ""), []).append(need.version)
+
+    for (provider, aborts), versions in missing.items():
+        yield Unbound(consumer, provider, versions=tuple(versions), aborts=aborts)
 
 
-def _lacks(binary: Binary, version: str) -> bool:
+def _lacks_version(binary: Binary, version: str) -> bool:
     return binary.lacks_version(version) and version != binary.symbols.base_version
 
 
-def _unversioned(process: Process, mapped: Mapped, load: Load) -> Iterator[Unbound]:
-    """Versioned symbols that are found in the library they were linked from, which has no version table."""
+def _find_unversioned_providers(
+    process: Process, consumer: Mapped, load: Load
+) -> Iterator[Unbound]:
+    """Yield the versioned symbols that are found in a library without a version table.
+
+    Some loaders abort on such a symbol, if that is the library which it was linked from.
+    """
     loader = process.search.loader
-    for library in dict.fromkeys(need.library for need in mapped.binary.symbols.needs.values()):
+    libraries = dict.fromkeys(need.library for need in consumer.binary.symbols.needs.values())
+
+    for library in libraries:
         provider = process.by_name.get(library)
-        if (
-            provider is None
-            or provider not in load.scope
-            or provider.binary.symbols.has_version_table
-        ):
+        if provider is None or provider not in load.scope:
             continue
-        found = _supplied(provider, {r for r in mapped.binary.references if r.library == library})
-        for earlier in load.scope[: load.scope.index(provider)]:
-            if earlier is not mapped:
-                found -= _supplied(earlier, found)
-        if found and loader is not None and loader.search(_ASSERTION):
-            versions = tuple(sorted({reference.version for reference in found}))
-            yield Unbound(mapped, provider, versions, tuple(sorted(found)), aborts="unversioned")
+        if provider.binary.symbols.has_version_table:
+            continue
+
+        references = _select_bound_to(provider, consumer, library, load.scope)
+        if references and loader is not None and loader.search(_UNVERSIONED_ASSERTION):
+            versions = {reference.version for reference in references}
+            yield Unbound(
+                consumer=consumer,
+                provider=provider,
+                versions=tuple(sorted(versions)),
+                references=tuple(sorted(references)),
+                aborts="unversioned",
+            )
+
+
+def _select_bound_to(
+    provider: Mapped, consumer: Mapped, library: str, scope: list[Mapped]
+) -> set[Reference]:
+    """Return the references linked from `library` that the provider is the first to satisfy."""
+    linked = {reference for reference in consumer.binary.references if reference.library == library}
+    references = _select_supplied(provider, linked)
+
+    for earlier in scope[: scope.index(provider)]:
+        if earlier is not consumer:
+            references -= _select_supplied(earlier, references)
+
+    return references

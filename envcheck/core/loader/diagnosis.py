@@ -1,4 +1,4 @@
-"""From where a load stops to why: which library is at fault, and which other copy would do."""
+"""Explains why a load stops: which library is at fault, and which other copy would do."""
 
 from __future__ import annotations
 
@@ -10,254 +10,274 @@ from typing import Callable, Iterator
 from envcheck.core.components.versions import newest_version
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, Problem
-from envcheck.core.filesystem import Unreadable, within
+from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
 from envcheck.core.formats.mangling import is_python_symbol, other_string_abi, takes_string
-from envcheck.core.formats.sonames import library_name, stem
+from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import framework_of, is_framework_library
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.binding import Unbound
 from envcheck.core.loader.host_libraries import is_host_symbol
 from envcheck.core.loader.inventory import Inventory
+from envcheck.core.loader.other_copies import CopyFinder, resolve_if_readable
 from envcheck.core.loader.process import Load, Mapped, Process
 
-MAX_NAMED = 8
-_ENVIRONMENT = re.compile(r".*/(site-packages|dist-packages|envs/[^/]+)(?=/)")
+MAX_NAMED_SYMBOLS = 8  # of the symbols or versions that one problem lists
+_MIN_PREFIX_LENGTH = 3  # a shorter name, such as libm's, says nothing about a symbol
 
 
 class LoadErrorAnalyzer:
+    """Turns what a load did not get into problems that name a cause."""
+
     def __init__(
         self, context: TargetContext, inventory: Inventory, configured: tuple[str, ...]
     ) -> None:
+        """`configured` are the directories of ld.so.conf."""
         self._context = context
-        self._inventory = inventory
         self._configured = configured
-        self.own_folders: tuple[str, ...] = ()  # the job's sys.path
+        self._copies = CopyFinder(context, inventory)
 
-    def of_file(self, process: Process, problem: Problem) -> Problem:
-        """For a library that is missing, or whose file the loader refuses."""
+    def set_job_sys_path(self, directories: tuple[str, ...]) -> None:
+        """Say which Python is the job's. The libraries of any other are never offered as a fix."""
+        self._copies.job_sys_path = directories
+
+    def explain_file_problem(self, process: Process, problem: Problem) -> Problem:
+        """Add what is known of other copies to the problem of a missing or refused library."""
         name = posixpath.basename(problem.name)
-        elsewhere = list(self._elsewhere(process, name))
-        known = {copy.path for copy in problem.better}
-        problem = replace(
-            problem, better=problem.better + tuple(c for c in elsewhere if c.path not in known)
-        )
+        elsewhere = list(self._copies.find_anywhere(process, name))
+
+        known_paths = {copy.path for copy in problem.better}
+        further_copies = tuple(copy for copy in elsewhere if copy.path not in known_paths)
+        problem = replace(problem, better=problem.better + further_copies)
         if problem.kind != "missing":
             return problem
-        denied = [path for path, state in problem.passed.items() if state == "denied"]
-        if denied and not self._context.launch.as_job_user:
-            return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
-        problem = replace(problem, detail=self._barrier(denied[0])) if denied else problem
-        passed = dict(problem.passed)
-        cached = (
-            [self._real(folder) for folder in self._configured]
-            if name not in process.search.cache
-            else []
-        )
-        passed.update({c.path: "uncached" for c in elsewhere if c.folder in cached})
-        others = [
-            path for path in self._inventory.of_stem(stem(name)) if self._usable(process, path)
-        ]
-        sonames = {self._soname(path): self._real(path) for path in others}
-        return replace(
-            problem, passed=passed, others=tuple(path for so, path in sonames.items() if so != name)
-        )
 
-    def of_symbols(
+        denied = [path for path, reason in problem.passed.items() if reason == "denied"]
+        if denied:
+            if not self._context.launch.as_job_user:
+                return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
+            problem = replace(problem, detail=self._find_denied_part(denied[0]))
+
+        passed = dict(problem.passed)
+        if name not in process.search.cache:
+            for copy in self._select_in_configured_directories(elsewhere):
+                passed[copy.path] = "uncached"
+
+        others = self._copies.find_other_sonames(process, name)
+        return replace(problem, passed=passed, others=others)
+
+    def explain_unbound(
         self, process: Process, unbound: Unbound, scope: list[Mapped]
     ) -> Iterator[Problem]:
-        consumer = unbound.consumer
+        """Yield a problem for each library that should have had a file's versions or symbols."""
         if unbound.provider is not None:
-            yield self._of_versions(process, unbound, unbound.provider)
+            yield self._explain_versions(process, unbound, unbound.provider)
             return
+
         missing = list(unbound.references)
         if not any(mapped.binary.defines("Py_IsInitialized") for mapped in process.global_scope):
             # The interpreter is behind a wrapper, so what it supplies is not known.
             missing = [reference for reference in missing if not is_python_symbol(reference.name)]
-        blamed: dict[Mapped | None, list[Reference]] = {}
-        for provider in dict.fromkeys(consumer.needs + scope) if missing else ():
-            copies = self._alternatives(process, consumer, provider)
-            supplied = {found for copy in copies for found in self._supplies(copy, missing)}
-            its = [
-                r
-                for r in missing
-                if r in supplied or _belongs(r, provider, provider in consumer.needs)
-            ]
-            if its:
-                blamed[provider] = its
-                missing = [reference for reference in missing if reference not in its]
+        if not missing:
+            return
 
-        of_python = [reference for reference in missing if is_python_symbol(reference.name)]
-        untraced = [reference for reference in missing if reference not in of_python]
-        for culprit, references in (*blamed.items(), (None, of_python), (None, untraced)):
+        for provider, references in self._assign_blame(process, unbound.consumer, missing, scope):
             if references:
-                yield self._of_references(process, unbound, culprit, references, scope)
-
-    def of_framework(self, process: Process, load: Load) -> Iterator[Problem]:
-        """With a library missing the loader never gets to symbols, but no other could have had a framework's."""
-        for mapped in load.mapped[:1]:
-            if not any(is_framework_library(name) for each in load.scope for name in each.absent):
-                missing = {
-                    r for r in mapped.binary.references if r.name[0] == "_" and framework_of(r.name)
-                }
-                for other in load.scope:
-                    missing -= set(other.binary.supplies(missing))
-                yield from self.of_symbols(
-                    process, Unbound(mapped, references=tuple(sorted(missing))), load.scope
+                yield self._explain_symbols(
+                    process, unbound, provider=provider, references=references, scope=scope
                 )
 
-    def _of_references(
-        self,
-        process: Process,
-        unbound: Unbound,
-        provider: Mapped | None,
-        references: list[Reference],
-        scope: list[Mapped],
-    ) -> Problem:
-        names = sorted(
-            (reference.name for reference in references), key=lambda name: not framework_of(name)
-        )
-        problem = Problem(
-            "symbol",
-            unbound.consumer.binary.path,
-            "",
-            None,
-            tuple(names[:MAX_NAMED]),
-            len(names),
-            unbound.lazy,
-        )
-        # The C++ library itself has both spellings of every function.
-        for other in scope if any(map(takes_string, problem.lacks)) else ():
-            if other is not unbound.consumer and stem(other.binary.path) != "libstdc++":
-                abi = other_string_abi(problem.lacks, other.binary.symbol_names())
-                if abi:
-                    problem, provider = replace(problem, detail=abi), provider or other
-                    break
-        if provider is None:
-            return problem
-        better = self._better(
-            process, unbound, provider, lambda b: len(b.supplies(references)) == len(references)
-        )
-        return replace(
-            problem, name=provider.library.name, provider=provider.library.copy, better=better
-        )
+    def find_missing_framework_symbols(self, process: Process, load: Load) -> Iterator[Problem]:
+        """Yield the problems of the framework's symbols that the opened file would not get.
 
-    def _of_versions(self, process: Process, unbound: Unbound, provider: Mapped) -> Problem:
-        versions = unbound.versions or tuple(
-            dict.fromkeys(reference.version for reference in unbound.references)
-        )
-        consumer, library = unbound.consumer.binary.path, provider.library
-        if unbound.aborts == "token":
-            return Problem(
-                "invalid",
-                consumer,
-                library.name,
-                library.copy,
-                detail="ld.so cannot take versions from a name with $ORIGIN",
-            )
-        better = self._better(
-            process,
-            unbound,
-            provider,
-            lambda b: b.symbols.has_versions and not any(map(b.lacks_version, versions)),
-        )
-        newest = (
-            newest_version(provider.binary, versions[0].rstrip("0123456789.")) if versions else None
-        )
-        return Problem(
-            "version",
-            consumer,
-            library.name,
-            library.copy,
-            versions[:MAX_NAMED],
-            len(versions),
-            unbound.lazy,
-            better,
-            detail=newest or "",
-        )
+        With a library missing, the loader never gets to symbols. But unless that library is a
+        framework's, it could not have had these.
+        """
+        if not load.mapped:
+            return
+        if any(is_framework_library(name) for mapped in load.scope for name in mapped.absent):
+            return
 
-    def _better(
-        self,
-        process: Process,
-        unbound: Unbound,
-        provider: Mapped,
-        would_do: Callable[[Binary], bool],
-    ) -> tuple[Copy, ...]:
-        better = []
-        for copy in self._alternatives(process, unbound.consumer, provider):
-            with self._context.looking("libraries", copy.path):
-                better += [copy] if would_do(self._context.binaries.load(copy.path)) else []
-        return tuple(better)
+        consumer = load.mapped[0]
+        missing = {
+            reference
+            for reference in consumer.binary.references
+            if reference.name[0] == "_" and framework_of(reference.name)
+        }
+        for provider in load.scope:
+            missing -= set(provider.binary.supplies(missing))
 
-    def _alternatives(self, process: Process, consumer: Mapped, provider: Mapped) -> list[Copy]:
-        """Other files of the provider's name: those the consumer would reach by itself come first."""
-        name = posixpath.basename(provider.library.name)
-        hits = process.search.hits(name, consumer.requester, process.program)
-        copies: dict[str, Copy] = {}
-        for copy in (
-            *(h.copy for h in hits if h.binary),
-            *provider.library.hidden,
-            *self._elsewhere(process, name),
-        ):
-            copies.setdefault(copy.path, copy)
-        copies.pop(provider.binary.path, None)
-        return list(copies.values())
+        unbound = Unbound(consumer, references=tuple(sorted(missing)))
+        yield from self.explain_unbound(process, unbound, load.scope)
 
-    def _supplies(self, copy: Copy, references: list[Reference]) -> list[Reference]:
-        try:
-            return self._context.binaries.load(copy.path).supplies(references)
-        except (ElfError, Unreadable):  # a damaged copy is no better one
-            return []
-
-    def _elsewhere(self, process: Process, name: str) -> Iterator[Copy]:
-        """By soname too: `make install` without `ldconfig` may leave only libx.so.1.2.3."""
-        seen = set()
-        for path in self._inventory.of_stem(stem(name)):
-            if (
-                self._usable(process, path)
-                and name in (posixpath.basename(path), self._soname(path))
-                and self._real(path) not in seen
-            ):
-                seen.add(self._real(path))
-                yield Copy(self._real(path), "elsewhere", posixpath.dirname(path))
-
-    def _usable(self, process: Process, path: str) -> bool:
-        """Whether this job could be pointed at a file: not a stub, a private copy, or another Python's."""
-        name, environment = library_name(path), _ENVIRONMENT.match(path)
-        if name is None or name.private or "/stubs/" in path:
-            return False
-        if environment and not any(within(own, environment.group()) for own in self.own_folders):
-            return False
-        binary = self._context.binaries.get(path)
-        return binary is not None and binary.machine == process.search.machine
-
-    def _barrier(self, path: str) -> str:
-        """The folder that may not be entered on the way to a file, or else the file."""
+    def _find_denied_part(self, path: str) -> str:
+        """Return the directory that may not be entered on the way to a file, or else the file."""
         try:
             return self._context.tree.real(path) or path
         except Unreadable as error:
             return posixpath.dirname(error.path)
 
-    def _soname(self, path: str) -> str:
-        return self._context.binaries.load(path).elf.soname or posixpath.basename(path)
+    def _select_in_configured_directories(self, copies: list[Copy]) -> list[Copy]:
+        tree = self._context.tree
+        directories = [resolve_if_readable(tree, directory) for directory in self._configured]
+        return [copy for copy in copies if copy.folder in directories]
 
-    def _real(self, path: str) -> str:
+    def _assign_blame(
+        self, process: Process, consumer: Mapped, missing: list[Reference], scope: list[Mapped]
+    ) -> list[tuple[Mapped | None, list[Reference]]]:
+        """Group missing symbols by the library that should have had them.
+
+        The last two groups have no library: Python's own symbols, and those that cannot be traced.
+        """
+        groups: list[tuple[Mapped | None, list[Reference]]] = []
+
+        for provider in dict.fromkeys(consumer.needs + scope):
+            in_other_copies: set[Reference] = set()
+            for copy in self._copies.find_alternatives(process, consumer, provider):
+                in_other_copies.update(self._select_supplied(copy, missing))
+
+            is_direct = provider in consumer.needs
+            blamed = []
+            remaining = []
+            for reference in missing:
+                if reference in in_other_copies or _belongs_to(reference, provider, is_direct):
+                    blamed.append(reference)
+                else:
+                    remaining.append(reference)
+
+            groups.append((provider, blamed))
+            missing = remaining
+
+        of_python = [reference for reference in missing if is_python_symbol(reference.name)]
+        untraced = [reference for reference in missing if reference not in of_python]
+        return [*groups, (None, of_python), (None, untraced)]
+
+    def _select_supplied(self, copy: Copy, references: list[Reference]) -> list[Reference]:
         try:
-            return self._context.tree.real(path) or path
-        except Unreadable:
-            return path
+            return self._context.binaries.load(copy.path).supplies(references)
+        except (ElfError, Unreadable):  # a damaged copy is no better one
+            return []
+
+    def _explain_symbols(
+        self,
+        process: Process,
+        unbound: Unbound,
+        *,
+        provider: Mapped | None,
+        references: list[Reference],
+        scope: list[Mapped],
+    ) -> Problem:
+        def has_all_symbols(binary: Binary) -> bool:
+            return len(binary.supplies(references)) == len(references)
+
+        names = [reference.name for reference in references]
+        names.sort(key=lambda name: not framework_of(name))  # a framework's come first
+        problem = Problem(
+            kind="symbol",
+            consumer=unbound.consumer.binary.path,
+            name="",
+            lacks=tuple(names[:MAX_NAMED_SYMBOLS]),
+            lacks_count=len(names),
+            lazy=unbound.lazy,
+        )
+
+        mismatch = _find_string_abi_mismatch(problem.lacks, unbound.consumer, scope)
+        if mismatch is not None:
+            library_with_other_abi, abi = mismatch
+            problem = replace(problem, detail=abi)
+            provider = provider or library_with_other_abi
+
+        if provider is None:
+            return problem
+
+        better = self._find_better_copies(process, unbound.consumer, provider, has_all_symbols)
+        return replace(
+            problem, name=provider.library.name, provider=provider.library.copy, better=better
+        )
+
+    def _explain_versions(self, process: Process, unbound: Unbound, provider: Mapped) -> Problem:
+        versions = unbound.versions
+        consumer = unbound.consumer
+        library = provider.library
+
+        if unbound.aborts == "token":
+            return Problem(
+                kind="invalid",
+                consumer=consumer.binary.path,
+                name=library.name,
+                provider=library.copy,
+                detail="ld.so cannot take versions from a name with $ORIGIN",
+            )
+
+        def has_all_versions(binary: Binary) -> bool:
+            return binary.symbols.has_versions and not any(map(binary.lacks_version, versions))
+
+        better = self._find_better_copies(process, consumer, provider, has_all_versions)
+        prefix = versions[0].rstrip("0123456789.")  # such as GLIBCXX_
+        return Problem(
+            kind="version",
+            consumer=consumer.binary.path,
+            name=library.name,
+            provider=library.copy,
+            lacks=versions[:MAX_NAMED_SYMBOLS],
+            lacks_count=len(versions),
+            lazy=unbound.lazy,
+            better=better,
+            detail=newest_version(provider.binary, prefix) or "",
+        )
+
+    def _find_better_copies(
+        self,
+        process: Process,
+        consumer: Mapped,
+        provider: Mapped,
+        is_sufficient: Callable[[Binary], bool],
+    ) -> tuple[Copy, ...]:
+        better = []
+        for copy in self._copies.find_alternatives(process, consumer, provider):
+            with self._context.looking("libraries", copy.path):
+                if is_sufficient(self._context.binaries.load(copy.path)):
+                    better.append(copy)
+
+        return tuple(better)
 
 
-def _belongs(reference: Reference, provider: Mapped, direct: bool) -> bool:
-    """A versioned symbol names its library, and C libraries put their own name first: nccl, cudnn, MPI_."""
+def _find_string_abi_mismatch(
+    symbols: tuple[str, ...], consumer: Mapped, scope: list[Mapped]
+) -> tuple[Mapped, str] | None:
+    """Return a library that has one of the symbols with the other std::string, and the ABI used."""
+    if not any(map(takes_string, symbols)):
+        return None
+
+    for mapped in scope:
+        # The C++ library itself has both spellings of every function.
+        if mapped is consumer or stem(mapped.binary.path) == "libstdc++":
+            continue
+
+        abi = other_string_abi(symbols, mapped.binary.symbol_names())
+        if abi:
+            return mapped, abi
+
+    return None
+
+
+def _belongs_to(reference: Reference, provider: Mapped, is_direct: bool) -> bool:
+    """Return whether a symbol's version or name shows that it should come from this library.
+
+    A versioned symbol names its library, and C libraries put their own name first: nccl, cudnn,
+    MPI_. That prefix counts only if the consumer links the library directly.
+    """
+    library = provider.library.name
     if reference.library:
-        return reference.library in (provider.library.name, provider.binary.elf.soname)
-    if is_host_symbol(provider.library.name, reference.name):
+        return reference.library in (library, provider.binary.elf.soname)
+    if is_host_symbol(library, reference.name):
         return True
-    own = re.sub("^lib", "", stem(provider.library.name)).lower().replace("cudart", "cuda")
-    return (
-        direct
-        and len(own) > 2
-        and re.match(rf"_*(?i:{re.escape(own)})[A-Z_](?<!cublasL)", reference.name) is not None
-    )
+
+    prefix = re.sub("^lib", "", stem(library)).lower().replace("cudart", "cuda")
+    if not is_direct or len(prefix) < _MIN_PREFIX_LENGTH:
+        return False
+
+    # The next word must start after the prefix. cublasLt's symbols are not those of libcublas.
+    pattern = rf"_*(?i:{re.escape(prefix)})[A-Z_](?<!cublasL)"
+    return re.match(pattern, reference.name) is not None

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 
-# The file name up to ".so", and how the symbols of that library start. The first row that matches counts.
+# For each library, patterns for its file name up to ".so" and for how its symbols start.
+# The first row that matches counts.
 HOST_LIBRARIES = (
     ("libcuda", r"cu[A-Z]"),
     ("libnvidia-ml", r"nvml"),
@@ -22,24 +23,31 @@ HOST_LIBRARIES = (
     ),
 )
 DRIVER_NAMES = ("libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so")
-# How the names start of those that programs link, and that the legacy hook brings only with a capability
+
+# The legacy hook brings some libraries only with a capability. These are the starts of the names of
+# the ones that programs link.
 CAPABILITY_LIBRARIES = {
     "utility": ("libnvidia-ml.",),
     "video": ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow."),
     "graphics": ("libnvoptix.",),
 }
 CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "compat32")
+
 COMPAT_FOLDER = "/usr/local/cuda/compat"
 GKE_FOLDER = "/usr/local/nvidia/lib64"
-# A GPU is within reach if all of one row exist. Run as root, libcuda makes /dev/nvidiactl even with no driver, and
-# every container on a GPU machine sees /proc/driver. gVisor gives only `params` there.
-# WSL has /dev/dxg for the GPU of any vendor. NVIDIA's shows by its libcuda: WSL's own, or one put into a container.
+
+# WSL has /dev/dxg for the GPU of any vendor. NVIDIA's shows by a libcuda in one of these
+# directories: WSL's own, or one that was put into a container.
 _WSL_DIRECTORIES = (
     "/usr/lib/wsl/lib",
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib/aarch64-linux-gnu",
     "/usr/lib64",
 )
+
+# A GPU is within reach if all the paths of one row exist. One path is not enough: run as root,
+# libcuda makes /dev/nvidiactl even with no driver, and every container on a GPU machine sees
+# /proc/driver. gVisor gives only `params` there.
 NVIDIA_MARKS = (
     ("/dev/nvidiactl", "/proc/driver/nvidia/version"),
     ("/dev/nvidiactl", "/proc/driver/nvidia/params"),
@@ -49,16 +57,18 @@ GPU_MARKS = (*NVIDIA_MARKS, ("/dev/kfd",))
 
 
 def is_host_provided(name: str) -> bool:
-    return _symbols_of(name) is not None
+    """Return whether the library of this file name comes from the host's driver."""
+    return _find_symbol_pattern(name) is not None
 
 
 def is_host_symbol(library: str, symbol: str) -> bool:
-    pattern = _symbols_of(library)
+    """Return whether a library comes from the host's driver, and a symbol is named like its own."""
+    pattern = _find_symbol_pattern(library)
     return pattern is not None and re.match(pattern, symbol) is not None
 
 
-def _symbols_of(name: str) -> str | None:
-    return next(
-        (symbols for stem, symbols in HOST_LIBRARIES if re.match(rf"(?:{stem})\.so(\.|$)", name)),
-        None,
-    )
+def _find_symbol_pattern(library: str) -> str | None:
+    for stem_pattern, symbol_pattern in HOST_LIBRARIES:
+        if re.match(rf"(?:{stem_pattern})\.so(\.|$)", library):
+            return symbol_pattern
+    return None

@@ -1,4 +1,4 @@
-"""Every shared library on the target, by name, from one walk over its folders."""
+"""Every shared library on the target, by name, from one walk over its directories."""
 
 from __future__ import annotations
 
@@ -9,8 +9,13 @@ from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import DIRECTORY, Unreadable, within
 from envcheck.core.formats.sonames import stem
 
-SOFTWARE = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local", "/opt")
-# Caches, sources and cross-compilers' roots, whose libraries no job loads.
+SOFTWARE_DIRECTORIES = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local", "/opt")
+
+# Seconds for the walk over a live system. A node's /opt may be a whole site's software, on a
+# network file system.
+LIVE_WALK_TIMEOUT = 30.0
+
+# Caches, sources and cross-compilers' roots, whose libraries no job loads
 _SKIPPED_NAMES = frozenset(
     (
         "__pycache__",
@@ -26,87 +31,127 @@ _SKIPPED_NAMES = frozenset(
 _SKIPPED_PATHS = frozenset(
     ("/proc", "/sys", "/dev", "/run", "/var/cache", "/var/lib", "/usr/share", "/usr/src")
 )
-LIVE_SECONDS = 30.0  # a node's /opt may be a whole site's software, on a network file system
 
 
 class Inventory:
+    """The paths of the libraries in the directories that have been added so far."""
+
     def __init__(self, context: TargetContext) -> None:
         self._context = context
         self._tree = context.tree
         self._walked: set[str] = set()
-        self.paths: list[str] = []  # in folders without links; the files themselves may be links
-        self.sites: list[str] = []  # every Python's site-packages
         self._by_stem: dict[str, list[str]] = {}
 
+        self.paths: list[str] = []  # their directories have no links, but the files may be links
+        self.sites: list[str] = []  # every Python's site-packages
+
     def add(self, folder: str, deep: bool = True) -> None:
-        """A folder that the job uses, so that not seeing into it is a gap."""
+        """Add a directory that the job uses. Any part of it that cannot be read leaves a gap."""
         with self._context.looking("libraries"):
-            real = self._tree.real(folder)
-            if real is not None:
-                self._walk(real, deep, None)
+            real_path = self._tree.real(folder)
+            if real_path is not None:
+                self._walk(real_path, deep=deep, is_used_by_job=True)
 
     def add_the_rest(self) -> None:
-        """All of an image. On a live system, where data is mounted too, only where software is installed."""
-        at_rest = self._context.launch.at_rest
-        deadline = None if at_rest else time.monotonic() + LIVE_SECONDS
-        for folder in ("/",) if at_rest else SOFTWARE:
+        """Add all of an image. A live system has data mounted too, so add only its software."""
+        directories: tuple[str, ...] = ("/",)
+        deadline = None
+        if not self._context.launch.at_rest:
+            directories = SOFTWARE_DIRECTORIES
+            deadline = time.monotonic() + LIVE_WALK_TIMEOUT
+
+        for directory in directories:
             with self._context.looking("libraries"):
-                real = self._tree.real(folder)
-                if real is not None and not self._walk(real, True, deadline, used=False):
-                    self._context.miss(
-                        "libraries", folder, f"not searched to the end in {LIVE_SECONDS:.0f} s"
-                    )
+                real_path = self._tree.real(directory)
+                if real_path is None:
+                    continue
+
+                finished = self._walk(real_path, deep=True, is_used_by_job=False, deadline=deadline)
+                if not finished:
+                    reason = f"not searched to the end in {LIVE_WALK_TIMEOUT:.0f} s"
+                    self._context.miss("libraries", directory, reason)
 
     def of_stem(self, name: str) -> list[str]:
+        """Return the paths of the libraries whose name up to ".so" is this, such as "libnccl"."""
         return self._by_stem.get(name, [])
 
     def named(self, name: str) -> list[str]:
+        """Return the paths of the libraries with exactly this file name."""
         return [path for path in self.of_stem(stem(name)) if posixpath.basename(path) == name]
 
     def under(self, folder: str) -> list[str]:
+        """Return the paths of the libraries at any depth below a directory."""
         return [path for path in self.paths if within(path, folder)]
 
-    def _walk(self, top: str, deep: bool, deadline: float | None, used: bool = True) -> bool:
+    def _walk(
+        self, top: str, *, deep: bool, is_used_by_job: bool, deadline: float | None = None
+    ) -> bool:
+        """Add the libraries of a directory, and return whether that ended before the deadline."""
         waiting = [top]
         while waiting:
             if deadline is not None and time.monotonic() > deadline:
                 return False
-            folder = waiting.pop()
-            if folder in self._walked:
+
+            directory = waiting.pop()
+            if directory in self._walked:
                 continue
-            entries = self._entries(folder, used)
-            if (
-                folder.endswith("/pkgs") and "urls.txt" in entries
-            ):  # conda's cache, also in ~/.conda or on its own
-                continue
+
+            entries = self._list_directory(directory, is_used_by_job)
+            if directory.endswith("/pkgs") and "urls.txt" in entries:
+                continue  # conda's cache, which may also be in ~/.conda or on its own
+
+            self._add_libraries(directory, entries)
             if deep:
-                self._walked.add(folder)
-            if deep and folder.endswith(("/site-packages", "/dist-packages")):
-                self.sites.append(folder)
-            is_conda = "conda-meta" in entries or "envs" in entries
-            for name, kind in entries.items():
-                if kind != DIRECTORY:
-                    if ".so" in name:
-                        self._note(posixpath.join(folder, name))
-                elif deep and name not in _SKIPPED_NAMES and not (is_conda and name == "pkgs"):
-                    path = posixpath.join(folder, name)
-                    waiting += [] if path in _SKIPPED_PATHS else [path]
+                self._walked.add(directory)
+                waiting += _list_subdirectories(directory, entries)
+                if directory.endswith(("/site-packages", "/dist-packages")):
+                    self.sites.append(directory)
+
         return True
 
-    def _entries(self, folder: str, used: bool) -> dict[str, str]:
+    def _list_directory(self, directory: str, is_used_by_job: bool) -> dict[str, str]:
         try:
-            return self._tree.entries(folder)
+            return self._tree.entries(directory)
         except Unreadable as error:
-            # What the job's own user may not enter, off its search paths, holds nothing for the job.
-            if used or (
-                not self._context.launch.as_job_user
-                and any(within(folder, top) for top in SOFTWARE)
-            ):
-                self._context.miss("libraries", folder, error.reason)
+            if is_used_by_job or self._may_hide_software(directory):
+                self._context.miss("libraries", directory, error.reason)
             return {}
 
-    def _note(self, path: str) -> None:
-        name = stem(path)
-        if name and path not in self._by_stem.setdefault(name, []):
-            self._by_stem[name].append(path)
-            self.paths.append(path)
+    def _may_hide_software(self, unreadable_directory: str) -> bool:
+        # What the job's own user may not enter, off its search paths, holds nothing for the job.
+        if self._context.launch.as_job_user:
+            return False
+        return any(within(unreadable_directory, top) for top in SOFTWARE_DIRECTORIES)
+
+    def _add_libraries(self, directory: str, entries: dict[str, str]) -> None:
+        for name, kind in entries.items():
+            if ".so" not in name or kind == DIRECTORY:
+                continue
+
+            path = posixpath.join(directory, name)
+            library_stem = stem(path)
+            if not library_stem:
+                continue
+
+            known_paths = self._by_stem.setdefault(library_stem, [])
+            if path not in known_paths:
+                known_paths.append(path)
+                self.paths.append(path)
+
+
+def _list_subdirectories(directory: str, entries: dict[str, str]) -> list[str]:
+    """Return the subdirectories that may hold a library which a job loads."""
+    is_conda_prefix = "conda-meta" in entries or "envs" in entries
+
+    subdirectories = []
+    for name, kind in entries.items():
+        if kind != DIRECTORY or name in _SKIPPED_NAMES:
+            continue
+        if is_conda_prefix and name == "pkgs":
+            continue
+
+        path = posixpath.join(directory, name)
+        if path not in _SKIPPED_PATHS:
+            subdirectories.append(path)
+
+    return subdirectories

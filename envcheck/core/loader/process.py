@@ -1,7 +1,7 @@
-"""A replay of glibc's loader for one process: which files it maps, in which order, and where it would stop.
+"""Simulates glibc's loader in one process: which files it maps, in which order, and where it stops.
 
-Unlike the real one it goes on after a failure, so that one run names every fault. `binding` then checks the
-symbols and versions of what each step mapped.
+Unlike the real one it goes on after a failure, so that one run names every fault. `binding` then
+checks the symbols and versions of what each step mapped.
 """
 
 from __future__ import annotations
@@ -17,13 +17,20 @@ from envcheck.core.facts.loading import Copy, Library, PassedOver, Problem, Prob
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.host_libraries import is_host_provided
-from envcheck.core.loader.search import Hit, HitState, Requester, Search, SearchDirectory
+from envcheck.core.loader.search import (
+    ENDS_SEARCH,
+    Hit,
+    HitState,
+    Requester,
+    Search,
+    SearchDirectory,
+)
 
 PRELOAD_FILE = "/etc/ld.so.preload"
+
 # Given a library's name, it returns the file that Python code would have loaded beforehand.
 Resolver = Callable[[str], Optional[str]]
 
-TAKEN = ("usable", "empty", "invalid")
 _FATAL: dict[HitState, ProblemKind] = {"empty": "empty", "invalid": "invalid"}
 _PASSED_OVER: dict[HitState, PassedOver] = {
     "dangling": "dangling",
@@ -48,10 +55,10 @@ class Mapped:
         return self.requester.binary
 
     def closure(self) -> list[Mapped]:
-        """Itself and all that it loads, breadth first."""
+        """Return this file and all that it loads, breadth first."""
         order = [self]
         for mapped in order:
-            order.extend(need for need in dict.fromkeys(mapped.needs) if need not in order)
+            _append_new_needs(order, mapped)
         return order
 
 
@@ -59,23 +66,26 @@ class Mapped:
 class Load:
     """What the start of a program, or one dlopen, did."""
 
-    mapped: list[Mapped] = field(default_factory=list)  # newly
+    mapped: list[Mapped] = field(default_factory=list)  # the files that are new in the process
     scope: list[Mapped] = field(default_factory=list)  # where their symbols are looked up
     problems: list[Problem] = field(default_factory=list)
     host_provided: list[str] = field(default_factory=list)
-    ignored_preloads: dict[str, str] = field(default_factory=dict)
+    ignored_preloads: dict[str, str] = field(default_factory=dict)  # the setting, by library
 
 
 class Process:
+    """The files of one simulated process. Call `start` for its program, then `dlopen`."""
+
     def __init__(self, search: Search) -> None:
         self.search = search
         self.program: Requester | None = None
         self.mapped: list[Mapped] = []
         self.global_scope: list[Mapped] = []
         self.by_name: dict[str, Mapped] = {}
-        self._started = False
-        # Files seen in the real process, by soname. They overrule the search.
+        # The paths of the files seen in the real process, by soname. They overrule the search.
         self.observed: dict[str, str] = {}
+
+        self._has_started = False
         self._fallback_resolver: Resolver | None = None
 
     @contextlib.contextmanager
@@ -89,26 +99,33 @@ class Process:
             self._fallback_resolver = previous
 
     def fork(self) -> Process:
-        twin = copy.copy(self)
-        twin._fallback_resolver = None
-        twin.mapped, twin.global_scope, twin.by_name = (
-            list(self.mapped),
-            list(self.global_scope),
-            dict(self.by_name),
-        )
-        return twin
+        """Return a copy, in which more can be opened without changing this process."""
+        child = copy.copy(self)
+        child.mapped = list(self.mapped)
+        child.global_scope = list(self.global_scope)
+        child.by_name = dict(self.by_name)
+        child._fallback_resolver = None
+        return child
 
     def start(self, program: Binary) -> Load:
+        """Map a program, its loader, the preloaded libraries, and all that they need."""
         load = Load()
-        self.program = Requester(program, posixpath.dirname(program.path), None)
-        main = self._add(self.program, Library(program.name, Copy(program.path, "path")), load, ())
+        main = self._map_without_search(program, program.name, load)
+        self.program = main.requester
+
         loader = self.search.loader
         if loader is not None and loader is not program:
-            itself = Requester(loader, posixpath.dirname(loader.path), None)
-            self._add(itself, Library(loader.soname, Copy(loader.path, "path")), load, ())
-        preloaded = [self._preload(name, setting, load) for name, setting in self._preloads()]
-        self.global_scope = load.scope = self._close_over([main, *filter(None, preloaded)], load)
-        self._started = True
+            self._map_without_search(loader, loader.soname, load)
+
+        roots = [main]
+        for name, setting in self._list_preloads():
+            preloaded = self._preload(name, setting, load)
+            if preloaded is not None:
+                roots.append(preloaded)
+
+        load.scope = self._map_dependencies(roots, load)
+        self.global_scope = load.scope
+        self._has_started = True
         return load
 
     def dlopen(
@@ -119,179 +136,249 @@ class Process:
         share: bool = False,
         via: Route | None = None,
     ) -> Load:
-        """Open a library by name or path. `share` is RTLD_GLOBAL; `via` says why it is opened by path."""
+        """Open a library by name or path.
+
+        `share` is RTLD_GLOBAL, and `via` says why the library is opened by its path.
+        """
         load = Load()
-        root = self._find(
-            name, caller.requester if caller else self.program, load, name, inherit=False
-        )
+        requester = caller.requester if caller else self.program
+        root = self._map_library(name, requester, load, known_as=name, inherits_rpath=False)
         if root is None:
             return load
+
         if via and root in load.mapped:
-            root.library = replace(
-                root.library, name=root.binary.soname, copy=Copy(root.binary.path, via)
-            )
-        closure = self._close_over([root], load)
-        load.scope = self.global_scope + [
-            mapped for mapped in closure if mapped not in self.global_scope
-        ]
+            opened = Copy(root.binary.path, via)
+            root.library = replace(root.library, name=root.binary.soname, copy=opened)
+
+        closure = self._map_dependencies([root], load)
+        local_scope = [mapped for mapped in closure if mapped not in self.global_scope]
+        load.scope = self.global_scope + local_scope
         if share:
             self.global_scope = load.scope
         return load
 
     def would_take(self, name: str) -> Binary | None:
-        """The file that the program would get under a name: one that it has already, or else the first found."""
+        """Return the file that the program has under a name, or else the first that it finds."""
         if name in self.by_name:
             return self.by_name[name].binary
-        return next(
-            (
-                hit.binary
-                for hit in self.search.hits(name, self.program, self.program)
-                if hit.binary
-            ),
-            None,
-        )
 
-    def needed_name(self, mapped: Mapped, name: str) -> str:
-        """The name that a DT_NEEDED goes by in the process. A preload or a dlopen keeps its tokens."""
-        return self.search.expand(name, mapped.requester.origin) or name
+        for hit in self.search.hits(name, self.program, self.program):
+            if hit.binary:
+                return hit.binary
+        return None
 
-    def _preloads(self) -> list[tuple[str, str]]:
+    def expand_needed_name(self, consumer: Mapped, name: str) -> str:
+        """Return the name that a DT_NEEDED has in the process, which is with its tokens expanded.
+
+        The name of a preload or a dlopen keeps its tokens.
+        """
+        return self.search.expand_tokens(name, consumer.requester.origin) or name
+
+    def _map_without_search(self, binary: Binary, name: str, load: Load) -> Mapped:
+        """Map the program or its loader, as the kernel does."""
+        requester = Requester(binary, origin=posixpath.dirname(binary.path), parent=None)
+        library = Library(name, Copy(binary.path, "path"))
+        return self._register(requester, library, load)
+
+    def _list_preloads(self) -> list[tuple[str, str]]:
+        """Return each library to preload, with the setting that names it."""
         try:
-            listed = re.sub("#.*", "", self.search.tree.text(PRELOAD_FILE) or "")
+            file_text = re.sub("#.*", "", self.search.tree.text(PRELOAD_FILE) or "")
         except Unreadable:
-            listed = ""
-        named = [
-            (name, "LD_PRELOAD") for name in re.split("[ :]", self.search.env.get("LD_PRELOAD", ""))
-        ]
-        named += [(name, PRELOAD_FILE) for name in re.split(r"[\s:]", listed)]
-        return [pair for pair in named if pair[0]]
+            file_text = ""
+
+        variable = self.search.env.get("LD_PRELOAD", "")
+        preloads = [(name, "LD_PRELOAD") for name in re.split("[ :]", variable) if name]
+        preloads += [(name, PRELOAD_FILE) for name in re.split(r"[\s:]", file_text) if name]
+        return preloads
 
     def _preload(self, name: str, setting: str, load: Load) -> Mapped | None:
         attempt = Load()
-        found = self._find(name, self.program, attempt, name)
+        mapped = self._map_library(name, self.program, attempt, known_as=name)
         if attempt.problems:  # the loader prints a line and goes on
             load.ignored_preloads[name] = setting
-        if found is not None and attempt.mapped:
-            found.library = replace(
-                found.library, copy=Copy(found.binary.path, "preload", name, setting)
-            )
-            load.mapped.append(found)
-        return found
 
-    def _close_over(self, roots: list[Mapped], load: Load) -> list[Mapped]:
-        """Breadth first, as `_dl_map_object_deps` goes."""
+        if mapped is not None and attempt.mapped:
+            preloaded = Copy(mapped.binary.path, via="preload", folder=name, owner=setting)
+            mapped.library = replace(mapped.library, copy=preloaded)
+            load.mapped.append(mapped)
+
+        return mapped
+
+    def _map_dependencies(self, roots: list[Mapped], load: Load) -> list[Mapped]:
+        """Map and return the roots' closure. It is breadth first, like `_dl_map_object_deps`."""
         order = list(dict.fromkeys(roots))
         for mapped in order:
             if mapped in load.mapped:
-                for name in mapped.binary.elf.needed:
-                    found = self._find(name, mapped.requester, load, self.needed_name(mapped, name))
-                    if found is None:
-                        mapped.absent.append(name)
-                    else:
-                        mapped.needs.append(found)
-            order.extend(need for need in dict.fromkeys(mapped.needs) if need not in order)
+                self._map_needed(mapped, load)
+            _append_new_needs(order, mapped)
+
         return order
 
-    def _find(
+    def _map_needed(self, consumer: Mapped, load: Load) -> None:
+        for name in consumer.binary.elf.needed:
+            known_as = self.expand_needed_name(consumer, name)
+            mapped = self._map_library(name, consumer.requester, load, known_as=known_as)
+            if mapped is None:
+                consumer.absent.append(name)
+            else:
+                consumer.needs.append(mapped)
+
+    def _map_library(
         self,
         name: str,
         requester: Requester | None,
         load: Load,
+        *,
         known_as: str,
-        inherit: bool = True,
+        inherits_rpath: bool = True,
     ) -> Mapped | None:
+        """Return a library, mapped now if need be. If it cannot be, note why in `load`."""
         if known_as in self.by_name:
             return self.by_name[known_as]
+
         hits = list(self.search.hits(name, requester, self.program))
-        taken = self._choose(name, hits)
-        consumer = requester.binary.path if requester else ""
-        twin = self._same_file(taken.binary) if taken and taken.binary else None
-        if twin is not None:
-            self.by_name[known_as] = twin
-            return twin
-        if self._started and taken and taken.binary and taken.binary.elf.no_dlopen:
-            taken = taken._replace(
-                state="invalid", detail="it was linked with -z nodlopen", binary=None
-            )
+        taken = self._choose_hit(name, hits)
+
+        if taken is not None and taken.binary is not None:
+            already_mapped = self._find_mapped(taken.binary)
+            if already_mapped is not None:
+                self.by_name[known_as] = already_mapped
+                return already_mapped
+
+            if self._has_started and taken.binary.elf.no_dlopen:
+                detail = "it was linked with -z nodlopen"
+                taken = taken._replace(state="invalid", detail=detail, binary=None)
+
         if taken is None or taken.binary is None:
-            self._fail(name, consumer, taken, hits, requester, load)
+            self._record_failure(name, requester, load, taken=taken, hits=hits)
             return None
-        library = Library(name, taken.copy, consumer, self._other_files(hits, taken))
-        found = Requester(
-            taken.binary, posixpath.dirname(taken.opened), requester if inherit else None
+
+        library = Library(
+            name=name,
+            copy=taken.copy,
+            needed_by=_get_consumer_path(requester),
+            hidden=self._list_hidden_copies(hits, taken),
         )
-        return self._add(found, library, load, (known_as,))
+        new_requester = Requester(
+            binary=taken.binary,
+            origin=posixpath.dirname(taken.opened),
+            parent=requester if inherits_rpath else None,
+        )
+        return self._register(new_requester, library, load, known_as=known_as)
 
-    def _choose(self, name: str, hits: list[Hit]) -> Hit | None:
-        taken = next((hit for hit in hits if hit.state in TAKEN), None)
-        seen = self.observed.get(name)
-        if seen is not None and (taken is None or not self._is_same(taken.copy.path, seen)):
-            return self.search.examine(seen, SearchDirectory("", "observed")) or taken
-        path = self._fallback_resolver(name) if taken is None and self._fallback_resolver else None
-        return taken if path is None else self.search.examine(path, SearchDirectory("", "package"))
+    def _choose_hit(self, name: str, hits: list[Hit]) -> Hit | None:
+        """Return the file that was observed, or else the search's, or else the fallback's."""
+        taken = next((hit for hit in hits if hit.state in ENDS_SEARCH), None)
 
-    def _fail(
+        observed_path = self.observed.get(name)
+        if observed_path is not None:
+            if taken is not None and self._is_same_file(taken.copy.path, observed_path):
+                return taken
+            observed = self.search.examine(
+                observed_path, SearchDirectory.without_search("observed")
+            )
+            return observed or taken
+
+        if taken is not None or self._fallback_resolver is None:
+            return taken
+
+        fallback_path = self._fallback_resolver(name)
+        if fallback_path is None:
+            return None
+        return self.search.examine(fallback_path, SearchDirectory.without_search("package"))
+
+    def _record_failure(
         self,
         name: str,
-        consumer: str,
-        taken: Hit | None,
-        hits: list[Hit],
         requester: Requester | None,
         load: Load,
+        *,
+        taken: Hit | None,
+        hits: list[Hit],
     ) -> None:
         if taken is not None and taken.state in _FATAL:
-            better = self._other_files(hits, taken)
-            load.problems.append(
-                Problem(
-                    _FATAL[taken.state],
-                    consumer,
-                    name,
-                    taken.copy,
-                    better=better,
-                    detail=taken.detail,
-                )
+            refused = Problem(
+                kind=_FATAL[taken.state],
+                consumer=_get_consumer_path(requester),
+                name=name,
+                provider=taken.copy,
+                better=self._list_hidden_copies(hits, taken),
+                detail=taken.detail,
             )
-        elif is_host_provided(name):
-            load.host_provided.append(name)
-        else:
-            stages = [] if "/" in name else self.search.stages(name, requester, self.program)
-            searched = dict.fromkeys(
-                posixpath.normpath(place.folder) for stage in stages for place in stage
-            )
-            passed = {
-                hit.opened: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER
-            }
-            load.problems.append(
-                Problem("missing", consumer, name, searched=tuple(searched), passed=passed)
-            )
+            load.problems.append(refused)
+            return
 
-    def _add(
-        self, requester: Requester, library: Library, load: Load, names: tuple[str, ...]
+        if is_host_provided(name):
+            load.host_provided.append(name)
+            return
+
+        passed = {hit.opened: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER}
+        missing = Problem(
+            kind="missing",
+            consumer=_get_consumer_path(requester),
+            name=name,
+            searched=self._list_searched_directories(name, requester),
+            passed=passed,
+        )
+        load.problems.append(missing)
+
+    def _list_searched_directories(self, name: str, requester: Requester | None) -> tuple[str, ...]:
+        if "/" in name:
+            return ()
+
+        directories: list[str] = []
+        for stage in self.search.stages(name, requester, self.program):
+            directories += [posixpath.normpath(directory.folder) for directory in stage]
+
+        return tuple(dict.fromkeys(directories))
+
+    def _register(
+        self, requester: Requester, library: Library, load: Load, known_as: str = ""
     ) -> Mapped:
         mapped = Mapped(requester, library)
-        soname = requester.binary.elf.soname or ""
-        for name in filter(
-            None, (*names, "" if "$" in soname else soname)
-        ):  # no DT_NEEDED keeps its tokens
-            self.by_name.setdefault(name, mapped)
         self.mapped.append(mapped)
         load.mapped.append(mapped)
+
+        if known_as:
+            self.by_name.setdefault(known_as, mapped)
+
+        # A soname with a token can answer no DT_NEEDED, since those have theirs expanded.
+        soname = requester.binary.elf.soname
+        if soname and "$" not in soname:
+            self.by_name.setdefault(soname, mapped)
+
         return mapped
 
-    def _other_files(self, hits: list[Hit], taken: Hit) -> tuple[Copy, ...]:
-        others: dict[str, Copy] = {}
+    def _list_hidden_copies(self, hits: list[Hit], taken: Hit) -> tuple[Copy, ...]:
+        """Return the usable files of a search other than the one that is taken."""
+        hidden: dict[str, Copy] = {}
         for hit in hits:
-            if hit.state == "usable" and not self._is_same(hit.copy.path, taken.copy.path):
-                others.setdefault(hit.copy.path, hit.copy)
-        return tuple(others.values())
+            if hit.state == "usable" and not self._is_same_file(hit.copy.path, taken.copy.path):
+                hidden.setdefault(hit.copy.path, hit.copy)
 
-    def _same_file(self, binary: Binary) -> Mapped | None:
-        return next(
-            (mapped for mapped in self.mapped if mapped.binary.identity == binary.identity), None
-        )
+        return tuple(hidden.values())
 
-    def _is_same(self, path: str, other: str) -> bool:
-        one, two = self.search.binaries.get(path), self.search.binaries.get(other)
-        return path == other or (
-            one is not None and two is not None and one.identity == two.identity
-        )
+    def _find_mapped(self, binary: Binary) -> Mapped | None:
+        for mapped in self.mapped:
+            if mapped.binary.identity == binary.identity:
+                return mapped
+        return None
+
+    def _is_same_file(self, first_path: str, second_path: str) -> bool:
+        if first_path == second_path:
+            return True
+
+        first = self.search.binaries.get(first_path)
+        second = self.search.binaries.get(second_path)
+        return first is not None and second is not None and first.identity == second.identity
+
+
+def _append_new_needs(order: list[Mapped], mapped: Mapped) -> None:
+    for need in mapped.needs:
+        if need not in order:
+            order.append(need)
+
+
+def _get_consumer_path(requester: Requester | None) -> str:
+    return requester.binary.path if requester else ""

@@ -1,7 +1,7 @@
 """Where glibc's loader looks for a library, in order (`_dl_map_new_object` in elf/dl-load.c).
 
-The `glibc-hwcaps` subfolders and `$PLATFORM` depend on the CPU that runs the job. Only the subfolders that every
-GPU host takes are searched.
+The `glibc-hwcaps` subdirectories and `$PLATFORM` depend on the CPU that runs the job. Only the
+subdirectories that every GPU host takes are searched.
 """
 
 from __future__ import annotations
@@ -17,49 +17,63 @@ from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.loader.binaries import Binaries, Binary
 
-CACHE = "/etc/ld.so.cache"
+CACHE_FILE = "/etc/ld.so.cache"
+
 # Best first, as glibc 2.33 and later try them. Many GPU hosts lack x86-64-v4 and power10.
-_HWCAPS = {"x86_64": ("x86-64-v3", "x86-64-v2"), "ppc64le": ("power9",)}
+_HWCAPS_LEVELS = {"x86_64": ("x86-64-v3", "x86-64-v2"), "ppc64le": ("power9",)}
+
+# A token of a search path, with braces or without
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
-_ABSOLUTE = re.compile(r"/|\$\{?ORIGIN\b")
-# The loader's built-in folders are one array of strings, each with its final slash.
-_BUILT_IN = rb"(?<![\w./-])(?:(?:/[\w.+-]+)*/lib[\w.+-]*(?:/[\w.+-]+)*/\0)+"
+_ABSOLUTE_ELEMENT = re.compile(r"/|\$\{?ORIGIN\b")
+# The loader's built-in directories are one array of strings, each with its final slash.
+_BUILT_IN_DIRECTORIES = rb"(?<![\w./-])(?:(?:/[\w.+-]+)*/lib[\w.+-]*(?:/[\w.+-]+)*/\0)+"
+
+HitState = Literal["usable", "empty", "invalid", "dangling", "loop", "denied", "foreign", "stale"]
+# The loader stops at a file in one of these states, and passes over the others.
+ENDS_SEARCH = ("usable", "empty", "invalid")
 
 
 class Requester(NamedTuple):
     """A file in a process, as far as it bears on the search for what it needs."""
 
     binary: Binary
-    origin: str  # the folder that it was opened in, links and all
+    origin: str  # the directory that it was opened in, links and all
     parent: Requester | None  # whose DT_NEEDED brought it in
 
 
 class SearchDirectory(NamedTuple):
-    """One folder of a search, and the setting that put it there."""
+    """One directory of a search, and the setting that put it there."""
 
     folder: str
     via: Route
-    written: str = ""
-    owner: str = ""
-    entry: int = 0
+    written: str = ""  # as the setting spells it
+    owner: str = ""  # the file whose RPATH or RUNPATH it is in
+    entry: int = 0  # its position in LD_LIBRARY_PATH, from 1
 
+    @classmethod
+    def without_search(cls, via: Route) -> SearchDirectory:
+        """Return the stand-in for a file that is opened by its full path."""
+        return cls(folder="", via=via)
 
-# The search ends at a file that is usable, empty or invalid, and passes over the others.
-HitState = Literal["usable", "empty", "invalid", "dangling", "loop", "denied", "foreign", "stale"]
+    def describe_copy(self, path: str) -> Copy:
+        """Return the record of a file that is reached through this directory."""
+        return Copy(
+            path=path, via=self.via, folder=self.written, owner=self.owner, entry=self.entry
+        )
 
 
 class Hit(NamedTuple):
-    """Something under the searched name."""
+    """Something that the loader comes upon under the name that it searches for."""
 
-    opened: str
+    opened: str  # the path that it tries, links and all
     copy: Copy
     state: HitState
-    detail: str = ""
-    binary: Binary | None = None
+    detail: str = ""  # why it is refused
+    binary: Binary | None = None  # only if it is usable
 
 
 class Search:
-    """The search as one loader and one environment make it."""
+    """The search that one loader makes with one set of environment variables."""
 
     def __init__(
         self,
@@ -75,172 +89,223 @@ class Search:
         self.machine = machine
         self.env = env
         self.workdir = workdir
-        self.default = _default_folders(loader, machine)
-        self._hwcaps = _hwcaps(loader, machine)
+
+        self.default = _read_default_directories(loader, machine)
+        self._hwcaps = _list_hwcaps_subdirectories(loader, machine)
         self.cache, self.cache_error = _read_cache(self.tree, machine, self._hwcaps)
-        self._places: dict[tuple[str, str, str, str], list[SearchDirectory]] = {}
+
+        self._parsed_paths: dict[tuple[str, str, str, str], list[SearchDirectory]] = {}
         self._listings: dict[str, dict[str, str] | None] = {}
 
     def hits(
         self, name: str, requester: Requester | None, program: Requester | None
     ) -> Iterator[Hit]:
-        """All that answers to `name`, in the loader's order. It takes the first that is not passed over."""
+        """Yield all that answers to a name, in the loader's order.
+
+        The loader takes the first hit whose state is in ENDS_SEARCH.
+        """
         if "/" in name:
-            path = self.expand(name, requester.origin if requester else "")
-            hit = (
-                self.examine(absolute(path, self.workdir), SearchDirectory("", "path"))
-                if path
-                else None
-            )
-            yield from [hit] if hit else []
+            hit = self._look_at_path(name, requester)
+            if hit:
+                yield hit
             return
-        for places in self.stages(name, requester, program):
-            for place in places:
-                hit = self._in_cache(name) if place.via == "cache" else self._in_folder(name, place)
+
+        for stage in self.stages(name, requester, program):
+            for directory in stage:
+                if directory.via == "cache":
+                    hit = self._look_in_cache(name)
+                else:
+                    hit = self._look_in_directory(name, directory)
+
                 if hit:
                     yield hit
-                    if hit.state == "loop":  # ELOOP ends this list of folders, but not the search
+                    if hit.state == "loop":  # ELOOP ends this stage, but not the search
                         break
 
     def stages(
         self, name: str, requester: Requester | None, program: Requester | None
     ) -> Iterator[list[SearchDirectory]]:
-        elf = requester.binary.elf if requester else None
-        if elf is None or elf.runpath is None:
-            for owner in _inherited(requester, program):
-                yield self._split("rpath", owner.binary.elf.rpath, owner)
+        """Yield the directories of each RPATH, LD_LIBRARY_PATH, RUNPATH, cache and default."""
+        if requester is None or requester.binary.elf.runpath is None:
+            for owner in _list_rpath_owners(requester, program):
+                yield self._parse_path("rpath", owner.binary.elf.rpath, owner)
+
         yield self.library_path(program)
-        if requester and elf:
-            yield self._split("runpath", elf.runpath, requester)
-        defaults = not (elf and elf.no_default_folders)
-        if defaults or not any(within(self.cache.get(name, ""), folder) for folder in self.default):
-            yield [SearchDirectory(CACHE, "cache")]
-        if defaults:
-            yield [SearchDirectory(folder, "default", folder) for folder in self.default]
+
+        if requester is not None:
+            yield self._parse_path("runpath", requester.binary.elf.runpath, requester)
+
+        # -z nodefaultlib also rules out what the cache has in the default directories.
+        uses_defaults = requester is None or not requester.binary.elf.no_default_folders
+        if uses_defaults or not self._is_cached_in_default_directory(name):
+            yield [SearchDirectory(CACHE_FILE, "cache")]
+        if uses_defaults:
+            yield [SearchDirectory(path, "default", written=path) for path in self.default]
 
     def library_path(self, program: Requester | None = None) -> list[SearchDirectory]:
-        return self._split("ld_library_path", self.env.get("LD_LIBRARY_PATH"), program)
+        """Return the directories of LD_LIBRARY_PATH, in which `$ORIGIN` is the program's."""
+        return self._parse_path("ld_library_path", self.env.get("LD_LIBRARY_PATH"), program)
 
-    def expand(self, text: str, origin: str) -> str | None:
-        """With `$ORIGIN` and `$LIB` replaced; None if it holds a token whose value is not known."""
-        values = {"ORIGIN": origin, "LIB": re.sub("^/(usr/)?", "", self.default[0]), "PLATFORM": ""}
+    def expand_tokens(self, text: str, origin: str) -> str | None:
+        """Replace `$ORIGIN` and `$LIB`. Return None if the value of a token is not known."""
+        values = {
+            "ORIGIN": origin,
+            "LIB": re.sub("^/(usr/)?", "", self.default[0]),
+            "PLATFORM": "",
+        }
         if not all(values[braced or bare] for braced, bare in _TOKEN.findall(text)):
             return None
         return _TOKEN.sub(lambda token: values[token.group(1) or token.group(2)], text)
 
-    def examine(self, path: str, place: SearchDirectory) -> Hit | None:
-        """What the loader makes of one path; None if nothing is there."""
+    def examine(self, path: str, directory: SearchDirectory) -> Hit | None:
+        """Return what the loader makes of one path, or None if nothing is there."""
+        try:
+            real_path = self.tree.real(path)
+            node = self.tree.lstat(path)
+            if real_path is not None:
+                return self._examine_file(path, directory.describe_copy(real_path))
 
-        def hit(
-            state: HitState, real: str = path, detail: str = "", binary: Binary | None = None
-        ) -> Hit:
-            return Hit(
-                path,
-                Copy(real, place.via, place.written, place.owner, place.entry),
-                state,
-                detail,
-                binary,
-            )
+            if self.tree.loops(path):
+                return Hit(path, directory.describe_copy(path), "loop")
+            if node is not None and node.kind == LINK:
+                return Hit(path, directory.describe_copy(path), "dangling")
+            return None
+        except Unreadable as error:
+            return Hit(path, directory.describe_copy(path), "denied", detail=error.reason)
+
+    def _examine_file(self, opened: str, copy: Copy) -> Hit:
+        if not self.tree.is_file(copy.path):
+            return Hit(opened, copy, "invalid", detail="it is not a file")
 
         try:
-            real, node = self.tree.real(path), self.tree.lstat(path)
-            if real is None:
-                if self.tree.loops(path):
-                    return hit("loop")
-                return hit("dangling") if node is not None and node.kind == LINK else None
-            if not self.tree.is_file(real):
-                return hit("invalid", real, "it is not a file")
-            try:
-                binary = self.binaries.load(real)
-            except ForeignElf:
-                return hit("foreign", real)
-            except ElfError as error:
-                node = self.tree.stat(real)
-                return hit("invalid" if node and node.size else "empty", real, str(error))
-        except Unreadable as error:
-            return hit("denied", path, error.reason)
-        if binary.machine != self.machine:
-            return hit("foreign", real)
-        if binary.elf.is_program:
-            return hit("invalid", real, "it is a program, not a library")
-        if not binary.elf.tags:
-            return hit(
-                "invalid", real, "it has no dynamic section, like a file of debug information"
-            )
-        return hit("usable", real, binary=binary)
+            binary = self.binaries.load(copy.path)
+        except ForeignElf:
+            return Hit(opened, copy, "foreign")
+        except ElfError as error:
+            node = self.tree.stat(copy.path)
+            state: HitState = "invalid" if node and node.size else "empty"
+            return Hit(opened, copy, state, detail=str(error))
 
-    def _in_cache(self, name: str) -> Hit | None:
+        if binary.machine != self.machine:
+            return Hit(opened, copy, "foreign")
+        if binary.elf.is_program:
+            return Hit(opened, copy, "invalid", detail="it is a program, not a library")
+        if not binary.elf.tags:
+            detail = "it has no dynamic section, like a file of debug information"
+            return Hit(opened, copy, "invalid", detail=detail)
+        return Hit(opened, copy, "usable", binary=binary)
+
+    def _is_cached_in_default_directory(self, name: str) -> bool:
+        cached_path = self.cache.get(name, "")
+        return any(within(cached_path, directory) for directory in self.default)
+
+    def _look_at_path(self, written: str, requester: Requester | None) -> Hit | None:
+        origin = requester.origin if requester else ""
+        path = self.expand_tokens(written, origin)
+        if not path:
+            return None
+        return self.examine(absolute(path, self.workdir), SearchDirectory.without_search("path"))
+
+    def _look_in_cache(self, name: str) -> Hit | None:
         path = self.cache.get(name)
         if path is None:
             return None
-        hit = self.examine(path, SearchDirectory(CACHE, "cache", posixpath.dirname(path)))
-        return hit or Hit(path, Copy(path, "cache"), "stale")
 
-    def _in_folder(self, name: str, place: SearchDirectory) -> Hit | None:
-        if place.folder not in self._listings:
-            try:
-                self._listings[place.folder] = self.tree.entries(place.folder)
-            except Unreadable:  # its files may still open
-                self._listings[place.folder] = None
-        listing = self._listings[place.folder]
-        for subfolder in self._hwcaps if listing and "glibc-hwcaps" in listing else ():
-            hit = self.examine(posixpath.join(place.folder, subfolder, name), place)
-            if hit and hit.state in ("usable", "empty", "invalid"):
-                return hit
-        # The loader drops an absolute folder that leads nowhere, but tries a relative one each time.
-        if (
-            listing is not None
-            and name not in listing
-            and (listing or _ABSOLUTE.match(place.written))
-        ):
+        directory = SearchDirectory(CACHE_FILE, "cache", written=posixpath.dirname(path))
+        return self.examine(path, directory) or Hit(path, Copy(path, "cache"), "stale")
+
+    def _look_in_directory(self, name: str, directory: SearchDirectory) -> Hit | None:
+        listing = self._list_directory(directory.folder)
+
+        if listing and "glibc-hwcaps" in listing:
+            for subdirectory in self._hwcaps:
+                hit = self.examine(posixpath.join(directory.folder, subdirectory, name), directory)
+                if hit and hit.state in ENDS_SEARCH:
+                    return hit
+
+        # An empty listing may be that of a directory that leads nowhere. The loader drops such a
+        # one if it is absolute, but tries a relative one each time.
+        is_unlisted = listing is not None and name not in listing
+        if is_unlisted and (listing or _ABSOLUTE_ELEMENT.match(directory.written)):
             return None
-        return self.examine(posixpath.join(place.folder, name), place)
 
-    def _split(
+        return self.examine(posixpath.join(directory.folder, name), directory)
+
+    def _list_directory(self, path: str) -> dict[str, str] | None:
+        """Return a directory's entries, or None if they cannot be read. Its files may yet open."""
+        if path not in self._listings:
+            try:
+                self._listings[path] = self.tree.entries(path)
+            except Unreadable:
+                self._listings[path] = None
+        return self._listings[path]
+
+    def _parse_path(
         self, via: Route, value: str | None, owner: Requester | None
     ) -> list[SearchDirectory]:
+        """Return the directories of an RPATH, a RUNPATH or LD_LIBRARY_PATH."""
         if not value:
             return []
-        from_env = via == "ld_library_path"
-        key = (
-            via,
-            value,
-            owner.origin if owner else "",
-            owner.binary.path if owner and not from_env else "",
-        )
-        if key not in self._places:
-            self._places[key] = []
-            for entry, written in enumerate(re.split("[:;]" if from_env else ":", value), 1):
-                folder = self.expand(written, key[2])
-                if folder is not None:
-                    place = SearchDirectory(
-                        absolute(folder, self.workdir),
-                        via,
-                        written,
-                        key[3],
-                        entry if from_env else 0,
-                    )
-                    self._places[key].append(place)
-        return self._places[key]
+
+        is_variable = via == "ld_library_path"
+        origin = owner.origin if owner else ""
+        owner_path = owner.binary.path if owner and not is_variable else ""
+
+        key = (via, value, origin, owner_path)
+        if key in self._parsed_paths:
+            return self._parsed_paths[key]
+
+        directories = []
+        separators = "[:;]" if is_variable else ":"
+        for position, written in enumerate(re.split(separators, value), start=1):
+            expanded = self.expand_tokens(written, origin)
+            if expanded is None:
+                continue
+
+            directory = SearchDirectory(
+                folder=absolute(expanded, self.workdir),
+                via=via,
+                written=written,
+                owner=owner_path,
+                entry=position if is_variable else 0,
+            )
+            directories.append(directory)
+
+        self._parsed_paths[key] = directories
+        return directories
 
 
-def _inherited(requester: Requester | None, program: Requester | None) -> Iterator[Requester]:
-    """Whose RPATH counts: the requester, those that needed it, and the program."""
-    last = None
+def _list_rpath_owners(requester: Requester | None, program: Requester | None) -> list[Requester]:
+    """Return the files whose RPATH counts: the requester, those that needed it, and the program."""
+    owners = []
     while requester is not None:
-        yield requester
-        last, requester = requester, requester.parent
-    if program is not None and last is not program:
-        yield program
+        owners.append(requester)
+        requester = requester.parent
+
+    if program is not None and (not owners or owners[-1] is not program):
+        owners.append(program)
+    return owners
 
 
-def _default_folders(loader: Binary | None, machine: str) -> tuple[str, ...]:
+def _search_loader(loader: Binary | None, pattern: bytes) -> bytes | None:
+    """Return the first match in the loader's constant data, if there is a loader to read."""
+    if loader is None:
+        return None
+
     try:
-        found = loader.search(_BUILT_IN) if loader else None
+        match = loader.search(pattern)
     except (ElfError, Unreadable):
-        found = None
-    if found:
-        return tuple(folder.rstrip("/") for folder in found.group().decode().split("\0")[:-1])
+        return None
+    return match.group() if match else None
+
+
+def _read_default_directories(loader: Binary | None, machine: str) -> tuple[str, ...]:
+    """Return the directories that are built into a loader, or else the usual ones."""
+    built_in = _search_loader(loader, _BUILT_IN_DIRECTORIES)
+    if built_in:
+        directories = built_in.decode().split("\0")[:-1]
+        return tuple(directory.rstrip("/") for directory in directories)
+
     multiarch = f"{machine.replace('ppc', 'powerpc')}-linux-gnu"
     return (
         f"/lib/{multiarch}",
@@ -252,30 +317,32 @@ def _default_folders(loader: Binary | None, machine: str) -> tuple[str, ...]:
     )
 
 
-def _hwcaps(loader: Binary | None, machine: str) -> tuple[str, ...]:
-    try:
-        known = loader is not None and loader.search(rb"glibc-hwcaps") is not None
-    except (ElfError, Unreadable):
-        known = False
-    return tuple(f"glibc-hwcaps/{level}" for level in _HWCAPS.get(machine, ()) if known)
+def _list_hwcaps_subdirectories(loader: Binary | None, machine: str) -> tuple[str, ...]:
+    if not _search_loader(loader, rb"glibc-hwcaps"):
+        return ()
+    return tuple(f"glibc-hwcaps/{level}" for level in _HWCAPS_LEVELS.get(machine, ()))
 
 
 def _read_cache(
     tree: FileSystem, machine: str, hwcaps: tuple[str, ...]
 ) -> tuple[dict[str, str], str]:
+    """Return the path that ld.so.cache gives for each name, and the error if it cannot be read."""
     try:
-        data = tree.read(CACHE)
-        entries = [] if data is None else read_cache(data)
+        data = tree.read(CACHE_FILE)
+        if data is None:
+            return {}, ""
+        entries = read_cache(data)
     except CacheError as error:
         return {}, str(error)
     except Unreadable as error:
         return {}, error.reason
+
+    # Both loops go from worst to best, so that the better entry overwrites the other.
     native = [entry for entry in reversed(entries) if entry.flags == FLAGS.get(machine)]
-    cache = {entry.name: entry.path for entry in native if not entry.hwcap}
-    for subfolder in reversed(hwcaps):
-        cache.update(
-            (entry.name, entry.path)
-            for entry in native
-            if entry.hwcap and f"/{subfolder}/" in entry.path
-        )
-    return cache, ""
+    paths = {entry.name: entry.path for entry in native if not entry.hwcap}
+    for subdirectory in reversed(hwcaps):
+        for entry in native:
+            if entry.hwcap and f"/{subdirectory}/" in entry.path:
+                paths[entry.name] = entry.path
+
+    return paths, ""

@@ -1,4 +1,4 @@
-"""The loader's configuration, and what is amiss in the folders that it searches."""
+"""Reads the loader's configuration, and finds the faults in the directories that it searches."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.host_libraries import is_host_provided
 from envcheck.core.loader.search import Search
 
-MAX_INCLUDES = 32
-CONFIGURATION = "/etc/ld.so.conf"
+CONFIGURATION_FILE = "/etc/ld.so.conf"
+MAX_INCLUDE_DEPTH = 32
 
 
 def configured_folders(context: TargetContext) -> tuple[str, ...]:
-    folders: list[str] = []
+    """Return the directories that ld.so.conf lists, as far as it can be read."""
+    directories: list[str] = []
     with context.looking("libraries"):
-        folders.extend(_read_configuration(context.tree, CONFIGURATION, set()))
-    return tuple(dict.fromkeys(folders))
+        directories.extend(_read_configuration(context.tree, CONFIGURATION_FILE, seen=set()))
+
+    return tuple(dict.fromkeys(directories))
 
 
 def examine(
@@ -31,31 +33,27 @@ def examine(
     used: Iterable[str],
     ignored_preloads: dict[str, str],
 ) -> SearchPath:
-    """`used` are further folders that libraries were loaded from."""
-    tree = context.tree
-    empty, dangling = [], {}
-    searched = [place.folder for place in search.library_path() if place.written.startswith("/")]
-    for folder in _real_folders(tree, [*searched, *configured, *search.default, *used]):
-        for path, kind in _libraries(context, folder):
-            with context.looking("libraries"):
-                node = tree.lstat(path)
-                if node is not None and kind == LINK:
-                    # The host brings the file that a link to the driver ends at.
-                    if tree.real(path) is None and not is_host_provided(
-                        posixpath.basename(node.target)
-                    ):
-                        dangling[path] = node.target
-                elif node is not None and not node.size:
-                    empty.append(path)
+    """Return the facts about the search path.
+
+    `configured` are the directories of ld.so.conf, and `used` are further ones that libraries were
+    loaded from.
+    """
+    from_variable = [
+        directory.folder for directory in search.library_path() if directory.written.startswith("/")
+    ]
+    directories = [*from_variable, *configured, *search.default, *used]
+    empty, dangling = _find_broken_libraries(context, directories)
+
+    cached = sorted(search.cache.items())
+    stale = [path for name, path in cached if _is_stale(context.tree, name, path)]
+
     return SearchPath(
         configured=configured,
         default=search.default,
         empty=tuple(empty),
         dangling=dangling,
-        stale=tuple(
-            path for name, path in sorted(search.cache.items()) if _is_stale(tree, name, path)
-        ),
-        uncached=tuple(_uncached(context, search, configured)),
+        stale=tuple(stale),
+        uncached=tuple(_find_uncached(context, search, configured)),
         cache_error=search.cache_error,
         ignored_preloads=ignored_preloads,
     )
@@ -64,63 +62,119 @@ def examine(
 def _read_configuration(
     tree: FileSystem, path: str, seen: set[str], depth: int = 0
 ) -> Iterator[str]:
-    if depth > MAX_INCLUDES:
-        raise Unreadable(CONFIGURATION, f"its includes go more than {MAX_INCLUDES} files deep")
+    """Yield the directories of one file of ld.so.conf, and of those that it includes."""
+    if depth > MAX_INCLUDE_DEPTH:
+        reason = f"its includes go more than {MAX_INCLUDE_DEPTH} files deep"
+        raise Unreadable(CONFIGURATION_FILE, reason)
+
     seen.add(tree.real(path) or path)
-    for line in re.sub("#.*", "", tree.text(path) or "").splitlines():
+    text = re.sub("#.*", "", tree.text(path) or "")
+
+    for line in text.splitlines():
         words = line.split()
-        if words[:1] == ["include"]:
-            for pattern in words[1:]:
-                for included in tree.glob(
-                    "/" if pattern.startswith("/") else posixpath.dirname(path), pattern.lstrip("/")
-                ):
-                    if tree.real(included) not in seen:
-                        yield from _read_configuration(tree, included, seen, depth + 1)
-        elif line.strip().startswith("/"):
-            yield line.strip().partition("=")[0].rstrip("/") or "/"
+        if not words:
+            continue
+
+        if words[0] == "include":
+            for included in _expand_includes(tree, words[1:], posixpath.dirname(path)):
+                if tree.real(included) not in seen:
+                    yield from _read_configuration(tree, included, seen, depth + 1)
+        elif words[0].startswith("/"):
+            directory = line.strip().partition("=")[0]  # a library type may follow
+            yield directory.rstrip("/") or "/"
 
 
-def _real_folders(tree: FileSystem, folders: Iterable[str]) -> list[str]:
-    found = []
-    for folder in folders:
+def _expand_includes(tree: FileSystem, patterns: list[str], directory: str) -> Iterator[str]:
+    for pattern in patterns:
+        if pattern.startswith("/"):
+            yield from tree.glob("/", pattern.lstrip("/"))
+        else:
+            yield from tree.glob(directory, pattern)
+
+
+def _find_broken_libraries(
+    context: TargetContext, directories: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Return the libraries that are empty files, and the dangling links with their targets."""
+    tree = context.tree
+    empty = []
+    dangling = {}
+
+    for directory in _resolve_directories(tree, directories):
+        for path, kind in _list_libraries(context, directory):
+            with context.looking("libraries"):
+                node = tree.lstat(path)
+                if node is None:
+                    continue
+
+                if kind == LINK:
+                    # The host brings the file that a link to the driver ends at.
+                    target_name = posixpath.basename(node.target)
+                    if tree.real(path) is None and not is_host_provided(target_name):
+                        dangling[path] = node.target
+                elif not node.size:
+                    empty.append(path)
+
+    return empty, dangling
+
+
+def _resolve_directories(tree: FileSystem, directories: Iterable[str]) -> list[str]:
+    """Return the directories that exist, without links and without repeats."""
+    resolved = []
+    for directory in directories:
         try:
-            found.append(tree.real(folder))
+            real_path = tree.real(directory)
         except Unreadable:  # the inventory has noted it
             continue
-    return [folder for folder in dict.fromkeys(found) if folder]
+
+        if real_path and real_path not in resolved:
+            resolved.append(real_path)
+
+    return resolved
 
 
-def _libraries(context: TargetContext, folder: str) -> Iterator[tuple[str, str]]:
+def _list_libraries(context: TargetContext, directory: str) -> Iterator[tuple[str, str]]:
+    """Yield the path and the kind of each entry of a directory that is named like a library."""
     entries: dict[str, str] = {}
     with context.looking("libraries"):
-        entries = context.tree.entries(folder)
+        entries = context.tree.entries(directory)
+
     for name, kind in entries.items():
         if kind != DIRECTORY and name.startswith("lib") and stem(name):
-            yield posixpath.join(folder, name), kind
+            yield posixpath.join(directory, name), kind
 
 
 def _is_stale(tree: FileSystem, name: str, path: str) -> bool:
-    """A dangling link is reported as such, and the driver's entries are rewritten when it is injected."""
+    """Return whether the file of an entry of ld.so.cache is gone.
+
+    A dangling link is reported as such, and the driver's entries are rewritten when it is injected.
+    """
     try:
         return tree.lstat(path) is None and not is_host_provided(name)
     except Unreadable:
         return False
 
 
-def _uncached(context: TargetContext, search: Search, configured: tuple[str, ...]) -> Iterator[str]:
-    """Libraries that `ldconfig` would make findable."""
-    default = _real_folders(context.tree, search.default)
-    on_path = _real_folders(context.tree, (place.folder for place in search.library_path()))
-    seen = set(search.cache)
-    for folder in _real_folders(context.tree, configured):
-        for path, _ in () if folder in default + on_path else _libraries(context, folder):
-            binary = None if posixpath.basename(path) in seen else context.binaries.get(path)
-            if (
-                binary is not None
-                and binary.machine == search.machine
-                and not binary.elf.is_program
-            ):
-                soname = binary.soname
-                if soname not in seen and not is_host_provided(soname):
-                    seen.add(soname)
-                    yield path
+def _find_uncached(
+    context: TargetContext, search: Search, configured: tuple[str, ...]
+) -> Iterator[str]:
+    """Yield the libraries that running `ldconfig` would make findable."""
+    from_variable = [directory.folder for directory in search.library_path()]
+    searched_anyway = _resolve_directories(context.tree, [*search.default, *from_variable])
+    known_names = set(search.cache)
+
+    for directory in _resolve_directories(context.tree, configured):
+        if directory in searched_anyway:
+            continue
+
+        for path, _ in _list_libraries(context, directory):
+            if posixpath.basename(path) in known_names:
+                continue
+
+            binary = context.binaries.get(path)
+            if binary is None or binary.machine != search.machine or binary.elf.is_program:
+                continue
+
+            if binary.soname not in known_names and not is_host_provided(binary.soname):
+                known_names.add(binary.soname)
+                yield path

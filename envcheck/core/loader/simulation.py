@@ -6,12 +6,12 @@ import copy
 import posixpath
 import re
 from dataclasses import replace
-from typing import Dict, Iterator, Tuple
+from typing import Dict, Tuple
 
 from envcheck.core.components.table import BY_LIBRARY, BY_NAME, ESSENTIAL_PARTS
 from envcheck.core.components.versions import from_bytes
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.loading import EntryPoint, Library, Problem, Route
+from envcheck.core.facts.loading import EntryPoint, Library, Problem, ProblemKind, Route
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import library_name, stem
@@ -21,52 +21,63 @@ from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.process import Load, Mapped, Process
 from envcheck.core.version import numbers
 
-REFUSES_EXECSTACK = (2, 41)  # from this glibc on, dlopen no longer makes the stack executable
+# From this glibc on, dlopen no longer makes the stack executable, unless the tunable forces it.
+_GLIBC_REFUSING_EXECSTACK = (2, 41)
+_FORCES_EXECSTACK = re.compile(r"(^|:)glibc\.rtld\.execstack=2(:|$)")
 
-Finished = Dict[Tuple[str, str], "LoadSimulation"]
+# The process of each entry point, by its kind and name
+FinishedSimulations = Dict[Tuple[str, str], "LoadSimulation"]
 
 
 class LoadSimulation:
+    """A simulated process, and the record of the libraries and problems of its loads."""
+
     def __init__(
         self,
         context: TargetContext,
         analyzer: LoadErrorAnalyzer,
         program: Binary | None,
-        finished: Finished | None = None,
+        finished: FinishedSimulations | None = None,
     ) -> None:
-        """`program` is None if it is not known, and then nothing is loaded to begin with."""
+        """Start a program. If it is None, for not known, nothing is loaded to begin with."""
         self._context = context
         self._analyzer = analyzer
         self._binder = Binder()
-        # The process of each entry point, by its kind and name. All of a target's replays share it.
-        self.finished = {} if finished is None else finished
+        self._refuses_execstack = False
+
+        self.finished = {} if finished is None else finished  # shared within a target
         self.process = Process(context.search_for(program))
+        self.seen: frozenset[str] | None = None  # the files of the real process, if it was run
+        self.ignored_preloads: dict[str, str] = {}
+        self.unknown = ""  # why it cannot be simulated
+
+        # What has been recorded since the start or the fork. EntryPoint describes each.
         self.libraries: list[Library] = []
         self.problems: list[Problem] = []
+        self.files: list[str] = []
         self.host_provided: list[str] = []
         self.host_provided_at_start: dict[str, str] = {}
-        self.files: list[str] = []
-        self.seen: frozenset[str] | None = None
-        self.ignored_preloads: dict[str, str] = {}
-        self.unknown = ""
-        self._refuses_execstack = False
+
         if program is not None:
             self._start(program)
 
     def fork(self) -> LoadSimulation:
-        """The same process, with nothing recorded yet."""
-        twin = copy.copy(self)
-        twin.process = self.process.fork()
-        twin.libraries, twin.problems, twin.host_provided, twin.files = [], [], [], []
-        twin.host_provided_at_start = {}
-        return twin
+        """Return a copy of the process, with nothing recorded yet."""
+        child = copy.copy(self)
+        child.process = self.process.fork()
+        child.libraries = []
+        child.problems = []
+        child.files = []
+        child.host_provided = []
+        child.host_provided_at_start = {}
+        return child
 
     def another(self, program: Binary) -> LoadSimulation:
-        """A new process on the same target."""
+        """Return a new process on the same target."""
         return LoadSimulation(self._context, self._analyzer, program, self.finished)
 
     def observe(self, maps: tuple[str, ...]) -> None:
-        """From here on, what was seen in the real process overrules the search."""
+        """Let the files that were seen in the real process overrule the search from here on."""
         self.seen = frozenset(maps)
         binaries = filter(None, map(self._context.binaries.get, maps))
         self.process.observed = {binary.soname: binary.path for binary in binaries}
@@ -81,71 +92,83 @@ class LoadSimulation:
         late: bool = False,
         by: str = "",
     ) -> None:
-        """`by` is the package whose Python code asks for it, where no library does."""
+        """Open a library as `Process.dlopen` does, and record what that loads and why it fails.
+
+        `late` means at first use, not at the start. `by` is the package whose Python code asks for
+        the library, where no `caller` does.
+        """
         if self.unknown:
             return
+
         load = self.process.dlopen(name, caller=caller, share=share, via=via)
-        self._record(load, late)
-        if self.seen is not None and load.mapped and load.mapped[0].binary.path in self.seen:
-            return  # it did load
-        problems = self._diagnose(load, now=True) or list(self._executable_stacks(load))
+        self._record(load, late=late)
+        if self._was_seen_to_work(load):
+            return
+
+        problems = self._diagnose(load, now=True) or self._find_executable_stacks(load)
         for problem in problems:
-            consumer = by if problem.name == name and caller is None else problem.consumer
+            consumer = problem.consumer
+            if problem.name == name and caller is None:
+                consumer = by
             self.fail(replace(problem, consumer=consumer, lazy=late))
 
-    def open_own(self, path: str, *, share: bool = False, late: bool = False) -> None:
-        """A native file of the package itself."""
+    def open_package_file(self, path: str, *, share: bool = False, late: bool = False) -> None:
+        """Open a native file of the entry point's own package."""
         self.files.append(self._context.tree.real(path) or path)
         self.open(path, share=share, via="path", late=late, by=posixpath.dirname(path))
 
     def finds(self, name: str, caller: Mapped | None = None) -> bool:
+        """Return whether a library is in the process, or the search has a usable file for it."""
+        if name in self.process.by_name:
+            return True
+
         program = self.process.program
-        hits = self.process.search.hits(name, caller.requester if caller else program, program)
-        return name in self.process.by_name or any(hit.binary for hit in hits)
+        requester = caller.requester if caller else program
+        return any(hit.binary for hit in self.process.search.hits(name, requester, program))
 
     def would_load(self, name: str) -> bool:
+        """Return whether opening a library would succeed, without opening it."""
         attempt = self.fork()
         attempt.open(name)
         return not attempt.problems
 
     def fail(self, *problems: Problem) -> None:
+        """Record problems, each once. One that stops the start replaces the same at first use."""
         for problem in problems:
-            twin = replace(problem, lazy=not problem.lazy)
-            if not problem.lazy and twin in self.problems:
-                self.problems.remove(twin)
-            if problem not in self.problems and twin not in self.problems:
+            at_other_time = replace(problem, lazy=not problem.lazy)
+            if not problem.lazy and at_other_time in self.problems:
+                self.problems.remove(at_other_time)
+
+            if problem not in self.problems and at_other_time not in self.problems:
                 self.problems.append(problem)
 
-    def add_what_was_seen(self) -> None:
-        """The libraries of the real process that nothing here predicted."""
-        for path in sorted(self.seen or ()):
-            if posixpath.basename(path).startswith("lib") and stem(path) and not self.unknown:
-                self._record(self.process.dlopen(path, via="observed"), late=False)
+    def add_observed_libraries(self) -> None:
+        """Add the libraries of the real process that the simulation did not predict."""
+        if self.unknown or self.seen is None:
+            return
+
+        for path in sorted(self.seen):
+            if posixpath.basename(path).startswith("lib") and stem(path):
+                load = self.process.dlopen(path, via="observed")
+                self._record(load, late=False)
 
     def open_parts(self) -> None:
-        """cuDNN opens the rest of itself at first use: by its exact release, or else by soname."""
+        """Open the parts that a library such as cuDNN opens by itself at first use."""
         for library in list(self.libraries):
-            spec, name = BY_LIBRARY.get(stem(library.copy.path)), library_name(library.copy.path)
-            main = self.process.by_name.get(library.name)
-            if not (spec and spec.opens_parts and name and name.stem in spec.names and main):
+            component = BY_LIBRARY.get(stem(library.copy.path))
+            if component is None or not component.opens_parts:
                 continue
-            for part in spec.parts:
-                names = [
-                    f"{part}.so.{suffix}" for suffix in (name.suffix, name.suffix.partition(".")[0])
-                ]
-                found = next((n for n in names if self.finds(n, main)), None)
-                if found or (
-                    part in ESSENTIAL_PARTS
-                    and main.binary.search(re.escape(part).encode() + rb"\.so")
-                ):
-                    before = len(self.problems)
-                    self.open(found or names[1], caller=main, late=True)
-                    if part not in ESSENTIAL_PARTS:
-                        self.problems[before:] = [
-                            p for p in self.problems[before:] if p.kind != "missing"
-                        ]
+
+            name = library_name(library.copy.path)
+            main = self.process.by_name.get(library.name)
+            if name is None or name.stem not in component.names or main is None:
+                continue
+
+            for part in component.parts:
+                self._open_part(main, part, release=name.suffix)
 
     def entry(self, entry: EntryPoint) -> EntryPoint:
+        """Return an entry point with what was recorded, and keep this as its process."""
         self.finished[entry.kind, entry.name] = self
         return replace(
             entry,
@@ -159,18 +182,50 @@ class LoadSimulation:
         )
 
     def _start(self, program: Binary) -> None:
-        loader = program.elf.interpreter
-        if loader and "ld-musl" in loader and self._context.tree.is_file(loader):
+        loader_path = program.elf.interpreter
+        if not loader_path:  # it is linked statically
+            return
+        if "ld-musl" in loader_path and self._context.tree.is_file(loader_path):
             self.unknown = "it uses musl, and only glibc's loader is replayed"
-        elif loader and self.process.search.loader is None:
-            self.fail(Problem("missing", program.path, loader))
-        elif loader:
-            load = self.process.start(program)
-            self._record(load, late=False)
-            self.ignored_preloads = load.ignored_preloads
-            self.fail(*self._diagnose(load, now=False))
-            with self._context.looking("libraries", loader):
-                self._refuses_execstack = self._stack_is_fixed(load)
+            return
+        if self.process.search.loader is None:
+            self.fail(Problem(kind="missing", consumer=program.path, name=loader_path))
+            return
+
+        load = self.process.start(program)
+        self._record(load, late=False)
+        self.ignored_preloads = load.ignored_preloads
+        self.fail(*self._diagnose(load, now=False))
+
+        with self._context.looking("libraries", loader_path):
+            self._refuses_execstack = self._is_stack_fixed(load)
+
+    def _open_part(self, main: Mapped, part: str, release: str) -> None:
+        """Open one part as cuDNN does: by its exact release, or else by its soname."""
+        exact_name = f"{part}.so.{release}"
+        soname = f"{part}.so.{release.partition('.')[0]}"
+        is_essential = part in ESSENTIAL_PARTS
+
+        if self.finds(exact_name, main):
+            name = exact_name
+        elif self.finds(soname, main):
+            name = soname
+        elif is_essential and main.binary.search(re.escape(part).encode() + rb"\.so"):
+            name = soname  # it is absent, and this build names it, so the load is to fail
+        else:
+            return
+
+        first_new = len(self.problems)
+        self.open(name, caller=main, late=True)
+        if not is_essential:
+            self.problems[first_new:] = [
+                problem for problem in self.problems[first_new:] if problem.kind != "missing"
+            ]
+
+    def _was_seen_to_work(self, load: Load) -> bool:
+        if self.seen is None or not load.mapped:
+            return False
+        return load.mapped[0].binary.path in self.seen
 
     def _record(self, load: Load, late: bool) -> None:
         self.libraries += [replace(mapped.library, late=late) for mapped in load.mapped]
@@ -183,53 +238,70 @@ class LoadSimulation:
             self.host_provided_at_start.setdefault(name, next(consumers, ""))
 
     def _diagnose(self, load: Load, now: bool) -> list[Problem]:
-        problems = [self._analyzer.of_file(self.process, problem) for problem in load.problems]
+        """Return the problems of a load's files, versions and symbols. `now` is RTLD_NOW."""
+        analyzer = self._analyzer
+        process = self.process
+        problems = [analyzer.explain_file_problem(process, problem) for problem in load.problems]
+
         try:
-            for unbound in self._binder.unbound(self.process, load, now):
-                problems += self._analyzer.of_symbols(self.process, unbound, load.scope)
-            if problems and all(
-                problem.kind == "missing" and not problem.others for problem in problems
-            ):
-                problems += self._analyzer.of_framework(self.process, load)
+            for unbound in self._binder.unbound(process, load, now):
+                problems += analyzer.explain_unbound(process, unbound, load.scope)
+            if problems and all(map(_is_missing_in_every_release, problems)):
+                problems += analyzer.find_missing_framework_symbols(process, load)
         except Damaged as error:
-            library = error.mapped.library
-            problems.append(
-                Problem(
-                    "unreadable", library.needed_by, library.name, library.copy, detail=str(error)
-                )
-            )
+            problems.append(_blame_library(error.mapped.library, "unreadable", str(error)))
         except (ElfError, Unreadable) as error:
-            problems.append(
-                Problem("unreadable", "", load.mapped[0].library.name, detail=str(error))
-            )
+            name = load.mapped[0].library.name
+            problems.append(Problem(kind="unreadable", consumer="", name=name, detail=str(error)))
+
         return problems
 
-    def _stack_is_fixed(self, start: Load) -> bool:
-        libc = self.process.by_name.get("libc.so.6")
-        release = (
-            next((numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary)), ())
-            if libc
-            else ()
-        )
-        forced = re.search(
-            r"(^|:)glibc\.rtld\.execstack=2(:|$)", self._context.env.get("GLIBC_TUNABLES", "")
-        )
-        return (
-            release >= REFUSES_EXECSTACK
-            and not forced
-            and not any(_wants_execstack(m.binary) for m in start.mapped)
-        )
+    def _is_stack_fixed(self, start: Load) -> bool:
+        """Return whether the stack starts out not executable, and dlopen may not change that."""
+        if self._read_glibc_release() < _GLIBC_REFUSING_EXECSTACK:
+            return False
+        if _FORCES_EXECSTACK.search(self._context.env.get("GLIBC_TUNABLES", "")):
+            return False
+        return not any(_wants_execstack(mapped.binary) for mapped in start.mapped)
 
-    def _executable_stacks(self, load: Load) -> Iterator[Problem]:
-        for mapped in load.mapped if self._refuses_execstack else ():
+    def _read_glibc_release(self) -> tuple[int, ...]:
+        libc = self.process.by_name.get("libc.so.6")
+        if libc is None:
+            return ()
+
+        releases = (numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary))
+        return next(releases, ())
+
+    def _find_executable_stacks(self, load: Load) -> list[Problem]:
+        if not self._refuses_execstack:
+            return []
+
+        problems = []
+        for mapped in load.mapped:
             if _wants_execstack(mapped.binary):
-                library = mapped.library
                 detail = "marked" if mapped.binary.elf.executable_stack else "unmarked"
-                yield Problem(
-                    "execstack", library.needed_by, library.name, library.copy, detail=detail
-                )
+                problems.append(_blame_library(mapped.library, "execstack", detail))
+
+        return problems
+
+
+def _is_missing_in_every_release(problem: Problem) -> bool:
+    return problem.kind == "missing" and not problem.others
+
+
+def _blame_library(library: Library, kind: ProblemKind, detail: str) -> Problem:
+    return Problem(
+        kind=kind,
+        consumer=library.needed_by,
+        name=library.name,
+        provider=library.copy,
+        detail=detail,
+    )
 
 
 def _wants_execstack(binary: Binary) -> bool:
+    """Return whether a file asks for an executable stack. On x86-64, having no mark does too."""
     marked = binary.elf.executable_stack
-    return binary.machine == "x86_64" if marked is None else marked
+    if marked is None:
+        return binary.machine == "x86_64"
+    return marked

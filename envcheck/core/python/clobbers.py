@@ -1,8 +1,9 @@
-"""Libraries that two distributions both claim, and whose bytes are there."""
+"""Finds the libraries that two distributions both claim, and whose bytes are on disk."""
 
 from __future__ import annotations
 
 import itertools
+from typing import Dict, Tuple
 
 from envcheck.core.components.recorded_files import matches
 from envcheck.core.context import TargetContext
@@ -10,38 +11,64 @@ from envcheck.core.facts.python import Clobber, Distribution
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.metadata import Claims, Recorded
 
+# For each path, what the RECORDs of two distributions say of it
+DisputedFiles = Dict[str, Tuple[Recorded, Recorded]]
+
 
 def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]:
-    pairs: dict[tuple[str, str], dict[str, tuple[Recorded, Recorded]]] = {}
-    for path, claimants in claims.items():
-        for (one, first), (two, second) in itertools.combinations(claimants, 2):
-            if first.digest and second.digest and first.digest != second.digest:
-                pairs.setdefault((_label(one), _label(two)), {})[path] = (first, second)
+    """Return one record for each pair of distributions that disagree about some libraries."""
     clobbers = []
-    for labels, files in pairs.items():
+
+    for labels, files in _find_disputes(claims).items():
         winner = None
         with context.looking("distributions"):
-            winner = _winner(context.tree, files)
-        clobbers.append(
-            Clobber(labels, tuple(sorted(files)), None if winner is None else labels[winner])
-        )
+            side = _find_winning_side(context.tree, files)
+            if side is not None:
+                winner = labels[side]
+
+        clobbers.append(Clobber(distributions=labels, files=tuple(sorted(files)), winner=winner))
+
     return tuple(clobbers)
 
 
-def _label(distribution: Distribution) -> str:
+def _find_disputes(claims: Claims) -> dict[tuple[str, str], DisputedFiles]:
+    """Return the files for which two distributions record different hashes, by their labels."""
+    disputes: dict[tuple[str, str], DisputedFiles] = {}
+
+    for path, claimants in claims.items():
+        for (first_owner, first), (second_owner, second) in itertools.combinations(claimants, 2):
+            if first.digest and second.digest and first.digest != second.digest:
+                labels = (_format_label(first_owner), _format_label(second_owner))
+                disputes.setdefault(labels, {})[path] = (first, second)
+
+    return disputes
+
+
+def _format_label(distribution: Distribution) -> str:
     return f"{distribution.name} {distribution.version}"
 
 
-def _winner(tree: FileSystem, files: dict[str, tuple[Recorded, Recorded]]) -> int | None:
-    """Sizes settle most files. Hashing all of them would read gigabytes, so at most the smallest is hashed."""
-    sizes = {path: node.size for path, node in ((path, tree.stat(path)) for path in files) if node}
-    winners = {
-        side
-        for path, size in sizes.items()
-        for side in (0, 1)
-        if files[path][side].size == size and files[path][1 - side].size != size
-    }
+def _find_winning_side(tree: FileSystem, files: DisputedFiles) -> int | None:
+    """Return 0 or 1 for the distribution whose files are on disk, or None for neither or both.
+
+    Sizes settle most files. Hashing all would read gigabytes, so at most the smallest is hashed.
+    """
+    sizes = {}
+    for path in files:
+        node = tree.stat(path)
+        if node:
+            sizes[path] = node.size
+
+    winners = set()
+    for path, size in sizes.items():
+        recorded_sizes = [recorded.size for recorded in files[path]]
+        if recorded_sizes.count(size) == 1:
+            winners.add(recorded_sizes.index(size))
+
     if not winners and sizes:
-        smallest = min(sizes, key=sizes.__getitem__)
-        winners = {side for side in (0, 1) if matches(tree, smallest, files[smallest][side])}
+        smallest = min(sizes, key=lambda path: sizes[path])
+        for side, recorded in enumerate(files[smallest]):
+            if matches(tree, smallest, recorded):
+                winners.add(side)
+
     return winners.pop() if len(winners) == 1 else None

@@ -10,35 +10,60 @@ from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 
-# One with a marker does not match: only the host can evaluate that.
-_UNCONDITIONAL = re.compile(r"([\w.-]+)[^;]*")
+# A requirement with a marker does not match, because only the host can evaluate that.
+_UNCONDITIONAL_REQUIREMENT = re.compile(r"([\w.-]+)[^;]*")
 
 
-def replay_companions(site: PythonEnvironment, replay: LoadSimulation, package: str) -> None:
+def open_companions(
+    environment: PythonEnvironment, simulation: LoadSimulation, package: str
+) -> None:
+    """Open the extensions that a framework loads from the distributions which it requires."""
     companions = {**COMPANIONS, **BY_PACKAGE[package].companions}
-    for name in _required(site, package):
-        modules = filter(None, map(site.importer.find, companions.get(name, ())))
-        for path in [module.path for module in modules if module.is_extension][:1]:
-            replay.open(path, via="path", by=package)
+
+    for requirement in _list_requirements(environment, package):
+        modules = map(environment.importer.find, companions.get(requirement, ()))
+        paths = [module.path for module in modules if module and module.is_extension]
+        if paths:
+            simulation.open(paths[0], via="path", by=package)
 
 
-def lacking(site: PythonEnvironment, module: str) -> tuple[str, ...]:
-    """The required distributions for want of which an import must stop."""
+def find_missing_requirements(environment: PythonEnvironment, module: str) -> tuple[str, ...]:
+    """Return the required distributions that are absent, and without which an import stops."""
     package = module.partition(".")[0]
-    installed = {found.name for found in site.distributions.found if found.active}
-    gone = [name for name in _required(site, package) if name not in installed]
-    # Sources are read only if something is gone, and prove nothing if it may be in an archive or an unread folder.
-    archives = [path for path in site.importer.path.opaque if not path.endswith(".pth")]
-    if not gone or archives or any(gap.topic == "distributions" for gap in site.context.gaps):
+    installed = {distribution.name for distribution in environment.distributions.active}
+    missing = [name for name in _list_requirements(environment, package) if name not in installed]
+
+    # Sources are read only if something is missing.
+    if not missing or _may_have_unseen_modules(environment):
         return ()
-    imported = (module, *(BY_MODULE[module].then if module in BY_MODULE else ()))
-    absent = {normalise(name) for each in imported for name in site.importer.eager(each).absent}
-    return tuple(name for name in gone if MODULE_OF.get(name, name) in absent)
+
+    imported = [module]
+    if module in BY_MODULE:
+        imported += BY_MODULE[module].then
+
+    absent_modules: set[str] = set()
+    for name in imported:
+        absent_modules.update(map(normalise, environment.importer.eager(name).absent))
+
+    return tuple(name for name in missing if MODULE_OF.get(name, name) in absent_modules)
 
 
-def _required(site: PythonEnvironment, package: str) -> list[str]:
-    owners = (
-        found for found in site.distributions.found if found.active and package in found.modules
-    )
-    matches = (_UNCONDITIONAL.fullmatch(text) for owner in owners for text in owner.requires)
-    return list(dict.fromkeys(normalise(match.group(1)) for match in matches if match))
+def _may_have_unseen_modules(environment: PythonEnvironment) -> bool:
+    """Return whether a module may be in an archive, or in a directory that could not be read."""
+    has_archive = any(not path.endswith(".pth") for path in environment.importer.path.opaque)
+    return has_archive or any(gap.topic == "distributions" for gap in environment.context.gaps)
+
+
+def _list_requirements(environment: PythonEnvironment, package: str) -> list[str]:
+    """Return the names of what the distributions of a top-level package always require."""
+    names = []
+    for distribution in environment.distributions.active:
+        if package not in distribution.modules:
+            continue
+
+        for requirement in distribution.requires:
+            match = _UNCONDITIONAL_REQUIREMENT.fullmatch(requirement)
+            if match:
+                names.append(normalise(match.group(1)))
+
+    return list(dict.fromkeys(names))

@@ -5,130 +5,169 @@ from __future__ import annotations
 import posixpath
 import re
 from dataclasses import replace
-from typing import Iterator
 
 from envcheck.core.components.packages import Package, Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Distribution, Installer
 from envcheck.core.filesystem import within
 from envcheck.core.formats import metadata
-from envcheck.core.formats.metadata import Recorded, normalise
+from envcheck.core.formats.metadata import Claims, normalise
 from envcheck.core.frameworks.registry import FRAMEWORKS
 
 DEBIAN_SITE = "/usr/lib/python3/dist-packages"
+_DEBIAN_PREFIX = "python3-"
+
+_METADATA_SUFFIXES = (".dist-info", ".egg-info", "EGG-INFO")
 _INSTALLERS: dict[str, Installer] = {"conda": "conda", "Debian": "debian"}
-CONDA_NAMES = {
+_FRAMEWORK_BY_CONDA_NAME = {
     framework.conda_name: framework.package for framework in FRAMEWORKS if framework.conda_name
 }
 
+# After a site directory in a list of files: the name of a package, a source file or an extension
+_TOP_LEVEL_MODULE = r"([A-Za-z]\w*)(?:/|\.py|\.[\w.-]*so)"
+# The address in a requirement such as "name @ https://...", which may hold a login
+_DIRECT_REFERENCE = re.compile(r"(?<!\s)\s*@\s*\S+")
+
 
 class Distributions:
+    """The distributions of one interpreter, read directory by directory."""
+
     def __init__(self, context: TargetContext) -> None:
         self._context = context
         self._tree = context.tree
+        self._active_locations: dict[str, str] = {}  # by name
+
         self.found: list[Distribution] = []
-        # Who claims each library, by its path
-        self.claims: dict[str, list[tuple[Distribution, Recorded]]] = {}
-        self._active_in: dict[str, str] = {}
+        self.claims: Claims = {}  # whose RECORD lists each library, by its path
+
+    @property
+    def active(self) -> list[Distribution]:
+        """Those that no copy earlier on sys.path hides."""
+        return [distribution for distribution in self.found if distribution.active]
 
     def read_folder(self, folder: str) -> None:
-        """Folders must be read in the order of sys.path."""
-        names: list[str] = []
+        """Add the distributions of one directory. Call it in the order of sys.path."""
+        entries: dict[str, str] = {}
         with self._context.looking("distributions"):
-            names = [
-                name
-                for name in self._tree.entries(folder)
-                if name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
-            ]
-        # pip leaves "~orch-2.1.dist-info" behind when it is interrupted.
-        for name in (name for name in names if not name.startswith("~")):
-            with self._context.looking("distributions"):
-                self._read(folder, posixpath.join(folder, name))
+            entries = self._tree.entries(folder)
+
+        for name in entries:
+            # pip leaves "~orch-2.1.dist-info" behind when it is interrupted.
+            if name.endswith(_METADATA_SUFFIXES) and not name.startswith("~"):
+                with self._context.looking("distributions"):
+                    self._add_from_metadata(folder, posixpath.join(folder, name))
 
     def add_undescribed(self, packages: Packages, prefix: str, folders: tuple[str, ...]) -> None:
-        """Packages of conda and Debian that bring modules and no metadata for them."""
+        """Add the packages of conda and Debian that bring modules and no metadata for them."""
         with self._context.looking("distributions"):
             for package in packages.conda(prefix):
-                self._credit(package, prefix)
+                name = _FRAMEWORK_BY_CONDA_NAME.get(package.name, package.name)
+                self._mark_as_installed_by_conda(normalise(name), package.version, prefix)
                 if "py" in package.build:
-                    self._add_package(
-                        package, CONDA_NAMES.get(package.name, package.name), "site-packages/"
-                    )
-            for package in packages.debian() if DEBIAN_SITE in folders else ():
-                if package.name.startswith("python3-"):
-                    self._add_package(package, package.name[len("python3-") :], DEBIAN_SITE + "/")
+                    self._add_from_package(package, normalise(name), "site-packages/")
 
-    def _credit(self, package: Package, prefix: str) -> None:
-        """Many of conda's packages were built with pip, and their metadata still says so."""
-        release = (normalise(CONDA_NAMES.get(package.name, package.name)), package.version)
-        for index, found in enumerate(self.found):
-            if (found.name, found.version) == release and within(found.location, prefix):
-                self.found[index] = replace(found, installer="conda")
+            if DEBIAN_SITE not in folders:
+                return
 
-    def _add_package(self, package: Package, name: str, site: str) -> None:
-        name = normalise(name)
-        listing = "" if name in self._active_in else self._tree.text(package.listing) or ""
-        modules = tuple(
-            sorted(
-                set(re.findall(re.escape(site) + r"([A-Za-z]\w*)(?:/|\.py|\.[\w.-]*so)", listing))
-            )
-        )
-        if (
-            (modules or name in CONDA_NAMES.values())
-            and listing
-            and not re.search(r"\.(dist|egg)-info", listing)
-        ):
-            self._active_in[name] = package.listing
-            self.found.append(
-                Distribution(
-                    name,
-                    package.version,
-                    package.listing,
-                    _INSTALLERS[package.manager],
-                    (),
-                    modules,
-                )
-            )
+            for package in packages.debian():
+                if package.name.startswith(_DEBIAN_PREFIX):
+                    name = package.name[len(_DEBIAN_PREFIX) :]
+                    self._add_from_package(package, normalise(name), DEBIAN_SITE + "/")
 
-    def _read(self, folder: str, location: str) -> None:
-        def text(name: str) -> str:
-            return self._tree.text(f"{location}/{name}") or ""
+    def _mark_as_installed_by_conda(self, name: str, version: str, prefix: str) -> None:
+        # Many of conda's packages were built with pip, and their metadata still says so.
+        for index, distribution in enumerate(self.found):
+            is_same_release = distribution.name == name and distribution.version == version
+            if is_same_release and within(distribution.location, prefix):
+                self.found[index] = replace(distribution, installer="conda")
 
-        fields = metadata.headers(
-            text("METADATA") or text("PKG-INFO") or self._tree.text(location) or ""
-        )
-        named = posixpath.basename(location).rpartition(".")[0].split("-")
-        name = normalise(fields.get("name", named)[0])
-        version = fields.get("version", named[1:] or [""])[0]
-        if not (name and version):
+    def _add_from_package(self, package: Package, name: str, site: str) -> None:
+        """Add a package from its list of files, in which `site` stands before each module."""
+        if name in self._active_locations:
             return
-        record = text("RECORD")
+
+        listing = self._tree.text(package.listing)
+        if not listing or re.search(r"\.(dist|egg)-info", listing):
+            return
+
+        modules = set(re.findall(re.escape(site) + _TOP_LEVEL_MODULE, listing))
+        if not modules and name not in _FRAMEWORK_BY_CONDA_NAME.values():
+            return
+
+        distribution = Distribution(
+            name=name,
+            version=package.version,
+            location=package.listing,
+            installer=_INSTALLERS[package.manager],
+            modules=tuple(sorted(modules)),
+        )
+        self.found.append(distribution)
+        self._active_locations[name] = package.listing
+
+    def _add_from_metadata(self, directory: str, location: str) -> None:
+        """Add the distribution that a .dist-info or .egg-info describes, and its claims."""
+        fields = self._read_fields(location)
+        name, version = _parse_name_and_version(fields, location)
+        if not name or not version:
+            return
+
+        record = self._read_file(location, "RECORD")
+        installer = self._read_installer(directory, location)
+        requirements = self._read_requirements(fields, location)
+        top_level = self._read_file(location, "top_level.txt").split()
+        direct_url = self._read_file(location, "direct_url.json")
+        active_location = self._active_locations.setdefault(name, location)
+
         distribution = Distribution(
             name=name,
             version=version,
             location=location,
-            installer="debian"
-            if folder == DEBIAN_SITE
-            else "conda"
-            if text("INSTALLER").strip() == "conda"
-            else "pip",
-            requires=tuple(
-                _needed(
-                    fields.get("requires-dist") or metadata.egg_requirements(text("requires.txt"))
-                )
-            ),
-            modules=tuple(
-                sorted({*metadata.recorded_modules(record), *text("top_level.txt").split()})
-            ),
-            editable=bool(re.search(r'"editable"\s*:\s*true', text("direct_url.json"))),
-            active=self._active_in.setdefault(name, location) == location,
+            installer=installer,
+            requires=requirements,
+            modules=tuple(sorted({*metadata.recorded_modules(record), *top_level})),
+            editable=bool(re.search(r'"editable"\s*:\s*true', direct_url)),
+            active=location == active_location,
         )
         self.found.append(distribution)
+
         for library in metadata.recorded_libraries(record):
-            path = posixpath.normpath(posixpath.join(folder, library.path))
+            path = posixpath.normpath(posixpath.join(directory, library.path))
             self.claims.setdefault(path, []).append((distribution, library))
 
+    def _read_fields(self, location: str) -> dict[str, list[str]]:
+        text = self._read_file(location, "METADATA") or self._read_file(location, "PKG-INFO")
+        if not text:  # an .egg-info may be a single file
+            text = self._tree.text(location) or ""
+        return metadata.headers(text)
 
-def _needed(requirements: list[str] | Iterator[str]) -> Iterator[str]:
-    """Without the addresses of direct references, which may hold a login."""
-    return (re.sub(r"(?<!\s)\s*@\s*\S+", " ", requirement).strip() for requirement in requirements)
+    def _read_installer(self, directory: str, location: str) -> Installer:
+        if directory == DEBIAN_SITE:
+            return "debian"
+        if self._read_file(location, "INSTALLER").strip() == "conda":
+            return "conda"
+        return "pip"
+
+    def _read_requirements(self, fields: dict[str, list[str]], location: str) -> tuple[str, ...]:
+        """Return the requirements, without the addresses of direct references."""
+        requirements = fields.get("requires-dist")
+        if not requirements:
+            text = self._read_file(location, "requires.txt")
+            requirements = list(metadata.egg_requirements(text))
+
+        return tuple(_DIRECT_REFERENCE.sub(" ", text).strip() for text in requirements)
+
+    def _read_file(self, location: str, name: str) -> str:
+        return self._tree.text(f"{location}/{name}") or ""
+
+
+def _parse_name_and_version(fields: dict[str, list[str]], location: str) -> tuple[str, str]:
+    """Return the two from the metadata's fields, or else from a name such as a-1.0.dist-info."""
+    basename = posixpath.basename(location).rpartition(".")[0]
+    name, _, rest = basename.partition("-")
+    version = rest.partition("-")[0]
+
+    if "name" in fields:
+        name = fields["name"][0]
+    if "version" in fields:
+        version = fields["version"][0]
+    return normalise(name), version

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Iterable, Iterator
+from typing import Iterable
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
@@ -23,6 +23,8 @@ from envcheck.core.python.sys_path import SysPath
 
 
 class PythonEnvironment:
+    """An interpreter with its sys.path, its distributions and the builds of its frameworks."""
+
     def __init__(
         self,
         context: TargetContext,
@@ -37,105 +39,122 @@ class PythonEnvironment:
         self.python = python
         self.folders = path.folders
         self.importer = Importer(context, python, path)
+
         self.distributions = Distributions(context)
-        for folder in path.folders:
-            self.distributions.read_folder(folder)
+        for directory in path.folders:
+            self.distributions.read_folder(directory)
         self.distributions.add_undescribed(packages, python.prefix, path.folders)
+
+        # For each top-level module, all the modules of each distribution that has it
         self._siblings: dict[str, list[tuple[str, ...]]] = {}
-        for found in self.distributions.found:
-            for module in found.modules:
-                self._siblings.setdefault(module, []).append(found.modules)
-        self.builds = {build.framework: build for build in self._read_builds()}
+        for distribution in self.distributions.found:
+            for module in distribution.modules:
+                self._siblings.setdefault(module, []).append(distribution.modules)
 
-    def _read_builds(self) -> Iterator[Build]:
-        for package, framework in BY_PACKAGE.items():
-            with self.context.looking("distributions"):
-                module = self.importer.find(package)
-                if module is None or not (module.file and module.folders):
-                    continue
+        self.builds = self._read_builds()
 
-                build = framework.read_build(self.tree, module.folders[0])
-                if build is not None:
-                    yield build
+    def is_on_sys_path(self, path: str) -> bool:
+        """Return whether a file is somewhere below a directory of sys.path."""
+        return any(within(path, directory) for directory in self.folders)
 
-    def open_own(self, replay: LoadSimulation, path: str) -> None:
-        """Load a native file of a package, if its name lets this Python."""
-        misfit = self.importer.misfit(path)
+    def find_siblings(self, package: str) -> set[str]:
+        """Return a top-level package, and the others that its distributions install."""
+        return {package}.union(*self._siblings.get(package, ()))
+
+    def find_wheel_library(self, pattern: str, wheels: Iterable[str] = ("*",)) -> str | None:
+        """Return the first library of this pattern in NVIDIA's wheels, or in the named ones."""
+        subdirectories = []
+        for wheel in wheels:
+            subdirectories.append(f"nvidia/{wheel}/lib")
+            if wheel != "*":
+                subdirectories.append(f"{wheel}/lib")
+
+        for directory in self.folders:
+            for subdirectory in subdirectories:
+                paths = self.tree.glob(directory, f"{subdirectory}/{pattern}")
+                if paths:
+                    return paths[0]
+        return None
+
+    def find_installed_library(self, name: str, near: str) -> str | None:
+        """Return a library that Python code could open by its path.
+
+        The package at `near` comes first, then NVIDIA's wheels, then any other package.
+        """
+        if not stem(name):
+            return None
+
+        paths = [
+            path
+            for path in self.inventory.named(name)
+            if self.context.binaries.get(path) and "/stubs/" not in path
+        ]
+        for path in paths:
+            if within(path, near) or posixpath.dirname(path) == near + ".libs":
+                return path
+
+        return self.find_wheel_library(name) or next(filter(self.is_on_sys_path, paths), None)
+
+    def open_native_file(self, simulation: LoadSimulation, path: str) -> None:
+        """Open a native file of a package, or fail if its name is for another Python."""
+        misfit = self.importer.explain_misfit(path)
         if misfit:
-            replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=misfit))
+            simulation.fail(_make_invalid_problem(path, misfit))
         else:
-            replay.open_own(path)
+            simulation.open_package_file(path)
 
-    def open_for_import(self, replay: LoadSimulation, path: str, module: str) -> None:
-        """Load a native file without which `import module` fails."""
-        if not self.importer.misfit(path):
-            reason = self._explain_wrong_kind(path, replay.process.search.machine)
+    def open_for_import(self, simulation: LoadSimulation, path: str, module: str) -> None:
+        """Open a native file without which `import module` fails."""
+        if not self.importer.explain_misfit(path):
+            reason = self._explain_wrong_kind(path, simulation.process.search.machine)
             if reason:
-                replay.files.append(self.tree.real(path) or path)
-                replay.fail(Problem("invalid", path, path, Copy(path, "path"), detail=reason))
+                simulation.files.append(self.tree.real(path) or path)
+                simulation.fail(_make_invalid_problem(path, reason))
                 return
 
-        self.open_own(replay, path)
-        mapped = replay.process.by_name.get(path)
-        if mapped is None or replay.problems:
+        self.open_native_file(simulation, path)
+        extension = simulation.process.by_name.get(path)
+        if extension is None or simulation.problems:
             return
 
+        loaded = [mapped.binary for mapped in extension.closure()]
+        problem = check_init_function(path, loaded, self.python.release)
+
         # A framework also opens some of its files as plain libraries, which need no such function.
-        problem = check_init_function(
-            path, (each.binary for each in mapped.closure()), self.python.release
-        )
         if problem is not None and path in self.importer.eager(module).extensions:
-            replay.fail(problem)
+            simulation.fail(problem)
+
+    def _read_builds(self) -> dict[str, Build]:
+        builds = {}
+        for package, framework in BY_PACKAGE.items():
+            with self.context.looking("distributions"):
+                directory = self.importer.find_package_directory(package)
+                if directory is None:
+                    continue
+
+                build = framework.read_build(self.tree, directory)
+                if build is not None:
+                    builds[build.framework] = build
+
+        return builds
 
     def _explain_wrong_kind(self, path: str, machine: str) -> str:
-        """Say what a file is instead of a library for this machine, where the loader's own words would not."""
+        """Say what a file is, if no library for this machine. The loader's own words would not."""
         try:
             built_for = self.context.binaries.load(path).machine
-        except Unreadable:  # the replay reports the file
+        except Unreadable:  # the simulation reports the file
             return ""
         except ForeignElf as error:
             return str(error)
         except ElfError:
             return identify_impostor(self.tree, path)
-        return "" if built_for == machine else f"built for {built_for}"
 
-    def wheel_library(self, pattern: str, folders: Iterable[str] = ("*",)) -> str | None:
-        """The first file that matches in NVIDIA's wheels."""
-        places = [
-            place
-            for folder in folders
-            for place in (f"nvidia/{folder}/lib", f"{folder}/lib")
-            if place != "*/lib"
-        ]
-        return next(
-            (
-                path
-                for site in self.folders
-                for place in places
-                for path in self.tree.glob(site, f"{place}/{pattern}")
-            ),
-            None,
-        )
+        if built_for == machine:
+            return ""
+        return f"built for {built_for}"
 
-    def installed_library(self, name: str, near: str) -> str | None:
-        """A file that Python code could open by path: in the package itself, in NVIDIA's wheels, or in another."""
-        paths = [
-            p
-            for p in self.inventory.named(name)
-            if self.context.binaries.get(p) and "/stubs/" not in p
-        ]
-        own = [
-            path
-            for path in paths
-            if within(path, near) or posixpath.dirname(path) == near + ".libs"
-        ]
-        others = [path for path in paths if any(within(path, folder) for folder in self.folders)]
-        return (
-            next(iter(own), None) or self.wheel_library(name) or next(iter(others), None)
-            if stem(name)
-            else None
-        )
 
-    def siblings(self, package: str) -> set[str]:
-        """The top-level packages that come with this one."""
-        return {package}.union(*self._siblings.get(package, ()))
+def _make_invalid_problem(path: str, reason: str) -> Problem:
+    return Problem(
+        kind="invalid", consumer=path, name=path, provider=Copy(path, "path"), detail=reason
+    )

@@ -15,181 +15,192 @@ from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 
 
-def replay_import(
-    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
-) -> None:
-    framework.prepare_import(FrameworkImport(site, replay, framework, folder))
-
-    for pattern in framework.loads:
-        for path in _own_files(
-            site, replay, folder, pattern, required=pattern == framework.only_with
-        ):
-            site.open_for_import(replay, path, framework.module)
-
-
-def replay_first_use(
-    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
-) -> None:
-    """Open what a framework opens once it turns to the GPU, which no import on a machine without one shows."""
-    simulation = FrameworkImport(site, replay, framework, folder)
-    prefers_wheels = framework.prefers_wheels(simulation)
-
-    def find_fallback(name: str) -> str | None:
-        wheel = site.wheel_library(name) if prefers_wheels or framework.preload_call else None
-        return wheel or framework.find_elsewhere(simulation, name)
-
-    with replay.process.falling_back_on(find_fallback):
-        needed = [
-            path
-            for pattern in framework.needs
-            for path in _own_files(site, replay, folder, pattern, late=True)
-        ]
-        if needed and not _open_shared_files(site, replay, framework, folder):
-            return  # the rest would only lack their symbols
-
-        for path in needed:
-            replay.open_own(path, late=True)
-
-        build = site.builds.get(framework.package)
-        if build is None:
-            return
-
-        opener = _opener(site, replay, framework, folder) if build.opens else None
-        for name in (*build.opens, *framework.optional_libraries(build)):
-            wheel = (
-                site.wheel_library(name)
-                if prefers_wheels and name not in replay.process.by_name
-                else None
-            )
-            if wheel:
-                replay.open(wheel, caller=opener, via="package", late=True, by=folder)
-            elif name in build.opens or replay.finds(name, opener):
-                replay.open(name, caller=opener, late=True, by=folder)
-
-
-def _open_shared_files(
-    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
-) -> bool:
-    """Open the files that a framework shares with its others, and return whether they all loaded."""
-    known_problems = len(replay.problems)
-
-    for pattern in framework.shares:
-        for path in _own_files(site, replay, folder, pattern, late=True):
-            replay.open_own(path, share=True, late=True)
-        if len(replay.problems) > known_problems:
-            return False
-
-    return True
-
-
-def _own_files(
-    site: PythonEnvironment,
-    replay: LoadSimulation,
-    folder: str,
-    pattern: str,
-    required: bool = False,
-    late: bool = False,
-) -> list[str]:
-    """Builds differ in which files they have, so one is missing only if it was installed, or is the point."""
-    paths = site.tree.glob(folder, pattern)
-    paths = _usable_builds(site, paths)
-    recorded = [
-        path for path in site.distributions.claims if fnmatchcase(path, f"{folder}/{pattern}")
-    ]
-    if not paths and (recorded or required):
-        detail = "installed" if recorded else "unbuilt"
-        replay.fail(
-            Problem(
-                "missing", folder, (*recorded, f"{folder}/{pattern}")[0], lazy=late, detail=detail
-            )
-        )
-    return paths
-
-
-def _usable_builds(site: PythonEnvironment, paths: list[str]) -> list[str]:
-    """Return the files that this interpreter would take. If there is none, one of the others stands for all."""
-    importer = site.importer
-    usable = [
-        path
-        for path in paths
-        if not importer.misfit(path) and not importer.prefers_another_build(path)
-    ]
-    return usable or paths[:1]
-
-
-def _opener(
-    site: PythonEnvironment, replay: LoadSimulation, framework: Framework, folder: str
-) -> Mapped | None:
-    for path in site.tree.glob(folder, framework.opener)[-1:] if framework.opener else ():
-        replay.open_own(posixpath.normpath(path), late=True)
-        return next(
-            (mapped for mapped in replay.process.mapped if mapped.binary.path == replay.files[-1]),
-            None,
-        )
-    return None
-
-
 class FrameworkImport:
-    """The `ImportSimulation` that a framework's module is handed. That protocol describes each method."""
+    """One framework in one simulated process.
+
+    It is also the `ImportSimulation` that the framework's module is handed.
+    """
 
     def __init__(
-        self, site: PythonEnvironment, replay: LoadSimulation, framework: Framework, directory: str
+        self,
+        environment: PythonEnvironment,
+        simulation: LoadSimulation,
+        framework: Framework,
+        directory: str,
     ) -> None:
-        self._site = site
-        self._replay = replay
+        self._environment = environment
+        self._simulation = simulation
         self._framework = framework
 
-        self.tree = site.tree
-        self.env: Mapping[str, str] = site.context.env
+        python = environment.python
+        self.tree = environment.tree
+        self.env: Mapping[str, str] = environment.context.env
         self.directory = directory
-        self.builds: Mapping[str, Build] = site.builds
-        self.prefixes: Sequence[str] = [
-            prefix for prefix in (site.python.venv, site.python.prefix) if prefix
-        ]
+        self.builds: Mapping[str, Build] = environment.builds
+        self.prefixes: Sequence[str] = [prefix for prefix in (python.venv, python.prefix) if prefix]
+
+    def simulate_import(self) -> None:
+        """Open what the framework opens when it is imported."""
+        self._framework.prepare_import(self)
+
+        for pattern in self._framework.loads:
+            is_required = pattern == self._framework.only_with
+            for path in self._find_files(pattern, is_required=is_required):
+                self._environment.open_for_import(self._simulation, path, self._framework.module)
+
+    def simulate_first_use(self) -> None:
+        """Open what the framework opens once it turns to the GPU.
+
+        No import on a machine without a GPU shows that.
+        """
+        framework = self._framework
+        prefers_wheels = framework.prefers_wheels(self)
+
+        def find_fallback(name: str) -> str | None:
+            if prefers_wheels or framework.preload_call:
+                in_wheel = self.wheel_library(name)
+                if in_wheel:
+                    return in_wheel
+            return framework.find_elsewhere(self, name)
+
+        with self._simulation.process.falling_back_on(find_fallback):
+            needed = []
+            for pattern in framework.needs:
+                needed += self._find_files(pattern, late=True)
+
+            if needed and not self._open_shared_files():
+                return  # the rest would only lack their symbols
+
+            for path in needed:
+                self._simulation.open_package_file(path, late=True)
+
+            build = self.builds.get(framework.package)
+            if build is not None:
+                self._open_gpu_libraries(build, prefers_wheels)
+
+    def _open_shared_files(self) -> bool:
+        """Open the files that its other files take symbols from, and return whether all loaded."""
+        problem_count = len(self._simulation.problems)
+
+        for pattern in self._framework.shares:
+            for path in self._find_files(pattern, late=True):
+                self._simulation.open_package_file(path, share=True, late=True)
+            if len(self._simulation.problems) > problem_count:
+                return False
+
+        return True
+
+    def _open_gpu_libraries(self, build: Build, prefers_wheels: bool) -> None:
+        """Open the libraries that a build opens by name. An optional one may be absent."""
+        simulation = self._simulation
+        opener = self._load_opener() if build.opens else None
+
+        for name in (*build.opens, *self._framework.optional_libraries(build)):
+            in_wheel = None
+            if prefers_wheels and name not in simulation.process.by_name:
+                in_wheel = self.wheel_library(name)
+
+            if in_wheel:
+                simulation.open(
+                    in_wheel, caller=opener, via="package", late=True, by=self.directory
+                )
+            elif name in build.opens or simulation.finds(name, opener):
+                simulation.open(name, caller=opener, late=True, by=self.directory)
+
+    def _load_opener(self) -> Mapped | None:
+        """Open and return the file that calls dlopen for those libraries, whose RPATH counts."""
+        if not self._framework.opener:
+            return None
+
+        paths = self.tree.glob(self.directory, self._framework.opener)
+        if not paths:
+            return None
+
+        self._simulation.open_package_file(posixpath.normpath(paths[-1]), late=True)
+        real_path = self._simulation.files[-1]
+        for mapped in self._simulation.process.mapped:
+            if mapped.binary.path == real_path:
+                return mapped
+        return None
+
+    def _find_files(
+        self, pattern: str, *, is_required: bool = False, late: bool = False
+    ) -> list[str]:
+        """Return the framework's files of a pattern, and record a problem if one is missing.
+
+        Builds differ in their files, so one is missing only if it was installed, or is required.
+        """
+        paths = self.usable_extensions(pattern)
+        if paths:
+            return paths
+
+        full_pattern = f"{self.directory}/{pattern}"
+        claims = self._environment.distributions.claims
+        installed = [path for path in claims if fnmatchcase(path, full_pattern)]
+        if installed:
+            self._fail_missing(installed[0], detail="installed", late=late)
+        elif is_required:
+            self._fail_missing(full_pattern, detail="unbuilt", late=late)
+        return []
+
+    def _fail_missing(self, path: str, *, detail: str, late: bool) -> None:
+        self._simulation.fail(
+            Problem(kind="missing", consumer=self.directory, name=path, lazy=late, detail=detail)
+        )
+
+    # The methods of `ImportSimulation`, which describes each
 
     def find_module(self, name: str) -> str | None:
-        module = self._site.importer.find(name)
+        module = self._environment.importer.find(name)
         return module.path if module else None
 
     def usable_extensions(self, pattern: str) -> list[str]:
-        return _usable_builds(self._site, self.tree.glob(self.directory, pattern))
+        importer = self._environment.importer
+        paths = self.tree.glob(self.directory, pattern)
+        usable = [
+            path
+            for path in paths
+            if not importer.explain_misfit(path) and not importer.prefers_another_build(path)
+        ]
+
+        # If the interpreter would take none, one of them stands for all.
+        return usable or paths[:1]
 
     def wheel_library(self, pattern: str, wheels: Sequence[str] = ("*",)) -> str | None:
-        return self._site.wheel_library(pattern, wheels)
+        return self._environment.find_wheel_library(pattern, wheels)
 
     def finds(self, name: str) -> bool:
-        return self._replay.finds(name)
+        return self._simulation.finds(name)
 
     def would_load(self, name: str) -> bool:
-        return self._replay.would_load(name)
+        return self._simulation.would_load(name)
 
     def was_seen(self, path: str) -> bool | None:
-        if self._replay.seen is None:
+        if self._simulation.seen is None:
             return None
-        return self.tree.real(path) in self._replay.seen
+        return self.tree.real(path) in self._simulation.seen
 
     def loaded(self, only_global: bool = False) -> list[Binary]:
-        process = self._replay.process
-        return [
-            mapped.binary for mapped in (process.global_scope if only_global else process.mapped)
-        ]
+        process = self._simulation.process
+        files = process.global_scope if only_global else process.mapped
+        return [mapped.binary for mapped in files]
 
     def open(
         self, name: str, via: Route | None = None, blame_package: bool = False
     ) -> Binary | None:
-        self._replay.open(name, via=via, by=self.directory if blame_package else "")
+        self._simulation.open(name, via=via, by=self.directory if blame_package else "")
 
-        mapped = self._replay.process.by_name.get(name)
+        mapped = self._simulation.process.by_name.get(name)
         return mapped.binary if mapped else None
 
     def open_global(self, path: str) -> None:
-        self._replay.open_own(path, share=True)
+        self._simulation.open_package_file(path, share=True)
 
     def open_extension(self, path: str, is_imported_by_name: bool = True) -> None:
         if is_imported_by_name:
-            self._site.open_for_import(self._replay, path, self._framework.module)
+            self._environment.open_for_import(self._simulation, path, self._framework.module)
         else:
-            self._site.open_own(self._replay, path)
+            self._environment.open_native_file(self._simulation, path)
 
     def fail_unbuilt(self, path: str) -> None:
-        self._replay.fail(Problem("missing", self.directory, path, detail="unbuilt"))
+        self._fail_missing(path, detail="unbuilt", late=False)

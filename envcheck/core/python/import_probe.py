@@ -1,7 +1,7 @@
 """Imports one module in the job's own Python, and says what happened.
 
-Run with `-c` and a JSON request as its argument. It answers in lines of JSON, most important first, since any
-later step may crash. faulthandler writes to the same descriptor, and so does `Beats`.
+Run with `-c` and a JSON request as its argument. It answers in lines of JSON, most important first,
+since any later step may crash. faulthandler writes to the same descriptor, and so does `Heartbeat`.
 """
 
 import sys
@@ -17,105 +17,198 @@ import os  # noqa: E402
 import signal  # noqa: E402
 from time import monotonic  # noqa: E402
 
-BEAT_SECONDS = 0.05
+HEARTBEAT_INTERVAL = 0.05  # seconds
 
 
-class Beats:
-    """A finder that finds nothing, and sends a NUL while the number of modules grows. See pace.py."""
+class Heartbeat:
+    """A finder that finds nothing, and sends a NUL while the number of modules grows.
+
+    From those, process/hang_detector.py tells a slow import from one that hangs.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._loaded, self._due = 0, 0.0
+        self._module_count = 0
+        self._next_beat = 0.0
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if len(sys.modules) > self._loaded and monotonic() >= self._due:
-            self._loaded, self._due = len(sys.modules), monotonic() + BEAT_SECONDS
-            try:
-                os.write(self._descriptor, b"\0")
-            except (
-                OSError
-            ):  # the package has closed it, which must not become the error of its import
-                return
+        if len(sys.modules) <= self._module_count or monotonic() < self._next_beat:
+            return
+
+        self._module_count = len(sys.modules)
+        self._next_beat = monotonic() + HEARTBEAT_INTERVAL
+        try:
+            os.write(self._descriptor, b"\0")
+        except OSError:
+            # The package has closed it, which must not become the error of its import.
+            return
 
 
-def say(descriptor: int, **answer: object) -> None:
+def send(descriptor: int, **answer: object) -> None:
     data = b"\n" + json.dumps(answer).encode() + b"\n"
     while data:
-        data = data[os.write(descriptor, data) :]
+        written = os.write(descriptor, data)
+        data = data[written:]
 
 
-def mapped_files() -> "list[str] | None":
+def list_mapped_files() -> "list[str] | None":
+    """Return the files that this process has mapped as code, or None if there is no /proc."""
     try:
         with open("/proc/self/maps", "rb") as maps:
-            fields = [os.fsdecode(line).rstrip("\n").split(None, 5) for line in maps]
+            lines = [os.fsdecode(line).rstrip("\n") for line in maps]
     except OSError:
         return None
-    return sorted(
-        {row[5] for row in fields if len(row) == 6 and "x" in row[1] and row[5].startswith("/")}
-    )
+
+    paths = set()
+    for line in lines:
+        # The fields are address, permissions, offset, device, inode and path.
+        fields = line.split(None, 5)
+        if len(fields) == 6 and "x" in fields[1] and fields[5].startswith("/"):
+            paths.add(fields[5])
+
+    return sorted(paths)
 
 
-def describe(error: BaseException) -> "dict[str, object]":
-    """Packages wrap the real error in one of their own, so the whole chain is read."""
-    chain: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and link not in chain:
-        chain.append(link)
-        link = link.__cause__ or link.__context__
-    frames, opened = [], ""
+def describe_error(error: BaseException) -> "dict[str, object]":
+    """Return the answer for an import that raised.
+
+    Packages wrap the real error in one of their own, so the whole chain is read.
+    """
+    chain = list_causes(error)
+
+    failed_library = ""
     for cause in chain:
-        if isinstance(cause, ImportError) and (cause.path or "").endswith(".so"):
-            opened = opened or str(cause.path)
-        trace = cause.__traceback__
-        while trace is not None:
-            frame = trace.tb_frame
-            if cause is error:
-                frames.append(
-                    f"{frame.f_code.co_filename}:{trace.tb_lineno} in {frame.f_code.co_name}"
-                )
-            if (
-                trace.tb_next is None
-                and frame.f_globals.get("__name__") == "ctypes"
-                and isinstance(cause, OSError)
-            ):
-                opened = opened or str(frame.f_locals.get("name") or "")
-            trace = trace.tb_next
+        failed_library = failed_library or find_failed_library(cause)
+
+    missing_module = ""
+    if isinstance(error, ModuleNotFoundError):
+        missing_module = error.name or ""
+
     return {
         "result": "exit" if isinstance(error, SystemExit) else "exception",
         "errors": [f"{type(cause).__name__}: {cause}" for cause in chain],
-        "missing_module": (error.name or "") if isinstance(error, ModuleNotFoundError) else "",
-        "frames": frames,
-        "opened": opened,
+        "missing_module": missing_module,
+        "frames": list_frames(error),
+        "opened": failed_library,
     }
 
 
-def check_contents(module: object) -> None:
-    """Any folder imports, as a namespace package: one that may not be read too, or that an uninstall left."""
-    folders = () if getattr(module, "__file__", None) else getattr(module, "__path__", ())
-    if folders and not any(
-        name != "__pycache__" for folder in folders for name in os.listdir(folder)
-    ):
-        name = getattr(module, "__name__", "")
-        raise ModuleNotFoundError(f"{name} is only an empty folder", name=name)
+def list_causes(error: BaseException) -> "list[BaseException]":
+    """Return an error and all that led to it, the outermost first."""
+    chain: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in chain:
+        chain.append(cause)
+        cause = cause.__cause__ or cause.__context__
+
+    return chain
 
 
-def library_version(path: str, function: str, style: str) -> "int | str | None":
+def list_frames(error: BaseException) -> "list[str]":
+    frames = []
+    trace = error.__traceback__
+    while trace is not None:
+        code = trace.tb_frame.f_code
+        frames.append(f"{code.co_filename}:{trace.tb_lineno} in {code.co_name}")
+        trace = trace.tb_next
+
+    return frames
+
+
+def find_failed_library(error: BaseException) -> str:
+    """Return the library that `import` or ctypes could not open, if that is what an error is."""
+    if isinstance(error, ImportError) and (error.path or "").endswith(".so"):
+        return str(error.path)
+
+    trace = error.__traceback__
+    if trace is None or not isinstance(error, OSError):
+        return ""
+
+    while trace.tb_next is not None:
+        trace = trace.tb_next
+
+    innermost = trace.tb_frame
+    if innermost.f_globals.get("__name__") != "ctypes":
+        return ""
+    return str(innermost.f_locals.get("name") or "")
+
+
+def check_not_empty(module: object) -> None:
+    """Raise if a module is a namespace package with nothing in it.
+
+    Any directory imports as one, even one that may not be read, or that an uninstall left.
+    """
+    if getattr(module, "__file__", None):
+        return
+
+    directories = getattr(module, "__path__", ())
+    if not directories:
+        return
+
+    for directory in directories:
+        if any(name != "__pycache__" for name in os.listdir(directory)):
+            return
+
+    name = getattr(module, "__name__", "")
+    raise ModuleNotFoundError(f"{name} is only an empty folder", name=name)
+
+
+def ask_module(descriptor: int, module: object, questions: "list[list[str]]") -> None:
+    """Evaluate each of a framework's questions, and send the answers."""
+    for name, expression in questions:
+        send(descriptor, asking=name)
+        try:
+            answer = eval(expression, {"module": module})
+            send(descriptor, question=name, answer=str(answer))
+        except Exception as error:
+            send(descriptor, question=name, answer=f"error: {type(error).__name__}: {error}")
+
+
+def ask_libraries(descriptor: int, paths: "list[str]", calls: "list[list[str]]") -> None:
+    """Send the version of each loaded library that has a function to tell it."""
+    for stem, function, style in calls:
+        for path in paths:
+            if not os.path.basename(path).startswith((stem + ".", stem + "-")):
+                continue
+
+            send(descriptor, asking=function)
+            try:
+                version = call_version_function(path, function, style)
+                send(descriptor, library=path, version=version)
+            except (OSError, AttributeError, ImportError, ValueError):
+                continue
+
+
+def call_version_function(path: str, function: str, style: str) -> "int | str | None":
+    """Return what a loaded library gives as its version. `style` says how its function does so."""
     import ctypes
 
     call = getattr(ctypes.CDLL(path, os.RTLD_NOLOAD), function)
-    value = ctypes.c_int(0)
     if style in ("returns", "text"):
         call.restype = ctypes.c_size_t if style == "returns" else ctypes.c_char_p
         answer = call()
         return answer.decode() if isinstance(answer, bytes) else int(answer)
+
+    # The other functions fill in an integer, and return 0 if that worked.
+    value = ctypes.c_int(0)
     if style == "fills":
-        return None if call(ctypes.byref(value)) else value.value
-    parts = [None if call(index, ctypes.byref(value)) else str(value.value) for index in range(3)]
-    return None if None in parts else ".".join(map(str, parts))
+        status = call(ctypes.byref(value))
+        return None if status else value.value
+
+    parts = []
+    for index in range(3):  # major, minor and patch
+        status = call(index, ctypes.byref(value))
+        if not status:
+            parts.append(str(value.value))
+
+    return ".".join(parts) if len(parts) == 3 else None
 
 
 def watch_exit(descriptor: int, seconds: float) -> None:
-    """Have SIGALRM end a process that does not get through its exit. Unlike a thread, it outlasts the interpreter."""
+    """Have SIGALRM end a process that does not get through its exit.
+
+    Unlike a thread, the timer outlasts the interpreter.
+    """
     faulthandler.cancel_dump_traceback_later()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     faulthandler.register(signal.SIGALRM, descriptor, all_threads=False, chain=True)
@@ -123,56 +216,53 @@ def watch_exit(descriptor: int, seconds: float) -> None:
 
 
 def end_forked_child(error: BaseException) -> None:
-    """End a child that the package forked, with no answer. A normal exit would wait for faulthandler's lost thread."""
-    status = error.code if isinstance(error, SystemExit) else 1
-    if status is None:
-        status = 0
-    os._exit(status if isinstance(status, int) else 1)
+    """End a child that the package forked, with no answer.
+
+    A normal exit would wait for faulthandler's thread, which the fork has lost.
+    """
+    if not isinstance(error, SystemExit):
+        os._exit(1)
+    if error.code is None:
+        os._exit(0)
+    os._exit(error.code if isinstance(error.code, int) else 1)
 
 
 def main() -> None:
     request = json.loads(sys.argv.pop())
-    out = int(os.environ.pop("ENVCHECK_ANSWER_FD"))
-    os.set_inheritable(out, False)
-    faulthandler.enable(out, all_threads=False)
-    faulthandler.dump_traceback_later(request["seconds"], file=out)
-    say(
-        out,
+    descriptor = int(os.environ.pop("ENVCHECK_ANSWER_FD"))
+    os.set_inheritable(descriptor, False)
+    faulthandler.enable(descriptor, all_threads=False)
+    faulthandler.dump_traceback_later(request["seconds"], file=descriptor)
+
+    send(
+        descriptor,
         executable=sys.executable,
         path=_JOB_PATH,
         suffixes=importlib.machinery.EXTENSION_SUFFIXES,
         version=sys.version.split()[0],
         env=dict(os.environ),
     )
+
     sys.path[:] = _JOB_PATH
-    sys.meta_path.insert(0, Beats(out))
-    module, own_pid = None, os.getpid()
+    sys.meta_path.insert(0, Heartbeat(descriptor))
+    probe_pid = os.getpid()
+    module = None
     try:
         for name in request["modules"]:
             module = importlib.import_module(name)
-            check_contents(module)
+            check_not_empty(module)
     except BaseException as error:
-        if os.getpid() != own_pid:
+        if os.getpid() != probe_pid:
             end_forked_child(error)
-        say(out, maps=mapped_files(), **describe(error))
+        send(descriptor, maps=list_mapped_files(), **describe_error(error))
         os._exit(1)
-    maps = mapped_files()
-    say(out, result="ok", maps=maps)
-    for name, expression in request["questions"]:
-        say(out, asking=name)
-        try:
-            say(out, question=name, answer=str(eval(expression, {"module": module})))
-        except Exception as error:
-            say(out, question=name, answer=f"error: {type(error).__name__}: {error}")
-    for prefix, function, style in request["calls"]:
-        for path in maps or ():
-            if os.path.basename(path).startswith((prefix + ".", prefix + "-")):
-                say(out, asking=function)
-                try:
-                    say(out, library=path, version=library_version(path, function, style))
-                except (OSError, AttributeError, ImportError, ValueError):
-                    continue
-    watch_exit(out, request["exit_seconds"])
+
+    mapped_files = list_mapped_files()
+    send(descriptor, result="ok", maps=mapped_files)
+
+    ask_module(descriptor, module, request["questions"])
+    ask_libraries(descriptor, mapped_files or [], request["calls"])
+    watch_exit(descriptor, request["exit_seconds"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Extensions that a package loads late, each in its own copy of the process and with the benefit of the doubt."""
+"""Simulates the extensions that a package loads late, after its import.
+
+Each is opened in its own copy of the process, and is given the benefit of the doubt: a library that
+the package's Python code could have opened first counts as found.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ from functools import partial
 from typing import Callable, Iterator, Tuple
 
 from envcheck.core.facts.loading import EntryPoint, Problem
+from envcheck.core.facts.python import Build
 from envcheck.core.formats.mangling import is_python_symbol
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.loader.simulation import LoadSimulation
@@ -16,143 +21,184 @@ from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
 from envcheck.core.version import numbers
 
-Host = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
+# It returns a new process to load an extension in, and the imports that this process has done.
+HostFactory = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
 
 
-class Imported:
-    """The files that the imports have loaded."""
+class LazyExtensions:
+    def __init__(
+        self,
+        environment: PythonEnvironment,
+        extensions: Extensions,
+        imports: list[LoadSimulation],
+        fork_host: HostFactory,
+    ) -> None:
+        """`imports` are the processes of all the imports. What they loaded is not opened again."""
+        self._environment = environment
+        self._binaries = environment.context.binaries
+        self._extensions = extensions
+        self._fork_host = fork_host
 
-    def __init__(self, imports: list[LoadSimulation]) -> None:
-        self.paths = {library.copy.path for replay in imports for library in replay.libraries}
-        self.paths.update(path for replay in imports for path in replay.files)
+        self._imported_paths: set[str] = set()
+        for simulation in imports:
+            self._imported_paths.update(library.copy.path for library in simulation.libraries)
+            self._imported_paths.update(simulation.files)
 
-        # How the paths start of the extensions among which a framework has already chosen
-        chosen_among = []
-        for framework in FRAMEWORKS:
-            start = f"/{framework.package}/{framework.alternatives}"
-            if framework.alternatives:
-                chosen_among += [
-                    path.rpartition(start)[0] + start for path in self.paths if start in path
-                ]
-        self.chosen_among = tuple(chosen_among)
+        self._decided_prefixes = _list_decided_prefixes(self._imported_paths)
 
+    def simulate(self, files: list[ExtensionFile]) -> Iterator[EntryPoint]:
+        """Yield the entry points of one package's files, except those that are loaded already."""
+        loaded_paths: set[str] = set()
 
-def replay_late(
-    site: PythonEnvironment,
-    extensions: Extensions,
-    natives: list[ExtensionFile],
-    host: Host,
-    imported: Imported,
-) -> Iterator[EntryPoint]:
-    loaded: set[str] = set()
-    needed = {name for native in natives for name in _needed(site, native)}
-    groups: dict[str, list[ExtensionFile]] = {}
-    # What another extension needs is judged in that one's process, where it inherits an RPATH.
-    for native in sorted(natives, key=lambda native: posixpath.basename(native.path) in needed):
-        if not native.path.startswith(imported.chosen_among):
-            groups.setdefault(native.group, []).append(native)
-    for group in groups.values():
-        paths = ((native, site.tree.real(native.path)) for native in group)
-        members = [
-            native for native, path in paths if path not in imported.paths and path not in loaded
-        ]
-        entries = [
-            _replay(site, extensions, native, host) for native in _for_this_stack(site, members)
-        ]
-        loaded.update(library.copy.path for entry in entries for library in entry.libraries)
-        yield from _pick(
-            entries, tuple(native.name for native in group), any_loaded=len(members) < len(group)
+        for variants in self._group_variants(files):
+            unloaded = []
+            for extension in variants:
+                real_path = self._environment.tree.real(extension.path)
+                if real_path not in self._imported_paths and real_path not in loaded_paths:
+                    unloaded.append(extension)
+
+            candidates = _select_for_build(unloaded, self._find_host_build())
+            entries = [self._simulate_file(extension) for extension in candidates]
+            for entry in entries:
+                loaded_paths.update(library.copy.path for library in entry.libraries)
+
+            for entry in _select_reported(entries, is_one_loaded=len(unloaded) < len(variants)):
+                others = [variant.name for variant in variants if variant.name != entry.name]
+                yield replace(entry, variants=tuple(others))
+
+    def _group_variants(self, files: list[ExtensionFile]) -> list[list[ExtensionFile]]:
+        """Return the builds of each extension together, in the order in which to open them."""
+        needed: set[str] = set()
+        for extension in files:
+            binary = self._binaries.get(extension.path)
+            if binary:
+                needed.update(binary.elf.needed)
+
+        # What another extension needs comes last. It is then judged in that one's process, where it
+        # inherits an RPATH.
+        ordered = sorted(files, key=lambda extension: posixpath.basename(extension.path) in needed)
+
+        groups: dict[str, list[ExtensionFile]] = {}
+        for extension in ordered:
+            if not extension.path.startswith(self._decided_prefixes):
+                groups.setdefault(extension.group, []).append(extension)
+
+        return list(groups.values())
+
+    def _find_host_build(self) -> Build | None:
+        """Return the build of the first installed framework that extensions are built against."""
+        for framework in EXTENSION_HOSTS:
+            if framework.package in self._environment.builds:
+                return self._environment.builds[framework.package]
+        return None
+
+    def _simulate_file(self, extension: ExtensionFile) -> EntryPoint:
+        root = extension.path[: -len(extension.name)]
+        package_path = root + extension.name.partition("/")[0]
+        find_fallback = partial(self._environment.find_installed_library, near=package_path)
+
+        # A plugin takes its symbols from other libraries of its package, which are opened globally
+        # first. Each round starts over with one more of them.
+        suppliers: list[str] = []
+        while True:
+            simulation, after = self._fork_host(extension)
+            with simulation.process.falling_back_on(find_fallback):
+                for path in suppliers:
+                    simulation.process.dlopen(path, share=True)
+                self._environment.open_native_file(simulation, extension.path)
+
+            supplier = self._find_supplier(extension.package, simulation.problems, tried=suppliers)
+            if supplier is None:
+                break
+            suppliers.append(supplier)
+
+        with simulation.process.falling_back_on(find_fallback):
+            simulation.open_parts()
+
+        entry = EntryPoint(
+            name=extension.name,
+            kind="extension",
+            origin="discovered",
+            path=extension.path,
+            package=extension.package,
+            after=after,
+            traits=self._extensions.read_traits([extension.path]),
         )
+        return simulation.entry(entry)
+
+    def _find_supplier(self, package: str, problems: list[Problem], tried: list[str]) -> str | None:
+        """Return a file of the package that defines a missing symbol of no known library."""
+        symbols: list[str] = []
+        for problem in problems:
+            if problem.kind == "symbol" and not problem.name:
+                symbols += problem.lacks
+        if not symbols:
+            return None
+
+        for candidate in self._extensions.by_package[package]:
+            if candidate.path in tried:
+                continue
+
+            binary = self._binaries.get(candidate.path)
+            if binary is not None and any(map(binary.defines, symbols)):
+                return candidate.path
+
+        return None
 
 
-def _needed(site: PythonEnvironment, native: ExtensionFile) -> tuple[str, ...]:
-    binary = site.context.binaries.get(native.path)
-    return binary.elf.needed if binary else ()
+def _list_decided_prefixes(imported_paths: set[str]) -> tuple[str, ...]:
+    """Return how the paths start of the extensions among which a framework has already chosen."""
+    prefixes = []
+    for framework in FRAMEWORKS:
+        if not framework.alternatives:
+            continue
+
+        marker = f"/{framework.package}/{framework.alternatives}"
+        for path in imported_paths:
+            if marker in path:
+                prefixes.append(path.rpartition(marker)[0] + marker)
+
+    return tuple(prefixes)
 
 
-def _for_this_stack(site: PythonEnvironment, group: list[ExtensionFile]) -> list[ExtensionFile]:
-    """Of builds for several CUDA or ROCm releases, those of the framework's major, the closest first."""
-    build = next(
-        filter(None, (site.builds.get(framework.package) for framework in EXTENSION_HOSTS)), None
-    )
-    if build is None or build.accelerator not in ("cuda", "rocm") or len(group) < 2:
-        return group
-    release = "".join(map(str, numbers(build.accelerator_version)[:2]))
+def _select_for_build(variants: list[ExtensionFile], build: Build | None) -> list[ExtensionFile]:
+    """Return the variants for a framework's major release of CUDA or ROCm, the closest first.
+
+    If no variant is named for that release, return them all.
+    """
+    if build is None or build.accelerator not in ("cuda", "rocm") or len(variants) < 2:
+        return variants
+
+    version = numbers(build.accelerator_version)
+    major = str(version[0]) if version else ""
+    major_and_minor = "".join(map(str, version[:2]))
+
     stack = "cuda|cu" if build.accelerator == "cuda" else "rocm|hip"
-    major = "".join(map(str, numbers(build.accelerator_version)[:1]))
-    fitting = [native for native in group if re.search(f"(?:{stack})[-_]?{major}", native.name)]
-    return sorted(fitting, key=lambda native: release not in native.name) or group
+    pattern = f"(?:{stack})[-_]?{major}"
+    matching = [variant for variant in variants if re.search(pattern, variant.name)]
+    matching.sort(key=lambda variant: major_and_minor not in variant.name)
+    return matching or variants
 
 
-def _pick(
-    entries: list[EntryPoint], group: tuple[str, ...], any_loaded: bool
-) -> Iterator[EntryPoint]:
-    """A build whose libraries are absent is excused by one that finds them. If none does, one speaks for all."""
-    lacking = [entry for entry in entries if any(map(_is_for_another_stack, entry.problems))]
-    found = [entry for entry in entries if entry not in lacking]
-    if not found and not any_loaded:
-        found = sorted(
-            lacking, key=lambda entry: not any(p.others or p.better for p in entry.problems)
-        )[:1]
-    for entry in found:
-        yield replace(entry, variants=tuple(name for name in group if name != entry.name))
+def _select_reported(entries: list[EntryPoint], is_one_loaded: bool) -> list[EntryPoint]:
+    """Return the variants that are for this stack. If none is, return the one that comes closest.
+
+    `is_one_loaded` says that a further variant is loaded already, which excuses the rest.
+    """
+    fitting = [entry for entry in entries if not any(map(_is_for_another_stack, entry.problems))]
+    if fitting or is_one_loaded:
+        return fitting
+
+    closest_first = sorted(entries, key=lambda entry: not _has_other_copies(entry))
+    return closest_first[:1]
 
 
 def _is_for_another_stack(problem: Problem) -> bool:
-    """Whether a build needs a library that is absent, or functions of another Python."""
-    return problem.kind == "missing" or (
-        problem.kind == "symbol" and all(map(is_python_symbol, problem.lacks))
-    )
+    """Return whether a build needs a library that is absent, or functions of another Python."""
+    if problem.kind == "symbol":
+        return all(map(is_python_symbol, problem.lacks))
+    return problem.kind == "missing"
 
 
-def _replay(
-    site: PythonEnvironment, extensions: Extensions, native: ExtensionFile, host: Host
-) -> EntryPoint:
-    folder = native.path[: -len(native.name)] + native.name.partition("/")[0]
-    find_fallback = partial(site.installed_library, near=folder)
-    helpers: list[str] = []
-    while True:
-        replay, after = host(native)
-        with replay.process.falling_back_on(find_fallback):
-            for helper in helpers:
-                replay.process.dlopen(helper, share=True)
-            site.open_own(replay, native.path)
-        helper_found = _supplier(site, extensions, native, replay, helpers)
-        if helper_found is None:
-            break
-        helpers.append(helper_found)
-    with replay.process.falling_back_on(find_fallback):
-        replay.open_parts()
-    traits = extensions.traits([native.path])
-    return replay.entry(
-        EntryPoint(
-            native.name,
-            "extension",
-            "discovered",
-            native.path,
-            native.package,
-            after=after,
-            traits=traits,
-        )
-    )
-
-
-def _supplier(
-    site: PythonEnvironment,
-    extensions: Extensions,
-    native: ExtensionFile,
-    replay: LoadSimulation,
-    tried: list[str],
-) -> str | None:
-    """A plugin takes its symbols from another library of its package, which is loaded globally first."""
-    symbols = [
-        name
-        for problem in replay.problems
-        if problem.kind == "symbol" and not problem.name
-        for name in problem.lacks
-    ]
-    for other in extensions.by_package[native.package] if symbols else ():
-        binary = site.context.binaries.get(other.path) if other.path not in tried else None
-        if binary is not None and any(map(binary.defines, symbols)):
-            return other.path
-    return None
+def _has_other_copies(entry: EntryPoint) -> bool:
+    return any(problem.others or problem.better for problem in entry.problems)

@@ -1,9 +1,9 @@
-"""What the file of a Python module shows that keeps it from being imported."""
+"""Finds what keeps the file of a Python module from being imported, without running it."""
 
 from __future__ import annotations
 
 import posixpath
-from typing import Iterable
+from typing import Sequence
 
 from envcheck.core.facts.loading import Obstacle, Problem, obstructed
 from envcheck.core.filesystem import FileSystem
@@ -15,62 +15,77 @@ def check_kind(tree: FileSystem, path: str) -> Problem | None:
     """Return the problem of a path that is no regular file."""
     if tree.is_file(path):
         return None
+
     if tree.real(path) is not None:
         kind = "directory" if tree.is_folder(path) else "device, pipe or socket"
-        return obstructed(Obstacle.NOT_A_FILE, path, path, kind)
+        return _make_problem(Obstacle.NOT_A_FILE, path, detail=kind)
 
     link = tree.lstat(path)
-    return obstructed(Obstacle.DANGLING_LINK, path, path, link.target if link else "")
+    return _make_problem(Obstacle.DANGLING_LINK, path, detail=link.target if link else "")
 
 
 def check_source(tree: FileSystem, path: str, release: str) -> Problem | None:
-    """Return the problem of a .py or .pyc file that Python `release` cannot run. Syntax is not checked."""
+    """Return the problem of a .py or .pyc file that this release cannot run, syntax aside."""
     problem = check_kind(tree, path)
     if problem is not None:
         return problem
 
-    with tree.open(path) as blob:
-        head = blob.read(0, HEAD)
+    head = _read_head(tree, path)
     if is_lfs_pointer(head):
-        return obstructed(Obstacle.LFS_POINTER, path, path)
-    if path.endswith(".py"):
-        return obstructed(Obstacle.NOT_SOURCE, path, path) if b"\0" in head else None
-    if not head:
-        return obstructed(Obstacle.EMPTY, path, path)
-
-    compiled_by = bytecode_release(head)
-    if compiled_by and release and compiled_by != release.rstrip("t"):
-        detail = f"it is bytecode of Python {compiled_by}, and the job's is {release}"
-        return obstructed(Obstacle.OTHER_PYTHON, path, path, detail)
+        return _make_problem(Obstacle.LFS_POINTER, path)
+    if not path.endswith(".py"):
+        return _check_bytecode(path, head, release)
+    if b"\0" in head:
+        return _make_problem(Obstacle.NOT_SOURCE, path)
     return None
 
 
 def identify_impostor(tree: FileSystem, path: str) -> str:
     """Say what a file is that has an extension's name and is no ELF, if that can be told."""
-    with tree.open(path) as blob:
-        head = blob.read(0, HEAD)
-
+    head = _read_head(tree, path)
     if is_lfs_pointer(head):
         return "it is a Git LFS pointer; run git lfs pull before the image is built"
+
     system = foreign_system(head)
     return f"built for {system}" if system else ""
 
 
-def check_init_function(path: str, loaded: Iterable[Binary], release: str) -> Problem | None:
+def check_init_function(path: str, loaded: Sequence[Binary], release: str) -> Problem | None:
     """Return the problem of an extension that lacks the function through which `import` starts it.
 
     `loaded` are the extension and its libraries, all of which dlsym searches.
     """
-    folder, file = posixpath.split(path)
-    module = file.partition(".")[0]
+    directory, file_name = posixpath.split(path)
+    module = file_name.partition(".")[0]
     if module == "__init__":
-        module = posixpath.basename(folder)
-    if not module.isascii() or not release.startswith(
-        "3."
-    ):  # their functions are named in other ways
+        module = posixpath.basename(directory)
+
+    # In these cases the function is named in another way.
+    if not module.isascii() or not release.startswith("3."):
         return None
 
-    functions = (f"PyInit_{module}", f"PyModExport_{module}")  # the second is from PEP 793
-    if any(binary.defines(function) for binary in loaded for function in functions):
+    init_function = f"PyInit_{module}"
+    export_hook = f"PyModExport_{module}"  # PEP 793
+    if any(binary.defines(init_function) or binary.defines(export_hook) for binary in loaded):
         return None
-    return obstructed(Obstacle.NO_INIT_FUNCTION, path, path, functions[0])
+    return _make_problem(Obstacle.NO_INIT_FUNCTION, path, detail=init_function)
+
+
+def _check_bytecode(path: str, head: bytes, release: str) -> Problem | None:
+    if not head:
+        return _make_problem(Obstacle.EMPTY, path)
+
+    compiled_by = bytecode_release(head)
+    if compiled_by and release and compiled_by != release.rstrip("t"):
+        detail = f"it is bytecode of Python {compiled_by}, and the job's is {release}"
+        return _make_problem(Obstacle.OTHER_PYTHON, path, detail=detail)
+    return None
+
+
+def _read_head(tree: FileSystem, path: str) -> bytes:
+    with tree.open(path) as blob:
+        return blob.read(0, HEAD)
+
+
+def _make_problem(obstacle: Obstacle, path: str, detail: str = "") -> Problem:
+    return obstructed(obstacle, consumer=path, path=path, detail=detail)

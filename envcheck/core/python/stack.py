@@ -1,4 +1,7 @@
-"""The job's Python: what it is, what is installed for it, and what its entry points load."""
+"""The job's Python: what it is, what is installed for it, and what its entry points load.
+
+The collector calls `locate`, then `list_libraries`, and then `examine` or `without_python`.
+"""
 
 from __future__ import annotations
 
@@ -19,88 +22,113 @@ from envcheck.core.loader.inventory import Inventory
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python import interpreter, sys_path
 from envcheck.core.python.clobbers import find_clobbers
-from envcheck.core.python.entry_points import Imports
+from envcheck.core.python.entry_points import PythonEntryPoints
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.interpreter import Interpreter
-from envcheck.core.python.real_imports import ImportResult, run_import, run_imports
+from envcheck.core.python.interpreter_choice import choose_interpreter
+from envcheck.core.python.real_imports import Answer, ImportResult, run_import, run_imports
 from envcheck.core.python.startup import find_start_problem
 from envcheck.core.python.sys_path import SysPath
 
-# Work that goes on while these modules are imported
+# Given the modules that are about to be imported, it returns work that goes on meanwhile.
 BesideImports = Callable[[PythonEnvironment, Container[str]], ContextManager[None]]
 
 
 @dataclass(frozen=True)
 class Located:
+    """An interpreter that exists, before its packages are read."""
+
     python: Interpreter
     path: SysPath
     startup: ImportResult | None  # of the real interpreter, with nothing imported
 
+    @property
+    def was_seen_to_start(self) -> bool:
+        return self.startup is not None and self.startup.probe.result == "ok"
+
 
 @dataclass(frozen=True)
 class PythonStack:
+    """All that was learned of one interpreter, or of there being none."""
+
     process: LoadSimulation  # the interpreter's; without one, the bare system's
     analyzer: LoadErrorAnalyzer
     entries: list[EntryPoint]
     python: Python | None = None
     evidence: str = ""  # of its version
     claims: Claims = field(default_factory=dict)
-    answered: dict[str, str] = field(default_factory=dict)  # versions that loaded libraries told
+    answered: dict[str, str] = field(default_factory=dict)  # versions that libraries gave, by path
     site: PythonEnvironment | None = None
 
 
 def locate(context: TargetContext) -> Located | None:
+    """Describe the job's interpreter. Return None if there is none, or it cannot be read."""
     with context.looking("python"):
-        chosen = interpreter.choose(context)
-        return locate_at(context, *chosen) if chosen else None
+        choice = choose_interpreter(context)
+        if choice is not None:
+            return locate_at(context, choice.path, choice.chosen_by)
     return None
 
 
 def locate_at(context: TargetContext, program: str, chosen_by: str) -> Located | None:
-    """Describe one interpreter. Where it can be started, what it says of itself overrules the prediction."""
+    """Describe one interpreter. If it can be started, what it reports overrules the prediction."""
     with context.looking("python"):
         if not context.tree.is_file(program):
             return None
 
-        startup = run_import(context, program, ()) if context.plan.executes else None
-        told = startup.startup if startup else {}
-        wrapped = told.get("executable") and context.binaries.get(program) is None
-        if wrapped:  # the job has what the wrapper sets
-            context.env.update(
-                {name: value for name, value in told["env"].items() if name not in PROBE_ENV}
-            )
+        startup = None
+        reported: Answer = {}
+        if context.plan.executes:
+            startup = run_import(context, program, modules=())
+            reported = startup.interpreter_state
 
-        python = interpreter.describe(
-            context, told["executable"] if wrapped else program, chosen_by
-        )
+        is_wrapper = reported.get("executable") and context.binaries.get(program) is None
+        if is_wrapper:
+            program = reported["executable"]
+            _adopt_wrapper_variables(context, reported["env"])
+
+        python = interpreter.describe(context, program, chosen_by)
         path = sys_path.predict(context, python)
-        if told:
-            python = python._replace(suffixes=tuple(told["suffixes"]))
-            path = path._replace(has_workdir="" in told["path"])
-            path = sys_path.with_entries(context, path, [entry for entry in told["path"] if entry])
+        if reported:
+            python = python._replace(suffixes=tuple(reported["suffixes"]))
+            path = path._replace(has_workdir="" in reported["path"])
+            entries = [entry for entry in reported["path"] if entry]
+            path = sys_path.with_entries(context, path, entries)
+
         return Located(python, path, startup)
     return None
 
 
 def list_libraries(inventory: Inventory, located: Located) -> None:
-    """Add an interpreter's own folders to the inventory."""
-    inventory.add((located.python.venv or located.python.prefix) + "/lib", deep=False)
-    for folder in located.path.folders:
-        inventory.add(folder)
+    """Add an interpreter's own directories to the inventory."""
+    prefix = located.python.venv or located.python.prefix
+    inventory.add(prefix + "/lib", deep=False)
+
+    for directory in located.path.folders:
+        inventory.add(directory)
 
 
 def without_python(context: TargetContext, analyzer: LoadErrorAnalyzer) -> PythonStack:
-    unknown = next(
-        (f"{gap.subject}: {gap.reason}" for gap in context.gaps if gap.topic == "python"), ""
-    )
-    entries = [
-        EntryPoint(STANDS_FOR.get(name, name), "import", "declared", unknown=unknown)
-        for name in context.plan.imports
-    ]
-    named = context.plan.python or (not unknown and (interpreter.choose(context) or ("",))[0])
-    if named:
-        entries.insert(0, EntryPoint(named, "interpreter", "core", unknown=unknown))
-    return PythonStack(LoadSimulation(context, analyzer, None), analyzer, entries)
+    """Return the stack of a target with no interpreter. What the job names is listed as absent."""
+    reasons = (f"{gap.subject}: {gap.reason}" for gap in context.gaps if gap.topic == "python")
+    unknown = next(reasons, "")
+
+    program = context.plan.python
+    if not program and not unknown:
+        choice = choose_interpreter(context)
+        if choice is not None:
+            program = choice.path
+
+    entries = []
+    if program:
+        entries.append(EntryPoint(name=program, kind="interpreter", origin="core", unknown=unknown))
+
+    for name in context.plan.imports:
+        module = STANDS_FOR.get(name, name)
+        entries.append(EntryPoint(name=module, kind="import", origin="declared", unknown=unknown))
+
+    process = LoadSimulation(context, analyzer, program=None)
+    return PythonStack(process=process, analyzer=analyzer, entries=entries)
 
 
 def examine(
@@ -111,60 +139,109 @@ def examine(
     located: Located,
     beside_imports: BesideImports | None = None,
 ) -> PythonStack:
-    """Read an interpreter's packages, and simulate their imports. From tier exec on, run those too."""
-    python, startup = located.python, located.startup
-    analyzer.own_folders = located.path.folders
+    """Read an interpreter's packages and simulate their imports. From tier exec, run those too."""
+    analyzer.set_job_sys_path(located.path.folders)
     context.progress("reading Python packages")
-    site = PythonEnvironment(context, inventory, packages, python, located.path)
-    process = LoadSimulation(context, analyzer, python.binary)
-    started = startup is not None and startup.probe.result == "ok"
-    if started:
-        process.problems[:] = [problem for problem in process.problems if problem.lazy]
-    own = EntryPoint(
-        "python", "interpreter", "core", python.path, probe=startup.probe if startup else None
+    environment = PythonEnvironment(
+        context, inventory=inventory, packages=packages, python=located.python, path=located.path
     )
-    if not started:
-        own = _check_start(context, own, python, process)
-    imports = Imports(site, process)
-    wanted = imports.to_run() if started else {}
-    with beside_imports(site, wanted) if beside_imports else contextlib.nullcontext():
-        sightings = run_imports(context, python.path, wanted) if started else {}
-    entries = [process.entry(own), *imports.replay(sightings)]
-    told = startup.startup.get("version") if startup else None
-    version, evidence = (told, "sys.version") if told else interpreter.full_version(context, python)
-    facts = Python(
-        path=python.path,
-        version=version,
-        chosen_by=python.chosen_by,
-        stdlib=python.stdlib,
-        sys_path=site.folders,
-        distributions=tuple(site.distributions.found),
-        clobbers=find_clobbers(context, site.distributions.claims),
-        builds=tuple(site.builds.values()),
-    )
-    answered = {
-        path: told for sighting in sightings.values() for path, told in sighting.versions.items()
-    }
+
+    process = LoadSimulation(context, analyzer, located.python.binary)
+    interpreter_entry = _check_interpreter(context, located, process)
+
+    entry_points = PythonEntryPoints(environment, process)
+    planned = entry_points.plan_real_imports() if located.was_seen_to_start else {}
+    results: dict[str, ImportResult] = {}
+    with beside_imports(environment, planned) if beside_imports else contextlib.nullcontext():
+        if located.was_seen_to_start:
+            results = run_imports(context, located.python.path, planned)
+
+    entries = [process.entry(interpreter_entry), *entry_points.simulate(results)]
+    version, evidence = _read_version(context, located)
+
+    library_versions = {}
+    for result in results.values():
+        library_versions.update(result.versions)
+
     return PythonStack(
-        process, analyzer, entries, facts, evidence, site.distributions.claims, answered, site
+        process=process,
+        analyzer=analyzer,
+        entries=entries,
+        python=_make_facts(environment, version),
+        evidence=evidence,
+        claims=environment.distributions.claims,
+        answered=library_versions,
+        site=environment,
     )
 
 
-def _check_start(
-    context: TargetContext, own: EntryPoint, python: Interpreter, process: LoadSimulation
+def _adopt_wrapper_variables(context: TargetContext, variables: dict[str, str]) -> None:
+    """Take over what a wrapper script sets, since the job has that too."""
+    for name, value in variables.items():
+        if name not in PROBE_ENV:
+            context.env[name] = value
+
+
+def _check_interpreter(
+    context: TargetContext, located: Located, process: LoadSimulation
 ) -> EntryPoint:
-    """Judge an interpreter that was not seen to start from its files. A wrapper that runs cannot be judged."""
+    """Return the interpreter's own entry point, and bring its problems in `process` up to date."""
+    entry = EntryPoint(
+        name="python",
+        kind="interpreter",
+        origin="core",
+        path=located.python.path,
+        probe=located.startup.probe if located.startup else None,
+    )
+
+    if located.was_seen_to_start:
+        process.problems[:] = [problem for problem in process.problems if problem.lazy]
+        return entry
+
+    unknown = _check_start_from_files(context, located.python, process)
+    return replace(entry, unknown=unknown)
+
+
+def _check_start_from_files(
+    context: TargetContext, python: Interpreter, process: LoadSimulation
+) -> str:
+    """Record what keeps an interpreter from starting. Return the reason if that cannot be told."""
     try:
         problem = find_start_problem(context, python)
     except (ElfError, Unreadable) as error:
-        return replace(own, unknown=str(error))
+        return str(error)
 
     if problem is not None:
         if all(known.lazy for known in process.problems):  # the loader's problems come first
             process.fail(problem)
-        return own
+        return ""
+
     if python.binary is None:
-        return replace(own, unknown=f"{python.path} is a wrapper, not a 64-bit program")
+        return f"{python.path} is a wrapper, not a 64-bit program"
     if python.stdlib is None:
-        return replace(own, unknown=f"no standard library was found under {python.prefix}")
-    return own
+        return f"no standard library was found under {python.prefix}"
+    return ""
+
+
+def _read_version(context: TargetContext, located: Located) -> tuple[str | None, str]:
+    """Return the interpreter's version, and the evidence for it."""
+    if located.startup is not None:
+        reported = located.startup.interpreter_state.get("version")
+        if reported:
+            return reported, "sys.version"
+
+    return interpreter.read_full_version(context, located.python)
+
+
+def _make_facts(environment: PythonEnvironment, version: str | None) -> Python:
+    python = environment.python
+    return Python(
+        path=python.path,
+        version=version,
+        chosen_by=python.chosen_by,
+        stdlib=python.stdlib,
+        sys_path=environment.folders,
+        distributions=tuple(environment.distributions.found),
+        clobbers=find_clobbers(environment.context, environment.distributions.claims),
+        builds=tuple(environment.builds.values()),
+    )

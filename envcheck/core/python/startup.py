@@ -1,22 +1,26 @@
-"""Whether an interpreter's files let it start."""
+"""Checks whether an interpreter's files let it start."""
 
 from __future__ import annotations
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Obstacle, Problem, obstructed
+from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.execution import CannotStart, find_program
-from envcheck.core.python.interpreter import Interpreter
-from envcheck.core.python.sys_path import pythonpath_entries
+from envcheck.core.python.interpreter import Interpreter, find_stdlib_archives
+from envcheck.core.python.sys_path import list_pythonpath_entries
 from envcheck.core.version import numbers
 
 # CPython 3 stops unless it can import these from files.
 _CODECS = ("encodings/__init__", "encodings/aliases", "encodings/utf_8")
-# These too, until 3.11 froze them into the program.
+# It needed these too, until 3.11 froze them into the program.
 _FROZEN_SINCE_3_11 = ("codecs", "io", "abc", "site", "os", "stat", "posixpath", "genericpath")
 
 
 def find_start_problem(context: TargetContext, python: Interpreter) -> Problem | None:
-    """Return what keeps an interpreter from starting, apart from its libraries. Raises Unreadable or ElfError."""
+    """Return what keeps an interpreter from starting, apart from its libraries.
+
+    It may raise Unreadable or ElfError.
+    """
     try:
         find_program(context, python.path)
     except CannotStart as error:
@@ -25,14 +29,14 @@ def find_start_problem(context: TargetContext, python: Interpreter) -> Problem |
     if not python.is_recognised or _may_start_without_stdlib(context, python):
         return None
 
-    folders = pythonpath_entries(context)
+    directories = list_pythonpath_entries(context)
     if python.stdlib:
-        folders.append(python.stdlib)
+        directories.append(python.stdlib)
 
-    for module in _needed_modules(python):
-        files = [f"{folder}/{module}{suffix}" for folder in folders for suffix in (".py", ".pyc")]
-        if any(map(context.tree.is_file, files)):
+    for module in _list_needed_modules(python):
+        if _has_module(context.tree, directories, module):
             continue
+
         if python.stdlib is None:
             return obstructed(Obstacle.NO_STDLIB, python.path, python.prefix)
         return obstructed(Obstacle.INCOMPLETE_STDLIB, python.path, python.stdlib, f"{module}.py")
@@ -40,29 +44,39 @@ def find_start_problem(context: TargetContext, python: Interpreter) -> Problem |
     return None
 
 
-def _needed_modules(python: Interpreter) -> tuple[str, ...]:
+def _list_needed_modules(python: Interpreter) -> tuple[str, ...]:
     if numbers(python.release) >= (3, 11):
         return _CODECS
     return _CODECS + _FROZEN_SINCE_3_11
 
 
+def _has_module(tree: FileSystem, directories: list[str], module: str) -> bool:
+    for directory in directories:
+        if tree.is_file(f"{directory}/{module}.py") or tree.is_file(f"{directory}/{module}.pyc"):
+            return True
+    return False
+
+
 def _may_start_without_stdlib(context: TargetContext, python: Interpreter) -> bool:
-    """Whether its modules may come from a place that is not followed here: an archive, a ._pth file or a build tree."""
+    """Return whether its modules may come from an archive, a ._pth file or a build tree.
+
+    None of those is followed here.
+    """
     tree = context.tree
-    real = tree.real(python.path) or python.path
-    folder = real.rpartition("/")[0]
+    program = tree.real(python.path) or python.path
+    program_directory = program.rpartition("/")[0]
 
     markers = [
-        *pythonpath_entries(context),
+        *list_pythonpath_entries(context),  # one that is a file is an archive
         f"{python.path}._pth",
-        f"{real}._pth",
-        f"{folder}/pybuilddir.txt",
+        f"{program}._pth",
+        f"{program_directory}/pybuilddir.txt",
     ]
-    if any(map(tree.is_file, markers)) or tree.glob(
-        python.prefix, f"lib*/python{python.release.replace('.', '')}.zip"
-    ):
+    if any(map(tree.is_file, markers)) or find_stdlib_archives(tree, python):
         return True
+    if not python.stdlib:
+        return False
 
     # An empty os.py is only a landmark, put there to fix the prefix.
-    landmark = tree.stat(f"{python.stdlib}/os.py") if python.stdlib else None
+    landmark = tree.stat(f"{python.stdlib}/os.py")
     return landmark is not None and landmark.size == 0
