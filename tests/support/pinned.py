@@ -1,6 +1,7 @@
 """The pinned cases in tests/unit/rules/pinned: facts, a matrix, and every finding that they give.
 
-There is one file for each rule. The facts were gathered from real roots, and cut down to what the findings need.
+A file holds the cases of one rule. The facts were gathered from real roots, and cut down to what
+the findings need.
 """
 
 import json
@@ -9,9 +10,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.records import decode
-from envcheck.matrix.document import tomllib
-from envcheck.matrix.files import merged
-from envcheck.matrix.place import KeyLocation
+from tests.support.rules import matrix_of
 
 DIRECTORY = Path(__file__).parents[1] / "unit/rules/pinned"
 
@@ -28,18 +27,20 @@ class Pinned(NamedTuple):
         return f"{self.rule}, {self.name}"
 
 
-def load_pinned():
-    cases = []
-    for path in sorted(DIRECTORY.glob("*.json")):
-        for case in json.loads(path.read_text("utf-8")):
-            table = tomllib.loads(case.get("matrix", ""))
-            matrix = merged("pinned", [(table, KeyLocation(path.name))])
-            facts = decode(Facts, case["facts"])
-            cases.append(
-                Pinned(path.stem, case["case"], facts, matrix, case.get("tier"), case["findings"])
-            )
+def read_cases(rule):
+    """Return the cases of a rule, as JSON."""
+    return json.loads((DIRECTORY / f"{rule}.json").read_text("utf-8"))
 
-    return cases
+
+def decode_case(rule, case):
+    matrix = matrix_of(case.get("matrix", ""))
+    facts = decode(Facts, case["facts"])
+    return Pinned(rule, case["case"], facts, matrix, case.get("tier"), case["findings"])
+
+
+def load_pinned():
+    rules = [path.stem for path in sorted(DIRECTORY.glob("*.json"))]
+    return [decode_case(rule, case) for rule in rules for case in read_cases(rule)]
 
 
 def name_of(finding):
