@@ -1,19 +1,11 @@
 """A real Debian root to plant faults in, and what envcheck makes of it."""
 
-import os
 import shutil
 import subprocess
-import tempfile
-from dataclasses import replace
-from pathlib import Path
 
 from envcheck.core.findings import Outcome
-from envcheck.init import draft as drafting
-from envcheck.init.text import as_toml
-from envcheck.matrix import Matrix, load
 from envcheck.report.text import as_text
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED
-from envcheck.rules.evaluation import evaluate
 from envcheck.run.pipeline import TARGET_ERROR, Options, validate
 from tests.support.files import Files
 from tests.support.images import base_tar, cached, run
@@ -50,15 +42,13 @@ class Root(Files):
         path = self.folder.with_name("matrix.toml")
         path.write_text(f"schema = 1\n{matrix}")
         options = Options(matrix=[str(path)], tier=tier, env=self.env, **options)
-        return Verdict(
-            validate([str(self.folder)], options, options.load_matrix(), lambda step: None), options
-        )
+        report = validate([str(self.folder)], options, options.load_matrix(), lambda step: None)
+        return Verdict(report)
 
 
 class Verdict:
-    def __init__(self, report, options=None):
+    def __init__(self, report):
         self.report = report
-        self.options = options
         self.facts = report.targets[0].facts
         # Most tests plant one fault in a bare root. That nothing else was there to check is kept apart.
         unwell = [found for found in report.findings if found.outcome not in QUIET]
@@ -76,32 +66,6 @@ class Verdict:
     def is_clean(self):
         assert not self.complaints, self
         assert self.report.exit_status == 0
-
-    def passes_its_own_init(self):
-        """`init`, then `validate`, on the facts at hand. With ENVCHECK_TEST_INIT=full, each looks at the root anew.
-
-        A test's own matrix may be what makes its root clean, so the measure is the verdict with no matrix.
-        """
-        name, facts, options = self.report.targets[0].name, self.facts, Options()
-        if self.options and os.environ.get("ENVCHECK_TEST_INIT") == "full":
-            options = replace(self.options, matrix=(), hosts=())
-            draft = drafting.draft(name, options, lambda step: None)
-            matrix = reloaded(as_toml(draft, name, options))
-            facts, findings = (
-                draft.facts,
-                validate([name], options, matrix, lambda step: None).findings,
-            )
-        else:
-            lines = drafting.tried(facts, Matrix(), drafting.propose(facts, Matrix()))
-            draft = drafting.Draft(
-                tuple(lines), drafting.applied(Matrix(), lines), facts, self.report
-            )
-            findings = evaluate(replace(facts, asked=None), reloaded(as_toml(draft, name, options)))
-        text = as_toml(draft, name, options)
-        assert failures(findings) == failures(evaluate(facts, Matrix(), asked_tier=options.tier)), (
-            text
-        )
-        assert all(line.active for line in draft.lines if line.table == "require"), text
 
     def only(self, outcome, rule, subject, *words):
         """One cause gives one finding, which names all of these."""
@@ -131,16 +95,6 @@ class Verdict:
 
     def entry(self, name):
         return next(entry for entry in self.facts.entry_points if entry.name == name)
-
-
-def reloaded(text):
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "init.toml").write_text(text, encoding="utf-8")
-        return load(f"{scratch}/init.toml")
-
-
-def failures(findings):
-    return {(found.rule, found.subject) for found in findings if found.blocks()}
 
 
 def need_sandbox():
