@@ -17,6 +17,7 @@ void *PyModuleDef_Init(void *);
 void *PyInit_{name}(void) {{ return PyModuleDef_Init(&module); }}
 """
 FATBIN = '__attribute__((section(".nv_fatbin"), used)) static const char device_code[16] = "";\n'
+_COMPILED = {}
 
 
 class Files:
@@ -49,7 +50,7 @@ class Files:
         self.fresh(path).symlink_to(target)
 
     def library(self, path, defines=(), *, soname=None, version=None, **how):
-        """`defines` are functions, under the symbol version `version`. See `_build` for the rest."""
+        """`defines` are functions, under the symbol version `version`. See `_compile` for the rest."""
         name = os.path.basename(path)
         soname = soname or (".".join(name.split(".")[: name.split(".").index("so") + 2]))
         self._build(self.fresh(path), defines, ["-shared", f"-Wl,-soname,{soname}"], version, **how)
@@ -97,7 +98,22 @@ class Files:
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
         return f"{path},sha256={digest},{len(data)}\n"
 
-    def _build(
+    def _build(self, output, *what, **how):
+        """Hundreds of tests ask for the same stand-ins, so each is compiled once in a process."""
+        if "flags" in how:  # these may name files, whose contents are not in the key
+            self._compile(output, *what, **how)
+            return
+
+        key = repr((what, how))
+        if key not in _COMPILED:
+            self._compile(output, *what, **how)
+            _COMPILED[key] = output.read_bytes()
+            return
+
+        output.write_bytes(_COMPILED[key])
+        output.chmod(0o755)
+
+    def _compile(
         self,
         output,
         defines,

@@ -1,5 +1,6 @@
 """A real Debian root to plant faults in, and what envcheck makes of it."""
 
+import hashlib
 import shutil
 import subprocess
 
@@ -18,6 +19,25 @@ SITES = {
     "nopython": "/opt",
 }
 QUIET = (Outcome.PASS, Outcome.SKIP)
+# Each test links its own copy of the tree, so what no test reads is left out: over half the files.
+UNUSED = (
+    "./dev/*",
+    "./usr/share/[dlmz]*",
+    "./usr/share/bash-completion",
+    "./usr/share/perl*",
+    "./usr/lib/*/perl*",
+    "./usr/lib/*/gconv",
+    "./usr/lib/python3*/test",
+    "./var/lib/dpkg/info/*.md5sums",
+    "./var/lib/dpkg/info/*inst",
+    "./var/lib/dpkg/info/*rm",
+    "*/terminfo",
+    "opt/conda/share/man",
+    "opt/conda/lib/t[ck]*",
+    "opt/conda/lib/python3*/idlelib",
+    "opt/conda/lib/python3*/test",
+)
+_UNUSED_KEY = hashlib.sha256(repr(UNUSED).encode()).hexdigest()[:8]
 
 
 class Root(Files):
@@ -25,7 +45,7 @@ class Root(Files):
         super().__init__(folder / "root", SITES[base])
         self.env = {}
         tar = base_tar(base)
-        unpacked = cached(f"{tar.stem}-root", lambda path: _unpack(tar, path))
+        unpacked = cached(f"{tar.stem}-root-{_UNUSED_KEY}", lambda path: _unpack(tar, path))
         if subprocess.run(["cp", "-al", unpacked, self.folder], capture_output=True).returncode:
             shutil.rmtree(self.folder, ignore_errors=True)  # on another file system
             run("cp", "-a", unpacked, self.folder)
@@ -107,13 +127,5 @@ def need_sandbox():
 
 def _unpack(tar, path):
     path.mkdir()
-    run(
-        "tar",
-        "--extract",
-        "--file",
-        tar,
-        "--directory",
-        path,
-        "--exclude=./dev/*",
-        "--exclude=./usr/share/[dlmz]*",
-    )
+    excluded = [f"--exclude={pattern}" for pattern in UNUSED]
+    run("tar", "--extract", "--file", tar, "--directory", path, *excluded)
