@@ -1,4 +1,4 @@
-"""What works in Docker and fails in Apptainer, and the healthy set-ups that look like it."""
+"""An image that works in Docker and fails in Apptainer."""
 
 from tests.support import stacks
 from tests.support.apptainer import HOST, judge

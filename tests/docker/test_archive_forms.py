@@ -1,4 +1,4 @@
-"""One root gives the same static findings in every form, and an archive's findings name their layer."""
+"""One root gives the same static findings in every form, and an archive's name their layer."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Layers merge as an engine merges them."""
+"""Random layers merge as Docker merges them."""
 
 import tarfile
 

@@ -1,4 +1,4 @@
-"""The platforms of an image in an archive, in skopeo's dir: layout and in a registry."""
+"""The platforms of an image in skopeo's dir: layout and in a registry."""
 
 import pytest
 

@@ -40,7 +40,9 @@ def image_for(images):
 @pytest.mark.parametrize(
     ("work", "number"),
     [
-        *(("import", number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)),
+        ("import", signal.SIGINT),
+        pytest.param("import", signal.SIGTERM, marks=pytest.mark.integration),
+        ("import", signal.SIGKILL),
         ("export", signal.SIGINT),
         ("export", signal.SIGKILL),
         ("command", signal.SIGKILL),

@@ -1,4 +1,4 @@
-"""Which files' GPU code is collected, and that the lists are those of the vendors' tools."""
+"""Compressed device code, read by an image's Python 3.7."""
 
 import json
 

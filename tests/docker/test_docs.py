@@ -1,6 +1,7 @@
-"""The manual is true: its commands run, its matrices load and its links lead somewhere.
+"""The manual's commands run.
 
-A name in a command, such as train:1.4, stands for a tiny real target. One that `places` does not know fails the test.
+A name in a command, such as train:1.4, stands for a tiny real target. One that `places` does not
+know fails the test.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Naming a target, and the targets that need no engine."""
+"""An engine that is stopped, refuses this user or lacks the image."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""GPUs reach an image's container by themselves. The machine's devices are files here; the engine is real."""
+"""GPUs reach an image's container by themselves. The devices are files; the engine is real."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def judged(tmp_path, *arguments):
     return status, report["targets"][0]["tier"], gpu["outcome"], gpu["message"]
 
 
-@pytest.mark.parametrize("configured", [False, True])
+@pytest.mark.parametrize("configured", [False, pytest.param(True, marks=pytest.mark.integration)])
 def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configured):
     if os.path.exists("/proc/driver/nvidia/version"):
         pytest.skip("this engine may really have GPUs to pass on")

@@ -1,4 +1,4 @@
-"""The files of examples/, run as far as they can be here: the Dockerfile's lines in a real container."""
+"""The example Dockerfile's health check, in a real container."""
 
 import json
 import re

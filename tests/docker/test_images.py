@@ -47,7 +47,10 @@ def venv(images, tmp_path):
     return images.derive("bookworm", files, entrypoint=["/entry.sh"])
 
 
-@pytest.mark.parametrize(("base", "version"), [("py37", "3.7."), ("trixie", "3.13.")])
+@pytest.mark.parametrize(
+    ("base", "version"),
+    [pytest.param("py37", "3.7.", marks=pytest.mark.integration), ("trixie", "3.13.")],
+)
 def test_the_images_own_python_collects_with_its_env_user_and_workdir(images, base, version):
     image = images.derive(base, env={"MARK": "a b"}, user="nobody", workdir="/var")
     before, lines = run("docker", "image", "inspect", image), []

@@ -1,4 +1,4 @@
-"""The node's rules under `validate`: in real containers, and on stand-ins for /dev, /sys and /proc."""
+"""The node's rules under `validate`, in a real container."""
 
 from envcheck.run.pipeline import Options, validate
 from tests.support import doubles

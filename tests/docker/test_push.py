@@ -1,4 +1,4 @@
-"""The gate against a real registry, and the GitHub Action's shell."""
+"""The gate against a real registry."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""envcheck's own sandbox causes no failure, leaves nothing behind, and keeps a target's variables inside."""
+"""An engine's sandbox causes no failure, leaves nothing behind, and keeps variables inside."""
 
 import subprocess
 

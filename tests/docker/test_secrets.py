@@ -1,4 +1,4 @@
-"""No report holds a secret, and hiding one changes no verdict."""
+"""No report on a hostile image holds a secret."""
 
 from pathlib import Path
 

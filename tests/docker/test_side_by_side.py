@@ -1,4 +1,4 @@
-"""Several targets in one run."""
+"""Ctrl-C ends several containers at once."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""A Python, an ENTRYPOINT or an engine that fails at start is never passed. An old or foreign Python is no crash."""
+"""An image's Python, its ENTRYPOINT or an engine that fails at start is never passed."""
 
 import pytest
 

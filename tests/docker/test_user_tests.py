@@ -1,4 +1,4 @@
-"""The user's tests and conftest, Ctrl-C, a closed pipe and a full disk change no verdict, and show no secret."""
+"""A user's failing test shows no secret of an image."""
 
 from pathlib import Path
 

@@ -24,7 +24,7 @@ def unpacked(requirement):
     return cached(f"unpacked-{requirement}", unpack)
 
 
-@pytest.mark.parametrize("base", ["py37", "trixie"])
+@pytest.mark.parametrize("base", ["py37", pytest.param("trixie", marks=pytest.mark.integration)])
 def test_a_real_nccl_wheel_hidden_by_an_older_real_nccl(images, tmp_path, base):
     files = Files(tmp_path / "files", SITES[base])
     stacks.needing(
@@ -94,6 +94,7 @@ def test_the_demo_shows_a_failure_and_then_a_pass(capfd):
     assert shown.index("FAIL library-shadowed") < shown.index("PASS  ")
 
 
+@pytest.mark.integration
 def test_a_framework_that_the_images_user_may_not_read(images, tmp_path):
     files = Files(tmp_path / "files", SITES["bookworm"])
     stacks.torch(files)

@@ -1,4 +1,4 @@
-"""The schemas, the rules page and `envcheck matrix`, each held to the code."""
+"""Real reports fit the generated schema."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The gate against a real registry, and the GitHub Action's shell."""
+"""The GitHub Action's shell."""
 
 import json
 import sys

@@ -1,7 +1,4 @@
-"""The manual is true: its commands run, its matrices load and its links lead somewhere.
-
-A name in a command, such as train:1.4, stands for a tiny real target. One that `places` does not know fails the test.
-"""
+"""The manual's commands are found, its matrices load and its links lead somewhere."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The package as users get it, and the limits that `envcheck.core` lives under."""
+"""The limits that `envcheck.core` lives under."""
 
 import ast
 import sys

@@ -1,4 +1,4 @@
-"""The gate against a real registry, and the GitHub Action's shell."""
+"""What `envcheck push` decides before it reaches a registry."""
 
 import pytest
 

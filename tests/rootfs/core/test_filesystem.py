@@ -1,4 +1,4 @@
-"""Paths mean what they would to a process inside the root, and "may not look" is never "not there"."""
+"""Paths and permissions, with the kernel as the oracle."""
 
 from __future__ import annotations
 

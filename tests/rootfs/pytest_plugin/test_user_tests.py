@@ -1,4 +1,4 @@
-"""The user's tests and conftest, Ctrl-C, a closed pipe and a full disk change no verdict, and show no secret."""
+"""The user's tests, Ctrl-C, a closed pipe and a full disk change no verdict, and show no secret."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What the HTML, the Markdown and the JUnit say, and that a target's text stays text in each."""
+"""What the HTML, the Markdown and the JUnit say about real roots."""
 
 import re
 import xml.etree.ElementTree as ElementTree

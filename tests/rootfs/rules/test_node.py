@@ -1,4 +1,4 @@
-"""The node's rules under `validate`: in real containers, and on stand-ins for /dev, /sys and /proc."""
+"""The node's rules under `validate`, in the cases that need root or a real tool."""
 
 from envcheck.core.health import drivers
 from envcheck.core.health.probing import Timeouts

@@ -1,4 +1,4 @@
-"""Naming a target, and the targets that need no engine."""
+"""The targets that need no engine."""
 
 import subprocess
 

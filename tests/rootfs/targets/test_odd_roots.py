@@ -1,4 +1,4 @@
-"""Odd images work, or say why not. Odd users, shells and entrypoints are in test_targets_images.py."""
+"""Odd roots work, or say why not. tests/docker has odd users, shells and entrypoints."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Which cluster and which variables Slurm's commands get. They are stand-ins here; tests/integration has real ones."""
+"""Which cluster and which variables Slurm's commands get, shown by stand-ins for them."""
 
 import pytest
 

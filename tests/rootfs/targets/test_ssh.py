@@ -1,4 +1,4 @@
-"""ssh:// against a real sshd on loopback, and the names and hostfiles that it takes."""
+"""ssh:// against a real sshd on loopback."""
 
 import os
 import random

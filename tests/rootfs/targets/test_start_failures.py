@@ -1,4 +1,4 @@
-"""A Python, an ENTRYPOINT or an engine that fails at start is never passed. An old or foreign Python is no crash."""
+"""A Python that fails at start is never passed, and one for another CPU is no crash."""
 
 from tests.support.start_failures import CODECS, CRASHES_ON_LOAD, DAMAGED
 

@@ -1,4 +1,4 @@
-"""Exit statuses, reports and errors of the command."""
+"""A bad matrix, and `envcheck explain`."""
 
 import pytest
 

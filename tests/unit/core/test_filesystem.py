@@ -1,4 +1,4 @@
-"""Paths mean what they would to a process inside the root, and "may not look" is never "not there"."""
+"""Paths mean what they would to a process inside the root."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`envcheck init`: the target passes what it prints, and a changed target does not."""
+"""`envcheck init`: its ranges, and a target that is not there."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""A node or a running container as its own host: which GPUs, which driver, and which NCCL settings count."""
+"""A node or a running container as its own host: which GPUs and which driver count."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Which targets are one job, what is run across them, and the verdicts. tests/integration runs the real launchers."""
+"""Which targets are one job, what is run across them, and the verdicts.
+
+tests/integration runs the real launchers.
+"""
 
 from dataclasses import replace
 

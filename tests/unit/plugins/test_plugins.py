@@ -1,4 +1,4 @@
-"""Rules and components of other packages. A process loads its plugins once, so most runs here are new ones."""
+"""Rules and components of other packages that are refused, or that misbehave."""
 
 import sys
 

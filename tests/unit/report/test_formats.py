@@ -1,4 +1,4 @@
-"""What the HTML, the Markdown and the JUnit say, and that a target's text stays text in each."""
+"""A target's text stays text in the HTML, the Markdown and the JUnit."""
 
 import re
 import xml.etree.ElementTree as ElementTree

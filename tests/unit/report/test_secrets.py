@@ -1,4 +1,4 @@
-"""No report holds a secret, and hiding one changes no verdict."""
+"""An error about the command line shows no secret."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""What works in Docker and fails in Apptainer, and the healthy set-ups that look like it."""
+"""The variables that an Apptainer image's %environment sets."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A user's own commands, and figures held to references."""
+"""References, and the matrix's keys for checks and figures."""
 
 import re
 

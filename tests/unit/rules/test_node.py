@@ -1,4 +1,4 @@
-"""The node's rules under `validate`: in real containers, and on stand-ins for /dev, /sys and /proc."""
+"""The node's rules under `validate`, on stand-ins for /dev, /sys and /proc."""
 
 import random
 from dataclasses import replace

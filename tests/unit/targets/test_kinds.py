@@ -1,4 +1,4 @@
-"""Naming a target, and the targets that need no engine."""
+"""Naming a target, and a collector that breaks."""
 
 import pytest
 

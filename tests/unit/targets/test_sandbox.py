@@ -1,4 +1,4 @@
-"""envcheck's own sandbox causes no failure, leaves nothing behind, and keeps a target's variables inside."""
+"""Variables that cannot be passed into a sandbox."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The files of examples/, run as far as they can be here: the Dockerfile's lines in a real container."""
+"""The health checks of examples/, run as far as they can be without an engine."""
 
 import subprocess
 import sys

@@ -87,17 +87,30 @@ def glibc(linker: Linker, tmp_path_factory: pytest.TempPathFactory) -> Glibc:
     return Glibc(tmp_path_factory.mktemp("glibc"), Path(os.environ.get("ENVCHECK_GLIBC", "/")))
 
 
+def test_replay_agrees_on_the_first_graphs(linker: Linker, glibc: Glibc, tmp_path: Path) -> None:
+    assert compare_graphs(16, linker, glibc, tmp_path)
+
+
+@pytest.mark.integration
 def test_replay_agrees_with_the_real_loader(linker: Linker, glibc: Glibc, tmp_path: Path) -> None:
+    reached = compare_graphs(GRAPHS, linker, glibc, tmp_path)
+
+    print(*(f"{count:7} {name}" for name, count in sorted(reached.items())), sep="\n")
+    assert EXPECTED - set(reached) == set()
+
+
+def compare_graphs(count: int, linker: Linker, glibc: Glibc, directory: Path) -> Counter[str]:
+    """Assert that the replay agrees on each graph, and count the features that they showed."""
     reached: Counter[str] = Counter()
-    for seed in range(GRAPHS):
-        graph = generate(seed, tmp_path / str(seed), linker, glibc, JOBS)
+    for seed in range(count):
+        graph = generate(seed, directory / str(seed), linker, glibc, JOBS)
         for job in graph.jobs:
             replay = Replay(graph.root, job)
             assert_agree(replay, glibc.observe(graph.root, job))
             reached.update(set(features(graph, replay)))
         shutil.rmtree(graph.root)  # one that fails is kept
-    print(*(f"{count:7} {name}" for name, count in sorted(reached.items())), sep="\n")
-    assert EXPECTED - set(reached) == set()
+
+    return reached
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """The installations of ROCm and its libraries: AMD's layout, a torch wheel, and real packages."""
 
+import pytest
+
 from tests.support import rocm
 from tests.support.rdma import debian_package
 from tests.support.rocm import HOME, LIB, TARGETS
@@ -95,6 +97,7 @@ def test_conda_forges_hip_ends_in_a_build_number(root):
     assert versions(verdict, "rocm") == {"/opt/conda": "6.3.3"}
 
 
+@pytest.mark.integration
 def test_debians_hip_and_rocrand(root, tier):
     rocm.install(root, rocm.debs(*DEBIAN))
     root.program("/usr/bin/draw", needs={"librocrand.so.1": ["rocrand_create_generator"]})

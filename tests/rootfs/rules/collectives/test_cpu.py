@@ -193,6 +193,7 @@ def test_torch_distributed(root, how, outcome, words):
     assert len(verdict.complaints) == (outcome == "fail"), verdict
 
 
+@pytest.mark.integration
 def test_ranks_that_are_still_loading_are_slow_and_not_hung(root):
     for number in range(100):
         root.write(f"part{number}.py", "import time; time.sleep(0.2)")

@@ -1,4 +1,4 @@
-"""GPUs reach an image's container by themselves. The machine's devices are files here; the engine is real."""
+"""The devices and groups that a container gets. Making them needs root."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Installations, their versions and evidence, and the Python that they belong to."""
+"""Version codes, and the table of components."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The reader of ld.so.cache, against `ldconfig -p` and against damage."""
+"""The loader's search, with a damaged ld.so.cache and with none."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`health` and `bundle`, over doubles of the drivers."""
+"""`health` and `bundle`, as far as they need no driver."""
 
 import json
 import sys

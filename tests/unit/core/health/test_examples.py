@@ -1,4 +1,4 @@
-"""The files of examples/, run as far as they can be here: the Dockerfile's lines in a real container."""
+"""The example Dockerfile waits for the check's own deadline."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Faults of GPUs beside their healthy twins. The check runs in this process, and its probes over the doubles."""
+"""Which GPUs a job sees, and what counts as a fault, without a driver."""
 
 import sys
 

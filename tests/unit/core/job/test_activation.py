@@ -1,4 +1,4 @@
-"""Entrypoints, run by the real shells of this machine. `@` in a script stands for the test's folder."""
+"""Which entrypoints are run, and what is read from those that are not."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Children are bounded in time and output, and leave nothing behind."""
+"""Ending all children at once."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Imports that cannot work for a reason that their files show, predicted and then really tried."""
+"""The release of Python that wrote a bytecode file."""
 
 import pytest
 

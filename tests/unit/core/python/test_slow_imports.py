@@ -1,4 +1,4 @@
-"""An import that runs out of time is slow or it hangs, and is never a pass."""
+"""How an import that is slow is told from one that hangs."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Which files' GPU code is collected, and that the lists are those of the vendors' tools."""
+"""Which file names are NVIDIA's."""
 
 from envcheck.core.subjects.device.data import is_nvidias
 

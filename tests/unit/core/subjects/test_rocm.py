@@ -1,4 +1,4 @@
-"""The installations of ROCm and its libraries: AMD's layout, a torch wheel, and real packages."""
+"""The release of ROCm in a file name."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""All-reduces on GPUs, against doubles of the driver, NCCL and MPI, and real NCCL with no GPU."""
+"""The log of each release of NCCL."""
 
 import pytest
 

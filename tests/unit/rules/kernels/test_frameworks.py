@@ -1,4 +1,4 @@
-"""A framework's own kernels, with a stand-in torch over the double of libcuda."""
+"""The tolerance of a framework's own kernels."""
 
 import struct
 

@@ -1,4 +1,4 @@
-"""envcheck's own kernel, on doubles of libcuda and HIP and on the real libraries without a GPU."""
+"""The verdicts on envcheck's own kernel, from made-up records."""
 
 from dataclasses import replace
 

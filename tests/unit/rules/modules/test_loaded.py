@@ -1,4 +1,4 @@
-"""Loaded and available modules, and the release and suite of the Cray PE."""
+"""Names of environment modules."""
 
 import random
 

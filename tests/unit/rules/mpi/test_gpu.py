@@ -1,4 +1,4 @@
-"""GPU-aware MPI, UCX's modules and hwloc's backends."""
+"""UCX's lists of transports, and Open MPI's parameter files."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""Whether a target works on each NVIDIA host: its GPU, its driver and its runtime."""
+"""Names of NVIDIA's GPUs, its tables, and NVIDIA_REQUIRE_* expressions."""
 
 import pytest
 from hypothesis import given, settings

@@ -1,4 +1,4 @@
-"""NCCL's way to each fabric, on stand-ins: a broken case and a healthy twin for each rule."""
+"""NCCL's and the fabrics' settings, as their owners read them."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""The amdsmi binding against the library that it loads."""
+"""The reader of the amdsmi binding, on damaged source."""
 
 import contextlib
 import random

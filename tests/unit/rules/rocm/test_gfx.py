@@ -1,4 +1,4 @@
-"""Code for the gfx target of each AMD host, Tensile files, the override variable and the driver."""
+"""Which code runs on which AMD GPU, the override variable, and the table of drivers."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""One root gives the same static findings in every form, and an archive's findings name their layer."""
+"""What an archive that comes through a pipe may not hold."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The platforms of an image in an archive, in skopeo's dir: layout and in a registry."""
+"""The platforms of an image in an archive."""
 
 from envcheck.cli.main import main
 from tests.support.archives import Layout, judge, named, saved, write

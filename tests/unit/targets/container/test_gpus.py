@@ -1,4 +1,4 @@
-"""GPUs reach an image's container by themselves. The machine's devices are files here; the engine is real."""
+"""The options that give a container this machine's GPUs, whose devices are files here."""
 
 import pytest
 
