@@ -36,8 +36,8 @@ def push(session: nox.Session) -> None:
 
 def judge(session: nox.Session, verb: str) -> None:
     install(session)
-    # Not session.run, which would put this session's Python first on the PATH that is being judged, and turn
-    # every exit status into 1. Relative paths are the caller's.
+    # Not session.run, which would put this session's Python first on the PATH that is being judged,
+    # and turn every exit status into 1. Relative paths are the caller's.
     command = [os.path.join(session.bin, "envcheck"), verb]
     if not any(word.partition("=")[0] == "--report-dir" for word in session.posargs):
         command += ["--report-dir", str(ROOT / "reports")]
@@ -105,7 +105,7 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def corpus(session: nox.Session) -> None:
-    """Real stacks, healthy and broken, with the real loader as the judge. `-- --help` lists them."""
+    """Real stacks, healthy and broken, judged by the real loader. `-- --help` lists them."""
     install(session, "[test,corpus]")
     session.run("python", "-m", "benchmarks.corpus", *session.posargs)
 

@@ -1,8 +1,9 @@
-"""Judges the saved facts of many nodes, and prints the CPU time, the memory and the length of the report.
+"""Judges the saved facts of many nodes, and prints the CPU time, memory and length of the report.
 
     python -m benchmarks.fleet [COUNT...] [--facts FILE]
 
-It exits 1 if the cost of a node grows with their number, or if the report of nodes that agree fills a screen.
+It exits 1 if the cost of a node grows with their number, or if the report of nodes that agree fills
+a screen.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Real stacks, healthy and broken, at tier static. Exits 1 on a false alarm, a miss or a wrong first cause."""
+"""Real stacks, healthy and broken, at tier static.
+
+Exits 1 on a false alarm, a miss or a wrong first cause.
+"""
 
 import argparse
 import json

@@ -1,6 +1,7 @@
 """A root folder that is changed as its user would change it, and then put back.
 
-Its files are hard links into the cache, so none is ever written to: it is moved aside, and another takes its place.
+Its files are hard links into the cache, so none is ever written to: it is moved aside, and another
+takes its place.
 """
 
 import contextlib
@@ -108,7 +109,7 @@ class Image:
         return self
 
     def install(self, wheels, only="", python=None):
-        """`pip install --no-deps` of what `parts.wheels` gives, or of those whose names start with `only`."""
+        """`pip install --no-deps` of what `parts.wheels` gives; `only` is a prefix of names."""
         site = parts.wheels(wheels, python or self.python)
         new = {
             name: info for name, info in parts.distributions(site).items() if name.startswith(only)

@@ -44,7 +44,7 @@ def wheels(name, python="3.11"):
 
 
 def conda(name):
-    """An environment for /opt/conda: that of a file in `pins`, or one package such as `mpich=4.3.2`, alone."""
+    """An environment for /opt/conda: a file of `pins`, or one package such as `mpich=4.3.2`."""
     wanted = ("--no-deps", name) if "=" in name else ("--file", PINS / f"{name}.txt")
 
     def make(path):
@@ -84,7 +84,7 @@ def scratch():
 
 
 def drop(keep):
-    """Delete what only the corpus uses, but for the downloads of the files in `pins` that `keep` names."""
+    """Delete what only the corpus uses, but for the downloads of the pins that `keep` names."""
     needed = {
         line.partition("==")[0]
         for name in keep

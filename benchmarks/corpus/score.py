@@ -42,9 +42,14 @@ def misses(stack, record):
     for breakage, look in _tried(stack, record):
         if look["error"] and not _is_right(breakage, look):
             expected = f"{breakage.rule} {breakage.subject}"
-            yield f"{stack.name}, {breakage.name}: expected {expected}, got {_said(look['findings'])}"
+            yield (
+                f"{stack.name}, {breakage.name}: expected {expected}, got {_said(look['findings'])}"
+            )
         elif not look["error"] and look["status"]:
-            yield f"{stack.name}, {breakage.name}: the job runs, and envcheck says {_said(look['findings'])}"
+            yield (
+                f"{stack.name}, {breakage.name}: the job runs, "
+                f"and envcheck says {_said(look['findings'])}"
+            )
 
 
 def table(records):

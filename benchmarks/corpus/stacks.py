@@ -1,4 +1,4 @@
-"""The healthy stacks, and for each the job that judges it: all that it can load on a machine without a GPU."""
+"""The healthy stacks, each with a job that loads all it can on a machine without a GPU."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ VLLM = """
 import vllm._C, vllm._moe_C, vllm.vllm_flash_attn._vllm_fa2_C, xformers
 torch.ops.load_library(xformers.__path__[0] + "/_C.so")
 """
-# TensorFlow's own search for CUDA, which it reaches only once it has found a GPU. A status of 1 is OK.
+# TensorFlow's own search for CUDA, which it reaches only once it has found a GPU. A status of 1 is
+# OK.
 TENSORFLOW = """
 import ctypes, os, tensorflow
 framework = ctypes.CDLL(os.path.dirname(tensorflow.__file__) + "/libtensorflow_framework.so.2")
@@ -42,14 +43,16 @@ ctypes.CDLL(plugin.__path__[0] + "/xla_cuda_plugin.so")
 from jax_cuda12_plugin import _versions as cuda
 for name in ("cublas", "cufft", "cusolver", "cusparse"):
     assert getattr(cuda, name + "_get_version")() > 0, name
-assert cuda.cudnn_get_version() // 100 >= cuda.cudnn_build_version() // 100, "cuDNN is older than JAX's"
+loaded, built = cuda.cudnn_get_version(), cuda.cudnn_build_version()
+assert loaded // 100 >= built // 100, "cuDNN is older than JAX's"
 """
 ONNXRUNTIME = """
 import ctypes, onnxruntime
 onnxruntime.preload_dlls()
 assert "CUDAExecutionProvider" in onnxruntime.get_available_providers(), "no CUDA provider"
 ctypes.CDLL("libcudnn.so.9")
-ctypes.CDLL(onnxruntime.__path__[0] + "/capi/libonnxruntime_providers_shared.so", ctypes.RTLD_GLOBAL)
+shared = onnxruntime.__path__[0] + "/capi/libonnxruntime_providers_shared.so"
+ctypes.CDLL(shared, ctypes.RTLD_GLOBAL)
 ctypes.CDLL(onnxruntime.__path__[0] + "/capi/libonnxruntime_providers_cuda.so")
 """
 CUPY = """

@@ -1,4 +1,7 @@
-"""Measures envcheck against its targets of speed, and prints Markdown. It exits 1 if one is missed."""
+"""Measures envcheck against its targets of speed, and prints Markdown.
+
+It exits 1 if one is missed.
+"""
 
 import argparse
 import os
@@ -65,7 +68,10 @@ def main() -> int:
 def _machine() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cores = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
-    return f"On {cores}, with Python {platform.python_version()} and a load of {os.getloadavg()[0]:.1f} at the start."
+    return (
+        f"On {cores}, with Python {platform.python_version()} and a load of "
+        f"{os.getloadavg()[0]:.1f} at the start."
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The large inputs, made once and kept in the tests' cache: the torch root, its image and its archive."""
+"""The large inputs, kept in the tests' cache: the torch root, its image and its archive."""
 
 import contextlib
 import hashlib
@@ -87,7 +87,7 @@ def image() -> str:
 
 
 def archive() -> Path:
-    """As `docker save` would write the image, which takes the engine minutes and another copy on disk."""
+    """As `docker save` would write the image, which takes it minutes and another copy on disk."""
 
     def make(path: Path) -> None:
         layer, digest = tarfile.TarInfo("layer/layer.tar"), hashlib.sha256()
@@ -154,7 +154,7 @@ def _has_image() -> bool:
 
 @contextlib.contextmanager
 def _packing() -> Iterator[subprocess.Popen[bytes]]:
-    """tar takes a file for changed, and exits 1, if a test makes another hard link to it meanwhile."""
+    """tar takes a file for changed, and exits 1, if a test hard-links to it meanwhile."""
     command = ["tar", "--create", "--warning=no-file-changed", "--directory", root(), "."]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as tar:
         yield tar

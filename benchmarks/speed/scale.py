@@ -1,4 +1,4 @@
-"""Ten times the files and libraries: as more environments beside the job's, and as more packages in it."""
+"""Ten times the files and libraries: as more environments, and as more packages in the job's."""
 
 import tempfile
 from pathlib import Path

@@ -2,8 +2,8 @@
 
     python -I -S stopwatch.py FILE COMMAND...
 
-It is a small process of its own, because a child's peak memory starts at its parent's. It adopts orphans, because
-bubblewrap leaves without waiting for its sandbox, whose CPU time would be lost.
+It is a small process of its own, because a child's peak memory starts at its parent's. It adopts
+orphans, because bubblewrap leaves without waiting for its sandbox, whose CPU time would be lost.
 """
 
 import contextlib
@@ -19,7 +19,10 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def resident(pid: int | str) -> int:
-    """The bytes that the descendants of a process hold now. A page that they share counts for each."""
+    """The bytes that the descendants of a process hold now.
+
+    A page that they share counts for each.
+    """
     total = 0
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):

@@ -1,10 +1,14 @@
-"""What a careful user of testinfra writes for a torch image. `versions.txt` comes from the healthy one."""
+"""What a careful user of testinfra writes for a torch image.
+
+`versions.txt` comes from the healthy one.
+"""
 
 from pathlib import Path
 
 LIBRARIES = "/usr/local/lib/python3.11/dist-packages/torch/lib/*.so"
 VERSIONS = """import torch, torchvision
-print("torch", torch.__version__, "\\ntorchvision", torchvision.__version__, "\\ncuda", torch.version.cuda)
+print("torch", torch.__version__, "\\ntorchvision", torchvision.__version__)
+print("cuda", torch.version.cuda)
 print("cudnn", torch.backends.cudnn.version(), "\\nnccl", torch.cuda.nccl.version())"""
 
 

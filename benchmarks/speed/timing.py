@@ -55,7 +55,8 @@ def once(command: Command) -> Done:
             f"status {' or '.join(map(str, command.statuses))} and output like {command.says!r}"
         )
         sys.exit(
-            f"{output[-3000:]}\n{command.label}: expected {wanted}, and got status {status} and the output above"
+            f"{output[-3000:]}\n{command.label}: expected {wanted}, "
+            f"and got status {status} and the output above"
         )
     return Done(Cost(*cost), status, output)
 
@@ -80,7 +81,10 @@ def median(costs: Iterable[Cost]) -> Cost:
 def sandbox(
     root: Path, env: Mapping[str, str] = {}, binds: Mapping[str, Path] = {}
 ) -> list[str | Path]:
-    """The prefix of a command that runs in a root, read-only and with no network. `binds` go below /tmp."""
+    """The prefix of a command that runs in a root, read-only and with no network.
+
+    `binds` go below /tmp.
+    """
     variables = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", **env}
     options = [word for pair in variables.items() for word in ("--setenv", *pair)]
     mounts = [word for place, source in binds.items() for word in ("--ro-bind", source, place)]

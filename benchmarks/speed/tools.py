@@ -1,4 +1,7 @@
-"""envcheck, env-doctor, testinfra and syft on the same broken roots. None has a network, or is told the fault."""
+"""envcheck, env-doctor, testinfra and syft on the same broken roots.
+
+None has a network, or is told the fault.
+"""
 
 import ast
 import re
@@ -18,7 +21,8 @@ from benchmarks.speed.timing import Command, Done, envcheck, once, sandbox
 from tests.support.doubles import management
 from tests.support.images import run
 
-# env-doctor wants bytes from pynvml. With a later one it falls back on nvidia-smi, of which there is no double.
+# env-doctor wants bytes from pynvml. With a later one it falls back on nvidia-smi, of which there
+# is no double.
 ENV_DOCTOR = ("env-doctor==0.3.5", "nvidia-ml-py==11.495.46")
 TESTINFRA = ("pytest-testinfra==10.2.2",)
 FOUND, VAGUE, MISSED = "found", "symptom only", "no"
@@ -120,7 +124,10 @@ def _inside(
     *arguments: str,
     before: str = "",
 ) -> list[str | Path]:
-    """In the root's own Python, on a machine with an H100. The tool's packages are seen by its process alone."""
+    """In the root's own Python, on a machine with an H100.
+
+    The tool's packages are seen by its process alone.
+    """
     pip = (
         sys.executable,
         "-m",

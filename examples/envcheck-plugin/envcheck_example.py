@@ -1,4 +1,7 @@
-"""A site's own component and rule. envcheck takes each that stands at the top level of this module."""
+"""A site's own component and rule.
+
+envcheck takes each that stands at the top level of this module.
+"""
 
 from collections.abc import Iterator
 
@@ -18,7 +21,8 @@ CHECKPOINT = envcheck.component(
 def checkpoint_location(case: Case) -> Iterator[Finding]:
     """The checkpoint library is not the site's own build.
 
-    Cause: Only the build in /opt/site knows the cluster's file system, and another copy wins the search.
+    Cause: Only the build in /opt/site knows the cluster's file system, and another copy wins the
+    search.
 
     Fix: Remove the other copy, or put /opt/site/lib first on LD_LIBRARY_PATH.
     """

@@ -84,7 +84,7 @@ def placed(words, places):
 
 
 def pushing(words, lab):
-    """The image is one of the engine's, and every name in a registry is that of the one on loopback."""
+    """The image is the engine's, and every name in a registry is that of the one on loopback."""
     run_program("docker", "tag", lab.good, lab.name)
     arguments = cli._parse(words)
     return [lab.name if word in (arguments.image, arguments.to) else word for word in words]
@@ -103,7 +103,10 @@ def through_nox(verb, words):
 
 
 def with_the_plugin(words):
-    """A process loads its plugins once, so this needs a new one. tests/rootfs/plugins has pip install it."""
+    """A process loads its plugins once, so this needs a new one.
+
+    tests/rootfs/plugins has pip install it.
+    """
     entries = document.read(PLUGIN / "pyproject.toml")["project"]["entry-points"][
         "envcheck.plugins"
     ]

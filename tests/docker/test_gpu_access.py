@@ -46,8 +46,10 @@ def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configu
 
 # What nvidia-container-runtime-hook says in any mode but `legacy`
 JETSON = (
-    "docker: Error response from daemon: OCI runtime create failed: invoking the NVIDIA Container Runtime Hook "
-    "directly (e.g. specifying the docker --gpus flag) is not supported. Please use the NVIDIA Container Runtime "
+    "docker: Error response from daemon: OCI runtime create failed: "
+    "invoking the NVIDIA Container Runtime Hook "
+    "directly (e.g. specifying the docker --gpus flag) is not supported. Please use the NVIDIA "
+    "Container Runtime "
     "(e.g. specify the --runtime=nvidia flag) instead.: unknown."
 )
 

@@ -22,7 +22,9 @@ EXEC = Plan("exec", imports=("json",), variables=("HOME", "MARK"))
 VENV = {
     "/opt/venv/pyvenv.cfg": "home = /usr/bin\n",
     "/opt/venv/bin/activate": "export VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH\n",
-    "/entry.sh": '#!/bin/sh\necho Welcome\necho once >> /dev/shm/ran\n. /opt/venv/bin/activate\nexec "$@"\n',
+    "/entry.sh": (
+        '#!/bin/sh\necho Welcome\necho once >> /dev/shm/ran\n. /opt/venv/bin/activate\nexec "$@"\n'
+    ),
 }
 
 
@@ -173,7 +175,10 @@ def test_a_venv_is_activated_or_named(venv):
 
 
 def test_micromamba_activates_a_python_that_is_not_on_path(images):
-    script = '#!/bin/bash\neval "$(micromamba shell hook -s bash)"\nmicromamba activate /opt/conda\nexec "$@"\n'
+    script = (
+        '#!/bin/bash\neval "$(micromamba shell hook -s bash)"\nmicromamba activate /opt/conda\n'
+        'exec "$@"\n'
+    )
     files = {
         "/entry.sh": script,
         "/usr/local/bin/micromamba": Path(need_tool("micromamba")).resolve(),

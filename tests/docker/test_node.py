@@ -14,7 +14,10 @@ def run_validate(tmp_path, target, matrix, tier, env):
 
 
 def test_a_real_container_with_poor_settings(images, host, tmp_path):
-    """Python 3.7 gets pynvml through the transport. The device files are plain ones, which only root may open."""
+    """Python 3.7 gets pynvml through the transport.
+
+    The device files are plain ones, which only root may open.
+    """
     management.nvml(host.at("/driver"))
     doubles.libcuda(host.at("/driver"))
     host.port("mlx5_0")

@@ -28,7 +28,10 @@ os.wait()
 PRINTS_ITS_USER = (
     '#include <stdio.h>\n#include <unistd.h>\nint main(void) { printf("%d ", geteuid()); }'
 )
-BECOMES_ROOT = "#include <unistd.h>\nint main(int n, char **argv) { return setuid(0) || execvp(argv[2], argv + 2); }"
+BECOMES_ROOT = (
+    "#include <unistd.h>\nint main(int n, char **argv) { return setuid(0) || execvp(argv[2], "
+    "argv + 2); }"
+)
 RESTRICTIONS = (
     "grep NoNewPrivs /proc/self/status; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
 )

@@ -20,7 +20,8 @@ SECRETS = {
 LEAKY = """
 import os, sys
 print(os.environ, file=sys.stderr)
-raise RuntimeError(" ".join(os.environ[name] for name in ("HF_TOKEN", "DB_PASSWORD", "PIP_INDEX_URL", "SSH_KEY")))
+names = ("HF_TOKEN", "DB_PASSWORD", "PIP_INDEX_URL", "SSH_KEY")
+raise RuntimeError(" ".join(os.environ[name] for name in names))
 """
 MATRIX = f"""schema = 1
 imports = ["leaky", "trainer"]

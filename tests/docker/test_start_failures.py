@@ -9,7 +9,10 @@ from tests.support.images import base_image
 from tests.support.start_failures import CODECS, CRASHES_ON_LOAD, DAMAGED
 
 # As Python 2.7 does
-PYTHON_2 = '#!/bin/sh\n[ "$1" = -I ] && { echo "Unknown option: -I" >&2; exit 2; }\necho envcheck-started\n'
+PYTHON_2 = (
+    '#!/bin/sh\n[ "$1" = -I ] && { echo "Unknown option: -I" >&2; exit 2; }\n'
+    "echo envcheck-started\n"
+)
 
 
 def test_an_engine_that_starts_nothing_stops_the_run(tmp_path, monkeypatch):

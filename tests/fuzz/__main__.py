@@ -1,4 +1,4 @@
-"""Runs harnesses under atheris, each in a process of its own: `nox -s fuzz -- [SECONDS] [HARNESS...]`."""
+"""Runs each harness under atheris, in its own process: `nox -s fuzz -- [SECONDS] [HARNESS...]`."""
 
 import argparse
 import io

@@ -16,17 +16,27 @@ from envcheck.errors import TargetError
 from envcheck.targets.accounts import find_account
 from tests.fuzz.harness import Memory, as_text, harness
 
-_METADATA = "Name: Flash_Attn\r\nVersion: 2.7.0+cu12\nRequires-Dist: torch>=2; extra == 'a'\nRequires-Dist: a @ b\n\nText"
+_METADATA = (
+    "Name: Flash_Attn\r\nVersion: 2.7.0+cu12\nRequires-Dist: torch>=2; extra == 'a'\n"
+    "Requires-Dist: a @ b\n\nText"
+)
 _RECORD = (
     'a/__init__.py,sha256=AA,10\n"a/lib,x.so.1.2",sha256=BB,2048\nb.abi3.so,,\n../../bin/c,,\n'
 )
 _REQUIRES = "numpy>=1\n\n[gpu:python_version < '3.9']\ncupy\n"
-_STATUS = "Package: python3-a\nStatus: install ok installed\nVersion: 1:2.0+dfsg-3\n\nPackage: b\nVersion: 1\n"
-_LISTS = '/usr/lib/python3/dist-packages/a/__init__.py\n{"files": ["lib/python3.11/site-packages/torch/_C.so"]}'
+_STATUS = (
+    "Package: python3-a\nStatus: install ok installed\nVersion: 1:2.0+dfsg-3\n\nPackage: b\n"
+    "Version: 1\n"
+)
+_LISTS = (
+    "/usr/lib/python3/dist-packages/a/__init__.py\n"
+    '{"files": ["lib/python3.11/site-packages/torch/_C.so"]}'
+)
 _SCRIPT = """#!/bin/bash
 set -e; . /opt/conda/etc/profile.d/conda.sh && conda activate "${ENV:-train}"
 setup() { export PATH="$(dirname "$0")/bin:$PATH" A+=$A; cd ~/work; }
-if [ $# -eq 0 ] || [[ ${1:0:1} == - ]]; then set -- python "$@"; elif ! true; then shift; else setup; fi
+if [ $# -eq 0 ] || [[ ${1:0:1} == - ]]; then set -- python "$@"
+elif ! true; then shift; else setup; fi
 case "$1" in train|eval) module load cuda/12 ;; *) eval "$(micromamba shell hook)" ;; esac
 for f in a b; do source $f 2>&1; done; cat <<-END
 \ttext

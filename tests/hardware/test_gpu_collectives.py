@@ -1,4 +1,7 @@
-"""All-reduces on this machine's real GPUs. NCCL or RCCL must be on the library search path, or torch installed."""
+"""All-reduces on this machine's real GPUs.
+
+NCCL or RCCL must be on the library search path, or torch installed.
+"""
 
 import pytest
 

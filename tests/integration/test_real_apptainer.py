@@ -126,8 +126,10 @@ def test_the_header_is_read_as_apptainer_reads_it(built, box, tmp_path):
 def test_plain_exports_are_what_apptainer_makes_of_them(box):
     box.write(
         f"{ENV}/90-environment.sh",
-        "A=/opt\nexport X=$A/a:${A}/b:'$A':$UNSET Y=~/y\nexport Z=/a${Z:+:$Z} && export Z=/b${Z:+:$Z}\n"
-        'export PATH="$A/bin:$PATH"\nLD_LIBRARY_PATH=/first:$LD_LIBRARY_PATH\nunset PYTHONNOUSERSITE\n',
+        "A=/opt\nexport X=$A/a:${A}/b:'$A':$UNSET Y=~/y\n"
+        "export Z=/a${Z:+:$Z} && export Z=/b${Z:+:$Z}\n"
+        'export PATH="$A/bin:$PATH"\nLD_LIBRARY_PATH=/first:$LD_LIBRARY_PATH\n'
+        "unset PYTHONNOUSERSITE\n",
     )
     predicted = read_exports(read_scripts(DirectoryFileSystem(str(box.folder))))
     names = ("A", "X", "Y", "Z", "ODD", "PATH", "LD_LIBRARY_PATH", "PYTHONNOUSERSITE", "HOME")
@@ -279,7 +281,7 @@ def test_nothing_is_left_after_a_signal(box, tmp_path, temp, number, place):
 
 
 def test_the_examples_test_section(images, tmp_path):
-    """The definition as it is, over an image of the tests, with a double of the driver where --nv would put it."""
+    """The definition as it is, over a test image, with a driver's double where --nv puts it."""
     definition = (PROJECT / "examples/apptainer.def").read_text()
     (tmp_path / "train.def").write_text(definition.replace("train:1.4", images.derive("bookworm")))
     bundle(tmp_path, "gpus = 1").rename(tmp_path / "envcheck.pyz")

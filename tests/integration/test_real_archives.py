@@ -1,4 +1,4 @@
-"""Archives of whole images: Debian with a Python that runs, aarch64, and PyPI's CUDA build of torch."""
+"""Archives of whole images: Debian with a Python that runs, aarch64, and PyPI's CUDA torch."""
 
 import hashlib
 import sys
@@ -39,7 +39,8 @@ def test_an_aarch64_image(tmp_path):
 
     base = cached("bookworm-arm64-numpy.tar", unpack).read_bytes()
     (tmp_path / "matrix.toml").write_text('schema = 1\nimports = ["numpy"]\n')
-    # Nothing was configured, so the alternatives that lead to BLAS are missing until they are put on the path.
+    # Nothing was configured, so the alternatives that lead to BLAS are missing until they are put
+    # on the path.
     found = "LD_LIBRARY_PATH=/usr/lib/aarch64-linux-gnu/blas:/usr/lib/aarch64-linux-gnu/lapack"
     for env, status in (([], 1), ([found], 0)):
         layout = Layout()

@@ -19,14 +19,16 @@ CONTRAST = """() => {
   const light = (colour) => {
     paint.fillStyle = colour;
     paint.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((part) => ((part / 255 + 0.055) / 1.055) ** 2.4);
+    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data]
+      .map((part) => ((part / 255 + 0.055) / 1.055) ** 2.4);
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
   const behind = (node) => {
     const colour = getComputedStyle(node).backgroundColor;
     return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
   };
-  const texts = [...document.querySelectorAll("body *")].filter((node) => node.checkVisibility() && node.innerText);
+  const texts = [...document.querySelectorAll("body *")]
+    .filter((node) => node.checkVisibility() && node.innerText);
   const ratios = texts.map((node) => light(getComputedStyle(node).color) / light(behind(node)));
   return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
 }"""
@@ -53,7 +55,10 @@ def rich(tmp_path_factory):
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a report. No page may ask for anything, raise, open a dialog or break its own policy."""
+    """Opens a report.
+
+    No page may ask for anything, raise, open a dialog or break its own policy.
+    """
     events = []
 
     def opened(report, matrix, **options):

@@ -1,4 +1,4 @@
-"""Two ranks of real MPIs, Horovod and torch.distributed, in sandboxes and containers with no network."""
+"""Two ranks of real MPIs, Horovod and torch.distributed, in sandboxes and offline containers."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Each way into the gate, against a real registry: nox, Podman, the GitHub Action and the GitLab job."""
+"""Each way into the gate, against a real registry: nox, Podman, GitHub's Action and GitLab."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(
 
 
 def test_a_push_is_stopped_before_the_image_that_took_the_tag_goes_out(lab, monkeypatch, capsys):
-    """The client waits after the move, which stands for the round trips to a registry that is not on loopback."""
+    """The client waits after the move, which stands for round trips to a remote registry."""
     run("docker", "tag", lab.good, lab.name)
     moving_the_tag(lab, monkeypatch, before="push")
     client = Path("bin/docker")

@@ -1,4 +1,4 @@
-"""conda-forge's CPU build of Horovod, with its PyTorch and MPICH, against the three Horovod matrices."""
+"""conda-forge's CPU Horovod, with its PyTorch and MPICH, against the three Horovod matrices."""
 
 import pytest
 

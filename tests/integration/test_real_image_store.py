@@ -1,4 +1,7 @@
-"""The gate on Docker's containerd image store. Point DOCKER_HOST at Docker 28 or later with that store."""
+"""The gate on Docker's containerd image store.
+
+Point DOCKER_HOST at Docker 28 or later with that store.
+"""
 
 import json
 import urllib.request
@@ -44,7 +47,7 @@ class Store:
         return main(["push", *arguments, "--tier=static", "--json=report.json"])
 
     def arrived(self, tag):
-        """Return the name in `digests` of what the registry has under the tag, or else that manifest."""
+        """Return the name in `digests` of what the registry has under the tag, or its manifest."""
         url = "http://" + self.repository.replace("/", "/v2/") + f"/manifests/{tag}"
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         accepted = MANIFEST_TYPES + ", application/vnd.docker.distribution.manifest.v2+json"

@@ -1,4 +1,4 @@
-"""What is read from the files of conda-forge's interpreters, checked against what they say themselves."""
+"""What is read from the files of conda-forge's interpreters, checked against what they say."""
 
 import json
 import os
@@ -24,7 +24,10 @@ BUILDS = {
 }
 VENVS = {"none": None, "links": (), "copies": ("--copies", "--system-site-packages")}
 VARIABLES = ({}, {"PYTHONSAFEPATH": "1"}, {"PYTHONPLATLIBDIR": "lib64"}, {"PYTHONHOME": "/usr"})
-ASK = "import importlib.machinery as m, json, sys; print(json.dumps([sys.path, m.EXTENSION_SUFFIXES]))"
+ASK = (
+    "import importlib.machinery as m, json, sys; print(json.dumps([sys.path, "
+    "m.EXTENSION_SUFFIXES]))"
+)
 
 
 def predicted(python, env):

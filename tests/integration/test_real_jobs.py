@@ -1,4 +1,7 @@
-"""One job on several hosts or containers, with real launchers over a real sshd. All share one loopback interface."""
+"""One job on several hosts or containers, with real launchers over a real sshd.
+
+All share one loopback interface.
+"""
 
 from pathlib import Path
 
@@ -116,7 +119,7 @@ def image(images, tmp_path_factory):
 
 @pytest.fixture
 def start(images, image):
-    """Starts a worker in the network of a container that has only loopback, where each has an address of its own."""
+    """Starts a worker with its own address, in the network of a container with only loopback."""
     create = (need_tool("micromamba"), "create", "--yes", "--quiet", "--channel=conda-forge")
     options = ("--relocate-prefix=/opt/conda", "horovod=0.28.1=cpu*", "pytorch=2.1=cpu*", "numpy<2")
     prefix = cached("conda-horovod", lambda path: run(*create, "--prefix", path, *options))

@@ -145,7 +145,8 @@ def test_no_job_is_left(slurm, number, state):
         occupy(slurm, "n1")
     matrix = slurm.folder / "slow.toml"
     matrix.write_text(
-        f'schema = 1\n[[check]]\nname = "slow"\nrun = ["sh", "-c", "touch {slurm.folder}/{number}; sleep 99"]'
+        'schema = 1\n[[check]]\nname = "slow"\n'
+        f'run = ["sh", "-c", "touch {slurm.folder}/{number}; sleep 99"]'
     )
     words = ("validate", "slurm://n1", f"--matrix={matrix}", "--engine-option=--immediate=600")
     with subprocess.Popen(

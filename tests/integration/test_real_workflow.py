@@ -1,4 +1,4 @@
-"""`init`, `validate` and `diff` on PyPI's torch, before and after a real NCCL 2.14 shadows its own."""
+"""`init`, `validate` and `diff` on PyPI's torch, before and after NCCL 2.14 shadows its own."""
 
 import json
 

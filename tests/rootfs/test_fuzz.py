@@ -27,7 +27,7 @@ PIECES = (
 
 
 def changed(seed, chance):
-    """Values overwritten, as a disk or a bad copy does it, or pieces dropped, doubled and added, as an editor does."""
+    """Values overwritten, as by a bad disk, or pieces dropped, doubled and added, as by hand."""
     if chance.random() < 0.5:
         filled = [range(at, at + 8) for at in range(0, len(seed), 8) if any(seed[at : at + 8])]
         return damaged(seed, chance, filled)

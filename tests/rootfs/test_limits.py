@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md comes a clear refusal, within a cap on memory and on CPU time."""
+"""Past each limit of docs/limits.md comes a clear refusal, within caps on memory and CPU time."""
 
 import json
 import os

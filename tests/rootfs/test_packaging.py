@@ -84,5 +84,8 @@ def test_the_core_runs_on_python_3_7(tmp_path):
         ".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__")
         for path in CORE
     ]
-    code = f"import sys; sys.path.insert(0, {str(PROJECT)!r}); import {', '.join(modules)}; print(sys.version_info[:2])"
+    code = (
+        f"import sys; sys.path.insert(0, {str(PROJECT)!r}); import {', '.join(modules)}; "
+        "print(sys.version_info[:2])"
+    )
     assert run(python, "-I", "-S", "-B", "-c", code) == "(3, 7)"

@@ -13,7 +13,8 @@ def test_the_actions_inputs_never_reach_a_shell(tmp_path, monkeypatch):
     odd = "$(touch ran) `touch ran`; \"' *"
     echo = Path("echo")
     echo.write_text(
-        f"#!{sys.executable}\nimport json, sys\njson.dump(sys.argv[1:], open('words', 'w'))\nsys.exit(3)\n"
+        f"#!{sys.executable}\nimport json, sys\njson.dump(sys.argv[1:], open('words', 'w'))\n"
+        "sys.exit(3)\n"
     )
     echo.chmod(0o755)
     done = actions.check_step(

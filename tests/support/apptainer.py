@@ -1,4 +1,7 @@
-"""Sandboxes and SIF files. Those made without Apptainer are held to the real ones in tests/integration."""
+"""Sandboxes and SIF files.
+
+Those made without Apptainer are held to the real ones in tests/integration.
+"""
 
 import os
 import shutil

@@ -27,7 +27,10 @@ HOSTS = ["gpu=H100,driver=550.54.15", "gpu=B200,driver=570.86.10"]
 
 
 def build(folder, base_files):
-    """Four layers, and the root that they add up to. The last layer removes a library that would do harm."""
+    """Four layers, and the root that they add up to.
+
+    The last layer removes a library that would do harm.
+    """
     parts = [Files(folder / name, SITES["bookworm"]) for name in ("base", "torch", "conda")]
     parts[0].folder.mkdir()
     run(

@@ -1,4 +1,7 @@
-"""Real sshd and Slurm daemons on loopback. A node is this machine under another name, with variables of its own."""
+"""Real sshd and Slurm daemons on loopback.
+
+A node is this machine under another name, with variables of its own.
+"""
 
 import contextlib
 import json
@@ -104,7 +107,10 @@ class Result:
 
 
 class Lab:
-    """Daemons that end with it. With `private`, they and every client share a network that has only loopback."""
+    """Daemons that end with it.
+
+    With `private`, they and every client share a network that has only loopback.
+    """
 
     def __init__(self, folder, private=False):
         self.folder, self.enter, self.env, self._daemons = Path(folder), [], dict(os.environ), []
@@ -113,7 +119,10 @@ class Lab:
             need_tool("ip", "iproute2")
             need(works("unshare", "--net", "--uts", "true"), "needs network namespaces")
             # Slurm resolves nothing unless there is a second address.
-            setup = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && hostname localhost && : > up"
+            setup = (
+                "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && hostname localhost && : "
+                "> up"
+            )
             holder = self.daemon(
                 "network", "unshare", "--net", "--uts", "sh", "-c", f"{setup} && exec sleep 1d"
             )
@@ -159,7 +168,7 @@ class Lab:
 
 
 class Ssh(Lab):
-    """The user's ~/.ssh is never touched: `ssh` on the nodes' PATH takes `config`, as `option` does."""
+    """~/.ssh is never touched: `ssh` on the nodes' PATH takes `config`, as `option` does."""
 
     def __init__(self, folder, private=False):
         self._sshd = shutil.which("sshd", path="/usr/sbin") or need_tool("sshd", "openssh-server")
@@ -188,8 +197,10 @@ class Ssh(Lab):
         env = {"HOME": home, **env, "PATH": f"{self.bin}:{env.get('PATH', SYSTEM_PATH)}"}
         variables = " ".join(f'"{key}={value}"' for key, value in env.items())
         (home / "sshd_config").write_text(
-            f"{settings}\nListenAddress {address}:{port}\nHostKey {self.folder}/host_key\nPidFile {home}/pid\n"
-            f"AuthorizedKeysFile {self.folder}/key.pub\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
+            f"{settings}\nListenAddress {address}:{port}\nHostKey {self.folder}/host_key\n"
+            f"PidFile {home}/pid\n"
+            f"AuthorizedKeysFile {self.folder}/key.pub\nStrictModes no\nUsePAM no\n"
+            "PermitUserRC no\n"
             f"SetEnv {variables}\n"
         )
         renamed = (
@@ -208,7 +219,7 @@ class Ssh(Lab):
 
 
 class Slurm(Lab):
-    """n1 to n3 in the partition `debug`, and g1 and g2, which have two and four files for GPUs, in `gpu`."""
+    """n1 to n3 in the partition `debug`; g1 and g2, with two and four GPU files, in `gpu`."""
 
     NODES = ("n1", "n2", "n3", "g1", "g2")
 

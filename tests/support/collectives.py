@@ -23,10 +23,14 @@ import os
 IMPORTER = os.getpid()
 is_available = is_gloo_available = lambda: {available}
 def init_process_group(backend, init_method, rank, world_size):
-    assert backend == "gloo" and init_method.startswith("file://") and os.environ["GLOO_SOCKET_IFNAME"] == "lo"
+    assert backend == "gloo" and init_method.startswith("file://")
+    assert os.environ["GLOO_SOCKET_IFNAME"] == "lo"
     {start}
 get_rank, get_world_size = lambda: int(os.environ["RANK"]), lambda: 2
 def all_reduce(tensor):
     tensor[:] = [value / (get_rank() + 1) * {total} for value in tensor]
 """
-TENSOR = "class tensor(list):\n    def __init__(self, values, device=0): self[:] = values\n    tolist = list.copy\n"
+TENSOR = (
+    "class tensor(list):\n    def __init__(self, values, device=0): self[:] = values\n"
+    "    tolist = list.copy\n"
+)

@@ -1,4 +1,4 @@
-"""A root with one of everything that the collector reads, and the ways in which a file of it can be damaged."""
+"""A root with one of everything that the collector reads, and the ways to damage its files."""
 
 import contextlib
 import errno
@@ -10,7 +10,10 @@ from unittest import mock
 from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, within
 from tests.support import apptainer, modules, mpi, rdma, rocm, stacks
 
-MATRIX = 'imports = ["trainer"]\n[hosts.a]\ngpu = "A100"\ndriver = "550.54.15"\n[hosts.b]\nruntime = "apptainer"\n'
+MATRIX = (
+    'imports = ["trainer"]\n[hosts.a]\ngpu = "A100"\ndriver = "550.54.15"\n[hosts.b]\n'
+    'runtime = "apptainer"\n'
+)
 NOISE = random.Random(0).randbytes(4096)
 _KEPT = ("ld-linux", "libc.so", "libm.so", "libz.so", "libexpat.so")
 

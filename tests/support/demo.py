@@ -1,7 +1,7 @@
 """Builds a small broken image and its repair, and shows envcheck's verdict on each.
 
-Nothing is pulled or downloaded: the image holds a copy of this Python, and compiled stand-ins for torch and
-NCCL with the real names and layout.
+Nothing is pulled or downloaded: the image holds a copy of this Python, and compiled stand-ins for
+torch and NCCL with the real names and layout.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Stand-in GPU code: the tables that compilers write, around payloads that hold nothing.
 
-`fatbin` and `bundle` give C source, to pass as `source=`. Several may be joined, as a linker joins object files.
+`fatbin` and `bundle` give C source, to pass as `source=`. Several may be joined, as a linker joins
+object files.
 """
 
 import struct
@@ -15,7 +16,7 @@ HOST_ID = b"host-x86_64-unknown-linux-gnu-"
 
 
 def fatbin(*targets):
-    """`sm_80`, `sm_90a` and `sm_100f` are cubins; `compute_90:8.4` is PTX for sm_90 in PTX ISA 8.4."""
+    """`sm_80`, `sm_90a` and `sm_100f` are cubins; `compute_90:8.4` is sm_90's PTX, in ISA 8.4."""
     return section(".nv_fatbin", container(*map(entry, targets)))
 
 

@@ -1,4 +1,4 @@
-"""The machine's Docker behind a client that notes each call, and refuses some as another engine would."""
+"""The machine's Docker behind a client that notes each call, and refuses some of them."""
 
 import json
 import os
@@ -20,7 +20,10 @@ os.execv({docker!r}, ["docker", *(word for word in words if word not in {drops!r
 
 
 def wrap_docker(folder, monkeypatch, refuses=None, drops=()):
-    """`refuses` gives the error for each word of a command line. Return a function that lists the calls of a verb."""
+    """`refuses` gives the error for each word of a command line.
+
+    Return a function that lists the calls of a verb.
+    """
     log = folder / "docker.log"
     client = folder / "client/docker"
     client.parent.mkdir()

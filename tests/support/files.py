@@ -1,4 +1,4 @@
-"""A folder of compiled stand-ins and Python packages, with the names and layout of the real ones."""
+"""A folder of compiled stand-ins and Python packages, named and laid out like the real ones."""
 
 import base64
 import hashlib
@@ -11,8 +11,10 @@ from tests.support.needs import need_tool
 
 # An empty module, declared without Python.h so that one file serves every Python from 3.7 on.
 MODULE = """
-static struct {{ long count; void *type, *init; long index; void *copy; const char *name, *doc; long size;
-                 void *methods, *slots, *traverse, *clear, *free; }} module = {{1, .name = "{name}"}};
+static struct {{
+    long count; void *type, *init; long index; void *copy; const char *name, *doc; long size;
+    void *methods, *slots, *traverse, *clear, *free;
+}} module = {{1, .name = "{name}"}};
 void *PyModuleDef_Init(void *);
 void *PyInit_{name}(void) {{ return PyModuleDef_Init(&module); }}
 """
@@ -34,7 +36,10 @@ class Files:
         return self.folder / self.inside(path).lstrip("/")
 
     def fresh(self, path):
-        """A place to write. What was there may be a hard link into a shared base, so it is removed first."""
+        """A place to write.
+
+        What was there may be a hard link into a shared base, so it is removed first.
+        """
         place = self.at(path)
         place.parent.mkdir(parents=True, exist_ok=True)
         place.unlink(missing_ok=True)
@@ -50,7 +55,10 @@ class Files:
         self.fresh(path).symlink_to(target)
 
     def library(self, path, defines=(), *, soname=None, version=None, **how):
-        """`defines` are functions, under the symbol version `version`. See `_compile` for the rest."""
+        """`defines` are functions, under the symbol version `version`.
+
+        See `_compile` for the rest.
+        """
         name = os.path.basename(path)
         soname = soname or (".".join(name.split(".")[: name.split(".").index("so") + 2]))
         self._build(self.fresh(path), defines, ["-shared", f"-Wl,-soname,{soname}"], version, **how)
@@ -127,7 +135,10 @@ class Files:
         source="",
         **paths,
     ):
-        """`needs` gives each soname's functions, as `f` or `f@VERSION`. `uses` are linked against nothing."""
+        """`needs` gives each soname's functions, as `f` or `f@VERSION`.
+
+        `uses` are linked against nothing.
+        """
         with tempfile.TemporaryDirectory() as scratch:
             called = list(uses)
             for soname, symbols in (needs or {}).items():

@@ -29,7 +29,10 @@ class Lab:
 
     def arrived(self):
         """The id and the digest of what the registry has under the tag."""
-        accept = "application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.manifest.v1+json"
+        accept = (
+            "application/vnd.docker.distribution.manifest.v2+json, "
+            "application/vnd.oci.image.manifest.v1+json"
+        )
         url = f"http://{self.address}/v2/{self.repository}/manifests/1.4"
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
@@ -80,7 +83,10 @@ def moving_the_tag(lab, monkeypatch, before):
     """Another build takes the tag once, just before the real client runs this verb."""
     docker = shutil.which("docker")
     Path("bin").mkdir()
-    moves = f'[ "$1" = {before} ] && mkdir {Path.cwd()}/moved 2>/dev/null && {docker} tag {lab.bad} {lab.name}'
+    moves = (
+        f'[ "$1" = {before} ] && mkdir {Path.cwd()}/moved 2>/dev/null && '
+        f"{docker} tag {lab.bad} {lab.name}"
+    )
     Path("bin/docker").write_text(f'#!/bin/sh\n{moves}\nexec {docker} "$@"\n')
     Path("bin/docker").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}/bin:{os.environ['PATH']}")

@@ -1,4 +1,7 @@
-"""`nox -s generate`: writes the files that are derived from the code. tests/unit/test_generated.py holds them to it."""
+"""`nox -s generate`: writes the files that are derived from the code.
+
+tests/unit/test_generated.py holds them to it.
+"""
 
 import re
 
@@ -9,7 +12,8 @@ from tests.support.project import PROJECT
 RULES_PAGE = """<!-- Written by `nox -s generate` from the rules' docstrings. Edit those. -->
 # Rules
 
-`envcheck explain RULE` prints the same text. A [waiver](matrix.md#waivers) names a rule as it stands here, and
+`envcheck explain RULE` prints the same text. A [waiver](matrix.md#waivers) names a rule as \
+it stands here, and
 [other packages](extending.md) can add more.
 
 | Rule | About |

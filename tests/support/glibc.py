@@ -1,4 +1,4 @@
-"""The real loader, run in a root folder, and what it did in a form that the replay can be compared with."""
+"""The real loader, run in a root folder, and what it did, in a form to compare the replay with."""
 
 from __future__ import annotations
 
@@ -21,11 +21,13 @@ _FAILURES = (
     ("assertion", r"Inconsistency detected by ld\.so: (dl-lookup|dl-version)\.c"),
     (
         "refused",
-        r"(\S+): (?:file too short|invalid ELF header|cannot read file data|cannot dynamically load)",
+        r"(\S+): (?:file too short|invalid ELF header|cannot read file data|cannot dynamically "
+        r"load)",
     ),
     (
         "refused",
-        r"(\S+): (?:ELF file|nonzero padding|only ET_DYN|object file has no|shared object cannot be dlopen)",
+        r"(\S+): (?:ELF file|nonzero padding|only ET_DYN|object file has no|shared object cannot "
+        r"be dlopen)",
     ),
 )
 

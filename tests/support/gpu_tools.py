@@ -52,7 +52,7 @@ def cuobjdump(path):
 
 
 def rocrand():
-    """Debian's rocRAND, with roc-obj-ls and the Perl modules that it needs, unpacked into one folder."""
+    """Debian's rocRAND, with roc-obj-ls and its Perl modules, unpacked into one folder."""
     packages = ("librocrand1", "hipcc", "libfile-which-perl", "liburi-encode-perl")
 
     def unpack(folder):

@@ -1,7 +1,8 @@
-"""Random library graphs in a root folder, and jobs to run in them. A seed always gives the same graph.
+"""Random library graphs in a root folder, and jobs to run in them. A seed fixes the graph.
 
-There are six libraries, each with a few copies that differ in what they define, need and search. Most choices
-lean towards a graph that loads, since the loader stops at the first fault and shows nothing beyond it.
+There are six libraries, each with a few copies that differ in what they define, need and search.
+Most choices lean towards a graph that loads, since the loader stops at the first fault and shows
+nothing beyond it.
 """
 
 from __future__ import annotations
@@ -65,7 +66,8 @@ ELEMENTS = (
         f"{PROGRAM}/../../lib",
     ),
 )
-# The versions of a release, and what follows the names of its two symbols. None: the symbol is not there.
+# The versions of a release, and what follows the names of its two symbols. None: the symbol is not
+# there.
 RELEASES: dict[tuple[tuple[str, ...], tuple[str | None, str | None]], int] = {
     ((), ("", "")): 5,
     ((), ("", None)): 1,
@@ -93,7 +95,8 @@ KINDS = {
     "bad header": 3,
     "debug information": 1,
 }
-# Big-endian, an ELF version, FreeBSD's ABI, an ABI version, padding, an object file, a second ELF version
+# Big-endian, an ELF version, FreeBSD's ABI, an ABI version, padding, an object file, a second ELF
+# version
 BAD_HEADERS = (
     (5, b"\2"),
     (6, b"\2"),

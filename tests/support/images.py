@@ -1,7 +1,8 @@
-"""Real images, built without a registry: roots from mmdebstrap and conda-forge, then `docker import`.
+"""Real images without a registry: roots from mmdebstrap and conda-forge, then `docker import`.
 
-Roots and wheels are kept under `$ENVCHECK_TEST_CACHE`, by default `~/.cache/envcheck-tests`. Base images stay
-in the engine, tagged by their recipe. Derived images carry a label, and `Images.close` removes them.
+Roots and wheels are kept under `$ENVCHECK_TEST_CACHE`, by default `~/.cache/envcheck-tests`. Base
+images stay in the engine, tagged by their recipe. Derived images carry a label, and `Images.close`
+removes them.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ from tests.support.needs import need, need_docker, need_tool, works
 LABEL = "envcheck.test"
 # Found once, since pytester moves HOME.
 _CACHE = Path(os.environ.get("ENVCHECK_TEST_CACHE") or Path.home() / ".cache" / "envcheck-tests")
-# A folder to copy over the root, or contents by absolute path. Text that starts with #! is executable, and a
-# Path is a file or folder of this machine.
+# A folder to copy over the root, or contents by absolute path. Text that starts with #! is
+# executable, and a Path is a file or folder of this machine.
 Files = Path | Mapping[str, str | bytes | Path]
 
 
@@ -108,7 +109,8 @@ class Images:
         self._label = f"{LABEL}={self._owner}"
         self._folder = Path(tempfile.mkdtemp(prefix="envcheck-layers-"))
         self._layers: dict[str, list[Path]] = {}
-        # Docker's classic store does not read a layer that it already has; containerd's wants them all.
+        # Docker's classic store does not read a layer that it already has; containerd's wants them
+        # all.
         self._whole = "containerd" in run("docker", "info", "--format={{.DriverStatus}}")
 
     def derive(
@@ -126,8 +128,8 @@ class Images:
     ) -> str:
         """The tag of a new image. `base` is a name in `BASES`, or a tag from here.
 
-        `config` holds further keys of the image's configuration, such as Volumes. The image is loaded from
-        an archive, because `docker commit` takes seconds to compare the roots.
+        `config` holds further keys of the image's configuration, such as Volumes. The image is
+        loaded from an archive, because `docker commit` takes seconds to compare the roots.
         """
         parent = json.loads(run("docker", "image", "inspect", _image(base)))[0]
         settings = {**parent["Config"], "Labels": {LABEL: self._owner}, **(config or {})}

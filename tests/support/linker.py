@@ -1,7 +1,8 @@
 """Small shared libraries and programs, described as data and built by gcc and GNU ld for x86-64.
 
-A symbol's first letter gives its type: `d` is data, `t` is thread-local, and any other is a function. Each
-definition and use is compiled once, so a further library costs one run of the linker.
+A symbol's first letter gives its type: `d` is data, `t` is thread-local, and any other is a
+function. Each definition and use is compiled once, so a further library costs one run of the
+linker.
 """
 
 from __future__ import annotations
@@ -65,7 +66,10 @@ class Linker:
         return _finish(output.read_bytes(), module)
 
     def program(self, module: Module, *, pie: bool = True) -> bytes:
-        """The driver, with the module linked in. Data that it uses is copied into it, as in any program."""
+        """The driver, with the module linked in.
+
+        Data that it uses is copied into it, as in any program.
+        """
         output = self._folder / "output"
         options = [*self._options(module), "--export-dynamic", "--allow-shlib-undefined"]
         driver = self._compile('#include "driver.c"', "-fPIE")
@@ -123,7 +127,8 @@ class Linker:
     def _compile(self, source: str, model: str) -> Path:
         if (source, model) not in self._made:
             output = self._next(".o")
-            # gnu2 is the default dialect on Arm. It puts thread-local symbols among the lazy relocations.
+            # gnu2 is the default dialect on Arm. It puts thread-local symbols among the lazy
+            # relocations.
             flags = [model, "-mtls-dialect=gnu2", "-fplt", "-fno-stack-protector", f"-I{SOURCES}"]
             run("gcc", "-c", *flags, "-o", output, "-xc", "-", text=source)
             self._made[source, model] = output
@@ -156,9 +161,15 @@ def _definition(symbol: str) -> str:
 def _use(name: str, how: str) -> str:
     declared = {"d": f"int {name}", "t": f"__thread int {name}"}.get(name[0], f"void {name}(void)")
     if how == "call":
-        return f'#include "hooks.h"\n{declared}; static void make(void) {{ {name}(); }} CALL("{name}", make);'
+        return (
+            f'#include "hooks.h"\n{declared}; '
+            f'static void make(void) {{ {name}(); }} CALL("{name}", make);'
+        )
     weak = "__attribute__((weak))" if how == "weak" else ""
-    return f"extern {weak} {declared}; __attribute__((used)) static void *use(void) {{ return &{name}; }}"
+    return (
+        f"extern {weak} {declared}; "
+        f"__attribute__((used)) static void *use(void) {{ return &{name}; }}"
+    )
 
 
 def _finish(data: bytes, module: Module) -> bytes:

@@ -37,7 +37,10 @@ def openmpi(root, prefix, version, *, cuda=False, enabled=None, rocm=False, ucx=
     flags += f"_Bool opal_built_with_rocm_support = {int(rocm)};\n" * modern
     flags += f'const char opal_version_string[] = "{version}";\n'
     versioned(root, lib, "libopen-pal", pal_file, ["opal_init"], source=flags)
-    source = f'char ompi_mpi_comm_self[8], ompi_mpi_comm_world[8];\nconst char ompi_version_string[] = "{version}";\n'
+    source = (
+        "char ompi_mpi_comm_self[8], ompi_mpi_comm_world[8];\n"
+        f'const char ompi_version_string[] = "{version}";\n'
+    )
     source += LIBRARY_VERSION.format(
         f"Open MPI v{version}, package: Open MPI Distribution, ident: {version}"
     )
@@ -110,7 +113,7 @@ def mpich(
 
 
 def ucx(root, prefix, version, modules=CUDA_MODULES):
-    """`modules` are file names without "lib" and ".so", such as "uct_cuda"; "cuda" alone means that one too."""
+    """`modules` are names without "lib" and ".so", such as "uct_cuda"; "cuda" means that too."""
     lib = f"{prefix}/lib"
     versioned(root, lib, "libucm", "0.0.0", ["ucm_init"])
     versioned(root, lib, "libucs", "0.0.0", ["ucs_init"], needs={"libucm.so.0": []}, runpath=lib)

@@ -1,4 +1,7 @@
-"""What a test needs of the machine. For a user, its lack skips the test with the reason; in CI it fails."""
+"""What a test needs of the machine.
+
+For a user, its lack skips the test with the reason; in CI it fails.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""OFED, rdma-core and NCCL's plugins: stand-ins with the real names, strings and layout, and real packages."""
+"""OFED, rdma-core and NCCL's plugins: faithful stand-ins, and real packages."""
 
 import subprocess
 import tempfile
@@ -33,7 +33,10 @@ EOF
 
 
 def ofed(root, version="24.10-1.1.4.0", name="MLNX_OFED_LINUX"):
-    """The ofed_info script. DOCA's has the name OFED-internal, and a version such as 25.10-1.7.1."""
+    """The ofed_info script.
+
+    DOCA's has the name OFED-internal, and a version such as 25.10-1.7.1.
+    """
     root.write("/usr/bin/ofed_info", OFED_INFO.format(name=name, version=version))
 
 

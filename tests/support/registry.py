@@ -16,7 +16,10 @@ _BCRYPT = "$2b$04$envchecktestsaltsaltseSq.UCrXHPtmKs0O6QwAPBhZsbyuC.26"  # of P
 
 @contextlib.contextmanager
 def registry(folder, login=False):
-    """Yields "127.0.0.1:PORT". It speaks plain HTTP, and with `login` it wants USER and PASSWORD."""
+    """Yields "127.0.0.1:PORT".
+
+    It speaks plain HTTP, and with `login` it wants USER and PASSWORD.
+    """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     settings = {
@@ -40,7 +43,10 @@ def registry(folder, login=False):
 
 
 def logged_in(folder, address):
-    """A folder for DOCKER_CONFIG, as `docker login` leaves it. Docker, Podman and skopeo all read it."""
+    """A folder for DOCKER_CONFIG, as `docker login` leaves it.
+
+    Docker, Podman and skopeo all read it.
+    """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     auth = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()

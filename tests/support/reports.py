@@ -12,7 +12,8 @@ from tests.support.device import bundle, fatbin
 HOSTS = ("gpu=V100,driver=535.104.05", "gpu=A100,driver=535.104.05", "gpu=B200,driver=580.65.06")
 # Fit for a file name: it has no slash.
 HOSTILE = (
-    "\x1b[2J<script>alert(1)<img src=x onerror=alert(1)>\"'&amp;]]>\n# @octocat #1 [a](b) www.example.com "
+    "\x1b[2J<script>alert(1)<img src=x onerror=alert(1)>\"'&amp;]]>\n"
+    "# @octocat #1 [a](b) www.example.com "
     "**b** `c` \\| ``` :x: $x$ \u202e\udcff[[ATTACHMENT|x]]{{7*7}}"
 )
 SHOWN = HOSTILE.encode("unicode_escape").decode().replace("\\\\|", "\\|")
@@ -52,7 +53,10 @@ def judged(root, name, hosts=HOSTS):
 
 
 def cluster(report, size, odd=()):
-    """Nodes that have the report's passes. Those in `odd` have a failure each of their own, and the last is down."""
+    """Nodes that have the report's passes.
+
+    Those in `odd` have a failure each of their own, and the last is down.
+    """
     facts, passes = (
         report.targets[0].facts,
         [f for f in report.findings if f.outcome is Outcome.PASS and not f.host],

@@ -1,4 +1,4 @@
-"""ROCm as AMD's packages lay it out, in stand-ins, and the real packages that can be had without AMD's repository."""
+"""ROCm in stand-ins with AMD's layout, and the real packages that need no repository of AMD's."""
 
 import shutil
 import zipfile
@@ -122,7 +122,7 @@ def real_wheel(root, requirement):
 
 
 def debs(suite, *packages):
-    """Debian's packages, without what they depend on, unpacked into one folder with their entries in dpkg."""
+    """Debian's packages, without dependencies, unpacked into one folder with their dpkg entries."""
 
     def unpack(folder):
         scratch = folder.with_name("apt")

@@ -70,7 +70,8 @@ class Verdict:
     def __init__(self, report):
         self.report = report
         self.facts = report.targets[0].facts
-        # Most tests plant one fault in a bare root. That nothing else was there to check is kept apart.
+        # Most tests plant one fault in a bare root. That nothing else was there to check is kept
+        # apart.
         unwell = [found for found in report.findings if found.outcome not in QUIET]
         self.unchecked = [found for found in unwell if found.rule == NOTHING_CHECKED.name]
         self.complaints = [found for found in unwell if found.rule != NOTHING_CHECKED.name]

@@ -1,4 +1,4 @@
-"""Keeps the unit tests hermetic: one that starts another program or uses the download cache fails."""
+"""Fails a unit test that starts another program or uses the download cache."""
 
 import os
 import subprocess

@@ -39,7 +39,10 @@ def test_no_import_cycle():
 
 
 def words_in_code(tree):
-    """Yield the names, and the strings that are no prose. A message or a docstring has a space in it."""
+    """Yield the names, and the strings that are no prose.
+
+    A message or a docstring has a space in it.
+    """
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant):
             if isinstance(node.value, str | bytes) and " " not in str(node.value):

@@ -14,7 +14,10 @@ from tests.support.project import PROJECT
 
 
 def test_commands_are_found_wherever_they_stand():
-    text = "$ envcheck a   # b\ncd x && nox -s c \\\n d\n  sh 'envcheck e \"$F\"'\n# by envcheck g\nenvcheck: h"
+    text = (
+        "$ envcheck a   # b\ncd x && nox -s c \\\n d\n  sh 'envcheck e \"$F\"'\n# by envcheck g\n"
+        "envcheck: h"
+    )
     assert list(commands(text)) == ["envcheck a", "nox -s c d", "envcheck e '$F'"]
     assert {command.split()[1] for command in COMMANDS} >= {
         "validate",

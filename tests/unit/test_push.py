@@ -11,11 +11,13 @@ from envcheck.push import _has_sent_layers, _own_tag, find_image
     [
         ("The push refers to repository [r.test/train]\n", False),
         (
-            "0123456789ab: Preparing\nba9876543210: Preparing\n0123456789ab: Layer already exists\n",
+            "0123456789ab: Preparing\nba9876543210: Preparing\n"
+            "0123456789ab: Layer already exists\n",
             False,
         ),
         (
-            "0123456789ab: Preparing\nba9876543210: Waiting\n0123456789ab: Pushed\nba9876543210: Mounted from a\n",
+            "0123456789ab: Preparing\nba9876543210: Waiting\n0123456789ab: Pushed\n"
+            "ba9876543210: Mounted from a\n",
             True,
         ),
     ],
@@ -28,7 +30,10 @@ MANIFEST = "sha256:" + "e6" * 32
 
 
 class ContainerdStore:
-    """Answers as Docker 28 does for an index. tests/integration/test_real_image_store.py has the real one."""
+    """Answers as Docker 28 does for an index.
+
+    tests/integration/test_real_image_store.py has the real one.
+    """
 
     name = program = "docker"
 

@@ -21,7 +21,10 @@ from tests.support.roots import Root
 
 @pytest.fixture
 def since(root, tmp_path, capsys):
-    """Saves the root's facts. The function that it returns compares them with the root as it is by then."""
+    """Saves the root's facts.
+
+    The function that it returns compares them with the root as it is by then.
+    """
 
     def save(name):
         variables = [f"--env={name}={value}" for name, value in root.env.items()]

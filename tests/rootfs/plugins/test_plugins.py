@@ -1,4 +1,7 @@
-"""Rules and components of other packages. A process loads its plugins once, so most runs here are new ones."""
+"""Rules and components of other packages.
+
+A process loads its plugins once, so most runs here are new ones.
+"""
 
 import json
 import os

@@ -14,7 +14,8 @@ def test_facts(facts):
     assert facts.python.distribution("torch").version == "2.6.0"
 
 def test_command(envcheck_run):
-    done = envcheck_run(["python3", "-c", "import os, torch; print(os.environ['JOB'], input())"], input="b")
+    code = "import os, torch; print(os.environ['JOB'], input())"
+    done = envcheck_run(["python3", "-c", code], input="b")
     assert (done.returncode, done.stdout) == (0, "a b\\n")
 
 @pytest.mark.envcheck_requires("cuda", nccl=">=2.19", cudnn=False)

@@ -93,7 +93,10 @@ def test_a_conftest_cannot_hide_a_failure_or_move_a_report():
     ],
 )
 def test_pytests_own_options_replace_no_file_of_the_users(words, capsys):
-    unit = '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite name="pytest"/></testsuites>'
+    unit = (
+        '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite '
+        'name="pytest"/></testsuites>'
+    )
     Path("t/unit.xml").write_text(unit)
 
     assert main(["validate", "tiny", "--", *words.split()]) == 2
@@ -121,7 +124,10 @@ def test_pytests_own_options_replace_what_they_wrote():
 
 def test_junitxml_after_the_dashes_is_an_output_like_junit():
     Path("t/test_a.py").write_text(PASSING_TEST)
-    earlier = '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite name="envcheck"/></testsuites>'
+    earlier = (
+        '<?xml version="1.0"?><testsuites name="pytest tests"><testsuite '
+        'name="envcheck"/></testsuites>'
+    )
     Path("j.xml").write_text(earlier)
 
     assert (

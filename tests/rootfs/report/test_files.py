@@ -83,7 +83,10 @@ def test_a_disk_that_fills_up_leaves_whole_reports_or_none_and_no_pass(target, t
     need_sandbox()
     os.mkdir("small")
     small = ["bwrap", "--dev-bind", "/", "/", "--size", "16384", "--tmpfs", tmp_path / "small"]
-    script = '"$0" -m envcheck validate "$1" --report-dir small --json r.json; status=$?; cp -a small left; exit $status'
+    script = (
+        '"$0" -m envcheck validate "$1" --report-dir small --json r.json; status=$?; '
+        "cp -a small left; exit $status"
+    )
     done = subprocess.run(
         [*small, "sh", "-c", script, sys.executable, target], capture_output=True, text=True
     )

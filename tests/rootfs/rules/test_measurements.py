@@ -57,7 +57,10 @@ def test_a_command_that_is_not_there_and_one_that_the_tier_leaves_out(root):
 
 def test_a_reference_for_the_machines_of_one_name(root):
     bench(root)
-    own = '[hosts.daint]\nnodes = "%s"\n[[reference]]\nfigure = "slope"\nhost = "daint"\nvalue = 1\ntolerance = "5%%"\n'
+    own = (
+        '[hosts.daint]\nnodes = "%s"\n[[reference]]\nfigure = "slope"\nhost = "daint"\nvalue = 1\n'
+        'tolerance = "5%%"\n'
+    )
     root.judge(CHECK + own % "no-such-node-*", "exec").is_clean()
     assert (
         root.judge(CHECK + own % os.uname().nodename, "exec")

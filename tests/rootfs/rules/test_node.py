@@ -13,7 +13,10 @@ def test_amd_smi_lists_the_hosts_gpus_and_kfd_says_which_are_the_jobs(host, tmp_
     env = {"ROCM_PATH": str(tmp_path / "rocm"), "DOUBLE_GPUS": "3", "DOUBLE_AMDSMI_ECC": "0,0,5"}
 
     def node(number, bus, function=0):
-        stated = f"drm_render_minor {127 + number}\nlocation_id {bus << 8 | function}\nunique_id {number}\n"
+        stated = (
+            f"drm_render_minor {127 + number}\nlocation_id {bus << 8 | function}\n"
+            f"unique_id {number}\n"
+        )
         host.write(f"{KFD}/{number}/properties", f"gfx_target_version 90402\n{stated}")
 
     def ask(**chosen):

@@ -31,7 +31,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def install(root, built):
-    """Puts a flavour into the root, and returns a function that judges the root by that flavour's matrix."""
+    """Puts a flavour into the root, and returns a function that judges it by its matrix."""
 
     def install(flavour):
         run("cp", "-a", "--remove-destination", f"{built(flavour)}/.", root.folder)

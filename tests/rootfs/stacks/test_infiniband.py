@@ -1,4 +1,4 @@
-"""The pytorch-infiniband matrix: a root that passes it, and the ways in which it falls back to TCP."""
+"""The pytorch-infiniband matrix: a root that passes it, and the ways to fall back to TCP."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The RaNNC matrix: a root that passes it, and each reason why `import pyrannc` may fail, told apart."""
+"""The RaNNC matrix: a root that passes it, and each reason why `import pyrannc` may fail."""
 
 import shutil
 
@@ -74,7 +74,10 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def root(tmp_path, built):
-    """With conda's Python 3.7. Nothing runs ldconfig, so only the variables of %environment find /usr/local/lib."""
+    """With conda's Python 3.7.
+
+    Nothing runs ldconfig, so only the variables of %environment find /usr/local/lib.
+    """
     root = Root(tmp_path, "py37")
     run("cp", "-a", "--remove-destination", f"{built}/.", root.folder)
     root.env["PATH"] = "/opt/conda/bin:/usr/local/bin:/usr/bin:/bin"

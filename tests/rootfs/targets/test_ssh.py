@@ -209,7 +209,8 @@ def test_nothing_stays_on_the_node_when_envcheck_is_killed(lab):
     note = lab.folder / "sleeper"
     code = (
         "from envcheck.targets.schemes import open_target\n"
-        f"open_target('ssh://good', engine_options=['-F{lab.config}']).run(['sh', '-c', 'echo $$ >{note}; sleep 99'])"
+        f"open_target('ssh://good', engine_options=['-F{lab.config}']).run(['sh', '-c', "
+        f"'echo $$ >{note}; sleep 99'])"
     )
     with subprocess.Popen([sys.executable, "-c", code]) as caller:
         sleeper = int(until(lambda: note.exists() and note.read_text()))

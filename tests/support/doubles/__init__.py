@@ -1,13 +1,15 @@
 """Compiled doubles of hardware libraries, built against the vendors' real headers.
 
-The doubles of libcuda and HIP keep device memory in host memory, and read these variables at run time:
+The doubles of libcuda and HIP keep device memory in host memory, and read these at run time:
 
-    DOUBLE_GPUS    how many GPUs there are; 1 by default. CUDA_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES hide some.
-    DOUBLE_FAULT   faults, separated by commas, each CALL:WHAT or CALL:WHAT@GPU. CALL is the name without `_v2`.
-                   WHAT is an error code, `crash`, `hang`, `exit`, `exitcrash` (a crash when the process exits) or
-                   `sleepSECONDS`; for a launch or a copy also `wrong`, and for a launch `idle`, which does nothing
-                   and reports success.
-    DOUBLE_FIRST_BUS   the PCI bus of CUDA's first visible GPU; 7 by default. In NVML's double, GPU 0 is on bus 1.
+    DOUBLE_GPUS       how many GPUs there are; 1 by default. CUDA_VISIBLE_DEVICES and
+                      HIP_VISIBLE_DEVICES hide some.
+    DOUBLE_FAULT      faults, separated by commas, each CALL:WHAT or CALL:WHAT@GPU. CALL is the name
+                      without `_v2`. WHAT is an error code, `crash`, `hang`, `exit`, `exitcrash` (a
+                      crash when the process exits) or `sleepSECONDS`; for a launch or a copy also
+                      `wrong`, and for a launch `idle`, which does nothing and reports success.
+    DOUBLE_FIRST_BUS  the PCI bus of CUDA's first visible GPU; 7 by default. In NVML's double, GPU 0
+                      is on bus 1.
 """
 
 import hashlib
@@ -39,7 +41,7 @@ def headers(requirement):
 
 
 def build(folder, soname, source, *flags):
-    """Puts the library that `source`, a file of this package, compiles to into `folder`, and returns its path."""
+    """Compile `source`, a file of this package, into `folder`, and return the library's path."""
     texts = [path.read_text() for path in (HERE / source, *sorted(HERE.glob("*.h")))]
     key = hashlib.sha256(repr([*texts, *map(str, flags)]).encode()).hexdigest()[:12]
     gcc = (need_tool("gcc"), "-shared", "-fPIC", "-O1", "-Wall", "-Werror", f"-Wl,-soname,{soname}")
@@ -59,7 +61,10 @@ def libcuda(folder):
 
 
 def libamdhip(folder):
-    """libamdhip64.so.6 with hiprtc inside. Its kernel is the probe's own source, compiled for the CPU."""
+    """libamdhip64.so.6 with hiprtc inside.
+
+    Its kernel is the probe's own source, compiled for the CPU.
+    """
     kernel = " ".join(HIP_SOURCE.replace('extern "C" __global__', "static").split())
     include = debs("trixie", "libamdhip64-dev") / "usr/include"
     flags = ("-D__HIP_PLATFORM_AMD__", f"-DKERNEL={kernel}", "-isystem", include)

@@ -1,4 +1,7 @@
-"""Doubles of NCCL and MPI. DOUBLE_FAULT steers them as it does libcuda's, with the rank in place of the GPU."""
+"""Doubles of NCCL and MPI.
+
+DOUBLE_FAULT steers them as it does libcuda's, with the rank in place of the GPU.
+"""
 
 from tests.support import mpi
 from tests.support.doubles import HERE, build, headers

@@ -1,7 +1,7 @@
 """What the framework probe uses of torch, in plain Python, as text for a stand-in's `__init__.py`.
 
-DOUBLE_TORCH is `wrong`, `cpu`, `crash`, `exitcrash`, or the message that the convolution raises. DOUBLE_SEES is
-what CUDA_VISIBLE_DEVICES must be.
+DOUBLE_TORCH is `wrong`, `cpu`, `crash`, `exitcrash`, or the message that the convolution raises.
+DOUBLE_SEES is what CUDA_VISIBLE_DEVICES must be.
 """
 
 import atexit

@@ -1,4 +1,4 @@
-"""Matrices and hosts as people type and save them give the command the same result as clean ones."""
+"""Matrices and hosts as people type and save them give the same result as clean ones."""
 
 import json
 import re

@@ -18,7 +18,10 @@ def matrices(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = {
         "base": 'require = { cuda = "11" }',
-        "first": 'extends = "base.toml"\nrequire = { cuda = "12" }\nimports = ["absent"]\nfabric = "roce"',
+        "first": (
+            'extends = "base.toml"\nrequire = { cuda = "12" }\nimports = ["absent"]\n'
+            'fabric = "roce"'
+        ),
         "second": 'extends = "base.toml"\naccelerator = "none"\nfabric = "efa"',
         "both": 'extends = ["first.toml", "second.toml"]',
     }

@@ -23,7 +23,10 @@ OWN = [
     for name, rule in RULES.items()
     if rule.check and rule.check.__module__ == node_rules.__name__
 ]
-NVRM = "NVRM version: NVIDIA UNIX {}x86_64 Kernel Module  570.124.06  Wed Feb 26 02:12:04 UTC 2025\nGCC version: 12\n"
+NVRM = (
+    "NVRM version: NVIDIA UNIX {}x86_64 Kernel Module  570.124.06  Wed Feb 26 02:12:04 UTC 2025\n"
+    "GCC version: 12\n"
+)
 
 
 def judge(node, env=(), **matrix):

@@ -1,4 +1,4 @@
-"""Prose is output: with every message, fix and piece of evidence replaced by noise, no outcome changes."""
+"""Prose is output: with noise for every message, fix and piece of evidence, no outcome changes."""
 
 import random
 from dataclasses import replace

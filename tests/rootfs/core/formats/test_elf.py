@@ -122,7 +122,7 @@ def test_a_name_with_the_same_hash_is_not_found(linker: Linker) -> None:
 
 
 def test_the_name_of_a_library_counts_as_a_version(linker: Linker, tmp_path: Path) -> None:
-    """`--default-symver` names a version after the library, and any release with versions has that name."""
+    """`--default-symver` names a version after the library, so any versioned release has it."""
     linked = Module("libp.so.1", defines=("f",), options=("--default-symver",))
     (tmp_path / "libp.so.1").write_bytes(linker.library(Module("libp.so.1", ("V1",), ("f",))))
     binary = written(

@@ -61,7 +61,7 @@ def assert_reads_as_ldconfig(cache: Path) -> None:
 def test_each_layout_reads_as_in_ldconfig(
     root: Path, tmp_path: Path, layout: str, extra: bool
 ) -> None:
-    """Whether the number of entries is odd decides the padding between the two parts of `compat`."""
+    """An odd or even number of entries decides the padding between the two parts of `compat`."""
     copy = shutil.copytree(root, tmp_path / "root")
     if extra:
         shutil.copy(copy / "second/libx.so.10", copy / "first")

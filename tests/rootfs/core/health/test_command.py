@@ -21,7 +21,8 @@ from tests.support.health import bundle, one_line
 
 AMD_SMI = """#!/bin/sh
 case $1 in
-static) echo '{open}[{{"gpu": 0, "asic": {{"market_name": "MI250X"}}, "driver": {{"version": "6.8.5"}}}}]{close}';;
+static) echo '{open}[{{"gpu": 0, "asic": {{"market_name": "MI250X"}}, '\\
+'"driver": {{"version": "6.8.5"}}}}]{close}';;
 metric) echo '{open}[{{"gpu": 0, "ecc": {{"total_uncorrectable_count": '$ECC'}}}}]{close}';;
 esac
 """
@@ -29,7 +30,10 @@ esac
 
 @pytest.fixture
 def health(tmp_path):
-    """Runs a bundle over the double of NVML. A variable such as NVML_ECC is given without its DOUBLE_."""
+    """Runs a bundle over the double of NVML.
+
+    A variable such as NVML_ECC is given without its DOUBLE_.
+    """
     management.nvml(tmp_path / "lib")
 
     def check(matrix="", *options, **env):

@@ -19,7 +19,7 @@ INSTALLED = "/usr/local/bin/envcheck.pyz"
 
 @pytest.fixture
 def shell(tmp_path):
-    """Runs a script with the bundle in a folder of the test, over the doubles, and an scontrol that prints."""
+    """Runs a script with the test's own bundle, over the doubles and an scontrol that prints."""
     path = bundle(tmp_path, "gpus = 1")
     management.nvml(tmp_path)
     doubles.libcuda(tmp_path)

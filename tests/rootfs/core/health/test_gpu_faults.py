@@ -1,4 +1,7 @@
-"""Faults of GPUs beside their healthy twins. The check runs in this process, and its probes over the doubles."""
+"""Faults of GPUs beside their healthy twins.
+
+The check runs in this process, and its probes over the doubles.
+"""
 
 import pytest
 
@@ -26,7 +29,10 @@ def libraries(tmp_path_factory):
 
 @pytest.fixture
 def check(libraries, monkeypatch):
-    """Returns the line of `health` for two GPUs. A setting of a double is given without its DOUBLE_."""
+    """Returns the line of `health` for two GPUs.
+
+    A setting of a double is given without its DOUBLE_.
+    """
 
     def run(*, node=None, expected=None, with_kernel=False, timeouts=None, **settings):
         with monkeypatch.context() as patch:

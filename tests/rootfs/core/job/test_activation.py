@@ -1,4 +1,7 @@
-"""Entrypoints, run by the real shells of this machine. `@` in a script stands for the test's folder."""
+"""Entrypoints, run by the real shells of this machine.
+
+`@` in a script stands for the test's folder.
+"""
 
 import pytest
 

@@ -1,7 +1,7 @@
 """The replay of the loader, held to the real ld.so on random library graphs.
 
-ENVCHECK_GRAPHS raises the number of graphs. ENVCHECK_GLIBC names an unpacked Debian root, whose ld.so,
-C library and ldconfig are then used in place of this machine's.
+ENVCHECK_GRAPHS raises the number of graphs. ENVCHECK_GLIBC names an unpacked Debian root, whose
+ld.so, C library and ldconfig are then used in place of this machine's.
 """
 
 from __future__ import annotations
@@ -183,7 +183,10 @@ class Replay:
 
 def assert_agree(replay: Replay, real: Observation) -> None:
     last = replay.attempts[-1]
-    story = f"in {replay.root}, {replay.job}: ld.so gave {real.failure or 'ok'}, the replay {last.outcome}"
+    story = (
+        f"in {replay.root}, {replay.job}: ld.so gave {real.failure or 'ok'}, "
+        f"the replay {last.outcome}"
+    )
     assert [attempt.step for attempt in replay.attempts if attempt.outcome == "ok"] == real.steps, (
         story
     )
@@ -209,7 +212,10 @@ def is_same_problem(replay: Replay, problem: Problem, failure: tuple[str, ...]) 
 
 
 def is_same_unbound(replay: Replay, fatal: list[Unbound], failure: tuple[str, ...]) -> bool:
-    """Versions are checked in load order. Files are relocated in an order that the replay does not follow."""
+    """Versions are checked in load order.
+
+    Files are relocated in an order that the replay does not follow.
+    """
     first = fatal[0]
     match failure:
         case ("version", provider, version, consumer) if first.provider is not None:

@@ -1,4 +1,7 @@
-"""An interpreter's sys.path and start, as its files show them. The real interpreter is the oracle where it can run."""
+"""An interpreter's sys.path and start, as its files show them.
+
+The real interpreter is the oracle where it can run.
+"""
 
 import os
 import shutil

@@ -84,7 +84,9 @@ def modules(tmp_path_factory):
     root.write("opened/api.py", "from . import libfast")
     root.package(
         "opened",
-        source="import ctypes\nlibfast = ctypes.CDLL(__path__[0] + '/libfast.so')\nfrom . import api",
+        source=(
+            "import ctypes\nlibfast = ctypes.CDLL(__path__[0] + '/libfast.so')\nfrom . import api"
+        ),
     )
 
     package("lfs_source", "weights.py", LFS_POINTER)

@@ -1,8 +1,14 @@
 """An import that runs out of time is slow or it hangs, and is never a pass."""
 
 DECLARED = 'imports = ["trainer"]'
-SLOW = "import importlib, time\nfor n in range(200):\n    importlib.import_module(f'trainer.m{n}')\n    time.sleep(0.1)"
-RETRYING = "import time\nwhile True:\n    try:\n        import absent\n    except ImportError:\n        time.sleep(0.1)"
+SLOW = (
+    "import importlib, time\nfor n in range(200):\n    importlib.import_module(f'trainer.m{n}')\n"
+    "    time.sleep(0.1)"
+)
+RETRYING = (
+    "import time\nwhile True:\n    try:\n        import absent\n    except ImportError:\n"
+    "        time.sleep(0.1)"
+)
 
 
 def test_one_that_is_still_loading_is_unknown_and_stops_the_run(root):

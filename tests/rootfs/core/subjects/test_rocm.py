@@ -101,7 +101,10 @@ def test_conda_forges_hip_ends_in_a_build_number(root):
 def test_debians_hip_and_rocrand(root, tier):
     rocm.install(root, rocm.debs(*DEBIAN))
     root.program("/usr/bin/draw", needs={"librocrand.so.1": ["rocrand_create_generator"]})
-    matrix = 'commands = ["draw"]\nrequire = { rocm = "5.2.3", hip = "5.2.21153", rocm-cmake = "0.8.0" }\n'
+    matrix = (
+        'commands = ["draw"]\nrequire = { rocm = "5.2.3", hip = "5.2.21153", '
+        'rocm-cmake = "0.8.0" }\n'
+    )
     root.judge(matrix + 'hosts.amd = { gpu = "MI250X", driver = "5.4" }', tier).is_clean()
     root.judge(matrix + 'hosts.amd = { gpu = "MI300X" }', tier).only(
         "fail", "gfx-target", "draw", "librocrand.so.1.1", "gfx942", "gfx90a:xnack+, gfx90a:xnack-"

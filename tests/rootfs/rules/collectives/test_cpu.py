@@ -1,4 +1,4 @@
-"""All-reduces on the CPU: real MPIs under their own and the other's launcher, and doubles for what goes wrong."""
+"""All-reduces on the CPU: real MPIs under their own and the other's launcher, and doubles."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Faults of real stacks that lie outside a framework's own files, and which of several failures is told first."""
+"""Faults outside a framework's own files, and which of several failures is told first."""
 
 import pytest
 

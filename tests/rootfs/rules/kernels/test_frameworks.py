@@ -106,7 +106,10 @@ def test_a_cause_that_the_files_show_on_this_node_is_reported_once(facts):
 
 
 def test_a_fall_back_to_the_cpu_is_explained(facts):
-    said = "E0000 00:00:1 cuda_platform.cc:57] failed call to cuInit: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
+    said = (
+        "E0000 00:00:1 cuda_platform.cc:57] failed call to cuInit: "
+        "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
+    )
     run = FrameworkRun(
         "tensorflow",
         "cuda",

@@ -89,7 +89,8 @@ def test_what_was_observed_beats_what_was_predicted(root):
 TORCH_PRELOADS = """
 import ctypes, glob, os
 def _preload_cuda_deps(folder, name):
-    ctypes.CDLL(glob.glob(os.path.join(os.path.dirname(__path__[0]), "nvidia", folder, "lib", name))[0])
+    pattern = os.path.join(os.path.dirname(__path__[0]), "nvidia", folder, "lib", name)
+    ctypes.CDLL(glob.glob(pattern)[0])
 ctypes.CDLL(__path__[0] + "/lib/libtorch_global_deps.so", mode=ctypes.RTLD_GLOBAL)
 try:
     _maps = open("/proc/self/maps").read()

@@ -13,7 +13,10 @@ from tests.support.modules import PE, TCL, cray
 from tests.support.project import PROJECT
 
 HOROVOD = "Horovod/0.21.0-CrayGNU-{cray-cdt}-tf-2.4.0"
-WHEN = '[[when]]\nif = { cray-cdt = "<21.05", prgenv = "nvidia" }\nforbid_modules = ["cray-hdf5"]\nreason = "too old"'
+WHEN = (
+    '[[when]]\nif = { cray-cdt = "<21.05", prgenv = "nvidia" }\nforbid_modules = ["cray-hdf5"]\n'
+    'reason = "too old"'
+)
 
 
 def test_no_module_system_is_no_finding_until_a_module_is_required(root):
@@ -157,7 +160,10 @@ def test_the_version_of_a_loaded_module(root, loaded, wanted, outcome):
 
 def test_what_was_not_seen_is_unknown(root):
     cray(root, "20.11", "PrgEnv-gnu/6.0.9", "gcc/9.3.0")
-    lists = 'modules = ["gcc"]\nforbid_modules = ["pgi"]\navailable_modules = ["x"]\nrequire.module.gcc = "9"'
+    lists = (
+        'modules = ["gcc"]\nforbid_modules = ["pgi"]\navailable_modules = ["x"]\n'
+        'require.module.gcc = "9"'
+    )
     facts, matrix = root.judge().facts, root.folder.with_name("lists.toml")
     matrix.write_text(f"schema = 1\n{lists}")
     unrun = Activation(("/start.sh",), applied=False, evidence=("module load pgi",))

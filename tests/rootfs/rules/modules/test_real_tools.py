@@ -1,4 +1,4 @@
-"""Debian's Lmod and Environment Modules decide what is available; envcheck must agree at both tiers."""
+"""Debian's Lmod and Environment Modules decide what is available, and both tiers must agree."""
 
 import json
 

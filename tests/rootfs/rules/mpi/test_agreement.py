@@ -60,7 +60,10 @@ def test_each_implementation_is_told_although_most_share_a_soname(root):
 
 
 def test_the_library_is_asked_at_tier_exec_and_may_crash(root):
-    hidden = 'int MPI_Get_library_version(char *t, int *n) { for (char *s = "NQJDI!Wfstjpo;!5/4/2"; *s;) *t++ = *s++ - 1; return 0; }'
+    hidden = (
+        'int MPI_Get_library_version(char *t, int *n) { for (char *s = "NQJDI!Wfstjpo;!5/4/2"; '
+        "*s;) *t++ = *s++ - 1; return 0; }"
+    )
     root.library("/opt/m/lib/libmpi.so.12", ["MPI_Init"], source=hidden)
     assert found(root.judge()) == {"/opt/m": ("", "mpich", None)}
     assert found(root.judge(tier="exec")) == {"/opt/m": ("mpich", "mpich", "4.3.1")}

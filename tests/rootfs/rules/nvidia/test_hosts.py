@@ -60,7 +60,10 @@ def test_what_is_newer_than_the_table_is_unknown_until_a_site_adds_it(root):
     host = "gpu=H100,driver=700.10"
     assert on(root, host).hosts() == {host: ["unknown driver-version", "unknown gpu-arch"]}
     assert on(root, host).report.exit_status == 1
-    rows = '[vendor.cuda."14.0"]\ndriver = "690.1"\nptx = "10.0"\nfloor = "690"\nlowest_gpu = "sm_80"\n'
+    rows = (
+        '[vendor.cuda."14.0"]\ndriver = "690.1"\nptx = "10.0"\nfloor = "690"\n'
+        'lowest_gpu = "sm_80"\n'
+    )
     rows += '[vendor.gpus]\nX100 = { arch = "sm_130", line = "data-center" }\n'
     on(root, "gpu=NVIDIA X100 SXM,driver=700.10", rows).is_clean()
     on(root, "driver=680", rows).only("fail", "driver-version", "cuda", "690")
@@ -111,9 +114,16 @@ def test_a_toolkit_older_than_the_gpu_warns(root):
 
 @pytest.mark.parametrize(
     ("cuda", "driver", "runs"),
-    [("12.8", "535.104.05", True), ("12.4", "525.60.13", True), ("12.4", "525.60.11", False), ("12.4", "470", False),
-     ("13.0", "575.57.08", False), ("13.2", "580", True), ("13.0", "900.1", True)],
-)  # fmt: skip
+    [
+        ("12.8", "535.104.05", True),
+        ("12.4", "525.60.13", True),
+        ("12.4", "525.60.11", False),
+        ("12.4", "470", False),
+        ("13.0", "575.57.08", False),
+        ("13.2", "580", True),
+        ("13.0", "900.1", True),
+    ],
+)
 def test_the_driver_floor(root, cuda, driver, runs):
     stacks.torch(root, cuda)
     if runs:

@@ -1,4 +1,4 @@
-"""Extensions that load late, frameworks that open libraries by name, and the healthy stacks that look broken."""
+"""Extensions that load late, libraries opened by name, and healthy stacks that look broken."""
 
 import json
 
@@ -45,7 +45,10 @@ def test_a_declared_extension_is_imported_after_torch(root, tier):
 def test_an_import_that_swallows_the_failure_of_its_extension(root, tier):
     stacks.torch(root)
     root.library("torchvision/_C_stable.so", needs={"libc10.so": ["aoti_torch_new_thing"]})
-    swallow = "import ctypes, torch\ntry:\n    ctypes.CDLL(__path__[0] + '/_C_stable.so')\nexcept OSError:\n    pass"
+    swallow = (
+        "import ctypes, torch\ntry:\n    ctypes.CDLL(__path__[0] + '/_C_stable.so')\n"
+        "except OSError:\n    pass"
+    )
     root.package("torchvision", source=swallow)
     root.judge(tier=tier).only("fail", "torch-extension", "torchvision", "aoti_torch_new_thing")
 

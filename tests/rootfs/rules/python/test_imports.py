@@ -97,7 +97,9 @@ def test_a_failure_inside_a_dependency_is_traced_to_its_library(root):
     stacks.needing(root, {"libGL.so.1": []}, "cv2")
     root.package(
         "trainer",
-        source="try:\n    import cv2\nexcept ImportError as e:\n    raise RuntimeError('no') from e",
+        source=(
+            "try:\n    import cv2\nexcept ImportError as e:\n    raise RuntimeError('no') from e"
+        ),
     )
     root.judge(DECLARED, "exec").only(
         "fail", "library-missing", "libGL.so.1", "import trainer fails"
@@ -299,7 +301,10 @@ def test_the_cpu_build_overwrote_the_gpu_build(root):
 )
 def test_mentioning_the_driver_excuses_no_other_failure(root, then):
     said = "libcuda.so.1: cannot open shared object file"
-    source = f"import os\ntry:\n    raise OSError({said!r})\nexcept OSError as e:\n    os.write(2, b'{said}\\n')\n    {then}"
+    source = (
+        f"import os\ntry:\n    raise OSError({said!r})\nexcept OSError as e:\n"
+        f"    os.write(2, b'{said}\\n')\n    {then}"
+    )
     root.package("trainer", source=source)
     root.judge(DECLARED, "exec").only("fail", "python-import", "trainer")
 

@@ -1,7 +1,7 @@
 """Real rdma-core, libfabric and NCCL, with the libraries themselves as the judges.
 
-libibverbs is shown one made-up ConnectX adapter through SYSFS_PATH, and lists it only if the mlx5 provider has
-loaded. NCCL logs which plugin it takes. Both run in the root, without a network.
+libibverbs is shown one made-up ConnectX adapter through SYSFS_PATH, and lists it only if the mlx5
+provider has loaded. NCCL logs which plugin it takes. Both run in the root, without a network.
 """
 
 import subprocess
@@ -36,7 +36,10 @@ print(count.value)
 START_NCCL = (
     "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"
 )
-PLUGIN = 'int puts(const char *); __attribute__((constructor)) static void hello(void) { puts("plugin opened"); }'
+PLUGIN = (
+    'int puts(const char *); __attribute__((constructor)) static void hello(void) { puts("plugin '
+    'opened"); }'
+)
 
 
 def inside(root, *arguments, **variables):

@@ -1,4 +1,4 @@
-"""Saved facts are read a part at a time, which gives what the json module gives, and stops at the limits."""
+"""Saved facts are read in parts, which gives what the json module gives, and stops at limits."""
 
 import json
 import math
