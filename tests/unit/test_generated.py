@@ -32,8 +32,10 @@ available_modules = ["app/1-{cray-cdt}"]
 forbid_modules = ["a"]
 avoid_modules = ["b"]
 mpi = { gpu_aware = true, gpu_topology = false }
-require = { pytorch = ">=2.6, <3", prgenv = "!=gnu", mpich = false, \
-module.gcc = "9", module.pgi = "20" }
+require.pytorch = ">=2.6, <3"
+require.prgenv = "!=gnu"
+require.mpich = false
+require.module = { gcc = "9", pgi = "20" }
 packages = { Flash_Attn = "===2.6+cu12", "zope.event" = "*" }
 env = { A = "1\u001b\"é", B = false, PATH = { contains = ["/a", "/b"] } }
 allow = [{ cuda = "12.4" }, { cuda = "12.8", cudnn = "9.x" }]
@@ -41,8 +43,9 @@ when = [{ if = { cuda = "12" }, reason = "so", require = { nccl = "*" } }]
 hosts.h = { gpu = "X1", driver = "550.54.15", runtime = "cdi", nodes = "n*" }
 vendor.gpus.X1 = { arch = "sm_90", line = "data-center" }
 vendor.cuda."19.0" = { driver = "900", ptx = "15.0", floor = "900", lowest_gpu = "sm_90" }
-reference = [{ figure = "f", value = 1.10, tolerance = "5%", below = "1%", \
-above = "2%", host = "h" }]
+reference = [
+    { figure = "f", value = 1.10, tolerance = "5%", below = "1%", above = "2%", host = "h" },
+]
 waive = [{ rule = "tier", subject = "gpu", reason = "none here", until = 2999-01-01 }]
 [[check]]
 name = "c"
