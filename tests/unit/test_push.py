@@ -51,7 +51,7 @@ class ContainerdStore:
             "Descriptor": descriptor,
         }
 
-    def get(self, path):
+    def query_api(self, path):
         images = [
             {"ID": MANIFEST, "Kind": "image", "ImageData": {"Platform": each}}
             for each in self.platforms
