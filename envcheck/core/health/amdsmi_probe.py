@@ -1,7 +1,8 @@
-"""Asks AMD SMI about the GPUs: its Python binding, or else the `amd-smi` command. Runs as `python -c`.
+"""Asks AMD SMI about the GPUs, through its Python binding or else the `amd-smi` command.
 
-It answers as `nvml_probe` does. The arguments are the time at which it ends itself, the path of `amd-smi`
-or nothing, and the folders that hold an `amdsmi` package, best first.
+It runs as `python -c`, and answers as `nvml_probe` does. The arguments are the time at which it
+ends itself, the path of `amd-smi` (empty if there is none), and the directories that hold an
+`amdsmi` package, best first.
 """
 
 from __future__ import annotations
@@ -16,141 +17,166 @@ import time
 from typing import Any
 
 
-def say(**line: object) -> None:
+def send(**line: object) -> None:
     os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), json.dumps(line).encode() + b"\n")
 
 
-def dig(value: Any, *keys: str) -> Any:
+def get_nested(value: Any, *keys: str) -> Any:
+    """Return the value below these keys in nested dictionaries, or None."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
-def text(value: object) -> str:
-    return value if isinstance(value, str) and value != "N/A" else ""
+def to_text(value: object) -> str:
+    if isinstance(value, str) and value != "N/A":
+        return value
+    return ""
 
 
-def number(value: object) -> int | None:
+def to_number(value: object) -> int | None:
     return value if isinstance(value, int) else None
 
 
 def end_at_deadline() -> None:
-    """A timer outlives exec, but not fork."""
-    signal.setitimer(signal.ITIMER_REAL, max(0.001, float(sys.argv[1]) - time.monotonic()))
+    """Set the timer that ends this process. A timer outlives exec, but not fork."""
+    seconds_left = float(sys.argv[1]) - time.monotonic()
+    signal.setitimer(signal.ITIMER_REAL, max(0.001, seconds_left))
 
 
-def load(folder: str) -> Any:
-    """None if the binding does not import. Without its library it raises KeyError, and with another's, anything."""
-    say(step="import amdsmi")
-    sys.path.append(folder)
-    try:
-        return importlib.import_module("amdsmi")
-    except Exception as error:
-        say(
-            driver={
-                "detail": f"amdsmi in {folder} does not import ({type(error).__name__}: {error})"
-            }
-        )
-        for name in [name for name in sys.modules if name.partition(".")[0] == "amdsmi"]:
-            del sys.modules[name]
-        sys.path.remove(folder)
-        return None
+def import_binding(directories: tuple[str, ...]) -> Any:
+    """Return the first `amdsmi` package that imports, or None."""
+    for directory in directories:
+        send(step="import amdsmi")
+        sys.path.append(directory)
+        try:
+            return importlib.import_module("amdsmi")
+        except Exception as error:
+            # Without its library it raises KeyError, and with that of another release, anything.
+            reason = f"{type(error).__name__}: {error}"
+            send(driver={"detail": f"amdsmi in {directory} does not import ({reason})"})
+
+        for name in list(sys.modules):
+            if name.partition(".")[0] == "amdsmi":
+                del sys.modules[name]
+        sys.path.remove(directory)
+
+    return None
 
 
-def ask(smi: Any, name: str, *arguments: object) -> Any:
-    """None for what this GPU, this release or this user has no answer to."""
-    say(step=name)
+def try_call(smi: Any, name: str, *arguments: object) -> Any:
+    """Call the binding. Return None if this GPU, this release or this user has no answer."""
+    send(step=name)
     try:
         return getattr(smi, name)(*arguments)
     except (smi.AmdSmiException, AttributeError, ValueError):
         return None
 
 
-def report_binding(smi: Any) -> bool:
+def report_from_binding(smi: Any) -> bool:
+    """Send what the binding knows, and return whether it answered."""
     try:
-        say(step="amdsmi_init")
+        send(step="amdsmi_init")
         smi.amdsmi_init()
-        say(step="amdsmi_get_processor_handles")
+        send(step="amdsmi_get_processor_handles")
         handles = smi.amdsmi_get_processor_handles()
     except smi.AmdSmiException as error:
-        say(driver={"detail": "amdsmi does not start: " + " ".join(str(error).split())})
+        reason = " ".join(str(error).split())
+        send(driver={"detail": f"amdsmi does not start: {reason}"})
         return False
+
     version = None
     for index, handle in enumerate(handles):
-        version = version or dig(ask(smi, "amdsmi_get_gpu_driver_info", handle), "driver_version")
-        gpu = {
-            "index": index,
-            "model": text(dig(ask(smi, "amdsmi_get_gpu_asic_info", handle), "market_name")),
-            "bus": text(ask(smi, "amdsmi_get_gpu_device_bdf", handle)),
-            "memory": number(
-                ask(smi, "amdsmi_get_gpu_memory_total", handle, smi.AmdSmiMemoryType.VRAM)
-            ),
-            "ecc": number(
-                dig(ask(smi, "amdsmi_get_gpu_total_ecc_count", handle), "uncorrectable_count")
-            ),
-        }
-        say(gpu=gpu)
-    say(
-        driver={
-            "state": "answered",
-            "version": text(version),
-            "detail": "",
-            "library": smi.__path__[0],
-        }
-    )
+        if not version:
+            driver_info = try_call(smi, "amdsmi_get_gpu_driver_info", handle)
+            version = get_nested(driver_info, "driver_version")
+        send(gpu=read_gpu(smi, index, handle))
+
+    send_answered(version, library=smi.__path__[0])
     return True
 
 
-def rows(command: str, *arguments: str) -> list[Any] | None:
-    """One for each GPU. Releases print either a list or an object that holds it under `gpu_data`."""
-    say(step=f"amd-smi {arguments[0]}")
+def read_gpu(smi: Any, index: int, handle: object) -> dict[str, object]:
+    asic = try_call(smi, "amdsmi_get_gpu_asic_info", handle)
+    bus = try_call(smi, "amdsmi_get_gpu_device_bdf", handle)
+    memory = try_call(smi, "amdsmi_get_gpu_memory_total", handle, smi.AmdSmiMemoryType.VRAM)
+    ecc_counts = try_call(smi, "amdsmi_get_gpu_total_ecc_count", handle)
+
+    return {
+        "index": index,
+        "model": to_text(get_nested(asic, "market_name")),
+        "bus": to_text(bus),
+        "memory": to_number(memory),
+        "ecc": to_number(get_nested(ecc_counts, "uncorrectable_count")),
+    }
+
+
+def run_amd_smi(command: str, subcommand: str, *options: str) -> list[Any]:
+    """Return the row that `amd-smi` prints for each GPU, or none if it fails."""
+    send(step=f"amd-smi {subcommand}")
+    argv = [command, subcommand, *options, "--json"]
     try:
-        argv = [command, *arguments, "--json"]
-        data = json.loads(
-            subprocess.run(argv, capture_output=True, check=True, preexec_fn=end_at_deadline).stdout
-        )
+        process = subprocess.run(argv, capture_output=True, check=True, preexec_fn=end_at_deadline)
+        rows = json.loads(process.stdout)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        say(driver={"detail": f"amd-smi {arguments[0]} gives no answer ({error})"})
-        return None
-    data = data.get("gpu_data", [data]) if isinstance(data, dict) else data
-    return (
-        [row for row in data if number(dig(row, "gpu")) is not None]
-        if isinstance(data, list)
-        else None
-    )
+        send(driver={"detail": f"amd-smi {subcommand} gives no answer ({error})"})
+        return []
+
+    # Releases print either a list, or an object that holds it under `gpu_data`.
+    if isinstance(rows, dict):
+        rows = rows.get("gpu_data", [rows])
+    if not isinstance(rows, list):
+        return []
+    return [row for row in rows if isinstance(get_nested(row, "gpu"), int)]
 
 
-def report_command(command: str) -> bool:
-    say(driver={"source": "amd-smi"})
-    static = rows(command, "static", "--asic", "--bus", "--vram", "--driver")
-    if not static:
+def report_from_command(command: str) -> bool:
+    """Send what `amd-smi` knows, and return whether it answered."""
+    send(driver={"source": "amd-smi"})
+    static_rows = run_amd_smi(command, "static", "--asic", "--bus", "--vram", "--driver")
+    if not static_rows:
         return False
-    metrics = rows(command, "metric", "--ecc") or ()
-    ecc = {row["gpu"]: dig(row, "ecc", "total_uncorrectable_count") for row in metrics}
-    for row in static:
-        megabytes = number(dig(row, "vram", "size", "value"))
+
+    ecc_by_gpu = {}
+    for row in run_amd_smi(command, "metric", "--ecc"):
+        ecc_by_gpu[row["gpu"]] = get_nested(row, "ecc", "total_uncorrectable_count")
+
+    for row in static_rows:
+        megabytes = to_number(get_nested(row, "vram", "size", "value"))
         gpu = {
             "index": row["gpu"],
-            "model": text(dig(row, "asic", "market_name")),
-            "bus": text(dig(row, "bus", "bdf")),
+            "model": to_text(get_nested(row, "asic", "market_name")),
+            "bus": to_text(get_nested(row, "bus", "bdf")),
             "memory": megabytes and megabytes << 20,
-            "ecc": number(ecc.get(row["gpu"])),
+            "ecc": to_number(ecc_by_gpu.get(row["gpu"])),
         }
-        say(gpu=gpu)
-    version = text(dig(static[0], "driver", "version"))
-    say(driver={"state": "answered", "version": version, "detail": "", "library": command})
+        send(gpu=gpu)
+
+    send_answered(get_nested(static_rows[0], "driver", "version"), library=command)
     return True
 
 
-def main(command: str, *folders: str) -> None:
+def send_answered(version: object, library: str) -> None:
+    driver = {"state": "answered", "version": to_text(version), "detail": "", "library": library}
+    send(driver=driver)
+
+
+def main(command: str, *directories: str) -> None:
     end_at_deadline()
-    # Otherwise the library leaves a lock for each GPU in /dev/shm, and waits seconds for one that is held.
+    # Otherwise the library leaves a lock for each GPU in /dev/shm, and waits seconds for one that
+    # is held.
     os.environ["RSMI_MUTEX_THREAD_ONLY"] = "1"
-    smi = next(filter(None, map(load, folders)), None)
-    if not (smi and report_binding(smi)) and not (command and report_command(command)):
-        say(driver={"state": "absent"})
+
+    smi = import_binding(directories)
+    if smi and report_from_binding(smi):
+        return
+    if command and report_from_command(command):
+        return
+    send(driver={"state": "absent"})
 
 
 if __name__ == "__main__":
     main(*sys.argv[2:])
-    say(step="exit")  # the libraries' exit handlers run, as they do in a job
+    send(step="exit")  # the libraries' exit handlers run, as they do in a job

@@ -1,4 +1,4 @@
-"""`health`: one line, and the status 0 or 1, within a deadline, whatever happens."""
+"""The `health` command. Whatever happens, it prints one line and exits 0 or 1 within a deadline."""
 
 from __future__ import annotations
 
@@ -16,35 +16,43 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import drivers, gpus, machine
 from envcheck.core.health.probing import START_TIMEOUT, Timeouts
 from envcheck.core.health.records import Driver, Expected, Node
-from envcheck.core.health.rules import LiveCase, is_unhealthy, judge
+from envcheck.core.health.rules import LiveCase, evaluate_live_case, is_unhealthy
 from envcheck.core.process.child import end_all
 from envcheck.core.redaction import redact
 
-# Without --timeout: the seconds for one call of a driver, and for the whole check, which may have to start the GPUs.
+# The defaults without --timeout, in seconds: for one call of a driver, and for the whole check,
+# which may have to start the GPUs.
 CALL_TIMEOUT = 10.0
 TIMEOUT = CALL_TIMEOUT + START_TIMEOUT
 KERNEL_CALL_TIMEOUT = 25.0
 KERNEL_TIMEOUT = KERNEL_CALL_TIMEOUT + 3 * START_TIMEOUT  # NVML starts once, and CUDA twice
-MAX_LINE = 1000  # Docker keeps 4096 bytes
+MAX_TIMEOUT = 86400
+
+MAX_LINE_LENGTH = 1000  # Docker keeps 4096 bytes
 USAGE = "health [--matrix NAME|FILE] [--timeout SECONDS] [--kernel]"
 HELP = f"""usage: {USAGE}
 
-Tells whether the GPU driver answers and fits this image, and the expected GPUs and fabric ports are sound.
+Tells whether the GPU driver answers and fits this image, and the expected GPUs and fabric ports \
+are sound.
 Prints one line, and exits 0 (healthy) or 1 (anything else).
 
   --matrix NAME|FILE  what to expect; several are merged in order; a bundle has its own inside
-  --timeout SECONDS   for the whole check (default: {TIMEOUT:g}, or {KERNEL_TIMEOUT:g} with --kernel)
+  --timeout SECONDS   for the whole check (default: {TIMEOUT:g}, or {KERNEL_TIMEOUT:g} with \
+--kernel)
   --kernel            also run a kernel on each GPU, which opens a context there
 
 examples:
   envcheck health --matrix envcheck.toml
   python3 envcheck.pyz health --timeout 20"""
 
-Load = Callable[["tuple[str, ...]"], Expected]
+# The outcomes that a healthy line mentions, with the word for each
+_CAVEATS = {Outcome.WARN: "warning", Outcome.UNKNOWN: "unknown", Outcome.WAIVED: "waived"}
+
+MatrixLoader = Callable[["tuple[str, ...]"], Expected]
 
 
 class Refused(Exception):
-    """The command line or the matrix is wrong."""
+    """The command line or the matrix is invalid."""
 
 
 class HealthOptions(NamedTuple):
@@ -54,66 +62,60 @@ class HealthOptions(NamedTuple):
     call_timeout: float = 0
 
 
-def main(words: Sequence[str], load: Load) -> int:
-    """`load` reads the matrices that --matrix names, or gives the default one. It may raise Refused."""
+def main(words: Sequence[str], load: MatrixLoader) -> int:
+    """Run the command, and return its exit status.
+
+    `load` reads the matrices that --matrix names, or else the default one. It may raise Refused.
+    """
     if "--help" in words or "-h" in words:
         print(HELP)
         return 0
+
     try:
         options = _parse(list(words))
     except Refused as error:
-        return say(False, f"{error} Usage: {USAGE}")
-    verdicts: list[tuple[bool, str]] = []
-    # The kernel can block a read of sysfs too, so the main thread does nothing but keep the time.
-    worker = threading.Thread(target=lambda: verdicts.append(_guarded(options, load)), daemon=True)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    reason = (
-        f"The check did not end in {options.timeout:g} s; the GPU driver or a file system hangs."
-    )
-    try:
-        worker.start()
-        worker.join(options.timeout)
-    except KeyboardInterrupt:
-        reason = "The check was interrupted."
-    if verdicts:
-        return say(*verdicts[0])
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
-    say(False, reason)
-    end_all()
-    os._exit(1)
+        return print_verdict(f"{error} Usage: {USAGE}", healthy=False)
+
+    return _run_with_deadline(options, load)
 
 
-def say(healthy: bool, text: str) -> int:
+def print_verdict(text: str, *, healthy: bool) -> int:
+    """Print the command's one line, and return the exit status that goes with it."""
     text = redact(text, os.environ)
     printable = "".join(character if character.isprintable() else " " for character in text)
     line = escape_ci_commands(" ".join(printable.split()))
-    line = line if len(line) <= MAX_LINE else line[:MAX_LINE] + "..."
-    with contextlib.suppress(
-        OSError
-    ):  # past Python's buffer, whose failure at exit would change the status
-        os.write(1, f"{'healthy' if healthy else 'unhealthy'}: {line}\n".encode())
-    return int(not healthy)
+    if len(line) > MAX_LINE_LENGTH:
+        line = line[:MAX_LINE_LENGTH] + "..."
+
+    verdict = "healthy" if healthy else "unhealthy"
+    # This bypasses Python's buffer, whose failure at exit would change the status.
+    with contextlib.suppress(OSError):
+        os.write(1, f"{verdict}: {line}\n".encode())
+
+    return 0 if healthy else 1
 
 
 def _parse(words: list[str]) -> HealthOptions:
-    """By hand: importing argparse takes as long as judging the node."""
+    """Parse the options by hand, because importing argparse takes as long as checking the node."""
     options = HealthOptions()
     while words:
-        name, equals, value = words.pop(0).partition("=")
-        if name == "--kernel" and not equals:
+        word = words.pop(0)
+        if word == "--kernel":
             options = options._replace(kernel=True)
             continue
+
+        name, equals, value = word.partition("=")
         if name not in ("--matrix", "--timeout"):
-            raise Refused(f"There is no option {name + equals + value!r}.")
-        value = value if equals or not words else words.pop(0)
+            raise Refused(f"There is no option {word!r}.")
+        if words and not equals:
+            value = words.pop(0)
         if not value:
             raise Refused(f"{name} needs a value.")
+
         if name == "--matrix":
             options = options._replace(matrix=(*options.matrix, value))
         else:
-            options = options._replace(timeout=_seconds(value))
+            options = options._replace(timeout=_parse_timeout(value))
 
     if options.timeout:
         return options._replace(call_timeout=options.timeout)
@@ -122,20 +124,57 @@ def _parse(words: list[str]) -> HealthOptions:
     return options._replace(timeout=TIMEOUT, call_timeout=CALL_TIMEOUT)
 
 
-def _seconds(text: str) -> float:
+def _parse_timeout(text: str) -> float:
     with contextlib.suppress(ValueError):
-        if 0 < float(text) <= 86400:
-            return float(text)
-    raise Refused(f"--timeout takes a number of seconds between 0 and 86400, not {text!r}.")
+        seconds = float(text)
+        if 0 < seconds <= MAX_TIMEOUT:
+            return seconds
+
+    raise Refused(f"--timeout takes a number of seconds between 0 and {MAX_TIMEOUT}, not {text!r}.")
 
 
-def _guarded(options: HealthOptions, load: Load) -> tuple[bool, str]:
-    # Probes get a little less than all, so that a hang is reported with the call in which it happened.
-    deadline = time.monotonic() + options.timeout - min(0.5, options.timeout / 4)
+def _run_with_deadline(options: HealthOptions, load: MatrixLoader) -> int:
+    """Check the node in a thread, and end the process if that does not finish in time.
+
+    The kernel can block even a read of sysfs, so the main thread does nothing but keep the time.
+    """
+    verdicts: list[tuple[bool, str]] = []
+
+    def check() -> None:
+        verdicts.append(_check_catching_errors(options, load))
+
+    worker = threading.Thread(target=check, daemon=True)
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, signal.default_int_handler)
+
+    reason = (
+        f"The check did not end in {options.timeout:g} s; the GPU driver or a file system hangs."
+    )
     try:
-        return _check(
-            load(options.matrix), options.kernel, Timeouts(deadline, options.call_timeout)
-        )
+        worker.start()
+        worker.join(options.timeout)
+    except KeyboardInterrupt:
+        reason = "The check was interrupted."
+
+    if verdicts:
+        healthy, text = verdicts[0]
+        return print_verdict(text, healthy=healthy)
+
+    for signal_number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(signal_number, signal.SIG_IGN)
+    print_verdict(reason, healthy=False)
+    end_all()
+    os._exit(1)
+
+
+def _check_catching_errors(options: HealthOptions, load: MatrixLoader) -> tuple[bool, str]:
+    # Probes end a little early, so that a hang is reported with the call in which it happened.
+    margin = min(0.5, options.timeout / 4)
+    deadline = time.monotonic() + options.timeout - margin
+    timeouts = Timeouts(deadline, call=options.call_timeout)
+
+    try:
+        return _check(load(options.matrix), options.kernel, timeouts)
     except Refused as error:
         return False, str(error)
     except BaseException as error:
@@ -143,53 +182,77 @@ def _guarded(options: HealthOptions, load: Load) -> tuple[bool, str]:
 
 
 def _check(expected: Expected, kernel: bool, timeouts: Timeouts) -> tuple[bool, str]:
-    node = replace(machine.read_machine(), drivers=_ask_drivers(expected, timeouts))
+    """Return whether the node is healthy, and the text of the line."""
+    node = machine.read_machine()
+    node = replace(node, drivers=_ask_drivers(expected, timeouts))
 
-    driver = next((each for each in gpus.relevant(node, expected) if each.gpus), None)
+    driver = gpus.find_driver_with_gpus(node, expected)
     if driver:
         expected = expected._replace(accelerator=driver.stack)
 
-    findings = judge(LiveCase(node, expected, driver, kernel_timeouts=timeouts if kernel else None))
-    return _verdict(findings, node, expected)
+    case = LiveCase(node, expected, driver, kernel_timeouts=timeouts if kernel else None)
+    findings = evaluate_live_case(case)
+
+    faults = [finding for finding in findings if is_unhealthy(finding)]
+    if faults:
+        return False, _describe_faults(faults)
+
+    sentences = [_describe_hardware(node, expected), *_list_remarks(findings)]
+    return True, " ".join(sentences)
 
 
 def _ask_drivers(expected: Expected, timeouts: Timeouts) -> tuple[Driver, ...]:
-    asked = (
-        [drivers.ask_nvidia(os.environ, machine.working_directory(), timeouts, or_libcuda=True)]
-        if expected.accelerator in (None, "cuda")
-        else []
-    )
-    no_nvidia = all(each.state in ("absent", "answered") and not each.gpus for each in asked)
-    if expected.accelerator in (None, "rocm") and no_nvidia:
-        asked.append(
-            drivers.ask_amd(
-                os.environ, machine.working_directory(), timeouts, filter(None, sys.path)
-            )
-        )
-    return tuple(asked)
+    """Ask NVIDIA's driver, and then AMD's unless the first has GPUs or trouble."""
+    cwd = machine.choose_working_directory()
+    answers = []
+
+    if expected.accelerator in (None, "cuda"):
+        nvidia = drivers.ask_nvidia(os.environ, cwd, timeouts, or_libcuda=True)
+        if nvidia.gpus or nvidia.state not in ("absent", "answered"):
+            return (nvidia,)
+        answers.append(nvidia)
+
+    if expected.accelerator in (None, "rocm"):
+        answers.append(drivers.ask_amd(os.environ, cwd, timeouts, sites=filter(None, sys.path)))
+
+    return tuple(answers)
 
 
-def _verdict(findings: list[Finding], node: Node, expected: Expected) -> tuple[bool, str]:
-    faults = [found for found in findings if is_unhealthy(found)]
-    if faults:
-        others = "".join(f" Also {found.rule}: {found.message}" for found in faults[1:])
-        return False, f"{faults[0].rule}: {faults[0].message} {faults[0].fix}{others}"
-    parts = [
-        gpus.describe(gpus.used(node, expected))
-        or "no GPU" + " expected" * (expected.accelerator == "none")
-    ]
+def _describe_faults(faults: list[Finding]) -> str:
+    first, *others = faults
+    text = f"{first.rule}: {first.message} {first.fix}"
+    for fault in others:
+        text += f" Also {fault.rule}: {fault.message}"
+    return text
+
+
+def _describe_hardware(node: Node, expected: Expected) -> str:
+    """Return a sentence such as "2 x NVIDIA H100, driver 550.54, CUDA 12.4."."""
+    job_gpus = gpus.used(node, expected)
+    if job_gpus:
+        parts = [gpus.describe_gpus(job_gpus)]
+    elif expected.accelerator == "none":
+        parts = ["no GPU expected"]
+    else:
+        parts = ["no GPU"]
+
     for driver in gpus.relevant(node, expected):
-        parts += [f"driver {driver.version}"] * bool(driver.version)
-        parts += [f"CUDA {driver.cuda}"] * driver.cuda[:1].isdecimal()
-    notes = {Outcome.WARN: "warning", Outcome.UNKNOWN: "unknown", Outcome.WAIVED: "waived"}
-    told = [
-        found.message
-        for found in findings
-        if found.rule in ("fabric-ports", "gpu-kernel") and found.outcome not in notes
-    ]
-    told += [
-        f"({notes[found.outcome]}) {found.rule}: {found.message}"
-        for found in findings
-        if found.outcome in notes
-    ]
-    return True, " ".join([", ".join(parts) + ".", *told])
+        if driver.version:
+            parts.append(f"driver {driver.version}")
+        if driver.cuda[:1].isdecimal():
+            parts.append(f"CUDA {driver.cuda}")
+
+    return ", ".join(parts) + "."
+
+
+def _list_remarks(findings: list[Finding]) -> list[str]:
+    """Return the rest of a healthy line: the results for ports and kernels, then any caveats."""
+    results = []
+    caveats = []
+    for finding in findings:
+        if finding.outcome in _CAVEATS:
+            caveats.append(f"({_CAVEATS[finding.outcome]}) {finding.rule}: {finding.message}")
+        elif finding.rule in ("fabric-ports", "gpu-kernel"):
+            results.append(finding.message)
+
+    return results + caveats

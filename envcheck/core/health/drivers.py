@@ -1,4 +1,4 @@
-"""Puts questions to the GPU drivers, each in a child with a deadline."""
+"""Asks the GPU drivers about their GPUs, each in a child process with a deadline."""
 
 from __future__ import annotations
 
@@ -17,89 +17,153 @@ from envcheck.core.process.protocol import source
 def ask_nvidia(
     env: Mapping[str, str], cwd: str, timeouts: Timeouts, *, or_libcuda: bool = False
 ) -> Driver:
-    """With `or_libcuda`, CUDA itself counts the GPUs where there is no NVML."""
-    blank = Driver("cuda", "NVML")
+    """Return what NVML says. With `or_libcuda`, CUDA counts the GPUs if there is no NVML."""
+    driver = Driver(stack="cuda", source="NVML")
     try:
         binding = source("pynvml")
     except ImportError:
-        return replace(blank, state="unknown", detail="nvidia-ml-py is not installed with envcheck")
-    return select(
-        _ask(blank, "health.nvml_probe", ["libcuda"] * or_libcuda, binding, env, cwd, timeouts), env
+        detail = "nvidia-ml-py is not installed with envcheck"
+        return replace(driver, state="unknown", detail=detail)
+
+    driver = _fill_from_probe(
+        driver,
+        probe="health.nvml_probe",
+        arguments=["libcuda"] if or_libcuda else [],
+        env=env,
+        cwd=cwd,
+        timeouts=timeouts,
+        stdin=binding,
     )
+    return select(driver, env)
 
 
 def ask_amd(
     env: Mapping[str, str], cwd: str, timeouts: Timeouts, sites: Iterable[str], root: str = ""
 ) -> Driver:
-    """`sites` are the folders in which the job's Python looks for packages."""
-    homes = [home for home in (env.get("ROCM_PATH"), env.get("ROCM_HOME"), "/opt/rocm") if home]
-    folders = dict.fromkeys([*(f"{home}/share/amd_smi" for home in homes), *sites])
-    bindings = [folder for folder in folders if os.path.isfile(f"{folder}/amdsmi/__init__.py")]
-    paths = [
-        f"{folder}/amd-smi"
-        for folder in (*env.get("PATH", "").split(":"), *(f"{home}/bin" for home in homes))
-    ]
-    command = next((path for path in paths if os.access(path, os.X_OK)), "")
-    driver = Driver("rocm", "amdsmi")
+    """Return what AMD SMI and the kernel's KFD driver say.
+
+    `sites` are the directories in which the job's Python looks for packages.
+    """
+    rocm_homes = machine.list_rocm_homes(env)
+    bindings = _find_amdsmi_bindings(rocm_homes, sites)
+    command = _find_amd_smi_command(rocm_homes, env)
+
+    driver = Driver(stack="rocm", source="amdsmi")
     if bindings or command:
-        driver = _ask(driver, "health.amdsmi_probe", (command, *bindings), "", env, cwd, timeouts)
+        driver = _fill_from_probe(
+            driver,
+            probe="health.amdsmi_probe",
+            arguments=[command, *bindings],
+            env=env,
+            cwd=cwd,
+            timeouts=timeouts,
+        )
+
     if driver.state in ("absent", "unknown", "answered") and machine.has_kfd(root):
-        driver = _given(driver, root)
+        driver = _merge_with_kfd(driver, root)
     return select(driver, env)
 
 
-def _given(driver: Driver, root: str) -> Driver:
-    """AMD SMI goes by /sys/class/drm, which shows every container all of the host's GPUs, and in another order."""
-    given, told = machine.read_kfd(root), {gpu.bus.lower(): gpu for gpu in driver.gpus}
-    if not given:
-        detail = f"the machine has {len(driver.gpus)}, and the job lacks /dev/kfd or their render nodes in /dev/dri"
-        return Driver("rocm", "KFD", detail=detail) if driver.gpus else driver
-    if len(told.keys() & {gpu.bus for gpu in given}) < len(
-        given
-    ):  # as with the partitions of an MI300
-        version = driver.version or machine.text(root + "/sys/module/amdgpu/version")
-        return Driver("rocm", "KFD", "answered", detail=driver.detail, version=version, gpus=given)
-    pairs = ((told[gpu.bus], gpu) for gpu in given)
-    gpus = (
-        replace(smi, uuid=kfd.uuid, ecc=kfd.ecc if smi.ecc is None else smi.ecc)
-        for smi, kfd in pairs
-    )
+def _find_amdsmi_bindings(rocm_homes: list[str], sites: Iterable[str]) -> list[str]:
+    """Return the directories that hold an `amdsmi` package, best first."""
+    directories = [f"{home}/share/amd_smi" for home in rocm_homes]
+    directories.extend(sites)
+
+    return [
+        directory
+        for directory in dict.fromkeys(directories)
+        if os.path.isfile(f"{directory}/amdsmi/__init__.py")
+    ]
+
+
+def _find_amd_smi_command(rocm_homes: list[str], env: Mapping[str, str]) -> str:
+    directories = env.get("PATH", "").split(":")
+    directories += [f"{home}/bin" for home in rocm_homes]
+
+    for directory in directories:
+        path = f"{directory}/amd-smi"
+        if os.access(path, os.X_OK):
+            return path
+    return ""
+
+
+def _merge_with_kfd(driver: Driver, root: str) -> Driver:
+    """Return the driver with only the GPUs that the job was given, in the order of ROCm's runtime.
+
+    AMD SMI goes by /sys/class/drm, which shows every container all of the host's GPUs, and in
+    another order.
+    """
+    kfd_gpus = machine.read_kfd(root)
+    if not kfd_gpus:
+        if not driver.gpus:
+            return driver
+        detail = (
+            f"the machine has {len(driver.gpus)}, and the job lacks /dev/kfd or their render nodes "
+            "in /dev/dri"
+        )
+        return Driver(stack="rocm", source="KFD", detail=detail)
+
+    smi_gpu_by_bus = {gpu.bus.lower(): gpu for gpu in driver.gpus}
+    shared_buses = smi_gpu_by_bus.keys() & {gpu.bus for gpu in kfd_gpus}
+    if len(shared_buses) < len(kfd_gpus):  # as with the partitions of an MI300
+        return Driver(
+            stack="rocm",
+            source="KFD",
+            state="answered",
+            detail=driver.detail,
+            version=driver.version or machine.read_text(root + "/sys/module/amdgpu/version"),
+            gpus=kfd_gpus,
+        )
+
+    gpus = []
+    for kfd_gpu in kfd_gpus:
+        smi_gpu = smi_gpu_by_bus[kfd_gpu.bus]
+        ecc = kfd_gpu.ecc if smi_gpu.ecc is None else smi_gpu.ecc
+        gpus.append(replace(smi_gpu, uuid=kfd_gpu.uuid, ecc=ecc))
+
     return replace(driver, gpus=tuple(gpus))
 
 
-def _ask(
-    blank: Driver,
+def _fill_from_probe(
+    driver: Driver,
+    *,
     probe: str,
     arguments: Sequence[str],
-    stdin: str,
     env: Mapping[str, str],
     cwd: str,
     timeouts: Timeouts,
+    stdin: str = "",
 ) -> Driver:
-    # A probe also ends itself at the deadline: at once even if it ignores SIGTERM, and even if this process is killed.
+    """Run a probe, and return the driver with the fields and GPUs that the probe reports."""
+    # A probe also ends itself at the deadline: at once even if it ignores SIGTERM, and even if this
+    # process is killed.
     arguments = [str(timeouts.deadline), *arguments]
     try:
         lines, failure = run_probe(
             probe, arguments, env=env, cwd=cwd, timeouts=timeouts, stdin=stdin
         )
     except OSError as error:
-        return replace(
-            blank, state="unknown", detail=f"{error.filename or sys.executable}: {error.strerror}"
-        )
+        detail = f"{error.filename or sys.executable}: {error.strerror}"
+        return replace(driver, state="unknown", detail=detail)
 
     fields: dict[str, Any] = {}
+    gpus = []
     for line in lines:
-        fields.update(_with_tuples(line.get("driver", {})))
-    if (
-        failure and fields.get("state") != "error"
-    ):  # after an error, a crash at exit is only its consequence
+        if "driver" in line:
+            fields.update(_convert_lists_to_tuples(line["driver"]))
+        if "gpu" in line:
+            gpus.append(Gpu(**_convert_lists_to_tuples(line["gpu"])))
+
+    # After an error, a crash at exit is only its consequence.
+    if failure and fields.get("state") != "error":
         fields.update(failure._asdict())
 
-    gpus = [Gpu(**_with_tuples(line["gpu"])) for line in lines if "gpu" in line]
-    return replace(blank, gpus=tuple(gpus), **fields)
+    return replace(driver, gpus=tuple(gpus), **fields)
 
 
-def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
-    }
+def _convert_lists_to_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    converted = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, list):
+            converted[name] = tuple(value)
+    return converted

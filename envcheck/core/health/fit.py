@@ -1,94 +1,128 @@
-"""Whether the driver fits the image, told from a few files. `validate` replays the loader for this instead."""
+"""Tells from a few files whether the driver can run the image's CUDA.
+
+`validate` simulates the loader for this instead.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import Iterator, Mapping, Sequence
+from typing import Iterator, Mapping, Sequence, Tuple
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health.machine import names, text
+from envcheck.core.health.machine import list_directory, read_text
 from envcheck.core.health.records import Driver, Expected
 
-MINOR_COMPATIBLE = 11  # from this CUDA on, a driver runs every release of its major
+# From this CUDA on, a driver runs every release of its major.
+FIRST_MINOR_COMPATIBLE_CUDA = 11
+
+CudaClaim = Tuple[Tuple[int, ...], str]  # a CUDA version, and what says that the image uses it
 
 
-def cuda_used(
-    expected: Expected, env: Mapping[str, str], sites: Sequence[str]
-) -> tuple[tuple[int, ...], str]:
-    """The CUDA of the image and what says so, or (). A wheel brings its own, so it comes before the toolkit."""
-    majors = expected.cuda
-    if len(majors) == 1:
-        return (majors[0],), "the matrix"
+def cuda_used(expected: Expected, env: Mapping[str, str], sites: Sequence[str]) -> CudaClaim:
+    """Return the image's CUDA version, which is empty if nothing tells, and what says so."""
+    if len(expected.cuda) == 1:
+        return tuple(expected.cuda), "the matrix"
+
+    # A wheel brings its own CUDA, so it comes before the toolkit.
+    framework_builds = list(_find_framework_builds(expected, sites))
+    if framework_builds:
+        return max(framework_builds)
+
     stated = re.match(r"[0-9]{1,3}(\.[0-9]{1,3})?", env.get("CUDA_VERSION", ""))
-    return (
-        max(_frameworks(expected, sites), default=None)
-        or ((_numbers(stated.group()), "CUDA_VERSION") if stated else None)
-        or min(_runtimes(env, sites), default=None)
-        or (tuple(majors[:1]), "the matrix")
-    )
+    if stated:
+        return _parse_version(stated.group()), "CUDA_VERSION"
+
+    runtimes = list(_find_runtimes(env, sites))
+    if runtimes:
+        return min(runtimes)
+
+    return tuple(expected.cuda[:1]), "the matrix"
 
 
-def driver_fits(driver: Driver, needed: tuple[int, ...], basis: str) -> Iterator[Finding]:
-    if not needed:
+def check_driver_runs_cuda(
+    driver: Driver, needed: tuple[int, ...], basis: str
+) -> Iterator[Finding]:
+    """Check that the driver runs the CUDA version `needed`. `basis` is what says that it must."""
+    if not needed or not driver.cuda:
         return
-    uses = f"The image uses CUDA {'.'.join(map(str, needed))} ({basis})"
+    image_uses = f"The image uses CUDA {'.'.join(map(str, needed))} ({basis})"
+
     if driver.cuda == "none":
-        fix = "Start the container with the driver capability compute."
         yield Finding(
-            "driver-path",
-            "libcuda.so.1",
-            Outcome.FAIL,
-            f"{uses}, and libcuda.so.1 is not found.",
-            (),
-            fix,
+            rule="driver-path",
+            subject="libcuda.so.1",
+            outcome=Outcome.FAIL,
+            message=f"{image_uses}, and libcuda.so.1 is not found.",
+            fix="Start the container with the driver capability compute.",
         )
-    elif driver.cuda and _numbers(driver.cuda) < (
-        needed[:1] if needed[0] >= MINOR_COMPATIBLE else needed
-    ):
-        from envcheck.core.subjects.nvidia.data import (
-            TOOLKITS,  # a healthy run need not compile the table
+        return
+
+    oldest_usable = needed[:1] if needed[0] >= FIRST_MINOR_COMPATIBLE_CUDA else needed
+    if _parse_version(driver.cuda) < oldest_usable:
+        driver_name = f"driver {driver.version}" if driver.version else driver.library
+        yield Finding(
+            rule="driver-version",
+            subject="cuda",
+            outcome=Outcome.FAIL,
+            message=f"{image_uses}, and {driver_name} runs only CUDA {driver.cuda}.",
+            fix=f"{_suggest_upgrade(needed)}, or add cuda-compat to the image.",
         )
 
-        floors = [row.floor for row in TOOLKITS if _numbers(row.release)[: len(needed)] == needed]
-        has = f"driver {driver.version}" if driver.version else driver.library
-        message = f"{uses}, and {has} runs only CUDA {driver.cuda}."
-        fix = f"Upgrade the driver{f' to {floors[-1]} or later' if floors else ''}, or add cuda-compat to the image."
-        yield Finding("driver-version", "cuda", Outcome.FAIL, message, (), fix)
+
+def _suggest_upgrade(needed: tuple[int, ...]) -> str:
+    # It is imported here so that a healthy run need not compile the table.
+    from envcheck.core.subjects.nvidia.data import TOOLKITS
+
+    for toolkit in reversed(TOOLKITS):
+        if _parse_version(toolkit.release)[: len(needed)] == needed:
+            return f"Upgrade the driver to {toolkit.floor} or later"
+    return "Upgrade the driver"
 
 
-def _numbers(version: str) -> tuple[int, ...]:
+def _parse_version(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
 
 
-def _frameworks(expected: Expected, sites: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str]]:
+def _find_framework_builds(expected: Expected, sites: Sequence[str]) -> Iterator[CudaClaim]:
     """Yield the CUDA that each installed framework is built for, and the path that says so."""
     for pattern, file in expected.cuda_markers:
         if file:
-            paths = [f"{site}/{file}" for site in sites]
-            path = next(filter(text, paths), "")
-            matches = {path: re.search(pattern, text(path))} if path else {}
+            yield from _search_first_copy(pattern, file, sites)
         else:
-            matches = {
-                f"{site}/{name}": re.fullmatch(pattern, name)
-                for site in sites
-                for name in names(site)
-            }
+            yield from _match_file_names(pattern, sites)
 
-        for path, match in matches.items():
+
+def _search_first_copy(pattern: str, file: str, sites: Sequence[str]) -> Iterator[CudaClaim]:
+    for site in sites:
+        path = f"{site}/{file}"
+        content = read_text(path)
+        if not content:
+            continue
+
+        match = re.search(pattern, content)
+        if match:
+            yield _parse_version(match.group(1)), path
+        return
+
+
+def _match_file_names(pattern: str, directories: Sequence[str]) -> Iterator[CudaClaim]:
+    for directory in directories:
+        for name in list_directory(directory):
+            match = re.fullmatch(pattern, name)
             if match:
-                yield _numbers(match.group(1)), path
+                yield _parse_version(match.group(1)), f"{directory}/{name}"
 
 
-def _runtimes(
-    env: Mapping[str, str], sites: Sequence[str]
-) -> Iterator[tuple[tuple[int, ...], str]]:
-    wheels = [f"{site}/nvidia/{name}/lib" for site in sites for name in names(site + "/nvidia")]
-    toolkits = [
-        f"{env.get('CUDA_HOME') or '/usr/local/cuda'}/lib64",
-        f"{env.get('CONDA_PREFIX') or '/opt/conda'}/lib",
-    ]
-    for folder in (*wheels, *env.get("LD_LIBRARY_PATH", "").split(":"), *toolkits):
-        for name in names(folder):
-            found = re.fullmatch(r"libcudart\.so\.([0-9]+(?:\.[0-9]+)?)", name)
-            if found:
-                yield _numbers(found.group(1)), f"{folder}/{name}"
+def _find_runtimes(env: Mapping[str, str], sites: Sequence[str]) -> Iterator[CudaClaim]:
+    """Yield the version and the path of each libcudart in the usual directories."""
+    directories = []
+    for site in sites:
+        for wheel in list_directory(f"{site}/nvidia"):
+            directories.append(f"{site}/nvidia/{wheel}/lib")
+
+    cuda_home = env.get("CUDA_HOME") or "/usr/local/cuda"
+    conda_prefix = env.get("CONDA_PREFIX") or "/opt/conda"
+    directories += env.get("LD_LIBRARY_PATH", "").split(":")
+    directories += [f"{cuda_home}/lib64", f"{conda_prefix}/lib"]
+
+    return _match_file_names(r"libcudart\.so\.([0-9]+(?:\.[0-9]+)?)", directories)

@@ -1,8 +1,11 @@
-"""Asks NVIDIA's driver about its GPUs, and opens no context. Runs as `python -c`, with pynvml's source on stdin.
+"""Asks NVIDIA's driver about its GPUs, without opening a context.
 
-Each line of the answer is a JSON object: `step` before a call, `driver` and `gpu` with fields of those records.
-The argument is the time, on the monotonic clock, at which the process ends itself.
-A second one, `libcuda`, lets it ask that library where there is no NVML.
+It runs as `python -c`, with pynvml's source on stdin, so it has to be one file. The first argument
+is the time, on the monotonic clock, at which the process ends itself. A second one, `libcuda`, lets
+it ask that library if there is no NVML.
+
+Each line of the answer is a JSON object: `step` before a call, and `driver` or `gpu` with fields of
+those records.
 """
 
 from __future__ import annotations
@@ -21,28 +24,48 @@ if TYPE_CHECKING:
     from typing import Any
 
 # nvmlReturn_t
-NOT_SUPPORTED, NO_PERMISSION, NO_LIBRARY, NO_FUNCTION = 3, 4, 12, 13
-NO_ANSWER = (
-    2,
+INVALID_ARGUMENT = 2
+NOT_SUPPORTED = 3
+NO_PERMISSION = 4
+NOT_FOUND = 6
+DRIVER_NOT_LOADED = 9
+LIBRARY_NOT_FOUND = 12
+FUNCTION_NOT_FOUND = 13
+GPU_IS_LOST = 15
+RESET_REQUIRED = 16
+NO_DATA = 21
+VGPU_ECC_NOT_SUPPORTED = 22
+ARGUMENT_VERSION_MISMATCH = 25
+DEPRECATED = 26
+GPU_NOT_FOUND = 28
+
+# Healthy GPUs give these too.
+HARMLESS_ERRORS = (
+    INVALID_ARGUMENT,
     NOT_SUPPORTED,
     NO_PERMISSION,
-    6,
-    NO_FUNCTION,
-    21,
-    22,
-    25,
-    26,
-)  # what healthy GPUs say too
-UNUSABLE = (15, 16)  # lost, and in need of a reset
-ABSENT = (6, 9, NO_LIBRARY, 28)
-CUDA_ABSENT = (34, 100)  # CUresult: a stub, and no device
+    NOT_FOUND,
+    FUNCTION_NOT_FOUND,
+    NO_DATA,
+    VGPU_ECC_NOT_SUPPORTED,
+    ARGUMENT_VERSION_MISMATCH,
+    DEPRECATED,
+)
+UNUSABLE_GPU_ERRORS = (GPU_IS_LOST, RESET_REQUIRED)
+ABSENT_DRIVER_ERRORS = (NOT_FOUND, DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND, GPU_NOT_FOUND)
+
+# CUresult
+CUDA_STUB_LIBRARY = 34
+CUDA_NO_DEVICE = 100
+CUDA_SYSTEM_NOT_READY = 802
+
+# NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of pynvml do not name
+RECOVERY_ACTION_FIELD = 230
+
 FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
 FABRIC_SUMMARIES = {1: "healthy", 2: "unhealthy", 3: "limited"}
-RECOVERY_ACTION_FIELD = (
-    230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of pynvml do not name
-)
-CUDA_NOT_READY = 802
-# From the newest, which tells the most. A driver refuses a version of the structure that it does not know.
+# The newest comes first, and tells the most. A driver refuses a version of the structure that it
+# does not know.
 FABRIC_CALLS = (
     ("nvmlDeviceGetGpuFabricInfoV", "c_nvmlGpuFabricInfo_v3_t"),
     ("nvmlDeviceGetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t"),
@@ -50,41 +73,58 @@ FABRIC_CALLS = (
 )
 
 # All of pynvml that is used below. What is not named here, or reached from here, is not compiled.
-USED = """NVMLError nvmlInit nvmlSystemGetDriverVersion nvmlSystemGetCudaDriverVersion nvmlSystemGetCudaDriverVersion_v2
-nvmlDeviceGetCount nvmlDeviceGetHandleByIndex nvmlDeviceGetName nvmlDeviceGetUUID nvmlDeviceGetPciInfo
-nvmlDeviceGetMemoryInfo nvmlDeviceGetTotalEccErrors nvmlDeviceGetRemappedRows nvmlDeviceGetMigMode
-nvmlDeviceGetMaxMigDeviceCount nvmlDeviceGetMigDeviceHandleByIndex nvmlDeviceGetNvLinkState nvmlDeviceGetGpuFabricInfo
-nvmlDeviceGetGpuFabricInfoV c_nvmlGpuFabricInfo_t c_nvmlGpuFabricInfoV_t NVML_NVLINK_MAX_LINKS
-NVML_MEMORY_ERROR_TYPE_UNCORRECTED NVML_VOLATILE_ECC c_nvmlGpuFabricInfo_v3_t nvmlDeviceGetFieldValues
-nvmlDeviceGetRetiredPagesPendingStatus"""
-# A statement at the top level, with the name that it defines. Error classes are made by listing NVML_ERROR_*.
+USED = """
+NVMLError nvmlInit nvmlSystemGetDriverVersion
+nvmlSystemGetCudaDriverVersion nvmlSystemGetCudaDriverVersion_v2
+nvmlDeviceGetCount nvmlDeviceGetHandleByIndex
+nvmlDeviceGetName nvmlDeviceGetUUID nvmlDeviceGetPciInfo
+nvmlDeviceGetMemoryInfo nvmlDeviceGetRemappedRows nvmlDeviceGetRetiredPagesPendingStatus
+nvmlDeviceGetTotalEccErrors NVML_MEMORY_ERROR_TYPE_UNCORRECTED NVML_VOLATILE_ECC
+nvmlDeviceGetMigMode nvmlDeviceGetMaxMigDeviceCount nvmlDeviceGetMigDeviceHandleByIndex
+nvmlDeviceGetNvLinkState NVML_NVLINK_MAX_LINKS
+nvmlDeviceGetGpuFabricInfo nvmlDeviceGetGpuFabricInfoV
+c_nvmlGpuFabricInfo_t c_nvmlGpuFabricInfoV_t c_nvmlGpuFabricInfo_v3_t
+nvmlDeviceGetFieldValues
+"""
+# A statement at the top level. The groups are its text, the name that it defines and the name that
+# it assigns. NVML_ERROR_* count as no name, because error classes are made by listing them.
 _STATEMENT = re.compile(
-    r"^((?:@.*\n)*(?:(?:def|class|from \S+ import) (\w+)(?![\w,])|(?!NVML_ERROR_)(\w+)[ \t]*=|[^\s#])"
-    r".*\n(?:[ \t#)\]}].*\n|\n)*)",
+    r"^((?:@.*\n)*"  # decorators
+    r"(?:(?:def|class|from \S+ import) (\w+)(?![\w,])"  # a definition,
+    r"|(?!NVML_ERROR_)(\w+)[ \t]*="  # an assignment,
+    r"|[^\s#])"  # or anything else
+    r".*\n(?:[ \t#)\]}].*\n|\n)*)",  # the rest of the line, and the lines that continue it
     re.M,
 )
 
 
-def say(**line: object) -> None:
+def send(**line: object) -> None:
     os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), json.dumps(line).encode() + b"\n")
 
 
 def reachable(source: str) -> str:
-    """The statements of pynvml that USED needs. Compiling all of it takes 0.1 s and 20 MB, on every check."""
+    """Return the statements of pynvml that USED needs.
+
+    Compiling all of it would take 0.1 s and 20 MB on every check.
+    """
     statements = _STATEMENT.findall(source + "\n")
-    by_name: dict[str, list[str]] = {}
+    unreached: dict[str, list[str]] = {}
     for text, defined, assigned in statements:
-        by_name.setdefault(defined or assigned, []).append(text)
-    pending = [USED, *by_name.pop("", ())]
+        unreached.setdefault(defined or assigned, []).append(text)
+
+    # A statement that has no name is always kept.
+    pending = [USED, *unreached.pop("", ())]
     while pending:
-        for name in by_name.keys() & re.findall(r"\w+", pending.pop()):
-            pending += by_name.pop(name)
+        words = re.findall(r"\w+", pending.pop())
+        for name in unreached.keys() & words:
+            pending += unreached.pop(name)
+
     return "".join(
-        text for text, defined, assigned in statements if (defined or assigned) not in by_name
+        text for text, defined, assigned in statements if (defined or assigned) not in unreached
     )
 
 
-def load(source: str) -> Any:
+def load_pynvml(source: str) -> Any:
     module = sys.modules["pynvml"] = ModuleType("pynvml")
     try:
         exec(reachable(source), vars(module))
@@ -93,194 +133,264 @@ def load(source: str) -> Any:
     return module
 
 
-def release(code: int) -> str:
+def format_cuda_version(code: int) -> str:
     return f"{code // 1000}.{code % 1000 // 10}"
 
 
-def mapped(stem: str) -> str:
+def find_mapped_library(stem: str) -> str:
+    """Return the path of a library that this process has loaded, or "" if it has not."""
     try:
         with open("/proc/self/maps", errors="replace") as maps:
-            return next((line[line.index("/") : -1] for line in maps if f"/{stem}.so" in line), "")
+            for line in maps:
+                if f"/{stem}.so" in line:
+                    return line[line.index("/") : -1]
     except OSError:
-        return ""
+        pass
+    return ""
 
 
 class Nvml:
     def __init__(self, binding: Any) -> None:
         self.binding = binding
-        self.doubts: list[str] = []
+        self.doubts: list[str] = []  # the unexpected errors of the GPU that is being read
         self.step = ""
 
     def call(self, name: str, *arguments: object) -> Any:
+        """Announce a call of NVML as a step, make it, and return its answer."""
         if name != self.step:
             self.step = name
-            say(step=name)
-        answer = getattr(self.binding, name)(*arguments)
-        return answer.decode("utf-8", "replace") if isinstance(answer, bytes) else answer
+            send(step=name)
 
-    def ask(self, name: str, *arguments: object) -> Any:
-        """None where a GPU, a driver or a user has no answer to this."""
+        answer = getattr(self.binding, name)(*arguments)
+        if isinstance(answer, bytes):
+            return answer.decode("utf-8", "replace")
+        return answer
+
+    def try_call(self, name: str, *arguments: object) -> Any:
+        """Call NVML. Return None if this GPU, this driver or this user has no answer."""
         try:
             return self.call(name, *arguments)
         except self.binding.NVMLError as error:
-            if error.value in UNUSABLE:
+            if error.value in UNUSABLE_GPU_ERRORS:
                 raise
-            self.doubts += [] if error.value in NO_ANSWER else [self.explain(error)]
+            if error.value not in HARMLESS_ERRORS:
+                self.doubts.append(self.describe_error(error))
         except UnicodeDecodeError:  # some drivers under WSL garble the model's name
             pass
         return None
 
-    def explain(self, error: Any) -> str:
-        names = (
-            name
-            for name, value in vars(self.binding).items()
-            if "NVML_ERROR_" in name and value == error.value
-        )
-        return f"{self.step} gives error {error.value} ({next(names, 'not a known one')})"
+    def describe_error(self, error: Any) -> str:
+        description = f"{self.step} gives error {error.value}"
+        for name, value in vars(self.binding).items():
+            if "NVML_ERROR_" in name and value == error.value:
+                return f"{description} ({name})"
+        return f"{description} (not a known one)"
 
     def report(self) -> None:
+        """Send all that is known of the driver and its GPUs."""
         try:
             self.call("nvmlInit")
-            say(
-                driver={
-                    "version": self.driver_version(),
-                    "cuda": self.cuda(),
-                    "library": mapped("libnvidia-ml"),
-                }
-            )
-
-            gpus = list(filter(None, map(self.read_gpu, range(self.call("nvmlDeviceGetCount")))))
-            if may_lack_fabric_manager(gpus) and start_cuda()[1] == CUDA_NOT_READY:
-                gpus = [{**gpu, "fabric": "not started"} for gpu in gpus]
-            for gpu in gpus:
-                say(gpu=gpu)
-
-            if cuda_may_reorder(gpus):
-                say(driver={"cuda_buses": read_cuda_buses()})
-            say(driver={"state": "answered"})
+            self.report_versions()
+            self.report_gpus()
+            send(driver={"state": "answered"})
         except self.binding.NVMLError as error:
-            state, detail = "absent" if error.value in ABSENT else "error", self.explain(error)
-            if error.value == NO_LIBRARY:
-                if "libcuda" in sys.argv[2:] and report_libcuda():
-                    return
-                detail = why_not_loaded("libnvidia-ml.so.1")
-            say(
-                driver={
-                    "state": state,
-                    "code": error.value,
-                    "detail": detail,
-                    "library": mapped("libnvidia-ml"),
-                }
-            )
+            self.report_error(error)
 
-    def driver_version(self) -> str:
+    def report_versions(self) -> None:
+        driver = {
+            "version": self.read_driver_version(),
+            "cuda": self.read_cuda_version(),
+            "library": find_mapped_library("libnvidia-ml"),
+        }
+        send(driver=driver)
+
+    def report_gpus(self) -> None:
+        gpus = []
+        for index in range(self.call("nvmlDeviceGetCount")):
+            gpu = self.read_gpu(index)
+            if gpu:
+                gpus.append(gpu)
+
+        if may_lack_fabric_manager(gpus):
+            _, code = start_cuda()
+            if code == CUDA_SYSTEM_NOT_READY:
+                for gpu in gpus:
+                    gpu["fabric"] = "not started"
+
+        for gpu in gpus:
+            send(gpu=gpu)
+
+        if may_cuda_reorder(gpus):
+            send(driver={"cuda_buses": read_cuda_buses()})
+
+    def report_error(self, error: Any) -> None:
+        if error.value != LIBRARY_NOT_FOUND:
+            detail = self.describe_error(error)
+        elif "libcuda" in sys.argv[2:] and report_from_libcuda():
+            return
+        else:
+            detail = explain_load_failure("libnvidia-ml.so.1")
+
+        driver = {
+            "state": "absent" if error.value in ABSENT_DRIVER_ERRORS else "error",
+            "code": error.value,
+            "detail": detail,
+            "library": find_mapped_library("libnvidia-ml"),
+        }
+        send(driver=driver)
+
+    def read_driver_version(self) -> str:
         try:
             return str(self.call("nvmlSystemGetDriverVersion"))
         except self.binding.NVMLError as error:
-            if error.value in NO_ANSWER:  # as under JetPack 6.0
+            if error.value in HARMLESS_ERRORS:  # as under JetPack 6.0
                 return ""
             raise
 
-    def cuda(self) -> str:
-        """The second version of the call asks the libcuda that loads, which may be a forward-compatibility one."""
+    def read_cuda_version(self) -> str:
+        """Return the newest CUDA that the driver runs, or "none" if there is no libcuda."""
+        # This call asks the libcuda that loads, which may be a forward-compatibility one.
         try:
-            return release(self.call("nvmlSystemGetCudaDriverVersion_v2"))
+            return format_cuda_version(self.call("nvmlSystemGetCudaDriverVersion_v2"))
         except self.binding.NVMLError as error:
-            if error.value == NO_LIBRARY:
+            if error.value == LIBRARY_NOT_FOUND:
                 return "none"
-        code = self.ask("nvmlSystemGetCudaDriverVersion")
-        return release(code) if code else ""
+
+        code = self.try_call("nvmlSystemGetCudaDriverVersion")
+        return format_cuda_version(code) if code else ""
 
     def read_gpu(self, index: int) -> dict[str, Any] | None:
-        self.doubts, self.step = [], ""
+        """Return the fields of a `Gpu`, or None for one that is counted but is someone else's."""
+        self.doubts = []
+        self.step = ""
+
         gpu: dict[str, Any] = {"index": index}
         try:
             handle = self.call("nvmlDeviceGetHandleByIndex", index)
-            gpu["uuid"] = self.ask("nvmlDeviceGetUUID", handle) or ""
-            gpu["model"] = self.ask("nvmlDeviceGetName", handle) or ""
-            gpu["bus"] = os.fsdecode(getattr(self.ask("nvmlDeviceGetPciInfo", handle), "busId", ""))
-            gpu.update(self.memory(handle))
-            gpu.update(self.mig(handle))
-            gpu["links"] = self.links(handle)
-            gpu.update(self.fabric(handle))
-            gpu["recovery"] = self.recovery_action(handle)
+            gpu["uuid"] = self.try_call("nvmlDeviceGetUUID", handle) or ""
+            gpu["model"] = self.try_call("nvmlDeviceGetName", handle) or ""
+            gpu["bus"] = self.read_bus(handle)
+            gpu.update(self.read_memory(handle))
+            gpu.update(self.read_mig(handle))
+            gpu["links"] = self.count_active_links(handle)
+            gpu.update(self.read_fabric(handle))
+            gpu["recovery"] = self.read_recovery_action(handle)
         except self.binding.NVMLError as error:
-            if error.value == NO_PERMISSION:  # counted, and someone else's
+            if error.value == NO_PERMISSION:
                 return None
-            gpu["error"] = self.explain(error)
-        return {**gpu, "doubts": sorted(set(self.doubts))}
+            gpu["error"] = self.describe_error(error)
 
-    def memory(self, handle: object) -> dict[str, object]:
-        total = getattr(self.ask("nvmlDeviceGetMemoryInfo", handle), "total", None)
-        kind = self.binding.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, self.binding.NVML_VOLATILE_ECC
-        ecc = self.ask("nvmlDeviceGetTotalEccErrors", handle, *kind)
-        _, _, pending, failed = self.ask("nvmlDeviceGetRemappedRows", handle) or (0, 0, 0, 0)
+        gpu["doubts"] = sorted(set(self.doubts))
+        return gpu
+
+    def read_bus(self, handle: object) -> str:
+        pci_info = self.try_call("nvmlDeviceGetPciInfo", handle)
+        return os.fsdecode(getattr(pci_info, "busId", ""))
+
+    def read_memory(self, handle: object) -> dict[str, object]:
+        memory_info = self.try_call("nvmlDeviceGetMemoryInfo", handle)
+        ecc = self.try_call(
+            "nvmlDeviceGetTotalEccErrors",
+            handle,
+            self.binding.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+            self.binding.NVML_VOLATILE_ECC,
+        )
+        remapping = self.read_remapping(handle)
+        retirement_pending = self.try_call("nvmlDeviceGetRetiredPagesPendingStatus", handle)
+
         return {
-            "memory": total,
+            "memory": getattr(memory_info, "total", None),
             "ecc": ecc,
-            "remapping": "failed" if failed else "pending" if pending else "",
-            "retirement_pending": bool(self.ask("nvmlDeviceGetRetiredPagesPendingStatus", handle)),
+            "remapping": remapping,
+            "retirement_pending": bool(retirement_pending),
         }
 
-    def recovery_action(self, handle: object) -> int:
-        """Each field has a status of its own, which is an error on a driver that is too old for it."""
-        fields = self.ask("nvmlDeviceGetFieldValues", handle, [RECOVERY_ACTION_FIELD])
+    def read_remapping(self, handle: object) -> str:
+        _, _, pending, failed = self.try_call("nvmlDeviceGetRemappedRows", handle) or (0, 0, 0, 0)
+        if failed:
+            return "failed"
+        if pending:
+            return "pending"
+        return ""
+
+    def read_recovery_action(self, handle: object) -> int:
+        fields = self.try_call("nvmlDeviceGetFieldValues", handle, [RECOVERY_ACTION_FIELD])
         if fields is None:
             return 0
-        if fields[0].nvmlReturn in UNUSABLE:
-            raise self.binding.NVMLError(fields[0].nvmlReturn)
-        return 0 if fields[0].nvmlReturn else int(fields[0].value.uiVal)
 
-    def mig(self, handle: object) -> dict[str, object]:
-        if not (self.ask("nvmlDeviceGetMigMode", handle) or [0])[0]:
+        # Each field has a status of its own, which is an error on a driver that is too old for it.
+        status = fields[0].nvmlReturn
+        if status in UNUSABLE_GPU_ERRORS:
+            raise self.binding.NVMLError(status)
+        if status:
+            return 0
+        return int(fields[0].value.uiVal)
+
+    def read_mig(self, handle: object) -> dict[str, object]:
+        modes = self.try_call("nvmlDeviceGetMigMode", handle)  # the current and the pending one
+        if not modes or not modes[0]:
             return {}
-        slots = range(self.ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)
-        handles = filter(
-            None, [self.ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
-        )
-        return {
-            "mig": True,
-            "instances": [self.ask("nvmlDeviceGetUUID", each) or "" for each in handles],
-        }
 
-    def links(self, handle: object) -> int | None:
-        numbers = range(self.binding.NVML_NVLINK_MAX_LINKS)
-        states = [self.ask("nvmlDeviceGetNvLinkState", handle, link) for link in numbers]
-        return states.count(1) if any(state is not None for state in states) else None
+        instances = []
+        for slot in range(self.try_call("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
+            instance = self.try_call("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
+            if instance:
+                instances.append(instance)
 
-    def fabric(self, handle: object) -> dict[str, str]:
+        uuids = [self.try_call("nvmlDeviceGetUUID", instance) or "" for instance in instances]
+        return {"mig": True, "instances": uuids}
+
+    def count_active_links(self, handle: object) -> int | None:
+        """Return how many NVLinks are active, or None if the GPU answers for none of them."""
+        links = range(self.binding.NVML_NVLINK_MAX_LINKS)
+        states = [self.try_call("nvmlDeviceGetNvLinkState", handle, link) for link in links]
+        if states.count(None) == len(states):
+            return None
+        return states.count(1)
+
+    def read_fabric(self, handle: object) -> dict[str, str]:
         for call, structure in FABRIC_CALLS:
             if not hasattr(self.binding, structure):
                 continue
+
             info = getattr(self.binding, structure)()
-            if self.ask(call, handle, ctypes.byref(info)) is not None:
-                return read_fabric(info)
+            if self.try_call(call, handle, ctypes.byref(info)) is not None:
+                return parse_fabric_info(info)
         return {}
 
 
-def read_fabric(info: Any) -> dict[str, str]:
-    state = FABRIC_STATES.get(
-        info.state & 0xFF, ""
-    )  # one byte in nvml.h; pynvml reads the padding too
+def parse_fabric_info(info: Any) -> dict[str, str]:
+    # The state is one byte in nvml.h, and pynvml reads the padding too.
+    state = FABRIC_STATES.get(info.state & 0xFF, "")
     if state != "completed":
         return {"fabric": state}
-    if info.status:
-        # subdevice_ctrl_gpu_kernel.c in NVIDIA/open-gpu-kernel-modules gives NOT_SUPPORTED for a degraded GPU.
-        return {"fabric": "degraded" if info.status == NOT_SUPPORTED else "failed"}
 
-    summary = FABRIC_SUMMARIES.get(getattr(info, "healthSummary", 0))
-    return {
-        "fabric": state,
-        "fabric_health": summary or summarize_health(getattr(info, "healthMask", 0)),
-    }
+    # Source: subdevice_ctrl_gpu_kernel.c in NVIDIA/open-gpu-kernel-modules.
+    if info.status == NOT_SUPPORTED:
+        return {"fabric": "degraded"}
+    if info.status:
+        return {"fabric": "failed"}
+
+    health = FABRIC_SUMMARIES.get(getattr(info, "healthSummary", 0))
+    if not health:
+        health = summarize_health(getattr(info, "healthMask", 0))
+    return {"fabric": state, "fabric_health": health}
 
 
 def summarize_health(mask: int) -> str:
-    """Sum up NVML_GPU_FABRIC_HEALTH_MASK_* for an older driver, as nvlinkGetFabricHealthSummary does in a newer one."""
-    degraded_bandwidth, route_recovery, route_unhealthy, access_timeout = (
-        mask >> shift & 3 == 1 for shift in (0, 2, 4, 6)
-    )
-    misconfigured = mask >> 8 & 0xF > 1
+    """Sum up an older driver's NVML_GPU_FABRIC_HEALTH_MASK_*.
+
+    A newer driver does the same itself, in nvlinkGetFabricHealthSummary.
+    """
+
+    def is_true(shift: int) -> bool:
+        return (mask >> shift) & 3 == 1
+
+    degraded_bandwidth = is_true(0)
+    route_recovery = is_true(2)
+    route_unhealthy = is_true(4)
+    access_timeout = is_true(6)
+    misconfigured = (mask >> 8) & 0xF > 1
 
     if route_unhealthy or access_timeout or misconfigured:
         return "unhealthy"
@@ -290,21 +400,30 @@ def summarize_health(mask: int) -> str:
 
 
 def may_lack_fabric_manager(gpus: list[dict[str, Any]]) -> bool:
-    """Before Hopper, NVML has no state of the fabric. Fabric Manager trains the links, so without it none is active."""
+    """Return whether several GPUs on a board have neither a fabric state nor an active link.
+
+    Before Hopper, NVML has no state of the fabric. Fabric Manager trains the links, so without it
+    none is active.
+    """
     on_board = [gpu for gpu in gpus if "SXM" in gpu.get("model", "") and not gpu.get("mig")]
-    return len(on_board) > 1 and not any(gpu.get("links") or gpu.get("fabric") for gpu in on_board)
+    is_connected = any(gpu.get("links") or gpu.get("fabric") for gpu in on_board)
+    return len(on_board) > 1 and not is_connected
 
 
-def cuda_may_reorder(gpus: list[dict[str, Any]]) -> bool:
-    """By default CUDA numbers the fastest model first, and NVML goes by the PCI bus."""
-    has_numbers = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()[:1].isdecimal()
-    is_mixed = len({gpu.get("model") for gpu in gpus}) > 1
-    return has_numbers and is_mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+def may_cuda_reorder(gpus: list[dict[str, Any]]) -> bool:
+    """Return whether the numbers in CUDA_VISIBLE_DEVICES may not be NVML's.
+
+    By default CUDA numbers the fastest model first, and NVML goes by the PCI bus.
+    """
+    selection = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
+    has_numbers = selection[:1].isdecimal()
+    has_mixed_models = len({gpu.get("model") for gpu in gpus}) > 1
+    return has_numbers and has_mixed_models and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
 
 
 def start_cuda() -> tuple[Any, int | None]:
     """Return libcuda and the result of cuInit, or None twice if there is no libcuda."""
-    say(step="cuInit")
+    send(step="cuInit")
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -315,22 +434,24 @@ def start_cuda() -> tuple[Any, int | None]:
 def read_cuda_buses() -> list[str]:
     """Return the PCI address of each GPU that CUDA sees, or none if it does not tell."""
     cuda, code = start_cuda()
-    count, device, bus = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(32)
-    say(step="cuDeviceGetPCIBusId")
-    if code != 0 or cuda.cuDeviceGetCount(ctypes.byref(count)):
+    send(step="cuDeviceGetPCIBusId")
+    count = ctypes.c_int()
+    if code != 0 or cuda.cuDeviceGetCount(ctypes.byref(count)) != 0:
         return []
 
+    device = ctypes.c_int()
+    bus = ctypes.create_string_buffer(32)
     buses = []
     for number in range(count.value):
-        if cuda.cuDeviceGet(ctypes.byref(device), number) or cuda.cuDeviceGetPCIBusId(
-            bus, len(bus), device
-        ):
+        if cuda.cuDeviceGet(ctypes.byref(device), number) != 0:
+            return []
+        if cuda.cuDeviceGetPCIBusId(bus, len(bus), device) != 0:
             return []
         buses.append(os.fsdecode(bus.value))
     return buses
 
 
-def why_not_loaded(name: str) -> str:
+def explain_load_failure(name: str) -> str:
     try:
         ctypes.CDLL(name)
     except OSError as error:
@@ -338,37 +459,50 @@ def why_not_loaded(name: str) -> str:
     return f"{name} could not be loaded"
 
 
-def report_libcuda() -> bool:
-    """A container with the capability compute alone has no NVML, and neither has an older Jetson."""
-    say(step="loading libcuda.so.1")
+def report_from_libcuda() -> bool:
+    """Send what libcuda knows, and return whether there is one.
+
+    A container with the capability compute alone has no NVML, and neither has an older Jetson.
+    """
+    send(step="loading libcuda.so.1")
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return False
-    say(driver={"source": "libcuda", "library": mapped("libcuda")})
-    version, count = ctypes.c_int(), ctypes.c_int()
+    send(driver={"source": "libcuda", "library": find_mapped_library("libcuda")})
+
+    version = ctypes.c_int()
+    count = ctypes.c_int()
     calls = {
         "cuInit": 0,
         "cuDriverGetVersion": ctypes.byref(version),
         "cuDeviceGetCount": ctypes.byref(count),
     }
     for name, argument in calls.items():
-        say(step=name)
+        send(step=name)
         code = getattr(cuda, name)(argument)
         if code:
-            state = "absent" if code in CUDA_ABSENT else "error"
-            say(driver={"state": state, "code": code, "detail": f"{name} gives error {code}"})
+            state = "absent" if code in (CUDA_STUB_LIBRARY, CUDA_NO_DEVICE) else "error"
+            send(driver={"state": state, "code": code, "detail": f"{name} gives error {code}"})
             return True
+
     for index in range(count.value):
-        say(gpu={"index": index})
-    say(driver={"state": "answered", "cuda": release(version.value)})
+        send(gpu={"index": index})
+    send(driver={"state": "answered", "cuda": format_cuda_version(version.value)})
     return True
 
 
+def main() -> None:
+    seconds_left = float(sys.argv[1]) - time.monotonic()
+    signal.setitimer(signal.ITIMER_REAL, max(0.001, seconds_left))
+
+    binding = load_pynvml(sys.stdin.buffer.read().decode())
+    Nvml(binding).report()
+
+    # C's exit runs the libraries' exit handlers, as a job does, and skips Python's slow teardown.
+    send(step="exit")
+    ctypes.CDLL(None).exit(0)
+
+
 if __name__ == "__main__":
-    signal.setitimer(signal.ITIMER_REAL, max(0.001, float(sys.argv[1]) - time.monotonic()))
-    Nvml(load(sys.stdin.buffer.read().decode())).report()
-    say(step="exit")
-    ctypes.CDLL(None).exit(
-        0
-    )  # runs the libraries' exit handlers, as a job does, and skips Python's slow teardown
+    main()

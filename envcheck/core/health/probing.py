@@ -1,8 +1,8 @@
 """Runs a probe of a GPU driver, and tells a slow start from a hang and a crash.
 
-A probe names each step before it takes it. Without persistence mode, NVIDIA's driver brings every GPU up for the
-first process that opens it, and down after the last. That takes 25 to 40 s on 8 GPUs (Azure/AgentBaker, pull
-requests 2829 and 2897), so the steps that do it get more time than the others.
+A probe names each step before it takes it. Without persistence mode, NVIDIA's driver brings every
+GPU up for the first process that opens it, and down after the last. That takes 25 to 40 s on 8 GPUs
+(Azure/AgentBaker, pull requests 2829 and 2897), so the steps that do it get more time.
 """
 
 from __future__ import annotations
@@ -21,12 +21,17 @@ START_TIMEOUT = 45.0  # a start that takes longer is a hang
 BEFORE_FIRST_STEP = "the probe's start"
 EXIT = "exit"  # the step in which the libraries' exit handlers run
 _SLOW_STEPS = ("nvmlInit", "nvmlDeviceGetHandleByIndex", "cuInit", EXIT)
+_MAX_OUTPUT = 4096
+_MAX_ERROR_LENGTH = 300
 
 SLOW_FIX = (
     "Raise --timeout. Without persistence mode NVIDIA's driver needs up to 40 s to start; "
     "run nvidia-persistenced on the host to make that quick."
 )
-START_FIX = "Python crashes before any driver is loaded. Check LD_PRELOAD, LD_LIBRARY_PATH and /etc/ld.so.preload."
+START_FIX = (
+    "Python crashes before any driver is loaded. Check LD_PRELOAD, LD_LIBRARY_PATH and "
+    "/etc/ld.so.preload."
+)
 
 
 class Timeouts(NamedTuple):
@@ -38,7 +43,9 @@ class Timeouts(NamedTuple):
         return cls(deadline=time.monotonic() + seconds, call=seconds)
 
 
-class Failure(NamedTuple):
+class ProbeFailure(NamedTuple):
+    """What kept a probe from a clean exit. The fields are also those of `Driver`."""
+
     state: str  # slow, hang, crash or unknown
     step: str
     detail: str
@@ -52,66 +59,86 @@ def run_probe(
     cwd: str,
     timeouts: Timeouts,
     stdin: str = "",
-) -> tuple[list[dict[str, Any]], Failure | None]:
-    """Return the lines of the probe's answer, and what kept it from a clean exit. Raises OSError if it cannot start."""
+) -> tuple[list[dict[str, Any]], ProbeFailure | None]:
+    """Return the lines of the probe's answer, and any failure. Raise OSError if it cannot start."""
     argv = [sys.executable, "-I", "-S", "-B", "-c", script(probe), *arguments]
     clock = _StepClock(timeouts.call)
-    allowed = max(0.0, timeouts.deadline - clock.started)
-    ended = run_child(
-        argv, env=env, cwd=cwd, timeout=allowed, stdin=stdin.encode(), keep=4096, watch=clock.watch
+    timeout = max(0.0, timeouts.deadline - clock.started)
+    result = run_child(
+        argv,
+        env=env,
+        cwd=cwd,
+        timeout=timeout,
+        stdin=stdin.encode(),
+        keep=_MAX_OUTPUT,
+        watch=clock.watch,
     )
 
-    lines = answers(ended.answer.decode("utf-8", "replace"))
-    step = _last_step(lines)
-    if ended.timed_out or ended.status in (None, -signal.SIGALRM):
-        waited = max(0.0, clock.started + ended.seconds - clock.step_started)
-        return lines, _explain_timeout(step, waited, hang_after=min(timeouts.call, allowed / 2))
-    return lines, _explain_exit(step, ended)
+    lines = answers(result.answer.decode("utf-8", "replace"))
+    step = _find_last_step(lines)
+    if result.timed_out or result.status in (None, -signal.SIGALRM):
+        ended_at = clock.started + result.seconds
+        waited = max(0.0, ended_at - clock.step_started)
+        return lines, _explain_timeout(step, waited, hang_after=min(timeouts.call, timeout / 2))
+
+    return lines, _explain_exit(step, result)
 
 
 class _StepClock:
     """Notes when the probe last answered, and ends it if an ordinary call takes too long."""
 
     def __init__(self, call_timeout: float) -> None:
-        self.started = self.step_started = time.monotonic()
+        self.started = time.monotonic()
+        self.step_started = self.started
         self._call_timeout = call_timeout
-        self._answered = 0
+        self._answer_size = 0
 
     def watch(self, pid: int, answer: bytearray) -> None:
-        if len(answer) > self._answered:
-            self._answered = len(answer)
+        if len(answer) > self._answer_size:
+            self._answer_size = len(answer)
             self.step_started = time.monotonic()
+
         if time.monotonic() - self.step_started < self._call_timeout:
             return
 
-        if _last_step(answers(answer.decode("utf-8", "replace"))) not in (
-            BEFORE_FIRST_STEP,
-            *_SLOW_STEPS,
-        ):
+        step = _find_last_step(answers(answer.decode("utf-8", "replace")))
+        if step != BEFORE_FIRST_STEP and step not in _SLOW_STEPS:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGALRM)
 
 
-def _last_step(lines: Sequence[Mapping[str, Any]]) -> str:
-    return next((line["step"] for line in reversed(lines) if "step" in line), BEFORE_FIRST_STEP)
+def _find_last_step(lines: Sequence[Mapping[str, Any]]) -> str:
+    for line in reversed(lines):
+        if "step" in line:
+            return str(line["step"])
+    return BEFORE_FIRST_STEP
 
 
-def _explain_timeout(step: str, waited: float, hang_after: float) -> Failure | None:
+def _explain_timeout(step: str, waited: float, hang_after: float) -> ProbeFailure | None:
     if step == BEFORE_FIRST_STEP:
-        return Failure("unknown", step, f"the probe did not start: no answer in {waited:.1f} s")
-    if waited >= (START_TIMEOUT if step in _SLOW_STEPS else hang_after):
-        return Failure("hang", step, f"{step} hangs: no answer in {waited:.1f} s")
+        detail = f"the probe did not start: no answer in {waited:.1f} s"
+        return ProbeFailure("unknown", step, detail)
+
+    if step in _SLOW_STEPS:
+        hang_after = START_TIMEOUT
+    if waited >= hang_after:
+        return ProbeFailure("hang", step, f"{step} hangs: no answer in {waited:.1f} s")
+
     if step == EXIT:  # all was answered, and the GPUs are still going down
         return None
-    return Failure("slow", step, f"{step} had run for {waited:.1f} s when the time was up")
+    return ProbeFailure("slow", step, f"{step} had run for {waited:.1f} s when the time was up")
 
 
-def _explain_exit(step: str, ended: Ended) -> Failure | None:
-    if ended.status == 0 and step == EXIT:
+def _explain_exit(step: str, result: Ended) -> ProbeFailure | None:
+    if result.status == 0 and step == EXIT:
         return None
-    if ended.status and ended.status < 0:
-        return Failure("crash", step, f"{step} crashes with {signal_name(-ended.status)}")
+    if result.status and result.status < 0:
+        return ProbeFailure("crash", step, f"{step} crashes with {signal_name(-result.status)}")
 
-    last_line = ended.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2][:300]
-    detail = f"the probe ended with status {ended.status}"
-    return Failure("unknown", step, f"{detail}: {last_line}" if last_line else detail)
+    stderr = result.stderr.decode("utf-8", "replace").strip()
+    last_line = stderr.rpartition("\n")[2]
+
+    detail = f"the probe ended with status {result.status}"
+    if last_line:
+        detail += f": {last_line[:_MAX_ERROR_LENGTH]}"
+    return ProbeFailure("unknown", step, detail)

@@ -1,4 +1,7 @@
-"""What is known of a live machine, and what is expected of it. `core.facts.node` publishes the former."""
+"""Records of what is known of a live machine, and of what is expected of it.
+
+`core.facts.node` publishes the former.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +11,14 @@ from typing import NamedTuple
 from envcheck.core.compat import Literal
 from envcheck.core.kinds import Accelerator, FabricName, Stack
 
-# "unknown" means that the question could not be put.
+# "unknown" means that the driver could not be asked.
 DriverState = Literal["absent", "answered", "error", "crash", "hang", "slow", "unknown"]
 
-# In each of these, the empty word means that nothing was reported.
+# In each of these, the empty string means that nothing was reported.
 Remapping = Literal["pending", "failed", ""]
 FabricRegistration = Literal["not started", "in progress", "failed", "degraded", "completed", ""]
 FabricHealth = Literal["healthy", "limited", "unhealthy", ""]
 PortFabric = Literal["infiniband", "roce", "efa", "slingshot", ""]
-
 
 UNLIMITED = -1
 VENDORS = {"cuda": "NVIDIA", "rocm": "AMD"}
@@ -38,12 +40,10 @@ class Gpu:
     links: int | None = None  # active NVLinks
     fabric: FabricRegistration = ""  # with NVSwitches
     error: str = ""  # why it cannot be used
-    doubts: tuple[str, ...] = ()  # questions that it should have answered
+    doubts: tuple[str, ...] = ()  # the errors of calls that it should have answered
     seen: int = 1  # how many of the job's devices it gives
     fabric_health: FabricHealth = ""
-    recovery: int = (
-        0  # what the driver says that it needs, as nvmlDeviceGpuRecoveryAction_t; 0 is nothing
-    )
+    recovery: int = 0  # the nvmlDeviceGpuRecoveryAction_t that the driver asks for; 0 is none
     retirement_pending: bool = False  # a faulty page of memory is still in use
 
 
@@ -54,7 +54,7 @@ class Driver:
     stack: Stack = "cuda"
     source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD; in rules also CUDA or HIP
     state: DriverState = "absent"
-    code: int | None = None  # the source's own
+    code: int | None = None  # the source's error code
     detail: str = ""
     library: str = ""
     version: str = ""
@@ -62,9 +62,8 @@ class Driver:
     gpus: tuple[Gpu, ...] = ()
     selection: str = ""  # the variables that choose among the GPUs, as NAME=value
     step: str = ""  # in which the probe crashed or ran out of time
-    cuda_buses: tuple[
-        str, ...
-    ] = ()  # of the GPUs that CUDA sees; asked only where its order may not be NVML's
+    # The PCI addresses of the GPUs that CUDA sees. It is asked only if its order may not be NVML's.
+    cuda_buses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,29 +90,30 @@ class Node:
 
     drivers: tuple[Driver, ...] = ()  # empty below tier gpu
     module: str = ""  # the version of NVIDIA's kernel module
-    libraries: dict[str, str] = field(
-        default_factory=dict
-    )  # the versions of those that must equal it, by path
+    # By path, the versions of the libraries that must be of the kernel module's version
+    libraries: dict[str, str] = field(default_factory=dict)
+
     # The rest is looked at only on a node or in a running container.
     live: bool = False
-    devices: dict[str, str] = field(
-        default_factory=dict
-    )  # why each cannot be opened; empty if it can
+    # By path, why each device file cannot be opened; empty if it can
+    devices: dict[str, str] = field(default_factory=dict)
     ports: tuple[Port, ...] = ()
     unread: str = ""  # why the ports could not be listed
     gpudirect: str = ""  # nvidia_peermem, nv_peer_mem or DMA-BUF
     limits: Limits | None = None
-    lacks_uvm: bool = (
-        False  # CUDA needs /dev/nvidia-uvm, which is not there, and which this job cannot make
-    )
+    # CUDA needs /dev/nvidia-uvm, which is not there, and which this job cannot make.
+    lacks_uvm: bool = False
 
 
 class Expected(NamedTuple):
+    """The part of a matrix that the rules about a live machine need."""
+
     accelerator: Accelerator | None = None
     gpus: int | None = None
     fabric: FabricName | None = None
     cuda: tuple[int, ...] = ()  # the majors that the matrix accepts; empty if it names none
     waive: tuple[tuple[str, str | None], ...] = ()  # rule and subject
-    # These two come from `core.frameworks`, which a bundle would otherwise have to compile for every check.
+
+    # These come from `core.frameworks`, which a bundle would otherwise compile for every check.
     cuda_markers: tuple[tuple[str, str], ...] = ()  # the pattern and the file of each `CudaMarker`
     rocm_wheels: tuple[str, ...] = ()  # the packages that bundle ROCm

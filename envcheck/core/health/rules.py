@@ -24,23 +24,45 @@ class LiveCase(NamedTuple):
     kernel_timeouts: Timeouts | None  # None without --kernel
 
 
-def judge(case: LiveCase) -> list[Finding]:
+def evaluate_live_case(case: LiveCase) -> list[Finding]:
     """Return the findings on the live machine, with the waivers applied."""
 
     def may_explain(finding: Finding) -> bool:
-        return is_unhealthy(_waived(finding, case.expected))
+        return is_unhealthy(_apply_waivers(finding, case.expected))
 
-    evaluation = Evaluation(RULES, case, may_explain=may_explain, on_error=_raise)
-    return [_waived(finding, case.expected) for finding in evaluation.all_findings()]
-
-
-def is_unhealthy(found: Finding) -> bool:
-    """A driver that could not be asked is no healthy one, whatever the matrix says."""
-    return found.blocks() or (found.rule == "gpu-driver" and found.outcome is Outcome.UNKNOWN)
+    evaluation = Evaluation(RULES, case, may_explain=may_explain, on_error=_reraise)
+    return [_apply_waivers(finding, case.expected) for finding in evaluation.all_findings()]
 
 
-def _raise(rule: Rule, error: BaseException) -> NoReturn:
-    """The command turns any error into its one line."""
+def is_unhealthy(finding: Finding) -> bool:
+    # A driver that could not be asked is not a healthy one, whatever the matrix says.
+    if finding.rule == "gpu-driver" and finding.outcome is Outcome.UNKNOWN:
+        return True
+    return finding.blocks()
+
+
+def _apply_waivers(finding: Finding, expected: Expected) -> Finding:
+    """Return the finding, waived if a waiver matches it.
+
+    Expiry is ignored, because a date must not restart every container of a fleet.
+    """
+    if finding.outcome not in (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN):
+        return finding
+
+    for rule, pattern in expected.waive:
+        if rule != finding.rule:
+            continue
+
+        from fnmatch import fnmatchcase  # most checks never need it
+
+        if pattern is None or pattern == finding.subject or fnmatchcase(finding.subject, pattern):
+            return replace(finding, outcome=Outcome.WAIVED)
+
+    return finding
+
+
+def _reraise(rule: Rule, error: BaseException) -> NoReturn:
+    """Leave a rule's error to the command, which turns any error into its one line."""
     raise error
 
 
@@ -48,8 +70,11 @@ def _on_node(check: NodeCheck) -> Callable[[LiveCase], Iterable[Finding]]:
     return lambda case: check(case.node, case.expected)
 
 
-def _unless_gpus_are_closed(check: NodeCheck) -> Callable[[LiveCase, Causes], Iterable[Finding]]:
-    """A job that may not open its GPUs' device files is refused by the driver, or is shown too few GPUs."""
+def _unless_gpus_are_denied(check: NodeCheck) -> Callable[[LiveCase, Causes], Iterable[Finding]]:
+    """Return a check that is skipped if the job may not open its GPUs' device files.
+
+    Such a job is refused by the driver, or is shown too few GPUs.
+    """
 
     def run(case: LiveCase, causes: Causes) -> Iterable[Finding]:
         if causes.first_failure(about=with_subject(*VENDORS)):
@@ -59,102 +84,113 @@ def _unless_gpus_are_closed(check: NodeCheck) -> Callable[[LiveCase, Causes], It
     return run
 
 
-def _device_access(case: LiveCase) -> Iterable[Finding]:
-    """An adapter counts only if the matrix declares a fabric."""
+def _check_device_access(case: LiveCase) -> Iterable[Finding]:
     findings = devices.device_access(case.node, case.expected)
-    return [finding for finding in findings if case.expected.fabric or finding.subject in VENDORS]
+    if case.expected.fabric:
+        return findings
+
+    # An adapter counts only if the matrix declares a fabric.
+    return [finding for finding in findings if finding.subject in VENDORS]
 
 
-def _gpu_missing(case: LiveCase, causes: Causes) -> Iterable[Finding]:
+def _check_gpu_missing(case: LiveCase, causes: Causes) -> Iterable[Finding]:
     if causes.first_failure("device-access", about=with_subject(*VENDORS)):
         return []
 
-    of_driver = causes.findings("driver-mismatch", "gpu-driver")
-    if any(finding.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for finding in of_driver):
+    driver_findings = causes.findings("driver-mismatch", "gpu-driver")
+    if any(finding.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for finding in driver_findings):
         return []
 
-    return _missing(case.node, case.expected)
+    if case.expected.accelerator == "none" or gpus.used(case.node, case.expected):
+        return []
+    return [_report_no_gpu(case.node, case.expected)]
 
 
-def _driver_version(case: LiveCase) -> Iterable[Finding]:
+def _report_no_gpu(node: Node, expected: Expected) -> Finding:
+    drivers = gpus.relevant(node, expected)
+
+    if any(driver.gpus and driver.selection for driver in drivers):
+        fix = (
+            "List each of the job's GPUs once, by its number or a UUID that fits no other, or "
+            "unset the variable."
+        )
+    else:
+        fix = (
+            'Give the container its GPUs, or if it needs none, set accelerator = "none" in the '
+            "matrix."
+        )
+
+    return Finding(
+        rule="gpu-missing",
+        subject=expected.accelerator or "gpu",
+        outcome=Outcome.FAIL,
+        message=f"There is no GPU: {_explain_no_gpu(drivers)}.",
+        fix=fix,
+    )
+
+
+def _explain_no_gpu(drivers: list[Driver]) -> str:
+    reasons = []
+    for driver in drivers:
+        why_hidden = gpus.hidden(driver)
+        if why_hidden:
+            reasons += why_hidden
+        elif driver.detail:
+            reasons.append(driver.detail)
+
+    if reasons:
+        return "; ".join(reasons)
+    if drivers[0].state == "answered":
+        return "the driver lists none"
+    return "/dev/kfd gives none"
+
+
+def _check_driver_version(case: LiveCase) -> Iterable[Finding]:
     if case.driver is None or case.driver.stack != "cuda":
         return []
 
     needed, basis = fit.cuda_used(case.expected, os.environ, sys.path)
-    return fit.driver_fits(case.driver, needed, basis)
+    return fit.check_driver_runs_cuda(case.driver, needed, basis)
 
 
-def _fabric_ports(case: LiveCase) -> Iterable[Finding]:
+def _check_fabric_ports(case: LiveCase) -> Iterable[Finding]:
     if not case.expected.fabric:
         return []
-    return devices.fabric_ports(
-        case.node, case.expected, machine.nccl_setting("NCCL_IB_HCA", os.environ)
-    )
+
+    hca = machine.read_nccl_setting("NCCL_IB_HCA", os.environ)
+    return devices.fabric_ports(case.node, case.expected, hca)
 
 
-def _gpu_kernel(case: LiveCase, causes: Causes) -> Iterable[Finding]:
+def _check_gpu_kernel(case: LiveCase, causes: Causes) -> Iterable[Finding]:
     if case.kernel_timeouts is None or case.driver is None or causes.first_failure():
         return []
 
-    from envcheck.core.health.kernel import (
-        run_kernel,  # it brings in much that is otherwise not needed
-    )
+    # It is imported here because it brings in much that is otherwise not needed.
+    from envcheck.core.health.kernel import run_kernel
 
-    return run_kernel(
-        case.driver.stack,
-        case.expected.rocm_wheels,
-        machine.working_directory(),
-        case.kernel_timeouts,
-    )
+    cwd = machine.choose_working_directory()
+    return run_kernel(case.driver.stack, case.expected.rocm_wheels, cwd, case.kernel_timeouts)
 
 
-def _missing(node: Node, expected: Expected) -> list[Finding]:
-    if expected.accelerator == "none" or gpus.used(node, expected):
-        return []
-    asked = gpus.relevant(node, expected)
-    reasons = [
-        reason for each in asked for reason in (gpus.hidden(each) or [each.detail]) if reason
-    ]
-    reasons = reasons or [
-        "the driver lists none" if asked[0].state == "answered" else "/dev/kfd gives none"
-    ]
-    fix = (
-        'Give the container its GPUs, or if it needs none, set accelerator = "none" in the matrix.'
-    )
-    if any(driver.gpus and driver.selection for driver in asked):
-        fix = "List each of the job's GPUs once, by its number or a UUID that fits no other, or unset the variable."
-    message = f"There is no GPU: {'; '.join(reasons)}."
-    return [Finding("gpu-missing", expected.accelerator or "gpu", Outcome.FAIL, message, (), fix)]
-
-
-def _waived(found: Finding, expected: Expected) -> Finding:
-    """Expiry is ignored: a date must not restart every container of a fleet."""
-    subjects = [subject for rule, subject in expected.waive if rule == found.rule]
-    if subjects and found.outcome in (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN):
-        from fnmatch import fnmatchcase
-
-        if any(
-            each in (None, found.subject) or fnmatchcase(found.subject, each or "")
-            for each in subjects
-        ):
-            return replace(found, outcome=Outcome.WAIVED)
-    return found
-
-
-_WITHOUT_KERNEL = (
-    Rule("device-access", _device_access),
+_PASSIVE_RULES = (
+    Rule("device-access", _check_device_access),
     Rule("driver-mismatch", _on_node(gpus.driver_matches)),
     Rule(
-        "gpu-driver", _unless_gpus_are_closed(gpus.driver_answers), explained_by=("device-access",)
+        "gpu-driver", _unless_gpus_are_denied(gpus.driver_answers), explained_by=("device-access",)
     ),
     Rule("gpu-state", _on_node(gpus.gpu_state)),
-    Rule("gpu-count", _unless_gpus_are_closed(gpus.gpu_count), explained_by=("device-access",)),
+    Rule("gpu-count", _unless_gpus_are_denied(gpus.gpu_count), explained_by=("device-access",)),
     Rule("nvlink", _on_node(nvlink)),
     Rule(
-        "gpu-missing", _gpu_missing, explained_by=("device-access", "driver-mismatch", "gpu-driver")
+        "gpu-missing",
+        _check_gpu_missing,
+        explained_by=("device-access", "driver-mismatch", "gpu-driver"),
     ),
-    Rule("driver-version", _driver_version),
-    Rule("fabric-ports", _fabric_ports),
+    Rule("driver-version", _check_driver_version),
+    Rule("fabric-ports", _check_fabric_ports),
 )
-_KERNEL = Rule("gpu-kernel", _gpu_kernel, explained_by=tuple(rule.name for rule in _WITHOUT_KERNEL))
-RULES = Registry([*_WITHOUT_KERNEL, _KERNEL])
+# A kernel is run only if every other rule finds the node healthy.
+_KERNEL_RULE = Rule(
+    "gpu-kernel", _check_gpu_kernel, explained_by=tuple(rule.name for rule in _PASSIVE_RULES)
+)
+RULES = Registry([*_PASSIVE_RULES, _KERNEL_RULE])
