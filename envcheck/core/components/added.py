@@ -1,4 +1,7 @@
-"""A component that another package adds. It is plain data, so that it travels to the target in the plan."""
+"""A component that another package adds.
+
+It is plain data, so that it can travel to the target in the plan.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from envcheck.core.components.spec import ComponentSpec, Source
 
 @dataclass(frozen=True)
 class AddedComponent:
-    """The fields mean what those of `Spec` do."""
+    """The fields mean what those of `ComponentSpec` do."""
 
     name: str
     title: str
@@ -24,4 +27,6 @@ class AddedComponent:
     packages: str = ""
 
     def spec(self) -> ComponentSpec:
-        return ComponentSpec(**{**vars(self), "embedded": self.embedded.encode()})
+        """Return it as a row of the table of components."""
+        fields = {**vars(self), "embedded": self.embedded.encode()}
+        return ComponentSpec(**fields)

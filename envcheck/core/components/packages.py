@@ -1,10 +1,10 @@
-"""The package databases of conda and dpkg: what is installed, and who installed a file."""
+"""Reads the package databases of conda and dpkg: what is installed, and who installed a file."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 from envcheck.core.compat import Literal
 from envcheck.core.context import TargetContext
@@ -22,51 +22,76 @@ class Package(NamedTuple):
 
 
 class Packages:
+    """The conda and Debian packages of one target."""
+
     def __init__(self, context: TargetContext) -> None:
         self._context = context
-        self._tree = context.tree
+        self._filesystem = context.tree
         self._debian: list[Package] | None = None
 
     def debian(self) -> list[Package]:
+        """Return the installed Debian packages, or none if dpkg's database cannot be read."""
         if self._debian is None:
             self._debian = []
             with self._context.looking("libraries"):
-                lists = {
-                    re.split(r":|\.list$", n)[0]: n
-                    for n in self._tree.entries(DPKG + "/info")
-                    if n.endswith(".list")
-                }
-                self._debian = [
-                    Package(
-                        "Debian",
-                        name,
-                        upstream_version(version),
-                        "",
-                        f"{DPKG}/info/{lists.get(name, '')}",
-                    )
-                    for name, version in dpkg_versions(
-                        self._tree.text(DPKG + "/status") or ""
-                    ).items()
-                ]
+                self._debian = self._read_dpkg_database()
         return self._debian
 
     def conda(self, prefix: str) -> Iterator[Package]:
-        for path in self._tree.glob(prefix, "conda-meta/*-*-*.json"):
-            name, version, build = posixpath.basename(path)[: -len(".json")].rsplit("-", 2)
-            yield Package("conda", name, version, build, path)
+        """Yield the packages of the conda environment in this directory."""
+        for path in self._filesystem.glob(prefix, "conda-meta/*-*-*.json"):
+            stem = posixpath.basename(path)[: -len(".json")]
+            name, version, build = stem.rsplit("-", 2)
+            yield Package(manager="conda", name=name, version=version, build=build, listing=path)
 
     def owner(self, path: str, pattern: str) -> Package | None:
-        """The package, among those whose names match, that installed a file."""
-        prefix = posixpath.dirname(path)
-        while prefix != "/" and not self._tree.is_folder(prefix + "/conda-meta"):
-            prefix = posixpath.dirname(prefix)
-        # Debian lists a file under /lib or /usr/lib, whichever it was before the two were merged.
-        listed = (
-            f'"{path[len(prefix) + 1 :]}"' if prefix != "/" else re.sub("^/usr", "", path) + "\n"
-        )
-        for package in self.conda(prefix) if prefix != "/" else self.debian():
-            if re.fullmatch(pattern, normalise(package.name)) and listed in (
-                self._tree.text(package.listing) or ""
-            ):
+        """Return the package that installed a file, among those whose names match a pattern."""
+        candidates: Iterable[Package]
+        prefix = self._find_conda_prefix(path)
+        if prefix is None:
+            candidates = self.debian()
+            # Debian lists a file under /lib or /usr/lib, whichever it was before they were merged.
+            entry = re.sub("^/usr", "", path) + "\n"
+        else:
+            candidates = self.conda(prefix)
+            relative_path = path[len(prefix) + 1 :]
+            entry = f'"{relative_path}"'
+
+        for package in candidates:
+            if not re.fullmatch(pattern, normalise(package.name)):
+                continue
+
+            listing = self._filesystem.text(package.listing) or ""
+            if entry in listing:
                 return package
+
         return None
+
+    def _find_conda_prefix(self, path: str) -> str | None:
+        """Return the directory of the conda environment that a file is in, if any."""
+        directory = posixpath.dirname(path)
+        while directory != "/":
+            if self._filesystem.is_folder(directory + "/conda-meta"):
+                return directory
+            directory = posixpath.dirname(directory)
+        return None
+
+    def _read_dpkg_database(self) -> list[Package]:
+        # A package's files are listed in NAME.list or NAME:ARCHITECTURE.list.
+        listing_by_package = {}
+        for file_name in self._filesystem.entries(DPKG + "/info"):
+            if file_name.endswith(".list"):
+                name = re.split(r":|\.list$", file_name)[0]
+                listing_by_package[name] = file_name
+
+        status = self._filesystem.text(DPKG + "/status") or ""
+        return [
+            Package(
+                manager="Debian",
+                name=name,
+                version=upstream_version(version),
+                build="",
+                listing=f"{DPKG}/info/{listing_by_package.get(name, '')}",
+            )
+            for name, version in dpkg_versions(status).items()
+        ]

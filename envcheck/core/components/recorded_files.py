@@ -1,4 +1,4 @@
-"""Whether a file is still the one that a distribution installed."""
+"""Tells whether a file is still the one that a Python distribution installed."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ import hashlib
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.metadata import Recorded
 
-_CHUNK = 4 << 20
+_CHUNK_SIZE = 4 << 20
+_ALGORITHMS = ("sha256", "sha384", "sha512", "sha1", "md5")
 
 
 def matches(tree: FileSystem, path: str, recorded: Recorded) -> bool:
-    """Whether a file has the hash that a RECORD gives."""
+    """Return whether a file has the hash that a RECORD gives, in base64 or in hexadecimal."""
     algorithm, _, expected = recorded.digest.partition("=")
-    if algorithm not in ("sha256", "sha384", "sha512", "sha1", "md5") or not tree.is_file(path):
+    if algorithm not in _ALGORITHMS or not tree.is_file(path):
         return False
-    digest = hashlib.new(algorithm)
+
+    file_hash = hashlib.new(algorithm)
     with tree.open(path) as blob:
-        for offset in range(0, blob.size, _CHUNK):
-            digest.update(blob.read(offset, _CHUNK))
-    return expected.rstrip("=") in (
-        base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="),
-        digest.hexdigest(),
-    )
+        for offset in range(0, blob.size, _CHUNK_SIZE):
+            file_hash.update(blob.read(offset, _CHUNK_SIZE))
+
+    in_base64 = base64.urlsafe_b64encode(file_hash.digest()).decode().rstrip("=")
+    return expected.rstrip("=") in (in_base64, file_hash.hexdigest())

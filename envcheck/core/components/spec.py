@@ -1,7 +1,8 @@
 """The form of a row in the table of components.
 
-A library's version comes from the first of these that answers: a call in a live process, its own bytes, its
-file name, its header, the package that installed it, its soname. Later ones only add precision.
+A library's version comes from the first of these that answers: a call in a live process, its own
+bytes, its file name, its header, the package that installed it, its soname. Later ones only add
+precision.
 """
 
 from __future__ import annotations
@@ -10,32 +11,40 @@ from typing import NamedTuple
 
 from envcheck.core.compat import Literal
 
-# Where a component is found. A "distribution" is a Python one, and a "subject" is reported by its own collector.
+# Where a component is found. A "distribution" is a Python one, and a "subject" is reported by its
+# own collector.
 Source = Literal["library", "distribution", "program", "os", "python", "subject"]
 
+# How a function gives the version
 CallStyle = Literal[
-    "returns",  # the code
-    "fills",  # an int with the code
-    "property",  # is asked for the major, the minor and the patch
-    "text",
+    "returns",  # it returns the version code
+    "fills",  # it writes the version code to an int
+    "property",  # it is asked in turn for the major, the minor and the patch
+    "text",  # it gives a string
 ]
 
 
 class VersionCode(NamedTuple):
-    """A version packed into one integer."""
+    """How a library packs its version into one integer."""
 
-    # Each scheme is the lowest code that uses it, then what each part is multiplied by. The first that fits counts.
+    # Each scheme is the lowest code that uses it, then what each part is multiplied by. The first
+    # that fits is used.
     schemes: tuple[tuple[int, ...], ...]
 
     def version(self, code: int) -> str | None:
-        for lowest, *weights in self.schemes:
-            if code >= lowest:
-                parts = []
-                for weight in weights:
-                    part, code = divmod(code, weight)
-                    parts.append(str(part))
-                return ".".join(parts)
+        """Return the version that a code stands for, or None if no scheme fits."""
+        for lowest_code, *weights in self.schemes:
+            if code >= lowest_code:
+                return _unpack_version(code, weights)
         return None
+
+
+def _unpack_version(code: int, weights: list[int]) -> str:
+    parts = []
+    for weight in weights:
+        part, code = divmod(code, weight)
+        parts.append(str(part))
+    return ".".join(parts)
 
 
 class Call(NamedTuple):
@@ -46,15 +55,22 @@ class Call(NamedTuple):
 
 
 class ComponentSpec(NamedTuple):
+    """A component: where it is found, and how its version is read."""
+
     name: str
     title: str
     source: Source = "library"
     aliases: tuple[str, ...] = ()
-    # library: its file name up to ".so". distribution: names, best first. os: the ID in os-release.
-    # subject: the topics of the gaps that could hide it
+    # What these are depends on the source:
+    #   library       its file name up to ".so"
+    #   distribution  its names, best first
+    #   os            the ID in os-release
+    #   subject       the topics of the gaps that could hide it
     names: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()  # libraries that must be of the same release
     opens_parts: bool = False  # it opens them itself, at first use
+
+    # Where the version is read
     call: Call | None = None
     code: VersionCode | None = None
     embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
@@ -64,5 +80,6 @@ class ComponentSpec(NamedTuple):
     headers: tuple[str, ...] = ()
     macros: tuple[str, ...] = ()  # one that holds the code, or one for each part
     packages: str = ""  # a pattern for the pip, conda and Debian packages whose version is its own
+
     always_shown: bool = False  # the table of the stack says so even if it is absent
     named: bool = False  # it has a name, such as "gnu", where others have a version

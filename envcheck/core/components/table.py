@@ -1,7 +1,7 @@
 """The components that a matrix can name. Adding one is adding a row.
 
-Sources: the libraries and headers of NVIDIA's wheels for CUDA 11 to 13, Debian 12 and 13, and conda-forge.
-Read on 2026-12-25.
+Sources: the libraries and headers of NVIDIA's wheels for CUDA 11 to 13, Debian 12 and 13, and
+conda-forge. Read on 2026-12-25.
 """
 
 from __future__ import annotations
@@ -14,85 +14,112 @@ from envcheck.core.subjects.mpi import data as mpi
 from envcheck.core.subjects.rdma import data as rdma
 from envcheck.core.subjects.rocm import data as rocm
 
+_CUDNN_8_PARTS = (
+    "libcudnn_ops_infer",
+    "libcudnn_ops_train",
+    "libcudnn_cnn_infer",
+    "libcudnn_cnn_train",
+    "libcudnn_adv_infer",
+    "libcudnn_adv_train",
+)
+_CUDNN_9_PARTS = (
+    "libcudnn_graph",
+    "libcudnn_ops",
+    "libcudnn_cnn",
+    "libcudnn_adv",
+    "libcudnn_heuristic",
+    "libcudnn_ext",
+    "libcudnn_engines_precompiled",
+    "libcudnn_engines_runtime_compiled",
+    "libcudnn_engines_tensor_ir",
+)
+# Each part of cuDNN 8 exports its version in a constant, such as cudnn_ops_infer_version.
+_CUDNN_8_CONSTANTS = tuple(part[len("lib") :] + "_version" for part in _CUDNN_8_PARTS)
 
-def _component_of(framework: Framework) -> ComponentSpec:
+# Without one of these, no convolution runs. The other parts serve some algorithms only.
+ESSENTIAL_PARTS = (
+    "libcudnn_graph",
+    "libcudnn_ops",
+    "libcudnn_cnn",
+    "libcudnn_ops_infer",
+    "libcudnn_ops_train",
+    "libcudnn_cnn_infer",
+    "libcudnn_cnn_train",
+)
+
+
+def _make_framework_spec(framework: Framework) -> ComponentSpec:
     return ComponentSpec(
-        framework.package,
-        framework.title,
-        "distribution",
+        name=framework.package,
+        title=framework.title,
+        source="distribution",
         aliases=framework.aliases,
         names=framework.distributions,
     )
 
 
-_CUDNN_8 = tuple(
-    f"libcudnn_{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train")
-)
-_CUDNN_9 = tuple(
-    f"libcudnn_{part}"
-    for part in (
-        *("graph", "ops", "cnn", "adv", "heuristic", "ext"),
-        *("engines_precompiled", "engines_runtime_compiled", "engines_tensor_ir"),
-    )
-)
-# Without one of these, no convolution runs. The others serve some algorithms only.
-ESSENTIAL_PARTS = ("libcudnn_graph", "libcudnn_ops", "libcudnn_cnn", *_CUDNN_8[:4])
+_FRAMEWORKS = [
+    _make_framework_spec(framework) for framework in BY_PACKAGE.values() if framework.distributions
+]
 
-_SHIPPED = (
-    ComponentSpec("os", "OS", "os", always_shown=True),
-    ComponentSpec("ubuntu", "Ubuntu", "os", names=("ubuntu",)),
-    ComponentSpec("debian", "Debian", "os", names=("debian",)),
-    ComponentSpec("rhel", "RHEL", "os", names=("rhel",)),
-    ComponentSpec("rocky", "Rocky Linux", "os", names=("rocky",)),
+_BUILT_IN = (
+    ComponentSpec("os", "OS", source="os", always_shown=True),
+    ComponentSpec("ubuntu", "Ubuntu", source="os", names=("ubuntu",)),
+    ComponentSpec("debian", "Debian", source="os", names=("debian",)),
+    ComponentSpec("rhel", "RHEL", source="os", names=("rhel",)),
+    ComponentSpec("rocky", "Rocky Linux", source="os", names=("rocky",)),
     ComponentSpec(
-        "glibc",
-        "glibc",
+        name="glibc",
+        title="glibc",
         names=("libc",),
         embedded=rb"release version (\d+\.\d+)",
         symbol_version="GLIBC_",
         release_in_name=False,
     ),
     ComponentSpec(
-        "libstdc++",
-        "libstdc++",
+        name="libstdc++",
+        title="libstdc++",
         aliases=("libstdcxx", "glibcxx"),
         names=("libstdc++",),
         symbol_version="GLIBCXX_",
         release_in_name=False,
     ),
-    ComponentSpec("python", "Python", "python", always_shown=True),
+    ComponentSpec("python", "Python", source="python", always_shown=True),
     ComponentSpec(
-        "cuda",
-        "CUDA",
+        name="cuda",
+        title="CUDA",
         aliases=("cudart",),
         names=("libcudart",),
-        call=Call("cudaRuntimeGetVersion", "fills"),
-        code=VersionCode(((1000, 1000, 10),)),
+        call=Call("cudaRuntimeGetVersion", style="fills"),
+        code=VersionCode(schemes=((1000, 1000, 10),)),
         headers=("cuda_runtime_api.h",),
         macros=("CUDART_VERSION",),
-        packages=r"nvidia-cuda-runtime(-cu\d+)?|cuda-cudart(-\d+-\d+|-linux-\w+)?|cudatoolkit|libcudart[\d-]+",
+        packages=(
+            r"nvidia-cuda-runtime(-cu\d+)?|cuda-cudart(-\d+-\d+|-linux-\w+)?"
+            r"|cudatoolkit|libcudart[\d-]+"
+        ),
         always_shown=True,
     ),
     ComponentSpec(
-        "cudnn",
-        "cuDNN",
+        name="cudnn",
+        title="cuDNN",
         names=("libcudnn",),
-        parts=_CUDNN_9 + _CUDNN_8,
+        parts=_CUDNN_9_PARTS + _CUDNN_8_PARTS,
         opens_parts=True,
-        call=Call("cudnnGetVersion", "returns"),
-        code=VersionCode(((90000, 10000, 100, 1), (1000, 1000, 100, 1))),
-        constants=("cudnn_graph_version", *(f"{part[3:]}_version" for part in _CUDNN_8)),
+        call=Call("cudnnGetVersion", style="returns"),
+        code=VersionCode(schemes=((90000, 10000, 100, 1), (1000, 1000, 100, 1))),
+        constants=("cudnn_graph_version", *_CUDNN_8_CONSTANTS),
         headers=("cudnn_version.h", "cudnn.h"),
         macros=("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
         packages=r"nvidia-cudnn-cu\d+|(lib)?cudnn(\d+(-cuda-\d+)?)?",
         always_shown=True,
     ),
     ComponentSpec(
-        "nccl",
-        "NCCL",
+        name="nccl",
+        title="NCCL",
         names=("libnccl",),
-        call=Call("ncclGetVersion", "fills"),
-        code=VersionCode(((20900, 10000, 100, 1), (1000, 1000, 100, 1))),
+        call=Call("ncclGetVersion", style="fills"),
+        code=VersionCode(schemes=((20900, 10000, 100, 1), (1000, 1000, 100, 1))),
         embedded=rb"NCCL version (\d+\.\d+\.\d+)",
         headers=("nccl.h",),
         macros=("NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"),
@@ -100,18 +127,18 @@ _SHIPPED = (
         always_shown=True,
     ),
     ComponentSpec(
-        "cublas",
-        "cuBLAS",
+        name="cublas",
+        title="cuBLAS",
         names=("libcublas",),
         parts=("libcublasLt",),
-        call=Call("cublasGetProperty", "property"),
+        call=Call("cublasGetProperty", style="property"),
         headers=("cublas_api.h",),
         macros=("CUBLAS_VER_MAJOR", "CUBLAS_VER_MINOR", "CUBLAS_VER_PATCH"),
         packages=r"nvidia-cublas(-cu\d+)?|libcublas(lt)?[\d-]*",
     ),
     ComponentSpec(
-        "nvjitlink",
-        "nvJitLink",
+        name="nvjitlink",
+        title="nvJitLink",
         names=("libnvJitLink",),
         embedded=rb"release \d+\.\d+, V(\d+\.\d+\.\d+)",
         packages=r"nvidia-nvjitlink(-cu\d+)?|libnvjitlink[\d-]*",
@@ -120,16 +147,16 @@ _SHIPPED = (
     *mpi.COMPONENTS,
     *rdma.COMPONENTS,
     *modules.COMPONENTS,
-    ComponentSpec("cmake", "CMake", "program", names=("cmake",), packages="cmake"),
+    ComponentSpec("cmake", "CMake", source="program", names=("cmake",), packages="cmake"),
     ComponentSpec(
-        "docker",
-        "Docker client",
-        "program",
+        name="docker",
+        title="Docker client",
+        source="program",
         names=("docker",),
         packages=r"docker(-io|-ce-cli|-cli)",
     ),
-    *(_component_of(framework) for framework in BY_PACKAGE.values() if framework.distributions),
-    ComponentSpec("numpy", "NumPy", "distribution", names=("numpy",)),
+    *_FRAMEWORKS,
+    ComponentSpec("numpy", "NumPy", source="distribution", names=("numpy",)),
 )
 
 COMPONENTS: list[ComponentSpec] = []
@@ -139,14 +166,20 @@ BY_LIBRARY: dict[str, ComponentSpec] = {}
 
 
 def add(*specs: ComponentSpec) -> None:
-    """The tables grow in place, so that a plugin's components reach whatever has imported them."""
+    """Add components to the tables.
+
+    They grow in place, so that a plugin's components reach whatever has already imported them.
+    """
     for spec in specs:
         COMPONENTS.append(spec)
         BY_NAME[spec.name] = spec
-        BY_WORD.update({word.lower(): spec for word in (spec.name, *spec.aliases)})
-        BY_LIBRARY.update(
-            dict.fromkeys(spec.names + spec.parts if spec.source == "library" else (), spec)
-        )
+
+        for word in (spec.name, *spec.aliases):
+            BY_WORD[word.lower()] = spec
+
+        if spec.source == "library":
+            for library in spec.names + spec.parts:
+                BY_LIBRARY[library] = spec
 
 
-add(*_SHIPPED)
+add(*_BUILT_IN)

@@ -1,4 +1,4 @@
-"""The version of one library file, with the evidence for it."""
+"""Finds the version of one library file, with the evidence for it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.components.recorded_files import matches
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.context import TargetContext
+from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.metadata import Claims, macros
 from envcheck.core.formats.sonames import library_name
 from envcheck.core.loader.binaries import Binary
@@ -17,114 +18,178 @@ from envcheck.core.version import agree, numbers
 
 Clue = Tuple[str, str]  # a version, and where it was read
 
+# Libraries report a release in three parts. Packages add a build number.
+_RELEASE_PARTS = 3
+_MAX_MACRO_DIGITS = 19
+
 
 class Versions:
+    """Reads the versions of one target's libraries."""
+
     def __init__(
         self, context: TargetContext, packages: Packages, claims: Claims, answered: dict[str, str]
     ) -> None:
+        """`answered` holds, by path, the versions that libraries gave in a live process."""
         self._context = context
-        self._tree = context.tree
+        self._filesystem = context.tree
         self._packages = packages
         self._claims = claims
-        self._answered = answered
+        self._api_versions = answered
 
     def read(self, spec: ComponentSpec, binary: Binary) -> tuple[str | None, tuple[str, ...]]:
-        """The first clue decides. A later one that agrees is evidence too, and may add precision."""
-        version: str | None = None
-        evidence = []
+        """Return the version of a library, and the sources that show it.
+
+        The first source decides. A later one that agrees is evidence too, and may add precision.
+        """
         clues: list[Clue] = []
         with self._context.looking("versions", binary.path):
-            clues.extend(self._clues(spec, binary))
-        for found, source in clues:
-            if version is None or agree(version, found):
-                evidence.append(source)
-                if version is None or len(numbers(version)) < min(len(numbers(found)), 3):
-                    version = _release(found)
+            # If a file cannot be read, the clues before it are kept.
+            clues.extend(self._find_clues(spec, binary))
+
+        version: str | None = None
+        evidence = []
+        for candidate, source in clues:
+            if version is not None and not agree(version, candidate):
+                continue
+
+            evidence.append(source)
+            if version is None or _is_more_precise(candidate, than=version):
+                version = _trim_to_release(candidate)
+
         return version, tuple(evidence)
 
     def cuda_major(self, spec: ComponentSpec, path: str) -> str:
-        """File names do not show which CUDA a cuDNN is for. The names of its packages do."""
-        names = []
-        with self._context.looking("versions", path):
-            names = [source for _, source in self._beside(spec, path)] if spec.opens_parts else []
-        return next(
-            (major for name in names for major in re.findall(r"-cu(?:da-)?(\d\d)$", name)), ""
-        )
+        """Return the CUDA major that a library such as cuDNN is built for, or "" if nothing tells.
 
-    def _clues(self, spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
-        if binary.path in self._answered and spec.call:
-            yield self._answered[binary.path], f"API call {spec.call.function}"
+        File names do not show it, but the names of packages do.
+        """
+        if not spec.opens_parts:
+            return ""
+
+        clues = []
+        with self._context.looking("versions", path):
+            clues = list(self._find_installation_clues(spec, path))
+
+        for _, source in clues:
+            match = re.search(r"-cu(?:da-)?(\d\d)$", source)
+            if match:
+                return match.group(1)
+        return ""
+
+    def _find_clues(self, spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
+        """Yield what each source says of the version, the most reliable first."""
+        if binary.path in self._api_versions and spec.call:
+            yield self._api_versions[binary.path], f"API call {spec.call.function}"
+
         yield from from_bytes(spec, binary)
-        name = library_name(binary.path)
-        if spec.release_in_name and name and re.match(r"\d+\.\d+\.\d+", name.suffix):
-            yield name.suffix, "file name"
+
+        file_name = library_name(binary.path)
+        if spec.release_in_name and file_name and re.match(r"\d+\.\d+\.\d+", file_name.suffix):
+            yield file_name.suffix, "file name"
+
+        major: tuple[int, ...] = ()
         soname = library_name(binary.elf.soname or binary.path)
-        major = numbers(soname.suffix)[:1] if spec.release_in_name and soname else ()
-        for version, source in self._beside(spec, binary.path):
+        if spec.release_in_name and soname:
+            major = numbers(soname.suffix)[:1]
+
+        for version, source in self._find_installation_clues(spec, binary.path):
             if not major or numbers(version)[:1] == major:
                 yield version, source
+
         if major:
             yield str(major[0]), "soname"
 
-    def _beside(self, spec: ComponentSpec, path: str) -> Iterator[Clue]:
-        """What is said about a file, which holds only while it is the file that was installed."""
+    def _find_installation_clues(self, spec: ComponentSpec, path: str) -> Iterator[Clue]:
+        """Yield what headers and packages say, unless the file is not the one they installed."""
         claims = self._claims.get(path, [])
-        node = self._tree.stat(path)
-        owners = [
-            (owner, line) for owner, line in claims if node and line.size in (None, node.size)
-        ]
-        if len({line.digest for _, line in owners}) > 1:
-            owners = [(owner, line) for owner, line in owners if matches(self._tree, path, line)]
-        if claims and not owners:
+        wheels = self._find_installing_wheels(path)
+        if claims and not wheels:
             return
-        if len(claims) < 2:  # otherwise the header may be the other's
-            yield from self._headers(spec, posixpath.dirname(path))
-        for owner, _ in owners:
-            if re.fullmatch(spec.packages, owner.name):
-                yield owner.version, f"wheel {owner.name}"
-        package = (
-            self._packages.owner(path, spec.packages) if spec.packages and not claims else None
-        )
-        if package:
-            yield package.version, f"{package.manager} package {package.name}"
 
-    def _headers(self, spec: ComponentSpec, folder: str) -> Iterator[Clue]:
+        if len(claims) < 2:  # otherwise the header may be another wheel's
+            yield from self._find_header_clues(spec, posixpath.dirname(path))
+
+        for wheel in wheels:
+            if re.fullmatch(spec.packages, wheel.name):
+                yield wheel.version, f"wheel {wheel.name}"
+
+        if spec.packages and not claims:
+            package = self._packages.owner(path, spec.packages)
+            if package:
+                yield package.version, f"{package.manager} package {package.name}"
+
+    def _find_installing_wheels(self, path: str) -> list[Distribution]:
+        """Return the wheels whose RECORD describes the file as it is now."""
+        file = self._filesystem.stat(path)
+        if not file:
+            return []
+
+        claims = []
+        for wheel, recorded in self._claims.get(path, []):
+            if recorded.size in (None, file.size):
+                claims.append((wheel, recorded))
+
+        # The file is hashed only if its size does not tell the claims apart.
+        digests = {recorded.digest for _, recorded in claims}
+        if len(digests) <= 1:
+            return [wheel for wheel, _ in claims]
+        return [wheel for wheel, recorded in claims if matches(self._filesystem, path, recorded)]
+
+    def _find_header_clues(self, spec: ComponentSpec, library_directory: str) -> Iterator[Clue]:
+        """Yield the version in the first of the component's headers that defines its macros."""
+        prefix = posixpath.dirname(library_directory)
         for header in spec.headers:
-            defined = macros(self._tree.text(f"{posixpath.dirname(folder)}/include/{header}") or "")
+            defined = macros(self._filesystem.text(f"{prefix}/include/{header}") or "")
             values = [defined.get(name, "") for name in spec.macros]
-            if all(value.isdecimal() and len(value) < 20 for value in values):
-                version = (
-                    spec.code.version(int(values[0]))
-                    if spec.code and len(values) == 1
-                    else ".".join(values)
-                )
-                yield from [(version, f"header {header}")] if version else []
-                return
+            if not all(value.isdecimal() and len(value) <= _MAX_MACRO_DIGITS for value in values):
+                continue
+
+            if spec.code and len(values) == 1:
+                version = spec.code.version(int(values[0]))
+            else:
+                version = ".".join(values)
+
+            if version:
+                yield version, f"header {header}"
+            return
 
 
 def from_bytes(spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
-    found = binary.search(spec.embedded) if spec.embedded else None
-    if found and found.group(1):
-        yield found.group(1).decode("utf-8", "replace"), "embedded string"
+    """Yield the versions that the library's own bytes state."""
+    if spec.embedded:
+        match = binary.search(spec.embedded)
+        if match and match.group(1):
+            yield match.group(1).decode("utf-8", "replace"), "embedded string"
+
     for name in spec.constants:
-        code = binary.constant(name)
-        if code is not None and code >> 16:
-            yield f"{code >> 16}.{code >> 8 & 0xFF}.{code & 0xFF}", f"constant {name}"
-    newest = newest_version(binary, spec.symbol_version) if spec.symbol_version else None
-    if newest:
-        yield newest[len(spec.symbol_version) :], f"symbol version {newest}"
+        code = binary.constant(name) or 0
+        major = code >> 16
+        minor = (code >> 8) & 0xFF
+        patch = code & 0xFF
+        if major:
+            yield f"{major}.{minor}.{patch}", f"constant {name}"
+
+    if spec.symbol_version:
+        newest = newest_version(binary, spec.symbol_version)
+        if newest:
+            yield newest[len(spec.symbol_version) :], f"symbol version {newest}"
 
 
 def newest_version(binary: Binary, prefix: str) -> str | None:
-    """By number, not by spelling: 3.4.30 is newer than 3.4.9."""
-    defined = [
-        name
-        for name in binary.symbols.defined_versions.values()
-        if re.fullmatch(re.escape(prefix) + r"[\d.]+", name)
-    ]
-    return max(defined, key=lambda name: numbers(name[len(prefix) :]), default=None)
+    """Return the newest symbol version with this prefix that a library defines.
+
+    They are compared by number, so 3.4.30 is newer than 3.4.9.
+    """
+    pattern = re.escape(prefix) + r"[\d.]+"
+    defined = binary.symbols.defined_versions.values()
+    candidates = [name for name in defined if re.fullmatch(pattern, name)]
+    return max(candidates, key=lambda name: numbers(name[len(prefix) :]), default=None)
 
 
-def _release(version: str) -> str:
-    """Three parts, as the libraries report themselves. Packages add a build number."""
-    return ".".join(map(str, numbers(version)[:3])) or version
+def _is_more_precise(version: str, *, than: str) -> bool:
+    return len(numbers(version)[:_RELEASE_PARTS]) > len(numbers(than))
+
+
+def _trim_to_release(version: str) -> str:
+    parts = numbers(version)[:_RELEASE_PARTS]
+    return ".".join(map(str, parts)) or version

@@ -1,8 +1,8 @@
-"""Runs whatever can crash or hang, and leaves none of it behind.
+"""Runs a child process that may crash or hang, and leaves none of it behind.
 
-A child leads a process group of its own. The group is ended at the deadline, and also once the child has
-exited, so a grandchild that holds the pipes can neither stall the caller nor stay. C code prints to stdout,
-so a child answers on the descriptor that its variable `ENVCHECK_ANSWER_FD` names.
+A child leads a process group of its own. The group is ended at the deadline, and also once the
+child has exited, so a grandchild that holds the pipes can neither stall the caller nor stay. C code
+prints to stdout, so a child answers on the descriptor that its variable `ENVCHECK_ANSWER_FD` names.
 """
 
 from __future__ import annotations
@@ -22,13 +22,15 @@ from typing import IO, Callable, Mapping, Sequence, cast
 ANSWER_FD = "ENVCHECK_ANSWER_FD"
 MAX_ANSWER = 16 << 20
 MAX_OUTPUT = 1 << 20
-GRACE = 1.0  # seconds between one step of ending a group and the next
-_TICK = 0.02
-_CHUNK = 1 << 16
+_SIGNAL_TIMEOUT = 1.0  # seconds for a group to end after each of SIGTERM and SIGKILL
+_POLL_INTERVAL = 0.02
+_CHUNK_SIZE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Ended:
+    """How a child ended, and the last of what it wrote."""
+
     status: int | None  # negative for a signal; None if not even SIGKILL ended it
     timed_out: bool
     seconds: float
@@ -37,16 +39,16 @@ class Ended:
     stderr: bytes
 
 
-class _Groups:
+class _RunningGroups:
     """The process groups that are running."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.leaders: set[int] = set()
-        self.closed = False
+        self.closed = False  # no more may start
 
 
-_groups = _Groups()
+_groups = _RunningGroups()
 
 
 def run_child(
@@ -59,144 +61,181 @@ def run_child(
     keep: int = MAX_OUTPUT,
     watch: Callable[[int, bytearray], None] = lambda pid, answer: None,
 ) -> Ended:
-    """Run a command, keeping the last `keep` bytes of each output. Raises OSError if it cannot start.
+    """Run a command, and keep the last `keep` bytes of each output.
 
     `watch` is called often while it runs, with its process id and its answer so far.
+    Raise OSError if it cannot start.
     """
     started = time.monotonic()
-    process, answer = _start(argv, env, cwd)
-    with contextlib.closing(_Pipes(process, answer, stdin, keep)) as pipes:
+    process, answer_pipe = _start_group(argv, env, cwd)
 
-        def done() -> bool:
+    with contextlib.closing(_Pipes(process, answer_pipe, stdin, keep)) as pipes:
+
+        def is_done() -> bool:
             watch(process.pid, pipes.answer)
             return _has_exited(process.pid)
 
         try:
-            finished = pipes.pump(done, timeout)
+            finished = pipes.transfer_until(is_done, timeout)
             seconds = time.monotonic() - started
         finally:
-            status = _end(process, pipes)
-        return Ended(status, not finished, seconds, *pipes.tails())
+            status = _end_group(process, pipes)
+
+        return Ended(
+            status=status,
+            timed_out=not finished,
+            seconds=seconds,
+            answer=bytes(pipes.answer),
+            stdout=bytes(pipes.stdout),
+            stderr=bytes(pipes.stderr),
+        )
 
 
 def end_all() -> None:
     """End every running child, and refuse new ones."""
     with _groups.changed:
         _groups.closed = True
-        for step in (signal.SIGTERM, signal.SIGKILL):
+        for signal_number in (signal.SIGTERM, signal.SIGKILL):
             for leader in _groups.leaders:
-                _signal(leader, step)
-            _groups.changed.wait_for(lambda: not _groups.leaders, GRACE)
+                _signal_group(leader, signal_number)
+            _groups.changed.wait_for(lambda: not _groups.leaders, _SIGNAL_TIMEOUT)
 
 
-def _start(
+def _start_group(
     argv: Sequence[str], env: Mapping[str, str], cwd: str
 ) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
-    # Children inherit the limit. Setting it between fork and exec is not safe beside other threads.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    """Start a child in a group of its own, and return it with the pipe on which it answers."""
+    # Children inherit this limit on core dumps. Setting it between fork and exec is not safe beside
+    # other threads.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, hard_limit))
+
     with _groups.changed:
         if _groups.closed:
             raise OSError(errno.ECANCELED, "the collector is stopping")
-        ours, theirs = os.pipe()
+
+        read_end, write_end = os.pipe()
         try:
             process = subprocess.Popen(
                 argv,
-                env={**env, ANSWER_FD: str(theirs)},
+                env={**env, ANSWER_FD: str(write_end)},
                 cwd=cwd,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                pass_fds=(theirs,),
+                pass_fds=(write_end,),
                 start_new_session=True,
             )
         except BaseException as error:
-            os.close(ours)
+            os.close(read_end)
             if isinstance(error, ValueError):  # a NUL byte, or "=" in the name of a variable
                 raise OSError(errno.EINVAL, str(error)) from None
             raise
         finally:
-            os.close(theirs)
+            os.close(write_end)
+
         _groups.leaders.add(process.pid)
-    return process, os.fdopen(ours, "rb")
+
+    return process, os.fdopen(read_end, "rb")
 
 
-def _end(process: subprocess.Popen[bytes], pipes: _Pipes) -> int | None:
-    for step in (signal.SIGTERM, signal.SIGKILL):
-        _signal(process.pid, step)
-        pipes.pump(lambda: pipes.drained and _has_exited(process.pid), GRACE)
+def _end_group(process: subprocess.Popen[bytes], pipes: _Pipes) -> int | None:
+    """End all of a child's group, and return the child's exit status."""
+
+    def is_gone() -> bool:
+        return pipes.is_drained() and _has_exited(process.pid)
+
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
+        _signal_group(process.pid, signal_number)
+        pipes.transfer_until(is_gone, _SIGNAL_TIMEOUT)
+
     with _groups.changed:
         _groups.leaders.discard(process.pid)
         _groups.changed.notify_all()
+
     return process.poll()
 
 
 def _has_exited(pid: int) -> bool:
-    """Leaves the child unreaped, so that its group's number cannot pass to another process."""
+    # WNOWAIT leaves the child unreaped, so that its group's number cannot pass to another process.
     try:
         return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
     except ChildProcessError:  # SIGCHLD is ignored, and the kernel has reaped it
         return True
 
 
-def _signal(leader: int, number: int) -> None:
+def _signal_group(leader: int, signal_number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)
+        os.killpg(leader, signal_number)
 
 
 class _Pipes:
     """Feeds a child's input and reads its outputs, and blocks on neither."""
 
     def __init__(
-        self, process: subprocess.Popen[bytes], answer: IO[bytes], stdin: bytes, keep: int
+        self, process: subprocess.Popen[bytes], answer_pipe: IO[bytes], stdin: bytes, keep: int
     ) -> None:
-        self._stdin, stdout, stderr = cast(
-            "list[IO[bytes]]", [process.stdin, process.stdout, process.stderr]
-        )
+        self.answer = bytearray()
+        self.stdout = bytearray()
+        self.stderr = bytearray()
+
+        self._input = cast("IO[bytes]", process.stdin)
         self._unsent = memoryview(stdin)
-        self._limits = {answer: MAX_ANSWER, stdout: keep, stderr: keep}
-        self._kept = {pipe: bytearray() for pipe in self._limits}
-        self.answer = self._kept[answer]
+        # By pipe, what has been read from it and how much of that is kept
+        self._outputs = {
+            answer_pipe: (self.answer, MAX_ANSWER),
+            cast("IO[bytes]", process.stdout): (self.stdout, keep),
+            cast("IO[bytes]", process.stderr): (self.stderr, keep),
+        }
+
+        os.set_blocking(self._input.fileno(), False)
         self._selector = selectors.PollSelector()
-        os.set_blocking(self._stdin.fileno(), False)
-        self._selector.register(self._stdin, selectors.EVENT_WRITE, self._write)
-        for pipe in self._limits:
+        self._selector.register(self._input, selectors.EVENT_WRITE, self._write)
+        for pipe in self._outputs:
             self._selector.register(pipe, selectors.EVENT_READ, self._read)
 
-    @property
-    def drained(self) -> bool:
-        return all(pipe.closed for pipe in self._limits)
+    def is_drained(self) -> bool:
+        return all(pipe.closed for pipe in self._outputs)
 
-    def pump(self, done: Callable[[], bool], seconds: float) -> bool:
-        """Whether `done` came true in time."""
-        deadline = time.monotonic() + seconds
-        while not done():
+    def transfer_until(self, is_done: Callable[[], bool], timeout: float) -> bool:
+        """Write and read until `is_done` holds, and return whether it did in time."""
+        deadline = time.monotonic() + timeout
+        while not is_done():
             if time.monotonic() >= deadline:
                 return False
-            for key, _ in self._selector.select(_TICK):
-                if not key.data(key.fileobj):
-                    self._selector.unregister(key.fileobj)
-                    cast("IO[bytes]", key.fileobj).close()
-        return True
 
-    def tails(self) -> list[bytes]:
-        return [bytes(data) for data in self._kept.values()]
+            for key, _ in self._selector.select(_POLL_INTERVAL):
+                pipe = cast("IO[bytes]", key.fileobj)
+                transfer = key.data
+                if not transfer(pipe):
+                    self._selector.unregister(pipe)
+                    pipe.close()
+
+        return True
 
     def close(self) -> None:
         self._selector.close()
-        for pipe in (self._stdin, *self._limits):
+        for pipe in (self._input, *self._outputs):
             pipe.close()
 
     def _write(self, pipe: IO[bytes]) -> bool:
+        """Write a chunk of the input, and return whether to go on."""
         try:
-            self._unsent = self._unsent[os.write(pipe.fileno(), self._unsent[:_CHUNK]) :]
+            written = os.write(pipe.fileno(), self._unsent[:_CHUNK_SIZE])
         except BlockingIOError:
-            pass
+            written = 0
         except BrokenPipeError:
             return False
+
+        self._unsent = self._unsent[written:]
         return len(self._unsent) > 0
 
     def _read(self, pipe: IO[bytes]) -> bool:
-        data = os.read(pipe.fileno(), _CHUNK)
-        self._kept[pipe] += data
-        del self._kept[pipe][: -self._limits[pipe]]
-        return bool(data)
+        """Read a chunk of an output, and return whether to go on."""
+        chunk = os.read(pipe.fileno(), _CHUNK_SIZE)
+
+        buffer, limit = self._outputs[pipe]
+        buffer.extend(chunk)
+        del buffer[:-limit]
+
+        return bool(chunk)

@@ -1,9 +1,11 @@
 """Tells a child that is slow from one that hangs, by watching it from outside until its deadline.
 
-It has moved when it sent a `BEAT`, or when it had a page read from disk, as a large library on a slow file system
-does. It hangs if it has not moved in the last half of its time, unless it spent nearly all of that in the queue
-for a CPU. So both sleeping and spinning are hangs. Fields of /proc are as in proc_pid_stat(5); where they
-cannot be read, only the beats count. schedstat is no use, as it adds a wait only once the wait is over.
+A child makes progress when it sends a `BEAT`, or when it has a page read from disk, as a large
+library on a slow file system does. It hangs if it has made none in the last half of its time,
+unless it spent nearly all of that waiting for a CPU. So both sleeping and spinning are hangs.
+
+Fields of /proc are as in proc_pid_stat(5). Where they cannot be read, only the beats count.
+schedstat is no use, because it adds a wait only once the wait is over.
 """
 
 from __future__ import annotations
@@ -14,9 +16,12 @@ import time
 from typing import NamedTuple
 
 BEAT = b"\0"
-# Shares of the time allowed
-STILL, CHANCE = 1 / 2, 1 / 20
-_LOOKS = 100
+
+# The share of the timeout that must pass without progress for a hang
+STILL = 1 / 2
+# A child that has slept or run for less than this share since its last progress was short of a CPU.
+_STARVED_SHARE = 1 / 20
+_SAMPLES_PER_TIMEOUT = 100
 
 
 class Sample(NamedTuple):
@@ -27,67 +32,106 @@ class Sample(NamedTuple):
     runnable: bool = False
 
 
+class _ThreadState(NamedTuple):
+    major_faults: int = 0
+    cpu_seconds: float = 0.0
+    runnable: bool = False
+
+
 class HangDetector:
+    """Samples one child. Give `watch` or `watch_descendants` to `run_child`."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._moved = self._last = Sample(time.monotonic())
-        self._slept = 0.0  # since it moved
-        self._began = self._looked = self._last.time
+        self._sample_interval = timeout / _SAMPLES_PER_TIMEOUT
+        self._started = time.monotonic()
+        self._descendants_listed_at = self._started
+
+        self._last_sample = Sample(self._started)
+        self._last_progress = self._last_sample
+        self._slept_since_progress = 0.0
 
     def watch(self, pid: int, answer: bytearray) -> None:
+        """Take a sample of a child, if one is due."""
         now = time.monotonic()
-        if now - self._last.time >= self._timeout / _LOOKS:
-            self.add(Sample(now, answer.count(BEAT), *_main_thread(pid)))
+        if now - self._last_sample.time < self._sample_interval:
+            return
+
+        thread = _read_main_thread(pid)
+        sample = Sample(
+            time=now,
+            beats=answer.count(BEAT),
+            pages=thread.major_faults,
+            cpu=thread.cpu_seconds,
+            runnable=thread.runnable,
+        )
+        self.add(sample)
 
     def watch_descendants(self, pid: int, answer: bytearray) -> None:
-        """Watch what a child has started, such as a launcher and its ranks, as if it were one process."""
+        """Sample all that a child has started, such as a launcher and its ranks, as one process."""
         now = time.monotonic()
-        if now - self._looked < self._timeout / _LOOKS:
+        if now - self._descendants_listed_at < self._sample_interval:
             return
-        self._looked = now
+        self._descendants_listed_at = now
 
-        threads = [_main_thread(descendant) for descendant in _descendants(pid)]
+        threads = [_read_main_thread(descendant) for descendant in _list_descendants(pid)]
         if threads:
             pages, cpu, runnable = zip(*threads)
             self.add(Sample(now, pages=sum(pages), cpu=sum(cpu), runnable=any(runnable)))
 
     def add(self, sample: Sample) -> None:
-        if sample.beats > self._last.beats or sample.pages > self._last.pages:
-            self._moved, self._slept = sample, 0.0
+        previous = self._last_sample
+        self._last_sample = sample
+
+        if sample.beats > previous.beats or sample.pages > previous.pages:
+            self._last_progress = sample
+            self._slept_since_progress = 0.0
         elif not sample.runnable:
-            self._slept += sample.time - self._last.time
-        self._last = sample
+            self._slept_since_progress += sample.time - previous.time
 
     def excuse(self) -> str:
-        """Why running out of time was no hang; empty if it was one."""
-        if self._last.time == self._began:  # it was never seen
+        """Return why running out of time was not a hang, or "" if it was one."""
+        if self._last_sample.time == self._started:  # no sample was ever taken
             return ""
-        if self._last.time - self._moved.time < self._timeout * STILL:
+
+        time_since_progress = self._last_sample.time - self._last_progress.time
+        if time_since_progress < self._timeout * STILL:
             return "it was still loading"
-        if self._slept + self._last.cpu - self._moved.cpu < self._timeout * CHANCE:
+
+        cpu_since_progress = self._last_sample.cpu - self._last_progress.cpu
+        if self._slept_since_progress + cpu_since_progress < self._timeout * _STARVED_SHARE:
             return "it was waiting for a CPU"
+
         return ""
 
 
-def _descendants(pid: int) -> list[int]:
-    """Return none on a kernel that does not list children (CONFIG_PROC_CHILDREN)."""
+def _list_descendants(pid: int) -> list[int]:
+    """Return the descendants of a process, or none on a kernel without CONFIG_PROC_CHILDREN."""
     children: list[int] = []
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
                 children += map(int, file.read().split())
-    return [process for child in children for process in (child, *_descendants(child))]
+
+    descendants = []
+    for child in children:
+        descendants.append(child)
+        descendants += _list_descendants(child)
+    return descendants
 
 
-def _main_thread(pid: int) -> tuple[int, float, bool]:
-    """Its major faults, its CPU time, and whether it is runnable."""
+def _read_main_thread(pid: int) -> _ThreadState:
     try:
         with open(f"/proc/{pid}/task/{pid}/stat", "rb") as file:
+            # These start at field 3, after the command's name in brackets.
             fields = file.read().rpartition(b")")[2].split()
-        return (
-            int(fields[9]),
-            (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"),
-            fields[0] == b"R",
+
+        user_ticks = int(fields[11])
+        system_ticks = int(fields[12])
+        return _ThreadState(
+            major_faults=int(fields[9]),
+            cpu_seconds=(user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK"),
+            runnable=fields[0] == b"R",
         )
     except (OSError, ValueError, IndexError):
-        return 0, 0.0, False
+        return _ThreadState()

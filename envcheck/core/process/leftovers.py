@@ -1,9 +1,9 @@
 """Ends the processes that a check left behind, such as a daemon that has left its process group.
 
-They are told from the job's own in two ways. Each inherits a mark, which survives setsid, exec and a cleared
-environment: a unique value of RLIMIT_LOCKS, a limit that Linux has not enforced since 2.4.25 (getrlimit(2)).
-And where ctypes is available, orphans become children of this process, so that no zombie is left to a process 1
-that reaps nothing.
+They are told from the job's own in two ways. Each inherits a mark, which survives setsid, exec and
+a cleared environment: a unique value of RLIMIT_LOCKS, a limit that Linux has not enforced since
+2.4.25 (getrlimit(2)). And where ctypes is available, orphans become children of this process, so
+that no zombie is left to a process 1 that reaps nothing.
 """
 
 from __future__ import annotations
@@ -15,46 +15,53 @@ import resource
 import signal
 import time
 
-PATIENCE = 2.0  # seconds for killed processes to go
+_KILL_TIMEOUT = 2.0  # seconds for killed processes to go
+_POLL_INTERVAL = 0.01
 _RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
-_TICK = 0.01
 
 
 class Descendants:
-    """All that this process starts from now on."""
+    """All the processes that this one starts from now on."""
 
     def __init__(self) -> None:
         mark = (1 << 48) + int.from_bytes(os.urandom(6), "big")
-        self._mark = re.compile(rb"(?m)^Max file locks +%d " % mark)
-        with contextlib.suppress(
-            OSError, ValueError
-        ):  # under a lower hard limit, only the adopted are found
-            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        self._mark_pattern = re.compile(rb"(?m)^Max file locks +%d " % mark)
+
+        # Under a lower hard limit this fails, and only the adopted orphans are found.
+        with contextlib.suppress(OSError, ValueError):
+            _, hard_limit = resource.getrlimit(_RLIMIT_LOCKS)
+            resource.setrlimit(_RLIMIT_LOCKS, (mark, hard_limit))
 
         _adopt_orphans()
 
     def kill(self) -> None:
         """Kill them, and those that they start meanwhile."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + _KILL_TIMEOUT
         while time.monotonic() < deadline:
-            killed = [
-                pid for pid in _other_processes() if self._is_running_descendant(pid) and _kill(pid)
-            ]
+            killed = 0
+            for pid in _list_other_processes():
+                if self._is_running_descendant(pid) and _kill_process(pid):
+                    killed += 1
+
             reaped = _reap_children()
             if not killed and not reaped:
                 return
-            time.sleep(_TICK)
+            time.sleep(_POLL_INTERVAL)
 
     def _is_running_descendant(self, pid: int) -> bool:
         try:
-            fields = (
-                _read(pid, "stat").rpartition(b")")[2].split()
-            )  # proc_pid_stat(5), from field 3 on
-            state, parent, threads = fields[0], int(fields[1]), int(fields[17])
-            if state == b"Z" and threads <= 1:
+            # These start at field 3 of proc_pid_stat(5), after the command's name in brackets.
+            fields = _read_proc_file(pid, "stat").rpartition(b")")[2].split()
+            is_zombie = fields[0] == b"Z"
+            parent = int(fields[1])
+            thread_count = int(fields[17])
+
+            if is_zombie and thread_count <= 1:
                 return False
-            return parent == os.getpid() or self._mark.search(_read(pid, "limits")) is not None
+            if parent == os.getpid():
+                return True
+            return self._mark_pattern.search(_read_proc_file(pid, "limits")) is not None
         except (OSError, IndexError):  # it has ended
             return False
 
@@ -67,18 +74,24 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments)
 
 
-def _other_processes() -> list[int]:
-    """Return none if /proc is absent, or is that of another PID namespace, whose numbers mean other processes."""
+def _list_other_processes() -> list[int]:
+    """Return the id of every other process.
+
+    Return none if /proc is absent, or is that of another PID namespace, whose numbers mean other
+    processes.
+    """
     try:
         if os.readlink("/proc/self") != str(os.getpid()):
             return []
         pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     except OSError:
         return []
+
     return [pid for pid in pids if pid != os.getpid()]
 
 
-def _kill(pid: int) -> bool:
+def _kill_process(pid: int) -> bool:
+    """Send SIGKILL, and return whether it could be sent."""
     try:
         os.kill(pid, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):
@@ -87,7 +100,7 @@ def _kill(pid: int) -> bool:
 
 
 def _reap_children() -> int:
-    """Return how many had ended."""
+    """Reap the children that have ended, and return how many there were."""
     count = 0
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
@@ -95,6 +108,6 @@ def _reap_children() -> int:
     return count
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read_proc_file(pid: int, name: str) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()

@@ -1,4 +1,4 @@
-"""The parent's side of a probe: its script, the lines that it answers in, and the words for how it ended."""
+"""The parent's side of a probe: its script, its answer, and the words for how it ended."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ from envcheck.core.kinds import ProcessEnd
 
 
 def source(module: str) -> str:
-    """The text of a module, whether it is in a file, a bundle or memory. Raises ImportError."""
+    """Return the text of a module, whether it is in a file, a bundle or memory.
+
+    Raise ImportError if there is no such module.
+    """
     spec: Any = importlib.util.find_spec(module)
     if spec is None:
         raise ImportError(f"{module} is not installed")
-    if not hasattr(
-        spec.loader, "get_source"
-    ):  # pytest's, which takes over the modules of its plugins
-        return str(spec.loader.get_data(spec.origin).decode())
-    return str(spec.loader.get_source(module))
+
+    if hasattr(spec.loader, "get_source"):
+        return str(spec.loader.get_source(module))
+
+    # pytest's loader, which takes over the modules of its plugins, has no get_source.
+    return str(spec.loader.get_data(spec.origin).decode())
 
 
 def script(probe: str) -> str:
@@ -29,17 +33,20 @@ def script(probe: str) -> str:
 
 
 def answers(text: str) -> list[dict[str, Any]]:
-    """The lines that are JSON objects. A crash may cut the last one short, and faulthandler writes there too."""
-    found = []
+    """Return the lines of a probe's answer that are JSON objects.
+
+    A crash may cut the last one short, and faulthandler writes there too.
+    """
+    objects = []
     for line in text.splitlines():
         if line.startswith("{"):
             with contextlib.suppress(ValueError):
-                found.append(json.loads(line))
-    return found
+                objects.append(json.loads(line))
+    return objects
 
 
 def ending(status: int | None, timeout: float) -> tuple[ProcessEnd, str]:
-    """hang, crash or exit, and the detail. The status is None if it ran out of time."""
+    """Return how a process ended, and the detail. `status` is None if it ran out of time."""
     if status is None:
         return "hang", f"no answer in {timeout:g} s"
     if status < 0:
@@ -48,15 +55,20 @@ def ending(status: int | None, timeout: float) -> tuple[ProcessEnd, str]:
 
 
 def killed_by(status: int | None) -> int | None:
-    """Return the signal that ended a process. Shells, engines and bubblewrap report it as 128 plus its number."""
+    """Return the signal that ended a process, if one did."""
     if status is None:
         return None
     if status < 0:
         return -status
+
+    # Shells, container engines and bubblewrap report a signal as 128 plus its number.
     if 128 < status <= 128 + signal.SIGSYS:
         return status - 128
     return None
 
 
 def signal_name(number: int) -> str:
-    return {member.value: member.name for member in signal.Signals}.get(number, f"signal {number}")
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -1,4 +1,7 @@
-"""The login in the name of a target, such as `me:password@registry.example/train:1.4`, which may have no scheme."""
+"""Finds the login in the name of a target, such as `me:password@registry.example/train:1.4`.
+
+Unlike a URL, such a name may have no scheme.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,10 @@ import re
 from envcheck.core.redaction.names import HIDDEN
 
 _SCHEME = r"[A-Za-z][\w+.-]*://"
-_BEFORE_A_HOST = r"(?s)(.+)@(?![a-z0-9]+:[0-9a-fA-F]{32})"  # and not before a digest
-_SHORTEST_PASSWORD = 6
+# All up to the last @ that comes before a host, and not before a digest
+_LOGIN = r"(?s)(.+)@(?![a-z0-9]+:[0-9a-fA-F]{32})"
+_OPTION_NAMES = r"^(?:[\w-]+=)+"  # as in --image=NAME
+_MIN_PASSWORD_LENGTH = 6
 
 
 def without_login(text: str, name: str) -> str:
@@ -19,31 +24,42 @@ def without_login(text: str, name: str) -> str:
         return text
 
     text = text.replace(f"{login}@", f"{HIDDEN}@")
-    # An engine's error may quote the password by itself.
+
+    # A container engine's error may quote the password by itself.
     password = login.partition(":")[2]
-    return text.replace(password, HIDDEN) if len(password) >= _SHORTEST_PASSWORD else text
+    if len(password) >= _MIN_PASSWORD_LENGTH:
+        text = text.replace(password, HIDDEN)
+    return text
 
 
-def find_password(word: str) -> list[str]:
+def find_login_secrets(word: str) -> list[str]:
     """Return the login in a word of the command line, and its password, if it has them."""
-    login = _find_login(re.sub(r"^(?:[\w-]+=)+", "", word))
+    value = re.sub(_OPTION_NAMES, "", word)
+    login = _find_login(value)
     if login is None:
         return []
-    return [login, login.partition(":")[2]]
+
+    password = login.partition(":")[2]
+    return [login, password]
 
 
 def _find_login(name: str) -> str | None:
     scheme_match = re.match(_SCHEME, name)
     scheme = scheme_match.group() if scheme_match else ""
-    if not scheme and (name.startswith(("/", ".", "~")) or os.path.lexists(name)):
+    if not scheme and _is_path(name):
         return None
 
-    login_match = re.match(_BEFORE_A_HOST, name[len(scheme) :])
+    login_match = re.match(_LOGIN, name[len(scheme) :])
     if login_match is None:
         return None
 
     # A user alone is no secret for ssh. Before a registry or a web server it is a token.
-    user, _, password = login_match.group(1).partition(":")
+    login = login_match.group(1)
+    user, _, password = login.partition(":")
     if not password and (scheme in ("", "ssh://", "slurm://") or "/" in user):
         return None
-    return login_match.group(1)
+    return login
+
+
+def _is_path(name: str) -> bool:
+    return name.startswith(("/", ".", "~")) or os.path.lexists(name)

@@ -9,22 +9,25 @@ import re
 from envcheck.core.redaction.names import HIDDEN, is_secret_name
 from envcheck.core.redaction.tokens import URL_LOGIN
 
-_SHORTEST_SECRET = 6  # hiding "1" or "true" wherever it stands would garble the text
-_LONG_SECRET = 16
-_SHORTEST_PIECE = 12
-_SHORTEST_PIECE_AT_A_CUT = 4
-_LONGEST_PIECE = 1000
-_CUT = "..."
+_MIN_SECRET_LENGTH = 6  # hiding "1" or "true" wherever it stands would garble the text
+_LONG_SECRET_LENGTH = 16
+_PATH_OR_NUMBER = r"/[a-z0-9_./-]*|[\d.]*"
+
+# A piece is the start or the end of a secret. A short one is hidden only beside an ellipsis.
+_MIN_PIECE_LENGTH = 12
+_MIN_PIECE_LENGTH_AT_ELLIPSIS = 4
+_MAX_PIECE_LENGTH = 1000
+_ELLIPSIS = "..."
 
 
-def secrets_in_variable(name: str, value: str) -> list[str]:
+def find_secrets_in_variable(name: str, value: str) -> list[str]:
     """Return the secrets that a variable holds."""
     # A search path is split at its colons, after which a password is no longer in a URL.
     secrets = [password for password in find_url_passwords(value) if is_distinctive(password)]
 
     if is_secret_name(name):
         secrets += [value, value.strip()]
-        secrets += [line for line in value.splitlines() if len(line) >= _LONG_SECRET]
+        secrets += [line for line in value.splitlines() if len(line) >= _LONG_SECRET_LENGTH]
     return secrets
 
 
@@ -36,18 +39,25 @@ def find_url_passwords(text: str) -> list[str]:
 
 
 def is_distinctive(secret: str) -> bool:
-    """Return whether it can be replaced everywhere. Rules would misread facts that lost `nvidia` or `/usr/local`."""
-    if re.fullmatch(r"/[a-z0-9_./-]*|[\d.]*", secret):
+    """Return whether a secret is unusual enough to be replaced wherever it stands.
+
+    Rules would misread facts that had lost `nvidia` or `/usr/local`.
+    """
+    if re.fullmatch(_PATH_OR_NUMBER, secret):
         return False
+    if len(secret) >= _LONG_SECRET_LENGTH:
+        return True
 
-    has_letter_and_digit = re.search(r"\d", secret) and re.search(r"[A-Za-z]", secret)
-    return len(secret) >= _LONG_SECRET or bool(has_letter_and_digit)
+    return bool(re.search(r"\d", secret) and re.search(r"[A-Za-z]", secret))
 
 
-def spellings(secret: str) -> set[str]:
+def list_spellings(secret: str) -> set[str]:
     """Return the secret as it is, as Python, JSON and URLs quote it, and in base64."""
-    if len(secret) < _SHORTEST_SECRET or secret in HIDDEN:
+    if len(secret) < _MIN_SECRET_LENGTH or secret in HIDDEN:
         return set()
+
+    in_python = repr(secret)[1:-1]
+    in_json = json.dumps(secret)[1:-1]
 
     data = secret.encode("utf-8", "replace")
     in_url = re.sub(rb"[^\w.~-]", lambda match: b"%%%02X" % match.group()[0], data).decode()
@@ -55,20 +65,22 @@ def spellings(secret: str) -> set[str]:
 
     # The last group of base64 depends on what follows the secret, such as a line break.
     whole_groups = in_base64[: len(data) // 3 * 4]
-    return {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], in_url, in_base64, whole_groups}
+    return {secret, in_python, in_json, in_url, in_base64, whole_groups}
 
 
 def hide_pieces(text: str, secret: str) -> str:
-    """Hide the start and the end of a token, which are left when the text that held it was cut short."""
+    """Hide the start and the end of a token, which are left when a text is cut short."""
     if not re.fullmatch(r"\w[\w+/=.-]*", secret):
         return text
 
-    start, end = secret[:_SHORTEST_PIECE_AT_A_CUT], secret[-_SHORTEST_PIECE_AT_A_CUT:]
+    start = secret[:_MIN_PIECE_LENGTH_AT_ELLIPSIS]
+    end = secret[-_MIN_PIECE_LENGTH_AT_ELLIPSIS:]
     if start not in text and end not in text:
         return text
 
-    for size in range(min(len(secret) - 1, _LONGEST_PIECE), _SHORTEST_PIECE_AT_A_CUT - 1, -1):
-        cut = "" if size >= _SHORTEST_PIECE else _CUT
-        text = text.replace(secret[:size] + cut, HIDDEN + cut)
-        text = text.replace(cut + secret[-size:], cut + HIDDEN)
+    longest = min(len(secret) - 1, _MAX_PIECE_LENGTH)
+    for length in reversed(range(_MIN_PIECE_LENGTH_AT_ELLIPSIS, longest + 1)):
+        ellipsis = _ELLIPSIS if length < _MIN_PIECE_LENGTH else ""
+        text = text.replace(secret[:length] + ellipsis, HIDDEN + ellipsis)
+        text = text.replace(ellipsis + secret[-length:], ellipsis + HIDDEN)
     return text
