@@ -29,6 +29,7 @@ from envcheck.targets.container.engine_images import (
 from envcheck.targets.container.target import familiar
 from envcheck.targets.registry import LOOPBACK
 from envcheck.targets.transport.collector import last_line, swept
+from envcheck.targets.transport.command_log import log_command
 
 log = logging.getLogger(__name__)
 
@@ -211,6 +212,7 @@ def _copy_with_skopeo(engine: Engine, image: PinnedImage, digest_file: Path) -> 
         argv.append("--dest-tls-verify=false")
     argv += ["--", f"docker-archive:{archive}", f"docker://{image.destination}"]
 
+    log_command(argv)
     result = subprocess.run(
         argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )
@@ -291,6 +293,7 @@ def _push_unless_moved(engine: Engine, image: PinnedImage) -> str | None:
 
     with tempfile.NamedTemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         output = Path(stdout.name)
+        log_command(argv)
         client = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
         with client:
             try:

@@ -98,7 +98,7 @@ def _try_compiler(context: TargetContext, compiler: str, include: str) -> str:
     else:
         message = f"status {ended.status}"
 
-    return redact(message[:_MAX_ERROR_LENGTH], context.env)
+    return redact(message, context.env)[:_MAX_ERROR_LENGTH]
 
 
 def _read_compiler_libstdcxx(context: TargetContext) -> str:

@@ -44,7 +44,7 @@ def shown(instruction: str, redactor: Redactor) -> str:
     """Return the instruction on one line, redacted and then shortened."""
     words = instruction[:_MAX_LENGTH_TO_REDACT].split()
     if len(instruction) > _MAX_LENGTH_TO_REDACT:
-        words.pop()  # half a token would not be recognised
+        words = words[:-1]  # half a token would not be recognised
 
     return shorten(redactor.command(" ".join(words)))
 

@@ -9,6 +9,7 @@ from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.versions import Clue
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
+from envcheck.core.filesystem import within
 from envcheck.core.process.child import run_child
 from envcheck.core.subjects.context import CollectorContext
 
@@ -60,7 +61,7 @@ def _read_versions_from_files(
     environment = collector.site
     if environment and context.shebang(path):
         python = environment.python
-        if path.startswith(python.venv or python.prefix):
+        if within(path, python.venv or python.prefix):
             for distribution in environment.distributions.found:
                 if distribution.name == spec.name:
                     clues.append((distribution.version, f"pip package {distribution.name}"))

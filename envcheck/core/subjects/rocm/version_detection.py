@@ -201,7 +201,7 @@ class VersionDetector:
         if listing is None:
             # Slimmed images drop dpkg's lists of files. AMD's packages then own AMD's directory.
             return _is_amd_package(package) and path.startswith("/opt/rocm")
-        return path + "\n" in listing
+        return path in listing.splitlines()
 
     def _read_package_version(self, package: Package) -> Clue:
         """Return the version with AMD's build, as in 2.21.5.60304-76, and without the ~22.04."""
