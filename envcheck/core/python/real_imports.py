@@ -126,7 +126,9 @@ def _choose_exit_timeout(context: TargetContext) -> float:
 def _read_result(context: TargetContext, ended: Ended, hang_detector: HangDetector) -> ImportResult:
     text = ended.answer.replace(BEAT, b"").decode("utf-8", "replace")
     lines = answers(text)
-    stderr = _shorten_stderr(ended.stderr.decode("utf-8", "replace"))
+
+    # Text is redacted before it is cut, since half of a secret would not be recognised.
+    stderr = _shorten_stderr(redact(ended.stderr.decode("utf-8", "replace"), context.env))
 
     outcome = _find_answer(lines, "result")
     if not outcome:
@@ -143,10 +145,10 @@ def _read_result(context: TargetContext, ended: Ended, hang_detector: HangDetect
     probe = Probe(
         result=result,
         seconds=round(ended.seconds, 2),
-        error=redact(_join_errors(outcome.get("errors", [])), context.env),
+        error=_join_errors(context, outcome.get("errors", [])),
         missing_module=outcome.get("missing_module", ""),
         frames=_select_job_frames(outcome.get("frames", ())),
-        stderr=redact(stderr, context.env),
+        stderr=stderr,
         answers=_read_framework_answers(context, lines),
         unclean_exit=unclean_exit,
     )
@@ -233,9 +235,9 @@ def _read_final_message(outcome: Answer, stderr: str) -> str:
     return last_line if is_uncaught_cxx_exception else ""
 
 
-def _join_errors(chain: list[str]) -> str:
-    shortened = [error.strip()[:_MAX_ERROR_LENGTH] for error in chain[:_MAX_CHAINED_ERRORS]]
-    return "\ncaused by ".join(shortened)
+def _join_errors(context: TargetContext, chain: list[str]) -> str:
+    redacted = [redact(error.strip(), context.env) for error in chain[:_MAX_CHAINED_ERRORS]]
+    return "\ncaused by ".join(error[:_MAX_ERROR_LENGTH] for error in redacted)
 
 
 def _select_job_frames(frames: Sequence[str]) -> tuple[str, ...]:

@@ -57,3 +57,34 @@ def test_a_key_that_holds_a_packages_name_or_version_changes_no_verdict(value, r
     root.judge('[packages]\nnvidia-nccl-cu12 = ">=2.21"').has(
         "pass", "package-version", "nvidia-nccl-cu12"
     )
+
+
+# The text is this secret over and over, so wherever it is cut, a part of one is left.
+REPEATED_SECRET = "zebra quilt marmot fjord lynx"
+PRINT_IT = "import os, sys; text = os.environ['DB_PASSWORD'] * 500; print(text, file=sys.stderr)"
+
+
+def leaked_words(verdict):
+    return [word for word in REPEATED_SECRET.split() if word in repr(verdict.facts)]
+
+
+def test_an_imports_long_error_is_not_cut_inside_a_secret(root):
+    root.env["DB_PASSWORD"] = REPEATED_SECRET
+    root.package("trainer", source=f"{PRINT_IT}; raise OSError(text)")
+
+    verdict = root.judge('imports = ["trainer"]', "exec")
+
+    verdict.only("fail", "python-import", "trainer", "OSError")
+    assert leaked_words(verdict) == []
+
+
+def test_a_compilers_long_error_is_not_cut_inside_a_secret(root):
+    root.env["DB_PASSWORD"] = REPEATED_SECRET
+    root.package("triton")
+    root.write("/usr/include/python3.11/Python.h")
+    root.write("/usr/bin/gcc", f"#!/usr/bin/python3\n{PRINT_IT}; sys.exit(1)\n")
+
+    verdict = root.judge('imports = ["triton"]', "exec")
+
+    verdict.only("fail", "jit-tools", "triton")
+    assert leaked_words(verdict) == []

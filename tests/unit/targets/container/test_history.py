@@ -127,3 +127,7 @@ def test_a_finding_without_a_path_is_traced_by_name(subject, outcome, expected):
         blame_layers([Finding("rule", subject, outcome, "It is wrong.")], facts)[0].evidence
         == expected
     )
+
+
+def test_an_instruction_of_nothing_but_blanks():
+    assert shown(" " * 5000, Redactor()) == ""
