@@ -1,1 +1,4 @@
-"""The part that travels to the target: Python 3.7+, the standard library alone, no import from above."""
+"""The part of envcheck that is sent to the target and runs there.
+
+It needs only Python 3.7 and the standard library, and imports nothing from the rest of envcheck.
+"""

@@ -1,4 +1,4 @@
-"""The collector: a target's files in, facts out. It judges nothing."""
+"""The collector, which reads a target and returns its facts. It judges nothing."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.components.versions import Versions
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.kernels import Kernels
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Facts, GapTopic, Settings, System
 from envcheck.core.filesystem import FileSystem
@@ -46,54 +47,77 @@ T = TypeVar("T")
 
 
 def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
+    """Return the facts of a target. `progress` is called with a few words for each step."""
     launch, activation = activate(tree, launch, plan)
     context = TargetContext(tree, launch, plan, progress)
-    packages = Packages(context)
-    located = python.locate(context)
-    configured = search_path.configured_folders(context)
-    inventory = _take_inventory(context, located, configured)
-    analyzer = LoadErrorAnalyzer(context, inventory, configured)
-    head_start = HeadStart()
-    if located is None:
-        stack = python.without_python(context, analyzer)
-    else:
-        stack = python.examine(
-            context, inventory, packages, analyzer, located, head_start.during_imports
-        )
-    stack, other_python = examine_others(
-        context, inventory, packages, configured, stack, head_start.during_imports
-    )
-    entries = [*stack.entries, *replay_commands(context, stack.process)]
-    versions = Versions(context, packages, stack.claims, stack.answered)
-    collector = CollectorContext(
-        context, inventory, packages, stack.analyzer, versions, stack.process, stack.site, entries
-    )
-    subjects = _collect_subjects(collector, head_start)
 
-    progress("reading versions")
-    search = stack.process.process.search
-    used = {
-        posixpath.dirname(library.copy.path) for entry in entries for library in entry.libraries
-    }
-    amiss = search_path.examine(
-        context, search, configured, sorted(used), stack.process.ignored_preloads
-    )
-    components = Components(collector).all(stack.python, stack.evidence)
     facts = replace(
-        subjects,
+        _examine_target(context),
         tier=plan.tier,
-        system=System(
-            launch.kind,
-            search.machine,
-            read_os(context)[1].get("PRETTY_NAME", ""),
-            launch.user,
-            launch.workdir,
-            launch.hostname or os.uname().nodename,
-        ),
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,
         activation=activation,
-        search_path=amiss,
+    )
+    return without_secrets(facts, _without_package_names(launch.env, facts))
+
+
+def _examine_target(context: TargetContext) -> Facts:
+    packages = Packages(context)
+    located_python = python.locate(context)
+    ld_conf_dirs = search_path.configured_folders(context)
+    inventory = _list_libraries(context, located_python, ld_conf_dirs)
+    analyzer = LoadErrorAnalyzer(context, inventory, ld_conf_dirs)
+
+    head_start = HeadStart()
+    if located_python is None:
+        stack = python.without_python(context, analyzer)
+    else:
+        stack = python.examine(
+            context=context,
+            inventory=inventory,
+            packages=packages,
+            analyzer=analyzer,
+            located=located_python,
+            beside_imports=head_start.during_imports,
+        )
+    stack, other_python = examine_others(
+        context=context,
+        inventory=inventory,
+        packages=packages,
+        configured=ld_conf_dirs,
+        job=stack,
+        beside_imports=head_start.during_imports,
+    )
+
+    entries = [*stack.entries, *replay_commands(context, stack.process)]
+    collector = CollectorContext(
+        context=context,
+        inventory=inventory,
+        packages=packages,
+        analyzer=stack.analyzer,
+        versions=Versions(context, packages, stack.claims, stack.answered),
+        default=stack.process,
+        site=stack.site,
+        entries=entries,
+    )
+    subjects = _collect_subjects(collector, head_start)
+
+    context.progress("reading versions")
+    search = stack.process.process.search
+    search_path_facts = search_path.examine(
+        context=context,
+        search=search,
+        configured=ld_conf_dirs,
+        used=_list_used_directories(entries),
+        ignored_preloads=stack.process.ignored_preloads,
+    )
+    components = Components(collector).all(stack.python, stack.evidence)
+    system = _describe_system(context, search.machine)
+
+    return replace(
+        subjects,
+        system=system,
+        search_path=search_path_facts,
         python=stack.python,
         other_python=other_python,
         entry_points=tuple(entries),
@@ -101,29 +125,31 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
         gaps=tuple(context.gaps),
         figures=tuple(collector.figures),
     )
-    return without_secrets(facts, _without_package_names(launch.env, facts))
 
 
 def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Facts:
-    """Return facts that hold only the subjects. One that cannot be read is None, and a gap says why."""
+    """Return facts that hold only the subjects, such as MPI and RDMA.
 
-    def run(topic: GapTopic, collect_subject: Callable[[CollectorContext], T]) -> T | None:
+    A subject that cannot be read is None, and a gap says why.
+    """
+
+    def try_collect(topic: GapTopic, collect_subject: Callable[[CollectorContext], T]) -> T | None:
         with collector.context.looking(topic, topic):
             return collect_subject(collector)
         return None
 
-    settings = run("settings", collect_settings)
-    tools = run("tools", collect_tools)
-    nvidia = run("nvidia", collect_nvidia)
-    modules = run("modules", collect_modules)
-    mpi = run("mpi", collect_mpi)
-    rdma = run("rdma", collect_rdma)
-    rocm = run("rocm", collect_rocm)
-    device = run("device", collect_device)  # after ROCm, which may add an entry point
-    node = run("node", partial(collect_node, nvidia=nvidia, rocm=rocm))
-    kernels = run("kernels", collect_kernels)
+    settings = try_collect("settings", collect_settings)
+    tools = try_collect("tools", collect_tools)
+    nvidia = try_collect("nvidia", collect_nvidia)
+    modules = try_collect("modules", collect_modules)
+    mpi = try_collect("mpi", collect_mpi)
+    rdma = try_collect("rdma", collect_rdma)
+    rocm = try_collect("rocm", collect_rocm)
+    device = try_collect("device", collect_device)  # after ROCm, which may add an entry point
+    node = try_collect("node", partial(collect_node, nvidia=nvidia, rocm=rocm))
+    kernels = try_collect("kernels", collect_kernels)
 
-    collectives = run(
+    collectives = try_collect(
         "collectives",
         partial(
             collect_collectives,
@@ -147,33 +173,62 @@ def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Fac
         node=node,
         kernels=kernels,
         collectives=collectives,
-        apptainer=run("apptainer", collect_apptainer),
-        checks=run("checks", collect_checks) or (),
+        apptainer=try_collect("apptainer", collect_apptainer),
+        checks=try_collect("checks", collect_checks) or (),
+    )
+
+
+def _list_libraries(
+    context: TargetContext, located_python: python.Located | None, ld_conf_dirs: tuple[str, ...]
+) -> Inventory:
+    context.progress("listing libraries")
+    inventory = Inventory(context)
+
+    search = context.search_for(located_python.python.binary if located_python else None)
+    library_path = [directory.folder for directory in search.library_path()]
+    for directory in (*library_path, *ld_conf_dirs, *search.default):
+        inventory.add(directory, deep=False)
+
+    if located_python is not None:
+        python.list_libraries(inventory, located_python)
+
+    inventory.add_the_rest()
+    return inventory
+
+
+def _list_used_directories(entries: list[EntryPoint]) -> list[str]:
+    """Return the directories from which these entry points load a library."""
+    directories = set()
+    for entry in entries:
+        for library in entry.libraries:
+            directories.add(posixpath.dirname(library.copy.path))
+
+    return sorted(directories)
+
+
+def _describe_system(context: TargetContext, machine: str) -> System:
+    launch = context.launch
+    _, os_release = read_os(context)
+
+    return System(
+        kind=launch.kind,
+        machine=machine,
+        os=os_release.get("PRETTY_NAME", ""),
+        user=launch.user,
+        workdir=launch.workdir,
+        hostname=launch.hostname or os.uname().nodename,
     )
 
 
 def _without_package_names(env: dict[str, str], facts: Facts) -> dict[str, str]:
-    """Leave out a value, such as a CACHE_KEY's, that is a package's name or version. Rules need to read those."""
-    distributions = facts.python.distributions if facts.python else ()
-    public = {
-        text for distribution in distributions for text in (distribution.name, distribution.version)
-    }
-    return {name: value for name, value in env.items() if value not in public}
+    """Return the variables whose value is not the name or version of an installed package.
 
+    Rules need to read those, so they must not be hidden as the secret of, say, a CACHE_KEY.
+    """
+    public_values = set()
+    if facts.python:
+        for distribution in facts.python.distributions:
+            public_values.add(distribution.name)
+            public_values.add(distribution.version)
 
-def _take_inventory(
-    context: TargetContext, located: python.Located | None, configured: tuple[str, ...]
-) -> Inventory:
-    context.progress("listing libraries")
-    inventory = Inventory(context)
-    search = context.search_for(located.python.binary if located else None)
-    for folder in (
-        *(place.folder for place in search.library_path()),
-        *configured,
-        *search.default,
-    ):
-        inventory.add(folder, deep=False)
-    if located is not None:
-        python.list_libraries(inventory, located)
-    inventory.add_the_rest()
-    return inventory
+    return {name: value for name, value in env.items() if value not in public_values}

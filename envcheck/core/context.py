@@ -1,4 +1,4 @@
-"""What every collector shares: the files, the job's settings, and the list of what could not be looked at."""
+"""The state that all collectors share while they examine one target."""
 
 from __future__ import annotations
 
@@ -13,11 +13,16 @@ from envcheck.core.loader.binaries import Binaries, Binary
 from envcheck.core.loader.search import Search
 from envcheck.core.plan import Launch, Plan
 
+# The system's loader is the one that these programs name, or else a file of these patterns.
 _SYSTEM_PROGRAMS = ("/bin/sh", "/usr/bin/env", "/bin/ls")
-_LOADERS = ("lib64/ld*.so.*", "lib/ld*.so.*")
+_LOADER_PATTERNS = ("lib64/ld*.so.*", "lib/ld*.so.*")
+
+_MAX_SHEBANG = 512  # bytes
 
 
 class TargetContext:
+    """A target's files, the job's settings, and the list of what could not be looked at."""
+
     def __init__(
         self, tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]
     ) -> None:
@@ -28,16 +33,20 @@ class TargetContext:
         self.progress = progress
         self.binaries = Binaries(tree)
         self.gaps: list[Gap] = []
-        self._searches: dict[tuple[Binary | None, str], Search] = {}
+        self._searches: dict[tuple[Binary | None, str], Search] = {}  # by loader and machine
 
     def miss(self, topic: GapTopic, subject: str, reason: str) -> None:
+        """Record that something could not be looked at."""
         gap = Gap(topic, subject, reason)
         if gap not in self.gaps:
             self.gaps.append(gap)
 
     @contextlib.contextmanager
     def looking(self, topic: GapTopic, subject: str = "") -> Iterator[None]:
-        """Turns a file that cannot be read into a gap, so that it costs one finding and not the run."""
+        """Leave the block and record a gap if a file cannot be read.
+
+        Such a file then costs one finding, and not the whole run.
+        """
         try:
             yield
         except Unreadable as error:
@@ -46,54 +55,82 @@ class TargetContext:
             self.miss(topic, subject, str(error))
 
     def path_folders(self) -> list[str]:
-        return [
-            absolute(folder, self.launch.workdir) for folder in self.env.get("PATH", "").split(":")
-        ]
+        """Return the directories on the job's PATH, as absolute paths."""
+        directories = self.env.get("PATH", "").split(":")
+        return [absolute(directory, self.launch.workdir) for directory in directories]
 
     def which(self, name: str, folders: list[str] | None = None) -> str | None:
-        """As execvp finds a program. Raises Unreadable only for a folder that the job itself could enter."""
+        """Return the program that execvp would find, on PATH or in the given directories.
+
+        Raise Unreadable only for a directory that the job itself might be able to enter.
+        """
         if "/" in name:
-            folders, name = [""], absolute(name, self.launch.workdir)
-        for folder in self.path_folders() if folders is None else folders:
-            path = posixpath.join(folder, name)
+            candidates = [absolute(name, self.launch.workdir)]
+        else:
+            directories = self.path_folders() if folders is None else folders
+            candidates = [posixpath.join(directory, name) for directory in directories]
+
+        for path in candidates:
             try:
-                node = self.tree.stat(path)
-                if node is not None and node.executable and self.tree.is_file(path):
+                info = self.tree.stat(path)
+                if info is not None and info.executable and self.tree.is_file(path):
                     return path
             except Unreadable:
                 if not self.launch.as_job_user:
                     raise
+
         return None
 
     def shebang(self, path: str) -> list[str]:
-        """The command that a script's first line names, through `env`; empty if it is no script."""
+        """Return the command on a script's first line, without `env`, or [] if it is no script."""
         with self.tree.open(path) as blob:
-            line = blob.read(0, 512).partition(b"\n")[0]
-        words = (
-            line[2:].decode("utf-8", "surrogateescape").split() if line.startswith(b"#!") else []
-        )
+            first_line = blob.read(0, _MAX_SHEBANG).partition(b"\n")[0]
+
+        if not first_line.startswith(b"#!"):
+            return []
+
+        words = first_line[2:].decode("utf-8", "surrogateescape").split()
         if words and posixpath.basename(words[0]) == "env":
             return [word for word in words[1:] if not word.startswith("-") and "=" not in word]
         return words
 
     def search_for(self, program: Binary | None) -> Search:
-        """The search that a program's own loader makes; the system's, for None."""
-        loader = (
-            self.binaries.get(program.elf.interpreter)
-            if program and program.elf.interpreter
-            else None
-        )
-        if program is None:
-            loader = self._system_loader()
-        witness = program or loader
-        key = (loader, witness.machine if witness else "x86_64")
-        if key not in self._searches:
-            self._searches[key] = Search(self.binaries, *key, self.env, self.launch.workdir)
-        return self._searches[key]
+        """Return the library search of a program's loader, or of the system's loader for None."""
+        loader = self._find_loader(program)
+        binary = program or loader
+        machine = binary.machine if binary else "x86_64"
 
-    def _system_loader(self) -> Binary | None:
-        programs = filter(None, map(self.binaries.get, _SYSTEM_PROGRAMS))
-        paths = [program.elf.interpreter for program in programs if program.elf.interpreter]
+        if (loader, machine) not in self._searches:
+            self._searches[loader, machine] = Search(
+                binaries=self.binaries,
+                loader=loader,
+                machine=machine,
+                env=self.env,
+                workdir=self.launch.workdir,
+            )
+        return self._searches[loader, machine]
+
+    def _find_loader(self, program: Binary | None) -> Binary | None:
+        if program is None:
+            return self._find_system_loader()
+        if program.elf.interpreter:
+            return self.binaries.get(program.elf.interpreter)
+        return None
+
+    def _find_system_loader(self) -> Binary | None:
+        candidates = []
+        for path in _SYSTEM_PROGRAMS:
+            program = self.binaries.get(path)
+            if program and program.elf.interpreter:
+                candidates.append(program.elf.interpreter)
+
         with self.looking("libraries"):
-            paths += [path for pattern in _LOADERS for path in self.tree.glob("/", pattern)]
-        return next(filter(None, map(self.binaries.get, paths)), None)
+            candidates += [
+                path for pattern in _LOADER_PATTERNS for path in self.tree.glob("/", pattern)
+            ]
+
+        for path in candidates:
+            loader = self.binaries.get(path)
+            if loader:
+                return loader
+        return None

@@ -1,8 +1,9 @@
 """The rule engine, which both `validate` and `health` use.
 
-One cause gives one finding. A rule declares in `explained_by` the rules that can name the cause of what it sees.
-Its check is then given their findings as `Causes`, and leaves the reporting to them. The engine runs each rule once
-for a case, after the rules that explain it, whatever their order in the registry.
+One cause gives one finding. A rule declares in `explained_by` the rules that can name the cause of
+what it sees. Its check is then given their findings as `Causes`, and leaves the reporting to them.
+The engine runs each rule once for a case, after the rules that explain it, whatever their order in
+the registry.
 """
 
 from __future__ import annotations
@@ -21,13 +22,15 @@ FindingTest = Callable[[Finding], bool]
 @dataclass(frozen=True)
 class Rule:
     name: str
-    # It is called with the case, and with `Causes` too if anything explains the rule. It is None for a rule whose
-    # findings are made outside the engine, because it is about several targets or about other findings.
+    # It is called with the case, and with `Causes` too if anything explains the rule. It is None
+    # for a rule whose findings are made outside the engine, because it is about several targets or
+    # about other findings.
     check: Callable[..., Iterable[Finding]] | None
     description: str = ""
     explained_by: tuple[Selector, ...] = ()
     tags: tuple[Enum, ...] = ()
-    # Given the facts and one of the rule's findings, it returns the variables on whose value that finding rests.
+    # Given the facts and one of the rule's findings, it returns the variables on whose value that
+    # finding rests.
     rests_on: Callable[[Any, Finding], Iterable[str]] | None = None
     plugin: str = ""  # the package that added it
 
@@ -43,7 +46,9 @@ class Registry(Mapping[str, Rule]):
     """Rules by name, in the order in which their findings are listed."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        """Raise ValueError if two rules share a name, or if what explains a rule is unknown or goes in a circle."""
+        """Raise ValueError if two rules share a name, or if what explains a rule is unknown or goes
+        in a circle.
+        """
         self._rules: dict[str, Rule] = {}
         for rule in rules:
             if rule.name in self._rules:
@@ -73,7 +78,10 @@ class Registry(Mapping[str, Rule]):
         return list(selected.values())
 
     def has_tag(self, name: str, tag: Enum) -> bool:
-        """Return whether the rule of this name has a tag. A saved report may name a rule that is not here."""
+        """Return whether the rule of this name has a tag.
+
+        A saved report may name a rule that is not here.
+        """
         return name in self._rules and tag in self._rules[name].tags
 
     def _check_explanations(self, rule: Rule, path: tuple[str, ...]) -> None:
@@ -98,7 +106,10 @@ ErrorHandler = Callable[[Rule, BaseException], Finding]
 def run_guarded(
     rule: Rule, check: Callable[[], Iterable[Finding]], on_error: ErrorHandler
 ) -> list[Finding]:
-    """Return the findings of a check. If it raises, what it had found stands, and the handler's finding follows."""
+    """Return the findings of a check.
+
+    If it raises, what it had found stands, and the handler's finding follows.
+    """
     findings = []
     try:
         for finding in check():
@@ -115,7 +126,9 @@ class Evaluation:
     def __init__(
         self, registry: Registry, case: object, *, may_explain: FindingTest, on_error: ErrorHandler
     ) -> None:
-        """`may_explain` tells the findings that stop the job on this very machine, and so can be a cause."""
+        """`may_explain` tells the findings that stop the job on this very machine, and so can be a
+        cause.
+        """
         self.registry = registry
         self.may_explain = may_explain
         self._case = case
@@ -147,7 +160,8 @@ class Evaluation:
 class Causes:
     """What the rules that explain one rule have found.
 
-    Each method looks at all of those rules, or at the ones that `among` names. It is an error to name any other.
+    Each method looks at all of those rules, or at the ones that `among` names. It is an error to
+    name any other.
     """
 
     def __init__(self, evaluation: Evaluation, rule: Rule) -> None:
@@ -173,7 +187,9 @@ class Causes:
         return None
 
     def explain(self, label: str) -> bool:
-        """Return whether one of their findings already reports what is wrong with the entry point of this label."""
+        """Return whether one of their findings already reports what is wrong with the entry point
+        of this label.
+        """
         return any(label in finding.explains for finding in self.findings())
 
     def in_case(self, case: object) -> Causes:
@@ -182,5 +198,7 @@ class Causes:
 
 
 def with_subject(*subjects: str) -> FindingTest:
-    """Return the test, for `Causes.first_failure`, of whether a finding is about one of these subjects."""
+    """Return the test, for `Causes.first_failure`, of whether a finding is about one of these
+    subjects.
+    """
     return lambda finding: finding.subject in subjects

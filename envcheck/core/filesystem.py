@@ -1,8 +1,10 @@
-"""A target's files, by absolute path, whatever holds them.
+"""Access to a target's files by absolute path, whether a directory or an archive holds them.
 
-Links are resolved here, inside the tree, so no path leads out of a root folder or an archive. "Not there"
-is None or an empty list. "May not look" is `Unreadable`, which callers must never turn into "not there".
-A new kind of tree implements `_lstat`, `_list` and `_open`, which see only paths free of links.
+Links are resolved here, inside the file system, so no path leads out of a root directory or an
+archive. A file that does not exist gives None or an empty list. One that may not be looked at
+raises `Unreadable`, which callers must never treat as "does not exist".
+
+A new kind of file system implements `_lstat`, `_list` and `_open`. They get paths without links.
 """
 
 from __future__ import annotations
@@ -16,14 +18,21 @@ from abc import ABC, abstractmethod
 from fnmatch import fnmatchcase
 from typing import Any, ContextManager, Iterator, NamedTuple
 
-FILE, DIRECTORY, LINK, OTHER = "file", "folder", "link", "other"
+# The kinds of file
+FILE = "file"
+DIRECTORY = "folder"
+LINK = "link"
+OTHER = "other"
+
 MAX_LINKS = 40  # Linux's MAXSYMLINKS
 MAX_TEXT = 64 << 20
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+_ABSENT_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_CHUNK_SIZE = 1 << 16
 
 
 class Unreadable(Exception):
-    """Something is there, or may be, and could not be looked at."""
+    """A path exists, or may exist, and could not be looked at."""
 
     def __init__(self, path: str, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
@@ -32,6 +41,8 @@ class Unreadable(Exception):
 
 
 class FileInfo(NamedTuple):
+    """What lstat(2) tells about a path."""
+
     kind: str
     size: int = 0
     target: str = ""  # of a link
@@ -41,7 +52,7 @@ class FileInfo(NamedTuple):
 
 
 class Blob:
-    """A stretch of an open file, read by offset."""
+    """A range of bytes in an open file, read by offset."""
 
     def __init__(self, descriptor: int, size: int, start: int = 0) -> None:
         self._descriptor = descriptor
@@ -49,111 +60,142 @@ class Blob:
         self.size = size
 
     def read(self, offset: int, length: int) -> bytes:
-        """Up to `length` bytes; fewer at the end."""
+        """Return `length` bytes, or fewer at the end."""
         length = min(length, self.size - offset)
         if offset < 0 or length <= 0:
             return b""
         return os.pread(self._descriptor, length, self._start + offset)
 
 
+class _LinkBudget:
+    """How many more links the resolution of one path may follow. Below zero, the links loop."""
+
+    left = MAX_LINKS
+
+
 class FileSystem(ABC):
+    """The files of one target, read-only."""
+
     def __init__(self) -> None:
-        # Where a name in a real folder leads, and through how many links
+        # For a path whose parent has no links: where it leads, and through how many links
         self._resolved: dict[str, tuple[str | None, int]] = {}
-        self._folders = {"/"}
-        self.damaged: list[
-            str
-        ] = []  # paths at which the medium failed, which is no matter of rights
+        self._real_directories = {"/"}
+        # The paths that gave an I/O error, as opposed to a lack of permission
+        self.damaged: list[str] = []
 
     @abstractmethod
     def _lstat(self, path: str) -> FileInfo:
-        """Raises OSError as lstat(2) would."""
+        """Describe a path. Raise OSError as lstat(2) would."""
 
     @abstractmethod
-    def _list(self, folder: str) -> dict[str, str]:
-        """The kind of each name in a folder. Raises OSError."""
+    def _list(self, directory: str) -> dict[str, str]:
+        """Return the kind of each name in a directory, or raise OSError."""
 
     @abstractmethod
     def _open(self, path: str) -> ContextManager[Blob]:
-        """A regular file. Raises OSError."""
+        """Open a regular file, or raise OSError."""
 
     def real(self, path: str) -> str | None:
-        """The path without links, or None if it leads nowhere."""
-        return self._follow(path, [MAX_LINKS])
+        """Return the path with its links resolved, or None if it leads nowhere."""
+        return self._resolve(path, _LinkBudget())
 
     def loops(self, path: str) -> bool:
-        """Whether the path leads nowhere because its links go round."""
-        links_left = [MAX_LINKS]
-        return self._follow(path, links_left) is None and links_left[0] < 0
+        """Return whether the path leads nowhere because its links form a loop."""
+        budget = _LinkBudget()
+        return self._resolve(path, budget) is None and budget.left < 0
 
     def stat(self, path: str) -> FileInfo | None:
-        real = self.real(path)
-        return None if real is None else self._node(real)
+        """Describe the file that a path leads to, or return None if there is none."""
+        real_path = self.real(path)
+        if real_path is None:
+            return None
+        return self._lstat_or_none(real_path)
 
     def lstat(self, path: str) -> FileInfo | None:
+        """Do as `stat`, but do not follow a link at the end of the path."""
         parent, name = posixpath.split(path)
         if name in ("", ".", ".."):
             return self.stat(path)
-        folder = self.real(parent)
-        return None if folder is None else self._node(posixpath.join(folder, name))
+
+        real_parent = self.real(parent)
+        if real_parent is None:
+            return None
+        return self._lstat_or_none(posixpath.join(real_parent, name))
 
     def is_file(self, path: str) -> bool:
-        node = self.stat(path)
-        return node is not None and node.kind == FILE
+        info = self.stat(path)
+        return info is not None and info.kind == FILE
 
     def is_folder(self, path: str) -> bool:
-        node = self.stat(path)
-        return node is not None and node.kind == DIRECTORY
+        info = self.stat(path)
+        return info is not None and info.kind == DIRECTORY
 
     def entries(self, folder: str) -> dict[str, str]:
-        """The kind of each name in a folder, sorted by name. Links are not followed."""
-        real = self.real(folder)
+        """Return the kind of each name in a directory, sorted by name. Links are not followed."""
+        real_path = self.real(folder)
+        if real_path is None:
+            return {}
+
         try:
-            return {} if real is None else dict(sorted(self._list(real).items()))
+            return dict(sorted(self._list(real_path).items()))
         except OSError as error:
             self._raise_unless_absent(folder, error)
             return {}
 
     def glob(self, folder: str, pattern: str) -> list[str]:
-        """Paths under `folder` that match `pattern` and lead somewhere. The folder's own name is literal."""
+        """Return the paths below a directory that match a pattern and lead to something.
+
+        Wildcards in the directory's own path are taken literally.
+        """
         paths = [folder]
         for part in pattern.split("/"):
-            if any(mark in part for mark in "*?["):
-                paths = [
-                    posixpath.join(p, n)
-                    for p in paths
-                    for n in self.entries(p)
-                    if fnmatchcase(n, part)
-                ]
+            if any(wildcard in part for wildcard in "*?["):
+                paths = self._list_matching(paths, part)
             else:
-                paths = [posixpath.join(p, part) for p in paths]
+                paths = [posixpath.join(path, part) for path in paths]
+
         return [path for path in paths if self.real(path) is not None]
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[Blob]:
-        real = self.real(path)
-        if real is None or not self.is_file(real):
+        """Open a regular file. Raise Unreadable if there is none, or if reading it fails."""
+        real_path = self.real(path)
+        if real_path is None or not self.is_file(real_path):
             raise Unreadable(path, "not a regular file")
+
         try:
-            with self._open(real) as blob:
+            with self._open(real_path) as blob:
                 yield blob
         except OSError as error:
-            raise self._unreadable(path, error) from None
+            raise self._convert_error(path, error) from None
 
     def read(self, path: str, limit: int = MAX_TEXT) -> bytes | None:
-        """A whole file, or None if there is none."""
+        """Return the whole content of a file, or None if there is no such file."""
         if not self.is_file(path):
             return None
+
         with self.open(path) as blob:
             if blob.size > limit:
                 raise Unreadable(path, f"larger than {limit} bytes")
             return blob.read(0, blob.size)
 
     def text(self, path: str, limit: int = MAX_TEXT) -> str | None:
+        """Return the whole content of a file as text, or None if there is no such file."""
         data = self.read(path, limit)
-        return None if data is None else data.decode("utf-8", "surrogateescape")
+        if data is None:
+            return None
+        return data.decode("utf-8", "surrogateescape")
 
-    def _node(self, path: str) -> FileInfo | None:
+    def _list_matching(self, directories: list[str], pattern: str) -> list[str]:
+        paths = []
+        for directory in directories:
+            for name in self.entries(directory):
+                if fnmatchcase(name, pattern):
+                    paths.append(posixpath.join(directory, name))
+
+        return paths
+
+    def _lstat_or_none(self, path: str) -> FileInfo | None:
         try:
             return self._lstat(path)
         except OSError as error:
@@ -163,50 +205,63 @@ class FileSystem(ABC):
         return None
 
     def _raise_unless_absent(self, path: str, error: OSError) -> None:
-        if error.errno not in _ABSENT:
-            raise self._unreadable(path, error) from None
+        if error.errno not in _ABSENT_ERRNOS:
+            raise self._convert_error(path, error) from None
 
-    def _unreadable(self, path: str, error: OSError) -> Unreadable:
+    def _convert_error(self, path: str, error: OSError) -> Unreadable:
+        """Return the error as `Unreadable`, and note the path in `damaged` for an I/O error."""
         if error.errno == errno.EIO and path not in self.damaged:
             self.damaged.append(path)
         return Unreadable(path, error.strerror or str(error))
 
-    def _follow(self, path: str, links_left: list[int]) -> str | None:
+    def _resolve(self, path: str, budget: _LinkBudget) -> str | None:
         if path in self._resolved:
-            return self._step(path, links_left)
+            return self._resolve_last_name(path, budget)
+
         current: str | None = "/"
         for name in path.split("/"):
-            if (
-                current is None or current not in self._folders
-            ):  # not even `..` or a slash may follow a file
+            # Not even `..` or a slash may follow a file.
+            if current is None or current not in self._real_directories:
                 return None
+
             if name == "..":
                 current = posixpath.dirname(current)
             elif name not in ("", "."):
-                current = self._step(posixpath.join(current, name), links_left)
+                current = self._resolve_last_name(posixpath.join(current, name), budget)
+
         return current
 
-    def _step(self, path: str, links_left: list[int]) -> str | None:
-        """Resolve the last name of a path whose folder is real."""
+    def _resolve_last_name(self, path: str, budget: _LinkBudget) -> str | None:
+        """Resolve a path whose parent has no links, and remember the result."""
         if path in self._resolved:
-            real, links = self._resolved[path]
-            links_left[0] -= links
-            return real if links_left[0] >= 0 else None
-        before, node = links_left[0], self._node(path)
-        real = None if node is None else path
-        if node is not None and node.kind == DIRECTORY:
-            self._folders.add(path)
-        elif node is not None and node.kind == LINK:
-            links_left[0] -= 1
-            target = posixpath.join(posixpath.dirname(path), node.target)
-            real = self._follow(target, links_left) if node.target and links_left[0] >= 0 else None
-        if links_left[0] >= 0:
-            self._resolved[path] = real, before - links_left[0]
-        return real
+            real_path, links_followed = self._resolved[path]
+            budget.left -= links_followed
+            return real_path if budget.left >= 0 else None
+
+        left_before = budget.left
+        info = self._lstat_or_none(path)
+        if info is None:
+            real_path = None
+        elif info.kind == LINK:
+            real_path = self._follow_link(path, info.target, budget)
+        else:
+            real_path = path
+            if info.kind == DIRECTORY:
+                self._real_directories.add(path)
+
+        if budget.left >= 0:
+            self._resolved[path] = (real_path, left_before - budget.left)
+        return real_path
+
+    def _follow_link(self, path: str, target: str, budget: _LinkBudget) -> str | None:
+        budget.left -= 1
+        if not target or budget.left < 0:
+            return None
+        return self._resolve(posixpath.join(posixpath.dirname(path), target), budget)
 
 
 class DirectoryFileSystem(FileSystem):
-    """The files under a folder of this machine; "/" for the machine itself."""
+    """The files below a directory of this machine. With "/", they are the machine's own."""
 
     def __init__(self, root: str = "/") -> None:
         super().__init__()
@@ -214,41 +269,49 @@ class DirectoryFileSystem(FileSystem):
 
     def read(self, path: str, limit: int = MAX_TEXT) -> bytes | None:
         data = super().read(path, limit)
-        return self._read_unsized(path, limit) if data == b"" else data
+        if data == b"":
+            return self._read_until_end(path, limit)
+        return data
 
-    def _read_unsized(self, path: str, limit: int) -> bytes:
-        """The files of /proc claim to be empty, and come a page at a time."""
+    def _read_until_end(self, path: str, limit: int) -> bytes:
+        """Read a file of unknown size. Those in /proc claim to be empty, and come in pages."""
         data = bytearray()
         with self.open(path) as blob:
             blob.size = limit + 1
             while True:
-                piece = blob.read(len(data), 1 << 16)
-                if not piece:
+                chunk = blob.read(len(data), _CHUNK_SIZE)
+                if not chunk:
                     break
-                data += piece
+                data += chunk
+
         if len(data) > limit:
             raise Unreadable(path, f"larger than {limit} bytes")
         return bytes(data)
 
     def _lstat(self, path: str) -> FileInfo:
-        info = os.lstat(self._root + path)
-        if stat.S_ISLNK(info.st_mode):
+        status = os.lstat(self._root + path)
+        if stat.S_ISLNK(status.st_mode):
             return FileInfo(LINK, target=os.readlink(self._root + path))
-        kind = (
-            FILE
-            if stat.S_ISREG(info.st_mode)
-            else DIRECTORY
-            if stat.S_ISDIR(info.st_mode)
-            else OTHER
-        )
-        mode = stat.S_IMODE(info.st_mode)
+
+        if stat.S_ISREG(status.st_mode):
+            kind = FILE
+        elif stat.S_ISDIR(status.st_mode):
+            kind = DIRECTORY
+        else:
+            kind = OTHER
+
+        mode = stat.S_IMODE(status.st_mode)
         return FileInfo(
-            kind, info.st_size, "", bool(mode & 0o111), (info.st_dev, info.st_ino), mode
+            kind=kind,
+            size=status.st_size,
+            executable=bool(mode & 0o111),
+            identity=(status.st_dev, status.st_ino),
+            mode=mode,
         )
 
-    def _list(self, folder: str) -> dict[str, str]:
-        with os.scandir(self._root + folder) as found:
-            return {entry.name: _kind(entry) for entry in found}
+    def _list(self, directory: str) -> dict[str, str]:
+        with os.scandir(self._root + directory) as entries:
+            return {entry.name: _classify_entry(entry) for entry in entries}
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[Blob]:
@@ -260,15 +323,23 @@ class DirectoryFileSystem(FileSystem):
 
 
 def absolute(path: str, workdir: str) -> str:
-    """A path as a process in `workdir` means it. `..` stays, since a link may come before it."""
+    """Return the absolute path that a process in `workdir` means by `path`.
+
+    Any `..` stays, because a link may come before it.
+    """
     return posixpath.join(workdir, path) if path else workdir
 
 
 def within(path: str, folder: str) -> bool:
+    """Return whether a path is this directory or is below it. Links are not resolved."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def _kind(entry: os.DirEntry[str]) -> str:
+def _classify_entry(entry: os.DirEntry[str]) -> str:
     if entry.is_symlink():
         return LINK
-    return FILE if entry.is_file() else DIRECTORY if entry.is_dir() else OTHER
+    if entry.is_file():
+        return FILE
+    if entry.is_dir():
+        return DIRECTORY
+    return OTHER

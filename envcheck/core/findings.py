@@ -1,4 +1,4 @@
-"""What a rule says about one subject."""
+"""Findings, which are the verdicts of rules, and the lines of evidence that they show."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ LABEL_WIDTH = 8
 
 
 class Outcome(str, Enum):
-    """In the order in which reports show them."""
+    """The verdict of a finding. The members are in the order in which reports show them."""
 
     FAIL = "fail"
     UNKNOWN = "unknown"
@@ -22,7 +22,7 @@ class Outcome(str, Enum):
 
     @property
     def rank(self) -> int:
-        """0 for the worst."""
+        """The position of this outcome, from 0 for the worst."""
         return _RANKS[self]
 
 
@@ -36,14 +36,17 @@ class Evidence:
     label: str | None  # None if the line is shown just as a plugin wrote it
     values: tuple[str, ...] = ()  # neighbouring lines show these in columns
     paths: tuple[str, ...] = ()  # those of its files and directories that may be at fault
-    variables: tuple[str, ...] = ()  # those that it rests on
+    variables: tuple[str, ...] = ()  # the variables that it depends on
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One verdict. Target, rule, subject and host name it, and stay the same between runs.
+    """One rule's verdict on one subject.
 
-    The message, the fix and the values of the evidence are for people. Code reads only the other fields.
+    Its target, rule, subject and host identify it across runs.
+
+    The message, the fix and the values of the evidence are for people. Code reads only the other
+    fields.
     """
 
     rule: str
@@ -56,15 +59,14 @@ class Finding:
     declared: bool = False
     target: str = ""
     host: str | None = None
-    # The plain names in a subject that lists several or decorates one, as "cudnn for torch" does. Waivers match these.
+    # The plain names in a subject that lists several or decorates one, as "cudnn for torch" does.
+    # Waivers match these.
     subjects: tuple[str, ...] = ()
-    paths: tuple[
-        str, ...
-    ] = ()  # the files and directories that may be at fault, the likeliest first
-    variables: tuple[str, ...] = ()  # those that it rests on
-    packages: tuple[
-        str, ...
-    ] = ()  # the Python distributions that may be at fault, beside its subject
+    # The files and directories that may be at fault, the likeliest first
+    paths: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()  # the variables that it depends on
+    # The Python distributions that may be at fault, besides its subject
+    packages: tuple[str, ...] = ()
     explains: tuple[str, ...] = ()  # the labels of the entry points whose failure it reports
     code: str = ""  # a fixed word, where other code must tell this finding from others of its rule
     waiver_note: str = ""  # what a waiver has added to the end of the message
@@ -82,23 +84,24 @@ class Finding:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """What makes two findings say the same, whatever their wording."""
+        """A value that is equal for two findings that say the same, whatever their wording."""
         return self.rule, self.subject, self.host, self.outcome, self.paths
 
     def blocks(self, strict: bool = False) -> bool:
-        """Whether this finding fails the run. Under `strict`, warnings do."""
+        """Return whether this finding fails the run. Under `strict`, warnings do."""
         if self.outcome is Outcome.UNKNOWN:
             return self.declared or strict
         return self.outcome is Outcome.FAIL or (strict and self.outcome is Outcome.WARN)
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
-    """Of equals, the first."""
-    return min(findings, key=lambda found: found.outcome.rank)
+    """Return the first of the findings with the worst outcome."""
+    return min(findings, key=lambda finding: finding.outcome.rank)
 
 
 def best(findings: Iterable[Finding]) -> Finding:
-    return max(findings, key=lambda found: found.outcome.rank)
+    """Return the first of the findings with the best outcome."""
+    return max(findings, key=lambda finding: finding.outcome.rank)
 
 
 def line(
@@ -114,15 +117,17 @@ def file_line(label: str, path: str, *notes: str) -> Evidence:
 
 
 def parse_line(text: str) -> Evidence:
-    """Return the evidence that is shown as this text, for a plugin's lines and those of stored reports."""
+    """Return the evidence that is shown as this text, from a plugin or a stored report."""
     label = text[:LABEL_WIDTH].rstrip()
     value = text[LABEL_WIDTH + 1 :]
+
     if format_line(label, value) == text:
         return line(label, value)
     return Evidence(label=None, values=(text,))
 
 
 def format_line(label: str | None, text: str) -> str:
+    """Return the text with its label in front, padded to a fixed width."""
     if label is None:
         return text
     return f"{label:<{LABEL_WIDTH}} {text}".rstrip()
@@ -134,15 +139,25 @@ def format_evidence(details: Sequence[Evidence]) -> tuple[str, ...]:
 
 
 def align_evidence(details: Sequence[Evidence]) -> list[tuple[str | None, str]]:
-    """Return the label and the text of each detail. Neighbours with the same number of values are set in columns."""
+    """Return the label and the text of each detail.
+
+    Neighbouring details with the same number of values are set in columns.
+    """
     aligned = []
     for _, neighbours in itertools.groupby(details, key=lambda detail: len(detail.values)):
         rows = list(neighbours)
-        widths = [max(map(len, column)) for column in zip(*(row.values for row in rows))]
+        columns = zip(*(row.values for row in rows))
+        widths = [max(map(len, column)) for column in columns]
 
         for row in rows:
-            cells = [value.ljust(width) for value, width in zip(row.values, widths) if width]
-            text = "  ".join(cells).rstrip() if len(widths) > 1 else "".join(row.values)
-            aligned.append((row.label, text))
+            aligned.append((row.label, _join_columns(row.values, widths)))
 
     return aligned
+
+
+def _join_columns(values: tuple[str, ...], widths: list[int]) -> str:
+    if len(widths) <= 1:
+        return "".join(values)
+
+    cells = [value.ljust(width) for value, width in zip(values, widths) if width]
+    return "  ".join(cells).rstrip()

@@ -1,4 +1,7 @@
-"""The closed sets of words that several subjects share. mypy rejects a comparison with any other word."""
+"""The closed sets of words that several subjects share.
+
+mypy rejects a comparison with any other word.
+"""
 
 from __future__ import annotations
 

@@ -13,10 +13,10 @@ DOCKER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class EnvScripts:
-    """What a SIF file or sandbox has in /.singularity.d/env."""
+    """The scripts in /.singularity.d/env of a SIF file or sandbox."""
 
     texts: dict[str, str]  # by name
-    applied: bool = False  # Apptainer ran them, and the launch has the variables that came of it
+    applied: bool = False  # Apptainer ran them, and the launch has the variables that they set
     failure: str = ""  # why one of them does not parse, or why no command starts after them
 
 
@@ -34,20 +34,16 @@ class Launch:
     as_job_user: bool = True
     # Whether process 1 is the container's own, so that its environment is the job's.
     own_init: bool = False
-    with_gpus: bool = (
-        False  # of an image: its container was given the machine's GPUs, and so its driver
-    )
+    # Of an image: its container was given the machine's GPUs, and so its driver.
+    with_gpus: bool = False
     hostname: str = ""  # of the machine, where the container has one of its own
-    remote: bool = (
-        False  # the job gets the variables and the folder that the collector was started with
-    )
+    # Whether the job gets the variables and the directory that the collector was started with.
+    remote: bool = False
     apptainer: EnvScripts | None = None  # of a SIF file or sandbox
-    image_env: dict[str, str] | None = (
-        None  # `env` before the ENTRYPOINT, once that has been applied
-    )
-    no_new_privileges: bool = (
-        False  # of an image: envcheck has asked that setuid programs gain nothing in it
-    )
+    # Once the ENTRYPOINT has been applied, this is what `env` was before.
+    image_env: dict[str, str] | None = None
+    # Of an image: envcheck has asked that setuid programs gain nothing in its container.
+    no_new_privileges: bool = False
 
     @property
     def at_rest(self) -> bool:
@@ -68,15 +64,15 @@ class Check:
     argv: tuple[str, ...]
     tier: Tier = "exec"
     timeout: float | None = None
-    find: tuple[str, ...] = ()
-    forbid: tuple[str, ...] = ()
+    find: tuple[str, ...] = ()  # patterns that must match
+    forbid: tuple[str, ...] = ()  # patterns that must not match
     distinct: str | None = None  # its matches must be two or more, and all differ
-    figures: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, str] = field(default_factory=dict)  # a pattern for each measurement
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to look at. Everything that is there by itself is looked at without being named."""
+    """What the collector is to look at, besides all that it discovers by itself."""
 
     tier: Tier = "static"
     python: str | None = None
@@ -90,8 +86,10 @@ class Plan:
 
     @property
     def longest_child(self) -> float:
+        """The longest timeout that any child process gets, in seconds."""
         return max([self.timeout, *(check.timeout or 0 for check in self.checks)])
 
     @property
     def executes(self) -> bool:
+        """Whether the collector may run the target's programs."""
         return self.tier != "static"

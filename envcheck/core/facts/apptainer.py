@@ -1,4 +1,4 @@
-"""What is different when the job starts with `apptainer exec`. It is gathered for every image."""
+"""What is different when the job starts with `apptainer exec`. It is collected for any image."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from envcheck.core.compat import Literal
 
+# Why a job cannot reach a path
 BarrierKind = Literal[
     "closed",  # by its mode
     "covered",  # by the host's directory
@@ -15,17 +16,15 @@ BarrierKind = Literal[
 
 @dataclass(frozen=True)
 class Environment:
-    """The scripts of /.singularity.d/env, in a SIF file or sandbox."""
+    """The scripts in /.singularity.d/env of a SIF file or sandbox."""
 
     applied: bool = False  # Apptainer ran them; otherwise they were read
     code: tuple[str, ...] = ()  # their lines that are more than plain exports
-    failure: str = (
-        ""  # why one of them does not parse (if applied), or why no command starts after them
-    )
+    # Why one of them does not parse (if applied), or why no command starts after them
+    failure: str = ""
     guessed: tuple[str, ...] = ()  # the variables that code which was not run may set otherwise
-    rival_sites: tuple[
-        str, ...
-    ] = ()  # site-packages off sys.path, with a framework or declared import of their own
+    # site-packages off sys.path, with a framework or declared import of their own
+    rival_sites: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,18 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Barrier:
-    """A file or folder that stands between another user and a file that the job needs."""
+    """A file or directory that keeps another user from a file that the job needs."""
 
     path: str
     kind: BarrierKind
-    file: str  # the first that it keeps from the job
+    file: str  # the first file that it keeps from the job
     by: tuple[str, ...] = ()  # the labels of the entry points that need such a file
     mode: int = 0
 
 
 @dataclass(frozen=True)
 class Lost:
-    """A file that is found only through a folder which the ENTRYPOINT adds to a variable."""
+    """A file that is found only through a directory which the ENTRYPOINT adds to a variable."""
 
     variable: str
     folder: str
@@ -61,6 +60,8 @@ class Lost:
 
 @dataclass(frozen=True)
 class Apptainer:
+    """What is different when the job starts with `apptainer exec`."""
+
     environment: Environment | None = None  # None unless the target is a SIF file or sandbox
     python: str | None = None  # the first on PATH, with no ENTRYPOINT
     skipped: tuple[Skipped, ...] = ()

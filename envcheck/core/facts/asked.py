@@ -1,4 +1,4 @@
-"""What the facts were gathered for, so that saved ones answer only that."""
+"""What the facts were collected for, so that saved facts are not used to answer anything else."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from envcheck.core.kinds import Tier
 
 @dataclass(frozen=True)
 class Asked:
+    """The tier, imports, commands and checks that the facts were collected for."""
+
     tier: Tier | None = None  # if the user named one
     imports: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
-    checks: dict[str, str] = field(
-        default_factory=dict
-    )  # a hash of each one's definition, which may hold a secret
+    # A hash of each one's definition, which may hold a secret
+    checks: dict[str, str] = field(default_factory=dict)

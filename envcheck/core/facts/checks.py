@@ -1,23 +1,25 @@
-"""What the matrix's own commands did."""
+"""The results of the commands that a matrix defines as checks."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-TIMED_OUT = (
-    "did not end within"  # how stored facts start the error of a command that ran out of time
-)
+# How the stored error starts, for a command that ran out of time
+TIMED_OUT = "did not end within"
 
 
 @dataclass(frozen=True)
 class Checked:
-    """Patterns are matched on the target, so that only the end of the output is kept."""
+    """The result of one of the matrix's own commands.
+
+    Patterns are matched on the target, so that only the end of the output has to be kept.
+    """
 
     name: str
-    error: str = ""  # how it failed to start or to end well
+    error: str = ""  # why it did not start, or how it failed
     missing: tuple[str, ...] = ()  # patterns of `find`, and of `figures`, that nothing matched
     forbidden: tuple[str, ...] = ()  # text that a pattern of `forbid` matched
-    values: tuple[str, ...] = ()  # that `distinct` matched
+    values: tuple[str, ...] = ()  # the texts that `distinct` matched
     output: tuple[str, ...] = ()  # its last lines
     seconds: float = 0.0
 

@@ -1,4 +1,7 @@
-"""All-reduces that were really run. Rank r gives r + 1, so n ranks must each get n (n + 1) / 2."""
+"""The all-reduces that were run.
+
+Rank r contributes r + 1, so with n ranks, each must get the sum n (n + 1) / 2.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,9 @@ RunEnd = Literal[
 
 @dataclass(frozen=True)
 class Rank:
-    """What one process, or one GPU, last said."""
+    """The last report of one process, or one GPU, in an all-reduce."""
 
-    step: str = ""  # the call that it had come to
+    step: str = ""  # the call that it had reached
     rank: int | None = None
     size: int | None = None  # of the world that it saw
     sum: float | None = None  # the first element of its result
@@ -32,55 +35,65 @@ class Rank:
 
 @dataclass(frozen=True)
 class Run:
+    """One all-reduce that was run, and its result."""
+
     kind: str = ""  # mpi, nccl, rccl, or the package of a framework
     variant: str = ""  # of MPI: host, cuda or rocm. Of a framework: its backend or its module
     entries: tuple[str, ...] = ()  # labels of the entry points that it stands for
     library: str = ""
     launcher: str = ""  # as a job would call it
-    expected: int = 2  # ranks
+    expected: int = 2  # the number of ranks
     ranks: tuple[Rank, ...] = ()
     ended: RunEnd = "skipped"
     detail: str = ""  # the exit status, signal, deadline or reason
     output: str = ""  # kept only if it did not work
     seconds: float = 0.0
-    network: str = ""  # that NCCL chose for traffic between nodes, such as IB or Socket
-    transports: tuple[str, ...] = ()  # that NCCL connected these GPUs with, such as P2P or SHM
+    network: str = ""  # the one that NCCL chose for traffic between nodes, such as IB or Socket
+    transports: tuple[str, ...] = ()  # how NCCL connected these GPUs, such as P2P or SHM
     bandwidth: float | None = None  # of the bus, in GB/s
-    provider: str = ""  # that a libfabric plugin chose, such as efa or tcp
+    provider: str = ""  # the one that a libfabric plugin chose, such as efa or tcp
 
     @property
     def total(self) -> int:
+        """The sum that every rank must get."""
         return self.expected * (self.expected + 1) // 2
 
     @property
     def one_world(self) -> bool:
-        seen = [(each.rank, each.size) for each in self.ranks]
-        return len(seen) == self.expected and set(seen) == {
-            (rank, self.expected) for rank in range(self.expected)
-        }
+        """Whether each rank reported once, and saw a world of the expected size."""
+        reported = [(rank.rank, rank.size) for rank in self.ranks]
+        if len(reported) != self.expected:
+            return False
+        return set(reported) == {(number, self.expected) for number in range(self.expected)}
 
     @property
     def worked(self) -> bool:
-        right = all(
-            each.step == "done" and each.sum == self.total and each.uniform for each in self.ranks
+        """Whether all ranks joined one world and got the right sum."""
+        if not self.ranks or not self.one_world:
+            return False
+        return all(
+            rank.step == "done" and rank.sum == self.total and rank.uniform for rank in self.ranks
         )
-        return self.one_world and right and bool(self.ranks)
 
     @property
     def failed(self) -> bool:
+        """Whether it was run and did not work."""
         return self.ended not in ("skipped", "no-gpu") and not self.worked
 
 
 @dataclass(frozen=True)
 class CollectiveConfig:
-    """How this machine would take part in an all-reduce with others. The first five fields are as in a `Run`."""
+    """How this machine would take part in an all-reduce with others.
+
+    The first five fields are as in a `Run`.
+    """
 
     kind: str = ""
     variant: str = ""
     entries: tuple[str, ...] = ()
     library: str = ""
     launcher: str = ""
-    python: str = ""  # that runs the probe
+    python: str = ""  # the interpreter that runs the probe
     task: str = "{}"  # the probe's request
 
     @property
@@ -94,6 +107,8 @@ class CollectiveConfig:
 
 @dataclass(frozen=True)
 class Collectives:
+    """The all-reduces that were run on the target, and those that it could run with others."""
+
     runs: tuple[Run, ...] = ()
     adapters: bool = False  # the device files of a fabric's adapters are there
     ways: tuple[CollectiveConfig, ...] = ()

@@ -20,6 +20,8 @@ class Installation:
 
 @dataclass(frozen=True)
 class Component:
+    """The installations of one component, such as CUDA or NCCL."""
+
     installations: tuple[Installation, ...] = ()
     parts: tuple[Installation, ...] = ()  # further libraries that must be of the same release
     unseen: tuple[str, ...] = ()  # why there may be more installations than these

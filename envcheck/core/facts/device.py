@@ -12,7 +12,7 @@ CodeKind = Literal["cubin", "ptx", "gfx", "lto"]  # the driver does not run lto
 
 @dataclass(frozen=True)
 class Code:
-    """One kind of code in a library."""
+    """GPU code of one kind and for one target, in a library."""
 
     kind: CodeKind
     target: str  # sm_80, sm_90a or sm_100f (PTX too); gfx90a:xnack+ or gfx11-generic
@@ -21,16 +21,23 @@ class Code:
 
 @dataclass(frozen=True)
 class DeviceCode:
-    """The union over all of a library's containers, most of which lack any given target."""
+    """The GPU code in one library.
+
+    It is the union over all of the library's containers, most of which lack any given target.
+    """
 
     path: str
     stack: Stack
     code: tuple[Code, ...] = ()
     unknown: str = ""  # why there may be more than this
-    # The starts of zstd frames, in base64, on their way to the host. Empty in the facts that rules see.
+    # The starts of zstd frames, in base64, on their way to the host. Empty in the facts that rules
+    # see.
     packed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Device:
-    libraries: tuple[DeviceCode, ...] = ()  # those that an entry point loads, and that have any
+    """The GPU code in the libraries that the job loads."""
+
+    # Those that an entry point loads, and that have GPU code
+    libraries: tuple[DeviceCode, ...] = ()

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Layer:
+    """One layer of an image, and the instruction that made it."""
+
     digest: str  # of its tar, as `docker image inspect` lists it
     instruction: str = ""  # shortened and masked; empty if the image's history does not tell
 
 
 @dataclass(frozen=True)
 class Setting:
-    """An ENV instruction, cut down to one variable."""
+    """The part of an ENV instruction that sets one variable."""
 
     step: int  # its place in the image's history, from 1
     instruction: str
@@ -22,10 +24,10 @@ class Setting:
 
 @dataclass(frozen=True)
 class History:
-    layers: tuple[Layer, ...] = ()  # the lowest first; none where the layers were not at hand
-    files: dict[str, int] = field(
-        default_factory=dict
-    )  # those that the facts name, and their layer, from 1
-    variables: dict[str, tuple[Setting, ...]] = field(
-        default_factory=dict
-    )  # the last of each gave the value
+    """The steps of an image's build that brought its files and variables."""
+
+    layers: tuple[Layer, ...] = ()  # the lowest first; none where the layers were not available
+    # For each file that the facts name, the number of its layer, from 1
+    files: dict[str, int] = field(default_factory=dict)
+    # The settings of each variable, of which the last gave its value
+    variables: dict[str, tuple[Setting, ...]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Kernels that were really run."""
+"""The results of running test kernels on the GPUs."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from envcheck.core.kinds import Stack
 
 KernelResult = Literal[
     "ok",
-    "error",  # a call returned one, or raised
-    "wrong",  # the values are
+    "error",  # a call returned an error, or raised one
+    "wrong",  # the values are wrong
     "cpu",  # a framework did not use the GPU
     "crash",
     "hang",
@@ -23,18 +23,18 @@ KernelResult = Literal[
 
 @dataclass(frozen=True)
 class Ending:
-    """How the work of one child ended."""
+    """How the work of one child process ended."""
 
     result: KernelResult = "ok"
     step: str = ""  # the call or operation that it had reached
-    code: int | None = None  # the vendor's
+    code: int | None = None  # the vendor's error code
     detail: str = ""
     stderr: str = ""
 
 
 @dataclass(frozen=True)
 class GpuRun:
-    """The kernel and the copies on one GPU."""
+    """The result of running a kernel and memory copies on one GPU."""
 
     index: int = 0  # among those that the job sees
     model: str = ""
@@ -58,11 +58,14 @@ class Driver:
         return tuple(gpu for gpu in self.gpus if gpu.ending.result in ("ok", "unable"))
 
     def name(self, gpu: GpuRun) -> str:
+        """Return the name of a GPU, such as cuda:0."""
         return f"{self.stack}:{gpu.index}"
 
 
 @dataclass(frozen=True)
 class FrameworkRun:
+    """The result of a framework's test computation on one GPU."""
+
     framework: str = ""
     stack: Stack = "cuda"
     gpu: str = ""  # such as cuda:0
@@ -73,10 +76,13 @@ class FrameworkRun:
 
 @dataclass(frozen=True)
 class Kernels:
-    """Empty below tier gpu."""
+    """The kernels that were run on the GPUs. It is empty below tier gpu."""
 
     drivers: tuple[Driver, ...] = ()
     frameworks: tuple[FrameworkRun, ...] = ()
 
     def driver(self, stack: str) -> Driver | None:
-        return next((driver for driver in self.drivers if driver.stack == stack), None)
+        for driver in self.drivers:
+            if driver.stack == stack:
+                return driver
+        return None

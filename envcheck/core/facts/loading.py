@@ -65,12 +65,13 @@ EntryKind = Literal["interpreter", "import", "extension", "command", "installed"
 Origin = Literal["core", "discovered", "declared"]
 
 
-MISFIT = "it is built for Python"  # how the detail starts, of an extension that is invalid for that reason
+# How the detail starts, for an extension that is invalid because it is for another Python
+MISFIT = "it is built for Python"
 
 
 @dataclass(frozen=True)
 class Copy:
-    """One file that answers to a library's name, and how the loader gets to it."""
+    """One file that has a library's name, and how the loader gets to it."""
 
     path: str  # without links
     via: Route
@@ -81,7 +82,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class Library:
-    """A library in a process."""
+    """A library that a process loads."""
 
     name: str
     copy: Copy
@@ -91,7 +92,10 @@ class Library:
 
 
 class Obstacle(str, Enum):
-    """Why a file cannot be run or imported, whatever libraries there are. A comment gives the problem's `detail`."""
+    """Why a file cannot be run or imported, whatever libraries there are.
+
+    The comment on a member says what the problem's `detail` holds.
+    """
 
     DANGLING_LINK = "dangling-link"  # where it points
     NOT_A_FILE = "not-a-file"  # what it is
@@ -112,14 +116,13 @@ class Obstacle(str, Enum):
     NO_INIT_FUNCTION = "no-init-function"  # the function
     NO_STDLIB = "no-stdlib"
     INCOMPLETE_STDLIB = "incomplete-stdlib"  # the file that it lacks
-    NO_DRIVER = (
-        "no-driver"  # the driver's library. Only rules make this one, as it depends on the matrix
-    )
+    # The driver's library. Only rules make this one, as it depends on the matrix.
+    NO_DRIVER = "no-driver"
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a load stops."""
+    """Why a library or a program does not load."""
 
     kind: ProblemKind
     consumer: str  # the file that needs something
@@ -132,29 +135,36 @@ class Problem:
     others: tuple[str, ...] = ()  # files of the same library under another soname
     searched: tuple[str, ...] = ()
     passed: dict[str, PassedOver] = field(default_factory=dict)  # by path
-    # For people, such as why a file is invalid. Stored facts also keep here what the properties below tell.
+    # For people, such as why a file is invalid. Stored facts also keep here what the properties
+    # below tell.
     detail: str = ""
-    obstacle: Obstacle | None = None  # of that kind, whose `name` is the file at fault
+    obstacle: Obstacle | None = None  # for the kind "obstacle". `name` is then the file at fault
 
     @property
     def path(self) -> str:
-        """Of the library concerned; its name, if the loader takes no file."""
+        """The path of the library concerned, or its name if the loader takes no file."""
         return self.provider.path if self.provider else self.name
 
     @property
     def absence(self) -> Absence | None:
         """What kind of file is missing, if it is not an ordinary library."""
-        return next((word for word in _ABSENCES if word == self.detail), None)
+        for absence in _ABSENCES:
+            if self.detail == absence:
+                return absence
+        return None
 
     @property
     def denied_path(self) -> str:
-        """The file or directory that the job's user may not read, if that is why a library is missing."""
+        """The path that the job's user may not read, if that is why a library is missing."""
         return self.detail if "denied" in self.passed.values() else ""
 
     @property
     def string_abi(self) -> StringAbi | None:
         """The std::string that the consumer uses, if its provider uses the other."""
-        return next((word for word in _STRING_ABIS if word == self.detail), None)
+        for abi in _STRING_ABIS:
+            if self.detail == abi:
+                return abi
+        return None
 
     @property
     def is_for_other_python(self) -> bool:
@@ -163,7 +173,7 @@ class Problem:
 
     @property
     def marks_executable_stack(self) -> bool:
-        """Whether a library asks for an executable stack itself, and not by leaving PT_GNU_STACK out."""
+        """Whether a library asks for an executable stack, and does not just lack PT_GNU_STACK."""
         return self.kind == "execstack" and self.detail == "marked"
 
 
@@ -191,9 +201,8 @@ class Probe:
     missing_module: str = ""
     frames: tuple[str, ...] = ()  # "file:line in function", innermost last
     stderr: str = ""
-    answers: dict[str, str] = field(
-        default_factory=dict
-    )  # to the framework's questions, or "error: ..."
+    # The answers to the framework's questions, or "error: ..."
+    answers: dict[str, str] = field(default_factory=dict)
     unclean_exit: UncleanExit | None = None
 
 
@@ -207,45 +216,43 @@ class EntryPoint:
     path: str | None = None  # None if it does not exist
     package: str = ""  # top-level Python package
     files: tuple[str, ...] = ()  # the package's own native files that it opens
-    libraries: tuple[
-        Library, ...
-    ] = ()  # in load order, without those of the interpreter and framework
+    # In load order, without those of the interpreter and framework
+    libraries: tuple[Library, ...] = ()
     after: tuple[str, ...] = ()  # the imports that are loaded first
     host_provided: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     observed: bool = False  # `libraries` was seen in a process, not only predicted
     probe: Probe | None = None
-    unknown: str = ""  # why it could not be replayed
+    unknown: str = ""  # why it could not be simulated
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
-    variants: tuple[
-        str, ...
-    ] = ()  # builds of this extension for other stacks, of which its package picks one
-    # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that stack),
-    # nccl, mpi, and the package of a framework that it is built against
+    # Builds of this extension for other stacks, of which its package picks one
+    variants: tuple[str, ...] = ()
+    # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that
+    # stack), nccl, mpi, and the package of a framework that it is built against
     traits: tuple[str, ...] = ()
     numpy1: tuple[str, ...] = ()  # files that it loads and that were compiled against NumPy 1
-    lacking: tuple[
-        str, ...
-    ] = ()  # distributions that it requires, imports without condition, and does not find
-    # Of `host_provided`, those without which it does not start, each with the file that needs it. None if not recorded
+    # Distributions that it requires, imports without condition, and does not find
+    lacking: tuple[str, ...] = ()
+    # Of `host_provided`, those without which it does not start, each with the file that needs it.
+    # None if not recorded
     host_provided_at_start: dict[str, str] | None = None
 
     @property
     def label(self) -> str:
+        """The name that reports show, such as "import torch"."""
         return f"import {self.name}" if self.kind == "import" else self.name
 
 
 @dataclass(frozen=True)
 class SearchPath:
-    """The loader's configuration, and what is amiss in its folders."""
+    """The loader's configuration, and what is wrong in its directories."""
 
-    configured: tuple[str, ...] = ()  # by ld.so.conf
+    configured: tuple[str, ...] = ()  # the directories of ld.so.conf
     default: tuple[str, ...] = ()
     empty: tuple[str, ...] = ()
-    dangling: dict[str, str] = field(default_factory=dict)  # link: target
+    dangling: dict[str, str] = field(default_factory=dict)  # the target of each dangling link
     stale: tuple[str, ...] = ()  # in ld.so.cache, and gone
-    uncached: tuple[str, ...] = ()  # in a configured folder, and not in ld.so.cache
+    uncached: tuple[str, ...] = ()  # in a configured directory, and not in ld.so.cache
     cache_error: str = ""
-    ignored_preloads: dict[str, str] = field(
-        default_factory=dict
-    )  # name: the setting that asks for it
+    # For each preload that the loader ignores, the setting that asks for it
+    ignored_preloads: dict[str, str] = field(default_factory=dict)

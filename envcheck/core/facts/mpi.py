@@ -8,13 +8,14 @@ from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import Problem
 from envcheck.core.kinds import Stack
 
-# Whose launcher can start a library. A "scheduler" launcher hands over to Slurm or PALS. Empty if it is not known.
+# Whose launcher can start a library. A "scheduler" launcher hands over to Slurm or PALS. Empty if
+# it is not known.
 Family = Literal["openmpi", "mpich", "scheduler", ""]
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The value of a parameter that wins."""
+    """The effective value of a parameter, and where it is set."""
 
     name: str = ""  # as written: a variable, or a key of the file
     value: str = ""
@@ -23,7 +24,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Plugin:
-    """A part that is opened at run time, or else built into its library."""
+    """A part of a library that is opened at run time, or else is built into it."""
 
     path: str = ""
     problems: tuple[Problem, ...] = ()  # why it would not load, with the host's driver in place
@@ -32,7 +33,7 @@ class Plugin:
 
 @dataclass(frozen=True)
 class GpuSupport:
-    """Whether an MPI takes buffers in the memory of one kind of GPU. None is "not observed"."""
+    """Whether an MPI accepts buffers in the memory of one kind of GPU. None means not observed."""
 
     built: bool | None = None
     enabled: bool | None = None  # may be true of a build without it, if a setting asks
@@ -41,13 +42,14 @@ class GpuSupport:
     setting: Setting | None = None  # for `enabled`; None if the default holds
     switch: str = ""  # the assignment that enables it
     refused: bool = False  # the setting has a value that the library does not accept
-    plugin: Plugin | None = (
-        None  # Open MPI's accelerator component; without a path if it is missing
-    )
+    # Open MPI's accelerator component; without a path if it is missing
+    plugin: Plugin | None = None
 
 
 @dataclass(frozen=True)
 class MpiLibrary:
+    """An MPI library on the target."""
+
     path: str = ""
     implementation: str = ""  # the name of its component; empty if that cannot be told
     family: Family = ""
@@ -63,6 +65,8 @@ class MpiLibrary:
 
 @dataclass(frozen=True)
 class Launcher:
+    """A program that starts MPI ranks, such as mpirun."""
+
     name: str = ""  # as a job would call it
     path: str = ""
     steps: tuple[str, ...] = ()  # the links and wrapper scripts from there; the last is the program
@@ -74,33 +78,39 @@ class Launcher:
 
 @dataclass(frozen=True)
 class Ucx:
+    """An installation of UCX, and its modules."""
+
     path: str = ""  # of libucs, which opens the modules
     version: str | None = None
     folders: tuple[str, ...] = ()  # where it looks for them
-    modules: dict[str, Plugin] = field(
-        default_factory=dict
-    )  # those that are there, of cuda, rocm and ib
+    # Those that are installed, of cuda, rocm and ib
+    modules: dict[str, Plugin] = field(default_factory=dict)
     transports: Setting | None = None  # UCX_TLS
 
 
 @dataclass(frozen=True)
 class Hwloc:
+    """An installation of hwloc, and its GPU backends."""
+
     path: str = ""
     folders: tuple[str, ...] = ()  # of its plugins
-    backends: dict[str, Plugin] = field(
-        default_factory=dict
-    )  # those that are there, of cuda, nvml and rsmi
+    # Those that are installed, of cuda, nvml and rsmi
+    backends: dict[str, Plugin] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Mpi:
+    """The MPI libraries and launchers on the target, and the UCX and hwloc beneath them."""
+
     libraries: tuple[MpiLibrary, ...] = ()
     launchers: tuple[Launcher, ...] = ()
-    ucx: tuple[
-        Ucx, ...
-    ] = ()  # those that an MPI or an entry point loads, or else the default search finds
+    # Those that an MPI or an entry point loads, or else the default search finds
+    ucx: tuple[Ucx, ...] = ()
     hwloc: tuple[Hwloc, ...] = ()
     in_slurm_step: bool = False  # srun started the job
 
     def library(self, path: str) -> MpiLibrary | None:
-        return next((library for library in self.libraries if library.path == path), None)
+        for library in self.libraries:
+            if library.path == path:
+                return library
+        return None

@@ -19,32 +19,34 @@ DriverFileKind = Literal[
 
 @dataclass(frozen=True)
 class DriverFile:
-    """A file under one of the driver's names."""
+    """A file that has the name of one of the NVIDIA driver's libraries."""
 
-    copy: Copy  # `via` is "cache" for a folder of ld.so.conf, since container runtimes rebuild the cache
+    # `via` is "cache" for a directory of ld.so.conf, since container runtimes rebuild the cache
+    copy: Copy
     kind: DriverFileKind
     version: str = ""
     branches: tuple[int, ...] = ()  # of the kernel drivers that a compat library says it accepts
-    ahead: bool = False  # its folder comes before the system's in ld.so.conf
-    cached: bool = False  # the target's own ld.so.cache, or a default folder, leads to it
-    by_toolkit: bool = (
-        False  # a compat library that the container toolkit has mounted into the system's folder
-    )
+    ahead: bool = False  # its directory comes before the system's in ld.so.conf
+    cached: bool = False  # the target's own ld.so.cache, or a default directory, leads to it
+    # A compat library that the container toolkit has mounted into the system's directory
+    by_toolkit: bool = False
 
 
 @dataclass(frozen=True)
 class DriverSearch:
-    """What the search for one of the driver's libraries meets before any is injected."""
+    """The files that the search for a driver library finds before the driver is injected."""
 
     name: str  # libcuda.so.1, libnvidia-ml.so.1 or libcuda.so
     by: str  # the label of an entry point that searches this way; empty for the default search
     files: tuple[DriverFile, ...] = ()
-    gke_entry: int = 0  # the position of GKE's folder in LD_LIBRARY_PATH; 0 if it is not there
+    gke_entry: int = 0  # the position of GKE's directory in LD_LIBRARY_PATH; 0 if it is not there
     gke_rpath: bool = False  # an RPATH or RUNPATH names it
 
 
 @dataclass(frozen=True)
 class Nvidia:
+    """NVIDIA's driver files in the target, and the driver and GPUs of a live node."""
+
     searches: tuple[DriverSearch, ...] = ()
     hook_compat: DriverFile | None = None  # the one that the NVIDIA Container Toolkit considers
     # Of a live node whose GPUs can be reached

@@ -11,11 +11,14 @@ from envcheck.core.kinds import Accelerator
 Installer = Literal["pip", "conda", "debian"]
 
 
-BY_FRAMEWORK = "its framework"  # `chosen_by`, of a Python that is off PATH and the only one with a GPU framework
+# The value of `chosen_by` for a Python that is off PATH and the only one with a GPU framework
+BY_FRAMEWORK = "its framework"
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """An installed Python distribution."""
+
     name: str  # normalised
     version: str
     location: str  # its metadata
@@ -43,12 +46,10 @@ class Build:
     accelerator: Accelerator | None  # None if that cannot be told
     accelerator_version: str = ""
     evidence: tuple[str, ...] = ()
-    stamps: dict[str, str] = field(
-        default_factory=dict
-    )  # versions of distributions that it was built with
-    libraries: dict[str, str] = field(
-        default_factory=dict
-    )  # releases of components that it must not be below
+    # Versions of distributions that it was built with
+    stamps: dict[str, str] = field(default_factory=dict)
+    # Releases of components that it must not be below
+    libraries: dict[str, str] = field(default_factory=dict)
     opens: tuple[str, ...] = ()  # the libraries that it opens once it uses a GPU
 
 
@@ -66,12 +67,19 @@ class Python:
     builds: tuple[Build, ...] = ()
 
     def distribution(self, name: str) -> Distribution | None:
-        return next((d for d in self.distributions if d.name == name and d.active), None)
+        """Return the active distribution of this normalised name."""
+        for distribution in self.distributions:
+            if distribution.name == name and distribution.active:
+                return distribution
+        return None
 
 
 @dataclass(frozen=True)
 class OtherPython:
-    """A second interpreter whose imports were checked, because it has a framework of a kind that the first lacks."""
+    """A second interpreter, checked because it has a kind of framework that the first lacks.
+
+    Only its imports are checked.
+    """
 
     path: str
     python: Python | None  # None if there is no program at that path

@@ -9,10 +9,10 @@ from envcheck.core.facts.loading import Copy, Problem
 
 @dataclass(frozen=True)
 class Attempt:
-    """One dlopen."""
+    """One attempt to open a library with dlopen."""
 
     name: str = ""
-    copy: Copy | None = None  # the file that answers to the name
+    copy: Copy | None = None  # the file that the name leads to
     problems: tuple[Problem, ...] = ()
 
     @property
@@ -22,7 +22,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Provider:
-    """The driver of one family of adapters, as one libibverbs meets it."""
+    """The verbs driver for one family of adapters, as one libibverbs finds it."""
 
     name: str = ""
     listed_by: str = ""  # the configuration file or variable that makes libibverbs open it
@@ -42,25 +42,27 @@ class Provider:
 
 @dataclass(frozen=True)
 class Verbs:
-    """A libibverbs in a process."""
+    """A libibverbs that a process loads, and its providers."""
 
     name: str = ""  # what it was opened as
     copy: Copy | None = None
     genuine: bool = True  # False for another library under this name
     abi: str = ""  # the NN of -rdmavNN.so, if it can be told
-    config: str = ""  # the folder of its .driver files
+    config: str = ""  # the directory of its .driver files
     providers: dict[str, Provider] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Libfabric:
+    """A libfabric that a network plugin loads."""
+
     path: str = ""
     providers: tuple[str, ...] | None = None  # of efa and cxi; None if that cannot be told
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """One entry of NCCL_NET_PLUGIN, or the default."""
+    """A network plugin of NCCL: one entry of NCCL_NET_PLUGIN, or the default."""
 
     attempts: tuple[Attempt, ...] = ()
     offers: tuple[int, ...] = ()  # each N of ncclNetPlugin_vN
@@ -72,6 +74,8 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Setting:
+    """The value of one of NCCL's settings, and where it is set."""
+
     value: str = ""
     file: str = ""  # empty for the environment
 
@@ -85,28 +89,33 @@ class Network:
     version: str = ""
     entry: str = ""  # the label of the entry point that loads it
     settings: dict[str, Setting] = field(default_factory=dict)  # those that this release reads
-    attempts: tuple[Attempt, ...] = ()  # at libibverbs
+    attempts: tuple[Attempt, ...] = ()  # to open libibverbs
     verbs: Verbs | None = None
-    # Other copies in the search. One that NCCL's next name leads to has that name, and the rest their paths.
+    # Other copies in the search. One that NCCL's next name leads to has that name, and the rest
+    # their paths.
     hidden: tuple[Verbs, ...] = ()
     plugins: tuple[Plugin, ...] = ()
     accepts: tuple[int, ...] = ()  # each N of ncclNetPlugin_vN, if that can be told
-    unknown: str = ""  # why it could not be replayed
+    unknown: str = ""  # why it could not be simulated
 
 
 @dataclass(frozen=True)
 class Consumer:
-    """A library that no entry point loads, and that needs a symbol version which its verbs library lacks."""
+    """A library that needs a symbol version which its verbs library lacks.
+
+    No entry point loads it.
+    """
 
     path: str = ""
     problems: tuple[Problem, ...] = ()
-    transport: bool = (
-        False  # an RDMA module of MPI, UCX or libfabric, which the job uses, on its search path
-    )
+    # An RDMA module of MPI, UCX or libfabric, which the job uses, on its search path
+    transport: bool = False
 
 
 @dataclass(frozen=True)
 class Rdma:
+    """The verbs libraries and the network plugins that NCCL and RCCL would use."""
+
     networks: tuple[Network, ...] = ()
     consumers: tuple[Consumer, ...] = ()
     plugin_files: tuple[str, ...] = ()  # every network plugin on the target

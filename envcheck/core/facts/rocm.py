@@ -13,9 +13,9 @@ class Tensile:
 
     library: str = ""
     folder: str = ""  # where it looks, whether or not that exists
-    variable: str = ""  # the one that names the folder, if it is set
+    variable: str = ""  # the one that names the directory, if it is set
     targets: tuple[str, ...] = ()
-    unknown: str = ""  # why the folder could not be read
+    unknown: str = ""  # why the directory could not be read
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,16 @@ class SmiLoad:
     importer: str = ""  # the import that brings it in; "amdsmi" for a process of its own
     library: Copy | None = None  # None if no candidate loads
     tried: tuple[str, ...] = ()  # the candidates before it, each with why it does not load
-    lacks: tuple[
-        str, ...
-    ] = ()  # functions that the binding looks up, and the library does not export
+    # Functions that the binding looks up, and the library does not export
+    lacks: tuple[str, ...] = ()
     survives: bool = False  # the importer catches the error, and goes on without amdsmi
     others: tuple[str, ...] = ()  # other builds of the library in the same process
 
 
 @dataclass(frozen=True)
 class SmiBinding:
+    """The amdsmi package of the job's Python, and whether its library loads."""
+
     wrapper: str = ""  # the amdsmi_wrapper.py that comes first on sys.path
     binds: int = 0  # how many functions it looks up without condition
     loads: tuple[SmiLoad, ...] = ()
@@ -42,11 +43,12 @@ class SmiBinding:
 
 @dataclass(frozen=True)
 class Rocm:
+    """The files that ROCm's libraries need, and the AMD GPUs of a node."""
+
     tensile: tuple[Tensile, ...] = ()
     binding: SmiBinding | None = None  # None if the job's Python has no amdsmi
     # Of a node or a running container: the GPUs that the job may use, such as gfx90a:sramecc+
     node_targets: tuple[str, ...] = ()
     nodes: dict[str, str] = field(default_factory=dict)  # the same, by the number of their KFD node
-    patched_hip: bool = (
-        False  # the HIP that loads is Debian's, which runs some GPUs' code on their relatives
-    )
+    # The HIP that loads is Debian's, which runs some GPUs' code on their relatives
+    patched_hip: bool = False

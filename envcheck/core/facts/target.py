@@ -25,7 +25,8 @@ from envcheck.core.facts.rocm import Rocm
 from envcheck.core.facts.tools import Tools
 from envcheck.core.kinds import TargetKind, Tier
 
-# What a gap may hide. "frameworks" are those that are installed where the job's Python does not look.
+# What a gap may hide. "frameworks" are those that are installed where the job's Python does not
+# look.
 GapTopic = Literal[
     "libraries",
     "python",
@@ -71,6 +72,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class System:
+    """The kind of target, its CPU and operating system, and the job's user and directory."""
+
     kind: TargetKind = "node"
     machine: str = ""
     os: str = ""
@@ -85,9 +88,10 @@ class System:
 
 
 class Fallback(str, Enum):
-    """Why a target was only read, where more was wanted."""
+    """Why a target's files were only read, although a higher tier was wanted."""
 
-    EXPECTED = "expected"  # it has no Python, an old one or another CPU, or this machine has nothing to run it with
+    # It has no Python, an old one or another CPU, or this machine has nothing to run it with
+    EXPECTED = "expected"
     ENGINE = "engine"  # the engine or Apptainer could not start a process in it
     COLLECTOR = "collector"  # the collector died on a Python that is recent enough
 
@@ -96,9 +100,8 @@ class EntrypointFailure(str, Enum):
     """How an ENTRYPOINT that wraps its arguments failed when it was run."""
 
     CRASHED = "crashed"  # a signal ended it, or it cannot be started at all
-    STOPPED = (
-        "stopped"  # it exited or waited, as it may for lack of a secret, a volume or the network
-    )
+    # It exited or waited, as it may for lack of a secret, a volume or the network
+    STOPPED = "stopped"
 
 
 @dataclass(frozen=True)
@@ -109,29 +112,27 @@ class Activation:
     applied: bool
     reason: str = ""  # why it was not applied
     evidence: tuple[str, ...] = ()  # the lines that change the environment
-    python: str | None = (
-        None  # the interpreter of the environment that it activates, if that can be told
-    )
+    # The interpreter of the environment that it activates, if that can be told
+    python: str | None = None
     changed: tuple[str, ...] = ()  # the variables that it set
     failure: EntrypointFailure | None = None  # `reason` has the details
 
 
 @dataclass(frozen=True)
 class Settings:
-    absent_roots: dict[str, str] = field(
-        default_factory=dict
-    )  # variables like CUDA_HOME that name no folder
-    misspelt: dict[str, str] = field(
-        default_factory=dict
-    )  # an absent lib on LD_LIBRARY_PATH, and its lib64
-    login: dict[str, str] = field(
-        default_factory=dict
-    )  # the search paths that /etc/environment repeats
+    """Variables of the job that name a wrong directory, or that a login would set again."""
+
+    # Variables like CUDA_HOME that name no directory
+    absent_roots: dict[str, str] = field(default_factory=dict)
+    # An absent lib on LD_LIBRARY_PATH, and its lib64
+    misspelt: dict[str, str] = field(default_factory=dict)
+    # The search paths that /etc/environment repeats
+    login: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Something measured, which a matrix can hold to a reference."""
+    """A measured value, which a matrix can check against a reference."""
 
     name: str  # such as copy-to-device or nccl-bus-bandwidth
     value: float
@@ -141,6 +142,8 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Facts:
+    """Everything that the collector learned about one target."""
+
     schema: int = SCHEMA
     tier: Tier = "static"
     system: System = System()
@@ -171,12 +174,10 @@ class Facts:
     figures: tuple[Measurement, ...] = ()
     history: History | None = None  # of an image, added on the host
     asked: Asked | None = None  # added on the host
-    other_platforms: tuple[
-        str, ...
-    ] = ()  # of the same image, such as linux/arm64; added on the host
-    other_python: OtherPython | None = (
-        None  # a second interpreter, whose frameworks were judged too
-    )
+    # The image's other platforms, such as linux/arm64; added on the host
+    other_platforms: tuple[str, ...] = ()
+    # A second interpreter, whose frameworks were judged too
+    other_python: OtherPython | None = None
     fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
 
     @property
@@ -190,11 +191,11 @@ class Facts:
         return activation
 
     def unseen(self, *topics: GapTopic) -> list[str]:
-        """What could not be looked at under these topics, each with its reason."""
+        """Return what could not be looked at under these topics, each with its reason."""
         return [f"{gap.subject}: {gap.reason}" for gap in self.gaps if gap.topic in topics]
 
     def installation(self, path: str) -> tuple[str, Installation] | None:
-        """The component that a file belongs to, and its record."""
+        """Return the name of the component that a file belongs to, and the file's record."""
         for name, component in self.components.items():
             for installation in component.installations + component.parts:
                 if installation.path == path:

@@ -11,6 +11,8 @@ ToolName = Literal["compiler", "Python.h", "ptxas", "libdevice"]
 
 @dataclass(frozen=True)
 class Tool:
+    """A compiler or a file that a framework needs to compile code at run time."""
+
     user: str  # the package of a framework
     name: ToolName
     path: str | None
@@ -20,6 +22,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Tools:
+    """The compilers and headers that frameworks use at run time."""
+
     found: tuple[Tool, ...] = ()
     compiler_libstdcxx: str = ""  # the newest GLIBCXX that the C++ compiler links against
     triton_links_libcuda: bool = False  # by -lcuda, which needs the unversioned libcuda.so

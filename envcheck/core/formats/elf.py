@@ -1,8 +1,8 @@
-"""ELF headers and the dynamic section, read by offset.
+"""Reads the headers and the dynamic section of an ELF file, by offset.
 
-Only 64-bit little-endian files are parsed, as every CPU that hosts a GPU is one. A file that the loader
-passes over, being 32-bit or for an unknown CPU, raises `ForeignElf`. One that it refuses raises `ElfError`,
-and so does any damage.
+Only 64-bit little-endian files are parsed, because every CPU that hosts a GPU is of that kind. A
+file that the loader skips, being 32-bit or for an unknown CPU, raises `ForeignElf`. A file that the
+loader refuses raises `ElfError`, and so does a damaged one.
 """
 
 from __future__ import annotations
@@ -14,28 +14,56 @@ from envcheck.core.filesystem import Blob
 
 MAGIC = b"\x7fELF"
 MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+
+# Limits on what a file can make us read, in bytes
 MAX_TABLE = 256 << 20
-MAX_NAME, MAX_SECTION_NAME = 1 << 20, 256
-MAX_NAMES = (
-    128 << 20
-)  # bytes in the names that are kept of one file; they may overlap, so its size is no bound
-ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
-DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_BIND_NOW, DT_RUNPATH, DT_FLAGS = (
-    1,
-    5,
-    10,
-    14,
-    15,
-    24,
-    29,
-    30,
-)
+MAX_DYNAMIC_SECTION = 1 << 20
+MAX_NAME = 1 << 20
+MAX_SECTION_NAME = 256
+# For all the names that are kept of one file. They may overlap, so the file's size is no bound.
+MAX_NAMES = 128 << 20
+
+# These have the names that glibc's elf/elf.h gives them.
+ELFCLASS64 = 2
+ELFDATA2LSB = 1
+EV_CURRENT = 1
+
+ET_EXEC = 2
+ET_DYN = 3
+
+PT_LOAD = 1
+PT_DYNAMIC = 2
+PT_INTERP = 3
+PT_GNU_STACK = 0x6474E551
+PF_X = 1
+
+DT_NULL = 0
+DT_NEEDED = 1
+DT_STRTAB = 5
+DT_STRSZ = 10
+DT_SONAME = 14
+DT_RPATH = 15
+DT_BIND_NOW = 24
+DT_RUNPATH = 29
+DT_FLAGS = 30
 DT_FLAGS_1 = 0x6FFFFFFB
-DF_BIND_NOW, DF_1_NOW, DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 0x8, 0x1, 0x40, 0x800, 0x8000000
+
+DF_BIND_NOW = 0x8
+DF_1_NOW = 0x1
+DF_1_NOOPEN = 0x40
+DF_1_NODEFLIB = 0x800
+DF_1_PIE = 0x8000000
+
 SHT_NOBITS = 8
-# EI_OSABI and EI_ABIVERSION that glibc takes: System V, or GNU with one of the extensions in its libc-abis
-ABIS = ((0, 0), (3, 0), (3, 1), (3, 2), (3, 3))
+
+# The pairs of EI_OSABI and EI_ABIVERSION that glibc accepts: System V, or GNU with one of the
+# extensions in its libc-abis
+_ACCEPTED_ABIS = ((0, 0), (3, 0), (3, 1), (3, 2), (3, 3))
+
+_FILE_HEADER_SIZE = 64
+_PROGRAM_HEADER = struct.Struct("<IIQQ8xQ16x")  # the fields of `Segment`
+_SECTION_HEADER = struct.Struct("<II16xQQ24x")  # name, type, offset, size
+_DYNAMIC_ENTRY = struct.Struct("<QQ")  # tag, value
 
 
 class ElfError(ValueError):
@@ -60,8 +88,10 @@ class Section(NamedTuple):
 
 
 class Elf(NamedTuple):
+    """What the loader reads from the headers and the dynamic section of a file."""
+
     machine: int
-    is_program: bool  # which the loader refuses as a library
+    is_program: bool  # the loader refuses a program as a library
     interpreter: str | None
     soname: str | None
     needed: tuple[str, ...]
@@ -70,25 +100,29 @@ class Elf(NamedTuple):
     bind_now: bool
     no_default_folders: bool
     executable_stack: bool | None  # None without PT_GNU_STACK
-    segments: tuple[Segment, ...]
-    tags: dict[int, int]
+    segments: tuple[Segment, ...]  # those of type PT_LOAD
+    tags: dict[int, int]  # the last value of each tag in the dynamic section
 
     @property
     def no_dlopen(self) -> bool:
+        """Whether the file forbids being opened with dlopen."""
         return bool(self.tags.get(DT_FLAGS_1, 0) & DF_1_NOOPEN)
 
     def offset(self, address: int) -> int:
-        return _offset(self.segments, address)
+        """Return the position in the file of a virtual address."""
+        return _address_to_offset(self.segments, address)
 
 
 def unpack(layout: str, blob: Blob, offset: int) -> tuple[Any, ...]:
+    """Return the fields of the record at an offset. The layout is a format of `struct`."""
     return struct.unpack(layout, table(blob, offset, struct.calcsize(layout)))
 
 
 def table(blob: Blob, offset: int, size: int) -> bytes:
-    """Exactly `size` bytes."""
+    """Return exactly `size` bytes, or raise ElfError."""
     if size > MAX_TABLE:
         raise ElfError(f"a table claims {size} bytes, and the limit is {MAX_TABLE}")
+
     data = blob.read(offset, size)
     if len(data) != size:
         raise ElfError("the file is cut short")
@@ -96,118 +130,159 @@ def table(blob: Blob, offset: int, size: int) -> bytes:
 
 
 def string(blob: Blob, offset: int) -> str:
-    for size in (256, 4096, MAX_NAME):
-        text, end, _ = blob.read(offset, size).partition(b"\0")
-        if end:
+    """Return the NUL-terminated string at an offset."""
+    for size in (256, 4096, MAX_NAME):  # most are short, so read little at first
+        text, terminator, _ = blob.read(offset, size).partition(b"\0")
+        if terminator:
             return text.decode("utf-8", "surrogateescape")
+
     raise ElfError("a name has no end")
 
 
-class Names:
-    """Reads names that are kept, up to MAX_NAMES."""
+class StringTable:
+    """Reads the names that are kept in memory from a string table, up to MAX_NAMES in all."""
 
     def __init__(self, start: int) -> None:
         self._start = start
-        self._room = MAX_NAMES
+        self._bytes_left = MAX_NAMES
 
     def read(self, blob: Blob, offset: int) -> str:
         name = string(blob, self._start + offset)
-        self._room -= len(name)
-        if self._room < 0:
+
+        self._bytes_left -= len(name)
+        if self._bytes_left < 0:
             raise ElfError(f"its names take more than the limit of {MAX_NAMES >> 20} MiB")
         return name
 
 
 def read_elf(blob: Blob) -> Elf:
-    kind, machine, segments = _header(blob)
-    by_kind = {segment.kind: segment for segment in segments}
-    entries = _dynamic(blob, by_kind[PT_DYNAMIC]) if PT_DYNAMIC in by_kind else []
+    """Return what the loader would read from a file, or raise ElfError."""
+    file_type, machine, segments = _read_headers(blob)
+    segment_by_kind = {segment.kind: segment for segment in segments}
+    entries = _read_dynamic_section(blob, segment_by_kind.get(PT_DYNAMIC))
     tags = dict(entries)
-    names = Names(_offset(segments, tags[DT_STRTAB]) if DT_STRTAB in tags else blob.size)
 
-    def named(tag: int) -> str | None:
-        return names.read(blob, tags[tag]) if tag in tags else None
+    if DT_STRTAB in tags:
+        strings = StringTable(_address_to_offset(segments, tags[DT_STRTAB]))
+    else:
+        strings = StringTable(blob.size)  # so that reading any name is an error
 
-    flags = tags.get(DT_FLAGS_1, 0)
+    def read_name(tag: int) -> str | None:
+        return strings.read(blob, tags[tag]) if tag in tags else None
+
+    interpreter = None
+    if PT_INTERP in segment_by_kind:
+        interpreter = string(blob, segment_by_kind[PT_INTERP].offset)
+
+    executable_stack = None
+    if PT_GNU_STACK in segment_by_kind:
+        executable_stack = bool(segment_by_kind[PT_GNU_STACK].flags & PF_X)
+
+    flags = tags.get(DT_FLAGS, 0)
+    flags_1 = tags.get(DT_FLAGS_1, 0)
     return Elf(
         machine=machine,
-        is_program=kind == ET_EXEC or bool(flags & DF_1_PIE),
-        interpreter=string(blob, by_kind[PT_INTERP].offset) if PT_INTERP in by_kind else None,
-        soname=named(DT_SONAME),
-        needed=tuple(names.read(blob, value) for tag, value in entries if tag == DT_NEEDED),
-        rpath=None if DT_RUNPATH in tags else named(DT_RPATH),
-        runpath=named(DT_RUNPATH),
-        bind_now=bool(
-            DT_BIND_NOW in tags or tags.get(DT_FLAGS, 0) & DF_BIND_NOW or flags & DF_1_NOW
-        ),
-        no_default_folders=bool(flags & DF_1_NODEFLIB),
-        executable_stack=bool(by_kind[PT_GNU_STACK].flags & 1) if PT_GNU_STACK in by_kind else None,
+        is_program=file_type == ET_EXEC or bool(flags_1 & DF_1_PIE),
+        interpreter=interpreter,
+        soname=read_name(DT_SONAME),
+        needed=tuple(strings.read(blob, value) for tag, value in entries if tag == DT_NEEDED),
+        rpath=None if DT_RUNPATH in tags else read_name(DT_RPATH),
+        runpath=read_name(DT_RUNPATH),
+        bind_now=bool(DT_BIND_NOW in tags or flags & DF_BIND_NOW or flags_1 & DF_1_NOW),
+        no_default_folders=bool(flags_1 & DF_1_NODEFLIB),
+        executable_stack=executable_stack,
         segments=tuple(segment for segment in segments if segment.kind == PT_LOAD),
         tags=tags,
     )
 
 
 def read_sections(blob: Blob) -> dict[str, Section]:
-    """The sections by name. The loader needs none, so a file may have none."""
-    (start,) = unpack("<Q", blob, 40)
-    size, count, names_index = unpack("<HHH", blob, 58)
-    if not start or size != 64 or names_index >= count or start + 64 * count > blob.size:
+    """Return the sections by name. The loader needs none, so a file may have none."""
+    (start,) = unpack("<Q", blob, 40)  # e_shoff
+    row_size, count, names_index = unpack("<HHH", blob, 58)  # e_shentsize, e_shnum, e_shstrndx
+    if not start or row_size != _SECTION_HEADER.size or names_index >= count:
         return {}
-    rows = list(struct.iter_unpack("<II16xQQ24x", table(blob, start, 64 * count)))
-    names = table(blob, *rows[names_index][2:])
-    return {
-        names[name : name + MAX_SECTION_NAME].partition(b"\0")[0].decode("latin-1"): Section(
-            offset, 0 if kind == SHT_NOBITS else length
-        )
-        for name, kind, offset, length in rows
-    }
+    if start + row_size * count > blob.size:
+        return {}
+
+    rows = list(_SECTION_HEADER.iter_unpack(table(blob, start, row_size * count)))
+    _, _, names_offset, names_size = rows[names_index]
+    names = table(blob, names_offset, names_size)
+
+    sections = {}
+    for name_offset, kind, offset, size in rows:
+        name = names[name_offset : name_offset + MAX_SECTION_NAME].partition(b"\0")[0]
+        size_in_file = 0 if kind == SHT_NOBITS else size
+        sections[name.decode("latin-1")] = Section(offset, size_in_file)
+
+    return sections
 
 
-def _header(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
-    head = blob.read(0, 64)
-    _check_identity(head)
-    kind, machine, start, size, count = struct.unpack_from("<HH12xQ14xHH", head, 16)
+def _read_headers(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
+    """Return the file's type, its machine and its segments."""
+    header = blob.read(0, _FILE_HEADER_SIZE)
+    _check_identity(header)
+
+    # e_type, e_machine, e_phoff, e_phentsize, e_phnum
+    file_type, machine, start, row_size, count = struct.unpack_from("<HH12xQ14xHH", header, 16)
     if machine not in MACHINES:
         raise ForeignElf(f"built for ELF machine {machine}")
-    if kind not in (ET_EXEC, ET_DYN) or size != 56:
+    if file_type not in (ET_EXEC, ET_DYN) or row_size != _PROGRAM_HEADER.size:
         raise ElfError("neither a program nor a shared library")
-    segments = tuple(
-        Segment(*row) for row in struct.iter_unpack("<IIQQ8xQ16x", table(blob, start, 56 * count))
-    )
-    if any(s.kind == PT_LOAD and s.size and s.offset + s.size > blob.size for s in segments):
-        raise ElfError("the file is cut short")
-    return kind, machine, segments
+
+    rows = _PROGRAM_HEADER.iter_unpack(table(blob, start, row_size * count))
+    segments = tuple(Segment(*row) for row in rows)
+    for segment in segments:
+        if segment.kind == PT_LOAD and segment.size and segment.offset + segment.size > blob.size:
+            raise ElfError("the file is cut short")
+
+    return file_type, machine, segments
 
 
-def _check_identity(head: bytes) -> None:
-    """In the order of `open_verify` in glibc's elf/dl-load.c, which passes over some and refuses others."""
-    if len(head) < 64:
+def _check_identity(header: bytes) -> None:
+    """Raise an error if the loader would skip or refuse a file with this header.
+
+    The checks are in the order of `open_verify` in glibc's elf/dl-load.c.
+    """
+    if len(header) < _FILE_HEADER_SIZE:
         raise ElfError("file too short")
-    if head[:4] != MAGIC:
+    if header[:4] != MAGIC:
         raise ElfError("invalid ELF header")
-    if head[4] != 2:
+
+    elf_class, byte_order, ident_version, os_abi, abi_version = header[4:9]
+    if elf_class != ELFCLASS64:
         raise ForeignElf("not 64-bit")
-    if head[5] != 1:
+    if byte_order != ELFDATA2LSB:
         raise ElfError("not little-endian")
-    if (head[7], head[8]) not in ABIS:
+    if (os_abi, abi_version) not in _ACCEPTED_ABIS:
         raise ElfError("built for another operating system")
-    if head[6] != 1 or any(head[9:16]) or head[20:24] != b"\1\0\0\0":
+
+    padding = header[9:16]
+    file_version = int.from_bytes(header[20:24], "little")
+    if ident_version != EV_CURRENT or any(padding) or file_version != EV_CURRENT:
         raise ElfError("invalid ELF header")
 
 
-def _dynamic(blob: Blob, segment: Segment) -> list[tuple[int, int]]:
+def _read_dynamic_section(blob: Blob, segment: Segment | None) -> list[tuple[int, int]]:
+    """Return the tag and the value of each entry."""
+    if segment is None:
+        return []
+
+    count = min(segment.size, MAX_DYNAMIC_SECTION) // _DYNAMIC_ENTRY.size
+    data = table(blob, segment.offset, count * _DYNAMIC_ENTRY.size)
+
     entries = []
-    for tag, value in struct.iter_unpack(
-        "<QQ", table(blob, segment.offset, min(segment.size, 1 << 20) // 16 * 16)
-    ):
-        if not tag:
+    for tag, value in _DYNAMIC_ENTRY.iter_unpack(data):
+        if tag == DT_NULL:
             break
         entries.append((tag, value))
+
     return entries
 
 
-def _offset(segments: tuple[Segment, ...], address: int) -> int:
+def _address_to_offset(segments: tuple[Segment, ...], address: int) -> int:
     for segment in segments:
         if segment.kind == PT_LOAD and segment.address <= address < segment.address + segment.size:
             return address - segment.address + segment.offset
+
     raise ElfError(f"address {address:#x} is in no segment")

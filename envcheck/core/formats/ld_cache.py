@@ -1,14 +1,20 @@
-"""/etc/ld.so.cache, in the layouts of glibc's sysdeps/generic/dl-cache.h."""
+"""Reads /etc/ld.so.cache, in the layouts of glibc's sysdeps/generic/dl-cache.h."""
 
 from __future__ import annotations
 
 import struct
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 OLD_MAGIC = b"ld.so-1.7.0"
 NEW_MAGIC = b"glibc-ld.so.cache1.1"
 # FLAG_ELF_LIBC6, with the ABI of each CPU in the high byte
 FLAGS = {"x86_64": 0x0303, "ppc64le": 0x0503, "aarch64": 0x0A03, "riscv64": 0x1003}
+
+_OLD_HEADER_SIZE = 16
+_OLD_ENTRY = struct.Struct("<III")  # flags, offset of the name, offset of the path
+_NEW_HEADER_SIZE = 48
+_NEW_ENTRY = struct.Struct("<III4xQ")  # the same, and hwcap
+_MAX_STRING = 4096
 
 
 class CacheError(ValueError):
@@ -23,33 +29,56 @@ class CacheEntry(NamedTuple):
 
 
 def read_cache(data: bytes) -> list[CacheEntry]:
-    """The entries in the loader's order of preference."""
+    """Return the entries in the loader's order of preference, or raise CacheError."""
     try:
-        return list(_entries(data))
-    except (struct.error, ValueError) as error:
-        raise CacheError(
-            str(error) if isinstance(error, CacheError) else "it is cut short"
-        ) from None
+        return _read_either_layout(data)
+    except CacheError:
+        raise
+    except (struct.error, ValueError):
+        raise CacheError("it is cut short") from None
 
 
-def _entries(data: bytes) -> Iterator[CacheEntry]:
-    start = 0
-    if data.startswith(OLD_MAGIC):
-        end = 16 + 12 * struct.unpack_from("<I", data, 12)[0]
-        start = (end + 7) // 8 * 8
-        if not data.startswith(NEW_MAGIC, start):
-            for at in range(16, end, 12):
-                flags, name, path = struct.unpack_from("<III", data, at)
-                yield CacheEntry(_string(data, end + name), _string(data, end + path), flags, 0)
-            return
-    if not data.startswith(NEW_MAGIC, start):
+def _read_either_layout(data: bytes) -> list[CacheEntry]:
+    if data.startswith(NEW_MAGIC):
+        return _read_new_layout(data, start=0)
+    if not data.startswith(OLD_MAGIC):
         raise CacheError("it is not a cache that ldconfig wrote")
-    for index in range(struct.unpack_from("<I", data, start + 20)[0]):
-        flags, name, path, hwcap = struct.unpack_from("<III4xQ", data, start + 48 + 24 * index)
-        yield CacheEntry(_string(data, start + name), _string(data, start + path), flags, hwcap)
+
+    (count,) = struct.unpack_from("<I", data, 12)
+    entries_end = _OLD_HEADER_SIZE + _OLD_ENTRY.size * count
+
+    # A cache in the new layout may follow, aligned to eight bytes. The loader then uses that.
+    new_start = (entries_end + 7) // 8 * 8
+    if data.startswith(NEW_MAGIC, new_start):
+        return _read_new_layout(data, new_start)
+    return _read_old_layout(data, entries_end)
 
 
-def _string(data: bytes, offset: int) -> str:
-    return data[offset : data.index(b"\0", offset, offset + 4096)].decode(
-        "utf-8", "surrogateescape"
-    )
+def _read_old_layout(data: bytes, entries_end: int) -> list[CacheEntry]:
+    entries = []
+    for offset in range(_OLD_HEADER_SIZE, entries_end, _OLD_ENTRY.size):
+        flags, name_offset, path_offset = _OLD_ENTRY.unpack_from(data, offset)
+        name = _read_string(data, entries_end + name_offset)
+        path = _read_string(data, entries_end + path_offset)
+        entries.append(CacheEntry(name, path, flags, hwcap=0))
+
+    return entries
+
+
+def _read_new_layout(data: bytes, start: int) -> list[CacheEntry]:
+    (count,) = struct.unpack_from("<I", data, start + len(NEW_MAGIC))
+
+    entries = []
+    for index in range(count):
+        offset = start + _NEW_HEADER_SIZE + _NEW_ENTRY.size * index
+        flags, name_offset, path_offset, hwcap = _NEW_ENTRY.unpack_from(data, offset)
+        name = _read_string(data, start + name_offset)
+        path = _read_string(data, start + path_offset)
+        entries.append(CacheEntry(name, path, flags, hwcap))
+
+    return entries
+
+
+def _read_string(data: bytes, offset: int) -> str:
+    end = data.index(b"\0", offset, offset + _MAX_STRING)
+    return data[offset:end].decode("utf-8", "surrogateescape")

@@ -1,4 +1,4 @@
-"""The text files in which packages and systems describe themselves."""
+"""Reads the text files in which packages and systems describe themselves."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Tuple
 from envcheck.core.facts.python import Distribution
 
 MAX_SOURCE = 1 << 20  # a syntax tree takes up to 500 times the memory of its text
+_MAX_SIZE_DIGITS = 19
+
+_HEADER_FIELD = r"(?m)^([\w-]+):[ \t]*(.*?)\r?$"
+_LIBRARY_SUFFIX = r"\.so(\.\d[\d.]*)?$"
+# A line of RECORD that starts with a directory, a .py file or an extension. The group is its name.
+_TOP_LEVEL_MODULE = r"(?m)^([A-Za-z_]\w*)(?:/|\.py,|(?:\.[\w-]+)?\.so,)"
+_DEBIAN_ADDITIONS = r"^\d+:|[+~](dfsg|ds).*$|-[^-]*$"
+_SIMPLE_DEFINE = r'(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+[("]*([\w.+]+)'
 
 
 class Recorded(NamedTuple):
@@ -20,95 +28,135 @@ class Recorded(NamedTuple):
     size: int | None
 
 
+# For the path of a library, the distributions whose RECORD lists it
+Claims = Dict[str, List[Tuple[Distribution, Recorded]]]
+
+
 def normalise(name: str) -> str:
-    """PEP 503."""
+    """Return the name of a distribution in the normal form of PEP 503."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def headers(text: str) -> dict[str, list[str]]:
-    """The fields before the first empty line of METADATA, PKG-INFO or a dpkg stanza, by lower-case name."""
+    """Return the fields of METADATA, PKG-INFO or a dpkg stanza, by lower-case name.
+
+    They end at the first empty line.
+    """
+    header = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
+
     fields: dict[str, list[str]] = {}
-    for name, value in re.findall(
-        r"(?m)^([\w-]+):[ \t]*(.*?)\r?$", re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
-    ):
+    for name, value in re.findall(_HEADER_FIELD, header):
         fields.setdefault(name.lower(), []).append(value.strip())
+
     return fields
 
 
 def egg_requirements(text: str) -> Iterator[str]:
-    """requires.txt, whose `[extra:marker]` headings become markers."""
+    """Yield the requirements in a requires.txt, whose `[extra:marker]` headings become markers."""
     marker = ""
-    for line in filter(None, map(str.strip, text.splitlines())):
+    for line in map(str.strip, text.splitlines()):
+        if not line:
+            continue
+
         if line.startswith("["):
-            extra, _, condition = line.strip("[]").partition(":")
-            marker = " and ".join(
-                filter(None, (condition and f"({condition})", extra and f'extra == "{extra}"'))
-            )
+            marker = _heading_to_marker(line)
+        elif marker:
+            yield f"{line} ; {marker}"
         else:
-            yield f"{line} ; {marker}" if marker else line
+            yield line
+
+
+def _heading_to_marker(heading: str) -> str:
+    extra, _, condition = heading.strip("[]").partition(":")
+
+    clauses = []
+    if condition:
+        clauses.append(f"({condition})")
+    if extra:
+        clauses.append(f'extra == "{extra}"')
+
+    return " and ".join(clauses)
 
 
 def recorded_libraries(text: str) -> Iterator[Recorded]:
+    """Yield the shared libraries that a RECORD lists."""
     for line in text.splitlines():
         if ".so" not in line:
             continue
+
         try:
-            path, digest, size = [*next(csv.reader([line])), "", ""][:3]
+            columns = next(csv.reader([line]))
         except csv.Error:
             continue
-        if re.search(r"\.so(\.\d[\d.]*)?$", path):
-            yield Recorded(path, digest, int(size) if size.isdecimal() and len(size) < 20 else None)
+
+        path, digest, size = [*columns, "", ""][:3]  # the last two may be left out
+        if re.search(_LIBRARY_SUFFIX, path):
+            has_size = size.isdecimal() and len(size) <= _MAX_SIZE_DIGITS
+            yield Recorded(path, digest, int(size) if has_size else None)
 
 
 def recorded_modules(text: str) -> tuple[str, ...]:
-    """The top-level packages and modules that a RECORD installs."""
-    names = set(re.findall(r"(?m)^([A-Za-z_]\w*)(?:/|\.py,|(?:\.[\w-]+)?\.so,)", text))
+    """Return the top-level packages and modules that a RECORD lists."""
+    names = set(re.findall(_TOP_LEVEL_MODULE, text))
     return tuple(sorted(names - {"__pycache__"}))
 
 
 def dpkg_versions(status: str) -> dict[str, str]:
-    """The version of each installed package in /var/lib/dpkg/status."""
-    stanzas = (headers(stanza) for stanza in status.split("\n\n"))
-    return {
-        fields["package"][0]: fields["version"][0]
-        for fields in stanzas
-        if "package" in fields
-        and "version" in fields
-        and fields.get("status", ["installed"])[0].split()[-1:] == ["installed"]
-    }
+    """Return the version of each installed package in /var/lib/dpkg/status."""
+    versions = {}
+    for stanza in status.split("\n\n"):
+        fields = headers(stanza)
+        if "package" not in fields or "version" not in fields:
+            continue
+
+        status_words = fields.get("status", ["installed"])[0].split()
+        if status_words and status_words[-1] == "installed":
+            versions[fields["package"][0]] = fields["version"][0]
+
+    return versions
 
 
 def upstream_version(debian: str) -> str:
-    """Without the epoch, the revision and a repacking suffix."""
-    return re.sub(r"^\d+:|[+~](dfsg|ds).*$|-[^-]*$", "", debian)
+    """Return a Debian version without its epoch, its revision and any repacking suffix."""
+    return re.sub(_DEBIAN_ADDITIONS, "", debian)
 
 
 def settings(text: str) -> dict[str, str]:
-    """`key = value` lines, as in os-release and pyvenv.cfg."""
-    pairs = (line.partition("=") for line in text.splitlines() if not line.lstrip().startswith("#"))
-    return {key.strip(): value.strip().strip("\"'") for key, equals, value in pairs if equals}
+    """Return the values of `key = value` lines, as in os-release and pyvenv.cfg."""
+    values = {}
+    for line in text.splitlines():
+        key, equals, value = line.partition("=")
+        if equals and not line.lstrip().startswith("#"):
+            values[key.strip()] = value.strip().strip("\"'")
+
+    return values
 
 
 def macros(header: str) -> dict[str, str]:
-    """The `#define`s of a C header that are one number or one string."""
-    return dict(re.findall(r'(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+[("]*([\w.+]+)', header))
+    """Return the `#define`s of a C header that are one number or one string."""
+    return dict(re.findall(_SIMPLE_DEFINE, header))
 
 
 def literals(source: str) -> dict[str, Any]:
-    """The constants that a Python module assigns at its top level. Nothing is run."""
+    """Return the constants that a Python module assigns at its top level. Nothing is run."""
+    if len(source) > MAX_SOURCE:
+        return {}
+
     try:
-        statements = ast.parse(source).body if len(source) <= MAX_SOURCE else []
+        module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}
-    found = {}
-    for statement in statements:
-        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
-            target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-            try:
-                found[getattr(target, "id", "")] = ast.literal_eval(statement.value)
-            except (ValueError, TypeError, RecursionError):
-                continue
-    return found
 
+    constants = {}
+    for statement in module.body:
+        if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or statement.value is None:
+            continue
 
-Claims = Dict[str, List[Tuple[Distribution, Recorded]]]
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+        name = getattr(target, "id", "")
+        try:
+            constants[name] = ast.literal_eval(statement.value)
+        except (ValueError, TypeError, RecursionError):
+            continue
+
+    return constants

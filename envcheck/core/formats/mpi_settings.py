@@ -1,10 +1,15 @@
-"""The parameter files and lists of Open MPI and UCX. Like their own readers, these pass over what they cannot parse."""
+"""Reads the parameter files and the lists of Open MPI and UCX.
+
+Like those projects' own readers, these skip what they cannot parse.
+"""
 
 from __future__ import annotations
 
 import re
 from typing import Iterable, Mapping
 
+# The alternatives are a line comment, a block comment, `--mca name value`, `-x ...`, and
+# `name = value`.
 _MCA_LINE = re.compile(
     r"""(?:\#|//)[^\n]*
       | /\*.*?(?:\*/|\Z)
@@ -13,62 +18,84 @@ _MCA_LINE = re.compile(
       | (?P<key>[\w.-]+)(?:[ \t]*=[ \t]*(?P<value>[^\n]*))?""",
     re.VERBOSE | re.DOTALL,
 )
-_TRUE, _FALSE = ("true", "t", "enabled", "yes", "y"), ("false", "f", "disabled", "no", "n", "")
+_TRUE_WORDS = ("true", "t", "enabled", "yes", "y")
+_FALSE_WORDS = ("false", "f", "disabled", "no", "n", "")
 
 
 def mca_parameters(text: str) -> dict[str, str]:
-    """The last line for a name counts. A value runs to the end of its line, even through a "#"."""
-    found = {}
+    """Return the parameters in an MCA file of Open MPI.
+
+    The last line for a name counts. A value runs to the end of its line, even through a "#".
+    """
+    parameters = {}
     for match in _MCA_LINE.finditer(text):
         if match.group("option"):
-            found[match.group("option")] = match.group("argument").strip("\"'")
+            parameters[match.group("option")] = match.group("argument").strip("\"'")
         elif match.group("value") is not None:
-            found[match.group("key")] = match.group("value").rstrip(" \t")
-    return found
+            parameters[match.group("key")] = match.group("value").rstrip(" \t")
+
+    return parameters
 
 
 def mca_boolean(value: str) -> bool | None:
-    """None for what Open MPI refuses, such as "on" and "True"."""
+    """Return a value as Open MPI reads a boolean, or None if it refuses it, as "on" and "True"."""
     value = value.lstrip()
     if re.fullmatch(r"[+-]?[0-9]+", value):
-        return bool(value.strip("+-0"))
-    return True if value in _TRUE else False if value in _FALSE else None
+        return is_nonzero(value)
+    if value in _TRUE_WORDS:
+        return True
+    if value in _FALSE_WORDS:
+        return False
+    return None
 
 
 def is_nonzero(value: str) -> bool:
-    """As `atoi` reads it."""
+    """Return whether C's `atoi` reads a value as a number other than zero."""
     return re.match(r"\s*[+-]?0*[1-9]", value) is not None
 
 
 def selects(value: str, name: str) -> bool:
-    """Whether a list such as "a,b" or "^a,b" leaves a name in."""
-    return admits(value, name, {})
+    """Return whether a list such as "a,b", or its negation "^a,b", allows a name."""
+    return admits(value, name, aliases={})
 
 
 def admits(
     value: str, name: str, aliases: Mapping[str, Iterable[str]], negation: bool = True
 ) -> bool:
-    """As `selects`, for UCX_TLS. A backslash turns an alias off, and "name:aux" admits it for set-up only."""
-    negated = negation and value.startswith("^")
-    words = [word.strip() for word in value[negated:].split(",")]
+    """Return whether a list such as UCX_TLS allows a name, directly or through an alias.
+
+    A backslash turns an alias off, and "name:aux" allows the name for set-up only. Without
+    `negation`, a leading "^" has no special meaning.
+    """
+    is_negated = negation and value.startswith("^")
+    if is_negated:
+        value = value[1:]
+
+    words = [word.strip() for word in value.split(",")]
     if words == [""] or "all" in words:
-        return not negated
-    return (
-        any(word in (name, "\\" + name) or name in aliases.get(word, ()) for word in words)
-        != negated
-    )
+        return not is_negated
+
+    is_listed = any(word in (name, "\\" + name) or name in aliases.get(word, ()) for word in words)
+    return is_listed != is_negated
 
 
 def ucx_parameters(text: str) -> dict[str, str]:
-    """ucx.conf, without the sections that hold only on some CPUs or boards."""
-    found = {}
-    conditional = False
+    """Return the parameters in ucx.conf, except those that apply only to some CPUs or boards."""
+    parameters = {}
+    is_conditional = False
+
     for line in text.splitlines():
-        key, equals, value = (part.strip() for part in line.partition(" ;")[0].partition("="))
+        without_comment = line.partition(" ;")[0]
+        key, equals, value = without_comment.partition("=")
+        key = key.strip()
+
         if key.startswith("["):
-            conditional = False
-        elif equals and not key.startswith(("#", ";")):
-            conditional = conditional or not key.startswith("UCX_")
-            if not conditional:
-                found[key] = value
-    return found
+            is_conditional = False
+        elif not equals or key.startswith(("#", ";")):
+            continue
+        elif not key.startswith("UCX_"):
+            is_conditional = True  # for the rest of the section
+        elif not is_conditional:
+            parameters[key] = value.strip()
+
+    return parameters

@@ -1,14 +1,14 @@
-"""The language of `NVIDIA_REQUIRE_*`, as NVIDIA/libnvidia-container reads it in src/cli/dsl.c.
+"""Evaluates `NVIDIA_REQUIRE_*` expressions, as src/cli/dsl.c of NVIDIA/libnvidia-container does.
 
-A space is "or" and a comma is "and". Terms are read from the left and only as far as needed, so a malformed one
-is an error only on the hosts that reach it.
+A space is "or" and a comma is "and". Terms are read from the left and only as far as needed, so a
+malformed one is an error only on the hosts that reach it.
 """
 
 from __future__ import annotations
 
 import operator
 import re
-from typing import Callable, Iterable, NamedTuple, Optional
+from typing import Callable, NamedTuple, Optional
 
 _OPERATORS = {
     "=": operator.eq,
@@ -20,60 +20,82 @@ _OPERATORS = {
 }
 KEYS = ("cuda", "driver", "arch", "brand")
 
+_TERM = re.compile(r"([^<>=!]+)([<>=!]+)(.+)", re.DOTALL)
+_VERSION = re.compile(r"[0-9]{1,18}(\.+[0-9]{1,18})*\.*")
+
 
 class RequirementError(ValueError):
     """A term that makes the hook refuse the container as "invalid expression"."""
 
 
 class Term(NamedTuple):
+    """One comparison, such as cuda>=12.4."""
+
     key: str
     comparison: str
     value: str
 
     def holds_for_version(self, version: tuple[int, ...]) -> bool:
-        """Parts that are left out count as zero."""
-        wanted = tuple(int(part) for part in self.value.split(".") if part)
-        width = max(len(version), len(wanted))
-        return bool(
-            _OPERATORS[self.comparison](
-                *((*each, *(0,) * width)[:width] for each in (version, wanted))
-            )
-        )
+        """Return whether a version satisfies the term. Parts that are left out count as zero."""
+        required = tuple(int(part) for part in self.value.split(".") if part)
+        length = max(len(version), len(required))
+
+        compare = _OPERATORS[self.comparison]
+        return bool(compare(_pad_version(version, length), _pad_version(required, length)))
 
 
-Judge = Callable[[Term], Optional[bool]]  # None if the host does not say
+# It returns whether a term holds on a host, or None if that is not known.
+Judge = Callable[[Term], Optional[bool]]
 
 
 def evaluate(expression: str, judge: Judge) -> bool | None:
-    """Raises RequirementError."""
-    answer: bool | None = True
-    doubt = False
+    """Return whether an expression holds, or None if that is not known.
+
+    Raise RequirementError if a malformed term is reached.
+    """
+    results = []
     for alternative in filter(None, expression.split(" ")):
-        answer = _all(judge(_term(text)) for text in alternative.split(",") if text)
-        if answer:
+        result = _evaluate_alternative(alternative, judge)
+        if result:
             return True
-        doubt = doubt or answer is None
-    return None if doubt else answer
+        results.append(result)
+
+    if None in results:
+        return None
+    return not results  # an empty expression holds
 
 
-def _all(answers: Iterable[bool | None]) -> bool | None:
+def _evaluate_alternative(alternative: str, judge: Judge) -> bool | None:
     result: bool | None = True
-    for answer in answers:
-        if answer is False:
+    for text in filter(None, alternative.split(",")):
+        holds = judge(_parse_term(text))
+        if holds is False:
             return False
-        result = result and answer
+        if holds is None:
+            result = None
+
     return result
 
 
-def _term(text: str) -> Term:
-    found = re.fullmatch(r"([^<>=!]+)([<>=!]+)(.+)", text, re.DOTALL)
-    if found is None or found.group(1).lower() not in KEYS or found.group(2) not in _OPERATORS:
-        raise RequirementError(
-            f'"{text}" is not one of {", ".join(KEYS)} with one of {" ".join(_OPERATORS)} and a value'
-        )
-    term = Term(found.group(1).lower(), found.group(2), found.group(3))
-    if term.key == "brand" and term.comparison not in ("=", "!="):
-        raise RequirementError(f'"{text}": a brand takes only = and !=')
-    if term.key != "brand" and not re.fullmatch(r"[0-9]{1,18}(\.+[0-9]{1,18})*\.*", term.value):
+def _parse_term(text: str) -> Term:
+    match = _TERM.fullmatch(text)
+    if match is None or match.group(1).lower() not in KEYS or match.group(2) not in _OPERATORS:
+        keys = ", ".join(KEYS)
+        operators = " ".join(_OPERATORS)
+        raise RequirementError(f'"{text}" is not one of {keys} with one of {operators} and a value')
+
+    key, comparison, value = match.groups()
+    term = Term(key.lower(), comparison, value)
+
+    if term.key == "brand":
+        if comparison not in ("=", "!="):
+            raise RequirementError(f'"{text}": a brand takes only = and !=')
+    elif not _VERSION.fullmatch(value):
         raise RequirementError(f'"{text}": a version has only digits and dots')
+
     return term
+
+
+def _pad_version(version: tuple[int, ...], length: int) -> tuple[int, ...]:
+    zeros = (0,) * (length - len(version))
+    return (*version, *zeros)

@@ -1,4 +1,5 @@
 """All that is known of each framework, in one module for each. No other code names a framework.
 
-To add one, write a subclass of `base.Framework` in a module of its own, and list it in `registry.FRAMEWORKS`.
+To add one, write a subclass of `base.Framework` in a module of its own, and list it in
+`registry.FRAMEWORKS`.
 """

@@ -1,4 +1,7 @@
-"""What can be said of a framework. Every attribute but `module` and `title` has a default that suits most."""
+"""The base class that describes a framework.
+
+Every attribute but `module` and `title` has a default that suits most.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,12 @@ if TYPE_CHECKING:  # `envcheck health` imports this module, and has no use for t
     from envcheck.core.frameworks.protocols import ImportSimulation
     from envcheck.core.kinds import Stack
 
-# What a framework compiles with while the job runs: a C compiler and Python.h, or XLA's ptxas and libdevice
+# What a framework compiles with while the job runs: a C compiler and Python.h, or XLA's ptxas and
+# libdevice
 Toolchain = Literal["c", "xla"]
 
-# How strictly an import checks a requirement: any version in the range, or only that its minor is not below it
+# How strictly an import checks a requirement: any version in the range, or only that its minor is
+# not below it
 Enforcement = Literal["range", "floor"]
 
 # Where a framework that opens NCCL by name looks first
@@ -23,10 +28,14 @@ NcclSearch = Literal["wheel", "loader"]
 
 
 class CudaMarker(NamedTuple):
-    """A quick way for `health` to tell which CUDA a framework is built for. The pattern's group is the version."""
+    """A quick way for `health` to tell which CUDA a framework is built for.
+
+    The pattern's group is the version.
+    """
 
     pattern: str
-    file: str = ""  # below site-packages, to be searched. Without one, the pattern is for a name in site-packages
+    # Below site-packages, to be searched. Without one, the pattern is for a name in site-packages.
+    file: str = ""
 
 
 class Distributed(NamedTuple):
@@ -35,9 +44,8 @@ class Distributed(NamedTuple):
     module: str
     cpu_backend: str
     gpu_backend: str
-    gpu_libraries: Mapping[
-        Stack, str
-    ]  # how the name of the library with each stack's backend starts
+    # For each stack, how the name of its backend's library starts
+    gpu_libraries: Mapping[Stack, str]
 
 
 class RankLauncher:
@@ -45,26 +53,30 @@ class RankLauncher:
 
     name: str
     modules: tuple[str, ...]  # one of these must be installed
-    ssh_options: tuple[str, ...] = ()  # that it gives ssh
-    own_variables: str = (
-        ""  # a pattern for the variables that it reads itself. It shows all on command lines
-    )
+    ssh_options: tuple[str, ...] = ()  # the options that it gives ssh
+    # A pattern for the variables that it reads itself. It shows all on command lines.
+    own_variables: str = ""
 
     def arguments(self, hosts: Sequence[tuple[str, int]], ssh_port: int | None = None) -> list[str]:
-        """Return what stands between its name and the command of a rank. Each host comes with its ranks."""
+        """Return what stands between its name and the command of a rank.
+
+        Each host comes with its ranks.
+        """
         raise NotImplementedError
 
 
 class Framework:
-    """A package whose import is checked without being declared. File patterns are below its top-level directory."""
+    """A package whose import is checked without being declared.
+
+    File patterns are below its top-level directory.
+    """
 
     module: str  # what is imported. For some, importing the bare package proves nothing
     title: str
 
     # How it is installed
-    distributions: tuple[
-        str, ...
-    ] = ()  # best first. With any, it is a component that a matrix can name
+    # Its distributions, the best first. If it has any, it is a component that a matrix can name.
+    distributions: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()  # other names for that component
     conda_name = ""  # of its conda package, if that is not its own
     only_with = ""  # it counts as installed only if a file of this pattern is, or was
@@ -75,20 +87,17 @@ class Framework:
     # What its import does
     after: tuple[str, ...] = ()  # the frameworks that it imports first
     loads: tuple[str, ...] = ()  # the files that it opens, in this order
-    then: tuple[
-        str, ...
-    ] = ()  # its modules that it imports under an `if`, whenever its native code is there
+    # Its modules that it imports under an `if`, whenever its native code is there
+    then: tuple[str, ...] = ()
     alternatives = ""  # how the names start of the extensions among which it chooses one
-    companions: ClassVar[
-        Mapping[str, tuple[str, ...]]
-    ] = {}  # native modules that it loads, by their distribution
+    # Native modules that it loads, by their distribution
+    companions: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     enforced: ClassVar[Mapping[str, Enforcement]] = {}  # the requirements that it checks itself
     amdsmi_sources: tuple[str, ...] = ()  # its files that may import amdsmi
     variables = ""  # a pattern for its variables that bear on what loads
     probe_env: ClassVar[Mapping[str, str]] = {}  # is set for a trial import
-    questions: tuple[
-        tuple[str, str], ...
-    ] = ()  # names, and expressions to evaluate after that import
+    # Names, and expressions to evaluate after that import
+    questions: tuple[tuple[str, str], ...] = ()
 
     # What it opens when it first uses a GPU
     needs: tuple[str, ...] = ()  # its own files, which are never optional
@@ -96,62 +105,53 @@ class Framework:
     opener = ""  # the file from which it opens the libraries of `Build.opens`
     preload_call = ""  # it finds NVIDIA's wheels only if the job calls this
     opens_nccl: NcclSearch | None = None
-    skip_version_check = (
-        ""  # with this variable set to 1, it accepts older libraries than it was built against
-    )
+    # With this variable set to 1, it accepts older libraries than it was built against
+    skip_version_check = ""
 
     # Its GPU code
     uses_gpu = True
-    gpu_optional = (
-        False  # its one wheel serves machines with and without a GPU, so it may well lack CUDA
-    )
+    # Its one wheel serves machines with and without a GPU, so it may well lack CUDA
+    gpu_optional = False
     gpu_only = False  # it has no build for the CPU
-    main = (
-        ""  # a pattern for the files that must have code for a GPU; by default, those that it opens
-    )
+    # A pattern for the files that must have code for a GPU; by default, those that it opens
+    main = ""
     rocm_kernels = ""  # a pattern for the files that hold its kernels for AMD's GPUs
     cuda_marker: CudaMarker | None = None
     bundles_rocm = False  # its wheel has ROCm's libraries in `lib`
 
     # Extensions that are built against it
-    links = (
-        ""  # a pattern for its libraries. An extension that needs one is loaded after the framework
-    )
+    # A pattern for its libraries. An extension that needs one is loaded after the framework.
+    links = ""
     symbols = ""  # a pattern for the symbols that only it defines
-    hosts_extensions = (
-        False  # packages ship an extension for each of its GPU backends and CUDA releases
-    )
-    gpu_libraries: ClassVar[
-        Mapping[Stack, str]
-    ] = {}  # a pattern for the libraries of each backend, without "lib"
-    gpu_extensions: tuple[
-        str, ...
-    ] = ()  # packages that quietly build without GPU code if they find no nvcc
+    # Packages ship an extension for each of its GPU backends and CUDA releases
+    hosts_extensions = False
+    # A pattern for the libraries of each backend, without "lib"
+    gpu_libraries: ClassVar[Mapping[Stack, str]] = {}
+    # Packages that quietly build without GPU code if they find no nvcc
+    gpu_extensions: tuple[str, ...] = ()
 
     # What it compiles while the job runs
     toolchain: Toolchain | None = None
-    compiling_imports: tuple[
-        str, ...
-    ] = ()  # its toolchain is checked if the matrix declares one of these
+    # Its toolchain is checked if the matrix declares one of these
+    compiling_imports: tuple[str, ...] = ()
 
-    # The smoke tests. `probe_code` says how a module supplies the code that they run in the job's Python.
+    # The smoke tests. `probe_code` says how a module supplies the code that they run in the job's
+    # Python.
     computes = False  # its module has a class `Compute`
     compute_env: ClassVar[Mapping[str, str]] = {}
     platform_variables: tuple[str, ...] = ()  # through which a job can keep it on the CPU
-    distributed: Distributed | None = (
-        None  # with this or the next, its module has a function `run_rank`
-    )
+    # With this or the next, its module has a function `run_rank`
+    distributed: Distributed | None = None
     rank_launcher: RankLauncher | None = None
 
     # In a job of several processes
-    job_variables = (
-        ""  # a pattern for the variables that tie a process to a job that is already running
-    )
+    # A pattern for the variables that tie a process to a job that is already running
+    job_variables = ""
     starts_mpi = False  # its import calls MPI_Init
     links_mpi_anyway = False  # it links MPI whether or not a job uses that
     same_on_every_node = False  # ranks of different releases cannot work together
-    # It is a layer over NCCL and MPI, and is built with those that its build finds. Its `questions` are then named
-    # nccl_built, mpi_built, cuda_built and rocm_built.
+    # It is a layer over NCCL and MPI, and is built with those that its build finds. Its `questions`
+    # are then named nccl_built, mpi_built, cuda_built and rocm_built.
     is_communication_layer = False
 
     @property
@@ -165,14 +165,19 @@ class Framework:
         )
 
     def read_build(self, tree: FileSystem, directory: str) -> Build | None:
-        """Return what it was built for, from the files in which it says so. None of them may be run."""
+        """Return what it was built for, from the files in which it says so.
+
+        None of them may be run.
+        """
         return None
 
     def prepare_import(self, simulation: ImportSimulation) -> None:
         """Open what its import decides on as it goes, before the files of `loads`."""
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:
-        """Return whether it opens the libraries in NVIDIA's wheels by path, and searches only for the rest."""
+        """Return whether it opens the libraries in NVIDIA's wheels by path, and searches only for
+        the rest.
+        """
         return False
 
     def find_elsewhere(self, simulation: ImportSimulation, name: str) -> str | None:
@@ -180,11 +185,16 @@ class Framework:
         return None
 
     def optional_libraries(self, build: Build) -> Sequence[str]:
-        """Return what it opens for one feature. Such a library may be absent, but must not be broken."""
+        """Return what it opens for one feature.
+
+        Such a library may be absent, but must not be broken.
+        """
         return ()
 
     def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
-        """Return whether what it compiles is linked with -lcuda, which needs the unversioned libcuda.so."""
+        """Return whether what it compiles is linked with -lcuda, which needs the unversioned
+        libcuda.so.
+        """
         return False
 
     def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
@@ -192,7 +202,9 @@ class Framework:
         return BundledRocm()
 
     def rebuild_command(self, feature: Literal["NCCL", "MPI"], for_gpu: bool) -> str:
-        """Return the command that builds a communication layer again with a feature, for GPU tensors or at all."""
+        """Return the command that builds a communication layer again with a feature, for GPU
+        tensors or at all.
+        """
         raise NotImplementedError
 
 

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
 
 
-# The soname numbers of each CUDA major. 11.0's cuSOLVER is 10, and no supported framework is built for it.
+# The soname numbers of each CUDA major. 11.0's cuSOLVER is 10, and no supported framework is built
+# for it.
 CUDA_SONAMES = {
     11: {
         "cudart": "11.0",
@@ -49,12 +50,12 @@ CUDA_SONAMES = {
 def cuda_sonames(
     libraries: Iterable[str], cuda: str, stated: Mapping[str, str] | None = None
 ) -> tuple[str, ...]:
-    """Return the sonames of libraries such as "cublas" in a CUDA release, leaving out those that are not known.
+    """Return the sonames of libraries such as "cublas" in a CUDA release.
 
-    `stated` has the numbers that the framework itself gives.
+    Those that are not known are left out. `stated` has the numbers that the framework itself gives.
     """
-    major = (*numbers(cuda), 0)[0]
-    known = CUDA_SONAMES.get(major, {})
+    release = numbers(cuda)
+    known = CUDA_SONAMES.get(release[0], {}) if release else {}
 
     sonames = []
     for library in libraries:

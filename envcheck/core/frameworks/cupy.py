@@ -59,7 +59,9 @@ class CuPy(Framework):
         return Build("cupy", None)
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:
-        """An older CuPy asks only the loader, and so gets the wheels only if another framework has opened them."""
+        """An older CuPy asks only the loader, and so gets the wheels only if another framework has
+        opened them.
+        """
         others = [build for name, build in simulation.builds.items() if name != "cupy"]
         if any(build.accelerator == "cuda" for build in others):
             return True
@@ -85,7 +87,10 @@ class CuPy(Framework):
 
 
 class Compute:
-    """CuPy has no CPU device, so NumPy, whose interface it copies, stands in. It has no cuDNN convolution."""
+    """CuPy has no CPU device, so NumPy, whose interface it copies, stands in.
+
+    It has no cuDNN convolution.
+    """
 
     convolve = None
 

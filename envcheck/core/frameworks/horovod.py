@@ -54,7 +54,10 @@ class Horovod(Framework):
 
     rank_launcher = Horovodrun()
 
-    job_variables = r"HOROVOD_(TIMELINE|AUTOTUNE|GLOO|ELASTIC|CONTROLLER|HOSTNAME|(LOCAL_|CROSS_)?(RANK|SIZE))\w*"
+    job_variables = (
+        r"HOROVOD_(TIMELINE|AUTOTUNE|GLOO|ELASTIC|CONTROLLER|HOSTNAME"
+        r"|(LOCAL_|CROSS_)?(RANK|SIZE))\w*"
+    )
     same_on_every_node = True
     is_communication_layer = True
 

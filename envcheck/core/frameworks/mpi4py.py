@@ -32,7 +32,10 @@ class Mpi4py(Framework):
     starts_mpi = True
 
     def prepare_import(self, simulation: ImportSimulation) -> None:
-        """Follow `_mpiabi.py`. A wheel holds one extension for each kind of MPI, and opens libmpi to learn which."""
+        """Follow `_mpiabi.py`.
+
+        A wheel holds one extension for each kind of MPI, and opens libmpi to learn which.
+        """
         plain = simulation.find_module(self.module)
         if plain is not None:
             if plain.endswith(".so"):
@@ -75,7 +78,10 @@ def _detect_abi(simulation: ImportSimulation) -> str:
 
 
 def _choose_library(simulation: ImportSimulation) -> str:
-    """Return the first candidate that loads. If none does, the one to explain is one that is there."""
+    """Return the first candidate that loads.
+
+    If none does, the one to explain is one that is there.
+    """
     stated = simulation.env.get("MPI4PY_LIBMPI")
     if stated:
         places = stated.split(":")

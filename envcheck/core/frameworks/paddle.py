@@ -1,7 +1,7 @@
 """PaddlePaddle.
 
-Sources: the wheels of paddlepaddle-gpu 2.6.2 and paddlepaddle 3.3.1, and phi/backends/dynload/dynamic_loader.cc in
-PaddlePaddle/Paddle. Read on 2026-12-29.
+Sources: the wheels of paddlepaddle-gpu 2.6.2 and paddlepaddle 3.3.1, and
+phi/backends/dynload/dynamic_loader.cc in PaddlePaddle/Paddle. Read on 2026-12-29.
 """
 
 from __future__ import annotations
@@ -80,7 +80,9 @@ def _uses_wheels(tree: FileSystem, directory: str) -> bool:
 
 
 def _first_use_libraries(cuda: str, uses_wheels: bool) -> tuple[str, ...]:
-    """A build for the system's CUDA asks for names without a version, which only the -dev packages install."""
+    """A build for the system's CUDA asks for names without a version, which only the -dev packages
+    install.
+    """
     if not uses_wheels:
         return ("libcublas.so", "libcudnn.so")
 

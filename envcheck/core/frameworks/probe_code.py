@@ -1,11 +1,13 @@
-"""Gets a framework's part of a smoke test into the job's Python, which has no envcheck and may be 3.6.
+"""Gets a framework's part of a smoke test into the job's Python.
 
-A framework's module holds that part as one top-level definition, whose text is sent along with the probe:
+That Python has no envcheck, and may be 3.6. A framework's module holds that part as one top-level
+definition, whose text is sent along with the probe:
 
 - The class `Compute` is for subjects/kernels/framework_probe.py, which describes it.
 - The function `run_rank(rank: Rank)` is for subjects/collectives/allreduce_probe.py.
 
-Such a definition can use nothing else of its module. It can use `Any`, `importlib` and `time`, which both probes have.
+Such a definition can use nothing else of its module. It can use `Any`, `importlib` and `time`,
+which both probes have.
 """
 
 from __future__ import annotations

@@ -44,20 +44,29 @@ class ImportSimulation(Protocol):
     def open(
         self, name: str, via: Route | None = None, blame_package: bool = False
     ) -> Binary | None:
-        """Open a library. With `blame_package`, a failure names the framework as the one that needs it."""
+        """Open a library.
+
+        With `blame_package`, a failure names the framework as the one that needs it.
+        """
 
     def open_global(self, path: str) -> None:
         """Open one of the framework's own libraries with RTLD_GLOBAL."""
 
     def open_extension(self, path: str, is_imported_by_name: bool = True) -> None:
-        """Open one of the framework's own extensions. Imported by name, it also needs its init function."""
+        """Open one of the framework's own extensions.
+
+        Imported by name, it also needs its init function.
+        """
 
     def fail_unbuilt(self, path: str) -> None:
         """Record that the import needs a file which the framework was built without."""
 
 
 class Rank(Protocol):
-    """One process of an all-reduce, as `run_rank` sees it. The all-reduce probe has the real class."""
+    """One process of an all-reduce, as `run_rank` sees it.
+
+    The all-reduce probe has the real class.
+    """
 
     request: Mapping[str, Any]
     Unable: type[Exception]  # raise it if the test cannot be made
@@ -67,7 +76,10 @@ class Rank(Protocol):
         """Report the next `step`, and the `rank` and the `size` of the world once they are known."""
 
     def start(self) -> int:
-        """Return this process's rank, where no launcher tells it. Call it after the slow imports."""
+        """Return this process's rank, where no launcher tells it.
+
+        Call it after the slow imports.
+        """
 
     def values(self, rank: int) -> list[float]:
         """Return what a rank contributes to the sum."""

@@ -126,7 +126,10 @@ class Torch(Framework):
         )
 
     def prepare_import(self, simulation: ImportSimulation) -> None:
-        """Follow `_load_global_deps`. Which wheels it opens by path differs by release, so its source is read."""
+        """Follow `_load_global_deps`.
+
+        Which wheels it opens by path differs by release, so its source is read.
+        """
         global_deps = f"{simulation.directory}/lib/libtorch_global_deps.so"
         if not simulation.tree.is_file(global_deps):
             return
@@ -163,9 +166,8 @@ class Torch(Framework):
 def _preload(simulation: ImportSimulation, wheels: list[tuple[str, str]]) -> None:
     build = simulation.builds.get("torch")
     majors = numbers(build.accelerator_version)[:1] if build else ()
-    shared_wheels = [
-        f"cu{major}" for major in majors
-    ]  # from CUDA 13 on, the wheels share one directory
+    # From CUDA 13 on, the wheels share one directory
+    shared_wheels = [f"cu{major}" for major in majors]
 
     for wheel, pattern in wheels:
         path = simulation.wheel_library(pattern, [wheel, *shared_wheels])
