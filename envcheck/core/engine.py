@@ -46,9 +46,7 @@ class Registry(Mapping[str, Rule]):
     """Rules by name, in the order in which their findings are listed."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        """Raise ValueError if two rules share a name, or if what explains a rule is unknown or goes
-        in a circle.
-        """
+        """Raise ValueError for a repeated name, or an unknown or circular `explained_by`."""
         self._rules: dict[str, Rule] = {}
         for rule in rules:
             if rule.name in self._rules:
@@ -126,9 +124,7 @@ class Evaluation:
     def __init__(
         self, registry: Registry, case: object, *, may_explain: FindingTest, on_error: ErrorHandler
     ) -> None:
-        """`may_explain` tells the findings that stop the job on this very machine, and so can be a
-        cause.
-        """
+        """`may_explain` picks the findings that stop the job on this machine, so can be causes."""
         self.registry = registry
         self.may_explain = may_explain
         self._case = case
@@ -187,9 +183,7 @@ class Causes:
         return None
 
     def explain(self, label: str) -> bool:
-        """Return whether one of their findings already reports what is wrong with the entry point
-        of this label.
-        """
+        """Return whether they already report what is wrong with the entry point of this label."""
         return any(label in finding.explains for finding in self.findings())
 
     def in_case(self, case: object) -> Causes:
@@ -198,7 +192,5 @@ class Causes:
 
 
 def with_subject(*subjects: str) -> FindingTest:
-    """Return the test, for `Causes.first_failure`, of whether a finding is about one of these
-    subjects.
-    """
+    """Return a test for `Causes.first_failure` that accepts findings about these subjects."""
     return lambda finding: finding.subject in subjects

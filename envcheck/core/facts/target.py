@@ -66,7 +66,7 @@ class Gap:
 
     @property
     def frameworks(self) -> list[str]:
-        """The packages in a gap of the topic "frameworks", which stored facts keep as its reason."""
+        """The packages in a gap of the topic "frameworks". They are stored as its reason."""
         return self.reason.split(", ") if self.topic == "frameworks" else []
 
 

@@ -298,7 +298,7 @@ class Symbols:
 
         chains_offset = buckets_offset + 4 * bucket_count
         self._chains.frombytes(_read_chains(blob, chains_offset, last_chain - self._first_hashed))
-        return self._first_hashed + len(self._chains)
+        return int(self._first_hashed) + len(self._chains)
 
     def _count_without_exports(self, blob: Blob) -> int:
         """Return the number of symbols if none is exported. GNU ld then does not count the rest."""

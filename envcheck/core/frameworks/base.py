@@ -175,9 +175,7 @@ class Framework:
         """Open what its import decides on as it goes, before the files of `loads`."""
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:
-        """Return whether it opens the libraries in NVIDIA's wheels by path, and searches only for
-        the rest.
-        """
+        """Return whether it opens NVIDIA's wheels by path, and searches only for the rest."""
         return False
 
     def find_elsewhere(self, simulation: ImportSimulation, name: str) -> str | None:
@@ -192,9 +190,7 @@ class Framework:
         return ()
 
     def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
-        """Return whether what it compiles is linked with -lcuda, which needs the unversioned
-        libcuda.so.
-        """
+        """Return whether it links code with -lcuda, which needs the unversioned libcuda.so."""
         return False
 
     def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
@@ -202,8 +198,9 @@ class Framework:
         return BundledRocm()
 
     def rebuild_command(self, feature: Literal["NCCL", "MPI"], for_gpu: bool) -> str:
-        """Return the command that builds a communication layer again with a feature, for GPU
-        tensors or at all.
+        """Return the command that builds a communication layer again with a feature.
+
+        `for_gpu` says whether the feature is wanted for GPU tensors, or just at all.
         """
         raise NotImplementedError
 

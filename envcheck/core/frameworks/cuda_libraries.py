@@ -67,7 +67,7 @@ def cuda_sonames(
 
 
 def read_cudnn_floor(tree: FileSystem, directory: str, distribution: str) -> dict[str, str]:
-    """Return, as `Build.libraries`, the oldest cuDNN that the CUDA extra of a wheel would install."""
+    """Return the oldest cuDNN that a wheel's CUDA extra would install, as `Build.libraries`."""
     paths = tree.glob(posixpath.dirname(directory), f"{distribution}-*.dist-info/METADATA")
     metadata = tree.text(paths[0]) if paths else None
 

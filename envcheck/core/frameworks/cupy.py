@@ -59,8 +59,9 @@ class CuPy(Framework):
         return Build("cupy", None)
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:
-        """An older CuPy asks only the loader, and so gets the wheels only if another framework has
-        opened them.
+        """Return whether CuPy gets the libraries in NVIDIA's wheels.
+
+        An older CuPy asks only the loader, and so gets them only if another framework opened them.
         """
         others = [build for name, build in simulation.builds.items() if name != "cupy"]
         if any(build.accelerator == "cuda" for build in others):

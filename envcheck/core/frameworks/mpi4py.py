@@ -60,7 +60,7 @@ def _stated_abi(env: Mapping[str, str]) -> str:
 
 
 def _detect_abi(simulation: ImportSimulation) -> str:
-    """Return the ABI of the MPI that is already in the process, or else of the one that it opens."""
+    """Return the ABI of the MPI that is already in the process, or else of the one it opens."""
     preloaded = (
         binary
         for binary in simulation.loaded(only_global=True)

@@ -80,8 +80,9 @@ def _uses_wheels(tree: FileSystem, directory: str) -> bool:
 
 
 def _first_use_libraries(cuda: str, uses_wheels: bool) -> tuple[str, ...]:
-    """A build for the system's CUDA asks for names without a version, which only the -dev packages
-    install.
+    """Return the libraries that Paddle opens when it first uses a GPU.
+
+    A build for the system's CUDA asks for unversioned names, which only the -dev packages install.
     """
     if not uses_wheels:
         return ("libcublas.so", "libcudnn.so")

@@ -73,7 +73,7 @@ class Rank(Protocol):
     NoGpu: type[Exception]
 
     def say(self, **fields: object) -> None:
-        """Report the next `step`, and the `rank` and the `size` of the world once they are known."""
+        """Report the next `step`, and the `rank` and the world's `size` once they are known."""
 
     def start(self) -> int:
         """Return this process's rank, where no launcher tells it.

@@ -76,7 +76,5 @@ def framework_of(symbol: str) -> str:
 
 
 def is_framework_library(name: str) -> bool:
-    """Return whether a soname is that of a library against which a framework's extensions are
-    linked.
-    """
+    """Return whether a soname is one that the extensions of a framework are linked against."""
     return any(framework.links and re.match(framework.links, name) for framework in FRAMEWORKS)
