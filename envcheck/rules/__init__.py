@@ -1,1 +1,4 @@
-"""Rules judge facts, and open no file and start no process. `engine.define` says how to write one."""
+"""Rules judge facts. They open no file and start no process.
+
+`envcheck.rules.engine.define` says how to write one.
+"""

@@ -1,4 +1,4 @@
-"""envcheck's own rules. A rule is registered by standing at the top level of one of these modules."""
+"""envcheck's own rules. Each stands at the top level of one of the modules listed here."""
 
 import importlib
 from types import ModuleType
@@ -13,7 +13,11 @@ _MODULES = (
     "envcheck.rules.requirements.variables",
     "envcheck.rules.frameworks.support",
     "envcheck.rules.hosts.accelerator",
-    "envcheck.rules.apptainer",
+    "envcheck.rules.apptainer.environment",
+    "envcheck.rules.apptainer.access",
+    "envcheck.rules.apptainer.activation",
+    "envcheck.rules.apptainer.user_site",
+    "envcheck.rules.apptainer.host_libraries",
     "envcheck.rules.loader.families",
     "envcheck.rules.frameworks.built_against",
     "envcheck.rules.tools",

@@ -1,4 +1,4 @@
-"""The matrix's own commands."""
+"""Judges the commands that a matrix declares under `[[check]]`."""
 
 from collections.abc import Iterator
 
@@ -9,58 +9,70 @@ from envcheck.model.case import Case
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 
+_MAX_VALUES_SHOWN = 6
+
 
 @rule("check")
 def check(case: Case) -> Iterator[Finding]:
     """A command from the matrix's [[check]] fails, or its output is not as stated.
 
-    Cause: It does not start, does not exit 0 in time, lacks a pattern of `find` or `figures`, prints one of
-    `forbid`, or repeats a value of `distinct`.
+    Cause: It does not start, does not exit 0 in time, lacks a pattern of `find` or `figures`,
+    prints one of `forbid`, or repeats a value of `distinct`.
 
     Fix: The finding has the end of its output. Mend the target, or the pattern.
     """
-    ran = {each.name: each for each in case.facts.checks}
-    for wanted in case.matrix.check:
-        if wanted.name in ran:
-            yield _checked(wanted, ran[wanted.name])
-        elif case.leaves_out(wanted.tier):
-            message = f"The check {wanted.name} was not run: it needs tier {wanted.tier}."
-            yield finding(wanted.name, Outcome.SKIP, message, (), f"Run with --tier {wanted.tier}.")
+    results = {result.name: result for result in case.facts.checks}
+
+    for spec in case.matrix.check:
+        if spec.name in results:
+            yield _judge_result(spec, results[spec.name])
+        elif case.leaves_out(spec.tier):
+            message = f"The check {spec.name} was not run: it needs tier {spec.tier}."
+            yield finding(spec.name, Outcome.SKIP, message, fix=f"Run with --tier {spec.tier}.")
         else:
             message = (
-                f"The check {wanted.name} is declared, and these facts were gathered without it."
+                f"The check {spec.name} is declared, and these facts were gathered without it."
             )
-            yield finding(
-                wanted.name,
-                Outcome.UNKNOWN,
-                message,
-                (),
-                "Gather them again with this matrix.",
-                declared=True,
-            )
+            fix = "Gather them again with this matrix."
+            yield finding(spec.name, Outcome.UNKNOWN, message, fix=fix, declared=True)
 
 
-def _checked(wanted: Check, ran: Checked) -> Finding:
-    faults = [f"printed {text!r}" for text in ran.forbidden]
-    faults += [
-        f"printed no {'number for ' * (pattern not in wanted.find)}/{pattern}/"
-        for pattern in ran.missing
-    ]
-    if wanted.distinct and (len(ran.values) < 2 or len(set(ran.values)) < len(ran.values)):
-        faults.append(
-            f"gave {listed(ran.values, 6) or 'nothing'} for /{wanted.distinct}/, "
-            "and not two or more values that all differ"
-        )
-    if not (ran.error or faults):
-        return finding(
-            wanted.name, Outcome.PASS, f"The check {wanted.name} passed in {ran.seconds:g} s."
-        )
-    fix = (
-        "Raise its timeout, or find what it waits for."
-        if ran.timed_out
-        else "Mend what its output shows, or the check."
-    )
-    message = f"The check {wanted.name} ({wanted.argv[0]}) {ran.error or listed(faults)}."
+def _judge_result(spec: Check, result: Checked) -> Finding:
+    problems = _list_output_problems(spec, result)
+    if not result.error and not problems:
+        message = f"The check {spec.name} passed in {result.seconds:g} s."
+        return finding(spec.name, Outcome.PASS, message)
+
+    if result.timed_out:
+        fix = "Raise its timeout, or find what it waits for."
+    else:
+        fix = "Mend what its output shows, or the check."
+
     return finding(
-        wanted.name, Outcome.FAIL, message, [line("output", text) for text in ran.output], fix
+        subject=spec.name,
+        outcome=Outcome.FAIL,
+        message=f"The check {spec.name} ({spec.argv[0]}) {result.error or listed(problems)}.",
+        evidence=[line("output", text) for text in result.output],
+        fix=fix,
     )
+
+
+def _list_output_problems(spec: Check, result: Checked) -> list[str]:
+    """Return a phrase for each way in which the output is not as the check states."""
+    problems = [f"printed {text!r}" for text in result.forbidden]
+
+    for pattern in result.missing:
+        if pattern in spec.find:
+            problems.append(f"printed no /{pattern}/")
+        else:
+            problems.append(f"printed no number for /{pattern}/")
+
+    values = result.values
+    has_repeats = len(set(values)) < len(values)
+    if spec.distinct and (len(values) < 2 or has_repeats):
+        shown = listed(values, _MAX_VALUES_SHOWN) or "nothing"
+        problems.append(
+            f"gave {shown} for /{spec.distinct}/, and not two or more values that all differ"
+        )
+
+    return problems

@@ -32,7 +32,8 @@ def evaluate(
 ) -> list[Finding]:
     """Return every verdict on one target, before waivers.
 
-    A rule that raises costs one `unknown`. With `is_saved` the exception is passed on, as the file is to blame.
+    A rule that raises costs one `unknown`. With `is_saved` the exception is passed on, because the
+    file is to blame.
     """
     on_error = raise_unless_plugin if is_saved else report_error
 

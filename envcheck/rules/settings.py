@@ -1,8 +1,10 @@
-"""Variables and copies that have drifted apart."""
+"""Variables that are out of date, and copies of a component that have drifted apart."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from envcheck.core.components.table import BY_NAME
+from envcheck.core.facts.components import Component
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.version import agree, numbers
 from envcheck.model.case import Case
@@ -14,105 +16,93 @@ from envcheck.rules.engine.define import finding, rule
 def variable_path(case: Case) -> Iterator[Finding]:
     """A variable names a folder that is not there.
 
-    Cause: A build step removed the folder, or it is under /root, which no other user can read. A folder on
-    LD_LIBRARY_PATH that does not exist is normal, since hosts mount their drivers there; it warns only where
-    `lib` was written for `lib64`.
+    Cause: A build step removed the folder, or it is under /root, which no other user can read. A
+    folder on LD_LIBRARY_PATH that does not exist is normal, since hosts mount their drivers there;
+    it warns only where `lib` was written for `lib64`.
 
     Fix: Correct the variable, or unset it.
     """
-    for name, folder in case.facts.settings.absent_roots.items():
-        private = (
-            ", and is under /root, which other users cannot read"
-            if folder.startswith("/root/")
-            else ""
-        )
-        yield finding(
-            name,
-            Outcome.WARN,
-            f"{name} is {folder}, which does not exist{private}.",
-            (),
-            f"Correct or unset {name}.",
-        )
-    misspelt = case.facts.settings.misspelt
-    if misspelt:
-        message = (
-            f"LD_LIBRARY_PATH names {listed(list(misspelt))}, "
-            f"but the libraries are in {listed(list(misspelt.values()))}."
-        )
-        yield finding(
-            "LD_LIBRARY_PATH",
-            Outcome.WARN,
-            message,
-            (),
-            f"Write {listed(list(misspelt.values()))} instead.",
-        )
+    settings = case.facts.settings
+
+    for name, directory in settings.absent_roots.items():
+        problem = "does not exist"
+        if directory.startswith("/root/"):
+            problem += ", and is under /root, which other users cannot read"
+
+        message = f"{name} is {directory}, which {problem}."
+        yield finding(name, Outcome.WARN, message, fix=f"Correct or unset {name}.")
+
+    if settings.misspelt:
+        written = listed(list(settings.misspelt))
+        intended = listed(list(settings.misspelt.values()))
+        message = f"LD_LIBRARY_PATH names {written}, but the libraries are in {intended}."
+        yield finding("LD_LIBRARY_PATH", Outcome.WARN, message, fix=f"Write {intended} instead.")
 
 
 @rule("login-environment")
 def login_environment(case: Case) -> Iterator[Finding]:
     """/etc/environment has drifted from the image's variables.
 
-    Cause: Ranks that are started over ssh get /etc/environment, and not the image's ENV. Where an image repeats
-    its search paths there and they differ, those ranks find other programs and libraries than the first one.
+    Cause: Ranks that are started over ssh get /etc/environment, and not the image's ENV. Where an
+    image repeats its search paths there and they differ, those ranks find other programs and
+    libraries than the first one.
 
     Fix: Write the same value in both, as the last step of the build.
     """
-    for name, login in case.facts.settings.login.items():
-        own = case.facts.env.get(name, "")
-        lost = [folder for folder in own.split(":") if folder and folder not in login.split(":")]
-        if lost:
-            message = (
-                f"/etc/environment's {name} lacks {listed(lost)}, "
-                "so ranks that are started over ssh do not search there."
-            )
-            yield finding(
-                name,
-                Outcome.WARN,
-                message,
-                [line("image", own), line("login", login)],
-                f"Set {name}={own} in /etc/environment.",
-            )
+    for name, login_value in case.facts.settings.login.items():
+        image_value = case.facts.env.get(name, "")
+        login_paths = login_value.split(":")
+        lost = [path for path in image_value.split(":") if path and path not in login_paths]
+        if not lost:
+            continue
+
+        message = (
+            f"/etc/environment's {name} lacks {listed(lost)}, "
+            "so ranks that are started over ssh do not search there."
+        )
+        yield finding(
+            subject=name,
+            outcome=Outcome.WARN,
+            message=message,
+            evidence=[line("image", image_value), line("login", login_value)],
+            fix=f"Set {name}={image_value} in /etc/environment.",
+        )
 
 
 @rule("component-copies")
 def component_copies(case: Case) -> Iterator[Finding]:
     """Copies of a component that the matrix's `agree` names are of different versions.
 
-    Cause: The base image moved on, and a second copy that was pinned to match it did not. Which one a program
-    gets then depends on how it is started.
+    Cause: The base image moved on, and a second copy that was pinned to match it did not. Which one
+    a program gets then depends on how it is started.
 
     Fix: Pin both to one version, or remove one.
     """
     for name in case.matrix.agree:
-        component, title = case.facts.components.get(name), BY_NAME[name].title
-        found = component.installations if component else ()
-        versions = [copy.version or "" for copy in found]
-        evidence = [file_line("copy", copy.path, copy.version or "unknown") for copy in found]
-        if not all(agree(one, other) for one in versions for other in versions):
-            message = (
-                f"The copies of {title} differ: "
-                f"{listed(sorted({copy.version or 'unknown' for copy in found}, key=numbers))}."
-            )
-            yield finding(
-                name,
-                Outcome.FAIL,
-                message,
-                evidence,
-                "Pin them to one version, or remove all but one.",
-            )
-        elif (
-            component is None
-            or component.unseen
-            or (len(found) > 1 and min(len(numbers(each)) for each in versions) < 2)
-        ):
-            message = f"Whether the copies of {title} agree cannot be told."
-            yield finding(
-                name,
-                Outcome.UNKNOWN,
-                message,
-                evidence,
-                "Remove all but one, and make every folder readable.",
-                declared=True,
-            )
-        else:
-            yield finding(name, Outcome.PASS, f"No two copies of {title} differ.", evidence)
+        yield _judge_copies(name, case.facts.components.get(name))
+
+
+def _judge_copies(name: str, component: Component | None) -> Finding:
+    title = BY_NAME[name].title
+    copies = component.installations if component else ()
+    versions = [copy.version or "" for copy in copies]
+    evidence = [file_line("copy", copy.path, copy.version or "unknown") for copy in copies]
+
+    if not all(agree(one, other) for one, other in product(versions, versions)):
+        distinct = {version or "unknown" for version in versions}
+        message = f"The copies of {title} differ: {listed(sorted(distinct, key=numbers))}."
+        fix = "Pin them to one version, or remove all but one."
+        return finding(name, Outcome.FAIL, message, evidence=evidence, fix=fix)
+
+    lacks_minor_version = any(len(numbers(version)) < 2 for version in versions)
+    if component is None or component.unseen or (len(copies) > 1 and lacks_minor_version):
+        return finding(
+            subject=name,
+            outcome=Outcome.UNKNOWN,
+            message=f"Whether the copies of {title} agree cannot be told.",
+            evidence=evidence,
+            fix="Remove all but one, and make every folder readable.",
+            declared=True,
+        )
+
+    return finding(name, Outcome.PASS, f"No two copies of {title} differ.", evidence=evidence)

@@ -8,8 +8,8 @@ TARGET_ERROR = describe(
     rule_names.TARGET_ERROR,
     """The target could not be inspected, so nothing is known about it.
 
-    Cause: The image or container does not exist, the engine is not running, a node is down, saved facts are
-    damaged, or the collector was ended. The exit status is 3, and no waiver applies.
+    Cause: The image or container does not exist, the engine is not running, a node is down, saved
+    facts are damaged, or the collector was ended. The exit status is 3, and no waiver applies.
 
     Fix: The message gives the engine's own words and what to change.
     """,
@@ -17,7 +17,10 @@ TARGET_ERROR = describe(
 
 
 def report_target_error(name: str, error: str) -> Finding:
-    """Return the finding for a target that could not be inspected. An error has its advice after its first line."""
+    """Return the finding for a target that could not be inspected.
+
+    The first line of `error` is the cause, and the rest is the fix.
+    """
     cause, _, advice = error.partition("\n")
     return Finding(
         rule=TARGET_ERROR.name,

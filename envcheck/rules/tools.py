@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.facts.target import Facts
 from envcheck.core.facts.tools import Tool, Tools
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.base import Framework
@@ -12,11 +13,14 @@ from envcheck.model.components import effective_installations
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 
-_INSTALL = {
+_FIXES_BY_TOOL = {
     "compiler": "Install gcc and libc6-dev, or set CC.",
     "Python.h": "Install the headers of this Python, such as python3-dev.",
     "ptxas": "Install NVIDIA's nvcc wheel for this CUDA, or the toolkit's nvcc package.",
-    "libdevice": "Install NVIDIA's nvcc wheel for this CUDA, or set XLA_FLAGS=--xla_gpu_cuda_data_dir to a toolkit.",
+    "libdevice": (
+        "Install NVIDIA's nvcc wheel for this CUDA, "
+        "or set XLA_FLAGS=--xla_gpu_cuda_data_dir to a toolkit."
+    ),
 }
 
 
@@ -24,91 +28,107 @@ _INSTALL = {
 def jit_tools(case: Case) -> Iterator[Finding]:
     """A compiler or header that a framework uses at run time is missing.
 
-    Cause: Triton, and so torch.compile, builds a C extension for each kernel, and needs a C compiler and
-    Python.h. XLA needs ptxas and libdevice. They are checked when `imports` names triton, torch._inductor, jax or
-    tensorflow.compiler, since many jobs have these installed and never use them.
+    Cause: Triton, and so torch.compile, builds a C extension for each kernel, and needs a C
+    compiler and Python.h. XLA needs ptxas and libdevice. They are checked when `imports` names
+    triton, torch._inductor, jax or tensorflow.compiler, since many jobs have these installed and
+    never use them.
 
     Fix: Install what the finding names. Slim and runtime base images have none of it.
     """
-    users = {
+    tools = case.facts.tools
+    frameworks = {
         package: framework
         for package, framework in BY_PACKAGE.items()
         if framework.compiles_for(case.declared_imports)
     }
-    tools = case.facts.tools
-    for user in sorted(users):
-        own = [tool for tool in (tools or Tools()).found if tool.user == user]
-        lacking = [tool for tool in own if tool.path is None or tool.error]
-        if tools is None:
-            yield finding(
-                user,
-                Outcome.UNKNOWN,
-                f"The compilers of {user} could not be looked for.",
-                (),
-                "Make the folders on PATH readable.",
-                declared=True,
-            )
-        elif lacking:
-            yield _lacking(user, lacking)
-        elif own:
-            yield finding(
-                user,
-                Outcome.PASS,
-                f"{user} has {listed([tool.name for tool in own])}.",
-                [line(t.name, t.path or "") for t in own],
-            )
-    for framework in users.values():
+
+    for package in sorted(frameworks):
+        yield from _judge_tools(package, tools)
+
+    for framework in frameworks.values():
         if tools and framework.toolchain == "c":
-            yield from _judge_linking(case, framework, tools)
+            yield from _judge_libstdcxx(case.facts, tools)
+            yield from _judge_libcuda_link(case, framework, tools)
 
 
-def _lacking(user: str, tools: list[Tool]) -> Finding:
-    states = [
-        f"{tool.path} fails ({tool.error})" if tool.error else f"it finds no {tool.name}"
-        for tool in tools
-    ]
-    evidence = [
-        line("searched", f"{tool.name}: {', '.join(tool.searched)}")
-        for tool in tools
-        if not tool.error
-    ]
-    fix = " ".join(dict.fromkeys(_INSTALL[tool.name] for tool in tools))
+def _judge_tools(package: str, tools: Tools | None) -> Iterator[Finding]:
+    if tools is None:
+        message = f"The compilers of {package} could not be looked for."
+        fix = "Make the folders on PATH readable."
+        yield finding(package, Outcome.UNKNOWN, message, fix=fix, declared=True)
+        return
+
+    needed = [tool for tool in tools.found if tool.user == package]
+    unusable = [tool for tool in needed if tool.path is None or tool.error]
+
+    if unusable:
+        yield _report_unusable_tools(package, unusable)
+    elif needed:
+        names = [tool.name for tool in needed]
+        evidence = [line(tool.name, tool.path or "") for tool in needed]
+        yield finding(package, Outcome.PASS, f"{package} has {listed(names)}.", evidence=evidence)
+
+
+def _report_unusable_tools(package: str, tools: list[Tool]) -> Finding:
+    problems = []
+    evidence = []
+    for tool in tools:
+        if tool.error:
+            problems.append(f"{tool.path} fails ({tool.error})")
+        else:
+            problems.append(f"it finds no {tool.name}")
+            evidence.append(line("searched", f"{tool.name}: {', '.join(tool.searched)}"))
+
+    fixes = dict.fromkeys(_FIXES_BY_TOOL[tool.name] for tool in tools)
     return finding(
-        user,
-        Outcome.FAIL,
-        f"{user} cannot compile its kernels: {listed(states)}.",
-        evidence,
-        fix,
+        subject=package,
+        outcome=Outcome.FAIL,
+        message=f"{package} cannot compile its kernels: {listed(problems)}.",
+        evidence=evidence,
+        fix=" ".join(fixes),
         paths=[tool.path for tool in tools if tool.path],
         variables=["PATH"],
     )
 
 
-def _judge_linking(case: Case, framework: Framework, tools: Tools) -> Iterator[Finding]:
-    for copy in effective_installations(case.facts, "libstdc++")[0][:1]:
-        if copy.version and numbers(copy.version) < numbers(tools.compiler_libstdcxx):
-            message = (
-                f"The C++ compiler links against GLIBCXX_{tools.compiler_libstdcxx}, "
-                f"and Python loads a libstdc++ with only {copy.version}."
-            )
-            yield finding(
-                "libstdc++",
-                Outcome.WARN,
-                message,
-                [file_line("loads", copy.path)],
-                f"Upgrade or remove {copy.path}.",
-            )
-    searches = case.facts.nvidia.searches if case.facts.nvidia else ()
-    has_link = any(search.files for search in searches if search.name == "libcuda.so")
-    linkable = has_link or "stubs" in case.facts.env.get("LIBRARY_PATH", "")
-    for host in case.hosts("cuda") if tools.triton_links_libcuda and not linkable else ():
+def _judge_libstdcxx(facts: Facts, tools: Tools) -> Iterator[Finding]:
+    """Yield a warning if Python loads an older libstdc++ than the compiler links against."""
+    copies, _ = effective_installations(facts, "libstdc++")
+    if not copies:
+        return
+
+    copy = copies[0]
+    if not copy.version or numbers(copy.version) >= numbers(tools.compiler_libstdcxx):
+        return
+
+    message = (
+        f"The C++ compiler links against GLIBCXX_{tools.compiler_libstdcxx}, "
+        f"and Python loads a libstdc++ with only {copy.version}."
+    )
+    yield finding(
+        subject="libstdc++",
+        outcome=Outcome.WARN,
+        message=message,
+        evidence=[file_line("loads", copy.path)],
+        fix=f"Upgrade or remove {copy.path}.",
+    )
+
+
+def _judge_libcuda_link(case: Case, framework: Framework, tools: Tools) -> Iterator[Finding]:
+    """Yield a failure for each host on which the linker will find no libcuda.so."""
+    if not tools.triton_links_libcuda or _has_linkable_libcuda(case.facts):
+        return
+
+    message = f"This {framework.title} links with -lcuda, and there is no libcuda.so."
+    fix = f"Link libcuda.so to libcuda.so.1, or upgrade {framework.title}."
+    for host in case.hosts("cuda"):
         if host.runtime == "none":  # each container runtime makes this link itself
-            message = f"This {framework.title} links with -lcuda, and there is no libcuda.so."
-            yield finding(
-                "libcuda.so",
-                Outcome.FAIL,
-                message,
-                (),
-                f"Link libcuda.so to libcuda.so.1, or upgrade {framework.title}.",
-                host=host,
-            )
+            yield finding("libcuda.so", Outcome.FAIL, message, fix=fix, host=host)
+
+
+def _has_linkable_libcuda(facts: Facts) -> bool:
+    if "stubs" in facts.env.get("LIBRARY_PATH", ""):
+        return True
+    if facts.nvidia is None:
+        return False
+    return any(search.files for search in facts.nvidia.searches if search.name == "libcuda.so")

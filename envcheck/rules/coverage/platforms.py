@@ -7,15 +7,15 @@ from envcheck.model.case import Case
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 
-MOST_NAMED = 20
+_MAX_PLATFORMS_SHOWN = 20
 
 
 @rule("other-platforms")
 def other_platforms(case: Case) -> Iterator[Finding]:
     """The image is also built for other platforms, which were not checked.
 
-    Cause: Each platform of a multi-platform image has files of its own, and one run judges one platform: the one
-    that `--platform` names, or else this machine's.
+    Cause: Each platform of a multi-platform image has files of its own, and one run judges one
+    platform: the one that `--platform` names, or else this machine's.
 
     Fix: Run once more with `--platform` for each platform that you deploy.
     """
@@ -23,9 +23,10 @@ def other_platforms(case: Case) -> Iterator[Finding]:
     if not others:
         return
 
+    platforms = listed(others, _MAX_PLATFORMS_SHOWN)
     yield finding(
         subject="platforms",
         outcome=Outcome.SKIP,
-        message=f"The image is also built for {listed(others, MOST_NAMED)}. One run checks one --platform.",
+        message=f"The image is also built for {platforms}. One run checks one --platform.",
         fix="Run again with --platform for each one that you deploy.",
     )

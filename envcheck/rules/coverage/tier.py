@@ -1,4 +1,4 @@
-"""What was not run."""
+"""What was not run: a deeper tier, or the image's ENTRYPOINT."""
 
 from collections.abc import Iterator
 
@@ -9,45 +9,40 @@ from envcheck.model.wording import listed
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 
+_MAX_VARIABLES_SHOWN = 5
+
 
 @rule("tier")
 def tier(case: Case) -> Iterator[Finding]:
     """What the tier of this run leaves out.
 
-    Cause: Tier `static` reads files and runs nothing; `exec` also runs imports, and `gpu` kernels. A target that
-    cannot run the collector gets `static`. The run does not pass if a deeper tier was asked for by name, or if the
-    engine could not start the container.
+    Cause: Tier `static` reads files and runs nothing; `exec` also runs imports, and `gpu` kernels.
+    A target that cannot run the collector gets `static`. The run does not pass if a deeper tier was
+    asked for by name, or if the engine could not start the container.
 
     Fix: Use `--tier exec` on an image with Python 3.7 or later, for the CPU of this machine. For
     `gpu`, the engine needs the NVIDIA Container Toolkit or a CDI specification.
     """
     facts = case.facts
     if facts.tier == "static":
-        yield _nothing_was_run(case)
+        yield _report_nothing_run(case)
+
     if facts.gpu_limit:
-        # The runtime also refuses an image whose NVIDIA_REQUIRE_* this machine does not meet.
-        fails = case.asked_tier == "gpu" or "unsatisfied condition" in facts.gpu_limit
-        fix = (
-            "Install and configure the NVIDIA Container Toolkit, or mend what the engine names. "
-            "--tier exec leaves the GPUs out."
-        )
-        message = f"No GPU reached the container: {facts.gpu_limit.removesuffix('.')}."
-        yield finding("gpu", Outcome.FAIL if fails else Outcome.WARN, message, (), fix)
+        yield _report_unreachable_gpu(case, facts.gpu_limit)
     elif facts.tier != "gpu":
         message = "No GPU was opened, so no kernel or GPU collective was run."
-        yield finding(
-            "gpu", Outcome.SKIP, message, (), "Run with --tier gpu on a machine that has one."
-        )
+        fix = "Run with --tier gpu on a machine that has one."
+        yield finding("gpu", Outcome.SKIP, message, fix=fix)
 
 
-def _nothing_was_run(case: Case) -> Finding:
+def _report_nothing_run(case: Case) -> Finding:
     facts = case.facts
     if facts.tier_limit:
         message = f"Nothing was imported or run: {facts.tier_limit.removesuffix('.')}."
     else:
         message = "Nothing was imported or run at tier static."
 
-    if _python_does_not_start(case):  # which fails by a rule of its own
+    if _has_broken_python(case):  # which fails by a rule of its own
         return finding("exec", Outcome.SKIP, message)
 
     was_asked_for = case.asked_tier not in (None, "static")
@@ -60,12 +55,28 @@ def _nothing_was_run(case: Case) -> Finding:
         fix = "Remove that cause, or run with --tier static."
         return finding("exec", Outcome.UNKNOWN, message, fix=fix, declared=was_asked_for)
 
+    if facts.tier_limit:
+        return finding("exec", Outcome.SKIP, message)
+    return finding("exec", Outcome.SKIP, message, fix="Run with --tier exec.")
+
+
+def _report_unreachable_gpu(case: Case, reason: str) -> Finding:
+    # The runtime also refuses an image whose NVIDIA_REQUIRE_* this machine does not meet.
+    is_failure = case.asked_tier == "gpu" or "unsatisfied condition" in reason
+
     return finding(
-        "exec", Outcome.SKIP, message, fix="" if facts.tier_limit else "Run with --tier exec."
+        subject="gpu",
+        outcome=Outcome.FAIL if is_failure else Outcome.WARN,
+        message=f"No GPU reached the container: {reason.removesuffix('.')}.",
+        fix=(
+            "Install and configure the NVIDIA Container Toolkit, or mend what the engine names. "
+            "--tier exec leaves the GPUs out."
+        ),
     )
 
 
-def _python_does_not_start(case: Case) -> bool:
+def _has_broken_python(case: Case) -> bool:
+    """Return whether the job's interpreter was tried and does not start."""
     probes = [entry.probe for entry in case.of_kind("interpreter") if entry.probe]
     return any(probe.result not in ("ok", "slow") for probe in probes)
 
@@ -74,50 +85,66 @@ def _python_does_not_start(case: Case) -> bool:
 def entrypoint_environment(case: Case) -> Iterator[Finding]:
     """The ENTRYPOINT fails, or activates an environment that could not be applied.
 
-    Cause: An ENTRYPOINT that only wraps its arguments is run, at tier `exec`, to learn the job's variables.
-    One that starts the application is never run, so what it activates is not known. A wrapper that crashes fails.
-    One that exits or waits is `unknown`, since it may only lack a secret, a volume or the network.
+    Cause: An ENTRYPOINT that only wraps its arguments is run, at tier `exec`, to learn the job's
+    variables. One that starts the application is never run, so what it activates is not known. A
+    wrapper that crashes fails. One that exits or waits is `unknown`, since it may only lack a
+    secret, a volume or the network.
 
-    Fix: Fix what the ENTRYPOINT's last output names, or give it what it needs with `--env` and `--engine-option`.
-    Name an application's environment with `--python` and `--env`, or set it with ENV in the image.
+    Fix: Fix what the ENTRYPOINT's last output names, or give it what it needs with `--env` and
+    `--engine-option`. Name an application's environment with `--python` and `--env`, or set it with
+    ENV in the image.
     """
-    activation, python = case.facts.activation, case.facts.python
+    activation = case.facts.activation
     if activation is None:
         return
+
     evidence = [line("line", text) for text in activation.evidence]
     if activation.failure:
-        yield _entrypoint_failed(case, activation, evidence)
-        return
-    if activation.applied:
-        yield finding(
-            "ENTRYPOINT",
-            Outcome.PASS,
-            f"The ENTRYPOINT was applied, and sets {listed(activation.changed, 5) or 'nothing'}.",
-            evidence,
-        )
-        return
-    message = f"The environment that the ENTRYPOINT activates was not applied: {activation.reason.removesuffix('.')}."
-    named = python is not None and python.chosen_by == "--python"
-    other = (
-        not named
-        and activation.python is not None
-        and (python is None or activation.python != python.path)
-    )
-    if other:
-        message += f" The job runs {activation.python}, and {python.path if python else 'no Python'} was checked."
-    fix = f"Pass --python {activation.python or 'PATH'}, and --env for its variables, or set them with ENV in the image."
-    left_out = named or (case.facts.tier == "static" and not other)
-    yield finding(
-        "ENTRYPOINT", Outcome.SKIP if left_out else Outcome.UNKNOWN, message, evidence, fix
-    )
+        yield _report_failed_entrypoint(case, activation, evidence)
+    elif activation.applied:
+        variables = listed(activation.changed, _MAX_VARIABLES_SHOWN) or "nothing"
+        message = f"The ENTRYPOINT was applied, and sets {variables}."
+        yield finding("ENTRYPOINT", Outcome.PASS, message, evidence=evidence)
+    else:
+        yield _report_unapplied_entrypoint(case, activation, evidence)
 
 
-def _entrypoint_failed(case: Case, activation: Activation, evidence: list[Evidence]) -> Finding:
+def _report_unapplied_entrypoint(
+    case: Case, activation: Activation, evidence: list[Evidence]
+) -> Finding:
+    python = case.facts.python
+    checked_path = python.path if python else "no Python"
+    reason = activation.reason.removesuffix(".")
+    message = f"The environment that the ENTRYPOINT activates was not applied: {reason}."
+
+    if python is not None and python.chosen_by == "--python":
+        outcome = Outcome.SKIP
+    elif activation.python is not None and activation.python != checked_path:
+        outcome = Outcome.UNKNOWN
+        message += f" The job runs {activation.python}, and {checked_path} was checked."
+    elif case.facts.tier == "static":
+        outcome = Outcome.SKIP
+    else:
+        outcome = Outcome.UNKNOWN
+
+    fix = (
+        f"Pass --python {activation.python or 'PATH'}, and --env for its variables, "
+        "or set them with ENV in the image."
+    )
+    return finding("ENTRYPOINT", outcome, message, evidence=evidence, fix=fix)
+
+
+def _report_failed_entrypoint(
+    case: Case, activation: Activation, evidence: list[Evidence]
+) -> Finding:
     reason = activation.reason.removesuffix(".")
     if activation.failure is EntrypointFailure.STOPPED:
         outcome = Outcome.UNKNOWN
         message = f"Whether a job starts, and with which variables, is not known: {reason}."
-        fix = "Fix that cause. If the ENTRYPOINT needs a variable or a volume, give it with --env or --engine-option."
+        fix = (
+            "Fix that cause. If the ENTRYPOINT needs a variable or a volume, "
+            "give it with --env or --engine-option."
+        )
     else:
         outcome = Outcome.FAIL
         message = f"No job can start: {reason}."
@@ -127,6 +154,6 @@ def _entrypoint_failed(case: Case, activation: Activation, evidence: list[Eviden
         evidence = [*evidence, file_line("selects", activation.python)]
 
     # A variable that kills Python, such as a bad LD_PRELOAD, kills the wrapper too.
-    if _python_does_not_start(case):
+    if _has_broken_python(case):
         outcome = Outcome.SKIP
-    return finding("ENTRYPOINT", outcome, message, evidence, fix)
+    return finding("ENTRYPOINT", outcome, message, evidence=evidence, fix=fix)

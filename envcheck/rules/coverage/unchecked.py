@@ -17,40 +17,42 @@ from envcheck.model.stacks import TITLES, device_code, stacks_used
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import fails_the_run
-from envcheck.rules.loader.faults import is_absent
+from envcheck.rules.loader.problems import is_absent
 
 NOTHING_CHECKED = describe(
     "nothing-checked",
     """Nothing was checked, or no GPU code was checked against a declared host.
 
-    Cause: The target has no framework, GPU extension or launcher, and the matrix asks for nothing that could be
-    checked. Or a host states no GPU, or the job loads no GPU code that envcheck reads: NVIDIA's own libraries and
-    kernels that are compiled at run time do not count. The outcome is `unknown`, which fails with `--strict`.
+    Cause: The target has no framework, GPU extension or launcher, and the matrix asks for nothing
+    that could be checked. Or a host states no GPU, or the job loads no GPU code that envcheck
+    reads: NVIDIA's own libraries and kernels that are compiled at run time do not count. The
+    outcome is `unknown`, which fails with `--strict`.
 
-    Fix: Name what the job runs with `imports` and `commands`, or its Python with `--python`. Give each host a `gpu`.
+    Fix: Name what the job runs with `imports` and `commands`, or its Python with `--python`. Give
+    each host a `gpu`.
     """,
 )
 
 _VERDICTS = (Outcome.PASS, Outcome.FAIL)
-_NAME_THE_JOB = (
+_FIX_NAME_THE_JOB = (
     "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
 )
 
 
 def report_unchecked(case: Case, findings: Sequence[Finding], rules: Registry) -> Iterator[Finding]:
-    """Yield an `unknown` for the target, and for each declared host, that would otherwise pass unchecked."""
-    failures = [found for found in findings if fails_the_run(found, case.matrix.waive)]
+    """Yield an `unknown` for the target or a declared host, if it would pass unchecked."""
+    failures = [finding for finding in findings if fails_the_run(finding, case.matrix.waive)]
     if not failures and not _was_anything_checked(case, findings, rules):
         yield Finding(
             rule=NOTHING_CHECKED.name,
             subject="job",
             outcome=Outcome.UNKNOWN,
-            message=f"Nothing was checked: {_why_nothing_was_checked(case)}.",
-            fix=_NAME_THE_JOB,
+            message=f"Nothing was checked: {_explain_nothing_checked(case)}.",
+            fix=_FIX_NAME_THE_JOB,
         )
 
     # A failure that is about no host fails every host.
-    failed_hosts = {found.host for found in failures}
+    failed_hosts = {finding.host for finding in failures}
     if None in failed_hosts:
         return
 
@@ -64,19 +66,22 @@ def _was_anything_checked(case: Case, findings: Sequence[Finding], rules: Regist
         return True
 
     return any(
-        found.outcome in _VERDICTS and not rules.has_tag(found.rule, Tag.BACKGROUND)
-        for found in findings
+        finding.outcome in _VERDICTS and not rules.has_tag(finding.rule, Tag.BACKGROUND)
+        for finding in findings
     )
 
 
 def _is_part_of_a_job(entry: EntryPoint) -> bool:
-    """Return False for the interpreter, and for an extension that is skipped because its library is not installed."""
+    """Return whether an entry point shows what the job runs.
+
+    The interpreter does not, nor does an extension that is skipped for a library that is absent.
+    """
     if entry.kind == "extension":
         return not any(map(is_absent, entry.problems))
     return entry.kind != "interpreter"
 
 
-def _why_nothing_was_checked(case: Case) -> str:
+def _explain_nothing_checked(case: Case) -> str:
     nothing_found = "no framework, GPU extension or launcher was found"
     if case.matrix.name:
         return f"{nothing_found}, and the matrix asks for nothing that this run could check"
@@ -84,7 +89,11 @@ def _why_nothing_was_checked(case: Case) -> str:
 
 
 def _is_owed_a_verdict(case: Case, host: Host) -> bool:
-    """Return True for a declared host, and for the node itself if there is GPU code and its GPU cannot be told."""
+    """Return whether a host must not pass unchecked.
+
+    That is so for a declared host, and for the node itself if there is GPU code and its GPU is not
+    known.
+    """
     if host.source:
         return True
     return host.model is None and bool(device_code(case, "cuda"))
@@ -102,11 +111,17 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
     elif _has_device_code(case, host.gpu.stack, host.gpu.arch):
         return  # gpu-arch or gfx-target has the verdict, also on code that cannot be read
     elif host.gpu.stack in stacks_used(case):
-        reason = f"the target uses {TITLES[host.gpu.stack]}, but the job loads no kernels that envcheck reads"
-        fix = "Name what holds the job's kernels with `imports` or `commands`. If it has none of its own, waive this."
+        reason = (
+            f"the target uses {TITLES[host.gpu.stack]}, "
+            "but the job loads no kernels that envcheck reads"
+        )
+        fix = (
+            "Name what holds the job's kernels with `imports` or `commands`. "
+            "If it has none of its own, waive this."
+        )
     else:
         reason = f"nothing that uses {TITLES[host.gpu.stack]} was found"
-        fix = _NAME_THE_JOB
+        fix = _FIX_NAME_THE_JOB
 
     yield Finding(
         rule=NOTHING_CHECKED.name,
@@ -119,10 +134,15 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
 
 
 def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Finding]) -> bool:
-    """Return whether a host needs no GPU, and was checked: it has a reference, or the matrix says there is none."""
-    rules = {
-        found.rule for found in findings if found.host == host.name and found.outcome in _VERDICTS
-    }
+    """Return whether a host needs no GPU, and was checked.
+
+    It needs none if the matrix says that there is no accelerator, or if it has a reference.
+    """
+    rules = set()
+    for finding in findings:
+        if finding.host == host.name and finding.outcome in _VERDICTS:
+            rules.add(finding.rule)
+
     if case.matrix.accelerator == "none":
         return bool(rules)
     return host.driver is None and "reference" in rules

@@ -1,4 +1,4 @@
-"""What could not be read."""
+"""The files and directories that could not be read."""
 
 from collections.abc import Iterator
 
@@ -12,43 +12,56 @@ from envcheck.rules.loader.fault_findings import grouped, report
 from envcheck.rules.loader.faults import Fault
 from envcheck.rules.python.other_pythons import report_unchecked_frameworks
 
+_MAX_EVIDENCE_LINES = 20
+
 
 @rule("not-inspected", tags=[Tag.LOADING])
 def not_inspected(case: Case) -> Iterator[Finding]:
     """Part of the target could not be looked at.
 
-    Cause: A folder or file may not be read, or is damaged, or a framework belongs to another Python than
-    the job's. This counts as a warning, and fails the run where it hides something that the matrix declares.
+    Cause: A folder or file may not be read, or is damaged, or a framework belongs to another Python
+    than the job's. This counts as a warning, and fails the run where it hides something that the
+    matrix declares.
 
     Fix: Make it readable, or name the Python and the entry points that matter.
     """
-
-    def wording(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
-        problem = group[0].problem
-        path = problem.path
-        message = f"Whether {group[0].entry.label} loads cannot be told: {problem.detail.removesuffix('.')}."
-        return (
-            message,
-            [file_line("file", path)],
-            "Make the file readable, or reinstall it if it is damaged.",
-        )
-
-    yield from report(case, grouped(case, "not-inspected"), wording)
-    gaps = case.facts.gaps
-    denied = [problem.denied_path for entry in case.entry_points for problem in entry.problems]
-    new = [gap for gap in gaps if not any(within(gap.subject, path) for path in denied if path)]
-    unread = {gap.subject: gap.reason for gap in new if gap.topic != "frameworks"}
-    if unread:
-        evidence = [
-            line("unread", f"{subject}: {reason}", paths=[subject])
-            for subject, reason in unread.items()
-        ]
-        message = f"What {listed(list(unread))} holds is not known."
-        yield finding(
-            "files",
-            Outcome.UNKNOWN,
-            message,
-            evidence[:20],
-            "Make it readable by the user that runs the job and by the one that runs envcheck.",
-        )
+    yield from report(case, grouped(case, "not-inspected"), _describe_faults)
+    yield from _report_gaps(case)
     yield from report_unchecked_frameworks(case)
+
+
+def _describe_faults(case: Case, group: list[Fault]) -> tuple[str, list[Evidence], str]:
+    """Return the message, evidence and fix for a needed file that cannot be read."""
+    fault = group[0]
+    reason = fault.problem.detail.removesuffix(".")
+
+    message = f"Whether {fault.entry.label} loads cannot be told: {reason}."
+    evidence = [file_line("file", fault.problem.path)]
+    return message, evidence, "Make the file readable, or reinstall it if it is damaged."
+
+
+def _report_gaps(case: Case) -> Iterator[Finding]:
+    """Yield one finding for everything unread that is not reported with an entry point."""
+    denied_paths = []
+    for entry in case.entry_points:
+        denied_paths += [problem.denied_path for problem in entry.problems if problem.denied_path]
+
+    reasons = {}
+    for gap in case.facts.gaps:
+        is_reported = any(within(gap.subject, path) for path in denied_paths)
+        if gap.topic != "frameworks" and not is_reported:
+            reasons[gap.subject] = gap.reason
+    if not reasons:
+        return
+
+    evidence = [
+        line("unread", f"{subject}: {reason}", paths=[subject])
+        for subject, reason in reasons.items()
+    ]
+    yield finding(
+        subject="files",
+        outcome=Outcome.UNKNOWN,
+        message=f"What {listed(list(reasons))} holds is not known.",
+        evidence=evidence[:_MAX_EVIDENCE_LINES],
+        fix="Make it readable by the user that runs the job and by the one that runs envcheck.",
+    )

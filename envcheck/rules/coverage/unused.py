@@ -17,9 +17,9 @@ MATRIX_UNUSED = describe(
     "matrix-unused",
     """A key of the matrix had no effect on this run.
 
-    Cause: `accelerator` names a GPU stack of which the target shows no trace, `providers` stands without a `fabric`,
-    `[job]` joins targets that do not run, or one of its `addresses` is for none of them. The outcome is `unknown`,
-    which fails with `--strict`.
+    Cause: `accelerator` names a GPU stack of which the target shows no trace, `providers` stands
+    without a `fabric`, `[job]` joins targets that do not run, or one of its `addresses` is for none
+    of them. The outcome is `unknown`, which fails with `--strict`.
 
     Fix: Correct the key that the finding names, or remove it.
     """,
@@ -29,17 +29,22 @@ MATRIX_UNUSED = describe(
 def report_unused_keys(
     case: Case, findings: Sequence[Finding], rules: Registry
 ) -> Iterator[Finding]:
-    """Yield a finding for each key that had no effect on one target, given what the other rules found."""
+    """Yield a finding for each key that had no effect on a target, given the other findings."""
     matrix = case.matrix
     if matrix.providers and matrix.fabric is None:
-        message = f"The verbs providers ({listed(matrix.providers)}) were not checked: the matrix has no `fabric`."
-        yield _unused("providers", message, fix='Add one, such as fabric = "infiniband".')
+        message = (
+            f"The verbs providers ({listed(matrix.providers)}) were not checked: "
+            "the matrix has no `fabric`."
+        )
+        yield _report_unused_key(
+            "providers", message, fix='Add one, such as fabric = "infiniband".'
+        )
 
     stack = matrix.accelerator
     if stack in ("cuda", "rocm") and not _was_accelerator_judged(case, stack, findings, rules):
         message = f"The matrix asks for {TITLES[stack]}, and nothing that uses it was found."
         fix = "Name what the job runs with `imports` and `commands`, or its Python with --python."
-        yield _unused("accelerator", message, fix)
+        yield _report_unused_key("accelerator", message, fix)
 
 
 def _was_accelerator_judged(
@@ -48,34 +53,30 @@ def _was_accelerator_judged(
     if stack in stacks_used(case) or case.hosts(stack):
         return True
 
-    has_verdict = any(rules.has_tag(found.rule, Tag.ACCELERATOR) for found in findings)
-    return has_verdict or any(fails_the_run(found, case.matrix.waive) for found in findings)
+    has_verdict = any(rules.has_tag(finding.rule, Tag.ACCELERATOR) for finding in findings)
+    return has_verdict or any(fails_the_run(finding, case.matrix.waive) for finding in findings)
 
 
 def report_outside_the_job() -> Finding:
     """Return the finding for a target that `together` cannot join with the others."""
     message = "The matrix says that the targets are one job, and no all-reduce can reach this one."
-    return _unused(
-        "job.together", message, fix="Name running containers, ssh hosts or Slurm nodes."
-    )
+    fix = "Name running containers, ssh hosts or Slurm nodes."
+    return _report_unused_key("job.together", message, fix)
 
 
 def report_unused_addresses(matrix: Matrix, nodes: Collection[str]) -> Iterator[Finding]:
-    """Yield a finding if an address is for none of a job's nodes while one of them has none, as after a typo."""
+    """Yield a finding if an address matches no node while a node has none, as after a typo."""
     addresses = matrix.job.get("addresses", {})
     unused = [name for name in addresses if name not in nodes]
     without_address = [node for node in nodes if node not in addresses]
 
     if unused and without_address and len(nodes) > 1:
         message = f"The address of {listed(unused)} was not used: no target has that name."
-        yield _unused(
-            "job.addresses",
-            message,
-            fix=f"Correct the name. These have none: {listed(without_address)}.",
-        )
+        fix = f"Correct the name. These have none: {listed(without_address)}."
+        yield _report_unused_key("job.addresses", message, fix)
 
 
-def _unused(key: str, message: str, fix: str) -> Finding:
+def _report_unused_key(key: str, message: str, fix: str) -> Finding:
     return Finding(
         rule=MATRIX_UNUSED.name, subject=key, outcome=Outcome.UNKNOWN, message=message, fix=fix
     )

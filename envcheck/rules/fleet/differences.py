@@ -1,207 +1,239 @@
 """Names the nodes that differ from the others."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.model.rule_names import EVERYTHING, NODE_DIFFERS
 from envcheck.model.wording import count
-from envcheck.node_names import ranges, short
+from envcheck.node_names import short
 from envcheck.rules.engine.define import describe
 from envcheck.rules.fleet import traits
-from envcheck.rules.fleet.traits import NONE, Hardware, Trait
+from envcheck.rules.fleet.groups import ValuesByNode, describe_difference, group_nodes
+from envcheck.rules.fleet.traits import ABSENT, Trait
 
 DIFFERS = describe(
     NODE_DIFFERS,
     """Some nodes of a cluster differ from the others.
 
-    Cause: An update reached only some of them, or a GPU or a port was lost. Software that differs between nodes
-    with the same CPU architecture and GPU model warns, and so do a few nodes with fewer GPUs or slower ports than
-    their like. Other hardware, and what goes with it, passes and is shown: a partition may be mixed on purpose.
+    Cause: An update reached only some of them, or a GPU or a port was lost. Software that differs
+    between nodes with the same CPU architecture and GPU model warns, and so do a few nodes with
+    fewer GPUs or slower ports than their like. Other hardware, and what goes with it, passes and is
+    shown: a partition may be mixed on purpose.
 
     Fix: Bring the odd nodes in line or drain them. If the difference is meant, waive its subject.
     """,
 )
-MOST_VALUES, MOST_RANGES, MOST_LINES = 3, 6, 8
-_ALIGN = "Bring the odd nodes in line with the others, or waive this if the difference is meant."
-_LOST = "Drain those nodes, and look in their kernel log for {}. Waive this if they are built so."
 
-Values = Mapping[str, str | None]  # by node
+_MAX_EVIDENCE_LINES = 8
+# Up to one node in this many is too few to be a part of the cluster that was built differently.
+_FEW_IS_ONE_IN = 20
+
+_FIX_ALIGN = (
+    "Bring the odd nodes in line with the others, or waive this if the difference is meant."
+)
+_FIX_DRAIN = (
+    "Drain those nodes, and look in their kernel log for {}. Waive this if they are built so."
+)
 
 
 class _Difference(NamedTuple):
-    sentence: str
-    is_odd: bool
+    sentence: str  # empty if the nodes agree
+    is_suspicious: bool  # it looks like a fault, and not like a cluster that is mixed on purpose
 
 
 def compare(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
-    """The findings about a set of nodes, given by name."""
+    """Return the findings about how a set of nodes, given by name, differ from each other."""
     if len(nodes) < 2:
         return []
-    names = short(list(nodes))
-    found = list(
-        _Fleet({names[name]: facts for name, facts in nodes.items()}, target).differences()
-    )
+
+    short_names = short(list(nodes))
+    fleet = _Fleet({short_names[name]: facts for name, facts in nodes.items()}, target)
+    findings = list(fleet.report_differences())
+    if findings:
+        return findings
+
     message = f"The {len(nodes)} nodes agree in all that was seen of their hardware and software."
-    return found or [Finding(DIFFERS.name, EVERYTHING, Outcome.PASS, message, target=target)]
+    return [Finding(DIFFERS.name, EVERYTHING, Outcome.PASS, message, target=target)]
 
 
 class _Fleet:
+    """The nodes to compare. Those with the same CPU architecture and GPU model are of one kind."""
+
     def __init__(self, nodes: dict[str, Facts], target: str) -> None:
-        self._nodes, self._target = nodes, target
-        self._hardware = {name: traits.hardware(facts) for name, facts in nodes.items()}
-        self._kinds = _grouped(
-            (name, (each.machine, each.model)) for name, each in self._hardware.items()
-        )
-        self._alike = " of that kind" * (len(self._kinds) > 1)
+        self._nodes = nodes
+        self._target = target
+        self._hardware = {name: traits.read_hardware(facts) for name, facts in nodes.items()}
 
-    def differences(self) -> Iterator[Finding]:
-        machines = {name: each.machine or None for name, each in self._hardware.items()}
-        yield from self._finding("cpu", [_Difference(_sentence("CPU", machines), False)], "")
-        yield from self._gpus()
-        yield from self._ports()
-        by_trait: dict[Trait, dict[str, str | None]] = {}
-        for name, facts in self._nodes.items():
-            for trait, value in traits.software(facts):
-                by_trait.setdefault(trait, {})[name] = value
-        for trait, values in by_trait.items():
-            yield from self._finding(trait.subject, self._within_kinds(trait.title, values), _ALIGN)
-        for subject, read in (("packages", traits.packages), ("variables", traits.variables)):
-            tables = {
-                name: table
-                for name, facts in self._nodes.items()
-                if (table := read(facts)) is not None
-            }
-            yield from self._finding(subject, self._of_tables(tables), _ALIGN)
+        kinds_by_node = {
+            name: (hardware.machine, hardware.gpu_model)
+            for name, hardware in self._hardware.items()
+        }
+        self._kinds = group_nodes(kinds_by_node)
+        self._kind_suffix = " of that kind" if len(self._kinds) > 1 else ""
 
-    def _gpus(self) -> Iterator[Finding]:
-        models = {name: each.model for name, each in self._hardware.items()}
-        without = sum(model == NONE for model in models.values())
-        differences = [_Difference(_sentence("GPU", models), _are_few(without, len(models)))]
-        yield from self._finding(
-            "gpu-model", differences, _LOST.format("why the driver did not load")
-        )
+    def report_differences(self) -> Iterator[Finding]:
+        """Yield a finding for each subject in which the nodes differ."""
+        yield from self._compare_cpus()
+        yield from self._compare_gpu_models()
+        yield from self._compare_gpu_counts()
+        yield from self._compare_ports()
+        yield from self._compare_software()
+        yield from self._compare_tables("packages", traits.read_packages)
+        yield from self._compare_tables("variables", traits.read_variables)
+
+    def _compare_cpus(self) -> Iterator[Finding]:
+        machines = {name: hardware.machine or None for name, hardware in self._hardware.items()}
+        difference = _Difference(describe_difference("CPU", machines), is_suspicious=False)
+        yield from self._report("cpu", [difference], fix="")
+
+    def _compare_gpu_models(self) -> Iterator[Finding]:
+        models = {name: hardware.gpu_model for name, hardware in self._hardware.items()}
+        without_gpus = list(models.values()).count(ABSENT)
+
+        sentence = describe_difference("GPU", models)
+        difference = _Difference(sentence, is_suspicious=_is_few(without_gpus, len(models)))
+        fix = _FIX_DRAIN.format("why the driver did not load")
+        yield from self._report("gpu-model", [difference], fix)
+
+    def _compare_gpu_counts(self) -> Iterator[Finding]:
         differences = []
         for kind in self._kinds:
-            counts = {name: number for name in kind if (number := self._hardware[name].gpus)}
-            words = {name: count(number, "GPU") for name, number in counts.items()}
-            fewer = (
-                [number for number in counts.values() if number < max(counts.values())]
-                if _differ(words)
-                else []
-            )
-            # Nobody builds a node with seven GPUs.
-            is_odd = any(number % 2 and number > 3 for number in fewer) or _lag(counts)
-            differences.append(_Difference(_sentence("", words, self._alike), is_odd))
-        yield from self._finding(
-            "gpu-count", differences, _LOST.format("a GPU that fell off the bus")
-        )
+            counts = {}
+            phrases = {}
+            for name in kind:
+                gpu_count = self._hardware[name].gpu_count
+                if gpu_count:
+                    counts[name] = gpu_count
+                    phrases[name] = count(gpu_count, "GPU")
 
-    def _ports(self) -> Iterator[Finding]:
-        seen = {
-            name: ports for name, facts in self._nodes.items() if (ports := traits.ports(facts))
-        }
-        builds: list[tuple[str, Hardware]] = [(name, self._hardware[name]) for name in seen]
-        differences = [
-            _Difference(
-                _sentence("active ports", {name: seen[name][1] for name in alike}, self._alike),
-                _lag({name: seen[name][0] for name in alike}),
-            )
-            for alike in _grouped(builds)
-        ]
-        yield from self._finding(
-            "ports", differences, _LOST.format("a link that is down or slow; `ibstat` shows it")
-        )
+            sentence = describe_difference("", phrases, self._kind_suffix)
+            is_suspicious = _has_unlikely_gpu_count(counts) or _has_few_below_usual(counts)
+            differences.append(_Difference(sentence, is_suspicious))
 
-    def _within_kinds(self, title: str, values: Values) -> list[_Difference]:
-        if not _differ(values):
+        fix = _FIX_DRAIN.format("a GPU that fell off the bus")
+        yield from self._report("gpu-count", differences, fix)
+
+    def _compare_ports(self) -> Iterator[Finding]:
+        ports = {}
+        hardware = {}
+        for name, facts in self._nodes.items():
+            active_ports = traits.read_ports(facts)
+            if active_ports is not None:
+                ports[name] = active_ports
+                hardware[name] = self._hardware[name]
+
+        differences = []
+        for group in group_nodes(hardware):
+            descriptions = {name: ports[name].description for name in group}
+            rates = {name: ports[name].total_rate for name in group}
+
+            sentence = describe_difference("active ports", descriptions, self._kind_suffix)
+            differences.append(_Difference(sentence, is_suspicious=_has_few_below_usual(rates)))
+
+        fix = _FIX_DRAIN.format("a link that is down or slow; `ibstat` shows it")
+        yield from self._report("ports", differences, fix)
+
+    def _compare_software(self) -> Iterator[Finding]:
+        values_by_trait: dict[Trait, dict[str, str | None]] = {}
+        for name, facts in self._nodes.items():
+            for trait, value in traits.read_software(facts):
+                values_by_trait.setdefault(trait, {})[name] = value
+
+        for trait, values in values_by_trait.items():
+            differences = self._find_differences(trait.title, values)
+            yield from self._report(trait.subject, differences, _FIX_ALIGN)
+
+    def _compare_tables(
+        self, subject: str, read_table: Callable[[Facts], dict[str, str] | None]
+    ) -> Iterator[Finding]:
+        """Compare a table that each node has, such as its packages, key by key."""
+        tables = {}
+        for name, facts in self._nodes.items():
+            table = read_table(facts)
+            if table is not None:
+                tables[name] = table
+
+        differences = []
+        for key in _list_differing_keys(tables):
+            values = {name: table.get(key, ABSENT) for name, table in tables.items()}
+            differences += self._find_differences(key, values)
+
+        yield from self._report(subject, differences, _FIX_ALIGN)
+
+    def _find_differences(self, title: str, values: ValuesByNode) -> list[_Difference]:
+        """Return the differences within each kind of node, or else the one between the kinds."""
+        observed = set(values.values()) - {None}
+        if len(observed) < 2:
             return []
-        sentences = (
-            _sentence(title, {name: values.get(name) for name in kind}, self._alike)
-            for kind in self._kinds
-        )
-        odd = [_Difference(sentence, True) for sentence in sentences if sentence]
-        return odd or [_Difference(_sentence(title, values), False)]
 
-    def _of_tables(self, tables: dict[str, dict[str, str]]) -> list[_Difference]:
-        distinct = {frozenset(table.items()) for table in tables.values()}
-        uneven = (
-            frozenset.union(*distinct) - frozenset.intersection(*distinct)
-            if distinct
-            else frozenset()
-        )
-        return [
-            difference
-            for key in sorted({key for key, _ in uneven})
-            for difference in self._within_kinds(
-                key, {name: table.get(key, NONE) for name, table in tables.items()}
-            )
-        ]
+        within_kinds = []
+        for kind in self._kinds:
+            values_of_kind = {name: values.get(name) for name in kind}
+            sentence = describe_difference(title, values_of_kind, self._kind_suffix)
+            if sentence:
+                within_kinds.append(_Difference(sentence, is_suspicious=True))
 
-    def _finding(self, subject: str, differences: list[_Difference], fix: str) -> Iterator[Finding]:
-        real = sorted(
-            (each for each in differences if each.sentence), key=lambda each: not each.is_odd
-        )
-        if not real:
+        if within_kinds:
+            return within_kinds
+        return [_Difference(describe_difference(title, values), is_suspicious=False)]
+
+    def _report(self, subject: str, differences: list[_Difference], fix: str) -> Iterator[Finding]:
+        """Yield one finding for all differences in a subject, with the suspicious ones first."""
+        differences = [difference for difference in differences if difference.sentence]
+        if not differences:
             return
-        first, *others = real
-        evidence = [line("also", each.sentence) for each in others[:MOST_LINES]]
-        evidence += [line("", f"and {len(others) - MOST_LINES} more")] * (len(others) > MOST_LINES)
-        outcome = Outcome.WARN if first.is_odd else Outcome.PASS
+
+        first, *others = sorted(differences, key=lambda difference: not difference.is_suspicious)
+        evidence = [line("also", other.sentence) for other in others[:_MAX_EVIDENCE_LINES]]
+        if len(others) > _MAX_EVIDENCE_LINES:
+            evidence.append(line("", f"and {len(others) - _MAX_EVIDENCE_LINES} more"))
+
         yield Finding(
-            DIFFERS.name,
-            subject,
-            outcome,
-            f"{first.sentence}.",
-            tuple(evidence),
-            fix * first.is_odd,
+            rule=DIFFERS.name,
+            subject=subject,
+            outcome=Outcome.WARN if first.is_suspicious else Outcome.PASS,
+            message=f"{first.sentence}.",
+            details=tuple(evidence),
+            fix=fix if first.is_suspicious else "",
             target=self._target,
         )
 
 
-def _sentence(title: str, values: Values, others: str = "") -> str:
-    """Such as "n17 has driver 535.54, the other 127 have 550.54". Empty if they agree."""
-    groups = sorted(
-        _grouped(pair for pair in values.items() if pair[1] is not None), key=len, reverse=True
-    )
-    if len(groups) < 2:
-        return ""
-    usual, *odd = groups
-    clauses: list[str] = []
-    is_titled = False
-    for group in [*odd[:MOST_VALUES], usual]:
-        value = values[group[0]]
-        is_the_rest = group is usual and len(usual) > len(odd[0])
-        if group is usual and len(odd) > MOST_VALUES:
-            clauses.append(f"{sum(map(len, odd[MOST_VALUES:]))} more differ too")
-        who = f"the other {len(group)}{others}" if is_the_rest else ranges(group, MOST_RANGES)
-        what = (
-            f"no {title}" if value == NONE else value if is_titled else f"{title} {value}".lstrip()
-        )
-        is_titled = True
-        clauses.append(f"{who} {'has' if len(group) == 1 else 'have'} {what}")
-    return ", ".join(clauses)
+def _list_differing_keys(tables: dict[str, dict[str, str]]) -> list[str]:
+    """Return the keys that do not have the same value in every table, sorted."""
+    distinct_tables = {frozenset(table.items()) for table in tables.values()}
+    if not distinct_tables:
+        return []
+
+    in_any = frozenset.union(*distinct_tables)
+    in_all = frozenset.intersection(*distinct_tables)
+    return sorted({key for key, _ in in_any - in_all})
 
 
-def _grouped(pairs: Iterable[tuple[str, object]]) -> list[list[str]]:
-    groups: dict[object, list[str]] = {}
-    for name, value in pairs:
-        groups.setdefault(value, []).append(name)
-    return list(groups.values())
+def _has_unlikely_gpu_count(counts: Mapping[str, int]) -> bool:
+    """Return whether a node has fewer GPUs than another, and an odd number above three.
+
+    Nobody builds a node with seven GPUs.
+    """
+    highest = max(counts.values(), default=0)
+    return any(3 < number < highest and number % 2 == 1 for number in counts.values())
 
 
-def _differ(values: Values) -> bool:
-    return len(set(values.values()) - {None}) > 1
+def _has_few_below_usual(amounts: Mapping[str, float]) -> bool:
+    """Return whether a few nodes have less than the usual amount."""
+    groups = group_nodes(amounts)
+    if not groups:
+        return False
+
+    largest_group = max(groups, key=len)
+    usual = amounts[largest_group[0]]
+    return any(amounts[group[0]] < usual and _is_few(len(group), len(amounts)) for group in groups)
 
 
-def _lag(amounts: Mapping[str, float]) -> bool:
-    """Whether a few have less than the usual amount."""
-    groups = _grouped(amounts.items())
-    usual = amounts[max(groups, key=len)[0]] if groups else 0
-    return any(amounts[group[0]] < usual and _are_few(len(group), len(amounts)) for group in groups)
-
-
-def _are_few(some: int, total: int) -> bool:
-    """Too few to be a part of the cluster that was built so."""
-    return (some == 1 and total > 2) or 0 < some * 20 <= total
+def _is_few(node_count: int, total: int) -> bool:
+    """Return whether so many nodes are too few to have been built differently on purpose."""
+    if node_count == 1 and total > 2:
+        return True
+    return 0 < node_count * _FEW_IS_ONE_IN <= total

@@ -1,7 +1,11 @@
-"""What a matrix asks of facts that were gathered for another. Most rules notice that themselves."""
+"""What a matrix asks of saved facts that were gathered for another matrix.
+
+Most rules notice that themselves. This one covers entry points that were examined only in part.
+"""
 
 from collections.abc import Iterator
 
+from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.frameworks.registry import STANDS_FOR
 from envcheck.model.case import Case
@@ -14,42 +18,49 @@ SAVED_FACTS = "saved-facts"
 def saved_facts(case: Case) -> Iterator[Finding]:
     """The matrix declares an import, a command or a job that saved facts hold only in part.
 
-    Cause: When they were gathered it was merely discovered. More is looked at once it is declared: every
-    extension of a package, and what a launcher starts. Nodes are tried as one job only by `validate`.
+    Cause: When they were gathered it was merely discovered. More is looked at once it is declared:
+    every extension of a package, and what a launcher starts. Nodes are tried as one job only by
+    `validate`.
 
     Fix: Save the facts again with this matrix.
     """
     asked = case.facts.asked
     if asked is None:
         return
-    known = {
-        "import": [STANDS_FOR.get(name, name) for name in asked.imports],
-        "command": list(asked.commands),
-    }
-    known["command"] += [
-        entry.name for entry in case.of_kind("command") if not _was_passed_over(case, entry.name)
-    ]
+
+    imports = [STANDS_FOR.get(name, name) for name in asked.imports]
+    commands = list(asked.commands)
+    for entry in case.of_kind("command"):
+        if not _is_untried_launcher(case.facts, entry.name):
+            commands.append(entry.name)
+    fully_examined = {"import": imports, "command": commands}
+
     for entry in case.entry_points:
-        if (
-            entry.origin == "discovered"
-            and case.declares(entry)
-            and entry.name not in known.get(entry.kind, ())
-        ):
-            message = f"{entry.name} is declared, and was looked at only in part when these facts were gathered."
-            yield finding(
-                entry.label,
-                Outcome.UNKNOWN,
-                message,
-                (),
-                "Gather them again with this matrix.",
-                declared=True,
-            )
+        if entry.origin != "discovered" or not case.declares(entry):
+            continue
+        if entry.name in fully_examined.get(entry.kind, ()):
+            continue
+
+        message = (
+            f"{entry.name} is declared, "
+            "and was looked at only in part when these facts were gathered."
+        )
+        fix = "Gather them again with this matrix."
+        yield finding(entry.label, Outcome.UNKNOWN, message, fix=fix, declared=True)
 
 
-def _was_passed_over(case: Case, command: str) -> bool:
-    """Unless another is declared, only the first MPI launcher on PATH is run. Any command's files are all read."""
-    launchers = case.facts.mpi.launchers if case.facts.mpi and case.facts.tier != "static" else ()
-    first = [(each.family, each.prefix) for each in launchers[:1]]
-    return any(
-        (each.family, each.prefix) not in first for each in launchers if each.name == command
-    )
+def _is_untried_launcher(facts: Facts, command: str) -> bool:
+    """Return whether a command is an MPI launcher that would have been run had it been declared.
+
+    Unless another is declared, only the first launcher on PATH is run. Nothing else is left out of
+    a discovered command, because all its files are read.
+    """
+    if facts.tier == "static" or facts.mpi is None or not facts.mpi.launchers:
+        return False
+
+    first = facts.mpi.launchers[0]
+    for launcher in facts.mpi.launchers:
+        is_like_first = launcher.family == first.family and launcher.prefix == first.prefix
+        if launcher.name == command and not is_like_first:
+            return True
+    return False

@@ -1,23 +1,29 @@
-"""What nodes are compared by. A trait that was not observed on a node is None there, and is no difference."""
+"""Reads the traits by which nodes are compared.
+
+A trait that was not observed on a node is None there, and is no difference. One that the node is
+known to lack is `ABSENT`.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from envcheck.core.components.table import COMPONENTS
-from envcheck.core.facts.node import Driver
+from envcheck.core.facts.node import Driver, Node
 from envcheck.core.facts.target import Facts
 from envcheck.core.health.records import UNLIMITED
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.model.components import effective_installations
 
-NONE = "none"
-# Those that change how ranks talk to each other, or which libraries they load
-_VARIABLES = re.compile(
+ABSENT = "none"
+
+# The variables that change how ranks talk to each other, or which libraries they load.
+_COMPARED_VARIABLES = re.compile(
     r"(NCCL|RCCL|UCX|FI|OMPI_MCA_(pml|btl|coll|osc|mtl))(_\w+)?|LD_LIBRARY_PATH|LD_PRELOAD"
 )
-_OF_ONE_NODE = re.compile(r"_(HOSTID|COMM_ID|FILE|VNIS|SVC_IDS)$")
+# Those among them that are meant to differ from node to node.
+_PER_NODE_VARIABLES = re.compile(r"_(HOSTID|COMM_ID|FILE|VNIS|SVC_IDS)$")
 
 
 class Trait(NamedTuple):
@@ -27,84 +33,133 @@ class Trait(NamedTuple):
 
 class Hardware(NamedTuple):
     machine: str
-    model: str | None  # NONE on a node without GPUs
-    gpus: int | None
+    gpu_model: str | None  # ABSENT on a node without GPUs
+    gpu_count: int | None
 
 
-def hardware(facts: Facts) -> Hardware:
-    gpus = [gpu for driver in _drivers(facts)[:1] for gpu in driver.gpus]
-    amd = list(facts.rocm.nodes.values()) if facts.rocm else []
-    models = [gpu.model for gpu in gpus] or (facts.nvidia.models if facts.nvidia else ()) or amd
-    # Below tier gpu the driver is not asked, and NVIDIA's files name each model only once.
-    count = len(gpus) or (len(amd) if models is amd else 0)
-    node = facts.node
-    has_none = (
-        node
-        and node.live
-        and not node.module
-        and all(driver.state == "absent" for driver in node.drivers)
-    )
-    return Hardware(
-        facts.system.machine,
-        " and ".join(sorted(set(models))) or (NONE if has_none else None),
-        count or None,
-    )
+class ActivePorts(NamedTuple):
+    total_rate: float  # in Gb/s
+    description: str
 
 
-def software(facts: Facts) -> Iterator[tuple[Trait, str | None]]:
-    node = facts.node
-    versions = [driver.version for driver in _drivers(facts)]
-    versions += [facts.nvidia.kernel_driver if facts.nvidia else "", node.module if node else ""]
-    yield Trait("driver", "driver"), next(filter(None, versions), None)
+def read_hardware(facts: Facts) -> Hardware:
+    """Return the node's CPU architecture, and the model and number of its GPUs."""
+    drivers = _list_drivers_with_gpus(facts)
+    if drivers:
+        models = [gpu.model for gpu in drivers[0].gpus]
+        gpu_count = len(models)
+    elif facts.nvidia and facts.nvidia.models:
+        # Below tier gpu the driver is not asked, and NVIDIA's files name each model only once.
+        models = list(facts.nvidia.models)
+        gpu_count = None
+    elif facts.rocm and facts.rocm.nodes:
+        models = list(facts.rocm.nodes.values())
+        gpu_count = len(models)
+    else:
+        models = []
+        gpu_count = None
+
+    gpu_model = " and ".join(sorted(set(models))) or None
+    if gpu_model is None and _has_no_gpu_driver(facts.node):
+        gpu_model = ABSENT
+
+    return Hardware(facts.system.machine, gpu_model, gpu_count)
+
+
+def _list_drivers_with_gpus(facts: Facts) -> list[Driver]:
+    if facts.node is None:
+        return []
+    return [driver for driver in facts.node.drivers if driver.gpus]
+
+
+def _has_no_gpu_driver(node: Node | None) -> bool:
+    if node is None or not node.live or node.module:
+        return False
+    return all(driver.state == "absent" for driver in node.drivers)
+
+
+def read_software(facts: Facts) -> Iterator[tuple[Trait, str | None]]:
+    """Yield each trait of the node's software and settings, with its value."""
+    yield Trait("driver", "driver"), _find_driver_version(facts)
     yield Trait("os", "OS"), facts.system.os or None
+
     for spec in COMPONENTS:
-        component = facts.components.get(spec.name)
-        if component and spec.source not in ("os", "distribution") and spec.name != "mpi":
-            copies = effective_installations(facts, spec.name)[0] if component.installations else ()
-            known = sorted({copy.version or "of unknown version" for copy in copies})
-            yield (
-                Trait(spec.name, spec.title),
-                " and ".join(known) or (None if component.unseen else NONE),
-            )
-    if node and node.limits:
-        memlock = node.limits.memlock
-        yield (
-            Trait("memlock", "memlock"),
-            "unlimited" if memlock == UNLIMITED else f"{memlock >> 10} KiB",
-        )
-    if node and node.module and any(port.state == "ACTIVE" for port in node.ports):
-        yield (
-            Trait("gpudirect", "GPUDirect RDMA"),
-            f"through {node.gpudirect}" if node.gpudirect else NONE,
-        )
+        is_compared = spec.source not in ("os", "distribution") and spec.name != "mpi"
+        if is_compared and spec.name in facts.components:
+            yield Trait(spec.name, spec.title), _describe_versions(facts, spec.name)
+
+    node = facts.node
+    if node is None:
+        return
+
+    if node.limits:
+        yield Trait("memlock", "memlock"), _describe_memlock(node.limits.memlock)
+
+    if node.module and any(port.state == "ACTIVE" for port in node.ports):
+        gpudirect = f"through {node.gpudirect}" if node.gpudirect else ABSENT
+        yield Trait("gpudirect", "GPUDirect RDMA"), gpudirect
 
 
-def packages(facts: Facts) -> dict[str, str] | None:
+def _find_driver_version(facts: Facts) -> str | None:
+    for driver in _list_drivers_with_gpus(facts):
+        if driver.version:
+            return driver.version
+
+    if facts.nvidia and facts.nvidia.kernel_driver:
+        return facts.nvidia.kernel_driver
+    if facts.node and facts.node.module:
+        return facts.node.module
+    return None
+
+
+def _describe_versions(facts: Facts, name: str) -> str | None:
+    component = facts.components[name]
+    if component.installations:
+        copies, _ = effective_installations(facts, name)
+        versions = {copy.version or "of unknown version" for copy in copies}
+        return " and ".join(sorted(versions))
+
+    if component.unseen:
+        return None
+    return ABSENT
+
+
+def _describe_memlock(limit: int) -> str:
+    if limit == UNLIMITED:
+        return "unlimited"
+    return f"{limit // 1024} KiB"
+
+
+def read_packages(facts: Facts) -> dict[str, str] | None:
+    """Return the version of each Python distribution, or None if they were not all seen."""
     if facts.python is None or facts.unseen("python", "distributions"):
         return None
-    return {found.name: found.version for found in facts.python.distributions if found.active}
+
+    return {
+        distribution.name: distribution.version
+        for distribution in facts.python.distributions
+        if distribution.active
+    }
 
 
-def variables(facts: Facts) -> dict[str, str]:
-    names = (
-        name for name in facts.env if _VARIABLES.fullmatch(name) and not _OF_ONE_NODE.search(name)
-    )
-    return {name: f'"{facts.env[name]}"' for name in names if facts.env[name] != HIDDEN}
+def read_variables(facts: Facts) -> dict[str, str]:
+    """Return the quoted value of each variable that should be the same on every node."""
+    variables = {}
+    for name, value in facts.env.items():
+        is_compared = _COMPARED_VARIABLES.fullmatch(name) and not _PER_NODE_VARIABLES.search(name)
+        if is_compared and value != HIDDEN:
+            variables[name] = f'"{value}"'
+    return variables
 
 
-def ports(facts: Facts) -> tuple[float, str] | None:
-    """The total rate of the active ports, and the same in words."""
-    if facts.node is None or not facts.node.live or facts.node.unread:
+def read_ports(facts: Facts) -> ActivePorts | None:
+    """Return the node's active ports, or None if they were not all seen."""
+    node = facts.node
+    if node is None or not node.live or node.unread:
         return None
-    rates = [port.rate for port in facts.node.ports if port.state == "ACTIVE"]
-    return sum(rates), _counted(rates) or NONE
 
+    rates = [port.rate for port in node.ports if port.state == "ACTIVE"]
+    fastest_first = sorted(Counter(rates).items(), reverse=True)
+    description = " and ".join(f"{count} x {rate:g} Gb/s" for rate, count in fastest_first)
 
-def _counted(rates: Iterable[float]) -> str:
-    return " and ".join(
-        f"{count} x {rate:g} Gb/s" for rate, count in sorted(Counter(rates).items(), reverse=True)
-    )
-
-
-def _drivers(facts: Facts) -> list[Driver]:
-    return [driver for driver in (facts.node.drivers if facts.node else ()) if driver.gpus]
+    return ActivePorts(sum(rates), description or ABSENT)

@@ -12,7 +12,6 @@ from envcheck.model.wording import base
 from envcheck.rules.loader.driver_needs import find_driver_problems
 from envcheck.rules.loader.fault_outcomes import choose_outcome
 from envcheck.rules.loader.fault_rules import FaultRule, choose_rule
-from envcheck.rules.loader.problems import is_absent as is_absent
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""Whether one rank on each node completes an all-reduce, and whether those ranks really are on different nodes."""
+"""Whether one rank on each node completes an all-reduce, and really is on a node of its own."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from envcheck.core.facts.collectives import CollectiveConfig, Run
@@ -10,7 +10,7 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
 from envcheck.core.frameworks.ecosystem import THROUGH_SSH
 from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
 from envcheck.matrix import Matrix
-from envcheck.model import mpi as usage
+from envcheck.model import mpi
 from envcheck.model.stored_findings import NOT_ONE_JOB
 from envcheck.model.wording import base, count, listed, titled
 from envcheck.rules.collectives import ranks
@@ -22,29 +22,34 @@ JOB_ALLREDUCE = describe(
     "job-allreduce",
     """One rank on each node of a job does not complete an all-reduce with the right sum.
 
-    Cause: The launcher and the MPI do not speak the same protocol, so that each process is rank 0 of its own world
-    and the job exits 0; or a firewall, a wrong interface or a fabric setting keeps the nodes apart. It only warns
-    where nothing shows that a job uses this MPI.
+    Cause: The launcher and the MPI do not speak the same protocol, so that each process is rank 0
+    of its own world and the job exits 0; or a firewall, a wrong interface or a fabric setting keeps
+    the nodes apart. It only warns where nothing shows that a job uses this MPI.
 
-    Fix: Read the output in the finding. Under Slurm, name the plugin with --engine-option=--mpi=NAME. Name the
-    interface that joins the nodes with --env, as the job does.
+    Fix: Read the output in the finding. Under Slurm, name the plugin with
+    --engine-option=--mpi=NAME. Name the interface that joins the nodes with --env, as the job does.
     """,
     explained_by=["job-builds"],
     tags=[Tag.MULTINODE],
 )
 JOB_PLACEMENT = describe(
     "job-placement",
-    """Ranks that should be on different nodes are on the same one, by Slurm's name for it or else its host name.
+    """Ranks that should be on different nodes are on the same one, \
+by Slurm's name for it or else its host name.
 
-    Cause: Two names lead to one machine, the launcher starts every rank where it runs, or two machines have the same
-    host name, by which MPI and NCCL tell which ranks share memory and GPUs.
+    Cause: Two names lead to one machine, the launcher starts every rank where it runs, or two
+    machines have the same host name, by which MPI and NCCL tell which ranks share memory and GPUs.
 
-    Fix: Name each machine once, give each a host name of its own, and check the launcher's remote shell.
+    Fix: Name each machine once, give each a host name of its own, and check the launcher's remote
+    shell.
     """,
     tags=[Tag.MULTINODE],
 )
-_ANY = "all-reduce"
-_INTERFACES = {
+
+# The subject of a finding that is about no library in particular.
+_GENERAL_SUBJECT = "all-reduce"
+
+_INTERFACE_VARIABLES = {
     "openmpi": "OMPI_MCA_btl_tcp_if_include or UCX_NET_DEVICES",
     "mpich": "FI_TCP_IFACE or UCX_NET_DEVICES",
     "gloo": "GLOO_SOCKET_IFNAME",
@@ -53,188 +58,277 @@ _INTERFACES = {
 
 
 def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
-    """For targets that were named one by one, under a matrix that names a launcher."""
-    if "together" not in matrix.job and set(THROUGH_SSH) & set(map(base, matrix.commands)):
-        yield Finding(
-            rule=JOB_ALLREDUCE.name,
-            subject=_ANY,
-            outcome=Outcome.SKIP,
-            message="No all-reduce was run across these targets: nothing says that they are one job.",
-            fix="If they are, set together = true under [job].",
-            code=NOT_ONE_JOB,
-        )
+    """Yield a skip for targets that were named one by one, if the matrix names a launcher."""
+    names_launcher = any(base(command) in THROUGH_SSH for command in matrix.commands)
+    if "together" in matrix.job or not names_launcher:
+        return
+
+    yield Finding(
+        rule=JOB_ALLREDUCE.name,
+        subject=_GENERAL_SUBJECT,
+        outcome=Outcome.SKIP,
+        message="No all-reduce was run across these targets: nothing says that they are one job.",
+        fix="If they are, set together = true under [job].",
+        code=NOT_ONE_JOB,
+    )
 
 
 def alone(node: str) -> Finding:
+    """Return the skip for a job that has only one node."""
     message = (
         f"No all-reduce was run across nodes: {node} is the only one of its job or allocation."
     )
-    return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message)
+    return _make_finding(_GENERAL_SUBJECT, Outcome.SKIP, message)
 
 
 def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
-    reason = "no two of them have a working MPI, torch.distributed or NCCL at the same path"
-    fix = "Load the job's modules or environment first, or name them with --python and --env."
+    """Return the skip for nodes that have no way to run an all-reduce together."""
     if all(facts.tier == "static" for facts in nodes.values()):
-        reason, fix = "the static tier runs nothing", "Use --tier exec."
+        reason = "the static tier runs nothing"
+        fix = "Use --tier exec."
+    else:
+        reason = "no two of them have a working MPI, torch.distributed or NCCL at the same path"
+        fix = "Load the job's modules or environment first, or name them with --python and --env."
+
     message = f"No all-reduce was run across the {len(nodes)} nodes: {reason}."
-    return Finding(JOB_ALLREDUCE.name, _ANY, Outcome.SKIP, message, (), fix)
+    return _make_finding(_GENERAL_SUBJECT, Outcome.SKIP, message, fix=fix)
 
 
 def judge(
     trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool
 ) -> Iterator[Finding]:
-    subject, name = _subject(trial.way), _name(trial.way, nodes[trial.nodes[0]])
+    """Yield the findings on one all-reduce. With `declared`, the matrix says that it is one job."""
+    subject = _choose_subject(trial.way)
+    library = _describe_library(trial.way, nodes[trial.nodes[0]])
+
     if trial.skipped:
-        message = f"No all-reduce was run across nodes with {name}: {trial.skipped}."
-        yield Finding(JOB_ALLREDUCE.name, subject, Outcome.SKIP, message)
+        yield _report_skipped(subject, library, trial.skipped)
     if trial.lost:
-        message = f"No all-reduce could be started with {name}: {trial.lost}."
-        yield Finding(
-            JOB_ALLREDUCE.name,
-            subject,
-            Outcome.UNKNOWN,
-            message,
-            (),
-            "Check that node, and run again.",
-            True,
-        )
+        message = f"No all-reduce could be started with {library}: {trial.lost}."
+        fix = "Check that node, and run again."
+        yield _make_finding(subject, Outcome.UNKNOWN, message, fix=fix, declared=True)
     if not trial.rounds:
         return
-    placed = [each for each in trial.rounds if each.run.ranks]
-    crowded = next(filter(None, map(_crowded, placed)), None)
-    if crowded:
-        yield replace(
-            crowded, subject=subject, outcome=Outcome.FAIL if trial.used else Outcome.WARN
-        )
+
+    misplacement = _find_misplaced_ranks(trial)
+    if misplacement:
+        yield misplacement
         return
-    found = worst(_judge(trial, each, name, matrix) for each in trial.rounds)
-    if found.outcome is Outcome.PASS:
-        total = len({node for each in trial.rounds for node in each.nodes})
-        yield Finding(
-            JOB_PLACEMENT.name, subject, Outcome.PASS, f"The ranks were on {total} different nodes."
+
+    verdict = worst(_judge_round(trial, round_, library, matrix) for round_ in trial.rounds)
+    if verdict.outcome is not Outcome.PASS:
+        yield verdict
+        return
+
+    yield _report_correct_placement(trial)
+    absent_nodes = [node for node in nodes if node not in trial.nodes]
+    yield _add_coverage(verdict, trial, absent_nodes, declared)
+
+
+def _find_misplaced_ranks(trial: AllReduceResult) -> Finding | None:
+    """Return a finding for the first round in which several ranks were on one node."""
+    for round_ in trial.rounds:
+        ranks_per_node = Counter(rank.node for rank in round_.run.ranks)
+        if not ranks_per_node:
+            continue
+
+        node, rank_count = ranks_per_node.most_common(1)[0]
+        if rank_count < 2:
+            continue
+
+        message = (
+            f"One rank was started for each of {listed(round_.nodes)}, "
+            f"and {rank_count} of them are on {node}."
         )
-        found = _with_coverage(
-            found, trial, [node for node in nodes if node not in trial.nodes], declared
-        )
-    yield replace(found, subject=subject)
-
-
-def _crowded(round: Round) -> Finding | None:
-    node, number = Counter(each.node for each in round.run.ranks).most_common(1)[0]
-    if number < 2:
-        return None
-    message = f"One rank was started for each of {listed(round.nodes)}, and {number} of them are on {node}."
-    fix = "Name each machine once, give each a host name of its own, and check the launcher's remote shell."
-    return Finding(
-        JOB_PLACEMENT.name, "", Outcome.FAIL, message, tuple(ranks.evidence(round.run)), fix
-    )
-
-
-def _judge(trial: AllReduceResult, round: Round, name: str, matrix: Matrix) -> Finding:
-    run = round.run
-    if run.ended in ("skipped", "no-gpu"):
-        return Finding(
-            JOB_ALLREDUCE.name,
-            "",
-            Outcome.SKIP,
-            f"No all-reduce was run across nodes with {name}: {run.detail}.",
-        )
-    how = f"across {count(len(round.nodes), 'node')} with {name}" + (
-        f" under {run.launcher}" if run.launcher else ""
-    )
-    tried = [_attempt(each) for each in round.runs if each is not run]
-    evidence = (
-        *tried,
-        *([line("network", run.network)] if run.network else []),
-        *ranks.evidence(run),
-    )
-    if not run.worked:
-        message = f"An all-reduce {how} failed: {ranks.what_happened(run)}.{_stragglers(round)}"
-        outcome = Outcome.FAIL if trial.used else Outcome.WARN
-        failure = Finding(
-            JOB_ALLREDUCE.name, "", outcome, message, evidence, _fix(trial.way, run, name)
-        )
-        return ranks.unless_slow(run, how, failure)
-    message = f"An all-reduce {how} worked: {ranks.what_happened(run)}."
-    if not tried:
-        return Finding(JOB_ALLREDUCE.name, "", Outcome.PASS, message, evidence)
-    message += f" Under plain srun, {ranks.what_happened(round.runs[0])}."
-    if "srun" not in map(base, matrix.commands):
-        return Finding(JOB_ALLREDUCE.name, "", Outcome.PASS, message, evidence)
-    fix = f"Start jobs with `{run.launcher}` and pass that as an --engine-option, or set MpiDefault in slurm.conf."
-    return Finding(JOB_ALLREDUCE.name, "", Outcome.WARN, message, evidence, fix)
-
-
-def _attempt(run: Run) -> Evidence:
-    said = f": {run.output.splitlines()[0]}" if run.output and not run.ranks else ""
-    return line("tried", f"{run.launcher}: {ranks.what_happened(run)}{said}")
-
-
-def _with_coverage(
-    found: Finding, trial: AllReduceResult, absent: list[str], declared: bool
-) -> Finding:
-    if len(trial.rounds) > 1:
-        found = replace(
-            found,
-            message=f"{found.message} So did all {len(trial.rounds)} rounds, over every node.",
-        )
-    if not absent:
-        return found
-    message = f"{found.message} {listed(absent)} took no part, for want of a working copy at the same path."
-    fix = "Install the same software at the same paths on every node."
-    return replace(
-        found, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=declared and trial.used
-    )
-
-
-def _stragglers(round: Round) -> str:
-    """Where ranks go by the names that the nodes were given, those that never reported."""
-    heard = {each.node for each in round.run.ranks}
-    silent = [node for node in round.nodes if node not in heard]
-    return (
-        f" No rank started on {listed(silent)}."
-        if heard and silent and heard <= set(round.nodes)
-        else ""
-    )
-
-
-def _fix(way: CollectiveConfig, run: Run, name: str) -> str:
-    if ranks.is_split(run) or (
-        run.launcher.startswith("srun") and way.kind == "mpi" and "PMI" in run.output
-    ):
-        plugin = " `srun --mpi=list` shows Slurm's, and --engine-option=--mpi=NAME picks one."
         fix = (
-            f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."
+            "Name each machine once, give each a host name of its own, "
+            "and check the launcher's remote shell."
         )
-        return fix + plugin * run.launcher.startswith("srun")
+        return Finding(
+            rule=JOB_PLACEMENT.name,
+            subject=_choose_subject(trial.way),
+            outcome=Outcome.FAIL if trial.used else Outcome.WARN,
+            message=message,
+            details=tuple(ranks.evidence(round_.run)),
+            fix=fix,
+        )
+    return None
+
+
+def _report_correct_placement(trial: AllReduceResult) -> Finding:
+    nodes: set[str] = set()
+    for round_ in trial.rounds:
+        nodes.update(round_.nodes)
+
+    message = f"The ranks were on {len(nodes)} different nodes."
+    return Finding(JOB_PLACEMENT.name, _choose_subject(trial.way), Outcome.PASS, message)
+
+
+def _judge_round(trial: AllReduceResult, round_: Round, library: str, matrix: Matrix) -> Finding:
+    subject = _choose_subject(trial.way)
+    run = round_.run
+    if run.ended in ("skipped", "no-gpu"):
+        return _report_skipped(subject, library, run.detail)
+
+    setup = f"across {count(len(round_.nodes), 'node')} with {library}"
+    if run.launcher:
+        setup += f" under {run.launcher}"
+
+    other_runs = [other for other in round_.runs if other is not run]
+    evidence = [_describe_attempt(other) for other in other_runs]
+    if run.network:
+        evidence.append(line("network", run.network))
+    evidence += ranks.evidence(run)
+
+    if not run.worked:
+        message = f"An all-reduce {setup} failed: {ranks.what_happened(run)}."
+        silent_nodes = _list_silent_nodes(round_)
+        if silent_nodes:
+            message += f" No rank started on {listed(silent_nodes)}."
+
+        outcome = Outcome.FAIL if trial.used else Outcome.WARN
+        fix = _choose_fix(trial.way, run, library)
+        failure = _make_finding(subject, outcome, message, evidence=evidence, fix=fix)
+        return ranks.unless_slow(run, setup, failure)
+
+    message = f"An all-reduce {setup} worked: {ranks.what_happened(run)}."
+    if other_runs:
+        message += f" Under plain srun, {ranks.what_happened(round_.runs[0])}."
+
+    if other_runs and "srun" in map(base, matrix.commands):
+        fix = (
+            f"Start jobs with `{run.launcher}` and pass that as an --engine-option, "
+            "or set MpiDefault in slurm.conf."
+        )
+        return _make_finding(subject, Outcome.WARN, message, evidence=evidence, fix=fix)
+    return _make_finding(subject, Outcome.PASS, message, evidence=evidence)
+
+
+def _report_skipped(subject: str, library: str, reason: str) -> Finding:
+    message = f"No all-reduce was run across nodes with {library}: {reason}."
+    return _make_finding(subject, Outcome.SKIP, message)
+
+
+def _describe_attempt(run: Run) -> Evidence:
+    text = f"{run.launcher}: {ranks.what_happened(run)}"
+    if run.output and not run.ranks:
+        text += f": {run.output.splitlines()[0]}"
+    return line("tried", text)
+
+
+def _add_coverage(
+    verdict: Finding, trial: AllReduceResult, absent_nodes: list[str], declared: bool
+) -> Finding:
+    """Return a pass that says how many rounds it covers, or `unknown` if nodes took no part."""
+    message = verdict.message
+    if len(trial.rounds) > 1:
+        message += f" So did all {len(trial.rounds)} rounds, over every node."
+    if not absent_nodes:
+        return replace(verdict, message=message)
+
+    message += f" {listed(absent_nodes)} took no part, for want of a working copy at the same path."
+    return replace(
+        verdict,
+        outcome=Outcome.UNKNOWN,
+        message=message,
+        fix="Install the same software at the same paths on every node.",
+        declared=declared and trial.used,
+    )
+
+
+def _list_silent_nodes(round_: Round) -> list[str]:
+    """Return the nodes from which no rank reported.
+
+    That is known only if some did, and they go by the names that the nodes were given.
+    """
+    reported = {rank.node for rank in round_.run.ranks}
+    if not reported or not reported.issubset(round_.nodes):
+        return []
+    return [node for node in round_.nodes if node not in reported]
+
+
+def _choose_fix(config: CollectiveConfig, run: Run, library: str) -> str:
+    is_under_srun = run.launcher.startswith("srun")
+    has_pmi_error = is_under_srun and config.kind == "mpi" and "PMI" in run.output
+    if ranks.is_split(run) or has_pmi_error:
+        fix = (
+            "Start jobs with a launcher whose process manager (PMI or PMIx) "
+            f"{library} was built for."
+        )
+        if is_under_srun:
+            fix += " `srun --mpi=list` shows Slurm's, and --engine-option=--mpi=NAME picks one."
+        return fix
+
     if "unrecognized argument bootstrap-exec-args" in run.output:
-        return "MPICH refuses horovodrun's -p. Set Port in the nodes' ssh_config, and remove `ssh_port` from [job]."
+        return (
+            "MPICH refuses horovodrun's -p. Set Port in the nodes' ssh_config, "
+            "and remove `ssh_port` from [job]."
+        )
+
     if len(run.ranks) < run.expected:
-        return "Mend what the output names. Every node needs the launcher and Python at the same paths."
-    family = "openmpi" if way.is_open_mpi else "mpich"
-    if way.kind in RANK_LAUNCHERS:
-        variables = "the MPI's own setting"
-    elif way.on_gpu:
-        variables = _INTERFACES["nccl"]
-    else:
-        variables = _INTERFACES.get(way.variant, _INTERFACES[family])
-    return f"Open the firewall between the nodes, or name the interface that joins them in {variables}, with --env."
+        return (
+            "Mend what the output names. "
+            "Every node needs the launcher and Python at the same paths."
+        )
 
-
-def _subject(way: CollectiveConfig) -> str:
-    return way.variant if way.kind in BY_PACKAGE else way.kind
-
-
-def _name(way: CollectiveConfig, facts: Facts) -> str:
-    distributed = BY_PACKAGE[way.kind].distributed if way.kind in BY_PACKAGE else None
-    if distributed:
-        return f"{distributed.module} and {way.variant}"
-    library = facts.mpi.library(way.library) if facts.mpi else None
+    variables = _name_interface_variables(config)
     return (
-        usage.title(library)
-        if library
-        else titled(facts, way.library)
-        if way.library
-        else way.variant
+        "Open the firewall between the nodes, "
+        f"or name the interface that joins them in {variables}, with --env."
+    )
+
+
+def _name_interface_variables(config: CollectiveConfig) -> str:
+    """Return in words the variables that select the network interface."""
+    if config.kind in RANK_LAUNCHERS:
+        return "the MPI's own setting"
+    if config.on_gpu:
+        return _INTERFACE_VARIABLES["nccl"]
+    if config.variant in _INTERFACE_VARIABLES:
+        return _INTERFACE_VARIABLES[config.variant]
+    if config.is_open_mpi:
+        return _INTERFACE_VARIABLES["openmpi"]
+    return _INTERFACE_VARIABLES["mpich"]
+
+
+def _choose_subject(config: CollectiveConfig) -> str:
+    if config.kind in BY_PACKAGE:
+        return config.variant
+    return config.kind
+
+
+def _describe_library(config: CollectiveConfig, facts: Facts) -> str:
+    """Return what the ranks communicate through, such as "torch.distributed and gloo"."""
+    framework = BY_PACKAGE.get(config.kind)
+    if framework and framework.distributed:
+        return f"{framework.distributed.module} and {config.variant}"
+
+    if facts.mpi:
+        mpi_library = facts.mpi.library(config.library)
+        if mpi_library:
+            return mpi.title(mpi_library)
+
+    if config.library:
+        return titled(facts, config.library)
+    return config.variant
+
+
+def _make_finding(
+    subject: str,
+    outcome: Outcome,
+    message: str,
+    *,
+    evidence: Sequence[Evidence] = (),
+    fix: str = "",
+    declared: bool = False,
+) -> Finding:
+    """Return a finding of `job-allreduce`."""
+    return Finding(
+        rule=JOB_ALLREDUCE.name,
+        subject=subject,
+        outcome=outcome,
+        message=message,
+        details=tuple(evidence),
+        fix=fix,
+        declared=declared,
     )

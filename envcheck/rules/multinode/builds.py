@@ -10,21 +10,25 @@ from envcheck.model.wording import listed
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
 
-MAX_LINES = 8
 JOB_BUILDS = describe(
     "job-builds",
-    """The nodes or containers of one job hold different builds of Horovod, a framework, MPI or NCCL.
+    """The nodes or containers of one job hold different builds \
+of Horovod, a framework, MPI or NCCL.
 
-    Cause: They were started from different images, or one was changed by hand. Ranks of different builds refuse
-    each other, or hang in their first collective. It is judged where the matrix has `together = true` under [job],
-    and only warns of a library that nothing loads.
+    Cause: They were started from different images, or one was changed by hand. Ranks of different
+    builds refuse each other, or hang in their first collective. It is judged where the matrix has
+    `together = true` under [job], and only warns of a library that nothing loads.
 
     Fix: Start all of them from one image, by its digest.
     """,
     tags=[Tag.MULTINODE],
 )
-_TRAITS = {"mpi": "MPI", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL"}
-# A communication layer comes first, since it is built for the others.
+
+_MAX_EVIDENCE_LINES = 8
+_UNKNOWN_VERSION = "of unknown version"
+_TRAIT_TITLES = {"mpi": "MPI", "cuda": "CUDA", "rocm": "ROCm", "nccl": "NCCL"}
+
+# A communication layer comes first, because it is built for the others.
 _PACKAGES = sorted(
     (package for package, framework in BY_PACKAGE.items() if framework.same_on_every_node),
     key=lambda package: not BY_PACKAGE[package].is_communication_layer,
@@ -33,60 +37,93 @@ _LIBRARIES = ("mpi", "nccl", "rccl")
 
 
 def judge(nodes: Mapping[str, Facts]) -> Iterator[Finding]:
+    """Yield a finding for each package or library that must match, and that any node has."""
     for name in (*_PACKAGES, *_LIBRARIES):
-        holders: dict[str, list[str]] = {}
+        nodes_by_build: dict[str, list[str]] = {}
         for node, facts in nodes.items():
-            holders.setdefault(_build(facts, name), []).append(node)
-        if set(holders) != {""}:
-            is_used = name in _PACKAGES or any(
-                effective_installations(facts, name)[1] == "loaded" for facts in nodes.values()
-            )
-            yield _compare(name, holders, is_used)
+            nodes_by_build.setdefault(_describe_build(facts, name), []).append(node)
+
+        if set(nodes_by_build) == {""}:
+            continue
+
+        if len(nodes_by_build) == 1:
+            (build,) = nodes_by_build
+            yield _report_same_build(name, build, len(nodes))
+        else:
+            is_used = name in _PACKAGES or any(_is_loaded(facts, name) for facts in nodes.values())
+            yield _report_different_builds(name, nodes_by_build, is_used)
 
 
-def _compare(name: str, holders: dict[str, list[str]], is_used: bool) -> Finding:
+def _is_loaded(facts: Facts, name: str) -> bool:
+    _, basis = effective_installations(facts, name)
+    return basis == "loaded"
+
+
+def _report_same_build(name: str, build: str, node_count: int) -> Finding:
     title = spec_of(name).title
-    (usual, most), *others = sorted(holders.items(), key=lambda pair: -len(pair[1]))
-    if not others:
-        if "of unknown version" in usual:
-            message = f"Whether the job's nodes hold the same {title} cannot be told: it states no version."
-            return Finding(
-                JOB_BUILDS.name, name, Outcome.UNKNOWN, message, (), "Compare the images' digests."
-            )
-        return Finding(
-            JOB_BUILDS.name,
-            name,
-            Outcome.PASS,
-            f"All {len(most)} nodes of the job hold {title} {usual}.",
+    if _UNKNOWN_VERSION in build:
+        message = (
+            f"Whether the job's nodes hold the same {title} cannot be told: it states no version."
         )
-    odd, odd_nodes = others[0]
-    sides = f"{odd or 'none'} on {listed(odd_nodes)}, and {usual or 'none'} on {listed(most)}"
+        fix = "Compare the images' digests."
+        return Finding(JOB_BUILDS.name, name, Outcome.UNKNOWN, message, fix=fix)
+
+    message = f"All {node_count} nodes of the job hold {title} {build}."
+    return Finding(JOB_BUILDS.name, name, Outcome.PASS, message)
+
+
+def _report_different_builds(
+    name: str, nodes_by_build: dict[str, list[str]], is_used: bool
+) -> Finding:
+    commonest_first = sorted(nodes_by_build, key=lambda build: -len(nodes_by_build[build]))
+    usual_build, odd_build = commonest_first[:2]
+    usual = f"{usual_build or 'none'} on {listed(nodes_by_build[usual_build])}"
+    odd = f"{odd_build or 'none'} on {listed(nodes_by_build[odd_build])}"
+
+    title = spec_of(name).title
     evidence = tuple(
-        line("holds", f"{listed(some)}: {build or 'none'}") for build, some in holders.items()
+        line("holds", f"{listed(nodes)}: {build or 'none'}")
+        for build, nodes in nodes_by_build.items()
     )
-    outcome = Outcome.FAIL if is_used else Outcome.WARN
-    message = f"The job's nodes hold different builds of {title}: {sides}."
     return Finding(
-        JOB_BUILDS.name,
-        name,
-        outcome,
-        message,
-        evidence[:MAX_LINES],
-        "Start all of them from one image.",
+        rule=JOB_BUILDS.name,
+        subject=name,
+        outcome=Outcome.FAIL if is_used else Outcome.WARN,
+        message=f"The job's nodes hold different builds of {title}: {odd}, and {usual}.",
+        details=evidence[:_MAX_EVIDENCE_LINES],
+        fix="Start all of them from one image.",
     )
 
 
-def _build(facts: Facts, name: str) -> str:
-    """Empty if it is not there."""
-    copies = effective_installations(facts, name)[0]
-    versions = " and ".join(sorted({copy.version or "of unknown version" for copy in copies}))
+def _describe_build(facts: Facts, name: str) -> str:
+    """Return a component's version and what else tells its builds apart, or "" if it is absent."""
+    copies, _ = effective_installations(facts, name)
+    versions = {copy.version or _UNKNOWN_VERSION for copy in copies}
+    description = " and ".join(sorted(versions))
+
     if name == "mpi" and facts.mpi:
-        kinds = {each.implementation for copy in copies if (each := facts.mpi.library(copy.path))}
-        return versions + "".join(f" ({spec_of(kind).title})" for kind in sorted(kinds - {""}))
-    if name in BY_PACKAGE and BY_PACKAGE[name].is_communication_layer and versions:
-        traits = {
-            trait for entry in facts.entry_points if entry.package == name for trait in entry.traits
-        }
-        built = [title for trait, title in _TRAITS.items() if trait in traits]
-        return versions + (f" with {listed(built, len(built))}" if built else "")
-    return versions
+        implementations = set()
+        for copy in copies:
+            library = facts.mpi.library(copy.path)
+            if library and library.implementation:
+                implementations.add(library.implementation)
+
+        for implementation in sorted(implementations):
+            description += f" ({spec_of(implementation).title})"
+
+    elif copies and name in BY_PACKAGE and BY_PACKAGE[name].is_communication_layer:
+        features = _list_features(facts, name)
+        if features:
+            description += f" with {listed(features, most=len(features))}"
+
+    return description
+
+
+def _list_features(facts: Facts, package: str) -> list[str]:
+    """Return the titles of what a package was built with, such as MPI and CUDA."""
+    traits: set[str] = set()
+    for entry in facts.entry_points:
+        if entry.package == package:
+            traits.update(entry.traits)
+
+    return [title for trait, title in _TRAIT_TITLES.items() if trait in traits]

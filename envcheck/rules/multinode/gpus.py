@@ -10,19 +10,21 @@ from envcheck.rules.engine.causes import is_explained
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
 
-MAX_LINES = 8
 SLURM_GPUS = describe(
     "slurm-gpus",
     """Slurm gave the job GPUs on a node, and the job sees none there, or fewer.
 
-    Cause: The driver is not loaded, a GPU has fallen off the bus, or gres.conf does not match the node. Slurm goes on
-    sending GPU jobs there. Fewer only warns, since CUDA shows a process one MIG instance of several.
+    Cause: The driver is not loaded, a GPU has fallen off the bus, or gres.conf does not match the
+    node. Slurm goes on sending GPU jobs there. Fewer only warns, since CUDA shows a process one MIG
+    instance of several.
 
     Fix: Drain the node, and compare nvidia-smi or amd-smi there with its gres.conf.
     """,
     explained_by=["gpu-missing", "gpu-start", "gpu-driver", "gpu-count"],
     tags=[Tag.MULTINODE],
 )
+
+_MAX_EVIDENCE_LINES = 8
 
 
 def judge(
@@ -31,43 +33,63 @@ def judge(
     granted: int,
     matrix: Matrix,
 ) -> Iterator[Finding]:
-    seen = {
-        name: _seen(facts) for name, facts in nodes.items() if facts.tier == "gpu" and facts.kernels
-    }
-    short = {name: number for name, number in seen.items() if number < granted}
-    given = f"Slurm gave the job {count(granted, 'GPU')} on each node"
-    if seen and not short:
-        yield Finding(SLURM_GPUS.name, "gpus", Outcome.PASS, f"{given}, and it sees them.")
-    short = {
-        name: number
-        for name, number in short.items()
-        if not is_explained(SLURM_GPUS, findings[name], matrix)
-    }
-    if short:
-        none = [name for name, number in short.items() if not number]
-        message = (
-            f"{given}, and it sees {'none' if none else 'fewer'} on {listed(none or [*short])}."
-        )
-        evidence = tuple(
-            line("sees", f"{name}: {count(number, 'GPU')}") for name, number in short.items()
-        )
-        fix = "Drain those nodes, and compare nvidia-smi or amd-smi there with gres.conf."
-        yield Finding(
-            SLURM_GPUS.name,
-            "gpus",
-            Outcome.FAIL if none else Outcome.WARN,
-            message,
-            evidence[:MAX_LINES],
-            fix,
-        )
+    """Yield the verdict on whether each node shows the job `granted` GPUs.
+
+    A node is left out if its own `findings` already explain why it shows fewer.
+    """
+    counts = {}
+    for name, facts in nodes.items():
+        if facts.tier == "gpu" and facts.kernels:
+            counts[name] = _count_visible_gpus(facts)
+
+    grant = f"Slurm gave the job {count(granted, 'GPU')} on each node"
+    if counts and min(counts.values()) >= granted:
+        yield Finding(SLURM_GPUS.name, "gpus", Outcome.PASS, f"{grant}, and it sees them.")
+        return
+
+    too_few = {}
+    for name, gpu_count in counts.items():
+        if gpu_count < granted and not is_explained(SLURM_GPUS, findings[name], matrix):
+            too_few[name] = gpu_count
+
+    if too_few:
+        yield _report_too_few(grant, too_few)
 
 
-def _seen(facts: Facts) -> int:
-    """The driver's own count serves a node that has no HIP, whose jobs bring theirs in a container."""
-    by_runtime = [len(driver.gpus) for driver in facts.kernels.drivers] if facts.kernels else []
-    by_driver = (
-        [sum(gpu.seen for gpu in driver.gpus) for driver in facts.node.drivers]
-        if facts.node
-        else []
+def _report_too_few(grant: str, counts: dict[str, int]) -> Finding:
+    without_gpus = [name for name, gpu_count in counts.items() if gpu_count == 0]
+    if without_gpus:
+        outcome = Outcome.FAIL
+        message = f"{grant}, and it sees none on {listed(without_gpus)}."
+    else:
+        outcome = Outcome.WARN
+        message = f"{grant}, and it sees fewer on {listed(list(counts))}."
+
+    evidence = tuple(
+        line("sees", f"{name}: {count(gpu_count, 'GPU')}") for name, gpu_count in counts.items()
     )
-    return max(by_runtime + by_driver, default=0)
+    return Finding(
+        rule=SLURM_GPUS.name,
+        subject="gpus",
+        outcome=outcome,
+        message=message,
+        details=evidence[:_MAX_EVIDENCE_LINES],
+        fix="Drain those nodes, and compare nvidia-smi or amd-smi there with gres.conf.",
+    )
+
+
+def _count_visible_gpus(facts: Facts) -> int:
+    """Return the most GPUs that a runtime or a driver shows the job.
+
+    The driver's count serves a node that has no HIP, whose jobs bring theirs in a container.
+    """
+    counts = []
+    if facts.kernels:
+        for runtime in facts.kernels.drivers:
+            counts.append(len(runtime.gpus))
+
+    if facts.node:
+        for driver in facts.node.drivers:
+            counts.append(sum(gpu.seen for gpu in driver.gpus))
+
+    return max(counts, default=0)

@@ -6,66 +6,87 @@ from envcheck.core.findings import Finding, Outcome, line
 from envcheck.model.wording import count, listed
 from envcheck.rules.engine.define import describe
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.multinode.trial import AllReduceResult
+from envcheck.rules.multinode.trial import AllReduceResult, Logins
 
-MAX_LINES = 8
 JOB_SSH = describe(
     "job-ssh",
     """The first node of a job cannot log in to another over ssh, as mpirun and horovodrun must.
 
-    Cause: No sshd listens on the job's port, the key is not authorised, the host key is unknown, or the containers
-    share no network. It only warns where nothing shows that a job uses the launcher.
+    Cause: No sshd listens on the job's port, the key is not authorised, the host key is unknown, or
+    the containers share no network. It only warns where nothing shows that a job uses the launcher.
 
-    Fix: Start sshd on every node, authorise one key on all of them, and state `ssh_port` under [job] if it is not 22.
+    Fix: Start sshd on every node, authorise one key on all of them, and state `ssh_port` under
+    [job] if it is not 22.
     """,
     tags=[Tag.MULTINODE],
 )
-_FIXES = (
-    ("cannot be started", "Install OpenSSH's client on {origin}."),
-    (
-        "Connection refused",
-        "Start sshd on {nodes} at {port}, or state its port as `ssh_port` under [job].",
-    ),
-    (
-        "Permission denied",
-        "Put the public key of {origin} in ~/.ssh/authorized_keys on {nodes}, with no passphrase.",
-    ),
-    (
-        "Host key",
-        "Add the host key of {nodes} to known_hosts on {origin}, or set StrictHostKeyChecking accept-new.",
-    ),
-    ("resolve", "Use names that {origin} resolves, or state `addresses` under [job]."),
-    ("", "Put the nodes on one network, and open {port} between them."),
-)
+
+_MAX_EVIDENCE_LINES = 8
 
 
 def judge(trial: AllReduceResult) -> Iterator[Finding]:
-    if trial.logins is None:
+    """Yield the verdict on the ssh logins of an all-reduce, if its launcher needs any."""
+    logins = trial.logins
+    if logins is None:
         return
-    origin, refused = trial.logins.origin, trial.logins.refused
-    port = f"port {trial.logins.port}" if trial.logins.port else "ssh's port"
-    if not refused:
+
+    if logins.refused:
+        yield _report_refusals(trial, logins)
+    else:
         others = count(len(trial.nodes) - 1, "other node")
-        yield Finding(
-            JOB_SSH.name, "ssh", Outcome.PASS, f"{origin} logs in to the {others} of the job."
-        )
-        return
+        message = f"{logins.origin} logs in to the {others} of the job."
+        yield Finding(JOB_SSH.name, "ssh", Outcome.PASS, message)
+
+
+def _report_refusals(trial: AllReduceResult, logins: Logins) -> Finding:
     outcome = Outcome.FAIL if trial.used else Outcome.WARN
-    nodes, reason = listed([*refused]), next(iter(refused.values()))
-    if not reason:
+    nodes = listed(list(logins.refused))
+    first_reason = next(iter(logins.refused.values()))
+
+    if not first_reason:
         message = (
             f"The job's nodes cannot reach each other: there is no network address for {nodes}."
         )
-        fix = "Start the containers on one network (--network NAME), or state `addresses` under [job]."
-        yield Finding(JOB_SSH.name, "ssh", outcome, message, (), fix)
-        return
+        fix = (
+            "Start the containers on one network (--network NAME), "
+            "or state `addresses` under [job]."
+        )
+        return Finding(JOB_SSH.name, "ssh", outcome, message, fix=fix)
+
     message = (
-        f"{trial.way.launcher} cannot start its ranks: {origin} cannot log in to {nodes} over ssh."
+        f"{trial.way.launcher} cannot start its ranks: "
+        f"{logins.origin} cannot log in to {nodes} over ssh."
     )
-    evidence = tuple(
-        line("ssh", f"{node}: {said}") for node, said in list(refused.items())[:MAX_LINES]
+    evidence = tuple(line("ssh", f"{node}: {reason}") for node, reason in logins.refused.items())
+    return Finding(
+        rule=JOB_SSH.name,
+        subject="ssh",
+        outcome=outcome,
+        message=message,
+        details=evidence[:_MAX_EVIDENCE_LINES],
+        fix=_choose_fix(logins, first_reason, nodes),
     )
-    fix = next(fix for sign, fix in _FIXES if sign in reason).format(
-        origin=origin, nodes=nodes, port=port
-    )
-    yield Finding(JOB_SSH.name, "ssh", outcome, message, evidence, fix)
+
+
+def _choose_fix(logins: Logins, reason: str, nodes: str) -> str:
+    """Return the fix for the reason that ssh gave."""
+    origin = logins.origin
+    port = f"port {logins.port}" if logins.port else "ssh's port"
+
+    if "cannot be started" in reason:
+        return f"Install OpenSSH's client on {origin}."
+    if "Connection refused" in reason:
+        return f"Start sshd on {nodes} at {port}, or state its port as `ssh_port` under [job]."
+    if "Permission denied" in reason:
+        return (
+            f"Put the public key of {origin} in ~/.ssh/authorized_keys on {nodes}, "
+            "with no passphrase."
+        )
+    if "Host key" in reason:
+        return (
+            f"Add the host key of {nodes} to known_hosts on {origin}, "
+            "or set StrictHostKeyChecking accept-new."
+        )
+    if "resolve" in reason:
+        return f"Use names that {origin} resolves, or state `addresses` under [job]."
+    return f"Put the nodes on one network, and open {port} between them."

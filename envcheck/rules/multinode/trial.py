@@ -7,6 +7,8 @@ from envcheck.core.facts.collectives import CollectiveConfig, Run
 
 @dataclass(frozen=True)
 class Logins:
+    """The result of logging in over ssh from the launcher's node to the others."""
+
     origin: str
     port: int | None
     refused: dict[str, str]  # ssh's reason by node; empty for one that has no address
@@ -14,21 +16,28 @@ class Logins:
 
 @dataclass(frozen=True)
 class Round:
+    """The attempts at an all-reduce on one group of nodes."""
+
     nodes: tuple[str, ...]
     runs: tuple[Run, ...]  # one for each launcher that was tried
 
     @property
     def run(self) -> Run:
-        """The one that got furthest, or else the first."""
-        return self.runs[-1] if self.runs[-1].one_world else self.runs[0]
+        """The last run if its ranks found each other, or else the first."""
+        last = self.runs[-1]
+        if last.one_world:
+            return last
+        return self.runs[0]
 
 
 @dataclass(frozen=True)
 class AllReduceResult:
+    """What came of trying one way to communicate across the nodes of a job."""
+
     way: CollectiveConfig
     used: bool  # something shows that the job communicates this way
-    nodes: tuple[str, ...]  # that can take part
+    nodes: tuple[str, ...]  # those that can take part
     logins: Logins | None = None
     rounds: tuple[Round, ...] = ()
-    skipped: str = ""
+    skipped: str = ""  # why it was not tried
     lost: str = ""  # a node stopped answering before the ranks were started

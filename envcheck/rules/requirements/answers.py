@@ -9,48 +9,63 @@ from envcheck.matrix import Matrix, When
 from envcheck.model.answers import PRESENT
 from envcheck.rules.engine.define import finding
 
-T = TypeVar("T")
+Requirement = TypeVar("Requirement")
+
 _OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.UNKNOWN}
 
 
 class Answer(NamedTuple):
-    holds: bool | None
+    """Whether the target meets one requirement, and what to say about it."""
+
+    holds: bool | None  # None if it cannot be told
     message: str
     evidence: tuple[Evidence, ...] = ()
-    fix: str = ""
-    variables: tuple[str, ...] = ()
+    fix: str = ""  # not shown if the requirement holds
+    variables: tuple[str, ...] = ()  # those that the answer rests on
 
 
-def per_name(
-    matrix: Matrix, table: Callable[[Matrix], dict[str, T]], judge: Callable[[str, T], Answer]
+def judge_table(
+    matrix: Matrix,
+    get_table: Callable[[Matrix], dict[str, Requirement]],
+    judge: Callable[[str, Requirement], Answer],
 ) -> Iterator[Finding]:
-    """One finding for each name, however many layers ask for it: the worst, and of equals the last."""
-    for name in table(matrix):
-        asking = [layer for layer in reversed(matrix.layers) if name in table(layer.then)]
-        found = [answered(name, judge(name, table(layer.then)[name]), layer) for layer in asking]
-        yield worst(found)
+    """Yield one finding for each name in a table of the matrix.
+
+    If several layers ask for a name, it gets the worst of their findings, and of equals the last.
+    """
+    for name in get_table(matrix):
+        findings = []
+        for layer in reversed(matrix.layers):
+            table = get_table(layer.then)
+            if name in table:
+                answer = judge(name, table[name])
+                findings.append(answered(name, answer, layer))
+
+        yield worst(findings)
 
 
 def answered(subject: str, answer: Answer, layer: When) -> Finding:
-    message, fix = answer.message + layer.note, "" if answer.holds else answer.fix
+    """Return the finding for an answer to a requirement that `layer` makes."""
     return finding(
-        subject,
-        _OUTCOMES[answer.holds],
-        message,
-        answer.evidence,
-        fix,
+        subject=subject,
+        outcome=_OUTCOMES[answer.holds],
+        message=answer.message + layer.note,
+        evidence=answer.evidence,
+        fix="" if answer.holds else answer.fix,
         declared=True,
         variables=answer.variables,
     )
 
 
-def demand(title: str, wanted: Range | None) -> str:
-    return (
-        f"The matrix forbids {title}"
-        if wanted is None
-        else f"The matrix requires {titled_range(title, wanted)}"
-    )
+def describe_demand(title: str, wanted: Range | None) -> str:
+    """Return what the matrix asks for, as the start of a sentence. None means absent."""
+    if wanted is None:
+        return f"The matrix forbids {title}"
+    return f"The matrix requires {describe_range(title, wanted)}"
 
 
-def titled_range(title: str, wanted: Range) -> str:
-    return title if wanted == PRESENT else f"{title} {wanted.text}"
+def describe_range(title: str, wanted: Range) -> str:
+    """Return a title with its range of versions, or the title alone if any version will do."""
+    if wanted == PRESENT:
+        return title
+    return f"{title} {wanted.text}"

@@ -26,94 +26,132 @@ from envcheck.model.wording import copy_line, route
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
-from envcheck.rules.requirements.answers import Answer, demand, per_name, titled_range
+from envcheck.rules.requirements.answers import Answer, describe_demand, describe_range, judge_table
 
 
 def _rests_on(facts: Facts, finding: Finding) -> Iterable[str]:
-    """No variable can select another copy of a component that has only one. For Python, only the job's is known."""
-    component = facts.components.get(finding.subject)
-    is_only_copy = (
-        component is not None and len(component.installations) == 1 and finding.subject != "python"
-    )
+    """Return the variables that could select another copy of the finding's component.
 
-    variables = () if is_only_copy else SEARCH_VARIABLES
-    return failures_rest_on(*variables)(facts, finding)
+    None can if there is only one copy. Python is an exception, because only the job's is known.
+    """
+    component = facts.components.get(finding.subject)
+    has_one_copy = component is not None and len(component.installations) == 1
+
+    if has_one_copy and finding.subject != "python":
+        return failures_rest_on()(facts, finding)
+    return failures_rest_on(*SEARCH_VARIABLES)(facts, finding)
 
 
 @rule("component-version", tags=[Tag.VERSIONS], rests_on=_rests_on)
 def component_version(case: Case) -> Iterator[Finding]:
     """A component under [require] has the version that the matrix asks for.
 
-    Cause: The copy that counts is outside the range, missing, or there although it must be absent. The copies
-    that entry points load count; if there are none, those that the default search finds; then all the rest.
+    Cause: The copy that counts is outside the range, missing, or there although it must be absent.
+    The copies that entry points load count; if there are none, those that the default search finds;
+    then all the rest.
 
-    Fix: Install a version in the range. If one is installed and loses, change the setting that the finding
-    names.
+    Fix: Install a version in the range. If one is installed and loses, change the setting that the
+    finding names.
     """
-    return per_name(case.matrix, lambda part: part.require, partial(_component, case.facts))
+    judge = partial(_judge_component, case.facts)
+    return judge_table(case.matrix, lambda matrix: matrix.require, judge)
 
 
-def _component(facts: Facts, name: str, wanted: Range | None) -> Answer:
+def _judge_component(facts: Facts, name: str, wanted: Range | None) -> Answer:
     holds = satisfied(facts, name, wanted)
+    message = f"{describe_demand(spec_of(name).title, wanted)}; {state(facts, name)}."
+
     copies = component_of(facts, name).installations
-    evidence = [_listing(facts, name, copy) for copy in copies]
+    evidence = [_describe_copy(facts, name, copy) for copy in copies]
     evidence += [line("unseen", reason) for reason in unseen_reasons(facts, name)]
-    message = f"{demand(spec_of(name).title, wanted)}; {state(facts, name)}."
-    fix = (
-        doubt_fix(facts, name)
-        if holds is None
-        else ""
-        if holds
-        else _component_fix(facts, name, wanted)
-    )
-    return Answer(holds, message, tuple(evidence), fix)
+
+    if holds is None:
+        fix = doubt_fix(facts, name)
+    elif holds:
+        fix = ""
+    else:
+        fix = _choose_fix(facts, name, wanted)
+
+    return Answer(holds=holds, message=message, evidence=tuple(evidence), fix=fix)
+
+
+def _describe_copy(facts: Facts, name: str, copy: Installation) -> Evidence:
+    if copy.loaded_by:
+        return _describe_loaded_copy(facts, copy)
+
+    note = ""
+    if spec_of(name).source != "library":
+        label = "found"
+    elif copy.default:
+        label = "default"
+        note = "no entry point loads it"
+    else:
+        label = "unused"
+
+    return file_line(label, copy.path, version_text(copy), note)
+
+
+def _describe_loaded_copy(facts: Facts, copy: Installation) -> Evidence:
+    note = f"{loaders(facts, copy)} it"
+    loaded = _find_loaded(facts, copy)
+    if loaded is None:
+        return file_line("loads", copy.path, version_text(copy), note)
+
+    setting = route(loaded)
+    if setting:
+        note += f"; {setting}"
+    return copy_line("loads", loaded, version_text(copy), note)
 
 
 def _find_loaded(facts: Facts, copy: Installation) -> Copy | None:
     """Return how an entry point gets to this copy, if that is known."""
-    entries = sorted(facts.entry_points, key=lambda entry: entry.origin == "discovered")
-    taken = (library.copy for entry in entries for library in entry.libraries)
-    return next((each for each in taken if each.path == copy.path), None)
+    discovered_last = sorted(facts.entry_points, key=lambda entry: entry.origin == "discovered")
+    for entry in discovered_last:
+        for library in entry.libraries:
+            if library.copy.path == copy.path:
+                return library.copy
+    return None
 
 
-def _route(facts: Facts, copy: Installation) -> str:
-    """The setting that makes entry points take this copy, if it is known."""
-    loaded = _find_loaded(facts, copy)
-    return route(loaded) if loaded else ""
+def _choose_fix(facts: Facts, name: str, wanted: Range | None) -> str:
+    title = spec_of(name).title
+    copies = component_of(facts, name).installations
 
-
-def _listing(facts: Facts, name: str, copy: Installation) -> Evidence:
-    if copy.loaded_by:
-        status, how = "loads", [f"{loaders(facts, copy)} it", _route(facts, copy)]
-    elif spec_of(name).source != "library":
-        status, how = "found", []
-    else:
-        status, how = ("default", ["no entry point loads it"]) if copy.default else ("unused", [])
-    loaded = _find_loaded(facts, copy) if copy.loaded_by else None
-    notes = (version_text(copy), "; ".join(filter(None, how)))
-    return copy_line(status, loaded, *notes) if loaded else file_line(status, copy.path, *notes)
-
-
-def _component_fix(facts: Facts, name: str, wanted: Range | None) -> str:
-    title, copies = spec_of(name).title, component_of(facts, name).installations
-    if is_module(name):
-        return (
-            f"Unload {title}."
-            if wanted is None
-            else f"{'Switch to' if copies else 'Load'} {titled_range(title, wanted)}."
-        )
-    if name == "cray-cdt" and wanted is not None:
-        return f"Load the cdt or cpe module of a release {wanted.text}, or change the matrix."
     if wanted is None:
-        return f"Uninstall {title}: {', '.join(copy.path for copy in copies)}."
-    counted, _ = effective_installations(facts, name)
-    wrong = next((copy for copy in counted if accepts(name, wanted, copy) is False), None)
-    right = next((copy for copy in copies if accepts(name, wanted, copy)), None)
+        if is_module(name):
+            return f"Unload {title}."
+        paths = ", ".join(copy.path for copy in copies)
+        return f"Uninstall {title}: {paths}."
+
+    if is_module(name):
+        verb = "Switch to" if copies else "Load"
+        return f"{verb} {describe_range(title, wanted)}."
+
+    if name == "cray-cdt":
+        return f"Load the cdt or cpe module of a release {wanted.text}, or change the matrix."
+    return _choose_install_fix(facts, name, wanted)
+
+
+def _choose_install_fix(facts: Facts, name: str, wanted: Range) -> str:
+    """Return how to install a copy in the range, or how to make one that is installed count."""
+    requirement = describe_range(spec_of(name).title, wanted)
+
+    effective, _ = effective_installations(facts, name)
+    wrong = next((copy for copy in effective if accepts(name, wanted, copy) is False), None)
     if wrong is None:
-        return f"Install {titled_range(title, wanted)}."
+        return f"Install {requirement}."
+
+    installed = component_of(facts, name).installations
+    right = next((copy for copy in installed if accepts(name, wanted, copy)), None)
+
     if right and right.soname == wrong.soname:
-        setting = _route(facts, wrong) or "the default search"
-        return f"Remove {wrong.path}, or put {right.path} ahead of it (it is found by {setting})."
+        loaded = _find_loaded(facts, wrong)
+        setting = route(loaded) if loaded else ""
+        return (
+            f"Remove {wrong.path}, or put {right.path} ahead of it "
+            f"(it is found by {setting or 'the default search'})."
+        )
+
     if right and wrong.loaded_by:
-        return f"Install a build of what needs {wrong.soname} that is made for {titled_range(title, wanted)}."
-    return f"Install {titled_range(title, wanted)} in place of {wrong.path}, or change the matrix."
+        return f"Install a build of what needs {wrong.soname} that is made for {requirement}."
+    return f"Install {requirement} in place of {wrong.path}, or change the matrix."

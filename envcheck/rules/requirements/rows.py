@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
-from envcheck.core.findings import Finding, line
-from envcheck.matrix import Versions, spell
+from envcheck.core.findings import Evidence, Finding, line
+from envcheck.matrix import Versions, When, spell
 from envcheck.model.answers import every, numbered, some
 from envcheck.model.case import Case
 from envcheck.model.components import doubt_fix, satisfied, state
@@ -15,53 +16,86 @@ from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_
 from envcheck.rules.requirements.answers import Answer, answered
 
 
+class _RowResult(NamedTuple):
+    """How the target compares with one row."""
+
+    number: int  # from 1
+    versions: Versions
+    answers: dict[str, bool | None]  # by component; None if it cannot be told
+
+    @property
+    def holds(self) -> bool | None:
+        return every(self.answers.values())
+
+    @property
+    def distance(self) -> tuple[int, int, int]:
+        """A sort key that puts first the row to which the target comes nearest."""
+        counts = Counter(self.answers.values())
+        return counts[False], counts[None], -counts[True]
+
+    def list_components(self, holds: bool | None) -> list[str]:
+        """Return the names of the components that have this answer."""
+        return [name for name, answer in self.answers.items() if answer is holds]
+
+
 @rule("version-matrix", tags=[Tag.VERSIONS], rests_on=failures_rest_on(*SEARCH_VARIABLES))
 def version_matrix(case: Case) -> Iterator[Finding]:
     """The components together match one [[allow]] row.
 
     Cause: In every row, at least one component is not as the row states.
 
-    Fix: Change what differs from the nearest row, or add a row for this combination once it is tested.
+    Fix: Change what differs from the nearest row, or add a row for this combination once it is
+    tested.
     """
     layers = [layer for layer in case.matrix.layers if layer.then.allow]
-    subjects = numbered(
-        f"allow if {layer.label}" if layer.condition else "allow" for layer in layers
-    )
+    subjects = numbered(map(_choose_subject, layers))
+
     for subject, layer in zip(subjects, layers, strict=True):
-        yield answered(subject, _rows(case.facts, layer.then.allow), layer)
+        answer = _judge_rows(case.facts, layer.then.allow)
+        yield answered(subject, answer, layer)
 
 
-def _rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
-    answers = [
-        {name: satisfied(facts, name, wanted) for name, wanted in row.items()} for row in rows
-    ]
-    holds = some(every(row.values()) for row in answers)
-    nearest = min(range(len(rows)), key=lambda index: _distance(answers[index]))
-    row, label = rows[nearest], f"row {nearest + 1} ({spell(rows[nearest])})"
-    evidence = tuple(
-        line(f"row {n + 1}", spell(rows[n]), _verdict(each)) for n, each in enumerate(answers)
-    )
-    off = [name for name, answer in answers[nearest].items() if answer is holds]
-    found = "; ".join(state(facts, name) for name in off)
+def _choose_subject(layer: When) -> str:
+    if layer.condition:
+        return f"allow if {layer.label}"
+    return "allow"
+
+
+def _judge_rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
+    results = []
+    for number, row in enumerate(rows, start=1):
+        answers = {name: satisfied(facts, name, wanted) for name, wanted in row.items()}
+        results.append(_RowResult(number, row, answers))
+
+    holds = some(result.holds for result in results)
+    nearest = min(results, key=lambda result: result.distance)
+    deciding = nearest.list_components(holds)
+
+    label = f"row {nearest.number} ({spell(nearest.versions)})"
+    states = "; ".join(state(facts, name) for name in deciding)
+
     if holds:
-        return Answer(True, f"The target matches [[allow]] {label}: {found}.", evidence)
-    if holds is None:
-        message = f"Whether the target matches [[allow]] {label} cannot be told: {found}."
-        return Answer(None, message, evidence, doubt_fix(facts, off[0]))
-    fix = f"Change the target to have {spell({name: row[name] for name in off})}, or add a row that it matches."
-    return Answer(
-        False, f"No [[allow]] row matches. The nearest is {label}, but {found}.", evidence, fix
-    )
+        message = f"The target matches [[allow]] {label}: {states}."
+        fix = ""
+    elif holds is None:
+        message = f"Whether the target matches [[allow]] {label} cannot be told: {states}."
+        fix = doubt_fix(facts, deciding[0])
+    else:
+        unmet = {name: nearest.versions[name] for name in deciding}
+        message = f"No [[allow]] row matches. The nearest is {label}, but {states}."
+        fix = f"Change the target to have {spell(unmet)}, or add a row that it matches."
+
+    evidence = tuple(map(_describe_row, results))
+    return Answer(holds=holds, message=message, evidence=evidence, fix=fix)
 
 
-def _distance(answers: dict[str, bool | None]) -> tuple[int, int, int]:
-    counts = Counter(answers.values())
-    return counts[False], counts[None], -counts[True]
+def _describe_row(result: _RowResult) -> Evidence:
+    names = ", ".join(result.list_components(result.holds))
+    if result.holds:
+        verdict = "matches"
+    elif result.holds is None:
+        verdict = f"cannot tell {names}"
+    else:
+        verdict = f"differs in {names}"
 
-
-def _verdict(answers: dict[str, bool | None]) -> str:
-    holds = every(answers.values())
-    names = ", ".join(name for name, answer in answers.items() if answer is holds)
-    return (
-        "matches" if holds else f"cannot tell {names}" if holds is None else f"differs in {names}"
-    )
+    return line(f"row {result.number}", spell(result.versions), verdict)

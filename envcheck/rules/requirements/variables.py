@@ -14,11 +14,15 @@ from envcheck.matrix.model import Contains, Setting, expand, references
 from envcheck.model.case import Case
 from envcheck.model.wording import listed
 from envcheck.rules.engine.define import rule
-from envcheck.rules.requirements.answers import Answer, per_name
+from envcheck.rules.requirements.answers import Answer, judge_table
+
+_GLOB_CHARACTER = re.compile(r"[*?\[]")
+# $NAME or ${NAME}, with or without a path after it.
+_VARIABLE_OR_PATH_BELOW_IT = re.compile(r"\$\{?[A-Z_][A-Z_0-9]*\}?(/.*)?")
 
 
 def _rests_on(facts: Facts, finding: Finding) -> list[str]:
-    """A pass rests on the variable's value just as a failure does."""
+    """Return the variables that a verdict rests on. A pass does so just as a failure does."""
     if finding.outcome in (Outcome.PASS, Outcome.FAIL):
         return [finding.subject, *finding.variables]
     return []
@@ -28,113 +32,169 @@ def _rests_on(facts: Facts, finding: Finding) -> list[str]:
 def environment_variable(case: Case) -> Iterator[Finding]:
     """A variable under [env] is set as the matrix asks.
 
-    Cause: The job's environment gives it another value, lacks it, or has it although it must be unset. A
-    value may refer to another variable, as $NAME, and a path may have to contain an element. The value of a
-    variable that looks secret is never collected, so it cannot be compared.
+    Cause: The job's environment gives it another value, lacks it, or has it although it must be
+    unset. A value may refer to another variable, as $NAME, and a path may have to contain an
+    element. The value of a variable that looks secret is never collected, so it cannot be compared.
 
     Fix: Set it in the image with ENV or, if the job's launcher sets it, pass it with --env.
     """
-    return per_name(case.matrix, lambda part: part.env, partial(_variable, case.facts))
+    judge = partial(_judge_variable, case.facts)
+    return judge_table(case.matrix, lambda matrix: matrix.env, judge)
 
 
-def _variable(facts: Facts, name: str, wanted: Setting) -> Answer:
-    answer = _compare(facts, name, wanted)._replace(variables=tuple(references(wanted)))
-    if answer.holds is False and wanted is not None and HIDDEN in facts.env.get(name, ""):
-        message = f"Part of {name} looks secret and was not collected, so it cannot be held to the matrix."
-        return Answer(None, message, (), f'Ask only that it is set, with {name} = "*".')
-    return answer
+def _judge_variable(facts: Facts, name: str, wanted: Setting) -> Answer:
+    answer = _find_doubt(facts, name, wanted) or _compare_value(facts, name, wanted)
 
-
-def _compare(facts: Facts, name: str, wanted: Setting) -> Answer:
-    value = facts.env.get(name)
-    asks = f"The matrix requires {name} {_expected(value, wanted)}"
-    doubt = _doubt(facts, name, "it", compared=wanted not in (None, ANY))
-    for other in references(wanted) if value is not None else ():
-        doubt = doubt or _doubt(facts, other, other, compared=True)
-    if doubt:
-        return doubt._replace(message=f"{asks}; {doubt.message}.")
-    has = "unset" if value is None else "set" if value == HIDDEN else f'"{value}"'
-    if wanted is None:
-        return Answer(
-            value is None,
-            f"{asks}; it is {has}.",
-            (),
-            f"Remove the ENV line, module or script that sets {name}.",
+    is_partly_hidden = HIDDEN in facts.env.get(name, "")
+    if answer.holds is False and wanted is not None and is_partly_hidden:
+        message = (
+            f"Part of {name} looks secret and was not collected, "
+            "so it cannot be held to the matrix."
         )
+        return Answer(holds=None, message=message, fix=_advise_asking_only_if_set(name))
+
+    demand = _describe_demand(facts.env.get(name), wanted)
+    return answer._replace(
+        message=f"The matrix requires {name} {demand}; {answer.message}.",
+        variables=tuple(references(wanted)),
+    )
+
+
+def _compare_value(facts: Facts, name: str, wanted: Setting) -> Answer:
+    """Return the answer for a variable whose value is known. Its message is only a clause."""
+    value = facts.env.get(name)
+    clause = f"it is {_describe_value(value)}"
+
+    if wanted is None:
+        fix = f"Remove the ENV line, module or script that sets {name}."
+        return Answer(holds=value is None, message=clause, fix=fix)
+
     unset = [other for other in references(wanted) if other not in facts.env]
     if unset and (value is not None or _is_public(wanted)):
         fix = f"Load the module or add the ENV line that sets {unset[0]}, then set {name} from it."
-        return Answer(False, f"{asks}; it is {has}, and {unset[0]} is unset.", (), fix)
+        return Answer(holds=False, message=f"{clause}, and {unset[0]} is unset", fix=fix)
+
     if isinstance(wanted, Contains):
-        lacking = _lacking(value or "", [expand(element, facts.env) for element in wanted.elements])
-        wanting = [
-            f"a folder that matches {text}" if re.search(r"[*?\[]", text) else text
-            for text in lacking
-        ]
-        return Answer(not lacking, f"{asks}; it is {has}.", (), f"Add {listed(wanting)} to {name}.")
+        elements = [expand(element, facts.env) for element in wanted.elements]
+        missing = _list_missing_elements(value or "", elements)
+        additions = listed(list(map(_describe_element, missing)))
+        return Answer(holds=not missing, message=clause, fix=f"Add {additions} to {name}.")
+
+    for other in references(wanted):
+        if other in facts.env:
+            clause += f', and {other} is "{facts.env[other]}"'
+
     holds = value is not None and (wanted == ANY or value == expand(wanted, facts.env))
-    others = [
-        f'{other} is "{facts.env[other]}"' for other in references(wanted) if other not in unset
-    ]
-    fix = f"Set {name} as the matrix has it, with ENV in the image or, if the launcher sets it, with --env."
-    return Answer(holds, f"{asks}; {', and '.join([f'it is {has}', *others])}.", (), fix)
+    fix = (
+        f"Set {name} as the matrix has it, with ENV in the image or, if the launcher sets it, "
+        "with --env."
+    )
+    return Answer(holds=holds, message=clause, fix=fix)
 
 
-def _expected(value: str | None, wanted: Setting) -> str:
-    if wanted is None or wanted == ANY:
-        return "to be set" if wanted else "to be unset"
+def _describe_value(value: str | None) -> str:
+    if value is None:
+        return "unset"
+    if value == HIDDEN:
+        return "set"
+    return f'"{value}"'
+
+
+def _describe_demand(value: str | None, wanted: Setting) -> str:
+    if wanted is None:
+        return "to be unset"
+    if wanted == ANY:
+        return "to be set"
     if isinstance(wanted, Contains):
         return f"to contain {listed(wanted.elements)}"
-    # The expected value is shown only beside a visible one: an unset variable may be a secret as well.
-    return (
-        "to have a certain value"
-        if value in (None, HIDDEN) and not _is_public(wanted)
-        else f'to be "{wanted}"'
-    )
+
+    # The expected value is shown only beside a visible one: an unset variable may be a secret too.
+    if value in (None, HIDDEN) and not _is_public(wanted):
+        return "to have a certain value"
+    return f'to be "{wanted}"'
 
 
 def _is_public(wanted: str | Contains) -> bool:
-    """A path, or another variable's value, is no secret that the matrix holds."""
-    return (
-        isinstance(wanted, Contains)
-        or re.fullmatch(r"\$\{?[A-Z_][A-Z_0-9]*\}?(/.*)?", wanted) is not None
-    )
+    """Return whether an expected value can be no secret: it is a path, or another variable's."""
+    if isinstance(wanted, Contains):
+        return True
+    return _VARIABLE_OR_PATH_BELOW_IT.fullmatch(wanted) is not None
 
 
-def _doubt(facts: Facts, name: str, called: str, compared: bool) -> Answer | None:
-    """Why the value that the job has is not known, if it is not."""
+def _list_missing_elements(search_path: str, wanted: list[str]) -> list[str]:
+    """Return the wanted directories or glob patterns that match no element of a search path."""
+    elements = [posixpath.normpath(element) for element in search_path.split(":") if element]
+
+    missing = []
+    for text in dict.fromkeys(wanted):
+        pattern = posixpath.normpath(text)
+        if not any(element == pattern or fnmatchcase(element, pattern) for element in elements):
+            missing.append(text)
+    return missing
+
+
+def _describe_element(text: str) -> str:
+    if _GLOB_CHARACTER.search(text):
+        return f"a folder that matches {text}"
+    return text
+
+
+def _find_doubt(facts: Facts, name: str, wanted: Setting) -> Answer | None:
+    """Return why a variable, or one that `wanted` refers to, cannot be judged, if that is so."""
+    doubt = _explain_unknown_value(facts, name, called="it", is_compared=wanted not in (None, ANY))
+    if doubt or name not in facts.env:
+        return doubt
+
+    for other in references(wanted):
+        doubt = _explain_unknown_value(facts, other, called=other, is_compared=True)
+        if doubt:
+            return doubt
+    return None
+
+
+def _explain_unknown_value(
+    facts: Facts, name: str, *, called: str, is_compared: bool
+) -> Answer | None:
+    """Return why the job's value of a variable is not known, or None if it is.
+
+    The message is only a clause, in which `called` stands for the variable.
+    """
     value = facts.env.get(name)
     if value is None and name not in facts.variables:
-        fix = "Validate the target itself, or save its facts again with this matrix."
-        return Answer(None, f"these facts do not record {called}", (), fix)
-    if lines := _unapplied(facts, name):
+        return Answer(
+            holds=None,
+            message=f"these facts do not record {called}",
+            fix="Validate the target itself, or save its facts again with this matrix.",
+        )
+
+    changes = _find_unapplied_changes(facts, name)
+    if changes:
         fix = f"Pass the value that the job has with --env {name}=VALUE, or set it with ENV alone."
         return Answer(
-            None,
-            f"the ENTRYPOINT changes {called}, and was not run",
-            tuple(line("line", text) for text in lines),
-            fix,
+            holds=None,
+            message=f"the ENTRYPOINT changes {called}, and was not run",
+            evidence=tuple(line("line", text) for text in changes),
+            fix=fix,
         )
-    if value == HIDDEN and compared:
-        fix = f'Ask only that it is set, with {name} = "*".'
+
+    if value == HIDDEN and is_compared:
         return Answer(
-            None, f"{called} is set, but looks secret, so its value was not collected", (), fix
+            holds=None,
+            message=f"{called} is set, but looks secret, so its value was not collected",
+            fix=_advise_asking_only_if_set(name),
         )
     return None
 
 
-def _lacking(value: str, wanted: list[str]) -> list[str]:
-    elements = [posixpath.normpath(element) for element in value.split(":") if element]
-    patterns = {text: posixpath.normpath(text) for text in wanted}
-    return [
-        text
-        for text, pattern in patterns.items()
-        if not any(e == pattern or fnmatchcase(e, pattern) for e in elements)
-    ]
+def _find_unapplied_changes(facts: Facts, name: str) -> list[str]:
+    """Return the lines that set or unset a variable, in an ENTRYPOINT that was not run."""
+    if facts.unapplied is None:
+        return []
+
+    escaped = re.escape(name)
+    sets_or_unsets = re.compile(rf"\b{escaped}=|\bunset\b.*\b{escaped}\b")
+    return [text for text in facts.unapplied.evidence if sets_or_unsets.search(text)]
 
 
-def _unapplied(facts: Facts, name: str) -> tuple[str, ...]:
-    """The lines of an ENTRYPOINT that was not run which set or unset this variable."""
-    lines = facts.unapplied.evidence if facts.unapplied else ()
-    changes = re.compile(rf"\b{re.escape(name)}=|\bunset\b.*\b{re.escape(name)}\b")
-    return tuple(text for text in lines if changes.search(text))
+def _advise_asking_only_if_set(name: str) -> str:
+    return f'Ask only that it is set, with {name} = "*".'
