@@ -1,4 +1,4 @@
-"""Apptainer's and Singularity's images: SIF files and sandboxes."""
+"""Opens the images of Apptainer and Singularity: SIF files and sandboxes."""
 
 from __future__ import annotations
 
@@ -10,27 +10,31 @@ from envcheck.core.subjects.apptainer.data import ENV_FOLDER
 from envcheck.errors import TargetError
 from envcheck.targets.apptainer.runtime import find_runtime
 from envcheck.targets.apptainer.sif import is_sif, read_sif
-from envcheck.targets.apptainer.target import Sandbox, SifFile, launch_of
+from envcheck.targets.apptainer.target import Sandbox, SifFile, read_launch
 from envcheck.targets.base import Target
 from envcheck.targets.folder.target import Folder
 
-__all__ = ["open_apptainer"]
-
 
 def open_apptainer(path: str, options: Sequence[str] = ()) -> Target | None:
-    """None if the path holds something else. Raises TargetError."""
+    """Return the SIF file or sandbox at a path, or None if it is neither. Raises TargetError."""
     try:
         if os.path.isfile(path) and is_sif(path):
             return SifFile(path, read_sif(path), find_runtime(), options)
-        if not (os.path.isdir(path) and DirectoryFileSystem(path).is_folder(ENV_FOLDER)):
-            return None
-        runtime = find_runtime()
-        return (
-            Sandbox(path, runtime, options)
-            if runtime
-            else Folder(path, launch_of("folder", DirectoryFileSystem(path)))
-        )
+        if os.path.isdir(path) and DirectoryFileSystem(path).is_folder(ENV_FOLDER):
+            return _open_sandbox(path, options)
     except Unreadable as error:
         raise TargetError(f"{path} cannot be read: {error}") from None
     except TargetError as error:
         raise TargetError(f"{path}: {error}") from None
+
+    return None
+
+
+def _open_sandbox(path: str, options: Sequence[str]) -> Target:
+    """Return a sandbox. Without Apptainer, it is a root directory with the sandbox's variables."""
+    runtime = find_runtime()
+    if runtime:
+        return Sandbox(path, runtime, options)
+
+    launch = read_launch("folder", DirectoryFileSystem(path))
+    return Folder(path, launch)

@@ -1,7 +1,8 @@
-"""The files of a SIF file's root, with no container.
+"""Reads the root file system of a SIF file without starting a container.
 
-unsquashfs writes them as one "pseudo file": a line for each name, then all the contents. That goes to a
-temporary file with no name, so no path of the image's is ever made here, and modes survive without root.
+unsquashfs writes the files as one "pseudo file": a line for each name, and then all the contents.
+The contents go to a temporary file with no name. So none of the image's paths is ever created on
+this machine, and modes are kept even for a user who is not root.
 """
 
 from __future__ import annotations
@@ -21,144 +22,186 @@ from envcheck.core.filesystem import DIRECTORY, FILE, LINK, OTHER, Blob, FileInf
 from envcheck.errors import TargetError
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.transport.collector import last_line
+from envcheck.targets.transport.command_log import log_command
 
-MAX_NAMES = 4_000_000
+_MAX_NAMES = 4_000_000
+_MAX_ERROR_BYTES = 1 << 16
+_CHUNK_SIZE = 1 << 20
+
+# Not /dev/stdout, because unsquashfs removes the file that it was told to write when it fails.
+_STDOUT_PATH = "/proc/self/fd/1"
+
+# The marker between the names and the contents has an empty comment before and after it.
 _START_OF_DATA = b"# START OF DATA - DO NOT MODIFY\n"
-_LINE = re.compile(
+_EMPTY_COMMENT = b"#\n"
+
+_ESCAPED_NAME = re.compile(rb"(?:\\.|[^\\ ])+", re.DOTALL)
+_ESCAPED_CHARACTER = re.compile(rb"\\(.)", re.DOTALL)
+# "NAME L ORIGINAL" for a hard link, or else "NAME KIND TIME MODE UID GID DETAILS"
+_ENTRY_LINE = re.compile(
     rb"((?:\\.|[^\\ ])+) (?:L (.+)|([DRSBCI]) -?\d+ ([0-7]+) -?\d+ -?\d+ ?(.*))\n", re.DOTALL
 )
-_ONLY_A_NAME = re.compile(rb"(?:\\.|[^\\ ])+", re.DOTALL)
-_KINDS = {b"D": DIRECTORY, b"R": FILE, b"S": LINK}
+_KINDS_BY_LETTER = {b"D": DIRECTORY, b"R": FILE, b"S": LINK}
+_EXECUTE_BITS = 0o111
+
+_UNKNOWN_OPTION = re.compile("SYNTAX:|invalid option")
 
 
 class Unpacked(FileSystem):
+    """The files of a squashfs, whose contents lie one after another in a single file."""
+
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__()
         self.size = 0  # of all the contents
         self._file = file
-        self._nodes: dict[str, dict[str, FileInfo]] = {
-            "/": {"": FileInfo(DIRECTORY)}
-        }  # a file's identity holds its offset
+        # By directory and then by name. The identity of a file is its offset and its size.
+        self._entries: dict[str, dict[str, FileInfo]] = {"/": {"": FileInfo(DIRECTORY)}}
 
-    def add(self, line: bytes) -> None:
-        """Lines of another shape hold extended attributes, or the rest of a link with a line break in it."""
-        match = _LINE.fullmatch(line)
+    def add_entry(self, line: bytes) -> None:
+        """Add the file that a line of the pseudo file describes.
+
+        Lines of another shape are ignored. They hold extended attributes, or the rest of a link's
+        target that has a line break in it.
+        """
+        match = _ENTRY_LINE.fullmatch(line)
         if match is None:
             return
-        name, original, letter, mode, rest = match.groups()
-        folder, base = posixpath.split(_path(name))
+
+        escaped_name, original, letter, mode, details = match.groups()
+        directory, name = posixpath.split(_decode_path(escaped_name))
+
         with contextlib.suppress(OSError, ValueError):
-            node = self._lstat(_path(original)) if original else _node(letter, int(mode, 8), rest)
-            self._nodes.setdefault(folder, {})[base] = node
-            self.size += 0 if original else node.size
+            if original:
+                info = self._lstat(_decode_path(original))
+            else:
+                info = _parse_file_info(letter, int(mode, 8), details)
+                self.size += info.size
+            self._entries.setdefault(directory, {})[name] = info
 
     def _lstat(self, path: str) -> FileInfo:
-        folder, name = posixpath.split(path)
+        directory, name = posixpath.split(path)
         try:
-            return self._nodes[folder][name]
+            return self._entries[directory][name]
         except KeyError:
             raise OSError(errno.ENOENT, os.strerror(errno.ENOENT)) from None
 
-    def _list(self, folder: str) -> dict[str, str]:
-        return {name: node.kind for name, node in self._nodes.get(folder, {}).items() if name}
+    def _list(self, directory: str) -> dict[str, str]:
+        entries = self._entries.get(directory, {})
+        return {name: info.kind for name, info in entries.items() if name}
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[Blob]:
-        node = self._lstat(path)
-        yield Blob(self._file.fileno(), node.size, node.identity[0])
+        info = self._lstat(path)
+        yield Blob(self._file.fileno(), size=info.size, start=info.identity[0])
 
 
 @contextlib.contextmanager
-def unpacked(program: str, path: str, offset: int, *only: str) -> Iterator[FileSystem]:
-    """All of the squashfs at `offset`, or `only` these folders. Raises TargetError."""
-    # Not /dev/stdout: when it fails, unsquashfs removes the file that it was told to write.
-    argv = [
-        program,
-        "-quiet",
-        "-no-progress",
-        "-no-xattrs",
-        "-offset",
-        str(offset),
-        "-pf",
-        "/proc/self/fd/1",
-        path,
-    ]
-    with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as errors:
-        tree = Unpacked(file)
+def unpacked(program: str, path: str, offset: int, *directories: str) -> Iterator[FileSystem]:
+    """Yield the files of the squashfs that starts at `offset` in a file. Raises TargetError.
+
+    `program` is unsquashfs. If any `directories` are given, only those are unpacked.
+    """
+    options = ["-quiet", "-no-progress", "-no-xattrs", "-offset", str(offset), "-pf", _STDOUT_PATH]
+    argv = [program, *options, path, *directories]
+    log_command(argv)
+
+    with tempfile.TemporaryFile() as contents, tempfile.TemporaryFile() as stderr:
+        tree = Unpacked(contents)
         with subprocess.Popen(
-            [*argv, *only], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
-        ) as run:
+            argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
+        ) as process:
             try:
-                stream = cast(IO[bytes], run.stdout)
-                whole = _read_names(stream, tree) and _copy(
-                    stream, file, tree, Limits(os.path.getsize(path))
-                )
-                run.wait()
+                stream = cast(IO[bytes], process.stdout)
+                is_complete = _read_names(stream, tree)
+                if is_complete:
+                    limits = Limits(os.path.getsize(path))
+                    is_complete = _copy_contents(stream, contents, tree.size, limits)
+                process.wait()
             finally:
-                run.kill()
-        if run.returncode or not whole:
-            errors.seek(0)
-            raise _failure(program, run.returncode, errors.read(1 << 16).decode("utf-8", "replace"))
+                process.kill()
+
+        if process.returncode or not is_complete:
+            stderr.seek(0)
+            output = stderr.read(_MAX_ERROR_BYTES).decode("utf-8", "replace")
+            raise _explain_failure(program, process.returncode, output)
+
         yield tree
 
 
 def _read_names(stream: IO[bytes], tree: Unpacked) -> bool:
-    """Whether they came to their end."""
-    for _ in range(MAX_NAMES):
+    """Add the pseudo file's names to the tree, and return whether their end was reached."""
+    for _ in range(_MAX_NAMES):
         line = stream.readline()
         if line in (b"", _START_OF_DATA):
-            return stream.readline() == b"#\n"
-        while (
-            line != b"#\n" and _ONLY_A_NAME.fullmatch(line) and (more := stream.readline())
-        ):  # with a line break
-            line += more
-        tree.add(line)
+            return stream.readline() == _EMPTY_COMMENT
+
+        # A name with a line break in it continues on the next line.
+        while line != _EMPTY_COMMENT and _ESCAPED_NAME.fullmatch(line):
+            continuation = stream.readline()
+            if not continuation:
+                break
+            line += continuation
+
+        tree.add_entry(line)
+
     raise TargetError(
-        f"its root file system has more than {MAX_NAMES:,} files, which is the limit for unpacking."
+        f"its root file system has more than {_MAX_NAMES:,} files, "
+        "which is the limit for unpacking."
     )
 
 
-def _copy(stream: IO[bytes], file: IO[bytes], tree: Unpacked, limits: Limits) -> bool:
-    folder, needs = (
-        tempfile.gettempdir(),
-        f"its root file system unpacks to {tree.size / 2**30:,.1f} GiB",
-    )
-    limits.expansion.expect(tree.size)
-    limits.disk.expect(tree.size)
-    if tree.size > shutil.disk_usage(folder).free:
-        raise TargetError(f"{needs}, which {folder} has no room for. Set TMPDIR to a larger disk.")
+def _copy_contents(stream: IO[bytes], file: IO[bytes], size: int, limits: Limits) -> bool:
+    """Copy the rest of the pseudo file, and return whether it had the expected size."""
+    directory = tempfile.gettempdir()
+    space_needed = f"its root file system unpacks to {size / 2**30:,.1f} GiB"
+
+    limits.expansion.expect(size)
+    limits.disk.expect(size)
+    if size > shutil.disk_usage(directory).free:
+        raise TargetError(
+            f"{space_needed}, which {directory} has no room for. Set TMPDIR to a larger disk."
+        )
+
     try:
-        shutil.copyfileobj(stream, file, 1 << 20)
+        shutil.copyfileobj(stream, file, _CHUNK_SIZE)
         file.flush()
     except OSError as error:
         raise TargetError(
-            f"{needs}, and {folder} failed: {error.strerror}. Set TMPDIR to a larger disk."
+            f"{space_needed}, and {directory} failed: {error.strerror}. "
+            "Set TMPDIR to a larger disk."
         ) from None
-    return file.tell() == tree.size
+
+    return file.tell() == size
 
 
-def _failure(program: str, status: int, said: str) -> TargetError:
-    if re.search("SYNTAX:|invalid option", said):
+def _explain_failure(program: str, status: int, stderr: str) -> TargetError:
+    if _UNKNOWN_OPTION.search(stderr):
         return TargetError(f"{program} is too old to read it. Install squashfs-tools 4.5 or later.")
-    if "unsupported by this version" in said:
+
+    if "unsupported by this version" in stderr:
         return TargetError(
             f"{program} lacks its root file system's compression. Install Apptainer's, or Debian's."
         )
-    cause = last_line(said) or f"status {status}"
+
+    cause = last_line(stderr) or f"status {status}"
     return TargetError(
         f"the SIF file's root file system is damaged (unsquashfs: {cause}). Copy or build it again."
     )
 
 
-def _node(letter: bytes, mode: int, rest: bytes) -> FileInfo:
-    kind = _KINDS.get(letter, OTHER)
-    if kind != FILE:
-        return FileInfo(
-            kind, 0, os.fsdecode(rest) if kind == LINK else "", bool(mode & 0o111), None, mode
-        )
-    size, offset = map(int, rest.split()[:2])
-    return FileInfo(kind, size, "", bool(mode & 0o111), (offset, size), mode)
+def _parse_file_info(letter: bytes, mode: int, details: bytes) -> FileInfo:
+    """Return an entry. Its details are a file's size and offset, or a link's target."""
+    kind = _KINDS_BY_LETTER.get(letter, OTHER)
+    executable = bool(mode & _EXECUTE_BITS)
+
+    if kind == FILE:
+        size, offset = map(int, details.split()[:2])
+        return FileInfo(kind, size=size, executable=executable, identity=(offset, size), mode=mode)
+    if kind == LINK:
+        return FileInfo(kind, target=os.fsdecode(details), executable=executable, mode=mode)
+    return FileInfo(kind, executable=executable, mode=mode)
 
 
-def _path(name: bytes) -> str:
-    return "/" + os.fsdecode(re.sub(rb"(?s)\\(.)", rb"\1", name)).lstrip("/")
+def _decode_path(escaped_name: bytes) -> str:
+    name = _ESCAPED_CHARACTER.sub(rb"\1", escaped_name)
+    return "/" + os.fsdecode(name).lstrip("/")

@@ -24,197 +24,274 @@ from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.apptainer.runtime import (
     Runtime,
-    chooses_gpus,
-    gpu_options,
-    scratch_folder,
-    tied,
+    detect_gpu_options,
+    has_gpu_option,
+    kill_on_exit,
+    make_scratch_directory,
 )
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.apptainer.squashfs import unpacked
+from envcheck.targets.base import silent
 from envcheck.targets.transport.collector import Command, NotStarted, last_line
 from envcheck.targets.transport.prefix import OTHER_CPU, STARTUP, CannotRun, PrefixTarget, output_of
 
-# The first file marks where the second starts, since the scripts may print too.
-_DUMP = ("cat", "/proc/self/cmdline", "/proc/self/environ")
-_DUMP_MARK = "\0".join(_DUMP[1:]) + "\0"
-_BOOKKEEPING = ("_", "PWD", "PS1", "PROMPT_COMMAND", "APPTAINER_BIND", "SINGULARITY_BIND")
-_RUNTIME_SPEAKS = re.compile(r"^(?:\x1b\[\d+m)?(?:FATAL|ERROR) *:", re.MULTILINE)
-_UNPARSED = re.compile(r"^source: /.*", re.MULTILINE)  # Apptainer goes on without that whole script
+# The image's scripts may print too, so the command line is printed first to mark where the
+# variables start.
+_PRINT_ENVIRONMENT = ("cat", "/proc/self/cmdline", "/proc/self/environ")
+_ENVIRONMENT_MARK = "\0".join(_PRINT_ENVIRONMENT[1:]) + "\0"
+# The shell and Apptainer set these for their own use.
+_IGNORED_VARIABLES = ("_", "PWD", "PS1", "PROMPT_COMMAND", "APPTAINER_BIND", "SINGULARITY_BIND")
+
+# An error of Apptainer's own, which may be in colour
+_RUNTIME_ERROR = re.compile(r"^(?:\x1b\[\d+m)?(?:FATAL|ERROR) *:", re.MULTILINE)
+_MAX_RUNTIME_ERROR_LENGTH = 500
+# Apptainer prints this for a script that it cannot parse, and goes on without that whole script.
+_SCRIPT_ERROR = re.compile(r"^source: /.*", re.MULTILINE)
+_MAX_SCRIPT_ERROR_LENGTH = 1000
 
 
-def launch_of(kind: TargetKind, tree: FileSystem) -> Launch:
+def read_launch(kind: TargetKind, tree: FileSystem) -> Launch:
+    """Return how a job starts in an image, from reading its environment scripts. None is run."""
     try:
         texts = read_scripts(tree)
     except Unreadable as error:
         raise TargetError(f"its environment cannot be read: {error}") from None
+
     return Launch(
-        kind, read_exports(texts).env, hostname=os.uname().nodename, apptainer=EnvScripts(texts)
+        kind=kind,
+        env=read_exports(texts).env,
+        hostname=os.uname().nodename,
+        apptainer=EnvScripts(texts),
     )
 
 
 class _ApptainerTarget(PrefixTarget):
+    """What a SIF file and a sandbox share. Without a runtime, only the files can be read."""
+
     def __init__(
         self, name: str, launch: Launch, runtime: Runtime | None, options: Sequence[str]
     ) -> None:
         super().__init__(name, launch)
         if runtime and options:
             runtime.check_options(options)
-        self._path = os.path.realpath(
-            name
-        )  # or it could pass for an option or docker://, or be /dev/stdin
-        self._as_read = launch
+
+        # The name itself could pass for an option or for docker://, or it could be /dev/stdin.
+        self._path = os.path.realpath(name)
+        self._static_launch = launch  # as it is before any of the image's scripts has run
         self._runtime = runtime
-        self._users_options = tuple(options)
-        self._gpu_options = () if chooses_gpus(options) else gpu_options()
+        self._user_options = tuple(options)
+
+        self._user_chooses_gpus = has_gpu_option(options)
+        self._gpu_options = () if self._user_chooses_gpus else detect_gpu_options()
+        self.default_tier = "gpu" if self._gpu_options or self._user_chooses_gpus else "exec"
+
+        # Each session sets these anew.
         self._options: list[str] = []
         self._scratch = Path()
-        self.default_tier = "gpu" if self._gpu_options or chooses_gpus(options) else "exec"
 
     @abstractmethod
-    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]: ...
+    def _open_file_system(
+        self, progress: Progress
+    ) -> contextlib.AbstractContextManager[FileSystem]:
+        """Yield the image's files, to be read from this machine."""
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        with self._session(plan, progress):
+        with self._open_session(plan, progress):
             return super()._gather(plan, progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
-        with self._session(
-            replace(plan, tier=self.default_tier, timeout=STARTUP), lambda line: None
-        ):
+        session_plan = replace(plan, tier=self.default_tier, timeout=STARTUP)
+        with self._open_session(session_plan, silent):
             return super()._run(argv, plan, input)
 
     @contextlib.contextmanager
-    def _session(self, plan: Plan, progress: Progress) -> Iterator[None]:
-        """Above tier static, the scripts run once, and every later command gets the variables that they left."""
-        with scratch_folder() if self._runtime else contextlib.nullcontext(Path()) as self._scratch:
-            on_gpu = self._gpu_options if plan.tier == "gpu" else ()
-            self._options = [*on_gpu, *self._users_options]
-            self._launch = replace(
-                self._as_read, with_gpus=bool(on_gpu) or chooses_gpus(self._users_options)
-            )
+    def _open_session(self, plan: Plan, progress: Progress) -> Iterator[None]:
+        """Prepare the scratch directory, the options and the variables for a series of commands."""
+        with contextlib.ExitStack() as stack:
+            if self._runtime:
+                self._scratch = stack.enter_context(make_scratch_directory())
+
+            gpu_options = self._gpu_options if plan.tier == "gpu" else ()
+            with_gpus = bool(gpu_options) or self._user_chooses_gpus
+            self._options = [*gpu_options, *self._user_options]
+            self._launch = replace(self._static_launch, with_gpus=with_gpus)
+
             if plan.executes:
-                # As under a plain `apptainer exec`, the job may write to these and to its working directory.
-                self._options += [f"--bind={self._scratch}{path}:{path}" for path in HOST_FOLDERS]
-                self._launch = replace(self._launch, workdir=HOME)
-                progress("applying the environment")
-                with contextlib.suppress(CannotRun):  # which the collector's own start meets again
-                    self._launch = self._with_environment(self._launch, plan.timeout)
+                self._prepare_execution(plan, progress)
             yield
 
-    def _with_environment(self, launch: Launch, timeout: float) -> Launch:
+    def _prepare_execution(self, plan: Plan, progress: Progress) -> None:
+        """Run the image's scripts once. Every later command gets the variables that they left."""
+        # As under a plain `apptainer exec`, the job may write to these and its working directory.
+        for path in HOST_FOLDERS:
+            self._options.append(f"--bind={self._scratch}{path}:{path}")
+        self._launch = replace(self._launch, workdir=HOME)
+
+        progress("applying the environment")
+        with contextlib.suppress(CannotRun):  # it is raised again when the collector is started
+            self._launch = self._apply_env_scripts(self._launch, plan.timeout)
+
+    def _apply_env_scripts(self, launch: Launch, timeout: float) -> Launch:
+        """Return the launch with the variables that the scripts set, or with how they failed."""
         scripts = launch.apptainer or EnvScripts({})
-        with tied(self._start(_DUMP, None)) as command:
-            ended = output_of(command, "", max(timeout, STARTUP))
-        _, mark, environ = ended.stdout.rpartition(_DUMP_MARK)
-        if mark and ended.status == 0:
-            unparsed = "; ".join(_UNPARSED.findall(ended.stderr))[:1000]
-            env = {
-                name: value
-                for name, value in parse_environ(environ.encode()).items()
-                if name not in _BOOKKEEPING
-            }
-            return replace(
-                launch, env=env, apptainer=replace(scripts, applied=True, failure=unparsed)
-            )
-        if '"cat"' in ended.stderr or not read_exports(scripts.texts).code:
-            return launch  # what plain exports break, the loader's rules name
-        if output_of(self._start(_DUMP, {"PATH": DOCKER_PATH}), "", STARTUP).status != 0:
-            return launch  # it is no fault of the scripts
-        said = last_line(ended.stderr) or f"status {ended.status}"
-        return replace(
-            launch,
-            apptainer=replace(scripts, failure="they hang" if ended.status is None else said),
-        )
+        with kill_on_exit(self._build_command(_PRINT_ENVIRONMENT, env=None)) as command:
+            output = output_of(command, input="", timeout=max(timeout, STARTUP))
+
+        _, mark, environ = output.stdout.rpartition(_ENVIRONMENT_MARK)
+        if mark and output.status == 0:
+            errors = "; ".join(_SCRIPT_ERROR.findall(output.stderr))
+            scripts = replace(scripts, applied=True, failure=errors[:_MAX_SCRIPT_ERROR_LENGTH])
+            return replace(launch, env=_parse_job_variables(environ), apptainer=scripts)
+
+        if not self._is_fault_of_scripts(scripts, output.stderr):
+            return launch
+
+        if output.status is None:
+            failure = "they hang"
+        else:
+            failure = last_line(output.stderr) or f"status {output.status}"
+        return replace(launch, apptainer=replace(scripts, failure=failure))
+
+    def _is_fault_of_scripts(self, scripts: EnvScripts, stderr: str) -> bool:
+        """Return whether code in the image's scripts kept the variables from being printed."""
+        is_cat_missing = '"cat"' in stderr
+        # What plain exports break is reported by the loader's rules.
+        if is_cat_missing or not read_exports(scripts.texts).code:
+            return False
+
+        without_scripts = self._build_command(_PRINT_ENVIRONMENT, env={"PATH": DOCKER_PATH})
+        return output_of(without_scripts, input="", timeout=STARTUP).status == 0
 
     @contextlib.contextmanager
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
-        yield self._start(argv, {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})})
+        variables = {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})}
+        yield self._build_command(argv, variables)
 
-    def _start(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
+    def _build_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
+        """Return the command that runs `argv` in a container, or raise CannotRun.
+
+        If `env` is None, the image's own scripts run and set the variables.
+        """
         if self._runtime is None:
             raise CannotRun("there is no apptainer or singularity on PATH")
         if not self._runtime.allows_binds:
             raise CannotRun(f"the site's {self._runtime.name}.conf has `user bind control = no`")
-        return self._runtime.command(self._scratch, self._path, self._options, argv, env)
+
+        return self._runtime.build_command(
+            argv, image=self._path, options=self._options, env=env, scratch=self._scratch
+        )
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        name = self._runtime.name if self._runtime else "apptainer"
-        said = [line for line in failure.output.splitlines() if _RUNTIME_SPEAKS.match(line)]
-        if not said or re.search(rf'["\s]{re.escape(program)}\b', said[-1]):
+        errors = [line for line in failure.output.splitlines() if _RUNTIME_ERROR.match(line)]
+        if not errors:
             return
 
-        reason = f"{name} cannot start a container here ({' '.join(said[-1].split())[:500]})"
-        raise CannotRun(
-            reason, Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE
-        )
+        last_error = errors[-1]
+        is_about_program = re.search(rf'["\s]{re.escape(program)}\b', last_error)
+        if is_about_program:
+            return
+
+        runtime_name = self._runtime.name if self._runtime else "apptainer"
+        cause = " ".join(last_error.split())[:_MAX_RUNTIME_ERROR_LENGTH]
+        fallback = Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE
+        raise CannotRun(f"{runtime_name} cannot start a container here ({cause})", fallback)
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
-        with self._tree(progress) as tree:
-            yield (
-                tree,
-                replace(
-                    self._launch, as_job_user=False, with_gpus=False, workdir=self._as_read.workdir
-                ),
-            )
+        with self._open_file_system(progress) as tree:
+            workdir = self._static_launch.workdir
+            yield tree, replace(self._launch, as_job_user=False, with_gpus=False, workdir=workdir)
 
 
 class Sandbox(_ApptainerTarget):
+    """An image in a directory, as `apptainer build --sandbox` makes it."""
+
     def __init__(self, name: str, runtime: Runtime, options: Sequence[str]) -> None:
-        super().__init__(name, launch_of("folder", DirectoryFileSystem(name)), runtime, options)
+        launch = read_launch("folder", DirectoryFileSystem(name))
+        super().__init__(name, launch, runtime, options)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        return super()._gather(plan, progress) if plan.executes else self._read(plan, progress)
+        if plan.executes:
+            return super()._gather(plan, progress)
+        return self._read(plan, progress)
 
-    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]:
+    def _open_file_system(
+        self, progress: Progress
+    ) -> contextlib.AbstractContextManager[FileSystem]:
         return contextlib.nullcontext(DirectoryFileSystem(self._path))
 
 
 class SifFile(_ApptainerTarget):
+    """An image in a SIF file."""
+
     def __init__(
         self, name: str, sif: Sif, runtime: Runtime | None, options: Sequence[str]
     ) -> None:
         self.id = sif.id
         self._sif = sif
         self._unsquashfs = _find_unsquashfs(runtime)
+
         with unpacked(self._unsquashfs, os.path.realpath(name), sif.offset, ENV_FOLDER) as tree:
-            super().__init__(name, launch_of("image", tree), runtime, options)
+            launch = read_launch("image", tree)
+        super().__init__(name, launch, runtime, options)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         facts = super()._gather(plan, progress)
-        damaged = [*(facts.apptainer.damaged if facts.apptainer else ())]
-        damaged += [gap.subject for gap in facts.gaps if gap.reason == os.strerror(errno.EIO)]
-        if damaged:
+
+        if damaged_paths := _list_damaged_paths(facts):
             raise TargetError(
-                f"the SIF file's root file system is damaged at {damaged[0]}. Copy or build it again."
+                f"the SIF file's root file system is damaged at {damaged_paths[0]}. "
+                "Copy or build it again."
             )
         return facts
 
-    def _start(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
-        if self._sif.machine not in ("", os.uname().machine):
-            raise CannotRun(
-                f"it is built for {self._sif.machine}, and this machine is {os.uname().machine}"
-            )
-        return super()._start(argv, env)
+    def _build_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
+        machine = os.uname().machine
+        if self._sif.machine not in ("", machine):
+            raise CannotRun(f"it is built for {self._sif.machine}, and this machine is {machine}")
+        return super()._build_command(argv, env)
 
-    def _tree(self, progress: Progress) -> contextlib.AbstractContextManager[FileSystem]:
+    def _open_file_system(
+        self, progress: Progress
+    ) -> contextlib.AbstractContextManager[FileSystem]:
         if self._sif.has_overlay:
             raise TargetError(
-                "the SIF file has an overlay, which only a running container shows, and the collector cannot run in "
-                "it here. Check it with Apptainer on its own kind of CPU, or without the overlay."
+                "the SIF file has an overlay, which only a running container shows, "
+                "and the collector cannot run in it here. "
+                "Check it with Apptainer on its own kind of CPU, or without the overlay."
             )
+
         progress(f"unpacking the files of {self.name}")
         return unpacked(self._unsquashfs, self._path, self._sif.offset)
 
 
+def _parse_job_variables(environ: str) -> dict[str, str]:
+    variables = parse_environ(environ.encode())
+    return {name: value for name, value in variables.items() if name not in _IGNORED_VARIABLES}
+
+
+def _list_damaged_paths(facts: Facts) -> list[str]:
+    """Return the paths in the image that the collector failed to read with an I/O error."""
+    paths: list[str] = []
+    if facts.apptainer:
+        paths.extend(facts.apptainer.damaged)
+
+    for gap in facts.gaps:
+        if gap.reason == os.strerror(errno.EIO):
+            paths.append(gap.subject)
+    return paths
+
+
 def _find_unsquashfs(runtime: Runtime | None) -> str:
-    program = (runtime and shutil.which("unsquashfs", path=runtime.own_tools)) or shutil.which(
-        "unsquashfs"
+    """Return Apptainer's own unsquashfs, or else the one on PATH. Raises TargetError."""
+    if runtime and (program := shutil.which("unsquashfs", path=runtime.tools_directory)):
+        return program
+    if program := shutil.which("unsquashfs"):
+        return program
+
+    raise TargetError(
+        "reading a SIF file takes unsquashfs, which is missing. "
+        "Install Apptainer, or squashfs-tools 4.5 or later."
     )
-    if not program:
-        raise TargetError(
-            "reading a SIF file takes unsquashfs, which is missing. Install Apptainer, or squashfs-tools 4.5 or later."
-        )
-    return program

@@ -1,7 +1,8 @@
-"""The bubblewrap sandbox around a root directory, in which a process may write as it could in a container.
+"""A bubblewrap sandbox around a root directory, in which a process may write as in a container.
 
-The directory itself never changes. Where bubblewrap can mount an overlay, writes anywhere go to memory. Otherwise
-the root is mounted read-only, entry by entry, and new files can be made in the places that programs write to.
+The directory itself never changes. Where bubblewrap can mount an overlay, writes anywhere go to
+memory. Otherwise the root is mounted read-only, entry by entry, and new files can be made in the
+directories that programs usually write to.
 """
 
 from __future__ import annotations
@@ -21,10 +22,13 @@ from pathlib import Path
 from envcheck.errors import TargetError
 from envcheck.targets.hosts_file import hosts_file
 from envcheck.targets.transport.collector import Command
+from envcheck.targets.transport.command_log import log_command
 
-MAX_MOUNTS = 400  # bubblewrap reads the whole mount table for each one
-MAX_ENTRIES = 1000  # of a directory such as /tmp, which is made writable even beyond that
-_ISOLATED = (
+_MAX_MOUNTS = 400  # bubblewrap reads the whole mount table for each one
+# A directory such as /tmp is made writable even beyond `_MAX_MOUNTS`, up to this many entries.
+_MAX_ESSENTIAL_ENTRIES = 1000
+
+_ISOLATION_OPTIONS = (
     "--unshare-net",
     "--unshare-pid",
     "--unshare-ipc",
@@ -33,14 +37,22 @@ _ISOLATED = (
     "ALL",
 )
 # As in a container, root may write to a directory of any mode. Red Hat's /root has 0550.
-_AS_ROOT = ("--cap-add", "CAP_DAC_OVERRIDE")
-_BECOME_ROOT = ("--unshare-user", "--uid", "0", "--gid", "0")
-_WRITTEN_TO = ("/tmp", "/var/tmp", "/run", "/var/cache", "/var/log", "/home")
+_ROOT_CAPABILITY_OPTIONS = ("--cap-add", "CAP_DAC_OVERRIDE")
+_BECOME_ROOT_OPTIONS = ("--unshare-user", "--uid", "0", "--gid", "0")
+
+_WRITABLE_DIRECTORIES = ("/tmp", "/var/tmp", "/run", "/var/cache", "/var/log", "/home")
+# The sandbox has its own of these, whatever the root holds.
+_REPLACED_PATHS = ("/dev", "/proc", "/etc/hosts")
 # Packages size their thread pools and caches from these, which every container has.
-_MACHINE_INFORMATION = ("/sys/devices/system", "/sys/fs/cgroup")
+_MACHINE_DIRECTORIES = ("/sys/devices/system", "/sys/fs/cgroup")
+
+_MOUNT_POINT_FIELD = 4  # of a line of /proc/self/mountinfo
+_OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 
 class Bubblewrap:
+    """Builds the commands that run a program in one root directory."""
+
     def __init__(self, root: Path) -> None:
         program = shutil.which("bwrap")
         if program is None:
@@ -48,150 +60,208 @@ class Bubblewrap:
                 "running anything in a root folder takes bubblewrap, and bwrap is not on PATH. "
                 "Install bubblewrap, or use --tier static."
             )
+
         self._program = program
         self._root = root
-        self.uses_overlay = "--tmp-overlay" in _usage(program) and _suits_an_overlay(root)
+        self.uses_overlay = "--tmp-overlay" in _read_help(program) and _is_fit_for_overlay(root)
 
     @contextlib.contextmanager
-    def command(self, argv: Sequence[str], env: Mapping[str, str], home: str) -> Iterator[Command]:
+    def open_command(
+        self, argv: Sequence[str], env: Mapping[str, str], home: str
+    ) -> Iterator[Command]:
         """Yield a command that runs `argv` in the sandbox, with the variables `env`.
 
-        bubblewrap reads them from a file. In its own environment, LD_PRELOAD would act on this machine, and its
-        command line can be read by anyone.
+        bubblewrap reads the variables from a file. In its own environment, LD_PRELOAD would act on
+        this machine, and anyone can read its command line.
         """
-        with _file_holding(_as_arguments(env)) as variables, _file_holding(hosts_file()) as hosts:
-            mounts = self._overlay() if self.uses_overlay else self._read_only_mounts(home)
-            options = [*_ISOLATED, *self._identity(), *mounts, *self._fresh_mounts(home)]
+        with (
+            _open_unnamed_file(_format_setenv_arguments(env)) as env_descriptor,
+            _open_unnamed_file(hosts_file()) as hosts_descriptor,
+        ):
+            options = [
+                *_ISOLATION_OPTIONS,
+                *self._choose_user_options(),
+                *self._build_root_mounts(home),
+                *self._build_system_mounts(home),
+            ]
             if _has_no_links(self._root, "/etc"):
-                options += ["--ro-bind-data", str(hosts), "/etc/hosts"]
-            options += ["--args", str(variables), "--chdir", "/"]
+                options += ["--ro-bind-data", str(hosts_descriptor), "/etc/hosts"]
+            options += ["--args", str(env_descriptor), "--chdir", "/"]
+
             yield Command(
-                [self._program, *options, "--", *argv], env={}, descriptors=(variables, hosts)
+                argv=[self._program, *options, "--", *argv],
+                env={},
+                descriptors=(env_descriptor, hosts_descriptor),
             )
 
-    def _identity(self) -> Sequence[str]:
+    def _choose_user_options(self) -> Sequence[str]:
+        """Return the options that make the process root in the sandbox, where that is possible."""
         if os.geteuid() == 0:
-            return _AS_ROOT
-        if os.stat(self._program).st_mode & stat.S_ISUID:  # the machine may have no user namespaces
+            return _ROOT_CAPABILITY_OPTIONS
+
+        is_setuid = os.stat(self._program).st_mode & stat.S_ISUID
+        if is_setuid:  # the machine may have no user namespaces
             return ()
-        return (*_BECOME_ROOT, *_AS_ROOT)
+        return (*_BECOME_ROOT_OPTIONS, *_ROOT_CAPABILITY_OPTIONS)
 
-    def _overlay(self) -> list[str]:
-        return ["--overlay-src", str(self._root), "--tmp-overlay", "/"]
+    def _build_root_mounts(self, home: str) -> list[str]:
+        if self.uses_overlay:
+            return ["--overlay-src", str(self._root), "--tmp-overlay", "/"]
+        return self._build_read_only_mounts(home)
 
-    def _fresh_mounts(self, home: str) -> list[str]:
+    def _build_system_mounts(self, home: str) -> list[str]:
+        """Return the options that add what every container has, and a root directory may lack."""
         options = ["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]
-        for directory in _MACHINE_INFORMATION:
+        for directory in _MACHINE_DIRECTORIES:
             if _is_absent(self._root, directory):
                 options += ["--ro-bind-try", directory, directory]
 
         for directory in ("/tmp", "/var/tmp", home):
-            is_in_root = self._root.joinpath(directory.lstrip("/")).parent.is_dir()
-            if _is_absent(self._root, directory) and (is_in_root or directory.startswith("/tmp/")):
+            has_parent = _join_to_root(self._root, directory).parent.is_dir()
+            can_be_created = has_parent or directory.startswith("/tmp/")
+            if _is_absent(self._root, directory) and can_be_created:
                 options += ["--dir", directory]
+
         return options
 
-    def _read_only_mounts(self, home: str) -> list[str]:
-        """Return options that make directories in memory, and mount each of their entries on them."""
-        writable = [Path(path) for path in (home, *_WRITTEN_TO)]
-        leading_there = {*writable, Path("/sys"), Path("/sys/devices"), Path("/sys/fs")}
-        for path in writable:
-            leading_there.update(path.parents)
+    def _build_read_only_mounts(self, home: str) -> list[str]:
+        """Return the options that mount the root read-only, but leave some directories writable.
 
-        hosts = self._root / "etc/hosts"
-        if hosts.is_symlink() or not hosts.is_file():  # there is nothing to mount ours on
-            leading_there.add(Path("/etc"))
+        Such a directory is made anew in memory, and each of its entries is mounted in it.
+        """
+        writable = [Path(path) for path in (home, *_WRITABLE_DIRECTORIES)]
+        essential = self._list_essential_directories(writable)
 
         options: list[str] = []
-        room = MAX_MOUNTS
+        mounts_left = _MAX_MOUNTS
         pending = deque([Path("/")])
         while pending:
             path = pending.popleft()
-            source = self._root / path.relative_to("/")
-            if str(path) in ("/dev", "/proc", "/etc/hosts"):
+            if str(path) in _REPLACED_PATHS:
                 continue
+
+            source = self._root / path.relative_to("/")
             if source.is_symlink():
                 options += ["--symlink", os.readlink(source), str(path)]
                 continue
 
-            is_essential = path in leading_there
-            is_wanted = is_essential or any(map(path.is_relative_to, writable))
-            names = _list_directory(source) if is_wanted else None
-            if names is None or len(names) > (MAX_ENTRIES if is_essential else room):
+            names = None
+            if path in essential or any(map(path.is_relative_to, writable)):
+                names = _list_directory(source)
+
+            max_names = _MAX_ESSENTIAL_ENTRIES if path in essential else mounts_left
+            if names is None or len(names) > max_names:
                 options += ["--ro-bind", str(source), str(path)]
                 continue
 
-            room -= len(names)
-            options += self._directory(path, stat.S_IMODE(source.stat().st_mode))
-            pending += [path / name for name in names]
+            mounts_left -= len(names)
+            options += self._build_directory_options(path, stat.S_IMODE(source.stat().st_mode))
+            pending.extend(path / name for name in names)
+
         return options
 
-    def _directory(self, path: Path, mode: int) -> list[str]:
-        """Rules read the modes of directories. Before 0.5, bubblewrap cannot set them."""
-        if "--perms" in _usage(self._program) and mode & stat.S_IWUSR:
+    def _list_essential_directories(self, writable: Sequence[Path]) -> set[Path]:
+        """Return the directories that must be in memory, to be written to or mounted in."""
+        essential = {*writable, Path("/sys"), Path("/sys/devices"), Path("/sys/fs")}
+        for path in writable:
+            essential.update(path.parents)
+
+        hosts = self._root / "etc/hosts"
+        if hosts.is_symlink() or not hosts.is_file():  # there is no file to mount ours on
+            essential.add(Path("/etc"))
+
+        return essential
+
+    def _build_directory_options(self, path: Path, mode: int) -> list[str]:
+        """Return the options that make a directory in memory.
+
+        It keeps its mode, because rules read that. Before 0.5, bubblewrap cannot set it.
+        """
+        if "--perms" in _read_help(self._program) and mode & stat.S_IWUSR:
             return ["--perms", f"{mode:04o}", "--dir", str(path)]
         return ["--dir", str(path)]
 
 
 @functools.cache
-def _usage(program: str) -> str:
+def _read_help(program: str) -> str:
+    """Return the output of `bwrap --help`, which shows the options that this version has."""
+    argv = [program, "--help"]
+    log_command(argv)
+
     try:
-        return subprocess.run(
-            [program, "--help"], env={}, capture_output=True, text=True, errors="replace"
-        ).stdout
+        result = subprocess.run(argv, env={}, capture_output=True, text=True, errors="replace")
     except OSError as error:
         raise TargetError(f"{program} could not be started: {error.strerror}") from None
+    return result.stdout
 
 
-def _suits_an_overlay(root: Path) -> bool:
-    """An overlay hides what is mounted below the root, and lets an ordinary user change only that user's files."""
+def _is_fit_for_overlay(root: Path) -> bool:
+    # In an overlay, an ordinary user can change only that user's own files.
     if os.geteuid() not in (0, root.stat().st_uid):
         return False
-    if not all(_has_no_links(root, path) for path in ("/dev", "/proc", "/etc/hosts")):
+    if not all(_has_no_links(root, path) for path in _REPLACED_PATHS):
         return False
 
-    mount_points = [
-        line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines()
-    ]
-    unescaped = [
-        re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
-        for point in mount_points
-    ]
-    return not any(root in Path(os.fsdecode(point)).parents for point in unescaped)
+    # An overlay hides whatever is mounted below the root.
+    return not any(root in mount_point.parents for mount_point in _list_mount_points())
+
+
+def _list_mount_points() -> list[Path]:
+    mount_points = []
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        escaped = line.split()[_MOUNT_POINT_FIELD]
+        unescaped = _OCTAL_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), escaped)
+        mount_points.append(Path(os.fsdecode(unescaped)))
+
+    return mount_points
 
 
 def _list_directory(path: Path) -> list[str] | None:
-    """Return None for a file, and for a directory that this user may not read."""
+    """Return the names in a directory, or None if it is a file or this user may not read it."""
     if not os.access(path, os.R_OK | os.X_OK):
         return None
+
     try:
         return sorted(os.listdir(path))
     except OSError:
         return None
 
 
+def _join_to_root(root: Path, path: str) -> Path:
+    """Return where an absolute path of the sandbox is on this machine."""
+    return root / path.lstrip("/")
+
+
 def _has_no_links(root: Path, path: str) -> bool:
-    """bubblewrap makes mount points before it enters the root, so a link on the way could lead out of it."""
-    outside = root / path.lstrip("/")
-    return os.path.realpath(outside) == str(outside)
+    """Return whether a path in the root is reached without following a symbolic link.
+
+    bubblewrap makes mount points before it enters the root, so a link could lead out of it.
+    """
+    host_path = _join_to_root(root, path)
+    return os.path.realpath(host_path) == str(host_path)
 
 
 def _is_absent(root: Path, path: str) -> bool:
-    return _has_no_links(root, path) and not os.path.lexists(root / path.lstrip("/"))
+    """Return whether the root has nothing at a path, and no link on the way to it."""
+    return _has_no_links(root, path) and not os.path.lexists(_join_to_root(root, path))
 
 
-def _as_arguments(env: Mapping[str, str]) -> str:
+def _format_setenv_arguments(env: Mapping[str, str]) -> str:
+    """Return the options that set these variables, separated by NUL bytes as --args reads them."""
+    arguments = ""
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
             raise TargetError(
                 f"the variable {name!r} cannot be set: its name is invalid, or it holds a NUL byte."
             )
-    return "".join(f"--setenv\0{name}\0{value}\0" for name, value in env.items())
+        arguments += f"--setenv\0{name}\0{value}\0"
+
+    return arguments
 
 
 @contextlib.contextmanager
-def _file_holding(text: str) -> Iterator[int]:
-    """Yield the descriptor of a file that has no name."""
+def _open_unnamed_file(text: str) -> Iterator[int]:
+    """Yield the descriptor of a temporary file that holds the text."""
     with tempfile.TemporaryFile() as file:
         file.write(os.fsencode(text))
         file.seek(0)

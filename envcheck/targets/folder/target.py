@@ -1,4 +1,4 @@
-"""A root folder. It is read in this process; to run anything in it takes bubblewrap."""
+"""A root directory. Its files are read in this process, and programs run there in bubblewrap."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from envcheck.targets.folder.bubblewrap import Bubblewrap
 from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.prefix import PrefixTarget, TryAgain
 
-_SIGNS_OF_A_ROOT = (
+# A root file system has at least one of these.
+_ROOT_MARKERS = (
     "/usr/bin",
     "/usr/lib",
     "/usr/lib64",
@@ -28,36 +29,34 @@ _SIGNS_OF_A_ROOT = (
     "/etc/os-release",
     "/bin/sh",
 )
+_FALLBACK_HOME = "/tmp"
 
 
 def is_root(tree: FileSystem) -> bool:
-    """Whether it looks like a root file system. Raises Unreadable."""
-    return any(map(tree.stat, _SIGNS_OF_A_ROOT))
+    """Return whether the files look like a root file system. Raises Unreadable."""
+    return any(map(tree.stat, _ROOT_MARKERS))
 
 
 class Folder(PrefixTarget):
+    """A root file system in a directory of this machine."""
+
     default_tier = "static"
 
     def __init__(self, name: str, launch: Launch | None = None) -> None:
-        super().__init__(
-            name, replace(launch or Launch("folder", {"PATH": DOCKER_PATH}), as_job_user=False)
-        )
+        if launch is None:
+            launch = Launch(kind="folder", env={"PATH": DOCKER_PATH})
+        super().__init__(name, replace(launch, as_job_user=False))
+
         self._root = Path(name).resolve()
-        self._sandbox: Bubblewrap | None = None
+        self._sandbox: Bubblewrap | None = None  # made when the first command is run
         self._home = "/"
-        try:
-            looks_right = is_root(DirectoryFileSystem(name))
-        except Unreadable as error:
-            raise TargetError(f"{name} cannot be read: {error}") from None
-        if not looks_right:
-            raise TargetError(
-                f"{name} is a folder, but no root file system: it has none of {', '.join(_SIGNS_OF_A_ROOT)}. "
-                "For an image of this name, write docker://NAME."
-            )
+
+        _check_is_root(name)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         if not plan.executes:
             return self._read(plan, progress)
+
         self._home = self._find_home(plan)
         return super()._gather(plan, progress)
 
@@ -67,19 +66,20 @@ class Folder(PrefixTarget):
 
     def _find_home(self, plan: Plan) -> str:
         """Return the job's HOME: the one that is set, or else root's if this user may enter it."""
-        given = {**self._launch.env, **plan.env}.get("HOME", "")
-        if given.startswith("/"):
-            return posixpath.normpath(given)
+        env = {**self._launch.env, **plan.env}
+        if env.get("HOME", "").startswith("/"):
+            return posixpath.normpath(env["HOME"])
 
         try:
-            home = find_account(DirectoryFileSystem(str(self._root)), "").home
+            account = find_account(DirectoryFileSystem(str(self._root)), "")
         except Unreadable:
-            return "/tmp"
+            return _FALLBACK_HOME
 
-        home = posixpath.normpath(posixpath.join("/", home))
-        outside = self._root / home.lstrip("/")
-        is_closed = os.path.exists(outside) and not os.access(outside, os.R_OK | os.X_OK)
-        return "/tmp" if is_closed else home
+        home = posixpath.normpath(posixpath.join("/", account.home))
+        host_path = self._root / home.lstrip("/")
+        if os.path.exists(host_path) and not os.access(host_path, os.R_OK | os.X_OK):
+            return _FALLBACK_HOME
+        return home
 
     @contextlib.contextmanager
     def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
@@ -88,22 +88,41 @@ class Folder(PrefixTarget):
     def _command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
-        self._sandbox = self._sandbox or Bubblewrap(self._root)
+        if self._sandbox is None:
+            self._sandbox = Bubblewrap(self._root)
+
         variables = {
             "HOME": self._home,
             **self._launch.env,
             **dict.fromkeys(blank, ""),
             **(env or {}),
         }
-        return self._sandbox.command(argv, variables, self._home)
+        return self._sandbox.open_command(argv, variables, self._home)
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        if not str(failure).startswith("bwrap: ") or "execvp" in str(failure):
+        message = str(failure)
+        has_sandbox_failed = message.startswith("bwrap: ") and "execvp" not in message
+        if not has_sandbox_failed:
             return
 
-        if (
-            self._sandbox and self._sandbox.uses_overlay
-        ):  # not every kernel and file system allows one
+        # Not every kernel and file system allows an overlay.
+        if self._sandbox and self._sandbox.uses_overlay:
             self._sandbox.uses_overlay = False
             raise TryAgain
-        raise TargetError(f"bubblewrap cannot start a sandbox here ({failure}). Use --tier static.")
+
+        raise TargetError(f"bubblewrap cannot start a sandbox here ({message}). Use --tier static.")
+
+
+def _check_is_root(path: str) -> None:
+    """Raise TargetError unless a directory holds a root file system."""
+    try:
+        if is_root(DirectoryFileSystem(path)):
+            return
+    except Unreadable as error:
+        raise TargetError(f"{path} cannot be read: {error}") from None
+
+    markers = ", ".join(_ROOT_MARKERS)
+    raise TargetError(
+        f"{path} is a folder, but no root file system: it has none of {markers}. "
+        "For an image of this name, write docker://NAME."
+    )

@@ -1,7 +1,8 @@
 """Reads the JSON of saved facts one part at a time, within limits.
 
-Parsed JSON takes up to forty times the room of its text. So each target and each finding is turned into a record
-before the next is parsed, and no part is parsed until its text is known to be small enough.
+Parsed JSON takes up to forty times the memory of its text. So each target and each finding is
+turned into a record before the next is parsed, and no part is parsed until its text is known to be
+small enough.
 """
 
 from __future__ import annotations
@@ -14,29 +15,35 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
+# The limits of a whole file
 MAX_BYTES = 2 << 30
 MAX_VALUES = 30_000_000
-MAX_PART_LENGTH, MAX_PART_VALUES = 64 << 20, 1_000_000  # of one target's facts
+
+# The limits of one part, such as the facts of one target
+MAX_PART_LENGTH = 64 << 20
+MAX_PART_VALUES = 1_000_000
 MAX_STRING = 1 << 20
+
 _CHUNK = 1 << 18
-_MARGIN = 16  # characters: a value that stops nearer than this to the end of the text so far may only be cut short
-_BLANKS = re.compile(r"[ \t\r\n]*")
+# A value that ends within this many characters of the end of the text read so far may be cut short.
+_MARGIN = 16
+_WHITESPACE = re.compile(r"[ \t\r\n]*")
 _DECODER = json.JSONDecoder()
 
 
-class PastLimit(Exception):
-    """The file goes past one of the limits."""
+class LimitExceeded(Exception):
+    """The file exceeds one of the limits. The message says which."""
 
 
 class Damaged(Exception):
-    """Its text says where the JSON is wrong, and how."""
+    """The JSON is invalid. The message says where, and how."""
 
 
 class LongList(NamedTuple):
-    """A list at the top of the file, whose items are read one by one."""
+    """A list at the top level of the file, whose items are read one by one."""
 
-    convert: Callable[[Any, int], object]  # takes an item and its index
-    limit: int
+    convert: Callable[[Any, int], object]  # turns an item and its index into a record
+    limit: int  # how many items it may have
 
 
 @dataclass
@@ -45,40 +52,48 @@ class _Part:
 
     name: str
     length: int = 0
-    values: int = 0
+    value_count: int = 0
 
-    def is_too_large(self, more_length: int = 0, more_values: int = 0) -> bool:
+    def is_too_large(self, extra_length: int = 0, extra_values: int = 0) -> bool:
         return (
-            self.length + more_length > MAX_PART_LENGTH
-            or self.values + more_values > MAX_PART_VALUES
+            self.length + extra_length > MAX_PART_LENGTH
+            or self.value_count + extra_values > MAX_PART_VALUES
         )
 
-    def refuse(self) -> NoReturn:
-        limit = f"{MAX_PART_LENGTH >> 20} MiB or {MAX_PART_VALUES:,} values"
-        raise PastLimit(f"{self.name} goes past the limit of {limit} for one target")
+    def check_size(self, extra_length: int = 0, extra_values: int = 0) -> None:
+        """Raise LimitExceeded if the part is too large, or would be with this much more."""
+        if self.is_too_large(extra_length, extra_values):
+            limit = f"{MAX_PART_LENGTH >> 20} MiB or {MAX_PART_VALUES:,} values"
+            raise LimitExceeded(f"{self.name} goes past the limit of {limit} for one target")
 
 
 def load(file: BinaryIO, long_lists: Mapping[str, LongList], members: dict[str, Any]) -> None:
-    """Fill `members` with those of the file's object, if it holds one. Raises PastLimit, Damaged or ValueError."""
-    _check_totals(file)
+    """Fill `members` with the members of the file's object, if the file holds an object.
+
+    Raises LimitExceeded, Damaged or ValueError. `members` then holds what came before the error.
+    """
+    _check_file_limits(file)
 
     file.seek(0)
     encoding = json.detect_encoding(file.read(4))
+
     file.seek(0)
     with io.TextIOWrapper(file, encoding, errors="surrogatepass", newline="") as text:
         _Parser(text).parse(long_lists, members)
 
 
-def _check_totals(file: BinaryIO) -> None:
+def _check_file_limits(file: BinaryIO) -> None:
     size = os.fstat(file.fileno()).st_size
     if size > MAX_BYTES:
-        raise PastLimit(f"it has {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB")
+        raise LimitExceeded(f"it has {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB")
+    if size <= MAX_VALUES:  # each value takes at least one byte
+        return
 
-    values = 0
-    while size > MAX_VALUES and (chunk := file.read(_CHUNK)):
-        values += _count_values(chunk.decode("latin-1"))
-        if values > MAX_VALUES:
-            raise PastLimit(f"it goes past the limit of {MAX_VALUES:,} values")
+    value_count = 0
+    while chunk := file.read(_CHUNK):
+        value_count += _count_values(chunk.decode("latin-1"))
+        if value_count > MAX_VALUES:
+            raise LimitExceeded(f"it goes past the limit of {MAX_VALUES:,} values")
 
 
 def _count_values(text: str) -> int:
@@ -89,26 +104,34 @@ def _count_values(text: str) -> int:
 def _has_long_string(text: str) -> bool:
     if len(text) <= MAX_STRING:
         return False
-    pieces = text.replace("\\\\", "_").replace('\\"', "_").split('"')
-    return max(map(len, pieces[1::2]), default=0) > MAX_STRING
+
+    # Once the escaped quotes are gone, every second piece between quotes is a string.
+    without_escapes = text.replace("\\\\", "_").replace('\\"', "_")
+    strings = without_escapes.split('"')[1::2]
+    return max(map(len, strings), default=0) > MAX_STRING
 
 
 class _Parser:
-    """Walks the outer object and its long lists. Every value inside them is left to the json module."""
+    """Walks the outer object and its long lists. The json module parses each value in them."""
 
     def __init__(self, file: io.TextIOBase) -> None:
         self._file = file
-        self._text, self._position = "", 0
         self._is_at_end = False
-        self._line, self._column = 1, 1  # of the start of the text
-        self._outer = _Part("it")  # all that is no item of a long list
+
+        self._buffer = ""
+        self._position = 0  # of the first character in the buffer that has not been parsed
+        # Where the start of the buffer is in the file
+        self._line = 1
+        self._column = 1
+
+        self._outer_part = _Part("it")  # everything but the items of the long lists
 
     def parse(self, long_lists: Mapping[str, LongList], members: dict[str, Any]) -> None:
         if self._peek() == "{":
-            for _ in self._items("}"):
+            for _ in self._iterate_items(closing="}"):
                 self._parse_member(long_lists, members)
         else:
-            self._parse_value(self._outer)
+            self._parse_value(self._outer_part)
 
         if self._peek():
             self._fail("Extra data", self._position)
@@ -116,105 +139,129 @@ class _Parser:
     def _parse_member(self, long_lists: Mapping[str, LongList], members: dict[str, Any]) -> None:
         if self._peek() != '"':
             self._fail("Expecting property name enclosed in double quotes", self._position)
-        name = self._parse_value(self._outer)
-        self._take(":")
+        name = self._parse_value(self._outer_part)
+        self._skip_delimiter(":")
+
         if name in long_lists and name in members:
             self._fail(f"a second `{name}`", self._position)
-        if name not in long_lists or self._peek() != "[":
-            members[name] = self._parse_value(self._outer)
-            return
 
-        convert, limit = long_lists[name]
-        members[name] = []
-        for index in self._items("]"):
-            if index == limit:
-                raise PastLimit(f"it goes past the limit of {limit:,} {name}")
+        if name in long_lists and self._peek() == "[":
+            members[name] = []
+            members[name].extend(self._parse_long_list(name, long_lists[name]))
+        else:
+            members[name] = self._parse_value(self._outer_part)
+
+    def _parse_long_list(self, name: str, long_list: LongList) -> Iterator[object]:
+        """Yield the record for each item of a long list."""
+        for index in self._iterate_items(closing="]"):
+            if index == long_list.limit:
+                raise LimitExceeded(f"it goes past the limit of {long_list.limit:,} {name}")
+
             item = self._parse_value(_Part(f"{name}[{index}]"))
-            members[name].append(convert(item, index))
+            yield long_list.convert(item, index)
 
-    def _items(self, closing: str) -> Iterator[int]:
-        """Step through an object or a list. The caller reads each item."""
-        self._position += 1
+    def _iterate_items(self, closing: str) -> Iterator[int]:
+        """Yield the index of each item of an object or a list. The caller parses the item."""
+        self._position += 1  # past the opening bracket
+
         index = 0
         while self._peek() != closing:
-            if index:
-                self._take(",")
+            if index > 0:
+                self._skip_delimiter(",")
             yield index
             index += 1
+
         self._position += 1
 
     def _parse_value(self, part: _Part) -> Any:
-        self._peek()
-        value, end = self._decode(part)
+        """Return the next value, and count its size towards the limits of a part."""
+        self._skip_whitespace()
+        value, end = self._decode_value(part)
 
-        text = self._text[self._position : end]
+        text = self._buffer[self._position : end]
         part.length += len(text)
-        part.values += _count_values(text) + 1
-        if part.is_too_large():
-            part.refuse()
+        part.value_count += _count_values(text) + 1
+        part.check_size()
         if _has_long_string(text):
-            raise PastLimit(
+            raise LimitExceeded(
                 f"{part.name} has a string that goes past the limit of {MAX_STRING >> 20} MiB"
             )
 
         self._position = end
         return value
 
-    def _decode(self, part: _Part) -> tuple[Any, int]:
-        """Return the next value and its end, after reading as much text as that takes."""
+    def _decode_value(self, part: _Part) -> tuple[Any, int]:
+        """Return the next value and where it ends, after reading as much text as that takes."""
         while True:
+            margin_start = len(self._buffer) - _MARGIN
             try:
-                value, end = _DECODER.raw_decode(self._text, self._position)
-                if self._is_at_end or end < len(self._text) - _MARGIN:
-                    return value, end
+                value, end = _DECODER.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                is_cut_short = error.pos >= len(self._text) - _MARGIN or error.msg.startswith(
-                    "Unterminated"
-                )
+                is_cut_short = error.pos >= margin_start or error.msg.startswith("Unterminated")
                 if self._is_at_end or not is_cut_short:
                     self._fail(error.msg, error.pos)
-            self._read_more(part)
+            else:
+                if self._is_at_end or end < margin_start:
+                    return value, end
 
-    def _read_more(self, part: _Part) -> None:
-        """Drop the text that has been parsed and double the rest, but stop once it is too large for the part."""
-        self._line, self._column = self._locate(self._position)
-        chunks = [self._text[self._position :]]
-        length, values = len(chunks[0]), _count_values(chunks[0])
-        if part.is_too_large(length - _MARGIN, values - _MARGIN):
-            part.refuse()
+            self._refill_buffer(part)
 
-        wanted = 2 * length
+    def _refill_buffer(self, part: _Part) -> None:
+        """Drop the text that has been parsed, and read until the rest has doubled.
+
+        Reading stops early once the text is too large for the part.
+        """
+        self._line, self._column = self._find_line_and_column(self._position)
+
+        chunks = [self._buffer[self._position :]]
+        length = len(chunks[0])
+        value_count = _count_values(chunks[0])
+        part.check_size(length - _MARGIN, value_count - _MARGIN)
+
+        wanted_length = 2 * length
         while True:
-            chunks.append(self._file.read(_CHUNK))
-            length += len(chunks[-1])
-            values += _count_values(chunks[-1])
-            self._is_at_end = not chunks[-1]
-            if self._is_at_end or length >= wanted or part.is_too_large(length, values):
+            chunk = self._file.read(_CHUNK)
+            chunks.append(chunk)
+            length += len(chunk)
+            value_count += _count_values(chunk)
+
+            self._is_at_end = not chunk
+            if self._is_at_end or length >= wanted_length or part.is_too_large(length, value_count):
                 break
-        self._text, self._position = "".join(chunks), 0
+
+        self._buffer = "".join(chunks)
+        self._position = 0
+
+    def _skip_whitespace(self) -> None:
+        while True:
+            whitespace = _WHITESPACE.match(self._buffer, self._position)
+            assert whitespace is not None
+            self._outer_part.length += whitespace.end() - self._position
+            self._position = whitespace.end()
+
+            if self._position < len(self._buffer) or self._is_at_end:
+                return
+            self._refill_buffer(self._outer_part)
 
     def _peek(self) -> str:
-        """Skip blanks and return the next character, which is empty at the end of the file."""
-        while True:
-            blanks = _BLANKS.match(self._text, self._position)
-            assert blanks is not None
-            self._outer.length += blanks.end() - self._position
-            self._position = blanks.end()
-            if self._position < len(self._text) or self._is_at_end:
-                return self._text[self._position : self._position + 1]
-            self._read_more(self._outer)
+        """Skip whitespace and return the next character, which is empty at the end of the file."""
+        self._skip_whitespace()
+        return self._buffer[self._position : self._position + 1]
 
-    def _take(self, delimiter: str) -> None:
+    def _skip_delimiter(self, delimiter: str) -> None:
         if self._peek() != delimiter:
             self._fail(f"Expecting '{delimiter}' delimiter", self._position)
         self._position += 1
 
-    def _locate(self, position: int) -> tuple[int, int]:
-        newlines = self._text.count("\n", 0, position)
-        if not newlines:
+    def _find_line_and_column(self, position: int) -> tuple[int, int]:
+        """Return where a position in the buffer is in the file."""
+        newline_count = self._buffer.count("\n", 0, position)
+        if not newline_count:
             return self._line, self._column + position
-        return self._line + newlines, position - self._text.rindex("\n", 0, position)
+
+        last_newline = self._buffer.rindex("\n", 0, position)
+        return self._line + newline_count, position - last_newline
 
     def _fail(self, cause: str, position: int) -> NoReturn:
-        line, column = self._locate(position)
+        line, column = self._find_line_and_column(position)
         raise Damaged(f"line {line}, column {column} ({cause})")

@@ -1,6 +1,6 @@
 """Facts that were gathered earlier: the JSON of `inspect` or `validate`, or one facts object.
 
-`FILE#NAME` is one target of a file that holds several.
+`FILE#NAME` names one target of a file that holds several.
 """
 
 from __future__ import annotations
@@ -9,101 +9,91 @@ import codecs
 import contextlib
 import hashlib
 import json
-import math
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from envcheck.core.components.table import BY_NAME
-from envcheck.core.facts import target as format_of_facts
 from envcheck.core.facts.asked import Asked
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
-from envcheck.core.plan import TIERS, Check, Plan
-from envcheck.core.records import RecordError, decode, encode
+from envcheck.core.plan import Check, Plan
+from envcheck.core.records import RecordError, encode
 from envcheck.errors import TargetError, UsageError
-from envcheck.model import report as model
+from envcheck.model import report
 from envcheck.model.progress import Progress
-from envcheck.model.stored_findings import finding_from_json
 from envcheck.node_names import ranges
 from envcheck.targets.archive.streams import is_tar
 from envcheck.targets.base import BaseTarget, Target, silent
-from envcheck.targets.saved import json_reader as saved_json
+from envcheck.targets.saved import json_reader
+from envcheck.targets.saved.entries import (
+    SAVE_AGAIN_FIX,
+    WHOLE_FILE,
+    TargetEntry,
+    TargetLabel,
+    check_schema,
+    decode_facts,
+    decode_finding,
+    decode_target,
+)
 
-# Every field has a default, so without these any JSON object would be the facts of a healthy, empty target.
-_ESSENTIAL = ("schema", "tier", "system", "env", "python", "entry_points", "components", "gaps")
-MAX_TARGETS, MAX_FINDINGS = 20_000, 500_000
-_AGAIN = "Save the facts again with `envcheck inspect TARGET --json FILE`."
-_SMALLER = "Save fewer nodes in one file, with `envcheck inspect TARGET --json FILE`."
-_UNSEEN = "it could not be inspected when the facts were saved"
-_BLANK = b"\0 \t\r\n" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
+MAX_TARGETS = 20_000
+MAX_FINDINGS = 500_000
+_TOO_LARGE_FIX = "Save fewer nodes in one file, with `envcheck inspect TARGET --json FILE`."
+_MAX_RANGES_IN_MESSAGE = 8
+_FINGERPRINT_LENGTH = 16
 
-
-@dataclass(frozen=True)
-class _Label:
-    """What a report says of a target beside its facts."""
-
-    name: str
-    id: str | None = None
-    group: str | None = None
-    digest: str | None = None
-    origin: str | None = None
-    error: str | None = None
+_TAR_HEADER_SIZE = 512  # how much of a file tells JSON from an archive
+# What may come before the first bracket, in UTF-8, UTF-16 or UTF-32
+_LEADING_BYTES = b"\0 \t\r\n" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
 
 
 class Saved(BaseTarget):
-    """The facts of one target, or why it had none."""
+    """The saved facts of one target, or the reason why it had none."""
 
-    def __init__(
-        self, name: str, label: _Label, facts: Facts | str, findings: Sequence[Finding] = ()
-    ) -> None:
-        self.name, self.id, self.group, self.digest = name, label.id, label.group, label.digest
-        self.stored_name, self.origin, self.findings = (
-            label.name,
-            label.origin or label.name,
-            tuple(findings),
-        )
+    def __init__(self, name: str, entry: TargetEntry, findings: Sequence[Finding] = ()) -> None:
+        label, facts = entry
+
+        self.name = name
+        self.id = label.id
+        self.group = label.group
+        self.digest = label.digest
+        self.stored_name = label.name
+        self.origin = label.origin or label.name
+        self.findings = tuple(findings)
         self.default_tier = facts.tier if isinstance(facts, Facts) else "static"
         self._facts = facts
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        """All that was seen counts, whatever the tier: a failure does not go away for being asked about less."""
+        """Return the saved facts, even those above the plan's tier.
+
+        A failure that was seen does not go away because less is asked now.
+        """
         if plan.env or plan.python:
             option = "--env" if plan.env else "--python"
             raise UsageError(
-                f"{self.name}: {option} cannot change saved facts. Give it to the run that saves them."
+                f"{self.name}: {option} cannot change saved facts. "
+                "Give it to the run that saves them."
             )
         if isinstance(self._facts, str):
             raise TargetError(self._facts)
-        facts, asked = self._facts, self._facts.asked or Asked()
-        same = {
-            check.name
-            for check in plan.checks
-            if asked.checks.get(check.name) == fingerprint(check)
-        }
-        others = {
-            figure for check in plan.checks if check.name not in same for figure in check.figures
-        }
-        too_shallow = facts.tier == "static" and plan.executes
-        return replace(
-            facts,
-            asked=asked,
-            checks=tuple(ran for ran in facts.checks if ran.name in same),
-            figures=tuple(figure for figure in facts.figures if figure.name not in others),
-            tier_limit=facts.tier_limit or "these facts were saved at tier static" * too_shallow,
-        )
+
+        facts = _drop_outdated_checks(self._facts, plan.checks)
+        if facts.tier == "static" and plan.executes and not facts.tier_limit:
+            return replace(facts, tier_limit="these facts were saved at tier static")
+        return facts
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         raise TargetError("nothing can be run in saved facts")
 
 
 class SavedRun(BaseTarget):
-    """Several targets, and the findings of the time."""
+    """Several saved targets, and the findings of the run that saved them."""
 
     def __init__(self, name: str, members: Sequence[Saved], findings: Sequence[Finding]) -> None:
-        self.name, self.findings = name, tuple(findings)
+        self.name = name
+        self.findings = tuple(findings)
         self._members = members
 
     @contextlib.contextmanager
@@ -118,175 +108,162 @@ class SavedRun(BaseTarget):
 
 
 def fingerprint(check: Check) -> str:
-    """Fields at their defaults are left out, so that a new one does not outdate saved facts."""
+    """Return a hash of a check's definition, which shows whether a saved result still applies.
+
+    Fields at their defaults are left out, so that adding a field does not outdate saved facts.
+    """
     defaults = encode(Check("", ()))
-    stated = {name: value for name, value in encode(check).items() if value != defaults[name]}
-    return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
+    fields = {name: value for name, value in encode(check).items() if value != defaults[name]}
+
+    text = json.dumps(fields, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
+
+
+def _drop_outdated_checks(facts: Facts, checks: Sequence[Check]) -> Facts:
+    """Return the facts with the results of only those checks that ran just as they are defined now.
+
+    The measurements that a new or changed check would make are dropped too.
+    """
+    asked = facts.asked or Asked()
+    unchanged = {
+        check.name for check in checks if asked.checks.get(check.name) == fingerprint(check)
+    }
+
+    outdated_measurements: set[str] = set()
+    for check in checks:
+        if check.name not in unchanged:
+            outdated_measurements.update(check.figures)
+
+    results = tuple(result for result in facts.checks if result.name in unchanged)
+    measurements = tuple(
+        measurement
+        for measurement in facts.figures
+        if measurement.name not in outdated_measurements
+    )
+    return replace(facts, asked=asked, checks=results, figures=measurements)
 
 
 def file_of(text: str) -> str:
-    """The path in `FILE#NAME`."""
-    return text if os.path.lexists(text) else text.partition("#")[0]
+    """Return the FILE of `FILE#NAME`, or the whole text if there is a file of that name."""
+    if os.path.lexists(text):
+        return text
+    return text.partition("#")[0]
 
 
 def is_saved(text: str) -> bool:
-    """Whether it names a file that starts as JSON does, or that is meant to."""
+    """Return whether a target names a file that starts as JSON does, or is meant to be JSON."""
     path = file_of(text)
     try:
         if not os.path.isfile(path):
             return False
         with open(path, "rb") as file:
-            start = file.read(512)
+            start = file.read(_TAR_HEADER_SIZE)
     except (OSError, ValueError):
         return False
-    return starts_as_json(start) or (
-        path.endswith(".json") and start.isascii() and not is_tar(start)
-    )
+
+    if starts_as_json(start):
+        return True
+    return path.endswith(".json") and start.isascii() and not is_tar(start)
 
 
 def starts_as_json(start: bytes) -> bool:
-    return start.lstrip(_BLANK)[:1] in (b"{", b"[") and not is_tar(start)
+    """Return whether the first bytes of a file are those of a JSON object or list."""
+    first_character = start.lstrip(_LEADING_BYTES)[:1]
+    return first_character in (b"{", b"[") and not is_tar(start)
 
 
 def open_saved(text: str, copy: str | None = None) -> Target:
-    """Raises TargetError. In a file with several targets, a damaged one fails only when it is gathered."""
+    """Return the target or targets that `FILE` or `FILE#NAME` holds. Raises TargetError.
+
+    If `copy` is given, that file is read in place of FILE. In a report, a target whose facts are
+    damaged fails only when it is gathered.
+    """
     path = file_of(text)
     try:
-        data = _load(copy or path)
+        data = _load_file(copy or path)
         if "targets" not in data:
-            return Saved(text, _Label(text), _facts(data, "it"))
-        entries, findings = _entries(data), _findings(data)
+            facts = decode_facts(data, WHOLE_FILE)
+            return Saved(text, TargetEntry(TargetLabel(name=text), facts))
+
+        entries, findings = _unpack_report(data)
     except RecordError as error:
         raise TargetError(f"{path}: {error}") from None
+
     if path != text:
-        wanted = text[len(path) + 1 :]
-        chosen = [
-            entry
-            for entry in entries
-            if wanted in (entry[0].name, entry[0].name.rpartition("/")[2])
-        ]
-        if len(chosen) != 1:
-            held = ranges((label.name for label, _ in entries), 8)
-            raise TargetError(
-                f"{path} has {len(chosen) or 'no'} targets called {wanted!r}. It holds {held}."
-            )
-        return Saved(text, *chosen[0])
-    if len(entries) == 1 and not entries[0][0].group:
-        return Saved(text, *entries[0], findings)
-    return SavedRun(text, [Saved(label.name, label, facts) for label, facts in entries], findings)
+        name = text.removeprefix(f"{path}#")
+        return Saved(text, _find_entry(entries, name, path))
+
+    if len(entries) == 1 and not entries[0].label.group:
+        return Saved(text, entries[0], findings)
+
+    members = [Saved(entry.label.name, entry) for entry in entries]
+    return SavedRun(text, members, findings)
 
 
-def _load(path: str) -> dict[str, Any]:
-    """Return the file's object, in which each of `targets` and `findings` is a record already."""
+def _load_file(path: str) -> dict[str, Any]:
+    """Return the file's object, in which the items of `targets` and `findings` are records."""
     data: dict[str, Any] = {}
     long_lists = {
-        "targets": saved_json.LongList(_read_entry, MAX_TARGETS),
-        "findings": saved_json.LongList(_read_finding, MAX_FINDINGS),
+        "targets": json_reader.LongList(decode_target, MAX_TARGETS),
+        "findings": json_reader.LongList(decode_finding, MAX_FINDINGS),
     }
+
     try:
         with open(path, "rb") as file:
-            saved_json.load(file, long_lists, data)
+            json_reader.load(file, long_lists, data)
     except OSError as error:
         raise RecordError(f"{error.strerror}.") from None
     except RecordError:
-        if "schema" in data:  # a newer one explains whatever else is wrong
-            _check_schema(data, model.SCHEMA, "the report")
+        if "schema" in data:  # a newer schema explains whatever else is wrong
+            check_schema(data, report.SCHEMA, "the report")
         raise
-    except saved_json.Damaged as error:
-        raise RecordError(f"the JSON is damaged or cut off at {error}. {_AGAIN}") from None
+    except json_reader.Damaged as error:
+        raise RecordError(f"the JSON is damaged or cut off at {error}. {SAVE_AGAIN_FIX}") from None
     except (ValueError, RecursionError) as error:
-        raise RecordError(f"the JSON is damaged ({error}). {_AGAIN}") from None
-    except saved_json.PastLimit as error:
-        raise RecordError(f"{error}. {_SMALLER}") from None
+        raise RecordError(f"the JSON is damaged ({error}). {SAVE_AGAIN_FIX}") from None
+    except json_reader.LimitExceeded as error:
+        raise RecordError(f"{error}. {_TOO_LARGE_FIX}") from None
     except MemoryError:
         data.clear()
-        raise RecordError(f"it goes past the limit of this process's memory. {_SMALLER}") from None
-
-    if not {"targets", "tier", "system"} & set(data):
         raise RecordError(
-            f"it is JSON, but neither a report (with `targets`) nor facts (with `system`). {_AGAIN}"
+            f"it goes past the limit of this process's memory. {_TOO_LARGE_FIX}"
+        ) from None
+
+    if data.keys().isdisjoint({"targets", "tier", "system"}):
+        raise RecordError(
+            "it is JSON, but neither a report (with `targets`) nor facts (with `system`). "
+            f"{SAVE_AGAIN_FIX}"
         )
     return data
 
 
-def _entries(data: dict[str, Any]) -> list[tuple[_Label, Facts | str]]:
-    _check_schema(data, model.SCHEMA, "the report")
+def _unpack_report(data: dict[str, Any]) -> tuple[list[TargetEntry], list[Finding]]:
+    """Return a report's targets and findings, or raise RecordError."""
+    check_schema(data, report.SCHEMA, "the report")
+
     entries = data["targets"]
     if not isinstance(entries, list) or not entries:
-        raise RecordError(f"`targets` should be a list of one target or more. {_AGAIN}")
-    return entries
+        raise RecordError(f"`targets` should be a list of one target or more. {SAVE_AGAIN_FIX}")
 
-
-def _read_entry(entry: Any, index: int) -> tuple[_Label, Facts | str]:
-    label = _decoded(_Label, entry, f"targets[{index}]")
-    if not label.name:
-        raise RecordError(f"targets[{index}].name is empty. {_AGAIN}")
-    return label, _facts_or_cause(label, entry, f"targets[{index}].facts")
-
-
-def _facts_or_cause(label: _Label, entry: dict[str, Any], where: str) -> Facts | str:
-    if entry.get("facts", ()) is None:
-        cause = (label.error or "").removeprefix(f"{label.name}: ").removeprefix(f"{_UNSEEN}: ")
-        return f"{_UNSEEN}: {cause}" if cause else f"{_UNSEEN}."
-    try:
-        return _facts(entry.get("facts"), where)
-    except RecordError as error:
-        return str(error)
-
-
-def _findings(data: dict[str, Any]) -> list[Finding]:
     findings = data.get("findings", [])
     if not isinstance(findings, list):
-        raise RecordError(f"`findings` should be a list. {_AGAIN}")
-    return findings
+        raise RecordError(f"`findings` should be a list. {SAVE_AGAIN_FIX}")
+
+    return entries, findings
 
 
-def _read_finding(finding: Any, index: int) -> Any:
-    with _naming(f"findings[{index}]", Finding):
-        return finding_from_json(finding)
+def _find_entry(entries: Sequence[TargetEntry], name: str, path: str) -> TargetEntry:
+    """Return the one target with this name, in which all up to the last slash may be left out."""
+    matches = []
+    for entry in entries:
+        short_name = entry.label.name.rpartition("/")[2]
+        if name in (entry.label.name, short_name):
+            matches.append(entry)
 
+    if len(matches) == 1:
+        return matches[0]
 
-def _facts(data: Any, where: str) -> Facts:
-    if not isinstance(data, dict):
-        raise RecordError(f"{where} should be an object. {_AGAIN}")
-    _check_schema(data, format_of_facts.SCHEMA, where)
-    if lacking := [name for name in _ESSENTIAL if name not in data]:
-        raise RecordError(f"{where} lacks {', '.join(lacking)}. {_AGAIN}")
-    where = "facts" if where == "it" else where
-    facts: Facts = _decoded(Facts, data, where)
-    for part, tier in (("tier", facts.tier), ("asked.tier", facts.asked and facts.asked.tier)):
-        if tier is not None and tier not in TIERS:
-            raise RecordError(
-                f"{where}.{part} is {tier!r}, and not one of {', '.join(TIERS)}. {_AGAIN}"
-            )
-    if not all(math.isfinite(figure.value) for figure in facts.figures):
-        raise RecordError(f"{where}.figures has a value that is no number. {_AGAIN}")
-
-    # A later release, or an add-on, may know components that no matrix here can name.
-    return replace(
-        facts, components={name: each for name, each in facts.components.items() if name in BY_NAME}
+    all_names = ranges((entry.label.name for entry in entries), _MAX_RANGES_IN_MESSAGE)
+    raise TargetError(
+        f"{path} has {len(matches) or 'no'} targets called {name!r}. It holds {all_names}."
     )
-
-
-def _check_schema(data: dict[str, Any], newest: int, where: str) -> None:
-    schema = data.get("schema")
-    if type(schema) is not int or schema < 1:
-        raise RecordError(f"{where} has no valid `schema`. {_AGAIN}")
-    if schema > newest:
-        raise RecordError(
-            f"{where} has schema {schema}, and this envcheck reads up to {newest}. Upgrade envcheck."
-        )
-
-
-def _decoded(record: type, data: Any, where: str) -> Any:
-    with _naming(where, record):
-        return decode(record, data)
-
-
-@contextlib.contextmanager
-def _naming(where: str, record: type) -> Iterator[None]:
-    """Make an error about a record name its place in the file."""
-    try:
-        yield
-    except RecordError as error:
-        raise RecordError(f"{where}{str(error).removeprefix(record.__name__)}. {_AGAIN}") from None

@@ -14,131 +14,208 @@ from dataclasses import dataclass
 from typing import IO, cast
 
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets.slurm import tools as slurm
+from envcheck.targets.slurm import tools
 from envcheck.targets.slurm.tools import NodeState
 from envcheck.targets.transport.collector import Command, running, swept
 
-WAIT = 60  # seconds in the queue
-MINUTES, FEWEST_MINUTES = 60, 10  # the job's own limit, and how far backfill may lower it
-_FOR_STEPS = re.compile(
+_QUEUE_TIMEOUT = 60  # seconds
+_TIME_LIMIT_MINUTES = 60
+_MIN_TIME_LIMIT_MINUTES = 10  # how far backfill may lower the job's limit
+_READ_SIZE = 1 << 16
+
+# The user's options of these kinds go to srun, and the rest to salloc.
+_STEP_OPTION = re.compile(
     r"--(mpi|export|chdir|cpu-bind|propagate|task-(pro|epi)log|(no-)?container|environment|uenv)"
 )
-_NAMES_A_SHARE = re.compile(r"--(gres=|gpus|cpus-per|oversubscribe|exclusive|tres-per)|-[Gcs]")
-_BAD_OPTION = re.compile(
+# An option with which the user says how much of each node to take
+_SHARE_OPTION = re.compile(r"--(gres=|gpus|cpus-per|oversubscribe|exclusive|tres-per)|-[Gcs]")
+_QUEUE_TIMEOUT_OPTION = re.compile(r"(?:--immediate=|-I)(\d+)")
+_GPU_OPTION_PREFIXES = ("--gres=", "--gpus", "-G")
+_TIME_OPTION_PREFIXES = ("--time", "-t")
+_REFUSED_OPTION = re.compile(
     r".*(unrecognized option|invalid option|requires an argument|is ambiguous).*"
 )
-# salloc gives the job back when this ends, and this ends when envcheck's end of the pipe closes.
-_HOLD = ("/bin/sh", "-c", 'echo "envcheck-job=$SLURM_JOB_ID."; read -r nothing')
+
+# salloc gives the job back when this command ends, and it ends when envcheck closes its stdin.
+_HOLD_JOB_COMMAND = ("/bin/sh", "-c", 'echo "envcheck-job=$SLURM_JOB_ID."; read -r nothing')
+_JOB_ID_LINE = re.compile(r"envcheck-job=(\d+)\.")
 
 
 @dataclass(frozen=True, eq=False)
 class Allocation:
-    job: str
-    gpus: dict[str, int]  # by node
+    """A running Slurm job, in which steps can be started."""
+
+    job: str  # its id
+    gpus: dict[str, int]  # how many it has on each of its nodes
     options: tuple[str, ...] = ()  # the user's, for each step
     cluster: str = ""
 
     @property
     def gpus_each(self) -> int:
-        """Slurm 22.05 refuses a step more GPUs than the job has on its poorest node, wherever the step runs."""
+        """The fewest GPUs that the job has on any node.
+
+        Slurm 22.05 refuses a step that asks for more than this, wherever the step runs.
+        """
         return min(self.gpus.values())
 
     def step(self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none") -> Command:
-        """One task on each node. With `mpi` None, the user's or the site's choice holds."""
-        hostlist = nodes[0] if len(nodes) == 1 else slurm.fold(nodes)
-        words = ["srun", "--quiet", "--job-name=envcheck", *self.options]
-        if any(self.gpus.values()) and not any(
-            option.startswith(("--gres=", "--gpus", "-G")) for option in self.options
-        ):
-            words.append(f"--gres=gpu:{self.gpus_each}" if self.gpus_each else "--gres=none")
-        words += [
+        """Return the command that runs one task on each node.
+
+        If `mpi` is None, the user's or the site's choice of MPI plugin applies.
+        """
+        hostlist = nodes[0] if len(nodes) == 1 else tools.fold(nodes)
+        options = [
+            "--quiet",
+            "--job-name=envcheck",
+            *self.options,
+            *self._choose_gpu_options(),
             f"--jobid={self.job}",
             "--overlap",
             f"--nodelist={hostlist}",
             f"--nodes={len(nodes)}",
+            f"--ntasks={len(nodes)}",
+            "--ntasks-per-node=1",
+            "--kill-on-bad-exit=1",
         ]
-        words += [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--kill-on-bad-exit=1"]
-        return Command(
-            [*words, *([f"--mpi={mpi}"] if mpi else []), *argv], slurm.environment(self.cluster)
-        )
+        if mpi:
+            options.append(f"--mpi={mpi}")
+
+        return Command(["srun", *options, *argv], tools.environment(self.cluster))
+
+    def _choose_gpu_options(self) -> list[str]:
+        if not any(self.gpus.values()) or _has_option(self.options, _GPU_OPTION_PREFIXES):
+            return []
+        if self.gpus_each:
+            return [f"--gres=gpu:{self.gpus_each}"]
+        return ["--gres=none"]
 
 
-def check_options(program: str, said: str) -> None:
-    if refused := _BAD_OPTION.search(said):
-        raise UsageError(f"{program} refused an --engine-option: {refused[0]}")
+def check_for_refused_option(program: str, output: str) -> None:
+    """Raise UsageError if the output of salloc or srun says that it does not accept an option."""
+    if refusal := _REFUSED_OPTION.search(output):
+        raise UsageError(f"{program} refused an --engine-option: {refusal[0]}")
 
 
-def for_steps(options: Sequence[str]) -> tuple[str, ...]:
-    """Those of the user's options that srun takes. The rest are salloc's."""
-    return tuple(filter(_FOR_STEPS.match, options))
+def select_step_options(options: Sequence[str]) -> tuple[str, ...]:
+    """Return those of the user's options that are for srun. The rest are for salloc."""
+    return tuple(filter(_STEP_OPTION.match, options))
 
 
 @contextlib.contextmanager
-def allocated(
-    wanted: Sequence[NodeState],
-    others: Sequence[str],
-    options: Sequence[str],
+def allocate_nodes(
+    nodes: Sequence[NodeState],
     *,
+    excluded: Sequence[str],
+    options: Sequence[str],
     cluster: str,
     timeout: float,
 ) -> Iterator[Allocation]:
-    """One job on as many of these nodes as are free. They are alike, and `others` are the rest of their partition.
+    """Yield one job on as many of these nodes as are free. Raises TargetError if there is none.
 
-    Their prologs may take `timeout` seconds.
+    The nodes share a partition and a number of GPUs, and `excluded` names the rest of that
+    partition. Their prologs may take `timeout` seconds.
     """
-    own = [option for option in options if not _FOR_STEPS.match(option)]
-    others = [
-        *others,
-        *(option.partition("=")[2] for option in own if option.startswith("--exclude=")),
+    # The job is cancelled by its name, which works even while it is in the queue.
+    job_name = f"envcheck-{uuid.uuid4().hex[:12]}"
+    cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={job_name}"]
+    env = tools.environment(cluster)
+
+    with swept(cancel, env, tools.PATIENCE) as sweeper_descriptor:
+        argv = _build_salloc_argv(nodes, excluded, options, job_name)
+        salloc = Command([*argv, *_HOLD_JOB_COMMAND], env, descriptors=(sweeper_descriptor,))
+
+        with running(salloc) as process:
+            job_id = _wait_for_job(
+                process,
+                queue_timeout=_find_queue_timeout(argv),
+                prolog_timeout=max(tools.PATIENCE, timeout),
+            )
+            yield Allocation(
+                job=job_id,
+                gpus=tools.query_job_gpus(job_id, cluster),
+                options=select_step_options(options),
+                cluster=cluster,
+            )
+
+
+def _build_salloc_argv(
+    nodes: Sequence[NodeState], excluded: Sequence[str], options: Sequence[str], job_name: str
+) -> list[str]:
+    user_options = [option for option in options if not _STEP_OPTION.match(option)]
+    argv = [
+        "salloc",
+        *_choose_default_options(nodes, user_options),
+        *user_options,
+        f"--job-name={job_name}",
+        f"--partition={nodes[0].partition}",
     ]
-    name = f"envcheck-{uuid.uuid4().hex[:12]}"  # by which the job is cancelled, even while it is in the queue
-    cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
-    with swept(cancel, slurm.environment(cluster), slurm.PATIENCE) as held:
-        argv = [
-            "salloc",
-            *_request(wanted, own),
-            *own,
-            f"--job-name={name}",
-            f"--partition={wanted[0].partition}",
-        ]
-        argv += [f"--exclude={slurm.fold(others)}"] if others else []
-        with running(Command([*argv, *_HOLD], slurm.environment(cluster), (held,))) as process:
-            job = _granted(process, _seconds_in_queue(argv), max(slurm.PATIENCE, timeout))
-            yield Allocation(job, slurm.shares(job, cluster), for_steps(options), cluster)
+
+    # Only the last --exclude counts, so ours repeats the user's.
+    all_excluded = list(excluded)
+    for option in user_options:
+        if option.startswith("--exclude="):
+            all_excluded.append(option.removeprefix("--exclude="))
+    if all_excluded:
+        argv.append(f"--exclude={tools.fold(all_excluded)}")
+
+    return argv
 
 
-def _request(wanted: Sequence[NodeState], own: Sequence[str]) -> list[str]:
-    """Whole nodes, so that every GPU is seen and nobody's job is disturbed, unless the user names a share."""
-    limit = min(MINUTES, wanted[0].minutes or MINUTES)
-    words = [f"--nodes=1-{len(wanted)}", f"--immediate={WAIT}", "--no-kill", "--no-bell"]
-    if not any(option.startswith(("--time", "-t")) for option in own):
-        words += [f"--time={limit}", f"--time-min={min(FEWEST_MINUTES, limit)}"]
-    if not any(map(_NAMES_A_SHARE.match, own)):
-        words += ["--exclusive", *([f"--gres=gpu:{wanted[0].gpus}"] if wanted[0].gpus else [])]
-    return words
+def _choose_default_options(nodes: Sequence[NodeState], user_options: Sequence[str]) -> list[str]:
+    """Return the options of salloc for what the user's options leave open."""
+    node = nodes[0]
+    options = [f"--nodes=1-{len(nodes)}", f"--immediate={_QUEUE_TIMEOUT}", "--no-kill", "--no-bell"]
+
+    if not _has_option(user_options, _TIME_OPTION_PREFIXES):
+        limit = min(_TIME_LIMIT_MINUTES, node.max_minutes or _TIME_LIMIT_MINUTES)
+        options += [f"--time={limit}", f"--time-min={min(_MIN_TIME_LIMIT_MINUTES, limit)}"]
+
+    # Whole nodes are taken, so that every GPU is seen and nobody's job is disturbed.
+    if not any(map(_SHARE_OPTION.match, user_options)):
+        options.append("--exclusive")
+        if node.gpus:
+            options.append(f"--gres=gpu:{node.gpus}")
+
+    return options
 
 
-def _seconds_in_queue(argv: Sequence[str]) -> int:
-    return max(
-        int(found[1]) for word in argv if (found := re.fullmatch(r"(?:--immediate=|-I)(\d+)", word))
-    )
+def _has_option(options: Sequence[str], prefixes: tuple[str, ...]) -> bool:
+    return any(option.startswith(prefixes) for option in options)
 
 
-def _granted(process: subprocess.Popen[bytes], queue_seconds: float, prolog_seconds: float) -> str:
-    pipes = [cast(IO[bytes], pipe).fileno() for pipe in (process.stdout, process.stderr)]
-    said, deadline = "", time.monotonic() + queue_seconds + prolog_seconds
-    while pipes and (ready := select.select(pipes, [], [], max(0, deadline - time.monotonic()))[0]):
-        data = os.read(ready[0], 1 << 16)
-        said += data.decode("utf-8", "replace")
-        if found := re.search(r"envcheck-job=(\d+)\.", said):
-            return found[1]
-        if "Granted job allocation" in said:  # and now it waits for the nodes' prologs
-            deadline = min(deadline, time.monotonic() + prolog_seconds)
+def _find_queue_timeout(argv: Sequence[str]) -> int:
+    """Return the longest wait in the queue, in seconds, that salloc's options name."""
+    matches = map(_QUEUE_TIMEOUT_OPTION.fullmatch, argv)
+    return max(int(match[1]) for match in matches if match)
+
+
+def _wait_for_job(
+    salloc: subprocess.Popen[bytes], queue_timeout: float, prolog_timeout: float
+) -> str:
+    """Return the job's id once its nodes are ready. Raises TargetError or UsageError."""
+    open_pipes = [cast(IO[bytes], pipe).fileno() for pipe in (salloc.stdout, salloc.stderr)]
+    output = ""
+    deadline = time.monotonic() + queue_timeout + prolog_timeout
+
+    while open_pipes:
+        time_left = max(0, deadline - time.monotonic())
+        readable, _, _ = select.select(open_pipes, [], [], time_left)
+        if not readable:
+            break
+
+        data = os.read(readable[0], _READ_SIZE)
         if not data:
-            pipes.remove(ready[0])
-    check_options("salloc", said)
-    if pipes:
+            open_pipes.remove(readable[0])
+        output += data.decode("utf-8", "replace")
+
+        if job_id := _JOB_ID_LINE.search(output):
+            return job_id[1]
+        if "Granted job allocation" in output:  # and now it waits for the nodes' prologs
+            deadline = min(deadline, time.monotonic() + prolog_timeout)
+
+    check_for_refused_option("salloc", output)
+    if open_pipes:
         raise TargetError(
-            f"the job's nodes were not ready within {prolog_seconds:g} s, which --timeout raises"
+            f"the job's nodes were not ready within {prolog_timeout:g} s, which --timeout raises"
         )
-    raise TargetError(slurm.complaint(said))
+    raise TargetError(tools.summarise_errors(output))

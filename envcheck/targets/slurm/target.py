@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,25 +13,37 @@ from envcheck.model.progress import Progress
 from envcheck.model.wording import count
 from envcheck.targets.base import BaseTarget, Target, silent
 from envcheck.targets.job_node import JobNode
-from envcheck.targets.slurm import job as slurm_job
-from envcheck.targets.slurm import tools as slurm_tools
-from envcheck.targets.slurm.clusters import CLUSTER_OPTION, cluster_of_own_job, named_cluster
-from envcheck.targets.slurm.job import Allocation
+from envcheck.targets.slurm import tools
+from envcheck.targets.slurm.clusters import (
+    CLUSTER_OPTION,
+    find_current_job_cluster,
+    find_named_cluster,
+)
+from envcheck.targets.slurm.job import (
+    Allocation,
+    allocate_nodes,
+    check_for_refused_option,
+    select_step_options,
+)
+from envcheck.targets.slurm.selection import select_nodes
 from envcheck.targets.slurm.tools import NodeState
 from envcheck.targets.transport.collector import Command, NotStarted
 from envcheck.targets.transport.remote import HANGS, Absent, Cluster, Remote
 from envcheck.targets.transport.remote_shell import SHELL_SCRIPT
 
-AT_ONCE = 64
-_FORMS = "Write slurm://PARTITION, slurm://n[1-3], or slurm:// inside an allocation."
+_MAX_CONCURRENT_PROLOGS = 64
+_USAGE = "Write slurm://PARTITION, slurm://n[1-3], or slurm:// inside an allocation."
+# What may follow slurm://: a partition, a list of nodes, or nothing
+_VALID_NAME = re.compile(r"([\w\[][\w.,\[\]+-]*)?", re.ASCII)
+# What srun prints when the command that it started has failed, and not srun itself
 _TASK_ENDED = re.compile(
     r"(?m)^srun: (error: \S+ task \d+: Exited with exit code|(launch/\S+ \S+ )?Terminating).*$"
 )
-_PARTITION_OPTION = re.compile(r"(?:--partition=|-p)(.+)")
-_SHARE = "Run again later, or share it: --engine-option=--gpus-per-node=1."
 
 
 class SlurmNode(Remote):
+    """One node of an allocation. Each command there is a job step."""
+
     def __init__(self, state: NodeState, allocation: Allocation, timeout: float = 0.0) -> None:
         super().__init__(f"slurm://{state.name}", state.name, hostname=state.name, timeout=timeout)
         self.allocation = allocation
@@ -54,24 +65,38 @@ class SlurmNode(Remote):
         return self
 
     def _may_use_gpus(self, present: bool) -> bool:
-        """Where Slurm hands GPUs out, only those of the job count."""
-        return bool(self.allocation.gpus_each) or (present and not self.state.gpus)
+        if self.allocation.gpus_each:
+            return True
+
+        # Where Slurm hands the GPUs out, only those of the job count.
+        return present and not self.state.gpus
 
     def _shell(self) -> Command:
         return self.allocation.step([self.host], ["/bin/sh", "-c", SHELL_SCRIPT])
 
-    def _unreached(self, status: int | None, said: str) -> str:
-        slurm_job.check_options("srun", said)
-        now = self.state
-        with contextlib.suppress(TargetError):
-            now = next(
-                iter(slurm_tools.nodes(f"--nodes={self.host}", cluster=self.allocation.cluster)),
-                now,
-            )
-        known = "" if now.may_run else f" Slurm now lists it as {now}."
+    def _unreached(self, status: int | None, stderr: str) -> str:
+        check_for_refused_option("srun", stderr)
+
+        state_note = ""
+        current_state = self._query_current_state()
+        if not current_state.can_run_jobs:
+            state_note = f" Slurm now lists it as {current_state}."
+
         if status is None:
-            return f"it hangs: srun ran no command there within {self.start_timeout:g} s.{known} {HANGS}"
-        return f"srun ran no command there: {slurm_tools.complaint(said)}.{known} Check slurmd and its log on the node."
+            cause = f"it hangs: srun ran no command there within {self.start_timeout:g} s."
+            return f"{cause}{state_note} {HANGS}"
+
+        cause = f"srun ran no command there: {tools.summarise_errors(stderr)}."
+        return f"{cause}{state_note} Check slurmd and its log on the node."
+
+    def _query_current_state(self) -> NodeState:
+        """Return the node's state now, or the earlier one if Slurm does not tell."""
+        try:
+            states = tools.query_nodes(f"--nodes={self.host}", cluster=self.allocation.cluster)
+        except TargetError:
+            return self.state
+
+        return states[0] if states else self.state
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
         if "srun: error:" in _TASK_ENDED.sub("", failure.output):
@@ -79,177 +104,198 @@ class SlurmNode(Remote):
 
 
 class Slurm(Cluster):
+    """The nodes that a slurm:// target names. They are allocated while `members` is open."""
+
     def __init__(
         self, name: str, wanted: str, options: Sequence[str], timeout: float = 0.0
     ) -> None:
-        if not re.fullmatch(r"([\w\[][\w.,\[\]+-]*)?", wanted, re.ASCII):
-            raise UsageError(f"{wanted!r} is not a partition or a list of nodes. {_FORMS}")
-        self._job = os.environ.get("SLURM_JOB_ID", "")
-        if not (wanted or self._job.isdigit()):
-            raise UsageError(f"slurm:// is the current allocation, and there is none. {_FORMS}")
-
-        self.name, self._wanted, self._timeout = name, wanted, timeout
+        """`wanted` is the part after slurm://, which is empty for the current allocation."""
+        self.name = name
+        self._wanted = wanted
+        self._timeout = timeout
+        self._current_job_id = os.environ.get("SLURM_JOB_ID", "")
         self._options = [option for option in options if not CLUSTER_OPTION.fullmatch(option)]
-        if not wanted and len(self._options) < len(options):
-            raise UsageError(
-                f"--clusters cannot apply to slurm://, which is the current allocation. {_FORMS}"
-            )
-        self._cluster = named_cluster(options) if wanted else ""
 
+        if not _VALID_NAME.fullmatch(wanted):
+            raise UsageError(f"{wanted!r} is not a partition or a list of nodes. {_USAGE}")
+        if not wanted and not self._current_job_id.isdigit():
+            raise UsageError(f"slurm:// is the current allocation, and there is none. {_USAGE}")
+        if not wanted and any(map(CLUSTER_OPTION.fullmatch, options)):
+            raise UsageError(
+                f"--clusters cannot apply to slurm://, which is the current allocation. {_USAGE}"
+            )
+
+        self._cluster = find_named_cluster(options) if wanted else ""
         with self._failures():
-            slurm_tools.require("sinfo", "scontrol", "salloc", "srun", "scancel")
+            tools.require_programs("sinfo", "scontrol", "salloc", "srun", "scancel")
 
     @contextlib.contextmanager
     def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
         with contextlib.ExitStack() as jobs:
             with self._failures():
-                members = self._open(jobs, progress)
+                members = self._open_members(jobs, progress)
             yield members
 
-    def _open(self, jobs: contextlib.ExitStack, progress: Progress) -> list[BaseTarget]:
-        own = self._own_allocation()
-        if own:
-            self._cluster = own.cluster
-        known = slurm_tools.nodes(cluster=self._cluster)
-        chosen = self._choose(known, own)
-        found: dict[str, BaseTarget] = {}
-        queues: dict[
-            tuple[str, int], list[NodeState]
-        ] = {}  # a job asks the same of each of its nodes
-        for node in chosen:
-            if (
-                own and node.name in own.gpus and node.word != "down"
-            ):  # a draining node still runs its jobs
-                found[node.name] = SlurmNode(node, own, self._timeout)
-            elif node.may_run and node.is_open:
-                queues.setdefault((node.partition, node.gpus), []).append(node)
-            else:
-                found[node.name] = _absent(node)
-        for (partition, _), nodes in queues.items():
-            progress(f"waiting for nodes of {partition}")
-            found |= self._take(
-                nodes, [node.name for node in known if node.partition == partition], jobs
-            )
-        return [found[node.name] for node in chosen]
+    def _open_members(self, jobs: contextlib.ExitStack, progress: Progress) -> list[BaseTarget]:
+        """Return a target for each node. The jobs that this starts last until `jobs` is closed."""
+        current_job = self._find_current_job()
+        if current_job:
+            self._cluster = current_job.cluster
 
-    def _take(
-        self, nodes: list[NodeState], partition: list[str], jobs: contextlib.ExitStack
+        all_nodes = tools.query_nodes(cluster=self._cluster)
+        selected = select_nodes(
+            all_nodes,
+            self._wanted,
+            current_job=current_job,
+            options=self._options,
+            cluster=self._cluster,
+        )
+
+        members: dict[str, BaseTarget] = {}
+        # By partition and number of GPUs, because a job asks the same of each of its nodes
+        groups: dict[tuple[str, int], list[NodeState]] = {}
+        for node in selected:
+            # A node that is draining still runs the jobs that it has.
+            if current_job and node.name in current_job.gpus and node.base_state != "down":
+                members[node.name] = SlurmNode(node, current_job, self._timeout)
+            elif node.can_run_jobs and node.is_partition_up:
+                groups.setdefault((node.partition, node.gpus), []).append(node)
+            else:
+                members[node.name] = _make_unavailable_node(node)
+
+        for (partition, _), nodes in groups.items():
+            progress(f"waiting for nodes of {partition}")
+            partition_names = [node.name for node in all_nodes if node.partition == partition]
+            members |= self._allocate_with_retries(nodes, partition_names, jobs)
+
+        return [members[node.name] for node in selected]
+
+    def _allocate_with_retries(
+        self, nodes: list[NodeState], partition_names: list[str], jobs: contextlib.ExitStack
     ) -> dict[str, BaseTarget]:
-        """One node whose prolog fails or hangs ends the whole job. The others are then asked for again."""
-        names = {node.name for node in nodes}
-        others = [name for name in partition if name not in names]
+        """Return a target for each node by name. One that was not granted says why.
+
+        A node whose prolog fails or hangs ends the whole job. The others are then asked for again.
+        """
         try:
-            with contextlib.ExitStack() as attempt:
-                request = slurm_job.allocated(
-                    nodes, others, self._options, cluster=self._cluster, timeout=self._timeout
-                )
-                job = attempt.enter_context(request)
-                members: dict[str, BaseTarget] = {
-                    node.name: SlurmNode(node, job, self._timeout)
-                    if node.name in job.gpus
-                    else _absent(node)
-                    for node in nodes
-                }
-                _start_prologs(members.values(), job)
-                jobs.push(attempt.pop_all())
-                return members
+            return self._allocate(nodes, partition_names, jobs)
         except TargetError as error:
             refusal = str(error)
-        now = {node.name: node for node in slurm_tools.nodes(cluster=self._cluster)}
-        lost = {name: _absent(now[name]) for name in names if name in now and not now[name].may_run}
-        rest = [node for node in nodes if node.name not in lost]
-        if lost and rest:
-            return lost | self._take(rest, partition, jobs)
-        return lost | {node.name: _absent(node, refusal) for node in rest}
 
-    def _own_allocation(self) -> Allocation | None:
-        """Its nodes would be busy to a new job. A variable that has outlived its job counts only for slurm://."""
+        members = self._find_nodes_out_of_service(nodes)
+        remaining = [node for node in nodes if node.name not in members]
+        if members and remaining:
+            return members | self._allocate_with_retries(remaining, partition_names, jobs)
+
+        for node in remaining:
+            members[node.name] = _make_unavailable_node(node, refusal)
+        return members
+
+    def _allocate(
+        self, nodes: list[NodeState], partition_names: list[str], jobs: contextlib.ExitStack
+    ) -> dict[str, BaseTarget]:
+        """Start one job, and return a target for each node by name. Raises TargetError."""
+        names = {node.name for node in nodes}
+        request = allocate_nodes(
+            nodes,
+            excluded=[name for name in partition_names if name not in names],
+            options=self._options,
+            cluster=self._cluster,
+            timeout=self._timeout,
+        )
+
+        with contextlib.ExitStack() as attempt:
+            allocation = attempt.enter_context(request)
+
+            members: dict[str, BaseTarget] = {}
+            for node in nodes:
+                if node.name in allocation.gpus:
+                    members[node.name] = SlurmNode(node, allocation, self._timeout)
+                else:
+                    members[node.name] = _make_unavailable_node(node)
+
+            _run_prologs(members.values(), allocation)
+            jobs.push(attempt.pop_all())  # it has worked, so the job outlives this block
+            return members
+
+    def _find_nodes_out_of_service(self, nodes: list[NodeState]) -> dict[str, BaseTarget]:
+        """Return a target, by name, for each of these nodes that can no longer run jobs."""
+        current_states = {node.name: node for node in tools.query_nodes(cluster=self._cluster)}
+
+        members: dict[str, BaseTarget] = {}
+        for node in nodes:
+            state = current_states.get(node.name)
+            if state is not None and not state.can_run_jobs:
+                members[node.name] = _make_unavailable_node(state)
+        return members
+
+    def _find_current_job(self) -> Allocation | None:
+        """Return the allocation that envcheck runs in, whose nodes a new job would find busy."""
         is_in_another_cluster = self._cluster not in ("", os.environ.get("SLURM_CLUSTER_NAME"))
-        if not self._job.isdigit() or is_in_another_cluster:
+        if not self._current_job_id.isdigit() or is_in_another_cluster:
             return None
 
         try:
-            cluster = self._cluster or cluster_of_own_job()
-            gpus = slurm_tools.shares(self._job, cluster)
+            cluster = self._cluster or find_current_job_cluster()
+            gpus = tools.query_job_gpus(self._current_job_id, cluster)
         except TargetError:
+            # SLURM_JOB_ID may have outlived its job, which matters only for a bare slurm://.
             if not self._wanted:
                 raise
             return None
 
-        options = slurm_job.for_steps(self._options) if self._wanted else self._options
-        return Allocation(job=self._job, gpus=gpus, options=tuple(options), cluster=cluster)
-
-    def _choose(self, known: list[NodeState], own: Allocation | None) -> list[NodeState]:
-        known = _in_named_partition(known, self._options)
-        if partition := [node for node in known if node.partition == self._wanted]:
-            return partition
-        names = slurm_tools.expand(self._wanted) if self._wanted else list(own.gpus if own else ())
-        best = _in_fewest_partitions(known, set(names))
-        unknown = [name for name in names if name not in best]
-        if unknown or not names:
-            partitions = ", ".join(sorted({node.partition for node in known})[:20])
-            lacks = unknown[0] if unknown else self._wanted
-            if any(map(_PARTITION_OPTION.fullmatch, self._options)):
-                raise TargetError(
-                    f"{lacks} is not in {partitions}, the partition that --engine-option names."
-                )
-
-            slurm = f"Slurm's cluster {self._cluster}" if self._cluster else "Slurm"
-            raise TargetError(
-                f"{slurm} has no partition or node {lacks}. Its partitions are {partitions}."
-            )
-        return [best[name] for name in names]
+        options = tuple(self._options)
+        if self._wanted:
+            options = select_step_options(options)
+        return Allocation(job=self._current_job_id, gpus=gpus, options=options, cluster=cluster)
 
 
-def _start_prologs(members: Iterable[Target], job: Allocation) -> None:
-    """A node runs its prolog before its first step. Raises TargetError if the job has not survived them."""
+def _run_prologs(members: Iterable[Target], allocation: Allocation) -> None:
+    """Start a first step on each node, which makes it run its prolog.
+
+    Raises TargetError if the job does not survive the prologs.
+    """
     nodes = [member for member in members if isinstance(member, SlurmNode)]
-    pool = ThreadPoolExecutor(AT_ONCE)
+
+    pool = ThreadPoolExecutor(_MAX_CONCURRENT_PROLOGS)
     try:
-        reached = list(pool.map(SlurmNode.is_reached, nodes))
+        were_reached = list(pool.map(SlurmNode.is_reached, nodes))
     finally:
-        pool.shutdown(
-            wait=False, cancel_futures=True
-        )  # after Ctrl-C, the end of the job ends those under way
-    if not all(reached):
-        slurm_tools.shares(job.job, job.cluster)
+        # After Ctrl-C, the steps that are under way end with the job.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+    if not all(were_reached):
+        tools.query_job_gpus(allocation.job, allocation.cluster)  # raises if the job has ended
 
 
-def _in_named_partition(known: list[NodeState], options: Sequence[str]) -> list[NodeState]:
-    """Return the nodes as members of the partition that the user's options name, if they name one."""
-    named = [match[1] for match in map(_PARTITION_OPTION.fullmatch, options) if match]
-    if not named:
-        return known
-
-    members = [node for node in known if node.partition in named[-1].split(",")]
-    if not members:
-        raise TargetError(f"Slurm has no partition {named[-1]}, which --engine-option names.")
-    return members
+def _make_unavailable_node(node: NodeState, refusal: str = "") -> Absent:
+    """Return the target for a node that was not allocated. `refusal` is salloc's error, if any."""
+    return Absent(f"slurm://{node.name}", _explain_unavailable_node(node, refusal))
 
 
-def _in_fewest_partitions(known: list[NodeState], names: set[str]) -> dict[str, NodeState]:
-    """Each node in the open partition that has most of them; among equals, the default."""
-    rows = [node for node in known if node.name in names]
-    sizes = Counter(node.partition for node in rows)
-    rows.sort(
-        key=lambda node: (node.is_open, sizes[node.partition], node.is_default, node.partition)
+def _explain_unavailable_node(node: NodeState, refusal: str) -> str:
+    if not node.can_run_jobs:
+        if node.reason:
+            resume = f"scontrol update NodeName={node.name} State=RESUME"
+            fix = f"Mend that, then run `{resume}`, or leave the node out."
+        else:
+            fix = "Run again once it is in service, or leave it out."
+        return f"Slurm lists it as {node}. {fix}"
+
+    if not node.is_partition_up:
+        return f"its partition {node.partition} is not up. Name another, or wait until it is."
+
+    is_refused_as_busy = "busy" in refusal or "Unable to allocate resources" in refusal
+    if node.is_busy and (not refusal or is_refused_as_busy):
+        return (
+            "it is busy with other jobs, and was not checked. "
+            "Run again later, or share it: --engine-option=--gpus-per-node=1."
+        )
+
+    fix = (
+        "Pass what your jobs need, such as --engine-option=--account=NAME, "
+        "or wait longer with --immediate."
     )
-    return {node.name: node for node in rows}
-
-
-def _absent(node: NodeState, refusal: str = "") -> Absent:
-    if not node.may_run:
-        fix = f"Mend that, then run `scontrol update NodeName={node.name} State=RESUME`, or leave the node out."
-        fix = fix if node.reason else "Run again once it is in service, or leave it out."
-        reason = f"Slurm lists it as {node}. {fix}"
-    elif not node.is_open:
-        reason = f"its partition {node.partition} is not up. Name another, or wait until it is."
-    elif node.is_busy and (
-        not refusal or "busy" in refusal or "Unable to allocate resources" in refusal
-    ):
-        reason = f"it is busy with other jobs, and was not checked. {_SHARE}"
-    else:
-        cause = f": {refusal}" if refusal else f" (it is {node})"
-        fix = "Pass what your jobs need, such as --engine-option=--account=NAME, or wait longer with --immediate."
-        reason = f"Slurm did not grant it{cause}. {fix}"
-    return Absent(f"slurm://{node.name}", reason)
+    if refusal:
+        return f"Slurm did not grant it: {refusal}. {fix}"
+    return f"Slurm did not grant it (it is {node}). {fix}"

@@ -1,4 +1,7 @@
-"""Asks Slurm's own commands about nodes and jobs. Their text output needs no plugin, unlike their JSON."""
+"""Asks Slurm's own commands about nodes and jobs.
+
+Their text output is parsed, because their JSON output needs a plugin.
+"""
 
 from __future__ import annotations
 
@@ -12,69 +15,101 @@ from envcheck.errors import TargetError
 from envcheck.targets.transport.collector import Command
 from envcheck.targets.transport.prefix import output_of
 
-PATIENCE = 60.0
-_CHUNK = 2000  # names, well within what Linux allows one argument
-# Slurm's commands read these as options, so those of an outer job or step would shape ours.
-_OF_A_JOB = re.compile(
+PATIENCE = 60.0  # seconds that one of Slurm's commands may take
+_MAX_NAMES_IN_ARGUMENT = 2000  # well within the length that Linux allows one argument
+_MAX_ERRORS_IN_SUMMARY = 2
+_MAX_SUMMARY_LENGTH = 500
+
+# Slurm's commands read these as options, so those of an outer job or step would affect ours.
+_JOB_VARIABLE = re.compile(
     r"(SLURM|SLURMD|SRUN|SINFO|SQUEUE|SCANCEL|PMI)_\w+|PMIX_(?!MCA_|INSTALL_|PREFIX)\w+"
 )
-# These choose the cluster, the credentials, the account or the job's environment. No job sets them for its steps.
-_OF_THE_USER = re.compile(
-    r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+|ACCOUNT|QOS|RESERVATION|WCKEY|MPI_TYPE|EXPORT_ENV|NETWORK|TREE_WIDTH"
-    r"|TASK_(PRO|EPI)LOG|PMIX_\w+|PMI_KVS_\w+)|SRUN_(EXPORT_ENV|CONTAINER)|PMI_(FANOUT\w*|TIME)"
+# These are kept all the same. They choose the cluster, the credentials, the account or the job's
+# environment, and no job sets them for its steps.
+_USER_VARIABLE = re.compile(
+    r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+|ACCOUNT|QOS|RESERVATION|WCKEY|MPI_TYPE|EXPORT_ENV"
+    r"|NETWORK|TREE_WIDTH|TASK_(PRO|EPI)LOG|PMIX_\w+|PMI_KVS_\w+)"
+    r"|SRUN_(EXPORT_ENV|CONTAINER)"
+    r"|PMI_(FANOUT\w*|TIME)"
 )
 # A user who starts jobs with srun has set these as SLURM_NAME, and salloc reads only SALLOC_NAME.
-_ALSO_FOR_SALLOC = ("ACCOUNT", "QOS", "RESERVATION", "WCKEY")
-_FLAGS = {
+_SETTINGS_COPIED_FOR_SALLOC = ("ACCOUNT", "QOS", "RESERVATION", "WCKEY")
+
+# The node, its partition, that partition's availability and time limit, and the node's state,
+# generic resources, address and reason. The reason comes last, because it may hold a "|".
+_SINFO_FORMAT = "%N|%P|%a|%l|%T|%G|%o|%E"
+_SINFO_SEPARATOR_COUNT = _SINFO_FORMAT.count("|")
+# What sinfo appends to a node's state
+_STATE_FLAGS = {
     "*": "not responding",
     "~": "powered down",
     "%": "powering down",
     "!": "about to power down",
+    "#": "powering up",
+    "$": "in maintenance",
+    "@": "waiting for a reboot",
+    "^": "rebooting",
 }
-_FLAGS |= {"#": "powering up", "$": "in maintenance", "@": "waiting for a reboot", "^": "rebooting"}
-_BUSY = ("allocated", "mixed", "completing", "planned", "blocked")
-_GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(]+)*?:(\d+)(?=[(,]|$)")
+_BUSY_STATES = ("allocated", "mixed", "completing", "planned", "blocked")
+_USABLE_STATES = ("idle", "reserved", *_BUSY_STATES)
+
+# The number in a generic resource such as gpu:8, gpu:a100:4(S:0-1) or gres/gpu:2
+_GPU_COUNT = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(]+)*?:(\d+)(?=[(,]|$)")
+_TIME_LIMIT = re.compile(r"(?:(?:(?P<days>\d+)-)?(?P<hours>\d+):)?(?P<minutes>\d+):\d+")
+# A line of `scontrol --details show job`: some nodes, and the job's generic resources on each
+_JOB_NODES_LINE = re.compile(r"(?m)^\s+Nodes=(\S+) CPU_IDs=.*?(?:GRES=(\S*))?$")
 
 
 class NodeState(NamedTuple):
+    """What sinfo says about one node in one of its partitions."""
+
     name: str
     partition: str
-    is_default: bool  # its partition is
-    is_open: bool  # its partition is up
-    minutes: int | None  # the partition's limit
-    state: str
+    is_default_partition: bool
+    is_partition_up: bool
+    max_minutes: int | None  # the partition's time limit, if it has one
+    state: str  # with its flags, as in "idle~"
     gpus: int
     address: str
-    reason: str
+    reason: str  # why it is out of service
 
     @property
-    def word(self) -> str:
+    def base_state(self) -> str:
+        """The state without its flags, such as "idle"."""
         return re.split(r"[^a-z_]", self.state)[0]
 
     @property
     def flags(self) -> list[str]:
-        return [words for flag, words in _FLAGS.items() if flag in self.state]
+        """The state's flags, in words."""
+        return [meaning for flag, meaning in _STATE_FLAGS.items() if flag in self.state]
 
     @property
-    def may_run(self) -> bool:
-        return self.word in ("idle", "reserved", *_BUSY) and not self.flags
+    def can_run_jobs(self) -> bool:
+        """Whether the node is in service, even if it is busy now."""
+        return self.base_state in _USABLE_STATES and not self.flags
 
     @property
     def is_busy(self) -> bool:
-        return self.word in _BUSY
+        return self.base_state in _BUSY_STATES
 
     def __str__(self) -> str:
-        return ", ".join([self.word, *self.flags]) + (f" ({self.reason})" if self.reason else "")
+        description = ", ".join([self.base_state, *self.flags])
+        if self.reason:
+            description += f" ({self.reason})"
+        return description
 
 
 def environment(cluster: str = "") -> dict[str, str]:
-    """Return the variables for one of Slurm's commands. With no `cluster`, it asks that of slurm.conf."""
+    """Return the variables for one of Slurm's commands.
+
+    With no `cluster`, the command uses the one in slurm.conf.
+    """
     env = {}
     for name, value in os.environ.items():
-        if _OF_THE_USER.fullmatch(name) or not _OF_A_JOB.fullmatch(name):
+        if _USER_VARIABLE.fullmatch(name) or not _JOB_VARIABLE.fullmatch(name):
             env[name] = value
 
-    for setting in _ALSO_FOR_SALLOC:
+    for setting in _SETTINGS_COPIED_FOR_SALLOC:
         if value := env.get(f"SLURM_{setting}", ""):
             env.setdefault(f"SALLOC_{setting}", value)
 
@@ -84,7 +119,8 @@ def environment(cluster: str = "") -> dict[str, str]:
     return env
 
 
-def require(*programs: str) -> None:
+def require_programs(*programs: str) -> None:
+    """Raise TargetError if one of Slurm's commands is not on PATH."""
     for program in programs:
         if not shutil.which(program):
             raise TargetError(
@@ -92,78 +128,130 @@ def require(*programs: str) -> None:
             )
 
 
-def call(*argv: str, cluster: str = "") -> str:
-    output = output_of(Command(argv, environment(cluster)), "", PATIENCE)
-    if output.status != 0:
-        cause = (
-            f"no answer in {PATIENCE:g} s"
-            if output.status is None
-            else complaint(output.stderr or output.stdout)
-        )
-        raise TargetError(
-            f"{argv[0]} failed: {cause}. `scontrol ping` tells whether the controller is up."
-        )
-    return output.stdout
+def run_tool(*argv: str, cluster: str = "") -> str:
+    """Run one of Slurm's commands, and return its stdout. Raises TargetError if it fails."""
+    command = Command(argv, environment(cluster))
+    output = output_of(command, input="", timeout=PATIENCE)
+    if output.status == 0:
+        return output.stdout
 
-
-def complaint(said: str) -> str:
-    """Slurm names the cause first, and its consequences after."""
-    errors = (
-        re.findall(r"error: (.+)", said) or said.strip().splitlines()[-1:] or ["it gave no reason"]
+    if output.status is None:
+        cause = f"no answer in {PATIENCE:g} s"
+    else:
+        cause = summarise_errors(output.stderr or output.stdout)
+    raise TargetError(
+        f"{argv[0]} failed: {cause}. `scontrol ping` tells whether the controller is up."
     )
-    return "; ".join(list(dict.fromkeys(error.strip().rstrip(".") for error in errors))[:2])[:500]
 
 
-def nodes(*options: str, cluster: str = "") -> list[NodeState]:
-    """One for each node in each of its partitions."""
-    argv = ["sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%a|%l|%T|%G|%o|%E", *options]
-    lines = call(*argv, cluster=cluster).splitlines()
-    return [_node(*line.split("|", 7)) for line in lines if line.count("|") >= 7]
+def summarise_errors(output: str) -> str:
+    """Return the first errors in a command's output, or else its last line.
+
+    Slurm names the cause first, and its consequences after it.
+    """
+    errors = re.findall(r"error: (.+)", output)
+    if not errors:
+        lines = output.strip().splitlines()
+        if not lines:
+            return "it gave no reason"
+        errors = [lines[-1]]
+
+    distinct_errors = list(dict.fromkeys(error.strip().rstrip(".") for error in errors))
+    summary = "; ".join(distinct_errors[:_MAX_ERRORS_IN_SUMMARY])
+    return summary[:_MAX_SUMMARY_LENGTH]
 
 
-def _node(*fields: str) -> NodeState:
-    name, partition, available, limit, state, gres, address, reason = (
-        field.strip() for field in fields
-    )
-    about = partition.rstrip("*"), partition.endswith("*"), available == "up", minutes(limit)
+def query_nodes(*options: str, cluster: str = "") -> list[NodeState]:
+    """Return each node once for each partition that it is in. The options go to sinfo."""
+    argv = ["sinfo", "--all", "--Node", "--noheader", f"--format={_SINFO_FORMAT}", *options]
+    lines = run_tool(*argv, cluster=cluster).splitlines()
+    return [_parse_node(line) for line in lines if line.count("|") >= _SINFO_SEPARATOR_COUNT]
+
+
+def _parse_node(line: str) -> NodeState:
+    fields = map(str.strip, line.split("|", _SINFO_SEPARATOR_COUNT))
+    name, partition, availability, time_limit, state, gres, address, reason = fields
+    if reason in ("none", "(null)"):
+        reason = ""
+
     return NodeState(
-        name, *about, state, gpus(gres), address, "" if reason in ("none", "(null)") else reason
+        name=name,
+        partition=partition.rstrip("*"),
+        is_default_partition=partition.endswith("*"),
+        is_partition_up=availability == "up",
+        max_minutes=minutes(time_limit),
+        state=state,
+        gpus=gpus(gres),
+        address=address,
+        reason=reason,
     )
 
 
 def minutes(limit: str) -> int | None:
-    """Of [[days-]hours:]minutes:seconds; None for "infinite"."""
-    match = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):\d+", limit)
-    return match and max(1, (int(match[1] or 0) * 24 + int(match[2] or 0)) * 60 + int(match[3]))
+    """Return a time limit in whole minutes, and at least one, or None if it is "infinite".
+
+    The limit has the form [[days-]hours:]minutes:seconds.
+    """
+    match = _TIME_LIMIT.fullmatch(limit)
+    if match is None:
+        return None
+
+    hours = int(match["days"] or 0) * 24 + int(match["hours"] or 0)
+    return max(1, hours * 60 + int(match["minutes"]))
 
 
 def gpus(gres: str) -> int:
-    """Of such as gpu:a100:4(S:0-1),gpu:t4:2,shard:8."""
-    return sum(map(int, _GPUS.findall(gres)))
+    """Return the number of GPUs in generic resources such as gpu:a100:4(S:0-1),gpu:t4:2,shard:8."""
+    return sum(map(int, _GPU_COUNT.findall(gres)))
 
 
-def expand(hostlist: str) -> list[str]:
-    return list(dict.fromkeys(call("scontrol", "show", "hostnames", hostlist).split()))
+def expand_hostlist(hostlist: str) -> list[str]:
+    """Return the names in a hostlist such as n[1-3], each of them once."""
+    names = run_tool("scontrol", "show", "hostnames", hostlist).split()
+    return list(dict.fromkeys(names))
 
 
 def fold(names: Sequence[str]) -> str:
-    chunks = (",".join(names[start : start + _CHUNK]) for start in range(0, len(names), _CHUNK))
-    return ",".join(call("scontrol", "show", "hostlist", chunk).strip() for chunk in chunks)
+    """Return the names as a hostlist, such as n[1-3]."""
+    hostlists = []
+    for start in range(0, len(names), _MAX_NAMES_IN_ARGUMENT):
+        batch = ",".join(names[start : start + _MAX_NAMES_IN_ARGUMENT])
+        hostlists.append(run_tool("scontrol", "show", "hostlist", batch).strip())
+
+    return ",".join(hostlists)
 
 
-def shares(job: str, cluster: str = "") -> dict[str, int]:
-    """The nodes of a running job, and how many GPUs it has on each."""
-    record = call("scontrol", "--details", "show", "job", job, cluster=cluster)
-    # A job array's first task has the array's number, and all its tasks are shown.
-    record = next(
-        (each for each in re.split(r"(?m)^(?=JobId=)", record) if each.startswith(f"JobId={job} ")),
-        record,
-    )
-    state = re.search(r"\bJobState=(\w+)", record)
-    if not state or state[1] not in ("RUNNING", "CONFIGURING"):
-        raise TargetError(f"job {job} is {state[1].lower() if state else 'gone'}, and not running")
-    rows = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=.*?(?:GRES=(\S*))?$", record)
-    by_count: dict[int, list[str]] = {}
-    for hostlist, gres in rows:
-        by_count.setdefault(gpus(gres), []).append(hostlist)
-    return {name: count for count, lists in by_count.items() for name in expand(",".join(lists))}
+def query_job_gpus(job_id: str, cluster: str = "") -> dict[str, int]:
+    """Return how many GPUs a job has on each of its nodes. Raises TargetError unless it runs."""
+    output = run_tool("scontrol", "--details", "show", "job", job_id, cluster=cluster)
+    record = _find_job_record(output, job_id)
+    _check_job_is_running(record, job_id)
+
+    # Expanding a hostlist takes a command, so those with the same count are expanded together.
+    hostlists_by_count: dict[int, list[str]] = {}
+    for hostlist, gres in _JOB_NODES_LINE.findall(record):
+        hostlists_by_count.setdefault(gpus(gres), []).append(hostlist)
+
+    gpus_by_node = {}
+    for gpu_count, hostlists in hostlists_by_count.items():
+        for name in expand_hostlist(",".join(hostlists)):
+            gpus_by_node[name] = gpu_count
+    return gpus_by_node
+
+
+def _find_job_record(output: str, job_id: str) -> str:
+    """Return the part of scontrol's output that is about this job, or else all of it.
+
+    One task of a job array has the array's own id, and for that id all the tasks are shown.
+    """
+    for record in re.split(r"(?m)^(?=JobId=)", output):
+        if record.startswith(f"JobId={job_id} "):
+            return record
+    return output
+
+
+def _check_job_is_running(record: str, job_id: str) -> None:
+    match = re.search(r"\bJobState=(\w+)", record)
+    state = match[1] if match else "gone"
+    if state not in ("RUNNING", "CONFIGURING"):
+        raise TargetError(f"job {job_id} is {state.lower()}, and not running")

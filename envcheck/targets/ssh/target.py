@@ -13,73 +13,80 @@ from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
 from envcheck.targets.base import BaseTarget, Target, silent
 from envcheck.targets.job_node import JobNode
-from envcheck.targets.ssh.logins import FAILED, Logins
+from envcheck.targets.ssh.logins import SSH_ERROR_STATUS, LoginThrottle
 from envcheck.targets.ssh.names import Login, read_hostfile, read_login
 from envcheck.targets.transport.collector import Command, NotStarted, last_line
 from envcheck.targets.transport.prefix import output_of
 from envcheck.targets.transport.remote import GREETING, HANGS, Cluster, Remote
 from envcheck.targets.transport.remote_shell import SHELL_SCRIPT, escape_for_printf
 
+_HOSTFILE_PREFIXES = ("/", "./", "../", "~")
+
 # ssh takes the first value that it is given for an option, so the user's come between these two.
-_FIXED = ("-T", "-oBatchMode=yes", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
-_DEFAULTS = (
+_FORCED_OPTIONS = ("-T", "-oBatchMode=yes", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
+_DEFAULT_OPTIONS = (
     "-oConnectTimeout=20",
     "-oServerAliveInterval=15",
     "-oServerAliveCountMax=4",
     "-oLogLevel=INFO",
 )
-_BAD_OPTION = re.compile(
+
+_REFUSED_OPTION = re.compile(
     r"^(command-line.*|.*(unknown|illegal) option.*|Can't open user config.*)", re.MULTILINE
 )
-# The last line then only says that the connection was closed.
-_FROM_JUMP_HOST = re.compile(
+# The cause of a failure behind a jump host. The last line only says that the connection was closed.
+_JUMP_HOST_ERROR = re.compile(
     r"^(channel \d+: open failed|ssh: |\S+: Permission denied).{0,400}", re.MULTILINE
 )
-_FIXES = (
-    (
-        "Permission denied",
-        "envcheck never prompts: load your key with ssh-add, or name it in ~/.ssh/config.",
+# The first of these that ssh printed chooses the fix.
+_FIXES_BY_ERROR = {
+    "Permission denied": (
+        "envcheck never prompts: load your key with ssh-add, or name it in ~/.ssh/config."
     ),
-    (
-        "HAS CHANGED",
-        "Its host key has changed. If that is expected, remove the old one with ssh-keygen -R.",
+    "HAS CHANGED": (
+        "Its host key has changed. If that is expected, remove the old one with ssh-keygen -R."
     ),
-    ("Host key verif", "Log in once, or pass --engine-option=-oStrictHostKeyChecking=accept-new."),
-    ("Could not resolve", "Check the name, and ~/.ssh/config."),
-    ("pam_slurm", "Without a job there, Slurm lets nobody in. Use slurm:// instead."),
-    ("open failed", "Check that the node is up, and that the jump host reaches its sshd."),
-    (
-        "_exchange_identification",
-        "Its sshd, or the jump host's, turns connections away: see that log.",
+    "Host key verif": "Log in once, or pass --engine-option=-oStrictHostKeyChecking=accept-new.",
+    "Could not resolve": "Check the name, and ~/.ssh/config.",
+    "pam_slurm": "Without a job there, Slurm lets nobody in. Use slurm:// instead.",
+    "open failed": "Check that the node is up, and that the jump host reaches its sshd.",
+    "_exchange_identification": (
+        "Its sshd, or the jump host's, turns connections away: see that log."
     ),
-    ("", "Check that the node is up, and that sshd listens on that port."),
-)
-_logins = Logins()
+}
+_DEFAULT_FIX = "Check that the node is up, and that sshd listens on that port."
+
+_login_throttle = LoginThrottle()
 
 
 def open_ssh(text: str, name: str, options: Sequence[str], timeout: float) -> Target:
-    is_file = name.startswith(("/", "./", "../", "~"))
-    logins = read_hostfile(name) if is_file else [read_login(name)]
+    """Return the host or the hostfile of the target `text`. `name` is its part after ssh://."""
+    is_hostfile = name.startswith(_HOSTFILE_PREFIXES)
+    logins = read_hostfile(name) if is_hostfile else [read_login(name)]
+
     if not shutil.which("ssh"):
         raise TargetError(f"{text}: there is no ssh on PATH. Install OpenSSH's client.")
-    return (
-        Hostfile(text, logins, options, timeout)
-        if is_file
-        else SshHost(text, logins[0], options, timeout)
-    )
+
+    if is_hostfile:
+        return Hostfile(text, logins, options, timeout)
+    return SshHost(text, logins[0], options, timeout)
 
 
 def for_any_shell(script: str) -> str:
-    """A command that has /bin/sh run `script`, whether sh, csh or fish reads it first.
+    """Return a command that has /bin/sh run a script, whether the login shell is sh, csh or fish.
 
-    Inside single quotes csh expands "!" and ends at a newline, and fish reads backslashes. Outside them all three
-    read a backslash alike. So newlines travel as printf's escapes, and the rest is escaped outside the quotes.
+    Inside single quotes, csh expands "!" and stops at a newline, and fish interprets backslashes.
+    Outside them, all three treat a backslash alike. So newlines travel as printf's escapes, and the
+    other characters are escaped outside the quotes.
     """
-    quoted = re.sub(r"['\\!]", lambda found: f"'\\{found[0]}'", escape_for_printf(script))
+    one_line = escape_for_printf(script)
+    quoted = re.sub(r"['\\!]", lambda match: f"'\\{match[0]}'", one_line)
     return f"""exec /bin/sh -c 'eval "$(printf %b "$1")"' sh '{quoted}'"""
 
 
 class SshHost(Remote):
+    """One node that is reached over ssh."""
+
     scheduler = None
     hardware = ""
 
@@ -89,57 +96,64 @@ class SshHost(Remote):
         super().__init__(name, login.host, timeout=timeout)
         self.login = login
         self.ssh_port = login.port
-        self._options = options
+        self._user_options = options
 
     def as_job_node(self) -> JobNode:
         return self
 
     def address(self) -> str:
-        """Its name once ~/.ssh/config has had its say, which other machines may lack."""
-        settings = output_of(self._ssh("-G"), "", GREETING).stdout
-        found = re.search(r"^hostname (\S+)$", settings, re.MULTILINE)
-        return found[1] if found else self.host
+        """Return the host's name after ~/.ssh/config is applied, which other machines may lack."""
+        print_settings = self._build_ssh_command(first_options=["-G"])
+        settings = output_of(print_settings, input="", timeout=GREETING).stdout
+
+        if hostname := re.search(r"^hostname (\S+)$", settings, re.MULTILINE):
+            return hostname[1]
+        return self.host
 
     def _shell(self) -> Command:
-        return self._ssh(command=[for_any_shell(SHELL_SCRIPT)])
+        return self._build_ssh_command(remote_command=[for_any_shell(SHELL_SCRIPT)])
 
     def _start_shell(self, command: Command) -> subprocess.Popen[bytes]:
-        return _logins.start(command, self.start_timeout)
+        return _login_throttle.start_shell(command, self.start_timeout)
 
-    def _ssh(self, *first: str, command: Sequence[str] = ()) -> Command:
-        argv = [
-            "ssh",
-            *first,
-            *_FIXED,
+    def _build_ssh_command(
+        self, *, first_options: Sequence[str] = (), remote_command: Sequence[str] = ()
+    ) -> Command:
+        options = [
+            *first_options,
+            *_FORCED_OPTIONS,
             *self.login.options,
-            *self._options,
-            *_DEFAULTS,
-            "--",
-            self.host,
-            *command,
+            *self._user_options,
+            *_DEFAULT_OPTIONS,
         ]
-        # The ssh of a ProxyJump is not told of BatchMode. It has no terminal, and so this is its last way to ask.
-        return Command(argv, {**os.environ, "SSH_ASKPASS_REQUIRE": "never"})
+        # BatchMode does not reach the ssh of a ProxyJump. That one has no terminal, so an askpass
+        # program is its only way left to prompt.
+        env = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
+        return Command(["ssh", *options, "--", self.host, *remote_command], env)
 
-    def _unreached(self, status: int | None, said: str) -> str:
-        if self._options and (refused := _BAD_OPTION.search(said)):
-            raise UsageError(f"ssh refused an --engine-option: {refused[0].strip()}")
+    def _unreached(self, status: int | None, stderr: str) -> str:
+        if self._user_options and (refusal := _REFUSED_OPTION.search(stderr)):
+            raise UsageError(f"ssh refused an --engine-option: {refusal[0].strip()}")
+
         if status is None:
             return f"it hangs: ssh ran no command there within {self.start_timeout:g} s. {HANGS}"
-        if status != FAILED:
-            cause = last_line(said) or f"exit status {status}"
-            return f"its login does not run commands ({cause}). Check the account's shell, and sshd's ForceCommand."
-        fix = next(fix for sign, fix in _FIXES if sign in said)
-        from_jump_host = _FROM_JUMP_HOST.search(said)
-        cause = from_jump_host[0].strip() if from_jump_host else last_line(said)
-        return f"it cannot be reached: {cause.rstrip('.') or 'ssh gave no reason'}. {fix}"
+        if status == SSH_ERROR_STATUS:
+            return _explain_connection_failure(stderr)
+
+        cause = last_line(stderr) or f"exit status {status}"
+        return (
+            f"its login does not run commands ({cause}). "
+            "Check the account's shell, and sshd's ForceCommand."
+        )
 
     def _check_start(self, program: str, failure: NotStarted) -> None:
-        if failure.status == FAILED:
-            raise TargetError(self._unreached(FAILED, failure.output))
+        if failure.status == SSH_ERROR_STATUS:
+            raise TargetError(self._unreached(failure.status, failure.output))
 
 
 class Hostfile(Cluster):
+    """The nodes that an MPI hostfile lists, each of which is reached over ssh."""
+
     def __init__(
         self, name: str, logins: Sequence[Login], options: Sequence[str], timeout: float
     ) -> None:
@@ -149,3 +163,20 @@ class Hostfile(Cluster):
     @contextlib.contextmanager
     def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
         yield self._hosts
+
+
+def _explain_connection_failure(stderr: str) -> str:
+    if jump_host_error := _JUMP_HOST_ERROR.search(stderr):
+        cause = jump_host_error[0].strip()
+    else:
+        cause = last_line(stderr)
+
+    cause = cause.rstrip(".") or "ssh gave no reason"
+    return f"it cannot be reached: {cause}. {_choose_fix(stderr)}"
+
+
+def _choose_fix(stderr: str) -> str:
+    for error, fix in _FIXES_BY_ERROR.items():
+        if error in stderr:
+            return fix
+    return _DEFAULT_FIX
