@@ -1,7 +1,7 @@
-"""`envcheck diff`: two sets of facts in, what changed out. Nothing here opens a file or starts a process.
+"""Two sets of facts in, what changed out. Nothing here opens a file or starts a process.
 
-A comparison is a generator over a `Pair`. It yields a `Change` only where both sides could be seen, and an
-`Unseen` where one could not. List it in `_COMPARISONS`.
+A comparison is a generator over a `Pair`. It yields a `Change` only where both sides could be seen,
+and a `NotCompared` where one could not. List a new one in `_COMPARISONS`.
 """
 
 import posixpath
@@ -11,27 +11,29 @@ from dataclasses import replace
 from envcheck.core.engine import Registry
 from envcheck.core.findings import Finding
 from envcheck.core.kinds import Tier
-from envcheck.diff import hardware, settings, software
-from envcheck.diff.model import TOPICS, Change, Difference, Unseen
-from envcheck.diff.sides import Pair, Side
-from envcheck.diff.verdicts import is_of_the_matrix, verdicts
+from envcheck.diff import components, hardware, libraries, packages, settings
+from envcheck.diff.model import TOPIC_TITLES, Change, Difference, NotCompared
+from envcheck.diff.sides import Pair, Side, list_limits
+from envcheck.diff.verdicts import compare_findings, is_about_versions
+from envcheck.diff.versions import is_downgrade
 from envcheck.matrix import Matrix
 from envcheck.model.report import Inspected
 from envcheck.rules.builtin import RULES
 
 _COMPARISONS = (
-    Pair.caveats,
-    software.components,
-    software.builds,
-    software.libraries,
-    software.entry_points,
-    software.packages,
-    hardware.driver,
-    hardware.machine,
-    hardware.coverage,
-    settings.variables,
-    settings.system,
-    settings.modules,
+    list_limits,
+    components.compare_components,
+    components.compare_framework_builds,
+    components.compare_mpi_gpu_support,
+    libraries.compare_libraries,
+    packages.compare_entry_points,
+    packages.compare_packages,
+    hardware.compare_cuda_requirements,
+    hardware.compare_machines,
+    hardware.compare_gpu_coverage,
+    settings.compare_variables,
+    settings.compare_systems,
+    settings.compare_modules,
 )
 
 
@@ -43,42 +45,73 @@ def compare(
     strict: bool = False,
     rules: Registry = RULES,
 ) -> Difference:
-    assert before.facts is not None
-    assert after.facts is not None
-    pair = Pair(
-        Side(before.name, before.facts, matrix, is_saved=bool(before.origin)),
-        Side(after.name, after.facts, matrix, is_saved=bool(after.origin)),
+    """Return what changed from one target to the other. Both must have facts."""
+    pair = Pair(_make_side(before, matrix), _make_side(after, matrix))
+
+    changes = []
+    not_compared = []
+    for comparison in _COMPARISONS:
+        for result in comparison(pair):
+            if isinstance(result, Change):
+                changes.append(result)
+            else:
+                not_compared.append(result)
+
+    for side in pair:
+        for gap in side.facts.gaps:
+            not_compared.append(NotCompared(gap.subject, f"in {side.name}, {gap.reason}"))
+
+    findings = compare_findings(pair, rules, asked_tier)
+    return Difference(
+        before=before,
+        after=after,
+        changes=_rank_changes(changes, findings.new),
+        new=findings.new,
+        gone=findings.gone,
+        unmatched=findings.unmatched,
+        standing=findings.standing,
+        not_compared=tuple(dict.fromkeys(not_compared)),
+        strict=strict,
     )
-    results = [result for comparison in _COMPARISONS for result in comparison(pair)]
-    found = verdicts(pair, rules, asked_tier)
-    changes = _ranked([each for each in results if isinstance(each, Change)], found.new)
-    unseen = [each for each in results if isinstance(each, Unseen)]
-    unseen += [
-        Unseen(gap.subject, f"in {side.name}, {gap.reason}")
-        for side in pair
-        for gap in side.facts.gaps
-    ]
-    return Difference(before, after, changes, *found, tuple(dict.fromkeys(unseen)), strict)
 
 
-def _ranked(changes: Sequence[Change], new: Sequence[Finding]) -> tuple[Change, ...]:
-    """First what a new failure names, then what a new warning names, and last what is routine."""
-    names_by_finding = [(found, _names_in(found)) for found in new]
-    rows = []
+def _make_side(target: Inspected, matrix: Matrix) -> Side:
+    assert target.facts is not None
+    return Side(target.name, target.facts, matrix, is_saved=bool(target.origin))
+
+
+def _rank_changes(changes: Sequence[Change], new_findings: Sequence[Finding]) -> tuple[Change, ...]:
+    """Return the changes, the likeliest cause first, each with the new findings that name it."""
+    findings_with_names = [(finding, _collect_names(finding)) for finding in new_findings]
+
+    ranked = []
     for change in changes:
-        naming = [
-            found
-            for found, names in names_by_finding
-            if not names.isdisjoint((change.subject, *change.clues))
-        ]
-        weight = min(((not f.blocks(), is_of_the_matrix(f)) for f in naming), default=(2, False))
-        labels = tuple(dict.fromkeys(f"{found.rule} {found.subject}" for found in naming))
-        rank = (weight, change.routine, list(TOPICS).index(change.topic), not _is_a_loss(change))
-        rows.append((rank, replace(change, findings=labels)))
-    return tuple(change for _, change in sorted(rows, key=lambda row: row[0]))
+        change_names = {change.subject, *change.related_names}
+        findings = [finding for finding, names in findings_with_names if names & change_names]
+
+        labels = dict.fromkeys(f"{finding.rule} {finding.subject}" for finding in findings)
+        ranked.append((_compute_rank(change, findings), replace(change, findings=tuple(labels))))
+
+    ranked.sort(key=lambda row: row[0])
+    return tuple(change for _, change in ranked)
 
 
-def _names_in(finding: Finding) -> set[str]:
+def _compute_rank(change: Change, findings: Sequence[Finding]) -> tuple[int, ...]:
+    """Return the sort key of a change that these new findings name.
+
+    First comes what a failure names, then what a warning names, and last what is routine.
+    """
+    finding_ranks = [(not finding.blocks(), is_about_versions(finding)) for finding in findings]
+    return (
+        not findings,
+        *min(finding_ranks, default=(False, False)),
+        change.is_routine,
+        list(TOPIC_TITLES).index(change.topic),
+        not _is_loss(change),
+    )
+
+
+def _collect_names(finding: Finding) -> set[str]:
     """Return the subjects, files, variables, packages and entry points that a finding is about."""
     names = {
         finding.subject,
@@ -91,13 +124,12 @@ def _names_in(finding: Finding) -> set[str]:
     names.update(map(posixpath.basename, finding.paths))
     if finding.host:
         names.add(finding.host)
+
     return names - {""}
 
 
-def _is_a_loss(change: Change) -> bool:
-    """A removal, a downgrade, or another copy in the place of the one that loaded."""
-    return (
-        change.after is None
-        or bool(change.details)
-        or software.is_downgrade(change.before, change.after)
-    )
+def _is_loss(change: Change) -> bool:
+    """Return whether this is a removal, a downgrade, or another copy in place of the loaded one."""
+    if change.after is None or change.details:
+        return True
+    return is_downgrade(change.before, change.after)

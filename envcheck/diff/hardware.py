@@ -1,138 +1,191 @@
-"""What the two targets need of a machine: the driver, and the GPUs that they have code for."""
+"""Compares what the targets need of a machine: the driver, and the GPUs that they have code for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from envcheck.core.findings import format_line
 from envcheck.core.version import numbers
-from envcheck.diff.model import Change, Unseen
-from envcheck.diff.sides import Compared, Pair, Side
+from envcheck.diff.model import Change, NotCompared
+from envcheck.diff.sides import ComparisonResults, Pair, Side, find_changed_values
 from envcheck.model.nvidia.architecture import vendor_floor
 from envcheck.model.nvidia.toolkits import toolkit_of, uses
 from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.stacks import device_code
 from envcheck.model.wording import base, listed
 
-
-class _Code(NamedTuple):
-    targets: frozenset[str]
-    unknown: str
-
-
 _DRIVER_SUBJECT = "cuda"  # of the findings about a host's driver
 
 
-def driver(pair: Pair) -> Compared:
-    old, new = (next(iter(uses(side.case)), None) for side in pair)
-    if pair.other_jobs or old is None or new is None:
+class _GpuCode(NamedTuple):
+    """The GPU code in one file."""
+
+    targets: frozenset[str]  # such as sm_90, PTX sm_90 and gfx942
+    unknown: str  # why the targets may be incomplete
+
+
+class _CoverageChange(NamedTuple):
+    owner: str
+    old_targets: frozenset[str]
+    new_targets: frozenset[str]
+
+
+def compare_cuda_requirements(pair: Pair) -> ComparisonResults:
+    """Compare the lowest driver and the lowest GPU that each target's CUDA works with."""
+    old_uses = uses(pair.before.case)
+    new_uses = uses(pair.after.case)
+    if pair.has_one_sided_search_paths or not old_uses or not new_uses:
         return
-    was, now = toolkit_of(pair.before.case, old.version), toolkit_of(pair.after.case, new.version)
-    if was is None or now is None:
-        if old.version != new.version:
-            yield Unseen(
-                "the lowest driver",
-                f"{(new if was else old).clause}, which is not in envcheck's table",
-            )
+
+    old_use = old_uses[0]
+    new_use = new_uses[0]
+    old_toolkit = toolkit_of(pair.before.case, old_use.version)
+    new_toolkit = toolkit_of(pair.after.case, new_use.version)
+
+    if old_toolkit is None or new_toolkit is None:
+        if old_use.version != new_use.version:
+            unlisted = old_use if old_toolkit is None else new_use
+            reason = f"{unlisted.clause}, which is not in envcheck's table"
+            yield NotCompared("the lowest driver", reason)
         return
-    if was.floor != now.floor:
-        details = (format_line("was", old.clause), format_line("now", new.clause))
-        lower = numbers(now.floor) < numbers(was.floor)
+
+    if old_toolkit.floor != new_toolkit.floor:
         yield Change(
-            "driver",
-            "lowest driver",
-            was.floor,
-            now.floor,
-            details,
-            (_DRIVER_SUBJECT,),
-            routine=lower,
-        )
-    (before, _, _), (after, _, why) = (vendor_floor(side.case) for side in pair)
-    if before and after and before != after:
-        subject = "lowest GPU of NVIDIA's libraries"
-        yield Change(
-            "gpu",
-            subject,
-            f"sm_{before}",
-            f"sm_{after}",
-            (format_line("now", why),),
-            routine=after < before,
+            topic="driver",
+            subject="lowest driver",
+            before=old_toolkit.floor,
+            after=new_toolkit.floor,
+            details=(format_line("was", old_use.clause), format_line("now", new_use.clause)),
+            related_names=(_DRIVER_SUBJECT,),
+            is_routine=numbers(new_toolkit.floor) < numbers(old_toolkit.floor),
         )
 
+    yield from _compare_lowest_gpus(pair)
 
-def machine(pair: Pair) -> Compared:
-    """Of two live targets. An image has no driver or GPU of its own."""
-    old, new = map(_machine, pair)
-    for subject in (
-        subject for subject in old if old[subject] and new[subject] not in ("", old[subject])
-    ):
+
+def compare_machines(pair: Pair) -> ComparisonResults:
+    """Compare the drivers and GPUs of two live targets. An image has none of its own."""
+    old = _describe_machine(pair.before)
+    new = _describe_machine(pair.after)
+
+    for subject in find_changed_values(old, new):
         yield Change(
-            "driver",
-            subject,
-            old[subject],
-            new[subject],
-            clues=(_DRIVER_SUBJECT, *new[subject].split(", ")),
+            topic="driver",
+            subject=subject,
+            before=old[subject],
+            after=new[subject],
+            related_names=(_DRIVER_SUBJECT, *new[subject].split(", ")),
         )
 
 
-def _machine(side: Side) -> dict[str, str]:
-    nvidia, rocm = side.facts.nvidia, side.facts.rocm
-    gpus = {*(nvidia.models if nvidia else ()), *(rocm.node_targets if rocm else ())}
-    return {
-        "kernel driver": nvidia.kernel_driver if nvidia else "",
-        "GPUs": ", ".join(sorted(gpus)),
-    }
-
-
-def coverage(pair: Pair) -> Compared:
-    """Library by library, since a GPU is lost as soon as one of them lacks it."""
-    if pair.other_jobs:
+def compare_gpu_coverage(pair: Pair) -> ComparisonResults:
+    """Compare the GPU code library by library, since a GPU is lost as soon as one lacks it."""
+    if pair.has_one_sided_search_paths:
         return
-    old, new = (dict(_code(side)) for side in pair)
-    groups: dict[tuple[str, frozenset[str], frozenset[str]], list[str]] = {}
-    for (owner, file), was in old.items():
-        now = new.get((owner, file), was)
-        if was.targets != now.targets and (was.unknown or now.unknown):
-            yield Unseen(f"the GPU code of {file}", was.unknown or now.unknown)
-        elif was.targets != now.targets:
-            groups.setdefault((owner, was.targets, now.targets), []).append(file)
-    for (owner, before, after), files in groups.items():
-        moves = (("loses", before - after), ("gains", after - before))
-        details = (
-            *(format_line(verb, _spelt(targets)) for verb, targets in moves if targets),
-            format_line("in", listed(files)),
-        )
+
+    old_code = _index_gpu_code(pair.before)
+    new_code = _index_gpu_code(pair.after)
+
+    files_by_change: dict[_CoverageChange, list[str]] = {}
+    for (owner, file), old in old_code.items():
+        new = new_code.get((owner, file), old)
+        if old.targets == new.targets:
+            continue
+
+        if old.unknown or new.unknown:
+            yield NotCompared(f"the GPU code of {file}", old.unknown or new.unknown)
+        else:
+            change = _CoverageChange(owner, old.targets, new.targets)
+            files_by_change.setdefault(change, []).append(file)
+
+    for change, files in files_by_change.items():
+        yield _describe_coverage_change(change, files)
+
+    for side in pair:
+        if side.facts.device is None and (old_code or new_code):
+            yield NotCompared("GPU coverage", f"the facts of {side.name} do not cover it")
+
+
+def _compare_lowest_gpus(pair: Pair) -> ComparisonResults:
+    old = vendor_floor(pair.before.case)
+    new = vendor_floor(pair.after.case)
+
+    if old.sm and new.sm and old.sm != new.sm:
         yield Change(
-            "gpu",
-            owner,
-            _spelt(before),
-            _spelt(after),
-            details,
-            tuple(files),
-            routine=before < after,
+            topic="gpu",
+            subject="lowest GPU of NVIDIA's libraries",
+            before=f"sm_{old.sm}",
+            after=f"sm_{new.sm}",
+            details=(format_line("now", new.reason),),
+            is_routine=new.sm < old.sm,
         )
-    for side in (side for side in pair if side.facts.device is None and (old or new)):
-        yield Unseen("GPU coverage", f"the facts of {side.name} do not cover it")
 
 
-def _code(side: Side) -> Iterator[tuple[tuple[str, str], _Code]]:
-    """By owner, and by the name of the file up to its version or ABI tag."""
-    for owned in device_code(side.case, "cuda"):
-        runnable = (code for code in owned.code.code if code.kind != "lto")
-        targets = frozenset(
-            f"PTX {code.target}" if code.kind == "ptx" else code.target for code in runnable
-        )
-        yield (owned.owner, _stem(owned.code.path)), _Code(targets, owned.code.unknown)
+def _describe_machine(side: Side) -> dict[str, str]:
+    kernel_driver = ""
+    gpus: set[str] = set()
+
+    if side.facts.nvidia:
+        kernel_driver = side.facts.nvidia.kernel_driver
+        gpus.update(side.facts.nvidia.models)
+    if side.facts.rocm:
+        gpus.update(side.facts.rocm.node_targets)
+
+    return {"kernel driver": kernel_driver, "GPUs": ", ".join(sorted(gpus))}
+
+
+def _index_gpu_code(side: Side) -> dict[tuple[str, str], _GpuCode]:
+    """Return the GPU code that loads, by its owner and the stem of its file."""
+    index = {}
+
+    for loaded in device_code(side.case, "cuda"):
+        targets = set()
+        for code in loaded.code.code:
+            if code.kind == "ptx":
+                targets.add(f"PTX {code.target}")
+            elif code.kind != "lto":  # which cannot run until it is linked
+                targets.add(code.target)
+
+        file = _get_stem(loaded.code.path)
+        index[loaded.owner, file] = _GpuCode(frozenset(targets), loaded.code.unknown)
+
     for kernels in loaded_kernels(side.case):
-        file = _stem(kernels.path) + ("'s Tensile files" if kernels.tensile else "")
-        yield (kernels.subject, file), _Code(frozenset(map(str, kernels.code)), kernels.unknown)
+        file = _get_stem(kernels.path)
+        if kernels.tensile:
+            file += "'s Tensile files"
+        index[kernels.subject, file] = _GpuCode(frozenset(map(str, kernels.code)), kernels.unknown)
+
+    return index
 
 
-def _stem(path: str) -> str:
+def _get_stem(path: str) -> str:
+    """Return the name of a file up to its version or ABI tag."""
     return base(path).partition(".")[0]
 
 
-def _spelt(targets: Iterable[str]) -> str:
-    ordered = sorted(
-        targets, key=lambda each: (each.startswith("PTX"), numbers(each.partition("_")[2]), each)
+def _describe_coverage_change(change: _CoverageChange, files: Sequence[str]) -> Change:
+    lost = change.old_targets - change.new_targets
+    gained = change.new_targets - change.old_targets
+
+    details = []
+    if lost:
+        details.append(format_line("loses", _format_targets(lost)))
+    if gained:
+        details.append(format_line("gains", _format_targets(gained)))
+    details.append(format_line("in", listed(files)))
+
+    return Change(
+        topic="gpu",
+        subject=change.owner,
+        before=_format_targets(change.old_targets),
+        after=_format_targets(change.new_targets),
+        details=tuple(details),
+        related_names=tuple(files),
+        is_routine=not lost,
     )
-    return ", ".join(ordered) or "no code"
+
+
+def _format_targets(targets: Iterable[str]) -> str:
+    def sort_key(target: str) -> tuple[bool, tuple[int, ...], str]:
+        return target.startswith("PTX"), numbers(target.partition("_")[2]), target
+
+    return ", ".join(sorted(targets, key=sort_key)) or "no code"

@@ -9,8 +9,8 @@ from envcheck.model.report import Inspected
 from envcheck.model.stored_findings import finding_to_json
 
 SCHEMA = 1
-# Where no finding points at a change, this is the order of suspicion.
-TOPICS = {
+# The heading of each topic. Where no finding points at a change, this is the order of suspicion.
+TOPIC_TITLES = {
     "component": "Components",
     "library": "Which copy loads",
     "driver": "Driver",
@@ -20,29 +20,29 @@ TOPICS = {
     "system": "System",
     "package": "Packages",
 }
+_RANKING_FIELDS = ("related_names", "is_routine")  # of a `Change`, and left out of its JSON
 
 
 @dataclass(frozen=True)
 class Change:
-    topic: str
+    """One thing that differs between the two targets."""
+
+    topic: str  # a key of TOPIC_TITLES
     subject: str
     before: str | None  # None is "not there"
     after: str | None
     details: tuple[str, ...] = ()
-    clues: tuple[
-        str, ...
-    ] = ()  # the subjects, paths and packages by which a finding would name it, beside `subject`
-    routine: bool = False  # it is seldom a cause: an addition, or a later patch release
+    # The subjects, paths and packages by which a finding would name it, besides `subject`
+    related_names: tuple[str, ...] = ()
+    is_routine: bool = False  # it is seldom a cause: an addition, or a later patch release
     findings: tuple[str, ...] = ()  # the new ones that name it, as rule and subject
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in encode(self).items() if key not in ("clues", "routine")
-        }
+        return {key: value for key, value in encode(self).items() if key not in _RANKING_FIELDS}
 
 
 @dataclass(frozen=True)
-class Unseen:
+class NotCompared:
     """Something that may have changed, and could not be compared."""
 
     subject: str
@@ -51,36 +51,41 @@ class Unseen:
 
 @dataclass(frozen=True)
 class Difference:
+    """The result of comparing two targets: the changes, and how their findings differ."""
+
     before: Inspected
     after: Inspected
     changes: tuple[Change, ...]  # the likeliest cause first
     new: tuple[Finding, ...]
     gone: tuple[Finding, ...]
-    unmatched: tuple[
-        Finding, ...
-    ]  # of `after`, where `before` could not be judged on the same point
+    unmatched: tuple[Finding, ...]  # of `after`, on points where `before` could not be judged
     standing: tuple[Finding, ...]  # of both
-    unseen: tuple[Unseen, ...]
+    not_compared: tuple[NotCompared, ...]
     strict: bool = False
 
     @property
     def exit_status(self) -> int:
-        return int(any(found.blocks(self.strict) for found in self.new + self.unmatched))
+        """1 if `after` fails in a way that `before` is not known to, and otherwise 0."""
+        return int(any(finding.blocks(self.strict) for finding in self.new + self.unmatched))
 
     def to_json(self) -> dict[str, Any]:
-        kinds = ("new", "gone", "unmatched", "standing")
         return {
             "schema": SCHEMA,
             "verdict": "fail" if self.exit_status else "pass",
-            "before": _side(self.before),
-            "after": _side(self.after),
+            "before": _target_to_json(self.before),
+            "after": _target_to_json(self.after),
             "changes": [change.to_json() for change in self.changes],
-            "findings": {kind: list(map(finding_to_json, getattr(self, kind))) for kind in kinds},
-            "not_compared": encode(self.unseen),
+            "findings": {
+                "new": list(map(finding_to_json, self.new)),
+                "gone": list(map(finding_to_json, self.gone)),
+                "unmatched": list(map(finding_to_json, self.unmatched)),
+                "standing": list(map(finding_to_json, self.standing)),
+            },
+            "not_compared": encode(self.not_compared),
         }
 
 
-def _side(target: Inspected) -> dict[str, str | None]:
+def _target_to_json(target: Inspected) -> dict[str, str | None]:
     return {
         "name": target.name,
         "id": target.id,

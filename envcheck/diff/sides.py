@@ -8,15 +8,17 @@ from envcheck.core.facts.target import Facts, GapTopic
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS
 from envcheck.core.redaction import SEARCH_VARIABLES
-from envcheck.diff.model import Change, Unseen
+from envcheck.diff.model import Change, NotCompared
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 
-Compared = Iterator[Change | Unseen]
+ComparisonResults = Iterator[Change | NotCompared]
 
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two targets."""
+
     name: str
     facts: Facts
     matrix: Matrix
@@ -26,13 +28,18 @@ class Side:
     def case(self) -> Case:
         return Case(self.facts, self.matrix)
 
-    def gap(self, *topics: GapTopic) -> str:
-        """Why something under these topics may be there and not in the facts; empty if nothing hides it."""
-        return next((f"in {self.name}, {gap}" for gap in self.facts.unseen(*topics)), "")
+    def describe_gap(self, *topics: GapTopic) -> str:
+        """Return why the facts may lack something under these topics, or "" if nothing hides it."""
+        gaps = self.facts.unseen(*topics)
+        if not gaps:
+            return ""
+        return f"in {self.name}, {gaps[0]}"
 
 
 @dataclass(frozen=True)
 class Pair:
+    """Both targets. Iterating gives `before`, then `after`."""
+
     before: Side
     after: Side
 
@@ -40,42 +47,59 @@ class Pair:
         return iter((self.before, self.after))
 
     @property
-    def tier(self) -> Tier:
+    def common_tier(self) -> Tier:
         """The depth to which both were looked at."""
-        return min((side.facts.tier for side in self), key=TIERS.index)
+        return min(self.before.facts.tier, self.after.facts.tier, key=TIERS.index)
 
     @property
-    def level(self) -> bool:
+    def has_equal_tiers(self) -> bool:
         return self.before.facts.tier == self.after.facts.tier
 
     @property
-    def activated(self) -> tuple[str, ...]:
-        """The variables that an ENTRYPOINT set on one side, where that of the other side was not run."""
+    def one_sided_variables(self) -> tuple[str, ...]:
+        """The variables that one side's ENTRYPOINT set, if the other side's was not run."""
         activations = [side.facts.activation for side in self if side.facts.activation]
-        if all(each.applied for each in activations):
+        if all(activation.applied for activation in activations):
             return ()
-        return tuple(name for each in activations if each.applied for name in each.changed)
+
+        names: list[str] = []
+        for activation in activations:
+            if activation.applied:
+                names.extend(activation.changed)
+        return tuple(names)
 
     @property
-    def other_jobs(self) -> bool:
-        """Whether the two sets of facts may be about different interpreters and search paths for that reason."""
-        return any(name in SEARCH_VARIABLES for name in self.activated)
+    def has_one_sided_search_paths(self) -> bool:
+        """Whether an ENTRYPOINT that was run on one side only set a search path.
 
-    def caveats(self) -> Compared:
-        if not self.level:
-            tiers = ", and ".join(f"{side.name} at tier {side.facts.tier}" for side in self)
-            yield Unseen(f"anything beyond tier {self.tier}", f"envcheck looked at {tiers}")
-        if self.other_jobs:
-            yield Unseen(
-                "what loads, and Python's packages",
-                "the ENTRYPOINT picks them, and was run on one side only",
-            )
+        The two sets of facts may then be about different interpreters and libraries.
+        """
+        return any(name in SEARCH_VARIABLES for name in self.one_sided_variables)
 
 
-def at_tier(facts: Facts, tier: Tier) -> Facts:
-    """Without what only running something beyond that tier showed."""
+def list_limits(pair: Pair) -> ComparisonResults:
+    """Yield what cannot be compared because the two sides were not looked at in the same way."""
+    if not pair.has_equal_tiers:
+        tiers = ", and ".join(f"{side.name} at tier {side.facts.tier}" for side in pair)
+        yield NotCompared(f"anything beyond tier {pair.common_tier}", f"envcheck looked at {tiers}")
+
+    if pair.has_one_sided_search_paths:
+        yield NotCompared(
+            "what loads, and Python's packages",
+            "the ENTRYPOINT picks them, and was run on one side only",
+        )
+
+
+def find_changed_values(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """Return the keys whose values differ. An empty value is not known, so it is no change."""
+    return [key for key in old if old[key] and new[key] and old[key] != new[key]]
+
+
+def limit_to_tier(facts: Facts, tier: Tier) -> Facts:
+    """Return the facts without what was learned only by running something beyond this tier."""
     if facts.tier == tier:
         return facts
+
     facts = replace(
         facts,
         tier=tier,
@@ -88,8 +112,10 @@ def at_tier(facts: Facts, tier: Tier) -> Facts:
     )
     if tier != "static":
         return facts
-    entries = (replace(entry, probe=None, observed=False) for entry in facts.entry_points)
-    tools = facts.tools and replace(
-        facts.tools, found=tuple(replace(each, error="") for each in facts.tools.found)
-    )
-    return replace(facts, entry_points=tuple(entries), tools=tools)
+
+    entry_points = tuple(replace(entry, probe=None, observed=False) for entry in facts.entry_points)
+    tools = facts.tools
+    if tools:
+        tools = replace(tools, found=tuple(replace(tool, error="") for tool in tools.found))
+
+    return replace(facts, entry_points=entry_points, tools=tools)

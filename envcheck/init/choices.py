@@ -11,140 +11,211 @@ from envcheck.core.frameworks.ecosystem import LAUNCHERS
 from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.subjects.rocm import data as rocm
 from envcheck.core.version import numbers
-from envcheck.init.lines import MatrixLine
-from envcheck.matrix import Matrix
+from envcheck.init.lines import TOP_LEVEL, MatrixLine
+from envcheck.matrix import Host, Matrix
 from envcheck.model.case import Case
-from envcheck.model.components import effective_installations, loaders
+from envcheck.model.components import Basis, effective_installations, loaders
 from envcheck.model.mpi import in_use, stacks
 from envcheck.model.stacks import stacks_used
 from envcheck.model.wording import listed
 
 MAX_PACKAGES = 12
+
 # These move with a component that is asked for, or do not decide whether a job runs.
-_FOLLOWERS = {
+_MINOR_COMPONENTS = {
     *("os", "glibc", "libstdc++", "cublas", "nvjitlink", "hwloc", "cmake", "docker", "rocm-cmake"),
     *(package for package, framework in BY_PACKAGE.items() if framework.incidental),
     *(row.name for row in rocm.LIBRARIES if row.name not in ("hip", "rccl", "miopen")),
 }
-_BY_MAJOR = ("numpy", "rdma-core", "rhel", "rocky")
-_MPIS = ("openmpi", "mpich", "intelmpi", "mvapich", "cray-mpich")
-_WORD = re.compile(r"[A-Za-z0-9]([\w.-]{0,80}[A-Za-z0-9])?", re.ASCII)
+_PINNED_BY_MAJOR = ("numpy", "rdma-core", "rhel", "rocky")
+_MPI_COMPONENTS = ("mpi", "openmpi", "mpich", "intelmpi", "mvapich", "cray-mpich")
+
+# Names and versions come from the target, so only those of a plain form are written to the matrix.
+_PLAIN_DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9]([\w.-]{0,80}[A-Za-z0-9])?", re.ASCII)
+_PLAIN_VERSION_NAME = re.compile(r"[a-z][a-z0-9-]{0,40}")
+_MAX_NUMBER_LENGTH = 30
+_EPOCH = re.compile(r"^\s*[0-9]+:(?=[0-9])")  # the "1:" of a Debian or RPM version
 
 
 def propose(facts: Facts, base: Matrix, everything: bool = False) -> list[MatrixLine]:
-    """Without what `base` already says: replacing that could hide a failure."""
+    """Return the lines that are worth asking of this target.
+
+    What `base` already says is left out, since replacing it could hide a failure.
+    """
     case = Case(facts, base)
     lines = [
-        *_top(case),
-        *_components(facts, everything),
-        *_packages(case, everything),
-        *_mpi(case),
+        *_propose_accelerator(case),
+        *_propose_entry_points(case),
+        *_propose_components(facts, everything),
+        *_propose_packages(case, everything),
+        *_propose_gpu_aware_mpi(case),
     ]
     return [line for line in lines if line.key not in getattr(base, line.table, ())]
 
 
-def host_lines(declared: Matrix, base: Matrix) -> list[MatrixLine]:
-    """The hosts of the command line, under short names."""
+def make_host_lines(declared: Matrix, base: Matrix) -> list[MatrixLine]:
+    """Return a line for each host that `declared` adds to `base`, under a short name."""
     lines: dict[str, MatrixLine] = {}
-    for host in (host for name, host in declared.hosts.items() if name not in base.hosts):
-        name = "-".join(
-            re.findall("[a-z0-9_]+", (host.model or host.driver or host.runtime).lower())
-        )
+
+    for declared_name, host in declared.hosts.items():
+        if declared_name in base.hosts:
+            continue
+
+        description = host.model or host.driver or host.runtime
+        name = "-".join(re.findall("[a-z0-9_]+", description.lower()))
         while name in lines or name in base.hosts:
             name += "-2"
-        runtime = None if host.runtime == "docker" else host.runtime
-        keys = {"gpu": host.model, "driver": host.driver, "runtime": runtime, "nodes": host.nodes}
-        lines[name] = MatrixLine(
-            "hosts", name, {key: value for key, value in keys.items() if value}
-        )
+
+        lines[name] = MatrixLine("hosts", name, _make_host_table(host))
+
     return list(lines.values())
 
 
-def _top(case: Case) -> Iterator[MatrixLine]:
-    used = stacks_used(case)
-    if len(used) == 1 and case.matrix.accelerator is None:
-        yield MatrixLine("", "accelerator", used.pop(), "a build without it fails")
-    sound = [
-        entry
-        for entry in case.entry_points
-        if entry.path and not entry.problems and not case.declares(entry)
-    ]
-    frameworks = (
-        entry.name for entry in sound if entry.kind == "import" and entry.name in BY_MODULE
-    )
-    if imports := [name for name in frameworks if not BY_MODULE[name].incidental]:
-        yield MatrixLine("", "imports", imports, "add your job's own modules")
-    found = [entry.name for entry in sound if entry.kind == "command" and entry.name in LAUNCHERS]
-    if commands := [name for name in found if name != "mpiexec" or "mpirun" not in found]:
-        yield MatrixLine("", "commands", commands, "and its programs")
-
-
-def _components(facts: Facts, everything: bool) -> Iterator[MatrixLine]:
-    mpis = {library.implementation or "mpi" for library in in_use(Case(facts, Matrix()))}
-    for spec in COMPONENTS:
-        copies, basis = effective_installations(facts, spec.name)
-        minor = spec.name in _FOLLOWERS or (spec.name in (*_MPIS, "mpi") and spec.name not in mpis)
-        if copies and (everything or not minor):
-            # Of copies that nothing loads, one in the range is enough.
-            counted = (
-                copies
-                if basis == "loaded"
-                else [max(copies, key=lambda copy: numbers(copy.version or ""))]
-            )
-            yield MatrixLine(
-                "require", spec.name, _wanted(spec, counted), _found(facts, spec, counted, basis)
-            )
-
-
-def _wanted(spec: ComponentSpec, copies: Sequence[Installation]) -> str:
-    versions = [copy.version or "" for copy in copies]
-    if spec.named:
-        return f"==={versions[0]}" if re.fullmatch(r"[a-z][a-z0-9-]{0,40}", versions[0]) else "*"
-    return series(versions, 1 if spec.name in _BY_MAJOR else 2)
-
-
 def series(versions: Sequence[str], digits: int = 2) -> str:
-    """The range of the minor releases that these are of, as far as that is known: "2.21" for 2.21.5."""
+    """Return the range that covers the minor releases of these versions: "2.21" for 2.21.5.
+
+    The range is wider if a version has fewer numbers than `digits`.
+    """
     digits = min(digits, *(len(numbers(version)) for version in versions))
     if not digits:
         return "*"
-    # From the text, which keeps the zero of 22.04
-    parts = (
-        re.findall("[0-9]+", re.sub(r"^\s*[0-9]+:(?=[0-9])", "", version))[:digits]
-        for version in versions
-    )
-    found = sorted({".".join(part[:30] for part in each) for each in parts}, key=numbers)
-    return found[0] if len(found) == 1 else f">={found[0]},<={found[-1]}"
+
+    releases = sorted({_truncate_version(version, digits) for version in versions}, key=numbers)
+    if len(releases) == 1:
+        return releases[0]
+    return f">={releases[0]},<={releases[-1]}"
 
 
-def _found(facts: Facts, spec: ComponentSpec, copies: Sequence[Installation], basis: str) -> str:
-    versions = listed(list(dict.fromkeys(copy.version or "version unknown" for copy in copies)))
-    if spec.source == "distribution" or not (copies[0].loaded_by or copies[0].soname):
+def _truncate_version(version: str, digits: int) -> str:
+    # The numbers are taken as text, which keeps the zero of 22.04.
+    parts = re.findall("[0-9]+", _EPOCH.sub("", version))[:digits]
+    return ".".join(part[:_MAX_NUMBER_LENGTH] for part in parts)
+
+
+def _make_host_table(host: Host) -> dict[str, str]:
+    """Return the keys of a host, without those that are unset or at their default."""
+    runtime = None if host.runtime == "docker" else host.runtime
+    table = {"gpu": host.model, "driver": host.driver, "runtime": runtime, "nodes": host.nodes}
+    return {key: value for key, value in table.items() if value}
+
+
+def _propose_accelerator(case: Case) -> Iterator[MatrixLine]:
+    used_stacks = stacks_used(case)
+    if len(used_stacks) == 1 and case.matrix.accelerator is None:
+        yield MatrixLine(
+            TOP_LEVEL, "accelerator", used_stacks.pop(), comment="a build without it fails"
+        )
+
+
+def _propose_entry_points(case: Case) -> Iterator[MatrixLine]:
+    """Propose the frameworks and launchers that load, and that are not yet declared."""
+    imports = []
+    commands = []
+    for entry in case.entry_points:
+        if not entry.path or entry.problems or case.declares(entry):
+            continue
+
+        framework = BY_MODULE.get(entry.name)
+        if entry.kind == "import" and framework and not framework.incidental:
+            imports.append(entry.name)
+        elif entry.kind == "command" and entry.name in LAUNCHERS:
+            commands.append(entry.name)
+
+    if "mpirun" in commands:
+        commands = [name for name in commands if name != "mpiexec"]
+
+    if imports:
+        yield MatrixLine(TOP_LEVEL, "imports", imports, comment="add your job's own modules")
+    if commands:
+        yield MatrixLine(TOP_LEVEL, "commands", commands, comment="and its programs")
+
+
+def _propose_components(facts: Facts, everything: bool) -> Iterator[MatrixLine]:
+    mpis_in_use = {library.implementation or "mpi" for library in in_use(Case(facts, Matrix()))}
+
+    for spec in COMPONENTS:
+        is_unused_mpi = spec.name in _MPI_COMPONENTS and spec.name not in mpis_in_use
+        if not everything and (spec.name in _MINOR_COMPONENTS or is_unused_mpi):
+            continue
+
+        copies, basis = effective_installations(facts, spec.name)
+        if not copies:
+            continue
+
+        # Of copies that nothing loads, one in the range is enough.
+        if basis != "loaded":
+            newest = max(copies, key=lambda copy: numbers(copy.version or ""))
+            copies = (newest,)
+
+        comment = _describe_copies(facts, spec, copies, basis)
+        yield MatrixLine("require", spec.name, _choose_range(spec, copies), comment)
+
+
+def _choose_range(spec: ComponentSpec, copies: Sequence[Installation]) -> str:
+    versions = [copy.version or "" for copy in copies]
+
+    if spec.named:
+        if _PLAIN_VERSION_NAME.fullmatch(versions[0]):
+            return f"==={versions[0]}"
+        return "*"
+
+    if spec.name in _PINNED_BY_MAJOR:
+        return series(versions, digits=1)
+    return series(versions)
+
+
+def _describe_copies(
+    facts: Facts, spec: ComponentSpec, copies: Sequence[Installation], basis: Basis
+) -> str:
+    """Return the comment on a component's line: its exact versions, and who loads it."""
+    distinct_versions = dict.fromkeys(copy.version or "version unknown" for copy in copies)
+    versions = listed(list(distinct_versions))
+
+    first = copies[0]
+    if spec.source == "distribution" or not (first.loaded_by or first.soname):
         return versions
-    how = {"default": "no entry point loads it", "installed": "on no search path"}.get(basis)
-    return f"{versions}; {how or loaders(facts, copies[0]) + ' it'}"
+    if basis == "default":
+        return f"{versions}; no entry point loads it"
+    if basis == "installed":
+        return f"{versions}; on no search path"
+    return f"{versions}; {loaders(facts, first)} it"
 
 
-def _packages(case: Case, everything: bool) -> list[MatrixLine]:
-    """Those that are compiled against the GPU stack, and so are the first to break."""
-    compiled = {
-        entry.package for entry in case.of_kind("extension") if {"cuda", "rocm"} & set(entry.traits)
-    }
-    components = {
-        name for spec in COMPONENTS if spec.source == "distribution" for name in spec.names
-    }
-    lines = [
-        MatrixLine("packages", found.name, series([found.version]), found.version)
-        for found in (case.facts.python.distributions if case.facts.python else ())
-        if found.active and compiled & set(found.modules) and _WORD.fullmatch(found.name)
-        if found.name not in components and not found.name.startswith("nvidia-")
-    ]
-    return sorted(lines, key=lambda line: line.key)[: None if everything else MAX_PACKAGES]
+def _propose_packages(case: Case, everything: bool) -> list[MatrixLine]:
+    """Propose the packages that are compiled against the GPU stack, as they break first."""
+    if not case.facts.python:
+        return []
+
+    gpu_modules = set()
+    for entry in case.of_kind("extension"):
+        if "cuda" in entry.traits or "rocm" in entry.traits:
+            gpu_modules.add(entry.package)
+
+    lines = []
+    for distribution in case.facts.python.distributions:
+        has_gpu_extension = not gpu_modules.isdisjoint(distribution.modules)
+        if distribution.active and has_gpu_extension and _is_worth_listing(distribution.name):
+            wanted = series([distribution.version])
+            lines.append(MatrixLine("packages", distribution.name, wanted, distribution.version))
+
+    lines.sort(key=lambda line: line.key)
+    return lines if everything else lines[:MAX_PACKAGES]
 
 
-def _mpi(case: Case) -> Iterator[MatrixLine]:
-    support = [
-        library.gpu.get(stack) for library in in_use(case, idle=False) for stack in stacks(case)
-    ]
-    if support and all(each and each.built and each.enabled for each in support):
-        yield MatrixLine("mpi", "gpu_aware", True, "an MPI that takes no GPU buffers fails")
+def _is_worth_listing(name: str) -> bool:
+    """Return whether a distribution has a plain name, and is neither a component nor NVIDIA's."""
+    if not _PLAIN_DISTRIBUTION_NAME.fullmatch(name) or name.startswith("nvidia-"):
+        return False
+    return not any(spec.source == "distribution" and name in spec.names for spec in COMPONENTS)
+
+
+def _propose_gpu_aware_mpi(case: Case) -> Iterator[MatrixLine]:
+    supports = []
+    for library in in_use(case, idle=False):
+        for stack in stacks(case):
+            supports.append(library.gpu.get(stack))
+
+    if supports and all(support and support.built and support.enabled for support in supports):
+        yield MatrixLine(
+            "mpi", "gpu_aware", value=True, comment="an MPI that takes no GPU buffers fails"
+        )

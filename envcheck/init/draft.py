@@ -1,15 +1,15 @@
-"""`envcheck init`: a matrix from a working target.
+"""Drafts a matrix from a working target.
 
-`choices` says what is worth asking for. Each line is then tried on the target, so the matrix adds no complaint,
-and it has no waiver, so it takes none away.
+`choices` says what is worth asking for. Each line is then tried on the target, so the matrix adds
+no problem. It has no waiver, so it takes none away.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.init.choices import host_lines, propose
+from envcheck.init.choices import make_host_lines, propose
 from envcheck.init.lines import MatrixLine, applied
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
@@ -23,67 +23,74 @@ from envcheck.run import pipeline
 @dataclass(frozen=True)
 class Draft:
     lines: tuple[MatrixLine, ...]
-    matrix: Matrix  # that they load to
+    matrix: Matrix  # that the lines load to
     facts: Facts
-    report: Report  # of validating the target against it
+    report: Report  # of validating the target against the matrix
 
 
 def draft(
     name: str, options: pipeline.Options, progress: Progress, everything: bool = False
 ) -> Draft:
-    """A matrix that extends `options.matrix` and declares `options.hosts`. Raises TargetError or UsageError."""
+    """Return a matrix for a target, which extends `options.matrix` and declares `options.hosts`.
+
+    With `everything`, it also asks for the minor components. Raises TargetError or UsageError.
+    """
     extended = replace(options, hosts=()).load_matrix()
-    hosts = host_lines(with_hosts(extended, options.hosts), extended)
-    base = applied(extended, hosts)
+    host_lines = make_host_lines(with_hosts(extended, options.hosts), extended)
+    base = applied(extended, host_lines)
+
     target = pipeline.inspect(name, options, base, progress)
     facts = target.facts
     assert facts is not None
+
     with pipeline.blame_saved_facts([target]):
         lines = tried(facts, base, propose(facts, base, everything))
     matrix = applied(base, lines)
-    if not target.origin and (target.group or matrix.job or name.startswith("slurm://")):
-        report = pipeline.validate(
-            [name], options, matrix, progress
-        )  # what is judged of a job is not in the facts
+
+    # What is judged of a job is not in the facts, so a live job is validated afresh.
+    is_job = target.group or matrix.job or name.startswith("slurm://")
+    if is_job and not target.origin:
+        report = pipeline.validate([name], options, matrix, progress)
     else:
         report = pipeline.judge(target, options, matrix)
-    return Draft((*lines, *hosts), matrix, facts, report)
+
+    return Draft(lines=(*lines, *host_lines), matrix=matrix, facts=facts, report=report)
 
 
 def tried(facts: Facts, base: Matrix, proposed: Sequence[MatrixLine]) -> list[MatrixLine]:
-    """The lines, with each that would cause a complaint on these facts left out."""
-    before = _evaluate(facts, base)
-    if not _new(_evaluate(facts, applied(base, proposed)), before):
+    """Return the proposed lines, with each that would cause a problem on these facts left out."""
+    known = set(map(_identify_problem, _find_problems(facts, base)))
+
+    def find_new_problems(lines: Sequence[MatrixLine]) -> list[Finding]:
+        problems = _find_problems(facts, applied(base, lines))
+        return [problem for problem in problems if _identify_problem(problem) not in known]
+
+    if not find_new_problems(proposed):
         return list(proposed)
-    lines: list[MatrixLine] = []
+
+    kept: list[MatrixLine] = []
     for line in proposed:
-        new = _new(_evaluate(facts, applied(base, [*lines, line])), before)
-        # To require NCCL also asks that Horovod be built with it. A row of [[allow]] holds the version alone.
-        row = line._replace(table="allow")
-        movable = new and line.table == "require" and not base.allow
-        if movable and not _new(_evaluate(facts, applied(base, [*lines, row])), before):
-            lines.append(row)
+        problems = find_new_problems([*kept, line])
+        if not problems:
+            kept.append(line)
+            continue
+
+        # To require NCCL also asks that Horovod be built with it. A row of [[allow]] asks for the
+        # version alone.
+        allow_line = line._replace(table="allow")
+        can_move = line.table == "require" and not base.allow
+        if can_move and not find_new_problems([*kept, allow_line]):
+            kept.append(allow_line)
         else:
-            lines.append(line.left_out(new[0]) if new else line)
-    return lines
+            kept.append(line.comment_out(problems[0]))
+
+    return kept
 
 
-def _evaluate(facts: Facts, matrix: Matrix) -> list[Finding]:
-    return evaluate(facts, matrix, rules=load_plugins().rules)
+def _find_problems(facts: Facts, matrix: Matrix) -> list[Finding]:
+    findings = evaluate(facts, matrix, rules=load_plugins().rules)
+    return [finding for finding in findings if finding.outcome not in (Outcome.PASS, Outcome.SKIP)]
 
 
-def _new(findings: Iterable[Finding], before: Iterable[Finding]) -> list[Finding]:
-    known = {
-        (found.rule, found.subject, found.host, found.blocks())
-        for found in before
-        if _complains(found)
-    }
-    return [
-        f
-        for f in findings
-        if _complains(f) and (f.rule, f.subject, f.host, f.blocks()) not in known
-    ]
-
-
-def _complains(found: Finding) -> bool:
-    return found.outcome not in (Outcome.PASS, Outcome.SKIP)
+def _identify_problem(finding: Finding) -> tuple[str, str, str | None, bool]:
+    return finding.rule, finding.subject, finding.host, finding.blocks()

@@ -1,7 +1,7 @@
-"""A matrix as one table, with `extends` resolved.
+"""Writes a matrix as one TOML file, with `extends` resolved.
 
-The entries are those that the files wrote, and the loaded `Matrix` says which of them survive. So nothing here
-knows how a key is read or inherited, and a new key is printed with no further work.
+The entries are those that the files wrote, and the loaded `Matrix` says which of them survive. So
+nothing here knows how a key is read or inherited, and a new key is printed with no further work.
 """
 
 from collections.abc import Collection, Iterator
@@ -11,66 +11,93 @@ import tomli_w
 
 from envcheck.errors import UsageError
 from envcheck.matrix import files
-from envcheck.matrix.hosts import release_name
 from envcheck.matrix.keys import KEYS
 from envcheck.matrix.model import MODULE, Vendor
 from envcheck.matrix.place import KeyLocation
+from envcheck.matrix.vendor import normalise_release
 
-Written = list[tuple[Any, KeyLocation]]  # the values that one key has in each file, bases first
+WrittenValues = list[tuple[Any, KeyLocation]]  # what one key holds in each file, bases first
 
 
 def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
-    """TOML that loads to an equal matrix. Raises UsageError."""
-    layers = files.layers(name_or_path, rules=rules)
-    matrix = files.merged(name_or_path, layers)
-    table = {}
+    """Return TOML without `extends` that loads to an equal matrix. Raises UsageError."""
+    tables = files.read_tables(name_or_path, rules=rules)
+    matrix = files.merged(name_or_path, tables)
+
+    flat_table = {}
     for name in KEYS:
-        written = [(layer[name], place.at(name)) for layer, place in layers if name in layer]
+        written = [(table[name], location.at(name)) for table, location in tables if name in table]
         if written:
-            table[name] = _surviving(name, getattr(matrix, name), written)
-    if files.merged(name_or_path, [(table, KeyLocation(name_or_path))]) != matrix:
+            flat_table[name] = _flatten_key(name, getattr(matrix, name), written)
+
+    reloaded = files.merged(name_or_path, [(flat_table, KeyLocation(name_or_path))])
+    if reloaded != matrix:
         raise UsageError(
-            f"{name_or_path}: its files cannot be merged into one. Please report this, with the files."
+            f"{name_or_path}: its files cannot be merged into one. "
+            "Please report this, with the files."
         )
-    return tomli_w.dumps({"schema": files.SCHEMA, **table})
+
+    return tomli_w.dumps({"schema": files.SCHEMA, **flat_table})
 
 
-def _surviving(name: str, final: object, written: Written) -> object:
-    read = KEYS[name].read
-    if isinstance(final, Vendor):
-        return _vendor(written)
-    if isinstance(final, dict):
-        entries = {
-            key: item
-            for value, at in written
-            for each in value.items()
-            for key, item in _keyed(name, each, at)
-        }
-        return {key: entries[key] for key in final}
-    if isinstance(final, tuple) and all(isinstance(value, list) for value, _ in written):
-        items = [(read([item], at)[0], item) for value, at in written for item in value]
-        return [
-            next(item for meaning, item in reversed(items) if meaning == kept) for kept in final
-        ]
-    return written[-1][0]
+def _flatten_key(name: str, loaded: object, written: WrittenValues) -> object:
+    """Return the parts of what the files wrote for one key that survive in its loaded value."""
+    if isinstance(loaded, Vendor):
+        return _flatten_vendor(written)
+    if isinstance(loaded, dict):
+        return _flatten_table(name, loaded, written)
+    if isinstance(loaded, tuple) and all(isinstance(value, list) for value, _ in written):
+        return _flatten_list(name, loaded, written)
+
+    last_value, _ = written[-1]
+    return last_value
 
 
-def _keyed(name: str, entry: tuple[str, Any], place: KeyLocation) -> Iterator[tuple[str, Any]]:
-    """An entry under its proper spelling. `module = { gcc = "9", pgi = "20" }` is two."""
-    key, item = entry
-    keys = list(KEYS[name].read({key: item}, place))
-    is_group = name == "require" and keys[0].startswith(MODULE) and isinstance(item, dict)
-    return zip(keys, item.values() if is_group else [item], strict=True)
+def _flatten_table(name: str, loaded: dict[str, Any], written: WrittenValues) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for table, location in written:
+        for key, value in table.items():
+            entries.update(_normalise_entry(name, key, value, location))
+
+    return {key: entries[key] for key in loaded}
 
 
-def _row_name(kind: str, key: str) -> str:
-    return release_name(key) if kind.strip().lower() == "cuda" else key.strip()
+def _normalise_entry(
+    name: str, key: str, value: Any, location: KeyLocation
+) -> Iterator[tuple[str, Any]]:
+    """Return an entry of the table `name` under its proper spelling.
+
+    One entry may become several: `module = { gcc = "9", pgi = "20" }` is two.
+    """
+    proper_keys = list(KEYS[name].read({key: value}, location))
+
+    is_group = name == "require" and proper_keys[0].startswith(MODULE) and isinstance(value, dict)
+    values = value.values() if is_group else [value]
+    return zip(proper_keys, values, strict=True)
 
 
-def _vendor(written: Written) -> dict[str, dict[str, Any]]:
-    merged: dict[str, dict[str, Any]] = {}
-    for value, _ in reversed(written):
-        for kind, rows in value.items():
+def _flatten_list(name: str, loaded: tuple[object, ...], written: WrittenValues) -> list[object]:
+    """Return the last spelling that any file has for each loaded row."""
+    spellings = []
+    for items, location in written:
+        for item in items:
+            row = KEYS[name].read([item], location)[0]
+            spellings.append((row, item))
+
+    flat_list = []
+    for loaded_row in loaded:
+        flat_list.append(next(item for row, item in reversed(spellings) if row == loaded_row))
+    return flat_list
+
+
+def _flatten_vendor(written: WrittenValues) -> dict[str, dict[str, Any]]:
+    vendor: dict[str, dict[str, Any]] = {}
+
+    for table, _ in reversed(written):
+        for written_kind, rows in table.items():
+            kind = written_kind.strip().lower()
             for key, row in rows.items():
-                merged.setdefault(kind.strip().lower(), {}).setdefault(_row_name(kind, key), row)
-    return merged
+                row_name = normalise_release(key) if kind == "cuda" else key.strip()
+                vendor.setdefault(kind, {}).setdefault(row_name, row)
+
+    return vendor

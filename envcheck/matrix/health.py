@@ -1,19 +1,32 @@
-"""What `health` takes from a matrix."""
+"""What `envcheck health` takes from a matrix."""
 
 from envcheck.core.frameworks.health import with_frameworks
 from envcheck.core.health.records import Expected
 from envcheck.matrix.model import Matrix
 
-_MAJORS = range(9, 100)
+_CUDA_MAJORS = range(9, 100)
 
 
 def expected_of(matrix: Matrix) -> Expected:
-    wanted = matrix.require.get("cuda")
-    majors = tuple(major for major in _MAJORS if wanted and wanted.accepts(str(major)) is not False)
-    waivers = tuple((waiver.rule, waiver.subject) for waiver in matrix.waive)
-    # A range without a lower bound says nothing of the driver that is needed.
-    cuda = () if _MAJORS[0] in majors else majors
-
-    return with_frameworks(
-        Expected(matrix.accelerator, matrix.gpus, matrix.fabric, cuda=cuda, waive=waivers)
+    """Return what the health check expects of a node under this matrix."""
+    expected = Expected(
+        accelerator=matrix.accelerator,
+        gpus=matrix.gpus,
+        fabric=matrix.fabric,
+        cuda=_list_accepted_cuda_majors(matrix),
+        waive=tuple((waiver.rule, waiver.subject) for waiver in matrix.waive),
     )
+    return with_frameworks(expected)
+
+
+def _list_accepted_cuda_majors(matrix: Matrix) -> tuple[int, ...]:
+    wanted = matrix.require.get("cuda")
+    if not wanted:
+        return ()
+
+    majors = tuple(major for major in _CUDA_MAJORS if wanted.accepts(str(major)) is not False)
+
+    # A range without a lower bound says nothing of the driver that is needed.
+    if _CUDA_MAJORS[0] in majors:
+        return ()
+    return majors

@@ -1,176 +1,171 @@
-"""The machines that an image must work on: `--host`, `[hosts.*]`, and a site's own vendor rows."""
+"""Reads the machines that an image must work on, from `[hosts.*]` and from `--host`."""
 
 import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envcheck.core.subjects.device.gpus import BRANDS, Gpu
-from envcheck.core.subjects.nvidia.data import Toolkit
-from envcheck.core.version import numbers
-from envcheck.matrix.gpu_names import find_gpu, model_words, parse_arch, unexplained_words
+from envcheck.core.subjects.device.gpus import Gpu
+from envcheck.matrix.gpu_names import find_gpu, find_unexplained_words, split_model_words
 from envcheck.matrix.model import Host, Matrix, Runtime
 from envcheck.matrix.place import KeyLocation
-
-# Rules look up the GPUs of a node by the same names.
+from envcheck.matrix.simple_values import read_stripped, read_version
 
 RUNTIMES: tuple[Runtime, ...] = ("docker", "cdi", "gke", "apptainer")
-_DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")
+
+_NVIDIA_DRIVER = re.compile(r"[0-9]{3}(\.[0-9]+){1,2}")
+# In --host: a comma, a semicolon, or the space before the next `key=`
+_OPTION_SEPARATOR = re.compile(r"[,;]|\s(?=\w+\s*=)")
+_MAX_SUGGESTED_MODELS = 6
 
 
-def read_hosts(value: object, place: KeyLocation) -> dict[str, Host]:
-    return {
-        name: _host(name, item, at)
-        for name, item, at in place.entries(value, lambda key, _: key.strip())
-    }
-
-
-def read_gpus(value: object, place: KeyLocation) -> tuple[Gpu, ...]:
-    rows = []
-    for model, item, at in place.entries(value, lambda key, _: key.strip()):
-        if not model_words(model):
-            raise at.error("expected the name of a model, such as X100")
-        table = at.fields(item, ("arch", "line"))
-        arch = parse_arch(at.at("arch").text(table.get("arch", "")))
-        if arch is None:
-            raise at.at("arch").error('expected "sm_NN" or "gfxNNN"')
-        line = at.at("line").text(table.get("line", "")).strip().lower()
-        line = re.sub("data[ _-]?cent(er|re)", "data-center", line)
-        if line and line not in BRANDS:
-            raise at.at("line").unknown("product line", line, BRANDS)
-        rows.append(Gpu(model, arch, line))
-    return tuple(rows)
-
-
-def read_toolkits(value: object, place: KeyLocation) -> tuple[Toolkit, ...]:
-    rows = []
-    for release, item, at in place.entries(value, lambda key, _: release_name(key)):
-        if not re.fullmatch(r"\d+\.\d+", release):
-            raise at.error('expected a release in quotes, such as [vendor.cuda."13.6"]')
-        table = at.fields(item, ("driver", "ptx", "floor", "lowest_gpu"))
-        for key in ("driver", "ptx", "floor", "lowest_gpu"):
-            if key not in table:
-                raise at.at(key).error("missing; a release needs driver, ptx, floor and lowest_gpu")
-        lowest = parse_arch(at.at("lowest_gpu").text(table["lowest_gpu"])) or ""
-        if not lowest.startswith("sm_"):
-            raise at.at("lowest_gpu").error('expected "sm_NN"')
-        driver, ptx, floor = (
-            _version(table[key], at.at(key)) for key in ("driver", "ptx", "floor")
-        )
-        rows.append(Toolkit(release, driver, ptx, floor, int(lowest[3:])))
-    return tuple(rows)
-
-
-def release_name(key: str) -> str:
-    return key.strip().lower().removeprefix("v")
+def read_hosts(value: object, location: KeyLocation) -> dict[str, Host]:
+    hosts = {}
+    for name, table, host_location in location.read_entries(value):
+        hosts[name] = _read_host(name, table, host_location)
+    return hosts
 
 
 def with_hosts(matrix: Matrix, specs: Sequence[str] = ()) -> Matrix:
-    """With the hosts of the command line added, and every GPU looked up. Raises UsageError."""
+    """Return the matrix with the hosts of `--host` added, and every host's GPU looked up.
+
+    Raises UsageError.
+    """
     hosts = dict(matrix.hosts)
-    for host in map(_from_spec, specs):
+    for spec in specs:
+        host = _parse_host_option(spec)
         if host.name in matrix.hosts:
-            place = KeyLocation("--host", host.name)
-            raise place.error(
-                f"that is also the name of {hosts[host.name].source}; rename it, or leave this one out"
+            raise KeyLocation("--host", host.name).error(
+                f"that is also the name of {hosts[host.name].source}; "
+                "rename it, or leave this one out"
             )
         hosts[host.name] = host
 
-    return replace(
-        matrix, hosts={name: _resolve(host, matrix.vendor.all_gpus) for name, host in hosts.items()}
-    )
+    known_gpus = matrix.vendor.all_gpus
+    resolved_hosts = {name: _resolve_gpu(host, known_gpus) for name, host in hosts.items()}
+    return replace(matrix, hosts=resolved_hosts)
 
 
-def _host(name: str, value: object, place: KeyLocation) -> Host:
+def _read_host(name: str, value: object, location: KeyLocation) -> Host:
     if not name:
-        raise place.error("a host needs a name, such as [hosts.h100]")
+        raise location.error("a host needs a name, such as [hosts.h100]")
 
-    table = place.fields(value, ("gpu", "driver", "runtime", "nodes"))
+    table = location.fields(value, ("gpu", "driver", "runtime", "nodes"))
     for key, item in table.items():
         if isinstance(item, str) and not item.strip():
-            raise place.at(key).error("empty; give it a value, or leave it out")
+            raise location.at(key).error("empty; give it a value, or leave it out")
 
-    runtime = place.at("runtime").choice(table.get("runtime", "docker"), "runtime", RUNTIMES)
-    driver = _version(table["driver"], place.at("driver")) if "driver" in table else None
-    model = place.at("gpu").text(table["gpu"]).strip() if "gpu" in table else None
-    nodes = _host_names(table["nodes"], place.at("nodes")) if "nodes" in table else None
+    written_runtime = table.get("runtime", "docker")
     return Host(
         name=name,
-        model=model,
-        driver=driver,
-        runtime=runtime,
-        source=f"{place.file}: {place.key}",
-        nodes=nodes,
+        runtime=location.at("runtime").read_choice(written_runtime, "runtime", RUNTIMES),
+        driver=location.read_optional(table, "driver", read_version),
+        model=location.read_optional(table, "gpu", read_stripped),
+        nodes=location.read_optional(table, "nodes", _read_node_glob),
+        source=location.label,
     )
 
 
-def _host_names(value: object, place: KeyLocation) -> str:
-    glob = place.text(value).strip()
+def _read_node_glob(value: object, location: KeyLocation) -> str:
+    glob = read_stripped(value, location)
     if re.search(r"[\s,]", glob):
-        raise place.error(f'expected one glob of host names, such as "gpu*", and not "{glob}"')
+        raise location.error(f'expected one glob of host names, such as "gpu*", and not "{glob}"')
     return glob
 
 
-def _from_spec(spec: str) -> Host:
-    place = KeyLocation("--host", spec)
-    pairs = [_pair(part) for part in re.split(r"[,;]|\s(?=\w+\s*=)", spec) if part.strip()]
+def _parse_host_option(spec: str) -> Host:
+    location = KeyLocation("--host", spec)
+
+    pairs = [_parse_pair(part) for part in _OPTION_SEPARATOR.split(spec) if part.strip()]
     table: dict[str, object] = dict(pairs)
     if len(table) != len(pairs) or not pairs:
-        raise place.error("expected gpu=MODEL,driver=VERSION,runtime=NAME, each at most once")
-    return _host(spec.strip(), table, place)
+        raise location.error("expected gpu=MODEL,driver=VERSION,runtime=NAME, each at most once")
+
+    return _read_host(spec.strip(), table, location)
 
 
-def _pair(part: str) -> tuple[str, str]:
-    """Without a key it is a model or a driver, as in the CSV of `nvidia-smi --query-gpu=name,driver_version`."""
-    key, equals, value = (text.strip().strip("\"'") for text in part.partition("="))
-    return (key, value) if equals else ("driver" if _DRIVER.fullmatch(key) else "gpu", key)
+def _parse_pair(part: str) -> tuple[str, str]:
+    """Return the key and the value of one part of `--host`.
+
+    A part with no key is a model or a driver, as in the CSV that
+    `nvidia-smi --query-gpu=name,driver_version` prints.
+    """
+    key, equals, value = part.partition("=")
+    if equals:
+        return _unquote(key), _unquote(value)
+
+    value = _unquote(part)
+    if _NVIDIA_DRIVER.fullmatch(value):
+        return "driver", value
+    return "gpu", value
 
 
-def _check_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], place: KeyLocation) -> None:
-    """Refuse a name that holds anything but one GPU, since the rest would be dropped."""
-    rest = unexplained_words(name, gpu, known)
-    if not rest:
-        return
-
-    other = find_gpu(" ".join(rest), known)
-    if other is not None and other.model != other.arch:
-        raise place.error(
-            f'"{name}" names two GPUs, {gpu.model} and {other.model}; declare a host for each'
-        )
-
-    raise place.error(
-        f'"{name}" holds more than a GPU, and "{" ".join(rest)}" is not understood. Write the model alone, '
-        f'"{gpu.model}", and give a driver or a runtime its own key, as in gpu=A100,driver=550.54.15'
-    )
+def _unquote(text: str) -> str:
+    return text.strip().strip("\"'")
 
 
-def _resolve(host: Host, known: Sequence[Gpu]) -> Host:
+def _resolve_gpu(host: Host, known: Sequence[Gpu]) -> Host:
+    """Return the host with the GPU that its model names, which must suit its driver."""
     if host.model is None:
         return host
+
+    location = KeyLocation(*host.source.split(": ", 1))
     gpu = find_gpu(host.model, known)
-    place = KeyLocation(*host.source.split(": ", 1))
     if gpu is None:
-        models = {" ".join(model_words(each.model)): each.model for each in known}
-        near = [name for name in models if {*model_words(host.model)} <= {*name.split()}][:6]
-        near = near or difflib.get_close_matches(
-            " ".join(model_words(host.model)), models, n=4, cutoff=0.3
-        )
-        nearest = f"the nearest are {', '.join(models[name] for name in near)}. " if near else ""
-        raise place.error(
-            f'unknown GPU "{host.model}"; {nearest}Any GPU can be given as sm_NN (sm_90) or gfxNNN (gfx942), '
-            "or added under [vendor.gpus]"
-        )
-    _check_one_gpu(host.model, gpu, known, place)
-    if host.driver and gpu.stack != replace(host, gpu=None).stack:
+        raise location.error(_describe_unknown_gpu(host.model, known))
+
+    _check_names_one_gpu(host.model, gpu, known, location)
+
+    stack_of_driver = replace(host, gpu=None).stack
+    if host.driver and gpu.stack != stack_of_driver:
         example = "550.54.15" if gpu.stack == "cuda" else "6.4"
-        raise place.error(
+        raise location.error(
             f'driver "{host.driver}" is not one for {gpu.model}; write it as {example}'
         )
+
     return replace(host, gpu=gpu)
 
 
-def _version(value: object, place: KeyLocation) -> str:
-    text = re.sub("^[rRvV]", "", place.text(value).strip())
-    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}){0,3}", text) or not numbers(text):
-        raise place.error(f'expected one version, such as "550.54.15", and not "{text}"')
-    return text
+def _describe_unknown_gpu(name: str, known: Sequence[Gpu]) -> str:
+    message = f'unknown GPU "{name}"; '
+
+    nearest = _find_nearest_models(name, known)
+    if nearest:
+        message += f"the nearest are {', '.join(nearest)}. "
+
+    return (
+        f"{message}Any GPU can be given as sm_NN (sm_90) or gfxNNN (gfx942), "
+        "or added under [vendor.gpus]"
+    )
+
+
+def _find_nearest_models(name: str, known: Sequence[Gpu]) -> list[str]:
+    """Return the models that have all the words of a name, or else those spelled most like it."""
+    words = split_model_words(name)
+    models_by_key = {" ".join(split_model_words(gpu.model)): gpu.model for gpu in known}
+
+    keys = [key for key in models_by_key if set(words) <= set(key.split())]
+    if not keys:
+        keys = difflib.get_close_matches(" ".join(words), models_by_key, n=4, cutoff=0.3)
+
+    return [models_by_key[key] for key in keys[:_MAX_SUGGESTED_MODELS]]
+
+
+def _check_names_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], location: KeyLocation) -> None:
+    """Refuse a name that holds anything but one GPU, since the rest would be dropped."""
+    unexplained_words = find_unexplained_words(name, gpu, known)
+    if not unexplained_words:
+        return
+
+    rest = " ".join(unexplained_words)
+    other = find_gpu(rest, known)
+    if other is not None and other.model != other.arch:
+        raise location.error(
+            f'"{name}" names two GPUs, {gpu.model} and {other.model}; declare a host for each'
+        )
+
+    raise location.error(
+        f'"{name}" holds more than a GPU, and "{rest}" is not understood. '
+        f'Write the model alone, "{gpu.model}", and give a driver or a runtime its own key, '
+        "as in gpu=A100,driver=550.54.15"
+    )

@@ -1,6 +1,7 @@
 """The keys of a matrix: how each is read, inherited, and added to by a `when`.
 
-A new key is one row in `KEYS`, a field of the same name in `Matrix`, and its description in `schema.py`.
+A new key is one row in `KEYS`, a field of the same name in `Matrix`, and its description in
+`schema.py`.
 """
 
 from collections.abc import Callable
@@ -8,39 +9,43 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from envcheck.matrix import hosts, job, measurements, values
-from envcheck.matrix.model import ANY, Matrix, Setting, Vendor, Versions, When
+from envcheck.matrix import hosts, job, measurements, simple_values, values, vendor, waivers
+from envcheck.matrix.model import ANY, Matrix, Setting, Versions, When
 from envcheck.matrix.place import KeyLocation
 
 Reader = Callable[[object, KeyLocation], Any]
-Merge = Callable[[Any, Any], Any]  # the earlier value and the later one
+Merge = Callable[[Any, Any], Any]  # takes the earlier value and the later one
+RowKey = Callable[[Any], object]  # returns what identifies a row
 
 _CHECK_KEY = attrgetter("name")
 _REFERENCE_KEY = attrgetter("figure", "host")
 
 
 class Key(NamedTuple):
+    """How one top-level key of a matrix behaves."""
+
     read: Reader
-    extend: Merge
-    add: Merge | None = None  # None if the key cannot stand under a `when`
+    extend: Merge  # lays a file's value over that of its bases
+    add: Merge | None = None  # adds the value of a `when`; None if the key cannot stand under one
 
 
-def _each(read: Reader) -> Reader:
-    return lambda value, place: place.items(value, read)
+def _make_list_reader(read_item: Reader) -> Reader:
+    return lambda value, location: location.read_list(value, read_item)
 
 
-def _distinct(read: Reader, key: Callable[[Any], object], what: str) -> Reader:
-    """Return a reader of rows that refuses two with one key, of which only the later would count."""
+def _make_unique_rows_reader(read_row: Reader, key: RowKey, key_name: str) -> Reader:
+    """Return a reader of rows that refuses two with one key, as only the later would count."""
 
-    def read_rows(value: object, place: KeyLocation) -> tuple[object, ...]:
-        rows = place.items(value, read)
+    def read_rows(value: object, location: KeyLocation) -> tuple[object, ...]:
+        rows = location.read_list(value, read_row)
 
         first_with_key: dict[object, int] = {}
         for index, row in enumerate(rows):
             first = first_with_key.setdefault(key(row), index)
             if rows[first] != row:
-                raise place.error(
-                    f"rows {first + 1} and {index + 1} have the same {what}; merge them, or change one"
+                raise location.error(
+                    f"rows {first + 1} and {index + 1} have the same {key_name}; "
+                    "merge them, or change one"
                 )
 
         return rows
@@ -48,112 +53,139 @@ def _distinct(read: Reader, key: Callable[[Any], object], what: str) -> Reader:
     return read_rows
 
 
-def _later(earlier: object, later: object) -> object:
+def _read_when(value: object, location: KeyLocation) -> When:
+    conditional_keys = [name for name, key in KEYS.items() if key.add]
+    table = location.fields(value, ("if", "reason", *conditional_keys))
+    if "if" not in table:
+        raise location.at("if").error('missing; state the condition, such as if = { cuda = "12" }')
+
+    condition = values.read_combination(table.pop("if"), location.at("if"))
+    reason = simple_values.read_sentence(table.pop("reason", ""), location.at("reason"))
+    if not table:
+        raise location.error(
+            f"adds nothing; give it one of {', '.join(conditional_keys)}. "
+            "Its tables are headed [when.require]"
+        )
+
+    return When(condition, extend_matrix(Matrix(), table, location), reason)
+
+
+def _take_later(earlier: object, later: object) -> object:
     return later
 
 
-def _first(earlier: object, later: object) -> object:
+def _prefer_earlier(earlier: object, later: object) -> object:
     return earlier or later
 
 
-def _by_key(earlier: dict[str, object], later: dict[str, object]) -> dict[str, object]:
+def _merge_tables(earlier: dict[str, object], later: dict[str, object]) -> dict[str, object]:
     return earlier | later
 
 
-def _append(earlier: tuple[object, ...], later: tuple[object, ...]) -> tuple[object, ...]:
+def _append_rows(earlier: tuple[object, ...], later: tuple[object, ...]) -> tuple[object, ...]:
+    """Return the rows of both, without repeats."""
     # By repr, since rows that hold tables cannot be hashed.
-    return tuple({repr(item): item for item in earlier + later}.values())
+    return _make_row_merger(repr)(earlier, later)
 
 
-def _replacing(key: Callable[[Any], object]) -> Merge:
-    """Appends rows, and a later one takes the place of an earlier with the same key."""
-    return lambda earlier, later: tuple({key(row): row for row in earlier + later}.values())
+def _make_row_merger(key: RowKey) -> Callable[[Any, Any], tuple[object, ...]]:
+    """Return a merge that appends rows, where a later row replaces an earlier with the same key."""
+
+    def merge_rows(earlier: tuple[object, ...], later: tuple[object, ...]) -> tuple[object, ...]:
+        rows_by_key = {key(row): row for row in earlier + later}
+        return tuple(rows_by_key.values())
+
+    return merge_rows
 
 
-def _narrow(earlier: Versions, later: Versions) -> Versions:
-    both = {name: a & b for name, a in earlier.items() if a and (b := later.get(name))}
-    return later | earlier | both
+def _narrow_versions(earlier: Versions, later: Versions) -> Versions:
+    """Intersect the ranges of both. If only one has a range for a name, the earlier value stays."""
+    narrowed = later | earlier
+    for name, earlier_range in earlier.items():
+        later_range = later.get(name)
+        if earlier_range and later_range:
+            narrowed[name] = earlier_range & later_range
+    return narrowed
 
 
 def _narrow_settings(earlier: dict[str, Setting], later: dict[str, Setting]) -> dict[str, Setting]:
-    return earlier | {name: value for name, value in later.items() if earlier.get(name, ANY) == ANY}
+    """Add the later settings, except where the earlier ones are already specific."""
+    narrowed = dict(earlier)
+    for name, setting in later.items():
+        if earlier.get(name, ANY) == ANY:
+            narrowed[name] = setting
+    return narrowed
 
 
-def _when(value: object, place: KeyLocation) -> When:
-    conditional = [name for name, key in KEYS.items() if key.add]
-    table = place.fields(value, ("if", "reason", *conditional))
-    if "if" not in table:
-        raise place.at("if").error('missing; state the condition, such as if = { cuda = "12" }')
-    condition = values.row(table.pop("if"), place.at("if"))
-    reason = values.sentence(table.pop("reason", ""), place.at("reason"))
-    if not table:
-        raise place.error(
-            f"adds nothing; give it one of {', '.join(conditional)}. Its tables are headed [when.require]"
-        )
-    return When(condition, extend(Matrix(), table, place), reason)
-
-
-def _vendor(value: object, place: KeyLocation) -> Vendor:
-    table = place.fields(value, ("gpus", "cuda"))
-    gpus = hosts.read_gpus(table.get("gpus", {}), place.at("gpus"))
-    return Vendor(gpus, hosts.read_toolkits(table.get("cuda", {}), place.at("cuda")))
-
-
-def _later_rows_first(earlier: Vendor, later: Vendor) -> Vendor:
-    gpus = (gpu for gpu in earlier.gpus if all(gpu.model != other.model for other in later.gpus))
-    cuda = (
-        row for row in earlier.cuda if all(row.release != other.release for other in later.cuda)
-    )
-    return Vendor((*later.gpus, *gpus), (*later.cuda, *cuda))
-
+_MODULE_LIST = Key(
+    read=_make_list_reader(simple_values.read_environment_module),
+    extend=_append_rows,
+    add=_append_rows,
+)
 
 KEYS: dict[str, Key] = {
-    "accelerator": Key(values.accelerator, _later),
-    "fabric": Key(values.fabric, _later),
-    "providers": Key(_each(values.provider), _later),
-    "mpi": Key(values.mpi, _by_key),
-    "modules": Key(_each(values.environment_module), _append, _append),
-    "available_modules": Key(_each(values.environment_module), _append, _append),
-    "forbid_modules": Key(_each(values.environment_module), _append, _append),
-    "avoid_modules": Key(_each(values.environment_module), _append, _append),
-    "gpus": Key(values.count, _later),
-    "check": Key(_distinct(measurements.read_check, _CHECK_KEY, "name"), _replacing(_CHECK_KEY)),
-    "reference": Key(
-        _distinct(measurements.read_reference, _REFERENCE_KEY, "figure and host"),
-        _replacing(_REFERENCE_KEY),
+    "accelerator": Key(read=simple_values.read_accelerator, extend=_take_later),
+    "fabric": Key(read=simple_values.read_fabric, extend=_take_later),
+    "providers": Key(read=_make_list_reader(simple_values.read_provider), extend=_take_later),
+    "mpi": Key(read=simple_values.read_mpi, extend=_merge_tables),
+    "modules": _MODULE_LIST,
+    "available_modules": _MODULE_LIST,
+    "forbid_modules": _MODULE_LIST,
+    "avoid_modules": _MODULE_LIST,
+    "gpus": Key(read=simple_values.read_count, extend=_take_later),
+    "check": Key(
+        read=_make_unique_rows_reader(measurements.read_check, _CHECK_KEY, "name"),
+        extend=_make_row_merger(_CHECK_KEY),
     ),
-    "job": Key(job.read_job, _by_key),
-    "agree": Key(_each(values.component), _append),
-    "hosts": Key(hosts.read_hosts, _by_key),
-    "vendor": Key(_vendor, _later_rows_first),
-    "imports": Key(_each(values.module), _append, _append),
-    "commands": Key(_each(values.command), _append, _append),
-    "require": Key(values.components, _by_key, _narrow),
-    "packages": Key(values.packages, _by_key, _narrow),
-    "env": Key(values.variables, _by_key, _narrow_settings),
-    "allow": Key(_each(values.row), _later, _first),
-    "when": Key(_each(_when), _append),
-    "waive": Key(_each(values.waiver), _append),
+    "reference": Key(
+        read=_make_unique_rows_reader(
+            measurements.read_reference, _REFERENCE_KEY, "figure and host"
+        ),
+        extend=_make_row_merger(_REFERENCE_KEY),
+    ),
+    "job": Key(read=job.read_job, extend=_merge_tables),
+    "agree": Key(read=_make_list_reader(values.read_component_name), extend=_append_rows),
+    "hosts": Key(read=hosts.read_hosts, extend=_merge_tables),
+    "vendor": Key(read=vendor.read_vendor, extend=vendor.merge_vendors),
+    "imports": Key(
+        read=_make_list_reader(simple_values.read_python_module),
+        extend=_append_rows,
+        add=_append_rows,
+    ),
+    "commands": Key(
+        read=_make_list_reader(simple_values.read_program), extend=_append_rows, add=_append_rows
+    ),
+    "require": Key(read=values.components, extend=_merge_tables, add=_narrow_versions),
+    "packages": Key(read=values.read_packages, extend=_merge_tables, add=_narrow_versions),
+    "env": Key(read=simple_values.read_variables, extend=_merge_tables, add=_narrow_settings),
+    "allow": Key(
+        read=_make_list_reader(values.read_combination), extend=_take_later, add=_prefer_earlier
+    ),
+    "when": Key(read=_make_list_reader(_read_when), extend=_append_rows),
+    "waive": Key(read=_make_list_reader(waivers.read_waiver), extend=_append_rows),
 }
 
 
-def extend(base: Matrix, table: dict[str, object], place: KeyLocation) -> Matrix:
-    """`base` with the keys of one file read and laid over it."""
-    read = {name: KEYS[name].read(value, place.at(name)) for name, value in table.items()}
-    return replace(
-        base, **{name: KEYS[name].extend(getattr(base, name), new) for name, new in read.items()}
-    )
+def extend_matrix(base: Matrix, table: dict[str, object], location: KeyLocation) -> Matrix:
+    """Return `base` with the keys of one file read and laid over it."""
+    changes = {}
+    for name, written in table.items():
+        key = KEYS[name]
+        value = key.read(written, location.at(name))
+        changes[name] = key.extend(getattr(base, name), value)
+
+    return replace(base, **changes)
 
 
 def constrain(matrix: Matrix, when: When) -> Matrix:
-    """`matrix` with the constraints of a `when` added.
+    """Return `matrix` with the constraints of a `when` added.
 
-    One value cannot always stand for two (a range and "absent", two lists of rows), so the fields are a
-    summary, and rules judge `Matrix.layers`.
+    One value cannot always stand for two (a range and "absent", two lists of rows), so the fields
+    are a summary, and rules judge `Matrix.layers`.
     """
-    added = {
-        name: key.add(getattr(matrix, name), getattr(when.then, name))
-        for name, key in KEYS.items()
-        if key.add
-    }
-    return replace(matrix, applied=(*matrix.layers, when), **added)
+    changes = {}
+    for name, key in KEYS.items():
+        if key.add:
+            changes[name] = key.add(getattr(matrix, name), getattr(when.then, name))
+
+    return replace(matrix, applied=(*matrix.layers, when), **changes)

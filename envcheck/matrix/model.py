@@ -21,7 +21,9 @@ ANY = "*"  # in `env`: set, to any value
 
 MODULE = "module."  # before the name of an environment module, where it stands among components
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")  # in the name of a module: a component's version
+# In a value in `env`: $$, $NAME or ${NAME}
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+_LOWEST_NVIDIA_DRIVER = 100  # NVIDIA numbers its drivers in hundreds, and AMD in units and tens
 
 Versions = dict[str, Range | None]
 
@@ -40,6 +42,8 @@ Setting = str | Contains | None
 
 
 class PlanNames(NamedTuple):
+    """The names in a matrix that the collector must look at."""
+
     imports: tuple[str, ...]
     commands: tuple[str, ...]
     variables: tuple[str, ...]
@@ -47,6 +51,8 @@ class PlanNames(NamedTuple):
 
 @dataclass(frozen=True)
 class Waiver:
+    """Accepts the findings of one rule, for a stated reason."""
+
     rule: str
     reason: str
     subject: str | None = None  # exact or a glob; None is every subject
@@ -55,9 +61,10 @@ class Waiver:
     def names(self, subject: str) -> bool:
         """Return whether this waiver names one subject.
 
-        A library is also named by its file name without the directory, by its stem (libnccl), and in a list.
+        A library is also named by its file name without the directory, by its stem (libnccl),
+        and in a list.
         """
-        # Equality comes first: a subject may itself hold characters that mean something in a glob.
+        # Equality comes first: a subject may itself hold characters that are special in a glob.
         if self.subject is None or self.subject == subject or fnmatchcase(subject, self.subject):
             return True
 
@@ -90,14 +97,20 @@ class Host:
 
     @property
     def stack(self) -> Stack | None:
-        """cuda or rocm. NVIDIA numbers its drivers in hundreds, and AMD in units and tens."""
+        """The vendor's stack, cuda or rocm, as told by the GPU or else by the driver."""
         if self.gpu is not None:
             return self.gpu.stack
-        return None if self.driver is None else "cuda" if numbers(self.driver)[0] >= 100 else "rocm"
+        if self.driver is None:
+            return None
+        if numbers(self.driver)[0] >= _LOWEST_NVIDIA_DRIVER:
+            return "cuda"
+        return "rocm"
 
 
 @dataclass(frozen=True)
 class Reference:
+    """The value expected of a measured figure, and its limits. None is no limit."""
+
     figure: str
     value: float
     lowest: float | None
@@ -119,7 +132,7 @@ class Vendor:
 
     @property
     def toolkits(self) -> list[Toolkit]:
-        """Oldest first."""
+        """The CUDA releases, oldest first. A site's row replaces the shipped one."""
         rows = {toolkit.release: toolkit for toolkit in reversed(self.cuda + TOOLKITS)}
         return sorted(rows.values(), key=lambda toolkit: numbers(toolkit.release))
 
@@ -138,15 +151,18 @@ class When:
 
     @property
     def note(self) -> str:
-        """The sentence, with a space before it, that ends the message of a finding that this causes."""
+        """The sentence that ends the message of a finding that this causes, after a space."""
         if not self.condition:
             return ""
-        reason = f": {self.reason.removesuffix('.')}" if self.reason else ""
-        return f" This applies with {self.label}{reason}."
+        if not self.reason:
+            return f" This applies with {self.label}."
+        return f" This applies with {self.label}: {self.reason.removesuffix('.')}."
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """What a target must have. Each key of the file is the field of the same name."""
+
     name: str = field(default="", compare=False)
     accelerator: Accelerator | None = None
     fabric: FabricName | None = None
@@ -171,66 +187,90 @@ class Matrix:
     allow: tuple[Versions, ...] = ()
     when: tuple[When, ...] = ()
     waive: tuple[Waiver, ...] = ()
-    # What `apply_conditions` folded into the fields above: the top level, then each `when` that holds.
+    # What `apply_conditions` folded into the fields above: the top level, then each `when` that
+    # holds.
     applied: tuple[When, ...] = ()
 
     @property
     def layers(self) -> tuple[When, ...]:
         """The sets of constraints in force, each with its reason. All of them must be met."""
-        return self.applied or (When({}, self),)
+        return self.applied or (When(condition={}, then=self),)
 
     def note(self, entry_point: str) -> str:
-        """`When.note` for an import or command that only a `when` asks for; otherwise empty."""
-        asking = (
-            layer
-            for layer in self.layers
-            if entry_point in layer.then.imports + layer.then.commands
-        )
-        return next((layer.note for layer in asking), "")
+        """Return `When.note` for an import or command that only a `when` asks for, or else ""."""
+        for layer in self.layers:
+            if entry_point in layer.then.imports + layer.then.commands:
+                return layer.note
+        return ""
 
     def waivers_of(self, rule: str, subject: str) -> tuple[Waiver, ...]:
-        """Return the waivers that name this subject of a rule. One that has expired counts: it fails the run itself."""
+        """Return the waivers that name this subject of a rule.
+
+        One that has expired is included, since it fails the run itself.
+        """
         return tuple(
             waiver for waiver in self.waive if waiver.rule == rule and waiver.names(subject)
         )
 
     def plan_names(self) -> PlanNames:
-        """What the collector must look at, before anything tells which conditions hold."""
-        parts = (self, *(when.then for when in self.when))
-        variables = (
-            each
-            for part in parts
-            for name, value in part.env.items()
-            for each in (name, *references(value))
-        )
+        """Return what the collector must look at.
+
+        That includes the names under every `when`, since it is not yet known which of them hold.
+        """
+        imports: list[str] = []
+        commands: list[str] = []
+        variables: list[str] = []
+
+        conditional_parts = [when.then for when in self.when]
+        for part in (self, *conditional_parts):
+            imports.extend(part.imports)
+            commands.extend(part.commands)
+            for name, setting in part.env.items():
+                variables.append(name)
+                variables.extend(references(setting))
+
         return PlanNames(
-            tuple(dict.fromkeys(name for part in parts for name in part.imports)),
-            tuple(dict.fromkeys(name for part in parts for name in part.commands)),
-            tuple(dict.fromkeys(variables)),
+            imports=tuple(dict.fromkeys(imports)),
+            commands=tuple(dict.fromkeys(commands)),
+            variables=tuple(dict.fromkeys(variables)),
         )
 
 
 def references(setting: Setting) -> list[str]:
-    """The variables that a value in `env` refers to, as $NAME or ${NAME}."""
-    texts = setting.elements if isinstance(setting, Contains) else (setting or "",)
-    return [
-        bare or braced
-        for text in texts
-        for bare, braced in _REFERENCE.findall(text)
-        if bare or braced
-    ]
+    """Return the variables that a value in `env` refers to, as $NAME or ${NAME}."""
+    if setting is None:
+        return []
+
+    texts = setting.elements if isinstance(setting, Contains) else (setting,)
+    names = []
+    for text in texts:
+        for bare_name, braced_name in _REFERENCE.findall(text):
+            if bare_name or braced_name:
+                names.append(bare_name or braced_name)
+
+    return names
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
-    """With each reference replaced. `$$` is a dollar sign."""
-    return _REFERENCE.sub(
-        lambda found: "$" if found[0] == "$$" else env[found[1] or found[2]], text
-    )
+    """Return the text with each $NAME and ${NAME} replaced by its value. `$$` is a dollar sign."""
+
+    def expand_reference(match: re.Match[str]) -> str:
+        if match[0] == "$$":
+            return "$"
+        return env[match[1] or match[2]]
+
+    return _REFERENCE.sub(expand_reference, text)
 
 
 def spell(versions: Versions) -> str:
-    """A table of components in words, such as "cuda 12.4 and no nccl"."""
-    return " and ".join(
-        f"no {name}" if wanted is None else name if wanted.text == "*" else f"{name} {wanted.text}"
-        for name, wanted in versions.items()
-    )
+    """Return a table of components in words, such as "cuda 12.4 and no nccl"."""
+    phrases = []
+    for name, wanted in versions.items():
+        if wanted is None:
+            phrases.append(f"no {name}")
+        elif wanted.text == "*":
+            phrases.append(name)
+        else:
+            phrases.append(f"{name} {wanted.text}")
+
+    return " and ".join(phrases)

@@ -1,7 +1,7 @@
 """The JSON Schema of a matrix, for editors.
 
-It has the plain spelling of everything, and the loader stays the judge: that also forgives case, and refuses
-what no schema can, such as a range that nothing satisfies.
+It has the plain spelling of everything, and the loader stays the judge. The loader also forgives
+case, and refuses what no schema can, such as a range that nothing satisfies.
 """
 
 from collections.abc import Collection, Iterable
@@ -10,157 +10,125 @@ from typing import Any
 from envcheck.core.components.table import BY_WORD
 from envcheck.core.subjects.device.gpus import BRANDS, GPUS
 from envcheck.core.subjects.modules.data import PRGENVS
-from envcheck.matrix import files, hosts, measurements, values
+from envcheck.matrix import files
 from envcheck.matrix.figures import FIGURES
+from envcheck.matrix.hosts import RUNTIMES
+from envcheck.matrix.job import MAX_PORT
 from envcheck.matrix.keys import KEYS
+from envcheck.matrix.measurements import MAX_CHECK_TIMEOUT
+from envcheck.matrix.simple_values import ACCELERATORS, FABRICS
+from envcheck.matrix.values import MAX_RANGE_LENGTH
 
 Schema = dict[str, Any]
 DRAFT = "http://json-schema.org/draft-07/schema#"
+
+# One clause of a range: *, 12.4, >=12.4 or 12.x
 _CLAUSE = r"(\*|(==|!=|~=|<=|>=|<|>|=)? *[vV]?[0-9]+(\.[0-9]+)*(\.[xX*])*)"
+_RANGE = rf"^ *(=== *[^ ,]+|{_CLAUSE}([ ,]+{_CLAUSE})*) *$"
 _ABSENT = {"const": False, "description": "It must not be there."}
 
 
 def matrix_schema(rules: Collection[str]) -> Schema:
-    """`rules` are those that a waiver may name."""
-    keys = _requirements() | _machines() | _modules() | _measurements() | {"waive": _waivers(rules)}
-    keys["when"] = _conditions(
-        {name: keys[name] for name, key in KEYS.items() if key.add and name in keys}
-    )
-    base = _text("A shipped matrix, or a path relative to this file.", examples=files.shipped())
-    own = {
+    """Return the JSON Schema of a matrix whose waivers may name these rules."""
+    keys = {
+        **_describe_requirements(),
+        **_describe_environment_modules(),
+        "env": _describe_env(),
+        "gpus": _integer("How many GPUs the job must see.", maximum=9999),
+        "hosts": _describe_hosts(),
+        "vendor": _describe_vendor(),
+        "job": _describe_job(),
+        "check": _describe_checks(),
+        "reference": _describe_references(),
+        "waive": _describe_waivers(rules),
+    }
+    keys["when"] = _describe_when(keys)
+
+    properties = {
         "schema": {"const": files.SCHEMA, "description": "The version of this format."},
-        "extends": {
-            "description": "The matrices that this one adds to.",
-            "anyOf": [base, _list("In order.", base)],
-        },
+        "extends": _describe_extends(),
     }
-    properties = own | {name: keys.get(name, {}) for name in KEYS}
-    top = _table(
-        "What a target must have, on top of the checks that always run.", properties, ["schema"]
-    )
-    return {"$schema": DRAFT, "title": "envcheck matrix", **top, "definitions": _definitions()}
+    for name in KEYS:
+        properties[name] = keys.get(name, {})
 
-
-def _definitions() -> Schema:
-    pattern = rf"^ *(=== *[^ ,]+|{_CLAUSE}([ ,]+{_CLAUSE})*) *$"
-    versions = _text(
-        'A range: "12.4", ">=12.4,<13", or "*" for any.',
-        pattern=pattern,
-        maxLength=values.MAX_RANGE,
-    )
-    name = {"anyOf": [_text('A name, "!=name" or "*".', examples=list(PRGENVS)), _ABSENT]}
-    known = {
-        word: _about(
-            f"{spec.title}{'' if word == spec.name else f' (the same as {spec.name})'}.", value
-        )
-        for word, spec in BY_WORD.items()
-        for value in [name if spec.named else _ref("range")]
-    }
-    loaded = _entries(
-        'The versions of loaded environment modules: module.gcc = ">=9".', _ref("range")
-    )
-    components = _table(
-        "Components, each with a range or false.", {**known, "module": loaded, "modules": loaded}
+    top_level = _table(
+        "What a target must have, on top of the checks that always run.",
+        properties,
+        required=["schema"],
     )
     return {
-        "range": {"anyOf": [versions, _ABSENT]},
-        "components": {**components, "patternProperties": {r"^module\.": _ref("range")}},
+        "$schema": DRAFT,
+        "title": "envcheck matrix",
+        **top_level,
+        "definitions": {"range": _describe_range(), "components": _describe_components()},
     }
 
 
-def _requirements() -> Schema:
-    element = _text("An element between its colons. It may be a glob.", pattern="^[^:]+$")
-    contains = {
-        "description": "Elements that the path must have.",
-        "anyOf": [element, _list("All of them.", element)],
+def _describe_extends() -> Schema:
+    base = _string("A shipped matrix, or a path relative to this file.", examples=files.shipped())
+    return {
+        "description": "The matrices that this one adds to.",
+        "anyOf": [base, _list("In order.", base)],
     }
-    value = _text('Its value, in which $NAME is another variable, or "*" for any.')
-    setting = {
-        "anyOf": [
-            value,
-            _ABSENT,
-            _table("A list with colons.", {"contains": contains}, ["contains"]),
-        ]
-    }
+
+
+def _describe_range() -> Schema:
+    versions = _string(
+        'A range: "12.4", ">=12.4,<13", or "*" for any.', pattern=_RANGE, maxLength=MAX_RANGE_LENGTH
+    )
+    return {"anyOf": [versions, _ABSENT]}
+
+
+def _describe_components() -> Schema:
+    name_range = {"anyOf": [_string('A name, "!=name" or "*".', examples=list(PRGENVS)), _ABSENT]}
+
+    properties = {}
+    for word, spec in BY_WORD.items():
+        title = spec.title
+        if word != spec.name:
+            title += f" (the same as {spec.name})"
+
+        value = name_range if spec.named else _ref("range")
+        properties[word] = _with_description(f"{title}.", value)
+
+    loaded_modules = _mapping(
+        'The versions of loaded environment modules: module.gcc = ">=9".', _ref("range")
+    )
+    properties["module"] = loaded_modules
+    properties["modules"] = loaded_modules
+
+    components = _table("Components, each with a range or false.", properties)
+    return {**components, "patternProperties": {r"^module\.": _ref("range")}}
+
+
+def _describe_requirements() -> dict[str, Schema]:
     mpi = {
         "gpu_aware": _flag("MPI is built and enabled for GPU buffers; at tier gpu, seen to work."),
         "gpu_topology": _flag("hwloc can see the GPUs."),
     }
+    provider = _word("A name.")
+    component = _choice("A component.", BY_WORD)
+    python_module = _string("A module.", pattern=r"^[^ /-]+$")
+    program = _string("A name on PATH, or a path.", minLength=1)
+    combination = _combination("A combination.")
+
     return {
-        "accelerator": _choice("What the frameworks must be built for.", values.ACCELERATORS),
-        "fabric": _choice("The network that NCCL must be able to use.", values.FABRICS),
-        "providers": _list("Verbs providers, where they are not the fabric's usual one.", _word()),
+        "accelerator": _choice("What the frameworks must be built for.", ACCELERATORS),
+        "fabric": _choice("The network that NCCL must be able to use.", FABRICS),
+        "providers": _list("Verbs providers, where they are not the fabric's usual one.", provider),
         "mpi": _table("What MPI must support.", mpi),
-        "agree": _list(
-            "Components whose copies must all be of one version.", _choice("A component.", BY_WORD)
-        ),
-        "imports": _list(
-            "Python modules that must import.", _text("A module.", pattern=r"^[^ /-]+$")
-        ),
-        "commands": _list(
-            "Programs that must load.", _text("A name on PATH, or a path.", minLength=1)
-        ),
-        "require": _about(
+        "agree": _list("Components whose copies must all be of one version.", component),
+        "imports": _list("Python modules that must import.", python_module),
+        "commands": _list("Programs that must load.", program),
+        "require": _with_description(
             "The versions of components. The copy that loads is judged.", _ref("components")
         ),
-        "packages": _entries("The versions of Python distributions.", _ref("range")),
-        "env": _entries("Variables that the job must have, or must not.", setting),
-        "allow": _list(
-            "Combinations of components, of which one must match.", _row("A combination.")
-        ),
+        "packages": _mapping("The versions of Python distributions.", _ref("range")),
+        "allow": _list("Combinations of components, of which one must match.", combination),
     }
 
 
-def _machines() -> Schema:
-    def version(about: str) -> Schema:
-        return _text(about, pattern=r"^[rRvV]?[0-9]+(\.[0-9]+){0,3}$")
-
-    host = {
-        "gpu": _text(
-            "A model, sm_NN or gfxNNN.", examples=list(dict.fromkeys(gpu.model for gpu in GPUS))
-        ),
-        "driver": version('The driver, such as "550.54.15", or "6.4" for AMD.'),
-        "runtime": _choice("How its containers get the GPUs.", hosts.RUNTIMES),
-        "nodes": _text("A glob for the names of its machines."),
-    }
-    gpu = {"arch": _text("sm_NN or gfxNNN."), "line": _choice("Its product line.", BRANDS)}
-    release = {
-        "driver": version("The first driver that came with it."),
-        "ptx": version("Its PTX ISA."),
-        "floor": version("The lowest driver on which it runs."),
-        "lowest_gpu": _text("The lowest sm_NN that its math libraries serve."),
-    }
-    vendor = {
-        "gpus": _entries("GPUs, by model.", _table("A GPU.", gpu, ["arch"])),
-        "cuda": _entries('CUDA releases, such as "13.6".', _table("A release.", release, release)),
-    }
-    address = _text("A host name or an IPv4 address.", pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
-    job = {
-        "together": _flag("Whether the targets of a run are the members of one job."),
-        "ssh_port": {
-            "type": "integer",
-            "minimum": 1,
-            "maximum": 65535,
-            "description": "Of the members' sshd.",
-        },
-        "addresses": _entries("Where the launcher reaches each member, by its name.", address),
-    }
-    return {
-        "job": _table("A job across several targets.", job),
-        "gpus": {
-            "type": "integer",
-            "minimum": 1,
-            "maximum": 9999,
-            "description": "How many GPUs the job must see.",
-        },
-        "hosts": _entries(
-            "Machines that the target must work on, by name.", _table("A kind of machine.", host)
-        ),
-        "vendor": _table("A site's own rows for the vendor tables.", vendor),
-    }
-
-
-def _modules() -> Schema:
+def _describe_environment_modules() -> dict[str, Schema]:
     module = _word("A name or glob, in which {component} stands for that component's version.")
     return {
         "modules": _list("Environment modules that must be loaded.", module),
@@ -170,112 +138,195 @@ def _modules() -> Schema:
     }
 
 
-def _measurements() -> Schema:
-    def texts(about: str) -> Schema:
-        return {"description": about, "type": ["string", "array"], "items": {"type": "string"}}
+def _describe_env() -> Schema:
+    value = _string('Its value, in which $NAME is another variable, or "*" for any.')
 
-    def share(about: str) -> Schema:
-        return _text(f'{about}, such as "10%".', pattern=r"^[0-9]+(\.[0-9]+)? *%$")
+    element = _string("An element between its colons. It may be a glob.", pattern="^[^:]+$")
+    contains = {
+        "description": "Elements that the path must have.",
+        "anyOf": [element, _list("All of them.", element)],
+    }
+    path = _table("A list with colons.", {"contains": contains}, required=["contains"])
 
-    seconds = {"type": "number", "exclusiveMinimum": 0, "maximum": measurements.MAX_SECONDS}
-    check = {
-        "name": _text("The subject of its finding.", minLength=1),
-        "run": texts("The command, as a line or as words. No shell runs it."),
+    setting = {"anyOf": [value, _ABSENT, path]}
+    return _mapping("Variables that the job must have, or must not.", setting)
+
+
+def _describe_hosts() -> Schema:
+    models = list(dict.fromkeys(gpu.model for gpu in GPUS))
+    properties = {
+        "gpu": _string("A model, sm_NN or gfxNNN.", examples=models),
+        "driver": _version('The driver, such as "550.54.15", or "6.4" for AMD.'),
+        "runtime": _choice("How its containers get the GPUs.", RUNTIMES),
+        "nodes": _string("A glob for the names of its machines."),
+    }
+    host = _table("A kind of machine.", properties)
+    return _mapping("Machines that the target must work on, by name.", host)
+
+
+def _describe_vendor() -> Schema:
+    gpu_properties = {
+        "arch": _string("sm_NN or gfxNNN."),
+        "line": _choice("Its product line.", BRANDS),
+    }
+    gpu = _table("A GPU.", gpu_properties, required=["arch"])
+
+    release_properties = {
+        "driver": _version("The first driver that came with it."),
+        "ptx": _version("Its PTX ISA."),
+        "floor": _version("The lowest driver on which it runs."),
+        "lowest_gpu": _string("The lowest sm_NN that its math libraries serve."),
+    }
+    release = _table("A release.", release_properties, required=list(release_properties))
+
+    properties = {
+        "gpus": _mapping("GPUs, by model.", gpu),
+        "cuda": _mapping('CUDA releases, such as "13.6".', release),
+    }
+    return _table("A site's own rows for the vendor tables.", properties)
+
+
+def _describe_job() -> Schema:
+    address = _string("A host name or an IPv4 address.", pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
+    properties = {
+        "together": _flag("Whether the targets of a run are the members of one job."),
+        "ssh_port": _integer("Of the members' sshd.", maximum=MAX_PORT),
+        "addresses": _mapping("Where the launcher reaches each member, by its name.", address),
+    }
+    return _table("A job across several targets.", properties)
+
+
+def _describe_checks() -> Schema:
+    properties = {
+        "name": _string("The subject of its finding.", minLength=1),
+        "run": _string_or_list("The command, as a line or as words. No shell runs it."),
         "tier": _choice("The tier from which it runs.", ("exec", "gpu")),
-        "timeout": {**seconds, "description": "In seconds."},
-        "find": texts("Patterns that its output must match."),
-        "forbid": texts("Patterns that its output must not match."),
-        "distinct": _text(
+        "timeout": {
+            "type": "number",
+            "exclusiveMinimum": 0,
+            "maximum": MAX_CHECK_TIMEOUT,
+            "description": "In seconds.",
+        },
+        "find": _string_or_list("Patterns that its output must match."),
+        "forbid": _string_or_list("Patterns that its output must not match."),
+        "distinct": _string(
             "A pattern with one group, whose matches must be two or more, and all differ."
         ),
-        "figures": _entries(
-            "Figures to read from its output, by name.", _text("A pattern with one group.")
+        "figures": _mapping(
+            "Figures to read from its output, by name.", _string("A pattern with one group.")
         ),
     }
-    reference = {
-        "figure": _text("One of envcheck's figures, or of a check's.", examples=list(FIGURES)),
+    check = _table("A command.", properties, required=["name", "run"])
+    return _list("Commands of your own, run in the target.", check)
+
+
+def _describe_references() -> Schema:
+    properties = {
+        "figure": _string("One of envcheck's figures, or of a check's.", examples=list(FIGURES)),
         "value": {"type": "number", "description": "What it should be."},
-        "tolerance": share("How far it may lie on either side"),
-        "below": share("How far it may lie below"),
-        "above": share("How far it may lie above"),
-        "host": _text("The host to which this applies; without it, every other one."),
+        "tolerance": _percentage("How far it may lie on either side"),
+        "below": _percentage("How far it may lie below"),
+        "above": _percentage("How far it may lie above"),
+        "host": _string("The host to which this applies; without it, every other one."),
     }
-    tolerant = {"anyOf": [{"required": [key]} for key in ("tolerance", "below", "above")]}
-    return {
-        "check": _list(
-            "Commands of your own, run in the target.", _table("A command.", check, ["name", "run"])
-        ),
-        "reference": _list(
-            "Values that measured figures are held to.",
-            _table("A value.", reference, ["figure", "value"]) | tolerant,
-        ),
+    reference = _table("A value.", properties, required=["figure", "value"])
+    reference |= _require_any_of(("tolerance", "below", "above"))
+    return _list("Values that measured figures are held to.", reference)
+
+
+def _describe_when(keys: dict[str, Schema]) -> Schema:
+    """Return the schema of `[[when]]`, given those of the other top-level keys."""
+    conditional = {name: keys[name] for name, key in KEYS.items() if key.add and name in keys}
+    properties = {
+        "if": _combination("Components that must all be as stated."),
+        "reason": _string("Repeated by its findings."),
+        **conditional,
     }
+    when = _table("A condition.", properties, required=["if"]) | _require_any_of(conditional)
+    return _list("Further keys, under a condition.", when)
 
 
-def _conditions(conditional: Schema) -> Schema:
-    own = {
-        "if": _row("Components that must all be as stated."),
-        "reason": _text("Repeated by its findings."),
-    }
-    adds = {"anyOf": [{"required": [name]} for name in conditional]}
-    return _list(
-        "Further keys, under a condition.", _table("A condition.", own | conditional, ["if"]) | adds
-    )
-
-
-def _waivers(rules: Collection[str]) -> Schema:
-    waiver = {
+def _describe_waivers(rules: Collection[str]) -> Schema:
+    properties = {
         "rule": _choice("The rule, as `envcheck explain` lists it.", sorted(rules)),
-        "subject": _text(
+        "subject": _string(
             "The finding's subject, exact or a glob; without it, every subject.", minLength=1
         ),
-        "reason": _text("Why this is acceptable.", minLength=1),
-        "until": _text("The last day on which it holds.", format="date"),
+        "reason": _string("Why this is acceptable.", minLength=1),
+        "until": _string("The last day on which it holds.", format="date"),
     }
-    return _list("Findings that are accepted.", _table("A waiver.", waiver, ["rule", "reason"]))
+    waiver = _table("A waiver.", properties, required=["rule", "reason"])
+    return _list("Findings that are accepted.", waiver)
 
 
-def _table(about: str, properties: Schema, required: Iterable[str] = ()) -> Schema:
+# Each function below returns the schema of one kind of value.
+
+
+def _table(description: str, properties: Schema, required: Collection[str] = ()) -> Schema:
+    """Return the schema of a table that has these keys and no others."""
     table = {
-        "description": about,
+        "description": description,
         "type": "object",
         "properties": properties,
         "additionalProperties": False,
     }
-    return table | ({"required": list(required)} if required else {})
+    if required:
+        table["required"] = list(required)
+    return table
 
 
-def _entries(about: str, value: Schema) -> Schema:
-    return {"description": about, "type": "object", "additionalProperties": value}
+def _mapping(description: str, value: Schema) -> Schema:
+    """Return the schema of a table whose keys the user chooses."""
+    return {"description": description, "type": "object", "additionalProperties": value}
 
 
-def _list(about: str, item: Schema) -> Schema:
-    return {"description": about, "type": "array", "items": item}
+def _list(description: str, item: Schema) -> Schema:
+    return {"description": description, "type": "array", "items": item}
 
 
-def _text(about: str, **limits: object) -> Schema:
-    return {"description": about, "type": "string", **limits}
+def _string(description: str, **limits: object) -> Schema:
+    return {"description": description, "type": "string", **limits}
 
 
-def _word(about: str = "A name.") -> Schema:
-    return _text(about, pattern="^[^ ]+$")
+def _string_or_list(description: str) -> Schema:
+    return {"description": description, "type": ["string", "array"], "items": {"type": "string"}}
 
 
-def _flag(about: str) -> Schema:
-    return {"description": about, "type": "boolean"}
+def _word(description: str) -> Schema:
+    return _string(description, pattern="^[^ ]+$")
 
 
-def _choice(about: str, choices: Iterable[str]) -> Schema:
-    return _text(about, enum=list(choices))
+def _version(description: str) -> Schema:
+    return _string(description, pattern=r"^[rRvV]?[0-9]+(\.[0-9]+){0,3}$")
 
 
-def _row(about: str) -> Schema:
-    return _about(about, _ref("components")) | {"minProperties": 1}
+def _percentage(description: str) -> Schema:
+    return _string(f'{description}, such as "10%".', pattern=r"^[0-9]+(\.[0-9]+)? *%$")
 
 
-def _about(about: str, schema: Schema) -> Schema:
-    """Draft 7 ignores whatever stands beside a reference."""
-    return {"description": about, "allOf": [schema]}
+def _choice(description: str, choices: Iterable[str]) -> Schema:
+    return _string(description, enum=list(choices))
+
+
+def _integer(description: str, maximum: int) -> Schema:
+    return {"type": "integer", "minimum": 1, "maximum": maximum, "description": description}
+
+
+def _flag(description: str) -> Schema:
+    return {"description": description, "type": "boolean"}
+
+
+def _combination(description: str) -> Schema:
+    return _with_description(description, _ref("components")) | {"minProperties": 1}
+
+
+def _require_any_of(keys: Iterable[str]) -> Schema:
+    return {"anyOf": [{"required": [key]} for key in keys]}
+
+
+def _with_description(description: str, schema: Schema) -> Schema:
+    # Draft 7 ignores whatever stands beside a reference, so the schema is wrapped.
+    return {"description": description, "allOf": [schema]}
 
 
 def _ref(name: str) -> Schema:

@@ -17,8 +17,19 @@ from envcheck.model.wording import base, listed
 from envcheck.targets.base import Target
 from envcheck.targets.job_node import JobNode
 
+# The higher the layer that is tried, the more of the job it covers.
+_KINDS_HIGHEST_FIRST = (
+    *RANK_LAUNCHERS,
+    "mpi",
+    *(package for package, framework in BY_PACKAGE.items() if framework.distributed),
+    "nccl",
+    "rccl",
+)
+
 
 class JobMember(NamedTuple):
+    """A target that has been inspected, and may be part of a job."""
+
     group: str  # the name that the user typed
     target: Target
     facts: Facts
@@ -26,7 +37,7 @@ class JobMember(NamedTuple):
 
     @property
     def node(self) -> JobNode:
-        """Only a target that has one is ever part of a job."""
+        """The target as a node of a job. Only a target that can be one is ever part of a job."""
         node = self.target.as_job_node()
         assert node is not None
         return node
@@ -38,13 +49,14 @@ class JobMember(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The target's name without its scheme."""
         return self.target.name.partition("://")[2]
 
 
 class Job(NamedTuple):
     name: str
     nodes: list[JobMember]
-    declared: bool  # the matrix says that they are one job
+    is_declared: bool  # the matrix says that they are one job
 
 
 class PlannedAllReduce(NamedTuple):
@@ -52,79 +64,123 @@ class PlannedAllReduce(NamedTuple):
 
     way: CollectiveConfig  # as the first node has it
     nodes: list[JobMember]
-    used: bool  # something shows that the job communicates this way
+    used: bool  # something shows that the job communicates like this
 
 
-def apart(gathered: Sequence[JobMember]) -> list[JobMember]:
-    """Containers and hosts that were named one by one."""
-    return [
-        each
-        for each in gathered
-        if each.target.as_job_node() and not each.node.scheduler and each.is_named_alone
-    ]
+def select_named_alone(members: Sequence[JobMember]) -> list[JobMember]:
+    """Return the containers and hosts that were named one by one."""
+    selected = []
+    for member in members:
+        node = member.target.as_job_node()
+        if node and not node.scheduler and member.is_named_alone:
+            selected.append(member)
+    return selected
 
 
 def find_jobs(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Job]:
-    """The nodes of one allocation or one hostfile are a job unless the matrix denies it. Others, if it says so."""
+    """Yield the jobs that these targets form.
+
+    The nodes of one allocation or one hostfile are a job unless the matrix denies it. Other targets
+    are a job only if it says so.
+    """
     together = matrix.job.get("together")
-    sets: dict[object, list[JobMember]] = {}
-    for each in gathered if together is not False else ():
-        node = each.target.as_job_node()
-        if node and node.scheduler:
-            sets.setdefault(node.scheduler, []).append(each)
-        elif node and (together or not each.is_named_alone):
-            sets.setdefault(None if each.is_named_alone else each.group, []).append(each)
-    names: list[str] = []
-    for nodes in sets.values():
-        name = listed(list(dict.fromkeys(each.group for each in nodes)))
-        if name in names and nodes[0].node.hardware:  # nodes of several kinds
-            name += f" ({nodes[0].node.hardware})"
-        names.append(name)
-        yield Job(name, nodes, bool(together))
+    if together is False:
+        return
+
+    is_declared = bool(together)
+    used_names = set()
+    for members in _group_members(gathered, join_named_alone=is_declared):
+        groups = dict.fromkeys(member.group for member in members)
+        name = listed(list(groups))
+
+        # One name may stand for nodes of several kinds.
+        if name in used_names and members[0].node.hardware:
+            name += f" ({members[0].node.hardware})"
+
+        used_names.add(name)
+        yield Job(name, members, is_declared)
 
 
 def choose(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
-    """One on the CPU and one on the GPUs: what the job uses, on the most nodes that have it at the same paths."""
-    offers: dict[Hashable, PlannedAllReduce] = {}
-    for node in job.nodes:
-        for way in node.facts.collectives.ways if node.facts.collectives else ():
-            key = way.kind, way.variant, way.library, way.python
-            if key not in offers:
-                offers[key] = PlannedAllReduce(way, [], _is_used(way, node.facts, matrix))
-            offers[key].nodes.append(node)
-    by_slurm = (
-        job.nodes[0].node.scheduler is not None
-    )  # there a framework's ranks are MPI's, started by srun
-    able = [
-        each
-        for each in offers.values()
-        if len(each.nodes) > 1 and not (by_slurm and each.way.kind in RANK_LAUNCHERS)
-    ]
-    able.sort(key=lambda each: (not each.used, _ORDER.index(each.way.kind), -len(each.nodes)))
-    on_cpu = [each for each in able if not each.way.on_gpu]
-    return on_cpu[:1] + [each for each in able if each.way.on_gpu][:1]
+    """Return the all-reduces to run: at most one on the CPU, then at most one on the GPUs.
+
+    Each is what the job uses, on the most nodes that have it at the same paths.
+    """
+    is_under_slurm = job.nodes[0].node.scheduler is not None
+
+    candidates = []
+    for candidate in _list_candidates(job, matrix):
+        # Under Slurm, a framework's ranks are MPI's, and srun starts them.
+        if is_under_slurm and candidate.way.kind in RANK_LAUNCHERS:
+            continue
+        if len(candidate.nodes) > 1:
+            candidates.append(candidate)
+
+    candidates.sort(key=_rank_candidate)
+    on_cpu = [candidate for candidate in candidates if not candidate.way.on_gpu]
+    on_gpu = [candidate for candidate in candidates if candidate.way.on_gpu]
+    return on_cpu[:1] + on_gpu[:1]
 
 
-# The higher the layer that is tried, the more of the job it covers.
-_ORDER = (
-    *RANK_LAUNCHERS,
-    "mpi",
-    *(package for package, framework in BY_PACKAGE.items() if framework.distributed),
-    "nccl",
-    "rccl",
-)
+def _group_members(members: Sequence[JobMember], join_named_alone: bool) -> list[list[JobMember]]:
+    """Group the members by allocation or hostfile. Those named alone are one group, or none."""
+    groups: dict[object, list[JobMember]] = {}
+
+    for member in members:
+        node = member.target.as_job_node()
+        if not node:
+            continue
+
+        if node.scheduler:
+            groups.setdefault(node.scheduler, []).append(member)
+        elif not member.is_named_alone:
+            groups.setdefault(member.group, []).append(member)
+        elif join_named_alone:
+            groups.setdefault(None, []).append(member)
+
+    return list(groups.values())
 
 
-def _is_used(way: CollectiveConfig, facts: Facts, matrix: Matrix) -> bool:
-    """Distributions install an MPI whether or not a job uses it."""
-    case = Case(facts, apply_conditions(facts, matrix)[0])
-    users = [entry for entry in case.entry_points if entry.label in way.entries]
-    if way.kind in RANK_LAUNCHERS:
-        return bool(users) and (
-            not declared_launchers(case)
-            or RANK_LAUNCHERS[way.kind].name in map(base, case.matrix.commands)
-        )
-    if way.kind != "mpi":
-        return bool(users) or way.on_gpu
-    is_asked = declared_launchers(case) or matrix.mpi.get("gpu_aware") or matrix.require.get("mpi")
-    return bool(is_asked) or any(map(calls_mpi, users))
+def _list_candidates(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
+    """Return each all-reduce that some node can run, with all the nodes that can."""
+    candidates: dict[Hashable, PlannedAllReduce] = {}
+
+    for member in job.nodes:
+        if not member.facts.collectives:
+            continue
+
+        for config in member.facts.collectives.ways:
+            key = (config.kind, config.variant, config.library, config.python)
+            if key not in candidates:
+                is_used = _is_used(config, member.facts, matrix)
+                candidates[key] = PlannedAllReduce(config, nodes=[], used=is_used)
+            candidates[key].nodes.append(member)
+
+    return list(candidates.values())
+
+
+def _rank_candidate(candidate: PlannedAllReduce) -> tuple[bool, int, int]:
+    layer = _KINDS_HIGHEST_FIRST.index(candidate.way.kind)
+    return not candidate.used, layer, -len(candidate.nodes)
+
+
+def _is_used(config: CollectiveConfig, facts: Facts, matrix: Matrix) -> bool:
+    """Return whether something shows that the job communicates with this configuration."""
+    applied_matrix, _ = apply_conditions(facts, matrix)
+    case = Case(facts, applied_matrix)
+    users = [entry for entry in case.entry_points if entry.label in config.entries]
+
+    if config.kind in RANK_LAUNCHERS:
+        if not users:
+            return False
+        if not declared_launchers(case):
+            return True
+        return RANK_LAUNCHERS[config.kind].name in map(base, case.matrix.commands)
+
+    if config.kind != "mpi":
+        return bool(users) or config.on_gpu
+
+    # Distributions install an MPI whether or not a job uses it.
+    if declared_launchers(case) or matrix.mpi.get("gpu_aware") or matrix.require.get("mpi"):
+        return True
+    return any(map(calls_mpi, users))

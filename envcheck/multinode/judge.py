@@ -1,11 +1,11 @@
-"""What can be seen only across nodes or containers: whether they can run one job together.
+"""Checks what can be seen only across nodes or containers: whether they can run one job together.
 
 This package chooses and runs. `envcheck.rules.multinode` judges what it records.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,66 +14,89 @@ from envcheck.core.plan import Plan
 from envcheck.matrix import Matrix
 from envcheck.model.progress import Progress
 from envcheck.model.wording import count, listed
-from envcheck.multinode import trials
-from envcheck.multinode.jobs import Job, JobMember, apart, choose, find_jobs
+from envcheck.multinode.jobs import Job, JobMember, choose, find_jobs, select_named_alone
+from envcheck.multinode.trials import run_allreduce
 from envcheck.rules.engine.causes import is_explained
 from envcheck.rules.engine.errors import run_rule
 from envcheck.rules.multinode import allreduce, builds, gpus, logins
+from envcheck.rules.multinode.trial import AllReduceResult
 
 
 def judge(
     gathered: Sequence[JobMember], plan: Plan, matrix: Matrix, progress: Progress
 ) -> list[Finding]:
-    """Called once in a run, while the members are open. A finding's target is the name of its group or set."""
+    """Return the findings on the jobs that these targets form, each under the name of its job.
+
+    It is called once in a run, while the targets are open.
+    """
     findings = []
-    for job in find_jobs(
-        gathered, Matrix()
-    ):  # each node owes its GPUs, also where the nodes are not one job
-        findings += [replace(found, target=job.name) for found in _granted_gpus(job, matrix)]
+
+    # Each node must have the GPUs that it was granted, even if the matrix denies that it is part of
+    # a job. So these jobs are found with an empty matrix.
+    for job in find_jobs(gathered, Matrix()):
+        findings += _set_target(_judge_granted_gpus(job, matrix), job.name)
+
     for job in find_jobs(gathered, matrix):
-        findings += [
-            replace(found, target=job.name) for found in _judge(job, plan, matrix, progress)
-        ]
-    if len(singles := [each.group for each in apart(gathered)]) > 1:
-        findings += [
-            replace(found, target=listed(singles)) for found in allreduce.not_asked_for(matrix)
-        ]
+        findings += _set_target(_judge_job(job, plan, matrix, progress), job.name)
+
+    lone_names = [member.group for member in select_named_alone(gathered)]
+    if len(lone_names) > 1:
+        findings += _set_target(allreduce.not_asked_for(matrix), listed(lone_names))
+
     return findings
 
 
-def _granted_gpus(job: Job, matrix: Matrix) -> Iterator[Finding]:
+def _set_target(findings: Iterable[Finding], target: str) -> list[Finding]:
+    return [replace(finding, target=target) for finding in findings]
+
+
+def _judge_granted_gpus(job: Job, matrix: Matrix) -> Iterator[Finding]:
     scheduler = job.nodes[0].node.scheduler
-    if scheduler and scheduler.gpus_each:
-        facts = {node.label: node.facts for node in job.nodes}
-        findings = {node.label: node.findings for node in job.nodes}
-        yield from run_rule(
-            gpus.SLURM_GPUS, partial(gpus.judge, facts, findings, scheduler.gpus_each, matrix)
-        )
+    if not scheduler or not scheduler.gpus_each:
+        return
+
+    facts_by_node = {member.label: member.facts for member in job.nodes}
+    findings_by_node = {member.label: member.findings for member in job.nodes}
+
+    check = partial(
+        gpus.judge, facts_by_node, findings_by_node, granted=scheduler.gpus_each, matrix=matrix
+    )
+    yield from run_rule(gpus.SLURM_GPUS, check)
 
 
-def _judge(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
-    facts = {node.label: node.facts for node in job.nodes}
-    first = job.nodes[0]
-    if len(facts) < 2:
-        yield from (
-            [allreduce.alone(first.label)]
-            if job.declared or first.group != first.target.name
-            else ()
-        )
+def _judge_job(job: Job, plan: Plan, matrix: Matrix, progress: Progress) -> Iterator[Finding]:
+    facts_by_node = {member.label: member.facts for member in job.nodes}
+    if len(facts_by_node) < 2:
+        only_member = job.nodes[0]
+        if job.is_declared or not only_member.is_named_alone:
+            yield allreduce.alone(only_member.label)
         return
-    differences = run_rule(builds.JOB_BUILDS, partial(builds.judge, facts)) if job.declared else []
-    yield from differences
-    if is_explained(allreduce.JOB_ALLREDUCE, differences, matrix):
+
+    build_findings: list[Finding] = []
+    if job.is_declared:
+        build_findings = run_rule(builds.JOB_BUILDS, partial(builds.judge, facts_by_node))
+    yield from build_findings
+    if is_explained(allreduce.JOB_ALLREDUCE, build_findings, matrix):
         return
-    choices = choose(job, matrix)
-    if not choices:
-        yield allreduce.nothing_to_run(facts)
-    for choice in choices:
-        progress(f"running an all-reduce across {count(len(choice.nodes), 'node')} of {job.name}")
-        trial = trials.perform(choice, plan, matrix)
-        yield from run_rule(logins.JOB_SSH, partial(logins.judge, trial))
-        yield from run_rule(
-            allreduce.JOB_ALLREDUCE, partial(allreduce.judge, trial, facts, matrix, job.declared)
-        )
-        if trial.lost or (trial.logins and "" in trial.logins.refused.values()):
+
+    planned_allreduces = choose(job, matrix)
+    if not planned_allreduces:
+        yield allreduce.nothing_to_run(facts_by_node)
+
+    for planned in planned_allreduces:
+        progress(f"running an all-reduce across {count(len(planned.nodes), 'node')} of {job.name}")
+        result = run_allreduce(planned, plan, matrix)
+
+        yield from run_rule(logins.JOB_SSH, partial(logins.judge, result))
+        check = partial(allreduce.judge, result, facts_by_node, matrix, declared=job.is_declared)
+        yield from run_rule(allreduce.JOB_ALLREDUCE, check)
+
+        if _has_unreachable_node(result):
             return
+
+
+def _has_unreachable_node(result: AllReduceResult) -> bool:
+    """Return whether a node stopped answering or has no address, which dooms any further run."""
+    if result.lost:
+        return True
+    return result.logins is not None and "" in result.logins.refused.values()

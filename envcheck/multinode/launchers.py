@@ -1,8 +1,7 @@
-"""Starts one rank on each node, as a job would: with srun, with mpirun or horovodrun, or one by one."""
+"""Starts one rank on each node, as a job would: with srun, mpirun or horovodrun, or one by one."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,24 +11,32 @@ from functools import partial
 
 from envcheck.core.agent import Output
 from envcheck.core.facts.collectives import CollectiveConfig, Run
+from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.model.wording import base
 from envcheck.multinode.jobs import JobMember
 from envcheck.multinode.peers import Peers
-from envcheck.multinode.ranks import Ranks, run_on
+from envcheck.multinode.ranks import RankCommand, run_on_target
 from envcheck.multinode.variables import select_private
 from envcheck.targets.slurm import tools as slurm_tools
 from envcheck.targets.transport.collector import Command
 from envcheck.targets.transport.prefix import output_of
 from envcheck.targets.transport.remote import in_sh
 
-HELLO_SECONDS = 20.0
-_SSH_ARGUMENTS = ("OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args", "HYDRA_LAUNCHER_EXTRA_ARGS")
-_SSH_ARGUMENTS_OF_INTEL = "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"
-# Of the step that mpirun itself runs in, which has one task. Hydra would also hand the node's name to every rank.
-_OF_ONE_TASK = (
+HELLO_TIMEOUT = 20.0
+
+_SUPPORTED_MPI_FAMILIES = ("openmpi", "mpich")
+# Through these, the launchers of Open MPI, MPICH and Intel MPI take options for ssh.
+_SSH_ARGUMENT_VARIABLES = (
+    "OMPI_MCA_plm_rsh_args",
+    "PRTE_MCA_plm_ssh_args",
+    "HYDRA_LAUNCHER_EXTRA_ARGS",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+)
+# These describe the step that mpirun itself runs in, which has one task.
+_SLURM_STEP_VARIABLES = (
     "SLURM_NTASKS",
     "SLURM_NPROCS",
     "SLURM_STEP_ID",
@@ -40,168 +47,205 @@ _OF_ONE_TASK = (
 
 
 class RankStarter:
+    """Starts the ranks of one all-reduce on these nodes."""
+
     def __init__(
-        self, way: CollectiveConfig, nodes: Sequence[JobMember], peers: Peers, plan: Plan
+        self, config: CollectiveConfig, members: Sequence[JobMember], peers: Peers, plan: Plan
     ) -> None:
-        self._way, self._nodes, self._peers = way, nodes, peers
+        self._config = config
+        self._members = members
+        self._first = members[0]
+        self._peers = peers
+        self._scheduler = self._first.node.scheduler
+        self._framework_launcher = RANK_LAUNCHERS.get(config.kind)
+        self._mpi_family = _find_mpi_family(self._first.facts, config.launcher)
+
         # The ranks' time runs while their steps start, which a task prolog can make slow.
-        starts = [each.node.start_seconds for each in nodes if each.node.scheduler]
-        self._plan = replace(plan, timeout=plan.timeout + int(max(starts, default=0)))
-        self._own_launcher = RANK_LAUNCHERS.get(way.kind)
-        self._allocation = nodes[0].node.scheduler
-        launchers = nodes[0].facts.mpi.launchers if nodes[0].facts.mpi else ()
-        self._family = next((each.family for each in launchers if each.name == way.launcher), "")
+        start_times = [member.node.start_seconds for member in members if member.node.scheduler]
+        self._plan = replace(plan, timeout=plan.timeout + int(max(start_times, default=0)))
 
     @property
     def can_start(self) -> bool:
-        return (
-            self._way.kind != "mpi"
-            or bool(self._allocation)
-            or self._family in ("openmpi", "mpich")
-        )
+        """Whether anything can start the ranks. MPI needs Slurm, or a launcher that is known."""
+        if self._config.kind != "mpi" or self._scheduler:
+            return True
+        return self._mpi_family in _SUPPORTED_MPI_FAMILIES
 
-    def attempts(self) -> Iterator[Callable[[], Run]]:
-        """Each way in which a job may start these ranks, the likeliest first."""
-        if self._way.kind != "mpi" and self._own_launcher is None:
-            yield self._directly
-        elif self._allocation is None:
-            yield self._by_launcher
+    def list_attempts(self) -> Iterator[Callable[[], Run]]:
+        """Yield a function for each way in which a job may start these ranks, likeliest first."""
+        if self._config.kind != "mpi" and self._framework_launcher is None:
+            yield self._start_directly
+        elif self._scheduler is None:
+            yield self._start_with_launcher
         else:
-            yield from self._under_slurm(self._allocation.options)
+            yield from self._list_slurm_attempts(self._scheduler.options)
 
-    def starts_ranks(self) -> bool:
-        """Whether the launcher reaches every node, by whatever means its own settings name."""
-        plan = replace(self._plan, timeout=min(self._plan.timeout, HELLO_SECONDS))
-        return len(self._by_launcher(plan, kind="hello").ranks) == len(self._nodes)
+    def launcher_reaches_all_nodes(self) -> bool:
+        """Return whether the launcher starts a rank on every node, by its own settings."""
+        plan = replace(self._plan, timeout=min(self._plan.timeout, HELLO_TIMEOUT))
+        run = self._start_with_launcher(plan, kind="hello")
+        return len(run.ranks) == len(self._members)
 
-    def _under_slurm(self, options: Sequence[str]) -> Iterator[Callable[[], Run]]:
-        is_chosen = "SLURM_MPI_TYPE" in os.environ or any(
-            option.startswith("--mpi") for option in options
-        )
-        has_launcher = self._family in ("openmpi", "mpich")
-        declared = set(map(base, self._plan.commands))
-        if (
-            has_launcher
-            and base(self._way.launcher) in declared
-            and "srun" not in declared
-            and not is_chosen
-        ):
-            yield self._by_launcher
+    def _list_slurm_attempts(self, srun_options: Sequence[str]) -> Iterator[Callable[[], Run]]:
+        has_mpi_option = any(option.startswith("--mpi") for option in srun_options)
+        if has_mpi_option or "SLURM_MPI_TYPE" in os.environ:
+            # The user has chosen srun's plugin, so nothing else is tried.
+            yield partial(self._start_with_srun, plugin=None)
             return
-        yield partial(self._by_srun, None)
-        if not is_chosen:
-            yield from (partial(self._by_srun, plugin) for plugin in self._plugins())
-            yield from [self._by_launcher] if has_launcher and "srun" not in declared else []
 
-    def _plugins(self) -> list[str]:
-        with contextlib.suppress(TargetError):
-            output = output_of(
-                Command(["srun", "--mpi=list"], slurm_tools.environment()), "", slurm_tools.PATIENCE
-            )
-            listed = re.findall(r"\w+", output.stdout + output.stderr)
-            order = ("pmix", "pmi2") if self._way.is_open_mpi else ("pmi2", "pmix")
-            return [plugin for plugin in order if plugin in listed]
-        return []
-
-    def _by_srun(self, plugin: str | None) -> Run:
-        ranks = Ranks(self._way, len(self._nodes), self._plan)
-        return ranks.read([self._step(ranks, plugin)], f"srun --mpi={plugin}" if plugin else "srun")
-
-    def _step(self, ranks: Ranks, plugin: str | None) -> Output:
-        """srun hands its stdin to every task, so no variable's value shows on the login node's list of processes."""
-        assert self._allocation is not None
-        command = self._allocation.step(
-            [each.node.host for each in self._nodes], ["/bin/sh", "-s"], plugin
+        declared_commands = set(map(base, self._plan.commands))
+        may_use_launcher = (
+            self._mpi_family in _SUPPORTED_MPI_FAMILIES and "srun" not in declared_commands
         )
-        return output_of(command, in_sh(ranks.argv(), ranks.env) + "\n", self._plan.timeout)
+        if may_use_launcher and base(self._config.launcher) in declared_commands:
+            yield self._start_with_launcher
+            return
 
-    def _directly(self) -> Run:
-        """torch.distributed and NCCL need no launcher: the ranks meet at the first node."""
-        meeting = {"master": self._peers.address(self._nodes[0]), "port": self._peers.free_port()}
-        if self._allocation:
-            ranks = Ranks(
-                self._way,
-                len(self._nodes),
-                self._plan,
-                order=[n.label for n in self._nodes],
-                **meeting,
-            )
-            return ranks.read([self._step(ranks, "none")], "srun")
-        ranks = Ranks(self._way, len(self._nodes), self._plan, **meeting)
+        yield partial(self._start_with_srun, plugin=None)
+        for plugin in self._list_srun_plugins():
+            yield partial(self._start_with_srun, plugin=plugin)
+        if may_use_launcher:
+            yield self._start_with_launcher
 
-        def start(rank: int) -> Output:
-            return run_on(
-                self._nodes[rank].target, ranks.argv(rank=rank), ranks.env, self._plan.timeout
-            )
+    def _list_srun_plugins(self) -> list[str]:
+        """Return the MPI plugins that srun offers, the one that suits this MPI best first."""
+        try:
+            command = Command(["srun", "--mpi=list"], slurm_tools.environment())
+            output = output_of(command, input="", timeout=slurm_tools.PATIENCE)
+        except TargetError:
+            return []
 
-        with ThreadPoolExecutor(len(self._nodes)) as pool:
-            return ranks.read(list(pool.map(start, range(len(self._nodes)))), "")
+        offered = re.findall(r"\w+", output.stdout + output.stderr)
+        preferred = ("pmix", "pmi2") if self._config.is_open_mpi else ("pmi2", "pmix")
+        return [plugin for plugin in preferred if plugin in offered]
 
-    def _by_launcher(self, plan: Plan | None = None, **task: str) -> Run:
+    def _start_with_srun(self, plugin: str | None) -> Run:
+        command = RankCommand(self._config, len(self._members), self._plan)
+        output = self._run_slurm_step(command, plugin)
+
+        launcher = f"srun --mpi={plugin}" if plugin else "srun"
+        return command.read_result([output], launcher)
+
+    def _run_slurm_step(self, command: RankCommand, plugin: str | None) -> Output:
+        assert self._scheduler is not None
+        hosts = [member.node.host for member in self._members]
+        step = self._scheduler.step(hosts, ["/bin/sh", "-s"], plugin)
+
+        # srun hands its stdin to every task, so no variable's value shows in the login node's list
+        # of processes.
+        script = in_sh(command.build_argv(), command.env) + "\n"
+        return output_of(step, script, self._plan.timeout)
+
+    def _start_directly(self) -> Run:
+        """Start the ranks of torch.distributed or NCCL, which meet at the first node unaided."""
+        rank_count = len(self._members)
+        rendezvous = {
+            "master": self._peers.get_address(self._first),
+            "port": self._peers.find_free_port(),
+        }
+
+        if self._scheduler:
+            labels = [member.label for member in self._members]
+            command = RankCommand(self._config, rank_count, self._plan, order=labels, **rendezvous)
+            output = self._run_slurm_step(command, plugin="none")
+            return command.read_result([output], launcher="srun")
+
+        command = RankCommand(self._config, rank_count, self._plan, **rendezvous)
+
+        def run_rank(rank: int) -> Output:
+            target = self._members[rank].target
+            argv = command.build_argv(rank=rank)
+            return run_on_target(target, argv, env=command.env, timeout=self._plan.timeout)
+
+        with ThreadPoolExecutor(rank_count) as pool:
+            outputs = list(pool.map(run_rank, range(rank_count)))
+            return command.read_result(outputs, launcher="")
+
+    def _start_with_launcher(self, plan: Plan | None = None, **task: str) -> Run:
+        """Start the ranks with mpirun or the framework's launcher, on the first node."""
         plan = plan or self._plan
-        private = select_private(plan.env, self._own_launcher)
-        with self._peers.variable_files(self._nodes, private) as paths:
-            ranks = Ranks(self._way, len(self._nodes), plan, variable_files=paths, **task)
-            env = {name: value for name, value in ranks.env.items() if name not in private}
-            return self._run_launcher(ranks, env)
+        private_env = select_private(plan.env, self._framework_launcher)
 
-    def _run_launcher(self, ranks: Ranks, env: Mapping[str, str]) -> Run:
-        argv = [*self._launcher(ranks, list(env)), *ranks.argv()]
-        if self._allocation:
-            unset = (*_OF_ONE_TASK, *(["SLURMD_NODENAME"] if self._family == "mpich" else []))
-            argv = ["/usr/bin/env", *(f"-u{name}" for name in unset), *argv]
-            env = {**self._as_a_batch(), **env}
+        with self._peers.keep_variable_files(self._members, private_env) as paths:
+            command = RankCommand(
+                self._config, len(self._members), plan, variable_files=paths, **task
+            )
+            env = {name: value for name, value in command.env.items() if name not in private_env}
+            return self._run_launcher(command, env)
+
+    def _run_launcher(self, command: RankCommand, env: Mapping[str, str]) -> Run:
+        argv = self._build_launcher_argv(list(env)) + command.build_argv()
+
+        if self._scheduler:
+            argv = self._build_unset_prefix() + argv
+            env = {**self._make_batch_variables(), **env}
         else:
-            env = {**self._ssh_settings(), **env}
-        return ranks.read(
-            [run_on(self._nodes[0].target, argv, env, ranks.plan.timeout)], self._way.launcher
-        )
+            env = {**self._make_ssh_variables(), **env}
 
-    def _launcher(self, ranks: Ranks, variables: Sequence[str]) -> list[str]:
-        name, count, hosts = (
-            self._way.launcher,
-            str(ranks.count),
-            list(map(self._peers.for_launcher, self._nodes)),
-        )
-        if self._own_launcher:
-            return [
-                name,
-                *self._own_launcher.arguments([(host, 1) for host in hosts], self._peers.ssh_port),
-            ]
-        if self._family == "mpich":
-            return [name, "-n", count, "-ppn", "1", "-hosts", ",".join(hosts)]
+        output = run_on_target(self._first.target, argv, env=env, timeout=command.plan.timeout)
+        return command.read_result([output], self._config.launcher)
+
+    def _build_launcher_argv(self, variables: Sequence[str]) -> list[str]:
+        """Return the launcher and its options, for one rank on each node."""
+        launcher = self._config.launcher
+        hosts = [self._peers.get_launcher_host(member) for member in self._members]
+
+        if self._framework_launcher:
+            slots = [(host, 1) for host in hosts]
+            return [launcher, *self._framework_launcher.arguments(slots, self._peers.ssh_port)]
+
+        rank_count = str(len(hosts))
+        host_list = ",".join(hosts)
+        if self._mpi_family == "mpich":
+            return [launcher, "-n", rank_count, "-ppn", "1", "-hosts", host_list]
+
+        argv = [launcher, "--allow-run-as-root", "-n", rank_count]
+        argv += ["--host", host_list, "--map-by", "node"]
+
         # Hydra and horovodrun pass every variable on, and Open MPI only those that it is told of.
-        names = [
-            *(each for each in ("PATH", "LD_LIBRARY_PATH") if each in self._nodes[0].facts.env),
-            *variables,
-        ]
-        passed = [word for each in dict.fromkeys(names) for word in ("-x", each)]
-        return [
-            name,
-            "--allow-run-as-root",
-            "-n",
-            count,
-            "--host",
-            ",".join(hosts),
-            "--map-by",
-            "node",
-            *passed,
-        ]
+        path_names = [name for name in ("PATH", "LD_LIBRARY_PATH") if name in self._first.facts.env]
+        for name in dict.fromkeys([*path_names, *variables]):
+            argv += ["-x", name]
+        return argv
 
-    def _ssh_settings(self) -> dict[str, str]:
-        """A framework's launcher makes its own."""
-        if not self._peers.ssh_port or self._own_launcher:
+    def _build_unset_prefix(self) -> list[str]:
+        """Return an env(1) command that hides from the launcher the Slurm step that it runs in."""
+        names = list(_SLURM_STEP_VARIABLES)
+        if self._mpi_family == "mpich":
+            names.append("SLURMD_NODENAME")  # Hydra would hand this node's name to every rank
+
+        return ["/usr/bin/env", *(f"-u{name}" for name in names)]
+
+    def _make_ssh_variables(self) -> dict[str, str]:
+        """Return the variables that give mpirun the ssh port. A framework's launcher needs none."""
+        if not self._peers.ssh_port or self._framework_launcher:
             return {}
-        own = self._nodes[0].facts.env
-        names = (*_SSH_ARGUMENTS, _SSH_ARGUMENTS_OF_INTEL)
-        return {name: f"-p {self._peers.ssh_port} {own.get(name, '')}".strip() for name in names}
 
-    def _as_a_batch(self) -> dict[str, str]:
-        """What a batch script on just these nodes would see."""
-        hostlist, count = slurm_tools.fold([node.label for node in self._nodes]), len(self._nodes)
+        variables = {}
+        for name in _SSH_ARGUMENT_VARIABLES:
+            job_arguments = self._first.facts.env.get(name, "")
+            variables[name] = f"-p {self._peers.ssh_port} {job_arguments}".strip()
+        return variables
+
+    def _make_batch_variables(self) -> dict[str, str]:
+        """Return the variables that a batch script on just these nodes would see."""
+        hostlist = slurm_tools.fold([member.label for member in self._members])
+        node_count = str(len(self._members))
+
         return {
-            **dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST"), hostlist),
-            **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(count)),
-            "SLURM_TASKS_PER_NODE": f"1(x{count})",
+            "SLURM_NODELIST": hostlist,
+            "SLURM_JOB_NODELIST": hostlist,
+            "SLURM_NNODES": node_count,
+            "SLURM_JOB_NUM_NODES": node_count,
+            "SLURM_TASKS_PER_NODE": f"1(x{node_count})",
             "SLURM_OVERLAP": "1",
         }
+
+
+def _find_mpi_family(facts: Facts, launcher_name: str) -> str | None:
+    """Return the family of the MPI launcher with this name, if there is one."""
+    if facts.mpi:
+        for launcher in facts.mpi.launchers:
+            if launcher.name == launcher_name:
+                return launcher.family
+    return None

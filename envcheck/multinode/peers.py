@@ -17,109 +17,155 @@ from envcheck.core.subjects.collectives.peers_probe import AT_ONCE
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.multinode.jobs import JobMember
-from envcheck.multinode.ranks import run_on
+from envcheck.multinode.ranks import run_on_target
 from envcheck.targets.transport.collector import last_line
 
-LOGIN_SECONDS = 20
+LOGIN_TIMEOUT = 20
+_IPV4_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 
 
 class Peers:
-    """Raises TargetError if a node no longer answers."""
+    """The addresses and the ssh port of a job's nodes, and the probe that runs on them.
 
-    def __init__(self, nodes: Sequence[JobMember], python: str, plan: Plan, matrix: Matrix) -> None:
-        self._python, self._plan, self._first = python, plan, nodes[0]
-        self._stated = matrix.job.get("addresses", {})
-        ports = {each.node.ssh_port for each in nodes}
-        self.ssh_port: int | None = matrix.job.get("ssh_port") or (
-            ports.pop() if len(ports) == 1 else None
-        )
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            known = list(pool.map(self._addresses, nodes))
-        # A container has an address on each of its networks, and the nearest to the first's is on a shared one.
-        others = known[1] if len(known) > 1 else []
-        self._address = {
-            node.label: _nearest(own, others if node is nodes[0] else known[0])
-            for node, own in zip(nodes, known, strict=True)
-        }
+    Whatever asks a node, the constructor included, raises TargetError if it no longer answers.
+    """
 
-    def address(self, node: JobMember) -> str:
-        """Empty for a container with no network."""
-        return self._address[node.label]
+    def __init__(
+        self, members: Sequence[JobMember], python: str, plan: Plan, matrix: Matrix
+    ) -> None:
+        self._python = python
+        self._plan = plan
+        self._first = members[0]
+        self._declared_addresses = matrix.job.get("addresses", {})
+        self.ssh_port: int | None = matrix.job.get("ssh_port") or _find_shared_ssh_port(members)
+        self._address_by_label = self._choose_addresses(members)
 
-    def for_launcher(self, node: JobMember) -> str:
-        """A hostfile's names are the job's own, and Slurm's launchers know only Slurm's."""
-        as_written = node.group != node.target.name and node.label not in self._stated
-        if node.node.scheduler or as_written:
-            return node.node.host
-        return self.address(node)
+    def get_address(self, member: JobMember) -> str:
+        """Return a node's address, which is empty for a container with no network."""
+        return self._address_by_label[member.label]
 
-    def free_port(self) -> int:
-        return int(self._ask(self._first)["port"])
+    def get_launcher_host(self, member: JobMember) -> str:
+        """Return the name or address by which a launcher is to reach a node."""
+        # A hostfile's names are the job's own, and Slurm's launchers know only Slurm's.
+        keeps_name = not member.is_named_alone and member.label not in self._declared_addresses
+        if member.node.scheduler or keeps_name:
+            return member.node.host
+        return self.get_address(member)
 
-    def refusals(self, nodes: Sequence[JobMember], ssh_options: Sequence[str]) -> dict[str, str]:
-        """Why the first node cannot log in to each of these that it cannot."""
+    def find_free_port(self) -> int:
+        """Return a port that is free on the first node."""
+        return int(self._run_probe(self._first)["port"])
+
+    def find_refused_logins(
+        self, members: Sequence[JobMember], ssh_options: Sequence[str]
+    ) -> dict[str, str]:
+        """Return ssh's reason for each of these nodes that the first node cannot log in to."""
         ssh = ["ssh", "-oBatchMode=yes", "-oConnectTimeout=10", *ssh_options]
-        ssh += ["-p", str(self.ssh_port)] if self.ssh_port else []
-        said = self._ask(
-            self._first, [[*ssh, "--", self.for_launcher(node), "true"] for node in nodes]
-        )["refusals"]
-        return {node.label: reason for node, reason in zip(nodes, said, strict=True) if reason}
+        if self.ssh_port:
+            ssh += ["-p", str(self.ssh_port)]
+
+        logins = [[*ssh, "--", self.get_launcher_host(member), "true"] for member in members]
+        reasons = self._run_probe(self._first, logins)["refusals"]
+
+        refused = {}
+        for member, reason in zip(members, reasons, strict=True):
+            if reason:
+                refused[member.label] = reason
+        return refused
 
     @contextlib.contextmanager
-    def variable_files(
-        self, nodes: Sequence[JobMember], variables: Mapping[str, str]
+    def keep_variable_files(
+        self, members: Sequence[JobMember], variables: Mapping[str, str]
     ) -> Iterator[list[str]]:
         """Keep the variables in a private file on each node until the exit, and yield the paths."""
         saved: list[tuple[JobMember, str]] = []
 
-        def save(node: JobMember) -> None:
-            path = self._ask(node, save=variables)["path"]
+        def save_file(member: JobMember) -> None:
+            path = self._run_probe(member, save=variables)["path"]
             if not path:
                 raise TargetError(
-                    f"{node.label} has no room in /tmp or /dev/shm for the values of --env"
+                    f"{member.label} has no room in /tmp or /dev/shm for the values of --env"
                 )
-            saved.append((node, path))
+            saved.append((member, path))
 
-        def remove(node: JobMember, path: str) -> None:
+        def remove_file(member: JobMember, path: str) -> None:
             with contextlib.suppress(TargetError):
-                self._ask(node, remove=path)
+                self._run_probe(member, remove=path)
 
         try:
             if variables:
                 with ThreadPoolExecutor(AT_ONCE) as pool:
-                    list(pool.map(save, nodes))
+                    list(pool.map(save_file, members))
             yield [path for _, path in saved]
         finally:
             with ThreadPoolExecutor(AT_ONCE) as pool:
-                for node, path in saved:
-                    pool.submit(remove, node, path)
+                for member, path in saved:
+                    pool.submit(remove_file, member, path)
 
-    def _addresses(self, gathered: JobMember) -> list[str]:
-        address = self._stated.get(gathered.node.host) or gathered.node.address()
+    def _choose_addresses(self, members: Sequence[JobMember]) -> dict[str, str]:
+        """Return one address for each node, by its label.
+
+        A container has an address on each of its networks. The one nearest to the first node's is
+        on a network that they share. The first node's own is the one nearest to the second's.
+        """
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            address_lists = list(pool.map(self._list_addresses, members))
+
+        first_addresses = address_lists[0]
+        second_addresses = address_lists[1] if len(address_lists) > 1 else []
+
+        chosen = {}
+        for member, addresses in zip(members, address_lists, strict=True):
+            peer_addresses = second_addresses if member is self._first else first_addresses
+            chosen[member.label] = _choose_nearest_address(addresses, peer_addresses)
+        return chosen
+
+    def _list_addresses(self, member: JobMember) -> list[str]:
+        address = self._declared_addresses.get(member.node.host) or member.node.address()
         if address is not None:
             return [address]
-        return list(self._ask(gathered)["addresses"])
+        return list(self._run_probe(member)["addresses"])
 
-    def _ask(self, node: JobMember, logins: Sequence[Sequence[str]] = (), **more: object) -> Any:
+    def _run_probe(
+        self, member: JobMember, logins: Sequence[Sequence[str]] = (), **actions: object
+    ) -> Any:
+        """Run `peers_probe` on a node, and return its answer."""
         mark = uuid.uuid4().hex
-        request = json.dumps({"mark": mark, "logins": logins, "seconds": LOGIN_SECONDS, **more})
-        seconds = LOGIN_SECONDS * (len(logins) // AT_ONCE + 3)
+        request = json.dumps({"mark": mark, "logins": logins, "seconds": LOGIN_TIMEOUT, **actions})
         argv = [self._python, "-I", "-S", "-c", script("subjects.collectives.peers_probe")]
-        output = run_on(node.target, argv, self._plan.env, seconds, request)
-        try:
-            return json.loads(output.stdout.partition(mark)[2].partition("\n")[0])
-        except ValueError:
-            raise TargetError(
-                f"{node.label} no longer answers ({last_line(output.stderr) or 'it hangs'})"
-            ) from None
 
-
-def _nearest(own: Sequence[str], others: Sequence[str]) -> str:
-    numeric = [each for each in others if re.fullmatch(r"\d+(\.\d+){3}", each)]
-
-    def distance(address: str) -> int:
-        return min(
-            (int(IPv4Address(address)) ^ int(IPv4Address(each)) for each in numeric), default=0
+        # The logins run in batches. Allow for one that is not full, and for two more to spare.
+        timeout = LOGIN_TIMEOUT * (len(logins) // AT_ONCE + 3)
+        output = run_on_target(
+            member.target, argv, env=self._plan.env, timeout=timeout, input=request
         )
 
-    return min(own, key=distance) if len(own) > 1 else "".join(own)
+        answer = output.stdout.partition(mark)[2].partition("\n")[0]
+        try:
+            return json.loads(answer)
+        except ValueError:
+            reason = last_line(output.stderr) or "it hangs"
+            raise TargetError(f"{member.label} no longer answers ({reason})") from None
+
+
+def _find_shared_ssh_port(members: Sequence[JobMember]) -> int | None:
+    ports = {member.node.ssh_port for member in members}
+    if len(ports) != 1:
+        return None
+    return ports.pop()
+
+
+def _choose_nearest_address(addresses: Sequence[str], peer_addresses: Sequence[str]) -> str:
+    """Return the address that shares the longest prefix with a peer's, or "" if there is none."""
+    if not addresses:
+        return ""
+    if len(addresses) == 1:
+        return addresses[0]
+
+    numeric_peers = [address for address in peer_addresses if _IPV4_ADDRESS.fullmatch(address)]
+
+    def measure_distance(address: str) -> int:
+        distances = [int(IPv4Address(address)) ^ int(IPv4Address(peer)) for peer in numeric_peers]
+        return min(distances, default=0)
+
+    return min(addresses, key=measure_distance)

@@ -1,7 +1,7 @@
-"""The command of one rank, and what the ranks said.
+"""The command of one rank, and what the ranks reported.
 
-Nothing is installed on the nodes and they may share no folder, so the probe travels inside its command, and
-reports on stdout.
+Nothing is installed on the nodes and they may share no directory, so the probe travels inside its
+command, and reports on stdout.
 """
 
 from __future__ import annotations
@@ -29,66 +29,104 @@ from envcheck.core.subjects.collectives.running import excerpt, network, read_ru
 from envcheck.errors import TargetError
 from envcheck.targets.base import Target
 
-SPARE_SECONDS = 5  # after the deadline, a rank ends itself
+GRACE_SECONDS = 5  # this long after the deadline, a rank ends itself
+_UNREACHABLE_STATUS = 255  # as ssh has it
+_ENCODED_PROBE = re.compile(r"[0-9a-f]{200,}")  # where a launcher's log repeats the command
 
 
-class Ranks:
-    """One start of an all-reduce."""
+class RankCommand:
+    """The command that each rank runs in one start of an all-reduce.
 
-    def __init__(self, way: CollectiveConfig, count: int, plan: Plan, **more: Any) -> None:
-        self.way, self.count, self.plan = way, count, plan
-        self.env = {**ACROSS_NODES, **(NCCL_LOG if way.on_gpu else {}), **plan.env}
-        self._mark = uuid.uuid4().hex
-        seconds = int(plan.timeout) + SPARE_SECONDS
+    Further keyword arguments are added to the task that the probe receives.
+    """
+
+    def __init__(
+        self, config: CollectiveConfig, rank_count: int, plan: Plan, **task_fields: Any
+    ) -> None:
+        self._config = config
+        self._rank_count = rank_count
+        self.plan = plan
+
+        self.env = dict(ACROSS_NODES)
+        if config.on_gpu:
+            self.env.update(NCCL_LOG)
+        self.env.update(plan.env)
+
+        self._mark = uuid.uuid4().hex  # tells the probe's lines from the rest of the output
         self._task = {
-            **with_rank_code(json.loads(way.task)),
-            "ranks": count,
+            **with_rank_code(json.loads(config.task)),
+            "ranks": rank_count,
             "mark": self._mark,
-            "seconds": seconds,
-            **more,
+            "seconds": int(plan.timeout) + GRACE_SECONDS,
+            **task_fields,
         }
-        self._started = time.monotonic()
+        self._start_time = time.monotonic()
 
-    def argv(self, **more: Any) -> list[str]:
-        """With no blank in any word, which some launchers would split."""
-        request = json.dumps({**self._task, **more})
-        source = f"import sys;sys.argv.append({request!r})\n" + script(
-            "subjects.collectives.allreduce_probe"
-        )
-        code = f"exec(__import__('zlib').decompress(bytes.fromhex('{zlib.compress(source.encode()).hex()}')))"
-        return [self.way.python, *(() if self.way.kind in BY_PACKAGE else ("-I", "-S")), "-c", code]
+    def build_argv(self, **task_fields: Any) -> list[str]:
+        """Return the command. No word of it has a blank, at which some launchers would split it."""
+        request = json.dumps({**self._task, **task_fields})
+        source = f"import sys;sys.argv.append({request!r})\n"
+        source += script("subjects.collectives.allreduce_probe")
 
-    def read(self, outputs: Sequence[Output], launcher: str) -> Run:
-        text = "\n".join(f"{each.stdout}\n{each.stderr}" for each in outputs)
-        said = re.compile(rf"(?m)^(.*?){self._mark}(.*)$")
-        statuses = [each.status for each in outputs]
-        status = next(filter(None, statuses), None if None in statuses else 0)
+        encoded = zlib.compress(source.encode()).hex()
+        code = f"exec(__import__('zlib').decompress(bytes.fromhex('{encoded}')))"
+
+        # Only a framework needs the job's site-packages.
+        if self._config.kind in BY_PACKAGE:
+            return [self._config.python, "-c", code]
+        return [self._config.python, "-I", "-S", "-c", code]
+
+    def read_result(self, outputs: Sequence[Output], launcher: str) -> Run:
+        """Return the record of this all-reduce, from the outputs of the commands that ran it."""
+        text = "\n".join(f"{output.stdout}\n{output.stderr}" for output in outputs)
+        marked_line = re.compile(rf"(?m)^.*?{self._mark}(.*)$")
+        answer = "\n".join(marked_line.findall(text))
         env = {**os.environ, **self.env}
+
         run = Run(
-            self.way.kind,
-            self.way.variant,
-            self.way.entries,
-            self.way.library,
-            launcher,
-            self.count,
+            kind=self._config.kind,
+            variant=self._config.variant,
+            entries=self._config.entries,
+            library=self._config.library,
+            launcher=launcher,
+            expected=self._rank_count,
         )
-        answer = "\n".join(found[2] for found in said.finditer(text))
-        run = read_run(run, answer, status, self.plan.timeout, env)
-        log = redact(re.sub(r"[0-9a-f]{200,}", "...", said.sub("", text)), env)
-        seconds = round(time.monotonic() - self._started, 2)
+        run = read_run(
+            run, answer, status=_combine_statuses(outputs), timeout=self.plan.timeout, env=env
+        )
+
+        log = marked_line.sub("", text)
+        log = redact(_ENCODED_PROBE.sub("...", log), env)
         return replace(
-            run, seconds=seconds, network=network(log), output=excerpt(log) if run.failed else ""
+            run,
+            seconds=round(time.monotonic() - self._start_time, 2),
+            network=network(log),
+            output=excerpt(log) if run.failed else "",
         )
 
 
-def run_on(
-    target: Target, argv: Sequence[str], env: Mapping[str, str], seconds: float, input: str = ""
+def run_on_target(
+    target: Target, argv: Sequence[str], *, env: Mapping[str, str], timeout: float, input: str = ""
 ) -> Output:
-    """A node that has gone since it was gathered is one more way for the command to fail."""
+    """Run a command on a target. A timeout, or a node that has gone, is reported in the output."""
     try:
-        done = target.run(argv, env=env, timeout=seconds, input=input)
+        completed = target.run(argv, env=env, timeout=timeout, input=input)
     except subprocess.TimeoutExpired as expired:
-        return Output(None, str(expired.stdout or ""), str(expired.stderr or ""))
+        return Output(
+            status=None, stdout=str(expired.stdout or ""), stderr=str(expired.stderr or "")
+        )
     except TargetError as error:
-        return Output(255, "", str(error))
-    return Output(done.returncode, done.stdout, done.stderr)
+        return Output(status=_UNREACHABLE_STATUS, stdout="", stderr=str(error))
+
+    return Output(completed.returncode, completed.stdout, completed.stderr)
+
+
+def _combine_statuses(outputs: Sequence[Output]) -> int | None:
+    """Return the first failing exit status, or else None if a command timed out, or else 0."""
+    for output in outputs:
+        if output.status:
+            return output.status
+
+    if any(output.status is None for output in outputs):
+        return None
+    return 0

@@ -16,66 +16,92 @@ from envcheck.multinode.launchers import RankStarter
 from envcheck.multinode.peers import Peers
 from envcheck.rules.multinode.trial import AllReduceResult, Logins, Round
 
-# Beyond about 360 ranks the probe's sums are no longer exact in float32, and each host costs a few descriptors.
+# Beyond about 360 ranks the probe's sums are no longer exact in float32, and each host costs a few
+# descriptors.
 MAX_RANKS = 128
 
+_FINAL_ENDINGS = ("hang", "slow", "skipped", "no-gpu")  # no other launcher is tried after these
+_NO_LAUNCHER = "there is no mpirun or mpiexec on PATH that starts ranks over ssh"
 
-def perform(choice: PlannedAllReduce, plan: Plan, matrix: Matrix) -> AllReduceResult:
-    trial = AllReduceResult(choice.way, choice.used, tuple(node.label for node in choice.nodes))
+
+def run_allreduce(planned: PlannedAllReduce, plan: Plan, matrix: Matrix) -> AllReduceResult:
+    """Run an all-reduce on those of its nodes that the first one can reach."""
+    labels = tuple(member.label for member in planned.nodes)
+    result = AllReduceResult(planned.way, planned.used, labels)
+
     try:
-        peers = Peers(choice.nodes, choice.way.python, plan, matrix)
-        if not RankStarter(choice.way, choice.nodes, peers, plan).can_start:
-            return replace(
-                trial, skipped="there is no mpirun or mpiexec on PATH that starts ranks over ssh"
-            )
-        trial = replace(trial, logins=_try_logins(choice, peers, plan))
-        nodes = [
-            node
-            for node in choice.nodes
-            if not trial.logins or node.label not in trial.logins.refused
-        ]
-        if nodes[:1] != choice.nodes[:1]:
-            return trial
-        rounds = (
-            _round(RankStarter(choice.way, some, peers, plan), some) for some in in_rounds(nodes)
-        )
-        return replace(trial, rounds=tuple(rounds))
+        peers = Peers(planned.nodes, planned.way.python, plan, matrix)
+        if not RankStarter(planned.way, planned.nodes, peers, plan).can_start:
+            return replace(result, skipped=_NO_LAUNCHER)
+
+        logins = _try_logins(planned, peers, plan)
+        result = replace(result, logins=logins)
+
+        refused = logins.refused if logins else {}
+        if planned.nodes[0].label in refused:
+            return result
+
+        reachable = [member for member in planned.nodes if member.label not in refused]
+        rounds = []
+        for members in in_rounds(reachable):
+            starter = RankStarter(planned.way, members, peers, plan)
+            rounds.append(_run_round(starter, members))
+
+        return replace(result, rounds=tuple(rounds))
     except TargetError as error:
-        return replace(trial, lost=str(error))
+        return replace(result, lost=str(error))
 
 
 def in_rounds(nodes: Sequence[JobMember]) -> list[list[JobMember]]:
-    """Of nearly equal size. The first node is in each, which joins them."""
-    count = math.ceil((len(nodes) - 1) / (MAX_RANKS - 1))
-    others = len(nodes) - 1
-    return [
-        [nodes[0], *nodes[1 + n * others // count : 1 + (n + 1) * others // count]]
-        for n in range(count)
-    ]
+    """Split the nodes into rounds of nearly equal size, with at most `MAX_RANKS` in each.
+
+    The first node is in every round, which joins them.
+    """
+    first, *others = nodes
+    round_count = math.ceil(len(others) / (MAX_RANKS - 1))
+
+    rounds = []
+    for index in range(round_count):
+        start = index * len(others) // round_count
+        end = (index + 1) * len(others) // round_count
+        rounds.append([first, *others[start:end]])
+    return rounds
 
 
-def _try_logins(choice: PlannedAllReduce, peers: Peers, plan: Plan) -> Logins | None:
-    """None where the ranks are not started over ssh."""
-    first, *others = choice.nodes
-    if apart := [node.label for node in choice.nodes if not peers.address(node)]:
-        return Logins(first.label, peers.ssh_port, dict.fromkeys(apart, ""))
-    launcher = RANK_LAUNCHERS.get(choice.way.kind)
-    if (choice.way.kind != "mpi" and launcher is None) or first.node.scheduler:
+def _try_logins(planned: PlannedAllReduce, peers: Peers, plan: Plan) -> Logins | None:
+    """Return which nodes the first cannot reach, or None if the ranks are not started over ssh."""
+    first, *others = planned.nodes
+
+    without_address = [member.label for member in planned.nodes if not peers.get_address(member)]
+    if without_address:
+        return Logins(first.label, peers.ssh_port, refused=dict.fromkeys(without_address, ""))
+
+    is_mpi = planned.way.kind == "mpi"
+    framework_launcher = RANK_LAUNCHERS.get(planned.way.kind)
+    needs_launcher = is_mpi or framework_launcher is not None
+    if not needs_launcher or first.node.scheduler:
         return None
-    refused = peers.refusals(others, ssh_options=launcher.ssh_options if launcher else ())
-    if refused and choice.way.kind == "mpi":
-        # Its own files may give the launcher other options for ssh, or another program.
-        pair = [first, next(node for node in others if node.label in refused)]
-        if RankStarter(choice.way, pair, peers, plan).starts_ranks():
+
+    ssh_options = framework_launcher.ssh_options if framework_launcher else ()
+    refused = peers.find_refused_logins(others, ssh_options)
+
+    # MPI's own files may give its launcher other options for ssh, or another program.
+    if refused and is_mpi:
+        first_refused = next(member for member in others if member.label in refused)
+        starter = RankStarter(planned.way, [first, first_refused], peers, plan)
+        if starter.launcher_reaches_all_nodes():
             return None
+
     return Logins(first.label, peers.ssh_port, refused)
 
 
-def _round(launch: RankStarter, nodes: Sequence[JobMember]) -> Round:
-    """Another launcher is tried only while the ranks have not come together, and never after a timeout."""
+def _run_round(starter: RankStarter, members: Sequence[JobMember]) -> Round:
+    """Try one launcher after another, until the ranks come together or trying is pointless."""
     runs: list[Run] = []
-    for attempt in launch.attempts():
-        runs.append(attempt())
-        if runs[-1].one_world or runs[-1].ended in ("hang", "slow", "skipped", "no-gpu"):
+    for attempt in starter.list_attempts():
+        run = attempt()
+        runs.append(run)
+        if run.one_world or run.ended in _FINAL_ENDINGS:
             break
-    return Round(tuple(node.label for node in nodes), tuple(runs))
+
+    return Round(nodes=tuple(member.label for member in members), runs=tuple(runs))
