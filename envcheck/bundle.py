@@ -7,9 +7,9 @@ from pathlib import Path
 
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
-from envcheck.matrix.health import expected_of
+from envcheck.matrix.health import make_health_expectations
 from envcheck.release import VERSION
-from envcheck.targets.transport.collector import sources
+from envcheck.targets.transport.collector import read_sources
 
 _PACKAGE_DIRECTORY = Path(__file__).parent
 _SHEBANG = b"#!/usr/bin/env python3\n"
@@ -19,9 +19,9 @@ _ZIP_REGULAR_FILE = 0o100644 << 16  # a zip file keeps the Unix mode in the uppe
 
 def build_bundle(matrix: Matrix) -> bytes:
     """Return the bundle. The same envcheck, pynvml and matrix always give the same bytes."""
-    settings = {"envcheck": VERSION, "matrix": expected_of(matrix)._asdict()}
+    settings = {"envcheck": VERSION, "matrix": make_health_expectations(matrix)._asdict()}
     files = {
-        **sources(nvml=True),
+        **read_sources(nvml=True),
         "__main__.py": (_PACKAGE_DIRECTORY / "core/health/bundled.py").read_text("utf-8"),
         "boot.py": (_PACKAGE_DIRECTORY / "targets/transport/boot.py").read_text("utf-8"),
         "matrix.json": json.dumps(settings, indent=1),

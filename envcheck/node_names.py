@@ -17,7 +17,7 @@ class _Range(NamedTuple):
     size: int
 
 
-def ranges(names: Iterable[str], most: int | None = None) -> str:
+def format_ranges(names: Iterable[str], most: int | None = None) -> str:
     """Return the names with their numbers as ranges, such as "n[1-16,18-128], login".
 
     After `most` ranges, the remaining names are only counted.
@@ -38,7 +38,7 @@ def ranges(names: Iterable[str], most: int | None = None) -> str:
     return text
 
 
-def short(names: Sequence[str]) -> dict[str, str]:
+def shorten_names(names: Sequence[str]) -> dict[str, str]:
     """Map each name to a shorter one, without the common scheme or directory and without `.json`.
 
     If the shorter names would be empty or not distinct, each name maps to itself.

@@ -16,20 +16,20 @@ from typing import NamedTuple
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.container.engine import Engine
 from envcheck.targets.container.engine_images import (
-    Record,
+    InspectRecord,
+    format_platform,
     inspect_platform,
     is_index,
     is_same_platform,
     list_manifests,
-    other_platforms,
-    platform_of,
+    list_other_platforms,
     read_saved_manifests,
     select_platform,
 )
-from envcheck.targets.container.target import familiar
-from envcheck.targets.registry import LOOPBACK
-from envcheck.targets.transport.collector import last_line, swept
+from envcheck.targets.container.references import shorten_reference
+from envcheck.targets.registry import LOOPBACK_REGISTRY
 from envcheck.targets.transport.command_log import log_command
+from envcheck.targets.transport.process import find_error_line, removing_afterwards
 
 log = logging.getLogger(__name__)
 
@@ -100,14 +100,14 @@ def find_image(
     platform_record = select_platform(engine, record, platform)
     if platform_record is None:
         raise TargetError(
-            f"{reference} is built for {platform_of(record)}, so nothing was pushed. "
+            f"{reference} is built for {format_platform(record)}, so nothing was pushed. "
             f"Build it for {platform}, or leave --platform out."
         )
 
     image = PinnedImage(
         id=_read_image_id(record),
-        destination=destination or _own_tag(reference, record.get("RepoTags") or []),
-        platform=platform_of(platform_record),
+        destination=destination or _choose_tag(reference, record.get("RepoTags") or []),
+        platform=format_platform(platform_record),
     )
     log.debug("%s is %s, and goes to %s", reference, image.id, image.destination)
     return _add_manifests(engine, image, record)
@@ -139,14 +139,17 @@ def _parse_destination(text: str) -> str:
     return name if match["tag"] else f"{name}:latest"
 
 
-def _own_tag(reference: str, tags: list[str]) -> str:
+def _choose_tag(reference: str, tags: list[str]) -> str:
     """Return the one of an image's tags that the reference means. Raise UsageError if unclear.
 
     Docker drops the default registry from a name, and Podman adds a registry to a short name.
     """
     has_tag = ":" in reference.rpartition("/")[2]
     wanted = reference if has_tag else f"{reference}:latest"
-    if familiar(wanted) in map(familiar, tags) and f"localhost/{wanted}" not in tags:
+    if (
+        shorten_reference(wanted) in map(shorten_reference, tags)
+        and f"localhost/{wanted}" not in tags
+    ):
         return wanted
 
     longer_tags = sorted(tag for tag in tags if tag.endswith(f"/{wanted}"))
@@ -163,7 +166,7 @@ def _own_tag(reference: str, tags: list[str]) -> str:
     )
 
 
-def _add_manifests(engine: Engine, image: PinnedImage, record: Record) -> PinnedImage:
+def _add_manifests(engine: Engine, image: PinnedImage, record: InspectRecord) -> PinnedImage:
     """Return the image with its manifests, and with whether its id covers other platforms."""
     manifests = list_manifests(engine, record)
     if manifests is None and "Descriptor" not in record and engine.has_containerd_store():
@@ -171,7 +174,7 @@ def _add_manifests(engine: Engine, image: PinnedImage, record: Record) -> Pinned
     if manifests is None:
         return image._replace(is_part_of_index=is_index(record))
 
-    has_other_platforms = bool(other_platforms(manifests, image.platform))
+    has_other_platforms = bool(list_other_platforms(manifests, image.platform))
     digests = tuple(
         manifest.digest
         for manifest in manifests
@@ -190,7 +193,7 @@ def _push_by_id(engine: Engine, image: PinnedImage) -> str:
             f"The image passed, and nothing was pushed: {error}\nSet TMPDIR."
         ) from None
 
-    with swept(["rm", "-rf", "--", scratch]):
+    with removing_afterwards(["rm", "-rf", "--", scratch]):
         digest_file = Path(scratch, "digest")
         if engine.name == "podman":
             words = [f"--digestfile={digest_file}", "--", image.id, f"docker://{image.destination}"]
@@ -208,7 +211,7 @@ def _copy_with_skopeo(engine: Engine, image: PinnedImage, digest_file: Path) -> 
     _call_engine(engine, "save", [f"--output={archive}", *image.platform_options, "--", image.id])
 
     argv = ["skopeo", "copy", "--quiet", f"--digestfile={digest_file}"]
-    if LOOPBACK.match(image.destination):  # Docker does not require TLS there either
+    if LOOPBACK_REGISTRY.match(image.destination):  # Docker does not require TLS there either
         argv.append("--dest-tls-verify=false")
     argv += ["--", f"docker-archive:{archive}", f"docker://{image.destination}"]
 
@@ -218,7 +221,7 @@ def _copy_with_skopeo(engine: Engine, image: PinnedImage, digest_file: Path) -> 
     )
     if result.returncode:
         raise TargetError(
-            f"The image passed, and `skopeo copy` failed: {last_line(result.stderr)}\n"
+            f"The image passed, and `skopeo copy` failed: {find_error_line(result.stderr)}\n"
             "Check the registry's name, the login, and skopeo's registries.conf."
         )
 
@@ -377,7 +380,7 @@ def _explain_failure(engine: Engine, verb: str, status: int, errors: str) -> Tar
         )
         fix = "Use Docker 28 or later, or build the image for one platform."
     else:
-        cause = last_line(errors) or f"status {status}"
+        cause = find_error_line(errors) or f"status {status}"
         fixes = {
             "push": f"Check the registry's name, and run `{engine.program} login`.",
             "tag": "Build it again.",
@@ -394,6 +397,6 @@ def _resolve_name(engine: Engine, name: str) -> str | None:
     return _read_image_id(record) if record else None
 
 
-def _read_image_id(record: Record) -> str:
+def _read_image_id(record: InspectRecord) -> str:
     image_id: str = record["Id"]
     return "sha256:" + image_id.removeprefix("sha256:")

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from envcheck.core.formats.metadata import normalise
+from envcheck.core.formats.metadata import normalise_name
 from tests.support.images import cached, run
 
 PINS = Path(__file__).with_name("pins")
@@ -69,7 +69,7 @@ def driver_stub():
 
 def distributions(site):
     """Each .dist-info folder, by the name of its distribution."""
-    return {normalise(path.name.partition("-")[0]): path for path in site.glob("*.dist-info")}
+    return {normalise_name(path.name.partition("-")[0]): path for path in site.glob("*.dist-info")}
 
 
 def versions(folder):

@@ -5,7 +5,7 @@ import argparse
 from envcheck.bundle import build_bundle
 from envcheck.cli.options import add_matrix_option
 from envcheck.outputs import OutputKind
-from envcheck.run.pipeline import Options
+from envcheck.run.options import Options
 
 EXAMPLES = ("envcheck bundle --matrix envcheck.toml -o envcheck.pyz",)
 

@@ -10,22 +10,23 @@ from envcheck.cli.options import (
     add_output_options,
     add_target_options,
     add_verdict_options,
-    options_of,
+    read_options,
 )
 from envcheck.core.redaction import Redactor
-from envcheck.core.variables import rewritten
+from envcheck.core.variables import map_strings
 from envcheck.diff.compare import compare
 from envcheck.diff.model import Difference
 from envcheck.diff.terminal import show_difference
 from envcheck.matrix import Matrix
 from envcheck.model.progress import Progress
-from envcheck.model.report import Inspected
+from envcheck.model.report import InspectedTarget
 from envcheck.outputs import OutputKind
 from envcheck.plugins.loading import load_plugins
 from envcheck.report import secrets
 from envcheck.report.console import make_console, showing_progress
 from envcheck.run import pipeline
-from envcheck.targets.saved.target import is_saved
+from envcheck.run.options import Options
+from envcheck.targets.saved.target import is_saved_facts
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     names = [arguments.before, arguments.after]
     # Each side is inspected alone, but an option may be meant for the other side.
-    options = replace(options_of(arguments), other_targets=names)
+    options = replace(read_options(arguments), other_targets=names)
     matrix = options.load_matrix()
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
 
@@ -81,8 +82,8 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _inspect_comparably(
-    names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress
-) -> list[Inspected]:
+    names: list[str], options: Options, matrix: Matrix, progress: Progress
+) -> list[InspectedTarget]:
     """Inspect both sides, so that either both have had their ENTRYPOINT run or neither has."""
     targets = _inspect_sides(names, options, matrix, progress)
 
@@ -100,22 +101,22 @@ def _inspect_comparably(
 
 
 def _inspect_sides(
-    names: list[str], options: pipeline.Options, matrix: Matrix, progress: Progress
-) -> list[Inspected]:
+    names: list[str], options: Options, matrix: Matrix, progress: Progress
+) -> list[InspectedTarget]:
     # If one side is live, --env and --python are meant for it. Saved facts got theirs when they
     # were collected.
     saved_options = options
-    if not all(map(is_saved, names)):
+    if not all(map(is_saved_facts, names)):
         saved_options = replace(options, env={}, python=None)
 
     targets = []
     for name in names:
-        side_options = saved_options if is_saved(name) else options
+        side_options = saved_options if is_saved_facts(name) else options
         targets.append(pipeline.inspect(name, side_options, matrix, progress))
     return targets
 
 
-def _has_run_entrypoint(target: Inspected) -> bool:
+def _has_run_entrypoint(target: InspectedTarget) -> bool:
     """Return whether a live target's facts were collected inside its ENTRYPOINT."""
     facts = target.facts
     if target.origin or not facts or facts.tier == "static":
@@ -131,4 +132,4 @@ def _redact_difference(difference: Difference, redactor: Redactor) -> Difference
         unmatched=secrets.redact_findings(difference.unmatched, redactor),
         standing=secrets.redact_findings(difference.standing, redactor),
     )
-    return rewritten(difference, cache(redactor.name))
+    return map_strings(difference, cache(redactor.name))

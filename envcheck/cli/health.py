@@ -21,16 +21,16 @@ def _load_expectations(names: Sequence[str]) -> Expected:
 
     # The rules take longer to import than the check takes, so a waiver's rule is not looked up.
     from envcheck.matrix import load
-    from envcheck.matrix.health import expected_of
+    from envcheck.matrix.health import make_health_expectations
 
     try:
         with contextlib.suppress(EnvcheckError):
-            return expected_of(load(*names))
+            return make_health_expectations(load(*names))
 
         # The matrix may name a plugin's component. Plugins are slow to load, so they come last.
         from envcheck.plugins.loading import load_plugins
 
         load_plugins()
-        return expected_of(load(*names))
+        return make_health_expectations(load(*names))
     except EnvcheckError as error:
-        raise command.Refused(str(error)) from None
+        raise command.InvalidUsage(str(error)) from None

@@ -10,13 +10,13 @@ from envcheck.cli.options import (
     add_output_options,
     add_target_options,
     add_verdict_options,
-    options_of,
+    read_options,
 )
 from envcheck.errors import TargetError
-from envcheck.init.draft import draft
-from envcheck.init.text import as_toml
+from envcheck.init.draft import draft_matrix
+from envcheck.init.text import render_toml
 from envcheck.model.report import Report
-from envcheck.model.wording import count
+from envcheck.model.wording import format_count
 from envcheck.outputs import OutputKind
 from envcheck.report import secrets, terminal
 from envcheck.report.console import make_console, showing_progress
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    options = options_of(arguments)
+    options = read_options(arguments)
     arguments.redactor.add_variables(options.env.items())  # for the log; the matrix's come later
 
     # What a plugin prints must not end up in the matrix.
@@ -49,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> int:
         showing_progress(quiet=arguments.quiet) as progress,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        proposal = draft(arguments.target, options, progress, everything=arguments.verbose)
+        proposal = draft_matrix(arguments.target, options, progress, everything=arguments.verbose)
 
     secrets.add_given_secrets(arguments.redactor, options.env, proposal.matrix)
     report = secrets.redact_report(proposal.report, arguments.redactor)
@@ -59,7 +59,7 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.outputs.write({OutputKind.REPORT: secrets.render_json(report.to_json())})
 
     name = report.targets[0].name
-    streams.print_document(as_toml(proposal, name, options))
+    streams.print_document(render_toml(proposal, name, options))
 
     if report.exit_status:
         _show_failure(report, name)
@@ -89,6 +89,6 @@ def _show_success(report: Report, name: str) -> None:
 
     strict_failures = sum(finding.blocks(strict=True) for finding in report.findings)
     if strict_failures:
-        message += f", with {count(strict_failures, 'finding')} that --strict would fail on"
+        message += f", with {format_count(strict_failures, 'finding')} that --strict would fail on"
 
     print(f"envcheck: {message}.", file=sys.stderr)

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from envcheck.cli.options import TARGET_HELP, add_output_options, add_target_options, options_of
+from envcheck.cli.options import TARGET_HELP, add_output_options, add_target_options, read_options
 from envcheck.errors import TargetError
 from envcheck.model.report import SCHEMA, Report
 from envcheck.outputs import OutputKind
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    options = options_of(arguments)
+    options = read_options(arguments)
     matrix = options.load_matrix()
     secrets.add_given_secrets(arguments.redactor, options.env, matrix)
 

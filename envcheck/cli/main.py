@@ -119,7 +119,7 @@ def _execute_command(words: list[str], outputs: OutputSet, redactor: Redactor) -
     from envcheck.cli.parser import split_at_dashes
 
     own_words, pytest_words = split_at_dashes(words)
-    arguments = _parse(own_words)
+    arguments = parse_arguments(own_words)
     if pytest_words and "pytest" not in arguments:
         raise UsageError(
             f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest."
@@ -162,7 +162,7 @@ def _log_exception(message: str, error: BaseException) -> None:
     logging.getLogger(__name__).debug(message, exc_info=error)
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def parse_arguments(words: list[str]) -> argparse.Namespace:
     """Return the arguments that come before `--`. On bad usage, print it and exit with status 2."""
     parser, command_parsers = _make_parsers()
 

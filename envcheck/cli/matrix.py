@@ -6,7 +6,7 @@ import sys
 from envcheck import streams
 from envcheck.matrix import files, flat
 from envcheck.report.console import make_console, show_table
-from envcheck.run.pipeline import list_waivable_rules
+from envcheck.run.options import list_waivable_rules
 
 EXAMPLES = (
     "envcheck matrix",
@@ -23,9 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.matrix is None:
-        rows = [(name, files.summary(name)) for name in files.shipped()]
+        rows = [(name, files.summarize_shipped(name)) for name in files.list_shipped()]
         show_table(make_console(sys.stdout), "Shipped matrices", rows)
     else:
-        streams.print_document(flat.resolved(arguments.matrix, list_waivable_rules()))
+        streams.print_document(flat.flatten_to_toml(arguments.matrix, list_waivable_rules()))
 
     return 0

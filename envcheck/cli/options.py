@@ -5,11 +5,11 @@ import math
 from dataclasses import fields
 
 from envcheck.core.plan import TIERS, Plan
-from envcheck.run.pipeline import Options, parse_env
+from envcheck.run.options import Options, parse_env
 from envcheck.targets.container.engine import ENGINES
-from envcheck.targets.schemes import KINDS
+from envcheck.targets.schemes import TARGET_FORMS
 
-TARGET_HELP = f"{KINDS} (the default)"
+TARGET_HELP = f"{TARGET_FORMS} (the default)"
 _MAX_TIMEOUT = 86400  # seconds: one day
 
 
@@ -82,7 +82,7 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
-def options_of(arguments: argparse.Namespace) -> Options:
+def read_options(arguments: argparse.Namespace) -> Options:
     """Return the options of a run. Each argument sets the field of the same name."""
     values = {}
     for field in fields(Options):

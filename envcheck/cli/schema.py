@@ -5,7 +5,7 @@ import json
 
 from envcheck.matrix.schema import matrix_schema
 from envcheck.report.schema import report_schema
-from envcheck.run.pipeline import list_waivable_rules
+from envcheck.run.options import list_waivable_rules
 
 EXAMPLES = ("envcheck schema matrix > envcheck.schema.json", "envcheck schema report")
 
@@ -15,11 +15,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    print(as_json(arguments.format), end="")
+    print(render_schema(arguments.format), end="")
     return 0
 
 
-def as_json(name: str) -> str:
+def render_schema(name: str) -> str:
     """Return the schema of the format "matrix" or "report", as the text of a JSON file."""
     schema = matrix_schema(list_waivable_rules()) if name == "matrix" else report_schema()
     return json.dumps(schema, indent=1) + "\n"

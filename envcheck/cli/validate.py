@@ -13,7 +13,7 @@ from envcheck.cli.options import (
     add_output_options,
     add_target_options,
     add_verdict_options,
-    options_of,
+    read_options,
 )
 from envcheck.core.redaction import Redactor
 from envcheck.errors import UsageError
@@ -27,6 +27,7 @@ from envcheck.report import junit, secrets, terminal
 from envcheck.report.console import make_console, showing_progress
 from envcheck.report.text import printable_error
 from envcheck.run import pipeline
+from envcheck.run.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def validate_and_report(
     rename_targets: Callable[[Report], Report] | None = None,
 ) -> int:
     """Validate the targets, write the reports, show the verdict and return the exit status."""
-    options = options_of(arguments)
+    options = read_options(arguments)
     matrix = options.load_matrix()
     redactor: Redactor = arguments.redactor
     secrets.add_given_secrets(redactor, options.env, matrix)
@@ -109,7 +110,7 @@ def validate_and_report(
 
 
 def _run_tests(
-    report: Report, options: pipeline.Options, pytest_words: Sequence[str], redactor: Redactor
+    report: Report, options: Options, pytest_words: Sequence[str], redactor: Redactor
 ) -> TestRun:
     """Run pytest with the words after `--`, and return its result with the merged JUnit report."""
     # A test may print this machine's variables, so their secrets are hidden in its output. They are

@@ -20,11 +20,11 @@ from typing import Any, NoReturn
 from envcheck.core.collect import collect
 from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.job.activation import as_job
+from envcheck.core.job.activation import wrap_as_job
+from envcheck.core.job.main_process import parse_environ
 from envcheck.core.job.privileges import may_gain_privileges
-from envcheck.core.job.process import parse_environ
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.process.child import end_all, run_child
+from envcheck.core.process.child import end_all_children, run_child
 from envcheck.core.process.leftovers import Descendants
 from envcheck.core.records import decode, encode
 from envcheck.core.redaction import Redactor
@@ -34,7 +34,7 @@ HEARTBEAT_INTERVAL = 2.0  # seconds
 
 # On a remote node, a shell passes these variables on with the prefix before their names, and starts
 # the collector without the ones that affect the loader.
-KEPT = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT")
+KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT")
 KEPT_PREFIX = "ENVCHECK_KEPT_"
 
 _SET_BY_CONTAINER_ENGINE = ("HOME", "HOSTNAME")
@@ -107,12 +107,12 @@ def serve(mark: str, data: Any) -> NoReturn:
     except NeedsPrivileges:
         channel.send("needs-privileges")
     except BaseException as error:
-        channel.send("error", describe(error))
+        channel.send("error", describe_exception(error))
 
     _stop(descendants, status=0)
 
 
-def describe(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """Return one line that names an unexpected exception and where it was raised."""
     text = f"{type(error).__name__}: {error}"
 
@@ -152,7 +152,7 @@ def _read_inherited_env() -> dict[str, str]:
     with open("/proc/self/environ", "rb") as file:  # Python adds LC_CTYPE to os.environ
         env = parse_environ(file.read())
 
-    for name in KEPT:
+    for name in KEPT_VARIABLES:
         if KEPT_PREFIX + name in env:
             env[name] = env.pop(KEPT_PREFIX + name)
 
@@ -175,7 +175,7 @@ def _send_heartbeats(channel: _Channel) -> None:
 
 
 def _run_command(request: Request, launch: Launch) -> Output:
-    argv, launch = as_job(DirectoryFileSystem("/"), launch, request.plan, request.argv)
+    argv, launch = wrap_as_job(DirectoryFileSystem("/"), launch, request.plan, request.argv)
     stdin = request.input.encode("utf-8", "surrogateescape")
 
     try:
@@ -219,6 +219,6 @@ def _stop_when_stdin_closes(descendants: Descendants) -> None:
 def _stop(descendants: Descendants, status: int) -> NoReturn:
     with _exit_lock:
         _stopping.set()
-        end_all()
+        end_all_children()
         descendants.kill()
         os._exit(status)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Callable, TypeVar
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.components.versions import Versions
+from envcheck.core.components.versions import VersionReader
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.loading import EntryPoint
@@ -17,19 +17,19 @@ from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Facts, GapTopic, Settings, System
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.activation import activate
-from envcheck.core.job.commands import replay_commands
+from envcheck.core.job.commands import simulate_commands
 from envcheck.core.loader import search_path
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.python import stack as python
-from envcheck.core.python.other_pythons import examine_others
+from envcheck.core.python.other_pythons import examine_other_pythons
 from envcheck.core.subjects.apptainer.collector import collect_apptainer
 from envcheck.core.subjects.checks import collect_checks
 from envcheck.core.subjects.collectives.collector import collect_collectives
 from envcheck.core.subjects.collectives.frameworks import HeadStart
 from envcheck.core.subjects.collectives.mpi import with_observed_transfers
-from envcheck.core.subjects.components.collector import Components, read_os
+from envcheck.core.subjects.components.collector import ComponentFinder, read_os_release
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.device.collector import collect_device
 from envcheck.core.subjects.kernels.collector import collect_kernels
@@ -64,13 +64,13 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
 def _examine_target(context: TargetContext) -> Facts:
     packages = Packages(context)
     located_python = python.locate(context)
-    ld_conf_dirs = search_path.configured_folders(context)
+    ld_conf_dirs = search_path.read_configured_directories(context)
     inventory = _list_libraries(context, located_python, ld_conf_dirs)
     analyzer = LoadErrorAnalyzer(context, inventory, ld_conf_dirs)
 
     head_start = HeadStart()
     if located_python is None:
-        stack = python.without_python(context, analyzer)
+        stack = python.examine_without_python(context, analyzer)
     else:
         stack = python.examine(
             context=context,
@@ -80,7 +80,7 @@ def _examine_target(context: TargetContext) -> Facts:
             located=located_python,
             beside_imports=head_start.during_imports,
         )
-    stack, other_python = examine_others(
+    stack, other_python = examine_other_pythons(
         context=context,
         inventory=inventory,
         packages=packages,
@@ -89,29 +89,29 @@ def _examine_target(context: TargetContext) -> Facts:
         beside_imports=head_start.during_imports,
     )
 
-    entries = [*stack.entries, *replay_commands(context, stack.process)]
+    entries = [*stack.entries, *simulate_commands(context, stack.simulation)]
     collector = CollectorContext(
         context=context,
         inventory=inventory,
         packages=packages,
         analyzer=stack.analyzer,
-        versions=Versions(context, packages, stack.claims, stack.answered),
-        default=stack.process,
-        site=stack.site,
+        versions=VersionReader(context, packages, stack.claims, stack.library_versions),
+        default_simulation=stack.simulation,
+        python_environment=stack.environment,
         entries=entries,
     )
     subjects = _collect_subjects(collector, head_start)
 
     context.progress("reading versions")
-    search = stack.process.process.search
-    search_path_facts = search_path.examine(
+    search = stack.simulation.process.search
+    search_path_facts = search_path.examine_search_path(
         context=context,
         search=search,
         configured=ld_conf_dirs,
         used=_list_used_directories(entries),
-        ignored_preloads=stack.process.ignored_preloads,
+        ignored_preloads=stack.simulation.ignored_preloads,
     )
-    components = Components(collector).all(stack.python, stack.evidence)
+    components = ComponentFinder(collector).find_all(stack.python, stack.version_evidence)
     system = _describe_system(context, search.machine)
 
     return replace(
@@ -123,7 +123,7 @@ def _examine_target(context: TargetContext) -> Facts:
         entry_points=tuple(entries),
         components=components,
         gaps=tuple(context.gaps),
-        figures=tuple(collector.figures),
+        figures=tuple(collector.measurements),
     )
 
 
@@ -134,7 +134,7 @@ def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Fac
     """
 
     def try_collect(topic: GapTopic, collect_subject: Callable[[CollectorContext], T]) -> T | None:
-        with collector.context.looking(topic, topic):
+        with collector.context.gap_on_error(topic, topic):
             return collect_subject(collector)
         return None
 
@@ -179,20 +179,22 @@ def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Fac
 
 
 def _list_libraries(
-    context: TargetContext, located_python: python.Located | None, ld_conf_dirs: tuple[str, ...]
+    context: TargetContext,
+    located_python: python.LocatedPython | None,
+    ld_conf_dirs: tuple[str, ...],
 ) -> Inventory:
     context.progress("listing libraries")
     inventory = Inventory(context)
 
     search = context.search_for(located_python.python.binary if located_python else None)
-    library_path = [directory.folder for directory in search.library_path()]
-    for directory in (*library_path, *ld_conf_dirs, *search.default):
+    library_path = [directory.path for directory in search.library_path()]
+    for directory in (*library_path, *ld_conf_dirs, *search.default_directories):
         inventory.add(directory, deep=False)
 
     if located_python is not None:
-        python.list_libraries(inventory, located_python)
+        python.add_to_inventory(inventory, located_python)
 
-    inventory.add_the_rest()
+    inventory.add_remaining_directories()
     return inventory
 
 
@@ -208,7 +210,7 @@ def _list_used_directories(entries: list[EntryPoint]) -> list[str]:
 
 def _describe_system(context: TargetContext, machine: str) -> System:
     launch = context.launch
-    _, os_release = read_os(context)
+    _, os_release = read_os_release(context)
 
     return System(
         kind=launch.kind,

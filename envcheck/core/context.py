@@ -7,7 +7,7 @@ import posixpath
 from typing import Callable, Iterator
 
 from envcheck.core.facts.target import Gap, GapTopic
-from envcheck.core.filesystem import FileSystem, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.loader.binaries import Binaries, Binary
 from envcheck.core.loader.search import Search
@@ -35,14 +35,14 @@ class TargetContext:
         self.gaps: list[Gap] = []
         self._searches: dict[tuple[Binary | None, str], Search] = {}  # by loader and machine
 
-    def miss(self, topic: GapTopic, subject: str, reason: str) -> None:
+    def add_gap(self, topic: GapTopic, subject: str, reason: str) -> None:
         """Record that something could not be looked at."""
         gap = Gap(topic, subject, reason)
         if gap not in self.gaps:
             self.gaps.append(gap)
 
     @contextlib.contextmanager
-    def looking(self, topic: GapTopic, subject: str = "") -> Iterator[None]:
+    def gap_on_error(self, topic: GapTopic, subject: str = "") -> Iterator[None]:
         """Leave the block and record a gap if a file cannot be read.
 
         Such a file then costs one finding, and not the whole run.
@@ -50,14 +50,14 @@ class TargetContext:
         try:
             yield
         except Unreadable as error:
-            self.miss(topic, error.path, error.reason)
+            self.add_gap(topic, error.path, error.reason)
         except ElfError as error:
-            self.miss(topic, subject, str(error))
+            self.add_gap(topic, subject, str(error))
 
-    def path_folders(self) -> list[str]:
+    def path_directories(self) -> list[str]:
         """Return the directories on the job's PATH, as absolute paths."""
         directories = self.env.get("PATH", "").split(":")
-        return [absolute(directory, self.launch.workdir) for directory in directories]
+        return [absolute_path(directory, self.launch.workdir) for directory in directories]
 
     def which(self, name: str, folders: list[str] | None = None) -> str | None:
         """Return the program that execvp would find, on PATH or in the given directories.
@@ -65,9 +65,9 @@ class TargetContext:
         Raise Unreadable only for a directory that the job itself might be able to enter.
         """
         if "/" in name:
-            candidates = [absolute(name, self.launch.workdir)]
+            candidates = [absolute_path(name, self.launch.workdir)]
         else:
-            directories = self.path_folders() if folders is None else folders
+            directories = self.path_directories() if folders is None else folders
             candidates = [posixpath.join(directory, name) for directory in directories]
 
         for path in candidates:
@@ -81,7 +81,7 @@ class TargetContext:
 
         return None
 
-    def shebang(self, path: str) -> list[str]:
+    def read_shebang(self, path: str) -> list[str]:
         """Return the command on a script's first line, without `env`, or [] if it is no script."""
         with self.tree.open(path) as blob:
             first_line = blob.read(0, _MAX_SHEBANG).partition(b"\n")[0]
@@ -124,7 +124,7 @@ class TargetContext:
             if program and program.elf.interpreter:
                 candidates.append(program.elf.interpreter)
 
-        with self.looking("libraries"):
+        with self.gap_on_error("libraries"):
             candidates += [
                 path for pattern in _LOADER_PATTERNS for path in self.tree.glob("/", pattern)
             ]

@@ -95,18 +95,18 @@ class FileSystem(ABC):
     def _open(self, path: str) -> ContextManager[Blob]:
         """Open a regular file, or raise OSError."""
 
-    def real(self, path: str) -> str | None:
+    def realpath(self, path: str) -> str | None:
         """Return the path with its links resolved, or None if it leads nowhere."""
         return self._resolve(path, _LinkBudget())
 
-    def loops(self, path: str) -> bool:
+    def has_link_loop(self, path: str) -> bool:
         """Return whether the path leads nowhere because its links form a loop."""
         budget = _LinkBudget()
         return self._resolve(path, budget) is None and budget.left < 0
 
     def stat(self, path: str) -> FileInfo | None:
         """Describe the file that a path leads to, or return None if there is none."""
-        real_path = self.real(path)
+        real_path = self.realpath(path)
         if real_path is None:
             return None
         return self._lstat_or_none(real_path)
@@ -117,7 +117,7 @@ class FileSystem(ABC):
         if name in ("", ".", ".."):
             return self.stat(path)
 
-        real_parent = self.real(parent)
+        real_parent = self.realpath(parent)
         if real_parent is None:
             return None
         return self._lstat_or_none(posixpath.join(real_parent, name))
@@ -126,13 +126,13 @@ class FileSystem(ABC):
         info = self.stat(path)
         return info is not None and info.kind == FILE
 
-    def is_folder(self, path: str) -> bool:
+    def is_directory(self, path: str) -> bool:
         info = self.stat(path)
         return info is not None and info.kind == DIRECTORY
 
     def entries(self, folder: str) -> dict[str, str]:
         """Return the kind of each name in a directory, sorted by name. Links are not followed."""
-        real_path = self.real(folder)
+        real_path = self.realpath(folder)
         if real_path is None:
             return {}
 
@@ -154,12 +154,12 @@ class FileSystem(ABC):
             else:
                 paths = [posixpath.join(path, part) for path in paths]
 
-        return [path for path in paths if self.real(path) is not None]
+        return [path for path in paths if self.realpath(path) is not None]
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[Blob]:
         """Open a regular file. Raise Unreadable if there is none, or if reading it fails."""
-        real_path = self.real(path)
+        real_path = self.realpath(path)
         if real_path is None or not self.is_file(real_path):
             raise Unreadable(path, "not a regular file")
 
@@ -322,7 +322,7 @@ class DirectoryFileSystem(FileSystem):
             os.close(descriptor)
 
 
-def absolute(path: str, workdir: str) -> str:
+def absolute_path(path: str, workdir: str) -> str:
     """Return the absolute path that a process in `workdir` means by `path`.
 
     Any `..` stays, because a link may come before it.
@@ -330,7 +330,7 @@ def absolute(path: str, workdir: str) -> str:
     return posixpath.join(workdir, path) if path else workdir
 
 
-def within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
     """Return whether a path is this directory or is below it. Links are not resolved."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 

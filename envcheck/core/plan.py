@@ -85,7 +85,7 @@ class Plan:
     components: tuple[AddedComponent, ...] = ()  # those of plugins
 
     @property
-    def longest_child(self) -> float:
+    def longest_timeout(self) -> float:
         """The longest timeout that any child process gets, in seconds."""
         return max([self.timeout, *(check.timeout or 0 for check in self.checks)])
 

@@ -43,10 +43,10 @@ def without_secrets(facts: T, env: Mapping[str, str]) -> T:
     """Return the facts without the secrets that got into a path, a name or a version."""
     # The same few paths occur in the facts many times over.
     redact = lru_cache(maxsize=None)(Redactor(env).name)
-    return rewritten(facts, redact)
+    return map_strings(facts, redact)
 
 
-def rewritten(record: T, change: Callable[[str], str]) -> T:
+def map_strings(record: T, change: Callable[[str], str]) -> T:
     """Return a record with `change` applied to each string in it.
 
     The parts that stay the same are shared with the original, not copied.

@@ -60,7 +60,7 @@ class _Span(NamedTuple):
 _ALL_VERSIONS = _Span(start=(), end=(math.inf,))
 
 
-def numbers(text: str) -> tuple[int, ...]:
+def version_numbers(text: str) -> tuple[int, ...]:
     """Return the leading integers of a version, or () if it has none."""
     match = _LEADING_NUMBERS.match(text)
     if not match:
@@ -68,9 +68,9 @@ def numbers(text: str) -> tuple[int, ...]:
     return tuple(map(int, match.group(1).split(".")))
 
 
-def agree(one: str, other: str) -> bool:
+def versions_agree(one: str, other: str) -> bool:
     """Return whether two versions are the same as far as both are known: 2.21 may be 2.21.5."""
-    return all(left == right for left, right in zip(numbers(one), numbers(other)))
+    return all(left == right for left, right in zip(version_numbers(one), version_numbers(other)))
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Range:
         return result
 
     @classmethod
-    def of_names(cls, text: str) -> Range:
+    def parse_names(cls, text: str) -> Range:
         """Return a range for something that has a name in place of a version, or raise RangeError.
 
         Examples are "gnu", "!=gnu,!=pgi" and "*". Case is ignored.
@@ -158,7 +158,7 @@ class Range:
 
         if self.spans == (_ALL_VERSIONS,):
             return True
-        return self._accepts_numbers(numbers(version or ""), complete)
+        return self._accepts_numbers(version_numbers(version or ""), complete)
 
     def _accepts_numbers(self, prefix: tuple[int, ...], complete: bool) -> bool | None:
         if not prefix:
@@ -219,7 +219,7 @@ def _parse_clause(clause: str, range_text: str) -> Range:
 
     operator, digits, wildcard = match.groups(default="")
     operator = operator.lstrip("=")  # "=" and "==" mean the same as no operator
-    prefix = numbers(digits)
+    prefix = version_numbers(digits)
     if operator == "~=" and (wildcard or len(prefix) < 2):
         raise RangeError(f'"{clause}" is ambiguous; write "{digits}" or ">={digits}"')
 
@@ -252,7 +252,7 @@ def _suggest_correction(clause: str, range_text: str) -> str:
     from_to = re.fullmatch(_FROM_TO, range_text)
     if from_to:
         low, high = from_to.groups()
-        if numbers(low) < numbers(high):
+        if version_numbers(low) < version_numbers(high):
             return (
                 f'write ">={low},<={high}" to include {high}, or ">={low},<{high}" to leave it out'
             )
@@ -278,7 +278,7 @@ def _suggest_clause(clause: str) -> str:
         return f'did you mean ">={digits}"?'
 
     if operator in ("^", "~"):
-        next_major = numbers(digits)[0] + 1
+        next_major = version_numbers(digits)[0] + 1
         return f'write "{digits}" for that release, or ">={digits},<{next_major}"'
 
     if not re.match(_BUILD_SUFFIX, suffix):

@@ -17,7 +17,7 @@ from envcheck.diff.sides import Pair, Side, list_limits
 from envcheck.diff.verdicts import compare_findings, is_about_versions
 from envcheck.diff.versions import is_downgrade
 from envcheck.matrix import Matrix
-from envcheck.model.report import Inspected
+from envcheck.model.report import InspectedTarget
 from envcheck.rules.builtin import RULES
 
 _COMPARISONS = (
@@ -38,8 +38,8 @@ _COMPARISONS = (
 
 
 def compare(
-    before: Inspected,
-    after: Inspected,
+    before: InspectedTarget,
+    after: InspectedTarget,
     matrix: Matrix,
     asked_tier: Tier | None = None,
     strict: bool = False,
@@ -75,7 +75,7 @@ def compare(
     )
 
 
-def _make_side(target: Inspected, matrix: Matrix) -> Side:
+def _make_side(target: InspectedTarget, matrix: Matrix) -> Side:
     assert target.facts is not None
     return Side(target.name, target.facts, matrix, is_saved=bool(target.origin))
 

@@ -9,15 +9,15 @@ from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.python import Build
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import format_line
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.diff.model import Change, NotCompared
 from envcheck.diff.sides import ComparisonResults, Pair, Side
 from envcheck.diff.versions import is_routine_update
 from envcheck.model.components import component_of, effective_installations, unseen_reasons
-from envcheck.model.mpi import in_use, summary
-from envcheck.model.stacks import TITLES
-from envcheck.model.wording import route
-from envcheck.report.text import short_path
+from envcheck.model.mpi import libraries_in_use, summarize_mpi
+from envcheck.model.stacks import ACCELERATOR_TITLES
+from envcheck.model.wording import describe_route
+from envcheck.report.text import shorten_path
 
 Copies = Sequence[Installation]
 
@@ -110,7 +110,7 @@ def compare_mpi_gpu_support(pair: Pair) -> ComparisonResults:
                 subject=f"{title}, GPU support",
                 before=before,
                 after=after,
-                related_names=tuple(library.path for library in in_use(pair.after.case)),
+                related_names=tuple(library.path for library in libraries_in_use(pair.after.case)),
             )
 
 
@@ -145,12 +145,12 @@ def _format_versions(copies: Copies) -> str | None:
         return None
 
     versions = {copy.version or "unknown" for copy in copies}
-    return ", ".join(sorted(versions, key=lambda version: (numbers(version), version)))
+    return ", ".join(sorted(versions, key=lambda version: (version_numbers(version), version)))
 
 
 def _list_directories(side: Side, copies: Copies) -> set[str]:
     # Not the files: one that is replaced by another release beside it has not moved.
-    return {short_path(side.facts, copy.path).rpartition("/")[0] for copy in copies}
+    return {shorten_path(side.facts, copy.path).rpartition("/")[0] for copy in copies}
 
 
 def _explain_doubt(side: Side, copies: Copies, spec: ComponentSpec) -> str:
@@ -213,14 +213,14 @@ def _describe_change(
 def _describe_locations(label: str, side: Side, copies: Copies) -> Iterator[str]:
     """Yield a line for each copy, with its path and how the loader finds it."""
     for copy in copies:
-        path = short_path(side.facts, copy.path)
+        path = shorten_path(side.facts, copy.path)
         yield format_line(label, f"{path}  {_describe_route_to(side.facts, copy.path)}")
 
 
 def _describe_route_to(facts: Facts, path: str) -> str:
     for copy in _list_loaded_copies(facts):
         if copy.path == path:
-            return route(copy)
+            return describe_route(copy)
     return ""
 
 
@@ -228,9 +228,9 @@ def _describe_build(build: Build) -> str:
     if not build.accelerator:
         return ""
 
-    title = TITLES.get(build.accelerator, build.accelerator)
+    title = ACCELERATOR_TITLES.get(build.accelerator, build.accelerator)
     return f"{title} {build.accelerator_version}".strip()
 
 
 def _describe_mpi_gpu_support(facts: Facts) -> dict[str, str]:
-    return {title: gpu_support for title, _, gpu_support in summary(facts) if gpu_support}
+    return {title: gpu_support for title, _, gpu_support in summarize_mpi(facts) if gpu_support}

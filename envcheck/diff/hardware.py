@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from envcheck.core.findings import format_line
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.diff.model import Change, NotCompared
 from envcheck.diff.sides import ComparisonResults, Pair, Side, find_changed_values
 from envcheck.model.nvidia.architecture import vendor_floor
-from envcheck.model.nvidia.toolkits import toolkit_of, uses
+from envcheck.model.nvidia.toolkits import find_cuda_uses, toolkit_of
 from envcheck.model.rocm.kernels import loaded_kernels
-from envcheck.model.stacks import device_code
-from envcheck.model.wording import base, listed
+from envcheck.model.stacks import loaded_device_code
+from envcheck.model.wording import base_name, format_list
 
 _DRIVER_SUBJECT = "cuda"  # of the findings about a host's driver
 
@@ -31,8 +31,8 @@ class _CoverageChange(NamedTuple):
 
 def compare_cuda_requirements(pair: Pair) -> ComparisonResults:
     """Compare the lowest driver and the lowest GPU that each target's CUDA works with."""
-    old_uses = uses(pair.before.case)
-    new_uses = uses(pair.after.case)
+    old_uses = find_cuda_uses(pair.before.case)
+    new_uses = find_cuda_uses(pair.after.case)
     if pair.has_one_sided_search_paths or not old_uses or not new_uses:
         return
 
@@ -56,7 +56,7 @@ def compare_cuda_requirements(pair: Pair) -> ComparisonResults:
             after=new_toolkit.floor,
             details=(format_line("was", old_use.clause), format_line("now", new_use.clause)),
             related_names=(_DRIVER_SUBJECT,),
-            is_routine=numbers(new_toolkit.floor) < numbers(old_toolkit.floor),
+            is_routine=version_numbers(new_toolkit.floor) < version_numbers(old_toolkit.floor),
         )
 
     yield from _compare_lowest_gpus(pair)
@@ -137,7 +137,7 @@ def _index_gpu_code(side: Side) -> dict[tuple[str, str], _GpuCode]:
     """Return the GPU code that loads, by its owner and the stem of its file."""
     index = {}
 
-    for loaded in device_code(side.case, "cuda"):
+    for loaded in loaded_device_code(side.case, "cuda"):
         targets = set()
         for code in loaded.code.code:
             if code.kind == "ptx":
@@ -159,7 +159,7 @@ def _index_gpu_code(side: Side) -> dict[tuple[str, str], _GpuCode]:
 
 def _get_stem(path: str) -> str:
     """Return the name of a file up to its version or ABI tag."""
-    return base(path).partition(".")[0]
+    return base_name(path).partition(".")[0]
 
 
 def _describe_coverage_change(change: _CoverageChange, files: Sequence[str]) -> Change:
@@ -171,7 +171,7 @@ def _describe_coverage_change(change: _CoverageChange, files: Sequence[str]) -> 
         details.append(format_line("loses", _format_targets(lost)))
     if gained:
         details.append(format_line("gains", _format_targets(gained)))
-    details.append(format_line("in", listed(files)))
+    details.append(format_line("in", format_list(files)))
 
     return Change(
         topic="gpu",
@@ -186,6 +186,6 @@ def _describe_coverage_change(change: _CoverageChange, files: Sequence[str]) -> 
 
 def _format_targets(targets: Iterable[str]) -> str:
     def sort_key(target: str) -> tuple[bool, tuple[int, ...], str]:
-        return target.startswith("PTX"), numbers(target.partition("_")[2]), target
+        return target.startswith("PTX"), version_numbers(target.partition("_")[2]), target
 
     return ", ".join(sorted(targets, key=sort_key)) or "no code"

@@ -7,8 +7,8 @@ from envcheck.core.findings import format_line
 from envcheck.diff.model import Change
 from envcheck.diff.sides import ComparisonResults, Pair, Side
 from envcheck.model.components import effective_installations
-from envcheck.model.wording import listed, route, version_of
-from envcheck.report.text import short_path
+from envcheck.model.wording import describe_route, format_list, version_of
+from envcheck.report.text import shorten_path
 
 
 class _Replacement(NamedTuple):
@@ -55,8 +55,8 @@ def _find_replacements(pair: Pair) -> dict[_Replacement, list[_Use]]:
         if not pair.has_equal_tiers and "observed" in (old.via, new.via):
             continue
 
-        old_path = short_path(pair.before.facts, old.path)
-        new_path = short_path(pair.after.facts, new.path)
+        old_path = shorten_path(pair.before.facts, old.path)
+        new_path = shorten_path(pair.after.facts, new.path)
         if old_path != new_path:
             replacement = _Replacement(name, old_path, new_path)
             replacements.setdefault(replacement, []).append(_Use(entry_label, old, new))
@@ -96,12 +96,14 @@ def _describe_replacement(pair: Pair, replacement: _Replacement, uses: list[_Use
             is_routine=True,
         )
 
-    users = listed([use.entry_label for use in uses])
+    users = format_list([use.entry_label for use in uses])
     return Change(
         topic="library",
         subject=replacement.name,
         before=replacement.old_path,
         after=replacement.new_path,
-        details=(format_line("by", f"{route(new)} (was {route(old)}), for {users}"),),
+        details=(
+            format_line("by", f"{describe_route(new)} (was {describe_route(old)}), for {users}"),
+        ),
         related_names=(old.path, new.path),
     )

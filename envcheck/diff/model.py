@@ -5,7 +5,7 @@ from typing import Any
 
 from envcheck.core.findings import Finding
 from envcheck.core.records import encode
-from envcheck.model.report import Inspected
+from envcheck.model.report import InspectedTarget
 from envcheck.model.stored_findings import finding_to_json
 
 SCHEMA = 1
@@ -53,8 +53,8 @@ class NotCompared:
 class Difference:
     """The result of comparing two targets: the changes, and how their findings differ."""
 
-    before: Inspected
-    after: Inspected
+    before: InspectedTarget
+    after: InspectedTarget
     changes: tuple[Change, ...]  # the likeliest cause first
     new: tuple[Finding, ...]
     gone: tuple[Finding, ...]
@@ -85,7 +85,7 @@ class Difference:
         }
 
 
-def _target_to_json(target: Inspected) -> dict[str, str | None]:
+def _target_to_json(target: InspectedTarget) -> dict[str, str | None]:
     return {
         "name": target.name,
         "id": target.id,

@@ -9,8 +9,8 @@ from envcheck.diff.components import compare_component
 from envcheck.diff.model import Change, NotCompared
 from envcheck.diff.sides import ComparisonResults, Pair, Side
 from envcheck.diff.versions import is_routine_update
-from envcheck.model.wording import listed
-from envcheck.report.text import short_path
+from envcheck.model.wording import format_list
+from envcheck.report.text import shorten_path
 
 
 def compare_entry_points(pair: Pair) -> ComparisonResults:
@@ -42,8 +42,8 @@ def compare_entry_points(pair: Pair) -> ComparisonResults:
         yield Change(
             topic="entry-point",
             subject=label,
-            before=old_path and short_path(pair.before.facts, old_path),
-            after=new_path and short_path(pair.after.facts, new_path),
+            before=old_path and shorten_path(pair.before.facts, old_path),
+            after=new_path and shorten_path(pair.after.facts, new_path),
             related_names=(entry.name,),
             is_routine=not old_path,
         )
@@ -76,7 +76,7 @@ def compare_packages(pair: Pair) -> ComparisonResults:
             )
 
     for doubt, names in names_by_doubt.items():
-        yield NotCompared(listed(names), doubt)
+        yield NotCompared(format_list(names), doubt)
 
 
 def _index_entry_points(side: Side) -> dict[str, EntryPoint]:

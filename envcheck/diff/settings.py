@@ -7,7 +7,7 @@ from envcheck.core.redaction.names import HIDDEN
 from envcheck.core.variables import kept_variables
 from envcheck.diff.model import Change, NotCompared
 from envcheck.diff.sides import ComparisonResults, Pair, Side, find_changed_values
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 
 
 def compare_variables(pair: Pair) -> ComparisonResults:
@@ -32,7 +32,7 @@ def compare_variables(pair: Pair) -> ComparisonResults:
         yield Change(topic="variable", subject=name, before=before, after=after, details=details)
 
     for doubt, names in names_by_doubt.items():
-        yield NotCompared(listed(names), doubt)
+        yield NotCompared(format_list(names), doubt)
 
 
 def compare_systems(pair: Pair) -> ComparisonResults:

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from envcheck.core.findings import Finding, format_line
 from envcheck.diff.model import TOPIC_TITLES, Change, Difference
-from envcheck.model.report import Inspected
-from envcheck.model.wording import count
-from envcheck.report.text import details, printable
+from envcheck.model.report import InspectedTarget
+from envcheck.model.wording import format_count
+from envcheck.report.text import format_details, printable
 
 _MAX_FIRST_SECTION_ROWS = 6  # the first section holds the likeliest cause
 _MAX_ROWS = 3  # of any other section
@@ -107,7 +107,7 @@ def _make_change_sections(changes: Sequence[Change], verbose: bool) -> Iterator[
         max_rows = _MAX_ROWS
 
 
-def _format_target(target: Inspected) -> str:
+def _format_target(target: InspectedTarget) -> str:
     notes = []
 
     short_id = (target.id or "").removeprefix("sha256:")[:_SHORT_ID_LENGTH]
@@ -149,7 +149,7 @@ def _format_briefly(findings: Sequence[Finding], verbose: bool) -> list[Row]:
 def _format_finding(finding: Finding, verbose: bool) -> Row:
     row = [_format_title(finding), finding.message]
     if verbose:
-        row.extend(details(finding))
+        row.extend(format_details(finding))
     elif finding.fix:
         row.append(format_line("fix", finding.fix))
     return row
@@ -164,8 +164,8 @@ def _format_title(finding: Finding) -> str:
 
 def _format_counts(difference: Difference) -> str:
     parts = [
-        count(len(difference.changes), "change") if difference.changes else "no change seen",
-        count(len(difference.new), "new finding") if difference.new else "no new finding",
+        format_count(len(difference.changes), "change") if difference.changes else "no change seen",
+        format_count(len(difference.new), "new finding") if difference.new else "no new finding",
     ]
 
     if difference.gone:
@@ -175,6 +175,6 @@ def _format_counts(difference: Difference) -> str:
 
     shared_failures = sum(finding.blocks(difference.strict) for finding in difference.standing)
     if shared_failures:
-        parts.append(f"{count(shared_failures, 'failure')} that both have")
+        parts.append(f"{format_count(shared_failures, 'failure')} that both have")
 
     return ", ".join(parts)

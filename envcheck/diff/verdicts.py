@@ -13,7 +13,7 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Tier
 from envcheck.diff.sides import Pair, Side, limit_to_tier
-from envcheck.model.report import urgency
+from envcheck.model.report import urgency_key
 from envcheck.rules.builtin import RULES
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import apply_waivers
@@ -148,6 +148,7 @@ def _evaluate_side(
 
 def _sort_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     ordered = sorted(
-        findings, key=lambda finding: (urgency(finding), is_about_versions(finding), finding.rule)
+        findings,
+        key=lambda finding: (urgency_key(finding), is_about_versions(finding), finding.rule),
     )
     return tuple(ordered)

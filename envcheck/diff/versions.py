@@ -1,6 +1,6 @@
 """How much a change of version matters. None stands for "not there"."""
 
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 
 def is_routine_update(before: str | None, after: str | None) -> bool:
@@ -8,10 +8,10 @@ def is_routine_update(before: str | None, after: str | None) -> bool:
     if before is None:
         return True
 
-    old = numbers(before)
-    new = numbers(after or "")
+    old = version_numbers(before)
+    new = version_numbers(after or "")
     return old[:2] == new[:2] and old < new
 
 
 def is_downgrade(before: str | None, after: str) -> bool:
-    return numbers(after) < numbers(before or "")
+    return version_numbers(after) < version_numbers(before or "")

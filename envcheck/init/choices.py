@@ -10,14 +10,14 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.ecosystem import LAUNCHERS
 from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.subjects.rocm import data as rocm
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.init.lines import TOP_LEVEL, MatrixLine
 from envcheck.matrix import Host, Matrix
 from envcheck.model.case import Case
-from envcheck.model.components import Basis, effective_installations, loaders
-from envcheck.model.mpi import in_use, stacks
+from envcheck.model.components import Basis, describe_loaders, effective_installations
+from envcheck.model.mpi import libraries_in_use, wanted_stacks
 from envcheck.model.stacks import stacks_used
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 
 MAX_PACKAGES = 12
 
@@ -37,7 +37,7 @@ _MAX_NUMBER_LENGTH = 30
 _EPOCH = re.compile(r"^\s*[0-9]+:(?=[0-9])")  # the "1:" of a Debian or RPM version
 
 
-def propose(facts: Facts, base: Matrix, everything: bool = False) -> list[MatrixLine]:
+def propose_lines(facts: Facts, base: Matrix, everything: bool = False) -> list[MatrixLine]:
     """Return the lines that are worth asking of this target.
 
     What `base` already says is left out, since replacing it could hide a failure.
@@ -71,16 +71,18 @@ def make_host_lines(declared: Matrix, base: Matrix) -> list[MatrixLine]:
     return list(lines.values())
 
 
-def series(versions: Sequence[str], digits: int = 2) -> str:
+def make_series_range(versions: Sequence[str], digits: int = 2) -> str:
     """Return the range that covers the minor releases of these versions: "2.21" for 2.21.5.
 
     The range is wider if a version has fewer numbers than `digits`.
     """
-    digits = min(digits, *(len(numbers(version)) for version in versions))
+    digits = min(digits, *(len(version_numbers(version)) for version in versions))
     if not digits:
         return "*"
 
-    releases = sorted({_truncate_version(version, digits) for version in versions}, key=numbers)
+    releases = sorted(
+        {_truncate_version(version, digits) for version in versions}, key=version_numbers
+    )
     if len(releases) == 1:
         return releases[0]
     return f">={releases[0]},<={releases[-1]}"
@@ -131,7 +133,9 @@ def _propose_entry_points(case: Case) -> Iterator[MatrixLine]:
 
 
 def _propose_components(facts: Facts, everything: bool) -> Iterator[MatrixLine]:
-    mpis_in_use = {library.implementation or "mpi" for library in in_use(Case(facts, Matrix()))}
+    mpis_in_use = {
+        library.implementation or "mpi" for library in libraries_in_use(Case(facts, Matrix()))
+    }
 
     for spec in COMPONENTS:
         is_unused_mpi = spec.name in _MPI_COMPONENTS and spec.name not in mpis_in_use
@@ -144,7 +148,7 @@ def _propose_components(facts: Facts, everything: bool) -> Iterator[MatrixLine]:
 
         # Of copies that nothing loads, one in the range is enough.
         if basis != "loaded":
-            newest = max(copies, key=lambda copy: numbers(copy.version or ""))
+            newest = max(copies, key=lambda copy: version_numbers(copy.version or ""))
             copies = (newest,)
 
         comment = _describe_copies(facts, spec, copies, basis)
@@ -160,8 +164,8 @@ def _choose_range(spec: ComponentSpec, copies: Sequence[Installation]) -> str:
         return "*"
 
     if spec.name in _PINNED_BY_MAJOR:
-        return series(versions, digits=1)
-    return series(versions)
+        return make_series_range(versions, digits=1)
+    return make_series_range(versions)
 
 
 def _describe_copies(
@@ -169,7 +173,7 @@ def _describe_copies(
 ) -> str:
     """Return the comment on a component's line: its exact versions, and who loads it."""
     distinct_versions = dict.fromkeys(copy.version or "version unknown" for copy in copies)
-    versions = listed(list(distinct_versions))
+    versions = format_list(list(distinct_versions))
 
     first = copies[0]
     if spec.source == "distribution" or not (first.loaded_by or first.soname):
@@ -178,7 +182,7 @@ def _describe_copies(
         return f"{versions}; no entry point loads it"
     if basis == "installed":
         return f"{versions}; on no search path"
-    return f"{versions}; {loaders(facts, first)} it"
+    return f"{versions}; {describe_loaders(facts, first)} it"
 
 
 def _propose_packages(case: Case, everything: bool) -> list[MatrixLine]:
@@ -187,7 +191,7 @@ def _propose_packages(case: Case, everything: bool) -> list[MatrixLine]:
         return []
 
     gpu_modules = set()
-    for entry in case.of_kind("extension"):
+    for entry in case.entries_of_kind("extension"):
         if "cuda" in entry.traits or "rocm" in entry.traits:
             gpu_modules.add(entry.package)
 
@@ -195,7 +199,7 @@ def _propose_packages(case: Case, everything: bool) -> list[MatrixLine]:
     for distribution in case.facts.python.distributions:
         has_gpu_extension = not gpu_modules.isdisjoint(distribution.modules)
         if distribution.active and has_gpu_extension and _is_worth_listing(distribution.name):
-            wanted = series([distribution.version])
+            wanted = make_series_range([distribution.version])
             lines.append(MatrixLine("packages", distribution.name, wanted, distribution.version))
 
     lines.sort(key=lambda line: line.key)
@@ -211,8 +215,8 @@ def _is_worth_listing(name: str) -> bool:
 
 def _propose_gpu_aware_mpi(case: Case) -> Iterator[MatrixLine]:
     supports = []
-    for library in in_use(case, idle=False):
-        for stack in stacks(case):
+    for library in libraries_in_use(case, idle=False):
+        for stack in wanted_stacks(case):
             supports.append(library.gpu.get(stack))
 
     if supports and all(support and support.built and support.enabled for support in supports):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.init.choices import make_host_lines, propose
-from envcheck.init.lines import MatrixLine, applied
+from envcheck.init.choices import make_host_lines, propose_lines
+from envcheck.init.lines import MatrixLine, apply_lines
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.model.progress import Progress
@@ -18,6 +18,7 @@ from envcheck.model.report import Report
 from envcheck.plugins.loading import load_plugins
 from envcheck.rules.evaluation import evaluate
 from envcheck.run import pipeline
+from envcheck.run.options import Options
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Draft:
     report: Report  # of validating the target against the matrix
 
 
-def draft(
-    name: str, options: pipeline.Options, progress: Progress, everything: bool = False
+def draft_matrix(
+    name: str, options: Options, progress: Progress, everything: bool = False
 ) -> Draft:
     """Return a matrix for a target, which extends `options.matrix` and declares `options.hosts`.
 
@@ -37,15 +38,15 @@ def draft(
     """
     extended = replace(options, hosts=()).load_matrix()
     host_lines = make_host_lines(with_hosts(extended, options.hosts), extended)
-    base = applied(extended, host_lines)
+    base = apply_lines(extended, host_lines)
 
     target = pipeline.inspect(name, options, base, progress)
     facts = target.facts
     assert facts is not None
 
     with pipeline.blame_saved_facts([target]):
-        lines = tried(facts, base, propose(facts, base, everything))
-    matrix = applied(base, lines)
+        lines = try_lines(facts, base, propose_lines(facts, base, everything))
+    matrix = apply_lines(base, lines)
 
     # What is judged of a job is not in the facts, so a live job is validated afresh.
     is_job = target.group or matrix.job or name.startswith("slurm://")
@@ -57,12 +58,12 @@ def draft(
     return Draft(lines=(*lines, *host_lines), matrix=matrix, facts=facts, report=report)
 
 
-def tried(facts: Facts, base: Matrix, proposed: Sequence[MatrixLine]) -> list[MatrixLine]:
+def try_lines(facts: Facts, base: Matrix, proposed: Sequence[MatrixLine]) -> list[MatrixLine]:
     """Return the proposed lines, with each that would cause a problem on these facts left out."""
     known = set(map(_identify_problem, _find_problems(facts, base)))
 
     def find_new_problems(lines: Sequence[MatrixLine]) -> list[Finding]:
-        problems = _find_problems(facts, applied(base, lines))
+        problems = _find_problems(facts, apply_lines(base, lines))
         return [problem for problem in problems if _identify_problem(problem) not in known]
 
     if not find_new_problems(proposed):

@@ -7,7 +7,7 @@ from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import extend_matrix
-from envcheck.matrix.place import KeyLocation
+from envcheck.matrix.location import KeyLocation
 
 TOP_LEVEL = ""  # the table of a line that stands above the first [table]
 
@@ -25,7 +25,7 @@ class MatrixLine(NamedTuple):
         return self._replace(comment=comment, active=False)
 
 
-def applied(base: Matrix, lines: Iterable[MatrixLine]) -> Matrix:
+def apply_lines(base: Matrix, lines: Iterable[MatrixLine]) -> Matrix:
     """Return the matrix that a file of these lines would load to, if it extended `base`."""
     document: dict[str, Any] = {}
     for line in lines:

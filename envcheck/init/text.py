@@ -13,7 +13,7 @@ from envcheck.init.lines import TOP_LEVEL, MatrixLine
 from envcheck.matrix.files import SCHEMA
 from envcheck.model.rule_names import HOST_NEEDS
 from envcheck.report.text import printable
-from envcheck.run.pipeline import Options
+from envcheck.run.options import Options
 
 _MAX_COMMENT_LENGTH = 300
 _MAX_ALIGNED_WIDTH = 32  # a longer assignment does not push the other lines' comments to the right
@@ -34,7 +34,7 @@ _EXAMPLE_HOSTS = {
 }
 
 
-def as_toml(draft: Draft, name: str, options: Options) -> str:
+def render_toml(draft: Draft, name: str, options: Options) -> str:
     """Return the text of the matrix that was drafted from the target `name`."""
     redactor = Redactor(options.env)
     output = [_format_comment(text, redactor) for text in _make_header(draft, name, options)]

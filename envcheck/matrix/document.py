@@ -33,7 +33,7 @@ class WrittenFloat(float):
         return self.text
 
 
-def read(path: Path) -> dict[str, object]:
+def read_toml(path: Path) -> dict[str, object]:
     """Return the top-level table of a TOML file. Raises UsageError."""
     text = decode_text(_read_bytes(path))
     if text is None:

@@ -9,9 +9,9 @@ from envcheck.errors import UsageError
 from envcheck.matrix import document
 from envcheck.matrix.hosts import with_hosts
 from envcheck.matrix.keys import KEYS, extend_matrix
+from envcheck.matrix.location import KeyLocation, suggest_spelling
 from envcheck.matrix.measurements import check_figure_names
 from envcheck.matrix.model import Matrix
-from envcheck.matrix.place import KeyLocation, suggest_spelling
 
 SCHEMA = 1
 MAX_EXTENDS_DEPTH = 32
@@ -21,12 +21,12 @@ _TOP_KEYS = ("schema", "extends", *KEYS)
 FileTable = tuple[dict[str, object], KeyLocation]
 
 
-def shipped() -> list[str]:
+def list_shipped() -> list[str]:
     """Return the names of the matrices that come with envcheck."""
     return sorted(path.stem for path in _find_shipped_directory().glob("*.toml"))
 
 
-def summary(name: str) -> str:
+def summarize_shipped(name: str) -> str:
     """Return the first sentence of the comment that a shipped matrix starts with."""
     text = (_find_shipped_directory() / f"{name}.toml").read_text("utf-8")
     comment = text.partition("\nschema")[0]
@@ -39,10 +39,10 @@ def load(*names: str, rules: Collection[str] | None = None) -> Matrix:
 
     Waivers may name only `rules`, if given. Raises UsageError.
     """
-    return merged(", ".join(names), read_tables(*names, rules=rules))
+    return merge_tables(", ".join(names), read_tables(*names, rules=rules))
 
 
-def merged(name: str, tables: Iterable[FileTable]) -> Matrix:
+def merge_tables(name: str, tables: Iterable[FileTable]) -> Matrix:
     """Return the matrix that results from laying each table over those before it."""
     matrix = Matrix(name=name)
     for table, location in tables:
@@ -78,11 +78,11 @@ def _find_shipped_directory() -> Path:
 def _find_matrix(reference: str, directory: Path, error_prefix: str) -> Path:
     """Return the file that a shipped name, or a path relative to `directory`, stands for."""
     shipped_name = reference.strip().lower()
-    if shipped_name in shipped():
+    if shipped_name in list_shipped():
         return _find_shipped_directory() / f"{shipped_name}.toml"
 
     if not reference.strip() or "\0" in reference:
-        raise UsageError(f"{error_prefix}: expected a path, or one of: {', '.join(shipped())}")
+        raise UsageError(f"{error_prefix}: expected a path, or one of: {', '.join(list_shipped())}")
 
     path = directory / os.path.expanduser(reference)
     if os.path.isdir(path):
@@ -112,7 +112,7 @@ def _suggest_file_inside(reference: str, directory: Path) -> str:
 def _suggest_other_matrix(reference: str, missing_path: Path) -> str:
     parent = os.path.dirname(reference)
     siblings = [os.path.join(parent, name) for name in _list_toml_files(missing_path.parent)]
-    return suggest_spelling(reference, shipped() + siblings)
+    return suggest_spelling(reference, list_shipped() + siblings)
 
 
 def _list_toml_files(directory: Path) -> list[str]:
@@ -137,7 +137,7 @@ def _read_with_bases(
         return
 
     location = KeyLocation(str(path), rules=rules, top_keys=_TOP_KEYS)
-    table = _read_top_level(document.read(path), location)
+    table = _read_top_level(document.read_toml(path), location)
 
     chain = (*descendants, path)
     for base in _find_bases(table.pop("extends", []), chain, location.at("extends")):
@@ -158,7 +158,7 @@ def _read_top_level(written: dict[str, object], location: KeyLocation) -> dict[s
             f"{schema} is newer than this envcheck reads ({SCHEMA}); upgrade it"
         )
 
-    table = location.fields(written, _TOP_KEYS)
+    table = location.read_fields(written, _TOP_KEYS)
     if schema is None:
         raise schema_location.error(f"missing; start the file with schema = {SCHEMA}")
     if str(schema) != str(SCHEMA):

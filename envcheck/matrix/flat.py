@@ -12,17 +12,17 @@ import tomli_w
 from envcheck.errors import UsageError
 from envcheck.matrix import files
 from envcheck.matrix.keys import KEYS
-from envcheck.matrix.model import MODULE, Vendor
-from envcheck.matrix.place import KeyLocation
+from envcheck.matrix.location import KeyLocation
+from envcheck.matrix.model import MODULE_PREFIX, Vendor
 from envcheck.matrix.vendor import normalise_release
 
 WrittenValues = list[tuple[Any, KeyLocation]]  # what one key holds in each file, bases first
 
 
-def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
+def flatten_to_toml(name_or_path: str, rules: Collection[str] | None = None) -> str:
     """Return TOML without `extends` that loads to an equal matrix. Raises UsageError."""
     tables = files.read_tables(name_or_path, rules=rules)
-    matrix = files.merged(name_or_path, tables)
+    matrix = files.merge_tables(name_or_path, tables)
 
     flat_table = {}
     for name in KEYS:
@@ -30,7 +30,7 @@ def resolved(name_or_path: str, rules: Collection[str] | None = None) -> str:
         if written:
             flat_table[name] = _flatten_key(name, getattr(matrix, name), written)
 
-    reloaded = files.merged(name_or_path, [(flat_table, KeyLocation(name_or_path))])
+    reloaded = files.merge_tables(name_or_path, [(flat_table, KeyLocation(name_or_path))])
     if reloaded != matrix:
         raise UsageError(
             f"{name_or_path}: its files cannot be merged into one. "
@@ -71,7 +71,9 @@ def _normalise_entry(
     """
     proper_keys = list(KEYS[name].read({key: value}, location))
 
-    is_group = name == "require" and proper_keys[0].startswith(MODULE) and isinstance(value, dict)
+    is_group = (
+        name == "require" and proper_keys[0].startswith(MODULE_PREFIX) and isinstance(value, dict)
+    )
     values = value.values() if is_group else [value]
     return zip(proper_keys, values, strict=True)
 

@@ -7,7 +7,7 @@ from envcheck.matrix.model import Matrix
 _CUDA_MAJORS = range(9, 100)
 
 
-def expected_of(matrix: Matrix) -> Expected:
+def make_health_expectations(matrix: Matrix) -> Expected:
     """Return what the health check expects of a node under this matrix."""
     expected = Expected(
         accelerator=matrix.accelerator,

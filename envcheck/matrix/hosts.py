@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.matrix.gpu_names import find_gpu, find_unexplained_words, split_model_words
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import Host, Matrix, Runtime
-from envcheck.matrix.place import KeyLocation
 from envcheck.matrix.simple_values import read_stripped, read_version
 
 RUNTIMES: tuple[Runtime, ...] = ("docker", "cdi", "gke", "apptainer")
@@ -50,7 +50,7 @@ def _read_host(name: str, value: object, location: KeyLocation) -> Host:
     if not name:
         raise location.error("a host needs a name, such as [hosts.h100]")
 
-    table = location.fields(value, ("gpu", "driver", "runtime", "nodes"))
+    table = location.read_fields(value, ("gpu", "driver", "runtime", "nodes"))
     for key, item in table.items():
         if isinstance(item, str) and not item.strip():
             raise location.at(key).error("empty; give it a value, or leave it out")

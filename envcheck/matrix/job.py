@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from envcheck.matrix.place import KeyLocation
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.simple_values import read_stripped
 
 MAX_PORT = 65535
@@ -12,7 +12,7 @@ MAX_PORT = 65535
 def read_job(value: object, location: KeyLocation) -> dict[str, Any]:
     readers = {"together": _read_together, "ssh_port": _read_port, "addresses": _read_addresses}
 
-    table = location.fields(value, readers)
+    table = location.read_fields(value, readers)
     return {key: readers[key](item, location.at(key)) for key, item in table.items()}
 
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from envcheck.matrix import hosts, job, measurements, simple_values, values, vendor, waivers
+from envcheck.matrix import hosts, job, measurements, simple_values, vendor, waivers
+from envcheck.matrix import version_tables as values
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import ANY, Matrix, Setting, Versions, When
-from envcheck.matrix.place import KeyLocation
 
 Reader = Callable[[object, KeyLocation], Any]
 Merge = Callable[[Any, Any], Any]  # takes the earlier value and the later one
@@ -55,7 +56,7 @@ def _make_unique_rows_reader(read_row: Reader, key: RowKey, key_name: str) -> Re
 
 def _read_when(value: object, location: KeyLocation) -> When:
     conditional_keys = [name for name, key in KEYS.items() if key.add]
-    table = location.fields(value, ("if", "reason", *conditional_keys))
+    table = location.read_fields(value, ("if", "reason", *conditional_keys))
     if "if" not in table:
         raise location.at("if").error('missing; state the condition, such as if = { cuda = "12" }')
 
@@ -155,7 +156,7 @@ KEYS: dict[str, Key] = {
     "commands": Key(
         read=_make_list_reader(simple_values.read_program), extend=_append_rows, add=_append_rows
     ),
-    "require": Key(read=values.components, extend=_merge_tables, add=_narrow_versions),
+    "require": Key(read=values.read_components, extend=_merge_tables, add=_narrow_versions),
     "packages": Key(read=values.read_packages, extend=_merge_tables, add=_narrow_versions),
     "env": Key(read=simple_values.read_variables, extend=_merge_tables, add=_narrow_settings),
     "allow": Key(

@@ -6,8 +6,8 @@ import shlex
 
 from envcheck.core.plan import TIERS, Check
 from envcheck.matrix.figures import FIGURES
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import Matrix, Reference
-from envcheck.matrix.place import KeyLocation
 from envcheck.matrix.simple_values import read_string, read_stripped
 
 MAX_CHECK_TIMEOUT = 86400  # seconds
@@ -20,7 +20,7 @@ _PERCENTAGE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *%")
 
 
 def read_check(value: object, location: KeyLocation) -> Check:
-    table = location.fields(value, _CHECK_KEYS)
+    table = location.read_fields(value, _CHECK_KEYS)
     for key in ("name", "run"):
         if not table.get(key):
             raise location.at(key).error("missing; a check needs a name, and a command to run")
@@ -39,7 +39,7 @@ def read_check(value: object, location: KeyLocation) -> Check:
 
 
 def read_reference(value: object, location: KeyLocation) -> Reference:
-    table = location.fields(value, _REFERENCE_KEYS)
+    table = location.read_fields(value, _REFERENCE_KEYS)
     for key in ("figure", "value"):
         if key not in table:
             raise location.at(key).error("missing; a reference needs a figure and a value")

@@ -15,11 +15,13 @@ from envcheck.core.kinds import Accelerator, FabricName, Stack
 from envcheck.core.plan import Check
 from envcheck.core.subjects.device.gpus import GPUS, Gpu
 from envcheck.core.subjects.nvidia.data import TOOLKITS, Toolkit
-from envcheck.core.version import Range, numbers
+from envcheck.core.version import Range, version_numbers
 
 ANY = "*"  # in `env`: set, to any value
 
-MODULE = "module."  # before the name of an environment module, where it stands among components
+MODULE_PREFIX = (
+    "module."  # before the name of an environment module, where it stands among components
+)
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")  # in the name of a module: a component's version
 # In a value in `env`: $$, $NAME or ${NAME}
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
@@ -58,7 +60,7 @@ class Waiver:
     subject: str | None = None  # exact or a glob; None is every subject
     until: date | None = None  # the last day on which it holds
 
-    def names(self, subject: str) -> bool:
+    def matches_subject(self, subject: str) -> bool:
         """Return whether this waiver names one subject.
 
         A library is also named by its file name without the directory, by its stem (libnccl),
@@ -102,7 +104,7 @@ class Host:
             return self.gpu.stack
         if self.driver is None:
             return None
-        if numbers(self.driver)[0] >= _LOWEST_NVIDIA_DRIVER:
+        if version_numbers(self.driver)[0] >= _LOWEST_NVIDIA_DRIVER:
             return "cuda"
         return "rocm"
 
@@ -134,7 +136,7 @@ class Vendor:
     def toolkits(self) -> list[Toolkit]:
         """The CUDA releases, oldest first. A site's row replaces the shipped one."""
         rows = {toolkit.release: toolkit for toolkit in reversed(self.cuda + TOOLKITS)}
-        return sorted(rows.values(), key=lambda toolkit: numbers(toolkit.release))
+        return sorted(rows.values(), key=lambda toolkit: version_numbers(toolkit.release))
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class When:
 
     @property
     def label(self) -> str:
-        return spell(self.condition)
+        return describe_versions(self.condition)
 
     @property
     def note(self) -> str:
@@ -196,20 +198,22 @@ class Matrix:
         """The sets of constraints in force, each with its reason. All of them must be met."""
         return self.applied or (When(condition={}, then=self),)
 
-    def note(self, entry_point: str) -> str:
+    def note_for(self, entry_point: str) -> str:
         """Return `When.note` for an import or command that only a `when` asks for, or else ""."""
         for layer in self.layers:
             if entry_point in layer.then.imports + layer.then.commands:
                 return layer.note
         return ""
 
-    def waivers_of(self, rule: str, subject: str) -> tuple[Waiver, ...]:
+    def find_waivers(self, rule: str, subject: str) -> tuple[Waiver, ...]:
         """Return the waivers that name this subject of a rule.
 
         One that has expired is included, since it fails the run itself.
         """
         return tuple(
-            waiver for waiver in self.waive if waiver.rule == rule and waiver.names(subject)
+            waiver
+            for waiver in self.waive
+            if waiver.rule == rule and waiver.matches_subject(subject)
         )
 
     def plan_names(self) -> PlanNames:
@@ -227,7 +231,7 @@ class Matrix:
             commands.extend(part.commands)
             for name, setting in part.env.items():
                 variables.append(name)
-                variables.extend(references(setting))
+                variables.extend(list_referenced_variables(setting))
 
         return PlanNames(
             imports=tuple(dict.fromkeys(imports)),
@@ -236,7 +240,7 @@ class Matrix:
         )
 
 
-def references(setting: Setting) -> list[str]:
+def list_referenced_variables(setting: Setting) -> list[str]:
     """Return the variables that a value in `env` refers to, as $NAME or ${NAME}."""
     if setting is None:
         return []
@@ -251,7 +255,7 @@ def references(setting: Setting) -> list[str]:
     return names
 
 
-def expand(text: str, env: Mapping[str, str]) -> str:
+def expand_variables(text: str, env: Mapping[str, str]) -> str:
     """Return the text with each $NAME and ${NAME} replaced by its value. `$$` is a dollar sign."""
 
     def expand_reference(match: re.Match[str]) -> str:
@@ -262,7 +266,7 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return _REFERENCE.sub(expand_reference, text)
 
 
-def spell(versions: Versions) -> str:
+def describe_versions(versions: Versions) -> str:
     """Return a table of components in words, such as "cuda 12.4 and no nccl"."""
     phrases = []
     for name, wanted in versions.items():

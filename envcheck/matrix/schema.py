@@ -7,7 +7,7 @@ case, and refuses what no schema can, such as a range that nothing satisfies.
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from envcheck.core.components.table import BY_WORD
+from envcheck.core.components.table import BY_NAME_OR_ALIAS
 from envcheck.core.subjects.device.gpus import BRANDS, GPUS
 from envcheck.core.subjects.modules.data import PRGENVS
 from envcheck.matrix import files
@@ -17,10 +17,10 @@ from envcheck.matrix.job import MAX_PORT
 from envcheck.matrix.keys import KEYS
 from envcheck.matrix.measurements import MAX_CHECK_TIMEOUT
 from envcheck.matrix.simple_values import ACCELERATORS, FABRICS
-from envcheck.matrix.values import MAX_RANGE_LENGTH
+from envcheck.matrix.version_tables import MAX_RANGE_LENGTH
 
 Schema = dict[str, Any]
-DRAFT = "http://json-schema.org/draft-07/schema#"
+JSON_SCHEMA_DRAFT = "http://json-schema.org/draft-07/schema#"
 
 # One clause of a range: *, 12.4, >=12.4 or 12.x
 _CLAUSE = r"(\*|(==|!=|~=|<=|>=|<|>|=)? *[vV]?[0-9]+(\.[0-9]+)*(\.[xX*])*)"
@@ -57,7 +57,7 @@ def matrix_schema(rules: Collection[str]) -> Schema:
         required=["schema"],
     )
     return {
-        "$schema": DRAFT,
+        "$schema": JSON_SCHEMA_DRAFT,
         "title": "envcheck matrix",
         **top_level,
         "definitions": {"range": _describe_range(), "components": _describe_components()},
@@ -65,7 +65,9 @@ def matrix_schema(rules: Collection[str]) -> Schema:
 
 
 def _describe_extends() -> Schema:
-    base = _string("A shipped matrix, or a path relative to this file.", examples=files.shipped())
+    base = _string(
+        "A shipped matrix, or a path relative to this file.", examples=files.list_shipped()
+    )
     return {
         "description": "The matrices that this one adds to.",
         "anyOf": [base, _list("In order.", base)],
@@ -83,7 +85,7 @@ def _describe_components() -> Schema:
     name_range = {"anyOf": [_string('A name, "!=name" or "*".', examples=list(PRGENVS)), _ABSENT]}
 
     properties = {}
-    for word, spec in BY_WORD.items():
+    for word, spec in BY_NAME_OR_ALIAS.items():
         title = spec.title
         if word != spec.name:
             title += f" (the same as {spec.name})"
@@ -107,7 +109,7 @@ def _describe_requirements() -> dict[str, Schema]:
         "gpu_topology": _flag("hwloc can see the GPUs."),
     }
     provider = _word("A name.")
-    component = _choice("A component.", BY_WORD)
+    component = _choice("A component.", BY_NAME_OR_ALIAS)
     python_module = _string("A module.", pattern=r"^[^ /-]+$")
     program = _string("A name on PATH, or a path.", minLength=1)
     combination = _combination("A combination.")

@@ -6,10 +6,10 @@ Each takes what TOML gave and its `KeyLocation`, and returns the checked value o
 import re
 
 from envcheck.core.subjects.rdma import data as rdma
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import PLACEHOLDER, Contains, Setting
-from envcheck.matrix.place import KeyLocation
-from envcheck.matrix.values import read_component_name
+from envcheck.matrix.version_tables import read_component_name
 
 FABRICS = tuple(rdma.FABRICS)
 ACCELERATORS = ("cuda", "rocm", "none")
@@ -42,7 +42,7 @@ def read_count(value: object, location: KeyLocation) -> int:
 def read_version(value: object, location: KeyLocation) -> str:
     """Return one version, without the letter of "R550" or "v6.4"."""
     version = re.sub("^[rRvV]", "", read_stripped(value, location))
-    if not _VERSION.fullmatch(version) or not numbers(version):
+    if not _VERSION.fullmatch(version) or not version_numbers(version):
         raise location.error(f'expected one version, such as "550.54.15", and not "{version}"')
     return version
 
@@ -60,7 +60,7 @@ def read_provider(value: object, location: KeyLocation) -> str:
 
 
 def read_mpi(value: object, location: KeyLocation) -> dict[str, bool]:
-    table = location.fields(value, ("gpu_aware", "gpu_topology"))
+    table = location.read_fields(value, ("gpu_aware", "gpu_topology"))
     return {key: location.at(key).read_flag(item) for key, item in table.items()}
 
 
@@ -133,7 +133,7 @@ def _read_variable_name(key: str, location: KeyLocation) -> str:
 
 def _read_setting(value: object, location: KeyLocation) -> Setting:
     if isinstance(value, dict):
-        table = location.fields(value, ("contains",))
+        table = location.read_fields(value, ("contains",))
         return _read_contains(table.get("contains", []), location.at("contains"))
 
     if value is True:

@@ -5,15 +5,15 @@ import re
 from envcheck.core.subjects.device.gpus import BRANDS, Gpu
 from envcheck.core.subjects.nvidia.data import Toolkit
 from envcheck.matrix.gpu_names import parse_arch, split_model_words
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import Vendor
-from envcheck.matrix.place import KeyLocation
 from envcheck.matrix.simple_values import read_version
 
 _TOOLKIT_KEYS = ("driver", "ptx", "floor", "lowest_gpu")
 
 
 def read_vendor(value: object, location: KeyLocation) -> Vendor:
-    table = location.fields(value, ("gpus", "cuda"))
+    table = location.read_fields(value, ("gpus", "cuda"))
 
     gpu_entries = location.at("gpus").read_entries(table.get("gpus", {}))
     gpus = tuple(_read_gpu(*entry) for entry in gpu_entries)
@@ -46,7 +46,7 @@ def _read_gpu(model: str, value: object, location: KeyLocation) -> Gpu:
     if not split_model_words(model):
         raise location.error("expected the name of a model, such as X100")
 
-    table = location.fields(value, ("arch", "line"))
+    table = location.read_fields(value, ("arch", "line"))
     arch = parse_arch(location.at("arch").read_string(table.get("arch", "")))
     if arch is None:
         raise location.at("arch").error('expected "sm_NN" or "gfxNNN"')
@@ -63,7 +63,7 @@ def _read_toolkit(release: str, value: object, location: KeyLocation) -> Toolkit
     if not re.fullmatch(r"\d+\.\d+", release):
         raise location.error('expected a release in quotes, such as [vendor.cuda."13.6"]')
 
-    table = location.fields(value, _TOOLKIT_KEYS)
+    table = location.read_fields(value, _TOOLKIT_KEYS)
     for key in _TOOLKIT_KEYS:
         if key not in table:
             raise location.at(key).error(

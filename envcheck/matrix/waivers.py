@@ -5,15 +5,15 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.components.table import BY_WORD
+from envcheck.core.components.table import BY_NAME_OR_ALIAS
+from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import Waiver
-from envcheck.matrix.place import KeyLocation
 from envcheck.matrix.simple_values import read_sentence, read_stripped
-from envcheck.matrix.values import DISTRIBUTION_NAME
+from envcheck.matrix.version_tables import DISTRIBUTION_NAME
 
 
 def read_waiver(value: object, location: KeyLocation) -> Waiver:
-    table = location.fields(value, ("rule", "subject", "reason", "until"))
+    table = location.read_fields(value, ("rule", "subject", "reason", "until"))
     rule = _read_rule(table.get("rule", ""), location.at("rule"))
 
     reason = read_sentence(table.get("reason", ""), location.at("reason"))
@@ -45,8 +45,8 @@ def _read_subject(value: object, location: KeyLocation, rule: str) -> str:
     if not subject:
         raise location.error("empty; leave it out to waive every finding of the rule")
 
-    if rule == "component-version" and subject.lower() in BY_WORD:
-        return BY_WORD[subject.lower()].name
+    if rule == "component-version" and subject.lower() in BY_NAME_OR_ALIAS:
+        return BY_NAME_OR_ALIAS[subject.lower()].name
     if rule == "package-version" and DISTRIBUTION_NAME.fullmatch(subject):
         return canonicalize_name(subject)
     return subject

@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 from envcheck.core.facts.loading import EntryKind, EntryPoint, Probe
 from envcheck.core.facts.python import Build
 from envcheck.core.facts.target import Facts
-from envcheck.core.frameworks.ecosystem import THROUGH_SSH
+from envcheck.core.frameworks.ecosystem import SSH_LAUNCHERS
 from envcheck.core.frameworks.registry import BY_PACKAGE, STANDS_FOR
 from envcheck.core.kinds import Stack, Tier
 from envcheck.core.plan import TIERS
@@ -33,7 +33,7 @@ class Case:
         return tuple(dict.fromkeys(modules))
 
     @property
-    def own_packages(self) -> set[str]:
+    def declared_packages(self) -> set[str]:
         """The declared packages that are not frameworks. All their extensions count."""
         packages = {name.partition(".")[0] for name in self.declared_imports}
         return packages - set(BY_PACKAGE)
@@ -100,22 +100,24 @@ class Case:
             return None
         return probe
 
-    def leaves_out(self, tier: Tier) -> bool:
+    def is_below_tier(self, tier: Tier) -> bool:
         """Return whether the facts were gathered at a lower tier than this one."""
         return TIERS.index(self.facts.tier) < TIERS.index(tier)
 
-    def of_kind(self, kind: EntryKind) -> list[EntryPoint]:
+    def entries_of_kind(self, kind: EntryKind) -> list[EntryPoint]:
         """Return the entry points of one kind."""
         return [entry for entry in self.entry_points if entry.kind == kind]
 
-    def before(self, entry: EntryPoint) -> list[EntryPoint]:
+    def entries_loaded_before(self, entry: EntryPoint) -> list[EntryPoint]:
         """Return the entry points whose libraries are already in this one's process."""
         if entry.kind in ("command", "interpreter"):
             return []
 
         if entry.after not in self._loaded_before:
-            imports = [other for other in self.of_kind("import") if other.name in entry.after]
-            self._loaded_before[entry.after] = self.of_kind("interpreter") + imports
+            imports = [
+                other for other in self.entries_of_kind("import") if other.name in entry.after
+            ]
+            self._loaded_before[entry.after] = self.entries_of_kind("interpreter") + imports
 
         return list(self._loaded_before[entry.after])
 
@@ -130,7 +132,7 @@ class Case:
         return {}
 
     def _needs_ssh(self) -> bool:
-        return any(name in self.matrix.commands for name in ("ssh", *THROUGH_SSH))
+        return any(name in self.matrix.commands for name in ("ssh", *SSH_LAUNCHERS))
 
     def _is_wanted(self, entry: EntryPoint) -> bool:
         """Return False for an entry point that only a `when` that does not hold asked for."""

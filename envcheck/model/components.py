@@ -11,13 +11,13 @@ from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.target import Facts
 from envcheck.core.version import Range
-from envcheck.matrix.model import MODULE
-from envcheck.model.answers import PRESENT, every, some
+from envcheck.matrix.model import MODULE_PREFIX
+from envcheck.model.three_valued import ANY_VERSION, all_hold, any_holds
 
 # Why some copies of a component count, and others do not
 Basis = Literal["loaded", "default", "installed", "absent"]
 
-LOOK_AGAIN = "Remove what kept envcheck from looking, or waive this finding."
+FIX_COULD_NOT_LOOK = "Remove what kept envcheck from looking, or waive this finding."
 
 # A line of a script that runs Environment Modules or Lmod
 _MODULE_COMMAND = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
@@ -46,7 +46,7 @@ def effective_installations(facts: Facts, name: str) -> tuple[tuple[Installation
     return copies, "installed"
 
 
-def satisfied(facts: Facts, name: str, wanted: Range | None) -> bool | None:
+def is_satisfied(facts: Facts, name: str, wanted: Range | None) -> bool | None:
     """Return whether a component is in a range or, if `wanted` is None, absent.
 
     The answer is None if it cannot be told.
@@ -66,18 +66,18 @@ def satisfied(facts: Facts, name: str, wanted: Range | None) -> bool | None:
     if wanted is None:
         return False
 
-    answers = [accepts(name, wanted, copy) for copy in copies]
+    answers = [is_in_range(name, wanted, copy) for copy in copies]
     if basis == "loaded":
-        return every(answers)
+        return all_hold(answers)
 
     # A copy out of sight may be the one that satisfies, or be found ahead of one that is merely
     # installed.
-    if unseen and wanted != PRESENT and (basis == "installed" or True not in answers):
+    if unseen and wanted != ANY_VERSION and (basis == "installed" or True not in answers):
         return None
-    return some(answers)
+    return any_holds(answers)
 
 
-def state(facts: Facts, name: str) -> str:
+def describe_component(facts: Facts, name: str) -> str:
     """Return what the target has of a component, as a clause: "import torch loads NCCL 2.21.5"."""
     copies, basis = effective_installations(facts, name)
     spec = spec_of(name)
@@ -87,7 +87,9 @@ def state(facts: Facts, name: str) -> str:
         return _describe_absence(name, unseen)
 
     if basis == "loaded":
-        clauses = [f"{loaders(facts, copy)} {spec.title} {version_text(copy)}" for copy in copies]
+        clauses = [
+            f"{describe_loaders(facts, copy)} {spec.title} {version_text(copy)}" for copy in copies
+        ]
         return " and ".join(clauses)
 
     versions = " and ".join(dict.fromkeys(map(version_text, copies)))
@@ -114,19 +116,19 @@ def _describe_absence(name: str, unseen: str) -> str:
 
 def spec_of(name: str) -> ComponentSpec:
     """Return a component's row of the table. That of an environment module is made up here."""
-    if name.startswith(MODULE):
-        return ComponentSpec(name, f"module {name.removeprefix(MODULE)}", "subject")
+    if name.startswith(MODULE_PREFIX):
+        return ComponentSpec(name, f"module {name.removeprefix(MODULE_PREFIX)}", "subject")
     return BY_NAME[name]
 
 
 def component_of(facts: Facts, name: str) -> Component:
     """Return all that the target has of a component, which may be nothing."""
-    if not name.startswith(MODULE):
+    if not name.startswith(MODULE_PREFIX):
         return facts.components.get(name, Component())
     if facts.modules is None:
         return Component()
 
-    prefix = f"{name.removeprefix(MODULE)}/"
+    prefix = f"{name.removeprefix(MODULE_PREFIX)}/"
     installations = []
     for module in facts.modules.loaded:
         if f"{module.name}/".startswith(prefix):
@@ -139,15 +141,15 @@ def component_of(facts: Facts, name: str) -> Component:
 
 def is_module(name: str) -> bool:
     """Return whether a component is an environment module, which is present only while loaded."""
-    return name == "prgenv" or name.startswith(MODULE)
+    return name == "prgenv" or name.startswith(MODULE_PREFIX)
 
 
 def unseen_reasons(facts: Facts, name: str) -> tuple[str, ...]:
     """Return the reasons why the target may have a copy of a component that the facts lack."""
-    if name.startswith(MODULE):
+    if name.startswith(MODULE_PREFIX):
         if facts.modules is None:
             return ("these facts do not cover modules",)
-        return unapplied_loads(facts)
+        return unapplied_module_commands(facts)
 
     if name not in facts.components:
         return ("these facts do not cover it",)
@@ -156,11 +158,11 @@ def unseen_reasons(facts: Facts, name: str) -> tuple[str, ...]:
 
     reasons = facts.components[name].unseen
     if is_module(name):
-        reasons += unapplied_loads(facts)
+        reasons += unapplied_module_commands(facts)
     return reasons
 
 
-def unapplied_loads(facts: Facts) -> tuple[str, ...]:
+def unapplied_module_commands(facts: Facts) -> tuple[str, ...]:
     """Return the reasons why the job may have other modules than the variables say."""
     if facts.unapplied is None:
         return ()
@@ -173,13 +175,13 @@ def version_text(copy: Installation) -> str:
     return copy.version or "(version unknown)"
 
 
-def accepts(name: str, wanted: Range, copy: Installation) -> bool | None:
+def is_in_range(name: str, wanted: Range, copy: Installation) -> bool | None:
     """Return whether a copy is in a range, or None if too little of its version is known."""
     is_complete = spec_of(name).source == "distribution"
     return wanted.accepts(copy.version, complete=is_complete)
 
 
-def loaders(facts: Facts, copy: Installation) -> str:
+def describe_loaders(facts: Facts, copy: Installation) -> str:
     """Return who loads a copy, with the verb: "import torch and 2 more load".
 
     An entry point that was not merely discovered is named first.
@@ -193,14 +195,14 @@ def loaders(facts: Facts, copy: Installation) -> str:
     return f"{first} loads"
 
 
-def doubt_fix(facts: Facts, name: str) -> str:
+def advise_on_unknown(facts: Facts, name: str) -> str:
     """Return the fix for a component of which `satisfied` cannot tell."""
     if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
         return (
             "Load the cdt or cpe module of the release, "
             "or pass --env MODULERCFILE=PATH with its modulerc file."
         )
-    if is_module(name) and unapplied_loads(facts):
+    if is_module(name) and unapplied_module_commands(facts):
         return "Pass the job's modules with --env LOADEDMODULES=NAME:NAME."
 
     is_covered = name in facts.components or (is_module(name) and facts.modules is not None)
@@ -209,7 +211,7 @@ def doubt_fix(facts: Facts, name: str) -> str:
 
     _, basis = effective_installations(facts, name)
     if unseen_reasons(facts, name) and basis != "loaded":
-        return LOOK_AGAIN
+        return FIX_COULD_NOT_LOOK
 
     return (
         'Ask for no more digits than are known (or "*"), '

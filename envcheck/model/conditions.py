@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.matrix import Matrix, When, constrain
-from envcheck.model.answers import every, numbered
-from envcheck.model.components import satisfied
+from envcheck.model.components import is_satisfied
+from envcheck.model.three_valued import all_hold, number_repeats
 
 
-class Undecided(NamedTuple):
+class UndecidedBlock(NamedTuple):
     """A block of which it cannot be told whether it applies."""
 
     subject: str
@@ -17,20 +17,22 @@ class Undecided(NamedTuple):
     components: list[str]  # those of its condition that are in doubt
 
 
-def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[Undecided]]:
+def apply_conditions(facts: Facts, matrix: Matrix) -> tuple[Matrix, list[UndecidedBlock]]:
     """Return the matrix with every `when` that holds applied, and the undecided blocks."""
     applied = replace(matrix, when=())
     undecided = []
 
-    subjects = numbered(when.label for when in matrix.when)
+    subjects = number_repeats(when.label for when in matrix.when)
     for subject, when in zip(subjects, matrix.when, strict=True):
-        answers = {name: satisfied(facts, name, wanted) for name, wanted in when.condition.items()}
-        holds = every(answers.values())
+        answers = {
+            name: is_satisfied(facts, name, wanted) for name, wanted in when.condition.items()
+        }
+        holds = all_hold(answers.values())
 
         if holds:
             applied = constrain(applied, when)
         elif holds is None:
             in_doubt = [name for name, answer in answers.items() if answer is None]
-            undecided.append(Undecided(subject, when, in_doubt))
+            undecided.append(UndecidedBlock(subject, when, in_doubt))
 
     return applied, undecided

@@ -8,18 +8,18 @@ from envcheck.core.facts.mpi import GpuSupport, Launcher, MpiLibrary, Plugin, Se
 from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.kinds import Stack
-from envcheck.core.subjects.mpi.data import STACKS, launchers_among
+from envcheck.core.subjects.mpi.data import STACK_TITLES, list_mpi_launchers
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
-from envcheck.model.wording import base, listed
+from envcheck.model.wording import base_name, format_list
 
 
 def declared_launchers(case: Case) -> list[str]:
     """Return those of the matrix's `commands` that are MPI launchers."""
-    return launchers_among(case.matrix.commands)
+    return list_mpi_launchers(case.matrix.commands)
 
 
-def launchers(case: Case) -> list[Launcher]:
+def find_launchers(case: Case) -> list[Launcher]:
     """Return the launchers that the matrix names, or else mpirun and mpiexec on PATH."""
     if case.facts.mpi is None:
         return []
@@ -28,7 +28,7 @@ def launchers(case: Case) -> list[Launcher]:
     return [launcher for launcher in case.facts.mpi.launchers if launcher.name in names]
 
 
-def in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
+def libraries_in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
     """Return the MPI libraries that the job uses.
 
     They are those that entry points load, or else the launcher's, or else those that the default
@@ -45,7 +45,7 @@ def in_use(case: Case, idle: bool = True) -> list[MpiLibrary]:
         if loaded:
             return loaded
 
-    installations = {(launcher.prefix, launcher.family) for launcher in launchers(case)}
+    installations = {(launcher.prefix, launcher.family) for launcher in find_launchers(case)}
     launched = [
         library for library in libraries if (library.prefix, library.family) in installations
     ]
@@ -67,7 +67,7 @@ def calls_mpi(entry: EntryPoint) -> bool:
     return entry.kind != "extension" and not links_it_anyway
 
 
-def stacks(case: Case) -> list[Stack]:
+def wanted_stacks(case: Case) -> list[Stack]:
     """Return the GPU stacks that MPI should support, or none if nothing tells.
 
     They are the matrix's accelerator, or else the frameworks', or else the hosts'.
@@ -80,7 +80,7 @@ def stacks(case: Case) -> list[Stack]:
     )
 
     for accelerators in sources:
-        named = [stack for stack in STACKS if stack in accelerators]
+        named = [stack for stack in STACK_TITLES if stack in accelerators]
         if named:
             return named
     return []
@@ -91,7 +91,7 @@ def is_required(case: Case, *components: str) -> bool:
     return any(case.matrix.require.get(name) is not None for name in components)
 
 
-def title(mpi: MpiLibrary | Launcher) -> str:
+def mpi_title(mpi: MpiLibrary | Launcher) -> str:
     """Return the name of an MPI for a message, such as "Open MPI 4.1.6"."""
     if mpi.implementation:
         return f"{BY_NAME[mpi.implementation].title} {mpi.version or ''}".rstrip()
@@ -100,14 +100,14 @@ def title(mpi: MpiLibrary | Launcher) -> str:
     return "an unknown MPI"
 
 
-def spelled(setting: Setting) -> str:
+def format_setting(setting: Setting) -> str:
     """Return a setting as it is written, in its file or as a variable."""
     if setting.file:
         return f"{setting.name} = {setting.value} in {setting.file}"
     return f"{setting.name}={setting.value}"
 
 
-def removal(setting: Setting) -> str:
+def advise_removal(setting: Setting) -> str:
     """Return how to remove a setting, as the start of a sentence."""
     if setting.file:
         return f"Remove {setting.name} from {setting.file}"
@@ -119,15 +119,15 @@ def variables_among(*settings: Setting | None) -> list[str]:
     return [setting.name for setting in settings if setting is not None and not setting.file]
 
 
-def why_not_loaded(plugin: Plugin) -> tuple[str, str]:
+def explain_plugin_failure(plugin: Plugin) -> tuple[str, str]:
     """Return why a plugin that has problems does not load, as a clause, and the fix."""
     missing = [problem.name for problem in plugin.problems if problem.kind == "missing"]
     if not missing:
         fix = f"Reinstall {plugin.path} together with the libraries that it was built against."
         return _describe_bad_library(plugin.problems[0]), fix
 
-    names = listed(list(dict.fromkeys(missing)))
-    clause = f"{base(plugin.path)} needs {names}, which the loader does not find"
+    names = format_list(list(dict.fromkeys(missing)))
+    clause = f"{base_name(plugin.path)} needs {names}, which the loader does not find"
 
     for problem in plugin.problems:
         if problem.better:
@@ -143,14 +143,14 @@ def _describe_bad_library(problem: Problem) -> str:
         provider = problem.name or "the libraries beside it"
 
     if problem.lacks:
-        symbols = listed(problem.lacks, total=problem.lacks_count)
-        return f"{base(problem.consumer)} needs {symbols} from {provider}"
+        symbols = format_list(problem.lacks, total=problem.lacks_count)
+        return f"{base_name(problem.consumer)} needs {symbols} from {provider}"
     if problem.detail:
         return f"{provider} is {problem.kind} ({problem.detail})"
     return f"{provider} is {problem.kind}"
 
 
-def states(support: GpuSupport) -> str:
+def describe_gpu_support(support: GpuSupport) -> str:
     """Return how far an MPI's GPU support is known to go: built, enabled, and seen to work."""
     if support.seen:
         return "built, enabled, seen to work"
@@ -170,10 +170,10 @@ def states(support: GpuSupport) -> str:
     return "built, enabled, seen to fail"
 
 
-def summary(facts: Facts) -> list[tuple[str, str, str]]:
+def summarize_mpi(facts: Facts) -> list[tuple[str, str, str]]:
     """Return the title, version and GPU support of each MPI in use, for the table of the stack."""
     rows = []
-    for library in in_use(Case(facts, Matrix())):
+    for library in libraries_in_use(Case(facts, Matrix())):
         spec = BY_NAME[library.implementation or "mpi"]
         rows.append((spec.title, library.version or "unknown", _summarize_gpu_support(library)))
 
@@ -187,6 +187,6 @@ def _summarize_gpu_support(library: MpiLibrary) -> str:
     notes = []
     for stack, support in library.gpu.items():
         if support.built is not False:
-            notes.append(f"{STACKS[stack]}: {states(support)}")
+            notes.append(f"{STACK_TITLES[stack]}: {describe_gpu_support(support)}")
 
     return "; ".join(notes) or "not GPU-aware"

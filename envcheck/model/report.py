@@ -20,7 +20,7 @@ _EXIT_STATUS = {"pass": 0, "fail": 1, "error": TargetError.exit_status}
 
 
 @dataclass(frozen=True)
-class Inspected:
+class InspectedTarget:
     """One target of a run, with its facts or the reason why there are none."""
 
     name: str  # no other target of the run has it
@@ -57,7 +57,7 @@ class Inspected:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Inspected":
+    def from_json(cls, data: dict[str, Any]) -> "InspectedTarget":
         facts = data["facts"] and decode(Facts, data["facts"])
         return cls(
             name=data["name"],
@@ -78,7 +78,7 @@ class Report:
     A finding's target is the name of one of `targets`, or of a set of them, or "" for the matrix.
     """
 
-    targets: tuple[Inspected, ...]
+    targets: tuple[InspectedTarget, ...]
     findings: tuple[Finding, ...]
     strict: bool = False
 
@@ -94,30 +94,32 @@ class Report:
     def exit_status(self) -> int:
         return _EXIT_STATUS[self.verdict]
 
-    def ordered(self) -> list[Finding]:
+    def ordered_findings(self) -> list[Finding]:
         """Return the findings: first those that fail the run, and then by outcome."""
-        return sorted(self.findings, key=urgency)
+        return sorted(self.findings, key=urgency_key)
 
     @cached_property
     def by_target(self) -> dict[str, list[Finding]]:
         """The findings under the name of their target, each list in order."""
         index: dict[str, list[Finding]] = {}
-        for finding in self.ordered():
+        for finding in self.ordered_findings():
             index.setdefault(finding.target, []).append(finding)
         return index
 
-    def about(self, name: str) -> list[Finding]:
+    def findings_about(self, name: str) -> list[Finding]:
         """Return the findings about one target, in order."""
         return self.by_target.get(name, [])
 
-    def verdict_of(self, target: Inspected) -> Verdict:
+    def verdict_of(self, target: InspectedTarget) -> Verdict:
         if target.facts is None:
             return "error"
-        if any(finding.blocks(self.strict) for finding in self.about(target.name)):
+        if any(finding.blocks(self.strict) for finding in self.findings_about(target.name)):
             return "fail"
         return "pass"
 
-    def on_host(self, target: Inspected, host: str) -> tuple[HostVerdict, list[Finding]]:
+    def verdict_on_host(
+        self, target: InspectedTarget, host: str
+    ) -> tuple[HostVerdict, list[Finding]]:
         """Return a target's verdict on one host, and the findings that speak against it there.
 
         What fails on every host fails on this one. A host with an `unknown` of its own is never a
@@ -125,7 +127,7 @@ class Report:
         """
         blocking = []
         doubts = []
-        for finding in self.about(target.name):
+        for finding in self.findings_about(target.name):
             if finding.host not in (host, None):
                 continue
             if finding.blocks(self.strict):
@@ -146,24 +148,24 @@ class Report:
             "schema": SCHEMA,
             "verdict": self.verdict,
             "strict": self.strict,
-            "findings": [finding_to_json(finding) for finding in self.ordered()],
+            "findings": [finding_to_json(finding) for finding in self.ordered_findings()],
             "targets": [self._target_to_json(target) for target in self.targets],
         }
 
-    def _target_to_json(self, target: Inspected) -> dict[str, Any]:
+    def _target_to_json(self, target: InspectedTarget) -> dict[str, Any]:
         verdicts = {}
         for host in target.hosts:
-            verdicts[host], _ = self.on_host(target, host)
+            verdicts[host], _ = self.verdict_on_host(target, host)
 
         return {**target.to_json(), "hosts": verdicts}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
-        targets = tuple(map(Inspected.from_json, data["targets"]))
+        targets = tuple(map(InspectedTarget.from_json, data["targets"]))
         findings = tuple(map(finding_from_json, data["findings"]))
         return cls(targets, findings, strict=data["strict"])
 
 
-def urgency(found: Finding) -> tuple[bool, int]:
+def urgency_key(found: Finding) -> tuple[bool, int]:
     """Return the sort key that puts first what fails the run, and then the worst outcome."""
     return not found.blocks(), found.outcome.rank

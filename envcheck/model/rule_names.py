@@ -4,4 +4,4 @@ HOST_NEEDS = "host-needs"
 TARGET_ERROR = "target-error"
 NODE_DIFFERS = "node-differs"
 
-EVERYTHING = "all"  # the subject of `node-differs` where nothing differs
+ALL_NODES_SUBJECT = "all"  # the subject of `node-differs` where nothing differs

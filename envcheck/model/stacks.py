@@ -10,28 +10,28 @@ from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.model.case import Case, once_per_case
 from envcheck.model.components import effective_installations
-from envcheck.model.wording import base
+from envcheck.model.wording import base_name
 
 # How messages name each accelerator
-TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
+ACCELERATOR_TITLES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "none": "the CPU only"}
 
 _RUNTIME_COMPONENTS: dict[Stack, str] = {"cuda": "cuda", "rocm": "hip"}
 _CUDA_IMAGE_VARIABLES = ("CUDA_VERSION", "NVIDIA_REQUIRE_CUDA")
 
 
-class Owned(NamedTuple):
+class LoadedDeviceCode(NamedTuple):
     """The device code of one library, with the entry point that it is reported under."""
 
     code: DeviceCode
     entry: EntryPoint  # the first to which it is vital, or else the first that loads it
-    vital: bool  # a framework's main library, or part of something declared
+    essential: bool  # a framework's main library, or part of something declared
 
     @property
     def owner(self) -> str:
         return self.entry.package or self.entry.name
 
 
-def device_code(case: Case, stack: Stack) -> list[Owned]:
+def loaded_device_code(case: Case, stack: Stack) -> list[LoadedDeviceCode]:
     """Return the device code for one stack that the entry points load.
 
     An entry point that cannot load is left out, as its missing library is the cause to name.
@@ -39,18 +39,18 @@ def device_code(case: Case, stack: Stack) -> list[Owned]:
     libraries = case.facts.device.libraries if case.facts.device else ()
     code_by_path = {code.path: code for code in libraries if code.stack == stack}
 
-    owned: dict[str, Owned] = {}
+    owned: dict[str, LoadedDeviceCode] = {}
     for entry in case.entry_points:
         if _lacks_a_library(case, entry):
             continue
 
         for path in _loaded_paths(entry):
-            if path not in code_by_path or (path in owned and owned[path].vital):
+            if path not in code_by_path or (path in owned and owned[path].essential):
                 continue
 
             is_vital = _is_vital(case, entry, path)
             if is_vital or path not in owned:
-                owned[path] = Owned(code_by_path[path], entry, is_vital)
+                owned[path] = LoadedDeviceCode(code_by_path[path], entry, is_vital)
 
     return list(owned.values())
 
@@ -70,7 +70,7 @@ def _lacks_a_library(case: Case, entry: EntryPoint) -> bool:
     for problem in entry.problems:
         if problem.kind != "missing" or problem.lazy:
             continue
-        if not case.matrix.waivers_of("library-missing", base(problem.name)):
+        if not case.matrix.find_waivers("library-missing", base_name(problem.name)):
             return True
     return False
 
@@ -78,10 +78,14 @@ def _lacks_a_library(case: Case, entry: EntryPoint) -> bool:
 def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
     framework = BY_MODULE.get(entry.name)
     if entry.kind != "import" or framework is None:
-        return case.declares(entry) or entry.package in case.own_packages or entry.kind == "command"
+        return (
+            case.declares(entry)
+            or entry.package in case.declared_packages
+            or entry.kind == "command"
+        )
 
     if framework.main:
-        is_main = re.match(framework.main, base(path)) is not None
+        is_main = re.match(framework.main, base_name(path)) is not None
     else:
         is_main = path in entry.files
     return is_main and (entry.origin == "core" or case.declares(entry))
@@ -93,7 +97,7 @@ def stacks_used(case: Case) -> set[Stack]:
 
     The frameworks decide. Without any, the extensions do, and then what is installed.
     """
-    imported = {entry.package for entry in case.of_kind("import")}
+    imported = {entry.package for entry in case.entries_of_kind("import")}
     built_for = set()
     for build in case.builds.values():
         if build.framework in imported and build.accelerator:
@@ -111,7 +115,7 @@ def stacks_used(case: Case) -> set[Stack]:
     if built_for:
         return {stack for stack in GPU_STACKS if stack in built_for or stack in declared_traits}
 
-    linked = {stack for stack in GPU_STACKS if stack in traits or device_code(case, stack)}
+    linked = {stack for stack in GPU_STACKS if stack in traits or loaded_device_code(case, stack)}
     return linked or _installed_stacks(case.facts)
 
 

@@ -12,10 +12,10 @@ from packaging.version import InvalidVersion, Version
 
 from envcheck.core.facts.loading import EntryPoint, Probe, Problem
 from envcheck.core.facts.python import Distribution, Python
-from envcheck.core.formats.metadata import normalise
+from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_PACKAGE, framework_of
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case, once_per_case
 
 # pip refuses to install metadata that raises one of these, and nothing reads it at run time.
@@ -39,7 +39,7 @@ class UnmetRequirement:
     @property
     def name(self) -> str:
         """The normalised name of the distribution that is required."""
-        return normalise(self.requirement.name)
+        return normalise_name(self.requirement.name)
 
     @property
     def wanted(self) -> str:
@@ -90,9 +90,9 @@ class UnmetRequirement:
         return enforced == "range" or (enforced == "floor" and self._is_below_floor())
 
     def _is_below_floor(self) -> bool:
-        installed = numbers(self.installed_version)[:2]
+        installed = version_numbers(self.installed_version)[:2]
         return any(
-            clause.operator == ">=" and installed < numbers(clause.version)[:2]
+            clause.operator == ">=" and installed < version_numbers(clause.version)[:2]
             for clause in self.requirement.specifier
         )
 
@@ -103,7 +103,7 @@ class UnmetRequirement:
         innermost = probe.frames[-1:]
 
         if self.installed is None:
-            missing = normalise(probe.missing_module.partition(".")[0])
+            missing = normalise_name(probe.missing_module.partition(".")[0])
             if not missing:
                 return False
             is_raised_by_owner = _passes_through(innermost, self.owner)
@@ -147,7 +147,7 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
         environment = (*markers.items(), ("extra", extra))
 
         for requirement in _applicable_requirements(owner.requires, environment):
-            name = normalise(requirement.name)
+            name = normalise_name(requirement.name)
             installed = active.get(name)
 
             if name in lacking or not _is_met(owner, requirement, installed):

@@ -20,11 +20,11 @@ _ROUTES = {
 _LABELS_OF_GOOD_COPIES = ("hidden", "sound")
 
 
-def base(path: str) -> str:
+def base_name(path: str) -> str:
     return posixpath.basename(path)
 
 
-def listed(names: Sequence[str], most: int = 3, total: int = 0) -> str:
+def format_list(names: Sequence[str], most: int = 3, total: int = 0) -> str:
     """Return at most `most` names as a phrase, such as "a, b and 4 more".
 
     `total` is how many there are, where `names` holds only the first few.
@@ -41,7 +41,7 @@ def listed(names: Sequence[str], most: int = 3, total: int = 0) -> str:
     return " and ".join(filter(None, [", ".join(leading), last]))
 
 
-def count(number: int, one: str, many: str = "") -> str:
+def format_count(number: int, one: str, many: str = "") -> str:
     """Return a number with its noun. The plural is `many`, or else `one` with an s."""
     if number == 1:
         return f"{number} {one}"
@@ -50,14 +50,14 @@ def count(number: int, one: str, many: str = "") -> str:
     return f"{number} {plural}"
 
 
-def route(copy: Copy) -> str:
+def describe_route(copy: Copy) -> str:
     """Return the setting through which the loader gets to a file, in words."""
     if copy.via == "ld_library_path":
         element = f"LD_LIBRARY_PATH, entry {copy.entry}"
         return element if copy.folder else f"{element} (empty)"
 
     if copy.via in ("rpath", "runpath"):
-        return f"{copy.via.upper()} of {base(copy.owner)}"
+        return f"{copy.via.upper()} of {base_name(copy.owner)}"
     if copy.via == "preload":
         return copy.owner
     return _ROUTES.get(copy.via, copy.via)
@@ -77,7 +77,7 @@ def version_of(facts: Facts, path: str) -> str:
     return ""
 
 
-def titled(facts: Facts, path: str) -> str:
+def describe_library(facts: Facts, path: str) -> str:
     """Return a file's component and version, such as "NCCL 2.14.3", or else its path."""
     owner = facts.installation(path)
     if owner is None:
@@ -89,10 +89,11 @@ def titled(facts: Facts, path: str) -> str:
     return f"{BY_NAME[component].title} {installation.version}"
 
 
-def copies(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[Evidence]:
+def copy_lines(facts: Facts, rows: Iterable[tuple[str, Copy]]) -> list[Evidence]:
     """Return for each label and copy a line with the copy's path, version and route."""
     return [
-        copy_line(label, copy, version_of(facts, copy.path), route(copy)) for label, copy in rows
+        copy_line(label, copy, version_of(facts, copy.path), describe_route(copy))
+        for label, copy in rows
     ]
 
 
@@ -117,7 +118,7 @@ def _route_variables(copy: Copy) -> list[str]:
     return []
 
 
-def undo(copy: Copy) -> str:
+def advise_hiding_copy(copy: Copy) -> str:
     """Return how to stop the loader from taking a file, as the start of a sentence."""
     directory = copy.folder or posixpath.dirname(copy.path)
 
@@ -130,10 +131,10 @@ def undo(copy: Copy) -> str:
     return f"Remove or upgrade {copy.path}"
 
 
-def prefer(winner: Copy, better: Copy) -> str:
+def advise_preferring_copy(winner: Copy, better: Copy) -> str:
     """Return the fix that makes the loader take `better` instead of `winner`."""
     if winner.via == "ld_library_path" and better.via != "elsewhere":
-        return f"{undo(winner)}, or uninstall {winner.path}."
+        return f"{advise_hiding_copy(winner)}, or uninstall {winner.path}."
 
     if winner.via in ("ld_library_path", "runpath", "cache", "default"):
         directory = better.folder if better.via == "elsewhere" else posixpath.dirname(better.path)
@@ -141,8 +142,8 @@ def prefer(winner: Copy, better: Copy) -> str:
 
     # LD_LIBRARY_PATH comes too late to beat a preload or an RPATH.
     if winner.via == "preload":
-        return f"{undo(winner)}."
+        return f"{advise_hiding_copy(winner)}."
     return (
-        f"{undo(winner)}, or set LD_PRELOAD={better.path}. "
+        f"{advise_hiding_copy(winner)}, or set LD_PRELOAD={better.path}. "
         "LD_LIBRARY_PATH cannot override how it is found."
     )

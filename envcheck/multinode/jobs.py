@@ -13,7 +13,7 @@ from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.conditions import apply_conditions
 from envcheck.model.mpi import calls_mpi, declared_launchers
-from envcheck.model.wording import base, listed
+from envcheck.model.wording import base_name, format_list
 from envcheck.targets.base import Target
 from envcheck.targets.job_node import JobNode
 
@@ -62,9 +62,9 @@ class Job(NamedTuple):
 class PlannedAllReduce(NamedTuple):
     """One all-reduce to run."""
 
-    way: CollectiveConfig  # as the first node has it
+    config: CollectiveConfig  # as the first node has it
     nodes: list[JobMember]
-    used: bool  # something shows that the job communicates like this
+    is_used: bool  # something shows that the job communicates like this
 
 
 def select_named_alone(members: Sequence[JobMember]) -> list[JobMember]:
@@ -91,7 +91,7 @@ def find_jobs(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Job]:
     used_names = set()
     for members in _group_members(gathered, join_named_alone=is_declared):
         groups = dict.fromkeys(member.group for member in members)
-        name = listed(list(groups))
+        name = format_list(list(groups))
 
         # One name may stand for nodes of several kinds.
         if name in used_names and members[0].node.hardware:
@@ -101,7 +101,7 @@ def find_jobs(gathered: Sequence[JobMember], matrix: Matrix) -> Iterator[Job]:
         yield Job(name, members, is_declared)
 
 
-def choose(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
+def choose_allreduces(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
     """Return the all-reduces to run: at most one on the CPU, then at most one on the GPUs.
 
     Each is what the job uses, on the most nodes that have it at the same paths.
@@ -111,14 +111,14 @@ def choose(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
     candidates = []
     for candidate in _list_candidates(job, matrix):
         # Under Slurm, a framework's ranks are MPI's, and srun starts them.
-        if is_under_slurm and candidate.way.kind in RANK_LAUNCHERS:
+        if is_under_slurm and candidate.config.kind in RANK_LAUNCHERS:
             continue
         if len(candidate.nodes) > 1:
             candidates.append(candidate)
 
     candidates.sort(key=_rank_candidate)
-    on_cpu = [candidate for candidate in candidates if not candidate.way.on_gpu]
-    on_gpu = [candidate for candidate in candidates if candidate.way.on_gpu]
+    on_cpu = [candidate for candidate in candidates if not candidate.config.on_gpu]
+    on_gpu = [candidate for candidate in candidates if candidate.config.on_gpu]
     return on_cpu[:1] + on_gpu[:1]
 
 
@@ -153,15 +153,15 @@ def _list_candidates(job: Job, matrix: Matrix) -> list[PlannedAllReduce]:
             key = (config.kind, config.variant, config.library, config.python)
             if key not in candidates:
                 is_used = _is_used(config, member.facts, matrix)
-                candidates[key] = PlannedAllReduce(config, nodes=[], used=is_used)
+                candidates[key] = PlannedAllReduce(config, nodes=[], is_used=is_used)
             candidates[key].nodes.append(member)
 
     return list(candidates.values())
 
 
 def _rank_candidate(candidate: PlannedAllReduce) -> tuple[bool, int, int]:
-    layer = _KINDS_HIGHEST_FIRST.index(candidate.way.kind)
-    return not candidate.used, layer, -len(candidate.nodes)
+    layer = _KINDS_HIGHEST_FIRST.index(candidate.config.kind)
+    return not candidate.is_used, layer, -len(candidate.nodes)
 
 
 def _is_used(config: CollectiveConfig, facts: Facts, matrix: Matrix) -> bool:
@@ -175,7 +175,7 @@ def _is_used(config: CollectiveConfig, facts: Facts, matrix: Matrix) -> bool:
             return False
         if not declared_launchers(case):
             return True
-        return RANK_LAUNCHERS[config.kind].name in map(base, case.matrix.commands)
+        return RANK_LAUNCHERS[config.kind].name in map(base_name, case.matrix.commands)
 
     if config.kind != "mpi":
         return bool(users) or config.on_gpu

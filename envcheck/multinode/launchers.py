@@ -15,15 +15,14 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
-from envcheck.model.wording import base
+from envcheck.model.wording import base_name
 from envcheck.multinode.jobs import JobMember
 from envcheck.multinode.peers import Peers
 from envcheck.multinode.ranks import RankCommand, run_on_target
 from envcheck.multinode.variables import select_private
 from envcheck.targets.slurm import tools as slurm_tools
-from envcheck.targets.transport.collector import Command
-from envcheck.targets.transport.prefix import output_of
-from envcheck.targets.transport.remote import in_sh
+from envcheck.targets.transport.process import Command, run_command
+from envcheck.targets.transport.remote import build_shell_script
 
 HELLO_TIMEOUT = 20.0
 
@@ -93,11 +92,11 @@ class RankStarter:
             yield partial(self._start_with_srun, plugin=None)
             return
 
-        declared_commands = set(map(base, self._plan.commands))
+        declared_commands = set(map(base_name, self._plan.commands))
         may_use_launcher = (
             self._mpi_family in _SUPPORTED_MPI_FAMILIES and "srun" not in declared_commands
         )
-        if may_use_launcher and base(self._config.launcher) in declared_commands:
+        if may_use_launcher and base_name(self._config.launcher) in declared_commands:
             yield self._start_with_launcher
             return
 
@@ -110,8 +109,8 @@ class RankStarter:
     def _list_srun_plugins(self) -> list[str]:
         """Return the MPI plugins that srun offers, the one that suits this MPI best first."""
         try:
-            command = Command(["srun", "--mpi=list"], slurm_tools.environment())
-            output = output_of(command, input="", timeout=slurm_tools.PATIENCE)
+            command = Command(["srun", "--mpi=list"], slurm_tools.build_environment())
+            output = run_command(command, input="", timeout=slurm_tools.COMMAND_TIMEOUT)
         except TargetError:
             return []
 
@@ -129,12 +128,12 @@ class RankStarter:
     def _run_slurm_step(self, command: RankCommand, plugin: str | None) -> Output:
         assert self._scheduler is not None
         hosts = [member.node.host for member in self._members]
-        step = self._scheduler.step(hosts, ["/bin/sh", "-s"], plugin)
+        step = self._scheduler.build_step_command(hosts, ["/bin/sh", "-s"], plugin)
 
         # srun hands its stdin to every task, so no variable's value shows in the login node's list
         # of processes.
-        script = in_sh(command.build_argv(), command.env) + "\n"
-        return output_of(step, script, self._plan.timeout)
+        script = build_shell_script(command.build_argv(), command.env) + "\n"
+        return run_command(step, script, self._plan.timeout)
 
     def _start_directly(self) -> Run:
         """Start the ranks of torch.distributed or NCCL, which meet at the first node unaided."""
@@ -229,7 +228,7 @@ class RankStarter:
 
     def _make_batch_variables(self) -> dict[str, str]:
         """Return the variables that a batch script on just these nodes would see."""
-        hostlist = slurm_tools.fold([member.label for member in self._members])
+        hostlist = slurm_tools.fold_hostlist([member.label for member in self._members])
         node_count = str(len(self._members))
 
         return {

@@ -12,13 +12,13 @@ from ipaddress import IPv4Address
 from typing import Any
 
 from envcheck.core.plan import Plan
-from envcheck.core.process.protocol import script
-from envcheck.core.subjects.collectives.peers_probe import AT_ONCE
+from envcheck.core.process.protocol import read_probe_script
+from envcheck.core.subjects.collectives.peers_probe import MAX_PARALLEL_LOGINS
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.multinode.jobs import JobMember
 from envcheck.multinode.ranks import run_on_target
-from envcheck.targets.transport.collector import last_line
+from envcheck.targets.transport.process import find_error_line
 
 LOGIN_TIMEOUT = 20
 _IPV4_ADDRESS = re.compile(r"\d+(\.\d+){3}")
@@ -94,11 +94,11 @@ class Peers:
 
         try:
             if variables:
-                with ThreadPoolExecutor(AT_ONCE) as pool:
+                with ThreadPoolExecutor(MAX_PARALLEL_LOGINS) as pool:
                     list(pool.map(save_file, members))
             yield [path for _, path in saved]
         finally:
-            with ThreadPoolExecutor(AT_ONCE) as pool:
+            with ThreadPoolExecutor(MAX_PARALLEL_LOGINS) as pool:
                 for member, path in saved:
                     pool.submit(remove_file, member, path)
 
@@ -108,7 +108,7 @@ class Peers:
         A container has an address on each of its networks. The one nearest to the first node's is
         on a network that they share. The first node's own is the one nearest to the second's.
         """
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with ThreadPoolExecutor(MAX_PARALLEL_LOGINS) as pool:
             address_lists = list(pool.map(self._list_addresses, members))
 
         first_addresses = address_lists[0]
@@ -132,10 +132,16 @@ class Peers:
         """Run `peers_probe` on a node, and return its answer."""
         mark = uuid.uuid4().hex
         request = json.dumps({"mark": mark, "logins": logins, "seconds": LOGIN_TIMEOUT, **actions})
-        argv = [self._python, "-I", "-S", "-c", script("subjects.collectives.peers_probe")]
+        argv = [
+            self._python,
+            "-I",
+            "-S",
+            "-c",
+            read_probe_script("subjects.collectives.peers_probe"),
+        ]
 
         # The logins run in batches. Allow for one that is not full, and for two more to spare.
-        timeout = LOGIN_TIMEOUT * (len(logins) // AT_ONCE + 3)
+        timeout = LOGIN_TIMEOUT * (len(logins) // MAX_PARALLEL_LOGINS + 3)
         output = run_on_target(
             member.target, argv, env=self._plan.env, timeout=timeout, input=request
         )
@@ -144,7 +150,7 @@ class Peers:
         try:
             return json.loads(answer)
         except ValueError:
-            reason = last_line(output.stderr) or "it hangs"
+            reason = find_error_line(output.stderr) or "it hangs"
             raise TargetError(f"{member.label} no longer answers ({reason})") from None
 
 

@@ -22,10 +22,10 @@ from envcheck.core.facts.collectives import CollectiveConfig, Run
 from envcheck.core.frameworks.probe_code import with_rank_code
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.plan import Plan
-from envcheck.core.process.protocol import script
+from envcheck.core.process.protocol import read_probe_script
 from envcheck.core.redaction import redact
-from envcheck.core.subjects.collectives.data import ACROSS_NODES, NCCL_LOG
-from envcheck.core.subjects.collectives.running import excerpt, network, read_run
+from envcheck.core.subjects.collectives.data import MULTINODE_ENV, NCCL_LOG_ENV
+from envcheck.core.subjects.collectives.results import excerpt_output, read_nccl_network, read_run
 from envcheck.errors import TargetError
 from envcheck.targets.base import Target
 
@@ -47,9 +47,9 @@ class RankCommand:
         self._rank_count = rank_count
         self.plan = plan
 
-        self.env = dict(ACROSS_NODES)
+        self.env = dict(MULTINODE_ENV)
         if config.on_gpu:
-            self.env.update(NCCL_LOG)
+            self.env.update(NCCL_LOG_ENV)
         self.env.update(plan.env)
 
         self._mark = uuid.uuid4().hex  # tells the probe's lines from the rest of the output
@@ -66,7 +66,7 @@ class RankCommand:
         """Return the command. No word of it has a blank, at which some launchers would split it."""
         request = json.dumps({**self._task, **task_fields})
         source = f"import sys;sys.argv.append({request!r})\n"
-        source += script("subjects.collectives.allreduce_probe")
+        source += read_probe_script("subjects.collectives.allreduce_probe")
 
         encoded = zlib.compress(source.encode()).hex()
         code = f"exec(__import__('zlib').decompress(bytes.fromhex('{encoded}')))"
@@ -100,8 +100,8 @@ class RankCommand:
         return replace(
             run,
             seconds=round(time.monotonic() - self._start_time, 2),
-            network=network(log),
-            output=excerpt(log) if run.failed else "",
+            network=read_nccl_network(log),
+            output=excerpt_output(log) if run.failed else "",
         )
 
 

@@ -122,14 +122,14 @@ class _Loader:
 
     def _add_component(self, component: AddedComponent, package: str) -> None:
         names = [component.name, *component.aliases]
-        taken = [*components.BY_WORD, "module", "modules"]
+        taken = [*components.BY_NAME_OR_ALIAS, "module", "modules"]
         self._claim_names("component", names, taken=taken, package=package)
 
         if component.source == "library":
             libraries = [*component.names, *component.parts]
             self._claim_names("library", libraries, taken=components.BY_LIBRARY, package=package)
 
-        components.add(component.spec())
+        components.add_components(component.to_spec())
         self.components.append(component)
 
     def _claim_names(

@@ -16,9 +16,9 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
 from envcheck.core.redaction import Redactor
 from envcheck.errors import EnvcheckError
-from envcheck.matrix.place import KeyLocation
-from envcheck.matrix.values import components
-from envcheck.model.components import satisfied, state
+from envcheck.matrix.location import KeyLocation
+from envcheck.matrix.version_tables import read_components
+from envcheck.model.components import describe_component, is_satisfied
 from envcheck.model.report import Report
 from envcheck.plugins.loading import load_plugins
 from envcheck.pytest_plugin.items import make_collectors
@@ -27,10 +27,11 @@ from envcheck.pytest_plugin.redaction import RedactionPlugin
 from envcheck.report import junit, secrets
 from envcheck.report.console import showing_progress
 from envcheck.report.debug_log import configure_logging
-from envcheck.report.folding import sections
-from envcheck.report.text import as_text, format_names, printable, printable_error
-from envcheck.run.pipeline import Options, parse_env, validate
-from envcheck.targets.base import Target, silent
+from envcheck.report.folding import make_sections
+from envcheck.report.text import format_finding, format_names, printable, printable_error
+from envcheck.run.options import Options, parse_env
+from envcheck.run.pipeline import validate
+from envcheck.targets.base import Target, ignore_progress
 from envcheck.targets.schemes import is_path
 
 
@@ -137,14 +138,16 @@ class ChecksPlugin:
         for marker in item.iter_markers("envcheck_requires"):
             written = {**dict.fromkeys(marker.args, "*"), **marker.kwargs}
             try:
-                requirements = components(written, KeyLocation(item.nodeid, marker.name))
+                requirements = read_components(written, KeyLocation(item.nodeid, marker.name))
             except EnvcheckError as error:
                 pytest.fail(str(error), pytrace=False)
 
             for name, wanted in requirements.items():
-                if not satisfied(facts, name, wanted):
+                if not is_satisfied(facts, name, wanted):
                     wanted_text = wanted.text if wanted else "absent"
-                    pytest.skip(f"needs {name} {wanted_text}, and {printable(state(facts, name))}")
+                    pytest.skip(
+                        f"needs {name} {wanted_text}, and {printable(describe_component(facts, name))}"
+                    )
 
     def _reopen_target(self, name: str) -> Target:
         """Open a target that was judged, for the rest of the session."""
@@ -163,14 +166,14 @@ class ChecksPlugin:
         if facts.system.kind == "image" and inspected.id and not is_path(name):
             name = f"docker://{inspected.id}"
 
-        parent = self._options.open(name, silent)
+        parent = self._options.open(name, ignore_progress)
         (target,) = self._open_targets.enter_context(parent.members())
         return target
 
     def _open_cluster(self, group: str) -> dict[str, Target]:
         """Return a cluster's nodes by name. The first test that needs them opens the cluster."""
         if group not in self._cluster_nodes:
-            cluster = self._options.open(group, silent)
+            cluster = self._options.open(group, ignore_progress)
             nodes = self._open_targets.enter_context(cluster.members())
             self._cluster_nodes[group] = {node.name: node for node in nodes}
         return self._cluster_nodes[group]
@@ -261,7 +264,7 @@ def _read_options(config: pytest.Config) -> Options:
 
 def _describe_warnings(report: Report) -> Iterator[str]:
     """Yield the text of each warning or unknown that does not fail the run."""
-    for section in sections(report):
+    for section in make_sections(report):
         for finding, names in section.shared:
             is_warning = finding.outcome in (Outcome.WARN, Outcome.UNKNOWN)
             if not is_warning or finding.blocks(report.strict):
@@ -272,4 +275,4 @@ def _describe_warnings(report: Report) -> Iterator[str]:
             if where and len(report.targets) > 1:
                 heading += f"  ({where})"
 
-            yield f"{printable(heading)}\n{as_text(finding)}"
+            yield f"{printable(heading)}\n{format_finding(finding)}"

@@ -22,7 +22,7 @@ from envcheck.pytest_plugin import own_files
 from envcheck.pytest_plugin.checks import ChecksPlugin
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.report.debug_log import format_traceback
-from envcheck.run.pipeline import Options
+from envcheck.run.options import Options
 
 _PR_SET_PDEATHSIG = 1  # see prctl(2)
 # The files of pytest itself, and code without a file, such as <frozen importlib._bootstrap>

@@ -11,7 +11,7 @@ import pytest
 from envcheck.core.findings import Finding
 from envcheck.model.report import Report
 from envcheck.report import junit
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 
 
 class FindingItem(pytest.Item):
@@ -26,7 +26,7 @@ class FindingItem(pytest.Item):
         self.extra_keyword_matches.add(finding.outcome.value)  # so that `-k warn` selects it
 
     def runtest(self) -> None:
-        text = f"{self.finding.outcome.value.upper()} {as_text(self.finding)}"
+        text = f"{self.finding.outcome.value.upper()} {format_finding(self.finding)}"
         if self._blocks:
             pytest.fail(text, pytrace=False)
         if self.finding.outcome in junit.SKIPPED_OUTCOMES:

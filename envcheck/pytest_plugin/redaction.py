@@ -12,7 +12,7 @@ import pytest
 from envcheck import streams
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.redaction import Redactor
-from envcheck.core.variables import rewritten
+from envcheck.core.variables import map_strings
 
 AnyReport = TypeVar("AnyReport", pytest.TestReport, pytest.CollectReport)
 _FIELDS_WITH_TEXT = ("longrepr", "sections", "user_properties", "wasxfail")
@@ -79,7 +79,7 @@ class RedactionPlugin:
         data = hook.pytest_report_to_serializable(config=self._config, report=report)
 
         texts = {field: data[field] for field in _FIELDS_WITH_TEXT if field in data}
-        redacted = rewritten(texts, self._redact_text)
+        redacted = map_strings(texts, self._redact_text)
         if redacted == texts:
             return report
 

@@ -23,7 +23,7 @@ from envcheck.model.report import Report
 from envcheck.pytest_plugin.relay import relay_output
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.report.debug_log import format_traceback
-from envcheck.run.pipeline import Options
+from envcheck.run.options import Options
 
 _IGNORED_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
 # The child gets our sys.path. With `python -m`, a module in the working directory could take the

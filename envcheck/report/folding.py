@@ -22,8 +22,8 @@ from typing import NamedTuple
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.model.components import effective_installations
-from envcheck.model.report import Inspected, Report, urgency
-from envcheck.node_names import ranges, short
+from envcheck.model.report import InspectedTarget, Report, urgency_key
+from envcheck.node_names import format_ranges, shorten_names
 
 _WORD = re.compile(r"[\w-]+")
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
@@ -40,17 +40,17 @@ _MASK = "\0"  # stands for what may differ between findings that count as the sa
 class Fold:
     """Targets with the same findings and the same stack."""
 
-    targets: tuple[Inspected, ...]
+    targets: tuple[InspectedTarget, ...]
     findings: tuple[Finding, ...]  # of the first target, in order
     verdict: str  # pass, fail or error
 
     @property
-    def first(self) -> Inspected:
+    def first(self) -> InspectedTarget:
         return self.targets[0]
 
     @property
     def name(self) -> str:
-        return ranges(target.name for target in self.targets)
+        return format_ranges(target.name for target in self.targets)
 
 
 class SharedFinding(NamedTuple):
@@ -70,14 +70,14 @@ class Section:
     shared: tuple[SharedFinding, ...]  # the most urgent first
 
     @cached_property
-    def targets(self) -> list[Inspected]:
-        targets: list[Inspected] = []
+    def targets(self) -> list[InspectedTarget]:
+        targets: list[InspectedTarget] = []
         for fold in self.folds:
             targets += fold.targets
         return targets
 
 
-def sections(report: Report) -> list[Section]:
+def make_sections(report: Report) -> list[Section]:
     """Return the sections of a report. Those without a target come last."""
     keys = _FoldingKeys(report.targets)
 
@@ -102,12 +102,12 @@ def sections(report: Report) -> list[Section]:
 class _FoldingKeys:
     """Makes keys that are equal for the targets, or the findings, that may be folded into one."""
 
-    def __init__(self, targets: Iterable[Inspected]) -> None:
+    def __init__(self, targets: Iterable[InspectedTarget]) -> None:
         # Every node's name is masked on every node, so that one called "gpu" does not stand apart.
         self._host_names = _list_host_names([target for target in targets if target.fleet])
         self._masked_texts: dict[str, str] = {}
 
-    def make_target_key(self, target: Inspected, findings: list[Finding]) -> Hashable:
+    def make_target_key(self, target: InspectedTarget, findings: list[Finding]) -> Hashable:
         finding_keys = frozenset(map(self.make_finding_key, findings))
         stack_key = target.facts and _make_stack_key(target.facts)
         return finding_keys, stack_key
@@ -138,11 +138,11 @@ class _FoldingKeys:
         return _MASK if word in self._host_names else word
 
 
-def _group_targets(report: Report, keys: _FoldingKeys) -> list[list[list[Inspected]]]:
+def _group_targets(report: Report, keys: _FoldingKeys) -> list[list[list[InspectedTarget]]]:
     """Return the targets by section, and within each section by fold."""
-    groups: dict[Hashable, dict[Hashable, list[Inspected]]] = {}
+    groups: dict[Hashable, dict[Hashable, list[InspectedTarget]]] = {}
     for target in report.targets:
-        fold_key = keys.make_target_key(target, report.about(target.name))
+        fold_key = keys.make_target_key(target, report.findings_about(target.name))
 
         section_key: Hashable
         if target.fleet:
@@ -157,12 +157,12 @@ def _group_targets(report: Report, keys: _FoldingKeys) -> list[list[list[Inspect
     return [list(targets_by_fold.values()) for targets_by_fold in groups.values()]
 
 
-def _make_folds(report: Report, target_groups: list[list[Inspected]]) -> list[Fold]:
+def _make_folds(report: Report, target_groups: list[list[InspectedTarget]]) -> list[Fold]:
     """Return a fold for each group, the largest first and those without facts last."""
     folds = []
     for targets in target_groups:
         first = targets[0]
-        findings = tuple(report.about(first.name))
+        findings = tuple(report.findings_about(first.name))
         folds.append(Fold(tuple(targets), findings, report.verdict_of(first)))
 
     return sorted(folds, key=lambda fold: (fold.first.facts is None, -len(fold.targets)))
@@ -194,14 +194,14 @@ def _make_section(
     for finding in group_findings:
         shared_findings.append(SharedFinding(finding, names=()))
 
-    shared_findings.sort(key=lambda shared: urgency(shared.finding))
+    shared_findings.sort(key=lambda shared: urgency_key(shared.finding))
     return Section(name, tuple(folds), tuple(group_findings), tuple(shared_findings))
 
 
-def _list_host_names(nodes: list[Inspected]) -> set[str]:
+def _list_host_names(nodes: list[InspectedTarget]) -> set[str]:
     """Return the bare names by which a message may call these nodes, such as "n1"."""
     target_names = [node.name for node in nodes]
-    names = [*short(target_names).values(), *target_names]
+    names = [*shorten_names(target_names).values(), *target_names]
     names += [node.facts.system.hostname for node in nodes if node.facts]
 
     host_names = set()

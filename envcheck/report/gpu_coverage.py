@@ -13,13 +13,13 @@ from envcheck.core.subjects.nvidia.data import FIRST_RELEASE
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.conditions import apply_conditions
-from envcheck.model.nvidia.architecture import Fit, fit, targets, vendor_floor
-from envcheck.model.nvidia.toolkits import at_least, uses
+from envcheck.model.nvidia.architecture import Fit, describe_targets, judge_fit, vendor_floor
+from envcheck.model.nvidia.toolkits import find_cuda_uses, is_at_least
 from envcheck.model.own_hosts import with_own_host
 from envcheck.model.rocm.kernels import AmdKernels, loaded_kernels
-from envcheck.model.rocm.targets import GfxTarget, in_order, runs
-from envcheck.model.stacks import device_code
-from envcheck.model.wording import base
+from envcheck.model.rocm.targets import GfxTarget, runs_on_gpu, sorted_target_names
+from envcheck.model.stacks import loaded_device_code
+from envcheck.model.wording import base_name
 
 # These get a column only if a host has one.
 _RARE_ARCHITECTURES = (
@@ -61,7 +61,7 @@ class Chart(NamedTuple):
     rows: list[Row]
 
 
-def charts(facts: Facts, matrix: Matrix) -> list[Chart]:
+def make_charts(facts: Facts, matrix: Matrix) -> list[Chart]:
     """Return a chart for each vendor that the target has GPU code for."""
     applied_matrix, _ = apply_conditions(facts, matrix)
     case = Case(facts, with_own_host(facts, applied_matrix))
@@ -96,14 +96,16 @@ def _column_order(column: Column) -> tuple[int, str]:
 
 
 def _list_nvidia_rows(case: Case, columns: list[Column]) -> Iterator[Row]:
-    vital_first = sorted(device_code(case, "cuda"), key=lambda library: not library.vital)
+    vital_first = sorted(
+        loaded_device_code(case, "cuda"), key=lambda library: not library.essential
+    )
     for library in vital_first:
         code = library.code
-        fits = [fit(case, code, column.gpu, driver=None) for column in columns]
+        fits = [judge_fit(case, code, column.gpu, driver=None) for column in columns]
         yield Row(
-            name=base(code.path),
+            name=base_name(code.path),
             owner=library.owner,
-            holds=f"{code.path}: {targets(code)}",
+            holds=f"{code.path}: {describe_targets(code)}",
             cells=list(map(_make_fit_cell, fits)),
         )
 
@@ -132,8 +134,8 @@ def _make_vendor_cell(case: Case, gpu: Gpu, lowest_sm: int) -> Cell:
 
     generation = gpu.sm // 10 * 10
     first_release = FIRST_RELEASE.get(generation)
-    toolkit = next((use for use in uses(case) if use.relied_on), None)
-    if toolkit is not None and first_release and not at_least(toolkit.version, first_release):
+    toolkit = next((use for use in find_cuda_uses(case) if use.relied_on), None)
+    if toolkit is not None and first_release and not is_at_least(toolkit.version, first_release):
         note = f"CUDA {toolkit.version} is older than this GPU, and runs only as far as it has PTX"
         return Cell("unknown", f"({note})")
 
@@ -151,9 +153,9 @@ def _list_amd_rows(case: Case, columns: list[Column]) -> Iterator[Row]:
             location = kernels.tensile.folder
             owner += ", Tensile files"
 
-        architectures = ", ".join(in_order(kernels.code)) or "nothing readable"
+        architectures = ", ".join(sorted_target_names(kernels.code)) or "nothing readable"
         yield Row(
-            name=base(kernels.path),
+            name=base_name(kernels.path),
             owner=owner,
             holds=f"{location}: {architectures}",
             cells=[_make_amd_cell(kernels, gpu) for gpu in gpus],
@@ -161,7 +163,7 @@ def _list_amd_rows(case: Case, columns: list[Column]) -> Iterator[Row]:
 
 
 def _make_amd_cell(kernels: AmdKernels, gpu: GfxTarget) -> Cell:
-    does_run = runs(kernels.code, gpu)  # None if it depends on xnack or sramecc
+    does_run = runs_on_gpu(kernels.code, gpu)  # None if it depends on xnack or sramecc
     if does_run:
         return Cell("native")
     if not kernels.is_used_on(gpu):

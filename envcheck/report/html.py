@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 from envcheck.core.engine import Rule
 from envcheck.core.findings import align_evidence
-from envcheck.model.report import Inspected
-from envcheck.model.wording import count
+from envcheck.model.report import InspectedTarget
+from envcheck.model.wording import format_count
 from envcheck.release import VERSION
 from envcheck.report import gpu_coverage, routes
 from envcheck.report.overview import GridLine, Overview
@@ -49,7 +49,7 @@ class TargetDetails(NamedTuple):
     """What the page shows under "What loads" for one line of the grid."""
 
     line: GridLine
-    target: Inspected  # the one that stands for the line
+    target: InspectedTarget  # the one that stands for the line
     stack: list[StackRow]
     charts: list[gpu_coverage.Chart]
     choices: list[routes.LibraryChoice]
@@ -88,7 +88,11 @@ def _make_environment(rules: Mapping[str, Rule]) -> jinja2.Environment:
     )
 
     environment.globals.update(
-        marks=_MARKS, fits=_COVERAGE_LEGEND, steps=routes.SEARCH_STEPS, rules=rules, count=count
+        marks=_MARKS,
+        fits=_COVERAGE_LEGEND,
+        steps=routes.SEARCH_STEPS,
+        rules=rules,
+        count=format_count,
     )
     environment.filters["aligned"] = align_evidence
     return environment
@@ -101,8 +105,8 @@ def _list_details(overview: Overview, lines: Sequence[GridLine]) -> Iterator[Tar
                 line=line,
                 target=line.fold.first,
                 stack=list_stack_rows(facts),
-                charts=gpu_coverage.charts(facts, overview.matrix),
-                choices=routes.choices(facts),
+                charts=gpu_coverage.make_charts(facts, overview.matrix),
+                choices=routes.list_library_choices(facts),
             )
 
 

@@ -9,9 +9,9 @@ from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.target import Facts
 from envcheck.model.report import Report
-from envcheck.model.wording import count, listed, route
+from envcheck.model.wording import describe_route, format_count, format_list
 from envcheck.report.console import TableRow, show_list, show_table
-from envcheck.report.folding import sections
+from envcheck.report.folding import make_sections
 from envcheck.report.terminal import show_target_heading
 from envcheck.report.text import format_names
 
@@ -20,7 +20,7 @@ _MAX_PROBLEMS = 3  # of one entry point
 
 def show_inspection(console: Console, report: Report, *, verbose: bool) -> None:
     """Print the facts of each target. Of several nodes with one stack, only the first is shown."""
-    for section in sections(report):
+    for section in make_sections(report):
         for fold in section.folds:
             first, *others = fold.targets
             if first.facts is None:
@@ -93,11 +93,11 @@ def _describe_loading(facts: Facts, copy: Installation) -> str:
     """Return what loads this copy and how, or why nothing does."""
     how_loaded = _find_route(facts, copy.path)
     if copy.loaded_by:
-        return f"loaded by {listed(copy.loaded_by)}: {how_loaded}"
+        return f"loaded by {format_list(copy.loaded_by)}: {how_loaded}"
 
     hiding_library = _find_hiding_library(facts, copy.path)
     if hiding_library:
-        return f"hidden by {hiding_library.copy.path}: {route(hiding_library.copy)}"
+        return f"hidden by {hiding_library.copy.path}: {describe_route(hiding_library.copy)}"
 
     if how_loaded:
         return "a private copy of the package that bundles it"
@@ -110,7 +110,7 @@ def _find_route(facts: Facts, path: str) -> str:
     """Return how the loader finds this file, or "" if no entry point loads it."""
     for library in _list_loaded_libraries(facts):
         if library.copy.path == path:
-            return route(library.copy)
+            return describe_route(library.copy)
     return ""
 
 
@@ -141,7 +141,8 @@ def _show_entry_points(console: Console, facts: Facts, verbose: bool) -> None:
 
     for entry in entries:
         library_rows = [
-            (library.name, library.copy.path, route(library.copy)) for library in entry.libraries
+            (library.name, library.copy.path, describe_route(library.copy))
+            for library in entry.libraries
         ]
         show_table(console, entry.label, library_rows)
 
@@ -152,14 +153,14 @@ def _describe_entry_point(entry: EntryPoint) -> str:
         return entry.unknown or "not found"
 
     basis = "observed" if entry.observed else "predicted"
-    notes = [f"{count(len(entry.libraries), 'library', 'libraries')}, {basis}"]
+    notes = [f"{format_count(len(entry.libraries), 'library', 'libraries')}, {basis}"]
 
     if entry.probe:
         notes.append(f"ran: {entry.probe.result} in {entry.probe.seconds:g} s")
     if entry.host_provided:
-        notes.append(f"from the host: {listed(entry.host_provided)}")
+        notes.append(f"from the host: {format_list(entry.host_provided)}")
     for problem in entry.problems[:_MAX_PROBLEMS]:
-        notes.append(f"{problem.kind}: {problem.name or listed(problem.lacks)}")
+        notes.append(f"{problem.kind}: {problem.name or format_list(problem.lacks)}")
     if entry.unknown:
         notes.append(entry.unknown)
 

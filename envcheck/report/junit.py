@@ -14,9 +14,9 @@ from xml.etree.ElementTree import Element, SubElement
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.redaction import Redactor
 from envcheck.model.components import effective_installations
-from envcheck.model.report import Inspected, Report
+from envcheck.model.report import InspectedTarget, Report
 from envcheck.release import VERSION
-from envcheck.report.text import as_text, printable
+from envcheck.report.text import format_finding, printable
 
 SKIPPED_OUTCOMES = (Outcome.SKIP, Outcome.UNKNOWN, Outcome.WAIVED)  # unless they fail the run
 
@@ -94,7 +94,7 @@ def list_properties(report: Report) -> Iterator[tuple[str, str]]:
                 yield prefix + printable(name), printable(value)
 
 
-def _list_target_properties(target: Inspected) -> Iterator[tuple[str, str | None]]:
+def _list_target_properties(target: InspectedTarget) -> Iterator[tuple[str, str | None]]:
     yield "target", target.name
     yield "id", target.id
     yield "digest", target.digest
@@ -126,7 +126,7 @@ def _make_case(finding: Finding, class_name: str, strict: bool) -> Element:
     case = Element("testcase", classname=class_name, name=make_case_name(finding), time=_NO_TIME)
     outcome = finding.outcome.value
     # GitLab and a plugin of Jenkins take this mark for a file to attach.
-    text = as_text(finding).replace("[[ATTACHMENT|", "[ [ATTACHMENT|")
+    text = format_finding(finding).replace("[[ATTACHMENT|", "[ [ATTACHMENT|")
 
     if finding.blocks(strict):
         SubElement(case, "failure", type=outcome, message=text).text = text

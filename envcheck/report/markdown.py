@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
-from envcheck.model.report import Inspected
-from envcheck.model.wording import count
-from envcheck.node_names import ranges
+from envcheck.model.report import InspectedTarget
+from envcheck.model.wording import format_count
+from envcheck.node_names import format_ranges
 from envcheck.release import VERSION
 from envcheck.report.overview import GridCell, ListedFinding, Overview
 from envcheck.report.stack import list_stack_rows
@@ -165,12 +165,13 @@ def _render_stacks(overview: Overview) -> str:
                 names_by_table.setdefault(table, []).extend(target.name for target in fold.targets)
 
     blocks = [
-        f"Target {_as_code(ranges(names))}: {table}" for table, names in names_by_table.items()
+        f"Target {_as_code(format_ranges(names))}: {table}"
+        for table, names in names_by_table.items()
     ]
     return _collapse("Stack", _fit_blocks(blocks, _STACKS_BYTES, noun="stack"))
 
 
-def _render_stack(target: Inspected, facts: Facts) -> str:
+def _render_stack(target: InspectedTarget, facts: Facts) -> str:
     labels = {"id": target.id, "digest": target.digest, "tier": facts.tier}
     identity = ", ".join(f"{label} {_as_code(value)}" for label, value in labels.items() if value)
 
@@ -188,7 +189,7 @@ def _fit_blocks(blocks: Sequence[str], max_bytes: int, noun: str) -> str:
     for block in blocks:
         room -= len(block.encode())
         if room < 0:
-            left_out = count(len(blocks) - len(kept), f"more {noun}")
+            left_out = format_count(len(blocks) - len(kept), f"more {noun}")
             kept.append(f"\n**{left_out} did not fit.** See the other reports.\n")
             break
         kept.append(block)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
-from envcheck.model.report import Inspected, Report
+from envcheck.model.report import InspectedTarget, Report
 from envcheck.model.rule_names import TARGET_ERROR
-from envcheck.model.wording import count, listed
-from envcheck.node_names import ranges
-from envcheck.report.folding import Fold, Section, SharedFinding, sections
+from envcheck.model.wording import format_count, format_list
+from envcheck.node_names import format_ranges
+from envcheck.report.folding import Fold, Section, SharedFinding, make_sections
 
 _WORST_FIRST = ("fail", "error", "warn", "pass")
 _MAX_NAMES_IN_TITLE = 2
@@ -56,7 +56,7 @@ class Overview:
         self.report = report
         self.matrix = matrix
         self.tests_passed = tests_passed
-        self.sections = sections(report)
+        self.sections = make_sections(report)
 
         self.verdict = report.verdict
         if not tests_passed and not report.exit_status:
@@ -109,7 +109,7 @@ class Overview:
     def title(self) -> str:
         """The names of the first few images or clusters."""
         names = [section.name for section in self.sections if section.folds]
-        return listed(names, _MAX_NAMES_IN_TITLE)
+        return format_list(names, _MAX_NAMES_IN_TITLE)
 
     @property
     def tally(self) -> dict[str, int]:
@@ -126,7 +126,7 @@ class Overview:
 
         sentences = []
         if verdicts["error"]:
-            sentences.append(f"{count(verdicts['error'], 'target')} could not be inspected.")
+            sentences.append(f"{format_count(verdicts['error'], 'target')} could not be inspected.")
         if failures:
             sentences.append(self._describe_failures(failures))
         if not self.tests_passed:
@@ -151,7 +151,7 @@ class Overview:
         return verdicts
 
     def _describe_failures(self, failures: int) -> str:
-        clause = f"{count(failures, 'finding fails', 'findings fail')} the run"
+        clause = f"{format_count(failures, 'finding fails', 'findings fail')} the run"
         if any(finding.blocks() for finding in self.report.findings):
             return f"{clause}."
         return f"{clause}, because of --strict."
@@ -164,7 +164,7 @@ class Overview:
             number=0,  # set once the items are sorted
             finding=finding,
             blocks=finding.blocks(self.report.strict),
-            where=ranges(names) or finding.target,
+            where=format_ranges(names) or finding.target,
             section=section_index,
             lines=tuple(sorted(line_numbers)),
         )
@@ -214,9 +214,9 @@ class Overview:
         )
 
     def _make_host_cell(
-        self, target: Inspected, host: str, causes: list[ListedFinding]
+        self, target: InspectedTarget, host: str, causes: list[ListedFinding]
     ) -> GridCell:
-        verdict, findings = self.report.on_host(target, host)
+        verdict, findings = self.report.verdict_on_host(target, host)
 
         # A listed finding may be another node's copy, so it is matched loosely.
         keys = set(map(_make_loose_key, findings))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from envcheck.core.facts.loading import Copy, Library, Route
 from envcheck.core.facts.target import Facts
-from envcheck.model.wording import listed, route, version_of
+from envcheck.model.wording import describe_route, format_list, version_of
 
 # The title of each step of the search, in the order in which glibc tries them
 SEARCH_STEPS = {
@@ -36,7 +36,7 @@ class LibraryChoice(NamedTuple):
     notable: bool  # it is a component's, hides another copy, or was chosen by a variable
 
 
-def choices(facts: Facts) -> list[LibraryChoice]:
+def list_library_choices(facts: Facts) -> list[LibraryChoice]:
     """Return each choice once, however many entry points make it.
 
     Those that hide another copy come first.
@@ -63,11 +63,11 @@ def _describe_choice(facts: Facts, library: Library, users: list[str]) -> Librar
         name=library.name,
         loaded=_describe_copy(facts, copy),
         hidden=[_describe_copy(facts, hidden_copy) for hidden_copy in library.hidden],
-        users=listed(users),
+        users=format_list(users),
         notable=bool(library.hidden or facts.installation(copy.path) or is_chosen_by_variable),
     )
 
 
 def _describe_copy(facts: Facts, copy: Copy) -> LibraryCopy:
     version = version_of(facts, copy.path)
-    return LibraryCopy(path=copy.path, version=version, via=copy.via, how=route(copy))
+    return LibraryCopy(path=copy.path, version=version, via=copy.via, how=describe_route(copy))

@@ -16,7 +16,7 @@ from envcheck.core.findings import Finding
 from envcheck.core.health.records import Node
 from envcheck.core.plan import TIERS
 from envcheck.core.records import stored_fields
-from envcheck.matrix.schema import DRAFT, Schema
+from envcheck.matrix.schema import JSON_SCHEMA_DRAFT, Schema
 from envcheck.model.report import SCHEMA
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -66,7 +66,7 @@ def report_schema() -> Schema:
     }
 
     return {
-        "$schema": DRAFT,
+        "$schema": JSON_SCHEMA_DRAFT,
         "title": "envcheck report",
         "description": (
             "What `envcheck validate --json` writes. "

@@ -14,10 +14,10 @@ from envcheck.core.facts.checks import Checked
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
 from envcheck.core.redaction import Redactor
-from envcheck.core.variables import rewritten
+from envcheck.core.variables import map_strings
 from envcheck.matrix import Matrix
-from envcheck.matrix.model import Contains, references
-from envcheck.model.report import Inspected, Report
+from envcheck.matrix.model import Contains, list_referenced_variables
+from envcheck.model.report import InspectedTarget, Report
 
 _Redact = Callable[[str], str]
 
@@ -38,11 +38,11 @@ def redact_report(report: Report, redactor: Redactor) -> Report:
     redact_name = cache(redactor.name)
     redact_text = cache(redactor.text)
 
-    def redact_target(target: Inspected) -> Inspected:
+    def redact_target(target: InspectedTarget) -> InspectedTarget:
         # Facts are large, so they are rewritten only if there is a known value to hide. A secret
         # that is told by its look is hidden later, where a part of them is shown or written.
         if redactor.changes_names:
-            target = rewritten(target, redact_name)
+            target = map_strings(target, redact_name)
 
         return replace(
             target,
@@ -63,7 +63,7 @@ def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Fi
 
     def redact_finding(finding: Finding) -> Finding:
         details = tuple(
-            replace(detail, values=rewritten(detail.values, redact_text))
+            replace(detail, values=map_strings(detail.values, redact_text))
             for detail in finding.details
         )
         finding = replace(
@@ -73,14 +73,14 @@ def redact_findings(findings: Sequence[Finding], redactor: Redactor) -> tuple[Fi
             waiver_note=redact_text(finding.waiver_note),
             fix=redact_text(finding.fix),
         )
-        return rewritten(finding, redact_name)
+        return map_strings(finding, redact_name)
 
     return tuple(map(redact_finding, findings))
 
 
 def render_json(data: Any) -> bytes:
     """Return plain values as JSON that holds no secret and no command for a CI runner."""
-    redacted = rewritten(data, cache(Redactor().text))
+    redacted = map_strings(data, cache(Redactor().text))
     text = json.dumps(redacted, indent=1) + "\n"
     return escape_ci_commands(text).encode()
 
@@ -101,8 +101,8 @@ def _redact_commands(facts: Facts, redactor: Redactor, redact_text: _Redact) -> 
 def _redact_check(check: Checked, redact_text: _Redact) -> Checked:
     return replace(
         check,
-        output=rewritten(check.output, redact_text),
-        forbidden=rewritten(check.forbidden, redact_text),
+        output=map_strings(check.output, redact_text),
+        forbidden=map_strings(check.forbidden, redact_text),
     )
 
 
@@ -111,7 +111,7 @@ def _list_asserted_variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
     for name, wanted in matrix.env.items():
         values = wanted.elements if isinstance(wanted, Contains) else [wanted or ""]
         for value in values:
-            is_reference = value.startswith("$") and references(value)
+            is_reference = value.startswith("$") and list_referenced_variables(value)
             if not is_reference:
                 yield name, value
                 yield name, value.replace("$$", "$")

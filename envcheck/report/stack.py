@@ -8,9 +8,9 @@ from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.target import Facts
 from envcheck.model.components import effective_installations
-from envcheck.model.mpi import summary
-from envcheck.model.wording import count, route
-from envcheck.report.text import short_path
+from envcheck.model.mpi import summarize_mpi
+from envcheck.model.wording import describe_route, format_count
+from envcheck.report.text import shorten_path
 
 
 class StackRow(NamedTuple):
@@ -23,7 +23,7 @@ class StackRow(NamedTuple):
 
 def list_stack_rows(facts: Facts) -> list[StackRow]:
     """Return the rows for the OS and the components of a target."""
-    gpu_support = {title: note for title, _, note in summary(facts)}
+    gpu_support = {title: note for title, _, note in summarize_mpi(facts)}
 
     rows: list[StackRow] = []
     for spec in COMPONENTS:
@@ -51,11 +51,11 @@ def _describe_component(facts: Facts, spec: ComponentSpec, gpu_support: str) -> 
     for copy in copies:
         notes = [_explain_choice(facts, spec, copy, basis), gpu_support]
         if other_copies:
-            notes.append(count(other_copies, "other copy", "other copies"))
+            notes.append(format_count(other_copies, "other copy", "other copies"))
 
         where = ""
         if spec.source != "distribution":
-            where = short_path(facts, copy.path)
+            where = shorten_path(facts, copy.path)
         if any(notes):
             where += f"  ({'; '.join(filter(None, notes))})"
 
@@ -74,6 +74,6 @@ def _explain_choice(facts: Facts, spec: ComponentSpec, copy: Installation, basis
     for entry in facts.entry_points:
         for library in entry.libraries:
             if library.copy.path == copy.path and library.copy.via != "cache":
-                return route(library.copy)
+                return describe_route(library.copy)
 
     return ""

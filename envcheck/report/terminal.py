@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.text import Text
 
 from envcheck.core.findings import Finding, Outcome, format_line
-from envcheck.model.report import Inspected, Report
-from envcheck.model.rule_names import EVERYTHING, HOST_NEEDS, NODE_DIFFERS
-from envcheck.model.wording import count, listed
+from envcheck.model.report import InspectedTarget, Report
+from envcheck.model.rule_names import ALL_NODES_SUBJECT, HOST_NEEDS, NODE_DIFFERS
+from envcheck.model.wording import format_count, format_list
 from envcheck.report.console import TableRow, show_heading, show_list, show_table, wrap_text
-from envcheck.report.folding import Fold, Section, SharedFinding, sections
+from envcheck.report.folding import Fold, Section, SharedFinding, make_sections
 from envcheck.report.stack import list_stack_rows
-from envcheck.report.text import details, format_names, printable
+from envcheck.report.text import format_details, format_names, printable
 
 _MAX_LIBRARIES_NAMED = 8  # in one subject; Abseil alone has eighty
 _SHORT_ID_LENGTH = 12  # as Docker shows an id
@@ -32,7 +32,7 @@ def show_report(
     console: Console, report: Report, verbose: bool = False, quiet: bool = False
 ) -> None:
     """Print the report. With `quiet`, print only what fails the run, and the verdict."""
-    for section in sections(report):
+    for section in make_sections(report):
         printer = _SectionPrinter(console, report, section, verbose=verbose)
         if quiet:
             printer.show_failures()
@@ -42,7 +42,7 @@ def show_report(
     _show_verdict(console, report)
 
 
-def show_target_heading(console: Console, target: Inspected) -> None:
+def show_target_heading(console: Console, target: InspectedTarget) -> None:
     """Print a target's name, with its id, its tier and whether it is saved facts."""
     notes = []
 
@@ -137,7 +137,7 @@ class _SectionPrinter:
         names = self._format_targets(targets)
         is_cluster = bool(targets[0].group)
 
-        size = count(len(targets), "node" if targets[0].fleet else "target")
+        size = format_count(len(targets), "node" if targets[0].fleet else "target")
         if _are_all_alike(section):
             size += " that agree"
         if is_cluster and len(section.folds) == 1:
@@ -156,7 +156,7 @@ class _SectionPrinter:
 
         # Evidence and fixes are not wrapped. They hold commands, which a line break would spoil.
         if finding.outcome is not Outcome.WAIVED:
-            for line in details(finding):
+            for line in format_details(finding):
                 console.print(f"  {line}")
 
         if self._differs_between_nodes(shared):
@@ -189,21 +189,23 @@ class _SectionPrinter:
         libraries = finding.subject.split(", ")
         if self._verbose or len(libraries) <= _MAX_LIBRARIES_NAMED:
             return finding.subject
-        return listed(libraries, _MAX_LIBRARIES_NAMED)
+        return format_list(libraries, _MAX_LIBRARIES_NAMED)
 
     def _differs_between_nodes(self, shared: SharedFinding) -> bool:
         """Return whether the nodes that share a finding have it in slightly different words."""
         finding, names = shared
         if len(names) < 2:
             return False
-        return any(replace(finding, target=name) not in self._report.about(name) for name in names)
+        return any(
+            replace(finding, target=name) not in self._report.findings_about(name) for name in names
+        )
 
     def _list_node_rows(self) -> Iterator[TableRow]:
         """Yield a row for each verdict and its causes. One row may stand for several folds."""
-        targets_by_result: dict[tuple[str, str], list[Inspected]] = {}
+        targets_by_result: dict[tuple[str, str], list[InspectedTarget]] = {}
         for fold in self._section.folds:
             rules = [finding.rule for finding in fold.findings if finding.outcome not in _HARMLESS]
-            causes = listed(list(dict.fromkeys(rules)))
+            causes = format_list(list(dict.fromkeys(rules)))
             targets_by_result.setdefault((fold.verdict, causes), []).extend(fold.targets)
 
         for (verdict, causes), targets in targets_by_result.items():
@@ -221,7 +223,7 @@ class _SectionPrinter:
             if self._verbose:
                 yield finding.message
                 yield from finding.evidence
-            elif (finding.rule, finding.subject) != (NODE_DIFFERS, EVERYTHING):
+            elif (finding.rule, finding.subject) != (NODE_DIFFERS, ALL_NODES_SUBJECT):
                 yield finding.message
 
     def _show_fold(self, fold: Fold) -> None:
@@ -259,7 +261,7 @@ class _SectionPrinter:
             return f"all {len(names)}"
         return format_names(names, verbose=verbose)
 
-    def _format_targets(self, targets: Sequence[Inspected]) -> str:
+    def _format_targets(self, targets: Sequence[InspectedTarget]) -> str:
         return format_names((target.name for target in targets), verbose=self._verbose)
 
 
@@ -271,17 +273,17 @@ def _are_all_alike(section: Section) -> bool:
         return False
 
     comparisons = [finding for finding in section.findings if finding.rule == NODE_DIFFERS]
-    return all(finding.subject == EVERYTHING for finding in comparisons)
+    return all(finding.subject == ALL_NODES_SUBJECT for finding in comparisons)
 
 
-def _list_host_rows(report: Report, target: Inspected) -> Iterator[TableRow]:
+def _list_host_rows(report: Report, target: InspectedTarget) -> Iterator[TableRow]:
     """Yield each host with the target's verdict on it, and the findings behind that verdict."""
     for host in target.hosts:
-        verdict, findings = report.on_host(target, host)
+        verdict, findings = report.verdict_on_host(target, host)
 
         host_specific_first = sorted(findings, key=lambda finding: not finding.host)
         labels = [f"{finding.rule} {finding.subject}" for finding in host_specific_first]
-        causes = listed(list(dict.fromkeys(labels)))
+        causes = format_list(list(dict.fromkeys(labels)))
         if verdict == "pass" and labels:
             causes = f"warned: {causes}"
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from envcheck.core.ci_commands import escape_ci_commands
 from envcheck.core.findings import Finding, format_line
 from envcheck.core.redaction import Redactor, redact
-from envcheck.node_names import ranges
+from envcheck.node_names import format_ranges
 
 if TYPE_CHECKING:  # every command imports this module, and the facts are slow to import
     from envcheck.core.facts.target import Facts
@@ -48,7 +48,7 @@ def printable_error(message: str, redactor: Redactor) -> str:
     return " ".join(map(printable, lines))
 
 
-def details(finding: Finding) -> list[str]:
+def format_details(finding: Finding) -> list[str]:
     """Return the printable lines of a finding's evidence, and then its fix."""
     lines = list(finding.evidence)
     if finding.fix:
@@ -56,17 +56,17 @@ def details(finding: Finding) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def as_text(finding: Finding) -> str:
+def format_finding(finding: Finding) -> str:
     """Return a finding's message, evidence and fix as printable lines in one string."""
-    return "\n".join([printable(finding.message), *details(finding)])
+    return "\n".join([printable(finding.message), *format_details(finding)])
 
 
 def format_names(names: Iterable[str], *, verbose: bool = False) -> str:
     """Return the names of targets as ranges. A long list is cut short, unless `verbose`."""
-    return ranges(names, most=None if verbose else _MAX_RANGES)
+    return format_ranges(names, most=None if verbose else _MAX_RANGES)
 
 
-def short_path(facts: Facts, path: str) -> str:
+def shorten_path(facts: Facts, path: str) -> str:
     """Return the path with "..." for its site-packages, so that it is the same for every Python."""
     if not facts.python:
         return path

@@ -9,7 +9,7 @@ from envcheck.core.engine import Registry, Rule
 _MODULES = (
     "envcheck.rules.requirements.components",
     "envcheck.rules.requirements.distributions",
-    "envcheck.rules.requirements.rows",
+    "envcheck.rules.requirements.allowed_rows",
     "envcheck.rules.requirements.variables",
     "envcheck.rules.frameworks.support",
     "envcheck.rules.hosts.accelerator",
@@ -56,7 +56,7 @@ _MODULES = (
     "envcheck.rules.nvidia.container",
     "envcheck.rules.nvidia.capabilities",
     "envcheck.rules.nvidia.driver_files",
-    "envcheck.rules.loader.libraries",
+    "envcheck.rules.loader.missing",
     "envcheck.rules.loader.refused",
     "envcheck.rules.loader.preloads",
     "envcheck.rules.hosts.host_requirements",

@@ -6,7 +6,7 @@ from envcheck.core.facts.checks import Checked
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.plan import Check
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 _MAX_VALUES_SHOWN = 6
@@ -26,7 +26,7 @@ def check(case: Case) -> Iterator[Finding]:
     for spec in case.matrix.check:
         if spec.name in results:
             yield _judge_result(spec, results[spec.name])
-        elif case.leaves_out(spec.tier):
+        elif case.is_below_tier(spec.tier):
             message = f"The check {spec.name} was not run: it needs tier {spec.tier}."
             yield finding(spec.name, Outcome.SKIP, message, fix=f"Run with --tier {spec.tier}.")
         else:
@@ -51,7 +51,7 @@ def _judge_result(spec: Check, result: Checked) -> Finding:
     return finding(
         subject=spec.name,
         outcome=Outcome.FAIL,
-        message=f"The check {spec.name} ({spec.argv[0]}) {result.error or listed(problems)}.",
+        message=f"The check {spec.name} ({spec.argv[0]}) {result.error or format_list(problems)}.",
         evidence=[line("output", text) for text in result.output],
         fix=fix,
     )
@@ -70,7 +70,7 @@ def _list_output_problems(spec: Check, result: Checked) -> list[str]:
     values = result.values
     has_repeats = len(set(values)) < len(values)
     if spec.distinct and (len(values) < 2 or has_repeats):
-        shown = listed(values, _MAX_VALUES_SHOWN) or "nothing"
+        shown = format_list(values, _MAX_VALUES_SHOWN) or "nothing"
         problems.append(
             f"gave {shown} for /{spec.distinct}/, and not two or more values that all differ"
         )

@@ -14,7 +14,7 @@ from envcheck.matrix.gpu_names import find_gpu
 from envcheck.matrix.model import Reference
 from envcheck.model.case import Case
 from envcheck.model.own_hosts import own_hosts
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 
@@ -33,7 +33,7 @@ def reference(case: Case) -> Iterator[Finding]:
         checks = [check for check in case.matrix.check if row.figure in check.figures]
         tier = checks[0].tier if checks else FIGURES[row.figure]
 
-        if case.leaves_out(tier):
+        if case.is_below_tier(tier):
             message = f"{row.figure} was not measured: it needs tier {tier}."
             fix = f"Run with --tier {tier}."
             yield finding(row.figure, Outcome.SKIP, message, fix=fix, host=host)
@@ -94,7 +94,7 @@ def _describe_measurements(measurements: list[Measurement]) -> str:
         return value
 
     devices = [measured.of for measured in measurements]
-    return f"{value} on {listed(devices)}"
+    return f"{value} on {format_list(devices)}"
 
 
 def _describe_bounds(row: Reference) -> str:
@@ -103,7 +103,7 @@ def _describe_bounds(row: Reference) -> str:
         bounds.append(f"at least {row.lowest:g}")
     if row.highest is not None:
         bounds.append(f"at most {row.highest:g}")
-    return listed(bounds)
+    return format_list(bounds)
 
 
 def _is_in_bounds(row: Reference, value: float) -> bool:

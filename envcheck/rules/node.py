@@ -10,12 +10,12 @@ from envcheck.core.engine import Causes, with_subject
 from envcheck.core.facts.node import Node
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health import devices, gpus
-from envcheck.core.health.nvlink import nvlink as judge_nvlink
+from envcheck.core.health.nvlink import check_nvlink as judge_nvlink
 from envcheck.core.health.records import UNLIMITED, Expected
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.kernels.endings import APIS, finds_none
+from envcheck.rules.kernels.endings import API_NAMES, has_no_library_or_device
 from envcheck.rules.node_usage import (
     count_gpus,
     effective_node,
@@ -24,7 +24,7 @@ from envcheck.rules.node_usage import (
     is_job_machine,
     is_using_rdma,
 )
-from envcheck.rules.nvidia.nccl import avoids_dev_shm, nccl_setting
+from envcheck.rules.nvidia.nccl import avoids_dev_shm, get_nccl_setting
 
 _KIB = 1 << 10
 _MIB = 1 << 20
@@ -52,7 +52,7 @@ def gpu_driver(case: Case, causes: Causes) -> Iterator[Finding]:
     Fix: Restart the container. If the host's own tools fail too, read its kernel log, then reset or
     reboot.
     """
-    for verdict in _run_health_rule(case, gpus.driver_answers):
+    for verdict in _run_health_rule(case, gpus.check_driver_answers):
         if verdict.outcome is Outcome.PASS:
             yield verdict
             continue
@@ -71,7 +71,7 @@ def _has_failed_to_start(case: Case, stack: str) -> bool:
         return False
 
     runtime = case.facts.kernels.driver(stack)
-    return runtime is not None and not runtime.gpus and not finds_none(runtime)
+    return runtime is not None and not runtime.gpus and not has_no_library_or_device(runtime)
 
 
 @rule("driver-mismatch", tags=[Tag.DRIVER_MISMATCH])
@@ -84,7 +84,7 @@ def driver_mismatch(case: Case) -> Iterator[Finding]:
 
     Fix: Reboot or reload the modules. In a container, remove the image's copy of the driver.
     """
-    yield from _run_health_rule(case, gpus.driver_matches)
+    yield from _run_health_rule(case, gpus.check_driver_matches)
 
 
 @rule("gpu-count")
@@ -107,7 +107,7 @@ def gpu_count(case: Case) -> Iterator[Finding]:
         message = "The GPUs were not looked at."
         yield finding("gpus", Outcome.UNKNOWN, message, fix="Validate again.", declared=True)
     else:
-        for verdict in gpus.gpu_count(node, expected_hardware(case)):
+        for verdict in gpus.check_gpu_count(node, expected_hardware(case)):
             yield _check_runtime_count(case, node, verdict)
 
 
@@ -117,7 +117,7 @@ def _check_runtime_count(case: Case, node: Node, verdict: Finding) -> Finding:
         return verdict
 
     expected = expected_hardware(case)
-    driver = next(driver for driver in gpus.relevant(node, expected) if driver.gpus)
+    driver = next(driver for driver in gpus.select_drivers(node, expected) if driver.gpus)
 
     # One process gets few MIG instances, and a GPU with an error is reported elsewhere.
     if any(gpu.mig or gpu.error for gpu in driver.gpus):
@@ -128,7 +128,7 @@ def _check_runtime_count(case: Case, node: Node, verdict: Finding) -> Finding:
         return verdict
 
     message = (
-        f"{APIS[driver.stack]} counts {len(runtime.gpus)} of the {count_gpus(case, node)} GPUs "
+        f"{API_NAMES[driver.stack]} counts {len(runtime.gpus)} of the {count_gpus(case, node)} GPUs "
         f"that {driver.source} lists, and the matrix expects {expected.gpus}."
     )
     fix = (
@@ -150,7 +150,7 @@ def gpu_state(case: Case) -> Iterator[Finding]:
     Fix: Drain the node and reset the GPU. If it comes back, run `dcgmi diag` or the vendor's
     diagnostics.
     """
-    yield from _run_health_rule(case, gpus.gpu_state)
+    yield from _run_health_rule(case, gpus.check_gpu_state)
 
 
 @rule("nvlink")
@@ -180,8 +180,8 @@ or a port that NCCL_IB_HCA names is down.
     """
     node = effective_node(case)
     if node and node.live and (is_job_machine(case, node) or case.facts.tier == "gpu"):
-        selected_adapters = nccl_setting(case, "NCCL_IB_HCA")
-        yield from devices.fabric_ports(node, expected_hardware(case), selected_adapters)
+        selected_adapters = get_nccl_setting(case, "NCCL_IB_HCA")
+        yield from devices.check_fabric_ports(node, expected_hardware(case), selected_adapters)
     elif case.matrix.fabric:
         message = (
             "Ports are judged only on a node or in a running container that has "
@@ -233,7 +233,7 @@ def device_access(case: Case) -> Iterator[Finding]:
     """
     node = effective_node(case)
     if node and is_job_machine(case, node):
-        yield from devices.device_access(node, expected_hardware(case))
+        yield from devices.check_device_access(node, expected_hardware(case))
 
 
 @rule("shared-memory", tags=[Tag.LAUNCH_LIMITS])
@@ -253,7 +253,7 @@ def shared_memory(case: Case) -> Iterator[Finding]:
 
     size = node.limits.shm
     number_of_gpus = count_gpus(case, node)
-    if number_of_gpus < 2 or nccl_setting(case, "NCCL_SHM_DISABLE") == "1" or size is None:
+    if number_of_gpus < 2 or get_nccl_setting(case, "NCCL_SHM_DISABLE") == "1" or size is None:
         return
 
     if size:

@@ -8,11 +8,11 @@ from envcheck.core.health import devices, gpus
 from envcheck.core.health.records import Expected
 from envcheck.model.case import Case, once_per_case
 from envcheck.model.stacks import stacks_used
-from envcheck.rules.nvidia.nccl import nccl_setting
+from envcheck.rules.nvidia.nccl import get_nccl_setting
 
-_NVIDIA_GPU_FILES = devices.GROUPS["cuda"][1]
-_VERBS_FILES = devices.GROUPS["verbs"][0]
-_SLINGSHOT_FILES = devices.GROUPS["slingshot"][0]
+_NVIDIA_GPU_FILES = devices.DEVICE_PATTERNS["cuda"][1]
+_VERBS_FILES = devices.DEVICE_PATTERNS["verbs"][0]
+_SLINGSHOT_FILES = devices.DEVICE_PATTERNS["slingshot"][0]
 
 
 @once_per_case
@@ -64,7 +64,9 @@ def count_gpus(case: Case, node: Node) -> int:
     """
     expected = expected_hardware(case)
     if node.drivers:
-        return len(gpus.used(node, expected))  # NCCL does not join the MIG instances of one GPU
+        return len(
+            gpus.list_visible_gpus(node, expected)
+        )  # NCCL does not join the MIG instances of one GPU
 
     if expected.accelerator is None:
         return _count_nvidia_devices(case, node) or _count_amd_devices(case, node)
@@ -76,7 +78,7 @@ def count_gpus(case: Case, node: Node) -> int:
 
 
 def _count_nvidia_devices(case: Case, node: Node) -> int:
-    refusals = devices.matching(node, _NVIDIA_GPU_FILES).values()
+    refusals = devices.find_devices(node, _NVIDIA_GPU_FILES).values()
     accessible = sum(not refusal for refusal in refusals)
 
     visible = case.facts.env.get("CUDA_VISIBLE_DEVICES")
@@ -106,14 +108,14 @@ def is_job_machine(case: Case, node: Node) -> bool:
 
 
 def _has_fabric_devices(case: Case, node: Node) -> bool:
-    if devices.matching(node, _SLINGSHOT_FILES):
+    if devices.find_devices(node, _SLINGSHOT_FILES):
         return True
 
     # The Ethernet adapters of Azure's machines, GitHub's runners among them, have verbs devices.
     fabrics = {port.fabric for port in node.ports}
     if fabrics == {"roce"} and case.matrix.fabric != "roce":
         return False
-    return bool(devices.matching(node, _VERBS_FILES))
+    return bool(devices.find_devices(node, _VERBS_FILES))
 
 
 def is_using_rdma(case: Case, node: Node) -> bool:
@@ -121,12 +123,12 @@ def is_using_rdma(case: Case, node: Node) -> bool:
 
     NCCL takes any active port by itself, with or without a `fabric` in the matrix.
     """
-    refusals = devices.matching(node, _VERBS_FILES).values()
+    refusals = devices.find_devices(node, _VERBS_FILES).values()
     if all(refusals):
         return False
     if node.ports and not has_active_port(node):
         return False
-    return bool(case.matrix.fabric) or nccl_setting(case, "NCCL_IB_DISABLE") != "1"
+    return bool(case.matrix.fabric) or get_nccl_setting(case, "NCCL_IB_DISABLE") != "1"
 
 
 def has_active_port(node: Node) -> bool:

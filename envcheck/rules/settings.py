@@ -6,9 +6,9 @@ from itertools import product
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.components import Component
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.version import agree, numbers
+from envcheck.core.version import version_numbers, versions_agree
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 
@@ -33,8 +33,8 @@ def variable_path(case: Case) -> Iterator[Finding]:
         yield finding(name, Outcome.WARN, message, fix=f"Correct or unset {name}.")
 
     if settings.misspelt:
-        written = listed(list(settings.misspelt))
-        intended = listed(list(settings.misspelt.values()))
+        written = format_list(list(settings.misspelt))
+        intended = format_list(list(settings.misspelt.values()))
         message = f"LD_LIBRARY_PATH names {written}, but the libraries are in {intended}."
         yield finding("LD_LIBRARY_PATH", Outcome.WARN, message, fix=f"Write {intended} instead.")
 
@@ -57,7 +57,7 @@ def login_environment(case: Case) -> Iterator[Finding]:
             continue
 
         message = (
-            f"/etc/environment's {name} lacks {listed(lost)}, "
+            f"/etc/environment's {name} lacks {format_list(lost)}, "
             "so ranks that are started over ssh do not search there."
         )
         yield finding(
@@ -88,13 +88,15 @@ def _judge_copies(name: str, component: Component | None) -> Finding:
     versions = [copy.version or "" for copy in copies]
     evidence = [file_line("copy", copy.path, copy.version or "unknown") for copy in copies]
 
-    if not all(agree(one, other) for one, other in product(versions, versions)):
+    if not all(versions_agree(one, other) for one, other in product(versions, versions)):
         distinct = {version or "unknown" for version in versions}
-        message = f"The copies of {title} differ: {listed(sorted(distinct, key=numbers))}."
+        message = (
+            f"The copies of {title} differ: {format_list(sorted(distinct, key=version_numbers))}."
+        )
         fix = "Pin them to one version, or remove all but one."
         return finding(name, Outcome.FAIL, message, evidence=evidence, fix=fix)
 
-    lacks_minor_version = any(len(numbers(version)) < 2 for version in versions)
+    lacks_minor_version = any(len(version_numbers(version)) < 2 for version in versions)
     if component is None or component.unseen or (len(copies) > 1 and lacks_minor_version):
         return finding(
             subject=name,

@@ -2,9 +2,9 @@
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.model import rule_names
-from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.define import define_rule_without_check
 
-TARGET_ERROR = describe(
+TARGET_ERROR = define_rule_without_check(
     rule_names.TARGET_ERROR,
     """The target could not be inspected, so nothing is known about it.
 

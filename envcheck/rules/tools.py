@@ -7,10 +7,10 @@ from envcheck.core.facts.tools import Tool, Tools
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 _FIXES_BY_TOOL = {
@@ -66,7 +66,9 @@ def _judge_tools(package: str, tools: Tools | None) -> Iterator[Finding]:
     elif needed:
         names = [tool.name for tool in needed]
         evidence = [line(tool.name, tool.path or "") for tool in needed]
-        yield finding(package, Outcome.PASS, f"{package} has {listed(names)}.", evidence=evidence)
+        yield finding(
+            package, Outcome.PASS, f"{package} has {format_list(names)}.", evidence=evidence
+        )
 
 
 def _report_unusable_tools(package: str, tools: list[Tool]) -> Finding:
@@ -83,7 +85,7 @@ def _report_unusable_tools(package: str, tools: list[Tool]) -> Finding:
     return finding(
         subject=package,
         outcome=Outcome.FAIL,
-        message=f"{package} cannot compile its kernels: {listed(problems)}.",
+        message=f"{package} cannot compile its kernels: {format_list(problems)}.",
         evidence=evidence,
         fix=" ".join(fixes),
         paths=[tool.path for tool in tools if tool.path],
@@ -98,7 +100,9 @@ def _judge_libstdcxx(facts: Facts, tools: Tools) -> Iterator[Finding]:
         return
 
     copy = copies[0]
-    if not copy.version or numbers(copy.version) >= numbers(tools.compiler_libstdcxx):
+    if not copy.version or version_numbers(copy.version) >= version_numbers(
+        tools.compiler_libstdcxx
+    ):
         return
 
     message = (

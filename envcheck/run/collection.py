@@ -15,14 +15,14 @@ from envcheck.core.facts.asked import Asked
 from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
-from envcheck.core.redaction.logins import without_login
+from envcheck.core.redaction.logins import hide_login
 from envcheck.errors import EnvcheckError, TargetError
 from envcheck.model.progress import Progress
-from envcheck.model.report import NODES, Inspected
-from envcheck.model.wording import count
-from envcheck.run.pool import PoolTask, side_by_side
+from envcheck.model.report import NODES, InspectedTarget
+from envcheck.model.wording import format_count
+from envcheck.run.pool import PoolTask, run_in_parallel
 from envcheck.targets.base import BaseTarget, Target
-from envcheck.targets.saved.target import Saved, SavedRun, fingerprint
+from envcheck.targets.saved.target import SavedRun, SavedTarget, fingerprint_check
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,11 @@ class TargetRun:
     typed_name: str  # what the user typed, which may hold a login
     parent: Target | None  # what that name opened: the target itself, or its cluster
     target: Target | None  # None if the name could not be opened
-    inspected: Inspected  # what the report will say about it
+    inspected: InspectedTarget  # what the report will say about it
 
     def with_error(self, cause: str) -> "TargetRun":
         """Return a copy that has this error, and no facts."""
-        error = without_login(cause, self.typed_name)
+        error = hide_login(cause, self.typed_name)
         return replace(self, inspected=replace(self.inspected, facts=None, error=error))
 
     def with_exception(self, error: TargetError) -> "TargetRun":
@@ -106,14 +106,14 @@ def collect_facts(
             return run.with_exception(error)
 
         log.debug("%s: collected the facts, at tier %s", name, facts.tier)
-        if not isinstance(target, Saved):
+        if not isinstance(target, SavedTarget):
             facts = _record_what_was_asked(facts, plan, asked_tier)
 
         inspected = replace(run.inspected, id=target.id, facts=facts, digest=target.digest)
         return replace(run, inspected=inspected)
 
     tasks = [_make_task(run) for run in runs]
-    return side_by_side(tasks, collect, progress)
+    return run_in_parallel(tasks, collect, progress)
 
 
 def _open_parents(
@@ -131,7 +131,7 @@ def _open_parents(
             return error
 
     tasks = [PoolTask(_public_name(name), weight=1.0) for name in typed_names]
-    return side_by_side(tasks, open_parent, progress, done="found")
+    return run_in_parallel(tasks, open_parent, progress, done="found")
 
 
 def _open_members(
@@ -139,7 +139,7 @@ def _open_members(
 ) -> list[TargetRun]:
     """Return a run for each target behind one name, or a single run with the error."""
     name = _public_name(typed_name)
-    inspected = Inspected(name, id=None, facts=None)
+    inspected = InspectedTarget(name, id=None, facts=None)
     unopened = TargetRun(typed_name, parent=None, target=None, inspected=inspected)
     if isinstance(parent, TargetError):
         return [unopened.with_exception(parent)]
@@ -154,7 +154,10 @@ def _open_members(
         return [unopened.with_error(f"{name} has no nodes.")]
 
     log.debug(
-        "%s: opened as %s, with %s", name, type(parent).__name__, count(len(targets), "target")
+        "%s: opened as %s, with %s",
+        name,
+        type(parent).__name__,
+        format_count(len(targets), "target"),
     )
 
     runs = []
@@ -166,12 +169,12 @@ def _open_members(
 
 def _describe_target(
     typed_name: str, parent: Target, target: Target, *, is_only_member: bool
-) -> Inspected:
+) -> InspectedTarget:
     """Return the target's entry in the report, without facts."""
-    name = without_login(_address_of(typed_name, parent, target), typed_name)
+    name = hide_login(_address_of(typed_name, parent, target), typed_name)
 
-    if isinstance(target, Saved):
-        return Inspected(
+    if isinstance(target, SavedTarget):
+        return InspectedTarget(
             name,
             id=target.id,
             facts=None,
@@ -182,8 +185,8 @@ def _describe_target(
 
     group = _public_name(typed_name)
     if is_only_member and name == group:
-        return Inspected(name, id=None, facts=None)
-    return Inspected(name, id=None, facts=None, group=group)
+        return InspectedTarget(name, id=None, facts=None)
+    return InspectedTarget(name, id=None, facts=None, group=group)
 
 
 def _make_names_unique(runs: list[TargetRun]) -> list[TargetRun]:
@@ -226,7 +229,7 @@ def _drop_repeated_targets(runs: list[TargetRun]) -> Iterator[TargetRun]:
     """Yield the runs, with only the first for a live target that several names lead to."""
     addresses: set[str] = set()
     for run in runs:
-        if run.target is not None and not isinstance(run.target, Saved):
+        if run.target is not None and not isinstance(run.target, SavedTarget):
             address = _address_of(run.typed_name, run.parent, run.target)
             if address in addresses:
                 continue
@@ -241,7 +244,7 @@ def _address_of(typed_name: str, parent: Target | None, target: Target) -> str:
 
 
 def _public_name(typed_name: str) -> str:
-    return without_login(typed_name, typed_name)
+    return hide_login(typed_name, typed_name)
 
 
 @contextlib.contextmanager
@@ -252,20 +255,20 @@ def _reporting_on(name: str, typed_name: str, progress: Progress) -> Iterator[Pr
     """
 
     def safe_progress(step: str) -> None:
-        step = without_login(step, typed_name)
+        step = hide_login(step, typed_name)
         log.debug("%s: %s", name, step)
         progress(step)
 
     try:
         yield safe_progress
     except EnvcheckError as error:
-        error.args = (without_login(str(error), typed_name),)
+        error.args = (hide_login(str(error), typed_name),)
         raise
 
 
 def _record_what_was_asked(facts: Facts, plan: Plan, asked_tier: Tier | None) -> Facts:
     """Store the request with the facts, since they may be saved and judged by another matrix."""
-    checks = {check.name: fingerprint(check) for check in plan.checks}
+    checks = {check.name: fingerprint_check(check) for check in plan.checks}
     asked = Asked(tier=asked_tier, imports=plan.imports, commands=plan.commands, checks=checks)
     return replace(facts, asked=asked)
 

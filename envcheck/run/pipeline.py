@@ -12,105 +12,37 @@
 
 import contextlib
 import logging
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import date
 
-from envcheck.core.agent import describe
+from envcheck.core.agent import describe_exception
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding
-from envcheck.core.kinds import Tier
 from envcheck.core.plan import TIERS, Plan
-from envcheck.core.redaction.logins import without_login
+from envcheck.core.redaction.logins import hide_login
 from envcheck.errors import EnvcheckError, TargetError, UsageError
-from envcheck.matrix import Matrix, load
-from envcheck.matrix.hosts import with_hosts
+from envcheck.matrix import Matrix
 from envcheck.model.own_hosts import with_own_host
 from envcheck.model.progress import Progress
-from envcheck.model.report import Inspected, Report
-from envcheck.model.wording import count
+from envcheck.model.report import InspectedTarget, Report
+from envcheck.model.wording import format_count
 from envcheck.multinode import judge as multinode
 from envcheck.multinode.jobs import JobMember
-from envcheck.node_names import ranges
+from envcheck.node_names import format_ranges
 from envcheck.plugins.loading import load_plugins
 from envcheck.rules.engine.waivers import UNUSED, apply_waivers
 from envcheck.rules.evaluation import evaluate
-from envcheck.rules.fleet.differences import compare
-from envcheck.rules.target_error import TARGET_ERROR, report_target_error
+from envcheck.rules.fleet.differences import compare_nodes
+from envcheck.rules.target_error import report_target_error
 from envcheck.run.collection import TargetRun, collect_facts, open_targets
 from envcheck.run.job_keys import report_unused_job_keys
+from envcheck.run.options import Options
 from envcheck.run.saved_findings import restore_saved_findings
 from envcheck.run.unused_options import check_engine_options, check_platform
-from envcheck.targets.base import Target
 from envcheck.targets.saved.target import SavedRun
-from envcheck.targets.schemes import open_target
 
 log = logging.getLogger(__name__)
-
-_VARIABLE_NAME = re.compile(r"[A-Z][A-Z_]*")
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user chose for a run, on envcheck's command line or on pytest's."""
-
-    matrix: Sequence[str] = ()  # names or paths, merged in this order
-    hosts: Sequence[str] = ()
-    tier: Tier | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    python: str | None = None
-    engine: str | None = None
-    engine_options: Sequence[str] = ()
-    platform: str | None = None
-    timeout: float = Plan.timeout
-    strict: bool = False
-    # The command's other targets, which an option may be meant for
-    other_targets: Sequence[str] = ()
-
-    def load_matrix(self) -> Matrix:
-        """Return the named matrices as one, with the named hosts added. Raises UsageError."""
-        load_plugins()  # a matrix may name a plugin's components
-
-        matrix = Matrix()
-        if self.matrix:
-            matrix = load(*self.matrix, rules=list_waivable_rules())
-
-        matrix = with_hosts(matrix, self.hosts)
-        log.debug("Loaded the matrix: %s", ", ".join(self.matrix) or "none was named")
-        return matrix
-
-    def open(self, name: str, progress: Progress) -> Target:
-        """Return the target of this name. Raises TargetError."""
-        return open_target(
-            name,
-            engine=self.engine,
-            platform=self.platform,
-            progress=progress,
-            engine_options=self.engine_options,
-            timeout=self.timeout,
-        )
-
-
-def list_waivable_rules() -> set[str]:
-    """Return the names of the rules that a matrix may waive."""
-    return set(load_plugins().rules) - {TARGET_ERROR.name}
-
-
-def parse_env(settings: Sequence[str]) -> dict[str, str]:
-    """Return the variables that the KEY=VALUE settings of --env give. Raises UsageError."""
-    env = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
-        if not (name and equals):
-            # What does not look like a name may be a secret value, so it is not quoted.
-            culprit = repr(name) if _VARIABLE_NAME.fullmatch(name) else "one of them"
-            missing = "=" if name else "KEY"
-            raise UsageError(f"--env takes KEY=VALUE, and {culprit} has no {missing}.")
-
-        env[name] = value
-
-    return env
 
 
 def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: Progress) -> Report:
@@ -142,7 +74,7 @@ def validate(names: Sequence[str], options: Options, matrix: Matrix, progress: P
     return _make_report(targets, findings, options, matrix)
 
 
-def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> Inspected:
+def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> InspectedTarget:
     """Return one target with its facts. A cluster of one node counts as one target.
 
     Raises TargetError if it cannot be inspected, and UsageError if the name stands for several.
@@ -157,14 +89,16 @@ def inspect(name: str, options: Options, matrix: Matrix, progress: Progress) -> 
     return target
 
 
-def inspect_all(name: str, options: Options, matrix: Matrix, progress: Progress) -> list[Inspected]:
+def inspect_all(
+    name: str, options: Options, matrix: Matrix, progress: Progress
+) -> list[InspectedTarget]:
     """Return every target that a name stands for, each with its facts or its `error`."""
     with _open_targets([name], options, progress) as runs:
         runs = _collect_facts(runs, options, matrix, progress)
         return [_add_hosts(run.inspected, matrix) for run in runs]
 
 
-def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
+def judge(target: InspectedTarget, options: Options, matrix: Matrix) -> Report:
     """Return the report on a target from `inspect`, which may have been given another matrix."""
     run = TargetRun(target.name, parent=None, target=None, inspected=target)
     target, findings = _evaluate_target(run, options, matrix)
@@ -175,7 +109,7 @@ def judge(target: Inspected, options: Options, matrix: Matrix) -> Report:
 
 
 @contextlib.contextmanager
-def blame_saved_facts(targets: Sequence[Inspected]) -> Iterator[None]:
+def blame_saved_facts(targets: Sequence[InspectedTarget]) -> Iterator[None]:
     """Turn a crash in the block into a TargetError, if any of the targets is saved facts.
 
     A file of facts may have the right shape and still hold impossible values.
@@ -187,7 +121,9 @@ def blame_saved_facts(targets: Sequence[Inspected]) -> Iterator[None]:
         if not saved_names or isinstance(error, EnvcheckError | OSError):
             raise
 
-        cause = f"these facts cannot be judged, and may have been edited ({describe(error)})."
+        cause = (
+            f"these facts cannot be judged, and may have been edited ({describe_exception(error)})."
+        )
         raise TargetError(f"{saved_names}: {cause}") from None
 
 
@@ -208,10 +144,10 @@ def _require_one_target(name: str, runs: Sequence[TargetRun]) -> None:
         example = f"{name}#{example}"
 
     message = (
-        f"{name} stands for {len(names)} targets ({ranges(names, most=4)}). "
+        f"{name} stands for {len(names)} targets ({format_ranges(names, most=4)}). "
         f"Name one, such as {example}"
     )
-    raise UsageError(without_login(message, name))
+    raise UsageError(hide_login(message, name))
 
 
 def _make_plan(options: Options, matrix: Matrix) -> Plan:
@@ -244,7 +180,7 @@ def _collect_facts(
 
 def _evaluate_target(
     run: TargetRun, options: Options, matrix: Matrix
-) -> tuple[Inspected, list[Finding]]:
+) -> tuple[InspectedTarget, list[Finding]]:
     """Return the target as the report will have it, and the findings on that target alone."""
     target = run.inspected
     facts = target.facts
@@ -269,11 +205,13 @@ def _evaluate_target(
     except TargetError as error:
         return run.with_exception(error).inspected, []
 
-    log.debug("%s: evaluated the rules, with %s", target.name, count(len(findings), "finding"))
+    log.debug(
+        "%s: evaluated the rules, with %s", target.name, format_count(len(findings), "finding")
+    )
     return target, findings
 
 
-def _add_hosts(target: Inspected, matrix: Matrix) -> Inspected:
+def _add_hosts(target: InspectedTarget, matrix: Matrix) -> InspectedTarget:
     """Return the target with the names of the hosts that it is judged for."""
     if not target.facts:
         return target
@@ -298,7 +236,7 @@ def _judge_jobs(
     return [*findings, *report_unused_job_keys(members, matrix)]
 
 
-def _compare_nodes(targets: Sequence[Inspected]) -> list[Finding]:
+def _compare_nodes(targets: Sequence[InspectedTarget]) -> list[Finding]:
     """Return the findings on how the nodes of each cluster differ from each other."""
     fleets: dict[str, dict[str, Facts]] = {}
     for target in targets:
@@ -307,12 +245,12 @@ def _compare_nodes(targets: Sequence[Inspected]) -> list[Finding]:
 
     findings: list[Finding] = []
     for fleet_name, facts_by_node in fleets.items():
-        findings += compare(facts_by_node, fleet_name)
+        findings += compare_nodes(facts_by_node, fleet_name)
     return findings
 
 
 def _make_report(
-    targets: Sequence[Inspected], findings: list[Finding], options: Options, matrix: Matrix
+    targets: Sequence[InspectedTarget], findings: list[Finding], options: Options, matrix: Matrix
 ) -> Report:
     """Return the report, with the waivers applied and a finding for each target with an error."""
     errors = [

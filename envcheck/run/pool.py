@@ -19,7 +19,7 @@ from envcheck.targets.transport import sweeper
 
 T = TypeVar("T")
 
-TICK = 2.0  # seconds between two lines of progress
+PROGRESS_INTERVAL = 2.0  # seconds between two lines of progress
 
 _MEMORY_PER_CORE = 1 << 30  # importing a framework takes about half of this
 _DESCRIPTORS_PER_TASK = 8
@@ -43,7 +43,7 @@ class _Stopped(BaseException):
     """Unwinds a worker thread. It is not an Exception, so no handler of errors catches it."""
 
 
-def side_by_side(
+def run_in_parallel(
     jobs: Sequence[PoolTask],
     work: Callable[[int, Progress], T],
     progress: Progress,
@@ -59,7 +59,7 @@ def side_by_side(
     return _Pool(jobs, work, done).run(progress)
 
 
-def capacity() -> float:
+def measure_capacity() -> float:
     """Return the total weight that may run at once.
 
     It is at least two, since most of a target's time is spent waiting.
@@ -91,7 +91,7 @@ class _Pool(Generic[T]):
         self._tasks = tasks
         self._work = work
         self._done_word = done_word
-        self._capacity = capacity()
+        self._capacity = measure_capacity()
         self._is_stopped = False
 
         self._changed = threading.Condition()  # guards what follows
@@ -114,7 +114,7 @@ class _Pool(Generic[T]):
         """Start tasks as room becomes free, and show the progress, until all are done."""
         started = time.monotonic()
         last_status = ""
-        next_status_at = TICK / 10
+        next_status_at = PROGRESS_INTERVAL / 10
         next_repeat_at = 0.0  # a status that has not changed is shown at ever longer intervals
 
         with self._changed:
@@ -125,11 +125,11 @@ class _Pool(Generic[T]):
 
                 elapsed = time.monotonic() - started
                 if elapsed >= next_status_at:
-                    next_status_at = elapsed + TICK
+                    next_status_at = elapsed + PROGRESS_INTERVAL
                     status = self._describe_status()
                     if status != last_status or elapsed >= next_repeat_at:
                         last_status = status
-                        next_repeat_at = 2 * elapsed + 3 * TICK
+                        next_repeat_at = 2 * elapsed + 3 * PROGRESS_INTERVAL
                         progress(status)
 
                 self._changed.wait(next_status_at - elapsed)

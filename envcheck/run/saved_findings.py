@@ -17,7 +17,7 @@ from envcheck.rules.engine.tags import Tag
 from envcheck.rules.fleet.saved import SAVED_FACTS
 from envcheck.rules.multinode import allreduce, builds
 from envcheck.run.collection import TargetRun
-from envcheck.targets.saved.target import Saved, SavedRun
+from envcheck.targets.saved.target import SavedRun, SavedTarget
 
 
 def restore_saved_findings(runs: Sequence[TargetRun], matrix: Matrix) -> list[Finding]:
@@ -49,7 +49,7 @@ def _drop_duplicates(findings: list[Finding]) -> list[Finding]:
 def _read_multinode_findings(runs: list[TargetRun]) -> Iterator[Finding]:
     """Yield the multinode findings in the file that these runs all come from."""
     parent = runs[0].parent
-    if not isinstance(parent, Saved | SavedRun):
+    if not isinstance(parent, SavedTarget | SavedRun):
         return
 
     new_names = _map_saved_names(runs)
@@ -64,7 +64,7 @@ def _map_saved_names(runs: list[TargetRun]) -> dict[str | None, str | None]:
     groups: dict[str | None, str | None] = {}
     targets: dict[str | None, str | None] = {}
     for run in runs:
-        if isinstance(run.target, Saved):
+        if isinstance(run.target, SavedTarget):
             groups[run.target.group] = run.inspected.group
             targets[run.target.stored_name] = run.inspected.name
 
@@ -109,7 +109,7 @@ def _compare_builds(runs: list[TargetRun]) -> Iterator[Finding]:
     for group, facts_by_node in groups.items():
         if len(facts_by_node) < 2:
             continue
-        for finding in builds.judge(facts_by_node):
+        for finding in builds.compare_builds(facts_by_node):
             yield replace(finding, target=group)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from envcheck.errors import UsageError
 from envcheck.run.collection import TargetRun
 from envcheck.targets.apptainer.runtime import find_runtime
-from envcheck.targets.kinds import Kind, kind_of
+from envcheck.targets.kinds import Kind, classify_target
 from envcheck.targets.platforms import explain_other_platform
 
 _USE_AN_ENGINE = {Kind.IMAGE, Kind.CONTAINER}
@@ -23,7 +23,7 @@ def check_engine_options(
     if not (engine or engine_options):
         return
 
-    kinds = {kind_of(name) for name in names}
+    kinds = {classify_target(name) for name in names}
     if engine and not kinds & _USE_AN_ENGINE:
         raise UsageError(
             "--engine cannot apply: no target is an engine's image or container. Leave it out."
@@ -48,7 +48,7 @@ def check_platform(
         return list(runs)
 
     names = {run.typed_name for run in runs}.union(other_targets)
-    choosing_names = {name for name in names if kind_of(name) in _CHOOSE_A_PLATFORM}
+    choosing_names = {name for name in names if classify_target(name) in _CHOOSE_A_PLATFORM}
 
     checked_runs = []
     for run in runs:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
-from envcheck.core.agent import describe
+from envcheck.core.agent import describe_exception
 from envcheck.core.facts.target import Facts
 from envcheck.core.kinds import Tier
 from envcheck.core.plan import Plan
@@ -18,7 +18,7 @@ from envcheck.targets.job_node import JobNode
 from envcheck.targets.transport.amd_bundles import unpack_bundles
 
 
-def silent(line: str) -> None:
+def ignore_progress(line: str) -> None:
     """Discard a line of progress."""
 
 
@@ -39,7 +39,7 @@ class Target(Protocol):
         """The tier to use if the user names none."""
 
     def members(
-        self, progress: Progress = silent
+        self, progress: Progress = ignore_progress
     ) -> contextlib.AbstractContextManager[Sequence[Target]]:
         """Open what to gather facts from: the target itself, or a cluster's nodes.
 
@@ -47,7 +47,7 @@ class Target(Protocol):
         Raises TargetError.
         """
 
-    def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
+    def gather(self, plan: Plan, progress: Progress = ignore_progress) -> Facts:
         """Return all the facts, or raise TargetError."""
 
     def run(
@@ -80,11 +80,11 @@ class BaseTarget(ABC):
     chooses_platform = False
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
+    def members(self, progress: Progress = ignore_progress) -> Iterator[Sequence[BaseTarget]]:
         yield (self,)
 
-    def gather(self, plan: Plan, progress: Progress = silent) -> Facts:
-        with self._failures():
+    def gather(self, plan: Plan, progress: Progress = ignore_progress) -> Facts:
+        with self._naming_target_in_errors():
             facts = self._gather(plan, progress)
             return unpack_bundles(facts)
 
@@ -101,7 +101,7 @@ class BaseTarget(ABC):
                 f'a command is a list of words, such as ["python3", "-V"], not {argv!r}'
             )
 
-        with self._failures():
+        with self._naming_target_in_errors():
             plan = Plan(tier="exec", env=dict(env or {}), timeout=timeout)
             words = [str(word) for word in argv]
             return self._run(words, plan, input or "")
@@ -118,7 +118,7 @@ class BaseTarget(ABC):
         """Run a command as the job would, with the plan's variables and timeout."""
 
     @contextlib.contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _naming_target_in_errors(self) -> Iterator[None]:
         """Put the target's name before a TargetError, and turn an unexpected error into one."""
         try:
             yield
@@ -127,4 +127,6 @@ class BaseTarget(ABC):
         except (EnvcheckError, subprocess.TimeoutExpired):
             raise
         except Exception as error:
-            raise TargetError(f"{self.name}: the collector failed: {describe(error)}") from error
+            raise TargetError(
+                f"{self.name}: the collector failed: {describe_exception(error)}"
+            ) from error

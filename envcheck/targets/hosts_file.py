@@ -6,7 +6,7 @@ import os
 HOSTNAME_ADDRESS = "127.0.1.1"
 
 
-def hosts_file() -> str:
+def build_hosts_file() -> str:
     """Return the text of /etc/hosts for a sandbox that has this machine's host name."""
     full_name = os.uname().nodename
     short_name = full_name.partition(".")[0]

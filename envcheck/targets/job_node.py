@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from envcheck.targets.transport.collector import Command
+from envcheck.targets.transport.process import Command
 
 
 class Scheduler(Protocol):
@@ -14,10 +14,12 @@ class Scheduler(Protocol):
         """The user's options for each step."""
 
     @property
-    def gpus_each(self) -> int:
+    def gpus_per_node(self) -> int:
         """How many GPUs the job was given on each node."""
 
-    def step(self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none") -> Command:
+    def build_step_command(
+        self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none"
+    ) -> Command:
         """Return the command that runs one task on each node.
 
         If `mpi` is None, the site's default MPI plugin is used.

@@ -9,11 +9,11 @@ import os
 import re
 from enum import Enum, auto
 
-from envcheck.core.subjects.apptainer.data import ENV_FOLDER
+from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY
 from envcheck.targets.apptainer.sif import is_sif
 from envcheck.targets.archive.target import is_image_layout
 from envcheck.targets.pipes import is_pipe
-from envcheck.targets.saved.target import file_of, is_saved
+from envcheck.targets.saved.target import is_saved_facts, strip_target_name
 
 _SCHEME_AND_REST = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
 _COLON_BEFORE_NAME = re.compile(":(?=.)")
@@ -42,7 +42,7 @@ _KIND_BY_SCHEME = {
 }
 
 
-def kind_of(text: str) -> Kind:
+def classify_target(text: str) -> Kind:
     """Return the kind of target that the user's text names."""
     scheme, _ = split_scheme(text)
     if scheme:
@@ -50,9 +50,9 @@ def kind_of(text: str) -> Kind:
     if text == "node":
         return Kind.NODE
 
-    if is_pipe(file_of(text)):
+    if is_pipe(strip_target_name(text)):
         return Kind.PIPE
-    if is_saved(text):
+    if is_saved_facts(text):
         return Kind.SAVED
     if split_image_in_archive(text):
         return Kind.ARCHIVE
@@ -101,7 +101,7 @@ def _classify_path(path: str) -> Kind:
             return Kind.APPTAINER
         return Kind.ARCHIVE
 
-    if os.path.lexists(path + ENV_FOLDER):
+    if os.path.lexists(path + ENV_DIRECTORY):
         return Kind.APPTAINER
     if is_image_layout(path):
         return Kind.ARCHIVE

@@ -12,8 +12,9 @@ from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.container.gpus import has_gpu
-from envcheck.targets.transport.collector import Command, NotStarted
+from envcheck.targets.transport.collector import CollectorNotStarted
 from envcheck.targets.transport.prefix import PrefixTarget
+from envcheck.targets.transport.process import Command
 
 
 class LocalNode(PrefixTarget):
@@ -38,7 +39,7 @@ class LocalNode(PrefixTarget):
         yield sys.executable
 
     @contextlib.contextmanager
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
         variables = dict(self._launch.env)
@@ -47,8 +48,8 @@ class LocalNode(PrefixTarget):
         yield Command(argv, variables)
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
+    def _open_files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         yield DirectoryFileSystem("/"), self._launch
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         """Do nothing, because there is no prefix that could have failed."""

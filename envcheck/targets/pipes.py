@@ -16,9 +16,9 @@ from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.spool import reporting_write_errors
-from envcheck.targets.archive.streams import CHUNK, prefixing_errors
+from envcheck.targets.archive.streams import CHUNK_SIZE, prefixing_errors
 from envcheck.targets.saved.json_reader import MAX_BYTES
-from envcheck.targets.saved.target import starts_as_json
+from envcheck.targets.saved.target import is_json_start
 
 _PipeId = tuple[str, int]  # the real path and the inode
 
@@ -59,9 +59,9 @@ def _drain_pipe(path: str) -> int:
 
     with open(path, "rb") as pipe, reporting_write_errors(), tempfile.TemporaryFile() as copy:
         is_json = False
-        while chunk := pipe.read(CHUNK):
+        while chunk := pipe.read(CHUNK_SIZE):
             if copy.tell() == 0:
-                is_json = starts_as_json(chunk)
+                is_json = is_json_start(chunk)
             if is_json and copy.tell() >= MAX_BYTES:
                 raise TargetError(
                     f"it goes past the limit of {MAX_BYTES >> 30} GiB for saved facts. "

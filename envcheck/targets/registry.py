@@ -17,24 +17,30 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.targets.archive.documents import (
     Descriptor,
     Manifest,
     compute_digest,
-    parse,
+    parse_document,
     validate_digest,
 )
 from envcheck.targets.archive.target import Archive
 from envcheck.targets.base import Target
 from envcheck.targets.container.engine import CALL_TIMEOUT, Engine, NoEngine
-from envcheck.targets.container.target import Image, parse_repository
+from envcheck.targets.container.image import Image
+from envcheck.targets.container.references import parse_repository
 from envcheck.targets.platforms import is_wanted_platform, rank_platform
-from envcheck.targets.transport.collector import Command, last_line, running, swept
+from envcheck.targets.transport.process import (
+    Command,
+    find_error_line,
+    removing_afterwards,
+    start_process,
+)
 
 # The start of a reference that names a registry, and of one that names a registry on this machine
 _REGISTRY_HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
-LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")
+LOOPBACK_REGISTRY = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/")
 # What surrounds the message in a line of skopeo's log
 _LOG_DECORATION = re.compile(r'^time="[^"]*" level=\w+ msg="|"$')
 _MAX_LISTED_PLATFORMS = 10
@@ -98,7 +104,7 @@ class RegistryImage(Archive):
 
         config = self._run_skopeo("inspect", "--raw", "--config", source)
         directory = tempfile.mkdtemp(prefix="envcheck-")
-        with swept(["rm", "-rf", "--", directory]) as keep_alive:
+        with removing_afterwards(["rm", "-rf", "--", directory]) as keep_alive:
             destination = f"oci:{directory}:image"
             self._run_skopeo("copy", "--quiet", source, destination, descriptors=(keep_alive,))
             facts = self._read_archive(directory, platform, plan, progress)
@@ -128,11 +134,11 @@ class RegistryImage(Archive):
 
         argv = ["skopeo", verb]
         # Docker too accepts plain HTTP from this machine's own registries, and from no others.
-        if LOOPBACK.match(self._reference):
+        if LOOPBACK_REGISTRY.match(self._reference):
             argv.append("--src-tls-verify=false" if is_copy else "--tls-verify=false")
         argv.extend(arguments)
 
-        with running(Command(argv, descriptors=descriptors)) as process:
+        with start_process(Command(argv, descriptors=descriptors)) as process:
             try:
                 stdout, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
@@ -149,7 +155,7 @@ class RegistryImage(Archive):
 
 def _list_index_images(document: bytes) -> list[Descriptor]:
     """Return the image for each platform, or nothing if the document is one image's manifest."""
-    descriptors = parse(Manifest, "its manifest", document).manifests or ()
+    descriptors = parse_document(Manifest, "its manifest", document).manifests or ()
     return [
         descriptor
         for descriptor in descriptors
@@ -161,7 +167,7 @@ def _choose_image(images: Sequence[Descriptor], wanted: str) -> Descriptor:
     matching = [image for image in images if is_wanted_platform(str(image.platform), wanted)]
     if not matching:
         platforms = sorted({str(image.platform) for image in images})
-        available = listed(platforms, _MAX_LISTED_PLATFORMS)
+        available = format_list(platforms, _MAX_LISTED_PLATFORMS)
         raise TargetError(
             f"it has no image for {wanted}, only for {available}. Choose one with --platform."
         )
@@ -170,7 +176,7 @@ def _choose_image(images: Sequence[Descriptor], wanted: str) -> Descriptor:
 
 
 def _explain_skopeo_failure(stderr: str) -> str:
-    quoted_cause = _LOG_DECORATION.sub("", last_line(stderr))
+    quoted_cause = _LOG_DECORATION.sub("", find_error_line(stderr))
     cause = quoted_cause.replace('\\"', '"')
 
     if "no space left" in stderr.lower():

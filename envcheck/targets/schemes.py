@@ -15,24 +15,24 @@ from envcheck.model.progress import Progress
 from envcheck.targets.apptainer.opening import open_apptainer
 from envcheck.targets.apptainer.sif import is_sif
 from envcheck.targets.archive.target import Archive
-from envcheck.targets.base import Target, silent
+from envcheck.targets.base import Target, ignore_progress
 from envcheck.targets.container.engine import Engine
 from envcheck.targets.container.engine_images import parse_architecture
 from envcheck.targets.container.running_container import Container
-from envcheck.targets.folder.target import Folder
-from envcheck.targets.kinds import Kind, kind_of, split_image_in_archive, split_scheme
+from envcheck.targets.folder.target import RootDirectory
+from envcheck.targets.kinds import Kind, classify_target, split_image_in_archive, split_scheme
 from envcheck.targets.node import LocalNode
 from envcheck.targets.pipes import copy_pipe
 from envcheck.targets.registry import open_image
-from envcheck.targets.saved.target import file_of, is_saved, open_saved
-from envcheck.targets.slurm.target import Slurm
+from envcheck.targets.saved.target import is_saved_facts, open_saved, strip_target_name
+from envcheck.targets.slurm.target import SlurmCluster
 from envcheck.targets.ssh.target import open_ssh
 
-KINDS = (
+TARGET_FORMS = (
     "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, "
     "a SIF file, saved facts, ssh://HOST, slurm://PARTITION, or node"
 )
-_TARGET_HINT = f"A target is {KINDS}."
+_TARGET_HINT = f"A target is {TARGET_FORMS}."
 # The name of an image or container. The brackets are for a registry's IPv6 address.
 _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", re.ASCII)
 
@@ -56,7 +56,7 @@ def open_target(
     *,
     engine: str | None = None,
     platform: str | None = None,
-    progress: Progress = silent,
+    progress: Progress = ignore_progress,
     engine_options: Sequence[str] = (),
     timeout: float = 0.0,
 ) -> Target:
@@ -81,7 +81,7 @@ def open_target(
         timeout=timeout,
     )
 
-    opener = _OPENERS[kind_of(text)]
+    opener = _OPENERS[classify_target(text)]
     return opener(request)
 
 
@@ -116,7 +116,7 @@ def _open_ssh(request: _Request) -> Target:
 
 
 def _open_slurm(request: _Request) -> Target:
-    return Slurm(request.text, request.name, request.engine_options, request.timeout)
+    return SlurmCluster(request.text, request.name, request.engine_options, request.timeout)
 
 
 def _refuse_unknown_scheme(request: _Request) -> Target:
@@ -124,13 +124,13 @@ def _refuse_unknown_scheme(request: _Request) -> Target:
 
 
 def _open_pipe(request: _Request) -> Target:
-    copy_path = copy_pipe(file_of(request.text), request.progress)
+    copy_path = copy_pipe(strip_target_name(request.text), request.progress)
     if is_sif(copy_path):
         raise TargetError(
             f"{request.text}: a SIF file cannot be read from a pipe. Save it to a file."
         )
 
-    if is_saved(copy_path):
+    if is_saved_facts(copy_path):
         return open_saved(request.text, copy_path)
     return Archive(request.text, copy_path, platform=request.platform)
 
@@ -152,7 +152,7 @@ def _open_apptainer_or_root(request: _Request) -> Target:
         os.stat(request.text)
     except OSError as error:
         raise TargetError(f"{request.text}: {error.strerror}. {_TARGET_HINT}") from None
-    return Folder(request.text)
+    return RootDirectory(request.text)
 
 
 def _check_reference(name: str) -> None:

@@ -15,7 +15,7 @@ from envcheck.core.records import decode, encode
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
-from envcheck.targets.archive import needed
+from envcheck.targets.archive import needed_bytes as needed
 from envcheck.targets.schemes import open_target
 from tests.support import archives, device, stacks
 from tests.support.archive_forms import ENV, HOSTS, NCCL, in_every_form, piped, plain_findings
@@ -55,7 +55,7 @@ def image(tmp_path_factory):
 @pytest.fixture
 def trimming(monkeypatch):
     """Treats the small libraries of the tests as large ones. Their names are short."""
-    monkeypatch.setattr(needed, "LARGE_LIBRARY", 1024)
+    monkeypatch.setattr(needed, "LARGE_LIBRARY_SIZE", 1024)
     monkeypatch.setattr(needed, "LOOKAHEAD", 256)
 
 

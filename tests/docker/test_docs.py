@@ -19,7 +19,7 @@ import pytest
 
 import noxfile
 from envcheck.cli import main as cli
-from envcheck.cli.options import options_of
+from envcheck.cli.options import read_options
 from envcheck.matrix import document
 from tests.support import apptainer, archives, fleet, stacks
 from tests.support.docs import COMMANDS
@@ -65,9 +65,9 @@ def places(tmp_path_factory):
 
 def placed(words, places):
     """A subcommand's words, with its targets replaced. None if one of them is on a cluster."""
-    arguments = cli._parse(words[: words.index("--")] if "--" in words else words)
+    arguments = cli.parse_arguments(words[: words.index("--")] if "--" in words else words)
     if "env" in arguments:
-        options_of(arguments).load_matrix()
+        read_options(arguments).load_matrix()
     named = [
         getattr(arguments, field) for field in ("target", "before", "after") if field in arguments
     ]
@@ -86,7 +86,7 @@ def placed(words, places):
 def pushing(words, lab):
     """The image is the engine's, and every name in a registry is that of the one on loopback."""
     run_program("docker", "tag", lab.good, lab.name)
-    arguments = cli._parse(words)
+    arguments = cli.parse_arguments(words)
     return [lab.name if word in (arguments.image, arguments.to) else word for word in words]
 
 
@@ -107,7 +107,7 @@ def with_the_plugin(words):
 
     tests/rootfs/plugins has pip install it.
     """
-    entries = document.read(PLUGIN / "pyproject.toml")["project"]["entry-points"][
+    entries = document.read_toml(PLUGIN / "pyproject.toml")["project"]["entry-points"][
         "envcheck.plugins"
     ]
     files = Files(Path("site"), "/")

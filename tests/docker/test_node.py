@@ -1,6 +1,7 @@
 """The node's rules under `validate`, in a real container."""
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support import doubles
 from tests.support.doubles import management
 from tests.support.nodes import host as host

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from envcheck.core.plan import Plan
-from envcheck.targets.container.target import MAX_PROCESSES
+from envcheck.targets.container.image import MAX_PROCESSES
 from envcheck.targets.schemes import open_target
 from tests.support.apptainer import judge
 from tests.support.engines import wrap_docker

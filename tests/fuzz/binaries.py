@@ -61,8 +61,8 @@ def elf(data):
     assert len(symbols.references(blob)) <= len(data) // 24
     for name in ("plain", "both", "data", "absent"):
         list(symbols.definitions(blob, name))
-    symbols.relocated(blob)
-    symbols.names(blob)
+    symbols.find_relocated(blob)
+    symbols.read_string_table(blob)
 
 
 @harness(

@@ -6,8 +6,9 @@ import re
 from envcheck.errors import TargetError, UsageError
 from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts
-from envcheck.run.pipeline import Options, validate
-from envcheck.targets.saved.target import is_saved
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
+from envcheck.targets.saved.target import is_saved_facts
 from tests.fuzz.harness import as_file, as_text, harness
 from tests.support.fleet import STORED
 
@@ -38,7 +39,7 @@ def host(data):
 def saved_facts(data):
     """Read, and then judged by every rule."""
     with as_file(data) as path:
-        if not is_saved(path):
+        if not is_saved_facts(path):
             raise TargetError("it would be taken for another kind of target")
         report = validate([path], Options(), Matrix(), lambda step: None)
     for found in report.findings:

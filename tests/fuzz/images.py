@@ -9,7 +9,7 @@ from envcheck.errors import TargetError
 from envcheck.targets.apptainer import squashfs
 from envcheck.targets.apptainer.sif import read_sif
 from envcheck.targets.archive import documents
-from envcheck.targets.archive.tar import TarFileSystem, in_place, read_entries
+from envcheck.targets.archive.tar import TarFileSystem, make_content_opener, read_entries
 from envcheck.targets.archive.tar_index import Index
 from tests.fuzz.harness import Memory, as_file, harness
 from tests.support import apptainer
@@ -48,7 +48,7 @@ def _with_checksums(data):
 def _walk(tree, folder="/", depth=6):
     for name, kind in tree.entries(folder).items():
         path = f"{folder.rstrip('/')}/{name}"
-        assert ".." not in (tree.real(path) or "").split("/")
+        assert ".." not in (tree.realpath(path) or "").split("/")
         if kind == DIRECTORY and depth:
             _walk(tree, path, depth - 1)
         elif kind == FILE:
@@ -114,7 +114,7 @@ def layer(data):
     index, layers = Index(), [Memory(_LOWER), Memory(_with_checksums(data))]
     for blob in layers:
         index.add_layer(read_entries(blob, end_mark=False))
-    _walk(TarFileSystem(index, list(map(in_place, layers))))
+    _walk(TarFileSystem(index, list(map(make_content_opener, layers))))
 
 
 @harness(_archives, TargetError, Unreadable)
@@ -133,7 +133,7 @@ def image_document(data):
         if b"rootfs" in data
         else documents.Manifest
     )
-    assert isinstance(documents.parse(record, "name", data), record)
+    assert isinstance(documents.parse_document(record, "name", data), record)
 
 
 @harness(_sifs, TargetError)
@@ -145,7 +145,7 @@ def sif(data):
 @harness(_listings, TargetError)
 def squashfs_listing(data):
     with as_file(data) as path, open(path, "rb") as file:
-        tree = squashfs.Unpacked(file)
+        tree = squashfs.UnpackedFileSystem(file)
         if not squashfs._read_names(io.BytesIO(data), tree):
             raise TargetError("the names do not come to their end")
         _walk(tree)

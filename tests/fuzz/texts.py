@@ -11,7 +11,7 @@ from envcheck.core.formats.nvidia_require import RequirementError, evaluate
 from envcheck.core.job.entrypoint import read_wrapper
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.python.distributions import Distributions
-from envcheck.core.version import Range, RangeError, numbers
+from envcheck.core.version import Range, RangeError, version_numbers
 from envcheck.errors import TargetError
 from envcheck.targets.accounts import find_account
 from tests.fuzz.harness import Memory, as_text, harness
@@ -84,8 +84,8 @@ def _context(data, *paths):
 def distribution(data):
     names = ("METADATA", "RECORD", "requires.txt", "top_level.txt", "INSTALLER", "direct_url.json")
     read = Distributions(_context(data, *(f"/site/a-1.dist-info/{name}" for name in names)))
-    read.read_folder("/site")
-    assert all(found.name and found.version for found in read.found)
+    read.read_directory("/site")
+    assert all(found.name and found.version for found in read.installed)
     assert all(posixpath.isabs(path) for path in read.claims)
 
 
@@ -94,9 +94,9 @@ def dpkg_and_conda(data):
     lists = ("/var/lib/dpkg/info/python3-a.list", "/conda/conda-meta/pytorch-2.6-py311.json")
     context = _context(data, "/var/lib/dpkg/status", *lists)
     packages, read = Packages(context), Distributions(context)
-    read.add_undescribed(packages, "/conda", ("/usr/lib/python3/dist-packages",))
-    assert {found.installer for found in read.found} <= {"conda", "debian"}
-    packages.owner("/usr/lib/libx.so", ".*")
+    read.add_packages_without_metadata(packages, "/conda", ("/usr/lib/python3/dist-packages",))
+    assert {found.installer for found in read.installed} <= {"conda", "debian"}
+    packages.find_owner("/usr/lib/libx.so", ".*")
 
 
 @harness(
@@ -108,18 +108,20 @@ def dpkg_and_conda(data):
 )
 def settings_and_constants(data):
     text = as_text(data)
-    assert all(name in text for name in (*metadata.settings(text), *metadata.macros(text)))
-    metadata.literals(text)
+    assert all(
+        name in text for name in (*metadata.parse_settings(text), *metadata.parse_macros(text))
+    )
+    metadata.parse_literals(text)
 
 
 @harness([">= v12.4, <13,!=12.5.x", "~=2.21", "===2.6.0+cu124", "*"], RangeError)
 def version(data):
     text = as_text(data)
-    known = numbers(text)
-    assert not known or numbers(".".join(map(str, known))) == known
+    known = version_numbers(text)
+    assert not known or version_numbers(".".join(map(str, known))) == known
     assert Range.parse(">=2,<13").accepts(text) in (True, False, None)
     with contextlib.suppress(RangeError):
-        Range.of_names(text)
+        Range.parse_names(text)
     parsed = Range.parse(text)
     assert Range.parse(parsed.text).spans == parsed.spans
 
@@ -141,14 +143,14 @@ def nvidia_require(data):
 @harness([_MODULERC, "/opt/modules:\ngcc/\ngcc/9.3(default:new) <H>\ncc(@gcc/9.3)\n"])
 def modulerc(data):
     text = as_text(data)
-    assert {found.kind for found in modulefiles.statements(text, "gcc")} <= {
+    assert {found.kind for found in modulefiles.parse_modulerc(text, "gcc")} <= {
         "alias",
         "virtual",
         "hide",
         "forbid",
     }
-    assert all(found.name for found in modulefiles.listing(text))
-    modulefiles.release(text)
+    assert all(found.name for found in modulefiles.parse_listing(text))
+    modulefiles.parse_cray_release(text)
 
 
 @harness(
@@ -165,7 +167,7 @@ def mpi_parameters(data):
     ):
         assert value in text
         mpi_settings.mca_boolean(value)
-        mpi_settings.admits(value, "cuda_copy", {"cuda": ["cuda_copy"]})
+        mpi_settings.ucx_list_allows(value, "cuda_copy", {"cuda": ["cuda_copy"]})
 
 
 @harness([_SCRIPT])

@@ -5,7 +5,8 @@ NCCL or RCCL must be on the library search path, or torch installed.
 
 import pytest
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 
 pytestmark = pytest.mark.gpu
 

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support.roots import Verdict
 
 pytestmark = pytest.mark.gpu

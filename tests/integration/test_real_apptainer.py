@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.job.exports import read_exports, read_scripts
+from envcheck.core.job.exports import read_env_scripts, read_exports
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.apptainer.sif import read_sif
@@ -131,7 +131,7 @@ def test_plain_exports_are_what_apptainer_makes_of_them(box):
         'export PATH="$A/bin:$PATH"\nLD_LIBRARY_PATH=/first:$LD_LIBRARY_PATH\n'
         "unset PYTHONNOUSERSITE\n",
     )
-    predicted = read_exports(read_scripts(DirectoryFileSystem(str(box.folder))))
+    predicted = read_exports(read_env_scripts(DirectoryFileSystem(str(box.folder))))
     names = ("A", "X", "Y", "Z", "ODD", "PATH", "LD_LIBRARY_PATH", "PYTHONNOUSERSITE", "HOME")
     facts = open_target(str(box.folder)).gather(Plan("exec", variables=names))
     assert (facts.apptainer.environment.applied, predicted.code) == (True, ())

@@ -2,7 +2,8 @@
 
 import pytest
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support import mpi
 from tests.support.collectives import OF_A_CLUSTER
 from tests.support.images import run

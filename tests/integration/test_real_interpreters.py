@@ -39,7 +39,7 @@ def predicted(python, env):
         return None
 
     path = sys_path.predict(context, described)
-    return list(path.folders), path.has_workdir, list(described.suffixes)
+    return list(path.directories), path.has_workdir, list(described.suffixes)
 
 
 def observed(python, env):

@@ -9,10 +9,11 @@ import pytest
 from envcheck.core.frameworks.probe_code import probe_code
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.process.child import run_child
-from envcheck.core.process.protocol import answers, script
-from envcheck.core.subjects.kernels.data import in_message
-from envcheck.core.subjects.kernels.kernel_probe import ENTRY
-from envcheck.run.pipeline import Options, validate
+from envcheck.core.process.protocol import parse_answers, read_probe_script
+from envcheck.core.subjects.kernels.data import find_error_in_message
+from envcheck.core.subjects.kernels.kernel_probe import KERNEL_NAME
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support import doubles
 from tests.support.images import cached, run
 from tests.support.needs import need_tool
@@ -63,7 +64,7 @@ def test_hiprtc_compiles_the_kernel(hip, library, target):
     )
     assert ended.stdout.startswith(b"\x7fELF"), ended.stderr
     assert f"amdhsa--{target}".encode() in ended.stdout
-    assert f"{ENTRY}.kd".encode() in ended.stdout
+    assert f"{KERNEL_NAME}.kd".encode() in ended.stdout
 
 
 def test_hip_finds_no_gpu(hip):
@@ -87,13 +88,15 @@ def probe(site, framework, device):
         need_tool("python3.11"),
         "-B",
         "-c",
-        script("subjects.kernels.framework_probe"),
+        read_probe_script("subjects.kernels.framework_probe"),
         json.dumps(request),
     ]
     env = {**os.environ, "PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
     ended = run_child(argv, env=env, cwd="/", timeout=300)
     assert ended.status == 0, ended.stderr
-    return {key: value for line in answers(ended.answer.decode()) for key, value in line.items()}
+    return {
+        key: value for line in parse_answers(ended.answer.decode()) for key, value in line.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,10 @@ def test_the_arithmetic_is_right_and_the_cpu_is_never_taken_for_a_gpu(
     assert (said["result"], len(said["checked"])) == ("ok", 2 if framework == "cupy" else 3), said
     said = probe(site, framework, "gpu")
     assert said["result"] == without_gpu, said
-    assert without_gpu == "cpu" or in_message("cuda", said["detail"]).code in (35, 100), said
+    assert without_gpu == "cpu" or find_error_in_message("cuda", said["detail"]).code in (
+        35,
+        100,
+    ), said
 
 
 def test_real_torch_over_a_driver_that_it_cannot_use(tmp_path):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from envcheck.model.mpi import summary
+from envcheck.model.mpi import summarize_mpi
 from tests.support import mpi
 from tests.support.real_mpi import conda, inside
 from tests.support.real_mpi import debian as debian
@@ -62,7 +62,7 @@ def test_conda_s_open_mpi_is_built_with_cuda_and_ships_switched_off(root, releas
     for tier in ("static", "exec"):
         verdict = root.judge(tier=tier)
         verdict.is_clean()
-        assert summary(verdict.facts) == [
+        assert summarize_mpi(verdict.facts) == [
             ("Open MPI", ompi_info(root)[0], "CUDA: built, not enabled")
         ]
     root.judge(AWARE).only("fail", "mpi-gpu-aware", "cuda", "not enabled")
@@ -107,13 +107,13 @@ def test_intel_mpi(root, tier):
     verdict = root.judge(tier=tier)
     verdict.is_clean()
     verdict.has("pass", "mpi-launcher", "mpirun", "mpirun is that of Intel MPI 2021.19")
-    assert summary(verdict.facts) == [("Intel MPI", "2021.19.2", "CUDA: built, not enabled")]
+    assert summarize_mpi(verdict.facts) == [("Intel MPI", "2021.19.2", "CUDA: built, not enabled")]
 
 
 def test_mvapich(root, tier):
     conda(root, "mvapich", "mvapich=4.1")
     verdict = root.judge(tier=tier)
-    assert summary(verdict.facts) == [("MVAPICH", "4.1", "not GPU-aware")]
+    assert summarize_mpi(verdict.facts) == [("MVAPICH", "4.1", "not GPU-aware")]
     assert {(each.implementation, each.version) for each in verdict.facts.mpi.launchers} == {
         ("mvapich", "4.1")
     }

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from tests.support.command import envcheck
 from tests.support.images import run
 from tests.support.real_wheels import installed
@@ -41,12 +41,12 @@ def test_it_passes_without_a_warning_and_agrees_with_torch(image, tmp_path, tier
         (version,) = [
             copy["version"] for copy in components[name]["installations"] if copy["loaded_by"]
         ]
-        return numbers(version)
+        return version_numbers(version)
 
     cuda, cudnn, nccl = json.loads(
         run("docker", "run", "--rm", "--network=none", image, "python3", "-c", ASK_TORCH)
     )
-    assert loaded("cuda")[:2] == numbers(cuda)
+    assert loaded("cuda")[:2] == version_numbers(cuda)
     assert loaded("cudnn") == (cudnn // 10000, cudnn // 100 % 100, cudnn % 100)
     assert loaded("nccl") == tuple(nccl[:3])
 

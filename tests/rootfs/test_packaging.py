@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from envcheck.matrix import shipped
+from envcheck.matrix import list_shipped
 from tests.support import stacks
 from tests.support.images import run
 from tests.support.needs import need_tool
@@ -72,9 +72,11 @@ def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
         (f["rule"], f["subject"], f["outcome"]) for f in findings
     ]
     listed = run(
-        tmp_path / "venv/bin/python", "-c", "from envcheck.matrix import shipped; print(*shipped())"
+        tmp_path / "venv/bin/python",
+        "-c",
+        "from envcheck.matrix import list_shipped; print(*list_shipped())",
     )
-    assert listed.split() == shipped()
+    assert listed.split() == list_shipped()
     assert "Python" in run(envcheck, "inspect", "node")
 
 

@@ -10,7 +10,8 @@ import uuid
 
 import pytest
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support.images import run
 from tests.support.needs import need_tool
 from tests.support.roots import Verdict
@@ -89,7 +90,7 @@ def said(verdict):
     """The findings, less what only tells the targets apart."""
     return [
         (f.rule, f.subject, f.outcome, f.message, f.evidence, f.fix)
-        for f in verdict.report.ordered()
+        for f in verdict.report.ordered_findings()
     ]
 
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import zstandard
 
-from envcheck.run.pipeline import Options, validate
-from envcheck.targets.archive.manifests import find_image
-from envcheck.targets.archive.stacking import stacked
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
+from envcheck.targets.archive.image_selection import find_image
+from envcheck.targets.archive.stacking import stack_layers
 from envcheck.targets.archive.store import Store
 from tests.support.images import LABEL, run
 from tests.support.needs import need_docker, need_tool
@@ -146,7 +147,7 @@ def files_of(path):
     with contextlib.ExitStack() as stack:
         store = Store(str(path), stack)
         yield stack.enter_context(
-            stacked(store, find_image(store, None, None)[2], lambda step: None)
+            stack_layers(store, find_image(store, None, None)[2], lambda step: None)
         )
 
 

@@ -7,7 +7,7 @@ import random
 import shutil
 from unittest import mock
 
-from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, within
+from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, is_within
 from tests.support import apptainer, modules, mpi, rdma, rocm, stacks
 
 MATRIX = (
@@ -93,7 +93,7 @@ def files_read(root):
 
     def noting(method):
         def noted(tree, path, *more):
-            seen.add(tree.real(path) or path)
+            seen.add(tree.realpath(path) or path)
             return method(tree, path, *more)
 
         return noted
@@ -105,20 +105,22 @@ def files_read(root):
         root.judge(MATRIX)
     tree = DirectoryFileSystem(str(root.folder))
     return sorted(
-        path for path in seen if not tree.is_folder(path) and tree.is_folder(os.path.dirname(path))
+        path
+        for path in seen
+        if not tree.is_directory(path) and tree.is_directory(os.path.dirname(path))
     )
 
 
 @contextlib.contextmanager
 def closed(root, path):
     """As with mode 000, which would not stop root, who runs the tests."""
-    real = DirectoryFileSystem(str(root.folder)).real(path) or path
+    real = DirectoryFileSystem(str(root.folder)).realpath(path) or path
 
     def refusing(name, allowed=None):
         method = getattr(DirectoryFileSystem, name)
 
         def refuse(tree, asked):
-            if within(asked, real) and asked != allowed:
+            if is_within(asked, real) and asked != allowed:
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
             return method(tree, asked)
 
@@ -131,7 +133,7 @@ def closed(root, path):
 @contextlib.contextmanager
 def damaged(root, path, how):
     place = root.at(
-        DirectoryFileSystem(str(root.folder)).real(os.path.dirname(path))
+        DirectoryFileSystem(str(root.folder)).realpath(os.path.dirname(path))
     ) / os.path.basename(path)
     before, aside = set(place.parent.iterdir()), root.folder.with_name("aside")
     data, mode = (place.read_bytes(), place.stat().st_mode) if place.is_file() else (b"1\n", 0o644)

@@ -12,7 +12,7 @@ from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.facts.python import Distribution
 from envcheck.core.facts.target import Facts, Measurement
 from envcheck.core.records import decode
-from envcheck.model.report import Inspected
+from envcheck.model.report import InspectedTarget
 
 STORED = Path(__file__).parent.parent / "stored" / "report-1.json"
 BASE = decode(Facts, json.loads(STORED.read_text())["targets"][0]["facts"])
@@ -81,7 +81,7 @@ def node(
 def as_one_file(path, nodes, group="slurm://gpu"):
     """`nodes` gives the facts by number, or None for a node that was down."""
     targets = [
-        Inspected(
+        InspectedTarget(
             f"slurm://n{n}",
             None,
             facts,
@@ -96,7 +96,7 @@ def as_one_file(path, nodes, group="slurm://gpu"):
 
 def as_files(folder, nodes):
     for number, facts in nodes.items():
-        _write(folder / f"n{number}.json", [Inspected("node", None, facts)])
+        _write(folder / f"n{number}.json", [InspectedTarget("node", None, facts)])
     return [str(folder / f"n{number}.json") for number in nodes]
 
 

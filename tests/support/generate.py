@@ -5,7 +5,7 @@ tests/unit/test_generated.py holds them to it.
 
 import re
 
-from envcheck.cli.schema import as_json
+from envcheck.cli.schema import render_schema
 from envcheck.rules.builtin import RULES
 from tests.support.project import PROJECT
 
@@ -44,8 +44,8 @@ def rules_page():
 def generated():
     return {
         "docs/rules.md": rules_page(),
-        "schemas/matrix.schema.json": as_json("matrix"),
-        "schemas/report.schema.json": as_json("report"),
+        "schemas/matrix.schema.json": render_schema("matrix"),
+        "schemas/report.schema.json": render_schema("report"),
     }
 
 

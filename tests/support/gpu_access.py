@@ -13,7 +13,7 @@ def machine(tmp_path, monkeypatch):
     files = Files(tmp_path / "machine", "/")
     monkeypatch.setattr(gpus, "ROOT", files.folder)
     monkeypatch.setenv("PATH", f"{files.at('/bin')}:{os.environ['PATH']}")
-    monkeypatch.setattr(gpus, "_HOOKS", ("envcheck-test-hook",))
+    monkeypatch.setattr(gpus, "_NVIDIA_HOOKS", ("envcheck-test-hook",))
     return files
 
 

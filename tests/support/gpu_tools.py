@@ -5,7 +5,7 @@ import re
 import sys
 import zipfile
 
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from tests.support.images import cached, run, wheel
 from tests.support.needs import need_tool
 
@@ -43,7 +43,7 @@ def cuobjdump(path):
     assert len(entries) == printed.count("arch = sm_"), printed
     oldest = {}
     for kind, target, major, minor in sorted(
-        entries, key=lambda entry: numbers(".".join(entry[2:]))
+        entries, key=lambda entry: version_numbers(".".join(entry[2:]))
     ):
         oldest.setdefault(
             (CUOBJDUMP_KINDS[kind], target), f"{major}.{minor}" if kind == "ptx" else ""

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from envcheck.targets.container.engine import LABEL
+from envcheck.targets.container.engine import PID_LABEL
 from tests.support.images import run
 
 START = """
@@ -34,7 +34,7 @@ def eventually(look):
 
 
 def containers(pid):
-    return run("docker", "ps", "--all", "--quiet", "--filter", f"label={LABEL}={pid}").split()
+    return run("docker", "ps", "--all", "--quiet", "--filter", f"label={PID_LABEL}={pid}").split()
 
 
 def ask(*words):

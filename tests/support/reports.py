@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from envcheck import matrix as matrices
 from envcheck.core.findings import Finding, Outcome, line, parse_line
-from envcheck.model.report import Inspected, Report
-from envcheck.run.pipeline import Options, validate
+from envcheck.model.report import InspectedTarget, Report
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support import rocm, stacks
 from tests.support.device import bundle, fatbin
 
@@ -64,7 +65,7 @@ def cluster(report, size, odd=()):
     targets, findings = [], []
     for number in range(1, size):
         name = f"slurm://n{number}"
-        targets.append(Inspected(name, None, facts, group="slurm://gpu"))
+        targets.append(InspectedTarget(name, None, facts, group="slurm://gpu"))
         findings += [replace(found, target=name) for found in passes]
         if number in odd:
             message = f"GPU {number % 8} has {number} uncorrected ECC errors."
@@ -74,7 +75,7 @@ def cluster(report, size, odd=()):
                 )
             )
     down = f"slurm://n{size}"
-    targets.append(Inspected(down, None, None, group="slurm://gpu", error="it is down"))
+    targets.append(InspectedTarget(down, None, None, group="slurm://gpu", error="it is down"))
     findings.append(
         Finding("target-error", down, Outcome.UNKNOWN, "It is down.", (), "Resume it.", True, down)
     )
@@ -93,4 +94,6 @@ def saying(text, outcome=Outcome.FAIL):
         target=text,
         host=text,
     )
-    return Report((Inspected(text, text, None, (text,)), Inspected("other", None, None)), (found,))
+    return Report(
+        (InspectedTarget(text, text, None, (text,)), InspectedTarget("other", None, None)), (found,)
+    )

@@ -5,9 +5,11 @@ import shutil
 import subprocess
 
 from envcheck.core.findings import Outcome
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED
-from envcheck.run.pipeline import TARGET_ERROR, Options, validate
+from envcheck.rules.target_error import TARGET_ERROR
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support.files import Files
 from tests.support.images import base_tar, cached, run
 from tests.support.needs import need, need_tool, works
@@ -81,7 +83,8 @@ class Verdict:
 
     def __repr__(self):
         return "\n".join(
-            f"{f.outcome.value} {f.rule} {f.subject}: {as_text(f)}" for f in self.report.ordered()
+            f"{f.outcome.value} {f.rule} {f.subject}: {format_finding(f)}"
+            for f in self.report.ordered_findings()
         )
 
     def is_clean(self):
@@ -103,7 +106,7 @@ class Verdict:
             if (f.outcome.value, f.rule, f.subject) == (outcome, rule, subject)
         ]
         assert found, self
-        assert [word for word in words if word not in as_text(found[0])] == [], self
+        assert [word for word in words if word not in format_finding(found[0])] == [], self
         return found[0]
 
     def hosts(self):

@@ -5,8 +5,8 @@ so give them the rule's name as a literal string.
 """
 
 from envcheck.matrix.document import tomllib
-from envcheck.matrix.files import merged
-from envcheck.matrix.place import KeyLocation
+from envcheck.matrix.files import merge_tables
+from envcheck.matrix.location import KeyLocation
 from envcheck.model.case import Case
 from envcheck.rules.builtin import RULES
 from envcheck.rules.engine.errors import raise_unless_plugin
@@ -18,7 +18,7 @@ ONLY_SKIP = {"host-needs", "other-platforms"}
 
 def matrix_of(text):
     """Return the matrix that this TOML states. It needs no `schema` line."""
-    return merged("test", [(tomllib.loads(text), KeyLocation("test.toml"))])
+    return merge_tables("test", [(tomllib.loads(text), KeyLocation("test.toml"))])
 
 
 def findings_of(names, facts, matrix, asked_tier=None):

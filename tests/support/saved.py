@@ -5,7 +5,8 @@ import json
 import pytest
 
 from envcheck.run import pipeline
-from envcheck.targets.base import silent
+from envcheck.run.options import Options
+from envcheck.targets.base import ignore_progress
 from tests.support import fleet
 from tests.support.roots import Verdict
 
@@ -28,10 +29,10 @@ def judge(tmp_path):
         (tmp_path / "m.toml").write_text(
             matrix if matrix.startswith("schema") else f"schema = 1\n{matrix}"
         )
-        options = pipeline.Options(matrix=[str(tmp_path / "m.toml")], **options)
+        options = Options(matrix=[str(tmp_path / "m.toml")], **options)
         return Verdict(
             pipeline.validate(
-                [str(tmp_path / "saved.json")], options, options.load_matrix(), silent
+                [str(tmp_path / "saved.json")], options, options.load_matrix(), ignore_progress
             )
         )
 

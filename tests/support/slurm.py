@@ -32,7 +32,7 @@ def reach(tmp_path, monkeypatch):
     def reach(name, env, *options):
         monkeypatch.setattr(os, "environ", {"PATH": f"{tmp_path}:/usr/bin:/bin", **env})
         with open_target(name, engine_options=options).members() as members:
-            names = [member.host for member in members if member.is_reached()]
+            names = [member.host for member in members if member.is_reachable()]
         return names, [line.split() for line in (tmp_path / "calls").read_text().splitlines()]
 
     return reach

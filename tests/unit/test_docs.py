@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from envcheck.run import pipeline
+from envcheck.run.options import Options
 from tests.support.docs import COMMANDS, PAGES, blocks, commands
 from tests.support.docs import here as here
 from tests.support.project import PROJECT
@@ -37,7 +37,7 @@ def test_every_matrix_loads():
         Path(page).write_text(
             text if re.search(r"(?m)^schema\b", text) else f"schema = 1\n{text}", "utf-8"
         )
-        pipeline.Options(matrix=[f"./{page}"]).load_matrix()
+        Options(matrix=[f"./{page}"]).load_matrix()
     assert len(matrices) > 5
 
 

@@ -7,11 +7,11 @@ import pytest
 from jsonschema import Draft7Validator
 
 from envcheck.cli.main import main
-from envcheck.core.components.table import BY_WORD
+from envcheck.core.components.table import BY_NAME_OR_ALIAS
 from envcheck.errors import UsageError
-from envcheck.matrix import document, load, shipped
+from envcheck.matrix import document, list_shipped, load
 from envcheck.matrix.keys import KEYS
-from envcheck.matrix.place import KeyLocation
+from envcheck.matrix.location import KeyLocation
 from envcheck.rules.builtin import RULES
 from tests.support.generate import PROJECT, markdown
 from tests.support.schemas import GENERATED, MATRIX, REPORT, errors, tables
@@ -117,15 +117,15 @@ def test_the_command_prints_a_valid_schema(name, schema, capsys):
 
 
 def test_the_schema_has_the_keys_of_every_table_that_the_loader_reads(saved, monkeypatch):
-    read, fields = set(), KeyLocation.fields
+    read, fields = set(), KeyLocation.read_fields
     monkeypatch.setattr(
-        KeyLocation, "fields", lambda *given: read.add(frozenset(given[2])) or fields(*given)
+        KeyLocation, "read_fields", lambda *given: read.add(frozenset(given[2])) or fields(*given)
     )
-    table = document.read(saved(EVERY_KEY))
+    table = document.read_toml(saved(EVERY_KEY))
     load(str(saved(EVERY_KEY)))
     assert set(KEYS) <= set(table), "give the new key a value in EVERY_KEY"
     assert errors(MATRIX, table) == []
-    components = frozenset([*BY_WORD, "module", "modules"])
+    components = frozenset([*BY_NAME_OR_ALIAS, "module", "modules"])
     assert {frozenset(each["properties"]) for each in tables(MATRIX)} == read | {components}
     assert [
         key
@@ -136,12 +136,12 @@ def test_the_schema_has_the_keys_of_every_table_that_the_loader_reads(saved, mon
 
 
 def test_shipped_matrices_and_those_of_the_docs_fit_the_schema(saved):
-    files = {path.name: document.read(path) for path in (PROJECT / "matrices").glob("*.toml")}
+    files = {path.name: document.read_toml(path) for path in (PROJECT / "matrices").glob("*.toml")}
     for page in [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]:
         for index, text in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)):
             if page.name != "extending.md":  # whose examples need the plugin
-                files[f"{page.name} {index}"] = {"schema": 1, **document.read(saved(text))}
-    assert len(files) > len(shipped())
+                files[f"{page.name} {index}"] = {"schema": 1, **document.read_toml(saved(text))}
+    assert len(files) > len(list_shipped())
     assert {name: found for name, table in files.items() if (found := errors(MATRIX, table))} == {}
 
 
@@ -149,26 +149,26 @@ def test_shipped_matrices_and_those_of_the_docs_fit_the_schema(saved):
     "text", [*(f"schema = 1\n{line}" for line in BAD), "schema = 2", 'imports = ["a"]']
 )
 def test_the_schema_and_the_loader_both_refuse(text, saved):
-    assert errors(MATRIX, document.read(saved(text)))
+    assert errors(MATRIX, document.read_toml(saved(text)))
     with pytest.raises(UsageError):
         load(str(saved(text)), rules=RULES)
 
 
-@pytest.mark.parametrize("name", [*shipped(), "base.toml", "over.toml"])
+@pytest.mark.parametrize("name", [*list_shipped(), "base.toml", "over.toml"])
 def test_a_printed_matrix_loads_to_an_equal_one(name, saved, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     saved(EVERY_KEY, "base.toml")
     saved(OVER_IT, "over.toml")
     assert main(["matrix", name]) == 0
     printed = saved(capsys.readouterr().out)
-    assert "extends" not in document.read(printed)
+    assert "extends" not in document.read_toml(printed)
     assert load(str(printed)) == load(name)
 
 
 def test_the_list_of_matrices_and_a_bad_one(saved, capsys):
     assert main(["matrix"]) == 0
     listed = dict(re.findall(r"^  (\S+) +(\S.*)", capsys.readouterr().out, re.MULTILINE))
-    assert list(listed) == shipped()
+    assert list(listed) == list_shipped()
     assert listed["cuda-12"] == "A target built for NVIDIA GPUs, with a CUDA 12 runtime."
     assert (main(["matrix", "cuda12"]), main(["matrix", str(saved(f"schema = 1\n{BAD[-1]}"))])) == (
         2,

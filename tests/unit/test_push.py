@@ -3,7 +3,7 @@
 import pytest
 
 from envcheck.errors import UsageError
-from envcheck.push import _has_sent_layers, _own_tag, find_image
+from envcheck.push import _choose_tag, _has_sent_layers, find_image
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_an_index_goes_out_whole_only_if_it_has_no_other_platform(platforms, opt
 )
 def test_the_destination_is_never_guessed(typed, tags, destination):
     if destination:
-        assert _own_tag(typed, tags) == destination
+        assert _choose_tag(typed, tags) == destination
     else:
         with pytest.raises(UsageError, match="--to"):
-            _own_tag(typed, tags)
+            _choose_tag(typed, tags)

@@ -26,7 +26,7 @@ class AddedComponent:
     macros: tuple[str, ...] = ()
     packages: str = ""
 
-    def spec(self) -> ComponentSpec:
+    def to_spec(self) -> ComponentSpec:
         """Return it as a row of the table of components."""
         fields = {**vars(self), "embedded": self.embedded.encode()}
         return ComponentSpec(**fields)

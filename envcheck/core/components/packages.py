@@ -8,7 +8,7 @@ from typing import Iterable, Iterator, NamedTuple
 
 from envcheck.core.compat import Literal
 from envcheck.core.context import TargetContext
-from envcheck.core.formats.metadata import dpkg_versions, normalise, upstream_version
+from envcheck.core.formats.metadata import dpkg_versions, normalise_name, upstream_version
 
 DPKG = "/var/lib/dpkg"
 
@@ -29,36 +29,36 @@ class Packages:
         self._filesystem = context.tree
         self._debian: list[Package] | None = None
 
-    def debian(self) -> list[Package]:
+    def list_debian(self) -> list[Package]:
         """Return the installed Debian packages, or none if dpkg's database cannot be read."""
         if self._debian is None:
             self._debian = []
-            with self._context.looking("libraries"):
+            with self._context.gap_on_error("libraries"):
                 self._debian = self._read_dpkg_database()
         return self._debian
 
-    def conda(self, prefix: str) -> Iterator[Package]:
+    def list_conda(self, prefix: str) -> Iterator[Package]:
         """Yield the packages of the conda environment in this directory."""
         for path in self._filesystem.glob(prefix, "conda-meta/*-*-*.json"):
             stem = posixpath.basename(path)[: -len(".json")]
             name, version, build = stem.rsplit("-", 2)
             yield Package(manager="conda", name=name, version=version, build=build, listing=path)
 
-    def owner(self, path: str, pattern: str) -> Package | None:
+    def find_owner(self, path: str, pattern: str) -> Package | None:
         """Return the package that installed a file, among those whose names match a pattern."""
         candidates: Iterable[Package]
         prefix = self._find_conda_prefix(path)
         if prefix is None:
-            candidates = self.debian()
+            candidates = self.list_debian()
             # Debian lists a file under /lib or /usr/lib, whichever it was before they were merged.
             entry = re.sub("^/usr", "", path) + "\n"
         else:
-            candidates = self.conda(prefix)
+            candidates = self.list_conda(prefix)
             relative_path = path[len(prefix) + 1 :]
             entry = f'"{relative_path}"'
 
         for package in candidates:
-            if not re.fullmatch(pattern, normalise(package.name)):
+            if not re.fullmatch(pattern, normalise_name(package.name)):
                 continue
 
             listing = self._filesystem.text(package.listing) or ""
@@ -71,7 +71,7 @@ class Packages:
         """Return the directory of the conda environment that a file is in, if any."""
         directory = posixpath.dirname(path)
         while directory != "/":
-            if self._filesystem.is_folder(directory + "/conda-meta"):
+            if self._filesystem.is_directory(directory + "/conda-meta"):
                 return directory
             directory = posixpath.dirname(directory)
         return None

@@ -6,13 +6,13 @@ import base64
 import hashlib
 
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.formats.metadata import Recorded
+from envcheck.core.formats.metadata import RecordEntry
 
 _CHUNK_SIZE = 4 << 20
 _ALGORITHMS = ("sha256", "sha384", "sha512", "sha1", "md5")
 
 
-def matches(tree: FileSystem, path: str, recorded: Recorded) -> bool:
+def has_recorded_hash(tree: FileSystem, path: str, recorded: RecordEntry) -> bool:
     """Return whether a file has the hash that a RECORD gives, in base64 or in hexadecimal."""
     algorithm, _, expected = recorded.digest.partition("=")
     if algorithm not in _ALGORITHMS or not tree.is_file(path):

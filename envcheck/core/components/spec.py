@@ -47,7 +47,7 @@ def _unpack_version(code: int, weights: list[int]) -> str:
     return ".".join(parts)
 
 
-class Call(NamedTuple):
+class VersionCall(NamedTuple):
     """A function that tells the version without a GPU."""
 
     function: str
@@ -71,7 +71,7 @@ class ComponentSpec(NamedTuple):
     opens_parts: bool = False  # it opens them itself, at first use
 
     # Where the version is read
-    call: Call | None = None
+    call: VersionCall | None = None
     code: VersionCode | None = None
     embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
     constants: tuple[str, ...] = ()  # exported integers with a byte each for major, minor and patch

@@ -6,7 +6,7 @@ conda-forge. Read on 2026-12-25.
 
 from __future__ import annotations
 
-from envcheck.core.components.spec import Call, ComponentSpec, VersionCode
+from envcheck.core.components.spec import ComponentSpec, VersionCall, VersionCode
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.subjects.modules import data as modules
@@ -90,7 +90,7 @@ _BUILT_IN = (
         title="CUDA",
         aliases=("cudart",),
         names=("libcudart",),
-        call=Call("cudaRuntimeGetVersion", style="fills"),
+        call=VersionCall("cudaRuntimeGetVersion", style="fills"),
         code=VersionCode(schemes=((1000, 1000, 10),)),
         headers=("cuda_runtime_api.h",),
         macros=("CUDART_VERSION",),
@@ -106,7 +106,7 @@ _BUILT_IN = (
         names=("libcudnn",),
         parts=_CUDNN_9_PARTS + _CUDNN_8_PARTS,
         opens_parts=True,
-        call=Call("cudnnGetVersion", style="returns"),
+        call=VersionCall("cudnnGetVersion", style="returns"),
         code=VersionCode(schemes=((90000, 10000, 100, 1), (1000, 1000, 100, 1))),
         constants=("cudnn_graph_version", *_CUDNN_8_CONSTANTS),
         headers=("cudnn_version.h", "cudnn.h"),
@@ -118,7 +118,7 @@ _BUILT_IN = (
         name="nccl",
         title="NCCL",
         names=("libnccl",),
-        call=Call("ncclGetVersion", style="fills"),
+        call=VersionCall("ncclGetVersion", style="fills"),
         code=VersionCode(schemes=((20900, 10000, 100, 1), (1000, 1000, 100, 1))),
         embedded=rb"NCCL version (\d+\.\d+\.\d+)",
         headers=("nccl.h",),
@@ -131,7 +131,7 @@ _BUILT_IN = (
         title="cuBLAS",
         names=("libcublas",),
         parts=("libcublasLt",),
-        call=Call("cublasGetProperty", style="property"),
+        call=VersionCall("cublasGetProperty", style="property"),
         headers=("cublas_api.h",),
         macros=("CUBLAS_VER_MAJOR", "CUBLAS_VER_MINOR", "CUBLAS_VER_PATCH"),
         packages=r"nvidia-cublas(-cu\d+)?|libcublas(lt)?[\d-]*",
@@ -161,11 +161,11 @@ _BUILT_IN = (
 
 COMPONENTS: list[ComponentSpec] = []
 BY_NAME: dict[str, ComponentSpec] = {}
-BY_WORD: dict[str, ComponentSpec] = {}  # by name and by alias
+BY_NAME_OR_ALIAS: dict[str, ComponentSpec] = {}  # by name and by alias
 BY_LIBRARY: dict[str, ComponentSpec] = {}
 
 
-def add(*specs: ComponentSpec) -> None:
+def add_components(*specs: ComponentSpec) -> None:
     """Add components to the tables.
 
     They grow in place, so that a plugin's components reach whatever has already imported them.
@@ -175,11 +175,11 @@ def add(*specs: ComponentSpec) -> None:
         BY_NAME[spec.name] = spec
 
         for word in (spec.name, *spec.aliases):
-            BY_WORD[word.lower()] = spec
+            BY_NAME_OR_ALIAS[word.lower()] = spec
 
         if spec.source == "library":
             for library in spec.names + spec.parts:
                 BY_LIBRARY[library] = spec
 
 
-add(*_BUILT_IN)
+add_components(*_BUILT_IN)

@@ -7,23 +7,23 @@ import re
 from typing import Iterator, Tuple
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.components.recorded_files import matches
+from envcheck.core.components.recorded_files import has_recorded_hash
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Distribution
-from envcheck.core.formats.metadata import Claims, macros
+from envcheck.core.formats.metadata import Claims, parse_macros
 from envcheck.core.formats.sonames import library_name
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.version import agree, numbers
+from envcheck.core.version import version_numbers, versions_agree
 
-Clue = Tuple[str, str]  # a version, and where it was read
+VersionEvidence = Tuple[str, str]  # a version, and where it was read
 
 # Libraries report a release in three parts. Packages add a build number.
 _RELEASE_PARTS = 3
 _MAX_MACRO_DIGITS = 19
 
 
-class Versions:
+class VersionReader:
     """Reads the versions of one target's libraries."""
 
     def __init__(
@@ -41,15 +41,15 @@ class Versions:
 
         The first source decides. A later one that agrees is evidence too, and may add precision.
         """
-        clues: list[Clue] = []
-        with self._context.looking("versions", binary.path):
+        clues: list[VersionEvidence] = []
+        with self._context.gap_on_error("versions", binary.path):
             # If a file cannot be read, the clues before it are kept.
             clues.extend(self._find_clues(spec, binary))
 
         version: str | None = None
         evidence = []
         for candidate, source in clues:
-            if version is not None and not agree(version, candidate):
+            if version is not None and not versions_agree(version, candidate):
                 continue
 
             evidence.append(source)
@@ -58,7 +58,7 @@ class Versions:
 
         return version, tuple(evidence)
 
-    def cuda_major(self, spec: ComponentSpec, path: str) -> str:
+    def read_cuda_major(self, spec: ComponentSpec, path: str) -> str:
         """Return the CUDA major that a library such as cuDNN is built for, or "" if nothing tells.
 
         File names do not show it, but the names of packages do.
@@ -67,7 +67,7 @@ class Versions:
             return ""
 
         clues = []
-        with self._context.looking("versions", path):
+        with self._context.gap_on_error("versions", path):
             clues = list(self._find_installation_clues(spec, path))
 
         for _, source in clues:
@@ -76,12 +76,12 @@ class Versions:
                 return match.group(1)
         return ""
 
-    def _find_clues(self, spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
+    def _find_clues(self, spec: ComponentSpec, binary: Binary) -> Iterator[VersionEvidence]:
         """Yield what each source says of the version, the most reliable first."""
         if binary.path in self._api_versions and spec.call:
             yield self._api_versions[binary.path], f"API call {spec.call.function}"
 
-        yield from from_bytes(spec, binary)
+        yield from find_embedded_versions(spec, binary)
 
         file_name = library_name(binary.path)
         if spec.release_in_name and file_name and re.match(r"\d+\.\d+\.\d+", file_name.suffix):
@@ -90,16 +90,16 @@ class Versions:
         major: tuple[int, ...] = ()
         soname = library_name(binary.elf.soname or binary.path)
         if spec.release_in_name and soname:
-            major = numbers(soname.suffix)[:1]
+            major = version_numbers(soname.suffix)[:1]
 
         for version, source in self._find_installation_clues(spec, binary.path):
-            if not major or numbers(version)[:1] == major:
+            if not major or version_numbers(version)[:1] == major:
                 yield version, source
 
         if major:
             yield str(major[0]), "soname"
 
-    def _find_installation_clues(self, spec: ComponentSpec, path: str) -> Iterator[Clue]:
+    def _find_installation_clues(self, spec: ComponentSpec, path: str) -> Iterator[VersionEvidence]:
         """Yield what headers and packages say, unless the file is not the one they installed."""
         claims = self._claims.get(path, [])
         wheels = self._find_installing_wheels(path)
@@ -114,7 +114,7 @@ class Versions:
                 yield wheel.version, f"wheel {wheel.name}"
 
         if spec.packages and not claims:
-            package = self._packages.owner(path, spec.packages)
+            package = self._packages.find_owner(path, spec.packages)
             if package:
                 yield package.version, f"{package.manager} package {package.name}"
 
@@ -133,13 +133,19 @@ class Versions:
         digests = {recorded.digest for _, recorded in claims}
         if len(digests) <= 1:
             return [wheel for wheel, _ in claims]
-        return [wheel for wheel, recorded in claims if matches(self._filesystem, path, recorded)]
+        return [
+            wheel
+            for wheel, recorded in claims
+            if has_recorded_hash(self._filesystem, path, recorded)
+        ]
 
-    def _find_header_clues(self, spec: ComponentSpec, library_directory: str) -> Iterator[Clue]:
+    def _find_header_clues(
+        self, spec: ComponentSpec, library_directory: str
+    ) -> Iterator[VersionEvidence]:
         """Yield the version in the first of the component's headers that defines its macros."""
         prefix = posixpath.dirname(library_directory)
         for header in spec.headers:
-            defined = macros(self._filesystem.text(f"{prefix}/include/{header}") or "")
+            defined = parse_macros(self._filesystem.text(f"{prefix}/include/{header}") or "")
             values = [defined.get(name, "") for name in spec.macros]
             if not all(value.isdecimal() and len(value) <= _MAX_MACRO_DIGITS for value in values):
                 continue
@@ -154,7 +160,7 @@ class Versions:
             return
 
 
-def from_bytes(spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
+def find_embedded_versions(spec: ComponentSpec, binary: Binary) -> Iterator[VersionEvidence]:
     """Yield the versions that the library's own bytes state."""
     if spec.embedded:
         match = binary.search(spec.embedded)
@@ -162,7 +168,7 @@ def from_bytes(spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
             yield match.group(1).decode("utf-8", "replace"), "embedded string"
 
     for name in spec.constants:
-        code = binary.constant(name) or 0
+        code = binary.read_constant(name) or 0
         major = code >> 16
         minor = (code >> 8) & 0xFF
         patch = code & 0xFF
@@ -170,12 +176,12 @@ def from_bytes(spec: ComponentSpec, binary: Binary) -> Iterator[Clue]:
             yield f"{major}.{minor}.{patch}", f"constant {name}"
 
     if spec.symbol_version:
-        newest = newest_version(binary, spec.symbol_version)
+        newest = find_newest_symbol_version(binary, spec.symbol_version)
         if newest:
             yield newest[len(spec.symbol_version) :], f"symbol version {newest}"
 
 
-def newest_version(binary: Binary, prefix: str) -> str | None:
+def find_newest_symbol_version(binary: Binary, prefix: str) -> str | None:
     """Return the newest symbol version with this prefix that a library defines.
 
     They are compared by number, so 3.4.30 is newer than 3.4.9.
@@ -183,13 +189,13 @@ def newest_version(binary: Binary, prefix: str) -> str | None:
     pattern = re.escape(prefix) + r"[\d.]+"
     defined = binary.symbols.defined_versions.values()
     candidates = [name for name in defined if re.fullmatch(pattern, name)]
-    return max(candidates, key=lambda name: numbers(name[len(prefix) :]), default=None)
+    return max(candidates, key=lambda name: version_numbers(name[len(prefix) :]), default=None)
 
 
 def _is_more_precise(version: str, *, than: str) -> bool:
-    return len(numbers(version)[:_RELEASE_PARTS]) > len(numbers(than))
+    return len(version_numbers(version)[:_RELEASE_PARTS]) > len(version_numbers(than))
 
 
 def _trim_to_release(version: str) -> str:
-    parts = numbers(version)[:_RELEASE_PARTS]
+    parts = version_numbers(version)[:_RELEASE_PARTS]
     return ".".join(map(str, parts)) or version

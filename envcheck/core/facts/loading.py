@@ -66,7 +66,7 @@ Origin = Literal["core", "discovered", "declared"]
 
 
 # How the detail starts, for an extension that is invalid because it is for another Python
-MISFIT = "it is built for Python"
+OTHER_PYTHON_PREFIX = "it is built for Python"
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Problem:
     @property
     def is_for_other_python(self) -> bool:
         """Whether an extension is invalid because its suffix is that of another Python."""
-        return self.kind == "invalid" and self.detail.startswith(MISFIT)
+        return self.kind == "invalid" and self.detail.startswith(OTHER_PYTHON_PREFIX)
 
     @property
     def marks_executable_stack(self) -> bool:
@@ -177,7 +177,7 @@ class Problem:
         return self.kind == "execstack" and self.detail == "marked"
 
 
-def obstructed(obstacle: Obstacle, consumer: str, path: str, detail: str = "") -> Problem:
+def obstacle_problem(obstacle: Obstacle, consumer: str, path: str, detail: str = "") -> Problem:
     """Return the problem of `consumer`, which cannot start because of the file at `path`."""
     return Problem(kind="obstacle", consumer=consumer, name=path, detail=detail, obstacle=obstacle)
 

@@ -98,7 +98,7 @@ class Elf(NamedTuple):
     rpath: str | None  # None if there is a RUNPATH, which makes the loader ignore it
     runpath: str | None
     bind_now: bool
-    no_default_folders: bool
+    no_default_directories: bool
     executable_stack: bool | None  # None without PT_GNU_STACK
     segments: tuple[Segment, ...]  # those of type PT_LOAD
     tags: dict[int, int]  # the last value of each tag in the dynamic section
@@ -115,10 +115,10 @@ class Elf(NamedTuple):
 
 def unpack(layout: str, blob: Blob, offset: int) -> tuple[Any, ...]:
     """Return the fields of the record at an offset. The layout is a format of `struct`."""
-    return struct.unpack(layout, table(blob, offset, struct.calcsize(layout)))
+    return struct.unpack(layout, read_bytes(blob, offset, struct.calcsize(layout)))
 
 
-def table(blob: Blob, offset: int, size: int) -> bytes:
+def read_bytes(blob: Blob, offset: int, size: int) -> bytes:
     """Return exactly `size` bytes, or raise ElfError."""
     if size > MAX_TABLE:
         raise ElfError(f"a table claims {size} bytes, and the limit is {MAX_TABLE}")
@@ -129,7 +129,7 @@ def table(blob: Blob, offset: int, size: int) -> bytes:
     return data
 
 
-def string(blob: Blob, offset: int) -> str:
+def read_string(blob: Blob, offset: int) -> str:
     """Return the NUL-terminated string at an offset."""
     for size in (256, 4096, MAX_NAME):  # most are short, so read little at first
         text, terminator, _ = blob.read(offset, size).partition(b"\0")
@@ -147,7 +147,7 @@ class StringTable:
         self._bytes_left = MAX_NAMES
 
     def read(self, blob: Blob, offset: int) -> str:
-        name = string(blob, self._start + offset)
+        name = read_string(blob, self._start + offset)
 
         self._bytes_left -= len(name)
         if self._bytes_left < 0:
@@ -172,7 +172,7 @@ def read_elf(blob: Blob) -> Elf:
 
     interpreter = None
     if PT_INTERP in segment_by_kind:
-        interpreter = string(blob, segment_by_kind[PT_INTERP].offset)
+        interpreter = read_string(blob, segment_by_kind[PT_INTERP].offset)
 
     executable_stack = None
     if PT_GNU_STACK in segment_by_kind:
@@ -189,7 +189,7 @@ def read_elf(blob: Blob) -> Elf:
         rpath=None if DT_RUNPATH in tags else read_name(DT_RPATH),
         runpath=read_name(DT_RUNPATH),
         bind_now=bool(DT_BIND_NOW in tags or flags & DF_BIND_NOW or flags_1 & DF_1_NOW),
-        no_default_folders=bool(flags_1 & DF_1_NODEFLIB),
+        no_default_directories=bool(flags_1 & DF_1_NODEFLIB),
         executable_stack=executable_stack,
         segments=tuple(segment for segment in segments if segment.kind == PT_LOAD),
         tags=tags,
@@ -205,9 +205,9 @@ def read_sections(blob: Blob) -> dict[str, Section]:
     if start + row_size * count > blob.size:
         return {}
 
-    rows = list(_SECTION_HEADER.iter_unpack(table(blob, start, row_size * count)))
+    rows = list(_SECTION_HEADER.iter_unpack(read_bytes(blob, start, row_size * count)))
     _, _, names_offset, names_size = rows[names_index]
-    names = table(blob, names_offset, names_size)
+    names = read_bytes(blob, names_offset, names_size)
 
     sections = {}
     for name_offset, kind, offset, size in rows:
@@ -230,7 +230,7 @@ def _read_headers(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
     if file_type not in (ET_EXEC, ET_DYN) or row_size != _PROGRAM_HEADER.size:
         raise ElfError("neither a program nor a shared library")
 
-    rows = _PROGRAM_HEADER.iter_unpack(table(blob, start, row_size * count))
+    rows = _PROGRAM_HEADER.iter_unpack(read_bytes(blob, start, row_size * count))
     segments = tuple(Segment(*row) for row in rows)
     for segment in segments:
         if segment.kind == PT_LOAD and segment.size and segment.offset + segment.size > blob.size:
@@ -269,7 +269,7 @@ def _read_dynamic_section(blob: Blob, segment: Segment | None) -> list[tuple[int
         return []
 
     count = min(segment.size, MAX_DYNAMIC_SECTION) // _DYNAMIC_ENTRY.size
-    data = table(blob, segment.offset, count * _DYNAMIC_ENTRY.size)
+    data = read_bytes(blob, segment.offset, count * _DYNAMIC_ENTRY.size)
 
     entries = []
     for tag, value in _DYNAMIC_ENTRY.iter_unpack(data):

@@ -18,9 +18,9 @@ from envcheck.core.formats.elf import (
     Elf,
     ElfError,
     StringTable,
+    read_bytes,
     read_sections,
-    string,
-    table,
+    read_string,
     unpack,
 )
 
@@ -209,7 +209,7 @@ class Symbols:
             name_offset, info, section, address, size = unpack(_SYMBOL, blob, row_offset)
 
             is_exported = section and info >> 4 != STB_LOCAL
-            if not is_exported or string(blob, self._strings_offset + name_offset) != name:
+            if not is_exported or read_string(blob, self._strings_offset + name_offset) != name:
                 continue
 
             raw_index = self._read_version_index(blob, position)
@@ -224,11 +224,11 @@ class Symbols:
                 size=size,
             )
 
-    def names(self, blob: Blob) -> bytes:
+    def read_string_table(self, blob: Blob) -> bytes:
         """Return the whole string table, for the rare search by part of a name."""
-        return table(blob, self._strings_offset, self._elf.tags.get(DT_STRSZ, 0))
+        return read_bytes(blob, self._strings_offset, self._elf.tags.get(DT_STRSZ, 0))
 
-    def relocated(self, blob: Blob) -> tuple[set[int], set[int]]:
+    def find_relocated(self, blob: Blob) -> tuple[set[int], set[int]]:
         """Return the positions of the symbols that are bound at load, and at the first call.
 
         The loader never looks up any other symbol.
@@ -290,7 +290,7 @@ class Symbols:
         start = self._find_table(DT_GNU_HASH)
         bucket_count, self._first_hashed, bloom_words = unpack("<III", blob, start)
         buckets_offset = start + 16 + 8 * bloom_words
-        self._buckets.frombytes(table(blob, buckets_offset, 4 * bucket_count))
+        self._buckets.frombytes(read_bytes(blob, buckets_offset, 4 * bucket_count))
 
         last_chain = max(self._buckets, default=0)
         if last_chain < max(self._first_hashed, 1):
@@ -306,7 +306,7 @@ class Symbols:
         if section:
             return section.size // _ROW_SIZE
 
-        at_load, at_call = self.relocated(blob)
+        at_load, at_call = self.find_relocated(blob)
         return max(at_load | at_call, default=0) + 1
 
     def _index_by_name(self, blob: Blob) -> int:
@@ -365,7 +365,7 @@ class Symbols:
 def _read_rows(blob: Blob, offset: int, count: int) -> bytes:
     if count > MAX_ROWS:
         raise ElfError(f"a table claims {count:,} rows, and the limit is {MAX_ROWS:,}")
-    return table(blob, offset, _ROW_SIZE * count)
+    return read_bytes(blob, offset, _ROW_SIZE * count)
 
 
 def _read_chains(blob: Blob, offset: int, last_chain: int) -> bytes:
@@ -377,7 +377,7 @@ def _read_chains(blob: Blob, offset: int, last_chain: int) -> bytes:
     else:
         raise ElfError("its symbol hash table has no end")
 
-    chains = table(blob, offset, 4 * (last_index + 1))
+    chains = read_bytes(blob, offset, 4 * (last_index + 1))
 
     # Refuse any overlong chain now, or each lookup would walk through the damage.
     end_marks = chains[::4].translate(_LOWEST_BIT)

@@ -49,7 +49,9 @@ def read_fatbins(section: Span, listing: Listing) -> None:
         if version == 1:
             _read_entries(rest.part(header_size, size), listing)
         else:
-            listing.doubt(f"it holds a fat binary of version {version}, which is not known")
+            listing.mark_incomplete(
+                f"it holds a fat binary of version {version}, which is not known"
+            )
 
         rest = rest.after(header_size + size).unpadded()
 
@@ -110,9 +112,9 @@ def _measure_member_header(member: Span, header: _EntryHeader) -> int:
 def _add_entry(header: _EntryHeader, listing: Listing) -> None:
     kind = KINDS.get(header.kind)
     if kind is None:
-        listing.doubt(f"it holds an entry of kind {header.kind:#x}, which is not known")
+        listing.mark_incomplete(f"it holds an entry of kind {header.kind:#x}, which is not known")
     elif not 10 <= header.sm < 1000:
-        listing.doubt(f"it holds an entry for SM {header.sm}, which is no GPU")
+        listing.mark_incomplete(f"it holds an entry for SM {header.sm}, which is no GPU")
     else:
         ptx_version = f"{header.major}.{header.minor}" if kind == "ptx" else ""
         listing.found.add(Code(kind, _name_target(header), ptx_version))

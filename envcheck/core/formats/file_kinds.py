@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-HEAD = 512  # bytes that suffice for every function here
+HEAD_SIZE = 512  # bytes that suffice for every function here
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # Mach-O in 64 and 32 bits and as a universal binary, and the DOS header of a PE file
@@ -23,7 +23,7 @@ def is_lfs_pointer(head: bytes) -> bool:
     return head.startswith(_LFS_POINTER)
 
 
-def foreign_system(head: bytes) -> str:
+def detect_foreign_system(head: bytes) -> str:
     """Return the operating system that a program is for, if that is macOS or Windows."""
     for magic, system in _SYSTEM_BY_MAGIC.items():
         if head.startswith(magic):

@@ -81,7 +81,7 @@ class Listing:
         self.found = set(code)
         self.unknown = unknown
 
-    def doubt(self, reason: str) -> None:
+    def mark_incomplete(self, reason: str) -> None:
         """Record why the listing may be incomplete, unless it has a reason already."""
         self.unknown = self.unknown or reason
 

@@ -21,7 +21,7 @@ def is_python_symbol(symbol: str) -> bool:
     return re.match(r"_?Py[A-Z_]", symbol) is not None
 
 
-def readable(symbol: str) -> str:
+def demangle_name(symbol: str) -> str:
     """Return the qualified name, such as at::getType, or the symbol itself if it has none."""
     names, _ = _parse_qualified_name(symbol)
     return "::".join(names) or symbol
@@ -33,7 +33,7 @@ def takes_string(symbol: str) -> bool:
     return bool(names and _detect_string_abi(symbol))
 
 
-def other_string_abi(symbols: Sequence[str], table: bytes) -> str:
+def find_string_abi_mismatch(symbols: Sequence[str], table: bytes) -> str:
     """Return the std::string ABI of the first symbol that a string table has only with the other.
 
     The result is "old-abi" or "new-abi", or "" if there is no such symbol. The two spellings number

@@ -20,7 +20,7 @@ _DEBIAN_ADDITIONS = r"^\d+:|[+~](dfsg|ds).*$|-[^-]*$"
 _SIMPLE_DEFINE = r'(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+[("]*([\w.+]+)'
 
 
-class Recorded(NamedTuple):
+class RecordEntry(NamedTuple):
     """A line of a wheel's RECORD."""
 
     path: str
@@ -29,15 +29,15 @@ class Recorded(NamedTuple):
 
 
 # For the path of a library, the distributions whose RECORD lists it
-Claims = Dict[str, List[Tuple[Distribution, Recorded]]]
+Claims = Dict[str, List[Tuple[Distribution, RecordEntry]]]
 
 
-def normalise(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Return the name of a distribution in the normal form of PEP 503."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def headers(text: str) -> dict[str, list[str]]:
+def parse_headers(text: str) -> dict[str, list[str]]:
     """Return the fields of METADATA, PKG-INFO or a dpkg stanza, by lower-case name.
 
     They end at the first empty line.
@@ -78,7 +78,7 @@ def _heading_to_marker(heading: str) -> str:
     return " and ".join(clauses)
 
 
-def recorded_libraries(text: str) -> Iterator[Recorded]:
+def recorded_libraries(text: str) -> Iterator[RecordEntry]:
     """Yield the shared libraries that a RECORD lists."""
     for line in text.splitlines():
         if ".so" not in line:
@@ -92,7 +92,7 @@ def recorded_libraries(text: str) -> Iterator[Recorded]:
         path, digest, size = [*columns, "", ""][:3]  # the last two may be left out
         if re.search(_LIBRARY_SUFFIX, path):
             has_size = size.isdecimal() and len(size) <= _MAX_SIZE_DIGITS
-            yield Recorded(path, digest, int(size) if has_size else None)
+            yield RecordEntry(path, digest, int(size) if has_size else None)
 
 
 def recorded_modules(text: str) -> tuple[str, ...]:
@@ -105,7 +105,7 @@ def dpkg_versions(status: str) -> dict[str, str]:
     """Return the version of each installed package in /var/lib/dpkg/status."""
     versions = {}
     for stanza in status.split("\n\n"):
-        fields = headers(stanza)
+        fields = parse_headers(stanza)
         if "package" not in fields or "version" not in fields:
             continue
 
@@ -121,7 +121,7 @@ def upstream_version(debian: str) -> str:
     return re.sub(_DEBIAN_ADDITIONS, "", debian)
 
 
-def settings(text: str) -> dict[str, str]:
+def parse_settings(text: str) -> dict[str, str]:
     """Return the values of `key = value` lines, as in os-release and pyvenv.cfg."""
     values = {}
     for line in text.splitlines():
@@ -132,12 +132,12 @@ def settings(text: str) -> dict[str, str]:
     return values
 
 
-def macros(header: str) -> dict[str, str]:
+def parse_macros(header: str) -> dict[str, str]:
     """Return the `#define`s of a C header that are one number or one string."""
     return dict(re.findall(_SIMPLE_DEFINE, header))
 
 
-def literals(source: str) -> dict[str, Any]:
+def parse_literals(source: str) -> dict[str, Any]:
     """Return the constants that a Python module assigns at its top level. Nothing is run."""
     if len(source) > MAX_SOURCE:
         return {}

@@ -31,18 +31,18 @@ class Statement(NamedTuple):
     target: str = ""  # of an alias
 
 
-class Listed(NamedTuple):
+class ListedModule(NamedTuple):
     """A module or an alias in the output of `module -t avail`."""
 
     name: str
-    folder: str
+    directory: str
     alias: bool = False
     target: str = ""  # of an alias, where the listing tells
     symbols: tuple[str, ...] = ()  # other names for its version, such as "default"
     tags: tuple[str, ...] = ()  # H is hidden, and F forbidden
 
 
-def statements(text: str, package: str = "") -> Iterator[Statement]:
+def parse_modulerc(text: str, package: str = "") -> Iterator[Statement]:
     """Yield the statements of a modulerc file. `package` is the module whose directory it is in."""
     for line in text.splitlines():
         command, arguments = _split_command(line.strip())
@@ -56,7 +56,7 @@ def statements(text: str, package: str = "") -> Iterator[Statement]:
                 yield statement
 
 
-def listing(text: str) -> Iterator[Listed]:
+def parse_listing(text: str) -> Iterator[ListedModule]:
     """Yield the modules and aliases in the output of `module -t avail`."""
     directory = ""
     for line in map(str.strip, text.splitlines()):
@@ -73,12 +73,14 @@ def listing(text: str) -> Iterator[Listed]:
             continue
 
         if symbols.startswith("@"):
-            yield Listed(name, directory, alias=True, target=symbols[1:])
+            yield ListedModule(name, directory, alias=True, target=symbols[1:])
         else:
-            yield Listed(name, directory, symbols=_split_list(symbols), tags=_split_list(tags))
+            yield ListedModule(
+                name, directory, symbols=_split_list(symbols), tags=_split_list(tags)
+            )
 
 
-def release(first_line: str) -> str | None:
+def parse_cray_release(first_line: str) -> str | None:
     """Return the release of Cray's CDT or CPE that the first line of a modulerc file names."""
     match = _CRAY_RELEASE.match(first_line)
     return match.group(1) if match else None

@@ -54,12 +54,12 @@ def is_nonzero(value: str) -> bool:
     return re.match(r"\s*[+-]?0*[1-9]", value) is not None
 
 
-def selects(value: str, name: str) -> bool:
+def mca_list_allows(value: str, name: str) -> bool:
     """Return whether a list such as "a,b", or its negation "^a,b", allows a name."""
-    return admits(value, name, aliases={})
+    return ucx_list_allows(value, name, aliases={})
 
 
-def admits(
+def ucx_list_allows(
     value: str, name: str, aliases: Mapping[str, Iterable[str]], negation: bool = True
 ) -> bool:
     """Return whether a list such as UCX_TLS allows a name, directly or through an alias.

@@ -40,10 +40,10 @@ _ZSTD_CHECKSUM_FLAG = 4
 _ZSTD_CHECKSUM_SIZE = 4
 
 # An AMD GPU with its features, such as gfx90a:xnack+ or gfx11-generic
-TARGET = r"gfx(?:[0-9a-f]{3,4}|\d+(?:-\d+)?-generic)(?::\w+[+-])*"
+GFX_TARGET_PATTERN = r"gfx(?:[0-9a-f]{3,4}|\d+(?:-\d+)?-generic)(?::\w+[+-])*"
 # Newer compilers spell the architecture as amdgpu9.42.
 _DEVICE_ID = re.compile(
-    rf"hip(?:v\d+)?-(?:amdgcn|amdgpu[\w.]*)-amd-amdhsa-(?:\w*-)?({TARGET})", re.ASCII
+    rf"hip(?:v\d+)?-(?:amdgcn|amdgpu[\w.]*)-amd-amdhsa-(?:\w*-)?({GFX_TARGET_PATTERN})", re.ASCII
 )
 # A string in MessagePack that ends with .kpack
 _KPACK_PATH = re.compile(rb"(?:[\xa0-\xbf]|\xd9.|\xda..)([ -~]+\.kpack)", re.DOTALL)
@@ -102,9 +102,11 @@ def _add_entry(entry_id: str, listing: Listing) -> None:
     if device:
         listing.found.add(Code("gfx", device.group(1)))
     elif "spirv" in entry_id:
-        listing.doubt("it holds SPIR-V, which the runtime may be able to compile for other GPUs")
+        listing.mark_incomplete(
+            "it holds SPIR-V, which the runtime may be able to compile for other GPUs"
+        )
     else:
-        listing.doubt(f"it holds code for {entry_id[:80]!a}, which is not known")
+        listing.mark_incomplete(f"it holds code for {entry_id[:80]!a}, which is not known")
 
 
 def _read_compressed_bundle(bundle: Span, listing: Listing, defer: Callable[[Span], None]) -> int:

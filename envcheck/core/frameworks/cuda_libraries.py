@@ -9,7 +9,7 @@ import posixpath
 import re
 from typing import TYPE_CHECKING, Iterable, Mapping
 
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
@@ -54,7 +54,7 @@ def cuda_sonames(
 
     Those that are not known are left out. `stated` has the numbers that the framework itself gives.
     """
-    release = numbers(cuda)
+    release = version_numbers(cuda)
     known = CUDA_SONAMES.get(release[0], {}) if release else {}
 
     sonames = []

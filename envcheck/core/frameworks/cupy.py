@@ -11,10 +11,10 @@ import re
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
 
 from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import literals
+from envcheck.core.formats.metadata import parse_literals
 from envcheck.core.frameworks.base import CudaMarker, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
@@ -67,8 +67,8 @@ class CuPy(Framework):
         if any(build.accelerator == "cuda" for build in others):
             return True
 
-        stated = literals(simulation.tree.text(f"{simulation.directory}/_version.py") or "")
-        release = numbers(str(stated.get("__version__", "")))
+        stated = parse_literals(simulation.tree.text(f"{simulation.directory}/_version.py") or "")
+        release = version_numbers(str(stated.get("__version__", "")))
         return not release or release >= _FIRST_WITH_PATHFINDER
 
     def find_elsewhere(self, simulation: ImportSimulation, name: str) -> str | None:

@@ -9,7 +9,7 @@ from envcheck.core.kinds import Stack
 
 
 def _list_launchers() -> tuple[str, ...]:
-    launchers = list(THROUGH_SSH)
+    launchers = list(SSH_LAUNCHERS)
     for framework in FRAMEWORKS:
         if framework.launcher and framework.launcher not in launchers:
             launchers.append(framework.launcher)
@@ -34,10 +34,15 @@ COMPANIONS = {
 }
 
 # The top-level module, in lower case, of distributions that do not share its name
-MODULE_OF = {"protobuf": "google", "pillow": "pil", "pyyaml": "yaml", "absl-py": "absl"}
+MODULE_BY_DISTRIBUTION = {
+    "protobuf": "google",
+    "pillow": "pil",
+    "pyyaml": "yaml",
+    "absl-py": "absl",
+}
 
 # These launchers start their other ranks through ssh, which then gets the job's LD_LIBRARY_PATH.
-THROUGH_SSH = ("mpirun", "mpiexec", *(launcher.name for launcher in RANK_LAUNCHERS.values()))
+SSH_LAUNCHERS = ("mpirun", "mpiexec", *(launcher.name for launcher in RANK_LAUNCHERS.values()))
 LAUNCHERS = _list_launchers()
 
 # Patterns for the start of a DT_NEEDED name. An extension or a program that needs such a library
@@ -59,14 +64,23 @@ STACK_LIBRARIES = re.compile(
 
 # Directories that hold no Python extensions. They have vendors' libraries, or plugins that their
 # host program tries to open and can do without.
-NOT_EXTENSIONS = ("openmpi", "ucx", "ucc", "pmix", "prte", "libibverbs", "libfabric", "stubs")
+NON_EXTENSION_DIRECTORIES = (
+    "openmpi",
+    "ucx",
+    "ucc",
+    "pmix",
+    "prte",
+    "libibverbs",
+    "libfabric",
+    "stubs",
+)
 
 # Packages that are of little use without GPU code, and that build without it when they find no GPU
 # or no nvcc
 GPU_PACKAGES = tuple(package for framework in FRAMEWORKS for package in framework.gpu_extensions)
 
 # The errors of an import that stopped because there is no driver or no GPU
-NO_GPU = (
+NO_GPU_ERROR = (
     r"lib(cuda|nvidia-ml)\.so(\.1)?\b.*(cannot open|not found|cannot found)"
     r"|no NVIDIA driver|No (CUDA|HIP) GPUs"
     r"|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE|hipErrorNoDevice"
@@ -75,7 +89,7 @@ NO_GPU = (
 )
 
 # The errors of a module that was built against an incompatible NumPy
-NUMPY_ABI = re.compile(
+NUMPY_ABI_ERROR = re.compile(
     r"compiled using NumPy 1\.x cannot be run in|numpy\.dtype size changed|_ARRAY_API not found"
     r"|module compiled against (API|ABI) version|numpy\._?core\.multiarray failed to import"
 )

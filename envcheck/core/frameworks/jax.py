@@ -13,7 +13,7 @@ from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import CudaMarker, Enforcement, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames, read_cudnn_floor
 from envcheck.core.kinds import GPU_STACKS
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
@@ -73,7 +73,7 @@ class Jax(Framework):
             if built_in:
                 return Build("jax", stack, evidence=(built_in[0],))
 
-        has_jaxlib = tree.is_folder(f"{site}/jaxlib")
+        has_jaxlib = tree.is_directory(f"{site}/jaxlib")
         return Build(
             "jax",
             "none" if has_jaxlib else None,
@@ -86,7 +86,9 @@ class Jax(Framework):
 
 def _cuda_build(tree: FileSystem, directory: str, plugin: str, major: str) -> Build:
     jaxlib = tree.glob(posixpath.dirname(directory), "jaxlib-*.dist-info")
-    has_cudnn_8 = jaxlib and numbers(jaxlib[0].rpartition("jaxlib-")[2]) < _FIRST_WITH_CUDNN_9
+    has_cudnn_8 = (
+        jaxlib and version_numbers(jaxlib[0].rpartition("jaxlib-")[2]) < _FIRST_WITH_CUDNN_9
+    )
 
     return Build(
         framework="jax",

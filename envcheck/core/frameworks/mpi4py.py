@@ -91,7 +91,7 @@ def _choose_library(simulation: ImportSimulation) -> str:
 
     candidates = []
     for place in places:
-        if not place or simulation.tree.is_folder(place):
+        if not place or simulation.tree.is_directory(place):
             candidates += [posixpath.join(place, name) for name in _LIBRARY_NAMES]
         else:
             candidates.append(place)

@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import literals
+from envcheck.core.formats.metadata import parse_literals
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.kinds import Stack
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
@@ -35,7 +35,7 @@ class OnnxRuntime(Framework):
     rocm_kernels = r"libonnxruntime_providers_(rocm|migraphx)"
 
     def read_build(self, tree: FileSystem, directory: str) -> Build:
-        stated = literals(tree.text(f"{directory}/capi/build_and_package_info.py") or "")
+        stated = parse_literals(tree.text(f"{directory}/capi/build_and_package_info.py") or "")
 
         for provider, stack in _PROVIDERS.items():
             paths = tree.glob(directory, f"capi/libonnxruntime_providers_{provider}.so")
@@ -44,7 +44,9 @@ class OnnxRuntime(Framework):
 
             # From CUDA 13 on, the provider opens cuDNN by name and no longer links it.
             version = str(stated.get(f"{stack}_version", ""))
-            opens = ("libcudnn.so.9",) if stack == "cuda" and numbers(version) >= (13,) else ()
+            opens = (
+                ("libcudnn.so.9",) if stack == "cuda" and version_numbers(version) >= (13,) else ()
+            )
             return Build("onnxruntime", stack, version, evidence=(paths[0],), opens=opens)
 
         return Build("onnxruntime", "none", evidence=(f"{directory}/capi holds no GPU provider",))

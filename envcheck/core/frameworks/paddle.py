@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Sequence
 
 from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import literals
+from envcheck.core.formats.metadata import parse_literals
 from envcheck.core.frameworks.base import CudaMarker, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
@@ -42,7 +42,7 @@ class Paddle(Framework):
 
     def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/version/__init__.py"
-        stated = literals(tree.text(path) or "")
+        stated = parse_literals(tree.text(path) or "")
         if "cuda_version" not in stated:
             return Build("paddle", None)
 
@@ -51,10 +51,10 @@ class Paddle(Framework):
         hip = str(stated.get("hip_version"))
         evidence = (f"{path}: cuda_version = {cuda!r}",)
 
-        if numbers(cuda):
+        if version_numbers(cuda):
             opens = _first_use_libraries(cuda, uses_wheels=_uses_wheels(tree, directory))
             return Build("paddle", "cuda", cuda, evidence=evidence, opens=opens)
-        if numbers(hip):
+        if version_numbers(hip):
             return Build("paddle", "rocm", hip, evidence=evidence)
         return Build("paddle", "none", evidence=evidence)
 
@@ -75,7 +75,7 @@ class Paddle(Framework):
 
 
 def _uses_wheels(tree: FileSystem, directory: str) -> bool:
-    stated = literals(tree.text(f"{directory}/version/__init__.py") or "")
+    stated = parse_literals(tree.text(f"{directory}/version/__init__.py") or "")
     return stated.get("with_pip_cuda_libraries") == "ON"
 
 
@@ -87,7 +87,7 @@ def _first_use_libraries(cuda: str, uses_wheels: bool) -> tuple[str, ...]:
     if not uses_wheels:
         return ("libcublas.so", "libcudnn.so")
 
-    cudnn = "9" if numbers(cuda) >= _FIRST_CUDA_WITH_CUDNN_9 else "8"
+    cudnn = "9" if version_numbers(cuda) >= _FIRST_CUDA_WITH_CUDNN_9 else "8"
     return cuda_sonames(["cublas", "cudnn"], cuda, {"cudnn": cudnn})
 
 

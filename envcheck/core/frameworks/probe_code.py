@@ -18,12 +18,12 @@ from typing import Any, Mapping
 
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
-from envcheck.core.process.protocol import source
+from envcheck.core.process.protocol import read_module_source
 
 
 def probe_code(framework: Framework, name: str) -> str:
     """Return the text of the class or function of this name in a framework's module."""
-    lines = source(type(framework).__module__).splitlines(keepends=True)
+    lines = read_module_source(type(framework).__module__).splitlines(keepends=True)
     start = next(
         index for index, line in enumerate(lines) if re.match(rf"(class|def) {name}\b", line)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import literals
+from envcheck.core.formats.metadata import parse_literals
 from envcheck.core.frameworks.base import Framework
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class RaNNC(Framework):
 
     def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/torch_version.py"
-        version = literals(tree.text(path) or "").get("BUILD_TORCH_VER")
+        version = parse_literals(tree.text(path) or "").get("BUILD_TORCH_VER")
 
         return Build(
             "pyrannc", None, evidence=(path,), stamps={"torch": str(version)} if version else {}

@@ -9,7 +9,7 @@ import re
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
 from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import macros
+from envcheck.core.formats.metadata import parse_macros
 from envcheck.core.frameworks.base import Enforcement, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames, read_cudnn_floor
 
@@ -80,7 +80,7 @@ class TensorFlow(Framework):
             )
 
         headers = [header for pattern in _CUDA_CONFIGS for header in tree.glob(directory, pattern)]
-        config = macros(tree.text(headers[0]) or "") if headers else {}
+        config = parse_macros(tree.text(headers[0]) or "") if headers else {}
         version = config.get("TF_CUDA_VERSION") or info.get("cuda_version", "")
 
         stated = {name: config.get(f"TF_{name.upper()}_VERSION", "") for name in _OPENS}

@@ -12,11 +12,11 @@ import time
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
 from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import literals
+from envcheck.core.formats.metadata import parse_literals
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.base import BundledRocm, CudaMarker, Distributed, Framework
 from envcheck.core.kinds import Accelerator, Stack
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
@@ -90,7 +90,7 @@ class Torch(Framework):
     same_on_every_node = True
 
     def read_build(self, tree: FileSystem, directory: str) -> Build:
-        stated = literals(tree.text(f"{directory}/version.py") or "")
+        stated = parse_literals(tree.text(f"{directory}/version.py") or "")
         prefix = directory.partition("/lib/python")[0]
         conda_records = tree.glob(prefix, "conda-meta/pytorch-[0-9]*.json")
 
@@ -152,7 +152,7 @@ class Torch(Framework):
             _preload(simulation, _WHEEL_PRELOAD.findall(on_success) or all_wheels)
 
     def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
-        values = literals(tree.text(f"{directory}/version.py") or "")
+        values = parse_literals(tree.text(f"{directory}/version.py") or "")
         stated = {name: value for name, value in values.items() if isinstance(value, str)}
 
         in_version = "".join(re.findall(r"\+rocm(\d+(?:\.\d+)+)", stated.get("__version__", "")))
@@ -165,7 +165,7 @@ class Torch(Framework):
 
 def _preload(simulation: ImportSimulation, wheels: list[tuple[str, str]]) -> None:
     build = simulation.builds.get("torch")
-    majors = numbers(build.accelerator_version)[:1] if build else ()
+    majors = version_numbers(build.accelerator_version)[:1] if build else ()
     # From CUDA 13 on, the wheels share one directory
     shared_wheels = [f"cu{major}" for major in majors]
 

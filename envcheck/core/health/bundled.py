@@ -43,7 +43,7 @@ def main(words: list[str], loader: Any) -> int:
 
     def load_matrix(names: tuple[str, ...]) -> Expected:
         if names:
-            raise command.Refused(
+            raise command.InvalidUsage(
                 "A bundle has its matrix inside. Give --matrix to `envcheck bundle` instead."
             )
         return Expected(**read_matrix_file()["matrix"])

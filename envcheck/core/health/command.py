@@ -17,7 +17,7 @@ from envcheck.core.health import drivers, gpus, machine
 from envcheck.core.health.probing import START_TIMEOUT, Timeouts
 from envcheck.core.health.records import Driver, Expected, Node
 from envcheck.core.health.rules import LiveCase, evaluate_live_case, is_unhealthy
-from envcheck.core.process.child import end_all
+from envcheck.core.process.child import end_all_children
 from envcheck.core.redaction import redact
 
 # The defaults without --timeout, in seconds: for one call of a driver, and for the whole check,
@@ -51,7 +51,7 @@ _CAVEATS = {Outcome.WARN: "warning", Outcome.UNKNOWN: "unknown", Outcome.WAIVED:
 MatrixLoader = Callable[["tuple[str, ...]"], Expected]
 
 
-class Refused(Exception):
+class InvalidUsage(Exception):
     """The command line or the matrix is invalid."""
 
 
@@ -72,8 +72,8 @@ def main(words: Sequence[str], load: MatrixLoader) -> int:
         return 0
 
     try:
-        options = _parse(list(words))
-    except Refused as error:
+        options = _parse_options(list(words))
+    except InvalidUsage as error:
         return print_verdict(f"{error} Usage: {USAGE}", healthy=False)
 
     return _run_with_deadline(options, load)
@@ -95,7 +95,7 @@ def print_verdict(text: str, *, healthy: bool) -> int:
     return 0 if healthy else 1
 
 
-def _parse(words: list[str]) -> HealthOptions:
+def _parse_options(words: list[str]) -> HealthOptions:
     """Parse the options by hand, because importing argparse takes as long as checking the node."""
     options = HealthOptions()
     while words:
@@ -106,11 +106,11 @@ def _parse(words: list[str]) -> HealthOptions:
 
         name, equals, value = word.partition("=")
         if name not in ("--matrix", "--timeout"):
-            raise Refused(f"There is no option {word!r}.")
+            raise InvalidUsage(f"There is no option {word!r}.")
         if words and not equals:
             value = words.pop(0)
         if not value:
-            raise Refused(f"{name} needs a value.")
+            raise InvalidUsage(f"{name} needs a value.")
 
         if name == "--matrix":
             options = options._replace(matrix=(*options.matrix, value))
@@ -130,7 +130,9 @@ def _parse_timeout(text: str) -> float:
         if 0 < seconds <= MAX_TIMEOUT:
             return seconds
 
-    raise Refused(f"--timeout takes a number of seconds between 0 and {MAX_TIMEOUT}, not {text!r}.")
+    raise InvalidUsage(
+        f"--timeout takes a number of seconds between 0 and {MAX_TIMEOUT}, not {text!r}."
+    )
 
 
 def _run_with_deadline(options: HealthOptions, load: MatrixLoader) -> int:
@@ -163,7 +165,7 @@ def _run_with_deadline(options: HealthOptions, load: MatrixLoader) -> int:
     for signal_number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(signal_number, signal.SIG_IGN)
     print_verdict(reason, healthy=False)
-    end_all()
+    end_all_children()
     os._exit(1)
 
 
@@ -174,14 +176,14 @@ def _check_catching_errors(options: HealthOptions, load: MatrixLoader) -> tuple[
     timeouts = Timeouts(deadline, call=options.call_timeout)
 
     try:
-        return _check(load(options.matrix), options.kernel, timeouts)
-    except Refused as error:
+        return _check_node(load(options.matrix), options.kernel, timeouts)
+    except InvalidUsage as error:
         return False, str(error)
     except BaseException as error:
         return False, f"envcheck itself failed: {type(error).__name__}: {error}"
 
 
-def _check(expected: Expected, kernel: bool, timeouts: Timeouts) -> tuple[bool, str]:
+def _check_node(expected: Expected, kernel: bool, timeouts: Timeouts) -> tuple[bool, str]:
     """Return whether the node is healthy, and the text of the line."""
     node = machine.read_machine()
     node = replace(node, drivers=_ask_drivers(expected, timeouts))
@@ -228,7 +230,7 @@ def _describe_faults(faults: list[Finding]) -> str:
 
 def _describe_hardware(node: Node, expected: Expected) -> str:
     """Return a sentence such as "2 x NVIDIA H100, driver 550.54, CUDA 12.4."."""
-    job_gpus = gpus.used(node, expected)
+    job_gpus = gpus.list_visible_gpus(node, expected)
     if job_gpus:
         parts = [gpus.describe_gpus(job_gpus)]
     elif expected.accelerator == "none":
@@ -236,7 +238,7 @@ def _describe_hardware(node: Node, expected: Expected) -> str:
     else:
         parts = ["no GPU"]
 
-    for driver in gpus.relevant(node, expected):
+    for driver in gpus.select_drivers(node, expected):
         if driver.version:
             parts.append(f"driver {driver.version}")
         if driver.cuda[:1].isdecimal():

@@ -14,7 +14,7 @@ FABRIC_TITLES = {"infiniband": "InfiniBand", "roce": "RoCE", "efa": "EFA", "slin
 _NVIDIA_GPU_DEVICE = "/dev/nvidia[0-9]+"
 _VERBS_DEVICE = "/dev/infiniband/uverbs[0-9]+"
 # For each kind of hardware, the job needs one device file that matches each pattern.
-GROUPS = {
+DEVICE_PATTERNS = {
     "cuda": ("/dev/nvidiactl", _NVIDIA_GPU_DEVICE, "/dev/nvidia-uvm"),
     "rocm": ("/dev/kfd", "/dev/dri/renderD[0-9]+"),
     "verbs": (_VERBS_DEVICE,),
@@ -27,7 +27,7 @@ _LINK_FIX = (
 _SYSFS_FIX = "Let this user read /sys/class."
 
 
-def matching(node: Node, pattern: str) -> dict[str, str]:
+def find_devices(node: Node, pattern: str) -> dict[str, str]:
     """Return the device files that match a pattern, each with why it cannot be opened, or ""."""
     return {path: error for path, error in node.devices.items() if re.fullmatch(pattern, path)}
 
@@ -36,7 +36,7 @@ def has_nvidia(node: Node) -> bool:
     # /dev/nvidiactl alone proves nothing: run as root, libcuda makes it even without a driver.
     if "/dev/nvidiactl" not in node.devices:
         return False
-    return bool(node.module or matching(node, _NVIDIA_GPU_DEVICE))
+    return bool(node.module or find_devices(node, _NVIDIA_GPU_DEVICE))
 
 
 class _PortFilter:
@@ -82,7 +82,7 @@ def _is_match(entry: list[str], port: Port, *, exact: bool) -> bool:
     return port.device.startswith(device)
 
 
-def fabric_ports(node: Node, expected: Expected, hca: str = "") -> Iterator[Finding]:
+def check_fabric_ports(node: Node, expected: Expected, hca: str = "") -> Iterator[Finding]:
     """Check that the expected fabric has active ports. `hca` is the value of NCCL_IB_HCA."""
     if not expected.fabric:
         return
@@ -183,7 +183,7 @@ def _describe_port(port: Port) -> str:
     return description
 
 
-def device_access(node: Node, expected: Expected) -> Iterator[Finding]:
+def check_device_access(node: Node, expected: Expected) -> Iterator[Finding]:
     """Check that the job can open the device files of its GPUs and adapters.
 
     If nothing says that the job uses a GPU or an adapter, trouble with it is only a warning.
@@ -197,16 +197,16 @@ def device_access(node: Node, expected: Expected) -> Iterator[Finding]:
         kind = "slingshot" if expected.fabric == "slingshot" else "verbs"
         if any(port.fabric == expected.fabric for port in node.ports):
             yield _check_access(node, kind, needed=True)
-    elif matching(node, _VERBS_DEVICE):
+    elif find_devices(node, _VERBS_DEVICE):
         yield _check_access(node, "verbs", needed=False)
 
 
 def _check_access(node: Node, kind: str, *, needed: bool) -> Finding:
     usable = []
     problems = []
-    for pattern in GROUPS[kind]:
+    for pattern in DEVICE_PATTERNS[kind]:
         name = pattern.replace("[0-9]+", "*")
-        errors = list(matching(node, pattern).values())
+        errors = list(find_devices(node, pattern).values())
 
         if not all(errors):
             usable.append(name)

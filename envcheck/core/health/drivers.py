@@ -10,8 +10,8 @@ from typing import Any, Iterable, Mapping, Sequence
 from envcheck.core.health import machine
 from envcheck.core.health.probing import Timeouts, run_probe
 from envcheck.core.health.records import Driver, Gpu
-from envcheck.core.health.selection import select
-from envcheck.core.process.protocol import source
+from envcheck.core.health.visible_devices import apply_visible_devices
+from envcheck.core.process.protocol import read_module_source
 
 
 def ask_nvidia(
@@ -20,7 +20,7 @@ def ask_nvidia(
     """Return what NVML says. With `or_libcuda`, CUDA counts the GPUs if there is no NVML."""
     driver = Driver(stack="cuda", source="NVML")
     try:
-        binding = source("pynvml")
+        binding = read_module_source("pynvml")
     except ImportError:
         detail = "nvidia-ml-py is not installed with envcheck"
         return replace(driver, state="unknown", detail=detail)
@@ -34,7 +34,7 @@ def ask_nvidia(
         timeouts=timeouts,
         stdin=binding,
     )
-    return select(driver, env)
+    return apply_visible_devices(driver, env)
 
 
 def ask_amd(
@@ -61,7 +61,7 @@ def ask_amd(
 
     if driver.state in ("absent", "unknown", "answered") and machine.has_kfd(root):
         driver = _merge_with_kfd(driver, root)
-    return select(driver, env)
+    return apply_visible_devices(driver, env)
 
 
 def _find_amdsmi_bindings(rocm_homes: list[str], sites: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
-from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT, SLOW_FIX, START_FIX
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT_STEP, SLOW_FIX, START_FIX
 from envcheck.core.health.records import VENDORS, Driver, Expected, Gpu, Node
 
 NVML_VERSION_MISMATCH = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
@@ -50,7 +50,7 @@ _RECOVERY_ACTIONS = {
 }
 
 
-def relevant(node: Node, expected: Expected) -> list[Driver]:
+def select_drivers(node: Node, expected: Expected) -> list[Driver]:
     """Return the drivers of the job's GPUs.
 
     If the matrix names no accelerator, NVIDIA's GPUs come before a CPU's built-in Radeon.
@@ -65,16 +65,16 @@ def relevant(node: Node, expected: Expected) -> list[Driver]:
 
 
 def find_driver_with_gpus(node: Node, expected: Expected) -> Driver | None:
-    for driver in relevant(node, expected):
+    for driver in select_drivers(node, expected):
         if driver.gpus:
             return driver
     return None
 
 
-def used(node: Node, expected: Expected) -> list[Gpu]:
+def list_visible_gpus(node: Node, expected: Expected) -> list[Gpu]:
     """Return the GPUs that the job sees."""
     gpus = []
-    for driver in relevant(node, expected):
+    for driver in select_drivers(node, expected):
         if driver.state == "answered":
             gpus += [gpu for gpu in driver.gpus if gpu.seen]
     return gpus
@@ -92,7 +92,7 @@ def describe_gpus(gpus: list[Gpu]) -> str:
     return " and ".join(f"{count} x {name}" for name, count in counts.items())
 
 
-def hidden(driver: Driver) -> list[str]:
+def explain_hidden_gpus(driver: Driver) -> list[str]:
     """Return the reasons why the job sees fewer GPUs than the driver has."""
     reasons = []
     total = 0
@@ -108,9 +108,9 @@ def hidden(driver: Driver) -> list[str]:
     return reasons
 
 
-def driver_answers(node: Node, expected: Expected) -> Iterator[Finding]:
+def check_driver_answers(node: Node, expected: Expected) -> Iterator[Finding]:
     """Check that the driver answers, without an error, a crash or a hang."""
-    for driver in relevant(node, expected):
+    for driver in select_drivers(node, expected):
         finding = _check_driver_answer(driver, expected)
         if finding:
             yield finding
@@ -164,7 +164,7 @@ def _explain_driver_failure(driver: Driver) -> tuple[str, str]:
     if driver.step == BEFORE_FIRST_STEP:
         return f"{vendor}'s driver could not be asked: {driver.detail}.", START_FIX
 
-    if driver.step == EXIT:
+    if driver.step == EXIT_STEP:
         message = (
             f"A process that has used {vendor}'s driver does not end cleanly: {driver.detail}."
         )
@@ -183,7 +183,7 @@ def _has_version_mismatch(driver: Driver) -> bool:
     return driver.source == "NVML" and driver.code == NVML_VERSION_MISMATCH
 
 
-def driver_matches(node: Node, expected: Expected) -> Iterator[Finding]:
+def check_driver_matches(node: Node, expected: Expected) -> Iterator[Finding]:
     """Check that NVIDIA's libraries are of the same release as its kernel module."""
     if expected.accelerator not in (None, "cuda"):
         return
@@ -233,9 +233,9 @@ def _list_mismatched_libraries(node: Node) -> list[str]:
     return []
 
 
-def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
+def check_gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
     """Check that the job sees as many GPUs as expected. Having none at all is `gpu-missing`."""
-    gpus = used(node, expected)
+    gpus = list_visible_gpus(node, expected)
     if expected.gpus is None or not gpus:
         return
 
@@ -251,8 +251,8 @@ def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
         return
 
     reasons = []
-    for driver in relevant(node, expected):
-        reasons += hidden(driver)
+    for driver in select_drivers(node, expected):
+        reasons += explain_hidden_gpus(driver)
     if reasons:
         message += ": " + "; ".join(reasons)
 
@@ -270,9 +270,9 @@ def gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
     )
 
 
-def gpu_state(node: Node, expected: Expected) -> Iterator[Finding]:
+def check_gpu_state(node: Node, expected: Expected) -> Iterator[Finding]:
     """Check each of the job's GPUs for faults."""
-    for gpu in used(node, expected):
+    for gpu in list_visible_gpus(node, expected):
         outcome, description, fix = _assess_gpu(gpu)
         yield Finding(
             rule="gpu-state",

@@ -13,7 +13,7 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.machine import list_directory, list_rocm_homes
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX, Timeouts, run_probe
 from envcheck.core.kinds import Stack
-from envcheck.core.subjects.kernels.data import by_code
+from envcheck.core.subjects.kernels.data import find_error_by_code
 
 # Out of memory, and held in exclusive mode. The container's own job does this to a healthy GPU.
 _BUSY_CODES = (2, 46)
@@ -28,8 +28,8 @@ def run_kernel(
     stack: Stack, rocm_wheels: Sequence[str], cwd: str, timeouts: Timeouts
 ) -> list[Finding]:
     """Return a finding for each GPU on which a kernel fails, or one that says that none did."""
-    library = "libcuda.so.1" if stack == "cuda" else _in_rocm("libamdhip64", rocm_wheels)
-    compilers = [_in_rocm("libhiprtc", rocm_wheels), library]
+    library = "libcuda.so.1" if stack == "cuda" else _find_rocm_library("libamdhip64", rocm_wheels)
+    compilers = [_find_rocm_library("libhiprtc", rocm_wheels), library]
 
     def probe_gpu(gpu: int | None) -> dict[str, Any]:
         request = {
@@ -61,7 +61,7 @@ def run_kernel(
     return [Finding("gpu-kernel", stack, Outcome.PASS, "A kernel gave the right values on each.")]
 
 
-def _in_rocm(stem: str, rocm_wheels: Sequence[str]) -> str:
+def _find_rocm_library(stem: str, rocm_wheels: Sequence[str]) -> str:
     """Return the first copy of one of ROCm's libraries, or else a name for the loader to find."""
     for directory in _list_rocm_directories(rocm_wheels):
         for name in list_directory(directory):
@@ -114,7 +114,7 @@ def _report_failure(rule: str, subject: str, answer: dict[str, Any], stack: Stac
     code = answer.get("code")
     step = answer.get("step", "")
     detail = answer.get("detail", "")
-    known_error = by_code(stack, code)
+    known_error = find_error_by_code(stack, code)
 
     if answer["result"] == "wrong":
         description = f"wrong values from {step}: {detail}."

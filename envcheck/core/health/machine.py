@@ -66,7 +66,7 @@ def read_machine(root: str = "", *, opens: bool = False) -> Node:
     """
     paths = _list_device_files(root)
     return Node(
-        module=module_version(root),
+        module=read_module_version(root),
         live=True,
         devices={path: _find_open_error(root + path, opens) for path in paths},
         ports=(*_read_verbs_ports(root), *_read_slingshot_ports(root)),
@@ -159,12 +159,12 @@ def read_nccl_setting(name: str, env: Mapping[str, str], root: str = "") -> str:
     return ""
 
 
-def module_version(root: str = "") -> str:
+def read_module_version(root: str = "") -> str:
     """Return the version of NVIDIA's kernel module, or "" if it is not loaded."""
-    return stated_module(read_text(root + _NVIDIA_VERSION_FILE))
+    return parse_module_version(read_text(root + _NVIDIA_VERSION_FILE))
 
 
-def stated_module(banner: str) -> str:
+def parse_module_version(banner: str) -> str:
     """Return the version of NVIDIA's kernel module, given the text of its file in /proc."""
     match = re.search(r"NVRM version:.*?\s(\d{3,}(?:\.\d+)+)\s", banner)
     return match.group(1) if match else ""

@@ -6,7 +6,7 @@ import re
 from typing import Iterator, Sequence
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health.gpus import RESET_FIX, find_driver_with_gpus, used
+from envcheck.core.health.gpus import RESET_FIX, find_driver_with_gpus, list_visible_gpus
 from envcheck.core.health.records import Driver, Expected, Gpu, Node
 
 # The models whose NVLinks are wired on the board. A card has active links only if someone has
@@ -17,13 +17,13 @@ _FABRIC_FIX = "Read Fabric Manager's log and `nvidia-smi -q` on the host. " + RE
 _LINKS_FIX = "See `nvidia-smi nvlink --status`. " + RESET_FIX
 
 
-def nvlink(node: Node, expected: Expected) -> Iterator[Finding]:
+def check_nvlink(node: Node, expected: Expected) -> Iterator[Finding]:
     """Check the fabric and the links of the job's GPUs.
 
     The GPUs that are hidden from the job only show what a healthy one looks like.
     """
     driver = find_driver_with_gpus(node, expected)
-    gpus = [gpu for gpu in used(node, expected) if not gpu.error]
+    gpus = [gpu for gpu in list_visible_gpus(node, expected) if not gpu.error]
     if not driver or not gpus:
         return
 

@@ -73,7 +73,7 @@ FABRIC_CALLS = (
 )
 
 # All of pynvml that is used below. What is not named here, or reached from here, is not compiled.
-USED = """
+USED_NAMES = """
 NVMLError nvmlInit nvmlSystemGetDriverVersion
 nvmlSystemGetCudaDriverVersion nvmlSystemGetCudaDriverVersion_v2
 nvmlDeviceGetCount nvmlDeviceGetHandleByIndex
@@ -102,7 +102,7 @@ def send(**line: object) -> None:
     os.write(int(os.environ["ENVCHECK_ANSWER_FD"]), json.dumps(line).encode() + b"\n")
 
 
-def reachable(source: str) -> str:
+def keep_used_statements(source: str) -> str:
     """Return the statements of pynvml that USED needs.
 
     Compiling all of it would take 0.1 s and 20 MB on every check.
@@ -113,7 +113,7 @@ def reachable(source: str) -> str:
         unreached.setdefault(defined or assigned, []).append(text)
 
     # A statement that has no name is always kept.
-    pending = [USED, *unreached.pop("", ())]
+    pending = [USED_NAMES, *unreached.pop("", ())]
     while pending:
         words = re.findall(r"\w+", pending.pop())
         for name in unreached.keys() & words:
@@ -127,7 +127,7 @@ def reachable(source: str) -> str:
 def load_pynvml(source: str) -> Any:
     module = sys.modules["pynvml"] = ModuleType("pynvml")
     try:
-        exec(reachable(source), vars(module))
+        exec(keep_used_statements(source), vars(module))
     except Exception:  # a release that is laid out differently
         exec(source, vars(module))
     return module

@@ -14,13 +14,13 @@ import sys
 import time
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from envcheck.core.process.child import Ended, run_child
-from envcheck.core.process.protocol import answers, script, signal_name
+from envcheck.core.process.child import ChildResult, run_child
+from envcheck.core.process.protocol import parse_answers, read_probe_script, signal_name
 
 START_TIMEOUT = 45.0  # a start that takes longer is a hang
 BEFORE_FIRST_STEP = "the probe's start"
-EXIT = "exit"  # the step in which the libraries' exit handlers run
-_SLOW_STEPS = ("nvmlInit", "nvmlDeviceGetHandleByIndex", "cuInit", EXIT)
+EXIT_STEP = "exit"  # the step in which the libraries' exit handlers run
+_SLOW_STEPS = ("nvmlInit", "nvmlDeviceGetHandleByIndex", "cuInit", EXIT_STEP)
 _MAX_OUTPUT = 4096
 _MAX_ERROR_LENGTH = 300
 
@@ -61,7 +61,7 @@ def run_probe(
     stdin: str = "",
 ) -> tuple[list[dict[str, Any]], ProbeFailure | None]:
     """Return the lines of the probe's answer, and any failure. Raise OSError if it cannot start."""
-    argv = [sys.executable, "-I", "-S", "-B", "-c", script(probe), *arguments]
+    argv = [sys.executable, "-I", "-S", "-B", "-c", read_probe_script(probe), *arguments]
     clock = _StepClock(timeouts.call)
     timeout = max(0.0, timeouts.deadline - clock.started)
     result = run_child(
@@ -74,7 +74,7 @@ def run_probe(
         watch=clock.watch,
     )
 
-    lines = answers(result.answer.decode("utf-8", "replace"))
+    lines = parse_answers(result.answer.decode("utf-8", "replace"))
     step = _find_last_step(lines)
     if result.timed_out or result.status in (None, -signal.SIGALRM):
         ended_at = clock.started + result.seconds
@@ -101,7 +101,7 @@ class _StepClock:
         if time.monotonic() - self.step_started < self._call_timeout:
             return
 
-        step = _find_last_step(answers(answer.decode("utf-8", "replace")))
+        step = _find_last_step(parse_answers(answer.decode("utf-8", "replace")))
         if step != BEFORE_FIRST_STEP and step not in _SLOW_STEPS:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGALRM)
@@ -124,13 +124,13 @@ def _explain_timeout(step: str, waited: float, hang_after: float) -> ProbeFailur
     if waited >= hang_after:
         return ProbeFailure("hang", step, f"{step} hangs: no answer in {waited:.1f} s")
 
-    if step == EXIT:  # all was answered, and the GPUs are still going down
+    if step == EXIT_STEP:  # all was answered, and the GPUs are still going down
         return None
     return ProbeFailure("slow", step, f"{step} had run for {waited:.1f} s when the time was up")
 
 
-def _explain_exit(step: str, result: Ended) -> ProbeFailure | None:
-    if result.status == 0 and step == EXIT:
+def _explain_exit(step: str, result: ChildResult) -> ProbeFailure | None:
+    if result.status == 0 and step == EXIT_STEP:
         return None
     if result.status and result.status < 0:
         return ProbeFailure("crash", step, f"{step} crashes with {signal_name(-result.status)}")

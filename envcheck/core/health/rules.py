@@ -9,8 +9,9 @@ from typing import Callable, Iterable, NamedTuple, NoReturn
 
 from envcheck.core.engine import Causes, Evaluation, Registry, Rule, with_subject
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health import devices, fit, gpus, machine
-from envcheck.core.health.nvlink import nvlink
+from envcheck.core.health import cuda_version as fit
+from envcheck.core.health import devices, gpus, machine
+from envcheck.core.health.nvlink import check_nvlink
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import VENDORS, Driver, Expected, Node
 
@@ -85,7 +86,7 @@ def _unless_gpus_are_denied(check: NodeCheck) -> Callable[[LiveCase, Causes], It
 
 
 def _check_device_access(case: LiveCase) -> Iterable[Finding]:
-    findings = devices.device_access(case.node, case.expected)
+    findings = devices.check_device_access(case.node, case.expected)
     if case.expected.fabric:
         return findings
 
@@ -101,13 +102,13 @@ def _check_gpu_missing(case: LiveCase, causes: Causes) -> Iterable[Finding]:
     if any(finding.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for finding in driver_findings):
         return []
 
-    if case.expected.accelerator == "none" or gpus.used(case.node, case.expected):
+    if case.expected.accelerator == "none" or gpus.list_visible_gpus(case.node, case.expected):
         return []
     return [_report_no_gpu(case.node, case.expected)]
 
 
 def _report_no_gpu(node: Node, expected: Expected) -> Finding:
-    drivers = gpus.relevant(node, expected)
+    drivers = gpus.select_drivers(node, expected)
 
     if any(driver.gpus and driver.selection for driver in drivers):
         fix = (
@@ -132,7 +133,7 @@ def _report_no_gpu(node: Node, expected: Expected) -> Finding:
 def _explain_no_gpu(drivers: list[Driver]) -> str:
     reasons = []
     for driver in drivers:
-        why_hidden = gpus.hidden(driver)
+        why_hidden = gpus.explain_hidden_gpus(driver)
         if why_hidden:
             reasons += why_hidden
         elif driver.detail:
@@ -149,7 +150,7 @@ def _check_driver_version(case: LiveCase) -> Iterable[Finding]:
     if case.driver is None or case.driver.stack != "cuda":
         return []
 
-    needed, basis = fit.cuda_used(case.expected, os.environ, sys.path)
+    needed, basis = fit.detect_image_cuda(case.expected, os.environ, sys.path)
     return fit.check_driver_runs_cuda(case.driver, needed, basis)
 
 
@@ -158,7 +159,7 @@ def _check_fabric_ports(case: LiveCase) -> Iterable[Finding]:
         return []
 
     hca = machine.read_nccl_setting("NCCL_IB_HCA", os.environ)
-    return devices.fabric_ports(case.node, case.expected, hca)
+    return devices.check_fabric_ports(case.node, case.expected, hca)
 
 
 def _check_gpu_kernel(case: LiveCase, causes: Causes) -> Iterable[Finding]:
@@ -174,13 +175,17 @@ def _check_gpu_kernel(case: LiveCase, causes: Causes) -> Iterable[Finding]:
 
 _PASSIVE_RULES = (
     Rule("device-access", _check_device_access),
-    Rule("driver-mismatch", _on_node(gpus.driver_matches)),
+    Rule("driver-mismatch", _on_node(gpus.check_driver_matches)),
     Rule(
-        "gpu-driver", _unless_gpus_are_denied(gpus.driver_answers), explained_by=("device-access",)
+        "gpu-driver",
+        _unless_gpus_are_denied(gpus.check_driver_answers),
+        explained_by=("device-access",),
     ),
-    Rule("gpu-state", _on_node(gpus.gpu_state)),
-    Rule("gpu-count", _unless_gpus_are_denied(gpus.gpu_count), explained_by=("device-access",)),
-    Rule("nvlink", _on_node(nvlink)),
+    Rule("gpu-state", _on_node(gpus.check_gpu_state)),
+    Rule(
+        "gpu-count", _unless_gpus_are_denied(gpus.check_gpu_count), explained_by=("device-access",)
+    ),
+    Rule("nvlink", _on_node(check_nvlink)),
     Rule(
         "gpu-missing",
         _check_gpu_missing,

@@ -14,10 +14,10 @@ from envcheck.core.facts.target import Activation
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.entrypoint import CommandAnalysis, read_command, read_wrapper
 from envcheck.core.job.exports import read_exports, with_host_libraries
-from envcheck.core.job.process import read_main_process
+from envcheck.core.job.main_process import read_main_process
 from envcheck.core.job.run_entrypoint import NotApplied, capture_environment, diagnose_failure
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.process.child import ANSWER_FD, Ended
+from envcheck.core.process.child import ANSWER_FD, ChildResult
 from envcheck.core.redaction import Redactor
 
 # Shells, container engines and envcheck set these. A change in them is not the ENTRYPOINT's doing.
@@ -62,7 +62,7 @@ def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Acti
     return job, _record_applied(launch.entrypoint, wrapper, before=launch, after=job)
 
 
-def as_job(
+def wrap_as_job(
     tree: FileSystem, launch: Launch, plan: Plan, argv: Sequence[str]
 ) -> tuple[list[str], Launch]:
     """Return the command line and the launch that put `argv` in the job's place. Nothing is run."""
@@ -72,7 +72,9 @@ def as_job(
     return read_wrapper(tree, launch).wrap(argv), launch
 
 
-def failed_entrypoint(tree: FileSystem, launch: Launch, plan: Plan, ended: Ended) -> Activation:
+def describe_failed_entrypoint(
+    tree: FileSystem, launch: Launch, plan: Plan, ended: ChildResult
+) -> Activation:
     """Return the record of an ENTRYPOINT that was run elsewhere, and did not run its command."""
     wrapper = read_wrapper(tree, launch, plan.variables)
     return _record_failure(launch.entrypoint, wrapper, diagnose_failure(ended, launch, plan))

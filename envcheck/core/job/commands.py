@@ -13,7 +13,7 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Origin
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.frameworks.ecosystem import LAUNCHERS, STACK_LIBRARIES, THROUGH_SSH
+from envcheck.core.frameworks.ecosystem import LAUNCHERS, SSH_LAUNCHERS, STACK_LIBRARIES
 from envcheck.core.job.execution import CannotStart, find_program, find_unusable
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.simulation import LoadSimulation
@@ -30,7 +30,7 @@ _USUAL_BIN_DIRECTORIES = (
 )
 
 
-def replay_commands(context: TargetContext, default: LoadSimulation) -> Iterator[EntryPoint]:
+def simulate_commands(context: TargetContext, default: LoadSimulation) -> Iterator[EntryPoint]:
     """Yield an entry point for each command, with what the loader would do to start it."""
     origins: dict[str, Origin] = dict.fromkeys(_discover_commands(context), "discovered")
     for name in context.plan.commands:
@@ -46,13 +46,13 @@ def replay_commands(context: TargetContext, default: LoadSimulation) -> Iterator
 
 def _discover_commands(context: TargetContext) -> list[str]:
     names: list[str] = []
-    with context.looking("libraries"):
+    with context.gap_on_error("libraries"):
         for name in LAUNCHERS:
             if context.which(name):
                 names.append(name)
 
         # Even if no launcher is declared, so that saved facts serve a matrix that declares one.
-        if set(names) & set(THROUGH_SSH) and context.which("ssh"):
+        if set(names) & set(SSH_LAUNCHERS) and context.which("ssh"):
             names.append("ssh")
 
         for argv in (context.launch.entrypoint, context.launch.cmd):
@@ -86,14 +86,14 @@ def _simulate_start(
     except ElfError as error:
         return replace(entry, unknown=str(error))
 
-    simulation = default.another(program)
+    simulation = default.start_new_process(program)
     simulation.open_parts()
 
     prterun = _find_prterun(context, program)
     if prterun is not None:
-        simulation.fail(*default.another(prterun).problems)
+        simulation.record_problems(*default.start_new_process(prterun).problems)
 
-    return simulation.entry(entry)
+    return simulation.finish_entry(entry)
 
 
 def _find_prterun(context: TargetContext, program: Binary) -> Binary | None:
@@ -106,7 +106,7 @@ def _find_prterun(context: TargetContext, program: Binary) -> Binary | None:
     if not program.search(rb"no-prterun-found"):
         return None
 
-    directories = [posixpath.dirname(program.path), *context.path_folders()]
+    directories = [posixpath.dirname(program.path), *context.path_directories()]
     path = context.which(context.env.get("OMPI_PRTERUN", "prterun"), directories)
     return context.binaries.get(path or "/")
 
@@ -118,7 +118,7 @@ def _find_off_path(context: TargetContext, name: str) -> tuple[str, ...]:
 
     paths = []
     for pattern in _USUAL_BIN_DIRECTORIES:
-        with context.looking("versions"):
+        with context.gap_on_error("versions"):
             for directory in context.tree.glob("/", pattern):
                 path = f"{directory}/{name}"
                 if context.tree.is_file(path):

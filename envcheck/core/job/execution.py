@@ -14,10 +14,10 @@ import shlex
 from string import Template
 
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.loading import Copy, Obstacle, Problem, obstructed
-from envcheck.core.filesystem import DIRECTORY, FILE, LINK, Unreadable, absolute
+from envcheck.core.facts.loading import Copy, Obstacle, Problem, obstacle_problem
+from envcheck.core.filesystem import DIRECTORY, FILE, LINK, Unreadable, absolute_path
 from envcheck.core.formats.elf import MAGIC, ElfError, ForeignElf
-from envcheck.core.formats.file_kinds import HEAD, foreign_system, is_lfs_pointer
+from envcheck.core.formats.file_kinds import HEAD_SIZE, detect_foreign_system, is_lfs_pointer
 from envcheck.core.loader.binaries import Binary
 
 MAX_SCRIPTS = 5  # in one execve; a sixth gives ELOOP
@@ -66,7 +66,7 @@ def find_program(context: TargetContext, command: str) -> Binary:
 
         script_count += 1
         if script_count > MAX_SCRIPTS or path in visited:
-            raise CannotStart(obstructed(Obstacle.NESTED_SCRIPTS, command, path))
+            raise CannotStart(obstacle_problem(Obstacle.NESTED_SCRIPTS, command, path))
         visited.add(path)
 
         path, is_new_exec = _find_interpreter(context, command, path, head)
@@ -79,9 +79,9 @@ def find_unusable(
 ) -> str | None:
     """Return a file of this name that a search of PATH skips, such as a non-executable one."""
     if "/" in name:
-        paths = [absolute(name, context.launch.workdir)]
+        paths = [absolute_path(name, context.launch.workdir)]
     else:
-        directories = directories or context.path_folders()
+        directories = directories or context.path_directories()
         paths = [posixpath.join(directory, name) for directory in directories]
 
     for path in paths:
@@ -98,15 +98,15 @@ def _read_executable(context: TargetContext, command: str, path: str) -> bytes:
     if node is None:
         link = context.tree.lstat(path)
         target = link.target if link is not None and link.kind == LINK else ""
-        raise CannotStart(obstructed(Obstacle.DANGLING_LINK, command, path, target))
+        raise CannotStart(obstacle_problem(Obstacle.DANGLING_LINK, command, path, target))
     if node.kind != FILE:
         kind = "directory" if node.kind == DIRECTORY else "device, pipe or socket"
-        raise CannotStart(obstructed(Obstacle.NOT_A_FILE, command, path, kind))
+        raise CannotStart(obstacle_problem(Obstacle.NOT_A_FILE, command, path, kind))
     if not node.executable:
-        raise CannotStart(obstructed(Obstacle.NOT_EXECUTABLE, command, path))
+        raise CannotStart(obstacle_problem(Obstacle.NOT_EXECUTABLE, command, path))
 
     with context.tree.open(path) as blob:
-        return blob.read(0, HEAD)
+        return blob.read(0, HEAD_SIZE)
 
 
 def _find_interpreter(
@@ -122,16 +122,16 @@ def _find_interpreter(
     argument = words[1] if len(words) > 1 else ""
 
     if not name:
-        raise CannotStart(obstructed(Obstacle.NO_SHEBANG, command, script))
+        raise CannotStart(obstacle_problem(Obstacle.NO_SHEBANG, command, script))
     if len(line) == MAX_SHEBANG - 2 and not re.search(rb"\S[ \t]", line):
-        raise CannotStart(obstructed(Obstacle.LONG_SHEBANG, command, script))
+        raise CannotStart(obstacle_problem(Obstacle.LONG_SHEBANG, command, script))
 
     # The kernel does not search PATH: `#!python3` names a file in the working directory.
-    interpreter = absolute(name, context.launch.workdir)
-    if not context.tree.real(interpreter):
+    interpreter = absolute_path(name, context.launch.workdir)
+    if not context.tree.realpath(interpreter):
         raise CannotStart(_missing_interpreter(command, script, name, shown=interpreter))
     if argument.endswith("\r") and _STRICT_INTERPRETERS.fullmatch(posixpath.basename(name)):
-        raise CannotStart(obstructed(Obstacle.CARRIAGE_RETURN, command, script))
+        raise CannotStart(obstacle_problem(Obstacle.CARRIAGE_RETURN, command, script))
 
     if posixpath.basename(name) == "env":
         env_head = _read_executable(context, command, interpreter)
@@ -142,7 +142,7 @@ def _find_interpreter(
     exec_line = _EXEC_LINE.match(head)
     if exec_line:
         python = _decode(b"".join(exec_line.groups(b"")))
-        if not context.tree.real(python):
+        if not context.tree.realpath(python):
             raise CannotStart(_missing_interpreter(command, script, python))
         return python, True
 
@@ -158,7 +158,7 @@ def _find_through_env(
     """
     split_option = _ENV_SPLIT_OPTION.match(argument)
     if split_option and not env.search(rb"split-string"):
-        raise CannotStart(obstructed(Obstacle.ENV_CANNOT_SPLIT, command, script, env.path))
+        raise CannotStart(obstacle_problem(Obstacle.ENV_CANNOT_SPLIT, command, script, env.path))
 
     variables = dict(context.env)
     if split_option:
@@ -169,16 +169,16 @@ def _find_through_env(
         name = argument
 
     if not name:
-        raise CannotStart(obstructed(Obstacle.ENV_ARGUMENTS, command, script, argument))
+        raise CannotStart(obstacle_problem(Obstacle.ENV_ARGUMENTS, command, script, argument))
 
     search_path = variables.get("PATH", "/bin:/usr/bin").split(":")
-    directories = [absolute(directory, context.launch.workdir) for directory in search_path]
+    directories = [absolute_path(directory, context.launch.workdir) for directory in search_path]
     program = context.which(name, directories) or find_unusable(context, name, directories)
-    if program is not None and context.tree.real(program):
+    if program is not None and context.tree.realpath(program):
         return program
 
     if not split_option and re.search(r"[ \t]", name):
-        raise CannotStart(obstructed(Obstacle.ENV_ARGUMENTS, command, script, argument))
+        raise CannotStart(obstacle_problem(Obstacle.ENV_ARGUMENTS, command, script, argument))
     raise CannotStart(_missing_interpreter(command, script, name))
 
 
@@ -209,7 +209,7 @@ def _read_split_string(text: str, variables: dict[str, str]) -> str:
 def _missing_interpreter(command: str, script: str, name: str, shown: str = "") -> Problem:
     """Return the problem of a script whose interpreter does not exist."""
     if name.endswith("\r"):
-        return obstructed(Obstacle.CARRIAGE_RETURN, command, script)
+        return obstacle_problem(Obstacle.CARRIAGE_RETURN, command, script)
     return Problem("missing", script, shown or name, detail="interpreter")
 
 
@@ -239,7 +239,7 @@ def _load_program(context: TargetContext, command: str, path: str, head: bytes) 
     # Some shared objects do run: those that name a loader, and those that need none, such as ld.so.
     has_entry_point = any(head[_ELF_ENTRY])
     if not program.elf.interpreter and (program.elf.needed or not has_entry_point):
-        raise CannotStart(obstructed(Obstacle.SHARED_LIBRARY, command, path))
+        raise CannotStart(obstacle_problem(Obstacle.SHARED_LIBRARY, command, path))
     return program
 
 
@@ -257,16 +257,16 @@ def _may_run_in_32_bits(context: TargetContext, head: bytes, machine: str) -> bo
 def _identify_other_file(command: str, path: str, head: bytes) -> Problem:
     """Return the problem of a file that is neither a script nor ELF."""
     if not head:
-        return obstructed(Obstacle.EMPTY, command, path)
+        return obstacle_problem(Obstacle.EMPTY, command, path)
     if is_lfs_pointer(head):
-        return obstructed(Obstacle.LFS_POINTER, command, path)
+        return obstacle_problem(Obstacle.LFS_POINTER, command, path)
     if head.startswith(_BYTE_ORDER_MARKS):
-        return obstructed(Obstacle.BYTE_ORDER_MARK, command, path)
+        return obstacle_problem(Obstacle.BYTE_ORDER_MARK, command, path)
 
-    system = foreign_system(head)
+    system = detect_foreign_system(head)
     if system:
-        return obstructed(Obstacle.OTHER_SYSTEM, command, path, system)
-    return obstructed(Obstacle.NO_SHEBANG, command, path)
+        return obstacle_problem(Obstacle.OTHER_SYSTEM, command, path, system)
+    return obstacle_problem(Obstacle.NO_SHEBANG, command, path)
 
 
 def _decode(name: bytes) -> str:

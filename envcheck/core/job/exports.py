@@ -17,9 +17,9 @@ from envcheck.core.job.shell import ALWAYS, MAYBE, Script, Statement
 from envcheck.core.job.tokens import LITERAL_DOLLAR, skip_group
 from envcheck.core.plan import DOCKER_PATH, Launch
 from envcheck.core.redaction import Redactor
-from envcheck.core.subjects.apptainer.data import ENV_FOLDER, LIBS_FOLDER
+from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY, HOST_LIBS_DIRECTORY
 
-HOME = "/tmp/home"  # stands for the caller's, which is never the image's
+PLACEHOLDER_HOME = "/tmp/home"  # stands for the caller's, which is never the image's
 MAX_SCRIPT_SIZE = 1 << 20
 MAX_SHOWN_LINES = 20
 MAX_SHOWN_LENGTH = 300
@@ -67,9 +67,9 @@ class _NeedsShell(Exception):
     """Only a shell can tell what a statement does."""
 
 
-def read_scripts(tree: FileSystem) -> dict[str, str]:
+def read_env_scripts(tree: FileSystem) -> dict[str, str]:
     """Return the texts of the scripts, by name. Raises Unreadable."""
-    paths = tree.glob(ENV_FOLDER, "[!.]*.sh")
+    paths = tree.glob(ENV_DIRECTORY, "[!.]*.sh")
     return {posixpath.basename(path): _read_script(tree, path) for path in paths}
 
 
@@ -95,7 +95,7 @@ def read_exports(scripts: Mapping[str, str], tree: FileSystem | None = None) -> 
             library_path = shell.variables.get("LD_LIBRARY_PATH", "")
             shell.export("LD_LIBRARY_PATH", with_host_libraries(library_path))
         elif name not in _IGNORED_SCRIPTS:
-            shell.read_script(f"{ENV_FOLDER}/{name}", scripts[name])
+            shell.read_script(f"{ENV_DIRECTORY}/{name}", scripts[name])
 
         if name in _DOCKER_SCRIPTS:
             shell.export("PATH", _with_default_directories(shell.variables.get("PATH", "")))
@@ -105,7 +105,7 @@ def read_exports(scripts: Mapping[str, str], tree: FileSystem | None = None) -> 
 
 def with_host_libraries(library_path: str) -> str:
     """Return a value of LD_LIBRARY_PATH with the directory that --nv and --rocm fill."""
-    return f"{library_path}:{LIBS_FOLDER}" if library_path else LIBS_FOLDER
+    return f"{library_path}:{HOST_LIBS_DIRECTORY}" if library_path else HOST_LIBS_DIRECTORY
 
 
 def _with_default_directories(path: str) -> str:
@@ -122,7 +122,7 @@ class _StaticShell:
     """Works out assignments without running anything, and tracks which values are uncertain."""
 
     def __init__(self, tree: FileSystem | None) -> None:
-        self.variables = {"HOME": HOME}
+        self.variables = {"HOME": PLACEHOLDER_HOME}
         self._exported = {"HOME"}
         self._code: list[str] = []
         self._guessed: set[str] = set()

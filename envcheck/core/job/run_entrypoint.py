@@ -10,10 +10,10 @@ from typing import Sequence
 
 from envcheck.core.facts.target import EntrypointFailure
 from envcheck.core.job.entrypoint import CommandAnalysis
-from envcheck.core.job.process import parse_environ
+from envcheck.core.job.main_process import parse_environ
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.process.child import Ended, run_child
-from envcheck.core.process.protocol import killed_by, signal_name
+from envcheck.core.process.child import ChildResult, run_child
+from envcheck.core.process.protocol import find_fatal_signal, signal_name
 from envcheck.core.redaction import Redactor
 
 # It prints on stdout, since `conda run` closes other descriptors. It has no blanks or wildcards,
@@ -80,14 +80,14 @@ def capture_environment(
     raise diagnose_failure(ended, launch, plan)
 
 
-def diagnose_failure(ended: Ended, launch: Launch, plan: Plan) -> NotApplied:
+def diagnose_failure(ended: ChildResult, launch: Launch, plan: Plan) -> NotApplied:
     """Return the error that says why an ENTRYPOINT did not run its command."""
     if ended.timed_out:
         reason = f"the ENTRYPOINT did not get to its command within {plan.timeout:g} s"
         return NotApplied(reason, EntrypointFailure.STOPPED)
 
     quote = _quote_last_line(ended, launch)
-    signal_number = killed_by(ended.status)
+    signal_number = find_fatal_signal(ended.status)
     if signal_number in _CRASH_SIGNALS:
         reason = f"the ENTRYPOINT crashes with {signal_name(signal_number)}{quote}"
         return NotApplied(reason, EntrypointFailure.CRASHED)
@@ -112,7 +112,7 @@ def _read_environment_with_cat(
 
 def _run_wrapped(
     wrapper: CommandAnalysis, argv: Sequence[str], launch: Launch, plan: Plan
-) -> Ended:
+) -> ChildResult:
     try:
         return run_child(
             wrapper.wrap(argv), env=launch.env, cwd=launch.workdir, timeout=plan.timeout
@@ -122,11 +122,11 @@ def _run_wrapped(
         raise NotApplied(reason, EntrypointFailure.CRASHED) from None
 
 
-def _has_crashed(ended: Ended) -> bool:
-    return not ended.timed_out and killed_by(ended.status) in _CRASH_SIGNALS
+def _has_crashed(ended: ChildResult) -> bool:
+    return not ended.timed_out and find_fatal_signal(ended.status) in _CRASH_SIGNALS
 
 
-def _quote_last_line(ended: Ended, launch: Launch) -> str:
+def _quote_last_line(ended: ChildResult, launch: Launch) -> str:
     """Return a colon and the last line of output, or nothing if there was none."""
     output = (ended.stderr.strip() or ended.stdout.strip()).decode("utf-8", "replace")
     # The trace of `set -x` shows every value.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 
-from envcheck.core.filesystem import FileSystem, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
 from envcheck.core.job.tokens import LITERAL_DOLLAR
 from envcheck.core.plan import DOCKER_PATH, Launch
 
@@ -76,7 +76,7 @@ class Scope:
         return expanded
 
     def absolute_path(self, name: str) -> str:
-        return posixpath.normpath(absolute(name, self.workdir))
+        return posixpath.normpath(absolute_path(name, self.workdir))
 
     def find_command(self, name: str, *, search_workdir: bool = False) -> str | None:
         """Return the file that a command name stands for."""

@@ -71,7 +71,7 @@ class Binary:
                 self._sections = read_sections(blob)
         return self._sections
 
-    def supplies(self, references: Iterable[Reference]) -> list[Reference]:
+    def select_supplied(self, references: Iterable[Reference]) -> list[Reference]:
         """Return those of the references that this file satisfies."""
         symbols = self.symbols
         likely = [reference for reference in references if symbols.candidates(reference.name)]
@@ -91,13 +91,13 @@ class Binary:
     def defines(self, name: str) -> bool:
         """Return whether it exports a symbol to a file that asks for no particular version."""
         reference = Reference(name, version="", library="", position=0)
-        return bool(self.supplies([reference]))
+        return bool(self.select_supplied([reference]))
 
     def lacks_version(self, version: str) -> bool:
         """Return whether it defines symbol versions, and this one is not among them."""
         return self.symbols.has_versions and version not in self.symbols.defined_versions.values()
 
-    def constant(self, name: str) -> int | None:
+    def read_constant(self, name: str) -> int | None:
         """Return the value of an exported integer."""
         with self._tree.open(self.path) as blob:
             for definition in self.symbols.definitions(blob, name):
@@ -106,7 +106,7 @@ class Binary:
                     return int.from_bytes(data, "little")
         return None
 
-    def code(self, name: str, size: int) -> bytes:
+    def read_code(self, name: str, size: int) -> bytes:
         """Return the first bytes of an exported function, or none if there is no such function."""
         with self._tree.open(self.path) as blob:
             definition = next(self.symbols.definitions(blob, name), None)
@@ -114,15 +114,15 @@ class Binary:
                 return b""
             return blob.read(self.elf.offset(definition.address), size)
 
-    def relocated(self) -> tuple[set[int], set[int]]:
+    def read_relocated_positions(self) -> tuple[set[int], set[int]]:
         """Return the positions of the symbols that are bound at load, and at their first call."""
         with self._tree.open(self.path) as blob:
-            return self.symbols.relocated(blob)
+            return self.symbols.find_relocated(blob)
 
-    def symbol_names(self) -> bytes:
+    def read_symbol_names(self) -> bytes:
         """Return the string table of its dynamic symbols."""
         with self._tree.open(self.path) as blob:
-            return self.symbols.names(blob)
+            return self.symbols.read_string_table(blob)
 
     def search(self, pattern: bytes) -> Match[bytes] | None:
         """Return the first match of a pattern in its constant data.
@@ -163,7 +163,7 @@ class Binaries:
 
     def load(self, path: str) -> Binary:
         """Return the parsed file at a path, or raise ElfError or Unreadable."""
-        real_path = self.tree.real(path) or path
+        real_path = self.tree.realpath(path) or path
         if real_path not in self._parsed:
             try:
                 self._parsed[real_path] = Binary(self.tree, real_path)

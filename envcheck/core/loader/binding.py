@@ -11,7 +11,7 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.host_libraries import is_host_provided, is_host_symbol
-from envcheck.core.loader.process import Load, Mapped, Process
+from envcheck.core.loader.process import LoadResult, MappedFile, Process
 
 # The text of an assertion in `check_match` of elf/dl-lookup.c. glibc 2.36 has it and 2.41 does not,
 # so the loader's own file is searched for it.
@@ -28,18 +28,18 @@ AbortReason = Literal[
 class Unbound(NamedTuple):
     """The versions or symbols that one file needs and does not get."""
 
-    consumer: Mapped
-    provider: Mapped | None = None  # the file that should have the versions
+    consumer: MappedFile
+    provider: MappedFile | None = None  # the file that should have the versions
     versions: tuple[str, ...] = ()
     references: tuple[Reference, ...] = ()
     lazy: bool = False  # the references are bound at their first call
-    aborts: AbortReason = ""
+    abort_reason: AbortReason = ""
 
 
-class Damaged(Exception):
+class DamagedFileError(Exception):
     """The symbol tables of a mapped file cannot be read."""
 
-    def __init__(self, mapped: Mapped, reason: str) -> None:
+    def __init__(self, mapped: MappedFile, reason: str) -> None:
         super().__init__(reason)
         self.mapped = mapped
 
@@ -50,7 +50,7 @@ class Binder:
     def __init__(self) -> None:
         self._suppliers: dict[tuple[str, str], Binary] = {}  # by the symbol's name and version
 
-    def unbound(self, process: Process, load: Load, now: bool) -> list[Unbound]:
+    def find_unbound(self, process: Process, load: LoadResult, now: bool) -> list[Unbound]:
         """Return what the newly mapped files of a load do not get, or raise Damaged.
 
         `now` is RTLD_NOW, which Python's import and ctypes both use.
@@ -83,7 +83,7 @@ class Binder:
         return results
 
     def _find_missing_symbols(
-        self, consumer: Mapped, load: Load, absent: list[str]
+        self, consumer: MappedFile, load: LoadResult, absent: list[str]
     ) -> tuple[Reference, ...]:
         """Return the references that neither the scope nor an absent host library satisfies."""
         in_scope = {mapped.binary for mapped in load.scope}
@@ -114,16 +114,16 @@ class Binder:
 
 
 @contextlib.contextmanager
-def _blaming_damage_on(mapped: Mapped) -> Iterator[None]:
+def _blaming_damage_on(mapped: MappedFile) -> Iterator[None]:
     try:
         yield
     except (ElfError, Unreadable) as error:
-        raise Damaged(mapped, str(error)) from None
+        raise DamagedFileError(mapped, str(error)) from None
 
 
-def _select_supplied(provider: Mapped, references: set[Reference]) -> set[Reference]:
+def _select_supplied(provider: MappedFile, references: set[Reference]) -> set[Reference]:
     with _blaming_damage_on(provider):
-        return set(provider.binary.supplies(references))
+        return set(provider.binary.select_supplied(references))
 
 
 def _split_by_binding_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
@@ -133,7 +133,7 @@ def _split_by_binding_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
     """
     binary = unbound.consumer.binary
     with _blaming_damage_on(unbound.consumer):
-        at_load, at_call = binary.relocated()
+        at_load, at_call = binary.read_relocated_positions()
     if now or binary.elf.bind_now:
         at_load |= at_call
 
@@ -145,9 +145,9 @@ def _split_by_binding_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:
             yield unbound._replace(references=references, lazy=lazy)
 
 
-def _find_missing_versions(process: Process, consumer: Mapped) -> Iterator[Unbound]:
+def _find_missing_versions(process: Process, consumer: MappedFile) -> Iterator[Unbound]:
     """Yield, for each library of a file, the symbol versions that the file cannot get from it."""
-    missing: dict[tuple[Mapped, AbortReason], list[str]] = {}
+    missing: dict[tuple[MappedFile, AbortReason], list[str]] = {}
 
     for need in consumer.binary.symbols.needs.values():
         provider = process.by_name.get(need.library)
@@ -159,7 +159,7 @@ def _find_missing_versions(process: Process, consumer: Mapped) -> Iterator[Unbou
             missing.setdefault((provider, ""), []).append(need.version)
 
     for (provider, aborts), versions in missing.items():
-        yield Unbound(consumer, provider, versions=tuple(versions), aborts=aborts)
+        yield Unbound(consumer, provider, versions=tuple(versions), abort_reason=aborts)
 
 
 def _lacks_version(binary: Binary, version: str) -> bool:
@@ -167,7 +167,7 @@ def _lacks_version(binary: Binary, version: str) -> bool:
 
 
 def _find_unversioned_providers(
-    process: Process, consumer: Mapped, load: Load
+    process: Process, consumer: MappedFile, load: LoadResult
 ) -> Iterator[Unbound]:
     """Yield the versioned symbols that are found in a library without a version table.
 
@@ -191,12 +191,12 @@ def _find_unversioned_providers(
                 provider=provider,
                 versions=tuple(sorted(versions)),
                 references=tuple(sorted(references)),
-                aborts="unversioned",
+                abort_reason="unversioned",
             )
 
 
 def _select_bound_to(
-    provider: Mapped, consumer: Mapped, library: str, scope: list[Mapped]
+    provider: MappedFile, consumer: MappedFile, library: str, scope: list[MappedFile]
 ) -> set[Reference]:
     """Return the references linked from `library` that the provider is the first to satisfy."""
     linked = {reference for reference in consumer.binary.references if reference.library == library}

@@ -7,13 +7,13 @@ import re
 from dataclasses import replace
 from typing import Callable, Iterator
 
-from envcheck.core.components.versions import newest_version
+from envcheck.core.components.versions import find_newest_symbol_version
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, Problem
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.elf_symbols import Reference
-from envcheck.core.formats.mangling import is_python_symbol, other_string_abi, takes_string
+from envcheck.core.formats.mangling import find_string_abi_mismatch, is_python_symbol, takes_string
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import framework_of, is_framework_library
 from envcheck.core.loader.binaries import Binary
@@ -21,7 +21,7 @@ from envcheck.core.loader.binding import Unbound
 from envcheck.core.loader.host_libraries import is_host_symbol
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.loader.other_copies import CopyFinder, resolve_if_readable
-from envcheck.core.loader.process import Load, Mapped, Process
+from envcheck.core.loader.process import LoadResult, MappedFile, Process
 
 MAX_NAMED_SYMBOLS = 8  # of the symbols or versions that one problem lists
 _MIN_PREFIX_LENGTH = 3  # a shorter name, such as libm's, says nothing about a symbol
@@ -68,7 +68,7 @@ class LoadErrorAnalyzer:
         return replace(problem, passed=passed, others=others)
 
     def explain_unbound(
-        self, process: Process, unbound: Unbound, scope: list[Mapped]
+        self, process: Process, unbound: Unbound, scope: list[MappedFile]
     ) -> Iterator[Problem]:
         """Yield a problem for each library that should have had a file's versions or symbols."""
         if unbound.provider is not None:
@@ -88,7 +88,9 @@ class LoadErrorAnalyzer:
                     process, unbound, provider=provider, references=references, scope=scope
                 )
 
-    def find_missing_framework_symbols(self, process: Process, load: Load) -> Iterator[Problem]:
+    def find_missing_framework_symbols(
+        self, process: Process, load: LoadResult
+    ) -> Iterator[Problem]:
         """Yield the problems of the framework's symbols that the opened file would not get.
 
         With a library missing, the loader never gets to symbols. But unless that library is a
@@ -106,7 +108,7 @@ class LoadErrorAnalyzer:
             if reference.name[0] == "_" and framework_of(reference.name)
         }
         for provider in load.scope:
-            missing -= set(provider.binary.supplies(missing))
+            missing -= set(provider.binary.select_supplied(missing))
 
         unbound = Unbound(consumer, references=tuple(sorted(missing)))
         yield from self.explain_unbound(process, unbound, load.scope)
@@ -114,7 +116,7 @@ class LoadErrorAnalyzer:
     def _find_denied_part(self, path: str) -> str:
         """Return the directory that may not be entered on the way to a file, or else the file."""
         try:
-            return self._context.tree.real(path) or path
+            return self._context.tree.realpath(path) or path
         except Unreadable as error:
             return posixpath.dirname(error.path)
 
@@ -124,13 +126,17 @@ class LoadErrorAnalyzer:
         return [copy for copy in copies if copy.folder in directories]
 
     def _assign_blame(
-        self, process: Process, consumer: Mapped, missing: list[Reference], scope: list[Mapped]
-    ) -> list[tuple[Mapped | None, list[Reference]]]:
+        self,
+        process: Process,
+        consumer: MappedFile,
+        missing: list[Reference],
+        scope: list[MappedFile],
+    ) -> list[tuple[MappedFile | None, list[Reference]]]:
         """Group missing symbols by the library that should have had them.
 
         The last two groups have no library: Python's own symbols, and those that cannot be traced.
         """
-        groups: list[tuple[Mapped | None, list[Reference]]] = []
+        groups: list[tuple[MappedFile | None, list[Reference]]] = []
 
         for provider in dict.fromkeys(consumer.needs + scope):
             in_other_copies: set[Reference] = set()
@@ -155,7 +161,7 @@ class LoadErrorAnalyzer:
 
     def _select_supplied(self, copy: Copy, references: list[Reference]) -> list[Reference]:
         try:
-            return self._context.binaries.load(copy.path).supplies(references)
+            return self._context.binaries.load(copy.path).select_supplied(references)
         except (ElfError, Unreadable):  # a damaged copy is no better one
             return []
 
@@ -164,12 +170,12 @@ class LoadErrorAnalyzer:
         process: Process,
         unbound: Unbound,
         *,
-        provider: Mapped | None,
+        provider: MappedFile | None,
         references: list[Reference],
-        scope: list[Mapped],
+        scope: list[MappedFile],
     ) -> Problem:
         def has_all_symbols(binary: Binary) -> bool:
-            return len(binary.supplies(references)) == len(references)
+            return len(binary.select_supplied(references)) == len(references)
 
         names = [reference.name for reference in references]
         names.sort(key=lambda name: not framework_of(name))  # a framework's come first
@@ -196,12 +202,14 @@ class LoadErrorAnalyzer:
             problem, name=provider.library.name, provider=provider.library.copy, better=better
         )
 
-    def _explain_versions(self, process: Process, unbound: Unbound, provider: Mapped) -> Problem:
+    def _explain_versions(
+        self, process: Process, unbound: Unbound, provider: MappedFile
+    ) -> Problem:
         versions = unbound.versions
         consumer = unbound.consumer
         library = provider.library
 
-        if unbound.aborts == "token":
+        if unbound.abort_reason == "token":
             return Problem(
                 kind="invalid",
                 consumer=consumer.binary.path,
@@ -224,19 +232,19 @@ class LoadErrorAnalyzer:
             lacks_count=len(versions),
             lazy=unbound.lazy,
             better=better,
-            detail=newest_version(provider.binary, prefix) or "",
+            detail=find_newest_symbol_version(provider.binary, prefix) or "",
         )
 
     def _find_better_copies(
         self,
         process: Process,
-        consumer: Mapped,
-        provider: Mapped,
+        consumer: MappedFile,
+        provider: MappedFile,
         is_sufficient: Callable[[Binary], bool],
     ) -> tuple[Copy, ...]:
         better = []
         for copy in self._copies.find_alternatives(process, consumer, provider):
-            with self._context.looking("libraries", copy.path):
+            with self._context.gap_on_error("libraries", copy.path):
                 if is_sufficient(self._context.binaries.load(copy.path)):
                     better.append(copy)
 
@@ -244,8 +252,8 @@ class LoadErrorAnalyzer:
 
 
 def _find_string_abi_mismatch(
-    symbols: tuple[str, ...], consumer: Mapped, scope: list[Mapped]
-) -> tuple[Mapped, str] | None:
+    symbols: tuple[str, ...], consumer: MappedFile, scope: list[MappedFile]
+) -> tuple[MappedFile, str] | None:
     """Return a library that has one of the symbols with the other std::string, and the ABI used."""
     if not any(map(takes_string, symbols)):
         return None
@@ -255,14 +263,14 @@ def _find_string_abi_mismatch(
         if mapped is consumer or stem(mapped.binary.path) == "libstdc++":
             continue
 
-        abi = other_string_abi(symbols, mapped.binary.symbol_names())
+        abi = find_string_abi_mismatch(symbols, mapped.binary.read_symbol_names())
         if abi:
             return mapped, abi
 
     return None
 
 
-def _belongs_to(reference: Reference, provider: Mapped, is_direct: bool) -> bool:
+def _belongs_to(reference: Reference, provider: MappedFile, is_direct: bool) -> bool:
     """Return whether a symbol's version or name shows that it should come from this library.
 
     A versioned symbol names its library, and C libraries put their own name first: nccl, cudnn,

@@ -33,8 +33,8 @@ CAPABILITY_LIBRARIES = {
 }
 CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "compat32")
 
-COMPAT_FOLDER = "/usr/local/cuda/compat"
-GKE_FOLDER = "/usr/local/nvidia/lib64"
+COMPAT_DIRECTORY = "/usr/local/cuda/compat"
+GKE_DIRECTORY = "/usr/local/nvidia/lib64"
 
 # WSL has /dev/dxg for the GPU of any vendor. NVIDIA's shows by a libcuda in one of these
 # directories: WSL's own, or one that was put into a container.
@@ -48,12 +48,12 @@ _WSL_DIRECTORIES = (
 # A GPU is within reach if all the paths of one row exist. One path is not enough: run as root,
 # libcuda makes /dev/nvidiactl even with no driver, and every container on a GPU machine sees
 # /proc/driver. gVisor gives only `params` there.
-NVIDIA_MARKS = (
+NVIDIA_MARKER_PATHS = (
     ("/dev/nvidiactl", "/proc/driver/nvidia/version"),
     ("/dev/nvidiactl", "/proc/driver/nvidia/params"),
     *(("/dev/dxg", f"{directory}/libcuda.so.1") for directory in _WSL_DIRECTORIES),
 )
-GPU_MARKS = (*NVIDIA_MARKS, ("/dev/kfd",))
+GPU_MARKER_PATHS = (*NVIDIA_MARKER_PATHS, ("/dev/kfd",))
 
 
 def is_host_provided(name: str) -> bool:

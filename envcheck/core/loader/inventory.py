@@ -6,7 +6,7 @@ import posixpath
 import time
 
 from envcheck.core.context import TargetContext
-from envcheck.core.filesystem import DIRECTORY, Unreadable, within
+from envcheck.core.filesystem import DIRECTORY, Unreadable, is_within
 from envcheck.core.formats.sonames import stem
 
 SOFTWARE_DIRECTORIES = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local", "/opt")
@@ -43,16 +43,16 @@ class Inventory:
         self._by_stem: dict[str, list[str]] = {}
 
         self.paths: list[str] = []  # their directories have no links, but the files may be links
-        self.sites: list[str] = []  # every Python's site-packages
+        self.site_directories: list[str] = []  # every Python's site-packages
 
     def add(self, folder: str, deep: bool = True) -> None:
         """Add a directory that the job uses. Any part of it that cannot be read leaves a gap."""
-        with self._context.looking("libraries"):
-            real_path = self._tree.real(folder)
+        with self._context.gap_on_error("libraries"):
+            real_path = self._tree.realpath(folder)
             if real_path is not None:
                 self._walk(real_path, deep=deep, is_used_by_job=True)
 
-    def add_the_rest(self) -> None:
+    def add_remaining_directories(self) -> None:
         """Add all of an image. A live system has data mounted too, so add only its software."""
         directories: tuple[str, ...] = ("/",)
         deadline = None
@@ -61,27 +61,27 @@ class Inventory:
             deadline = time.monotonic() + LIVE_WALK_TIMEOUT
 
         for directory in directories:
-            with self._context.looking("libraries"):
-                real_path = self._tree.real(directory)
+            with self._context.gap_on_error("libraries"):
+                real_path = self._tree.realpath(directory)
                 if real_path is None:
                     continue
 
                 finished = self._walk(real_path, deep=True, is_used_by_job=False, deadline=deadline)
                 if not finished:
                     reason = f"not searched to the end in {LIVE_WALK_TIMEOUT:.0f} s"
-                    self._context.miss("libraries", directory, reason)
+                    self._context.add_gap("libraries", directory, reason)
 
-    def of_stem(self, name: str) -> list[str]:
+    def find_by_stem(self, name: str) -> list[str]:
         """Return the paths of the libraries whose name up to ".so" is this, such as "libnccl"."""
         return self._by_stem.get(name, [])
 
-    def named(self, name: str) -> list[str]:
+    def find_by_name(self, name: str) -> list[str]:
         """Return the paths of the libraries with exactly this file name."""
-        return [path for path in self.of_stem(stem(name)) if posixpath.basename(path) == name]
+        return [path for path in self.find_by_stem(stem(name)) if posixpath.basename(path) == name]
 
-    def under(self, folder: str) -> list[str]:
+    def find_under(self, folder: str) -> list[str]:
         """Return the paths of the libraries at any depth below a directory."""
-        return [path for path in self.paths if within(path, folder)]
+        return [path for path in self.paths if is_within(path, folder)]
 
     def _walk(
         self, top: str, *, deep: bool, is_used_by_job: bool, deadline: float | None = None
@@ -105,7 +105,7 @@ class Inventory:
                 self._walked.add(directory)
                 waiting += _list_subdirectories(directory, entries)
                 if directory.endswith(("/site-packages", "/dist-packages")):
-                    self.sites.append(directory)
+                    self.site_directories.append(directory)
 
         return True
 
@@ -114,14 +114,14 @@ class Inventory:
             return self._tree.entries(directory)
         except Unreadable as error:
             if is_used_by_job or self._may_hide_software(directory):
-                self._context.miss("libraries", directory, error.reason)
+                self._context.add_gap("libraries", directory, error.reason)
             return {}
 
     def _may_hide_software(self, unreadable_directory: str) -> bool:
         # What the job's own user may not enter, off its search paths, holds nothing for the job.
         if self._context.launch.as_job_user:
             return False
-        return any(within(unreadable_directory, top) for top in SOFTWARE_DIRECTORIES)
+        return any(is_within(unreadable_directory, top) for top in SOFTWARE_DIRECTORIES)
 
     def _add_libraries(self, directory: str, entries: dict[str, str]) -> None:
         for name, kind in entries.items():

@@ -8,10 +8,10 @@ from typing import Iterator
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy
-from envcheck.core.filesystem import FileSystem, Unreadable, within
+from envcheck.core.filesystem import FileSystem, Unreadable, is_within
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.inventory import Inventory
-from envcheck.core.loader.process import Mapped, Process
+from envcheck.core.loader.process import MappedFile, Process
 
 # The start of a path in some Python's packages, or in a conda environment
 _PYTHON_ENVIRONMENT = re.compile(r".*/(site-packages|dist-packages|envs/[^/]+)(?=/)")
@@ -25,10 +25,12 @@ class CopyFinder:
         # A copy in a Python environment counts only if one of these directories is in there too.
         self.job_sys_path: tuple[str, ...] = ()
 
-    def find_alternatives(self, process: Process, consumer: Mapped, provider: Mapped) -> list[Copy]:
+    def find_alternatives(
+        self, process: Process, consumer: MappedFile, provider: MappedFile
+    ) -> list[Copy]:
         """Return the other files of a provider's name, first those that the consumer can reach."""
         name = posixpath.basename(provider.library.name)
-        hits = process.search.hits(name, consumer.requester, process.program)
+        hits = process.search.find_hits(name, consumer.requester, process.program)
 
         candidates = [hit.copy for hit in hits if hit.binary]
         candidates += provider.library.hidden
@@ -48,7 +50,7 @@ class CopyFinder:
         """
         seen = set()
 
-        for path in self._inventory.of_stem(stem(name)):
+        for path in self._inventory.find_by_stem(stem(name)):
             if not self._is_usable(process, path):
                 continue
             if name not in (posixpath.basename(path), self._read_soname(path)):
@@ -62,7 +64,7 @@ class CopyFinder:
     def find_other_sonames(self, process: Process, name: str) -> tuple[str, ...]:
         """Return one usable file for each other soname under which a library is installed."""
         path_by_soname = {}
-        for path in self._inventory.of_stem(stem(name)):
+        for path in self._inventory.find_by_stem(stem(name)):
             if self._is_usable(process, path):
                 path_by_soname[self._read_soname(path)] = resolve_if_readable(self._tree, path)
 
@@ -84,7 +86,7 @@ class CopyFinder:
         environment = _PYTHON_ENVIRONMENT.match(path)
         if environment is None:
             return False
-        return not any(within(directory, environment.group()) for directory in self.job_sys_path)
+        return not any(is_within(directory, environment.group()) for directory in self.job_sys_path)
 
     def _read_soname(self, path: str) -> str:
         return self._binaries.load(path).elf.soname or posixpath.basename(path)
@@ -93,6 +95,6 @@ class CopyFinder:
 def resolve_if_readable(tree: FileSystem, path: str) -> str:
     """Return a path without links, or as it is if they cannot be followed."""
     try:
-        return tree.real(path) or path
+        return tree.realpath(path) or path
     except Unreadable:
         return path

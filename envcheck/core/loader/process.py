@@ -42,19 +42,19 @@ _PASSED_OVER: dict[HitState, PassedOver] = {
 
 
 @dataclass(eq=False)
-class Mapped:
+class MappedFile:
     """A file in a process."""
 
     requester: Requester
     library: Library
-    needs: list[Mapped] = field(default_factory=list)
+    needs: list[MappedFile] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # needed, and left to the host or not loadable
 
     @property
     def binary(self) -> Binary:
         return self.requester.binary
 
-    def closure(self) -> list[Mapped]:
+    def closure(self) -> list[MappedFile]:
         """Return this file and all that it loads, breadth first."""
         order = [self]
         for mapped in order:
@@ -63,11 +63,11 @@ class Mapped:
 
 
 @dataclass
-class Load:
+class LoadResult:
     """What the start of a program, or one dlopen, did."""
 
-    mapped: list[Mapped] = field(default_factory=list)  # the files that are new in the process
-    scope: list[Mapped] = field(default_factory=list)  # where their symbols are looked up
+    mapped: list[MappedFile] = field(default_factory=list)  # the files that are new in the process
+    scope: list[MappedFile] = field(default_factory=list)  # where their symbols are looked up
     problems: list[Problem] = field(default_factory=list)
     host_provided: list[str] = field(default_factory=list)
     ignored_preloads: dict[str, str] = field(default_factory=dict)  # the setting, by library
@@ -79,9 +79,9 @@ class Process:
     def __init__(self, search: Search) -> None:
         self.search = search
         self.program: Requester | None = None
-        self.mapped: list[Mapped] = []
-        self.global_scope: list[Mapped] = []
-        self.by_name: dict[str, Mapped] = {}
+        self.mapped: list[MappedFile] = []
+        self.global_scope: list[MappedFile] = []
+        self.by_name: dict[str, MappedFile] = {}
         # The paths of the files seen in the real process, by soname. They overrule the search.
         self.observed: dict[str, str] = {}
 
@@ -107,9 +107,9 @@ class Process:
         child._fallback_resolver = None
         return child
 
-    def start(self, program: Binary) -> Load:
+    def start(self, program: Binary) -> LoadResult:
         """Map a program, its loader, the preloaded libraries, and all that they need."""
-        load = Load()
+        load = LoadResult()
         main = self._map_without_search(program, program.name, load)
         self.program = main.requester
 
@@ -132,15 +132,15 @@ class Process:
         self,
         name: str,
         *,
-        caller: Mapped | None = None,
+        caller: MappedFile | None = None,
         share: bool = False,
         via: Route | None = None,
-    ) -> Load:
+    ) -> LoadResult:
         """Open a library by name or path.
 
         `share` is RTLD_GLOBAL, and `via` says why the library is opened by its path.
         """
-        load = Load()
+        load = LoadResult()
         requester = caller.requester if caller else self.program
         root = self._map_library(name, requester, load, known_as=name, inherits_rpath=False)
         if root is None:
@@ -157,24 +157,24 @@ class Process:
             self.global_scope = load.scope
         return load
 
-    def would_take(self, name: str) -> Binary | None:
+    def find_library(self, name: str) -> Binary | None:
         """Return the file that the program has under a name, or else the first that it finds."""
         if name in self.by_name:
             return self.by_name[name].binary
 
-        for hit in self.search.hits(name, self.program, self.program):
+        for hit in self.search.find_hits(name, self.program, self.program):
             if hit.binary:
                 return hit.binary
         return None
 
-    def expand_needed_name(self, consumer: Mapped, name: str) -> str:
+    def expand_needed_name(self, consumer: MappedFile, name: str) -> str:
         """Return the name that a DT_NEEDED has in the process, which is with its tokens expanded.
 
         The name of a preload or a dlopen keeps its tokens.
         """
         return self.search.expand_tokens(name, consumer.requester.origin) or name
 
-    def _map_without_search(self, binary: Binary, name: str, load: Load) -> Mapped:
+    def _map_without_search(self, binary: Binary, name: str, load: LoadResult) -> MappedFile:
         """Map the program or its loader, as the kernel does."""
         requester = Requester(binary, origin=posixpath.dirname(binary.path), parent=None)
         library = Library(name, Copy(binary.path, "path"))
@@ -192,8 +192,8 @@ class Process:
         preloads += [(name, PRELOAD_FILE) for name in re.split(r"[\s:]", file_text) if name]
         return preloads
 
-    def _preload(self, name: str, setting: str, load: Load) -> Mapped | None:
-        attempt = Load()
+    def _preload(self, name: str, setting: str, load: LoadResult) -> MappedFile | None:
+        attempt = LoadResult()
         mapped = self._map_library(name, self.program, attempt, known_as=name)
         if attempt.problems:  # the loader prints a line and goes on
             load.ignored_preloads[name] = setting
@@ -205,7 +205,7 @@ class Process:
 
         return mapped
 
-    def _map_dependencies(self, roots: list[Mapped], load: Load) -> list[Mapped]:
+    def _map_dependencies(self, roots: list[MappedFile], load: LoadResult) -> list[MappedFile]:
         """Map and return the roots' closure. It is breadth first, like `_dl_map_object_deps`."""
         order = list(dict.fromkeys(roots))
         for mapped in order:
@@ -215,7 +215,7 @@ class Process:
 
         return order
 
-    def _map_needed(self, consumer: Mapped, load: Load) -> None:
+    def _map_needed(self, consumer: MappedFile, load: LoadResult) -> None:
         for name in consumer.binary.elf.needed:
             known_as = self.expand_needed_name(consumer, name)
             mapped = self._map_library(name, consumer.requester, load, known_as=known_as)
@@ -228,16 +228,16 @@ class Process:
         self,
         name: str,
         requester: Requester | None,
-        load: Load,
+        load: LoadResult,
         *,
         known_as: str,
         inherits_rpath: bool = True,
-    ) -> Mapped | None:
+    ) -> MappedFile | None:
         """Return a library, mapped now if need be. If it cannot be, note why in `load`."""
         if known_as in self.by_name:
             return self.by_name[known_as]
 
-        hits = list(self.search.hits(name, requester, self.program))
+        hits = list(self.search.find_hits(name, requester, self.program))
         taken = self._choose_hit(name, hits)
 
         if taken is not None and taken.binary is not None:
@@ -262,7 +262,7 @@ class Process:
         )
         new_requester = Requester(
             binary=taken.binary,
-            origin=posixpath.dirname(taken.opened),
+            origin=posixpath.dirname(taken.opened_path),
             parent=requester if inherits_rpath else None,
         )
         return self._register(new_requester, library, load, known_as=known_as)
@@ -292,7 +292,7 @@ class Process:
         self,
         name: str,
         requester: Requester | None,
-        load: Load,
+        load: LoadResult,
         *,
         taken: Hit | None,
         hits: list[Hit],
@@ -313,7 +313,9 @@ class Process:
             load.host_provided.append(name)
             return
 
-        passed = {hit.opened: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER}
+        passed = {
+            hit.opened_path: _PASSED_OVER[hit.state] for hit in hits if hit.state in _PASSED_OVER
+        }
         missing = Problem(
             kind="missing",
             consumer=_get_consumer_path(requester),
@@ -328,15 +330,15 @@ class Process:
             return ()
 
         directories: list[str] = []
-        for stage in self.search.stages(name, requester, self.program):
-            directories += [posixpath.normpath(directory.folder) for directory in stage]
+        for stage in self.search.list_stages(name, requester, self.program):
+            directories += [posixpath.normpath(directory.path) for directory in stage]
 
         return tuple(dict.fromkeys(directories))
 
     def _register(
-        self, requester: Requester, library: Library, load: Load, known_as: str = ""
-    ) -> Mapped:
-        mapped = Mapped(requester, library)
+        self, requester: Requester, library: Library, load: LoadResult, known_as: str = ""
+    ) -> MappedFile:
+        mapped = MappedFile(requester, library)
         self.mapped.append(mapped)
         load.mapped.append(mapped)
 
@@ -359,7 +361,7 @@ class Process:
 
         return tuple(hidden.values())
 
-    def _find_mapped(self, binary: Binary) -> Mapped | None:
+    def _find_mapped(self, binary: Binary) -> MappedFile | None:
         for mapped in self.mapped:
             if mapped.binary.identity == binary.identity:
                 return mapped
@@ -374,7 +376,7 @@ class Process:
         return first is not None and second is not None and first.identity == second.identity
 
 
-def _append_new_needs(order: list[Mapped], mapped: Mapped) -> None:
+def _append_new_needs(order: list[MappedFile], mapped: MappedFile) -> None:
     for need in mapped.needs:
         if need not in order:
             order.append(need)

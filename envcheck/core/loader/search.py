@@ -12,7 +12,7 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import Copy, Route
-from envcheck.core.filesystem import LINK, FileSystem, Unreadable, absolute, within
+from envcheck.core.filesystem import LINK, FileSystem, Unreadable, absolute_path, is_within
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.ld_cache import FLAGS, CacheError, read_cache
 from envcheck.core.loader.binaries import Binaries, Binary
@@ -44,7 +44,7 @@ class Requester(NamedTuple):
 class SearchDirectory(NamedTuple):
     """One directory of a search, and the setting that put it there."""
 
-    folder: str
+    path: str
     via: Route
     written: str = ""  # as the setting spells it
     owner: str = ""  # the file whose RPATH or RUNPATH it is in
@@ -53,7 +53,7 @@ class SearchDirectory(NamedTuple):
     @classmethod
     def without_search(cls, via: Route) -> SearchDirectory:
         """Return the stand-in for a file that is opened by its full path."""
-        return cls(folder="", via=via)
+        return cls(path="", via=via)
 
     def describe_copy(self, path: str) -> Copy:
         """Return the record of a file that is reached through this directory."""
@@ -65,7 +65,7 @@ class SearchDirectory(NamedTuple):
 class Hit(NamedTuple):
     """Something that the loader comes upon under the name that it searches for."""
 
-    opened: str  # the path that it tries, links and all
+    opened_path: str  # the path that it tries, links and all
     copy: Copy
     state: HitState
     detail: str = ""  # why it is refused
@@ -90,14 +90,14 @@ class Search:
         self.env = env
         self.workdir = workdir
 
-        self.default = _read_default_directories(loader, machine)
+        self.default_directories = _read_default_directories(loader, machine)
         self._hwcaps = _list_hwcaps_subdirectories(loader, machine)
         self.cache, self.cache_error = _read_cache(self.tree, machine, self._hwcaps)
 
         self._parsed_paths: dict[tuple[str, str, str, str], list[SearchDirectory]] = {}
         self._listings: dict[str, dict[str, str] | None] = {}
 
-    def hits(
+    def find_hits(
         self, name: str, requester: Requester | None, program: Requester | None
     ) -> Iterator[Hit]:
         """Yield all that answers to a name, in the loader's order.
@@ -110,7 +110,7 @@ class Search:
                 yield hit
             return
 
-        for stage in self.stages(name, requester, program):
+        for stage in self.list_stages(name, requester, program):
             for directory in stage:
                 if directory.via == "cache":
                     hit = self._look_in_cache(name)
@@ -122,7 +122,7 @@ class Search:
                     if hit.state == "loop":  # ELOOP ends this stage, but not the search
                         break
 
-    def stages(
+    def list_stages(
         self, name: str, requester: Requester | None, program: Requester | None
     ) -> Iterator[list[SearchDirectory]]:
         """Yield the directories of each RPATH, LD_LIBRARY_PATH, RUNPATH, cache and default."""
@@ -136,11 +136,13 @@ class Search:
             yield self._parse_path("runpath", requester.binary.elf.runpath, requester)
 
         # -z nodefaultlib also rules out what the cache has in the default directories.
-        uses_defaults = requester is None or not requester.binary.elf.no_default_folders
+        uses_defaults = requester is None or not requester.binary.elf.no_default_directories
         if uses_defaults or not self._is_cached_in_default_directory(name):
             yield [SearchDirectory(CACHE_FILE, "cache")]
         if uses_defaults:
-            yield [SearchDirectory(path, "default", written=path) for path in self.default]
+            yield [
+                SearchDirectory(path, "default", written=path) for path in self.default_directories
+            ]
 
     def library_path(self, program: Requester | None = None) -> list[SearchDirectory]:
         """Return the directories of LD_LIBRARY_PATH, in which `$ORIGIN` is the program's."""
@@ -150,7 +152,7 @@ class Search:
         """Replace `$ORIGIN` and `$LIB`. Return None if the value of a token is not known."""
         values = {
             "ORIGIN": origin,
-            "LIB": re.sub("^/(usr/)?", "", self.default[0]),
+            "LIB": re.sub("^/(usr/)?", "", self.default_directories[0]),
             "PLATFORM": "",
         }
         if not all(values[braced or bare] for braced, bare in _TOKEN.findall(text)):
@@ -160,12 +162,12 @@ class Search:
     def examine(self, path: str, directory: SearchDirectory) -> Hit | None:
         """Return what the loader makes of one path, or None if nothing is there."""
         try:
-            real_path = self.tree.real(path)
+            real_path = self.tree.realpath(path)
             node = self.tree.lstat(path)
             if real_path is not None:
                 return self._examine_file(path, directory.describe_copy(real_path))
 
-            if self.tree.loops(path):
+            if self.tree.has_link_loop(path):
                 return Hit(path, directory.describe_copy(path), "loop")
             if node is not None and node.kind == LINK:
                 return Hit(path, directory.describe_copy(path), "dangling")
@@ -197,14 +199,16 @@ class Search:
 
     def _is_cached_in_default_directory(self, name: str) -> bool:
         cached_path = self.cache.get(name, "")
-        return any(within(cached_path, directory) for directory in self.default)
+        return any(is_within(cached_path, directory) for directory in self.default_directories)
 
     def _look_at_path(self, written: str, requester: Requester | None) -> Hit | None:
         origin = requester.origin if requester else ""
         path = self.expand_tokens(written, origin)
         if not path:
             return None
-        return self.examine(absolute(path, self.workdir), SearchDirectory.without_search("path"))
+        return self.examine(
+            absolute_path(path, self.workdir), SearchDirectory.without_search("path")
+        )
 
     def _look_in_cache(self, name: str) -> Hit | None:
         path = self.cache.get(name)
@@ -215,11 +219,11 @@ class Search:
         return self.examine(path, directory) or Hit(path, Copy(path, "cache"), "stale")
 
     def _look_in_directory(self, name: str, directory: SearchDirectory) -> Hit | None:
-        listing = self._list_directory(directory.folder)
+        listing = self._list_directory(directory.path)
 
         if listing and "glibc-hwcaps" in listing:
             for subdirectory in self._hwcaps:
-                hit = self.examine(posixpath.join(directory.folder, subdirectory, name), directory)
+                hit = self.examine(posixpath.join(directory.path, subdirectory, name), directory)
                 if hit and hit.state in ENDS_SEARCH:
                     return hit
 
@@ -229,7 +233,7 @@ class Search:
         if is_unlisted and (listing or _ABSOLUTE_ELEMENT.match(directory.written)):
             return None
 
-        return self.examine(posixpath.join(directory.folder, name), directory)
+        return self.examine(posixpath.join(directory.path, name), directory)
 
     def _list_directory(self, path: str) -> dict[str, str] | None:
         """Return a directory's entries, or None if they cannot be read. Its files may yet open."""
@@ -263,7 +267,7 @@ class Search:
                 continue
 
             directory = SearchDirectory(
-                folder=absolute(expanded, self.workdir),
+                path=absolute_path(expanded, self.workdir),
                 via=via,
                 written=written,
                 owner=owner_path,

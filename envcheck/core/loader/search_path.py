@@ -17,16 +17,16 @@ CONFIGURATION_FILE = "/etc/ld.so.conf"
 MAX_INCLUDE_DEPTH = 32
 
 
-def configured_folders(context: TargetContext) -> tuple[str, ...]:
+def read_configured_directories(context: TargetContext) -> tuple[str, ...]:
     """Return the directories that ld.so.conf lists, as far as it can be read."""
     directories: list[str] = []
-    with context.looking("libraries"):
+    with context.gap_on_error("libraries"):
         directories.extend(_read_configuration(context.tree, CONFIGURATION_FILE, seen=set()))
 
     return tuple(dict.fromkeys(directories))
 
 
-def examine(
+def examine_search_path(
     context: TargetContext,
     search: Search,
     configured: tuple[str, ...],
@@ -39,9 +39,9 @@ def examine(
     loaded from.
     """
     from_variable = [
-        directory.folder for directory in search.library_path() if directory.written.startswith("/")
+        directory.path for directory in search.library_path() if directory.written.startswith("/")
     ]
-    directories = [*from_variable, *configured, *search.default, *used]
+    directories = [*from_variable, *configured, *search.default_directories, *used]
     empty, dangling = _find_broken_libraries(context, directories)
 
     cached = sorted(search.cache.items())
@@ -49,7 +49,7 @@ def examine(
 
     return SearchPath(
         configured=configured,
-        default=search.default,
+        default=search.default_directories,
         empty=tuple(empty),
         dangling=dangling,
         stale=tuple(stale),
@@ -67,7 +67,7 @@ def _read_configuration(
         reason = f"its includes go more than {MAX_INCLUDE_DEPTH} files deep"
         raise Unreadable(CONFIGURATION_FILE, reason)
 
-    seen.add(tree.real(path) or path)
+    seen.add(tree.realpath(path) or path)
     text = re.sub("#.*", "", tree.text(path) or "")
 
     for line in text.splitlines():
@@ -77,7 +77,7 @@ def _read_configuration(
 
         if words[0] == "include":
             for included in _expand_includes(tree, words[1:], posixpath.dirname(path)):
-                if tree.real(included) not in seen:
+                if tree.realpath(included) not in seen:
                     yield from _read_configuration(tree, included, seen, depth + 1)
         elif words[0].startswith("/"):
             directory = line.strip().partition("=")[0]  # a library type may follow
@@ -102,7 +102,7 @@ def _find_broken_libraries(
 
     for directory in _resolve_directories(tree, directories):
         for path, kind in _list_libraries(context, directory):
-            with context.looking("libraries"):
+            with context.gap_on_error("libraries"):
                 node = tree.lstat(path)
                 if node is None:
                     continue
@@ -110,7 +110,7 @@ def _find_broken_libraries(
                 if kind == LINK:
                     # The host brings the file that a link to the driver ends at.
                     target_name = posixpath.basename(node.target)
-                    if tree.real(path) is None and not is_host_provided(target_name):
+                    if tree.realpath(path) is None and not is_host_provided(target_name):
                         dangling[path] = node.target
                 elif not node.size:
                     empty.append(path)
@@ -123,7 +123,7 @@ def _resolve_directories(tree: FileSystem, directories: Iterable[str]) -> list[s
     resolved = []
     for directory in directories:
         try:
-            real_path = tree.real(directory)
+            real_path = tree.realpath(directory)
         except Unreadable:  # the inventory has noted it
             continue
 
@@ -136,7 +136,7 @@ def _resolve_directories(tree: FileSystem, directories: Iterable[str]) -> list[s
 def _list_libraries(context: TargetContext, directory: str) -> Iterator[tuple[str, str]]:
     """Yield the path and the kind of each entry of a directory that is named like a library."""
     entries: dict[str, str] = {}
-    with context.looking("libraries"):
+    with context.gap_on_error("libraries"):
         entries = context.tree.entries(directory)
 
     for name, kind in entries.items():
@@ -159,8 +159,10 @@ def _find_uncached(
     context: TargetContext, search: Search, configured: tuple[str, ...]
 ) -> Iterator[str]:
     """Yield the libraries that running `ldconfig` would make findable."""
-    from_variable = [directory.folder for directory in search.library_path()]
-    searched_anyway = _resolve_directories(context.tree, [*search.default, *from_variable])
+    from_variable = [directory.path for directory in search.library_path()]
+    searched_anyway = _resolve_directories(
+        context.tree, [*search.default_directories, *from_variable]
+    )
     known_names = set(search.cache)
 
     for directory in _resolve_directories(context.tree, configured):

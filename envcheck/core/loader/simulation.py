@@ -9,17 +9,17 @@ from dataclasses import replace
 from typing import Dict, Tuple
 
 from envcheck.core.components.table import BY_LIBRARY, BY_NAME, ESSENTIAL_PARTS
-from envcheck.core.components.versions import from_bytes
+from envcheck.core.components.versions import find_embedded_versions
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Library, Problem, ProblemKind, Route
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.binding import Binder, Damaged
+from envcheck.core.loader.binding import Binder, DamagedFileError
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
-from envcheck.core.loader.process import Load, Mapped, Process
-from envcheck.core.version import numbers
+from envcheck.core.loader.process import LoadResult, MappedFile, Process
+from envcheck.core.version import version_numbers
 
 # From this glibc on, dlopen no longer makes the stack executable, unless the tunable forces it.
 _GLIBC_REFUSING_EXECSTACK = (2, 41)
@@ -47,7 +47,9 @@ class LoadSimulation:
 
         self.finished = {} if finished is None else finished  # shared within a target
         self.process = Process(context.search_for(program))
-        self.seen: frozenset[str] | None = None  # the files of the real process, if it was run
+        self.observed_files: frozenset[str] | None = (
+            None  # the files of the real process, if it was run
+        )
         self.ignored_preloads: dict[str, str] = {}
         self.unknown = ""  # why it cannot be simulated
 
@@ -72,13 +74,13 @@ class LoadSimulation:
         child.host_provided_at_start = {}
         return child
 
-    def another(self, program: Binary) -> LoadSimulation:
+    def start_new_process(self, program: Binary) -> LoadSimulation:
         """Return a new process on the same target."""
         return LoadSimulation(self._context, self._analyzer, program, self.finished)
 
     def observe(self, maps: tuple[str, ...]) -> None:
         """Let the files that were seen in the real process overrule the search from here on."""
-        self.seen = frozenset(maps)
+        self.observed_files = frozenset(maps)
         binaries = filter(None, map(self._context.binaries.get, maps))
         self.process.observed = {binary.soname: binary.path for binary in binaries}
 
@@ -86,7 +88,7 @@ class LoadSimulation:
         self,
         name: str,
         *,
-        caller: Mapped | None = None,
+        caller: MappedFile | None = None,
         share: bool = False,
         via: Route | None = None,
         late: bool = False,
@@ -110,21 +112,21 @@ class LoadSimulation:
             consumer = problem.consumer
             if problem.name == name and caller is None:
                 consumer = by
-            self.fail(replace(problem, consumer=consumer, lazy=late))
+            self.record_problems(replace(problem, consumer=consumer, lazy=late))
 
     def open_package_file(self, path: str, *, share: bool = False, late: bool = False) -> None:
         """Open a native file of the entry point's own package."""
-        self.files.append(self._context.tree.real(path) or path)
+        self.files.append(self._context.tree.realpath(path) or path)
         self.open(path, share=share, via="path", late=late, by=posixpath.dirname(path))
 
-    def finds(self, name: str, caller: Mapped | None = None) -> bool:
+    def can_find(self, name: str, caller: MappedFile | None = None) -> bool:
         """Return whether a library is in the process, or the search has a usable file for it."""
         if name in self.process.by_name:
             return True
 
         program = self.process.program
         requester = caller.requester if caller else program
-        return any(hit.binary for hit in self.process.search.hits(name, requester, program))
+        return any(hit.binary for hit in self.process.search.find_hits(name, requester, program))
 
     def would_load(self, name: str) -> bool:
         """Return whether opening a library would succeed, without opening it."""
@@ -132,7 +134,7 @@ class LoadSimulation:
         attempt.open(name)
         return not attempt.problems
 
-    def fail(self, *problems: Problem) -> None:
+    def record_problems(self, *problems: Problem) -> None:
         """Record problems, each once. One that stops the start replaces the same at first use."""
         for problem in problems:
             at_other_time = replace(problem, lazy=not problem.lazy)
@@ -144,10 +146,10 @@ class LoadSimulation:
 
     def add_observed_libraries(self) -> None:
         """Add the libraries of the real process that the simulation did not predict."""
-        if self.unknown or self.seen is None:
+        if self.unknown or self.observed_files is None:
             return
 
-        for path in sorted(self.seen):
+        for path in sorted(self.observed_files):
             if posixpath.basename(path).startswith("lib") and stem(path):
                 load = self.process.dlopen(path, via="observed")
                 self._record(load, late=False)
@@ -167,7 +169,7 @@ class LoadSimulation:
             for part in component.parts:
                 self._open_part(main, part, release=name.suffix)
 
-    def entry(self, entry: EntryPoint) -> EntryPoint:
+    def finish_entry(self, entry: EntryPoint) -> EntryPoint:
         """Return an entry point with what was recorded, and keep this as its process."""
         self.finished[entry.kind, entry.name] = self
         return replace(
@@ -177,7 +179,7 @@ class LoadSimulation:
             problems=tuple(self.problems),
             host_provided=tuple(dict.fromkeys(self.host_provided)),
             host_provided_at_start=dict(self.host_provided_at_start),
-            observed=self.seen is not None and entry.probe is not None,
+            observed=self.observed_files is not None and entry.probe is not None,
             unknown=entry.unknown or self.unknown,
         )
 
@@ -189,26 +191,26 @@ class LoadSimulation:
             self.unknown = "it uses musl, and only glibc's loader is replayed"
             return
         if self.process.search.loader is None:
-            self.fail(Problem(kind="missing", consumer=program.path, name=loader_path))
+            self.record_problems(Problem(kind="missing", consumer=program.path, name=loader_path))
             return
 
         load = self.process.start(program)
         self._record(load, late=False)
         self.ignored_preloads = load.ignored_preloads
-        self.fail(*self._diagnose(load, now=False))
+        self.record_problems(*self._diagnose(load, now=False))
 
-        with self._context.looking("libraries", loader_path):
+        with self._context.gap_on_error("libraries", loader_path):
             self._refuses_execstack = self._is_stack_fixed(load)
 
-    def _open_part(self, main: Mapped, part: str, release: str) -> None:
+    def _open_part(self, main: MappedFile, part: str, release: str) -> None:
         """Open one part as cuDNN does: by its exact release, or else by its soname."""
         exact_name = f"{part}.so.{release}"
         soname = f"{part}.so.{release.partition('.')[0]}"
         is_essential = part in ESSENTIAL_PARTS
 
-        if self.finds(exact_name, main):
+        if self.can_find(exact_name, main):
             name = exact_name
-        elif self.finds(soname, main):
+        elif self.can_find(soname, main):
             name = soname
         elif is_essential and main.binary.search(re.escape(part).encode() + rb"\.so"):
             name = soname  # it is absent, and this build names it, so the load is to fail
@@ -222,12 +224,12 @@ class LoadSimulation:
                 problem for problem in self.problems[first_new:] if problem.kind != "missing"
             ]
 
-    def _was_seen_to_work(self, load: Load) -> bool:
-        if self.seen is None or not load.mapped:
+    def _was_seen_to_work(self, load: LoadResult) -> bool:
+        if self.observed_files is None or not load.mapped:
             return False
-        return load.mapped[0].binary.path in self.seen
+        return load.mapped[0].binary.path in self.observed_files
 
-    def _record(self, load: Load, late: bool) -> None:
+    def _record(self, load: LoadResult, late: bool) -> None:
         self.libraries += [replace(mapped.library, late=late) for mapped in load.mapped]
         self.host_provided += load.host_provided
         if late:
@@ -237,18 +239,18 @@ class LoadSimulation:
             consumers = (mapped.binary.path for mapped in load.mapped if name in mapped.absent)
             self.host_provided_at_start.setdefault(name, next(consumers, ""))
 
-    def _diagnose(self, load: Load, now: bool) -> list[Problem]:
+    def _diagnose(self, load: LoadResult, now: bool) -> list[Problem]:
         """Return the problems of a load's files, versions and symbols. `now` is RTLD_NOW."""
         analyzer = self._analyzer
         process = self.process
         problems = [analyzer.explain_file_problem(process, problem) for problem in load.problems]
 
         try:
-            for unbound in self._binder.unbound(process, load, now):
+            for unbound in self._binder.find_unbound(process, load, now):
                 problems += analyzer.explain_unbound(process, unbound, load.scope)
             if problems and all(map(_is_missing_in_every_release, problems)):
                 problems += analyzer.find_missing_framework_symbols(process, load)
-        except Damaged as error:
+        except DamagedFileError as error:
             problems.append(_blame_library(error.mapped.library, "unreadable", str(error)))
         except (ElfError, Unreadable) as error:
             name = load.mapped[0].library.name
@@ -256,7 +258,7 @@ class LoadSimulation:
 
         return problems
 
-    def _is_stack_fixed(self, start: Load) -> bool:
+    def _is_stack_fixed(self, start: LoadResult) -> bool:
         """Return whether the stack starts out not executable, and dlopen may not change that."""
         if self._read_glibc_release() < _GLIBC_REFUSING_EXECSTACK:
             return False
@@ -269,10 +271,13 @@ class LoadSimulation:
         if libc is None:
             return ()
 
-        releases = (numbers(version) for version, _ in from_bytes(BY_NAME["glibc"], libc.binary))
+        releases = (
+            version_numbers(version)
+            for version, _ in find_embedded_versions(BY_NAME["glibc"], libc.binary)
+        )
         return next(releases, ())
 
-    def _find_executable_stacks(self, load: Load) -> list[Problem]:
+    def _find_executable_stacks(self, load: LoadResult) -> list[Problem]:
         if not self._refuses_execstack:
             return []
 

@@ -28,7 +28,7 @@ _CHUNK_SIZE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Ended:
+class ChildResult:
     """How a child ended, and the last of what it wrote."""
 
     status: int | None  # negative for a signal; None if not even SIGKILL ended it
@@ -60,7 +60,7 @@ def run_child(
     stdin: bytes = b"",
     keep: int = MAX_OUTPUT,
     watch: Callable[[int, bytearray], None] = lambda pid, answer: None,
-) -> Ended:
+) -> ChildResult:
     """Run a command, and keep the last `keep` bytes of each output.
 
     `watch` is called often while it runs, with its process id and its answer so far.
@@ -81,7 +81,7 @@ def run_child(
         finally:
             status = _end_group(process, pipes)
 
-        return Ended(
+        return ChildResult(
             status=status,
             timed_out=not finished,
             seconds=seconds,
@@ -91,7 +91,7 @@ def run_child(
         )
 
 
-def end_all() -> None:
+def end_all_children() -> None:
     """End every running child, and refuse new ones."""
     with _groups.changed:
         _groups.closed = True

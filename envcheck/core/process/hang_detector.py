@@ -1,6 +1,6 @@
 """Tells a child that is slow from one that hangs, by watching it from outside until its deadline.
 
-A child makes progress when it sends a `BEAT`, or when it has a page read from disk, as a large
+A child makes progress when it sends a `HEARTBEAT`, or when it has a page read from disk, as a large
 library on a slow file system does. It hangs if it has made none in the last half of its time,
 unless it spent nearly all of that waiting for a CPU. So both sleeping and spinning are hangs.
 
@@ -15,10 +15,10 @@ import os
 import time
 from typing import NamedTuple
 
-BEAT = b"\0"
+HEARTBEAT = b"\0"
 
 # The share of the timeout that must pass without progress for a hang
-STILL = 1 / 2
+STALL_SHARE = 1 / 2
 # A child that has slept or run for less than this share since its last progress was short of a CPU.
 _STARVED_SHARE = 1 / 20
 _SAMPLES_PER_TIMEOUT = 100
@@ -60,12 +60,12 @@ class HangDetector:
         thread = _read_main_thread(pid)
         sample = Sample(
             time=now,
-            beats=answer.count(BEAT),
+            beats=answer.count(HEARTBEAT),
             pages=thread.major_faults,
             cpu=thread.cpu_seconds,
             runnable=thread.runnable,
         )
-        self.add(sample)
+        self.add_sample(sample)
 
     def watch_descendants(self, pid: int, answer: bytearray) -> None:
         """Sample all that a child has started, such as a launcher and its ranks, as one process."""
@@ -77,9 +77,9 @@ class HangDetector:
         threads = [_read_main_thread(descendant) for descendant in _list_descendants(pid)]
         if threads:
             pages, cpu, runnable = zip(*threads)
-            self.add(Sample(now, pages=sum(pages), cpu=sum(cpu), runnable=any(runnable)))
+            self.add_sample(Sample(now, pages=sum(pages), cpu=sum(cpu), runnable=any(runnable)))
 
-    def add(self, sample: Sample) -> None:
+    def add_sample(self, sample: Sample) -> None:
         previous = self._last_sample
         self._last_sample = sample
 
@@ -89,13 +89,13 @@ class HangDetector:
         elif not sample.runnable:
             self._slept_since_progress += sample.time - previous.time
 
-    def excuse(self) -> str:
+    def explain_slowness(self) -> str:
         """Return why running out of time was not a hang, or "" if it was one."""
         if self._last_sample.time == self._started:  # no sample was ever taken
             return ""
 
         time_since_progress = self._last_sample.time - self._last_progress.time
-        if time_since_progress < self._timeout * STILL:
+        if time_since_progress < self._timeout * STALL_SHARE:
             return "it was still loading"
 
         cpu_since_progress = self._last_sample.cpu - self._last_progress.cpu

@@ -11,7 +11,7 @@ from typing import Any
 from envcheck.core.kinds import ProcessEnd
 
 
-def source(module: str) -> str:
+def read_module_source(module: str) -> str:
     """Return the text of a module, whether it is in a file, a bundle or memory.
 
     Raise ImportError if there is no such module.
@@ -27,12 +27,12 @@ def source(module: str) -> str:
     return str(spec.loader.get_data(spec.origin).decode())
 
 
-def script(probe: str) -> str:
+def read_probe_script(probe: str) -> str:
     """Return the text of a probe, given the name of its module below `envcheck.core`."""
-    return source(f"envcheck.core.{probe}")
+    return read_module_source(f"envcheck.core.{probe}")
 
 
-def answers(text: str) -> list[dict[str, Any]]:
+def parse_answers(text: str) -> list[dict[str, Any]]:
     """Return the lines of a probe's answer that are JSON objects.
 
     A crash may cut the last one short, and faulthandler writes there too.
@@ -45,7 +45,7 @@ def answers(text: str) -> list[dict[str, Any]]:
     return objects
 
 
-def ending(status: int | None, timeout: float) -> tuple[ProcessEnd, str]:
+def describe_ending(status: int | None, timeout: float) -> tuple[ProcessEnd, str]:
     """Return how a process ended, and the detail. `status` is None if it ran out of time."""
     if status is None:
         return "hang", f"no answer in {timeout:g} s"
@@ -54,7 +54,7 @@ def ending(status: int | None, timeout: float) -> tuple[ProcessEnd, str]:
     return "exit", f"exit status {status}"
 
 
-def killed_by(status: int | None) -> int | None:
+def find_fatal_signal(status: int | None) -> int | None:
     """Return the signal that ended a process, if one did."""
     if status is None:
         return None

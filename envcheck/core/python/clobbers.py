@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from typing import Dict, Tuple
 
-from envcheck.core.components.recorded_files import matches
+from envcheck.core.components.recorded_files import has_recorded_hash
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Clobber, Distribution
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.formats.metadata import Claims, Recorded
+from envcheck.core.formats.metadata import Claims, RecordEntry
 
 # For each path, what the RECORDs of two distributions say of it
-DisputedFiles = Dict[str, Tuple[Recorded, Recorded]]
+DisputedFiles = Dict[str, Tuple[RecordEntry, RecordEntry]]
 
 
 def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]:
@@ -21,7 +21,7 @@ def find_clobbers(context: TargetContext, claims: Claims) -> tuple[Clobber, ...]
 
     for labels, files in _find_disputes(claims).items():
         winner = None
-        with context.looking("distributions"):
+        with context.gap_on_error("distributions"):
             side = _find_winning_side(context.tree, files)
             if side is not None:
                 winner = labels[side]
@@ -68,7 +68,7 @@ def _find_winning_side(tree: FileSystem, files: DisputedFiles) -> int | None:
     if not winners and sizes:
         smallest = min(sizes, key=lambda path: sizes[path])
         for side, recorded in enumerate(files[smallest]):
-            if matches(tree, smallest, recorded):
+            if has_recorded_hash(tree, smallest, recorded):
                 winners.add(side)
 
     return winners.pop() if len(winners) == 1 else None

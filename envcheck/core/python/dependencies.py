@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from envcheck.core.formats.metadata import normalise
-from envcheck.core.frameworks.ecosystem import COMPANIONS, MODULE_OF
+from envcheck.core.formats.metadata import normalise_name
+from envcheck.core.frameworks.ecosystem import COMPANIONS, MODULE_BY_DISTRIBUTION
 from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
@@ -43,9 +43,13 @@ def find_missing_requirements(environment: PythonEnvironment, module: str) -> tu
 
     absent_modules: set[str] = set()
     for name in imported:
-        absent_modules.update(map(normalise, environment.importer.eager(name).absent))
+        absent_modules.update(
+            map(normalise_name, environment.importer.follow_static_imports(name).absent)
+        )
 
-    return tuple(name for name in missing if MODULE_OF.get(name, name) in absent_modules)
+    return tuple(
+        name for name in missing if MODULE_BY_DISTRIBUTION.get(name, name) in absent_modules
+    )
 
 
 def _may_have_unseen_modules(environment: PythonEnvironment) -> bool:
@@ -64,6 +68,6 @@ def _list_requirements(environment: PythonEnvironment, package: str) -> list[str
         for requirement in distribution.requires:
             match = _UNCONDITIONAL_REQUIREMENT.fullmatch(requirement)
             if match:
-                names.append(normalise(match.group(1)))
+                names.append(normalise_name(match.group(1)))
 
     return list(dict.fromkeys(names))

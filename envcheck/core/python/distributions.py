@@ -9,9 +9,9 @@ from dataclasses import replace
 from envcheck.core.components.packages import Package, Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Distribution, Installer
-from envcheck.core.filesystem import within
+from envcheck.core.filesystem import is_within
 from envcheck.core.formats import metadata
-from envcheck.core.formats.metadata import Claims, normalise
+from envcheck.core.formats.metadata import Claims, normalise_name
 from envcheck.core.frameworks.registry import FRAMEWORKS
 
 DEBIAN_SITE = "/usr/lib/python3/dist-packages"
@@ -37,49 +37,51 @@ class Distributions:
         self._tree = context.tree
         self._active_locations: dict[str, str] = {}  # by name
 
-        self.found: list[Distribution] = []
+        self.installed: list[Distribution] = []
         self.claims: Claims = {}  # whose RECORD lists each library, by its path
 
     @property
     def active(self) -> list[Distribution]:
         """Those that no copy earlier on sys.path hides."""
-        return [distribution for distribution in self.found if distribution.active]
+        return [distribution for distribution in self.installed if distribution.active]
 
-    def read_folder(self, folder: str) -> None:
+    def read_directory(self, folder: str) -> None:
         """Add the distributions of one directory. Call it in the order of sys.path."""
         entries: dict[str, str] = {}
-        with self._context.looking("distributions"):
+        with self._context.gap_on_error("distributions"):
             entries = self._tree.entries(folder)
 
         for name in entries:
             # pip leaves "~orch-2.1.dist-info" behind when it is interrupted.
             if name.endswith(_METADATA_SUFFIXES) and not name.startswith("~"):
-                with self._context.looking("distributions"):
+                with self._context.gap_on_error("distributions"):
                     self._add_from_metadata(folder, posixpath.join(folder, name))
 
-    def add_undescribed(self, packages: Packages, prefix: str, folders: tuple[str, ...]) -> None:
+    def add_packages_without_metadata(
+        self, packages: Packages, prefix: str, folders: tuple[str, ...]
+    ) -> None:
         """Add the packages of conda and Debian that bring modules and no metadata for them."""
-        with self._context.looking("distributions"):
-            for package in packages.conda(prefix):
+        with self._context.gap_on_error("distributions"):
+            for package in packages.list_conda(prefix):
                 name = _FRAMEWORK_BY_CONDA_NAME.get(package.name, package.name)
-                self._mark_as_installed_by_conda(normalise(name), package.version, prefix)
+                self._mark_as_installed_by_conda(normalise_name(name), package.version, prefix)
                 if "py" in package.build:
-                    self._add_from_package(package, normalise(name), "site-packages/")
+                    self._add_from_package(package, normalise_name(name), "site-packages/")
 
             if DEBIAN_SITE not in folders:
                 return
 
-            for package in packages.debian():
+            for package in packages.list_debian():
                 if package.name.startswith(_DEBIAN_PREFIX):
                     name = package.name[len(_DEBIAN_PREFIX) :]
-                    self._add_from_package(package, normalise(name), DEBIAN_SITE + "/")
+                    self._add_from_package(package, normalise_name(name), DEBIAN_SITE + "/")
 
     def _mark_as_installed_by_conda(self, name: str, version: str, prefix: str) -> None:
         # Many of conda's packages were built with pip, and their metadata still says so.
-        for index, distribution in enumerate(self.found):
+        for index, distribution in enumerate(self.installed):
             is_same_release = distribution.name == name and distribution.version == version
-            if is_same_release and within(distribution.location, prefix):
-                self.found[index] = replace(distribution, installer="conda")
+            if is_same_release and is_within(distribution.location, prefix):
+                self.installed[index] = replace(distribution, installer="conda")
 
     def _add_from_package(self, package: Package, name: str, site: str) -> None:
         """Add a package from its list of files, in which `site` stands before each module."""
@@ -101,7 +103,7 @@ class Distributions:
             installer=_INSTALLERS[package.manager],
             modules=tuple(sorted(modules)),
         )
-        self.found.append(distribution)
+        self.installed.append(distribution)
         self._active_locations[name] = package.listing
 
     def _add_from_metadata(self, directory: str, location: str) -> None:
@@ -128,7 +130,7 @@ class Distributions:
             editable=bool(re.search(r'"editable"\s*:\s*true', direct_url)),
             active=location == active_location,
         )
-        self.found.append(distribution)
+        self.installed.append(distribution)
 
         for library in metadata.recorded_libraries(record):
             path = posixpath.normpath(posixpath.join(directory, library.path))
@@ -138,7 +140,7 @@ class Distributions:
         text = self._read_file(location, "METADATA") or self._read_file(location, "PKG-INFO")
         if not text:  # an .egg-info may be a single file
             text = self._tree.text(location) or ""
-        return metadata.headers(text)
+        return metadata.parse_headers(text)
 
     def _read_installer(self, directory: str, location: str) -> Installer:
         if directory == DEBIAN_SITE:
@@ -170,4 +172,4 @@ def _parse_name_and_version(fields: dict[str, list[str]], location: str) -> tupl
         name = fields["name"][0]
     if "version" in fields:
         version = fields["version"][0]
-    return normalise(name), version
+    return normalise_name(name), version

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Iterator
 
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.filesystem import Unreadable, within
+from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.loader.simulation import LoadSimulation
@@ -19,7 +19,7 @@ from envcheck.core.python.import_selection import ImportSelection
 from envcheck.core.python.lazy_extensions import LazyExtensions
 from envcheck.core.python.module_locator import ModuleLocator
 from envcheck.core.python.real_imports import ImportResult
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 
 class PythonEntryPoints:
@@ -80,7 +80,7 @@ class PythonEntryPoints:
             fork_host=self._fork_host,
         )
         for package, files in self._extensions.by_package.items():
-            with self._environment.context.looking("libraries", package):
+            with self._environment.context.gap_on_error("libraries", package):
                 if package not in declared:
                     yield from lazy_extensions.simulate(self._extensions.list_stack_files(package))
                     continue
@@ -114,7 +114,7 @@ class PythonEntryPoints:
     def _simulate_import(self, entry: EntryPoint, result: ImportResult | None) -> EntryPoint:
         entry = replace(entry, after=self._selection.list_prerequisites(entry.name))
         simulation = self._fork_after(entry.after)
-        simulation.seen = None
+        simulation.observed_files = None
         if result is not None and result.maps is not None:
             simulation.observe(result.maps)
 
@@ -137,7 +137,7 @@ class PythonEntryPoints:
             traits=self._extensions.read_traits(simulation.files),
             numpy1=self._find_built_for_numpy1(simulation),
         )
-        return simulation.entry(self._locator.locate(entry, simulation))
+        return simulation.finish_entry(self._locator.locate(entry, simulation))
 
     def _make_framework_import(
         self, name: str, simulation: LoadSimulation
@@ -184,19 +184,19 @@ class PythonEntryPoints:
             if directory:
                 directories.append(directory)
 
-        for path in self._environment.inventory.named(name):
-            if any(within(path, directory) for directory in directories):
+        for path in self._environment.inventory.find_by_name(name):
+            if any(is_within(path, directory) for directory in directories):
                 return path
         return None
 
     def _open_static_imports(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
         """Open the extensions that the sources of a module import without condition."""
-        static_imports = self._importer.eager(entry.name)
+        static_imports = self._importer.follow_static_imports(entry.name)
         package = self._importer.find(entry.package)
         if package is None:
             return
 
-        package_path = package.folders[0] if package.folders else package.path
+        package_path = package.directories[0] if package.directories else package.path
 
         # Python code often opens a library by path just before the extension that needs it.
         is_undeclared_source = (
@@ -215,28 +215,28 @@ class PythonEntryPoints:
             return self._find_framework_library(name, entry.after)
 
         # If the real import worked, what it did not load is no part of it.
-        really_loaded = simulation.seen if _was_really_imported(entry) else None
+        really_loaded = simulation.observed_files if _was_really_imported(entry) else None
 
         with simulation.process.falling_back_on(find_fallback):
             for path in static_imports.extensions:
-                if really_loaded is None or self._environment.tree.real(path) in really_loaded:
+                if really_loaded is None or self._environment.tree.realpath(path) in really_loaded:
                     self._environment.open_for_import(simulation, path, entry.name)
 
     def _reproduce_failure(self, simulation: LoadSimulation, entry: EntryPoint, name: str) -> None:
         """Simulate the load that failed in the real import, without any benefit of the doubt."""
         is_path = "/" in name
-        real_path = self._environment.tree.real(name) if is_path else name
+        real_path = self._environment.tree.realpath(name) if is_path else name
         if real_path in simulation.files and simulation.problems:
             return
 
         attempt = self._fork_after(entry.after)
-        attempt.observe(tuple(simulation.seen or ()))
+        attempt.observe(tuple(simulation.observed_files or ()))
         attempt.add_observed_libraries()
 
         first_new = len(attempt.libraries)
         attempt.open(name, via="path" if is_path else None, by=entry.package)
 
-        simulation.fail(*attempt.problems)
+        simulation.record_problems(*attempt.problems)
         new_libraries = attempt.libraries[first_new:]
         simulation.libraries += [
             library for library in new_libraries if library not in simulation.libraries
@@ -261,7 +261,7 @@ class PythonEntryPoints:
 def _has_numpy2(environment: PythonEnvironment) -> bool:
     for distribution in environment.distributions.active:
         if distribution.name == "numpy":
-            return numbers(distribution.version) >= (2,)
+            return version_numbers(distribution.version) >= (2,)
     return False
 
 

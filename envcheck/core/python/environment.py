@@ -9,7 +9,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Copy, Problem
 from envcheck.core.facts.python import Build
-from envcheck.core.filesystem import Unreadable, within
+from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_PACKAGE
@@ -37,17 +37,17 @@ class PythonEnvironment:
         self.tree = context.tree
         self.inventory = inventory
         self.python = python
-        self.folders = path.folders
+        self.directories = path.directories
         self.importer = Importer(context, python, path)
 
         self.distributions = Distributions(context)
-        for directory in path.folders:
-            self.distributions.read_folder(directory)
-        self.distributions.add_undescribed(packages, python.prefix, path.folders)
+        for directory in path.directories:
+            self.distributions.read_directory(directory)
+        self.distributions.add_packages_without_metadata(packages, python.prefix, path.directories)
 
         # For each top-level module, all the modules of each distribution that has it
         self._siblings: dict[str, list[tuple[str, ...]]] = {}
-        for distribution in self.distributions.found:
+        for distribution in self.distributions.installed:
             for module in distribution.modules:
                 self._siblings.setdefault(module, []).append(distribution.modules)
 
@@ -55,7 +55,7 @@ class PythonEnvironment:
 
     def is_on_sys_path(self, path: str) -> bool:
         """Return whether a file is somewhere below a directory of sys.path."""
-        return any(within(path, directory) for directory in self.folders)
+        return any(is_within(path, directory) for directory in self.directories)
 
     def find_siblings(self, package: str) -> set[str]:
         """Return a top-level package, and the others that its distributions install."""
@@ -69,7 +69,7 @@ class PythonEnvironment:
             if wheel != "*":
                 subdirectories.append(f"{wheel}/lib")
 
-        for directory in self.folders:
+        for directory in self.directories:
             for subdirectory in subdirectories:
                 paths = self.tree.glob(directory, f"{subdirectory}/{pattern}")
                 if paths:
@@ -86,11 +86,11 @@ class PythonEnvironment:
 
         paths = [
             path
-            for path in self.inventory.named(name)
+            for path in self.inventory.find_by_name(name)
             if self.context.binaries.get(path) and "/stubs/" not in path
         ]
         for path in paths:
-            if within(path, near) or posixpath.dirname(path) == near + ".libs":
+            if is_within(path, near) or posixpath.dirname(path) == near + ".libs":
                 return path
 
         return self.find_wheel_library(name) or next(filter(self.is_on_sys_path, paths), None)
@@ -99,7 +99,7 @@ class PythonEnvironment:
         """Open a native file of a package, or fail if its name is for another Python."""
         misfit = self.importer.explain_misfit(path)
         if misfit:
-            simulation.fail(_make_invalid_problem(path, misfit))
+            simulation.record_problems(_make_invalid_problem(path, misfit))
         else:
             simulation.open_package_file(path)
 
@@ -108,8 +108,8 @@ class PythonEnvironment:
         if not self.importer.explain_misfit(path):
             reason = self._explain_wrong_kind(path, simulation.process.search.machine)
             if reason:
-                simulation.files.append(self.tree.real(path) or path)
-                simulation.fail(_make_invalid_problem(path, reason))
+                simulation.files.append(self.tree.realpath(path) or path)
+                simulation.record_problems(_make_invalid_problem(path, reason))
                 return
 
         self.open_native_file(simulation, path)
@@ -121,13 +121,13 @@ class PythonEnvironment:
         problem = check_init_function(path, loaded, self.python.release)
 
         # A framework also opens some of its files as plain libraries, which need no such function.
-        if problem is not None and path in self.importer.eager(module).extensions:
-            simulation.fail(problem)
+        if problem is not None and path in self.importer.follow_static_imports(module).extensions:
+            simulation.record_problems(problem)
 
     def _read_builds(self) -> dict[str, Build]:
         builds = {}
         for package, framework in BY_PACKAGE.items():
-            with self.context.looking("distributions"):
+            with self.context.gap_on_error("distributions"):
                 directory = self.importer.find_package_directory(package)
                 if directory is None:
                     continue

@@ -9,11 +9,11 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
-from envcheck.core.filesystem import FILE, Unreadable, within
+from envcheck.core.filesystem import FILE, Unreadable, is_within
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.ecosystem import (
     CUDA_LIBRARIES,
-    NOT_EXTENSIONS,
+    NON_EXTENSION_DIRECTORIES,
     ROCM_LIBRARIES,
     STACK_LIBRARIES,
 )
@@ -60,7 +60,7 @@ class Extensions:
         self._in_stack: dict[str, bool] = {}
         self.by_package: dict[str, list[ExtensionFile]] = {}
 
-        for directory in environment.folders:
+        for directory in environment.directories:
             if directory != environment.python.stdlib and not directory.endswith("/lib-dynload"):
                 self._add_files(directory, root=directory)
 
@@ -72,7 +72,7 @@ class Extensions:
         """Add a package that may be outside sys.path: editable, or in the working directory."""
         self._environment.inventory.add(directory)
 
-        real_path = self._context.tree.real(directory)
+        real_path = self._context.tree.realpath(directory)
         if real_path is not None:
             self._add_files(real_path, root=posixpath.dirname(real_path))
 
@@ -100,7 +100,7 @@ class Extensions:
         """Return the traits that any of these files has. `EntryPoint.traits` lists the kinds."""
         traits: set[str] = set()
         for binary in filter(None, map(self._binaries.get, paths)):
-            with self._context.looking("versions", binary.path):
+            with self._context.gap_on_error("versions", binary.path):
                 traits.update(_iterate_traits(binary))
 
         return tuple(sorted(traits))
@@ -125,23 +125,25 @@ class Extensions:
         if launch.kind == "node" or launch.workdir == "/" or not self._importer.path.has_workdir:
             return
 
-        with self._context.looking("libraries"):
+        with self._context.gap_on_error("libraries"):
             for init_file in self._context.tree.glob(launch.workdir, "*/__init__.py"):
                 self.add_package(posixpath.dirname(init_file))
 
     def _add_files(self, directory: str, root: str) -> None:
         """Add the extensions below a directory. Their names start at `root`."""
         inner_roots = [
-            other for other in self._environment.folders if other != root and within(other, root)
+            other
+            for other in self._environment.directories
+            if other != root and is_within(other, root)
         ]
 
-        for path in self._environment.inventory.under(directory):
+        for path in self._environment.inventory.find_under(directory):
             extension = _parse_extension(path, root)
             if extension is None or self._importer.prefers_another_build(path):
                 continue
             if not _may_be_extension(extension):
                 continue
-            if any(within(path, inner) for inner in inner_roots) or self._is_shadowed(extension):
+            if any(is_within(path, inner) for inner in inner_roots) or self._is_shadowed(extension):
                 continue
 
             files = self.by_package.setdefault(extension.package, [])
@@ -153,7 +155,7 @@ class Extensions:
         module = self._importer.find(extension.package)
         if module is None or extension.path == module.path:
             return False
-        return not any(within(extension.path, directory) for directory in module.folders)
+        return not any(is_within(extension.path, directory) for directory in module.directories)
 
     def _is_in_stack(self, path: str) -> bool:
         if path not in self._in_stack:
@@ -190,14 +192,14 @@ class Extensions:
         except ElfError as error:
             return "cut short" in str(error) or not node.size
         except Unreadable as error:
-            self._context.miss("libraries", error.path, error.reason)
+            self._context.add_gap("libraries", error.path, error.reason)
         return False
 
     def _find_bundled_library(self, name: str) -> str | None:
         """Look for a library where packages keep theirs: on sys.path, or in the conda prefix."""
         prefix_lib = self._environment.python.prefix + "/lib"
 
-        for path in self._environment.inventory.named(name):
+        for path in self._environment.inventory.find_by_name(name):
             if posixpath.dirname(path) == prefix_lib or self._environment.is_on_sys_path(path):
                 return path
         return None
@@ -218,7 +220,7 @@ def _parse_extension(path: str, root: str) -> ExtensionFile | None:
 def _may_be_extension(extension: ExtensionFile) -> bool:
     """Return False for a vendor's library, and for a file in a directory of no extensions."""
     *directories, file_name = extension.name.split("/")
-    if any(directory in NOT_EXTENSIONS for directory in directories):
+    if any(directory in NON_EXTENSION_DIRECTORIES for directory in directories):
         return False
     if extension.package == "nvidia" and directories[2:3] == ["lib"]:  # nvidia/<wheel>/lib
         return False

@@ -10,7 +10,7 @@ from envcheck.core.facts.loading import Problem, Route
 from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 
@@ -104,10 +104,10 @@ class FrameworkImport:
                 simulation.open(
                     in_wheel, caller=opener, via="package", late=True, by=self.directory
                 )
-            elif name in build.opens or simulation.finds(name, opener):
+            elif name in build.opens or simulation.can_find(name, opener):
                 simulation.open(name, caller=opener, late=True, by=self.directory)
 
-    def _load_opener(self) -> Mapped | None:
+    def _load_opener(self) -> MappedFile | None:
         """Open and return the file that calls dlopen for those libraries, whose RPATH counts."""
         if not self._framework.opener:
             return None
@@ -144,7 +144,7 @@ class FrameworkImport:
         return []
 
     def _fail_missing(self, path: str, *, detail: str, late: bool) -> None:
-        self._simulation.fail(
+        self._simulation.record_problems(
             Problem(kind="missing", consumer=self.directory, name=path, lazy=late, detail=detail)
         )
 
@@ -170,15 +170,15 @@ class FrameworkImport:
         return self._environment.find_wheel_library(pattern, wheels)
 
     def finds(self, name: str) -> bool:
-        return self._simulation.finds(name)
+        return self._simulation.can_find(name)
 
     def would_load(self, name: str) -> bool:
         return self._simulation.would_load(name)
 
     def was_seen(self, path: str) -> bool | None:
-        if self._simulation.seen is None:
+        if self._simulation.observed_files is None:
             return None
-        return self.tree.real(path) in self._simulation.seen
+        return self.tree.realpath(path) in self._simulation.observed_files
 
     def loaded(self, only_global: bool = False) -> list[Binary]:
         process = self._simulation.process

@@ -52,7 +52,7 @@ class ImportSelection:
         return tuple(module for module in self.frameworks if module in wanted and module != name)
 
     def _find_frameworks_used_by(self, name: str) -> set[str]:
-        static_imports = self._importer.eager(name)
+        static_imports = self._importer.follow_static_imports(name)
 
         frameworks = set()
         for package in (name.partition(".")[0], *static_imports.packages):
@@ -68,7 +68,7 @@ class ImportSelection:
         for name in self.declared:
             package = self._importer.find(name.partition(".")[0])
             if package is not None:
-                for directory in package.folders:
+                for directory in package.directories:
                     self._extensions.add_package(directory)
 
     def _is_installed(self, framework: Framework) -> bool:
@@ -111,7 +111,7 @@ class ImportSelection:
     def _list_importing_packages(self, name: str) -> list[str]:
         """Return the packages through which a job reaches the extensions of a top-level name."""
         module = self._importer.find(name)
-        if module and module.folders:
+        if module and module.directories:
             candidates = [name]
         else:
             # An extension at the top level, such as flash_attn's, is reached through a package of

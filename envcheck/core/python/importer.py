@@ -29,11 +29,11 @@ class Module(NamedTuple):
 
     name: str
     file: str | None  # None for a namespace package
-    folders: tuple[str, ...] = ()  # the `__path__` of a package
+    directories: tuple[str, ...] = ()  # the `__path__` of a package
 
     @property
     def path(self) -> str:
-        return self.file or self.folders[0]
+        return self.file or self.directories[0]
 
     @property
     def is_extension(self) -> bool:
@@ -83,9 +83,9 @@ class Importer:
     def find_package_directory(self, name: str) -> str | None:
         """Return a regular package's directory. An uninstall may leave one without `__init__`."""
         module = self.find(name)
-        if module is None or not module.file or not module.folders:
+        if module is None or not module.file or not module.directories:
             return None
-        return module.folders[0]
+        return module.directories[0]
 
     def find_unusable(self, name: str) -> str | None:
         """Return a file that is named for a module but is passed over, such as a macOS build."""
@@ -99,7 +99,7 @@ class Importer:
 
             package = posixpath.join(directory, child)
             is_link = self._list_directory(directory).get(child) == LINK
-            if is_link and self._tree.real(package) is None:
+            if is_link and self._tree.realpath(package) is None:
                 return package
 
         return None
@@ -118,7 +118,7 @@ class Importer:
         taken = self._find_file(directory, file_name[: -len(suffix)])
         return taken is not None and taken != path and taken.endswith(".so")
 
-    def eager(self, name: str) -> StaticImports:
+    def follow_static_imports(self, name: str) -> StaticImports:
         """Return what importing a module always does, from the sources of its own package."""
         if name not in self._static_imports:
             self._static_imports[name] = _ImportFollower(self._context, self, name).follow()
@@ -128,11 +128,11 @@ class Importer:
         parent_name = name.rpartition(".")[0]
         if parent_name:
             parent = self.find(parent_name)
-            return parent.folders if parent else ()
+            return parent.directories if parent else ()
 
         if self.path.has_workdir:
-            return (self._context.launch.workdir, *self.path.folders)
-        return self.path.folders
+            return (self._context.launch.workdir, *self.path.directories)
+        return self.path.directories
 
     def _search(self, name: str, child: str, directories: tuple[str, ...]) -> Module | None:
         """Return the module `name`, whose file or directory is named `child` in one of these."""
@@ -143,7 +143,7 @@ class Importer:
             if package is not None:
                 init_file = self._find_file(package, "__init__")
                 if init_file:
-                    return Module(name, init_file, folders=(package,))
+                    return Module(name, init_file, directories=(package,))
                 namespace_portions.append(package)
 
             file = self._find_file(directory, child)
@@ -151,7 +151,7 @@ class Importer:
                 return Module(name, file)
 
         if namespace_portions:
-            return Module(name, file=None, folders=tuple(namespace_portions))
+            return Module(name, file=None, directories=tuple(namespace_portions))
         return None
 
     def _find_subdirectory(self, directory: str, child: str) -> str | None:
@@ -162,7 +162,7 @@ class Importer:
         path = posixpath.join(directory, child)
         if all(name == "__pycache__" for name in self._list_directory(path)):
             return None
-        return self._tree.real(path) or path
+        return self._tree.realpath(path) or path
 
     def _find_file(self, directory: str, child: str) -> str | None:
         """Return the extension, source or bytecode of this name that the interpreter takes."""
@@ -183,7 +183,7 @@ class Importer:
     def _list_directory(self, directory: str) -> dict[str, str]:
         if directory not in self._listings:
             self._listings[directory] = {}
-            with self._context.looking("distributions"):
+            with self._context.gap_on_error("distributions"):
                 self._listings[directory] = self._tree.entries(directory)
         return self._listings[directory]
 
@@ -301,7 +301,7 @@ class _ImportFollower:
         try:
             text = self._context.tree.text(module.path) or ""
         except Unreadable as error:
-            self._context.miss("distributions", error.path, error.reason)
+            self._context.add_gap("distributions", error.path, error.reason)
             return ""
         return _DOCSTRINGS_AND_COMMENTS.sub("", text).replace("\\\n", " ")
 
@@ -354,7 +354,7 @@ def _resolve_relative(module: Module, origin: str) -> str:
         return origin
 
     package = module.name.split(".")
-    if not module.folders:
+    if not module.directories:
         package.pop()
 
     parts = [*package[: len(package) - level + 1], relative_name]

@@ -8,13 +8,13 @@ import re
 from typing import NamedTuple
 
 from envcheck.core.context import TargetContext
-from envcheck.core.filesystem import FileSystem, Unreadable, absolute
-from envcheck.core.formats.metadata import macros, settings
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
+from envcheck.core.formats.metadata import parse_macros, parse_settings
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import Process
 from envcheck.core.python import suffixes
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 _EMBEDDED_PATH = rb"/[\w./+-]{1,400}\0"
 # A string such as 3.11.2 or 3.13.0rc1+. The release, 3.11, is put in for %s.
@@ -38,13 +38,13 @@ class Interpreter(NamedTuple):
 def describe(context: TargetContext, path: str, chosen_by: str) -> Interpreter:
     """Work out an interpreter's release, prefix and suffixes from its files."""
     tree = context.tree
-    program = tree.real(path) or path
+    program = tree.realpath(path) or path
     venv, venv_config = _read_venv(tree, path)
     binary = context.binaries.get(program)
     core = _list_core_binaries(context, binary)
 
     extension_suffixes: tuple[str, ...] = ()
-    with context.looking("python", program):
+    with context.gap_on_error("python", program):
         extension_suffixes = suffixes.read_embedded(core)
     built_release = suffixes.parse_release(extension_suffixes[0]) if extension_suffixes else ""
 
@@ -58,7 +58,7 @@ def describe(context: TargetContext, path: str, chosen_by: str) -> Interpreter:
     )
     if stdlib is not None:
         release = _parse_directory_release(stdlib)
-        stdlib = tree.real(stdlib)
+        stdlib = tree.realpath(stdlib)
     elif not release:
         release = _find_site_release(tree, venv or prefix) or built_release
 
@@ -88,13 +88,13 @@ def read_full_version(context: TargetContext, python: Interpreter) -> tuple[str 
 
     pattern = _EMBEDDED_VERSION % re.escape(release).encode()
     for binary in python.core:
-        with context.looking("python", binary.path):
+        with context.gap_on_error("python", binary.path):
             match = binary.search(pattern)
             if match:
                 return match.group(1).decode(), "embedded string"
 
     for header in context.tree.glob(python.prefix, f"include/python{release}*/patchlevel.h"):
-        version = macros(context.tree.text(header) or "").get("PY_VERSION")
+        version = parse_macros(context.tree.text(header) or "").get("PY_VERSION")
         if version:
             return version.rstrip("+"), "header patchlevel.h"
 
@@ -124,7 +124,7 @@ def _read_venv(tree: FileSystem, path: str) -> tuple[str | None, dict[str, str]]
     for directory in (bin_directory, venv):
         text = tree.text(posixpath.join(directory, "pyvenv.cfg"))
         if text is not None:
-            return venv, settings(text)
+            return venv, parse_settings(text)
 
     return None, {}
 
@@ -174,7 +174,7 @@ def _list_stdlib_patterns(context: TargetContext, release: str, built_release: s
     `release` is from the program's name or its venv, and `built_release` from its bytes.
     """
     libdir = "lib*"
-    if numbers(release or built_release) >= (3, 9):
+    if version_numbers(release or built_release) >= (3, 9):
         libdir = context.env.get("PYTHONPLATLIBDIR") or libdir
 
     if not release:
@@ -195,7 +195,7 @@ def _find_stdlib(
     """Return the prefix, and the standard library in it if there is one."""
     python_home = context.env.get("PYTHONHOME", "").partition(":")[0]
     if python_home:
-        python_home = absolute(python_home, context.launch.workdir)
+        python_home = absolute_path(python_home, context.launch.workdir)
 
     prefixes = [python_home] if python_home else _list_searched_prefixes(program, venv_home)
     for prefix in prefixes:
@@ -234,7 +234,7 @@ def _list_embedded_paths(context: TargetContext, core: list[Binary]) -> list[str
     """Return the absolute paths in an interpreter's constants. One is the prefix of its build."""
     strings: list[bytes] = []
     for binary in core:
-        with context.looking("python", binary.path):
+        with context.gap_on_error("python", binary.path):
             strings += binary.search_all(_EMBEDDED_PATH)
 
     paths = []

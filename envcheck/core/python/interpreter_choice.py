@@ -41,7 +41,7 @@ def _choose_from_command(context: TargetContext) -> Choice | None:
         return None
 
     candidates = [program]
-    shebang = context.shebang(program)
+    shebang = context.read_shebang(program)
     if shebang:
         candidates.append(shebang[0])
 
@@ -56,10 +56,10 @@ def _choose_from_path(context: TargetContext) -> Choice | None:
     """Return the first Python on PATH. A Python 2 is taken only if there is no other."""
 
     def is_python2(path: str) -> bool:
-        return "python2" in posixpath.basename(context.tree.real(path) or "")
+        return "python2" in posixpath.basename(context.tree.realpath(path) or "")
 
     programs = []
-    for directory in context.path_folders():
+    for directory in context.path_directories():
         for name in ("python3", "python"):
             program = context.which(name, [directory])
             if program:
@@ -85,7 +85,7 @@ def _resolve_pyenv_shim(context: TargetContext, path: str) -> str:
     pyenv_root = posixpath.dirname(shim_directory)
     for version in _read_pyenv_versions(context, pyenv_root):
         if version == "system":
-            directories = [other for other in context.path_folders() if other != shim_directory]
+            directories = [other for other in context.path_directories() if other != shim_directory]
         else:
             directories = [f"{pyenv_root}/versions/{version}/bin"]
 

@@ -19,7 +19,7 @@ from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 # It returns a new process to load an extension in, and the imports that this process has done.
 HostFactory = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
@@ -53,7 +53,7 @@ class LazyExtensions:
         for variants in self._group_variants(files):
             unloaded = []
             for extension in variants:
-                real_path = self._environment.tree.real(extension.path)
+                real_path = self._environment.tree.realpath(extension.path)
                 if real_path not in self._imported_paths and real_path not in loaded_paths:
                     unloaded.append(extension)
 
@@ -124,7 +124,7 @@ class LazyExtensions:
             after=after,
             traits=self._extensions.read_traits([extension.path]),
         )
-        return simulation.entry(entry)
+        return simulation.finish_entry(entry)
 
     def _find_supplier(self, package: str, problems: list[Problem], tried: list[str]) -> str | None:
         """Return a file of the package that defines a missing symbol of no known library."""
@@ -169,7 +169,7 @@ def _select_for_build(variants: list[ExtensionFile], build: Build | None) -> lis
     if build is None or build.accelerator not in ("cuda", "rocm") or len(variants) < 2:
         return variants
 
-    version = numbers(build.accelerator_version)
+    version = version_numbers(build.accelerator_version)
     major = str(version[0]) if version else ""
     major_and_minor = "".join(map(str, version[:2]))
 

@@ -5,9 +5,14 @@ from __future__ import annotations
 import posixpath
 from typing import Sequence
 
-from envcheck.core.facts.loading import Obstacle, Problem, obstructed
+from envcheck.core.facts.loading import Obstacle, Problem, obstacle_problem
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.formats.file_kinds import HEAD, bytecode_release, foreign_system, is_lfs_pointer
+from envcheck.core.formats.file_kinds import (
+    HEAD_SIZE,
+    bytecode_release,
+    detect_foreign_system,
+    is_lfs_pointer,
+)
 from envcheck.core.loader.binaries import Binary
 
 
@@ -16,8 +21,8 @@ def check_kind(tree: FileSystem, path: str) -> Problem | None:
     if tree.is_file(path):
         return None
 
-    if tree.real(path) is not None:
-        kind = "directory" if tree.is_folder(path) else "device, pipe or socket"
+    if tree.realpath(path) is not None:
+        kind = "directory" if tree.is_directory(path) else "device, pipe or socket"
         return _make_problem(Obstacle.NOT_A_FILE, path, detail=kind)
 
     link = tree.lstat(path)
@@ -46,7 +51,7 @@ def identify_impostor(tree: FileSystem, path: str) -> str:
     if is_lfs_pointer(head):
         return "it is a Git LFS pointer; run git lfs pull before the image is built"
 
-    system = foreign_system(head)
+    system = detect_foreign_system(head)
     return f"built for {system}" if system else ""
 
 
@@ -84,8 +89,8 @@ def _check_bytecode(path: str, head: bytes, release: str) -> Problem | None:
 
 def _read_head(tree: FileSystem, path: str) -> bytes:
     with tree.open(path) as blob:
-        return blob.read(0, HEAD)
+        return blob.read(0, HEAD_SIZE)
 
 
 def _make_problem(obstacle: Obstacle, path: str, detail: str = "") -> Problem:
-    return obstructed(obstacle, consumer=path, path=path, detail=detail)
+    return obstacle_problem(obstacle, consumer=path, path=path, detail=detail)

@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import replace
 
-from envcheck.core.facts.loading import EntryPoint, Obstacle, obstructed
+from envcheck.core.facts.loading import EntryPoint, Obstacle, obstacle_problem
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
@@ -37,10 +37,10 @@ class ModuleLocator:
             return
 
         for path in self._list_sources(module):
-            with self._context.looking("distributions"):
+            with self._context.gap_on_error("distributions"):
                 problem = check_source(self._tree, path, self._environment.python.release)
                 if problem is not None:
-                    simulation.fail(problem)
+                    simulation.record_problems(problem)
                     return
 
     def locate(self, entry: EntryPoint, simulation: LoadSimulation) -> EntryPoint:
@@ -62,16 +62,18 @@ class ModuleLocator:
         if path is None or self._is_built_in(name):
             return
 
-        simulation.files.append(self._tree.real(path) or path)
+        simulation.files.append(self._tree.realpath(path) or path)
         problem = check_kind(self._tree, path)
         if problem is None:
             reason = self._importer.explain_misfit(path)
-            problem = obstructed(Obstacle.OTHER_PYTHON, consumer=path, path=path, detail=reason)
-        simulation.fail(problem)
+            problem = obstacle_problem(
+                Obstacle.OTHER_PYTHON, consumer=path, path=path, detail=reason
+            )
+        simulation.record_problems(problem)
 
     def _list_sources(self, module: Module) -> tuple[str, ...]:
         if module.name not in BY_MODULE:
-            return self._importer.eager(module.name).sources
+            return self._importer.follow_static_imports(module.name).sources
 
         # Following a framework's imports would mean reading hundreds of files.
         if module.path.endswith((".py", ".pyc")):
@@ -114,11 +116,14 @@ class ModuleLocator:
         """Return the packages and files of a module's name, on sys.path and in other Pythons."""
         relative = name.replace(".", "/")
         patterns = (f"{relative}/__init__.py", f"{relative}.py", f"{relative}.*so")
-        directories = (*self._environment.folders, *self._environment.inventory.sites)
+        directories = (
+            *self._environment.directories,
+            *self._environment.inventory.site_directories,
+        )
 
         paths = []
         for directory in dict.fromkeys(directories):
-            with self._context.looking("versions"):
+            with self._context.gap_on_error("versions"):
                 for pattern in patterns:
                     paths += self._tree.glob(directory, pattern)
 

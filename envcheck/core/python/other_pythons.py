@@ -18,7 +18,7 @@ from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.python import interpreter, stack, sys_path
 from envcheck.core.python.module_files import check_kind
-from envcheck.core.python.stack import BesideImports, PythonStack
+from envcheck.core.python.stack import PythonStack, WorkDuringImports
 
 _SITE_DIRECTORY = re.compile(
     r"(?P<prefix>.*)/lib(64)?/python(?P<release>[\d.]+t?)/(site|dist)-packages"
@@ -46,13 +46,13 @@ class OtherEnvironment(NamedTuple):
         return any(name in GPU_FRAMEWORKS for names in self.sites.values() for name in names)
 
 
-def examine_others(
+def examine_other_pythons(
     context: TargetContext,
     inventory: Inventory,
     packages: Packages,
     configured: tuple[str, ...],
     job: PythonStack,
-    beside_imports: BesideImports,
+    beside_imports: WorkDuringImports,
 ) -> tuple[PythonStack, OtherPython | None]:
     """Return the interpreter to check in full, and a second of which only the imports are checked.
 
@@ -86,7 +86,7 @@ def examine_others(
 
     for environment in environments:
         for site, frameworks in environment.sites.items():
-            context.miss("frameworks", site, ", ".join(frameworks))
+            context.add_gap("frameworks", site, ", ".join(frameworks))
 
     return main, second
 
@@ -150,14 +150,14 @@ def _examine_interpreter(
     inventory: Inventory,
     packages: Packages,
     configured: tuple[str, ...],
-    beside_imports: BesideImports | None,
+    beside_imports: WorkDuringImports | None,
 ) -> PythonStack | None:
     """Return the stack of the interpreter at a path, or None if there is no program there."""
     located = stack.locate_at(context, path, BY_FRAMEWORK)
     if located is None:
         return None
 
-    stack.list_libraries(inventory, located)
+    stack.add_to_inventory(inventory, located)
     return stack.examine(
         context=context,
         inventory=inventory,
@@ -170,7 +170,7 @@ def _examine_interpreter(
 
 def _describe_broken_venv(context: TargetContext, path: str) -> OtherPython | None:
     """Describe a venv whose link to its interpreter leads nowhere."""
-    with context.looking("python"):
+    with context.gap_on_error("python"):
         problem = check_kind(context.tree, path)
         if problem is not None:
             entry = EntryPoint(
@@ -192,14 +192,14 @@ def _find_environments(
 ) -> list[OtherEnvironment]:
     """Return the environments that have a framework outside the job's sys.path."""
     job_sys_path = job.python.sys_path if job.python else ()
-    sites = dict.fromkeys((*inventory.sites, *_find_unlisted_sites(context)))
+    sites = dict.fromkeys((*inventory.site_directories, *_find_unlisted_sites(context)))
 
     environments: dict[str, OtherEnvironment] = {}
     for site in sites:
         if site in job_sys_path:
             continue
 
-        with context.looking("versions"):
+        with context.gap_on_error("versions"):
             frameworks = _list_frameworks(context, site)
             if frameworks:
                 python = _find_interpreter(context, site)
@@ -225,7 +225,7 @@ def _find_unlisted_sites(context: TargetContext) -> Iterator[str]:
         except Unreadable:
             # As for the inventory, a closed directory off the job's paths holds nothing for it.
             continue
-        yield from filter(None, map(context.tree.real, sites))
+        yield from filter(None, map(context.tree.realpath, sites))
 
 
 def _find_interpreter(context: TargetContext, site: str) -> str | None:
@@ -241,7 +241,7 @@ def _find_interpreter(context: TargetContext, site: str) -> str | None:
 
     directories = [f"{prefix}/bin"]
     if not is_venv:
-        directories += [*context.path_folders(), "/usr/bin"]
+        directories += [*context.path_directories(), "/usr/bin"]
 
     for directory in directories:
         for name in names:
@@ -252,7 +252,7 @@ def _find_interpreter(context: TargetContext, site: str) -> str | None:
     if is_venv:
         for name in names:
             link = f"{prefix}/bin/{name}"
-            if tree.lstat(link) and not tree.real(link):
+            if tree.lstat(link) and not tree.realpath(link):
                 return link
 
     return None
@@ -260,4 +260,4 @@ def _find_interpreter(context: TargetContext, site: str) -> str | None:
 
 def _has_on_sys_path(context: TargetContext, program: str, site: str) -> bool:
     python = interpreter.describe(context, program, BY_FRAMEWORK)
-    return python.binary is not None and site in sys_path.predict(context, python).folders
+    return python.binary is not None and site in sys_path.predict(context, python).directories

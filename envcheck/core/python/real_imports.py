@@ -14,13 +14,13 @@ from envcheck.core.components.table import BY_LIBRARY, COMPONENTS
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import Probe, UncleanExit
 from envcheck.core.formats.sonames import stem
-from envcheck.core.frameworks.ecosystem import NO_GPU, NUMPY_ABI
+from envcheck.core.frameworks.ecosystem import NO_GPU_ERROR, NUMPY_ABI_ERROR
 from envcheck.core.frameworks.registry import BY_MODULE, PROBE_ENV
 from envcheck.core.kinds import ProcessEnd
-from envcheck.core.loader.host_libraries import GPU_MARKS
-from envcheck.core.process.child import Ended, run_child
-from envcheck.core.process.hang_detector import BEAT, HangDetector
-from envcheck.core.process.protocol import answers, ending, script
+from envcheck.core.loader.host_libraries import GPU_MARKER_PATHS
+from envcheck.core.process.child import ChildResult, run_child
+from envcheck.core.process.hang_detector import HEARTBEAT, HangDetector
+from envcheck.core.process.protocol import describe_ending, parse_answers, read_probe_script
 from envcheck.core.redaction import redact
 
 MAX_PARALLEL_IMPORTS = 4  # importing a framework takes half a gigabyte
@@ -85,7 +85,7 @@ def _run_probe(
 ) -> ImportResult:
     """Run the probe once. With `ask`, it goes on to question the framework and its libraries."""
     request = _make_request(context, modules, ask)
-    argv = [python, "-c", script("python.import_probe"), json.dumps(request)]
+    argv = [python, "-c", read_probe_script("python.import_probe"), json.dumps(request)]
     env = {**PROBE_ENV, **context.env, "PYTHONDONTWRITEBYTECODE": "1"}
 
     timeout = context.plan.timeout
@@ -123,9 +123,11 @@ def _choose_exit_timeout(context: TargetContext) -> float:
     return min(EXIT_TIMEOUT, context.plan.timeout / 2)
 
 
-def _read_result(context: TargetContext, ended: Ended, hang_detector: HangDetector) -> ImportResult:
-    text = ended.answer.replace(BEAT, b"").decode("utf-8", "replace")
-    lines = answers(text)
+def _read_result(
+    context: TargetContext, ended: ChildResult, hang_detector: HangDetector
+) -> ImportResult:
+    text = ended.answer.replace(HEARTBEAT, b"").decode("utf-8", "replace")
+    lines = parse_answers(text)
 
     # Text is redacted before it is cut, since half of a secret would not be recognised.
     stderr = _shorten_stderr(redact(ended.stderr.decode("utf-8", "replace"), context.env))
@@ -170,24 +172,24 @@ def _find_answer(lines: list[Answer], key: str) -> Answer:
 
 
 def _infer_outcome(
-    context: TargetContext, ended: Ended, text: str, hang_detector: HangDetector
+    context: TargetContext, ended: ChildResult, text: str, hang_detector: HangDetector
 ) -> Answer:
     """Return the outcome of a probe that sent none, from the way in which it ended."""
     timeout = context.plan.timeout
     frames = _parse_dumped_frames(text)
 
     if ended.timed_out and ended.status is not None:
-        excuse = hang_detector.excuse()
+        excuse = hang_detector.explain_slowness()
         if excuse:
             return {"result": "slow", "errors": [f"{excuse} after {timeout:g} s"], "frames": frames}
 
     status = None if ended.timed_out else ended.status
-    result, error = ending(status, timeout)
+    result, error = describe_ending(status, timeout)
     return {"result": result, "errors": [error], "frames": frames}
 
 
 def _read_unclean_exit(
-    context: TargetContext, ended: Ended, text: str, stderr: str
+    context: TargetContext, ended: ChildResult, text: str, stderr: str
 ) -> UncleanExit | None:
     """Return how the process ended after an import that worked, unless that was with status 0."""
     result: ProcessEnd
@@ -196,7 +198,7 @@ def _read_unclean_exit(
         result = "hang"
         error = f"still running after {seconds:g} s"
     elif ended.status:
-        result, error = ending(ended.status, context.plan.timeout)
+        result, error = describe_ending(ended.status, context.plan.timeout)
     else:
         return None
 
@@ -210,10 +212,10 @@ def _read_unclean_exit(
 
 def _stopped_without_gpu(context: TargetContext, outcome: Answer, stderr: str) -> bool:
     """Return whether a process stopped because there is no GPU or driver, and that is so."""
-    if not re.search(NO_GPU, _read_final_message(outcome, stderr)):
+    if not re.search(NO_GPU_ERROR, _read_final_message(outcome, stderr)):
         return False
 
-    has_gpu = any(all(map(context.tree.real, paths)) for paths in GPU_MARKS)
+    has_gpu = any(all(map(context.tree.realpath, paths)) for paths in GPU_MARKER_PATHS)
     return not has_gpu
 
 
@@ -257,7 +259,7 @@ def _parse_dumped_frames(text: str) -> list[str]:
 def _shorten_stderr(stderr: str) -> str:
     """Return the end of stderr. NumPy's complaint is kept too, ahead of its long traceback."""
     tail = stderr[-_MAX_STDERR_LENGTH:]
-    complaint = NUMPY_ABI.search(stderr)
+    complaint = NUMPY_ABI_ERROR.search(stderr)
     if complaint is None or len(stderr) <= _MAX_STDERR_LENGTH:
         return tail
 

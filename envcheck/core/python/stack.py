@@ -1,6 +1,6 @@
 """The job's Python: what it is, what is installed for it, and what its entry points load.
 
-The collector calls `locate`, then `list_libraries`, and then `examine` or `without_python`.
+The collector calls `locate`, then `add_to_inventory`, and then `examine` or `examine_without_python`.
 """
 
 from __future__ import annotations
@@ -31,11 +31,11 @@ from envcheck.core.python.startup import find_start_problem
 from envcheck.core.python.sys_path import SysPath
 
 # Given the modules that are about to be imported, it returns work that goes on meanwhile.
-BesideImports = Callable[[PythonEnvironment, Container[str]], ContextManager[None]]
+WorkDuringImports = Callable[[PythonEnvironment, Container[str]], ContextManager[None]]
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedPython:
     """An interpreter that exists, before its packages are read."""
 
     python: Interpreter
@@ -51,28 +51,30 @@ class Located:
 class PythonStack:
     """All that was learned of one interpreter, or of there being none."""
 
-    process: LoadSimulation  # the interpreter's; without one, the bare system's
+    simulation: LoadSimulation  # the interpreter's; without one, the bare system's
     analyzer: LoadErrorAnalyzer
     entries: list[EntryPoint]
     python: Python | None = None
-    evidence: str = ""  # of its version
+    version_evidence: str = ""  # of its version
     claims: Claims = field(default_factory=dict)
-    answered: dict[str, str] = field(default_factory=dict)  # versions that libraries gave, by path
-    site: PythonEnvironment | None = None
+    library_versions: dict[str, str] = field(
+        default_factory=dict
+    )  # versions that libraries gave, by path
+    environment: PythonEnvironment | None = None
 
 
-def locate(context: TargetContext) -> Located | None:
+def locate(context: TargetContext) -> LocatedPython | None:
     """Describe the job's interpreter. Return None if there is none, or it cannot be read."""
-    with context.looking("python"):
+    with context.gap_on_error("python"):
         choice = choose_interpreter(context)
         if choice is not None:
             return locate_at(context, choice.path, choice.chosen_by)
     return None
 
 
-def locate_at(context: TargetContext, program: str, chosen_by: str) -> Located | None:
+def locate_at(context: TargetContext, program: str, chosen_by: str) -> LocatedPython | None:
     """Describe one interpreter. If it can be started, what it reports overrules the prediction."""
-    with context.looking("python"):
+    with context.gap_on_error("python"):
         if not context.tree.is_file(program):
             return None
 
@@ -95,20 +97,20 @@ def locate_at(context: TargetContext, program: str, chosen_by: str) -> Located |
             entries = [entry for entry in reported["path"] if entry]
             path = sys_path.with_entries(context, path, entries)
 
-        return Located(python, path, startup)
+        return LocatedPython(python, path, startup)
     return None
 
 
-def list_libraries(inventory: Inventory, located: Located) -> None:
+def add_to_inventory(inventory: Inventory, located: LocatedPython) -> None:
     """Add an interpreter's own directories to the inventory."""
     prefix = located.python.venv or located.python.prefix
     inventory.add(prefix + "/lib", deep=False)
 
-    for directory in located.path.folders:
+    for directory in located.path.directories:
         inventory.add(directory)
 
 
-def without_python(context: TargetContext, analyzer: LoadErrorAnalyzer) -> PythonStack:
+def examine_without_python(context: TargetContext, analyzer: LoadErrorAnalyzer) -> PythonStack:
     """Return the stack of a target with no interpreter. What the job names is listed as absent."""
     reasons = (f"{gap.subject}: {gap.reason}" for gap in context.gaps if gap.topic == "python")
     unknown = next(reasons, "")
@@ -128,7 +130,7 @@ def without_python(context: TargetContext, analyzer: LoadErrorAnalyzer) -> Pytho
         entries.append(EntryPoint(name=module, kind="import", origin="declared", unknown=unknown))
 
     process = LoadSimulation(context, analyzer, program=None)
-    return PythonStack(process=process, analyzer=analyzer, entries=entries)
+    return PythonStack(simulation=process, analyzer=analyzer, entries=entries)
 
 
 def examine(
@@ -136,11 +138,11 @@ def examine(
     inventory: Inventory,
     packages: Packages,
     analyzer: LoadErrorAnalyzer,
-    located: Located,
-    beside_imports: BesideImports | None = None,
+    located: LocatedPython,
+    beside_imports: WorkDuringImports | None = None,
 ) -> PythonStack:
     """Read an interpreter's packages and simulate their imports. From tier exec, run those too."""
-    analyzer.set_job_sys_path(located.path.folders)
+    analyzer.set_job_sys_path(located.path.directories)
     context.progress("reading Python packages")
     environment = PythonEnvironment(
         context, inventory=inventory, packages=packages, python=located.python, path=located.path
@@ -156,7 +158,7 @@ def examine(
         if located.was_seen_to_start:
             results = run_imports(context, located.python.path, planned)
 
-    entries = [process.entry(interpreter_entry), *entry_points.simulate(results)]
+    entries = [process.finish_entry(interpreter_entry), *entry_points.simulate(results)]
     version, evidence = _read_version(context, located)
 
     library_versions = {}
@@ -164,14 +166,14 @@ def examine(
         library_versions.update(result.versions)
 
     return PythonStack(
-        process=process,
+        simulation=process,
         analyzer=analyzer,
         entries=entries,
         python=_make_facts(environment, version),
-        evidence=evidence,
+        version_evidence=evidence,
         claims=environment.distributions.claims,
-        answered=library_versions,
-        site=environment,
+        library_versions=library_versions,
+        environment=environment,
     )
 
 
@@ -183,7 +185,7 @@ def _adopt_wrapper_variables(context: TargetContext, variables: dict[str, str]) 
 
 
 def _check_interpreter(
-    context: TargetContext, located: Located, process: LoadSimulation
+    context: TargetContext, located: LocatedPython, process: LoadSimulation
 ) -> EntryPoint:
     """Return the interpreter's own entry point, and bring its problems in `process` up to date."""
     entry = EntryPoint(
@@ -213,7 +215,7 @@ def _check_start_from_files(
 
     if problem is not None:
         if all(known.lazy for known in process.problems):  # the loader's problems come first
-            process.fail(problem)
+            process.record_problems(problem)
         return ""
 
     if python.binary is None:
@@ -223,7 +225,7 @@ def _check_start_from_files(
     return ""
 
 
-def _read_version(context: TargetContext, located: Located) -> tuple[str | None, str]:
+def _read_version(context: TargetContext, located: LocatedPython) -> tuple[str | None, str]:
     """Return the interpreter's version, and the evidence for it."""
     if located.startup is not None:
         reported = located.startup.interpreter_state.get("version")
@@ -240,8 +242,8 @@ def _make_facts(environment: PythonEnvironment, version: str | None) -> Python:
         version=version,
         chosen_by=python.chosen_by,
         stdlib=python.stdlib,
-        sys_path=environment.folders,
-        distributions=tuple(environment.distributions.found),
+        sys_path=environment.directories,
+        distributions=tuple(environment.distributions.installed),
         clobbers=find_clobbers(environment.context, environment.distributions.claims),
         builds=tuple(environment.builds.values()),
     )

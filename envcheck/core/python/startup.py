@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.loading import Obstacle, Problem, obstructed
+from envcheck.core.facts.loading import Obstacle, Problem, obstacle_problem
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.execution import CannotStart, find_program
 from envcheck.core.python.interpreter import Interpreter, find_stdlib_archives
 from envcheck.core.python.sys_path import list_pythonpath_entries
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 # CPython 3 stops unless it can import these from files.
 _CODECS = ("encodings/__init__", "encodings/aliases", "encodings/utf_8")
@@ -38,14 +38,16 @@ def find_start_problem(context: TargetContext, python: Interpreter) -> Problem |
             continue
 
         if python.stdlib is None:
-            return obstructed(Obstacle.NO_STDLIB, python.path, python.prefix)
-        return obstructed(Obstacle.INCOMPLETE_STDLIB, python.path, python.stdlib, f"{module}.py")
+            return obstacle_problem(Obstacle.NO_STDLIB, python.path, python.prefix)
+        return obstacle_problem(
+            Obstacle.INCOMPLETE_STDLIB, python.path, python.stdlib, f"{module}.py"
+        )
 
     return None
 
 
 def _list_needed_modules(python: Interpreter) -> tuple[str, ...]:
-    if numbers(python.release) >= (3, 11):
+    if version_numbers(python.release) >= (3, 11):
         return _CODECS
     return _CODECS + _FROZEN_SINCE_3_11
 
@@ -63,7 +65,7 @@ def _may_start_without_stdlib(context: TargetContext, python: Interpreter) -> bo
     None of those is followed here.
     """
     tree = context.tree
-    program = tree.real(python.path) or python.path
+    program = tree.realpath(python.path) or python.path
     program_directory = program.rpartition("/")[0]
 
     markers = [

@@ -10,9 +10,9 @@ import posixpath
 import re
 from typing import Sequence
 
-from envcheck.core.facts.loading import MISFIT
+from envcheck.core.facts.loading import OTHER_PYTHON_PREFIX
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 _EMBEDDED_SUFFIX = rb"\.(?:cpython-\d{2,3}[a-z]{0,3}|abi3t?)(?:-[\w-]{1,80})?\.so\0"
 # The start of a suffix such as .cpython-313t-x86_64-linux-gnu.so
@@ -40,7 +40,7 @@ def read_embedded(binaries: Sequence[Binary]) -> tuple[str, ...]:
 
 def predict(release: str, program: Binary | None) -> tuple[str, ...]:
     """Return the usual suffixes of a release such as 3.13t, or none if they cannot be told."""
-    version = numbers(release.rstrip("t"))
+    version = version_numbers(release.rstrip("t"))
     if program is None or version < (3, 5):
         return ()
 
@@ -83,7 +83,7 @@ def explain_misfit(path: str, suffixes: Sequence[str]) -> str:
     """Say why an interpreter with these suffixes does not import a file, or nothing if it does."""
     suffix = find_tagged_suffix(path)
     if suffix.endswith(".pyd"):
-        return f"{MISFIT} on Windows"
+        return f"{OTHER_PYTHON_PREFIX} on Windows"
     if not suffix or not suffixes or suffix in suffixes:
         return ""
 
@@ -91,7 +91,9 @@ def explain_misfit(path: str, suffixes: Sequence[str]) -> str:
     job_tag = _CPYTHON_TAG.match(suffixes[0])
     if file_tag is None or job_tag is None:
         accepted = ", *".join(suffixes)
-        return f"{MISFIT} builds that import *{suffix}, and the job's imports *{accepted}"
+        return (
+            f"{OTHER_PYTHON_PREFIX} builds that import *{suffix}, and the job's imports *{accepted}"
+        )
 
     built_for = _describe_build(file_tag)
     job_has = _describe_build(job_tag)
@@ -99,7 +101,7 @@ def explain_misfit(path: str, suffixes: Sequence[str]) -> str:
         built_for += f" on {file_tag['platform'] or 'an unnamed platform'}"
         job_has += f" on {job_tag['platform'] or 'an unnamed platform'}"
 
-    return f"{MISFIT} {built_for}, and the job's is {job_has}"
+    return f"{OTHER_PYTHON_PREFIX} {built_for}, and the job's is {job_has}"
 
 
 def _predict_platform(program: Binary) -> str:

@@ -7,10 +7,10 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.context import TargetContext
-from envcheck.core.filesystem import FileSystem, absolute
-from envcheck.core.formats.metadata import literals, settings
+from envcheck.core.filesystem import FileSystem, absolute_path
+from envcheck.core.formats.metadata import parse_literals, parse_settings
 from envcheck.core.python.interpreter import Interpreter, find_stdlib_archives
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 # The .pth files whose code makes nothing importable that is not also on sys.path
 _HARMLESS_PTH_FILES = re.compile(
@@ -37,7 +37,7 @@ _HARMLESS_IMPORTS = ("apport_python_hook",)  # in the sitecustomize of Debian an
 class SysPath(NamedTuple):
     """Where an interpreter looks for modules."""
 
-    folders: tuple[str, ...]  # the directories that exist, without links
+    directories: tuple[str, ...]  # the directories that exist, without links
     mapped: dict[str, str]  # where editable installs put each package
     opaque: tuple[str, ...]  # archives and start-up hooks, which may hold any module
     has_workdir: bool = True  # `python -c` and `python -m` look in the working directory first
@@ -60,7 +60,7 @@ def predict(context: TargetContext, python: Interpreter) -> SysPath:
         builder.follow_hook("usercustomize", python.stdlib)
 
     path = SysPath(
-        folders=(),
+        directories=(),
         mapped=builder.mapped,
         opaque=tuple(builder.opaque),
         has_workdir=_searches_workdir(context, python),
@@ -71,7 +71,7 @@ def predict(context: TargetContext, python: Interpreter) -> SysPath:
 def list_pythonpath_entries(context: TargetContext) -> list[str]:
     """Return the elements of PYTHONPATH as absolute paths, without the empty ones."""
     entries = context.env.get("PYTHONPATH", "").split(":")
-    return [absolute(entry, context.launch.workdir) for entry in entries if entry]
+    return [absolute_path(entry, context.launch.workdir) for entry in entries if entry]
 
 
 def with_entries(context: TargetContext, path: SysPath, entries: list[str]) -> SysPath:
@@ -79,14 +79,14 @@ def with_entries(context: TargetContext, path: SysPath, entries: list[str]) -> S
     directories = []
     archives = []
     for entry in entries:
-        with context.looking("distributions"):
-            if context.tree.is_folder(entry):
-                directories.append(context.tree.real(entry) or entry)
+        with context.gap_on_error("distributions"):
+            if context.tree.is_directory(entry):
+                directories.append(context.tree.realpath(entry) or entry)
             elif context.tree.is_file(entry):
                 archives.append(entry)
 
     return path._replace(
-        folders=tuple(dict.fromkeys(directories)),
+        directories=tuple(dict.fromkeys(directories)),
         opaque=tuple(dict.fromkeys((*path.opaque, *archives))),
     )
 
@@ -103,7 +103,7 @@ def _is_isolated_venv(tree: FileSystem, python: Interpreter) -> bool:
     if not python.venv:
         return False
 
-    config = settings(tree.text(python.venv + "/pyvenv.cfg") or "")
+    config = parse_settings(tree.text(python.venv + "/pyvenv.cfg") or "")
     return config.get("include-system-site-packages", "true").lower() != "true"
 
 
@@ -128,7 +128,7 @@ def _searches_workdir(context: TargetContext, python: Interpreter) -> bool:
     pythonpath = context.env.get("PYTHONPATH", "")
     if pythonpath and "" in pythonpath.split(":"):
         return True
-    return not context.env.get("PYTHONSAFEPATH") or numbers(python.release) < (3, 11)
+    return not context.env.get("PYTHONSAFEPATH") or version_numbers(python.release) < (3, 11)
 
 
 def _iterate_site_directories(context: TargetContext, python: Interpreter) -> Iterator[str]:
@@ -172,10 +172,10 @@ def _has_frozen_upstream_site(context: TargetContext, python: Interpreter) -> bo
 
     A PYTHONHOME at Debian's prefix then does not bring Debian's `site`.
     """
-    if not python.is_recognised or numbers(python.release) < (3, 11):
+    if not python.is_recognised or version_numbers(python.release) < (3, 11):
         return False
 
-    with context.looking("python", python.path):
+    with context.gap_on_error("python", python.path):
         return not any(binary.search(rb"dist-packages|RPM_BUILD_ROOT") for binary in python.core)
     return False
 
@@ -219,7 +219,7 @@ class _PathBuilder:
     def add_site(self, site: str) -> None:
         """Add a site directory, and what its .pth files add."""
         self.entries.append(site)
-        with self._context.looking("distributions"):
+        with self._context.gap_on_error("distributions"):
             for pth_file in self._tree.glob(site, "[!.]*.pth"):
                 self._follow_pth_file(pth_file)
 
@@ -228,7 +228,7 @@ class _PathBuilder:
 
         If it may do more than that, it is noted as opaque.
         """
-        with self._context.looking("distributions"):
+        with self._context.gap_on_error("distributions"):
             path = self._find_module(module, self.entries)
             if path is None:
                 return
@@ -271,7 +271,7 @@ class _PathBuilder:
             return None
 
         source = self._tree.text(f"{site}/{finder.group(1)}.py") or ""
-        mapping = literals(source).get("MAPPING")
+        mapping = parse_literals(source).get("MAPPING")
         if not isinstance(mapping, dict):
             return None
         return {str(name): str(location) for name, location in mapping.items()}

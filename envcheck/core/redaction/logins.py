@@ -17,7 +17,7 @@ _OPTION_NAMES = r"^(?:[\w-]+=)+"  # as in --image=NAME
 _MIN_PASSWORD_LENGTH = 6
 
 
-def without_login(text: str, name: str) -> str:
+def hide_login(text: str, name: str) -> str:
     """Return the text without the login that the target `name` holds."""
     login = _find_login(name)
     if login is None:

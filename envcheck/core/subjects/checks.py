@@ -8,7 +8,7 @@ import re
 from envcheck.core.facts.checks import TIMED_OUT, Checked
 from envcheck.core.facts.target import Measurement
 from envcheck.core.plan import TIERS, Check
-from envcheck.core.process.child import Ended, run_child
+from envcheck.core.process.child import ChildResult, run_child
 from envcheck.core.redaction import Redactor
 from envcheck.core.subjects.context import CollectorContext
 
@@ -57,7 +57,7 @@ def _run_check(collector: CollectorContext, check: Check) -> Checked:
         if value is None:
             missing.append(pattern)
         elif not error:
-            collector.figures.append(Measurement(name, value))
+            collector.measurements.append(Measurement(name, value))
 
     redactor = Redactor(context.env)
     redactor.add_command_line(check.argv)
@@ -74,7 +74,7 @@ def _run_check(collector: CollectorContext, check: Check) -> Checked:
     )
 
 
-def _describe_failure(ended: Ended, timeout: float) -> str:
+def _describe_failure(ended: ChildResult, timeout: float) -> str:
     """Return what went wrong with a command, or nothing if it succeeded."""
     if ended.timed_out or ended.status is None:
         return f"{TIMED_OUT} {timeout:g} s"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Iterator, NamedTuple
 
 from envcheck.core.components.packages import Packages
-from envcheck.core.components.versions import Versions
+from envcheck.core.components.versions import VersionReader
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint
@@ -20,7 +20,7 @@ from envcheck.core.facts.target import Measurement
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 
@@ -29,8 +29,8 @@ class LibraryUse(NamedTuple):
     """A library in the process of an entry point."""
 
     entry: EntryPoint
-    replay: LoadSimulation  # fork it before opening more
-    library: Mapped
+    simulation: LoadSimulation  # fork it before opening more
+    library: MappedFile
 
 
 @dataclass
@@ -41,24 +41,24 @@ class CollectorContext:
     inventory: Inventory
     packages: Packages
     analyzer: LoadErrorAnalyzer
-    versions: Versions
+    versions: VersionReader
     # The interpreter's process, or else an empty one with the system's loader
-    default: LoadSimulation
-    site: PythonEnvironment | None
+    default_simulation: LoadSimulation
+    python_environment: PythonEnvironment | None
     entries: list[EntryPoint]
 
     # Collectors fill these two. The installations are of components whose source is "subject".
     installations: dict[str, list[Installation]] = field(default_factory=dict)
-    figures: list[Measurement] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
 
-    def replay(self, entry: EntryPoint) -> LoadSimulation | None:
+    def simulation_of(self, entry: EntryPoint) -> LoadSimulation | None:
         """Return an entry point's process, with all that was loaded before it, if it has one."""
-        return self.default.finished.get((entry.kind, entry.name))
+        return self.default_simulation.finished.get((entry.kind, entry.name))
 
-    def uses(self, *stems: str) -> Iterator[LibraryUse]:
+    def find_library_uses(self, *stems: str) -> Iterator[LibraryUse]:
         """Yield each library of these names, such as "libnccl", that an entry point brings in."""
         for entry in self.entries:
-            simulation = self.replay(entry)
+            simulation = self.simulation_of(entry)
             paths = {
                 library.copy.path for library in entry.libraries if stem(library.copy.path) in stems
             }

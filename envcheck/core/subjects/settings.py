@@ -7,8 +7,8 @@ import re
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.target import Settings
 from envcheck.core.filesystem import FileSystem, Unreadable
-from envcheck.core.formats.metadata import settings
-from envcheck.core.loader.host_libraries import GKE_FOLDER
+from envcheck.core.formats.metadata import parse_settings
+from envcheck.core.loader.host_libraries import GKE_DIRECTORY
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
 
@@ -48,7 +48,7 @@ def _find_lib_meant_as_lib64(context: TargetContext) -> dict[str, str]:
     corrections = {}
     for directory in directories:
         lib64 = directory + "64"
-        if not directory.endswith("/lib") or lib64 in directories or lib64 == GKE_FOLDER:
+        if not directory.endswith("/lib") or lib64 in directories or lib64 == GKE_DIRECTORY:
             continue
         if _is_absent(context.tree, directory) and context.tree.glob(lib64, "*.so*"):
             corrections[directory] = lib64
@@ -59,7 +59,7 @@ def _find_lib_meant_as_lib64(context: TargetContext) -> dict[str, str]:
 def _read_login_paths(context: TargetContext) -> dict[str, str]:
     """Return the search paths that /etc/environment gives to a login."""
     text = context.tree.text("/etc/environment") or ""
-    variables = settings(re.sub(r"(?m)^\s*export\s+", "", text))
+    variables = parse_settings(re.sub(r"(?m)^\s*export\s+", "", text))
 
     # Ubuntu ships a PATH there, which says nothing of what the image meant. LD_LIBRARY_PATH does.
     if "LD_LIBRARY_PATH" not in variables or not context.launch.at_rest:
@@ -74,6 +74,6 @@ def _read_login_paths(context: TargetContext) -> dict[str, str]:
 
 def _is_absent(tree: FileSystem, path: str) -> bool:
     try:
-        return tree.real(path) is None
+        return tree.realpath(path) is None
     except Unreadable:  # as good as absent, for the job
         return True

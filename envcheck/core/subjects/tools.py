@@ -7,7 +7,7 @@ import re
 import shlex
 from dataclasses import replace
 
-from envcheck.core.components.versions import newest_version
+from envcheck.core.components.versions import find_newest_symbol_version
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.tools import Tool, Tools
 from envcheck.core.frameworks.base import Framework
@@ -16,7 +16,7 @@ from envcheck.core.process.child import run_child
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 _TRIAL_EXTENSION = b"#include <Python.h>\nPyObject *PyInit_probe(void) { return NULL; }\n"
 _MAX_ERROR_LENGTH = 500
@@ -24,7 +24,7 @@ _DEFAULT_CUDA_ROOTS = ("/usr/local/cuda", "/opt/cuda")
 
 
 def collect_tools(collector: CollectorContext) -> Tools:
-    environment = collector.site
+    environment = collector.python_environment
     if environment is None:
         return Tools()
 
@@ -41,8 +41,8 @@ def collect_tools(collector: CollectorContext) -> Tools:
         if framework.toolchain == "xla":
             xla_tools = _find_xla_tools(environment, framework.package)
             tools = replace(tools, found=tools.found + xla_tools)
-        elif framework.toolchain == "c" and module is not None and module.folders:
-            directory = module.folders[0]
+        elif framework.toolchain == "c" and module is not None and module.directories:
+            directory = module.directories[0]
             tools = Tools(
                 found=tools.found + _find_c_tools(environment, framework),
                 compiler_libstdcxx=_read_compiler_libstdcxx(environment.context),
@@ -104,7 +104,7 @@ def _try_compiler(context: TargetContext, compiler: str, include: str) -> str:
 def _read_compiler_libstdcxx(context: TargetContext) -> str:
     """Return the newest GLIBCXX version in the libstdc++ that the C++ compiler links."""
     compiler = context.which(context.env.get("CXX") or "g++")
-    real_compiler = compiler and context.tree.real(compiler)
+    real_compiler = compiler and context.tree.realpath(compiler)
     if not real_compiler:
         return ""
 
@@ -113,10 +113,10 @@ def _read_compiler_libstdcxx(context: TargetContext) -> str:
     for path in context.tree.glob(prefix, "lib*/gcc/*/*/libstdc++.so"):
         binary = context.binaries.get(path)
         if binary:
-            symbol_version = newest_version(binary, "GLIBCXX_") or ""
+            symbol_version = find_newest_symbol_version(binary, "GLIBCXX_") or ""
             versions.append(symbol_version.partition("_")[2])
 
-    return max(versions, key=numbers, default="")
+    return max(versions, key=version_numbers, default="")
 
 
 def _find_xla_tools(environment: PythonEnvironment, package: str) -> tuple[Tool, ...]:
@@ -128,7 +128,7 @@ def _find_xla_tools(environment: PythonEnvironment, package: str) -> tuple[Tool,
     context = environment.context
     roots = _list_xla_cuda_roots(environment)
     bin_directories = [root + "/bin" for root in roots]
-    ptxas = context.which("ptxas", bin_directories + context.path_folders())
+    ptxas = context.which("ptxas", bin_directories + context.path_directories())
 
     libdevice = None
     for root in roots:
@@ -152,7 +152,7 @@ def _list_xla_cuda_roots(environment: PythonEnvironment) -> tuple[str, ...]:
         if env.get(variable):
             roots.append(env[variable])
 
-    for directory in reversed(environment.folders):
+    for directory in reversed(environment.directories):
         if directory.endswith("-packages"):
             roots += [f"{directory}/nvidia/cu13", f"{directory}/nvidia/cuda_nvcc"]
 

@@ -7,20 +7,20 @@ from envcheck.core.facts.device import Code, DeviceCode
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import CUDNN_LOWEST_SM
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.nvidia.toolkits import (
     compiles_ptx,
     driver_for_ptx,
+    find_cuda_uses,
     first_driver,
     toolkit_of,
-    uses,
 )
-from envcheck.model.stacks import Owned, device_code
+from envcheck.model.stacks import LoadedDeviceCode, loaded_device_code
 
 FitState = Literal["none", "ptx-too-new", "unknown", "ptx", "cubin"]
-_WORST_FIRST: tuple[FitState, ...] = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
+FIT_STATES_WORST_FIRST: tuple[FitState, ...] = ("none", "ptx-too-new", "unknown", "ptx", "cubin")
 
 # A target with the suffix "a" runs on that one architecture, and one with "f" on its family.
 _SUFFIXES = "af"
@@ -59,7 +59,7 @@ def runs_on(code: Code, sm: int) -> bool:
     return built_for <= sm and (is_same_major or is_portable)
 
 
-def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
+def judge_fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
     """Return how a library runs on a GPU. If `driver` is None, any driver is taken to do."""
     usable = [code for code in library.code if runs_on(code, gpu.sm)]
     cubins = [code for code in usable if code.kind == "cubin"]
@@ -67,7 +67,7 @@ def fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> Fit:
         return Fit("cubin")
 
     ptx_versions = [code.ptx_version for code in usable if code.kind == "ptx"]
-    ptx = min(ptx_versions, key=numbers, default=None)
+    ptx = min(ptx_versions, key=version_numbers, default=None)
     needed_driver = _lowest_driver(case, gpu, ptx)
     if ptx and needed_driver and (driver is None or compiles_ptx(case, driver, ptx)):
         return Fit("ptx", driver=needed_driver)
@@ -91,7 +91,7 @@ def _lowest_driver(case: Case, gpu: Gpu, ptx: str | None) -> str | None:
     compiling_driver = driver_for_ptx(case, ptx)
     if compiling_driver is None:
         return None
-    return max(compiling_driver, first_driver(case, gpu), key=numbers)
+    return max(compiling_driver, first_driver(case, gpu), key=version_numbers)
 
 
 def vendor_floor(case: Case) -> Floor:
@@ -102,7 +102,7 @@ def vendor_floor(case: Case) -> Floor:
     """
     floors = [Floor(sm=0, component="", reason="")]
 
-    for use in uses(case):
+    for use in find_cuda_uses(case):
         toolkit = toolkit_of(case, use.version)
         if use.relied_on and toolkit:
             floors.append(Floor(toolkit.lowest_sm, "cuda", use.clause))
@@ -118,18 +118,18 @@ def vendor_floor(case: Case) -> Floor:
 
 def _lowest_sm_of_cudnn(version: str) -> int:
     for since, sm in CUDNN_LOWEST_SM:
-        if numbers(version) >= since:
+        if version_numbers(version) >= since:
             return sm
     return 0
 
 
-def is_specialised(case: Case, owned: Owned) -> bool:
+def is_specialised(case: Case, owned: LoadedDeviceCode) -> bool:
     """Return whether a library is for one GPU generation by design, as FlashAttention 3 is.
 
     Its package must have another library, for the other GPUs.
     """
     entry = owned.entry
-    is_main = owned.code.path == entry.path or (owned.vital and entry.name in BY_MODULE)
+    is_main = owned.code.path == entry.path or (owned.essential and entry.name in BY_MODULE)
     if is_main and entry.kind != "extension":
         return False
 
@@ -140,15 +140,15 @@ def is_specialised(case: Case, owned: Owned) -> bool:
 
     return any(
         other.owner == owned.owner and other.code != owned.code
-        for other in device_code(case, "cuda")
+        for other in loaded_device_code(case, "cuda")
     )
 
 
-def targets(library: DeviceCode) -> str:
+def describe_targets(library: DeviceCode) -> str:
     """Return what a library has code for, such as "sm_80, sm_90, PTX 8.4 for sm_90"."""
 
     def sort_key(code: Code) -> tuple[str, tuple[int, ...], str]:
-        return code.kind, numbers(code.target[len("sm_") :]), code.target
+        return code.kind, version_numbers(code.target[len("sm_") :]), code.target
 
     names = []
     for code in sorted(library.code, key=sort_key):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from envcheck.core.facts.node import Driver, Gpu
 from envcheck.core.facts.target import Facts
-from envcheck.core.health.selection import select
+from envcheck.core.health.visible_devices import apply_visible_devices
 from envcheck.matrix import Matrix
 from envcheck.matrix.gpu_names import find_gpu
 
@@ -58,7 +58,7 @@ def _predict_models(gpus: Sequence[Gpu], facts: Facts, matrix: Matrix) -> Models
 
 def _select_models(gpus: Sequence[Gpu], facts: Facts) -> Models:
     """Return the models that the job sees if CUDA numbers the GPUs in this order."""
-    return _models_seen(select(Driver(gpus=tuple(gpus)), facts.env))
+    return _models_seen(apply_visible_devices(Driver(gpus=tuple(gpus)), facts.env))
 
 
 def _compute_capability(gpu: Gpu, matrix: Matrix) -> int:

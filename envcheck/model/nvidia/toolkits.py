@@ -7,12 +7,12 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.python import Build
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import FIRST_RELEASE, JETPACK_RELEASES, Toolkit
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.components import component_of, effective_installations
-from envcheck.model.stacks import device_code
+from envcheck.model.stacks import loaded_device_code
 
-ADD_ROW = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
+FIX_UNKNOWN_RELEASE = "Upgrade envcheck, or add the release under [vendor.cuda] in a matrix."
 
 
 class CudaUse(NamedTuple):
@@ -24,7 +24,7 @@ class CudaUse(NamedTuple):
     relied_on: bool  # by a framework, or by something declared
 
 
-def uses(case: Case) -> list[CudaUse]:
+def find_cuda_uses(case: Case) -> list[CudaUse]:
     """Return the CUDA releases that the target needs: those relied on first, then the newest.
 
     They are what entry points load or were built for, or else the runtime that is installed.
@@ -38,7 +38,9 @@ def uses(case: Case) -> list[CudaUse]:
     if not cuda_uses:
         cuda_uses += _find_installed_runtime(case)
 
-    return sorted(cuda_uses, key=lambda use: (use.relied_on, numbers(use.version)), reverse=True)
+    return sorted(
+        cuda_uses, key=lambda use: (use.relied_on, version_numbers(use.version)), reverse=True
+    )
 
 
 def _find_uses_by_entry(case: Case, entry: EntryPoint) -> Iterator[CudaUse]:
@@ -75,20 +77,20 @@ def _infer_uses_from_ptx(case: Case) -> Iterator[CudaUse]:
 
     No runtime need be loaded, because nvcc links it statically unless told otherwise.
     """
-    for owned in device_code(case, "cuda"):
-        ptx = max((numbers(code.ptx_version) for code in owned.code.code), default=())
+    for owned in loaded_device_code(case, "cuda"):
+        ptx = max((version_numbers(code.ptx_version) for code in owned.code.code), default=())
 
         for toolkit in case.matrix.vendor.toolkits:
-            if numbers(toolkit.ptx) == ptx:
+            if version_numbers(toolkit.ptx) == ptx:
                 clause = f"{owned.entry.label} was compiled by CUDA {toolkit.release}"
-                yield CudaUse(toolkit.release, clause, owned.code.path, owned.vital)
+                yield CudaUse(toolkit.release, clause, owned.code.path, owned.essential)
                 break
 
 
 def _find_installed_runtime(case: Case) -> Iterator[CudaUse]:
     copies, basis = effective_installations(case.facts, "cuda")
     if basis in ("default", "installed"):
-        oldest = min(copies, key=lambda copy: numbers(copy.version or ""))
+        oldest = min(copies, key=lambda copy: version_numbers(copy.version or ""))
         clause = f"the CUDA runtime is {oldest.version}"
         yield CudaUse(oldest.version or "", clause, oldest.path, relied_on=True)
 
@@ -109,13 +111,13 @@ def toolkit_of(case: Case, version: str) -> Toolkit | None:
 
     A bare major stands for its most demanding release.
     """
-    wanted = numbers(version)[:2]
+    wanted = version_numbers(version)[:2]
     if not wanted:
         return None
 
     toolkits = case.matrix.vendor.toolkits
-    rows = [row for row in toolkits if numbers(row.release)[: len(wanted)] == wanted]
-    return max(rows, key=lambda row: numbers(row.floor), default=None)
+    rows = [row for row in toolkits if version_numbers(row.release)[: len(wanted)] == wanted]
+    return max(rows, key=lambda row: version_numbers(row.floor), default=None)
 
 
 def toolkit_of_driver(case: Case, driver: str) -> Toolkit | None:
@@ -123,7 +125,7 @@ def toolkit_of_driver(case: Case, driver: str) -> Toolkit | None:
     branch = _branch(driver)
 
     for first, release in reversed(JETPACK_RELEASES):
-        if branch == _branch(first) and numbers(driver) >= numbers(first):
+        if branch == _branch(first) and version_numbers(driver) >= version_numbers(first):
             return toolkit_of(case, release)
 
     for toolkit in reversed(case.matrix.vendor.toolkits):
@@ -141,7 +143,7 @@ def is_past_the_table(case: Case, driver: str) -> bool:
 def driver_for_ptx(case: Case, ptx: str) -> str | None:
     """Return the first driver branch that compiles this version of PTX."""
     for toolkit in case.matrix.vendor.toolkits:
-        if numbers(toolkit.ptx) >= numbers(ptx):
+        if version_numbers(toolkit.ptx) >= version_numbers(ptx):
             return str(_branch(toolkit.driver))
     return None
 
@@ -149,18 +151,18 @@ def driver_for_ptx(case: Case, ptx: str) -> str | None:
 def compiles_ptx(case: Case, driver: str, ptx: str) -> bool:
     """Return whether a driver compiles this version of PTX."""
     toolkit = toolkit_of_driver(case, driver)
-    return toolkit is not None and numbers(toolkit.ptx) >= numbers(ptx)
+    return toolkit is not None and version_numbers(toolkit.ptx) >= version_numbers(ptx)
 
 
-def at_least(version: str, floor: str) -> bool:
+def is_at_least(version: str, floor: str) -> bool:
     """Return whether a version is `floor` or later.
 
     Only the parts that both have are compared, so that a bare branch stands for its releases.
     """
-    width = min(len(numbers(version)), len(numbers(floor)))
-    return numbers(version)[:width] >= numbers(floor)[:width]
+    width = min(len(version_numbers(version)), len(version_numbers(floor)))
+    return version_numbers(version)[:width] >= version_numbers(floor)[:width]
 
 
 def _branch(driver: str) -> int:
     """Return 580 for the driver 580.65.06."""
-    return numbers(driver)[0]
+    return version_numbers(driver)[0]

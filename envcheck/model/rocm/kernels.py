@@ -9,17 +9,17 @@ from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.rocm import Tensile
 from envcheck.core.formats.sonames import stem
 from envcheck.core.subjects.rocm.data import (
-    GENERIC,
+    FRAMEWORK_KERNEL_LIBRARIES,
+    GENERIC_TARGETS,
     HIP_SUBSTITUTES,
-    MAIN_LIBRARIES,
     MATH_LIBRARIES,
-    PROCESSOR,
+    PROCESSOR_PATTERN,
     SELECTIVE_LIBRARIES,
     TENSILE_SUBSTITUTES,
 )
 from envcheck.model.case import Case
-from envcheck.model.rocm.targets import GfxTarget, in_order, runs
-from envcheck.model.wording import base
+from envcheck.model.rocm.targets import GfxTarget, runs_on_gpu, sorted_target_names
+from envcheck.model.wording import base_name
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _with_device_code(use: AmdKernels, library: DeviceCode) -> AmdKernels:
 
 def _describe_unknown_generic(targets: tuple[GfxTarget, ...]) -> str:
     for target in targets:
-        if "generic" in target.processor and target.processor not in GENERIC:
+        if "generic" in target.processor and target.processor not in GENERIC_TARGETS:
             return f"the GPUs of {target.processor} are not known"
     return ""
 
@@ -109,7 +109,7 @@ def _with_substitutes(kernels: AmdKernels) -> AmdKernels:
     return replace(kernels, code=tuple(dict.fromkeys(code)))
 
 
-def needs(case: Case) -> tuple[str, ...] | None:
+def supported_targets(case: Case) -> tuple[str, ...] | None:
     """Return the targets on which all essential code is known to run.
 
     Where nothing is essential, all code counts. The result is None if no entry point loads AMD GPU
@@ -130,16 +130,18 @@ def needs(case: Case) -> tuple[str, ...] | None:
         used = [kernels for kernels in counted if kernels.is_used_on(GfxTarget(processor))]
 
         for gpu in GfxTarget(processor).refinements():
-            is_covered = runs(supported, gpu)
-            if not is_covered and all(runs(kernels.code, gpu) for kernels in used):
+            is_covered = runs_on_gpu(supported, gpu)
+            if not is_covered and all(runs_on_gpu(kernels.code, gpu) for kernels in used):
                 supported.append(gpu)
 
-    return tuple(in_order(supported))
+    return tuple(sorted_target_names(supported))
 
 
 def _find_uses(case: Case, paths: set[str]) -> list[AmdKernels]:
     """Return the most demanding use of each of these libraries, as yet without its code."""
-    preloaded = [library for entry in case.of_kind("interpreter") for library in entry.libraries]
+    preloaded = [
+        library for entry in case.entries_of_kind("interpreter") for library in entry.libraries
+    ]
 
     uses: dict[str, AmdKernels] = {}
     for entry in case.entry_points:
@@ -181,7 +183,7 @@ def _is_declared_code(case: Case, entry: EntryPoint) -> bool:
     Declaring a framework does not make each of its optional parts essential.
     """
     if entry.kind == "extension":
-        return entry.package in case.own_packages
+        return entry.package in case.declared_packages
     return entry.kind != "interpreter" and entry.origin != "core" and case.declares(entry)
 
 
@@ -201,7 +203,7 @@ def _is_essential(entry: EntryPoint, library: Library) -> bool:
 
 
 def _is_main_library(path: str) -> bool:
-    return re.fullmatch(MAIN_LIBRARIES, stem(path)) is not None
+    return re.fullmatch(FRAMEWORK_KERNEL_LIBRARIES, stem(path)) is not None
 
 
 def _is_math_library(path: str) -> bool:
@@ -222,8 +224,8 @@ def _join_variants(loaded: list[AmdKernels]) -> list[AmdKernels]:
     joined: dict[tuple[str, bool], AmdKernels] = {}
     for kernels in loaded:
         path = kernels.path
-        if kernels.entry.kind == "extension" and re.search(PROCESSOR, base(path)):
-            path = re.sub(PROCESSOR, "gfx*", path)
+        if kernels.entry.kind == "extension" and re.search(PROCESSOR_PATTERN, base_name(path)):
+            path = re.sub(PROCESSOR_PATTERN, "gfx*", path)
 
         key = (path, kernels.tensile is None)
         if key in joined:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from envcheck.core.subjects.rocm.data import GENERIC, XNACK_PER_PROCESS
+from envcheck.core.subjects.rocm.data import GENERIC_TARGETS, XNACK_PER_PROCESS
 
 _FEATURE = re.compile(r":(sramecc|xnack)([+-])")
 
@@ -38,7 +38,7 @@ class GfxTarget(NamedTuple):
     @property
     def processors(self) -> tuple[str, ...]:
         """The processors that this stands for: several, if it is a generic target."""
-        return GENERIC.get(self.processor, (self.processor,))
+        return GENERIC_TARGETS.get(self.processor, (self.processor,))
 
     @property
     def generation(self) -> str:
@@ -75,7 +75,7 @@ class GfxTarget(NamedTuple):
         return self
 
 
-def runs(code: Iterable[GfxTarget], gpu: GfxTarget) -> bool | None:
+def runs_on_gpu(code: Iterable[GfxTarget], gpu: GfxTarget) -> bool | None:
     """Return whether any of the code runs on a GPU.
 
     The answer is None if it depends on a feature that `gpu` does not state.
@@ -95,7 +95,7 @@ def _has_matching_features(code: GfxTarget, gpu: GfxTarget) -> bool:
     return code.sramecc in ("", gpu.sramecc) and code.xnack in ("", gpu.xnack)
 
 
-def in_order(targets: Iterable[GfxTarget]) -> list[str]:
+def sorted_target_names(targets: Iterable[GfxTarget]) -> list[str]:
     """Return the names of the targets, each once, with gfx908 before gfx1030."""
     ordered = sorted(set(targets), key=lambda target: (len(target.processor), target))
     return [str(target) for target in ordered]

@@ -7,7 +7,7 @@ from envcheck.core.facts.apptainer import Apptainer, Barrier
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.apptainer.job import choose_outcome, list_apptainer_hosts
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -68,7 +68,7 @@ def _report_barrier(case: Case, barrier: Barrier, host: Host | None) -> Finding:
     return finding(
         subject=barrier.path,
         outcome=choose_outcome(case, entries),
-        message=f"Under Apptainer, {listed(labels)} will fail: {cause}.",
+        message=f"Under Apptainer, {format_list(labels)} will fail: {cause}.",
         evidence=[file_line("needs", barrier.file)],
         fix=fix,
         host=host,

@@ -7,7 +7,7 @@ from envcheck.core.facts.apptainer import Apptainer, Skipped
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.apptainer.job import WHERE_TO_SET, choose_outcome, list_apptainer_hosts
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, PYTHON_VARIABLES, failures_rest_on
@@ -62,7 +62,7 @@ def _report_skipped_script(apptainer: Apptainer, script: Skipped, host: Host | N
     if not apptainer.python:
         effect = "finds no Python"
     elif script.packages:
-        effect = f"gets {apptainer.python}, which lacks {listed(script.packages)}"
+        effect = f"gets {apptainer.python}, which lacks {format_list(script.packages)}"
     else:
         effect = f"gets {apptainer.python}"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.subjects.apptainer.data import ENV_FOLDER
+from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -39,7 +39,7 @@ def apptainer_environment(case: Case) -> Iterator[Finding]:
         else:
             effect = "starts no command"
         message = (
-            f"`apptainer exec` {effect}, because of a fault in {ENV_FOLDER}: {scripts.failure}"
+            f"`apptainer exec` {effect}, because of a fault in {ENV_DIRECTORY}: {scripts.failure}"
         )
         fix = "Mend that line of %environment, or the ENV that it comes from, and rebuild."
         yield finding(_SUBJECT, Outcome.FAIL, message, evidence=evidence, fix=fix)

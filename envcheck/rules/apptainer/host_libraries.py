@@ -4,15 +4,19 @@ import posixpath
 from collections.abc import Iterator
 
 from envcheck.core.facts.loading import EntryPoint, Library
-from envcheck.core.filesystem import within
+from envcheck.core.filesystem import is_within
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.formats.sonames import stem
-from envcheck.core.subjects.apptainer.data import DISTRIBUTION_LIBRARIES, HOST_GLIBC, LIBS_FOLDER
-from envcheck.core.version import numbers
+from envcheck.core.subjects.apptainer.data import (
+    DISTRIBUTION_LIBRARIES,
+    HOST_GLIBC,
+    HOST_LIBS_DIRECTORY,
+)
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.stacks import stacks_used
-from envcheck.model.wording import copy_line, listed, route, version_of
+from envcheck.model.wording import copy_line, describe_route, format_list, version_of
 from envcheck.rules.apptainer.job import WHERE_TO_SET, list_apptainer_hosts
 from envcheck.rules.engine.define import finding, rule
 
@@ -50,7 +54,7 @@ def _find_replaced_libraries(case: Case) -> list[tuple[EntryPoint, Library]]:
 
 
 def _is_replaced(entry: EntryPoint, library: Library) -> bool:
-    if library.copy.via not in _LATER_ROUTES or within(library.copy.path, LIBS_FOLDER):
+    if library.copy.via not in _LATER_ROUTES or is_within(library.copy.path, HOST_LIBS_DIRECTORY):
         return False
     return entry.kind != "installed" and stem(library.name) in DISTRIBUTION_LIBRARIES
 
@@ -70,10 +74,10 @@ def _report_replaced(
     glibc = _find_glibc_version(case)
 
     message = (
-        f"{entry.label} needs {listed(names)}, which --nv takes from the host. "
+        f"{entry.label} needs {format_list(names)}, which --nv takes from the host. "
         f"The image has glibc {glibc or '?'}"
     )
-    if glibc and numbers(glibc) < numbers(HOST_GLIBC):
+    if glibc and version_numbers(glibc) < version_numbers(HOST_GLIBC):
         outcome = Outcome.WARN
         message += f", and those of a host such as Ubuntu 22.04 need GLIBC_{HOST_GLIBC}."
         fix = (
@@ -85,7 +89,7 @@ def _report_replaced(
         message += ", and what the host's files need is not known here."
         fix = "Run with --tier gpu on that host."
 
-    evidence = [copy_line("replaces", copy, route(copy))]
+    evidence = [copy_line("replaces", copy, describe_route(copy))]
     return finding("--nv", outcome, message, evidence=evidence, fix=fix, host=host)
 
 

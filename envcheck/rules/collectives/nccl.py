@@ -8,10 +8,10 @@ from envcheck.core.facts.collectives import Run
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
 from envcheck.core.kinds import Accelerator
 from envcheck.core.subjects.collectives.data import SOCKET_PROVIDERS
-from envcheck.core.subjects.kernels.data import in_message
+from envcheck.core.subjects.kernels.data import find_error_in_message
 from envcheck.core.subjects.rdma.data import FABRICS
 from envcheck.model.case import Case
-from envcheck.model.wording import listed, titled
+from envcheck.model.wording import describe_library, format_list
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -53,7 +53,7 @@ def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """
     for kind in _KINDS:
         verdicts = []
-        for run in gpu_runs(case, kind):
+        for run in select_gpu_runs(case, kind):
             if run.failed and is_explained_on_gpus(causes, run):
                 continue
             verdicts.append(_judge_nccl_run(case, run))
@@ -65,16 +65,16 @@ def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
 def _judge_nccl_run(case: Case, run: Run) -> Finding:
     evidence = [file_line("library", run.library)]
     if run.entries:
-        evidence.append(line("for", listed(run.entries)))
+        evidence.append(line("for", format_list(run.entries)))
     if run.network:
         evidence.append(line("network", run.network))
 
-    name = titled(case.facts, run.library)
+    name = describe_library(case.facts, run.library)
     return judge_run(run, subject=run.kind, name=name, first=evidence, fix=_choose_nccl_fix(run))
 
 
 def _choose_nccl_fix(run: Run) -> str:
-    fix = known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
+    fix = find_known_fix(run, "cuda" if run.kind == "nccl" else "rocm")
     if fix:
         return fix
 
@@ -98,7 +98,9 @@ def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
         return
 
     for kind in _KINDS:
-        verdicts = [_judge_network(case, run) for run in ranks.runs(case, kind) if run.worked]
+        verdicts = [
+            _judge_network(case, run) for run in ranks.select_runs(case, kind) if run.worked
+        ]
         if not verdicts:
             continue
 
@@ -109,7 +111,7 @@ def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
 
 
 def _judge_network(case: Case, run: Run) -> Finding:
-    name = titled(case.facts, run.library)
+    name = describe_library(case.facts, run.library)
     fabric = FABRICS[case.matrix.fabric or ""].title
     evidence = [file_line("library", run.library)]
 
@@ -162,19 +164,19 @@ def judge_run(
     if run.ended == "skipped":
         return finding(subject, Outcome.SKIP, f"No all-reduce was run with {name}: {run.detail}.")
 
-    evidence = [*first, *ranks.evidence(run)]
+    evidence = [*first, *ranks.describe_ranks(run)]
     if not run.worked:
-        message = f"An all-reduce with {name} failed: {ranks.what_happened(run)}."
+        message = f"An all-reduce with {name} failed: {ranks.describe_result(run)}."
         failure = finding(subject, bad, message, evidence, fix=fix, declared=declared)
-        return ranks.unless_slow(run, f"with {name}", failure)
+        return ranks.downgrade_if_slow(run, f"with {name}", failure)
 
     if run.expected == 1:
         message = f"An all-reduce with {name} worked on one GPU. Nothing was sent between GPUs."
         return finding(subject, Outcome.PASS, message, evidence)
 
-    result = ranks.what_happened(run)
+    result = ranks.describe_result(run)
     if run.transports:
-        result += f" over {listed(run.transports)}"
+        result += f" over {format_list(run.transports)}"
     if run.bandwidth is not None:
         result += f", at a bus bandwidth of {run.bandwidth:g} GB/s"
 
@@ -188,13 +190,13 @@ def is_explained_on_gpus(causes: Causes, run: Run) -> bool:
     return causes.first_failure() is not None
 
 
-def gpu_runs(case: Case, *kinds: str) -> list[Run]:
+def select_gpu_runs(case: Case, *kinds: str) -> list[Run]:
     """Return the all-reduces of these kinds, with those that MIG ruled out marked as skipped.
 
     NCCL takes two MIG instances of one GPU for the same GPU, and refuses. That is no fault of the
     node.
     """
-    runs = ranks.runs(case, *kinds)
+    runs = ranks.select_runs(case, *kinds)
     if not _has_instances_of_one_gpu(case):
         return runs
 
@@ -213,7 +215,7 @@ def _skip_if_on_same_gpu(run: Run) -> Run:
     return run
 
 
-def known_fix(run: Run, stack: Accelerator | None) -> str:
+def find_known_fix(run: Run, stack: Accelerator | None) -> str:
     """Return the fix for an error of NCCL or of the GPU's runtime that the run printed, or ""."""
     text = _join_output_and_errors(run)
     for signs, fix in _FIXES_BY_SIGNS:
@@ -221,7 +223,7 @@ def known_fix(run: Run, stack: Accelerator | None) -> str:
             return fix
 
     if stack == "cuda" or stack == "rocm":
-        error = in_message(stack, text)
+        error = find_error_in_message(stack, text)
         if error:
             return f"{error.cause} {error.fix}"
 

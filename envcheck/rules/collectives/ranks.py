@@ -5,14 +5,14 @@ from dataclasses import replace
 from envcheck.core.facts.collectives import Rank, Run
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.model.case import Case
-from envcheck.model.wording import count, listed
+from envcheck.model.wording import format_count, format_list
 
 MAX_RANKS_SHOWN = 8
 MAX_OUTPUT_LINES = 8
 _VERB_BY_ENDING = {"hang": "hung", "crash": "crashed"}
 
 
-def runs(case: Case, *kinds: str) -> list[Run]:
+def select_runs(case: Case, *kinds: str) -> list[Run]:
     """Return the all-reduces of these kinds.
 
     Those that found no GPU are left out, as are those asked for only by a `when` that is false.
@@ -37,7 +37,7 @@ def is_declared(case: Case, run: Run) -> bool:
     return any(case.declares(entry) for entry in case.entry_points if entry.label in names)
 
 
-def is_split(run: Run) -> bool:
+def has_split_world(run: Run) -> bool:
     """Return whether the processes started, but did not form the one world that was asked for."""
     if any(rank.size not in (None, run.expected) for rank in run.ranks):
         return True
@@ -46,7 +46,7 @@ def is_split(run: Run) -> bool:
     return all_finished and not run.one_world
 
 
-def is_silent(run: Run) -> bool:
+def has_started_nothing(run: Run) -> bool:
     """Return whether the launcher reported success and started nothing, which proves nothing."""
     return bool(run.launcher) and not run.ranks and run.detail == "exit status 0"
 
@@ -56,7 +56,7 @@ def is_slow(run: Run) -> bool:
     return run.ended == "slow" and not run.worked
 
 
-def unless_slow(run: Run, name: str, failure: Finding) -> Finding:
+def downgrade_if_slow(run: Run, name: str, failure: Finding) -> Finding:
     """Return a run's failure, or an `unknown` if the run was only slow.
 
     The `unknown` stops the gate wherever the failure would.
@@ -67,21 +67,21 @@ def unless_slow(run: Run, name: str, failure: Finding) -> Finding:
     return replace(
         failure,
         outcome=Outcome.UNKNOWN,
-        message=f"Whether an all-reduce {name} works is not known: {what_happened(run)}.",
+        message=f"Whether an all-reduce {name} works is not known: {describe_result(run)}.",
         fix="Raise --timeout, or run it when the machine is less busy.",
         declared=failure.blocks(),
     )
 
 
-def what_happened(run: Run) -> str:
+def describe_result(run: Run) -> str:
     """Return a clause that says how the run went, such as "2 ranks got the right sum"."""
     if run.worked:
-        return f"{count(run.expected, 'rank')} got the right sum"
+        return f"{format_count(run.expected, 'rank')} got the right sum"
     if is_slow(run):
         return f"{run.detail}, in {_find_step_in_progress(run)}"
     if not run.ranks:
         return f"no rank started ({run.detail})"
-    if is_split(run):
+    if has_split_world(run):
         return _describe_split(run)
 
     for rank in run.ranks:
@@ -107,7 +107,9 @@ def _describe_split(run: Run) -> str:
     worlds = [f"rank {rank.rank} of {rank.size}" for rank in run.ranks if rank.size is not None]
     if len(run.ranks) > 1 and set(worlds) == {"rank 0 of 1"}:
         return "each process was rank 0 of its own world, so nothing was exchanged"
-    return f"{count(run.expected, 'rank')} were asked for, and there came {listed(worlds)}"
+    return (
+        f"{format_count(run.expected, 'rank')} were asked for, and there came {format_list(worlds)}"
+    )
 
 
 def _describe_error(rank: Rank) -> str:
@@ -124,7 +126,7 @@ def _describe_wrong_sum(run: Run) -> str:
     return f"rank {wrong.rank} got a wrong sum in part of its buffer"
 
 
-def evidence(run: Run) -> list[Evidence]:
+def describe_ranks(run: Run) -> list[Evidence]:
     """Return a line for each of the first ranks, followed by the start of the run's output."""
     lines = []
     for rank in run.ranks[:MAX_RANKS_SHOWN]:

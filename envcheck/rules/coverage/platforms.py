@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 _MAX_PLATFORMS_SHOWN = 20
@@ -23,7 +23,7 @@ def other_platforms(case: Case) -> Iterator[Finding]:
     if not others:
         return
 
-    platforms = listed(others, _MAX_PLATFORMS_SHOWN)
+    platforms = format_list(others, _MAX_PLATFORMS_SHOWN)
     yield finding(
         subject="platforms",
         outcome=Outcome.SKIP,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.facts.target import Activation, EntrypointFailure, Fallback
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 
@@ -77,7 +77,7 @@ def _report_unreachable_gpu(case: Case, reason: str) -> Finding:
 
 def _has_broken_python(case: Case) -> bool:
     """Return whether the job's interpreter was tried and does not start."""
-    probes = [entry.probe for entry in case.of_kind("interpreter") if entry.probe]
+    probes = [entry.probe for entry in case.entries_of_kind("interpreter") if entry.probe]
     return any(probe.result not in ("ok", "slow") for probe in probes)
 
 
@@ -102,7 +102,7 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
     if activation.failure:
         yield _report_failed_entrypoint(case, activation, evidence)
     elif activation.applied:
-        variables = listed(activation.changed, _MAX_VARIABLES_SHOWN) or "nothing"
+        variables = format_list(activation.changed, _MAX_VARIABLES_SHOWN) or "nothing"
         message = f"The ENTRYPOINT was applied, and sets {variables}."
         yield finding("ENTRYPOINT", Outcome.PASS, message, evidence=evidence)
     else:

@@ -13,13 +13,13 @@ from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.rocm.targets import GfxTarget
-from envcheck.model.stacks import TITLES, device_code, stacks_used
-from envcheck.rules.engine.define import describe
+from envcheck.model.stacks import ACCELERATOR_TITLES, loaded_device_code, stacks_used
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import fails_the_run
 from envcheck.rules.loader.problems import is_absent
 
-NOTHING_CHECKED = describe(
+NOTHING_CHECKED = define_rule_without_check(
     "nothing-checked",
     """Nothing was checked, or no GPU code was checked against a declared host.
 
@@ -96,7 +96,7 @@ def _is_owed_a_verdict(case: Case, host: Host) -> bool:
     """
     if host.source:
         return True
-    return host.model is None and bool(device_code(case, "cuda"))
+    return host.model is None and bool(loaded_device_code(case, "cuda"))
 
 
 def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -112,7 +112,7 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
         return  # gpu-arch or gfx-target has the verdict, also on code that cannot be read
     elif host.gpu.stack in stacks_used(case):
         reason = (
-            f"the target uses {TITLES[host.gpu.stack]}, "
+            f"the target uses {ACCELERATOR_TITLES[host.gpu.stack]}, "
             "but the job loads no kernels that envcheck reads"
         )
         fix = (
@@ -120,7 +120,7 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
             "If it has none of its own, waive this."
         )
     else:
-        reason = f"nothing that uses {TITLES[host.gpu.stack]} was found"
+        reason = f"nothing that uses {ACCELERATOR_TITLES[host.gpu.stack]} was found"
         fix = _FIX_NAME_THE_JOB
 
     yield Finding(
@@ -150,7 +150,7 @@ def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Findin
 
 def _has_device_code(case: Case, stack: Stack, arch: str) -> bool:
     if stack == "cuda":
-        return bool(device_code(case, stack))
+        return bool(loaded_device_code(case, stack))
 
     target = GfxTarget.parse(arch)
     return any(kernels.is_used_on(target) for kernels in loaded_kernels(case))

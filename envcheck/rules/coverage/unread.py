@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.filesystem import within
+from envcheck.core.filesystem import is_within
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import grouped, report
+from envcheck.rules.loader.fault_findings import group_faults, report_groups
 from envcheck.rules.loader.faults import Fault
 from envcheck.rules.python.other_pythons import report_unchecked_frameworks
 
@@ -25,7 +25,7 @@ def not_inspected(case: Case) -> Iterator[Finding]:
 
     Fix: Make it readable, or name the Python and the entry points that matter.
     """
-    yield from report(case, grouped(case, "not-inspected"), _describe_faults)
+    yield from report_groups(case, group_faults(case, "not-inspected"), _describe_faults)
     yield from _report_gaps(case)
     yield from report_unchecked_frameworks(case)
 
@@ -48,7 +48,7 @@ def _report_gaps(case: Case) -> Iterator[Finding]:
 
     reasons = {}
     for gap in case.facts.gaps:
-        is_reported = any(within(gap.subject, path) for path in denied_paths)
+        is_reported = any(is_within(gap.subject, path) for path in denied_paths)
         if gap.topic != "frameworks" and not is_reported:
             reasons[gap.subject] = gap.reason
     if not reasons:
@@ -61,7 +61,7 @@ def _report_gaps(case: Case) -> Iterator[Finding]:
     yield finding(
         subject="files",
         outcome=Outcome.UNKNOWN,
-        message=f"What {listed(list(reasons))} holds is not known.",
+        message=f"What {format_list(list(reasons))} holds is not known.",
         evidence=evidence[:_MAX_EVIDENCE_LINES],
         fix="Make it readable by the user that runs the job and by the one that runs envcheck.",
     )

@@ -7,13 +7,13 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
-from envcheck.model.stacks import TITLES, stacks_used
-from envcheck.model.wording import listed
-from envcheck.rules.engine.define import describe
+from envcheck.model.stacks import ACCELERATOR_TITLES, stacks_used
+from envcheck.model.wording import format_list
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import fails_the_run
 
-MATRIX_UNUSED = describe(
+MATRIX_UNUSED = define_rule_without_check(
     "matrix-unused",
     """A key of the matrix had no effect on this run.
 
@@ -33,7 +33,7 @@ def report_unused_keys(
     matrix = case.matrix
     if matrix.providers and matrix.fabric is None:
         message = (
-            f"The verbs providers ({listed(matrix.providers)}) were not checked: "
+            f"The verbs providers ({format_list(matrix.providers)}) were not checked: "
             "the matrix has no `fabric`."
         )
         yield _report_unused_key(
@@ -42,7 +42,9 @@ def report_unused_keys(
 
     stack = matrix.accelerator
     if stack in ("cuda", "rocm") and not _was_accelerator_judged(case, stack, findings, rules):
-        message = f"The matrix asks for {TITLES[stack]}, and nothing that uses it was found."
+        message = (
+            f"The matrix asks for {ACCELERATOR_TITLES[stack]}, and nothing that uses it was found."
+        )
         fix = "Name what the job runs with `imports` and `commands`, or its Python with --python."
         yield _report_unused_key("accelerator", message, fix)
 
@@ -71,8 +73,8 @@ def report_unused_addresses(matrix: Matrix, nodes: Collection[str]) -> Iterator[
     without_address = [node for node in nodes if node not in addresses]
 
     if unused and without_address and len(nodes) > 1:
-        message = f"The address of {listed(unused)} was not used: no target has that name."
-        fix = f"Correct the name. These have none: {listed(without_address)}."
+        message = f"The address of {format_list(unused)} was not used: no target has that name."
+        fix = f"Correct the name. These have none: {format_list(without_address)}."
         yield _report_unused_key("job.addresses", message, fix)
 
 

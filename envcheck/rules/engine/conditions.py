@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Waiver
-from envcheck.model.components import doubt_fix, state
-from envcheck.model.conditions import Undecided
-from envcheck.rules.engine.define import describe
+from envcheck.model.components import advise_on_unknown, describe_component
+from envcheck.model.conditions import UndecidedBlock
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.waivers import is_waived
 
-CONDITION = describe(
+CONDITION = define_rule_without_check(
     "matrix-condition",
     """Whether a [[when]] block applies cannot be told, and the target does not meet it.
 
@@ -29,10 +29,10 @@ _OFTEN_UNKNOWN = {"cray-cdt"}
 
 
 def judge_undecided(
-    facts: Facts, block: Undecided, added: Sequence[Finding], waivers: Sequence[Waiver]
+    facts: Facts, block: UndecidedBlock, added: Sequence[Finding], waivers: Sequence[Waiver]
 ) -> Finding:
     """Return the verdict on an undecided block. Applying it would add the findings in `added`."""
-    doubts = "; ".join(state(facts, name) for name in block.components)
+    doubts = "; ".join(describe_component(facts, name) for name in block.components)
     question = f"Whether the block for {block.when.label} applies cannot be told: {doubts}."
 
     complaints = []
@@ -56,6 +56,6 @@ def judge_undecided(
         outcome=Outcome.UNKNOWN,
         message=f"{question} If it does, the target does not meet it.",
         details=tuple(line("if so", complaint.message) for complaint in complaints),
-        fix=f"{doubt_fix(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
+        fix=f"{advise_on_unknown(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
         declared=would_fail and not _OFTEN_UNKNOWN.issuperset(block.components),
     )

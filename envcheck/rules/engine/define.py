@@ -45,7 +45,7 @@ def rule(
     return make_rule
 
 
-def describe(
+def define_rule_without_check(
     name: str, description: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = ()
 ) -> Rule:
     """Return a rule without a check, for findings about several targets or about other findings."""

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from envcheck.core.facts.history import History, Setting
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 
 MAX_LAYERS = 3
 MAX_VARIABLES = 2
@@ -68,7 +68,7 @@ def _describe_layers(files: list[str], history: History) -> Iterator[Evidence]:
         layer = history.layers[number - 1]
         digest = layer.digest[:_SHORT_DIGEST_LENGTH]
 
-        text = f"{number} of {total} ({digest}) brought {listed(paths, most=1)}"
+        text = f"{number} of {total} ({digest}) brought {format_list(paths, most=1)}"
         if layer.instruction:
             text += f": {layer.instruction}"
         yield line("layer", text)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from envcheck.core.engine import Registry
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import RestsOn
 
 PYTHON_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME")
@@ -63,7 +63,7 @@ def mark_uncertain(findings: list[Finding], facts: Facts, registry: Registry) ->
 
 
 def _as_unknown(finding: Finding, guessed: list[str]) -> Finding:
-    doubt = f"But code in %environment, which was not run, may change {listed(guessed)}."
+    doubt = f"But code in %environment, which was not run, may change {format_list(guessed)}."
     message = f"{finding.message} {doubt}"
 
     fix = _FIX

@@ -7,13 +7,13 @@ from datetime import date
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.formats.sonames import library_name
 from envcheck.matrix import Matrix, Waiver
-from envcheck.model.answers import numbered
-from envcheck.model.wording import base, listed
-from envcheck.rules.engine.define import describe
+from envcheck.model.three_valued import number_repeats
+from envcheck.model.wording import base_name, format_list
+from envcheck.rules.engine.define import define_rule_without_check
 
 _WAIVABLE = (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN)
 
-EXPIRED = describe(
+EXPIRED = define_rule_without_check(
     "waiver-expired",
     """A waiver is past its last day, and waives nothing.
 
@@ -22,7 +22,7 @@ EXPIRED = describe(
     Fix: Mend what it covered and delete it, or set a later `until`.
     """,
 )
-UNUSED = describe(
+UNUSED = define_rule_without_check(
     "waiver-unused",
     """A waiver matches no finding.
 
@@ -55,12 +55,14 @@ def fails_the_run(found: Finding, waivers: Sequence[Waiver]) -> bool:
 
 def is_waived_apart(matrix: Matrix, rule: str, package: str, path: str) -> bool:
     """Return whether a waiver names this library of a package, and none names the whole package."""
-    return bool(matrix.waivers_of(rule, base(path))) and not matrix.waivers_of(rule, package)
+    return bool(matrix.find_waivers(rule, base_name(path))) and not matrix.find_waivers(
+        rule, package
+    )
 
 
-def about_library(found: Finding, path: str) -> Finding:
+def narrow_to_library(found: Finding, path: str) -> Finding:
     """Return a package's finding as one about a single library of it, which a waiver can name."""
-    library = base(path)
+    library = base_name(path)
     return replace(found, subject=f"{library} in {found.subject}", subjects=(library,))
 
 
@@ -93,10 +95,10 @@ def _covered_names(waiver: Waiver, finding: Finding) -> list[str]:
 
     # A glob is never tried on a list: "libcudnn*" would match the libraries after the first too.
     is_a_list = len(names) > 1 and any(name in finding.subject for name in names)
-    if not is_a_list and waiver.names(finding.subject):
+    if not is_a_list and waiver.matches_subject(finding.subject):
         return names
 
-    return list(filter(waiver.names, names))
+    return list(filter(waiver.matches_subject, names))
 
 
 def _waive(finding: Finding, waivers: list[Waiver]) -> Finding:
@@ -113,7 +115,7 @@ def _waive(finding: Finding, waivers: list[Waiver]) -> Finding:
     uncovered = [name for name in _plain_names(finding) if name not in waiver_by_name]
     if uncovered:
         covered = list(waiver_by_name)
-        note = f"A waiver covers {listed(covered)}, and none covers {listed(uncovered)}."
+        note = f"A waiver covers {format_list(covered)}, and none covers {format_list(uncovered)}."
         return replace(finding, message=f"{finding.message} {note}")
 
     reasons = dict.fromkeys(map(_format_reason, waiver_by_name.values()))
@@ -134,7 +136,7 @@ def _audit_waivers(
     findings: list[Finding], waivers: Sequence[Waiver], today: date
 ) -> Iterator[Finding]:
     """Yield a finding for each waiver that has expired or is unused."""
-    names = numbered(f"{waiver.rule} {waiver.subject or ''}".rstrip() for waiver in waivers)
+    names = number_repeats(f"{waiver.rule} {waiver.subject or ''}".rstrip() for waiver in waivers)
 
     for name, waiver in zip(names, waivers, strict=True):
         is_used = any(_covered_names(waiver, finding) for finding in findings)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.model.rule_names import EVERYTHING, NODE_DIFFERS
-from envcheck.model.wording import count
-from envcheck.node_names import short
-from envcheck.rules.engine.define import describe
+from envcheck.model.rule_names import ALL_NODES_SUBJECT, NODE_DIFFERS
+from envcheck.model.wording import format_count
+from envcheck.node_names import shorten_names
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.fleet import traits
 from envcheck.rules.fleet.groups import ValuesByNode, describe_difference, group_nodes
 from envcheck.rules.fleet.traits import ABSENT, Trait
 
-DIFFERS = describe(
+DIFFERS = define_rule_without_check(
     NODE_DIFFERS,
     """Some nodes of a cluster differ from the others.
 
@@ -43,19 +43,19 @@ class _Difference(NamedTuple):
     is_suspicious: bool  # it looks like a fault, and not like a cluster that is mixed on purpose
 
 
-def compare(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
+def compare_nodes(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
     """Return the findings about how a set of nodes, given by name, differ from each other."""
     if len(nodes) < 2:
         return []
 
-    short_names = short(list(nodes))
+    short_names = shorten_names(list(nodes))
     fleet = _Fleet({short_names[name]: facts for name, facts in nodes.items()}, target)
     findings = list(fleet.report_differences())
     if findings:
         return findings
 
     message = f"The {len(nodes)} nodes agree in all that was seen of their hardware and software."
-    return [Finding(DIFFERS.name, EVERYTHING, Outcome.PASS, message, target=target)]
+    return [Finding(DIFFERS.name, ALL_NODES_SUBJECT, Outcome.PASS, message, target=target)]
 
 
 class _Fleet:
@@ -106,7 +106,7 @@ class _Fleet:
                 gpu_count = self._hardware[name].gpu_count
                 if gpu_count:
                     counts[name] = gpu_count
-                    phrases[name] = count(gpu_count, "GPU")
+                    phrases[name] = format_count(gpu_count, "GPU")
 
             sentence = describe_difference("", phrases, self._kind_suffix)
             is_suspicious = _has_unlikely_gpu_count(counts) or _has_few_below_usual(counts)

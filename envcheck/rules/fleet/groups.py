@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from envcheck.node_names import ranges
+from envcheck.node_names import format_ranges
 from envcheck.rules.fleet.traits import ABSENT
 
 ValuesByNode = Mapping[str, str | None]
@@ -32,7 +32,7 @@ def describe_difference(title: str, values: ValuesByNode, majority_suffix: str =
     majority, *minorities = groups
     clauses: list[str] = []
     for group in minorities[:_MAX_MINORITIES_SHOWN]:
-        names = ranges(group, _MAX_RANGES_SHOWN)
+        names = format_ranges(group, _MAX_RANGES_SHOWN)
         predicate = _describe_value(title, observed[group[0]], len(group), is_first=not clauses)
         clauses.append(f"{names} {predicate}")
 
@@ -43,7 +43,7 @@ def describe_difference(title: str, values: ValuesByNode, majority_suffix: str =
     if len(majority) > len(minorities[0]):
         names = f"the other {len(majority)}{majority_suffix}"
     else:
-        names = ranges(majority, _MAX_RANGES_SHOWN)
+        names = format_ranges(majority, _MAX_RANGES_SHOWN)
     predicate = _describe_value(title, observed[majority[0]], len(majority), is_first=False)
     clauses.append(f"{names} {predicate}")
 

@@ -30,7 +30,7 @@ def saved_facts(case: Case) -> Iterator[Finding]:
 
     imports = [STANDS_FOR.get(name, name) for name in asked.imports]
     commands = list(asked.commands)
-    for entry in case.of_kind("command"):
+    for entry in case.entries_of_kind("command"):
         if not _is_untried_launcher(case.facts, entry.name):
             commands.append(entry.name)
     fully_examined = {"import": imports, "command": commands}

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.python import Build
 from envcheck.core.findings import Finding, Outcome, file_line, line
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import Description, grouped, report
-from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.fault_findings import Description, group_faults, report_groups
+from envcheck.rules.loader.faults import Fault, find_faults
 from envcheck.rules.loader.problems import find_mismatched_framework
 from envcheck.rules.loader.symbols import (
     choose_abi_flag,
     describe_lacking_symbols,
     describe_string_abi,
-    lack_evidence,
+    symbol_evidence,
 )
 
 _PIP_REBUILD = "pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir"
@@ -31,7 +31,7 @@ def torch_extension(case: Case) -> Iterator[Finding]:
 
     Fix: Rebuild or reinstall the extension after torch, with `--no-build-isolation --no-cache-dir`.
     """
-    yield from report(case, grouped(case, "torch-extension"), _describe_mismatch)
+    yield from report_groups(case, group_faults(case, "torch-extension"), _describe_mismatch)
 
 
 def _describe_mismatch(case: Case, group: list[Fault]) -> Description:
@@ -61,7 +61,7 @@ def _describe_mismatch(case: Case, group: list[Fault]) -> Description:
         message += f" It was built for {built_for}, and {installed} is installed."
         fix = f"{rebuild}, or install the {framework} that it was built for."
 
-    return message, lack_evidence(case, problem), fix
+    return message, symbol_evidence(case, problem), fix
 
 
 def _name_stamped_release(case: Case, package: str, framework: str) -> str:
@@ -95,7 +95,7 @@ def build_stamp(case: Case) -> Iterator[Finding]:
     """
     # The packages that torch-extension already fails, each with its framework
     failing = set()
-    for fault in faults(case):
+    for fault in find_faults(case):
         if fault.outcome is Outcome.FAIL:
             failing.add((fault.subject, find_mismatched_framework(fault.entry, fault.problem)))
 
@@ -105,7 +105,7 @@ def build_stamp(case: Case) -> Iterator[Finding]:
             if not installed or (build.framework, framework) in failing:
                 continue
 
-            if numbers(installed)[:3] != numbers(stamp)[:3]:
+            if version_numbers(installed)[:3] != version_numbers(stamp)[:3]:
                 yield _report_stamp(build, framework, installed)
 
 

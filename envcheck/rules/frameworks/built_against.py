@@ -8,11 +8,11 @@ from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, file_line
 from envcheck.core.frameworks.registry import BY_PACKAGE
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
-from envcheck.model.wording import copies, prefer
+from envcheck.model.wording import advise_preferring_copy, copy_lines
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.loader.faults import faults, find_faulty_providers
+from envcheck.rules.loader.faults import find_faults, find_faulty_providers
 from envcheck.rules.loader.problems import is_gpu_optional
 
 
@@ -39,7 +39,7 @@ def built_against(case: Case) -> Iterator[Finding]:
     for outdated in find_outdated_libraries(case):
         yield _report_outdated(case, outdated)
 
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         yield from _report_cudnn_for_other_cuda(case, entry)
 
 
@@ -49,7 +49,7 @@ def find_outdated_libraries(case: Case) -> Iterator[OutdatedLibrary]:
         return
     blamed = find_faulty_providers(case)
 
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         build = case.builds.get(entry.name)
         if build is None or _is_version_check_off(case, build.framework):
             continue
@@ -61,8 +61,8 @@ def find_outdated_libraries(case: Case) -> Iterator[OutdatedLibrary]:
 
 
 def _is_older_minor(copy: Installation, wanted: str) -> bool:
-    loaded = numbers(copy.version or "")[:2]
-    return len(loaded) == 2 and loaded < numbers(wanted)[:2]
+    loaded = version_numbers(copy.version or "")[:2]
+    return len(loaded) == 2 and loaded < version_numbers(wanted)[:2]
 
 
 def _report_outdated(case: Case, outdated: OutdatedLibrary) -> Finding:
@@ -74,7 +74,7 @@ def _report_outdated(case: Case, outdated: OutdatedLibrary) -> Finding:
     rows += [("hidden", hidden) for hidden in library.hidden]
 
     if library.hidden:
-        fix = prefer(library.copy, library.hidden[0])
+        fix = advise_preferring_copy(library.copy, library.hidden[0])
     else:
         fix = f"Install {title} {wanted} or later."
 
@@ -85,7 +85,7 @@ def _report_outdated(case: Case, outdated: OutdatedLibrary) -> Finding:
             f"{entry.name} was built against {title} {wanted} and loads {copy.version}, "
             f"so it stops at its first use of {title}."
         ),
-        evidence=copies(case.facts, rows),
+        evidence=copy_lines(case.facts, rows),
         fix=fix,
         subjects=[component],
     )
@@ -147,7 +147,7 @@ def _stays_on_cpu(case: Case, entry: EntryPoint) -> bool:
     if not is_gpu_optional(entry):
         return False
 
-    for fault in faults(case):
+    for fault in find_faults(case):
         is_missing = fault.entry is entry and fault.problem.kind == "missing"
         if is_missing and fault.outcome is not Outcome.FAIL:
             return True

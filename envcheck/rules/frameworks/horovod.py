@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envcheck.core.engine import Causes
 from envcheck.core.findings import Finding, Outcome
 from envcheck.model.case import Case
-from envcheck.model.wording import base
+from envcheck.model.wording import base_name
 from envcheck.rules.collectives import ranks
 from envcheck.rules.collectives.nccl import judge_run
 from envcheck.rules.engine.define import rule
@@ -31,13 +31,13 @@ def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     Fix: Rebuild Horovod against the installed framework and MPI, with
     `pip install --no-cache-dir horovod`.
     """
-    is_declared = "horovodrun" in map(base, case.matrix.commands)
+    is_declared = "horovodrun" in map(base_name, case.matrix.commands)
 
-    for run in ranks.runs(case, "horovod"):
+    for run in ranks.select_runs(case, "horovod"):
         if run.failed and causes.first_failure():
             continue
 
-        if ranks.is_silent(run):
+        if ranks.has_started_nothing(run):
             outcome_if_failed = Outcome.UNKNOWN
         elif run.ranks or is_declared:
             outcome_if_failed = Outcome.FAIL

@@ -10,11 +10,11 @@ from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.ecosystem import GPU_PACKAGES
 from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS
 from envcheck.model.case import Case
-from envcheck.model.stacks import TITLES
+from envcheck.model.stacks import ACCELERATOR_TITLES
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.loader.fault_rules import clobber_subject
-from envcheck.rules.loader.faults import faults
+from envcheck.rules.loader.faults import find_faults
 
 # Variables that the vendors' base images set
 _IMAGE_HINTS = {
@@ -62,7 +62,7 @@ def gpu_support(case: Case) -> Iterator[Finding]:
     if has_wrong_host or not case.matrix.accelerator:
         return
 
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         if _is_communication_layer(entry):
             yield from _judge_communication_layer(case, entry, expected.accelerator)
         else:
@@ -89,7 +89,7 @@ def _find_expectation(case: Case) -> _Expectation | None:
 
 def _find_framework_builds(case: Case) -> list[Build]:
     """Return the builds of the imported frameworks, without those that are built on another."""
-    imported = {entry.package for entry in case.of_kind("import")}
+    imported = {entry.package for entry in case.entries_of_kind("import")}
 
     builds = []
     for build in case.builds.values():
@@ -111,12 +111,12 @@ def _is_explained(case: Case, module: str) -> bool:
     framework = BY_MODULE[module]
     return framework.hosts_extensions and any(
         fault.entry.name == module and re.match(framework.links, fault.subject)
-        for fault in faults(case)
+        for fault in find_faults(case)
     )
 
 
 def _report_right_build(build: Build, expected: _Expectation) -> Finding:
-    built_for = f"{TITLES[expected.accelerator]} {build.accelerator_version}".rstrip()
+    built_for = f"{ACCELERATOR_TITLES[expected.accelerator]} {build.accelerator_version}".rstrip()
     return finding(
         subject=build.framework,
         outcome=Outcome.PASS,
@@ -129,10 +129,10 @@ def _report_right_build(build: Build, expected: _Expectation) -> Finding:
 def _report_wrong_build(case: Case, build: Build, expected: _Expectation) -> Iterator[Finding]:
     """Yield the verdict on a framework that is built for something else, or may be."""
     name = build.framework
-    title = TITLES[expected.accelerator]
+    title = ACCELERATOR_TITLES[expected.accelerator]
 
     if build.accelerator is not None:
-        built_for = TITLES.get(build.accelerator, build.accelerator)
+        built_for = ACCELERATOR_TITLES.get(build.accelerator, build.accelerator)
         message = f"{name} is built for {built_for}, and {expected.reason} {title}."
         outcome = Outcome.WARN if _is_cpu_helper(case, name, expected) else expected.outcome
     elif case.matrix.accelerator and not BY_MODULE[name].gpu_only:
@@ -163,7 +163,7 @@ def _is_cpu_helper(case: Case, package: str, expected: _Expectation) -> bool:
     if not case.matrix.imports:
         return False
 
-    imports = [entry for entry in case.of_kind("import") if entry.package == package]
+    imports = [entry for entry in case.entries_of_kind("import") if entry.package == package]
     if any(map(case.declares, imports)):
         return False
     return any(build.accelerator == expected.accelerator for build in case.builds.values())
@@ -187,7 +187,7 @@ def _judge_package(case: Case, entry: EntryPoint, accelerator: str) -> Iterator[
     files = [path for other in entries for path in other.files]
 
     if accelerator in traits:
-        message = f"{package} has {TITLES[accelerator]} code."
+        message = f"{package} has {ACCELERATOR_TITLES[accelerator]} code."
         evidence = [file_line("file", path) for path in files]
         yield finding(package, Outcome.PASS, message, evidence=evidence)
         return
@@ -219,7 +219,7 @@ def _find_related_entries(case: Case, package: str) -> list[EntryPoint]:
 def _report_cpu_package(
     package: str, files: list[str], accelerator: str, outcome: Outcome
 ) -> Finding:
-    title = TITLES[accelerator]
+    title = ACCELERATOR_TITLES[accelerator]
     lack = "none of its extensions has" if files else "it has no extension with"
 
     return finding(
@@ -249,7 +249,7 @@ def _judge_communication_layer(
         for question, answer in entry.probe.answers.items():
             evidence.append(line("says", f"{question}() = {answer}"))
 
-    title = TITLES[accelerator]
+    title = ACCELERATOR_TITLES[accelerator]
     needs_nccl = any(map(case.matrix.require.get, ("nccl", "rccl")))
     has_nccl = _is_built_with(entry, "nccl")
     has_accelerator = _is_built_with(entry, accelerator)
@@ -302,7 +302,7 @@ def mpi_support(case: Case) -> Iterator[Finding]:
     if not needs_mpi:
         return
 
-    for entry in filter(_is_communication_layer, case.of_kind("import")):
+    for entry in filter(_is_communication_layer, case.entries_of_kind("import")):
         if not entry.files or entry.problems:
             continue
         evidence = [file_line("file", path) for path in entry.files]

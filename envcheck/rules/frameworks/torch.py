@@ -7,10 +7,10 @@ from envcheck.core.findings import Finding
 from envcheck.model.case import Case
 from envcheck.rules.collectives.nccl import (
     GPU_CAUSES,
-    gpu_runs,
+    find_known_fix,
     is_explained_on_gpus,
     judge_run,
-    known_fix,
+    select_gpu_runs,
 )
 from envcheck.rules.engine.define import rule
 
@@ -26,8 +26,8 @@ def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
 
     Fix: Read the error in the finding. Reinstall torch with the dependencies that it pins.
     """
-    has_nccl_failed = any(run.failed for run in gpu_runs(case, "nccl", "rccl"))
-    last_run_by_backend = {run.variant: run for run in gpu_runs(case, "torch")}
+    has_nccl_failed = any(run.failed for run in select_gpu_runs(case, "nccl", "rccl"))
+    last_run_by_backend = {run.variant: run for run in select_gpu_runs(case, "torch")}
     build = case.builds.get("torch")
 
     for backend, run in last_run_by_backend.items():
@@ -45,7 +45,7 @@ def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
             subject=backend,
             name=f"torch.distributed and {backend}",
             first=[],
-            fix=known_fix(run, accelerator) or _DEFAULT_FIX,
+            fix=find_known_fix(run, accelerator) or _DEFAULT_FIX,
         )
 
 

@@ -7,8 +7,8 @@ from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.stacks import TITLES, stacks_used
-from envcheck.model.wording import listed
+from envcheck.model.stacks import ACCELERATOR_TITLES, stacks_used
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 
@@ -62,13 +62,16 @@ def _report_unknown_gpu(host: Host) -> Finding:
 def _report_other_stack(
     host: Host, needed: Stack, used: set[Stack], builds: list[Evidence]
 ) -> Finding:
-    built_for = listed([TITLES[stack] for stack in sorted(used)]) or TITLES["none"]
+    built_for = (
+        format_list([ACCELERATOR_TITLES[stack] for stack in sorted(used)])
+        or ACCELERATOR_TITLES["none"]
+    )
     return finding(
         subject=needed,
         outcome=Outcome.FAIL if host.source else Outcome.WARN,
-        message=f"{host.name} needs {TITLES[needed]}, and the target is built for {built_for}.",
+        message=f"{host.name} needs {ACCELERATOR_TITLES[needed]}, and the target is built for {built_for}.",
         evidence=builds,
-        fix=f"Install the {TITLES[needed]} builds of the frameworks.",
+        fix=f"Install the {ACCELERATOR_TITLES[needed]} builds of the frameworks.",
         host=host,
     )
 
@@ -78,7 +81,7 @@ def _report_no_gpu_code(host: Host, needed: Stack) -> Finding:
         subject=needed,
         outcome=Outcome.UNKNOWN if host.source else Outcome.SKIP,
         message=(
-            f"Nothing that uses {TITLES[needed]} was found, "
+            f"Nothing that uses {ACCELERATOR_TITLES[needed]} was found, "
             f"so there is little to hold to {host.name}."
         ),
         fix=(

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from envcheck.core.facts.device import DeviceCode
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.subjects.device.gpus import Gpu
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
-from envcheck.model.nvidia.architecture import Fit, fit, is_specialised, vendor_floor
-from envcheck.model.nvidia.toolkits import toolkit_of, uses
-from envcheck.model.rocm.kernels import needs
+from envcheck.model.nvidia.architecture import Fit, is_specialised, judge_fit, vendor_floor
+from envcheck.model.nvidia.toolkits import find_cuda_uses, toolkit_of
+from envcheck.model.rocm.kernels import supported_targets
 from envcheck.model.rule_names import HOST_NEEDS
-from envcheck.model.stacks import device_code, stacks_used
-from envcheck.model.wording import listed
+from envcheck.model.stacks import loaded_device_code, stacks_used
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.nvidia.container import requirements
+from envcheck.rules.nvidia.container import read_requirements
 
 # Two of the ways in which a GPU is supported. The others are shown as they are worded.
 _NATIVE = "native"
@@ -42,7 +42,7 @@ def host_needs(case: Case) -> Iterator[Finding]:
             fix="For a verdict, declare your machines: --host gpu=H100,driver=580.65.06",
         )
 
-    amd_targets = needs(case)
+    amd_targets = supported_targets(case)
     if amd_targets is not None:
         gpus = ", ".join(amd_targets) or "none is known to have code in every library"
         yield finding(
@@ -56,7 +56,7 @@ def host_needs(case: Case) -> Iterator[Finding]:
 
 def _describe_driver(case: Case) -> Iterator[Evidence]:
     """Yield the lowest NVIDIA driver for the target, and what its variables ask of the runtime."""
-    cuda_uses = uses(case)
+    cuda_uses = find_cuda_uses(case)
     if cuda_uses:
         use = cuda_uses[0]
         toolkit = toolkit_of(case, use.version)
@@ -65,7 +65,7 @@ def _describe_driver(case: Case) -> Iterator[Evidence]:
         else:
             yield line("driver", f"not known: {use.clause}, which is not in the table")
 
-    for variable, expression in requirements(case.facts.env).items():
+    for variable, expression in read_requirements(case.facts.env).items():
         constraint, *alternatives = expression.split()
         if alternatives:
             constraint += " or a listed alternative"
@@ -85,7 +85,7 @@ def _describe_nvidia_gpus(case: Case) -> Iterator[Evidence]:
 
     gpus_by_support: dict[str, list[str]] = {}
     for gpu in _choose_example_gpus(case, lowest_sm):
-        fits = [fit(case, library, gpu, driver=None) for library in libraries]
+        fits = [judge_fit(case, library, gpu, driver=None) for library in libraries]
         support = _describe_support(fits)
         gpus_by_support.setdefault(support, []).append(f"{gpu.arch} ({gpu.model})")
 
@@ -94,7 +94,7 @@ def _describe_nvidia_gpus(case: Case) -> Iterator[Evidence]:
 
     for support, names in gpus_by_support.items():
         if support != _NO_CODE:
-            yield line("", f"{support}: {listed(names, most=20)}")
+            yield line("", f"{support}: {format_list(names, most=20)}")
 
 
 def _find_deciding_libraries(case: Case) -> list[DeviceCode]:
@@ -102,8 +102,8 @@ def _find_deciding_libraries(case: Case) -> list[DeviceCode]:
 
     They are the vital ones that are not for a single generation, as far as there are such.
     """
-    loaded = device_code(case, "cuda")
-    vital = [owned for owned in loaded if owned.vital] or loaded
+    loaded = loaded_device_code(case, "cuda")
+    vital = [owned for owned in loaded if owned.essential] or loaded
     general = [owned for owned in vital if not is_specialised(case, owned)] or vital
 
     return [owned.code for owned in general]
@@ -127,7 +127,7 @@ def _describe_support(fits: list[Fit]) -> str:
     if "unknown" in states:
         return "cannot be told"
 
-    driver = max((library_fit.driver or "" for library_fit in fits), key=numbers)
+    driver = max((library_fit.driver or "" for library_fit in fits), key=version_numbers)
     if driver:
         return f"through PTX, with driver {driver} or later"
     return _NATIVE

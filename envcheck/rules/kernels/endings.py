@@ -6,10 +6,10 @@ from envcheck.core.facts.kernels import Driver, Ending
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, SLOW_FIX, START_FIX
 from envcheck.core.kinds import Stack
-from envcheck.core.subjects.kernels.data import NO_DEVICE, by_code
+from envcheck.core.subjects.kernels.data import NO_DEVICE_CODES, find_error_by_code
 from envcheck.rules.engine.define import finding
 
-APIS = {"cuda": "CUDA", "rocm": "HIP"}
+API_NAMES = {"cuda": "CUDA", "rocm": "HIP"}
 RAISE_TIMEOUT_HINT = "If the machine is only slow, raise --timeout."
 
 _KERNEL_LOG_ERRORS = {"cuda": "Xid errors", "rocm": "amdgpu errors"}
@@ -22,14 +22,17 @@ _MAX_STDERR_LINES = 3
 _TROUBLE = re.compile(r"error|fail|fault|unable|cannot|could not|^[EFW]\d{4} ", re.IGNORECASE)
 
 
-def finds_none(driver: Driver) -> bool:
+def has_no_library_or_device(driver: Driver) -> bool:
     """Return whether a driver has no GPU because there is no library or no device.
 
     A driver that has none because it broke does not count.
     """
     if driver.gpus:
         return False
-    return driver.start.result in ("ok", "absent") or driver.start.code in NO_DEVICE[driver.stack]
+    return (
+        driver.start.result in ("ok", "absent")
+        or driver.start.code in NO_DEVICE_CODES[driver.stack]
+    )
 
 
 def explain_driver_failure(stack: Stack, ending: Ending) -> tuple[str, str]:
@@ -37,7 +40,7 @@ def explain_driver_failure(stack: Stack, ending: Ending) -> tuple[str, str]:
     step = ending.step
     read_log = f"Look for {_KERNEL_LOG_ERRORS[stack]} in the kernel log"
 
-    error = by_code(stack, ending.code)
+    error = find_error_by_code(stack, ending.code)
     if error:
         return f"{step} returned {error.label}. {error.cause}", error.fix
 

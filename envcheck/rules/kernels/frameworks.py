@@ -7,9 +7,9 @@ from envcheck.core.engine import Causes
 from envcheck.core.facts.kernels import FrameworkRun
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.health.probing import BEFORE_FIRST_STEP, START_FIX
-from envcheck.core.subjects.kernels.data import in_message
+from envcheck.core.subjects.kernels.data import find_error_in_message
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.drivers import is_gpu_required
@@ -56,7 +56,7 @@ def _judge_run(case: Case, causes: Causes, run: FrameworkRun) -> Finding:
     ending = run.ending
 
     if ending.result == "ok":
-        message = f"On {run.gpu}, {name}'s {listed(run.checked)} are right."
+        message = f"On {run.gpu}, {name}'s {format_list(run.checked)} are right."
         return finding(name, Outcome.PASS, message)
 
     question = f"{name} computes on {run.gpu}"
@@ -95,7 +95,7 @@ def _explain_failure(run: FrameworkRun) -> tuple[str, str]:
 
     # An exception names its own cause. Frameworks chatter on stderr, so that is only second best.
     error_text = ending.detail if ending.result == "error" else ending.stderr
-    error = in_message(run.stack, error_text)
+    error = find_error_in_message(run.stack, error_text)
     if error:
         return f"{message} That is {error.label}. {error.cause}", error.fix
 

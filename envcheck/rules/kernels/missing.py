@@ -6,10 +6,14 @@ from envcheck.core.engine import Causes
 from envcheck.core.facts.kernels import Driver
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.formats.sonames import stem
-from envcheck.core.health.gpus import hidden
-from envcheck.core.subjects.kernels.data import CHOOSERS, NO_DEVICE, by_code
+from envcheck.core.health.gpus import explain_hidden_gpus
+from envcheck.core.subjects.kernels.data import (
+    NO_DEVICE_CODES,
+    VISIBILITY_VARIABLES,
+    find_error_by_code,
+)
 from envcheck.model.case import Case
-from envcheck.model.wording import base, count, listed
+from envcheck.model.wording import base_name, format_count, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.drivers import (
@@ -21,7 +25,12 @@ from envcheck.rules.kernels.drivers import (
     has_path,
     is_gpu_required,
 )
-from envcheck.rules.kernels.endings import APIS, cut_to_first_line, defer_to_cause, finds_none
+from envcheck.rules.kernels.endings import (
+    API_NAMES,
+    cut_to_first_line,
+    defer_to_cause,
+    has_no_library_or_device,
+)
 
 # How a list of visible devices starts if it names one: with an index or a UUID
 _DEVICE_PREFIXES = (*"0123456789", "GPU-", "MIG-")
@@ -61,8 +70,8 @@ def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
 
     working = [_describe_gpu_count(driver) for driver in drivers if driver.gpus]
     if working:
-        yield finding("gpu", Outcome.PASS, f"{listed(working)}.")
-    elif all(map(finds_none, drivers)):
+        yield finding("gpu", Outcome.PASS, f"{format_list(working)}.")
+    elif all(map(has_no_library_or_device, drivers)):
         most_telling = min(drivers, key=lambda driver: (not has_path(driver), driver.stack))
         yield _report_no_gpu(case, causes, most_telling)
 
@@ -75,7 +84,7 @@ def _has_looked_for_gpus(case: Case) -> bool:
 
 
 def _describe_gpu_count(driver: Driver) -> str:
-    return f"{APIS[driver.stack]} sees {count(len(driver.gpus), 'GPU')}"
+    return f"{API_NAMES[driver.stack]} sees {format_count(len(driver.gpus), 'GPU')}"
 
 
 def _report_no_gpu(case: Case, causes: Causes, driver: Driver) -> Finding:
@@ -115,7 +124,7 @@ def _find_cause_of_no_library(case: Case, causes: Causes, driver: Driver) -> Fin
     for entry in case.entry_points:
         for problem in entry.problems:
             if "libamdhip64" in (stem(problem.name), stem(problem.consumer)):
-                subjects.add(base(problem.name) or base(problem.consumer))
+                subjects.add(base_name(problem.name) or base_name(problem.consumer))
 
     return causes.first_failure(
         Tag.LOADING, about=lambda cause: not subjects.isdisjoint(cause.plain_subjects)
@@ -148,13 +157,13 @@ def _explain_no_library(case: Case, driver: Driver) -> tuple[str, str]:
 def _explain_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     """Return why a driver that loads sees no GPU, and the fix."""
     start = driver.start
-    error = by_code(driver.stack, start.code or NO_DEVICE[driver.stack][0])
+    error = find_error_by_code(driver.stack, start.code or NO_DEVICE_CODES[driver.stack][0])
     assert error is not None
 
     if start.code:
         symptom = f"{start.step} returned {error.label}."
     else:
-        symptom = f"{APIS[driver.stack]} counts 0 GPUs."
+        symptom = f"{API_NAMES[driver.stack]} counts 0 GPUs."
 
     variables = _read_visibility_variables(case, driver)
     for name, value in variables.items():
@@ -168,19 +177,19 @@ def _explain_no_device(case: Case, driver: Driver) -> tuple[str, str]:
             "Create instances with `nvidia-smi mig -cgi PROFILE -C` and give the job one, "
             "or switch MIG off."
         )
-        return f"{symptom} {listed(hidden(report))}.", fix
+        return f"{symptom} {format_list(explain_hidden_gpus(report))}.", fix
 
     fix = error.fix
     if variables:
         settings = [f"{name}={value!r}" for name, value in variables.items()]
-        fix += f" Check that {listed(settings)} names a GPU that is there."
+        fix += f" Check that {format_list(settings)} names a GPU that is there."
 
     return f"{symptom} {error.cause}", fix
 
 
 def _read_visibility_variables(case: Case, driver: Driver) -> dict[str, str]:
     """Return those of the job's variables that can hide GPUs from a driver."""
-    names = list(CHOOSERS[driver.stack])
+    names = list(VISIBILITY_VARIABLES[driver.stack])
     if driver.stack == "rocm":
         names.insert(0, "ROCR_VISIBLE_DEVICES")
 

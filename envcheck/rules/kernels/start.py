@@ -6,7 +6,7 @@ from dataclasses import replace
 from envcheck.core.engine import Causes, Selector
 from envcheck.core.facts.kernels import Driver
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.health.probing import EXIT
+from envcheck.core.health.probing import EXIT_STEP
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -20,11 +20,11 @@ from envcheck.rules.kernels.drivers import (
     list_tried_drivers,
 )
 from envcheck.rules.kernels.endings import (
-    APIS,
+    API_NAMES,
     cut_to_first_line,
     defer_to_cause,
     explain_driver_failure,
-    finds_none,
+    has_no_library_or_device,
     report_timeout,
 )
 
@@ -81,7 +81,9 @@ def gpu_start(case: Case, causes: Causes) -> Iterator[Finding]:
 
 def _find_needed_drivers(case: Case) -> list[Driver]:
     """Return the drivers that have to start. Those that just find no GPU are gpu-missing's."""
-    drivers = [driver for driver in find_relevant_drivers(case) if not finds_none(driver)]
+    drivers = [
+        driver for driver in find_relevant_drivers(case) if not has_no_library_or_device(driver)
+    ]
 
     # A target that is built for neither vendor needs only one of them to work.
     if not find_wanted_stacks(case) and any(driver.gpus for driver in drivers):
@@ -92,7 +94,7 @@ def _find_needed_drivers(case: Case) -> list[Driver]:
 def _report_not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
     stack = driver.stack
     start = driver.start
-    api = APIS[stack]
+    api = API_NAMES[stack]
 
     if start.result == "unable":
         message = f"Whether {api} starts is not known: {cut_to_first_line(start.detail)}"
@@ -106,7 +108,7 @@ def _report_not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
         return report_timeout(stack, f"{api} starts", start)
 
     reason, fix = explain_driver_failure(stack, start)
-    symptom = "does not end cleanly" if start.step == EXIT else "does not start"
+    symptom = "does not end cleanly" if start.step == EXIT_STEP else "does not start"
     message = f"{api} {symptom}: {reason}"
 
     cause = _find_cause_of_error(causes, driver) or find_cause_on_node(case, causes, driver)

@@ -1,6 +1,6 @@
 """Entry points that need the GPU driver's libraries, where the matrix says that there is none."""
 
-from envcheck.core.facts.loading import EntryPoint, Obstacle, Problem, obstructed
+from envcheck.core.facts.loading import EntryPoint, Obstacle, Problem, obstacle_problem
 from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
@@ -20,7 +20,7 @@ def find_driver_problems(case: Case, entry: EntryPoint) -> list[Problem]:
 
     path = entry.path or entry.name
     return [
-        obstructed(Obstacle.NO_DRIVER, path, consumer or path, library)
+        obstacle_problem(Obstacle.NO_DRIVER, path, consumer or path, library)
         for library, consumer in consumers.items()
     ]
 

@@ -9,9 +9,15 @@ from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
 from envcheck.core.formats.sonames import library_name
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
-from envcheck.model.wording import copies, listed, titled, undo, version_of
+from envcheck.model.wording import (
+    advise_hiding_copy,
+    copy_lines,
+    describe_library,
+    format_list,
+    version_of,
+)
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
 from envcheck.rules.loader.faults import find_faulty_providers
@@ -78,7 +84,7 @@ def _find_families(case: Case, entry: EntryPoint) -> Iterable[Family]:
 
 
 def _copies_in_process(case: Case, entry: EntryPoint) -> list[Copy]:
-    entries = [*case.before(entry), entry]
+    entries = [*case.entries_loaded_before(entry), entry]
     return [library.copy for loaded in entries for library in loaded.libraries]
 
 
@@ -113,13 +119,13 @@ def _report_split_family(case: Case, family: Family) -> Finding:
     members = family.members.values()
 
     strays = [copy for copy in members if copy.via in ("ld_library_path", "preload")]
-    action = undo(strays[0]) if strays else f"Reinstall {title}"
+    action = advise_hiding_copy(strays[0]) if strays else f"Reinstall {title}"
 
     if _has_mixed_releases(facts, family):
         versions = {_release(facts, path) for path in family.members}
-        releases = sorted((version for version in versions if "." in version), key=numbers)
+        releases = sorted((version for version in versions if "." in version), key=version_numbers)
         outcome = Outcome.FAIL
-        message = f"{label} loads parts of {title} {listed(releases)} together."
+        message = f"{label} loads parts of {title} {format_list(releases)} together."
     else:
         outcome = Outcome.UNKNOWN
         message = (
@@ -131,7 +137,7 @@ def _report_split_family(case: Case, family: Family) -> Finding:
         subject=family.component,
         outcome=outcome,
         message=message,
-        evidence=copies(facts, [("loads", copy) for copy in members]),
+        evidence=copy_lines(facts, [("loads", copy) for copy in members]),
         fix=f"{action}, so that all of {title} comes from one installation.",
         declared=outcome is Outcome.UNKNOWN and case.declares(family.entry),
     )
@@ -159,11 +165,11 @@ def _check_nvjitlink(case: Case, entry: EntryPoint) -> Finding | None:
         subject="nvjitlink",
         outcome=Outcome.WARN,
         message=(
-            f"{entry.label} loads {titled(facts, linker.path)} "
-            f"beside {titled(facts, runtime.path)}. It cannot link code from a newer toolkit."
+            f"{entry.label} loads {describe_library(facts, linker.path)} "
+            f"beside {describe_library(facts, runtime.path)}. It cannot link code from a newer toolkit."
         ),
-        evidence=copies(facts, [("loads", linker), ("loads", runtime)]),
-        fix=f"{undo(linker)}, so that nvJitLink is at least as new.",
+        evidence=copy_lines(facts, [("loads", linker), ("loads", runtime)]),
+        fix=f"{advise_hiding_copy(linker)}, so that nvJitLink is at least as new.",
     )
 
 
@@ -177,8 +183,8 @@ def compare_versions(facts: Facts, one: str, other: str, parts: int = 3) -> int:
 
     Only the first `parts` numbers are compared, and only as far as both versions are known.
     """
-    first = numbers(version_of(facts, one))[:parts]
-    second = numbers(version_of(facts, other))
+    first = version_numbers(version_of(facts, one))[:parts]
+    second = version_numbers(version_of(facts, other))
 
     for left, right in zip(first, second, strict=False):
         if left != right:

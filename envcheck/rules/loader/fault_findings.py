@@ -8,21 +8,21 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
 from envcheck.model.unmet_requirements import UnmetRequirement, unmet_requirements
-from envcheck.model.wording import base, listed
+from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.causes import LATE_EXTENSION, LOADING
 from envcheck.rules.engine.define import finding
 from envcheck.rules.loader.fault_rules import FaultRule
-from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.faults import Fault, find_faults
 
 # The message, the evidence and the fix for a group of faults
 Description = tuple[str, list[Evidence], str]
 Wording = Callable[[Case, list[Fault]], Description]
 
 
-def grouped(case: Case, rule: FaultRule) -> list[list[Fault]]:
+def group_faults(case: Case, rule: FaultRule) -> list[list[Fault]]:
     """Return the faults of a rule in groups by subject, with the worst of each group first."""
     groups: dict[str, list[Fault]] = {}
-    for fault in faults(case):
+    for fault in find_faults(case):
         if fault.outcome is Outcome.SKIP and fault.entry.kind == "extension":
             continue  # python-extension lists these
         if fault.rule == rule:
@@ -31,7 +31,7 @@ def grouped(case: Case, rule: FaultRule) -> list[list[Fault]]:
     return list(groups.values())
 
 
-def report(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[Finding]:
+def report_groups(case: Case, groups: list[list[Fault]], wording: Wording) -> Iterator[Finding]:
     """Yield one finding for each group, with the outcome of its first fault."""
     for group in groups:
         yield report_group(case, group, wording)
@@ -50,7 +50,7 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
 
     others = [fault.entry.label for fault in group if fault.entry is not first.entry]
     if others:
-        evidence.append(line("also", listed(list(dict.fromkeys(others)), most=5)))
+        evidence.append(line("also", format_list(list(dict.fromkeys(others)), most=5)))
 
     if first.outcome is Outcome.UNKNOWN and first.problem.kind == "missing":
         message += " The ENTRYPOINT, which was not applied, may put it on the search path."
@@ -58,7 +58,7 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
     result = finding(
         subject=", ".join(sorted({fault.subject for fault in group})),
         outcome=first.outcome,
-        message=message + case.matrix.note(first.entry.name),
+        message=message + case.matrix.note_for(first.entry.name),
         evidence=evidence,
         fix=fix,
         declared=any(case.declares(fault.entry) for fault in group),
@@ -77,7 +77,7 @@ def link_to_faults(case: Case, result: Finding, group: Sequence[Fault]) -> Findi
     requirements = _find_requirements_behind(case, failing)
 
     explained = []
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         by_fault = any(explains_import(case, fault, entry) for fault in group)
         if by_fault or any(unmet.explains_import(case, entry) for unmet in requirements):
             explained.append(entry.label)
@@ -105,7 +105,7 @@ def explains_import(case: Case, fault: Fault, entry: EntryPoint) -> bool:
     if probe is None:
         return fault.entry is entry
 
-    is_in_process = fault.entry is entry or fault.entry in case.before(entry)
+    is_in_process = fault.entry is entry or fault.entry in case.entries_loaded_before(entry)
     return is_in_process and _is_seen_in_probe(fault, probe)
 
 
@@ -115,7 +115,7 @@ def _is_seen_in_probe(fault: Fault, probe: Probe) -> bool:
         return probe.result == "driver"
 
     # To Python, an extension for another Python is a module that is not there.
-    module = base(problem.name).partition(".")[0]
+    module = base_name(problem.name).partition(".")[0]
     if problem.kind == "invalid" and f"'{module}'" in probe.error.replace(".", "'"):
         return True
 
@@ -125,9 +125,9 @@ def _is_seen_in_probe(fault: Fault, probe: Probe) -> bool:
         if f"/{fault.entry.package}/" in traceback:
             return True
 
-    names = [base(problem.name), *problem.lacks]
+    names = [base_name(problem.name), *problem.lacks]
     if ".so" in problem.consumer:
-        names.append(base(problem.consumer))
+        names.append(base_name(problem.consumer))
 
     output = probe.error
     if probe.result != "exception":
@@ -153,7 +153,7 @@ def _position(case: Case, fault: Fault) -> tuple[int, ...]:
     # Any extension that shows a package to be built for another framework speaks for the package's
     # import too.
     if is_for_other_framework:
-        imports = {other.package: other for other in case.of_kind("import")}
+        imports = {other.package: other for other in case.entries_of_kind("import")}
         entry = imports.get(entry.package, entry)
 
     stage = LATE_EXTENSION if entry.kind == "extension" else LOADING

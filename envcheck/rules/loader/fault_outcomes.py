@@ -134,7 +134,7 @@ def _judge_other_backend(case: Case, framework: str, problem: Problem) -> Outcom
 
 def _judge_absent_feature(case: Case, entry: EntryPoint, absent: set[str]) -> Outcome:
     """Judge an extension that needs libraries, given by their stems, that are not installed."""
-    if entry.package not in case.own_packages:
+    if entry.package not in case.declared_packages:
         return Outcome.SKIP
 
     # The user relies on this package. Unless some of its native code works, none of it does.

@@ -6,7 +6,7 @@ from envcheck.core.facts.loading import EntryKind, EntryPoint, Problem, ProblemK
 from envcheck.core.facts.python import Clobber
 from envcheck.core.facts.target import Facts
 from envcheck.core.loader.host_libraries import DRIVER_NAMES
-from envcheck.model.wording import base
+from envcheck.model.wording import base_name
 from envcheck.rules.loader.problems import find_mismatched_framework, has_reachable_copy
 
 # The rules among which problems are shared out. No rule is named "driver-files": a problem with one
@@ -50,7 +50,7 @@ def choose_rule(facts: Facts, entry: EntryPoint, problem: Problem) -> tuple[Faul
     if problem.obstacle is not None:
         return _OBSTACLE_RULES.get(entry.kind, "python-import"), entry.name
 
-    library = base(problem.name) or base(problem.consumer)
+    library = base_name(problem.name) or base_name(problem.consumer)
     if _is_driver_file(problem, library):
         return "driver-files", library
     if facts.modules and facts.modules.cray.explains(problem):

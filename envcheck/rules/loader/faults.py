@@ -8,7 +8,7 @@ from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.findings import Outcome
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case, once_per_case
-from envcheck.model.wording import base
+from envcheck.model.wording import base_name
 from envcheck.rules.loader.driver_needs import find_driver_problems
 from envcheck.rules.loader.fault_outcomes import choose_outcome
 from envcheck.rules.loader.fault_rules import FaultRule, choose_rule
@@ -46,11 +46,11 @@ class Fault:
     @property
     def unmet_need(self) -> str:
         """The effect, and which file needs which library, as the start of a sentence."""
-        return f"{self.effect}: {base(self.problem.consumer)} needs {self.problem.name}"
+        return f"{self.effect}: {base_name(self.problem.consumer)} needs {self.problem.name}"
 
 
 @once_per_case
-def faults(case: Case) -> list[Fault]:
+def find_faults(case: Case) -> list[Fault]:
     """Return a fault for each problem of each entry point, the worst first."""
     all_faults = []
     for entry in case.entry_points:
@@ -67,7 +67,7 @@ def faults(case: Case) -> list[Fault]:
 
 def find_faulty_providers(case: Case) -> set[str]:
     """Return the paths of the libraries that the loader takes, and that some fault blames."""
-    return {fault.problem.provider.path for fault in faults(case) if fault.problem.provider}
+    return {fault.problem.provider.path for fault in find_faults(case) if fault.problem.provider}
 
 
 def _trace_to_frameworks(case: Case, all_faults: list[Fault]) -> Iterator[Fault]:
@@ -78,7 +78,7 @@ def _trace_to_frameworks(case: Case, all_faults: list[Fault]) -> Iterator[Fault]
     """
     root_causes: dict[str, Fault] = {}
     for fault in all_faults:
-        if _is_broken_framework(fault) and not case.matrix.waivers_of(fault.rule, fault.subject):
+        if _is_broken_framework(fault) and not case.matrix.find_waivers(fault.rule, fault.subject):
             root_causes.setdefault(fault.entry.name, fault)
 
     for fault in all_faults:
@@ -104,4 +104,4 @@ def _is_broken_framework(fault: Fault) -> bool:
 
     package_directory = entry.path.rpartition("/")[0]
     is_in_package = problem.name.startswith(f"{package_directory}/")
-    return is_in_package or re.match(framework.links, base(problem.name)) is not None
+    return is_in_package or re.match(framework.links, base_name(problem.name)) is not None

@@ -7,7 +7,7 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, file_line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 
@@ -22,7 +22,7 @@ def library_preload(case: Case) -> Iterator[Finding]:
     LD_LIBRARY_PATH. Remove or correct the LD_PRELOAD entry.
     """
     if case.matrix.accelerator != "none":
-        for entry in case.of_kind("import"):
+        for entry in case.entries_of_kind("import"):
             yield from _report_needed_preload(entry)
 
     yield from _report_ignored_preloads(case.facts.search_path.ignored_preloads)
@@ -38,7 +38,7 @@ def _report_needed_preload(entry: EntryPoint) -> Iterator[Finding]:
     if not call or not libraries:
         return
 
-    names = listed([library.name for library in libraries])
+    names = format_list([library.name for library in libraries])
     paths = [library.copy.path for library in libraries]
     directories = dict.fromkeys(map(posixpath.dirname, paths))
 

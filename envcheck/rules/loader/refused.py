@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.matrix import Waiver
 from envcheck.model.case import Case
-from envcheck.model.wording import base, copies, listed
+from envcheck.model.wording import base_name, copy_lines, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import Description, grouped, report
+from envcheck.rules.loader.fault_findings import Description, group_faults, report_groups
 from envcheck.rules.loader.faults import Fault
 from envcheck.rules.loader.problems import has_reachable_copy
-from envcheck.rules.nvidia.driver_files import baked_files
+from envcheck.rules.nvidia.driver_files import find_baked_files
 
 _EMPTY_FILES = "empty files"  # the subject of the warning about those that nothing loads
 
@@ -26,10 +26,10 @@ def library_damaged(case: Case) -> Iterator[Finding]:
 
     Fix: Delete the file, so that the search goes on, or reinstall its package.
     """
-    groups = grouped(case, "library-damaged")
-    yield from report(case, groups, _describe_damaged)
+    groups = group_faults(case, "library-damaged")
+    yield from report_groups(case, groups, _describe_damaged)
 
-    reported = set(baked_files(case))
+    reported = set(find_baked_files(case))
     for group in groups:
         reported.update(fault.problem.provider.path for fault in group if fault.problem.provider)
 
@@ -43,7 +43,7 @@ def _describe_damaged(case: Case, group: list[Fault]) -> Description:
     path = problem.path
 
     if problem.is_for_other_python:
-        message = f"{fault.effect}: {base(path)} is of no use, as {problem.detail}."
+        message = f"{fault.effect}: {base_name(path)} is of no use, as {problem.detail}."
         fix = f"Reinstall {fault.entry.package} with the job's Python."
         return message, [file_line("file", path)], fix
 
@@ -61,23 +61,21 @@ def _describe_damaged(case: Case, group: list[Fault]) -> Description:
     else:
         fix = f"Reinstall the package of {path}, or delete the file if the host provides it."
 
-    return message, copies(case.facts, rows), fix
+    return message, copy_lines(case.facts, rows), fix
 
 
 def _report_unused_empty_files(case: Case, paths: list[str]) -> Iterator[Finding]:
     """Yield one warning for these files, and another for those that a waiver names."""
-    general_waivers = case.matrix.waivers_of("library-damaged", _EMPTY_FILES)
+    general_waivers = case.matrix.find_waivers("library-damaged", _EMPTY_FILES)
 
     groups: dict[tuple[Waiver, ...], list[str]] = {}
     for path in paths:
-        waivers = general_waivers or case.matrix.waivers_of("library-damaged", base(path))
+        waivers = general_waivers or case.matrix.find_waivers("library-damaged", base_name(path))
         groups.setdefault(waivers, []).append(path)
 
     for waivers, group in groups.items():
-        names = list(dict.fromkeys(map(base, group)))
-        message = (
-            f"Empty on the library search path, though no entry point loads them: {listed(names)}."
-        )
+        names = list(dict.fromkeys(map(base_name, group)))
+        message = f"Empty on the library search path, though no entry point loads them: {format_list(names)}."
         evidence = [file_line("empty", path) for path in group]
         fix = "Delete them."
 
@@ -99,7 +97,9 @@ def executable_stack(case: Case) -> Iterator[Finding]:
 
     Fix: Upgrade the package, or clear the flag with `patchelf --clear-execstack`.
     """
-    yield from report(case, grouped(case, "executable-stack"), _describe_executable_stack)
+    yield from report_groups(
+        case, group_faults(case, "executable-stack"), _describe_executable_stack
+    )
 
 
 def _describe_executable_stack(case: Case, group: list[Fault]) -> Description:
@@ -112,7 +112,7 @@ def _describe_executable_stack(case: Case, group: list[Fault]) -> Description:
         header = "PT_GNU_STACK is absent, which on x86-64 means executable"
 
     message = (
-        f"{fault.effect}: {base(path)} asks for an executable stack, "
+        f"{fault.effect}: {base_name(path)} asks for an executable stack, "
         "which glibc 2.41 and later refuse."
     )
     evidence = [line("file", f"{path}: {header}", paths=[path])]

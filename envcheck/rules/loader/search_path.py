@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.wording import base, copies, listed
+from envcheck.model.wording import base_name, copy_lines, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import Description, grouped, link_to_faults, report
-from envcheck.rules.loader.faults import Fault, faults
-from envcheck.rules.loader.libraries import search_evidence
+from envcheck.rules.loader.fault_findings import (
+    Description,
+    group_faults,
+    link_to_faults,
+    report_groups,
+)
+from envcheck.rules.loader.faults import Fault, find_faults
+from envcheck.rules.loader.missing import search_evidence
 
 _CACHE = "/etc/ld.so.cache"
 _RUN_LDCONFIG = "Run ldconfig as the last step of the image's build."
@@ -28,18 +33,20 @@ def link_dangling(case: Case) -> Iterator[Finding]:
 
     Fix: Point the link at the file that is there now, reinstall its package, or delete it.
     """
-    groups = grouped(case, "link-dangling")
-    yield from report(case, groups, _describe_dangling_link)
+    groups = group_faults(case, "link-dangling")
+    yield from report_groups(case, groups, _describe_dangling_link)
 
     dangling = case.facts.search_path.dangling
     reported = {group[0].subject for group in groups}
-    if case.matrix.fabric and "libibverbs.so.1" in map(base, dangling):
+    if case.matrix.fabric and "libibverbs.so.1" in map(base_name, dangling):
         reported |= {"libibverbs.so", "libibverbs.so.1"}  # by verbs-library
 
     links_by_name: dict[str, list[Evidence]] = {}
     for path, target in dangling.items():
-        if base(path) not in reported:
-            links_by_name.setdefault(base(path), []).append(line("link", f"{path} -> {target}"))
+        if base_name(path) not in reported:
+            links_by_name.setdefault(base_name(path), []).append(
+                line("link", f"{path} -> {target}")
+            )
 
     for name, links in links_by_name.items():
         yield finding(
@@ -59,7 +66,7 @@ def _describe_dangling_link(case: Case, group: list[Fault]) -> Description:
     problem = fault.problem
 
     link = next(path for path, state in problem.passed.items() if state == "dangling")
-    target = _find_link_target(case, base(link))
+    target = _find_link_target(case, base_name(link))
     message = f"{fault.unmet_need}, and {link} leads to {target}, which does not exist."
 
     if problem.better:
@@ -72,7 +79,7 @@ def _describe_dangling_link(case: Case, group: list[Fault]) -> Description:
 
 def _find_link_target(case: Case, name: str) -> str:
     for path, target in case.facts.search_path.dangling.items():
-        if base(path) == name:
+        if base_name(path) == name:
             return target
     return "nothing"
 
@@ -87,8 +94,8 @@ def ld_cache_stale(case: Case) -> Iterator[Finding]:
 
     Fix: Run `ldconfig` as the last step of the image's build.
     """
-    groups = grouped(case, "ld-cache-stale")
-    yield from report(case, groups, _describe_stale_cache)
+    groups = group_faults(case, "ld-cache-stale")
+    yield from report_groups(case, groups, _describe_stale_cache)
 
     error = case.facts.search_path.cache_error
     if error:
@@ -124,9 +131,11 @@ def _list_cache_differences(case: Case) -> list[Evidence]:
     reported: set[str] = set()
     for entry in case.entry_points:
         for problem in entry.problems:
-            reported.update(map(base, problem.passed))
+            reported.update(map(base_name, problem.passed))
 
-    gone = [file_line("gone", path) for path in search_path.stale if base(path) not in reported]
+    gone = [
+        file_line("gone", path) for path in search_path.stale if base_name(path) not in reported
+    ]
     uncached = [file_line("uncached", path) for path in search_path.uncached]
     return gone + uncached
 
@@ -150,12 +159,12 @@ def empty_path_element(case: Case) -> Iterator[Finding]:
 
     taken = _find_copies_from_workdir(case)
     evidence = [line("value", value)]
-    evidence += copies(case.facts, [("loads", copy) for copy in taken])
+    evidence += copy_lines(case.facts, [("loads", copy) for copy in taken])
 
     message = "LD_LIBRARY_PATH has an empty element, so the loader searches the working directory"
     if taken:
         entry = next(iter(taken.values()))
-        names = listed([base(copy.path) for copy in taken])
+        names = format_list([base_name(copy.path) for copy in taken])
         outcome = Outcome.FAIL
         message += f", and {entry.label} takes {names} from {case.facts.system.workdir}."
     else:
@@ -163,7 +172,7 @@ def empty_path_element(case: Case) -> Iterator[Finding]:
         message += "."
 
     result = finding("LD_LIBRARY_PATH", outcome, message, evidence=evidence, fix=fix)
-    group = [fault for fault in faults(case) if fault.rule == "empty-path-element"]
+    group = [fault for fault in find_faults(case) if fault.rule == "empty-path-element"]
     yield link_to_faults(case, result, group)
 
 

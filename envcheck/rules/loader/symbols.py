@@ -6,17 +6,24 @@ from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.loading import Copy, EntryPoint, Library, Problem
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
-from envcheck.core.formats.mangling import is_python_symbol, readable
-from envcheck.core.version import numbers
+from envcheck.core.formats.mangling import demangle_name, is_python_symbol
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
-from envcheck.model.wording import base, copies, listed, prefer, titled, version_of
+from envcheck.model.wording import (
+    advise_preferring_copy,
+    base_name,
+    copy_lines,
+    describe_library,
+    format_list,
+    version_of,
+)
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
 from envcheck.rules.frameworks.built_against import find_outdated_libraries
 from envcheck.rules.loader.families import compare_versions, find_split_families
-from envcheck.rules.loader.fault_findings import Description, grouped, report
-from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.fault_findings import Description, group_faults, report_groups
+from envcheck.rules.loader.faults import Fault, find_faults
 
 _MAX_MANGLED_NAMES = 3
 
@@ -28,16 +35,16 @@ def describe_lacking_symbols(case: Case, fault: Fault) -> str:
     NCCL 2.14.3 lacks."
     """
     problem = fault.problem
-    names = listed(list(map(readable, problem.lacks)), most=2, total=problem.lacks_count)
+    names = format_list(list(map(demangle_name, problem.lacks)), most=2, total=problem.lacks_count)
 
     if problem.provider:
-        lacking = f"{titled(case.facts, problem.provider.path)} lacks"
+        lacking = f"{describe_library(case.facts, problem.provider.path)} lacks"
     elif case.facts.python and _needs_python_symbols(fault):
         lacking = f"Python {case.facts.python.version} lacks"
     else:
         lacking = "no loaded library defines"
 
-    return f"{fault.effect}: {base(problem.consumer)} needs {names}, which {lacking}."
+    return f"{fault.effect}: {base_name(problem.consumer)} needs {names}, which {lacking}."
 
 
 def _needs_python_symbols(fault: Fault) -> bool:
@@ -47,17 +54,17 @@ def _needs_python_symbols(fault: Fault) -> bool:
     return all(map(is_python_symbol, fault.problem.lacks))
 
 
-def lack_evidence(case: Case, problem: Problem) -> list[Evidence]:
+def symbol_evidence(case: Case, problem: Problem) -> list[Evidence]:
     """Return the copy that lacks symbols, those that it hides, and the file that needs them."""
     rows = [("hidden", copy) for copy in problem.better]
     if problem.provider:
         rows.insert(0, ("loads", problem.provider))
 
-    evidence = copies(case.facts, rows)
+    evidence = copy_lines(case.facts, rows)
     evidence.append(file_line("needs it", problem.consumer))
 
     for name in problem.lacks[:_MAX_MANGLED_NAMES]:
-        if readable(name) != name:
+        if demangle_name(name) != name:
             evidence.append(line("symbol", name))
 
     return evidence
@@ -74,9 +81,9 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
 
     Fix: Remove the older copy, or the setting that puts it first. The finding names both.
     """
-    yield from report(case, grouped(case, "library-shadowed"), _describe_shadowed)
+    yield from report_groups(case, group_faults(case, "library-shadowed"), _describe_shadowed)
 
-    reported_names = {fault.subject for fault in faults(case)}
+    reported_names = {fault.subject for fault in find_faults(case)}
     reported_paths = {outdated.copy.path for outdated in find_outdated_libraries(case)}
     for family in find_split_families(case):
         reported_paths.update(family.members)
@@ -96,8 +103,8 @@ def _describe_shadowed(case: Case, group: list[Fault]) -> Description:
     fault = group[0]
     problem = fault.problem
 
-    fix = prefer(problem.provider, problem.better[0]) if problem.provider else ""
-    return describe_lacking_symbols(case, fault), lack_evidence(case, problem), fix
+    fix = advise_preferring_copy(problem.provider, problem.better[0]) if problem.provider else ""
+    return describe_lacking_symbols(case, fault), symbol_evidence(case, problem), fix
 
 
 def _find_newer_bundled_copy(facts: Facts, library: Library) -> Copy | None:
@@ -121,10 +128,10 @@ def _find_newer_bundled_copy(facts: Facts, library: Library) -> Copy | None:
 
 
 def _report_older_copy(facts: Facts, entry: EntryPoint, library: Library, bundled: Copy) -> Finding:
-    older = titled(facts, library.copy.path)
+    older = describe_library(facts, library.copy.path)
     newer = version_of(facts, bundled.path)
 
-    message = f"{entry.label} loads {older}, though {base(bundled.owner)} comes with {newer}."
+    message = f"{entry.label} loads {older}, though {base_name(bundled.owner)} comes with {newer}."
     if not entry.unknown and not entry.problems:
         message += " Its symbols resolve."
 
@@ -132,8 +139,8 @@ def _report_older_copy(facts: Facts, entry: EntryPoint, library: Library, bundle
         subject=library.name,
         outcome=Outcome.WARN,
         message=message,
-        evidence=copies(facts, [("loads", library.copy), ("hidden", bundled)]),
-        fix=prefer(library.copy, bundled),
+        evidence=copy_lines(facts, [("loads", library.copy), ("hidden", bundled)]),
+        fix=advise_preferring_copy(library.copy, bundled),
     )
 
 
@@ -145,24 +152,26 @@ def symbol_version(case: Case) -> Iterator[Finding]:
 
     Fix: Use a newer base image or libstdc++, or a build for this one.
     """  # noqa: E501 (the summary is one line)
-    yield from report(case, grouped(case, "symbol-version"), _describe_symbol_version)
+    yield from report_groups(case, group_faults(case, "symbol-version"), _describe_symbol_version)
 
 
 def _describe_symbol_version(case: Case, group: list[Fault]) -> Description:
     fault = group[0]
     problem = fault.problem
 
-    evidence = lack_evidence(case, problem)
+    evidence = symbol_evidence(case, problem)
     if problem.detail:
         evidence.append(line("has", f"up to {problem.detail}"))
 
-    newest = max(problem.lacks, key=lambda name: numbers(name.rpartition("_")[2]), default="")
+    newest = max(
+        problem.lacks, key=lambda name: version_numbers(name.rpartition("_")[2]), default=""
+    )
     if newest.startswith("GLIBC_"):
         upgrade = f"Use a base image with glibc {newest.removeprefix('GLIBC_')} or later"
     else:
         upgrade = f"Install a {problem.name} that has {newest}"
 
-    fix = f"{upgrade}, or rebuild {base(problem.consumer)} on this image."
+    fix = f"{upgrade}, or rebuild {base_name(problem.consumer)} on this image."
     return describe_lacking_symbols(case, fault), evidence, fix
 
 
@@ -175,14 +184,14 @@ def symbol_missing(case: Case) -> Iterator[Finding]:
 
     Fix: Install the release that it was built against, or rebuild it against what is installed.
     """
-    yield from report(case, grouped(case, "symbol-missing"), _describe_missing_symbol)
+    yield from report_groups(case, group_faults(case, "symbol-missing"), _describe_missing_symbol)
 
 
 def _describe_missing_symbol(case: Case, group: list[Fault]) -> Description:
     fault = group[0]
     problem = fault.problem
     message = describe_lacking_symbols(case, fault)
-    rebuild = f"rebuild {base(problem.consumer)}"
+    rebuild = f"rebuild {base_name(problem.consumer)}"
 
     if case.facts.python and _needs_python_symbols(fault):
         fix = (
@@ -200,7 +209,7 @@ def _describe_missing_symbol(case: Case, group: list[Fault]) -> Description:
             f"or {rebuild} against what is installed."
         )
 
-    return message, lack_evidence(case, problem), fix
+    return message, symbol_evidence(case, problem), fix
 
 
 def describe_string_abi(problem: Problem) -> str:

@@ -7,15 +7,15 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.subjects.modules.data import TCL
 from envcheck.model.case import Case
-from envcheck.model.components import LOOK_AGAIN, unapplied_loads
-from envcheck.model.wording import listed
+from envcheck.model.components import FIX_COULD_NOT_LOOK, unapplied_module_commands
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import rule
 from envcheck.rules.modules.names import (
     NO_MODULE_SYSTEM,
     NO_MODULE_SYSTEM_FIX,
     find_similar,
     judge_names,
-    matches,
+    matches_module,
     resolve_alias,
 )
 from envcheck.rules.requirements.answers import Answer
@@ -44,7 +44,7 @@ def find_loadable(catalogue: Catalogue, pattern: str) -> list[str]:
 
     whole_names = [resolve_alias(f"{pattern}/default", aliases), target]
     for alias in aliases:
-        if matches(pattern, alias):
+        if matches_module(pattern, alias):
             whole_names.append(resolve_alias(alias, aliases))
     loadable = [name for name in whole_names if name in catalogue.modules]
 
@@ -53,7 +53,7 @@ def find_loadable(catalogue: Catalogue, pattern: str) -> list[str]:
     hidden = set(catalogue.hidden)
     for name in catalogue.modules:
         is_visible = has_leading_dot or name not in hidden
-        if is_visible and (matches(pattern, name) or matches(target, name)):
+        if is_visible and (matches_module(pattern, name) or matches_module(target, name)):
             loadable.append(name)
 
     return list(dict.fromkeys(loadable))
@@ -67,7 +67,7 @@ def _judge_available(facts: Facts, modules: Modules, pattern: str) -> Answer:
 
 
 def _look_up(facts: Facts, modules: Modules, pattern: str) -> Answer:
-    if not modules.present and not unapplied_loads(facts):
+    if not modules.present and not unapplied_module_commands(facts):
         return Answer(holds=False, message=NO_MODULE_SYSTEM, fix=NO_MODULE_SYSTEM_FIX)
 
     catalogue = modules.catalogue
@@ -90,7 +90,7 @@ def _look_up(facts: Facts, modules: Modules, pattern: str) -> Answer:
 
     source = f"{modules.system} lists" if catalogue.asked else f"{catalogue.origin} has"
     evidence = tuple(_describe_location(catalogue, name) for name in names[:_MAX_LINES])
-    return Answer(holds=True, message=f"{source} {listed(names)}", evidence=evidence)
+    return Answer(holds=True, message=f"{source} {format_list(names)}", evidence=evidence)
 
 
 def _find_missing_default(modules: Modules, pattern: str) -> str | None:
@@ -124,15 +124,15 @@ def _explain_absent(facts: Facts, catalogue: Catalogue, pattern: str) -> Answer:
     if catalogue.unseen and not catalogue.asked:
         clause = "not all of MODULEPATH could be read"
         evidence = _describe_unseen(catalogue)
-        return Answer(holds=None, message=clause, evidence=evidence, fix=LOOK_AGAIN)
+        return Answer(holds=None, message=clause, evidence=evidence, fix=FIX_COULD_NOT_LOOK)
 
     hidden = [name for name in catalogue.hidden if _is_hidden_match(pattern, name)]
     if hidden:
-        clause = f"only the hidden {listed(hidden)} is"
+        clause = f"only the hidden {format_list(hidden)} is"
         return Answer(holds=False, message=clause, fix=f"Ask for {hidden[0]}, or unhide it.")
 
     for name, reason in catalogue.refused.items():
-        if matches(pattern, name):
+        if matches_module(pattern, name):
             fix = "Correct that file, or ask for another module."
             return Answer(holds=False, message=reason, fix=fix)
 
@@ -145,7 +145,7 @@ def _explain_absent(facts: Facts, catalogue: Catalogue, pattern: str) -> Answer:
     similar = find_similar(pattern, visible)
     clause = "no folder of MODULEPATH has it"
     if similar:
-        clause = f"MODULEPATH has only {listed(similar)}"
+        clause = f"MODULEPATH has only {format_list(similar)}"
 
     fix = (
         f"Install {pattern}, or add its folder with `module use`. "
@@ -156,12 +156,12 @@ def _explain_absent(facts: Facts, catalogue: Catalogue, pattern: str) -> Answer:
 
 def _is_hidden_match(pattern: str, name: str) -> bool:
     """Return whether a pattern matches a hidden module, with or without the dot that hides it."""
-    return matches(pattern, name) or matches(pattern, name.replace("/.", "/"))
+    return matches_module(pattern, name) or matches_module(pattern, name.replace("/.", "/"))
 
 
 def _explain_uncertain_path(facts: Facts, catalogue: Catalogue) -> str | None:
     """Return why the job may have another MODULEPATH than was searched, if it may."""
-    reasons = unapplied_loads(facts)
+    reasons = unapplied_module_commands(facts)
     if reasons:
         return reasons[0]
 
@@ -177,7 +177,7 @@ def _describe_location(catalogue: Catalogue, name: str) -> Evidence:
 def _describe_search(catalogue: Catalogue) -> tuple[Evidence, ...]:
     if not catalogue.folders:
         return ()
-    return (line("searched", listed(catalogue.folders, most=12)),)
+    return (line("searched", format_list(catalogue.folders, most=12)),)
 
 
 def _describe_unseen(catalogue: Catalogue) -> tuple[Evidence, ...]:

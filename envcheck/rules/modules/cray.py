@@ -9,11 +9,11 @@ from envcheck.core.frameworks.ecosystem import LAUNCHERS
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.matrix import Waiver
 from envcheck.model.case import Case
-from envcheck.model.wording import base, copy_line, listed, route
+from envcheck.model.wording import base_name, copy_line, describe_route, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.loader.fault_findings import link_to_faults
-from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.faults import Fault, find_faults
 
 _GPU_SWITCH = "MPICH_GPU_SUPPORT_ENABLED"
 _TRUE_VALUES = ("1", "yes", "true", "on")
@@ -55,14 +55,14 @@ def cray_gtl(case: Case) -> Iterator[Finding]:
 
 def _may_start_mpi(case: Case, entry: EntryPoint) -> bool:
     if entry.kind == "command":
-        return base(entry.name) not in LAUNCHERS
+        return base_name(entry.name) not in LAUNCHERS
     return case.declares(entry) or entry.origin == "core"
 
 
 def _is_gtl_for_accelerator(case: Case, path: str) -> bool:
     """Return whether a GTL is for the matrix's accelerator. If it names none, any GTL is."""
     marker = _GTL_MARKERS.get(case.matrix.accelerator or "")
-    return marker is None or marker in base(path)
+    return marker is None or marker in base_name(path)
 
 
 def _format_gpu_switch(case: Case) -> str:
@@ -71,13 +71,17 @@ def _format_gpu_switch(case: Case) -> str:
 
 def _judge_gtl(case: Case, entry: EntryPoint, gtl: Copy) -> Finding:
     if _is_gtl_for_accelerator(case, gtl.path):
-        message = f"{entry.label} has {base(gtl.path)}, which {_format_gpu_switch(case)} needs."
-        return finding(entry.name, Outcome.PASS, message, [copy_line("loads", gtl, route(gtl))])
+        message = (
+            f"{entry.label} has {base_name(gtl.path)}, which {_format_gpu_switch(case)} needs."
+        )
+        return finding(
+            entry.name, Outcome.PASS, message, [copy_line("loads", gtl, describe_route(gtl))]
+        )
 
     return finding(
         subject=entry.name,
         outcome=Outcome.FAIL,
-        message=f"{entry.label} has {base(gtl.path)}, which is for the other vendor's GPUs.",
+        message=f"{entry.label} has {base_name(gtl.path)}, which is for the other vendor's GPUs.",
         evidence=[file_line("loads", gtl.path)],
         fix="Link it again with the craype-accel module of this GPU loaded.",
         variables=[_GPU_SWITCH],
@@ -98,7 +102,7 @@ def _report_unlinked_gtl(case: Case, cray: Cray, entry: EntryPoint, user: MpiUse
             f'{entry.label} will abort in MPI_Init with "GTL library is not linked": '
             f"{_format_gpu_switch(case)}, "
             "and neither libmpi_gtl_cuda nor libmpi_gtl_hsa is linked or preloaded."
-            f"{case.matrix.note(entry.name)}"
+            f"{case.matrix.note_for(entry.name)}"
         ),
         evidence=[file_line("loads", user.mpi)],
         fix=(
@@ -130,7 +134,7 @@ def cray_default_library(case: Case) -> Iterator[Finding]:
     by_waivers: dict[tuple[Waiver, ...], list[Substitute]] = {}
     for substitute in cray.substitutes:
         if substitute.entry in labels:
-            waivers = case.matrix.waivers_of("cray-default-library", substitute.name)
+            waivers = case.matrix.find_waivers("cray-default-library", substitute.name)
             by_waivers.setdefault(waivers, []).append(substitute)
 
     for substitutes in by_waivers.values():
@@ -152,7 +156,7 @@ def _report_substitutes(case: Case, substitutes: list[Substitute]) -> Finding:
     else:
         users = list(dict.fromkeys(substitute.entry for substitute in substitutes))
         outcome = Outcome.WARN
-        effect = f"{listed(users)} will take {listed(names)} from the system's default release."
+        effect = f"{format_list(users)} will take {format_list(names)} from the system's default release."
 
     caused_faults = [fault for fault, _ in breakages]
     report = finding(
@@ -174,7 +178,7 @@ def _report_substitutes(case: Case, substitutes: list[Substitute]) -> Finding:
 def _find_breakages(case: Case, substitutes: list[Substitute]) -> list[tuple[Fault, Substitute]]:
     """Return each failure to load that a default copy causes, with that copy."""
     breakages = []
-    for fault in faults(case):
+    for fault in find_faults(case):
         for substitute in substitutes:
             if fault.problem in substitute.breaks:
                 breakages.append((fault, substitute))
@@ -187,7 +191,7 @@ def _describe_breakage(fault: Fault, culprit: Substitute) -> str:
     if problem.lacks:
         is_provider = problem.provider is not None and problem.provider == culprit.loads
         verb = "lacks" if is_provider else "needs"
-        flaw = f"{verb} {listed(problem.lacks, total=problem.lacks_count)}"
+        flaw = f"{verb} {format_list(problem.lacks, total=problem.lacks_count)}"
     elif problem.kind == "missing":
         flaw = f"needs {problem.name}, which is not found"
     else:
@@ -206,7 +210,7 @@ def _describe_substitutes(substitutes: list[Substitute]) -> list[Evidence]:
         if copy is None:
             continue
 
-        how = route(copy)
+        how = describe_route(copy)
         if copy.via not in ("observed", "preload"):
             how = f"{copy.folder}, by {how}"
 

@@ -7,8 +7,8 @@ from envcheck.core.facts.modules import Catalogue, Loaded, Modules
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.components import unapplied_loads
-from envcheck.model.wording import listed
+from envcheck.model.components import unapplied_module_commands
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.uncertain_env import MODULE_VARIABLES, failures_rest_on
 from envcheck.rules.modules.available import find_loadable
@@ -17,7 +17,7 @@ from envcheck.rules.modules.names import (
     NO_MODULE_SYSTEM_FIX,
     find_similar,
     judge_names,
-    matches,
+    matches_module,
     resolve_alias,
     strip_version,
 )
@@ -38,7 +38,7 @@ def module_loaded(case: Case) -> Iterator[Finding]:
 
 def _judge_required(facts: Facts, modules: Modules, pattern: str) -> Answer:
     demand = f"The matrix requires module {pattern} to be loaded"
-    if unapplied_loads(facts):
+    if unapplied_module_commands(facts):
         return _answer_unapplied_loads(facts, demand)
 
     matching = _find_loaded(modules, pattern)
@@ -56,8 +56,8 @@ def _judge_required(facts: Facts, modules: Modules, pattern: str) -> Answer:
     if not names:
         return Answer(holds=False, message=f"{demand}; no module is.", fix=fix)
 
-    clause = f"LOADEDMODULES has {listed(similar)}" if similar else "it is not"
-    evidence = (line("loaded", listed(names, most=40)),)
+    clause = f"LOADEDMODULES has {format_list(similar)}" if similar else "it is not"
+    evidence = (line("loaded", format_list(names, most=40)),)
     return Answer(holds=False, message=f"{demand}; {clause}.", evidence=evidence, fix=fix)
 
 
@@ -97,7 +97,7 @@ def module_forbidden(case: Case) -> Iterator[Finding]:
 
 def _judge_forbidden(facts: Facts, modules: Modules, pattern: str) -> Answer:
     demand = f"The matrix forbids module {pattern}"
-    if unapplied_loads(facts):
+    if unapplied_module_commands(facts):
         return _answer_unapplied_loads(facts, demand)
 
     matching = _find_loaded(modules, pattern)
@@ -107,7 +107,7 @@ def _judge_forbidden(facts: Facts, modules: Modules, pattern: str) -> Answer:
     names = [module.name for module in matching]
     return Answer(
         holds=False,
-        message=f"{demand}; LOADEDMODULES has {listed(names)}.",
+        message=f"{demand}; LOADEDMODULES has {format_list(names)}.",
         evidence=_describe_files(matching),
         fix=(
             f"Run `module unload {' '.join(names)}`, "
@@ -128,7 +128,7 @@ def _find_loaded(modules: Modules, pattern: str) -> list[Loaded]:
     return [
         module
         for module in modules.loaded
-        if matches(pattern, module.name) or matches(target, module.name)
+        if matches_module(pattern, module.name) or matches_module(target, module.name)
     ]
 
 
@@ -138,6 +138,6 @@ def _describe_files(modules: list[Loaded]) -> tuple[Evidence, ...]:
 
 def _answer_unapplied_loads(facts: Facts, demand: str) -> Answer:
     """Return the answer where an ENTRYPOINT that was not run may load or unload modules."""
-    message = f"{demand}; {unapplied_loads(facts)[0]}."
+    message = f"{demand}; {unapplied_module_commands(facts)[0]}."
     fix = "Load modules in an ENTRYPOINT that only wraps its arguments, and run with --tier exec."
     return Answer(holds=None, message=message, fix=fix)

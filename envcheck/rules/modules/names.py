@@ -10,8 +10,13 @@ from envcheck.core.findings import Finding
 from envcheck.matrix import Matrix, When
 from envcheck.matrix.model import PLACEHOLDER
 from envcheck.model.case import Case
-from envcheck.model.components import LOOK_AGAIN, doubt_fix, effective_installations, state
-from envcheck.rules.requirements.answers import Answer, answered
+from envcheck.model.components import (
+    FIX_COULD_NOT_LOOK,
+    advise_on_unknown,
+    describe_component,
+    effective_installations,
+)
+from envcheck.rules.requirements.answers import Answer, report_answer
 
 NO_MODULE_SYSTEM = (
     "the target has no module system: neither Lmod nor Environment Modules was found, "
@@ -31,7 +36,7 @@ NameGetter = Callable[[Matrix], tuple[str, ...]]
 NameJudge = Callable[[Facts, Modules, str], Answer]
 
 
-def matches(pattern: str, name: str) -> bool:
+def matches_module(pattern: str, name: str) -> bool:
     """Return whether `module load` takes a pattern for the module of this name.
 
     gcc is any version of it, and gcc/9 is gcc/9.3.0 but not gcc/90.
@@ -80,14 +85,16 @@ def judge_names(case: Case, get_names: NameGetter, judge: NameJudge) -> Iterator
             first_layers.setdefault(name, layer)
 
     for name, layer in first_layers.items():
-        yield answered(name, _judge_name(case.facts, name, judge), layer)
+        yield report_answer(name, _judge_name(case.facts, name, judge), layer)
 
 
 def _judge_name(facts: Facts, name: str, judge: NameJudge) -> Answer:
     """Return the answer for a name as the matrix has it, once its placeholders are filled in."""
     if facts.modules is None:
         reason = "; ".join(facts.unseen("modules")) or "these facts do not cover them"
-        return Answer(holds=None, message=f"Modules were not looked at ({reason}).", fix=LOOK_AGAIN)
+        return Answer(
+            holds=None, message=f"Modules were not looked at ({reason}).", fix=FIX_COULD_NOT_LOOK
+        )
 
     pattern = name
     for component in PLACEHOLDER.findall(name):
@@ -106,7 +113,7 @@ def _find_only_version(facts: Facts, component: str) -> str | None:
 
 
 def _answer_unknown_placeholder(facts: Facts, name: str, component: str) -> Answer:
-    message = f"Which module {name} means cannot be told: {state(facts, component)}."
+    message = f"Which module {name} means cannot be told: {describe_component(facts, component)}."
     if component == "cray-cdt":
-        return Answer(holds=None, message=message, fix=doubt_fix(facts, component))
+        return Answer(holds=None, message=message, fix=advise_on_unknown(facts, component))
     return Answer(holds=None, message=message, fix="Write the version out in the matrix.")

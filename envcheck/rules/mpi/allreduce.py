@@ -6,10 +6,10 @@ from envcheck.core.engine import Causes
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import MpiLibrary
 from envcheck.core.findings import Finding, Outcome, file_line, line, worst
-from envcheck.core.subjects.mpi.data import STACKS
+from envcheck.core.subjects.mpi.data import STACK_TITLES
 from envcheck.model import mpi
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.mpi.gpu_support import get_support
@@ -30,7 +30,7 @@ def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     installation.
     """
     by_launcher: dict[str, list[Finding]] = {}
-    for run in ranks.runs(case, "mpi"):
+    for run in ranks.select_runs(case, "mpi"):
         if run.variant != "host" or not _has_job_launcher(case, run):
             continue
         if run.failed and _is_explained(case, causes, run):
@@ -48,9 +48,9 @@ def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
 
 
 def _judge_optional_transfers(case: Case, causes: Causes) -> Iterator[Finding]:
-    libraries = mpi.in_use(case)
+    libraries = mpi.libraries_in_use(case)
 
-    for stack in STACKS:
+    for stack in STACK_TITLES:
         gpu_aware = [library for library in libraries if get_support(library, stack).built]
         verdict = judge_transfers(case, causes, gpu_aware, stack, required=False)
         if verdict:
@@ -59,7 +59,7 @@ def _judge_optional_transfers(case: Case, causes: Causes) -> Iterator[Finding]:
 
 def _has_job_launcher(case: Case, run: Run) -> bool:
     """Return whether the run names no launcher, or one that the job may use."""
-    names = [launcher.name for launcher in mpi.launchers(case)]
+    names = [launcher.name for launcher in mpi.find_launchers(case)]
     return not run.launcher or run.launcher in names
 
 
@@ -71,7 +71,7 @@ def _is_explained(case: Case, causes: Causes, run: Run) -> bool:
 
 def _judge_run(case: Case, run: Run) -> Finding:
     library = case.facts.mpi.library(run.library) if case.facts.mpi else None
-    name = mpi.title(library) if library else run.library
+    name = mpi.mpi_title(library) if library else run.library
     subject = run.launcher or "mpirun"
 
     if run.ended == "skipped":
@@ -79,25 +79,27 @@ def _judge_run(case: Case, run: Run) -> Finding:
 
     evidence = [file_line("library", run.library)]
     if run.entries:
-        evidence.append(line("for", listed(run.entries)))
-    evidence += ranks.evidence(run)
+        evidence.append(line("for", format_list(run.entries)))
+    evidence += ranks.describe_ranks(run)
 
-    message = f"An all-reduce with {name} was run under {run.launcher}: {ranks.what_happened(run)}."
+    message = (
+        f"An all-reduce with {name} was run under {run.launcher}: {ranks.describe_result(run)}."
+    )
     if run.worked:
         return finding(subject, Outcome.PASS, message, evidence)
 
-    if ranks.is_silent(run):
+    if ranks.has_started_nothing(run):
         fix = f"Check that `{run.launcher} -n 2 hostname` prints two lines."
         declared = ranks.is_declared(case, run)
         return finding(subject, Outcome.UNKNOWN, message, evidence, fix=fix, declared=declared)
 
     outcome = Outcome.FAIL if _is_used_by_job(case, run) else Outcome.WARN
     failure = finding(subject, outcome, message, evidence, fix=_suggest_fix(run, library, name))
-    return ranks.unless_slow(run, f"with {name} under {run.launcher}", failure)
+    return ranks.downgrade_if_slow(run, f"with {name} under {run.launcher}", failure)
 
 
 def _suggest_fix(run: Run, library: MpiLibrary | None, name: str) -> str:
-    if not ranks.is_split(run):
+    if not ranks.has_split_world(run):
         return f"Mend what the output names, or reinstall {name} together with its launcher."
 
     fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."

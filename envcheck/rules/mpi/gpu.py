@@ -10,10 +10,10 @@ from envcheck.core.engine import Causes
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
 from envcheck.core.findings import Finding, Outcome, best, worst
 from envcheck.core.kinds import Stack
-from envcheck.core.subjects.mpi.data import BY_IMPLEMENTATION, STACKS
+from envcheck.core.subjects.mpi.data import IMPLEMENTATIONS_BY_NAME, STACK_TITLES
 from envcheck.model import mpi
 from envcheck.model.case import Case
-from envcheck.model.components import LOOK_AGAIN
+from envcheck.model.components import FIX_COULD_NOT_LOOK
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.mpi.gpu_support import describe_support, get_support
@@ -44,7 +44,7 @@ def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
 
     Fix: Install an Open MPI that was configured --with-cuda, or remove the setting.
     """
-    libraries = mpi.in_use(case, idle=False)
+    libraries = mpi.libraries_in_use(case, idle=False)
     verdicts = [_judge_setting(library) for library in libraries if _is_asked_for_cuda(library)]
     if verdicts:
         yield worst(verdicts)
@@ -65,8 +65,8 @@ def _is_stopped_by_setting(library: MpiLibrary) -> bool:
 def _judge_setting(library: MpiLibrary) -> Finding:
     cuda = library.gpu["cuda"]
     assert cuda.setting is not None
-    setting = mpi.spelled(cuda.setting)
-    name = f"{mpi.title(library)} in {library.prefix}"
+    setting = mpi.format_setting(cuda.setting)
+    name = f"{mpi.mpi_title(library)} in {library.prefix}"
 
     if cuda.refused:
         outcome = Outcome.FAIL
@@ -83,7 +83,7 @@ def _judge_setting(library: MpiLibrary) -> Finding:
     else:
         outcome = Outcome.FAIL
         message = f"MPI_Init will crash: {setting} asks for CUDA, and {name} was built without it."
-        removal = mpi.removal(cuda.setting)
+        removal = mpi.advise_removal(cuda.setting)
         fix = f"{removal}, or install an Open MPI that was configured --with-cuda."
 
     evidence = describe_support(library, "cuda")
@@ -104,12 +104,12 @@ def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
     if wanted is None:
         return
 
-    libraries = mpi.in_use(case)
+    libraries = mpi.libraries_in_use(case)
     if not libraries:
         yield from _judge_without_mpi(case, wanted)
         return
 
-    if wanted and any(map(_is_stopped_by_setting, mpi.in_use(case, idle=False))):
+    if wanted and any(map(_is_stopped_by_setting, mpi.libraries_in_use(case, idle=False))):
         return  # mpi-cuda-setting reports the cause
 
     for stack, verdict in _judge_stacks(case, libraries, wanted).items():
@@ -121,7 +121,7 @@ def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
 
 
 def _report_no_transfer(stack: Stack) -> Finding:
-    message = f"Whether it works was not observed: no {STACKS[stack]} buffer was sent."
+    message = f"Whether it works was not observed: no {STACK_TITLES[stack]} buffer was sent."
     return finding(f"{stack} transfer", Outcome.SKIP, message)
 
 
@@ -129,11 +129,11 @@ def _judge_without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
     reasons = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not looked at",)
     if reasons:
         message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(reasons)})."
-        yield finding("mpi", Outcome.UNKNOWN, message, fix=LOOK_AGAIN, declared=True)
+        yield finding("mpi", Outcome.UNKNOWN, message, fix=FIX_COULD_NOT_LOOK, declared=True)
     elif not wanted:
         message = "The matrix forbids a GPU-aware MPI, and no MPI is installed."
         yield finding("mpi", Outcome.PASS, message)
-    elif not mpi.is_required(case, "mpi", *BY_IMPLEMENTATION):
+    elif not mpi.is_required(case, "mpi", *IMPLEMENTATIONS_BY_NAME):
         message = "The matrix requires a GPU-aware MPI, and no MPI is installed."
         fix = "Install an MPI that was built with GPU support."
         yield finding("mpi", Outcome.FAIL, message, fix=fix)
@@ -142,12 +142,12 @@ def _judge_without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
 def _judge_stacks(case: Case, libraries: list[MpiLibrary], wanted: bool) -> dict[Stack, Finding]:
     """Return a verdict for each kind of GPU that the job uses, or for one if that is not known."""
     # Among libraries that nothing uses, one that is GPU-aware is enough.
-    is_one_enough = wanted and not mpi.in_use(case, idle=False)
+    is_one_enough = wanted and not mpi.libraries_in_use(case, idle=False)
     choose = best if is_one_enough else worst
-    stacks = mpi.stacks(case)
+    stacks = mpi.wanted_stacks(case)
 
     verdicts = {}
-    for stack in stacks or STACKS:
+    for stack in stacks or STACK_TITLES:
         verdicts[stack] = choose(_judge_library(library, stack, wanted) for library in libraries)
 
     if stacks:
@@ -155,8 +155,8 @@ def _judge_stacks(case: Case, libraries: list[MpiLibrary], wanted: bool) -> dict
 
     if wanted:
         # Either kind will do, and the one that was built is the one meant.
-        built = [stack for stack in STACKS if _is_any_built_for(libraries, stack)]
-        chosen = best(verdicts[stack] for stack in built or STACKS)
+        built = [stack for stack in STACK_TITLES if _is_any_built_for(libraries, stack)]
+        chosen = best(verdicts[stack] for stack in built or STACK_TITLES)
     else:
         chosen = worst(verdicts.values())
 
@@ -169,16 +169,16 @@ def _is_any_built_for(libraries: list[MpiLibrary], stack: Stack) -> bool:
 
 def _judge_library(library: MpiLibrary, stack: Stack, wanted: bool) -> Finding:
     if wanted:
-        demand = f"The matrix requires a {STACKS[stack]}-aware MPI"
+        demand = f"The matrix requires a {STACK_TITLES[stack]}-aware MPI"
         verdict = _judge_required(library, stack)
     else:
-        demand = f"The matrix forbids a {STACKS[stack]}-aware MPI"
+        demand = f"The matrix forbids a {STACK_TITLES[stack]}-aware MPI"
         verdict = _judge_forbidden(library, stack)
 
     return finding(
         subject=stack,
         outcome=verdict.outcome,
-        message=f"{demand}, and {mpi.title(library)} in {library.prefix} {verdict.clause}.",
+        message=f"{demand}, and {mpi.mpi_title(library)} in {library.prefix} {verdict.clause}.",
         evidence=describe_support(library, stack),
         fix=verdict.fix,
         declared=True,
@@ -186,7 +186,7 @@ def _judge_library(library: MpiLibrary, stack: Stack, wanted: bool) -> Finding:
 
 
 def _judge_required(library: MpiLibrary, stack: Stack) -> _Verdict:
-    name = STACKS[stack]
+    name = STACK_TITLES[stack]
     support = get_support(library, stack)
     passed = _Verdict(Outcome.PASS, f"has {name} built and enabled")
     if support.seen:
@@ -212,7 +212,7 @@ def _judge_required(library: MpiLibrary, stack: Stack) -> _Verdict:
         fix = f"Install mca_accelerator_{stack}.so, from the same build."
         return _Verdict(Outcome.FAIL, clause, fix)
     if plugin is not None and plugin.problems:
-        reason, fix = mpi.why_not_loaded(plugin)
+        reason, fix = mpi.explain_plugin_failure(plugin)
         return _Verdict(Outcome.FAIL, f"is built with {name}, but {reason}", fix)
 
     return passed
@@ -220,7 +220,7 @@ def _judge_required(library: MpiLibrary, stack: Stack) -> _Verdict:
 
 def _explain_disabled(support: GpuSupport) -> str:
     if support.setting:
-        return f"{mpi.spelled(support.setting)} switches it off"
+        return f"{mpi.format_setting(support.setting)} switches it off"
     return "it is off by default"
 
 
@@ -233,14 +233,14 @@ def _suggest_enabling(support: GpuSupport) -> str:
     is_usual_name = support.switch.startswith((f"{setting.name}=", f"OMPI_MCA_{setting.name}="))
     if is_usual_name and not setting.file.endswith("-override.conf"):
         return f"Set {support.switch}."
-    return f"{mpi.removal(setting)}, and set {support.switch}."
+    return f"{mpi.advise_removal(setting)}, and set {support.switch}."
 
 
 def _judge_forbidden(library: MpiLibrary, stack: Stack) -> _Verdict:
-    name = STACKS[stack]
+    name = STACK_TITLES[stack]
     support = get_support(library, stack)
     if support.built is False or support.enabled is False:
-        return _Verdict(Outcome.PASS, f"has {name} {mpi.states(support)}")
+        return _Verdict(Outcome.PASS, f"has {name} {mpi.describe_gpu_support(support)}")
 
     off_switch = _negate_switch(support.switch)
     if support.built and support.enabled:
@@ -248,7 +248,7 @@ def _judge_forbidden(library: MpiLibrary, stack: Stack) -> _Verdict:
         fix = f"Set {off_switch}, or install a build without it."
         return _Verdict(Outcome.FAIL, f"has {name} built and enabled", fix)
 
-    fix = f"Set {off_switch}." if off_switch else LOOK_AGAIN
+    fix = f"Set {off_switch}." if off_switch else FIX_COULD_NOT_LOOK
     return _Verdict(Outcome.UNKNOWN, f"may or may not have {name} on", fix)
 
 

@@ -3,7 +3,7 @@
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
 from envcheck.core.findings import Evidence, file_line, line
 from envcheck.core.kinds import Stack
-from envcheck.model.mpi import spelled, variables_among
+from envcheck.model.mpi import format_setting, variables_among
 
 _ANSWERS = {True: "yes", False: "no", None: "not observed"}
 
@@ -16,7 +16,7 @@ def get_support(library: MpiLibrary, stack: Stack) -> GpuSupport:
 def describe_support(library: MpiLibrary, stack: Stack) -> list[Evidence]:
     """Return the lines that say whether the support is built, enabled and seen to work."""
     support = get_support(library, stack)
-    source = spelled(support.setting) if support.setting else "the default"
+    source = format_setting(support.setting) if support.setting else "the default"
 
     variables = variables_among(support.setting)
     switch_variable = support.switch.partition("=")[0]

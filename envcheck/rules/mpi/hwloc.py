@@ -6,11 +6,11 @@ from envcheck.core.facts.components import Installation
 from envcheck.core.facts.mpi import Hwloc, Plugin
 from envcheck.core.findings import Evidence, Finding, Outcome, best, file_line, line, worst
 from envcheck.core.kinds import Stack
-from envcheck.core.subjects.mpi.data import HWLOC_BACKENDS, STACKS
+from envcheck.core.subjects.mpi.data import HWLOC_BACKENDS, STACK_TITLES
 from envcheck.model import mpi
 from envcheck.model.case import Case
-from envcheck.model.components import LOOK_AGAIN, effective_installations
-from envcheck.model.wording import listed
+from envcheck.model.components import FIX_COULD_NOT_LOOK, effective_installations
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 
@@ -40,9 +40,9 @@ def hwloc_gpu(case: Case) -> Iterator[Finding]:
     if any(copy.path not in examined for copy in copies) or (unseen and not copies):
         reason = "; ".join(unseen) or "it could not be read"
         message = f"Whether hwloc sees GPUs cannot be told ({reason})."
-        yield finding("hwloc", Outcome.UNKNOWN, message, fix=LOOK_AGAIN, declared=True)
+        yield finding("hwloc", Outcome.UNKNOWN, message, fix=FIX_COULD_NOT_LOOK, declared=True)
     elif copies:
-        stacks = mpi.stacks(case) or list(STACKS)
+        stacks = mpi.wanted_stacks(case) or list(STACK_TITLES)
         verdicts = [_judge_copy(copy, examined[copy.path], stacks, wanted) for copy in copies]
 
         # Among copies that nothing loads, one that sees GPUs is enough.
@@ -64,13 +64,13 @@ def _judge_copy(copy: Installation, hwloc: Hwloc, stacks: list[Stack], wanted: b
     working = [name for name, backend in present.items() if _is_working(backend)]
 
     if working:
-        clause = f"{title} has its {listed(working)} backend"
+        clause = f"{title} has its {format_list(working)} backend"
         fix = f"Set HWLOC_COMPONENTS=-{',-'.join(working)}."
     elif present:
         first_backend = next(iter(present.values()))
         clause, fix = _explain_unused_backend(first_backend)
     else:
-        stack_names = " or ".join(STACKS[stack] for stack in stacks)
+        stack_names = " or ".join(STACK_TITLES[stack] for stack in stacks)
         options = " or ".join(f"--enable-{name}" for name in names)
         clause = f"{title} was built without {stack_names}"
         fix = f"Replace {hwloc.path} with an hwloc that was configured with {options}."
@@ -91,9 +91,9 @@ def _is_working(backend: Plugin) -> bool:
 def _explain_unused_backend(backend: Plugin) -> tuple[str, str]:
     """Return a clause that says why an installed backend does not work, and the fix."""
     if backend.excluded:
-        clause = f"{mpi.spelled(backend.excluded)} switches that off"
-        return clause, f"{mpi.removal(backend.excluded)}."
-    return mpi.why_not_loaded(backend)
+        clause = f"{mpi.format_setting(backend.excluded)} switches that off"
+        return clause, f"{mpi.advise_removal(backend.excluded)}."
+    return mpi.explain_plugin_failure(backend)
 
 
 def _describe_backends(hwloc: Hwloc, backends: dict[str, Plugin]) -> list[Evidence]:
@@ -102,7 +102,7 @@ def _describe_backends(hwloc: Hwloc, backends: dict[str, Plugin]) -> list[Eviden
         evidence.append(file_line(name, backend.path))
 
     if not backends:
-        directories = listed(hwloc.folders) or "any folder"
+        directories = format_list(hwloc.folders) or "any folder"
         evidence.append(line("plugins", f"none for GPUs in {directories}"))
 
     return evidence

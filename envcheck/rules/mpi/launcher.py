@@ -8,9 +8,9 @@ from typing import NamedTuple
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import Launcher, MpiLibrary
 from envcheck.core.findings import Finding, Outcome, file_line, line, worst
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
-from envcheck.model.mpi import calls_mpi, declared_launchers, launchers, title
+from envcheck.model.mpi import calls_mpi, declared_launchers, find_launchers, mpi_title
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
@@ -50,7 +50,7 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
         return
 
     job_launchers = find_job_launchers(case)
-    all_launchers = launchers(case)
+    all_launchers = find_launchers(case)
     if all_launchers and not job_launchers:
         launcher = all_launchers[0]
         message = (
@@ -114,8 +114,8 @@ def _judge_library_path(case: Case) -> Iterator[Finding]:
         subject=launcher.name,
         outcome=Outcome.FAIL if is_certain else Outcome.WARN,
         message=(
-            f"{launcher.name} is that of {title(launcher)} in {launcher.prefix}, "
-            f"and programs would load {title(library)} from {library.prefix}. "
+            f"{launcher.name} is that of {mpi_title(launcher)} in {launcher.prefix}, "
+            f"and programs would load {mpi_title(library)} from {library.prefix}. "
             "Each process may then see one rank."
         ),
         evidence=[file_line("runs", launcher.path), file_line("offered", library.path)],
@@ -182,8 +182,8 @@ def _predict(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
 
     if library.family == "openmpi" and not _is_one_installation(launcher, library):
         message = (
-            f"{launcher.name} is that of {title(launcher)} in {launcher.prefix}, "
-            f"and {use.entry.label} loads {title(library)} from {library.prefix}. "
+            f"{launcher.name} is that of {mpi_title(launcher)} in {launcher.prefix}, "
+            f"and {use.entry.label} loads {mpi_title(library)} from {library.prefix}. "
             "Where two installations disagree, each process sees one rank."
         )
         return _Prediction(Outcome.WARN, message, _suggest_one_installation(launcher, use))
@@ -192,19 +192,26 @@ def _predict(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
 
 
 def _is_one_installation(launcher: Launcher, library: MpiLibrary) -> bool:
-    majors = {numbers(version)[:1] for version in (launcher.version, library.version) if version}
+    majors = {
+        version_numbers(version)[:1] for version in (launcher.version, library.version) if version
+    }
     return launcher.prefix == library.prefix and len(majors) <= 1
 
 
 def _settle_by_run(case: Case, launcher: Launcher, use: MpiUse, predicted: Finding) -> Finding:
     """Return a predicted mismatch as confirmed or refuted by two ranks that were really started."""
     run = _find_run(case, launcher, use.library)
-    if run is None or run.ended == "skipped" or ranks.is_silent(run) or ranks.is_slow(run):
+    if (
+        run is None
+        or run.ended == "skipped"
+        or ranks.has_started_nothing(run)
+        or ranks.is_slow(run)
+    ):
         return predicted
 
     pair = _describe_pair(launcher, use)
-    result = ranks.what_happened(run)
-    observed = replace(predicted, details=(*predicted.details, *ranks.evidence(run)))
+    result = ranks.describe_result(run)
+    observed = replace(predicted, details=(*predicted.details, *ranks.describe_ranks(run)))
 
     if run.worked:
         message = f"{pair}. They work together: {result}."
@@ -222,7 +229,7 @@ def _settle_by_run(case: Case, launcher: Launcher, use: MpiUse, predicted: Findi
 
 
 def _find_run(case: Case, launcher: Launcher, library: MpiLibrary) -> Run | None:
-    for run in ranks.runs(case, "mpi"):
+    for run in ranks.select_runs(case, "mpi"):
         if run.variant == "host" and run.launcher == launcher.name and run.library == library.path:
             return run
     return None
@@ -233,7 +240,7 @@ def _choose_mismatch_outcome(case: Case, launcher: Launcher, use: MpiUse) -> Out
     if declared_launchers(case):
         return Outcome.FAIL
 
-    another_fits = any(other.family == use.library.family for other in launchers(case))
+    another_fits = any(other.family == use.library.family for other in find_launchers(case))
     if another_fits and launcher.name != "mpirun":
         return Outcome.WARN
 
@@ -242,8 +249,8 @@ def _choose_mismatch_outcome(case: Case, launcher: Launcher, use: MpiUse) -> Out
 
 def _describe_pair(launcher: Launcher, use: MpiUse) -> str:
     return (
-        f"{launcher.name} is that of {title(launcher)}, "
-        f"and {use.entry.label} loads {title(use.library)}"
+        f"{launcher.name} is that of {mpi_title(launcher)}, "
+        f"and {use.entry.label} loads {mpi_title(use.library)}"
     )
 
 
@@ -257,13 +264,13 @@ def _suggest_one_installation(launcher: Launcher, use: MpiUse) -> str:
 def _suggest_switch_or_rebuild(launcher: Launcher, library: MpiLibrary) -> str:
     """Return both ways to make the two agree, as a sentence without its full stop."""
     switch = _suggest_switch(launcher, library)
-    return f"{switch}, or rebuild against {title(launcher)} in {launcher.prefix}"
+    return f"{switch}, or rebuild against {mpi_title(launcher)} in {launcher.prefix}"
 
 
 def _suggest_switch(launcher: Launcher, library: MpiLibrary) -> str:
     """Return how to change to the library's own launcher, as the start of a sentence."""
     if not library.launcher:
-        return f"Install the launcher of {title(library)}, and put it first on PATH"
+        return f"Install the launcher of {mpi_title(library)}, and put it first on PATH"
 
     is_alternative = any(step.startswith("/etc/alternatives/") for step in launcher.steps)
     if library.prefix == "/usr" and is_alternative:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.model.case import Case
-from envcheck.model.mpi import title
-from envcheck.model.wording import base, listed
+from envcheck.model.mpi import mpi_title
+from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.uncertain_env import LOADER_VARIABLES, failures_rest_on
 from envcheck.rules.mpi.uses import (
@@ -36,7 +36,7 @@ def mpi_mixed(case: Case) -> Iterator[Finding]:
     reported = set()
     for label, process_uses in mixed.items():
         paths = frozenset(use.library.path for use in process_uses)
-        cause = (paths, case.matrix.waivers_of("mpi-mixed", label))
+        cause = (paths, case.matrix.find_waivers("mpi-mixed", label))
         if cause not in reported:
             reported.add(cause)
             yield _report_mixed_process(label, process_uses)
@@ -57,13 +57,13 @@ def _has_launcher_for_any(case: Case, uses: list[MpiUse]) -> bool:
 
 
 def _report_mixed_process(label: str, uses: list[MpiUse]) -> Finding:
-    titles = [title(use.library) for use in uses]
-    file_names = [base(use.library.path) for use in uses]
+    titles = [mpi_title(use.library) for use in uses]
+    file_names = [base_name(use.library.path) for use in uses]
 
     return finding(
         subject=label,
         outcome=Outcome.FAIL if has_several_families(uses) else Outcome.WARN,
-        message=f"{label} loads {listed(titles)} into one process.",
+        message=f"{label} loads {format_list(titles)} into one process.",
         evidence=describe_uses(uses),
         fix=_suggest_one_mpi(uses),
         subjects=dict.fromkeys(file_names),
@@ -71,12 +71,12 @@ def _report_mixed_process(label: str, uses: list[MpiUse]) -> Finding:
 
 
 def _report_mixed_imports(imports: list[MpiUse]) -> Finding:
-    clauses = [f"{use.entry.label} loads {title(use.library)}" for use in imports]
+    clauses = [f"{use.entry.label} loads {mpi_title(use.library)}" for use in imports]
 
     return finding(
         subject="imports",
         outcome=Outcome.WARN,
-        message=f"{listed(clauses)}. A job that imports more than one of them will crash.",
+        message=f"{format_list(clauses)}. A job that imports more than one of them will crash.",
         evidence=describe_uses(imports),
         fix=_suggest_one_mpi(imports),
     )
@@ -92,4 +92,4 @@ def _suggest_one_mpi(uses: list[MpiUse]) -> str:
             return f"Remove {use.library.path} from {use.copy.owner}."
 
     consumer = other.needed_by or other.entry.name
-    return f"Rebuild {consumer} against {title(first.library)} in {first.library.prefix}."
+    return f"Rebuild {consumer} against {mpi_title(first.library)} in {first.library.prefix}."

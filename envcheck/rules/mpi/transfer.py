@@ -5,9 +5,9 @@ from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.mpi import MpiLibrary
 from envcheck.core.findings import Finding, Outcome, worst
 from envcheck.core.kinds import Stack
-from envcheck.core.subjects.mpi.data import STACKS
+from envcheck.core.subjects.mpi.data import STACK_TITLES
 from envcheck.model.case import Case
-from envcheck.model.mpi import title
+from envcheck.model.mpi import mpi_title
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding
 from envcheck.rules.mpi.gpu_support import describe_support, get_support
@@ -22,7 +22,7 @@ def judge_transfers(
     """
     verdicts = []
     for library in libraries:
-        for run in ranks.runs(case, "mpi"):
+        for run in ranks.select_runs(case, "mpi"):
             if run.variant == stack and run.library == library.path:
                 verdicts.append(_judge_transfer(library, stack, run, required=required))
 
@@ -37,12 +37,12 @@ def judge_transfers(
 
 def _judge_transfer(library: MpiLibrary, stack: Stack, run: Run, *, required: bool) -> Finding:
     subject = f"{stack} transfer"
-    name = f"of {STACKS[stack]} buffers with {title(library)}"
+    name = f"of {STACK_TITLES[stack]} buffers with {mpi_title(library)}"
     if run.ended == "skipped" and not run.worked:
         return finding(subject, Outcome.SKIP, f"An all-reduce {name} was not run: {run.detail}.")
 
-    result = ranks.what_happened(run)
-    evidence = describe_support(library, stack) + ranks.evidence(run)
+    result = ranks.describe_result(run)
+    evidence = describe_support(library, stack) + ranks.describe_ranks(run)
     if run.worked:
         return finding(subject, Outcome.PASS, f"An all-reduce {name} worked: {result}.", evidence)
 
@@ -64,4 +64,4 @@ def _judge_transfer(library: MpiLibrary, stack: Stack, run: Run, *, required: bo
     )
     outcome = Outcome.FAIL if required else Outcome.WARN
     failure = finding(subject, outcome, message, evidence, fix=fix)
-    return ranks.unless_slow(run, name, failure)
+    return ranks.downgrade_if_slow(run, name, failure)

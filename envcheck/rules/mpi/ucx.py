@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from envcheck.core.facts.mpi import Ucx
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line, worst
-from envcheck.core.formats.mpi_settings import admits
+from envcheck.core.formats.mpi_settings import ucx_list_allows
 from envcheck.core.subjects.mpi.data import (
-    STACKS,
+    STACK_TITLES,
     UCX_ALIASES,
     UCX_LISTS_SINCE,
     UCX_MLX5_SINCE,
     UCX_TRANSPORTS,
 )
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.model import mpi
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 _CONFIGURE_OPTIONS = {"cuda": "--with-cuda", "rocm": "--with-rocm", "ib": "--with-verbs"}
@@ -76,7 +76,7 @@ def _judge_feature(case: Case, feature: str) -> Iterator[Finding]:
 
 
 def _may_use_ucx(case: Case) -> bool:
-    if mpi.in_use(case):
+    if mpi.libraries_in_use(case):
         return True
     return any(copy.loaded_by for copy in case.facts.components["ucx"].installations)
 
@@ -89,7 +89,7 @@ def _find_copies_in_use(case: Case) -> list[Ucx]:
     if not mpi_facts.libraries:
         return list(mpi_facts.ucx)
 
-    paths = {library.ucx for library in mpi.in_use(case)}
+    paths = {library.ucx for library in mpi.libraries_in_use(case)}
     for entry in case.entry_points:
         loaded = {library.copy.path for library in entry.libraries}
         loads_mpi = any(map(mpi_facts.library, loaded))
@@ -106,11 +106,11 @@ def _find_copies_needing(case: Case, feature: str) -> list[Ucx]:
             return _find_copies_in_use(case)
         return []
 
-    stacks = mpi.stacks(case)
+    stacks = mpi.wanted_stacks(case)
     if not case.matrix.mpi.get("gpu_aware") or (stacks and feature not in stacks):
         return []
 
-    libraries = mpi.in_use(case)
+    libraries = mpi.libraries_in_use(case)
     if not libraries:
         if stacks or feature == "cuda":
             return _find_copies_in_use(case)
@@ -153,7 +153,7 @@ def _find_obstacle(ucx: Ucx, feature: str) -> _Obstacle | None:
     file_name = f"libuct_{feature}.so.0"
 
     if module is None:
-        clause = f"{_format_title(ucx)} has no {file_name} in {listed(ucx.folders)}"
+        clause = f"{_format_title(ucx)} has no {file_name} in {format_list(ucx.folders)}"
         fix = (
             f"Install that module (ucx-{feature} in NVIDIA's and UCX's own packages), "
             f"or use a UCX that was configured {_CONFIGURE_OPTIONS[feature]}."
@@ -161,19 +161,19 @@ def _find_obstacle(ucx: Ucx, feature: str) -> _Obstacle | None:
         return _Obstacle(clause, fix)
 
     if module.problems:
-        clause, fix = mpi.why_not_loaded(module)
+        clause, fix = mpi.explain_plugin_failure(module)
         return _Obstacle(clause, fix)
 
     if module.excluded:
-        clause = f"{mpi.spelled(module.excluded)} keeps {file_name} from loading"
-        return _Obstacle(clause, f"{mpi.removal(module.excluded)}.")
+        clause = f"{mpi.format_setting(module.excluded)} keeps {file_name} from loading"
+        return _Obstacle(clause, f"{mpi.advise_removal(module.excluded)}.")
 
     if not _filter_admitted(ucx, UCX_TRANSPORTS[feature]):
         return _explain_left_out(ucx, feature)
 
     if feature == "ib" and ucx.transports and _is_missing_mlx5(ucx):
         clause = (
-            f"{mpi.spelled(ucx.transports)} admits only mlx5 transports, "
+            f"{mpi.format_setting(ucx.transports)} admits only mlx5 transports, "
             f"and {_format_title(ucx)} has no libuct_ib_mlx5.so.0"
         )
         fix = "Install that module from the same build, or let UCX_TLS admit rc."
@@ -185,7 +185,7 @@ def _find_obstacle(ucx: Ucx, feature: str) -> _Obstacle | None:
 def _explain_left_out(ucx: Ucx, feature: str) -> _Obstacle:
     """Return the obstacle of a UCX_TLS that leaves out the feature's transports."""
     assert ucx.transports is not None
-    setting = mpi.spelled(ucx.transports)
+    setting = mpi.format_setting(ucx.transports)
 
     if feature == "ib":
         transport = "rc"
@@ -201,24 +201,30 @@ def _explain_left_out(ucx: Ucx, feature: str) -> _Obstacle:
         clause += f', since {_format_title(ucx)} does not know "^"'
         return _Obstacle(clause, "List the transports to use in UCX_TLS.")
 
-    fix = f"{mpi.removal(ucx.transports)}, or stop it from excluding {transport}."
+    fix = f"{mpi.advise_removal(ucx.transports)}, or stop it from excluding {transport}."
     return _Obstacle(clause, fix)
 
 
 def _has_negation(ucx: Ucx) -> bool:
     """Return whether this release reads a leading ^ in UCX_TLS as "all but these"."""
-    return not ucx.version or numbers(ucx.version) >= UCX_LISTS_SINCE
+    return not ucx.version or version_numbers(ucx.version) >= UCX_LISTS_SINCE
 
 
 def _filter_admitted(ucx: Ucx, transports: tuple[str, ...]) -> list[str]:
     """Return those of the transports that UCX_TLS lets UCX use."""
     value = ucx.transports.value if ucx.transports else "all"
-    return [name for name in transports if admits(value, name, UCX_ALIASES, _has_negation(ucx))]
+    return [
+        name for name in transports if ucx_list_allows(value, name, UCX_ALIASES, _has_negation(ucx))
+    ]
 
 
 def _has_incomplete_gpu_list(ucx: Ucx, feature: str) -> bool:
     """Return whether UCX_TLS names GPU transports, so was meant for GPUs, and omits a vital one."""
-    if feature not in STACKS or ucx.transports is None or ucx.transports.value.startswith("^"):
+    if (
+        feature not in STACK_TITLES
+        or ucx.transports is None
+        or ucx.transports.value.startswith("^")
+    ):
         return False
 
     names_gpu_transport = bool(_filter_admitted(ucx, UCX_ALIASES[feature]))
@@ -228,7 +234,7 @@ def _has_incomplete_gpu_list(ucx: Ucx, feature: str) -> bool:
 def _is_missing_mlx5(ucx: Ucx) -> bool:
     admitted = _filter_admitted(ucx, UCX_TRANSPORTS["ib"])
     is_needed = all(name.endswith("_mlx5") for name in admitted)
-    is_separate_module = numbers(ucx.version or "") >= UCX_MLX5_SINCE
+    is_separate_module = version_numbers(ucx.version or "") >= UCX_MLX5_SINCE
 
     return is_needed and is_separate_module and "ib_mlx5" not in ucx.modules
 

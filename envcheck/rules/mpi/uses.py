@@ -6,8 +6,8 @@ from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.mpi import Family, Launcher, MpiLibrary
 from envcheck.core.findings import Evidence
 from envcheck.model.case import Case, once_per_case
-from envcheck.model.mpi import declared_launchers, launchers, title
-from envcheck.model.wording import base, copy_line, route
+from envcheck.model.mpi import declared_launchers, find_launchers, mpi_title
+from envcheck.model.wording import base_name, copy_line, describe_route
 
 
 class MpiUse(NamedTuple):
@@ -29,7 +29,7 @@ def find_mixed_processes(case: Case) -> dict[str, list[MpiUse]]:
             continue
 
         process_uses = []
-        for earlier in case.before(entry):
+        for earlier in case.entries_loaded_before(entry):
             process_uses += _find_entry_uses(case, earlier)
         process_uses += entry_uses
 
@@ -79,11 +79,11 @@ def find_job_launchers(case: Case) -> list[Launcher]:
     """Return the launchers that may start the job's ranks, which is none if a scheduler does."""
     if _is_started_by_scheduler(case) and not declared_launchers(case):
         return []
-    return [launcher for launcher in launchers(case) if launcher.family != "scheduler"]
+    return [launcher for launcher in find_launchers(case) if launcher.family != "scheduler"]
 
 
 def _is_started_by_scheduler(case: Case) -> bool:
-    if "srun" in map(base, case.matrix.commands):
+    if "srun" in map(base_name, case.matrix.commands):
         return True
     if case.facts.mpi is not None and case.facts.mpi.in_slurm_step:
         return True
@@ -97,7 +97,7 @@ def describe_uses(uses: list[MpiUse]) -> list[Evidence]:
     """Return a line for each library, which says how it is found and what needs it."""
     lines = []
     for use in uses:
-        notes = (title(use.library), route(use.copy), f"for {_name_user(use)}")
+        notes = (mpi_title(use.library), describe_route(use.copy), f"for {_name_user(use)}")
         lines.append(copy_line("loads", use.copy, *notes))
 
     return list(dict.fromkeys(lines))
@@ -112,4 +112,4 @@ def _name_user(use: MpiUse) -> str:
     )
     if is_needed_directly:
         return use.entry.label
-    return base(use.needed_by)
+    return base_name(use.needed_by)

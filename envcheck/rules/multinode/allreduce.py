@@ -7,18 +7,18 @@ from dataclasses import replace
 from envcheck.core.facts.collectives import CollectiveConfig, Run
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
-from envcheck.core.frameworks.ecosystem import THROUGH_SSH
+from envcheck.core.frameworks.ecosystem import SSH_LAUNCHERS
 from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
 from envcheck.matrix import Matrix
 from envcheck.model import mpi
 from envcheck.model.stored_findings import NOT_ONE_JOB
-from envcheck.model.wording import base, count, listed, titled
+from envcheck.model.wording import base_name, describe_library, format_count, format_list
 from envcheck.rules.collectives import ranks
-from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.multinode.trial import AllReduceResult, Round
+from envcheck.rules.multinode.results import AllReduceResult, Round
 
-JOB_ALLREDUCE = describe(
+JOB_ALLREDUCE = define_rule_without_check(
     "job-allreduce",
     """One rank on each node of a job does not complete an all-reduce with the right sum.
 
@@ -32,7 +32,7 @@ JOB_ALLREDUCE = describe(
     explained_by=["job-builds"],
     tags=[Tag.MULTINODE],
 )
-JOB_PLACEMENT = describe(
+JOB_PLACEMENT = define_rule_without_check(
     "job-placement",
     """Ranks that should be on different nodes are on the same one, \
 by Slurm's name for it or else its host name.
@@ -57,9 +57,9 @@ _INTERFACE_VARIABLES = {
 }
 
 
-def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
+def report_not_one_job(matrix: Matrix) -> Iterator[Finding]:
     """Yield a skip for targets that were named one by one, if the matrix names a launcher."""
-    names_launcher = any(base(command) in THROUGH_SSH for command in matrix.commands)
+    names_launcher = any(base_name(command) in SSH_LAUNCHERS for command in matrix.commands)
     if "together" in matrix.job or not names_launcher:
         return
 
@@ -73,7 +73,7 @@ def not_asked_for(matrix: Matrix) -> Iterator[Finding]:
     )
 
 
-def alone(node: str) -> Finding:
+def report_single_node(node: str) -> Finding:
     """Return the skip for a job that has only one node."""
     message = (
         f"No all-reduce was run across nodes: {node} is the only one of its job or allocation."
@@ -81,7 +81,7 @@ def alone(node: str) -> Finding:
     return _make_finding(_GENERAL_SUBJECT, Outcome.SKIP, message)
 
 
-def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
+def report_nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
     """Return the skip for nodes that have no way to run an all-reduce together."""
     if all(facts.tier == "static" for facts in nodes.values()):
         reason = "the static tier runs nothing"
@@ -94,17 +94,17 @@ def nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
     return _make_finding(_GENERAL_SUBJECT, Outcome.SKIP, message, fix=fix)
 
 
-def judge(
+def judge_allreduce(
     trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool
 ) -> Iterator[Finding]:
     """Yield the findings on one all-reduce. With `declared`, the matrix says that it is one job."""
-    subject = _choose_subject(trial.way)
-    library = _describe_library(trial.way, nodes[trial.nodes[0]])
+    subject = _choose_subject(trial.config)
+    library = _describe_library(trial.config, nodes[trial.nodes[0]])
 
-    if trial.skipped:
-        yield _report_skipped(subject, library, trial.skipped)
-    if trial.lost:
-        message = f"No all-reduce could be started with {library}: {trial.lost}."
+    if trial.skip_reason:
+        yield _report_skipped(subject, library, trial.skip_reason)
+    if trial.lost_reason:
+        message = f"No all-reduce could be started with {library}: {trial.lost_reason}."
         fix = "Check that node, and run again."
         yield _make_finding(subject, Outcome.UNKNOWN, message, fix=fix, declared=True)
     if not trial.rounds:
@@ -128,7 +128,7 @@ def judge(
 def _find_misplaced_ranks(trial: AllReduceResult) -> Finding | None:
     """Return a finding for the first round in which several ranks were on one node."""
     for round_ in trial.rounds:
-        ranks_per_node = Counter(rank.node for rank in round_.run.ranks)
+        ranks_per_node = Counter(rank.node for rank in round_.best_run.ranks)
         if not ranks_per_node:
             continue
 
@@ -137,7 +137,7 @@ def _find_misplaced_ranks(trial: AllReduceResult) -> Finding | None:
             continue
 
         message = (
-            f"One rank was started for each of {listed(round_.nodes)}, "
+            f"One rank was started for each of {format_list(round_.nodes)}, "
             f"and {rank_count} of them are on {node}."
         )
         fix = (
@@ -146,10 +146,10 @@ def _find_misplaced_ranks(trial: AllReduceResult) -> Finding | None:
         )
         return Finding(
             rule=JOB_PLACEMENT.name,
-            subject=_choose_subject(trial.way),
-            outcome=Outcome.FAIL if trial.used else Outcome.WARN,
+            subject=_choose_subject(trial.config),
+            outcome=Outcome.FAIL if trial.is_used else Outcome.WARN,
             message=message,
-            details=tuple(ranks.evidence(round_.run)),
+            details=tuple(ranks.describe_ranks(round_.best_run)),
             fix=fix,
         )
     return None
@@ -161,16 +161,16 @@ def _report_correct_placement(trial: AllReduceResult) -> Finding:
         nodes.update(round_.nodes)
 
     message = f"The ranks were on {len(nodes)} different nodes."
-    return Finding(JOB_PLACEMENT.name, _choose_subject(trial.way), Outcome.PASS, message)
+    return Finding(JOB_PLACEMENT.name, _choose_subject(trial.config), Outcome.PASS, message)
 
 
 def _judge_round(trial: AllReduceResult, round_: Round, library: str, matrix: Matrix) -> Finding:
-    subject = _choose_subject(trial.way)
-    run = round_.run
+    subject = _choose_subject(trial.config)
+    run = round_.best_run
     if run.ended in ("skipped", "no-gpu"):
         return _report_skipped(subject, library, run.detail)
 
-    setup = f"across {count(len(round_.nodes), 'node')} with {library}"
+    setup = f"across {format_count(len(round_.nodes), 'node')} with {library}"
     if run.launcher:
         setup += f" under {run.launcher}"
 
@@ -178,24 +178,24 @@ def _judge_round(trial: AllReduceResult, round_: Round, library: str, matrix: Ma
     evidence = [_describe_attempt(other) for other in other_runs]
     if run.network:
         evidence.append(line("network", run.network))
-    evidence += ranks.evidence(run)
+    evidence += ranks.describe_ranks(run)
 
     if not run.worked:
-        message = f"An all-reduce {setup} failed: {ranks.what_happened(run)}."
+        message = f"An all-reduce {setup} failed: {ranks.describe_result(run)}."
         silent_nodes = _list_silent_nodes(round_)
         if silent_nodes:
-            message += f" No rank started on {listed(silent_nodes)}."
+            message += f" No rank started on {format_list(silent_nodes)}."
 
-        outcome = Outcome.FAIL if trial.used else Outcome.WARN
-        fix = _choose_fix(trial.way, run, library)
+        outcome = Outcome.FAIL if trial.is_used else Outcome.WARN
+        fix = _choose_fix(trial.config, run, library)
         failure = _make_finding(subject, outcome, message, evidence=evidence, fix=fix)
-        return ranks.unless_slow(run, setup, failure)
+        return ranks.downgrade_if_slow(run, setup, failure)
 
-    message = f"An all-reduce {setup} worked: {ranks.what_happened(run)}."
+    message = f"An all-reduce {setup} worked: {ranks.describe_result(run)}."
     if other_runs:
-        message += f" Under plain srun, {ranks.what_happened(round_.runs[0])}."
+        message += f" Under plain srun, {ranks.describe_result(round_.runs[0])}."
 
-    if other_runs and "srun" in map(base, matrix.commands):
+    if other_runs and "srun" in map(base_name, matrix.commands):
         fix = (
             f"Start jobs with `{run.launcher}` and pass that as an --engine-option, "
             "or set MpiDefault in slurm.conf."
@@ -210,7 +210,7 @@ def _report_skipped(subject: str, library: str, reason: str) -> Finding:
 
 
 def _describe_attempt(run: Run) -> Evidence:
-    text = f"{run.launcher}: {ranks.what_happened(run)}"
+    text = f"{run.launcher}: {ranks.describe_result(run)}"
     if run.output and not run.ranks:
         text += f": {run.output.splitlines()[0]}"
     return line("tried", text)
@@ -226,13 +226,15 @@ def _add_coverage(
     if not absent_nodes:
         return replace(verdict, message=message)
 
-    message += f" {listed(absent_nodes)} took no part, for want of a working copy at the same path."
+    message += (
+        f" {format_list(absent_nodes)} took no part, for want of a working copy at the same path."
+    )
     return replace(
         verdict,
         outcome=Outcome.UNKNOWN,
         message=message,
         fix="Install the same software at the same paths on every node.",
-        declared=declared and trial.used,
+        declared=declared and trial.is_used,
     )
 
 
@@ -241,7 +243,7 @@ def _list_silent_nodes(round_: Round) -> list[str]:
 
     That is known only if some did, and they go by the names that the nodes were given.
     """
-    reported = {rank.node for rank in round_.run.ranks}
+    reported = {rank.node for rank in round_.best_run.ranks}
     if not reported or not reported.issubset(round_.nodes):
         return []
     return [node for node in round_.nodes if node not in reported]
@@ -250,7 +252,7 @@ def _list_silent_nodes(round_: Round) -> list[str]:
 def _choose_fix(config: CollectiveConfig, run: Run, library: str) -> str:
     is_under_srun = run.launcher.startswith("srun")
     has_pmi_error = is_under_srun and config.kind == "mpi" and "PMI" in run.output
-    if ranks.is_split(run) or has_pmi_error:
+    if ranks.has_split_world(run) or has_pmi_error:
         fix = (
             "Start jobs with a launcher whose process manager (PMI or PMIx) "
             f"{library} was built for."
@@ -306,10 +308,10 @@ def _describe_library(config: CollectiveConfig, facts: Facts) -> str:
     if facts.mpi:
         mpi_library = facts.mpi.library(config.library)
         if mpi_library:
-            return mpi.title(mpi_library)
+            return mpi.mpi_title(mpi_library)
 
     if config.library:
-        return titled(facts, config.library)
+        return describe_library(facts, config.library)
     return config.variant
 
 

@@ -6,11 +6,11 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.model.components import effective_installations, spec_of
-from envcheck.model.wording import listed
-from envcheck.rules.engine.define import describe
+from envcheck.model.wording import format_list
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.tags import Tag
 
-JOB_BUILDS = describe(
+JOB_BUILDS = define_rule_without_check(
     "job-builds",
     """The nodes or containers of one job hold different builds \
 of Horovod, a framework, MPI or NCCL.
@@ -36,7 +36,7 @@ _PACKAGES = sorted(
 _LIBRARIES = ("mpi", "nccl", "rccl")
 
 
-def judge(nodes: Mapping[str, Facts]) -> Iterator[Finding]:
+def compare_builds(nodes: Mapping[str, Facts]) -> Iterator[Finding]:
     """Yield a finding for each package or library that must match, and that any node has."""
     for name in (*_PACKAGES, *_LIBRARIES):
         nodes_by_build: dict[str, list[str]] = {}
@@ -77,12 +77,12 @@ def _report_different_builds(
 ) -> Finding:
     commonest_first = sorted(nodes_by_build, key=lambda build: -len(nodes_by_build[build]))
     usual_build, odd_build = commonest_first[:2]
-    usual = f"{usual_build or 'none'} on {listed(nodes_by_build[usual_build])}"
-    odd = f"{odd_build or 'none'} on {listed(nodes_by_build[odd_build])}"
+    usual = f"{usual_build or 'none'} on {format_list(nodes_by_build[usual_build])}"
+    odd = f"{odd_build or 'none'} on {format_list(nodes_by_build[odd_build])}"
 
     title = spec_of(name).title
     evidence = tuple(
-        line("holds", f"{listed(nodes)}: {build or 'none'}")
+        line("holds", f"{format_list(nodes)}: {build or 'none'}")
         for build, nodes in nodes_by_build.items()
     )
     return Finding(
@@ -114,7 +114,7 @@ def _describe_build(facts: Facts, name: str) -> str:
     elif copies and name in BY_PACKAGE and BY_PACKAGE[name].is_communication_layer:
         features = _list_features(facts, name)
         if features:
-            description += f" with {listed(features, most=len(features))}"
+            description += f" with {format_list(features, most=len(features))}"
 
     return description
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix
-from envcheck.model.wording import count, listed
+from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.causes import is_explained
-from envcheck.rules.engine.define import describe
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.tags import Tag
 
-SLURM_GPUS = describe(
+SLURM_GPUS = define_rule_without_check(
     "slurm-gpus",
     """Slurm gave the job GPUs on a node, and the job sees none there, or fewer.
 
@@ -27,7 +27,7 @@ SLURM_GPUS = describe(
 _MAX_EVIDENCE_LINES = 8
 
 
-def judge(
+def judge_granted_gpus(
     nodes: Mapping[str, Facts],
     findings: Mapping[str, Sequence[Finding]],
     granted: int,
@@ -42,7 +42,7 @@ def judge(
         if facts.tier == "gpu" and facts.kernels:
             counts[name] = _count_visible_gpus(facts)
 
-    grant = f"Slurm gave the job {count(granted, 'GPU')} on each node"
+    grant = f"Slurm gave the job {format_count(granted, 'GPU')} on each node"
     if counts and min(counts.values()) >= granted:
         yield Finding(SLURM_GPUS.name, "gpus", Outcome.PASS, f"{grant}, and it sees them.")
         return
@@ -60,13 +60,14 @@ def _report_too_few(grant: str, counts: dict[str, int]) -> Finding:
     without_gpus = [name for name, gpu_count in counts.items() if gpu_count == 0]
     if without_gpus:
         outcome = Outcome.FAIL
-        message = f"{grant}, and it sees none on {listed(without_gpus)}."
+        message = f"{grant}, and it sees none on {format_list(without_gpus)}."
     else:
         outcome = Outcome.WARN
-        message = f"{grant}, and it sees fewer on {listed(list(counts))}."
+        message = f"{grant}, and it sees fewer on {format_list(list(counts))}."
 
     evidence = tuple(
-        line("sees", f"{name}: {count(gpu_count, 'GPU')}") for name, gpu_count in counts.items()
+        line("sees", f"{name}: {format_count(gpu_count, 'GPU')}")
+        for name, gpu_count in counts.items()
     )
     return Finding(
         rule=SLURM_GPUS.name,

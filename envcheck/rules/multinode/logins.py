@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.model.wording import count, listed
-from envcheck.rules.engine.define import describe
+from envcheck.model.wording import format_count, format_list
+from envcheck.rules.engine.define import define_rule_without_check
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.multinode.trial import AllReduceResult, Logins
+from envcheck.rules.multinode.results import AllReduceResult, Logins
 
-JOB_SSH = describe(
+JOB_SSH = define_rule_without_check(
     "job-ssh",
     """The first node of a job cannot log in to another over ssh, as mpirun and horovodrun must.
 
@@ -24,7 +24,7 @@ JOB_SSH = describe(
 _MAX_EVIDENCE_LINES = 8
 
 
-def judge(trial: AllReduceResult) -> Iterator[Finding]:
+def judge_logins(trial: AllReduceResult) -> Iterator[Finding]:
     """Yield the verdict on the ssh logins of an all-reduce, if its launcher needs any."""
     logins = trial.logins
     if logins is None:
@@ -33,14 +33,14 @@ def judge(trial: AllReduceResult) -> Iterator[Finding]:
     if logins.refused:
         yield _report_refusals(trial, logins)
     else:
-        others = count(len(trial.nodes) - 1, "other node")
+        others = format_count(len(trial.nodes) - 1, "other node")
         message = f"{logins.origin} logs in to the {others} of the job."
         yield Finding(JOB_SSH.name, "ssh", Outcome.PASS, message)
 
 
 def _report_refusals(trial: AllReduceResult, logins: Logins) -> Finding:
-    outcome = Outcome.FAIL if trial.used else Outcome.WARN
-    nodes = listed(list(logins.refused))
+    outcome = Outcome.FAIL if trial.is_used else Outcome.WARN
+    nodes = format_list(list(logins.refused))
     first_reason = next(iter(logins.refused.values()))
 
     if not first_reason:
@@ -54,7 +54,7 @@ def _report_refusals(trial: AllReduceResult, logins: Logins) -> Finding:
         return Finding(JOB_SSH.name, "ssh", outcome, message, fix=fix)
 
     message = (
-        f"{trial.way.launcher} cannot start its ranks: "
+        f"{trial.config.launcher} cannot start its ranks: "
         f"{logins.origin} cannot log in to {nodes} over ssh."
     )
     evidence = tuple(line("ssh", f"{node}: {reason}") for node, reason in logins.refused.items())

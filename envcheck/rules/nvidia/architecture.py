@@ -7,23 +7,28 @@ from typing import NamedTuple
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import FIRST_RELEASE
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.nvidia.architecture import (
-    _WORST_FIRST,
+    FIT_STATES_WORST_FIRST,
     Fit,
-    fit,
+    describe_targets,
     is_specialised,
-    targets,
+    judge_fit,
     vendor_floor,
 )
-from envcheck.model.nvidia.toolkits import ADD_ROW, at_least, toolkit_of, uses
-from envcheck.model.stacks import Owned, device_code
-from envcheck.model.wording import base, listed
+from envcheck.model.nvidia.toolkits import (
+    FIX_UNKNOWN_RELEASE,
+    find_cuda_uses,
+    is_at_least,
+    toolkit_of,
+)
+from envcheck.model.stacks import LoadedDeviceCode, loaded_device_code
+from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.engine.waivers import about_library, is_waived_apart
+from envcheck.rules.engine.waivers import is_waived_apart, narrow_to_library
 from envcheck.rules.nvidia.driver_version import is_driver_too_old
 from envcheck.rules.nvidia.overlay import find_effective_driver
 
@@ -36,7 +41,7 @@ _PREVIOUS_MAJOR = {75: "12", 50: "11"}
 class _Library(NamedTuple):
     """A library with device code, and how that code fits one GPU."""
 
-    owned: Owned
+    owned: LoadedDeviceCode
     fit: Fit
 
     @property
@@ -97,7 +102,7 @@ def _judge_host(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
     )
 
     # A waiver for NVIDIA's library does not cover the packages.
-    if case.matrix.waivers_of("gpu-arch", component):
+    if case.matrix.find_waivers("gpu-arch", component):
         for verdict in verdicts:
             if verdict.subject != component:
                 yield verdict
@@ -112,7 +117,7 @@ def _suggest_older_release(gpu: Gpu, component: str, lowest_sm: int) -> str:
 
 def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
     """Yield a finding if the job's CUDA is older than the GPU, or may be."""
-    relied_on = [use for use in uses(case) if use.relied_on]
+    relied_on = [use for use in find_cuda_uses(case) if use.relied_on]
     if not relied_on:
         return
     use = relied_on[0]
@@ -123,12 +128,12 @@ def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Findi
                 f"Whether NVIDIA's libraries serve {_name_gpu(gpu)} is not known: {use.clause}, "
                 "which is not in envcheck's table."
             )
-            yield finding("cuda", Outcome.UNKNOWN, message, fix=ADD_ROW, host=host)
+            yield finding("cuda", Outcome.UNKNOWN, message, fix=FIX_UNKNOWN_RELEASE, host=host)
         return
 
     generation = gpu.sm // 10 * 10
     first_release = FIRST_RELEASE.get(generation)
-    if first_release and not at_least(use.version, first_release):
+    if first_release and not is_at_least(use.version, first_release):
         message = (
             f"{use.clause}, which is older than {_name_gpu(gpu)}. "
             "NVIDIA's libraries run there only as far as they carry PTX."
@@ -154,9 +159,9 @@ def _judge_packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
 
         waived = _find_waived(case, owner, libraries)
         for name, library in waived.items():
-            yield about_library(_judge_owner(machine, owner, [library]), name)
+            yield narrow_to_library(_judge_owner(machine, owner, [library]), name)
 
-        remaining = [library for library in libraries if base(library.path) not in waived]
+        remaining = [library for library in libraries if base_name(library.path) not in waived]
         if waived and all(library.runs for library in remaining):
             continue
 
@@ -165,14 +170,14 @@ def _judge_packages(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         if verdict.outcome is Outcome.PASS or not _is_built_on(remaining, failed_owners):
             yield verdict
 
-        if verdict.outcome is Outcome.FAIL and not case.matrix.waivers_of("gpu-arch", owner):
+        if verdict.outcome is Outcome.FAIL and not case.matrix.find_waivers("gpu-arch", owner):
             failed_owners.add(owner)
 
 
 def _group_by_owner(case: Case, machine: _Machine) -> dict[str, list[_Library]]:
     by_owner: dict[str, list[_Library]] = {}
-    for owned in device_code(case, "cuda"):
-        library = _Library(owned, fit(case, owned.code, machine.gpu, machine.driver))
+    for owned in loaded_device_code(case, "cuda"):
+        library = _Library(owned, judge_fit(case, owned.code, machine.gpu, machine.driver))
         by_owner.setdefault(owned.owner, []).append(library)
 
     return by_owner
@@ -195,7 +200,7 @@ def _find_waived(case: Case, owner: str, libraries: list[_Library]) -> dict[str,
     waived = {}
     for library in libraries:
         if not library.runs and is_waived_apart(case.matrix, "gpu-arch", owner, library.path):
-            waived[base(library.path)] = library
+            waived[base_name(library.path)] = library
 
     return waived
 
@@ -208,12 +213,12 @@ def _judge_owner(machine: _Machine, owner: str, libraries: list[_Library]) -> Fi
     """Return one verdict on the libraries of a package or a command."""
     unfit = [library for library in libraries if not library.runs]
     if unfit:
-        vital = [library for library in unfit if library.owned.vital]
+        vital = [library for library in unfit if library.owned.essential]
         return _report_unfit(machine, owner, vital or unfit)
 
     message = f"{owner} has code for {_name_gpu(machine.gpu)}"
     ptx_drivers = [library.fit.driver or "" for library in libraries]
-    needed_driver = max(ptx_drivers, key=numbers, default="")
+    needed_driver = max(ptx_drivers, key=version_numbers, default="")
     if needed_driver:
         message += f", through PTX, which driver {needed_driver} or later compiles at first use"
 
@@ -222,18 +227,20 @@ def _judge_owner(machine: _Machine, owner: str, libraries: list[_Library]) -> Fi
 
 def _report_unfit(machine: _Machine, owner: str, libraries: list[_Library]) -> Finding:
     host, gpu, driver = machine
-    libraries = sorted(libraries, key=lambda library: _WORST_FIRST.index(library.fit.state))
+    libraries = sorted(
+        libraries, key=lambda library: FIT_STATES_WORST_FIRST.index(library.fit.state)
+    )
     worst = libraries[0]
 
     equally_bad = [library for library in libraries if library.fit.state == worst.fit.state]
-    names = listed([base(library.path) for library in equally_bad])
+    names = format_list([base_name(library.path) for library in equally_bad])
     evidence = [_describe_code(library) for library in libraries[:_MAX_LIBRARIES_SHOWN]]
 
     if worst.fit.state == "unknown":
         message = f"Whether {names} runs on {_name_gpu(gpu)} cannot be told: {worst.fit.why}."
         fix = "Run it on that GPU, and waive this finding."
         unknown = finding(owner, Outcome.UNKNOWN, message, evidence, fix=fix, host=host)
-        return replace(unknown, declared=unknown.declared and worst.owned.vital)
+        return replace(unknown, declared=unknown.declared and worst.owned.essential)
 
     if worst.fit.state == "none":
         message = (
@@ -247,12 +254,14 @@ def _report_unfit(machine: _Machine, owner: str, libraries: list[_Library]) -> F
         )
         fix = f"{_suggest_rebuild(owner, gpu)}, or upgrade the driver to {worst.fit.driver}."
 
-    outcome = Outcome.FAIL if worst.owned.vital else Outcome.WARN
+    outcome = Outcome.FAIL if worst.owned.essential else Outcome.WARN
     return finding(owner, outcome, message, evidence, fix=fix, host=host)
 
 
 def _describe_code(library: _Library) -> Evidence:
-    return line("has", f"{library.path}: {targets(library.owned.code)}", paths=[library.path])
+    return line(
+        "has", f"{library.path}: {describe_targets(library.owned.code)}", paths=[library.path]
+    )
 
 
 def _suggest_rebuild(owner: str, gpu: Gpu) -> str:

@@ -7,7 +7,7 @@ from envcheck.core.loader.host_libraries import CAPABILITIES, CAPABILITY_LIBRARI
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.stacks import stacks_used
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.nvidia.container import is_legacy_image
 
@@ -36,7 +36,7 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
 
     if invalid:
         message = (
-            f"The container will not start: {_VARIABLE} holds {listed(invalid)}, "
+            f"The container will not start: {_VARIABLE} holds {format_list(invalid)}, "
             "which is no capability."
         )
     elif missing:

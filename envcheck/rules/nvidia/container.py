@@ -7,11 +7,11 @@ from functools import partial
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.formats.nvidia_require import RequirementError, Term, evaluate
 from envcheck.core.subjects.device.gpus import BRANDS
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.nvidia.toolkits import is_past_the_table, toolkit_of_driver
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 # What Go's strconv.ParseBool takes for true
@@ -41,11 +41,11 @@ def container_requirement(case: Case) -> Iterator[Finding]:
         if host.runtime != "docker":
             continue
 
-        for name, expression in requirements(case.facts.env).items():
+        for name, expression in read_requirements(case.facts.env).items():
             yield _judge_requirement(case, host, name, expression)
 
 
-def requirements(env: dict[str, str]) -> dict[str, str]:
+def read_requirements(env: dict[str, str]) -> dict[str, str]:
     """Return the expressions that the hook checks a host against, by the variable they are from."""
     if env.get("NVIDIA_DISABLE_REQUIRE") in _TRUE_VALUES:
         return {}
@@ -127,7 +127,7 @@ def _describe_host(case: Case, host: Host) -> str:
     if host.gpu:
         parts.append(host.gpu.model)
 
-    return listed(parts) or "this host"
+    return format_list(parts) or "this host"
 
 
 def _evaluate_term(case: Case, host: Host, term: Term) -> bool | None:
@@ -151,7 +151,7 @@ def _evaluate_term(case: Case, host: Host, term: Term) -> bool | None:
 
 
 def _evaluate_driver_term(term: Term, driver: str) -> bool | None:
-    version = numbers(driver)
+    version = version_numbers(driver)
     if len(version) > 1:
         return term.holds_for_version(version)
 
@@ -164,7 +164,7 @@ def _evaluate_cuda_term(case: Case, term: Term, driver: str) -> bool | None:
     if toolkit is None:
         return term.holds_for_version(_CUDA_BEFORE_TABLE)
 
-    release = numbers(toolkit.release)
+    release = version_numbers(toolkit.release)
     highest = (_HIGHEST_NUMBER,) if is_past_the_table(case, driver) else release
     return _evaluate_over_range(term, lowest=release, highest=highest)
 
@@ -174,6 +174,6 @@ def _evaluate_over_range(
 ) -> bool | None:
     """Return the answer that all versions in a range give, or None if they may differ."""
     answer = term.holds_for_version(lowest)
-    if answer != term.holds_for_version(highest) or lowest < numbers(term.value) < highest:
+    if answer != term.holds_for_version(highest) or lowest < version_numbers(term.value) < highest:
         return None
     return answer

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.formats.sonames import stem
-from envcheck.core.loader.host_libraries import DRIVER_NAMES, GKE_FOLDER
+from envcheck.core.loader.host_libraries import DRIVER_NAMES, GKE_DIRECTORY
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.stacks import stacks_used
-from envcheck.model.wording import base, copies, listed, undo
+from envcheck.model.wording import advise_hiding_copy, base_name, copy_lines, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import LIBCUDA, find_searches, resolve_libcuda, resolve_search
@@ -63,10 +63,10 @@ def _find_winning_stub(case: Case, search: DriverSearch) -> DriverFile | None:
 def _report_driver_stub(case: Case, search: DriverSearch, stub: DriverFile) -> Finding:
     name = search.name
     copy = stub.copy
-    evidence = copies(case.facts, [("loads", copy)])
+    evidence = copy_lines(case.facts, [("loads", copy)])
 
     if "stubs" in copy.folder.split("/") and copy.via in ("ld_library_path", "cache"):
-        fix = f"{undo(copy)}."
+        fix = f"{advise_hiding_copy(copy)}."
     else:
         fix = f"Delete {name} from {copy.folder or copy.path}."
 
@@ -97,8 +97,8 @@ def _report_library_stubs(case: Case) -> Iterator[Finding]:
             continue
 
         message = f"{entry.label} loads the link-time stub of {name}, whose functions do nothing."
-        evidence = copies(case.facts, [("loads", copy)])
-        yield finding(name, Outcome.FAIL, message, evidence, fix=f"{undo(copy)}.")
+        evidence = copy_lines(case.facts, [("loads", copy)])
+        yield finding(name, Outcome.FAIL, message, evidence, fix=f"{advise_hiding_copy(copy)}.")
 
 
 @rule("driver-baked", tags=[Tag.DRIVER_MISMATCH])
@@ -113,12 +113,12 @@ def driver_baked(case: Case) -> Iterator[Finding]:
     Fix: Remove the driver's packages or files from the image. The container runtime brings the
     host's.
     """
-    baked = baked_files(case)
+    baked = find_baked_files(case)
     if not baked:
         return
 
     files = list(baked.values())
-    names = listed([base(path) for path in baked])
+    names = format_list([base_name(path) for path in baked])
     yield finding(
         subject="driver",
         outcome=Outcome.FAIL,
@@ -126,7 +126,7 @@ def driver_baked(case: Case) -> Iterator[Finding]:
             f"The image has its own {names} ({_describe_contents(files)}) on the search path, "
             "where the host's driver belongs."
         ),
-        evidence=copies(case.facts, [("baked", file.copy) for file in files]),
+        evidence=copy_lines(case.facts, [("baked", file.copy) for file in files]),
         fix=(
             "Remove these files and their links, or the package that installed them, "
             "and run ldconfig."
@@ -135,7 +135,7 @@ def driver_baked(case: Case) -> Iterator[Finding]:
     )
 
 
-def baked_files(case: Case) -> dict[str, DriverFile]:
+def find_baked_files(case: Case) -> dict[str, DriverFile]:
     """Return, by path, an image's own driver files and the empty files that a mount has left."""
     baked = {}
     for name in _DRIVER_SONAMES:
@@ -152,7 +152,7 @@ def _describe_contents(files: list[DriverFile]) -> str:
         return "empty files"
 
     versions = sorted({file.version for file in files if file.version})
-    return f"driver {listed(versions)}".strip()
+    return f"driver {format_list(versions)}".strip()
 
 
 def _choose_name_for_waivers(case: Case, path: str) -> str:
@@ -161,9 +161,9 @@ def _choose_name_for_waivers(case: Case, path: str) -> str:
     For example, libcuda.so.535.104.05 is loaded as libcuda.so.1.
     """
     soname = f"{stem(path)}.so.1"
-    if case.matrix.waivers_of("driver-baked", soname):
+    if case.matrix.find_waivers("driver-baked", soname):
         return soname
-    return base(path)
+    return base_name(path)
 
 
 @rule("driver-path")
@@ -186,16 +186,18 @@ def driver_path(case: Case) -> Iterator[Finding]:
         elif not all(resolution.is_found for resolution in resolve_libcuda(case, host)):
             yield _report_driver_not_found(case, host)
         elif host.runtime == "gke":
-            yield finding(LIBCUDA, Outcome.PASS, f"{GKE_FOLDER} is on the search path.", host=host)
+            yield finding(
+                LIBCUDA, Outcome.PASS, f"{GKE_DIRECTORY} is on the search path.", host=host
+            )
 
 
 def _report_driver_not_found(case: Case, host: Host) -> Finding:
     if host.runtime == "gke":
         message = (
-            f"GKE mounts the driver at {GKE_FOLDER}, which is not on LD_LIBRARY_PATH, "
+            f"GKE mounts the driver at {GKE_DIRECTORY}, which is not on LD_LIBRARY_PATH, "
             "so libcuda.so.1 is not found."
         )
-        fix = f"Add {GKE_FOLDER} to LD_LIBRARY_PATH. If the pod sets that, pass it with --env."
+        fix = f"Add {GKE_DIRECTORY} to LD_LIBRARY_PATH. If the pod sets that, pass it with --env."
     else:
         message = f"The kernel driver is {host.driver}, and libcuda.so.1 is on no search path."
         fix = (

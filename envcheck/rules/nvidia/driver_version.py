@@ -6,19 +6,19 @@ from dataclasses import replace
 from envcheck.core.findings import Finding, Outcome, file_line, worst
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import LAST_BRANCH
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.nvidia.toolkits import (
-    ADD_ROW,
+    FIX_UNKNOWN_RELEASE,
     CudaUse,
-    at_least,
+    find_cuda_uses,
     first_driver,
+    is_at_least,
     toolkit_of,
     toolkit_of_driver,
-    uses,
 )
-from envcheck.model.stacks import device_code
+from envcheck.model.stacks import loaded_device_code
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import find_effective_driver
@@ -40,7 +40,7 @@ def driver_version(case: Case) -> Iterator[Finding]:
     cuda-compat.
     """
     hosts = case.hosts("cuda")
-    cuda_uses = uses(case)
+    cuda_uses = find_cuda_uses(case)
 
     for host in hosts:
         yield from _check_declaration(case, host)
@@ -59,7 +59,9 @@ def is_driver_too_old(case: Case, host: Host) -> bool:
     driver = find_effective_driver(case, host)
     if driver is None:
         return False
-    return any(_judge_use(case, host, driver, use).outcome is Outcome.FAIL for use in uses(case))
+    return any(
+        _judge_use(case, host, driver, use).outcome is Outcome.FAIL for use in find_cuda_uses(case)
+    )
 
 
 def _check_declaration(case: Case, host: Host) -> Iterator[Finding]:
@@ -69,9 +71,9 @@ def _check_declaration(case: Case, host: Host) -> Iterator[Finding]:
 
     first = first_driver(case, host.gpu)
     last = _find_last_branch(host.gpu)
-    if not at_least(host.driver, first):
+    if not is_at_least(host.driver, first):
         span = f"from {first}"
-    elif last and numbers(host.driver)[0] > last:
+    elif last and version_numbers(host.driver)[0] > last:
         span = f"up to {last}"
     else:
         return
@@ -90,7 +92,7 @@ def _find_last_branch(gpu: Gpu) -> int | None:
 
 
 def _is_built_for_cuda(case: Case) -> bool:
-    if device_code(case, "cuda"):
+    if loaded_device_code(case, "cuda"):
         return True
     return any(build.accelerator == "cuda" for build in case.builds.values())
 
@@ -127,18 +129,20 @@ def _judge_use(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
         message = (
             f"Which driver it needs is not known: {use.clause}, which is not in envcheck's table."
         )
-        return finding("cuda", Outcome.UNKNOWN, message, evidence, fix=ADD_ROW, host=host)
+        return finding(
+            "cuda", Outcome.UNKNOWN, message, evidence, fix=FIX_UNKNOWN_RELEASE, host=host
+        )
 
     if driver == host.driver:
         driver_title = f"driver {driver}"
     else:
         driver_title = f"the forward-compatibility driver {driver}"
 
-    if at_least(driver, toolkit.floor):
+    if is_at_least(driver, toolkit.floor):
         message = f"{use.clause}, which runs on {driver_title}."
         return finding("cuda", Outcome.PASS, message, evidence, host=host)
 
-    is_optional = not use.relied_on and any(other.relied_on for other in uses(case))
+    is_optional = not use.relied_on and any(other.relied_on for other in find_cuda_uses(case))
     return finding(
         subject="cuda",
         outcome=Outcome.WARN if is_optional else Outcome.FAIL,
@@ -157,7 +161,7 @@ def _suggest_fix(case: Case, host: Host, *, driver: str, needed: str) -> str:
 
     newest_toolkit = toolkit_of_driver(case, driver)
     if newest_toolkit:
-        release = numbers(newest_toolkit.release)
+        release = version_numbers(newest_toolkit.release)
         if release >= _MINOR_COMPATIBILITY_SINCE:
             fix += f", install builds for CUDA {release[0]}"
         else:

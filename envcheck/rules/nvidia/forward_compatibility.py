@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from envcheck.core.facts.nvidia import DriverFile
 from envcheck.core.findings import Evidence, Finding, Outcome, worst
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.nvidia.toolkits import at_least
-from envcheck.model.wording import copy_line, listed, route, undo
+from envcheck.model.nvidia.toolkits import is_at_least
+from envcheck.model.wording import advise_hiding_copy, copy_line, describe_route, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.nvidia.overlay import LIBCUDA, compat_accepts, find_searches, resolve_libcuda
@@ -59,7 +59,7 @@ def _report_loads_on_any_host(compat: DriverFile) -> Finding:
         f"{_format_title(compat)} is on the search path, "
         "so it loads even on hosts that it does not fit (error 803 or 804)."
     )
-    fix = f"{undo(compat.copy)}, or declare your hosts with --host to learn which it fits."
+    fix = f"{advise_hiding_copy(compat.copy)}, or declare your hosts with --host to learn which it fits."
 
     evidence = _describe_loading(compat, by_hook=False)
     return finding(LIBCUDA, Outcome.WARN, message, evidence, fix=fix)
@@ -105,7 +105,7 @@ def _judge_under_cdi(case: Case, host: Host) -> list[Finding]:
 def _judge_fit(case: Case, host: Host, compat: DriverFile, removal: str) -> _Verdict:
     """Return whether the library fits a host. `removal` is the fix if it may not."""
     driver = host.driver
-    if driver and numbers(driver) == numbers(compat.version):
+    if driver and version_numbers(driver) == version_numbers(compat.version):
         return _Verdict(Outcome.PASS, ", and is the host's own release.")
     if not host.source and _has_run_a_kernel(case, compat):
         return _Verdict(Outcome.PASS, f", and has run a kernel over driver {driver}.")
@@ -143,11 +143,11 @@ def _has_run_a_kernel(case: Case, compat: DriverFile) -> bool:
 
 
 def _explain_refusal(compat: DriverFile, driver: str) -> str:
-    if not at_least(compat.version, driver):
+    if not is_at_least(compat.version, driver):
         return "it is older"
 
     branches = [str(branch) for branch in compat.branches]
-    return f"it accepts only the branches {listed(branches, most=9)}"
+    return f"it accepts only the branches {format_list(branches, most=9)}"
 
 
 def _suggest_removal(compat: DriverFile, *, by_hook: bool) -> str:
@@ -156,7 +156,7 @@ def _suggest_removal(compat: DriverFile, *, by_hook: bool) -> str:
             f"Upgrade the driver to {compat.version} or later, "
             "or remove cuda-compat from the image."
         )
-    return f"{undo(compat.copy)}."
+    return f"{advise_hiding_copy(compat.copy)}."
 
 
 def _format_title(compat: DriverFile) -> str:
@@ -164,5 +164,5 @@ def _format_title(compat: DriverFile) -> str:
 
 
 def _describe_loading(compat: DriverFile, *, by_hook: bool) -> list[Evidence]:
-    how = "enabled by the NVIDIA Container Toolkit" if by_hook else route(compat.copy)
+    how = "enabled by the NVIDIA Container Toolkit" if by_hook else describe_route(compat.copy)
     return [copy_line("loads", compat.copy, how)]

@@ -13,11 +13,11 @@ import re
 from typing import NamedTuple
 
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch
-from envcheck.core.subjects.nvidia.data import LAST_COMPAT, LONG_LIVED
-from envcheck.core.version import numbers
+from envcheck.core.subjects.nvidia.data import LAST_COMPAT_RELEASE, LONG_LIVED_BRANCHES
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
-from envcheck.model.nvidia.toolkits import at_least, toolkit_of_driver
+from envcheck.model.nvidia.toolkits import is_at_least, toolkit_of_driver
 
 LIBCUDA = "libcuda.so.1"
 
@@ -137,30 +137,34 @@ def _is_enabled_by_hook(compat: DriverFile, driver: str) -> bool:
     Source: cmd/nvidia-cdi-hook/cudacompat in NVIDIA/nvidia-container-toolkit.
     """
     if compat.branches:
-        return numbers(driver)[0] in compat.branches and not at_least(driver, compat.version)
-    return numbers(compat.version)[:1] > numbers(driver)[:1]
+        return version_numbers(driver)[0] in compat.branches and not is_at_least(
+            driver, compat.version
+        )
+    return version_numbers(compat.version)[:1] > version_numbers(driver)[:1]
 
 
 def compat_accepts(case: Case, compat: DriverFile, driver: str) -> bool | None:
     """Return whether a forward-compatibility library runs on a kernel driver. None is unknown."""
     if not compat.version:
         return None
-    if not at_least(compat.version, driver):
+    if not is_at_least(compat.version, driver):
         return False
 
-    branch = numbers(driver)[0]
-    if branch == numbers(compat.version)[0]:
+    branch = version_numbers(driver)[0]
+    if branch == version_numbers(compat.version)[0]:
         return True
     if compat.branches:
         return branch in compat.branches
 
     # NVIDIA's images list the branches that they work on.
     requirement = case.facts.env.get("NVIDIA_REQUIRE_CUDA", "")
-    if re.search(rf"driver>={branch}\b", requirement) or branch in LONG_LIVED:
+    if re.search(rf"driver>={branch}\b", requirement) or branch in LONG_LIVED_BRANCHES:
         return True
 
     toolkit = toolkit_of_driver(case, compat.version)
-    if toolkit and numbers(toolkit.release) <= numbers(LAST_COMPAT.get(branch, "0")):
+    if toolkit and version_numbers(toolkit.release) <= version_numbers(
+        LAST_COMPAT_RELEASE.get(branch, "0")
+    ):
         return True
 
     return None
@@ -180,4 +184,4 @@ def find_effective_driver(case: Case, host: Host) -> str | None:
         else:
             versions.append(host.driver)
 
-    return min(versions, key=numbers, default=host.driver)
+    return min(versions, key=version_numbers, default=host.driver)

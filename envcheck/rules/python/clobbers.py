@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from envcheck.core.facts.python import Clobber
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.wording import count, listed
+from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import grouped, link_to_faults
+from envcheck.rules.loader.fault_findings import group_faults, link_to_faults
 from envcheck.rules.loader.fault_rules import clobber_subject
 from envcheck.rules.loader.faults import Fault
 from envcheck.rules.loader.symbols import describe_lacking_symbols
@@ -35,7 +35,7 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
         return
 
     clobbers = {clobber_subject(clobber): clobber for clobber in case.facts.python.clobbers}
-    groups = {group[0].subject: group for group in grouped(case, "package-clobbered")}
+    groups = {group[0].subject: group for group in group_faults(case, "package-clobbered")}
 
     for subject, clobber in clobbers.items():
         if subject in groups:
@@ -61,7 +61,7 @@ def _report_failed_load(case: Case, clobber: Clobber, group: list[Fault]) -> Fin
 
 def _report_silent_clobber(case: Case, clobber: Clobber) -> Finding:
     """Return the finding for a clobber that stops no load. It fails if the wrong build loads."""
-    libraries = count(len(clobber.files), "library", "libraries")
+    libraries = format_count(len(clobber.files), "library", "libraries")
     message = f"{_describe_overwrite(clobber)} in {libraries}"
 
     consequence = _describe_wrong_build(case, clobber)
@@ -100,7 +100,7 @@ def _describe_overwrite(clobber: Clobber) -> str:
     loser = _find_loser(clobber)
     if loser:
         return f"{clobber.winner} overwrote {loser}"
-    return f"{listed(clobber.distributions)} overwrote each other"
+    return f"{format_list(clobber.distributions)} overwrote each other"
 
 
 def _list_shared_files(clobber: Clobber) -> list[Evidence]:
@@ -135,7 +135,7 @@ def _describe_wrong_build(case: Case, clobber: Clobber) -> str:
     has_major_changed = lost_major and won_major and lost_major != won_major
     has_lost_gpu = re.search("-(gpu|rocm|cuda)", lost) and not re.search("-(gpu|rocm|cu)", won)
 
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         if not any(library.copy.path in clobber.files for library in entry.libraries):
             continue
 

@@ -19,7 +19,7 @@ def command(case: Case) -> Iterator[Finding]:
 
     Fix: Install it, add its folder to PATH, or repair the file as the finding says.
     """
-    for entry in case.of_kind("command"):
+    for entry in case.entries_of_kind("command"):
         obstacle = find_obstacle(case, entry)
 
         if obstacle is not None:
@@ -61,7 +61,7 @@ def _report_not_on_path(case: Case, entry: EntryPoint) -> Finding:
     return finding(
         subject=entry.name,
         outcome=Outcome.UNKNOWN if may_be_on_path else Outcome.FAIL,
-        message=f"{entry.name} is not on PATH.{case.matrix.note(entry.name)}",
+        message=f"{entry.name} is not on PATH.{case.matrix.note_for(entry.name)}",
         evidence=evidence,
         fix=fix,
         declared=True,

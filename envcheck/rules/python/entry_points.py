@@ -7,14 +7,14 @@ from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding
 from envcheck.rules.loader.fault_findings import link_to_faults
-from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.faults import Fault, find_faults
 from envcheck.rules.loader.obstacles import describe_obstacle
 from envcheck.rules.python.probes import stderr_lines
 
 
 def find_obstacle(case: Case, entry: EntryPoint) -> Fault | None:
     """Return the fault that stops an entry point whatever libraries there are, if it has one."""
-    for fault in faults(case):
+    for fault in find_faults(case):
         if fault.entry is entry and fault.problem.obstacle:
             return fault
     return None
@@ -45,7 +45,7 @@ def report_obstacle(case: Case, fault: Fault) -> Finding:
         result = finding(
             subject=entry.name,
             outcome=fault.outcome,
-            message=f"{fault.effect}: {cause}.{case.matrix.note(entry.name)}",
+            message=f"{fault.effect}: {cause}.{case.matrix.note_for(entry.name)}",
             evidence=evidence,
             fix=fix,
             declared=case.declares(entry),
@@ -56,7 +56,7 @@ def report_obstacle(case: Case, fault: Fault) -> Finding:
 
 def report_not_gathered(case: Case, kind: EntryKind, declared: Iterable[str]) -> Iterator[Finding]:
     """Yield an `unknown` for each declared import or command that the facts do not cover."""
-    gathered = {entry.name for entry in case.of_kind(kind)}
+    gathered = {entry.name for entry in case.entries_of_kind(kind)}
 
     for name in sorted(set(declared) - gathered):
         yield finding(

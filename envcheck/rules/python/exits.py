@@ -15,7 +15,9 @@ def has_own_unclean_exit(case: Case, entry: EntryPoint) -> bool:
     if entry.probe is None or entry.probe.unclean_exit is None:
         return False
 
-    inherited = [other.probe.unclean_exit for other in case.before(entry) if other.probe]
+    inherited = [
+        other.probe.unclean_exit for other in case.entries_loaded_before(entry) if other.probe
+    ]
     return entry.probe.unclean_exit not in inherited
 
 
@@ -44,7 +46,7 @@ def report_unclean_exit(case: Case, entry: EntryPoint) -> Finding:
     return finding(
         subject=subject,
         outcome=Outcome.FAIL if is_failure else Outcome.WARN,
-        message=f"{opening} {behavior}{case.matrix.note(entry.name)}",
+        message=f"{opening} {behavior}{case.matrix.note_for(entry.name)}",
         evidence=frame_lines(ending.frames) + stderr_lines(probe),
         fix=fix,
     )

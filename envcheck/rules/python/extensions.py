@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.model.case import Case
-from envcheck.model.wording import count, listed
+from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.define import finding, rule
-from envcheck.rules.loader.faults import Fault, faults
+from envcheck.rules.loader.faults import Fault, find_faults
 from envcheck.rules.loader.problems import is_absent
 
 
@@ -23,10 +23,10 @@ def python_extension(case: Case) -> Iterator[Finding]:
     Fix: If the job needs a skipped extension, install its library, and add its module to `imports`.
     """  # noqa: E501 (the summary is one line)
     extensions_by_package: dict[str, list[EntryPoint]] = {}
-    for entry in case.of_kind("extension"):
+    for entry in case.entries_of_kind("extension"):
         extensions_by_package.setdefault(entry.package, []).append(entry)
 
-    all_skipped = list(filter(_is_for_absent_feature, faults(case)))
+    all_skipped = list(filter(_is_for_absent_feature, find_faults(case)))
 
     for package, extensions in extensions_by_package.items():
         doubts = [entry.unknown for entry in extensions if entry.unknown]
@@ -39,7 +39,7 @@ def python_extension(case: Case) -> Iterator[Finding]:
         elif skipped:
             yield _report_skipped(package, skipped)
         elif not any(entry.problems for entry in extensions):
-            message = f"{count(len(extensions), 'late extension')} of {package} can load."
+            message = f"{format_count(len(extensions), 'late extension')} of {package} can load."
             yield finding(package, Outcome.PASS, message)
 
 
@@ -56,8 +56,8 @@ def _report_skipped(package: str, skipped: list[Fault]) -> Finding:
         extensions.add(fault.entry.name)
         evidence.append(line("needs", f"{fault.problem.name} for {fault.entry.name}"))
 
-    number = count(len(extensions), "optional extension")
-    names = listed(list(dict.fromkeys(libraries)))
+    number = format_count(len(extensions), "optional extension")
+    names = format_list(list(dict.fromkeys(libraries)))
     message = f"{number} of {package} cannot load without {names}, which no package here provides."
 
     fix = "If the job uses that feature, install the library."

@@ -7,12 +7,12 @@ from envcheck.core.facts.loading import EntryPoint, Obstacle
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
-from envcheck.model.wording import count, listed
+from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
 from envcheck.rules.loader.fault_findings import explains_import
-from envcheck.rules.loader.faults import faults
+from envcheck.rules.loader.faults import find_faults
 from envcheck.rules.python.entry_points import find_obstacle, report_not_gathered, report_obstacle
 from envcheck.rules.python.exits import has_own_unclean_exit, report_unclean_exit
 from envcheck.rules.python.probes import describe_failure, frame_lines, report_slow, stderr_lines
@@ -42,7 +42,7 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
     # Imports that fail in the same way share a finding.
     failures: dict[tuple[object, ...], list[EntryPoint]] = {}
 
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         obstacle = find_obstacle(case, entry)
         failed = case.failed_probe(entry)
 
@@ -60,7 +60,7 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
         elif failed is None:
             yield _report_no_failure(case, entry)
         else:
-            waivers = case.matrix.waivers_of("python-import", entry.name)
+            waivers = case.matrix.find_waivers("python-import", entry.name)
             key = (waivers, failed.result, failed.error, failed.frames[-1:])
             failures.setdefault(key, []).append(entry)
 
@@ -82,9 +82,9 @@ def _is_not_installed(entry: EntryPoint) -> bool:
 
 def _is_stdlib_reported_missing(case: Case) -> bool:
     """Return whether python-interpreter fails, unwaived, because there is no standard library."""
-    if case.matrix.waivers_of("python-interpreter", "python"):
+    if case.matrix.find_waivers("python-interpreter", "python"):
         return False
-    return any(fault.problem.obstacle is Obstacle.NO_STDLIB for fault in faults(case))
+    return any(fault.problem.obstacle is Obstacle.NO_STDLIB for fault in find_faults(case))
 
 
 def _is_a_consequence(case: Case, entry: EntryPoint) -> bool:
@@ -93,7 +93,7 @@ def _is_a_consequence(case: Case, entry: EntryPoint) -> bool:
     The host replaces the driver's files.
     """
     candidates = [
-        fault for fault in faults(case) if fault.rule in ("python-import", "driver-files")
+        fault for fault in find_faults(case) if fault.rule in ("python-import", "driver-files")
     ]
     return any(explains_import(case, fault, entry) for fault in candidates)
 
@@ -107,7 +107,7 @@ def _report_not_installed(case: Case, entry: EntryPoint) -> Finding:
         fix = "Put the job's Python on PATH, or name it with --python."
     else:
         absence = f"{entry.name} is not installed for {python.path} (Python {python.version})"
-        evidence.append(line("sys.path", listed(python.sys_path, most=8)))
+        evidence.append(line("sys.path", format_list(python.sys_path, most=8)))
         fix = f"Install it with {python.path} -m pip."
         if entry.near:
             fix += (
@@ -124,7 +124,7 @@ def _report_not_installed(case: Case, entry: EntryPoint) -> Finding:
             entry.name, Outcome.UNKNOWN, message, evidence=evidence, fix=fix, declared=True
         )
 
-    message = f"{absence}.{case.matrix.note(entry.name)}"
+    message = f"{absence}.{case.matrix.note_for(entry.name)}"
     return finding(
         entry.name, Outcome.FAIL, message, evidence=evidence, fix=fix, variables=["PATH"]
     )
@@ -139,7 +139,7 @@ def _report_no_failure(case: Case, entry: EntryPoint) -> Finding:
         return _report_unjudged(case, entry)
 
     if entry.libraries:
-        state = f"its {count(len(entry.libraries), 'library resolves', 'libraries resolve')}"
+        state = f"its {format_count(len(entry.libraries), 'library resolves', 'libraries resolve')}"
     else:
         state = "it is installed"
 
@@ -184,12 +184,12 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
 
     others = [other.label for other in group if other is not entry]
     if others:
-        evidence.append(line("also", listed(others, most=5)))
+        evidence.append(line("also", format_list(others, most=5)))
 
     return finding(
         subject=entry.name,
         outcome=Outcome.FAIL if case.relies_on(entry) else Outcome.WARN,
-        message=f"{entry.label} {behavior}{case.matrix.note(entry.name)}",
+        message=f"{entry.label} {behavior}{case.matrix.note_for(entry.name)}",
         evidence=evidence,
         fix=fix,
     )

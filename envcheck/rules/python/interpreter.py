@@ -29,7 +29,7 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
 
     Fix: Correct the path or the variable that the finding names.
     """
-    for entry in case.of_kind("interpreter"):
+    for entry in case.entries_of_kind("interpreter"):
         probe = entry.probe
         obstacle = find_obstacle(case, entry)
 

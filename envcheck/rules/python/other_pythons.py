@@ -11,7 +11,7 @@ from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 
@@ -54,7 +54,7 @@ def _report_off_path(case: Case, python: Python) -> Finding:
         subject="PATH",
         outcome=Outcome.FAIL if is_asked_for else Outcome.WARN,
         message=(
-            f"{python.path} was checked, as only it has a GPU framework ({listed(frameworks)}). "
+            f"{python.path} was checked, as only it has a GPU framework ({format_list(frameworks)}). "
             f"{on_path}"
         ),
         fix=(
@@ -124,7 +124,7 @@ def report_unchecked_frameworks(case: Case) -> Iterator[Finding]:
 
     python = case.facts.python
     opening = f"The job's Python is {python.path}" if python else "No Python is on PATH"
-    directories = listed([gap.subject for gap in gaps])
+    directories = format_list([gap.subject for gap in gaps])
     may_matter = any(_may_be_the_jobs(case, gap) for gap in gaps)
 
     yield finding(
@@ -169,7 +169,7 @@ def _may_be_the_jobs(case: Case, gap: Gap) -> bool:
 def _installed_gpu_frameworks(case: Case) -> list[str]:
     """Return the GPU frameworks of the Python that was checked in full."""
     frameworks = []
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         if entry.origin == "core" and entry.package in GPU_FRAMEWORKS:
             frameworks.append(entry.package)
 

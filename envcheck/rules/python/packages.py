@@ -7,13 +7,13 @@ from packaging.utils import canonicalize_name
 
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
-from envcheck.core.frameworks.ecosystem import NUMPY_ABI
+from envcheck.core.frameworks.ecosystem import NUMPY_ABI_ERROR
 from envcheck.model.case import Case
 from envcheck.model.unmet_requirements import UnmetRequirement, unmet_requirements
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.faults import faults
+from envcheck.rules.loader.faults import find_faults
 
 # A probe's answer that is an error about NumPy. The quoted name, as in "No module named 'numpy'",
 # does not count.
@@ -32,7 +32,7 @@ def python_requirement(case: Case) -> Iterator[Finding]:
 
     Fix: Install versions that fit together, best in one `pip install`.
     """
-    failing = [fault for fault in faults(case) if fault.outcome is Outcome.FAIL]
+    failing = [fault for fault in find_faults(case) if fault.outcome is Outcome.FAIL]
 
     by_owner: dict[str, list[UnmetRequirement]] = {}
     for unmet in unmet_requirements(case):
@@ -50,7 +50,7 @@ def _report_unmet(case: Case, owner: str, group: list[UnmetRequirement]) -> Find
     stopped = []
     explained = []
     for unmet in group:
-        for entry in case.of_kind("import"):
+        for entry in case.entries_of_kind("import"):
             if unmet.stops_import(entry):
                 culprits.append(unmet)
                 stopped.append(entry)
@@ -81,7 +81,7 @@ def _report_unmet(case: Case, owner: str, group: list[UnmetRequirement]) -> Find
 
 
 def _describe_stopped_imports(stopped: list[EntryPoint]) -> str:
-    labels = listed(list(dict.fromkeys(entry.label for entry in stopped)))
+    labels = format_list(list(dict.fromkeys(entry.label for entry in stopped)))
     if stopped[0].probe:
         return f"{labels} fails"
     return f"{labels} will fail"
@@ -109,7 +109,7 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
 
     sign_by_import = {}
     paths: list[str] = []
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         paths += entry.numpy1
         sign = _find_sign_of_other_numpy(entry)
         if sign:
@@ -118,7 +118,7 @@ def numpy_abi(case: Case) -> Iterator[Finding]:
     if not sign_by_import:
         return
 
-    labels = listed(list(sign_by_import))
+    labels = format_list(list(sign_by_import))
     other_numpy = "a newer numpy" if numpy.version.startswith("1.") else "'numpy<2'"
 
     yield finding(
@@ -141,7 +141,7 @@ def _find_sign_of_other_numpy(entry: EntryPoint) -> str:
         return ""
 
     for text in f"{probe.error}\n{probe.stderr}".splitlines():
-        if NUMPY_ABI.search(text):
+        if NUMPY_ABI_ERROR.search(text):
             return text.strip()
 
     answer = probe.answers.get("numpy", "")

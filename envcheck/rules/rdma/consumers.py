@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from envcheck.core.facts.rdma import Consumer
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.model.case import Case
-from envcheck.model.wording import base, listed
+from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding
-from envcheck.rules.loader.faults import faults
+from envcheck.rules.loader.faults import find_faults
 from envcheck.rules.rdma.obstacles import explain_problem
 from envcheck.rules.rdma.route import get_fabric
 
@@ -20,7 +20,9 @@ def judge_consumers(case: Case) -> Iterator[Finding]:
     if case.facts.rdma is None:
         return
 
-    reported = {fault.problem.name for fault in faults(case) if fault.problem.kind == "version"}
+    reported = {
+        fault.problem.name for fault in find_faults(case) if fault.problem.kind == "version"
+    }
     transports_first = sorted(
         case.facts.rdma.consumers, key=lambda consumer: not consumer.transport
     )
@@ -41,12 +43,12 @@ def _report_consumers(case: Case, library: str, consumers: list[Consumer]) -> Fi
 
     evidence = list(obstacle.evidence)
     if others:
-        evidence.append(line("also", listed([base(other.path) for other in others])))
+        evidence.append(line("also", format_list([base_name(other.path) for other in others])))
 
     fabric = get_fabric(case)
     if fabric and not fabric.libfabric and first.transport:
         message = (
-            f"What uses {base(first.path)} for {fabric.title} would silently fall back to TCP: "
+            f"What uses {base_name(first.path)} for {fabric.title} would silently fall back to TCP: "
             f"{obstacle.clause}."
         )
         return finding(library, Outcome.FAIL, message, evidence, fix=obstacle.fix, declared=True)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Attempt
 from envcheck.core.findings import Evidence
-from envcheck.core.formats.mangling import readable
+from envcheck.core.formats.mangling import demangle_name
 from envcheck.model.case import Case
-from envcheck.model.wording import base, listed, prefer, titled
-from envcheck.rules.loader.libraries import search_evidence
-from envcheck.rules.loader.symbols import lack_evidence
+from envcheck.model.wording import advise_preferring_copy, base_name, describe_library, format_list
+from envcheck.rules.loader.missing import search_evidence
+from envcheck.rules.loader.symbols import symbol_evidence
 
 HOST_MOUNT_HINT = "If the host mounts it, validate a running container instead."
 
@@ -92,27 +92,27 @@ def _explain_missing_library(case: Case, problem: Problem) -> Obstacle:
         state = "is not installed"
         fix = f"Install the package that provides {problem.name}. {HOST_MOUNT_HINT}"
 
-    clause = f"{base(problem.consumer)} needs {problem.name}, which {state}"
+    clause = f"{base_name(problem.consumer)} needs {problem.name}, which {state}"
     return Obstacle(clause, fix, search_evidence(case, problem), problem)
 
 
 def _explain_missing_symbols(case: Case, problem: Problem) -> Obstacle:
-    consumer = base(problem.consumer)
-    symbols = [readable(name) for name in problem.lacks]
-    needs = f"{consumer} needs {listed(symbols, most=2, total=problem.lacks_count)}"
+    consumer = base_name(problem.consumer)
+    symbols = [demangle_name(name) for name in problem.lacks]
+    needs = f"{consumer} needs {format_list(symbols, most=2, total=problem.lacks_count)}"
 
     if problem.provider:
-        clause = f"{needs}, which {titled(case.facts, problem.path)} lacks"
+        clause = f"{needs}, which {describe_library(case.facts, problem.path)} lacks"
     else:
         clause = f"{needs}, which no loaded library defines"
 
     if problem.provider and problem.better:
-        fix = prefer(problem.provider, problem.better[0])
+        fix = advise_preferring_copy(problem.provider, problem.better[0])
     else:
         library = problem.name or "libraries"
         fix = f"Install the {library} that {consumer} was built against, or rebuild it here."
 
-    return Obstacle(clause, fix, lack_evidence(case, problem), problem)
+    return Obstacle(clause, fix, symbol_evidence(case, problem), problem)
 
 
 def _suggest_making_findable(problem: Problem) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from envcheck.core.facts.rdma import Network, Plugin
 from envcheck.core.findings import Evidence, Finding, file_line, line
-from envcheck.core.subjects.rdma.data import PLUGIN_BY_NAME, PLUGIN_BY_SUFFIX
-from envcheck.core.version import numbers
+from envcheck.core.subjects.rdma.data import PLUGIN_BY_NAME_SINCE, PLUGIN_BY_SUFFIX_SINCE
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
-from envcheck.model.wording import base, copies, listed
+from envcheck.model.wording import base_name, copy_lines, format_list
 from envcheck.rules.rdma.obstacles import HOST_MOUNT_HINT, Obstacle, explain_attempts, has_candidate
 from envcheck.rules.rdma.route import FabricRoute
 
@@ -125,7 +125,7 @@ def _explain_interface_mismatch(route: FabricRoute, plugin: Plugin) -> Obstacle:
 
 
 def _list_versions(versions: tuple[int, ...]) -> str:
-    return listed([str(version) for version in versions], most=12)
+    return format_list([str(version) for version in versions], most=12)
 
 
 def _point_to_installed_plugin(route: FabricRoute, obstacle: Obstacle) -> Obstacle:
@@ -134,8 +134,8 @@ def _point_to_installed_plugin(route: FabricRoute, obstacle: Obstacle) -> Obstac
     if not paths:
         return obstacle
 
-    selected_name = base(route.get_setting(_VARIABLE))
-    likely = [path for path in paths if base(path) == selected_name or "ofi" in path]
+    selected_name = base_name(route.get_setting(_VARIABLE))
+    likely = [path for path in paths if base_name(path) == selected_name or "ofi" in path]
     fix = _suggest_selecting(route.network, (likely or paths)[0])
 
     others = [file_line("other", path) for path in paths]
@@ -153,12 +153,12 @@ def _list_plugin_files(case: Case) -> list[str]:
 
 
 def _suggest_selecting(network: Network, path: str) -> str:
-    release = numbers(network.version)[:2]
-    if len(release) < 2 or release >= PLUGIN_BY_NAME:
+    release = version_numbers(network.version)[:2]
+    if len(release) < 2 or release >= PLUGIN_BY_NAME_SINCE:
         return f"Set {_VARIABLE}={path}."
 
     default_stem = f"lib{network.title.lower()}-net"
-    if release >= PLUGIN_BY_SUFFIX:
+    if release >= PLUGIN_BY_SUFFIX_SINCE:
         limit = f"takes {_VARIABLE} only as the x of {default_stem}-x.so"
     else:
         limit = f"does not read {_VARIABLE}"
@@ -174,7 +174,7 @@ def _describe_plugin(route: FabricRoute, plugin: Plugin) -> list[Evidence]:
         ("loads", attempt.copy) for attempt in plugin.attempts if attempt.loads and attempt.copy
     ]
 
-    evidence = copies(route.case.facts, rows)
+    evidence = copy_lines(route.case.facts, rows)
     if plugin.libfabric:
         evidence.append(file_line("with", plugin.libfabric.path))
 

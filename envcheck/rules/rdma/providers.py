@@ -11,7 +11,13 @@ from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Provider, Verbs
 from envcheck.core.findings import Finding, file_line, line
 from envcheck.core.formats.sonames import stem
-from envcheck.model.wording import base, copies, listed, prefer, titled
+from envcheck.model.wording import (
+    advise_preferring_copy,
+    base_name,
+    copy_lines,
+    describe_library,
+    format_list,
+)
 from envcheck.rules.rdma.obstacles import Obstacle, explain_attempts, explain_problem, has_candidate
 from envcheck.rules.rdma.route import FabricRoute
 from envcheck.rules.rdma.verbs import (
@@ -98,7 +104,7 @@ def _judge_abi_without_fabric(route: FabricRoute, verbs: Verbs) -> Iterator[Find
     names = sorted(mismatches, key=lambda name: name != "mlx5")
     first = names[0]
 
-    effect = f"On {listed(names)} adapters, {route.nccl} would silently fall back to TCP"
+    effect = f"On {format_list(names)} adapters, {route.nccl} would silently fall back to TCP"
     obstacle = _add_verbs_context(route, verbs, first, mismatches[first])
     yield route.report_warning(first, effect, obstacle)
 
@@ -117,7 +123,7 @@ def _find_mismatch(route: FabricRoute, verbs: Verbs, provider: Provider) -> Obst
         fix = f"Make {verbs.name} lead to {provider.registers_with}, or delete the link."
         return Obstacle(clause, fix)
 
-    verbs_title = titled(route.case.facts, verbs.copy.path)
+    verbs_title = describe_library(route.case.facts, verbs.copy.path)
     fix = f"Install the providers of {verbs_title}, or the libibverbs of these providers."
 
     for attempt in provider.attempts:
@@ -126,9 +132,9 @@ def _find_mismatch(route: FabricRoute, verbs: Verbs, provider: Provider) -> Obst
                 return explain_problem(route.case, problem)._replace(fix=fix)
 
     wanted = f"lib{provider.name}-rdmav{verbs.abi}.so"
-    installed = list(dict.fromkeys(map(base, provider.files)))
+    installed = list(dict.fromkeys(map(base_name, provider.files)))
     if installed and wanted not in installed and not has_candidate(provider.attempts):
-        clause = f"{verbs_title} opens {wanted}, but what is installed is {listed(installed)}"
+        clause = f"{verbs_title} opens {wanted}, but what is installed is {format_list(installed)}"
         return Obstacle(clause, fix, [file_line("other", path) for path in provider.files])
 
     return None
@@ -163,7 +169,7 @@ def _explain_not_found(verbs: Verbs, provider: Provider) -> Obstacle:
     file_name = f"lib{name}-rdmav{verbs.abi or 'NN'}.so"
     evidence = [line("tried", attempt.name) for attempt in provider.attempts]
 
-    installed = [path for path in provider.files if base(path) == file_name]
+    installed = [path for path in provider.files if base_name(path) == file_name]
     if installed:
         directory = posixpath.dirname(installed[0])
         fix = f"Add {directory} to LD_LIBRARY_PATH"
@@ -177,7 +183,7 @@ def _explain_not_found(verbs: Verbs, provider: Provider) -> Obstacle:
     working = [other.name for other in verbs.providers.values() if other.works]
     if working:
         fix += " For other adapters, name theirs with `providers` in the matrix."
-        evidence.append(line("has", listed(working, most=20)))
+        evidence.append(line("has", format_list(working, most=20)))
 
     return Obstacle(f"the {name} provider, {file_name}, is not installed", fix, evidence)
 
@@ -205,9 +211,9 @@ def _add_verbs_context(
             f"point {posixpath.join(directory, verbs.name)} at {hidden.copy.path}, or delete it."
         )
     else:
-        fix = prefer(verbs.copy, hidden.copy)
+        fix = advise_preferring_copy(verbs.copy, hidden.copy)
 
-    evidence += copies(route.case.facts, [("hidden", hidden.copy)])
+    evidence += copy_lines(route.case.facts, [("hidden", hidden.copy)])
     return obstacle._replace(fix=fix, evidence=evidence)
 
 

@@ -44,7 +44,7 @@ def _find_harmful_settings(route: FabricRoute, fabric: Fabric) -> dict[str, str]
         effects["NCCL_NET"] = "look for InfiniBand"
 
     if fabric.libfabric:
-        if not admits(route.get_setting("FI_PROVIDER"), fabric.libfabric):
+        if not is_provider_allowed(route.get_setting("FI_PROVIDER"), fabric.libfabric):
             effects["FI_PROVIDER"] = _FALLS_BACK
     elif is_nonzero(route.get_setting("NCCL_IB_DISABLE")) and not _is_served_by_plugin(route):
         effects["NCCL_IB_DISABLE"] = _FALLS_BACK
@@ -72,7 +72,7 @@ def is_nonzero(value: str) -> bool:
     return _NONZERO_NUMBER.match(value) is not None
 
 
-def admits(value: str, provider: str) -> bool:
+def is_provider_allowed(value: str, provider: str) -> bool:
     """Return whether this value of FI_PROVIDER lets libfabric use a provider.
 
     The value is a list to choose from or, after a ^, to leave out. "efa;ofi_rxd" names a pair.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.core.facts.rdma import Plugin, Verbs
 from envcheck.core.findings import Evidence, Finding, line
-from envcheck.model.wording import copies, titled
+from envcheck.model.wording import copy_lines, describe_library
 from envcheck.rules.rdma.obstacles import Obstacle, explain_attempts
 from envcheck.rules.rdma.route import FabricRoute
 
@@ -27,7 +27,7 @@ def judge_library(route: FabricRoute) -> Iterator[Finding]:
     elif not verbs.genuine:
         yield route.report_failure(_SUBJECT, _explain_other_library(route, verbs, verbs.copy.path))
     else:
-        message = f"{route.nccl} opens {titled(route.case.facts, verbs.copy.path)} as {verbs.name}."
+        message = f"{route.nccl} opens {describe_library(route.case.facts, verbs.copy.path)} as {verbs.name}."
         yield route.report_pass(_SUBJECT, message, describe_verbs(route, verbs))
 
 
@@ -80,7 +80,7 @@ def describe_verbs(route: FabricRoute, verbs: Verbs) -> list[Evidence]:
     """Return the lines that say which libibverbs loads, and why."""
     evidence = []
     if verbs.copy:
-        evidence += copies(route.case.facts, [("loads", verbs.copy)])
+        evidence += copy_lines(route.case.facts, [("loads", verbs.copy)])
     if is_chosen_by_variable(route, verbs):
         evidence.append(line("setting", route.format_setting(_VARIABLE)))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from envcheck.core.findings import Evidence, Finding, Outcome, worst
 from envcheck.core.version import Range
 from envcheck.matrix import Matrix, When
-from envcheck.model.answers import PRESENT
+from envcheck.model.three_valued import ANY_VERSION
 from envcheck.rules.engine.define import finding
 
 Requirement = TypeVar("Requirement")
@@ -39,12 +39,12 @@ def judge_table(
             table = get_table(layer.then)
             if name in table:
                 answer = judge(name, table[name])
-                findings.append(answered(name, answer, layer))
+                findings.append(report_answer(name, answer, layer))
 
         yield worst(findings)
 
 
-def answered(subject: str, answer: Answer, layer: When) -> Finding:
+def report_answer(subject: str, answer: Answer, layer: When) -> Finding:
     """Return the finding for an answer to a requirement that `layer` makes."""
     return finding(
         subject=subject,
@@ -66,6 +66,6 @@ def describe_demand(title: str, wanted: Range | None) -> str:
 
 def describe_range(title: str, wanted: Range) -> str:
     """Return a title with its range of versions, or the title alone if any version will do."""
-    if wanted == PRESENT:
+    if wanted == ANY_VERSION:
         return title
     return f"{title} {wanted.text}"

@@ -10,19 +10,19 @@ from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.model.case import Case
 from envcheck.model.components import (
-    accepts,
+    advise_on_unknown,
     component_of,
-    doubt_fix,
+    describe_component,
+    describe_loaders,
     effective_installations,
+    is_in_range,
     is_module,
-    loaders,
-    satisfied,
+    is_satisfied,
     spec_of,
-    state,
     unseen_reasons,
     version_text,
 )
-from envcheck.model.wording import copy_line, route
+from envcheck.model.wording import copy_line, describe_route
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
@@ -58,15 +58,15 @@ def component_version(case: Case) -> Iterator[Finding]:
 
 
 def _judge_component(facts: Facts, name: str, wanted: Range | None) -> Answer:
-    holds = satisfied(facts, name, wanted)
-    message = f"{describe_demand(spec_of(name).title, wanted)}; {state(facts, name)}."
+    holds = is_satisfied(facts, name, wanted)
+    message = f"{describe_demand(spec_of(name).title, wanted)}; {describe_component(facts, name)}."
 
     copies = component_of(facts, name).installations
     evidence = [_describe_copy(facts, name, copy) for copy in copies]
     evidence += [line("unseen", reason) for reason in unseen_reasons(facts, name)]
 
     if holds is None:
-        fix = doubt_fix(facts, name)
+        fix = advise_on_unknown(facts, name)
     elif holds:
         fix = ""
     else:
@@ -92,12 +92,12 @@ def _describe_copy(facts: Facts, name: str, copy: Installation) -> Evidence:
 
 
 def _describe_loaded_copy(facts: Facts, copy: Installation) -> Evidence:
-    note = f"{loaders(facts, copy)} it"
+    note = f"{describe_loaders(facts, copy)} it"
     loaded = _find_loaded(facts, copy)
     if loaded is None:
         return file_line("loads", copy.path, version_text(copy), note)
 
-    setting = route(loaded)
+    setting = describe_route(loaded)
     if setting:
         note += f"; {setting}"
     return copy_line("loads", loaded, version_text(copy), note)
@@ -137,16 +137,16 @@ def _choose_install_fix(facts: Facts, name: str, wanted: Range) -> str:
     requirement = describe_range(spec_of(name).title, wanted)
 
     effective, _ = effective_installations(facts, name)
-    wrong = next((copy for copy in effective if accepts(name, wanted, copy) is False), None)
+    wrong = next((copy for copy in effective if is_in_range(name, wanted, copy) is False), None)
     if wrong is None:
         return f"Install {requirement}."
 
     installed = component_of(facts, name).installations
-    right = next((copy for copy in installed if accepts(name, wanted, copy)), None)
+    right = next((copy for copy in installed if is_in_range(name, wanted, copy)), None)
 
     if right and right.soname == wrong.soname:
         loaded = _find_loaded(facts, wrong)
-        setting = route(loaded) if loaded else ""
+        setting = describe_route(loaded) if loaded else ""
         return (
             f"Remove {wrong.path}, or put {right.path} ahead of it "
             f"(it is found by {setting or 'the default search'})."

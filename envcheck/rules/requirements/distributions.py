@@ -8,7 +8,7 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, file_line, line
 from envcheck.core.version import Range
 from envcheck.model.case import Case
-from envcheck.model.components import LOOK_AGAIN
+from envcheck.model.components import FIX_COULD_NOT_LOOK
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
@@ -40,7 +40,7 @@ def _judge_package(facts: Facts, name: str, wanted: Range | None) -> Answer:
             holds=None,
             message=f"{demand}; it could not be looked for ({gaps[0]}).",
             evidence=tuple(line("unseen", gap) for gap in gaps),
-            fix=LOOK_AGAIN,
+            fix=FIX_COULD_NOT_LOOK,
         )
 
     if python is None:

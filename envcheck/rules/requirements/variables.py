@@ -10,9 +10,9 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.matrix import ANY
-from envcheck.matrix.model import Contains, Setting, expand, references
+from envcheck.matrix.model import Contains, Setting, expand_variables, list_referenced_variables
 from envcheck.model.case import Case
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import rule
 from envcheck.rules.requirements.answers import Answer, judge_table
 
@@ -56,7 +56,7 @@ def _judge_variable(facts: Facts, name: str, wanted: Setting) -> Answer:
     demand = _describe_demand(facts.env.get(name), wanted)
     return answer._replace(
         message=f"The matrix requires {name} {demand}; {answer.message}.",
-        variables=tuple(references(wanted)),
+        variables=tuple(list_referenced_variables(wanted)),
     )
 
 
@@ -69,22 +69,22 @@ def _compare_value(facts: Facts, name: str, wanted: Setting) -> Answer:
         fix = f"Remove the ENV line, module or script that sets {name}."
         return Answer(holds=value is None, message=clause, fix=fix)
 
-    unset = [other for other in references(wanted) if other not in facts.env]
+    unset = [other for other in list_referenced_variables(wanted) if other not in facts.env]
     if unset and (value is not None or _is_public(wanted)):
         fix = f"Load the module or add the ENV line that sets {unset[0]}, then set {name} from it."
         return Answer(holds=False, message=f"{clause}, and {unset[0]} is unset", fix=fix)
 
     if isinstance(wanted, Contains):
-        elements = [expand(element, facts.env) for element in wanted.elements]
+        elements = [expand_variables(element, facts.env) for element in wanted.elements]
         missing = _list_missing_elements(value or "", elements)
-        additions = listed(list(map(_describe_element, missing)))
+        additions = format_list(list(map(_describe_element, missing)))
         return Answer(holds=not missing, message=clause, fix=f"Add {additions} to {name}.")
 
-    for other in references(wanted):
+    for other in list_referenced_variables(wanted):
         if other in facts.env:
             clause += f', and {other} is "{facts.env[other]}"'
 
-    holds = value is not None and (wanted == ANY or value == expand(wanted, facts.env))
+    holds = value is not None and (wanted == ANY or value == expand_variables(wanted, facts.env))
     fix = (
         f"Set {name} as the matrix has it, with ENV in the image or, if the launcher sets it, "
         "with --env."
@@ -106,7 +106,7 @@ def _describe_demand(value: str | None, wanted: Setting) -> str:
     if wanted == ANY:
         return "to be set"
     if isinstance(wanted, Contains):
-        return f"to contain {listed(wanted.elements)}"
+        return f"to contain {format_list(wanted.elements)}"
 
     # The expected value is shown only beside a visible one: an unset variable may be a secret too.
     if value in (None, HIDDEN) and not _is_public(wanted):
@@ -145,7 +145,7 @@ def _find_doubt(facts: Facts, name: str, wanted: Setting) -> Answer | None:
     if doubt or name not in facts.env:
         return doubt
 
-    for other in references(wanted):
+    for other in list_referenced_variables(wanted):
         doubt = _explain_unknown_value(facts, other, called=other, is_compared=True)
         if doubt:
             return doubt

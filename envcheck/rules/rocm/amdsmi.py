@@ -8,7 +8,7 @@ from envcheck.core.facts.rocm import SmiBinding, SmiLoad
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
-from envcheck.model.wording import copies, listed, titled
+from envcheck.model.wording import copy_lines, describe_library, format_list
 from envcheck.rules.engine.define import finding, rule
 
 _AMDSMI = "amdsmi"
@@ -51,7 +51,9 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
 
 def _find_imports(case: Case, name: str) -> list[EntryPoint]:
     """Return the entry points that import this name. Any module of amdsmi imports all of it."""
-    return [entry for entry in case.of_kind("import") if name in (entry.name, entry.package)]
+    return [
+        entry for entry in case.entries_of_kind("import") if name in (entry.name, entry.package)
+    ]
 
 
 def _is_broken(case: Case, load: SmiLoad) -> bool:
@@ -81,7 +83,7 @@ def _has_failed_on(entry: EntryPoint, binding: SmiBinding, load: SmiLoad) -> boo
 def _list_failed_imports(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> tuple[str, ...]:
     """Return the label of each import that really failed because of one of these loads."""
     labels = []
-    for entry in case.of_kind("import"):
+    for entry in case.entries_of_kind("import"):
         if any(_has_failed_on(entry, binding, load) for load in broken):
             labels.append(entry.label)
 
@@ -92,7 +94,7 @@ def _find_stopped_entry(case: Case, binding: SmiBinding, load: SmiLoad) -> Entry
     """Return the first entry point that the job relies on, and that this load stops."""
     importers = _find_imports(case, load.importer)
 
-    for entry in filter(case.relies_on, case.of_kind("import")):
+    for entry in filter(case.relies_on, case.entries_of_kind("import")):
         is_predicted = not load.survives and entry in importers
         if is_predicted or _has_failed_on(entry, binding, load):
             return entry
@@ -138,12 +140,10 @@ def _report_load(
         message = f"{effect}: amdsmi finds no libamd_smi.so that loads."
         fix = "Install amd-smi-lib, set ROCM_PATH to the ROCm that has it, or uninstall amdsmi."
     else:
-        library_title = titled(case.facts, load.library.path)
-        message = (
-            f"{effect}: the binding looks up {listed(load.lacks)}, which {library_title} lacks."
-        )
+        library_title = describe_library(case.facts, load.library.path)
+        message = f"{effect}: the binding looks up {format_list(load.lacks)}, which {library_title} lacks."
         fix = _suggest_matching_binding(load.library.path)
-        evidence += copies(case.facts, [("loads", load.library)])
+        evidence += copy_lines(case.facts, [("loads", load.library)])
 
     return finding(_AMDSMI, outcome, message, evidence, fix=fix)
 
@@ -157,7 +157,7 @@ def _describe_binding(case: Case, binding: SmiBinding) -> Evidence:
 def _report_two_builds(case: Case, load: SmiLoad, library: Copy) -> Finding:
     message = f"import {load.importer} loads two builds of AMD SMI, whose global state may clash."
 
-    evidence = copies(case.facts, [("binding", library)])
+    evidence = copy_lines(case.facts, [("binding", library)])
     evidence += [file_line("also", path) for path in load.others]
 
     fix = _suggest_matching_binding(load.others[0])

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from envcheck.core.facts.components import Installation
 from envcheck.core.findings import Finding, Outcome, best, line, worst
-from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES
-from envcheck.core.version import numbers
+from envcheck.core.subjects.rocm.data import RELEASES_BY_DRIVER, ROCM_RELEASES
+from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.rocm.kernels import loaded_kernels
-from envcheck.model.wording import listed
+from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
 _LOOK_UP_FIX = "Look the pair up in AMD's support matrix, and waive this."
@@ -75,15 +75,17 @@ def _judge_copies(host: Host, driver: str, copies: Sequence[Installation]) -> It
 
 def _judge_pair(driver: str, version: str | None) -> _Verdict:
     """Return whether AMD supports this version of ROCm on this driver."""
-    supported = DRIVERS.get(_format_release(numbers(driver)[:2]))
+    supported = RELEASES_BY_DRIVER.get(_format_release(version_numbers(driver)[:2]))
     if supported is None:
         return _explain_unlisted_driver(driver)
 
-    release = numbers(version or "")[:2]
+    release = version_numbers(version or "")[:2]
     doubt = f"Whether amdgpu {driver} supports this ROCm cannot be told"
     if len(release) < 2:
         return _Verdict(Outcome.UNKNOWN, f"{doubt}: its release is not known.", _LOOK_UP_FIX)
-    if _format_release(release) not in ROCM_RELEASES and release > numbers(ROCM_RELEASES[0]):
+    if _format_release(release) not in ROCM_RELEASES and release > version_numbers(
+        ROCM_RELEASES[0]
+    ):
         message = f"{doubt}: ROCm {version} is not in envcheck's table."
         return _Verdict(Outcome.UNKNOWN, message, _LOOK_UP_FIX)
 
@@ -99,7 +101,7 @@ def _judge_pair(driver: str, version: str | None) -> _Verdict:
 
 
 def _explain_unlisted_driver(driver: str) -> _Verdict:
-    known = list(DRIVERS)
+    known = list(RELEASES_BY_DRIVER)
     message = (
         f"amdgpu {driver} is not in envcheck's table, which runs from {known[0]} to {known[-1]}."
     )
@@ -111,17 +113,19 @@ def _explain_unlisted_driver(driver: str) -> _Verdict:
 
 
 def _suggest_supported_pair(release: tuple[int, ...]) -> str:
-    drivers = [driver for driver, supported in DRIVERS.items() if _is_within(release, supported)]
+    drivers = [
+        driver for driver, supported in RELEASES_BY_DRIVER.items() if _is_within(release, supported)
+    ]
     if not drivers:
         return "Use a ROCm in that range."
 
-    names = listed(drivers, most=len(drivers))
+    names = format_list(drivers, most=len(drivers))
     return f"Use a ROCm in that range, or a driver for this one: {names}."
 
 
 def _is_within(release: tuple[int, ...], span: tuple[str, str]) -> bool:
     oldest, newest = span
-    return numbers(oldest) <= release <= numbers(newest)
+    return version_numbers(oldest) <= release <= version_numbers(newest)
 
 
 def _format_release(release: tuple[int, ...]) -> str:

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.core.subjects.rocm.data import OVERRIDE
+from envcheck.core.subjects.rocm.data import OVERRIDE_VARIABLE
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
 from envcheck.model.rocm.kernels import AmdKernels, loaded_kernels
-from envcheck.model.rocm.targets import GfxTarget, in_order, runs
-from envcheck.model.wording import base, listed
+from envcheck.model.rocm.targets import GfxTarget, runs_on_gpu, sorted_target_names
+from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.engine.waivers import about_library, is_waived_apart
+from envcheck.rules.engine.waivers import is_waived_apart, narrow_to_library
 from envcheck.rules.rocm import gfx_wording
 from envcheck.rules.rocm.override import (
     check_override,
@@ -126,11 +126,11 @@ def _judge_apparent_targets(
 
     if len(targets) > 1 and (bad_overrides or _has_different_outcomes(findings_per_target)):
         message = (
-            f"Variables for single nodes may make {gpu} any of {listed(in_order(targets))}, "
+            f"Variables for single nodes may make {gpu} any of {format_list(sorted_target_names(targets))}, "
             "and it matters which."
         )
-        fix = f"Unset each {OVERRIDE}_N in the image, and set it only on the hosts that need it."
-        return [finding(OVERRIDE, Outcome.UNKNOWN, message, fix=fix, host=host)]
+        fix = f"Unset each {OVERRIDE_VARIABLE}_N in the image, and set it only on the hosts that need it."
+        return [finding(OVERRIDE_VARIABLE, Outcome.UNKNOWN, message, fix=fix, host=host)]
 
     if any(override.outcome is Outcome.FAIL for override in bad_overrides):
         return bad_overrides
@@ -157,12 +157,12 @@ def _judge_target(case: Case, gpu: _ApparentGpu, libraries: list[AmdKernels]) ->
         for verdict in sorted(verdicts, key=_rank_verdict):
             path = verdict.kernels.path
             if verdict.flaw and is_waived_apart(case.matrix, "gfx-target", subject, path):
-                waived.setdefault(base(path), []).append(verdict)
+                waived.setdefault(base_name(path), []).append(verdict)
             else:
                 remaining.append(verdict)
 
         for name, library_verdicts in waived.items():
-            yield about_library(_report_verdicts(case, gpu, library_verdicts), name)
+            yield narrow_to_library(_report_verdicts(case, gpu, library_verdicts), name)
 
         if not waived or any(verdict.flaw for verdict in remaining):
             yield _report_verdicts(case, gpu, remaining)
@@ -177,7 +177,7 @@ def _group_by_subject(libraries: list[AmdKernels]) -> dict[str, list[AmdKernels]
 
 
 def _judge_kernels(case: Case, kernels: AmdKernels, target: GfxTarget) -> _Verdict:
-    does_run = runs(kernels.code, target)
+    does_run = runs_on_gpu(kernels.code, target)
     if does_run:
         return _Verdict(kernels, Outcome.PASS)
     if kernels.unknown:
@@ -188,7 +188,7 @@ def _judge_kernels(case: Case, kernels: AmdKernels, target: GfxTarget) -> _Verdi
     # xnack is off unless a site or a job switches it on, and AMD builds for some GPUs in no other
     # way.
     default_target = target._replace(xnack=target.xnack or "-")
-    if case.facts.env.get("HSA_XNACK") != "1" and runs(kernels.code, default_target):
+    if case.facts.env.get("HSA_XNACK") != "1" and runs_on_gpu(kernels.code, default_target):
         return _Verdict(kernels, Outcome.WARN, "unstated")
     return _Verdict(kernels, Outcome.UNKNOWN, "unstated")
 

@@ -5,12 +5,12 @@ Each `explain_` function takes libraries of one subject, and returns a message a
 
 from envcheck.core.findings import Evidence, line
 from envcheck.model.rocm.kernels import AmdKernels
-from envcheck.model.rocm.targets import GfxTarget, in_order, runs
-from envcheck.model.wording import base, count, listed
+from envcheck.model.rocm.targets import GfxTarget, runs_on_gpu, sorted_target_names
+from envcheck.model.wording import base_name, format_count, format_list
 
 
 def explain_covered(group: list[AmdKernels], gpu: GfxTarget) -> tuple[str, str]:
-    libraries = count(len(_list_distinct_paths(group)), "library", "libraries")
+    libraries = format_count(len(_list_distinct_paths(group)), "library", "libraries")
     return f"{_name_owner(group)} has code for {gpu} in {libraries}.", ""
 
 
@@ -32,10 +32,10 @@ def explain_unstated_features(group: list[AmdKernels], gpu: GfxTarget) -> tuple[
     files_have = _say_files_have(_list_distinct_paths(group))
     message = (
         f"{_name_owner(group)} runs on {gpu} in some settings only: "
-        f"{files_have} {listed(in_order(built_for))}."
+        f"{files_have} {format_list(sorted_target_names(built_for))}."
     )
 
-    example = next(refined for refined in gpu.refinements() if runs(group[0].code, refined))
+    example = next(refined for refined in gpu.refinements() if runs_on_gpu(group[0].code, refined))
     fix = f"State the host's features as rocminfo prints them, such as --host gpu={example}."
     return message, fix
 
@@ -82,7 +82,7 @@ def _suggest_restoring(kernels: AmdKernels, missing_files: str) -> str:
             f"or point it at a folder of Tensile files that holds {missing_files}."
         )
     return (
-        f"Install a {base(kernels.path)} with its Tensile files, "
+        f"Install a {base_name(kernels.path)} with its Tensile files, "
         f"or restore {missing_files} to {tensile.folder}."
     )
 
@@ -99,7 +99,7 @@ def describe_kernels(label: str, kernels: AmdKernels) -> Evidence:
 
     notes = []
     if kernels.code:
-        notes.append(f"has {', '.join(in_order(kernels.code))}")
+        notes.append(f"has {', '.join(sorted_target_names(kernels.code))}")
     if kernels.unknown:
         notes.append(kernels.unknown)
 
@@ -117,7 +117,7 @@ def _list_distinct_paths(group: list[AmdKernels]) -> list[str]:
 
 
 def _join_file_names(paths: list[str]) -> str:
-    return listed([base(path) for path in paths])
+    return format_list([base_name(path) for path in paths])
 
 
 def _say_files_have(paths: list[str]) -> str:

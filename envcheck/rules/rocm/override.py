@@ -6,20 +6,20 @@ With the suffix _N, it applies only to the GPU that is node N of the kernel driv
 import re
 
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.subjects.rocm.data import GENERIC, OVERRIDE, overridden_processor
+from envcheck.core.subjects.rocm.data import GENERIC_TARGETS, OVERRIDE_VARIABLE, parse_gfx_override
 from envcheck.matrix import Host
 from envcheck.model.case import Case
 from envcheck.model.rocm.targets import GfxTarget
 from envcheck.rules.engine.define import finding
 
-_OVERRIDE_VARIABLE = re.compile(rf"{OVERRIDE}(_\d+)?")
+_OVERRIDE_VARIABLE = re.compile(rf"{OVERRIDE_VARIABLE}(_\d+)?")
 
 
 def report_invalid_overrides(case: Case, host: Host | None = None) -> list[Finding]:
     """Return a failure for each override whose value the runtime refuses."""
     failures = []
     for name, value in _read_overrides(case).items():
-        if overridden_processor(value) is not None:
+        if parse_gfx_override(value) is not None:
             continue
 
         message = f'{name} is "{value}", which ROCm\'s runtime refuses, so it finds no GPU.'
@@ -40,7 +40,7 @@ def find_apparent_targets(case: Case, host: Host, gpu: GfxTarget) -> dict[GfxTar
     for variable in _list_variables_for_gpu(case, host, gpu):
         processor = gpu.processor
         if variable:
-            processor = overridden_processor(case.facts.env[variable]) or gpu.processor
+            processor = parse_gfx_override(case.facts.env[variable]) or gpu.processor
 
         target = gpu._replace(processor=processor).in_job(case.facts.env)
         targets.setdefault(target, variable if processor != gpu.processor else "")
@@ -51,13 +51,13 @@ def find_apparent_targets(case: Case, host: Host, gpu: GfxTarget) -> dict[GfxTar
 def _list_variables_for_gpu(case: Case, host: Host, gpu: GfxTarget) -> list[str]:
     """Return the overrides that may apply to a GPU. "" stands for the case that none does."""
     overrides = _read_overrides(case)
-    general = OVERRIDE if OVERRIDE in overrides else ""
+    general = OVERRIDE_VARIABLE if OVERRIDE_VARIABLE in overrides else ""
 
     variables = []
     if case.facts.rocm and host.runtime == "none":
         for number, target in case.facts.rocm.nodes.items():
             if GfxTarget.parse(target).processor == gpu.processor:
-                for_node = f"{OVERRIDE}_{number}"
+                for_node = f"{OVERRIDE_VARIABLE}_{number}"
                 variables.append(for_node if for_node in overrides else general)
 
     # A declared host's node numbers are not known, so any variable for one node may be this GPU's.
@@ -86,7 +86,9 @@ def check_override(
 
 def _has_same_instructions(gpu: GfxTarget, other: GfxTarget) -> bool:
     """Return whether two GPUs share a generic target, and so their instructions."""
-    return any(gpu.processor in family and other.processor in family for family in GENERIC.values())
+    return any(
+        gpu.processor in family and other.processor in family for family in GENERIC_TARGETS.values()
+    )
 
 
 def _read_overrides(case: Case) -> dict[str, str]:

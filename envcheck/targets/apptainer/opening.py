@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 
 from envcheck.core.filesystem import DirectoryFileSystem, Unreadable
-from envcheck.core.subjects.apptainer.data import ENV_FOLDER
+from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY
 from envcheck.errors import TargetError
 from envcheck.targets.apptainer.runtime import find_runtime
 from envcheck.targets.apptainer.sif import is_sif, read_sif
 from envcheck.targets.apptainer.target import Sandbox, SifFile, read_launch
 from envcheck.targets.base import Target
-from envcheck.targets.folder.target import Folder
+from envcheck.targets.folder.target import RootDirectory
 
 
 def open_apptainer(path: str, options: Sequence[str] = ()) -> Target | None:
@@ -20,7 +20,7 @@ def open_apptainer(path: str, options: Sequence[str] = ()) -> Target | None:
     try:
         if os.path.isfile(path) and is_sif(path):
             return SifFile(path, read_sif(path), find_runtime(), options)
-        if os.path.isdir(path) and DirectoryFileSystem(path).is_folder(ENV_FOLDER):
+        if os.path.isdir(path) and DirectoryFileSystem(path).is_directory(ENV_DIRECTORY):
             return _open_sandbox(path, options)
     except Unreadable as error:
         raise TargetError(f"{path} cannot be read: {error}") from None
@@ -37,4 +37,4 @@ def _open_sandbox(path: str, options: Sequence[str]) -> Target:
         return Sandbox(path, runtime, options)
 
     launch = read_launch("folder", DirectoryFileSystem(path))
-    return Folder(path, launch)
+    return RootDirectory(path, launch)

@@ -18,15 +18,15 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from envcheck.core.job.exports import HOME
-from envcheck.core.loader.host_libraries import NVIDIA_MARKS
-from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
+from envcheck.core.job.exports import PLACEHOLDER_HOME
+from envcheck.core.loader.host_libraries import NVIDIA_MARKER_PATHS
+from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY, HOST_MOUNTED_DIRECTORIES
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.container import gpus
-from envcheck.targets.hosts_file import hosts_file
-from envcheck.targets.transport.collector import Command, swept
+from envcheck.targets.hosts_file import build_hosts_file
 from envcheck.targets.transport.command_log import log_command
-from envcheck.targets.transport.prefix import STARTUP
+from envcheck.targets.transport.prefix import START_TIMEOUT
+from envcheck.targets.transport.process import Command, removing_afterwards
 
 # The caller's variables that the program itself needs. The rest are dropped, because
 # APPTAINERENV_* and APPTAINER_BIND would reach the job.
@@ -46,7 +46,7 @@ _ISOLATION_OPTIONS = (
 )
 _GPU_OPTION = re.compile(r"--(nv|nvccli|rocm|device)(=.*)?")
 # The files that show, for each option, that this machine has such a GPU
-_MARKER_FILES_BY_GPU_OPTION = {"--nv": NVIDIA_MARKS, "--rocm": (("/dev/kfd",),)}
+_MARKER_FILES_BY_GPU_OPTION = {"--nv": NVIDIA_MARKER_PATHS, "--rocm": (("/dev/kfd",),)}
 
 _REFUSED_OPTION = re.compile(r'Error for command "exec": (.*)')
 _BINDS_FORBIDDEN = re.compile(rb"(?m)^\s*user bind control\s*=\s*no")
@@ -67,7 +67,7 @@ def detect_gpu_options() -> tuple[str, ...]:
     return tuple(
         option
         for option, marker_files in _MARKER_FILES_BY_GPU_OPTION.items()
-        if gpus.is_marked(marker_files)
+        if gpus.has_marker_files(marker_files)
     )
 
 
@@ -127,14 +127,14 @@ class Runtime:
         """
         default_options = [
             *_ISOLATION_OPTIONS,
-            f"--home={scratch}{HOME}:{HOME}",
+            f"--home={scratch}{PLACEHOLDER_HOME}:{PLACEHOLDER_HOME}",
             f"--bind={scratch}/hosts:/etc/hosts:ro",
         ]
         if not any(option.startswith("--net") for option in options):
             default_options += ["--net", "--network=none"]
         if env is not None:
             script_directory = _write_export_script(scratch, env)
-            default_options.append(f"--bind={script_directory}:{ENV_FOLDER}:ro")
+            default_options.append(f"--bind={script_directory}:{ENV_DIRECTORY}:ro")
 
         return Command(
             argv=[self._program, "--quiet", "exec", *default_options, *options, image, *argv],
@@ -156,7 +156,7 @@ class Runtime:
         log_command(argv)
 
         try:
-            result = subprocess.run(argv, capture_output=True, env=self._env, timeout=STARTUP)
+            result = subprocess.run(argv, capture_output=True, env=self._env, timeout=START_TIMEOUT)
         except (OSError, subprocess.TimeoutExpired):
             return "", ""
         return os.fsdecode(result.stdout), os.fsdecode(result.stderr)
@@ -171,7 +171,7 @@ def make_scratch_directory() -> Iterator[Path]:
     directory = Path(_choose_scratch_parent(), f"envcheck-{os.urandom(6).hex()}")
     remove = ["/bin/sh", "-c", _REMOVE_DIRECTORY_SCRIPT, str(directory)]
 
-    with swept(remove):
+    with removing_afterwards(remove):
         _create_scratch_contents(directory)
         yield directory
 
@@ -211,9 +211,9 @@ def _choose_scratch_parent() -> str:
 def _create_scratch_contents(directory: Path) -> None:
     try:
         directory.mkdir(mode=0o700)
-        for path in (*HOST_FOLDERS, HOME):
+        for path in (*HOST_MOUNTED_DIRECTORIES, PLACEHOLDER_HOME):
             (directory / path.lstrip("/")).mkdir(parents=True)
-        (directory / "hosts").write_text(hosts_file())
+        (directory / "hosts").write_text(build_hosts_file())
     except OSError as error:
         raise TargetError(
             f"{directory.parent} takes no temporary folder: {error.strerror}. Set TMPDIR."

@@ -21,8 +21,8 @@ from typing import IO, cast
 from envcheck.core.filesystem import DIRECTORY, FILE, LINK, OTHER, Blob, FileInfo, FileSystem
 from envcheck.errors import TargetError
 from envcheck.targets.archive.limits import Limits
-from envcheck.targets.transport.collector import last_line
 from envcheck.targets.transport.command_log import log_command
+from envcheck.targets.transport.process import find_error_line
 
 _MAX_NAMES = 4_000_000
 _MAX_ERROR_BYTES = 1 << 16
@@ -47,7 +47,7 @@ _EXECUTE_BITS = 0o111
 _UNKNOWN_OPTION = re.compile("SYNTAX:|invalid option")
 
 
-class Unpacked(FileSystem):
+class UnpackedFileSystem(FileSystem):
     """The files of a squashfs, whose contents lie one after another in a single file."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -96,7 +96,9 @@ class Unpacked(FileSystem):
 
 
 @contextlib.contextmanager
-def unpacked(program: str, path: str, offset: int, *directories: str) -> Iterator[FileSystem]:
+def unpack_squashfs(
+    program: str, path: str, offset: int, *directories: str
+) -> Iterator[FileSystem]:
     """Yield the files of the squashfs that starts at `offset` in a file. Raises TargetError.
 
     `program` is unsquashfs. If any `directories` are given, only those are unpacked.
@@ -106,7 +108,7 @@ def unpacked(program: str, path: str, offset: int, *directories: str) -> Iterato
     log_command(argv)
 
     with tempfile.TemporaryFile() as contents, tempfile.TemporaryFile() as stderr:
-        tree = Unpacked(contents)
+        tree = UnpackedFileSystem(contents)
         with subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
         ) as process:
@@ -128,7 +130,7 @@ def unpacked(program: str, path: str, offset: int, *directories: str) -> Iterato
         yield tree
 
 
-def _read_names(stream: IO[bytes], tree: Unpacked) -> bool:
+def _read_names(stream: IO[bytes], tree: UnpackedFileSystem) -> bool:
     """Add the pseudo file's names to the tree, and return whether their end was reached."""
     for _ in range(_MAX_NAMES):
         line = stream.readline()
@@ -155,8 +157,8 @@ def _copy_contents(stream: IO[bytes], file: IO[bytes], size: int, limits: Limits
     directory = tempfile.gettempdir()
     space_needed = f"its root file system unpacks to {size / 2**30:,.1f} GiB"
 
-    limits.expansion.expect(size)
-    limits.disk.expect(size)
+    limits.expansion.check_room_for(size)
+    limits.disk.check_room_for(size)
     if size > shutil.disk_usage(directory).free:
         raise TargetError(
             f"{space_needed}, which {directory} has no room for. Set TMPDIR to a larger disk."
@@ -183,7 +185,7 @@ def _explain_failure(program: str, status: int, stderr: str) -> TargetError:
             f"{program} lacks its root file system's compression. Install Apptainer's, or Debian's."
         )
 
-    cause = last_line(stderr) or f"status {status}"
+    cause = find_error_line(stderr) or f"status {status}"
     return TargetError(
         f"the SIF file's root file system is damaged (unsquashfs: {cause}). Copy or build it again."
     )

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from envcheck.core.facts.target import Facts, Fallback
 from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, Unreadable
-from envcheck.core.job.exports import HOME, read_exports, read_scripts
-from envcheck.core.job.process import parse_environ
+from envcheck.core.job.exports import PLACEHOLDER_HOME, read_env_scripts, read_exports
+from envcheck.core.job.main_process import parse_environ
 from envcheck.core.kinds import TargetKind
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
-from envcheck.core.subjects.apptainer.data import ENV_FOLDER, HOST_FOLDERS
+from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY, HOST_MOUNTED_DIRECTORIES
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.apptainer.runtime import (
@@ -30,10 +30,16 @@ from envcheck.targets.apptainer.runtime import (
     make_scratch_directory,
 )
 from envcheck.targets.apptainer.sif import Sif
-from envcheck.targets.apptainer.squashfs import unpacked
-from envcheck.targets.base import silent
-from envcheck.targets.transport.collector import Command, NotStarted, last_line
-from envcheck.targets.transport.prefix import OTHER_CPU, STARTUP, CannotRun, PrefixTarget, output_of
+from envcheck.targets.apptainer.squashfs import unpack_squashfs
+from envcheck.targets.base import ignore_progress
+from envcheck.targets.transport.collector import CollectorNotStarted
+from envcheck.targets.transport.prefix import (
+    START_TIMEOUT,
+    WRONG_CPU_ERROR,
+    CannotRun,
+    PrefixTarget,
+)
+from envcheck.targets.transport.process import Command, find_error_line, run_command
 
 # The image's scripts may print too, so the command line is printed first to mark where the
 # variables start.
@@ -53,7 +59,7 @@ _MAX_SCRIPT_ERROR_LENGTH = 1000
 def read_launch(kind: TargetKind, tree: FileSystem) -> Launch:
     """Return how a job starts in an image, from reading its environment scripts. None is run."""
     try:
-        texts = read_scripts(tree)
+        texts = read_env_scripts(tree)
     except Unreadable as error:
         raise TargetError(f"its environment cannot be read: {error}") from None
 
@@ -100,8 +106,8 @@ class _ApptainerTarget(PrefixTarget):
             return super()._gather(plan, progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
-        session_plan = replace(plan, tier=self.default_tier, timeout=STARTUP)
-        with self._open_session(session_plan, silent):
+        session_plan = replace(plan, tier=self.default_tier, timeout=START_TIMEOUT)
+        with self._open_session(session_plan, ignore_progress):
             return super()._run(argv, plan, input)
 
     @contextlib.contextmanager
@@ -123,9 +129,9 @@ class _ApptainerTarget(PrefixTarget):
     def _prepare_execution(self, plan: Plan, progress: Progress) -> None:
         """Run the image's scripts once. Every later command gets the variables that they left."""
         # As under a plain `apptainer exec`, the job may write to these and its working directory.
-        for path in HOST_FOLDERS:
+        for path in HOST_MOUNTED_DIRECTORIES:
             self._options.append(f"--bind={self._scratch}{path}:{path}")
-        self._launch = replace(self._launch, workdir=HOME)
+        self._launch = replace(self._launch, workdir=PLACEHOLDER_HOME)
 
         progress("applying the environment")
         with contextlib.suppress(CannotRun):  # it is raised again when the collector is started
@@ -134,8 +140,8 @@ class _ApptainerTarget(PrefixTarget):
     def _apply_env_scripts(self, launch: Launch, timeout: float) -> Launch:
         """Return the launch with the variables that the scripts set, or with how they failed."""
         scripts = launch.apptainer or EnvScripts({})
-        with kill_on_exit(self._build_command(_PRINT_ENVIRONMENT, env=None)) as command:
-            output = output_of(command, input="", timeout=max(timeout, STARTUP))
+        with kill_on_exit(self._build_exec_command(_PRINT_ENVIRONMENT, env=None)) as command:
+            output = run_command(command, input="", timeout=max(timeout, START_TIMEOUT))
 
         _, mark, environ = output.stdout.rpartition(_ENVIRONMENT_MARK)
         if mark and output.status == 0:
@@ -149,7 +155,7 @@ class _ApptainerTarget(PrefixTarget):
         if output.status is None:
             failure = "they hang"
         else:
-            failure = last_line(output.stderr) or f"status {output.status}"
+            failure = find_error_line(output.stderr) or f"status {output.status}"
         return replace(launch, apptainer=replace(scripts, failure=failure))
 
     def _is_fault_of_scripts(self, scripts: EnvScripts, stderr: str) -> bool:
@@ -159,17 +165,17 @@ class _ApptainerTarget(PrefixTarget):
         if is_cat_missing or not read_exports(scripts.texts).code:
             return False
 
-        without_scripts = self._build_command(_PRINT_ENVIRONMENT, env={"PATH": DOCKER_PATH})
-        return output_of(without_scripts, input="", timeout=STARTUP).status == 0
+        without_scripts = self._build_exec_command(_PRINT_ENVIRONMENT, env={"PATH": DOCKER_PATH})
+        return run_command(without_scripts, input="", timeout=START_TIMEOUT).status == 0
 
     @contextlib.contextmanager
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
         variables = {**self._launch.env, **dict.fromkeys(blank, ""), **(env or {})}
-        yield self._build_command(argv, variables)
+        yield self._build_exec_command(argv, variables)
 
-    def _build_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
+    def _build_exec_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
         """Return the command that runs `argv` in a container, or raise CannotRun.
 
         If `env` is None, the image's own scripts run and set the variables.
@@ -183,7 +189,7 @@ class _ApptainerTarget(PrefixTarget):
             argv, image=self._path, options=self._options, env=env, scratch=self._scratch
         )
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         errors = [line for line in failure.output.splitlines() if _RUNTIME_ERROR.match(line)]
         if not errors:
             return
@@ -195,11 +201,11 @@ class _ApptainerTarget(PrefixTarget):
 
         runtime_name = self._runtime.name if self._runtime else "apptainer"
         cause = " ".join(last_error.split())[:_MAX_RUNTIME_ERROR_LENGTH]
-        fallback = Fallback.EXPECTED if OTHER_CPU.search(failure.output) else Fallback.ENGINE
+        fallback = Fallback.EXPECTED if WRONG_CPU_ERROR.search(failure.output) else Fallback.ENGINE
         raise CannotRun(f"{runtime_name} cannot start a container here ({cause})", fallback)
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
+    def _open_files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         with self._open_file_system(progress) as tree:
             workdir = self._static_launch.workdir
             yield tree, replace(self._launch, as_job_user=False, with_gpus=False, workdir=workdir)
@@ -215,7 +221,7 @@ class Sandbox(_ApptainerTarget):
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         if plan.executes:
             return super()._gather(plan, progress)
-        return self._read(plan, progress)
+        return self._collect_from_files(plan, progress)
 
     def _open_file_system(
         self, progress: Progress
@@ -233,7 +239,9 @@ class SifFile(_ApptainerTarget):
         self._sif = sif
         self._unsquashfs = _find_unsquashfs(runtime)
 
-        with unpacked(self._unsquashfs, os.path.realpath(name), sif.offset, ENV_FOLDER) as tree:
+        with unpack_squashfs(
+            self._unsquashfs, os.path.realpath(name), sif.offset, ENV_DIRECTORY
+        ) as tree:
             launch = read_launch("image", tree)
         super().__init__(name, launch, runtime, options)
 
@@ -247,11 +255,11 @@ class SifFile(_ApptainerTarget):
             )
         return facts
 
-    def _build_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
+    def _build_exec_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
         machine = os.uname().machine
         if self._sif.machine not in ("", machine):
             raise CannotRun(f"it is built for {self._sif.machine}, and this machine is {machine}")
-        return super()._build_command(argv, env)
+        return super()._build_exec_command(argv, env)
 
     def _open_file_system(
         self, progress: Progress
@@ -264,7 +272,7 @@ class SifFile(_ApptainerTarget):
             )
 
         progress(f"unpacking the files of {self.name}")
-        return unpacked(self._unsquashfs, self._path, self._sif.offset)
+        return unpack_squashfs(self._unsquashfs, self._path, self._sif.offset)
 
 
 def _parse_job_variables(environ: str) -> dict[str, str]:

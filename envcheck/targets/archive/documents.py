@@ -134,7 +134,7 @@ def read_document(
         return document
 
 
-def parse(record: type[T], path: str, data: bytes) -> T:
+def parse_document(record: type[T], path: str, data: bytes) -> T:
     """Return JSON as a record of this type, or raise a TargetError that names `path`."""
     try:
         value: Any = json.loads(data)

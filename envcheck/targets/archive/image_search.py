@@ -13,7 +13,7 @@ from envcheck.targets.archive.documents import (
     Manifest,
     SavedImages,
     compute_digest,
-    parse,
+    parse_document,
     read_document,
     validate_digest,
 )
@@ -98,7 +98,7 @@ class _ImageSearch:
 
     def walk_index_file(self) -> Iterator[StoredImage]:
         """Yield the images of index.json."""
-        index = parse(Manifest, INDEX_FILE, read_document(self._store, INDEX_FILE))
+        index = parse_document(Manifest, INDEX_FILE, read_document(self._store, INDEX_FILE))
         for descriptor in index.manifests or ():
             annotations = descriptor.annotations or {}
             names = tuple(annotations[key] for key in _NAME_ANNOTATIONS if annotations.get(key))
@@ -113,13 +113,13 @@ class _ImageSearch:
         document = read_document(self._store, MANIFEST_FILE)
         if document.lstrip().startswith(b"{"):
             self._is_flat = True
-            manifest = parse(Manifest, MANIFEST_FILE, document)
+            manifest = parse_document(Manifest, MANIFEST_FILE, document)
             for image in self._walk_manifest(MANIFEST_FILE, manifest, names=(), depth=1):
                 yield replace(image, digest=compute_digest(document))
             return
 
         # Here a file's name is no digest, however it looks: `docker load` goes by the contents.
-        for saved_image in parse(SavedImages, MANIFEST_FILE, document).items or ():
+        for saved_image in parse_document(SavedImages, MANIFEST_FILE, document).items or ():
             self._count_manifest(depth=0)
             layer_files = tuple(map(StoredFile, saved_image.Layers or ()))
             image = self._read_image(StoredFile(saved_image.Config), layer_files)
@@ -142,7 +142,7 @@ class _ImageSearch:
             return
 
         document = read_document(self._store, path, descriptor.digest, descriptor.size)
-        manifest = parse(Manifest, path, document)
+        manifest = parse_document(Manifest, path, document)
         for image in self._walk_manifest(path, manifest, names, depth):
             if platform and not manifest.manifests:
                 yield replace(image, platform=platform)
@@ -174,7 +174,7 @@ class _ImageSearch:
     ) -> StoredImage:
         path, digest, size = config_file
         document = read_document(self._store, path, digest, size)
-        config = parse(Config, path, document)
+        config = parse_document(Config, path, document)
 
         return StoredImage(
             id=compute_digest(document),

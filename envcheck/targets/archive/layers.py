@@ -21,7 +21,7 @@ from envcheck.targets.archive.streams import (
 from envcheck.targets.archive.tar import BlobSlice, read_entries
 from envcheck.targets.archive.tar_index import (
     MAX_ENTRIES,
-    MAX_IN_A_LAYER,
+    MAX_LAYER_ENTRIES,
     Entry,
     too_many_files_error,
 )
@@ -150,7 +150,7 @@ def limit_entries(
     The index has the same limits, but it sees such a tar only after all of it has been read.
     """
     for number, path_and_entry in enumerate(entries):
-        if number == MAX_IN_A_LAYER or next(limits.entry_counter) >= MAX_ENTRIES:
+        if number == MAX_LAYER_ENTRIES or next(limits.entry_counter) >= MAX_ENTRIES:
             raise too_many_files_error()
         yield path_and_entry
 

@@ -38,7 +38,7 @@ class Quota:
         self._used = 0
         self._lock = threading.Lock()
 
-    def expect(self, size: int) -> None:
+    def check_room_for(self, size: int) -> None:
         """Raise TooLarge at once if taking this many bytes would go past the limit."""
         if self._used + size > self._limit:
             raise TooLarge(self._message)
@@ -46,7 +46,7 @@ class Quota:
     def take(self, size: int) -> None:
         """Use up this many bytes, or raise TooLarge."""
         with self._lock:
-            self.expect(size)
+            self.check_room_for(size)
             self._used += size
 
     def release(self, size: int) -> None:

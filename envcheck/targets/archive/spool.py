@@ -19,7 +19,7 @@ from typing import IO
 
 from envcheck.core.filesystem import FILE, Blob
 from envcheck.errors import TargetError
-from envcheck.targets.archive import needed
+from envcheck.targets.archive import needed_bytes as needed
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.streams import Stream, read_chunks
 from envcheck.targets.archive.tar_index import Entry
@@ -69,10 +69,10 @@ class Spool:
             self._write_record(path, spooled_entry, ranges=[], chunks=())
             return spooled_entry
 
-        self._limits.expansion.expect(entry.size)
+        self._limits.expansion.check_room_for(entry.size)
         head = stream.read(entry.offset, min(entry.size, needed.HEAD_SIZE))
 
-        if entry.size >= needed.LARGE_LIBRARY and needed.is_library_or_program(head):
+        if entry.size >= needed.LARGE_LIBRARY_SIZE and needed.is_library_or_program(head):
             chunks = read_chunks(stream, entry.offset, entry.size)
             self._add_large_library(path, spooled_entry, chunks)
         else:

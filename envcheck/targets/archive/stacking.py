@@ -22,7 +22,7 @@ _OpenLayers = Mapping[LayerDescription, Layer]
 
 
 @contextlib.contextmanager
-def stacked(
+def stack_layers(
     store: Store, wanted: Sequence[LayerDescription], progress: Progress
 ) -> Iterator[TarFileSystem]:
     """Yield the file system that these layers make, the lowest first.

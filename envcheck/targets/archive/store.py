@@ -19,7 +19,7 @@ from envcheck.targets.archive.layers import (
     limit_entries,
 )
 from envcheck.targets.archive.limits import Limits
-from envcheck.targets.archive.needed import HEAD_SIZE
+from envcheck.targets.archive.needed_bytes import HEAD_SIZE
 from envcheck.targets.archive.spool import Spool, TemporaryFileError
 from envcheck.targets.archive.streams import (
     Stream,
@@ -180,7 +180,7 @@ class Store:
         """
         if len(self._spooled_layers) == MAX_LAYERS:
             raise TooLarge(f"the archive has more than the limit of {MAX_LAYERS} layers")
-        limits.expansion.expect(entry.size)
+        limits.expansion.check_room_for(entry.size)
 
         algorithms = ["sha256"]
         if "/sha512/" in path:

@@ -15,7 +15,7 @@ from envcheck.errors import TargetError
 from envcheck.targets.archive.limits import Limits
 from envcheck.targets.archive.tar import Reader
 
-CHUNK = 1 << 20
+CHUNK_SIZE = 1 << 20
 MAX_ZSTD_WINDOW = 128 << 20  # zstd's own default
 GZIP = "gzip"
 ZSTD = "zstd"
@@ -28,7 +28,7 @@ _MAGIC_BY_COMPRESSION = {
 }
 _TAR_MAGIC_FIELD = slice(257, 262)
 _GZIP_WBITS = 16 + zlib.MAX_WBITS  # makes zlib expect gzip's header and checksum
-_MAX_INFLATED_CHUNK = 4 * CHUNK
+_MAX_INFLATED_CHUNK = 4 * CHUNK_SIZE
 
 
 def detect_compression(head: bytes) -> str | None:
@@ -56,7 +56,9 @@ def prefixing_errors(part: str) -> Iterator[None]:
         raise type(error)(f"{part}: {error}") from None
 
 
-def read_chunks(reader: Reader, start: int, size: int, chunk_size: int = CHUNK) -> Iterator[bytes]:
+def read_chunks(
+    reader: Reader, start: int, size: int, chunk_size: int = CHUNK_SIZE
+) -> Iterator[bytes]:
     """Yield `size` bytes from `start` on. Raises TargetError if there are fewer."""
     for offset in range(0, size, chunk_size):
         length = min(chunk_size, size - offset)
@@ -191,7 +193,7 @@ def _decompress_zstd(chunks: Iterable[bytes]) -> Iterator[bytes]:
     # A frame that is cut off just ends. The tar's end mark or the digest shows that.
     decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_ZSTD_WINDOW)
     file = cast(IO[bytes], _ChunkFile(chunks))
-    reader = decompressor.stream_reader(file, CHUNK, read_across_frames=True, closefd=False)
+    reader = decompressor.stream_reader(file, CHUNK_SIZE, read_across_frames=True, closefd=False)
 
-    while chunk := reader.read(CHUNK):
+    while chunk := reader.read(CHUNK_SIZE):
         yield chunk

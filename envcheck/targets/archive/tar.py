@@ -101,7 +101,7 @@ def read_entries(
             while member := archive.next():
                 # tarfile would otherwise keep every header.
                 archive.members.clear()  # type: ignore[attr-defined]
-                _check(member, archive)
+                _check_member(member, archive)
 
                 location = f"in or after {member.name}"
                 headers.bytes_left = MAX_HEADER_BYTES
@@ -118,7 +118,7 @@ def read_entries(
         )
 
 
-def _check(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+def _check_member(member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
     """Raise TarError if the member that was just read is invalid."""
     if member.size < 0 or not member.offset_data <= archive.offset < _MAX_OFFSET:
         raise tarfile.TarError("an entry has an impossible size")
@@ -224,10 +224,10 @@ def open_tar(file: IO[bytes]) -> TarFileSystem:
 
     index = Index()
     index.add_layer(read_entries(tar, census_trigger=census_trigger))
-    return TarFileSystem(index, [in_place(tar)])
+    return TarFileSystem(index, [make_content_opener(tar)])
 
 
-def in_place(tar: Blob) -> ContentOpener:
+def make_content_opener(tar: Blob) -> ContentOpener:
     """Return a function that reads the contents of a file straight from an uncompressed tar."""
     return lambda entry: BlobSlice(tar, entry.offset, entry.size)
 

@@ -16,12 +16,14 @@ from collections.abc import Callable, Iterator
 from envcheck.targets.archive import tar_index
 from envcheck.targets.archive.tar_index import TooLarge, estimate_min_memory, too_many_files_error
 
-MAX_EXTENDED = 512 << 20  # bytes in all pax headers and long names
+MAX_EXTENDED_HEADER_BYTES = 512 << 20  # bytes in all pax headers and long names
 # The least that a pax header and one of its records count for, as a tiny one is no quicker to read
 _MIN_HEADER_COST = 128
 _MIN_RECORD_COST = 32
 
-FREE_HEADERS = 4 << 20  # bytes of headers that are read before a census is worth its time
+MIN_HEADER_BYTES_BEFORE_CENSUS = (
+    4 << 20
+)  # bytes of headers that are read before a census is worth its time
 # Decompressing this many bytes takes as long as reading one byte of a header.
 _COMPRESSED_PER_HEADER_BYTE = 8
 
@@ -81,7 +83,7 @@ class Census:
 
                 entries_in_tar += 1
                 self._entry_count += 1
-                is_layer_full = entries_in_tar > tar_index.MAX_IN_A_LAYER
+                is_layer_full = entries_in_tar > tar_index.MAX_LAYER_ENTRIES
                 if is_layer_full or self._entry_count > tar_index.MAX_ENTRIES:
                     raise too_many_files_error()
 
@@ -141,9 +143,9 @@ class Census:
 
     def _charge_extended(self, size: int) -> None:
         self._extended_size += size
-        if self._extended_size > MAX_EXTENDED:
+        if self._extended_size > MAX_EXTENDED_HEADER_BYTES:
             raise TooLarge(
-                f"its pax headers and long names go past the limit of {MAX_EXTENDED >> 20} MiB. "
+                f"its pax headers and long names go past the limit of {MAX_EXTENDED_HEADER_BYTES >> 20} MiB. "
                 "Check the image in Docker or Podman, or as a root folder."
             )
 
@@ -157,7 +159,9 @@ class CensusTrigger:
 
     def __init__(self, count_all: Callable[[Census], None], compressed_size: int = 0) -> None:
         self._count_all = count_all
-        self._bytes_until_census = max(FREE_HEADERS, compressed_size // _COMPRESSED_PER_HEADER_BYTE)
+        self._bytes_until_census = max(
+            MIN_HEADER_BYTES_BEFORE_CENSUS, compressed_size // _COMPRESSED_PER_HEADER_BYTE
+        )
         self._has_passed = False
         self._refusal: str | None = None
         self._lock = threading.Lock()

@@ -17,7 +17,7 @@ HARD_LINK = "hard link"
 
 MAX_MEMORY = 300 << 20
 MAX_ENTRIES = 4_000_000  # with those that later layers replace
-MAX_IN_A_LAYER = 1_500_000
+MAX_LAYER_ENTRIES = 1_500_000
 # For one entry. tarfile reads whatever length a long name or a pax header claims.
 MAX_HEADER_BYTES = 1 << 20
 
@@ -36,7 +36,7 @@ class TooLarge(TargetError):
 
 def too_many_files_error() -> TooLarge:
     return TooLarge(
-        f"the image has too many files: the limits are {MAX_IN_A_LAYER:,} entries in a layer, "
+        f"the image has too many files: the limits are {MAX_LAYER_ENTRIES:,} entries in a layer, "
         f"{MAX_ENTRIES:,} in all, and {MAX_MEMORY >> 20} MiB for their names. "
         "Check it in Docker or Podman, or as a root folder."
     )

@@ -27,14 +27,14 @@ from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.archive.documents import Config
 from envcheck.targets.archive.image_search import INDEX_FILE, MANIFEST_FILE
+from envcheck.targets.archive.image_selection import find_image
 from envcheck.targets.archive.layers import LayerDescription
-from envcheck.targets.archive.manifests import find_image
-from envcheck.targets.archive.stacking import stacked
+from envcheck.targets.archive.stacking import stack_layers
 from envcheck.targets.archive.store import NOT_AN_IMAGE, Store, check_archive_format
 from envcheck.targets.base import BaseTarget
 from envcheck.targets.container.engine_target import build_launch
-from envcheck.targets.container.history import Recipe, trace
-from envcheck.targets.folder.target import is_root
+from envcheck.targets.container.history import BuildRecord, trace_history
+from envcheck.targets.folder.target import is_root_file_system
 from envcheck.targets.platforms import explain_other_platform
 
 
@@ -59,7 +59,7 @@ class Archive(BaseTarget):
         self._platform = platform
 
         if not os.path.isdir(path):
-            with self._failures(), _reporting_read_errors():
+            with self._naming_target_in_errors(), _reporting_read_errors():
                 check_archive_format(path)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
@@ -92,18 +92,18 @@ class Archive(BaseTarget):
         self.digest = image.digest
 
         settings = asdict(config.config) if config.config else {}
-        with stacked(store, layers, progress) as files:
+        with stack_layers(store, layers, progress) as files:
             tree, launch = files.for_job(build_launch("image", settings))
             facts = collect(tree, launch, plan, progress)
 
             recipe = _build_recipe(config, layers, launch.env)
-            history = trace(facts, plan, recipe, files)
+            history = trace_history(facts, plan, recipe, files)
             return replace(facts, history=history, other_platforms=image.other_platforms)
 
     def _read_root(
         self, tree: FileSystem, platform: str | None, plan: Plan, progress: Progress
     ) -> Facts:
-        if not is_root(tree):
+        if not is_root_file_system(tree):
             raise TargetError(
                 f"it has no {INDEX_FILE}, {MANIFEST_FILE} or /usr/bin, so {NOT_AN_IMAGE}"
             )
@@ -130,12 +130,14 @@ def is_image_layout(path: str) -> bool:
 
 def _has_images(tree: FileSystem) -> bool:
     has_image_file = any(map(tree.is_file, ("oci-layout", INDEX_FILE, MANIFEST_FILE)))
-    return has_image_file and not is_root(tree)  # a root may have a manifest.json of its own
+    return has_image_file and not is_root_file_system(
+        tree
+    )  # a root may have a manifest.json of its own
 
 
 def _build_recipe(
     config: Config, layers: Sequence[LayerDescription], env: Mapping[str, str]
-) -> Recipe:
+) -> BuildRecord:
     steps = []
     layer_steps = []
     for index, entry in enumerate(config.history or ()):
@@ -144,7 +146,7 @@ def _build_recipe(
             layer_steps.append(index)
 
     diff_ids = [layer.diff_id for layer in layers]
-    return Recipe(steps=steps, env=env, layers=diff_ids, layer_steps=layer_steps)
+    return BuildRecord(steps=steps, env=env, layers=diff_ids, layer_steps=layer_steps)
 
 
 @contextlib.contextmanager

@@ -15,12 +15,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, cast
 
 from envcheck.errors import TargetError, UsageError
-from envcheck.targets.container.engine_variables import as_env_file
-from envcheck.targets.transport.collector import Command, last_line, running, swept
+from envcheck.targets.container.engine_variables import format_env_file
 from envcheck.targets.transport.command_log import log_command
+from envcheck.targets.transport.process import (
+    Command,
+    find_error_line,
+    removing_afterwards,
+    start_process,
+)
 
 ENGINES = ("docker", "podman")
-LABEL = "envcheck.pid"  # on every container that envcheck makes
+PID_LABEL = "envcheck.pid"  # on every container that envcheck makes
 CALL_TIMEOUT = 120.0  # seconds for a call that moves no image
 _NOT_FOUND = re.compile(
     r"no such (image|container|object)|not known|failed to find image", re.IGNORECASE
@@ -45,7 +50,9 @@ class Engine:
 
         result = self.call("version", "--format", "{{json .}}")
         if result.returncode:
-            raise NoEngine(self._explain_unreachable(last_line(result.stderr)), is_installed=True)
+            raise NoEngine(
+                self._explain_unreachable(find_error_line(result.stderr)), is_installed=True
+            )
         version = self._parse_json(result.stdout)
 
         client = version.get("Client") or {}
@@ -87,13 +94,13 @@ class Engine:
 
         if _NOT_FOUND.search(result.stderr):
             return None
-        raise TargetError(f"{self.name} cannot inspect {name}: {last_line(result.stderr)}")
+        raise TargetError(f"{self.name} cannot inspect {name}: {find_error_line(result.stderr)}")
 
     def query_api(self, path: str) -> Any:
         """Return the answer of Docker's API over the client's own connection, or else None."""
         request = f"GET {path} HTTP/1.0\r\nHost: docker\r\n\r\n".encode()
 
-        with running(Command([self.program, "system", "dial-stdio"])) as process:
+        with start_process(Command([self.program, "system", "dial-stdio"])) as process:
             watchdog = threading.Timer(CALL_TIMEOUT, process.kill)
             watchdog.start()
             try:
@@ -130,7 +137,7 @@ class Engine:
         self, command: Command, stdout: int | IO[bytes] = subprocess.DEVNULL
     ) -> None:
         """Run a client to its end, however long the image takes to copy. Raises TargetError."""
-        with running(command, stdout) as process:
+        with start_process(command, stdout) as process:
             try:
                 _, raw_stderr = process.communicate()
             finally:
@@ -140,7 +147,7 @@ class Engine:
             return
 
         stderr = raw_stderr.decode("utf-8", "replace")
-        cause = last_line(stderr) or f"status {process.returncode}"
+        cause = find_error_line(stderr) or f"status {process.returncode}"
         message = f"`{self.name} {command.argv[1]}` failed: {cause}."
         if "no space left" in stderr.lower():
             message += " Free some space, or set TMPDIR to a larger disk."
@@ -154,7 +161,7 @@ class Engine:
         """
         name = f"envcheck-{uuid.uuid4().hex[:12]}"
         remove_argv = [self.program, "rm", "--force", "--volumes", name]
-        with swept(remove_argv, patience=CALL_TIMEOUT) as keep_alive:
+        with removing_afterwards(remove_argv, patience=CALL_TIMEOUT) as keep_alive:
             yield name, keep_alive
 
     @contextlib.contextmanager
@@ -177,7 +184,7 @@ class Engine:
         with contextlib.ExitStack() as stack:
             if env:
                 env_file = stack.enter_context(tempfile.TemporaryFile())
-                env_file.write(os.fsencode(as_env_file(env)))
+                env_file.write(os.fsencode(format_env_file(env)))
                 env_file.seek(0)
                 env_options.append(f"--env-file=/dev/fd/{env_file.fileno()}")
                 descriptors = (*descriptors, env_file.fileno())

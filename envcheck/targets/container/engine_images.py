@@ -15,9 +15,9 @@ from typing import IO, Any, NamedTuple, cast
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
 from envcheck.targets.container.engine import Engine
-from envcheck.targets.transport.collector import Command, last_line, running
+from envcheck.targets.transport.process import Command, find_error_line, start_process
 
-Record = Mapping[str, Any]  # what `image inspect` or `container inspect` prints
+InspectRecord = Mapping[str, Any]  # what `image inspect` or `container inspect` prints
 
 # What a platform with no variant stands for (OCI image specification, image-index.md; containerd's
 # platforms package)
@@ -47,7 +47,7 @@ def parse_architecture(platform: str) -> str:
     return _ARCHITECTURE_BY_MACHINE.get(architecture, architecture)
 
 
-def platform_of(record: Record) -> str:
+def format_platform(record: InspectRecord) -> str:
     """Return the platform of an engine's record, or of an entry in an index."""
     fields = {key.lower(): value for key, value in record.items()}
     parts = [fields.get("os") or "linux", fields.get("architecture"), fields.get("variant")]
@@ -56,7 +56,7 @@ def platform_of(record: Record) -> str:
 
 def find_or_pull_image(
     engine: Engine, reference: str, platform: str | None, progress: Progress
-) -> Record:
+) -> InspectRecord:
     """Return the record of an image for a platform. It is pulled if the engine lacks it."""
     local_record = engine.inspect("image", reference)
     if local_record:
@@ -68,7 +68,7 @@ def find_or_pull_image(
         if not local_record.get("RepoDigests"):
             raise TargetError(
                 f"--platform {platform} cannot apply: "
-                f"{reference} is built for {platform_of(local_record)}.\n"
+                f"{reference} is built for {format_platform(local_record)}.\n"
                 f"Build it for {platform}, or leave --platform out."
             )
 
@@ -76,7 +76,7 @@ def find_or_pull_image(
     return _pull_image(engine, reference, platform)
 
 
-def _pull_image(engine: Engine, reference: str, platform: str | None) -> Record:
+def _pull_image(engine: Engine, reference: str, platform: str | None) -> InspectRecord:
     options = ["--quiet"]
     if platform:
         options.append(f"--platform={platform}")
@@ -88,14 +88,16 @@ def _pull_image(engine: Engine, reference: str, platform: str | None) -> Record:
             return record
 
     wanted = f"{reference} for {platform}" if platform else reference
-    cause = last_line(result.stderr) or "the registry has none"
+    cause = find_error_line(result.stderr) or "the registry has none"
     raise TargetError(
         f"{engine.name} has no image {wanted}, and could not pull it: {cause}\n"
         f"Check the name and tag, build the image, or run `{engine.name} login`."
     )
 
 
-def select_platform(engine: Engine, record: Record, platform: str | None) -> Record | None:
+def select_platform(
+    engine: Engine, record: InspectRecord, platform: str | None
+) -> InspectRecord | None:
     """Return the record of one platform of an image, or None if the engine lacks that platform.
 
     The record keeps the id of the whole image.
@@ -109,7 +111,7 @@ def select_platform(engine: Engine, record: Record, platform: str | None) -> Rec
     return {**selected, "Id": record["Id"], "Descriptor": record.get("Descriptor")}
 
 
-def _is_for_platform(record: Record, platform: str) -> bool:
+def _is_for_platform(record: InspectRecord, platform: str) -> bool:
     architecture = parse_architecture(platform)
     if record.get("Architecture") != architecture:
         return False
@@ -119,7 +121,7 @@ def _is_for_platform(record: Record, platform: str) -> bool:
     return wanted_variant is None or wanted_variant[1] == variant
 
 
-def inspect_platform(engine: Engine, image: str, platform: str) -> Record | None:
+def inspect_platform(engine: Engine, image: str, platform: str) -> InspectRecord | None:
     """Return the record whose id is the digest of this platform's manifest.
 
     Engines before Docker 28.1 have no such record, and give None.
@@ -130,14 +132,14 @@ def inspect_platform(engine: Engine, image: str, platform: str) -> Record | None
         return None
 
 
-def is_index(record: Record) -> bool:
+def is_index(record: InspectRecord) -> bool:
     """Return whether a record is of an index of platforms. Docker tells from release 28 on."""
     descriptor = record.get("Descriptor") or {}
     media_type = descriptor.get("mediaType", "")
     return "index" in media_type or "manifest.list" in media_type
 
 
-def list_manifests(engine: Engine, record: Record) -> list[PlatformManifest] | None:
+def list_manifests(engine: Engine, record: InspectRecord) -> list[PlatformManifest] | None:
     """Return the manifests in an image's index, pulled or not, or None if the engine gives none."""
     if not is_index(record):
         return None
@@ -148,7 +150,7 @@ def list_manifests(engine: Engine, record: Record) -> list[PlatformManifest] | N
     manifests = []
     for entry in answer.get("Manifests") or ():
         if entry.get("Kind") == "image":
-            platform = platform_of(entry["ImageData"]["Platform"])
+            platform = format_platform(entry["ImageData"]["Platform"])
             manifests.append(PlatformManifest(platform, entry["ID"]))
 
     return manifests or None
@@ -160,7 +162,7 @@ def read_saved_manifests(engine: Engine, image: str) -> list[PlatformManifest]:
     This reads the whole image. It is for a containerd store before Docker 28.
     """
     index_path = "blobs/" + image.replace(":", "/")
-    with running(Command([engine.program, "save", "--", image])) as process:
+    with start_process(Command([engine.program, "save", "--", image])) as process:
         try:
             index = _read_index_from_tar(cast(IO[bytes], process.stdout), index_path)
         except (tarfile.TarError, ValueError) as error:
@@ -172,7 +174,7 @@ def read_saved_manifests(engine: Engine, image: str) -> list[PlatformManifest]:
 
     manifests = []
     for entry in index.get("manifests", ()):
-        platform = platform_of(entry.get("platform", {}))
+        platform = format_platform(entry.get("platform", {}))
         if platform != ATTESTATION_PLATFORM:
             manifests.append(PlatformManifest(platform, entry["digest"]))
 
@@ -194,7 +196,7 @@ def _read_index_from_tar(stream: IO[bytes], index_path: str) -> Any:
     return {}
 
 
-def other_platforms(manifests: list[PlatformManifest], own: str) -> tuple[str, ...]:
+def list_other_platforms(manifests: list[PlatformManifest], own: str) -> tuple[str, ...]:
     """Return each platform of these manifests once, leaving out the image's `own`."""
     platforms = dict.fromkeys(manifest.platform for manifest in manifests)
     return tuple(platform for platform in platforms if not is_same_platform(platform, own))

@@ -16,8 +16,9 @@ from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.archive.tar import open_tar
 from envcheck.targets.container.engine import Engine
-from envcheck.targets.transport.collector import Command, NotStarted
+from envcheck.targets.transport.collector import CollectorNotStarted
 from envcheck.targets.transport.prefix import CannotRun, PrefixTarget
+from envcheck.targets.transport.process import Command
 
 # What an engine prints when it cannot start a process
 _UNKNOWN_USER = re.compile("unable to find (user|group)")
@@ -37,7 +38,7 @@ class EngineTarget(PrefixTarget):
         self.engine_id = engine_id
         self._engine = engine
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         output = failure.output
         if _UNKNOWN_USER.search(output):
             raise TargetError(

@@ -15,7 +15,7 @@ _VARIABLE_NAME = re.compile(r"[^\s#=][^\s=]*")
 _LINE_AND_BREAKS = re.compile(r"([^\r\n]*)([\r\n]+|\Z)")
 
 
-def as_env_file(env: Mapping[str, str]) -> str:
+def format_env_file(env: Mapping[str, str]) -> str:
     """Return the text for --env-file. No value may hold a line break."""
     lines = []
     for name, value in env.items():
@@ -26,7 +26,7 @@ def as_env_file(env: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
-def without_line_breaks(
+def split_multiline_variables(
     argv: Sequence[str], env: Mapping[str, str]
 ) -> tuple[list[str], dict[str, str]]:
     """Return an equivalent command, with variables that an env file can hold.

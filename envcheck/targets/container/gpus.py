@@ -7,41 +7,44 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envcheck.core.loader.host_libraries import GPU_MARKS, NVIDIA_MARKS
+from envcheck.core.loader.host_libraries import GPU_MARKER_PATHS, NVIDIA_MARKER_PATHS
 from envcheck.targets.container.engine import has_option
 
 ROOT = Path("/")
 _CDI_DIRECTORIES = ("etc/cdi", "var/run/cdi")
-_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")  # Docker serves --gpus through either
+_NVIDIA_HOOKS = (
+    "nvidia-container-runtime-hook",
+    "nvidia-cdi-hook",
+)  # Docker serves --gpus through either
 # An engine option that gives a container GPUs
 _GPU_OPTION = re.compile(r"--gpus\b|--runtime=.*nvidia|--device=.*(nvidia|/dev/kfd|amd\.com/gpu)")
 _GPU_DEVICE = re.compile("/dev/(kfd|nvidia)")
 _SHARED_MEMORY_OPTION = "--shm-size=1g"  # NCCL does not fit in the default 64 MiB
 
 
-class Access(NamedTuple):
+class GpuAccess(NamedTuple):
     """How a container gets this machine's GPUs. Both fields are empty if there are none to get."""
 
     options: tuple[str, ...] = ()
-    lacking: str = ""  # why GPUs that are there cannot be passed on
+    problem: str = ""  # why GPUs that are there cannot be passed on
 
 
 def has_gpu() -> bool:
     """Return whether this machine has a GPU."""
-    return is_marked(GPU_MARKS)
+    return has_marker_files(GPU_MARKER_PATHS)
 
 
-def is_marked(rows: Sequence[Sequence[str]]) -> bool:
+def has_marker_files(rows: Sequence[Sequence[str]]) -> bool:
     """Return whether all the paths of any one row exist on this machine."""
     return any(all(map(_is_present, paths)) for paths in rows)
 
 
-def chooses_gpus(options: Sequence[str]) -> bool:
+def has_gpu_option(options: Sequence[str]) -> bool:
     """Return whether the user's own engine options say which GPUs the container gets."""
     return any(map(_GPU_OPTION.match, options))
 
 
-def access(engine: str, given: Sequence[str] = ()) -> Access:
+def find_gpu_access(engine: str, given: Sequence[str] = ()) -> GpuAccess:
     """Return the GPU options to put before those that the user has `given`.
 
     There are none if this machine has no GPU, or the engine runs on another machine.
@@ -50,20 +53,20 @@ def access(engine: str, given: Sequence[str] = ()) -> Access:
     if not has_option(given, "--shm-size", "--ipc"):
         memory_options.append(_SHARED_MEMORY_OPTION)
 
-    if chooses_gpus(given):
-        return Access(tuple(memory_options))
+    if has_gpu_option(given):
+        return GpuAccess(tuple(memory_options))
     if not has_gpu() or not _is_local_engine(engine):
-        return Access()
+        return GpuAccess()
 
     options = []
     if _is_present("/dev/kfd"):
         options += _build_device_options("/dev/kfd", "/dev/dri")
 
-    if is_marked(NVIDIA_MARKS):
+    if has_marker_files(NVIDIA_MARKER_PATHS):
         if nvidia_option := _choose_nvidia_option(engine):
             options.append(nvidia_option)
         elif not options:
-            return Access(lacking=_explain_missing_toolkit(engine))
+            return GpuAccess(problem=_explain_missing_toolkit(engine))
 
     if _is_present("/dev/infiniband"):
         options += _build_device_options("/dev/infiniband")
@@ -73,7 +76,7 @@ def access(engine: str, given: Sequence[str] = ()) -> Access:
         options = _keep_callers_groups(options, given)
 
     unique_options = dict.fromkeys(options)
-    return Access((*unique_options, *memory_options))
+    return GpuAccess((*unique_options, *memory_options))
 
 
 def switch_to_nvidia_runtime(options: Sequence[str], refusal: str) -> tuple[str, ...]:
@@ -117,7 +120,7 @@ def _is_local_engine(engine: str) -> bool:
 
 
 def _choose_nvidia_option(engine: str) -> str | None:
-    if engine == "docker" and any(map(shutil.which, _HOOKS)):
+    if engine == "docker" and any(map(shutil.which, _NVIDIA_HOOKS)):
         return "--gpus=all"
     if _has_nvidia_cdi_specification():
         return "--device=nvidia.com/gpu=all"

@@ -16,12 +16,17 @@ from envcheck.core.redaction.names import HIDDEN
 from envcheck.core.variables import without_secrets
 from envcheck.targets.archive.tar import TarFileSystem
 from envcheck.targets.archive.tar_index import Entry
-from envcheck.targets.container.instructions import normalised, parse_env, shorten, shown
+from envcheck.targets.container.instructions import (
+    normalise_instruction,
+    parse_env,
+    redact_instruction,
+    shorten,
+)
 
 _PACKAGE_METADATA_FILES = ("METADATA", "PKG-INFO")
 
 
-class Recipe(NamedTuple):
+class BuildRecord(NamedTuple):
     """How an image was built."""
 
     steps: Sequence[str]  # as the builder recorded them, oldest first
@@ -37,9 +42,11 @@ class _Assignment(NamedTuple):
     text: str  # as the builder recorded it
 
 
-def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarFileSystem | None = None) -> History:
+def trace_history(
+    facts: Facts, plan: Plan, recipe: BuildRecord, files: TarFileSystem | None = None
+) -> History:
     """Return which step of the build set each variable and, given `files`, brought each file."""
-    instructions = [normalised(step) for step in recipe.steps]
+    instructions = [normalise_instruction(step) for step in recipe.steps]
     layers = _describe_layers(recipe, instructions)
     variables = _trace_variables(facts, plan, recipe, instructions)
     file_layers = _trace_files(facts, files) if files else {}
@@ -48,7 +55,7 @@ def trace(facts: Facts, plan: Plan, recipe: Recipe, files: TarFileSystem | None 
     return without_secrets(history, recipe.env)
 
 
-def _describe_layers(recipe: Recipe, instructions: list[str]) -> tuple[Layer, ...]:
+def _describe_layers(recipe: BuildRecord, instructions: list[str]) -> tuple[Layer, ...]:
     # Tools that squash or append layers leave histories that do not add up. It is better to show no
     # instruction than a wrong one.
     if len(recipe.layer_steps) != len(recipe.layers):
@@ -57,7 +64,7 @@ def _describe_layers(recipe: Recipe, instructions: list[str]) -> tuple[Layer, ..
     redactor = Redactor(recipe.env)
     layers = []
     for digest, step in zip(recipe.layers, recipe.layer_steps, strict=True):
-        layers.append(Layer(digest, shown(instructions[step], redactor)))
+        layers.append(Layer(digest, redact_instruction(instructions[step], redactor)))
 
     return tuple(layers)
 
@@ -91,8 +98,8 @@ def _find_layer(tree: TarFileSystem, path: str) -> int | None:
     A link's own layer counts only if the link came after its file, or leads nowhere. A directory
     belongs to many layers, so it has one only if it holds a package's metadata.
     """
-    real_parent = tree.real(posixpath.dirname(path))
-    real_path = tree.real(path)
+    real_parent = tree.realpath(posixpath.dirname(path))
+    real_path = tree.realpath(path)
 
     name_entry = None
     if real_parent:
@@ -118,7 +125,7 @@ def _find_package_metadata(tree: TarFileSystem, directory: str) -> Entry | None:
 
 
 def _trace_variables(
-    facts: Facts, plan: Plan, recipe: Recipe, instructions: list[str]
+    facts: Facts, plan: Plan, recipe: BuildRecord, instructions: list[str]
 ) -> dict[str, tuple[Setting, ...]]:
     """Return the ENV instructions behind each variable whose value the job gets from the image."""
     overridden = set(plan.env)
@@ -203,4 +210,4 @@ def _find_adding_step(name: str, directory: str, assignments: list[_Assignment])
 
 
 def _format_env(name: str, text: str) -> str:
-    return shorten(f"ENV {name}={shown(text, Redactor())}")
+    return shorten(f"ENV {name}={redact_instruction(text, Redactor())}")

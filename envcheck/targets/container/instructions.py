@@ -23,7 +23,7 @@ _NAME_AND_EQUALS = re.compile(r"\s(\w+)=")
 _QUOTES = "\"'"
 
 
-def normalised(created_by: str) -> str:
+def normalise_instruction(created_by: str) -> str:
     """Return the instruction behind a history entry, without the values of build arguments.
 
     The entry may come from Docker's classic builder, BuildKit, Buildah or Kaniko.
@@ -40,7 +40,7 @@ def normalised(created_by: str) -> str:
     return text
 
 
-def shown(instruction: str, redactor: Redactor) -> str:
+def redact_instruction(instruction: str, redactor: Redactor) -> str:
     """Return the instruction on one line, redacted and then shortened."""
     words = instruction[:_MAX_LENGTH_TO_REDACT].split()
     if len(instruction) > _MAX_LENGTH_TO_REDACT:

@@ -10,18 +10,18 @@ from dataclasses import replace
 
 from envcheck.core.agent import Output
 from envcheck.core.facts.target import Facts, Gap
-from envcheck.core.filesystem import FileSystem, within
+from envcheck.core.filesystem import FileSystem, is_within
 from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.container import gpus
 from envcheck.targets.container.engine import CALL_TIMEOUT, Engine
-from envcheck.targets.container.engine_images import Record
+from envcheck.targets.container.engine_images import InspectRecord
 from envcheck.targets.container.engine_target import EngineTarget, build_launch
-from envcheck.targets.container.engine_variables import without_line_breaks
+from envcheck.targets.container.engine_variables import split_multiline_variables
 from envcheck.targets.job_node import JobNode
-from envcheck.targets.transport.collector import Command, swept
 from envcheck.targets.transport.prefix import CannotRun
+from envcheck.targets.transport.process import Command, removing_afterwards
 
 # Kills each process whose environment holds $0. `read` drops the NUL bytes, so no other program is
 # needed.
@@ -78,10 +78,10 @@ class Container(EngineTarget):
 
         return replace(facts, gaps=tuple(gaps))
 
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
-        argv, variables = without_line_breaks(argv, env or {})
+        argv, variables = split_multiline_variables(argv, env or {})
         return self._engine.build_command(
             ["exec", "--interactive"], [self.engine_id, *argv], blank=blank, env=variables
         )
@@ -97,16 +97,16 @@ class Container(EngineTarget):
 
         kill_in_container = ["/bin/sh", "-c", _KILL_MARKED_SCRIPT, mark]
         kill_argv = [self._engine.program, "exec", self.engine_id, *kill_in_container]
-        with swept(kill_argv, patience=CALL_TIMEOUT):
+        with removing_afterwards(kill_argv, patience=CALL_TIMEOUT):
             return super()._run_without_agent(argv, marked_plan, input)
 
-    def _files(
+    def _open_files(
         self, progress: Progress
     ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         return self._export_files(self.engine_id, progress)
 
 
-def _inspect_running_container(engine: Engine, reference: str) -> Record:
+def _inspect_running_container(engine: Engine, reference: str) -> InspectRecord:
     record = engine.inspect("container", reference)
     if record is None:
         raise TargetError(
@@ -124,7 +124,7 @@ def _inspect_running_container(engine: Engine, reference: str) -> Record:
     return record
 
 
-def _build_container_launch(record: Record) -> Launch:
+def _build_container_launch(record: InspectRecord) -> Launch:
     # Podman 4 joins a container's Entrypoint into one string. Path and Args keep the words apart.
     words = [record["Path"], *(record.get("Args") or ())]
     cmd = record["Config"].get("Cmd") or ()
@@ -136,4 +136,4 @@ def _build_container_launch(record: Record) -> Launch:
 
 
 def _is_overlapping(first: str, second: str) -> bool:
-    return within(first, second) or within(second, first)
+    return is_within(first, second) or is_within(second, first)

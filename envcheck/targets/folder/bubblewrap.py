@@ -20,9 +20,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envcheck.errors import TargetError
-from envcheck.targets.hosts_file import hosts_file
-from envcheck.targets.transport.collector import Command
+from envcheck.targets.hosts_file import build_hosts_file
 from envcheck.targets.transport.command_log import log_command
+from envcheck.targets.transport.process import Command
 
 _MAX_MOUNTS = 400  # bubblewrap reads the whole mount table for each one
 # A directory such as /tmp is made writable even beyond `_MAX_MOUNTS`, up to this many entries.
@@ -76,7 +76,7 @@ class Bubblewrap:
         """
         with (
             _open_unnamed_file(_format_setenv_arguments(env)) as env_descriptor,
-            _open_unnamed_file(hosts_file()) as hosts_descriptor,
+            _open_unnamed_file(build_hosts_file()) as hosts_descriptor,
         ):
             options = [
                 *_ISOLATION_OPTIONS,

@@ -17,8 +17,9 @@ from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.accounts import find_account
 from envcheck.targets.folder.bubblewrap import Bubblewrap
-from envcheck.targets.transport.collector import Command, NotStarted
+from envcheck.targets.transport.collector import CollectorNotStarted
 from envcheck.targets.transport.prefix import PrefixTarget, TryAgain
+from envcheck.targets.transport.process import Command
 
 # A root file system has at least one of these.
 _ROOT_MARKERS = (
@@ -32,12 +33,12 @@ _ROOT_MARKERS = (
 _FALLBACK_HOME = "/tmp"
 
 
-def is_root(tree: FileSystem) -> bool:
+def is_root_file_system(tree: FileSystem) -> bool:
     """Return whether the files look like a root file system. Raises Unreadable."""
     return any(map(tree.stat, _ROOT_MARKERS))
 
 
-class Folder(PrefixTarget):
+class RootDirectory(PrefixTarget):
     """A root file system in a directory of this machine."""
 
     default_tier = "static"
@@ -55,7 +56,7 @@ class Folder(PrefixTarget):
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         if not plan.executes:
-            return self._read(plan, progress)
+            return self._collect_from_files(plan, progress)
 
         self._home = self._find_home(plan)
         return super()._gather(plan, progress)
@@ -82,10 +83,10 @@ class Folder(PrefixTarget):
         return home
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
+    def _open_files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         yield DirectoryFileSystem(str(self._root)), self._launch
 
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
         if self._sandbox is None:
@@ -99,7 +100,7 @@ class Folder(PrefixTarget):
         }
         return self._sandbox.open_command(argv, variables, self._home)
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         message = str(failure)
         has_sandbox_failed = message.startswith("bwrap: ") and "execvp" not in message
         if not has_sandbox_failed:
@@ -116,7 +117,7 @@ class Folder(PrefixTarget):
 def _check_is_root(path: str) -> None:
     """Raise TargetError unless a directory holds a root file system."""
     try:
-        if is_root(DirectoryFileSystem(path)):
+        if is_root_file_system(DirectoryFileSystem(path)):
             return
     except Unreadable as error:
         raise TargetError(f"{path} cannot be read: {error}") from None

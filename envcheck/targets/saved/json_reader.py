@@ -22,9 +22,9 @@ MAX_VALUES = 30_000_000
 # The limits of one part, such as the facts of one target
 MAX_PART_LENGTH = 64 << 20
 MAX_PART_VALUES = 1_000_000
-MAX_STRING = 1 << 20
+MAX_STRING_LENGTH = 1 << 20
 
-_CHUNK = 1 << 18
+_CHUNK_SIZE = 1 << 18
 # A value that ends within this many characters of the end of the text read so far may be cut short.
 _MARGIN = 16
 _WHITESPACE = re.compile(r"[ \t\r\n]*")
@@ -35,7 +35,7 @@ class LimitExceeded(Exception):
     """The file exceeds one of the limits. The message says which."""
 
 
-class Damaged(Exception):
+class InvalidJson(Exception):
     """The JSON is invalid. The message says where, and how."""
 
 
@@ -90,7 +90,7 @@ def _check_file_limits(file: BinaryIO) -> None:
         return
 
     value_count = 0
-    while chunk := file.read(_CHUNK):
+    while chunk := file.read(_CHUNK_SIZE):
         value_count += _count_values(chunk.decode("latin-1"))
         if value_count > MAX_VALUES:
             raise LimitExceeded(f"it goes past the limit of {MAX_VALUES:,} values")
@@ -102,13 +102,13 @@ def _count_values(text: str) -> int:
 
 
 def _has_long_string(text: str) -> bool:
-    if len(text) <= MAX_STRING:
+    if len(text) <= MAX_STRING_LENGTH:
         return False
 
     # Once the escaped quotes are gone, every second piece between quotes is a string.
     without_escapes = text.replace("\\\\", "_").replace('\\"', "_")
     strings = without_escapes.split('"')[1::2]
-    return max(map(len, strings), default=0) > MAX_STRING
+    return max(map(len, strings), default=0) > MAX_STRING_LENGTH
 
 
 class _Parser:
@@ -184,7 +184,7 @@ class _Parser:
         part.check_size()
         if _has_long_string(text):
             raise LimitExceeded(
-                f"{part.name} has a string that goes past the limit of {MAX_STRING >> 20} MiB"
+                f"{part.name} has a string that goes past the limit of {MAX_STRING_LENGTH >> 20} MiB"
             )
 
         self._position = end
@@ -220,7 +220,7 @@ class _Parser:
 
         wanted_length = 2 * length
         while True:
-            chunk = self._file.read(_CHUNK)
+            chunk = self._file.read(_CHUNK_SIZE)
             chunks.append(chunk)
             length += len(chunk)
             value_count += _count_values(chunk)
@@ -264,4 +264,4 @@ class _Parser:
 
     def _fail(self, cause: str, position: int) -> NoReturn:
         line, column = self._find_line_and_column(position)
-        raise Damaged(f"line {line}, column {column} ({cause})")
+        raise InvalidJson(f"line {line}, column {column} ({cause})")

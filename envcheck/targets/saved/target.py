@@ -23,9 +23,9 @@ from envcheck.core.records import RecordError, encode
 from envcheck.errors import TargetError, UsageError
 from envcheck.model import report
 from envcheck.model.progress import Progress
-from envcheck.node_names import ranges
+from envcheck.node_names import format_ranges
 from envcheck.targets.archive.streams import is_tar
-from envcheck.targets.base import BaseTarget, Target, silent
+from envcheck.targets.base import BaseTarget, Target, ignore_progress
 from envcheck.targets.saved import json_reader
 from envcheck.targets.saved.entries import (
     SAVE_AGAIN_FIX,
@@ -49,7 +49,7 @@ _TAR_HEADER_SIZE = 512  # how much of a file tells JSON from an archive
 _LEADING_BYTES = b"\0 \t\r\n" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
 
 
-class Saved(BaseTarget):
+class SavedTarget(BaseTarget):
     """The saved facts of one target, or the reason why it had none."""
 
     def __init__(self, name: str, entry: TargetEntry, findings: Sequence[Finding] = ()) -> None:
@@ -91,13 +91,15 @@ class Saved(BaseTarget):
 class SavedRun(BaseTarget):
     """Several saved targets, and the findings of the run that saved them."""
 
-    def __init__(self, name: str, members: Sequence[Saved], findings: Sequence[Finding]) -> None:
+    def __init__(
+        self, name: str, members: Sequence[SavedTarget], findings: Sequence[Finding]
+    ) -> None:
         self.name = name
         self.findings = tuple(findings)
         self._members = members
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
+    def members(self, progress: Progress = ignore_progress) -> Iterator[Sequence[BaseTarget]]:
         yield self._members
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
@@ -107,7 +109,7 @@ class SavedRun(BaseTarget):
         raise TargetError("nothing can be run in saved facts")
 
 
-def fingerprint(check: Check) -> str:
+def fingerprint_check(check: Check) -> str:
     """Return a hash of a check's definition, which shows whether a saved result still applies.
 
     Fields at their defaults are left out, so that adding a field does not outdate saved facts.
@@ -126,7 +128,7 @@ def _drop_outdated_checks(facts: Facts, checks: Sequence[Check]) -> Facts:
     """
     asked = facts.asked or Asked()
     unchanged = {
-        check.name for check in checks if asked.checks.get(check.name) == fingerprint(check)
+        check.name for check in checks if asked.checks.get(check.name) == fingerprint_check(check)
     }
 
     outdated_measurements: set[str] = set()
@@ -143,16 +145,16 @@ def _drop_outdated_checks(facts: Facts, checks: Sequence[Check]) -> Facts:
     return replace(facts, asked=asked, checks=results, figures=measurements)
 
 
-def file_of(text: str) -> str:
+def strip_target_name(text: str) -> str:
     """Return the FILE of `FILE#NAME`, or the whole text if there is a file of that name."""
     if os.path.lexists(text):
         return text
     return text.partition("#")[0]
 
 
-def is_saved(text: str) -> bool:
+def is_saved_facts(text: str) -> bool:
     """Return whether a target names a file that starts as JSON does, or is meant to be JSON."""
-    path = file_of(text)
+    path = strip_target_name(text)
     try:
         if not os.path.isfile(path):
             return False
@@ -161,12 +163,12 @@ def is_saved(text: str) -> bool:
     except (OSError, ValueError):
         return False
 
-    if starts_as_json(start):
+    if is_json_start(start):
         return True
     return path.endswith(".json") and start.isascii() and not is_tar(start)
 
 
-def starts_as_json(start: bytes) -> bool:
+def is_json_start(start: bytes) -> bool:
     """Return whether the first bytes of a file are those of a JSON object or list."""
     first_character = start.lstrip(_LEADING_BYTES)[:1]
     return first_character in (b"{", b"[") and not is_tar(start)
@@ -178,12 +180,12 @@ def open_saved(text: str, copy: str | None = None) -> Target:
     If `copy` is given, that file is read in place of FILE. In a report, a target whose facts are
     damaged fails only when it is gathered.
     """
-    path = file_of(text)
+    path = strip_target_name(text)
     try:
         data = _load_file(copy or path)
         if "targets" not in data:
             facts = decode_facts(data, WHOLE_FILE)
-            return Saved(text, TargetEntry(TargetLabel(name=text), facts))
+            return SavedTarget(text, TargetEntry(TargetLabel(name=text), facts))
 
         entries, findings = _unpack_report(data)
     except RecordError as error:
@@ -191,12 +193,12 @@ def open_saved(text: str, copy: str | None = None) -> Target:
 
     if path != text:
         name = text.removeprefix(f"{path}#")
-        return Saved(text, _find_entry(entries, name, path))
+        return SavedTarget(text, _find_entry(entries, name, path))
 
     if len(entries) == 1 and not entries[0].label.group:
-        return Saved(text, entries[0], findings)
+        return SavedTarget(text, entries[0], findings)
 
-    members = [Saved(entry.label.name, entry) for entry in entries]
+    members = [SavedTarget(entry.label.name, entry) for entry in entries]
     return SavedRun(text, members, findings)
 
 
@@ -217,7 +219,7 @@ def _load_file(path: str) -> dict[str, Any]:
         if "schema" in data:  # a newer schema explains whatever else is wrong
             check_schema(data, report.SCHEMA, "the report")
         raise
-    except json_reader.Damaged as error:
+    except json_reader.InvalidJson as error:
         raise RecordError(f"the JSON is damaged or cut off at {error}. {SAVE_AGAIN_FIX}") from None
     except (ValueError, RecursionError) as error:
         raise RecordError(f"the JSON is damaged ({error}). {SAVE_AGAIN_FIX}") from None
@@ -263,7 +265,7 @@ def _find_entry(entries: Sequence[TargetEntry], name: str, path: str) -> TargetE
     if len(matches) == 1:
         return matches[0]
 
-    all_names = ranges((entry.label.name for entry in entries), _MAX_RANGES_IN_MESSAGE)
+    all_names = format_ranges((entry.label.name for entry in entries), _MAX_RANGES_IN_MESSAGE)
     raise TargetError(
         f"{path} has {len(matches) or 'no'} targets called {name!r}. It holds {all_names}."
     )

@@ -16,7 +16,7 @@ from typing import IO, cast
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.slurm import tools
 from envcheck.targets.slurm.tools import NodeState
-from envcheck.targets.transport.collector import Command, running, swept
+from envcheck.targets.transport.process import Command, removing_afterwards, start_process
 
 _QUEUE_TIMEOUT = 60  # seconds
 _TIME_LIMIT_MINUTES = 60
@@ -51,19 +51,21 @@ class Allocation:
     cluster: str = ""
 
     @property
-    def gpus_each(self) -> int:
+    def gpus_per_node(self) -> int:
         """The fewest GPUs that the job has on any node.
 
         Slurm 22.05 refuses a step that asks for more than this, wherever the step runs.
         """
         return min(self.gpus.values())
 
-    def step(self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none") -> Command:
+    def build_step_command(
+        self, nodes: Sequence[str], argv: Sequence[str], mpi: str | None = "none"
+    ) -> Command:
         """Return the command that runs one task on each node.
 
         If `mpi` is None, the user's or the site's choice of MPI plugin applies.
         """
-        hostlist = nodes[0] if len(nodes) == 1 else tools.fold(nodes)
+        hostlist = nodes[0] if len(nodes) == 1 else tools.fold_hostlist(nodes)
         options = [
             "--quiet",
             "--job-name=envcheck",
@@ -80,13 +82,13 @@ class Allocation:
         if mpi:
             options.append(f"--mpi={mpi}")
 
-        return Command(["srun", *options, *argv], tools.environment(self.cluster))
+        return Command(["srun", *options, *argv], tools.build_environment(self.cluster))
 
     def _choose_gpu_options(self) -> list[str]:
         if not any(self.gpus.values()) or _has_option(self.options, _GPU_OPTION_PREFIXES):
             return []
-        if self.gpus_each:
-            return [f"--gres=gpu:{self.gpus_each}"]
+        if self.gpus_per_node:
+            return [f"--gres=gpu:{self.gpus_per_node}"]
         return ["--gres=none"]
 
 
@@ -118,17 +120,17 @@ def allocate_nodes(
     # The job is cancelled by its name, which works even while it is in the queue.
     job_name = f"envcheck-{uuid.uuid4().hex[:12]}"
     cancel = ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={job_name}"]
-    env = tools.environment(cluster)
+    env = tools.build_environment(cluster)
 
-    with swept(cancel, env, tools.PATIENCE) as sweeper_descriptor:
+    with removing_afterwards(cancel, env, tools.COMMAND_TIMEOUT) as sweeper_descriptor:
         argv = _build_salloc_argv(nodes, excluded, options, job_name)
         salloc = Command([*argv, *_HOLD_JOB_COMMAND], env, descriptors=(sweeper_descriptor,))
 
-        with running(salloc) as process:
+        with start_process(salloc) as process:
             job_id = _wait_for_job(
                 process,
                 queue_timeout=_find_queue_timeout(argv),
-                prolog_timeout=max(tools.PATIENCE, timeout),
+                prolog_timeout=max(tools.COMMAND_TIMEOUT, timeout),
             )
             yield Allocation(
                 job=job_id,
@@ -156,7 +158,7 @@ def _build_salloc_argv(
         if option.startswith("--exclude="):
             all_excluded.append(option.removeprefix("--exclude="))
     if all_excluded:
-        argv.append(f"--exclude={tools.fold(all_excluded)}")
+        argv.append(f"--exclude={tools.fold_hostlist(all_excluded)}")
 
     return argv
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
-from envcheck.model.wording import count
-from envcheck.targets.base import BaseTarget, Target, silent
+from envcheck.model.wording import format_count
+from envcheck.targets.base import BaseTarget, Target, ignore_progress
 from envcheck.targets.job_node import JobNode
 from envcheck.targets.slurm import tools
 from envcheck.targets.slurm.clusters import (
@@ -27,8 +27,9 @@ from envcheck.targets.slurm.job import (
 )
 from envcheck.targets.slurm.selection import select_nodes
 from envcheck.targets.slurm.tools import NodeState
-from envcheck.targets.transport.collector import Command, NotStarted
-from envcheck.targets.transport.remote import HANGS, Absent, Cluster, Remote
+from envcheck.targets.transport.collector import CollectorNotStarted
+from envcheck.targets.transport.process import Command
+from envcheck.targets.transport.remote import HANG_FIX, Cluster, RemoteNode, UnavailableNode
 from envcheck.targets.transport.remote_shell import SHELL_SCRIPT
 
 _MAX_CONCURRENT_PROLOGS = 64
@@ -41,7 +42,7 @@ _TASK_ENDED = re.compile(
 )
 
 
-class SlurmNode(Remote):
+class SlurmNode(RemoteNode):
     """One node of an allocation. Each command there is a job step."""
 
     def __init__(self, state: NodeState, allocation: Allocation, timeout: float = 0.0) -> None:
@@ -56,7 +57,7 @@ class SlurmNode(Remote):
 
     @property
     def hardware(self) -> str:
-        return f"{self.state.partition}, {count(self.state.gpus, 'GPU')} each"
+        return f"{self.state.partition}, {format_count(self.state.gpus, 'GPU')} each"
 
     def address(self) -> str:
         return self.state.address
@@ -65,16 +66,16 @@ class SlurmNode(Remote):
         return self
 
     def _may_use_gpus(self, present: bool) -> bool:
-        if self.allocation.gpus_each:
+        if self.allocation.gpus_per_node:
             return True
 
         # Where Slurm hands the GPUs out, only those of the job count.
         return present and not self.state.gpus
 
-    def _shell(self) -> Command:
-        return self.allocation.step([self.host], ["/bin/sh", "-c", SHELL_SCRIPT])
+    def _build_shell_command(self) -> Command:
+        return self.allocation.build_step_command([self.host], ["/bin/sh", "-c", SHELL_SCRIPT])
 
-    def _unreached(self, status: int | None, stderr: str) -> str:
+    def _explain_unreachable(self, status: int | None, stderr: str) -> str:
         check_for_refused_option("srun", stderr)
 
         state_note = ""
@@ -84,7 +85,7 @@ class SlurmNode(Remote):
 
         if status is None:
             cause = f"it hangs: srun ran no command there within {self.start_timeout:g} s."
-            return f"{cause}{state_note} {HANGS}"
+            return f"{cause}{state_note} {HANG_FIX}"
 
         cause = f"srun ran no command there: {tools.summarise_errors(stderr)}."
         return f"{cause}{state_note} Check slurmd and its log on the node."
@@ -98,12 +99,12 @@ class SlurmNode(Remote):
 
         return states[0] if states else self.state
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         if "srun: error:" in _TASK_ENDED.sub("", failure.output):
-            raise TargetError(self._unreached(failure.status, failure.output))
+            raise TargetError(self._explain_unreachable(failure.status, failure.output))
 
 
-class Slurm(Cluster):
+class SlurmCluster(Cluster):
     """The nodes that a slurm:// target names. They are allocated while `members` is open."""
 
     def __init__(
@@ -126,13 +127,13 @@ class Slurm(Cluster):
             )
 
         self._cluster = find_named_cluster(options) if wanted else ""
-        with self._failures():
+        with self._naming_target_in_errors():
             tools.require_programs("sinfo", "scontrol", "salloc", "srun", "scancel")
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
+    def members(self, progress: Progress = ignore_progress) -> Iterator[Sequence[BaseTarget]]:
         with contextlib.ExitStack() as jobs:
-            with self._failures():
+            with self._naming_target_in_errors():
                 members = self._open_members(jobs, progress)
             yield members
 
@@ -259,7 +260,7 @@ def _run_prologs(members: Iterable[Target], allocation: Allocation) -> None:
 
     pool = ThreadPoolExecutor(_MAX_CONCURRENT_PROLOGS)
     try:
-        were_reached = list(pool.map(SlurmNode.is_reached, nodes))
+        were_reached = list(pool.map(SlurmNode.is_reachable, nodes))
     finally:
         # After Ctrl-C, the steps that are under way end with the job.
         pool.shutdown(wait=False, cancel_futures=True)
@@ -268,9 +269,9 @@ def _run_prologs(members: Iterable[Target], allocation: Allocation) -> None:
         tools.query_job_gpus(allocation.job, allocation.cluster)  # raises if the job has ended
 
 
-def _make_unavailable_node(node: NodeState, refusal: str = "") -> Absent:
+def _make_unavailable_node(node: NodeState, refusal: str = "") -> UnavailableNode:
     """Return the target for a node that was not allocated. `refusal` is salloc's error, if any."""
-    return Absent(f"slurm://{node.name}", _explain_unavailable_node(node, refusal))
+    return UnavailableNode(f"slurm://{node.name}", _explain_unavailable_node(node, refusal))
 
 
 def _explain_unavailable_node(node: NodeState, refusal: str) -> str:

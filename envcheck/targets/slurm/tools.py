@@ -12,10 +12,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from envcheck.errors import TargetError
-from envcheck.targets.transport.collector import Command
-from envcheck.targets.transport.prefix import output_of
+from envcheck.targets.transport.process import Command, run_command
 
-PATIENCE = 60.0  # seconds that one of Slurm's commands may take
+COMMAND_TIMEOUT = 60.0  # seconds that one of Slurm's commands may take
 _MAX_NAMES_IN_ARGUMENT = 2000  # well within the length that Linux allows one argument
 _MAX_ERRORS_IN_SUMMARY = 2
 _MAX_SUMMARY_LENGTH = 500
@@ -99,7 +98,7 @@ class NodeState(NamedTuple):
         return description
 
 
-def environment(cluster: str = "") -> dict[str, str]:
+def build_environment(cluster: str = "") -> dict[str, str]:
     """Return the variables for one of Slurm's commands.
 
     With no `cluster`, the command uses the one in slurm.conf.
@@ -130,13 +129,13 @@ def require_programs(*programs: str) -> None:
 
 def run_tool(*argv: str, cluster: str = "") -> str:
     """Run one of Slurm's commands, and return its stdout. Raises TargetError if it fails."""
-    command = Command(argv, environment(cluster))
-    output = output_of(command, input="", timeout=PATIENCE)
+    command = Command(argv, build_environment(cluster))
+    output = run_command(command, input="", timeout=COMMAND_TIMEOUT)
     if output.status == 0:
         return output.stdout
 
     if output.status is None:
-        cause = f"no answer in {PATIENCE:g} s"
+        cause = f"no answer in {COMMAND_TIMEOUT:g} s"
     else:
         cause = summarise_errors(output.stderr or output.stdout)
     raise TargetError(
@@ -179,15 +178,15 @@ def _parse_node(line: str) -> NodeState:
         partition=partition.rstrip("*"),
         is_default_partition=partition.endswith("*"),
         is_partition_up=availability == "up",
-        max_minutes=minutes(time_limit),
+        max_minutes=parse_time_limit(time_limit),
         state=state,
-        gpus=gpus(gres),
+        gpus=count_gpus(gres),
         address=address,
         reason=reason,
     )
 
 
-def minutes(limit: str) -> int | None:
+def parse_time_limit(limit: str) -> int | None:
     """Return a time limit in whole minutes, and at least one, or None if it is "infinite".
 
     The limit has the form [[days-]hours:]minutes:seconds.
@@ -200,7 +199,7 @@ def minutes(limit: str) -> int | None:
     return max(1, hours * 60 + int(match["minutes"]))
 
 
-def gpus(gres: str) -> int:
+def count_gpus(gres: str) -> int:
     """Return the number of GPUs in generic resources such as gpu:a100:4(S:0-1),gpu:t4:2,shard:8."""
     return sum(map(int, _GPU_COUNT.findall(gres)))
 
@@ -211,7 +210,7 @@ def expand_hostlist(hostlist: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def fold(names: Sequence[str]) -> str:
+def fold_hostlist(names: Sequence[str]) -> str:
     """Return the names as a hostlist, such as n[1-3]."""
     hostlists = []
     for start in range(0, len(names), _MAX_NAMES_IN_ARGUMENT):
@@ -230,7 +229,7 @@ def query_job_gpus(job_id: str, cluster: str = "") -> dict[str, int]:
     # Expanding a hostlist takes a command, so those with the same count are expanded together.
     hostlists_by_count: dict[int, list[str]] = {}
     for hostlist, gres in _JOB_NODES_LINE.findall(record):
-        hostlists_by_count.setdefault(gpus(gres), []).append(hostlist)
+        hostlists_by_count.setdefault(count_gpus(gres), []).append(hostlist)
 
     gpus_by_node = {}
     for gpu_count, hostlists in hostlists_by_count.items():

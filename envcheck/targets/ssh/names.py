@@ -59,7 +59,7 @@ class Login(NamedTuple):
         return text
 
 
-def read_login(text: str) -> Login:
+def parse_login(text: str) -> Login:
     """Parse `[USER@]HOST[:PORT]`, or raise UsageError."""
     login = _match_login(text.removesuffix("/"))
     if login is None or (login.port is not None and login.port not in _VALID_PORTS):

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
-from envcheck.targets.base import BaseTarget, Target, silent
+from envcheck.targets.base import BaseTarget, Target, ignore_progress
 from envcheck.targets.job_node import JobNode
-from envcheck.targets.ssh.logins import SSH_ERROR_STATUS, LoginThrottle
-from envcheck.targets.ssh.names import Login, read_hostfile, read_login
-from envcheck.targets.transport.collector import Command, NotStarted, last_line
-from envcheck.targets.transport.prefix import output_of
-from envcheck.targets.transport.remote import GREETING, HANGS, Cluster, Remote
+from envcheck.targets.ssh.login_throttle import SSH_ERROR_STATUS, LoginThrottle
+from envcheck.targets.ssh.names import Login, parse_login, read_hostfile
+from envcheck.targets.transport.collector import CollectorNotStarted
+from envcheck.targets.transport.process import Command, find_error_line, run_command
+from envcheck.targets.transport.remote import HANG_FIX, MIN_START_TIMEOUT, Cluster, RemoteNode
 from envcheck.targets.transport.remote_shell import SHELL_SCRIPT, escape_for_printf
 
 _HOSTFILE_PREFIXES = ("/", "./", "../", "~")
@@ -62,7 +62,7 @@ _login_throttle = LoginThrottle()
 def open_ssh(text: str, name: str, options: Sequence[str], timeout: float) -> Target:
     """Return the host or the hostfile of the target `text`. `name` is its part after ssh://."""
     is_hostfile = name.startswith(_HOSTFILE_PREFIXES)
-    logins = read_hostfile(name) if is_hostfile else [read_login(name)]
+    logins = read_hostfile(name) if is_hostfile else [parse_login(name)]
 
     if not shutil.which("ssh"):
         raise TargetError(f"{text}: there is no ssh on PATH. Install OpenSSH's client.")
@@ -72,7 +72,7 @@ def open_ssh(text: str, name: str, options: Sequence[str], timeout: float) -> Ta
     return SshHost(text, logins[0], options, timeout)
 
 
-def for_any_shell(script: str) -> str:
+def wrap_for_login_shell(script: str) -> str:
     """Return a command that has /bin/sh run a script, whether the login shell is sh, csh or fish.
 
     Inside single quotes, csh expands "!" and stops at a newline, and fish interprets backslashes.
@@ -84,7 +84,7 @@ def for_any_shell(script: str) -> str:
     return f"""exec /bin/sh -c 'eval "$(printf %b "$1")"' sh '{quoted}'"""
 
 
-class SshHost(Remote):
+class SshHost(RemoteNode):
     """One node that is reached over ssh."""
 
     scheduler = None
@@ -104,14 +104,14 @@ class SshHost(Remote):
     def address(self) -> str:
         """Return the host's name after ~/.ssh/config is applied, which other machines may lack."""
         print_settings = self._build_ssh_command(first_options=["-G"])
-        settings = output_of(print_settings, input="", timeout=GREETING).stdout
+        settings = run_command(print_settings, input="", timeout=MIN_START_TIMEOUT).stdout
 
         if hostname := re.search(r"^hostname (\S+)$", settings, re.MULTILINE):
             return hostname[1]
         return self.host
 
-    def _shell(self) -> Command:
-        return self._build_ssh_command(remote_command=[for_any_shell(SHELL_SCRIPT)])
+    def _build_shell_command(self) -> Command:
+        return self._build_ssh_command(remote_command=[wrap_for_login_shell(SHELL_SCRIPT)])
 
     def _start_shell(self, command: Command) -> subprocess.Popen[bytes]:
         return _login_throttle.start_shell(command, self.start_timeout)
@@ -131,24 +131,24 @@ class SshHost(Remote):
         env = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
         return Command(["ssh", *options, "--", self.host, *remote_command], env)
 
-    def _unreached(self, status: int | None, stderr: str) -> str:
+    def _explain_unreachable(self, status: int | None, stderr: str) -> str:
         if self._user_options and (refusal := _REFUSED_OPTION.search(stderr)):
             raise UsageError(f"ssh refused an --engine-option: {refusal[0].strip()}")
 
         if status is None:
-            return f"it hangs: ssh ran no command there within {self.start_timeout:g} s. {HANGS}"
+            return f"it hangs: ssh ran no command there within {self.start_timeout:g} s. {HANG_FIX}"
         if status == SSH_ERROR_STATUS:
             return _explain_connection_failure(stderr)
 
-        cause = last_line(stderr) or f"exit status {status}"
+        cause = find_error_line(stderr) or f"exit status {status}"
         return (
             f"its login does not run commands ({cause}). "
             "Check the account's shell, and sshd's ForceCommand."
         )
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         if failure.status == SSH_ERROR_STATUS:
-            raise TargetError(self._unreached(failure.status, failure.output))
+            raise TargetError(self._explain_unreachable(failure.status, failure.output))
 
 
 class Hostfile(Cluster):
@@ -161,7 +161,7 @@ class Hostfile(Cluster):
         self._hosts = [SshHost(f"ssh://{login}", login, options, timeout) for login in logins]
 
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]:
+    def members(self, progress: Progress = ignore_progress) -> Iterator[Sequence[BaseTarget]]:
         yield self._hosts
 
 
@@ -169,7 +169,7 @@ def _explain_connection_failure(stderr: str) -> str:
     if jump_host_error := _JUMP_HOST_ERROR.search(stderr):
         cause = jump_host_error[0].strip()
     else:
-        cause = last_line(stderr)
+        cause = find_error_line(stderr)
 
     cause = cause.rstrip(".") or "ssh gave no reason"
     return f"it cannot be reached: {cause}. {_choose_fix(stderr)}"

@@ -47,6 +47,6 @@ def _unpack_library(library: DeviceCode) -> DeviceCode:
                 table = reader.read(MAX_TABLE)
             read_table(Span.of(table), listing)
         except (CodeError, zstandard.ZstdError) as error:
-            listing.doubt(f".hip_fatbin: in a compressed bundle, {error}")
+            listing.mark_incomplete(f".hip_fatbin: in a compressed bundle, {error}")
 
     return replace(library, code=listing.code, unknown=listing.unknown, packed=())

@@ -12,10 +12,10 @@ from envcheck.core.agent import Output
 from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.job.activation import as_job, failed_entrypoint
+from envcheck.core.job.activation import describe_failed_entrypoint, wrap_as_job
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.process.child import Ended
-from envcheck.core.process.protocol import ending, killed_by
+from envcheck.core.process.child import ChildResult
+from envcheck.core.process.protocol import describe_ending, find_fatal_signal
 from envcheck.core.redaction import redact
 
 MAX_STDERR = 4000
@@ -35,7 +35,7 @@ def check_job_python(
         return facts
 
     bare_argv = [python, "-B", "-c", _TEST_PROGRAM]
-    job_argv, _ = as_job(tree, launch, plan, bare_argv)
+    job_argv, _ = wrap_as_job(tree, launch, plan, bare_argv)
     output = run(job_argv)
     if _has_started(output):
         return facts
@@ -43,7 +43,7 @@ def check_job_python(
     job_launch = _with_plan_variables(launch, plan)
     has_entrypoint = job_argv != bare_argv
     if has_entrypoint and _has_started(run(bare_argv)):
-        activation = failed_entrypoint(tree, job_launch, plan, _convert_to_ended(output))
+        activation = describe_failed_entrypoint(tree, job_launch, plan, _convert_to_ended(output))
         return replace(facts, activation=activation)
 
     probe = _convert_to_probe(output, job_launch, plan)
@@ -85,8 +85,8 @@ def _with_plan_variables(launch: Launch, plan: Plan) -> Launch:
     return replace(launch, env={**launch.env, **plan.env})
 
 
-def _convert_to_ended(output: Output) -> Ended:
-    return Ended(
+def _convert_to_ended(output: Output) -> ChildResult:
+    return ChildResult(
         status=output.status,
         timed_out=output.status is None,
         seconds=0.0,
@@ -98,10 +98,10 @@ def _convert_to_ended(output: Output) -> Ended:
 
 def _convert_to_probe(output: Output, launch: Launch, plan: Plan) -> Probe:
     status = output.status
-    if signal_number := killed_by(status):
+    if signal_number := find_fatal_signal(status):
         status = -signal_number
 
-    result, error = ending(status, plan.timeout)
+    result, error = describe_ending(status, plan.timeout)
     stderr = redact(output.stderr, launch.env)
     return Probe(result=result, error=error, stderr=stderr[-MAX_STDERR:])
 

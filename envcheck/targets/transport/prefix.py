@@ -22,23 +22,22 @@ from envcheck.core.agent import NeedsPrivileges, Output, Request
 from envcheck.core.collect import collect
 from envcheck.core.facts.target import Facts, Fallback
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.job.activation import as_job
+from envcheck.core.job.activation import wrap_as_job
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.records import decode
 from envcheck.core.redaction import Redactor
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
-from envcheck.targets.base import BaseTarget, silent
+from envcheck.targets.base import BaseTarget, ignore_progress
 from envcheck.targets.transport.collector import (
-    Command,
-    NotStarted,
+    CollectorNotStarted,
     build_collector_argv,
-    running,
     send_request,
 )
 from envcheck.targets.transport.job_python import check_bare_python, check_job_python
+from envcheck.targets.transport.process import Command, run_command
 
-STARTUP = 60.0  # seconds that a target may take to start a command
+START_TIMEOUT = 60.0  # seconds that a target may take to start a command
 MAX_INTERPRETERS = 6  # how many are tried after --python and python3
 
 # The interpreters to try in a target that has no shell to list them
@@ -66,7 +65,7 @@ echo listed
 # What is printed when an interpreter does not start
 _NOT_FOUND = re.compile(r"executable file .*not found|(stat|execvp) .*no such file", re.IGNORECASE)
 _TOO_OLD = re.compile(r"^Python \d\.\d+ is too old|^Unknown option: -I", re.MULTILINE)
-OTHER_CPU = re.compile(r"exec format error|image targets '\w+', cannot run on", re.IGNORECASE)
+WRONG_CPU_ERROR = re.compile(r"exec format error|image targets '\w+', cannot run on", re.IGNORECASE)
 
 
 class CannotRun(Exception):
@@ -100,7 +99,7 @@ class PrefixTarget(BaseTarget):
         self._has_python_crashed = False  # during the search for an interpreter
 
     @abstractmethod
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Command]:
         """Yield the command that runs `argv` in the target. May raise CannotRun.
@@ -109,13 +108,13 @@ class PrefixTarget(BaseTarget):
         """
 
     @abstractmethod
-    def _files(
+    def _open_files(
         self, progress: Progress
     ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         """Yield the target's files, to be read from this machine, and how its job is launched."""
 
     @abstractmethod
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         """Raise CannotRun, TryAgain or TargetError if the prefix failed, and not `program`."""
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
@@ -137,16 +136,16 @@ class PrefixTarget(BaseTarget):
     def _gather_without_agent(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
         """Read the files. If no Python ran the collector, also see whether the job's starts."""
         if not isinstance(reason, NoPython) or not plan.executes:
-            return self._read(plan, progress)
+            return self._collect_from_files(plan, progress)
 
-        with self._files(progress) as (tree, launch):
+        with self._open_files(progress) as (tree, launch):
             facts = collect(tree, launch, replace(plan, tier="static"), progress)
             run = functools.partial(self._run_without_agent, plan=plan, input="")
             return check_job_python(facts, tree=tree, launch=launch, plan=plan, run=run)
 
-    def _read(self, plan: Plan, progress: Progress) -> Facts:
+    def _collect_from_files(self, plan: Plan, progress: Progress) -> Facts:
         """Collect the facts of tier static on this machine, from the target's files."""
-        with self._files(progress) as (tree, launch):
+        with self._open_files(progress) as (tree, launch):
             return collect(tree, launch, replace(plan, tier="static"), progress)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
@@ -164,11 +163,11 @@ class PrefixTarget(BaseTarget):
         """Run a command through the agent, or directly if the target has no Python for it."""
         request = Request(self._launch, plan, argv=tuple(argv), input=input)
         with contextlib.suppress(NoPython):
-            return decode(Output, self._ask_agent(request, silent))
+            return decode(Output, self._ask_agent(request, ignore_progress))
 
         if self._launch.entrypoint and self._launch.kind != "container":
-            with self._files(silent) as (tree, launch):
-                argv, _ = as_job(tree, launch, plan, argv)
+            with self._open_files(ignore_progress) as (tree, launch):
+                argv, _ = wrap_as_job(tree, launch, plan, argv)
         return self._run_without_agent(argv, plan, input)
 
     def _run_without_agent(self, argv: Sequence[str], plan: Plan, input: str) -> Output:
@@ -176,16 +175,16 @@ class PrefixTarget(BaseTarget):
         if self._launch.user or self._launch.entrypoint:
             self._launch = replace(self._launch, no_new_privileges=False)
 
-        with self._command(argv, env=plan.env) as command:
-            return output_of(command, input, plan.timeout)
+        with self._build_command(argv, env=plan.env) as command:
+            return run_command(command, input, plan.timeout)
 
     def _ask_agent(self, request: Request, progress: Progress) -> Any:
         """Return the agent's answer from the first interpreter that starts, or raise CannotRun."""
-        failures: dict[str, NotStarted] = {}
+        failures: dict[str, CollectorNotStarted] = {}
         for attempt in self._generate_attempts(request.plan, failures):
             try:
                 answer = self._ask_with_attempt(attempt, request, progress)
-            except NotStarted as failure:
+            except CollectorNotStarted as failure:
                 if _NOT_FOUND.search(failure.output):
                     continue
 
@@ -207,24 +206,24 @@ class PrefixTarget(BaseTarget):
 
         while True:
             try:
-                with self._command(argv, blank) as command:
+                with self._build_command(argv, blank) as command:
                     return send_request(command, replace(request, launch=self._launch), progress)
             except NeedsPrivileges:
                 self._launch = replace(self._launch, no_new_privileges=False)
-            except NotStarted as failure:
+            except CollectorNotStarted as failure:
                 try:
                     self._check_start(attempt.python, failure)
                 except TryAgain:
                     continue
                 raise
 
-    def _explain_python_failures(self, failures: Mapping[str, NotStarted]) -> CannotRun:
+    def _explain_python_failures(self, failures: Mapping[str, CollectorNotStarted]) -> CannotRun:
         """Return why none of the interpreters ran the collector."""
         if not failures:
             return NoPython("it has no Python")
 
         outputs = [failure.output for failure in failures.values()]
-        if all(map(OTHER_CPU.search, outputs)) and not self._has_working_shell():
+        if all(map(WRONG_CPU_ERROR.search, outputs)) and not self._has_working_shell():
             return CannotRun("its programs are built for another CPU")
 
         are_all_too_old = all(map(_TOO_OLD.search, outputs))
@@ -233,7 +232,7 @@ class PrefixTarget(BaseTarget):
         return NoPython(f"no Python 3.7 or later starts there ({details})", fallback)
 
     def _generate_attempts(
-        self, plan: Plan, failures: Mapping[str, NotStarted]
+        self, plan: Plan, failures: Mapping[str, CollectorNotStarted]
     ) -> Iterator[_Attempt]:
         """Yield the ways to start the collector. The caller fills `failures` as it tries them.
 
@@ -268,8 +267,10 @@ class PrefixTarget(BaseTarget):
         return self._run_shell_script(":").status == 0
 
     def _run_shell_script(self, script: str) -> Output:
-        with self._command(["/bin/sh", "-c", script], self._list_loader_variables()) as command:
-            return output_of(command, input="", timeout=STARTUP)
+        with self._build_command(
+            ["/bin/sh", "-c", script], self._list_loader_variables()
+        ) as command:
+            return run_command(command, input="", timeout=START_TIMEOUT)
 
     def _list_loader_variables(self) -> list[str]:
         """Return the names of the LD_* variables that the job has."""
@@ -277,21 +278,5 @@ class PrefixTarget(BaseTarget):
         return [name for name, value in env.items() if name.startswith("LD_") and value]
 
 
-def _is_crash(failure: NotStarted) -> bool:
-    return not _TOO_OLD.search(failure.output) and not OTHER_CPU.search(failure.output)
-
-
-def output_of(command: Command, input: str, timeout: float) -> Output:
-    """Run a command and return its output. The status is None if it ran out of time."""
-    with running(command) as process:
-        try:
-            stdout, stderr = process.communicate(input.encode("utf-8", "surrogateescape"), timeout)
-        except subprocess.TimeoutExpired as expired:
-            process.kill()
-            status = None
-            stdout = expired.stdout or b""
-            stderr = expired.stderr or b""
-        else:
-            status = process.returncode
-
-    return Output(status, stdout.decode("utf-8", "replace"), stderr.decode("utf-8", "replace"))
+def _is_crash(failure: CollectorNotStarted) -> bool:
+    return not _TOO_OLD.search(failure.output) and not WRONG_CPU_ERROR.search(failure.output)

@@ -14,21 +14,26 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from envcheck.core.agent import KEPT, KEPT_PREFIX
+from envcheck.core.agent import KEPT_PREFIX, KEPT_VARIABLES
 from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.kinds import Tier
-from envcheck.core.loader.host_libraries import GPU_MARKS
+from envcheck.core.loader.host_libraries import GPU_MARKER_PATHS
 from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
-from envcheck.targets.base import BaseTarget, silent
-from envcheck.targets.transport.collector import Command, NotStarted
-from envcheck.targets.transport.prefix import PrefixTarget, output_of
-from envcheck.targets.transport.remote_shell import NoShell, RemoteCommand, start_and_wait
+from envcheck.targets.base import BaseTarget, ignore_progress
+from envcheck.targets.transport.collector import CollectorNotStarted
+from envcheck.targets.transport.prefix import PrefixTarget
+from envcheck.targets.transport.process import Command, run_command
+from envcheck.targets.transport.remote_shell import (
+    RemoteCommand,
+    ShellNotStarted,
+    start_remote_shell,
+)
 
-GREETING = 60.0  # seconds for a node to start a command, if --timeout is less
-HANGS = (
+MIN_START_TIMEOUT = 60.0  # seconds for a node to start a command, if --timeout is less
+HANG_FIX = (
     "Look for a stuck file system or a login script that waits, or take the node out of service. "
     "If it is only slow, raise --timeout."
 )
@@ -40,11 +45,11 @@ _EXPORTABLE_NAME = re.compile(
 # Copies the variables that the agent puts back for the job. A shim such as pyenv's changes PATH on
 # the way to the interpreter.
 _SAVE_VARIABLES_SCRIPT = "".join(
-    f'[ -z "${{{name}+set}}" ] || export {KEPT_PREFIX}{name}="${name}"; ' for name in KEPT
+    f'[ -z "${{{name}+set}}" ] || export {KEPT_PREFIX}{name}="${name}"; ' for name in KEPT_VARIABLES
 )
 
 
-def in_sh(argv: Sequence[str], env: Mapping[str, str]) -> str:
+def build_shell_script(argv: Sequence[str], env: Mapping[str, str]) -> str:
     """Return a script for /bin/sh that runs a command with these variables set.
 
     It exports all that it can, because anyone can read the arguments of env(1).
@@ -65,7 +70,7 @@ def in_sh(argv: Sequence[str], env: Mapping[str, str]) -> str:
 def _build_gpu_test_script() -> str:
     """Return a script that prints `_GPU_ANSWER` on a node that has a GPU."""
     alternatives = []
-    for paths in GPU_MARKS:
+    for paths in GPU_MARKER_PATHS:
         all_exist = " && ".join(f"[ -e {path} ]" for path in paths)
         alternatives.append("{ " + all_exist + "; }")
 
@@ -80,7 +85,7 @@ class _FirstContact(NamedTuple):
     error: str = ""  # why the node cannot be reached
 
 
-class Remote(PrefixTarget):
+class RemoteNode(PrefixTarget):
     """One node. A subclass says how to start a shell there, and explains why none started."""
 
     weight = 0.03
@@ -88,7 +93,7 @@ class Remote(PrefixTarget):
     def __init__(self, name: str, host: str, hostname: str = "", timeout: float = 0.0) -> None:
         super().__init__(name, Launch(kind="node", env={}, hostname=hostname, remote=True))
         self.host = host  # as the user or the scheduler calls it
-        self.start_timeout = max(GREETING, timeout)
+        self.start_timeout = max(MIN_START_TIMEOUT, timeout)
         self.start_seconds = 0.0  # how long its first command took
         self._first_contact: _FirstContact | None = None
 
@@ -97,21 +102,21 @@ class Remote(PrefixTarget):
         has_gpu = self._contact_once().has_gpu
         return "gpu" if self._may_use_gpus(has_gpu) else "exec"
 
-    def is_reached(self) -> bool:
+    def is_reachable(self) -> bool:
         """Return whether a command can be run on the node."""
         return not self._contact_once().error
 
     @abstractmethod
-    def _shell(self) -> Command:
+    def _build_shell_command(self) -> Command:
         """Return the command that has /bin/sh run `remote_shell.SHELL_SCRIPT` on the node."""
 
     @abstractmethod
-    def _unreached(self, status: int | None, stderr: str, /) -> str:
+    def _explain_unreachable(self, status: int | None, stderr: str, /) -> str:
         """Return the cause and the fix when no command ran. The status is None if it hung."""
 
     def _start_shell(self, command: Command) -> subprocess.Popen[bytes]:
         """Start the command, and return its process once the shell is ready. Raises NoShell."""
-        return start_and_wait(command, self.start_timeout)
+        return start_remote_shell(command, self.start_timeout)
 
     def _may_use_gpus(self, present: bool) -> bool:
         """Return whether the job may use GPUs, given whether the node has any."""
@@ -122,13 +127,15 @@ class Remote(PrefixTarget):
 
         Starting it raises TargetError if no shell answers.
         """
-        shell = self._shell()
+        shell = self._build_shell_command()
 
         def start_shell() -> subprocess.Popen[bytes]:
             try:
                 return self._start_shell(shell)
-            except NoShell as failure:
-                raise TargetError(self._unreached(failure.status, failure.said)) from None
+            except ShellNotStarted as failure:
+                raise TargetError(
+                    self._explain_unreachable(failure.status, failure.stderr)
+                ) from None
 
         return RemoteCommand(argv=shell.argv, env=shell.env, script=script, start_shell=start_shell)
 
@@ -142,30 +149,30 @@ class Remote(PrefixTarget):
         started = time.monotonic()
         try:
             command = self._build_script_command(_build_gpu_test_script())
-            output = output_of(command, input="", timeout=self.start_timeout)
+            output = run_command(command, input="", timeout=self.start_timeout)
         except TargetError as error:
             return _FirstContact(error=str(error))
 
         if output.status is None:
-            return _FirstContact(error=self._unreached(output.status, output.stderr))
+            return _FirstContact(error=self._explain_unreachable(output.status, output.stderr))
 
         self.start_seconds = time.monotonic() - started
         return _FirstContact(has_gpu=_GPU_ANSWER in output.stdout)
 
     @contextlib.contextmanager
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
-        if not self.is_reached():
+        if not self.is_reachable():
             raise TargetError(self._contact_once().error)
 
         script = _SAVE_VARIABLES_SCRIPT
         if blank:
             script += f"unset {' '.join(blank)}; "
-        script += in_sh(argv, env or {})
+        script += build_shell_script(argv, env or {})
         yield self._build_script_command(script)
 
-    def _files(
+    def _open_files(
         self, progress: Progress
     ) -> contextlib.AbstractContextManager[tuple[FileSystem, Launch]]:
         raise TargetError(
@@ -174,13 +181,13 @@ class Remote(PrefixTarget):
         )
 
     def _list_loader_variables(self) -> list[str]:
-        return [name for name in KEPT if name.startswith("LD_")]
+        return [name for name in KEPT_VARIABLES if name.startswith("LD_")]
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         """Do nothing, because the first contact has shown that commands start on the node."""
 
 
-class Absent(BaseTarget):
+class UnavailableNode(BaseTarget):
     """A node of a cluster that is unavailable. Any use of it raises TargetError with the reason."""
 
     weight = 0.0
@@ -201,7 +208,7 @@ class Cluster(BaseTarget):
 
     @abstractmethod
     @contextlib.contextmanager
-    def members(self, progress: Progress = silent) -> Iterator[Sequence[BaseTarget]]: ...
+    def members(self, progress: Progress = ignore_progress) -> Iterator[Sequence[BaseTarget]]: ...
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         with self.members(progress) as members:

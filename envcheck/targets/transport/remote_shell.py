@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, cast
 
-from envcheck.targets.transport.collector import Command, wait_for_exit
+from envcheck.targets.transport.process import Command, wait_for_exit
 
 _READY = "envcheck-ready"
 _READ_SIZE = 1 << 16
@@ -27,13 +27,13 @@ SHELL_SCRIPT = (
 )
 
 
-class NoShell(Exception):
+class ShellNotStarted(Exception):
     """The process ended before the node's shell was ready. The status is None if it hung."""
 
     def __init__(self, status: int | None, said: str) -> None:
         super().__init__(said)
         self.status = status
-        self.said = said  # the tail of its stderr
+        self.stderr = said  # the tail of its stderr
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ def escape_for_printf(script: str) -> str:
     return script.replace("\\", "\\\\").replace("\n", "\\n")
 
 
-def start_and_wait(command: Command, seconds: float) -> subprocess.Popen[bytes]:
+def start_remote_shell(command: Command, seconds: float) -> subprocess.Popen[bytes]:
     """Start a command that runs SHELL_SCRIPT, and return once the shell waits for its script.
 
     Raises NoShell if the command ends first, or takes longer than `seconds`.
@@ -100,7 +100,7 @@ def _wait_for_shell(process: subprocess.Popen[bytes], deadline: float) -> None:
 
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(max(0, deadline - time.monotonic()))
-    raise NoShell(process.returncode, tails[stderr].decode("utf-8", "replace"))
+    raise ShellNotStarted(process.returncode, tails[stderr].decode("utf-8", "replace"))
 
 
 def _kill_and_close(process: subprocess.Popen[bytes]) -> None:

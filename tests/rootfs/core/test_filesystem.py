@@ -37,8 +37,8 @@ def test_random_paths_lead_where_the_kernel_says(tmp_path: Path) -> None:
                 assert (node is None) == (info is None), path
                 if node and info and node.kind != LINK:
                     assert node.identity == (info.st_dev, info.st_ino), path
-            assert tree.loops(path) == (failure == errno.ELOOP), path
-            assert tree.real(path) == (None if failure else os.path.realpath(path)), path
+            assert tree.has_link_loop(path) == (failure == errno.ELOOP), path
+            assert tree.realpath(path) == (None if failure else os.path.realpath(path)), path
             outcomes[failure] += 1
     assert min(outcomes[each] for each in (0, errno.ENOENT, errno.ENOTDIR, errno.ELOOP)) > 100
 

@@ -13,7 +13,7 @@ from envcheck.core.facts.target import Activation, Gap
 from envcheck.core.redaction.names import HIDDEN
 from envcheck.diff import compare as diff
 from envcheck.matrix import Matrix
-from envcheck.model.report import Inspected
+from envcheck.model.report import InspectedTarget
 from tests.support import mpi, rocm, stacks
 from tests.support.device import fatbin
 from tests.support.roots import Root
@@ -62,7 +62,7 @@ def named(data, kind):
 
 def between(before, after):
     return diff.compare(
-        Inspected("a", None, before), Inspected("b", None, after), Matrix()
+        InspectedTarget("a", None, before), InspectedTarget("b", None, after), Matrix()
     ).to_json()
 
 

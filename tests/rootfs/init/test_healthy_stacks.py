@@ -3,10 +3,11 @@
 import pytest
 
 from envcheck.init import draft as drafting
-from envcheck.init.text import as_toml
+from envcheck.init.text import render_toml
 from envcheck.matrix import load
-from envcheck.run.pipeline import Options, validate
-from envcheck.targets.base import silent
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
+from envcheck.targets.base import ignore_progress
 from tests.support import horovod, modules, mpi, rdma, stacks, superbench
 from tests.support.device import fatbin
 from tests.support.roots import Verdict
@@ -15,14 +16,14 @@ from tests.support.roots import Verdict
 def passes_its_own_init(root):
     """Assert that a healthy root passes its matrix, and return what that requires."""
     name, options = str(root.folder), Options(tier="static", env=root.env)
-    draft = drafting.draft(name, options, silent)
-    text = as_toml(draft, name, options)
+    draft = drafting.draft_matrix(name, options, ignore_progress)
+    text = render_toml(draft, name, options)
     assert all(line.active for line in draft.lines if line.table == "require"), text
 
     path = root.folder.with_name("init.toml")
     path.write_text(text, encoding="utf-8")
     matrix = load(str(path))
-    Verdict(validate([name], options, matrix, silent)).is_clean()
+    Verdict(validate([name], options, matrix, ignore_progress)).is_clean()
 
     return {*matrix.require, *matrix.packages}
 

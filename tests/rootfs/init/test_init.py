@@ -11,8 +11,8 @@ from envcheck.core.version import Range
 from envcheck.init import draft as drafting
 from envcheck.matrix import Matrix, load
 from envcheck.rules.evaluation import evaluate
-from envcheck.run import pipeline
-from envcheck.targets.folder.target import Folder
+from envcheck.run.options import Options
+from envcheck.targets.folder.target import RootDirectory
 from tests.support import horovod, modules, mpi, stacks, superbench
 from tests.support.roots import Root, need_sandbox
 
@@ -183,9 +183,11 @@ def test_a_line_that_the_target_would_fail_is_left_as_a_comment(root, init):
 
 def test_a_target_is_looked_at_once(root, monkeypatch):
     training(root)
-    looks, gather = [], Folder.gather
-    monkeypatch.setattr(Folder, "gather", lambda *given: looks.append(given) or gather(*given))
-    draft = drafting.draft(str(root.folder), pipeline.Options(env=root.env), lambda step: None)
+    looks, gather = [], RootDirectory.gather
+    monkeypatch.setattr(
+        RootDirectory, "gather", lambda *given: looks.append(given) or gather(*given)
+    )
+    draft = drafting.draft_matrix(str(root.folder), Options(env=root.env), lambda step: None)
     assert (len(looks), draft.matrix.commands, draft.report.verdict) == (1, ("mpirun",), "pass")
 
 

@@ -29,7 +29,9 @@ def test_a_hidden_gpu_does_not_fail_gpu_arch(root):
 
 def test_a_compat_library_that_the_toolkit_has_mounted_is_no_mismatch(root, monkeypatch):
     monkeypatch.setattr("envcheck.core.subjects.node.collector._is_own_root", lambda tree: True)
-    monkeypatch.setattr("envcheck.core.health.machine.module_version", lambda root="": "535.104.05")
+    monkeypatch.setattr(
+        "envcheck.core.health.machine.read_module_version", lambda root="": "535.104.05"
+    )
     add_gpus(root, H100)
     root.library(f"{SYSTEM}/libcuda.so.535.104.05")
     root.library(f"{SYSTEM}/libcuda.so.550.54.15")

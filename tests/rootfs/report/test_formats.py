@@ -8,10 +8,10 @@ import pytest
 
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.matrix import Matrix
-from envcheck.model.report import Inspected, Report
+from envcheck.model.report import InspectedTarget, Report
 from envcheck.report import gpu_coverage, junit, markdown, routes
 from envcheck.report.overview import Overview
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from tests.support import reports
 from tests.support.pages import in_html, on_github
 from tests.support.roots import Root
@@ -43,7 +43,7 @@ def test_failures_come_first_with_their_evidence_and_fix(broken, shown):
 
 def test_the_picture_of_nvidia_gpus_agrees_with_the_findings(broken):
     report, matrix = broken
-    (chart,) = gpu_coverage.charts(report.targets[0].facts, matrix)
+    (chart,) = gpu_coverage.make_charts(report.targets[0].facts, matrix)
     torch, flash = states(chart, "libtorch_cuda.so"), states(chart, "_kernels.abi3.so")
     assert [torch[arch].state for arch in ("sm_70", "sm_89", "sm_100")] == ["none", "native", "ptx"]
     assert torch["sm_100"].note == "570"
@@ -68,7 +68,7 @@ def test_the_picture_of_nvidia_gpus_agrees_with_the_findings(broken):
 
 def test_the_picture_of_amd_gpus(root):
     report, matrix = reports.judged(reports.amd(root), "rocm", ["gpu=MI250"])
-    (chart,) = gpu_coverage.charts(report.targets[0].facts, matrix)
+    (chart,) = gpu_coverage.make_charts(report.targets[0].facts, matrix)
     rccl = states(chart, "librccl.so.1.0.60304")
     assert [rccl[arch].state for arch in ("gfx908", "gfx90a", "gfx1100")] == [
         "none",
@@ -79,7 +79,7 @@ def test_the_picture_of_amd_gpus(root):
 
 
 def test_the_search_path_names_the_winner_and_what_it_hides(broken):
-    first = routes.choices(broken[0].targets[0].facts)[0]
+    first = routes.list_library_choices(broken[0].targets[0].facts)[0]
     assert (first.name, first.loaded.version, first.loaded.how) == (
         "libnccl.so.2",
         "2.14.3",
@@ -135,7 +135,8 @@ def test_markdown_that_does_not_fit_says_what_is_left_out(broken):
         for outcome in (Outcome.WARN, Outcome.SKIP)
     ]
     targets = [
-        Inspected(f"t{n}x", long, broken[0].targets[0].facts, (f"{n}{long}",)) for n in range(60)
+        InspectedTarget(f"t{n}x", long, broken[0].targets[0].facts, (f"{n}{long}",))
+        for n in range(60)
     ]
     page = on_github(Report(tuple(targets), tuple(findings)))
     assert (
@@ -153,7 +154,9 @@ def test_junit_has_the_cause_and_the_fix_where_each_reader_looks(broken):
     assert (cases[0].get("classname"), suite.get("name")) == ("envcheck.train:1_4", "envcheck")
     assert all(float(node.get("time")) == 0 for node in [suite, *cases])
     failures = [(node.get("message"), node.text) for node in suite.iter("failure")]
-    assert failures == [(as_text(found),) * 2 for found in report.ordered() if found.blocks()]
+    assert failures == [
+        (format_finding(found),) * 2 for found in report.ordered_findings() if found.blocks()
+    ]
     assert [int(suite.get(name)) for name in ("tests", "failures")] == [len(report.findings), 2]
     properties = {node.get("name"): node.get("value") for node in suite.find("properties")}
     wanted = {

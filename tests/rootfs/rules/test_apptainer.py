@@ -9,7 +9,7 @@ from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
 from envcheck.core.records import decode, encode
 from envcheck.rules.evaluation import evaluate
-from envcheck.run.pipeline import Options
+from envcheck.run.options import Options
 from envcheck.targets.schemes import open_target
 from tests.support import stacks
 from tests.support.apptainer import ALONE, ENV, HOST, sandbox, without_apptainer

@@ -8,7 +8,7 @@ import pytest
 
 from envcheck.errors import UsageError
 from envcheck.run import pool
-from envcheck.targets.base import silent
+from envcheck.targets.base import ignore_progress
 from tests.support import fleet
 from tests.support.side_by_side import OWN_TESTS
 
@@ -26,7 +26,7 @@ def test_an_error_in_one_job_ends_the_processes_of_the_others():
         statuses.append(process.returncode)
 
     with pytest.raises(UsageError):
-        pool.side_by_side([pool.PoolTask("a", 1), pool.PoolTask("b", 1)], work, silent)
+        pool.run_in_parallel([pool.PoolTask("a", 1), pool.PoolTask("b", 1)], work, ignore_progress)
     assert statuses == [-signal.SIGTERM]
 
 

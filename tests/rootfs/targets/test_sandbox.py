@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from envcheck.errors import TargetError
-from envcheck.targets.container.engine_variables import as_env_file, without_line_breaks
+from envcheck.targets.container.engine_variables import format_env_file, split_multiline_variables
 from envcheck.targets.schemes import open_target
 from tests.support.files import Files
 from tests.support.images import run
@@ -64,8 +64,8 @@ def test_bubblewrap_gets_none_of_the_targets_variables(root, tmp_path, monkeypat
 
 @pytest.mark.parametrize("value", ["a\nb", "\n", " $HOME `id` \"'\\\r\n\n#end\r", "plain"])
 def test_a_value_with_line_breaks_arrives_whole(value):
-    argv, variables = without_line_breaks(["/usr/bin/env", "-0"], {"VALUE": value})
-    assert len(as_env_file(variables).splitlines()) == len(variables)
+    argv, variables = split_multiline_variables(["/usr/bin/env", "-0"], {"VALUE": value})
+    assert len(format_env_file(variables).splitlines()) == len(variables)
 
     entries = subprocess.run(argv, env=variables, capture_output=True).stdout.decode().split("\0")
     assert [entry for entry in entries if entry.startswith(("VALUE", "ENVCHECK"))] == [

@@ -13,12 +13,12 @@ import pytest
 from envcheck.core.plan import Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.schemes import open_target
-from envcheck.targets.ssh import logins as ssh_logins
-from envcheck.targets.ssh.target import for_any_shell
+from envcheck.targets.ssh import login_throttle as ssh_logins
+from envcheck.targets.ssh.target import wrap_for_login_shell
 from envcheck.targets.transport import collector as transport
 from envcheck.targets.transport import remote
-from envcheck.targets.transport.prefix import output_of
-from envcheck.targets.transport.remote import in_sh
+from envcheck.targets.transport.process import run_command
+from envcheck.targets.transport.remote import build_shell_script
 from tests.support.cluster import Ssh, free_port, until
 from tests.support.needs import need_tool
 
@@ -93,7 +93,7 @@ def test_any_login_shell_hands_every_word_on(shell, tmp_path):
     words = AWKWARD + [
         "".join(choose.choices("'\"\\!$` \n\t%;&|(){}*?~#^ab0", k=8)) for _ in range(100)
     ]
-    command = for_any_shell(in_sh(["printf", "%s\\0", *words], {}))
+    command = wrap_for_login_shell(build_shell_script(["printf", "%s\\0", *words], {}))
     env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "LANG": "C.UTF-8"}
     done = subprocess.run(
         [need_tool(shell), "-c", command], capture_output=True, env=env, cwd=tmp_path, check=True
@@ -127,7 +127,7 @@ def test_an_option_that_ssh_refuses_is_bad_usage(lab):
 def test_a_login_that_hangs_is_waited_for_once(lab, monkeypatch):
     logins = lab.folder / "logins"
     lab.host("stuck", settings=f"ForceCommand echo >> {logins}; while echo; do sleep 1; done")
-    monkeypatch.setattr(remote, "GREETING", 3)
+    monkeypatch.setattr(remote, "MIN_START_TIMEOUT", 3)
     target = opened(lab, "ssh://stuck")
     assert target.default_tier == "exec"
     with pytest.raises(TargetError, match="ssh://stuck: it hangs"):
@@ -137,18 +137,18 @@ def test_a_login_that_hangs_is_waited_for_once(lab, monkeypatch):
 
 def test_a_slow_login_has_the_timeout_and_costs_the_command_none_of_its_own(lab, monkeypatch):
     lab.host("slow", settings='ForceCommand sleep 0.5; eval "$SSH_ORIGINAL_COMMAND"')
-    monkeypatch.setattr(remote, "GREETING", 0.1)
-    assert opened(lab, "ssh://slow", timeout=60).is_reached()
+    monkeypatch.setattr(remote, "MIN_START_TIMEOUT", 0.1)
+    assert opened(lab, "ssh://slow", timeout=60).is_reachable()
     with pytest.raises(TargetError, match=r"within 0\.2 s.* raise --timeout"):
         opened(lab, "ssh://slow", timeout=0.2).gather(Plan())
 
 
 def test_nodes_behind_a_crowded_jump_host_are_reached_and_one_is_down(lab, monkeypatch):
-    monkeypatch.setattr(ssh_logins, "LONGEST_PAUSE", 0.3)
+    monkeypatch.setattr(ssh_logins, "MAX_PAUSE", 0.3)
     lab.host("jump", settings="MaxStartups 1")
     targets = [opened(lab, f"ssh://{name}", "-Jjump") for name in ("good", "good", "good", "down")]
     with ThreadPoolExecutor(len(targets)) as pool:
-        reached = list(pool.map(lambda target: target.is_reached(), targets))
+        reached = list(pool.map(lambda target: target.is_reachable(), targets))
 
     assert "MaxStartups" in (lab.folder / "jump.out").read_text()
     assert reached == [True, True, True, False]
@@ -171,7 +171,7 @@ def test_only_a_dropped_login_is_tried_again_and_not_for_ever(
     )
     (tmp_path / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(ssh_logins, "LONGEST_PAUSE", 0)
+    monkeypatch.setattr(ssh_logins, "MAX_PAUSE", 0)
     with pytest.raises(TargetError, match="cannot be reached"):
         open_target("ssh://n1").gather(Plan())
     assert (tmp_path / "attempts").read_text() == "\n" * attempts
@@ -179,9 +179,11 @@ def test_only_a_dropped_login_is_tried_again_and_not_for_ever(
 
 def test_variables_are_neither_arguments_nor_the_environment_of_ssh(lab):
     env = {"SETTING": "it's a\nvalue-417", "LD_LIBRARY_PATH": "/value-417", "odd.name": "value-417"}
-    with opened(lab, "ssh://good")._command(["printenv", *env], env=env) as command:
+    with opened(lab, "ssh://good")._build_command(["printenv", *env], env=env) as command:
         assert "value-417" not in repr((command.argv, command.env))
-        assert output_of(command, "", 60).stdout == "".join(f"{value}\n" for value in env.values())
+        assert run_command(command, "", 60).stdout == "".join(
+            f"{value}\n" for value in env.values()
+        )
 
 
 @pytest.mark.integration

@@ -10,7 +10,7 @@ import pytest
 
 from envcheck.cli.main import COMMANDS, main
 from envcheck.errors import TargetError
-from envcheck.run import pipeline
+from envcheck.run.options import Options
 from envcheck.targets.base import BaseTarget
 from tests.support.fleet import BASE
 
@@ -41,7 +41,7 @@ def target(monkeypatch, tmp_path):
     """The target that every name opens."""
     fake = FakeTarget()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pipeline.Options, "open", lambda self, name, progress: fake)
+    monkeypatch.setattr(Options, "open", lambda self, name, progress: fake)
     return fake
 
 
@@ -63,7 +63,7 @@ def test_each_step_is_logged_with_its_time_and_module(target, capsys):
 
     assert all(RECORD.fullmatch(line) for line in stderr.splitlines())
     steps = [
-        "envcheck.run.pipeline: Loaded the matrix",
+        "envcheck.run.options: Loaded the matrix",
         "envcheck.run.collection: fake: opened",
         "fake: chose tier static by default",
         "fake: reading the files",

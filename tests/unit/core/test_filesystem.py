@@ -21,8 +21,8 @@ from envcheck.core.filesystem import (
     Blob,
     DirectoryFileSystem,
     Unreadable,
-    absolute,
-    within,
+    absolute_path,
+    is_within,
 )
 
 # Permissions do not bind root, so the child gives it up, once it has imported what it needs.
@@ -82,9 +82,9 @@ def test_links_never_leave_the_root(tmp_path: Path) -> None:
         "/../file",
         "../../file",
     ):
-        assert (tree.real(path), tree.text(path)) == ("/file", "inside"), path
+        assert (tree.realpath(path), tree.text(path)) == ("/file", "inside"), path
     for path in ("/host", "/beside", "/../only-outside", "/top/only-outside"):
-        assert (tree.real(path), tree.read(path)) == (None, None), path
+        assert (tree.realpath(path), tree.read(path)) == (None, None), path
     assert tree.glob("/..", "only-*") == []
 
 
@@ -110,7 +110,7 @@ def test_the_limit_on_links_does_not_depend_on_what_was_asked_before(
 def test_a_loop_is_told_from_a_dangling_link(tmp_path: Path) -> None:
     tree = make(tmp_path, {"a": "->b", "b": "->/a", "twice": "->twice/twice", "dangling": "->gone"})
     for path in ("/a", "/b/below", "/twice", "/dangling"):
-        assert (tree.real(path), tree.entries(path), tree.loops(path)) == (
+        assert (tree.realpath(path), tree.entries(path), tree.has_link_loop(path)) == (
             None,
             {},
             path != "/dangling",
@@ -174,7 +174,7 @@ def test_unreadable_is_never_absent(guarded: Path) -> None:
         "tree.text('/secret')": denied,
         "tree.entries('/shut')": denied,
         "tree.glob('/', '*/file')": denied,
-        "tree.real('/shut/gone')": denied,
+        "tree.realpath('/shut/gone')": denied,
         "tree.lstat('/shut/file')": denied,
         "tree.is_file('/link')": denied,
         "tree.text('/link')": denied,
@@ -238,6 +238,6 @@ def test_a_blob_stays_inside_its_stretch(tmp_path: Path) -> None:
 
 
 def test_absolute_and_within() -> None:
-    assert [absolute(path, "/w") for path in ("", "a/../b", "/a")] == ["/w", "/w/a/../b", "/a"]
-    assert [within(path, "/lib") for path in ("/lib", "/lib/a", "/lib64")] == [True, True, False]
-    assert within("/lib", "/")
+    assert [absolute_path(path, "/w") for path in ("", "a/../b", "/a")] == ["/w", "/w/a/../b", "/a"]
+    assert [is_within(path, "/lib") for path in ("/lib", "/lib/a", "/lib64")] == [True, True, False]
+    assert is_within("/lib", "/")

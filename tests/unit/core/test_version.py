@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envcheck.core.version import Range, RangeError, numbers
+from envcheck.core.version import Range, RangeError, version_numbers
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 COMPARE = {
@@ -39,7 +39,7 @@ def dotted(parts):
     ],
 )
 def test_numbers(text, expected):
-    assert numbers(text) == expected
+    assert version_numbers(text) == expected
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import random
 
 from envcheck.cli.main import main
 from envcheck.core.version import Range
-from envcheck.init.choices import series
+from envcheck.init.choices import make_series_range
 
 
 def test_nothing_is_printed_for_a_target_that_is_not_there(tmp_path, capsys):
@@ -20,4 +20,6 @@ def test_a_range_accepts_the_versions_that_it_was_made_from():
         return pick(["", "", "1:", "v"]) + digits + pick(["", "", "-1.1.4", "a0+git7", "rc2"])
 
     for versions in ([version() for _ in range(pick([1, 2, 3]))] for _ in range(1000)):
-        assert all(Range.parse(series(versions)).accepts(each) for each in versions), versions
+        assert all(Range.parse(make_series_range(versions)).accepts(each) for each in versions), (
+            versions
+        )

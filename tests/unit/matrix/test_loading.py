@@ -6,7 +6,7 @@ import pytest
 
 from envcheck.core.version import Range
 from envcheck.errors import UsageError
-from envcheck.matrix import Matrix, Waiver, load, shipped
+from envcheck.matrix import Matrix, Waiver, list_shipped, load
 from tests.support.project import PROJECT
 
 DOCS = (PROJECT / "docs" / "matrix.md").read_text(encoding="utf-8")
@@ -49,10 +49,10 @@ def test_the_documented_example(write):
 
 @pytest.mark.parametrize("name", ["cuda-12", "cuda-13", "pytorch-cuda"])
 def test_is_shipped(name):
-    assert name in shipped()
+    assert name in list_shipped()
 
 
-@pytest.mark.parametrize("name", shipped())
+@pytest.mark.parametrize("name", list_shipped())
 def test_shipped_matrices_load_and_are_documented(name):
     assert load(name) != Matrix(name=name)
     assert f"`{name}`" in DOCS

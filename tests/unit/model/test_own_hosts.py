@@ -10,7 +10,7 @@ from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.subjects.rocm.node import NODES, read_nodes
+from envcheck.core.subjects.rocm.node import KFD_NODES, read_nodes
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.nvidia.toolkits import compiles_ptx, toolkit_of_driver
@@ -59,8 +59,8 @@ def test_nvml_has_the_last_word_and_needs_no_proc():
 
 
 def test_an_amd_gpu_may_be_chosen_by_its_uuid(machine):
-    machine.write(f"{NODES}/1/properties", "gfx_target_version 100306\nunique_id 1\n")
-    machine.write(f"{NODES}/2/properties", "gfx_target_version 90402\nunique_id 255\n")
+    machine.write(f"{KFD_NODES}/1/properties", "gfx_target_version 100306\nunique_id 1\n")
+    machine.write(f"{KFD_NODES}/2/properties", "gfx_target_version 90402\nunique_id 255\n")
     launch = Launch("node", {"ROCR_VISIBLE_DEVICES": "GPU-00000000000000ff"})
     context = TargetContext(
         DirectoryFileSystem(str(machine.folder)), launch, Plan(), lambda step: None

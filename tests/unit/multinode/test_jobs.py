@@ -18,13 +18,13 @@ from envcheck.core.plan import Plan
 from envcheck.core.subjects.collectives.allreduce_probe import PERIOD
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
-from envcheck.multinode.jobs import JobMember, choose, find_jobs
+from envcheck.multinode.allreduce import MAX_RANKS, split_into_rounds
+from envcheck.multinode.jobs import JobMember, choose_allreduces, find_jobs
 from envcheck.multinode.judge import judge
-from envcheck.multinode.trials import MAX_RANKS, in_rounds
 from envcheck.multinode.variables import select_private
 from envcheck.rules.multinode import allreduce, gpus, logins
-from envcheck.rules.multinode.trial import AllReduceResult, Logins, Round
-from envcheck.targets.base import silent
+from envcheck.rules.multinode.results import AllReduceResult, Logins, Round
+from envcheck.targets.base import ignore_progress
 from envcheck.targets.schemes import open_target
 from envcheck.targets.slurm import tools as slurm_tools
 from envcheck.targets.slurm.job import Allocation
@@ -60,11 +60,11 @@ def verdicts(findings):
 
 def test_hosts_named_one_by_one_are_a_job_only_if_the_matrix_says_so():
     nodes = [node("a", horovod("0.28.1")), node("b", horovod("0.27.0"))]
-    assert judge(nodes, Plan(), Matrix(), silent) == []
-    (hint,) = judge(nodes, Plan(), Matrix(commands=("horovodrun",)), silent)
+    assert judge(nodes, Plan(), Matrix(), ignore_progress) == []
+    (hint,) = judge(nodes, Plan(), Matrix(commands=("horovodrun",)), ignore_progress)
     assert hint.outcome.value == "skip"
     assert "together = true" in hint.fix
-    (found,) = judge(nodes, Plan(), TOGETHER, silent)
+    (found,) = judge(nodes, Plan(), TOGETHER, ignore_progress)
     assert (found.rule, found.outcome.value, found.target) == (
         "job-builds",
         "fail",
@@ -75,14 +75,14 @@ def test_hosts_named_one_by_one_are_a_job_only_if_the_matrix_says_so():
 
 def test_a_hostfile_is_a_job_unless_the_matrix_denies_it():
     nodes = [node(name, group="ssh://./hosts") for name in "ab"]
-    assert verdicts(judge(nodes, Plan(), Matrix(), silent)) == [("job-allreduce", "skip")]
-    assert judge(nodes, Plan(), Matrix(job={"together": False}), silent) == []
+    assert verdicts(judge(nodes, Plan(), Matrix(), ignore_progress)) == [("job-allreduce", "skip")]
+    assert judge(nodes, Plan(), Matrix(job={"together": False}), ignore_progress) == []
 
 
 @pytest.mark.parametrize(("traits", "outcome"), [(("mpi", "nccl"), "pass"), (("mpi",), "fail")])
 def test_one_version_of_horovod_can_be_two_builds(traits, outcome):
     nodes = [node("a", horovod("0.28.1", "mpi", "nccl")), node("b", horovod("0.28.1", *traits))]
-    assert verdicts(judge(nodes, Plan(), TOGETHER, silent))[0] == ("job-builds", outcome)
+    assert verdicts(judge(nodes, Plan(), TOGETHER, ignore_progress))[0] == ("job-builds", outcome)
 
 
 @pytest.mark.parametrize(("commands", "kind"), [((), "torch"), (("mpirun",), "mpi")])
@@ -90,8 +90,8 @@ def test_an_idle_mpi_gives_way_to_what_the_job_uses(commands, kind):
     facts = Facts(entry_points=(TORCH,), collectives=Collectives(ways=(MPI, GLOO)))
     matrix = replace(TOGETHER, commands=commands)
     (job,) = find_jobs([node("odd"), node("a", facts), node("b", facts)], matrix)
-    (choice,) = choose(job, matrix)
-    assert (choice.way.kind, choice.used, [each.label for each in choice.nodes]) == (
+    (choice,) = choose_allreduces(job, matrix)
+    assert (choice.config.kind, choice.is_used, [each.label for each in choice.nodes]) == (
         kind,
         True,
         ["a", "b"],
@@ -100,7 +100,7 @@ def test_an_idle_mpi_gives_way_to_what_the_job_uses(commands, kind):
 
 @pytest.mark.parametrize("count", [2, MAX_RANKS, MAX_RANKS + 1, 1000])
 def test_rounds_cover_every_node_and_keep_the_sums_exact(count):
-    rounds = in_rounds(range(count))
+    rounds = split_into_rounds(range(count))
     assert [each for some in rounds for each in some[1:]] == list(range(1, count))
     assert all(
         some[0] == 0 and len(some) > 1 and sum(range(len(some) + 1)) * PERIOD < 2**24
@@ -111,7 +111,7 @@ def test_rounds_cover_every_node_and_keep_the_sums_exact(count):
 def ran(*ranks, ended="exit", used=True, nodes="ab"):
     run = Run("mpi", "host", launcher="mpirun", ranks=ranks, ended=ended, detail="exit status 0")
     trial = AllReduceResult(MPI, used, ("a", "b"), rounds=(Round(("a", "b"), (run,)),))
-    return list(allreduce.judge(trial, dict.fromkeys(nodes, Facts()), TOGETHER, True))
+    return list(allreduce.judge_allreduce(trial, dict.fromkeys(nodes, Facts()), TOGETHER, True))
 
 
 def done(rank, on, size=2, total=3):
@@ -139,8 +139,10 @@ def test_a_node_without_a_rank_is_named():
 
 def test_a_login_that_fails_names_its_fix():
     trial = AllReduceResult(MPI, True, ("a", "b"), Logins("a", 12345, {}))
-    assert verdicts(logins.judge(trial)) == [("job-ssh", "pass")]
-    (found,) = logins.judge(replace(trial, logins=Logins("a", 12345, {"b": "Connection refused"})))
+    assert verdicts(logins.judge_logins(trial)) == [("job-ssh", "pass")]
+    (found,) = logins.judge_logins(
+        replace(trial, logins=Logins("a", 12345, {"b": "Connection refused"}))
+    )
     assert found.blocks()
     assert "Start sshd on b at port 12345" in found.fix
 
@@ -148,7 +150,9 @@ def test_a_login_that_fails_names_its_fix():
 @pytest.mark.parametrize(("seen", "outcome"), [(2, "pass"), (1, "warn"), (0, "fail")])
 def test_the_gpus_that_slurm_gave(seen, outcome):
     facts = Facts(tier="gpu", kernels=Kernels((Driver(gpus=(GpuRun(),) * seen),)))
-    assert verdicts(gpus.judge({"g1": facts}, {"g1": []}, 2, Matrix())) == [("slurm-gpus", outcome)]
+    assert verdicts(gpus.judge_granted_gpus({"g1": facts}, {"g1": []}, 2, Matrix())) == [
+        ("slurm-gpus", outcome)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +175,7 @@ def test_nodes_owe_their_gpus_even_if_they_are_not_one_job():
     state = slurm_tools.NodeState("g1", "gpu", True, True, None, "idle", 2, "g1", "")
     target = SlurmNode(state, Allocation("7", {"g1": 2}))
     nodes = [JobMember("slurm://gpu", target, Facts(tier="gpu", kernels=Kernels()))]
-    assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), silent)) == [
+    assert verdicts(judge(nodes, Plan(), Matrix(job={"together": False}), ignore_progress)) == [
         ("slurm-gpus", "fail")
     ]
 
@@ -192,8 +196,10 @@ def test_slurm_s_spellings():
         "gres/gpu:2080:2(IDX:0-1)",
         "gpumem:40",
     )
-    assert list(map(slurm_tools.gpus, kinds)) == [0, 8, 11, 2, 0]
-    assert list(map(slurm_tools.minutes, ("infinite", "5:00", "2:00:00", "1-00:30:00"))) == [
+    assert list(map(slurm_tools.count_gpus, kinds)) == [0, 8, 11, 2, 0]
+    assert list(
+        map(slurm_tools.parse_time_limit, ("infinite", "5:00", "2:00:00", "1-00:30:00"))
+    ) == [
         None,
         5,
         120,

@@ -10,7 +10,7 @@ from envcheck.core.facts.apptainer import Apptainer, Environment
 from envcheck.core.facts.history import History, Layer, Setting
 from envcheck.core.findings import Finding
 from envcheck.diff.compare import compare
-from envcheck.model.report import Inspected, Report
+from envcheck.model.report import InspectedTarget, Report
 from envcheck.rules.engine.waivers import apply_waivers
 from envcheck.rules.evaluation import evaluate
 from tests.support.pinned import PINNED
@@ -52,9 +52,9 @@ def outcomes(case, facts):
     findings = evaluate(facts, case.matrix, target="image", asked_tier=case.asked_tier)
     findings = apply_waivers(findings, case.matrix.waive, date(2026, 1, 1))
 
-    target = Inspected("image", None, facts)
+    target = InspectedTarget("image", None, facts)
     report = Report((target,), tuple(findings))
-    hosts = [report.on_host(target, host)[0] for host in case.matrix.hosts]
+    hosts = [report.verdict_on_host(target, host)[0] for host in case.matrix.hosts]
 
     # The labels show which layers and steps were blamed.
     rows = [
@@ -65,8 +65,8 @@ def outcomes(case, facts):
 
 
 def differences(case):
-    before = Inspected("before", None, replace(case.facts, entry_points=(), env={}))
-    difference = compare(before, Inspected("after", None, case.facts), case.matrix)
+    before = InspectedTarget("before", None, replace(case.facts, entry_points=(), env={}))
+    difference = compare(before, InspectedTarget("after", None, case.facts), case.matrix)
 
     changes = [(change.subject, change.findings) for change in difference.changes]
     return changes, [finding.key for finding in difference.new]

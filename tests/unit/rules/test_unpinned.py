@@ -11,11 +11,12 @@ from envcheck.core.facts.target import Activation, Facts, Measurement
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix, Waiver
 from envcheck.rules.engine.waivers import apply_waivers
-from envcheck.rules.fleet.differences import compare
+from envcheck.rules.fleet.differences import compare_nodes
 from envcheck.rules.multinode import allreduce, builds, gpus, logins
-from envcheck.rules.multinode.trial import AllReduceResult, Logins, Round
-from envcheck.run.pipeline import Options, validate
-from envcheck.targets.base import silent
+from envcheck.rules.multinode.results import AllReduceResult, Logins, Round
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
+from envcheck.targets.base import ignore_progress
 from tests.support import fleet
 from tests.support.rules import assert_complains, assert_quiet, findings_of, matrix_of
 
@@ -32,7 +33,7 @@ def two_ranks(nodes=("", ""), total=3):
 def judge_allreduce(ranks):
     run = Run("mpi", "host", launcher="mpirun", ranks=ranks, ended="exit")
     result = AllReduceResult(MPI, True, NODES, rounds=(Round(NODES, (run,)),))
-    return allreduce.judge(result, dict.fromkeys(NODES, Facts()), Matrix(), True)
+    return allreduce.judge_allreduce(result, dict.fromkeys(NODES, Facts()), Matrix(), True)
 
 
 def test_package_version():
@@ -88,7 +89,7 @@ def test_nccl_transport():
 def test_slurm_gpus():
     def judge(seen):
         facts = Facts(tier="gpu", kernels=Kernels((Driver(gpus=(GpuRun(),) * seen),)))
-        return gpus.judge({"a": facts}, {"a": []}, 2, Matrix())
+        return gpus.judge_granted_gpus({"a": facts}, {"a": []}, 2, Matrix())
 
     assert_complains("slurm-gpus", judge(0))
     assert_quiet("slurm-gpus", judge(2))
@@ -110,7 +111,7 @@ def test_job_builds():
         return Facts(components={"nccl": Component((library,))})
 
     def judge(version):
-        return builds.judge({"a": with_nccl("2.21.5"), "b": with_nccl(version)})
+        return builds.compare_builds({"a": with_nccl("2.21.5"), "b": with_nccl(version)})
 
     assert "2.18.1 on b" in assert_complains("job-builds", judge("2.18.1")).message
     assert_quiet("job-builds", judge("2.21.5"))
@@ -118,7 +119,7 @@ def test_job_builds():
 
 def test_job_ssh():
     def judge(refused):
-        return logins.judge(AllReduceResult(MPI, True, NODES, Logins("a", 22, refused)))
+        return logins.judge_logins(AllReduceResult(MPI, True, NODES, Logins("a", 22, refused)))
 
     assert_complains("job-ssh", judge({"b": "Connection refused"}))
     assert_quiet("job-ssh", judge({}))
@@ -127,7 +128,7 @@ def test_job_ssh():
 def test_node_differs():
     def judge(driver):
         nodes = {"n1": fleet.node(1), "n2": fleet.node(2), "n3": fleet.node(3, driver=driver)}
-        return compare(nodes, "slurm://gpu")
+        return compare_nodes(nodes, "slurm://gpu")
 
     assert "n3" in assert_complains("node-differs", judge("535.104.05")).message
     assert_quiet("node-differs", judge("550.54.15"))
@@ -136,7 +137,9 @@ def test_node_differs():
 def test_target_error(tmp_path):
     def judge(text):
         (tmp_path / "facts.json").write_text(text)
-        return validate([str(tmp_path / "facts.json")], Options(), Matrix(), silent).findings
+        return validate(
+            [str(tmp_path / "facts.json")], Options(), Matrix(), ignore_progress
+        ).findings
 
     whole = fleet.STORED.read_text()
 

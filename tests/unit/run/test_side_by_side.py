@@ -12,7 +12,8 @@ from envcheck.errors import TargetError
 from envcheck.matrix import Matrix, Waiver
 from envcheck.multinode import judge as multinode
 from envcheck.run import pipeline, pool
-from envcheck.targets.base import BaseTarget, silent
+from envcheck.run.options import Options
+from envcheck.targets.base import BaseTarget, ignore_progress
 from tests.support import fleet
 from tests.support.side_by_side import OWN_TESTS
 
@@ -47,7 +48,7 @@ class Cluster(Remote):
         self.name, self._nodes = "slurm://gpu", nodes
 
     @contextlib.contextmanager
-    def members(self, progress=silent):
+    def members(self, progress=ignore_progress):
         self.is_open = True
         yield self._nodes
         self.is_open = False
@@ -56,7 +57,7 @@ class Cluster(Remote):
 @pytest.fixture
 def opening(monkeypatch):
     def opening(**targets):
-        monkeypatch.setattr(pipeline.Options, "open", lambda self, name, progress: targets[name])
+        monkeypatch.setattr(Options, "open", lambda self, name, progress: targets[name])
 
     return opening
 
@@ -76,9 +77,9 @@ def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_o
     monkeypatch.setattr(multinode, "judge", judge)
     report = pipeline.validate(
         ["gpu", "again"],
-        pipeline.Options(),
+        Options(),
         Matrix(waive=(Waiver("nccl-allreduce", "known"),)),
-        silent,
+        ignore_progress,
     )
     assert (calls, cluster.is_open) == ([(True, "gpu", {"gpu"}, 19)], False)
     assert [
@@ -90,12 +91,12 @@ def test_a_clusters_nodes_are_gathered_at_once_and_judged_together_while_it_is_o
     assert [(found.target, found.message) for found in report.findings if found.blocks()] == [
         ("slurm://n2", "n2 is drained")
     ]
-    assert report.about("gpu")[0].outcome is Outcome.WAIVED
+    assert report.findings_about("gpu")[0].outcome is Outcome.WAIVED
 
 
 def test_a_cluster_without_nodes_is_no_pass(opening):
     opening(gpu=Cluster([]))
-    assert pipeline.validate(["gpu"], pipeline.Options(), Matrix(), silent).exit_status == 3
+    assert pipeline.validate(["gpu"], Options(), Matrix(), ignore_progress).exit_status == 3
 
 
 def overlap(weights):
@@ -112,12 +113,12 @@ def overlap(weights):
         return index
 
     jobs = [pool.PoolTask(str(index), weight) for index, weight in enumerate(weights)]
-    assert pool.side_by_side(jobs, work, silent) == list(range(len(weights)))
+    assert pool.run_in_parallel(jobs, work, ignore_progress) == list(range(len(weights)))
     return max(most)
 
 
 def test_no_more_runs_than_there_is_room_for(monkeypatch):
-    monkeypatch.setattr(pool, "capacity", lambda: 2.0)
+    monkeypatch.setattr(pool, "measure_capacity", lambda: 2.0)
     assert overlap([1.0] * 5) <= 2
     assert overlap([0.5] * 9) <= 4
     assert overlap([5.0, 5.0]) == 1
@@ -135,12 +136,12 @@ def test_local_targets_do_not_share_the_gpus(opening):
     for target in local.values():
         target.weight = 1.0
     opening(**local)
-    pipeline.validate(["a", "b"], pipeline.Options(), Matrix(), silent)
+    pipeline.validate(["a", "b"], Options(), Matrix(), ignore_progress)
     assert met == [False, False]
 
 
 def test_progress_counts_and_names_the_slowest(monkeypatch):
-    monkeypatch.setattr(pool, "TICK", 0.01)
+    monkeypatch.setattr(pool, "PROGRESS_INTERVAL", 0.01)
     wanted, seen = "1 of 2 done; slow: importing torch", threading.Event()
 
     def work(index, progress):
@@ -148,7 +149,7 @@ def test_progress_counts_and_names_the_slowest(monkeypatch):
         return index or seen.wait(60)
 
     jobs = [pool.PoolTask("slow", 1), pool.PoolTask("fast", 1)]
-    assert pool.side_by_side(jobs, work, lambda line: line == wanted and seen.set()) == [True, 1]
+    assert pool.run_in_parallel(jobs, work, lambda line: line == wanted and seen.set()) == [True, 1]
 
 
 @pytest.mark.parametrize("scheme", ["ftp://", "container://", "docker://!"])

@@ -56,9 +56,9 @@ def test_the_word_node_comes_before_a_path(tmp_path, monkeypatch):
 )
 def test_a_collector_that_breaks_gives_no_facts(monkeypatch, body, words):
     broken = {"envcheck/core/collect.py": f"import os, time\ndef collect(*_): {body}"}
-    sources = {**transport._sources(), **broken}
-    monkeypatch.setattr(transport, "_sources", lambda: sources)
+    sources = {**transport._read_core_sources(), **broken}
+    monkeypatch.setattr(transport, "_read_core_sources", lambda: sources)
     if "sleep" in body:
-        monkeypatch.setattr(transport, "SILENCE", 2)
+        monkeypatch.setattr(transport, "SILENCE_TIMEOUT", 2)
     with pytest.raises(TargetError, match=words):
         open_target(None).gather(Plan(timeout=0))

@@ -23,4 +23,4 @@ def test_the_user_s_settings_are_kept_and_those_of_an_outer_job_are_not(monkeypa
         "SRUN_EXPORT_ENV": "ALL",
     }
     monkeypatch.setattr(os, "environ", {**own, "SLURM_NTASKS": "64", "SINFO_PARTITION": "cpu"})
-    assert slurm_tools.environment() == {**own, "SALLOC_ACCOUNT": "ml"}
+    assert slurm_tools.build_environment() == {**own, "SALLOC_ACCOUNT": "ml"}

@@ -4,12 +4,12 @@ import pytest
 
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.schemes import open_target
-from envcheck.targets.ssh.names import read_hostfile, read_login
+from envcheck.targets.ssh.names import parse_login, read_hostfile
 
 
 @pytest.mark.parametrize("text", ["n1", "me@n1.example:2222", "me@corp@n1", "[::1]:22", "10.0.0.1"])
 def test_a_login_keeps_its_spelling(text):
-    assert str(read_login(text)) == text
+    assert str(parse_login(text)) == text
 
 
 @pytest.mark.parametrize(

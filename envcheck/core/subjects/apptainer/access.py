@@ -14,8 +14,8 @@ from typing import Iterator
 
 from envcheck.core.facts.apptainer import Barrier
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.filesystem import DIRECTORY, LINK, MAX_LINKS, Unreadable, within
-from envcheck.core.subjects.apptainer.data import HOST_FOLDERS
+from envcheck.core.filesystem import DIRECTORY, LINK, MAX_LINKS, Unreadable, is_within
+from envcheck.core.subjects.apptainer.data import HOST_MOUNTED_DIRECTORIES
 from envcheck.core.subjects.context import CollectorContext
 
 READ = stat.S_IROTH
@@ -81,7 +81,7 @@ class AccessChecker:
                 yield posixpath.join(directory, library.name), READ
             yield library.copy.path, READ
 
-        environment = self._collector.site
+        environment = self._collector.python_environment
         if environment is None:
             return
 
@@ -89,8 +89,8 @@ class AccessChecker:
             yield environment.python.stdlib, READ
             yield environment.python.stdlib + "/os.py", READ
         elif entry.kind == "import":
-            for directory in environment.folders:
-                if within(entry.path, directory):
+            for directory in environment.directories:
+                if is_within(entry.path, directory):
                     yield directory, READ
 
     def _list_import_paths(self, module_path: str) -> list[str]:
@@ -111,7 +111,7 @@ class AccessChecker:
         if key not in self._barrier_cache:
             self._barrier_cache[key] = None
             try:
-                if self._tree.real(path) is not None:
+                if self._tree.realpath(path) is not None:
                     self._barrier_cache[key] = self._walk_path(path, permissions)
             except Unreadable as error:
                 self._record_unseen(error.path, error.reason)
@@ -123,7 +123,7 @@ class AccessChecker:
 
         As in the kernel, the directories that a link leads through count too.
         """
-        if self._user_site_root and within(path, self._user_site_root):
+        if self._user_site_root and is_within(path, self._user_site_root):
             return Barrier(posixpath.dirname(self._user_site_root), "home", path)
 
         directory = "/"
@@ -143,7 +143,7 @@ class AccessChecker:
                     directory = "/"
                 continue
 
-            if current in HOST_FOLDERS:
+            if current in HOST_MOUNTED_DIRECTORIES:
                 return Barrier(current, "covered", path)
 
             required = 0 if remaining else permissions

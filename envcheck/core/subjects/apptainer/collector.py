@@ -87,10 +87,10 @@ def _find_other_sites(collector: CollectorContext) -> tuple[str, ...]:
 
     other_sites = []
     with contextlib.suppress(Unreadable):
-        sys_path = collector.site.folders if collector.site else ()
-        sites_in_use = set(map(context.tree.real, sys_path))
+        sys_path = collector.python_environment.directories if collector.python_environment else ()
+        sites_in_use = set(map(context.tree.realpath, sys_path))
 
-        for site in collector.inventory.sites:
+        for site in collector.inventory.site_directories:
             if site not in sites_in_use and find_packages_in(context, [site]):
                 other_sites.append(site)
 
@@ -98,6 +98,6 @@ def _find_other_sites(collector: CollectorContext) -> tuple[str, ...]:
 
 
 def _has_user_site(collector: CollectorContext, env: dict[str, str]) -> bool:
-    if collector.site is None or env.get("PYTHONUSERBASE"):
+    if collector.python_environment is None or env.get("PYTHONUSERBASE"):
         return False
-    return has_user_site(collector.context.tree, collector.site.python, env)
+    return has_user_site(collector.context.tree, collector.python_environment.python, env)

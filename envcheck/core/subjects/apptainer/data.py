@@ -6,10 +6,13 @@ internal/pkg/build/sources/99-base.sh, CHANGELOG.md (1.5.0) and issue 945. Read 
 
 from __future__ import annotations
 
-ENV_FOLDER = "/.singularity.d/env"
-LIBS_FOLDER = "/.singularity.d/libs"  # where --nv and --rocm put the host's libraries
+ENV_DIRECTORY = "/.singularity.d/env"
+HOST_LIBS_DIRECTORY = "/.singularity.d/libs"  # where --nv and --rocm put the host's libraries
 RUNSCRIPT = "/.singularity.d/runscript"
-HOST_FOLDERS = ("/tmp", "/var/tmp")  # by default the host's are mounted over the image's
+HOST_MOUNTED_DIRECTORIES = (
+    "/tmp",
+    "/var/tmp",
+)  # by default the host's are mounted over the image's
 
 # What --nv takes from the host's distribution, and so is built for the host's glibc. NVIDIA's own
 # libraries need only an old glibc.

@@ -15,7 +15,7 @@ from typing import Iterator, NamedTuple
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.apptainer import Lost, Skipped
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.filesystem import FileSystem, Unreadable, within
+from envcheck.core.filesystem import FileSystem, Unreadable, is_within
 from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.job.entrypoint import read_command
 from envcheck.core.plan import Plan
@@ -169,8 +169,8 @@ def _module_in(context: TargetContext, entry: EntryPoint, directory: str) -> str
     if entry.kind != "import" or not entry.path:
         return None
 
-    real_directory = context.tree.real(directory) or directory
-    return entry.path if within(entry.path, real_directory) else None
+    real_directory = context.tree.realpath(directory) or directory
+    return entry.path if is_within(entry.path, real_directory) else None
 
 
 def _find_startup_scripts(context: TargetContext) -> Iterator[_StartupScript]:

@@ -53,7 +53,7 @@ def collect_collectives(
         runs += [run_allreduce(context, task) for task in gpu_tasks]
 
         _record_bandwidths(collector, runs)
-        has_adapters = any(map(context.tree.real, FABRIC_DEVICES))
+        has_adapters = any(map(context.tree.realpath, FABRIC_DEVICES))
 
     configs = find_multinode_configs(collector, mpi, tasks, runs)
     return Collectives(runs=tuple(runs), adapters=has_adapters, ways=configs)
@@ -83,4 +83,4 @@ def _record_bandwidths(collector: CollectorContext, runs: list[Run]) -> None:
             unit="GB/s",
             of=run.library if len(measured) > 1 else "",
         )
-        collector.figures.append(measurement)
+        collector.measurements.append(measurement)

@@ -98,18 +98,22 @@ CPU_ONLY_ENV = {
 }
 
 # For an all-reduce across nodes
-ACROSS_NODES = {
+MULTINODE_ENV = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
 
 # Makes NCCL log what it chose
-NCCL_LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": "/dev/stderr"}
+NCCL_LOG_ENV = {
+    "NCCL_DEBUG": "INFO",
+    "NCCL_DEBUG_SUBSYS": "INIT,NET",
+    "NCCL_DEBUG_FILE": "/dev/stderr",
+}
 
 # For an all-reduce on the GPUs of this machine
 NCCL_ENV = {
-    **NCCL_LOG,
+    **NCCL_LOG_ENV,
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_FAMILY": "AF_INET",
     "NCCL_RAS_ENABLE": "0",  # it listens on a fixed port

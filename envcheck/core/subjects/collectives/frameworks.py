@@ -64,7 +64,7 @@ class HeadStart:
 
 def plan_frameworks_on_cpu(collector: CollectorContext, mpi: Mpi) -> Iterator[AllReduceTask]:
     """Yield a task on the CPU for each framework that imports and has an all-reduce."""
-    environment = collector.site
+    environment = collector.python_environment
     if environment is None:
         return
 
@@ -84,7 +84,7 @@ def plan_frameworks_on_cpu(collector: CollectorContext, mpi: Mpi) -> Iterator[Al
 
 def plan_frameworks_on_gpus(collector: CollectorContext, driver: Driver) -> Iterator[AllReduceTask]:
     """Yield a task for each framework that has an all-reduce and is built for a driver's GPUs."""
-    environment = collector.site
+    environment = collector.python_environment
     if environment is None:
         return
 

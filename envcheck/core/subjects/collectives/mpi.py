@@ -20,7 +20,7 @@ from envcheck.core.subjects.collectives.tasks import (
     skip_run,
 )
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.mpi.data import launchers_among
+from envcheck.core.subjects.mpi.data import list_mpi_launchers
 from envcheck.core.subjects.mpi.launchers import is_installed_with
 from envcheck.core.subjects.mpi.loaded import LoadedLibrary
 from envcheck.core.subjects.mpi.lookup import find_linked, is_loaded_by
@@ -107,7 +107,9 @@ def find_launch_obstacle(
         or library.implementation == "cray-mpich"
         or (library.family == "mpich" and find_linked(binary, ["libpmi2", "libslurm"]))
         or (
-            uses_srun and not is_installed_with(launcher, library) and not launchers_among(commands)
+            uses_srun
+            and not is_installed_with(launcher, library)
+            and not list_mpi_launchers(commands)
         )
     ):
         return "only the scheduler starts its ranks"
@@ -163,7 +165,7 @@ def _pair_launchers_with_libraries(
 
 def _choose_launchers(collector: CollectorContext, mpi: Mpi) -> list[Launcher]:
     """Return one launcher of each installation that the plan names, or else the first on PATH."""
-    declared = launchers_among(collector.context.plan.commands)
+    declared = list_mpi_launchers(collector.context.plan.commands)
     if not declared:
         return list(mpi.launchers[:1])
 

@@ -65,8 +65,8 @@ def _make_config(
     collector: CollectorContext, run: Run, request: dict[str, object]
 ) -> CollectiveConfig:
     python = sys.executable
-    if collector.site and run.kind in BY_PACKAGE:
-        python = collector.site.python.path
+    if collector.python_environment and run.kind in BY_PACKAGE:
+        python = collector.python_environment.python.path
 
     return CollectiveConfig(
         kind=run.kind,

@@ -6,9 +6,9 @@ from typing import Iterator
 
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.kernels import Driver
-from envcheck.core.filesystem import within
+from envcheck.core.filesystem import is_within
 from envcheck.core.frameworks.registry import BY_PACKAGE
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.subjects.collectives.data import NCCL_CALLS
 from envcheck.core.subjects.collectives.tasks import (
     AllReduceTask,
@@ -27,7 +27,7 @@ _LIBRARIES = {"cuda": ("nccl", "libnccl.so.2"), "rocm": ("rccl", "librccl.so.1")
 def plan_nccl(collector: CollectorContext, driver: Driver) -> Iterator[AllReduceTask]:
     """Yield a task on all of a driver's GPUs for each copy of the library that the job uses."""
     kind, soname = _LIBRARIES[driver.stack]
-    uses = list(collector.uses(f"lib{kind}"))
+    uses = list(collector.find_library_uses(f"lib{kind}"))
 
     if not uses:
         library = _find_opened_by_name(collector, soname)
@@ -48,7 +48,7 @@ def plan_nccl(collector: CollectorContext, driver: Driver) -> Iterator[AllReduce
 
 
 def _plan_task(
-    driver: Driver, kind: str, library: Mapped, entries: tuple[str, ...]
+    driver: Driver, kind: str, library: MappedFile, entries: tuple[str, ...]
 ) -> AllReduceTask:
     path = library.binary.path
     run = Run(kind=kind, entries=entries, library=path, expected=len(driver.gpus))
@@ -66,7 +66,7 @@ def _plan_task(
     return AllReduceTask(run, request, on_gpu=True)
 
 
-def _choose_runtime(driver: Driver, library: Mapped) -> str:
+def _choose_runtime(driver: Driver, library: MappedFile) -> str:
     """Return the library that is to allocate device memory."""
     if driver.stack == "rocm":
         # A process can have only one HIP, so it must be the one that RCCL loads.
@@ -76,7 +76,7 @@ def _choose_runtime(driver: Driver, library: Mapped) -> str:
     return driver.library
 
 
-def _find_opened_by_name(collector: CollectorContext, soname: str) -> Mapped | None:
+def _find_opened_by_name(collector: CollectorContext, soname: str) -> MappedFile | None:
     """Return the copy that a framework would open at run time, where nothing links one."""
     searches = set()
     for entry in collector.entries:
@@ -85,11 +85,13 @@ def _find_opened_by_name(collector: CollectorContext, soname: str) -> Mapped | N
     searches.discard(None)
 
     wheel_copies = []
-    if collector.site and searches:
-        wheel_directories = [f"{directory}/nvidia" for directory in collector.site.folders]
-        for path in collector.inventory.named(soname):
-            if any(within(path, directory) for directory in wheel_directories):
+    if collector.python_environment and searches:
+        wheel_directories = [
+            f"{directory}/nvidia" for directory in collector.python_environment.directories
+        ]
+        for path in collector.inventory.find_by_name(soname):
+            if any(is_within(path, directory) for directory in wheel_directories):
                 wheel_copies.append(path)
 
     names = (*wheel_copies, soname) if "wheel" in searches else (soname, *wheel_copies)
-    return open_first(collector.default, names, caller=None).library
+    return open_first(collector.default_simulation, names, caller=None).library

@@ -16,7 +16,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-AT_ONCE = 32  # logins that are tried in parallel
+MAX_PARALLEL_LOGINS = 32  # logins that are tried in parallel
 MAX_ERROR_LENGTH = 300
 
 
@@ -77,7 +77,7 @@ def answer_request(request: "dict[str, Any]") -> "dict[str, Any]":
         return {}
 
     timeout = request["seconds"]
-    with ThreadPoolExecutor(AT_ONCE) as pool:
+    with ThreadPoolExecutor(MAX_PARALLEL_LOGINS) as pool:
         refusals = list(pool.map(lambda argv: try_login(argv, timeout), request["logins"]))
     return {"addresses": find_addresses(), "port": find_free_port(), "refusals": refusals}
 

@@ -11,14 +11,19 @@ from typing import Any
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.collectives import Run
-from envcheck.core.frameworks.ecosystem import NO_GPU
+from envcheck.core.frameworks.ecosystem import NO_GPU_ERROR
 from envcheck.core.frameworks.probe_code import with_rank_code
-from envcheck.core.process.child import Ended, run_child
+from envcheck.core.process.child import ChildResult, run_child
 from envcheck.core.process.hang_detector import HangDetector
-from envcheck.core.process.protocol import script
+from envcheck.core.process.protocol import read_probe_script
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.collectives import data
-from envcheck.core.subjects.collectives.running import excerpt, network, read_run, transports
+from envcheck.core.subjects.collectives.results import (
+    excerpt_output,
+    read_nccl_network,
+    read_nccl_transports,
+    read_run,
+)
 from envcheck.core.subjects.collectives.tasks import AllReduceTask
 
 MAX_LOG_BYTES = 16 << 20
@@ -52,7 +57,7 @@ def run_allreduce(context: TargetContext, task: AllReduceTask) -> Run:
         status=None if ended.timed_out else ended.status,
         timeout=timeout,
         env=context.env,
-        was_at_work=ended.status is not None and bool(detector.excuse()),
+        was_at_work=ended.status is not None and bool(detector.explain_slowness()),
     )
     run = replace(run, seconds=round(ended.seconds, 2))
 
@@ -62,7 +67,7 @@ def run_allreduce(context: TargetContext, task: AllReduceTask) -> Run:
     if not run.failed:
         return run
 
-    run = replace(run, output=excerpt(redact(output, context.env)))
+    run = replace(run, output=excerpt_output(redact(output, context.env)))
     if not task.on_gpu:
         reason = _find_skip_reason(run)
         if reason:
@@ -72,8 +77,8 @@ def run_allreduce(context: TargetContext, task: AllReduceTask) -> Run:
 
 def _run_in_one_process(
     context: TargetContext, task: AllReduceTask, detector: HangDetector
-) -> Ended:
-    probe = script("subjects.collectives.allreduce_probe")
+) -> ChildResult:
+    probe = read_probe_script("subjects.collectives.allreduce_probe")
     return run_child(
         [sys.executable, "-I", "-S", "-c", probe, json.dumps(task.request)],
         env=_make_environment(context, task),
@@ -86,7 +91,7 @@ def _run_in_one_process(
 
 def _run_ranks(
     context: TargetContext, task: AllReduceTask, request: dict[str, Any], detector: HangDetector
-) -> Ended:
+) -> ChildResult:
     """Have ranks_probe start the launcher, or else the ranks themselves."""
     has_launcher = bool(task.run.launcher)
     if has_launcher or request.get("fork"):
@@ -96,7 +101,7 @@ def _run_ranks(
 
     scratch_parents = ("/tmp", "/dev/shm", context.env.get("TMPDIR") or "/tmp", "/var/tmp")
     ranks_request = {
-        "rank_script": script("subjects.collectives.allreduce_probe"),
+        "rank_script": read_probe_script("subjects.collectives.allreduce_probe"),
         "rank_request": {**with_rank_code(request), "ranks": task.run.expected},
         "argv": [*task.argv, *RANK_ARGUMENTS],
         "env": _make_environment(context, task),
@@ -108,7 +113,7 @@ def _run_ranks(
     }
 
     return run_child(
-        [sys.executable, "-I", "-S", "-c", script("subjects.collectives.ranks_probe")],
+        [sys.executable, "-I", "-S", "-c", read_probe_script("subjects.collectives.ranks_probe")],
         env=os.environ,
         cwd=context.launch.workdir,
         timeout=context.plan.timeout + SPARE_SECONDS,
@@ -141,7 +146,9 @@ def _without_variables(env: dict[str, str], pattern: re.Pattern[str]) -> dict[st
 
 def _add_nccl_choices(run: Run, log: str, env: dict[str, str]) -> Run:
     """Return the run with the network, transports and libfabric provider that NCCL logged."""
-    run = replace(run, network=redact(network(log), env), transports=transports(log))
+    run = replace(
+        run, network=redact(read_nccl_network(log), env), transports=read_nccl_transports(log)
+    )
 
     match = data.NCCL_OFI_PROVIDER.search(log)
     if match:
@@ -159,7 +166,7 @@ def _find_skip_reason(run: Run) -> str:
     loader_errors = "\n".join(
         line for line in run.output.splitlines() if "error while loading shared" in line
     )
-    if re.search(NO_GPU, f"{errors}\n{loader_errors}"):
+    if re.search(NO_GPU_ERROR, f"{errors}\n{loader_errors}"):
         return "it loads only with a GPU's driver"
 
     for pattern, reason in data.SKIP_REASONS:

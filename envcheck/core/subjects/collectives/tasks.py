@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from envcheck.core.facts.collectives import Run
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 
 
 class AllReduceTask(NamedTuple):
@@ -34,7 +34,7 @@ def is_loadable(entry: EntryPoint) -> bool:
     return not entry.probe or entry.probe.result == "ok"
 
 
-def make_load_request(library: Mapped) -> dict[str, Any]:
+def make_load_request(library: MappedFile) -> dict[str, Any]:
     """Return the part of a request that loads a library as the job would.
 
     It lists the library's dependencies, each after its own dependencies.
@@ -42,7 +42,7 @@ def make_load_request(library: Mapped) -> dict[str, Any]:
     visited = [library]
     load_order = []
 
-    def visit(mapped: Mapped) -> None:
+    def visit(mapped: MappedFile) -> None:
         for dependency in mapped.needs:
             if dependency not in visited:
                 visited.append(dependency)

@@ -12,7 +12,7 @@ from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.python import Python
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.formats.metadata import settings
+from envcheck.core.formats.metadata import parse_settings
 from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.components.programs import find_programs
@@ -31,24 +31,24 @@ _GAP_TOPICS = {
 }
 
 
-def read_os(context: TargetContext) -> tuple[str, dict[str, str]]:
+def read_os_release(context: TargetContext) -> tuple[str, dict[str, str]]:
     """Return the file that names the OS, and its fields."""
     for path in OS_RELEASE:
-        with context.looking("os"):
+        with context.gap_on_error("os"):
             text = context.tree.text(path)
             if text is not None:
-                return path, settings(text)
+                return path, parse_settings(text)
 
     return "", {}
 
 
-class Components:
+class ComponentFinder:
     """Finds the installations of the built-in components, and of those that the matrix adds."""
 
     def __init__(self, collector: CollectorContext) -> None:
         self._collector = collector
         self._context = collector.context
-        self._default_process = collector.default.process
+        self._default_process = collector.default_simulation.process
 
         self._loaded_by: dict[str, list[str]] = {}  # the labels of entry points, by library path
         for entry in collector.entries:
@@ -57,11 +57,11 @@ class Components:
             for library in entry.libraries:
                 self._loaded_by.setdefault(library.copy.path, []).append(entry.label)
 
-    def all(self, python: Python | None, python_evidence: str) -> dict[str, Component]:
+    def find_all(self, python: Python | None, python_evidence: str) -> dict[str, Component]:
         """Return every component, by name."""
         specs = {spec.name: spec for spec in COMPONENTS}
         for declared in self._context.plan.components:
-            spec = declared.spec()
+            spec = declared.to_spec()
             specs[spec.name] = spec
 
         components = {}
@@ -86,7 +86,7 @@ class Components:
         if spec.source == "subject":
             return Component(tuple(self._collector.installations.get(spec.name, ())))
         if spec.source == "program":
-            with self._context.looking("programs", spec.name):
+            with self._context.gap_on_error("programs", spec.name):
                 return Component(find_programs(self._collector, spec))
             return Component()
 
@@ -131,7 +131,7 @@ class Components:
     def _list_library_files(self, stems: tuple[str, ...]) -> list[str]:
         paths: list[str] = []
         for name in stems:
-            paths += self._collector.inventory.of_stem(name)
+            paths += self._collector.inventory.find_by_stem(name)
         return paths
 
     def _find_libraries(
@@ -157,7 +157,7 @@ class Components:
                 soname=binary.soname,
                 loaded_by=tuple(dict.fromkeys(loaded_by)),
                 default=self._is_default(binary),
-                built_for=self._collector.versions.cuda_major(spec, binary.path),
+                built_for=self._collector.versions.read_cuda_major(spec, binary.path),
             )
             installations.append(installation)
 
@@ -186,10 +186,10 @@ class Components:
         return list(chosen.values())
 
     def _is_default(self, binary: Binary) -> bool:
-        return self._default_process.would_take(binary.soname) is binary
+        return self._default_process.find_library(binary.soname) is binary
 
     def _find_os(self, spec: ComponentSpec) -> tuple[Installation, ...]:
-        path, fields = read_os(self._context)
+        path, fields = read_os_release(self._context)
         if not path or (spec.names and fields.get("ID") not in spec.names):
             return ()
         return (Installation(path, fields.get("VERSION_ID"), ("os-release",), default=True),)

@@ -6,10 +6,10 @@ import posixpath
 import re
 
 from envcheck.core.components.spec import ComponentSpec
-from envcheck.core.components.versions import Clue
+from envcheck.core.components.versions import VersionEvidence
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
-from envcheck.core.filesystem import within
+from envcheck.core.filesystem import is_within
 from envcheck.core.process.child import run_child
 from envcheck.core.subjects.context import CollectorContext
 
@@ -38,10 +38,10 @@ def find_programs(collector: CollectorContext, spec: ComponentSpec) -> tuple[Ins
 def _find_on_path(context: TargetContext, names: tuple[str, ...]) -> list[str]:
     """Return the distinct files that these names lead to, without links."""
     real_paths = []
-    for directory in context.path_folders():
+    for directory in context.path_directories():
         for name in names:
             path = context.which(name, [directory])
-            real_path = path and context.tree.real(path)
+            real_path = path and context.tree.realpath(path)
             if real_path and real_path not in real_paths:
                 real_paths.append(real_path)
 
@@ -50,19 +50,19 @@ def _find_on_path(context: TargetContext, names: tuple[str, ...]) -> list[str]:
 
 def _read_versions_from_files(
     collector: CollectorContext, spec: ComponentSpec, path: str
-) -> list[Clue]:
+) -> list[VersionEvidence]:
     context = collector.context
     clues = []
 
-    package = collector.packages.owner(path, spec.packages)
+    package = collector.packages.find_owner(path, spec.packages)
     if package:
         clues.append((package.version, f"{package.manager} package {package.name}"))
 
-    environment = collector.site
-    if environment and context.shebang(path):
+    environment = collector.python_environment
+    if environment and context.read_shebang(path):
         python = environment.python
-        if within(path, python.venv or python.prefix):
-            for distribution in environment.distributions.found:
+        if is_within(path, python.venv or python.prefix):
+            for distribution in environment.distributions.installed:
                 if distribution.name == spec.name:
                     clues.append((distribution.version, f"pip package {distribution.name}"))
 
@@ -74,7 +74,7 @@ def _read_versions_from_files(
     return clues
 
 
-def _ask_for_version(context: TargetContext, path: str) -> Clue | None:
+def _ask_for_version(context: TargetContext, path: str) -> VersionEvidence | None:
     if not context.plan.executes:
         return None
 

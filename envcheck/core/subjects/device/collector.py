@@ -14,11 +14,11 @@ from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError, Section
 from envcheck.core.formats.fatbin import read_fatbins
 from envcheck.core.formats.gpu_code import CodeError, Listing, Span
-from envcheck.core.formats.offload_bundle import TARGET, kpack_paths, read_bundles
+from envcheck.core.formats.offload_bundle import GFX_TARGET_PATTERN, kpack_paths, read_bundles
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.device.data import is_nvidias
+from envcheck.core.subjects.device.data import is_nvidia_library
 
 # Bytes of compressed bundles that are sent to the host, for one file and for one target
 MAX_PACKED_FILE = 32 << 20
@@ -77,7 +77,7 @@ class _DeviceCodeReader:
 
     def read(self, binary: Binary) -> Iterator[DeviceCode]:
         """Yield a file's code for each stack for which it has any."""
-        if is_nvidias(binary.name) or is_nvidias(binary.elf.soname or ""):
+        if is_nvidia_library(binary.name) or is_nvidia_library(binary.elf.soname or ""):
             return
 
         sections = _read_section_table(binary)
@@ -103,10 +103,10 @@ class _DeviceCodeReader:
                     span = Span(blob.read, section.offset, section.size)
                     self._read_section(path, name, span, listing=listing, packed=packed)
             except (CodeError, Unreadable) as error:
-                listing.doubt(f"{name}: {error}")
+                listing.mark_incomplete(f"{name}: {error}")
 
         if listing.found and all(code.kind == "lto" for code in listing.found):
-            listing.doubt("it holds only LTO IR, which is linked at run time")
+            listing.mark_incomplete("it holds only LTO IR, which is linked at run time")
 
         self._packed_budget -= packed.size
         return DeviceCode(
@@ -136,7 +136,7 @@ class _DeviceCodeReader:
         for pattern in patterns:
             parent, name = posixpath.split(posixpath.join(directory, pattern))
             if _KPACK_TARGET_PLACEHOLDER not in name:
-                listing.doubt(
+                listing.mark_incomplete(
                     f"its code is in the kpack archive {pattern}, "
                     "whose name does not tell the targets"
                 )
@@ -147,10 +147,12 @@ class _DeviceCodeReader:
 
         for variable in _KPACK_VARIABLES:
             if self._context.env.get(variable):
-                listing.doubt(f"its code is in kpack archives, and {variable} names others")
+                listing.mark_incomplete(
+                    f"its code is in kpack archives, and {variable} names others"
+                )
 
         if not listing.found:
-            listing.doubt(
+            listing.mark_incomplete(
                 f"its code was moved to kpack archives ({', '.join(patterns)}), "
                 "and none is installed"
             )
@@ -158,7 +160,7 @@ class _DeviceCodeReader:
     def _find_kpack_targets(self, directory: str, pattern: str) -> Iterator[str]:
         """Yield the targets in the archives' names. The runtime puts the GPU's into the pattern."""
         before, _, after = pattern.partition(_KPACK_TARGET_PLACEHOLDER)
-        archive_name = re.compile(f"{re.escape(before)}({TARGET}){re.escape(after)}")
+        archive_name = re.compile(f"{re.escape(before)}({GFX_TARGET_PATTERN}){re.escape(after)}")
 
         tree = self._context.tree
         for name in tree.entries(directory):
@@ -178,7 +180,7 @@ class _PackedBundles:
 
     def add(self, start: Span) -> None:
         if self.size + start.size > self._limit:
-            self._listing.doubt(
+            self._listing.mark_incomplete(
                 "the tables of its compressed bundles go past the limit of "
                 f"{MAX_PACKED_FILE >> 20} MiB for a file and {MAX_PACKED >> 20} MiB for a target"
             )

@@ -22,7 +22,7 @@ _NVIDIA_LIBRARY = re.compile(
 )
 
 
-def is_nvidias(name: str) -> bool:
+def is_nvidia_library(name: str) -> bool:
     """Return whether a file name or soname is that of one of NVIDIA's own libraries.
 
     The name may carry the hash of a copy that a wheel bundles.

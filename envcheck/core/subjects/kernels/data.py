@@ -15,11 +15,11 @@ from typing import NamedTuple
 from envcheck.core.kinds import Stack
 
 # What starting the driver returns where there is no GPU. HIP 5 returns 101.
-NO_DEVICE = {"cuda": (100,), "rocm": (100, 101)}
+NO_DEVICE_CODES = {"cuda": (100,), "rocm": (100, 101)}
 
 # The variables that choose which GPUs are visible. The first that is set counts. On ROCm, they
 # apply after ROCR_VISIBLE_DEVICES.
-CHOOSERS = {
+VISIBILITY_VARIABLES = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
 }
@@ -39,18 +39,18 @@ class GpuError(NamedTuple):
         return f"error {self.code} ({self.names[0]})"
 
 
-def by_code(stack: Stack, code: int | None) -> GpuError | None:
+def find_error_by_code(stack: Stack, code: int | None) -> GpuError | None:
     """Return the error that has this code, if it is known."""
-    for error in ERRORS:
+    for error in GPU_ERRORS:
         if error.stack == stack and error.code == code:
             return error
     return None
 
 
-def in_message(stack: Stack, message: str) -> GpuError | None:
+def find_error_in_message(stack: Stack, message: str) -> GpuError | None:
     """Return the error that a message mentions first, since one error brings on the next."""
     mentions = []
-    for error in ERRORS:
+    for error in GPU_ERRORS:
         if error.stack != stack:
             continue
 
@@ -97,7 +97,7 @@ _REBUILD_FOR_GFX_TARGET = (
     "Install a build for this GPU's target, and check HSA_OVERRIDE_GFX_VERSION."
 )
 
-ERRORS = (
+GPU_ERRORS = (
     _cuda_error(
         code=34,
         driver_name="STUB_LIBRARY",

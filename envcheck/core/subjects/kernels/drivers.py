@@ -13,10 +13,10 @@ from typing import Any, Iterator
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun
 from envcheck.core.facts.target import Measurement
 from envcheck.core.kinds import Stack
-from envcheck.core.loader.process import Mapped, Process
+from envcheck.core.loader.process import MappedFile, Process
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.kernels.run_probe import ask
-from envcheck.core.version import numbers
+from envcheck.core.subjects.kernels.run_probe import run_probe
+from envcheck.core.version import version_numbers
 
 LIBCUDA = "libcuda.so.1"
 
@@ -65,7 +65,7 @@ class _DriverTest:
         gpu_name = f"{self._stack}:{index}"
         for name, value in bandwidths.items():
             measurement = Measurement(name, round(value, 2), unit="GB/s", of=gpu_name)
-            self._collector.figures.append(measurement)
+            self._collector.measurements.append(measurement)
 
     def _run_on_each_gpu(self, count: int) -> list[tuple[Ending, dict[str, Any]]]:
         """Run the probe on one GPU at a time, since GPUs share PCIe links.
@@ -98,7 +98,7 @@ class _DriverTest:
             "compilers": self._compilers,
             "gpu": gpu,
         }
-        return ask(
+        return run_probe(
             context,
             python=[sys.executable, "-I", "-S", "-B"],
             probe="subjects.kernels.kernel_probe",
@@ -116,12 +116,12 @@ def _find_libcuda(collector: CollectorContext) -> str:
     if linked:
         return linked
 
-    for use in collector.uses("libcudart"):
-        opened = _resolve_dlopen(use.replay.process, LIBCUDA, caller=use.library)
+    for use in collector.find_library_uses("libcudart"):
+        opened = _resolve_dlopen(use.simulation.process, LIBCUDA, caller=use.library)
         if opened:
             return opened
 
-    return _resolve_dlopen(collector.default.process, LIBCUDA) or LIBCUDA
+    return _resolve_dlopen(collector.default_simulation.process, LIBCUDA) or LIBCUDA
 
 
 def _find_libamdhip(collector: CollectorContext) -> str | None:
@@ -136,7 +136,7 @@ def _find_libamdhip(collector: CollectorContext) -> str | None:
         return used
 
     for path in installed:
-        opened = _resolve_dlopen(collector.default.process, posixpath.basename(path))
+        opened = _resolve_dlopen(collector.default_simulation.process, posixpath.basename(path))
         if opened:
             return opened
 
@@ -151,23 +151,23 @@ def _find_hip_compilers(collector: CollectorContext, hip: str) -> list[str]:
     ROCm 5 and 6, and then any other libhiprtc.
     """
     installed = _list_newest_first(collector, "libhiprtc")
-    directory = posixpath.dirname(collector.context.tree.real(hip) or hip)
+    directory = posixpath.dirname(collector.context.tree.realpath(hip) or hip)
     beside_runtime = [path for path in installed if posixpath.dirname(path) == directory]
     return list(dict.fromkeys([*beside_runtime[:1], hip, *installed]))
 
 
 def _find_used(collector: CollectorContext, stem: str) -> str | None:
     """Return the path of the first library of this name that an entry point loads."""
-    use = next(collector.uses(stem), None)
+    use = next(collector.find_library_uses(stem), None)
     return use.library.binary.path if use else None
 
 
 def _list_newest_first(collector: CollectorContext, stem: str) -> list[str]:
-    paths = collector.inventory.of_stem(stem)
-    return sorted(paths, key=lambda path: numbers(path.rpartition(".so.")[2]), reverse=True)
+    paths = collector.inventory.find_by_stem(stem)
+    return sorted(paths, key=lambda path: version_numbers(path.rpartition(".so.")[2]), reverse=True)
 
 
-def _resolve_dlopen(process: Process, name: str, caller: Mapped | None = None) -> str | None:
+def _resolve_dlopen(process: Process, name: str, caller: MappedFile | None = None) -> str | None:
     """Return the file that dlopen would load, and leave the process as it is."""
     fork = process.fork()
     fork.dlopen(name, caller=caller)

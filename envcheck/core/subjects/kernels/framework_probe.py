@@ -91,7 +91,7 @@ def convolve(image: Any, filters: Any) -> list[float]:
     return result
 
 
-def operations(framework: Any) -> Iterator[tuple[str, Any, list[Any], list[float]]]:
+def make_operations(framework: Any) -> Iterator[tuple[str, Any, list[Any], list[float]]]:
     """Yield the name, the function, the inputs and the expected values of each operation.
 
     They test the framework's own kernels, then BLAS, and then cuDNN.
@@ -109,7 +109,7 @@ def operations(framework: Any) -> Iterator[tuple[str, Any, list[Any], list[float
         yield "convolution", framework.convolve, [[image], filters], convolve(image, filters)
 
 
-def difference(operation: str, actual: list[float], expected: list[float]) -> str:
+def describe_difference(operation: str, actual: list[float], expected: list[float]) -> str:
     """Return how an operation's values differ from the expected ones, or "" if they agree."""
     if len(actual) != len(expected):
         return f"it has {len(actual)} values, not {len(expected)}"
@@ -148,13 +148,13 @@ def start_framework(name: str, code: str, use_gpu: bool) -> Any:
 def check_operations(framework: Any, use_gpu: bool) -> bool:
     """Run each operation, and return whether all values are right."""
     checked = []
-    for operation, function, inputs, expected in operations(framework):
+    for operation, function, inputs, expected in make_operations(framework):
         say(step=f"the {operation}")
         result = function(*map(framework.put, inputs))
         if use_gpu and not framework.on_gpu(result):
             raise OnCpu(f"the {operation} ran there")
 
-        mismatch = difference(operation, flatten(framework.get(result)), expected)
+        mismatch = describe_difference(operation, flatten(framework.get(result)), expected)
         if mismatch:
             say(result="wrong", detail=mismatch)
             return False

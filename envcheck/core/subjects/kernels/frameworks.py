@@ -15,8 +15,8 @@ from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS
 from envcheck.core.kinds import GPU_STACKS, Stack
 from envcheck.core.loader.host_libraries import is_host_provided
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.kernels.data import CHOOSERS
-from envcheck.core.subjects.kernels.run_probe import ask
+from envcheck.core.subjects.kernels.data import VISIBILITY_VARIABLES
+from envcheck.core.subjects.kernels.run_probe import run_probe
 
 # One framework may import another, so the variables that restrain any of them are set for all.
 _COMPUTE_ENV = {
@@ -28,7 +28,7 @@ def try_frameworks(
     collector: CollectorContext, drivers: tuple[Driver, ...]
 ) -> Iterator[FrameworkRun]:
     """Yield the result of each framework for which there is a working GPU."""
-    environment = collector.site
+    environment = collector.python_environment
     if environment is None:
         return
 
@@ -86,7 +86,7 @@ def _try_framework(
         "code": probe_code(framework, "Compute"),
         "device": "gpu",
     }
-    ending, answer = ask(
+    ending, answer = run_probe(
         context, python=[python], probe="subjects.kernels.framework_probe", request=request, env=env
     )
 
@@ -106,9 +106,9 @@ def _hide_other_gpus(env: dict[str, str], stack: Stack, index: int) -> dict[str,
 
     TensorFlow and JAX open every GPU that they see, and would fail again for a bad one.
     """
-    names = [name for name in CHOOSERS[stack] if env.get(name)]
+    names = [name for name in VISIBILITY_VARIABLES[stack] if env.get(name)]
     if not names:
-        return {CHOOSERS[stack][0]: str(index)}
+        return {VISIBILITY_VARIABLES[stack][0]: str(index)}
 
     visible = env[names[0]].split(",")
     device = visible[index] if index < len(visible) else str(index)

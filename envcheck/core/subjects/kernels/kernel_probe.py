@@ -38,7 +38,7 @@ from ctypes import (
 from typing import Any
 
 # The kernel computes result[i] = source[i] * factor + i, in 32 bits.
-ENTRY = "envcheck_affine"
+KERNEL_NAME = "envcheck_affine"
 # Every driver since CUDA 6.0 compiles this version of PTX.
 PTX = """
 .version 4.0
@@ -90,7 +90,7 @@ COPY_BYTES = 32 << 20
 COPY_ROUNDS = 4
 COPY_PATTERN = bytes(range(1, 252))  # it has no zero, and its length is prime
 
-CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 NAME_BYTES = 256  # of a GPU's name, with which hipDeviceProp_t begins
 HIP_PROPERTIES_BYTES = 1 << 14  # enough for the hipDeviceProp_t of any release
 GFX_TARGET = rb"gfx[0-9a-f]{3,}(:[a-z]+[+-])*(?=\0)"  # such as gfx90a:sramecc+:xnack-
@@ -176,7 +176,8 @@ class Cuda(Library):
 
     def read_arch(self, device: int) -> str:
         major, minor = (
-            self.get(c_int, "cuDeviceGetAttribute", attribute, device) for attribute in CAPABILITY
+            self.get(c_int, "cuDeviceGetAttribute", attribute, device)
+            for attribute in CAPABILITY_ATTRIBUTES
         )
         return f"sm_{major.value}{minor.value}"
 
@@ -345,7 +346,7 @@ def run_kernel(api: Cuda | Hip, code: bytes, inputs: list[int]) -> list[int]:
     api.call(api.copy_to_device, result, host, size)
 
     module = api.get(c_void_p, api.prefix + "ModuleLoadData", code)
-    function = api.get(c_void_p, api.prefix + "ModuleGetFunction", module, ENTRY.encode())
+    function = api.get(c_void_p, api.prefix + "ModuleGetFunction", module, KERNEL_NAME.encode())
 
     arguments = (source, result, c_uint(VALUE_COUNT), c_uint(FACTOR))
     pointers = (c_void_p * len(arguments))(*map(addressof, arguments))

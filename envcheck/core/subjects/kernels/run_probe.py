@@ -7,16 +7,16 @@ from typing import Any, Mapping, Sequence
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.kernels import Ending
-from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT
-from envcheck.core.process.child import Ended, run_child
+from envcheck.core.health.probing import BEFORE_FIRST_STEP, EXIT_STEP
+from envcheck.core.process.child import ChildResult, run_child
 from envcheck.core.process.hang_detector import HangDetector
-from envcheck.core.process.protocol import answers, ending, script
+from envcheck.core.process.protocol import describe_ending, parse_answers, read_probe_script
 from envcheck.core.redaction import redact
 
 MAX_TEXT_LENGTH = 4000
 
 
-def ask(
+def run_probe(
     context: TargetContext,
     python: Sequence[str],
     probe: str,
@@ -24,7 +24,7 @@ def ask(
     env: Mapping[str, str],
 ) -> tuple[Ending, dict[str, Any]]:
     """Run a probe, and return how it ended and the last value that it gave for each key."""
-    argv = [*python, "-c", script(probe), json.dumps(request)]
+    argv = [*python, "-c", read_probe_script(probe), json.dumps(request)]
     timeout = context.plan.timeout
     detector = HangDetector(timeout)
 
@@ -36,7 +36,7 @@ def ask(
         return Ending("unable", detail=f"{error.filename or python[0]}: {error.strerror}"), {}
 
     answer: dict[str, Any] = {}
-    for line in answers(ended.answer.decode("utf-8", "replace")):
+    for line in parse_answers(ended.answer.decode("utf-8", "replace")):
         answer.update(line)
 
     return _read_ending(context, ended, answer, detector=detector, python=python[0]), answer
@@ -44,7 +44,7 @@ def ask(
 
 def _read_ending(
     context: TargetContext,
-    ended: Ended,
+    ended: ChildResult,
     answer: dict[str, Any],
     *,
     detector: HangDetector,
@@ -56,7 +56,7 @@ def _read_ending(
         result, detail = _describe_process_end(ended, detector, context.plan.timeout)
 
     step = answer.get("step", BEFORE_FIRST_STEP)
-    if step == EXIT and (ended.status == 0 or result == "slow"):
+    if step == EXIT_STEP and (ended.status == 0 or result == "slow"):
         return Ending()
 
     stderr = redact(ended.stderr.decode("utf-8", "replace"), context.env)[-MAX_TEXT_LENGTH:]
@@ -73,12 +73,14 @@ def _read_ending(
     )
 
 
-def _describe_process_end(ended: Ended, detector: HangDetector, timeout: float) -> tuple[str, str]:
+def _describe_process_end(
+    ended: ChildResult, detector: HangDetector, timeout: float
+) -> tuple[str, str]:
     """Return hang, slow, crash or exit, and the detail."""
     if ended.status is None:
         return "hang", f"no answer in {timeout:g} s, and SIGKILL did not end it"
-    if ended.timed_out and detector.excuse():
+    if ended.timed_out and detector.explain_slowness():
         return "slow", f"it was still at work after {timeout:g} s"
 
     status = None if ended.timed_out else ended.status
-    return ending(status, timeout)
+    return describe_ending(status, timeout)

@@ -10,8 +10,8 @@ from typing import Iterator
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Catalogue
-from envcheck.core.filesystem import LINK, Unreadable, absolute
-from envcheck.core.formats.modulefiles import COOKIE, statements
+from envcheck.core.filesystem import LINK, Unreadable, absolute_path
+from envcheck.core.formats.modulefiles import COOKIE, parse_modulerc
 from envcheck.core.subjects.modules.data import LMOD, TCL, ModuleSystem
 from envcheck.core.subjects.modules.system import is_visible_file, split_list, strip_lua_suffix
 
@@ -78,7 +78,9 @@ class _CatalogueReader:
                         origin = path
 
         workdir = self._context.launch.workdir
-        directories = [absolute(directory, workdir).rstrip("/") or "/" for directory in written]
+        directories = [
+            absolute_path(directory, workdir).rstrip("/") or "/" for directory in written
+        ]
         return tuple(dict.fromkeys(directories)), origin
 
     def find_global_rc_files(self) -> list[str]:
@@ -100,7 +102,7 @@ class _CatalogueReader:
         """
         directory = posixpath.join(root, package)
         with self._recording_unreadable():
-            real_directory = self._tree.real(directory)
+            real_directory = self._tree.realpath(directory)
             if real_directory is None or real_directory in ancestors or len(ancestors) > MAX_DEPTH:
                 return
 
@@ -125,7 +127,7 @@ class _CatalogueReader:
 
         with self._recording_unreadable():
             text = self._tree.text(path, MAX_RC_SIZE) or ""
-            for kind, name, target in statements(text, package):
+            for kind, name, target in parse_modulerc(text, package):
                 if kind == "alias":
                     self._aliases[name] = target
                 elif kind == "virtual":
@@ -161,14 +163,14 @@ class _CatalogueReader:
 
     def _read_entry(self, root: str, name: str, kind: str, ancestors: tuple[str, ...]) -> None:
         path = posixpath.join(root, name)
-        real_path = self._tree.real(path)
+        real_path = self._tree.realpath(path)
 
         if real_path is None:
             self._refused[strip_lua_suffix(name)] = f"{path} is a link that leads nowhere"
         elif kind == LINK and name.endswith("/default") and self._system is not TCL:
             version = strip_lua_suffix(posixpath.basename(real_path))
             self._aliases[name] = posixpath.join(posixpath.dirname(name), version)
-        elif self._tree.is_folder(real_path):
+        elif self._tree.is_directory(real_path):
             self.walk(root, name, ancestors)
         elif name.endswith(".lua") and self._reads_lua:
             self._modules[strip_lua_suffix(name)] = root

@@ -10,8 +10,8 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import Copy, EntryPoint
 from envcheck.core.facts.modules import Cray, Loaded, MpiUser
-from envcheck.core.filesystem import Unreadable, absolute, within
-from envcheck.core.formats.modulefiles import release
+from envcheck.core.filesystem import Unreadable, absolute_path, is_within
+from envcheck.core.formats.modulefiles import parse_cray_release
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.process import Process
 from envcheck.core.redaction import redact
@@ -56,7 +56,7 @@ def _find_release(
     """
     rc_files = split_list(context.env.get("MODULERCFILE", ""))
     if rc_files:
-        paths = [absolute(path, context.launch.workdir) for path in rc_files]
+        paths = [absolute_path(path, context.launch.workdir) for path in rc_files]
         reasons = []
     else:
         # Under Lmod, the module of a release leaves MODULERCFILE unset.
@@ -88,7 +88,7 @@ def _read_release_file(context: TargetContext, path: str) -> str | None:
         raise Unreadable(path, "no such file")
 
     with context.tree.open(path) as blob:
-        return release(blob.read(0, _MAX_FIRST_LINE).decode("ascii", "replace"))
+        return parse_cray_release(blob.read(0, _MAX_FIRST_LINE).decode("ascii", "replace"))
 
 
 def _find_prgenv(env: dict[str, str], loaded: tuple[Loaded, ...]) -> Installation | None:
@@ -111,7 +111,7 @@ def _installation_from_module(module: Loaded, version: str) -> Installation:
 
 def _has_pe_directory(context: TargetContext) -> bool:
     try:
-        return context.tree.is_folder(data.CRAY_PE)
+        return context.tree.is_directory(data.CRAY_PE)
     except Unreadable:
         return True
 
@@ -119,7 +119,7 @@ def _has_pe_directory(context: TargetContext) -> bool:
 def _find_mpi_users(collector: CollectorContext) -> Iterator[MpiUser]:
     """Yield the entry points that load Cray MPICH, with its GPU transport layer (GTL), if any."""
     for entry in collector.entries:
-        simulation = collector.replay(entry)
+        simulation = collector.simulation_of(entry)
         if simulation is None or entry.kind == "interpreter" or entry.unknown:
             continue
 
@@ -148,7 +148,7 @@ def _find_cray_mpi(entry: EntryPoint, process: Process) -> str | None:
 
 
 def _is_cray_mpi(name: str, path: str) -> bool:
-    if stem(name) == "libmpi" and within(path, data.MPI_DIRECTORY):
+    if stem(name) == "libmpi" and is_within(path, data.MPI_DIRECTORY):
         return True
     return bool(data.MPI_LIBRARY.fullmatch(stem(name)) or data.MPI_LIBRARY.fullmatch(stem(path)))
 

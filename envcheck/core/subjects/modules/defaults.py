@@ -129,7 +129,7 @@ class DefaultReleaseChecker:
 
     def _find_problems_fixed_by_modules(self, entry: EntryPoint) -> list[Problem]:
         """Return the problems that go away once the modules' directories are searched first."""
-        simulation = self._collector.replay(entry)
+        simulation = self._collector.simulation_of(entry)
         if simulation is None or simulation.process.program is None:
             return []
 

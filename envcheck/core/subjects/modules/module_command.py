@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Catalogue
-from envcheck.core.formats.modulefiles import Listed, listing
+from envcheck.core.formats.modulefiles import ListedModule, parse_listing
 from envcheck.core.process.child import run_child
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.modules.data import LISTING_ENV, ModuleSystem
@@ -55,7 +55,7 @@ def query_module_command(
 
         output = ended.stderr.decode("utf-8", "surrogateescape")
         if ended.status == 0 and not _FAILING_SHELL_CODE.search(ended.stdout):
-            return _merge_listing(from_files, list(listing(output)))
+            return _merge_listing(from_files, list(parse_listing(output)))
 
         one_line = " ".join(redact(output, context.env).split())
         last_error = one_line[-MAX_ERROR_LENGTH:] or f"it ended with status {ended.status}"
@@ -63,7 +63,7 @@ def query_module_command(
     return replace(from_files, error=last_error)
 
 
-def _merge_listing(from_files: Catalogue, rows: list[Listed]) -> Catalogue:
+def _merge_listing(from_files: Catalogue, rows: list[ListedModule]) -> Catalogue:
     if not rows:  # a wrapper may have sent the list elsewhere
         return from_files
 
@@ -80,7 +80,7 @@ def _merge_listing(from_files: Catalogue, rows: list[Listed]) -> Catalogue:
         elif row.target:
             aliases[row.name] = row.target
         elif not (row.alias and row.name in aliases):
-            modules[row.name] = row.folder
+            modules[row.name] = row.directory
             if _HIDDEN_TAG in row.tags:
                 hidden.add(row.name)
 

@@ -6,7 +6,7 @@ from typing import Iterator
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.modules import Loaded
-from envcheck.core.filesystem import Unreadable, within
+from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.modules.data import LMOD, SYSTEMS, ModuleSystem
 
@@ -84,7 +84,7 @@ def _list_candidate_commands(env: dict[str, str]) -> Iterator[tuple[ModuleSystem
 def _derive_module_name(file: str, directories: list[str]) -> str:
     """Return a module's name: its path below MODULEPATH, or else the last two parts of its path."""
     roots = [directory.rstrip("/") for directory in directories]
-    root = max((root for root in roots if within(file, root)), key=len, default="")
+    root = max((root for root in roots if is_within(file, root)), key=len, default="")
     if root:
         return strip_lua_suffix(file[len(root) + 1 :])
     return strip_lua_suffix("/".join(file.split("/")[-2:]))

@@ -35,7 +35,7 @@ def collect_mpi(collector: CollectorContext) -> Mpi:
 
     libraries = []
     for binary in find_libraries(collector):
-        with context.looking("mpi", binary.path):
+        with context.gap_on_error("mpi", binary.path):
             libraries.append(identify_library(collector, binary))
     launchers = find_launchers(collector, libraries)
 
@@ -46,7 +46,7 @@ def collect_mpi(collector: CollectorContext) -> Mpi:
     ]
     ucx_finder = UcxFinder(collector)
     for library in likely_used or libraries[:MAX_UNUSED_EXAMINED]:
-        with context.looking("mpi", library.path):
+        with context.gap_on_error("mpi", library.path):
             libraries[libraries.index(library)] = _examine_library(collector, library, ucx_finder)
 
     for library in libraries:

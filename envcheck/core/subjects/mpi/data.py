@@ -16,7 +16,7 @@ import posixpath
 import re
 from typing import Iterable, NamedTuple
 
-from envcheck.core.components.spec import Call, ComponentSpec
+from envcheck.core.components.spec import ComponentSpec, VersionCall
 from envcheck.core.facts.mpi import Family
 from envcheck.core.frameworks.registry import RANK_LAUNCHERS
 from envcheck.core.kinds import Stack
@@ -51,7 +51,7 @@ COMPONENTS: tuple[ComponentSpec, ...] = (
         title="UCX",
         names=("libucp",),
         parts=("libuct", "libucs", "libucm"),
-        call=Call(function="ucp_get_version_string", style="text"),
+        call=VersionCall(function="ucp_get_version_string", style="text"),
         embedded=rb"(?<![\d.-])(1\.(?:[5-9]|\d\d)\.\d+)\0",  # 1.2 and 1.3 would be a zlib inside
         release_in_name=False,
         headers=("ucp/api/ucp_version.h",),
@@ -137,7 +137,9 @@ IMPLEMENTATIONS = (
         bare_version=r"([3-9]\.\d\.\d+)",
     ),
 )
-BY_IMPLEMENTATION = {implementation.name: implementation for implementation in IMPLEMENTATIONS}
+IMPLEMENTATIONS_BY_NAME = {
+    implementation.name: implementation for implementation in IMPLEMENTATIONS
+}
 
 # Patterns for file names, up to ".so". Cray's names hold the compiler and its version.
 CRAY_COMPILER = r"_(amd|aocc|cray|crayclang|gnu|intel|nvhpc|nvidia|pgi)(_\d+)?"
@@ -163,7 +165,7 @@ RELEASES_BY_FILE_SUFFIX = {
     ("12", "6"): ("mpich", "5.0"),
 }
 
-STACKS: dict[Stack, str] = {"cuda": "CUDA", "rocm": "ROCm"}  # the title of each
+STACK_TITLES: dict[Stack, str] = {"cuda": "CUDA", "rocm": "ROCm"}  # the title of each
 
 # A library of MPICH's family links one of these, or names one of these calls in a string, only if
 # it was built for the stack.
@@ -239,7 +241,7 @@ HWLOC_BACKENDS = {
 }
 
 
-def launchers_among(commands: Iterable[str]) -> list[str]:
+def list_mpi_launchers(commands: Iterable[str]) -> list[str]:
     """Return the MPI launchers among some commands. A framework's launcher counts as mpirun."""
     framework_launchers = [launcher.name for launcher in RANK_LAUNCHERS.values()]
 

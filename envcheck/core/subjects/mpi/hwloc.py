@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 
 from envcheck.core.facts.mpi import Hwloc, Plugin, Setting
-from envcheck.core.filesystem import absolute
+from envcheck.core.filesystem import absolute_path
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.data import HWLOC_BACKENDS, HwlocBackend
@@ -16,12 +16,12 @@ from envcheck.core.subjects.mpi.settings import read_variable
 
 def find_hwloc(collector: CollectorContext) -> tuple[Hwloc, ...]:
     """Return each copy of hwloc, starting with those that an entry point loads."""
-    paths = [use.library.binary.path for use in collector.uses("libhwloc")]
-    paths += collector.inventory.of_stem("libhwloc")
+    paths = [use.library.binary.path for use in collector.find_library_uses("libhwloc")]
+    paths += collector.inventory.find_by_stem("libhwloc")
 
     copies = []
     for binary in read_native_binaries(collector, paths):
-        with collector.context.looking("mpi", binary.path):
+        with collector.context.gap_on_error("mpi", binary.path):
             copies.append(_read_hwloc(collector, binary))
     return tuple(copies)
 
@@ -30,7 +30,7 @@ def _read_hwloc(collector: CollectorContext, binary: Binary) -> Hwloc:
     context = collector.context
     plugin_path = context.env.get("HWLOC_PLUGINS_PATH", posixpath.dirname(binary.path) + "/hwloc")
     directories = tuple(
-        absolute(directory, context.launch.workdir)
+        absolute_path(directory, context.launch.workdir)
         for directory in plugin_path.split(":")
         if directory
     )

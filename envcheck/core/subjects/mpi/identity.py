@@ -11,15 +11,15 @@ import sys
 from typing import Iterator
 
 from envcheck.core.facts.mpi import Family, MpiLibrary
-from envcheck.core.formats.metadata import macros
+from envcheck.core.formats.metadata import parse_macros
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.process.protocol import script
+from envcheck.core.process.protocol import read_probe_script
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.data import (
-    BY_IMPLEMENTATION,
     CRAY_LIBRARY_NAME,
     IMPLEMENTATIONS,
+    IMPLEMENTATIONS_BY_NAME,
     LIBRARY_NAME,
     RELEASES_BY_FILE_SUFFIX,
     VERSION,
@@ -68,7 +68,9 @@ def identify_library(
     """Return which MPI a library is. With `call_it`, its own answer comes before its files."""
     prefix = install_prefix(binary.path)
     banner = _call_get_library_version(collector, binary) if call_it else ""
-    header = macros(collector.context.tree.text(posixpath.join(prefix, "include/mpi.h")) or "")
+    header = parse_macros(
+        collector.context.tree.text(posixpath.join(prefix, "include/mpi.h")) or ""
+    )
 
     implementation = (
         find_marker_in_text(banner)
@@ -143,8 +145,10 @@ def _split_alternatives(marker: str) -> list[str]:
 
 
 def _call_get_library_version(collector: CollectorContext, binary: Binary) -> str:
-    python = collector.site.python.path if collector.site else sys.executable
-    argv = [python, "-I", "-S", "-c", script("subjects.mpi.mpi_probe"), binary.path]
+    python = (
+        collector.python_environment.python.path if collector.python_environment else sys.executable
+    )
+    argv = [python, "-I", "-S", "-c", read_probe_script("subjects.mpi.mpi_probe"), binary.path]
     return run_tool(collector.context, argv)
 
 
@@ -154,9 +158,9 @@ def _identify_by_content(binary: Binary) -> Implementation | None:
         or binary.defines("ompi_mpi_comm_world")
         or find_linked(binary, ["libopen-pal"])
     ):
-        return BY_IMPLEMENTATION["openmpi"]
+        return IMPLEMENTATIONS_BY_NAME["openmpi"]
     if re.fullmatch(CRAY_LIBRARY_NAME, stem(binary.path)):
-        return BY_IMPLEMENTATION["cray-mpich"]
+        return IMPLEMENTATIONS_BY_NAME["cray-mpich"]
     return find_marker_in_binary(binary)
 
 
@@ -165,7 +169,7 @@ def _identify_by_surroundings(
 ) -> Implementation | None:
     """Return the implementation by a library's name, its mpi.h, its directory or its package."""
     if re.search(_OPEN_MPI_SONAME_ENDINGS, binary.soname):
-        return BY_IMPLEMENTATION["openmpi"]
+        return IMPLEMENTATIONS_BY_NAME["openmpi"]
 
     for implementation in IMPLEMENTATIONS:
         distinctive_macros = set(implementation.macros)
@@ -175,14 +179,14 @@ def _identify_by_surroundings(
         if (
             header.keys() & distinctive_macros
             or re.search(implementation.directory, binary.path)
-            or collector.packages.owner(binary.path, implementation.packages)
+            or collector.packages.find_owner(binary.path, implementation.packages)
         ):
             return implementation
 
     if stem(binary.path) == "libmpich":
-        return BY_IMPLEMENTATION["mpich"]
+        return IMPLEMENTATIONS_BY_NAME["mpich"]
     name, _ = _identify_by_file_suffix(binary)
-    return BY_IMPLEMENTATION.get(name)
+    return IMPLEMENTATIONS_BY_NAME.get(name)
 
 
 def _identify_by_file_suffix(binary: Binary) -> tuple[str, str]:
@@ -236,7 +240,7 @@ def _read_versions(
 
     yield find_bare_version(implementation, binary), "embedded string"
 
-    package = collector.packages.owner(binary.path, implementation.packages)
+    package = collector.packages.find_owner(binary.path, implementation.packages)
     if package:
         yield package.version, f"{package.manager} package {package.name}"
 

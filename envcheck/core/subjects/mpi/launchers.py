@@ -9,11 +9,11 @@ from typing import Iterator
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.mpi import Launcher, MpiLibrary
-from envcheck.core.filesystem import absolute
+from envcheck.core.filesystem import absolute_path
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.data import (
-    BY_IMPLEMENTATION,
+    IMPLEMENTATIONS_BY_NAME,
     LAUNCHER_NAME,
     VERSION,
     Implementation,
@@ -48,7 +48,7 @@ def find_launchers(
 
     launchers = []
     for name in _list_launcher_names(context):
-        with context.looking("mpi", name):
+        with context.gap_on_error("mpi", name):
             path = context.which(name)
             if path:
                 launchers.append(_read_launcher(context, name, path, libraries))
@@ -66,12 +66,12 @@ def add_launcher_directories(collector: CollectorContext) -> None:
         return
 
     for name in _list_launcher_names(context):
-        with context.looking("mpi", name):
+        with context.gap_on_error("mpi", name):
             path = context.which(name)
             if not path:
                 continue
 
-            program = context.tree.real(_follow_launcher(context, path)[-1])
+            program = context.tree.realpath(_follow_launcher(context, path)[-1])
             if program:
                 prefix = install_prefix(program)
                 collector.inventory.add(posixpath.join(prefix, "lib"), deep=False)
@@ -92,7 +92,7 @@ def _read_launcher(
     context: TargetContext, name: str, path: str, libraries: list[MpiLibrary]
 ) -> Launcher:
     steps = _follow_launcher(context, path)
-    program = context.tree.real(steps[-1]) or path
+    program = context.tree.realpath(steps[-1]) or path
     launcher = Launcher(name, path, steps=tuple(steps[1:]), prefix=install_prefix(program))
 
     script = _read_script(context, program)
@@ -151,13 +151,13 @@ def _follow_launcher(context: TargetContext, path: str) -> list[str]:
 def _find_next_step(context: TargetContext, steps: list[str]) -> str | None:
     path = steps[-1]
     node = context.tree.lstat(path)
-    directory = context.tree.real(posixpath.dirname(path)) or "/"
+    directory = context.tree.realpath(posixpath.dirname(path)) or "/"
     if node is not None and node.target:
-        return posixpath.normpath(absolute(node.target, directory))
+        return posixpath.normpath(absolute_path(node.target, directory))
 
-    visited = set(map(context.tree.real, steps))
+    visited = set(map(context.tree.realpath, steps))
     for wrapped in _find_wrapped_launchers(context, path):
-        if context.tree.real(wrapped) not in visited:
+        if context.tree.realpath(wrapped) not in visited:
             return wrapped
     return None
 
@@ -175,7 +175,7 @@ def _find_wrapped_launchers(context: TargetContext, wrapper: str) -> Iterator[st
         if written_directory:
             directories.insert(0, written_directory)
         if name != wrapper_name:
-            directories += context.path_folders()
+            directories += context.path_directories()
 
         for directory in directories:
             path = context.which(name, [directory])
@@ -185,7 +185,7 @@ def _find_wrapped_launchers(context: TargetContext, wrapper: str) -> Iterator[st
 
 def _read_script(context: TargetContext, path: str) -> str:
     """Return the text of a script without its comments, or "" if the file is no script."""
-    if not context.shebang(path):
+    if not context.read_shebang(path):
         return ""
     return _COMMENT_LINE.sub("", context.tree.text(path) or "")
 
@@ -199,7 +199,7 @@ def _identify_by_files(
 
     if any(map(_OPEN_MPI_NAMES.fullmatch, names)) or (binary and _is_open_mpi_program(binary)):
         version = find_embedded(binary, _OPEN_MPI_VERSION) if binary else None
-        return BY_IMPLEMENTATION["openmpi"], version
+        return IMPLEMENTATIONS_BY_NAME["openmpi"], version
 
     if binary:
         implementation = find_marker_in_binary(binary)
@@ -212,7 +212,7 @@ def _identify_by_files(
             return implementation, parse_banner(implementation, script)
 
     if any(map(_MPICH_NAMES.fullmatch, names)):
-        return BY_IMPLEMENTATION["mpich"], None
+        return IMPLEMENTATIONS_BY_NAME["mpich"], None
     return None, None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from envcheck.core.facts.mpi import Plugin, Setting
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.subjects.context import CollectorContext
 
@@ -28,7 +28,7 @@ class LoadedLibrary:
         self.simulation.open(binary.path, share=True)
         self.mapped = self.simulation.process.by_name.get(binary.path)
 
-    def find_dependency(self, name: str) -> Mapped | None:
+    def find_dependency(self, name: str) -> MappedFile | None:
         """Return the library of this stem that it loads, directly or not."""
         if self.mapped is None:
             return None
@@ -46,7 +46,7 @@ class LoadedLibrary:
 
 
 def _find_simulation(collector: CollectorContext, binary: Binary) -> LoadSimulation:
-    for use in collector.uses(stem(binary.path)):
+    for use in collector.find_library_uses(stem(binary.path)):
         if use.library.binary is binary:
-            return use.replay
-    return collector.default
+            return use.simulation
+    return collector.default_simulation

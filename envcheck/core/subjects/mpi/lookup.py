@@ -26,15 +26,15 @@ def is_loaded_by(entry: EntryPoint, path: str) -> bool:
 
 def read_native_binaries(collector: CollectorContext, paths: Iterable[str]) -> list[Binary]:
     """Return the libraries among these files that the job's loader could take, each once."""
-    machine = collector.default.process.search.machine
+    machine = collector.default_simulation.process.search.machine
     binaries = dict.fromkeys(map(collector.context.binaries.get, paths))
     return [binary for binary in binaries if binary and binary.machine == machine]
 
 
 def find_by_default_search(collector: CollectorContext, name: str) -> Binary | None:
     """Return the first library of this name that the loader's default search finds."""
-    process = collector.default.process
-    for hit in process.search.hits(name, requester=process.program, program=process.program):
+    process = collector.default_simulation.process
+    for hit in process.search.find_hits(name, requester=process.program, program=process.program):
         if hit.binary:
             return hit.binary
     return None

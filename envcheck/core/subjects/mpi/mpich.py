@@ -15,21 +15,23 @@ from envcheck.core.subjects.mpi.data import (
     MVAPICH2_GPU_SWITCHES,
     RUNTIME_CALLS,
     RUNTIME_LIBRARIES,
-    STACKS,
+    STACK_TITLES,
     GpuSwitch,
 )
 from envcheck.core.subjects.mpi.loaded import LoadedLibrary
 from envcheck.core.subjects.mpi.lookup import find_linked
 from envcheck.core.subjects.mpi.settings import read_variable
 from envcheck.core.subjects.mpi.ucx import UcxFinder
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 
 def examine_mpich(
     collector: CollectorContext, library: MpiLibrary, loaded: LoadedLibrary, ucx_finder: UcxFinder
 ) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
     """Return a library's support for each kind of GPU, and the UCX that it sends through."""
-    support = {stack: _read_support(collector, library, loaded.binary, stack) for stack in STACKS}
+    support = {
+        stack: _read_support(collector, library, loaded.binary, stack) for stack in STACK_TITLES
+    }
     return support, ucx_finder.find_loaded_by(loaded)
 
 
@@ -54,7 +56,7 @@ def _read_support(
 
 
 def _find_switch(library: MpiLibrary, stack: Stack) -> GpuSwitch:
-    if library.implementation == "mvapich" and numbers(library.version or "")[:1] == (2,):
+    if library.implementation == "mvapich" and version_numbers(library.version or "")[:1] == (2,):
         return MVAPICH2_GPU_SWITCHES[stack]
     return GPU_SWITCHES[library.implementation or "mpich"]
 
@@ -68,5 +70,5 @@ def _detect_build_support(library: MpiLibrary, binary: Binary, stack: Stack) -> 
     if runtime:
         return True, f"it links {runtime}"
     if binary.search(RUNTIME_CALLS[stack]):
-        return True, f"it calls {STACKS[stack]}, which it opens itself or holds"
-    return False, f"it neither links nor calls {STACKS[stack]}"
+        return True, f"it calls {STACK_TITLES[stack]}, which it opens itself or holds"
+    return False, f"it neither links nor calls {STACK_TITLES[stack]}"

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Plugin, Setting, Ucx
-from envcheck.core.filesystem import absolute
+from envcheck.core.filesystem import absolute_path
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.formats.metadata import macros
-from envcheck.core.formats.mpi_settings import mca_boolean, mca_parameters, selects
+from envcheck.core.formats.metadata import parse_macros
+from envcheck.core.formats.mpi_settings import mca_boolean, mca_list_allows, mca_parameters
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
@@ -20,7 +20,7 @@ from envcheck.core.subjects.mpi.lookup import find_embedded, find_file
 from envcheck.core.subjects.mpi.run_tool import run_tool
 from envcheck.core.subjects.mpi.settings import find_home, read_settings_files, read_variable
 from envcheck.core.subjects.mpi.ucx import UcxFinder
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 # Two names of one parameter. The old name is registered later, so it wins wherever it is set.
 _CUDA_SUPPORT_NAMES = ("mpi_cuda_support", "opal_cuda_support")
@@ -74,7 +74,7 @@ class _McaParameters:
             files = []
         elif listed:
             workdir = context.launch.workdir
-            files = [absolute(path, workdir) for path in listed.value.split(",") if path]
+            files = [absolute_path(path, workdir) for path in listed.value.split(",") if path]
 
         self._overrides = read_settings_files(context, override_files, mca_parameters)
         self._from_files = read_settings_files(context, files, mca_parameters)
@@ -94,7 +94,7 @@ class _McaParameters:
     def find_exclusion(self, framework: str, component: str) -> Setting | None:
         """Return the setting that keeps an MCA framework from using one of its components."""
         setting = self.get(framework)
-        if setting is None or selects(setting.value, component):
+        if setting is None or mca_list_allows(setting.value, component):
             return None
         return setting
 
@@ -144,7 +144,7 @@ class _OpenMpi:
             support = GpuSupport(built=built, enabled=built, evidence=evidence)
             return self._add_accelerator("rocm", support)
 
-        if numbers(self._library.version or "") >= (5,):
+        if version_numbers(self._library.version or "") >= (5,):
             evidence = "it has no component accelerator_rocm"
             return GpuSupport(built=False, enabled=False, evidence=evidence)
 
@@ -190,7 +190,7 @@ class _OpenMpi:
         setting = self.parameters.get("mca_base_component_path", "mca_component_path")
         if setting is not None:
             workdir = self._context.launch.workdir
-            return [absolute(directory, workdir) for directory in setting.value.split(":")]
+            return [absolute_path(directory, workdir) for directory in setting.value.split(":")]
 
         library_directory = posixpath.dirname(self._library.path)
         return [f"{library_directory}/{name}" for name in _COMPONENT_DIRECTORIES]
@@ -236,7 +236,7 @@ class _OpenMpi:
             return None
 
         macro = f"MPIX_{stack.upper()}_AWARE_SUPPORT"
-        value = macros(self._context.tree.text(header) or "").get(macro)
+        value = parse_macros(self._context.tree.text(header) or "").get(macro)
         if value is None:
             return None
         return value != "0", f"{macro} is {value} in {header}"
@@ -280,6 +280,6 @@ def _read_rocm_support_of_ucx(ucx: Ucx | None, excluded_by: Setting | None) -> G
 
 def _read_boolean_constant(binary: Binary, name: str) -> bool:
     try:
-        return bool(binary.constant(name))
+        return bool(binary.read_constant(name))
     except ElfError:  # a false one lies in .bss, which the file does not hold
         return False

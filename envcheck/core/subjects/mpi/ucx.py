@@ -10,10 +10,10 @@ import posixpath
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.mpi import Plugin, Setting, Ucx
-from envcheck.core.filesystem import absolute
-from envcheck.core.formats.mpi_settings import selects, ucx_parameters
+from envcheck.core.filesystem import absolute_path
+from envcheck.core.formats.mpi_settings import mca_list_allows, ucx_parameters
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.data import UCX_BUILT_IN, UCX_LISTS_SINCE
 from envcheck.core.subjects.mpi.loaded import LoadedLibrary
@@ -26,7 +26,7 @@ from envcheck.core.subjects.mpi.lookup import (
     read_native_binaries,
 )
 from envcheck.core.subjects.mpi.settings import find_home, read_settings_files, read_variable
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 
 class UcxFinder:
@@ -59,10 +59,10 @@ class UcxFinder:
         """Return those found so far and those that entry points load, or else the default one."""
         collector = self._collector
 
-        with collector.context.looking("mpi", "UCX"):
-            for use in collector.uses("libucp"):
+        with collector.context.gap_on_error("mpi", "UCX"):
+            for use in collector.find_library_uses("libucp"):
                 self.find_loaded_by(LoadedLibrary(collector, use.library.binary))
-            if not self._by_path and collector.inventory.of_stem("libucs"):
+            if not self._by_path and collector.inventory.find_by_stem("libucs"):
                 self.find_default()
 
         return tuple(self._by_path.values())
@@ -70,7 +70,9 @@ class UcxFinder:
     def _find_library(self, name: str, prefix: str) -> Binary | None:
         collector = self._collector
         paths = [
-            path for path in collector.inventory.of_stem(name) if install_prefix(path) == prefix
+            path
+            for path in collector.inventory.find_by_stem(name)
+            if install_prefix(path) == prefix
         ]
 
         in_prefix = read_native_binaries(collector, paths)
@@ -79,7 +81,7 @@ class UcxFinder:
         return find_by_default_search(collector, f"{name}.so.0")
 
 
-def _read_ucx(collector: CollectorContext, loaded: LoadedLibrary, libucs: Mapped) -> Ucx:
+def _read_ucx(collector: CollectorContext, loaded: LoadedLibrary, libucs: MappedFile) -> Ucx:
     context = collector.context
 
     version = None
@@ -88,7 +90,7 @@ def _read_ucx(collector: CollectorContext, loaded: LoadedLibrary, libucs: Mapped
         version, _ = collector.versions.read(BY_NAME["ucx"], libucp.binary)
 
     file_settings = {}
-    if not version or numbers(version) >= UCX_LISTS_SINCE:
+    if not version or version_numbers(version) >= UCX_LISTS_SINCE:
         files = _list_settings_files(context, libucs)
         file_settings = read_settings_files(context, files, ucx_parameters)
 
@@ -108,7 +110,7 @@ def _read_ucx(collector: CollectorContext, loaded: LoadedLibrary, libucs: Mapped
     )
 
 
-def _list_settings_files(context: TargetContext, libucs: Mapped) -> list[str]:
+def _list_settings_files(context: TargetContext, libucs: MappedFile) -> list[str]:
     """Return the paths at which UCX looks for ucx.conf. The one that wins comes first."""
     workdir = context.launch.workdir
     directories = (
@@ -120,14 +122,14 @@ def _list_settings_files(context: TargetContext, libucs: Mapped) -> list[str]:
     )
 
     return [
-        posixpath.join(absolute(directory, workdir), "ucx.conf")
+        posixpath.join(absolute_path(directory, workdir), "ucx.conf")
         for directory in directories
         if directory
     ]
 
 
 def _list_module_directories(
-    context: TargetContext, libucs: Mapped, module_dir: Setting | None
+    context: TargetContext, libucs: MappedFile, module_dir: Setting | None
 ) -> tuple[str, ...]:
     """Return the directory beside libucs, and then UCX_MODULE_DIR or else the configured one."""
     first = f"{posixpath.normpath(libucs.requester.origin)}/ucx"
@@ -135,7 +137,7 @@ def _list_module_directories(
     if module_dir is None:
         second = _find_configured_directory(libucs.binary, "lib")
     else:
-        second = absolute(module_dir.value, context.launch.workdir)
+        second = absolute_path(module_dir.value, context.launch.workdir)
 
     if not second or second == first:
         return (first,)
@@ -150,7 +152,7 @@ def _find_configured_directory(libucs: Binary, kind: str) -> str | None:
 def _find_modules(
     context: TargetContext,
     loaded: LoadedLibrary,
-    libucs: Mapped,
+    libucs: MappedFile,
     *,
     directories: tuple[str, ...],
     selection: Setting | None,
@@ -163,7 +165,7 @@ def _find_modules(
     for name, runtimes in UCX_BUILT_IN.items():
         path = find_file(context, directories, f"libuct_{name}.{suffix}")
         if path is not None:
-            is_excluded = selection is not None and not selects(selection.value, name)
+            is_excluded = selection is not None and not mca_list_allows(selection.value, name)
             modules[name] = loaded.try_plugin(path, excluded_by=selection if is_excluded else None)
         elif libuct and find_linked(libuct.binary, runtimes):
             modules[name] = Plugin(libuct.binary.path)

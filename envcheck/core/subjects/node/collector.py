@@ -36,19 +36,19 @@ def collect_node(
         return None
 
     if context.launch.at_rest:
-        node = Node(module=machine.module_version())
+        node = Node(module=machine.read_module_version())
     else:
         node = machine.read_machine(opens=is_gpu_tier)
 
     computes_with_module = (
-        node.module and context.tree.real("/dev/nvidiactl") and not machine.has_nvgpu()
+        node.module and context.tree.realpath("/dev/nvidiactl") and not machine.has_nvgpu()
     )
     if context.launch.on_hardware and computes_with_module:
         node = replace(node, libraries=_read_driver_library_versions(nvidia))
     if is_gpu_tier:
         node = replace(node, drivers=_query_drivers(context, rocm))
 
-    collector.figures += _list_measurements(node)
+    collector.measurements += _list_measurements(node)
     return node
 
 

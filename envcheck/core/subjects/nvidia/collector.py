@@ -15,10 +15,10 @@ from envcheck.core.facts.node import Gpu
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.sonames import stem
-from envcheck.core.loader.host_libraries import COMPAT_FOLDER, DRIVER_NAMES, GKE_FOLDER
+from envcheck.core.loader.host_libraries import COMPAT_DIRECTORY, DRIVER_NAMES, GKE_DIRECTORY
 from envcheck.core.loader.process import Process
 from envcheck.core.loader.search import Requester
-from envcheck.core.loader.search_path import configured_folders
+from envcheck.core.loader.search_path import read_configured_directories
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.nvidia.driver_files import (
     DRIVER_PROC,
@@ -42,12 +42,12 @@ def collect_nvidia(collector: CollectorContext) -> Nvidia:
             searches.setdefault((name, search.files, search.gke_rpath), search)
 
     hook_compat = None
-    compat_files = context.tree.glob(COMPAT_FOLDER, "libcuda.so.*.*")
+    compat_files = context.tree.glob(COMPAT_DIRECTORY, "libcuda.so.*.*")
     if len(compat_files) == 1:
-        hook_compat = searcher.reader.read(Copy(compat_files[0], "cache", COMPAT_FOLDER))
+        hook_compat = searcher.reader.read(Copy(compat_files[0], "cache", COMPAT_DIRECTORY))
 
     nvidia = Nvidia(searches=tuple(searches.values()), hook_compat=hook_compat)
-    if context.launch.on_hardware and context.tree.real("/dev/nvidiactl") is not None:
+    if context.launch.on_hardware and context.tree.realpath("/dev/nvidiactl") is not None:
         return _with_running_driver(context.tree, nvidia)
     return nvidia
 
@@ -61,7 +61,7 @@ def _find_requesters(
     default process comes last, without a label.
     """
     for entry in collector.entries:
-        simulation = collector.replay(entry)
+        simulation = collector.simulation_of(entry)
         if simulation is None:
             continue
 
@@ -74,7 +74,7 @@ def _find_requesters(
         if users:
             yield entry.label, simulation.process, users[0].requester
 
-    yield "", collector.default.process, collector.default.process.program
+    yield "", collector.default_simulation.process, collector.default_simulation.process.program
 
 
 class _DriverSearcher:
@@ -82,7 +82,7 @@ class _DriverSearcher:
 
     def __init__(self, collector: CollectorContext) -> None:
         self._context = collector.context
-        self._ldconfig_directories = configured_folders(collector.context)
+        self._ldconfig_directories = read_configured_directories(collector.context)
         self.reader = DriverFileReader(collector.context)
 
     def search(
@@ -92,9 +92,9 @@ class _DriverSearcher:
 
         gke_entry = 0
         gke_rpath = False
-        for stage in process.search.stages(name, requester, process.program):
+        for stage in process.search.list_stages(name, requester, process.program):
             for directory in stage:
-                if posixpath.normpath(directory.folder) == GKE_FOLDER:
+                if posixpath.normpath(directory.path) == GKE_DIRECTORY:
                     gke_entry = gke_entry or directory.entry
                     gke_rpath = gke_rpath or directory.via in ("rpath", "runpath")
 
@@ -112,7 +112,7 @@ class _DriverSearcher:
             job_copies.append(preloaded.library.copy)
 
         system_copies = []
-        for hit in process.search.hits(name, requester, process.program):
+        for hit in process.search.find_hits(name, requester, process.program):
             if hit.state not in ("usable", "empty"):
                 continue
             if hit.copy.via in _SYSTEM_ROUTES:
@@ -122,7 +122,7 @@ class _DriverSearcher:
 
         files = [self.reader.read(copy) for copy in job_copies]
         cached_paths = {copy.path for copy in system_copies}
-        for copy, is_ahead in self._simulate_ldconfig(name, process.search.default[0]):
+        for copy, is_ahead in self._simulate_ldconfig(name, process.search.default_directories[0]):
             files.append(self.reader.read(copy, ahead=is_ahead, cached=copy.path in cached_paths))
         for copy in system_copies:
             files.append(self.reader.read(copy, cached=True))
@@ -138,11 +138,11 @@ class _DriverSearcher:
         It goes by soname, and so makes the link that a directory of stubs lacks.
         """
         tree = self._context.tree
-        real_system_directory = tree.real(system_directory)
+        real_system_directory = tree.realpath(system_directory)
 
         is_ahead = True
         for directory in self._ldconfig_directories:
-            if is_ahead and tree.real(directory) == real_system_directory:
+            if is_ahead and tree.realpath(directory) == real_system_directory:
                 is_ahead = False
 
             for path in reversed(tree.glob(directory, stem(name) + ".so*")):
@@ -163,7 +163,7 @@ def _with_running_driver(tree: FileSystem, nvidia: Nvidia) -> Nvidia:
     # Every container on a GPU machine sees /proc/driver, so the device files say which GPUs are for
     # this one. On a node, they may not have been made yet.
     with_device_file = [
-        fields for fields in all_gpus if tree.real(f"/dev/nvidia{fields.get('Device Minor')}")
+        fields for fields in all_gpus if tree.realpath(f"/dev/nvidia{fields.get('Device Minor')}")
     ]
 
     gpus = []

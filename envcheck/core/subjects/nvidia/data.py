@@ -87,7 +87,7 @@ CUDNN_LOWEST_SM = (((9, 11), 75), ((9, 0), 50), ((8, 0), 35))
 
 # By driver branch, the last CUDA release whose forward-compatibility library it accepts. This is
 # for the libraries that do not list their branches themselves.
-LAST_COMPAT = {
+LAST_COMPAT_RELEASE = {
     418: "11.6",
     440: "11.4",
     450: "12.2",
@@ -98,4 +98,4 @@ LAST_COMPAT = {
     525: "12.3",
 }
 # The branches that the 12.9 library still lists, and that every older library therefore accepts
-LONG_LIVED = (535, 550, 560, 565, 570)
+LONG_LIVED_BRANCHES = (535, 550, 560, 565, 570)

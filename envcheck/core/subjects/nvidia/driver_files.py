@@ -11,9 +11,9 @@ from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.nvidia import DriverFile, DriverFileKind
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.sonames import library_name, stem
-from envcheck.core.health.machine import stated_module
+from envcheck.core.health.machine import parse_module_version
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.host_libraries import COMPAT_FOLDER
+from envcheck.core.loader.host_libraries import COMPAT_DIRECTORY
 
 DRIVER_PROC = "/proc/driver/nvidia"
 
@@ -33,7 +33,7 @@ _MOUNT_POINT_FIELD = 4  # in a line of /proc/self/mountinfo
 
 
 def read_kernel_driver_version(tree: FileSystem) -> str:
-    return stated_module(tree.text(DRIVER_PROC + "/version") or "")
+    return parse_module_version(tree.text(DRIVER_PROC + "/version") or "")
 
 
 class DriverFileReader:
@@ -87,8 +87,8 @@ class DriverFileReader:
         if self._context.launch.at_rest and path not in self._mount_points:
             return False
 
-        original = posixpath.join(COMPAT_FOLDER, posixpath.basename(path))
-        if self._tree.real(original) is None or not version:
+        original = posixpath.join(COMPAT_DIRECTORY, posixpath.basename(path))
+        if self._tree.realpath(original) is None or not version:
             return False
         return version != read_kernel_driver_version(self._tree)
 
@@ -124,7 +124,7 @@ def _is_stub(binary: Binary) -> bool:
     """Return whether a library is a stub. NVML's says so, and libcuda's cuInit always fails."""
     if stem(binary.elf.soname or "") == "libnvidia-ml":
         return binary.search(rb"is a stub library") is not None
-    return _STUB_CODE.match(binary.code("cuInit", _MAX_STUB_CODE_SIZE)) is not None
+    return _STUB_CODE.match(binary.read_code("cuInit", _MAX_STUB_CODE_SIZE)) is not None
 
 
 def _read_version_from_name(path: str) -> str:

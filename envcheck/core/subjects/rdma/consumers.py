@@ -22,7 +22,7 @@ def find_consumers(
     collector: CollectorContext, networks: tuple[Network, ...]
 ) -> Iterator[Consumer]:
     """Yield each such library that needs a symbol version which its verbs library lacks."""
-    if not any(map(collector.inventory.of_stem, VERBS_LIBRARIES)):
+    if not any(map(collector.inventory.find_by_stem, VERBS_LIBRARIES)):
         return
 
     loaded = {library.copy.path for entry in collector.entries for library in entry.libraries}
@@ -85,12 +85,12 @@ def _is_reachable(collector: CollectorContext, module: str, loaded: set[str]) ->
     if not any(stem(library) in TRANSPORT_USERS for library in loaded):
         return False
 
-    search = collector.default.process.search
+    search = collector.default_simulation.process.search
     directories = set(map(posixpath.dirname, (*loaded, *search.cache.values())))
-    directories.update(search.default)
-    directories.update(directory.folder for directory in search.library_path())
+    directories.update(search.default_directories)
+    directories.update(directory.path for directory in search.library_path())
 
     # A module lies in the directory of its library, or one below.
     module_directory = posixpath.dirname(module)
     candidates = {module_directory, posixpath.dirname(module_directory)}
-    return not candidates.isdisjoint(map(collector.context.tree.real, directories))
+    return not candidates.isdisjoint(map(collector.context.tree.realpath, directories))

@@ -53,8 +53,8 @@ LIBFABRIC_MARKERS = {"efa": rb"\befa_[a-z]+_|libefa\.so", "cxi": rb"\bcxip_|libc
 # The first release of NCCL that does each of these. RCCL has the number of the NCCL it follows.
 PLUGINS_SINCE = (2, 4)  # opens libnccl-net.so
 NET_VARIABLE_SINCE = (2, 10)  # reads NCCL_NET
-PLUGIN_BY_SUFFIX = (2, 11)  # NCCL_NET_PLUGIN=x means libnccl-net-x.so
-PLUGIN_BY_NAME = (2, 21)  # tries the value itself first, as a name or a path
+PLUGIN_BY_SUFFIX_SINCE = (2, 11)  # NCCL_NET_PLUGIN=x means libnccl-net-x.so
+PLUGIN_BY_NAME_SINCE = (2, 21)  # tries the value itself first, as a name or a path
 CONF_VARIABLE_SINCE = (2, 23)  # NCCL_CONF_FILE stands in for ~/.nccl.conf
 PLUGIN_LIST_SINCE = (2, 27)  # NCCL_NET_PLUGIN is a list, with commas
 OPENS_MLX5_SINCE = (2, 27)  # opens libmlx5 itself, which thereby registers as a provider

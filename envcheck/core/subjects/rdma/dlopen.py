@@ -7,18 +7,18 @@ from typing import Iterable, NamedTuple
 from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.rdma import Attempt
 from envcheck.core.formats.sonames import stem
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 
 
 class OpenResult(NamedTuple):
     attempts: tuple[Attempt, ...]
     simulation: LoadSimulation  # the process afterwards
-    library: Mapped | None  # None if every attempt failed
+    library: MappedFile | None  # None if every attempt failed
 
 
 def open_first(
-    simulation: LoadSimulation, names: Iterable[str], caller: Mapped | None
+    simulation: LoadSimulation, names: Iterable[str], caller: MappedFile | None
 ) -> OpenResult:
     """Try each name in a fork of the simulation, until one loads. Empty names are left out."""
     attempts = []
@@ -37,7 +37,7 @@ def open_first(
     return OpenResult(tuple(attempts), simulation, library=None)
 
 
-def find_by_stem(libraries: Iterable[Mapped], name: str) -> Mapped | None:
+def find_by_stem(libraries: Iterable[MappedFile], name: str) -> MappedFile | None:
     """Return the first library whose soname, or else file name, has this stem."""
     for library in libraries:
         if stem(library.binary.elf.soname or library.binary.path) == name:

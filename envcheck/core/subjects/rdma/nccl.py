@@ -8,26 +8,26 @@ from typing import Iterator
 
 from envcheck.core.components.table import BY_NAME
 from envcheck.core.facts.rdma import Setting
-from envcheck.core.filesystem import absolute
+from envcheck.core.filesystem import absolute_path
 from envcheck.core.formats.sonames import stem
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.mpi.settings import find_account_home, find_home
 from envcheck.core.subjects.rdma import data
 from envcheck.core.subjects.rdma.verbs import read_config_file
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 # The first release that reads a setting, for those that not every release reads
 _SETTING_READ_SINCE = {
     "NCCL_NET": data.NET_VARIABLE_SINCE,
-    "NCCL_NET_PLUGIN": data.PLUGIN_BY_SUFFIX,
+    "NCCL_NET_PLUGIN": data.PLUGIN_BY_SUFFIX_SINCE,
     "NCCL_IBVERBS_LIB": data.VERBS_VARIABLE_SINCE,
 }
 _FIRST_RELEASE = (2, 0)
 
 
-def conf_settings(text: str) -> dict[str, str]:
+def parse_nccl_conf(text: str) -> dict[str, str]:
     """Parse nccl.conf as NCCL does: nothing is trimmed or unquoted, and the first line wins."""
     settings = {}
     for line in reversed(text.split("\n")):
@@ -43,7 +43,7 @@ class Nccl:
     With no library, or one whose release cannot be told, it does all that the newest release does.
     """
 
-    def __init__(self, collector: CollectorContext, library: Mapped | None) -> None:
+    def __init__(self, collector: CollectorContext, library: MappedFile | None) -> None:
         self._context = collector.context
         self.library = library
 
@@ -72,7 +72,7 @@ class Nccl:
         if self.library is None:
             return []
 
-        has_version = len(numbers(self.version)) > 1
+        has_version = len(version_numbers(self.version)) > 1
         is_new_enough = has_version and self._is_at_least(data.OPENS_MLX5_SINCE)
         if is_new_enough or self.library.binary.search(rb"libmlx5\.so"):
             return ["libmlx5.so", "libmlx5.so.1"]
@@ -96,7 +96,7 @@ class Nccl:
         names = value.split(",") if is_list else [value]
         for name in filter(None, names):
             as_suffix = [f"{prefix}-{name}.so" for prefix in prefixes]
-            if not self._is_at_least(data.PLUGIN_BY_NAME):
+            if not self._is_at_least(data.PLUGIN_BY_NAME_SINCE):
                 yield as_suffix
             elif name.upper() == "STATIC_PLUGIN":
                 if self.library is not None:
@@ -120,7 +120,7 @@ class Nccl:
             versions.append(int(match.group(1)))
 
     def _is_at_least(self, release: tuple[int, int]) -> bool:
-        version = numbers(self.version)[:2]
+        version = version_numbers(self.version)[:2]
         is_unknown = len(version) < 2 or version < _FIRST_RELEASE
         return is_unknown or version >= release
 
@@ -166,10 +166,12 @@ class Nccl:
         if self._is_at_least(data.CONF_VARIABLE_SINCE):
             user_file = launch.env.get("NCCL_CONF_FILE") or user_file
 
-        return [absolute(path, launch.workdir) for path in (user_file, f"/etc/{self.kind}.conf")]
+        return [
+            absolute_path(path, launch.workdir) for path in (user_file, f"/etc/{self.kind}.conf")
+        ]
 
     def _read_conf_file(self, path: str) -> dict[str, str]:
         text = read_config_file(self._context, path)
         if self._is_at_least(data.CONF_CRLF_SINCE):
             text = text.replace("\r\n", "\n")
-        return conf_settings(text)
+        return parse_nccl_conf(text)

@@ -10,7 +10,7 @@ from typing import Iterator
 from envcheck.core.facts.rdma import Attempt, Libfabric, Network, Plugin, Verbs
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rdma.data import HPCX_DISABLE_VARIABLE, LIBFABRIC_MARKERS
@@ -26,25 +26,25 @@ def find_networks(collector: CollectorContext) -> tuple[Network, ...]:
     """Return what NCCL finds in each entry point that loads it, or else by the default search."""
     uses = [
         use
-        for use in collector.uses("libnccl", "librccl")
+        for use in collector.find_library_uses("libnccl", "librccl")
         if use.entry.kind != "extension" or not use.entry.problems
     ]
 
     networks = []
     for use in uses:
-        network = _try_network(collector, use.replay, use.library)
+        network = _try_network(collector, use.simulation, use.library)
         networks.append(replace(network, entry=use.entry.label))
 
     # The facts may be checked against another matrix, which declares none of these entry points.
     if all(use.entry.origin == "declared" for use in uses):
-        opened = open_first(collector.default, NCCL_SONAMES, caller=None)
+        opened = open_first(collector.default_simulation, NCCL_SONAMES, caller=None)
         networks.append(_try_network(collector, opened.simulation, opened.library))
 
     return tuple(networks)
 
 
 def _try_network(
-    collector: CollectorContext, simulation: LoadSimulation, library: Mapped | None
+    collector: CollectorContext, simulation: LoadSimulation, library: MappedFile | None
 ) -> Network:
     """Return what one NCCL finds, or else why that is not known."""
     path = library.binary.path if library else ""
@@ -98,7 +98,7 @@ def _examine_opened_verbs(
 
 
 def _find_hidden_verbs(
-    collector: CollectorContext, nccl: Nccl, simulation: LoadSimulation, chosen: Mapped
+    collector: CollectorContext, nccl: Nccl, simulation: LoadSimulation, chosen: MappedFile
 ) -> Iterator[Verbs]:
     """Yield the copies of libibverbs in NCCL's search other than the one that it opens."""
     process = simulation.process
@@ -106,18 +106,18 @@ def _find_hidden_verbs(
     seen = {chosen.binary.identity}
     is_first = True
 
-    for hit in process.search.hits(VERBS_SONAME, requester, process.program):
+    for hit in process.search.find_hits(VERBS_SONAME, requester, process.program):
         if hit.binary is None:
             continue
 
         # The soname leads to the first copy. The others can be opened only by their paths.
-        name = VERBS_SONAME if is_first else hit.opened
+        name = VERBS_SONAME if is_first else hit.opened_path
         is_first = False
         if hit.binary.identity in seen:
             continue
         seen.add(hit.binary.identity)
 
-        opened = open_first(simulation, [hit.opened], caller=nccl.library)
+        opened = open_first(simulation, [hit.opened_path], caller=nccl.library)
         verbs = _examine_opened_verbs(collector, nccl, opened)
         if verbs is not None:
             yield replace(verbs, name=name, copy=hit.copy)
@@ -168,13 +168,15 @@ def _find_static_plugin(simulation: LoadSimulation) -> OpenResult:
     return OpenResult((Attempt("STATIC_PLUGIN"),), simulation, library=None)
 
 
-def _list_plugin_versions(library: Mapped) -> list[int]:
+def _list_plugin_versions(library: MappedFile) -> list[int]:
     """Return each N for which a library defines ncclNetPlugin_vN."""
-    mentioned = map(int, re.findall(rb"ncclNetPlugin_v(\d\d?)\0", library.binary.symbol_names()))
+    mentioned = map(
+        int, re.findall(rb"ncclNetPlugin_v(\d\d?)\0", library.binary.read_symbol_names())
+    )
     return [version for version in mentioned if library.binary.defines(f"ncclNetPlugin_v{version}")]
 
 
-def _examine_libfabric(collector: CollectorContext, libfabric: Mapped) -> Libfabric:
+def _examine_libfabric(collector: CollectorContext, libfabric: MappedFile) -> Libfabric:
     binary = libfabric.binary
     if not binary.search(rb"provider_path|FI_PROVIDER_PATH"):
         return Libfabric(binary.path)  # its providers cannot be told
@@ -183,12 +185,12 @@ def _examine_libfabric(collector: CollectorContext, libfabric: Mapped) -> Libfab
     return Libfabric(binary.path, providers=tuple(providers))
 
 
-def _has_provider(collector: CollectorContext, libfabric: Mapped, name: str) -> bool:
+def _has_provider(collector: CollectorContext, libfabric: MappedFile, name: str) -> bool:
     """Return whether a provider is compiled into libfabric, or is installed as a plugin."""
     binary = libfabric.binary
     if find_by_stem(libfabric.needs, f"lib{name}") or binary.search(LIBFABRIC_MARKERS[name]):
         return True
-    if collector.inventory.of_stem(f"lib{name}-fi"):
+    if collector.inventory.find_by_stem(f"lib{name}-fi"):
         return True
 
     directories = collector.context.env.get("FI_PROVIDER_PATH", "").split(":")

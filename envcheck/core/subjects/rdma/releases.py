@@ -6,7 +6,7 @@ import re
 from typing import Iterator
 
 from envcheck.core.components.packages import DPKG
-from envcheck.core.components.versions import Clue
+from envcheck.core.components.versions import VersionEvidence
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
 from envcheck.core.formats.metadata import dpkg_versions
@@ -14,7 +14,7 @@ from envcheck.core.formats.sonames import is_private
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.process.child import run_child
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 MAX_SCRIPT_BYTES = 4 << 20
 
@@ -41,7 +41,7 @@ _RELEASE_IN_VERBS_NAME = r"\.so\.1\.\d+\.(\d\d+(?:\.\d+)?)$"
 _RDMA_CORE_PACKAGE_VERSION = r"\d\d+(\.\d+)*"
 
 
-def ofed_release(text: str) -> str | None:
+def parse_ofed_release(text: str) -> str | None:
     """Return the release in the output of `ofed_info -s`, or in the text of that script."""
     lines = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
     short_option_lines = [line for line in lines if re.search(_SHORT_OPTION_LINE, line)]
@@ -58,9 +58,9 @@ def find_ofed(collector: CollectorContext) -> list[Installation]:
     """Return the installation of OFED, if there is one."""
     context = collector.context
     script = None
-    clues: list[Clue] = []
+    clues: list[VersionEvidence] = []
 
-    with context.looking("ofed"):
+    with context.gap_on_error("ofed"):
         script = context.which("ofed_info") or context.which("/usr/bin/ofed_info")
         if script:
             clues.extend(_read_ofed_info(context, script))
@@ -76,14 +76,14 @@ def find_ofed(collector: CollectorContext) -> list[Installation]:
 def find_rdma_core(collector: CollectorContext) -> list[Installation]:
     """Return an installation for each copy of libibverbs that the job's loader could take."""
     users: dict[str, list[str]] = {}
-    for use in collector.uses("libibverbs"):
+    for use in collector.find_library_uses("libibverbs"):
         users.setdefault(use.library.binary.path, []).append(use.entry.label)
-    paths = [*collector.inventory.of_stem("libibverbs"), *users]
+    paths = [*collector.inventory.find_by_stem("libibverbs"), *users]
 
     # A package's private copy counts as loaded only if no shared copy is.
     users = {path: labels for path, labels in users.items() if not is_private(path)} or users
 
-    process = collector.default.process.fork()
+    process = collector.default_simulation.process.fork()
     process.dlopen("libibverbs.so.1")
     default = process.by_name.get("libibverbs.so.1")
 
@@ -105,13 +105,13 @@ def find_rdma_core(collector: CollectorContext) -> list[Installation]:
     return installations
 
 
-def _read_ofed_info(context: TargetContext, script: str) -> Iterator[Clue]:
+def _read_ofed_info(context: TargetContext, script: str) -> Iterator[VersionEvidence]:
     if context.plan.executes:
         printed = _run_ofed_info(context, script)
         if printed:
             yield printed, "ofed_info -s"
 
-    written = ofed_release(context.tree.text(script, MAX_SCRIPT_BYTES) or "")
+    written = parse_ofed_release(context.tree.text(script, MAX_SCRIPT_BYTES) or "")
     if written:
         yield written, "text of ofed_info"
 
@@ -130,11 +130,11 @@ def _run_ofed_info(context: TargetContext, script: str) -> str | None:
 
     if ended.status != 0:
         return None
-    return ofed_release(ended.stdout.decode(errors="replace"))
+    return parse_ofed_release(ended.stdout.decode(errors="replace"))
 
 
-def _read_ofed_packages(collector: CollectorContext) -> Iterator[Clue]:
-    if not any(package.name in _OFED_PACKAGES for package in collector.packages.debian()):
+def _read_ofed_packages(collector: CollectorContext) -> Iterator[VersionEvidence]:
+    if not any(package.name in _OFED_PACKAGES for package in collector.packages.list_debian()):
         return
 
     # Whole versions are needed, since older packages have the build where Debian has its revision.
@@ -146,27 +146,27 @@ def _read_ofed_packages(collector: CollectorContext) -> Iterator[Clue]:
             yield "-".join(match.groups()), f"Debian package {name}"
 
 
-def _read_rdma_core_clues(collector: CollectorContext, binary: Binary) -> list[Clue]:
-    clues: list[Clue] = []
+def _read_rdma_core_clues(collector: CollectorContext, binary: Binary) -> list[VersionEvidence]:
+    clues: list[VersionEvidence] = []
 
     match = re.search(_RELEASE_IN_VERBS_NAME, binary.name)
     if match:
         clues.append((match.group(1), "file name"))
 
-    with collector.context.looking("versions", binary.path):
-        package = collector.packages.owner(binary.path, _VERBS_PACKAGES)
+    with collector.context.gap_on_error("versions", binary.path):
+        package = collector.packages.find_owner(binary.path, _VERBS_PACKAGES)
         if package and re.fullmatch(_RDMA_CORE_PACKAGE_VERSION, package.version):
             clues.append((package.version, f"{package.manager} package {package.name}"))
 
     return clues
 
 
-def _choose_version(clues: list[Clue]) -> tuple[str | None, tuple[str, ...]]:
+def _choose_version(clues: list[VersionEvidence]) -> tuple[str | None, tuple[str, ...]]:
     """Return the version of the first clue, and the sources of all clues that agree with it."""
     if not clues:
         return None, ()
 
     chosen, _ = clues[0]
-    release = numbers(chosen)[:2]
-    evidence = tuple(source for version, source in clues if numbers(version)[:2] == release)
+    release = version_numbers(chosen)[:2]
+    evidence = tuple(source for version, source in clues if version_numbers(version)[:2] == release)
     return chosen, evidence

@@ -6,12 +6,12 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
-from envcheck.core.components.versions import newest_version
+from envcheck.core.components.versions import find_newest_symbol_version
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.rdma import Provider, Verbs
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.loader.binaries import Binary
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rdma.dlopen import find_by_stem, open_first
@@ -55,7 +55,7 @@ class _DriverEntry(NamedTuple):
 
 
 def examine_verbs(
-    collector: CollectorContext, simulation: LoadSimulation, verbs: Mapped, name: str
+    collector: CollectorContext, simulation: LoadSimulation, verbs: MappedFile, name: str
 ) -> Verbs:
     """Return a libibverbs that was opened as `name`, with the state of each provider."""
     is_genuine = find_by_stem([verbs], "libibverbs") or verbs.binary.defines("ibv_get_device_list")
@@ -73,7 +73,7 @@ def examine_verbs(
     )
 
 
-def driver_names(config: str) -> list[str]:
+def parse_driver_file(config: str) -> list[str]:
     """Return the drivers that the text of a .driver file lists."""
     return re.findall(r"(?m)^[ \t]*driver[ \t]+([^ \t\n]+)", config)
 
@@ -94,7 +94,7 @@ def _read_build_settings(binary: Binary) -> _BuildSettings:
         return match.group(1).decode("utf-8", "surrogateescape") if match else ""
 
     abi_in_file_names = find_string(_EMBEDDED_ABI)
-    private_version = newest_version(binary, "IBVERBS_PRIVATE_") or ""
+    private_version = find_newest_symbol_version(binary, "IBVERBS_PRIVATE_") or ""
     config_directory = find_string(_EMBEDDED_CONFIG_DIRECTORY)
     provider_directory = find_string(_EMBEDDED_PROVIDER_DIRECTORY)
 
@@ -107,7 +107,10 @@ def _read_build_settings(binary: Binary) -> _BuildSettings:
 
 
 def _find_providers(
-    collector: CollectorContext, simulation: LoadSimulation, verbs: Mapped, build: _BuildSettings
+    collector: CollectorContext,
+    simulation: LoadSimulation,
+    verbs: MappedFile,
+    build: _BuildSettings,
 ) -> dict[str, Provider]:
     """Return each provider that is listed, installed, built in or already loaded, by name."""
     listed: dict[str, list[_DriverEntry]] = {}
@@ -150,7 +153,7 @@ def _read_driver_entries(context: TargetContext, config_directory: str) -> Itera
 
     for file_name in file_names:  # every file counts, whatever it is called
         path = posixpath.join(config_directory, file_name)
-        for driver in driver_names(read_config_file(context, path)):
+        for driver in parse_driver_file(read_config_file(context, path)):
             yield _DriverEntry(driver, source=path)
 
 
@@ -168,7 +171,7 @@ def _find_provider_files(collector: CollectorContext) -> dict[str, list[str]]:
 
 
 def _list_built_in_providers(binary: Binary, build: _BuildSettings) -> list[str]:
-    matches = re.findall(rb"\0verbs_provider_(\w+)(?=\0)", binary.symbol_names())
+    matches = re.findall(rb"\0verbs_provider_(\w+)(?=\0)", binary.read_symbol_names())
     mentioned = map(bytes.decode, matches)
     names = [name for name in mentioned if binary.defines(f"verbs_provider_{name}")]
 
@@ -178,7 +181,7 @@ def _list_built_in_providers(binary: Binary, build: _BuildSettings) -> list[str]
     return names
 
 
-def _find_loaded(simulation: LoadSimulation, verbs: Mapped, name: str) -> str:
+def _find_loaded(simulation: LoadSimulation, verbs: MappedFile, name: str) -> str:
     """Return the path of a provider that is already in the process and uses this libibverbs.
 
     A provider registers in its constructor, so one that was linked or preloaded needs no .driver
@@ -192,7 +195,7 @@ def _find_loaded(simulation: LoadSimulation, verbs: Mapped, name: str) -> str:
 
 def _load_provider(
     simulation: LoadSimulation,
-    verbs: Mapped,
+    verbs: MappedFile,
     build: _BuildSettings,
     *,
     entry: _DriverEntry,

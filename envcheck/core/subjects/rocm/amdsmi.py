@@ -11,16 +11,16 @@ from typing import Iterator, NamedTuple
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.rocm import SmiBinding, SmiLoad
-from envcheck.core.filesystem import FileSystem, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_MODULE
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.rocm import sources
+from envcheck.core.subjects.rocm import amdsmi_source as sources
 
 LIBRARY = "libamd_smi.so"
 
@@ -41,20 +41,20 @@ class _Importer(NamedTuple):
 
 def read_binding(collector: CollectorContext) -> SmiBinding | None:
     """Return what happens when amdsmi is imported, or None if it is not installed."""
-    environment = collector.site
+    environment = collector.python_environment
     if environment is None:
         return None
 
     wrapper = environment.importer.find("amdsmi.amdsmi_wrapper")
     if wrapper is None:
         return None
-    if collector.default.unknown:
-        return SmiBinding(wrapper.path, unknown=collector.default.unknown)
+    if collector.default_simulation.unknown:
+        return SmiBinding(wrapper.path, unknown=collector.default_simulation.unknown)
 
     context = environment.context
     try:
         source = context.tree.text(wrapper.path) or ""
-        functions = sources.bound_names(source)
+        functions = sources.find_required_functions(source)
         candidates = _list_candidates(context, wrapper.path, source)
 
         loads = []
@@ -68,9 +68,9 @@ def read_binding(collector: CollectorContext) -> SmiBinding | None:
 
 def _list_candidates(context: TargetContext, wrapper: str, source: str) -> list[str]:
     """Return the paths and names that the wrapper tries to open, in order."""
-    directory = posixpath.dirname(context.tree.real(wrapper) or wrapper)
+    directory = posixpath.dirname(context.tree.realpath(wrapper) or wrapper)
     soname = sources.find_soname(source) or LIBRARY
-    order = sources.search_order(source)
+    order = sources.read_search_order(source)
 
     by_location = {
         "override": context.env.get("AMDSMI_LIB_OVERRIDE", ""),
@@ -95,7 +95,7 @@ def _library_in_rocm_home(context: TargetContext) -> str:
     home = context.env.get("ROCM_HOME", context.env.get("ROCM_PATH"))
     if not home:
         return ""
-    return posixpath.join(absolute(home, context.launch.workdir), "lib", LIBRARY)
+    return posixpath.join(absolute_path(home, context.launch.workdir), "lib", LIBRARY)
 
 
 def _find_importers(
@@ -103,7 +103,7 @@ def _find_importers(
 ) -> Iterator[_Importer]:
     """Yield each entry point that imports amdsmi, and last a plain `import amdsmi`."""
     for entry in collector.entries:
-        simulation = collector.replay(entry)
+        simulation = collector.simulation_of(entry)
         if entry.kind != "import" or entry.package == "amdsmi" or simulation is None:
             continue
 
@@ -111,10 +111,10 @@ def _find_importers(
             importer = _read_framework_import(environment, entry, simulation)
             if importer:
                 yield importer
-        elif "amdsmi" in environment.importer.eager(entry.name).packages:
+        elif "amdsmi" in environment.importer.follow_static_imports(entry.name).packages:
             yield _Importer(entry.name, simulation)
 
-    yield _Importer("amdsmi", collector.default)
+    yield _Importer("amdsmi", collector.default_simulation)
 
 
 def _read_framework_import(
@@ -133,7 +133,7 @@ def _read_framework_import(
 
     for name in BY_MODULE[entry.name].amdsmi_sources:
         source = environment.tree.text(f"{posixpath.dirname(entry.path)}/{name}") or ""
-        statement = sources.import_of_amdsmi(source)
+        statement = sources.find_amdsmi_import(source)
         if statement and (is_rocm_build or not statement.conditional):
             redirects = _list_redirects(environment, source)
             return _Importer(entry.name, simulation, statement, redirects)
@@ -146,8 +146,8 @@ def _list_redirects(environment: PythonEnvironment, source: str) -> tuple[str, .
     in_sdk_wheel = []
     if "_rocm_sdk_core" in source:
         sdk = environment.importer.find("_rocm_sdk_core")
-        if sdk and sdk.folders:
-            in_sdk_wheel = environment.tree.glob(sdk.folders[0], f"lib/{LIBRARY}*")
+        if sdk and sdk.directories:
+            in_sdk_wheel = environment.tree.glob(sdk.directories[0], f"lib/{LIBRARY}*")
 
     if "amdsmi_cdll_hook" not in source:
         return ()
@@ -192,7 +192,7 @@ def _simulate_import(
     return SmiLoad(importer.name, library=None, tried=tuple(failures), survives=survives)
 
 
-def _has_symbol(library: Mapped, name: str) -> bool:
+def _has_symbol(library: MappedFile, name: str) -> bool:
     """Return whether dlsym finds a name. It goes on to the libraries that this one needs."""
     return any(mapped.binary.defines(name) for mapped in (library, *library.needs))
 
@@ -212,7 +212,7 @@ def _describe_failure(candidate: str, problems: list[Problem]) -> str:
 
 
 def _find_other_builds(
-    tree: FileSystem, library: Mapped, simulation: LoadSimulation
+    tree: FileSystem, library: MappedFile, simulation: LoadSimulation
 ) -> Iterator[str]:
     """Yield the libraries in the process that have this one's name, and other contents.
 

@@ -18,7 +18,7 @@ from envcheck.core.subjects.rocm.data import (
 from envcheck.core.subjects.rocm.installations import find_installations
 from envcheck.core.subjects.rocm.node import read_nodes
 from envcheck.core.subjects.rocm.tensile import read_tensile
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 
 
 def collect_rocm(collector: CollectorContext) -> Rocm:
@@ -39,13 +39,16 @@ def collect_rocm(collector: CollectorContext) -> Rocm:
 
 def _is_hip_patched(collector: CollectorContext) -> bool:
     """Return whether HIP is loaded, and every copy that loads is Debian's patched one."""
-    with collector.context.looking("rocm"):
+    with collector.context.gap_on_error("rocm"):
         packages = []
-        for use in collector.uses("libamdhip64"):
-            packages.append(collector.packages.owner(use.library.binary.path, PATCHED_HIP_PACKAGE))
+        for use in collector.find_library_uses("libamdhip64"):
+            packages.append(
+                collector.packages.find_owner(use.library.binary.path, PATCHED_HIP_PACKAGE)
+            )
 
         return bool(packages) and all(
-            package and numbers(package.version) >= PATCHED_HIP_SINCE for package in packages
+            package and version_numbers(package.version) >= PATCHED_HIP_SINCE
+            for package in packages
         )
     return False
 
@@ -55,21 +58,21 @@ def _add_unused_math_libraries(collector: CollectorContext) -> None:
 
     That is so in a base image, where those libraries decide which GPUs a job could use.
     """
-    environment = collector.site
+    environment = collector.python_environment
     if environment and any(build.accelerator for build in environment.builds.values()):
         return
-    if any(collector.uses("libamdhip64", *TENSILE)):
+    if any(collector.find_library_uses("libamdhip64", *TENSILE)):
         return
 
-    simulation = collector.default.fork()
+    simulation = collector.default_simulation.fork()
     paths = [path for path in collector.inventory.paths if re.fullmatch(MATH_LIBRARIES, stem(path))]
     for path in paths:
         binary = collector.context.binaries.get(path)
         if binary is None or binary.soname in simulation.process.by_name:
             continue
-        simulation.open(binary.soname if simulation.finds(binary.soname) else binary.path)
+        simulation.open(binary.soname if simulation.can_find(binary.soname) else binary.path)
 
     simulation.problems.clear()  # no job is known to meet them
     if simulation.libraries:
         entry = EntryPoint(name="ROCm", kind="installed", origin="discovered")
-        collector.entries.append(simulation.entry(entry))
+        collector.entries.append(simulation.finish_entry(entry))

@@ -119,7 +119,7 @@ TENSILE = {
 }
 
 # A pattern for the files that hold a framework's own kernels
-MAIN_LIBRARIES = "|".join(
+FRAMEWORK_KERNEL_LIBRARIES = "|".join(
     framework.rocm_kernels for framework in FRAMEWORKS if framework.rocm_kernels
 )
 MATH_LIBRARIES = r"lib((roc|hip)(blas|fft|rand|solver|sparse)|rccl|MIOpen)"
@@ -127,7 +127,7 @@ MATH_LIBRARIES = r"lib((roc|hip)(blas|fft|rand|solver|sparse)|rccl|MIOpen)"
 # only on those.
 SELECTIVE_LIBRARIES = {"libhipblaslt": ("gfx90a", "gfx942", "gfx950"), "libhipsparselt": ()}
 
-PROCESSOR = r"gfx\d{1,2}[0-9a-f]{2}"
+PROCESSOR_PATTERN = r"gfx\d{1,2}[0-9a-f]{2}"
 
 
 def _processors(numbers: str) -> tuple[str, ...]:
@@ -135,7 +135,7 @@ def _processors(numbers: str) -> tuple[str, ...]:
 
 
 # The processors that run the code of each generic target
-GENERIC = {
+GENERIC_TARGETS = {
     "gfx9-generic": _processors("900 902 904 906 909 90c"),
     "gfx9-4-generic": _processors("940 941 942 950"),
     "gfx10-1-generic": _processors("1010 1011 1012 1013"),
@@ -153,18 +153,18 @@ PATCHED_HIP_PACKAGE = "libamdhip64-5"
 PATCHED_HIP_SINCE = (5, 7)
 TENSILE_SUBSTITUTES = {
     "gfx900": ("gfx902", "gfx909", "gfx90c"),
-    "gfx1010": GENERIC["gfx10-1-generic"],
-    "gfx1030": GENERIC["gfx10-3-generic"],
+    "gfx1010": GENERIC_TARGETS["gfx10-1-generic"],
+    "gfx1030": GENERIC_TARGETS["gfx10-3-generic"],
 }
 HIP_SUBSTITUTES = {
     **dict.fromkeys(_processors("900 902 909 90c"), _processors("900 902 906 909 90c")),
-    "gfx1010": GENERIC["gfx10-1-generic"],
-    **dict.fromkeys(GENERIC["gfx10-3-generic"], GENERIC["gfx10-3-generic"]),
+    "gfx1010": GENERIC_TARGETS["gfx10-1-generic"],
+    **dict.fromkeys(GENERIC_TARGETS["gfx10-3-generic"], GENERIC_TARGETS["gfx10-3-generic"]),
 }
 
-XNACK_PER_PROCESS = ("gfx90a", *GENERIC["gfx9-4-generic"])  # HSA_XNACK=1 switches it on
+XNACK_PER_PROCESS = ("gfx90a", *GENERIC_TARGETS["gfx9-4-generic"])  # HSA_XNACK=1 switches it on
 WITH_SRAMECC = ("gfx906", "gfx908", *XNACK_PER_PROCESS)
-OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+OVERRIDE_VARIABLE = "HSA_OVERRIDE_GFX_VERSION"
 
 # The releases that AMD's table of drivers covers. It leaves out the previews from 7.9 to 7.13.
 ROCM_RELEASES = (
@@ -174,7 +174,7 @@ ROCM_RELEASES = (
     "10.0",
 )
 # By package version of the amdgpu driver, the first and last release that AMD supports on it
-DRIVERS = {
+RELEASES_BY_DRIVER = {
     "5.3": ("5.1", "5.5"),
     "5.4": ("5.2", "5.6"),
     "5.5": ("5.3", "5.7"),
@@ -203,7 +203,7 @@ def processor_name(major: int, minor: int, stepping: int) -> str:
     return f"gfx{major}{minor:x}{stepping:x}"
 
 
-def overridden_processor(value: str) -> str | None:
+def parse_gfx_override(value: str) -> str | None:
     """Return the processor that a value of HSA_OVERRIDE_GFX_VERSION names.
 
     Return None where the runtime, which reads it with `sscanf("%u.%u.%u%c")`, refuses it.

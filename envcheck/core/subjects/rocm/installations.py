@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Iterator
 
 from envcheck.core.components.packages import DPKG
-from envcheck.core.components.versions import Clue
+from envcheck.core.components.versions import VersionEvidence
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.rocm import SmiBinding
-from envcheck.core.filesystem import absolute
+from envcheck.core.filesystem import absolute_path
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
@@ -19,7 +19,7 @@ from envcheck.core.subjects.rocm.version_detection import (
     VersionDetector,
     choose_version,
     installation_prefix,
-    split_name,
+    split_version_and_release,
 )
 
 _HOME_VARIABLES = ("ROCM_PATH", "ROCM_HOME")
@@ -47,8 +47,8 @@ class _InstallationFinder:
 
     def find_libraries(self, spec: RocmLibrary) -> list[Installation]:
         paths = [path for path in self._loaded_by if stem(path) == spec.stem]
-        paths += self._collector.inventory.of_stem(spec.stem)
-        machine = self._collector.default.process.search.machine
+        paths += self._collector.inventory.find_by_stem(spec.stem)
+        machine = self._collector.default_simulation.process.search.machine
 
         # Wheels store links as full copies, so one soname in one directory is one installation.
         chosen: dict[tuple[str, str], Binary] = {}
@@ -89,13 +89,13 @@ class _InstallationFinder:
 
     def find_rocm_cmake(self, release_prefixes: list[str]) -> list[Installation]:
         prefixes = [*release_prefixes, *self._find_homes()]
-        if self._collector.site:
-            prefixes.append(self._collector.site.python.prefix)
+        if self._collector.python_environment:
+            prefixes.append(self._collector.python_environment.python.prefix)
         prefixes += ["/usr/local", "/usr"]
 
         installations = []
         for prefix in dict.fromkeys(prefixes):
-            with self._context.looking("rocm"):
+            with self._context.gap_on_error("rocm"):
                 path = self._detector.find_cmake_file(prefix)
                 if path:
                     clues = self._detector.cmake_clues(path)
@@ -113,7 +113,7 @@ class _InstallationFinder:
 
             for library in libraries[spec.name]:
                 prefix = installation_prefix(library.path)
-                _, release_in_name = split_name(library.path)
+                _, release_in_name = split_version_and_release(library.path)
                 if not is_hip and (prefix in known_prefixes or not release_in_name):
                     continue
 
@@ -132,16 +132,16 @@ class _InstallationFinder:
         """
         env = self._context.env
         workdir = self._context.launch.workdir
-        named = [absolute(env[name], workdir) for name in _HOME_VARIABLES if env.get(name)]
+        named = [absolute_path(env[name], workdir) for name in _HOME_VARIABLES if env.get(name)]
 
         homes = []
-        with self._context.looking("rocm"):
+        with self._context.gap_on_error("rocm"):
             for directory in (*named, _STANDARD_HOME):
-                homes.append(self._tree.real(directory))
+                homes.append(self._tree.realpath(directory))
 
             versioned = self._tree.glob("/opt", "rocm*") + self._tree.glob(_STANDARD_HOME, "core*")
             for directory in versioned:
-                homes.append(self._tree.real(directory))
+                homes.append(self._tree.realpath(directory))
 
         return list(dict.fromkeys(filter(None, homes)))
 
@@ -151,7 +151,7 @@ class _InstallationFinder:
             return releases
 
         is_home_named = any(map(self._context.env.get, _HOME_VARIABLES))
-        if not is_home_named and not self._tree.is_folder(_STANDARD_HOME):
+        if not is_home_named and not self._tree.is_directory(_STANDARD_HOME):
             return releases
         return [replace(release, default=release.path == homes[0]) for release in releases]
 
@@ -166,13 +166,13 @@ class _InstallationFinder:
 
     def _find_default_directory(self, soname: str) -> str | None:
         """Return the directory of the copy that the default search finds."""
-        binary = self._collector.default.process.would_take(soname)
+        binary = self._collector.default_simulation.process.find_library(soname)
         return posixpath.dirname(binary.path) if binary else None
 
-    def _make_installation(self, path: str, clues: Iterator[Clue]) -> Installation:
+    def _make_installation(self, path: str, clues: Iterator[VersionEvidence]) -> Installation:
         """Return an installation with its version. The clues before an unreadable file count."""
         readable_clues = []
-        with self._context.looking("versions", path):
+        with self._context.gap_on_error("versions", path):
             for clue in clues:
                 readable_clues.append(clue)
 

@@ -9,10 +9,10 @@ import re
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.health.records import Driver, Gpu
-from envcheck.core.health.selection import select
+from envcheck.core.health.visible_devices import apply_visible_devices
 from envcheck.core.subjects.rocm.data import WITH_SRAMECC, processor_name, split_packed_version
 
-NODES = "/sys/devices/virtual/kfd/kfd/topology/nodes"
+KFD_NODES = "/sys/devices/virtual/kfd/kfd/topology/nodes"
 CLASS_NODES = "/sys/class/kfd/kfd/topology/nodes"
 _SRAMECC_BIT = 1 << 26  # in `capability`
 
@@ -20,8 +20,8 @@ _SRAMECC_BIT = 1 << 26  # in `capability`
 def read_nodes(context: TargetContext) -> dict[str, str]:
     """Return the gfx target of each GPU that the job may use, by node number."""
     gpus = []
-    with context.looking("kfd"):
-        directory = NODES if context.tree.is_folder(NODES) else CLASS_NODES
+    with context.gap_on_error("kfd"):
+        directory = KFD_NODES if context.tree.is_directory(KFD_NODES) else CLASS_NODES
         node_numbers = filter(str.isdecimal, context.tree.entries(directory))
 
         for number in sorted(node_numbers, key=int):
@@ -30,7 +30,7 @@ def read_nodes(context: TargetContext) -> dict[str, str]:
             if target:
                 gpus.append(Gpu(index=int(number), model=target, uuid=_parse_uuid(properties)))
 
-    driver = select(Driver(stack="rocm", gpus=tuple(gpus)), context.env)
+    driver = apply_visible_devices(Driver(stack="rocm", gpus=tuple(gpus)), context.env)
     return {str(gpu.index): gpu.model for gpu in driver.gpus if gpu.seen}
 
 
@@ -40,7 +40,7 @@ def _read_properties(context: TargetContext, path: str) -> str:
     except Unreadable as error:
         # EPERM is KFD's answer for a GPU that a container was not given.
         if error.reason != os.strerror(errno.EPERM):
-            context.miss("kfd", path, error.reason)
+            context.add_gap("kfd", path, error.reason)
         return ""
 
 

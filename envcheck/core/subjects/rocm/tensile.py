@@ -7,15 +7,15 @@ import re
 
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.rocm import Tensile
-from envcheck.core.filesystem import FileSystem, Unreadable, absolute
+from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.sonames import stem
-from envcheck.core.loader.process import Mapped
+from envcheck.core.loader.process import MappedFile
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.rocm.data import PROCESSOR, TENSILE
+from envcheck.core.subjects.rocm.data import PROCESSOR_PATTERN, TENSILE
 
-_TARGET = rf"(gfx[\d-]+-generic|{PROCESSOR})"
+_TARGET = rf"(gfx[\d-]+-generic|{PROCESSOR_PATTERN})"
 # An index names its target, unless it is the one index for all of them.
 _INDEX_FILE = re.compile(
     rf"TensileLibrary(?:_lazy)?(?:_{_TARGET}(?:-xnack[+-])?)?\.(?:dat|yaml)(?:\.zlib)?"
@@ -24,7 +24,9 @@ _CODE_FILE = re.compile(rf".*?{_TARGET}(?:-xnack[+-])?\.(?:co|hsaco)")
 
 
 def read_tensile(collector: CollectorContext) -> tuple[Tensile, ...]:
-    libraries = {use.library.binary.path: use.library for use in collector.uses(*TENSILE)}
+    libraries = {
+        use.library.binary.path: use.library for use in collector.find_library_uses(*TENSILE)
+    }
 
     records = []
     for library in libraries.values():
@@ -38,13 +40,13 @@ def read_tensile(collector: CollectorContext) -> tuple[Tensile, ...]:
     return tuple(records)
 
 
-def _read_tensile_files(context: TargetContext, library: Mapped) -> Tensile | None:
+def _read_tensile_files(context: TargetContext, library: MappedFile) -> Tensile | None:
     """Return where a library looks and what it finds there, or None for a build without Tensile."""
     path = library.binary.path
     variable, parent = TENSILE[stem(path)]
 
     if variable in context.env:
-        directory = absolute(context.env[variable] or "/", context.launch.workdir)
+        directory = absolute_path(context.env[variable] or "/", context.launch.workdir)
         return Tensile(
             library=path,
             folder=redact(directory, context.env),
@@ -53,7 +55,7 @@ def _read_tensile_files(context: TargetContext, library: Mapped) -> Tensile | No
         )
 
     candidates = _list_candidate_directories(library, parent)
-    existing = next(filter(None, map(context.tree.real, candidates)), None)
+    existing = next(filter(None, map(context.tree.realpath, candidates)), None)
     if existing is None and not library.binary.search(rb"TensileLibrary"):
         return None
 
@@ -61,7 +63,7 @@ def _read_tensile_files(context: TargetContext, library: Mapped) -> Tensile | No
     return Tensile(library=path, folder=directory, targets=_list_targets(context.tree, directory))
 
 
-def _list_candidate_directories(library: Mapped, parent: str) -> list[str]:
+def _list_candidate_directories(library: MappedFile, parent: str) -> list[str]:
     """Return where a library looks for its Tensile files, in order."""
     # Debian's builds are patched to look in a directory with a version.
     versioned = library.binary.search(rb"/(%s/\d[\d.]*/library)\0" % parent.encode())

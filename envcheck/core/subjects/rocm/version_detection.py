@@ -11,15 +11,15 @@ import re
 from typing import Iterable, Iterator
 
 from envcheck.core.components.packages import DPKG, Package
-from envcheck.core.components.versions import Clue
-from envcheck.core.formats.metadata import dpkg_versions, literals, macros
+from envcheck.core.components.versions import VersionEvidence
+from envcheck.core.formats.metadata import dpkg_versions, parse_literals, parse_macros
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.frameworks.base import BundledRocm
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.rocm.data import RocmLibrary, split_packed_version
-from envcheck.core.version import agree, numbers
+from envcheck.core.version import version_numbers, versions_agree
 
 # What may end the name of a package, as in rccl6.3.4 and libamdhip64-5
 _PACKAGE_SUFFIX = r"(-rpath)?[\d.-]*"
@@ -31,7 +31,7 @@ _CMAKE_FILES = (
 )
 
 
-def choose_version(clues: Iterable[Clue]) -> tuple[str | None, tuple[str, ...]]:
+def choose_version(clues: Iterable[VersionEvidence]) -> tuple[str | None, tuple[str, ...]]:
     """Return the version that the clues give, and the sources that support it.
 
     The first clue decides. A later one that agrees is evidence too, and may add digits or a build.
@@ -39,7 +39,7 @@ def choose_version(clues: Iterable[Clue]) -> tuple[str | None, tuple[str, ...]]:
     version = ""
     evidence = []
     for candidate, source in clues:
-        if numbers(candidate) and agree(version, candidate):
+        if version_numbers(candidate) and versions_agree(version, candidate):
             evidence.append(source)
             version = max(version, candidate, key=_precision)
 
@@ -51,11 +51,11 @@ def installation_prefix(path: str) -> str:
     return _LIBRARY_DIRECTORY.sub("", posixpath.dirname(path)) or "/"
 
 
-def split_name(path: str) -> tuple[str, str]:
+def split_version_and_release(path: str) -> tuple[str, str]:
     """Return the version in a library's file name, and the release if AMD has appended it."""
     name = library_name(path)
     suffix = name.suffix if name else ""
-    parts = numbers(suffix)
+    parts = version_numbers(suffix)
     if len(parts) != 3 or parts[2] not in _PACKED_RELEASES:
         return suffix, ""
 
@@ -77,11 +77,13 @@ class VersionDetector:
         self._tree = collector.context.tree
         self._dpkg_versions: dict[str, str] | None = None
 
-    def library_clues(self, spec: RocmLibrary, binary: Binary) -> Iterator[Clue]:
+    def library_clues(self, spec: RocmLibrary, binary: Binary) -> Iterator[VersionEvidence]:
         """Yield the clues to a library's own version."""
         prefix = installation_prefix(binary.path)
-        name_version, _ = split_name(binary.path)
-        is_version_in_name = spec.in_name_since and numbers(name_version) >= spec.in_name_since
+        name_version, _ = split_version_and_release(binary.path)
+        is_version_in_name = (
+            spec.in_name_since and version_numbers(name_version) >= spec.in_name_since
+        )
 
         # hipBLASLt's file name may lag behind its version, so it only counts further down.
         if is_version_in_name and spec.name != "hipblaslt":
@@ -111,7 +113,7 @@ class VersionDetector:
 
     def release_clues(
         self, prefix: str, spec: RocmLibrary | None = None, path: str = ""
-    ) -> Iterator[Clue]:
+    ) -> Iterator[VersionEvidence]:
         """Yield the clues to an installation's release.
 
         `spec` and `path` are those of a library in it, where it has any.
@@ -120,7 +122,7 @@ class VersionDetector:
         text = self._tree.text(version_file) or ""
         yield text.strip().partition("\n")[0], ".info/version"
 
-        name_version, name_release = split_name(path)
+        name_version, name_release = split_version_and_release(path)
         yield name_release, f"suffix of {posixpath.basename(path)}"
 
         if spec:
@@ -129,7 +131,7 @@ class VersionDetector:
                 yield package.version, f"{package.manager} package {package.name}"
 
         for version, source in self.package_clues("rocm-core", version_file):
-            yield _join_numbers(numbers(version)[:3]), source
+            yield _join_numbers(version_numbers(version)[:3]), source
 
         bundled = self._read_bundled_rocm(prefix)
         yield bundled.release, bundled.source
@@ -143,8 +145,10 @@ class VersionDetector:
         hip_version = bundled.hip
         if not hip_version and spec and spec.name == "hip":
             hip_version = name_version
-        if (3,) <= numbers(hip_version) < (7,):  # the previews of ROCm 7 number HIP differently
-            yield _join_numbers(numbers(hip_version)[:2]), "version of HIP"
+        if (
+            (3,) <= version_numbers(hip_version) < (7,)
+        ):  # the previews of ROCm 7 number HIP differently
+            yield _join_numbers(version_numbers(hip_version)[:2]), "version of HIP"
 
     def find_cmake_file(self, prefix: str) -> str | None:
         """Return the file that states the version of an installation's rocm-cmake."""
@@ -154,23 +158,23 @@ class VersionDetector:
                 return paths[0]
         return None
 
-    def cmake_clues(self, path: str) -> Iterator[Clue]:
+    def cmake_clues(self, path: str) -> Iterator[VersionEvidence]:
         match = re.search(r'set\(PACKAGE_VERSION "([^"]+)"', self._tree.text(path) or "")
         if match:
             yield match.group(1), posixpath.basename(path)
 
         yield from self.package_clues("rocm-cmake", path)
 
-    def package_clues(self, name: str, path: str | None = None) -> Iterator[Clue]:
+    def package_clues(self, name: str, path: str | None = None) -> Iterator[VersionEvidence]:
         """Yield the version of each Debian package of a name, or of each that installed `path`."""
-        for package in self._collector.packages.debian():
+        for package in self._collector.packages.list_debian():
             if not re.fullmatch(name + _PACKAGE_SUFFIX, package.name):
                 continue
             if path is None or self._has_installed(package, path):
                 yield self._read_package_version(package)
 
-    def _header_clues(self, spec: RocmLibrary, prefix: str) -> Iterator[Clue]:
-        defined = macros(self._tree.text(f"{prefix}/include/{spec.header}") or "")
+    def _header_clues(self, spec: RocmLibrary, prefix: str) -> Iterator[VersionEvidence]:
+        defined = parse_macros(self._tree.text(f"{prefix}/include/{spec.header}") or "")
         for names in spec.macros:
             values = [defined.get(name, "") for name in names]
             if not all(map(str.isdecimal, values)):
@@ -184,10 +188,10 @@ class VersionDetector:
 
     def _find_owner(self, spec: RocmLibrary, path: str) -> Package | None:
         packages = self._collector.packages
-        debian_packages = packages.debian()
+        debian_packages = packages.list_debian()
         pattern = f"({spec.packages}){_PACKAGE_SUFFIX}"
 
-        owner = packages.owner(path, pattern)
+        owner = packages.find_owner(path, pattern)
         if owner:
             return owner
 
@@ -203,7 +207,7 @@ class VersionDetector:
             return _is_amd_package(package) and path.startswith("/opt/rocm")
         return path in listing.splitlines()
 
-    def _read_package_version(self, package: Package) -> Clue:
+    def _read_package_version(self, package: Package) -> VersionEvidence:
         """Return the version with AMD's build, as in 2.21.5.60304-76, and without the ~22.04."""
         if self._dpkg_versions is None:
             self._dpkg_versions = dpkg_versions(self._tree.text(DPKG + "/status") or "")
@@ -220,7 +224,7 @@ class VersionDetector:
 
     def _read_python_version(self, path: str) -> str:
         """Return the `__version__` that a Python file sets, or else nothing."""
-        version = literals(self._tree.text(path) or "").get("__version__")
+        version = parse_literals(self._tree.text(path) or "").get("__version__")
         return version if isinstance(version, str) else ""
 
 
@@ -230,7 +234,7 @@ def _is_amd_package(package: Package) -> bool:
 
 
 def _precision(version: str) -> tuple[int, int]:
-    return len(numbers(version)), len(version)
+    return len(version_numbers(version)), len(version)
 
 
 def _join_numbers(parts: Iterable[int]) -> str:

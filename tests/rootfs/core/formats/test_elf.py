@@ -18,7 +18,7 @@ from envcheck.core.filesystem import Blob, DirectoryFileSystem
 from envcheck.core.formats.elf import ElfError, ForeignElf, read_elf, read_sections
 from envcheck.core.formats.elf_symbols import Symbols
 from envcheck.core.loader.binaries import Binaries, Binary
-from envcheck.core.loader.binding import Binder, Damaged
+from envcheck.core.loader.binding import Binder, DamagedFileError
 from envcheck.core.loader.process import Process
 from envcheck.core.loader.search import Search
 from tests.fuzz.harness import Memory
@@ -100,7 +100,7 @@ def test_flags(linker: Linker) -> None:
     plain = read_elf(Memory(linker.library(LIBRARY)))
     options = ("-z", "now", "-z", "nodefaultlib", "-z", "execstack", "-z", "nodlopen")
     flagged = read_elf(Memory(linker.library(replace(LIBRARY, options=options))))
-    for flag in ("bind_now", "no_default_folders", "executable_stack", "no_dlopen"):
+    for flag in ("bind_now", "no_default_directories", "executable_stack", "no_dlopen"):
         assert (getattr(plain, flag), getattr(flagged, flag)) == (False, True), flag
 
 
@@ -109,7 +109,7 @@ def test_only_calls_wait(linker: Linker) -> None:
     symbols = Symbols(blob, read_elf(blob))
     names = [
         {r.name for r in symbols.references(blob) if r.position in each}
-        for each in symbols.relocated(blob)
+        for each in symbols.find_relocated(blob)
     ]
     assert names == [{"g", "t"}, {"f", "loose"}]
 
@@ -131,7 +131,7 @@ def test_the_name_of_a_library_counts_as_a_version(linker: Linker, tmp_path: Pat
     assert [reference.version for reference in binary.references] == ["libp.so.1"]
     process = process_in(tmp_path)
     load = process.dlopen(binary.path)
-    assert (len(load.mapped), Binder().unbound(process, load, now=True)) == (2, [])
+    assert (len(load.mapped), Binder().find_unbound(process, load, now=True)) == (2, [])
 
 
 def test_a_program_never_supplies_its_own_copy(linker: Linker, tmp_path: Path) -> None:
@@ -144,7 +144,7 @@ def test_a_program_never_supplies_its_own_copy(linker: Linker, tmp_path: Path) -
         (tmp_path / file.name).write_bytes(file.read_bytes())
     binder, search = Binder(), process_in(tmp_path).search
     for process in (Process(search), Process(search)):
-        unbound = binder.unbound(
+        unbound = binder.find_unbound(
             process, process.start(search.binaries.load("/user.so")), now=False
         )
         assert [(u.consumer.binary.path, r.name) for u in unbound for r in u.references] == [
@@ -190,8 +190,8 @@ def test_the_replay_names_a_damaged_file(linker: Linker, tmp_path: Path) -> None
         process = process_in(tmp_path)
         load = process.dlopen(binary.path)
         try:
-            Binder().unbound(process, load, now=True)
-        except Damaged as error:
+            Binder().find_unbound(process, load, now=True)
+        except DamagedFileError as error:
             blamed[error.mapped.binary.path] += 1
     assert set(blamed) == {"/libx.so"}
 

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from envcheck.core.frameworks.health import with_frameworks
-from envcheck.core.health import command, fit, machine
+from envcheck.core.health import command, machine
+from envcheck.core.health import cuda_version as fit
 from envcheck.core.health.probing import Timeouts
 from envcheck.core.health.records import Expected, Node, Port
 from tests.support import doubles
@@ -202,7 +203,7 @@ def on_a_node(monkeypatch, tmp_path, node, expected, fault):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(management.nvml(tmp_path).parent))
     monkeypatch.setenv("DOUBLE_NVML_FAULT", fault)
     monkeypatch.setattr(machine, "read_machine", lambda: node)
-    return command._check(expected, False, Timeouts.after(60))
+    return command._check_node(expected, False, Timeouts.after(60))
 
 
 def test_a_closed_device_is_one_reason(monkeypatch, tmp_path):
@@ -313,7 +314,9 @@ def test_amd_smi_stands_in_for_a_binding_that_does_not_import(health, tmp_path, 
 
 def test_which_cuda_the_image_uses(health, tmp_path):
     def used(majors=(), **env):
-        return fit.cuda_used(with_frameworks(Expected(cuda=majors)), env, [str(tmp_path)])[0]
+        return fit.detect_image_cuda(with_frameworks(Expected(cuda=majors)), env, [str(tmp_path)])[
+            0
+        ]
 
     assert used((12, 13)) == (12,)
     (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)

@@ -40,7 +40,7 @@ def check(libraries, monkeypatch):
             for name, value in {"LD_LIBRARY_PATH": libraries, "GPUS": 2, **settings}.items():
                 is_variable = name.startswith(("LD_", "CUDA_", "NCCL_"))
                 patch.setenv(name if is_variable else f"DOUBLE_{name}", str(value))
-            healthy, line = command._check(
+            healthy, line = command._check_node(
                 expected or Expected(), with_kernel, timeouts or Timeouts.after(60)
             )
         return f"healthy: {line}" if healthy else f"unhealthy: {line}"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from tests.support.roots import Root, need_sandbox
 
 BIN = "/usr/local/bin"
@@ -136,7 +136,7 @@ def test_a_command_fails_with_its_cause_or_passes(verdict, name):
         verdict.has("pass", "command", name)
     else:
         assert [found.outcome.value for found in failures] == ["fail"], verdict
-        assert EXPECTED[name] in as_text(failures[0])
+        assert EXPECTED[name] in format_finding(failures[0])
 
 
 def test_each_cause_gives_one_finding(verdict):

@@ -17,10 +17,10 @@ from pathlib import Path
 import pytest
 
 from envcheck.core.facts.loading import Problem
-from envcheck.core.filesystem import LINK, DirectoryFileSystem, absolute
+from envcheck.core.filesystem import LINK, DirectoryFileSystem, absolute_path
 from envcheck.core.loader.binaries import Binaries
 from envcheck.core.loader.binding import Binder, Unbound
-from envcheck.core.loader.process import Load, Mapped, Process
+from envcheck.core.loader.process import LoadResult, MappedFile, Process
 from envcheck.core.loader.search import Search
 from tests.support.glibc import INTERPRETER, Glibc, Job, Observation, Open, Step
 from tests.support.graphs import Graph, generate
@@ -118,8 +118,8 @@ class Attempt:
     """The start, or one dlopen."""
 
     request: Open | None
-    caller: Mapped | None
-    load: Load
+    caller: MappedFile | None
+    load: LoadResult
     unbound: list[Unbound] = field(default_factory=list)
 
     @property
@@ -173,11 +173,11 @@ class Replay:
             )
 
     def real(self, path: str) -> str | None:
-        return self.tree.real(absolute(path, self.job.workdir))
+        return self.tree.realpath(absolute_path(path, self.job.workdir))
 
     def _bind(self, attempt: Attempt) -> None:
         now = attempt.request is not None and attempt.request.now
-        attempt.unbound = self._binder.unbound(self.process, attempt.load, now)
+        attempt.unbound = self._binder.find_unbound(self.process, attempt.load, now)
         self.attempts.append(attempt)
 
 
@@ -225,15 +225,15 @@ def is_same_unbound(replay: Replay, fatal: list[Unbound], failure: tuple[str, ..
                 and first.versions[0] == version
             )
         case ("assertion", "dl-version"):
-            return first.aborts == "token"
+            return first.abort_reason == "token"
         case ("assertion", "dl-lookup"):
-            return any(found.aborts == "unversioned" for found in fatal)
+            return any(found.abort_reason == "unversioned" for found in fatal)
         case ("symbol", consumer, symbol):
             lacking = {
                 (u.consumer.binary.path, r.name)
                 for u in fatal
                 for r in u.references
-                if not u.aborts
+                if not u.abort_reason
             }
             return (replay.real(consumer), symbol) in lacking
     return False
@@ -263,7 +263,7 @@ def failure_features(graph: Graph, replay: Replay, attempt: Attempt) -> Iterator
     for problem in attempt.load.problems[:1]:
         in_default = any(
             replay.tree.is_file(f"{folder}/{problem.name}")
-            for folder in replay.process.search.default
+            for folder in replay.process.search.default_directories
         )
         if (
             problem.kind == "missing"
@@ -272,30 +272,30 @@ def failure_features(graph: Graph, replay: Replay, attempt: Attempt) -> Iterator
         ):
             yield "nodefaultlib"
     for found in attempt.unbound:
-        initials = {reference.name[0] for reference in found.references if not found.aborts}
+        initials = {reference.name[0] for reference in found.references if not found.abort_reason}
         yield from chosen(
             {
                 "lazy failure": found.lazy and attempt.outcome == "ok",
                 "missing copied data": found.consumer.binary.elf.is_program and "d" in initials,
                 "missing thread-local": "t" in initials,
-                "token in a version need": found.aborts == "token",
-                "unversioned provider": found.aborts == "unversioned",
+                "token in a version need": found.abort_reason == "token",
+                "unversioned provider": found.abort_reason == "unversioned",
             }
         )
 
 
 def search_features(
-    graph: Graph, replay: Replay, attempt: Attempt, mapped: Mapped
+    graph: Graph, replay: Replay, attempt: Attempt, mapped: MappedFile
 ) -> Iterator[str]:
     library, process = mapped.library, replay.process
     copy = library.copy
     if not library.needed_by:
         return
     requester = next(m.requester for m in process.mapped if m.binary.path == library.needed_by)
-    for hit in process.search.hits(library.name, requester, process.program):
+    for hit in process.search.find_hits(library.name, requester, process.program):
         if hit.state == "usable":
             break
-        is_narrow = hit.state == "foreign" and (replay.tree.read(hit.opened) or b"")[4] == 1
+        is_narrow = hit.state == "foreign" and (replay.tree.read(hit.opened_path) or b"")[4] == 1
         yield f"passed over {'32-bit' if is_narrow else hit.state}"
     yield f"via {copy.via}"
     yield from (
@@ -329,7 +329,7 @@ def search_features(
     )
 
 
-def file_features(graph: Graph, replay: Replay, mapped: Mapped) -> Iterator[str]:
+def file_features(graph: Graph, replay: Replay, mapped: MappedFile) -> Iterator[str]:
     module, name = graph.modules[mapped.binary.path], posixpath.basename(mapped.library.name)
     opened = replay.tree.lstat(f"{mapped.requester.origin}/{name}")
     names = {
@@ -346,13 +346,14 @@ def file_features(graph: Graph, replay: Replay, mapped: Mapped) -> Iterator[str]
     )
 
 
-def symbol_features(graph: Graph, attempt: Attempt, mapped: Mapped) -> Iterator[str]:
+def symbol_features(graph: Graph, attempt: Attempt, mapped: MappedFile) -> Iterator[str]:
     weak = [name for name, how in graph.modules[mapped.binary.path].uses if how == "weak"]
     if any(not any(other.binary.defines(name) for other in attempt.load.scope) for name in weak):
         yield "unbound weak symbol"
     for reference in mapped.binary.references:
         supplier = next(
-            (other for other in attempt.load.scope if other.binary.supplies([reference])), None
+            (other for other in attempt.load.scope if other.binary.select_supplied([reference])),
+            None,
         )
         if supplier is not None and supplier.binary.path in graph.modules:
             options = graph.modules[supplier.binary.path].options

@@ -8,7 +8,7 @@ import pytest
 
 from envcheck.core.facts.nvidia import DriverFile, DriverSearch, Nvidia
 from envcheck.matrix import Matrix
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from envcheck.rules.evaluation import evaluate
 from tests.support import stacks
 from tests.support.roots import Root
@@ -115,8 +115,8 @@ def test_an_import_fails_with_its_cause_or_passes(verdict, name):
             if re.match(f"import {name} (will )?fail", found.message)
         ]
         assert [found.outcome.value for found in failures] == ["fail"], verdict
-        assert EXPECTED[name] in as_text(failures[0])
-        assert "not installed" not in as_text(failures[0])
+        assert EXPECTED[name] in format_finding(failures[0])
+        assert "not installed" not in format_finding(failures[0])
 
 
 def test_each_cause_gives_one_finding(verdict):

@@ -7,7 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support import mpi, stacks
 from tests.support.collectives import DISTRIBUTED, OF_A_CLUSTER, TENSOR
 from tests.support.doubles import collectives

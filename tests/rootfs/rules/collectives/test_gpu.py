@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.model.mpi import summary
+from envcheck.model.mpi import summarize_mpi
 from tests.support import doubles, rdma, stacks
 from tests.support.collectives import DISTRIBUTED, TENSOR
 from tests.support.doubles import collectives
@@ -179,7 +179,7 @@ def test_gpu_buffers_in_mpi_are_seen_to_work_or_to_fail(node):
     verdict = judge(node, AWARE)
     assert verdict.named == [], verdict
     verdict.has("pass", "mpi-gpu-aware", "cuda transfer", "works    yes")
-    assert "CUDA: built, enabled, seen to work" in summary(verdict.facts)[0][2]
+    assert "CUDA: built, enabled, seen to work" in summarize_mpi(verdict.facts)[0][2]
     node.env["DOUBLE_FAULT"] = "GpuAllreduce:crash"
     verdict = judge(node, AWARE)
     assert verdict.named == [("fail", "mpi-gpu-aware")], verdict

@@ -2,7 +2,8 @@
 
 import pytest
 
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support import stacks
 from tests.support.device import fatbin
 from tests.support.roots import Root

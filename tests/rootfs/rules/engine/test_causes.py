@@ -8,7 +8,9 @@ DECLARED = 'imports = ["trainer"]'
 
 
 def failures(verdict):
-    return [(found.rule, found.subject) for found in verdict.report.ordered() if found.blocks()]
+    return [
+        (found.rule, found.subject) for found in verdict.report.ordered_findings() if found.blocks()
+    ]
 
 
 def test_a_damaged_torch_is_not_blamed_on_its_extensions(root):

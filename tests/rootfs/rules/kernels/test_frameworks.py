@@ -7,7 +7,7 @@ import pytest
 from envcheck.core.facts.kernels import Ending, FrameworkRun
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from envcheck.rules.evaluation import evaluate
 from tests.support import doubles, stacks
 from tests.support.kernels import HOST_DRIVER, alone, failures, with_gpus
@@ -116,7 +116,7 @@ def test_a_fall_back_to_the_cpu_is_explained(facts):
         "cuda:0",
         ending=Ending("cpu", "the start", None, "it lists no GPU", said),
     )
-    assert "error 803" in as_text(ended(facts, run))
+    assert "error 803" in format_finding(ended(facts, run))
     assert (
         ended(facts, replace(run, framework="jax", platforms="JAX_PLATFORMS=cpu")).fix
         == "Unset JAX_PLATFORMS."

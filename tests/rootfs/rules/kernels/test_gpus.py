@@ -11,8 +11,8 @@ import pytest
 
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.subjects.kernels import kernel_probe
-from envcheck.core.subjects.kernels.data import ERRORS
-from envcheck.core.subjects.kernels.run_probe import ask
+from envcheck.core.subjects.kernels.data import GPU_ERRORS
+from envcheck.core.subjects.kernels.run_probe import run_probe
 from tests.support import doubles, rocm
 from tests.support.drivers import STUBS, conda
 from tests.support.gpu_tools import nvidia_tool
@@ -109,7 +109,7 @@ def test_a_probe_that_is_still_at_work_has_not_hung(tmp_path):
         "compilers": [],
         "gpu": 0,
     }
-    ending, _ = ask(
+    ending, _ = run_probe(
         survey_of(tmp_path, timeout=2),
         [sys.executable, "-I", "-S"],
         "subjects.kernels.kernel_probe",
@@ -198,11 +198,13 @@ def test_the_table_and_the_probe_agree_with_the_vendors_headers():
     stated = {
         name: int(value) for name, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(\d+)\s*,?", text)
     }
-    assert [name for error in ERRORS for name in error.names if stated[name] != error.code] == []
+    assert [
+        name for error in GPU_ERRORS for name in error.names if stated[name] != error.code
+    ] == []
     parts = (
         stated[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR")
     )
-    assert tuple(parts) == kernel_probe.CAPABILITY
+    assert tuple(parts) == kernel_probe.CAPABILITY_ATTRIBUTES
 
 
 def old_ptxas():
@@ -221,4 +223,4 @@ def test_real_ptxas_assembles_the_kernel(tmp_path, sm):
     (tmp_path / "kernel.ptx").write_text(kernel_probe.PTX)
     ptxas = old_ptxas() if sm < 75 else nvidia_tool("ptxas")
     run(ptxas, f"-arch=sm_{sm}", tmp_path / "kernel.ptx", "-o", tmp_path / "kernel.cubin")
-    assert f".text.{kernel_probe.ENTRY}".encode() in (tmp_path / "kernel.cubin").read_bytes()
+    assert f".text.{kernel_probe.KERNEL_NAME}".encode() in (tmp_path / "kernel.cubin").read_bytes()

@@ -5,7 +5,7 @@ import pytest
 from envcheck.core.collect import collect
 from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
-from envcheck.model.mpi import summary
+from envcheck.model.mpi import summarize_mpi
 from tests.support import mpi, stacks
 
 SYSTEM = "/usr/bin:/bin"
@@ -26,7 +26,7 @@ def found(verdict):
 def test_nothing_is_said_where_there_is_no_mpi(root):
     verdict = root.judge()
     assert [f for f in verdict.report.findings if f.rule.startswith(("mpi", "ucx", "hwloc"))] == []
-    assert summary(verdict.facts) == []
+    assert summarize_mpi(verdict.facts) == []
 
 
 def test_each_implementation_is_told_although_most_share_a_soname(root):
@@ -225,7 +225,7 @@ def test_the_real_wheels(root, name, version, row):
     for tier in ("static", "exec"):
         verdict = root.judge(tier=tier)
         verdict.is_clean()
-        assert summary(verdict.facts) == [row]
+        assert summarize_mpi(verdict.facts) == [row]
         assert [(each.implementation, each.version) for each in verdict.facts.mpi.launchers] == [
             (name, version)
         ] * 2

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.model.mpi import summary
+from envcheck.model.mpi import summarize_mpi
 from tests.support import mpi, stacks
 
 AWARE = 'accelerator = "cuda"\n[mpi]\ngpu_aware = true\n'
@@ -42,7 +42,7 @@ def test_built_enabled_and_seen_are_three_facts(root):
     mpi.openmpi(root, "/opt/mpi", "5.0.7", cuda=True, enabled=False)
     verdict = root.judge("[mpi]\ngpu_aware = false")
     verdict.is_clean()
-    assert summary(verdict.facts) == [("Open MPI", "5.0.7", "CUDA: built, not enabled")]
+    assert summarize_mpi(verdict.facts) == [("Open MPI", "5.0.7", "CUDA: built, not enabled")]
     root.judge(AWARE).only(
         "fail", "mpi-gpu-aware", "cuda", "/opt/mpi/etc/openmpi-mca-params.conf", f"Set {SWITCH}"
     )
@@ -50,7 +50,7 @@ def test_built_enabled_and_seen_are_three_facts(root):
     verdict = root.judge(AWARE)
     verdict.is_clean()
     verdict.has("skip", "mpi-gpu-aware", "cuda transfer")
-    assert summary(verdict.facts)[0][2] == "CUDA: built, enabled, not observed"
+    assert summarize_mpi(verdict.facts)[0][2] == "CUDA: built, enabled, not observed"
     root.judge("[mpi]\ngpu_aware = false").only("fail", "mpi-gpu-aware", "cuda", f"{SWITCH}=0")
 
 

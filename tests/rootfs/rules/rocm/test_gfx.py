@@ -7,10 +7,10 @@ import pytest
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import DirectoryFileSystem
 from envcheck.core.plan import Launch, Plan
-from envcheck.core.subjects.rocm.node import NODES, read_nodes
+from envcheck.core.subjects.rocm.node import KFD_NODES, read_nodes
 from envcheck.matrix import Matrix
 from envcheck.model.case import Case
-from envcheck.model.rocm.kernels import needs
+from envcheck.model.rocm.kernels import supported_targets
 from envcheck.rules.evaluation import evaluate
 from tests.support import rocm
 from tests.support.device import bundle, section
@@ -25,7 +25,7 @@ def on(gpu, more=""):
 
 
 def needed(root):
-    return needs(Case(root.judge().facts, Matrix()))
+    return supported_targets(Case(root.judge().facts, Matrix()))
 
 
 @pytest.fixture
@@ -234,7 +234,7 @@ def test_the_gpus_of_a_node(root, env, expected):
     gpus = {0: "0", 1: f"90010\ncapability {0x2C07A280}", 2: "90402", 10: "100306"}
     for number, version in gpus.items():
         root.write(
-            f"{NODES}/{number}/properties",
+            f"{KFD_NODES}/{number}/properties",
             f"simd_count 416\ngfx_target_version {version}\nvendor_id 4098\n",
         )
     context = TargetContext(

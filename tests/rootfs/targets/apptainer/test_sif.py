@@ -74,11 +74,14 @@ def test_the_tree_is_the_folder(tiny, tmp_path, compression):
         sif(tiny.folder, tmp_path / "a.sif", "-comp", compression),
         DirectoryFileSystem(str(tiny.folder)),
     )
-    with squashfs.unpacked(need_tool("unsquashfs"), str(path), DATA) as tree:
+    with squashfs.unpack_squashfs(need_tool("unsquashfs"), str(path), DATA) as tree:
         assert tree.entries("/odd") == folder.entries("/odd")
         for name in ["/usr/lib/data", *(f"/odd/{name}" for name in tree.entries("/odd"))]:
-            assert (tree.real(name), tree.read(name)) == (folder.real(name), folder.read(name))
-        assert (tree.stat("/odd/#").mode, tree.real("/odd/out")) == (0o600, None)
+            assert (tree.realpath(name), tree.read(name)) == (
+                folder.realpath(name),
+                folder.read(name),
+            )
+        assert (tree.stat("/odd/#").mode, tree.realpath("/odd/out")) == (0o600, None)
 
 
 def test_its_id(tiny, tmp_path):

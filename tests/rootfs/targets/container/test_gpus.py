@@ -20,7 +20,7 @@ def test_amds_devices_come_with_their_groups(machine):
     for path, group in (("/dev/kfd", 109), ("/dev/dri/renderD128", 109), ("/dev/dri/card0", 44)):
         machine.write(path)
         os.chown(machine.at(path), 0, group)
-    assert gpus.access("docker").options[:4] == (
+    assert gpus.find_gpu_access("docker").options[:4] == (
         "--device=/dev/kfd",
         "--device=/dev/dri",
         "--group-add=44",
@@ -32,19 +32,19 @@ def test_rootless_podman_keeps_the_callers_groups(machine, monkeypatch):
     need_root()
     machine.write("/dev/kfd")
     os.chown(machine.at("/dev/kfd"), 0, 109)
-    assert "--group-add=109" in gpus.access("podman").options
+    assert "--group-add=109" in gpus.find_gpu_access("podman").options
 
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    assert gpus.access("podman").options == (
+    assert gpus.find_gpu_access("podman").options == (
         "--device=/dev/kfd",
         "--group-add=keep-groups",
         "--shm-size=1g",
     )
-    assert gpus.access("podman", ["--group-add=video"]).options == (
+    assert gpus.find_gpu_access("podman", ["--group-add=video"]).options == (
         "--device=/dev/kfd",
         "--shm-size=1g",
     )
-    assert "--group-add=109" in gpus.access("docker").options
+    assert "--group-add=109" in gpus.find_gpu_access("docker").options
 
 
 @pytest.mark.parametrize("mounted", [True, False])

@@ -24,7 +24,7 @@ def fatbins(data):
     try:
         read_fatbins(Span.of(data), listing)
     except CodeError as error:
-        listing.doubt(str(error))
+        listing.mark_incomplete(str(error))
     return [
         f"{code.kind} {code.target} {code.ptx_version}".strip() for code in listing.code
     ], listing.unknown
@@ -36,7 +36,7 @@ def bundles(data):
     try:
         read_bundles(Span.of(data), listing, lambda start: starts.append(start.read(0, start.size)))
     except CodeError as error:
-        listing.doubt(str(error))
+        listing.mark_incomplete(str(error))
     packed = tuple(base64.b64encode(start).decode() for start in starts)
     sent = Facts(
         device=Device((DeviceCode("/lib.so", "rocm", listing.code, listing.unknown, packed),))

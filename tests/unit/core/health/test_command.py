@@ -15,7 +15,8 @@ from tests.support.images import run
 
 def test_a_kernel_gets_more_time_unless_the_time_is_stated():
     assert [
-        command._parse(words).timeout for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])
+        command._parse_options(words).timeout
+        for words in ([], ["--kernel"], ["--timeout=3", "--kernel"])
     ] == [55, 160, 3]
 
 
@@ -55,7 +56,7 @@ def test_a_bundle_is_reproducible_and_whole(tmp_path):
     assert first.stat().st_mode & 0o777 == 0o755
     with zipfile.ZipFile(first) as archive:
         assert json.loads(archive.read("matrix.json"))["matrix"]["gpus"] == 4
-        assert archive.read("pynvml.py").decode() == protocol.source("pynvml")
+        assert archive.read("pynvml.py").decode() == protocol.read_module_source("pynvml")
     assert main(["bundle", "--matrix", "no-such-matrix", "-o", str(first)]) == 2
     assert (
         main(["bundle", "-o", str(tmp_path)]) == main(["bundle", "-o", str(first / "below")]) == 2
@@ -65,10 +66,10 @@ def test_a_bundle_is_reproducible_and_whole(tmp_path):
 
 
 def test_little_of_pynvml_is_compiled_and_nothing_that_is_used_is_lost():
-    whole = protocol.source("pynvml")
-    part = nvml_probe.reachable(whole)
+    whole = protocol.read_module_source("pynvml")
+    part = nvml_probe.keep_used_statements(whole)
     assert len(part) < len(whole) / 5
-    assert set(nvml_probe.USED.split()) <= set(compile(part, "pynvml", "exec").co_names)
+    assert set(nvml_probe.USED_NAMES.split()) <= set(compile(part, "pynvml", "exec").co_names)
 
 
 def test_health_imports_neither_the_collector_nor_the_facts():

@@ -6,7 +6,7 @@ import pytest
 
 from envcheck.core.health import kernel, machine, probing
 from envcheck.core.health.records import Driver, Gpu
-from envcheck.core.health.selection import select
+from envcheck.core.health.visible_devices import apply_visible_devices
 from tests.support.files import Files
 from tests.support.health import container as container
 
@@ -33,14 +33,18 @@ THREE = tuple(
     ],
 )
 def test_cuda_visible_devices(value, seen):
-    driver = select(Driver(gpus=THREE), {"CUDA_VISIBLE_DEVICES": value})
+    driver = apply_visible_devices(Driver(gpus=THREE), {"CUDA_VISIBLE_DEVICES": value})
     assert [gpu.index for gpu in driver.gpus if gpu.seen] == seen
 
 
 def test_a_repeated_mig_instance_leaves_none():
     def seen(value):
         parted = Gpu(uuid="GPU-aa", mig=True, instances=("MIG-11", "MIG-12"))
-        return select(Driver(gpus=(parted,)), {"CUDA_VISIBLE_DEVICES": value}).gpus[0].seen
+        return (
+            apply_visible_devices(Driver(gpus=(parted,)), {"CUDA_VISIBLE_DEVICES": value})
+            .gpus[0]
+            .seen
+        )
 
     assert [seen("MIG-11,MIG-12"), seen("MIG-GPU-aa/1/0,MIG-GPU-aa/2/0"), seen("GPU-aa")] == [
         2,
@@ -96,9 +100,11 @@ def test_hip_is_found_in_the_wheel_of_the_rocm_sdk(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(files.at("/site"))])
     monkeypatch.setenv("ROCM_PATH", str(files.at("/rocm")))
     files.write("/rocm/lib/libamdhip64.so.6")
-    assert kernel._in_rocm("libamdhip64", []) == str(files.at("/rocm/lib/libamdhip64.so.6"))
+    assert kernel._find_rocm_library("libamdhip64", []) == str(
+        files.at("/rocm/lib/libamdhip64.so.6")
+    )
 
     files.write("_rocm_sdk_core/lib/libamdhip64.so.7")
-    assert kernel._in_rocm("libamdhip64", []) == str(
+    assert kernel._find_rocm_library("libamdhip64", []) == str(
         files.at("_rocm_sdk_core/lib/libamdhip64.so.7")
     )

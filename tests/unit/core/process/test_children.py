@@ -6,7 +6,7 @@ import sys
 END_ALL = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor
-from envcheck.core.process.child import end_all, run_child
+from envcheck.core.process.child import end_all_children, run_child
 
 def start(script):
     return run_child(["/bin/sh", "-c", script], env=os.environ, cwd="/", timeout=1000)
@@ -14,7 +14,7 @@ def start(script):
 os.mkfifo(sys.argv[1])
 running = ThreadPoolExecutor().submit(start, f"echo > {sys.argv[1]}; sleep 1000")
 open(sys.argv[1]).read()
-end_all()
+end_all_children()
 print(running.result().status)
 start("true")
 """

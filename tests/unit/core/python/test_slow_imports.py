@@ -30,13 +30,15 @@ def test_what_counts_as_a_hang(beats, pages, cpu, excuse, monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 0.0)
     pace = HangDetector(120)
     for second in range(120):
-        pace.add(Sample(second, beats(second), pages(second), cpu * second, runnable=cpu > 0))
-    assert pace.excuse() == excuse
+        pace.add_sample(
+            Sample(second, beats(second), pages(second), cpu * second, runnable=cpu > 0)
+        )
+    assert pace.explain_slowness() == excuse
 
 
 def test_the_kernel_tells_that_a_child_runs():
     pace, samples = HangDetector(0.5), []
-    pace.add = samples.append
+    pace.add_sample = samples.append
     spin = "import time\nwhile time.process_time() < 0.3: pass"
     run_child([sys.executable, "-Sc", spin], env=os.environ, cwd="/", timeout=120, watch=pace.watch)
     assert any(sample.runnable for sample in samples)

@@ -1,6 +1,6 @@
 """Which file names are NVIDIA's."""
 
-from envcheck.core.subjects.device.data import is_nvidias
+from envcheck.core.subjects.device.data import is_nvidia_library
 
 
 def test_which_names_are_nvidias():
@@ -12,4 +12,4 @@ def test_which_names_are_nvidias():
         "libcuml++.so libnccl-net.so libtorch_cuda.so libtorch_nvshmem.so cufft.abi3.so "
         "librccl.so.1 bench"
     )
-    assert [name for name in f"{own} {others}".split() if is_nvidias(name)] == own.split()
+    assert [name for name in f"{own} {others}".split() if is_nvidia_library(name)] == own.split()

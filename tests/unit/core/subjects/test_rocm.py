@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.core.subjects.rocm.version_detection import split_name
+from envcheck.core.subjects.rocm.version_detection import split_version_and_release
 
 
 @pytest.mark.parametrize(
@@ -17,4 +17,4 @@ from envcheck.core.subjects.rocm.version_detection import split_name
     ],
 )
 def test_the_release_in_a_file_name(name, expected):
-    assert split_name(name) == expected
+    assert split_version_and_release(name) == expected

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from envcheck.core.facts.collectives import Run
-from envcheck.core.subjects.collectives.running import read_run
+from envcheck.core.subjects.collectives.results import read_run
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck.core.subjects.collectives.running import network, transports
+from envcheck.core.subjects.collectives.results import read_nccl_network, read_nccl_transports
 
 
 @pytest.mark.parametrize(
@@ -32,4 +32,4 @@ from envcheck.core.subjects.collectives.running import network, transports
 )
 def test_the_log_of_each_release(lines, chosen, used):
     log = "".join(f"node:1:1 [0] NCCL INFO {text}\n" for text in lines)
-    assert (network(log), list(transports(log))) == (chosen, used)
+    assert (read_nccl_network(log), list(read_nccl_transports(log))) == (chosen, used)

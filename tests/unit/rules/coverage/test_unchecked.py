@@ -8,7 +8,8 @@ from envcheck.cli.main import main
 from envcheck.errors import TargetError
 from envcheck.matrix import Matrix
 from envcheck.rules.coverage.unused import report_unused_addresses
-from envcheck.run.pipeline import Options, validate
+from envcheck.run.options import Options
+from envcheck.run.pipeline import validate
 from tests.support.unchecked import hollow as hollow
 
 

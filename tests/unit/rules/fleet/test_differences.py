@@ -10,13 +10,14 @@ import pytest
 from envcheck.cli.main import main
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.target import Gap
-from envcheck.core.redaction.logins import without_login
+from envcheck.core.redaction.logins import hide_login
 from envcheck.matrix import Matrix
-from envcheck.node_names import ranges
-from envcheck.report.folding import sections
-from envcheck.rules.fleet.differences import compare
+from envcheck.node_names import format_ranges
+from envcheck.report.folding import make_sections
+from envcheck.rules.fleet.differences import compare_nodes
 from envcheck.run import pipeline
-from envcheck.targets.base import silent
+from envcheck.run.options import Options
+from envcheck.targets.base import ignore_progress
 from tests.support import fleet
 from tests.support.fleet import node
 
@@ -35,7 +36,7 @@ A100 = {"model": "NVIDIA A100-SXM4-80GB", "gpus": 4, "rates": (200,), "driver": 
     ],
 )
 def test_ranges(names, text):
-    assert ranges(names) == text
+    assert format_ranges(names) == text
 
 
 def test_ranges_expand_to_the_very_names():
@@ -47,7 +48,7 @@ def test_ranges_expand_to_the_very_names():
             for _ in range(60)
         }
         back = []
-        for word in ranges(names).split(", "):
+        for word in format_ranges(names).split(", "):
             before, inside, after = re.split(r"[\[\]]", word) if "[" in word else (word, "", "")
             for first, _, last in (span.partition("-") for span in inside.split(",")):
                 numbers = range(int(first), int(last or first) + 1) if first else [""]
@@ -56,7 +57,7 @@ def test_ranges_expand_to_the_very_names():
 
 
 def test_a_long_list_is_cut_and_counted():
-    assert ranges([f"n{n}" for n in (1, 3, 4, 6, 7, 8, 10)], 2) == "n[1,3-4] and 4 more"
+    assert format_ranges([f"n{n}" for n in (1, 3, 4, 6, 7, 8, 10)], 2) == "n[1,3-4] and 4 more"
 
 
 DIGEST = "@sha256:" + "ab" * 32
@@ -81,13 +82,13 @@ DIGEST = "@sha256:" + "ab" * 32
     ],
 )
 def test_logins_are_masked(name, shown):
-    assert without_login(name, name) == shown
+    assert hide_login(name, name) == shown
 
 
 def differences(*kinds):
     """Each kind is a count and the facts of such a node, numbered from n1."""
     facts = [each for count, each in kinds for _ in range(count)]
-    found = compare({f"slurm://n{n}": each for n, each in enumerate(facts, 1)}, "slurm://gpu")
+    found = compare_nodes({f"slurm://n{n}": each for n, each in enumerate(facts, 1)}, "slurm://gpu")
     assert all(each.fix for each in found if each.outcome.value == "warn")
     return {each.subject: (each.outcome.value, each.message) for each in found}
 
@@ -199,10 +200,10 @@ def test_unrelated_images_are_never_compared(tmp_path):
         for n in (1, 2)
     }
     report = pipeline.validate(
-        fleet.as_files(tmp_path, images), pipeline.Options(), Matrix(), silent
+        fleet.as_files(tmp_path, images), Options(), Matrix(), ignore_progress
     )
     assert [found for found in report.findings if found.rule == "node-differs"] == []
-    assert len(sections(report)) == 2
+    assert len(make_sections(report)) == 2
 
 
 def crashing(facts, stderr):
@@ -222,17 +223,22 @@ def test_host_names_times_and_figures_do_not_keep_nodes_apart(tmp_path):
         3: None,
         4: None,
     }
-    options = pipeline.Options(matrix=[str(fleet.STORED.with_suffix(".toml"))])
+    options = Options(matrix=[str(fleet.STORED.with_suffix(".toml"))])
     report = pipeline.validate(
-        [fleet.as_one_file(tmp_path / "c.json", nodes)], options, options.load_matrix(), silent
+        [fleet.as_one_file(tmp_path / "c.json", nodes)],
+        options,
+        options.load_matrix(),
+        ignore_progress,
     )
-    (section,) = sections(report)
+    (section,) = make_sections(report)
     assert [(fold.name, fold.verdict) for fold in section.folds] == [
         ("slurm://n[1-2,5-8,10-12]", "fail"),
         ("slurm://n9", "fail"),
         ("slurm://n[3-4]", "error"),
     ]
-    assert {found.rule: ranges(names) for found, names in section.shared if found.blocks()} == {
+    assert {
+        found.rule: format_ranges(names) for found, names in section.shared if found.blocks()
+    } == {
         "python-import": "slurm://n[1-2,5-12]",
         "reference": "slurm://n[1-2,5-12]",
         "gpu-state": "slurm://n9",
@@ -278,9 +284,9 @@ def test_the_same_cluster_on_two_days_stays_two_clusters(tmp_path):
         fleet.as_one_file(tmp_path / d, {n: node(n, driver=d) for n in (1, 2)})
         for d in ("550.54", "550.90")
     ]
-    report = pipeline.validate(days, pipeline.Options(strict=True), Matrix(), silent)
+    report = pipeline.validate(days, Options(strict=True), Matrix(), ignore_progress)
     assert (len({target.name for target in report.targets}), report.verdict) == (4, "pass")
-    assert [section.name for section in sections(report)] == ["slurm://gpu", "slurm://gpu (2)"]
+    assert [section.name for section in make_sections(report)] == ["slurm://gpu", "slurm://gpu (2)"]
 
 
 def test_inspect_saves_every_node_and_names_those_that_are_down(tmp_path, capsys):

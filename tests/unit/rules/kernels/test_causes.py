@@ -9,7 +9,7 @@ from envcheck.core.facts.collectives import Collectives, Rank, Run
 from envcheck.core.facts.kernels import Driver, Ending, GpuRun, Kernels
 from envcheck.core.facts.target import Facts, System
 from envcheck.matrix import Matrix, Waiver
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from envcheck.rules.evaluation import evaluate
 
 CARDS = tuple(
@@ -34,7 +34,7 @@ def heard(nvml=NVML, cuda=CUDA, devices=OPEN, runs=(), asked=None, **matrix):
     # These facts have no files, of which other rules complain.
     ours = [found for found in findings if found.rule.startswith(("gpu-", "device-", "nccl-"))]
     return {
-        f"{f.outcome.value} {f.rule} {f.subject}": as_text(f)
+        f"{f.outcome.value} {f.rule} {f.subject}": format_finding(f)
         for f in ours
         if f.outcome.value not in ("pass", "skip")
     }

@@ -51,10 +51,10 @@ def winograd(image, filters):
 
 
 def test_a_convolution_may_round_as_tensor_cores_do():
-    *_, (name, _, ([image], filters), expected) = framework_probe.operations(Compute)
+    *_, (name, _, ([image], filters), expected) = framework_probe.make_operations(Compute)
     found = list(winograd(image, filters))
-    assert framework_probe.difference(name, found, expected) == ""
-    assert framework_probe.difference("matrix product", found, expected)
-    assert framework_probe.difference(name, [found[0] + 3, *found[1:]], expected).startswith(
-        "value 0 "
-    )
+    assert framework_probe.describe_difference(name, found, expected) == ""
+    assert framework_probe.describe_difference("matrix product", found, expected)
+    assert framework_probe.describe_difference(
+        name, [found[0] + 3, *found[1:]], expected
+    ).startswith("value 0 ")

@@ -7,17 +7,21 @@ import pytest
 from envcheck.core.facts import node
 from envcheck.core.facts.kernels import Driver, Ending, Kernels
 from envcheck.core.facts.target import Facts
-from envcheck.core.subjects.kernels.data import ERRORS, by_code, in_message
-from envcheck.core.subjects.kernels.run_probe import ask
+from envcheck.core.subjects.kernels.data import (
+    GPU_ERRORS,
+    find_error_by_code,
+    find_error_in_message,
+)
+from envcheck.core.subjects.kernels.run_probe import run_probe
 from envcheck.matrix import Matrix
-from envcheck.report.text import as_text
+from envcheck.report.text import format_finding
 from envcheck.rules.evaluation import evaluate
 from tests.support.kernels import RULES, outcomes, survey_of
 
 
 def test_a_probe_that_crashes_before_its_first_step_has_crashed(tmp_path):
     crashing = ["/bin/sh", "-c", "kill -SEGV $$"]
-    ending, _ = ask(
+    ending, _ = run_probe(
         survey_of(tmp_path, timeout=60), crashing, "subjects.kernels.kernel_probe", {}, {}
     )
     facts = Facts(tier="gpu", kernels=Kernels((Driver(start=ending),)))
@@ -44,8 +48,12 @@ def judged(start, matrix=None, asked="gpu", tier="gpu"):
 @pytest.mark.parametrize("code", [34, 35, 36, 802, 803, 804, 999])
 def test_an_error_at_the_start_has_its_cause_and_fix(code):
     (found,) = judged(Ending("error", "cuInit", code))
-    assert (found.rule, found.blocks(), found.fix) == ("gpu-start", True, by_code("cuda", code).fix)
-    assert by_code("cuda", code).cause in found.message
+    assert (found.rule, found.blocks(), found.fix) == (
+        "gpu-start",
+        True,
+        find_error_by_code("cuda", code).fix,
+    )
+    assert find_error_by_code("cuda", code).cause in found.message
 
 
 def test_a_fabric_that_is_not_ready_is_reported_once():
@@ -62,7 +70,7 @@ def test_a_missing_gpu_fails_only_where_one_was_asked_for():
     assert outcomes(judged(none, asked=None)) == {"gpu-missing gpu": "skip"}
     assert outcomes(judged(none, cuda, asked=None)) == {"gpu-missing gpu": "warn"}
     assert outcomes(judged(none, replace(cuda, gpus=8), asked=None)) == {"gpu-missing gpu": "fail"}
-    assert "no libamdhip64.so" in as_text(*judged(none, Matrix(accelerator="rocm")))
+    assert "no libamdhip64.so" in format_finding(*judged(none, Matrix(accelerator="rocm")))
 
 
 def test_what_could_not_be_tried_is_no_pass():
@@ -74,14 +82,16 @@ def test_what_could_not_be_tried_is_no_pass():
 
 
 def test_each_error_is_told_by_its_own_words_and_the_first_counts():
-    for error in ERRORS:
+    for error in GPU_ERRORS:
         assert {
-            in_message(error.stack, f"failed: {words}.")
+            find_error_in_message(error.stack, f"failed: {words}.")
             for words in (*error.names, error.text)
             if words
         } == {error}
     assert (
-        in_message("cuda", "Error 802: system not yet initialized\nNo CUDA GPUs are available").code
+        find_error_in_message(
+            "cuda", "Error 802: system not yet initialized\nNo CUDA GPUs are available"
+        ).code
         == 802
     )
-    assert in_message("cuda", "Unable to load cuPTI. Is it installed?") is None
+    assert find_error_in_message("cuda", "Unable to load cuPTI. Is it installed?") is None

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from envcheck.core.formats.modulefiles import listing, release, statements
-from envcheck.rules.modules.names import matches
+from envcheck.core.formats.modulefiles import parse_cray_release, parse_listing, parse_modulerc
+from envcheck.rules.modules.names import matches_module
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ from envcheck.rules.modules.names import matches
     ],
 )
 def test_names(pattern, name, expected):
-    assert matches(pattern, name) is expected
+    assert matches_module(pattern, name) is expected
 
 
 def test_any_text_can_be_parsed():
@@ -40,7 +40,7 @@ def test_any_text_can_be_parsed():
         text = "".join(
             chance.choice(words) + chance.choice(("", " ")) for _ in range(chance.randrange(8))
         )
-        kinds.update(statement.kind for statement in statements(text, "\\g"))
-        assert all(row.name for row in listing(text))
-        assert (release(text) or "") in text
+        kinds.update(statement.kind for statement in parse_modulerc(text, "\\g"))
+        assert all(row.name for row in parse_listing(text))
+        assert (parse_cray_release(text) or "") in text
     assert kinds == {"alias", "hide", "forbid"}

@@ -23,7 +23,7 @@ from envcheck.core.subjects.mpi.data import UCX_ALIASES
     ],
 )
 def test_transport_lists(value, admitted):
-    assert mpi_settings.admits(value, "cuda_copy", UCX_ALIASES) is admitted
+    assert mpi_settings.ucx_list_allows(value, "cuda_copy", UCX_ALIASES) is admitted
 
 
 def test_parameter_files():
@@ -41,4 +41,4 @@ def test_damage_raises_nothing_and_spares_the_lines_before_it():
         assert mpi_settings.mca_parameters(f"kept = 1\n{damage}")["kept"] == "1"
         assert mpi_settings.ucx_parameters(f"UCX_KEPT=1\n{damage}")["UCX_KEPT"] == "1"
         assert mpi_settings.mca_boolean(damage) in (True, False, None)
-        assert mpi_settings.admits(f"cuda,{damage}", "cuda_copy", UCX_ALIASES)
+        assert mpi_settings.ucx_list_allows(f"cuda,{damage}", "cuda_copy", UCX_ALIASES)

@@ -8,7 +8,7 @@ from envcheck.cli.main import main
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
 from envcheck.core.subjects.device.gpus import GPUS
 from envcheck.core.subjects.nvidia.data import TOOLKITS
-from envcheck.core.version import numbers
+from envcheck.core.version import version_numbers
 from envcheck.matrix.gpu_names import find_gpu
 
 
@@ -65,9 +65,11 @@ def test_gpus_as_people_and_tools_name_them(name, arch):
 def test_the_tables_agree_with_themselves():
     assert [gpu for gpu in GPUS if find_gpu(gpu.model, GPUS) != gpu] == []
     for column in ("release", "driver", "ptx"):
-        values = [numbers(getattr(toolkit, column)) for toolkit in TOOLKITS]
+        values = [version_numbers(getattr(toolkit, column)) for toolkit in TOOLKITS]
         assert values == sorted(values)
-    assert all(numbers(toolkit.floor) <= numbers(toolkit.driver) for toolkit in TOOLKITS)
+    assert all(
+        version_numbers(toolkit.floor) <= version_numbers(toolkit.driver) for toolkit in TOOLKITS
+    )
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)

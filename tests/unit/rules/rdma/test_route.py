@@ -2,10 +2,10 @@
 
 import random
 
-from envcheck.core.subjects.rdma.nccl import conf_settings
-from envcheck.core.subjects.rdma.releases import ofed_release
-from envcheck.core.subjects.rdma.verbs import driver_names
-from envcheck.rules.rdma.settings import admits, is_nonzero
+from envcheck.core.subjects.rdma.nccl import parse_nccl_conf
+from envcheck.core.subjects.rdma.releases import parse_ofed_release
+from envcheck.core.subjects.rdma.verbs import parse_driver_file
+from envcheck.rules.rdma.settings import is_nonzero, is_provider_allowed
 from tests.support import rdma
 
 
@@ -14,11 +14,11 @@ def test_settings_are_read_as_their_owners_read_them():
         True
     ] * 4 + [False] * 4
     values = ("", "efa", "shm,EFA", "^tcp", "tcp", "^efa,tcp")
-    assert [admits(value, "efa") for value in values] == [True] * 4 + [False] * 2
-    assert conf_settings("A=1\n#B=2\nA=3\nC = 4") == {"A": "1", "#B": "2", "C ": " 4"}
+    assert [is_provider_allowed(value, "efa") for value in values] == [True] * 4 + [False] * 2
+    assert parse_nccl_conf("A=1\n#B=2\nA=3\nC = 4") == {"A": "1", "#B": "2", "C ": " 4"}
     installed = 'if [ "$1" == "-s" ]; then echo MLNX_OFED_LINUX-5.9-0.5.6.0:; exit; fi\n'
     assert (
-        ofed_release(f"# MLNX_OFED_LINUX-4.0\nOFED-internal-5.9-0.5.6:\n{installed}")
+        parse_ofed_release(f"# MLNX_OFED_LINUX-4.0\nOFED-internal-5.9-0.5.6:\n{installed}")
         == "5.9-0.5.6.0"
     )
 
@@ -34,6 +34,6 @@ def test_damaged_text_yields_only_what_it_holds():
             chance.choice("\0\n= -.9\udcff") if chance.random() < 0.05 else letter
             for letter in whole
         )
-        assert (ofed_release(text) or "") in text
-        assert all(name in text for name in driver_names(text))
-        assert all(f"{name}={value}" in text for name, value in conf_settings(text).items())
+        assert (parse_ofed_release(text) or "") in text
+        assert all(name in text for name in parse_driver_file(text))
+        assert all(f"{name}={value}" in text for name, value in parse_nccl_conf(text).items())

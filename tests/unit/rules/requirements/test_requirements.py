@@ -295,7 +295,7 @@ def test_the_applied_matrix_holds_only_what_is_in_force(matrix):
         "<3,>=2",
         (),
     )
-    assert (applied.note("a"), applied.note("b")) == (
+    assert (applied.note_for("a"), applied.note_for("b")) == (
         "",
         " This applies with cuda >=12.8: new nodes need it.",
     )

@@ -2,8 +2,8 @@
 
 import pytest
 
-from envcheck.core.subjects.rocm.data import DRIVERS, ROCM_RELEASES, overridden_processor
-from envcheck.model.rocm.targets import GfxTarget, runs
+from envcheck.core.subjects.rocm.data import RELEASES_BY_DRIVER, ROCM_RELEASES, parse_gfx_override
+from envcheck.model.rocm.targets import GfxTarget, runs_on_gpu
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from envcheck.model.rocm.targets import GfxTarget, runs
     ],
 )
 def test_which_code_runs_on_which_gpu(code, gpu, expected):
-    assert runs(map(GfxTarget.parse, code.split()), GfxTarget.parse(gpu)) is expected
+    assert runs_on_gpu(map(GfxTarget.parse, code.split()), GfxTarget.parse(gpu)) is expected
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,11 @@ def test_which_code_runs_on_which_gpu(code, gpu, expected):
     ],
 )
 def test_the_override_is_read_as_the_runtime_reads_it(value, expected):
-    assert overridden_processor(value) == expected
+    assert parse_gfx_override(value) == expected
 
 
 def test_the_table_of_drivers_names_known_releases_in_order():
     assert all(
-        ROCM_RELEASES.index(first) < ROCM_RELEASES.index(last) for first, last in DRIVERS.values()
+        ROCM_RELEASES.index(first) < ROCM_RELEASES.index(last)
+        for first, last in RELEASES_BY_DRIVER.values()
     )

@@ -335,7 +335,7 @@ def test_too_many_files_are_refused(tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("limit", "count"), [("MAX_IN_A_LAYER", 1), ("MAX_ENTRIES", 3)])
+@pytest.mark.parametrize(("limit", "count"), [("MAX_LAYER_ENTRIES", 1), ("MAX_ENTRIES", 3)])
 def test_entries_are_counted_while_the_layers_are_decompressed(tmp_path, monkeypatch, limit, count):
     layout = Layout()
     parts = [

@@ -64,7 +64,7 @@ def as_user(file, user):
 def test_it_agrees_with_the_folder(root, file):
     tar, folder = open_tar(file), DirectoryFileSystem(str(root))
     for path in [*FILES, *LINKS, "/", "/hard", "/up/group", "/lib/../lib", "/own/below", "/none/x"]:
-        for question in ("real", "entries", "read", "is_folder"):
+        for question in ("realpath", "entries", "read", "is_directory"):
             assert getattr(tar, question)(path) == getattr(folder, question)(path), (question, path)
     assert tar.stat("/hard").identity == tar.stat("/absolute").identity != tar.stat("/own").identity
 

@@ -21,11 +21,13 @@ def layer(count, directory="d"):
 @pytest.fixture
 def fully_read(monkeypatch):
     """Makes the limits small, and lists the entries that the slow reading gets to."""
-    monkeypatch.setattr(tar_census, "FREE_HEADERS", 4096)
-    monkeypatch.setattr(tar_index, "MAX_IN_A_LAYER", 150)
+    monkeypatch.setattr(tar_census, "MIN_HEADER_BYTES_BEFORE_CENSUS", 4096)
+    monkeypatch.setattr(tar_index, "MAX_LAYER_ENTRIES", 150)
     monkeypatch.setattr(tar_index, "MAX_ENTRIES", 250)
     names = []
-    monkeypatch.setattr(tar_reader, "_check", lambda member, archive: names.append(member.name))
+    monkeypatch.setattr(
+        tar_reader, "_check_member", lambda member, archive: names.append(member.name)
+    )
     return names
 
 
@@ -69,7 +71,7 @@ def test_long_names_count_by_their_length(tmp_path, fully_read, monkeypatch):
 
 
 def test_pax_headers_have_a_limit_of_their_own(tmp_path, fully_read, monkeypatch):
-    monkeypatch.setattr(tar_census, "MAX_EXTENDED", 1 << 20)
+    monkeypatch.setattr(tar_census, "MAX_EXTENDED_HEADER_BYTES", 1 << 20)
     member = tarfile.TarInfo("a")
     member.pax_headers = {str(number): "" for number in range(1000)}
     assert "pax headers and long names go past the limit of 1 MiB" in error_of(

@@ -10,21 +10,21 @@ from tests.support.gpu_access import machine as machine
 
 def test_the_options_follow_what_the_machine_has(machine, monkeypatch):
     install_toolkit(machine)
-    assert gpus.access("docker") == gpus.Access()
+    assert gpus.find_gpu_access("docker") == gpus.GpuAccess()
     assert open_target("node").default_tier == "exec"
     machine.write("/dev/nvidiactl")  # libcuda makes this one, when root runs it with no driver
     assert open_target("node").default_tier == "exec"
     machine.write("/proc/driver/nvidia/version")
     assert open_target("node").default_tier == "gpu"
-    assert gpus.access("docker").options == ("--gpus=all", "--shm-size=1g")
-    assert "CDI" in gpus.access("podman").lacking
+    assert gpus.find_gpu_access("docker").options == ("--gpus=all", "--shm-size=1g")
+    assert "CDI" in gpus.find_gpu_access("podman").problem
     machine.write("/etc/cdi/nvidia.yaml", "kind: nvidia.com/gpu\n")
     machine.write("/dev/infiniband/uverbs0")
     assert {"--device=nvidia.com/gpu=all", "--device=/dev/infiniband", "--cap-add=IPC_LOCK"} < {
-        *gpus.access("podman").options
+        *gpus.find_gpu_access("podman").options
     }
     monkeypatch.setenv("DOCKER_HOST", "tcp://127.0.0.1:1")
-    assert gpus.access("docker") == gpus.Access()
+    assert gpus.find_gpu_access("docker") == gpus.GpuAccess()
 
 
 def test_gvisor_has_gpus_and_no_version_of_the_driver(machine):
@@ -46,14 +46,14 @@ def test_only_an_option_for_gpus_takes_their_choice_over():
         "--env=PATH=/usr/local/nvidia/bin",
         "-v/nvidia:/n",
     )
-    assert [option for option in (*choosing, *others) if gpus.chooses_gpus([option])] == list(
+    assert [option for option in (*choosing, *others) if gpus.has_gpu_option([option])] == list(
         choosing
     )
 
 
 def test_a_users_choice_of_gpus_keeps_the_shared_memory(machine):
-    assert gpus.access("docker", ["--gpus=device=0,1"]).options == ("--shm-size=1g",)
-    assert gpus.access("docker", ["--gpus=device=0,1", "--ipc=host"]).options == ()
+    assert gpus.find_gpu_access("docker", ["--gpus=device=0,1"]).options == ("--shm-size=1g",)
+    assert gpus.find_gpu_access("docker", ["--gpus=device=0,1", "--ipc=host"]).options == ()
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from envcheck.core.findings import Finding, Outcome
 from envcheck.core.plan import Plan
 from envcheck.core.redaction import Redactor
 from envcheck.rules.engine.layer_blame import blame_layers
-from envcheck.targets.container.history import Recipe, trace
-from envcheck.targets.container.instructions import normalised, shown
+from envcheck.targets.container.history import BuildRecord, trace_history
+from envcheck.targets.container.instructions import normalise_instruction, redact_instruction
 
 SECRET = "hunter2222"
 
@@ -37,7 +37,7 @@ SECRET = "hunter2222"
     ids=range(7),
 )
 def test_spellings(recorded, expected):
-    assert shown(normalised(recorded), Redactor()) == expected
+    assert redact_instruction(normalise_instruction(recorded), Redactor()) == expected
 
 
 @pytest.mark.parametrize(
@@ -62,12 +62,14 @@ def test_spellings(recorded, expected):
     ],
 )
 def test_secrets_are_masked(recorded):
-    assert SECRET not in shown(normalised(recorded.format(SECRET)), Redactor())
+    assert SECRET not in redact_instruction(
+        normalise_instruction(recorded.format(SECRET)), Redactor()
+    )
 
 
 def blamed(steps, value, *paths):
     facts = Facts(env={"LD_LIBRARY_PATH": value})
-    facts = replace(facts, history=trace(facts, Plan(), Recipe(steps, facts.env)))
+    facts = replace(facts, history=trace_history(facts, Plan(), BuildRecord(steps, facts.env)))
     return blame_layers([Finding("rule", "LD_LIBRARY_PATH", Outcome.FAIL, "", paths=paths)], facts)[
         0
     ].evidence
@@ -93,17 +95,17 @@ def test_the_step_that_brought_a_folder_is_named(values, expected, spelling):
 
 def test_the_value_of_a_secret_variable_is_not_kept():
     steps, env = [f"ENV NCCL_TOKEN={SECRET}", f"RUN fetch {SECRET}"], {"NCCL_TOKEN": SECRET}
-    history = trace(
-        Facts(env={"NCCL_TOKEN": "<hidden>"}), Plan(), Recipe(steps, env, ["sha256:0"], [1])
+    history = trace_history(
+        Facts(env={"NCCL_TOKEN": "<hidden>"}), Plan(), BuildRecord(steps, env, ["sha256:0"], [1])
     )
     assert history.layers[0].instruction == "RUN fetch <hidden>"
     assert SECRET not in repr(history)
 
 
 def test_a_history_that_does_not_add_up_names_no_instruction():
-    assert trace(Facts(), Plan(), Recipe(["RUN a", "RUN b"], {}, ["sha256:0"], [0, 1])).layers == (
-        Layer("sha256:0"),
-    )
+    assert trace_history(
+        Facts(), Plan(), BuildRecord(["RUN a", "RUN b"], {}, ["sha256:0"], [0, 1])
+    ).layers == (Layer("sha256:0"),)
 
 
 @pytest.mark.parametrize(
@@ -130,4 +132,4 @@ def test_a_finding_without_a_path_is_traced_by_name(subject, outcome, expected):
 
 
 def test_an_instruction_of_nothing_but_blanks():
-    assert shown(" " * 5000, Redactor()) == ""
+    assert redact_instruction(" " * 5000, Redactor()) == ""

@@ -36,12 +36,12 @@ def test_the_result_is_the_same_wherever_the_text_is_split(tmp_path, monkeypatch
     for indent in (None, 1):
         (tmp_path / "a").write_text(json.dumps(SAMPLE, indent=indent, ensure_ascii=False), encoding)
         for chunk in range(1, 40):
-            monkeypatch.setattr(saved_json, "_CHUNK", chunk)
+            monkeypatch.setattr(saved_json, "_CHUNK_SIZE", chunk)
             assert load(tmp_path / "a") == SAMPLE
 
 
 def test_damage_is_found_in_the_line_where_the_json_module_finds_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(saved_json, "_CHUNK", 7)
+    monkeypatch.setattr(saved_json, "_CHUNK_SIZE", 7)
     text, chance = json.dumps(SAMPLE, indent=1), random.Random(0)
     for _ in range(300):
         at = chance.randrange(1, len(text))
@@ -55,7 +55,7 @@ def test_damage_is_found_in_the_line_where_the_json_module_finds_it(tmp_path, mo
         if isinstance(expected, dict):
             assert load(tmp_path / "a") == expected
         else:
-            with pytest.raises(saved_json.Damaged, match=expected):
+            with pytest.raises(saved_json.InvalidJson, match=expected):
                 load(tmp_path / "a")
 
 
@@ -77,7 +77,7 @@ def three_nodes(tmp_path_factory):
             r"targets\[0\] goes past the limit of 64 MiB or 100 values",
         ),
         (saved_json, "MAX_PART_LENGTH", 1000, r"targets\[0\] goes past the limit"),
-        (saved_json, "MAX_STRING", 20, "has a string that goes past the limit"),
+        (saved_json, "MAX_STRING_LENGTH", 20, "has a string that goes past the limit"),
         (saved, "MAX_TARGETS", 2, "the limit of 2 targets"),
     ],
 )
@@ -88,7 +88,7 @@ def test_each_limit_is_named(three_nodes, monkeypatch, module, limit, value, wor
 
 
 def test_the_limits_of_one_target_are_not_those_of_the_fleet(three_nodes, monkeypatch):
-    monkeypatch.setattr(saved_json, "_CHUNK", 100)
+    monkeypatch.setattr(saved_json, "_CHUNK_SIZE", 100)
     monkeypatch.setattr(saved_json, "MAX_PART_LENGTH", three_nodes.stat().st_size // 2)
     with open_target(str(three_nodes)).members() as members:
         assert len(members) == 3
@@ -104,7 +104,7 @@ def test_a_figure_that_is_no_number_is_refused(tmp_path, value):
 
 
 def test_a_pipe_of_facts_is_not_copied_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipes, "CHUNK", 512)
+    monkeypatch.setattr(pipes, "CHUNK_SIZE", 512)
     monkeypatch.setattr(pipes, "MAX_BYTES", 1024)
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(

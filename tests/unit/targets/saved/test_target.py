@@ -17,7 +17,8 @@ from envcheck.matrix import Matrix
 from envcheck.rules.evaluation import evaluate
 from envcheck.rules.multinode import allreduce
 from envcheck.run import pipeline
-from envcheck.targets.base import silent
+from envcheck.run.options import Options
+from envcheck.targets.base import ignore_progress
 from tests.support import fleet
 from tests.support.records import places
 from tests.support.saved import MATRIX
@@ -151,7 +152,7 @@ def test_one_damaged_node_does_not_hide_the_others(tmp_path):
     )
     data["targets"][0]["facts"]["gaps"] = 1
     (tmp_path / "c").write_text(json.dumps(data))
-    report = pipeline.validate([str(tmp_path / "c")], pipeline.Options(), Matrix(), silent)
+    report = pipeline.validate([str(tmp_path / "c")], Options(), Matrix(), ignore_progress)
     assert [(t.name, report.verdict_of(t)) for t in report.targets] == [
         ("slurm://n1", "error"),
         ("slurm://n2", "pass"),
@@ -160,10 +161,10 @@ def test_one_damaged_node_does_not_hide_the_others(tmp_path):
 
 def test_a_node_that_was_down_reads_the_same_however_often_it_is_saved(tmp_path):
     path = fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: None})
-    first = pipeline.validate([path], pipeline.Options(), Matrix(), silent)
+    first = pipeline.validate([path], Options(), Matrix(), ignore_progress)
     (tmp_path / "c").write_text(json.dumps(first.to_json()))
     assert (
-        pipeline.validate([path], pipeline.Options(), Matrix(), silent).targets[1].error
+        pipeline.validate([path], Options(), Matrix(), ignore_progress).targets[1].error
         == first.targets[1].error
     )
 
@@ -190,10 +191,12 @@ def test_what_was_found_across_the_nodes_stays_and_is_waived_anew(tmp_path):
     def outcomes(saved, matrix):
         (tmp_path / "c").write_text(json.dumps(saved))
         (tmp_path / "m.toml").write_text(f"schema = 1\n{matrix}")
-        options = pipeline.Options(matrix=[str(tmp_path / "m.toml")])
-        report = pipeline.validate([str(tmp_path / "c")], options, options.load_matrix(), silent)
+        options = Options(matrix=[str(tmp_path / "m.toml")])
+        report = pipeline.validate(
+            [str(tmp_path / "c")], options, options.load_matrix(), ignore_progress
+        )
         return report, [
-            f.outcome.value for f in report.about("slurm://gpu") if f.rule == failure.rule
+            f.outcome.value for f in report.findings_about("slurm://gpu") if f.rule == failure.rule
         ]
 
     waiver = '[[waive]]\nrule = "job-allreduce"\nreason = "known"'
@@ -214,12 +217,12 @@ def test_hosts_that_were_saved_apart_do_not_pass_as_one_job(tmp_path):
             tmp_path / fleet.as_one_file(tmp_path / "c", {1: fleet.node(1), 2: fleet.node(2)})
         ).read_text()
     )
-    (apart,) = allreduce.not_asked_for(Matrix(commands=("mpirun",)))
+    (apart,) = allreduce.report_not_one_job(Matrix(commands=("mpirun",)))
     (tmp_path / "c").write_text(
         json.dumps({**data, "findings": [{**vars(apart), "target": "n1 and n2"}]})
     )
     report = pipeline.validate(
-        [str(tmp_path / "c")], pipeline.Options(), Matrix(job={"together": True}), silent
+        [str(tmp_path / "c")], Options(), Matrix(job={"together": True}), ignore_progress
     )
     assert [(f.rule, f.subject) for f in report.findings if f.blocks()] == [("saved-facts", "job")]
 
@@ -236,10 +239,12 @@ def test_a_saved_cluster_is_held_to_one_build_once_it_is_declared_a_job(tmp_path
     worked = Finding("job-allreduce", "mpi", Outcome.PASS, "It worked.", target="slurm://gpu")
     path.write_text(json.dumps({**json.loads(path.read_text()), "findings": [vars(worked)]}))
     report = pipeline.validate(
-        [str(path)], pipeline.Options(), Matrix(job={"together": True}), silent
+        [str(path)], Options(), Matrix(job={"together": True}), ignore_progress
     )
     judged = [
-        f for f in report.about("slurm://gpu") if (f.rule, f.subject) == ("job-builds", "horovod")
+        f
+        for f in report.findings_about("slurm://gpu")
+        if (f.rule, f.subject) == ("job-builds", "horovod")
     ]
     assert [f.outcome.value for f in judged] == [outcome]
 
@@ -248,7 +253,7 @@ def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
     path = fleet.as_one_file(tmp_path / "c.json", {1: fleet.node(1), 2: fleet.node(2), 3: None})
 
     def inspect(name):
-        return pipeline.inspect(name, pipeline.Options(), Matrix(), silent)
+        return pipeline.inspect(name, Options(), Matrix(), ignore_progress)
 
     assert inspect(f"{path}#n2").facts.system.hostname == "n2.cluster.example"
     with pytest.raises(

@@ -16,21 +16,26 @@ from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
 from envcheck.targets.container import gpus
-from envcheck.targets.container.engine import LABEL, Engine, has_option
+from envcheck.targets.container.engine import PID_LABEL, Engine, has_option
 from envcheck.targets.container.engine_images import (
-    Record,
+    InspectRecord,
     find_or_pull_image,
+    format_platform,
     is_index,
     list_manifests,
-    other_platforms,
-    platform_of,
+    list_other_platforms,
 )
 from envcheck.targets.container.engine_target import EngineTarget, build_launch
-from envcheck.targets.container.engine_variables import without_line_breaks
-from envcheck.targets.container.history import Recipe, trace
+from envcheck.targets.container.engine_variables import split_multiline_variables
+from envcheck.targets.container.history import BuildRecord, trace_history
+from envcheck.targets.container.references import (
+    parse_repository,
+    shorten_reference,
+)
 from envcheck.targets.hosts_file import HOSTNAME_ADDRESS
-from envcheck.targets.transport.collector import Command, NotStarted
+from envcheck.targets.transport.collector import CollectorNotStarted
 from envcheck.targets.transport.prefix import CannotRun, TryAgain
+from envcheck.targets.transport.process import Command
 
 # Threads count too. Eight ranks, each with several pools of one thread for each core, stay below
 # this on the largest nodes.
@@ -44,14 +49,11 @@ _OPTION_REFUSED = re.compile(
     r"unknown (shorthand )?flag|invalid argument|flag needs an argument|conflicting options"
 )
 
-_TAG = re.compile(r":[\w.-]*$")
-_DOCKER_HUB_PREFIX = re.compile(r"^((index\.)?docker\.io/)?(library/)?")
-
 
 class _GpusRefused(Exception):
     """The engine would not start the container with GPUs."""
 
-    def __init__(self, engine: Engine, failure: NotStarted) -> None:
+    def __init__(self, engine: Engine, failure: CollectorNotStarted) -> None:
         super().__init__(f"{engine.name} refused to pass the GPUs on ({failure})")
 
 
@@ -88,17 +90,17 @@ class Image(EngineTarget):
         self._base_options = _build_base_options(engine, record, platform, options)
         self._set_restricted(not has_option(options, "--privileged"))
 
-        gpu_access = gpus.access(engine.name, options)
-        self._user_chooses_gpus = gpus.chooses_gpus(options)
+        gpu_access = gpus.find_gpu_access(engine.name, options)
+        self._user_chooses_gpus = gpus.has_gpu_option(options)
         self._gpu_options = gpu_access.options
-        self._gpu_limit = gpu_access.lacking
+        self._gpu_limit = gpu_access.problem
         if self._user_chooses_gpus or self._gpu_options or self._gpu_limit:
             self.default_tier = "gpu"
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         facts = self._gather_with_gpus_if_possible(plan, progress)
 
-        platform = platform_of(self._record)
+        platform = format_platform(self._record)
         history_options = []
         if is_index(self._record):
             history_options.append(f"--platform={platform}")
@@ -107,8 +109,8 @@ class Image(EngineTarget):
         manifests = list_manifests(self._engine, self._record) or []
         return replace(
             facts,
-            history=trace(facts, plan, Recipe(steps, self._launch.env)),
-            other_platforms=other_platforms(manifests, platform),
+            history=trace_history(facts, plan, BuildRecord(steps, self._launch.env)),
+            other_platforms=list_other_platforms(manifests, platform),
         )
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
@@ -169,7 +171,7 @@ class Image(EngineTarget):
             options.append(f"--pids-limit={MAX_PROCESSES}")
         return options
 
-    def _check_start(self, program: str, failure: NotStarted) -> None:
+    def _check_start(self, program: str, failure: CollectorNotStarted) -> None:
         """Raise if the engine refused, having tried without each option that envcheck added."""
         output = failure.output
         if runtime_options := gpus.switch_to_nvidia_runtime(self._gpu_options, output):
@@ -204,7 +206,7 @@ class Image(EngineTarget):
             raise TryAgain
 
     @contextlib.contextmanager
-    def _command(
+    def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> Iterator[Command]:
         if self._architecture != self._engine.architecture:
@@ -213,7 +215,7 @@ class Image(EngineTarget):
                 f"and the engine runs {self._engine.architecture}"
             )
 
-        argv, variables = without_line_breaks(argv, env or {})
+        argv, variables = split_multiline_variables(argv, env or {})
         with self._engine.reserve_container() as (name, keep_alive):
             head = ["run", "--rm", "--interactive", "--log-driver=none", f"--name={name}"]
             head += self._base_options
@@ -228,7 +230,7 @@ class Image(EngineTarget):
                 yield command
 
     @contextlib.contextmanager
-    def _files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
+    def _open_files(self, progress: Progress) -> Iterator[tuple[FileSystem, Launch]]:
         with self._engine.reserve_container() as (name, keep_alive):
             argv = [self._engine.program, "create", f"--name={name}", *self._base_options]
             argv += ["--entrypoint=/never-started", self.engine_id]
@@ -239,14 +241,14 @@ class Image(EngineTarget):
 
 
 def _build_base_options(
-    engine: Engine, record: Record, platform: str | None, user_options: Sequence[str]
+    engine: Engine, record: InspectRecord, platform: str | None, user_options: Sequence[str]
 ) -> list[str]:
     """Return the options that every container of an image gets."""
-    options = ["--no-healthcheck", "--pull=never", f"--label={LABEL}={os.getpid()}"]
+    options = ["--no-healthcheck", "--pull=never", f"--label={PID_LABEL}={os.getpid()}"]
 
     # DOCKER_DEFAULT_PLATFORM could otherwise start another platform than the one inspected.
     if is_index(record):
-        platform = platform_of(record)
+        platform = format_platform(record)
     if platform:
         options.append(f"--platform={platform}")
 
@@ -276,23 +278,12 @@ def _find_registry_digest(reference: str, repo_digests: Sequence[str]) -> str | 
 
     An image that was built here and never pushed has none.
     """
-    repository = familiar(parse_repository(reference))
+    repository = shorten_reference(parse_repository(reference))
     in_repository = [
-        name for name in repo_digests if familiar(parse_repository(name)) == repository
+        name for name in repo_digests if shorten_reference(parse_repository(name)) == repository
     ]
 
     for name in (reference, *in_repository, *repo_digests):
         if "@" in name:
             return name.partition("@")[2]
     return None
-
-
-def parse_repository(reference: str) -> str:
-    """Return a reference without its tag and digest."""
-    tagged_name = reference.partition("@")[0]
-    return _TAG.sub("", tagged_name)
-
-
-def familiar(reference: str) -> str:
-    """Return a reference without the registry and namespace that a short name implies."""
-    return _DOCKER_HUB_PREFIX.sub("", reference)

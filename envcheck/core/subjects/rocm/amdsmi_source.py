@@ -50,7 +50,7 @@ class ReachableStatement(NamedTuple):
         return bool(self.caught & (_CATCH_ALL | set(errors)))
 
 
-def bound_names(source: str) -> tuple[str, ...]:
+def find_required_functions(source: str) -> tuple[str, ...]:
     """Return the functions whose absence from the library stops the import of a wrapper."""
     names = []
     for statement in _parse_statements(source):
@@ -65,7 +65,7 @@ def bound_names(source: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def import_of_amdsmi(source: str) -> ReachableStatement | None:
+def find_amdsmi_import(source: str) -> ReachableStatement | None:
     """Return the first statement that imports amdsmi when this module is imported."""
     if "amdsmi" not in source:
         return None
@@ -77,7 +77,7 @@ def import_of_amdsmi(source: str) -> ReachableStatement | None:
     return None
 
 
-def search_order(source: str) -> tuple[str, ...]:
+def read_search_order(source: str) -> tuple[str, ...]:
     """Return where a wrapper looks for its library, in order.
 
     Each location is a key of `_LOCATIONS`, "override", "bundled", or an absolute path.

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from envcheck.core.facts.collectives import Rank, Run
-from envcheck.core.process.hang_detector import STILL
-from envcheck.core.process.protocol import answers, ending
+from envcheck.core.process.hang_detector import STALL_SHARE
+from envcheck.core.process.protocol import describe_ending, parse_answers
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.collectives.data import NCCL_NETWORKS, NCCL_TRANSPORT, NCCL_WARNING
 
@@ -31,7 +31,7 @@ def read_run(
     """
     latest: dict[str, Any] = {"status": status}
     by_process: dict[str, dict[str, Any]] = {}
-    for line in answers(answer):
+    for line in parse_answers(answer):
         latest.update(line)
         if "id" in line:
             by_process.setdefault(line["id"], {}).update(line)
@@ -39,7 +39,7 @@ def read_run(
     ranks = [_read_rank(fields, env) for fields in by_process.values()]
     ranks.sort(key=lambda rank: rank.rank or 0)
 
-    process_end, detail = ending(latest["status"], timeout)
+    process_end, detail = describe_ending(latest["status"], timeout)
     run = replace(
         run,
         expected=latest.get("gpus", run.expected),
@@ -50,7 +50,7 @@ def read_run(
     )
 
     last_report = max((fields.get("elapsed", 0) for fields in by_process.values()), default=0)
-    was_progressing = was_at_work or last_report > timeout * STILL
+    was_progressing = was_at_work or last_report > timeout * STALL_SHARE
     if run.ended == "hang" and was_progressing and not _has_reported_fault(run):
         return replace(run, ended="slow", detail=f"it was still at work after {timeout:g} s")
     return run
@@ -72,7 +72,7 @@ def _has_reported_fault(run: Run) -> bool:
     )
 
 
-def network(log: str) -> str:
+def read_nccl_network(log: str) -> str:
     """Return the network that NCCL's log says it chose, such as IB or Socket, or else ""."""
     for pattern in NCCL_NETWORKS:
         match = pattern.search(log)
@@ -81,13 +81,13 @@ def network(log: str) -> str:
     return ""
 
 
-def transports(log: str) -> tuple[str, ...]:
+def read_nccl_transports(log: str) -> tuple[str, ...]:
     """Return the transports by which NCCL's log says it connected the GPUs, such as P2P."""
     names = {name.replace("direct shared memory", "SHM") for name in NCCL_TRANSPORT.findall(log)}
     return tuple(sorted(names))
 
 
-def excerpt(output: str) -> str:
+def excerpt_output(output: str) -> str:
     """Return the part of a failed run's output that is worth showing: NCCL's warnings, if any.
 
     A long output keeps its start too, since what launchers print last is only that a rank has gone.

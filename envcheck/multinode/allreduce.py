@@ -14,7 +14,7 @@ from envcheck.matrix import Matrix
 from envcheck.multinode.jobs import JobMember, PlannedAllReduce
 from envcheck.multinode.launchers import RankStarter
 from envcheck.multinode.peers import Peers
-from envcheck.rules.multinode.trial import AllReduceResult, Logins, Round
+from envcheck.rules.multinode.results import AllReduceResult, Logins, Round
 
 # Beyond about 360 ranks the probe's sums are no longer exact in float32, and each host costs a few
 # descriptors.
@@ -27,12 +27,12 @@ _NO_LAUNCHER = "there is no mpirun or mpiexec on PATH that starts ranks over ssh
 def run_allreduce(planned: PlannedAllReduce, plan: Plan, matrix: Matrix) -> AllReduceResult:
     """Run an all-reduce on those of its nodes that the first one can reach."""
     labels = tuple(member.label for member in planned.nodes)
-    result = AllReduceResult(planned.way, planned.used, labels)
+    result = AllReduceResult(planned.config, planned.is_used, labels)
 
     try:
-        peers = Peers(planned.nodes, planned.way.python, plan, matrix)
-        if not RankStarter(planned.way, planned.nodes, peers, plan).can_start:
-            return replace(result, skipped=_NO_LAUNCHER)
+        peers = Peers(planned.nodes, planned.config.python, plan, matrix)
+        if not RankStarter(planned.config, planned.nodes, peers, plan).can_start:
+            return replace(result, skip_reason=_NO_LAUNCHER)
 
         logins = _try_logins(planned, peers, plan)
         result = replace(result, logins=logins)
@@ -43,16 +43,16 @@ def run_allreduce(planned: PlannedAllReduce, plan: Plan, matrix: Matrix) -> AllR
 
         reachable = [member for member in planned.nodes if member.label not in refused]
         rounds = []
-        for members in in_rounds(reachable):
-            starter = RankStarter(planned.way, members, peers, plan)
+        for members in split_into_rounds(reachable):
+            starter = RankStarter(planned.config, members, peers, plan)
             rounds.append(_run_round(starter, members))
 
         return replace(result, rounds=tuple(rounds))
     except TargetError as error:
-        return replace(result, lost=str(error))
+        return replace(result, lost_reason=str(error))
 
 
-def in_rounds(nodes: Sequence[JobMember]) -> list[list[JobMember]]:
+def split_into_rounds(nodes: Sequence[JobMember]) -> list[list[JobMember]]:
     """Split the nodes into rounds of nearly equal size, with at most `MAX_RANKS` in each.
 
     The first node is in every round, which joins them.
@@ -76,8 +76,8 @@ def _try_logins(planned: PlannedAllReduce, peers: Peers, plan: Plan) -> Logins |
     if without_address:
         return Logins(first.label, peers.ssh_port, refused=dict.fromkeys(without_address, ""))
 
-    is_mpi = planned.way.kind == "mpi"
-    framework_launcher = RANK_LAUNCHERS.get(planned.way.kind)
+    is_mpi = planned.config.kind == "mpi"
+    framework_launcher = RANK_LAUNCHERS.get(planned.config.kind)
     needs_launcher = is_mpi or framework_launcher is not None
     if not needs_launcher or first.node.scheduler:
         return None
@@ -88,7 +88,7 @@ def _try_logins(planned: PlannedAllReduce, peers: Peers, plan: Plan) -> Logins |
     # MPI's own files may give its launcher other options for ssh, or another program.
     if refused and is_mpi:
         first_refused = next(member for member in others if member.label in refused)
-        starter = RankStarter(planned.way, [first, first_refused], peers, plan)
+        starter = RankStarter(planned.config, [first, first_refused], peers, plan)
         if starter.launcher_reaches_all_nodes():
             return None
 

@@ -5,11 +5,11 @@ import re
 
 from packaging.utils import canonicalize_name
 
-from envcheck.core.components.table import BY_NAME, BY_WORD
+from envcheck.core.components.table import BY_NAME, BY_NAME_OR_ALIAS
 from envcheck.core.subjects.modules.data import PRGENVS
 from envcheck.core.version import Range, RangeError
-from envcheck.matrix.model import MODULE, Versions
-from envcheck.matrix.place import KeyLocation, suggest_spelling
+from envcheck.matrix.location import KeyLocation, suggest_spelling
+from envcheck.matrix.model import MODULE_PREFIX, Versions
 
 MAX_RANGE_LENGTH = 500  # characters
 DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")  # PEP 508
@@ -18,12 +18,12 @@ _MODULE_NAME = re.compile(r"[^\s:*?\[{}]+")  # with no glob or placeholder
 _MODULE_VERSION = re.compile(r"/([0-9]|$)")
 
 
-def components(value: object, location: KeyLocation) -> Versions:
+def read_components(value: object, location: KeyLocation) -> Versions:
     """Return the range for each component and each loaded environment module that a table names."""
     versions: Versions = {}
 
     for name, item, entry_location in location.read_entries(value, _read_component_key):
-        if name == MODULE:
+        if name == MODULE_PREFIX:
             versions |= _read_module_table(item, entry_location)
         elif name in BY_NAME and BY_NAME[name].named:
             versions[name] = _read_name_range(item, entry_location)
@@ -35,7 +35,7 @@ def components(value: object, location: KeyLocation) -> Versions:
 
 def read_combination(value: object, location: KeyLocation) -> Versions:
     """Return components that must all be as stated. An empty table would match every target."""
-    versions = components(value, location)
+    versions = read_components(value, location)
     if not versions:
         raise location.error('names no component; add one, such as cuda = "12"')
     return versions
@@ -52,24 +52,24 @@ def read_component_name(value: object, location: KeyLocation) -> str:
     """Return the proper name of a component, which may be written as any of its aliases."""
     written = location.read_string(value)
     word = written.strip().lower()
-    if word in BY_WORD:
-        return BY_WORD[word].name
+    if word in BY_NAME_OR_ALIAS:
+        return BY_NAME_OR_ALIAS[word].name
 
     if written in location.top_keys:
         raise location.misplaced_key_error(written)
 
-    advice = suggest_spelling(written, BY_WORD)
+    advice = suggest_spelling(written, BY_NAME_OR_ALIAS)
     raise location.error(
         f'unknown component "{written}"; {advice} (Python distributions go in [packages])'
     )
 
 
 def _read_component_key(key: str, location: KeyLocation) -> str:
-    """Return a component's name, a module's with its prefix, or for a table of modules `MODULE`."""
+    """Return a component's name, a module's with its prefix, or for a table of modules `MODULE_PREFIX`."""
     if key.strip().lower() in ("module", "modules"):
-        return MODULE
-    if key.startswith(MODULE):
-        return _read_module_key(key.removeprefix(MODULE), location)
+        return MODULE_PREFIX
+    if key.startswith(MODULE_PREFIX):
+        return _read_module_key(key.removeprefix(MODULE_PREFIX), location)
     return read_component_name(key, location)
 
 
@@ -89,7 +89,7 @@ def _read_module_key(key: str, location: KeyLocation) -> str:
         raise location.error(
             'write the name of the module without a version or glob: module.gcc = ">=9"'
         )
-    return MODULE + key
+    return MODULE_PREFIX + key
 
 
 def _read_distribution_name(key: str, location: KeyLocation) -> str:
@@ -135,7 +135,7 @@ def _read_name_range(value: object, location: KeyLocation) -> Range | None:
 
     text = _read_range_text(value, location)
     try:
-        wanted = Range.of_names(re.sub("(?i)prgenv-", "", text))
+        wanted = Range.parse_names(re.sub("(?i)prgenv-", "", text))
     except RangeError as error:
         raise location.error(str(error)) from None
 

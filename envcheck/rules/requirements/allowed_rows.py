@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, Finding, line
-from envcheck.matrix import Versions, When, spell
-from envcheck.model.answers import every, numbered, some
+from envcheck.matrix import Versions, When, describe_versions
 from envcheck.model.case import Case
-from envcheck.model.components import doubt_fix, satisfied, state
+from envcheck.model.components import advise_on_unknown, describe_component, is_satisfied
+from envcheck.model.three_valued import all_hold, any_holds, number_repeats
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import SEARCH_VARIABLES, failures_rest_on
-from envcheck.rules.requirements.answers import Answer, answered
+from envcheck.rules.requirements.answers import Answer, report_answer
 
 
 class _RowResult(NamedTuple):
@@ -25,7 +25,7 @@ class _RowResult(NamedTuple):
 
     @property
     def holds(self) -> bool | None:
-        return every(self.answers.values())
+        return all_hold(self.answers.values())
 
     @property
     def distance(self) -> tuple[int, int, int]:
@@ -48,11 +48,11 @@ def version_matrix(case: Case) -> Iterator[Finding]:
     tested.
     """
     layers = [layer for layer in case.matrix.layers if layer.then.allow]
-    subjects = numbered(map(_choose_subject, layers))
+    subjects = number_repeats(map(_choose_subject, layers))
 
     for subject, layer in zip(subjects, layers, strict=True):
         answer = _judge_rows(case.facts, layer.then.allow)
-        yield answered(subject, answer, layer)
+        yield report_answer(subject, answer, layer)
 
 
 def _choose_subject(layer: When) -> str:
@@ -64,26 +64,26 @@ def _choose_subject(layer: When) -> str:
 def _judge_rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
     results = []
     for number, row in enumerate(rows, start=1):
-        answers = {name: satisfied(facts, name, wanted) for name, wanted in row.items()}
+        answers = {name: is_satisfied(facts, name, wanted) for name, wanted in row.items()}
         results.append(_RowResult(number, row, answers))
 
-    holds = some(result.holds for result in results)
+    holds = any_holds(result.holds for result in results)
     nearest = min(results, key=lambda result: result.distance)
     deciding = nearest.list_components(holds)
 
-    label = f"row {nearest.number} ({spell(nearest.versions)})"
-    states = "; ".join(state(facts, name) for name in deciding)
+    label = f"row {nearest.number} ({describe_versions(nearest.versions)})"
+    states = "; ".join(describe_component(facts, name) for name in deciding)
 
     if holds:
         message = f"The target matches [[allow]] {label}: {states}."
         fix = ""
     elif holds is None:
         message = f"Whether the target matches [[allow]] {label} cannot be told: {states}."
-        fix = doubt_fix(facts, deciding[0])
+        fix = advise_on_unknown(facts, deciding[0])
     else:
         unmet = {name: nearest.versions[name] for name in deciding}
         message = f"No [[allow]] row matches. The nearest is {label}, but {states}."
-        fix = f"Change the target to have {spell(unmet)}, or add a row that it matches."
+        fix = f"Change the target to have {describe_versions(unmet)}, or add a row that it matches."
 
     evidence = tuple(map(_describe_row, results))
     return Answer(holds=holds, message=message, evidence=evidence, fix=fix)
@@ -98,4 +98,4 @@ def _describe_row(result: _RowResult) -> Evidence:
     else:
         verdict = f"differs in {names}"
 
-    return line(f"row {result.number}", spell(result.versions), verdict)
+    return line(f"row {result.number}", describe_versions(result.versions), verdict)

@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envcheck.errors import TargetError
-from envcheck.model.wording import listed
-from envcheck.targets.archive.documents import Config, parse, read_document, validate_digest
+from envcheck.model.wording import format_list
+from envcheck.targets.archive.documents import (
+    Config,
+    parse_document,
+    read_document,
+    validate_digest,
+)
 from envcheck.targets.archive.image_search import MissingManifest, StoredImage, list_images
 from envcheck.targets.archive.layers import LayerDescription
 from envcheck.targets.archive.store import MAX_LAYERS, Store
 from envcheck.targets.archive.streams import prefixing_errors
 from envcheck.targets.container.engine_images import ATTESTATION_PLATFORM
-from envcheck.targets.container.target import familiar
+from envcheck.targets.container.references import shorten_reference
 from envcheck.targets.platforms import is_wanted_platform, rank_platform
 
 _MIN_ID_PREFIX_LENGTH = 12
@@ -42,7 +47,7 @@ def find_image(
     image = replace(image, other_platforms=_list_other_platforms(image, [*images, *missing]))
 
     document = read_document(store, image.config_path, image.id)
-    config = parse(Config, image.config_path, document)
+    config = parse_document(Config, image.config_path, document)
     with prefixing_errors(image.config_path):
         return image, config, _describe_layers(image, config)
 
@@ -55,9 +60,12 @@ def _select_by_name(images: list[StoredImage], name: str) -> list[StoredImage]:
 
 
 def _has_name(image: StoredImage, name: str) -> bool:
-    spellings = {familiar(name), familiar(name) + ":latest"}
+    spellings = {shorten_reference(name), shorten_reference(name) + ":latest"}
     for image_name in image.names:
-        if familiar(image_name) in spellings or image_name.removeprefix("localhost/") in spellings:
+        if (
+            shorten_reference(image_name) in spellings
+            or image_name.removeprefix("localhost/") in spellings
+        ):
             return True
     return False
 
@@ -135,7 +143,7 @@ def _no_such_platform_error(
             reason = f" (its manifest {manifest.path} is missing)"
             break
 
-    available = listed(_list_platforms(images), _MAX_LISTED)
+    available = format_list(_list_platforms(images), _MAX_LISTED)
     return TargetError(
         f"it holds no image for {wanted}{reason}, only for {available}. Choose one with --platform."
     )
@@ -154,7 +162,7 @@ def _format_labels(images: list[StoredImage]) -> str:
     if len(set(labels)) == 1 and len(ids) > 1:
         labels = [f"{image.label} ({image.short_id})" for image in images]
 
-    return listed(list(dict.fromkeys(labels)), _MAX_LISTED)
+    return format_list(list(dict.fromkeys(labels)), _MAX_LISTED)
 
 
 def _describe_layers(image: StoredImage, config: Config) -> list[LayerDescription]:

@@ -22,7 +22,7 @@ class Round:
     runs: tuple[Run, ...]  # one for each launcher that was tried
 
     @property
-    def run(self) -> Run:
+    def best_run(self) -> Run:
         """The last run if its ranks found each other, or else the first."""
         last = self.runs[-1]
         if last.one_world:
@@ -34,10 +34,10 @@ class Round:
 class AllReduceResult:
     """What came of trying one way to communicate across the nodes of a job."""
 
-    way: CollectiveConfig
-    used: bool  # something shows that the job communicates this way
+    config: CollectiveConfig
+    is_used: bool  # something shows that the job communicates this way
     nodes: tuple[str, ...]  # those that can take part
     logins: Logins | None = None
     rounds: tuple[Round, ...] = ()
-    skipped: str = ""  # why it was not tried
-    lost: str = ""  # a node stopped answering before the ranks were started
+    skip_reason: str = ""  # why it was not tried
+    lost_reason: str = ""  # a node stopped answering before the ranks were started

@@ -28,7 +28,7 @@ from envcheck.core.formats.offload_bundle import read_bundles
 
 HEAD_SIZE = 512  # kept of every file, for its magic number or its first line
 SMALL_FILE_SIZE = 4 << 10  # up to this size, every file is kept whole
-LARGE_LIBRARY = 16 << 20  # from this size on, only parts of a library are kept
+LARGE_LIBRARY_SIZE = 16 << 20  # from this size on, only parts of a library are kept
 LOOKAHEAD = 1 << 20  # how far past the start of a name the ELF reader looks for its end
 
 # Text files that the collector never reads

@@ -103,7 +103,7 @@ class KeyLocation:
 
             yield proper_key, item, location
 
-    def fields(self, value: object, known: Collection[str]) -> dict[str, object]:
+    def read_fields(self, value: object, known: Collection[str]) -> dict[str, object]:
         """Return a table that may have the known keys and no others.
 
         They may be written in any case, and with hyphens for underscores.

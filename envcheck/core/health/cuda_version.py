@@ -18,7 +18,9 @@ FIRST_MINOR_COMPATIBLE_CUDA = 11
 CudaClaim = Tuple[Tuple[int, ...], str]  # a CUDA version, and what says that the image uses it
 
 
-def cuda_used(expected: Expected, env: Mapping[str, str], sites: Sequence[str]) -> CudaClaim:
+def detect_image_cuda(
+    expected: Expected, env: Mapping[str, str], sites: Sequence[str]
+) -> CudaClaim:
     """Return the image's CUDA version, which is empty if nothing tells, and what says so."""
     if len(expected.cuda) == 1:
         return tuple(expected.cuda), "the matrix"

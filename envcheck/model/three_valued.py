@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from envcheck.core.version import Range
 
-PRESENT = Range.parse("*")  # any version will do
+ANY_VERSION = Range.parse("*")  # any version will do
 
 
-def every(answers: Iterable[bool | None]) -> bool | None:
+def all_hold(answers: Iterable[bool | None]) -> bool | None:
     """Return whether all answers are True, or None if that depends on an unknown one."""
     distinct = set(answers)
     if False in distinct:
@@ -18,7 +18,7 @@ def every(answers: Iterable[bool | None]) -> bool | None:
     return True
 
 
-def some(answers: Iterable[bool | None]) -> bool | None:
+def any_holds(answers: Iterable[bool | None]) -> bool | None:
     """Return whether any answer is True, or None if that depends on an unknown one."""
     distinct = set(answers)
     if True in distinct:
@@ -28,7 +28,7 @@ def some(answers: Iterable[bool | None]) -> bool | None:
     return False
 
 
-def numbered(subjects: Iterable[str]) -> Iterator[str]:
+def number_repeats(subjects: Iterable[str]) -> Iterator[str]:
     """Yield the subjects with a number after each repeat, as no two findings may share a name."""
     seen: Counter[str] = Counter()
     for subject in subjects:

@@ -23,7 +23,7 @@ class Device(NamedTuple):
     uuid: str
 
 
-def select(driver: Driver, env: Mapping[str, str]) -> Driver:
+def apply_visible_devices(driver: Driver, env: Mapping[str, str]) -> Driver:
     """Return the driver with each GPU's `seen` set to the number of devices it gives the job."""
     if driver.source == "libcuda":  # it has applied the variables itself
         return driver

@@ -15,8 +15,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from envcheck.targets.transport.collector import Command
-from envcheck.targets.transport.remote_shell import NoShell, start_and_wait
+from envcheck.targets.transport.process import Command
+from envcheck.targets.transport.remote_shell import ShellNotStarted, start_remote_shell
 
 SSH_ERROR_STATUS = 255  # ssh itself failed, and not the remote command
 
@@ -28,7 +28,7 @@ _TURN_TIMEOUT = 5.0
 _TURN_POLL_INTERVAL = _TURN_TIMEOUT / 10
 # The pause before another try doubles with each drop, up to the longest. Both are in seconds.
 _BASE_PAUSE = 0.25
-LONGEST_PAUSE = 2.0
+MAX_PAUSE = 2.0
 
 _DROPPED = re.compile(
     r"(kex|ssh)_exchange_identification|Connection (closed|reset) by \S+ port|MaxStartups"
@@ -63,8 +63,8 @@ class LoginThrottle:
                     deadline = time.monotonic() + timeout
 
                 try:
-                    process = start_and_wait(command, timeout)
-                except NoShell as failure:
+                    process = start_remote_shell(command, timeout)
+                except ShellNotStarted as failure:
                     if self._last_success_time > last_drop_time:
                         drop_count = 0
                     drop_count += 1
@@ -78,7 +78,7 @@ class LoginThrottle:
                     return process
 
                 self._is_throttling = True
-                pause = min(_BASE_PAUSE * 2**drop_count, LONGEST_PAUSE)
+                pause = min(_BASE_PAUSE * 2**drop_count, MAX_PAUSE)
                 time.sleep(random.uniform(pause / 2, pause))
 
     @contextlib.contextmanager
@@ -102,8 +102,8 @@ class LoginThrottle:
         return sum(deadline > now for deadline in self._turn_deadlines.values())
 
 
-def _is_dropped_connection(failure: NoShell) -> bool:
+def _is_dropped_connection(failure: ShellNotStarted) -> bool:
     """Return whether sshd closed the connection with no reason, as it does when too many log in."""
-    if failure.status != SSH_ERROR_STATUS or _OTHER_CAUSE.search(failure.said):
+    if failure.status != SSH_ERROR_STATUS or _OTHER_CAUSE.search(failure.stderr):
         return False
-    return bool(_DROPPED.search(failure.said))
+    return bool(_DROPPED.search(failure.stderr))

@@ -6,10 +6,10 @@ from dataclasses import replace
 from envcheck.core.facts.loading import Problem
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
-from envcheck.model.wording import base, copies, listed, titled
+from envcheck.model.wording import base_name, copy_lines, describe_library, format_list
 from envcheck.rules.engine.define import rule
 from envcheck.rules.engine.tags import Tag
-from envcheck.rules.loader.fault_findings import Description, grouped, report_group
+from envcheck.rules.loader.fault_findings import Description, group_faults, report_group
 from envcheck.rules.loader.faults import Fault
 
 _WHY_PASSED_OVER = {
@@ -34,7 +34,7 @@ def library_missing(case: Case) -> Iterator[Finding]:
     /etc/ld.so.conf.d.
     """
     merged: dict[tuple[object, ...], list[Fault]] = {}
-    for group in grouped(case, "library-missing"):
+    for group in group_faults(case, "library-missing"):
         merged.setdefault(_merge_key(case, group[0]), []).extend(group)
 
     for group in merged.values():
@@ -51,7 +51,7 @@ def _merge_key(case: Case, fault: Fault) -> tuple[object, ...]:
     return (
         fault.entry.label,
         fault.outcome,
-        case.matrix.waivers_of("library-missing", fault.subject),
+        case.matrix.find_waivers("library-missing", fault.subject),
         directory,
         bool(problem.others),
         problem.absence,
@@ -86,7 +86,7 @@ def _describe_missing(case: Case, group: list[Fault]) -> Description:
 
 def _name_libraries(problems: list[Problem]) -> tuple[str, str]:
     """Return the names of the missing libraries as a phrase, and "is" or "are" to go with it."""
-    names = listed([base(problem.name) for problem in problems])
+    names = format_list([base_name(problem.name) for problem in problems])
     verb = "is" if len(problems) == 1 else "are"
     return names, verb
 
@@ -112,7 +112,7 @@ def _explain_failed_search(case: Case, fault: Fault, problems: list[Problem]) ->
     """Return the message and the fix for libraries that are missing for one reason."""
     first = fault.problem
     names, verb = _name_libraries(problems)
-    needs = f"{fault.effect}: {base(first.consumer)} needs {names}"
+    needs = f"{fault.effect}: {base_name(first.consumer)} needs {names}"
 
     if "denied" in first.passed.values():
         user = case.facts.system.user or "the job's user"
@@ -125,10 +125,12 @@ def _explain_failed_search(case: Case, fault: Fault, problems: list[Problem]) ->
         return f"{needs}, which {verb} on no search path.", fix
 
     if first.others:
-        installed = dict.fromkeys(titled(case.facts, problem.others[0]) for problem in problems)
+        installed = dict.fromkeys(
+            describe_library(case.facts, problem.others[0]) for problem in problems
+        )
         consumer = fault.entry.package or fault.entry.name
         fix = f"Install a build of {consumer} for what is there, or install {names}."
-        return f"{needs}, but what is installed is {listed(list(installed))}.", fix
+        return f"{needs}, but what is installed is {format_list(list(installed))}.", fix
 
     return f"{needs}, which {verb} not installed.", f"Install the package that provides {names}."
 
@@ -148,9 +150,9 @@ def search_evidence(case: Case, problem: Problem, searched: bool = True) -> list
         evidence.append(line("passed", f"{path} {why}", paths=[path]))
 
     rows = [("found", copy) for copy in problem.better if copy.path not in problem.passed]
-    evidence += copies(case.facts, rows)
+    evidence += copy_lines(case.facts, rows)
     evidence += [file_line("other", path) for path in problem.others]
 
     if searched and problem.searched:
-        evidence.append(line("searched", listed(problem.searched, most=12)))
+        evidence.append(line("searched", format_list(problem.searched, most=12)))
     return evidence
